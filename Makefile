@@ -1,0 +1,60 @@
+PYTHON ?= python3
+HOST ?= 127.0.0.1
+PORT ?= 9200
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PROGRAMS := postgres or redis or browser or local_model or packaging
+# The linters load the settings, which would otherwise create ./.soit.
+SCRATCH := SOIT_DATA_DIR=.cache/lint
+
+.PHONY: run test test-programs test-postgres test-all lint format wheel pins
+
+run: $(VENV)/runtime.ok
+	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
+
+test: $(VENV)/dev.ok
+	$(BIN)/pytest -m "not ($(PROGRAMS))" $(ARGS)
+
+test-programs: $(VENV)/dev.ok
+	$(BIN)/pytest -m "$(PROGRAMS)" $(ARGS)
+
+test-postgres: $(VENV)/dev.ok
+	$(BIN)/pytest --postgres -m "not ($(PROGRAMS))" $(ARGS)
+
+test-all: test test-postgres test-programs
+
+lint: $(VENV)/dev.ok
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(SCRATCH) $(BIN)/mypy
+	$(BIN)/lint-imports
+	$(SCRATCH) $(BIN)/soit manage makemigrations --check --dry-run
+
+format: $(VENV)/dev.ok
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+wheel: $(VENV)/runtime.ok
+	$(BIN)/hatchling build --target wheel
+
+# Needs uv. ARGS=--upgrade moves every pin to the newest version that fits.
+pins:
+	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
+		pyproject.toml --group build --output-file deploy/requirements.txt $(ARGS)
+	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
+		--group dev --constraint deploy/requirements.txt --output-file deploy/requirements-dev.txt $(ARGS)
+
+$(VENV)/runtime.ok: deploy/requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "SOIT needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@echo "Installing SOIT into $(VENV) ..."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(PIP) --require-hashes -r deploy/requirements.txt
+	@$(PIP) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(VENV)/dev.ok: $(VENV)/runtime.ok deploy/requirements-dev.txt
+	@echo "Installing the test tools ..."
+	@$(PIP) --require-hashes -r deploy/requirements-dev.txt
+	@touch $@

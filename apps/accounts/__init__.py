@@ -1,0 +1,1 @@
+"""Users, and the sign-in row behind every token and cookie."""

@@ -1,0 +1,1 @@
+"""Agents: a draft, its published versions, and the loop that runs them."""

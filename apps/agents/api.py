@@ -1,0 +1,85 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.agents import services
+from apps.agents.definitions import AGENTS
+from apps.core.serializers import Strict, Verbatim, validated
+from apps.ledger import starting
+from apps.ledger.services import start_run
+from apps.observe.reading import show_run
+from apps.observe.representations import RunSerializer
+from apps.tenancy.collections import SectionViewSet
+from apps.tenancy.roles import Action
+
+
+class VersionNumber(serializers.IntegerField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(min_value=1, max_value=2**31 - 1, **kwargs)
+
+
+class AgentRunSerializer(starting.LabelledSerializer):
+    input = Verbatim()
+    thread_id = serializers.CharField(
+        max_length=128, allow_blank=True, default="", help_text="An earlier run's, or any name of your own."
+    )
+    version = VersionNumber(default=None, allow_null=True, help_text="By default the published one.")
+    sandbox = serializers.BooleanField(default=False, help_text="Tools that change things are not sent.")
+
+
+class VersionSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    version = serializers.IntegerField(source="number")
+    digest = serializers.CharField()
+    spec = serializers.DictField()
+    published_by = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+
+class PublicationSerializer(VersionSerializer):
+    status = serializers.ChoiceField(["published"])
+
+
+class AgentViewSet(SectionViewSet):
+    section = AGENTS
+    needs = {**SectionViewSet.needs, "versions": Action.READ, "runs": Action.RUN}
+
+    @extend_schema(responses=VersionSerializer(many=True))
+    @action(["GET"], detail=True)
+    def versions(self, request: Request, name: str) -> Response:
+        page = self.paginate_queryset(self.get_object().versions.all())
+        return self.get_paginated_response(VersionSerializer(page, many=True).data)
+
+    @extend_schema(request=None, responses=PublicationSerializer)
+    @action(["POST"], detail=True)
+    def publish(self, request: Request, name: str) -> Response:
+        agent = self.get_object()
+        validated(Strict, request.data)
+        version, _ = services.publish(self.actor, agent)
+        return Response({**VersionSerializer(version).data, "status": "published"})
+
+    @extend_schema(
+        request=AgentRunSerializer,
+        responses={202: RunSerializer},
+        parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def runs(self, request: Request, name: str) -> Response:
+        agent, seconds = self.get_object(), starting.seconds_to_wait(request)
+        values = validated(AgentRunSerializer, request.data)
+        run = start_run(
+            self.actor,
+            agent,
+            values["input"],
+            starting.labels_of(request, values),
+            version=values["version"],
+            thread=values["thread_id"],
+            sandbox=values["sandbox"],
+        )
+        return Response(
+            RunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data, status=202
+        )

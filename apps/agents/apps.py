@@ -1,0 +1,13 @@
+from django.apps import AppConfig
+
+
+class AgentsConfig(AppConfig):
+    name = "apps.agents"
+
+    def ready(self) -> None:
+        from apps.agents import loop, models, pinning
+        from apps.ledger import executors
+        from apps.tenancy.definitions import dependants
+
+        executors.register(models.KIND, executors.Executor(pinning.pin, loop.execute))
+        dependants.append(models.users_of)

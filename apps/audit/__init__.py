@@ -1,0 +1,1 @@
+"""Append-only events: who did what, to what, and how it ended."""

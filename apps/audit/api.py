@@ -1,0 +1,53 @@
+from typing import Any
+
+from django.db.models import Q
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.audit.models import AuditEvent, Outcome
+from apps.core.filters import PeriodQuery, within
+from apps.core.serializers import validated
+from apps.tenancy.roles import Action
+from apps.tenancy.viewsets import ScopedViewSet
+
+
+class AuditEventSerializer(serializers.ModelSerializer[AuditEvent]):
+    class Meta:
+        model = AuditEvent
+        fields = read_only_fields = (
+            "id",
+            "created_at",
+            "action",
+            "outcome",
+            "actor",
+            "actor_id",
+            "api_key_id",
+            "object_id",
+            "object_name",
+            "run_id",
+            "details",
+            "request_id",
+        )
+
+
+class AuditQuery(PeriodQuery):
+    action = serializers.CharField(required=False)
+    actor = serializers.CharField(required=False, help_text="An email address or a user's id.")
+    outcome = serializers.ChoiceField(Outcome.values, required=False)
+    run_id = serializers.CharField(required=False)
+
+
+class AuditEventViewSet(ScopedViewSet):
+    serializer_class = AuditEventSerializer
+    needs = {"list": Action.AUDIT}
+
+    @extend_schema(parameters=[AuditQuery])
+    def list(self, request: Request) -> Response:
+        query: dict[str, Any] = validated(AuditQuery, request.query_params.dict())
+        exact = {name: query[name] for name in ("action", "outcome", "run_id") if name in query}
+        events = AuditEvent.objects.filter(within(query), **exact)
+        if actor := query.get("actor"):
+            events = events.filter(Q(actor=actor.lower()) | Q(actor_id=actor))
+        return self.page(events)

@@ -1,0 +1,44 @@
+from typing import Any, ClassVar, Self
+
+from django.db import models
+
+from apps.core.models import Row
+from apps.core.scope import ScopedManager, claim_for_scope
+
+
+class Outcome(models.TextChoices):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    DENIED = "denied"
+    IN_DOUBT = "in_doubt"
+
+
+class AuditEvent(Row):
+    """Holds plain ids, not foreign keys, so that it outlives whatever it describes."""
+
+    id_prefix = "aud"
+
+    workspace_id = models.CharField(max_length=40)
+    actor_id = models.CharField(max_length=40)
+    actor = models.CharField(max_length=254)
+    api_key_id = models.CharField("API key", max_length=40, blank=True)
+    action = models.CharField(max_length=64)
+    outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.SUCCEEDED)
+    object_id = models.CharField(max_length=40, blank=True)
+    object_name = models.CharField("object", max_length=254, blank=True)
+    run_id = models.CharField(max_length=40, blank=True, db_index=True)
+    details = models.JSONField(default=dict)
+    request_id = models.CharField(max_length=64, blank=True)
+
+    objects: ClassVar[ScopedManager[Self]] = ScopedManager()
+
+    class Meta:
+        base_manager_name = "objects"
+        indexes = [models.Index(fields=["workspace_id", "id"])]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.object_name}"
+
+    def save(self, **kwargs: Any) -> None:
+        claim_for_scope(self)
+        super().save(force_insert=True)

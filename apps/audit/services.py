@@ -1,0 +1,67 @@
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from apps.audit.models import AuditEvent, Outcome
+from apps.core.models import Row
+from apps.core.redaction import redact
+from apps.core.requests import request_id
+from apps.core.scope import in_workspace
+from apps.core.text import clip, map_text, storable
+
+#: The scope of events that belong to an account and to no workspace.
+INSTANCE = "instance"
+
+
+class Author(Protocol):
+    @property
+    def user_id(self) -> str: ...
+    @property
+    def email(self) -> str: ...
+    @property
+    def api_key_id(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Person:
+    """An author who is not acting as a workspace's member."""
+
+    user_id: str
+    email: str
+    api_key_id: str = ""
+
+
+SYSTEM = Person("system", "system")
+
+
+def event(
+    author: Author,
+    action: str,
+    row: Row,
+    details: dict[str, Any] | None = None,
+    *,
+    outcome: Outcome = Outcome.SUCCEEDED,
+    run_id: str = "",
+) -> AuditEvent:
+    """An event that is not saved yet, for the ledger to write with its own rows."""
+    return AuditEvent(
+        actor_id=author.user_id,
+        actor=author.email,
+        api_key_id=author.api_key_id,
+        action=action,
+        outcome=outcome,
+        object_id=row.id,
+        object_name=clip(str(row), 254),
+        run_id=run_id,
+        details=map_text(redact(details or {}), storable),
+        request_id=request_id.get(),
+    )
+
+
+def record(author: Author, action: str, row: Row, details: dict[str, Any] | None = None) -> None:
+    """Call it in the transaction of the change that it describes."""
+    event(author, action, row, details).save()
+
+
+def record_for_instance(author: Author, action: str, row: Row) -> None:
+    with in_workspace(INSTANCE):
+        record(author, action, row)

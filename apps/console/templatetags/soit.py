@@ -1,0 +1,41 @@
+"""How pages spell money, times and JSON. Every filter returns plain text, which the template escapes."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from django import template
+
+from apps.core import money
+from apps.core.redaction import redact
+from apps.core.text import storable
+
+register = template.Library()
+
+
+@register.filter
+def usd(amount: str | Decimal | None) -> str:
+    return "unknown" if amount is None else f"${money.as_text(Decimal(amount))}"
+
+
+@register.filter
+def duration(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return ""
+    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+@register.filter
+def shown(value: Any) -> str:
+    """Any value from the ledger, redacted."""
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    if isinstance(value, dict | list):
+        return storable(json.dumps(redact(value), indent=2, ensure_ascii=False))
+    return "" if value is None else storable(redact(str(value)))
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,24 @@
+from django.urls import path
+from django.views.generic import RedirectView
+
+from apps.console.views import account, agents, chat, runs
+
+app_name = "console"
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="console:agents")),
+    path("agents/", agents.index, name="agents"),
+    path("new-agent/", agents.edit, name="new_agent"),
+    path("agents/<name>/", agents.edit, name="agent"),
+    path("agents/<name>/delete/", agents.delete, name="delete_agent"),
+    path("chat/", chat.index, name="chats"),
+    path("chat/<name>/", chat.conversation, name="chat"),
+    path("runs/", runs.index, name="runs"),
+    path("runs/<run_id>/", runs.detail, name="run"),
+    path("runs/<run_id>/exchange/", chat.exchange, name="exchange"),
+    path("api-keys/", account.api_keys, name="api_keys"),
+    path("api-keys/<key_id>/revoke/", account.revoke_key, name="revoke_key"),
+    path("workspaces/", account.workspaces, name="workspaces"),
+    path("workspaces/switch/", account.switch, name="switch"),
+    path("password/", account.password, name="password"),
+]

@@ -1,0 +1,111 @@
+"""A person's own keys, workspaces and password."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.services import change_password
+from apps.core.errors import not_found
+from apps.core.forms import Lines
+from apps.tenancy import keys
+from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
+from apps.tenancy.forms import RowForm
+from apps.tenancy.identity import memberships_of
+from apps.tenancy.pages import actor_of
+from apps.tenancy.workspaces import create_workspace
+
+_SCOPES = {
+    "run": "run: call models and tools, start runs, and read only its own",
+    "read": "read: read definitions, runs and costs",
+    "write": "write: both of those, and build",
+    "admin": "admin: govern too",
+}
+
+
+class KeyForm(RowForm):
+    name = forms.CharField(max_length=100, help_text="What the key is for.")
+    scopes = forms.MultipleChoiceField(
+        choices=_SCOPES,
+        initial=["run"],
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Never more than your role.",
+    )
+    expires_in_days = forms.IntegerField(initial=90, min_value=1, max_value=365)
+    allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
+    allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")
+
+    def perform(self) -> Any:
+        return keys.create_key(self.actor, {name: value or None for name, value in self.cleaned_data.items()})
+
+
+class WorkspaceForm(RowForm):
+    name = forms.CharField(max_length=64, help_text="You will be its owner.")
+
+    def perform(self) -> Any:
+        return create_workspace(self.actor, self.cleaned_data)
+
+
+class PasswordForm(RowForm):
+    current_password = forms.CharField(
+        strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"})
+    )
+    new_password = forms.CharField(
+        strip=False,
+        max_length=1024,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="At least 8 characters. Your other sign-ins will end.",
+    )
+
+    def perform(self) -> None:
+        current, new = self.cleaned_data["current_password"], self.cleaned_data["new_password"]
+        change_password(self.actor.membership.user, current, new, keep_sign_in_id=self.actor.sign_in_id)
+
+
+def _bind(form: type[RowForm], request: HttpRequest) -> RowForm:
+    return form(actor_of(request), None, request.POST if request.method == "POST" else None)
+
+
+def api_keys(request: HttpRequest) -> HttpResponse:
+    actor, form, new_key = actor_of(request), _bind(KeyForm, request), None
+    if form.submit():
+        new_key, form = form.result[1], KeyForm(actor)
+    context = {"form": form, "new_key": new_key, "keys": keys.visible_keys(actor).order_by("-id")}
+    return render(request, "console/api_keys.html", context)
+
+
+@require_POST
+def revoke_key(request: HttpRequest, key_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    keys.revoke_key(actor, key := keys.find_key(actor, key_id))
+    messages.success(request, f"Revoked {key}.")
+    return redirect("console:api_keys")
+
+
+def workspaces(request: HttpRequest) -> HttpResponse:
+    if (form := _bind(WorkspaceForm, request)).submit():
+        request.session[WORKSPACE_SESSION_KEY] = form.result.id
+        return redirect("admin:index")
+    return render(request, "console/workspaces.html", {"form": form})
+
+
+@require_POST
+def switch(request: HttpRequest) -> HttpResponse:
+    wanted = request.POST.get("to", "")
+    if wanted not in [membership.workspace_id for membership in memberships_of(actor_of(request).user_id)]:
+        raise not_found("workspace", wanted)
+    request.session[WORKSPACE_SESSION_KEY] = wanted
+    return redirect("console:agents")
+
+
+def password(request: HttpRequest) -> HttpResponse:
+    if (form := _bind(PasswordForm, request)).submit():
+        request.user = user = form.actor.membership.user
+        update_session_auth_hash(request, user)
+        messages.success(request, "Changed your password.")
+        return redirect("console:agents")
+    return render(request, "console/password.html", {"form": form})

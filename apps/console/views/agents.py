@@ -1,0 +1,50 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.agents.definitions import AGENTS, published_definition
+from apps.agents.forms import AgentForm
+from apps.agents.models import Agent
+from apps.llm.models import Model
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    agents = [(agent, _has_draft(agent)) for agent in Agent.present().order_by("name")]
+    return render(request, "console/agents.html", {"agents": agents})
+
+
+def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
+    actor, is_post = actor_of(request), request.method == "POST"
+    agent = Agent.find(name) if name else None
+    if is_post or agent is None:
+        actor.require(Action.BUILD)
+    form = AgentForm(actor, agent, request.POST if is_post else None)
+    if is_post and form.submit():
+        saved = form.result
+        published = "publish" in request.POST
+        messages.success(
+            request, f"Published {saved}, {saved.published}." if published else "Saved the draft."
+        )
+        return redirect("console:agent", saved.name)
+    for field in form.fields.values():
+        field.disabled |= not actor.can(Action.BUILD)
+    context: dict[str, object] = {"form": form, "agent": agent, "has_models": Model.objects.exists()}
+    if agent is not None:
+        context |= {"has_draft": _has_draft(agent), "versions": agent.versions.order_by("-number")[:50]}
+    return render(request, "console/agent.html", context)
+
+
+def delete(request: HttpRequest, name: str) -> HttpResponse:
+    actor, agent = actor_of(request), Agent.find(name)
+    actor.require(Action.BUILD)
+    if request.method != "POST":
+        return render(request, "console/delete_agent.html", {"agent": agent})
+    AGENTS.delete(actor, agent)
+    messages.success(request, f"Deleted {agent}.")
+    return redirect("console:agents")
+
+
+def _has_draft(agent: Agent) -> bool:
+    return published_definition(agent) != AGENTS.describe(agent)

@@ -1,0 +1,78 @@
+import secrets
+from typing import Any
+
+from django import forms
+from django.db.models import OuterRef, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from apps.agents.models import Agent
+from apps.core.errors import not_found
+from apps.core.forms import ServiceForm
+from apps.ledger.access import find_run, visible_runs
+from apps.ledger.models import Run, Thread
+from apps.ledger.services import Labels, start_run
+from apps.observe.reading import show_run
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+SHOWN_THREADS = 20
+SHOWN_RUNS = 30
+
+
+class MessageForm(ServiceForm):
+    message = forms.CharField(
+        widget=forms.Textarea(
+            {"rows": 2, "placeholder": "Message", "aria-label": "Message", "autofocus": True}
+        )
+    )
+    #: Makes a form that is posted twice start one run.
+    nonce = forms.CharField(widget=forms.HiddenInput, required=False, initial=secrets.token_urlsafe)
+
+    def __init__(self, actor: Actor, agent: Agent, thread: Thread | None, data: Any) -> None:
+        super().__init__(data)
+        self.actor, self.agent, self.thread = actor, agent, thread
+
+    def perform(self) -> Run:
+        text = self.cleaned_data["message"].replace("\r\n", "\n")
+        labels = Labels(self.cleaned_data["nonce"])
+        return start_run(self.actor, self.agent, text, labels, thread=self.thread.id if self.thread else "")
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    actor_of(request).require(Action.RUN)
+    agents = list(Agent.present().exclude(published=None).order_by("name"))
+    if len(agents) == 1:
+        return redirect("console:chat", agents[0].name)
+    return render(request, "console/chats.html", {"agents": agents})
+
+
+def conversation(request: HttpRequest, name: str) -> HttpResponse:
+    actor, agent = actor_of(request), Agent.find(name)
+    actor.require(Action.RUN)
+    mine = Thread.objects.filter(subject=agent, principal_id=actor.user_id)
+    thread = None
+    if (asked := request.GET.get("thread")) and (thread := mine.filter(id=asked).first()) is None:
+        raise not_found("thread", asked)
+    form = MessageForm(actor, agent, thread, request.POST if request.method == "POST" else None)
+    if form.is_bound and form.submit():
+        return redirect(f"{reverse('console:chat', args=[agent.name])}?thread={form.result.thread_id}")
+    runs = list(visible_runs(actor).filter(thread=thread).order_by("-id")[: SHOWN_RUNS + 1]) if thread else []
+    opening = Run.objects.filter(thread=OuterRef("id")).order_by("id").values("input_summary")[:1]
+    context = {
+        "agent": agent,
+        "form": form,
+        "thread": thread,
+        "threads": mine.annotate(opening=Subquery(opening)).order_by("-id")[:SHOWN_THREADS],
+        "exchanges": [show_run(actor, run) for run in reversed(runs[:SHOWN_RUNS])],
+        "has_earlier": len(runs) > SHOWN_RUNS,
+    }
+    return render(request, "console/chat.html", context)
+
+
+def exchange(request: HttpRequest, run_id: str) -> HttpResponse:
+    """One run as the chat shows it. The page fetches this again whenever the run has news."""
+    actor = actor_of(request)
+    return render(request, "console/exchange.html", {"shown": show_run(actor, find_run(actor, run_id))})

@@ -1,0 +1,1 @@
+"""What every app needs: ids, errors, JSON, redaction, the keyring, the scope, leases and the loop."""

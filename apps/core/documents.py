@@ -1,0 +1,79 @@
+"""Reads JSON from outside, within the limits, and decodes files as people save them."""
+
+import codecs
+import json
+import math
+from typing import Any
+
+from apps.core.errors import Invalid
+from apps.core.limits import MAX_NESTING
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(data) > 1 and data[:2].count(0) == 1:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid({"": f"Line {line} is not valid {encoding.upper()}. Save the text as UTF-8."}) from None
+
+
+def too_deep() -> Invalid:
+    return Invalid({"": f"Values are nested more than {MAX_NESTING} deep. Flatten them."})
+
+
+def read_json(text: str, *, unique_keys: bool = False) -> Any:
+    try:
+        value = json.loads(
+            text,
+            parse_constant=_finite,
+            parse_float=_finite,
+            object_pairs_hook=_without_repeats if unique_keys else None,
+        )
+    except RecursionError:
+        raise too_deep() from None
+    except json.JSONDecodeError as error:
+        raise Invalid(
+            {"": f"Not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."}
+        ) from None
+    except ValueError:
+        raise Invalid({"": "A number is too large, or is not a number. Send it as a string."}) from None
+    check_nesting(value)
+    return value
+
+
+def check_nesting(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise too_deep()
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise Invalid({key[:100]: "This key appears twice in one object. Keep one."})
+        result[key] = value
+    return result

@@ -1,0 +1,84 @@
+from enum import StrEnum
+from typing import Any, Self
+
+
+class Code(StrEnum):
+    """The error codes of the API and the ledger, each with its HTTP status."""
+
+    status: int
+
+    def __new__(cls, value: str, status: int = 500) -> Self:
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.status = status
+        return member
+
+    VALIDATION_ERROR = "VALIDATION_ERROR", 400
+    UNAUTHORIZED = "UNAUTHORIZED", 401
+    FORBIDDEN = "FORBIDDEN", 403
+    NOT_IN_ALLOWLIST = "NOT_IN_ALLOWLIST", 403
+    EGRESS_DENIED = "EGRESS_DENIED", 403
+    SECRET_NOT_FOR_HOST = "SECRET_NOT_FOR_HOST", 403
+    NOT_FOUND = "NOT_FOUND", 404
+    METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", 405
+    CONFLICT = "CONFLICT", 409
+    IDEMPOTENCY_MISMATCH = "IDEMPOTENCY_MISMATCH", 409
+    TOOL_CALL_IN_DOUBT = "TOOL_CALL_IN_DOUBT", 409
+    SNAPSHOT_MISSING = "SNAPSHOT_MISSING", 409
+    JOURNAL_MISMATCH = "JOURNAL_MISMATCH", 409
+    MAX_ITERATIONS = "MAX_ITERATIONS", 409
+    TOO_LARGE = "TOO_LARGE", 413
+    INTERNAL_ERROR = "INTERNAL_ERROR", 500
+    PROVIDER_ERROR = "PROVIDER_ERROR", 502
+    TOOL_ERROR = "TOOL_ERROR", 502
+    SERVICE_UNAVAILABLE = "SERVICE_UNAVAILABLE", 503
+
+
+class SoitError(Exception):
+    """An error for a user. The message says what to do next; text from a far side goes in `details`."""
+
+    def __init__(self, code: Code, message: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = details or {}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code.value, "message": self.message, "details": self.details}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "SoitError":
+        return SoitError(Code(data["code"]), data["message"], data["details"])
+
+
+class Invalid(SoitError):
+    """Bad input: what is wrong with each field, by its place, such as `tools[0].http.url`."""
+
+    SHOWN = 20
+
+    def __init__(self, problems: dict[str, str]) -> None:
+        self.problems = problems
+        shown = list(problems.items())[: self.SHOWN]
+        super().__init__(
+            Code.VALIDATION_ERROR,
+            " ".join(f"{field}: {message}" if field else message for field, message in shown),
+            {
+                "field": shown[0][0] or "body",
+                "errors": [{"field": field or "body", "message": message} for field, message in shown],
+            },
+        )
+
+    def under(self, place: str) -> "Invalid":
+        return Invalid({join_place(place, field): message for field, message in self.problems.items()})
+
+
+def join_place(parent: str, child: str | int) -> str:
+    if isinstance(child, int):
+        return f"{parent}[{child}]"
+    return f"{parent}.{child}" if parent and child and not child.startswith("[") else parent + child
+
+
+def not_found(kind: str, name: str) -> SoitError:
+    return SoitError(
+        Code.NOT_FOUND, f"There is no {kind} {name[:100]!r} here. Check the name and the workspace."
+    )

@@ -1,0 +1,126 @@
+"""Forms for the admin and the console. They only gather input: a service validates and saves it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from django import forms
+from django.db import transaction
+
+from apps.core.errors import Invalid, SoitError
+
+
+class ServiceForm(forms.Form):
+    #: Titles, each with the fields under it. By default all fields stand in one group.
+    groups: ClassVar[Sequence[tuple[str, Sequence[str]]]] = ()
+    #: The field for a place that a service names, where the two differ.
+    places: ClassVar[Mapping[str, str]] = {}
+    #: For a field that is shown only sometimes: the field that decides, and the values that show it.
+    shown_when: ClassVar[Mapping[str, tuple[str, Sequence[str]]]] = {}
+
+    def __init__(self, data: Any = None, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial=initial)
+        self.result: Any = None
+
+    def perform(self) -> Any:
+        raise NotImplementedError
+
+    def submit(self) -> bool:
+        """Whether the service took it. If not, its errors are on their fields and nothing was stored."""
+        if not self.is_valid():
+            return False
+        try:
+            with transaction.atomic():
+                self.result = self.perform()
+        except Invalid as error:
+            for place, message in error.problems.items():
+                self._report(place, message)
+        except SoitError as error:
+            self._report(error.details.get("field", ""), error.message)
+        return not self.errors
+
+    def is_shown(self, name: str) -> bool:
+        decider, values = self.shown_when.get(name, ("", ()))
+        return not decider or (self.is_shown(decider) and self.cleaned_data.get(decider) in values)
+
+    def given(self, *names: str, **renamed: str) -> dict[str, Any]:
+        """The fields that are shown and filled in, so that the others take the service's defaults."""
+        return {
+            key: self.cleaned_data[name]
+            for key, name in {**{name: name for name in names}, **renamed}.items()
+            if self.cleaned_data[name] not in (None, "") and self.is_shown(name)
+        }
+
+    def layout(self) -> Iterator[tuple[str, list[tuple[forms.BoundField, str]]]]:
+        for title, names in self.groups or [("", list(self.fields))]:
+            yield title, [(self[name], self._condition(name)) for name in names if name in self.fields]
+
+    def _condition(self, name: str) -> str:
+        decider, values = self.shown_when.get(name, ("", ()))
+        return " ".join([decider, *values]).strip()
+
+    def _report(self, place: str, message: str) -> None:
+        stem = place
+        while stem and (name := self.places.get(stem, stem)) not in self.fields:
+            stem = stem[: max(stem.rfind("."), stem.rfind("["), 0)]
+        detail = place.removeprefix(stem).lstrip(".")
+        if detail.startswith("[") and (number := detail[1:].partition("]")[0]).isdigit():
+            detail = f"Entry {int(number) + 1}"
+        self.add_error(name if stem else None, f"{detail}: {message}" if detail else message)
+
+
+class Lines(forms.CharField):
+    """A list of strings, one on each line."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        widget = forms.Textarea({"rows": 4, "class": "code", "spellcheck": "false"})
+        super().__init__(**{"required": False, "widget": widget, **kwargs})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> Any:
+        return super().clean(self.prepare_value(value)).replace(",", " ").split()
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    label: str
+    choices: Sequence[tuple[str, str]] = ()
+
+
+class RowsWidget(forms.Widget):
+    template_name = "forms/rows.html"
+    use_fieldset = True
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        super().__init__()
+        self.columns = columns
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[dict[str, str]]:
+        names = [column.name for column in self.columns]
+        cells = zip(*(data.getlist(f"{name}-{column}") for column in names), strict=False)
+        return [dict(zip(names, map(str.strip, row), strict=True)) for row in cells if row[0].strip()]
+
+    def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
+        filled: list[dict[str, str]] = [*(value or []), {}]
+        rows = [[(column, row.get(column.name, "")) for column in self.columns] for row in filled]
+        return {
+            "name": name,
+            "columns": self.columns,
+            "rows": rows,
+            "disabled": (attrs or {}).get("disabled"),
+        }
+
+
+class Rows(forms.Field):
+    """A small table. A row whose first cell is empty is left out, and the first cells must differ."""
+
+    def __init__(self, *columns: Column, **kwargs: Any) -> None:
+        super().__init__(required=False, widget=RowsWidget(columns), **kwargs)
+
+    def validate(self, value: Any) -> None:
+        firsts = [next(iter(row.values())) for row in value or []]
+        if repeated := next((first for first in firsts if firsts.count(first) > 1), None):
+            raise forms.ValidationError(f"{repeated!r} appears twice. Keep one.")

@@ -1,0 +1,51 @@
+"""Authenticated encryption under SOIT_ENCRYPTION_KEYS: the first key encrypts, and any of them decrypts.
+
+A ciphertext is one format byte, a 24-byte random salt, and AES-256-GCM's output under a key derived from
+that salt. A fresh key for each message removes GCM's limit on how many messages one key may encrypt.
+"""
+
+import os
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from django.conf import settings
+
+from apps.core.errors import Code, SoitError
+
+_FORMAT = b"\x01"
+_SALT_BYTES = 24
+_NONCE = bytes(12)
+
+
+class Undecryptable(SoitError):
+    def __init__(self) -> None:
+        super().__init__(
+            Code.SERVICE_UNAVAILABLE,
+            "Stored data cannot be decrypted. Check that SOIT_ENCRYPTION_KEYS still lists the key it was "
+            "written with.",
+        )
+
+
+def encrypt(plaintext: bytes, *, owner: str) -> bytes:
+    """`owner` is the id of the row that it belongs to, so that it opens for no other row."""
+    salt = os.urandom(_SALT_BYTES)
+    cipher = _cipher(settings.SOIT_ENCRYPTION_KEYS[0], salt)
+    return _FORMAT + salt + cipher.encrypt(_NONCE, plaintext, owner.encode())
+
+
+def decrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes:
+    data = bytes(ciphertext)
+    salt, body = data[1 : 1 + _SALT_BYTES], data[1 + _SALT_BYTES :]
+    if data.startswith(_FORMAT):
+        for key in settings.SOIT_ENCRYPTION_KEYS:
+            try:
+                return _cipher(key, salt).decrypt(_NONCE, body, owner.encode())
+            except InvalidTag:
+                continue
+    raise Undecryptable
+
+
+def _cipher(key: str, salt: bytes) -> AESGCM:
+    return AESGCM(HKDF(SHA256(), 32, salt, b"soit keyring").derive(key.encode()))

@@ -1,0 +1,9 @@
+"""Sizes past which input is refused. docs/api.md states them for users."""
+
+MIB = 1024 * 1024
+
+MAX_BODY_BYTES = 8 * MIB
+MAX_REPLY_BYTES = 16 * MIB
+MAX_NESTING = 64
+MAX_YAML_VALUES = 200_000
+MAX_SUMMARY_BYTES = 8192

@@ -1,0 +1,69 @@
+"""The one event loop of a process, and the threads that do its database work."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from django.db import connection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: Set once the process has been asked to stop.
+stopping = threading.Event()
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_database_threads = ThreadPoolExecutor(8, thread_name_prefix="database")
+
+
+def adopt(loop: asyncio.AbstractEventLoop) -> None:
+    """Makes a server's loop the process's loop."""
+    global _loop
+    with _lock:
+        if _loop not in (None, loop):
+            raise RuntimeError("This process already has an event loop.")
+        _loop = loop
+
+
+def current() -> asyncio.AbstractEventLoop:
+    """The server's loop where there is one, otherwise one in a thread of its own."""
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="loop", daemon=True).start()
+        return _loop
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Starts `work` on the loop, from any thread, in the caller's scope."""
+    return asyncio.run_coroutine_threadsafe(work, current())
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Waits for `work` from a request or task thread, holding no database connection meanwhile."""
+    release_connection()
+    return submit(work).result()
+
+
+def release_connection() -> None:
+    # A SQLite connection belongs to no pool, and costs more to reopen than to keep.
+    if connection.vendor != "sqlite" and not connection.in_atomic_block:
+        connection.close()
+
+
+async def in_database(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """One hop to a database thread, which hands its connection back afterwards."""
+
+    def hop() -> T:
+        try:
+            return work(*args, **kwargs)
+        finally:
+            release_connection()
+
+    context = contextvars.copy_context()
+    return await asyncio.get_running_loop().run_in_executor(_database_threads, context.run, hop)

@@ -1,0 +1,46 @@
+"""Text from users, models and tools, made fit for a database or a page."""
+
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+ELLIPSIS = "…"
+
+
+def storable(text: str) -> str:
+    """Replaces NUL, which PostgreSQL refuses, and lone surrogates, which UTF-8 cannot carry."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogates that arrived apart, and replaces the ones that stay alone."""
+    if _SURROGATE.search(text):
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def clip(text: str, max_bytes: int) -> str:
+    data = storable(text[: max_bytes + 1]).encode()
+    if len(data) <= max_bytes:
+        return data.decode()
+    return data[: max_bytes - len(ELLIPSIS.encode())].decode(errors="ignore") + ELLIPSIS
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Applies `change` to every string of a JSON value, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(item, change) for item in value]
+    return value
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    nearest = get_close_matches(name[:100].lower(), known, n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""The sample workspace, its scripted model and helpdesk, and the guided tour."""

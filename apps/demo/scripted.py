@@ -1,0 +1,85 @@
+"""A stand-in for a model. It follows a few keyword rules, and says so in every answer."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+LABEL = "(Scripted reply)"
+
+
+def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The answer to a chat request, as OpenAI's stream would carry it."""
+    messages = request["messages"]
+    offered = {tool["function"]["name"] for tool in request.get("tools", [])}
+    calls = [call for call in _choose(messages[-1]) if call[0] in offered]
+    deltas: list[dict[str, Any]] = [
+        {
+            "tool_calls": [
+                {
+                    "index": index,
+                    "id": f"call_{len(messages)}_{index}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": json.dumps(arguments)},
+                }
+            ]
+        }
+        for index, (name, arguments) in enumerate(calls)
+    ] or [{"content": word} for word in re.findall(r"\S+\s*", f"{LABEL} {_report(messages)}")]
+    for delta in deltas:
+        yield {"choices": [{"index": 0, "delta": delta}]}
+    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if calls else "stop"}]}
+    usage = {
+        "prompt_tokens": len(json.dumps(request)) // 4,
+        "completion_tokens": 15 * len(calls) or len(deltas),
+    }
+    yield {"choices": [], "usage": usage}
+
+
+def _choose(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    if message["role"] != "user":
+        return []
+    text = message["content"]
+    link = re.search(r"https?://\S+", text)
+    numbers = [
+        int(number) for number in re.findall(r"\b[0-9]{1,9}\b", text.replace(link[0], "") if link else text)
+    ]
+    ticket = numbers[0] if numbers else 101
+    if link:
+        return [("attach_link", {"ticket": ticket, "url": link[0].rstrip(".,")})]
+    if re.search(r"\bnote\b", text, re.IGNORECASE):
+        return [("add_note", {"ticket": ticket, "text": text.partition(":")[2].strip() or text})]
+    if re.search(r"\b(account|token|secret)\b", text, re.IGNORECASE):
+        return [("get_account", {})]
+    return [("get_ticket", {"ticket": number}) for number in numbers[:5]] or [("list_tickets", {})]
+
+
+def _report(messages: list[dict[str, Any]]) -> str:
+    results: list[str] = []
+    for message in reversed(messages):
+        if message["role"] != "tool":
+            break
+        results.insert(0, _describe(message["content"]))
+    return (
+        "\n".join(results) or "I only know how to use the sample helpdesk's tools. Use a real model for more."
+    )
+
+
+def _describe(content: str) -> str:
+    try:
+        result = json.loads(content)
+    except ValueError:
+        result = None
+    match result:
+        case {"error": {"message": str(message)}}:
+            return f"That did not work. {message}"
+        case {"tickets": list(tickets)}:
+            return "\n".join(
+                [f"There are {len(tickets)} tickets.", *(_describe(json.dumps(item)) for item in tickets)]
+            )
+        case {"id": number, "subject": subject, "status": status, "priority": priority, "notes": list(notes)}:
+            latest = f" Its latest note: {notes[-1]}" if notes else ""
+            return f"Ticket {number}, “{subject}”, is {status}, with {priority} priority.{latest}"
+        case {"signed_in_with": credential}:
+            return f"The helpdesk sent its credential back. What reached me is: {credential}"
+    return f"The tool answered: {content[:500]}"

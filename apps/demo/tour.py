@@ -1,0 +1,125 @@
+"""The guided tour. Each stop does something through the API, as any program could, and checks its claims."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+
+@dataclass
+class Stop:
+    title: str
+    notes: list[str] = field(default_factory=list)
+    claims: list[dict[str, Any]] = field(default_factory=list)
+
+    def claim(self, text: str, held: object) -> None:
+        self.claims.append({"claim": text, "held": bool(held)})
+
+    @property
+    def held(self) -> bool:
+        return all(claim["held"] for claim in self.claims)
+
+
+class Tour:
+    def __init__(self, api: httpx.Client, folder: Path, helpdesk_token: str) -> None:
+        """`folder` holds everything that the instance stores or logs."""
+        self._api, self._folder, self._token = api, folder, helpdesk_token
+        self._first: dict[str, Any] = {}
+
+    def stops(self) -> Iterator[Stop]:
+        route: dict[str, Callable[[Stop], None]] = {
+            "A governed run": self._run,
+            "A refused host": self._refused_host,
+            "A secret that stays out of the ledger": self._secret,
+            "The cost": self._cost,
+            "The evidence": self._evidence,
+        }
+        for title, visit in route.items():
+            stop = Stop(title)
+            try:
+                visit(stop)
+            except (httpx.HTTPError, LookupError, TypeError, ValueError) as error:
+                stop.claim(f"The stop could be made ({error!r})", False)
+            yield stop
+
+    def _get(self, path: str) -> Any:
+        return self._api.get(path).raise_for_status().json()
+
+    def _ask(self, stop: Stop, question: str) -> Any:
+        run = (
+            self._api.post("agents/support/runs?wait=60", json={"input": question}).raise_for_status().json()
+        )
+        stop.notes += [f"You: {question}", f"Agent: {run['output']}"]
+        return self._get(f"observe/runs/{run['id']}/replay")
+
+    def _ticket(self, number: int) -> Any:
+        call = self._api.post("tools/tool:http:get_ticket/invoke", json={"arguments": {"ticket": number}})
+        return call.raise_for_status().json()["result"]
+
+    def _run(self, stop: Stop) -> None:
+        record = self._first = self._ask(stop, "Add a note to ticket 101: a replacement is on its way")
+        steps = [step["target"] for step in record["steps"]]
+        stop.notes.append(f"Steps: {', '.join(steps)}")
+        stop.claim("The run succeeded", record["run"]["status"] == "succeeded")
+        stop.claim(
+            "Each call is a step in the ledger",
+            steps == ["model:scripted", "tool:http:add_note", "model:scripted"],
+        )
+        stop.claim(
+            "The helpdesk has the note exactly once",
+            self._ticket(101)["notes"] == ["a replacement is on its way"],
+        )
+
+    def _refused_host(self, stop: Stop) -> None:
+        record = self._ask(stop, "Attach https://files.example.net/report to ticket 102")
+        step = record["steps"][1]
+        denials = self._get(f"audit-events?outcome=denied&run_id={record['run']['id']}")["results"]
+        stop.claim("The call was refused with EGRESS_DENIED", step["error"]["code"] == "EGRESS_DENIED")
+        stop.claim("Nothing reached the helpdesk", not step["attempts"] and not self._ticket(102)["links"])
+        stop.claim("The audit names the gate", [event["details"]["gate"] for event in denials] == ["egress"])
+
+    def _secret(self, stop: Stop) -> None:
+        record = self._ask(stop, "Which account are you using?")
+        step = record["steps"][1]
+        shown = repr([record, self._get("audit-events?limit=200"), self._get("export"), self._get("secrets")])
+        files = [path for path in self._folder.rglob("*") if path.is_file()]
+        stop.claim(
+            "The helpdesk accepted the token, and echoed it",
+            step["output"]["signed_in_with"].startswith("Bearer"),
+        )
+        stop.claim(
+            "The step records the secret by name", step["decisions"]["secrets"][0]["name"] == "helpdesk-token"
+        )
+        stop.claim("Its value is not in the run, the audit or the export", self._token not in shown)
+        stop.claim(
+            "Nor is it in the database's files or the log",
+            files and not any(self._token.encode() in path.read_bytes() for path in files),
+        )
+
+    def _cost(self, stop: Stop) -> None:
+        record = self._first
+        stop.notes += [f"{cost['source']}: ${cost['amount']}" for cost in record["costs"]]
+        stop.notes.append(f"Total: ${record['run']['cost']}, at the demo's made-up prices")
+        usage, price = record["trace_spec"]["usage_summary"], self._get("models/scripted")["price"]
+        tokens: Any = (
+            sum(usage[f"{side}_tokens"] * Decimal(price[side]) for side in ("input", "output")) / 1_000_000
+        )
+        call = Decimal(self._get("tools/add_note")["price"]["call"])
+        stop.claim("Each of the three calls has a cost entry", len(record["costs"]) == 3)
+        stop.claim(
+            "The total is the tokens at their price, plus the tool's",
+            Decimal(record["run"]["cost"]) == tokens + call,
+        )
+
+    def _evidence(self, stop: Stop) -> None:
+        evidence = {item["key"]: item["status"] for item in self._first["run"]["evidence"]}
+        for status in sorted(set(evidence.values()), reverse=True):
+            stop.notes.append(f"{status}: {', '.join(key for key in evidence if evidence[key] == status)}")
+        stop.claim(
+            "There are thirteen items, and none fails",
+            len(evidence) == 13 and "fail" not in evidence.values(),
+        )
+        stop.claim("The run is ready to be replayed", evidence["replay_ready"] == "pass")

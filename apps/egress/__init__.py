@@ -1,0 +1,1 @@
+"""The only HTTP client, and the lists that say where it may go."""

@@ -1,0 +1,134 @@
+"""Sends requests along a cleared route, and nowhere else."""
+
+import ssl
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import httpcore
+import httpx
+from django.conf import settings
+
+from apps.core.scope import current_workspace_id
+from apps.egress.guard import Route
+from apps.egress.urls import destination_of
+from apps.egress.verdicts import EgressDenied, Verdict
+
+CONNECT_SECONDS = 10
+IDLE_SECONDS = 4
+
+
+class _CheckedAddresses(httpcore.AsyncNetworkBackend):
+    """Dials the route's addresses instead of looking the name up again. TLS still verifies the name."""
+
+    def __init__(self, route: Route, dialler: httpcore.AsyncNetworkBackend) -> None:
+        self._route = route
+        self._dialler = dialler
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,  # noqa: ASYNC109
+        local_address: str | None = None,
+        socket_options: Iterable[Any] | None = None,
+    ) -> httpcore.AsyncNetworkStream:
+        *others, last = self._route.addresses
+        port = self._route.destination.port
+        share = (timeout or CONNECT_SECONDS) / (min(len(others), 2) + 1)
+        for address in others:
+            try:
+                return await self._dialler.connect_tcp(str(address), port, share)
+            except (httpcore.ConnectError, httpcore.ConnectTimeout):
+                continue
+        return await self._dialler.connect_tcp(str(last), port, share)
+
+
+class RouteTransport(httpx.AsyncHTTPTransport):
+    def __init__(self, route: Route, dialler: httpcore.AsyncNetworkBackend | None = None) -> None:
+        # httpx takes no network backend, so this builds the pool that its own __init__ would have built.
+        self._route = route
+        self._pool = httpcore.AsyncConnectionPool(
+            ssl_context=_trust(),
+            max_connections=None,
+            keepalive_expiry=IDLE_SECONDS,
+            network_backend=_CheckedAddresses(route, dialler or httpcore.AnyIOBackend()),
+        )
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if (destination := destination_of(str(request.url))) != self._route.destination:
+            raise EgressDenied(Verdict.NOT_LISTED, str(destination))
+        return await super().handle_async_request(request)
+
+
+@dataclass
+class _Pool:
+    transport: RouteTransport
+    users: int = 0
+    last_used: float = 0
+
+
+_pools: dict[tuple[object, ...], _Pool] = {}
+
+
+class Progress:
+    """Whether any byte of a request may have left. Until then, failing is known to have had no effect."""
+
+    def __init__(self) -> None:
+        self.request_left = False
+
+    async def watch(self, request: httpx.Request) -> None:
+        request.extensions["trace"] = self._note
+
+    async def _note(self, event: str, info: dict[str, Any]) -> None:
+        self.request_left |= event.endswith("send_request_headers.started")
+
+
+@asynccontextmanager
+async def open_client(route: Route, progress: Progress, *, fresh: bool) -> AsyncIterator[httpx.AsyncClient]:
+    """A client for one attempt. It follows no redirect, keeps no cookie and reads no environment.
+
+    `fresh` gives it a connection of its own. A server may close an idle connection just as it is reused,
+    and for a write that would look like an unknown outcome.
+    """
+    pool = _Pool(RouteTransport(route)) if fresh else _shared_pool(route)
+    pool.users += 1
+    try:
+        await _close_idle_pools()
+        yield httpx.AsyncClient(
+            transport=pool.transport,
+            trust_env=False,
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            headers={"User-Agent": f"soit/{settings.SOIT_VERSION}", "Accept-Encoding": "identity"},
+            event_hooks={"request": [progress.watch]},
+        )
+    finally:
+        pool.users -= 1
+        pool.last_used = time.monotonic()
+        if fresh:
+            await pool.transport.aclose()
+
+
+def _shared_pool(route: Route) -> _Pool:
+    # With the addresses in the key, a connection is reused only if this call's own check covered it.
+    key = current_workspace_id(), route.destination, frozenset(route.addresses)
+    if key not in _pools:
+        _pools[key] = _Pool(RouteTransport(route))
+    return _pools[key]
+
+
+async def _close_idle_pools() -> None:
+    stale = time.monotonic() - IDLE_SECONDS
+    idle = [
+        _pools.pop(key) for key, pool in list(_pools.items()) if not pool.users and pool.last_used < stale
+    ]
+    for pool in idle:
+        await pool.transport.aclose()
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context(trust_env=False)

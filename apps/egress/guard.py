@@ -1,0 +1,65 @@
+"""Clears a URL: its host against the lists, then every address that the host resolves to."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+from django.conf import settings
+
+from apps.core.hosts import Address, as_address
+from apps.egress.addresses import judge_address
+from apps.egress.policy import EgressPolicy
+from apps.egress.urls import Destination, destination_of
+from apps.egress.verdicts import EgressDenied, Verdict
+
+Resolver = Callable[[str], Awaitable[list[Address]]]
+
+LOOKUP_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Route:
+    """Leave to reach one destination, at exactly these addresses."""
+
+    destination: Destination
+    addresses: tuple[Address, ...]
+    verdict: Verdict
+
+
+async def resolve(host: str) -> list[Address]:
+    answers = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [ip_address(answer[4][0]) for answer in answers]
+
+
+async def clear(url: str, policy: EgressPolicy, resolver: Resolver = resolve) -> Route:
+    destination = destination_of(url)
+    # The lists come first, so that a name which is not allowed is not even looked up.
+    if not (listed := policy.judge_host(destination)).allows:
+        raise EgressDenied(listed, str(destination))
+    addresses = await _addresses(destination, resolver)
+    for address in addresses:
+        verdict = judge_address(
+            address,
+            private_allowed=listed is Verdict.ALLOWED_PRIVATE,
+            networks=settings.SOIT_PRIVATE_NETWORKS,
+        )
+        if policy.blocks_address(address, destination.port):
+            verdict = Verdict.BLOCKED
+        if not verdict.allows:
+            raise EgressDenied(verdict, str(destination))
+    return Route(destination, addresses, listed)
+
+
+async def _addresses(destination: Destination, resolver: Resolver) -> tuple[Address, ...]:
+    if (literal := as_address(destination.host)) is not None:
+        return (literal,)
+    try:
+        async with asyncio.timeout(LOOKUP_SECONDS):
+            addresses = tuple(dict.fromkeys(await resolver(destination.host)))
+    except (OSError, ValueError):
+        addresses = ()
+    if not addresses:
+        raise EgressDenied(Verdict.UNRESOLVED, str(destination))
+    return addresses

@@ -1,0 +1,38 @@
+"""Reads a reply's body, up to the size limit, whether or not it was compressed."""
+
+import zlib
+from collections.abc import AsyncIterator
+
+import httpx
+
+from apps.core.limits import MAX_REPLY_BYTES
+
+
+class ReplyTooLarge(Exception):
+    pass
+
+
+async def chunks_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> AsyncIterator[bytes]:
+    # Some servers compress even when asked not to. httpx would inflate each chunk without a bound.
+    encoding = response.headers.get("Content-Encoding", "").strip().lower()
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in ("gzip", "deflate") else None
+    declared = response.headers.get("Content-Length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise ReplyTooLarge
+    received = produced = 0
+    async for raw in response.aiter_raw():
+        chunk = inflater.decompress(raw, limit - produced + 1) if inflater else raw
+        received += len(raw)
+        produced += len(chunk)
+        if max(received, produced) > limit:
+            raise ReplyTooLarge
+        yield chunk
+
+
+async def text_of(response: httpx.Response) -> str:
+    body = b"".join([chunk async for chunk in chunks_of(response)])
+    try:
+        text = body.decode(response.charset_encoding or "utf-8", "replace")
+    except (LookupError, UnicodeError):
+        text = body.decode("utf-8", "replace")
+    return text.removeprefix("\ufeff")

@@ -1,0 +1,101 @@
+"""Child runs. Starting one is a single commit, and the parent holds no worker while it waits."""
+
+from typing import Any
+
+from apps.core.errors import Code, SoitError
+from apps.core.loop import in_database
+from apps.ledger import services
+from apps.ledger.commits import Commit
+from apps.ledger.content import Contents, fingerprint
+from apps.ledger.entries import Entry
+from apps.ledger.journal import Journal, Outcome, Suspended
+from apps.ledger.models import Run, Step, StepType, Subject
+from apps.ledger.statuses import Status
+
+MAX_DEPTH = 5
+
+_INHERITED = (
+    "workspace_id",
+    "tenant_id",
+    "principal_id",
+    "principal",
+    "api_key_id",
+    "sandbox",
+    "end_user",
+    "metadata",
+    "trace_id",
+    "request_id",
+)
+
+
+async def call_child(journal: Journal, key: str, ref: str, child_input: Any) -> Outcome:
+    """Runs the published version of the subject that `ref` names, such as `agent:triage`."""
+    request_hash = fingerprint(journal.run, [ref, child_input])
+    step = journal.recorded(key, request_hash)
+    if key in journal.outcomes:
+        return journal.outcomes[key]
+    if step is not None:
+        return await in_database(_collect, journal, step)
+    step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
+    return await in_database(_start, journal, step, child_input)
+
+
+def _start(journal: Journal, step: Step, child_input: Any) -> Outcome:
+    parent = journal.run
+    try:
+        child = _draft_child(parent, step.target)
+        creation = services.queue(child, child_input)
+    except SoitError as error:
+        return Entry(journal, step, child_input).refuse("allowlist", error, None)
+    child.request_hash = fingerprint(child, child_input)
+    step.child = child
+    commit = Commit(parent)
+    commit.add(step)
+    commit.keep(child_input, "input", step)
+    commit.move(step, Status.RUNNING, child_run_id=child.id)
+    commit.include(creation)
+    commit.apply()
+    journal.steps[step.key] = step
+    raise _waiting_for(child)
+
+
+def _draft_child(parent: Run, ref: str) -> Run:
+    kind, _, name = ref.partition(":")
+    if parent.version is None or ref not in parent.version.allowlist:
+        raise SoitError(
+            Code.NOT_IN_ALLOWLIST, f"{ref} is not on the allowlist of {parent.name}. Add it and publish."
+        )
+    if parent.depth >= MAX_DEPTH:
+        raise SoitError(Code.FORBIDDEN, f"Runs may be nested {MAX_DEPTH} deep. Check {ref} for a cycle.")
+    if (subject := Subject.present().filter(kind=kind, name=name).first()) is None:
+        raise SoitError(Code.NOT_FOUND, f"{ref} no longer exists. Publish {parent.name} without it.")
+    child = Run(
+        mode=kind,
+        name=name,
+        subject=subject,
+        version=services.find_version(subject, None),
+        parent=parent,
+        depth=parent.depth + 1,
+        **{field: getattr(parent, field) for field in _INHERITED},
+    )
+    return services.with_salt(child)
+
+
+def _collect(journal: Journal, step: Step) -> Outcome:
+    child = Run.objects.get(id=step.child_id or "")
+    if not child.has_ended:
+        raise _waiting_for(child)
+    if child.status == Status.SUCCEEDED:
+        outcome = Outcome(Contents([child], [child.output_digest]).value(child.id, child.output_digest))
+    else:
+        outcome = Outcome(error=SoitError(Code(child.error_code), child.error_message, {"run_id": child.id}))
+    commit = Commit(journal.run)
+    commit.keep(outcome.error.as_json() if outcome.error else outcome.result, "output", step)
+    commit.move(step, Status.FAILED if outcome.error else Status.SUCCEEDED, outcome.error)
+    commit.apply()
+    journal.outcomes[step.key] = outcome
+    return outcome
+
+
+def _waiting_for(child: Run) -> Suspended:
+    return Suspended(Status.RUNNING, {"kind": "run", "id": child.id})

@@ -1,0 +1,144 @@
+"""The one way that a run's rows are written: gathered in memory, then applied in a single transaction."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db.models import F
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from apps.audit.models import AuditEvent
+from apps.core.errors import SoitError
+from apps.core.leases import LeaseLost
+from apps.core.models import Row
+from apps.core.text import clip
+from apps.ledger import content, live
+from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, ToolCall, Work
+from apps.ledger.statuses import ENDED, Status, check_move
+from apps.ledger.waking import wake
+
+_INSERT_ORDER: list[Any] = [Run, Artifact, Content, Step, ToolCall, CostEntry, AuditEvent, RunEvent]
+_RETRY_PAUSES = (0.1, 0.5, 1, 2, 4)
+
+
+class Commit:
+    """Changes the objects in memory at once. If `apply` raises, those objects must not be used again."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._is_new = run._state.adding
+        self._new: list[Row] = []
+        self._changes: dict[Row, dict[str, Any]] = defaultdict(dict)
+        self._old_status: dict[Row, str] = {run: run.status}
+        self._events: list[RunEvent] = []
+        self._also: list[Commit] = []
+
+    def add(self, *rows: Row) -> None:
+        self._new += rows
+
+    def include(self, other: "Commit") -> None:
+        """Creates another run, a child, in the same transaction."""
+        self._also.append(other)
+
+    def set(self, row: Row, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(row, name, value)
+        if not row._state.adding:
+            self._changes[row] |= fields
+
+    def move(self, row: Work, status: Status, error: SoitError | None = None, **data: Any) -> None:
+        """Changes the status of the run or of one of its steps, and adds the event that says so."""
+        check_move(row.status, status)
+        self._old_status.setdefault(row, row.status)
+        self.set(
+            row,
+            status=status,
+            error_code=error.code if error else "",
+            error_message=clip(error.message, 2000) if error else "",
+            ended_at=timezone.now() if status in ENDED else None,
+        )
+        self.event(row, **data)
+
+    def event(self, row: Work, **data: Any) -> None:
+        step = row if isinstance(row, Step) else None
+        if row.error:
+            data["error"] = row.error
+        self._events.append(
+            RunEvent(run=self.run, step=step, type=f"{'step' if step else 'run'}.{row.status}", data=data)
+        )
+
+    def keep(self, value: Any, side: str, *rows: Work) -> None:
+        """Stores `value` once, as the `input` or `output` of each of `rows`."""
+        kept = content.keep(self.run, value, f"{getattr(rows[0], 'key', 'run')}-{side}")
+        self.add(*kept.rows)
+        for row in rows:
+            self.set(row, **{f"{side}_digest": kept.digest, f"{side}_summary": kept.summary})
+
+    def release_lease(self) -> None:
+        self.set(self.run, lease_expires_at=None)
+
+    def apply(self) -> None:
+        """Rides out a short outage. A commit whose answer was lost is recognised, and not made twice."""
+        for pause in (*_RETRY_PAUSES, None):
+            try:
+                self._apply_once(again=pause != _RETRY_PAUSES[0])
+                break
+            except (OperationalError, InterfaceError):
+                if pause is None or connection.in_atomic_block:
+                    raise
+                connection.close()
+                time.sleep(pause)
+
+    def _apply_once(self, *, again: bool) -> None:
+        with transaction.atomic(savepoint=False):
+            if again and self._was_applied():
+                return
+            self._write()
+            for other in self._also:
+                other._write()
+
+    def _was_applied(self) -> bool:
+        # The lock waits for the earlier try, in case the server is still committing it.
+        list(Run.objects.select_for_update(no_key=True).filter(id=self.run.id).values_list("id"))
+        return bool(self._events) and RunEvent.objects.filter(id=self._events[0].id).exists()
+
+    def _write(self) -> None:
+        run = self.run
+        last, is_due = self._prepare_new_run() if self._is_new else self._fence()
+        for number, event in enumerate(self._events, last - len(self._events) + 1):
+            event.number = number
+        rows = [*([run] if self._is_new else []), *self._new, *self._events]
+        for model in _INSERT_ORDER:
+            if of_model := [row for row in rows if isinstance(row, model)]:
+                model.objects.bulk_create(of_model)
+        for row, fields in self._changes.items():
+            if row is not run:
+                self._update(row, fields)
+        transaction.on_commit(lambda: live.announce_events(run.id, last))
+        # A run that became due while it was held was not taken by the worker that was woken for it.
+        if is_due and run.lease_expires_at is None and not run.has_ended:
+            transaction.on_commit(lambda: wake(run.workspace_id, run.id))
+
+    def _prepare_new_run(self) -> tuple[int, bool]:
+        self.run.event_count = len(self._events)
+        return self.run.event_count, self.run.due_at is not None
+
+    def _fence(self) -> tuple[int, bool]:
+        """Updates the run's row on condition of our epoch. Only reading it would let a stale commit in."""
+        run = self.run
+        if run.has_ended and (parent_id := run.parent_id):
+            # The parent's row is locked before the child's, here and everywhere.
+            Run.objects.filter(id=parent_id, ended_at=None).update(due_at=Now())
+            transaction.on_commit(lambda: wake(run.workspace_id, parent_id))
+        held = Run.objects.filter(id=run.id, lease_epoch=run.lease_epoch, status=self._old_status[run])
+        if not held.update(event_count=F("event_count") + len(self._events), **self._changes.get(run, {})):
+            raise LeaseLost
+        last, due_at = Run.objects.values_list("event_count", "due_at").get(id=run.id)
+        return last, due_at is not None
+
+    def _update(self, row: Any, fields: dict[str, Any]) -> None:
+        condition = {"status": self._old_status[row]} if row in self._old_status else {}
+        if not type(row).objects.filter(id=row.id, **condition).update(**fields):
+            raise LeaseLost

@@ -1,0 +1,217 @@
+"""Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit.
+
+A direct call's run is created by its step's first commit and ended by its last.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from django.utils import timezone
+
+from apps.audit import services as audit
+from apps.audit.models import Outcome as AuditOutcome
+from apps.core import leases
+from apps.core.errors import Code, SoitError
+from apps.core.text import map_text, storable
+from apps.ledger.charges import Charge
+from apps.ledger.commits import Commit
+from apps.ledger.journal import Journal, Outcome, Suspended
+from apps.ledger.models import Effect, Step, StepType, ToolCall
+from apps.ledger.statuses import Status
+
+State = ToolCall.State
+
+
+class Ending(StrEnum):
+    """How an attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    #: No connection was made.
+    UNSENT = "unsent"
+    #: The far side said that it did nothing: 429 or 503.
+    DECLINED = "declined"
+    #: An error that may pass: another 5xx.
+    ERRORED = "errored"
+    #: An error that will not.
+    REJECTED = "rejected"
+    #: It left, and no answer came.
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Admission:
+    effect: str
+    decisions: dict[str, Any]
+    worst_case: Charge
+
+
+class Entry:
+    def __init__(self, journal: Journal, step: Step, recorded_input: Any = None) -> None:
+        self.journal = journal
+        self.run = journal.run
+        self.step = step
+        self._input = recorded_input
+        self.tool_call: ToolCall | None = None
+        if step.type == StepType.TOOL and not step._state.adding:
+            self.tool_call = step.tool_call
+        elif step.type == StepType.TOOL:
+            self.tool_call = ToolCall(
+                step=step, run=self.run, tool=step.target, request_hash=step.request_hash
+            )
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt, so that the far side can tell a repeat."""
+        given = self.run.idempotency_key if self.run.is_direct else ""
+        return given or self.step.id
+
+    @property
+    def may_have_happened(self) -> bool:
+        """An attempt of a call that changes things left, and was never answered."""
+        changes_things = self.tool_call is not None and self.tool_call.effect != Effect.READ
+        return changes_things and any(
+            attempt.get("outcome") == Ending.UNKNOWN for attempt in self.step.attempts
+        )
+
+    def refuse(self, gate: str, error: SoitError, revision: int | None) -> Outcome:
+        if self.run._state.adding:
+            # Nothing was sent, so the caller may use the key again.
+            self.run.idempotency_key = ""
+        commit = self._begin()
+        refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
+        refusal = map_text(refusal, storable)
+        commit.set(self.step, decisions={**self.step.decisions, "refusal": refusal})
+        commit.add(self._audit("call.refused", AuditOutcome.DENIED, refusal))
+        if self.may_have_happened:
+            raise self._doubt(commit)
+        commit.set(self.step, refused_at=gate)
+        outcome = Outcome(
+            error=SoitError(error.code, error.message, {**error.details, "gate": gate}), refused=True
+        )
+        return self._end(commit, outcome, State.FAILED if self.step.attempts else State.REFUSED)
+
+    def stop_at_boundary(self, admission: Admission, result: Any) -> Outcome:
+        """For a sandbox run: the call passed the gates, and is not sent."""
+        commit = self._begin()
+        commit.set(self.step, decisions={**admission.decisions, "secrets": []})
+        self._set_tool_call(commit, effect=admission.effect)
+        return self._end(commit, Outcome(result), State.DRY_RUN)
+
+    def admit(self, admission: Admission) -> None:
+        commit = self._begin()
+        now = timezone.now()
+        attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
+        commit.set(
+            self.step,
+            attempts=attempts,
+            decisions=admission.decisions,
+            uses_secrets=bool(admission.decisions["secrets"]),
+            reservation=admission.worst_case.as_json(),
+        )
+        self._set_tool_call(
+            commit,
+            status=State.SENT,
+            effect=admission.effect,
+            idempotency_key=self.idempotency_key,
+            attempt_count=len(attempts),
+            outbound_started_at=now,
+        )
+        commit.move(self.step, Status.RUNNING, attempt=len(attempts))
+        commit.apply()
+
+    def settle(self, ending: Ending, outcome: Outcome, charge: Charge | None) -> Outcome:
+        commit = self._end_attempt(ending, outcome.error, charge)
+        return self._end(commit, outcome, State.FAILED if outcome.error else State.SUCCEEDED)
+
+    def retry(self, ending: Ending, error: SoitError, charge: Charge | None) -> None:
+        commit = self._end_attempt(ending, error, charge)
+        commit.move(self.step, Status.RETRYING, error, attempt=len(self.step.attempts))
+        commit.apply()
+
+    def doubt(self, ending: Ending, error: SoitError, charge: Charge | None) -> Suspended:
+        return self._doubt(self._end_attempt(ending, error, charge))
+
+    def abandon(self, error: SoitError) -> None:
+        """Closes a step that nobody will try again."""
+        in_flight = self.step.status == Status.RUNNING
+        commit = self._end_attempt(Ending.UNKNOWN, error, None) if in_flight else self._begin()
+        if self.may_have_happened:
+            self._doubt(commit)
+        else:
+            self._end(commit, Outcome(error=error), State.FAILED)
+
+    def suspension(self) -> Suspended:
+        assert self.tool_call is not None
+        return Suspended(Status.PAUSED, {"kind": "tool_call", "id": self.tool_call.id, "reason": "in_doubt"})
+
+    def _begin(self) -> Commit:
+        commit = Commit(self.run)
+        if self.step._state.adding:
+            commit.add(self.step, *([self.tool_call] if self.tool_call else []))
+            commit.keep(self._input, "input", self.step, *([self.run] if self.run.is_direct else []))
+            self.journal.steps[self.step.key] = self.step
+        if self.run._state.adding:
+            commit.set(self.run, lease_epoch=self.journal.lease.epoch, lease_expires_at=leases.expiry())
+            commit.move(self.run, Status.RUNNING)
+        return commit
+
+    def _end_attempt(self, ending: Ending, error: SoitError | None, charge: Charge | None) -> Commit:
+        commit = self._begin()
+        if charge is None:
+            assert self.step.reservation is not None
+            worst_case = Charge.from_json(self.step.reservation)
+            charge = worst_case.as_estimate() if ending is Ending.UNKNOWN else worst_case.unbilled()
+        *earlier, last = self.step.attempts
+        last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
+        commit.set(self.step, attempts=[*earlier, last], reservation=None)
+        commit.add(charge.entry_for(self.step))
+        return commit
+
+    def _end(self, commit: Commit, outcome: Outcome, state: State) -> Outcome:
+        error = outcome.error
+        ended = [self.step, self.run] if self.run.is_direct else [self.step]
+        commit.keep(error.as_json() if error else outcome.result, "output", *ended)
+        for row in ended:
+            commit.move(row, Status.FAILED if error else Status.SUCCEEDED, error)
+        if self.run.is_direct:
+            commit.release_lease()
+        self._set_tool_call(commit, status=state)
+        if state is not State.REFUSED:
+            self._audit_tool_call(commit, AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED)
+        commit.apply()
+        self.journal.outcomes[self.step.key] = outcome
+        return outcome
+
+    def _doubt(self, commit: Commit) -> Suspended:
+        error = SoitError(
+            Code.TOOL_CALL_IN_DOUBT,
+            f"{self.step.target} was sent and no answer came, so it may have happened. It will not be sent "
+            f"again. Look for the idempotency key {self.idempotency_key} on the far side.",
+        )
+        commit.move(self.step, Status.PAUSED, error)
+        self._set_tool_call(commit, status=State.IN_DOUBT)
+        self._audit_tool_call(commit, AuditOutcome.IN_DOUBT)
+        suspension = self.suspension()
+        if self.run.is_direct:
+            commit.set(self.run, waiting_on=suspension.waiting_on)
+            commit.move(self.run, suspension.status, waiting_on=suspension.waiting_on)
+            commit.release_lease()
+        commit.apply()
+        return suspension
+
+    def _set_tool_call(self, commit: Commit, **fields: Any) -> None:
+        if self.tool_call is not None:
+            commit.set(self.tool_call, **fields)
+
+    def _audit_tool_call(self, commit: Commit, outcome: AuditOutcome) -> None:
+        if (call := self.tool_call) is not None:
+            details = {"status": call.status, "effect": call.effect, "attempts": call.attempt_count}
+            secrets = [{"secret_id": used["secret_id"]} for used in self.step.decisions.get("secrets", [])]
+            commit.add(self._audit("tool.called", outcome, {**details, "secrets": secrets}))
+
+    def _audit(self, action: str, outcome: AuditOutcome, details: dict[str, Any]) -> Any:
+        author = audit.Person(self.run.principal_id, self.run.principal, self.run.api_key_id)
+        event = audit.event(author, action, self.step, details, outcome=outcome, run_id=self.run.id)
+        event.request_id = self.run.request_id
+        return event

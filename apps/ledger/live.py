@@ -1,0 +1,99 @@
+"""Tells a run's watchers that there is news. Messages may be lost: watchers also read the ledger."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from channels.layers import get_channel_layer
+
+from apps.core import loop
+
+logger = logging.getLogger(__name__)
+
+Message = dict[str, Any]
+
+POLL_SECONDS = 1.0
+_PATIENCE_SECONDS = 2
+_BACKLOG = 10_000
+
+_outgoing: asyncio.Queue[tuple[str, Message]] = asyncio.Queue(_BACKLOG)
+_pump: asyncio.Task[None] | None = None
+
+
+def announce_events(run_id: str, last_number: int) -> None:
+    _publish(run_id, {"type": "events", "through": last_number})
+
+
+def announce_text(run_id: str, step_id: str, attempt: int, offset: int, text: str) -> None:
+    _publish(run_id, {"type": "text", "step_id": step_id, "attempt": attempt, "offset": offset, "text": text})
+
+
+def _publish(run_id: str, message: Message) -> None:
+    """From any thread, without waiting. One queue keeps the order, and a slow layer delays no call."""
+    loop.current().call_soon_threadsafe(_enqueue, run_id, message)
+
+
+def _enqueue(run_id: str, message: Message) -> None:
+    global _pump
+    if _pump is None:
+        _pump = asyncio.create_task(_send_all())
+    with suppress(asyncio.QueueFull):
+        _outgoing.put_nowait((run_id, message))
+
+
+async def _send_all() -> None:
+    while True:
+        run_id, message = await _outgoing.get()
+        if not await _try(_layer().group_send(run_id, message)):
+            while not _outgoing.empty():
+                _outgoing.get_nowait()
+
+
+class Subscription:
+    def __init__(self) -> None:
+        self.inbox: asyncio.Queue[Message] = asyncio.Queue(_BACKLOG)
+
+    async def next(self) -> Message | None:
+        """None means that it is time to look at the ledger anyway."""
+        try:
+            async with asyncio.timeout(POLL_SECONDS):
+                return await self.inbox.get()
+        except TimeoutError:
+            return None
+
+    async def fill(self, channel: str) -> None:
+        # The Redis layer can drop a message when `receive` is cancelled, so it is never timed out.
+        while True:
+            try:
+                await self.inbox.put(await _layer().receive(channel))
+            except Exception:
+                await asyncio.sleep(POLL_SECONDS)
+
+
+@asynccontextmanager
+async def subscribe(run_id: str) -> AsyncIterator[Subscription]:
+    channel = await _layer().new_channel()
+    await _try(_layer().group_add(run_id, channel))
+    subscription = Subscription()
+    filling = asyncio.create_task(subscription.fill(channel))
+    try:
+        yield subscription
+    finally:
+        filling.cancel()
+        await _try(_layer().group_discard(run_id, channel))
+
+
+def _layer() -> Any:
+    return get_channel_layer()
+
+
+async def _try(work: Any) -> bool:
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await work
+    except Exception as error:
+        logger.warning("Live updates are falling back to polling: %r", error)
+        return False
+    return True

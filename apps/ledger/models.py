@@ -1,0 +1,304 @@
+from functools import cached_property
+from typing import Any, Self
+
+from django.db import models
+from django.utils import timezone
+
+from apps.core import keyring, money
+from apps.core.leases import Leased
+from apps.core.models import JSONText
+from apps.ledger.statuses import ENDED, Status
+from apps.tenancy.models import Named, Scoped
+
+
+class Effect(models.TextChoices):
+    READ = "read", "Read: changes nothing, so it may be tried again"
+    IDEMPOTENT = "idempotent", "Idempotent: the far side honours Idempotency-Key"
+    WRITE = "write", "Write: must never happen twice"
+
+
+class Subject(Named):
+    """Something that runs, such as an agent. The ledger knows only its kind and its versions."""
+
+    id_prefix = "sub"
+
+    kind = models.CharField(max_length=16, editable=False)
+    published = models.ForeignKey(
+        "SubjectVersion", models.PROTECT, null=True, related_name="+", editable=False
+    )
+    deleted_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                fields=["workspace", "kind", "name"],
+                condition=models.Q(deleted_at=None),
+                name="subject_name_unique",
+            )
+        ]
+
+    @classmethod
+    def present(cls) -> models.QuerySet[Self]:
+        return cls.objects.filter(deleted_at=None).select_related("published")
+
+    def remove(self) -> None:
+        """Its runs still point at it, so the row stays and only its name is freed."""
+        self.deleted_at = timezone.now()
+        self.save()
+
+
+class SubjectVersion(Scoped):
+    id_prefix = "ver"
+
+    subject = models.ForeignKey(Subject, models.PROTECT, related_name="versions")
+    number = models.PositiveIntegerField()
+    spec = JSONText()
+    digest = models.CharField(max_length=64)
+    published_by = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["subject", "number"], name="version_number_unique")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    def save(self, **kwargs: Any) -> None:
+        """A version never changes."""
+        super().save(force_insert=True)
+
+    @property
+    def allowlist(self) -> list[str]:
+        """The refs that its runs may call."""
+        return list(self.spec["allowlist"])
+
+
+class Thread(Scoped):
+    """One principal's conversation with one subject."""
+
+    id_prefix = "thr"
+
+    subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
+    principal_id = models.CharField(max_length=40)
+    name = models.CharField(max_length=128, help_text="The id that its caller chose, or else its own.")
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["principal_id", "subject", "name"], name="thread_name_unique")
+        ]
+
+
+class Work(Scoped):
+    """What runs and steps share. The summaries are for people; the digests name the whole `Content`."""
+
+    status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
+    request_hash = models.CharField(max_length=64)
+    input_summary = models.TextField("input", blank=True)
+    input_digest = models.CharField(max_length=64, blank=True)
+    output_summary = models.TextField("output", blank=True)
+    output_digest = models.CharField(max_length=64, blank=True)
+    error_code = models.CharField(max_length=40, blank=True)
+    error_message = models.TextField(blank=True)
+    ended_at = models.DateTimeField("ended", null=True)
+
+    class Meta(Scoped.Meta):
+        abstract = True
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def error(self) -> dict[str, str] | None:
+        return {"code": self.error_code, "message": self.error_message} if self.error_code else None
+
+    @property
+    def duration_ms(self) -> int | None:
+        return round((self.ended_at - self.created_at).total_seconds() * 1000) if self.ended_at else None
+
+
+class Run(Work, Leased):
+    id_prefix = "run"
+
+    mode = models.CharField(
+        max_length=16, help_text="Its subject's kind, or for a direct call the step's type."
+    )
+    name = models.CharField(max_length=254, help_text="Its subject's name, or the ref that was called.")
+    subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
+    version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
+    thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
+    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    depth = models.PositiveSmallIntegerField(default=0)
+    attempt_no = models.PositiveIntegerField(default=1)
+    sandbox = models.BooleanField(default=False)
+
+    tenant_id = models.CharField(max_length=40)
+    principal_id = models.CharField(max_length=40)
+    principal = models.CharField(max_length=254)
+    api_key_id = models.CharField(max_length=40, blank=True)
+    end_user = models.CharField(max_length=256, blank=True)
+    metadata = models.JSONField(default=dict)
+    trace_id = models.CharField(max_length=32)
+    request_id = models.CharField(max_length=64, blank=True)
+    idempotency_key = models.CharField(max_length=255, blank=True)
+
+    sealed_salt = models.BinaryField()
+    pinned_digest = models.CharField(max_length=64, blank=True)
+    event_count = models.PositiveIntegerField(default=0)
+    waiting_on = models.JSONField(null=True)
+    due_at = models.DateTimeField(null=True)
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                fields=["workspace", "principal_id", "idempotency_key"],
+                condition=~models.Q(idempotency_key=""),
+                name="run_idempotency_key_unique",
+            ),
+            models.CheckConstraint(
+                condition=models.Q(status__in=sorted(ENDED), ended_at__isnull=False, lease_expires_at=None)
+                | (~models.Q(status__in=sorted(ENDED)) & models.Q(ended_at=None)),
+                name="run_ends_whole",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["workspace", "id"]),
+            models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="run_due"),
+            models.Index(
+                fields=["lease_expires_at"],
+                condition=models.Q(lease_expires_at__isnull=False),
+                name="run_leased",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def is_direct(self) -> bool:
+        return self.version_id is None
+
+    @cached_property
+    def salt(self) -> bytes:
+        """Keys this run's digests, so that nobody can confirm a guess at its content from the rows."""
+        return keyring.decrypt(self.sealed_salt, owner=self.id)
+
+
+class StepType(models.TextChoices):
+    MODEL = "model"
+    TOOL = "tool"
+    CHILD = "child"
+
+
+class Step(Work):
+    id_prefix = "step"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="steps", db_index=False)
+    key = models.CharField(max_length=255)
+    type = models.CharField(max_length=16, choices=StepType)
+    target = models.CharField(max_length=254)
+    child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
+
+    #: What the gates decided: `permission`, `egress` and `secrets`, or `refusal`.
+    decisions = models.JSONField(default=dict)
+    refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
+    uses_secrets = models.BooleanField(default=False)
+    #: Each attempt that was admitted: `started_at`, and once it is known, `outcome` and `error`.
+    attempts = models.JSONField(default=list)
+    #: The worst-case `Charge` of the attempt in flight.
+    reservation = models.JSONField(null=True)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]
+
+    def __str__(self) -> str:
+        return self.target
+
+
+class ToolCall(Scoped):
+    id_prefix = "call"
+
+    class State(models.TextChoices):
+        REFUSED = "refused"
+        DRY_RUN = "dry_run"
+        SENT = "sent"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        IN_DOUBT = "in_doubt"
+
+    step = models.OneToOneField(Step, models.PROTECT, related_name="tool_call")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="tool_calls")
+    tool = models.CharField(max_length=254)
+    effect = models.CharField(max_length=16, choices=Effect, blank=True)
+    status = models.CharField(max_length=16, choices=State)
+    idempotency_key = models.CharField(max_length=300, blank=True)
+    request_hash = models.CharField(max_length=64)
+    attempt_count = models.PositiveIntegerField(default=0)
+    outbound_started_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.tool
+
+
+class CostEntry(Scoped):
+    """One attempt's cost. A null amount is an unknown price, which is never the same as free."""
+
+    id_prefix = "cost"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="costs")
+    step = models.ForeignKey(Step, models.PROTECT, related_name="costs")
+    attempt = models.PositiveIntegerField()
+    source = models.CharField(max_length=254)
+    source_kind = models.CharField(max_length=16)
+    billing_basis = models.CharField(max_length=16)
+    amount = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
+    currency = models.CharField(max_length=3, default=money.CURRENCY)
+    estimated = models.BooleanField(default=False)
+    quantities = models.JSONField(default=dict)
+    price = models.JSONField(null=True)
+
+    class Meta(Scoped.Meta):
+        verbose_name_plural = "cost entries"
+        constraints = [models.UniqueConstraint(fields=["step", "attempt"], name="one_cost_per_attempt")]
+
+
+class Artifact(Scoped):
+    """A payload too large for a row. `size` and `sha256` describe its download, which is redacted."""
+
+    id_prefix = "art"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="artifacts")
+    name = models.CharField(max_length=300)
+    content_type = models.CharField(max_length=100, default="application/json")
+    size = models.PositiveBigIntegerField()
+    sha256 = models.CharField(max_length=64)
+    path = models.CharField(max_length=255)
+
+
+class Content(Scoped):
+    """A whole input or output, encrypted, here or in an artifact. Other rows name it by its digest."""
+
+    id_prefix = "cnt"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="contents", db_index=False)
+    digest = models.CharField(max_length=64)
+    ciphertext = models.BinaryField(null=True)
+    artifact = models.OneToOneField(Artifact, models.PROTECT, null=True, related_name="content")
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["run", "digest"])]
+
+
+class RunEvent(Scoped):
+    """The run's stream, numbered from 1 in commit order. It holds no content."""
+
+    id_prefix = "evt"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="events", db_index=False)
+    number = models.PositiveIntegerField()
+    type = models.CharField(max_length=40)
+    step = models.ForeignKey(Step, models.PROTECT, null=True, related_name="+")
+    data = models.JSONField(default=dict)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="event_number_unique")]

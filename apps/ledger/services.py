@@ -1,0 +1,171 @@
+"""Creates runs, threads and versions."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Max
+from django.db.models.functions import Now
+
+from apps.audit import services as audit
+from apps.core import keyring
+from apps.core.canonical import digest
+from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.ids import is_id
+from apps.core.redaction import redact
+from apps.core.requests import request_id
+from apps.ledger import content, executors
+from apps.ledger.commits import Commit
+from apps.ledger.models import Run, Subject, SubjectVersion, Thread
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+_KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a caller attaches to the work that it starts."""
+
+    idempotency_key: str = ""
+    end_user: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
+            raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})
+
+
+def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
+    """A run that is not saved yet. `request` is what a repeat of its idempotency key must equal."""
+    run = with_salt(
+        Run(
+            workspace_id=actor.workspace.id,
+            tenant_id=actor.workspace.tenant_id,
+            principal_id=actor.user_id,
+            principal=actor.email,
+            api_key_id=actor.api_key_id,
+            idempotency_key=labels.idempotency_key,
+            end_user=labels.end_user,
+            metadata=redact(labels.metadata),
+            trace_id=os.urandom(16).hex(),
+            request_id=request_id.get(),
+            **fields,
+        )
+    )
+    run.request_hash = content.fingerprint(run, request)
+    return run
+
+
+def with_salt(run: Run) -> Run:
+    run.sealed_salt = keyring.encrypt(os.urandom(32), owner=run.id)
+    return run
+
+
+def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
+    """The run that this principal already started with this idempotency key."""
+    if not labels.idempotency_key:
+        return None
+    run = Run.objects.filter(principal_id=actor.user_id, idempotency_key=labels.idempotency_key).first()
+    if run is not None and run.request_hash != content.fingerprint(run, request):
+        raise SoitError(
+            Code.IDEMPOTENCY_MISMATCH,
+            "This Idempotency-Key was used for a different request. Use a new key for a new request.",
+            {"field": "Idempotency-Key", "run_id": run.id},
+        )
+    return run
+
+
+def queue(run: Run, run_input: Any) -> Commit:
+    """The commit that creates a subject's run, with what its executor must pin, and wakes a worker."""
+    commit = Commit(run)
+    commit.keep(run_input, "input", run)
+    pinned = content.keep(run, executors.for_run(run).pin(run), "run-pinned")
+    commit.add(*pinned.rows)
+    commit.set(run, pinned_digest=pinned.digest, due_at=Now())
+    commit.event(run)
+    return commit
+
+
+def start_run(
+    actor: Actor,
+    subject: Subject,
+    run_input: Any,
+    labels: Labels,
+    *,
+    version: int | None = None,
+    thread: str | None = None,
+    sandbox: bool = False,
+) -> Run:
+    """`thread` continues a conversation, "" starts one, and None runs outside any."""
+    actor.require(Action.RUN)
+    request = [subject.id, run_input, version, thread, sandbox]
+    if (run := earlier_run(actor, labels, request)) is not None:
+        return run
+    chosen = find_version(subject, version)
+    try:
+        with transaction.atomic():
+            run = draft_run(
+                actor, labels, request, mode=subject.kind, name=subject.name, subject=subject, version=chosen
+            )
+            run.sandbox = sandbox
+            run.thread = None if thread is None else _join_thread(actor, subject, thread)
+            queue(run, run_input).apply()
+    except (IntegrityError, SoitError):
+        # The same key may have arrived twice at once.
+        if (run := earlier_run(actor, labels, request)) is None:
+            raise
+    return run
+
+
+def find_version(subject: Subject, number: int | None) -> SubjectVersion:
+    if number is not None:
+        if (version := subject.versions.filter(number=number).first()) is None:
+            raise not_found(f"version of {subject.name} numbered", str(number))
+        return version
+    if subject.published is None:
+        raise SoitError(
+            Code.CONFLICT, f"The {subject.kind} {subject.name!r} is only a draft. Publish it first."
+        )
+    return subject.published
+
+
+def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[SubjectVersion, bool]:
+    """Returns the published version, and whether it is new. Call it with the workspace locked."""
+    actor.require(Action.BUILD)
+    if subject.published is not None and subject.published.digest == digest(spec):
+        return subject.published, False
+    number = (subject.versions.aggregate(last=Max("number"))["last"] or 0) + 1
+    subject.published = version = SubjectVersion.objects.create(
+        subject=subject, number=number, spec=spec, digest=digest(spec), published_by=actor.email
+    )
+    subject.save()
+    details = {"version": number, "digest": version.digest, "allowlist": version.allowlist}
+    audit.record(actor, f"{subject.kind}.published", subject, details)
+    actor.workspace.raise_revision()
+    return version, True
+
+
+def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
+    mine: dict[str, Any] = {"principal_id": actor.user_id, "subject": subject}
+    threads = Thread.objects.select_for_update(no_key=True)
+    if not name:
+        thread = Thread(**mine)
+        thread.name = thread.id
+        thread.save(force_insert=True)
+        return thread
+    if not (is_id(name) and name.startswith(f"{Thread.id_prefix}_")):
+        thread, _ = threads.get_or_create(name=name, **mine)
+    elif (found := threads.filter(id=name, **mine).first()) is not None:
+        thread = found
+    else:
+        raise not_found("thread", name)
+    if busy := thread.runs.filter(ended_at=None).first():
+        raise SoitError(
+            Code.CONFLICT,
+            "The last run of this thread has not ended. Wait for it, or start a new thread.",
+            {"field": "thread_id", "run_id": busy.id},
+        )
+    return thread

@@ -1,0 +1,59 @@
+"""What every route that starts work accepts."""
+
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from apps.core import loop
+from apps.core.serializers import Number, Strict, validated
+from apps.core.text import storable
+from apps.ledger.models import Run
+from apps.ledger.services import Labels
+from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
+
+MAX_METADATA_KEYS = 16
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A repeat with the same key returns the first outcome."
+)
+
+
+class LabelledSerializer(Strict):
+    end_user = serializers.CharField(max_length=256, allow_blank=True, default="")
+    metadata = serializers.DictField(
+        child=serializers.CharField(max_length=512, allow_blank=True, trim_whitespace=False), default=dict
+    )
+
+    def validate_metadata(self, metadata: dict[str, str]) -> dict[str, str]:
+        if len(metadata) > MAX_METADATA_KEYS or any(
+            not 0 < len(key) <= 64 or key != storable(key) for key in metadata
+        ):
+            raise serializers.ValidationError(
+                f"Give up to {MAX_METADATA_KEYS} keys, each of 1 to 64 characters."
+            )
+        return metadata
+
+
+class WaitQuery(Strict):
+    wait = Number(
+        min_value=0,
+        max_value=MAX_WAIT_SECONDS,
+        default=0,
+        help_text="Seconds to wait for the work to end, or to need a person.",
+    )
+
+
+def labels_of(request: Request, values: dict[str, Any]) -> Labels:
+    return Labels(request.headers.get("Idempotency-Key", "").strip(), values["end_user"], values["metadata"])
+
+
+def seconds_to_wait(request: Request) -> float:
+    return float(validated(WaitQuery, request.query_params.dict())["wait"])
+
+
+def after_waiting(run: Run, seconds: float) -> Run:
+    if seconds and not run.has_ended:
+        loop.run(wait_for_rest(run.id, seconds))
+    return Run.objects.select_related("version", "thread").get(id=run.id)

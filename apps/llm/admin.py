@@ -1,0 +1,23 @@
+from django.contrib import admin
+
+from apps.llm.forms import ModelForm, ProviderForm
+from apps.llm.models import Model, Provider
+from apps.manifests.admin import DefinitionAdmin
+
+
+@admin.register(Provider)
+class ProviderAdmin(DefinitionAdmin):
+    purpose = "Where models are served. A provider's host must also be listed under Egress."
+    row_form = ProviderForm
+    list_display = ("name", "kind", "base_url", "credential")
+
+
+@admin.register(Model)
+class ModelAdmin(DefinitionAdmin):
+    purpose = "The models that agents may be given, each with its provider and its price."
+    row_form = ModelForm
+    list_display = ("name", "provider", "model", "prices")
+
+    @admin.display(description="USD a million tokens")
+    def prices(self, model: Model) -> str:
+        return f"{model.price['input']} in, {model.price['output']} out" if model.price else "unknown"

@@ -1,0 +1,35 @@
+from django.db import models
+
+from apps.secrets.models import Secret
+from apps.tenancy.models import Named
+
+
+class Provider(Named):
+    id_prefix = "prv"
+
+    class Kind(models.TextChoices):
+        OPENAI = "openai", "OpenAI"
+        OPENAI_COMPATIBLE = "openai_compatible", "OpenAI-compatible server"
+        DEEPSEEK = "deepseek", "DeepSeek"
+        QWEN = "qwen", "Qwen"
+        OLLAMA = "ollama", "Ollama"
+
+    kind = models.CharField(max_length=32, choices=Kind)
+    base_url = models.CharField("base URL", max_length=2000)
+    credential = models.ForeignKey(Secret, models.PROTECT, null=True, related_name="+")
+
+
+class Model(Named):
+    id_prefix = "mdl"
+
+    class Kind(models.TextChoices):
+        CHAT = "chat"
+
+    provider = models.ForeignKey(Provider, models.PROTECT, related_name="+")
+    model = models.CharField("provider's name for it", max_length=200)
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.CHAT)
+    #: USD a million tokens, as decimal strings. Null is unknown, which is not free.
+    price = models.JSONField(null=True)
+    max_output_tokens = models.PositiveIntegerField(null=True)
+    timeout_seconds = models.FloatField(default=120)
+    max_attempts = models.PositiveSmallIntegerField(default=3)

@@ -1,0 +1,1 @@
+"""One file that describes a workspace: reading it, applying it and exporting it."""

@@ -1,0 +1,155 @@
+"""Applies a manifest in one transaction, through the same services as every other door."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+
+from apps.agents import services as agents
+from apps.agents.definitions import AGENTS, published_definition
+from apps.agents.models import Agent
+from apps.core.errors import Invalid, SoitError, join_place
+from apps.core.redaction import is_sensitive
+from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
+from apps.core.text import suggest
+from apps.egress import services as egress
+from apps.egress.policy import load_policy
+from apps.manifests.cautions import cautions
+from apps.manifests.sections import FORMAT, SECTIONS
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change, Section
+from apps.tenancy.roles import Action
+
+MAX_DEFINITIONS = 2000
+
+
+@dataclass
+class Report:
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@transaction.atomic
+def apply(actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False) -> Report:
+    actor.require(Action.BUILD)
+    _check_outline(manifest)
+    actor.workspace.lock()
+    work = _Application(actor)
+    if manifest.get("egress") is not None:
+        work.set_egress(manifest["egress"])
+    present = [section for section in SECTIONS if manifest.get(section.key) is not None]
+    for section in present:
+        work.save_all(section, manifest[section.key])
+    if work.problems:
+        raise Invalid(work.problems)
+    for section in reversed(present if prune else []):
+        work.prune(section)
+    policy = load_policy(actor.workspace)
+    work.report.warnings = [
+        f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
+    ]
+    transaction.set_rollback(dry_run)
+    return work.report
+
+
+def _check_outline(manifest: Any) -> None:
+    if not isinstance(manifest, dict):
+        raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
+    known = ["soit", "egress", *(section.key for section in SECTIONS)]
+    problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
+    if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
+        problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
+    for section in SECTIONS:
+        items = manifest.get(section.key)
+        if items is not None and not (isinstance(items, list) and len(items) <= MAX_DEFINITIONS):
+            problems[section.key] = (
+                f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- name:'."
+            )
+    if problems:
+        raise Invalid(problems)
+
+
+def _unknown_section(key: str, known: list[str]) -> str:
+    if key == "secrets" or is_sensitive(key):
+        return PLAINTEXT_CREDENTIAL
+    return "Unknown section." + (suggest(key, known) or f" The sections are: {', '.join(known)}.")
+
+
+class _Application:
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+        self.report = Report()
+        self.problems: dict[str, str] = {}
+        self.applied: dict[str, Any] = {}
+        self._rejected: set[str] = set()
+
+    def set_egress(self, data: Any) -> None:
+        with self._at("egress"):
+            change = egress.replace_lists(self.actor, data) if egress.would_change(data) else Change.UNCHANGED
+            self._note("egress", "egress", change)
+
+    def save_all(self, section: Section[Any], items: list[Any]) -> None:
+        names: set[str] = set()
+        for index, item in enumerate(items):
+            place = join_place(section.key, index)
+            name = str(item.get("name", "")).strip() if isinstance(item, dict) else ""
+            with self._at(place, name):
+                if name and name in names:
+                    raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
+                names.add(name)
+                self.applied[place] = self._save(section, item)
+
+    def prune(self, section: Section[Any]) -> None:
+        kept = {row.id for row in self.applied.values()}
+        for row in sorted(section.model.present(), key=str):
+            if row.id not in kept:
+                section.delete(self.actor, row)
+                self._note(section.kind, row.name, Change.DELETED)
+
+    def _save(self, section: Section[Any], item: Any) -> Any:
+        wanted = section.describe(section.model(**validated(section.serializer, item)))
+        row = section.model.lookup(wanted["name"])
+        if section is AGENTS:
+            return self._save_agent(item, wanted, row)
+        change = Change.UNCHANGED
+        # What is already so needs no right to change it: a builder may apply an export with one agent edited.
+        if row is None or section.describe(row) != wanted:
+            row, change = section.save(self.actor, item, row)
+        self._note(section.kind, row.name, change)
+        return row
+
+    def _save_agent(self, item: Any, wanted: dict[str, Any], agent: Agent | None) -> Agent:
+        change = Change.CREATED if agent is None else Change.UPDATED
+        if agent is not None and agent.published is not None and published_definition(agent) == wanted:
+            # Whoever is editing its draft keeps their work.
+            version, change = agent.published, Change.UNCHANGED
+        else:
+            agent, _ = AGENTS.save(self.actor, item, agent)
+            version, _ = agents.publish(self.actor, agent)
+        self._note(AGENTS.kind, agent.name, change, version=version.number, publish_status="published")
+        return agent
+
+    def _note(self, kind: str, name: str, change: Change, **more: Any) -> None:
+        self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
+
+    @contextmanager
+    def _at(self, place: str, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Invalid as error:
+            # A definition that is refused cannot be referred to, which is not a second mistake.
+            echoes = tuple(f"{rejected}'" for rejected in self._rejected)
+            for where, message in error.under(place).problems.items():
+                if not (
+                    message.startswith("There is no")
+                    and message.partition(". ")[0].removesuffix(".").endswith(echoes)
+                ):
+                    self.problems[where] = message
+            if name:
+                self._rejected |= {f"'{name}", f":{name}"}
+        except SoitError as error:
+            raise SoitError(
+                error.code, f"{place}: {error.message}", {**error.details, "field": place}
+            ) from None

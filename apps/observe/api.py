@@ -1,0 +1,90 @@
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from django.http import HttpResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core import loop
+from apps.core.errors import not_found
+from apps.ledger import content, starting
+from apps.ledger.access import find_run, require_content, visible_runs
+from apps.observe import streams
+from apps.observe.filters import RunQuery, narrow
+from apps.observe.reading import show_run, show_runs
+from apps.observe.representations import RecordSerializer, RunSerializer
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+from apps.tenancy.viewsets import ScopedView, ScopedViewSet
+
+KEEP_ALIVE_TICKS = 15
+
+
+class RunViewSet(ScopedViewSet):
+    serializer_class = RunSerializer
+    lookup_field = "id"
+    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact"], Action.READ_OWN)
+
+    @extend_schema(parameters=[RunQuery], description="Also takes `metadata.KEY=VALUE`.")
+    def list(self, request: Request) -> Response:
+        page = self.paginate_queryset(narrow(visible_runs(self.actor), request.query_params.dict()))
+        return self.get_paginated_response(RunSerializer(show_runs(self.actor, page or []), many=True).data)
+
+    @extend_schema(parameters=[starting.WaitQuery])
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        run = starting.after_waiting(find_run(self.actor, id), starting.seconds_to_wait(request))
+        return Response(RunSerializer(show_run(self.actor, run)).data)
+
+    @extend_schema(
+        parameters=[OpenApiParameter("Last-Event-ID", int, "header"), OpenApiParameter("last_event_id", int)],
+        responses={(200, "text/event-stream"): OpenApiTypes.STR},
+    )
+    @action(["GET"], detail=True)
+    def stream(self, request: Request, id: str) -> StreamingHttpResponse:  # noqa: A002
+        run = find_run(self.actor, id)
+        after = streams.last_event_id(
+            request.headers.get("Last-Event-ID") or request.query_params.get("last_event_id")
+        )
+        loop.release_connection()
+        return StreamingHttpResponse(
+            _server_sent(self.actor, run.id, after),
+            content_type="text/event-stream",
+            headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
+        )
+
+    @extend_schema(responses={(200, "application/json"): OpenApiTypes.BINARY})
+    @action(["GET"], detail=True, url_path="artifacts/(?P<artifact>[^/]+)")
+    def artifact(self, request: Request, id: str, artifact: str) -> HttpResponse:  # noqa: A002
+        run = find_run(self.actor, id)
+        require_content(self.actor, run)
+        if (row := run.artifacts.filter(id=artifact).first()) is None:
+            raise not_found("artifact", artifact)
+        headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
+        return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
+
+
+class RecordView(ScopedView):
+    """Everything on the record for one run. It only reads."""
+
+    serializer_class = RecordSerializer
+    needs = {"get": Action.READ_OWN}
+
+    def get(self, request: Request, id: str) -> Response:  # noqa: A002
+        return Response(RecordSerializer(show_run(self.actor, find_run(self.actor, id))).data)
+
+
+async def _server_sent(actor: Actor, run_id: str, after: int) -> AsyncIterator[str]:
+    quiet = 0
+    async with aclosing(streams.watch(actor, run_id, after)) as events:
+        async for event in events:
+            quiet = 0 if event else quiet + 1
+            if event:
+                number = f"id: {event['id']}\n" if "id" in event else ""
+                yield f"{number}event: {event['type']}\ndata: {json.dumps(event)}\n\n"
+            elif quiet % KEEP_ALIVE_TICKS == 0:
+                yield ": waiting\n\n"

@@ -1,0 +1,64 @@
+"""Narrows a list of runs by its query string."""
+
+from collections.abc import Mapping
+
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
+from rest_framework import serializers
+
+from apps.core.filters import PeriodQuery, within
+from apps.core.serializers import validated
+from apps.ledger.models import Run, ToolCall
+from apps.ledger.statuses import Status
+
+_METADATA = "metadata."
+_COLUMNS = {
+    "status": "status",
+    "mode": "mode",
+    "name": "name",
+    "subject_id": "subject_id",
+    "parent_run_id": "parent_id",
+    "source_run_id": "source_id",
+    "thread_id": "thread__name",
+    "end_user": "end_user",
+    "trace_id": "trace_id",
+}
+
+
+class RunQuery(PeriodQuery):
+    status = serializers.ChoiceField(Status.values, required=False)
+    mode = serializers.CharField(required=False)
+    name = serializers.CharField(required=False, help_text="An agent's name, or a direct call's ref.")
+    subject_id = serializers.CharField(required=False)
+    parent_run_id = serializers.CharField(required=False)
+    source_run_id = serializers.CharField(required=False)
+    thread_id = serializers.CharField(required=False)
+    end_user = serializers.CharField(required=False)
+    trace_id = serializers.CharField(required=False)
+    tool = serializers.CharField(
+        required=False, help_text="The ref or the name of a tool that the run called."
+    )
+
+
+def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
+    """Also takes `metadata.KEY`."""
+    labels = {
+        name.removeprefix(_METADATA): value
+        for name, value in parameters.items()
+        if name.startswith(_METADATA)
+    }
+    query = validated(
+        RunQuery, {name: value for name, value in parameters.items() if not name.startswith(_METADATA)}
+    )
+    runs = runs.filter(
+        within(query), **{column: query[name] for name, column in _COLUMNS.items() if name in query}
+    )
+    if tool := query.get("tool"):
+        runs = runs.filter(
+            id__in=ToolCall.objects.filter(Q(tool=tool) | Q(tool__endswith=f":{tool}")).values("run_id")
+        )
+    for number, (key, value) in enumerate(labels.items()):
+        label = Cast(KeyTextTransform(key, "metadata"), TextField())
+        runs = runs.alias(**{f"label{number}": label}).filter(**{f"label{number}": value})
+    return runs

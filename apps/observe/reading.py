@@ -1,0 +1,147 @@
+"""A run as one reader may see it. The API and the pages both show these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from apps.core.errors import SoitError
+from apps.core.redaction import redact
+from apps.ledger.access import may_read_content
+from apps.ledger.content import Contents
+from apps.ledger.models import Artifact, CostEntry, Run, Step, ToolCall, Work
+from apps.ledger.statuses import Status
+from apps.observe import records, totals
+from apps.observe.evidence import Item, evidence_of
+from apps.tenancy.actors import Actor
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Opens content for someone who may read it. What is large or gone is shown by its summary."""
+
+    contents: Contents | None
+    opens_artifacts: bool
+
+    def side(self, run: Run, work: Work, side: str) -> Any:
+        if self.contents is None or not (digest := getattr(work, f"{side}_digest")):
+            return None
+        row = self.contents.row(run.id, digest)
+        if row is not None and (row.artifact is None or self.opens_artifacts):
+            try:
+                return self.contents.value(run.id, digest)
+            except SoitError:
+                pass
+        return getattr(work, f"{side}_summary")
+
+    def artifact(self, run: Run, digest: str) -> Artifact | None:
+        row = self.contents.row(run.id, digest) if self.contents else None
+        return row.artifact if row else None
+
+
+@dataclass(frozen=True)
+class ShownStep:
+    step: Step
+    costs: list[CostEntry]
+    input: Any
+    output: Any
+    artifacts: list[Artifact]
+
+    @property
+    def tool_call(self) -> ToolCall | None:
+        return getattr(self.step, "tool_call", None)
+
+    @property
+    def cost(self) -> str | None:
+        return totals.total(self.costs)
+
+
+@dataclass
+class ShownRun:
+    record: records.Record
+    _reader: _Reader
+
+    @property
+    def run(self) -> Run:
+        return self.record.run
+
+    @property
+    def content_visible(self) -> bool:
+        return self._reader.contents is not None
+
+    @cached_property
+    def input(self) -> Any:
+        return redact(self._reader.side(self.run, self.run, "input"))
+
+    @cached_property
+    def output(self) -> Any:
+        if self.run.status != Status.SUCCEEDED:
+            return None
+        output = self._reader.side(self.run, self.run, "output")
+        # An agent's answer is what its caller came for, so it is passed on as the model wrote it.
+        return output if isinstance(output, str) and not self.run.is_direct else redact(output)
+
+    @property
+    def all_costs(self) -> list[CostEntry]:
+        return [*self.record.costs, *self.record.child_costs]
+
+    @property
+    def cost(self) -> str | None:
+        return totals.total(self.all_costs)
+
+    @property
+    def cost_is_estimated(self) -> bool:
+        return any(cost.estimated for cost in self.all_costs)
+
+    @cached_property
+    def evidence(self) -> list[Item]:
+        return evidence_of(self.record)
+
+    @cached_property
+    def steps(self) -> list[ShownStep]:
+        run, reader = self.run, _Reader(self._reader.contents, opens_artifacts=False)
+        return [
+            ShownStep(
+                step,
+                [cost for cost in self.record.costs if cost.step_id == step.id],
+                redact(reader.side(run, step, "input")),
+                redact(reader.side(run, step, "output")),
+                [
+                    found
+                    for digest in (step.input_digest, step.output_digest)
+                    if (found := reader.artifact(run, digest))
+                ],
+            )
+            for step in self.record.steps
+        ]
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return list(self.run.artifacts.order_by("id"))
+
+    @cached_property
+    def usage_summary(self) -> dict[str, int]:
+        return totals.usage_summary(self.all_costs)
+
+    @cached_property
+    def charge_summary(self) -> dict[str, Any]:
+        return totals.charge_summary(self.all_costs)
+
+
+def show_run(actor: Actor, run: Run) -> ShownRun:
+    contents = Contents([run]) if may_read_content(actor, run) else None
+    return ShownRun(records.load([run])[0], _Reader(contents, opens_artifacts=True))
+
+
+def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
+    """For a list: only each run's own input and output are fetched, and no artifact is opened."""
+    readable = [run for run in runs if may_read_content(actor, run)]
+    contents = Contents(
+        readable, [digest for run in readable for digest in (run.input_digest, run.output_digest)]
+    )
+    return [
+        ShownRun(
+            record, _Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False)
+        )
+        for record in records.load(runs)
+    ]

@@ -1,0 +1,139 @@
+"""Runs, steps and costs as the API shows them."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from apps.core.serializers import Amount
+from apps.ledger.models import Artifact, CostEntry, ToolCall
+from apps.ledger.statuses import Status
+
+
+class BlankAsNull(s.CharField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_null=True, **kwargs)
+
+    def to_representation(self, value: Any) -> Any:
+        return value or None
+
+
+class RunErrorSerializer(s.Serializer[Any]):
+    code = s.CharField()
+    message = s.CharField()
+
+
+class EvidenceSerializer(s.Serializer[Any]):
+    key = s.CharField()
+    status = s.ChoiceField(["pass", "fail", "not_applicable"])
+    missing = s.ListField(child=s.CharField())
+
+
+class RunSerializer(s.Serializer[Any]):
+    id = s.CharField(source="run.id")
+    mode = s.CharField(source="run.mode")
+    name = s.CharField(source="run.name")
+    status = s.ChoiceField(Status.values, source="run.status")
+    subject_kind = s.CharField(source="run.mode")
+    subject_id = s.CharField(source="run.subject_id", allow_null=True)
+    subject_version_id = s.CharField(source="run.version_id", allow_null=True)
+    version = s.IntegerField(source="run.version.number", allow_null=True)
+    thread_id = s.CharField(source="run.thread.name", allow_null=True)
+    parent_run_id = s.CharField(source="run.parent_id", allow_null=True)
+    source_run_id = s.CharField(source="run.source_id", allow_null=True)
+    attempt_no = s.IntegerField(source="run.attempt_no")
+    sandbox = s.BooleanField(source="run.sandbox")
+    workspace_id = s.CharField(source="run.workspace_id")
+    principal = s.CharField(source="run.principal")
+    principal_id = s.CharField(source="run.principal_id")
+    api_key_id = BlankAsNull(source="run.api_key_id")
+    end_user = BlankAsNull(source="run.end_user")
+    metadata = s.DictField(source="run.metadata")
+    trace_id = s.CharField(source="run.trace_id")
+    request_id = BlankAsNull(source="run.request_id")
+    content_visible = s.BooleanField(help_text="If false, every input and output is null for this reader.")
+    input = s.JSONField(allow_null=True)
+    output = s.JSONField(allow_null=True)
+    error = RunErrorSerializer(source="run.error", allow_null=True)
+    waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
+    cost = Amount(allow_null=True, help_text="USD, children included. Null if any price is unknown.")
+    cost_is_estimated = s.BooleanField()
+    evidence = EvidenceSerializer(many=True)
+    created_at = s.DateTimeField(source="run.created_at")
+    ended_at = s.DateTimeField(source="run.ended_at", allow_null=True)
+
+
+class ToolCallSerializer(s.ModelSerializer[ToolCall]):
+    class Meta:
+        model = ToolCall
+        fields = read_only_fields = (
+            "id",
+            "tool",
+            "effect",
+            "status",
+            "idempotency_key",
+            "request_hash",
+            "attempt_count",
+            "outbound_started_at",
+        )
+
+
+class StepSerializer(s.Serializer[Any]):
+    id = s.CharField(source="step.id")
+    key = s.CharField(source="step.key")
+    type = s.CharField(source="step.type")
+    target = s.CharField(source="step.target")
+    status = s.ChoiceField(Status.values, source="step.status")
+    input = s.JSONField(allow_null=True)
+    output = s.JSONField(allow_null=True)
+    error = RunErrorSerializer(source="step.error", allow_null=True)
+    decisions = s.DictField(source="step.decisions")
+    attempts = s.ListField(child=s.DictField(), source="step.attempts")
+    tool_call = ToolCallSerializer(allow_null=True)
+    child_run_id = s.CharField(source="step.child_id", allow_null=True)
+    created_at = s.DateTimeField(source="step.created_at")
+    ended_at = s.DateTimeField(source="step.ended_at", allow_null=True)
+
+
+class CostSerializer(s.ModelSerializer[CostEntry]):
+    step_id = s.CharField()
+    amount = Amount(allow_null=True, help_text="Null if the price is unknown.")
+
+    class Meta:
+        model = CostEntry
+        fields = (
+            "id",
+            "step_id",
+            "attempt",
+            "source",
+            "source_kind",
+            "billing_basis",
+            "amount",
+            "currency",
+            "estimated",
+            "quantities",
+            "price",
+            "created_at",
+        )
+
+
+class ArtifactSerializer(s.ModelSerializer[Artifact]):
+    class Meta:
+        model = Artifact
+        fields = read_only_fields = ("id", "name", "content_type", "size", "sha256", "created_at")
+
+
+class TraceSerializer(s.Serializer[Any]):
+    run_id = s.CharField(source="run.id")
+    trace_id = s.CharField(source="run.trace_id")
+    usage_summary = s.DictField(child=s.IntegerField())
+    charge_summary = s.DictField()
+
+
+class RecordSerializer(s.Serializer[Any]):
+    run = RunSerializer(source="*")
+    steps = StepSerializer(many=True)
+    artifacts = ArtifactSerializer(many=True)
+    costs = CostSerializer(source="record.costs", many=True)
+    approvals = s.ListField(child=s.DictField(), default=list)
+    feedback = s.ListField(child=s.DictField(), default=list)
+    trace_spec = TraceSerializer(source="*")

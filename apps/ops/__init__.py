@@ -1,0 +1,1 @@
+"""Keeps an instance running: health, migrations and the clock."""

@@ -1,0 +1,78 @@
+"""Liveness and readiness, for load balancers. They need no sign-in, so they name no host and no path."""
+
+import logging
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+import redis
+from django.conf import settings
+from django.db import connection
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.http import require_safe
+
+from apps.ops.schema import unapplied_migrations
+
+logger = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 1.5
+OK = "ok"
+
+_threads = ThreadPoolExecutor(3, thread_name_prefix="health")
+_running: dict[str, Future[str]] = {}
+
+
+@require_safe
+def live(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"status": OK})
+
+
+@require_safe
+def ready(request: HttpRequest) -> JsonResponse:
+    checks = {
+        "database": _database,
+        "storage": _storage,
+        **({"redis": _redis} if settings.SOIT_REDIS_URL else {}),
+    }
+    for name, check in checks.items():
+        # A check that hangs is waited for again, so that probes cannot pile up behind it.
+        if name not in _running or _running[name].done():
+            _running[name] = _threads.submit(_verdict, name, check)
+    futures = {name: _running[name] for name in checks}
+    wait(futures.values(), PATIENCE_SECONDS)
+    results = {
+        name: future.result() if future.done() else "not answering" for name, future in futures.items()
+    }
+    # Without Redis, work is still accepted: it starts once Redis is back.
+    is_ready = results["database"] == results["storage"] == OK
+    return JsonResponse(
+        {"status": OK if is_ready else "unavailable", "checks": results}, status=200 if is_ready else 503
+    )
+
+
+def _verdict(name: str, check: Callable[[], str]) -> str:
+    try:
+        return check()
+    except Exception as error:
+        logger.warning("The %s check failed: %r", name, error)
+        return "unreachable"
+
+
+def _database() -> str:
+    try:
+        pending = unapplied_migrations()
+    finally:
+        connection.close()
+    return f"{len(pending)} unapplied migrations: run `soit migrate`" if pending else OK
+
+
+def _storage() -> str:
+    folder = settings.SOIT_DATA_DIR / "artifacts"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return OK if os.access(folder, os.W_OK) else "not writable"
+
+
+def _redis() -> str:
+    with redis.Redis.from_url(settings.SOIT_REDIS_URL, socket_timeout=1, socket_connect_timeout=1) as client:
+        client.ping()
+    return OK

@@ -1,0 +1,43 @@
+"""Brings the database up to date, one process at a time."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from apps.core.scope import unscoped
+from apps.tenancy.workspaces import create_first_admin
+
+_ADVISORY_LOCK = int.from_bytes(b"soit")
+
+
+def unapplied_migrations() -> list[str]:
+    executor = MigrationExecutor(connection)
+    return [str(migration) for migration, _ in executor.migration_plan(executor.loader.graph.leaf_nodes())]
+
+
+def migrate() -> str | None:
+    """Also creates the first admin, and returns their password if it was generated just now."""
+    with _turn(), unscoped():
+        if unapplied_migrations():
+            call_command("migrate", interactive=False, verbosity=0)
+        return create_first_admin()
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    if connection.vendor == "sqlite":
+        with (settings.SOIT_DATA_DIR / "migrate.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_ADVISORY_LOCK])
+        try:
+            yield
+        finally:
+            cursor.execute("SELECT pg_advisory_unlock(%s)", [_ADVISORY_LOCK])

@@ -1,0 +1,72 @@
+"""A call that an outside program makes by itself. It is a run of one step, held by the web process."""
+
+from dataclasses import dataclass
+
+from django.db import IntegrityError
+
+from apps.core.errors import Code, SoitError
+from apps.core.leases import Lease, LeaseLost
+from apps.core.loop import in_database
+from apps.ledger import services
+from apps.ledger.content import Contents
+from apps.ledger.holding import holding
+from apps.ledger.journal import Journal, Outcome, Suspended, outcome_of
+from apps.ledger.models import Run, Step
+from apps.ledger.statuses import Status
+from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ports.calls import call
+from apps.ports.targets import Call
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+
+@dataclass(frozen=True)
+class DirectResult:
+    run_id: str
+    outcome: Outcome
+    replayed: bool = False
+
+
+async def call_directly(actor: Actor, request: Call, labels: services.Labels) -> DirectResult:
+    """Returns what the far side answered, now or earlier under the same key. Raises a refusal or a doubt."""
+    identity = [request.ref, request.arguments]
+    # Someone who may no longer make the call may not collect its result either: the gates refuse them.
+    may_replay = labels.idempotency_key and actor.can(Action.RUN) and actor.key_allows(request.ref)
+    if may_replay and (earlier := await in_database(services.earlier_run, actor, labels, identity)):
+        return await _recorded(earlier, replayed=True)
+
+    run = services.draft_run(actor, labels, identity, mode=request.type, name=request.ref)
+    journal = Journal(run, Lease(epoch=1))
+    try:
+        async with holding(journal):
+            return _answer(run, await call(journal, request, actor=actor), replayed=False)
+    except (Suspended, LeaseLost):
+        return await _recorded(run, replayed=False)
+    except IntegrityError:
+        # The same key was admitted first by another request.
+        if (earlier := await in_database(services.earlier_run, actor, labels, identity)) is None:
+            raise
+        return await _recorded(earlier, replayed=True)
+
+
+async def _recorded(run: Run, *, replayed: bool) -> DirectResult:
+    if not run.has_ended or not replayed:
+        await wait_for_rest(run.id, MAX_WAIT_SECONDS)
+    return _answer(run, await in_database(_recorded_outcome, run), replayed=replayed)
+
+
+def _recorded_outcome(run: Run) -> Outcome:
+    step = Step.objects.get(run=run)
+    if step.has_ended:
+        return outcome_of(step, Contents([run], [step.output_digest]))
+    if step.status == Status.PAUSED:
+        raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, {"run_id": run.id})
+    raise SoitError(
+        Code.CONFLICT, "The call is still in flight. Repeat it later, with the same key.", {"run_id": run.id}
+    )
+
+
+def _answer(run: Run, outcome: Outcome, *, replayed: bool) -> DirectResult:
+    if outcome.refused and (error := outcome.error):
+        raise SoitError(error.code, error.message, {**error.details, "run_id": run.id})
+    return DirectResult(run.id, outcome, replayed)

@@ -1,0 +1,39 @@
+"""What follows a failed attempt. Pure, so its test is the table in docs/ledger.md."""
+
+import random
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from apps.ledger.entries import Ending
+from apps.ledger.models import Effect
+
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 8
+#: A far side that asks for a longer wait than this is not tried again.
+LONGEST_RETRY_AFTER_SECONDS = 60
+
+
+class Next(Enum):
+    RETRY = auto()
+    FAIL = auto()
+    DOUBT = auto()
+
+
+def what_next(
+    effect: str, endings: Sequence[str], max_attempts: int, retry_after: float | None = None
+) -> Next:
+    """`endings` has one item for each attempt so far."""
+    last = endings[-1]
+    if last == Ending.REJECTED:
+        return Next.FAIL
+    if effect == Effect.WRITE and last in (Ending.UNKNOWN, Ending.ERRORED):
+        return Next.DOUBT if last == Ending.UNKNOWN else Next.FAIL
+    if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:
+        return Next.RETRY
+    return Next.DOUBT if effect != Effect.READ and Ending.UNKNOWN in endings else Next.FAIL
+
+
+def pause_after(attempt: int, retry_after: float | None) -> float:
+    if retry_after is not None:
+        return retry_after
+    return min(LONGEST_PAUSE_SECONDS, FIRST_PAUSE_SECONDS * 2.0 ** (attempt - 1)) * random.uniform(0.5, 1)  # noqa: S311

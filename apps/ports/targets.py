@@ -1,0 +1,120 @@
+"""What `llm` and `tools` hand to `ports`. A target only sends: it never retries, records or decides."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Protocol
+
+import httpx
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.charges import Charge
+from apps.ledger.entries import Ending
+from apps.ledger.models import StepType
+from apps.tenancy.models import Workspace
+
+
+@dataclass(frozen=True)
+class Attempt:
+    #: Reaches the target's destination, and nothing else.
+    client: httpx.AsyncClient
+    secrets: Mapping[str, str] = field(repr=False)
+    idempotency_key: str
+    #: Passes a piece of a streamed answer to whoever watches the run.
+    show: Callable[[str], None]
+
+    def header_value(self, secret_id: str) -> str:
+        value = self.secrets[secret_id]
+        if not (value.isascii() and value.isprintable()):
+            message = "The secret has a line break or a character that a header cannot carry. Enter it again."
+            raise Failure(
+                Ending.REJECTED, SoitError(Code.VALIDATION_ERROR, message, {"secret_id": secret_id})
+            )
+        return value
+
+
+@dataclass(frozen=True)
+class Reply:
+    result: Any
+    charge: Charge
+
+
+class Failure(Exception):
+    """An attempt that did not succeed. Without a `charge`, the ledger derives one from how it ended."""
+
+    def __init__(
+        self,
+        ending: Ending,
+        error: SoitError,
+        *,
+        charge: Charge | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        self.ending = ending
+        self.error = error
+        self.charge = charge
+        self.retry_after = retry_after
+
+    @classmethod
+    def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
+        return cls(ending_of(response.status_code), error, retry_after=_retry_after(response.headers))
+
+
+def ending_of(status: int) -> Ending:
+    if status in (429, 503):
+        return Ending.DECLINED
+    # A gateway that gave up says nothing about the server behind it.
+    if status in (502, 504):
+        return Ending.UNKNOWN
+    return Ending.ERRORED if status >= 500 else Ending.REJECTED
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    value = headers.get("Retry-After", "").strip()
+    try:
+        if value.replace(".", "", 1).isdecimal():
+            return float(value)
+        return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+class Target(Protocol):
+    @property
+    def url(self) -> str: ...
+    @property
+    def effect(self) -> str: ...
+    @property
+    def timeout_seconds(self) -> float: ...
+    @property
+    def max_attempts(self) -> int: ...
+    @property
+    def secret_ids(self) -> Sequence[str]: ...
+    @property
+    def error_code(self) -> Code: ...
+
+    def check(self, arguments: Any) -> None:
+        """Raises `Invalid` unless the arguments can be sent."""
+
+    def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
+        """The arguments that egress must also clear, each with its place."""
+
+    def worst_case(self, arguments: Any) -> Charge:
+        """The most that one attempt can cost."""
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        """Sends once. Raises `Failure`, or lets httpx's errors through."""
+
+
+@dataclass(frozen=True)
+class Call:
+    #: Unique in the run, and the same each time the executor gets here.
+    key: str
+    type: StepType
+    ref: str
+    arguments: Any
+    #: Finds the target as it is at the workspace's present revision.
+    resolve: Callable[[Workspace, str], Target]
+    #: What to store as the step's input, if earlier steps already hold most of the arguments.
+    record_as: Any = None

@@ -1,0 +1,43 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+
+from apps.core.forms import Lines
+from apps.secrets import services
+from apps.secrets.models import Secret
+from apps.tenancy.forms import RowForm
+from apps.tenancy.portal_pages import EditableAdmin
+
+
+class SecretForm(RowForm):
+    name = forms.CharField(max_length=64, help_text="Providers and tools refer to the secret by this name.")
+    value = forms.CharField(
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text=(
+            "Encrypted, and never shown again. For a secret that exists, leave it empty to keep the value."
+        ),
+    )
+    hosts = Lines(
+        required=True, help_text="The only hosts that it may be sent to: one host or host:port a line."
+    )
+
+    def perform(self) -> Any:
+        data = self.given("name", "value", "hosts")
+        if self.row is None:
+            return services.create_secret(self.actor, data)
+        return services.change_secret(self.actor, self.row, data)
+
+
+@admin.register(Secret)
+class SecretAdmin(EditableAdmin):
+    purpose = (
+        "Credentials for providers and tools. A value is sent only to its hosts, and nobody can read it back."
+    )
+    row_form = SecretForm
+    list_display = ("name", "bound_to", "updated_at")
+    search_fields = ("name",)
+
+    def bound_to(self, secret: Secret) -> str:
+        return ", ".join(secret.hosts)

@@ -1,0 +1,44 @@
+"""How a definition refers to a secret."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.core.serializers import PLAINTEXT_CREDENTIAL, Definition
+from apps.core.text import suggest
+from apps.secrets.models import Secret
+from apps.tenancy.definitions import Reference
+
+
+class SecretId(Reference):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(Secret, **kwargs)
+
+    def missing(self, name: str, known: list[str]) -> str:
+        # What was given is not repeated: people paste the key itself here by mistake.
+        return (
+            f"There is no secret of this name.{suggest(name, known)} Store it first, with `soit secrets set` "
+            "or under Admin > Secrets."
+        )
+
+
+class SecretName(SecretId):
+    """For a reference that is stored inside JSON: a secret's name or id, read as its name."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        return super().run_validation(data).name
+
+
+class SecretReference(Definition):
+    """`{secret_id: NAME}`, read as the secret itself."""
+
+    secret_id = SecretId()
+
+    def to_internal_value(self, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            raise serializers.ValidationError(PLAINTEXT_CREDENTIAL)
+        return super().to_internal_value(data)["secret_id"]
+
+    def to_representation(self, instance: Secret) -> dict[str, str]:
+        return {"secret_id": instance.name}

@@ -1,0 +1,75 @@
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from apps.core.errors import Code, SoitError
+from apps.core.scope import ScopeError, current_workspace_id
+from apps.tenancy.models import ApiKey, Membership, Workspace
+from apps.tenancy.roles import ROLE_ACTIONS, SCOPE_ACTIONS, Action
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A member at work in one workspace, as read from the database a moment ago."""
+
+    membership: Membership
+    api_key: ApiKey | None = None
+    sign_in_id: str = ""
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.membership.workspace
+
+    @property
+    def role(self) -> str:
+        return self.membership.role
+
+    @property
+    def user_id(self) -> str:
+        return self.membership.user_id
+
+    @property
+    def email(self) -> str:
+        return self.membership.user.email
+
+    @property
+    def api_key_id(self) -> str:
+        return self.api_key.id if self.api_key else ""
+
+    def can(self, action: Action) -> bool:
+        return action in ROLE_ACTIONS[self.role] and self._in_scope(action)
+
+    def require(self, action: Action) -> None:
+        if current_workspace_id() != self.workspace.id:
+            raise ScopeError("The actor belongs to a workspace that is not in scope.")
+        if action not in ROLE_ACTIONS[self.role]:
+            raise SoitError(
+                Code.FORBIDDEN,
+                f"With the {self.role} role you may not {action.value}. "
+                "An owner can change your role under Admin > Members.",
+            )
+        if not self._in_scope(action):
+            scope = next(name for name, actions in SCOPE_ACTIONS.items() if action in actions)
+            raise SoitError(
+                Code.FORBIDDEN, f"This key may not {action.value}. Use one with the {scope} scope."
+            )
+
+    def require_instance_admin(self) -> None:
+        if not self.is_instance_admin:
+            raise SoitError(
+                Code.FORBIDDEN, "Only an instance admin may do this, signed in and not with a key."
+            )
+
+    @property
+    def is_instance_admin(self) -> bool:
+        # A key belongs to one workspace, so it never carries powers over the others.
+        return self.membership.user.is_instance_admin and self.api_key is None
+
+    def key_allows(self, ref: str) -> bool:
+        if self.api_key is None:
+            return True
+        name = ref.removeprefix("model:")
+        patterns = self.api_key.allowed_tools if name == ref else self.api_key.allowed_models
+        return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+    def _in_scope(self, action: Action) -> bool:
+        return self.api_key is None or any(action in SCOPE_ACTIONS[scope] for scope in self.api_key.scopes)

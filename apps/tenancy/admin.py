@@ -1,0 +1,58 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.tenancy import members
+from apps.tenancy.actors import Actor
+from apps.tenancy.forms import InvitationForm, MemberForm
+from apps.tenancy.models import Invitation, Membership
+from apps.tenancy.pages import actor_of
+from apps.tenancy.portal_pages import EditableAdmin
+from apps.tenancy.roles import Action
+
+
+@admin.register(Membership)
+class MemberAdmin(EditableAdmin):
+    purpose = "The people in this workspace. Adding one gives you an invitation link to pass on."
+    row_form = MemberForm
+    needs = Action.MANAGE_MEMBERS
+    removal = "Remove"
+    removal_effect = "They lose access at once, and their API keys and open invitations stop working."
+    list_display = ("user", "role", "created_at")
+    list_filter = ("role",)
+    search_fields = ("user__email",)
+    ordering = ("user__email",)
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require(self.needs)
+        return redirect("admin:tenancy_invitation_add")
+
+    def remove(self, actor: Actor, row: Membership) -> None:
+        members.remove_member(actor, row)
+
+
+@admin.register(Invitation)
+class InvitationAdmin(EditableAdmin):
+    purpose = "Invitations that nobody has accepted yet. Each link works once, for 14 days."
+    row_form = InvitationForm
+    needs = Action.MANAGE_MEMBERS
+    removal = "Withdraw"
+    removal_effect = "Its link stops working."
+    list_display = ("email", "role", "expires_at")
+    ordering = ("-id",)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        facts = [("Role", row.role), ("Invited by", row.invited_by), ("Expires", row.expires_at)]
+        delete_url = self.has_add_permission(request) and self.url("delete", row.id)
+        return self.page(
+            request, "admin/facts.html", str(row), facts=facts, delete_url=delete_url, removal=self.removal
+        )
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        return self.page(request, "admin/invited.html", f"Invited {result.invitation}", link=result.url)
+
+    def remove(self, actor: Actor, row: Invitation) -> None:
+        members.withdraw_invitation(actor, row)

@@ -1,0 +1,49 @@
+"""A section of the manifest as a REST collection."""
+
+from typing import Any, ClassVar
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.tenancy.definitions import Section
+from apps.tenancy.roles import Action
+from apps.tenancy.viewsets import ScopedViewSet
+
+
+class SectionViewSet(ScopedViewSet):
+    section: ClassVar[Section[Any]]
+    needs = {"list": Action.READ, "retrieve": Action.READ}
+
+    def need(self, handler: str) -> Action:
+        return self.needs.get(handler, self.section.action)
+
+    def get_serializer_class(self) -> Any:
+        return self.section.serializer
+
+    def get_queryset(self) -> Any:
+        return self.section.model.present()
+
+    def get_object(self) -> Any:
+        return self.section.model.find(self.kwargs["name"])
+
+    def list(self, request: Request) -> Response:
+        return self.page(self.get_queryset())
+
+    def create(self, request: Request) -> Response:
+        row, _ = self.section.save(self.actor, request.data)
+        return Response(self.get_serializer(row).data, status=201)
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        return Response(self.get_serializer(self.get_object()).data)
+
+    def update(self, request: Request, name: str) -> Response:
+        row, _ = self.section.save(self.actor, request.data, self.get_object())
+        return Response(self.get_serializer(row).data)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        row, _ = self.section.save(self.actor, request.data, self.get_object(), partial=True)
+        return Response(self.get_serializer(row).data)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        self.section.delete(self.actor, self.get_object())
+        return Response(status=204)

@@ -1,0 +1,143 @@
+"""Saves and deletes definitions. The API, the manifest, the admin and the console all come through here."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from django.db import transaction
+from django.db.models import ProtectedError
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.serializers import Definition, Name, validated
+from apps.core.text import suggest
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Named
+from apps.tenancy.roles import Action
+
+N = TypeVar("N", bound=Named)
+
+#: Apps higher up add a function here that names whatever of theirs uses a ref.
+dependants: list[Callable[[str], Iterable[str]]] = []
+
+
+class Change(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    DELETED = "deleted"
+
+
+class NamedDefinition(Definition):
+    """Its validated data are the row's attributes, and its writable fields are the manifest's."""
+
+    id = serializers.CharField(read_only=True)
+    name = Name()
+    created_at = serializers.DateTimeField(read_only=True)
+    updated_at = serializers.DateTimeField(read_only=True)
+
+
+class Reference(serializers.CharField):
+    """Another definition, given by name or id and shown by name."""
+
+    def __init__(self, model: type[Named], **kwargs: Any) -> None:
+        self.model = model
+        super().__init__(max_length=100, **kwargs)
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        name = super().run_validation(data)
+        if name is None or (row := self.model.lookup(name)) is not None:
+            return name and row
+        raise serializers.ValidationError(
+            self.missing(name, list(self.model.present().values_list("name", flat=True)))
+        )
+
+    def missing(self, name: str, known: list[str]) -> str:
+        return (
+            f"There is no {self.model._meta.verbose_name} {name!r}.{suggest(name, known) or ' Add it first.'}"
+        )
+
+    def to_representation(self, value: Any) -> str:
+        return str(value)
+
+
+@dataclass(frozen=True)
+class Section(Generic[N]):
+    """One kind of definition: a section of the manifest, and a collection of the API."""
+
+    key: str
+    model: type[N]
+    serializer: type[NamedDefinition]
+    action: Action
+
+    @property
+    def kind(self) -> str:
+        return str(self.model._meta.verbose_name)
+
+    def describe(self, row: N) -> dict[str, Any]:
+        """The row as a manifest has it."""
+        fields = self.serializer().fields
+        return {
+            name: None if (value := field.get_attribute(row)) is None else field.to_representation(value)
+            for name, field in fields.items()
+            if not field.read_only
+        }
+
+    @transaction.atomic
+    def save(
+        self, actor: Actor, data: Any, row: N | None = None, *, partial: bool = False
+    ) -> tuple[N, Change]:
+        """Creates a definition, or replaces `row`'s. With `partial`, absent fields keep their values."""
+        actor.require(self.action)
+        actor.workspace.lock()
+        before: dict[str, Any] = {}
+        if row is not None:
+            row = self.model.find(row.id)
+            before = self.describe(row)
+            if isinstance(data, dict):
+                data = {**before, **data} if partial else {"name": row.name, **data}
+        values = validated(self.serializer, data)
+        self._check_name(values["name"], row)
+        row = row or self.model()
+        for attribute, value in values.items():
+            setattr(row, attribute, value)
+        changed = {name: value for name, value in self.describe(row).items() if before.get(name) != value}
+        if not changed:
+            return row, Change.UNCHANGED
+        change = Change.UPDATED if before else Change.CREATED
+        row.save()
+        audit.record(actor, f"{self.kind}.{change}", row, {"changes": changed})
+        actor.workspace.raise_revision()
+        return row, change
+
+    def delete(self, actor: Actor, row: N) -> None:
+        delete(actor, row, self.action)
+
+    def _check_name(self, name: str, row: N | None) -> None:
+        if row is None and self.model.lookup(name):
+            message = f"There is already a {self.kind} named {name!r}. Change that one, or pick another name."
+            raise SoitError(Code.CONFLICT, message, {"field": "name"})
+        if row is not None and name != row.name:
+            raise Invalid(
+                {"name": f"Allowlists and the ledger rely on names. Add a new {self.kind} instead."}
+            )
+
+
+@transaction.atomic
+def delete(actor: Actor, row: Named, action: Action) -> None:
+    actor.require(action)
+    actor.workspace.lock()
+    kind = row._meta.verbose_name
+    users = [user for find in dependants for user in find(row.ref)]
+    audit.record(actor, f"{kind}.deleted", row)
+    if not users:
+        try:
+            row.remove()
+        except ProtectedError as error:
+            users = [f"{user._meta.verbose_name} {user}" for user in error.protected_objects]
+    if users:
+        message = f"The {kind} {row.name!r} is used by {', '.join(sorted(users))}. Remove it there first."
+        raise SoitError(Code.CONFLICT, message)
+    actor.workspace.raise_revision()

@@ -1,0 +1,75 @@
+"""Gives every page of the admin and the console its actor, and puts that actor's workspace in scope."""
+
+from typing import Any
+
+from django.contrib import auth
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.cache import add_never_cache_headers
+from django.utils.functional import SimpleLazyObject
+
+from apps.core.errors import Code, SoitError
+from apps.core.middleware import Handler
+from apps.core.responses import error_response
+from apps.core.scope import in_workspace
+from apps.tenancy.actors import Actor
+from apps.tenancy.authentication import from_session
+from apps.tenancy.identity import Credential, memberships_of
+from apps.tenancy.roles import Action
+
+SCOPED_PREFIXES = ("/admin/", "/console/")
+
+
+def scope_pages(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        if not request.path.startswith(SCOPED_PREFIXES):
+            return get_response(request)
+        if (credential := _credential(request)) is None:
+            auth.logout(request)
+            return redirect_to_login(request.get_full_path())
+        try:
+            actor = credential.require_actor()
+            _check_form(request, actor)
+        except SoitError as error:
+            return error_response(request, error)
+        request.actor = actor  # type: ignore[attr-defined]
+        with in_workspace(actor.workspace.id):
+            response = get_response(request)
+        add_never_cache_headers(response)
+        return response
+
+    def process_exception(request: HttpRequest, exception: Exception) -> HttpResponseBase | None:
+        return error_response(request, exception) if isinstance(exception, SoitError) else None
+
+    middleware.process_exception = process_exception  # type: ignore[attr-defined]
+    return middleware
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    actor: Actor = request.actor  # type: ignore[attr-defined]
+    return actor
+
+
+def page_context(request: HttpRequest) -> dict[str, Any]:
+    """`actor`, `memberships` for the switcher, and `can`, as in `{% if can.build %}`."""
+    if not hasattr(request, "actor"):
+        return {}
+    actor = actor_of(request)
+    return {
+        "actor": actor,
+        "can": {action.name.lower(): actor.can(action) for action in Action},
+        "memberships": SimpleLazyObject(lambda: memberships_of(actor.user_id)),
+    }
+
+
+def _credential(request: HttpRequest) -> Credential | None:
+    try:
+        return from_session(request.session) if request.user.is_authenticated else None
+    except SoitError:
+        return None
+
+
+def _check_form(request: HttpRequest, actor: Actor) -> None:
+    if request.POST.get("workspace_id", actor.workspace.id) != actor.workspace.id:
+        message = "This form belongs to another workspace than the one you have switched to. Reload it."
+        raise SoitError(Code.CONFLICT, message)

@@ -1,0 +1,140 @@
+"""The base of every section of /admin/: Django's list, and forms that go through the services."""
+
+from typing import Any, ClassVar
+
+from django.contrib import messages
+from django.contrib.admin.utils import label_for_field
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import path, reverse
+from django.utils.text import capfirst
+from unfold.admin import ModelAdmin
+
+from apps.core.errors import SoitError
+from apps.tenancy import definitions
+from apps.tenancy.actors import Actor
+from apps.tenancy.forms import RowForm
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+
+class ScopedAdmin(ModelAdmin):
+    """A list to read. Its rows open as plain facts."""
+
+    #: What belongs here, for the top of the list.
+    purpose = ""
+    facts: ClassVar[tuple[str, ...]] = ()
+
+    actions = None
+    ordering: ClassVar[Any] = ("-id",)
+    list_per_page = 50
+    show_full_result_count = False
+    list_before_template: Any = "admin/purpose.html"
+
+    def get_urls(self) -> list[Any]:
+        prefix = f"{self.opts.app_label}_{self.opts.model_name}"
+        return [
+            path(route, self.admin_site.admin_view(view), name=f"{prefix}_{name}")
+            for route, name, view in self.routes()
+        ]
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [("", "changelist", self.changelist_view), ("<object_id>/change/", "change", self.open)]
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return True
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return actor_of(request).can(Action.AUDIT)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django would filter on any column, which would let hashes be guessed a character at a time.
+        return lookup.partition("__")[0] in self.list_filter
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        facts = [(label_for_field(name, self.model), getattr(row, name)) for name in self.facts]
+        return self.page(request, "admin/facts.html", str(row), original=row, facts=facts)
+
+    def row(self, request: HttpRequest, object_id: str) -> Any:
+        return get_object_or_404(self.get_queryset(request), id=object_id)
+
+    def url(self, name: str, *args: str) -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{name}", args=args)
+
+    def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        shared = {"opts": self.opts, "title": title, "list_url": self.url("changelist")}
+        return TemplateResponse(
+            request, template, {**self.admin_site.each_context(request), **shared, **context}
+        )
+
+
+class EditableAdmin(ScopedAdmin):
+    row_form: ClassVar[type[RowForm]]
+    needs = Action.GOVERN
+    removal = "Delete"
+    removal_effect = "This cannot be undone. The ledger keeps what it recorded."
+    ordering = ("name",)
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [
+            *super().routes(),
+            ("add/", "add", self.add),
+            ("<object_id>/delete/", "delete", self.confirm_removal),
+        ]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return actor_of(request).can(self.needs)
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require(self.needs)
+        return self.edit(request, None, f"Add {self.opts.verbose_name}")
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        return self.edit(request, row, str(row), delete_url=self.url("delete", row.id))
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        editable, is_post = self.has_add_permission(request), request.method == "POST"
+        if is_post and not editable:
+            raise PermissionDenied
+        form = self.row_form(actor_of(request), row, request.POST if is_post else None)
+        if is_post and form.submit():
+            return self.saved(request, form.result)
+        for field in form.fields.values():
+            field.disabled |= not editable
+        context |= {"form": form, "editable": editable, "removal": self.removal, "original": row}
+        return self.page(request, "admin/form.html", title, **context)
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        messages.success(request, f"Saved {result}.")
+        for caution in self.cautions(actor_of(request), result):
+            messages.warning(request, caution)
+        return redirect(self.url("changelist"))
+
+    def cautions(self, actor: Actor, row: Any) -> list[str]:
+        """What was saved, and still will not work as it stands."""
+        return []
+
+    def confirm_removal(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor, row, problem = actor_of(request), self.row(request, object_id), ""
+        actor.require(self.needs)
+        if request.method == "POST":
+            name = str(row)
+            try:
+                self.remove(actor, row)
+            except SoitError as error:
+                problem = error.message
+            else:
+                messages.success(request, f"Removed {name}.")
+                return redirect(self.url("changelist"))
+        context = {"removal": self.removal, "effect": self.removal_effect, "problem": problem}
+        return self.page(request, "admin/confirm.html", f"{self.removal} {row}?", **context)
+
+    def remove(self, actor: Actor, row: Any) -> None:
+        definitions.delete(actor, row, self.needs)

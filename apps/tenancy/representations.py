@@ -1,0 +1,77 @@
+"""Tenants, workspaces, members and keys as the API shows them."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+
+class RowSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+
+class TenantSerializer(RowSerializer):
+    name = serializers.CharField()
+
+
+class WorkspaceSerializer(RowSerializer):
+    name = serializers.CharField()
+    tenant = serializers.CharField()
+    tenant_id = serializers.CharField()
+
+
+class CreatedTenantSerializer(TenantSerializer):
+    workspace = WorkspaceSerializer(source="workspaces.first")
+
+
+class MemberSerializer(RowSerializer):
+    user_id = serializers.CharField()
+    email = serializers.CharField(source="user.email")
+    role = serializers.CharField()
+
+
+class OwnWorkspaceSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField(source="workspace.id")
+    name = serializers.CharField(source="workspace.name")
+    tenant_id = serializers.CharField(source="workspace.tenant_id")
+    role = serializers.CharField()
+
+
+class UserSerializer(RowSerializer):
+    email = serializers.CharField()
+
+
+class MeSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    email = serializers.CharField()
+    is_instance_admin = serializers.BooleanField()
+    role = serializers.CharField(allow_null=True)
+    workspace = OwnWorkspaceSerializer(allow_null=True)
+    workspaces = OwnWorkspaceSerializer(many=True)
+    scopes = serializers.ListField(child=serializers.CharField(), allow_null=True)
+
+
+class InvitationSerializer(RowSerializer):
+    email = serializers.CharField()
+    role = serializers.CharField()
+    expires_at = serializers.DateTimeField()
+
+
+class IssuedInvitationSerializer(InvitationSerializer):
+    token = serializers.CharField()
+    url = serializers.CharField()
+
+
+class ApiKeySerializer(RowSerializer):
+    name = serializers.CharField()
+    holder = serializers.CharField()
+    hint = serializers.CharField()
+    scopes = serializers.ListField(child=serializers.CharField())
+    allowed_models = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    allowed_tools = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    expires_at = serializers.DateTimeField()
+    revoked_at = serializers.DateTimeField(allow_null=True)
+
+
+class IssuedApiKeySerializer(ApiKeySerializer):
+    key = serializers.CharField()

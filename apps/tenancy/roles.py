@@ -1,0 +1,50 @@
+"""Who may do what. A key is bound by both tables: its holder's role and its own scopes."""
+
+from enum import Enum
+
+from django.db import models
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    AUDITOR = "auditor"
+    DEV = "dev"
+    ADMIN = "admin"
+    OWNER = "owner"
+
+
+class Scope(models.TextChoices):
+    RUN = "run"
+    READ = "read"
+    WRITE = "write"
+    ADMIN = "admin"
+
+
+class Action(Enum):
+    """Each value finishes the sentence "You may not …"."""
+
+    READ_OWN = "read your own runs"
+    READ = "read definitions, runs and costs"
+    AUDIT = "read the audit or the content of other people's runs"
+    RUN = "run agents or call tools and models"
+    BUILD = "build agents"
+    GOVERN = "change egress, secrets, providers, models or tools"
+    MANAGE_MEMBERS = "manage members"
+
+
+_READER = frozenset({Action.READ_OWN, Action.READ})
+
+ROLE_ACTIONS: dict[str, frozenset[Action]] = {
+    Role.VIEWER: _READER,
+    Role.AUDITOR: _READER | {Action.AUDIT},
+    Role.DEV: _READER | {Action.RUN, Action.BUILD},
+    Role.ADMIN: frozenset(Action),
+    Role.OWNER: frozenset(Action),
+}
+
+SCOPE_ACTIONS: dict[str, frozenset[Action]] = {
+    Scope.RUN: frozenset({Action.READ_OWN, Action.RUN}),
+    Scope.READ: _READER | {Action.AUDIT},
+    Scope.WRITE: _READER | {Action.AUDIT, Action.RUN, Action.BUILD},
+    Scope.ADMIN: frozenset(Action),
+}

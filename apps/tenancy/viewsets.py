@@ -1,0 +1,69 @@
+"""The API's base views. A workspace's route states what it needs, and runs with that workspace in scope."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, ClassVar
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponseBase
+from rest_framework.generics import GenericAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+from rest_framework.viewsets import ViewSetMixin
+
+from apps.accounts.models import User
+from apps.core.errors import Code, SoitError
+from apps.core.scope import in_workspace
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import Credential
+from apps.tenancy.roles import Action
+
+
+class PublicView(APIView):
+    authentication_classes = ()
+    permission_classes = ()
+
+
+class AccountView(GenericAPIView[Any]):
+    """A route about the caller, which works without a workspace."""
+
+    @property
+    def credential(self) -> Credential:
+        assert isinstance(self.request.auth, Credential)
+        return self.request.auth
+
+    def signed_in_user(self) -> User:
+        if not self.credential.sign_in_id:
+            raise SoitError(Code.FORBIDDEN, "This needs a sign-in: an API key cannot do it.")
+        return self.credential.user
+
+
+class ScopedView(AccountView):
+    workspace_scoped = True
+    #: What each handler needs. One that is missing here fails for everybody.
+    needs: ClassVar[Mapping[str, Action]]
+    actor: Actor
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        with ExitStack() as self._scope:
+            return super().dispatch(request, *args, **kwargs)
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        self.actor = self.credential.require_actor()
+        self._scope.enter_context(in_workspace(self.actor.workspace.id))
+        method = str(request.method).lower()
+        if method != "options" and method in self.http_method_names and hasattr(self, method):
+            self.actor.require(self.need(getattr(self, method).__name__))
+
+    def need(self, handler: str) -> Action:
+        return self.needs[handler]
+
+    def page(self, rows: QuerySet[Any]) -> Response:
+        return self.get_paginated_response(self.get_serializer(self.paginate_queryset(rows), many=True).data)
+
+
+class ScopedViewSet(ViewSetMixin, ScopedView):
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"

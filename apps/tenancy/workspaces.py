@@ -1,0 +1,91 @@
+"""Creates tenants and workspaces, and the first of each."""
+
+import secrets
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from rest_framework import serializers
+
+from apps.accounts.models import User
+from apps.accounts.services import create_user
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError, not_found
+from apps.core.ids import is_id
+from apps.core.scope import in_workspace
+from apps.core.serializers import Name, Strict, validated
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Membership, Tenant, Workspace
+from apps.tenancy.roles import Action, Role
+
+DEFAULT = "default"
+
+
+class NewTenant(Strict):
+    name = Name()
+
+
+class NewWorkspace(Strict):
+    name = Name()
+    tenant = serializers.CharField(required=False, help_text="For an instance admin: another tenant.")
+
+
+def find_tenant(actor: Actor, name: str) -> Tenant:
+    tenant = Tenant.objects.filter(**{"id" if is_id(name) else "name": name}).first()
+    if tenant is None or not (actor.is_instance_admin or tenant.id == actor.workspace.tenant_id):
+        raise not_found("tenant", name)
+    return tenant
+
+
+@transaction.atomic
+def create_tenant(actor: Actor, data: Any) -> Workspace:
+    """Returns the tenant's first workspace, which has the tenant's name and is owned by the actor."""
+    actor.require_instance_admin()
+    name = validated(NewTenant, data)["name"]
+    try:
+        tenant = Tenant.objects.create(name=name)
+    except IntegrityError:
+        raise _taken("tenant", name) from None
+    workspace = _found(tenant, name, actor.membership.user, actor)
+    with in_workspace(workspace.id):
+        audit.record(actor, "tenant.created", tenant)
+    return workspace
+
+
+@transaction.atomic
+def create_workspace(actor: Actor, data: Any) -> Workspace:
+    if not actor.is_instance_admin:
+        actor.require(Action.MANAGE_MEMBERS)
+    if actor.api_key:
+        raise SoitError(Code.FORBIDDEN, "A key works inside its own workspace. Sign in to create another.")
+    values = validated(NewWorkspace, data)
+    tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
+    return _found(tenant, values["name"], actor.membership.user, actor)
+
+
+@transaction.atomic
+def create_first_admin() -> str | None:
+    """On an empty instance, creates its admin, tenant and workspace. Returns the password, if generated."""
+    if User.objects.exists():
+        return None
+    generated = None if settings.SOIT_ADMIN_PASSWORD else secrets.token_urlsafe(15)
+    password = generated or settings.SOIT_ADMIN_PASSWORD
+    admin = create_user(settings.SOIT_ADMIN_EMAIL, password, is_instance_admin=True)
+    _found(Tenant.objects.create(name=DEFAULT), DEFAULT, admin, audit.SYSTEM)
+    return generated
+
+
+def _found(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
+    try:
+        workspace = Workspace.objects.create(tenant=tenant, name=name)
+    except IntegrityError:
+        raise _taken("workspace", name) from None
+    with in_workspace(workspace.id):
+        Membership.objects.create(user=owner, role=Role.OWNER)
+        audit.record(author, "workspace.created", workspace, {"owner": owner.email})
+    return workspace
+
+
+def _taken(kind: str, name: str) -> SoitError:
+    message = f"There is already a {kind} named {name!r}. Pick another name."
+    return SoitError(Code.CONFLICT, message, {"field": "name"})

@@ -1,0 +1,1 @@
+"""Tools: what an agent or a program may do in another system."""

@@ -1,0 +1,107 @@
+"""JSON Schemas for tools' arguments. A `$ref` may point only inside its own schema: nothing is fetched."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+from rest_framework import serializers
+
+from apps.core.errors import Invalid, join_place
+
+MAX_SCHEMA_BYTES = 256 * 1024
+
+
+def any_object() -> dict[str, Any]:
+    return {"type": "object"}
+
+
+@extend_schema_field(OpenApiTypes.OBJECT)
+class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict) or data.get("type", "object") != "object":
+            raise serializers.ValidationError("Expected a JSON Schema of type object.")
+        if len(json.dumps(data)) > MAX_SCHEMA_BYTES:
+            raise serializers.ValidationError(f"A schema may have up to {MAX_SCHEMA_BYTES // 1024} KiB.")
+        if not isinstance(data.get("$schema", ""), str):
+            raise serializers.ValidationError({"$schema": ["Expected the URL of a JSON Schema draft."]})
+        try:
+            _validator_class(data).check_schema(data)
+            _check_references(data)
+        except SchemaError as error:
+            problem = [f"Not a valid JSON Schema: {error.message[:200]}."]
+            raise serializers.ValidationError(
+                {_place("", error): problem} if error.path else problem
+            ) from None
+        except (RecursionError, ValueError, OverflowError):
+            raise serializers.ValidationError(
+                "This schema cannot be read. Simplify it, and check its $id."
+            ) from None
+        return data
+
+    def to_representation(self, value: dict[str, Any]) -> dict[str, Any]:
+        return value
+
+
+def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
+    if not isinstance(arguments, dict):
+        raise Invalid({"arguments": "Expected a JSON object."})
+    errors = _validator_class(schema)(schema, registry=Registry()).iter_errors(arguments)
+    try:
+        problems = dict(problem for error in islice(errors, Invalid.SHOWN) for problem in _explain(error))
+    except RecursionError:
+        problems = {"arguments": "The tool's schema refers to itself without end. An owner can correct it."}
+    if problems:
+        raise Invalid(problems)
+
+
+def _validator_class(schema: dict[str, Any]) -> type[Validator]:
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def _check_references(schema: dict[str, Any]) -> None:
+    root = Resource.from_contents(schema, default_specification=DRAFT202012)
+    pending = [(root, Registry().resolver_with_root(root))]
+    while pending:
+        resource, resolver = pending.pop()
+        pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        if isinstance(resource.contents, dict) and isinstance(ref := resource.contents.get("$ref"), str):
+            try:
+                resolver.lookup(ref)
+            except Unresolvable:
+                message = f"The $ref {ref[:100]!r} is not inside this schema. Copy it into $defs."
+                raise serializers.ValidationError(message) from None
+
+
+def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:
+    """jsonschema's own messages quote the value, which may be private."""
+    place, rule = _place("arguments", error), error.validator_value
+    if error.validator == "required" and isinstance(rule, list) and isinstance(error.instance, dict):
+        yield from (
+            (join_place(place, name), "This is required.") for name in rule if name not in error.instance
+        )
+    elif error.validator == "additionalProperties" and isinstance(error.schema, dict):
+        known, patterns = error.schema.get("properties", {}), error.schema.get("patternProperties", {})
+        assert isinstance(error.instance, dict)
+        for name in error.instance:
+            if name not in known and not any(re.search(pattern, name) for pattern in patterns):
+                yield join_place(place, name[:64]), "The tool takes no such argument."
+    elif error.validator is None:
+        yield place, "The tool's schema does not allow this."
+    else:
+        yield place, f"Must satisfy {error.validator}: {json.dumps(rule)[:200]}."
+
+
+def _place(root: str, error: ValidationError | SchemaError) -> str:
+    for part in error.absolute_path:
+        root = join_place(root, part if isinstance(part, int) else part[:64])
+    return root

@@ -1,0 +1,85 @@
+"""A tool as `ports` calls it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from apps.core.errors import Code, not_found
+from apps.egress.urls import urls_among
+from apps.ledger.charges import Charge
+from apps.ledger.models import Effect
+from apps.ports import Attempt, Reply
+from apps.secrets.models import Secret
+from apps.tenancy.models import Workspace
+from apps.tenancy.snapshots import per_revision
+from apps.tools import http
+from apps.tools.models import Tool
+from apps.tools.schemas import check_arguments
+
+
+@dataclass(frozen=True)
+class HttpTarget:
+    tool: Tool
+    #: The id of each secret that the definition names. Arguments never add to these.
+    secrets: Mapping[str, str]
+
+    error_code = Code.TOOL_ERROR
+
+    @property
+    def url(self) -> str:
+        return str(self.tool.http["url"])
+
+    @property
+    def effect(self) -> str:
+        return self.tool.effect
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.tool.timeout_seconds
+
+    @property
+    def max_attempts(self) -> int:
+        return self.tool.max_attempts or (1 if self.effect == Effect.WRITE else 3)
+
+    @property
+    def secret_ids(self) -> Sequence[str]:
+        return list(self.secrets.values())
+
+    def check(self, arguments: Any) -> None:
+        check_arguments(self.tool.input_schema, arguments)
+        http.prepare(self.tool, arguments)
+
+    def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
+        return urls_among(arguments, self.tool.url_arguments)
+
+    def worst_case(self, arguments: Any) -> Charge:
+        price = self.tool.price or {"call": "0"}
+        return Charge("tool", "call", Decimal(price["call"]), {"calls": 1}, price)
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        return Reply(await http.send(self.tool, self.secrets, attempt, arguments), self.worst_case(arguments))
+
+
+@per_revision
+def _targets(workspace: Workspace) -> Mapping[str, HttpTarget]:
+    tools = list(Tool.objects.all())
+    ids = dict(Secret.objects.values_list("name", "id"))
+    return {
+        tool.ref: HttpTarget(tool, {name: ids.get(name, name) for name in tool.secret_names})
+        for tool in tools
+    }
+
+
+def resolve(workspace: Workspace, ref: str) -> HttpTarget:
+    if (target := _targets(workspace).get(ref)) is None:
+        raise not_found("tool", ref)
+    return target
+
+
+def ref_of(workspace: Workspace, name: str) -> str:
+    """The ref of the tool with this ref, name or id."""
+    for ref, target in _targets(workspace).items():
+        if name in (ref, target.tool.name, target.tool.id):
+            return ref
+    raise not_found("tool", name)

@@ -1,0 +1,3 @@
+from soit_site.cli import main
+
+main()

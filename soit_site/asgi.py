@@ -1,0 +1,23 @@
+import os
+from typing import Any
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+from django.urls import re_path
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "soit_site.settings")
+
+
+def build() -> Any:
+    http: Any = get_asgi_application()
+
+    from apps.core.body_limit import limit_body
+    from apps.observe.sockets import RunSocket, no_socket
+
+    sockets: Any = [(r"^ws/runs/(?P<id>[^/]+)$", RunSocket.as_asgi()), ("", no_socket)]
+    return ProtocolTypeRouter(
+        {"http": limit_body(http), "websocket": URLRouter([re_path(*route) for route in sockets])}
+    )
+
+
+application = build()

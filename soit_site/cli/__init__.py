@@ -1,0 +1,46 @@
+"""The `soit` command. Its API clients load neither Django nor any server setting."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from soit_site.cli import definitions, demo, processes, runs, session
+from soit_site.cli.output import Problem, report
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+for command in (processes.serve, processes.worker, processes.clock, processes.migrate, demo.demo):
+    app.command()(command)
+app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+)(processes.manage)
+for client in (session.login, session.logout, definitions.apply, definitions.export, runs.run):
+    app.command()(client)
+app.add_typer(definitions.secrets, name="secrets")
+app.add_typer(runs.runs, name="runs")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"soit {version('soit-site')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    _: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Governs, records and prices every call that an AI agent makes."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="soit")
+    except Problem as problem:
+        report(problem)
+        raise SystemExit(1) from None

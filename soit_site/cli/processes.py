@@ -1,0 +1,145 @@
+"""Commands that run on the server. Each loads Django only once it is chosen."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from soit_site.cli.output import Problem, say
+
+
+@contextmanager
+def django_loaded() -> Iterator[None]:
+    """Turns what an operator can mend into a plain message."""
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+    from django.db import OperationalError
+
+    from apps.core.errors import SoitError
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "soit_site.settings"
+    try:
+        django.setup()
+        yield
+    except (ImproperlyConfigured, SoitError) as error:
+        raise Problem(str(error)) from None
+    except OperationalError as error:
+        raise Problem(
+            f"The database cannot be used: {error}. Check SOIT_DATABASE_URL and SOIT_DATA_DIR."
+        ) from None
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 9200,
+    demo: Annotated[bool, typer.Option("--demo", help="Add a sample agent, with a scripted model.")] = False,
+) -> None:
+    """Serve the admin, the console and the API. Without SOIT_REDIS_URL, also run the worker and the clock."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise Problem(
+            f"Cannot listen on {host}, port {port}: {reason}. Pick another: --port, or `make run PORT=…`."
+        ) from None
+    if not os.environ.get("SOIT_PUBLIC_URL", "").strip():
+        os.environ["SOIT_PUBLIC_URL"] = (
+            f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        )
+
+    with django_loaded():
+        from django.conf import settings
+        from django.db import connection
+
+        from apps.demo.seeding import start_demo
+        from apps.ops import schema
+        from soit_site import server
+
+        if demo and settings.SOIT_PRODUCTION:
+            raise Problem("The demo is for development. Leave out --demo, or unset SOIT_ENV.")
+        lines = [f"SOIT is at {settings.SOIT_PUBLIC_URL}"]
+        if not settings.SOIT_PRODUCTION:
+            lines += _how_to_sign_in(schema.migrate())
+        if demo:
+            try:
+                start_demo()
+            except BaseException:
+                # The admin exists by now, and a generated password is never shown again.
+                say("\n".join(lines[1:]))
+                raise
+            lines.append(
+                "Then choose Chat, and ask the sample agent about ticket 101. Its model is scripted."
+            )
+        connection.close()
+        server.serve(listener, lambda: say("\n".join(lines)))
+
+
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, help="How many runs it advances at once.")] = 32,
+) -> None:
+    """Advance runs. Start as many as you like."""
+    with django_loaded():
+        from soit_site.worker import run
+
+        _require_redis("worker")
+        say(f"The worker is taking up to {concurrency} runs at once.")
+        run(concurrency)
+
+
+def clock() -> None:
+    """Do the periodic work, such as waking runs whose worker died. Several may run at once."""
+    with django_loaded():
+        from apps.ops.clock import run
+
+        _require_redis("clock")
+        stop = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        say("The clock is running.")
+        run(stop)
+
+
+def migrate() -> None:
+    """Bring the database up to date, and create the first admin, tenant and workspace if there are none."""
+    with django_loaded():
+        from apps.ops import schema
+
+        say("\n".join(["The database is up to date.", *_how_to_sign_in(schema.migrate())]))
+
+
+def manage(context: typer.Context) -> None:
+    """Run any Django command."""
+    with django_loaded():
+        from django.core.management import execute_from_command_line
+
+        execute_from_command_line(["soit manage", *context.args])
+
+
+def _require_redis(process: str) -> None:
+    from django.conf import settings
+
+    if not settings.SOIT_REDIS_URL:
+        raise Problem(
+            f"A separate {process} needs SOIT_REDIS_URL. Without it, `soit serve` is the {process} too."
+        )
+
+
+def _how_to_sign_in(generated_password: str | None) -> list[str]:
+    from apps.accounts.models import User
+
+    if (admin := User.objects.filter(is_instance_admin=True).order_by("id").first()) is None:
+        return []
+    if generated_password:
+        return [
+            f"Sign in as {admin.email} with the password {generated_password}",
+            "It is shown only this once.",
+        ]
+    command = "python -m soit_site" if sys.argv[0].endswith(".py") else sys.argv[0]
+    return [f"Sign in as {admin.email}. To set a new password: {command} manage changepassword {admin.email}"]

@@ -1,0 +1,116 @@
+"""Commands that start and read runs."""
+
+import json
+import sys
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+
+from soit_site.cli.client import Client, Workspace, segment
+from soit_site.cli.output import AsJson, note, print_json, print_table, say, usd
+
+runs = typer.Typer(help="List runs, or show one.")
+
+_NEEDS_A_PERSON = ("run.paused", "run.waiting_input", "run.waiting_approval")
+
+
+def run(
+    agent: str,
+    message: Annotated[str, typer.Argument(help="What to ask. Read from standard input if absent.")] = "",
+    thread: Annotated[str, typer.Option(help="Continue this conversation, or start one of this name.")] = "",
+    version: Annotated[int | None, typer.Option(help="By default the published one.")] = None,
+    sandbox: Annotated[
+        bool, typer.Option("--sandbox", help="Do not send tool calls that change things.")
+    ] = False,
+    idempotency_key: Annotated[str, typer.Option(help="A repeat with this key starts no second run.")] = "",
+    wait: Annotated[bool, typer.Option(help="Follow the run until it ends.")] = True,
+    workspace: Workspace = "",
+    as_json: AsJson = False,
+) -> None:
+    """Run an agent and print its answer. Exits 1 unless the run succeeds."""
+    client = Client(workspace)
+    text = message or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    body = {"input": text, "thread_id": thread, "version": version, "sandbox": sandbox}
+    started = client.call(
+        "POST", f"agents/{segment(agent)}/runs", body, headers={"Idempotency-Key": idempotency_key}
+    )
+    if not wait:
+        return print_json(started) if as_json else say(started["id"])
+    _follow(client, started["id"], quietly=as_json)
+    ended = client.call("GET", f"runs/{started['id']}")
+    if as_json:
+        print_json(ended)
+    else:
+        if ended["status"] == "succeeded":
+            say(ended["output"])
+        note(_headline(ended))
+    raise typer.Exit(0 if ended["status"] == "succeeded" else 1)
+
+
+def _follow(client: Client, run_id: str, *, quietly: bool) -> None:
+    with closing(client.events(run_id)) as events:
+        for event in events:
+            if event["type"] in _NEEDS_A_PERSON:
+                return
+            if "step" in event and event["status"] != "running" and not quietly:
+                reason = f": {event['error']['message']}" if "error" in event else ""
+                note(f"  {event['step']['target']} {event['status']}{reason}")
+
+
+def _headline(shown: dict[str, Any]) -> str:
+    thread = f", thread {shown['thread_id']}" if shown["thread_id"] else ""
+    reason = f"\n{shown['error']['code']}: {shown['error']['message']}" if shown["error"] else ""
+    return f"{shown['id']} {shown['status']}, cost {usd(shown['cost'])}{thread}{reason}"
+
+
+@runs.callback(invoke_without_command=True)
+@runs.command("list")
+def list_runs(
+    context: typer.Context,
+    status: Annotated[str, typer.Option(help="Such as failed.")] = "",
+    name: Annotated[str, typer.Option("--agent", help="Only this agent's.")] = "",
+    limit: int = 20,
+    workspace: Workspace = "",
+    as_json: AsJson = False,
+) -> None:
+    """List the newest runs."""
+    if context.invoked_subcommand:
+        return None
+    filters = {key: value for key, value in {"status": status, "name": name}.items() if value}
+    page = Client(workspace).call("GET", "runs", params={**filters, "limit": limit})
+    if as_json:
+        return print_json(page)
+    rows = (
+        [item["id"], item["name"], item["status"], usd(item["cost"]), item["created_at"][:19]]
+        for item in page["results"]
+    )
+    return print_table([["ID", "NAME", "STATUS", "COST", "STARTED (UTC)"], *rows])
+
+
+@runs.command()
+def show(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> None:
+    """Show a run's steps, cost and evidence."""
+    record = Client(workspace).call("GET", f"observe/runs/{segment(run_id)}/replay")
+    if as_json:
+        return print_json(record)
+    shown = record["run"]
+    say(_headline(shown))
+    for side in ("input", "output"):
+        if (value := shown[side]) is not None:
+            say(
+                side.capitalize()
+                + ": "
+                + (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            )
+    say("")
+    print_table(
+        [
+            [step["key"], step["target"], step["status"], (step["error"] or {}).get("code", "")]
+            for step in record["steps"]
+        ]
+    )
+    say("")
+    return print_table(
+        [[item["key"], item["status"], "; ".join(item["missing"])] for item in shown["evidence"]]
+    )

@@ -1,0 +1,53 @@
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from soit_site.cli.client import Client, Workspace, login_file, save_login, saved_login
+from soit_site.cli.output import AsJson, Problem, print_json, say
+
+
+def read_hidden(prompt: str) -> str:
+    """From a hidden prompt or from standard input. Never an argument, which other users can see."""
+    if sys.stdin.isatty():
+        return str(typer.prompt(prompt, hide_input=True, err=True))
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise Problem("Standard input is not UTF-8 text.") from None
+
+
+def login(
+    url: Annotated[str, typer.Option(help="The instance. By default SOIT_URL, or the local one.")] = "",
+    email: Annotated[str, typer.Option(help="Asked for if absent.")] = "",
+    workspace: Workspace = "",
+    as_json: AsJson = False,
+) -> None:
+    """Sign in, and remember it. The password is asked for, or read from standard input."""
+    client = Client(url=url)
+    if not email:
+        email = (
+            typer.prompt("Email", err=True)
+            if sys.stdin.isatty()
+            else sys.stdin.buffer.readline().decode().strip()
+        )
+    client.token, client.workspace = "", workspace
+    pair = client.call("POST", "login", {"email": email, "password": read_hidden("Password")})
+    client.token = pair["access_token"]
+    me = client.call("GET", "me")
+    tokens = {name: pair[name] for name in ("access_token", "refresh_token")}
+    save_login({"url": client.url, "workspace": workspace, **tokens})
+    if as_json:
+        return print_json(me)
+    place = f", {me['role']} of the workspace {me['workspace']['name']}" if me["workspace"] else ""
+    return say(f"Signed in to {client.url} as {me['email']}{place}.")
+
+
+def logout() -> None:
+    """End the saved sign-in, and forget it."""
+    if saved := saved_login():
+        with suppress(Problem):
+            Client(url=saved["url"]).call("POST", "logout")
+    login_file().unlink(missing_ok=True)
+    say("Signed out.")

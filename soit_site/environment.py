@@ -1,0 +1,76 @@
+"""Reads the SOIT_* variables, with an error that names the variable when one is wrong."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def choice(name: str, *options: str) -> str:
+    value = text(name, options[0])
+    if value not in options:
+        raise ImproperlyConfigured(f"{name} must be {' or '.join(options)}, not {value!r}.")
+    return value
+
+
+def integer(name: str, default: int, *, least: int) -> int:
+    value = text(name, str(default))
+    if not value.isdecimal() or int(value) < least:
+        raise ImproperlyConfigured(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def url(name: str, *schemes: str) -> str:
+    value = text(name)
+    if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+        raise ImproperlyConfigured(f"{name} must start with {schemes[0]}://.")
+    try:
+        _ = urlsplit(value).port
+    except ValueError:
+        raise ImproperlyConfigured(f"{name} is not a valid URL. Check its host and port.") from None
+    return value
+
+
+def split(value: str) -> list[str]:
+    return value.replace(",", " ").split()
+
+
+def networks(name: str, default: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(item, strict=False) for item in split(os.environ.get(name, default))]
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name} must list ranges such as 10.0.0.0/8: {error}.") from None
+
+
+def folder(name: str, default: str) -> Path:
+    path = Path(text(name, default)).expanduser().resolve()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ImproperlyConfigured(f"{name} must be a writable folder: {error}.") from None
+    return path
+
+
+def key(name: str, file: Path) -> str:
+    """The variable's value, or else a key that is generated once and kept in `file`."""
+    if value := text(name):
+        return value
+    if not file.exists():
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+            draft.write(secrets.token_urlsafe(48))
+            draft.flush()
+            os.fsync(draft.fileno())
+            # Linking fails if the file exists, so processes that start together agree on one whole key.
+            with suppress(FileExistsError):
+                os.link(draft.name, file)
+    return file.read_text().strip()

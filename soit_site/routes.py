@@ -1,0 +1,49 @@
+"""Everything under /api/v1."""
+
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.routers import SimpleRouter
+
+from apps.accounts import api as accounts
+from apps.agents import api as agents
+from apps.audit import api as audit
+from apps.egress import api as egress
+from apps.llm import api as llm
+from apps.manifests import api as manifests
+from apps.observe import api as observe
+from apps.secrets import api as secrets
+from apps.tenancy import api as tenancy
+from apps.tools import api as tools
+
+router = SimpleRouter(trailing_slash=False)
+for prefix, viewset in {
+    "tenants": tenancy.TenantViewSet,
+    "workspaces": tenancy.WorkspaceViewSet,
+    "members": tenancy.MemberViewSet,
+    "invitations": tenancy.InvitationViewSet,
+    "api-keys": tenancy.ApiKeyViewSet,
+    "secrets": secrets.SecretViewSet,
+    "providers": llm.ProviderViewSet,
+    "models": llm.ModelViewSet,
+    "tools": tools.ToolViewSet,
+    "agents": agents.AgentViewSet,
+    "runs": observe.RunViewSet,
+    "audit-events": audit.AuditEventViewSet,
+}.items():
+    router.register(prefix, viewset, basename=prefix)
+
+urlpatterns = [
+    path("openapi.json", SpectacularJSONAPIView.as_view()),
+    path("login", accounts.LoginView.as_view()),
+    path("refresh", accounts.RefreshView.as_view()),
+    path("logout", accounts.LogoutView.as_view()),
+    path("me", tenancy.MeView.as_view()),
+    path("me/password", accounts.PasswordView.as_view()),
+    path("invitations/accept", tenancy.AcceptInvitationView.as_view()),
+    path("egress", egress.EgressView.as_view()),
+    path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),
+    path("apply", manifests.ApplyView.as_view()),
+    path("export", manifests.ExportView.as_view()),
+    path("observe/runs/<str:id>/replay", observe.RecordView.as_view()),
+    *router.urls,
+]

@@ -1,0 +1,63 @@
+"""The web process. Without Redis it is also the worker and the clock."""
+
+import asyncio
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+
+import uvicorn
+from django.conf import settings
+
+from apps.core import loop
+from apps.ops import clock
+from soit_site import worker
+from soit_site.asgi import application
+
+GRACE_SECONDS = 25
+
+
+class Server(uvicorn.Server):
+    def __init__(self) -> None:
+        config = uvicorn.Config(
+            application,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+            ws_max_size=4096,
+        )
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            # A second Ctrl-C. The ledger is built to survive this.
+            os._exit(130)
+        loop.stopping.set()
+        self.should_exit = True
+
+    async def run_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+        background = ExitStack()
+        if not settings.SOIT_REDIS_URL:
+            background.enter_context(worker.embedded())
+            threading.Thread(target=clock.run, args=[loop.stopping], name="clock", daemon=True).start()
+        try:
+            on_ready()
+            await self.serve([listener])
+        finally:
+            loop.stopping.set()
+            # The worker's runs are on this loop, so it keeps turning while they settle.
+            await asyncio.to_thread(background.close)
+
+
+def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    server = Server()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+        loop.adopt(runner.get_loop())
+        runner.run(server.run_on(listener, on_ready))

@@ -1,0 +1,221 @@
+"""Django's settings, derived from the SOIT_* variables of docs/configuration.md."""
+
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+import django_stubs_ext
+
+from apps.core.limits import MAX_BODY_BYTES
+from soit_site import celery as celery
+from soit_site import environment as env
+from soit_site.portal import UNFOLD as UNFOLD
+
+django_stubs_ext.monkeypatch()
+
+SOIT_VERSION = version("soit-site")
+SOIT_PRODUCTION = env.choice("SOIT_ENV", "development", "production") == "production"
+SOIT_DATA_DIR = env.folder("SOIT_DATA_DIR", ".soit")
+SOIT_DATABASE_URL = env.url("SOIT_DATABASE_URL", "postgresql", "postgres")
+SOIT_REDIS_URL = env.url("SOIT_REDIS_URL", "redis", "rediss")
+SOIT_PUBLIC_URL = env.url("SOIT_PUBLIC_URL", "https", "http").rstrip("/") or "http://127.0.0.1:9200"
+SOIT_ENCRYPTION_KEYS = env.split(env.key("SOIT_ENCRYPTION_KEYS", SOIT_DATA_DIR / "keys" / "encryption"))
+SOIT_ADMIN_EMAIL = env.text("SOIT_ADMIN_EMAIL", "admin@example.com")
+SOIT_ADMIN_PASSWORD = env.text("SOIT_ADMIN_PASSWORD")
+SOIT_PRIVATE_NETWORKS = env.networks("SOIT_PRIVATE_NETWORKS", "" if SOIT_PRODUCTION else "127.0.0.0/8 ::1")
+SOIT_LEASE_SECONDS = env.integer("SOIT_LEASE_SECONDS", 30, least=30 if SOIT_PRODUCTION else 2)
+SOIT_ACCESS_TOKEN_MINUTES = env.integer("SOIT_ACCESS_TOKEN_MINUTES", 30, least=1)
+SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
+
+SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
+# Django's debug pages print local variables, and those can hold secrets.
+DEBUG = False
+
+_public = urlsplit(SOIT_PUBLIC_URL)
+_public_host = _public.netloc.removesuffix(f":{_public.port}")
+ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]"]
+if _public_host in ("0.0.0.0", "[::]") and not SOIT_PRODUCTION:  # noqa: S104
+    ALLOWED_HOSTS = ["*"]
+CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+SESSION_COOKIE_NAME = "soit_session"
+SESSION_COOKIE_AGE = SOIT_SESSION_DAYS * 86400
+CSRF_COOKIE_NAME = "soit_csrf"
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "apps.core.responses.stale_form"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+
+INSTALLED_APPS = [
+    "unfold.apps.BasicAppConfig",
+    "apps.tenancy.apps.PortalConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django.forms",
+    "allauth",
+    "allauth.account",
+    "rest_framework",
+    "drf_spectacular",
+    "apps.core",
+    "apps.audit",
+    "apps.accounts",
+    "apps.tenancy",
+    "apps.secrets",
+    "apps.egress",
+    "apps.ledger",
+    "apps.llm",
+    "apps.tools",
+    "apps.agents",
+    "apps.console",
+]
+
+MIDDLEWARE = [
+    "apps.core.middleware.screen_requests",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "apps.tenancy.pages.scope_pages",
+]
+
+ROOT_URLCONF = "soit_site.urls"
+TIME_ZONE = "UTC"
+USE_I18N = False
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# A wheel holds templates/ and static/ inside this package; a checkout holds them beside it.
+_package = Path(__file__).resolve().parent
+_assets = _package if (_package / "templates").is_dir() else _package.parent
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "apps.tenancy.pages.page_context",
+            ]
+        },
+    }
+]
+
+FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_assets / "static"]
+WHITENOISE_USE_FINDERS = True
+# WhiteNoise's responses are synchronous. The files are small, so buffering them is harmless.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+STORAGES = {
+    "default": {
+        "BACKEND": "apps.ledger.storage.DurableFolder",
+        "OPTIONS": {"location": SOIT_DATA_DIR / "artifacts", "file_permissions_mode": 0o600},
+    },
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+
+DATABASES: dict[str, Any]
+if SOIT_DATABASE_URL:
+    DATABASES = {"default": dj_database_url.parse(SOIT_DATABASE_URL, conn_health_checks=True)}
+    DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 10, "timeout": 10}
+else:
+    DATABASES = {
+        "default": {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": SOIT_DATA_DIR / "soit.sqlite3",
+            "OPTIONS": {
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+                "transaction_mode": "IMMEDIATE",
+                "timeout": 20,
+            },
+        }
+    }
+
+CHANNEL_LAYERS: dict[str, Any] = {
+    "default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 1000}}
+}
+if SOIT_REDIS_URL:
+    CHANNEL_LAYERS["default"] = {
+        "BACKEND": "channels_redis.core.RedisChannelLayer",
+        # The layer blocks on Redis for 5 s at a time, which is also redis-py's default timeout.
+        "CONFIG": {"hosts": [{"address": SOIT_REDIS_URL, "socket_timeout": 15}], "capacity": 1000},
+    }
+
+CELERY_BROKER_URL = SOIT_REDIS_URL or "memory://"
+CELERY_BROKER_TRANSPORT_OPTIONS = (
+    {"socket_connect_timeout": 2} if SOIT_REDIS_URL else {"polling_interval": 0.01}
+)
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+# A message only wakes a worker, and the clock repeats any that is lost.
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+
+AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.Argon2PasswordHasher"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "account_login"
+LOGIN_REDIRECT_URL = "/console/"
+ACCOUNT_ADAPTER = "apps.accounts.browser.AccountAdapter"
+ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
+ACCOUNT_USER_MODEL_USERNAME_FIELD = None
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["apps.tenancy.authentication.TokenOrCookie"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["apps.core.rest.BoundedJSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "apps.core.rest.FirstChoice",
+    "DEFAULT_PAGINATION_CLASS": "apps.core.pagination.NewestFirst",
+    "DEFAULT_SCHEMA_CLASS": "apps.core.openapi.Schema",
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "apps.core.rest.handle_exception",
+    # Escaping is the only way to carry a lone surrogate in a reply.
+    "UNICODE_JSON": False,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "SOIT",
+    "DESCRIPTION": "Governed, recorded and priced calls to models and tools.",
+    "VERSION": SOIT_VERSION,
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
+    "POSTPROCESSING_HOOKS": [],
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "apps": {"level": "INFO"},
+        "django": {"handlers": [], "level": "ERROR"},
+    },
+}

@@ -1,0 +1,20 @@
+// Shows the fields that apply, and grows tables of rows. Without it, forms still work.
+{
+  const showWhatApplies = () => {
+    for (const field of document.querySelectorAll("[data-shown-when]")) {
+      const [name, ...values] = field.dataset.shownWhen.split(" ");
+      const decider = field.closest("form").elements[name];
+      field.hidden = decider.closest(".field").hidden || !values.includes(decider.value);
+    }
+  };
+  document.addEventListener("DOMContentLoaded", showWhatApplies);
+  document.addEventListener("change", showWhatApplies);
+
+  document.addEventListener("input", (event) => {
+    const row = event.target.closest("[data-rows] tbody tr:last-child");
+    if (!row) return;
+    const blank = row.cloneNode(true);
+    for (const input of blank.querySelectorAll("input")) input.value = "";
+    row.after(blank);
+  });
+}
