@@ -6,10 +6,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROGRAMS := postgres or redis or browser or local_model or packaging
+MODEL := .cache/smollm2.gguf
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all local-model lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -18,12 +19,18 @@ test: $(VENV)/dev.ok
 	$(BIN)/pytest -m "not ($(PROGRAMS))" $(ARGS)
 
 test-programs: $(VENV)/dev.ok
+	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	$(BIN)/pytest -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
-	$(BIN)/pytest --postgres -m "not ($(PROGRAMS))" $(ARGS)
+	TEST_DATABASE=postgres $(BIN)/pytest -m "not ($(PROGRAMS))" $(ARGS)
 
 test-all: test test-postgres test-programs
+
+local-model: $(MODEL)
+
+$(MODEL): | $(VENV)/dev.ok
+	HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m tests.support.fetch_model $@
 
 lint: $(VENV)/dev.ok
 	$(BIN)/ruff check .

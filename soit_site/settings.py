@@ -155,7 +155,7 @@ if SOIT_REDIS_URL:
         "CONFIG": {"hosts": [{"address": SOIT_REDIS_URL, "socket_timeout": 15}], "capacity": 1000},
     }
 
-CELERY_BROKER_URL = SOIT_REDIS_URL or "memory://"
+CELERY_BROKER_URL = SOIT_REDIS_URL or "memory://embedded"
 CELERY_BROKER_TRANSPORT_OPTIONS = (
     {"socket_connect_timeout": 2} if SOIT_REDIS_URL else {"polling_interval": 0.01}
 )

@@ -1,4 +1,4 @@
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
@@ -23,9 +23,17 @@ class User(Row, AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     is_instance_admin = models.BooleanField(default=False)
 
+    _password: str | None
+
     objects: ClassVar[UserManager] = UserManager()
 
     USERNAME_FIELD = EMAIL_FIELD = "email"
+
+    def save(self, **kwargs: Any) -> None:
+        """A new password that is set outside the services, by `changepassword`, ends every sign-in."""
+        if self._password is not None and not self._state.adding and not kwargs.get("update_fields"):
+            self.sign_ins.filter(revoked_at=None).update(revoked_at=timezone.now())
+        super().save(**kwargs)
 
     def has_perm(self, perm: str, obj: object = None) -> bool:
         """Django's global permissions grant nothing here: rights come from a role in a workspace."""

@@ -53,7 +53,7 @@ def start_demo() -> None:
 
 
 def _allow(actor: Actor, host: str, *, instead_of: str) -> None:
-    # On the tenant's list, so that a manifest which replaces the workspace's own leaves the helpdesk reachable.
+    # On the tenant's list, so that the helpdesk stays reachable when a manifest replaces the workspace's.
     tenant = actor.workspace.tenant
     lists = dict(egress.EgressSerializer(egress.tenant_lists(tenant)).data)
     private = [entry for entry in lists["allow_private"] if entry != instead_of]

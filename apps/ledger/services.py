@@ -69,13 +69,20 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
     if not labels.idempotency_key:
         return None
     run = Run.objects.filter(principal_id=actor.user_id, idempotency_key=labels.idempotency_key).first()
-    if run is not None and run.request_hash != content.fingerprint(run, request):
+    if run is not None and not (
+        _may_reuse(actor, run) and run.request_hash == content.fingerprint(run, request)
+    ):
         raise SoitError(
             Code.IDEMPOTENCY_MISMATCH,
             "This Idempotency-Key was used for a different request. Use a new key for a new request.",
             {"field": "Idempotency-Key", "run_id": run.id},
         )
     return run
+
+
+def _may_reuse(actor: Actor, run: Run) -> bool:
+    """A key that may read only its own runs must not get at its holder's others."""
+    return actor.can(Action.READ) or run.api_key_id == actor.api_key_id
 
 
 def queue(run: Run, run_input: Any) -> Commit:
@@ -162,6 +169,9 @@ def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
         thread = found
     else:
         raise not_found("thread", name)
+    if not actor.can(Action.READ) and thread.runs.exclude(api_key_id=actor.api_key_id).exists():
+        message = "This thread has runs that this key may not read. Start a new thread."
+        raise SoitError(Code.FORBIDDEN, message, {"field": "thread_id"})
     if busy := thread.runs.filter(ended_at=None).first():
         raise SoitError(
             Code.CONFLICT,

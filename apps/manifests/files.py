@@ -128,9 +128,7 @@ class _Builder:
         self._characters += characters
         if self._values > MAX_YAML_VALUES or self._characters > MAX_BODY_BYTES:
             raise Invalid(
-                {
-                    "": f"With its aliases written out, the manifest is too large: at most {MAX_YAML_VALUES} values."
-                }
+                {"": f"With aliases written out, this is over {MAX_YAML_VALUES} values or 8 MiB. Split it."}
             )
 
 

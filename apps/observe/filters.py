@@ -1,10 +1,9 @@
 """Narrows a list of runs by its query string."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from django.db.models import Q, QuerySet, TextField
-from django.db.models.fields.json import KeyTextTransform
-from django.db.models.functions import Cast
+from django.db.models import BooleanField, Func, Q, QuerySet
 from rest_framework import serializers
 
 from apps.core.filters import PeriodQuery, within
@@ -41,6 +40,21 @@ class RunQuery(PeriodQuery):
     )
 
 
+class _HasLabel(Func):
+    """Django's own JSON look-ups would read the key `0` as an index, and the value `true` as JSON."""
+
+    output_field = BooleanField()
+
+    def __init__(self, key: str, value: str) -> None:
+        super().__init__("metadata")
+        self._label = key, value
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+        column, _ = compiler.compile(self.get_source_expressions()[0])
+        each = "json_each" if connection.vendor == "sqlite" else "jsonb_each_text"
+        return f"EXISTS (SELECT 1 FROM {each}({column}) WHERE key = %s AND value = %s)", self._label  # noqa: S608
+
+
 def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     """Also takes `metadata.KEY`."""
     labels = {
@@ -58,7 +72,4 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
         runs = runs.filter(
             id__in=ToolCall.objects.filter(Q(tool=tool) | Q(tool__endswith=f":{tool}")).values("run_id")
         )
-    for number, (key, value) in enumerate(labels.items()):
-        label = Cast(KeyTextTransform(key, "metadata"), TextField())
-        runs = runs.alias(**{f"label{number}": label}).filter(**{f"label{number}": value})
-    return runs
+    return runs.filter(*(_HasLabel(key, value) for key, value in labels.items()))

@@ -81,7 +81,8 @@ class RunSocket(AsyncJsonWebsocketConsumer):
             "headers": headers,
         }
         await self.base_send(start)
-        await self.base_send({"type": "websocket.http.response.body", "body": body})
+        rest: Any = {"type": "websocket.http.response.body", "body": body}
+        await self.base_send(rest)
 
 
 def _admit(headers: dict[str, str], workspace: str, run_id: str) -> Actor:

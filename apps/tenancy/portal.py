@@ -4,17 +4,23 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
-from django.urls import include, path
+from django.urls import include, path, re_path
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import RedirectView
 from unfold.sites import UnfoldAdminSite
 
 from apps.tenancy.pages import actor_of
+from apps.tenancy.portal_pages import ScopedAdmin
 from apps.tenancy.roles import Action
 
 
 class Portal(UnfoldAdminSite):
     index_title = "Overview"
+
+    def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
+        """Other packages register their own models, which would show every tenant's rows."""
+        if admin_class is not None and issubclass(admin_class, ScopedAdmin):
+            super().register(model_or_iterable, admin_class, **options)
 
     def has_permission(self, request: HttpRequest) -> bool:
         return actor_of(request).can(Action.AUDIT)
@@ -38,6 +44,7 @@ class Portal(UnfoldAdminSite):
         return [
             path("", self.admin_view(self.index), name="index"),
             path("login/", home, name="login"),
+            path("jsi18n/", self.admin_view(self.i18n_javascript), name="jsi18n"),
             *models,
-            *(path(f"{label}/", home, {"app_label": label}, name="app_list") for label in labels),
+            re_path(rf"^(?P<app_label>{'|'.join(labels)})/$", home, name="app_list"),
         ]

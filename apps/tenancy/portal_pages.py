@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from django.contrib import messages
-from django.contrib.admin.utils import label_for_field
+from django.contrib.admin.utils import label_for_field, unquote
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -54,7 +54,7 @@ class ScopedAdmin(ModelAdmin):
         return lookup.partition("__")[0] in self.list_filter
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        return super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
+        return super().changelist_view(request, {"title": str(capfirst(self.opts.verbose_name_plural))})
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
@@ -62,7 +62,7 @@ class ScopedAdmin(ModelAdmin):
         return self.page(request, "admin/facts.html", str(row), original=row, facts=facts)
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
-        return get_object_or_404(self.get_queryset(request), id=object_id)
+        return get_object_or_404(self.get_queryset(request), id=unquote(object_id))
 
     def url(self, name: str, *args: str) -> str:
         return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{name}", args=args)
@@ -79,7 +79,7 @@ class EditableAdmin(ScopedAdmin):
     needs = Action.GOVERN
     removal = "Delete"
     removal_effect = "This cannot be undone. The ledger keeps what it recorded."
-    ordering = ("name",)
+    ordering: ClassVar[Any] = ("name",)
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [
@@ -97,7 +97,7 @@ class EditableAdmin(ScopedAdmin):
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
-        return self.edit(request, row, str(row), delete_url=self.url("delete", row.id))
+        return self.edit(request, row, str(row), original=row, delete_url=self.url("delete", row.id))
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
         editable, is_post = self.has_add_permission(request), request.method == "POST"
@@ -108,7 +108,7 @@ class EditableAdmin(ScopedAdmin):
             return self.saved(request, form.result)
         for field in form.fields.values():
             field.disabled |= not editable
-        context |= {"form": form, "editable": editable, "removal": self.removal, "original": row}
+        context |= {"form": form, "editable": editable, "removal": self.removal}
         return self.page(request, "admin/form.html", title, **context)
 
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:

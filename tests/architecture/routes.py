@@ -1,0 +1,146 @@
+"""Every route, with the least role that may use it. `{x}` stands for one of the workspace's own objects."""
+
+ROLES = ("viewer", "auditor", "dev", "admin", "owner")
+
+PUBLIC = "anyone"
+ACCOUNT = "anyone signed in, about themselves"
+MEMBERS = set(ROLES)
+AUDITORS = {"auditor", "admin", "owner"}
+BUILDERS = {"dev", "admin", "owner"}
+ADMINS = {"admin", "owner"}
+OPERATORS = set()
+
+
+def collection(path, item, writers):
+    return {
+        f"GET {path}": MEMBERS,
+        f"POST {path}": writers,
+        f"GET {path}/{item}": MEMBERS,
+        **{f"{method} {path}/{item}": writers for method in ("PUT", "PATCH", "DELETE")},
+    }
+
+
+def admin_list(path, item):
+    return {f"GET /admin/{path}/": AUDITORS, f"GET /admin/{path}/{item}/change/": AUDITORS}
+
+
+def admin_forms(path, item):
+    return {
+        **admin_list(path, item),
+        f"POST /admin/{path}/{item}/change/": ADMINS,
+        **{
+            f"{method} /admin/{path}/{page}/": ADMINS
+            for method in ("GET", "POST")
+            for page in ("add", f"{item}/delete")
+        },
+    }
+
+
+API = {
+    "GET /openapi.json": PUBLIC,
+    "POST /login": PUBLIC,
+    "POST /refresh": PUBLIC,
+    "POST /invitations/accept": PUBLIC,
+    "POST /logout": ACCOUNT,
+    "POST /me/password": ACCOUNT,
+    "GET /me": MEMBERS,
+    "GET /tenants": MEMBERS,
+    "POST /tenants": OPERATORS,
+    "GET /tenants/{tenant}/egress": MEMBERS,
+    "PUT /tenants/{tenant}/egress": OPERATORS,
+    "GET /workspaces": MEMBERS,
+    "POST /workspaces": ADMINS,
+    "GET /members": MEMBERS,
+    "GET /members/{member}": MEMBERS,
+    "PATCH /members/{member}": ADMINS,
+    "DELETE /members/{member}": ADMINS,
+    "GET /invitations": AUDITORS,
+    "POST /invitations": ADMINS,
+    "DELETE /invitations/{invitation}": ADMINS,
+    "GET /api-keys": MEMBERS,
+    "POST /api-keys": MEMBERS,
+    "GET /api-keys/{key}": AUDITORS,
+    "DELETE /api-keys/{key}": ADMINS,
+    "GET /egress": MEMBERS,
+    "PUT /egress": ADMINS,
+    **{
+        route: who
+        for route, who in collection("/secrets", "{secret}", ADMINS).items()
+        if not route.startswith("PUT")
+    },
+    **collection("/providers", "{provider}", ADMINS),
+    **collection("/models", "{model}", ADMINS),
+    **collection("/tools", "{tool}", ADMINS),
+    "POST /tools/{tool}/invoke": BUILDERS,
+    **collection("/agents", "{agent}", BUILDERS),
+    "GET /agents/{agent}/versions": MEMBERS,
+    "POST /agents/{agent}/publish": BUILDERS,
+    "POST /agents/{agent}/runs": BUILDERS,
+    "POST /apply": BUILDERS,
+    "GET /export": MEMBERS,
+    "GET /runs": MEMBERS,
+    "GET /runs/{run}": MEMBERS,
+    "GET /runs/{run}/stream": MEMBERS,
+    "GET /runs/{run}/artifacts/{artifact}": AUDITORS,
+    "GET /observe/runs/{run}/replay": MEMBERS,
+    "GET /audit-events": AUDITORS,
+}
+
+PAGES = {
+    **{f"GET {path}": PUBLIC for path in ("/", "/admin", "/console", "/health/live", "/health/ready")},
+    **{f"GET /accounts/{page}/": PUBLIC for page in ("login", "logout", "inactive")},
+    "GET /invitations/{token}": PUBLIC,
+    "GET /console/": MEMBERS,
+    "GET /console/agents/": MEMBERS,
+    "GET /console/agents/{agent}/": MEMBERS,
+    "POST /console/agents/{agent}/": BUILDERS,
+    **{
+        f"{method} /console/{page}/": BUILDERS
+        for method in ("GET", "POST")
+        for page in ("new-agent", "agents/{agent}/delete", "chat/{agent}")
+    },
+    "GET /console/chat/": BUILDERS,
+    "GET /console/runs/": MEMBERS,
+    "GET /console/runs/{run}/": MEMBERS,
+    "GET /console/runs/{run}/exchange/": MEMBERS,
+    **{
+        f"{method} /console/{page}/": MEMBERS
+        for method in ("GET", "POST")
+        for page in ("api-keys", "workspaces", "password")
+    },
+    "POST /console/api-keys/{key}/revoke/": ADMINS,
+    "POST /console/workspaces/switch/": ACCOUNT,
+    **{
+        f"GET /admin/{app}": AUDITORS
+        for app in (
+            "",
+            "login/",
+            "jsi18n/",
+            "audit/",
+            "egress/",
+            "ledger/",
+            "llm/",
+            "secrets/",
+            "tenancy/",
+            "tools/",
+        )
+    },
+    **admin_forms("secrets/secret", "{secret}"),
+    **admin_forms("llm/provider", "{provider}"),
+    **admin_forms("llm/model", "{model}"),
+    **admin_forms("tools/tool", "{tool}"),
+    **admin_forms("tenancy/membership", "{member}"),
+    **admin_forms("tenancy/invitation", "{invitation}"),
+    # An invitation cannot be changed, so its page only shows it.
+    "POST /admin/tenancy/invitation/{invitation}/change/": AUDITORS,
+    "GET /admin/egress/workspacelists/": AUDITORS,
+    "POST /admin/egress/workspacelists/": ADMINS,
+    "GET /admin/egress/tenantlists/": AUDITORS,
+    "POST /admin/egress/tenantlists/": OPERATORS,
+    **admin_list("ledger/run", "{run}"),
+    **admin_list("ledger/toolcall", "{tool_call}"),
+    **admin_list("ledger/costentry", "{cost}"),
+    **admin_list("audit/auditevent", "{event}"),
+}
+
+TABLE = {**{route.replace(" ", " /api/v1"): who for route, who in API.items()}, **PAGES}

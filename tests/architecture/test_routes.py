@@ -1,0 +1,170 @@
+"""Every route against every role, an outsider and a stranger."""
+
+import re
+from collections import defaultdict
+
+import pytest
+from django.urls import URLResolver, get_resolver, resolve
+
+from tests.architecture.routes import ACCOUNT, API, PUBLIC, ROLES, TABLE
+from tests.support.api import Api, Pages
+from tests.support.openai import calls
+from tests.support.storage import everything_stored
+from tests.support.workspaces import Workspace
+
+GUARDED = {route: who for route, who in TABLE.items() if who not in (PUBLIC, ACCOUNT)}
+
+
+def views_of(patterns):
+    for pattern in patterns:
+        yield from views_of(pattern.url_patterns) if isinstance(pattern, URLResolver) else [pattern]
+
+
+def methods_of(view):
+    if hasattr(view, "actions"):
+        return {method.upper() for method in view.actions} - {"HEAD"}
+    return {
+        method for method in ("GET", "POST", "PUT", "PATCH", "DELETE") if hasattr(view.cls, method.lower())
+    }
+
+
+def test_the_table_has_every_route():
+    listed = defaultdict(set)
+    for route in TABLE:
+        method, path = route.split()
+        listed[resolve(path).func].add(method)
+
+    for pattern in views_of(get_resolver().url_patterns):
+        view = pattern.callback
+        assert view in listed, f"{pattern} is not in the table."
+        if hasattr(view, "cls"):
+            assert listed[view] == methods_of(view), pattern
+
+
+def test_the_openapi_description_has_every_route_of_the_api(server):
+    def anonymous(route):
+        return re.sub(r"\{\w+\}", "{}", route)
+
+    paths = Api(server).get("/openapi.json")["paths"]
+
+    described = {
+        f"{method.upper()} {path.removeprefix('/api/v1')}" for path in paths for method in paths[path]
+    }
+    assert set(map(anonymous, described)) == set(map(anonymous, API)) - {"GET /openapi.json"}
+
+
+@pytest.fixture
+def objects(workspace, api, model):
+    """One of everything, none of it the caller's own."""
+    colleague = workspace.member("dev")
+    model.will(calls(("lookup", {"order": "7"})))
+    record = colleague.record(colleague.run("long " * 3000))
+    invitation = api.post("/invitations", {"email": "new@example.com", "role": "dev"})
+    names = {
+        "secret": "secrets/shop-token",
+        "provider": "providers/local",
+        "model": "models/fast",
+        "tool": "tools/lookup",
+        "agent": "agents/support",
+    }
+    return {
+        **{kind: api.get(f"/{path}")["id"] for kind, path in names.items()},
+        "tenant": workspace.tenant.id,
+        "member": colleague.member_id,
+        "invitation": invitation["id"],
+        "key": colleague.with_key("read").key_id,
+        "run": record["run"]["id"],
+        "artifact": record["artifacts"][0]["id"],
+        "tool_call": record["steps"][1]["tool_call"]["id"],
+        "cost": record["costs"][0]["id"],
+        "event": api.all("/audit-events")[0]["id"],
+    }
+
+
+def status_of(route, objects, api, pages):
+    method, path = route.format(**objects).split()
+    if path.startswith("/api/v1"):
+        body = {"arguments": {"order": "7"}} if path.endswith("/invoke") else {"unknown": 1}
+        return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
+    return (pages.http.get(path) if method == "GET" else pages.post(path)).status_code
+
+
+def removals_last(route):
+    removes = route.startswith("DELETE") or route.endswith(("/delete/", "/revoke/"))
+    return removes, "{member}" in route, route
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("door", ["api", "pages"])
+def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
+    member, wrong = workspace.member(role), {}
+
+    for route in sorted(
+        (route for route in GUARDED if ("/api/v1/" in route) == (door == "api")), key=removals_last
+    ):
+        status = status_of(route, objects, member, member.pages)
+        # Someone else's key is not even visible to those who may not list it.
+        refusals = (403, 404) if "{key}" in route else (403,)
+        if (status in (200, 201, 202, 204, 302, 400, 409)) != (role in GUARDED[route]) or (
+            role not in GUARDED[route] and status not in refusals
+        ):
+            wrong[route] = status
+
+    assert wrong == {}
+
+
+def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, objects):
+    outsider, before = Workspace(server).owner, everything_stored(workspace)
+    naming_the_workspace = Api(server, outsider.token, workspace.id)
+
+    by_id = {route: status_of(route, objects, outsider, outsider.pages) for route in GUARDED if "{" in route}
+    by_header = {
+        route: status_of(route, objects, naming_the_workspace, None)
+        for route in GUARDED
+        if "/api/v1/" in route
+    }
+    lists = [route.split()[1] for route in GUARDED if route.startswith("GET") and "{" not in route]
+    shown = "".join(outsider.pages.get(path).raise_for_status().text for path in lists)
+
+    assert {route: status for route, status in [*by_id.items(), *by_header.items()] if status != 404} == {}
+    assert [found for found in [*objects.values(), "shop-token", workspace.name] if found in shown] == []
+    assert everything_stored(workspace) == before
+
+
+def test_a_stranger_must_sign_in(server, objects):
+    api, pages = Api(server), Pages(server)
+
+    statuses = {route: status_of(route, objects, api, pages) for route, who in TABLE.items() if who != PUBLIC}
+
+    assert statuses == {route: 401 if "/api/v1/" in route else 302 for route in statuses}
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["[]", '"text"', "null", "{", '{"name": NaN}', b"\xff\xfe\xfd", '{"\\u0000": "\\ud800"}', "[" * 100_000],
+    ids=lambda body: repr(body[:12]),
+)
+def test_no_body_breaks_a_route(api, objects, body):
+    routes = [
+        route.format(**objects).split()
+        for route in API
+        if route.split()[0] in ("POST", "PUT", "PATCH") and route != "POST /logout"
+    ]
+
+    statuses = {f"{method} {path}": api.send(method, path, body).status_code for method, path in routes}
+
+    assert {route: status for route, status in statuses.items() if status >= 500} == {}
+
+
+@pytest.mark.parametrize("odd", ["%00", "%ED%A0%80", "%0A", "x" * 3000, "9" * 30], ids=lambda odd: odd[:9])
+def test_no_name_or_query_breaks_a_route(api, odd):
+    query = "&".join(
+        f"{name}={odd}"
+        for name in ("limit", "before", "wait", "from", "q", "p", "o", "thread", f"metadata.{odd}")
+    )
+    paths = [re.sub(r"\{\w+\}", odd, route.split()[1]) for route in TABLE if route.startswith("GET")]
+    asked = [path for path in paths if odd in path] + [f"{path}?{query}" for path in paths if odd not in path]
+
+    statuses = {path: api.pages.http.get(path).status_code for path in asked}
+
+    assert {path[:80]: status for path, status in statuses.items() if status >= 500} == {}

@@ -1,0 +1,72 @@
+"""One real server, worker and database serve all tests. Each test keeps to a workspace of its own."""
+
+import socket
+import threading
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings
+from django.db import connection
+from hypothesis import settings as property_settings
+
+from apps.core import loop
+from apps.ops import schema
+from soit_site.server import Server
+from tests.support import openai, programs
+from tests.support.far_side import FarSide
+from tests.support.network import confine_to_loopback
+from tests.support.workspaces import Workspace, furnish
+
+confine_to_loopback()
+property_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+property_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server(django_db_blocker):
+    """Its URL."""
+    with ExitStack() as stack:
+        stack.enter_context(django_db_blocker.unblock())
+        if settings.SOIT_DATABASE_URL:
+            stack.enter_context(programs.postgres(settings.DATABASES["default"]["PORT"]))
+            stack.callback(connection.close_pool)
+        schema.migrate()
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
+        settings.SOIT_PUBLIC_URL = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        web, ready = Server(), threading.Event()
+        serving = loop.submit(web.run_on(listener, ready.set))
+        assert ready.wait(30)
+        yield settings.SOIT_PUBLIC_URL
+        loop.stopping.set()
+        web.should_exit = True
+        serving.result(60)
+
+
+@pytest.fixture
+def shop():
+    with FarSide() as far_side:
+        yield far_side
+
+
+@pytest.fixture
+def model():
+    with FarSide() as far_side:
+        far_side.default = openai.says("Done.")
+        yield far_side
+
+
+@pytest.fixture
+def empty(server):
+    return Workspace(server)
+
+
+@pytest.fixture
+def workspace(server, shop, model):
+    furnished = Workspace(server)
+    furnish(furnished.owner, shop, model)
+    return furnished
+
+
+@pytest.fixture
+def api(workspace):
+    return workspace.owner

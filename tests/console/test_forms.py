@@ -1,0 +1,93 @@
+from html.parser import HTMLParser
+
+import pytest
+
+
+class Form(HTMLParser):
+    """What a browser would post from a page's last form, untouched."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.values, self._name = {}, None
+        self.feed(html[html.index('class="card padded"', html.rindex('<form method="post" class="card')) :])
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        if tag in ("select", "textarea"):
+            self._name = attrs["name"]
+            self.values.setdefault(self._name, []).append(None)
+        elif tag == "option" and ("selected" in attrs or self.values[self._name][-1] is None):
+            self.values[self._name][-1] = attrs["value"]
+        elif tag == "input" and "name" in attrs and (attrs["type"] != "checkbox" or "checked" in attrs):
+            self.values.setdefault(attrs["name"], []).append(
+                attrs.get("value", "on" if "checked" in attrs else "")
+            )
+
+    def handle_data(self, data):
+        if self.lasttag == "textarea" and self.values[self._name][-1] is None:
+            self.values[self._name][-1] = data.removeprefix("\n").replace("\n", "\r\n")
+
+
+def submit(api, page, **changes):
+    return api.pages.post(page, **{**Form(api.pages.get(page).text).values, **changes})
+
+
+def admin_page(api, model, path):
+    return f"/admin/{model}/{api.get(path)['id']}/change/"
+
+
+def test_saving_a_form_untouched_changes_nothing(workspace, api):
+    api.patch(
+        "/tools/lookup", {"input_schema": {"type": "object", "properties": {"order": {"enum": ["a", "é"]}}}}
+    )
+    api.patch("/tools/refund", {"auth": {"type": "api_key", "header": "X-Key", "secret_id": "shop-token"}})
+    workspace.publish(tools=["refund", "lookup"], instructions="One.\nTwo.")
+    before = api.all("/audit-events")
+    pages = [
+        admin_page(api, "secrets/secret", "/secrets/shop-token"),
+        admin_page(api, "llm/provider", "/providers/local"),
+        admin_page(api, "llm/model", "/models/fast"),
+        admin_page(api, "tools/tool", "/tools/lookup"),
+        admin_page(api, "tools/tool", "/tools/refund"),
+        "/admin/egress/workspacelists/",
+        "/console/agents/support/",
+    ]
+
+    assert [submit(api, page, publish="").status_code for page in pages] == [302] * len(pages)
+    assert api.all("/audit-events") == before
+
+
+@pytest.mark.parametrize(
+    ("page", "values", "field"),
+    [
+        ("secrets/secret/add", {"name": "s", "value": "hunter22", "hosts": "https://x.example"}, "hosts"),
+        ("secrets/secret/add", {"name": "shop-token", "value": "hunter22", "hosts": "x.example"}, "name"),
+        ("egress/workspacelists", {"allow": "ok.example\r\n169.254.169.254"}, "allow"),
+        ("llm/provider/add", {"name": "p", "kind": "openai_compatible"}, "base_url"),
+        ("llm/model/add", {"name": "m", "model": "m", "price_input": "1"}, "price_output"),
+        ("tools/tool/add", {"name": "t", "url": "https://x.example", "auth_type": "bearer"}, "secret"),
+        (
+            "tools/tool/add",
+            {"name": "t", "url": "https://x.example", "schema_form": "json", "input_schema": "{"},
+            "input_schema",
+        ),
+    ],
+)
+def test_a_services_error_is_shown_on_its_field_and_nothing_is_stored(api, page, values, field):
+    before = api.all("/audit-events")
+
+    response = submit(api, f"/admin/{page}/", **values)
+
+    assert f'id="id_{field}_error"' in response.text
+    assert "hunter22" not in response.text
+    assert api.all("/audit-events") == before
+
+
+def test_the_admin_warns_of_a_host_that_is_not_allowed_yet(api):
+    submit(api, "/admin/llm/provider/add/", name="openai", kind="openai")
+
+    assert "Egress to api.openai.com is denied" in api.pages.get("/admin/llm/provider/").text
+
+
+def test_an_admin_list_cannot_be_filtered_on_a_hidden_column(api):
+    assert api.pages.http.get("/admin/tenancy/invitation/?token_hash__startswith=a").status_code == 400

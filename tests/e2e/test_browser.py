@@ -1,0 +1,103 @@
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import openai
+from tests.support.browser import fill, signed_in_page
+from tests.support.workspaces import PASSWORD
+
+pytestmark = pytest.mark.browser
+
+
+def add_in_admin(page, section, values):
+    page.locator("#nav-sidebar-inner").get_by_role("link", name=section).first.click()
+    if section != "Egress":
+        page.locator(".empty").get_by_role("link", name="Add").click()
+    fill(page, values)
+
+
+def save(page):
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Saved ")).to_be_visible()
+
+
+def test_an_owner_sets_up_an_agent_watches_its_tool_call_and_opens_the_run(server, empty, model, shop):
+    go_on = threading.Event()
+    model.will(
+        openai.calls(("refund", {"order": "7"})), openai.says_slowly("<b>Refunded</b> ", go_on, "order 7.")
+    )
+    shop.will(shop.hang)
+
+    with signed_in_page(server, empty.owner.email, PASSWORD) as page:
+        page.get_by_role("link", name="Admin").click()
+        add_in_admin(page, "Secrets", {"Name": "shop-token", "Value": "s3cret-value", "Hosts": shop.host})
+        save(page)
+        add_in_admin(page, "Egress", {"Private hosts": f"{shop.host}\n{model.host}"})
+        save(page)
+        add_in_admin(
+            page, "Providers", {"Name": "local", "Kind": "openai_compatible", "Base URL": f"{model.url}/v1"}
+        )
+        save(page)
+        add_in_admin(page, "Models", {"Name": "fast", "Model": "fast-1", "Input": "1", "Output": "10"})
+        save(page)
+        tool = {
+            "Name": "refund",
+            "URL": f"{shop.url}/orders/{{order}}",
+            "Authentication": "bearer",
+            "Secret": "shop-token",
+        }
+        add_in_admin(page, "Tools", {**tool, "Price of a call": "0.002"})
+        page.locator("[name=arguments-name]").fill("order")
+        expect(page.locator("[name=arguments-name]")).to_have_count(2)
+        save(page)
+
+        page.get_by_role("link", name="Console").click()
+        page.get_by_role("link", name="New agent").click()
+        fill(page, {"Name": "support", "Instructions": "Be brief."})
+        page.get_by_label("refund").check()
+        page.get_by_role("button", name="Publish").click()
+        page.get_by_role("main").get_by_role("link", name="Chat").click()
+        page.get_by_label("Message").fill("Refund order 7")
+        page.get_by_role("button", name="Send").click()
+
+        activity = page.locator(".activity", has_text="tool:http:refund")
+        expect(activity).to_contain_text("running")
+        shop.release.set()
+        expect(activity).to_contain_text("succeeded")
+        expect(page.locator(".writing")).to_have_text("<b>Refunded</b> ")
+        expect(page.get_by_role("button", name="Send")).to_be_disabled()
+        go_on.set()
+        expect(page.locator(".answer")).to_have_text("<b>Refunded</b> order 7.")
+
+        page.get_by_label("Message").fill("Thanks")
+        page.keyboard.press("Enter")
+        expect(page.locator(".answer").nth(1)).to_have_text("Done.")
+
+        page.get_by_role("link", name="Open the run").first.click()
+        expect(page.locator(".timeline .activity")).to_have_count(3)
+        expect(page.locator(".figures")).to_contain_text("$0.0024")
+        expect(page.locator(".evidence .badge.pass")).to_have_count(11)
+
+    [sent] = shop.received
+    assert (sent.path, sent.headers["Authorization"]) == ("/orders/7", "Bearer s3cret-value")
+    assert model.received[0].json["tools"][0]["function"]["parameters"]["required"] == ["order"]
+
+
+def test_no_page_is_wider_than_a_phone(server, api, model):
+    model.will(openai.calls(("refund", {"order": "7" * 200})))
+    run = api.run("word" * 100)
+    pages = ["agents", "agents/support", "runs", f"runs/{run['id']}", "api-keys"]
+    paths = [
+        *(f"/console/{path}/" for path in pages),
+        f"/console/chat/support/?thread={run['thread_id']}",
+        "/admin/",
+        "/admin/tools/tool/add/",
+    ]
+
+    with signed_in_page(server, api.email, PASSWORD, viewport={"width": 375, "height": 700}) as page:
+        widths = {
+            path: page.goto(path) and page.evaluate("document.documentElement.scrollWidth") for path in paths
+        }
+
+    assert widths == dict.fromkeys(paths, 375)

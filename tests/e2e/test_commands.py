@@ -1,0 +1,165 @@
+"""The `soit` command, as real processes."""
+
+import json
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.support.api import Api
+from tests.support.instances import EMAIL, PASSWORD, Instance
+from tests.support.network import eventually
+from tests.support.openai import calls, says
+from tests.support.workspaces import furnish
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+@pytest.fixture
+def instance(tmp_path):
+    with Instance(tmp_path) as started:
+        yield started
+
+
+def test_the_tour_holds_and_leaves_nothing_behind(instance):
+    report = json.loads(
+        instance.command("demo", "--json", SOIT_DATABASE_URL="postgresql://127.0.0.1:1/real").stdout
+    )
+
+    assert report["ok"] is True
+    assert len(report["stops"]) == 5
+    assert list(instance.folder.iterdir()) == []
+
+
+def test_the_demo_from_first_start_to_a_real_provider(instance, model):
+    del instance.environment["SOIT_ADMIN_PASSWORD"]
+    server = instance.serve("--demo")
+    password = re.search(r"password (\S+)", instance.log)[1]
+    assert instance.url in instance.log
+    assert (instance.folder / "data" / "keys" / "encryption").stat().st_mode & 0o077 == 0
+
+    assert "soit login" in instance.command("runs", expect=1).stderr
+    instance.command("login", "--email", EMAIL, stdin=f"{password}\n")
+    assert (instance.folder / "config" / "soit" / "login.json").stat().st_mode & 0o077 == 0
+    assert instance.command("run", "support", "How is ticket 101?").stdout.startswith(
+        "(Scripted reply) Ticket 101"
+    )
+
+    # It starts again while something else has taken the helpdesk's port.
+    api = Api.signed_in(instance.url, EMAIL, password)
+    port = int(api.get("/secrets/helpdesk-token")["hosts"][0].rpartition(":")[2])
+    server.terminate()
+    assert server.wait(30) == 0
+    with socket.create_server(("127.0.0.1", port)):
+        instance.serve("--demo")
+    assert instance.log.count(password) == 1
+    assert (
+        "Ticket 102"
+        in json.loads(instance.command("run", "support", "--json", stdin="And 102?").stdout)["output"]
+    )
+    runs = json.loads(instance.command("runs", "--json").stdout)["results"]
+    assert len(runs) == 2
+    assert "tool:http:get_ticket" in instance.command("runs", "show", runs[1]["id"]).stdout
+
+    instance.command("secrets", "set", "openai-key", "--host", "api.openai.com", stdin="sk-example\r\n")
+    assert (
+        json.loads(instance.command("apply", "-f", EXAMPLES / "openai.yaml", "--dry-run", "--json").stdout)[
+            "warnings"
+        ]
+        == []
+    )
+    manifest = (EXAMPLES / "ollama.yaml").read_text().replace("127.0.0.1:11434", model.host)
+    assert "version 2" in instance.command("apply", "-f", "-", stdin=manifest).stdout
+    model.will(calls(("get_ticket", {"ticket": 101})), says("Open.\x1b[2J"))
+    assert instance.command("run", "support", "Hi").stdout == "Open.\ufffd[2J\n"
+    assert b"Parcel arrived damaged" in model.received[1].body
+    exported = instance.command("export").stdout
+    assert set(
+        re.findall(r"^\w+", instance.command("apply", "-f", "-", stdin=exported).stdout, re.MULTILINE)
+    ) == {"unchanged"}
+    assert "Traceback" not in instance.log
+
+
+def test_a_killed_server_finishes_its_run_after_a_restart_without_repeating_the_write(instance, model, shop):
+    instance.environment["SOIT_LEASE_SECONDS"] = "2"
+    server = instance.serve()
+    furnish(api := instance.admin(), shop, model)
+    model.will(calls(("refund", {"order": "7"})), model.hang)
+    run = api.start()
+    eventually(lambda: len(model.received) == 2)
+
+    server.kill()
+    server.wait()
+    instance.serve()
+
+    assert api.settled(run)["output"] == "Done."
+    assert len(shop.received) == 1
+
+
+def test_a_stopped_server_lets_a_write_in_flight_settle(instance, model, shop):
+    server = instance.serve()
+    furnish(api := instance.admin(), shop, model)
+    model.will(calls(("refund", {"order": "7"})))
+    shop.will(shop.hang)
+    events = api.events(run := api.start())
+    next(events)
+    eventually(lambda: shop.received)
+
+    server.terminate()
+    list(events)
+    shop.release.set()
+    assert server.wait(30) == 0
+    instance.serve()
+
+    assert api.settled(run)["status"] == "succeeded"
+    assert (len(shop.received), len(model.received)) == (1, 2)
+
+
+def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty):
+    instance.environment["SOIT_URL"] = server
+    instance.command("login", stdin=f"{empty.owner.email}\ncorrect horse battery\n")
+    file = instance.folder / "config" / "soit" / "login.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "access_token": "stale"}))
+
+    instance.command("secrets", "list")
+    instance.command("logout")
+
+    instance.command("secrets", "list", expect=1)
+    refusal = instance.command("export", "--json", SOIT_API_KEY=empty.owner.with_key("run").token, expect=1)
+    assert json.loads(refusal.stdout)["code"] == "FORBIDDEN"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "hint"),
+    [
+        (["runs"], {}, "did not answer"),
+        (["apply", "-f", "absent.yaml"], {}, "absent.yaml cannot be read"),
+        (["worker"], {}, "needs SOIT_REDIS_URL"),
+        (["migrate"], {"SOIT_LEASE_SECONDS": "soon"}, "SOIT_LEASE_SECONDS must be"),
+        (["serve", "--demo", "--port", "0"], {"SOIT_ENV": "production"}, "for development"),
+    ],
+)
+def test_a_command_that_cannot_work_says_why(instance, arguments, variables, hint):
+    assert hint in instance.command(*arguments, expect=1, **variables).stderr
+
+
+def test_a_port_that_is_taken_is_reported(instance, shop):
+    assert "Pick another" in instance.command("serve", "--port", shop.port, expect=1).stderr
+
+
+def test_in_production_nothing_migrates_by_itself_and_readiness_says_so(instance):
+    instance.environment["SOIT_ENV"] = "production"
+    instance.serve()
+    ready = f"{instance.url}/health/ready"
+    assert "soit migrate" in Api(instance.url).send("GET", ready).json()["checks"]["database"]
+
+    migrators = [instance.start("migrate") for _ in range(2)]
+
+    assert [process.wait(60) for process in migrators] == [0, 0]
+    assert Api(instance.url).get(ready)["status"] == "ok"
+    api = Api.signed_in(instance.url, EMAIL, PASSWORD)
+    assert api.refused("PUT", "/egress", {"allow_private": ["127.0.0.1:80"]})["status"] == 400
+    assert (
+        api.refused("POST", "/providers", {"name": "p", "kind": "openai"})["details"]["field"] == "credential"
+    )

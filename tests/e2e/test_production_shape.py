@@ -1,0 +1,70 @@
+import threading
+
+import pytest
+
+from tests.support import openai, programs
+from tests.support.instances import Instance
+from tests.support.network import eventually
+from tests.support.workspaces import furnish
+
+pytestmark = [pytest.mark.postgres, pytest.mark.redis]
+
+
+@pytest.fixture
+def instance(tmp_path):
+    with programs.postgres() as database, programs.redis() as redis:
+        variables = {
+            "SOIT_DATABASE_URL": database,
+            "SOIT_REDIS_URL": redis,
+            "SOIT_PRIVATE_NETWORKS": "127.0.0.0/8",
+        }
+        with Instance(tmp_path, **variables) as started:
+            started.command("migrate")
+            yield started
+
+
+def test_separate_processes_run_an_agent_and_stream_its_tokens(instance, model, shop):
+    instance.environment["SOIT_ENV"] = "production"
+    processes = [instance.serve(), instance.start("clock")]
+    furnish(api := instance.admin(), shop, model)
+    go_on = threading.Event()
+    model.will(openai.calls(("refund", {"order": "7\x00"})), openai.says_slowly("First ", go_on, "second."))
+    run = api.start()
+    events = api.events(run)
+    assert next(events)["type"] == "run.queued"
+    assert api.get(f"/runs/{run['id']}?wait=1")["status"] == "queued"
+
+    processes.append(instance.start("worker", "--concurrency", "2"))
+
+    assert next(event for event in events if event["type"] == "text.delta")["text"] == "First "
+    go_on.set()
+    assert list(events)[-1]["output"] == "First second."
+    assert len(shop.received) == 1
+    assert "fail" not in {item["status"] for item in api.settled(run)["evidence"]}
+    assert api.get(f"{instance.url}/health/ready")["checks"]["redis"] == "ok"
+
+    # The worker's snapshot gives way to a change made in the web process.
+    api.ok("PUT", "/egress", {})
+    assert api.run()["error"]["code"] == "EGRESS_DENIED"
+
+    for process in processes:
+        process.terminate()
+    assert [process.wait(30) for process in processes] == [0, 0, 0]
+    assert "Traceback" not in instance.log
+
+
+def test_another_worker_finishes_the_run_of_one_that_was_killed(instance, model, shop):
+    instance.environment["SOIT_LEASE_SECONDS"] = "3"
+    instance.serve()
+    instance.start("clock")
+    first = instance.start("worker")
+    furnish(api := instance.admin(), shop, model)
+    model.will(openai.calls(("refund", {"order": "7"})), model.hang)
+    run = api.start()
+    eventually(lambda: len(model.received) == 2)
+
+    first.kill()
+    instance.start("worker")
+
+    assert api.settled(run)["output"] == "Done."
+    assert len(shop.received) == 1

@@ -1,0 +1,118 @@
+"""A client of the HTTP API, as a program would use it."""
+
+import json
+import re
+import ssl
+
+import httpx
+
+_TLS = ssl.create_default_context()
+
+
+def http_client(url, **options):
+    return httpx.Client(base_url=url, timeout=60, trust_env=False, verify=_TLS, **options)
+
+
+class Api:
+    def __init__(self, url, token=None, workspace=None):
+        self.url, self.token = url, token
+        headers = {"Authorization": token and f"Bearer {token}", "X-Workspace": workspace}
+        # No connection is kept, so that a test has nothing to close.
+        self.http = http_client(
+            f"{url}/api/v1",
+            headers={name: value for name, value in headers.items() if value},
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+
+    @classmethod
+    def signed_in(cls, url, email, password):
+        return cls(url, cls(url).post("/login", {"email": email, "password": password})["access_token"])
+
+    def send(self, method, path, body=None, **options):
+        if body is not None:
+            options["content"] = body if isinstance(body, str | bytes) else json.dumps(body)
+        return self.http.request(method, path, **options)
+
+    def ok(self, method, path, body=None, **options):
+        response = self.send(method, path, body, **options)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def get(self, path, **options):
+        return self.ok("GET", path, **options)
+
+    def post(self, path, body=None, **options):
+        return self.ok("POST", path, body, **options)
+
+    def patch(self, path, body):
+        return self.ok("PATCH", path, body)
+
+    def all(self, path):
+        return self.get(path)["results"]
+
+    def refused(self, method, path, body=None, **options):
+        """The error, checked against the shape that every error has, with its `status` added."""
+        response = self.send(method, path, body, **options)
+        assert 400 <= response.status_code < 500, response.text
+        error = response.json()
+        assert set(error) == {"success", "code", "message", "details", "request_id"}
+        assert error["success"] is False
+        assert error["request_id"]
+        return {**error, "status": response.status_code}
+
+    def apply(self, **sections):
+        return self.post("/apply", {"soit": 1, **sections})
+
+    def invoke(self, tool, arguments=None, key=None):
+        headers = {"Idempotency-Key": key} if key else {}
+        return self.send(
+            "POST", f"/tools/tool:http:{tool}/invoke", {"arguments": arguments or {}}, headers=headers
+        )
+
+    def start(self, text="Hello", agent="support", **fields):
+        return self.post(f"/agents/{agent}/runs", {"input": text, **fields})
+
+    def run(self, text="Hello", agent="support", **fields):
+        return self.post(f"/agents/{agent}/runs?wait=50", {"input": text, **fields})
+
+    def settled(self, run):
+        return self.get(f"/runs/{run['id']}?wait=50")
+
+    def record(self, run):
+        return self.get(f"/observe/runs/{run.get('run_id') or run['id']}/replay")
+
+    def events(self, run, **options):
+        with self.http.stream("GET", f"/runs/{run['id']}/stream", **options) as response:
+            assert response.headers["Content-Type"] == "text/event-stream"
+            yield from (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: "))
+
+    def with_key(self, *scopes, **limits):
+        key = self.post("/api-keys", {"name": "test", "scopes": scopes, "expires_in_days": 1, **limits})
+        api = Api(self.url, key["key"])
+        api.key_id = key["id"]
+        return api
+
+
+class Pages:
+    """A browser with no scripts: it keeps cookies and posts forms."""
+
+    def __init__(self, url):
+        self.http = http_client(url, limits=httpx.Limits(max_keepalive_connections=0))
+
+    @classmethod
+    def signed_in(cls, url, email, password):
+        pages = cls(url)
+        assert pages.post("/accounts/login/", login=email, password=password).status_code == 302
+        return pages
+
+    def get(self, path):
+        return self.http.get(path, follow_redirects=True)
+
+    def post(self, path, /, **fields):
+        if "soit_csrf" not in self.http.cookies:
+            self.get("/accounts/login/")
+        return self.http.post(path, data={"csrfmiddlewaretoken": self.http.cookies["soit_csrf"], **fields})
+
+
+def links_in(html):
+    return {link.replace("&amp;", "&") for link in re.findall(r'(?:href|src)="([/?][^"#]*)"', html)}

@@ -1,0 +1,44 @@
+"""Chromium, which can resolve no name and so reaches only loopback."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import programs
+
+_FLAGS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-background-networking",
+]
+
+expect.set_options(timeout=20_000)
+
+
+@contextmanager
+def signed_in_page(url, email, password, **options):
+    """Fails if any script on any page raised."""
+    program, errors = programs.find("chromium", "chromium-browser", "google-chrome"), []
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
+    ):
+        page = browser.new_page(base_url=url, **options)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto("/")
+        page.get_by_label("Email").fill(email)
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Sign in").click()
+        page.wait_for_url("**/console/agents/")
+        yield page
+    assert errors == []
+
+
+def fill(page, values):
+    """Sets the field with each label: types into it, or picks from it."""
+    for label, value in values.items():
+        field = page.get_by_label(label, exact=True).first
+        if field.evaluate("field => field.tagName") == "SELECT":
+            field.select_option(value)
+        else:
+            field.fill(value)

@@ -1,0 +1,46 @@
+import socket
+import sys
+import time
+from ipaddress import ip_address
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def confine_to_loopback():
+    """From now on this process can neither look up nor dial anything else."""
+
+    def check(event, args):
+        if event == "socket.getaddrinfo":
+            host = args[0]
+        elif event == "socket.connect" and isinstance(args[1], tuple):
+            host = args[1][0]
+        else:
+            return
+        if not _is_loopback(host.decode() if isinstance(host, bytes) else host):
+            raise PermissionError(f"Tests stay on loopback, and {host} is not on it.")
+
+    sys.addaudithook(check)
+
+
+def _is_loopback(host):
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def eventually(probe, seconds=30):
+    """What `probe` returns, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.03)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,79 @@
+"""Starts real programs on loopback. A missing one skips its test, unless REQUIRE_PROGRAMS is set."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.network import eventually, free_port, is_listening
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(reason)
+
+
+def find(*names):
+    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    path = os.pathsep.join([os.environ["PATH"], *debian])
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or unavailable(f"{names[0]} is not installed.")
+
+
+@contextmanager
+def running(command, stop=signal.SIGTERM, **options):
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(list(map(str, command)), **{**quiet, **options})
+    try:
+        yield process
+    finally:
+        process.send_signal(stop)
+        try:
+            process.wait(40)
+        finally:
+            process.kill()
+
+
+@contextmanager
+def postgres(port=None):
+    """Yields the URL of an empty database."""
+    programs, port = Path(find("initdb")).resolve().parent, port or free_port()
+    with tempfile.TemporaryDirectory(prefix="soit-postgres-") as folder:
+        user = {"cwd": folder}
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        create = [
+            programs / "initdb",
+            "-D",
+            folder,
+            "-U",
+            "soit",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        ]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **user)
+        serve = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", folder]
+        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "soit"]
+        with running(serve, stop=signal.SIGINT, **user):
+            eventually(lambda: subprocess.run(probe, check=False).returncode == 0)
+            yield f"postgresql://soit@127.0.0.1:{port}/postgres"
+
+
+@contextmanager
+def redis():
+    port = free_port()
+    with running([find("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]):
+        eventually(lambda: is_listening(port))
+        yield f"redis://127.0.0.1:{port}/0"

@@ -1,0 +1,16 @@
+from django.apps import apps
+from django.conf import settings
+
+from apps.core.scope import unscoped
+from apps.ledger.content import read
+from apps.ledger.models import Content
+
+
+def everything_stored(workspace):
+    """Every row of a workspace as text, with its content decrypted, and its artifacts' files."""
+    scoped = [model for model in apps.get_models() if hasattr(model, "workspace_id")]
+    with unscoped():
+        rows = [list(model.objects.filter(workspace_id=workspace.id).values()) for model in scoped]
+        contents = [read(row.run, row) for row in Content.objects.filter(workspace_id=workspace.id)]
+    files = [path.read_bytes() for path in (settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*")]
+    return repr([rows, contents, files])
