@@ -30,7 +30,6 @@ class ScopedAdmin(ModelAdmin):
     actions = None
     ordering: ClassVar[Any] = ("-id",)
     list_per_page = 50
-    show_full_result_count = False
     list_before_template: Any = "admin/purpose.html"
 
     def get_urls(self) -> list[Any]:

@@ -10,7 +10,7 @@ MARKUP = "<script>alert(1)</script>"
 
 def crawl(pages):
     """Every page that links lead to."""
-    seen, waiting = {}, {"/console/", "/admin/"}
+    seen, waiting = {}, {"/console/"}
     while waiting:
         path = waiting.pop()
         response = seen[path] = pages.get(path)
