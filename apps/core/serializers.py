@@ -28,6 +28,13 @@ class Strict(serializers.Serializer[Any]):
 
     default_error_messages = {"invalid": "Expected an object with named fields."}
 
+    def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
+        fields = super().get_fields()
+        for field in fields.values():
+            if isinstance(field, serializers.ChoiceField):
+                field.error_messages["invalid_choice"] = f"Use one of: {', '.join(map(str, field.choices))}."
+        return fields
+
     def to_internal_value(self, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return super().to_internal_value(data)

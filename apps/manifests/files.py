@@ -19,6 +19,11 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _STRING_TAG = "tag:yaml.org,2002:str"
 _MERGE = "<<"
+_HINTS = {
+    "```": "Remove the Markdown fence.",
+    "\t": "Indent with spaces, not tabs.",
+    "\u00a0": "Replace the no-break space here, or on the line before, with a plain one.",
+}
 
 
 def read(data: bytes) -> Any:
@@ -44,8 +49,8 @@ def _read_yaml(text: str) -> Any:
         documents = _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = text.splitlines()[mark.line : mark.line + 1] if mark else []
-        hint = " Indent with spaces, not tabs." if line and "\t" in line[0] else ""
+        nearby = "".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1] if mark else [])
+        hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in nearby), "")
         raise _problem(mark, f"not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         number = text.count("\n", 0, error.position) + 1

@@ -41,6 +41,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (b"a: " + b"[" * 100_000, "nest"),
         (b'{"a":' * 100_000, "nested"),
         (b'{"a": 1, "a": 2}', "twice"),
+        (b"```yaml\na: 1\n```", "Markdown"),
+        ("a:\u00a01\nb: 2".encode(), "no-break"),
         (b"a: 1\n---\nb: 2", "several"),
         (b"a: {{ input }}", "quotes"),
         ("a: 1\nb: café".encode("cp1252"), "Line 2"),
