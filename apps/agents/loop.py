@@ -14,6 +14,10 @@ from apps.llm import targets as models
 from apps.tools import targets as tools
 
 MAX_CALLS_IN_A_TURN = 128
+_CUT_SHORT = {
+    "length": "it reached its limit. An owner can raise the model's max_output_tokens.",
+    "content_filter": "the provider's content filter ended it.",
+}
 
 
 async def execute(journal: Journal) -> str:
@@ -61,7 +65,15 @@ async def _ask_model(journal: Journal, spec: dict[str, Any], transcript: Transcr
     outcome = await ports.call(journal, call)
     if outcome.error is not None:
         raise outcome.error
-    return outcome.result
+    answer = outcome.result
+    # A call that was cut short may still parse, with arguments missing.
+    if (why := _CUT_SHORT.get(answer["finish_reason"])) and (
+        answer["tool_calls"] or not answer["text"].strip()
+    ):
+        raise SoitError(
+            Code.PROVIDER_ERROR, f"The model stopped before it had an answer or a whole call: {why}"
+        )
+    return answer
 
 
 async def _call_tool(journal: Journal, key: str, refs: Mapping[str, str], call: dict[str, Any]) -> Outcome:

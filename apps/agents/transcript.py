@@ -54,8 +54,10 @@ class Transcript:
         for step in Step.objects.filter(run__in=runs, ended_at__isnull=False):
             outcomes[step.run_id][step.key] = outcome_of(step, contents)
         for run in runs:
-            self.add_user(contents.value(run.id, run.input_digest))
-            self._add_recorded(outcomes[run.id])
+            # A message that no model ever took would only be turned down again.
+            if (first := outcomes[run.id].get(model_key(1))) is not None and first.error is None:
+                self.add_user(contents.value(run.id, run.input_digest))
+                self._add_recorded(outcomes[run.id])
 
     def _add_recorded(self, outcomes: Mapping[str, Outcome]) -> None:
         turn = 1

@@ -32,7 +32,8 @@ class Strict(serializers.Serializer[Any]):
         fields = super().get_fields()
         for field in fields.values():
             if isinstance(field, serializers.ChoiceField):
-                field.error_messages["invalid_choice"] = f"Use one of: {', '.join(map(str, field.choices))}."
+                message = f"Use one of: {', '.join(map(str, field.choices))}."
+                field.error_messages = {**field.error_messages, "invalid_choice": message}
         return fields
 
     def to_internal_value(self, data: Any) -> Any:

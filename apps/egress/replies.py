@@ -1,11 +1,18 @@
 """Reads a reply's body, up to the size limit, whether or not it was compressed."""
 
+import asyncio
 import zlib
 from collections.abc import AsyncIterator
+from typing import Any
 
 import httpx
 
+from apps.core.documents import read_json
+from apps.core.errors import Invalid
 from apps.core.limits import MAX_REPLY_BYTES
+
+# Reading more than this on the event loop would hold up other calls.
+_SMALL_CHARACTERS = 64_000
 
 
 class ReplyTooLarge(Exception):
@@ -36,3 +43,12 @@ async def text_of(response: httpx.Response) -> str:
     except (LookupError, UnicodeError):
         text = body.decode("utf-8", "replace")
     return text.removeprefix("\ufeff")
+
+
+async def parsed(response: httpx.Response) -> Any:
+    """The body's JSON, or else its text."""
+    text = await text_of(response)
+    try:
+        return read_json(text) if len(text) < _SMALL_CHARACTERS else await asyncio.to_thread(read_json, text)
+    except Invalid:
+        return text

@@ -81,7 +81,7 @@ def _urls_in_text(text: str, mode: str) -> Iterator[str]:
     starts_with_url = _STARTS_LIKE_A_URL.match(joined)
     if starts_with_url:
         # Text may follow the URL. But to a lenient parser, `https://good.example x@evil.example` is one URL.
-        first = joined.split(" ")[0]
+        first = joined.split(" ")[0].rstrip(",;!)")
         authority = re.split(r"[/?#]", joined.partition("//")[2], maxsplit=1)[0]
         yield "https:" * joined.startswith("//") + (joined if "@" in authority else first)
     if starts_with_url or mode == UrlArguments.PROSE:

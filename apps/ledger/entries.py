@@ -63,7 +63,7 @@ class Entry:
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt, so that the far side can tell a repeat."""
-        given = self.run.idempotency_key if self.run.is_direct else ""
+        given = self.run.idempotency_key if self.run.forwards_key else ""
         return given or self.step.id
 
     @property

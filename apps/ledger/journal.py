@@ -38,6 +38,8 @@ class Journal:
     pinned: Any = None
     steps: dict[str, Step] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    #: This holder has let a request go.
+    has_sent: bool = False
 
     def recorded(self, key: str, request_hash: str) -> Step | None:
         step = self.steps.get(key)

@@ -141,6 +141,8 @@ class Run(Work, Leased):
     trace_id = models.CharField(max_length=32)
     request_id = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
+    #: The far side gets the key as it was given. It cannot tell our principals apart, so only one may.
+    forwards_key = models.BooleanField(default=False)
 
     sealed_salt = models.BinaryField()
     pinned_digest = models.CharField(max_length=64, blank=True)
@@ -154,6 +156,11 @@ class Run(Work, Leased):
                 fields=["workspace", "principal_id", "idempotency_key"],
                 condition=~models.Q(idempotency_key=""),
                 name="run_idempotency_key_unique",
+            ),
+            models.UniqueConstraint(
+                fields=["workspace", "idempotency_key"],
+                condition=models.Q(forwards_key=True) & ~models.Q(idempotency_key=""),
+                name="run_forwarded_key_unique",
             ),
             models.CheckConstraint(
                 condition=models.Q(status__in=sorted(ENDED), ended_at__isnull=False, lease_expires_at=None)

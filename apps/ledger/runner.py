@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 
 from apps.core.errors import Code, SoitError
 from apps.core.leases import LeaseLost
-from apps.core.loop import in_database
+from apps.core.loop import in_database, stopping
 from apps.ledger import executors
 from apps.ledger.commits import Commit
 from apps.ledger.entries import Ending, Entry
@@ -27,7 +27,7 @@ _INTERRUPTIONS = (LeaseLost, OperationalError, InterfaceError)
 
 async def advance(run_id: str) -> None:
     try:
-        if (journal := await in_database(take, run_id)) is None:
+        if stopping.is_set() or (journal := await in_database(take, run_id)) is None:
             return
         async with holding(journal):
             if journal.run.is_direct:

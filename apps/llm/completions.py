@@ -20,6 +20,8 @@ class Completion:
         self.usage: Usage | None = None
         self.finish_reason: str | None = None
         self.has_choice = False
+        #: Characters generated so far.
+        self.size = 0
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_ToolCall] = []
@@ -37,8 +39,9 @@ class Completion:
         delta = _object(choice.get("message" if is_whole else "delta"))
         for piece in _objects(delta.get("tool_calls")):
             self._add_to_call(piece, is_whole=is_whole)
-        self._reasoning.append(_text(delta.get("reasoning_content")))
+        self._reasoning.append(reasoning := _text(delta.get("reasoning_content")))
         self._text.append(text := _content(delta.get("content")) + _text(delta.get("refusal")))
+        self.size += len(text) + len(reasoning)
         return text
 
     def result(self) -> dict[str, Any]:
@@ -64,8 +67,10 @@ class Completion:
         call.id = call.id or given_id
         if name != call.name:
             call.name += name
+        self.size += len(name) + len(given_id)
         if arguments is not None:
             call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+            self.size += len(call.arguments[-1])
 
     def _continued(self, index: int | None, given_id: str, name: str, arguments: Any) -> _ToolCall | None:
         """The call that a piece belongs to. Servers reuse indexes, and repeat or omit ids."""

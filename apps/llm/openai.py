@@ -1,15 +1,10 @@
 """Sends a chat request to a server that speaks OpenAI's protocol."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
-import httpx
-
-from apps.core.documents import read_json
-from apps.core.errors import Code, Invalid, SoitError
-from apps.core.event_stream import EventReader
-from apps.egress.replies import chunks_of, text_of
-from apps.ledger.entries import Ending
+from apps.core.errors import Code, SoitError
+from apps.egress.replies import parsed
+from apps.llm.answers import read_answer
 from apps.llm.completions import Completion
 from apps.llm.models import Model, Provider
 from apps.ports import Attempt, Failure
@@ -42,20 +37,11 @@ async def complete(model: Model, attempt: Attempt, request: dict[str, Any]) -> C
 
     async with attempt.client.stream("POST", endpoint(provider), json=body, headers=headers) as response:
         if not response.is_success:
-            raise Failure.of_answer(
-                response, refusal(provider, response.status_code, await text_of(response))
-            )
-        completion, is_whole = Completion(), False
-        async for data, is_last in _pieces(response):
-            is_whole |= is_last
-            if data.strip():
-                attempt.show(completion.add(_read_chunk(provider, data)))
-    if not completion.has_choice or not (is_whole or completion.finish_reason):
-        raise _broken(provider, "ended its answer before it was complete. Try again.", {})
-    return completion
+            raise Failure.of_answer(response, refusal(provider, response.status_code, await parsed(response)))
+        return await read_answer(provider, response, attempt.show)
 
 
-def refusal(provider: Provider, status: int, body: str) -> SoitError:
+def refusal(provider: Provider, status: int, body: Any) -> SoitError:
     hint = (
         "Redirects are not followed: use the final address."
         if status < 400
@@ -63,41 +49,3 @@ def refusal(provider: Provider, status: int, body: str) -> SoitError:
     )
     message = f"The provider {provider.name} answered {status}. {hint}"
     return SoitError(Code.PROVIDER_ERROR, message, {"status": status, "body": body})
-
-
-async def _pieces(response: httpx.Response) -> AsyncIterator[tuple[str, bool]]:
-    """Each JSON text of the answer, and whether the answer is complete with it."""
-    if "event-stream" not in response.headers.get("Content-Type", "").lower():
-        # Some servers ignore `stream`.
-        yield await text_of(response), True
-        return
-    reader = EventReader()
-    async for chunk in chunks_of(response):
-        for data in reader.feed(chunk):
-            yield _piece(data)
-    for data in reader.finish():
-        yield _piece(data)
-
-
-def _piece(data: str) -> tuple[str, bool]:
-    return ("", True) if data.strip() == "[DONE]" else (data, False)
-
-
-def _read_chunk(provider: Provider, data: str) -> dict[str, Any]:
-    try:
-        chunk = read_json(data)
-    except Invalid:
-        chunk = None
-    if not isinstance(chunk, dict):
-        raise _broken(provider, "did not answer in OpenAI's format. Check its base URL.", {"body": data})
-    if chunk.get("error"):
-        raise _broken(
-            provider, "reported an error while answering. The step's output has it.", {"body": data}
-        )
-    return chunk
-
-
-def _broken(provider: Provider, what: str, details: dict[str, Any]) -> Failure:
-    return Failure(
-        Ending.UNKNOWN, SoitError(Code.PROVIDER_ERROR, f"The provider {provider.name} {what}", details)
-    )

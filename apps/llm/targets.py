@@ -60,7 +60,9 @@ class ChatTarget:
         completion = await openai.complete(self.model, attempt, map_text(arguments, well_formed))
         result = completion.result()
         usage = completion.usage or Usage(estimate_tokens(arguments), output_tokens=estimate_tokens(result))
-        return Reply(result, charge_for(usage, self.model.price, estimated=completion.usage is None))
+        return Reply(
+            result, charge_for(usage, self.model.price, estimated=completion.usage is None), has_own_keys=True
+        )
 
 
 @per_revision

@@ -109,9 +109,12 @@ class _Application:
                 self._note(section.kind, row.name, Change.DELETED)
 
     def _save(self, section: Section[Any], item: Any) -> Any:
+        is_draft = section is AGENTS and isinstance(item, dict) and item.get("draft") is True
+        if section is AGENTS and isinstance(item, dict) and isinstance(item.get("draft"), bool):
+            item = {name: value for name, value in item.items() if name != "draft"}
         wanted = section.describe(section.model(**validated(section.serializer, item)))
         row = section.model.lookup(wanted["name"])
-        if section is AGENTS:
+        if section is AGENTS and not is_draft:
             return self._save_agent(item, wanted, row)
         change = Change.UNCHANGED
         # What is already so needs no right to change it: a builder may apply an export with one agent edited.

@@ -6,6 +6,7 @@ from apps.agents.definitions import AGENTS, published_definition
 from apps.egress.services import EgressSerializer, workspace_lists
 from apps.manifests.sections import FORMAT, SECTIONS
 from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
 
 
@@ -16,11 +17,12 @@ def export(actor: Actor) -> dict[str, Any]:
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, "egress": dict(EgressSerializer(workspace_lists()).data)}
     for section in SECTIONS:
-        rows = sorted(section.model.present(), key=str)
-        definitions = [
-            (section is AGENTS and published_definition(row)) or section.describe(row) for row in rows
-        ]
-        manifest[section.key] = [
-            {name: value for name, value in item.items() if value is not None} for item in definitions
-        ]
+        manifest[section.key] = [_entry(section, row) for row in sorted(section.model.present(), key=str)]
     return manifest
+
+
+def _entry(section: Section[Any], row: Any) -> dict[str, Any]:
+    entry = section.describe(row)
+    if section is AGENTS:
+        entry = published_definition(row) or {**entry, "draft": True}
+    return {name: value for name, value in entry.items() if value is not None}

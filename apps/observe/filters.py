@@ -6,9 +6,11 @@ from typing import Any
 from django.db.models import BooleanField, Func, Q, QuerySet
 from rest_framework import serializers
 
+from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import validated
 from apps.ledger.models import Run, ToolCall
+from apps.ledger.starting import MAX_METADATA_KEYS
 from apps.ledger.statuses import Status
 
 _METADATA = "metadata."
@@ -62,6 +64,8 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
         for name, value in parameters.items()
         if name.startswith(_METADATA)
     }
+    if len(labels) > MAX_METADATA_KEYS:
+        raise Invalid({"metadata": f"A run has at most {MAX_METADATA_KEYS} keys. Filter by fewer."})
     query = validated(
         RunQuery, {name: value for name, value in parameters.items() if not name.startswith(_METADATA)}
     )

@@ -48,6 +48,7 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
 
         await in_database(entry.admit, clearance.admission)
         journal.lease.check()
+        journal.has_sent = True
         answer = await send(entry, clearance, request.arguments)
 
         if isinstance(answer, Reply):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.db import IntegrityError
 
 from apps.core.errors import Code, SoitError
+from apps.core.ids import is_id
 from apps.core.leases import Lease, LeaseLost
 from apps.core.loop import in_database
 from apps.ledger import services
@@ -27,6 +28,10 @@ class DirectResult:
     replayed: bool = False
 
 
+class _KeyTaken(Exception):
+    """Another principal has already sent this idempotency key to a far side."""
+
+
 async def call_directly(actor: Actor, request: Call, labels: services.Labels) -> DirectResult:
     """Returns what the far side answered, now or earlier under the same key. Raises a refusal or a doubt."""
     identity = [request.ref, request.arguments]
@@ -35,7 +40,18 @@ async def call_directly(actor: Actor, request: Call, labels: services.Labels) ->
     if may_replay and (earlier := await in_database(services.earlier_run, actor, labels, identity)):
         return await _recorded(earlier, replayed=True)
 
-    run = services.draft_run(actor, labels, identity, mode=request.type, name=request.ref)
+    # A key that looks like an id could be another call's own.
+    try:
+        return await _make(actor, request, labels, forwards_key=not is_id(labels.idempotency_key))
+    except _KeyTaken:
+        return await _make(actor, request, labels, forwards_key=False)
+
+
+async def _make(actor: Actor, request: Call, labels: services.Labels, *, forwards_key: bool) -> DirectResult:
+    identity = [request.ref, request.arguments]
+    run = services.draft_run(
+        actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key
+    )
     journal = Journal(run, Lease(epoch=1))
     try:
         async with holding(journal):
@@ -43,10 +59,14 @@ async def call_directly(actor: Actor, request: Call, labels: services.Labels) ->
     except (Suspended, LeaseLost):
         return await _recorded(run, replayed=False)
     except IntegrityError:
-        # The same key was admitted first by another request.
-        if (earlier := await in_database(services.earlier_run, actor, labels, identity)) is None:
+        if journal.has_sent or not labels.idempotency_key:
             raise
-        return await _recorded(earlier, replayed=True)
+        # The same key was admitted first by another request.
+        if (earlier := await in_database(services.earlier_run, actor, labels, identity)) is not None:
+            return await _recorded(earlier, replayed=True)
+        if forwards_key:
+            raise _KeyTaken from None
+        raise
 
 
 async def _recorded(run: Run, *, replayed: bool) -> DirectResult:

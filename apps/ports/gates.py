@@ -13,7 +13,7 @@ from apps.core.loop import in_database
 from apps.egress import guard
 from apps.egress.policy import EgressPolicy, policy_snapshot
 from apps.egress.urls import Destination, destination_of
-from apps.egress.verdicts import EgressDenied
+from apps.egress.verdicts import EgressDenied, Verdict
 from apps.ledger.entries import Admission
 from apps.ledger.models import Run
 from apps.ports.targets import Call, Target
@@ -139,8 +139,10 @@ def _naming(place: str) -> Iterator[None]:
     try:
         yield
     except EgressDenied as error:
+        unclear = error.verdict in (Verdict.MALFORMED, Verdict.USERINFO)
+        hint = " If it is only text, an owner can set the tool's url_arguments to ignore." * unclear
         raise SoitError(
-            error.code, f"{place} is a URL. {error.message}", {**error.details, "field": place}
+            error.code, f"{place} is a URL. {error.message}{hint}", {**error.details, "field": place}
         ) from None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import traceback
+from functools import partial
 from typing import Any
 
 import httpx
@@ -17,6 +18,7 @@ from apps.ledger.models import Effect
 from apps.ports.gates import Clearance
 from apps.ports.relay import Relay
 from apps.ports.targets import Attempt, Failure, Reply
+from apps.secrets.scrubbing import Scrubber
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +38,12 @@ async def send(entry: Entry, clearance: Clearance, arguments: Any) -> Reply | Fa
             )
     except Exception as error:
         failure = error if isinstance(error, Failure) else _interpret(error, clearance, arguments, progress)
-        details = _shorten(scrubber.value(failure.error.details))
+        details = await asyncio.to_thread(_presentable, failure.error.details, scrubber)
         failure.error = SoitError(failure.error.code, scrubber.text(failure.error.message), details)
         return failure
     relay.finish()
-    return Reply(scrubber.value(reply.result), reply.charge)
+    scrub = partial(scrubber.value, reply.result, keys=not reply.has_own_keys)
+    return Reply(await asyncio.to_thread(scrub), reply.charge)
 
 
 def _interpret(error: Exception, clearance: Clearance, arguments: Any, progress: Progress) -> Failure:
@@ -72,8 +75,9 @@ def _interpret(error: Exception, clearance: Clearance, arguments: Any, progress:
     return Failure(Ending.UNKNOWN, SoitError(target.error_code, message, details))
 
 
-def _shorten(details: dict[str, Any]) -> dict[str, Any]:
-    # Only after scrubbing: cutting first could leave half a secret that no longer matches.
+def _presentable(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    # Scrubbing comes first: a cut could leave half a secret that no longer matches.
+    details = {key: scrubber.value(value) for key, value in details.items()}
     return {
         key: value if len(str(value)) <= MAX_ERROR_TEXT else summarise(value)[:MAX_ERROR_TEXT]
         for key, value in details.items()

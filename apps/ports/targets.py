@@ -38,6 +38,8 @@ class Attempt:
 class Reply:
     result: Any
     charge: Charge
+    #: The result's keys are the adapter's own words, so that scrubbing must leave them alone.
+    has_own_keys: bool = False
 
 
 class Failure(Exception):

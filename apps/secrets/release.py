@@ -22,7 +22,7 @@ class Release:
 
 @per_revision
 def secrets_snapshot(workspace: Workspace) -> Mapping[str, Secret]:
-    """Still encrypted: a value is in memory only for the call that needs it."""
+    """Still encrypted: a value is opened only for a call to one of its hosts."""
     return {secret.id: secret for secret in Secret.objects.all()}
 
 

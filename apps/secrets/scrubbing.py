@@ -1,76 +1,81 @@
 """Removes secrets' values from what a far side sends back, in the encodings that servers echo them in."""
 
 import base64
-import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from html.entities import html5
 from typing import Any
-from urllib.parse import quote, quote_plus
+
+import regex
 
 SCRUBBED = "[secret]"
 
 # Shorter pieces of base64 would match ordinary text.
 _SHORTEST_PIECE = 8
+_PLAIN = re.compile("[A-Za-z0-9]+")
+
+
+class _Form:
+    """One encoding of a value. Encoders leave letters and digits alone, and escape the rest as they like."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        #: No match is possible in a text that lacks this.
+        self.anchor = max(_PLAIN.findall(text), key=len, default="")
+
+    @cached_property
+    def pattern(self) -> regex.Pattern[str]:
+        return regex.compile("".join(c if _PLAIN.match(c) else _spellings(c) for c in self._text))
 
 
 class Scrubber:
     def __init__(self, values: Iterable[str]) -> None:
-        # Longest first, so that a secret which contains another goes whole.
-        self._forms = sorted({form for value in values for form in _forms_of(value)}, key=len, reverse=True)
+        self._forms = _forms_for(frozenset(values))
 
     def text(self, text: str) -> str:
         for form in self._forms:
-            text = text.replace(form, SCRUBBED)
+            if form.anchor in text:
+                text = form.pattern.sub(SCRUBBED, text)
         return text
 
-    def value(self, value: Any) -> Any:
-        if not self._forms or value is None or isinstance(value, bool):
+    def value(self, value: Any, *, keys: bool = True) -> Any:
+        whole = json.dumps(value) if self._forms else ""
+        return self._walk(value, keys) if any(form.anchor in whole for form in self._forms) else value
+
+    def split(self, text: str) -> tuple[str, str]:
+        """For a stream: the scrubbed part to pass on, and a tail that may be a secret's start."""
+        matches = [match for form in self._forms for match in form.pattern.finditer(text, partial=True)]
+        cut = min((match.start() for match in matches if match.partial), default=len(text))
+        # Never cut through a whole secret.
+        for match in sorted(matches, key=lambda match: -match.start()):
+            if match.start() < cut < match.end():
+                cut = match.start()
+        return self.text(text[:cut]), text[cut:]
+
+    def _walk(self, value: Any, keys: bool) -> Any:
+        if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self.text(key): self.value(item) for key, item in value.items()}
+            return {self.text(key) if keys else key: self._walk(item, keys) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self._walk(item, keys) for item in value]
         # A secret made of digits can come back as a number.
         scrubbed = self.text(text := str(value))
         return value if scrubbed == text else scrubbed
 
-    def split(self, text: str) -> tuple[str, str]:
-        """For a stream: the scrubbed part to pass on, and a tail that may be a secret's start."""
-        cut = min((_unfinished(form, text) for form in self._forms), default=len(text))
-        # Never cut through a whole secret.
-        while (start := self._straddling(text, cut)) is not None:
-            cut = start
-        return self.text(text[:cut]), text[cut:]
 
-    def _straddling(self, text: str, cut: int) -> int | None:
-        starts = (text.find(form, max(0, cut - len(form) + 1), cut + len(form) - 1) for form in self._forms)
-        return next((start for start in starts if 0 <= start < cut), None)
+@lru_cache(maxsize=256)
+def _forms_for(values: frozenset[str]) -> list[_Form]:
+    # Longest first, so that a secret which contains another goes whole.
+    texts = sorted({text for value in values for text in _encodings(value)}, key=len, reverse=True)
+    return [_Form(text) for text in texts]
 
 
-def _unfinished(form: str, text: str) -> int:
-    start = max(0, len(text) - len(form) + 1)
-    while (start := text.find(form[0], start)) != -1:
-        if form.startswith(text[start:]):
-            return start
-        start += 1
-    return len(text)
-
-
-def _forms_of(value: str) -> Iterator[str]:
-    escaped = json.dumps(value)[1:-1]
-    yield from (
-        value,
-        escaped,
-        escaped.replace("/", "\\/"),
-        html.escape(value),
-        html.escape(value, quote=False),
-    )
-    for encoded in (quote(value, safe=""), quote(value), quote_plus(value)):
-        yield encoded
-        yield re.sub("%[0-9A-F]{2}", lambda match: match[0].lower(), encoded)
+def _encodings(value: str) -> Iterator[str]:
     data = value.encode()
-    yield from (data.hex(), data.hex().upper())
+    yield from (value, data.hex(), data.hex().upper())
     # Inside a longer base64 text the value may start at any of three offsets. Its first and last
     # characters then depend on its neighbours, and the ones between do not.
     for offset in range(3):
@@ -78,3 +83,19 @@ def _forms_of(value: str) -> Iterator[str]:
         piece = whole[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
         if len(piece) >= _SHORTEST_PIECE or not offset:
             yield from (piece, piece.replace("+", "-").replace("/", "_"))
+
+
+@lru_cache(maxsize=1024)
+def _spellings(character: str) -> str:
+    """As JSON, a URL or HTML may write it, even when that was then escaped again."""
+    code, slashes, units = ord(character), r"\\{1,8}", character.encode("utf-16-be").hex(" ", 2).split()
+    entities = [name for name, meaning in html5.items() if meaning == character and name.endswith(";")]
+    entities += [f"#0{{0,4}}{code};", f"#x0{{0,4}}{code:x};"]
+    escapes = [
+        "".join(f"{slashes}u{unit}" for unit in units),
+        f"{slashes}x{code:02x}",
+        "".join(f"%(?:25){{0,2}}{byte:02x}" for byte in character.encode()),
+        f"(?:&|{slashes}u0026)(?:amp;){{0,2}}(?:{'|'.join(entities)})",
+        slashes + regex.escape(json.dumps(character)[1:-1].removeprefix("\\")),
+    ]
+    return f"(?:(?i:{'|'.join(escapes)})|{regex.escape(character)}{'|[+]' * (character == ' ')})"

@@ -71,6 +71,8 @@ class Section(Generic[N]):
     model: type[N]
     serializer: type[NamedDefinition]
     action: Action
+    #: Objects in which a partial change keeps the fields that it does not name.
+    merges: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -97,7 +99,7 @@ class Section(Generic[N]):
             row = self.model.find(row.id)
             before = self.describe(row)
             if isinstance(data, dict):
-                data = {**before, **data} if partial else {"name": row.name, **data}
+                data = self._patched(before, data) if partial else {"name": row.name, **data}
         values = validated(self.serializer, data)
         self._check_name(values["name"], row)
         row = row or self.model()
@@ -114,6 +116,10 @@ class Section(Generic[N]):
 
     def delete(self, actor: Actor, row: N) -> None:
         delete(actor, row, self.action)
+
+    def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+        parts = [name for name in self.merges if isinstance(patch.get(name), dict) and before[name]]
+        return {**before, **patch, **{name: {**before[name], **patch[name]} for name in parts}}
 
     def _check_name(self, name: str, row: N | None) -> None:
         if row is None and self.model.lookup(name):

@@ -73,6 +73,7 @@ def invite(actor: Actor, data: Any) -> IssuedInvitation:
         role=values["role"],
         token_hash=hash_token(token),
         invited_by=actor.membership,
+        api_key=actor.api_key,
         expires_at=timezone.now() + INVITATION_LIFE,
     )
     audit.record(actor, "member.invited", invitation, {"role": invitation.role})
@@ -90,8 +91,10 @@ def find_invitation(token: str) -> Invitation:
     """An invitation is good only while its sender could still send it."""
     invitations = Invitation.objects.filter(token_hash=hash_token(token), expires_at__gt=timezone.now())
     with unscoped():
-        invitation = invitations.select_related("workspace", "invited_by").first()
+        invitation = invitations.select_related("workspace", "invited_by", "api_key").first()
     if invitation is None or not _stands_over(Actor(invitation.invited_by), invitation.role):
+        raise _no_invitation()
+    if invitation.api_key is not None and not invitation.api_key.is_live:
         raise _no_invitation()
     return invitation
 

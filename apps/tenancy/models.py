@@ -120,6 +120,7 @@ class Invitation(Scoped):
     role = models.CharField(max_length=16, choices=Role)
     token_hash = models.CharField(max_length=64, unique=True)
     invited_by = models.ForeignKey(Membership, models.CASCADE, related_name="+")
+    api_key = models.ForeignKey("ApiKey", models.CASCADE, null=True, related_name="+")
     expires_at = models.DateTimeField("expires")
 
     def __str__(self) -> str:

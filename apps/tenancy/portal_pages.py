@@ -50,7 +50,10 @@ class ScopedAdmin(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django would filter on any column, which would let hashes be guessed a character at a time.
-        return lookup.partition("__")[0] in self.list_filter
+        name, _, test = lookup.partition("__")
+        if test in ("gte", "lt"):
+            return name == "created_at" and name in self.list_filter and value.startswith("2")
+        return name in self.list_filter and name != "created_at" and test in ("", "exact")
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return super().changelist_view(request, {"title": str(capfirst(self.opts.verbose_name_plural))})

@@ -100,4 +100,4 @@ class ToolSerializer(NamedDefinition):
     url_arguments = serializers.ChoiceField(UrlArguments.values, default=UrlArguments.CHECK.value)
 
 
-TOOLS = Section("tools", Tool, ToolSerializer, Action.GOVERN)
+TOOLS = Section("tools", Tool, ToolSerializer, Action.GOVERN, merges=("http",))

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.text import map_text, well_formed
-from apps.egress.replies import text_of
+from apps.egress.replies import parsed
 from apps.ports import Attempt, Failure
 from apps.tools import paths
 from apps.tools.models import Tool
@@ -42,7 +41,7 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
         )
 
     async with attempt.client.stream(method, url, json=body, headers=headers) as response:
-        result = _parsed(await text_of(response))
+        result = await parsed(response)
     if not response.is_success:
         status = response.status_code
         hint = (
@@ -69,10 +68,3 @@ def _with_query(url: str, values: dict[str, Any]) -> str:
         if item is not None
     ]
     return f"{url.removesuffix('?')}{'&' if fixed else '?'}{urlencode(pairs)}" if pairs else url
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return read_json(text)
-    except Invalid:
-        return text

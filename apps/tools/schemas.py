@@ -17,6 +17,8 @@ from referencing.jsonschema import DRAFT202012
 from rest_framework import serializers
 
 from apps.core.errors import Invalid, join_place
+from apps.core.text import map_text, storable
+from apps.tools.keywords import mended
 
 MAX_SCHEMA_BYTES = 256 * 1024
 
@@ -32,6 +34,8 @@ class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
             raise serializers.ValidationError("Expected a JSON Schema of type object.")
         if len(json.dumps(data)) > MAX_SCHEMA_BYTES:
             raise serializers.ValidationError(f"A schema may have up to {MAX_SCHEMA_BYTES // 1024} KiB.")
+        if map_text(data, storable) != data:
+            raise serializers.ValidationError("Remove the NUL character or the lone surrogate.")
         if not isinstance(data.get("$schema", ""), str):
             raise serializers.ValidationError({"$schema": ["Expected the URL of a JSON Schema draft."]})
         try:
@@ -42,7 +46,7 @@ class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
             raise serializers.ValidationError(
                 {_place("", error): problem} if error.path else problem
             ) from None
-        except (RecursionError, ValueError, OverflowError):
+        except (RecursionError, ValueError, OverflowError, TypeError, AttributeError):
             raise serializers.ValidationError(
                 "This schema cannot be read. Simplify it, and check its $id."
             ) from None
@@ -55,9 +59,13 @@ class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
 def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
     if not isinstance(arguments, dict):
         raise Invalid({"arguments": "Expected a JSON object."})
-    errors = _validator_class(schema)(schema, registry=Registry()).iter_errors(arguments)
+    # With `$schema` left in, a reference to the root would switch back to the stock keywords.
+    rules = {key: value for key, value in schema.items() if key != "$schema"}
+    errors = mended(_validator_class(schema))(rules, registry=Registry()).iter_errors(arguments)
     try:
         problems = dict(problem for error in islice(errors, Invalid.SHOWN) for problem in _explain(error))
+    except TimeoutError:
+        problems = {"arguments": "A value takes too long to match against its pattern. Send a shorter one."}
     except RecursionError:
         problems = {"arguments": "The tool's schema refers to itself without end. An owner can correct it."}
     if problems:
@@ -73,13 +81,16 @@ def _check_references(schema: dict[str, Any]) -> None:
     pending = [(root, Registry().resolver_with_root(root))]
     while pending:
         resource, resolver = pending.pop()
-        pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
-        if isinstance(resource.contents, dict) and isinstance(ref := resource.contents.get("$ref"), str):
+        inner = (found for found in resource.subresources() if isinstance(found.contents, dict))
+        pending += [(found, resolver.in_subresource(found)) for found in inner]
+        for ref in filter(None, map(resource.contents.get, ("$ref", "$dynamicRef"))):
             try:
-                resolver.lookup(ref)
-            except Unresolvable:
-                message = f"The $ref {ref[:100]!r} is not inside this schema. Copy it into $defs."
-                raise serializers.ValidationError(message) from None
+                target = resolver.lookup(ref).contents
+            except (Unresolvable, TypeError, ValueError):
+                target = None
+            if not isinstance(target, dict | bool):
+                message = f"The $ref {ref[:100]!r} is not a schema inside this one. Copy it into $defs."
+                raise serializers.ValidationError(message)
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:

@@ -237,3 +237,18 @@ def test_a_keys_limits_hold_inside_the_agent(api, model, shop):
 
     assert shop.received == []
     assert api.with_key("run", allowed_models=["other"]).run()["error"]["code"] == "NOT_IN_ALLOWLIST"
+
+
+def test_a_call_that_was_cut_short_is_not_sent(api, model, shop):
+    model.will(openai.streams(openai.tool_call("refund", {"order": "7"}), *openai.ending("length")))
+
+    assert "max_output_tokens" in api.run()["error"]["message"]
+    assert shop.received == []
+
+
+def test_a_message_that_the_provider_rejected_does_not_break_its_thread(api, model):
+    model.default = lambda request: Answer("no", 400) if b"poison" in request.body else says("Fine.")
+
+    statuses = [api.run(text, thread_id="t")["status"] for text in ("hi", "poison", "hello")]
+
+    assert statuses == ["succeeded", "failed", "succeeded"]

@@ -91,3 +91,15 @@ def test_the_admin_warns_of_a_host_that_is_not_allowed_yet(api):
 
 def test_an_admin_list_cannot_be_filtered_on_a_hidden_column(api):
     assert api.pages.http.get("/admin/tenancy/invitation/?token_hash__startswith=a").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("query", "status"),
+    [
+        ("created_at__gte=2026-01-01T00:00:00Z", 200),
+        ("status__regex=(", 400),
+        ("created_at__gte=0001-01-01", 400),
+    ],
+)
+def test_an_admin_list_takes_only_its_own_filters(api, query, status):
+    assert api.pages.http.get(f"/admin/ledger/run/?{query}").status_code == status

@@ -114,6 +114,7 @@ def test_a_stopped_server_lets_a_write_in_flight_settle(instance, model, shop):
 
     assert api.settled(run)["status"] == "succeeded"
     assert (len(shop.received), len(model.received)) == (1, 2)
+    assert [event["type"] for event in api.events(run)].count("run.running") == 2
 
 
 def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty):

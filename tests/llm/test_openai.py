@@ -99,10 +99,9 @@ def test_a_server_that_does_not_stream_works(api, model, shop):
     [
         openai.streams(openai.delta(content="Half an ans")),
         openai.streams(openai.delta(content="Half"), {"error": {"message": "overloaded"}}),
-        openai.streams("not json"),
-        Answer("<html>A login page</html>"),
+        openai.streams(openai.delta(content="Half"), "not json"),
     ],
-    ids=["cut off", "error in the stream", "not JSON", "a page"],
+    ids=["cut off", "error in the stream", "not JSON"],
 )
 def test_a_broken_answer_is_tried_again_and_charged_as_an_estimate(api, model, broken):
     model.will(broken, says("Whole."))
@@ -121,3 +120,31 @@ def test_a_rejected_request_fails_the_run_at_once_with_a_hint(api, model):
     assert (run["status"], run["error"]["code"], run["cost"]) == ("failed", "PROVIDER_ERROR", "0")
     assert "credential" in run["error"]["message"]
     assert len(model.received) == 1
+
+
+@pytest.mark.parametrize(("body", "sent"), [("<html>A login page</html>", 1), ({"error": "busy"}, 3)])
+def test_an_answer_in_which_nothing_was_generated_costs_nothing(api, model, body, sent):
+    model.default = Answer(body)
+
+    run = api.run()
+
+    assert (run["error"]["code"], run["cost"], len(model.received)) == ("PROVIDER_ERROR", "0", sent)
+
+
+def test_a_finished_answer_counts_even_if_the_connection_stays_open(api, model):
+    def pieces():
+        yield says("Whole.").body
+        model.release.wait(60)
+
+    model.will(Answer(pieces(), headers=openai.EVENT_STREAM))
+
+    assert api.run()["output"] == "Whole."
+    assert len(model.received) == 1
+
+
+def test_a_streams_wrapping_does_not_count_against_the_size_limit(api, model):
+    model.will(
+        openai.streams(*[{**openai.delta(content="a"), "padding": "x" * 20_000}] * 1000, *openai.ending())
+    )
+
+    assert api.run()["output"] == "a" * 1000

@@ -138,3 +138,10 @@ def test_a_mistake_is_named_once_and_nothing_is_stored(empty, old, new, field, h
     assert hint in error["message"]
     assert "sk-1" not in str(error)
     assert everything_stored(empty) == before
+
+
+def test_applying_an_export_publishes_no_draft(owner):
+    owner.post("/agents", {"name": "unfinished", "model": "fast"})
+
+    assert set(actions(owner.post("/apply?prune=true", owner.get("/export"))).values()) == {"unchanged"}
+    assert owner.get("/agents/unfinished")["version"] is None

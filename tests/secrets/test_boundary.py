@@ -140,3 +140,9 @@ def test_values_are_redacted_by_name_for_people_and_never_in_what_is_sent(worksp
     assert "[redacted]" in shown
     assert "sent-value" not in shown
     assert "returned-value" not in shown
+
+
+def test_a_secret_that_is_an_ordinary_word_breaks_nothing(api):
+    api.patch("/secrets/model-key", {"value": "text"})
+
+    assert api.run()["output"] == "Done."

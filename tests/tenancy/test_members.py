@@ -103,3 +103,15 @@ def test_every_privileged_change_is_audited(workspace, api):
         "provider.deleted secret.deleted"
     )
     assert {event["actor"] for event in events} == {api.email}
+
+
+def test_a_keys_invitation_ends_with_the_key(server, empty):
+    key = empty.owner.with_key("admin")
+    token = invite(key, "owner")["token"]
+
+    empty.owner.ok("DELETE", f"/api-keys/{key.key_id}")
+
+    assert (
+        Api(server).refused("POST", "/invitations/accept", {"token": token, "password": PASSWORD})["status"]
+        == 404
+    )

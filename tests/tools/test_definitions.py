@@ -21,6 +21,10 @@ URL = "https://shop.example.com/orders"
         ({"input_schema": {"properties": {"a": {"type": "text"}}}}, "input_schema.properties.a.type"),
         ({"input_schema": {"properties": {"a": {"pattern": "("}}}}, "input_schema.properties.a.pattern"),
         ({"input_schema": {"properties": {"a": {"$ref": "https://schemas.example/a"}}}}, "input_schema"),
+        ({"input_schema": {"minimum": 1, "not": {"$ref": "#/minimum/x"}}}, "input_schema"),
+        ({"input_schema": {"required": [], "not": {"$ref": "#/required"}}}, "input_schema"),
+        ({"input_schema": {"not": {"$dynamicRef": "#none"}}}, "input_schema"),
+        ({"input_schema": {"title": "\ud800"}}, "input_schema"),
         ({"price": {"call": -1}}, "price.call"),
         ({"timeout_seconds": "NaN"}, "timeout_seconds"),
         ({"name": "a/b"}, "name"),
@@ -62,3 +66,34 @@ def test_a_schema_may_refer_inside_itself(api):
     error = api.invoke("refund", {"order": "private"}).json()
 
     assert error["message"] == "arguments.order: Must satisfy maxLength: 2."
+
+
+def test_changing_only_the_url_keeps_the_method(api):
+    assert api.patch("/tools/lookup", {"http": {"url": URL}})["http"] == {"method": "GET", "url": URL}
+
+
+@pytest.mark.parametrize(
+    ("rule", "value", "status"),
+    [
+        ({"multipleOf": 0.01}, 19.99, 200),
+        ({"multipleOf": 0.01}, 19.995, 400),
+        ({"uniqueItems": True}, [{"n": n} for n in range(20_000)], 200),
+        ({"uniqueItems": True}, [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}], 400),
+        ({"uniqueItems": True}, [1, True], 200),
+        ({"pattern": "^(a|aa)+$"}, "a" * 200 + "!", 400),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_awkward_keywords_give_the_right_answer_and_end(api, rule, value, status):
+    api.patch("/tools/refund", {"input_schema": {"properties": {"value": rule}}})
+
+    assert api.invoke("refund", {"order": "7", "value": value}).status_code == status
+
+
+def test_an_older_draft_is_understood(api):
+    draft = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    api.patch(
+        "/tools/refund", {"input_schema": {**draft, "dependencies": {"a": {"type": "object"}, "b": ["c"]}}}
+    )
+
+    assert api.invoke("refund", {"order": "7", "b": 1}).status_code == 400

@@ -122,7 +122,16 @@ def test_one_key_sent_many_times_at_once_is_one_call(api, shop):
 def test_a_key_is_its_principals_own(workspace, api, shop):
     api.invoke("refund", ORDER, key="k")
 
-    assert workspace.member("dev").invoke("refund", ORDER, key="k").json()["idempotent_replay"] is False
+    dev = workspace.member("dev")
+
+    assert [dev.invoke("refund", ORDER, key="k").json()["idempotent_replay"] for _ in range(2)] == [
+        False,
+        True,
+    ]
+    first, second = (sent.headers["Idempotency-Key"] for sent in shop.received)
+    assert first == "k" != second
+    dev.invoke("refund", ORDER, key=second)
+    assert shop.received[2].headers["Idempotency-Key"] not in (first, second)
 
 
 def test_a_refusal_does_not_use_up_the_key(api, shop):
