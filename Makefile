@@ -5,7 +5,7 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PROGRAMS := postgres or redis or browser or local_model or packaging
+PROGRAMS := postgres or redis or browser or local_model or proxy or packaging
 MODEL := .cache/smollm2.gguf
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import ssl
 import tempfile
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -9,6 +10,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
+
+from apps.core.hosts import HostPattern
 
 
 def text(name: str, default: str = "") -> str:
@@ -49,6 +52,29 @@ def networks(name: str, default: str) -> list[IPv4Network | IPv6Network]:
         return [ip_network(item, strict=False) for item in split(os.environ.get(name, default))]
     except ValueError as error:
         raise ImproperlyConfigured(f"{name} must list ranges such as 10.0.0.0/8: {error}.") from None
+
+
+def hosts_and_ranges(name: str) -> list[str]:
+    entries = split(text(name))
+    for entry in set(entries) - {"*"}:
+        try:
+            _ = ip_network(entry, strict=False) if "/" in entry else HostPattern.parse(entry.lstrip("*."))
+        except ValueError:
+            raise ImproperlyConfigured(
+                f"{name} must list hosts or ranges such as 10.0.0.0/8, not {entry!r}."
+            ) from None
+    return entries
+
+
+def certificates(name: str) -> str:
+    if not (path := text(name)):
+        return ""
+    path = str(Path(path).expanduser().resolve())
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError as error:
+        raise ImproperlyConfigured(f"{name} must be a readable file of PEM certificates: {error}.") from None
+    return path
 
 
 def folder(name: str, default: str) -> Path:

@@ -42,6 +42,7 @@ urlpatterns = [
     path("invitations/accept", tenancy.AcceptInvitationView.as_view()),
     path("egress", egress.EgressView.as_view()),
     path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),
+    path("functions", tools.FunctionsView.as_view()),
     path("apply", manifests.ApplyView.as_view()),
     path("export", manifests.ExportView.as_view()),
     path("observe/runs/<str:id>/replay", observe.RecordView.as_view()),

@@ -26,6 +26,9 @@ SOIT_ENCRYPTION_KEYS = env.split(env.key("SOIT_ENCRYPTION_KEYS", SOIT_DATA_DIR /
 SOIT_ADMIN_EMAIL = env.text("SOIT_ADMIN_EMAIL", "admin@example.com")
 SOIT_ADMIN_PASSWORD = env.text("SOIT_ADMIN_PASSWORD")
 SOIT_PRIVATE_NETWORKS = env.networks("SOIT_PRIVATE_NETWORKS", "" if SOIT_PRODUCTION else "127.0.0.0/8 ::1")
+SOIT_CA_BUNDLE = env.certificates("SOIT_CA_BUNDLE")
+SOIT_PROXY_URL = env.url("SOIT_PROXY_URL", "http", "https")
+SOIT_NO_PROXY = env.hosts_and_ranges("SOIT_NO_PROXY")
 SOIT_LEASE_SECONDS = env.integer("SOIT_LEASE_SECONDS", 30, least=30 if SOIT_PRODUCTION else 2)
 SOIT_ACCESS_TOKEN_MINUTES = env.integer("SOIT_ACCESS_TOKEN_MINUTES", 30, least=1)
 SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
@@ -181,6 +184,8 @@ ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
+# By account, and failures only: behind a proxy or a NAT, everyone has the same address.
+ACCOUNT_RATE_LIMITS = {"login": None, "login_failed": "10/5m/key"}
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 

@@ -7,9 +7,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.agents import services
+from apps.agents.comparing import compare
 from apps.agents.definitions import AGENTS
 from apps.core.serializers import Strict, Verbatim, validated
 from apps.ledger import starting
+from apps.ledger.models import SubjectVersion
 from apps.ledger.services import start_run
 from apps.observe.reading import show_run
 from apps.observe.representations import RunSerializer
@@ -34,19 +36,50 @@ class AgentRunSerializer(starting.LabelledSerializer):
 class VersionSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
     version = serializers.IntegerField(source="number")
+    is_published = serializers.SerializerMethodField()
     digest = serializers.CharField()
     spec = serializers.DictField()
     published_by = serializers.CharField()
     created_at = serializers.DateTimeField()
+
+    def get_is_published(self, version: SubjectVersion) -> bool:
+        return version.subject.published_id == version.id
 
 
 class PublicationSerializer(VersionSerializer):
     status = serializers.ChoiceField(["published"])
 
 
+class RollbackSerializer(Strict):
+    version = VersionNumber()
+
+
+class DiffQuery(Strict):
+    def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
+        return {
+            "from": serializers.CharField(
+                default="", help_text="A number or `draft`. By default, the one before."
+            ),
+            "to": serializers.CharField(
+                default="", help_text="A number or `draft`. By default, the published one."
+            ),
+        }
+
+
+class DiffSerializer(serializers.Serializer[Any]):
+    instructions = serializers.CharField(help_text="A unified diff, or empty.")
+    capabilities = serializers.DictField(help_text="The refs `added` to and `removed` from the allowlist.")
+    settings = serializers.ListField(
+        child=serializers.DictField(), help_text="Each with `field`, `from` and `to`."
+    )
+
+    def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
+        return {"from": serializers.JSONField(), "to": serializers.JSONField(), **super().get_fields()}
+
+
 class AgentViewSet(SectionViewSet):
     section = AGENTS
-    needs = {**SectionViewSet.needs, "versions": Action.READ, "runs": Action.RUN}
+    needs = {**SectionViewSet.needs, "versions": Action.READ, "diff": Action.READ, "runs": Action.RUN}
 
     @extend_schema(responses=VersionSerializer(many=True))
     @action(["GET"], detail=True)
@@ -61,6 +94,27 @@ class AgentViewSet(SectionViewSet):
         validated(Strict, request.data)
         version, _ = services.publish(self.actor, agent)
         return Response({**VersionSerializer(version).data, "status": "published"})
+
+    @extend_schema(request=RollbackSerializer, responses=PublicationSerializer)
+    @action(["POST"], detail=True)
+    def rollback(self, request: Request, name: str) -> Response:
+        version = services.roll_back(
+            self.actor, self.get_object(), validated(RollbackSerializer, request.data)["version"]
+        )
+        return Response({**VersionSerializer(version).data, "status": "published"})
+
+    @extend_schema(parameters=[DiffQuery], responses=DiffSerializer)
+    @action(["GET"], detail=True)
+    def diff(self, request: Request, name: str) -> Response:
+        agent, query = self.get_object(), validated(DiffQuery, request.query_params.dict())
+        found = compare(agent, query["from"], query["to"])
+        capabilities = {"added": found.added, "removed": found.removed}
+        diff = {
+            "instructions": "\n".join(found.instructions),
+            "capabilities": capabilities,
+            "settings": found.settings,
+        }
+        return Response({"from": found.old, "to": found.new, **diff})
 
     @extend_schema(
         request=AgentRunSerializer,

@@ -5,9 +5,10 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.agents.models import Agent
-from apps.core.serializers import Distinct, Prose
+from apps.core.serializers import Distinct, Number, Prose
 from apps.llm.models import Model
-from apps.tenancy.definitions import NamedDefinition, Reference, Section
+from apps.llm.requests import REASONING_EFFORTS
+from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling
 from apps.tenancy.roles import Action
 from apps.tools.models import Tool
 
@@ -17,7 +18,11 @@ class ModelName(Reference):
         super().__init__(Model)
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
-        return super().run_validation(data).name
+        if (model := super().run_validation(data)).kind != Model.Kind.CHAT:
+            raise serializers.ValidationError(
+                f"{model} is of kind {model.kind}. An agent needs a chat model."
+            )
+        return model.name
 
 
 class ToolRef(Reference):
@@ -38,19 +43,37 @@ class AgentSerializer(NamedDefinition):
     model = ModelName()
     instructions = Prose(max_length=200_000, allow_blank=True, default="")
     tools = Distinct(child=ToolRef(), default=list, help_text="Refs, such as tool:http:refund.")
+    agents = Distinct(child=Sibling(Agent), default=list, help_text="Other agents that it may call as tools.")
     max_iterations = serializers.IntegerField(
-        min_value=1, max_value=100, default=10, help_text="The most model calls in one run."
+        min_value=1, max_value=100, default=10, help_text="The most turns of the model in one run."
     )
+    temperature = Number(min_value=0, max_value=2, default=None, allow_null=True)
+    reasoning_effort = serializers.ChoiceField(REASONING_EFFORTS, default=None, allow_null=True)
+    verify = serializers.BooleanField(
+        default=False, help_text="The model judges its answer before giving it."
+    )
+    context_overflow = serializers.ChoiceField(Agent.Overflow.values, default=Agent.Overflow.FAIL.value)
     version = serializers.IntegerField(
         source="published.number", read_only=True, allow_null=True, help_text="The published version."
     )
     has_unpublished_changes = serializers.SerializerMethodField()
 
     def get_has_unpublished_changes(self, agent: Agent) -> bool:
-        return published_definition(agent) != AGENTS.describe(agent)
+        return has_unpublished_changes(agent)
 
 
 AGENTS = Section("agents", Agent, AgentSerializer, Action.BUILD)
+
+
+def spec_of(definition: dict[str, Any]) -> dict[str, Any]:
+    """What a version freezes. Its allowlist takes in the fallbacks that the model has now."""
+    named = Agent(**definition).refs
+    model = Model.lookup(definition["model"])
+    return {**definition, "allowlist": [named[0], *(model.fallback_refs if model else []), *named[1:]]}
+
+
+def has_unpublished_changes(agent: Agent) -> bool:
+    return agent.published is None or spec_of(AGENTS.describe(agent)) != agent.published.spec
 
 
 def published_definition(agent: Agent) -> dict[str, Any] | None:

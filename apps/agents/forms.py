@@ -4,15 +4,25 @@ from django import forms
 
 from apps.agents import services
 from apps.agents.definitions import AGENTS
+from apps.agents.models import Agent
 from apps.llm.models import Model
+from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
 from apps.tools.models import Tool
 
 
 class AgentForm(SectionForm):
     section = AGENTS
+    groups = [
+        ("", ["name", "description", "model", "instructions", "tools", "agents"]),
+        ("Behaviour", ["max_iterations", "temperature", "reasoning_effort", "context_overflow", "verify"]),
+    ]
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="For people.")
+    description = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="For people, and for agents that call it.",
+    )
     model = forms.ChoiceField()
     instructions = forms.CharField(
         required=False,
@@ -22,22 +32,51 @@ class AgentForm(SectionForm):
     tools = forms.MultipleChoiceField(
         required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these and nothing else."
     )
+    agents = forms.MultipleChoiceField(
+        label="Other agents",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It can hand work to these, and through them reach their tools.",
+    )
     max_iterations = forms.IntegerField(
-        initial=10, required=False, help_text="The most model calls in one run."
+        initial=10, required=False, help_text="The most turns of the model in one run."
+    )
+    temperature = forms.FloatField(
+        required=False, help_text="From 0 to 2. Leave it empty for the model's own."
+    )
+    reasoning_effort = forms.ChoiceField(
+        required=False, choices=[("", "The model's own"), *((effort, effort) for effort in REASONING_EFFORTS)]
+    )
+    verify = forms.BooleanField(
+        label="Verify its answers",
+        required=False,
+        help_text="One more model call judges each answer, and may send it back.",
+    )
+    context_overflow = forms.ChoiceField(
+        label="When a conversation outgrows the model", choices=Agent.Overflow
     )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("model", Model.objects.all())
+        self.offer("model", Model.objects.filter(kind=Model.Kind.CHAT))
+        chosen = self.initial.get("agents", [])
+        others = [agent for agent in Agent.present() if agent != self.row or agent.name in chosen]
+        self.offer("agents", others)
+        if not others:
+            del self.fields["agents"]
         self.fields["tools"].choices = [  # type: ignore[attr-defined]
             (tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")
         ]
 
     def definition(self) -> dict[str, Any]:
+        return {**super().definition(), "tools": self._ticked("tools"), "agents": self._ticked("agents")}
+
+    def _ticked(self, field: str) -> list[str]:
         # Ticking boxes must not reorder a list that a manifest wrote: that would make a new version.
-        chosen = self.cleaned_data["tools"]
-        kept = [ref for ref in self.initial.get("tools", []) if ref in chosen]
-        return {**super().definition(), "tools": list(dict.fromkeys([*kept, *chosen]))}
+        chosen = self.cleaned_data.get(field, [])
+        return list(
+            dict.fromkeys([*(name for name in self.initial.get(field, []) if name in chosen), *chosen])
+        )
 
     def perform(self) -> Any:
         agent = super().perform()

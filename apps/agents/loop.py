@@ -1,17 +1,24 @@
 """The agent loop. It runs from the top each time a run is taken; recorded steps answer from the journal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from apps import ports
+from apps.agents import verdicts
+from apps.agents.definitions import definition_in
+from apps.agents.models import KIND, Agent
+from apps.agents.pinning import DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
+from apps.ledger.children import call_child
 from apps.ledger.journal import Journal, Outcome
 from apps.ledger.models import StepType
 from apps.ledger.runner import together
 from apps.llm import targets as models
 from apps.tools import targets as tools
+from apps.tools.schemas import check_arguments
 
 MAX_CALLS_IN_A_TURN = 128
 _CUT_SHORT = {
@@ -21,51 +28,103 @@ _CUT_SHORT = {
 
 
 async def execute(journal: Journal) -> str:
-    assert journal.run.version is not None
-    spec = journal.run.version.spec
-    refs = {tool["name"]: tool["ref"] for tool in journal.pinned["tools"]}
-    transcript = Transcript(spec["instructions"])
-    if history := journal.pinned["history"]:
-        await in_database(transcript.add_history, history)
-    transcript.add_user(journal.input)
-
-    for turn in range(1, spec["max_iterations"] + 1):
-        answer = await _ask_model(journal, spec, transcript, turn)
-        if not (calls := answer["tool_calls"]):
-            return str(answer["text"])
-        if len(calls) > MAX_CALLS_IN_A_TURN:
-            message = f"The model asked for over {MAX_CALLS_IN_A_TURN} tool calls at once, so none was made."
-            raise SoitError(Code.TOO_LARGE, message)
-        # After the last turn no model would see the results, so its calls are not made.
-        if turn < spec["max_iterations"]:
-            branches = (_call_tool(journal, tool_key(turn, n), refs, call) for n, call in enumerate(calls, 1))
-            transcript.add_turn(answer, await together(branches))
-    raise SoitError(
-        Code.MAX_ITERATIONS,
-        f"The agent had no answer after {spec['max_iterations']} model calls. "
-        "Raise its max_iterations, or ask for less.",
-    )
+    return await _Loop(journal).run()
 
 
-async def _ask_model(journal: Journal, spec: dict[str, Any], transcript: Transcript, turn: int) -> Any:
-    request: dict[str, Any] = {"messages": list(transcript.messages)}
-    if offered := journal.pinned["tools"]:
-        request["tools"] = [
-            {
-                "type": "function",
-                "function": {part: tool[part] for part in ("name", "description", "parameters")},
-            }
-            for tool in offered
+class _Loop:
+    def __init__(self, journal: Journal) -> None:
+        assert journal.run.version is not None
+        self.journal = journal
+        self.agent = definition_in(journal.run.version.spec)
+        self.offered = {tool["name"]: tool for tool in journal.pinned["tools"]}
+        self.transcript = Transcript(self.agent["instructions"])
+
+    async def run(self) -> str:
+        if history := self.journal.pinned["history"]:
+            await in_database(self.transcript.add_history, history)
+        self.transcript.begin_run(self.journal.input)
+        last, lacking = self.agent["max_iterations"], "no answer"
+        for turn in range(1, last + 1):
+            answer = _whole(await self._ask(model_key(turn), self._request))
+            if calls := answer["tool_calls"]:
+                # After the last turn no model would see the results, so its calls are not made.
+                if turn < last:
+                    branches = (
+                        self._call(tool_key(turn, number), call) for number, call in enumerate(calls, 1)
+                    )
+                    self.transcript.add_turn(answer, await together(branches))
+            elif self.agent["verify"] and (objection := await self._verify(turn, answer["text"])):
+                self.transcript.add_turn(answer)
+                self.transcript.add_user(objection)
+                lacking = "no answer that passed its own check"
+            else:
+                return str(answer["text"])
+        message = f"The agent had {lacking} after {last} turns. Raise its max_iterations, or ask for less."
+        raise SoitError(Code.MAX_ITERATIONS, message)
+
+    def _request(self) -> dict[str, Any]:
+        functions = [
+            {part: tool[part] for part in ("name", "description", "parameters")}
+            for tool in self.offered.values()
         ]
-    # The version, the run's input and the earlier steps already hold the messages.
-    record = {"messages": len(transcript.messages), "tools": [tool["ref"] for tool in offered]}
-    call = ports.Call(
-        model_key(turn), StepType.MODEL, f"model:{spec['model']}", request, models.resolve, record
-    )
-    outcome = await ports.call(journal, call)
-    if outcome.error is not None:
-        raise outcome.error
-    answer = outcome.result
+        offer = (
+            {"tools": [{"type": "function", "function": function} for function in functions]}
+            if functions
+            else {}
+        )
+        return {"messages": self.transcript.messages, **offer}
+
+    async def _verify(self, turn: int, answer: str) -> str | None:
+        def request() -> dict[str, Any]:
+            return {"messages": verdicts.question(self.transcript.messages, answer)}
+
+        return verdicts.objection_in((await self._ask(f"turn-{turn}/verify", request, is_quiet=True))["text"])
+
+    async def _ask(self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False) -> Any:
+        settings = {
+            name: self.agent[name]
+            for name in ("temperature", "reasoning_effort")
+            if self.agent[name] is not None
+        }
+        for tries in count():
+            arguments = {**request(), **settings}
+            # The version, the run's input and the earlier steps already hold the messages.
+            record = {"messages": len(arguments["messages"]), **settings}
+            if "tools" in arguments:
+                record["tools"] = [tool["ref"] for tool in self.offered.values()]
+            call = ports.Call(
+                f"{key}/shorter-{tries}" if tries else key,
+                StepType.MODEL,
+                f"model:{self.agent['model']}",
+                arguments,
+                models.resolve,
+                record,
+                self.journal.pinned["fallbacks"],
+                is_quiet,
+            )
+            if (outcome := await ports.call(self.journal, call)).error is None:
+                break
+            may_drop = self.agent["context_overflow"] == Agent.Overflow.DROP_OLDEST
+            if not (outcome.error.code is Code.CONTEXT_EXCEEDED and may_drop and self.transcript.shorten()):
+                raise outcome.error
+        return outcome.result
+
+    async def _call(self, key: str, call: dict[str, Any]) -> Outcome:
+        # A name that was not offered is on no allowlist, so the gate refuses it, on the record.
+        ref = self.offered.get(call["name"], {}).get("ref", f"tool:unknown:{call['name'][:64]}")
+        if ref.startswith(f"{KIND}:"):
+            return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
+        return await ports.call(
+            self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), tools.resolve)
+        )
+
+
+def _message_in(arguments: Any) -> Any:
+    check_arguments(DELEGATION, arguments)
+    return arguments["input"]
+
+
+def _whole(answer: dict[str, Any]) -> dict[str, Any]:
     # A call that was cut short may still parse, with arguments missing.
     if (why := _CUT_SHORT.get(answer["finish_reason"])) and (
         answer["tool_calls"] or not answer["text"].strip()
@@ -73,10 +132,7 @@ async def _ask_model(journal: Journal, spec: dict[str, Any], transcript: Transcr
         raise SoitError(
             Code.PROVIDER_ERROR, f"The model stopped before it had an answer or a whole call: {why}"
         )
+    if len(answer["tool_calls"]) > MAX_CALLS_IN_A_TURN:
+        message = f"The model asked for over {MAX_CALLS_IN_A_TURN} tool calls at once, so none was made."
+        raise SoitError(Code.TOO_LARGE, message)
     return answer
-
-
-async def _call_tool(journal: Journal, key: str, refs: Mapping[str, str], call: dict[str, Any]) -> Outcome:
-    # A name that was not offered is on no allowlist, so the gate refuses it, on the record.
-    ref = refs.get(call["name"], f"tool:unknown:{call['name'][:64]}")
-    return await ports.call(journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), tools.resolve))

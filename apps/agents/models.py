@@ -13,11 +13,21 @@ class Agent(Subject):
 
     id_prefix = "agt"
 
+    class Overflow(models.TextChoices):
+        FAIL = "fail", "Fail the run"
+        DROP_OLDEST = "drop_oldest", "Drop its oldest turns"
+
     description = models.TextField(blank=True)
     model = models.CharField(max_length=64)
     instructions = models.TextField(blank=True)
     tools = models.JSONField(default=list)
+    #: The names of other agents, which it may call as tools.
+    agents = models.JSONField(default=list)
     max_iterations = models.PositiveSmallIntegerField(default=10)
+    temperature = models.FloatField(null=True)
+    reasoning_effort = models.CharField(max_length=16, null=True)  # noqa: DJ001
+    verify = models.BooleanField(default=False)
+    context_overflow = models.CharField(max_length=16, choices=Overflow, default=Overflow.FAIL.value)
 
     class Meta:
         base_manager_name = Scoped.Meta.base_manager_name
@@ -28,8 +38,8 @@ class Agent(Subject):
 
     @property
     def refs(self) -> list[str]:
-        """What the draft would be allowed to call."""
-        return [f"model:{self.model}", *self.tools]
+        """What the draft names."""
+        return [f"model:{self.model}", *self.tools, *(f"{KIND}:{name}" for name in self.agents)]
 
 
 def users_of(ref: str) -> list[str]:

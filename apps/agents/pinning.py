@@ -3,33 +3,52 @@
 from typing import Any
 
 from apps.agents.aliases import aliases_for
+from apps.agents.models import Agent
 from apps.ledger.models import Run
+from apps.llm.models import Model
 from apps.tools.models import Tool
 
 #: How many of a thread's earlier runs a model is reminded of.
 HISTORY_RUNS = 100
 
+#: The arguments of an agent that is called as a tool.
+DELEGATION = {
+    "type": "object",
+    "properties": {
+        "input": {
+            "type": "string",
+            "minLength": 1,
+            "description": "The whole request. The agent sees nothing else.",
+        }
+    },
+    "required": ["input"],
+}
+
 
 def pin(run: Run) -> dict[str, Any]:
     assert run.version is not None
-    allowed = run.version.allowlist
-    found = {
-        tool.ref: tool for tool in Tool.objects.filter(name__in=[ref.rpartition(":")[2] for ref in allowed])
-    }
-    tools = [found[ref] for ref in allowed if ref in found]
-    aliases = aliases_for({tool.ref: tool.name for tool in tools})
+    model = Model.lookup(run.version.spec["model"])
     earlier = (
         run.thread.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if run.thread else []
     )
     return {
         "history": sorted(earlier),
-        "tools": [
-            {
-                "ref": tool.ref,
-                "name": aliases[tool.ref],
-                "description": tool.description,
-                "parameters": tool.input_schema,
-            }
-            for tool in tools
-        ],
+        "fallbacks": model.fallback_refs if model else [],
+        "tools": _offer(run.version.allowlist),
     }
+
+
+def _offer(allowlist: list[str]) -> list[dict[str, Any]]:
+    names = [ref.rpartition(":")[2] for ref in allowlist]
+    found = {
+        tool.ref: (tool.name, tool.description, tool.input_schema)
+        for tool in Tool.objects.filter(name__in=names)
+    }
+    for agent in Agent.present().filter(name__in=names):
+        description = agent.published.spec["description"] if agent.published else ""
+        found[agent.ref] = agent.name, description or f"Ask the agent {agent.name}.", DELEGATION
+    aliases = aliases_for({ref: found[ref][0] for ref in allowlist if ref in found})
+    return [
+        {"ref": ref, "name": alias, "description": found[ref][1], "parameters": found[ref][2]}
+        for ref, alias in aliases.items()
+    ]

@@ -1,17 +1,39 @@
+from typing import Any
+
 from django.db import transaction
 
-from apps.agents.definitions import AGENTS
+from apps.agents.definitions import AGENTS, definition_in, spec_of
 from apps.agents.models import Agent
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.serializers import validated
 from apps.ledger.models import SubjectVersion
-from apps.ledger.services import publish_version
+from apps.ledger.services import find_version, publish_version, restore_version
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 
 @transaction.atomic
-def publish(actor: Actor, agent: Agent) -> tuple[SubjectVersion, bool]:
-    """Freezes the draft with its allowlist. Returns the published version, and whether it is new."""
+def publish(
+    actor: Actor, agent: Agent, definition: dict[str, Any] | None = None
+) -> tuple[SubjectVersion, bool]:
+    """Freezes the draft, or a checked `definition`. Returns the published version, and whether it is new."""
     actor.require(Action.BUILD)
     actor.workspace.lock()
     agent = Agent.find(agent.id)
-    return publish_version(actor, agent, {**AGENTS.describe(agent), "allowlist": agent.refs})
+    return publish_version(actor, agent, spec_of(definition or AGENTS.describe(agent)))
+
+
+@transaction.atomic
+def roll_back(actor: Actor, agent: Agent, number: int) -> SubjectVersion:
+    """Makes another version the published one, with the allowlist that it had. The draft stays as it is."""
+    actor.require(Action.BUILD)
+    actor.workspace.lock()
+    agent = Agent.find(agent.id)
+    version = find_version(agent, number)
+    try:
+        validated(AGENTS.serializer, definition_in(version.spec))
+    except Invalid as error:
+        message = f"Version {number} uses something that is gone. {error.message}"
+        raise SoitError(Code.CONFLICT, message, {"field": "version"}) from None
+    restore_version(actor, agent, version)
+    return version

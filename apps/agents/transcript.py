@@ -11,6 +11,11 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.content import Contents
 from apps.ledger.journal import Outcome, outcome_of
 from apps.ledger.models import Run, Step
+from apps.ledger.statuses import Status
+
+Message = dict[str, Any]
+
+DROPPED = "[This call was made. Its result was dropped to fit the model's context.]"
 
 _USABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _NOT_CALLED = Outcome(error=SoitError(Code.CONFLICT, "The run ended without a result for this call."))
@@ -26,25 +31,52 @@ def tool_key(turn: int, number: int) -> str:
 
 class Transcript:
     def __init__(self, instructions: str) -> None:
-        self.messages: list[dict[str, Any]] = (
-            [{"role": "system", "content": instructions}] if instructions else []
-        )
+        self._system = [{"role": "system", "content": instructions}] if instructions else []
+        #: The messages of each run of the thread. This run's come last.
+        self._runs: list[list[Message]] = []
         self._call_ids: set[str] = set()
 
-    def add_user(self, text: str) -> None:
-        self.messages.append({"role": "user", "content": text})
+    @property
+    def messages(self) -> list[Message]:
+        return [*self._system, *(message for run in self._runs for message in run)]
 
-    def add_turn(self, answer: dict[str, Any], results: Sequence[Outcome]) -> None:
+    def begin_run(self, text: str) -> None:
+        self._runs.append([])
+        self.add_user(text)
+
+    def add_user(self, text: str) -> None:
+        self._runs[-1].append({"role": "user", "content": text})
+
+    def add_turn(self, answer: dict[str, Any], results: Sequence[Outcome] = ()) -> None:
         """A model's answer, and the outcome of each tool call in it."""
-        message: dict[str, Any] = {"role": "assistant", "content": answer["text"]}
-        calls = [self._call(call) for call in answer["tool_calls"]]
-        if calls:
+        message: Message = {"role": "assistant", "content": answer["text"]}
+        if calls := [self._call(call) for call in answer["tool_calls"]]:
             message |= {"content": answer["text"] or None, "tool_calls": calls}
-            if "reasoning" in answer:
-                message["reasoning_content"] = answer["reasoning"]
-        self.messages.append(message)
+            for stored, sent in {"reasoning": "reasoning_content", "thinking": "thinking_blocks"}.items():
+                if stored in answer:
+                    message[sent] = answer[stored]
+        self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
-            self.messages.append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})
+            self._runs[-1].append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})
+
+    def shorten(self) -> bool:
+        """Drops the older half of the earlier runs or, once they are gone, of this run's earlier results.
+
+        This run's calls always stay, or the model might make a write again. False if nothing more can go.
+        """
+        if len(self._runs) > 1:
+            del self._runs[: len(self._runs) // 2]
+            return True
+        run = self._runs[0]
+        latest = max((place for place, message in enumerate(run) if "tool_calls" in message), default=0)
+        results = [
+            place
+            for place in range(latest)
+            if run[place]["role"] == "tool" and len(run[place]["content"]) > len(DROPPED)
+        ]
+        for place in results[: (len(results) + 1) // 2]:
+            run[place] = {**run[place], "content": DROPPED}
+        return bool(results)
 
     def add_history(self, run_ids: Sequence[str]) -> None:
         """Failed runs too: the model should know of a write that was made before the failure."""
@@ -52,20 +84,24 @@ class Transcript:
         contents = Contents(runs)
         outcomes: dict[str, dict[str, Outcome]] = {run.id: {} for run in runs}
         for step in Step.objects.filter(run__in=runs, ended_at__isnull=False):
-            outcomes[step.run_id][step.key] = outcome_of(step, contents)
-        for run in runs:
-            # A message that no model ever took would only be turned down again.
-            if (first := outcomes[run.id].get(model_key(1))) is not None and first.error is None:
-                self.add_user(contents.value(run.id, run.input_digest))
-                self._add_recorded(outcomes[run.id])
+            # Of a turn's model steps (its fallbacks and shorter tries), the one that answered counts.
+            key = "/".join(step.key.split("/")[:2])
+            if step.status == Status.SUCCEEDED or not key.endswith("/model"):
+                outcomes[step.run_id][key] = outcome_of(step, contents)
+        # A message that no model ever took would only be turned down again.
+        for run in (run for run in runs if model_key(1) in outcomes[run.id]):
+            self.begin_run(contents.value(run.id, run.input_digest))
+            self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
 
-    def _add_recorded(self, outcomes: Mapping[str, Outcome]) -> None:
+    def _add_recorded(self, outcomes: Mapping[str, Outcome], *, has_answer: bool) -> None:
+        """Leaves out answers that fell short when they were verified."""
         turn = 1
-        while (outcome := outcomes.get(model_key(turn))) is not None and outcome.error is None:
+        while (outcome := outcomes.get(model_key(turn))) is not None:
             numbers = range(1, len(outcome.result["tool_calls"]) + 1)
-            self.add_turn(
-                outcome.result, [outcomes.get(tool_key(turn, number), _NOT_CALLED) for number in numbers]
-            )
+            if numbers or (has_answer and model_key(turn + 1) not in outcomes and outcome.result["text"]):
+                self.add_turn(
+                    outcome.result, [outcomes.get(tool_key(turn, number), _NOT_CALLED) for number in numbers]
+                )
             turn += 1
 
     def _call(self, call: dict[str, Any]) -> dict[str, Any]:
@@ -75,11 +111,17 @@ class Transcript:
             call_id = digest([len(self._call_ids), call_id])[:9]
         self._call_ids.add(call_id)
         # Servers parse the calls of earlier turns, and refuse the whole request over a broken one.
-        arguments = (
-            call["arguments"] if isinstance(arguments_of(call), dict) and call["arguments"].strip() else "{}"
+        is_readable = isinstance(arguments_of(call), dict) and call["arguments"].strip()
+        function = {
+            "name": re.sub("[^a-zA-Z0-9_-]", "_", call["name"])[:64] or "_",
+            "arguments": call["arguments"] if is_readable else "{}",
+        }
+        signed = (
+            {"provider_specific_fields": {"thought_signature": call["signature"]}}
+            if "signature" in call
+            else {}
         )
-        name = re.sub("[^a-zA-Z0-9_-]", "_", call["name"])[:64] or "_"
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        return {"id": call_id, "type": "function", "function": function, **signed}
 
 
 def arguments_of(call: dict[str, Any]) -> Any:

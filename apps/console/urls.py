@@ -1,7 +1,7 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from apps.console.views import account, agents, chat, runs
+from apps.console.views import account, agents, chat, runs, versions
 
 app_name = "console"
 
@@ -11,6 +11,8 @@ urlpatterns = [
     path("new-agent/", agents.edit, name="new_agent"),
     path("agents/<name>/", agents.edit, name="agent"),
     path("agents/<name>/delete/", agents.delete, name="delete_agent"),
+    path("agents/<name>/versions/", versions.index, name="agent_versions"),
+    path("agents/<name>/rollback/", versions.restore, name="roll_back_agent"),
     path("chat/", chat.index, name="chats"),
     path("chat/<name>/", chat.conversation, name="chat"),
     path("runs/", runs.index, name="runs"),

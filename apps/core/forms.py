@@ -41,7 +41,7 @@ class ServiceForm(forms.Form):
 
     def is_shown(self, name: str) -> bool:
         decider, values = self.shown_when.get(name, ("", ()))
-        return not decider or (self.is_shown(decider) and self.cleaned_data.get(decider) in values)
+        return not decider or (self.is_shown(decider) and self[decider].value() in values)
 
     def given(self, *names: str, **renamed: str) -> dict[str, Any]:
         """The fields that are shown and filled in, so that the others take the service's defaults."""
@@ -66,7 +66,8 @@ class ServiceForm(forms.Form):
         detail = place.removeprefix(stem).lstrip(".")
         if detail.startswith("[") and (number := detail[1:].partition("]")[0]).isdigit():
             detail = f"Entry {int(number) + 1}"
-        self.add_error(name if stem else None, f"{detail}: {message}" if detail else message)
+        is_visible = stem and self.is_shown(name)
+        self.add_error(name if is_visible else None, f"{detail}: {message}" if detail else message)
 
 
 class Lines(forms.CharField):
@@ -101,7 +102,9 @@ class RowsWidget(forms.Widget):
     def value_from_datadict(self, data: Any, files: Any, name: str) -> list[dict[str, str]]:
         names = [column.name for column in self.columns]
         cells = zip(*(data.getlist(f"{name}-{column}") for column in names), strict=False)
-        return [dict(zip(names, map(str.strip, row), strict=True)) for row in cells if row[0].strip()]
+        return [
+            dict(zip(names, (first.strip(), *rest), strict=True)) for first, *rest in cells if first.strip()
+        ]
 
     def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
         filled: list[dict[str, str]] = [*(value or []), {}]

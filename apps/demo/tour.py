@@ -36,6 +36,7 @@ class Tour:
             "A secret that stays out of the ledger": self._secret,
             "The cost": self._cost,
             "The evidence": self._evidence,
+            "A fallback, a diff and a rollback": self._fallback,
         }
         for title, visit in route.items():
             stop = Stop(title)
@@ -123,3 +124,37 @@ class Tour:
             len(evidence) == 13 and "fail" not in evidence.values(),
         )
         stop.claim("The run is ready to be replayed", evidence["replay_ready"] == "pass")
+
+    def _fallback(self, stop: Stop) -> None:
+        nowhere = f"{self._get('providers/scripted')['base_url']}/gone"
+        manifest = {
+            "soit": 1,
+            "providers": [{"name": "scripted-down", "kind": "openai_compatible", "base_url": nowhere}],
+            "models": [
+                {
+                    "name": "scripted-down",
+                    "provider": "scripted-down",
+                    "model": "m",
+                    "fallbacks": ["scripted"],
+                }
+            ],
+            "agents": [{**self._get("export")["agents"][0], "model": "scripted-down"}],
+        }
+        self._api.post("apply", json=manifest).raise_for_status()
+        stop.notes.append(
+            "Version 2 has a model whose provider fails, with the scripted one as its fallback."
+        )
+        steps = self._ask(stop, "How is ticket 102?")["steps"]
+        tried = [(step["target"], step["status"]) for step in steps[:2]]
+        stop.claim(
+            "The failure and the fallback are both on the record",
+            tried == [("model:scripted-down", "failed"), ("model:scripted", "succeeded")],
+        )
+        stop.claim(
+            "The diff names the new model",
+            self._get("agents/support/diff")["capabilities"]["added"] == ["model:scripted-down"],
+        )
+        self._api.post("agents/support/rollback", json={"version": 1}).raise_for_status()
+        stop.claim(
+            "After a rollback, version 1 is published again", self._get("agents/support")["version"] == 1
+        )

@@ -13,6 +13,7 @@ import httpx
 from django.conf import settings
 
 from apps.core.scope import current_workspace_id
+from apps.egress import proxy
 from apps.egress.guard import Route
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied, Verdict
@@ -51,11 +52,13 @@ class RouteTransport(httpx.AsyncHTTPTransport):
     def __init__(self, route: Route, dialler: httpcore.AsyncNetworkBackend | None = None) -> None:
         # httpx takes no network backend, so this builds the pool that its own __init__ would have built.
         self._route = route
+        trust, dialler = _trust(settings.SOIT_CA_BUNDLE), dialler or httpcore.AnyIOBackend()
         self._pool = httpcore.AsyncConnectionPool(
-            ssl_context=_trust(),
+            ssl_context=trust,
+            proxy=proxy.configured(trust) if route.via_proxy else None,
             max_connections=None,
             keepalive_expiry=IDLE_SECONDS,
-            network_backend=_CheckedAddresses(route, dialler or httpcore.AnyIOBackend()),
+            network_backend=dialler if route.via_proxy else _CheckedAddresses(route, dialler),
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -84,16 +87,26 @@ class Progress:
         request.extensions["trace"] = self._note
 
     async def _note(self, event: str, info: dict[str, Any]) -> None:
-        self.request_left |= event.endswith("send_request_headers.started")
+        # Asking a proxy for a tunnel sends nothing to the far side.
+        self.request_left |= (
+            event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT"
+        )
 
 
 @asynccontextmanager
-async def open_client(route: Route, progress: Progress, *, fresh: bool) -> AsyncIterator[httpx.AsyncClient]:
+async def open_client(
+    route: Route | None, progress: Progress, *, fresh: bool
+) -> AsyncIterator[httpx.AsyncClient]:
     """A client for one attempt. It follows no redirect, keeps no cookie and reads no environment.
+
+    With no route it reaches nothing.
 
     `fresh` gives it a connection of its own. A server may close an idle connection just as it is reused,
     and for a write that would look like an unknown outcome.
     """
+    if route is None:
+        yield httpx.AsyncClient(transport=httpx.MockTransport(_refuse), trust_env=False)
+        return
     pool = _Pool(RouteTransport(route)) if fresh else _shared_pool(route)
     pool.users += 1
     try:
@@ -112,9 +125,13 @@ async def open_client(route: Route, progress: Progress, *, fresh: bool) -> Async
             await pool.transport.aclose()
 
 
+def _refuse(request: httpx.Request) -> httpx.Response:
+    raise EgressDenied(Verdict.NOT_LISTED, request.url.host)
+
+
 def _shared_pool(route: Route) -> _Pool:
     # With the addresses in the key, a connection is reused only if this call's own check covered it.
-    key = current_workspace_id(), route.destination, frozenset(route.addresses)
+    key = current_workspace_id(), route.destination, frozenset(route.addresses), route.via_proxy
     if key not in _pools:
         _pools[key] = _Pool(RouteTransport(route))
     return _pools[key]
@@ -130,5 +147,8 @@ async def _close_idle_pools() -> None:
 
 
 @cache
-def _trust() -> ssl.SSLContext:
-    return httpx.create_ssl_context(trust_env=False)
+def _trust(bundle: str) -> ssl.SSLContext:
+    context = httpx.create_ssl_context(trust_env=False)
+    if bundle:
+        context.load_verify_locations(bundle)
+    return context

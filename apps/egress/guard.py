@@ -9,6 +9,7 @@ from ipaddress import ip_address
 from django.conf import settings
 
 from apps.core.hosts import Address, as_address
+from apps.egress import proxy
 from apps.egress.addresses import judge_address
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import Destination, destination_of
@@ -26,6 +27,8 @@ class Route:
     destination: Destination
     addresses: tuple[Address, ...]
     verdict: Verdict
+    #: The operator's proxy dials instead, and answers for the addresses of a name.
+    via_proxy: bool = False
 
 
 async def resolve(host: str) -> list[Address]:
@@ -38,7 +41,9 @@ async def clear(url: str, policy: EgressPolicy, resolver: Resolver = resolve) ->
     # The lists come first, so that a name which is not allowed is not even looked up.
     if not (listed := policy.judge_host(destination)).allows:
         raise EgressDenied(listed, str(destination))
-    addresses = await _addresses(destination, resolver)
+    via_proxy = proxy.carries(destination)
+    is_the_proxys_to_resolve = via_proxy and as_address(destination.host) is None
+    addresses = () if is_the_proxys_to_resolve else await _addresses(destination, resolver)
     for address in addresses:
         verdict = judge_address(
             address,
@@ -49,7 +54,7 @@ async def clear(url: str, policy: EgressPolicy, resolver: Resolver = resolve) ->
             verdict = Verdict.BLOCKED
         if not verdict.allows:
             raise EgressDenied(verdict, str(destination))
-    return Route(destination, addresses, listed)
+    return Route(destination, addresses, listed, via_proxy)
 
 
 async def _addresses(destination: Destination, resolver: Resolver) -> tuple[Address, ...]:

@@ -1,8 +1,9 @@
 """Child runs. Starting one is a single commit, and the parent holds no worker while it waits."""
 
+from collections.abc import Callable
 from typing import Any
 
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.ledger import services
 from apps.ledger.commits import Commit
@@ -11,8 +12,11 @@ from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Outcome, Suspended
 from apps.ledger.models import Run, Step, StepType, Subject
 from apps.ledger.statuses import Status
+from apps.tenancy.models import Workspace
 
 MAX_DEPTH = 5
+#: Depth alone would still let each level multiply the runs of the one above.
+MAX_DESCENDANTS = 500
 
 _INHERITED = (
     "workspace_id",
@@ -28,30 +32,38 @@ _INHERITED = (
 )
 
 
-async def call_child(journal: Journal, key: str, ref: str, child_input: Any) -> Outcome:
-    """Runs the published version of the subject that `ref` names, such as `agent:triage`."""
-    request_hash = fingerprint(journal.run, [ref, child_input])
+async def call_child(
+    journal: Journal, key: str, ref: str, arguments: Any, input_of: Callable[[Any], Any]
+) -> Outcome:
+    """Runs the published version of the subject that `ref` names, such as `agent:triage`.
+
+    `input_of` makes the child's input from the arguments, or raises `Invalid`.
+    """
+    request_hash = fingerprint(journal.run, [ref, arguments])
     step = journal.recorded(key, request_hash)
     if key in journal.outcomes:
         return journal.outcomes[key]
     if step is not None:
         return await in_database(_collect, journal, step)
     step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
-    return await in_database(_start, journal, step, child_input)
+    return await in_database(_start, journal, step, arguments, input_of)
 
 
-def _start(journal: Journal, step: Step, child_input: Any) -> Outcome:
+def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any]) -> Outcome:
     parent = journal.run
     try:
         child = _draft_child(parent, step.target)
-        creation = services.queue(child, child_input)
+        creation = services.queue(child, child_input := input_of(arguments))
     except SoitError as error:
-        return Entry(journal, step, child_input).refuse("allowlist", error, None)
+        gate = "schema" if isinstance(error, Invalid) else "allowlist"
+        return Entry(journal, step, arguments).refuse(
+            gate, error, Workspace.objects.get(id=parent.workspace_id).revision
+        )
     child.request_hash = fingerprint(child, child_input)
     step.child = child
     commit = Commit(parent)
     commit.add(step)
-    commit.keep(child_input, "input", step)
+    commit.keep(arguments, "input", step)
     commit.move(step, Status.RUNNING, child_run_id=child.id)
     commit.include(creation)
     commit.apply()
@@ -67,6 +79,11 @@ def _draft_child(parent: Run, ref: str) -> Run:
         )
     if parent.depth >= MAX_DEPTH:
         raise SoitError(Code.FORBIDDEN, f"Runs may be nested {MAX_DEPTH} deep. Check {ref} for a cycle.")
+    root_id = parent.root_id or parent.id
+    if Run.objects.filter(root_id=root_id).count() >= MAX_DESCENDANTS:
+        raise SoitError(
+            Code.FORBIDDEN, f"One run may lead to {MAX_DESCENDANTS} others. Check {ref} for a cycle."
+        )
     if (subject := Subject.present().filter(kind=kind, name=name).first()) is None:
         raise SoitError(Code.NOT_FOUND, f"{ref} no longer exists. Publish {parent.name} without it.")
     child = Run(
@@ -75,6 +92,7 @@ def _draft_child(parent: Run, ref: str) -> Run:
         subject=subject,
         version=services.find_version(subject, None),
         parent=parent,
+        root_id=root_id,
         depth=parent.depth + 1,
         **{field: getattr(parent, field) for field in _INHERITED},
     )

@@ -52,6 +52,8 @@ class Entry:
         self.run = journal.run
         self.step = step
         self._input = recorded_input
+        #: If so, a direct call's run outlasts this step's failure.
+        self.has_fallbacks = False
         self.tool_call: ToolCall | None = None
         if step.type == StepType.TOOL and not step._state.adding:
             self.tool_call = step.tool_call
@@ -149,7 +151,7 @@ class Entry:
         commit = Commit(self.run)
         if self.step._state.adding:
             commit.add(self.step, *([self.tool_call] if self.tool_call else []))
-            commit.keep(self._input, "input", self.step, *([self.run] if self.run.is_direct else []))
+            commit.keep(self._input, "input", self.step, *([self.run] if self.run._state.adding else []))
             self.journal.steps[self.step.key] = self.step
         if self.run._state.adding:
             commit.set(self.run, lease_epoch=self.journal.lease.epoch, lease_expires_at=leases.expiry())
@@ -170,11 +172,12 @@ class Entry:
 
     def _end(self, commit: Commit, outcome: Outcome, state: State) -> Outcome:
         error = outcome.error
-        ended = [self.step, self.run] if self.run.is_direct else [self.step]
+        ends_run = self.run.is_direct and not (error and self.has_fallbacks)
+        ended = [self.step, self.run] if ends_run else [self.step]
         commit.keep(error.as_json() if error else outcome.result, "output", *ended)
         for row in ended:
             commit.move(row, Status.FAILED if error else Status.SUCCEEDED, error)
-        if self.run.is_direct:
+        if ends_run:
             commit.release_lease()
         self._set_tool_call(commit, status=state)
         if state is not State.REFUSED:

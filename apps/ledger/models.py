@@ -128,6 +128,8 @@ class Run(Work, Leased):
     thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    #: For a child, the run at the top of its tree.
+    root = models.ForeignKey("self", models.PROTECT, null=True, related_name="descendants")
     depth = models.PositiveSmallIntegerField(default=0)
     attempt_no = models.PositiveIntegerField(default=1)
     sandbox = models.BooleanField(default=False)
@@ -209,6 +211,7 @@ class Step(Work):
     #: What the gates decided: `permission`, `egress` and `secrets`, or `refusal`.
     decisions = models.JSONField(default=dict)
     refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
+    is_quiet = models.BooleanField(default=False, help_text="Its text is not part of the run's answer.")
     uses_secrets = models.BooleanField(default=False)
     #: Each attempt that was admitted: `started_at`, and once it is known, `outcome` and `error`.
     attempts = models.JSONField(default=list)

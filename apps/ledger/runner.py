@@ -31,7 +31,7 @@ async def advance(run_id: str) -> None:
             return
         async with holding(journal):
             if journal.run.is_direct:
-                await in_database(_abandon_open_calls, journal)
+                await in_database(_give_up, journal)
             else:
                 await _execute(journal)
     except _INTERRUPTIONS as error:
@@ -68,7 +68,7 @@ async def _execute(journal: Journal) -> None:
         logger.exception("%s failed", journal.run.id)
         message = "The run met an internal error. The worker's log has the details, under the run's id."
         outcome = Outcome(error=SoitError(Code.INTERNAL_ERROR, message))
-    return await in_database(_finish, journal, outcome)
+    return await in_database(finish, journal, outcome)
 
 
 def _cut_off() -> SoitError:
@@ -98,6 +98,13 @@ def _abandon_open_calls(journal: Journal) -> None:
         entry.abandon(_cut_off())
 
 
+def _give_up(journal: Journal) -> None:
+    """A direct call is never resumed: its caller has gone with the process."""
+    _abandon_open_calls(journal)
+    if journal.run.status == Status.RUNNING:
+        finish(journal, Outcome(error=_cut_off()))
+
+
 def _park(journal: Journal, suspension: Suspended) -> None:
     run = journal.run
     commit = Commit(run)
@@ -112,7 +119,7 @@ def _park(journal: Journal, suspension: Suspended) -> None:
     commit.apply()
 
 
-def _finish(journal: Journal, outcome: Outcome) -> None:
+def finish(journal: Journal, outcome: Outcome) -> None:
     run, error = journal.run, outcome.error
     if error is not None:
         _abandon_open_calls(journal)

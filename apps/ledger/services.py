@@ -155,6 +155,18 @@ def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tup
     return version, True
 
 
+def restore_version(actor: Actor, subject: Subject, version: SubjectVersion) -> None:
+    """Call it with the workspace locked."""
+    actor.require(Action.BUILD)
+    if (replaced := subject.published) is not None and replaced != version:
+        subject.published = version
+        subject.save()
+        audit.record(
+            actor, f"{subject.kind}.rolled_back", subject, {"from": replaced.number, "to": version.number}
+        )
+        actor.workspace.raise_revision()
+
+
 def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
     mine: dict[str, Any] = {"principal_id": actor.user_id, "subject": subject}
     threads = Thread.objects.select_for_update(no_key=True)

@@ -1,6 +1,7 @@
 from django.contrib import admin
 
 from apps.llm.forms import ModelForm, ProviderForm
+from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.manifests.admin import DefinitionAdmin
 
@@ -16,8 +17,13 @@ class ProviderAdmin(DefinitionAdmin):
 class ModelAdmin(DefinitionAdmin):
     purpose = "The models that agents may be given, each with its provider and its price."
     row_form = ModelForm
-    list_display = ("name", "provider", "model", "prices")
+    list_display = ("name", "provider", "model", "kind", "prices")
 
     @admin.display(description="USD a million tokens")
     def prices(self, model: Model) -> str:
-        return f"{model.price['input']} in, {model.price['output']} out" if model.price else "unknown"
+        if (price := price_of(model)) is None:
+            return "unknown"
+        rates, names = price.rates_for(0), {"input": "in", "output": "out", "call": "a search"}
+        return ", ".join(
+            f"{rates[part]} {name}" for part, name in names.items() if part in rates
+        ) + " (default)" * ("source" in rates)

@@ -8,14 +8,15 @@ from typing import Any
 import httpx
 
 from apps.core.documents import read_json
-from apps.core.errors import Code, Invalid, SoitError
+from apps.core.errors import Invalid
 from apps.core.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
 from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
 from apps.ledger.entries import Ending
 from apps.llm.completions import Completion
-from apps.llm.models import Provider
-from apps.ports import Failure
+from apps.llm.dialects.openai import ChunkReader
+from apps.llm.failures import broken, too_long
+from apps.llm.models import Model
 
 _DONE = object()
 #: How long a finished stream gets to close, so that its connection can be used again.
@@ -23,7 +24,7 @@ _CLOSING_SECONDS = 0.05
 
 
 async def read_answer(
-    provider: Provider, response: httpx.Response, show: Callable[[str], None]
+    model: Model, response: httpx.Response, reader: ChunkReader, show: Callable[[str], None]
 ) -> Completion:
     completion, is_whole = Completion(), False
     async with aclosing(_chunks(response)) as chunks:
@@ -33,12 +34,11 @@ async def read_answer(
                     async with asyncio.timeout(_CLOSING_SECONDS):
                         await anext(chunks, None)
                 break
-            _check(provider, chunk, completion)
-            show(completion.add(chunk))
+            show(completion.add(_translated(model, chunk, reader, completion)))
             if completion.size > MAX_REPLY_BYTES:
                 raise ReplyTooLarge
     if not completion.has_choice or not (is_whole or completion.finish_reason):
-        raise _broken(provider, Ending.UNKNOWN, "ended its answer before it was complete. Try again.", None)
+        raise broken(model, Ending.UNKNOWN, "ended its answer before it was complete. Try again.")
     return completion
 
 
@@ -66,17 +66,14 @@ def _read(data: str) -> Any:
         return data
 
 
-def _check(provider: Provider, chunk: Any, completion: Completion) -> None:
+def _translated(model: Model, chunk: Any, reader: ChunkReader, completion: Completion) -> dict[str, Any]:
     """Until some of the answer has come, nothing was generated, and so nothing is charged."""
-    if not isinstance(chunk, dict):
-        ending = Ending.UNKNOWN if completion.size else Ending.REJECTED
-        raise _broken(provider, ending, "did not answer in its kind's format. Check its base URL.", chunk)
-    if chunk.get("error"):
+    if isinstance(chunk, dict) and chunk.get("error"):
         ending = Ending.UNKNOWN if completion.size else Ending.ERRORED
-        raise _broken(provider, ending, "reported an error while answering. The step's output has it.", chunk)
-
-
-def _broken(provider: Provider, ending: Ending, what: str, body: Any) -> Failure:
-    return Failure(
-        ending, SoitError(Code.PROVIDER_ERROR, f"The provider {provider.name} {what}", {"body": body})
-    )
+        error = broken(model, ending, "reported an error while answering. The step's output has it.", chunk)
+        raise (None if completion.size else too_long(model, chunk)) or error
+    if isinstance(chunk, dict):
+        with suppress(Exception):
+            return reader(chunk)
+    ending = Ending.UNKNOWN if completion.size else Ending.REJECTED
+    raise broken(model, ending, "did not answer in its kind's format. Check its kind and base URL.", chunk)

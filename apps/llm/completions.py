@@ -13,6 +13,8 @@ class _ToolCall:
     id: str
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    #: Gemini wants this back with the call.
+    signature: str = ""
 
 
 class Completion:
@@ -24,6 +26,8 @@ class Completion:
         self.size = 0
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        #: Anthropic's signed blocks, which it wants back with the calls that followed them.
+        self._thinking: dict[str, dict[str, str]] = {}
         self._calls: list[_ToolCall] = []
         self._by_index: dict[int | None, _ToolCall] = {}
 
@@ -39,6 +43,8 @@ class Completion:
         delta = _object(choice.get("message" if is_whole else "delta"))
         for piece in _objects(delta.get("tool_calls")):
             self._add_to_call(piece, is_whole=is_whole)
+        for piece in _objects(delta.get("thinking_blocks")):
+            self._add_thinking(piece)
         self._reasoning.append(reasoning := _text(delta.get("reasoning_content")))
         self._text.append(text := _content(delta.get("content")) + _text(delta.get("refusal")))
         self.size += len(text) + len(reasoning)
@@ -47,10 +53,24 @@ class Completion:
     def result(self) -> dict[str, Any]:
         """What the ledger stores. `arguments` stay the model's own text, which need not be JSON."""
         calls = [
-            {"id": call.id, "name": call.name, "arguments": _joined(call.arguments)} for call in self._calls
+            {
+                "id": call.id,
+                "name": call.name,
+                "arguments": _joined(call.arguments),
+                **_given(signature=call.signature),
+            }
+            for call in self._calls
         ]
         result = {"text": _joined(self._text), "tool_calls": calls, "finish_reason": self.finish_reason}
-        return {**result, "reasoning": reasoning} if (reasoning := _joined(self._reasoning)) else result
+        return {
+            **result,
+            **_given(reasoning=_joined(self._reasoning), thinking=list(self._thinking.values())),
+        }
+
+    def _add_thinking(self, piece: dict[str, Any]) -> None:
+        block = self._thinking.setdefault(str(piece.get("index")), {"type": _text(piece.get("type"))})
+        for part in piece.keys() & {"thinking", "signature", "data"}:
+            block[part] = block.get(part, "") + _text(piece[part])
 
     def _add_to_call(self, piece: dict[str, Any], *, is_whole: bool) -> None:
         function = _object(piece.get("function"))
@@ -65,6 +85,9 @@ class Completion:
             self._calls.append(call := _ToolCall(given_id))
         self._by_index[index] = self._by_index[None] = call
         call.id = call.id or given_id
+        call.signature = call.signature or _text(
+            _object(piece.get("provider_specific_fields")).get("thought_signature")
+        )
         if name != call.name:
             call.name += name
         self.size += len(name) + len(given_id)
@@ -91,6 +114,10 @@ def _is_complete(call: _ToolCall) -> bool:
         return text.endswith("}") and isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
+
+
+def _given(**parts: Any) -> dict[str, Any]:
+    return {name: value for name, value in parts.items() if value}
 
 
 def _joined(pieces: list[str]) -> str:

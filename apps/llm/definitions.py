@@ -5,27 +5,39 @@ from typing import Any
 from django.conf import settings
 from rest_framework import serializers
 
-from apps.core.serializers import Amount, Definition, Number
+from apps.core.serializers import Amount, Definition, Distinct, Number
 from apps.egress.urls import UrlField
+from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.secrets.references import SecretReference
-from apps.tenancy.definitions import NamedDefinition, Reference, Section
+from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling
 from apps.tenancy.roles import Action
 
+Kind = Provider.Kind
+
 DEFAULT_URLS: dict[str, str] = {
-    Provider.Kind.OPENAI: "https://api.openai.com/v1",
-    Provider.Kind.DEEPSEEK: "https://api.deepseek.com/v1",
-    Provider.Kind.QWEN: "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
-    Provider.Kind.OLLAMA: "http://127.0.0.1:11434/v1",
+    Kind.OPENAI: "https://api.openai.com/v1",
+    Kind.ANTHROPIC: "https://api.anthropic.com",
+    Kind.GEMINI: "https://generativelanguage.googleapis.com/v1beta",
+    Kind.DEEPSEEK: "https://api.deepseek.com/v1",
+    Kind.QWEN: "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+    Kind.OLLAMA: "http://127.0.0.1:11434/v1",
+}
+MAX_FALLBACKS = 5
+
+_NOT_OFFERED: dict[str, set[str]] = {
+    Model.Kind.EMBEDDING: {Kind.ANTHROPIC},
+    Model.Kind.RERANK: {Kind.ANTHROPIC, Kind.GEMINI, Kind.AZURE},
 }
 
 
 class ProviderSerializer(NamedDefinition):
-    kind = serializers.ChoiceField(Provider.Kind.values)
-    base_url = UrlField(
-        required=False, help_text="What comes before /chat/completions. Most kinds have a default."
-    )
+    kind = serializers.ChoiceField(Kind.values)
+    base_url = UrlField(required=False, help_text="Each kind but openai_compatible and azure has a default.")
     credential = SecretReference(default=None, allow_null=True)
+    api_version = serializers.RegexField(
+        r"^[\w.-]{1,40}$", default=None, allow_null=True, help_text="For azure."
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         kind = attrs["kind"]
@@ -33,20 +45,24 @@ class ProviderSerializer(NamedDefinition):
             raise serializers.ValidationError(
                 {"base_url": f"A provider of kind {kind} has no default. Give its URL."}
             )
-        if settings.SOIT_PRODUCTION and attrs["credential"] is None and kind != Provider.Kind.OLLAMA:
+        if settings.SOIT_PRODUCTION and attrs["credential"] is None and kind != Kind.OLLAMA:
             raise serializers.ValidationError(
                 {"credential": "In production a provider needs one: {secret_id: NAME}."}
             )
+        if attrs["api_version"] and kind != Kind.AZURE:
+            raise serializers.ValidationError({"api_version": "Only the kind azure takes this."})
         return {**attrs, "base_url": url.rstrip("/")}
 
 
 class ModelPriceSerializer(Definition):
     """USD a million tokens."""
 
-    input = Amount()
-    output = Amount()
-    cache_read = Amount(required=False, help_text="Without it, cached tokens cost the input price.")
-    cache_write = Amount(required=False)
+    input = Amount(required=False)
+    output = Amount(required=False)
+    cache_read = Amount(required=False, help_text="By default, the input price.")
+    cache_write = Amount(required=False, help_text="By default, the input price.")
+    reasoning = Amount(required=False, help_text="By default, the output price.")
+    call = Amount(required=False, help_text="For a reranking model: USD for each search.")
 
 
 class ModelSerializer(NamedDefinition):
@@ -54,11 +70,53 @@ class ModelSerializer(NamedDefinition):
     model = serializers.CharField(max_length=200, help_text="The provider's name for it, such as gpt-5-mini.")
     kind = serializers.ChoiceField(Model.Kind.values, default=Model.Kind.CHAT.value)
     price = ModelPriceSerializer(default=None, allow_null=True)
+    effective_price = serializers.SerializerMethodField(
+        help_text="Its price, or the default. Null is unknown."
+    )
     max_output_tokens = serializers.IntegerField(
         min_value=1, max_value=10_000_000, default=None, allow_null=True
     )
+    fallbacks = Distinct(child=Sibling(Model), default=list, help_text="Other models to try, in order.")
     timeout_seconds = Number(min_value=0.1, max_value=3600, default=120)
     max_attempts = serializers.IntegerField(min_value=1, max_value=10, default=3)
+
+    def get_effective_price(self, model: Model) -> dict[str, str] | None:
+        return price.rates_for(0) if (price := price_of(model)) else None
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        kind, provider = attrs["kind"], attrs["provider"]
+        if provider.kind in _NOT_OFFERED.get(kind, ()):
+            raise serializers.ValidationError(
+                {"kind": f"A provider of kind {provider.kind} has no {kind} models."}
+            )
+        if attrs["price"] is not None and (problems := _price_problems(kind, attrs["price"])):
+            raise serializers.ValidationError({"price": problems})
+        if problem := self._fallback_problem(attrs["name"], kind, attrs["fallbacks"]):
+            raise serializers.ValidationError({"fallbacks": problem})
+        return attrs
+
+    def _fallback_problem(self, name: str, kind: str, fallbacks: list[str]) -> str | None:
+        if name in fallbacks or len(fallbacks) > MAX_FALLBACKS:
+            return f"List up to {MAX_FALLBACKS} other models."
+        declared = self.context.get("declared", {})
+        for other in fallbacks:
+            its_kind = (
+                declared[other].get("kind") or Model.Kind.CHAT
+                if other in declared
+                else Model.find(other).kind
+            )
+            if its_kind != kind:
+                return f"{other} is not of kind {kind}, so it cannot stand in."
+        return None
+
+
+def _price_problems(kind: str, price: dict[str, str]) -> dict[str, list[str]]:
+    if "call" in price:
+        return (
+            {} if kind == Model.Kind.RERANK else {"call": ["Only a reranking model is priced by the call."]}
+        )
+    needed = ("input", "output") if kind == Model.Kind.CHAT else ("input",)
+    return {part: ["This is required. Give 0 if it is free."] for part in needed if part not in price}
 
 
 PROVIDERS = Section("providers", Provider, ProviderSerializer, Action.GOVERN)

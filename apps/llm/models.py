@@ -10,6 +10,9 @@ class Provider(Named):
     class Kind(models.TextChoices):
         OPENAI = "openai", "OpenAI"
         OPENAI_COMPATIBLE = "openai_compatible", "OpenAI-compatible server"
+        ANTHROPIC = "anthropic", "Anthropic"
+        GEMINI = "gemini", "Gemini"
+        AZURE = "azure", "Azure OpenAI"
         DEEPSEEK = "deepseek", "DeepSeek"
         QWEN = "qwen", "Qwen"
         OLLAMA = "ollama", "Ollama"
@@ -17,6 +20,7 @@ class Provider(Named):
     kind = models.CharField(max_length=32, choices=Kind)
     base_url = models.CharField("base URL", max_length=2000)
     credential = models.ForeignKey(Secret, models.PROTECT, null=True, related_name="+")
+    api_version = models.CharField(max_length=40, null=True)  # noqa: DJ001
 
 
 class Model(Named):
@@ -24,12 +28,24 @@ class Model(Named):
 
     class Kind(models.TextChoices):
         CHAT = "chat"
+        EMBEDDING = "embedding"
+        RERANK = "rerank"
 
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="+")
     model = models.CharField("provider's name for it", max_length=200)
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.CHAT)
-    #: USD a million tokens, as decimal strings. Null is unknown, which is not free.
+    #: USD a million tokens, as decimal strings. Null leaves it to the default price, if there is one.
     price = models.JSONField(null=True)
     max_output_tokens = models.PositiveIntegerField(null=True)
+    #: Other models' names.
+    fallbacks = models.JSONField(default=list)
     timeout_seconds = models.FloatField(default=120)
     max_attempts = models.PositiveSmallIntegerField(default=3)
+
+    @property
+    def fallback_refs(self) -> list[str]:
+        return [f"model:{name}" for name in self.fallbacks]
+
+
+def users_of(ref: str) -> list[str]:
+    return [f"model {model}" for model in Model.objects.all() if ref in model.fallback_refs]

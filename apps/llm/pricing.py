@@ -10,7 +10,9 @@ from apps.core import money
 from apps.ledger.charges import Charge
 
 BYTES_PER_TOKEN = 4
-_MILLION = 1_000_000
+#: Stands in for `max_output_tokens` where a model sets none.
+ASSUMED_OUTPUT_TOKENS = 4096
+MILLION = 1_000_000
 # No model takes this many, and a count past it could overflow the ledger's amounts.
 _MOST_TOKENS = 10**9
 
@@ -24,23 +26,32 @@ class Usage:
     cache_write_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+    #: Searches, for a reranking model.
+    calls: int = 0
+
+
+@dataclass(frozen=True)
+class Price:
+    #: Rates by the size of prompt above which they apply to the whole call. Most have only the one from 0.
+    tiers: Mapping[int, Mapping[str, str]]
+
+    def rates_for(self, prompt_tokens: int) -> dict[str, str]:
+        return dict(self.tiers[max(start for start in self.tiers if start < prompt_tokens or not start)])
 
 
 def read_usage(usage: Any) -> Usage | None:
     """Reads OpenAI's `usage`, whose prompt count includes what was cached. None if it tells nothing."""
-    prompt, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
     if not prompt and not output:
         return None
-    cached = _count(usage, "prompt_tokens_details", "cached_tokens") or _count(
-        usage, "prompt_cache_hit_tokens"
-    )
+    cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
     cached = min(cached, prompt)
-    written = min(_count(usage, "prompt_tokens_details", "cache_write_tokens"), prompt - cached)
-    reasoning = _count(usage, "completion_tokens_details", "reasoning_tokens")
-    if reasoning and _count(usage, "total_tokens") == prompt + output + reasoning:
+    written = min(count(usage, "prompt_tokens_details", "cache_write_tokens"), prompt - cached)
+    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
+    if reasoning and count(usage, "total_tokens") == prompt + output + reasoning:
         # Some servers count reasoning beside the completion. Their total gives them away.
         output += reasoning
-    return Usage(prompt - cached - written, cached, written, output, reasoning)
+    return Usage(prompt - cached - written, cached, written, output, min(reasoning, output))
 
 
 def estimate_tokens(value: Any) -> int:
@@ -48,21 +59,25 @@ def estimate_tokens(value: Any) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
-def charge_for(usage: Usage, price: Mapping[str, str] | None, *, estimated: bool = False) -> Charge:
-    amount = None
-    if price is not None:
-        counts = {
-            "input": usage.input_tokens,
-            "cache_read": usage.cache_read_tokens,
-            "cache_write": usage.cache_write_tokens,
-            "output": usage.output_tokens,
-        }
-        total = sum(count * Decimal(price.get(name, price["input"])) for name, count in counts.items())
-        amount = money.rounded(Decimal(total) / _MILLION)
-    return Charge("model", "tokens", amount, asdict(usage), None if price is None else dict(price), estimated)
+def charge_for(usage: Usage, price: Price | None, *, estimated: bool = False) -> Charge:
+    quantities = {name: number for name, number in asdict(usage).items() if number or name != "calls"}
+    if price is None:
+        return Charge("model", "tokens", None, quantities, None, estimated)
+    rates = price.rates_for(usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens)
+    input_rate, output_rate = rates.get("input", "0"), rates.get("output", "0")
+    parts = [
+        (usage.input_tokens, input_rate),
+        (usage.cache_read_tokens, rates.get("cache_read", input_rate)),
+        (usage.cache_write_tokens, rates.get("cache_write", input_rate)),
+        (usage.output_tokens - usage.reasoning_tokens, output_rate),
+        (usage.reasoning_tokens, rates.get("reasoning", output_rate)),
+        (usage.calls * MILLION, rates.get("call", "0")),
+    ]
+    amount = money.rounded(sum((number * Decimal(rate) for number, rate in parts), Decimal(0)) / MILLION)
+    return Charge("model", "call" if "call" in rates else "tokens", amount, quantities, rates, estimated)
 
 
-def _count(value: Any, *path: str) -> int:
+def count(value: Any, *path: str) -> int:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     is_count = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _MOST_TOKENS

@@ -1,34 +1,40 @@
-"""A model as `ports` calls it. The arguments are OpenAI's `messages` and `tools`."""
+"""A model as `ports` calls it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import httpx
 
 from apps.core.errors import Code, Invalid, not_found
 from apps.core.text import map_text, well_formed
+from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
+from apps.ledger.entries import Ending
 from apps.ledger.models import Effect
-from apps.llm import openai
+from apps.llm import failures, translator, vectors
+from apps.llm.answers import read_answer
+from apps.llm.dialects import dialect_of
+from apps.llm.list_prices import price_of
 from apps.llm.models import Model
-from apps.llm.pricing import Usage, charge_for, estimate_tokens
-from apps.ports import Attempt, Reply
+from apps.llm.pricing import ASSUMED_OUTPUT_TOKENS, Price, Usage, charge_for, count, estimate_tokens
+from apps.llm.tool_schemas import portable
+from apps.ports import Attempt, Reply, Target
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
 
-#: Stands in for `max_output_tokens` in the worst case of a model that sets none.
-ASSUMED_OUTPUT_TOKENS = 4096
-
 
 @dataclass(frozen=True)
-class ChatTarget:
+class ModelTarget(Target):
     model: Model
+    price: Price | None
 
+    #: The argument that marks a request as one for this kind of model.
+    takes: ClassVar[str]
     effect = Effect.READ.value
     error_code = Code.PROVIDER_ERROR
-
-    @property
-    def url(self) -> str:
-        return openai.endpoint(self.model.provider)
 
     @property
     def timeout_seconds(self) -> float:
@@ -43,34 +49,141 @@ class ChatTarget:
         return [credential] if (credential := self.model.provider.credential_id) else []
 
     def check(self, arguments: Any) -> None:
-        if not arguments.get("messages"):
-            raise Invalid({"messages": "Give at least one message."})
+        if not arguments.get(self.takes):
+            raise Invalid(
+                {"model": f"{self.model.name} is of kind {self.model.kind}, and cannot take this request."}
+            )
 
-    def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
-        """A URL in a conversation is only text: nothing fetches it."""
-        return ()
+    def url_for(self, arguments: Any) -> str:
+        return dialect_of(self.model).url()
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return charge_for(Usage(estimate_tokens(arguments)), self.price)
+
+    @asynccontextmanager
+    async def _post(self, attempt: Attempt, body: Any) -> AsyncIterator[httpx.Response]:
+        dialect, credential = dialect_of(self.model), self.model.provider.credential_id
+        headers = dialect.headers(attempt.header_value(credential) if credential else None)
+        async with attempt.client.stream("POST", dialect.url(), json=body, headers=headers) as response:
+            if not response.is_success:
+                raise failures.turned_down(self.model, response, await parsed(response))
+            yield response
+
+    def _reply(self, result: Any, usage: Usage | None, guess: Usage) -> Reply:
+        return Reply(
+            result, charge_for(usage or guess, self.price, estimated=usage is None), has_own_keys=True
+        )
+
+
+class ChatTarget(ModelTarget):
+    """Takes OpenAI's `messages`, `tools`, `temperature` and `reasoning_effort`."""
+
+    takes = "messages"
 
     def worst_case(self, arguments: Any) -> Charge:
         output = self.model.max_output_tokens or ASSUMED_OUTPUT_TOKENS
-        return charge_for(
-            Usage(input_tokens=estimate_tokens(arguments), output_tokens=output), self.model.price
-        )
+        return charge_for(Usage(estimate_tokens(arguments), output_tokens=output), self.price)
+
+    async def prepare(self) -> None:
+        if dialect_of(self.model).uses_litellm:
+            await translator.load()
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        completion = await openai.complete(self.model, attempt, map_text(arguments, well_formed))
-        result = completion.result()
-        usage = completion.usage or Usage(estimate_tokens(arguments), output_tokens=estimate_tokens(result))
-        return Reply(
-            result, charge_for(usage, self.model.price, estimated=completion.usage is None), has_own_keys=True
+        dialect = dialect_of(self.model)
+        try:
+            body = (
+                await asyncio.to_thread(self._body, arguments)
+                if dialect.uses_litellm
+                else self._body(arguments)
+            )
+        except Exception as error:
+            raise failures.broken(
+                self.model, Ending.REJECTED, "has no form for this request.", str(error)
+            ) from None
+        async with self._post(attempt, body) as response:
+            completion = await read_answer(self.model, response, dialect.chunk_reader(), attempt.show)
+        guess = Usage(
+            estimate_tokens(arguments), output_tokens=estimate_tokens(result := completion.result())
         )
+        return self._reply(result, completion.usage, guess)
+
+    def _body(self, arguments: Any) -> dict[str, Any]:
+        # This also makes a copy, which translating may change.
+        request = map_text(arguments, well_formed)
+        for tool in request.get("tools", []):
+            tool["function"]["parameters"] = portable(tool["function"]["parameters"])
+        return dialect_of(self.model).chat_body(request)
+
+
+class EmbeddingTarget(ModelTarget):
+    """Takes `input`, a list of texts."""
+
+    takes = "input"
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        dialect, texts = dialect_of(self.model), map_text(arguments["input"], well_formed)
+        async with self._post(attempt, dialect.embedding_body(texts)) as response:
+            body = await parsed(response)
+        try:
+            found, usage = dialect.read_embeddings(body)
+            result = {"embeddings": vectors.checked_vectors(found, len(texts))}
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise failures.broken(
+                self.model, Ending.REJECTED, "did not answer with a vector for each text.", body
+            ) from None
+        return self._reply(result, vectors.input_usage(usage), Usage(estimate_tokens(texts)))
+
+
+class RerankTarget(ModelTarget):
+    """Takes `query`, `documents` and `top_n`."""
+
+    takes = "documents"
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return charge_for(self._guess(arguments), self.price)
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        async with self._post(
+            attempt, {**map_text(arguments, well_formed), "model": self.model.model}
+        ) as response:
+            body = await parsed(response)
+        try:
+            ranking = vectors.ranking_in(body, len(arguments["documents"]))[: arguments.get("top_n")]
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise failures.broken(
+                self.model, Ending.REJECTED, "did not answer with a ranking.", body
+            ) from None
+        tokens, searches = (
+            vectors.input_usage(body.get("usage")),
+            count(body, "meta", "billed_units", "search_units"),
+        )
+        usage = replace(tokens or Usage(), calls=searches or 1) if tokens or searches else None
+        return self._reply({"results": ranking}, usage, self._guess(arguments))
+
+    def _guess(self, arguments: Any) -> Usage:
+        # The query is read again with each document.
+        tokens = estimate_tokens(arguments["query"]) * len(arguments["documents"]) + estimate_tokens(
+            arguments["documents"]
+        )
+        return Usage(tokens, calls=1)
+
+
+_TARGETS: dict[str, Any] = {
+    Model.Kind.CHAT: ChatTarget,
+    Model.Kind.EMBEDDING: EmbeddingTarget,
+    Model.Kind.RERANK: RerankTarget,
+}
 
 
 @per_revision
-def _models(workspace: Workspace) -> Mapping[str, Model]:
-    return {model.ref: model for model in Model.objects.select_related("provider")}
+def _targets(workspace: Workspace) -> Mapping[str, ModelTarget]:
+    return {
+        model.ref: _TARGETS[model.kind](model, price_of(model))
+        for model in Model.objects.select_related("provider")
+    }
 
 
-def resolve(workspace: Workspace, ref: str) -> ChatTarget:
-    if (model := _models(workspace).get(ref)) is None:
+def resolve(workspace: Workspace, ref: str) -> ModelTarget:
+    if (target := _targets(workspace).get(ref)) is None:
         raise not_found("model", ref.removeprefix("model:"))
-    return ChatTarget(model)
+    return target

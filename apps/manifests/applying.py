@@ -9,7 +9,6 @@ from django.db import transaction
 
 from apps.agents import services as agents
 from apps.agents.definitions import AGENTS, published_definition
-from apps.agents.models import Agent
 from apps.core.errors import Invalid, SoitError, join_place
 from apps.core.redaction import is_sensitive
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
@@ -77,6 +76,10 @@ def _unknown_section(key: str, known: list[str]) -> str:
     return "Unknown section." + (suggest(key, known) or f" The sections are: {', '.join(known)}.")
 
 
+def _name_of(item: Any) -> str:
+    return str(item.get("name", "")).strip() if isinstance(item, dict) else ""
+
+
 class _Application:
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
@@ -91,48 +94,42 @@ class _Application:
             self._note("egress", "egress", change)
 
     def save_all(self, section: Section[Any], items: list[Any]) -> None:
-        names: set[str] = set()
+        declared = {_name_of(item): item for item in items if _name_of(item)}
+        seen: set[str] = set()
         for index, item in enumerate(items):
-            place = join_place(section.key, index)
-            name = str(item.get("name", "")).strip() if isinstance(item, dict) else ""
+            place, name = join_place(section.key, index), _name_of(item)
             with self._at(place, name):
-                if name and name in names:
+                if name and name in seen:
                     raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
-                names.add(name)
-                self.applied[place] = self._save(section, item)
+                seen.add(name)
+                self.applied[place] = self._save(section, item, declared)
 
     def prune(self, section: Section[Any]) -> None:
         kept = {row.id for row in self.applied.values()}
-        for row in sorted(section.model.present(), key=str):
-            if row.id not in kept:
-                section.delete(self.actor, row)
-                self._note(section.kind, row.name, Change.DELETED)
+        going = [row for row in sorted(section.model.present(), key=str) if row.id not in kept]
+        for row in going:
+            section.delete(self.actor, row, going)
+            self._note(section.kind, row.name, Change.DELETED)
 
-    def _save(self, section: Section[Any], item: Any) -> Any:
-        is_draft = section is AGENTS and isinstance(item, dict) and item.get("draft") is True
-        if section is AGENTS and isinstance(item, dict) and isinstance(item.get("draft"), bool):
-            item = {name: value for name, value in item.items() if name != "draft"}
-        wanted = section.describe(section.model(**validated(section.serializer, item)))
-        row = section.model.lookup(wanted["name"])
-        if section is AGENTS and not is_draft:
-            return self._save_agent(item, wanted, row)
-        change = Change.UNCHANGED
-        # What is already so needs no right to change it: a builder may apply an export with one agent edited.
-        if row is None or section.describe(row) != wanted:
-            row, change = section.save(self.actor, item, row)
-        self._note(section.kind, row.name, change)
+    def _save(self, section: Section[Any], item: Any, declared: dict[str, Any]) -> Any:
+        publishes = section is AGENTS
+        if publishes and isinstance(item, dict) and isinstance(item.get("draft"), bool):
+            publishes, item = (
+                not item["draft"],
+                {name: value for name, value in item.items() if name != "draft"},
+            )
+        wanted = section.describe(section.model(**validated(section.serializer, item, declared=declared)))
+        row, change = section.model.lookup(wanted["name"]), Change.UNCHANGED
+        # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
+        if row is None or (published_definition(row) if publishes else section.describe(row)) != wanted:
+            row, change = section.save(self.actor, item, row, declared=declared)
+        if not publishes:
+            self._note(section.kind, row.name, change)
+            return row
+        version, is_new = agents.publish(self.actor, row, wanted)
+        change = change if change is Change.CREATED else Change.UPDATED if is_new else Change.UNCHANGED
+        self._note(section.kind, row.name, change, version=version.number, publish_status="published")
         return row
-
-    def _save_agent(self, item: Any, wanted: dict[str, Any], agent: Agent | None) -> Agent:
-        change = Change.CREATED if agent is None else Change.UPDATED
-        if agent is not None and agent.published is not None and published_definition(agent) == wanted:
-            # Whoever is editing its draft keeps their work.
-            version, change = agent.published, Change.UNCHANGED
-        else:
-            agent, _ = AGENTS.save(self.actor, item, agent)
-            version, _ = agents.publish(self.actor, agent)
-        self._note(AGENTS.kind, agent.name, change, version=version.number, publish_status="published")
-        return agent
 
     def _note(self, kind: str, name: str, change: Change, **more: Any) -> None:
         self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})

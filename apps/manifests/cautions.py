@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
+from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.secrets.models import Secret
 from apps.tenancy.models import Named
@@ -12,11 +13,11 @@ from apps.tools.models import Tool
 
 
 def cautions(row: Named, policy: EgressPolicy) -> Iterator[str]:
-    if isinstance(row, Model) and row.price is None:
-        yield f"The model {row.name} has no price, so its cost will show as unknown."
+    if isinstance(row, Model) and price_of(row) is None:
+        yield f"The model {row.name} has no price and no default is known, so its cost will show as unknown."
     elif isinstance(row, Provider):
         yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
-    elif isinstance(row, Tool):
+    elif isinstance(row, Tool) and row.http:
         yield from _about_destination(
             row.http["url"], list(Secret.objects.filter(name__in=row.secret_names)), policy
         )

@@ -102,7 +102,8 @@ def _egress_policy(record: Record) -> Missing:
             return "an egress decision"
         return None if decision.get("revision") else "the revision of its egress decision"
 
-    return _each((step for step in record.steps if step.attempts), lacks)
+    outbound = (step for step in record.steps if step.attempts and not step.decisions.get("in_process"))
+    return _each(outbound, lacks)
 
 
 def _audit_record(record: Record) -> Missing:

@@ -98,7 +98,7 @@ class _Watcher:
         self._texts.setdefault(step.id, (0, ""))
         if step.type != StepType.MODEL:
             event |= {"input": step.input_summary, **({"output": step.output_summary} if is_end else {})}
-        elif is_end and step.status == Status.SUCCEEDED and isinstance(answer := _output(run, step), dict):
+        elif is_end and not (step.error or step.is_quiet) and isinstance(answer := _output(run, step), dict):
             event["text"] = answer.get("text", "")
             rest = self._new_text(step.id, len(step.attempts), 0, event["text"])
         if is_end:

@@ -25,7 +25,7 @@ def usage_summary(costs: Sequence[CostEntry]) -> dict[str, int]:
         **{name: sums[name] for name in (*_INPUT, "output_tokens", "reasoning_tokens")},
         "total_tokens": sum(sums[name] for name in (*_INPUT, "output_tokens")),
         "model_calls": kinds["model"],
-        "tool_calls": kinds["tool"],
+        "tool_calls": len(costs) - kinds["model"],
     }
 
 

@@ -1,8 +1,11 @@
 import asyncio
+import time
+from dataclasses import replace
 
 from apps.core import loop
 from apps.core.loop import in_database
 from apps.core.text import clip
+from apps.ledger import runner
 from apps.ledger.content import fingerprint
 from apps.ledger.entries import Ending, Entry
 from apps.ledger.journal import Journal, Outcome, Suspended
@@ -24,15 +27,36 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
 
     A door passes the `actor` that it has just authenticated, which saves the first attempt a read.
     """
+    outcome = await _call_one(journal, request, actor)
+    for number, ref in enumerate(request.fallbacks, 1):
+        if not retries.falls_back(outcome):
+            break
+        other = await _call_one(
+            journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref), None
+        )
+        # The caller is told why the call failed, and not that a stand-in was refused.
+        outcome = outcome if other.refused else other
+    if journal.run.is_direct and not journal.run.has_ended:
+        await in_database(runner.finish, journal, outcome)
+    return outcome
+
+
+async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
     run = journal.run
     request_hash = fingerprint(run, [request.ref, request.arguments])
     step = journal.recorded(request.key, request_hash)
     if request.key in journal.outcomes:
         return journal.outcomes[request.key]
     step = step or Step(
-        run=run, key=request.key, type=request.type, target=clip(request.ref, 254), request_hash=request_hash
+        run=run,
+        key=request.key,
+        type=request.type,
+        target=clip(request.ref, 254),
+        request_hash=request_hash,
+        is_quiet=request.is_quiet,
     )
     entry = Entry(journal, step, request.arguments if request.record_as is None else request.record_as)
+    entry.has_fallbacks = bool(request.fallbacks)
     if step.status == Status.PAUSED:
         raise entry.suspension()
 
@@ -55,7 +79,7 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
             return await in_database(entry.settle, Ending.SUCCEEDED, Outcome(answer.result), answer.charge)
         if (outcome := await in_database(_record_failure, entry, clearance.target, answer)) is not None:
             return outcome
-        await asyncio.sleep(retries.pause_after(len(step.attempts), answer.retry_after))
+        await _pause(journal, retries.pause_after(len(step.attempts), answer.retry_after))
         actor = None
 
 
@@ -69,3 +93,12 @@ def _record_failure(entry: Entry, target: Target, failure: Failure) -> Outcome |
             return entry.settle(failure.ending, Outcome(error=failure.error), failure.charge)
     entry.retry(failure.ending, failure.error, failure.charge)
     return None
+
+
+async def _pause(journal: Journal, seconds: float) -> None:
+    """A process that is asked to stop still hands its runs back promptly."""
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        if loop.stopping.is_set() and not journal.run.is_direct:
+            return
+        await asyncio.sleep(min(left, 1))

@@ -11,7 +11,7 @@ from apps.core.loop import in_database
 from apps.ledger import services
 from apps.ledger.content import Contents
 from apps.ledger.holding import holding
-from apps.ledger.journal import Journal, Outcome, Suspended, outcome_of
+from apps.ledger.journal import Journal, Outcome, Suspended
 from apps.ledger.models import Run, Step
 from apps.ledger.statuses import Status
 from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
@@ -76,9 +76,14 @@ async def _recorded(run: Run, *, replayed: bool) -> DirectResult:
 
 
 def _recorded_outcome(run: Run) -> Outcome:
-    step = Step.objects.get(run=run)
-    if step.has_ended:
-        return outcome_of(step, Contents([run], [step.output_digest]))
+    run, step = Run.objects.get(id=run.id), Step.objects.filter(run=run).earliest("id")
+    if run.has_ended:
+        output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
+        return (
+            Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
+            if run.error
+            else Outcome(output)
+        )
     if step.status == Status.PAUSED:
         raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, {"run_id": run.id})
     raise SoitError(

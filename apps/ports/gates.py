@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from django.db import InterfaceError, OperationalError
 
@@ -18,7 +19,7 @@ from apps.ledger.entries import Admission
 from apps.ledger.models import Run
 from apps.ports.targets import Call, Target
 from apps.secrets.models import Secret
-from apps.secrets.release import Release, release, secrets_snapshot
+from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
 from apps.tenancy.roles import Action
@@ -38,7 +39,8 @@ class Refusal(Exception):
 @dataclass(frozen=True)
 class Clearance:
     target: Target
-    route: guard.Route
+    #: None for a call that makes no request.
+    route: guard.Route | None
     secrets: Release
     admission: Admission
 
@@ -58,25 +60,37 @@ async def clear(run: Run, call: Call, actor: Actor | None) -> Clearance:
     actor, target = standing.actor, standing.target
     revision = actor.workspace.revision
     with _gate("egress", revision):
-        route = await guard.clear(target.url, standing.policy)
+        url = target.url_for(call.arguments)
+        route = None if url is None else await guard.clear(url, standing.policy)
         await _clear_arguments(standing)
     with _gate("secrets", revision):
-        secrets = release(standing.secrets, target.secret_ids, route.destination.host, route.destination.port)
+        destination = route and route.destination
+        secrets = (
+            release(standing.secrets, target.secret_ids, destination.host, destination.port)
+            if destination
+            else NOTHING
+        )
     decisions = {
         "permission": {"role": actor.role, "api_key_id": actor.api_key_id or None},
-        "egress": {
-            "host": str(route.destination),
-            "addresses": [str(address) for address in route.addresses],
-            "verdict": route.verdict.value,
-            "revision": revision,
-            "argument_hosts": [str(destination) for destination in standing.argument_hosts],
-        },
+        **({"egress": _egress_decision(route, standing)} if route else {"in_process": True}),
         "secrets": secrets.records,
     }
     with _gate("admit", revision):
+        await target.prepare()
         return Clearance(
             target, route, secrets, Admission(target.effect, decisions, target.worst_case(call.arguments))
         )
+
+
+def _egress_decision(route: guard.Route, standing: _Standing) -> dict[str, Any]:
+    return {
+        "host": str(route.destination),
+        "addresses": [str(address) for address in route.addresses],
+        "via_proxy": route.via_proxy,
+        "verdict": route.verdict.value,
+        "revision": standing.actor.workspace.revision,
+        "argument_hosts": [str(destination) for destination in standing.argument_hosts],
+    }
 
 
 def _local_gates(run: Run, call: Call, actor: Actor | None) -> _Standing:

@@ -31,7 +31,7 @@ class Relay:
         self._announce(self._scrubber.text(self._held))
 
     def _announce(self, text: str) -> None:
-        if not (text := well_formed(text)):
+        if self._step.is_quiet or not (text := well_formed(text)):
             return
         offset = self._length
         self._shown.append(text)

@@ -4,7 +4,9 @@ import random
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from apps.core.errors import Code
 from apps.ledger.entries import Ending
+from apps.ledger.journal import Outcome
 from apps.ledger.models import Effect
 
 FIRST_PAUSE_SECONDS = 0.25
@@ -31,6 +33,14 @@ def what_next(
     if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:
         return Next.RETRY
     return Next.DOUBT if effect != Effect.READ and Ending.UNKNOWN in endings else Next.FAIL
+
+
+def falls_back(outcome: Outcome) -> bool:
+    """Only when the provider is at fault. A gate is never routed around, and a bad request stays bad."""
+    error = outcome.error
+    if error is None or outcome.refused or error.code is not Code.PROVIDER_ERROR:
+        return False
+    return error.details.get("status") not in (400, 413, 422)
 
 
 def pause_after(attempt: int, retry_after: float | None) -> float:

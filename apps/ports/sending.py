@@ -47,7 +47,7 @@ async def send(entry: Entry, clearance: Clearance, arguments: Any) -> Reply | Fa
 
 
 def _interpret(error: Exception, clearance: Clearance, arguments: Any, progress: Progress) -> Failure:
-    target, host = clearance.target, clearance.route.destination
+    target, host = clearance.target, clearance.route.destination if clearance.route else "The function"
     if isinstance(error, ReplyTooLarge):
         message = (
             f"{host} carried out the call, but its reply is over {MAX_REPLY_BYTES // MIB} MiB and was "
@@ -59,10 +59,19 @@ def _interpret(error: Exception, clearance: Clearance, arguments: Any, progress:
         # A traceback can quote what the far side sent.
         logger.error("A call to %s broke: %s", host, clearance.secrets.scrubber.text(traceback.format_exc()))
     details = {"cause": str(error) or type(error).__name__}
-    if not progress.request_left:
+    if isinstance(error, httpx.ProxyError):
         message = (
-            f"No connection could be made to {host}. "
-            "Check that it is running, and its address and certificate."
+            f"The proxy would not connect to {host}. The operator can check SOIT_PROXY_URL and its rules."
+        )
+        return Failure(Ending.UNSENT, SoitError(target.error_code, message, details))
+    if clearance.route and not progress.request_left:
+        through = " through the proxy" * clearance.route.via_proxy
+        message = (
+            f"The certificate of {host} is not trusted, or is for another name. "
+            "The operator can add a private "
+            "authority to SOIT_CA_BUNDLE."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error)
+            else f"No connection could be made to {host}{through}. Check its address, and that it is running."
         )
         return Failure(Ending.UNSENT, SoitError(target.error_code, message, details))
     if isinstance(error, TimeoutError):

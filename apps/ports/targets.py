@@ -75,6 +75,8 @@ def ending_of(status: int) -> Ending:
 def _retry_after(headers: httpx.Headers) -> float | None:
     value = headers.get("Retry-After", "").strip()
     try:
+        if (milliseconds := headers.get("Retry-After-Ms", "")).isdecimal():
+            return int(milliseconds) / 1000
         if value.replace(".", "", 1).isdecimal():
             return float(value)
         return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
@@ -83,8 +85,6 @@ def _retry_after(headers: httpx.Headers) -> float | None:
 
 
 class Target(Protocol):
-    @property
-    def url(self) -> str: ...
     @property
     def effect(self) -> str: ...
     @property
@@ -99,8 +99,16 @@ class Target(Protocol):
     def check(self, arguments: Any) -> None:
         """Raises `Invalid` unless the arguments can be sent."""
 
+    def url_for(self, arguments: Any) -> str | None:
+        """Where the request goes, or None if the call makes none."""
+
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         """The arguments that egress must also clear, each with its place."""
+        return ()
+
+    async def prepare(self) -> None:
+        """Slow set-up, which is done before admission so that it does not use up the attempt's time."""
+        return
 
     def worst_case(self, arguments: Any) -> Charge:
         """The most that one attempt can cost."""
@@ -120,3 +128,7 @@ class Call:
     resolve: Callable[[Workspace, str], Target]
     #: What to store as the step's input, if earlier steps already hold most of the arguments.
     record_as: Any = None
+    #: Refs to try in turn, each as a step of its own, if the far side fails.
+    fallbacks: Sequence[str] = ()
+    #: Its text is for the executor, and is not shown to watchers as an answer.
+    is_quiet: bool = False

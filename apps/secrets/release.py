@@ -20,6 +20,9 @@ class Release:
     scrubber: Scrubber
 
 
+NOTHING = Release({}, [], Scrubber([]))
+
+
 @per_revision
 def secrets_snapshot(workspace: Workspace) -> Mapping[str, Secret]:
     """Still encrypted: a value is opened only for a call to one of its hosts."""

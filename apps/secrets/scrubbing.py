@@ -12,8 +12,6 @@ import regex
 
 SCRUBBED = "[secret]"
 
-# Shorter pieces of base64 would match ordinary text.
-_SHORTEST_PIECE = 8
 _PLAIN = re.compile("[A-Za-z0-9]+")
 
 
@@ -81,8 +79,7 @@ def _encodings(value: str) -> Iterator[str]:
     for offset in range(3):
         whole = base64.b64encode(bytes(offset) + data).decode()
         piece = whole[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
-        if len(piece) >= _SHORTEST_PIECE or not offset:
-            yield from (piece, piece.replace("+", "-").replace("/", "_"))
+        yield from (piece, piece.replace("+", "-").replace("/", "_"))
 
 
 @lru_cache(maxsize=1024)

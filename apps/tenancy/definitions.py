@@ -1,6 +1,6 @@
 """Saves and deletes definitions. The API, the manifest, the admin and the console all come through here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
@@ -63,6 +63,15 @@ class Reference(serializers.CharField):
         return str(value)
 
 
+class Sibling(Reference):
+    """A definition of the same kind, read as its name. In a manifest it may come later in the section."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        if isinstance(data, str) and data.strip() in self.context.get("declared", {}):
+            return data.strip()
+        return super().run_validation(data).name
+
+
 @dataclass(frozen=True)
 class Section(Generic[N]):
     """One kind of definition: a section of the manifest, and a collection of the API."""
@@ -89,7 +98,7 @@ class Section(Generic[N]):
 
     @transaction.atomic
     def save(
-        self, actor: Actor, data: Any, row: N | None = None, *, partial: bool = False
+        self, actor: Actor, data: Any, row: N | None = None, *, partial: bool = False, **context: Any
     ) -> tuple[N, Change]:
         """Creates a definition, or replaces `row`'s. With `partial`, absent fields keep their values."""
         actor.require(self.action)
@@ -100,7 +109,7 @@ class Section(Generic[N]):
             before = self.describe(row)
             if isinstance(data, dict):
                 data = self._patched(before, data) if partial else {"name": row.name, **data}
-        values = validated(self.serializer, data)
+        values = validated(self.serializer, data, **context)
         self._check_name(values["name"], row)
         row = row or self.model()
         for attribute, value in values.items():
@@ -114,8 +123,8 @@ class Section(Generic[N]):
         actor.workspace.raise_revision()
         return row, change
 
-    def delete(self, actor: Actor, row: N) -> None:
-        delete(actor, row, self.action)
+    def delete(self, actor: Actor, row: N, along_with: Collection[N] = ()) -> None:
+        delete(actor, row, self.action, along_with)
 
     def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
         parts = [name for name in self.merges if isinstance(patch.get(name), dict) and before[name]]
@@ -132,11 +141,13 @@ class Section(Generic[N]):
 
 
 @transaction.atomic
-def delete(actor: Actor, row: Named, action: Action) -> None:
+def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Named] = ()) -> None:
+    """`along_with` are others of its kind that go in the same transaction, and so may refer to it."""
     actor.require(action)
     actor.workspace.lock()
     kind = row._meta.verbose_name
-    users = [user for find in dependants for user in find(row.ref)]
+    going = {f"{kind} {other}" for other in (row, *along_with)}
+    users = [user for find in dependants for user in find(row.ref) if user not in going]
     audit.record(actor, f"{kind}.deleted", row)
     if not users:
         try:

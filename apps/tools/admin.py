@@ -18,4 +18,4 @@ class ToolAdmin(DefinitionAdmin):
         return tool.effect
 
     def target(self, tool: Tool) -> str:
-        return f"{tool.http['method']} {tool.http['url']}"
+        return f"{tool.http['method']} {tool.http['url']}" if tool.http else f"function {tool.function}"

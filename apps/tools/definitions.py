@@ -1,79 +1,19 @@
 """Tools as the manifest and the API have them."""
 
-import re
-from collections.abc import Mapping
 from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import PLAINTEXT_CREDENTIAL, Amount, Definition, Number, Prose
+from apps.core.serializers import Amount, Definition, Number, Prose
+from apps.core.text import suggest
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
-from apps.secrets.references import SecretName
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.roles import Action
+from apps.tools.http_fields import AuthSerializer, HttpSerializer
 from apps.tools.models import Tool
-from apps.tools.paths import ToolUrl
-from apps.tools.schemas import InputSchema, any_object
-
-METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
-_OWN_HEADERS = {
-    "host",
-    "connection",
-    "content-length",
-    "transfer-encoding",
-    "upgrade",
-    "te",
-    "idempotency-key",
-}
-
-
-class Method(serializers.ChoiceField):
-    def to_internal_value(self, data: Any) -> Any:
-        return super().to_internal_value(data.upper() if isinstance(data, str) else data)
-
-
-class HeaderName(serializers.CharField):
-    def to_internal_value(self, data: Any) -> str:
-        name = super().to_internal_value(data)
-        if not _HEADER_NAME.fullmatch(name):
-            raise serializers.ValidationError(
-                "Give a header's name, such as X-API-Key, with no space or colon."
-            )
-        if name.lower() in _OWN_HEADERS or name.lower().startswith("proxy-"):
-            raise serializers.ValidationError(f"{name} is set when the request is sent, and cannot be given.")
-        return name
-
-
-class HttpSerializer(Definition):
-    method = Method(METHODS, default="POST")
-    url = ToolUrl(help_text="Each {name} in the path is filled from the argument of that name.")
-
-
-class AuthSerializer(Definition):
-    type = serializers.ChoiceField(["bearer", "api_key"])
-    secret_id = SecretName()
-    header = HeaderName(required=False, help_text="For api_key. The default is X-API-Key.")
-
-    def unknown(self, key: str) -> str:
-        if key in ("in", "query", "param", "location"):
-            return "A key in a query string ends up in logs, so it can be sent only in a header."
-        return PLAINTEXT_CREDENTIAL if key in ("key", "value") else super().unknown(key)
-
-    def to_internal_value(self, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            raise serializers.ValidationError(
-                f"Expected {{type: bearer, secret_id: NAME}}. {PLAINTEXT_CREDENTIAL}"
-            )
-        return super().to_internal_value(data)
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if attrs["type"] == "api_key":
-            return {"header": "X-API-Key", **attrs}
-        if "header" in attrs:
-            raise serializers.ValidationError({"header": "Only the type api_key takes a header."})
-        return attrs
+from apps.tools.registry import installed
+from apps.tools.schemas import InputSchema
 
 
 class ToolPriceSerializer(Definition):
@@ -83,10 +23,18 @@ class ToolPriceSerializer(Definition):
 class ToolSerializer(NamedDefinition):
     ref = serializers.CharField(read_only=True)
     kind = serializers.ChoiceField(Tool.Kind.values, default=Tool.Kind.HTTP.value)
-    description = Prose(max_length=10_000, allow_blank=True, default="")
-    effect = serializers.ChoiceField(Effect.values, default=Effect.WRITE.value)
-    input_schema = InputSchema(default=any_object)
-    http = HttpSerializer()
+    function = serializers.CharField(
+        max_length=200,
+        default=None,
+        allow_null=True,
+        help_text="An installed function. By default, the tool's name.",
+    )
+    description = Prose(max_length=10_000, allow_blank=True, required=False)
+    effect = serializers.ChoiceField(
+        Effect.values, required=False, help_text="By default write, or the function's own."
+    )
+    input_schema = InputSchema(required=False)
+    http = HttpSerializer(default=None, allow_null=True)
     auth = AuthSerializer(default=None, allow_null=True)
     timeout_seconds = Number(min_value=0.1, max_value=3600, default=30)
     max_attempts = serializers.IntegerField(
@@ -98,6 +46,43 @@ class ToolSerializer(NamedDefinition):
     )
     price = ToolPriceSerializer(default=None, allow_null=True)
     url_arguments = serializers.ChoiceField(UrlArguments.values, default=UrlArguments.CHECK.value)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        kind, present = attrs["kind"], Tool.lookup(attrs["name"])
+        if present is not None and present.kind != kind:
+            raise serializers.ValidationError(
+                {"kind": f"Allowlists name it {present.ref}. Add a tool of another name."}
+            )
+        for part in ("function",) if kind == Tool.Kind.HTTP else ("http", "auth"):
+            if attrs[part] is not None:
+                raise serializers.ValidationError({part: f"A tool of kind {kind} does not take this."})
+        return _as_http(attrs) if kind == Tool.Kind.HTTP else _as_function(attrs)
+
+
+def _as_http(attrs: dict[str, Any]) -> dict[str, Any]:
+    if attrs["http"] is None:
+        raise serializers.ValidationError({"http": "This field is required."})
+    taken = attrs["auth"] and attrs["auth"].get("header", "Authorization")
+    if taken and taken.lower() in map(str.lower, attrs["http"].get("headers", {})):
+        raise serializers.ValidationError(
+            {"http": {"headers": [f"auth already sets {taken}. Keep one of the two."]}}
+        )
+    return {"description": "", "effect": Effect.WRITE.value, "input_schema": {"type": "object"}, **attrs}
+
+
+def _as_function(attrs: dict[str, Any]) -> dict[str, Any]:
+    name, known = attrs["function"] or attrs["name"], sorted(installed())
+    if (function := installed().get(name)) is None:
+        message = (
+            f"No function of this name is installed.{suggest(name, known)} There are: {', '.join(known)}."
+        )
+        raise serializers.ValidationError({"function": message})
+    own = {
+        "description": function.description,
+        "effect": function.effect,
+        "input_schema": function.input_schema,
+    }
+    return {**own, **attrs, "function": name}
 
 
 TOOLS = Section("tools", Tool, ToolSerializer, Action.GOVERN, merges=("http",))

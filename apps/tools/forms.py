@@ -10,35 +10,99 @@ from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
 from apps.secrets.models import Secret
 from apps.tenancy.forms import SectionForm
-from apps.tools.definitions import METHODS, TOOLS
+from apps.tools import schema_table
+from apps.tools.definitions import TOOLS
+from apps.tools.http_fields import METHODS
+from apps.tools.models import Tool
+from apps.tools.registry import installed
 
-_TYPES = {"string": "Text", "number": "Number", "integer": "Whole number", "boolean": "Yes or no"}
-_AUTH = {"": "None", "bearer": "Bearer token", "api_key": "API key in a header"}
+_AUTH = {
+    "": "None",
+    "bearer": "Bearer token",
+    "api_key": "API key in a header",
+    "basic": "User name and password",
+}
+_ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart"}
+_TEMPLATED = ("query", "body")
+_FOR_HTTP = (
+    "effect",
+    "method",
+    "url",
+    "auth_type",
+    "headers",
+    "query_form",
+    "body_form",
+    "encoding",
+    "schema_form",
+)
+
+
+def _json_box(label: str, **options: Any) -> forms.CharField:
+    return forms.CharField(
+        label=label, required=False, widget=forms.Textarea({"rows": 8, "class": "code"}), **options
+    )
+
+
+def _template_form(label: str) -> forms.ChoiceField:
+    choices = {
+        "": "From the arguments",
+        "table": "From a table of templates",
+        "json": "From a nested template",
+    }
+    return forms.ChoiceField(label=label, choices=choices, required=False)
+
+
+def _template_rows(label: str) -> Rows:
+    return Rows(
+        Column("name", "Name"), Column("value", "Value"), label=label, help_text="Such as {{ args.order }}."
+    )
+
+
+def _header_rows(secrets: list[str]) -> Rows:
+    return Rows(
+        Column("name", "Name"),
+        Column("value", "Value, or the secret's prefix"),
+        Column("secret", "Secret", [("", "None"), *((name, name) for name in secrets)]),
+    )
 
 
 class ToolForm(SectionForm):
     section = TOOLS
     groups = [
-        ("", ["name", "description", "effect"]),
-        ("Request", ["method", "url", "auth_type", "secret", "header"]),
+        ("", ["name", "kind", "function", "description", "effect"]),
+        ("Request", ["method", "url", "auth_type", "username", "secret", "header", "headers"]),
+        (
+            "Query and body",
+            [*(f"{part}_{end}" for part in _TEMPLATED for end in ("form", "rows", "json")), "encoding"],
+        ),
         ("Arguments", ["schema_form", "arguments", "input_schema", "url_arguments"]),
         ("Limits and price", ["timeout_seconds", "max_attempts", "price"]),
     ]
     places = {
-        "http.method": "method",
-        "http.url": "url",
+        **{f"http.{part}": part for part in ("method", "url", "headers", "encoding")},
+        **{f"http.{part}": f"{part}_form" for part in _TEMPLATED},
         "auth": "auth_type",
         "auth.secret_id": "secret",
         "auth.header": "header",
+        "auth.username": "username",
         "price.call": "price",
     }
     shown_when = {
-        "secret": ("auth_type", ["bearer", "api_key"]),
+        **dict.fromkeys(_FOR_HTTP, ("kind", ["http"])),
+        **{f"{part}_rows": (f"{part}_form", ["table"]) for part in _TEMPLATED},
+        **{f"{part}_json": (f"{part}_form", ["json"]) for part in _TEMPLATED},
+        "function": ("kind", ["function"]),
+        "secret": ("auth_type", ["bearer", "api_key", "basic"]),
         "header": ("auth_type", ["api_key"]),
+        "username": ("auth_type", ["basic"]),
         "arguments": ("schema_form", ["table"]),
         "input_schema": ("schema_form", ["json"]),
     }
 
+    kind = forms.ChoiceField(choices=Tool.Kind, initial=Tool.Kind.HTTP)
+    function = forms.ChoiceField(
+        required=False, help_text="It brings its own description, effect and arguments."
+    )
     description = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 2}),
@@ -48,25 +112,37 @@ class ToolForm(SectionForm):
     method = forms.ChoiceField(choices=[(method, method) for method in METHODS], initial="POST")
     url = forms.CharField(
         label="URL",
+        required=False,
         help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
-        "the JSON body, or the query for GET and DELETE.",
+        "the body, or the query for GET and DELETE.",
     )
     auth_type = forms.ChoiceField(label="Authentication", choices=_AUTH, required=False)
+    username = forms.CharField(label="User name", required=False)
     secret = forms.ChoiceField(required=False, help_text="It must be bound to the URL's host.")
     header = forms.CharField(required=False, initial="X-API-Key")
+    headers = _header_rows([])
+    query_form, query_rows, query_json = (
+        _template_form("Query"),
+        _template_rows("Parameters"),
+        _json_box("Query template"),
+    )
+    body_form, body_rows, body_json = (
+        _template_form("Body"),
+        _template_rows("Fields"),
+        _json_box("Body template"),
+    )
+    encoding = forms.ChoiceField(label="Body encoding", choices=_ENCODINGS, required=False)
     schema_form = forms.ChoiceField(
         label="Described by",
         choices={"table": "A table", "json": "A JSON Schema, for nested values and limits"},
     )
     arguments = Rows(
         Column("name", "Name"),
-        Column("type", "Type", list(_TYPES.items())),
+        Column("type", "Type", list(schema_table.TYPES.items())),
         Column("need", "Required", [("required", "Required"), ("optional", "Optional")]),
         Column("description", "Description"),
     )
-    input_schema = forms.CharField(
-        label="JSON Schema", required=False, widget=forms.Textarea({"rows": 12, "class": "code"})
-    )
+    input_schema = _json_box("JSON Schema")
     url_arguments = forms.ChoiceField(label="URLs among the arguments", choices=UrlArguments)
     timeout_seconds = forms.FloatField(initial=30, required=False, help_text="For one attempt.")
     max_attempts = forms.IntegerField(required=False, help_text="By default 1 for a write, and otherwise 3.")
@@ -76,62 +152,106 @@ class ToolForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("secret", Secret.objects.all(), blank="Choose one")
+        secrets = sorted(map(str, Secret.objects.all()))
+        self.offer("secret", secrets, blank="Choose one")
+        self.offer("function", installed())
+        self.fields["headers"] = _header_rows(secrets)
+        self.fields["kind"].disabled = self.row is not None
 
     def describe(self) -> dict[str, Any]:
-        tool, auth = self.row, self.row.auth or {}
-        rows = _rows_of(tool.input_schema)
+        tool, auth, http = self.row, self.row.auth or {}, self.row.http or {}
+        rows = schema_table.rows_of(tool.input_schema)
         return {
             **super().describe(),
-            **tool.http,
+            **http,
+            **{
+                name: value
+                for part in _TEMPLATED
+                if part in http
+                for name, value in _template_fields(part, http[part]).items()
+            },
+            "headers": [_header_row(name, value) for name, value in http.get("headers", {}).items()],
             "auth_type": auth.get("type"),
             "secret": auth.get("secret_id"),
             "header": auth.get("header", "X-API-Key"),
-            "schema_form": "table" if _schema_of(rows) == tool.input_schema else "json",
+            "username": auth.get("username"),
+            "schema_form": "table" if schema_table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
-            "input_schema": json.dumps(tool.input_schema, indent=2, ensure_ascii=False),
+            "input_schema": _written(tool.input_schema),
             "price": tool.price and tool.price["call"],
         }
 
     def definition(self) -> dict[str, Any]:
-        return {
-            **self.given("name", "description", "effect", "url_arguments", "timeout_seconds", "max_attempts"),
-            "http": self.given("method", "url"),
-            "auth": self.given("header", type="auth_type", secret_id="secret") or None,
-            "input_schema": self._schema(),
-            "price": self.given(call="price") or None,
-        }
+        common = self.given(
+            "name",
+            "kind",
+            "function",
+            "description",
+            "effect",
+            "url_arguments",
+            "timeout_seconds",
+            "max_attempts",
+        )
+        common["price"] = self.given(call="price") or None
+        if common["kind"] == Tool.Kind.HTTP:
+            schema = (
+                self._read("input_schema")
+                if self.is_shown("input_schema")
+                else schema_table.schema_of(self.cleaned_data["arguments"])
+            )
+            return {**common, "http": self._http(), "auth": self._auth(), "input_schema": schema}
+        if self.row is None or self.row.function != common.get("function"):
+            return common
+        # A manifest may have narrowed these, and this form does not show them.
+        return {**common, "effect": self.row.effect, "input_schema": self.row.input_schema}
 
-    def _schema(self) -> Any:
-        if self.is_shown("arguments"):
-            return _schema_of(self.cleaned_data["arguments"])
+    def _http(self) -> dict[str, Any]:
+        http = self.given("method", "url", "encoding")
+        if rows := self.cleaned_data["headers"]:
+            http["headers"] = {row["name"]: _header_value(row) for row in rows}
+        for part in _TEMPLATED:
+            if self.is_shown(f"{part}_rows"):
+                http[part] = {row["name"]: row["value"] for row in self.cleaned_data[f"{part}_rows"]}
+            elif self.is_shown(f"{part}_json"):
+                http[part] = self._read(f"{part}_json")
+        return http
+
+    def _auth(self) -> dict[str, Any] | None:
+        username = {"username": self.cleaned_data["username"]} if self.is_shown("username") else {}
+        return {**self.given("header", type="auth_type", secret_id="secret"), **username} or None
+
+    def _read(self, field: str) -> Any:
         try:
-            return read_json(self.cleaned_data["input_schema"], unique_keys=True)
+            return read_json(self.cleaned_data[field], unique_keys=True)
         except Invalid as error:
-            raise error.under("input_schema") from None
+            raise error.under(field) from None
 
 
-def _rows_of(schema: dict[str, Any]) -> list[dict[str, str]]:
-    required = schema.get("required")
-    return [
-        {
-            "name": name,
-            "type": str(rule["type"]),
-            "need": "required" if isinstance(required, list) and name in required else "optional",
-            "description": " ".join(rule.get("description", "").split()),
-        }
-        for name, rule in schema.get("properties", {}).items()
-        if isinstance(rule, dict) and str(rule.get("type")) in _TYPES
-    ]
+def _written(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _schema_of(rows: list[dict[str, str]]) -> dict[str, Any]:
-    properties = {
-        row["name"]: {part: row[part] for part in ("type", "description") if row[part]} for row in rows
-    }
-    required = [row["name"] for row in rows if row["need"] == "required"]
+def _template_fields(part: str, template: Any) -> dict[str, Any]:
+    fits_a_table = (
+        isinstance(template, dict)
+        and all(isinstance(text, str) and text.isprintable() for item in template.items() for text in item)
+        and all(name == name.strip() != "" for name in template)
+    )
+    rows = [{"name": name, "value": value} for name, value in template.items()] if fits_a_table else []
     return {
-        key: value
-        for key, value in {"type": "object", "properties": properties, "required": required}.items()
-        if value
+        f"{part}_form": "table" if fits_a_table else "json",
+        f"{part}_rows": rows,
+        f"{part}_json": _written(template),
     }
+
+
+def _header_row(name: str, value: Any) -> dict[str, str]:
+    if isinstance(value, str):
+        return {"name": name, "value": value, "secret": ""}
+    return {"name": name, "value": value.get("prefix", ""), "secret": value["secret_id"]}
+
+
+def _header_value(row: dict[str, str]) -> Any:
+    if not row["secret"]:
+        return row["value"]
+    return {"secret_id": row["secret"], **({"prefix": row["value"]} if row["value"] else {})}

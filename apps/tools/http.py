@@ -1,46 +1,52 @@
 """Turns a tool's arguments into an HTTP request, and its answer into a result."""
 
+import base64
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import httpx
+
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.expressions import ABSENT, as_text, expressions_in, render
 from apps.core.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ports import Attempt, Failure
-from apps.tools import paths
+from apps.tools import bodies, paths
 from apps.tools.models import Tool
 
 MAX_URL_LENGTH = 16_000
 _WITHOUT_BODY = ("GET", "DELETE")
+_ARGUMENT = re.compile(r"""\bargs(?:\.\??(\w+)|\[\??["']([^"']*)["']\])""")
 
 
-def prepare(tool: Tool, arguments: dict[str, Any]) -> tuple[str, dict[str, Any] | None]:
-    """The URL and the JSON body. Raises `Invalid` for arguments that do not fit."""
-    template = tool.http["url"]
-    url, used = paths.fill(template, arguments), paths.placeholders(template)
-    others = map_text({name: value for name, value in arguments.items() if name not in used}, well_formed)
-    body = others
-    if tool.http["method"] in _WITHOUT_BODY:
-        url, body = _with_query(url, others), None
-    if len(url) > MAX_URL_LENGTH:
+def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The request as httpx takes it, with no secret yet. Raises `Invalid` for arguments that do not fit."""
+    spec, arguments = tool.http, map_text(arguments, well_formed)
+    url = paths.fill(spec["url"], arguments)
+    query, body = _query_and_body(spec, arguments)
+    if len(url := _with_query(url, query)) > MAX_URL_LENGTH:
         raise Invalid({"arguments": f"They make a URL of over {MAX_URL_LENGTH} characters. Send less."})
-    return url, body
+    request = {"method": spec["method"], "url": url, "headers": _plain_headers(spec, arguments)}
+    if body is ABSENT:
+        return request
+    match spec.get("encoding", "json"):
+        case "form":
+            request["headers"].setdefault("Content-Type", "application/x-www-form-urlencoded")
+            return {**request, "content": urlencode(bodies.text_pairs(_fields(body, "body"))).encode()}
+        case "multipart":
+            request["headers"]["Content-Type"], parts = bodies.multipart(_fields(body, "body"))
+            return {**request, "files": parts}
+    return {**request, "json": body}
 
 
 async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, arguments: dict[str, Any]) -> Any:
-    method = tool.http["method"]
-    url, body = prepare(tool, arguments)
-    headers = {"Accept": "application/json, */*;q=0.8"}
-    if method != "GET":
-        headers["Idempotency-Key"] = attempt.idempotency_key
-    if auth := tool.auth:
-        value = attempt.header_value(secret_ids[auth["secret_id"]])
-        headers |= (
-            {auth["header"]: value} if auth["type"] == "api_key" else {"Authorization": f"Bearer {value}"}
-        )
-
-    async with attempt.client.stream(method, url, json=body, headers=headers) as response:
+    request = prepare(tool, arguments)
+    request["headers"].update(_secret_headers(tool, secret_ids, attempt))
+    if request["method"] != "GET":
+        request["headers"]["Idempotency-Key"] = attempt.idempotency_key
+    async with attempt.client.stream(**request) as response:
         result = await parsed(response)
     if not response.is_success:
         status = response.status_code
@@ -56,15 +62,65 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
     return result
 
 
+def _query_and_body(spec: dict[str, Any], arguments: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    rendered = {
+        part: render(spec[part], {"args": arguments}, f"http.{part}")
+        for part in ("query", "body")
+        if part in spec
+    }
+    sources = [source for _, source in expressions_in([spec.get("query"), spec.get("headers")])]
+    used = {
+        *paths.placeholders(spec["url"]),
+        *(match[1] or match[2] for source in sources for match in _ARGUMENT.finditer(source)),
+    }
+    others = {name: value for name, value in arguments.items() if name not in used}
+    if spec["method"] in _WITHOUT_BODY and not rendered:
+        return others, ABSENT
+    has_no_body = spec["method"] in _WITHOUT_BODY or (rendered and (not others or "args" in sources))
+    query = rendered.get("query", ABSENT)
+    return {} if query is ABSENT else _fields(query, "query"), rendered.get(
+        "body", ABSENT if has_no_body else others
+    )
+
+
+def _fields(value: Any, part: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Invalid({f"http.{part}": "The template must give names, each with its value."})
+    return value
+
+
 def _with_query(url: str, values: dict[str, Any]) -> str:
     fixed = urlsplit(url).query
     for name, _ in parse_qsl(fixed, keep_blank_values=True):
         if name in values:
             raise Invalid({f"arguments.{name}": "The tool's URL fixes this parameter. Leave it out."})
-    pairs = [
-        (name, paths.as_parameter(item))
-        for name, value in values.items()
-        for item in (value if isinstance(value, list) else [value])
-        if item is not None
-    ]
+    pairs = bodies.text_pairs(values)
     return f"{url.removesuffix('?')}{'&' if fixed else '?'}{urlencode(pairs)}" if pairs else url
+
+
+def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any]) -> httpx.Headers:
+    headers = httpx.Headers({"Accept": "application/json, */*;q=0.8"})
+    templates = {name: value for name, value in spec.get("headers", {}).items() if isinstance(value, str)}
+    for name, value in render(templates, {"args": arguments}, "http.headers").items():
+        if not ((text := as_text(value)).isascii() and text.isprintable()):
+            raise Invalid({f"http.headers.{name}": "A header can hold only printable ASCII, on one line."})
+        if value is not None:
+            headers[name] = text.strip()
+    return headers
+
+
+def _secret_headers(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt) -> dict[str, str]:
+    """From the definition alone, so that a `secret_id` among the arguments is never resolved."""
+    headers = {
+        name: (reference.get("prefix", "") + attempt.header_value(secret_ids[reference["secret_id"]])).strip()
+        for name, reference in tool.secret_headers.items()
+    }
+    match tool.auth:
+        case {"type": "basic", "username": username, "secret_id": name}:
+            pair = f"{username}:{attempt.secrets[secret_ids[name]]}"
+            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        case {"type": "api_key", "header": header, "secret_id": name}:
+            headers[header] = attempt.header_value(secret_ids[name])
+        case {"secret_id": name}:
+            headers["Authorization"] = f"Bearer {attempt.header_value(secret_ids[name])}"
+    return headers

@@ -14,8 +14,10 @@ class Tool(Named):
 
     class Kind(models.TextChoices):
         HTTP = "http", "HTTP"
+        FUNCTION = "function", "Function"
 
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.HTTP)
+    function = models.CharField(max_length=64, null=True)  # noqa: DJ001
     description = models.TextField(blank=True)
     effect = models.CharField(max_length=16, choices=Effect, default=Effect.WRITE)
     input_schema = JSONText()
@@ -33,8 +35,15 @@ class Tool(Named):
         return f"tool:{self.kind}:{self.name}"
 
     @property
+    def secret_headers(self) -> dict[str, dict[str, str]]:
+        headers = (self.http or {}).get("headers", {})
+        return {name: value for name, value in headers.items() if isinstance(value, dict)}
+
+    @property
     def secret_names(self) -> list[str]:
-        return [self.auth["secret_id"]] if self.auth else []
+        return [
+            reference["secret_id"] for reference in (self.auth, *self.secret_headers.values()) if reference
+        ]
 
     @classmethod
     def lookup(cls, name_or_id: str) -> Self | None:

@@ -1,6 +1,5 @@
 """Fills the `{name}` placeholders of a URL's path."""
 
-import json
 import re
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 from rest_framework import serializers
 
 from apps.core.errors import Invalid
-from apps.core.text import well_formed
+from apps.core.expressions import as_text
 from apps.egress.urls import UrlField
 
 _PLACEHOLDER = re.compile(r"\{([^{}/?]+)\}")
@@ -37,14 +36,10 @@ def fill(url: str, arguments: dict[str, Any]) -> str:
     return _PLACEHOLDER.sub(lambda match: _segment(match[1], arguments.get(match[1])), url)
 
 
-def as_parameter(value: Any) -> str:
-    return well_formed(value) if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
-
 def _segment(name: str, value: Any) -> str:
     if value is None or isinstance(value, dict | list):
         raise Invalid({f"arguments.{name}": "The URL needs this, as text or a number."})
-    text = as_parameter(value)
+    text = as_text(value)
     # Many servers decode %2F and then resolve the dots, which would reach another route.
     if not text or {".", ".."} & set(_SEPARATORS.split(text)):
         raise Invalid({f"arguments.{name}": "A part of a URL's path cannot be empty, '.' or '..'."})

@@ -23,10 +23,6 @@ from apps.tools.keywords import mended
 MAX_SCHEMA_BYTES = 256 * 1024
 
 
-def any_object() -> dict[str, Any]:
-    return {"type": "object"}
-
-
 @extend_schema_field(OpenApiTypes.OBJECT)
 class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
     def to_internal_value(self, data: Any) -> dict[str, Any]:

@@ -6,6 +6,9 @@
       const decider = field.closest("form").elements[name];
       field.hidden = decider.closest(".field").hidden || !values.includes(decider.value);
     }
+    for (const group of document.querySelectorAll("[data-group]")) {
+      group.hidden = group.querySelector(".field:not([hidden])") === null;
+    }
   };
   document.addEventListener("DOMContentLoaded", showWhatApplies);
   document.addEventListener("change", showWhatApplies);

@@ -55,3 +55,51 @@ def test_deleting_an_agent_keeps_its_runs_and_frees_its_name(api):
 
     assert api.get(f"/runs/{run['id']}")["evidence"] == run["evidence"]
     assert api.post("/agents", {"name": "support", "model": "fast"})["id"] != run["subject_id"]
+
+
+def test_a_diff_shows_instructions_capabilities_and_settings(workspace, api):
+    workspace.publish(instructions="Be brief.\nNever refund.", tools=["lookup"], temperature=0.5)
+
+    diff = api.get("/agents/support/diff?from=1&to=2")
+
+    assert diff == {
+        "from": 1,
+        "to": 2,
+        "instructions": "@@ -1 +1,2 @@\n Be brief.\n+Never refund.",
+        "capabilities": {"added": [], "removed": ["tool:http:refund"]},
+        "settings": [{"field": "temperature", "from": None, "to": 0.5}],
+    }
+    assert api.get("/agents/support/diff") == diff
+
+
+def test_the_draft_can_be_compared_before_it_is_published(api):
+    assert api.get("/agents/support/diff?to=draft")["instructions"] == ""
+
+    api.patch("/agents/support", {"agents": ["support"]})
+
+    assert api.get("/agents/support/diff?to=draft")["capabilities"]["added"] == ["agent:support"]
+
+
+@pytest.mark.parametrize(("query", "status"), [("from=x", 400), ("to=0", 400), ("to=9", 404)])
+def test_a_diff_of_a_version_that_is_not_there_says_so(api, query, status):
+    assert api.refused("GET", f"/agents/support/diff?{query}")["status"] == status
+
+
+def test_rolling_back_changes_what_runs_and_loses_nothing(workspace, api, model):
+    workspace.publish(instructions="Be rude.")
+
+    assert api.post("/agents/support/rollback", {"version": 1})["version"] == api.run()["version"] == 1
+
+    assert model.received[0].json["messages"][0]["content"] == "Be brief."
+    assert [version["is_published"] for version in api.all("/agents/support/versions")] == [False, True]
+    assert api.get("/agents/support")["instructions"] == "Be rude."
+    assert api.all("/audit-events?action=agent.rolled_back")[0]["details"] == {"from": 2, "to": 1}
+    assert workspace.publish(instructions="Be kind.")["version"] == 3
+
+
+def test_a_version_whose_tool_is_gone_cannot_be_rolled_back_to(workspace, api):
+    workspace.publish(tools=[])
+    api.ok("DELETE", "/tools/refund")
+
+    assert "tool:http:refund" in api.refused("POST", "/agents/support/rollback", {"version": 1})["message"]
+    assert api.get("/agents/support")["version"] == 2

@@ -76,6 +76,10 @@ API = {
     "GET /agents/{agent}/versions": MEMBERS,
     "POST /agents/{agent}/publish": BUILDERS,
     "POST /agents/{agent}/runs": BUILDERS,
+    "GET /agents/{agent}/diff": MEMBERS,
+    "POST /agents/{agent}/rollback": BUILDERS,
+    "POST /models/{model}/invoke": BUILDERS,
+    "GET /functions": MEMBERS,
     "POST /apply": BUILDERS,
     "GET /export": MEMBERS,
     "GET /runs": MEMBERS,
@@ -99,6 +103,8 @@ PAGES = {
         for method in ("GET", "POST")
         for page in ("new-agent", "agents/{agent}/delete", "chat/{agent}")
     },
+    "GET /console/agents/{agent}/versions/": MEMBERS,
+    "POST /console/agents/{agent}/rollback/": BUILDERS,
     "GET /console/chat/": BUILDERS,
     "GET /console/runs/": MEMBERS,
     "GET /console/runs/{run}/": MEMBERS,

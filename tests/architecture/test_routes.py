@@ -84,7 +84,10 @@ def objects(workspace, api, model):
 def status_of(route, objects, api, pages):
     method, path = route.format(**objects).split()
     if path.startswith("/api/v1"):
-        body = {"arguments": {"order": "7"}} if path.endswith("/invoke") else {"unknown": 1}
+        arguments = (
+            {"messages": [{"role": "user", "content": "Hi"}]} if "/models/" in path else {"order": "7"}
+        )
+        body = {"arguments": arguments} if path.endswith("/invoke") else {"unknown": 1}
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
     return (pages.http.get(path) if method == "GET" else pages.post(path)).status_code
 

@@ -41,7 +41,21 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
         "/tools/lookup", {"input_schema": {"type": "object", "properties": {"order": {"enum": ["a", "é"]}}}}
     )
     api.patch("/tools/refund", {"auth": {"type": "api_key", "header": "X-Key", "secret_id": "shop-token"}})
-    workspace.publish(tools=["refund", "lookup"], instructions="One.\nTwo.")
+    headers = {"X-Version": "2", "Authorization": {"secret_id": "shop-token", "prefix": "Token "}}
+    templates = {"query": {"q": "{{ args.order }}"}, "body": {"a": {"b": 1}}, "encoding": "form"}
+    api.patch("/tools/refund", {"http": {"headers": headers, **templates}})
+    api.patch("/tools/lookup", {"auth": {"type": "basic", "username": "", "secret_id": "shop-token"}})
+    api.post("/tools", {"name": "time", "kind": "function", "input_schema": {"maxProperties": 0}})
+    api.post("/models", {"name": "spare", "provider": "local", "model": "s"})
+    api.patch("/models/fast", {"fallbacks": ["spare"]})
+    api.post("/agents", {"name": "other", "model": "fast"})
+    workspace.publish(
+        tools=["refund", "lookup"],
+        instructions="One.\nTwo.",
+        agents=["support", "other"],
+        verify=True,
+        temperature=0,
+    )
     before = api.all("/audit-events")
     pages = [
         admin_page(api, "secrets/secret", "/secrets/shop-token"),
@@ -49,6 +63,7 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
         admin_page(api, "llm/model", "/models/fast"),
         admin_page(api, "tools/tool", "/tools/lookup"),
         admin_page(api, "tools/tool", "/tools/refund"),
+        admin_page(api, "tools/tool", "/tools/time"),
         "/admin/egress/workspacelists/",
         "/console/agents/support/",
     ]

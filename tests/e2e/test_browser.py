@@ -87,7 +87,7 @@ def test_an_owner_sets_up_an_agent_watches_its_tool_call_and_opens_the_run(serve
 def test_no_page_is_wider_than_a_phone(server, api, model):
     model.will(openai.calls(("refund", {"order": "7" * 200})))
     run = api.run("word" * 100)
-    pages = ["agents", "agents/support", "runs", f"runs/{run['id']}", "api-keys"]
+    pages = ["agents", "agents/support", "agents/support/versions", "runs", f"runs/{run['id']}", "api-keys"]
     paths = [
         *(f"/console/{path}/" for path in pages),
         f"/console/chat/support/?thread={run['thread_id']}",
@@ -101,3 +101,42 @@ def test_no_page_is_wider_than_a_phone(server, api, model):
         }
 
     assert widths == dict.fromkeys(paths, 375)
+
+
+def test_a_builder_compares_two_versions_and_rolls_back(server, api):
+    with signed_in_page(server, api.email, PASSWORD) as page:
+        page.get_by_role("link", name="support").click()
+        fill(page, {"Instructions": "Be thorough.", "Temperature": "0.5"})
+        page.get_by_label("refund").uncheck()
+        page.get_by_role("button", name="Publish").click()
+        page.get_by_role("link", name="Compare and roll back").click()
+
+        expect(page.locator(".diff del")).to_have_text(["- tool:http:refund", "- Be brief."])
+        expect(page.locator(".diff ins mark")).to_have_text("thorough")
+        expect(page.locator(".facts")).to_contain_text("0.5")
+        page.get_by_role("button", name="Roll back").click()
+        expect(page.get_by_role("status")).to_contain_text("version 1")
+
+    assert api.run()["version"] == 1
+
+
+def test_an_owner_adds_a_function_and_an_awkward_api(server, api, shop):
+    with signed_in_page(server, api.email, PASSWORD) as page:
+        page.goto("/admin/tools/tool/add/")
+        fill(page, {"Name": "sums", "Kind": "function", "Function": "calculate"})
+        expect(page.get_by_label("URL", exact=True)).to_be_hidden()
+        save(page)
+
+        page.goto("/admin/tools/tool/add/")
+        fill(page, {"Name": "legacy", "URL": shop.url, "Body": "table", "Body encoding": "form"})
+        page.locator("[name=headers-name]").fill("X-Key")
+        page.locator("[name=headers-secret]").first.select_option("shop-token")
+        page.locator("[name=body_rows-name]").fill("ORDER_NO")
+        page.locator("[name=body_rows-value]").first.fill("{{ args.order }}")
+        save(page)
+
+    assert api.post("/tools/sums/invoke", {"arguments": {"expression": "6 * 7"}})["result"] == {
+        "result": "42"
+    }
+    api.invoke("legacy", {"order": "7"})
+    assert (shop.received[0].body, bool(shop.received[0].headers["X-Key"])) == (b"ORDER_NO=7", True)

@@ -28,7 +28,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     )
 
     assert report["ok"] is True
-    assert len(report["stops"]) == 5
+    assert len(report["stops"]) == 6
     assert list(instance.folder.iterdir()) == []
 
 
@@ -138,6 +138,8 @@ def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty)
         (["apply", "-f", "absent.yaml"], {}, "absent.yaml cannot be read"),
         (["worker"], {}, "needs SOIT_REDIS_URL"),
         (["migrate"], {"SOIT_LEASE_SECONDS": "soon"}, "SOIT_LEASE_SECONDS must be"),
+        (["migrate"], {"SOIT_CA_BUNDLE": "absent.pem"}, "SOIT_CA_BUNDLE must be"),
+        (["migrate"], {"SOIT_NO_PROXY": "http://a"}, "SOIT_NO_PROXY must list"),
         (["serve", "--demo", "--port", "0"], {"SOIT_ENV": "production"}, "for development"),
     ],
 )

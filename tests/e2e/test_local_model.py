@@ -12,13 +12,14 @@ def llama():
         yield host
 
 
-def test_a_real_model_completes_a_tool_call(empty, shop, llama):
+@pytest.mark.parametrize("kind", ["openai_compatible", "anthropic"])
+def test_a_real_model_completes_a_tool_call(empty, shop, llama, kind):
     api = empty.owner
     shop.default = Answer("Sunny, 21 degrees")
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     api.apply(
         egress={"allow_private": [llama, shop.host]},
-        providers=[{"name": "llama", "kind": "openai_compatible", "base_url": f"http://{llama}/v1"}],
+        providers=[{"name": "llama", "kind": kind, "base_url": f"http://{llama}/v1"}],
         models=[
             {
                 "name": "smol",
@@ -44,8 +45,20 @@ def test_a_real_model_completes_a_tool_call(empty, shop, llama):
 
     assert shop.received[0].path == "/weather?city=Paris"
     assert [(step["type"], step["status"]) for step in record["steps"][:3]] == [
-        (kind, "succeeded") for kind in ("model", "tool", "model")
+        (part, "succeeded") for part in ("model", "tool", "model")
     ]
     assert record["run"]["status"] == "succeeded"
     assert not any(cost["estimated"] for cost in record["costs"])
     assert record["trace_spec"]["usage_summary"]["output_tokens"] > 0
+
+
+@pytest.mark.parametrize("kind", ["openai_compatible", "anthropic"])
+def test_a_real_servers_full_context_is_recognised(empty, llama, kind):
+    empty.owner.apply(
+        egress={"allow_private": [llama]},
+        providers=[{"name": "llama", "kind": kind, "base_url": f"http://{llama}/v1"}],
+        models=[{"name": "smol", "provider": "llama", "model": "smol"}],
+        agents=[{"name": "support", "model": "smol"}],
+    )
+
+    assert empty.owner.run("word " * 6000)["error"]["code"] == "CONTEXT_EXCEEDED"

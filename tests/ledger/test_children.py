@@ -11,7 +11,7 @@ from tests.support.network import eventually
 
 
 async def delegate(journal):
-    outcome = await call_child(journal, "only", journal.input, journal.input)
+    outcome = await call_child(journal, "only", journal.input, journal.input, str)
     if outcome.error:
         raise outcome.error
     return outcome.result

@@ -1,24 +1,13 @@
-from datetime import timedelta
-
 import pytest
-from django.utils import timezone
 
 from apps.core.leases import LeaseLost
 from apps.ledger.commits import Commit
 from apps.ledger.models import Content, Run, Step
 from apps.ledger.statuses import ENDED, MOVES, IllegalMove, Status
-from apps.ledger.sweeping import wake_stalled_runs
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 
 ORDER = {"order": "7"}
-
-
-def lapse(workspace, run):
-    """What a stalled holder looks like to everyone else."""
-    with workspace.scope():
-        assert Run.objects.filter(id=run["id"]).update(lease_expires_at=timezone.now() - timedelta(seconds=5))
-    wake_stalled_runs()
 
 
 def test_a_resumed_run_repeats_no_recorded_step_and_the_stale_holder_records_nothing(
@@ -28,7 +17,7 @@ def test_a_resumed_run_repeats_no_recorded_step_and_the_stale_holder_records_not
     run = api.start()
     eventually(lambda: len(model.received) == 2)
 
-    lapse(workspace, run)
+    workspace.lapse(run)
     before = api.record(api.settled(run))
     model.release.set()
     eventually(lambda: "is left for another worker" in caplog.text)
@@ -46,7 +35,7 @@ def test_a_write_whose_holder_vanished_is_in_doubt_and_not_sent_again(workspace,
     run = api.start()
     eventually(lambda: shop.received)
 
-    lapse(workspace, run)
+    workspace.lapse(run)
 
     assert api.settled(run)["status"] == "paused"
     assert len(shop.received) == 1
@@ -58,7 +47,7 @@ def test_a_resumed_run_sees_the_tools_as_they_were_when_it_started(workspace, ap
     eventually(lambda: model.received)
 
     api.patch("/tools/refund", {"description": "Changed meanwhile."})
-    lapse(workspace, run)
+    workspace.lapse(run)
 
     assert api.settled(run)["status"] == "succeeded"
     assert model.received[0].body == model.received[1].body
@@ -71,7 +60,7 @@ def test_a_step_that_differs_from_its_record_stops_the_run(workspace, api, model
     with workspace.scope():
         Step.objects.filter(key="turn-1/tool-1").update(request_hash="other")
 
-    lapse(workspace, run)
+    workspace.lapse(run)
 
     assert api.settled(run)["error"]["code"] == "JOURNAL_MISMATCH"
     assert len(model.received) == 2
@@ -84,7 +73,7 @@ def test_a_run_whose_content_is_gone_says_so(workspace, api, model):
     with workspace.scope():
         Content.objects.all().delete()
 
-    lapse(workspace, run)
+    workspace.lapse(run)
 
     assert api.settled(run)["error"]["code"] == "SNAPSHOT_MISSING"
 

@@ -69,6 +69,12 @@ class Api:
             "POST", f"/tools/tool:http:{tool}/invoke", {"arguments": arguments or {}}, headers=headers
         )
 
+    def ask(self, model, **arguments):
+        return self.post(f"/models/{model}/invoke", {"arguments": arguments})
+
+    def steps(self, run):
+        return [(step["key"], step["target"], step["status"]) for step in self.record(run)["steps"]]
+
     def start(self, text="Hello", agent="support", **fields):
         return self.post(f"/agents/{agent}/runs", {"input": text, **fields})
 

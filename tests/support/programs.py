@@ -72,6 +72,26 @@ def postgres(port=None):
 
 
 @contextmanager
+def tinyproxy(folder, *rules):
+    """Yields its host:port and its log. It lets in `user` with `secret`, and goes only to this machine."""
+    port, log = free_port(), folder / "proxy.log"
+    (folder / "hosts").write_text("^localhost$\n^127\\.0\\.0\\.1$\n")
+    lines = [
+        f"Port {port}",
+        "Listen 127.0.0.1",
+        "BasicAuth user secret",
+        f'Filter "{folder}/hosts"',
+        "FilterDefaultDeny Yes",
+    ]
+    (folder / "proxy.conf").write_text(
+        "\n".join([*lines, f'LogFile "{log}"', "LogLevel Connect", *rules, ""])
+    )
+    with running([find("tinyproxy"), "-d", "-c", folder / "proxy.conf"]):
+        eventually(lambda: is_listening(port))
+        yield f"127.0.0.1:{port}", log
+
+
+@contextmanager
 def redis():
     port = free_port()
     with running([find("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]):

@@ -1,10 +1,15 @@
 """A workspace of its own for each test, in a tenant of its own, on the one running server."""
 
 import secrets
+from datetime import timedelta
 from functools import cached_property
+
+from django.utils import timezone
 
 from apps.accounts.services import create_user
 from apps.core.scope import in_workspace
+from apps.ledger.models import Run
+from apps.ledger.sweeping import wake_stalled_runs
 from apps.tenancy import models
 from apps.tenancy.identity import present_actor
 from tests.support.api import Api, Pages
@@ -94,3 +99,11 @@ class Workspace:
     def publish(self, agent="support", **changes):
         self.owner.patch(f"/agents/{agent}", changes)
         return self.owner.post(f"/agents/{agent}/publish")
+
+    def lapse(self, run):
+        """Makes a run's holder look stalled to everyone else."""
+        with self.scope():
+            assert Run.objects.filter(id=run["id"]).update(
+                lease_expires_at=timezone.now() - timedelta(seconds=5)
+            )
+        wake_stalled_runs()

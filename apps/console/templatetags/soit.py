@@ -39,3 +39,8 @@ def shown(value: Any) -> str:
 @register.filter
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+@register.filter
+def diff_tag(sign: str) -> str:
+    return {"+": "ins", "-": "del"}.get(sign, "div")

@@ -2,7 +2,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.agents.definitions import AGENTS, published_definition
+from apps.agents.definitions import AGENTS, has_unpublished_changes
 from apps.agents.forms import AgentForm
 from apps.agents.models import Agent
 from apps.llm.models import Model
@@ -11,7 +11,7 @@ from apps.tenancy.roles import Action
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    agents = [(agent, _has_draft(agent)) for agent in Agent.present().order_by("name")]
+    agents = [(agent, has_unpublished_changes(agent)) for agent in Agent.present().order_by("name")]
     return render(request, "console/agents.html", {"agents": agents})
 
 
@@ -30,9 +30,16 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
         return redirect("console:agent", saved.name)
     for field in form.fields.values():
         field.disabled |= not actor.can(Action.BUILD)
-    context: dict[str, object] = {"form": form, "agent": agent, "has_models": Model.objects.exists()}
+    context: dict[str, object] = {
+        "form": form,
+        "agent": agent,
+        "has_models": Model.objects.filter(kind=Model.Kind.CHAT).exists(),
+    }
     if agent is not None:
-        context |= {"has_draft": _has_draft(agent), "versions": agent.versions.order_by("-number")[:50]}
+        context |= {
+            "has_draft": has_unpublished_changes(agent),
+            "versions": agent.versions.order_by("-number")[:5],
+        }
     return render(request, "console/agent.html", context)
 
 
@@ -44,7 +51,3 @@ def delete(request: HttpRequest, name: str) -> HttpResponse:
     AGENTS.delete(actor, agent)
     messages.success(request, f"Deleted {agent}.")
     return redirect("console:agents")
-
-
-def _has_draft(agent: Agent) -> bool:
-    return published_definition(agent) != AGENTS.describe(agent)

@@ -1,0 +1,49 @@
+"""What a program may ask of each kind of model."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.core.serializers import Number, Strict, Verbatim
+from apps.llm.models import Model
+
+REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"]
+
+
+class MessageSerializer(Strict):
+    role = serializers.ChoiceField(["system", "user", "assistant"])
+    content = Verbatim()
+
+
+class ChatRequest(Strict):
+    messages = serializers.ListField(child=MessageSerializer(), min_length=1, max_length=1000)
+    temperature = Number(min_value=0, max_value=2, required=False)
+    reasoning_effort = serializers.ChoiceField(REASONING_EFFORTS, required=False)
+
+
+class Texts(serializers.ListField):
+    """A list of texts, or one."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(child=Verbatim(), min_length=1, max_length=most)
+
+    def to_internal_value(self, data: Any) -> list[Any]:
+        return super().to_internal_value([data] if isinstance(data, str) else data)
+
+
+class EmbeddingRequest(Strict):
+    # The most that Gemini takes at once, and few enough for the largest vectors to fit in a reply.
+    input = Texts(100)
+
+
+class RerankRequest(Strict):
+    query = Verbatim()
+    documents = Texts(1000)
+    top_n = serializers.IntegerField(min_value=1, max_value=1000, required=False)
+
+
+REQUESTS: dict[str, type[Strict]] = {
+    Model.Kind.CHAT: ChatRequest,
+    Model.Kind.EMBEDDING: EmbeddingRequest,
+    Model.Kind.RERANK: RerankRequest,
+}

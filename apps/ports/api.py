@@ -1,0 +1,57 @@
+"""The route by which a program calls a tool or a model itself."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps import ports
+from apps.core import loop
+from apps.core.serializers import validated
+from apps.ledger import starting
+from apps.tenancy.collections import SectionViewSet
+from apps.tenancy.roles import Action
+
+
+class InvocationSerializer(starting.LabelledSerializer):
+    arguments = serializers.DictField(default=dict)
+
+
+class InvocationResultSerializer(serializers.Serializer[Any]):
+    run_id = serializers.CharField()
+    status = serializers.ChoiceField(["succeeded", "failed"])
+    result = serializers.JSONField(allow_null=True)
+    error = serializers.DictField(allow_null=True)
+    idempotent_replay = serializers.BooleanField()
+
+
+class InvocableViewSet(SectionViewSet):
+    # The identity gate decides who may invoke, so that its refusal is on the record.
+    needs = {**SectionViewSet.needs, "invoke": Action.READ_OWN}
+
+    def call_to(self, name: str, arguments: dict[str, Any]) -> ports.Call:
+        raise NotImplementedError
+
+    @extend_schema(
+        request=InvocationSerializer,
+        responses=InvocationResultSerializer,
+        parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def invoke(self, request: Request, name: str) -> Response:
+        starting.seconds_to_wait(request)
+        values = validated(InvocationSerializer, request.data)
+        call = self.call_to(name, values["arguments"])
+        done = loop.run(ports.call_directly(self.actor, call, starting.labels_of(request, values)))
+        error = done.outcome.error
+        result = {
+            "run_id": done.run_id,
+            "status": "failed" if error else "succeeded",
+            "result": done.outcome.result,
+            "error": error and error.as_json(),
+            "idempotent_replay": done.replayed,
+        }
+        return Response(result, headers={"X-Soit-Run-Id": done.run_id})

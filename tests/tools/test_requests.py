@@ -1,0 +1,178 @@
+"""Headers, basic auth, templates and encodings."""
+
+import base64
+from email import message_from_bytes
+
+import pytest
+
+from tests.support.far_side import Answer
+from tests.support.storage import everything_stored
+from tests.support.workspaces import SHOP_TOKEN
+
+ORDER = {"order": "7"}
+
+
+def sent_with(api, shop, arguments, **http):
+    api.patch("/tools/refund", {"http": http})
+    assert api.invoke("refund", {**ORDER, **arguments}).json()["status"] == "succeeded"
+    return shop.received[-1]
+
+
+def test_headers_are_fixed_templated_or_secret(api, shop):
+    api.patch("/tools/refund", {"auth": None})
+    headers = {
+        "X-Version": 2,
+        "accept": "text/csv",
+        "X-Tenant": "t-{{ args.tenant }}",
+        "X-Optional": "{{ args.absent }}",
+        "Authorization": {"secret_id": "shop-token", "prefix": "Token "},
+    }
+
+    sent = sent_with(api, shop, {"tenant": "a", "amount": 5}, headers=headers)
+
+    assert [sent.headers.get_all(name) for name in headers] == [
+        ["2"],
+        ["text/csv"],
+        ["t-a"],
+        None,
+        [f"Token {SHOP_TOKEN}"],
+    ]
+    assert sent.json == {"amount": 5}
+    assert "tool refund" in api.refused("DELETE", "/secrets/shop-token")["message"]
+
+
+def test_a_secret_in_a_header_obeys_its_hosts(api, shop):
+    api.patch("/tools/refund", {"http": {"headers": {"X-Extra": {"secret_id": "model-key"}}}})
+
+    assert api.invoke("refund", ORDER).json()["code"] == "SECRET_NOT_FOR_HOST"
+    assert shop.received == []
+
+
+def test_an_argument_can_neither_add_a_header_nor_name_a_secret(api, shop):
+    sent = sent_with(api, shop, {"v": {"secret_id": "shop-token"}}, headers={"X-V": "{{ args.v }}"})
+
+    assert sent.headers["X-V"] == '{"secret_id":"shop-token"}'
+    assert (
+        api.invoke("refund", {**ORDER, "v": "a\r\nX-Evil: 1"}).json()["details"]["field"]
+        == "http.headers.X-V"
+    )
+
+
+@pytest.mark.parametrize("username", ["", "a", "ab", "bjørn"])
+def test_basic_auth_is_sent_and_its_echo_is_scrubbed(workspace, api, shop, username):
+    api.patch("/secrets/shop-token", {"value": "pä:ss"})
+    api.patch("/tools/refund", {"auth": {"type": "basic", "username": username, "secret_id": "shop-token"}})
+    shop.will(lambda request: Answer(request.headers["Authorization"]))
+
+    assert "[secret]" in api.invoke("refund", ORDER).json()["result"]
+
+    encoded = base64.b64encode(f"{username}:pä:ss".encode()).decode()
+    assert shop.received[0].headers["Authorization"] == f"Basic {encoded}"
+    assert encoded not in everything_stored(workspace)
+
+
+@pytest.mark.parametrize(
+    ("http", "path", "body"),
+    [
+        (
+            {
+                "body": {
+                    "refund": {"cents": "{{ int(double(args.amount) * 100.0) }}", "why": "{{ args.absent }}"},
+                    "by": "soit",
+                }
+            },
+            "",
+            b'{"refund":{"cents":550},"by":"soit"}',
+        ),
+        ({"body": "{{ [args.note] }}"}, "", b'["a&b"]'),
+        ({"query": {"n": "{{ args.note }}", "v": 2}}, "?n=a%26b&v=2", b'{"amount":5.5}'),
+        ({"query": {"n": "{{ args.note }}", "a": "{{ args['amount'] }}"}}, "?n=a%26b&a=5.5", b""),
+        ({"method": "GET", "query": {"n": "{{ args.note }}"}}, "?n=a%26b", b""),
+        ({"method": "DELETE", "body": {"n": "{{ args.note }}"}}, "", b'{"n":"a&b"}'),
+        ({"encoding": "form"}, "", b"amount=5.5&note=a%26b"),
+        (
+            {"encoding": "form", "body": {"a[b]": "{{ args.note }}", "c": [1, True]}},
+            "",
+            b"a%5Bb%5D=a%26b&c=1&c=true",
+        ),
+    ],
+)
+def test_templates_shape_the_query_and_the_body(api, shop, http, path, body):
+    sent = sent_with(api, shop, {"amount": 5.5, "note": "a&b"}, **http)
+
+    assert (sent.path, sent.body) == (f"/orders/7/refunds{path}", body)
+    assert ("form-urlencoded" in sent.headers.get("Content-Type", "")) == ("encoding" in http)
+
+
+def test_multipart_carries_fields_and_files_and_is_the_same_on_each_attempt(api, shop):
+    api.patch("/tools/refund", {"effect": "idempotent"})
+    shop.will(Answer(status=503))
+    files = [
+        {"filename": 'a"\r\n.csv', "content": "é,1", "content_type": "text/csv"},
+        {"filename": "b.bin", "content_base64": "AP8="},
+    ]
+
+    sent = sent_with(api, shop, {"note": "hi", "file": files}, encoding="multipart")
+
+    parts = message_from_bytes(
+        f"Content-Type: {sent.headers['Content-Type']}\r\n\r\n".encode() + sent.body
+    ).get_payload()
+    assert [(part.get_filename(), part.get_payload(decode=True)) for part in parts] == [
+        (None, b"hi"),
+        ("a%22%0D%0A.csv", "é,1".encode()),
+        ("b.bin", b"\x00\xff"),
+    ]
+    assert parts[1].get_content_type() == "text/csv"
+    assert shop.received[0].body == sent.body
+
+
+@pytest.mark.parametrize(
+    ("http", "arguments"),
+    [
+        ({"body": {"a": "{{ args.absent + 1 }}"}}, {}),
+        ({"query": "{{ args.order }}"}, {}),
+        ({"encoding": "multipart"}, {"f": {"filename": "a", "content_base64": "é!"}}),
+        ({"encoding": "multipart"}, {"f": {"filename": "a", "content": "", "content_type": "a/b\r\nX: 1"}}),
+    ],
+)
+def test_a_request_that_cannot_be_built_is_refused_before_it_is_admitted(api, shop, http, arguments):
+    api.patch("/tools/refund", {"http": http})
+
+    assert api.invoke("refund", {**ORDER, **arguments}).json()["details"]["gate"] == "schema"
+    assert shop.received == []
+
+
+@pytest.mark.parametrize(
+    ("http", "field"),
+    [
+        ({"headers": {"X-Auth-Token": "hunter22"}}, "headers.X-Auth-Token"),
+        ({"headers": {"X-Other": "Bearer hunter22"}}, "headers.X-Other"),
+        ({"headers": {"Host": "x"}}, "headers.Host"),
+        ({"headers": {"A": "x\ny"}}, "headers.A"),
+        ({"headers": {"A": {"secret_id": "hunter22"}}}, "headers.A.secret_id"),
+        ({"headers": {"authorization": {"secret_id": "shop-token"}}}, "headers"),
+        ({"headers": ["A: b"]}, "headers"),
+        ({"query": {"api_key": "hunter22"}}, "query.api_key"),
+        ({"query": {"k": {"secret_id": "shop-token"}}}, "query.k.secret_id"),
+        ({"query": [1]}, "query"),
+        ({"body": {"a": [{"password": "hunter22"}]}}, "body.a[0].password"),
+        ({"body": {"a": "{{ arg.order }}"}}, "body.a"),
+        ({"method": "GET", "body": {}}, "body"),
+        ({"encoding": "xml"}, "encoding"),
+    ],
+)
+def test_a_bad_request_definition_names_its_place(api, http, field):
+    error = api.refused("PATCH", "/tools/refund", {"http": http})
+
+    assert error["details"]["field"] == f"http.{field}"
+    assert "hunter22" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("mode", "statuses"), [("check", [403, 200]), ("prose", [403, 403]), ("ignore", [200, 200])]
+)
+def test_url_arguments_decides_which_urls_obey_egress(api, mode, statuses):
+    api.patch("/tools/refund", {"url_arguments": mode})
+    notes = ["https://other.example/a", "See https://other.example/a."]
+
+    assert [api.invoke("refund", {**ORDER, "note": note}).status_code for note in notes] == statuses
