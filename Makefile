@@ -6,6 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROGRAMS := postgres or redis or browser or local_model or proxy or packaging
+PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
@@ -16,14 +17,14 @@ run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
 
 test: $(VENV)/dev.ok
-	$(BIN)/pytest -m "not ($(PROGRAMS))" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)
 
 test-programs: $(VENV)/dev.ok
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	$(BIN)/pytest -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
-	TEST_DATABASE=postgres $(BIN)/pytest -m "not ($(PROGRAMS))" $(ARGS)
+	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
 
 test-all: test test-postgres test-programs
 

@@ -126,9 +126,10 @@ def _message_in(arguments: Any) -> Any:
 
 def _whole(answer: dict[str, Any]) -> dict[str, Any]:
     # A call that was cut short may still parse, with arguments missing.
-    if (why := _CUT_SHORT.get(answer["finish_reason"])) and (
-        answer["tool_calls"] or not answer["text"].strip()
-    ):
+    is_unusable = (
+        answer["tool_calls"] or not answer["text"].strip() or answer["finish_reason"] == "content_filter"
+    )
+    if (why := _CUT_SHORT.get(answer["finish_reason"])) and is_unusable:
         raise SoitError(
             Code.PROVIDER_ERROR, f"The model stopped before it had an answer or a whole call: {why}"
         )

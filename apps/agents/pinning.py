@@ -6,6 +6,7 @@ from apps.agents.aliases import aliases_for
 from apps.agents.models import Agent
 from apps.ledger.models import Run
 from apps.llm.models import Model
+from apps.tools.http import offered_schema
 from apps.tools.models import Tool
 
 #: How many of a thread's earlier runs a model is reminded of.
@@ -41,7 +42,7 @@ def pin(run: Run) -> dict[str, Any]:
 def _offer(allowlist: list[str]) -> list[dict[str, Any]]:
     names = [ref.rpartition(":")[2] for ref in allowlist]
     found = {
-        tool.ref: (tool.name, tool.description, tool.input_schema)
+        tool.ref: (tool.name, tool.description, offered_schema(tool))
         for tool in Tool.objects.filter(name__in=names)
     }
     for agent in Agent.present().filter(name__in=names):

@@ -14,7 +14,8 @@ _INSTRUCTIONS = (
     "Reply PASS, or else FAIL followed by what is "
     "wrong or missing."
 )
-_FAILS = re.compile(r"[\W_]*(?:verdict[\W_]*)?fail(?:ed|s)?\b[\s*_:.,-]*(.*)", re.IGNORECASE | re.DOTALL)
+_SHOUTED = re.compile(r"\b(PASS|FAIL)(?:ED)?\b")
+_OPENING = re.compile(r"\A[\W_]*(?:(?:verdict|result)[\W_]*)?(pass|fail)(?:ed)?\b", re.IGNORECASE)
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
@@ -29,10 +30,12 @@ def question(conversation: list[Message], answer: str) -> list[Message]:
 
 def objection_in(verdict: str) -> str | None:
     """What to tell the agent, or None if the answer stands. Only a clear FAIL sends it back."""
-    if (match := _FAILS.match(_THINKING.sub("", verdict))) is None:
+    text = _THINKING.sub("", verdict)
+    if (match := _OPENING.search(text) or _SHOUTED.search(text)) is None or match[1].upper() == "PASS":
         return None
+    reason = (text[: match.start()] + text[match.end() :]).strip("*_:,- \n")
     return (
-        f"A check found that your answer falls short: {match[1].strip() or 'it gave no reason.'}\n"
+        f"A check found that your answer falls short: {reason or 'it gave no reason.'}\n"
         "Put that right and answer again. Do not repeat a call that already succeeded."
     )
 

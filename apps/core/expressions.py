@@ -15,7 +15,10 @@ from apps.core.text import map_text, storable, well_formed
 ABSENT: Any = object()
 
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[{}]""", re.DOTALL)
-_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_PATH = re.compile(r"""[A-Za-z_]\w*(\.\??[A-Za-z_]\w*|\[\??(['"])[^'"\\]+\2\])*""", re.ASCII)
+_NAME = re.compile(r"""['"]([^'"]+)['"]|(\w+)""")
+# The binding cannot hand an optional to Python.
+_UNWRAPPED = "type(v) == type(optional.none()) ? (v.hasValue() ? [v.value()] : []) : [v]"
 _MISSING_KEY = re.compile(r"Key not found in map")
 
 
@@ -80,19 +83,22 @@ def _split(text: str, place: str) -> list[str]:
 
 def _evaluate(source: str, values: Mapping[str, Any], place: str) -> Any:
     # A plain name is looked up here, since CEL would reorder an object's keys and refuse a large number.
-    if _PATH.fullmatch(source) and source.partition(".")[0] in values:
+    if _PATH.fullmatch(source) and (names := ["".join(name) for name in _NAME.findall(source)])[0] in values:
         value: Any = values
-        for name in source.split("."):
+        for name in names:
             value = value.get(name, ABSENT) if isinstance(value, Mapping) else ABSENT
         return value
-    # CEL would silently end a string at a NUL.
-    result = _compiled(source, tuple(values)).eval(data=map_text(dict(values), storable))
-    if str(result.type()) == "ERROR":
-        raise _failed(place, is_missing=bool(_MISSING_KEY.search(result.plain_value())))
     try:
-        return json.loads(json.dumps(result.plain_value(), allow_nan=False, sort_keys=True, default=_as_json))
-    except (TypeError, ValueError, RuntimeError):
+        # CEL would silently end a string at a NUL.
+        result = _compiled(source, tuple(values)).eval(data=map_text(dict(values), storable))
+        if str(result.type()) == "ERROR":
+            raise _failed(place, is_missing=bool(_MISSING_KEY.search(result.plain_value())))
+        found = json.loads(
+            json.dumps(result.plain_value(), allow_nan=False, sort_keys=True, default=_as_json)
+        )
+    except (TypeError, ValueError, RuntimeError, SystemError):
         raise _failed(place, is_missing=False) from None
+    return found[0] if found else ABSENT
 
 
 def _as_json(value: Any) -> str:
@@ -106,14 +112,17 @@ def _failed(place: str, *, is_missing: bool) -> Invalid:
     cause = (
         "needs a value that was not given"
         if is_missing
-        else "gives no JSON value for these. Check their types"
+        else "cannot be worked out. Check the values' types and size"
     )
     return Invalid({place: f"The template {cause}."})
 
 
 @lru_cache(maxsize=4096)
 def _compiled(source: str, variables: tuple[str, ...]) -> Any:
-    return _environment(variables).compile(source)
+    """Gives a list of the value, or an empty one for an optional that has none."""
+    # By itself first, so that an error speaks of the source alone.
+    _environment(variables).compile(source)
+    return _environment(variables).compile(f"[dyn({source}\n)].map(v, {_UNWRAPPED})[0]")
 
 
 @cache

@@ -35,8 +35,10 @@ class _Handler(BaseHTTPRequestHandler):
         return self._answer(body) if chunks is None else self._stream(chunks)
 
     def _answer(self, body: Any) -> None:
+        if not self.path.startswith("/helpdesk/"):
+            return self._send(404, {"error": "There is nothing here."})
         path = self.path.partition("?")[0].removeprefix("/helpdesk")
-        self._send(
+        return self._send(
             *self.server.helpdesk.answer(self.command, path, self.headers.get("Authorization", ""), body)
         )
 

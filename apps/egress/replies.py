@@ -1,6 +1,7 @@
 """Reads a reply's body, up to the size limit, whether or not it was compressed."""
 
 import asyncio
+import re
 import zlib
 from collections.abc import AsyncIterator
 from typing import Any
@@ -13,6 +14,7 @@ from apps.core.limits import MAX_REPLY_BYTES
 
 # Reading more than this on the event loop would hold up other calls.
 _SMALL_CHARACTERS = 64_000
+_DECLARED_CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]+(?:charset|encoding)=["']?([\w-]+)""", re.IGNORECASE)
 
 
 class ReplyTooLarge(Exception):
@@ -39,10 +41,17 @@ async def chunks_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> A
 async def text_of(response: httpx.Response) -> str:
     body = b"".join([chunk async for chunk in chunks_of(response)])
     try:
-        text = body.decode(response.charset_encoding or "utf-8", "replace")
+        text = body.decode(response.charset_encoding or _own_charset(response, body), "replace")
     except (LookupError, UnicodeError):
         text = body.decode("utf-8", "replace")
     return text.removeprefix("\ufeff")
+
+
+def _own_charset(response: httpx.Response, body: bytes) -> str:
+    is_markup = re.search("html|xml", response.headers.get("Content-Type", ""))
+    match = _DECLARED_CHARSET.search(body[:1024]) if is_markup else None
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    return match[1].decode() if match and b"16" not in match[1] else "utf-8"
 
 
 async def parsed(response: httpx.Response) -> Any:

@@ -16,6 +16,10 @@ class Effect(models.TextChoices):
     IDEMPOTENT = "idempotent", "Idempotent: the far side honours Idempotency-Key"
     WRITE = "write", "Write: must never happen twice"
 
+    @classmethod
+    def strictest(cls, *effects: str) -> str:
+        return max(effects, key=cls.values.index)
+
 
 class Subject(Named):
     """Something that runs, such as an agent. The ledger knows only its kind and its versions."""

@@ -10,7 +10,7 @@ from apps.egress.urls import UrlField
 from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.secrets.references import SecretReference
-from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling
+from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling, users_of
 from apps.tenancy.roles import Action
 
 Kind = Provider.Kind
@@ -88,6 +88,11 @@ class ModelSerializer(NamedDefinition):
         if provider.kind in _NOT_OFFERED.get(kind, ()):
             raise serializers.ValidationError(
                 {"kind": f"A provider of kind {provider.kind} has no {kind} models."}
+            )
+        present = Model.lookup(attrs["name"])
+        if present is not None and present.kind != kind and (users := users_of(present)):
+            raise serializers.ValidationError(
+                {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
             )
         if attrs["price"] is not None and (problems := _price_problems(kind, attrs["price"])):
             raise serializers.ValidationError({"price": problems})

@@ -10,6 +10,7 @@ from apps.core.errors import Code, SoitError
 from apps.ledger.entries import Ending
 from apps.llm.models import Model
 from apps.ports import Failure
+from apps.ports.targets import ending_of
 
 _HINTS = {
     400: "The request was not accepted. The step's output has the provider's reason.",
@@ -20,28 +21,37 @@ _HINTS = {
     429: "The provider is limiting this key. Try again later.",
 }
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size|limit)|prompt is too long|input token count|range of input length"
-    r"|input is too long|maximum prompt length",
+    r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|(prompt|input) is too long"
+    r"|exceed\w* (the |its |this model's )?(available )?context (length|window|size|limit)"
+    r"|input token count.{0,40} exceeds|range of input length",
     re.IGNORECASE,
 )
+#: Trouble with the account that providers report as 400 or 429, with the status that it amounts to.
+_ACCOUNT_TROUBLE = {
+    402: re.compile(
+        "insufficient_quota|credit balance is too low|reached your specified API usage limits|Arrearage"
+    ),
+    401: re.compile("API_KEY_INVALID|API key not valid|API key expired"),
+}
 
 
 def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     status = response.status_code
     if status in (400, 413, 422, 500) and (overflow := too_long(model, body)):
         return overflow
-    is_out_of_credit = status == 429 and "insufficient_quota" in _text(body)
-    hint = _HINTS.get(402 if is_out_of_credit else status, "Try again later.")
-    if status < 400:
-        hint = "Redirects are not followed: use the final address."
-    message = f"The provider {model.provider.name} answered {status}. {hint}"
-    failure = Failure.of_answer(
-        response, SoitError(Code.PROVIDER_ERROR, message, {"status": status, "body": body})
+    trouble = next((meant for meant, sign in _ACCOUNT_TROUBLE.items() if sign.search(_text(body))), None)
+    meaning = trouble if trouble and status in (400, 429) else status
+    hint = (
+        "Redirects are not followed: use the final address."
+        if status < 400
+        else _HINTS.get(meaning, "Try again later.")
     )
-    if is_out_of_credit:
-        failure.ending = Ending.REJECTED
-    elif status == 408:
-        failure.ending = Ending.DECLINED
+    details = {"status": status, "body": body, "request_at_fault": meaning in (400, 413, 422)}
+    error = SoitError(
+        Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
+    )
+    failure = Failure.of_answer(response, error)
+    failure.ending = Ending.DECLINED if status == 408 else ending_of(meaning)
     return failure
 
 

@@ -1,6 +1,7 @@
 """A model as `ports` calls it."""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
 from apps.ledger.entries import Ending
 from apps.ledger.models import Effect
-from apps.llm import failures, translator, vectors
+from apps.llm import argument_names, failures, translator, vectors
 from apps.llm.answers import read_answer
 from apps.llm.dialects import dialect_of
 from apps.llm.list_prices import price_of
@@ -24,6 +25,9 @@ from apps.llm.tool_schemas import portable
 from apps.ports import Attempt, Reply, Target
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
+
+#: For a model that does not have the level that was asked for.
+_NEAREST_EFFORT = {"xhigh": "high", "none": "minimal", "minimal": "low"}
 
 
 @dataclass(frozen=True)
@@ -89,30 +93,39 @@ class ChatTarget(ModelTarget):
             await translator.load()
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        dialect = dialect_of(self.model)
-        try:
-            body = (
-                await asyncio.to_thread(self._body, arguments)
-                if dialect.uses_litellm
-                else self._body(arguments)
+        # This also makes a copy, which translating may change.
+        dialect, request = dialect_of(self.model), map_text(arguments, well_formed)
+        for tool in request.get("tools", []):
+            tool["function"]["parameters"] = portable(tool["function"]["parameters"])
+        stand_ins = argument_names.replace_in(request) if dialect.limits_argument_names else {}
+        body = (
+            await asyncio.to_thread(self._translate, request)
+            if dialect.uses_litellm
+            else dialect.chat_body(request)
+        )
+        async with self._post(attempt, body) as response:
+            completion = await read_answer(self.model, response, dialect.chunk_reader(), attempt.show)
+        argument_names.restore_in(result := completion.result(), stand_ins)
+        reply = self._reply(
+            result, completion.usage, Usage(estimate_tokens(arguments), output_tokens=estimate_tokens(result))
+        )
+        if completion.finish_reason == "error":
+            failure = failures.broken(
+                self.model, Ending.ERRORED, "gave up on its answer, or botched a tool call. Try again."
             )
+            failure.charge = reply.charge
+            raise failure
+        return reply
+
+    def _translate(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return dialect_of(self.model).chat_body(copy.deepcopy(request))
         except Exception as error:
+            if nearest := _NEAREST_EFFORT.get(request.get("reasoning_effort", "")):
+                return self._translate({**request, "reasoning_effort": nearest})
             raise failures.broken(
                 self.model, Ending.REJECTED, "has no form for this request.", str(error)
             ) from None
-        async with self._post(attempt, body) as response:
-            completion = await read_answer(self.model, response, dialect.chunk_reader(), attempt.show)
-        guess = Usage(
-            estimate_tokens(arguments), output_tokens=estimate_tokens(result := completion.result())
-        )
-        return self._reply(result, completion.usage, guess)
-
-    def _body(self, arguments: Any) -> dict[str, Any]:
-        # This also makes a copy, which translating may change.
-        request = map_text(arguments, well_formed)
-        for tool in request.get("tools", []):
-            tool["function"]["parameters"] = portable(tool["function"]["parameters"])
-        return dialect_of(self.model).chat_body(request)
 
 
 class EmbeddingTarget(ModelTarget):

@@ -36,7 +36,7 @@ def portable(schema: Schema) -> Schema:
 
 def gemini_parameters(schema: Schema) -> dict[str, Schema]:
     """The part of a function's declaration that describes its arguments, from a portable schema."""
-    if not schema["properties"]:
+    if not (schema["properties"] or schema.get("additionalProperties") or schema.get("patternProperties")):
         return {}
     try:
         return {"parameters": _as_openapi(schema)}

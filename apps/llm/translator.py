@@ -7,6 +7,7 @@ import asyncio
 import logging
 import os
 import threading
+import warnings
 from functools import cache
 from typing import Any, NoReturn
 
@@ -34,6 +35,7 @@ async def load() -> None:
 @cache
 def litellm() -> Any:
     os.environ.update(_SWITCHES)
+    warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier")
     import litellm
     from litellm.llms.anthropic.chat import handler  # noqa: F401
     from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler, HTTPHandler

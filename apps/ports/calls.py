@@ -3,6 +3,7 @@ import time
 from dataclasses import replace
 
 from apps.core import loop
+from apps.core.errors import Code
 from apps.core.loop import in_database
 from apps.core.text import clip
 from apps.ledger import runner
@@ -28,14 +29,14 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
     A door passes the `actor` that it has just authenticated, which saves the first attempt a read.
     """
     outcome = await _call_one(journal, request, actor)
-    for number, ref in enumerate(request.fallbacks, 1):
-        if not retries.falls_back(outcome):
-            break
+    for number, ref in enumerate(request.fallbacks if retries.falls_back(outcome) else (), 1):
         other = await _call_one(
             journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref), None
         )
-        # The caller is told why the call failed, and not that a stand-in was refused.
-        outcome = outcome if other.refused else other
+        if other.error is None:
+            return other
+        # The caller is told why its own target failed, unless a shorter request could still be answered.
+        outcome = other if other.error.code is Code.CONTEXT_EXCEEDED else outcome
     if journal.run.is_direct and not journal.run.has_ended:
         await in_database(runner.finish, journal, outcome)
     return outcome

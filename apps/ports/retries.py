@@ -40,7 +40,7 @@ def falls_back(outcome: Outcome) -> bool:
     error = outcome.error
     if error is None or outcome.refused or error.code is not Code.PROVIDER_ERROR:
         return False
-    return error.details.get("status") not in (400, 413, 422)
+    return not error.details.get("request_at_fault")
 
 
 def pause_after(attempt: int, retry_after: float | None) -> float:

@@ -140,6 +140,10 @@ class Section(Generic[N]):
             )
 
 
+def users_of(row: Named) -> list[str]:
+    return [user for find in dependants for user in find(row.ref)]
+
+
 @transaction.atomic
 def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Named] = ()) -> None:
     """`along_with` are others of its kind that go in the same transaction, and so may refer to it."""
@@ -147,7 +151,7 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
     actor.workspace.lock()
     kind = row._meta.verbose_name
     going = {f"{kind} {other}" for other in (row, *along_with)}
-    users = [user for find in dependants for user in find(row.ref) if user not in going]
+    users = [user for user in users_of(row) if user not in going]
     audit.record(actor, f"{kind}.deleted", row)
     if not users:
         try:

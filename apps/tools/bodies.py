@@ -34,13 +34,14 @@ def multipart(fields: dict[str, Any]) -> tuple[str, list[tuple[str, Any]]]:
 
 
 def _part(name: str, value: Any) -> tuple[str | None, bytes, str | None]:
-    if not (isinstance(value, dict) and "filename" in value and value.keys() & {"content", "content_base64"}):
+    given = {part for part, item in value.items() if item is not None} if isinstance(value, dict) else set()
+    if not ("filename" in given and given & {"content", "content_base64"}):
         return None, as_text(value).encode(), None
     media_type = as_text(value.get("content_type") or "application/octet-stream")
     if not _MEDIA_TYPE.fullmatch(media_type):
         raise Invalid({"arguments": f"The content_type of {name[:64]} is not one such as text/csv."})
     try:
-        is_text = "content" in value
+        is_text = "content" in given
         data = (
             as_text(value["content"]).encode()
             if is_text

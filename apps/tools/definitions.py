@@ -56,7 +56,7 @@ class ToolSerializer(NamedDefinition):
         for part in ("function",) if kind == Tool.Kind.HTTP else ("http", "auth"):
             if attrs[part] is not None:
                 raise serializers.ValidationError({part: f"A tool of kind {kind} does not take this."})
-        return _as_http(attrs) if kind == Tool.Kind.HTTP else _as_function(attrs)
+        return _as_http(attrs) if kind == Tool.Kind.HTTP else _as_function(attrs, present)
 
 
 def _as_http(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _as_http(attrs: dict[str, Any]) -> dict[str, Any]:
     return {"description": "", "effect": Effect.WRITE.value, "input_schema": {"type": "object"}, **attrs}
 
 
-def _as_function(attrs: dict[str, Any]) -> dict[str, Any]:
+def _as_function(attrs: dict[str, Any], present: Tool | None) -> dict[str, Any]:
     name, known = attrs["function"] or attrs["name"], sorted(installed())
     if (function := installed().get(name)) is None:
         message = (
@@ -82,7 +82,17 @@ def _as_function(attrs: dict[str, Any]) -> dict[str, Any]:
         "effect": function.effect,
         "input_schema": function.input_schema,
     }
-    return {**own, **attrs, "function": name}
+    if present is not None and present.function != name:
+        # What the last function brought with it says nothing about this one.
+        attrs = {
+            part: value for part, value in attrs.items() if part not in own or value != getattr(present, part)
+        }
+    attrs = {**own, **attrs, "function": name}
+    if Effect.strictest(attrs["effect"], function.effect) != attrs["effect"]:
+        raise serializers.ValidationError(
+            {"effect": f"The function's own is {function.effect}, and this cannot be laxer."}
+        )
+    return attrs
 
 
 TOOLS = Section("tools", Tool, ToolSerializer, Action.GOVERN, merges=("http",))

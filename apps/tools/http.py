@@ -1,5 +1,6 @@
 """Turns a tool's arguments into an HTTP request, and its answer into a result."""
 
+import asyncio
 import base64
 import re
 from collections.abc import Mapping
@@ -37,12 +38,16 @@ def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
             return {**request, "content": urlencode(bodies.text_pairs(_fields(body, "body"))).encode()}
         case "multipart":
             request["headers"]["Content-Type"], parts = bodies.multipart(_fields(body, "body"))
+            if not parts:
+                del request["headers"]["Content-Type"]
             return {**request, "files": parts}
     return {**request, "json": body}
 
 
 async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, arguments: dict[str, Any]) -> Any:
-    request = prepare(tool, arguments)
+    # A template may take long over large arguments.
+    is_templated = tool.http.keys() & {"query", "body"}
+    request = await asyncio.to_thread(prepare, tool, arguments) if is_templated else prepare(tool, arguments)
     request["headers"].update(_secret_headers(tool, secret_ids, attempt))
     if request["method"] != "GET":
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
@@ -62,6 +67,26 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
     return result
 
 
+def offered_schema(tool: Tool) -> dict[str, Any]:
+    """The tool's schema, with the arguments that its request uses and the schema does not mention."""
+    schema = tool.input_schema
+    if tool.http is None or schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        return dict(schema)
+    known, in_path = schema.get("properties", {}), paths.placeholders(tool.http["url"])
+    templated = _used_in([tool.http.get(part) for part in ("headers", "query", "body")])
+    implied = {**{name: {} for name in templated}, **{name: {"type": "string"} for name in in_path}}
+    if not (missing := {name: rule for name, rule in implied.items() if name not in known}):
+        return dict(schema)
+    required = [*schema.get("required", []), *(name for name in in_path if name in missing)]
+    return {**schema, "properties": {**known, **missing}, "required": list(dict.fromkeys(required))}
+
+
+def _used_in(template: Any) -> list[str]:
+    return [
+        match[1] or match[2] for _, source in expressions_in(template) for match in _ARGUMENT.finditer(source)
+    ]
+
+
 def _query_and_body(spec: dict[str, Any], arguments: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     rendered = {
         part: render(spec[part], {"args": arguments}, f"http.{part}")
@@ -69,10 +94,7 @@ def _query_and_body(spec: dict[str, Any], arguments: dict[str, Any]) -> tuple[di
         if part in spec
     }
     sources = [source for _, source in expressions_in([spec.get("query"), spec.get("headers")])]
-    used = {
-        *paths.placeholders(spec["url"]),
-        *(match[1] or match[2] for source in sources for match in _ARGUMENT.finditer(source)),
-    }
+    used = {*paths.placeholders(spec["url"]), *_used_in([spec.get("query"), spec.get("headers")])}
     others = {name: value for name, value in arguments.items() if name not in used}
     if spec["method"] in _WITHOUT_BODY and not rendered:
         return others, ABSENT

@@ -148,6 +148,13 @@ class HttpSerializer(Definition):
             raise serializers.ValidationError({"body": "A GET has no body. Use query, or another method."})
         if encoding == "multipart" and "content-type" in map(str.lower, attrs.get("headers", {})):
             raise serializers.ValidationError({"headers": "With multipart, Content-Type is set for you."})
+        declared = {name.lower(): value for name, value in attrs.get("headers", {}).items()}.get(
+            "content-type", "json"
+        )
+        if encoding == "json" and attrs["method"] != "GET" and "json" not in str(declared).lower():
+            raise serializers.ValidationError(
+                {"headers": "The body is JSON, and Content-Type says otherwise. Set encoding."}
+            )
         return attrs
 
 

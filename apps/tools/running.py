@@ -40,7 +40,8 @@ async def run(tool: Tool, function: Function, attempt: Attempt, arguments: dict[
     except (Exception, SystemExit) as error:
         # Its message may quote the arguments, so that goes only into the step's output.
         logger.error("The function %s raised %s", tool.function, type(error).__name__)
-        ending = Ending.REJECTED if tool.effect == Effect.READ else Ending.UNKNOWN
+        only_reads = Effect.strictest(tool.effect, function.effect) == Effect.READ
+        ending = Ending.REJECTED if only_reads else Ending.UNKNOWN
         raise _failure(tool, ending, "broke. The details have its error.", repr(error)) from None
     try:
         if len(text := json.dumps(result, allow_nan=False)) > MAX_REPLY_BYTES:

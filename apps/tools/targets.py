@@ -75,6 +75,11 @@ class FunctionTarget(ToolTarget):
             raise SoitError(Code.SERVICE_UNAVAILABLE, message)
         return function
 
+    @property
+    def effect(self) -> str:
+        """A package's upgrade may have turned a read into a write since the tool was saved."""
+        return Effect.strictest(self.tool.effect, self.function.effect)
+
     def check(self, arguments: Any) -> None:
         """An owner's schema can narrow the function's own, and never widen it."""
         check_arguments(self.tool.input_schema, arguments)

@@ -83,3 +83,9 @@ def test_when_nothing_more_can_be_dropped_the_run_fails(workspace, api, model):
 
     assert api.run()["error"]["code"] == "CONTEXT_EXCEEDED"
     assert len(model.received) == 1
+
+
+def test_another_error_that_mentions_context_is_not_taken_for_it(api, model):
+    model.default = Answer({"error": {"message": "Invalid schema for the property 'context_size'."}}, 400)
+
+    assert api.run()["error"]["code"] == "PROVIDER_ERROR"

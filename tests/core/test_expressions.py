@@ -15,6 +15,8 @@ ARGS = {"n": 2, "text": "{{ args.n }}", "big": {"z": 1, "a": 2}, "nul": "a\x00b"
         ("<{{ args.text + '' }}>", "<{{ args.n }}>"),
         ("{{ {'a': {'b': args.n}} }}", {"a": {"b": 2}}),
         ("{{ '}}' + \"{{\" }}", "}}{{"),
+        (["{{ args.?n }}", "{{ args['a-b'] }}", "{{ args['big'].z }}"], [2, 1]),
+        (["{{ args.list[?0] }}", "{{ args.list[?9] }}"], [1]),
         ("{{ args.list.map(x, x * 2) }}", [2, 4]),
         ("{{ args.nul + '!' }}", "a\ufffdb!"),
         ("{{ args.?absent.orValue('x').upperAscii() }}", "X"),

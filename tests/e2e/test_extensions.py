@@ -87,6 +87,8 @@ def test_an_unruly_package_harms_nothing_else(tmp_path, packages, shop):
         assert "not JSON" in invoke(api, "odd")["error"]["message"]
         assert invoke(api, "stray", to=shop.url)["status"] == "failed"
         assert "weekday" in invoke(api, "time")["result"]
+        assert api.patch("/tools/time", {"function": "crash"})["effect"] == "write"
+        assert api.refused("PATCH", "/tools/time", {"effect": "read"})["details"]["field"] == "effect"
         assert shop.received == []
         assert "The function broken" in instance.log
         assert "confidential" not in instance.log

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import openai, programs
 from tests.support.instances import Instance
-from tests.support.network import eventually
+from tests.support.network import eventually, free_port
 from tests.support.workspaces import furnish
 
 pytestmark = [pytest.mark.postgres, pytest.mark.redis]
@@ -68,3 +68,20 @@ def test_another_worker_finishes_the_run_of_one_that_was_killed(instance, model,
 
     assert api.settled(run)["output"] == "Done."
     assert len(shop.received) == 1
+
+
+def test_a_run_is_accepted_while_redis_is_down_and_starts_when_it_is_back(instance, model, shop):
+    port = free_port()
+    instance.environment |= {"SOIT_REDIS_URL": f"redis://127.0.0.1:{port}/0", "SOIT_LEASE_SECONDS": "3"}
+    instance.serve()
+    instance.start("clock")
+    instance.start("worker")
+    furnish(api := instance.admin(), shop, model)
+
+    run = api.start()
+
+    assert api.get(f"{instance.url}/health/ready")["checks"]["redis"] == "unreachable"
+    assert api.get(f"/runs/{run['id']}?wait=1")["status"] == "queued"
+    assert api.invoke("refund", {"order": "7"}).json()["status"] == "succeeded"
+    with programs.redis(port):
+        assert api.settled(run)["output"] == "Done."

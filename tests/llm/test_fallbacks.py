@@ -56,6 +56,8 @@ def test_retries_come_first_then_the_fallback_with_every_attempt_on_the_record(a
         (DROP, 3, True),
         (Answer("", 429, {"Retry-After": "600"}), 1, True),
         (Answer({"error": {"code": "insufficient_quota"}}, 429), 1, True),
+        (Answer({"error": {"message": "Your credit balance is too low to access the API."}}, 400), 1, True),
+        (Answer({"error": {"details": [{"reason": "API_KEY_INVALID"}]}}, 400), 1, True),
         (Answer("", 401), 1, True),
         (Answer("", 404), 1, True),
         (Answer("", 400), 1, False),
@@ -84,6 +86,31 @@ def test_a_retry_waits_as_long_as_it_is_told(api, model, header):
 
     assert api.run()["status"] == "succeeded"
     assert times[1] - times[0] >= 1
+
+
+def test_a_fallback_that_rejects_the_request_gives_way_to_the_next(workspace, api, model, spare):
+    api.post("/models", {"name": "picky", "provider": "other", "model": "p"})
+    api.patch("/models/fast", {"fallbacks": ["picky", "spare"]})
+    workspace.publish()
+    model.default = Answer("", 404)
+    spare.will(Answer("", 400), spare.default, Answer("", 400), Answer("", 400))
+
+    assert api.run()["output"] == "From the spare."
+    assert "answered 404" in api.run()["error"]["message"]
+
+
+def test_anthropic_is_not_asked_to_start_thinking_in_the_middle_of_anothers_turn(
+    workspace, api, model, spare
+):
+    api.patch("/models/spare", {"model": "claude-haiku-4-5"})
+    workspace.publish(reasoning_effort="high")
+    model.will(calls(("lookup", {"order": "7"})))
+    model.default = Answer("", 401)
+
+    api.run()
+    api.run()
+
+    assert ["thinking" in request.json for request in spare.received] == [False, True]
 
 
 def test_a_refusal_is_not_routed_around(api, spare):

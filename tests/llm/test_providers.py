@@ -1,6 +1,7 @@
 """Each kind of provider, against a server that speaks its own protocol."""
 
 import json
+import re
 import sys
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 
 from apps.llm import translator
 from apps.llm.models import Provider
+from apps.llm.requests import REASONING_EFFORTS
 from tests.support.dialects import DIALECTS, Anthropic, Gemini, use
 from tests.support.far_side import Answer, FarSide
 from tests.support.storage import everything_stored
@@ -298,3 +300,69 @@ def test_an_array_with_no_items_is_offered_with_them_and_checked_without(api, mo
     assert [sent.json for sent in shop.received] == [{"tags": [1, {"a": None}]}]
     assert {step["key"]: step["status"] for step in api.record(run)["steps"]}["turn-1/tool-2"] == "failed"
     assert api.get("/tools/refund")["input_schema"] == schema
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "gemini"])
+def test_an_argument_whose_name_the_provider_refuses_goes_under_a_stand_in(api, model, shop, kind):
+    dialect, text = use(api, model, kind), {"type": "string"}
+    api.patch("/tools/refund", {"input_schema": {"properties": {"$filter": text}, "required": ["$filter"]}})
+    model.will(
+        lambda request: dialect.calls(
+            ("refund", {**ORDER, re.search(r"_filter_\w+", request.body.decode())[0]: "x"})
+        )
+    )
+
+    run = api.run()
+
+    assert shop.received[0].json == {"$filter": "x"}
+    assert api.record(run)["steps"][1]["input"] == {**ORDER, "$filter": "x"}
+    assert not any(b"$filter" in request.body for request in model.received)
+
+
+def test_a_call_that_gemini_botched_is_tried_again_and_paid_for(api, model):
+    use(api, model, "gemini")
+    botched = Gemini.says("Let me refund that.")
+    botched.body = botched.body.replace("STOP", "MALFORMED_FUNCTION_CALL")
+    model.will(botched)
+
+    run = api.run()
+
+    assert (run["output"], run["cost"], run["cost_is_estimated"]) == ("Done.", "0.0004", False)
+
+
+def test_an_answer_that_a_filter_ended_fails_the_run(api, model):
+    use(api, model, "gemini")
+    model.will(Answer(Gemini.says("Half").body.replace("STOP", "RECITATION"), headers=model.default.headers))
+
+    assert "content filter" in api.run()["error"]["message"]
+
+
+def test_a_result_that_looks_like_an_image_stays_text(api, model, shop):
+    use(api, model, "gemini")
+    model.will(Gemini.calls(("lookup", ORDER)))
+    shop.will(Answer("data:image/png;base64,AAAA"))
+
+    api.run()
+
+    assert b"data:image/png;base64,AAAA" in model.received[1].body
+    assert b"inline" not in model.received[1].body
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("gemini", "gemini-2.5-pro"),
+        ("gemini", "gemini-2.5-flash"),
+        ("anthropic", "claude-sonnet-4-6"),
+        ("anthropic", "claude-haiku-4-5"),
+        ("azure", "gpt-5-mini"),
+    ],
+)
+def test_every_reasoning_effort_has_a_form(api, model, kind, name):
+    use(api, model, kind, model=name)
+
+    for effort in REASONING_EFFORTS:
+        assert (
+            api.ask("fast", messages=[{"role": "user", "content": "Hi"}], reasoning_effort=effort)["error"]
+            is None
+        )

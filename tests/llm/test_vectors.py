@@ -11,6 +11,11 @@ PATHS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_agent(api):
+    api.ok("DELETE", "/agents/support")
+
+
 @pytest.mark.parametrize("provider", ["openai", "ollama", "qwen", "gemini", "azure"])
 def test_texts_become_vectors_in_their_order_through_the_gates(api, model, provider):
     dialect = use(api, model, provider, kind="embedding", price={"input": 1})
@@ -82,7 +87,11 @@ def test_each_kind_of_model_is_used_only_as_what_it_is(api, model):
         api.refused("POST", "/models/fast/invoke", {"arguments": {"input": []}})["details"]["field"]
         == "arguments.input"
     )
-    assert "cannot take" in api.run()["error"]["message"]
+    api.post(
+        "/models",
+        {"name": "first", "provider": "local", "model": "m", "kind": "embedding", "fallbacks": ["fast"]},
+    )
+    assert "model first" in api.refused("PATCH", "/models/fast", {"kind": "chat"})["message"]
     assert model.received == []
 
 

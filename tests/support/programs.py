@@ -92,8 +92,8 @@ def tinyproxy(folder, *rules):
 
 
 @contextmanager
-def redis():
-    port = free_port()
+def redis(port=None):
+    port = port or free_port()
     with running([find("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]):
         eventually(lambda: is_listening(port))
         yield f"redis://127.0.0.1:{port}/0"

@@ -49,6 +49,7 @@ def test_the_time_is_told_in_any_zone(api, call):
         ("2 ^ 10 - -1", "1025"),
         ("1 + 2 * 3 ^ 2", "19"),
         ("round(2.675, 2)", "2.68"),
+        ("round(123.456, -1)", "120"),
         ("max(sqrt(16), 7 % 4) * 25", "100"),
     ],
 )
@@ -138,3 +139,21 @@ def test_a_tool_keeps_its_kind(api):
         api.refused("PUT", "/tools/refund", {"kind": "function", "function": "time"})["details"]["field"]
         == "kind"
     )
+
+
+@pytest.mark.parametrize("markup", ["<a ", "<div>", "<!--", '<a b="', "<![x[", "<script>", "</"])
+def test_a_page_of_nothing_but_broken_markup_is_read_in_one_pass(shop, call, markup):
+    shop.will(Answer("Hello " + markup * 200_000, headers={"Content-Type": "text/html"}))
+
+    assert call("fetch", url=shop.url)["result"]["text"].startswith("Hello")
+
+
+def test_a_page_is_read_in_the_encoding_that_it_declares(shop, call):
+    shop.will(
+        Answer(
+            '<meta charset="gbk"><a title="a > b">你好</a>'.encode("gbk"),
+            headers={"Content-Type": "text/html"},
+        )
+    )
+
+    assert call("fetch", url=shop.url)["result"]["text"] == "你好"

@@ -109,7 +109,7 @@ def test_multipart_carries_fields_and_files_and_is_the_same_on_each_attempt(api,
     shop.will(Answer(status=503))
     files = [
         {"filename": 'a"\r\n.csv', "content": "é,1", "content_type": "text/csv"},
-        {"filename": "b.bin", "content_base64": "AP8="},
+        {"filename": "b.bin", "content": None, "content_base64": "AP8="},
     ]
 
     sent = sent_with(api, shop, {"note": "hi", "file": files}, encoding="multipart")
@@ -158,6 +158,7 @@ def test_a_request_that_cannot_be_built_is_refused_before_it_is_admitted(api, sh
         ({"body": {"a": [{"password": "hunter22"}]}}, "body.a[0].password"),
         ({"body": {"a": "{{ arg.order }}"}}, "body.a"),
         ({"method": "GET", "body": {}}, "body"),
+        ({"headers": {"Content-Type": "application/xml"}, "body": "<a/>"}, "headers"),
         ({"encoding": "xml"}, "encoding"),
     ],
 )
@@ -176,3 +177,17 @@ def test_url_arguments_decides_which_urls_obey_egress(api, mode, statuses):
     notes = ["https://other.example/a", "See https://other.example/a."]
 
     assert [api.invoke("refund", {**ORDER, "note": note}).status_code for note in notes] == statuses
+
+
+def test_a_model_is_told_of_arguments_that_only_the_request_names(api, model):
+    api.patch(
+        "/tools/refund", {"input_schema": {"type": "object"}, "http": {"body": {"n": "{{ args.note }}"}}}
+    )
+
+    api.run()
+
+    offered = model.received[0].json["tools"][1]["function"]["parameters"]
+    assert (offered["properties"], offered["required"]) == (
+        {"note": {}, "order": {"type": "string"}},
+        ["order"],
+    )

@@ -1,3 +1,4 @@
+from itertools import takewhile
 from typing import Any
 
 from apps.llm import translator
@@ -10,6 +11,7 @@ LEAST_THINKING_TOKENS = 1024
 
 class Anthropic(OpenAI):
     uses_litellm = True
+    limits_argument_names = True
 
     def url(self) -> str:
         return self._url(f"{self.base.path.rstrip('/').removesuffix('/v1')}/v1/messages")
@@ -19,6 +21,9 @@ class Anthropic(OpenAI):
 
     def chat_body(self, request: dict[str, Any]) -> dict[str, Any]:
         name, limit = self.model.model, self.model.max_output_tokens or ASSUMED_OUTPUT_TOKENS
+        if _began_without_thinking(request["messages"]):
+            request.pop("reasoning_effort", None)
+        offers_tools = "tools" in request
         parameters = translator.parameters_for("anthropic", name, request, max_tokens=limit)
         body = (
             translator.litellm()
@@ -33,6 +38,9 @@ class Anthropic(OpenAI):
         temperature = body.pop("temperature", None)
         if temperature is not None and body.get("thinking", {}).get("type", "disabled") == "disabled":
             body["temperature"] = min(temperature, 1)
+        if "tools" in body and not offers_tools:
+            # Earlier calls need some tool to be declared, so LiteLLM made one up.
+            body["tool_choice"] = {"type": "none"}
         return {**body, "max_tokens": limit, "stream": True}
 
     def chunk_reader(self) -> ChunkReader:
@@ -49,6 +57,14 @@ class Anthropic(OpenAI):
             return {**translator.as_chunk(parser.chunk_parser(chunk)), "usage": _as_openai(usage)}
 
         return read
+
+
+def _began_without_thinking(messages: list[dict[str, Any]]) -> bool:
+    """Thinking cannot be switched on between a call and its result, as after a fallback it would be."""
+    turn = list(takewhile(lambda message: message["role"] != "user", reversed(messages)))
+    return any("tool_calls" in message for message in turn) and not any(
+        "thinking_blocks" in message for message in turn
+    )
 
 
 def _as_openai(usage: dict[str, Any]) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
@@ -8,9 +9,19 @@ from apps.llm.models import Model
 from apps.llm.pricing import count
 from apps.llm.tool_schemas import gemini_parameters
 
+_BOTCHED = (
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL",
+    "TOO_MANY_TOOL_CALLS",
+    "MISSING_THOUGHT_SIGNATURE",
+    "OTHER",
+)
+
 
 class Gemini(OpenAI):
     uses_litellm = True
+    limits_argument_names = True
 
     @property
     def _name(self) -> str:
@@ -30,6 +41,13 @@ class Gemini(OpenAI):
 
         # LiteLLM would declare every value of no stated type as an object, so the tools are declared here.
         functions = [tool["function"] for tool in request.pop("tools", [])]
+        if request.get("reasoning_effort") == "none" and "-pro" in self._name:
+            # These models cannot stop thinking.
+            request["reasoning_effort"] = "minimal"
+        for message in request["messages"]:
+            if message["role"] == "tool" and message["content"].lstrip()[:5].lower() == "data:":
+                # LiteLLM would send this text as an image.
+                message["content"] = json.dumps({"content": message["content"]})
         parameters = translator.parameters_for(
             "gemini", self._name, request, max_tokens=self.model.max_output_tokens
         )
@@ -59,7 +77,15 @@ class Gemini(OpenAI):
 
         no_logging: Any = SimpleNamespace(optional_params={}, litellm_params={})
         parser = ModelResponseIterator(None, sync_stream=True, logging_obj=no_logging)
-        return lambda chunk: translator.as_chunk(parser.chunk_parser(chunk))
+
+        def read(chunk: dict[str, Any]) -> dict[str, Any]:
+            translated = translator.as_chunk(parser.chunk_parser(chunk))
+            # LiteLLM reports these as an ordinary stop.
+            if any(candidate.get("finishReason") in _BOTCHED for candidate in chunk.get("candidates", [])):
+                translated["choices"] = [{"delta": {}, "finish_reason": "error"}]
+            return translated
+
+        return read
 
     def embedding_body(self, texts: list[str]) -> dict[str, Any]:
         # LiteLLM would take a text such as `files/report` for a file to fetch.

@@ -18,6 +18,7 @@ class OpenAI:
     """OpenAI's protocol, which needs no translating. The other dialects say where they differ from it."""
 
     uses_litellm: ClassVar[bool] = False
+    limits_argument_names: ClassVar[bool] = False
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -26,7 +26,7 @@ _FUNCTIONS: dict[str, Callable[..., Decimal]] = {
     "min": min,
     "max": max,
     "sqrt": Decimal.sqrt,
-    "round": lambda number, places=0: number.quantize(Decimal(10) ** -int(places)),
+    "round": lambda number, places=0: number.quantize(Decimal(1).scaleb(-int(places))),
 }
 _GRAMMAR = f"numbers, + - * / % ^, brackets, and the functions {', '.join(_FUNCTIONS)}"
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from html.parser import HTMLParser
+from html import unescape
 from typing import Any
 
 import httpx
@@ -13,40 +13,29 @@ from apps.ports import Failure
 from apps.tools.functions import Context, Function, FunctionError
 
 MAX_CHARACTERS = 20_000
-_MAX_HTML_CHARACTERS = 2_000_000
+# Every branch takes all that it looks at, so one pass is enough for any page.
+_MARKUP = re.compile(
+    r"""<!--.*?(?:-->|\Z)|<[!?][^>]*+>?|<(?P<closes>/)?(?P<name>[a-z][^\s/>]*+)(?:="[^"]*+"?|='[^']*+'?|[^>])*+>?""",
+    re.IGNORECASE | re.DOTALL,
+)
 _TEXTUAL = re.compile(r"$|text/|application/.*(json|xml|yaml|javascript)")
 _UNSEEN = {"script", "style", "noscript", "template", "svg"}
 _INLINE = {"a", "abbr", "b", "code", "em", "i", "mark", "s", "small", "span", "strong", "sub", "sup", "u"}
 
 
-class _Text(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.pieces: list[str] = []
-        self._hidden_by = ""
-
-    def handle_starttag(self, tag: str, attrs: Any) -> None:
-        self._hidden_by = self._hidden_by or (tag if tag in _UNSEEN else "")
-        self._separate(tag)
-
-    def handle_endtag(self, tag: str) -> None:
-        self._hidden_by = "" if tag == self._hidden_by else self._hidden_by
-        self._separate(tag)
-
-    def handle_data(self, data: str) -> None:
-        if not self._hidden_by:
-            self.pieces.append(re.sub(r"\s+", " ", data))
-
-    def _separate(self, tag: str) -> None:
-        if tag not in _INLINE:
-            self.pieces.append(" " if tag in ("td", "th") else "\n")
-
-
 def _visible_text(html: str) -> str:
-    reader = _Text()
-    reader.feed(html[:_MAX_HTML_CHARACTERS])
-    reader.close()
-    return "\n".join(filter(None, (" ".join(line.split()) for line in "".join(reader.pieces).split("\n"))))
+    # Building a page's tree takes time that grows with the square of its depth, and only its text is wanted.
+    pieces: list[str] = []
+    position = 0
+    while (markup := _MARKUP.search(html, position)) is not None:
+        pieces.append(" ".join(f"|{unescape(html[position : markup.start()])}|".split())[1:-1])
+        name, position = (markup["name"] or "").lower(), markup.end()
+        if name in _UNSEEN and not markup["closes"] and not markup[0].endswith("/>"):
+            end = re.compile(f"</{name}", re.IGNORECASE).search(html, position)
+            position = end.start() if end else len(html)
+        pieces.append("" if not name or name in _INLINE else " " if name in ("td", "th") else "\n")
+    pieces.append(" ".join(f"|{unescape(html[position:])}".split())[1:])
+    return "\n".join(filter(None, (" ".join(line.split()) for line in "".join(pieces).split("\n"))))
 
 
 async def _fetch(arguments: dict[str, Any], context: Context) -> dict[str, Any]:
