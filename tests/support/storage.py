@@ -10,7 +10,14 @@ def everything_stored(workspace):
     """Every row of a workspace as text, with its content decrypted, and its artifacts' files."""
     scoped = [model for model in apps.get_models() if hasattr(model, "workspace_id")]
     with unscoped():
-        rows = [list(model.objects.filter(workspace_id=workspace.id).values()) for model in scoped]
-        contents = [read(row.run, row) for row in Content.objects.filter(workspace_id=workspace.id)]
-    files = [path.read_bytes() for path in (settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*")]
+        rows = [
+            list(model.objects.filter(workspace_id=workspace.id).order_by("id").values()) for model in scoped
+        ]
+        contents = [
+            read(row.run, row) for row in Content.objects.filter(workspace_id=workspace.id).order_by("id")
+        ]
+    files = [
+        path.read_bytes()
+        for path in sorted((settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*"))
+    ]
     return repr([rows, contents, files])
