@@ -93,12 +93,18 @@ def _evaluate(source: str, values: Mapping[str, Any], place: str) -> Any:
         result = _compiled(source, tuple(values)).eval(data=map_text(dict(values), storable))
         if str(result.type()) == "ERROR":
             raise _failed(place, is_missing=bool(_MISSING_KEY.search(result.plain_value())))
-        found = json.loads(
-            json.dumps(result.plain_value(), allow_nan=False, sort_keys=True, default=_as_json)
-        )
+        found = json.loads(json.dumps(_plain(result), allow_nan=False, sort_keys=True, default=_as_json))
     except (TypeError, ValueError, RuntimeError, SystemError):
         raise _failed(place, is_missing=False) from None
     return found[0] if found else ABSENT
+
+
+def _plain(result: Any) -> Any:
+    """The binding's own `plain_value` crashes the process on a map that holds an optional."""
+    value = result.value()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
 def _as_json(value: Any) -> str:

@@ -16,7 +16,7 @@ class ServiceForm(forms.Form):
     #: The field for a place that a service names, where the two differ.
     places: ClassVar[Mapping[str, str]] = {}
     #: For a field that is shown only sometimes: the field that decides, and the values that show it.
-    shown_when: ClassVar[Mapping[str, tuple[str, Sequence[str]]]] = {}
+    shown_when: Mapping[str, tuple[str, Sequence[str]]] = {}
 
     def __init__(self, data: Any = None, initial: dict[str, Any] | None = None) -> None:
         super().__init__(data, initial=initial)

@@ -11,7 +11,7 @@ from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Outcome, Suspended
 from apps.ledger.models import Run, Step, StepType, Subject
-from apps.ledger.statuses import Status
+from apps.ledger.statuses import WAITING_FOR_A_PERSON, Status
 from apps.tenancy.models import Workspace
 
 MAX_DEPTH = 5
@@ -116,4 +116,8 @@ def _collect(journal: Journal, step: Step) -> Outcome:
 
 
 def _waiting_for(child: Run) -> Suspended:
+    """A parent needs a person whenever its child does, so that whoever waits for it hears of that."""
+    if child.status in WAITING_FOR_A_PERSON:
+        reason = (child.waiting_on or {}).get("reason")
+        return Suspended(Status(child.status), {"kind": "run", "id": child.id, "reason": reason})
     return Suspended(Status.RUNNING, {"kind": "run", "id": child.id})

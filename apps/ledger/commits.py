@@ -16,7 +16,7 @@ from apps.core.models import Row
 from apps.core.text import clip
 from apps.ledger import content, live
 from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, ToolCall, Work
-from apps.ledger.statuses import ENDED, Status, check_move
+from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status, check_move
 from apps.ledger.waking import wake
 
 _INSERT_ORDER: list[Any] = [Run, Artifact, Content, Step, ToolCall, CostEntry, AuditEvent, RunEvent]
@@ -128,7 +128,7 @@ class Commit:
     def _fence(self) -> tuple[int, bool]:
         """Updates the run's row on condition of our epoch. Only reading it would let a stale commit in."""
         run = self.run
-        if run.has_ended and (parent_id := run.parent_id):
+        if (run.has_ended or run.status in WAITING_FOR_A_PERSON) and (parent_id := run.parent_id):
             # The parent's row is locked before the child's, here and everywhere.
             Run.objects.filter(id=parent_id, ended_at=None).update(due_at=Now())
             transaction.on_commit(lambda: wake(run.workspace_id, parent_id))

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.core.forms import Column, Rows
-from apps.llm.definitions import MODELS, PROVIDERS
+from apps.llm.definitions import DEFAULT_URLS, MODELS, PROVIDERS
 from apps.llm.dialects.azure import DEFAULT_API_VERSION
 from apps.llm.models import Model, Provider
 from apps.secrets.models import Secret
@@ -12,6 +12,7 @@ from apps.tenancy.forms import SectionForm
 _PRICES = {
     part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
 }
+_FOR_CHAT = ("price_output", "price_cache_read", "price_cache_write", "price_reasoning", "max_output_tokens")
 
 
 class ProviderForm(SectionForm):
@@ -34,7 +35,9 @@ class ProviderForm(SectionForm):
         self.offer("credential", Secret.objects.all(), blank="None")
 
     def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "credential": self.row.credential}
+        # A default address is left blank, so that it follows a change of kind.
+        base_url = "" if self.row.base_url == DEFAULT_URLS.get(self.row.kind) else self.row.base_url
+        return {**super().describe(), "credential": self.row.credential, "base_url": base_url}
 
     def definition(self) -> dict[str, Any]:
         return {**super().definition(), "credential": self.given(secret_id="credential") or None}
@@ -49,10 +52,7 @@ class ModelForm(SectionForm):
     ]
     places = {f"price.{part}": field for part, field in _PRICES.items()}
     shown_when = {
-        **dict.fromkeys(
-            ["price_output", "price_cache_read", "price_cache_write", "price_reasoning", "max_output_tokens"],
-            ("kind", ["chat"]),
-        ),
+        **dict.fromkeys(_FOR_CHAT, ("kind", ["chat"])),
         "price_call": ("kind", ["rerank"]),
     }
 
@@ -82,6 +82,12 @@ class ModelForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        # A manifest may have filled in what this kind would hide.
+        self.shown_when = {
+            name: rule
+            for name, rule in self.shown_when.items()
+            if self.initial.get(name) is None or self.initial["kind"] in rule[1]
+        }
         self.offer("provider", Provider.objects.all())
         others = sorted(model.name for model in Model.objects.all() if model != self.row)
         self.fields["fallbacks"] = Rows(

@@ -77,6 +77,7 @@ async def clear(run: Run, call: Call, actor: Actor | None) -> Clearance:
     }
     with _gate("admit", revision):
         await target.prepare()
+        await secrets.scrubber.prepare()
         return Clearance(
             target, route, secrets, Admission(target.effect, decisions, target.worst_case(call.arguments))
         )

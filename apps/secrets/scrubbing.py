@@ -1,5 +1,6 @@
 """Removes secrets' values from what a far side sends back, in the encodings that servers echo them in."""
 
+import asyncio
 import base64
 import json
 import re
@@ -31,6 +32,11 @@ class _Form:
 class Scrubber:
     def __init__(self, values: Iterable[str]) -> None:
         self._forms = _forms_for(frozenset(values))
+
+    async def prepare(self) -> None:
+        """Compiles its patterns off the event loop. For a long secret that takes a second, once."""
+        if not all("pattern" in vars(form) for form in self._forms):
+            await asyncio.to_thread(lambda: [form.pattern for form in self._forms])
 
     def text(self, text: str) -> str:
         for form in self._forms:

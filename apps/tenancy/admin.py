@@ -29,6 +29,11 @@ class MemberAdmin(EditableAdmin):
         actor_of(request).require(self.needs)
         return redirect("admin:tenancy_invitation_add")
 
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        response = super().saved(request, result)
+        has_left_the_admin = result == actor_of(request).membership and not Actor(result).can(Action.AUDIT)
+        return redirect("console:agents") if has_left_the_admin else response
+
     def remove(self, actor: Actor, row: Membership) -> None:
         members.remove_member(actor, row)
 

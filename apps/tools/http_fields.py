@@ -155,7 +155,7 @@ class HttpSerializer(Definition):
             raise serializers.ValidationError(
                 {"headers": "The body is JSON, and Content-Type says otherwise. Set encoding."}
             )
-        return attrs
+        return {part: value for part, value in attrs.items() if (part, value) != ("encoding", "json")}
 
 
 class AuthSerializer(Definition):

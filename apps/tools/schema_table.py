@@ -15,7 +15,10 @@ def rows_of(schema: dict[str, Any]) -> list[dict[str, str]]:
             "description": " ".join(rule.get("description", "").split()),
         }
         for name, rule in schema.get("properties", {}).items()
-        if isinstance(rule, dict) and str(rule.get("type")) in TYPES
+        if isinstance(rule, dict)
+        and str(rule.get("type")) in TYPES
+        and name.isprintable()
+        and name == name.strip() != ""
     ]
 
 

@@ -46,10 +46,10 @@ def segment(name: str) -> str:
 
 
 class Client:
-    def __init__(self, workspace: str = "", url: str = "") -> None:
+    def __init__(self, workspace: str = "", url: str = "", *, use_key: bool = True) -> None:
         saved = saved_login()
         self.url = (url or os.environ.get("SOIT_URL") or saved.get("url") or DEFAULT_URL).strip().rstrip("/")
-        key = os.environ.get("SOIT_API_KEY", "").strip()
+        key = os.environ.get("SOIT_API_KEY", "").strip() if use_key else ""
         # A saved token goes only to the instance that issued it.
         self._saved = saved if saved.get("url") == self.url and not key else {}
         self.token = key or self._saved.get("access_token", "")

@@ -76,6 +76,8 @@ def list_runs(
 ) -> None:
     """List the newest runs."""
     if context.invoked_subcommand:
+        # Options that came before the subcommand count for it too.
+        context.default_map = {context.invoked_subcommand: context.params}
         return None
     filters = {key: value for key, value in {"status": status, "name": name}.items() if value}
     page = Client(workspace).call("GET", "runs", params={**filters, "limit": limit})

@@ -1,11 +1,10 @@
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from soit_site.cli.client import Client, Workspace, login_file, save_login, saved_login
-from soit_site.cli.output import AsJson, Problem, print_json, say
+from soit_site.cli.output import AsJson, Problem, note, print_json, say
 
 
 def read_hidden(prompt: str) -> str:
@@ -44,10 +43,15 @@ def login(
     return say(f"Signed in to {client.url} as {me['email']}{place}.")
 
 
-def logout() -> None:
+def logout(as_json: AsJson = False) -> None:
     """End the saved sign-in, and forget it."""
-    if saved := saved_login():
-        with suppress(Problem):
-            Client(url=saved["url"]).call("POST", "logout")
+    try:
+        if url := saved_login().get("url"):
+            Client(url=url, use_key=False).call("POST", "logout")
+    except Problem as problem:
+        if problem.body["code"] != "UNAUTHORIZED":
+            note(
+                f"Warning: the sign-in is forgotten here, and lasts on the server until it expires. {problem}"
+            )
     login_file().unlink(missing_ok=True)
-    say("Signed out.")
+    return print_json({"signed_in": False}) if as_json else say("Signed out.")

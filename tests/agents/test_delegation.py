@@ -4,7 +4,7 @@ import pytest
 
 from apps.ledger import children
 from apps.ledger.models import Run
-from tests.support.far_side import Answer
+from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 
@@ -123,3 +123,15 @@ def test_awkward_names_get_stable_distinct_aliases_and_the_record_keeps_the_real
     assert sorted(sent.path for sent in shop.received) == sorted(f"/{name}" for name in names)
     audited = {event["object_name"] for event in api.all(f"/audit-events?run_id={run['id']}")}
     assert audited == {f"tool:http:{name}" for name in names}
+
+
+def test_a_parent_pauses_when_its_childs_write_is_in_doubt(api, model, shop):
+    model.will(calls(("support", {"input": "x"})), calls(("refund", {"order": "7"})))
+    shop.will(DROP)
+
+    parent = api.run(agent="lead")
+
+    [child] = api.all(f"/runs?parent_run_id={parent['id']}")
+    assert (parent["status"], child["status"]) == ("paused", "paused")
+    assert parent["waiting_on"] == {"kind": "run", "id": child["id"], "reason": "in_doubt"}
+    assert (len(shop.received), len(model.received)) == (1, 2)

@@ -47,6 +47,13 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
     api.patch("/tools/lookup", {"auth": {"type": "basic", "username": "", "secret_id": "shop-token"}})
     api.post("/tools", {"name": "time", "kind": "function", "input_schema": {"maxProperties": 0}})
     api.post("/models", {"name": "spare", "provider": "local", "model": "s"})
+    odd = {"kind": "embedding", "max_output_tokens": 5, "price": {"input": 1, "output": 0}}
+    api.post("/models", {"name": "vectors", "provider": "local", "model": "v", **odd})
+    spaced = {"type": "object", "properties": {" a": {"type": "string"}}}
+    api.post(
+        "/tools",
+        {"name": "odd", "http": {"url": "https://x.example", "encoding": "json"}, "input_schema": spaced},
+    )
     api.patch("/models/fast", {"fallbacks": ["spare"]})
     api.post("/agents", {"name": "other", "model": "fast"})
     workspace.publish(
@@ -64,6 +71,8 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
         admin_page(api, "tools/tool", "/tools/lookup"),
         admin_page(api, "tools/tool", "/tools/refund"),
         admin_page(api, "tools/tool", "/tools/time"),
+        admin_page(api, "tools/tool", "/tools/odd"),
+        admin_page(api, "llm/model", "/models/vectors"),
         "/admin/egress/workspacelists/",
         "/console/agents/support/",
     ]
@@ -118,3 +127,19 @@ def test_an_admin_list_cannot_be_filtered_on_a_hidden_column(api):
 )
 def test_an_admin_list_takes_only_its_own_filters(api, query, status):
     assert api.pages.http.get(f"/admin/ledger/run/?{query}").status_code == status
+
+
+def test_a_default_address_follows_a_change_of_kind(api):
+    api.post("/providers", {"name": "p", "kind": "openai"})
+
+    submit(api, admin_page(api, "llm/provider", "/providers/p"), kind="anthropic")
+
+    assert api.get("/providers/p")["base_url"] == "https://api.anthropic.com"
+
+
+def test_an_admin_who_steps_down_lands_in_the_console(workspace):
+    admin = workspace.member("admin")
+
+    response = submit(admin, f"/admin/tenancy/membership/{admin.member_id}/change/", role="dev")
+
+    assert response.headers["Location"] == "/console/agents/"

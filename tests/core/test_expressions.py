@@ -17,6 +17,7 @@ ARGS = {"n": 2, "text": "{{ args.n }}", "big": {"z": 1, "a": 2}, "nul": "a\x00b"
         ("{{ '}}' + \"{{\" }}", "}}{{"),
         (["{{ args.?n }}", "{{ args['a-b'] }}", "{{ args['big'].z }}"], [2, 1]),
         (["{{ args.list[?0] }}", "{{ args.list[?9] }}"], [1]),
+        ("{{ {?'id': args.?n, ?'no': args.?absent, 'raw': b'a'} }}", {"id": 2, "raw": "YQ=="}),
         ("{{ args.list.map(x, x * 2) }}", [2, 4]),
         ("{{ args.nul + '!' }}", "a\ufffdb!"),
         ("{{ args.?absent.orValue('x').upperAscii() }}", "X"),
@@ -48,6 +49,8 @@ def test_a_bad_template_is_refused_with_its_place(template):
         "{{ int(args.text) }}",
         "{{ 1.0 / 0.0 }}",
         "{{ type(1) }}",
+        "{{ {'id': args.?n} }}",
+        "{{ args.list.map(x, {'k': [args.?absent]}) }}",
     ],
 )
 def test_a_template_that_fails_names_its_place_and_no_value(template):

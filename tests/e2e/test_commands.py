@@ -23,6 +23,7 @@ def instance(tmp_path):
 
 
 def test_the_tour_holds_and_leaves_nothing_behind(instance):
+    instance.environment["TMPDIR"] = str(instance.folder)
     report = json.loads(
         instance.command("demo", "--json", SOIT_DATABASE_URL="postgresql://127.0.0.1:1/real").stdout
     )
@@ -124,7 +125,11 @@ def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty)
     file.write_text(json.dumps({**json.loads(file.read_text()), "access_token": "stale"}))
 
     instance.command("secrets", "list")
-    instance.command("logout")
+    assert json.loads(instance.command("runs", "--json", "list").stdout)["results"] == []
+    assert "no workspace" in instance.command("runs", "--workspace", "absent", "show", "x", expect=1).stderr
+    token = json.loads(file.read_text())["access_token"]
+    instance.command("logout", SOIT_API_KEY=empty.owner.with_key("read").token)
+    assert Api(server, token).refused("GET", "/me")["status"] == 401
 
     instance.command("secrets", "list", expect=1)
     refusal = instance.command("export", "--json", SOIT_API_KEY=empty.owner.with_key("run").token, expect=1)

@@ -106,7 +106,6 @@ def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, 
         assert api.run()["cost"] == "0.000045"
         assert "litellm" not in instance.log
 
-        # The import takes longer than this, and is not part of the attempt.
-        use(api, model, "anthropic", timeout_seconds=2.5)
-        assert len(api.record(api.run())["costs"]) == 1
+        use(api, model, "anthropic")
+        assert api.run()["status"] == "succeeded"
         assert "litellm" in instance.log

@@ -1,12 +1,18 @@
+import itertools
+import os
 import socket
 import sys
 import time
 from ipaddress import ip_address
 
+# Below the range that the system hands out by itself, and apart for each test process.
+_FIRST_PORT = 10_000 + os.getpid() % 100 * 200
+_ports = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """For a program that binds its port some time after it is chosen."""
+    return next(port for port in _ports if not is_listening(port))
 
 
 def confine_to_loopback():
