@@ -21,6 +21,7 @@ from apps.core.text import suggest
 PLAINTEXT_CREDENTIAL = (
     "A definition never holds a credential. Store it as a secret, and refer to it as {secret_id: NAME}."
 )
+UNQUOTED_NUMBER = "Put this in quotes. Read as a number, 2.10 would become 2.1."
 
 
 class Strict(serializers.Serializer[Any]):
@@ -40,6 +41,7 @@ class Strict(serializers.Serializer[Any]):
         if not isinstance(data, Mapping):
             return super().to_internal_value(data)
         errors: dict[str, Any] = {key[:100]: [self.unknown(key)] for key in self._unknown_keys(data)}
+        errors |= {key: [UNQUOTED_NUMBER] for key, value in data.items() if self._lost_digits(key, value)}
         # YAML reads `key:` with nothing after it as null, which people mean as "not given".
         given = {key: value for key, value in data.items() if not self._means_absent(key, value)}
         try:
@@ -56,6 +58,9 @@ class Strict(serializers.Serializer[Any]):
 
     def _unknown_keys(self, data: Mapping[str, Any]) -> list[str]:
         return [key for key in data if key not in self.fields][: Invalid.SHOWN]
+
+    def _lost_digits(self, key: str, value: Any) -> bool:
+        return isinstance(value, float) and isinstance(self.fields.get(key), serializers.CharField)
 
     def _means_absent(self, key: str, value: Any) -> bool:
         return value is None and key in self.fields and not self.fields[key].allow_null

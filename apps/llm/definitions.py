@@ -36,7 +36,11 @@ class ProviderSerializer(NamedDefinition):
     base_url = UrlField(required=False, help_text="Each kind but openai_compatible and azure has a default.")
     credential = SecretReference(default=None, allow_null=True)
     api_version = serializers.RegexField(
-        r"^[\w.-]{1,40}$", default=None, allow_null=True, help_text="For azure."
+        r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(-preview)?$",
+        error_messages={"invalid": "Give one such as 2024-10-21."},
+        default=None,
+        allow_null=True,
+        help_text="For azure.",
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

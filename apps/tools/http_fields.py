@@ -11,7 +11,7 @@ from rest_framework import serializers
 from apps.core import expressions
 from apps.core.errors import Invalid, join_place
 from apps.core.redaction import is_sensitive
-from apps.core.serializers import PLAINTEXT_CREDENTIAL, Definition
+from apps.core.serializers import PLAINTEXT_CREDENTIAL, UNQUOTED_NUMBER, Definition
 from apps.core.text import map_text, storable
 from apps.secrets.references import SecretName
 from apps.tools.paths import ToolUrl
@@ -121,6 +121,8 @@ class Headers(Template):
     def _value(self, name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return SecretHeader().run_validation(value)
+        if isinstance(value, float):
+            raise serializers.ValidationError(UNQUOTED_NUMBER)
         text = _header_text().run_validation(expressions.as_text(value) if isinstance(value, bool) else value)
         is_for_credentials = is_sensitive(name) or _CREDENTIAL_HEADER.search(name)
         if _CREDENTIAL_VALUE.match(text) or (is_for_credentials and "{{" not in text):

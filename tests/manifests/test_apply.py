@@ -117,6 +117,7 @@ def test_a_builder_may_apply_a_file_in_which_only_agents_change(empty, owner):
         ("instructions", "instrucions", "agents[0].instrucions", "Did you mean 'instructions'?"),
         ("agents:", "agent:", "agent", "Did you mean 'agents'?"),
         ("kind: openai_compatible", "kind: OpenAI", "providers[0].kind", "one of: openai, "),
+        ("model: m,", "model: 4.10,", "models[0].model", "in quotes"),
         ("soit: 1", "soit: 2", "soit", "soit: 1"),
         ("model: fast", "model: fsat", "agents[0].model", "Did you mean 'fast'?"),
         ("http:ping", "http:pnig", "agents[0].tools[0]", "Did you mean 'tool:http:ping'?"),

@@ -147,6 +147,7 @@ def test_a_request_that_cannot_be_built_is_refused_before_it_is_admitted(api, sh
     [
         ({"headers": {"X-Auth-Token": "hunter22"}}, "headers.X-Auth-Token"),
         ({"headers": {"X-Other": "Bearer hunter22"}}, "headers.X-Other"),
+        ({"headers": {"X-Version": 2.10}}, "headers.X-Version"),
         ({"headers": {"Host": "x"}}, "headers.Host"),
         ({"headers": {"A": "x\ny"}}, "headers.A"),
         ({"headers": {"A": {"secret_id": "hunter22"}}}, "headers.A.secret_id"),
