@@ -15,10 +15,12 @@ _MENU = {
     ],
     "People": [("Members", "group", "tenancy/membership"), ("Invitations", "mail", "tenancy/invitation")],
     "Ledger": [
+        ("In doubt", "help", "ledger/callindoubt"),
         ("Runs", "timeline", "ledger/run"),
         ("Tool calls", "call_made", "ledger/toolcall"),
         ("Costs", "payments", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
+        ("Outbox", "outbox", "outbox/delivery"),
     ],
 }
 _TEAL = {

@@ -8,9 +8,11 @@ from apps.accounts import api as accounts
 from apps.agents import api as agents
 from apps.audit import api as audit
 from apps.egress import api as egress
+from apps.ledger import api as ledger
 from apps.llm import api as llm
 from apps.manifests import api as manifests
 from apps.observe import api as observe
+from apps.outbox import api as outbox
 from apps.secrets import api as secrets
 from apps.tenancy import api as tenancy
 from apps.tools import api as tools
@@ -28,9 +30,12 @@ for prefix, viewset in {
     "tools": tools.ToolViewSet,
     "agents": agents.AgentViewSet,
     "runs": observe.RunViewSet,
+    "tool-calls": ledger.ToolCallViewSet,
+    "deliveries": outbox.DeliveryViewSet,
     "audit-events": audit.AuditEventViewSet,
 }.items():
     router.register(prefix, viewset, basename=prefix)
+router.register("runs", ledger.RunControlViewSet, basename="run-control")
 
 urlpatterns = [
     path("openapi.json", SpectacularJSONAPIView.as_view()),

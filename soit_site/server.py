@@ -13,6 +13,7 @@ import uvicorn
 from django.conf import settings
 
 from apps.core import loop
+from apps.ledger import holding
 from apps.ops import clock
 from soit_site import worker
 from soit_site.asgi import application
@@ -44,7 +45,9 @@ class Server(uvicorn.Server):
         background = ExitStack()
         if not settings.SOIT_REDIS_URL:
             background.enter_context(worker.embedded())
-            threading.Thread(target=clock.run, args=[loop.stopping], name="clock", daemon=True).start()
+            ticking = threading.Thread(target=clock.run, args=[loop.stopping], name="clock", daemon=True)
+            ticking.start()
+            background.callback(ticking.join)
         try:
             on_ready()
             await self.serve([listener])
@@ -52,6 +55,8 @@ class Server(uvicorn.Server):
             loop.stopping.set()
             # The worker's runs are on this loop, so it keeps turning while they settle.
             await asyncio.to_thread(background.close)
+            # A direct call settles even if it has outlasted its request.
+            await holding.until_nothing_is_held()
 
 
 def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:

@@ -10,6 +10,7 @@ import dj_database_url
 import django_stubs_ext
 
 from apps.core.limits import MAX_BODY_BYTES
+from apps.core.outages import is_not_an_outage
 from soit_site import celery as celery
 from soit_site import environment as env
 from soit_site.portal import UNFOLD as UNFOLD
@@ -66,6 +67,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "apps.core",
     "apps.audit",
+    "apps.outbox",
     "apps.accounts",
     "apps.tenancy",
     "apps.secrets",
@@ -133,8 +135,21 @@ STORAGES = {
 
 DATABASES: dict[str, Any]
 if SOIT_DATABASE_URL:
-    DATABASES = {"default": dj_database_url.parse(SOIT_DATABASE_URL, conn_health_checks=True)}
-    DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 10, "timeout": 10}
+    DATABASES = {"default": {**dj_database_url.parse(SOIT_DATABASE_URL), "ENGINE": "apps.core.postgres"}}
+    _given = DATABASES["default"].get("OPTIONS", {})
+    DATABASES["default"]["OPTIONS"] = {
+        "connect_timeout": 2,
+        # These four end a query whose server has vanished without closing the connection.
+        "keepalives_idle": 5,
+        "keepalives_interval": 1,
+        "keepalives_count": 5,
+        "tcp_user_timeout": 10_000,
+        **_given,
+        # A process that stalls in mid-commit must lose its locks when it loses its lease.
+        "options": f"-c idle_in_transaction_session_timeout={SOIT_LEASE_SECONDS}s "
+        + _given.get("options", ""),
+        "pool": {"min_size": 1, "max_size": 10, "timeout": 10},
+    }
 else:
     DATABASES = {
         "default": {
@@ -160,7 +175,7 @@ if SOIT_REDIS_URL:
 
 CELERY_BROKER_URL = SOIT_REDIS_URL or "memory://embedded"
 CELERY_BROKER_TRANSPORT_OPTIONS = (
-    {"socket_connect_timeout": 2} if SOIT_REDIS_URL else {"polling_interval": 0.01}
+    {"socket_connect_timeout": 2, "socket_timeout": 5} if SOIT_REDIS_URL else {"polling_interval": 0.01}
 )
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
@@ -217,10 +232,12 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"outages": {"()": "django.utils.log.CallbackFilter", "callback": is_not_an_outage}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "apps": {"level": "INFO"},
         "django": {"handlers": [], "level": "ERROR"},
+        "psycopg.pool": {"level": "ERROR"},
     },
 }

@@ -14,14 +14,9 @@ from apps.ledger import starting
 from apps.ledger.models import SubjectVersion
 from apps.ledger.services import start_run
 from apps.observe.reading import show_run
-from apps.observe.representations import RunSerializer
+from apps.observe.representations import StartedRunSerializer
 from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.roles import Action
-
-
-class VersionNumber(serializers.IntegerField):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(min_value=1, max_value=2**31 - 1, **kwargs)
 
 
 class AgentRunSerializer(starting.LabelledSerializer):
@@ -29,8 +24,9 @@ class AgentRunSerializer(starting.LabelledSerializer):
     thread_id = serializers.CharField(
         max_length=128, allow_blank=True, default="", help_text="An earlier run's, or any name of your own."
     )
-    version = VersionNumber(default=None, allow_null=True, help_text="By default the published one.")
+    version = starting.VersionNumber(default=None, allow_null=True, help_text="By default the published one.")
     sandbox = serializers.BooleanField(default=False, help_text="Tools that change things are not sent.")
+    deadline_seconds = starting.Deadline()
 
 
 class VersionSerializer(serializers.Serializer[Any]):
@@ -51,7 +47,7 @@ class PublicationSerializer(VersionSerializer):
 
 
 class RollbackSerializer(Strict):
-    version = VersionNumber()
+    version = starting.VersionNumber()
 
 
 class DiffQuery(Strict):
@@ -118,7 +114,7 @@ class AgentViewSet(SectionViewSet):
 
     @extend_schema(
         request=AgentRunSerializer,
-        responses={202: RunSerializer},
+        responses={202: StartedRunSerializer},
         parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
     )
     @action(["POST"], detail=True)
@@ -133,7 +129,8 @@ class AgentViewSet(SectionViewSet):
             version=values["version"],
             thread=values["thread_id"],
             sandbox=values["sandbox"],
+            deadline_seconds=values["deadline_seconds"],
         )
         return Response(
-            RunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data, status=202
+            StartedRunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data, status=202
         )

@@ -9,5 +9,5 @@ class AgentsConfig(AppConfig):
         from apps.ledger import executors
         from apps.tenancy.definitions import dependants
 
-        executors.register(models.KIND, executors.Executor(pinning.pin, loop.execute))
+        executors.register(models.KIND, executors.Executor(pinning.pin, loop.execute, loop.read_input))
         dependants.append(models.users_of)

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from apps.agents.models import Agent
 from apps.core.serializers import Distinct, Number, Prose
+from apps.ledger.starting import Deadline
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling
@@ -47,6 +48,7 @@ class AgentSerializer(NamedDefinition):
     max_iterations = serializers.IntegerField(
         min_value=1, max_value=100, default=10, help_text="The most turns of the model in one run."
     )
+    deadline_seconds = Deadline()
     temperature = Number(min_value=0, max_value=2, default=None, allow_null=True)
     reasoning_effort = serializers.ChoiceField(REASONING_EFFORTS, default=None, allow_null=True)
     verify = serializers.BooleanField(

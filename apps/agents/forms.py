@@ -15,7 +15,17 @@ class AgentForm(SectionForm):
     section = AGENTS
     groups = [
         ("", ["name", "description", "model", "instructions", "tools", "agents"]),
-        ("Behaviour", ["max_iterations", "temperature", "reasoning_effort", "context_overflow", "verify"]),
+        (
+            "Behaviour",
+            [
+                "max_iterations",
+                "deadline_seconds",
+                "temperature",
+                "reasoning_effort",
+                "context_overflow",
+                "verify",
+            ],
+        ),
     ]
 
     description = forms.CharField(
@@ -40,6 +50,11 @@ class AgentForm(SectionForm):
     )
     max_iterations = forms.IntegerField(
         initial=10, required=False, help_text="The most turns of the model in one run."
+    )
+    deadline_seconds = forms.FloatField(
+        label="Deadline in seconds",
+        required=False,
+        help_text="A run that has not ended by then expires. Waiting counts too. Leave it empty for none.",
     )
     temperature = forms.FloatField(
         required=False, help_text="From 0 to 2. Leave it empty for the model's own."

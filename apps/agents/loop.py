@@ -10,11 +10,12 @@ from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
 from apps.agents.pinning import DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.ledger.children import call_child
-from apps.ledger.journal import Journal, Outcome
-from apps.ledger.models import StepType
+from apps.ledger.journal import Journal
+from apps.ledger.models import Run, StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.runner import together
 from apps.llm import targets as models
 from apps.tools import targets as tools
@@ -29,6 +30,12 @@ _CUT_SHORT = {
 
 async def execute(journal: Journal) -> str:
     return await _Loop(journal).run()
+
+
+def read_input(run: Run, given: Any) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise Invalid({"": "Expected some text."})
+    return given
 
 
 class _Loop:

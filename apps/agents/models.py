@@ -24,6 +24,7 @@ class Agent(Subject):
     #: The names of other agents, which it may call as tools.
     agents = models.JSONField(default=list)
     max_iterations = models.PositiveSmallIntegerField(default=10)
+    deadline_seconds = models.FloatField(null=True)
     temperature = models.FloatField(null=True)
     reasoning_effort = models.CharField(max_length=16, null=True)  # noqa: DJ001
     verify = models.BooleanField(default=False)

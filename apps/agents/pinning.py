@@ -26,14 +26,14 @@ DELEGATION = {
 }
 
 
-def pin(run: Run) -> dict[str, Any]:
+def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     model = Model.lookup(run.version.spec["model"])
     earlier = (
         run.thread.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if run.thread else []
     )
     return {
-        "history": sorted(earlier),
+        "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],
         "tools": _offer(run.version.allowlist),
     }

@@ -9,8 +9,8 @@ from apps.core.canonical import digest
 from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.content import Contents
-from apps.ledger.journal import Outcome, outcome_of
-from apps.ledger.models import Run, Step
+from apps.ledger.models import Origin, Run, Step
+from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 
 Message = dict[str, Any]
@@ -18,6 +18,7 @@ Message = dict[str, Any]
 DROPPED = "[This call was made. Its result was dropped to fit the model's context.]"
 
 _USABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_IN_DOUBT = "This call was sent and no answer came, so it may have happened. Do not repeat it unasked."
 _NOT_CALLED = Outcome(error=SoitError(Code.CONFLICT, "The run ended without a result for this call."))
 
 
@@ -83,13 +84,20 @@ class Transcript:
         runs = list(Run.objects.filter(id__in=run_ids).order_by("id"))
         contents = Contents(runs)
         outcomes: dict[str, dict[str, Outcome]] = {run.id: {} for run in runs}
-        for step in Step.objects.filter(run__in=runs, ended_at__isnull=False):
+        for step in Step.objects.filter(run__in=runs):
             # Of a turn's model steps (its fallbacks and shorter tries), the one that answered counts.
             key = "/".join(step.key.split("/")[:2])
-            if step.status == Status.SUCCEEDED or not key.endswith("/model"):
+            if not step.has_ended:
+                # Whatever a person says of it later, each resume must see the same history.
+                outcomes[step.run_id][key] = Outcome(error=SoitError(Code.TOOL_CALL_IN_DOUBT, _IN_DOUBT))
+            elif step.status == Status.SUCCEEDED or not key.endswith("/model"):
                 outcomes[step.run_id][key] = outcome_of(step, contents)
+        # A retry stands in for its source, with whatever it did not get as far as taking over.
+        for run in runs:
+            if run.origin == Origin.RETRY and run.source_id in outcomes:
+                outcomes[run.id] = {**outcomes.pop(run.source_id or ""), **outcomes[run.id]}
         # A message that no model ever took would only be turned down again.
-        for run in (run for run in runs if model_key(1) in outcomes[run.id]):
+        for run in (run for run in runs if model_key(1) in outcomes.get(run.id, ())):
             self.begin_run(contents.value(run.id, run.input_digest))
             self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
 

@@ -1,7 +1,7 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from apps.console.views import account, agents, chat, runs, versions
+from apps.console.views import account, agents, chat, doubts, runs, steering, versions
 
 app_name = "console"
 
@@ -18,6 +18,11 @@ urlpatterns = [
     path("runs/", runs.index, name="runs"),
     path("runs/<run_id>/", runs.detail, name="run"),
     path("runs/<run_id>/exchange/", chat.exchange, name="exchange"),
+    path("runs/<run_id>/steer/", steering.steer, name="steer_run"),
+    path("runs/<run_id>/replay/", steering.replay, name="replay_run"),
+    path("runs/<run_id>/compare/", steering.compare, name="compare_runs"),
+    path("in-doubt/", doubts.index, name="doubts"),
+    path("in-doubt/<call_id>/", doubts.detail, name="doubt"),
     path("api-keys/", account.api_keys, name="api_keys"),
     path("api-keys/<key_id>/revoke/", account.revoke_key, name="revoke_key"),
     path("workspaces/", account.workspaces, name="workspaces"),

@@ -23,6 +23,7 @@ class ServiceForm(forms.Form):
         self.result: Any = None
 
     def perform(self) -> Any:
+        """Calls the service. What it returns becomes `result`."""
         raise NotImplementedError
 
     def submit(self) -> bool:
@@ -53,7 +54,8 @@ class ServiceForm(forms.Form):
 
     def layout(self) -> Iterator[tuple[str, list[tuple[forms.BoundField, str]]]]:
         for title, names in self.groups or [("", list(self.fields))]:
-            yield title, [(self[name], self._condition(name)) for name in names if name in self.fields]
+            shown = [name for name in names if name in self.fields and not self[name].is_hidden]
+            yield title, [(self[name], self._condition(name)) for name in shown]
 
     def _condition(self, name: str) -> str:
         decider, values = self.shown_when.get(name, ("", ()))
@@ -66,7 +68,7 @@ class ServiceForm(forms.Form):
         detail = place.removeprefix(stem).lstrip(".")
         if detail.startswith("[") and (number := detail[1:].partition("]")[0]).isdigit():
             detail = f"Entry {int(number) + 1}"
-        is_visible = stem and self.is_shown(name)
+        is_visible = stem and self.is_shown(name) and not self[name].is_hidden
         self.add_error(name if is_visible else None, f"{detail}: {message}" if detail else message)
 
 

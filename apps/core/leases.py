@@ -1,12 +1,28 @@
-"""A lease with an epoch. Whoever takes it raises the epoch, which shuts out the holder before."""
+"""The lease that every kind of background work is held by.
 
+Whoever takes a row raises its epoch. Each write of a holder is conditional on that epoch, which shuts out
+the holder before.
+"""
+
+import asyncio
+import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any, Generic, TypeVar
 
 from django.conf import settings
-from django.db import models
+from django.db import DatabaseError, InterfaceError, models, transaction
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
+
+from apps.core.loop import in_database
+
+logger = logging.getLogger(__name__)
+
+RENEW_AGAIN_SECONDS = 0.5
 
 
 class LeaseLost(Exception):
@@ -16,9 +32,16 @@ class LeaseLost(Exception):
 class Leased(models.Model):
     lease_epoch = models.PositiveIntegerField(default=0)
     lease_expires_at = models.DateTimeField(null=True)
+    #: From when it wants a holder. Taking it clears the mark, so whatever sets it later is not missed.
+    due_at = models.DateTimeField(null=True)
+    #: How many holders in a row went quiet without handing it back.
+    lapses = models.PositiveSmallIntegerField(default=0)
 
     class Meta:
         abstract = True
+
+
+L = TypeVar("L", bound=Leased)
 
 
 def duration() -> timedelta:
@@ -30,17 +53,83 @@ def expiry() -> models.Expression:
     return Now() + duration()
 
 
-def lapsed() -> models.Q:
-    return models.Q(lease_expires_at__lt=Now())
+def lapsed() -> Q:
+    return Q(lease_expires_at__lt=Now())
+
+
+def takeable() -> Q:
+    """Due and free, or with a holder that has gone quiet."""
+    return Q(lease_expires_at=None, due_at__lte=Now()) | lapsed()
+
+
+def unlocked(rows: QuerySet[L]) -> QuerySet[L]:
+    """Locks the rows, passing over any that are locked: their holder may be stalled in mid-commit."""
+    return rows.select_for_update(skip_locked=True, no_key=True, of=["self"])
 
 
 @dataclass
-class Lease:
+class Lease(Generic[L]):
     """The holder's own view. `renewed` is read before the database is asked, so it errs on the short side."""
 
-    epoch: int
+    row: L
     renewed: float = field(default_factory=time.monotonic)
+    #: If it was taken from a holder that went quiet, how long that one had been so.
+    silence: timedelta | None = None
 
     def check(self) -> None:
         if time.monotonic() - self.renewed >= duration().total_seconds():
             raise LeaseLost
+
+    def update(self, **fields: Any) -> None:
+        held = type(self.row)._default_manager.filter(
+            pk=self.row.pk, lease_epoch=self.row.lease_epoch, lease_expires_at__isnull=False
+        )
+        if not held.update(**fields):
+            raise LeaseLost
+
+    def renew(self) -> None:
+        asked = time.monotonic()
+        # A row that is not saved yet has nothing to lose.
+        if not self.row._state.adding:
+            self.update(lease_expires_at=expiry())
+        self.renewed = asked
+
+
+@transaction.atomic(savepoint=False)
+def take(rows: QuerySet[L], **changes: Any) -> Lease[L] | None:
+    """Takes the first of `rows` that can be taken."""
+    asked = time.monotonic()
+    found: Any = unlocked(rows.filter(takeable())).annotate(now=Now()).first()
+    if found is None:
+        return None
+    silence = found.lease_expires_at and found.now - found.lease_expires_at + duration()
+    changes |= {
+        "lease_epoch": found.lease_epoch + 1,
+        "lease_expires_at": found.now + duration(),
+        "due_at": None,
+        "lapses": found.lapses + 1 if silence else 0,
+    }
+    rows.model._default_manager.filter(pk=found.pk).update(**changes)
+    vars(found).update(changes)
+    return Lease(found, asked, silence)
+
+
+@asynccontextmanager
+async def renewing(lease: Lease[Any]) -> AsyncIterator[None]:
+    task = asyncio.create_task(_keep_renewing(lease))
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+async def _keep_renewing(lease: Lease[Any]) -> None:
+    while True:
+        due = lease.renewed + duration().total_seconds() / 3
+        await asyncio.sleep(max(due - time.monotonic(), RENEW_AGAIN_SECONDS))
+        try:
+            await in_database(lease.renew)
+        except LeaseLost:
+            return
+        except (DatabaseError, InterfaceError) as error:
+            logger.debug("The lease of %s could not be renewed: %s", lease.row.pk, error)

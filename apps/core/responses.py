@@ -1,11 +1,13 @@
 """Errors as HTTP responses: the API's shape for programs, a page for people."""
 
 import logging
+import sys
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
+from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.requests import request_id
 from apps.core.text import storable
@@ -50,6 +52,9 @@ def missing(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    # Here, because middleware such as the session's may be what meets the outage.
+    if isinstance(sys.exception(), outages.ERRORS):
+        return error_response(request, outages.unavailable())
     logger.error("Request %s failed", request_id.get())
     message = "Something went wrong on the server. Its log has the details, under this request's id."
     return error_response(request, SoitError(Code.INTERNAL_ERROR, message))

@@ -12,6 +12,7 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.core import outages
 from apps.core.documents import decode, read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.responses import error_body
@@ -64,6 +65,7 @@ def _translate(exception: Exception) -> SoitError | None:
                 Code.METHOD_NOT_ALLOWED, f"{exception.detail} The Allow header lists the ones that are."
             )
         case OperationalError() | InterfaceError():
-            logger.error("The database is unavailable: %s", exception)
-            return SoitError(Code.SERVICE_UNAVAILABLE, "The database is unavailable. Try again shortly.")
+            if not outages.seconds_down():
+                logger.error("The database failed a request: %s", exception)
+            return outages.unavailable()
     return None

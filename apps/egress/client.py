@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -80,17 +80,23 @@ _pools: dict[tuple[object, ...], _Pool] = {}
 class Progress:
     """Whether any byte of a request may have left. Until then, failing is known to have had no effect."""
 
-    def __init__(self) -> None:
+    def __init__(self, last_check: Callable[[], None] = lambda: None) -> None:
+        """`last_check` may raise to hold the request back, once its connection has been made."""
         self.request_left = False
+        #: All of the request has gone, and only the answer is outstanding.
+        self.awaits_answer = False
+        self._last_check = last_check
 
     async def watch(self, request: httpx.Request) -> None:
         request.extensions["trace"] = self._note
 
     async def _note(self, event: str, info: dict[str, Any]) -> None:
         # Asking a proxy for a tunnel sends nothing to the far side.
-        self.request_left |= (
-            event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT"
-        )
+        if event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
+            if not self.request_left:
+                self._last_check()
+            self.request_left = True
+        self.awaits_answer |= self.request_left and event.endswith("send_request_body.complete")
 
 
 @asynccontextmanager

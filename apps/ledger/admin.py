@@ -1,9 +1,15 @@
+from datetime import datetime
+
 from django.contrib import admin
+from django.contrib.admin.utils import unquote
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.core import money
-from apps.ledger.models import CostEntry, Run, ToolCall
+from apps.core.text import clip
+from apps.ledger.models import CallInDoubt, CostEntry, Run, ToolCall
+from apps.observe.answering import answer_or_show
 from apps.tenancy.portal_pages import ScopedAdmin
 
 
@@ -32,6 +38,36 @@ class ToolCallAdmin(LedgerAdmin):
     list_display = ("tool", "status", "attempt_count", "idempotency_key", "created_at")
     list_filter = ("status", "effect", "created_at")
     search_fields = ("tool", "=idempotency_key")
+
+
+@admin.register(CallInDoubt)
+class InDoubtAdmin(ScopedAdmin):
+    purpose = (
+        "Writes that were sent and never answered. None is sent again until you say so: "
+        "look for its idempotency key on the far side, then open it and answer."
+    )
+    list_display = ("tool", "arguments", "idempotency_key", "late_reply", "sent")
+    search_fields = ("tool", "=idempotency_key")
+    ordering = ("id",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[CallInDoubt]:
+        calls = CallInDoubt.objects.filter(status=ToolCall.State.IN_DOUBT).order_by("id")
+        return calls.select_related("step").prefetch_related("lateanswers")
+
+    def arguments(self, call: ToolCall) -> str:
+        return clip(call.step.input_summary, 120)
+
+    @admin.display(boolean=True)
+    def late_reply(self, call: ToolCall) -> bool:
+        return bool(call.lateanswers.all())
+
+    def sent(self, call: ToolCall) -> datetime | None:
+        return call.outbound_started_at
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if (context := answer_or_show(request, unquote(object_id))) is None:
+            return redirect(self.url("changelist"))
+        return self.page(request, "admin/tool_call.html", context["shown"].call.tool, **context)
 
 
 @admin.register(CostEntry)

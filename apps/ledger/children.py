@@ -9,9 +9,11 @@ from apps.ledger import services
 from apps.ledger.commits import Commit
 from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
-from apps.ledger.journal import Journal, Outcome, Suspended
-from apps.ledger.models import Run, Step, StepType, Subject
-from apps.ledger.statuses import WAITING_FOR_A_PERSON, Status
+from apps.ledger.journal import Journal, Suspended
+from apps.ledger.models import Origin, Run, Step, StepType, Subject
+from apps.ledger.outcomes import Outcome
+from apps.ledger.precedents import diverged
+from apps.ledger.statuses import CUT_SHORT, HALTS, Status
 from apps.tenancy.models import Workspace
 
 MAX_DEPTH = 5
@@ -25,6 +27,7 @@ _INHERITED = (
     "principal",
     "api_key_id",
     "sandbox",
+    "deadline_at",
     "end_user",
     "metadata",
     "trace_id",
@@ -42,26 +45,52 @@ async def call_child(
     request_hash = fingerprint(journal.run, [ref, arguments])
     step = journal.recorded(key, request_hash)
     if key in journal.outcomes:
-        return journal.outcomes[key]
-    if step is not None:
-        return await in_database(_collect, journal, step)
-    step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
-    return await in_database(_start, journal, step, arguments, input_of)
+        outcome = journal.outcomes[key]
+    elif step is not None:
+        outcome = await in_database(_collect, journal, step)
+    else:
+        step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
+        outcome = await in_database(_start, journal, step, arguments, input_of)
+    # The child may have done its work, so its parent must not carry on as if it had not.
+    if outcome.error is not None and outcome.error.code is Code.SNAPSHOT_MISSING:
+        raise outcome.error
+    return journal.precedent.confirm(key, outcome) if journal.run.origin == Origin.RECORDED else outcome
+
+
+def collect_all(journal: Journal, status: Status) -> Suspended | None:
+    """For a run that is about to end as `status`. Returns what it must still wait for."""
+    waits = []
+    for step in journal.steps.values():
+        if step.child_id and not step.has_ended:
+            try:
+                _collect(journal, step, is_cut_short=status in CUT_SHORT)
+            except Suspended as wait:
+                waits.append(wait)
+    return waits[0] if waits else None
 
 
 def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any]) -> Outcome:
-    parent = journal.run
+    parent, precedent, entry = journal.run, journal.precedent, Entry(journal, step, arguments)
+    if recorded := precedent.inherited(step.key, step.target, arguments):
+        return entry.take_over(recorded)
+    is_recorded = parent.origin == Origin.RECORDED
+    if is_recorded and (difference := precedent.difference(step.key, step.target, arguments)):
+        raise diverged(step.key, difference)
     try:
         child = _draft_child(parent, step.target)
-        creation = services.queue(child, child_input := input_of(arguments))
+        child_input = input_of(arguments)
     except SoitError as error:
         gate = "schema" if isinstance(error, Invalid) else "allowlist"
-        return Entry(journal, step, arguments).refuse(
-            gate, error, Workspace.objects.get(id=parent.workspace_id).revision
-        )
+        return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).revision)
+    source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
+    if is_recorded and source is None:
+        raise diverged(step.key, "The record has no run of it.")
+    if source is not None:
+        _descend_from(child, source, parent.origin)
+    creation = services.queue(child, child_input)
     child.request_hash = fingerprint(child, child_input)
     step.child = child
-    commit = Commit(parent)
+    commit = Commit(parent, HALTS)
     commit.add(step)
     commit.keep(arguments, "input", step)
     commit.move(step, Status.RUNNING, child_run_id=child.id)
@@ -69,6 +98,12 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     commit.apply()
     journal.steps[step.key] = step
     raise _waiting_for(child)
+
+
+def _descend_from(child: Run, source: Run, origin: str) -> None:
+    child.source, child.origin, child.attempt_no = source, origin, source.attempt_no + 1
+    if origin in (Origin.RETRY, Origin.RECORDED):
+        child.version = source.version
 
 
 def _draft_child(parent: Run, ref: str) -> Run:
@@ -99,25 +134,41 @@ def _draft_child(parent: Run, ref: str) -> Run:
     return services.with_salt(child)
 
 
-def _collect(journal: Journal, step: Step) -> Outcome:
+def _collect(journal: Journal, step: Step, *, is_cut_short: bool = False) -> Outcome:
     child = Run.objects.get(id=step.child_id or "")
     if not child.has_ended:
-        raise _waiting_for(child)
-    if child.status == Status.SUCCEEDED:
-        outcome = Outcome(Contents([child], [child.output_digest]).value(child.id, child.output_digest))
-    else:
-        outcome = Outcome(error=SoitError(Code(child.error_code), child.error_message, {"run_id": child.id}))
+        raise (
+            Suspended(Status.RUNNING, {"kind": "run", "id": child.id})
+            if is_cut_short
+            else _waiting_for(child)
+        )
+    outcome = _outcome_of(child, step)
     commit = Commit(journal.run)
-    commit.keep(outcome.error.as_json() if outcome.error else outcome.result, "output", step)
-    commit.move(step, Status.FAILED if outcome.error else Status.SUCCEEDED, outcome.error)
+    commit.keep(outcome.stored, "output", step)
+    commit.move(step, Status(child.status) if is_cut_short else outcome.status, outcome.error)
     commit.apply()
     journal.outcomes[step.key] = outcome
     return outcome
 
 
+def _outcome_of(child: Run, step: Step) -> Outcome:
+    if child.diverged_at:
+        return Outcome(error=diverged(step.key, f"In its run {child.id}: {child.error_message}"))
+    if child.status == Status.SUCCEEDED:
+        try:
+            return Outcome(Contents([child], [child.output_digest]).value(child.id, child.output_digest))
+        except SoitError as error:
+            return Outcome(error=error)
+    # A recorded replay must show its executor the very error that the source saw.
+    shown = child
+    while shown.origin == Origin.RECORDED and shown.source is not None:
+        shown = shown.source
+    return Outcome(error=SoitError(Code(child.error_code), child.error_message, {"run_id": shown.id}))
+
+
 def _waiting_for(child: Run) -> Suspended:
     """A parent needs a person whenever its child does, so that whoever waits for it hears of that."""
-    if child.status in WAITING_FOR_A_PERSON:
+    if child.needs_a_person:
         reason = (child.waiting_on or {}).get("reason")
         return Suspended(Status(child.status), {"kind": "run", "id": child.id, "reason": reason})
     return Suspended(Status.RUNNING, {"kind": "run", "id": child.id})

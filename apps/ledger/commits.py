@@ -1,36 +1,48 @@
 """The one way that a run's rows are written: gathered in memory, then applied in a single transaction."""
 
-import time
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.audit.models import AuditEvent
+from apps.core import outages
 from apps.core.errors import SoitError
 from apps.core.leases import LeaseLost
 from apps.core.models import Row
 from apps.core.text import clip
 from apps.ledger import content, live
-from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, ToolCall, Work
-from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status, check_move
+from apps.ledger.models import Artifact, Content, CostEntry, OpenCall, Run, RunEvent, Step, ToolCall, Work
+from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.waking import wake
+from apps.outbox import services as outbox
+from apps.outbox.models import Delivery
 
-_INSERT_ORDER: list[Any] = [Run, Artifact, Content, Step, ToolCall, CostEntry, AuditEvent, RunEvent]
-_RETRY_PAUSES = (0.1, 0.5, 1, 2, 4)
+_INSERT_ORDER: list[Any] = [
+    *(Run, Artifact, Content, Step, ToolCall, CostEntry),
+    *(OpenCall, AuditEvent, Delivery, RunEvent),
+]
 
 
 class Commit:
-    """Changes the objects in memory at once. If `apply` raises, those objects must not be used again."""
+    """Changes the objects in memory at once. If `apply` raises, those objects must not be used again.
 
-    def __init__(self, run: Run) -> None:
+    It raises `Halted` if the run is to go to one of the statuses that it `heeds`. Then the run is as it was.
+    """
+
+    def __init__(self, run: Run, heeds: Collection[str] = ()) -> None:
         self.run = run
+        self.patience = outages.BRIEFLY
+        self._heeds = heeds
         self._is_new = run._state.adding
+        self._was_tried = False
         self._new: list[Row] = []
         self._changes: dict[Row, dict[str, Any]] = defaultdict(dict)
+        self._run_before: dict[str, Any] = {}
         self._old_status: dict[Row, str] = {run: run.status}
         self._events: list[RunEvent] = []
         self._also: list[Commit] = []
@@ -44,6 +56,8 @@ class Commit:
 
     def set(self, row: Row, **fields: Any) -> None:
         for name, value in fields.items():
+            if row is self.run:
+                self._run_before.setdefault(name, getattr(row, name))
             setattr(row, name, value)
         if not row._state.adding:
             self._changes[row] |= fields
@@ -60,6 +74,14 @@ class Commit:
             ended_at=timezone.now() if status in ENDED else None,
         )
         self.event(row, **data)
+        if row is self.run and status in ENDED:
+            self.notify(f"run.{status}", error=row.error)
+        elif status in ENDED and self.run.lapses:
+            # It has got further, so it is not what its holders died of.
+            self.set(self.run, lapses=0)
+
+    def notify(self, event_type: str, **data: Any) -> None:
+        self.add(*outbox.deliveries(event_type, {**facts_of(self.run), **data}))
 
     def event(self, row: Work, **data: Any) -> None:
         step = row if isinstance(row, Step) else None
@@ -80,18 +102,15 @@ class Commit:
         self.set(self.run, lease_expires_at=None)
 
     def apply(self) -> None:
-        """Rides out a short outage. A commit whose answer was lost is recognised, and not made twice."""
-        for pause in (*_RETRY_PAUSES, None):
-            try:
-                self._apply_once(again=pause != _RETRY_PAUSES[0])
-                break
-            except (OperationalError, InterfaceError):
-                if pause is None or connection.in_atomic_block:
-                    raise
-                connection.close()
-                time.sleep(pause)
+        """Rides out an outage. A commit whose answer was lost is recognised, and not made twice."""
+        try:
+            outages.ride_out(self._apply_once, self.patience)
+        except Halted:
+            vars(self.run).update(self._run_before)
+            raise
 
-    def _apply_once(self, *, again: bool) -> None:
+    def _apply_once(self) -> None:
+        again, self._was_tried = self._was_tried, True
         with transaction.atomic(savepoint=False):
             if again and self._was_applied():
                 return
@@ -101,7 +120,8 @@ class Commit:
 
     def _was_applied(self) -> bool:
         # The lock waits for the earlier try, in case the server is still committing it.
-        list(Run.objects.select_for_update(no_key=True).filter(id=self.run.id).values_list("id"))
+        for run_id in filter(None, (self.run.parent_id, self.run.id)):
+            list(Run.objects.select_for_update(no_key=True).filter(id=run_id).values_list("id"))
         return bool(self._events) and RunEvent.objects.filter(id=self._events[0].id).exists()
 
     def _write(self) -> None:
@@ -135,10 +155,25 @@ class Commit:
         held = Run.objects.filter(id=run.id, lease_epoch=run.lease_epoch, status=self._old_status[run])
         if not held.update(event_count=F("event_count") + len(self._events), **self._changes.get(run, {})):
             raise LeaseLost
-        last, due_at = Run.objects.values_list("event_count", "due_at").get(id=run.id)
+        columns = "event_count", "due_at", "halt", "deadline_at"
+        last, due_at, asked, deadline = Run.objects.values_list(*columns).get(id=run.id)
+        if (halt := halt_of(asked, deadline)) in self._heeds:
+            raise Halted(halt)
         return last, due_at is not None
 
     def _update(self, row: Any, fields: dict[str, Any]) -> None:
         condition = {"status": self._old_status[row]} if row in self._old_status else {}
         if not type(row).objects.filter(id=row.id, **condition).update(**fields):
             raise LeaseLost
+
+
+def facts_of(run: Run) -> dict[str, Any]:
+    """What every event in the outbox says of its run."""
+    return {
+        "run_id": run.id,
+        "name": run.name,
+        "mode": run.mode,
+        "parent_run_id": run.parent_id,
+        "principal": run.principal,
+        "sandbox": run.sandbox,
+    }

@@ -1,42 +1,24 @@
-"""Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit.
-
-A direct call's run is created by its step's first commit and ended by its last.
-"""
+"""Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.audit.models import Outcome as AuditOutcome
-from apps.core import leases
+from apps.core import leases, outages
 from apps.core.errors import Code, SoitError
 from apps.core.text import map_text, storable
 from apps.ledger.charges import Charge
 from apps.ledger.commits import Commit
-from apps.ledger.journal import Journal, Outcome, Suspended
-from apps.ledger.models import Effect, Step, StepType, ToolCall
-from apps.ledger.statuses import Status
+from apps.ledger.journal import Journal, Suspended
+from apps.ledger.models import Effect, OpenCall, Resolution, Step, StepType, ToolCall
+from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.precedents import Recorded
+from apps.ledger.statuses import HALTS, Status
 
 State = ToolCall.State
-
-
-class Ending(StrEnum):
-    """How an attempt ended."""
-
-    SUCCEEDED = "succeeded"
-    #: No connection was made.
-    UNSENT = "unsent"
-    #: The far side said that it did nothing: 429 or 503.
-    DECLINED = "declined"
-    #: An error that may pass: another 5xx.
-    ERRORED = "errored"
-    #: An error that will not.
-    REJECTED = "rejected"
-    #: It left, and no answer came.
-    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -54,6 +36,8 @@ class Entry:
         self._input = recorded_input
         #: If so, a direct call's run outlasts this step's failure.
         self.has_fallbacks = False
+        #: The idempotency key that the same call had in the run that this one retries.
+        self.inherited_key = ""
         self.tool_call: ToolCall | None = None
         if step.type == StepType.TOOL and not step._state.adding:
             self.tool_call = step.tool_call
@@ -66,15 +50,17 @@ class Entry:
     def idempotency_key(self) -> str:
         """The same for every attempt, so that the far side can tell a repeat."""
         given = self.run.idempotency_key if self.run.forwards_key else ""
-        return given or self.step.id
+        used = self.tool_call.idempotency_key if self.tool_call else ""
+        return used or self.inherited_key or given or self.step.id
+
+    @property
+    def changes_things(self) -> bool:
+        return self.tool_call is not None and self.tool_call.effect != Effect.READ
 
     @property
     def may_have_happened(self) -> bool:
-        """An attempt of a call that changes things left, and was never answered."""
-        changes_things = self.tool_call is not None and self.tool_call.effect != Effect.READ
-        return changes_things and any(
-            attempt.get("outcome") == Ending.UNKNOWN for attempt in self.step.attempts
-        )
+        """An attempt that changes things left and was never answered, by the far side or by a person."""
+        return self.changes_things and Ending.UNKNOWN in self.step.endings
 
     def refuse(self, gate: str, error: SoitError, revision: int | None) -> Outcome:
         if self.run._state.adding:
@@ -93,15 +79,24 @@ class Entry:
         )
         return self._end(commit, outcome, State.FAILED if self.step.attempts else State.REFUSED)
 
-    def stop_at_boundary(self, admission: Admission, result: Any) -> Outcome:
+    def stop_at_boundary(self, admission: Admission, outcome: Outcome) -> Outcome:
         """For a sandbox run: the call passed the gates, and is not sent."""
-        commit = self._begin()
-        commit.set(self.step, decisions={**admission.decisions, "secrets": []})
-        self._set_tool_call(commit, effect=admission.effect)
-        return self._end(commit, Outcome(result), State.DRY_RUN)
+        return self._end(self._begin_unsent(admission), outcome, State.DRY_RUN)
+
+    def take_over(self, recorded: Recorded, admission: Admission | None = None) -> Outcome:
+        """Answers from the record. With an `admission`, today's gates have let the call through."""
+        assert recorded.outcome is not None
+        original, commit = recorded.original, self._begin_unsent(admission) if admission else self._begin()
+        commit.set(self.step, source=original, refused_at=original.refused_at)
+        if self.tool_call is not None:
+            call = original.tool_call
+            commit.set(self.tool_call, effect=call.effect, idempotency_key=call.idempotency_key)
+            details = {"source_run_id": original.run_id, "source_step_id": original.id}
+            commit.add(self._audit("tool.replayed", AuditOutcome.SUCCEEDED, details))
+        return self._end(commit, recorded.outcome, State.REPLAYED)
 
     def admit(self, admission: Admission) -> None:
-        commit = self._begin()
+        commit = self._begin(is_admission=True)
         now = timezone.now()
         attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
         commit.set(
@@ -134,71 +129,102 @@ class Entry:
     def doubt(self, ending: Ending, error: SoitError, charge: Charge | None) -> Suspended:
         return self._doubt(self._end_attempt(ending, error, charge))
 
-    def abandon(self, error: SoitError) -> None:
-        """Closes a step that nobody will try again."""
+    def abandon(
+        self, error: SoitError, status: Status = Status.FAILED, ending: Ending = Ending.UNKNOWN
+    ) -> None:
+        """Closes a step that nobody will try again. `ending` is for its attempt in flight, if it has one."""
         in_flight = self.step.status == Status.RUNNING
-        commit = self._end_attempt(Ending.UNKNOWN, error, None) if in_flight else self._begin()
+        commit = self._end_attempt(ending, error, None) if in_flight else self._begin()
         if self.may_have_happened:
             self._doubt(commit)
         else:
-            self._end(commit, Outcome(error=error), State.FAILED)
+            self._end(commit, Outcome(error=error), State.FAILED, status)
+
+    def take_in(self, resolution: Resolution, outcome: Outcome | None) -> None:
+        """Ends a step in doubt as a person answered, or with no `outcome` lets it be sent again."""
+        commit = self._begin()
+        *earlier, last = self.step.attempts
+        commit.set(self.step, attempts=[*earlier, {**last, "resolution": resolution.outcome}])
+        if outcome is None:
+            commit.move(self.step, Status.RETRYING, resolution=resolution.outcome)
+        else:
+            commit.keep(outcome.stored, "output", self.step)
+            commit.move(self.step, outcome.status, outcome.error, resolution=resolution.outcome)
+        commit.apply()
 
     def suspension(self) -> Suspended:
         assert self.tool_call is not None
         return Suspended(Status.PAUSED, {"kind": "tool_call", "id": self.tool_call.id, "reason": "in_doubt"})
 
-    def _begin(self) -> Commit:
-        commit = Commit(self.run)
+    def _begin(self, *, is_admission: bool = False) -> Commit:
+        """A run that is halted still records what it has begun, and begins nothing."""
+        commit = Commit(self.run, HALTS if is_admission or self.step._state.adding else ())
         if self.step._state.adding:
             commit.add(self.step, *([self.tool_call] if self.tool_call else []))
             commit.keep(self._input, "input", self.step, *([self.run] if self.run._state.adding else []))
             self.journal.steps[self.step.key] = self.step
         if self.run._state.adding:
-            commit.set(self.run, lease_epoch=self.journal.lease.epoch, lease_expires_at=leases.expiry())
+            commit.set(self.run, lease_expires_at=leases.expiry())
             commit.move(self.run, Status.RUNNING)
+        return commit
+
+    def _begin_unsent(self, admission: Admission) -> Commit:
+        commit = self._begin()
+        commit.set(self.step, decisions={**admission.decisions, "secrets": []})
+        self._set_tool_call(commit, effect=admission.effect)
         return commit
 
     def _end_attempt(self, ending: Ending, error: SoitError | None, charge: Charge | None) -> Commit:
         commit = self._begin()
+        commit.patience = outages.PATIENTLY
         if charge is None:
             assert self.step.reservation is not None
             worst_case = Charge.from_json(self.step.reservation)
-            charge = worst_case.as_estimate() if ending is Ending.UNKNOWN else worst_case.unbilled()
+            was_taken = ending in (Ending.UNKNOWN, Ending.UNUSABLE)
+            charge = worst_case.as_estimate() if was_taken else worst_case.unbilled()
         *earlier, last = self.step.attempts
         last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
         commit.set(self.step, attempts=[*earlier, last], reservation=None)
         commit.add(charge.entry_for(self.step))
         return commit
 
-    def _end(self, commit: Commit, outcome: Outcome, state: State) -> Outcome:
+    def _end(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Outcome:
         error = outcome.error
-        ends_run = self.run.is_direct and not (error and self.has_fallbacks)
+        ends_run = self.journal.has_caller and not (error and self.has_fallbacks)
         ended = [self.step, self.run] if ends_run else [self.step]
-        commit.keep(error.as_json() if error else outcome.result, "output", *ended)
+        commit.keep(outcome.stored, "output", *ended)
         for row in ended:
-            commit.move(row, Status.FAILED if error else Status.SUCCEEDED, error)
+            commit.move(row, status or outcome.status, error)
         if ends_run:
             commit.release_lease()
         self._set_tool_call(commit, status=state)
-        if state is not State.REFUSED:
+        if state not in (State.REFUSED, State.REPLAYED):
             self._audit_tool_call(commit, AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED)
         commit.apply()
         self.journal.outcomes[self.step.key] = outcome
         return outcome
 
     def _doubt(self, commit: Commit) -> Suspended:
+        assert self.tool_call is not None
+        run, key = self.run, self.idempotency_key
         error = SoitError(
             Code.TOOL_CALL_IN_DOUBT,
-            f"{self.step.target} was sent and no answer came, so it may have happened. It will not be sent "
-            f"again. Look for the idempotency key {self.idempotency_key} on the far side.",
+            f"{self.step.target} was sent and no answer came, so it may have happened. Do not repeat it. "
+            f"An owner or admin can look for the idempotency key {key} on the far side, and answer for it.",
         )
         commit.move(self.step, Status.PAUSED, error)
         self._set_tool_call(commit, status=State.IN_DOUBT)
         self._audit_tool_call(commit, AuditOutcome.IN_DOUBT)
+        commit.notify(
+            "tool_call.in_doubt", tool_call_id=self.tool_call.id, tool=self.step.target, idempotency_key=key
+        )
+        was_in_doubt_before = len(self.step.endings) < len(self.step.attempts)
+        if run.is_direct and not run.origin and not was_in_doubt_before:
+            commit.add(OpenCall(run=run, principal_id=run.principal_id, target=self.step.target))
         suspension = self.suspension()
-        if self.run.is_direct:
-            commit.set(self.run, waiting_on=suspension.waiting_on)
-            commit.move(self.run, suspension.status, waiting_on=suspension.waiting_on)
+        if self.journal.has_caller:
+            commit.set(run, waiting_on=suspension.waiting_on)
+            commit.move(run, suspension.status, waiting_on=suspension.waiting_on)
             commit.release_lease()
         commit.apply()
         return suspension

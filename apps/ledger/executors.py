@@ -1,4 +1,4 @@
-"""The registry of executors: each kind of subject says here how its runs are carried out."""
+"""The registry of executors: each mode of run says here how it is carried out."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,16 +11,19 @@ from apps.ledger.models import Run
 @dataclass(frozen=True)
 class Executor:
     #: Reads, as the run is created, whatever `execute` needs beyond the version and the input.
-    pin: Callable[[Run], Any]
+    #: For a replay it also gets what the source pinned, or else None.
+    pin: Callable[[Run, Any], Any]
     #: Runs from the top each time, and returns the output. Recorded steps answer from the journal.
     execute: Callable[[Journal], Awaitable[Any]]
+    #: Checks the input that a replay is given in place of its source's. Raises `Invalid`.
+    read_input: Callable[[Run, Any], Any]
 
 
 _executors: dict[str, Executor] = {}
 
 
-def register(kind: str, executor: Executor) -> None:
-    _executors[kind] = executor
+def register(mode: str, executor: Executor) -> None:
+    _executors[mode] = executor
 
 
 def for_run(run: Run) -> Executor:

@@ -1,70 +1,82 @@
-"""Takes a run's lease, and keeps it."""
+"""Takes a run's lease and keeps it, and tells its holder when the run is halted or lost meanwhile."""
 
 import asyncio
-import logging
+import contextvars
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from django.db import DatabaseError, InterfaceError, transaction
-from django.db.models import F, Q
-from django.db.models.functions import Now
+from django.db import transaction
+from django.db.models import QuerySet
 
-from apps.core import leases
+from apps.core import leases, outages
 from apps.core.loop import in_database
+from apps.core.scope import unscoped
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run
-from apps.ledger.statuses import Status
+from apps.ledger.statuses import CUT_SHORT, Status, halt_of
 
-logger = logging.getLogger(__name__)
+LOOK_SECONDS = 0.5
 
-
-def takeable() -> Q:
-    """Runs that are due and free, or whose holder has gone quiet."""
-    return Q(ended_at=None) & (Q(lease_expires_at=None, due_at__lte=Now()) | leases.lapsed())
+#: What this process holds, and since when.
+_held: dict[Journal, float] = {}
+_lookout: asyncio.Task[None] | None = None
 
 
 @transaction.atomic
-def take(run_id: str) -> Journal | None:
-    asked = time.monotonic()
-    # The mark is cleared before the journal is read, so that whatever sets it later is not missed.
-    taken = Run.objects.filter(takeable(), id=run_id).update(
-        lease_epoch=F("lease_epoch") + 1, lease_expires_at=leases.expiry(), due_at=None, waiting_on=None
-    )
-    if not taken:
+def take(runs: QuerySet[Run]) -> Journal | None:
+    if (lease := leases.take(runs.filter(ended_at=None).select_related("version"), woken_at=None)) is None:
         return None
-    run = Run.objects.select_related("version").get(id=run_id)
+    run = lease.row
+    journal, commit = Journal(lease, halt=halt_of(run.halt, run.deadline_at)), Commit(run)
+    if journal.halt and not lease.silence:
+        return journal
+    commit.set(run, waiting_on=None)
+    recovery = {"recovered_after_seconds": round(lease.silence.total_seconds(), 3)} if lease.silence else {}
     if run.status != Status.RUNNING:
-        commit = Commit(run)
-        commit.move(run, Status.RUNNING)
-        commit.apply()
-    return Journal(run, leases.Lease(run.lease_epoch, asked))
+        commit.move(run, Status.RUNNING, None, **recovery)
+    elif recovery:
+        commit.event(run, **recovery)
+    commit.apply()
+    return journal
 
 
 @asynccontextmanager
 async def holding(journal: Journal) -> AsyncIterator[None]:
-    renewing = asyncio.create_task(_keep_renewing(journal))
+    global _lookout
+    _held[journal] = time.monotonic()
+    if _lookout is None or _lookout.done():
+        _lookout = asyncio.create_task(_look_out(), context=contextvars.Context())
     try:
-        yield
+        async with leases.renewing(journal.lease):
+            yield
     finally:
-        renewing.cancel()
+        del _held[journal]
 
 
-async def _keep_renewing(journal: Journal) -> None:
-    while True:
-        await asyncio.sleep(leases.duration().total_seconds() / 3)
-        try:
-            await in_database(_renew, journal)
-        except (DatabaseError, InterfaceError) as error:
-            logger.warning("The lease of %s could not be renewed: %s", journal.run.id, error)
+async def until_nothing_is_held() -> None:
+    while _held:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
 
 
-def _renew(journal: Journal) -> None:
-    asked = time.monotonic()
-    held = Run.objects.filter(
-        id=journal.run.id, lease_epoch=journal.lease.epoch, lease_expires_at__isnull=False
-    )
-    # A direct call has no row, and so nothing to lose, until it is admitted.
-    if journal.run._state.adding or held.update(lease_expires_at=leases.expiry()):
-        journal.lease.renewed = asked
+async def _look_out() -> None:
+    """One query for all of a process's runs. It only makes things prompt: the commits are what is fenced."""
+    while _held:
+        await asyncio.sleep(LOOK_SECONDS)
+        settled_in = time.monotonic() - LOOK_SECONDS
+        journals = [
+            journal for journal, since in _held.items() if since < settled_in and not journal.has_caller
+        ]
+        with suppress(*outages.ERRORS):
+            found = await in_database(_read, [journal.run.id for journal in journals]) if journals else {}
+            for journal in journals:
+                epoch, journal.halt = found[journal.run.id]
+                if journal.halt in CUT_SHORT or epoch != journal.run.lease_epoch:
+                    journal.is_moot.set()
+
+
+def _read(run_ids: list[str]) -> dict[str, tuple[int, str]]:
+    rows = Run.objects.filter(id__in=run_ids).values_list("id", "lease_epoch", "halt", "deadline_at")
+    with unscoped():
+        return {run_id: (epoch, halt_of(asked, deadline)) for run_id, epoch, asked, deadline in rows}

@@ -1,23 +1,16 @@
 """A run as its holder sees it: what it was asked, and what its steps have already recorded."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.core.leases import Lease
+from apps.ledger import precedents
 from apps.ledger.content import Contents
 from apps.ledger.models import Run, Step
+from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a step ended, in the form in which it is stored."""
-
-    result: Any = None
-    error: SoitError | None = None
-    #: A gate stopped it, as opposed to the far side failing.
-    refused: bool = False
 
 
 class Suspended(Exception):
@@ -29,17 +22,27 @@ class Suspended(Exception):
         self.waiting_on = waiting_on
 
 
-@dataclass
+@dataclass(eq=False)
 class Journal:
-    run: Run
-    lease: Lease
+    lease: Lease[Run]
+    #: It is held for a caller who waits, so its step's first commit creates the run and its last ends it.
+    has_caller: bool = False
     input: Any = None
     #: What the executor needs beyond its version and input, fixed when the run was created.
     pinned: Any = None
     steps: dict[str, Step] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    precedent: precedents.Precedent = field(default_factory=precedents.Precedent)
     #: This holder has let a request go.
     has_sent: bool = False
+    #: The status that the run must go to, as last seen between commits.
+    halt: str = ""
+    #: Set once nobody wants the answers of the reads in flight.
+    is_moot: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def run(self) -> Run:
+        return self.lease.row
 
     def recorded(self, key: str, request_hash: str) -> Step | None:
         step = self.steps.get(key)
@@ -47,21 +50,13 @@ class Journal:
             raise SoitError(
                 Code.JOURNAL_MISMATCH,
                 f"Step {key} is not the call that was recorded under that key, so the run cannot go on "
-                "safely. "
-                "Start a new run.",
+                "safely. Start a new run.",
             )
         return step
 
 
-def outcome_of(step: Step, contents: Contents) -> Outcome:
-    output = contents.value(step.run_id, step.output_digest)
-    if step.status == Status.SUCCEEDED:
-        return Outcome(output)
-    return Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
-
-
 def load_steps(journal: Journal) -> None:
-    steps = Step.objects.filter(run=journal.run).select_related("tool_call")
+    steps = Step.objects.filter(run=journal.run).select_related("tool_call").order_by("id")
     journal.steps = {step.key: step for step in steps}
 
 
@@ -73,3 +68,4 @@ def load_content(journal: Journal) -> None:
     journal.outcomes = {
         key: outcome_of(step, contents) for key, step in journal.steps.items() if step.has_ended
     }
+    journal.precedent = precedents.load(run)

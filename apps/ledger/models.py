@@ -7,7 +7,7 @@ from django.utils import timezone
 from apps.core import keyring, money
 from apps.core.leases import Leased
 from apps.core.models import JSONText
-from apps.ledger.statuses import ENDED, Status
+from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
 from apps.tenancy.models import Named, Scoped
 
 
@@ -120,6 +120,15 @@ class Work(Scoped):
         return round((self.ended_at - self.created_at).total_seconds() * 1000) if self.ended_at else None
 
 
+class Origin(models.TextChoices):
+    """How a run came from its source."""
+
+    RETRY = "retry"
+    RECORDED = "recorded", "Recorded: every call is answered from the ledger. Nothing is sent or spent"
+    REHEARSAL = "rehearsal", "Rehearsal: models and reads are called. Other tools stop at the boundary"
+    LIVE = "live", "Live: everything is done again, writes too"
+
+
 class Run(Work, Leased):
     id_prefix = "run"
 
@@ -131,7 +140,12 @@ class Run(Work, Leased):
     version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
     thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
-    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
+    origin = models.CharField(max_length=16, choices=Origin, blank=True)
+    #: For a replay, the key of the first step that is not simply taken from its source.
+    from_step = models.CharField(max_length=255, blank=True)
+    #: For a recorded replay, the key of the first step that differs from its source.
+    diverged_at = models.CharField(max_length=255, blank=True)
     #: For a child, the run at the top of its tree.
     root = models.ForeignKey("self", models.PROTECT, null=True, related_name="descendants")
     depth = models.PositiveSmallIntegerField(default=0)
@@ -154,7 +168,14 @@ class Run(Work, Leased):
     pinned_digest = models.CharField(max_length=64, blank=True)
     event_count = models.PositiveIntegerField(default=0)
     waiting_on = models.JSONField(null=True)
-    due_at = models.DateTimeField(null=True)
+    #: When the clock last sent a message for it.
+    woken_at = models.DateTimeField(null=True)
+    #: The status that it was asked to go to. Anyone may set this; its holder reads it in each commit.
+    halt = models.CharField(max_length=20, blank=True)
+    deadline_at = models.DateTimeField(null=True)
+
+    #: It was found by its idempotency key, and not started by this request.
+    is_repeat = False
 
     class Meta(Scoped.Meta):
         constraints = [
@@ -167,6 +188,9 @@ class Run(Work, Leased):
                 fields=["workspace", "idempotency_key"],
                 condition=models.Q(forwards_key=True) & ~models.Q(idempotency_key=""),
                 name="run_forwarded_key_unique",
+            ),
+            models.UniqueConstraint(
+                fields=["source"], condition=models.Q(origin="retry"), name="one_retry_per_run"
             ),
             models.CheckConstraint(
                 condition=models.Q(status__in=sorted(ENDED), ended_at__isnull=False, lease_expires_at=None)
@@ -182,6 +206,11 @@ class Run(Work, Leased):
                 condition=models.Q(lease_expires_at__isnull=False),
                 name="run_leased",
             ),
+            models.Index(
+                fields=["deadline_at"],
+                condition=models.Q(deadline_at__isnull=False, ended_at=None),
+                name="run_deadline",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -190,6 +219,15 @@ class Run(Work, Leased):
     @property
     def is_direct(self) -> bool:
         return self.version_id is None
+
+    @property
+    def pending_halt(self) -> str:
+        return "" if self.has_ended or self.halt == self.status else self.halt
+
+    @property
+    def needs_a_person(self) -> bool:
+        """One that is due has had its answer, and only waits for a worker."""
+        return self.status in WAITING_FOR_A_PERSON and self.due_at is None
 
     @cached_property
     def salt(self) -> bytes:
@@ -211,13 +249,15 @@ class Step(Work):
     type = models.CharField(max_length=16, choices=StepType)
     target = models.CharField(max_length=254)
     child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
+    #: If its outcome was taken from the record, the step that really had it.
+    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
     #: What the gates decided: `permission`, `egress` and `secrets`, or `refusal`.
     decisions = models.JSONField(default=dict)
     refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
     is_quiet = models.BooleanField(default=False, help_text="Its text is not part of the run's answer.")
     uses_secrets = models.BooleanField(default=False)
-    #: Each attempt that was admitted: `started_at`, and once it is known, `outcome` and `error`.
+    #: Each attempt that was admitted: `started_at`; later `outcome`, `error` and a person's `resolution`.
     attempts = models.JSONField(default=list)
     #: The worst-case `Charge` of the attempt in flight.
     reservation = models.JSONField(null=True)
@@ -228,6 +268,14 @@ class Step(Work):
     def __str__(self) -> str:
         return self.target
 
+    @property
+    def endings(self) -> list[str]:
+        """How each attempt ended, since a person last answered for one. Empty text for one in flight."""
+        endings: list[str] = []
+        for attempt in self.attempts:
+            endings = [] if "resolution" in attempt else [*endings, attempt.get("outcome", "")]
+        return endings
+
 
 class ToolCall(Scoped):
     id_prefix = "call"
@@ -235,10 +283,13 @@ class ToolCall(Scoped):
     class State(models.TextChoices):
         REFUSED = "refused"
         DRY_RUN = "dry_run"
+        REPLAYED = "replayed"
         SENT = "sent"
         SUCCEEDED = "succeeded"
         FAILED = "failed"
         IN_DOUBT = "in_doubt"
+        #: A person asked for it to be sent again, and it has not been yet.
+        RESEND = "resend"
 
     step = models.OneToOneField(Step, models.PROTECT, related_name="tool_call")
     run = models.ForeignKey(Run, models.PROTECT, related_name="tool_calls")
@@ -250,8 +301,68 @@ class ToolCall(Scoped):
     attempt_count = models.PositiveIntegerField(default=0)
     outbound_started_at = models.DateTimeField(null=True)
 
+    class Meta(Scoped.Meta):
+        indexes = [
+            models.Index(fields=["workspace"], condition=models.Q(status="in_doubt"), name="call_in_doubt")
+        ]
+
     def __str__(self) -> str:
         return self.tool
+
+
+class CallInDoubt(ToolCall):
+    """Gives the inbox a section of its own in the admin."""
+
+    class Meta:
+        proxy = True
+        base_manager_name = Scoped.Meta.base_manager_name
+        verbose_name_plural = "calls in doubt"
+
+
+class Afterword(Scoped):
+    """What became known about an attempt after it had no answer. It may come after the run has ended."""
+
+    tool_call = models.ForeignKey(ToolCall, models.PROTECT, related_name="%(class)ss", db_index=False)
+    attempt = models.PositiveIntegerField()
+    #: Of the result or the error, which is kept with its run's content.
+    digest = models.CharField(max_length=64, blank=True)
+
+    class Meta(Scoped.Meta):
+        abstract = True
+        ordering = ["attempt"]
+        constraints = [models.UniqueConstraint(fields=["tool_call", "attempt"], name="one_%(class)s")]
+
+
+class Resolution(Afterword):
+    id_prefix = "res"
+
+    class Answer(models.TextChoices):
+        HAPPENED = "happened", "It happened"
+        RESEND = "resend", "Send it again"
+        FAIL = "fail", "Fail it"
+
+    outcome = models.CharField(max_length=16, choices=Answer)
+    note = models.TextField(blank=True)
+    resolved_by = models.CharField(max_length=254)
+
+
+class LateAnswer(Afterword):
+    id_prefix = "late"
+
+    ending = models.CharField(max_length=16)
+
+
+class OpenCall(Scoped):
+    """A direct call whose caller has no outcome yet. While it stands, an equal call is a repeat of it."""
+
+    id_prefix = "open"
+
+    run = models.OneToOneField(Run, models.PROTECT, related_name="+")
+    principal_id = models.CharField(max_length=40)
+    target = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["principal_id", "target"])]
 
 
 class CostEntry(Scoped):

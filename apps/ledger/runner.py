@@ -2,37 +2,40 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Awaitable, Iterable
-from typing import Any
+from contextlib import ExitStack
 
-from django.db import InterfaceError, OperationalError
-from django.db.models.functions import Now
-
+from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.leases import LeaseLost
 from apps.core.loop import in_database, stopping
-from apps.ledger import executors
-from apps.ledger.commits import Commit
-from apps.ledger.entries import Ending, Entry
+from apps.ledger import endings, executors
 from apps.ledger.holding import holding, take
-from apps.ledger.journal import Journal, Outcome, Suspended, load_content, load_steps
-from apps.ledger.models import Effect, StepType
-from apps.ledger.statuses import Status
+from apps.ledger.journal import Journal, Suspended, load_content
+from apps.ledger.models import Origin, Run
+from apps.ledger.outcomes import Outcome
+from apps.ledger.statuses import Halted, Status
 
 logger = logging.getLogger(__name__)
 
+#: A run fails once it has lost this many holders in a row, with no step ending in between.
+MAX_LAPSES = 5
+#: From this many on, a process takes one such run at a time, so that the culprit's neighbours are spared.
+SUSPECT_LAPSES = 3
+
 #: After these, the run is left as it is, for whoever holds it next.
-_INTERRUPTIONS = (LeaseLost, OperationalError, InterfaceError)
+_INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
+
+_quarantine = threading.Lock()
 
 
 async def advance(run_id: str) -> None:
     try:
-        if stopping.is_set() or (journal := await in_database(take, run_id)) is None:
-            return
-        async with holding(journal):
-            if journal.run.is_direct:
-                await in_database(_give_up, journal)
-            else:
+        with ExitStack() as stack:
+            if stopping.is_set() or (journal := await in_database(_take, run_id, stack)) is None:
+                return
+            async with holding(journal):
                 await _execute(journal)
     except _INTERRUPTIONS as error:
         logger.warning("%s is left for another worker: %r", run_id, error)
@@ -54,81 +57,56 @@ def _urgency(stop: BaseException) -> int:
     return 4 if stop.status == Status.RUNNING else 3
 
 
+def _take(run_id: str, stack: ExitStack) -> Journal | None:
+    run = Run.objects.filter(id=run_id)
+    suspect = run.filter(lapses__gte=SUSPECT_LAPSES - 1, lease_expires_at__isnull=False)
+    if not suspect.exists():
+        return take(run)
+    if not _quarantine.acquire(blocking=False):
+        return None
+    stack.callback(_quarantine.release)
+    return take(run)
+
+
 async def _execute(journal: Journal) -> None:
+    run = journal.run
     try:
-        await in_database(_resume, journal)
-        outcome = Outcome(await executors.for_run(journal.run).execute(journal))
+        if not await in_database(_resume, journal):
+            return await in_database(endings.give_up, journal)
+        outcome = Outcome(await executors.for_run(run).execute(journal))
+        if run.origin == Origin.RECORDED:
+            journal.precedent.confirm_end(journal.steps)
     except Suspended as suspension:
-        return await in_database(_park, journal, suspension)
+        return await in_database(endings.park, journal, suspension)
+    except Halted as halted:
+        return await in_database(endings.halt, journal, halted.status)
     except _INTERRUPTIONS:
         raise
     except SoitError as error:
         outcome = Outcome(error=error)
     except Exception:
-        logger.exception("%s failed", journal.run.id)
+        logger.exception("%s failed", run.id)
         message = "The run met an internal error. The worker's log has the details, under the run's id."
         outcome = Outcome(error=SoitError(Code.INTERNAL_ERROR, message))
-    return await in_database(finish, journal, outcome)
+    return await in_database(endings.finish, journal, outcome)
 
 
-def _cut_off() -> SoitError:
-    return SoitError(
-        Code.SERVICE_UNAVAILABLE, "The process that made this call stopped before it was answered."
+def _resume(journal: Journal) -> bool:
+    """False for a direct call that lost its caller. Only a person's answer lets a worker carry one on."""
+    run, lapses = journal.run, journal.run.lapses
+    endings.recover(journal)
+    was_answered = any(
+        "resolution" in attempt for step in journal.steps.values() for attempt in step.attempts
     )
-
-
-def _open_calls(journal: Journal, *statuses: Status) -> list[Entry]:
-    steps = journal.steps.values()
-    return [Entry(journal, step) for step in steps if step.status in statuses and step.type != StepType.CHILD]
-
-
-def _resume(journal: Journal) -> None:
-    load_steps(journal)
-    for entry in _open_calls(journal, Status.RUNNING):
-        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
-            entry.abandon(_cut_off())
-        else:
-            entry.retry(Ending.UNKNOWN, _cut_off(), None)
+    if run.is_direct and not (run.origin or was_answered):
+        return False
+    if journal.halt:
+        raise Halted(journal.halt)
+    if lapses >= MAX_LAPSES:
+        raise SoitError(
+            Code.WORKER_LOST,
+            f"The run's worker died or stalled {lapses} times in a row with no step ending, so the run may "
+            "be what kills it. The operator can check the workers' logs and memory; then retry it.",
+        )
     load_content(journal)
-
-
-def _abandon_open_calls(journal: Journal) -> None:
-    load_steps(journal)
-    for entry in _open_calls(journal, Status.RUNNING, Status.RETRYING):
-        entry.abandon(_cut_off())
-
-
-def _give_up(journal: Journal) -> None:
-    """A direct call is never resumed: its caller has gone with the process."""
-    _abandon_open_calls(journal)
-    if journal.run.status == Status.RUNNING:
-        finish(journal, Outcome(error=_cut_off()))
-
-
-def _park(journal: Journal, suspension: Suspended) -> None:
-    run = journal.run
-    commit = Commit(run)
-    commit.release_lease()
-    commit.set(run, waiting_on=suspension.waiting_on)
-    if suspension.waiting_on is None:
-        commit.set(run, due_at=Now())
-    if suspension.status != run.status:
-        commit.move(run, suspension.status, waiting_on=suspension.waiting_on)
-    else:
-        commit.event(run, waiting_on=suspension.waiting_on)
-    commit.apply()
-
-
-def finish(journal: Journal, outcome: Outcome) -> None:
-    run, error = journal.run, outcome.error
-    if error is not None:
-        _abandon_open_calls(journal)
-    if (child := run.children.filter(ended_at=None).first()) is not None:
-        return _park(journal, Suspended(Status.RUNNING, {"kind": "run", "id": child.id}))
-    commit = Commit(run)
-    output: Any = error.as_json() if error else outcome.result
-    commit.keep(output, "output", run)
-    commit.move(run, Status.FAILED if error else Status.SUCCEEDED, error)
-    commit.set(run, due_at=None)
-    commit.release_lease()
-    return commit.apply()
+    return True

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -18,7 +20,7 @@ from apps.core.redaction import redact
 from apps.core.requests import request_id
 from apps.ledger import content, executors
 from apps.ledger.commits import Commit
-from apps.ledger.models import Run, Subject, SubjectVersion, Thread
+from apps.ledger.models import Origin, Run, Subject, SubjectVersion, Thread
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -69,14 +71,15 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
     if not labels.idempotency_key:
         return None
     run = Run.objects.filter(principal_id=actor.user_id, idempotency_key=labels.idempotency_key).first()
-    if run is not None and not (
-        _may_reuse(actor, run) and run.request_hash == content.fingerprint(run, request)
-    ):
+    if run is None:
+        return None
+    if not (_may_reuse(actor, run) and run.request_hash == content.fingerprint(run, request)):
         raise SoitError(
             Code.IDEMPOTENCY_MISMATCH,
             "This Idempotency-Key was used for a different request. Use a new key for a new request.",
             {"field": "Idempotency-Key", "run_id": run.id},
         )
+    run.is_repeat = True
     return run
 
 
@@ -85,15 +88,42 @@ def _may_reuse(actor: Actor, run: Run) -> bool:
     return actor.can(Action.READ) or run.api_key_id == actor.api_key_id
 
 
-def queue(run: Run, run_input: Any) -> Commit:
-    """The commit that creates a subject's run, with what its executor must pin, and wakes a worker."""
+def queue(run: Run, run_input: Any, deadline_seconds: float | None = None) -> Commit:
+    """The commit that creates a run, with what its executor must pin, and wakes a worker."""
     commit = Commit(run)
     commit.keep(run_input, "input", run)
-    pinned = content.keep(run, executors.for_run(run).pin(run), "run-pinned")
+    pinned = content.keep(run, _pin(run), "run-pinned")
     commit.add(*pinned.rows)
-    commit.set(run, pinned_digest=pinned.digest, due_at=Now())
+    limits = deadline_seconds, run.version.spec.get("deadline_seconds") if run.version else None
+    deadlines = [run.deadline_at, *(run.created_at + timedelta(seconds=limit) for limit in limits if limit)]
+    commit.set(
+        run, pinned_digest=pinned.digest, due_at=Now(), deadline_at=min(filter(None, deadlines), default=None)
+    )
     commit.event(run)
     return commit
+
+
+def _pin(run: Run) -> Any:
+    if (source := run.source) is None or not source.pinned_digest:
+        return executors.for_run(run).pin(run, None)
+    earlier = content.Contents([source], [source.pinned_digest]).value(source.id, source.pinned_digest)
+    # These two must make the very requests that are on the record.
+    is_faithful = run.origin in (Origin.RETRY, Origin.RECORDED) and run.version_id == source.version_id
+    return earlier if is_faithful else executors.for_run(run).pin(run, earlier)
+
+
+def start_once(actor: Actor, labels: Labels, request: Any, create: Callable[[], Run]) -> Run:
+    """Calls `create` in a transaction, unless the idempotency key already has a run."""
+    if (run := earlier_run(actor, labels, request)) is not None:
+        return run
+    try:
+        with transaction.atomic():
+            return create()
+    except (IntegrityError, SoitError):
+        # The same key may have arrived twice at once.
+        if (run := earlier_run(actor, labels, request)) is None:
+            raise
+        return run
 
 
 def start_run(
@@ -105,26 +135,20 @@ def start_run(
     version: int | None = None,
     thread: str | None = None,
     sandbox: bool = False,
+    deadline_seconds: float | None = None,
 ) -> Run:
     """`thread` continues a conversation, "" starts one, and None runs outside any."""
     actor.require(Action.RUN)
-    request = [subject.id, run_input, version, thread, sandbox]
-    if (run := earlier_run(actor, labels, request)) is not None:
+    request = [subject.id, run_input, version, thread, sandbox, deadline_seconds]
+
+    def create() -> Run:
+        run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
+        run.version, run.sandbox = find_version(subject, version), sandbox
+        run.thread = None if thread is None else _join_thread(actor, subject, thread)
+        queue(run, run_input, deadline_seconds).apply()
         return run
-    chosen = find_version(subject, version)
-    try:
-        with transaction.atomic():
-            run = draft_run(
-                actor, labels, request, mode=subject.kind, name=subject.name, subject=subject, version=chosen
-            )
-            run.sandbox = sandbox
-            run.thread = None if thread is None else _join_thread(actor, subject, thread)
-            queue(run, run_input).apply()
-    except (IntegrityError, SoitError):
-        # The same key may have arrived twice at once.
-        if (run := earlier_run(actor, labels, request)) is None:
-            raise
-    return run
+
+    return start_once(actor, labels, request, create)
 
 
 def find_version(subject: Subject, number: int | None) -> SubjectVersion:
@@ -187,7 +211,7 @@ def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
     if busy := thread.runs.filter(ended_at=None).first():
         raise SoitError(
             Code.CONFLICT,
-            "The last run of this thread has not ended. Wait for it, or start a new thread.",
+            "The last run of this thread has not ended. Wait for it, cancel it, or start a new thread.",
             {"field": "thread_id", "run_id": busy.id},
         )
     return thread

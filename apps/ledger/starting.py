@@ -14,6 +14,7 @@ from apps.ledger.services import Labels
 from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
 
 MAX_METADATA_KEYS = 16
+MAX_DEADLINE_SECONDS = 366 * 86400
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", str, "header", description="A repeat with the same key returns the first outcome."
@@ -36,6 +37,19 @@ class LabelledSerializer(Strict):
         return metadata
 
 
+class VersionNumber(serializers.IntegerField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(min_value=1, max_value=2**31 - 1, **kwargs)
+
+
+class Deadline(Number):
+    def __init__(self) -> None:
+        help_text = "Seconds from its start after which the run ends as `expired`. Waiting counts too."
+        super().__init__(
+            min_value=0.1, max_value=MAX_DEADLINE_SECONDS, default=None, allow_null=True, help_text=help_text
+        )
+
+
 class WaitQuery(Strict):
     wait = Number(
         min_value=0,
@@ -56,4 +70,6 @@ def seconds_to_wait(request: Request) -> float:
 def after_waiting(run: Run, seconds: float) -> Run:
     if seconds and not run.has_ended:
         loop.run(wait_for_rest(run.id, seconds))
-    return Run.objects.select_related("version", "thread").get(id=run.id)
+    fresh = Run.objects.select_related("version", "thread").get(id=run.id)
+    fresh.is_repeat = run.is_repeat
+    return fresh

@@ -1,4 +1,7 @@
+from datetime import datetime
+
 from django.db import models
+from django.utils import timezone
 
 
 class Status(models.TextChoices):
@@ -17,7 +20,10 @@ class Status(models.TextChoices):
 
 
 WAITING_FOR_A_PERSON = frozenset({Status.PAUSED, Status.WAITING_INPUT, Status.WAITING_APPROVAL})
-_STOPPED = frozenset({Status.FAILED, Status.CANCELED, Status.EXPIRED})
+#: What a run can be made to become from outside: for good, or at all.
+CUT_SHORT = frozenset({Status.CANCELED, Status.EXPIRED})
+HALTS = CUT_SHORT | {Status.PAUSED}
+_STOPPED = CUT_SHORT | {Status.FAILED}
 ENDED = _STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 
 #: The legal moves of runs and steps. An end has none.
@@ -26,8 +32,23 @@ MOVES: dict[str, frozenset[Status]] = {
     Status.PREPARING: _STOPPED | {Status.RUNNING},
     Status.RUNNING: _STOPPED | WAITING_FOR_A_PERSON | {Status.SUCCEEDED, Status.RETRYING},
     Status.RETRYING: _STOPPED | WAITING_FOR_A_PERSON | {Status.RUNNING},
-    **dict.fromkeys(WAITING_FOR_A_PERSON, _STOPPED | {Status.RUNNING, Status.RETRYING, Status.SUCCEEDED}),
+    **dict.fromkeys(
+        WAITING_FOR_A_PERSON, _STOPPED | {Status.QUEUED, Status.RUNNING, Status.RETRYING, Status.SUCCEEDED}
+    ),
 }
+
+
+class Halted(Exception):
+    """The run is to be paused, or was canceled, or is past its deadline. It admits no further call."""
+
+    def __init__(self, status: str) -> None:
+        self.status = Status(status)
+
+
+def halt_of(asked: str, deadline: datetime | None) -> str:
+    """The status that a run must go to, or nothing."""
+    is_overdue = deadline is not None and deadline <= timezone.now()
+    return Status.EXPIRED if is_overdue and asked not in CUT_SHORT else asked
 
 
 class IllegalMove(RuntimeError):

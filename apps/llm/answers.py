@@ -12,7 +12,7 @@ from apps.core.errors import Invalid
 from apps.core.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
 from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
-from apps.ledger.entries import Ending
+from apps.ledger.outcomes import Ending
 from apps.llm.completions import Completion
 from apps.llm.dialects.openai import ChunkReader
 from apps.llm.failures import broken, too_long

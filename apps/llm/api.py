@@ -29,5 +29,5 @@ class ModelViewSet(InvocableViewSet):
         except Invalid as error:
             raise error.under("arguments") from None
         return ports.Call(
-            "call", StepType.MODEL, model.ref, request, targets.resolve, fallbacks=model.fallback_refs
+            ports.STEP_KEY, StepType.MODEL, model.ref, request, targets.resolve, fallbacks=model.fallback_refs
         )

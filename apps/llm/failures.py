@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from apps.core.errors import Code, SoitError
-from apps.ledger.entries import Ending
+from apps.ledger.outcomes import Ending
 from apps.llm.models import Model
 from apps.ports import Failure
 from apps.ports.targets import ending_of

@@ -4,7 +4,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import Number, Strict, Verbatim
+from apps.core.serializers import Number, Strict, Verbatim, validated
+from apps.ledger.models import Run
 from apps.llm.models import Model
 
 REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"]
@@ -47,3 +48,7 @@ REQUESTS: dict[str, type[Strict]] = {
     Model.Kind.EMBEDDING: EmbeddingRequest,
     Model.Kind.RERANK: RerankRequest,
 }
+
+
+def read_request(run: Run, given: Any) -> dict[str, Any]:
+    return validated(REQUESTS[Model.find(run.name.removeprefix("model:")).kind], given)

@@ -13,8 +13,8 @@ from apps.core.errors import Code, Invalid, not_found
 from apps.core.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.entries import Ending
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import Ending
 from apps.llm import argument_names, failures, translator, vectors
 from apps.llm.answers import read_answer
 from apps.llm.dialects import dialect_of
@@ -200,3 +200,8 @@ def resolve(workspace: Workspace, ref: str) -> ModelTarget:
     if (target := _targets(workspace).get(ref)) is None:
         raise not_found("model", ref.removeprefix("model:"))
     return target
+
+
+def fallbacks_of(ref: str) -> list[str]:
+    model = Model.lookup(ref.removeprefix("model:"))
+    return model.fallback_refs if model else []

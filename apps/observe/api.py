@@ -15,9 +15,10 @@ from apps.core.errors import not_found
 from apps.ledger import content, starting
 from apps.ledger.access import find_run, require_content, visible_runs
 from apps.observe import streams
+from apps.observe.comparing import compare
 from apps.observe.filters import RunQuery, narrow
 from apps.observe.reading import show_run, show_runs
-from apps.observe.representations import RecordSerializer, RunSerializer
+from apps.observe.representations import ComparisonSerializer, RecordSerializer, RunSerializer
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedView, ScopedViewSet
@@ -28,7 +29,7 @@ KEEP_ALIVE_TICKS = 15
 class RunViewSet(ScopedViewSet):
     serializer_class = RunSerializer
     lookup_field = "id"
-    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact"], Action.READ_OWN)
+    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact", "compare"], Action.READ_OWN)
 
     @extend_schema(parameters=[RunQuery], description="Also takes `metadata.KEY=VALUE`.")
     def list(self, request: Request) -> Response:
@@ -56,6 +57,15 @@ class RunViewSet(ScopedViewSet):
             content_type="text/event-stream",
             headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
         )
+
+    @extend_schema(
+        parameters=[OpenApiParameter("with", str, description="A run's id. By default this run's source.")],
+        responses=ComparisonSerializer,
+    )
+    @action(["GET"], detail=True)
+    def compare(self, request: Request, id: str) -> Response:  # noqa: A002
+        found = compare(self.actor, find_run(self.actor, id), request.query_params.get("with", ""))
+        return Response(ComparisonSerializer(found).data)
 
     @extend_schema(responses={(200, "application/json"): OpenApiTypes.BINARY})
     @action(["GET"], detail=True, url_path="artifacts/(?P<artifact>[^/]+)")

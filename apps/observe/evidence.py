@@ -40,7 +40,9 @@ def _each(steps: Iterable[Step], lacks: Callable[[Step], str | None]) -> Missing
 
 
 def _let_through(record: Record) -> list[Step]:
-    return [step for step in record.steps if step.attempts or not step.refused_at]
+    """A step that was taken over without meeting a gate has its evidence in the run that made it."""
+    judged = (step for step in record.steps if step.source_id is None or step.decisions)
+    return [step for step in judged if step.attempts or not step.refused_at]
 
 
 def _has_subject(record: Record) -> bool:
@@ -109,7 +111,9 @@ def _egress_policy(record: Record) -> Missing:
 def _audit_record(record: Record) -> Missing:
     def lacks(step: Step) -> str | None:
         needed = ["call.refused"] if step.refused_at else []
-        if step.type == StepType.TOOL and (step.attempts or not step.refused_at):
+        if step.source_id:
+            needed = ["tool.replayed"] if step.type == StepType.TOOL else []
+        elif step.type == StepType.TOOL and (step.attempts or not step.refused_at):
             needed.append("tool.called")
         return next(
             (f"a {action} event" for action in needed if (action, step.id) not in record.audited), None

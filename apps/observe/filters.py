@@ -9,7 +9,7 @@ from rest_framework import serializers
 from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import validated
-from apps.ledger.models import Run, ToolCall
+from apps.ledger.models import Origin, Run, ToolCall
 from apps.ledger.starting import MAX_METADATA_KEYS
 from apps.ledger.statuses import Status
 
@@ -21,6 +21,7 @@ _COLUMNS = {
     "subject_id": "subject_id",
     "parent_run_id": "parent_id",
     "source_run_id": "source_id",
+    "origin": "origin",
     "thread_id": "thread__name",
     "end_user": "end_user",
     "trace_id": "trace_id",
@@ -34,6 +35,7 @@ class RunQuery(PeriodQuery):
     subject_id = serializers.CharField(required=False)
     parent_run_id = serializers.CharField(required=False)
     source_run_id = serializers.CharField(required=False)
+    origin = serializers.ChoiceField(Origin.values, required=False)
     thread_id = serializers.CharField(required=False)
     end_user = serializers.CharField(required=False)
     trace_id = serializers.CharField(required=False)

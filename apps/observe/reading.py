@@ -5,38 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from apps.core.errors import SoitError
 from apps.core.redaction import redact
 from apps.ledger.access import may_read_content
 from apps.ledger.content import Contents
-from apps.ledger.models import Artifact, CostEntry, Run, Step, ToolCall, Work
+from apps.ledger.models import Artifact, CostEntry, Run, Step
 from apps.ledger.statuses import Status
 from apps.observe import records, totals
+from apps.observe.calls import ShownCall
+from apps.observe.contents import Reader
 from apps.observe.evidence import Item, evidence_of
 from apps.tenancy.actors import Actor
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Opens content for someone who may read it. What is large or gone is shown by its summary."""
-
-    contents: Contents | None
-    opens_artifacts: bool
-
-    def side(self, run: Run, work: Work, side: str) -> Any:
-        if self.contents is None or not (digest := getattr(work, f"{side}_digest")):
-            return None
-        row = self.contents.row(run.id, digest)
-        if row is not None and (row.artifact is None or self.opens_artifacts):
-            try:
-                return self.contents.value(run.id, digest)
-            except SoitError:
-                pass
-        return getattr(work, f"{side}_summary")
-
-    def artifact(self, run: Run, digest: str) -> Artifact | None:
-        row = self.contents.row(run.id, digest) if self.contents else None
-        return row.artifact if row else None
 
 
 @dataclass(frozen=True)
@@ -46,10 +24,7 @@ class ShownStep:
     input: Any
     output: Any
     artifacts: list[Artifact]
-
-    @property
-    def tool_call(self) -> ToolCall | None:
-        return getattr(self.step, "tool_call", None)
+    tool_call: ShownCall | None
 
     @property
     def cost(self) -> str | None:
@@ -59,7 +34,7 @@ class ShownStep:
 @dataclass
 class ShownRun:
     record: records.Record
-    _reader: _Reader
+    _reader: Reader
 
     @property
     def run(self) -> Run:
@@ -99,7 +74,7 @@ class ShownRun:
 
     @cached_property
     def steps(self) -> list[ShownStep]:
-        run, reader = self.run, _Reader(self._reader.contents, opens_artifacts=False)
+        run, reader = self.run, Reader(self._reader.contents, opens_artifacts=False)
         return [
             ShownStep(
                 step,
@@ -111,6 +86,7 @@ class ShownRun:
                     for digest in (step.input_digest, step.output_digest)
                     if (found := reader.artifact(run, digest))
                 ],
+                ShownCall(step.tool_call, run, self._reader) if hasattr(step, "tool_call") else None,
             )
             for step in self.record.steps
         ]
@@ -130,7 +106,7 @@ class ShownRun:
 
 def show_run(actor: Actor, run: Run) -> ShownRun:
     contents = Contents([run]) if may_read_content(actor, run) else None
-    return ShownRun(records.load([run])[0], _Reader(contents, opens_artifacts=True))
+    return ShownRun(records.load([run])[0], Reader(contents, opens_artifacts=True))
 
 
 def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
@@ -141,7 +117,7 @@ def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
     )
     return [
         ShownRun(
-            record, _Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False)
+            record, Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False)
         )
         for record in records.load(runs)
     ]

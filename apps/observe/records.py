@@ -28,7 +28,7 @@ class Record:
 def load(runs: Sequence[Run]) -> list[Record]:
     records = {run.id: Record(run) for run in runs}
     of_these = {"run_id__in": list(records)}
-    for step in Step.objects.filter(**of_these).select_related("tool_call").order_by("id"):
+    for step in Step.objects.filter(**of_these).select_related("tool_call", "source").order_by("id"):
         records[step.run_id].steps.append(step)
     for cost in CostEntry.objects.filter(**of_these).order_by("step_id", "attempt"):
         records[cost.run_id].costs.append(cost)

@@ -5,7 +5,7 @@ from typing import Any
 from rest_framework import serializers as s
 
 from apps.core.serializers import Amount
-from apps.ledger.models import Artifact, CostEntry, ToolCall
+from apps.ledger.models import Artifact, CostEntry, Resolution, ToolCall
 from apps.ledger.statuses import Status
 
 
@@ -40,6 +40,11 @@ class RunSerializer(s.Serializer[Any]):
     thread_id = s.CharField(source="run.thread.name", allow_null=True)
     parent_run_id = s.CharField(source="run.parent_id", allow_null=True)
     source_run_id = s.CharField(source="run.source_id", allow_null=True)
+    origin = BlankAsNull(source="run.origin", help_text="`retry`, or the mode of a replay.")
+    from_step = BlankAsNull(source="run.from_step")
+    diverged_at = BlankAsNull(
+        source="run.diverged_at", help_text="A recorded replay's first step that differs."
+    )
     attempt_no = s.IntegerField(source="run.attempt_no")
     sandbox = s.BooleanField(source="run.sandbox")
     workspace_id = s.CharField(source="run.workspace_id")
@@ -55,6 +60,10 @@ class RunSerializer(s.Serializer[Any]):
     output = s.JSONField(allow_null=True)
     error = RunErrorSerializer(source="run.error", allow_null=True)
     waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
+    halting = BlankAsNull(
+        source="run.pending_halt", help_text="The status that it goes to once its calls settle."
+    )
+    deadline_at = s.DateTimeField(source="run.deadline_at", allow_null=True)
     cost = Amount(allow_null=True, help_text="USD, children included. Null if any price is unknown.")
     cost_is_estimated = s.BooleanField()
     evidence = EvidenceSerializer(many=True)
@@ -62,19 +71,48 @@ class RunSerializer(s.Serializer[Any]):
     ended_at = s.DateTimeField(source="run.ended_at", allow_null=True)
 
 
-class ToolCallSerializer(s.ModelSerializer[ToolCall]):
-    class Meta:
-        model = ToolCall
-        fields = read_only_fields = (
-            "id",
-            "tool",
-            "effect",
-            "status",
-            "idempotency_key",
-            "request_hash",
-            "attempt_count",
-            "outbound_started_at",
-        )
+class StartedRunSerializer(RunSerializer):
+    idempotent_replay = s.BooleanField(source="run.is_repeat", help_text="The key had already started it.")
+
+
+class ResolutionSerializer(s.Serializer[Any]):
+    id = s.CharField(source="row.id")
+    attempt = s.IntegerField(source="row.attempt")
+    outcome = s.ChoiceField(Resolution.Answer.values, source="row.outcome")
+    result = s.JSONField(allow_null=True)
+    note = s.CharField(source="row.note")
+    resolved_by = s.CharField(source="row.resolved_by")
+    created_at = s.DateTimeField(source="row.created_at")
+
+
+class LateReplySerializer(s.Serializer[Any]):
+    attempt = s.IntegerField(source="row.attempt")
+    outcome = s.CharField(source="row.ending", help_text="As in a step's `attempts`.")
+    result = s.JSONField(allow_null=True, help_text="The result if it succeeded, and otherwise the error.")
+    created_at = s.DateTimeField(source="row.created_at")
+
+
+class StepToolCallSerializer(s.Serializer[Any]):
+    id = s.CharField(source="call.id")
+    tool = s.CharField(source="call.tool")
+    effect = s.CharField(source="call.effect")
+    status = s.ChoiceField(ToolCall.State.values, source="call.status")
+    idempotency_key = s.CharField(source="call.idempotency_key")
+    request_hash = s.CharField(source="call.request_hash")
+    attempt_count = s.IntegerField(source="call.attempt_count")
+    outbound_started_at = s.DateTimeField(source="call.outbound_started_at", allow_null=True)
+    resolutions = ResolutionSerializer(many=True)
+    late_replies = LateReplySerializer(many=True)
+
+
+class ToolCallSerializer(StepToolCallSerializer):
+    run_id = s.CharField(source="run.id")
+    step_id = s.CharField(source="call.step_id")
+    step_key = s.CharField(source="call.step.key")
+    principal = s.CharField(source="run.principal")
+    arguments = s.JSONField(allow_null=True, help_text="Null for a reader who may not see the run's content.")
+    attempts = s.ListField(child=s.DictField(), source="call.step.attempts")
+    created_at = s.DateTimeField(source="call.created_at")
 
 
 class StepSerializer(s.Serializer[Any]):
@@ -88,7 +126,8 @@ class StepSerializer(s.Serializer[Any]):
     error = RunErrorSerializer(source="step.error", allow_null=True)
     decisions = s.DictField(source="step.decisions")
     attempts = s.ListField(child=s.DictField(), source="step.attempts")
-    tool_call = ToolCallSerializer(allow_null=True)
+    tool_call = StepToolCallSerializer(allow_null=True)
+    source_step_id = s.CharField(source="step.source_id", allow_null=True)
     child_run_id = s.CharField(source="step.child_id", allow_null=True)
     created_at = s.DateTimeField(source="step.created_at")
     ended_at = s.DateTimeField(source="step.ended_at", allow_null=True)
@@ -137,3 +176,17 @@ class RecordSerializer(s.Serializer[Any]):
     approvals = s.ListField(child=s.DictField(), default=list)
     feedback = s.ListField(child=s.DictField(), default=list)
     trace_spec = TraceSerializer(source="*")
+
+
+class PairSerializer(s.Serializer[Any]):
+    key = s.CharField()
+    left = StepSerializer(allow_null=True)
+    right = StepSerializer(allow_null=True)
+    differences = s.ListField(child=s.CharField())
+
+
+class ComparisonSerializer(s.Serializer[Any]):
+    left = RunSerializer()
+    right = RunSerializer()
+    first_difference = s.CharField(allow_null=True)
+    steps = PairSerializer(many=True)

@@ -13,6 +13,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.http import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
+from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.ids import new_id
 from apps.core.loop import in_database
@@ -44,6 +45,8 @@ class RunSocket(AsyncJsonWebsocketConsumer):
             actor = await in_database(_admit, headers, storable(query.get("workspace", "")), run_id)
         except SoitError as error:
             await self._refuse(error)
+        except outages.ERRORS:
+            await self._refuse(outages.unavailable())
         else:
             await self.accept()
             self._relaying = asyncio.create_task(self._relay(actor, run_id, after))

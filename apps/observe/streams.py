@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from apps.core import loop
+from apps.core import loop, outages
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
@@ -39,6 +39,9 @@ async def watch(actor: Actor, run_id: str, after: int) -> AsyncGenerator[Event |
             except SoitError as error:
                 yield {"type": "error", "run_id": run_id, **error.as_json()}
                 return
+            except outages.ERRORS:
+                # Nothing is passed on unchecked meanwhile, and the ledger will have what was missed.
+                events, watcher.is_behind = [], False
             for event in events:
                 yield event
             message = None

@@ -2,23 +2,58 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 
-from django.db import close_old_connections
+from django.db import close_old_connections, connection
 
-from apps.core import leases
-from apps.ledger.sweeping import wake_stalled_runs
+from apps.core import leases, outages
+from apps.ledger import sweeping
+from apps.outbox import dispatch
 
 logger = logging.getLogger(__name__)
 
-LONGEST_TICK_SECONDS = 5
+LONGEST_TICK_SECONDS = 1
+
+JOBS: list[Callable[[], object]] = [
+    sweeping.expire_overdue_runs,
+    sweeping.wake_stalled_runs,
+    dispatch.deliver_due,
+    dispatch.prune,
+]
 
 
 def run(stop: threading.Event) -> None:
     while not stop.is_set():
+        lease = leases.duration().total_seconds()
+        started = time.monotonic()
+        if not _tick():
+            _wait_for_database(stop)
+            # Nobody could renew a lease meanwhile. Holders that are alive get to do so first.
+            stop.wait(min(lease / 4, time.monotonic() - started))
+        stop.wait(min(LONGEST_TICK_SECONDS, lease / 8))
+    dispatch.finish_deliveries()
+
+
+def _tick() -> bool:
+    """False if the database is away."""
+    for job in JOBS:
         try:
-            wake_stalled_runs()
-        except Exception as error:
-            logger.error("The clock could not sweep, and will try again: %r", error)
+            job()
+        except outages.ERRORS as error:
+            logger.warning("The clock waits for the database: %s", error)
+            return False
+        except Exception:
+            logger.exception("The clock's job %s failed, and will be tried again", job.__name__)
         finally:
             close_old_connections()
-        stop.wait(min(LONGEST_TICK_SECONDS, leases.duration().total_seconds() / 3))
+    return True
+
+
+def _wait_for_database(stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            return connection.ensure_connection()
+        except outages.ERRORS:
+            stop.wait(0.2)
+    return None

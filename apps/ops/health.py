@@ -1,7 +1,7 @@
 """Liveness and readiness, for load balancers. They need no sign-in, so they name no host and no path."""
 
 import logging
-import os
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -69,7 +69,10 @@ def _database() -> str:
 def _storage() -> str:
     folder = settings.SOIT_DATA_DIR / "artifacts"
     folder.mkdir(mode=0o700, exist_ok=True)
-    return OK if os.access(folder, os.W_OK) else "not writable"
+    # Permissions say nothing of a full disk or a stale mount.
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+        probe.write(b"ready")
+    return OK
 
 
 def _redis() -> str:

@@ -37,7 +37,10 @@ def _turn() -> Iterator[None]:
         return
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(%s)", [_ADVISORY_LOCK])
+        # A migration may think for longer than a lease between two statements.
+        cursor.execute("SET idle_in_transaction_session_timeout = 0")
         try:
             yield
         finally:
+            cursor.execute("RESET idle_in_transaction_session_timeout")
             cursor.execute("SELECT pg_advisory_unlock(%s)", [_ADVISORY_LOCK])

@@ -1,5 +1,6 @@
 """The route by which a program calls a tool or a model itself."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -28,12 +29,13 @@ class InvocationResultSerializer(serializers.Serializer[Any]):
     idempotent_replay = serializers.BooleanField()
 
 
-class InvocableViewSet(SectionViewSet):
+class InvocableViewSet(SectionViewSet, ABC):
     # The identity gate decides who may invoke, so that its refusal is on the record.
     needs = {**SectionViewSet.needs, "invoke": Action.READ_OWN}
 
+    @abstractmethod
     def call_to(self, name: str, arguments: dict[str, Any]) -> ports.Call:
-        raise NotImplementedError
+        """The call to the definition of this name."""
 
     @extend_schema(
         request=InvocationSerializer,

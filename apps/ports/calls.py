@@ -4,23 +4,20 @@ from dataclasses import replace
 
 from apps.core import loop
 from apps.core.errors import Code
+from apps.core.leases import LeaseLost
 from apps.core.loop import in_database
 from apps.core.text import clip
-from apps.ledger import runner
+from apps.ledger import endings
 from apps.ledger.content import fingerprint
-from apps.ledger.entries import Ending, Entry
-from apps.ledger.journal import Journal, Outcome, Suspended
-from apps.ledger.models import Effect, Step
-from apps.ledger.statuses import Status
-from apps.ports import gates, retries
-from apps.ports.sending import send
+from apps.ledger.entries import Entry
+from apps.ledger.journal import Journal, Suspended
+from apps.ledger.models import Origin, Step
+from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.statuses import CUT_SHORT, Halted, Status
+from apps.ports import boundary, gates, retries
+from apps.ports.sending import attach_late, send
 from apps.ports.targets import Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
-
-DRY_RUN = {
-    "dry_run": True,
-    "message": "This is a sandbox run, so the call passed the gates and was not sent.",
-}
 
 
 async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -> Outcome:
@@ -37,18 +34,15 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
             return other
         # The caller is told why its own target failed, unless a shorter request could still be answered.
         outcome = other if other.error.code is Code.CONTEXT_EXCEEDED else outcome
-    if journal.run.is_direct and not journal.run.has_ended:
-        await in_database(runner.finish, journal, outcome)
+    if journal.has_caller and not journal.run.has_ended:
+        await in_database(endings.finish, journal, outcome)
     return outcome
 
 
 async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
-    run = journal.run
+    run, identity = journal.run, (request.key, request.ref, request.arguments)
     request_hash = fingerprint(run, [request.ref, request.arguments])
-    step = journal.recorded(request.key, request_hash)
-    if request.key in journal.outcomes:
-        return journal.outcomes[request.key]
-    step = step or Step(
+    step = journal.recorded(request.key, request_hash) or Step(
         run=run,
         key=request.key,
         type=request.type,
@@ -58,48 +52,70 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
     )
     entry = Entry(journal, step, request.arguments if request.record_as is None else request.record_as)
     entry.has_fallbacks = bool(request.fallbacks)
-    if step.status == Status.PAUSED:
+    entry.inherited_key = journal.precedent.idempotency_key(*identity)
+    if request.key in journal.outcomes:
+        outcome = journal.outcomes[request.key]
+    elif step.status == Status.PAUSED:
         raise entry.suspension()
+    elif recorded := journal.precedent.inherited(*identity):
+        outcome = await in_database(entry.take_over, recorded)
+    else:
+        outcome = await _make(entry, request, actor)
+    return journal.precedent.confirm(request.key, outcome) if run.origin == Origin.RECORDED else outcome
 
+
+async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
+    journal, run = entry.journal, entry.run
     while True:
-        if loop.stopping.is_set() and not run.is_direct:
+        if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
             clearance = await gates.clear(run, request, actor)
         except gates.Refusal as refusal:
             return await in_database(entry.refuse, refusal.gate, refusal.error, refusal.revision)
-        if run.sandbox and clearance.target.effect != Effect.READ:
-            return await in_database(entry.stop_at_boundary, clearance.admission, DRY_RUN)
+        if boundary.stops(run, clearance.target):
+            return await in_database(boundary.answer, entry, request, clearance.admission)
 
         await in_database(entry.admit, clearance.admission)
-        journal.lease.check()
         journal.has_sent = True
         answer = await send(entry, clearance, request.arguments)
-
-        if isinstance(answer, Reply):
-            return await in_database(entry.settle, Ending.SUCCEEDED, Outcome(answer.result), answer.charge)
-        if (outcome := await in_database(_record_failure, entry, clearance.target, answer)) is not None:
+        try:
+            outcome = await in_database(_record, entry, clearance.target, answer)
+        except LeaseLost:
+            await attach_late(entry, len(entry.step.attempts), answer)
+            raise
+        if outcome is not None:
             return outcome
-        await _pause(journal, retries.pause_after(len(step.attempts), answer.retry_after))
+        assert isinstance(answer, Failure)
+        await _pause(journal, retries.pause_after(len(entry.step.endings), answer.retry_after))
         actor = None
 
 
-def _record_failure(entry: Entry, target: Target, failure: Failure) -> Outcome | None:
+def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | None:
     """Returns None if the call is to be tried again."""
-    endings = [*(attempt["outcome"] for attempt in entry.step.attempts[:-1]), failure.ending]
-    match retries.what_next(target.effect, endings, target.max_attempts, failure.retry_after):
+    if isinstance(answer, Reply):
+        return entry.settle(Ending.SUCCEEDED, Outcome(answer.result), answer.charge)
+    if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:
+        entry.abandon(endings.reason_for(halt), Status(halt), answer.ending)
+        raise Halted(halt)
+    so_far = [*entry.step.endings[:-1], answer.ending]
+    match retries.what_next(target.effect, so_far, target.max_attempts, answer.retry_after):
         case retries.Next.DOUBT:
-            raise entry.doubt(failure.ending, failure.error, failure.charge)
+            raise entry.doubt(answer.ending, answer.error, answer.charge)
         case retries.Next.FAIL:
-            return entry.settle(failure.ending, Outcome(error=failure.error), failure.charge)
-    entry.retry(failure.ending, failure.error, failure.charge)
+            return entry.settle(answer.ending, Outcome(error=answer.error), answer.charge)
+    entry.retry(answer.ending, answer.error, answer.charge)
+    if answer.ending is Ending.WITHDRAWN:
+        entry.journal.lease.renew()
     return None
 
 
 async def _pause(journal: Journal, seconds: float) -> None:
-    """A process that is asked to stop still hands its runs back promptly."""
+    """Cut short when the run is halted, or when the process must hand it back."""
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
-        if loop.stopping.is_set() and not journal.run.is_direct:
+        if journal.halt:
+            raise Halted(journal.halt)
+        if loop.stopping.is_set() and not journal.has_caller:
             return
-        await asyncio.sleep(min(left, 1))
+        await asyncio.sleep(min(left, 0.25))

@@ -1,24 +1,35 @@
 """A call that an outside program makes by itself. It is a run of one step, held by the web process."""
 
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from django.db import IntegrityError
 
+from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
 from apps.core.leases import Lease, LeaseLost
 from apps.core.loop import in_database
-from apps.ledger import services
-from apps.ledger.content import Contents
+from apps.ledger import executors, services
+from apps.ledger.content import Contents, fingerprint
 from apps.ledger.holding import holding
-from apps.ledger.journal import Journal, Outcome, Suspended
-from apps.ledger.models import Run, Step
+from apps.ledger.journal import Journal, Suspended
+from apps.ledger.models import OpenCall, Run, Step, StepType, ToolCall
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
 from apps.ports.calls import call
-from apps.ports.targets import Call
+from apps.ports.targets import Call, Target
 from apps.tenancy.actors import Actor
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
+
+STEP_KEY = "call"
+
+#: Calls whose caller has been told of an outage, and that still wait to be recorded.
+_unattended: set[asyncio.Task[Outcome]] = set()
 
 
 @dataclass(frozen=True)
@@ -32,12 +43,33 @@ class _KeyTaken(Exception):
     """Another principal has already sent this idempotency key to a far side."""
 
 
+def register_direct(
+    step_type: StepType,
+    resolve: Callable[[Workspace, str], Target],
+    read_input: Callable[[Run, Any], Any],
+    fallbacks_of: Callable[[str], Sequence[str]] = lambda ref: (),
+) -> None:
+    """Lets a worker make such a call: after a person's answer, or as a retry or a replay."""
+
+    async def execute(journal: Journal) -> Any:
+        request = Call(
+            STEP_KEY, step_type, journal.run.name, journal.input, resolve, None, journal.pinned or ()
+        )
+        if (outcome := await call(journal, request)).error is not None:
+            raise outcome.error
+        return outcome.result
+
+    executors.register(
+        step_type, executors.Executor(lambda run, _: fallbacks_of(run.name), execute, read_input)
+    )
+
+
 async def call_directly(actor: Actor, request: Call, labels: services.Labels) -> DirectResult:
-    """Returns what the far side answered, now or earlier under the same key. Raises a refusal or a doubt."""
-    identity = [request.ref, request.arguments]
+    """What the far side answered, now or to the call that this repeats. Raises a refusal or a doubt."""
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
-    may_replay = labels.idempotency_key and actor.can(Action.RUN) and actor.key_allows(request.ref)
-    if may_replay and (earlier := await in_database(services.earlier_run, actor, labels, identity)):
+    may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
+    may_be_repeat = labels.idempotency_key or request.type == StepType.TOOL
+    if may_repeat and may_be_repeat and (earlier := await in_database(_repeated, actor, request, labels)):
         return await _recorded(earlier, replayed=True)
 
     # A key that looks like an id could be another call's own.
@@ -47,15 +79,23 @@ async def call_directly(actor: Actor, request: Call, labels: services.Labels) ->
         return await _make(actor, request, labels, forwards_key=False)
 
 
+def _repeated(actor: Actor, request: Call, labels: services.Labels) -> Run | None:
+    identity = [request.ref, request.arguments]
+    if labels.idempotency_key:
+        return services.earlier_run(actor, labels, identity)
+    calls = OpenCall.objects.filter(principal_id=actor.user_id, target=request.ref).select_related("run")
+    runs = (open_call.run for open_call in calls.order_by("id"))
+    return next((run for run in runs if run.request_hash == fingerprint(run, identity)), None)
+
+
 async def _make(actor: Actor, request: Call, labels: services.Labels, *, forwards_key: bool) -> DirectResult:
     identity = [request.ref, request.arguments]
     run = services.draft_run(
-        actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key
+        actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key, lease_epoch=1
     )
-    journal = Journal(run, Lease(epoch=1))
+    journal = Journal(Lease(run), has_caller=True)
     try:
-        async with holding(journal):
-            return _answer(run, await call(journal, request, actor=actor), replayed=False)
+        return _answer(run, await _attend(journal, request, actor), replayed=False)
     except (Suspended, LeaseLost):
         return await _recorded(run, replayed=False)
     except IntegrityError:
@@ -69,25 +109,57 @@ async def _make(actor: Actor, request: Call, labels: services.Labels, *, forward
         raise
 
 
+async def _attend(journal: Journal, request: Call, actor: Actor) -> Outcome:
+    """In an outage the caller is answered promptly, while the call's outcome waits for the database."""
+
+    async def hold() -> Outcome:
+        async with holding(journal):
+            return await call(journal, request, actor=actor)
+
+    work = asyncio.create_task(hold())
+    while not work.done() and not (journal.has_sent and outages.seconds_down() > outages.BRIEFLY):
+        await asyncio.wait([work], timeout=0.25)
+    if work.done() and not (journal.has_sent and isinstance(work.exception(), outages.ERRORS)):
+        return work.result()
+    _unattended.add(work)
+    work.add_done_callback(_forget)
+    message = (
+        "The call was sent, and then the database became unavailable. Read its run later, "
+        "and repeat the call only with the same Idempotency-Key."
+    )
+    raise SoitError(Code.SERVICE_UNAVAILABLE, message, {"run_id": journal.run.id})
+
+
+def _forget(work: asyncio.Task[Outcome]) -> None:
+    _unattended.discard(work)
+    # The ledger shows how it ended, and reading the exception keeps asyncio from logging it.
+    if not work.cancelled():
+        work.exception()
+
+
 async def _recorded(run: Run, *, replayed: bool) -> DirectResult:
     if not run.has_ended or not replayed:
         await wait_for_rest(run.id, MAX_WAIT_SECONDS)
-    return _answer(run, await in_database(_recorded_outcome, run), replayed=replayed)
+    return _answer(run, await in_database(_collect, run), replayed=replayed)
 
 
-def _recorded_outcome(run: Run) -> Outcome:
-    run, step = Run.objects.get(id=run.id), Step.objects.filter(run=run).earliest("id")
+def _collect(run: Run) -> Outcome:
+    run = Run.objects.get(id=run.id)
+    step = Step.objects.filter(run=run).select_related("tool_call").earliest("id")
     if run.has_ended:
         output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
+        if any("resolution" in attempt for attempt in step.attempts):
+            OpenCall.objects.filter(run=run).delete()
         return (
             Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
             if run.error
             else Outcome(output)
         )
-    if step.status == Status.PAUSED:
-        raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, {"run_id": run.id})
+    if step.status == Status.PAUSED and step.tool_call.status == ToolCall.State.IN_DOUBT:
+        details = {"run_id": run.id, "tool_call_id": step.tool_call.id}
+        raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, details)
     raise SoitError(
-        Code.CONFLICT, "The call is still in flight. Repeat it later, with the same key.", {"run_id": run.id}
+        Code.CONFLICT, "The call has not ended yet. Repeat it later, as it is.", {"run_id": run.id}
     )
 
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from apps.core.errors import Code
-from apps.ledger.entries import Ending
-from apps.ledger.journal import Outcome
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import Ending, Outcome
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 8
@@ -26,8 +25,11 @@ def what_next(
 ) -> Next:
     """`endings` has one item for each attempt so far."""
     last = endings[-1]
-    if last == Ending.REJECTED:
+    if last in (Ending.REJECTED, Ending.UNUSABLE):
         return Next.FAIL
+    if last == Ending.WITHDRAWN:
+        return Next.RETRY
+    endings = [ending for ending in endings if ending != Ending.WITHDRAWN]
     if effect == Effect.WRITE and last in (Ending.UNKNOWN, Ending.ERRORED):
         return Next.DOUBT if last == Ending.UNKNOWN else Next.FAIL
     if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:

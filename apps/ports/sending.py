@@ -2,19 +2,26 @@
 
 import asyncio
 import logging
+import time
 import traceback
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import httpx
 
+from apps.core import outages
 from apps.core.errors import Code, SoitError
+from apps.core.leases import LeaseLost
 from apps.core.limits import MAX_REPLY_BYTES, MIB
+from apps.core.loop import in_database
 from apps.core.redaction import summarise
 from apps.egress.client import Progress, open_client
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.entries import Ending, Entry
+from apps.ledger import doubts
+from apps.ledger.entries import Entry
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import Ending, Outcome
 from apps.ports.gates import Clearance
 from apps.ports.relay import Relay
 from apps.ports.targets import Attempt, Failure, Reply
@@ -23,41 +30,109 @@ from apps.secrets.scrubbing import Scrubber
 logger = logging.getLogger(__name__)
 
 MAX_ERROR_TEXT = 4000
+#: How long, and for how many writes at once, a process goes on listening after the timeout.
+LISTEN_ON_SECONDS = 600
+MAX_LISTENED_FOR = 200
+
+_listeners: set[asyncio.Task[None]] = set()
 
 
 async def send(entry: Entry, clearance: Clearance, arguments: Any) -> Reply | Failure:
-    target, scrubber = clearance.target, clearance.secrets.scrubber
-    relay, progress = Relay(entry.step, scrubber), Progress()
+    """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
+    exchange = _Exchange(entry, clearance, arguments)
+    target, progress = clearance.target, exchange.progress
+    moot = [] if entry.changes_things else [asyncio.create_task(entry.journal.is_moot.wait())]
     try:
-        async with (
-            open_client(clearance.route, progress, fresh=target.effect == Effect.WRITE) as client,
-            asyncio.timeout(target.timeout_seconds),
-        ):
-            reply = await target.send(
-                Attempt(client, clearance.secrets.values, entry.idempotency_key, relay.show), arguments
+        await asyncio.wait(
+            [exchange.task, *moot], timeout=target.timeout_seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        for task in moot:
+            task.cancel()
+    if exchange.task.done():
+        return await exchange.answer()
+    is_under_way = progress.awaits_answer or clearance.route is None
+    if target.effect == Effect.WRITE and target.may_answer_late and is_under_way:
+        _listen_on(entry, exchange)
+        return await exchange.failure(TimeoutError())
+    exchange.task.cancel()
+    await asyncio.wait([exchange.task])
+    return await exchange.answer()
+
+
+async def attach_late(entry: Entry, attempt: int, answer: Reply | Failure) -> None:
+    """For an answer that can no longer be settled."""
+    if entry.tool_call is None or not entry.changes_things:
+        return
+    if isinstance(answer, Reply):
+        ending, outcome = Ending.SUCCEEDED, Outcome(answer.result)
+    else:
+        ending, outcome = answer.ending, Outcome(error=answer.error)
+    if ending is not Ending.UNKNOWN:
+        await in_database(doubts.attach_late_answer, entry.run, entry.tool_call, attempt, ending, outcome)
+
+
+class _Exchange:
+    def __init__(self, entry: Entry, clearance: Clearance, arguments: Any) -> None:
+        self._entry, self._clearance, self._arguments = entry, clearance, arguments
+        self._scrubber = clearance.secrets.scrubber
+        self._relay = Relay(entry.step, self._scrubber)
+        self.progress = Progress(entry.journal.lease.check)
+        self.task = asyncio.create_task(self._send())
+
+    async def _send(self) -> Reply:
+        entry, clearance, target = self._entry, self._clearance, self._clearance.target
+        entry.journal.lease.check()
+        async with open_client(clearance.route, self.progress, fresh=target.effect == Effect.WRITE) as client:
+            deadline = time.monotonic() + target.timeout_seconds
+            attempt = Attempt(
+                client, clearance.secrets.values, entry.idempotency_key, self._relay.show, deadline
             )
-    except Exception as error:
-        failure = error if isinstance(error, Failure) else _interpret(error, clearance, arguments, progress)
-        details = await asyncio.to_thread(_presentable, failure.error.details, scrubber)
-        failure.error = SoitError(failure.error.code, scrubber.text(failure.error.message), details)
+            return await target.send(attempt, self._arguments)
+
+    async def answer(self) -> Reply | Failure:
+        """Once the task is done."""
+        if (error := TimeoutError() if self.task.cancelled() else self.task.exception()) is not None:
+            return await self.failure(error)
+        self._relay.finish()
+        reply = self.task.result()
+        scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
+        return Reply(await asyncio.to_thread(scrub), reply.charge)
+
+    async def failure(self, error: BaseException) -> Failure:
+        failure = error if isinstance(error, Failure) else _interpret(error, self._clearance, self.progress)
+        details = await asyncio.to_thread(_presentable, failure.error.details, self._scrubber)
+        failure.error = SoitError(failure.error.code, self._scrubber.text(failure.error.message), details)
         return failure
-    relay.finish()
-    scrub = partial(scrubber.value, reply.result, keys=not reply.has_own_keys)
-    return Reply(await asyncio.to_thread(scrub), reply.charge)
 
 
-def _interpret(error: Exception, clearance: Clearance, arguments: Any, progress: Progress) -> Failure:
+def _listen_on(entry: Entry, exchange: _Exchange) -> None:
+    async def listen(attempt: int, seconds: float) -> None:
+        await asyncio.wait([exchange.task], timeout=seconds)
+        if not exchange.task.cancel():
+            with suppress(*outages.ERRORS):
+                await attach_late(entry, attempt, await exchange.answer())
+
+    seconds = LISTEN_ON_SECONDS if len(_listeners) < MAX_LISTENED_FOR else 0
+    _listeners.add(listener := asyncio.create_task(listen(len(entry.step.attempts), seconds)))
+    listener.add_done_callback(_listeners.discard)
+
+
+def _interpret(error: BaseException, clearance: Clearance, progress: Progress) -> Failure:
     target, host = clearance.target, clearance.route.destination if clearance.route else "The function"
+    if isinstance(error, LeaseLost):
+        message = "The process was held up for longer than its lease, so it did not send the request."
+        return Failure(Ending.WITHDRAWN, SoitError(Code.SERVICE_UNAVAILABLE, message))
     if isinstance(error, ReplyTooLarge):
         message = (
             f"{host} carried out the call, but its reply is over {MAX_REPLY_BYTES // MIB} MiB and was "
             "dropped."
         )
-        charge = target.worst_case(arguments).as_estimate()
-        return Failure(Ending.REJECTED, SoitError(Code.TOO_LARGE, message), charge=charge)
+        return Failure(Ending.UNUSABLE, SoitError(Code.TOO_LARGE, message))
     if not isinstance(error, httpx.HTTPError | TimeoutError):
         # A traceback can quote what the far side sent.
-        logger.error("A call to %s broke: %s", host, clearance.secrets.scrubber.text(traceback.format_exc()))
+        trace = clearance.secrets.scrubber.text("".join(traceback.format_exception(error)))
+        logger.error("A call to %s broke: %s", host, trace)
     details = {"cause": str(error) or type(error).__name__}
     if isinstance(error, httpx.ProxyError):
         message = (

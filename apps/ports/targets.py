@@ -10,8 +10,8 @@ import httpx
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.ledger.entries import Ending
 from apps.ledger.models import StepType
+from apps.ledger.outcomes import Ending
 from apps.tenancy.models import Workspace
 
 
@@ -23,6 +23,8 @@ class Attempt:
     idempotency_key: str
     #: Passes a piece of a streamed answer to whoever watches the run.
     show: Callable[[str], None]
+    #: By the monotonic clock. Work that has not begun by then must not begin.
+    deadline: float
 
     def header_value(self, secret_id: str) -> str:
         value = self.secrets[secret_id]
@@ -95,6 +97,11 @@ class Target(Protocol):
     def secret_ids(self) -> Sequence[str]: ...
     @property
     def error_code(self) -> Code: ...
+
+    @property
+    def may_answer_late(self) -> bool:
+        """Giving up on it would not stop it, so past its timeout it is still worth listening to."""
+        return False
 
     def check(self, arguments: Any) -> None:
         """Raises `Invalid` unless the arguments can be sent."""

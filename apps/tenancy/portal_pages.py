@@ -26,6 +26,7 @@ class ScopedAdmin(ModelAdmin):
     #: What belongs here, for the top of the list.
     purpose = ""
     facts: ClassVar[tuple[str, ...]] = ()
+    facts_template = "admin/facts.html"
 
     actions = None
     ordering: ClassVar[Any] = ("-id",)
@@ -61,7 +62,7 @@ class ScopedAdmin(ModelAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
         facts = [(label_for_field(name, self.model), getattr(row, name)) for name in self.facts]
-        return self.page(request, "admin/facts.html", str(row), original=row, facts=facts)
+        return self.page(request, self.facts_template, str(row), original=row, facts=facts)
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
         return get_object_or_404(self.get_queryset(request), id=unquote(object_id))

@@ -29,6 +29,7 @@ class Action(Enum):
     RUN = "run agents or call tools and models"
     BUILD = "build agents"
     GOVERN = "change egress, secrets, providers, models or tools"
+    INTERVENE = "answer for calls in doubt, or stop and resume other people's runs"
     MANAGE_MEMBERS = "manage members"
 
 

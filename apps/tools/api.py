@@ -20,7 +20,7 @@ class ToolViewSet(InvocableViewSet):
 
     def call_to(self, name: str, arguments: dict[str, Any]) -> ports.Call:
         ref = targets.ref_of(self.actor.workspace, name)
-        return ports.Call("call", StepType.TOOL, ref, arguments, targets.resolve)
+        return ports.Call(ports.STEP_KEY, StepType.TOOL, ref, arguments, targets.resolve)
 
 
 class FunctionSerializer(serializers.Serializer[Any]):

@@ -5,6 +5,7 @@ import copy
 import inspect
 import json
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,8 +15,8 @@ from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.entries import Ending
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import Ending
 from apps.ports import Attempt, Failure
 from apps.tools.functions import Context, Function, FunctionError
 from apps.tools.models import Tool
@@ -28,11 +29,17 @@ _threads = ThreadPoolExecutor(16, thread_name_prefix="function")
 
 async def run(tool: Tool, function: Function, attempt: Attempt, arguments: dict[str, Any]) -> Any:
     given = copy.deepcopy(arguments), Context(attempt.client, attempt.idempotency_key)
+
+    def run_in_time() -> Any:
+        if time.monotonic() > attempt.deadline:
+            raise _failure(tool, Ending.UNSENT, "was not started.", "Every thread for functions was busy.")
+        return function.run(*given)
+
     try:
         if inspect.iscoroutinefunction(function.run):
             result = await function.run(*given)
         else:
-            result = await asyncio.get_running_loop().run_in_executor(_threads, function.run, *given)
+            result = await asyncio.get_running_loop().run_in_executor(_threads, run_in_time)
     except FunctionError as error:
         raise _failure(tool, Ending.REJECTED, "failed. The details say why.", str(error)) from None
     except (Failure, ReplyTooLarge, httpx.HTTPError):
@@ -49,7 +56,7 @@ async def run(tool: Tool, function: Function, attempt: Attempt, arguments: dict[
         return read_json(text)
     except (TypeError, ValueError, RecursionError, Invalid) as error:
         raise _failure(
-            tool, Ending.REJECTED, "was carried out, but its result is not JSON.", str(error)
+            tool, Ending.UNUSABLE, "was carried out, but its result is not JSON.", str(error)
         ) from None
 
 

@@ -1,14 +1,15 @@
 """A tool as `ports` calls it."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from apps.core.errors import Code, SoitError, not_found
+from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.egress.urls import urls_among
 from apps.ledger.charges import Charge
-from apps.ledger.models import Effect
+from apps.ledger.models import Effect, Run
 from apps.ports import Attempt, Reply, Target
 from apps.secrets.models import Secret
 from apps.tenancy.models import Workspace
@@ -53,6 +54,8 @@ class ToolTarget(Target):
 
 
 class HttpTarget(ToolTarget):
+    may_answer_late = True
+
     def check(self, arguments: Any) -> None:
         check_arguments(self.tool.input_schema, arguments)
         http.prepare(self.tool, arguments)
@@ -79,6 +82,11 @@ class FunctionTarget(ToolTarget):
     def effect(self) -> str:
         """A package's upgrade may have turned a read into a write since the tool was saved."""
         return Effect.strictest(self.tool.effect, self.function.effect)
+
+    @property
+    def may_answer_late(self) -> bool:
+        """A coroutine is stopped at its timeout. A thread cannot be."""
+        return not inspect.iscoroutinefunction(self.function.run)
 
     def check(self, arguments: Any) -> None:
         """An owner's schema can narrow the function's own, and never widen it."""
@@ -119,3 +127,9 @@ def ref_of(workspace: Workspace, name: str) -> str:
         if name in (ref, target.tool.name, target.tool.id):
             return ref
     raise not_found("tool", name)
+
+
+def read_arguments(run: Run, given: Any) -> Any:
+    if not isinstance(given, dict):
+        raise Invalid({"": "Give the tool's arguments as an object."})
+    return given

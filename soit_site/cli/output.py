@@ -48,3 +48,7 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
 
 def usd(amount: str | None) -> str:
     return "unknown" if amount is None else f"${amount}"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -94,16 +93,16 @@ def worker(
 
 
 def clock() -> None:
-    """Do the periodic work, such as waking runs whose worker died. Several may run at once."""
+    """Wake runs whose worker died, expire overdue ones, and deliver events. Several may run at once."""
     with django_loaded():
+        from apps.core.loop import stopping
         from apps.ops.clock import run
 
         _require_redis("clock")
-        stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
+            signal.signal(number, lambda *_: stopping.set())
         say("The clock is running.")
-        run(stop)
+        run(stopping)
 
 
 def migrate() -> None:

@@ -1,6 +1,5 @@
 """Commands that start and read runs."""
 
-import json
 import sys
 from contextlib import closing
 from typing import Annotated, Any
@@ -8,9 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from soit_site.cli.client import Client, Workspace, segment
-from soit_site.cli.output import AsJson, note, print_json, print_table, say, usd
+from soit_site.cli.output import AsJson, as_text, note, print_json, print_table, say, usd
 
-runs = typer.Typer(help="List runs, or show one.")
+runs = typer.Typer(help="List, show, stop, retry and replay runs.")
+
+Wait = Annotated[bool, typer.Option(help="Follow the run until it ends.")]
+Deadline = Annotated[float | None, typer.Option(help="Seconds after which the run expires.")]
 
 _NEEDS_A_PERSON = ("run.paused", "run.waiting_input", "run.waiting_approval")
 
@@ -24,17 +26,28 @@ def run(
         bool, typer.Option("--sandbox", help="Do not send tool calls that change things.")
     ] = False,
     idempotency_key: Annotated[str, typer.Option(help="A repeat with this key starts no second run.")] = "",
-    wait: Annotated[bool, typer.Option(help="Follow the run until it ends.")] = True,
+    deadline: Deadline = None,
+    wait: Wait = True,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
     """Run an agent and print its answer. Exits 1 unless the run succeeds."""
     client = Client(workspace)
     text = message or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    body = {"input": text, "thread_id": thread, "version": version, "sandbox": sandbox}
+    body = {
+        "input": text,
+        "thread_id": thread,
+        "version": version,
+        "sandbox": sandbox,
+        "deadline_seconds": deadline,
+    }
     started = client.call(
         "POST", f"agents/{segment(agent)}/runs", body, headers={"Idempotency-Key": idempotency_key}
     )
+    report_on(client, started, wait=wait, as_json=as_json)
+
+
+def report_on(client: Client, started: dict[str, Any], *, wait: bool, as_json: bool) -> None:
     if not wait:
         return print_json(started) if as_json else say(started["id"])
     _follow(client, started["id"], quietly=as_json)
@@ -43,24 +56,30 @@ def run(
         print_json(ended)
     else:
         if ended["status"] == "succeeded":
-            say(ended["output"])
-        note(_headline(ended))
+            say(as_text(ended["output"]))
+        note(headline(ended))
     raise typer.Exit(0 if ended["status"] == "succeeded" else 1)
 
 
 def _follow(client: Client, run_id: str, *, quietly: bool) -> None:
     with closing(client.events(run_id)) as events:
         for event in events:
-            if event["type"] in _NEEDS_A_PERSON:
+            # A repeated key may bring a run whose early pauses are long over.
+            if (
+                event["type"] in _NEEDS_A_PERSON
+                and client.call("GET", f"runs/{run_id}")["status"] == event["status"]
+            ):
                 return
             if "step" in event and event["status"] != "running" and not quietly:
                 reason = f": {event['error']['message']}" if "error" in event else ""
                 note(f"  {event['step']['target']} {event['status']}{reason}")
 
 
-def _headline(shown: dict[str, Any]) -> str:
+def headline(shown: dict[str, Any]) -> str:
     thread = f", thread {shown['thread_id']}" if shown["thread_id"] else ""
     reason = f"\n{shown['error']['code']}: {shown['error']['message']}" if shown["error"] else ""
+    if (shown["waiting_on"] or {}).get("reason") == "in_doubt":
+        reason = "\nA write may have happened. See `soit calls`."
     return f"{shown['id']} {shown['status']}, cost {usd(shown['cost'])}{thread}{reason}"
 
 
@@ -97,14 +116,10 @@ def show(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> Non
     if as_json:
         return print_json(record)
     shown = record["run"]
-    say(_headline(shown))
+    say(headline(shown))
     for side in ("input", "output"):
         if (value := shown[side]) is not None:
-            say(
-                side.capitalize()
-                + ": "
-                + (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-            )
+            say(f"{side.capitalize()}: {as_text(value)}")
     say("")
     print_table(
         [

@@ -4,7 +4,9 @@
     for (const field of document.querySelectorAll("[data-shown-when]")) {
       const [name, ...values] = field.dataset.shownWhen.split(" ");
       const decider = field.closest("form").elements[name];
-      field.hidden = decider.closest(".field").hidden || !values.includes(decider.value);
+      // A group of radio buttons is a list, and not an element.
+      const input = decider instanceof RadioNodeList ? decider[0] : decider;
+      field.hidden = input.closest(".field").hidden || !values.includes(decider.value);
     }
     for (const group of document.querySelectorAll("[data-group]")) {
       group.hidden = group.querySelector(".field:not([hidden])") === null;

@@ -55,7 +55,7 @@ async function follow({ live: runId, source }) {
     const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(runId);
     const old = document.getElementById(runId);
     if (!fresh) return;
-    for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`).open = true;
+    for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
     keepingToTheEnd(() => {
       old.replaceWith(fresh);
       writeTexts();

@@ -86,6 +86,14 @@ API = {
     "GET /runs/{run}": MEMBERS,
     "GET /runs/{run}/stream": MEMBERS,
     "GET /runs/{run}/artifacts/{artifact}": AUDITORS,
+    "GET /runs/{run}/compare": MEMBERS,
+    # A dev may do these to a run of their own.
+    **{f"POST /runs/{{run}}/{action}": ADMINS for action in ("cancel", "pause", "resume", "retry", "replay")},
+    "GET /tool-calls": MEMBERS,
+    "GET /tool-calls/{tool_call}": MEMBERS,
+    "POST /tool-calls/{tool_call}/resolve": ADMINS,
+    "GET /deliveries": AUDITORS,
+    "POST /deliveries/{delivery}/resend": ADMINS,
     "GET /observe/runs/{run}/replay": MEMBERS,
     "GET /audit-events": AUDITORS,
 }
@@ -109,6 +117,12 @@ PAGES = {
     "GET /console/runs/": MEMBERS,
     "GET /console/runs/{run}/": MEMBERS,
     "GET /console/runs/{run}/exchange/": MEMBERS,
+    "GET /console/runs/{run}/compare/": MEMBERS,
+    "POST /console/runs/{run}/steer/": ADMINS,
+    **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
+    "GET /console/in-doubt/": MEMBERS,
+    "GET /console/in-doubt/{tool_call}/": MEMBERS,
+    "POST /console/in-doubt/{tool_call}/": ADMINS,
     **{
         f"{method} /console/{page}/": MEMBERS
         for method in ("GET", "POST")
@@ -126,6 +140,7 @@ PAGES = {
             "egress/",
             "ledger/",
             "llm/",
+            "outbox/",
             "secrets/",
             "tenancy/",
             "tools/",
@@ -145,6 +160,10 @@ PAGES = {
     "POST /admin/egress/tenantlists/": OPERATORS,
     **admin_list("ledger/run", "{run}"),
     **admin_list("ledger/toolcall", "{tool_call}"),
+    **admin_list("ledger/callindoubt", "{tool_call}"),
+    "POST /admin/ledger/callindoubt/{tool_call}/change/": ADMINS,
+    **admin_list("outbox/delivery", "{delivery}"),
+    "POST /admin/outbox/delivery/{delivery}/resend/": ADMINS,
     **admin_list("ledger/costentry", "{cost}"),
     **admin_list("audit/auditevent", "{event}"),
 }

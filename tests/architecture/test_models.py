@@ -36,7 +36,7 @@ def test_foreign_keys_point_down_the_layers():
     assert [
         (source, target) for source, target in pairs if source != target and depth[target] <= depth[source]
     ] == []
-    assert [pair for pair in pairs if pair[0] == "audit"] == []
+    assert [pair for pair in pairs if pair[0] in ("audit", "outbox")] == []
 
 
 @pytest.mark.parametrize("scoped", SCOPED, ids=lambda model: model._meta.label)

@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
+from apps.outbox.models import Delivery
 from tests.architecture.routes import ACCOUNT, API, PUBLIC, ROLES, TABLE
 from tests.support.api import Api, Pages
 from tests.support.openai import calls
@@ -60,6 +61,10 @@ def objects(workspace, api, model):
     model.will(calls(("lookup", {"order": "7"})))
     record = colleague.record(colleague.run("long " * 3000))
     invitation = api.post("/invitations", {"email": "new@example.com", "role": "dev"})
+    with workspace.scope():
+        letter = Delivery.objects.create(
+            event_id=workspace.id, type="t", data={}, consumer="c", status="dead"
+        )
     names = {
         "secret": "secrets/shop-token",
         "provider": "providers/local",
@@ -76,6 +81,7 @@ def objects(workspace, api, model):
         "run": record["run"]["id"],
         "artifact": record["artifacts"][0]["id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
+        "delivery": letter.id,
         "cost": record["costs"][0]["id"],
         "event": api.all("/audit-events")[0]["id"],
     }
@@ -87,9 +93,12 @@ def status_of(route, objects, api, pages):
         arguments = (
             {"messages": [{"role": "user", "content": "Hi"}]} if "/models/" in path else {"order": "7"}
         )
-        body = {"arguments": arguments} if path.endswith("/invoke") else {"unknown": 1}
+        bodies = {"invoke": {"arguments": arguments}, "replay": {"mode": "recorded"}}
+        is_bare = path.endswith(("/cancel", "/pause", "/resume", "/retry"))
+        body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
-    return (pages.http.get(path) if method == "GET" else pages.post(path)).status_code
+    fields = {"action": "cancel"} if path.endswith("/steer/") else {}
+    return (pages.http.get(path) if method == "GET" else pages.post(path, **fields)).status_code
 
 
 def removals_last(route):

@@ -17,7 +17,7 @@ async def delegate(journal):
     return outcome.result
 
 
-executors.register("delegate", executors.Executor(pin=lambda run: None, execute=delegate))
+executors.register("delegate", executors.Executor(lambda run, _: None, delegate, lambda run, given: given))
 
 
 @pytest.fixture

@@ -1,9 +1,8 @@
-import threading
-
 import pytest
 from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
+from apps.core.requests import request_id
 from apps.ledger.models import Step
 from tests.support.far_side import DROP, Answer
 from tests.support.network import free_port
@@ -67,13 +66,13 @@ def test_a_call_whose_step_cannot_be_committed_is_not_sent(workspace, api, shop)
     assert api.all("/runs") == []
 
 
-def test_a_governed_call_is_one_read_and_two_commits(api, monkeypatch):
+def test_a_governed_call_makes_only_these_queries(api, monkeypatch):
     caller = api.with_key("run")
     caller.invoke("refund", ORDER)
     statements, execute = [], CursorWrapper._execute
 
     def counting(cursor, sql, *args):
-        if threading.current_thread().name != "clock" and sql != "BEGIN IMMEDIATE":
+        if request_id.get() == "counted" and sql != "BEGIN IMMEDIATE":
             words = sql.replace('"', "").split()
             table = (
                 words[1]
@@ -84,10 +83,11 @@ def test_a_governed_call_is_one_read_and_two_commits(api, monkeypatch):
         return execute(cursor, sql, *args)
 
     monkeypatch.setattr(CursorWrapper, "_execute", counting)
-    caller.invoke("refund", ORDER)
+    caller.post("/tools/refund/invoke", {"arguments": ORDER}, headers={"X-Request-Id": "counted"})
     monkeypatch.undo()
 
-    read = ["SELECT tenancy_apikey"]
+    # The second looks for an earlier call that this one repeats.
+    read = ["SELECT tenancy_apikey", "SELECT ledger_opencall"]
     admit = [f"INSERT ledger_{table}" for table in ("run", "content", "step", "toolcall", "runevent")]
     settle = [
         *("UPDATE ledger_run", "SELECT ledger_run", "INSERT ledger_content", "INSERT ledger_costentry"),

@@ -84,6 +84,21 @@ class Api:
     def settled(self, run):
         return self.get(f"/runs/{run['id']}?wait=50")
 
+    def steer(self, run, action, **body):
+        """Cancels, pauses, resumes, retries or replays it, and returns the run once it has come to rest."""
+        return self.post(f"/runs/{run.get('run_id') or run['id']}/{action}?wait=50", body)
+
+    def in_doubt(self):
+        return self.all("/tool-calls?status=in_doubt")
+
+    def resolve(self, outcome, **body):
+        """Answers for the one call that is in doubt."""
+        [call] = self.in_doubt()
+        return self.post(f"/tool-calls/{call['id']}/resolve", {"outcome": outcome, **body})
+
+    def failed_evidence(self, run):
+        return [item for item in self.get(f"/runs/{run['id']}")["evidence"] if item["status"] == "fail"]
+
     def record(self, run):
         return self.get(f"/observe/runs/{run.get('run_id') or run['id']}/replay")
 

@@ -100,10 +100,14 @@ class Workspace:
         self.owner.patch(f"/agents/{agent}", changes)
         return self.owner.post(f"/agents/{agent}/publish")
 
+    def add_boss(self):
+        """An agent that can only call `support`."""
+        self.owner.apply(agents=[{"name": "boss", "model": "fast", "agents": ["support"]}])
+
     def lapse(self, run):
         """Makes a run's holder look stalled to everyone else."""
         with self.scope():
             assert Run.objects.filter(id=run["id"]).update(
-                lease_expires_at=timezone.now() - timedelta(seconds=5)
+                lease_expires_at=timezone.now() - timedelta(seconds=5), woken_at=None
             )
         wake_stalled_runs()

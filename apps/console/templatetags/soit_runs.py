@@ -1,0 +1,45 @@
+"""What pages ask about runs."""
+
+from django import template
+from django.db.models import QuerySet
+
+from apps.ledger import control, doubts, reruns
+from apps.ledger.access import may_read_content
+from apps.ledger.models import Origin, Run, ToolCall
+from apps.ledger.statuses import CUT_SHORT, Status
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+register = template.Library()
+
+
+@register.simple_tag
+def count_in_doubt() -> int:
+    return ToolCall.objects.filter(status=ToolCall.State.IN_DOUBT).count()
+
+
+@register.filter
+def open_doubts(run: Run) -> QuerySet[ToolCall]:
+    return doubts.open_doubts(run)
+
+
+@register.filter
+def its_retry(run: Run) -> Run | None:
+    may_have_one = run.has_ended and run.status != Status.SUCCEEDED
+    return run.successors.filter(origin=Origin.RETRY).first() if may_have_one else None
+
+
+@register.filter
+def actions_for(run: Run, actor: Actor) -> list[str]:
+    """Only those that would work."""
+    if run.has_ended:
+        if not (actor.can(Action.RUN) and may_read_content(actor, run)) or (
+            run.subject and run.subject.deleted_at
+        ):
+            return []
+        may_retry = run.status != Status.SUCCEEDED and reruns.obstacle_to_retry(run) is None
+        return ["retry", "replay"] if may_retry else ["replay"]
+    if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
+        return []
+    is_paused = run.halt == Status.PAUSED or (run.waiting_on or {}).get("reason") == "paused"
+    return ["resume" if is_paused else "pause", "cancel"]

@@ -1,0 +1,27 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.ledger.doubts import visible_calls
+from apps.ledger.models import ToolCall
+from apps.observe.answering import answer_or_show
+from apps.observe.calls import show_calls
+from apps.tenancy.pages import actor_of
+
+PAGE_SIZE = 50
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    """Oldest first, since those have waited longest."""
+    actor = actor_of(request)
+    calls = visible_calls(actor).filter(status=ToolCall.State.IN_DOUBT, id__gt=request.GET.get("after", ""))
+    found = list(calls.order_by("id")[: PAGE_SIZE + 1])
+    newer = found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None
+    return render(
+        request, "console/doubts.html", {"calls": show_calls(actor, found[:PAGE_SIZE]), "newer": newer}
+    )
+
+
+def detail(request: HttpRequest, call_id: str) -> HttpResponse:
+    if (context := answer_or_show(request, call_id)) is None:
+        return redirect("console:doubts")
+    return render(request, "console/tool_call.html", context)

@@ -1,0 +1,86 @@
+import select
+import time
+from typing import Any, Self
+
+import psycopg
+from django.db.backends.postgresql import base
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from apps.core import outages
+
+SLICE_SECONDS = 0.5
+PING_SECONDS = 2
+
+
+class _Connection(psycopg.Connection[Any]):
+    @classmethod
+    def connect(cls, *args: Any, **kwargs: Any) -> Self:
+        try:
+            made = super().connect(*args, **kwargs)
+        except psycopg.OperationalError as error:
+            outages.note_down(error)
+            raise
+        outages.note_up()
+        return made
+
+
+class _Pool(ConnectionPool[_Connection]):
+    """The stock pool waits out its whole timeout in an outage, and backs off over each dead connection."""
+
+    def getconn(self, timeout: float | None = None) -> _Connection:
+        deadline = time.monotonic() + (timeout or self.timeout)
+        while True:
+            try:
+                found = super().getconn(SLICE_SECONDS)
+            except PoolTimeout:
+                if outages.seconds_down() or time.monotonic() > deadline:
+                    raise
+                continue
+            try:
+                _ping(found)
+            except (psycopg.OperationalError, TimeoutError) as error:
+                found.close()
+                self.putconn(found)
+                if isinstance(error, TimeoutError):
+                    outages.note_down("It does not answer.")
+                    raise PoolTimeout("The database does not answer.") from None
+            else:
+                outages.note_up()
+                return found
+
+
+def _ping(connection: _Connection) -> None:
+    """An empty query with a time limit, which `execute` has no way to set."""
+    link, readable = connection.pgconn, select.poll()
+    link.send_query(b"")
+    readable.register(link.socket, select.POLLIN)
+    while True:
+        while link.is_busy():
+            if not readable.poll(PING_SECONDS * 1000):
+                raise TimeoutError
+            link.consume_input()
+        if (result := link.get_result()) is None:
+            return
+        if result.status != psycopg.pq.ExecStatus.EMPTY_QUERY:
+            raise psycopg.OperationalError
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    _connection_pools: dict[str, Any]
+
+    @property
+    def pool(self) -> Any:
+        if self.alias not in self._connection_pools and (
+            options := self.settings_dict["OPTIONS"].get("pool")
+        ):
+            pool = _Pool(
+                connection_class=_Connection,
+                kwargs={**self.get_connection_params(), "autocommit": True},
+                configure=self._configure_connection,  # type: ignore[attr-defined]
+                open=False,
+                # Each request for a connection tries afresh, so a long back-off would only delay recovery.
+                reconnect_timeout=0.2,
+                **options,
+            )
+            self._connection_pools.setdefault(self.alias, pool)
+        return self._connection_pools.get(self.alias)

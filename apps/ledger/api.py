@@ -1,0 +1,150 @@
+"""The routes that act on runs and on calls in doubt. Those that read runs are in `observe`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.errors import Invalid
+from apps.core.filters import PeriodQuery, within
+from apps.core.serializers import Strict, validated
+from apps.ledger import control, doubts, reruns, starting
+from apps.ledger.access import find_run
+from apps.ledger.models import Run, ToolCall
+from apps.observe.calls import show_calls
+from apps.observe.reading import show_run
+from apps.observe.representations import RunSerializer, StartedRunSerializer, ToolCallSerializer
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+from apps.tenancy.viewsets import ScopedViewSet
+
+
+class ResumeSerializer(Strict):
+    input = serializers.JSONField(default=None, allow_null=True, help_text="For a run that asks for some.")
+
+
+class RetrySerializer(starting.LabelledSerializer):
+    deadline_seconds = starting.Deadline()
+
+
+class ReplaySerializer(RetrySerializer):
+    mode = serializers.ChoiceField([mode.value for mode in reruns.REPLAY_MODES])
+    from_step = serializers.CharField(
+        max_length=255,
+        allow_blank=True,
+        default="",
+        help_text="A key or id. Earlier steps come from the record.",
+    )
+    input = serializers.JSONField(default=None, allow_null=True, help_text="By default the source's.")
+    version = starting.VersionNumber(default=None, allow_null=True, help_text="By default the source's.")
+
+
+class ReplayQuery(starting.WaitQuery):
+    dry_run = serializers.BooleanField(default=False, help_text="Only list the writes that would repeat.")
+
+
+class WritesSerializer(serializers.Serializer[Any]):
+    writes = ToolCallSerializer(many=True)
+
+
+class RunControlViewSet(ScopedViewSet):
+    lookup_field = "id"
+    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay"], Action.RUN)
+
+    @extend_schema(request=None, responses=RunSerializer, parameters=[starting.WaitQuery])
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.cancel, Strict)
+
+    @extend_schema(request=None, responses=RunSerializer, parameters=[starting.WaitQuery])
+    @action(["POST"], detail=True)
+    def pause(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.pause, Strict)
+
+    @extend_schema(request=ResumeSerializer, responses=RunSerializer, parameters=[starting.WaitQuery])
+    @action(["POST"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.resume, ResumeSerializer)
+
+    @extend_schema(
+        request=RetrySerializer,
+        responses={202: StartedRunSerializer},
+        parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, id: str) -> Response:  # noqa: A002
+        source, seconds = find_run(self.actor, id), starting.seconds_to_wait(request)
+        values = validated(RetrySerializer, request.data)
+        run = reruns.retry(
+            self.actor, source, starting.labels_of(request, values), values["deadline_seconds"]
+        )
+        return self._started(run, seconds)
+
+    @extend_schema(
+        request=ReplaySerializer,
+        responses={202: StartedRunSerializer, 200: WritesSerializer},
+        parameters=[starting.IDEMPOTENCY_KEY, ReplayQuery],
+    )
+    @action(["POST"], detail=True)
+    def replay(self, request: Request, id: str) -> Response:  # noqa: A002
+        source, query = find_run(self.actor, id), validated(ReplayQuery, request.query_params.dict())
+        values = validated(ReplaySerializer, request.data)
+        plan = reruns.Replay(values["mode"], values["from_step"], values["input"], values["version"])
+        if query["dry_run"]:
+            writes = show_calls(self.actor, reruns.writes_that_would_repeat(self.actor, source, plan))
+            return Response(WritesSerializer({"writes": writes}).data)
+        labels = starting.labels_of(request, values)
+        run = reruns.replay(self.actor, source, plan, labels, values["deadline_seconds"])
+        return self._started(run, query["wait"])
+
+    def _steer(
+        self, request: Request, run_id: str, change: Callable[[Actor, Run], None], body: type[Strict]
+    ) -> Response:
+        run, seconds = find_run(self.actor, run_id), starting.seconds_to_wait(request)
+        if validated(body, request.data).get("input") is not None:
+            raise Invalid({"input": "This run does not ask for any. Leave it out."})
+        change(self.actor, run)
+        return Response(RunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data)
+
+    def _started(self, run: Run, seconds: float) -> Response:
+        shown = show_run(self.actor, starting.after_waiting(run, seconds))
+        return Response(StartedRunSerializer(shown).data, status=202)
+
+
+class ToolCallQuery(PeriodQuery):
+    status = serializers.ChoiceField(ToolCall.State.values, required=False)
+    run_id = serializers.CharField(
+        required=False, help_text="A run at the top of its tree brings its children's."
+    )
+    tool = serializers.CharField(required=False, help_text="A ref.")
+    idempotency_key = serializers.CharField(required=False)
+
+
+class ToolCallViewSet(ScopedViewSet):
+    serializer_class = ToolCallSerializer
+    lookup_field = "id"
+    needs = {"list": Action.READ_OWN, "retrieve": Action.READ_OWN, "resolve": Action.INTERVENE}
+
+    @extend_schema(parameters=[ToolCallQuery])
+    def list(self, request: Request) -> Response:
+        query = validated(ToolCallQuery, request.query_params.dict())
+        exact = {name: query[name] for name in ("status", "tool", "idempotency_key") if name in query}
+        calls = doubts.visible_calls(self.actor).filter(within(query), **exact)
+        if run_id := query.get("run_id"):
+            calls = calls.filter(doubts.in_tree_of(run_id))
+        page = show_calls(self.actor, self.paginate_queryset(calls) or [])
+        return self.get_paginated_response(ToolCallSerializer(page, many=True).data)
+
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        [shown] = show_calls(self.actor, [doubts.find_call(self.actor, id)], whole=True)
+        return Response(ToolCallSerializer(shown).data)
+
+    @extend_schema(request=doubts.ResolveSerializer)
+    @action(["POST"], detail=True)
+    def resolve(self, request: Request, id: str) -> Response:  # noqa: A002
+        doubts.resolve(self.actor, doubts.find_call(self.actor, id), request.data)
+        return self.retrieve(request, id)

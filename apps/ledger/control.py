@@ -1,0 +1,115 @@
+"""Cancels, pauses and resumes runs. Each flows to a run's children.
+
+A run that nobody holds is moved here and now. One that is held is only marked, and its holder acts on that.
+"""
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError
+from apps.core.leases import Lease
+from apps.ledger import endings
+from apps.ledger.commits import Commit
+from apps.ledger.journal import Journal
+from apps.ledger.models import Run
+from apps.ledger.statuses import CUT_SHORT, WAITING_FOR_A_PERSON, Status
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+
+def may_steer(actor: Actor, run: Run) -> bool:
+    return not run.is_direct and actor.can(_need(actor, run))
+
+
+@transaction.atomic
+def cancel(actor: Actor, run: Run) -> None:
+    _, family = _lock(actor, run, "canceled")
+    if family[0].halt != Status.CANCELED:
+        _refuse_if_over(family[0])
+        _halt(actor, family, Status.CANCELED, "run.canceled")
+
+
+@transaction.atomic
+def pause(actor: Actor, run: Run) -> None:
+    _, family = _lock(actor, run, "paused")
+    _refuse_if_over(family[0])
+    if not all(member.halt for member in family):
+        _halt(actor, family, Status.PAUSED, "run.paused")
+
+
+@transaction.atomic
+def resume(actor: Actor, run: Run) -> None:
+    ancestors, family = _lock(actor, run, "resumed")
+    _refuse_if_over(run := family[0])
+    if not (paused := [member for member in family if member.halt == Status.PAUSED]):
+        if (run.waiting_on or {}).get("reason") == "in_doubt":
+            message = "The run waits for a call in doubt. It goes on once an owner or admin answers for that."
+            raise SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"waiting_on": run.waiting_on})
+        raise SoitError(Code.CONFLICT, f"The run is {run.status}, and nobody has paused it.")
+    Run.objects.filter(id__in=[member.id for member in paused]).update(halt="")
+    for member in paused:
+        member.halt = ""
+    requeue([*ancestors, *family])
+    audit.event(actor, "run.resumed", run, run_id=run.id).save()
+
+
+def lock_line(run: Run) -> list[Run]:
+    """Locks the run and its ancestors from the top down, and returns them in that order, read afresh."""
+    ids = [run.id]
+    while parent_id := Run.objects.values_list("parent_id", flat=True).get(id=ids[0]):
+        ids.insert(0, parent_id)
+    return [Run.objects.select_for_update(no_key=True).get(id=run_id) for run_id in ids]
+
+
+def requeue(locked: list[Run]) -> None:
+    """Has each run looked at again, now that what it waited for has come."""
+    for run in locked:
+        if run.has_ended or run.halt:
+            continue
+        commit = Commit(run)
+        commit.set(run, due_at=Now())
+        if run.lease_expires_at is None and run.status in WAITING_FOR_A_PERSON:
+            commit.set(run, waiting_on=None)
+            commit.move(run, Status.QUEUED)
+        commit.apply()
+
+
+def _need(actor: Actor, run: Run) -> Action:
+    return Action.RUN if run.principal_id == actor.user_id else Action.INTERVENE
+
+
+def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
+    """Its ancestors; and the run with those of its descendants that have not ended, parents first."""
+    actor.require(_need(actor, run))
+    if run.is_direct:
+        message = (
+            f"A direct call cannot be {verb}. It ends within its timeout, or is answered for when in doubt."
+        )
+        raise SoitError(Code.CONFLICT, message)
+    *ancestors, run = lock_line(run)
+    family, level = [], [run]
+    # A parent that is locked can start no child, so none is missed.
+    while level:
+        family += level
+        below = Run.objects.filter(parent__in=level, ended_at=None)
+        level = list(below.select_for_update(no_key=True).order_by("id"))
+    return ancestors, family
+
+
+def _refuse_if_over(run: Run) -> None:
+    if run.has_ended or run.halt in CUT_SHORT:
+        state = f"has ended as {run.status}" if run.has_ended else f"is about to end as {run.halt}"
+        raise SoitError(Code.CONFLICT, f"The run {state}, so there is nothing to change.")
+
+
+def _halt(actor: Actor, family: list[Run], status: Status, action: str) -> None:
+    for run in reversed(family):
+        if run.halt in CUT_SHORT:
+            continue
+        is_held = run.lease_expires_at is not None
+        # The mark covers a holder that has already made its last check, and is about to park.
+        Run.objects.filter(id=run.id).update(halt=status, due_at=Now() if is_held else None)
+        if not is_held:
+            endings.halt(Journal(Lease(run)), status)
+    audit.event(actor, action, family[0], run_id=family[0].id).save()

@@ -1,0 +1,142 @@
+"""Calls in doubt: a person's answer, and a reply that came too late."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core import outages
+from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.serializers import Prose, Strict, validated
+from apps.ledger import content, control
+from apps.ledger.access import visible_runs
+from apps.ledger.commits import facts_of
+from apps.ledger.content import Contents
+from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
+from apps.ledger.outcomes import Ending, Outcome
+from apps.outbox import services as outbox
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+Answer, State = Resolution.Answer, ToolCall.State
+
+CONFIRMED = {
+    "confirmed": True,
+    "message": "A person confirmed that this call took effect. Its reply was lost.",
+}
+
+_STATES: dict[str, str] = {
+    Answer.HAPPENED: State.SUCCEEDED,
+    Answer.RESEND: State.RESEND,
+    Answer.FAIL: State.FAILED,
+}
+
+
+class ResolveSerializer(Strict):
+    outcome = serializers.ChoiceField(Answer.values)
+    result = serializers.JSONField(
+        required=False,
+        allow_null=True,
+        help_text="With `happened`, what the run gets. By default the late reply, or else a confirmation.",
+    )
+    note = Prose(max_length=2000, allow_blank=True, default="", help_text="For the audit.")
+    attempt = serializers.IntegerField(
+        required=False,
+        help_text="The `attempt_count` that you saw. If it was sent again since, this is refused.",
+    )
+
+
+def visible_calls(actor: Actor) -> QuerySet[ToolCall]:
+    calls = ToolCall.objects.select_related("step", "run")
+    return calls if actor.can(Action.READ) else calls.filter(run__in=visible_runs(actor))
+
+
+def find_call(actor: Actor, call_id: str) -> ToolCall:
+    if (call := visible_calls(actor).filter(id=call_id).first()) is None:
+        raise not_found("tool call", call_id)
+    return call
+
+
+def in_tree_of(run_id: str) -> Q:
+    """A run's calls, and its descendants' if it is at the top of its tree."""
+    return Q(run__in=Run.objects.filter(Q(id=run_id) | Q(root_id=run_id)))
+
+
+def open_doubts(run: Run) -> QuerySet[ToolCall]:
+    return ToolCall.objects.filter(in_tree_of(run.id), status=State.IN_DOUBT).order_by("id")
+
+
+@transaction.atomic
+def resolve(actor: Actor, call: ToolCall, data: Any) -> Resolution:
+    """A run that has ended stays as it is, and its retry acts on the answer."""
+    actor.require(Action.INTERVENE)
+    values = validated(ResolveSerializer, data)
+    answer = values["outcome"]
+    if answer != Answer.HAPPENED and values.get("result") is not None:
+        raise Invalid({"result": "Only a call that happened has a result. Leave it out."})
+    line = control.lock_line(call.run)
+    call.refresh_from_db(fields=["status", "attempt_count"])
+    _require_open(call, values.get("attempt", call.attempt_count))
+    resolution = Resolution(
+        tool_call=call,
+        attempt=call.attempt_count,
+        outcome=answer,
+        note=values["note"],
+        resolved_by=actor.email,
+    )
+    if answer == Answer.HAPPENED:
+        result = values["result"] if "result" in values else _best_known_result(call)
+        resolution.digest = _keep(call.run, result, f"{call.step.key}-resolution")
+    resolution.save(force_insert=True)
+    call.status = _STATES[answer]
+    call.save(update_fields=["status"])
+    facts = {"outcome": answer, "tool": call.tool, "idempotency_key": call.idempotency_key}
+    details = {**facts, "attempt": call.attempt_count, "note": resolution.note}
+    audit.event(actor, "tool_call.resolved", call, details, run_id=call.run_id).save()
+    outbox.publish(
+        "tool_call.resolved",
+        {**facts_of(call.run), **facts, "tool_call_id": call.id, "resolved_by": actor.email},
+    )
+    control.requeue(line)
+    return resolution
+
+
+def attach_late_answer(run: Run, call: ToolCall, attempt: int, ending: Ending, outcome: Outcome) -> None:
+    """Needs no lease, and decides nothing: it is there for the person who answers."""
+
+    @transaction.atomic
+    def attach() -> None:
+        recorded = Step.objects.values_list("attempts", flat=True).get(id=call.step_id)[attempt - 1]
+        is_known = recorded.get("outcome", Ending.UNKNOWN) != Ending.UNKNOWN
+        if is_known or LateAnswer.objects.filter(tool_call=call, attempt=attempt).exists():
+            return
+        digest = _keep(run, outcome.stored, f"late-reply-{attempt}")
+        LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=ending, digest=digest)
+        details = {"attempt": attempt, "ending": ending}
+        audit.event(audit.SYSTEM, "tool_call.answered_late", call, details, run_id=run.id).save()
+
+    outages.ride_out(attach, outages.PATIENTLY)
+
+
+def _require_open(call: ToolCall, attempt: int) -> None:
+    if call.status != State.IN_DOUBT:
+        last = call.resolutions.last()
+        why = f"{last.resolved_by} answered {last.outcome!r}" if last else f"its status is {call.status}"
+        raise SoitError(Code.CONFLICT, f"This call is not in doubt: {why}.")
+    if attempt != call.attempt_count:
+        raise SoitError(Code.CONFLICT, "This call has been sent again since. Look at the far side once more.")
+
+
+def _best_known_result(call: ToolCall) -> Any:
+    if (late := call.lateanswers.filter(ending=Ending.SUCCEEDED).last()) is None:
+        return CONFIRMED
+    return Contents([call.run], [late.digest]).value(call.run_id, late.digest)
+
+
+def _keep(run: Run, value: Any, name: str) -> str:
+    kept = content.keep(run, value, name)
+    for row in kept.rows:
+        row.save(force_insert=True)
+    return kept.digest

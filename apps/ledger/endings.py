@@ -1,0 +1,99 @@
+"""How a holder lets go of a run: by parking it, or by closing its steps and ending it."""
+
+from django.db.models.functions import Now
+
+from apps.core.errors import Code, SoitError
+from apps.ledger import children
+from apps.ledger.commits import Commit
+from apps.ledger.content import Contents
+from apps.ledger.entries import Entry
+from apps.ledger.journal import Journal, Suspended, load_steps
+from apps.ledger.models import Effect, StepType
+from apps.ledger.outcomes import Ending, Outcome, outcome_given, resolution_of
+from apps.ledger.statuses import CUT_SHORT, Halted, Status
+
+PAUSED_BY_A_PERSON = {"kind": "person", "reason": "paused"}
+
+
+def cut_off() -> SoitError:
+    return SoitError(
+        Code.SERVICE_UNAVAILABLE, "The process that made this call stopped before it was answered."
+    )
+
+
+def reason_for(status: str) -> SoitError:
+    if status == Status.CANCELED:
+        return SoitError(Code.CANCELED, "The run was canceled. A retry goes on from where it stopped.")
+    return SoitError(
+        Code.DEADLINE_EXCEEDED, "The run passed its deadline. A retry goes on from where it stopped."
+    )
+
+
+def calls_in(journal: Journal, *statuses: Status) -> list[Entry]:
+    steps = journal.steps.values()
+    return [Entry(journal, step) for step in steps if step.status in statuses and step.type != StepType.CHILD]
+
+
+def recover(journal: Journal) -> None:
+    """Deals with what happened while nobody held the run: calls left in flight, and people's answers."""
+    load_steps(journal)
+    for entry in calls_in(journal, Status.PAUSED):
+        if resolution := resolution_of(entry.step):
+            contents = Contents([journal.run], [resolution.digest])
+            entry.take_in(resolution, outcome_given(resolution, entry.step, contents))
+    for entry in calls_in(journal, Status.RUNNING):
+        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
+            entry.abandon(cut_off())
+        else:
+            entry.retry(Ending.UNKNOWN, cut_off(), None)
+
+
+def give_up(journal: Journal) -> None:
+    """A direct call is never resumed: its caller has gone with the process."""
+    for entry in calls_in(journal, Status.RUNNING, Status.RETRYING):
+        entry.abandon(cut_off())
+    if in_doubt := calls_in(journal, Status.PAUSED):
+        return park(journal, in_doubt[0].suspension())
+    return finish(journal, Outcome(error=cut_off()))
+
+
+def park(journal: Journal, suspension: Suspended) -> None:
+    run = journal.run
+    commit, is_news = Commit(run), run.waiting_on != suspension.waiting_on or suspension.waiting_on is None
+    commit.release_lease()
+    commit.set(run, waiting_on=suspension.waiting_on)
+    if suspension.waiting_on is None:
+        commit.set(run, due_at=Now())
+    if suspension.status != run.status:
+        commit.move(run, suspension.status, waiting_on=suspension.waiting_on)
+    elif is_news:
+        commit.event(run, waiting_on=suspension.waiting_on)
+    commit.apply()
+
+
+def halt(journal: Journal, status: str) -> None:
+    if status == Status.PAUSED:
+        return park(journal, Suspended(Status.PAUSED, PAUSED_BY_A_PERSON))
+    return finish(journal, Outcome(error=reason_for(status)), Status(status))
+
+
+def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> None:
+    """Ends the run once its calls and children have settled or are in doubt. Until then it waits."""
+    run, error, status = journal.run, outcome.error, status or outcome.status
+    if error is not None:
+        load_steps(journal)
+        for entry in calls_in(journal, Status.RUNNING, Status.RETRYING):
+            entry.abandon(cut_off() if entry.step.status == Status.RUNNING else error, status)
+    if (wait := children.collect_all(journal, status)) is not None:
+        return park(journal, wait)
+    commit = Commit(run, () if status in CUT_SHORT else CUT_SHORT)
+    commit.keep(outcome.stored, "output", run)
+    commit.move(run, status, error)
+    commit.set(run, due_at=None, waiting_on=None)
+    if error is not None and error.code is Code.REPLAY_DIVERGED:
+        commit.set(run, diverged_at=error.details["step"])
+    commit.release_lease()
+    try:
+        return commit.apply()
+    except Halted as halted:
+        return halt(journal, halted.status)

@@ -1,0 +1,37 @@
+"""Which of a stopped run's outcomes its retry takes over. Pure."""
+
+from collections.abc import Sequence
+
+from apps.ledger.models import Effect, Run, Step, StepType
+from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.statuses import CUT_SHORT, Status
+
+
+def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) -> bool:
+    """What the executor acted on is, and so is what may have changed something and did not end the run."""
+    if step.status in CUT_SHORT:
+        return False
+    later = [
+        other for other in steps if step.ended_at and other.created_at >= step.ended_at and other != step
+    ]
+    if step.type == StepType.MODEL:
+        if outcome.error:
+            # A fallback that failed too is no reason to leave the first choice out.
+            return any(other.status == Status.SUCCEEDED for other in later)
+        # A failed run's last answer may be the very thing that it could not use.
+        return bool(later) or run.status != Status.FAILED
+    if outcome.error is None or later or Ending.UNUSABLE in step.endings:
+        return True
+    ended_the_run = (run.error_code, run.error_message) == (step.error_code, step.error_message)
+    return _reached_the_far_side(step) and not ended_the_run
+
+
+def _reached_the_far_side(step: Step) -> bool:
+    if step.type != StepType.TOOL or step.tool_call.effect != Effect.WRITE or not step.attempts:
+        return False
+    last = step.attempts[-1]
+    return last.get("resolution") != "resend" and last.get("outcome") in (
+        Ending.ERRORED,
+        Ending.REJECTED,
+        Ending.UNKNOWN,
+    )

@@ -1,0 +1,170 @@
+"""Retries and replays. Each is a new run, which acts for whoever asked for it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from apps.audit import services as audit
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger import executors, precedents, services
+from apps.ledger.access import require_content
+from apps.ledger.content import Contents
+from apps.ledger.doubts import open_doubts
+from apps.ledger.models import Effect, Origin, Run, Step, StepType, Thread, ToolCall
+from apps.ledger.services import Labels
+from apps.ledger.statuses import Status
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
+
+
+@dataclass(frozen=True)
+class Replay:
+    mode: str
+    #: A step's key or id.
+    from_step: str = ""
+    #: None for the source's own.
+    input: Any = None
+    version: int | None = None
+
+
+def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None) -> Run:
+    _require_access(actor, source)
+    request = [Origin.RETRY, source.id, deadline_seconds]
+
+    def create() -> Run:
+        # Two requests for the same retry take turns.
+        locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        if (obstacle := obstacle_to_retry(locked)) is not None:
+            raise obstacle
+        run = _draft(actor, locked, labels, request, Origin.RETRY)
+        run.thread = _thread_to_continue(actor, locked)
+        return _start(actor, run, _input_of(locked), deadline_seconds)
+
+    return services.start_once(actor, labels, request, create)
+
+
+def obstacle_to_retry(run: Run) -> SoitError | None:
+    if run.root_id:
+        message = f"A child is retried with the run that it belongs to. Retry {run.root_id}."
+        return SoitError(Code.CONFLICT, message, {"run_id": run.root_id})
+    if call := open_doubts(run).first():
+        message = f"{call.tool} may have happened. An owner or admin must answer for it first."
+        return SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"tool_call_id": call.id, "run_id": call.run_id})
+    if not run.has_ended or run.status == Status.SUCCEEDED:
+        message = f"The run is {run.status}. Only a failed, canceled or expired run can be retried."
+        return SoitError(Code.CONFLICT, message)
+    # Such a retry would really make the calls that the replay was to take from its source.
+    if run.from_step or run.origin in (Origin.RECORDED, Origin.REHEARSAL):
+        message = f"This run takes answers from the record, so it has no retry. Replay {run.source_id} again."
+        return SoitError(Code.CONFLICT, message, {"run_id": run.source_id})
+    if earlier := run.successors.filter(origin=Origin.RETRY).first():
+        message = f"A run has one retry, and this one's is {earlier.id}. If that failed too, retry it."
+        return SoitError(Code.CONFLICT, message, {"run_id": earlier.id})
+    return None
+
+
+def replay(
+    actor: Actor, source: Run, plan: Replay, labels: Labels, deadline_seconds: float | None = None
+) -> Run:
+    _require_access(actor, source)
+    request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
+
+    def create() -> Run:
+        run, run_input = _draft_replay(actor, source, plan, labels, request)
+        return _start(actor, run, run_input, deadline_seconds)
+
+    return services.start_once(actor, labels, request, create)
+
+
+def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[ToolCall]:
+    """What the source sent that changes things, from the plan's step on and in its children too."""
+    _require_access(actor, source)
+    run, _ = _draft_replay(actor, source, plan, Labels(), None)
+    precedents.load(run)
+    return [] if run.sandbox else [step.tool_call for step in _writes_of(source, run.from_step)]
+
+
+def _writes_of(run: Run, from_step: str = "") -> list[Step]:
+    steps = precedents.steps_of(run)
+    skipped = len(precedents.steps_before(steps, from_step))
+    # A retry may have stopped before it had taken over all that the runs before it did.
+    known = {step.key: step for step in steps}
+    while run.origin == Origin.RETRY and run.source is not None:
+        run = run.source
+        for step in precedents.steps_of(run):
+            known.setdefault(step.key, step)
+    writes = []
+    for step in (step.source or step for step in list(known.values())[skipped:]):
+        if step.child is not None:
+            writes += _writes_of(step.child)
+        elif step.type == StepType.TOOL and step.attempts and step.tool_call.effect != Effect.READ:
+            writes.append(step)
+    return writes
+
+
+def _require_access(actor: Actor, source: Run) -> None:
+    actor.require(Action.RUN)
+    require_content(actor, source)
+
+
+def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:
+    if source.subject is not None and source.subject.deleted_at:
+        raise SoitError(
+            Code.CONFLICT, f"The {source.mode} {source.name!r} has been deleted, so it cannot run."
+        )
+    labels = replace(
+        labels, end_user=labels.end_user or source.end_user, metadata=labels.metadata or source.metadata
+    )
+    return services.draft_run(
+        actor,
+        labels,
+        request,
+        **{field: getattr(source, field) for field in ("mode", "name", "subject", "version")},
+        source=source,
+        origin=origin,
+        attempt_no=source.attempt_no + 1,
+        sandbox=source.sandbox or origin in (Origin.RECORDED, Origin.REHEARSAL),
+    )
+
+
+def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, request: Any) -> tuple[Run, Any]:
+    if not source.has_ended:
+        raise SoitError(
+            Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
+        )
+    run = _draft(actor, source, labels, request, plan.mode)
+    named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None
+    run.from_step = named.key if named else plan.from_step
+    if plan.version is not None:
+        if source.subject is None:
+            raise Invalid({"version": "A direct call has no versions. Leave it out."})
+        run.version = services.find_version(source.subject, plan.version)
+    if plan.input is None:
+        return run, _input_of(source)
+    try:
+        return run, executors.for_run(run).read_input(run, plan.input)
+    except Invalid as error:
+        raise error.under("input") from None
+
+
+def _input_of(run: Run) -> Any:
+    return Contents([run], [run.input_digest]).value(run.id, run.input_digest)
+
+
+def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | None) -> Run:
+    # A record with a hole in it is refused now, and uses up no retry.
+    precedents.load(run)
+    services.queue(run, run_input, deadline_seconds).apply()
+    action = "run.retried" if run.origin == Origin.RETRY else "run.replayed"
+    details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
+    audit.event(actor, action, run, details, run_id=run.id).save()
+    return run
+
+
+def _thread_to_continue(actor: Actor, source: Run) -> Thread | None:
+    """Only if the conversation is the actor's own, and has not moved on."""
+    if source.thread_id is None or source.principal_id != actor.user_id:
+        return None
+    thread = Thread.objects.select_for_update(no_key=True).get(id=source.thread_id)
+    return None if thread.runs.filter(id__gt=source.id).exists() else thread

@@ -1,0 +1,33 @@
+"""The page on which a person answers for a call in doubt. The console and the admin each frame it."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest
+
+from apps.ledger.doubts import find_call
+from apps.ledger.forms import ResolveForm
+from apps.ledger.models import Resolution
+from apps.observe.calls import show_calls
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+
+def answer_or_show(request: HttpRequest, call_id: str) -> dict[str, Any] | None:
+    """Returns the context of `tool_call.html`, or None once an answer has been taken."""
+    actor = actor_of(request)
+    call = find_call(actor, call_id)
+    form = ResolveForm(actor, call, request.POST if request.method == "POST" else None)
+    if form.is_bound:
+        actor.require(Action.INTERVENE)
+        if form.submit():
+            messages.success(request, f"Your answer is recorded. {_what_follows(form.result)}")
+            return None
+    return {"shown": show_calls(actor, [find_call(actor, call_id)], whole=True)[0], "form": form}
+
+
+def _what_follows(resolution: Resolution) -> str:
+    run = resolution.tool_call.run
+    if run.has_ended:
+        return "The run has ended, so it takes effect only if the run is retried."
+    return "The run goes on once it is resumed." if run.halt else "The run goes on."

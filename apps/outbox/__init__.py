@@ -1,0 +1,1 @@
+"""Events that are written with a change, and delivered at least once after it is committed."""

@@ -1,0 +1,73 @@
+"""Who gets which events: what apps register, and what the operator has installed."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "soit.consumers"
+
+
+@dataclass(frozen=True)
+class Event:
+    #: The same each time that it is delivered, so that a consumer can tell a repeat.
+    id: str
+    type: str
+    workspace_id: str
+    created_at: datetime
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Consumer:
+    #: A function or a coroutine function. If it raises, it gets the event again later.
+    handle: Callable[[Event], Any]
+    #: Patterns such as `run.*`.
+    types: Sequence[str] = ("*",)
+    timeout_seconds: float = 30
+
+    def wants(self, event_type: str) -> bool:
+        patterns = [self.types] if isinstance(self.types, str) else self.types
+        return any(fnmatchcase(event_type, pattern) for pattern in patterns)
+
+
+_registered: dict[str, Consumer] = {}
+
+
+def register(name: str, consumer: Consumer) -> None:
+    _registered[name] = consumer
+
+
+def present() -> Mapping[str, Consumer]:
+    return {**_installed(), **_registered}
+
+
+@cache
+def _installed() -> Mapping[str, Consumer]:
+    found = {}
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            if not isinstance(consumer := entry.load(), Consumer):
+                raise TypeError("It must be a soit_site.consumers.Consumer.")
+            # Patterns that cannot be matched would otherwise break the ledger's commits.
+            consumer.wants("")
+        except Exception as error:
+            logger.error("The consumer %s (%s) cannot be loaded: %r", entry.name, entry.value, error)
+            consumer = _stand_in(f"It cannot be loaded: {error!r}")
+        found[entry.name[:100]] = consumer
+    return found
+
+
+def _stand_in(reason: str) -> Consumer:
+    """Keeps a broken package's events waiting, in sight of the owners, until it is mended."""
+
+    def refuse(event: Event) -> None:
+        raise RuntimeError(reason)
+
+    return Consumer(refuse)

@@ -1,0 +1,133 @@
+"""Delivers what is due. Each consumer has a lane of its own, so one that fails or hangs delays no other."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import random
+import threading
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import Any
+
+from django.db import connection
+from django.db.models import F
+from django.db.models.functions import Now
+
+from apps.core import leases, loop, outages
+from apps.core.leases import Lease, LeaseLost
+from apps.core.loop import in_database
+from apps.core.redaction import summarise
+from apps.core.scope import in_workspace, unscoped
+from apps.outbox import consumers
+from apps.outbox.consumers import Consumer, Event
+from apps.outbox.models import Delivery
+
+logger = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 64
+LONGEST_PAUSE_SECONDS = 3600
+LANE_WIDTH = 8
+KEPT = timedelta(days=7)
+PRUNED_AT_ONCE = 1000
+
+_lanes: dict[str, set[Future[None]]] = {}
+#: For each consumer, a place for each of its threads. One that hangs keeps its place.
+_threads: dict[str, threading.Semaphore] = {}
+
+
+def deliver_due() -> None:
+    """Starts deliveries, and waits for none of them."""
+    for name, consumer in consumers.present().items():
+        lane = _lanes[name] = {work for work in _lanes.get(name, ()) if not work.done()}
+        while len(lane) < LANE_WIDTH and (lease := _take(name)) is not None:
+            lane.add(loop.submit(_work_through(lease, consumer)))
+
+
+def finish_deliveries() -> None:
+    for lane in _lanes.values():
+        for work in lane:
+            work.result()
+
+
+def prune() -> None:
+    with unscoped():
+        old = Delivery.objects.filter(delivered_at__lt=Now() - KEPT).values_list("id", flat=True)
+        if ids := list(old[:PRUNED_AT_ONCE]):
+            Delivery.objects.filter(id__in=ids).delete()
+
+
+def pause_after(attempts: int) -> timedelta:
+    return timedelta(seconds=min(2 ** (attempts - 1), LONGEST_PAUSE_SECONDS) * random.uniform(0.8, 1))  # noqa: S311
+
+
+def _take(consumer: str) -> Lease[Delivery] | None:
+    pending = Delivery.objects.filter(consumer=consumer, status=Delivery.State.PENDING).order_by("due_at")
+    with unscoped():
+        # Looking first spares SQLite a write lock on every tick.
+        if not pending.filter(leases.takeable()).exists():
+            return None
+        # The attempt is counted before it is made, so that one which kills the process counts too.
+        if lease := leases.take(pending, attempts=F("attempts") + 1):
+            lease.row.refresh_from_db(fields=["attempts"])
+        return lease
+
+
+async def _work_through(first: Lease[Delivery], consumer: Consumer) -> None:
+    lease: Lease[Delivery] | None = first
+    try:
+        while lease is not None:
+            with in_workspace(lease.row.workspace_id):
+                async with leases.renewing(lease):
+                    await in_database(_record, lease, await _attempt(lease.row, consumer))
+            lease = None if loop.stopping.is_set() else await in_database(_take, first.row.consumer)
+    except (LeaseLost, *outages.ERRORS) as error:
+        logger.warning("A delivery to %s is left for later: %r", first.row.consumer, error)
+
+
+async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
+    """Returns what went wrong, or nothing."""
+    if delivery.attempts > MAX_ATTEMPTS:
+        return "The process stopped during its last attempt."
+    event = Event(delivery.event_id, delivery.type, delivery.workspace_id, delivery.created_at, delivery.data)
+    try:
+        async with asyncio.timeout(consumer.timeout_seconds) as limit:
+            is_async = inspect.iscoroutinefunction(consumer.handle)
+            await (consumer.handle(event) if is_async else _in_thread(delivery.consumer, consumer, event))
+    except (Exception, SystemExit) as error:
+        late = f"It did not finish within {consumer.timeout_seconds:g} s."
+        return late if limit.expired() else summarise(f"{type(error).__name__}: {error}")
+    return ""
+
+
+async def _in_thread(name: str, consumer: Consumer, event: Event) -> None:
+    """In a daemon thread, because one that hangs must not keep the process from stopping."""
+    places = _threads.setdefault(name, threading.Semaphore(2 * LANE_WIDTH))
+    if not places.acquire(blocking=False):
+        raise RuntimeError("Its earlier deliveries still hang.")
+    done: Future[Any] = Future()
+    done.set_running_or_notify_cancel()
+
+    def handle() -> None:
+        try:
+            done.set_result(consumer.handle(event))
+        except BaseException as error:
+            done.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+        finally:
+            connection.close()
+            places.release()
+
+    threading.Thread(target=contextvars.copy_context().run, args=[handle], name=name, daemon=True).start()
+    await asyncio.wrap_future(done)
+
+
+def _record(lease: Lease[Delivery], error: str) -> None:
+    delivery = lease.row
+    if not error:
+        changes = {"status": Delivery.State.DELIVERED, "delivered_at": Now()}
+    elif delivery.attempts < MAX_ATTEMPTS:
+        changes = {"due_at": Now() + pause_after(delivery.attempts)}
+    else:
+        changes = {"status": Delivery.State.DEAD, "attempts": MAX_ATTEMPTS}
+        logger.error("%s is given up after %d attempts: %s", delivery.id, MAX_ATTEMPTS, error)
+    lease.update(lease_expires_at=None, last_error=error, **changes)

@@ -1,0 +1,23 @@
+from typing import Any
+
+from django.db.models.functions import Now
+
+from apps.core.ids import new_id
+from apps.core.text import map_text, storable
+from apps.outbox import consumers
+from apps.outbox.models import Delivery
+
+
+def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
+    """An event's rows, not saved yet, for the ledger to write with its own. `data` holds no content."""
+    event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
+    return [
+        Delivery(consumer=name, due_at=Now(), **event)
+        for name, consumer in consumers.present().items()
+        if consumer.wants(event_type)
+    ]
+
+
+def publish(event_type: str, data: dict[str, Any]) -> None:
+    """Call it in the transaction of the change that it describes."""
+    Delivery.objects.bulk_create(deliveries(event_type, data))

@@ -1,0 +1,5 @@
+"""For packages that take events from the outbox. See docs/events.md."""
+
+from apps.outbox.consumers import Consumer, Event
+
+__all__ = ["Consumer", "Event"]
