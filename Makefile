@@ -5,13 +5,13 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PROGRAMS := postgres or redis or browser or local_model or proxy or packaging
+PROGRAMS := postgres or redis or browser or local_model or proxy or packaging or chaos
 PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all local-model lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos local-model lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -27,6 +27,10 @@ test-postgres: $(VENV)/dev.ok
 	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
 
 test-all: test test-postgres test-programs
+
+# Needs PostgreSQL and Redis. ARGS=--help lists the options.
+chaos: $(VENV)/dev.ok
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 local-model: $(MODEL)
 

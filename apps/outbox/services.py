@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from apps.core.ids import new_id
 from apps.core.text import map_text, storable
@@ -11,8 +12,9 @@ from apps.outbox.models import Delivery
 def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
     """An event's rows, not saved yet, for the ledger to write with its own. `data` holds no content."""
     event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
+    now = timezone.now()
     return [
-        Delivery(consumer=name, due_at=Now(), **event)
+        Delivery(consumer=name, created_at=now, due_at=Now(), **event)
         for name, consumer in consumers.present().items()
         if consumer.wants(event_type)
     ]

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.dialects import use
-from tests.support.instances import Instance
+from tests.support.instances import Instance, install_package
+from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.workspaces import furnish
 
@@ -29,11 +30,11 @@ ODD = Function("Returns no JSON.", lambda arguments, context: {1, 2}, effect="re
 STRAY = Function("Makes a request that it did not declare.", stray, effect="read")
 """
 UNRULY_ENTRIES = """[soit.functions]
-crash = unruly:CRASH
-hang = unruly:HANG
-odd = unruly:ODD
-stray = unruly:STRAY
-time = unruly:ODD
+crash = extra:CRASH
+hang = extra:HANG
+odd = extra:ODD
+stray = extra:STRAY
+time = extra:ODD
 broken = no_such_module:THING
 """
 
@@ -65,13 +66,8 @@ def test_the_example_package_adds_a_tool(tmp_path, packages):
         )
 
 
-def test_an_unruly_package_harms_nothing_else(tmp_path, packages, shop):
-    (packages / "unruly.py").write_text(UNRULY)
-    (metadata := packages / "unruly-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: unruly\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text(UNRULY_ENTRIES)
-
-    with Instance(tmp_path, PYTHONPATH=str(packages)) as instance:
+def test_an_unruly_package_harms_nothing_else(tmp_path, shop):
+    with Instance(tmp_path, PYTHONPATH=install_package(tmp_path, UNRULY, UNRULY_ENTRIES)) as instance:
         instance.serve()
         tools = [
             {"name": name, "kind": "function", "timeout_seconds": 1}
@@ -84,6 +80,7 @@ def test_an_unruly_package_harms_nothing_else(tmp_path, packages, shop):
             == invoke(api, "hang")["code"]
             == "TOOL_CALL_IN_DOUBT"
         )
+        assert eventually(lambda: api.in_doubt()[0]["late_replies"])[0]["outcome"] == "succeeded"
         assert "not JSON" in invoke(api, "odd")["error"]["message"]
         assert invoke(api, "stray", to=shop.url)["status"] == "failed"
         assert "weekday" in invoke(api, "time")["result"]
@@ -92,6 +89,57 @@ def test_an_unruly_package_harms_nothing_else(tmp_path, packages, shop):
         assert shop.received == []
         assert "The function broken" in instance.log
         assert "confidential" not in instance.log
+
+
+def test_a_run_that_keeps_killing_its_worker_fails_saying_so(tmp_path, model, shop):
+    source = """
+import os
+from soit_site.functions import Function
+FATAL = Function("Ends the process.", lambda arguments, context: os._exit(9), effect="read")
+"""
+    path = install_package(tmp_path, source, "[soit.functions]\nfatal = extra:FATAL\n")
+    with Instance(tmp_path, PYTHONPATH=path, SOIT_LEASE_SECONDS="2") as instance:
+        server = instance.serve()
+        furnish(api := instance.admin(), shop, model)
+        api.apply(
+            tools=[{"name": "fatal", "kind": "function"}],
+            agents=[{"name": "support", "model": "fast", "tools": ["fatal"]}],
+        )
+        model.will(lambda request: (model.release.wait(30), calls(("fatal", {})))[1])
+        run = api.start()
+        model.release.set()
+
+        for _ in range(4):
+            assert server.wait(60) == 9
+            server = instance.start("serve", "--port", instance.port)
+        assert server.wait(60) == 9
+        instance.serve()
+
+        error = api.settled(run)["error"]
+        assert (error["code"], "5 times in a row" in error["message"]) == ("WORKER_LOST", True)
+        assert len(model.received) == 1
+
+
+def test_a_package_gets_events_and_a_broken_one_keeps_its_own_waiting(tmp_path, model, shop):
+    source = """
+from pathlib import Path
+from soit_site.consumers import Consumer
+
+async def write_down(event):
+    Path("event").write_text(f"{event.type} {event.data['run_id']}")
+
+NOTES = Consumer(write_down, types=["run.*"])
+"""
+    path = install_package(tmp_path, source, "[soit.consumers]\nnotes = extra:NOTES\nbroken = extra:ABSENT\n")
+    with Instance(tmp_path, PYTHONPATH=path) as instance:
+        instance.serve()
+        furnish(api := instance.admin(), shop, model)
+
+        run = api.run()
+
+        eventually(lambda: api.all("/deliveries?consumer=notes&status=delivered"))
+        assert (tmp_path / "event").read_text() == f"run.succeeded {run['id']}"
+        assert "ABSENT" in eventually(lambda: api.all("/deliveries?consumer=broken")[0]["last_error"])
 
 
 def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, shop):

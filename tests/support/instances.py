@@ -31,9 +31,9 @@ class Instance(ExitStack):
             **variables,
         }
 
-    def start(self, *arguments):
+    def start(self, *arguments, **variables):
         log = self.enter_context((self.folder / "log").open("a"))
-        options = {"env": self.environment, "cwd": self.folder, "stdout": log, "stderr": log}
+        options = {"env": self.environment | variables, "cwd": self.folder, "stdout": log, "stderr": log}
         return self.enter_context(programs.running([self.program, *arguments], **options))
 
     def serve(self, *arguments):
@@ -61,3 +61,12 @@ class Instance(ExitStack):
     @property
     def log(self):
         return (self.folder / "log").read_text()
+
+
+def install_package(folder, source, entry_points):
+    """Lays out the module `extra` as pip would, and returns the folder to put on PYTHONPATH."""
+    (metadata := folder / "packages" / "extra-1.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(entry_points)
+    (metadata.parent / "extra.py").write_text(source)
+    return str(metadata.parent)

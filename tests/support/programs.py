@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -39,36 +39,42 @@ def running(command, stop=signal.SIGTERM, **options):
             process.kill()
 
 
-@contextmanager
-def postgres(port=None):
-    """Yields the URL of an empty database."""
-    programs, port = Path(find("initdb")).resolve().parent, port or free_port()
-    with tempfile.TemporaryDirectory(prefix="soit-postgres-") as folder:
-        user = {"cwd": folder}
+class Postgres(ExitStack):
+    """A server with an empty database, which can be stopped and started again."""
+
+    def __init__(self, port=None):
+        super().__init__()
+        self._programs, self.port = Path(find("initdb")).resolve().parent, port or free_port()
+        self.url = f"postgresql://soit@127.0.0.1:{self.port}/postgres"
+        self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="soit-postgres-"))
+        self._user = {"cwd": self._folder}
         if os.geteuid() == 0:
             # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
-            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-            user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        create = [
-            programs / "initdb",
-            "-D",
-            folder,
-            "-U",
-            "soit",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--locale=C",
-            "--no-sync",
-        ]
-        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **user)
-        serve = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", folder]
-        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "soit"]
-        with running(serve, stop=signal.SIGINT, **user):
-            eventually(lambda: subprocess.run(probe, check=False).returncode == 0)
-            yield f"postgresql://soit@127.0.0.1:{port}/postgres"
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            self._user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        options = ["-U", "soit", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        create = [self._programs / "initdb", "-D", self._folder, *options]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self._user)
+        self.start()
+
+    def start(self):
+        address = ["-h", "127.0.0.1", "-p", str(self.port)]
+        serve = [self._programs / "postgres", "-D", self._folder, "-k", self._folder, *address]
+        probe = [self._programs / "pg_isready", "-q", "-U", "soit", *address]
+        self._process = self.enter_context(running(serve, stop=signal.SIGINT, **self._user))
+        eventually(lambda: subprocess.run(probe, check=False).returncode == 0, seconds=60)
+
+    def stop(self, *, crash=False):
+        self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        self._process.wait(40)
+
+
+@contextmanager
+def postgres(port=None):
+    """Yields the URL of an empty database."""
+    with Postgres(port) as server:
+        yield server.url
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from typing import Any, Self
 
 import psycopg
 from django.db.backends.postgresql import base
+from django.db.utils import DatabaseErrorWrapper, OperationalError
+from django.utils.functional import cached_property
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from apps.core import outages
@@ -65,8 +67,21 @@ def _ping(connection: _Connection) -> None:
             raise psycopg.OperationalError
 
 
+class _Errors(DatabaseErrorWrapper):
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        # psycopg counts this as an internal error, though it is a lost connection like any other.
+        if isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout):
+            self.wrapper.errors_occurred = True
+            raise OperationalError(*error.args) from error
+        super().__exit__(kind, error, trace)
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
     _connection_pools: dict[str, Any]
+
+    @cached_property
+    def wrap_database_errors(self) -> DatabaseErrorWrapper:
+        return _Errors(self)
 
     @property
     def pool(self) -> Any:

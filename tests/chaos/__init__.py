@@ -1,0 +1,1 @@
+"""Real processes under faults. `make chaos` is the long run, and the tests here are the short ones."""

@@ -1,0 +1,166 @@
+"""The product's processes and services, and the faults that can be done to them."""
+
+import signal
+import sqlite3
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+import psycopg
+import redis
+
+from tests.chaos.tripwire import Tripwire
+from tests.support import programs
+from tests.support.instances import Instance
+from tests.support.network import eventually, free_port, is_listening
+
+BOUNDARIES = ("before admit", "after admit", "in flight", "before settle", "after settle")
+
+
+class Member:
+    def __init__(self, fleet, kind):
+        self.kind, self.port = kind, free_port() if kind == "serve" else None
+        self.tripwire = fleet.postgres and Tripwire(fleet.postgres.port, partial(fleet.trip, self))
+        self.process = None
+        self.is_stalled = False
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def is_sound(self):
+        if self.process.poll() is not None or self.is_stalled:
+            return False
+        return is_listening(self.port) if self.port else self.tripwire.has_traffic
+
+
+class Fleet(ExitStack):
+    """With no `workers`, the embedded shape. A process that ends is started again, as a supervisor would."""
+
+    def __init__(self, folder, lease, webs=1, workers=0, clocks=0):
+        super().__init__()
+        self.folder, self.lease = folder, lease
+        self._kinds = ["serve"] * webs + ["worker"] * workers + ["clock"] * clocks
+        self.postgres = None
+        self.faults = Counter()
+        #: The spans of time in which nothing could have recovered a run.
+        self.outages = []
+        self._trap = None
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start()
+            on_failure.pop_all()
+        return self
+
+    def _start(self):
+        variables = {"SOIT_LEASE_SECONDS": str(self.lease)}
+        if "worker" in self._kinds:
+            self.postgres = self.enter_context(programs.Postgres())
+            self.redis_url = self.enter_context(programs.redis())
+            variables |= {"SOIT_DATABASE_URL": self.postgres.url, "SOIT_REDIS_URL": self.redis_url}
+        self.members = [Member(self, kind) for kind in self._kinds]
+        for tripwire in filter(None, (member.tripwire for member in self.members)):
+            self.callback(tripwire.close)
+        self.instance = self.enter_context(Instance(self.folder, **variables))
+        self.instance.command("migrate")
+        for member in self.members:
+            self._launch(member)
+        (supervisor := threading.Thread(target=self._supervise)).start()
+        self.callback(supervisor.join)
+        self.callback(self._closing.set)
+        eventually(lambda: all(member.is_sound for member in self.of("serve")), seconds=90)
+        self.instance.url = self.of("serve")[0].url
+
+    def of(self, kind):
+        return [member for member in self.members if member.kind == kind]
+
+    def arm(self, boundary, fault):
+        """The next process to reach this boundary of a write suffers the fault."""
+        self._trap = boundary, fault
+
+    def disarm(self):
+        self._trap = None
+
+    def trip(self, member, boundary):
+        with self._lock:
+            if self._trap is None or self._trap[0] != boundary or not self.can_spare(member):
+                return True
+            fault, self._trap = self._trap[1], None
+        return self.inflict(member, fault, boundary)
+
+    def trip_in_flight(self, idempotency_key):
+        senders = (one for one in self.members if not one.tripwire or one.tripwire.admitted(idempotency_key))
+        if self._trap and (member := next(senders, None)):
+            self.trip(member, "in flight")
+
+    def can_spare(self, member):
+        """Where there are several of a kind, one stays sound: recovery needs somebody to do it."""
+        others = [other for other in self.of(member.kind) if other is not member]
+        return not member.is_stalled and (not others or any(other.is_sound for other in others))
+
+    def inflict(self, member, fault, when="at random"):
+        """`kill`, `stall`, `terminate`, or `cut` its connection. Returns whether that connection goes on."""
+        self.faults[f"{fault} {member.kind} {when}"] += 1
+        process = member.process
+        with self._outage() if self.postgres is None else ExitStack():
+            if fault == "stall":
+                member.is_stalled = True
+                process.send_signal(signal.SIGSTOP)
+                self._closing.wait(2.5 * self.lease)
+                process.send_signal(signal.SIGCONT)
+                member.is_stalled = False
+            elif fault != "cut":
+                process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGTERM)
+                process.wait(60)
+            if self.postgres is None:
+                eventually(lambda: member.is_sound, seconds=60)
+        return fault == "stall"
+
+    def restart_postgres(self, seconds, *, crash):
+        self.faults["crash PostgreSQL" if crash else "restart PostgreSQL"] += 1
+        with self._outage():
+            self.postgres.stop(crash=crash)
+            time.sleep(seconds)
+            self.postgres.start()
+
+    def flush_redis(self):
+        self.faults["flush Redis"] += 1
+        with redis.Redis.from_url(self.redis_url) as client:
+            client.flushall()
+
+    def query(self, sql):
+        file = self.folder / "data" / "soit.sqlite3"
+        with closing(
+            psycopg.connect(self.postgres.url) if self.postgres else sqlite3.connect(file)
+        ) as database:
+            return database.execute(sql).fetchall()
+
+    @contextmanager
+    def _outage(self):
+        began = time.time()
+        yield
+        self.outages.append((began, time.time()))
+
+    def _launch(self, member):
+        variables = {}
+        if member.tripwire:
+            member.tripwire.has_traffic, variables = False, {"SOIT_DATABASE_URL": member.tripwire.url}
+        member.process = self.instance.start(
+            member.kind, *(["--port", member.port] * bool(member.port)), **variables
+        )
+
+    def _supervise(self):
+        while not self._closing.wait(0.1):
+            for member in self.members:
+                if member.process.poll() is not None:
+                    self._launch(member)
+        for member in self.members:
+            member.process.send_signal(signal.SIGCONT)
+            member.process.terminate()

@@ -1,0 +1,79 @@
+"""Holds what the far side counted against what the ledger says."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+
+@dataclass
+class Reckoning:
+    lease_seconds: float
+    runs: dict = field(default_factory=dict)
+    writes: int = 0
+    left_in_doubt: int = 0
+    recoveries: int = 0
+    #: From a holder's last renewal to another taking the run, less any time in which nobody could.
+    slowest_recovery_seconds: float = 0
+    duplicate_writes: list = field(default_factory=list)
+    unknown_writes: list = field(default_factory=list)
+    invented_writes: list = field(default_factory=list)
+    stuck_runs: list = field(default_factory=list)
+    broken_runs: list = field(default_factory=list)
+
+    @property
+    def problems(self):
+        names = ("duplicate_writes", "unknown_writes", "invented_writes", "stuck_runs", "broken_runs")
+        found = {name: getattr(self, name) for name in names if getattr(self, name)}
+        if self.slowest_recovery_seconds > 2 * self.lease_seconds:
+            found["slow_recovery"] = self.slowest_recovery_seconds
+        return found
+
+
+def reckon(fleet, effects, started):
+    runs = fleet.query("SELECT id, status, error_code FROM ledger_run")
+    calls = fleet.query("SELECT idempotency_key, status FROM ledger_toolcall WHERE attempt_count > 0")
+    # A call that the ledger holds for failed or unsent is not one that it knows may have happened.
+    known = {key for key, status in calls if status in ("succeeded", "in_doubt")}
+    arrived = {key for _, key in effects}
+    seconds = recoveries(fleet)
+    return Reckoning(
+        lease_seconds=fleet.lease,
+        runs=dict(Counter(status for _, status, _ in runs)),
+        writes=len(effects),
+        left_in_doubt=sum(status == "in_doubt" for _, status in calls),
+        recoveries=len(seconds),
+        slowest_recovery_seconds=round(max(seconds, default=0), 1),
+        duplicate_writes=[
+            order for order, count in Counter(order for order, _ in effects).items() if count > 1
+        ],
+        unknown_writes=[order for order, key in effects if key not in known],
+        invented_writes=[key for key, status in calls if status == "succeeded" and key not in arrived],
+        stuck_runs=[*unrested(fleet), *(set(started) - {run for run, *_ in runs})],
+        broken_runs=[
+            run for run, _, code in runs if code in ("INTERNAL_ERROR", "JOURNAL_MISMATCH", "WORKER_LOST")
+        ],
+    )
+
+
+def unrested(fleet):
+    """The runs that have neither an end nor a question for a person."""
+    rows = fleet.query("""
+        SELECT id FROM ledger_run AS run WHERE ended_at IS NULL AND NOT (status = 'paused' AND EXISTS (
+            SELECT 1 FROM ledger_toolcall AS call JOIN ledger_run AS its ON its.id = call.run_id
+            WHERE call.status = 'in_doubt' AND its.status = 'paused' AND run.id IN (its.id, its.root_id)
+        ))
+    """)
+    return [run for (run,) in rows]
+
+
+def recoveries(fleet):
+    seconds = []
+    for data, at in fleet.query("SELECT data, created_at FROM ledger_runevent WHERE type = 'run.running'"):
+        # SQLite gives both as text.
+        data = json.loads(data) if isinstance(data, str) else data
+        end = (datetime.fromisoformat(at).replace(tzinfo=UTC) if isinstance(at, str) else at).timestamp()
+        if silence := data.get("recovered_after_seconds"):
+            lost = sum(max(0, min(end, back) - max(end - silence, down)) for down, back in fleet.outages)
+            seconds.append(silence - lost)
+    return seconds
