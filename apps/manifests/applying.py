@@ -18,7 +18,7 @@ from apps.egress.policy import load_policy
 from apps.manifests.cautions import cautions
 from apps.manifests.sections import FORMAT, SECTIONS
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import Change, Section
+from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section
 from apps.tenancy.roles import Action
 
 MAX_DEFINITIONS = 2000
@@ -86,7 +86,7 @@ class _Application:
         self.report = Report()
         self.problems: dict[str, str] = {}
         self.applied: dict[str, Any] = {}
-        self._rejected: set[str] = set()
+        self._refused: set[object] = set()
 
     def set_egress(self, data: Any) -> None:
         with self._at("egress"):
@@ -98,7 +98,7 @@ class _Application:
         seen: set[str] = set()
         for index, item in enumerate(items):
             place, name = join_place(section.key, index), _name_of(item)
-            with self._at(place, name):
+            with self._at(place, (section.model, name)):
                 if name and name in seen:
                     raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
                 seen.add(name)
@@ -118,7 +118,8 @@ class _Application:
                 not item["draft"],
                 {name: value for name, value in item.items() if name != "draft"},
             )
-        wanted = section.describe(section.model(**validated(section.serializer, item, declared=declared)))
+        values = validated(section.serializer, item, declared=declared, refused=self._refused)
+        wanted = section.describe(section.model(**values))
         row, change = section.model.lookup(wanted["name"]), Change.UNCHANGED
         # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
         if row is None or (published_definition(row) if publishes else section.describe(row)) != wanted:
@@ -135,20 +136,13 @@ class _Application:
         self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
 
     @contextmanager
-    def _at(self, place: str, name: str = "") -> Iterator[None]:
+    def _at(self, place: str, definition: object = None) -> Iterator[None]:
         try:
             yield
         except Invalid as error:
-            # A definition that is refused cannot be referred to, which is not a second mistake.
-            echoes = tuple(f"{rejected}'" for rejected in self._rejected)
-            for where, message in error.under(place).problems.items():
-                if not (
-                    message.startswith("There is no")
-                    and message.partition(". ")[0].removesuffix(".").endswith(echoes)
-                ):
-                    self.problems[where] = message
-            if name:
-                self._rejected |= {f"'{name}", f":{name}"}
+            found = error.under(place).problems
+            self.problems |= {where: text for where, text in found.items() if text != REFERS_TO_REFUSED}
+            self._refused.add(definition)
         except SoitError as error:
             raise SoitError(
                 error.code, f"{place}: {error.message}", {**error.details, "field": place}

@@ -19,6 +19,9 @@ from apps.tenancy.roles import Action
 
 N = TypeVar("N", bound=Named)
 
+#: For a reference to a definition that the same manifest got wrong. It is not a second mistake.
+REFERS_TO_REFUSED = "It refers to a definition that has a mistake of its own."
+
 #: Apps higher up add a function here that names whatever of theirs uses a ref.
 dependants: list[Callable[[str], Iterable[str]]] = []
 
@@ -50,6 +53,8 @@ class Reference(serializers.CharField):
         name = super().run_validation(data)
         if name is None or (row := self.model.lookup(name)) is not None:
             return name and row
+        if (self.model, name.rpartition(":")[2]) in self.context.get("refused", ()):
+            raise serializers.ValidationError(REFERS_TO_REFUSED)
         raise serializers.ValidationError(
             self.missing(name, list(self.model.present().values_list("name", flat=True)))
         )
