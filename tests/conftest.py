@@ -14,8 +14,9 @@ from apps.ops import schema
 from soit_site.server import Server
 from tests.support import openai, programs
 from tests.support.far_side import FarSide
+from tests.support.furniture import furnish
 from tests.support.network import confine_to_loopback
-from tests.support.workspaces import Workspace, furnish
+from tests.support.workspaces import Workspace
 
 confine_to_loopback()
 property_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)

@@ -45,5 +45,8 @@ class Helpdesk:
             return 404, {"error": "There is no such ticket."}
         if method == "POST" and match[2] and isinstance(body, dict):
             ticket[match[2]].append(body.get("text") or body.get("url"))
+            if "timeout" in str(body.get("text")).lower():
+                # The note is kept, and the caller cannot know that.
+                return 504, {"error": "The gateway timed out."}
             return 201, ticket
         return 200, ticket

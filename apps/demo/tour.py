@@ -36,6 +36,7 @@ class Tour:
             "A secret that stays out of the ledger": self._secret,
             "The cost": self._cost,
             "The evidence": self._evidence,
+            "A write in doubt, and a replay": self._doubt,
             "A fallback, a diff and a rollback": self._fallback,
         }
         for title, visit in route.items():
@@ -124,6 +125,24 @@ class Tour:
             len(evidence) == 13 and "fail" not in evidence.values(),
         )
         stop.claim("The run is ready to be replayed", evidence["replay_ready"] == "pass")
+
+    def _post(self, path: str, **body: Any) -> Any:
+        return self._api.post(path, json=body).raise_for_status().json()
+
+    def _doubt(self, stop: Stop) -> None:
+        run = self._post("agents/support/runs?wait=60", input="Add a note to ticket 103: timeout")
+        stop.notes.append("The helpdesk keeps a note, and its gateway answers 504.")
+        [call] = self._get("tool-calls?status=in_doubt")["results"]
+        stop.claim("The run pauses, and the call is in the inbox", run["waiting_on"]["id"] == call["id"])
+        self._post(f"tool-calls/{call['id']}/resolve", outcome="happened", result=self._ticket(103))
+        run = self._get(f"runs/{run['id']}?wait=60")
+        stop.claim("Told that it happened, the run goes on", run["status"] == "succeeded")
+        replay = self._post(f"runs/{run['id']}/replay?wait=60", mode="recorded")
+        stop.claim(
+            "A recorded replay gives the same answer, for nothing",
+            (replay["output"], replay["cost"]) == (run["output"], "0"),
+        )
+        stop.claim("The helpdesk still has the note exactly once", self._ticket(103)["notes"] == ["timeout"])
 
     def _fallback(self, stop: Stop) -> None:
         nowhere = f"{self._get('providers/scripted')['base_url']}/gone"

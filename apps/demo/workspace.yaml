@@ -53,6 +53,7 @@ agents:
       A sample agent. Its model is scripted, with a made-up price; the gates and the ledger are real. Try:
       What is the status of tickets 101 and 102?
       Add a note to ticket 101: a replacement is on its way
+      Add a note to ticket 103: this one meets a timeout
       Attach https://files.example.net/report to ticket 102
       Which account are you using?
     model: scripted

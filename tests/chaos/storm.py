@@ -14,7 +14,7 @@ from tests.chaos.people import People
 from tests.chaos.reckoning import reckon, unrested
 from tests.chaos.world import TOOL_TIMEOUT_SECONDS, World
 from tests.support.far_side import FarSide
-from tests.support.workspaces import furnish
+from tests.support.furniture import furnish
 
 CALLERS = 12
 

@@ -5,6 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support import openai
 from tests.support.browser import fill, signed_in_page
+from tests.support.far_side import DROP
+from tests.support.network import eventually
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -140,3 +142,40 @@ def test_an_owner_adds_a_function_and_an_awkward_api(server, api, shop):
     }
     api.invoke("legacy", {"order": "7"})
     assert (shop.received[0].body, bool(shop.received[0].headers["X-Key"])) == (b"ORDER_NO=7", True)
+
+
+def test_an_owner_answers_for_a_write_then_cancels_retries_and_replays(server, workspace, model, shop):
+    refund = openai.calls(("refund", {"order": "7"}))
+    model.will(refund, model.hang)
+    shop.will(DROP)
+
+    with signed_in_page(server, workspace.owner.email, PASSWORD) as page:
+        page.get_by_role("navigation").get_by_role("link", name="Chat").click()
+        page.get_by_label("Message").fill("Refund order 7")
+        page.get_by_role("button", name="Send").click()
+        page.get_by_role("link", name="Answer for it").click()
+        expect(page.get_by_text(shop.received[0].headers["Idempotency-Key"])).to_be_visible()
+        expect(page.get_by_label("Result")).to_be_hidden()
+        page.get_by_label("It happened").check()
+        page.get_by_label("Result").fill('{"refund": "r-1"}')
+        page.get_by_role("button", name="Record the answer").click()
+        expect(page.get_by_text("No call is in doubt")).to_be_visible()
+
+        eventually(lambda: len(model.received) == 2)
+        page.get_by_role("navigation").get_by_role("link", name="Chat").click()
+        page.get_by_role("link", name="Refund order 7").click()
+        page.get_by_role("button", name="Cancel").click()
+        page.get_by_role("button", name="Retry").click()
+        expect(page.locator(".answer")).to_have_text("Done.")
+        assert len(shop.received) == 1
+
+        model.will(refund)
+        page.get_by_role("link", name="Open the run").last.click()
+        page.get_by_role("link", name="Replay").click()
+        page.get_by_label("Live").check()
+        page.get_by_role("button", name="Replay").click()
+        expect(page.get_by_role("alert")).to_contain_text("1 write")
+        page.get_by_role("button", name="Replay anyway").click()
+        expect(page.get_by_text("The first step that differs is turn-1/tool-1")).to_be_visible()
+        expect(page.locator("details[open] .sides")).to_contain_text("r-1")
+        assert len(shop.received) == 2

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.api import Api
+from tests.support.far_side import DROP
+from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually
 from tests.support.openai import calls, says
-from tests.support.workspaces import furnish
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -29,7 +30,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     )
 
     assert report["ok"] is True
-    assert len(report["stops"]) == 6
+    assert len(report["stops"]) == 7
     assert list(instance.folder.iterdir()) == []
 
 
@@ -116,6 +117,32 @@ def test_a_stopped_server_lets_a_write_in_flight_settle(instance, model, shop):
     assert api.settled(run)["status"] == "succeeded"
     assert (len(shop.received), len(model.received)) == (1, 2)
     assert [event["type"] for event in api.events(run)].count("run.running") == 2
+
+
+def test_a_run_is_answered_for_stopped_retried_and_replayed(server, instance, api, model, shop):
+    instance.environment |= {"SOIT_URL": server, "SOIT_API_KEY": api.with_key("admin").token}
+    refund = calls(("refund", {"order": "7"}))
+    model.will(refund, says("Refunded."), refund)
+    shop.will(DROP)
+    assert "soit calls" in instance.command("run", "support", "Refund 7", expect=1).stderr
+    [call] = api.in_doubt()
+
+    assert call["idempotency_key"] in instance.command("calls").stdout
+    assert "paused" in instance.command("runs", "pause", call["run_id"]).stdout
+    instance.command("runs", "resume", call["run_id"])
+    assert "canceled" in instance.command("runs", "cancel", call["run_id"]).stdout
+    assert "TOOL_CALL_IN_DOUBT" in instance.command("runs", "retry", call["run_id"], expect=1).stderr
+    instance.command("calls", "resolve", call["id"], "happened", "--result", '{"refund": ', expect=2)
+    instance.command("calls", "resolve", call["id"], "happened", "--result", '{"refund": 1}')
+    retry = json.loads(instance.command("runs", "retry", call["run_id"], "--json").stdout)["id"]
+
+    listing = instance.command("runs", "replay", retry, "--dry-run").stdout
+    assert listing == 'These writes would repeat:\n  turn-1/tool-1  tool:http:refund  {"order": "7"}\n'
+    assert instance.command("runs", "replay", retry, "--mode", "recorded").stdout == "Refunded.\n"
+    assert listing in instance.command("runs", "replay", retry, "--mode", "live", expect=1).stderr
+    assert len(shop.received) == 1
+    instance.command("runs", "replay", retry, "--mode", "live", stdin="y\n")
+    assert len(shop.received) == 2
 
 
 def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.dialects import use
+from tests.support.furniture import furnish
 from tests.support.instances import Instance, install_package
 from tests.support.network import eventually
 from tests.support.openai import calls
-from tests.support.workspaces import furnish
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "function-package"
 

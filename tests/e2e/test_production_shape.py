@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from tests.support import openai, programs
+from tests.support.furniture import furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
-from tests.support.workspaces import furnish
 
 pytestmark = [pytest.mark.postgres, pytest.mark.redis]
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.far_side import DROP, Answer
+from tests.support.furniture import SHOP_TOKEN
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.storage import everything_stored
-from tests.support.workspaces import SHOP_TOKEN
 
 ORDER = {"order": "7", "amount": 12}
 

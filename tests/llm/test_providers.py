@@ -12,8 +12,8 @@ from apps.llm.models import Provider
 from apps.llm.requests import REASONING_EFFORTS
 from tests.support.dialects import DIALECTS, Anthropic, Gemini, use
 from tests.support.far_side import Answer, FarSide
+from tests.support.furniture import MODEL_KEY
 from tests.support.storage import everything_stored
-from tests.support.workspaces import MODEL_KEY
 
 KINDS = Provider.Kind.values
 ORDER = {"order": "7"}
@@ -366,3 +366,12 @@ def test_every_reasoning_effort_has_a_form(api, model, kind, name):
             api.ask("fast", messages=[{"role": "user", "content": "Hi"}], reasoning_effort=effort)["error"]
             is None
         )
+
+
+def test_anthropic_may_call_nothing_when_only_the_history_has_tools(workspace, api, model):
+    model.will(use(api, model, "anthropic").calls(("lookup", ORDER)))
+    first = api.run()
+    workspace.publish(tools=[])
+
+    assert api.run(thread_id=first["thread_id"])["status"] == "succeeded"
+    assert model.received[-1].json["tool_choice"] == {"type": "none"}

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.far_side import Answer, FarSide
+from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.openai import calls, says
 from tests.support.storage import everything_stored
-from tests.support.workspaces import MODEL_KEY, SHOP_TOKEN
 
 ORDER = {"order": "7"}
 

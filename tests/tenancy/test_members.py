@@ -1,3 +1,4 @@
+import re
 import secrets
 
 from tests.support.api import Api, Pages
@@ -115,3 +116,16 @@ def test_a_keys_invitation_ends_with_the_key(server, empty):
         Api(server).refused("POST", "/invitations/accept", {"token": token, "password": PASSWORD})["status"]
         == 404
     )
+
+
+def test_the_admin_invites_withdraws_and_removes(server, empty):
+    pages, dev = empty.owner.pages, empty.member("dev")
+
+    invited = pages.post("/admin/tenancy/invitation/add/", email="new@example.com", role="viewer").text
+    link = re.search(r"/invitations/[\w-]+", invited)[0]
+    assert Pages(server).get(link).status_code == 200
+    pages.post(f"/admin/tenancy/invitation/{empty.owner.all('/invitations')[0]['id']}/delete/")
+    pages.post(f"/admin/tenancy/membership/{dev.member_id}/delete/")
+
+    assert Pages(server).get(link).status_code == 404
+    assert dev.refused("GET", "/runs")["code"] == "FORBIDDEN"

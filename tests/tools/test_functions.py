@@ -5,8 +5,8 @@ import pytest
 from apps.tools.builtins.arithmetic import CALCULATE
 from apps.tools.functions import FunctionError
 from tests.support.far_side import Answer
+from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls
-from tests.support.workspaces import SHOP_TOKEN
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from apps.core.limits import MAX_REPLY_BYTES
 from tests.support.far_side import Answer
-from tests.support.workspaces import SHOP_TOKEN
+from tests.support.furniture import SHOP_TOKEN
 
 ORDER = {"order": "7"}
 

@@ -6,8 +6,8 @@ from email import message_from_bytes
 import pytest
 
 from tests.support.far_side import Answer
+from tests.support.furniture import SHOP_TOKEN
 from tests.support.storage import everything_stored
-from tests.support.workspaces import SHOP_TOKEN
 
 ORDER = {"order": "7"}
 
