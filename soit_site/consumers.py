@@ -1,5 +1,5 @@
 """For packages that take events from the outbox. See docs/events.md."""
 
-from apps.outbox.consumers import Consumer, Event
+from apps.outbox.consumers import Consumer, DeliveryFailed, Event
 
-__all__ = ["Consumer", "Event"]
+__all__ = ["Consumer", "DeliveryFailed", "Event"]

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -18,11 +19,14 @@ from django.db import DatabaseError, InterfaceError, models, transaction
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
-from apps.core.loop import in_database
+from apps.core.loop import in_threads
 
 logger = logging.getLogger(__name__)
 
 RENEW_AGAIN_SECONDS = 0.5
+
+# Their own threads, so that commits which wait for a lock cost nobody a lease.
+_renewers = ThreadPoolExecutor(2, thread_name_prefix="lease")
 
 
 class LeaseLost(Exception):
@@ -128,8 +132,7 @@ async def _keep_renewing(lease: Lease[Any]) -> None:
         due = lease.renewed + duration().total_seconds() / 3
         await asyncio.sleep(max(due - time.monotonic(), RENEW_AGAIN_SECONDS))
         try:
-            await in_database(lease.renew)
-        except LeaseLost:
-            return
-        except (DatabaseError, InterfaceError) as error:
-            logger.debug("The lease of %s could not be renewed: %s", lease.row.pk, error)
+            await in_threads(_renewers, lease.renew)
+        except (LeaseLost, DatabaseError, InterfaceError) as error:
+            # Even a lease that seems lost is tried again: its row may be just about to be committed.
+            logger.debug("The lease of %s could not be renewed: %r", lease.row.pk, error)

@@ -58,7 +58,12 @@ def release_connection() -> None:
 
 async def in_database(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """One hop to a database thread, which hands its connection back afterwards."""
+    return await in_threads(_database_threads, work, *args, **kwargs)
 
+
+async def in_threads(
+    threads: ThreadPoolExecutor, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+) -> T:
     def hop() -> T:
         try:
             return work(*args, **kwargs)
@@ -66,4 +71,4 @@ async def in_database(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
             release_connection()
 
     context = contextvars.copy_context()
-    return await asyncio.get_running_loop().run_in_executor(_database_threads, context.run, hop)
+    return await asyncio.get_running_loop().run_in_executor(threads, context.run, hop)

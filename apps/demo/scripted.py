@@ -80,6 +80,8 @@ def _describe(content: str) -> str:
         case {"id": number, "subject": subject, "status": status, "priority": priority, "notes": list(notes)}:
             latest = f" Its latest note: {notes[-1]}" if notes else ""
             return f"Ticket {number}, “{subject}”, is {status}, with {priority} priority.{latest}"
+        case {"message": str(message)}:
+            return message
         case {"signed_in_with": credential}:
             return f"The helpdesk sent its credential back. What reached me is: {credential}"
     return f"The tool answered: {content[:500]}"

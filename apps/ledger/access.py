@@ -27,3 +27,7 @@ def may_read_content(actor: Actor, run: Run) -> bool:
 def require_content(actor: Actor, run: Run) -> None:
     if not may_read_content(actor, run):
         raise SoitError(Code.FORBIDDEN, "Only its principal, an auditor, an admin or an owner may read this.")
+
+
+def action_to_steer(actor: Actor, run: Run) -> Action:
+    return Action.RUN if run.principal_id == actor.user_id else Action.INTERVENE

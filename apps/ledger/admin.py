@@ -57,9 +57,8 @@ class InDoubtAdmin(ScopedAdmin):
     def arguments(self, call: ToolCall) -> str:
         return clip(call.step.input_summary, 120)
 
-    @admin.display(boolean=True)
-    def late_reply(self, call: ToolCall) -> bool:
-        return bool(call.lateanswers.all())
+    def late_reply(self, call: ToolCall) -> str:
+        return ", ".join(late.ending for late in call.lateanswers.all()) or "none"
 
     def sent(self, call: ToolCall) -> datetime | None:
         return call.outbound_started_at

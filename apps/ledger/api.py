@@ -9,6 +9,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps import ports
 from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import Strict, validated
@@ -146,5 +147,5 @@ class ToolCallViewSet(ScopedViewSet):
     @extend_schema(request=doubts.ResolveSerializer)
     @action(["POST"], detail=True)
     def resolve(self, request: Request, id: str) -> Response:  # noqa: A002
-        doubts.resolve(self.actor, doubts.find_call(self.actor, id), request.data)
+        ports.resolve(self.actor, doubts.find_call(self.actor, id), request.data)
         return self.retrieve(request, id)

@@ -5,15 +5,17 @@ from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
+from apps.core.text import clip
 from apps.ledger import services
 from apps.ledger.commits import Commit
 from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Suspended
-from apps.ledger.models import Origin, Run, Step, StepType, Subject
+from apps.ledger.models import Origin, Run, Step, StepType, Subject, ToolCall
 from apps.ledger.outcomes import Outcome
 from apps.ledger.precedents import diverged
 from apps.ledger.statuses import CUT_SHORT, HALTS, Status
+from apps.ledger.writes import open_doubts, writes_of
 from apps.tenancy.models import Workspace
 
 MAX_DEPTH = 5
@@ -47,7 +49,7 @@ async def call_child(
     if key in journal.outcomes:
         outcome = journal.outcomes[key]
     elif step is not None:
-        outcome = await in_database(_collect, journal, step)
+        outcome = await in_database(_collect_when_known, journal, step)
     else:
         step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
         outcome = await in_database(_start, journal, step, arguments, input_of)
@@ -83,6 +85,9 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
         gate = "schema" if isinstance(error, Invalid) else "allowlist"
         return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).revision)
     source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
+    if precedent.is_retry and step.key in precedent.child_ids and source is None:
+        message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."
+        raise SoitError(Code.JOURNAL_MISMATCH, f"{message} Start a new run.")
     if is_recorded and source is None:
         raise diverged(step.key, "The record has no run of it.")
     if source is not None:
@@ -134,6 +139,16 @@ def _draft_child(parent: Run, ref: str) -> Run:
     return services.with_salt(child)
 
 
+def _collect_when_known(journal: Journal, step: Step) -> Outcome:
+    """A child may end with a write in doubt. Its parent could make that write again, so it waits too."""
+    child = Run.objects.get(id=step.child_id or "")
+    if child.error and (call := open_doubts(child).first()) is not None:
+        raise Suspended(Status.PAUSED, {"kind": "tool_call", "id": call.id, "reason": "in_doubt"})
+    if not child.has_ended:
+        raise _waiting_for(child)
+    return _collect(journal, step)
+
+
 def _collect(journal: Journal, step: Step, *, is_cut_short: bool = False) -> Outcome:
     child = Run.objects.get(id=step.child_id or "")
     if not child.has_ended:
@@ -163,7 +178,13 @@ def _outcome_of(child: Run, step: Step) -> Outcome:
     shown = child
     while shown.origin == Origin.RECORDED and shown.source is not None:
         shown = shown.source
-    return Outcome(error=SoitError(Code(child.error_code), child.error_message, {"run_id": shown.id}))
+    made = [
+        {"tool": call.tool, "arguments": clip(call.step.input_summary, 500)}
+        for call in writes_of(shown)
+        if call.status == ToolCall.State.SUCCEEDED
+    ]
+    details = {"run_id": shown.id, **({"writes_already_made": made} if made else {})}
+    return Outcome(error=SoitError(Code(child.error_code), child.error_message, details))
 
 
 def _waiting_for(child: Run) -> Suspended:

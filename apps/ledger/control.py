@@ -10,16 +10,16 @@ from apps.audit import services as audit
 from apps.core.errors import Code, SoitError
 from apps.core.leases import Lease
 from apps.ledger import endings
+from apps.ledger.access import action_to_steer
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run
 from apps.ledger.statuses import CUT_SHORT, WAITING_FOR_A_PERSON, Status
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
 
 
 def may_steer(actor: Actor, run: Run) -> bool:
-    return not run.is_direct and actor.can(_need(actor, run))
+    return not run.is_direct and actor.can(action_to_steer(actor, run))
 
 
 @transaction.atomic
@@ -75,13 +75,9 @@ def requeue(locked: list[Run]) -> None:
         commit.apply()
 
 
-def _need(actor: Actor, run: Run) -> Action:
-    return Action.RUN if run.principal_id == actor.user_id else Action.INTERVENE
-
-
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     """Its ancestors; and the run with those of its descendants that have not ended, parents first."""
-    actor.require(_need(actor, run))
+    actor.require(action_to_steer(actor, run))
     if run.is_direct:
         message = (
             f"A direct call cannot be {verb}. It ends within its timeout, or is answered for when in doubt."

@@ -1,5 +1,6 @@
 """Calls in doubt: a person's answer, and a reply that came too late."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db import transaction
@@ -16,6 +17,7 @@ from apps.ledger.commits import facts_of
 from apps.ledger.content import Contents
 from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
 from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.statuses import CUT_SHORT, Status
 from apps.outbox import services as outbox
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -64,21 +66,23 @@ def in_tree_of(run_id: str) -> Q:
     return Q(run__in=Run.objects.filter(Q(id=run_id) | Q(root_id=run_id)))
 
 
-def open_doubts(run: Run) -> QuerySet[ToolCall]:
-    return ToolCall.objects.filter(in_tree_of(run.id), status=State.IN_DOUBT).order_by("id")
-
-
 @transaction.atomic
-def resolve(actor: Actor, call: ToolCall, data: Any) -> Resolution:
-    """A run that has ended stays as it is, and its retry acts on the answer."""
+def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]) -> Resolution:
+    """A run that has ended stays as it is, and its retry acts on the answer. Doors call `ports.resolve`."""
     actor.require(Action.INTERVENE)
     values = validated(ResolveSerializer, data)
+    values |= {name: scrub(values[name]) for name in ("result", "note") if name in values}
     answer = values["outcome"]
     if answer != Answer.HAPPENED and values.get("result") is not None:
         raise Invalid({"result": "Only a call that happened has a result. Leave it out."})
     line = control.lock_line(call.run)
     call.refresh_from_db(fields=["status", "attempt_count"])
     _require_open(call, values.get("attempt", call.attempt_count))
+    if answer == Answer.RESEND and not _could_send_again(line):
+        message = (
+            "Its run has ended and cannot be retried, so nothing would send it. Answer happened or fail."
+        )
+        raise SoitError(Code.CONFLICT, message, {"field": "outcome"})
     resolution = Resolution(
         tool_call=call,
         attempt=call.attempt_count,
@@ -127,6 +131,13 @@ def _require_open(call: ToolCall, attempt: int) -> None:
         raise SoitError(Code.CONFLICT, f"This call is not in doubt: {why}.")
     if attempt != call.attempt_count:
         raise SoitError(Code.CONFLICT, "This call has been sent again since. Look at the far side once more.")
+
+
+def _could_send_again(line: list[Run]) -> bool:
+    top = line[0]
+    is_going_on = not (line[-1].has_ended or line[-1].halt in CUT_SHORT)
+    is_stopped = top.halt in CUT_SHORT or (top.has_ended and top.status != Status.SUCCEEDED)
+    return is_going_on or (is_stopped and not top.takes_from_the_record)
 
 
 def _best_known_result(call: ToolCall) -> Any:

@@ -23,10 +23,8 @@ def cut_off() -> SoitError:
 
 def reason_for(status: str) -> SoitError:
     if status == Status.CANCELED:
-        return SoitError(Code.CANCELED, "The run was canceled. A retry goes on from where it stopped.")
-    return SoitError(
-        Code.DEADLINE_EXCEEDED, "The run passed its deadline. A retry goes on from where it stopped."
-    )
+        return SoitError(Code.CANCELED, "The run was canceled. What it had already done stands.")
+    return SoitError(Code.DEADLINE_EXCEEDED, "The run passed its deadline. What it had already done stands.")
 
 
 def calls_in(journal: Journal, *statuses: Status) -> list[Entry]:

@@ -129,6 +129,10 @@ class Entry:
     def doubt(self, ending: Ending, error: SoitError, charge: Charge | None) -> Suspended:
         return self._doubt(self._end_attempt(ending, error, charge))
 
+    def withhold(self) -> Suspended:
+        """For a call that may have happened, and whose tool has since been declared a write."""
+        return self._doubt(self._begin())
+
     def abandon(
         self, error: SoitError, status: Status = Status.FAILED, ending: Ending = Ending.UNKNOWN
     ) -> None:

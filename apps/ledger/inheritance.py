@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from apps.ledger.models import Effect, Run, Step, StepType
+from apps.ledger.models import Effect, Resolution, Run, Step, StepType
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
 
@@ -27,11 +27,10 @@ def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) 
 
 
 def _reached_the_far_side(step: Step) -> bool:
-    if step.type != StepType.TOOL or step.tool_call.effect != Effect.WRITE or not step.attempts:
+    if step.type != StepType.TOOL or not step.attempts:
         return False
     last = step.attempts[-1]
-    return last.get("resolution") != "resend" and last.get("outcome") in (
-        Ending.ERRORED,
-        Ending.REJECTED,
-        Ending.UNKNOWN,
-    )
+    # A step that is still paused has an outcome only because a person failed it after the run had ended.
+    if step.status == Status.PAUSED or last.get("resolution") == Resolution.Answer.FAIL:
+        return True
+    return step.tool_call.effect == Effect.WRITE and last.get("outcome") in (Ending.ERRORED, Ending.REJECTED)

@@ -126,7 +126,7 @@ class Origin(models.TextChoices):
     RETRY = "retry"
     RECORDED = "recorded", "Recorded: every call is answered from the ledger. Nothing is sent or spent"
     REHEARSAL = "rehearsal", "Rehearsal: models and reads are called. Other tools stop at the boundary"
-    LIVE = "live", "Live: everything is done again, writes too"
+    LIVE = "live", "Live: all that it did is done again, writes too"
 
 
 class Run(Work, Leased):
@@ -219,6 +219,11 @@ class Run(Work, Leased):
     @property
     def is_direct(self) -> bool:
         return self.version_id is None
+
+    @property
+    def takes_from_the_record(self) -> bool:
+        """Such a replay has no retry, which would really make the calls that were to be taken over."""
+        return bool(self.from_step) or self.origin in (Origin.RECORDED, Origin.REHEARSAL)
 
     @property
     def pending_halt(self) -> str:

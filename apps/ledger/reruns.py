@@ -6,12 +6,12 @@ from typing import Any
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger import executors, precedents, services
-from apps.ledger.access import require_content
+from apps.ledger.access import action_to_steer, require_content
 from apps.ledger.content import Contents
-from apps.ledger.doubts import open_doubts
-from apps.ledger.models import Effect, Origin, Run, Step, StepType, Thread, ToolCall
+from apps.ledger.models import Origin, Run, Thread, ToolCall
 from apps.ledger.services import Labels
 from apps.ledger.statuses import Status
+from apps.ledger.writes import open_doubts, writes_with_retries
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -30,6 +30,8 @@ class Replay:
 
 def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None) -> Run:
     _require_access(actor, source)
+    # It uses up the run's only retry.
+    actor.require(action_to_steer(actor, source))
     request = [Origin.RETRY, source.id, deadline_seconds]
 
     def create() -> Run:
@@ -54,8 +56,10 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
     if not run.has_ended or run.status == Status.SUCCEEDED:
         message = f"The run is {run.status}. Only a failed, canceled or expired run can be retried."
         return SoitError(Code.CONFLICT, message)
-    # Such a retry would really make the calls that the replay was to take from its source.
-    if run.from_step or run.origin in (Origin.RECORDED, Origin.REHEARSAL):
+    if run.is_direct and not run.origin:
+        # Its caller may already have repeated it, and would never hear of the retry's outcome.
+        return SoitError(Code.CONFLICT, "A direct call has no retry. Its caller can make the call again.")
+    if run.takes_from_the_record:
         message = f"This run takes answers from the record, so it has no retry. Replay {run.source_id} again."
         return SoitError(Code.CONFLICT, message, {"run_id": run.source_id})
     if earlier := run.successors.filter(origin=Origin.RETRY).first():
@@ -82,25 +86,7 @@ def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[To
     _require_access(actor, source)
     run, _ = _draft_replay(actor, source, plan, Labels(), None)
     precedents.load(run)
-    return [] if run.sandbox else [step.tool_call for step in _writes_of(source, run.from_step)]
-
-
-def _writes_of(run: Run, from_step: str = "") -> list[Step]:
-    steps = precedents.steps_of(run)
-    skipped = len(precedents.steps_before(steps, from_step))
-    # A retry may have stopped before it had taken over all that the runs before it did.
-    known = {step.key: step for step in steps}
-    while run.origin == Origin.RETRY and run.source is not None:
-        run = run.source
-        for step in precedents.steps_of(run):
-            known.setdefault(step.key, step)
-    writes = []
-    for step in (step.source or step for step in list(known.values())[skipped:]):
-        if step.child is not None:
-            writes += _writes_of(step.child)
-        elif step.type == StepType.TOOL and step.attempts and step.tool_call.effect != Effect.READ:
-            writes.append(step)
-    return writes
+    return [] if run.sandbox else writes_with_retries(source, run.from_step)
 
 
 def _require_access(actor: Actor, source: Run) -> None:

@@ -28,6 +28,7 @@ SUSPECT_LAPSES = 3
 _INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
 
 _quarantine = threading.Lock()
+_suspects: set[Journal] = set()
 
 
 async def advance(run_id: str) -> None:
@@ -60,12 +61,15 @@ def _urgency(stop: BaseException) -> int:
 def _take(run_id: str, stack: ExitStack) -> Journal | None:
     run = Run.objects.filter(id=run_id)
     suspect = run.filter(lapses__gte=SUSPECT_LAPSES - 1, lease_expires_at__isnull=False)
-    if not suspect.exists():
+    if not suspect.filter(halt="").exists():
         return take(run)
-    if not _quarantine.acquire(blocking=False):
-        return None
-    stack.callback(_quarantine.release)
-    return take(run)
+    with _quarantine:
+        # One that has ended a step since it was taken is no longer a suspect.
+        if any(other.run.lapses for other in list(_suspects)) or (journal := take(run)) is None:
+            return None
+        _suspects.add(journal)
+    stack.callback(_suspects.discard, journal)
+    return journal
 
 
 async def _execute(journal: Journal) -> None:

@@ -6,9 +6,9 @@ from django.contrib import messages
 from django.http import HttpRequest
 
 from apps.ledger.doubts import find_call
-from apps.ledger.forms import ResolveForm
 from apps.ledger.models import Resolution
 from apps.observe.calls import show_calls
+from apps.observe.forms import ResolveForm
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 
@@ -29,5 +29,5 @@ def answer_or_show(request: HttpRequest, call_id: str) -> dict[str, Any] | None:
 def _what_follows(resolution: Resolution) -> str:
     run = resolution.tool_call.run
     if run.has_ended:
-        return "The run has ended, so it takes effect only if the run is retried."
+        return "Its run has ended, and stays as it is."
     return "The run goes on once it is resumed." if run.halt else "The run goes on."

@@ -20,6 +20,7 @@ from apps.tenancy.actors import Actor
 class ShownAfterword:
     row: Resolution | LateAnswer
     result: Any
+    note: str | None
 
 
 @dataclass
@@ -52,7 +53,14 @@ class ShownCall:
     def _shown(self, rows: Any) -> list[ShownAfterword]:
         if all(attempt.get("outcome") not in (None, Ending.UNKNOWN) for attempt in self.call.step.attempts):
             return []
-        return [ShownAfterword(row, redact(self._reader.value(self.run, row.digest))) for row in rows.all()]
+        return [
+            ShownAfterword(
+                row,
+                redact(self._reader.value(self.run, row.digest)),
+                redact(getattr(row, "note", "")) if self.content_visible else None,
+            )
+            for row in rows.all()
+        ]
 
 
 def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) -> list[ShownCall]:

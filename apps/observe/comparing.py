@@ -64,7 +64,7 @@ def _differences(left: ShownStep | None, right: ShownStep | None, sees_content: 
 
 
 def _content(item: ShownStep, side: str) -> object:
-    value = getattr(item, side)
+    value = item.sides[side]
     if item.step.type == StepType.MODEL and isinstance(value, dict) and "finish_reason" in value:
         # Providers make up a new id for every call.
         return value["text"], [(call["name"], call["arguments"]) for call in value["tool_calls"]]

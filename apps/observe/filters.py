@@ -22,6 +22,7 @@ _COLUMNS = {
     "parent_run_id": "parent_id",
     "source_run_id": "source_id",
     "origin": "origin",
+    "sandbox": "sandbox",
     "thread_id": "thread__name",
     "end_user": "end_user",
     "trace_id": "trace_id",
@@ -36,6 +37,7 @@ class RunQuery(PeriodQuery):
     parent_run_id = serializers.CharField(required=False)
     source_run_id = serializers.CharField(required=False)
     origin = serializers.ChoiceField(Origin.values, required=False)
+    sandbox = serializers.BooleanField(required=False)
     thread_id = serializers.CharField(required=False)
     end_user = serializers.CharField(required=False)
     trace_id = serializers.CharField(required=False)

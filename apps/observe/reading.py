@@ -21,10 +21,18 @@ from apps.tenancy.actors import Actor
 class ShownStep:
     step: Step
     costs: list[CostEntry]
-    input: Any
-    output: Any
+    #: Its input and output before redaction: to compare, and never to show.
+    sides: dict[str, Any]
     artifacts: list[Artifact]
     tool_call: ShownCall | None
+
+    @cached_property
+    def input(self) -> Any:
+        return redact(self.sides["input"])
+
+    @cached_property
+    def output(self) -> Any:
+        return redact(self.sides["output"])
 
     @property
     def cost(self) -> str | None:
@@ -79,8 +87,7 @@ class ShownRun:
             ShownStep(
                 step,
                 [cost for cost in self.record.costs if cost.step_id == step.id],
-                redact(reader.side(run, step, "input")),
-                redact(reader.side(run, step, "output")),
+                {side: reader.side(run, step, side) for side in ("input", "output")},
                 [
                     found
                     for digest in (step.input_digest, step.output_digest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from django.db.models import Count, Max
 
 from apps.audit.models import AuditEvent
-from apps.ledger.models import Content, CostEntry, Run, RunEvent, Step
+from apps.ledger.models import Content, CostEntry, Run, RunEvent, Step, ToolCall
 
 
 @dataclass
@@ -16,6 +16,8 @@ class Record:
     costs: list[CostEntry] = field(default_factory=list)
     #: The costs of its children, at any depth.
     child_costs: list[CostEntry] = field(default_factory=list)
+    #: The ids of its calls in doubt, and of its children's.
+    doubt_ids: list[str] = field(default_factory=list)
     child_ids: set[str] = field(default_factory=set)
     #: The action and the object's id of each audit event.
     audited: set[tuple[str, str]] = field(default_factory=set)
@@ -30,6 +32,8 @@ def load(runs: Sequence[Run]) -> list[Record]:
     of_these = {"run_id__in": list(records)}
     for step in Step.objects.filter(**of_these).select_related("tool_call", "source").order_by("id"):
         records[step.run_id].steps.append(step)
+        if hasattr(step, "tool_call") and step.tool_call.status == ToolCall.State.IN_DOUBT:
+            records[step.run_id].doubt_ids.append(step.tool_call.id)
     for cost in CostEntry.objects.filter(**of_these).order_by("step_id", "attempt"):
         records[cost.run_id].costs.append(cost)
     for run_id, action, object_id in AuditEvent.objects.filter(**of_these).values_list(
@@ -58,3 +62,6 @@ def _add_descendants(records: dict[str, Record]) -> None:
         for cost in CostEntry.objects.filter(run_id__in=list(ancestors)):
             for record in ancestors[cost.run_id]:
                 record.child_costs.append(cost)
+        for call in ToolCall.objects.filter(run_id__in=list(ancestors), status=ToolCall.State.IN_DOUBT):
+            for record in ancestors[call.run_id]:
+                record.doubt_ids.append(call.id)

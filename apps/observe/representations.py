@@ -60,6 +60,7 @@ class RunSerializer(s.Serializer[Any]):
     output = s.JSONField(allow_null=True)
     error = RunErrorSerializer(source="run.error", allow_null=True)
     waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
+    calls_in_doubt = s.ListField(child=s.CharField(), source="record.doubt_ids", help_text="Children's too.")
     halting = BlankAsNull(
         source="run.pending_halt", help_text="The status that it goes to once its calls settle."
     )
@@ -80,7 +81,7 @@ class ResolutionSerializer(s.Serializer[Any]):
     attempt = s.IntegerField(source="row.attempt")
     outcome = s.ChoiceField(Resolution.Answer.values, source="row.outcome")
     result = s.JSONField(allow_null=True)
-    note = s.CharField(source="row.note")
+    note = s.CharField(allow_null=True)
     resolved_by = s.CharField(source="row.resolved_by")
     created_at = s.DateTimeField(source="row.created_at")
 

@@ -14,6 +14,10 @@ logger = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "soit.consumers"
 
 
+class DeliveryFailed(Exception):
+    """Its message is shown to the workspace's owners. Any other exception's is only logged."""
+
+
 @dataclass(frozen=True)
 class Event:
     #: The same each time that it is delivered, so that a consumer can tell a repeat.
@@ -59,15 +63,11 @@ def _installed() -> Mapping[str, Consumer]:
             consumer.wants("")
         except Exception as error:
             logger.error("The consumer %s (%s) cannot be loaded: %r", entry.name, entry.value, error)
-            consumer = _stand_in(f"It cannot be loaded: {error!r}")
+            consumer = Consumer(_refuse)
         found[entry.name[:100]] = consumer
     return found
 
 
-def _stand_in(reason: str) -> Consumer:
+def _refuse(event: Event) -> None:
     """Keeps a broken package's events waiting, in sight of the owners, until it is mended."""
-
-    def refuse(event: Event) -> None:
-        raise RuntimeError(reason)
-
-    return Consumer(refuse)
+    raise DeliveryFailed("The consumer cannot be loaded. The clock's log says why.")

@@ -20,7 +20,7 @@ from apps.core.loop import in_database
 from apps.core.redaction import summarise
 from apps.core.scope import in_workspace, unscoped
 from apps.outbox import consumers
-from apps.outbox.consumers import Consumer, Event
+from apps.outbox.consumers import Consumer, DeliveryFailed, Event
 from apps.outbox.models import Delivery
 
 logger = logging.getLogger(__name__)
@@ -93,18 +93,27 @@ async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
     try:
         async with asyncio.timeout(consumer.timeout_seconds) as limit:
             is_async = inspect.iscoroutinefunction(consumer.handle)
-            await (consumer.handle(event) if is_async else _in_thread(delivery.consumer, consumer, event))
+            rest = (
+                consumer.handle(event) if is_async else await _in_thread(delivery.consumer, consumer, event)
+            )
+            if inspect.isawaitable(rest):
+                await rest
+    except DeliveryFailed as error:
+        return summarise(str(error)) or "It failed."
     except (Exception, SystemExit) as error:
-        late = f"It did not finish within {consumer.timeout_seconds:g} s."
-        return late if limit.expired() else summarise(f"{type(error).__name__}: {error}")
+        if limit.expired():
+            return f"It did not finish within {consumer.timeout_seconds:g} s."
+        # The operator's code serves every tenant, and its errors may quote the operator's own credentials.
+        logger.warning("%s failed: %r", delivery.id, error)
+        return f"It raised {type(error).__name__}. The clock's log has the details, under this delivery's id."
     return ""
 
 
-async def _in_thread(name: str, consumer: Consumer, event: Event) -> None:
+async def _in_thread(name: str, consumer: Consumer, event: Event) -> Any:
     """In a daemon thread, because one that hangs must not keep the process from stopping."""
     places = _threads.setdefault(name, threading.Semaphore(2 * LANE_WIDTH))
     if not places.acquire(blocking=False):
-        raise RuntimeError("Its earlier deliveries still hang.")
+        raise DeliveryFailed("Its earlier deliveries still hang.")
     done: Future[Any] = Future()
     done.set_running_or_notify_cancel()
 
@@ -118,7 +127,7 @@ async def _in_thread(name: str, consumer: Consumer, event: Event) -> None:
             places.release()
 
     threading.Thread(target=contextvars.copy_context().run, args=[handle], name=name, daemon=True).start()
-    await asyncio.wrap_future(done)
+    return await asyncio.wrap_future(done)
 
 
 def _record(lease: Lease[Delivery], error: str) -> None:

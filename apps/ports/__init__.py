@@ -2,6 +2,7 @@
 
 from apps.ports.calls import call
 from apps.ports.direct import STEP_KEY, DirectResult, call_directly, register_direct
+from apps.ports.resolving import resolve
 from apps.ports.targets import Attempt, Call, Failure, Reply, Target
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "call",
     "call_directly",
     "register_direct",
+    "resolve",
 ]

@@ -1,6 +1,7 @@
 import asyncio
 import time
 from dataclasses import replace
+from http import HTTPStatus
 
 from apps.core import loop
 from apps.core.errors import Code
@@ -11,7 +12,7 @@ from apps.ledger import endings
 from apps.ledger.content import fingerprint
 from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Suspended
-from apps.ledger.models import Origin, Step
+from apps.ledger.models import Effect, Origin, Step
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ports import boundary, gates, retries
@@ -75,6 +76,8 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             return await in_database(entry.refuse, refusal.gate, refusal.error, refusal.revision)
         if boundary.stops(run, clearance.target):
             return await in_database(boundary.answer, entry, request, clearance.admission)
+        if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
+            raise await in_database(entry.withhold)
 
         await in_database(entry.admit, clearance.admission)
         journal.has_sent = True
@@ -98,6 +101,9 @@ def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | 
     if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:
         entry.abandon(endings.reason_for(halt), Status(halt), answer.ending)
         raise Halted(halt)
+    if entry.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
+        # This is how a far side says that the key's first request is still being worked on.
+        answer.ending = Ending.DECLINED
     so_far = [*entry.step.endings[:-1], answer.ending]
     match retries.what_next(target.effect, so_far, target.max_attempts, answer.retry_after):
         case retries.Next.DOUBT:

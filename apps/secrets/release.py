@@ -54,5 +54,9 @@ def release(stored: Mapping[str, Secret], secret_ids: Iterable[str], host: str, 
     return Release(values, records, Scrubber(_value_of(secret) for secret in known_there))
 
 
+def scrubber_for_all() -> Scrubber:
+    return Scrubber(_value_of(secret) for secret in Secret.objects.all())
+
+
 def _value_of(secret: Secret) -> str:
     return keyring.decrypt(secret.ciphertext, owner=secret.id).decode()

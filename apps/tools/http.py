@@ -13,7 +13,10 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.expressions import ABSENT, as_text, expressions_in, render
 from apps.core.text import map_text, well_formed
 from apps.egress.replies import parsed
+from apps.ledger.models import Effect
+from apps.ledger.outcomes import Ending
 from apps.ports import Attempt, Failure
+from apps.ports.targets import ending_of
 from apps.tools import bodies, paths
 from apps.tools.models import Tool
 
@@ -53,11 +56,18 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
     async with attempt.client.stream(**request) as response:
         result = await parsed(response)
+    if response.status_code == 303 and tool.effect != Effect.READ:
+        message = (
+            f"{tool.ref} answered 303, so it was carried out. Its result is elsewhere, and is not fetched."
+        )
+        raise Failure(Ending.UNUSABLE, SoitError(Code.TOOL_ERROR, message, {"status": 303, "body": result}))
     if not response.is_success:
         status = response.status_code
         hint = (
             "Redirects are not followed: give the tool the final URL."
             if status < 400
+            else "That says nothing of the server behind the gateway."
+            if ending_of(status) is Ending.UNKNOWN
             else "The details have its reply."
         )
         error = SoitError(

@@ -148,10 +148,13 @@ def resolve(
     """Say that a call in doubt happened, is to be sent again, or is to fail."""
     given = {} if result is None else {"result": _json_or_text("--result", result)}
     body = {"outcome": outcome, "note": remark, **given}
-    call = Client(workspace).call("POST", f"tool-calls/{segment(call_id)}/resolve", body)
-    return (
-        print_json(call) if as_json else say(f"Recorded for {call['tool']}, in {call['run_id']}: {outcome}.")
-    )
+    client = Client(workspace)
+    call = client.call("POST", f"tool-calls/{segment(call_id)}/resolve", body)
+    if as_json:
+        return print_json(call)
+    waits = outcome is Answer.RESEND and client.call("GET", f"runs/{call['run_id']}")["error"]
+    later = " That run has ended, so it is sent only by a retry." if waits else ""
+    return say(f"Recorded for {call['tool']}, in {call['run_id']}: {outcome}.{later}")
 
 
 def _json_or_text(option: str, text: str) -> Any:

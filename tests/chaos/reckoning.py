@@ -15,6 +15,8 @@ class Reckoning:
     recoveries: int = 0
     #: From a holder's last renewal to another taking the run, less any time in which nobody could.
     slowest_recovery_seconds: float = 0
+    #: The longest that a run stayed queued, counted likewise. A flush loses the message that would start it.
+    slowest_start_seconds: float = 0
     duplicate_writes: list = field(default_factory=list)
     unknown_writes: list = field(default_factory=list)
     invented_writes: list = field(default_factory=list)
@@ -25,9 +27,8 @@ class Reckoning:
     def problems(self):
         names = ("duplicate_writes", "unknown_writes", "invented_writes", "stuck_runs", "broken_runs")
         found = {name: getattr(self, name) for name in names if getattr(self, name)}
-        if self.slowest_recovery_seconds > 2 * self.lease_seconds:
-            found["slow_recovery"] = self.slowest_recovery_seconds
-        return found
+        times = {name: getattr(self, name) for name in ("slowest_recovery_seconds", "slowest_start_seconds")}
+        return found | {name: seconds for name, seconds in times.items() if seconds > 2 * self.lease_seconds}
 
 
 def reckon(fleet, effects, started):
@@ -44,6 +45,7 @@ def reckon(fleet, effects, started):
         left_in_doubt=sum(status == "in_doubt" for _, status in calls),
         recoveries=len(seconds),
         slowest_recovery_seconds=round(max(seconds, default=0), 1),
+        slowest_start_seconds=round(max(_starts(fleet), default=0), 1),
         duplicate_writes=[
             order for order, count in Counter(order for order, _ in effects).items() if count > 1
         ],
@@ -70,10 +72,25 @@ def unrested(fleet):
 def recoveries(fleet):
     seconds = []
     for data, at in fleet.query("SELECT data, created_at FROM ledger_runevent WHERE type = 'run.running'"):
-        # SQLite gives both as text.
-        data = json.loads(data) if isinstance(data, str) else data
-        end = (datetime.fromisoformat(at).replace(tzinfo=UTC) if isinstance(at, str) else at).timestamp()
-        if silence := data.get("recovered_after_seconds"):
-            lost = sum(max(0, min(end, back) - max(end - silence, down)) for down, back in fleet.outages)
-            seconds.append(silence - lost)
+        if silence := (json.loads(data) if isinstance(data, str) else data).get("recovered_after_seconds"):
+            seconds.append(_available(fleet, _time(at) - silence, _time(at)))
     return seconds
+
+
+def _starts(fleet):
+    rows = fleet.query("""
+        SELECT queued.created_at, next.created_at FROM ledger_runevent AS queued JOIN ledger_runevent AS next
+        ON next.run_id = queued.run_id AND next.number = queued.number + 1 WHERE queued.type = 'run.queued'
+    """)
+    return [_available(fleet, _time(start), _time(end)) for start, end in rows]
+
+
+def _available(fleet, start, end):
+    return end - start - sum(max(0, min(end, back) - max(start, down)) for down, back in fleet.outages)
+
+
+def _time(value):
+    """SQLite gives text."""
+    return (
+        datetime.fromisoformat(value).replace(tzinfo=UTC) if isinstance(value, str) else value
+    ).timestamp()

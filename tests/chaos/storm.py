@@ -41,6 +41,7 @@ def storm(fleet, seed, jobs, calm_seconds):
         patience = time.monotonic() + 30 * fleet.lease
         while (unrested(fleet) or people.tidy_up()) and time.monotonic() < patience:
             time.sleep(0.5)
+        assert unrested(fleet) or not people.tidy_up(), "Answers or retries were not taken."
         return reckon(fleet, world.effects, people.started), people.deeds
 
 

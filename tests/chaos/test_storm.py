@@ -20,8 +20,16 @@ def test_a_short_storm_on_the_production_shape(tmp_path):
 def test_a_short_storm_on_the_embedded_shape_and_a_reckoning_that_can_fail(tmp_path):
     with Fleet(tmp_path, lease=4) as fleet:
         reckoning, _ = storm(fleet, seed=1, jobs=80, calm_seconds=3)
+        fleet.lease = -1
         doctored = reckon(fleet, [("twice", "a"), ("twice", "b")], ["run_lost"])
 
     assert reckoning.problems == {}
     assert min(reckoning.writes - 80, fleet.faults.total()) > 0
-    assert set(doctored.problems) == {"duplicate_writes", "unknown_writes", "invented_writes", "stuck_runs"}
+    assert set(doctored.problems) == {
+        "duplicate_writes",
+        "unknown_writes",
+        "invented_writes",
+        "stuck_runs",
+        "slowest_recovery_seconds",
+        "slowest_start_seconds",
+    }

@@ -128,7 +128,7 @@ from soit_site.consumers import Consumer
 async def write_down(event):
     Path("event").write_text(f"{event.type} {event.data['run_id']}")
 
-NOTES = Consumer(write_down, types=["run.*"])
+NOTES = Consumer(lambda event: write_down(event), types=["run.*"])
 """
     path = install_package(tmp_path, source, "[soit.consumers]\nnotes = extra:NOTES\nbroken = extra:ABSENT\n")
     with Instance(tmp_path, PYTHONPATH=path) as instance:
@@ -139,7 +139,9 @@ NOTES = Consumer(write_down, types=["run.*"])
 
         eventually(lambda: api.all("/deliveries?consumer=notes&status=delivered"))
         assert (tmp_path / "event").read_text() == f"run.succeeded {run['id']}"
-        assert "ABSENT" in eventually(lambda: api.all("/deliveries?consumer=broken")[0]["last_error"])
+        assert "cannot be loaded" in eventually(
+            lambda: api.all("/deliveries?consumer=broken")[0]["last_error"]
+        )
 
 
 def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, shop):

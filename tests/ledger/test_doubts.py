@@ -1,5 +1,6 @@
 """A write with an unknown outcome waits for a person, and is sent again only if they say so."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -233,3 +234,52 @@ def test_a_form_takes_an_answer_only_to_what_it_showed(api, model, paused, path)
     api.settled(paused)
     assert told(model) == "Refund <b>r-1</b>"
     assert "<b>r-1" not in api.pages.get(page).text
+
+
+def test_a_parent_waits_for_the_doubt_of_a_child_that_has_ended_and_then_hears_of_the_write(
+    workspace, api, model, shop
+):
+    workspace.add_boss()
+    model.will(calls(("support", {"input": "Refund 7"})), calls(("refund", ORDER)))
+    shop.will(DROP)
+    run = api.run(agent="boss")
+    [call] = api.in_doubt()
+
+    assert api.steer(call, "cancel")["calls_in_doubt"] == [call["id"]]
+    assert api.settled(run)["waiting_on"]["id"] == call["id"]
+    assert api.refused("POST", f"/tool-calls/{call['id']}/resolve", {"outcome": "resend"})["status"] == 409
+    api.resolve("happened")
+
+    assert api.settled(run)["status"] == "succeeded"
+    assert json.loads(told(model))["error"]["details"]["writes_already_made"][0]["tool"] == "tool:http:refund"
+
+
+def test_what_a_person_pastes_is_scrubbed_and_kept_from_viewers(workspace, api, model, paused):
+    call = api.resolve("happened", result={"echo": SHOP_TOKEN}, note=f"Jane's card. {SHOP_TOKEN}")
+    api.settled(paused)
+
+    assert SHOP_TOKEN not in everything_stored(workspace) + told(model)
+    assert "Jane" not in workspace.member("viewer").pages.get(f"/console/runs/{paused['id']}/").text
+    assert "Jane" in call["resolutions"][0]["note"]
+
+
+def test_a_call_that_becomes_a_write_after_an_unanswered_attempt_is_not_sent_again(api, shop):
+    api.patch("/tools/refund", {"effect": "idempotent"})
+    shop.will(lambda request: (api.patch("/tools/refund", {"effect": "write"}), DROP)[1])
+
+    assert api.invoke("refund", ORDER).json()["code"] == "TOOL_CALL_IN_DOUBT"
+    assert len(shop.received) == 1
+
+
+def test_a_conflict_after_an_unanswered_attempt_is_no_plain_failure(api, shop):
+    api.patch("/tools/refund", {"effect": "idempotent"})
+    shop.will(DROP)
+    shop.default = Answer(status=409)
+
+    assert api.invoke("refund", ORDER).json()["code"] == "TOOL_CALL_IN_DOUBT"
+
+
+def test_a_write_that_is_answered_303_is_said_to_be_done(api, shop):
+    shop.will(Answer(status=303))
+
+    assert "was carried out" in api.invoke("refund", ORDER).json()["error"]["message"]

@@ -230,3 +230,9 @@ def test_a_comparison_shows_no_content_to_someone_who_may_not_read_it(workspace,
     assert viewer.get(f"/runs/{replay['id']}/compare")["first_difference"] == "turn-1/tool-1"
     assert "r-1" in api.pages.get(f"/console/runs/{replay['id']}/compare/").text
     assert "&quot;r-1" not in viewer.pages.get(f"/console/runs/{replay['id']}/compare/").text
+
+
+def test_calls_that_differ_only_in_a_hidden_value_differ(api):
+    first, second = (api.invoke("refund", {**ORDER, "token": token}).json()["run_id"] for token in "AB")
+
+    assert api.get(f"/runs/{second}/compare?with={first}")["first_difference"] == "call"

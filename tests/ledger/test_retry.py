@@ -177,13 +177,18 @@ def test_a_retry_acts_for_whoever_asked_and_outside_anothers_thread(workspace, f
     assert (retry["status"], retry["principal"], retry["thread_id"]) == ("succeeded", admin.email, None)
 
 
-def test_a_failed_direct_call_is_sent_again_with_its_key(api, shop):
-    shop.will(Answer(status=500))
+def test_only_a_key_that_may_intervene_retries_anothers_run(workspace, api, model):
+    model.will(BAD_REQUEST)
+    run = workspace.member("dev").run()
 
-    retry = api.steer(api.invoke("refund", ORDER, key="k").json(), "retry")
+    assert api.with_key("write").refused("POST", f"/runs/{run['id']}/retry")["code"] == "FORBIDDEN"
 
-    assert retry["output"] == {"ok": True}
-    assert [request.headers["Idempotency-Key"] for request in shop.received] == ["k", "k"]
+
+def test_a_live_replay_lists_the_writes_that_a_retry_went_on_to_make(api, model):
+    model.will(BAD_REQUEST, REFUND)
+    api.steer(run := api.run(), "retry")
+
+    assert len(api.post(f"/runs/{run['id']}/replay?dry_run=true", {"mode": "live"})["writes"]) == 1
 
 
 @pytest.mark.parametrize("gone", [Run, Step])
@@ -197,11 +202,36 @@ def test_a_hole_in_the_record_is_reported_and_starts_nothing(workspace, api, fai
     assert len(api.all("/runs")) == 1
 
 
-def test_what_has_no_retry_says_why(api, model, failed):
+def test_what_has_no_retry_says_why(api, model, shop, failed):
+    shop.will(Answer(status=500))
+    direct = {"id": api.invoke("refund", ORDER).json()["run_id"]}
     recorded = api.steer(failed, "replay", mode="recorded")
     model.will(says("Fine."), model.hang)
 
-    for run in (recorded, api.run(), api.start()):
+    for run in (direct, recorded, api.run(), api.start()):
         assert api.refused("POST", f"/runs/{run['id']}/retry")["code"] == "CONFLICT"
     api.ok("DELETE", "/agents/support")
     assert "deleted" in api.refused("POST", f"/runs/{failed['id']}/retry")["message"]
+
+
+def test_an_idempotent_call_that_a_person_failed_stays_failed(api, model, shop):
+    api.patch("/tools/refund", {"effect": "idempotent", "max_attempts": 1})
+    model.will(REFUND)
+    shop.will(DROP)
+    run = api.steer(api.run(), "cancel")
+    api.resolve("fail")
+
+    assert (api.steer(run, "retry")["status"], len(shop.received)) == ("succeeded", 1)
+
+
+def test_a_child_whose_agent_was_replaced_is_not_started_afresh(workspace, api, model, shop):
+    workspace.add_boss()
+    model.will(calls(("support", {"input": "Refund 7"})), REFUND, model.hang)
+    run = api.start(agent="boss")
+    eventually(lambda: len(model.received) == 3)
+    api.steer(run, "cancel")
+    workspace.publish("boss", agents=[])
+    api.ok("DELETE", "/agents/support")
+    api.apply(agents=[{"name": "support", "model": "fast", "tools": ["refund"]}])
+
+    assert api.steer(run, "retry")["error"]["code"] == "JOURNAL_MISMATCH"

@@ -83,7 +83,8 @@ def test_a_failing_event_dies_after_64_attempts_and_can_be_sent_again(workspace,
 
     [dead] = eventually(lambda: api.all("/deliveries?status=dead"))
 
-    assert (dead["attempts"], dead["last_error"]) == (64, "ValueError: The pager is down, token=[redacted]")
+    assert dead["attempts"] == 64
+    assert ("ValueError" in dead["last_error"], "pager" in dead["last_error"]) == (True, False)
     assert "Send again" in api.pages.get(f"/admin/outbox/delivery/{dead['id']}/change/").text
     is_mended.set()
     assert api.pages.post(f"/admin/outbox/delivery/{dead['id']}/resend/").status_code == 302

@@ -3,8 +3,8 @@
 from django import template
 from django.db.models import QuerySet
 
-from apps.ledger import control, doubts, reruns
-from apps.ledger.access import may_read_content
+from apps.ledger import control, reruns, writes
+from apps.ledger.access import action_to_steer, may_read_content
 from apps.ledger.models import Origin, Run, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.tenancy.actors import Actor
@@ -20,7 +20,7 @@ def count_in_doubt() -> int:
 
 @register.filter
 def open_doubts(run: Run) -> QuerySet[ToolCall]:
-    return doubts.open_doubts(run)
+    return writes.open_doubts(run)
 
 
 @register.filter
@@ -37,7 +37,9 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
             run.subject and run.subject.deleted_at
         ):
             return []
-        may_retry = run.status != Status.SUCCEEDED and reruns.obstacle_to_retry(run) is None
+        may_retry = (
+            run.error and actor.can(action_to_steer(actor, run)) and reruns.obstacle_to_retry(run) is None
+        )
         return ["retry", "replay"] if may_retry else ["replay"]
     if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
         return []

@@ -9,10 +9,10 @@ from django.views.decorators.http import require_POST
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger import control, reruns
 from apps.ledger.access import find_run, require_content
-from apps.ledger.forms import ReplayForm
 from apps.ledger.services import Labels
 from apps.observe import comparing
 from apps.observe.calls import show_calls
+from apps.observe.forms import ReplayForm
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 

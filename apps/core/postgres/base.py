@@ -71,7 +71,7 @@ class _Errors(DatabaseErrorWrapper):
     def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
         # psycopg counts this as an internal error, though it is a lost connection like any other.
         if isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout):
-            self.wrapper.errors_occurred = True
+            self.wrapper.errors_occurred = True  # type: ignore[attr-defined]
             raise OperationalError(*error.args) from error
         super().__exit__(kind, error, trace)
 

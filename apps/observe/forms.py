@@ -1,13 +1,15 @@
 import secrets
+from dataclasses import asdict
 from typing import Any
 
 from django import forms
 
+from apps import ports
 from apps.core.canonical import digest
 from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import ServiceForm
-from apps.ledger import doubts, reruns
+from apps.ledger import reruns
 from apps.ledger.models import Origin, Resolution, Run, ToolCall
 from apps.ledger.services import Labels
 from apps.tenancy.actors import Actor
@@ -57,7 +59,7 @@ class ResolveForm(ServiceForm):
         values = self.given("outcome", "note", "attempt", result="reply")
         if "result" in values:
             values["result"] = _text_or_json("result", values["result"])
-        return doubts.resolve(self.actor, self.call, values)
+        return ports.resolve(self.actor, self.call, values)
 
 
 class ReplayForm(ServiceForm):
@@ -104,7 +106,8 @@ class ReplayForm(ServiceForm):
         self.writes = reruns.writes_that_would_repeat(self.actor, self.source, plan)
         if self.writes and self.data.get("confirmed") != self.confirmation:
             return None
-        return reruns.replay(self.actor, self.source, plan, Labels(values["nonce"]))
+        key = values["nonce"] and digest([values["nonce"], asdict(plan)])
+        return reruns.replay(self.actor, self.source, plan, Labels(key))
 
     def _offer(self, field: str, choices: list[tuple[Any, str]]) -> None:
         self.fields[field].choices = choices  # type: ignore[attr-defined]
