@@ -84,7 +84,7 @@ class Migration(migrations.Migration):
                                 "rehearsal",
                                 "Rehearsal: models and reads are called. Other tools stop at the boundary",
                             ),
-                            ("live", "Live: everything is done again, writes too"),
+                            ("live", "Live: all that it did is done again, writes too"),
                         ],
                         max_length=16,
                     ),
