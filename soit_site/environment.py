@@ -7,7 +7,8 @@ import tempfile
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -41,6 +42,24 @@ def url(name: str, *schemes: str) -> str:
     except ValueError:
         raise ImproperlyConfigured(f"{name} is not a valid URL. Check its host and port.") from None
     return value
+
+
+def mail(name: str) -> dict[str, Any] | None:
+    """The sender, and the arguments of Django's SMTP backend."""
+    if text(name, "off") == "off":
+        return None
+    parts = urlsplit(url(name, "smtp", "smtp+tls", "smtps"))
+    if not parts.hostname:
+        raise ImproperlyConfigured(f"{name} needs a host, as in smtp+tls://user:password@mail.example.com.")
+    server = {
+        "host": parts.hostname,
+        "port": parts.port or {"smtp": 25, "smtp+tls": 587, "smtps": 465}[parts.scheme],
+        "username": unquote(parts.username or ""),
+        "password": unquote(parts.password or ""),
+        "use_tls": parts.scheme == "smtp+tls",
+        "use_ssl": parts.scheme == "smtps",
+    }
+    return {"sender": dict(parse_qsl(parts.query.replace("+", "%2B"))).get("from", ""), "server": server}
 
 
 def split(value: str) -> list[str]:

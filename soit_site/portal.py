@@ -5,22 +5,42 @@ from typing import Any
 from django.http import HttpRequest
 
 _MENU = {
-    "Govern": [
-        ("Secrets", "key", "secrets/secret"),
+    "Decide": [
+        ("Approvals", "approval", "approvals/approval"),
+        ("In doubt", "help", "ledger/callindoubt"),
+        ("Host requests", "dns", "policy/hostrequest"),
+        ("Holds", "front_hand", "policy/hold"),
+    ],
+    "Policy": [
+        ("Rules", "gavel", "policy/rule"),
+        ("Budgets", "savings", "policy/budget"),
+        ("Limits", "speed", "policy/limit"),
         ("Egress", "shield", "egress/workspacelists"),
+        ("Content safety", "privacy_tip", "policy/safety"),
+        ("Revisions", "difference", "policy/revision"),
+    ],
+    "Connections": [
+        ("Secrets", "key", "secrets/secret"),
         ("Providers", "cloud", "llm/provider"),
         ("Models", "neurology", "llm/model"),
         ("Tools", "build", "tools/tool"),
-        ("Tenant egress", "domain", "egress/tenantlists"),
+        ("Webhooks", "webhook", "notifications/webhook"),
     ],
-    "People": [("Members", "group", "tenancy/membership"), ("Invitations", "mail", "tenancy/invitation")],
+    "People": [
+        ("Members", "person", "tenancy/membership"),
+        ("Groups", "group", "tenancy/group"),
+        ("Invitations", "mail", "tenancy/invitation"),
+    ],
     "Ledger": [
-        ("In doubt", "help", "ledger/callindoubt"),
         ("Runs", "timeline", "ledger/run"),
         ("Tool calls", "call_made", "ledger/toolcall"),
         ("Costs", "payments", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
         ("Outbox", "outbox", "outbox/delivery"),
+    ],
+    "Tenant": [
+        ("Tenant egress", "domain", "egress/tenantlists"),
+        ("Tenant limits", "domain", "policy/tenantlimits"),
     ],
 }
 _TEAL = {

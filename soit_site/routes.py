@@ -6,13 +6,16 @@ from rest_framework.routers import SimpleRouter
 
 from apps.accounts import api as accounts
 from apps.agents import api as agents
+from apps.approvals import api as approvals
 from apps.audit import api as audit
 from apps.egress import api as egress
 from apps.ledger import api as ledger
 from apps.llm import api as llm
 from apps.manifests import api as manifests
+from apps.notifications import api as notifications
 from apps.observe import api as observe
 from apps.outbox import api as outbox
+from apps.policy import api as policy
 from apps.secrets import api as secrets
 from apps.tenancy import api as tenancy
 from apps.tools import api as tools
@@ -22,6 +25,7 @@ for prefix, viewset in {
     "tenants": tenancy.TenantViewSet,
     "workspaces": tenancy.WorkspaceViewSet,
     "members": tenancy.MemberViewSet,
+    "groups": tenancy.GroupViewSet,
     "invitations": tenancy.InvitationViewSet,
     "api-keys": tenancy.ApiKeyViewSet,
     "secrets": secrets.SecretViewSet,
@@ -29,6 +33,14 @@ for prefix, viewset in {
     "models": llm.ModelViewSet,
     "tools": tools.ToolViewSet,
     "agents": agents.AgentViewSet,
+    "rules": policy.RuleViewSet,
+    "limits": policy.LimitViewSet,
+    "budgets": policy.BudgetViewSet,
+    "holds": policy.HoldViewSet,
+    "host-requests": policy.HostRequestViewSet,
+    "policy/revisions": policy.RevisionViewSet,
+    "approvals": approvals.ApprovalViewSet,
+    "webhooks": notifications.WebhookViewSet,
     "runs": observe.RunViewSet,
     "tool-calls": ledger.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,
@@ -47,6 +59,10 @@ urlpatterns = [
     path("invitations/accept", tenancy.AcceptInvitationView.as_view()),
     path("egress", egress.EgressView.as_view()),
     path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),
+    path("tenants/<str:name>/limits", policy.TenantLimitsView.as_view()),
+    path("safety", policy.SafetyView.as_view()),
+    path("policy/backtest", policy.BacktestView.as_view()),
+    path("me/notifications", notifications.PreferenceView.as_view()),
     path("functions", tools.FunctionsView.as_view()),
     path("apply", manifests.ApplyView.as_view()),
     path("export", manifests.ExportView.as_view()),

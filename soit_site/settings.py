@@ -33,6 +33,7 @@ SOIT_NO_PROXY = env.hosts_and_ranges("SOIT_NO_PROXY")
 SOIT_LEASE_SECONDS = env.integer("SOIT_LEASE_SECONDS", 30, least=30 if SOIT_PRODUCTION else 2)
 SOIT_ACCESS_TOKEN_MINUTES = env.integer("SOIT_ACCESS_TOKEN_MINUTES", 30, least=1)
 SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
+SOIT_MAIL = env.mail("SOIT_EMAIL_URL")
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
 # Django's debug pages print local variables, and those can hold secrets.
@@ -73,9 +74,12 @@ INSTALLED_APPS = [
     "apps.secrets",
     "apps.egress",
     "apps.ledger",
+    "apps.policy",
+    "apps.approvals",
     "apps.llm",
     "apps.tools",
     "apps.agents",
+    "apps.notifications",
     "apps.console",
 ]
 

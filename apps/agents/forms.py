@@ -5,6 +5,7 @@ from django import forms
 from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
+from apps.core.forms import in_order_of
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
@@ -87,11 +88,7 @@ class AgentForm(SectionForm):
         return {**super().definition(), "tools": self._ticked("tools"), "agents": self._ticked("agents")}
 
     def _ticked(self, field: str) -> list[str]:
-        # Ticking boxes must not reorder a list that a manifest wrote: that would make a new version.
-        chosen = self.cleaned_data.get(field, [])
-        return list(
-            dict.fromkeys([*(name for name in self.initial.get(field, []) if name in chosen), *chosen])
-        )
+        return in_order_of(self.initial.get(field, []), self.cleaned_data.get(field, []))
 
     def perform(self) -> Any:
         agent = super().perform()

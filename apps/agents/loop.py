@@ -59,7 +59,7 @@ class _Loop:
                     branches = (
                         self._call(tool_key(turn, number), call) for number, call in enumerate(calls, 1)
                     )
-                    self.transcript.add_turn(answer, await together(branches))
+                    self.transcript.add_turn(answer, _affordable(await together(branches)))
             elif self.agent["verify"] and (objection := await self._verify(turn, answer["text"])):
                 self.transcript.add_turn(answer)
                 self.transcript.add_user(objection)
@@ -124,6 +124,14 @@ class _Loop:
         return await ports.call(
             self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), tools.resolve)
         )
+
+
+def _affordable(outcomes: list[Outcome]) -> list[Outcome]:
+    """A spent budget ends the run. Telling the model would only spend more."""
+    for outcome in outcomes:
+        if outcome.error is not None and outcome.error.code is Code.BUDGET_EXCEEDED:
+            raise outcome.error
+    return outcomes
 
 
 def _message_in(arguments: Any) -> Any:

@@ -1,7 +1,7 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from apps.console.views import account, agents, chat, doubts, runs, steering, versions
+from apps.console.views import account, agents, approvals, chat, doubts, hosts, runs, steering, versions
 
 app_name = "console"
 
@@ -21,6 +21,10 @@ urlpatterns = [
     path("runs/<run_id>/steer/", steering.steer, name="steer_run"),
     path("runs/<run_id>/replay/", steering.replay, name="replay_run"),
     path("runs/<run_id>/compare/", steering.compare, name="compare_runs"),
+    path("runs/<run_id>/steps/<step_id>/ask/", hosts.ask, name="ask_for_host"),
+    path("approvals/", approvals.index, name="approvals"),
+    path("approvals/<approval_id>/", approvals.detail, name="approval"),
+    path("notifications/", account.notifications, name="notifications"),
     path("in-doubt/", doubts.index, name="doubts"),
     path("in-doubt/<call_id>/", doubts.detail, name="doubt"),
     path("api-keys/", account.api_keys, name="api_keys"),

@@ -28,7 +28,7 @@ def check(template: Any, variables: tuple[str, ...], place: str = "") -> None:
         try:
             _compiled(source, variables)
         except RuntimeError as error:
-            reason = str(error).splitlines()[0].split(": ", 3)[-1]
+            reason = why_invalid(error)
             raise Invalid({where: f"{{{{ {source[:100]} }}}} is not valid CEL: {reason}."}) from None
 
 
@@ -133,7 +133,12 @@ def _compiled(source: str, variables: tuple[str, ...]) -> Any:
 
 @cache
 def _environment(variables: tuple[str, ...]) -> Any:
-    # A large library, which a process with no templates never needs.
+    return environment(dict.fromkeys(variables, "DYN"))
+
+
+def environment(types: Mapping[str, str]) -> Any:
+    """`types` gives each variable's, by the name of a `cel.Type`."""
+    # A large library, which a process with no expressions never needs.
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_encoders, ext_math, ext_optional, ext_strings
 
@@ -143,4 +148,9 @@ def _environment(variables: tuple[str, ...]) -> Any:
         ext_encoders.ExtEncoders(),
         ext_optional.ExtOptional(),
     ]
-    return cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN), extensions=extensions)
+    variables = {name: getattr(cel.Type, kind) for name, kind in types.items()}
+    return cel.NewEnv(variables=variables, extensions=extensions)
+
+
+def why_invalid(error: RuntimeError) -> str:
+    return str(error).splitlines()[0].split(": ", 3)[-1]

@@ -72,6 +72,11 @@ class ServiceForm(forms.Form):
         self.add_error(name if is_visible else None, f"{detail}: {message}" if detail else message)
 
 
+def in_order_of(before: Sequence[str], chosen: Sequence[str]) -> list[str]:
+    """Ticking boxes must not reorder a list that a manifest wrote: that would count as a change."""
+    return list(dict.fromkeys([*(name for name in before if name in chosen), *chosen]))
+
+
 class Lines(forms.CharField):
     """A list of strings, one on each line."""
 

@@ -47,7 +47,9 @@ def handle_exception(exception: Exception, context: dict[str, Any]) -> Response 
     error = _translate(exception)
     if error is None:
         return None
-    headers = {"WWW-Authenticate": "Bearer"} if error.code is Code.UNAUTHORIZED else None
+    headers = {"WWW-Authenticate": "Bearer"} if error.code is Code.UNAUTHORIZED else {}
+    if seconds := error.details.get("retry_after"):
+        headers["Retry-After"] = str(seconds)
     return Response(error_body(error), status=error.code.status, headers=headers)
 
 

@@ -1,5 +1,6 @@
 """Text from users, models and tools, made fit for a database or a page."""
 
+import json
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -27,6 +28,11 @@ def clip(text: str, max_bytes: int) -> str:
     if len(data) <= max_bytes:
         return data.decode()
     return data[: max_bytes - len(ELLIPSIS.encode())].decode(errors="ignore") + ELLIPSIS
+
+
+def with_escapes(text: str) -> str:
+    """Spells out the characters that show as nothing, or that reorder what is around them."""
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:

@@ -66,7 +66,7 @@ def _absent_definitions(host: str) -> dict[str, Any]:
     )
     for section in SECTIONS:
         manifest[section.key] = [
-            item for item in manifest[section.key] if not section.model.lookup(item["name"])
+            item for item in manifest.get(section.key, []) if not section.model.lookup(item["name"])
         ]
     return manifest
 

@@ -8,6 +8,14 @@ from typing import Any
 
 import httpx
 
+# The tour has one user, who must therefore be allowed to approve their own call.
+_NOTES_NEED_APPROVAL = {
+    "name": "notes",
+    "tools": ["add_note"],
+    "action": "require_approval",
+    "allow_self_approval": True,
+}
+
 
 @dataclass
 class Stop:
@@ -37,6 +45,9 @@ class Tour:
             "The cost": self._cost,
             "The evidence": self._evidence,
             "A write in doubt, and a replay": self._doubt,
+            "A backtest": self._backtest,
+            "An approval": self._approval,
+            "A budget stop": self._budget,
             "A fallback, a diff and a rollback": self._fallback,
         }
         for title, visit in route.items():
@@ -143,6 +154,43 @@ class Tour:
             (replay["output"], replay["cost"]) == (run["output"], "0"),
         )
         stop.claim("The helpdesk still has the note exactly once", self._ticket(103)["notes"] == ["timeout"])
+
+    def _backtest(self, stop: Stop) -> None:
+        stop.notes.append("A draft rule wants approval for every note. What would it have done so far?")
+        report = self._post("policy/backtest", rules=[_NOTES_NEED_APPROVAL])
+        stop.notes.append(report["summary"])
+        stop.claim("It finds the two notes that were sent", report["would_require_approval"] == 2)
+        stop.claim("The rule has not been saved", len(self._get("rules")["results"]) == 1)
+
+    def _approval(self, stop: Stop) -> None:
+        self._post("rules", **_NOTES_NEED_APPROVAL)
+        run = self._post("agents/support/runs?wait=60", input="Add a note to ticket 102: address corrected")
+        [asked] = self._get("approvals?status=pending")["results"]
+        stop.notes.append(f"{asked['target']} waits, with {asked['arguments']}")
+        stop.claim(
+            "Nothing is sent meanwhile",
+            run["status"] == "waiting_approval" and not self._ticket(102)["notes"],
+        )
+        self._post(f"approvals/{asked['id']}/approve")
+        stop.claim(
+            "Approved, the run goes on by itself",
+            self._get(f"runs/{run['id']}?wait=60")["status"] == "succeeded",
+        )
+        stop.claim(
+            "The helpdesk has the note that was shown",
+            self._ticket(102)["notes"] == [asked["arguments"]["text"]],
+        )
+
+    def _budget(self, stop: Stop) -> None:
+        budget = self._post("budgets", name="tight", amount="0.01", period="total")
+        stop.claim("A new budget counts what is already spent", Decimal(budget["spent"]) > 0)
+        run = self._post("agents/support/runs?wait=60", input="Which tickets are open?")
+        stop.notes.append(run["error"]["message"])
+        stop.claim(
+            "The next run fails before it spends",
+            (run["error"]["code"], run["cost"]) == ("BUDGET_EXCEEDED", "0"),
+        )
+        self._api.delete("budgets/tight").raise_for_status()
 
     def _fallback(self, stop: Stop) -> None:
         nowhere = f"{self._get('providers/scripted')['base_url']}/gone"

@@ -47,6 +47,13 @@ tools:
     effect: read
     http: {method: GET, url: "http://DEMO_HOST/helpdesk/account"}
     auth: *auth
+rules:
+  - name: angry-notes
+    description: A note with an exclamation mark needs a second look.
+    tools: [add_note]
+    when: args.text.contains('!')
+    action: require_approval
+    allow_self_approval: true
 agents:
   - name: support
     description: |
@@ -54,6 +61,7 @@ agents:
       What is the status of tickets 101 and 102?
       Add a note to ticket 101: a replacement is on its way
       Add a note to ticket 103: this one meets a timeout
+      Add a note to ticket 102: this is the third time!
       Attach https://files.example.net/report to ticket 102
       Which account are you using?
     model: scripted

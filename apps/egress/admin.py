@@ -6,9 +6,10 @@ from django.http import HttpRequest
 from apps.core.forms import Lines
 from apps.egress import services
 from apps.egress.models import TenantLists, WorkspaceLists
+from apps.manifests.admin import BacktestedAdmin
 from apps.tenancy.forms import RowForm
 from apps.tenancy.pages import actor_of
-from apps.tenancy.portal_pages import EditableAdmin
+from apps.tenancy.portal_pages import TenantAdmin
 
 
 class ListsForm(RowForm):
@@ -34,17 +35,9 @@ class TenantListsForm(ListsForm):
         return self.row
 
 
-class ListsAdmin(EditableAdmin):
-    """One form, in place of a list."""
-
-    ordering = ()
-
-    def routes(self) -> list[tuple[str, str, Any]]:
-        return [("", "changelist", self.changelist_view)]
-
-
 @admin.register(WorkspaceLists)
-class EgressAdmin(ListsAdmin):
+class EgressAdmin(BacktestedAdmin):
+    is_one_page = True
     row_form = ListsForm
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
@@ -59,11 +52,8 @@ class EgressAdmin(ListsAdmin):
 
 
 @admin.register(TenantLists)
-class TenantEgressAdmin(ListsAdmin):
+class TenantEgressAdmin(TenantAdmin):
     row_form = TenantListsForm
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return actor_of(request).is_instance_admin
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         tenant = actor_of(request).workspace.tenant

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address
 
@@ -40,21 +40,28 @@ async def clear(url: str, policy: EgressPolicy, resolver: Resolver = resolve) ->
     destination = destination_of(url)
     # The lists come first, so that a name which is not allowed is not even looked up.
     if not (listed := policy.judge_host(destination)).allows:
-        raise EgressDenied(listed, str(destination))
+        raise EgressDenied(listed, str(destination), destination.port)
     via_proxy = proxy.carries(destination)
     is_the_proxys_to_resolve = via_proxy and as_address(destination.host) is None
     addresses = () if is_the_proxys_to_resolve else await _addresses(destination, resolver)
-    for address in addresses:
+    if not (verdict := judge(destination, addresses, policy)).allows:
+        raise EgressDenied(verdict, str(destination), destination.port)
+    return Route(destination, addresses, listed, via_proxy)
+
+
+def judge(destination: Destination, addresses: Iterable[Address], policy: EgressPolicy) -> Verdict:
+    listed = policy.judge_host(destination)
+    for address in addresses if listed.allows else ():
         verdict = judge_address(
             address,
             private_allowed=listed is Verdict.ALLOWED_PRIVATE,
             networks=settings.SOIT_PRIVATE_NETWORKS,
         )
         if policy.blocks_address(address, destination.port):
-            verdict = Verdict.BLOCKED
+            return Verdict.BLOCKED
         if not verdict.allows:
-            raise EgressDenied(verdict, str(destination))
-    return Route(destination, addresses, listed, via_proxy)
+            return verdict
+    return listed
 
 
 async def _addresses(destination: Destination, resolver: Resolver) -> tuple[Address, ...]:

@@ -8,7 +8,6 @@ from apps.egress.models import Lists, TenantLists, WorkspaceLists
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.tenancy.models import Workspace
-from apps.tenancy.snapshots import per_revision
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,3 @@ def load_policy(workspace: Workspace) -> EgressPolicy:
     return EgressPolicy.of(
         *WorkspaceLists.objects.all(), *TenantLists.objects.filter(tenant_id=workspace.tenant_id)
     )
-
-
-policy_snapshot = per_revision(load_policy)

@@ -5,12 +5,12 @@ from django.db import transaction
 
 from apps.audit import services as audit
 from apps.core.hosts import HostPattern, as_address
-from apps.core.scope import in_workspace
 from apps.core.serializers import Distinct, Host, Strict, validated
 from apps.egress.addresses import judge_address
 from apps.egress.models import Lists, TenantLists, WorkspaceLists
 from apps.egress.verdicts import REASONS, Verdict
 from apps.tenancy.actors import Actor
+from apps.tenancy.changes import policy_changed, tenant_policy_changed
 from apps.tenancy.definitions import Change
 from apps.tenancy.models import Tenant
 from apps.tenancy.roles import Action
@@ -54,6 +54,10 @@ def workspace_lists() -> WorkspaceLists:
     return WorkspaceLists.objects.first() or WorkspaceLists()
 
 
+def present_lists() -> dict[str, Any]:
+    return dict(EgressSerializer(workspace_lists()).data)
+
+
 def tenant_lists(tenant: Tenant) -> TenantLists:
     return TenantLists.objects.filter(tenant=tenant).first() or TenantLists(tenant=tenant)
 
@@ -72,6 +76,7 @@ def replace_lists(actor: Actor, data: Any) -> Change:
     lists.save()
     audit.record(actor, "egress.updated", lists, changes)
     actor.workspace.raise_revision()
+    policy_changed(actor, actor.workspace)
     return Change.UPDATED
 
 
@@ -82,10 +87,7 @@ def replace_tenant_lists(actor: Actor, tenant: Tenant, data: Any) -> None:
     lists = tenant_lists(tenant)
     if changes := _assign(lists, data):
         lists.save()
-        for workspace in tenant.workspaces.order_by("id"):
-            with in_workspace(workspace.id):
-                audit.record(actor, "tenant_egress.updated", lists, changes)
-            workspace.raise_revision()
+        tenant_policy_changed(actor, tenant, "tenant_egress.updated", lists, changes)
 
 
 def _assign(lists: Lists, data: Any) -> dict[str, Any]:

@@ -43,10 +43,10 @@ REASONS = {
 class EgressDenied(SoitError):
     """Names the host alone: the rest of a URL may be private."""
 
-    def __init__(self, verdict: Verdict, host: str = "") -> None:
+    def __init__(self, verdict: Verdict, host: str = "", port: int | None = None) -> None:
         self.verdict = verdict
         super().__init__(
             Code.EGRESS_DENIED,
             f"Egress to {host or 'this URL'} is denied: {REASONS[verdict]}",
-            {"reason": verdict.value, "host": host},
+            {"reason": verdict.value, "host": host, **({"port": port} if port else {})},
         )

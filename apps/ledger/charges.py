@@ -17,6 +17,13 @@ class Charge:
     price: dict[str, str] | None = None
     estimated: bool = False
 
+    @property
+    def tokens(self) -> int:
+        # Reasoning tokens are part of the output.
+        return sum(
+            count for name, count in self.quantities.items() if name not in ("reasoning_tokens", "calls")
+        )
+
     def unbilled(self) -> "Charge":
         """For an attempt that the far side never took, or turned down."""
         return Charge(self.source_kind, "not_billed", Decimal(0))

@@ -28,6 +28,7 @@ _INHERITED = (
     "principal_id",
     "principal",
     "api_key_id",
+    "key_line",
     "sandbox",
     "deadline_at",
     "end_user",
@@ -83,7 +84,7 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
         child_input = input_of(arguments)
     except SoitError as error:
         gate = "schema" if isinstance(error, Invalid) else "allowlist"
-        return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).revision)
+        return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).policy_revision)
     source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
     if precedent.is_retry and step.key in precedent.child_ids and source is None:
         message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."
@@ -134,6 +135,8 @@ def _draft_child(parent: Run, ref: str) -> Run:
         parent=parent,
         root_id=root_id,
         depth=parent.depth + 1,
+        lineage=f"{parent.lineage} {subject.id}",
+        began_untrusted=parent.untrusted,
         **{field: getattr(parent, field) for field in _INHERITED},
     )
     return services.with_salt(child)
@@ -160,6 +163,9 @@ def _collect(journal: Journal, step: Step, *, is_cut_short: bool = False) -> Out
     outcome = _outcome_of(child, step)
     commit = Commit(journal.run)
     commit.keep(outcome.stored, "output", step)
+    if child.untrusted:
+        commit.set(step, decisions={"untrusted": True})
+        commit.taint(step)
     commit.move(step, Status(child.status) if is_cut_short else outcome.status, outcome.error)
     commit.apply()
     journal.outcomes[step.key] = outcome

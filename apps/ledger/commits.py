@@ -1,12 +1,13 @@
 """The one way that a run's rows are written: gathered in memory, then applied in a single transaction."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F
-from django.db.models.functions import Now
+from django.db.models import F, Value
+from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
 from apps.audit.models import AuditEvent
@@ -16,22 +17,23 @@ from apps.core.leases import LeaseLost
 from apps.core.models import Row
 from apps.core.text import clip
 from apps.ledger import content, live
-from apps.ledger.models import Artifact, Content, CostEntry, OpenCall, Run, RunEvent, Step, ToolCall, Work
+from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, ToolCall, Work
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.waking import wake
 from apps.outbox import services as outbox
 from apps.outbox.models import Delivery
 
+_SKEW = timedelta(seconds=1)
 _INSERT_ORDER: list[Any] = [
     *(Run, Artifact, Content, Step, ToolCall, CostEntry),
-    *(OpenCall, AuditEvent, Delivery, RunEvent),
+    *(AuditEvent, Delivery, RunEvent),
 ]
 
 
 class Commit:
-    """Changes the objects in memory at once. If `apply` raises, those objects must not be used again.
+    """Changes the objects in memory at once, and puts them back if `apply` raises.
 
-    It raises `Halted` if the run is to go to one of the statuses that it `heeds`. Then the run is as it was.
+    That raises `Halted` if the run is to go to one of the statuses that it `heeds`.
     """
 
     def __init__(self, run: Run, heeds: Collection[str] = ()) -> None:
@@ -42,7 +44,10 @@ class Commit:
         self._was_tried = False
         self._new: list[Row] = []
         self._changes: dict[Row, dict[str, Any]] = defaultdict(dict)
-        self._run_before: dict[str, Any] = {}
+        self._before: dict[Row, dict[str, Any]] = defaultdict(dict)
+        #: Called in the transaction: once the run is locked, to refuse by raising; and after all the writes.
+        self.checks: list[Callable[[], object]] = []
+        self.sequels: list[Callable[[], object]] = []
         self._old_status: dict[Row, str] = {run: run.status}
         self._events: list[RunEvent] = []
         self._also: list[Commit] = []
@@ -56,8 +61,7 @@ class Commit:
 
     def set(self, row: Row, **fields: Any) -> None:
         for name, value in fields.items():
-            if row is self.run:
-                self._run_before.setdefault(name, getattr(row, name))
+            self._before[row].setdefault(name, getattr(row, name))
             setattr(row, name, value)
         if not row._state.adding:
             self._changes[row] |= fields
@@ -80,6 +84,11 @@ class Commit:
             # It has got further, so it is not what its holders died of.
             self.set(self.run, lapses=0)
 
+    def taint(self, step: Step) -> None:
+        """Marks the run if the step brings it text from an untrusted source."""
+        if step.decisions.get("untrusted") and (step.attempts or step.child_id):
+            self.set(self.run, untrusted=True)
+
     def notify(self, event_type: str, **data: Any) -> None:
         self.add(*outbox.deliveries(event_type, {**facts_of(self.run), **data}))
 
@@ -101,12 +110,31 @@ class Commit:
     def release_lease(self) -> None:
         self.set(self.run, lease_expires_at=None)
 
+    def park(self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None) -> None:
+        """With nothing to wait on, the run is only handed to another worker."""
+        run, is_news = self.run, waiting_on is None or self.run.waiting_on != waiting_on
+        self.release_lease()
+        self.set(run, waiting_on=waiting_on)
+        if waiting_on is None:
+            self.set(run, due_at=Now())
+        elif until is not None:
+            # A mark that was set meanwhile stands.
+            self.set(run, due_at=until if self._is_new else Coalesce("due_at", Value(until)))
+        if status != run.status:
+            self.move(run, status, waiting_on=waiting_on)
+        elif is_news:
+            self.event(run, waiting_on=waiting_on)
+
     def apply(self) -> None:
         """Rides out an outage. A commit whose answer was lost is recognised, and not made twice."""
         try:
             outages.ride_out(self._apply_once, self.patience)
-        except Halted:
-            vars(self.run).update(self._run_before)
+        except Exception:
+            for row, fields in self._before.items():
+                for name, value in fields.items():
+                    setattr(row, name, value)
+            for row in [*self._new, *[self.run] * self._is_new]:
+                row._state.adding = True
             raise
 
     def _apply_once(self) -> None:
@@ -127,6 +155,8 @@ class Commit:
     def _write(self) -> None:
         run = self.run
         last, is_due = self._prepare_new_run() if self._is_new else self._fence()
+        for check in self.checks:
+            check()
         for number, event in enumerate(self._events, last - len(self._events) + 1):
             event.number = number
         rows = [*([run] if self._is_new else []), *self._new, *self._events]
@@ -136,6 +166,8 @@ class Commit:
         for row, fields in self._changes.items():
             if row is not run:
                 self._update(row, fields)
+        for sequel in self.sequels:
+            sequel()
         transaction.on_commit(lambda: live.announce_events(run.id, last))
         # A run that became due while it was held was not taken by the worker that was woken for it.
         if is_due and run.lease_expires_at is None and not run.has_ended:
@@ -143,7 +175,7 @@ class Commit:
 
     def _prepare_new_run(self) -> tuple[int, bool]:
         self.run.event_count = len(self._events)
-        return self.run.event_count, self.run.due_at is not None
+        return self.run.event_count, self.run.status == Status.QUEUED
 
     def _fence(self) -> tuple[int, bool]:
         """Updates the run's row on condition of our epoch. Only reading it would let a stale commit in."""
@@ -159,7 +191,7 @@ class Commit:
         last, due_at, asked, deadline = Run.objects.values_list(*columns).get(id=run.id)
         if (halt := halt_of(asked, deadline)) in self._heeds:
             raise Halted(halt)
-        return last, due_at is not None
+        return last, due_at is not None and due_at <= timezone.now() + _SKEW
 
     def _update(self, row: Any, fields: dict[str, Any]) -> None:
         condition = {"status": self._old_status[row]} if row in self._old_status else {}

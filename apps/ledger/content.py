@@ -45,6 +45,14 @@ def keep(run: Run, value: Any, name: str) -> Kept:
     return Kept(content.digest, summarise(value), [artifact, content] if artifact else [content])
 
 
+def save(run: Run, value: Any, name: str) -> str:
+    """For what is stored outside a holder's commit. Returns its digest."""
+    kept = keep(run, value, name)
+    for row in kept.rows:
+        row.save(force_insert=True)
+    return kept.digest
+
+
 def read(run: Run, content: Content) -> Any:
     ciphertext = content.ciphertext
     if content.artifact is not None:

@@ -19,7 +19,7 @@ from apps.tenancy.actors import Actor
 
 
 def may_steer(actor: Actor, run: Run) -> bool:
-    return not run.is_direct and actor.can(action_to_steer(actor, run))
+    return _can_be_steered(run) and actor.can(action_to_steer(actor, run))
 
 
 @transaction.atomic
@@ -46,6 +46,8 @@ def resume(actor: Actor, run: Run) -> None:
         if (run.waiting_on or {}).get("reason") == "in_doubt":
             message = "The run waits for a call in doubt. It goes on once an owner or admin answers for that."
             raise SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"waiting_on": run.waiting_on})
+        if (run.waiting_on or {}).get("reason") == "hold":
+            raise SoitError(Code.ON_HOLD, "The run is on hold. It goes on once an owner or admin lifts that.")
         raise SoitError(Code.CONFLICT, f"The run is {run.status}, and nobody has paused it.")
     Run.objects.filter(id__in=[member.id for member in paused]).update(halt="")
     for member in paused:
@@ -75,15 +77,19 @@ def requeue(locked: list[Run]) -> None:
         commit.apply()
 
 
+def _can_be_steered(run: Run) -> bool:
+    return not run.is_direct or run.status in (Status.WAITING_APPROVAL, Status.CANCELED)
+
+
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     """Its ancestors; and the run with those of its descendants that have not ended, parents first."""
     actor.require(action_to_steer(actor, run))
-    if run.is_direct:
+    *ancestors, run = lock_line(run)
+    if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
         message = (
-            f"A direct call cannot be {verb}. It ends within its timeout, or is answered for when in doubt."
+            f"A direct call cannot be {verb}. It can only be canceled, and only while it awaits approval."
         )
         raise SoitError(Code.CONFLICT, message)
-    *ancestors, run = lock_line(run)
     family, level = [], [run]
     # A parent that is locked can start no child, so none is missed.
     while level:

@@ -92,7 +92,7 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
     )
     if answer == Answer.HAPPENED:
         result = values["result"] if "result" in values else _best_known_result(call)
-        resolution.digest = _keep(call.run, result, f"{call.step.key}-resolution")
+        resolution.digest = content.save(call.run, result, f"{call.step.key}-resolution")
     resolution.save(force_insert=True)
     call.status = _STATES[answer]
     call.save(update_fields=["status"])
@@ -116,7 +116,7 @@ def attach_late_answer(run: Run, call: ToolCall, attempt: int, ending: Ending, o
         is_known = recorded.get("outcome", Ending.UNKNOWN) != Ending.UNKNOWN
         if is_known or LateAnswer.objects.filter(tool_call=call, attempt=attempt).exists():
             return
-        digest = _keep(run, outcome.stored, f"late-reply-{attempt}")
+        digest = content.save(run, outcome.stored, f"late-reply-{attempt}")
         LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=ending, digest=digest)
         details = {"attempt": attempt, "ending": ending}
         audit.event(audit.SYSTEM, "tool_call.answered_late", call, details, run_id=run.id).save()
@@ -144,10 +144,3 @@ def _best_known_result(call: ToolCall) -> Any:
     if (late := call.lateanswers.filter(ending=Ending.SUCCEEDED).last()) is None:
         return CONFIRMED
     return Contents([call.run], [late.digest]).value(call.run_id, late.digest)
-
-
-def _keep(run: Run, value: Any, name: str) -> str:
-    kept = content.keep(run, value, name)
-    for row in kept.rows:
-        row.save(force_insert=True)
-    return kept.digest

@@ -1,7 +1,5 @@
 """How a holder lets go of a run: by parking it, or by closing its steps and ending it."""
 
-from django.db.models.functions import Now
-
 from apps.core.errors import Code, SoitError
 from apps.ledger import children
 from apps.ledger.commits import Commit
@@ -56,16 +54,8 @@ def give_up(journal: Journal) -> None:
 
 
 def park(journal: Journal, suspension: Suspended) -> None:
-    run = journal.run
-    commit, is_news = Commit(run), run.waiting_on != suspension.waiting_on or suspension.waiting_on is None
-    commit.release_lease()
-    commit.set(run, waiting_on=suspension.waiting_on)
-    if suspension.waiting_on is None:
-        commit.set(run, due_at=Now())
-    if suspension.status != run.status:
-        commit.move(run, suspension.status, waiting_on=suspension.waiting_on)
-    elif is_news:
-        commit.event(run, waiting_on=suspension.waiting_on)
+    commit = Commit(journal.run)
+    commit.park(suspension.status, suspension.waiting_on, suspension.until)
     commit.apply()
 
 
@@ -80,7 +70,7 @@ def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> 
     run, error, status = journal.run, outcome.error, status or outcome.status
     if error is not None:
         load_steps(journal)
-        for entry in calls_in(journal, Status.RUNNING, Status.RETRYING):
+        for entry in calls_in(journal, Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL):
             entry.abandon(cut_off() if entry.step.status == Status.RUNNING else error, status)
     if (wait := children.collect_all(journal, status)) is not None:
         return park(journal, wait)

@@ -1,6 +1,8 @@
 """Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.utils import timezone
@@ -10,15 +12,22 @@ from apps.audit.models import Outcome as AuditOutcome
 from apps.core import leases, outages
 from apps.core.errors import Code, SoitError
 from apps.core.text import map_text, storable
+from apps.ledger import spending
 from apps.ledger.charges import Charge
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal, Suspended
 from apps.ledger.models import Effect, OpenCall, Resolution, Step, StepType, ToolCall
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.precedents import Recorded
+from apps.ledger.spending import Reservation
 from apps.ledger.statuses import HALTS, Status
 
 State = ToolCall.State
+
+#: Apps higher up add a function here, to be called in the commit that closes a step which awaited approval.
+when_abandoned: list[Callable[[Step], None]] = []
+
+_CAUSES = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id")
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,8 @@ class Admission:
     effect: str
     decisions: dict[str, Any]
     worst_case: Charge
+    #: Run in the admission's own transaction. Each may refuse by raising.
+    checks: Sequence[Callable[[], object]] = ()
 
 
 class Entry:
@@ -38,6 +49,7 @@ class Entry:
         self.has_fallbacks = False
         #: The idempotency key that the same call had in the run that this one retries.
         self.inherited_key = ""
+        self._findings: list[dict[str, Any]] = []
         self.tool_call: ToolCall | None = None
         if step.type == StepType.TOOL and not step._state.adding:
             self.tool_call = step.tool_call
@@ -62,12 +74,19 @@ class Entry:
         """An attempt that changes things left and was never answered, by the far side or by a person."""
         return self.changes_things and Ending.UNKNOWN in self.step.endings
 
+    def note(self, findings: Sequence[dict[str, Any]]) -> None:
+        """For the next commit to record."""
+        self._findings += findings
+
     def refuse(self, gate: str, error: SoitError, revision: int | None) -> Outcome:
-        if self.run._state.adding:
-            # Nothing was sent, so the caller may use the key again.
-            self.run.idempotency_key = ""
         commit = self._begin()
+        is_unsent = not any(step.attempts for step in self.journal.steps.values())
+        # The caller may use the key again, unless that would only ask the approvers once more.
+        if self.journal.has_caller and is_unsent and gate != "approval":
+            commit.set(self.run, idempotency_key="")
         refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
+        refusal |= {name: error.details[name] for name in _CAUSES if name in error.details}
+        refusal |= {"verdict": error.details["reason"]} if "reason" in error.details else {}
         refusal = map_text(refusal, storable)
         commit.set(self.step, decisions={**self.step.decisions, "refusal": refusal})
         commit.add(self._audit("call.refused", AuditOutcome.DENIED, refusal))
@@ -88,6 +107,7 @@ class Entry:
         assert recorded.outcome is not None
         original, commit = recorded.original, self._begin_unsent(admission) if admission else self._begin()
         commit.set(self.step, source=original, refused_at=original.refused_at)
+        commit.taint(original)
         if self.tool_call is not None:
             call = original.tool_call
             commit.set(self.tool_call, effect=call.effect, idempotency_key=call.idempotency_key)
@@ -99,12 +119,16 @@ class Entry:
         commit = self._begin(is_admission=True)
         now = timezone.now()
         attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
+        spend = spending.row_for(self.run, self.step.target)
+        commit.checks += admission.checks
+        commit.sequels.append(partial(spending.reserve, spend, admission.worst_case))
         commit.set(
             self.step,
             attempts=attempts,
             decisions=admission.decisions,
             uses_secrets=bool(admission.decisions["secrets"]),
-            reservation=admission.worst_case.as_json(),
+            reservation=Reservation(admission.worst_case, spend.key).as_json(),
+            reserved=admission.worst_case.amount,
         )
         self._set_tool_call(
             commit,
@@ -116,6 +140,17 @@ class Entry:
         )
         commit.move(self.step, Status.RUNNING, attempt=len(attempts))
         commit.apply()
+
+    def await_approval(self, admission: Admission, wait: Suspended, ask: Callable[[], object]) -> Suspended:
+        """`ask` stores the request, in the same transaction."""
+        commit = self._begin_unsent(admission)
+        commit.sequels.append(ask)
+        self._set_tool_call(commit, status=State.WAITING_APPROVAL)
+        if self.step.status == Status.WAITING_APPROVAL:
+            commit.event(self.step, waiting_on=wait.waiting_on)
+        else:
+            commit.move(self.step, Status.WAITING_APPROVAL, waiting_on=wait.waiting_on)
+        return self._leave_open(commit, wait)
 
     def settle(self, ending: Ending, outcome: Outcome, charge: Charge | None) -> Outcome:
         commit = self._end_attempt(ending, outcome.error, charge)
@@ -139,10 +174,14 @@ class Entry:
         """Closes a step that nobody will try again. `ending` is for its attempt in flight, if it has one."""
         in_flight = self.step.status == Status.RUNNING
         commit = self._end_attempt(ending, error, None) if in_flight else self._begin()
+        if self.step.status == Status.WAITING_APPROVAL:
+            commit.sequels += [partial(hook, self.step) for hook in when_abandoned]
         if self.may_have_happened:
             self._doubt(commit)
         else:
-            self._end(commit, Outcome(error=error), State.FAILED, status)
+            self._end(
+                commit, Outcome(error=error), State.FAILED if self.step.attempts else State.REFUSED, status
+            )
 
     def take_in(self, resolution: Resolution, outcome: Outcome | None) -> None:
         """Ends a step in doubt as a person answered, or with no `outcome` lets it be sent again."""
@@ -153,6 +192,7 @@ class Entry:
             commit.move(self.step, Status.RETRYING, resolution=resolution.outcome)
         else:
             commit.keep(outcome.stored, "output", self.step)
+            commit.taint(self.step)
             commit.move(self.step, outcome.status, outcome.error, resolution=resolution.outcome)
         commit.apply()
 
@@ -170,25 +210,33 @@ class Entry:
         if self.run._state.adding:
             commit.set(self.run, lease_expires_at=leases.expiry())
             commit.move(self.run, Status.RUNNING)
+        if self._findings:
+            latest = {
+                (found["direction"], found["kind"]): found for found in self.step.findings + self._findings
+            }
+            commit.set(self.step, findings=list(latest.values()))
         return commit
 
     def _begin_unsent(self, admission: Admission) -> Commit:
         commit = self._begin()
-        commit.set(self.step, decisions={**admission.decisions, "secrets": []})
+        used = self.step.decisions.get("secrets", [])
+        commit.set(self.step, decisions={**admission.decisions, "secrets": used})
         self._set_tool_call(commit, effect=admission.effect)
         return commit
 
     def _end_attempt(self, ending: Ending, error: SoitError | None, charge: Charge | None) -> Commit:
         commit = self._begin()
         commit.patience = outages.PATIENTLY
+        assert self.step.reservation is not None
+        reservation = Reservation.from_json(self.step.reservation)
         if charge is None:
-            assert self.step.reservation is not None
-            worst_case = Charge.from_json(self.step.reservation)
+            worst_case = reservation.worst_case
             was_taken = ending in (Ending.UNKNOWN, Ending.UNUSABLE)
             charge = worst_case.as_estimate() if was_taken else worst_case.unbilled()
         *earlier, last = self.step.attempts
         last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
-        commit.set(self.step, attempts=[*earlier, last], reservation=None)
+        commit.set(self.step, attempts=[*earlier, last], reservation=None, reserved=None)
+        commit.sequels.append(partial(spending.settle, reservation, charge))
         commit.add(charge.entry_for(self.step))
         return commit
 
@@ -197,6 +245,7 @@ class Entry:
         ends_run = self.journal.has_caller and not (error and self.has_fallbacks)
         ended = [self.step, self.run] if ends_run else [self.step]
         commit.keep(outcome.stored, "output", *ended)
+        commit.taint(self.step)
         for row in ended:
             commit.move(row, status or outcome.status, error)
         if ends_run:
@@ -210,7 +259,7 @@ class Entry:
 
     def _doubt(self, commit: Commit) -> Suspended:
         assert self.tool_call is not None
-        run, key = self.run, self.idempotency_key
+        key = self.idempotency_key
         error = SoitError(
             Code.TOOL_CALL_IN_DOUBT,
             f"{self.step.target} was sent and no answer came, so it may have happened. Do not repeat it. "
@@ -222,16 +271,17 @@ class Entry:
         commit.notify(
             "tool_call.in_doubt", tool_call_id=self.tool_call.id, tool=self.step.target, idempotency_key=key
         )
-        was_in_doubt_before = len(self.step.endings) < len(self.step.attempts)
-        if run.is_direct and not run.origin and not was_in_doubt_before:
-            commit.add(OpenCall(run=run, principal_id=run.principal_id, target=self.step.target))
-        suspension = self.suspension()
+        return self._leave_open(commit, self.suspension())
+
+    def _leave_open(self, commit: Commit, wait: Suspended) -> Suspended:
+        run = self.run
+        if run.is_direct and not run.origin:
+            open_call = OpenCall(run=run, principal_id=run.principal_id, target=run.name)
+            commit.sequels.append(partial(OpenCall.objects.bulk_create, [open_call], ignore_conflicts=True))
         if self.journal.has_caller:
-            commit.set(run, waiting_on=suspension.waiting_on)
-            commit.move(run, suspension.status, waiting_on=suspension.waiting_on)
-            commit.release_lease()
+            commit.park(wait.status, wait.waiting_on, wait.until)
         commit.apply()
-        return suspension
+        return wait
 
     def _set_tool_call(self, commit: Commit, **fields: Any) -> None:
         if self.tool_call is not None:

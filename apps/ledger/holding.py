@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.db.models.functions import Now
 
 from apps.core import leases, outages
 from apps.core.loop import in_database
@@ -39,6 +40,16 @@ def take(runs: QuerySet[Run]) -> Journal | None:
     elif recovery:
         commit.event(run, **recovery)
     commit.apply()
+    return journal
+
+
+@transaction.atomic
+def take_for_caller(run_id: str) -> Journal | None:
+    """A direct call that awaited approval is sent by the request that repeats it, and by no worker."""
+    runs = Run.objects.filter(id=run_id, status=Status.WAITING_APPROVAL, lease_expires_at=None, halt="")
+    if not runs.update(due_at=Now()) or (journal := take(runs)) is None:
+        return None
+    journal.has_caller = True
     return journal
 
 

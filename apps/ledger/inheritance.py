@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from apps.core.errors import Code
 from apps.ledger.models import Effect, Resolution, Run, Step, StepType
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
@@ -20,10 +21,13 @@ def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) 
             return any(other.status == Status.SUCCEEDED for other in later)
         # A failed run's last answer may be the very thing that it could not use.
         return bool(later) or run.status != Status.FAILED
-    if outcome.error is None or later or Ending.UNUSABLE in step.endings:
+    if outcome.error is None or Ending.UNUSABLE in step.endings:
         return True
+    # No executor goes on from this, whatever its other branches began meanwhile.
+    if outcome.error.code is Code.BUDGET_EXCEEDED:
+        return False
     ended_the_run = (run.error_code, run.error_message) == (step.error_code, step.error_message)
-    return _reached_the_far_side(step) and not ended_the_run
+    return bool(later) or (_reached_the_far_side(step) and not ended_the_run)
 
 
 def _reached_the_far_side(step: Step) -> bool:

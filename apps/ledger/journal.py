@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from apps.core.errors import Code, SoitError
@@ -16,10 +17,14 @@ from apps.ledger.statuses import Status
 class Suspended(Exception):
     """The run can go no further for now. It gives up its worker, and later runs again from the top."""
 
-    def __init__(self, status: Status, waiting_on: dict[str, Any] | None) -> None:
+    def __init__(
+        self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None
+    ) -> None:
         self.status = status
         #: None when nothing is awaited, and the run is only handed to another worker.
         self.waiting_on = waiting_on
+        #: When to run again even if nothing has marked it due.
+        self.until = until
 
 
 @dataclass(eq=False)

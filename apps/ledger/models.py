@@ -149,6 +149,11 @@ class Run(Work, Leased):
     #: For a child, the run at the top of its tree.
     root = models.ForeignKey("self", models.PROTECT, null=True, related_name="descendants")
     depth = models.PositiveSmallIntegerField(default=0)
+    #: The ids of its subject and of its ancestors' subjects, for the holds and budgets that name any of them.
+    lineage = models.TextField(blank=True)
+    #: Text from an untrusted source has entered it; and whether that was so before its first step.
+    untrusted = models.BooleanField(default=False)
+    began_untrusted = models.BooleanField(default=False)
     attempt_no = models.PositiveIntegerField(default=1)
     sandbox = models.BooleanField(default=False)
 
@@ -156,6 +161,7 @@ class Run(Work, Leased):
     principal_id = models.CharField(max_length=40)
     principal = models.CharField(max_length=254)
     api_key_id = models.CharField(max_length=40, blank=True)
+    key_line = models.CharField(max_length=40, blank=True)
     end_user = models.CharField(max_length=256, blank=True)
     metadata = models.JSONField(default=dict)
     trace_id = models.CharField(max_length=32)
@@ -211,6 +217,7 @@ class Run(Work, Leased):
                 condition=models.Q(deadline_at__isnull=False, ended_at=None),
                 name="run_deadline",
             ),
+            models.Index(fields=["status"], condition=models.Q(status="paused"), name="run_paused"),
         ]
 
     def __str__(self) -> str:
@@ -232,7 +239,7 @@ class Run(Work, Leased):
     @property
     def needs_a_person(self) -> bool:
         """One that is due has had its answer, and only waits for a worker."""
-        return self.status in WAITING_FOR_A_PERSON and self.due_at is None
+        return self.status in WAITING_FOR_A_PERSON and (self.due_at is None or self.due_at > timezone.now())
 
     @cached_property
     def salt(self) -> bytes:
@@ -257,7 +264,7 @@ class Step(Work):
     #: If its outcome was taken from the record, the step that really had it.
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
-    #: What the gates decided: `permission`, `egress` and `secrets`, or `refusal`.
+    #: What the gates decided: `permission`, `policy`, `approval`, `egress` and `secrets`, or `refusal`.
     decisions = models.JSONField(default=dict)
     refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
     is_quiet = models.BooleanField(default=False, help_text="Its text is not part of the run's answer.")
@@ -266,6 +273,9 @@ class Step(Work):
     attempts = models.JSONField(default=list)
     #: The worst-case `Charge` of the attempt in flight.
     reservation = models.JSONField(null=True)
+    reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
+    #: What content safety found: each with `direction`, `kind`, `action` and `count`, and never the text.
+    findings = models.JSONField(default=list)
 
     class Meta(Scoped.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]
@@ -289,6 +299,7 @@ class ToolCall(Scoped):
         REFUSED = "refused"
         DRY_RUN = "dry_run"
         REPLAYED = "replayed"
+        WAITING_APPROVAL = "waiting_approval"
         SENT = "sent"
         SUCCEEDED = "succeeded"
         FAILED = "failed"
@@ -390,6 +401,33 @@ class CostEntry(Scoped):
     class Meta(Scoped.Meta):
         verbose_name_plural = "cost entries"
         constraints = [models.UniqueConstraint(fields=["step", "attempt"], name="one_cost_per_attempt")]
+
+
+class Spend(Scoped):
+    """One day's use of one target by one caller. Budgets and daily limits add these up.
+
+    It is kept whether or not any of those exists, so a new one needs no catching up. Each process has rows of
+    its own, so that one which stalls in mid-commit holds up no other.
+    """
+
+    id_prefix = "spd"
+
+    key = models.CharField(max_length=64, unique=True)
+    #: In UTC, of the admission.
+    day = models.DateField()
+    principal_id = models.CharField(max_length=40)
+    key_line = models.CharField(max_length=40, blank=True)
+    lineage = models.TextField(blank=True)
+    target = models.CharField(max_length=254)
+
+    calls = models.BigIntegerField(default=0)
+    tokens = models.BigIntegerField(default=0)
+    amount = models.DecimalField(max_digits=28, decimal_places=money.PLACES, default=0)
+    reserved_tokens = models.BigIntegerField(default=0)
+    reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, default=0)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["workspace", "day"])]
 
 
 class Artifact(Scoped):

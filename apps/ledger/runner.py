@@ -46,7 +46,10 @@ async def together(branches: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
     """Runs branches at once. If one stops the run, the others still get to settle first."""
     results = await asyncio.gather(*branches, return_exceptions=True)
     if stops := [result for result in results if isinstance(result, BaseException)]:
-        raise min(stops, key=_urgency)
+        if isinstance(first := min(stops, key=_urgency), Suspended):
+            timers = (stop.until for stop in stops if isinstance(stop, Suspended) and stop.until)
+            first.until = min(timers, default=None)
+        raise first
     return [result for result in results if isinstance(result, Outcome)]
 
 
@@ -55,7 +58,8 @@ def _urgency(stop: BaseException) -> int:
         return 0 if isinstance(stop, _INTERRUPTIONS) else 1
     if stop.waiting_on is None:
         return 2
-    return 4 if stop.status == Status.RUNNING else 3
+    # Lifting a hold finds its runs by what they wait on.
+    return 3 if stop.waiting_on["kind"] == "hold" else 5 if stop.status == Status.RUNNING else 4
 
 
 def _take(run_id: str, stack: ExitStack) -> Journal | None:
@@ -96,13 +100,14 @@ async def _execute(journal: Journal) -> None:
 
 
 def _resume(journal: Journal) -> bool:
-    """False for a direct call that lost its caller. Only a person's answer lets a worker carry one on."""
+    """False for a direct call that lost its caller. A worker carries one on only for a person's sake."""
     run, lapses = journal.run, journal.run.lapses
     endings.recover(journal)
     was_answered = any(
         "resolution" in attempt for step in journal.steps.values() for attempt in step.attempts
     )
-    if run.is_direct and not (run.origin or was_answered):
+    awaits_approval = any(step.status == Status.WAITING_APPROVAL for step in journal.steps.values())
+    if run.is_direct and not (run.origin or was_answered or awaits_approval):
         return False
     if journal.halt:
         raise Halted(journal.halt)

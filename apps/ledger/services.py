@@ -49,6 +49,7 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             principal_id=actor.user_id,
             principal=actor.email,
             api_key_id=actor.api_key_id,
+            key_line=actor.key_line,
             idempotency_key=labels.idempotency_key,
             end_user=labels.end_user,
             metadata=redact(labels.metadata),
@@ -57,6 +58,7 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             **fields,
         )
     )
+    run.lineage = run.subject_id or ""
     run.request_hash = content.fingerprint(run, request)
     return run
 
@@ -90,6 +92,11 @@ def _may_reuse(actor: Actor, run: Run) -> bool:
 
 def queue(run: Run, run_input: Any, deadline_seconds: float | None = None) -> Commit:
     """The commit that creates a run, with what its executor must pin, and wakes a worker."""
+    # A retry or a replay sees the history that its source saw.
+    run.began_untrusted |= bool(run.source and run.source.began_untrusted)
+    if run.thread is not None and run.source is None:
+        run.began_untrusted |= run.thread.runs.filter(untrusted=True).exists()
+    run.untrusted = run.began_untrusted
     commit = Commit(run)
     commit.keep(run_input, "input", run)
     pinned = content.keep(run, _pin(run), "run-pinned")

@@ -77,6 +77,18 @@ def charge_for(usage: Usage, price: Price | None, *, estimated: bool = False) ->
     return Charge("model", "call" if "call" in rates else "tokens", amount, quantities, rates, estimated)
 
 
+def most_for(guess: Usage, price: Price | None) -> Charge:
+    """The most that a call can cost: a token for each byte of input, and each side at its dearest rate."""
+    tokens, output = guess.input_tokens * BYTES_PER_TOKEN, guess.output_tokens
+    inputs = [{name: tokens} for name in ("input_tokens", "cache_write_tokens", "cache_read_tokens")]
+    charges = [
+        charge_for(Usage(**side, output_tokens=output, reasoning_tokens=reasoning, calls=guess.calls), price)
+        for side in inputs
+        for reasoning in (0, output)
+    ]
+    return max(charges, key=lambda charge: charge.amount or 0)
+
+
 def count(value: Any, *path: str) -> int:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None

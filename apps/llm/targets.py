@@ -17,10 +17,20 @@ from apps.ledger.models import Effect
 from apps.ledger.outcomes import Ending
 from apps.llm import argument_names, failures, translator, vectors
 from apps.llm.answers import read_answer
+from apps.llm.definitions import MODELS, PROVIDERS
 from apps.llm.dialects import dialect_of
 from apps.llm.list_prices import price_of
 from apps.llm.models import Model
-from apps.llm.pricing import ASSUMED_OUTPUT_TOKENS, Price, Usage, charge_for, count, estimate_tokens
+from apps.llm.pricing import (
+    ASSUMED_OUTPUT_TOKENS,
+    BYTES_PER_TOKEN,
+    Price,
+    Usage,
+    charge_for,
+    count,
+    estimate_tokens,
+    most_for,
+)
 from apps.llm.tool_schemas import portable
 from apps.ports import Attempt, Reply, Target
 from apps.tenancy.models import Workspace
@@ -34,6 +44,7 @@ _NEAREST_EFFORT = {"xhigh": "high", "none": "minimal", "minimal": "low"}
 class ModelTarget(Target):
     model: Model
     price: Price | None
+    is_bounded: bool = False
 
     #: The argument that marks a request as one for this kind of model.
     takes: ClassVar[str]
@@ -52,6 +63,13 @@ class ModelTarget(Target):
     def secret_ids(self) -> Sequence[str]:
         return [credential] if (credential := self.model.provider.credential_id) else []
 
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {**MODELS.describe(self.model), "provider": PROVIDERS.describe(self.model.provider)}
+
+    def bounded(self) -> "ModelTarget":
+        return replace(self, is_bounded=True)
+
     def check(self, arguments: Any) -> None:
         if not arguments.get(self.takes):
             raise Invalid(
@@ -62,7 +80,10 @@ class ModelTarget(Target):
         return dialect_of(self.model).url()
 
     def worst_case(self, arguments: Any) -> Charge:
-        return charge_for(Usage(estimate_tokens(arguments)), self.price)
+        return self._at_most(Usage(estimate_tokens(arguments)))
+
+    def _at_most(self, guess: Usage) -> Charge:
+        return most_for(guess, self.price) if self.is_bounded else charge_for(guess, self.price)
 
     @asynccontextmanager
     async def _post(self, attempt: Attempt, body: Any) -> AsyncIterator[httpx.Response]:
@@ -86,7 +107,12 @@ class ChatTarget(ModelTarget):
 
     def worst_case(self, arguments: Any) -> Charge:
         output = self.model.max_output_tokens or ASSUMED_OUTPUT_TOKENS
-        return charge_for(Usage(estimate_tokens(arguments), output_tokens=output), self.price)
+        return self._at_most(Usage(estimate_tokens(arguments), output_tokens=output))
+
+    def bounded(self) -> ModelTarget:
+        model = copy.copy(self.model)
+        model.max_output_tokens = model.max_output_tokens or ASSUMED_OUTPUT_TOKENS
+        return replace(self, model=model, is_bounded=True)
 
     async def prepare(self) -> None:
         if dialect_of(self.model).uses_litellm:
@@ -153,7 +179,10 @@ class RerankTarget(ModelTarget):
     takes = "documents"
 
     def worst_case(self, arguments: Any) -> Charge:
-        return charge_for(self._guess(arguments), self.price)
+        guess = self._guess(arguments)
+        # A search is up to 100 pieces of 500 tokens, and each document starts a piece.
+        pieces = len(arguments["documents"]) + guess.input_tokens * BYTES_PER_TOKEN // 500
+        return self._at_most(replace(guess, calls=-(-pieces // 100)) if self.is_bounded else guess)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         async with self._post(

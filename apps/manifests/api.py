@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Any
 
 from django.http import HttpResponse
@@ -12,6 +11,7 @@ from apps.core.serializers import Strict, validated
 from apps.manifests import files
 from apps.manifests.applying import apply
 from apps.manifests.exporting import export
+from apps.policy.representations import BacktestSerializer, Days
 from apps.tenancy.definitions import Change
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedView
@@ -24,6 +24,7 @@ class ApplyQuery(Strict):
     prune = serializers.BooleanField(
         default=False, help_text="Delete what the manifest's sections leave out."
     )
+    days = Days()
 
 
 class ExportQuery(Strict):
@@ -44,6 +45,7 @@ class ReportSerializer(serializers.Serializer[Any]):
     dry_run = serializers.BooleanField()
     changes = ChangeSerializer(many=True)
     warnings = serializers.ListField(child=serializers.CharField())
+    backtest = BacktestSerializer(allow_null=True, help_text="For a dry run that would change the policy.")
 
 
 class ApplyView(ScopedView):
@@ -57,7 +59,7 @@ class ApplyView(ScopedView):
     def post(self, request: Request) -> Response:
         options = validated(ApplyQuery, request.query_params.dict())
         report = apply(self.actor, files.read(request.body), **options)
-        return Response({"dry_run": options["dry_run"], **asdict(report)})
+        return Response(ReportSerializer({"dry_run": options["dry_run"], **vars(report)}).data)
 
 
 class ExportView(ScopedView):

@@ -9,54 +9,96 @@ from django.db import transaction
 
 from apps.agents import services as agents
 from apps.agents.definitions import AGENTS, published_definition
+from apps.audit import services as audit
 from apps.core.errors import Invalid, SoitError, join_place
 from apps.core.redaction import is_sensitive
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.text import suggest
-from apps.egress import services as egress
 from apps.egress.policy import load_policy
 from apps.manifests.cautions import cautions
-from apps.manifests.sections import FORMAT, SECTIONS
+from apps.manifests.sections import FORMAT, SECTIONS, SINGLES, Single
+from apps.policy import backtests
+from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
+from apps.policy.models import Revision
+from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
+from apps.tenancy.changes import as_one_change
 from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section
 from apps.tenancy.roles import Action
 
 MAX_DEFINITIONS = 2000
+
+_BACKTESTED = ("egress", "rule", "limit", "budget")
 
 
 @dataclass
 class Report:
     changes: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    backtest: backtests.Report | None = None
+
+
+def apply(
+    actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False, days: int = DEFAULT_DAYS
+) -> Report:
+    """A dry run that would change the policy also tries that on the calls of the last `days`."""
+    if not dry_run:
+        return _apply(actor, manifest, prune=prune)
+    report, draft = drafted(actor, lambda: _apply(actor, manifest, prune=prune))
+    if any(
+        change["kind"] in _BACKTESTED and change["action"] != Change.UNCHANGED for change in report.changes
+    ):
+        report.backtest = run_backtest(actor, draft, days)
+    return report
+
+
+def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Report:
+    """Each of `sections` stands in for the workspace's own."""
+    actor.require(Action.GOVERN)
+    _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, prune=True))
+    return run_backtest(actor, draft, days)
+
+
+def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Report:
+    """Makes the policy what it was, as a new revision."""
+    actor.require(Action.GOVERN)
+    own = {key: section for key, section in revision.document.items() if key not in INHERITED}
+    if dry_run:
+        return apply(actor, {"soit": FORMAT, **own}, dry_run=True, prune=True)
+    with transaction.atomic():
+        report = apply(actor, {"soit": FORMAT, **own}, prune=True)
+        audit.record(actor, "policy.restored", revision, {"number": revision.number})
+    return report
 
 
 @transaction.atomic
-def apply(actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False) -> Report:
+def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
     actor.require(Action.BUILD)
     _check_outline(manifest)
     actor.workspace.lock()
     work = _Application(actor)
-    if manifest.get("egress") is not None:
-        work.set_egress(manifest["egress"])
     present = [section for section in SECTIONS if manifest.get(section.key) is not None]
-    for section in present:
-        work.save_all(section, manifest[section.key])
-    if work.problems:
-        raise Invalid(work.problems)
-    for section in reversed(present if prune else []):
-        work.prune(section)
+    with as_one_change(actor, actor.workspace):
+        for single in SINGLES:
+            if manifest.get(single.key) is not None:
+                work.replace(single, manifest[single.key])
+        for section in present:
+            work.save_all(section, manifest[section.key])
+        if work.problems:
+            raise Invalid(work.problems)
+        for section in reversed(present if prune else []):
+            work.prune(section)
     policy = load_policy(actor.workspace)
     work.report.warnings = [
         f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
     ]
-    transaction.set_rollback(dry_run)
     return work.report
 
 
 def _check_outline(manifest: Any) -> None:
     if not isinstance(manifest, dict):
         raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
-    known = ["soit", "egress", *(section.key for section in SECTIONS)]
+    known = ["soit", *(single.key for single in SINGLES), *(section.key for section in SECTIONS)]
     problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
     if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
         problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
@@ -88,10 +130,10 @@ class _Application:
         self.applied: dict[str, Any] = {}
         self._refused: set[object] = set()
 
-    def set_egress(self, data: Any) -> None:
-        with self._at("egress"):
-            change = egress.replace_lists(self.actor, data) if egress.would_change(data) else Change.UNCHANGED
-            self._note("egress", "egress", change)
+    def replace(self, single: Single, data: Any) -> None:
+        with self._at(single.key):
+            change = single.replace(self.actor, data) if single.would_change(data) else Change.UNCHANGED
+            self._note(single.key, single.key, change)
 
     def save_all(self, section: Section[Any], items: list[Any]) -> None:
         declared = {_name_of(item): item for item in items if _name_of(item)}

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 
+from apps.approvals.requirements import Requirement
+from apps.approvals.services import everyone
+from apps.core.text import suggest
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
 from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
+from apps.notifications.models import Webhook
+from apps.policy.budgets import keys_named
+from apps.policy.models import Budget, Rule, Targeted, matches
 from apps.secrets.models import Secret
-from apps.tenancy.models import Named
+from apps.tenancy.models import Membership, Named
 from apps.tools.models import Tool
 
 
@@ -21,6 +27,42 @@ def cautions(row: Named, policy: EgressPolicy) -> Iterator[str]:
         yield from _about_destination(
             row.http["url"], list(Secret.objects.filter(name__in=row.secret_names)), policy
         )
+    elif isinstance(row, Webhook):
+        yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
+    elif isinstance(row, Targeted):
+        yield from _about_patterns(row)
+    elif isinstance(row, Budget):
+        yield from _about_budget(row)
+    if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
+        yield from _about_approvers(row)
+
+
+def _about_patterns(row: Targeted) -> Iterator[str]:
+    for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
+        refs = [found.ref for found in kind.present()] if patterns else []
+        for pattern in patterns:
+            if not any(matches(ref, pattern) for ref in refs):
+                yield f"No {kind._meta.verbose_name} matches {pattern!r}.{suggest(pattern, refs)}"
+
+
+def _about_approvers(rule: Rule) -> Iterator[str]:
+    need = Requirement.of(rule)
+    able = sum(need.names(person) for person in everyone())
+    if able < need.count:
+        yield f"It needs {need.count} to approve, and only {able} of the members may."
+    elif able == need.count and not need.allow_self_approval:
+        yield "Its approvers' own calls cannot be approved: too few others may, and self-approval is off."
+
+
+def _about_budget(budget: Budget) -> Iterator[str]:
+    if budget.api_key and not keys_named(budget.api_key).exists():
+        yield f"No API key has the name or id {budget.api_key!r}, so it covers nothing yet."
+    if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
+        yield f"{budget.member} is not a member, so it covers nothing yet."
+    if unpriced := [
+        model.name for model in Model.objects.select_related("provider") if price_of(model) is None
+    ]:
+        yield f"It refuses calls to a model with no known price: {', '.join(sorted(unpriced))}."
 
 
 def _about_destination(url: str, secrets: list[Secret], policy: EgressPolicy) -> Iterator[str]:

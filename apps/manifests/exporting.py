@@ -3,8 +3,7 @@ from typing import Any
 from django.db import transaction
 
 from apps.agents.definitions import AGENTS, published_definition
-from apps.egress.services import EgressSerializer, workspace_lists
-from apps.manifests.sections import FORMAT, SECTIONS
+from apps.manifests.sections import FORMAT, SECTIONS, SINGLES
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
@@ -15,7 +14,7 @@ def export(actor: Actor) -> dict[str, Any]:
     """The workspace as a manifest. An agent appears as it is published, or as its draft if it never was."""
     actor.require(Action.READ)
     actor.workspace.lock()
-    manifest: dict[str, Any] = {"soit": FORMAT, "egress": dict(EgressSerializer(workspace_lists()).data)}
+    manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
     for section in SECTIONS:
         manifest[section.key] = [_entry(section, row) for row in sorted(section.model.present(), key=str)]
     return manifest

@@ -1,11 +1,35 @@
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.definitions import AGENTS
+from apps.egress import services as egress
 from apps.llm.definitions import MODELS, PROVIDERS
-from apps.tenancy.definitions import Section
+from apps.notifications.webhooks import WEBHOOKS
+from apps.policy import safety
+from apps.policy.definitions import BUDGETS, LIMITS, RULES
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change, Section
+from apps.tenancy.groups import GROUPS
 from apps.tools.definitions import TOOLS
 
 FORMAT = 1
 
+
+@dataclass(frozen=True)
+class Single:
+    """A section that is one object, and not a list."""
+
+    key: str
+    describe: Callable[[], dict[str, Any]]
+    would_change: Callable[[Any], bool]
+    replace: Callable[[Actor, Any], Change]
+
+
+SINGLES = [
+    Single("egress", egress.present_lists, egress.would_change, egress.replace_lists),
+    Single("safety", safety.present_settings, safety.would_change, safety.replace_settings),
+]
+
 #: Each may refer to the ones before it.
-SECTIONS: list[Section[Any]] = [PROVIDERS, MODELS, TOOLS, AGENTS]
+SECTIONS: list[Section[Any]] = [GROUPS, PROVIDERS, MODELS, TOOLS, AGENTS, RULES, LIMITS, BUDGETS, WEBHOOKS]

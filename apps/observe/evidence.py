@@ -45,6 +45,11 @@ def _let_through(record: Record) -> list[Step]:
     return [step for step in judged if step.attempts or not step.refused_at]
 
 
+def _only_waited(step: Step) -> bool:
+    """For an approval, which has audit events of its own."""
+    return "approval" in step.decisions and not step.attempts
+
+
 def _has_subject(record: Record) -> bool:
     return record.run.mode not in StepType.values
 
@@ -113,7 +118,7 @@ def _audit_record(record: Record) -> Missing:
         needed = ["call.refused"] if step.refused_at else []
         if step.source_id:
             needed = ["tool.replayed"] if step.type == StepType.TOOL else []
-        elif step.type == StepType.TOOL and (step.attempts or not step.refused_at):
+        elif step.type == StepType.TOOL and (step.attempts or not (step.refused_at or _only_waited(step))):
             needed.append("tool.called")
         return next(
             (f"a {action} event" for action in needed if (action, step.id) not in record.audited), None

@@ -11,6 +11,7 @@ from apps.ledger.content import Contents
 from apps.ledger.models import Artifact, CostEntry, Run, Step
 from apps.ledger.statuses import Status
 from apps.observe import records, totals
+from apps.observe.approvals import ShownApproval, show_approvals
 from apps.observe.calls import ShownCall
 from apps.observe.contents import Reader
 from apps.observe.evidence import Item, evidence_of
@@ -43,6 +44,7 @@ class ShownStep:
 class ShownRun:
     record: records.Record
     _reader: Reader
+    _actor: Actor
 
     @property
     def run(self) -> Run:
@@ -98,6 +100,14 @@ class ShownRun:
             for step in self.record.steps
         ]
 
+    @cached_property
+    def approvals(self) -> list[ShownApproval]:
+        return show_approvals(self._actor, list(self.run.approvals.prefetch_related("votes").order_by("id")))
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return [{"step": step.key, **found} for step in self.record.steps for found in step.findings]
+
     @property
     def artifacts(self) -> list[Artifact]:
         return list(self.run.artifacts.order_by("id"))
@@ -113,7 +123,7 @@ class ShownRun:
 
 def show_run(actor: Actor, run: Run) -> ShownRun:
     contents = Contents([run]) if may_read_content(actor, run) else None
-    return ShownRun(records.load([run])[0], Reader(contents, opens_artifacts=True))
+    return ShownRun(records.load([run])[0], Reader(contents, opens_artifacts=True), actor)
 
 
 def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
@@ -124,7 +134,9 @@ def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
     )
     return [
         ShownRun(
-            record, Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False)
+            record,
+            Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False),
+            actor,
         )
         for record in records.load(runs)
     ]

@@ -4,6 +4,7 @@ from typing import Any
 
 from rest_framework import serializers as s
 
+from apps.approvals.models import Approval
 from apps.core.serializers import Amount
 from apps.ledger.models import Artifact, CostEntry, Resolution, ToolCall
 from apps.ledger.statuses import Status
@@ -26,6 +27,14 @@ class EvidenceSerializer(s.Serializer[Any]):
     key = s.CharField()
     status = s.ChoiceField(["pass", "fail", "not_applicable"])
     missing = s.ListField(child=s.CharField())
+
+
+class FindingSerializer(s.Serializer[Any]):
+    step = s.CharField(required=False)
+    direction = s.ChoiceField(["outbound", "inbound"])
+    kind = s.CharField()
+    action = s.CharField()
+    count = s.IntegerField()
 
 
 class RunSerializer(s.Serializer[Any]):
@@ -67,7 +76,9 @@ class RunSerializer(s.Serializer[Any]):
     deadline_at = s.DateTimeField(source="run.deadline_at", allow_null=True)
     cost = Amount(allow_null=True, help_text="USD, children included. Null if any price is unknown.")
     cost_is_estimated = s.BooleanField()
+    untrusted = s.BooleanField(source="run.untrusted")
     evidence = EvidenceSerializer(many=True)
+    findings = FindingSerializer(many=True)
     created_at = s.DateTimeField(source="run.created_at")
     ended_at = s.DateTimeField(source="run.ended_at", allow_null=True)
 
@@ -127,6 +138,7 @@ class StepSerializer(s.Serializer[Any]):
     error = RunErrorSerializer(source="step.error", allow_null=True)
     decisions = s.DictField(source="step.decisions")
     attempts = s.ListField(child=s.DictField(), source="step.attempts")
+    findings = FindingSerializer(many=True, source="step.findings")
     tool_call = StepToolCallSerializer(allow_null=True)
     source_step_id = s.CharField(source="step.source_id", allow_null=True)
     child_run_id = s.CharField(source="step.child_id", allow_null=True)
@@ -169,12 +181,58 @@ class TraceSerializer(s.Serializer[Any]):
     charge_summary = s.DictField()
 
 
+class NeedSerializer(s.Serializer[Any]):
+    rule = s.CharField(source="requirement.rule")
+    description = s.CharField(source="requirement.description")
+    roles = s.ListField(child=s.CharField(), source="requirement.roles")
+    groups = s.ListField(child=s.CharField(), source="requirement.groups")
+    members = s.ListField(child=s.CharField(), source="requirement.members")
+    count = s.IntegerField(source="requirement.count")
+    allow_self_approval = s.BooleanField(source="requirement.allow_self_approval")
+    still_needed = s.IntegerField()
+
+
+class VoteSerializer(s.Serializer[Any]):
+    by = s.CharField()
+    decision = s.ChoiceField(["approve", "reject"])
+    note = s.CharField(allow_null=True)
+    created_at = s.DateTimeField()
+
+
+class ApprovalSerializer(s.Serializer[Any]):
+    id = s.CharField(source="approval.id")
+    status = s.ChoiceField(Approval.State.values, source="approval.status")
+    run_id = s.CharField(source="run.id")
+    step_id = s.CharField(source="approval.step_id")
+    target = s.CharField(source="approval.target")
+    name = s.CharField(source="run.name")
+    version = s.IntegerField(source="run.version.number", allow_null=True)
+    subject_version_id = s.CharField(source="run.version_id", allow_null=True)
+    principal = s.CharField(source="run.principal")
+    untrusted = s.BooleanField(source="run.untrusted")
+    arguments = s.JSONField(
+        source="call.arguments", allow_null=True, help_text="Whole, as they would be sent."
+    )
+    request = s.JSONField(source="call.request", allow_null=True)
+    definition = s.JSONField(source="call.definition", allow_null=True)
+    arguments_hash = s.CharField(source="approval.arguments_hash")
+    definition_digest = s.CharField(source="approval.definition_digest")
+    lead_up = s.DictField(allow_null=True, help_text="The run's input, its parents' and its last steps.")
+    requirements = NeedSerializer(many=True, source="needs")
+    votes = VoteSerializer(many=True)
+    may_approve = s.BooleanField()
+    revision = s.IntegerField(source="approval.revision")
+    expires_at = s.DateTimeField(source="approval.expires_at")
+    used_at = s.DateTimeField(source="approval.used_at", allow_null=True)
+    created_at = s.DateTimeField(source="approval.created_at")
+
+
 class RecordSerializer(s.Serializer[Any]):
     run = RunSerializer(source="*")
     steps = StepSerializer(many=True)
     artifacts = ArtifactSerializer(many=True)
     costs = CostSerializer(source="record.costs", many=True)
-    approvals = s.ListField(child=s.DictField(), default=list)
+    approvals = ApprovalSerializer(many=True)
     feedback = s.ListField(child=s.DictField(), default=list)
     trace_spec = TraceSerializer(source="*")
 

@@ -10,6 +10,7 @@ from django.db import close_old_connections, connection
 from apps.core import leases, outages
 from apps.ledger import sweeping
 from apps.outbox import dispatch
+from apps.policy import alerts, holds
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ LONGEST_TICK_SECONDS = 1
 JOBS: list[Callable[[], object]] = [
     sweeping.expire_overdue_runs,
     sweeping.wake_stalled_runs,
+    holds.release_runs,
+    alerts.announce_thresholds,
     dispatch.deliver_due,
     dispatch.prune,
 ]

@@ -14,13 +14,23 @@ from apps.tenancy.portal_pages import ScopedAdmin
 @admin.register(Delivery)
 class DeliveryAdmin(ScopedAdmin):
     purpose = (
-        "Each event, for each consumer that the operator has installed. "
+        "Each event, for each webhook, mail recipient and installed consumer. "
         "One that failed 64 times is a dead letter: open it to send it again."
     )
     list_display = ("type", "consumer", "status", "attempts", "created_at")
     list_filter = ("status", "consumer", "created_at")
     search_fields = ("type", "=event_id")
-    facts = ("status", "event_id", "created_at", "data", "attempts", "last_error", "due_at", "delivered_at")
+    facts = (
+        "status",
+        "addressee",
+        "event_id",
+        "created_at",
+        "data",
+        "attempts",
+        "last_error",
+        "due_at",
+        "delivered_at",
+    )
     facts_template = "admin/delivery.html"
 
     def routes(self) -> list[tuple[str, str, Any]]:

@@ -24,6 +24,7 @@ class DeliverySerializer(serializers.ModelSerializer[Delivery]):
             "type",
             "data",
             "consumer",
+            "addressee",
             "status",
             "attempts",
             "last_error",

@@ -1,7 +1,7 @@
 """Who gets which events: what apps register, and what the operator has installed."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -26,6 +26,7 @@ class Event:
     workspace_id: str
     created_at: datetime
     data: dict[str, Any]
+    addressee: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Consumer:
     #: Patterns such as `run.*`.
     types: Sequence[str] = ("*",)
     timeout_seconds: float = 30
+    #: From an event's type and data, who is to get it. Each has a delivery and a lane of their own.
+    addressees: Callable[[str, dict[str, Any]], Iterable[str]] = lambda event_type, data: [""]
 
     def wants(self, event_type: str) -> bool:
         patterns = [self.types] if isinstance(self.types, str) else self.types

@@ -31,21 +31,30 @@ LANE_WIDTH = 8
 KEPT = timedelta(days=7)
 PRUNED_AT_ONCE = 1000
 
-_lanes: dict[str, set[Future[None]]] = {}
-#: For each consumer, a place for each of its threads. One that hangs keeps its place.
-_threads: dict[str, threading.Semaphore] = {}
+#: A consumer's name, and one of its addressees.
+Lane = tuple[str, str]
+
+_lanes: dict[Lane, set[Future[None]]] = {}
+#: For each lane, a place for each of its threads. One that hangs keeps its place.
+_threads: dict[Lane, threading.Semaphore] = {}
 
 
 def deliver_due() -> None:
     """Starts deliveries, and waits for none of them."""
-    for name, consumer in consumers.present().items():
-        lane = _lanes[name] = {work for work in _lanes.get(name, ()) if not work.done()}
-        while len(lane) < LANE_WIDTH and (lease := _take(name)) is not None:
-            lane.add(loop.submit(_work_through(lease, consumer)))
+    present = consumers.present()
+    due = Delivery.objects.filter(
+        leases.takeable(), status=Delivery.State.PENDING, consumer__in=list(present)
+    )
+    with unscoped():
+        lanes = list(due.values_list("consumer", "addressee").distinct())
+    for lane in lanes:
+        busy = _lanes[lane] = {work for work in _lanes.get(lane, ()) if not work.done()}
+        while len(busy) < LANE_WIDTH and (lease := _take(lane)) is not None:
+            busy.add(loop.submit(_work_through(lease, present[lane[0]])))
 
 
 def finish_deliveries() -> None:
-    for lane in _lanes.values():
+    for lane in list(_lanes.values()):
         for work in lane:
             work.result()
 
@@ -61,14 +70,15 @@ def pause_after(attempts: int) -> timedelta:
     return timedelta(seconds=min(2 ** (attempts - 1), LONGEST_PAUSE_SECONDS) * random.uniform(0.8, 1))  # noqa: S311
 
 
-def _take(consumer: str) -> Lease[Delivery] | None:
-    pending = Delivery.objects.filter(consumer=consumer, status=Delivery.State.PENDING).order_by("due_at")
+def _lane_of(delivery: Delivery) -> Lane:
+    return delivery.consumer, delivery.addressee
+
+
+def _take(lane: Lane) -> Lease[Delivery] | None:
+    pending = Delivery.objects.filter(consumer=lane[0], addressee=lane[1], status=Delivery.State.PENDING)
     with unscoped():
-        # Looking first spares SQLite a write lock on every tick.
-        if not pending.filter(leases.takeable()).exists():
-            return None
         # The attempt is counted before it is made, so that one which kills the process counts too.
-        if lease := leases.take(pending, attempts=F("attempts") + 1):
+        if lease := leases.take(pending.order_by("due_at"), attempts=F("attempts") + 1):
             lease.row.refresh_from_db(fields=["attempts"])
         return lease
 
@@ -80,7 +90,7 @@ async def _work_through(first: Lease[Delivery], consumer: Consumer) -> None:
             with in_workspace(lease.row.workspace_id):
                 async with leases.renewing(lease):
                     await in_database(_record, lease, await _attempt(lease.row, consumer))
-            lease = None if loop.stopping.is_set() else await in_database(_take, first.row.consumer)
+            lease = None if loop.stopping.is_set() else await in_database(_take, _lane_of(first.row))
     except (LeaseLost, *outages.ERRORS) as error:
         logger.warning("A delivery to %s is left for later: %r", first.row.consumer, error)
 
@@ -89,12 +99,19 @@ async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
     """Returns what went wrong, or nothing."""
     if delivery.attempts > MAX_ATTEMPTS:
         return "The process stopped during its last attempt."
-    event = Event(delivery.event_id, delivery.type, delivery.workspace_id, delivery.created_at, delivery.data)
+    event = Event(
+        delivery.event_id,
+        delivery.type,
+        delivery.workspace_id,
+        delivery.created_at,
+        delivery.data,
+        delivery.addressee,
+    )
     try:
         async with asyncio.timeout(consumer.timeout_seconds) as limit:
             is_async = inspect.iscoroutinefunction(consumer.handle)
             rest = (
-                consumer.handle(event) if is_async else await _in_thread(delivery.consumer, consumer, event)
+                consumer.handle(event) if is_async else await _in_thread(_lane_of(delivery), consumer, event)
             )
             if inspect.isawaitable(rest):
                 await rest
@@ -109,9 +126,9 @@ async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
     return ""
 
 
-async def _in_thread(name: str, consumer: Consumer, event: Event) -> Any:
+async def _in_thread(lane: Lane, consumer: Consumer, event: Event) -> Any:
     """In a daemon thread, because one that hangs must not keep the process from stopping."""
-    places = _threads.setdefault(name, threading.Semaphore(2 * LANE_WIDTH))
+    places = _threads.setdefault(lane, threading.Semaphore(2 * LANE_WIDTH))
     if not places.acquire(blocking=False):
         raise DeliveryFailed("Its earlier deliveries still hang.")
     done: Future[Any] = Future()
@@ -126,7 +143,7 @@ async def _in_thread(name: str, consumer: Consumer, event: Event) -> Any:
             connection.close()
             places.release()
 
-    threading.Thread(target=contextvars.copy_context().run, args=[handle], name=name, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[handle], name=lane[0], daemon=True).start()
     return await asyncio.wrap_future(done)
 
 

@@ -22,6 +22,8 @@ class Delivery(Row, Leased):
     type = models.CharField(max_length=64)
     data = models.JSONField()
     consumer = models.CharField(max_length=100)
+    #: For a consumer that passes events on: to which of its own, such as a webhook's id.
+    addressee = models.CharField(max_length=40, blank=True)
     status = models.CharField(max_length=16, choices=State, default=State.PENDING)
     attempts = models.PositiveSmallIntegerField(default=0)
     last_error = models.TextField(blank=True)
@@ -32,7 +34,9 @@ class Delivery(Row, Leased):
     class Meta:
         base_manager_name = "objects"
         verbose_name_plural = "deliveries"
-        constraints = [models.UniqueConstraint(fields=["event_id", "consumer"], name="one_delivery")]
+        constraints = [
+            models.UniqueConstraint(fields=["event_id", "consumer", "addressee"], name="one_delivery")
+        ]
         indexes = [
             models.Index(fields=["workspace_id", "id"]),
             models.Index(

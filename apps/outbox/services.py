@@ -14,9 +14,10 @@ def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
     event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
     now = timezone.now()
     return [
-        Delivery(consumer=name, created_at=now, due_at=Now(), **event)
+        Delivery(consumer=name, addressee=addressee, created_at=now, due_at=Now(), **event)
         for name, consumer in consumers.present().items()
         if consumer.wants(event_type)
+        for addressee in consumer.addressees(event_type, data)
     ]
 
 

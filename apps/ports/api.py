@@ -11,6 +11,7 @@ from rest_framework.response import Response
 
 from apps import ports
 from apps.core import loop
+from apps.core.errors import Code, SoitError
 from apps.core.serializers import validated
 from apps.ledger import starting
 from apps.tenancy.collections import SectionViewSet
@@ -29,6 +30,13 @@ class InvocationResultSerializer(serializers.Serializer[Any]):
     idempotent_replay = serializers.BooleanField()
 
 
+class AwaitingApprovalSerializer(serializers.Serializer[Any]):
+    run_id = serializers.CharField()
+    approval_id = serializers.CharField()
+    status = serializers.ChoiceField(["waiting_approval"])
+    message = serializers.CharField()
+
+
 class InvocableViewSet(SectionViewSet, ABC):
     # The identity gate decides who may invoke, so that its refusal is on the record.
     needs = {**SectionViewSet.needs, "invoke": Action.READ_OWN}
@@ -39,7 +47,7 @@ class InvocableViewSet(SectionViewSet, ABC):
 
     @extend_schema(
         request=InvocationSerializer,
-        responses=InvocationResultSerializer,
+        responses={200: InvocationResultSerializer, 202: AwaitingApprovalSerializer},
         parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
     )
     @action(["POST"], detail=True)
@@ -47,7 +55,13 @@ class InvocableViewSet(SectionViewSet, ABC):
         starting.seconds_to_wait(request)
         values = validated(InvocationSerializer, request.data)
         call = self.call_to(name, values["arguments"])
-        done = loop.run(ports.call_directly(self.actor, call, starting.labels_of(request, values)))
+        try:
+            done = loop.run(ports.call_directly(self.actor, call, starting.labels_of(request, values)))
+        except SoitError as wait:
+            if wait.code is not Code.APPROVAL_REQUIRED:
+                raise
+            body = {**wait.details, "status": "waiting_approval", "message": wait.message}
+            return Response(body, 202, headers={"X-Soit-Run-Id": wait.details["run_id"]})
         error = done.outcome.error
         result = {
             "run_id": done.run_id,

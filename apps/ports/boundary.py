@@ -1,9 +1,10 @@
 """What a call gets that has passed the gates and must not be sent: in a sandbox run, or a recorded replay."""
 
-from apps.ledger.entries import Admission, Entry
+from apps.ledger.entries import Entry
 from apps.ledger.models import Effect, Origin, Run
 from apps.ledger.outcomes import Outcome
-from apps.ledger.precedents import diverged
+from apps.ledger.precedents import Recorded, diverged
+from apps.ports.gates import Clearance
 from apps.ports.targets import Call, Target
 
 DRY_RUN = {
@@ -16,15 +17,25 @@ def stops(run: Run, target: Target) -> bool:
     return run.origin == Origin.RECORDED or (run.sandbox and target.effect != Effect.READ)
 
 
-def answer(entry: Entry, request: Call, admission: Admission) -> Outcome:
+def answer(entry: Entry, request: Call, clearance: Clearance) -> Outcome:
     precedent, identity = entry.journal.precedent, (request.key, request.ref, request.arguments)
+    admission = clearance.admission
     if entry.run.origin == Origin.RECORDED:
-        difference = precedent.difference(*identity)
-        if not difference and (gate := precedent.steps[request.key].step.refused_at):
-            difference = f"The {gate} gate refused it then, and lets it through now."
-        if difference:
+        if difference := precedent.difference(*identity) or _judged_otherwise(
+            precedent.steps[request.key], clearance
+        ):
             return entry.stop_at_boundary(admission, Outcome(error=diverged(request.key, difference)))
         return entry.take_over(precedent.steps[request.key], admission)
     if entry.run.origin == Origin.REHEARSAL and (recorded := precedent.answer_to(*identity)):
         return entry.take_over(recorded, admission)
     return entry.stop_at_boundary(admission, Outcome(DRY_RUN))
+
+
+def _judged_otherwise(recorded: Recorded, clearance: Clearance) -> str:
+    """Limits and budgets have no say: they depend on the moment, and a recorded replay uses up neither."""
+    then = recorded.original
+    if clearance.ask and then.attempts and "approval" not in then.decisions:
+        return f"The rule {clearance.ask.requirements[0].rule!r} wants an approval now."
+    if then.refused_at in ("", "limit", "budget") or (then.refused_at == "approval" and clearance.ask):
+        return ""
+    return f"The {then.refused_at} gate refused it then, and lets it through now."

@@ -15,7 +15,9 @@ from apps.ledger.journal import Journal, Suspended
 from apps.ledger.models import Effect, Origin, Step
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
-from apps.ports import boundary, gates, retries
+from apps.policy.deferrals import Deferral
+from apps.ports import admission, boundary, gates, retries
+from apps.ports.refusals import Refusal
 from apps.ports.sending import attach_late, send
 from apps.ports.targets import Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
@@ -67,21 +69,26 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
 
 async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
     journal, run = entry.journal, entry.run
+    # What a call beside this one brings in had no say in this one's arguments.
+    untrusted = run.untrusted
     while True:
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
-            clearance = await gates.clear(run, request, actor)
-        except gates.Refusal as refusal:
-            return await in_database(entry.refuse, refusal.gate, refusal.error, refusal.revision)
-        if boundary.stops(run, clearance.target):
-            return await in_database(boundary.answer, entry, request, clearance.admission)
-        if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
-            raise await in_database(entry.withhold)
+            approval = await admission.decided_approval(entry)
+            clearance = await gates.clear(run, request, actor, untrusted=untrusted)
+            entry.note(clearance.findings)
+            if boundary.stops(run, clearance.target):
+                return await in_database(boundary.answer, entry, request, clearance)
+            if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
+                raise await in_database(entry.withhold)
+            await admission.admit(entry, clearance, approval)
+        except Refusal as refusal:
+            return await _refuse(entry, refusal)
 
-        await in_database(entry.admit, clearance.admission)
         journal.has_sent = True
-        answer = await send(entry, clearance, request.arguments)
+        answer = await send(entry, clearance)
+        entry.note(answer.findings)
         try:
             outcome = await in_database(_record, entry, clearance.target, answer)
         except LeaseLost:
@@ -92,6 +99,14 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
         assert isinstance(answer, Failure)
         await _pause(journal, retries.pause_after(len(entry.step.endings), answer.retry_after))
         actor = None
+
+
+async def _refuse(entry: Entry, refusal: Refusal) -> Outcome:
+    error = refusal.error
+    if isinstance(error, Deferral) and admission.keeps_waiting(entry) and entry.run.origin != Origin.RECORDED:
+        raise error.wait(refusal.gate, refusal.revision) from error
+    entry.note(refusal.findings)
+    return await in_database(entry.refuse, refusal.gate, error, refusal.revision)
 
 
 def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | None:

@@ -7,15 +7,17 @@ from typing import Any
 
 from django.db import IntegrityError
 
+from apps.approvals.models import Approval
+from apps.approvals.requests import wait_for
 from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
 from apps.core.leases import Lease, LeaseLost
 from apps.core.loop import in_database
-from apps.ledger import executors, services
+from apps.ledger import endings, executors, services
 from apps.ledger.content import Contents, fingerprint
-from apps.ledger.holding import holding
-from apps.ledger.journal import Journal, Suspended
+from apps.ledger.holding import holding, take_for_caller
+from apps.ledger.journal import Journal, Suspended, load_content, load_steps
 from apps.ledger.models import OpenCall, Run, Step, StepType, ToolCall
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
@@ -65,12 +67,12 @@ def register_direct(
 
 
 async def call_directly(actor: Actor, request: Call, labels: services.Labels) -> DirectResult:
-    """What the far side answered, now or to the call that this repeats. Raises a refusal or a doubt."""
+    """What the far side answered, now or to the call that this repeats. Raises if it has no answer."""
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
     may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
-    may_be_repeat = labels.idempotency_key or request.type == StepType.TOOL
-    if may_repeat and may_be_repeat and (earlier := await in_database(_repeated, actor, request, labels)):
-        return await _recorded(earlier, replayed=True)
+    if may_repeat and (earlier := await in_database(_repeated, actor, request, labels)):
+        journal = await in_database(_take_if_approved, earlier)
+        return await (_send_approved(journal, request) if journal else _recorded(earlier, replayed=True))
 
     # A key that looks like an id could be another call's own.
     try:
@@ -86,6 +88,39 @@ def _repeated(actor: Actor, request: Call, labels: services.Labels) -> Run | Non
     calls = OpenCall.objects.filter(principal_id=actor.user_id, target=request.ref).select_related("run")
     runs = (open_call.run for open_call in calls.order_by("id"))
     return next((run for run in runs if run.request_hash == fingerprint(run, identity)), None)
+
+
+def _take_if_approved(run: Run) -> Journal | None:
+    if run.status != Status.WAITING_APPROVAL:
+        return None
+    is_pending = Approval.objects.filter(Approval.having(Approval.State.PENDING), run=run).exists()
+    if is_pending or (journal := take_for_caller(run.id)) is None:
+        return None
+    load_steps(journal)
+    load_content(journal)
+    return journal
+
+
+async def _send_approved(journal: Journal, request: Call) -> DirectResult:
+    """The gates judge it again, as the call of whoever first made it."""
+    run = journal.run
+    try:
+        outcome = await _attend(journal, request, None)
+    except Suspended as wait:
+        if run.lease_expires_at is not None:
+            await in_database(_wait_again, journal)
+        # A hold or a limit that will pass uses up neither the approval nor the key.
+        if isinstance(error := wait.__cause__, SoitError):
+            raise SoitError(error.code, error.message, {**error.details, "run_id": run.id}) from None
+        return await _recorded(run, replayed=False)
+    except LeaseLost:
+        return await _recorded(run, replayed=False)
+    await in_database(OpenCall.objects.filter(run=run).delete)
+    return _answer(run, outcome, replayed=False)
+
+
+def _wait_again(journal: Journal) -> None:
+    endings.park(journal, wait_for(Approval.objects.filter(run=journal.run).latest("id")))
 
 
 async def _make(actor: Actor, request: Call, labels: services.Labels, *, forwards_key: bool) -> DirectResult:
@@ -109,7 +144,7 @@ async def _make(actor: Actor, request: Call, labels: services.Labels, *, forward
         raise
 
 
-async def _attend(journal: Journal, request: Call, actor: Actor) -> Outcome:
+async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
     """In an outage the caller is answered promptly, while the call's outcome waits for the database."""
 
     async def hold() -> Outcome:
@@ -148,12 +183,16 @@ def _collect(run: Run) -> Outcome:
     step = Step.objects.filter(run=run).select_related("tool_call").earliest("id")
     if run.has_ended:
         output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
-        if any("resolution" in attempt for attempt in step.attempts):
-            OpenCall.objects.filter(run=run).delete()
+        OpenCall.objects.filter(run=run).delete()
         return (
             Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
             if run.error
             else Outcome(output)
+        )
+    if run.status == Status.WAITING_APPROVAL:
+        message = "This call needs approval. Once it has that, repeat the call and it will be sent."
+        raise SoitError(
+            Code.APPROVAL_REQUIRED, message, {"run_id": run.id, "approval_id": (run.waiting_on or {})["id"]}
         )
     if step.status == Status.PAUSED and step.tool_call.status == ToolCall.State.IN_DOUBT:
         details = {"run_id": run.id, "tool_call_id": step.tool_call.id}

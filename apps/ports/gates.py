@@ -1,22 +1,24 @@
-"""The gates, in their order. Each either passes or raises, and a gate that breaks refuses."""
+"""The gates before admission, in their order. Each either passes or raises, and one that breaks refuses."""
 
-import asyncio
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
-
+from apps.approvals.requests import Ask
+from apps.approvals.requirements import Requirement
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
-from apps.egress.policy import EgressPolicy, policy_snapshot
-from apps.egress.urls import Destination, destination_of
-from apps.egress.verdicts import EgressDenied, Verdict
 from apps.ledger.entries import Admission
-from apps.ledger.models import Run
+from apps.ledger.models import Origin, Run
+from apps.policy import budgets, holds, rules, safety
+from apps.policy.classifier import Classifier
+from apps.policy.deferrals import Deferral
+from apps.policy.models import Limit, Rule
+from apps.policy.screening import Screened
+from apps.policy.snapshot import Policy, present_policy
+from apps.ports import destinations
+from apps.ports.refusals import Refusal, gate
 from apps.ports.targets import Call, Target
 from apps.secrets.models import Secret
 from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
@@ -24,96 +26,146 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
 from apps.tenancy.roles import Action
 
-logger = logging.getLogger(__name__)
-
-MAX_ARGUMENT_HOSTS = 100
-
-
-class Refusal(Exception):
-    def __init__(self, gate: str, error: SoitError, revision: int | None) -> None:
-        self.gate = gate
-        self.error = error
-        self.revision = revision
+CLASSIFIER_PAUSE_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Clearance:
     target: Target
+    #: As they are to be sent.
+    arguments: Any
+    findings: Sequence[dict[str, Any]]
+    inspector: safety.Inspector
     #: None for a call that makes no request.
     route: guard.Route | None
     secrets: Release
+    #: None if no rule wants an approval.
+    ask: Ask | None
+    limits: Sequence[Limit]
+    budgets: Sequence[budgets.Coverage]
     admission: Admission
+    revision: int
 
 
 @dataclass(frozen=True)
 class _Standing:
     actor: Actor
     target: Target
-    policy: EgressPolicy
+    policy: Policy
+    inspector: safety.Inspector
+    screened: Screened
+    ask: Ask | None
     secrets: Mapping[str, Secret]
-    argument_hosts: dict[Destination, tuple[str, str]]
+    argument_hosts: destinations.ArgumentHosts
 
 
-async def clear(run: Run, call: Call, actor: Actor | None) -> Clearance:
+async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
     """`actor` is given only if it was read for this very request."""
-    standing = await in_database(_local_gates, run, call, actor)
-    actor, target = standing.actor, standing.target
-    revision = actor.workspace.revision
-    with _gate("egress", revision):
-        url = target.url_for(call.arguments)
-        route = None if url is None else await guard.clear(url, standing.policy)
-        await _clear_arguments(standing)
-    with _gate("secrets", revision):
-        destination = route and route.destination
-        secrets = (
-            release(standing.secrets, target.secret_ids, destination.host, destination.port)
-            if destination
-            else NOTHING
-        )
-    decisions = {
-        "permission": {"role": actor.role, "api_key_id": actor.api_key_id or None},
-        **({"egress": _egress_decision(route, standing)} if route else {"in_process": True}),
-        "secrets": secrets.records,
-    }
-    with _gate("admit", revision):
+    standing = await in_database(_local_gates, run, call, actor, untrusted)
+    actor, target, policy, screened = standing.actor, standing.target, standing.policy, standing.screened
+    revision, arguments = actor.workspace.policy_revision, screened.value
+    with gate("egress", revision):
+        route = await destinations.clear(target.url_for(arguments), standing.argument_hosts, policy.egress)
+    with gate("secrets", revision):
+        to = route and route.destination
+        secrets = release(standing.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
+    with gate("safety", revision):
+        # Last, so that the classifier is shown nothing that could not have left anyway.
+        if run.origin != Origin.RECORDED:
+            screened = await standing.inspector.by_classifier(safety.OUTBOUND, screened)
+        _refuse_if_blocked(screened, call.ref, revision)
+    with gate("budget", revision):
+        covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
+        target = target.bounded() if covering else target
+        worst_case = target.worst_case(arguments)
+        for coverage in covering:
+            budgets.require_price(coverage, call.ref, worst_case)
+    with gate("admit", revision):
         await target.prepare()
         await secrets.scrubber.prepare()
-        return Clearance(
-            target, route, secrets, Admission(target.effect, decisions, target.worst_case(call.arguments))
-        )
-
-
-def _egress_decision(route: guard.Route, standing: _Standing) -> dict[str, Any]:
-    return {
-        "host": str(route.destination),
-        "addresses": [str(address) for address in route.addresses],
-        "via_proxy": route.via_proxy,
-        "verdict": route.verdict.value,
-        "revision": standing.actor.workspace.revision,
-        "argument_hosts": [str(destination) for destination in standing.argument_hosts],
+    limits = [limit for limit in policy.limits if limit.covers(call.ref)]
+    decisions = {
+        "permission": {
+            "role": actor.role,
+            "groups": policy.groups_of(actor.email),
+            "api_key_id": actor.api_key_id or None,
+        },
+        "policy": {
+            "revision": revision,
+            "run_untrusted": untrusted,
+            "wants_approval": [need.rule for need in standing.ask.requirements] if standing.ask else [],
+            "limits": [limit.name for limit in limits],
+            "budgets": [coverage.budget.name for coverage in covering],
+        },
+        **(
+            {"egress": destinations.decision(route, standing.argument_hosts, revision)}
+            if route
+            else _IN_PROCESS
+        ),
+        "secrets": secrets.records,
+        **({"untrusted": True} if target.is_untrusted else {}),
     }
+    return Clearance(
+        target,
+        arguments,
+        screened.findings,
+        standing.inspector,
+        route,
+        secrets,
+        standing.ask,
+        limits,
+        covering,
+        Admission(target.effect, decisions, worst_case),
+        revision,
+    )
 
 
-def _local_gates(run: Run, call: Call, actor: Actor | None) -> _Standing:
+_IN_PROCESS: dict[str, Any] = {"in_process": True}
+
+
+def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> _Standing:
     """The gates that need the database or the processor, in one hop off the event loop."""
-    with _gate("identity", None):
+    with gate("identity", None):
         actor = actor or present_actor(run.principal_id, run.api_key_id)
         if actor is None:
             raise SoitError(
                 Code.FORBIDDEN, "The membership or the key behind this run has ended or been revoked."
             )
-    workspace = actor.workspace
-    with _gate("identity", workspace.revision):
+    workspace, revision = actor.workspace, actor.workspace.policy_revision
+    with gate("identity", revision):
         actor.require(Action.RUN)
-    with _gate("allowlist", workspace.revision):
+    with gate("hold", revision):
+        policy = present_policy(workspace)
+        holds.check(policy.holds, run, call.ref)
+    with gate("allowlist", revision):
         _check_allowlists(run, actor, call.ref)
         target = call.resolve(workspace, call.ref)
-    with _gate("schema", workspace.revision):
+    with gate("schema", revision):
         target.check(call.arguments)
-    with _gate("egress", workspace.revision):
-        policy, hosts = policy_snapshot(workspace), _argument_hosts(target, call)
-    with _gate("secrets", workspace.revision):
-        return _Standing(actor, target, policy, secrets_snapshot(workspace), hosts)
+    with gate("secrets", revision):
+        secrets = secrets_snapshot(workspace)
+    with gate("safety", revision):
+        classifier = policy.safety["classifier"] and Classifier(
+            policy.safety["classifier"], policy.egress, secrets
+        )
+        inspector = safety.Inspector(call.ref, policy.safety, classifier)
+        _refuse_if_blocked(
+            screened := inspector.by_patterns(safety.OUTBOUND, call.arguments), call.ref, revision
+        )
+    try:
+        with gate("schema", revision):
+            if screened.value != call.arguments:
+                target.check(screened.value)
+        with gate("rules", revision):
+            groups = policy.groups_of(actor.email)
+            facts = rules.Facts(run, call.ref, target.effect, screened.value, actor.role, groups, untrusted)
+            ask = _ask(rules.judge(policy.rules, facts), target, screened.value, revision)
+        with gate("egress", revision):
+            hosts = destinations.hosts_among(target, screened.value)
+    except Refusal as refusal:
+        refusal.findings = screened.findings
+        raise
+    return _Standing(actor, target, policy, inspector, screened, ask, secrets, hosts)
 
 
 def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:
@@ -126,51 +178,18 @@ def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{ref} is not among this API key's allowed models and tools.")
 
 
-def _argument_hosts(target: Target, call: Call) -> dict[Destination, tuple[str, str]]:
-    hosts: dict[Destination, tuple[str, str]] = {}
-    for place, url in target.urls_among(call.arguments):
-        with _naming(place):
-            hosts.setdefault(destination_of(url), (place, url))
-        if len(hosts) > MAX_ARGUMENT_HOSTS:
-            raise SoitError(
-                Code.TOO_LARGE, f"The arguments name over {MAX_ARGUMENT_HOSTS} hosts. Split the call."
-            )
-    return hosts
+def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:
+    if screened.blocked:
+        error = safety.blocked(screened, f"The request to {ref} was not sent")
+        if screened.blocked == [safety.UNAVAILABLE]:
+            error = Deferral(Code.SERVICE_UNAVAILABLE, error.message, {}, CLASSIFIER_PAUSE_SECONDS)
+        raise Refusal("safety", error, revision, screened.findings)
 
 
-async def _clear_arguments(standing: _Standing) -> None:
-    async def clear_one(place: str, url: str) -> None:
-        with _naming(place):
-            await guard.clear(url, standing.policy)
-
-    checks = (clear_one(place, url) for place, url in standing.argument_hosts.values())
-    for result in await asyncio.gather(*checks, return_exceptions=True):
-        if result is not None:
-            raise result
-
-
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except EgressDenied as error:
-        unclear = error.verdict in (Verdict.MALFORMED, Verdict.USERINFO)
-        hint = " If it is only text, an owner can set the tool's url_arguments to ignore." * unclear
-        raise SoitError(
-            error.code, f"{place} is a URL. {error.message}{hint}", {**error.details, "field": place}
-        ) from None
-
-
-@contextmanager
-def _gate(name: str, revision: int | None) -> Iterator[None]:
-    try:
-        yield
-    except SoitError as error:
-        raise Refusal(name, error, revision) from None
-    except (OperationalError, InterfaceError):
-        # Nothing is sent, and a refusal could not be recorded either.
-        raise
-    except Exception:
-        logger.exception("The %s gate failed", name)
-        message = f"The {name} check failed, so the call was not sent. The server's log has the details."
-        raise Refusal(name, SoitError(Code.SERVICE_UNAVAILABLE, message), revision) from None
+def _ask(asking: Sequence[Rule], target: Target, arguments: Any, revision: int) -> Ask | None:
+    requirements = [Requirement.of(rule) for rule in asking]
+    return (
+        Ask(requirements, arguments, target.preview(arguments), target.definition, revision)
+        if asking
+        else None
+    )

@@ -22,6 +22,7 @@ from apps.ledger import doubts
 from apps.ledger.entries import Entry
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import Ending, Outcome
+from apps.policy import safety
 from apps.ports.gates import Clearance
 from apps.ports.relay import Relay
 from apps.ports.targets import Attempt, Failure, Reply
@@ -37,9 +38,9 @@ MAX_LISTENED_FOR = 200
 _listeners: set[asyncio.Task[None]] = set()
 
 
-async def send(entry: Entry, clearance: Clearance, arguments: Any) -> Reply | Failure:
+async def send(entry: Entry, clearance: Clearance) -> Reply | Failure:
     """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
-    exchange = _Exchange(entry, clearance, arguments)
+    exchange = _Exchange(entry, clearance)
     target, progress = clearance.target, exchange.progress
     moot = [] if entry.changes_things else [asyncio.create_task(entry.journal.is_moot.wait())]
     try:
@@ -73,10 +74,10 @@ async def attach_late(entry: Entry, attempt: int, answer: Reply | Failure) -> No
 
 
 class _Exchange:
-    def __init__(self, entry: Entry, clearance: Clearance, arguments: Any) -> None:
-        self._entry, self._clearance, self._arguments = entry, clearance, arguments
+    def __init__(self, entry: Entry, clearance: Clearance) -> None:
+        self._entry, self._clearance = entry, clearance
         self._scrubber = clearance.secrets.scrubber
-        self._relay = Relay(entry.step, self._scrubber)
+        self._relay = Relay(entry.step, self._scrubber, clearance.inspector)
         self.progress = Progress(entry.journal.lease.check)
         self.task = asyncio.create_task(self._send())
 
@@ -88,7 +89,7 @@ class _Exchange:
             attempt = Attempt(
                 client, clearance.secrets.values, entry.idempotency_key, self._relay.show, deadline
             )
-            return await target.send(attempt, self._arguments)
+            return await target.send(attempt, clearance.arguments)
 
     async def answer(self) -> Reply | Failure:
         """Once the task is done."""
@@ -97,11 +98,24 @@ class _Exchange:
         self._relay.finish()
         reply = self.task.result()
         scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
-        return Reply(await asyncio.to_thread(scrub), reply.charge)
+        screened = await self._clearance.inspector.inbound(await asyncio.to_thread(scrub))
+        if not screened.blocked:
+            return Reply(screened.value, reply.charge, findings=screened.findings)
+        what = f"{self._entry.step.target} carried out the call, and its answer is withheld"
+        failure = Failure(Ending.UNUSABLE, safety.blocked(screened, what), charge=reply.charge)
+        failure.findings = screened.findings
+        return failure
 
     async def failure(self, error: BaseException) -> Failure:
         failure = error if isinstance(error, Failure) else _interpret(error, self._clearance, self.progress)
-        details = await asyncio.to_thread(_presentable, failure.error.details, self._scrubber)
+        details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
+        # Scrubbing and screening come before the cut, which could leave half of a match.
+        said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}
+        if said:
+            screened = await self._clearance.inspector.inbound(said)
+            details |= dict.fromkeys(said, "[withheld]") if screened.blocked else screened.value
+            failure.findings = screened.findings
+        details = await asyncio.to_thread(_shortened, details)
         failure.error = SoitError(failure.error.code, self._scrubber.text(failure.error.message), details)
         return failure
 
@@ -159,9 +173,11 @@ def _interpret(error: BaseException, clearance: Clearance, progress: Progress) -
     return Failure(Ending.UNKNOWN, SoitError(target.error_code, message, details))
 
 
-def _presentable(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
-    # Scrubbing comes first: a cut could leave half a secret that no longer matches.
-    details = {key: scrubber.value(value) for key, value in details.items()}
+def _scrubbed(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    return {key: scrubber.value(value) for key, value in details.items()}
+
+
+def _shortened(details: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value if len(str(value)) <= MAX_ERROR_TEXT else summarise(value)[:MAX_ERROR_TEXT]
         for key, value in details.items()

@@ -42,6 +42,7 @@ class Reply:
     charge: Charge
     #: The result's keys are the adapter's own words, so that scrubbing must leave them alone.
     has_own_keys: bool = False
+    findings: Sequence[dict[str, Any]] = ()
 
 
 class Failure(Exception):
@@ -59,6 +60,7 @@ class Failure(Exception):
         self.error = error
         self.charge = charge
         self.retry_after = retry_after
+        self.findings: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
@@ -99,6 +101,15 @@ class Target(Protocol):
     def error_code(self) -> Code: ...
 
     @property
+    def definition(self) -> dict[str, Any]:
+        """All that an approval is bound to."""
+
+    @property
+    def is_untrusted(self) -> bool:
+        """Its answers may hold a stranger's text."""
+        return False
+
+    @property
     def may_answer_late(self) -> bool:
         """Giving up on it would not stop it, so past its timeout it is still worth listening to."""
         return False
@@ -108,6 +119,14 @@ class Target(Protocol):
 
     def url_for(self, arguments: Any) -> str | None:
         """Where the request goes, or None if the call makes none."""
+
+    def preview(self, arguments: Any) -> dict[str, Any]:
+        """The request, with no secret, for an approver."""
+        return {"url": self.url_for(arguments)}
+
+    def bounded(self) -> "Target":
+        """For a call under a budget: the same target, with a worst case that it cannot exceed."""
+        return self
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         """The arguments that egress must also clear, each with its place."""

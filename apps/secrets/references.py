@@ -8,7 +8,7 @@ from rest_framework import serializers
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, Definition
 from apps.core.text import suggest
 from apps.secrets.models import Secret
-from apps.tenancy.definitions import Reference
+from apps.tenancy.definitions import NameOf, Reference
 
 
 class SecretId(Reference):
@@ -23,11 +23,8 @@ class SecretId(Reference):
         )
 
 
-class SecretName(SecretId):
-    """For a reference that is stored inside JSON: a secret's name or id, read as its name."""
-
-    def run_validation(self, data: Any = serializers.empty) -> Any:
-        return super().run_validation(data).name
+class SecretName(NameOf, SecretId):
+    """A secret's name or id, read as its name."""
 
 
 class SecretReference(Definition):

@@ -35,8 +35,12 @@ class Actor:
     def api_key_id(self) -> str:
         return self.api_key.id if self.api_key else ""
 
+    @property
+    def key_line(self) -> str:
+        return self.api_key.line if self.api_key else ""
+
     def can(self, action: Action) -> bool:
-        return action in ROLE_ACTIONS[self.role] and self._in_scope(action)
+        return action in ROLE_ACTIONS[self.role] and self.in_scope(action)
 
     def require(self, action: Action) -> None:
         if current_workspace_id() != self.workspace.id:
@@ -47,7 +51,7 @@ class Actor:
                 f"With the {self.role} role you may not {action.value}. "
                 "An owner can change your role under Admin > Members.",
             )
-        if not self._in_scope(action):
+        if not self.in_scope(action):
             scope = next(name for name, actions in SCOPE_ACTIONS.items() if action in actions)
             raise SoitError(
                 Code.FORBIDDEN, f"This key may not {action.value}. Use one with the {scope} scope."
@@ -71,5 +75,5 @@ class Actor:
         patterns = self.api_key.allowed_tools if name == ref else self.api_key.allowed_models
         return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
-    def _in_scope(self, action: Action) -> bool:
+    def in_scope(self, action: Action) -> bool:
         return self.api_key is None or any(action in SCOPE_ACTIONS[scope] for scope in self.api_key.scopes)

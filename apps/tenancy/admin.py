@@ -6,8 +6,8 @@ from django.shortcuts import redirect
 
 from apps.tenancy import members
 from apps.tenancy.actors import Actor
-from apps.tenancy.forms import InvitationForm, MemberForm
-from apps.tenancy.models import Invitation, Membership
+from apps.tenancy.forms import GroupForm, InvitationForm, MemberForm
+from apps.tenancy.models import Group, Invitation, Membership
 from apps.tenancy.pages import actor_of
 from apps.tenancy.portal_pages import EditableAdmin
 from apps.tenancy.roles import Action
@@ -36,6 +36,18 @@ class MemberAdmin(EditableAdmin):
 
     def remove(self, actor: Actor, row: Membership) -> None:
         members.remove_member(actor, row)
+
+
+@admin.register(Group)
+class GroupAdmin(EditableAdmin):
+    purpose = "Named sets of members. A rule can name one as its approvers, and a budget can cover one."
+    row_form = GroupForm
+    needs = Action.MANAGE_MEMBERS
+    list_display = ("name", "description", "size")
+    search_fields = ("name",)
+
+    def size(self, group: Group) -> int:
+        return len(group.members)
 
 
 @admin.register(Invitation)

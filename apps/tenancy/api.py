@@ -1,5 +1,6 @@
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -8,6 +9,8 @@ from apps.core.errors import not_found
 from apps.core.serializers import Strict, validated
 from apps.tenancy import keys, members, workspaces
 from apps.tenancy import representations as shown
+from apps.tenancy.collections import SectionViewSet
+from apps.tenancy.groups import GROUPS
 from apps.tenancy.identity import Credential, memberships_of
 from apps.tenancy.models import Invitation, Membership, Tenant, Workspace
 from apps.tenancy.roles import Action
@@ -94,6 +97,10 @@ class MemberViewSet(ScopedViewSet):
         return Response(status=204)
 
 
+class GroupViewSet(SectionViewSet):
+    section = GROUPS
+
+
 class InvitationViewSet(ScopedViewSet):
     serializer_class = shown.InvitationSerializer
     needs = {"list": Action.AUDIT, "create": Action.MANAGE_MEMBERS, "destroy": Action.MANAGE_MEMBERS}
@@ -129,13 +136,25 @@ class AcceptInvitationView(PublicView):
 
 class ApiKeyViewSet(ScopedViewSet):
     serializer_class = shown.ApiKeySerializer
-    needs = {"list": Action.READ, "retrieve": Action.READ, "create": Action.READ, "destroy": Action.READ_OWN}
+    needs = {
+        "list": Action.READ,
+        "retrieve": Action.READ,
+        "create": Action.READ,
+        "rotate": Action.READ,
+        "destroy": Action.READ_OWN,
+    }
 
     def list(self, request: Request) -> Response:
         return self.page(keys.visible_keys(self.actor))
 
     def retrieve(self, request: Request, name: str) -> Response:
         return Response(self.get_serializer(keys.find_key(self.actor, name)).data)
+
+    @extend_schema(request=keys.Rotation, responses={201: shown.IssuedApiKeySerializer})
+    @action(["POST"], detail=True)
+    def rotate(self, request: Request, name: str) -> Response:
+        key, token = keys.rotate_key(self.actor, keys.find_key(self.actor, name), request.data)
+        return Response({**self.get_serializer(key).data, "key": token}, 201)
 
     @extend_schema(request=keys.NewApiKey, responses={201: shown.IssuedApiKeySerializer})
     def create(self, request: Request) -> Response:

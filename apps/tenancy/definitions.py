@@ -14,6 +14,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.serializers import Definition, Name, validated
 from apps.core.text import suggest
 from apps.tenancy.actors import Actor
+from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Named
 from apps.tenancy.roles import Action
 
@@ -66,6 +67,14 @@ class Reference(serializers.CharField):
 
     def to_representation(self, value: Any) -> str:
         return str(value)
+
+
+class NameOf(Reference):
+    """For a reference that is stored as text: a name or an id, read as the name."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        row = super().run_validation(data)
+        return row and row.name
 
 
 class Sibling(Reference):
@@ -125,7 +134,7 @@ class Section(Generic[N]):
         change = Change.UPDATED if before else Change.CREATED
         row.save()
         audit.record(actor, f"{self.kind}.{change}", row, {"changes": changed})
-        actor.workspace.raise_revision()
+        _note_change(actor, row)
         return row, change
 
     def delete(self, actor: Actor, row: N, along_with: Collection[N] = ()) -> None:
@@ -166,4 +175,10 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
     if users:
         message = f"The {kind} {row.name!r} is used by {', '.join(sorted(users))}. Remove it there first."
         raise SoitError(Code.CONFLICT, message)
+    _note_change(actor, row)
+
+
+def _note_change(actor: Actor, row: Named) -> None:
     actor.workspace.raise_revision()
+    if row.is_policy:
+        policy_changed(actor, actor.workspace)

@@ -6,7 +6,8 @@ from apps.core.forms import ServiceForm
 from apps.tenancy import members
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
-from apps.tenancy.models import Named
+from apps.tenancy.groups import GROUPS
+from apps.tenancy.models import Membership, Named
 from apps.tenancy.roles import Role
 
 ROLE_HELP = (
@@ -48,6 +49,17 @@ class SectionForm(RowForm):
 
     def perform(self) -> Any:
         return self.section.save(self.actor, self.definition(), self.row)[0]
+
+
+class GroupForm(SectionForm):
+    section = GROUPS
+
+    description = forms.CharField(required=False)
+    members = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("members", Membership.objects.select_related("user"))
 
 
 class MemberForm(RowForm):

@@ -40,6 +40,12 @@ class NewApiKey(Strict):
     )
 
 
+class Rotation(Strict):
+    overlap_seconds = serializers.IntegerField(
+        min_value=0, max_value=30 * 86400, default=0, help_text="How long the old key goes on working."
+    )
+
+
 def visible_keys(actor: Actor) -> QuerySet[ApiKey]:
     keys = ApiKey.objects.select_related("holder__user")
     return keys if actor.can(Action.AUDIT) else keys.filter(holder=actor.membership)
@@ -59,18 +65,47 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
         # Otherwise a stolen key could outlive its expiry, its limits and its revocation.
         raise SoitError(Code.FORBIDDEN, "A key cannot create keys. Sign in to create one.")
     values = validated(NewApiKey, data)
-    token = new_token(KEY_PREFIX)
-    key = ApiKey.objects.create(
-        holder=actor.membership,
+    key, token = _issue(
+        actor,
         name=values["name"],
-        key_hash=hash_token(token),
-        hint=token[: len(KEY_PREFIX) + 5],
         scopes=sorted(set(values["scopes"])),
         allowed_models=values["allowed_models"],
         allowed_tools=values["allowed_tools"],
         expires_at=timezone.now() + timedelta(days=values["expires_in_days"]),
     )
     audit.record(actor, "api_key.created", key, values)
+    return key, token
+
+
+@transaction.atomic
+def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
+    """The new key has the old one's name, limits and length of life, and carries on its spend."""
+    actor.require(Action.READ)
+    if actor.api_key or old.holder_id != actor.membership.id:
+        raise SoitError(Code.FORBIDDEN, "Only a key's holder may rotate it, signed in and not with a key.")
+    values, now = validated(Rotation, data), timezone.now()
+    actor.workspace.lock()
+    if ApiKey.objects.filter(line=old.line).latest("id") != old or not find_key(actor, old.id).is_live:
+        raise SoitError(Code.CONFLICT, "This key has ended, or has already been rotated.")
+    kept = {
+        name: getattr(old, name) for name in ("name", "line", "scopes", "allowed_models", "allowed_tools")
+    }
+    key, token = _issue(actor, **kept, expires_at=now + (old.expires_at - old.created_at))
+    old.expires_at = min(old.expires_at, now + timedelta(seconds=values["overlap_seconds"]))
+    old.save(update_fields=["expires_at"])
+    audit.record(actor, "api_key.rotated", old, {**values, "new_key_id": key.id})
+    return key, token
+
+
+def _issue(actor: Actor, **fields: Any) -> tuple[ApiKey, str]:
+    token = new_token(KEY_PREFIX)
+    key = ApiKey(
+        holder=actor.membership, key_hash=hash_token(token), hint=token[: len(KEY_PREFIX) + 5], **fields
+    )
+    key.line = key.line or key.id
+    key.save(force_insert=True)
+    # A budget may name it.
+    actor.workspace.raise_revision()
     return key, token
 
 

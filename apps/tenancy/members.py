@@ -22,7 +22,7 @@ from apps.core.scope import in_workspace, unscoped
 from apps.core.serializers import Strict, validated
 from apps.core.tokens import hash_token, new_token
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import Invitation, Membership
+from apps.tenancy.models import Group, Invitation, Membership
 from apps.tenancy.roles import Action, Role
 
 INVITATION_LIFE = timedelta(days=14)
@@ -113,6 +113,8 @@ def accept_invitation(token: str, password: str) -> Membership:
         user = user or accounts.create_user(invitation.email, password)
         member = Membership.objects.create(user=user, role=invitation.role)
         audit.record(accounts.author(user), "member.joined", member, {"role": member.role})
+        # A budget may already name them.
+        invitation.workspace.raise_revision()
     return member
 
 
@@ -136,7 +138,12 @@ def remove_member(actor: Actor, member: Membership) -> None:
     member = _take(actor, member)
     _keep_an_owner(member)
     audit.record(actor, "member.removed", member, {"role": member.role})
+    for group in Group.objects.all():
+        if member.user.email in group.members:
+            group.members.remove(member.user.email)
+            group.save()
     member.delete()
+    actor.workspace.raise_revision()
 
 
 def _take(actor: Actor, member: Membership) -> Membership:

@@ -26,6 +26,8 @@ class Workspace(Row):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="workspaces")
     name = models.CharField(max_length=64)
     revision = models.PositiveBigIntegerField(default=1, editable=False)
+    #: Counts only the changes to its policy. Each decision records it.
+    policy_revision = models.PositiveIntegerField(default=1, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="workspace_name_unique")]
@@ -65,6 +67,9 @@ class Scoped(Row):
 
 class Named(Scoped):
     """Something that a manifest, a route or another definition refers to by name."""
+
+    #: If so, each change to it makes a revision of the policy.
+    is_policy: ClassVar[bool] = False
 
     name = models.CharField(max_length=64)
     updated_at = models.DateTimeField("changed", auto_now=True)
@@ -113,6 +118,14 @@ class Membership(Scoped):
         return self.user.email
 
 
+class Group(Named):
+    id_prefix = "grp"
+
+    description = models.TextField(blank=True)
+    #: Their email addresses. Whoever leaves the workspace is taken out.
+    members = models.JSONField(default=list)
+
+
 class Invitation(Scoped):
     id_prefix = "inv"
 
@@ -132,6 +145,8 @@ class ApiKey(Scoped):
 
     holder = models.ForeignKey(Membership, models.CASCADE, related_name="api_keys")
     name = models.CharField(max_length=100)
+    #: The id of the first key of those that replaced each other. Limits and budgets count by it.
+    line = models.CharField(max_length=40)
     key_hash = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=16, help_text="The key's first characters, to tell it from others.")
     scopes = models.JSONField()

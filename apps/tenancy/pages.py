@@ -4,8 +4,9 @@ from typing import Any
 
 from django.contrib import auth
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
 from django.utils.cache import add_never_cache_headers
+from django.utils.encoding import escape_uri_path
 from django.utils.functional import SimpleLazyObject
 
 from apps.core.errors import Code, SoitError
@@ -13,7 +14,7 @@ from apps.core.middleware import Handler
 from apps.core.responses import error_response
 from apps.core.scope import in_workspace
 from apps.tenancy.actors import Actor
-from apps.tenancy.authentication import from_session
+from apps.tenancy.authentication import WORKSPACE_SESSION_KEY, from_session
 from apps.tenancy.identity import Credential, memberships_of
 from apps.tenancy.roles import Action
 
@@ -27,6 +28,8 @@ def scope_pages(get_response: Handler) -> Handler:
         if (credential := _credential(request)) is None:
             auth.logout(request)
             return redirect_to_login(request.get_full_path())
+        if request.method == "GET" and "workspace" in request.GET:
+            return _switched(request)
         try:
             actor = credential.require_actor()
             _check_form(request, actor)
@@ -67,6 +70,13 @@ def _credential(request: HttpRequest) -> Credential | None:
         return from_session(request.session) if request.user.is_authenticated else None
     except SoitError:
         return None
+
+
+def _switched(request: HttpRequest) -> HttpResponseBase:
+    """A link in a notification names its workspace. One that is not the reader's has no effect."""
+    query = request.GET.copy()
+    request.session[WORKSPACE_SESSION_KEY] = query.pop("workspace")[-1][:64]
+    return HttpResponseRedirect(escape_uri_path(request.path) + f"?{query.urlencode()}" * bool(query))
 
 
 def _check_form(request: HttpRequest, actor: Actor) -> None:

@@ -16,6 +16,7 @@ from apps.core.errors import SoitError
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
 from apps.tenancy.forms import RowForm
+from apps.tenancy.models import Named
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 
@@ -26,6 +27,8 @@ class ScopedAdmin(ModelAdmin):
     #: What belongs here, for the top of the list.
     purpose = ""
     facts: ClassVar[tuple[str, ...]] = ()
+    #: It has a single page, in place of a list and its rows.
+    is_one_page = False
     facts_template = "admin/facts.html"
 
     actions = None
@@ -38,6 +41,7 @@ class ScopedAdmin(ModelAdmin):
         return [
             path(route, self.admin_site.admin_view(view), name=f"{prefix}_{name}")
             for route, name, view in self.routes()
+            if not (route and self.is_one_page)
         ]
 
     def routes(self) -> list[tuple[str, str, Any]]:
@@ -80,9 +84,12 @@ class ScopedAdmin(ModelAdmin):
 class EditableAdmin(ScopedAdmin):
     row_form: ClassVar[type[RowForm]]
     needs = Action.GOVERN
+    form_template = "admin/form.html"
     removal = "Delete"
     removal_effect = "This cannot be undone. The ledger keeps what it recorded."
-    ordering: ClassVar[Any] = ("name",)
+
+    def get_ordering(self, request: HttpRequest) -> Any:
+        return ("name",) if issubclass(self.model, Named) else self.ordering
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [
@@ -106,13 +113,22 @@ class EditableAdmin(ScopedAdmin):
         editable, is_post = self.has_add_permission(request), request.method == "POST"
         if is_post and not editable:
             raise PermissionDenied
-        form = self.row_form(actor_of(request), row, request.POST if is_post else None)
-        if is_post and form.submit():
+        form = self.row_form(actor_of(request), row, request.POST if is_post else None, **self.form_options())
+        if is_post and "_try" in request.POST:
+            context |= self.try_out(request, form)
+        elif is_post and form.submit():
             return self.saved(request, form.result)
         for field in form.fields.values():
             field.disabled |= not editable
         context |= {"form": form, "editable": editable, "removal": self.removal}
-        return self.page(request, "admin/form.html", title, **context)
+        return self.page(request, self.form_template, title, **context)
+
+    def form_options(self) -> dict[str, Any]:
+        return {}
+
+    def try_out(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
+        """For a form that can show what saving it would do: more context for its page."""
+        return {}
 
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
         messages.success(request, f"Saved {result}.")
@@ -141,3 +157,10 @@ class EditableAdmin(ScopedAdmin):
 
     def remove(self, actor: Actor, row: Any) -> None:
         definitions.delete(actor, row, self.needs)
+
+
+class TenantAdmin(EditableAdmin):
+    is_one_page = True
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return actor_of(request).is_instance_admin

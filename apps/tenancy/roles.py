@@ -28,7 +28,7 @@ class Action(Enum):
     AUDIT = "read the audit or the content of other people's runs"
     RUN = "run agents or call tools and models"
     BUILD = "build agents"
-    GOVERN = "change egress, secrets, providers, models or tools"
+    GOVERN = "change policy, secrets, providers, models or tools"
     INTERVENE = "answer for calls in doubt, or stop and resume other people's runs"
     MANAGE_MEMBERS = "manage members"
 

@@ -46,6 +46,10 @@ class ToolSerializer(NamedDefinition):
     )
     price = ToolPriceSerializer(default=None, allow_null=True)
     url_arguments = serializers.ChoiceField(UrlArguments.values, default=UrlArguments.CHECK.value)
+    untrusted = serializers.BooleanField(
+        required=False,
+        help_text="Its results may hold a stranger's text. By default false, or the function's own.",
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         kind, present = attrs["kind"], Tool.lookup(attrs["name"])
@@ -67,7 +71,13 @@ def _as_http(attrs: dict[str, Any]) -> dict[str, Any]:
         raise serializers.ValidationError(
             {"http": {"headers": [f"auth already sets {taken}. Keep one of the two."]}}
         )
-    return {"description": "", "effect": Effect.WRITE.value, "input_schema": {"type": "object"}, **attrs}
+    defaults = {
+        "description": "",
+        "effect": Effect.WRITE.value,
+        "input_schema": {"type": "object"},
+        "untrusted": False,
+    }
+    return {**defaults, **attrs}
 
 
 def _as_function(attrs: dict[str, Any], present: Tool | None) -> dict[str, Any]:
@@ -81,6 +91,7 @@ def _as_function(attrs: dict[str, Any], present: Tool | None) -> dict[str, Any]:
         "description": function.description,
         "effect": function.effect,
         "input_schema": function.input_schema,
+        "untrusted": function.untrusted,
     }
     if present is not None and present.function != name:
         # What the last function brought with it says nothing about this one.

@@ -69,7 +69,7 @@ def _header_rows(secrets: list[str]) -> Rows:
 class ToolForm(SectionForm):
     section = TOOLS
     groups = [
-        ("", ["name", "kind", "function", "description", "effect"]),
+        ("", ["name", "kind", "function", "description", "effect", "untrusted"]),
         ("Request", ["method", "url", "auth_type", "username", "secret", "header", "headers"]),
         (
             "Query and body",
@@ -109,6 +109,11 @@ class ToolForm(SectionForm):
         help_text="A model reads this to decide when to call it.",
     )
     effect = forms.ChoiceField(choices=Effect, initial=Effect.WRITE)
+    untrusted = forms.BooleanField(
+        label="Its results may hold a stranger's text",
+        required=False,
+        help_text="Once a run has read them, rules see run.untrusted as true.",
+    )
     method = forms.ChoiceField(choices=[(method, method) for method in METHODS], initial="POST")
     url = forms.CharField(
         label="URL",
@@ -191,6 +196,7 @@ class ToolForm(SectionForm):
             "url_arguments",
             "timeout_seconds",
             "max_attempts",
+            "untrusted",
         )
         common["price"] = self.given(call="price") or None
         if common["kind"] == Tool.Kind.HTTP:
@@ -201,7 +207,8 @@ class ToolForm(SectionForm):
             )
             return {**common, "http": self._http(), "auth": self._auth(), "input_schema": schema}
         if self.row is None or self.row.function != common.get("function"):
-            return common
+            # An empty box leaves it to the function.
+            return {name: value for name, value in common.items() if name != "untrusted" or value}
         # A manifest may have narrowed these, and this form does not show them.
         return {**common, "effect": self.row.effect, "input_schema": self.row.input_schema}
 

@@ -28,3 +28,5 @@ class Function:
     effect: Literal["read", "idempotent", "write"] = "write"
     #: For a function that makes requests: from the arguments, the URL that egress must clear first.
     url: Callable[[dict[str, Any]], str] | None = None
+    #: Its results may hold a stranger's text. This is the default for the tools that use it.
+    untrusted: bool = False

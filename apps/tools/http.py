@@ -47,6 +47,17 @@ def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     return {**request, "json": body}
 
 
+def preview(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    request = prepare(tool, arguments)
+    shown = {"method": request["method"], "url": request["url"]}
+    if headers := {
+        name: request["headers"][name] for name in tool.http.get("headers", {}) if name in request["headers"]
+    }:
+        shown["headers"] = headers
+    body = _query_and_body(tool.http, map_text(arguments, well_formed))[1]
+    return shown if body is ABSENT else {**shown, "body": body}
+
+
 async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, arguments: dict[str, Any]) -> Any:
     # A template may take long over large arguments.
     is_templated = tool.http.keys() & {"query", "body"}

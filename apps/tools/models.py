@@ -28,6 +28,7 @@ class Tool(Named):
     #: Null leaves it to the effect.
     max_attempts = models.PositiveSmallIntegerField(null=True)
     price = models.JSONField(null=True)
+    untrusted = models.BooleanField(default=False)
     url_arguments = models.CharField(max_length=8, choices=UrlArguments, default=UrlArguments.CHECK)
 
     @property

@@ -15,6 +15,7 @@ from apps.secrets.models import Secret
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
 from apps.tools import http, running
+from apps.tools.definitions import TOOLS
 from apps.tools.functions import Function
 from apps.tools.models import Tool
 from apps.tools.registry import installed
@@ -45,6 +46,14 @@ class ToolTarget(Target):
     def secret_ids(self) -> Sequence[str]:
         return list(self.secrets.values())
 
+    @property
+    def definition(self) -> dict[str, Any]:
+        return TOOLS.describe(self.tool)
+
+    @property
+    def is_untrusted(self) -> bool:
+        return self.tool.untrusted
+
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         return urls_among(arguments, self.tool.url_arguments)
 
@@ -62,6 +71,9 @@ class HttpTarget(ToolTarget):
 
     def url_for(self, arguments: Any) -> str:
         return str(self.tool.http["url"])
+
+    def preview(self, arguments: Any) -> dict[str, Any]:
+        return http.preview(self.tool, arguments)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         return Reply(await http.send(self.tool, self.secrets, attempt, arguments), self.worst_case(arguments))

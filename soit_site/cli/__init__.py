@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soit_site.cli import definitions, demo, processes, runs, session, steering
+from soit_site.cli import approvals, definitions, demo, processes, runs, session, steering
 from soit_site.cli.output import Problem, report
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for client in (session.login, session.logout, definitions.apply, definitions.exp
 app.add_typer(definitions.secrets, name="secrets")
 app.add_typer(runs.runs, name="runs")
 app.add_typer(steering.calls, name="calls")
+app.add_typer(approvals.approvals, name="approvals")
 
 
 def _show_version(asked: bool) -> None:

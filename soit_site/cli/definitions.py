@@ -10,6 +10,8 @@ from soit_site.cli.client import Client, Workspace, segment
 from soit_site.cli.output import AsJson, Problem, note, print_json, print_table, say
 from soit_site.cli.session import read_hidden
 
+SHOWN_CALLS = 10
+
 secrets = typer.Typer(no_args_is_help=True, help="Store, list and delete secrets.")
 
 
@@ -21,6 +23,7 @@ def apply(
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete what the manifest's sections leave out.")
     ] = False,
+    days: Annotated[int, typer.Option(help="How far back a dry run tries a changed policy.")] = 7,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
@@ -30,7 +33,7 @@ def apply(
     except OSError as error:
         raise Problem(f"{file} cannot be read: {error.strerror}.") from None
     report = Client(workspace).call(
-        "POST", "apply", content=manifest, params={"dry_run": dry_run, "prune": prune}
+        "POST", "apply", content=manifest, params={"dry_run": dry_run, "prune": prune, "days": days}
     )
     if as_json:
         return print_json(report)
@@ -47,6 +50,10 @@ def apply(
     )
     for warning in report["warnings"]:
         note(f"Warning: {warning}")
+    if backtest := report["backtest"]:
+        say(backtest["summary"])
+        for call in backtest["calls"][:SHOWN_CALLS]:
+            say(f"  {call['url']}\n    {call['reason']}")
     return say("This was a dry run: nothing was changed.") if dry_run else None
 
 

@@ -78,6 +78,10 @@ def _follow(client: Client, run_id: str, *, quietly: bool) -> None:
 def headline(shown: dict[str, Any]) -> str:
     thread = f", thread {shown['thread_id']}" if shown["thread_id"] else ""
     reason = f"\n{shown['error']['code']}: {shown['error']['message']}" if shown["error"] else ""
+    if (waiting_on := shown["waiting_on"] or {}).get("reason") == "approval":
+        reason = "\nA call waits for approval. See `soit approvals`."
+    elif "message" in waiting_on:
+        reason = f"\n{waiting_on['message']}"
     if shown["calls_in_doubt"]:
         reason += "\nA write may have happened. See `soit calls`."
     return f"{shown['id']} {shown['status']}, cost {usd(shown['cost'])}{thread}{reason}"

@@ -61,6 +61,35 @@ API = {
     "POST /api-keys": MEMBERS,
     "GET /api-keys/{key}": AUDITORS,
     "DELETE /api-keys/{key}": ADMINS,
+    # Only its holder may, and the table's key is someone else's.
+    "POST /api-keys/{key}/rotate": set(),
+    "GET /me/notifications": MEMBERS,
+    "PUT /me/notifications": MEMBERS,
+    "GET /tenants/{tenant}/limits": MEMBERS,
+    "PUT /tenants/{tenant}/limits": OPERATORS,
+    **{
+        route: who
+        for kind in ("group", "rule", "limit", "budget", "webhook")
+        for route, who in collection(f"/{kind}s", f"{{{kind}}}", ADMINS).items()
+    },
+    "POST /webhooks/{webhook}/test": ADMINS,
+    "GET /safety": MEMBERS,
+    "PUT /safety": ADMINS,
+    "GET /holds": MEMBERS,
+    "POST /holds": ADMINS,
+    "DELETE /holds/{hold}": ADMINS,
+    "POST /policy/backtest": ADMINS,
+    "GET /policy/revisions": MEMBERS,
+    "GET /policy/revisions/{revision}": MEMBERS,
+    "GET /policy/revisions/{revision}/diff": MEMBERS,
+    "POST /policy/revisions/{revision}/restore": ADMINS,
+    "GET /host-requests": MEMBERS,
+    "POST /host-requests": BUILDERS,
+    **{f"POST /host-requests/{{host_request}}/{action}": ADMINS for action in ("grant", "decline")},
+    "GET /approvals": MEMBERS,
+    "GET /approvals/{approval}": MEMBERS,
+    # They are the approvers that the table's rule names.
+    **{f"POST /approvals/{{approval}}/{action}": ADMINS for action in ("approve", "reject")},
     "GET /egress": MEMBERS,
     "PUT /egress": ADMINS,
     **{
@@ -120,13 +149,17 @@ PAGES = {
     "GET /console/runs/{run}/compare/": MEMBERS,
     "POST /console/runs/{run}/steer/": ADMINS,
     **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
+    **{f"{method} /console/runs/{{run}}/steps/{{step}}/ask/": ADMINS for method in ("GET", "POST")},
+    "GET /console/approvals/": MEMBERS,
+    "GET /console/approvals/{approval}/": MEMBERS,
+    "POST /console/approvals/{approval}/": ADMINS,
     "GET /console/in-doubt/": MEMBERS,
     "GET /console/in-doubt/{tool_call}/": MEMBERS,
     "POST /console/in-doubt/{tool_call}/": ADMINS,
     **{
         f"{method} /console/{page}/": MEMBERS
         for method in ("GET", "POST")
-        for page in ("api-keys", "workspaces", "password")
+        for page in ("api-keys", "workspaces", "password", "notifications")
     },
     "POST /console/api-keys/{key}/revoke/": ADMINS,
     "POST /console/workspaces/switch/": ACCOUNT,
@@ -136,7 +169,10 @@ PAGES = {
             "",
             "login/",
             "jsi18n/",
+            "approvals/",
             "audit/",
+            "notifications/",
+            "policy/",
             "egress/",
             "ledger/",
             "llm/",
@@ -150,6 +186,21 @@ PAGES = {
     **admin_forms("llm/provider", "{provider}"),
     **admin_forms("llm/model", "{model}"),
     **admin_forms("tools/tool", "{tool}"),
+    **admin_forms("tenancy/group", "{group}"),
+    **admin_forms("policy/rule", "{rule}"),
+    **admin_forms("policy/limit", "{limit}"),
+    **admin_forms("policy/budget", "{budget}"),
+    **admin_forms("notifications/webhook", "{webhook}"),
+    "POST /admin/notifications/webhook/{webhook}/test/": ADMINS,
+    **{f"GET /admin/policy/{page}/": AUDITORS for page in ("safety", "hold", "tenantlimits")},
+    **{f"POST /admin/policy/{page}/": ADMINS for page in ("safety", "hold")},
+    "POST /admin/policy/tenantlimits/": OPERATORS,
+    **admin_list("policy/revision", "{revision}"),
+    **admin_list("policy/hostrequest", "{host_request}"),
+    **admin_list("approvals/approval", "{approval}"),
+    "POST /admin/policy/revision/{revision}/change/": ADMINS,
+    "POST /admin/policy/hostrequest/{host_request}/change/": ADMINS,
+    "POST /admin/approvals/approval/{approval}/change/": ADMINS,
     **admin_forms("tenancy/membership", "{member}"),
     **admin_forms("tenancy/invitation", "{invitation}"),
     # An invitation cannot be changed, so its page only shows it.

@@ -16,6 +16,7 @@ SHARED = {
     "tenancy.Tenant",
     "tenancy.Workspace",
     "egress.TenantLists",
+    "policy.TenantLimits",
 }
 SCOPED = [model for model in OURS if model._meta.label not in SHARED]
 

@@ -58,14 +58,27 @@ def test_the_openapi_description_has_every_route_of_the_api(server):
 def objects(workspace, api, model):
     """One of everything, none of it the caller's own."""
     colleague = workspace.member("dev")
-    model.will(calls(("lookup", {"order": "7"})))
+    model.will(calls(("lookup", {"order": "7"}), ("lookup", {"order": "https://unlisted.example.com"})))
     record = colleague.record(colleague.run("long " * 3000))
     invitation = api.post("/invitations", {"email": "new@example.com", "role": "dev"})
     with workspace.scope():
         letter = Delivery.objects.create(
             event_id=workspace.id, type="t", data={}, consumer="c", status="dead"
         )
+    api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
+    api.apply(
+        groups=[{"name": "finance"}],
+        rules=[{"name": "ask", "tools": ["refund"], "action": "require_approval"}],
+        limits=[{"name": "daily", "per_day": 1000}],
+        budgets=[{"name": "monthly", "amount": 100}],
+        webhooks=[{"name": "chat", "url": "https://unlisted.example.com/", "format": "slack", "topics": []}],
+    )
     names = {
+        "group": "groups/finance",
+        "rule": "rules/ask",
+        "limit": "limits/daily",
+        "budget": "budgets/monthly",
+        "webhook": "webhooks/chat",
         "secret": "secrets/shop-token",
         "provider": "providers/local",
         "model": "models/fast",
@@ -82,6 +95,11 @@ def objects(workspace, api, model):
         "artifact": record["artifacts"][0]["id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
         "delivery": letter.id,
+        "step": record["steps"][2]["id"],
+        "host_request": colleague.post("/host-requests", {"step_id": record["steps"][2]["id"]})["id"],
+        "approval": colleague.invoke("refund", {"order": "7"}).json()["approval_id"],
+        "hold": api.post("/holds", {"model": "spare"})["id"],
+        "revision": api.all("/policy/revisions")[0]["id"],
         "cost": record["costs"][0]["id"],
         "event": api.all("/audit-events")[0]["id"],
     }
@@ -97,7 +115,13 @@ def status_of(route, objects, api, pages):
         is_bare = path.endswith(("/cancel", "/pause", "/resume", "/retry"))
         body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
-    fields = {"action": "cancel"} if path.endswith("/steer/") else {}
+    fields = (
+        {"action": "cancel"}
+        if path.endswith("/steer/")
+        else {"decision": "reject"}
+        if "approval" in path
+        else {}
+    )
     return (pages.http.get(path) if method == "GET" else pages.post(path, **fields)).status_code
 
 
@@ -116,7 +140,7 @@ def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
     ):
         status = status_of(route, objects, member, member.pages)
         # Someone else's key is not even visible to those who may not list it.
-        refusals = (403, 404) if "{key}" in route else (403,)
+        refusals = (403, 404) if "{key}" in route or "{host_request}" in route else (403,)
         if (status in (200, 201, 202, 204, 302, 400, 409)) != (role in GUARDED[route]) or (
             role not in GUARDED[route] and status not in refusals
         ):

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import openai
-from tests.support.browser import fill, signed_in_page
+from tests.support.browser import fill, sign_in, signed_in_page
 from tests.support.far_side import DROP
 from tests.support.network import eventually
 from tests.support.workspaces import PASSWORD
@@ -178,4 +178,36 @@ def test_an_owner_answers_for_a_write_then_cancels_retries_and_replays(server, w
         page.get_by_role("button", name="Replay anyway").click()
         expect(page.get_by_text("The first step that differs is turn-1/tool-1")).to_be_visible()
         expect(page.locator("details[open] .sides")).to_contain_text("r-1")
+        assert len(shop.received) == 2
+
+
+def test_a_devs_refund_waits_an_owner_approves_it_and_the_chat_finishes(server, workspace, api, model, shop):
+    dev = workspace.member("dev")
+    api.invoke("refund", {"order": "1", "amount": 500})
+    model.will(openai.calls(("refund", {"order": "7", "amount": 150})), openai.says("Refunded."))
+
+    with signed_in_page(server, api.email, PASSWORD) as owner:
+        owner.get_by_role("link", name="Admin").click()
+        add_in_admin(owner, "Rules", {"Name": "large-refunds", "When": "args.amount > 100"})
+        owner.get_by_label("tool:http:refund").check()
+        owner.get_by_role("button", name="Backtest").click()
+        expect(owner.get_by_role("status")).to_contain_text("1 would have needed approval")
+        save(owner)
+
+        chat = sign_in(owner.context.browser.new_page(base_url=server), dev.email, PASSWORD)
+        chat.get_by_role("navigation").get_by_role("link", name="Chat").click()
+        chat.get_by_label("Message").fill("Refund order 7")
+        chat.get_by_role("button", name="Send").click()
+        expect(chat.locator(".asking")).to_contain_text("waits for approval")
+        expect(chat.get_by_role("button", name="Approve")).to_have_count(0)
+
+        owner.goto("/console/approvals/")
+        owner.get_by_role("link", name="tool:http:refund").click()
+        expect(owner.get_by_role("main")).to_contain_text('"amount": 150')
+        owner.get_by_label("Note").fill("Fine")
+        owner.get_by_label("Note").press("Enter")
+        assert len(shop.received) == 1
+        owner.get_by_role("button", name="Approve").click()
+
+        expect(chat.locator(".answer")).to_have_text("Refunded.")
         assert len(shop.received) == 2

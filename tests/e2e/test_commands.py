@@ -30,7 +30,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     )
 
     assert report["ok"] is True
-    assert len(report["stops"]) == 7
+    assert len(report["stops"]) == 10
     assert list(instance.folder.iterdir()) == []
 
 
@@ -143,6 +143,24 @@ def test_a_run_is_answered_for_stopped_retried_and_replayed(server, instance, ap
     assert len(shop.received) == 1
     instance.command("runs", "replay", retry, "--mode", "live", stdin="y\n")
     assert len(shop.received) == 2
+
+
+def test_a_rule_is_backtested_and_its_approvals_are_decided(server, instance, workspace, api, shop):
+    instance.environment |= {"SOIT_URL": server, "SOIT_API_KEY": api.with_key("admin").token}
+    dev, manifest = workspace.member("dev"), "soit: 1\nrules: [{name: ask, action: require_approval}]\n"
+    run_id = dev.invoke("refund", {"order": "1"}).json()["run_id"]
+    tried = instance.command("apply", "-f", "-", "--dry-run", stdin=manifest).stdout
+    assert ("1 would have needed approval" in tried, run_id in tried) == (True, True)
+    instance.command("apply", "-f", "-", stdin=manifest)
+    first, second = (
+        dev.invoke("refund", {"order": order}).json()["approval_id"] for order in ("2\u202e", "3")
+    )
+
+    assert first in instance.command("approvals").stdout
+    assert '"order": "2\\u202e"' in instance.command("approvals", "show", first).stdout
+    assert "approved" in instance.command("approvals", "approve", first).stdout
+    assert "rejected" in instance.command("approvals", "reject", second, "--note", "No").stdout
+    assert "CONFLICT" in instance.command("approvals", "approve", second, expect=1).stderr
 
 
 def test_the_client_refreshes_its_token_and_takes_a_key(server, instance, empty):

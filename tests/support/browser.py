@@ -25,13 +25,17 @@ def signed_in_page(url, email, password, **options):
     ):
         page = browser.new_page(base_url=url, **options)
         page.on("pageerror", lambda error: errors.append(error))
-        page.goto("/")
-        page.get_by_label("Email").fill(email)
-        page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Sign in").click()
-        page.wait_for_url("**/console/agents/")
-        yield page
+        yield sign_in(page, email, password)
     assert errors == []
+
+
+def sign_in(page, email, password):
+    page.goto("/")
+    page.get_by_label("Email").fill(email)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url("**/console/agents/")
+    return page
 
 
 def fill(page, values):

@@ -9,7 +9,7 @@ from django import template
 
 from apps.core import money
 from apps.core.redaction import redact
-from apps.core.text import storable
+from apps.core.text import storable, with_escapes
 
 register = template.Library()
 
@@ -34,6 +34,17 @@ def shown(value: Any) -> str:
     if isinstance(value, dict | list):
         return storable(json.dumps(redact(value), indent=2, ensure_ascii=False))
     return "" if value is None else storable(redact(str(value)))
+
+
+@register.filter
+def exactly(value: Any) -> str:
+    """For an approver: nothing is redacted, and no character is invisible."""
+    return with_escapes(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False))
+
+
+@register.filter
+def on_one_line(value: Any) -> str:
+    return with_escapes(json.dumps(value, ensure_ascii=False))
 
 
 @register.filter

@@ -1,12 +1,18 @@
-"""What pages ask about runs."""
+"""What pages ask about runs, and about what waits for a person."""
 
 from django import template
 from django.db.models import QuerySet
 
+from apps.approvals.models import Approval
+from apps.approvals.services import visible_approvals
 from apps.ledger import control, reruns, writes
 from apps.ledger.access import action_to_steer, may_read_content
-from apps.ledger.models import Origin, Run, ToolCall
+from apps.ledger.doubts import in_tree_of
+from apps.ledger.models import Origin, Run, Step, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
+from apps.observe.approvals import ShownApproval, show_approvals
+from apps.policy import host_requests
+from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -43,5 +49,37 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         return ["retry", "replay"] if may_retry else ["replay"]
     if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
         return []
+    if run.is_direct:
+        return ["cancel"]
     is_paused = run.halt == Status.PAUSED or (run.waiting_on or {}).get("reason") == "paused"
     return ["resume" if is_paused else "pause", "cancel"]
+
+
+@register.simple_tag
+def count_pending(actor: Actor) -> int:
+    """The approvals that wait for this very person."""
+    return sum(shown.may_approve for shown in show_approvals(actor, list(_pending(actor)[:100])))
+
+
+@register.filter
+def pending_approvals(run: Run, actor: Actor) -> list[ShownApproval]:
+    return [] if run.has_ended else show_approvals(actor, list(_pending(actor).filter(in_tree_of(run.id))))
+
+
+@register.filter
+def askable_host(step: Step) -> str:
+    return entry[0] if (entry := host_requests.entry_for(step)) else ""
+
+
+@register.simple_tag
+def standing_holds() -> list[Hold]:
+    return list(Hold.objects.order_by("id"))
+
+
+@register.simple_tag
+def count_host_requests() -> int:
+    return HostRequest.objects.filter(status=HostRequest.State.PENDING).count()
+
+
+def _pending(actor: Actor) -> QuerySet[Approval]:
+    return visible_approvals(actor).filter(Approval.having(Approval.State.PENDING)).order_by("id")

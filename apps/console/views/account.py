@@ -1,8 +1,9 @@
-"""A person's own keys, workspaces and password."""
+"""A person's own keys, workspaces, password and notifications."""
 
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.http import HttpRequest, HttpResponse
@@ -12,6 +13,8 @@ from django.views.decorators.http import require_POST
 from apps.accounts.services import change_password
 from apps.core.errors import not_found
 from apps.core.forms import Lines
+from apps.notifications import mail
+from apps.notifications.models import Topic
 from apps.tenancy import keys
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
 from apps.tenancy.forms import RowForm
@@ -109,3 +112,33 @@ def password(request: HttpRequest) -> HttpResponse:
         messages.success(request, "Changed your password.")
         return redirect("console:agents")
     return render(request, "console/password.html", {"form": form})
+
+
+class NotificationsForm(RowForm):
+    topics = forms.MultipleChoiceField(
+        label="Mail me about",
+        choices=Topic,
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="In this workspace, and only where it is yours to decide, or your own run, call or budget.",
+    )
+
+    def describe(self) -> dict[str, Any]:
+        return {"topics": [topic for topic in Topic.values if topic not in mail.muted_by(self.actor)]}
+
+    def perform(self) -> Any:
+        mail.mute(
+            self.actor,
+            {"muted": [topic for topic in Topic.values if topic not in self.cleaned_data["topics"]]},
+        )
+
+
+def notifications(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    form = NotificationsForm(actor, actor.membership, request.POST if request.method == "POST" else None)
+    if form.is_bound and form.submit():
+        messages.success(request, "Saved.")
+        return redirect("console:notifications")
+    return render(
+        request, "console/notifications.html", {"form": form, "is_on": settings.SOIT_MAIL is not None}
+    )

@@ -98,4 +98,5 @@ FETCH = Function(
     },
     effect="read",
     url=lambda arguments: arguments["url"].strip(),
+    untrusted=True,
 )

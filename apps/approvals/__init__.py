@@ -1,0 +1,1 @@
+"""People's decisions on calls that a rule holds back."""

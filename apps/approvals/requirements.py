@@ -1,0 +1,60 @@
+"""Who must approve. Pure."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Person:
+    user_id: str
+    email: str
+    role: str
+    groups: Collection[str]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One rule's, as it stood when the call was made."""
+
+    rule: str
+    description: str
+    roles: Sequence[str]
+    groups: Sequence[str]
+    members: Sequence[str]
+    count: int
+    allow_self_approval: bool
+    expires_in_seconds: int
+
+    @classmethod
+    def of(cls, rule: Any) -> "Requirement":
+        settings = {
+            name: getattr(rule, name) for name in ("description", "allow_self_approval", "expires_in_seconds")
+        }
+        return cls(rule=rule.name, **settings, **rule.approvers)
+
+    def names(self, person: Person) -> bool:
+        in_a_group = any(group in self.groups for group in person.groups)
+        return person.role in self.roles or person.email in self.members or in_a_group
+
+    def accepts(self, person: Person, principal_id: str) -> bool:
+        return self.names(person) and (self.allow_self_approval or person.user_id != principal_id)
+
+    def is_met_by(self, earlier: "Requirement") -> bool:
+        """Whoever could satisfy `earlier` could satisfy this."""
+        lists = ("roles", "groups", "members")
+        return (
+            earlier.rule == self.rule
+            and earlier.count >= self.count
+            and earlier.allow_self_approval <= self.allow_self_approval
+            and all(set(getattr(earlier, name)) <= set(getattr(self, name)) for name in lists)
+        )
+
+    @property
+    def who(self) -> str:
+        named = [
+            *(f"{role}s" for role in self.roles),
+            *(f"the group {group}" for group in self.groups),
+            *self.members,
+        ]
+        return ", ".join(named)

@@ -1,0 +1,111 @@
+"""Approvers' decisions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.approvals.models import Approval, Vote
+from apps.approvals.requests import life_of, requirements_of
+from apps.approvals.requirements import Person, Requirement
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError, not_found
+from apps.core.serializers import Prose, Strict, validated
+from apps.ledger import control
+from apps.ledger.access import visible_runs
+from apps.ledger.commits import facts_of
+from apps.outbox import services as outbox
+from apps.secrets.release import scrubber_for_all
+from apps.tenancy.actors import Actor
+from apps.tenancy.groups import groups_of
+from apps.tenancy.models import Group, Membership
+from apps.tenancy.roles import Action
+
+State = Approval.State
+
+
+class NoteSerializer(Strict):
+    note = Prose(max_length=2000, allow_blank=True, default="")
+
+
+def visible_approvals(actor: Actor) -> QuerySet[Approval]:
+    approvals = Approval.objects.select_related("run__version", "step").prefetch_related("votes")
+    return approvals if actor.can(Action.READ) else approvals.filter(run__in=visible_runs(actor))
+
+
+def find(actor: Actor, approval_id: str) -> Approval:
+    if (approval := visible_approvals(actor).filter(id=approval_id).first()) is None:
+        raise not_found("approval", approval_id)
+    return approval
+
+
+def person_of(actor: Actor) -> Person:
+    return Person(actor.user_id, actor.email, actor.role, groups_of(actor.email))
+
+
+def everyone() -> list[Person]:
+    groups = list(Group.objects.all())
+    return [
+        Person(member.user_id, email, member.role, [group.name for group in groups if email in group.members])
+        for member in Membership.objects.filter(user__is_active=True).select_related("user")
+        for email in [member.user.email]
+    ]
+
+
+def is_named(person: Person, approval: Approval) -> bool:
+    return any(requirement.names(person) for requirement in requirements_of(approval))
+
+
+def rules_for(person: Person, approval: Approval) -> list[str]:
+    """Those towards which their approval would count."""
+    return [
+        need.rule for need in requirements_of(approval) if need.accepts(person, approval.run.principal_id)
+    ]
+
+
+def still_needed(requirement: Requirement, votes: Sequence[Vote]) -> int:
+    return max(0, requirement.count - sum(vote.approves and requirement.rule in vote.rules for vote in votes))
+
+
+@transaction.atomic
+def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Approval:
+    """One rejection decides. Approving takes every rule's quorum."""
+    rules = _require_approver(actor, approval, approves=approves)
+    note = scrubber_for_all().text(validated(NoteSerializer, data)["note"])
+    line = control.lock_line(approval.run)
+    approval = Approval.objects.select_for_update(no_key=True).get(id=approval.id)
+    if approval.status != State.PENDING:
+        raise SoitError(Code.CONFLICT, f"This request is already {approval.status}.")
+    if approval.votes.filter(user_id=actor.user_id).exists():
+        raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
+    approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)
+    votes, requirements = list(approval.votes.all()), requirements_of(approval)
+    if not approves:
+        approval.state = State.REJECTED
+    elif not any(still_needed(requirement, votes) for requirement in requirements):
+        approval.state, approval.expires_at = State.APPROVED, timezone.now() + life_of(requirements)
+    approval.save(update_fields=["state", "expires_at"])
+    run, action = line[-1], "approval.approved" if approves else "approval.rejected"
+    audit.event(actor, action, approval, {"note": note, "status": approval.state}, run_id=run.id).save()
+    if approval.state != State.PENDING:
+        facts = {"approval_id": approval.id, "target": approval.target, "status": approval.state}
+        outbox.publish("approval.decided", {**facts_of(run), **facts, "decided_by": actor.email})
+        # An approved direct call is sent when its caller repeats it.
+        if not (approves and run.is_direct and not run.origin):
+            control.requeue(line)
+    return find(actor, approval.id)
+
+
+def _require_approver(actor: Actor, approval: Approval, *, approves: bool) -> list[str]:
+    if not actor.in_scope(Action.GOVERN):
+        raise SoitError(Code.FORBIDDEN, "This key may not decide approvals. Use one with the admin scope.")
+    if not is_named(person := person_of(actor), approval):
+        who = "; ".join(requirement.who for requirement in requirements_of(approval))
+        raise SoitError(Code.FORBIDDEN, f"You are not among this request's approvers: {who}.")
+    if not (rules := rules_for(person, approval)) and approves:
+        raise SoitError(
+            Code.FORBIDDEN, "This is your own call, and its rule wants someone else to approve it."
+        )
+    return rules

@@ -1,0 +1,17 @@
+from django.apps import AppConfig
+
+
+class NotificationsConfig(AppConfig):
+    name = "apps.notifications"
+
+    def ready(self) -> None:
+        from apps.notifications import mail, messages, models, webhooks
+        from apps.outbox import consumers
+        from apps.tenancy.definitions import dependants
+
+        types = list(messages.TOPIC_OF)
+        consumers.register("mail", consumers.Consumer(mail.send, types, addressees=mail.recipients))
+        consumers.register(
+            "webhooks", consumers.Consumer(webhooks.send, types, addressees=webhooks.subscribers)
+        )
+        dependants.append(models.users_of)

@@ -1,0 +1,65 @@
+"""What is said about each event. No input or output is in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+
+from apps.ledger.models import StepType
+from apps.notifications.models import Topic
+from apps.outbox.consumers import Event
+from apps.tenancy.models import Workspace
+
+TEST = "webhook.test"
+
+TOPIC_OF = {
+    "approval.requested": Topic.APPROVALS,
+    "approval.decided": Topic.APPROVALS,
+    "tool_call.in_doubt": Topic.IN_DOUBT,
+    "budget.alert": Topic.BUDGETS,
+    "run.failed": Topic.FAILED_RUNS,
+    "run.expired": Topic.FAILED_RUNS,
+    "host.requested": Topic.HOSTS,
+    "host.decided": Topic.HOSTS,
+}
+_WORDING = {
+    "approval.requested": ("{principal} needs approval to call {target}", "console/approvals/{approval_id}/"),
+    "approval.decided": ("{decided_by} {status} the call to {target}", "console/approvals/{approval_id}/"),
+    "tool_call.in_doubt": ("A call to {tool} is in doubt", "console/in-doubt/{tool_call_id}/"),
+    "budget.alert": (
+        "The budget {budget}{whose} {state}: ${spent} of ${amount} is spent",
+        "admin/policy/budget/",
+    ),
+    "run.failed": ("A run of {name} failed with {error[code]}", "console/runs/{run_id}/"),
+    "run.expired": ("A run of {name} passed its deadline", "console/runs/{run_id}/"),
+    "host.requested": (
+        "{asked_by} asks for the host {host}",
+        "admin/policy/hostrequest/{request_id}/change/",
+    ),
+    "host.decided": ("{decided_by} {status} the host {host}", "console/runs/"),
+    TEST: ("This is a test of the webhook {webhook}", "admin/notifications/webhook/"),
+}
+
+
+@dataclass(frozen=True)
+class Message:
+    workspace: str
+    text: str
+    url: str
+
+
+def is_worth_telling(event_type: str, data: dict[str, Any]) -> bool:
+    """A direct call's caller has its error, a child's goes to its parent, and a sandbox is a trial."""
+    if TOPIC_OF[event_type] != Topic.FAILED_RUNS:
+        return True
+    return not (data["mode"] in StepType.values or data["parent_run_id"] or data["sandbox"])
+
+
+def message_for(event: Event) -> Message:
+    data, workspace = event.data, Workspace.objects.get(id=event.workspace_id)
+    extras = {
+        "whose": f" of {data['member']}" if data.get("member") else "",
+        "state": "has no more room" if data.get("percent") == 100 else f"has reached {data.get('percent')}%",
+    }
+    text, path = (template.format(**data, **extras) for template in _WORDING[event.type])
+    return Message(workspace.name, text, f"{settings.SOIT_PUBLIC_URL}/{path}?workspace={workspace.id}")

@@ -1,0 +1,44 @@
+from django.db import models
+
+from apps.tenancy.models import Membership, Named, Scoped
+
+
+class Topic(models.TextChoices):
+    APPROVALS = "approvals", "Approvals that are asked for and decided"
+    IN_DOUBT = "in_doubt", "Calls in doubt"
+    BUDGETS = "budgets", "Budgets at 50, 80 and 100%"
+    FAILED_RUNS = "failed_runs", "Runs that fail or expire"
+    HOSTS = "hosts", "Hosts that are asked for and decided"
+
+
+class Webhook(Named):
+    id_prefix = "whk"
+
+    class Format(models.TextChoices):
+        JSON = "json", "JSON"
+        SLACK = "slack", "Slack message"
+
+    url = models.CharField("URL", max_length=2000)
+    #: Secrets' names.
+    signing_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    path_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    format = models.CharField(max_length=8, choices=Format, default=Format.JSON.value)
+    topics = models.JSONField(default=list)
+
+    @property
+    def secret_names(self) -> list[str]:
+        return [name for name in (self.signing_secret_id, self.path_secret_id) if name]
+
+
+class Preference(Scoped):
+    id_prefix = "prf"
+
+    member = models.OneToOneField(Membership, models.CASCADE, related_name="+")
+    #: The topics that they want no mail about.
+    muted = models.JSONField(default=list)
+
+
+def users_of(ref: str) -> list[str]:
+    kind, _, name = ref.partition(":")
+    webhooks = Webhook.objects.all() if kind == "secret" else []
+    return [f"webhook {webhook}" for webhook in webhooks if name in webhook.secret_names]

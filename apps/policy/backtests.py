@@ -1,0 +1,224 @@
+"""What a draft of the policy would have done to the calls that were really sent. It sends nothing."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from ipaddress import ip_address
+from itertools import islice
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Sum, prefetch_related_objects
+from django.utils import timezone
+
+from apps.core.errors import Code, SoitError
+from apps.core.hosts import as_address
+from apps.egress import guard
+from apps.egress.urls import Destination
+from apps.egress.verdicts import EgressDenied
+from apps.ledger.charges import Charge
+from apps.ledger.content import Contents
+from apps.ledger.models import Effect, Step, StepType
+from apps.policy import limits, rules, screening, windows
+from apps.policy.budgets import Coverage, exact
+from apps.policy.conditions import reads_arguments
+from apps.policy.definitions import BUDGETS, LIMITS
+from apps.policy.models import Budget, Limit
+from apps.policy.snapshot import Policy, load
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+T = TypeVar("T")
+
+DEFAULT_DAYS, MAX_DAYS = 7, 90
+MAX_JUDGED = 50_000
+MAX_LISTED = 200
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class ChangedCall:
+    step: Step
+    #: `deny`, `require_approval`, or `delay` for a limit.
+    outcome: str
+    reason: str
+
+    @property
+    def url(self) -> str:
+        return f"{settings.SOIT_PUBLIC_URL}/console/runs/{self.step.run_id}/#{self.step.id}"
+
+
+@dataclass
+class Report:
+    days: int
+    checked: int = 0
+    not_judged: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    calls: deque[ChangedCall] = field(default_factory=lambda: deque(maxlen=MAX_LISTED))
+
+    @property
+    def summary(self) -> str:
+        of = f"of {self.checked:,} call{'s' * (self.checked != 1)}"
+        parts = [
+            f"In the last {self.days} day{'s' * (self.days != 1)}, {self.outcomes['deny']:,} {of} "
+            "would have been "
+            f"denied, and {self.outcomes['require_approval']:,} would have needed approval."
+        ]
+        parts += [f"{self.outcomes['delay']:,} would have met a limit."] * bool(self.outcomes["delay"])
+        return " ".join([*parts, f"{self.not_judged:,} could not be judged."])
+
+
+class _Unknown(Exception):
+    """The record lacks something that the draft asks about."""
+
+
+def drafted(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
+    """Makes a change, reads the policy as it then stands, and takes the change back."""
+    with transaction.atomic():
+        found = change(), load(actor.workspace)
+        transaction.set_rollback(True)
+    return found
+
+
+def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
+    """The limits and budgets that the draft leaves as they are have already had their say."""
+    actor.require(Action.GOVERN)
+    report, since = Report(days), timezone.now() - timedelta(days=days)
+    sent = Step.objects.filter(created_at__gte=since).exclude(attempts=[])
+    ids = list(sent.order_by("-id").values_list("id", flat=True)[:MAX_JUDGED])
+    report.not_judged = max(0, sent.count() - len(ids)) if len(ids) == MAX_JUDGED else 0
+    meters = _Meters(draft, load(actor.workspace))
+    for step, contents in _oldest_first(ids, draft):
+        try:
+            outcome, reason = _judge(draft, meters, step, contents)
+        except _Unknown:
+            report.not_judged += 1
+            continue
+        report.checked += 1
+        report.outcomes[outcome] += 1
+        if outcome and not (outcome == "require_approval" and "approval" in step.decisions):
+            report.calls.appendleft(ChangedCall(step, outcome, reason))
+    return report
+
+
+def _oldest_first(ids: list[str], draft: Policy) -> Iterator[tuple[Step, Contents]]:
+    remaining = reversed(ids)
+    while batch := list(islice(remaining, _BATCH)):
+        steps = list(
+            Step.objects.filter(id__in=batch).select_related("run__version", "tool_call").order_by("id")
+        )
+        prefetch_related_objects(steps, "costs")
+        opened = [step for step in steps if _needs_arguments(draft, step)]
+        contents = Contents([step.run for step in opened], [step.input_digest for step in opened])
+        yield from ((step, contents) for step in steps)
+
+
+def _needs_arguments(draft: Policy, step: Step) -> bool:
+    return any(rule.covers(step.target) and reads_arguments(rule.when) for rule in draft.rules)
+
+
+def _judge(draft: Policy, meters: "_Meters", step: Step, contents: Contents) -> tuple[str, str]:
+    if "policy" not in (decided := step.decisions):
+        raise _Unknown
+    try:
+        _judge_egress(draft, decided.get("egress"))
+        facts = rules.Facts(
+            step.run,
+            step.target,
+            step.tool_call.effect if step.type == StepType.TOOL else Effect.READ,
+            _arguments(step, contents) if _needs_arguments(draft, step) else {},
+            decided["permission"]["role"],
+            decided["permission"]["groups"],
+            decided["policy"]["run_untrusted"],
+        )
+        asking = rules.judge(draft.rules, facts)
+        meters.count(step)
+    except SoitError as error:
+        return "delay" if error.code is Code.RATE_LIMITED else "deny", error.message
+    return ("require_approval", f"The rule {asking[0].name!r} wants an approval.") if asking else ("", "")
+
+
+def _judge_egress(draft: Policy, decided: dict[str, Any] | None) -> None:
+    """By the addresses that were dialled then, so that no name is looked up."""
+    for place, (scheme, host, port) in enumerate(decided["destinations"] if decided else ()):
+        assert decided is not None
+        destination, literal = Destination(scheme, host, port), as_address(host)
+        addresses = [literal] if literal else [] if place else map(ip_address, decided["addresses"])
+        if not (verdict := guard.judge(destination, addresses, draft.egress)).allows:
+            raise EgressDenied(verdict, str(destination))
+
+
+def _arguments(step: Step, contents: Contents) -> Any:
+    # An agent's model step stores only the size of its request.
+    if step.type == StepType.MODEL and not step.run.is_direct:
+        raise _Unknown
+    try:
+        asked = contents.value(step.run_id, step.input_digest)
+    except SoitError:
+        raise _Unknown from None
+    redacted = {
+        found["kind"]: found["action"]
+        for found in step.findings
+        if (found["direction"], found["action"]) == ("outbound", screening.Action.REDACT)
+    }
+    return screening.Screen("outbound", redacted).apply(asked).value if redacted else asked
+
+
+class _Meters:
+    """Counts the calls against the new and changed limits and budgets, at what they really cost."""
+
+    def __init__(self, draft: Policy, present: Policy) -> None:
+        same_limits = [LIMITS.describe(limit) for limit in present.limits]
+        same_budgets = [BUDGETS.describe(coverage.budget) for coverage in present.budgets]
+        self._limits = [limit for limit in draft.limits if LIMITS.describe(limit) not in same_limits]
+        self._budgets = [
+            found for found in draft.budgets if BUDGETS.describe(found.budget) not in same_budgets
+        ]
+        self._minutes: dict[str, deque[datetime]] = defaultdict(deque)
+        self._days: Counter[tuple[str, date, str]] = Counter()
+        self._spent: dict[tuple[str, date, str], Decimal] = {}
+
+    def count(self, step: Step) -> None:
+        costs, run, day = list(step.costs.all()), step.run, step.created_at.date()
+        tokens = sum(Charge("", "", None, cost.quantities).tokens for cost in costs)
+        covering = {
+            limits.counter_of(limit, run): limit for limit in self._limits if limit.covers(step.target)
+        }
+        pots = {
+            self._pot(coverage, step): coverage.budget for coverage in self._budgets if coverage.covers(run)
+        }
+        for counter, limit in covering.items():
+            if self._is_reached(limit, counter, step.created_at):
+                raise SoitError(Code.RATE_LIMITED, f"The limit {limit.name!r} was reached.")
+        amount = sum((cost.amount or Decimal(0) for cost in costs), Decimal(0))
+        for pot, budget in pots.items():
+            if any(cost.amount is None for cost in costs):
+                raise SoitError(
+                    Code.PRICE_REQUIRED, f"It has no price, and the budget {budget.name!r} covers it."
+                )
+            if self._spent[pot] + amount > budget.ceiling:
+                raise SoitError(Code.BUDGET_EXCEEDED, f"The budget {budget.name!r} was spent.")
+        for pot in pots:
+            self._spent[pot] += amount
+        for counter in covering:
+            self._minutes[counter] += [step.created_at] * len(step.attempts)
+            self._days.update({(counter, day, "calls"): len(step.attempts), (counter, day, "tokens"): tokens})
+
+    def _is_reached(self, limit: Limit, counter: str, at: datetime) -> bool:
+        minute = self._minutes[counter]
+        while minute and (at - minute[0]).total_seconds() >= windows.SECONDS:
+            minute.popleft()
+        used = len(minute), self._days[counter, at.date(), "calls"], self._days[counter, at.date(), "tokens"]
+        most = limit.per_minute, limit.per_day, limit.tokens_per_day
+        return any(size is not None and count >= size for count, size in zip(used, most, strict=True))
+
+    def _pot(self, coverage: Coverage, step: Step) -> tuple[str, date, str]:
+        day, share = step.created_at.date(), coverage.share_of(step.run)
+        if (pot := (coverage.budget.name, coverage.first_day(day), share)) not in self._spent:
+            earlier = coverage.rows(day).filter(day__lt=day, **({"principal_id": share} if share else {}))
+            is_per_run = coverage.budget.period == Budget.Period.RUN
+            self._spent[pot] = exact(None if is_per_run else earlier.aggregate(sum=Sum("amount"))["sum"])
+        return pot

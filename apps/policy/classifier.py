@@ -1,0 +1,58 @@
+"""Asks the operator's own classifier about some content."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from apps.core.errors import SoitError
+from apps.core.text import well_formed
+from apps.egress import guard
+from apps.egress.client import Progress, open_client
+from apps.egress.policy import EgressPolicy
+from apps.egress.replies import ReplyTooLarge, parsed
+from apps.secrets.models import Secret
+from apps.secrets.release import release
+
+logger = logging.getLogger(__name__)
+
+
+class Unavailable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Classifier:
+    settings: Mapping[str, Any]
+    egress: EgressPolicy
+    secrets: Mapping[str, Secret]
+
+    async def flags(self, direction: str, ref: str, content: Any) -> bool:
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        try:
+            async with asyncio.timeout(self.settings["timeout_seconds"]):
+                answer = await self._post({"direction": direction, "target": ref, "text": well_formed(text)})
+        except (SoitError, httpx.HTTPError, ReplyTooLarge, TimeoutError, ValueError) as error:
+            logger.warning(
+                "The classifier failed: %s", error if isinstance(error, SoitError) else type(error)
+            )
+            raise Unavailable from None
+        if not (isinstance(answer, dict) and isinstance(answer.get("flagged"), bool)):
+            logger.warning("The classifier's answer has no `flagged` that is true or false.")
+            raise Unavailable
+        return bool(answer["flagged"])
+
+    async def _post(self, body: dict[str, str]) -> Any:
+        route = await guard.clear(self.settings["url"], self.egress)
+        ids = [secret.id for secret in self.secrets.values() if secret.name == self.settings["secret_id"]]
+        values = release(self.secrets, ids, route.destination.host, route.destination.port).values
+        headers = {"Authorization": f"Bearer {values[ids[0]]}"} if ids else {}
+        async with (
+            open_client(route, Progress(), fresh=False) as client,
+            client.stream("POST", self.settings["url"], json=body, headers=headers) as response,
+        ):
+            return await parsed(response.raise_for_status())

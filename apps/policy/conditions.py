@@ -1,0 +1,70 @@
+"""A rule's condition, in CEL."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from apps.core.expressions import environment, why_invalid
+from apps.core.text import map_text, storable, suggest
+
+FIELDS = {
+    "principal": ["id", "email", "role", "groups", "api_key_id"],
+    "run": ["id", "mode", "agent", "version", "untrusted", "sandbox", "depth", "end_user", "metadata"],
+}
+_TYPES = {
+    "tool": "STRING",
+    "model": "STRING",
+    "effect": "STRING",
+    "args": "DYN",
+    "principal": "DYN",
+    "run": "DYN",
+}
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|//[^\n]*""")
+_FIELD = re.compile(r"(?<![\w.])(principal|run)\s*\.\s*\??(\w+)")
+
+
+def problem_with(source: str) -> str | None:
+    try:
+        kind = str(_compiled(source).return_type())
+    except RuntimeError as error:
+        return f"This is not valid CEL: {why_invalid(error)}. It can use {', '.join(_TYPES)}."
+    if kind not in ("BOOL", "DYN"):
+        return "It must be true or false, such as args.amount > 100."
+    # These two are maps, so the compiler would let a misspelt field through, to deny every call.
+    for variable, field in _FIELD.findall(_code_of(source)):
+        if field not in (known := FIELDS[variable]):
+            return (
+                f"{variable} has no field {field!r}.{suggest(field, known) or ' It has: ' + ', '.join(known)}"
+            )
+    return None
+
+
+@lru_cache(maxsize=4096)
+def reads_arguments(source: str) -> bool:
+    return re.search(r"(?<![\w.])args\b", _code_of(source)) is not None
+
+
+def holds(source: str, values: Mapping[str, Any]) -> bool | None:
+    """None if it cannot be worked out."""
+    # CEL would silently end a string at a NUL.
+    data = map_text({**values, "args": values["args"] if reads_arguments(source) else {}}, storable)
+    try:
+        result = _compiled(source).eval(data=data)
+        return bool(result.value()) if str(result.type()) == "BOOL" else None
+    except (TypeError, ValueError, RuntimeError, SystemError):
+        return None
+
+
+def _code_of(source: str) -> str:
+    return _STRING_OR_COMMENT.sub('""', source)
+
+
+@lru_cache(maxsize=4096)
+def _compiled(source: str) -> Any:
+    return _environment().compile(source)
+
+
+@cache
+def _environment() -> Any:
+    return environment(_TYPES)

@@ -1,0 +1,30 @@
+import math
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.journal import Suspended
+from apps.ledger.statuses import Status
+
+LONGEST_WAIT_SECONDS = 300
+
+
+class Deferral(SoitError):
+    """A refusal that will pass. A direct call gets it as an error, and a queued run waits instead."""
+
+    def __init__(self, code: Code, message: str, cause: dict[str, Any], seconds: float | None = None) -> None:
+        """With no `seconds`, it waits for a person."""
+        advice = {} if seconds is None else {"retry_after": max(1, math.ceil(seconds))}
+        super().__init__(code, message, {**cause, **advice})
+        self._seconds = seconds
+
+    def wait(self, gate: str, revision: int | None) -> Suspended:
+        if self._seconds is None:
+            hold = {"kind": "hold", "id": self.details["hold_id"], "reason": "hold", "message": self.message}
+            return Suspended(Status.PAUSED, hold)
+        # An owner may raise a daily limit long before midnight.
+        seconds = min(self._seconds, LONGEST_WAIT_SECONDS)
+        waiting_on = {"kind": "gate", "reason": gate, "message": self.message, "revision": revision}
+        return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=seconds))

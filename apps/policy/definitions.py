@@ -1,0 +1,167 @@
+"""Rules, limits and budgets as the manifest and the API have them."""
+
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from apps.core import money
+from apps.core.serializers import Amount, Definition, Distinct, Prose, Strict, validated
+from apps.core.text import suggest
+from apps.ledger.models import Subject
+from apps.policy.budgets import Coverage
+from apps.policy.conditions import problem_with
+from apps.policy.models import Budget, Limit, Rule, TenantLimits
+from apps.tenancy.actors import Actor
+from apps.tenancy.changes import tenant_policy_changed
+from apps.tenancy.definitions import NamedDefinition, NameOf, Section
+from apps.tenancy.groups import MemberEmail
+from apps.tenancy.models import Group, Tenant
+from apps.tenancy.roles import Action, Role
+
+MAX_TENANT_LIMITS = 100
+
+
+def _default_approvers() -> dict[str, Any]:
+    return {"roles": [Role.OWNER.value, Role.ADMIN.value], "groups": [], "members": [], "count": 1}
+
+
+def _count(most: int = 2**31 - 1) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=1, max_value=most, default=None, allow_null=True)
+
+
+class Condition(Prose):
+    def to_internal_value(self, data: Any) -> str:
+        # YAML reads a bare `true` as no text.
+        source = super().to_internal_value(str(data).lower() if isinstance(data, bool) else data)
+        self.run_validators(source)
+        if problem := problem_with(source):
+            raise serializers.ValidationError(problem)
+        return source
+
+
+class TargetedSerializer(NamedDefinition):
+    tools = Distinct(
+        child=serializers.CharField(max_length=200), default=list, help_text="Refs, names or patterns."
+    )
+    models = Distinct(
+        child=serializers.CharField(max_length=200),
+        default=list,
+        source="model_patterns",
+        help_text="Names or patterns. With neither these nor tools, it covers every call.",
+    )
+
+
+class ApproversSerializer(Definition):
+    roles = Distinct(child=serializers.ChoiceField(Role.values), default=list)
+    groups = Distinct(child=NameOf(Group), default=list)
+    members = Distinct(child=MemberEmail(), default=list)
+    count = serializers.IntegerField(min_value=1, max_value=20, default=1)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        names_nobody = not (attrs["roles"] or attrs["groups"] or attrs["members"])
+        return {**_default_approvers(), "count": attrs["count"]} if names_nobody else attrs
+
+
+class RuleSerializer(TargetedSerializer):
+    description = Prose(
+        max_length=1000, allow_blank=True, default="", help_text="Shown to callers and approvers."
+    )
+    when = Condition(max_length=4000, default="true")
+    action = serializers.ChoiceField(Rule.Action.values)
+    approvers = ApproversSerializer(default=_default_approvers)
+    allow_self_approval = serializers.BooleanField(default=False)
+    expires_in_seconds = serializers.IntegerField(min_value=1, max_value=90 * 86400, default=86400)
+
+
+class LimitSerializer(TargetedSerializer):
+    per = serializers.ChoiceField(Limit.Per.values, default=Limit.Per.WORKSPACE.value)
+    per_minute = _count(1_000_000)
+    per_day = _count()
+    tokens_per_day = _count(10**15)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not (attrs["per_minute"] or attrs["per_day"] or attrs["tokens_per_day"]):
+            raise serializers.ValidationError({"per_minute": "Give this, per_day or tokens_per_day."})
+        return attrs
+
+
+class BudgetSerializer(NamedDefinition):
+    amount = Amount(help_text="USD.")
+    period = serializers.ChoiceField(Budget.Period.values, default=Budget.Period.MONTH.value)
+    per = serializers.ChoiceField(
+        ["member"], default=None, allow_null=True, help_text="Gives each their own."
+    )
+    agent = serializers.CharField(max_length=100, default=None, allow_null=True)
+    group = NameOf(Group, default=None, allow_null=True)
+    member = MemberEmail(default=None, allow_null=True)
+    api_key = serializers.CharField(
+        max_length=100, default=None, allow_null=True, help_text="An id, or the name of any number of keys."
+    )
+    spent = serializers.SerializerMethodField(
+        help_text="In this period, by all that it covers. Null for `run`."
+    )
+    reserved = serializers.SerializerMethodField(help_text="By calls in flight.")
+
+    def validate_agent(self, given: str | None) -> str | None:
+        known = dict(Subject.present().filter(kind="agent").values_list("id", "name"))
+        if given is None or given in known.values():
+            return given
+        if given not in known:
+            hint = suggest(given, list(known.values())) or " Add it first."
+            raise serializers.ValidationError(f"There is no agent {given!r}.{hint}")
+        return known[given]
+
+    def get_spent(self, budget: Budget) -> str | None:
+        return _usage(budget, "spent")
+
+    def get_reserved(self, budget: Budget) -> str | None:
+        return _usage(budget, "reserved")
+
+
+def _usage(budget: Budget, part: str) -> str | None:
+    return (
+        None
+        if budget.period == Budget.Period.RUN
+        else money.as_text(getattr(Coverage.of(budget).usage(), part))
+    )
+
+
+RULES = Section("rules", Rule, RuleSerializer, Action.GOVERN)
+LIMITS = Section("limits", Limit, LimitSerializer, Action.GOVERN)
+BUDGETS = Section("budgets", Budget, BudgetSerializer, Action.GOVERN)
+
+
+class TenantLimitsSerializer(Strict):
+    limits = serializers.ListField(child=LimitSerializer(), max_length=MAX_TENANT_LIMITS, default=list)
+
+    def validate_limits(self, limits: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if len({limit["name"] for limit in limits}) < len(limits):
+            raise serializers.ValidationError("Two of these have the same name. Rename one.")
+        return limits
+
+
+def tenant_limits(tenant_id: str) -> TenantLimits:
+    return TenantLimits.objects.filter(tenant_id=tenant_id).first() or TenantLimits(tenant_id=tenant_id)
+
+
+def inherited_limits(tenant_id: str) -> list[Limit]:
+    limits = [Limit(**validated(LimitSerializer, item)) for item in tenant_limits(tenant_id).limits]
+    for limit in limits:
+        limit.is_inherited = True
+    return limits
+
+
+@transaction.atomic
+def replace_tenant_limits(actor: Actor, tenant: Tenant, data: Any) -> None:
+    """They apply beside each workspace's own, which can therefore only tighten them."""
+    actor.require_instance_admin()
+    Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
+    row = tenant_limits(tenant.id)
+    limits = [
+        LIMITS.describe(Limit(**values)) for values in validated(TenantLimitsSerializer, data)["limits"]
+    ]
+    if limits != row.limits:
+        row.limits = limits
+        row.save()
+        tenant_policy_changed(actor, tenant, "tenant_limits.updated", row, {"limits": limits})

@@ -1,0 +1,114 @@
+"""A builder asks for the host of a refused call, and an owner grants or declines it."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError, not_found
+from apps.core.hosts import HostPattern, as_address, join_host
+from apps.core.serializers import Prose, Strict, validated
+from apps.egress import services as egress
+from apps.egress.addresses import judge_address
+from apps.egress.verdicts import Verdict
+from apps.ledger.access import require_content, visible_runs
+from apps.ledger.models import Step
+from apps.outbox import services as outbox
+from apps.policy.models import HostRequest
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+State = HostRequest.State
+
+SHOWN_REFUSALS = 20
+
+
+class AskSerializer(Strict):
+    step_id = serializers.CharField(max_length=40, help_text="The step that egress refused.")
+    reason = Prose(max_length=2000, allow_blank=True, default="")
+
+
+def entry_for(step: Step) -> tuple[str, bool] | None:
+    """What would have let the step through, and whether that is a private host. None if no entry would."""
+    refusal = step.decisions.get("refusal", {})
+    if refusal.get("verdict") not in (Verdict.NOT_LISTED, Verdict.PRIVATE) or "port" not in refusal:
+        return None
+    host = HostPattern.parse(refusal["host"]).host
+    address = as_address("127.0.0.1" if host == "localhost" else host)
+    is_private = refusal["verdict"] == Verdict.PRIVATE or bool(
+        address and not judge_address(address, private_allowed=False, networks=[]).allows
+    )
+    entry = join_host(host, refusal["port"]) if is_private else refusal["host"]
+    is_listable = egress.EgressSerializer(
+        data={"allow_private" if is_private else "allow": [entry]}
+    ).is_valid()
+    return (entry, is_private) if is_listable else None
+
+
+@transaction.atomic
+def ask(actor: Actor, data: Any) -> HostRequest:
+    actor.require(Action.RUN)
+    values = validated(AskSerializer, data)
+    if (step := Step.objects.filter(id=values["step_id"], run__in=visible_runs(actor)).first()) is None:
+        raise not_found("step", values["step_id"])
+    require_content(actor, step.run)
+    if (entry := entry_for(step)) is None:
+        message = "This step was not refused for a host that an owner could list."
+        raise SoitError(Code.CONFLICT, message, {"field": "step_id"})
+    actor.workspace.lock()
+    request, is_new = HostRequest.objects.get_or_create(
+        host=entry[0],
+        is_private=entry[1],
+        asked_by=actor.email,
+        status=State.PENDING,
+        defaults={"step": step, "reason": values["reason"]},
+    )
+    if is_new:
+        audit.event(actor, "host.requested", request, {"reason": request.reason}, run_id=step.run_id).save()
+        outbox.publish(
+            "host.requested", {"request_id": request.id, "host": request.host, "asked_by": actor.email}
+        )
+    return request
+
+
+def visible_requests(actor: Actor) -> QuerySet[HostRequest]:
+    actor.require(Action.READ)
+    requests = HostRequest.objects.select_related("step")
+    return requests if actor.can(Action.AUDIT) else requests.filter(asked_by=actor.email)
+
+
+def find(actor: Actor, request_id: str) -> HostRequest:
+    if (request := visible_requests(actor).filter(id=request_id).first()) is None:
+        raise not_found("host request", request_id)
+    return request
+
+
+def refused_steps(request: HostRequest) -> list[Step]:
+    host = request.step.decisions["refusal"]["host"]
+    steps = Step.objects.filter(refused_at="egress", decisions__refusal__host=host).select_related("run")
+    return list(steps.order_by("-id")[:SHOWN_REFUSALS])
+
+
+@transaction.atomic
+def decide(actor: Actor, request: HostRequest, *, grant: bool, note: str = "") -> HostRequest:
+    """For everyone who has asked for that host."""
+    actor.require(Action.GOVERN)
+    actor.workspace.lock()
+    pending = HostRequest.objects.filter(
+        host=request.host, is_private=request.is_private, status=State.PENDING
+    )
+    if not pending.filter(id=request.id).exists():
+        raise SoitError(Code.CONFLICT, "This request has already been decided.")
+    if grant:
+        lists = egress.present_lists()
+        lists["allow_private" if request.is_private else "allow"].append(request.host)
+        egress.replace_lists(actor, lists)
+    status = State.GRANTED if grant else State.DECLINED
+    for asked in pending:
+        facts = {"request_id": asked.id, "host": asked.host, "asked_by": asked.asked_by, "status": status}
+        outbox.publish("host.decided", {**facts, "decided_by": actor.email})
+    pending.update(status=status, decided_by=actor.email, note=note)
+    audit.record(actor, f"host.{status}", request, {"note": note})
+    return find(actor, request.id)

@@ -1,0 +1,193 @@
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+from django.db import models
+
+from apps.core.models import JSONText, Row
+from apps.ledger.models import Step
+from apps.tenancy.models import Named, Scoped, Tenant
+
+
+class Targeted(Named):
+    """Covers the calls that its patterns name, or every call if it has none."""
+
+    is_policy = True
+
+    tools = models.JSONField(default=list)
+    #: The name would hide Django's module in this class.
+    model_patterns = models.JSONField(default=list)
+
+    class Meta(Named.Meta):
+        abstract = True
+
+    def covers(self, ref: str) -> bool:
+        patterns = self.model_patterns if ref.startswith("model:") else self.tools
+        return not (self.tools or self.model_patterns) or any(matches(ref, pattern) for pattern in patterns)
+
+
+def matches(ref: str, pattern: str) -> bool:
+    """By its ref or by its plain name."""
+    return fnmatchcase(ref, pattern) or fnmatchcase(ref.rpartition(":")[2], pattern)
+
+
+class Rule(Targeted):
+    id_prefix = "rul"
+
+    class Action(models.TextChoices):
+        DENY = "deny"
+        REQUIRE_APPROVAL = "require_approval", "Wait for approval"
+
+    description = models.TextField(blank=True)
+    when = models.TextField(default="true")
+    action = models.CharField(max_length=16, choices=Action)
+    #: `roles`, `groups`, `members` and `count`.
+    approvers = models.JSONField(default=dict)
+    allow_self_approval = models.BooleanField(default=False)
+    expires_in_seconds = models.PositiveIntegerField(default=86400)
+
+
+class Limit(Targeted):
+    id_prefix = "lim"
+
+    class Per(models.TextChoices):
+        WORKSPACE = "workspace", "The whole workspace"
+        PRINCIPAL = "principal", "Each member"
+        KEY = "key", "Each API key"
+
+    per = models.CharField(max_length=16, choices=Per, default=Per.WORKSPACE.value)
+    per_minute = models.PositiveIntegerField("calls a minute", null=True)
+    per_day = models.PositiveIntegerField("calls a day", null=True)
+    tokens_per_day = models.PositiveBigIntegerField("tokens a day", null=True)
+
+    #: It is one of the tenant's, and has no row.
+    is_inherited = False
+
+
+class TenantLimits(Row):
+    id_prefix = "tlm"
+
+    tenant = models.OneToOneField(Tenant, models.PROTECT, related_name="+")
+    limits = models.JSONField(default=list)
+
+    class Meta:
+        verbose_name = verbose_name_plural = "tenant limits"
+
+    def __str__(self) -> str:
+        return "tenant limits"
+
+
+class Budget(Named):
+    id_prefix = "bgt"
+    is_policy = True
+
+    class Period(models.TextChoices):
+        RUN = "run", "Each run, with its children"
+        DAY = "day", "Each day (UTC)"
+        MONTH = "month", "Each month (UTC)"
+        TOTAL = "total", "In total"
+
+    amount = models.CharField(max_length=32)
+    period = models.CharField(max_length=8, choices=Period, default=Period.MONTH.value)
+    per = models.CharField(max_length=16, null=True)  # noqa: DJ001
+    agent = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    group = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    member = models.CharField(max_length=254, null=True)  # noqa: DJ001
+    api_key = models.CharField("API key", max_length=100, null=True)  # noqa: DJ001
+
+    @property
+    def ceiling(self) -> Decimal:
+        return Decimal(self.amount)
+
+
+class Alert(Scoped):
+    """That a budget's threshold has been announced, so that it is only once."""
+
+    id_prefix = "alr"
+
+    budget = models.ForeignKey(Budget, models.CASCADE, related_name="+")
+    #: The period, the member if each has their own, and the amount: raising that starts afresh.
+    span = models.CharField(max_length=128)
+    percent = models.PositiveSmallIntegerField()
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["budget", "span", "percent"], name="one_alert")]
+
+
+class Hold(Scoped):
+    id_prefix = "hld"
+
+    #: The ref of an agent, a tool or a model. Empty for the whole workspace.
+    target = models.CharField(max_length=254, blank=True)
+    reason = models.TextField(blank=True)
+    placed_by = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["workspace", "target"], name="one_hold")]
+
+    def __str__(self) -> str:
+        return self.target or "the whole workspace"
+
+
+class Safety(Scoped):
+    id_prefix = "saf"
+
+    settings = models.JSONField(default=dict)
+
+    class Meta(Scoped.Meta):
+        verbose_name = verbose_name_plural = "content safety"
+        constraints = [models.UniqueConstraint(fields=["workspace"], name="one_safety")]
+
+    def __str__(self) -> str:
+        return "content safety"
+
+
+class Revision(Scoped):
+    """The whole policy after one change. It never changes."""
+
+    id_prefix = "rev"
+
+    number = models.PositiveIntegerField()
+    document = JSONText()
+    author = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["workspace", "number"], name="revision_number_unique")]
+
+    def __str__(self) -> str:
+        return f"Revision {self.number}"
+
+
+class HostRequest(Scoped):
+    id_prefix = "hrq"
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        GRANTED = "granted"
+        DECLINED = "declined"
+
+    #: As it would be listed.
+    host = models.CharField(max_length=300)
+    is_private = models.BooleanField("private", default=False)
+    step = models.ForeignKey(Step, models.PROTECT, related_name="+")
+    reason = models.TextField(blank=True)
+    asked_by = models.CharField(max_length=254)
+    status = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    decided_by = models.CharField(max_length=254, blank=True)
+    note = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return self.host
+
+
+def users_of(ref: str) -> list[str]:
+    kind, _, name = ref.partition(":")
+    users = [f"budget {budget}" for budget in Budget.objects.filter(**{kind: name})] if kind in _NAMED else []
+    if kind == "group":
+        users += [f"rule {rule}" for rule in Rule.objects.all() if name in rule.approvers["groups"]]
+    if kind == "secret":
+        classifiers = (row.settings["classifier"] or {} for row in Safety.objects.all())
+        users += ["the content classifier" for found in classifiers if found.get("secret_id") == name]
+    return users
+
+
+_NAMED = ("agent", "group")

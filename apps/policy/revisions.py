@@ -1,0 +1,89 @@
+"""Keeps the whole policy after each change to it, and says how two revisions differ."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from apps.audit.services import SYSTEM, Author
+from apps.core.errors import not_found
+from apps.egress.services import EgressSerializer, present_lists, tenant_lists
+from apps.policy import safety
+from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
+from apps.policy.models import Revision
+from apps.tenancy.definitions import Change, Section
+from apps.tenancy.models import Workspace
+
+SECTIONS: list[Section[Any]] = [RULES, LIMITS, BUDGETS]
+#: These parts of a document are the tenant's. They are on the record, and a workspace cannot restore them.
+INHERITED = ("tenant_egress", "tenant_limits")
+
+
+@dataclass(frozen=True)
+class Difference:
+    section: str
+    name: str
+    action: str
+    #: The fields that differ.
+    old: dict[str, Any]
+    new: dict[str, Any]
+
+
+def document_of(workspace: Workspace) -> dict[str, Any]:
+    return {
+        "egress": present_lists(),
+        **{
+            section.key: [section.describe(row) for row in sorted(section.model.present(), key=str)]
+            for section in SECTIONS
+        },
+        "safety": safety.present_settings(),
+        "tenant_egress": dict(EgressSerializer(tenant_lists(workspace.tenant)).data),
+        "tenant_limits": tenant_limits(workspace.tenant_id).limits,
+    }
+
+
+def record(author: Author, workspace: Workspace) -> None:
+    document = document_of(workspace)
+    if (latest := Revision.objects.order_by("-number").first()) is None:
+        latest = _first(workspace)
+    if differences(latest.document, document):
+        if latest._state.adding:
+            latest.save(force_insert=True)
+        Revision.objects.create(number=latest.number + 1, document=document, author=author.email)
+        Workspace.objects.filter(id=workspace.id).update(policy_revision=latest.number + 1)
+
+
+def find(workspace: Workspace, number_or_id: str) -> Revision:
+    is_number = number_or_id.isascii() and number_or_id.isdigit() and len(number_or_id) < 10
+    found = Revision.objects.filter(**{"number" if is_number else "id": number_or_id}).first()
+    if found is None and number_or_id != "1":
+        raise not_found("revision", number_or_id)
+    return found or _first(workspace)
+
+
+def _first(workspace: Workspace) -> Revision:
+    """The empty policy that a workspace starts with. It is stored with the first change."""
+    nothing: dict[str, list[str]] = {"allow": [], "allow_private": [], "block": []}
+    document = {
+        "egress": nothing,
+        **{section.key: [] for section in SECTIONS},
+        "safety": safety.default_settings(),
+        "tenant_egress": nothing,
+        "tenant_limits": [],
+    }
+    return Revision(number=1, document=document, author=SYSTEM.email, created_at=workspace.created_at)
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
+    found = []
+    for section in new:
+        before, after = _by_name(old.get(section, [])), _by_name(new[section])
+        for name in sorted({*before, *after}):
+            was, now = before.get(name, {}), after.get(name, {})
+            fields = [field for field in {**was, **now} if was.get(field) != now.get(field)]
+            action = Change.UPDATED if was and now else Change.CREATED if now else Change.DELETED
+            sides = ({field: side[field] for field in fields if field in side} for side in (was, now))
+            found += [Difference(section, name, action.value, *sides)] if fields else []
+    return found
+
+
+def _by_name(section: Any) -> dict[str, dict[str, Any]]:
+    return {"": section} if isinstance(section, dict) else {item["name"]: item for item in section}

@@ -1,0 +1,68 @@
+"""Judges a call by the rules. Pure, so that a backtest can ask the same of a recorded call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.models import Run
+from apps.policy.conditions import holds
+from apps.policy.models import Rule
+
+
+@dataclass(frozen=True)
+class Facts:
+    run: Run
+    ref: str
+    effect: str
+    arguments: Any
+    role: str
+    groups: Sequence[str]
+    #: As it was when the executor made the call.
+    untrusted: bool
+
+    def for_conditions(self) -> dict[str, Any]:
+        run, is_model = self.run, self.ref.startswith("model:")
+        return {
+            "tool": "" if is_model else self.ref,
+            "model": self.ref.removeprefix("model:") if is_model else "",
+            "args": self.arguments,
+            "effect": str(self.effect),
+            "principal": {
+                "id": run.principal_id,
+                "email": run.principal,
+                "role": str(self.role),
+                "groups": list(self.groups),
+                "api_key_id": run.api_key_id,
+            },
+            "run": {
+                "id": run.id,
+                "mode": str(run.mode),
+                "agent": run.name if run.mode == "agent" else "",
+                "version": run.version.number if run.version else 0,
+                "untrusted": self.untrusted,
+                **{name: getattr(run, name) for name in ("sandbox", "depth", "end_user", "metadata")},
+            },
+        }
+
+
+def judge(rules: Sequence[Rule], facts: Facts) -> list[Rule]:
+    """The rules that want an approval. Raises if any denies, or cannot be worked out."""
+    covering = [rule for rule in rules if rule.covers(facts.ref)]
+    values, asking = facts.for_conditions() if covering else {}, []
+    for rule in covering:
+        if (applies := holds(rule.when, values)) is None:
+            # CEL's own message quotes values, which may be private.
+            why = (
+                "its condition cannot be worked out for this call. An argument may be missing, or of "
+                "another type."
+            )
+            raise _denial(rule, facts.ref, why)
+        if applies and rule.action == Rule.Action.DENY:
+            raise _denial(rule, facts.ref, rule.description or "an owner can see it under Admin > Rules.")
+        asking += [rule] * applies
+    return asking
+
+
+def _denial(rule: Rule, ref: str, why: str) -> SoitError:
+    return SoitError(Code.POLICY_DENIED, f"The rule {rule.name!r} denies {ref}: {why}", {"rule": rule.name})

@@ -1,0 +1,126 @@
+"""Content safety: its settings, and the inspection of what one call sends and gets."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError
+from apps.core.serializers import Definition, Distinct, Number, validated
+from apps.egress.urls import UrlField
+from apps.policy.classifier import Classifier, Unavailable
+from apps.policy.detectors import KINDS
+from apps.policy.models import Safety
+from apps.policy.screening import PROTOCOL_FIELDS, Action, Screen, Screened
+from apps.secrets.references import SecretName
+from apps.tenancy.actors import Actor
+from apps.tenancy.changes import policy_changed
+from apps.tenancy.definitions import Change
+from apps.tenancy.roles import Action as Right
+
+OUTBOUND, INBOUND = DIRECTIONS = ("outbound", "inbound")
+UNAVAILABLE = "classifier_unavailable"
+
+_OBSERVE_ALL = dict.fromkeys(KINDS, Action.OBSERVE.value)
+
+
+class DirectionSerializer(Definition):
+    def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
+        choices = [action.value for action in Action]
+        self._declared_fields = {kind: serializers.ChoiceField(choices, default="observe") for kind in KINDS}
+        return super().get_fields()
+
+
+class ClassifierSerializer(Definition):
+    url = UrlField()
+    secret_id = SecretName(default=None, allow_null=True, help_text="Sent as a bearer token.")
+    action = serializers.ChoiceField([Action.OBSERVE.value, Action.BLOCK.value], default=Action.BLOCK.value)
+    directions = Distinct(child=serializers.ChoiceField(DIRECTIONS), default=list(DIRECTIONS), min_length=1)
+    timeout_seconds = Number(min_value=0.1, max_value=60, default=5)
+
+
+class SafetySerializer(Definition):
+    outbound = DirectionSerializer(default=_OBSERVE_ALL, help_text="What is about to be sent.")
+    inbound = DirectionSerializer(default=_OBSERVE_ALL, help_text="What a model or a tool answers.")
+    classifier = ClassifierSerializer(default=None, allow_null=True)
+
+
+def present_settings() -> dict[str, Any]:
+    row = Safety.objects.first()
+    return dict(row.settings) if row else default_settings()
+
+
+def default_settings() -> dict[str, Any]:
+    return _normalised({})
+
+
+def would_change(data: Any) -> bool:
+    return _normalised(data) != present_settings()
+
+
+@transaction.atomic
+def replace_settings(actor: Actor, data: Any) -> Change:
+    actor.require(Right.GOVERN)
+    actor.workspace.lock()
+    if not would_change(data):
+        return Change.UNCHANGED
+    row = Safety.objects.first() or Safety()
+    row.settings = _normalised(data)
+    row.save()
+    audit.record(actor, "safety.updated", row, row.settings)
+    actor.workspace.raise_revision()
+    policy_changed(actor, actor.workspace)
+    return Change.UPDATED
+
+
+def _normalised(data: Any) -> dict[str, Any]:
+    return dict(SafetySerializer(validated(SafetySerializer, data)).data)
+
+
+@dataclass(frozen=True)
+class Inspector:
+    ref: str
+    settings: dict[str, Any]
+    classifier: Classifier | None
+
+    def screen(self, direction: str) -> Screen:
+        return Screen(direction, self.settings[direction])
+
+    @property
+    def withholds_stream(self) -> bool:
+        """A classifier judges only a whole answer."""
+        return self._classifier_action(INBOUND) == Action.BLOCK
+
+    def by_patterns(self, direction: str, value: Any) -> Screened:
+        return self.screen(direction).apply(value, PROTOCOL_FIELDS if self.ref.startswith("model:") else ())
+
+    async def by_classifier(self, direction: str, screened: Screened) -> Screened:
+        if self.classifier is None or not (action := self._classifier_action(direction)) or screened.blocked:
+            return screened
+        try:
+            kinds = ["classifier"] * await self.classifier.flags(direction, self.ref, screened.value)
+        except Unavailable:
+            kinds = [UNAVAILABLE]
+        found = [{"direction": direction, "kind": kind, "action": action, "count": 1} for kind in kinds]
+        return Screened(screened.value, screened.findings + found)
+
+    async def inbound(self, value: Any) -> Screened:
+        return await self.by_classifier(INBOUND, await asyncio.to_thread(self.by_patterns, INBOUND, value))
+
+    def _classifier_action(self, direction: str) -> str:
+        settings = self.settings["classifier"]
+        return settings["action"] if settings and direction in settings["directions"] else ""
+
+
+def blocked(screened: Screened, what: str) -> SoitError:
+    kinds = screened.blocked
+    why = (
+        "the classifier could not be asked"
+        if UNAVAILABLE in kinds
+        else f"it was flagged for {', '.join(kinds)}"
+    )
+    message = f"{what}: {why}. An owner can see the settings under Admin > Content safety."
+    return SoitError(Code.CONTENT_BLOCKED, message, {"kinds": kinds})

@@ -1,0 +1,117 @@
+"""Applies one direction's settings to a value, or to text as it streams. Pure."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from apps.core.documents import read_json
+from apps.core.errors import Invalid
+from apps.core.limits import MAX_NESTING
+from apps.policy.detectors import DETECTORS, LONGEST_SPACED
+
+#: What a model's protocol needs back unchanged, and what holds no text.
+PROTOCOL_FIELDS = frozenset(
+    {
+        "id",
+        "tool_call_id",
+        "thinking",
+        "thinking_blocks",
+        "signature",
+        "provider_specific_fields",
+        "embeddings",
+    }
+)
+
+_LAST_BREAK = re.compile(r"(?s:.*)[^!-~]")
+
+
+class Action(StrEnum):
+    OFF = "off"
+    OBSERVE = "observe"
+    REDACT = "redact"
+    BLOCK = "block"
+
+
+@dataclass(frozen=True)
+class Screened:
+    value: Any
+    findings: list[dict[str, Any]]
+
+    @property
+    def blocked(self) -> list[str]:
+        return [found["kind"] for found in self.findings if found["action"] == Action.BLOCK]
+
+
+@dataclass(frozen=True)
+class Screen:
+    direction: str
+    actions: Mapping[str, str]
+
+    @property
+    def only_observes(self) -> bool:
+        return set(self.actions.values()) <= {Action.OFF, Action.OBSERVE}
+
+    def apply(self, value: Any, skipped: Collection[str] = ()) -> Screened:
+        counts: Counter[str] = Counter()
+        return Screened(self._walk(value, counts, skipped, 0), self._findings(counts))
+
+    def split(self, text: str) -> tuple[Screened, str]:
+        """For a stream: the part whose findings are all known, screened, and the tail to hold back."""
+        last_break = _LAST_BREAK.match(text, 0, max(0, len(text) - LONGEST_SPACED))
+        cut = last_break.end() if last_break else 0
+        for start, end, _ in reversed(self._spans(text) if cut else []):
+            cut = start if start < cut < end else cut
+        counts: Counter[str] = Counter()
+        return Screened(self._text(text[:cut], counts), self._findings(counts)), text[cut:]
+
+    def _findings(self, counts: Counter[str]) -> list[dict[str, Any]]:
+        return [
+            {"direction": self.direction, "kind": kind, "action": self.actions[kind], "count": count}
+            for kind, count in sorted(counts.items())
+        ]
+
+    def _walk(self, value: Any, counts: Counter[str], skipped: Collection[str], depth: int) -> Any:
+        if isinstance(value, list):
+            return [self._walk(item, counts, skipped, depth + 1) for item in value]
+        if isinstance(value, dict):
+            fields: dict[str, Any] = {}
+            for key, item in value.items():
+                name = self._text(key, counts)
+                # Two keys may be redacted to the same words.
+                name += f" {len(fields) + 1}" * (name in fields)
+                fields[name] = item if key in skipped else self._walk(item, counts, skipped, depth + 1)
+            return fields
+        if isinstance(value, int) and value >= 10**12:
+            return value if (text := self._text(str(value), counts)) == str(value) else text
+        if not isinstance(value, str):
+            return value
+        # A tool's call and its result reach a model as JSON in a string, where escapes would hide things.
+        if depth < 2 * MAX_NESTING and (inner := _json_in(value)) is not None:
+            screened = self._walk(inner, counts, (), depth + 1)
+            return value if screened == inner else json.dumps(screened, ensure_ascii=False)
+        return self._text(value, counts)
+
+    def _text(self, text: str, counts: Counter[str]) -> str:
+        pieces, position = [], 0
+        for start, end, kind in self._spans(text):
+            counts[kind] += 1
+            if self.actions[kind] != Action.OBSERVE and end > position:
+                pieces += [text[position:start], f"[redacted {kind}]"]
+                position = end
+        return "".join([*pieces, text[position:]])
+
+    def _spans(self, text: str) -> list[tuple[int, int, str]]:
+        kinds = [kind for kind, action in self.actions.items() if action != Action.OFF and len(text) > 5]
+        return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
+
+
+def _json_in(text: str) -> Any:
+    try:
+        # A repeated key would hide its first value.
+        return read_json(text, unique_keys=True) if text.startswith(("{", "[")) else None
+    except Invalid:
+        return None

@@ -1,0 +1,42 @@
+"""A workspace's whole policy, ready to judge calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from apps.egress.policy import EgressPolicy, load_policy
+from apps.policy import holds, safety
+from apps.policy.budgets import Coverage
+from apps.policy.definitions import inherited_limits
+from apps.policy.models import Budget, Hold, Limit, Rule
+from apps.tenancy.models import Group, Workspace
+from apps.tenancy.snapshots import per_revision
+
+
+@dataclass(frozen=True)
+class Policy:
+    egress: EgressPolicy
+    rules: Sequence[Rule]
+    limits: Sequence[Limit]
+    budgets: Sequence[Coverage]
+    holds: Mapping[str, Hold]
+    safety: dict[str, Any]
+    groups: Sequence[Group]
+
+    def groups_of(self, email: str) -> list[str]:
+        return [group.name for group in self.groups if email in group.members]
+
+
+def load(workspace: Workspace) -> Policy:
+    return Policy(
+        egress=load_policy(workspace),
+        rules=list(Rule.objects.order_by("name")),
+        limits=[*Limit.objects.order_by("name"), *inherited_limits(workspace.tenant_id)],
+        budgets=[Coverage.of(budget) for budget in Budget.objects.order_by("name")],
+        holds=holds.load(),
+        safety=safety.present_settings(),
+        groups=list(Group.objects.order_by("name")),
+    )
+
+
+present_policy = per_revision(load)

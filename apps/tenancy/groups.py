@@ -1,0 +1,41 @@
+"""Named sets of members, for approvers and budgets."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.accounts.models import normalise_email
+from apps.core.serializers import Distinct, Prose
+from apps.tenancy.definitions import NamedDefinition, Section
+from apps.tenancy.models import Group, Membership
+from apps.tenancy.roles import Action
+
+
+class MemberEmail(serializers.CharField):
+    """A member's address or id, read as the address. Unless it `must_belong`, it may be one still to come."""
+
+    def __init__(self, *, must_belong: bool = False, **kwargs: Any) -> None:
+        self.must_belong = must_belong
+        super().__init__(max_length=254, **kwargs)
+
+    def to_internal_value(self, data: Any) -> str:
+        given = super().to_internal_value(data)
+        self.run_validators(given)
+        which = {"user__email": normalise_email(given)} if "@" in given else {"id": given}
+        if email := Membership.objects.filter(**which).values_list("user__email", flat=True).first():
+            return str(email)
+        if "@" in given and not self.must_belong:
+            return normalise_email(given)
+        raise serializers.ValidationError(f"{given!r} is not the address of a member. Invite them first.")
+
+
+class GroupSerializer(NamedDefinition):
+    description = Prose(max_length=2000, allow_blank=True, default="")
+    members = Distinct(child=MemberEmail(must_belong=True), default=list, help_text="Addresses or ids.")
+
+
+GROUPS = Section("groups", Group, GroupSerializer, Action.MANAGE_MEMBERS)
+
+
+def groups_of(email: str) -> list[str]:
+    return sorted(group.name for group in Group.objects.all() if email in group.members)
