@@ -110,9 +110,10 @@ def covers(approval: Approval, run: Run, ask: Ask) -> bool:
     )
 
 
-def use(approval: Approval) -> None:
-    """Call it in the admission's transaction. Later attempts of the same call go under the same approval."""
-    Approval.objects.filter(id=approval.id, used_at=None).update(used_at=timezone.now())
+def use(approval: Approval) -> bool:
+    """In the admission's transaction. False if it has expired. The call's later attempts go under it too."""
+    unexpired = Approval.objects.filter(id=approval.id).exclude(Approval.having(State.EXPIRED))
+    return bool(unexpired.update(used_at=approval.used_at or timezone.now()))
 
 
 def wait_for(approval: Approval) -> Suspended:

@@ -65,6 +65,16 @@ def rules_for(person: Person, approval: Approval) -> list[str]:
     ]
 
 
+def standing_votes(approval: Approval) -> list[Vote]:
+    """Until it is decided, a vote counts only while its voter could still cast it."""
+    votes = list(approval.votes.all())
+    if votes and approval.state == State.PENDING:
+        people = {person.user_id: person for person in everyone()}
+        for vote in votes:
+            vote.rules = rules_for(people[vote.user_id], approval) if vote.user_id in people else []
+    return votes
+
+
 def still_needed(requirement: Requirement, votes: Sequence[Vote]) -> int:
     return max(0, requirement.count - sum(vote.approves and requirement.rule in vote.rules for vote in votes))
 
@@ -81,7 +91,7 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
     approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)
-    votes, requirements = list(approval.votes.all()), requirements_of(approval)
+    votes, requirements = standing_votes(approval), requirements_of(approval)
     if not approves:
         approval.state = State.REJECTED
     elif not any(still_needed(requirement, votes) for requirement in requirements):

@@ -29,6 +29,7 @@ urlpatterns = [
     path("in-doubt/<call_id>/", doubts.detail, name="doubt"),
     path("api-keys/", account.api_keys, name="api_keys"),
     path("api-keys/<key_id>/revoke/", account.revoke_key, name="revoke_key"),
+    path("api-keys/<key_id>/rotate/", account.rotate_key, name="rotate_key"),
     path("workspaces/", account.workspaces, name="workspaces"),
     path("workspaces/switch/", account.switch, name="switch"),
     path("password/", account.password, name="password"),

@@ -78,9 +78,10 @@ def in_order_of(before: Sequence[str], chosen: Sequence[str]) -> list[str]:
 
 
 class Lines(forms.CharField):
-    """A list of strings, one on each line."""
+    """A list of strings, one on each line. Unless they are `whole`, commas and spaces separate them too."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, whole: bool = False, **kwargs: Any) -> None:
+        self._whole = whole
         widget = forms.Textarea({"rows": 4, "class": "code", "spellcheck": "false"})
         super().__init__(**{"required": False, "widget": widget, **kwargs})
 
@@ -88,7 +89,12 @@ class Lines(forms.CharField):
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> Any:
-        return super().clean(self.prepare_value(value)).replace(",", " ").split()
+        text = super().clean(self.prepare_value(value))
+        return (
+            list(filter(None, map(str.strip, text.splitlines())))
+            if self._whole
+            else text.replace(",", " ").split()
+        )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from apps.tenancy.roles import Action
 def visible_runs(actor: Actor) -> QuerySet[Run]:
     actor.require(Action.READ_OWN)
     runs = Run.objects.select_related("version", "thread")
-    return runs if actor.can(Action.READ) else runs.filter(api_key_id=actor.api_key_id)
+    return runs if actor.can(Action.READ) else runs.filter(key_line=actor.key_line)
 
 
 def find_run(actor: Actor, run_id: str) -> Run:

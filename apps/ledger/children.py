@@ -12,7 +12,7 @@ from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Suspended
 from apps.ledger.models import Origin, Run, Step, StepType, Subject, ToolCall
-from apps.ledger.outcomes import Outcome
+from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.precedents import diverged
 from apps.ledger.statuses import CUT_SHORT, HALTS, Status
 from apps.ledger.writes import open_doubts, writes_of
@@ -187,7 +187,7 @@ def _outcome_of(child: Run, step: Step) -> Outcome:
     made = [
         {"tool": call.tool, "arguments": clip(call.step.input_summary, 500)}
         for call in writes_of(shown)
-        if call.status == ToolCall.State.SUCCEEDED
+        if call.status == ToolCall.State.SUCCEEDED or Ending.UNUSABLE in call.step.endings
     ]
     details = {"run_id": shown.id, **({"writes_already_made": made} if made else {})}
     return Outcome(error=SoitError(Code(child.error_code), child.error_message, details))

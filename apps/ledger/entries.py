@@ -78,11 +78,14 @@ class Entry:
         """For the next commit to record."""
         self._findings += findings
 
-    def refuse(self, gate: str, error: SoitError, revision: int | None) -> Outcome:
+    def refuse(
+        self, gate: str, error: SoitError, revision: int | None, *, will_pass: bool = False
+    ) -> Outcome:
         commit = self._begin()
-        is_unsent = not any(step.attempts for step in self.journal.steps.values())
+        has_tried = any(step.attempts for step in self.journal.steps.values())
+        did_nothing = not has_tried or (will_pass and not self.may_have_happened)
         # The caller may use the key again, unless that would only ask the approvers once more.
-        if self.journal.has_caller and is_unsent and gate != "approval":
+        if self.journal.has_caller and did_nothing and gate != "approval":
             commit.set(self.run, idempotency_key="")
         refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
         refusal |= {name: error.details[name] for name in _CAUSES if name in error.details}

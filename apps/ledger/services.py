@@ -87,7 +87,7 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
 
 def _may_reuse(actor: Actor, run: Run) -> bool:
     """A key that may read only its own runs must not get at its holder's others."""
-    return actor.can(Action.READ) or run.api_key_id == actor.api_key_id
+    return actor.can(Action.READ) or run.key_line == actor.key_line
 
 
 def queue(run: Run, run_input: Any, deadline_seconds: float | None = None) -> Commit:
@@ -212,7 +212,7 @@ def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
         thread = found
     else:
         raise not_found("thread", name)
-    if not actor.can(Action.READ) and thread.runs.exclude(api_key_id=actor.api_key_id).exists():
+    if not actor.can(Action.READ) and thread.runs.exclude(key_line=actor.key_line).exists():
         message = "This thread has runs that this key may not read. Start a new thread."
         raise SoitError(Code.FORBIDDEN, message, {"field": "thread_id"})
     if busy := thread.runs.filter(ended_at=None).first():

@@ -19,7 +19,7 @@ from apps.manifests.cautions import cautions
 from apps.manifests.sections import FORMAT, SECTIONS, SINGLES, Single
 from apps.policy import backtests
 from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
-from apps.policy.models import Revision
+from apps.policy.models import Revision, Safety
 from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import as_one_change
@@ -89,6 +89,7 @@ def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
         for section in reversed(present if prune else []):
             work.prune(section)
     policy = load_policy(actor.workspace)
+    work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
     work.report.warnings = [
         f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
     ]

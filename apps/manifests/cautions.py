@@ -12,13 +12,15 @@ from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.notifications.models import Webhook
 from apps.policy.budgets import keys_named
-from apps.policy.models import Budget, Rule, Targeted, matches
+from apps.policy.conditions import bare_tool_names
+from apps.policy.models import Budget, Rule, Safety, Targeted, matches
+from apps.policy.safety import present_settings
 from apps.secrets.models import Secret
-from apps.tenancy.models import Membership, Named
+from apps.tenancy.models import Group, Membership, Scoped
 from apps.tools.models import Tool
 
 
-def cautions(row: Named, policy: EgressPolicy) -> Iterator[str]:
+def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     if isinstance(row, Model) and price_of(row) is None:
         yield f"The model {row.name} has no price and no default is known, so its cost will show as unknown."
     elif isinstance(row, Provider):
@@ -29,10 +31,16 @@ def cautions(row: Named, policy: EgressPolicy) -> Iterator[str]:
         )
     elif isinstance(row, Webhook):
         yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
+    elif isinstance(row, Safety):
+        if classifier := present_settings()["classifier"]:
+            secrets = list(Secret.objects.filter(name=classifier["secret_id"]))
+            yield from _about_destination(classifier["url"], secrets, policy)
     elif isinstance(row, Targeted):
         yield from _about_patterns(row)
     elif isinstance(row, Budget):
         yield from _about_budget(row)
+    for name in bare_tool_names(row.when) if isinstance(row, Rule) else ():
+        yield f"tool is a ref, such as tool:http:{name}, so it never equals {name!r}."
     if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
         yield from _about_approvers(row)
 
@@ -57,6 +65,8 @@ def _about_approvers(rule: Rule) -> Iterator[str]:
 def _about_budget(budget: Budget) -> Iterator[str]:
     if budget.api_key and not keys_named(budget.api_key).exists():
         yield f"No API key has the name or id {budget.api_key!r}, so it covers nothing yet."
+    if budget.group and not Group.find(budget.group).members:
+        yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
         yield f"{budget.member} is not a member, so it covers nothing yet."
     if unpriced := [

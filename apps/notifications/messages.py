@@ -28,7 +28,7 @@ _WORDING = {
     "tool_call.in_doubt": ("A call to {tool} is in doubt", "console/in-doubt/{tool_call_id}/"),
     "budget.alert": (
         "The budget {budget}{whose} {state}: ${spent} of ${amount} is spent",
-        "admin/policy/budget/",
+        "{budget_page}",
     ),
     "run.failed": ("A run of {name} failed with {error[code]}", "console/runs/{run_id}/"),
     "run.expired": ("A run of {name} passed its deadline", "console/runs/{run_id}/"),
@@ -59,6 +59,7 @@ def message_for(event: Event) -> Message:
     data, workspace = event.data, Workspace.objects.get(id=event.workspace_id)
     extras = {
         "whose": f" of {data['member']}" if data.get("member") else "",
+        "budget_page": "console/runs/" if data.get("member") else "admin/policy/budget/",
         "state": "has no more room" if data.get("percent") == 100 else f"has reached {data.get('percent')}%",
     }
     text, path = (template.format(**data, **extras) for template in _WORDING[event.type])

@@ -100,7 +100,7 @@ class ShownApproval:
 
     @cached_property
     def _votes(self) -> list[Vote]:
-        return list(self.approval.votes.all())
+        return services.standing_votes(self.approval)
 
 
 def show_approvals(actor: Actor, approvals: Sequence[Approval]) -> list[ShownApproval]:

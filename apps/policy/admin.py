@@ -13,7 +13,7 @@ from apps.core.serializers import validated
 from apps.core.text import storable
 from apps.llm.models import Model
 from apps.manifests import applying
-from apps.manifests.admin import BacktestedAdmin
+from apps.manifests.admin import BacktestedAdmin, DefinitionAdmin
 from apps.policy import forms, holds, host_requests, revisions
 from apps.policy.api import NewHoldSerializer
 from apps.policy.budgets import Coverage
@@ -30,7 +30,7 @@ from apps.policy.models import (
     TenantLimits,
 )
 from apps.tenancy.pages import actor_of
-from apps.tenancy.portal_pages import EditableAdmin, ScopedAdmin, TenantAdmin
+from apps.tenancy.portal_pages import ScopedAdmin, TenantAdmin
 from apps.tenancy.roles import Action
 from apps.tools.models import Tool
 
@@ -114,7 +114,7 @@ class BudgetAdmin(BacktestedAdmin):
 
 
 @admin.register(Safety)
-class SafetyAdmin(EditableAdmin):
+class SafetyAdmin(DefinitionAdmin):
     is_one_page = True
     row_form = forms.SafetyForm
 
@@ -187,6 +187,11 @@ class RevisionAdmin(ScopedAdmin):
                 if "_try" not in request.POST:
                     messages.success(request, f"The policy is as it was at revision {revision.number}.")
                     return redirect(self.url("changelist"))
+                if report.backtest is None:
+                    messages.info(
+                        request,
+                        "It changes no rule, limit, budget or egress, so there is nothing to backtest.",
+                    )
                 context["backtest"] = report.backtest
         other = revisions.find(actor.workspace, request.GET.get("from") or str(max(1, revision.number - 1)))
         return self.page(
@@ -219,5 +224,9 @@ class HostRequestAdmin(ScopedAdmin):
         others = HostRequest.objects.filter(host=asked.host, status=HostRequest.State.PENDING).exclude(
             id=asked.id
         )
-        context = {"asked": asked, "askers": [asked, *others], "steps": host_requests.refused_steps(asked)}
+        context = {
+            "asked": asked,
+            "askers": [asked, *others],
+            "steps": host_requests.refused_steps(actor, asked),
+        }
         return self.page(request, "admin/host_request.html", asked.host, **context)

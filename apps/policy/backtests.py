@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -56,6 +57,8 @@ class Report:
     days: int
     checked: int = 0
     not_judged: int = 0
+    #: Of the calls whose outcome would change, those that the policy in force would change as well.
+    already_so: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
     calls: deque[ChangedCall] = field(default_factory=lambda: deque(maxlen=MAX_LISTED))
 
@@ -68,6 +71,9 @@ class Report:
             f"denied, and {self.outcomes['require_approval']:,} would have needed approval."
         ]
         parts += [f"{self.outcomes['delay']:,} would have met a limit."] * bool(self.outcomes["delay"])
+        parts += [f"For {self.already_so:,} of those, the present policy would do the same."] * bool(
+            self.already_so
+        )
         return " ".join([*parts, f"{self.not_judged:,} could not be judged."])
 
 
@@ -90,8 +96,8 @@ def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
     sent = Step.objects.filter(created_at__gte=since).exclude(attempts=[])
     ids = list(sent.order_by("-id").values_list("id", flat=True)[:MAX_JUDGED])
     report.not_judged = max(0, sent.count() - len(ids)) if len(ids) == MAX_JUDGED else 0
-    meters = _Meters(draft, load(actor.workspace))
-    for step, contents in _oldest_first(ids, draft):
+    meters = _Meters(draft, present := load(actor.workspace))
+    for step, contents in _oldest_first(ids, draft, present):
         try:
             outcome, reason = _judge(draft, meters, step, contents)
         except _Unknown:
@@ -100,18 +106,22 @@ def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
         report.checked += 1
         report.outcomes[outcome] += 1
         if outcome and not (outcome == "require_approval" and "approval" in step.decisions):
+            with suppress(_Unknown):
+                if _judge(present, None, step, contents)[0] == outcome:
+                    report.already_so += 1
+                    reason += " The present policy would do so too."
             report.calls.appendleft(ChangedCall(step, outcome, reason))
     return report
 
 
-def _oldest_first(ids: list[str], draft: Policy) -> Iterator[tuple[Step, Contents]]:
+def _oldest_first(ids: list[str], *policies: Policy) -> Iterator[tuple[Step, Contents]]:
     remaining = reversed(ids)
     while batch := list(islice(remaining, _BATCH)):
         steps = list(
             Step.objects.filter(id__in=batch).select_related("run__version", "tool_call").order_by("id")
         )
         prefetch_related_objects(steps, "costs")
-        opened = [step for step in steps if _needs_arguments(draft, step)]
+        opened = [step for step in steps if any(_needs_arguments(policy, step) for policy in policies)]
         contents = Contents([step.run for step in opened], [step.input_digest for step in opened])
         yield from ((step, contents) for step in steps)
 
@@ -120,7 +130,7 @@ def _needs_arguments(draft: Policy, step: Step) -> bool:
     return any(rule.covers(step.target) and reads_arguments(rule.when) for rule in draft.rules)
 
 
-def _judge(draft: Policy, meters: "_Meters", step: Step, contents: Contents) -> tuple[str, str]:
+def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Contents) -> tuple[str, str]:
     if "policy" not in (decided := step.decisions):
         raise _Unknown
     try:
@@ -132,10 +142,12 @@ def _judge(draft: Policy, meters: "_Meters", step: Step, contents: Contents) -> 
             _arguments(step, contents) if _needs_arguments(draft, step) else {},
             decided["permission"]["role"],
             decided["permission"]["groups"],
+            decided["permission"]["api_key"],
             decided["policy"]["run_untrusted"],
         )
         asking = rules.judge(draft.rules, facts)
-        meters.count(step)
+        if meters is not None:
+            meters.count(step)
     except SoitError as error:
         return "delay" if error.code is Code.RATE_LIMITED else "deny", error.message
     return ("require_approval", f"The rule {asking[0].name!r} wants an approval.") if asking else ("", "")
@@ -168,7 +180,7 @@ def _arguments(step: Step, contents: Contents) -> Any:
 
 
 class _Meters:
-    """Counts the calls against the new and changed limits and budgets, at what they really cost."""
+    """Counts the calls against the new and changed limits and budgets."""
 
     def __init__(self, draft: Policy, present: Policy) -> None:
         same_limits = [LIMITS.describe(limit) for limit in present.limits]
@@ -199,8 +211,10 @@ class _Meters:
                 raise SoitError(
                     Code.PRICE_REQUIRED, f"It has no price, and the budget {budget.name!r} covers it."
                 )
-            if self._spent[pot] + amount > budget.ceiling:
-                raise SoitError(Code.BUDGET_EXCEEDED, f"The budget {budget.name!r} was spent.")
+            if self._spent[pot] + Decimal(step.decisions["policy"]["worst_case"] or amount) > budget.ceiling:
+                raise SoitError(
+                    Code.BUDGET_EXCEEDED, f"The budget {budget.name!r} had no room for its worst case."
+                )
         for pot in pots:
             self._spent[pot] += amount
         for counter in covering:

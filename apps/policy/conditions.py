@@ -9,7 +9,7 @@ from apps.core.expressions import environment, why_invalid
 from apps.core.text import map_text, storable, suggest
 
 FIELDS = {
-    "principal": ["id", "email", "role", "groups", "api_key_id"],
+    "principal": ["id", "email", "role", "groups", "api_key"],
     "run": ["id", "mode", "agent", "version", "untrusted", "sandbox", "depth", "end_user", "metadata"],
 }
 _TYPES = {
@@ -21,6 +21,8 @@ _TYPES = {
     "run": "DYN",
 }
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|//[^\n]*""")
+_INDEXED = re.compile(r"""\b(principal|run)\s*\[\s*['"](\w+)['"]\s*\]""")
+_COMPARED_TOOL = re.compile(r"""(?<![\w.])tool\s*[=!]=\s*['"]([^'":]+)['"]""")
 _FIELD = re.compile(r"(?<![\w.])(principal|run)\s*\.\s*\??(\w+)")
 
 
@@ -32,7 +34,7 @@ def problem_with(source: str) -> str | None:
     if kind not in ("BOOL", "DYN"):
         return "It must be true or false, such as args.amount > 100."
     # These two are maps, so the compiler would let a misspelt field through, to deny every call.
-    for variable, field in _FIELD.findall(_code_of(source)):
+    for variable, field in _FIELD.findall(_code_of(_INDEXED.sub(r"\1.\2", source))):
         if field not in (known := FIELDS[variable]):
             return (
                 f"{variable} has no field {field!r}.{suggest(field, known) or ' It has: ' + ', '.join(known)}"
@@ -40,9 +42,14 @@ def problem_with(source: str) -> str | None:
     return None
 
 
+def bare_tool_names(source: str) -> list[str]:
+    """Those that it compares `tool` with, which is a ref and so never equals them."""
+    return _COMPARED_TOOL.findall(source)
+
+
 @lru_cache(maxsize=4096)
 def reads_arguments(source: str) -> bool:
-    return re.search(r"(?<![\w.])args\b", _code_of(source)) is not None
+    return re.search(r"\bargs\b", source) is not None
 
 
 def holds(source: str, values: Mapping[str, Any]) -> bool | None:

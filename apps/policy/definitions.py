@@ -127,7 +127,15 @@ def _usage(budget: Budget, part: str) -> str | None:
     )
 
 
-RULES = Section("rules", Rule, RuleSerializer, Action.GOVERN)
+class _Rules(Section[Rule]):
+    def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+        """Naming any approvers replaces all of them. Merging would leave the default roles in."""
+        if isinstance(given := patch.get("approvers"), dict) and given.keys() - {"count"}:
+            before = {**before, "approvers": {"count": before["approvers"]["count"]}}
+        return super()._patched(before, patch)
+
+
+RULES = _Rules("rules", Rule, RuleSerializer, Action.GOVERN, merges=("approvers",))
 LIMITS = Section("limits", Limit, LimitSerializer, Action.GOVERN)
 BUDGETS = Section("budgets", Budget, BudgetSerializer, Action.GOVERN)
 

@@ -30,11 +30,13 @@ class TargetedForm(SectionForm):
 
     tools = _boxes()
     tool_patterns = Lines(
-        label="Or tools that match", help_text="One a line, such as tool:http:* or refund_*."
+        whole=True, label="Or tools that match", help_text="One a line, such as tool:http:* or refund_*."
     )
     models = _boxes()
     model_patterns = Lines(
-        label="Or models that match", help_text="With no tool and no model here, it covers every call."
+        whole=True,
+        label="Or models that match",
+        help_text="With no tool and no model here, it covers every call.",
     )
 
     def __init__(self, *args: Any, known: dict[str, list[str]]) -> None:
@@ -65,7 +67,9 @@ class RuleForm(TargetedForm):
     places = {f"approvers.{part}": f"approver_{part}" for part in _APPROVERS}
     shown_when = dict.fromkeys(groups[2][1], ("action", [Rule.Action.REQUIRE_APPROVAL.value]))
 
-    description = forms.CharField(required=False, help_text="Callers and approvers are shown this.")
+    description = forms.CharField(
+        required=False, widget=forms.Textarea({"rows": 1}), help_text="Callers and approvers are shown this."
+    )
     when = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 2, "class": "code", "spellcheck": "false"}),
@@ -98,12 +102,13 @@ class RuleForm(TargetedForm):
             part: in_order_of(self._approvers.get(part, []), self.cleaned_data[f"approver_{part}"])
             for part in _APPROVERS[:3]
         }
+        # A rule that denies keeps what it would need to ask for approval again.
+        kept = {name: self.cleaned_data[name] for name in ("allow_self_approval", "expires_in_seconds")}
         return {
-            **self.given(
-                "name", "description", "when", "action", "allow_self_approval", "expires_in_seconds"
-            ),
+            **self.given("name", "description", "when", "action"),
+            **kept,
             **self.targets(),
-            "approvers": {**approvers, **self.given(count="approver_count")},
+            "approvers": {**approvers, "count": self.cleaned_data["approver_count"]},
         }
 
 
@@ -238,5 +243,7 @@ class SafetyForm(RowForm):
             side: {kind: self.cleaned_data[f"{side}_{kind}"] for kind in KINDS} for side in safety.DIRECTIONS
         }
         classifier = self.given(*self.groups[2][1]) if self.cleaned_data["url"] else None
+        if classifier is not None:
+            classifier["directions"] = in_order_of(self.initial["directions"], classifier["directions"])
         safety.replace_settings(self.actor, {**sides, "classifier": classifier})
         return self.row

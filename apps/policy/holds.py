@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from django.db import transaction
+from django.db.models import Q
+from django.db.models.functions import Now
 
 from apps.audit import services as audit
 from apps.core.errors import Code, not_found
@@ -24,7 +26,9 @@ def place(actor: Actor, target: str, reason: str) -> Hold:
     hold, is_new = Hold.objects.get_or_create(
         target=target, defaults={"reason": reason, "placed_by": actor.email}
     )
-    if is_new:
+    if is_new or reason not in ("", hold.reason):
+        hold.reason = reason
+        hold.save(update_fields=["reason"])
         audit.record(actor, "hold.placed", hold, {"reason": reason})
         actor.workspace.raise_revision()
     return hold
@@ -49,7 +53,8 @@ def release_runs() -> None:
 
 
 def _release() -> None:
-    parked = Run.objects.filter(status=Status.PAUSED, halt="", due_at=None, waiting_on__kind="hold")
+    is_not_due = Q(due_at=None) | Q(due_at__gt=Now())
+    parked = Run.objects.filter(is_not_due, status=Status.PAUSED, halt="", waiting_on__kind="hold")
     runs = list(parked.only("id", "workspace_id", "waiting_on"))
     standing = set(Hold.objects.values_list("id", flat=True)) if runs else set()
     for run in runs:

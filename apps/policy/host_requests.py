@@ -12,6 +12,8 @@ from apps.core.hosts import HostPattern, as_address, join_host
 from apps.core.serializers import Prose, Strict, validated
 from apps.egress import services as egress
 from apps.egress.addresses import judge_address
+from apps.egress.policy import load_policy
+from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger.access import require_content, visible_runs
 from apps.ledger.models import Step
@@ -85,9 +87,11 @@ def find(actor: Actor, request_id: str) -> HostRequest:
     return request
 
 
-def refused_steps(request: HostRequest) -> list[Step]:
+def refused_steps(actor: Actor, request: HostRequest) -> list[Step]:
     host = request.step.decisions["refusal"]["host"]
-    steps = Step.objects.filter(refused_at="egress", decisions__refusal__host=host).select_related("run")
+    steps = Step.objects.filter(
+        refused_at="egress", decisions__refusal__host=host, run__in=visible_runs(actor)
+    ).select_related("run")
     return list(steps.order_by("-id")[:SHOWN_REFUSALS])
 
 
@@ -105,9 +109,15 @@ def decide(actor: Actor, request: HostRequest, *, grant: bool, note: str = "") -
         lists = egress.present_lists()
         lists["allow_private" if request.is_private else "allow"].append(request.host)
         egress.replace_lists(actor, lists)
+        asked = request.step.decisions["refusal"]
+        destination = Destination("https", HostPattern.parse(asked["host"]).host, asked["port"])
+        if load_policy(actor.workspace).judge_host(destination) is Verdict.BLOCKED:
+            raise SoitError(
+                Code.CONFLICT, f"{request.host} has been blocked since. Unblock it first, or decline."
+            )
     status = State.GRANTED if grant else State.DECLINED
-    for asked in pending:
-        facts = {"request_id": asked.id, "host": asked.host, "asked_by": asked.asked_by, "status": status}
+    for one in pending:
+        facts = {"request_id": one.id, "host": one.host, "asked_by": one.asked_by, "status": status}
         outbox.publish("host.decided", {**facts, "decided_by": actor.email})
     pending.update(status=status, decided_by=actor.email, note=note)
     audit.record(actor, f"host.{status}", request, {"note": note})

@@ -50,9 +50,9 @@ class Limit(Targeted):
     id_prefix = "lim"
 
     class Per(models.TextChoices):
-        WORKSPACE = "workspace", "The whole workspace"
+        WORKSPACE = "workspace", "Everyone"
         PRINCIPAL = "principal", "Each member"
-        KEY = "key", "Each API key"
+        KEY = "key", "Each key"
 
     per = models.CharField(max_length=16, choices=Per, default=Per.WORKSPACE.value)
     per_minute = models.PositiveIntegerField("calls a minute", null=True)

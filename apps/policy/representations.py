@@ -35,6 +35,7 @@ class BacktestSerializer(s.Serializer[Any]):
     not_judged = s.IntegerField(
         help_text="The record lacks what the draft asks about. They are not in `checked`."
     )
+    already_so = s.IntegerField(help_text="Of `calls`, those that the present policy would treat the same.")
     summary = s.CharField()
     calls = ChangedCallSerializer(many=True, help_text="The newest 200 whose outcome would change.")
 
@@ -94,5 +95,5 @@ class HostRequestSerializer(s.Serializer[HostRequest]):
                 "target": step.target,
                 "principal": step.run.principal,
             }
-            for step in refused_steps(request)
+            for step in refused_steps(self.context["view"].actor, request)
         ]

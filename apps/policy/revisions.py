@@ -44,9 +44,11 @@ def record(author: Author, workspace: Workspace) -> None:
     document = document_of(workspace)
     if (latest := Revision.objects.order_by("-number").first()) is None:
         latest = _first(workspace)
+        # A new workspace starts out with its tenant's part.
+        if all(change.section in INHERITED for change in differences(latest.document, document)):
+            latest.document = document
+        latest.save(force_insert=True)
     if differences(latest.document, document):
-        if latest._state.adding:
-            latest.save(force_insert=True)
         Revision.objects.create(number=latest.number + 1, document=document, author=author.email)
         Workspace.objects.filter(id=workspace.id).update(policy_revision=latest.number + 1)
 
@@ -60,7 +62,7 @@ def find(workspace: Workspace, number_or_id: str) -> Revision:
 
 
 def _first(workspace: Workspace) -> Revision:
-    """The empty policy that a workspace starts with. It is stored with the first change."""
+    """The empty policy that a workspace starts with."""
     nothing: dict[str, list[str]] = {"allow": [], "allow_private": [], "block": []}
     document = {
         "egress": nothing,

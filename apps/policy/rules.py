@@ -18,6 +18,8 @@ class Facts:
     arguments: Any
     role: str
     groups: Sequence[str]
+    #: The key's name, which outlasts its rotation.
+    api_key: str
     #: As it was when the executor made the call.
     untrusted: bool
 
@@ -33,7 +35,7 @@ class Facts:
                 "email": run.principal,
                 "role": str(self.role),
                 "groups": list(self.groups),
-                "api_key_id": run.api_key_id,
+                "api_key": self.api_key,
             },
             "run": {
                 "id": run.id,

@@ -26,6 +26,7 @@ PROTOCOL_FIELDS = frozenset(
     }
 )
 
+_ESCAPED_BREAK = re.compile(r"\\[nrt]")
 _LAST_BREAK = re.compile(r"(?s:.*)[^!-~]")
 
 
@@ -106,12 +107,14 @@ class Screen:
 
     def _spans(self, text: str) -> list[tuple[int, int, str]]:
         kinds = [kind for kind, action in self.actions.items() if action != Action.OFF and len(text) > 5]
+        # In JSON that is broken, fenced or still streaming, the n of \n would pass for part of a word.
+        text = _ESCAPED_BREAK.sub("  ", text)
         return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
 
 
 def _json_in(text: str) -> Any:
     try:
         # A repeated key would hide its first value.
-        return read_json(text, unique_keys=True) if text.startswith(("{", "[")) else None
+        return read_json(text, unique_keys=True) if text.lstrip().startswith(("{", "[")) else None
     except Invalid:
         return None

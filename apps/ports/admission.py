@@ -15,6 +15,11 @@ from apps.policy import alerts, budgets, limits
 from apps.policy.deferrals import Deferral
 from apps.ports.gates import Clearance
 from apps.ports.refusals import Refusal, gate
+from apps.tenancy.models import Workspace
+
+
+class Outdated(Exception):
+    """What the gates went by changed while they ran, so they must run again."""
 
 
 async def decided_approval(entry: Entry) -> Approval | None:
@@ -40,10 +45,13 @@ async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -
         raise await in_database(
             entry.await_approval, _under(admission, asked), requests.wait_for(asked), store
         )
-    checks: list[Callable[[], object]] = [partial(_check_meters, run, clearance)]
+    checks: list[Callable[[], object]] = [
+        partial(_check_fresh, clearance),
+        partial(_check_meters, run, clearance),
+    ]
     if approval is not None:
         admission = _under(admission, approval)
-        checks.append(partial(requests.use, approval))
+        checks.append(partial(_use, approval))
     try:
         async with limits.within_minute(clearance.limits, run):
             await in_database(entry.admit, replace(admission, checks=checks))
@@ -62,6 +70,19 @@ def keeps_waiting(entry: Entry) -> bool:
 
 def _under(admission: Admission, approval: Approval) -> Admission:
     return replace(admission, decisions={**admission.decisions, "approval": {"id": approval.id}})
+
+
+def _check_fresh(clearance: Clearance) -> None:
+    """A look-up or a classifier may have taken long enough for a hold or a budget to be added."""
+    if not Workspace.objects.filter(
+        id=clearance.workspace.id, revision=clearance.workspace.revision
+    ).exists():
+        raise Outdated
+
+
+def _use(approval: Approval) -> None:
+    if not requests.use(approval):
+        raise Outdated
 
 
 def _check_meters(run: Run, clearance: Clearance) -> None:

@@ -83,6 +83,9 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
                 raise await in_database(entry.withhold)
             await admission.admit(entry, clearance, approval)
+        except admission.Outdated:
+            actor = None
+            continue
         except Refusal as refusal:
             return await _refuse(entry, refusal)
 
@@ -106,7 +109,9 @@ async def _refuse(entry: Entry, refusal: Refusal) -> Outcome:
     if isinstance(error, Deferral) and admission.keeps_waiting(entry) and entry.run.origin != Origin.RECORDED:
         raise error.wait(refusal.gate, refusal.revision) from error
     entry.note(refusal.findings)
-    return await in_database(entry.refuse, refusal.gate, error, refusal.revision)
+    return await in_database(
+        entry.refuse, refusal.gate, error, refusal.revision, will_pass=isinstance(error, Deferral)
+    )
 
 
 def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | None:

@@ -15,7 +15,7 @@ from apps.policy import budgets, holds, rules, safety
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
 from apps.policy.models import Limit, Rule
-from apps.policy.screening import Screened
+from apps.policy.screening import Screen, Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import destinations
 from apps.ports.refusals import Refusal, gate
@@ -23,7 +23,8 @@ from apps.ports.targets import Call, Target
 from apps.secrets.models import Secret
 from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
 from apps.tenancy.actors import Actor
-from apps.tenancy.identity import present_actor
+from apps.tenancy.identity import actor_behind
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 
 CLASSIFIER_PAUSE_SECONDS = 10
@@ -44,7 +45,12 @@ class Clearance:
     limits: Sequence[Limit]
     budgets: Sequence[budgets.Coverage]
     admission: Admission
-    revision: int
+    #: The workspace as it was read for these gates.
+    workspace: Workspace
+
+    @property
+    def revision(self) -> int:
+        return self.workspace.policy_revision
 
 
 @dataclass(frozen=True)
@@ -88,12 +94,14 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         "permission": {
             "role": actor.role,
             "groups": policy.groups_of(actor.email),
+            "api_key": actor.key_name,
             "api_key_id": actor.api_key_id or None,
         },
         "policy": {
             "revision": revision,
             "run_untrusted": untrusted,
             "wants_approval": [need.rule for need in standing.ask.requirements] if standing.ask else [],
+            "worst_case": worst_case.as_json()["amount"],
             "limits": [limit.name for limit in limits],
             "budgets": [coverage.budget.name for coverage in covering],
         },
@@ -116,7 +124,7 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         limits,
         covering,
         Admission(target.effect, decisions, worst_case),
-        revision,
+        actor.workspace,
     )
 
 
@@ -126,7 +134,7 @@ _IN_PROCESS: dict[str, Any] = {"in_process": True}
 def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> _Standing:
     """The gates that need the database or the processor, in one hop off the event loop."""
     with gate("identity", None):
-        actor = actor or present_actor(run.principal_id, run.api_key_id)
+        actor = actor or actor_behind(run.principal_id, run.api_key_id)
         if actor is None:
             raise SoitError(
                 Code.FORBIDDEN, "The membership or the key behind this run has ended or been revoked."
@@ -141,7 +149,12 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
         _check_allowlists(run, actor, call.ref)
         target = call.resolve(workspace, call.ref)
     with gate("schema", revision):
-        target.check(call.arguments)
+        try:
+            target.check(call.arguments)
+        except SoitError as error:
+            # It names the argument, and goes into the audit. A name may be just what must not be kept.
+            screen = Screen(safety.OUTBOUND, policy.safety[safety.OUTBOUND])
+            raise SoitError.from_json(screen.apply(error.as_json()).value) from None
     with gate("secrets", revision):
         secrets = secrets_snapshot(workspace)
     with gate("safety", revision):
@@ -158,7 +171,9 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
                 target.check(screened.value)
         with gate("rules", revision):
             groups = policy.groups_of(actor.email)
-            facts = rules.Facts(run, call.ref, target.effect, screened.value, actor.role, groups, untrusted)
+            facts = rules.Facts(
+                run, call.ref, target.effect, screened.value, actor.role, groups, actor.key_name, untrusted
+            )
             ask = _ask(rules.judge(policy.rules, facts), target, screened.value, revision)
         with gate("egress", revision):
             hosts = destinations.hosts_among(target, screened.value)

@@ -39,6 +39,10 @@ class Actor:
     def key_line(self) -> str:
         return self.api_key.line if self.api_key else ""
 
+    @property
+    def key_name(self) -> str:
+        return self.api_key.name if self.api_key else ""
+
     def can(self, action: Action) -> bool:
         return action in ROLE_ACTIONS[self.role] and self.in_scope(action)
 

@@ -2,7 +2,7 @@ from typing import Any, ClassVar
 
 from django import forms
 
-from apps.core.forms import ServiceForm
+from apps.core.forms import ServiceForm, in_order_of
 from apps.tenancy import members
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
@@ -45,7 +45,10 @@ class SectionForm(RowForm):
 
     def definition(self) -> dict[str, Any]:
         """The input as a manifest would have it."""
-        return self.given(*self.fields)
+        return {
+            name: in_order_of(self.initial.get(name) or [], value) if isinstance(value, list) else value
+            for name, value in self.given(*self.fields).items()
+        }
 
     def perform(self) -> Any:
         return self.section.save(self.actor, self.definition(), self.row)[0]
@@ -54,7 +57,7 @@ class SectionForm(RowForm):
 class GroupForm(SectionForm):
     section = GROUPS
 
-    description = forms.CharField(required=False)
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
     members = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
 
     def __init__(self, *args: Any) -> None:

@@ -70,6 +70,15 @@ def present_actor(user_id: str, api_key_id: str = "") -> Actor | None:
     return None if membership is None else Actor(membership)
 
 
+def actor_behind(user_id: str, api_key_id: str) -> Actor | None:
+    """As `present_actor`. A key that was rotated, and not revoked, hands its runs on to its successor."""
+    if (actor := present_actor(user_id, api_key_id)) is not None or not api_key_id:
+        return actor
+    line = ApiKey.objects.filter(id=api_key_id, revoked_at=None).values("line")
+    successor = ApiKey.objects.filter(line__in=line, id__gt=api_key_id).order_by("id").last()
+    return present_actor(user_id, successor.id) if successor else None
+
+
 def recheck(actor: Actor) -> Actor | None:
     """For what outlasts a request, such as a stream: the same credential, read again."""
     if not actor.sign_in_id:

@@ -29,7 +29,7 @@ def scope_pages(get_response: Handler) -> Handler:
             auth.logout(request)
             return redirect_to_login(request.get_full_path())
         if request.method == "GET" and "workspace" in request.GET:
-            return _switched(request)
+            return _switched(request, credential)
         try:
             actor = credential.require_actor()
             _check_form(request, actor)
@@ -72,10 +72,12 @@ def _credential(request: HttpRequest) -> Credential | None:
         return None
 
 
-def _switched(request: HttpRequest) -> HttpResponseBase:
+def _switched(request: HttpRequest, credential: Credential) -> HttpResponseBase:
     """A link in a notification names its workspace. One that is not the reader's has no effect."""
     query = request.GET.copy()
-    request.session[WORKSPACE_SESSION_KEY] = query.pop("workspace")[-1][:64]
+    asked = query.pop("workspace")[-1]
+    if any(member.workspace_id == asked for member in memberships_of(credential.user.id)):
+        request.session[WORKSPACE_SESSION_KEY] = asked
     return HttpResponseRedirect(escape_uri_path(request.path) + f"?{query.urlencode()}" * bool(query))
 
 

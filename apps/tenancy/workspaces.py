@@ -15,6 +15,7 @@ from apps.core.ids import is_id
 from apps.core.scope import in_workspace
 from apps.core.serializers import Name, Strict, validated
 from apps.tenancy.actors import Actor
+from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -83,6 +84,7 @@ def _found(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Work
     with in_workspace(workspace.id):
         Membership.objects.create(user=owner, role=Role.OWNER)
         audit.record(author, "workspace.created", workspace, {"owner": owner.email})
+        policy_changed(author, workspace)
     return workspace
 
 

@@ -1,8 +1,10 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.api import Api
 from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
@@ -286,3 +288,27 @@ def test_a_sandbox_write_asks_nobody_and_a_new_rule_shows_in_a_recorded_replay(a
 
     assert "wants an approval now" in api.steer(run, "replay", mode="recorded")["error"]["message"]
     assert api.all("/approvals") == []
+
+
+def test_the_vote_of_someone_who_has_left_no_longer_counts(workspace, api, dev):
+    api.patch("/rules/large", {"approvers": {"count": 2}})
+    dev.invoke("refund", ORDER)
+    decide(admin := workspace.member("admin"))
+
+    api.ok("DELETE", f"/members/{admin.member_id}")
+
+    assert decide(api).json()["requirements"][0]["still_needed"] == 1
+
+
+def test_a_rotated_key_collects_what_its_forerunner_asked_for(api, dev):
+    old = dev.with_key("run")
+    run_id = old.invoke("refund", ORDER, "k").json()["run_id"]
+    page = dev.pages.post(f"/console/api-keys/{old.key_id}/rotate/").text
+    new = Api(api.url, re.search(r'value="(soit_[^"]+)"', page)[1])
+    decide(api)
+
+    assert (
+        new.invoke("refund", ORDER, "k").json()["status"]
+        == new.get(f"/runs/{run_id}")["status"]
+        == "succeeded"
+    )

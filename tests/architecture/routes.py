@@ -162,6 +162,7 @@ PAGES = {
         for page in ("api-keys", "workspaces", "password", "notifications")
     },
     "POST /console/api-keys/{key}/revoke/": ADMINS,
+    "POST /console/api-keys/{key}/rotate/": set(),
     "POST /console/workspaces/switch/": ACCOUNT,
     **{
         f"GET /admin/{app}": AUDITORS

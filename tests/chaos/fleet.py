@@ -5,16 +5,18 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
+import httpx
 import psycopg
 import redis
 
 from tests.chaos.tripwire import Tripwire
 from tests.support import programs
+from tests.support.api import http_client
 from tests.support.instances import Instance
-from tests.support.network import eventually, free_port, is_listening
+from tests.support.network import eventually, free_port
 
 BOUNDARIES = ("before admit", "after admit", "in flight", "before settle", "after settle")
 
@@ -34,7 +36,13 @@ class Member:
     def is_sound(self):
         if self.process.poll() is not None or self.is_stalled:
             return False
-        return is_listening(self.port) if self.port else self.tripwire.has_traffic
+        return self._answers() if self.port else self.tripwire.has_traffic
+
+    def _answers(self):
+        """Its port is open for some seconds before it has loaded."""
+        with suppress(httpx.TransportError), http_client(self.url) as client:
+            return client.get("/health/live", timeout=1).is_success
+        return False
 
 
 class Fleet(ExitStack):

@@ -22,10 +22,19 @@ class Reckoning:
     invented_writes: list = field(default_factory=list)
     stuck_runs: list = field(default_factory=list)
     broken_runs: list = field(default_factory=list)
+    #: In USD: how far what budgets go by is from the ledger's sum, with whatever is still reserved.
+    miscounted_spend: float = 0
 
     @property
     def problems(self):
-        names = ("duplicate_writes", "unknown_writes", "invented_writes", "stuck_runs", "broken_runs")
+        names = (
+            "duplicate_writes",
+            "unknown_writes",
+            "invented_writes",
+            "stuck_runs",
+            "broken_runs",
+            "miscounted_spend",
+        )
         found = {name: getattr(self, name) for name in names if getattr(self, name)}
         times = {name: getattr(self, name) for name in ("slowest_recovery_seconds", "slowest_start_seconds")}
         return found | {name: seconds for name, seconds in times.items() if seconds > 2 * self.lease_seconds}
@@ -37,6 +46,10 @@ def reckon(fleet, effects, started):
     # A call that the ledger holds for failed or unsent is not one that it knows may have happened.
     known = {key for key, status in calls if status in ("succeeded", "in_doubt")}
     arrived = {key for _, key in effects}
+    [(counted, charged)] = fleet.query(
+        "SELECT (SELECT sum(amount + abs(reserved)) FROM ledger_spend), (SELECT sum(amount) FROM "
+        "ledger_costentry)"
+    )
     seconds = recoveries(fleet)
     return Reckoning(
         lease_seconds=fleet.lease,
@@ -46,6 +59,7 @@ def reckon(fleet, effects, started):
         recoveries=len(seconds),
         slowest_recovery_seconds=round(max(seconds, default=0), 1),
         slowest_start_seconds=round(max(_starts(fleet), default=0), 1),
+        miscounted_spend=round(abs(float(counted) - float(charged)), 9),
         duplicate_writes=[
             order for order, count in Counter(order for order, _ in effects).items() if count > 1
         ],

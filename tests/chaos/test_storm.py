@@ -18,7 +18,7 @@ def test_a_short_storm_on_the_production_shape(tmp_path):
 
 
 def test_a_short_storm_on_the_embedded_shape_and_a_reckoning_that_can_fail(tmp_path):
-    with Fleet(tmp_path, lease=4) as fleet:
+    with Fleet(tmp_path, lease=6) as fleet:
         reckoning, _ = storm(fleet, seed=1, jobs=80, calm_seconds=3)
         fleet.lease = -1
         doctored = reckon(fleet, [("twice", "a"), ("twice", "b")], ["run_lost"])

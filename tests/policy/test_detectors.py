@@ -60,6 +60,7 @@ def test_what_is_not(text):
     [
         ("12 4111 1111 1111 1111 123", "12 [redacted card] 123"),
         ("postgres://app:hunter2@db/x", "postgres://[redacted credentials]db/x"),
+        ('```\n{"a": "Card:\\n4111111111111111"}', '```\n{"a": "Card:\\n[redacted card]"}'),
         ({"card": 4111111111111111}, {"card": "[redacted card]"}),
         ({"a@x.io": 1, "b@x.io": 2}, {"[redacted email]": 1, "[redacted email] 2": 2}),
         (json.dumps({"to": "line\na@x.io"}), json.dumps({"to": "line\n[redacted email]"})),

@@ -76,3 +76,14 @@ def test_the_admin_stops_and_lifts_in_one_click(api):
     api.pages.post("/admin/policy/hold/", lift=hold["id"])
 
     assert [event["action"] for event in api.all("/audit-events")[:2]] == ["hold.lifted", "hold.placed"]
+
+
+def test_lifting_a_hold_releases_a_run_that_also_awaits_approval(api, model, shop):
+    api.post("/rules", {"name": "ask", "tools": ["refund"], "action": "require_approval"})
+    hold = api.post("/holds", {"tool": "lookup"})
+    model.will(calls(("lookup", ORDER), ("refund", ORDER)))
+    run = api.run()
+
+    api.ok("DELETE", f"/holds/{hold['id']}")
+
+    assert (api.settled(run)["status"], len(shop.received)) == ("waiting_approval", 1)

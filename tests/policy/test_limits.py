@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from apps.policy import windows
+from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
 
@@ -87,3 +88,14 @@ def test_a_workspace_can_tighten_its_tenants_limit_and_not_loosen_it(workspace, 
 
 def test_a_limit_needs_a_size(api):
     assert api.refused("POST", "/limits", {"name": "pace"})["details"]["field"] == "per_minute"
+
+
+def test_a_limit_that_is_met_between_attempts_leaves_the_key_free(api, shop):
+    api.patch("/tools/refund", {"max_attempts": 2})
+    limit(api, per_minute=1)
+    shop.will(Answer(status=503))
+    assert api.invoke("refund", ORDER, key="k").status_code == 429
+
+    api.ok("DELETE", "/limits/pace")
+
+    assert api.invoke("refund", ORDER, key="k").json()["status"] == "succeeded"

@@ -3,6 +3,7 @@
 import pytest
 
 from apps.ledger.models import Content
+from tests.support.api import Api
 from tests.support.far_side import FarSide
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
@@ -99,7 +100,7 @@ def counts(report):
         ),
         ({"egress": {}}, [6, 6, 0, 0, 0]),
         ({"limits": [{"name": "pace", "tools": ["*"], "per_minute": 3}]}, [6, 0, 0, 1, 0]),
-        ({"budgets": [{"name": "cap", "amount": "0.005", "period": "total"}]}, [6, 2, 0, 0, 0]),
+        ({"budgets": [{"name": "cap", "amount": "0.005", "period": "total"}]}, [6, 4, 0, 0, 0]),
     ],
 )
 def test_a_backtest_counts_what_would_have_changed_and_changes_nothing(
@@ -177,3 +178,20 @@ def test_a_request_can_be_declined_and_a_blocked_host_cannot_be_asked_for(api, s
         api.refused("POST", "/host-requests", {"step_id": refused_step("https://bad.example.com/")})["status"]
         == 409
     )
+
+
+def test_a_backtest_says_what_the_present_policy_would_do_too(api, history):
+    api.apply(rules=[LARGE])
+
+    report = api.post("/policy/backtest", {"rules": [{**LARGE, "when": "args.amount > 1"}]})
+
+    assert (report["would_deny"], report["already_so"]) == (4, 3)
+
+
+def test_a_new_workspace_starts_with_its_tenants_part(workspace, api):
+    operator = workspace.member("viewer", is_instance_admin=True)
+    operator.ok("PUT", f"/tenants/{workspace.name}/limits", {"limits": [{"name": "pace", "per_day": 3}]})
+
+    [first] = Api(api.url, api.token, api.post("/workspaces", {"name": "new"})["id"]).all("/policy/revisions")
+
+    assert (first["number"], first["document"]["tenant_limits"][0]["name"]) == (1, "pace")

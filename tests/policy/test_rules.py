@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.api import Api
 from tests.support.far_side import Answer
 from tests.support.openai import calls, says
 
@@ -21,6 +22,7 @@ def deny(api, when="true", **fields):
         ("args.amount > 100", {}, True),
         ("args.amount > 100", {"amount": 10**30}, True),
         ("has(args.amount) && args.amount > 100", {}, False),
+        ("has(.args.order)", {}, True),
         ("args.order", {}, True),
         ("args.note.endsWith('x')", {"note": "a\x00x"}, True),
         ("tool == 'tool:http:refund' && model == '' && effect == 'write'", {}, True),
@@ -47,6 +49,7 @@ def test_a_rule_denies_when_it_holds_or_cannot_be_worked_out(api, shop, when, ar
         ("tool > 1", "not valid CEL"),
         ("tool", "true or false"),
         ("run.untrustd", "Did you mean 'untrusted'"),
+        ("run['nope'] == 1", "no field"),
         ("(" * 3000, "not valid CEL"),
         ("'\ud800' == tool", "urrogate"),
     ],
@@ -153,3 +156,33 @@ def test_a_call_beside_an_untrusted_one_is_not_affected_nor_is_its_replay(wary, 
 
 def test_fetching_a_page_is_untrusted_by_default(api):
     assert api.post("/tools", {"name": "fetch", "kind": "function"})["untrusted"] is True
+
+
+def test_a_rule_that_names_a_key_outlasts_its_rotation(api):
+    deny(api, "principal.api_key == 'test'")
+    rotated = Api(api.url, api.post(f"/api-keys/{api.with_key('run').key_id}/rotate")["key"])
+
+    assert [one.invoke("refund", ORDER).status_code for one in (rotated, api)] == [403, 200]
+
+
+def test_patching_or_saving_a_rule_changes_only_what_was_named(api):
+    api.post("/groups", {"name": "finance"})
+    fields = {
+        "description": "One.\nTwo.",
+        "tools": ["x[a,b]"],
+        "expires_in_seconds": 60,
+        "allow_self_approval": True,
+    }
+    deny(api, approvers={"groups": ["finance"], "count": 2}, **fields)
+    before = api.patch("/rules/no", {"approvers": {"count": 3}})
+    assert before["approvers"] == {"roles": [], "groups": ["finance"], "members": [], "count": 3}
+    form = {"description": "One.\r\nTwo.", "tool_patterns": "x[a,b]", "when": "true", "action": "deny"}
+    hidden = {
+        "approver_groups": "finance",
+        "approver_count": 3,
+        "expires_in_seconds": 60,
+        "allow_self_approval": "on",
+    }
+
+    assert api.pages.post(f"/admin/policy/rule/{before['id']}/change/", **form, **hidden).status_code == 302
+    assert api.get("/rules/no") == before

@@ -2,7 +2,10 @@ import json
 import threading
 
 import pytest
+from django.db import connection
+from django.utils import timezone
 
+from apps.approvals.models import Approval
 from tests.support import openai
 from tests.support.far_side import Answer, FarSide
 from tests.support.network import eventually
@@ -131,3 +134,49 @@ def test_a_classifier_obeys_egress_and_hears_nothing_of_a_recorded_replay(api, m
     api.ok("PUT", "/egress", {"allow_private": [model.host, shop.host]})
 
     assert (api.invoke("refund", ORDER).status_code, classifier.received) == (503, [])
+
+
+def test_a_hold_that_is_placed_while_the_gates_run_still_stops_the_call(api, shop, classifier):
+    classifier.will(lambda request: (api.post("/holds", {}), Answer({"flagged": False}))[1])
+
+    assert (api.invoke("refund", ORDER).json()["code"], shop.received) == ("ON_HOLD", [])
+
+
+def test_an_approval_that_expires_while_the_gates_run_is_not_used(workspace, api, shop, classifier):
+    api.post("/rules", {"name": "ask", "action": "require_approval", "allow_self_approval": True})
+    api.post(f"/approvals/{api.invoke('refund', ORDER).json()['approval_id']}/approve")
+
+    def slowly(request):
+        with workspace.scope():
+            Approval.objects.update(expires_at=timezone.now())
+        connection.close()
+        return Answer({"flagged": False})
+
+    classifier.will(slowly)
+
+    assert (api.invoke("refund", ORDER).json()["code"], shop.received) == ("APPROVAL_EXPIRED", [])
+
+
+def test_a_parent_hears_of_a_childs_write_whose_answer_was_withheld(workspace, api, model, shop):
+    workspace.add_boss()
+    api.ok("PUT", "/safety", {"inbound": {"card": "block"}})
+    model.will(calls(("support", {"input": "Go"})), calls(("refund", {"order": "7"})), Answer(status=400))
+    shop.will(Answer(CARD))
+
+    api.run(agent="boss")
+
+    assert b"writes_already_made" in model.received[-1].body
+
+
+def test_a_schema_refusal_does_not_quote_what_is_blocked(api):
+    api.ok("PUT", "/safety", {"outbound": {"email": "block"}})
+    api.patch("/tools/refund", {"input_schema": {"type": "object", "additionalProperties": False}})
+
+    assert api.invoke("refund", {EMAIL: 1}).status_code == 400
+    assert "jane" not in json.dumps(api.all("/audit-events"))
+
+
+def test_a_classifier_that_cannot_be_reached_is_a_warning(api):
+    [warning] = api.apply(safety={"classifier": {"url": "https://judge.example.com/"}})["warnings"]
+
+    assert warning.startswith("safety.classifier: Egress to judge.example.com")

@@ -88,7 +88,8 @@ def test_a_governed_call_makes_only_these_queries(api, monkeypatch):
 
     # The second looks for an earlier call that this one repeats.
     read = ["SELECT tenancy_apikey", "SELECT ledger_opencall"]
-    admit = [f"INSERT ledger_{table}" for table in ("run", "content", "step", "toolcall", "runevent")]
+    admit = ["SELECT tenancy_workspace"]
+    admit += [f"INSERT ledger_{table}" for table in ("run", "content", "step", "toolcall", "runevent")]
     admit += ["UPDATE ledger_spend"]
     settle = [
         *("UPDATE ledger_run", "SELECT ledger_run", "INSERT ledger_content", "INSERT ledger_costentry"),

@@ -77,7 +77,17 @@ def api_keys(request: HttpRequest) -> HttpResponse:
     actor, form, new_key = actor_of(request), _bind(KeyForm, request), None
     if form.submit():
         new_key, form = form.result[1], KeyForm(actor)
-    context = {"form": form, "new_key": new_key, "keys": keys.visible_keys(actor).order_by("-id")}
+    return _keys_page(request, form, new_key)
+
+
+@require_POST
+def rotate_key(request: HttpRequest, key_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    return _keys_page(request, KeyForm(actor), keys.rotate_key(actor, keys.find_key(actor, key_id), {})[1])
+
+
+def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> HttpResponse:
+    context = {"form": form, "new_key": new_key, "keys": keys.visible_keys(actor_of(request)).order_by("-id")}
     return render(request, "console/api_keys.html", context)
 
 

@@ -186,9 +186,9 @@ class Migration(migrations.Migration):
                     "per",
                     models.CharField(
                         choices=[
-                            ("workspace", "The whole workspace"),
+                            ("workspace", "Everyone"),
                             ("principal", "Each member"),
-                            ("key", "Each API key"),
+                            ("key", "Each key"),
                         ],
                         default="workspace",
                         max_length=16,
