@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 import threading
 from collections import deque
 from contextlib import suppress
@@ -38,7 +39,10 @@ DROP = Answer(status=0)
 
 class _Handler(BaseHTTPRequestHandler):
     def handle_any(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        # Like any server, it does not act on a request whose sender went away halfway.
+        if len(body := self.rfile.read(length)) < length:
+            return
         answer = self.server.far_side.answer_to(Received(self.command, self.path, self.headers, body))
         with suppress(OSError):
             if answer is DROP:
@@ -72,6 +76,8 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, request, client_address):
+        if isinstance(sys.exception(), ConnectionError):
+            return
         self.far_side.broke = True
         super().handle_error(request, client_address)
 
