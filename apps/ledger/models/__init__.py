@@ -1,0 +1,36 @@
+from apps.ledger.models.calls import (
+    Afterword,
+    CallInDoubt,
+    Effect,
+    LateAnswer,
+    OpenCall,
+    Resolution,
+    ToolCall,
+)
+from apps.ledger.models.contents import Artifact, Content
+from apps.ledger.models.costs import CostEntry, Spend
+from apps.ledger.models.runs import Origin, Run, RunEvent, Step, StepType, Work
+from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
+
+__all__ = [
+    "Afterword",
+    "Artifact",
+    "CallInDoubt",
+    "Content",
+    "CostEntry",
+    "Effect",
+    "LateAnswer",
+    "OpenCall",
+    "Origin",
+    "Resolution",
+    "Run",
+    "RunEvent",
+    "Spend",
+    "Step",
+    "StepType",
+    "Subject",
+    "SubjectVersion",
+    "Thread",
+    "ToolCall",
+    "Work",
+]

@@ -1,0 +1,105 @@
+"""Tool calls, and what becomes known about them afterwards."""
+
+from django.db import models
+
+from apps.ledger.models.runs import Run, Step
+from apps.tenancy.models import Scoped
+
+
+class Effect(models.TextChoices):
+    READ = "read", "Read: changes nothing, so it may be tried again"
+    IDEMPOTENT = "idempotent", "Idempotent: the far side honours Idempotency-Key"
+    WRITE = "write", "Write: must never happen twice"
+
+    @classmethod
+    def strictest(cls, *effects: str) -> str:
+        return max(effects, key=cls.values.index)
+
+
+class ToolCall(Scoped):
+    id_prefix = "call"
+
+    class State(models.TextChoices):
+        REFUSED = "refused"
+        DRY_RUN = "dry_run"
+        REPLAYED = "replayed"
+        WAITING_APPROVAL = "waiting_approval"
+        SENT = "sent"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        IN_DOUBT = "in_doubt"
+        #: A person asked for it to be sent again, and it has not been yet.
+        RESEND = "resend"
+
+    step = models.OneToOneField(Step, models.PROTECT, related_name="tool_call")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="tool_calls")
+    tool = models.CharField(max_length=254)
+    effect = models.CharField(max_length=16, choices=Effect, blank=True)
+    status = models.CharField(max_length=16, choices=State)
+    idempotency_key = models.CharField(max_length=300, blank=True)
+    request_hash = models.CharField(max_length=64)
+    attempt_count = models.PositiveIntegerField(default=0)
+    outbound_started_at = models.DateTimeField(null=True)
+
+    class Meta(Scoped.Meta):
+        indexes = [
+            models.Index(fields=["workspace"], condition=models.Q(status="in_doubt"), name="call_in_doubt")
+        ]
+
+    def __str__(self) -> str:
+        return self.tool
+
+
+class CallInDoubt(ToolCall):
+    """Gives the inbox a section of its own in the admin."""
+
+    class Meta:
+        proxy = True
+        base_manager_name = Scoped.Meta.base_manager_name
+        verbose_name_plural = "calls in doubt"
+
+
+class Afterword(Scoped):
+    """What became known about an attempt after it had no answer. It may come after the run has ended."""
+
+    tool_call = models.ForeignKey(ToolCall, models.PROTECT, related_name="%(class)ss", db_index=False)
+    attempt = models.PositiveIntegerField()
+    #: Of the result or the error, which is kept with its run's content.
+    digest = models.CharField(max_length=64, blank=True)
+
+    class Meta(Scoped.Meta):
+        abstract = True
+        ordering = ["attempt"]
+        constraints = [models.UniqueConstraint(fields=["tool_call", "attempt"], name="one_%(class)s")]
+
+
+class Resolution(Afterword):
+    id_prefix = "res"
+
+    class Answer(models.TextChoices):
+        HAPPENED = "happened", "It happened"
+        RESEND = "resend", "Send it again"
+        FAIL = "fail", "Fail it"
+
+    outcome = models.CharField(max_length=16, choices=Answer)
+    note = models.TextField(blank=True)
+    resolved_by = models.CharField(max_length=254)
+
+
+class LateAnswer(Afterword):
+    id_prefix = "late"
+
+    ending = models.CharField(max_length=16)
+
+
+class OpenCall(Scoped):
+    """A direct call whose caller has no outcome yet. While it stands, an equal call is a repeat of it."""
+
+    id_prefix = "open"
+
+    run = models.OneToOneField(Run, models.PROTECT, related_name="+")
+    principal_id = models.CharField(max_length=40)
+    target = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["principal_id", "target"])]

@@ -1,0 +1,56 @@
+"""What each attempt cost, and the daily sums of that."""
+
+from django.db import models
+
+from apps.core import money
+from apps.ledger.models.runs import Run, Step
+from apps.tenancy.models import Scoped
+
+
+class CostEntry(Scoped):
+    """One attempt's cost. A null amount is an unknown price, which is never the same as free."""
+
+    id_prefix = "cost"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="costs")
+    step = models.ForeignKey(Step, models.PROTECT, related_name="costs")
+    attempt = models.PositiveIntegerField()
+    source = models.CharField(max_length=254)
+    source_kind = models.CharField(max_length=16)
+    billing_basis = models.CharField(max_length=16)
+    amount = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
+    currency = models.CharField(max_length=3, default=money.CURRENCY)
+    estimated = models.BooleanField(default=False)
+    quantities = models.JSONField(default=dict)
+    price = models.JSONField(null=True)
+
+    class Meta(Scoped.Meta):
+        verbose_name_plural = "cost entries"
+        constraints = [models.UniqueConstraint(fields=["step", "attempt"], name="one_cost_per_attempt")]
+
+
+class Spend(Scoped):
+    """One day's use of one target by one caller. Budgets and daily limits add these up.
+
+    It is kept whether or not any of those exists, so a new one needs no catching up. Each process has rows of
+    its own, so that one which stalls in mid-commit holds up no other.
+    """
+
+    id_prefix = "spd"
+
+    key = models.CharField(max_length=64, unique=True)
+    #: In UTC, of the admission.
+    day = models.DateField()
+    principal_id = models.CharField(max_length=40)
+    key_line = models.CharField(max_length=40, blank=True)
+    lineage = models.TextField(blank=True)
+    target = models.CharField(max_length=254)
+
+    calls = models.BigIntegerField(default=0)
+    tokens = models.BigIntegerField(default=0)
+    amount = models.DecimalField(max_digits=28, decimal_places=money.PLACES, default=0)
+    reserved_tokens = models.BigIntegerField(default=0)
+    reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, default=0)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["workspace", "day"])]

@@ -1,0 +1,79 @@
+"""What runs, in its versions, and the conversations with it."""
+
+from typing import Any, Self
+
+from django.db import models
+from django.utils import timezone
+
+from apps.core.models import JSONText
+from apps.tenancy.models import Named, Scoped
+
+
+class Subject(Named):
+    """Something that runs, such as an agent. The ledger knows only its kind and its versions."""
+
+    id_prefix = "sub"
+
+    kind = models.CharField(max_length=16, editable=False)
+    published = models.ForeignKey(
+        "SubjectVersion", models.PROTECT, null=True, related_name="+", editable=False
+    )
+    deleted_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                fields=["workspace", "kind", "name"],
+                condition=models.Q(deleted_at=None),
+                name="subject_name_unique",
+            )
+        ]
+
+    @classmethod
+    def present(cls) -> models.QuerySet[Self]:
+        return cls.objects.filter(deleted_at=None).select_related("published")
+
+    def remove(self) -> None:
+        """Its runs still point at it, so the row stays and only its name is freed."""
+        self.deleted_at = timezone.now()
+        self.save()
+
+
+class SubjectVersion(Scoped):
+    id_prefix = "ver"
+
+    subject = models.ForeignKey(Subject, models.PROTECT, related_name="versions")
+    number = models.PositiveIntegerField()
+    spec = JSONText()
+    digest = models.CharField(max_length=64)
+    published_by = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["subject", "number"], name="version_number_unique")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    def save(self, **kwargs: Any) -> None:
+        """A version never changes."""
+        super().save(force_insert=True)
+
+    @property
+    def allowlist(self) -> list[str]:
+        """The refs that its runs may call."""
+        return list(self.spec["allowlist"])
+
+
+class Thread(Scoped):
+    """One principal's conversation with one subject."""
+
+    id_prefix = "thr"
+
+    subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
+    principal_id = models.CharField(max_length=40)
+    name = models.CharField(max_length=128, help_text="The id that its caller chose, or else its own.")
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["principal_id", "subject", "name"], name="thread_name_unique")
+        ]
