@@ -38,8 +38,10 @@ class Server(uvicorn.Server):
         if self.should_exit and sig == signal.SIGINT:
             # A second Ctrl-C. The ledger is built to survive this.
             os._exit(130)
-        loop.stopping.set()
-        self.should_exit = True
+        # A second signal may interrupt this handler, and the event's lock cannot be taken twice.
+        was_asked, self.should_exit = self.should_exit, True
+        if not was_asked:
+            loop.stopping.set()
 
     async def run_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         background = ExitStack()

@@ -140,6 +140,7 @@ STORAGES = {
 DATABASES: dict[str, Any]
 if SOIT_DATABASE_URL:
     DATABASES = {"default": {**dj_database_url.parse(SOIT_DATABASE_URL), "ENGINE": "apps.core.postgres"}}
+    _idle_ms = max(SOIT_LEASE_SECONDS * 500, 2000)
     _given = DATABASES["default"].get("OPTIONS", {})
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 2,
@@ -149,8 +150,9 @@ if SOIT_DATABASE_URL:
         "keepalives_count": 5,
         "tcp_user_timeout": 10_000,
         **_given,
-        # A process that stalls in mid-commit must lose its locks when it loses its lease.
-        "options": f"-c idle_in_transaction_session_timeout={SOIT_LEASE_SECONDS}s "
+        # A process that stalls in mid-commit must lose its locks before its lease. Its other commits must
+        # stop waiting for them sooner still, or each would take them in turn.
+        "options": f"-c idle_in_transaction_session_timeout={_idle_ms} -c lock_timeout={_idle_ms * 4 // 5} "
         + _given.get("options", ""),
         "pool": {"min_size": 1, "max_size": 10, "timeout": 10},
     }

@@ -14,6 +14,8 @@ from soit_site.celery import app
 # A task's thread only waits for the event loop, so threads are cheap.
 EMBEDDED_CONCURRENCY = 64
 
+_first_stop = threading.Lock()
+
 _OPTIONS: dict[str, Any] = {
     "pool_cls": "threads",
     "without_gossip": True,
@@ -51,4 +53,6 @@ def _keep_our_logging(**_: Any) -> None:
 
 
 def _stop_runs(**_: Any) -> None:
-    loop.stopping.set()
+    # This runs in a signal handler, which a second signal may interrupt while it holds the event's lock.
+    if _first_stop.acquire(blocking=False):
+        loop.stopping.set()

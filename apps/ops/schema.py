@@ -36,11 +36,11 @@ def _turn() -> Iterator[None]:
             yield
         return
     with connection.cursor() as cursor:
+        # A migration may wait, or think between two statements, for longer than any commit.
+        cursor.execute("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0")
         cursor.execute("SELECT pg_advisory_lock(%s)", [_ADVISORY_LOCK])
-        # A migration may think for longer than a lease between two statements.
-        cursor.execute("SET idle_in_transaction_session_timeout = 0")
         try:
             yield
         finally:
-            cursor.execute("RESET idle_in_transaction_session_timeout")
+            cursor.execute("RESET idle_in_transaction_session_timeout; RESET lock_timeout")
             cursor.execute("SELECT pg_advisory_unlock(%s)", [_ADVISORY_LOCK])

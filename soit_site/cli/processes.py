@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -99,8 +100,14 @@ def clock() -> None:
         from apps.ops.clock import run
 
         _require_redis("clock")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopping.set())
+        # A handler would run inside the clock's own wait, or inside another handler, and could deadlock.
+        signal.pthread_sigmask(signal.SIG_BLOCK, stops := {signal.SIGINT, signal.SIGTERM})
+
+        def wait_for_signal() -> None:
+            signal.sigwait(stops)
+            stopping.set()
+
+        threading.Thread(target=wait_for_signal, name="signals", daemon=True).start()
         say("The clock is running.")
         run(stopping)
 

@@ -89,9 +89,9 @@ class Fleet(ExitStack):
     def of(self, kind):
         return [member for member in self.members if member.kind == kind]
 
-    def arm(self, boundary, fault):
-        """The next process to reach this boundary of a write suffers the fault."""
-        self._trap = boundary, fault
+    def arm(self, boundary, fault, delay=0):
+        """The next process to reach this boundary of a write suffers the fault, after `delay` there."""
+        self._trap = boundary, fault, delay
 
     def disarm(self):
         self._trap = None
@@ -100,7 +100,8 @@ class Fleet(ExitStack):
         with self._lock:
             if self._trap is None or self._trap[0] != boundary or not self.can_spare(member):
                 return True
-            fault, self._trap = self._trap[1], None
+            (_, fault, delay), self._trap = self._trap, None
+        time.sleep(delay)
         return self.inflict(member, fault, boundary)
 
     def trip_in_flight(self, idempotency_key):

@@ -93,6 +93,17 @@ def test_a_fault_leaves_at_most_one_effect(fleet, api, model, shop, fault, bound
     )
 
 
+def test_a_stalled_workers_commits_do_not_hold_its_run_in_turn(fleet, api, model):
+    model.will(calls(*(("refund", {"order": str(number)}) for number in range(4))))
+    recovered = len(recoveries(fleet))
+    # The delay lets the other branches queue up for the run's row.
+    fleet.arm("before settle", "stall", delay=0.5)
+
+    assert api.run()["status"] == "paused"
+    assert len(recoveries(fleet)) == recovered + 1
+    assert max(recoveries(fleet)) <= 2 * fleet.lease
+
+
 def test_a_direct_write_whose_web_process_is_killed_is_in_doubt(fleet, api, shop):
     fleet.arm("in flight", "kill")
     with pytest.raises(httpx.TransportError):
