@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import threading
-from collections.abc import Awaitable, Iterable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager
 
 from apps.core import outages
 from apps.core.errors import Code, SoitError
@@ -21,23 +20,22 @@ logger = logging.getLogger(__name__)
 
 #: A run fails once it has lost this many holders in a row, with no step ending in between.
 MAX_LAPSES = 5
-#: From this many on, a process takes one such run at a time, so that the culprit's neighbours are spared.
+#: From this many on, a process tries one such run at a time, so that the culprit's neighbours are spared.
 SUSPECT_LAPSES = 3
 
 #: After these, the run is left as it is, for whoever holds it next.
 _INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
 
-_quarantine = threading.Lock()
-_suspects: set[Journal] = set()
+#: The suspects that are being let run. Used on the event loop only.
+_on_trial: set[Journal] = set()
 
 
 async def advance(run_id: str) -> None:
     try:
-        with ExitStack() as stack:
-            if stopping.is_set() or (journal := await in_database(_take, run_id, stack)) is None:
-                return
-            async with holding(journal):
-                await _execute(journal)
+        if stopping.is_set() or (journal := await in_database(take, Run.objects.filter(id=run_id))) is None:
+            return
+        async with holding(journal), _in_turn(journal):
+            await _execute(journal)
     except _INTERRUPTIONS as error:
         logger.warning("%s is left for another worker: %r", run_id, error)
 
@@ -62,18 +60,23 @@ def _urgency(stop: BaseException) -> int:
     return 3 if stop.waiting_on["kind"] == "hold" else 5 if stop.status == Status.RUNNING else 4
 
 
-def _take(run_id: str, stack: ExitStack) -> Journal | None:
-    run = Run.objects.filter(id=run_id)
-    suspect = run.filter(lapses__gte=SUSPECT_LAPSES - 1, lease_expires_at__isnull=False)
-    if not suspect.filter(halt="").exists():
-        return take(run)
-    with _quarantine:
-        # One that has ended a step since it was taken is no longer a suspect.
-        if any(other.run.lapses for other in list(_suspects)) or (journal := take(run)) is None:
-            return None
-        _suspects.add(journal)
-    stack.callback(_suspects.discard, journal)
-    return journal
+@asynccontextmanager
+async def _in_turn(journal: Journal) -> AsyncIterator[None]:
+    """A suspect waits until no other is on trial. One that ends a step is cleared."""
+    lapses = journal.run.lapses
+    if not SUSPECT_LAPSES <= lapses < MAX_LAPSES:
+        yield
+        return
+    # If the process dies meanwhile, that is not this run's doing.
+    await in_database(journal.lease.update, lapses=lapses - 1)
+    while any(other.run.lapses for other in _on_trial) and not (journal.halt or stopping.is_set()):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    _on_trial.add(journal)
+    try:
+        await in_database(journal.lease.update, lapses=lapses)
+        yield
+    finally:
+        _on_trial.discard(journal)
 
 
 async def _execute(journal: Journal) -> None:

@@ -19,12 +19,12 @@ def test_a_short_storm_on_the_production_shape(tmp_path):
 
 def test_a_short_storm_on_the_embedded_shape_and_a_reckoning_that_can_fail(tmp_path):
     with Fleet(tmp_path, lease=6) as fleet:
-        reckoning, _ = storm(fleet, seed=1, jobs=80, calm_seconds=3)
+        reckoning, _ = storm(fleet, seed=1, jobs=120, calm_seconds=10)
         fleet.lease = -1
         doctored = reckon(fleet, [("twice", "a"), ("twice", "b")], ["run_lost"])
 
     assert reckoning.problems == {}
-    assert min(reckoning.writes - 80, fleet.faults.total()) > 0
+    assert min(reckoning.writes - 120, fleet.faults.total()) > 0
     assert set(doctored.problems) == {
         "duplicate_writes",
         "unknown_writes",

@@ -52,7 +52,7 @@ def test_only_lapses_with_no_step_between_count_against_a_run(workspace, api, mo
     assert sum("recovered_after_seconds" in event for event in api.events(run)) == 6 > runner.MAX_LAPSES
 
 
-def test_a_process_takes_one_suspect_run_at_a_time(workspace, api, model):
+def test_a_process_tries_one_suspect_run_at_a_time(workspace, api, model):
     model.will(*[model.hang] * 3)
     runs = [api.start(), api.start()]
     eventually(lambda: len(model.received) == 2)
@@ -65,5 +65,9 @@ def test_a_process_takes_one_suspect_run_at_a_time(workspace, api, model):
 
     assert api.get(f"/runs/{runs[1]['id']}?wait=1.5")["status"] == "running"
     assert len(model.received) == 3
+    with workspace.scope():
+        # It has been taken over, and a crash while it waits would not count against it.
+        waiting = Run.objects.get(id=runs[1]["id"])
+        assert (waiting.lease_epoch, waiting.lapses) == (2, runner.SUSPECT_LAPSES - 1)
     model.release.set()
     assert [api.settled(run)["status"] for run in runs] == ["succeeded"] * 2
