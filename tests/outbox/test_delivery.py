@@ -1,5 +1,5 @@
 import threading
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import transaction
@@ -144,7 +144,11 @@ def test_checkpoints_are_dropped_after_a_week_and_dead_letters_are_kept(workspac
             row.event_id = row.id
             row.save()
 
-    eventually(lambda: [row["status"] for row in api.all("/deliveries")] == ["dead", "delivered"])
+    eventually(lambda: len(api.all("/deliveries")) < 3)
+
+    dead, recent = api.all("/deliveries")
+    assert (dead["status"], recent["status"]) == ("dead", "delivered")
+    assert datetime.fromisoformat(recent["delivered_at"]) > long_ago
 
 
 def test_pauses_double_up_to_an_hour():

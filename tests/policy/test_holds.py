@@ -50,12 +50,14 @@ def test_holding_an_agent_stops_a_child_that_is_already_at_work(workspace, api, 
 def test_the_clock_releases_a_run_that_a_lift_missed(workspace, api):
     api.post("/holds", {})
     run = api.run()
+    assert run["status"] == "paused"
 
     with workspace.scope():
         api.actor.workspace.raise_revision()
         Hold.objects.all().delete()
 
-    eventually(lambda: api.get(f"/runs/{run['id']}")["status"] == "succeeded")
+    eventually(lambda: api.get(f"/runs/{run['id']}")["ended_at"])
+    assert api.settled(run)["output"] == "Done."
 
 
 @pytest.mark.parametrize(
