@@ -5,13 +5,14 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PROGRAMS := postgres or redis or browser or local_model or proxy or packaging or chaos
+PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or packaging or chaos
 PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
+OIDC := .cache/oidc
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos local-model lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos local-model identity-provider lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -19,7 +20,7 @@ run: $(VENV)/runtime.ok
 test: $(VENV)/dev.ok
 	$(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)
 
-test-programs: $(VENV)/dev.ok
+test-programs: $(VENV)/dev.ok identity-provider
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	$(BIN)/pytest -m "$(PROGRAMS)" $(ARGS)
 
@@ -36,6 +37,13 @@ local-model: $(MODEL)
 
 $(MODEL): | $(VENV)/dev.ok
 	HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m tests.support.fetch_model $@
+
+identity-provider: $(OIDC)/ok
+
+$(OIDC)/ok: deploy/requirements-oidc.txt
+	@$(PYTHON) -m venv $(OIDC)
+	@$(OIDC)/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	@touch $@
 
 lint: $(VENV)/dev.ok
 	$(BIN)/ruff check .
@@ -57,6 +65,8 @@ pins:
 		pyproject.toml --group build --output-file deploy/requirements.txt $(ARGS)
 	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
 		--group dev --constraint deploy/requirements.txt --output-file deploy/requirements-dev.txt $(ARGS)
+	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
+		--group oidc --output-file deploy/requirements-oidc.txt $(ARGS)
 
 $(VENV)/runtime.ok: deploy/requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "SOIT needs Python 3.11 or later. Try: make PYTHON=python3.11")'

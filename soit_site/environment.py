@@ -62,6 +62,25 @@ def mail(name: str) -> dict[str, Any] | None:
     return {"sender": dict(parse_qsl(parts.query.replace("+", "%2B"))).get("from", ""), "server": server}
 
 
+def identity_provider() -> dict[str, Any] | None:
+    if not (issuer := url("SOIT_OIDC_ISSUER", "https", "http")):
+        return None
+    # The ID token is trusted because of where it comes from.
+    if issuer.startswith("http:") and urlsplit(issuer).hostname not in ("127.0.0.1", "localhost", "::1"):
+        raise ImproperlyConfigured("SOIT_OIDC_ISSUER must start with https://, unless it is on this machine.")
+    if not text("SOIT_OIDC_CLIENT_ID"):
+        raise ImproperlyConfigured("SOIT_OIDC_ISSUER needs SOIT_OIDC_CLIENT_ID beside it.")
+    return {
+        "issuer": issuer.removesuffix("/.well-known/openid-configuration").rstrip("/"),
+        "client_id": text("SOIT_OIDC_CLIENT_ID"),
+        "client_secret": text("SOIT_OIDC_CLIENT_SECRET"),
+        "client_auth": choice("SOIT_OIDC_CLIENT_AUTH", "client_secret_basic", "client_secret_post"),
+        "name": text("SOIT_OIDC_NAME", "single sign-on"),
+        "scopes": list(dict.fromkeys(["openid", *split(text("SOIT_OIDC_SCOPES", "email profile"))])),
+        "groups_claim": text("SOIT_OIDC_GROUPS_CLAIM", "groups"),
+    }
+
+
 def split(value: str) -> list[str]:
     return value.replace(",", " ").split()
 

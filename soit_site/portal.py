@@ -30,6 +30,14 @@ _MENU = {
         ("Members", "person", "tenancy/membership"),
         ("Groups", "group", "tenancy/group"),
         ("Invitations", "mail", "tenancy/invitation"),
+        ("Service accounts", "smart_toy", "tenancy/serviceaccount"),
+    ],
+    "Access": [
+        ("Who can do what", "policy", "ledger/access"),
+        ("Grants", "lock_open", "ledger/membergrant"),
+        ("API keys", "vpn_key", "tenancy/apikey"),
+        ("Sessions", "devices", "accounts/signin"),
+        ("Sign-in policy", "passkey", "tenancy/signinpolicy"),
     ],
     "Ledger": [
         ("Runs", "timeline", "ledger/run"),
@@ -39,8 +47,15 @@ _MENU = {
         ("Outbox", "outbox", "outbox/delivery"),
     ],
     "Tenant": [
+        ("Tenants", "domain", "tenancy/tenant"),
+        ("Workspaces", "workspaces", "tenancy/workspace"),
         ("Tenant egress", "domain", "egress/tenantlists"),
         ("Tenant limits", "domain", "policy/tenantlimits"),
+    ],
+    "Instance": [
+        ("Accounts", "badge", "accounts/user"),
+        ("All sessions", "devices", "accounts/instancesignin"),
+        ("Account events", "history", "audit/accountevent"),
     ],
 }
 _TEAL = {
@@ -60,6 +75,10 @@ _TEAL = {
 
 def _workspace(request: HttpRequest) -> str:
     return f"Admin · {request.actor.workspace}"  # type: ignore[attr-defined]
+
+
+def _is_instance_admin(request: HttpRequest) -> bool:
+    return bool(request.actor.is_instance_admin)  # type: ignore[attr-defined]
 
 
 UNFOLD: dict[str, Any] = {
@@ -84,6 +103,7 @@ UNFOLD: dict[str, Any] = {
                     "title": group,
                     "items": [
                         {"title": title, "icon": icon, "link": f"/admin/{path}/"}
+                        | ({"permission": _is_instance_admin} if group == "Instance" else {})
                         for title, icon, path in items
                     ],
                 }

@@ -1,5 +1,7 @@
 """Everything under /api/v1."""
 
+from typing import Any
+
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
@@ -21,11 +23,21 @@ from apps.tenancy import api as tenancy
 from apps.tools import api as tools
 
 router = SimpleRouter(trailing_slash=False)
-for prefix, viewset in {
+viewsets: dict[str, Any] = {
     "tenants": tenancy.TenantViewSet,
     "workspaces": tenancy.WorkspaceViewSet,
     "members": tenancy.MemberViewSet,
     "groups": tenancy.GroupViewSet,
+    "grants": ledger.GrantViewSet,
+    "access": ledger.AccessViewSet,
+    "service-accounts": tenancy.ServiceAccountViewSet,
+    "sessions": accounts.SessionViewSet,
+    "accounts": accounts.AccountViewSet,
+    "password-reset": accounts.ResetViewSet,
+    "me/sessions": accounts.OwnSessionViewSet,
+    "me/sign-ins": accounts.HistoryViewSet,
+    "me/mfa": accounts.FactorViewSet,
+    "me/verification": accounts.VerificationViewSet,
     "invitations": tenancy.InvitationViewSet,
     "api-keys": tenancy.ApiKeyViewSet,
     "secrets": secrets.SecretViewSet,
@@ -45,17 +57,23 @@ for prefix, viewset in {
     "tool-calls": ledger.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,
     "audit-events": audit.AuditEventViewSet,
-}.items():
+}
+for prefix, viewset in viewsets.items():
     router.register(prefix, viewset, basename=prefix)
 router.register("runs", ledger.RunControlViewSet, basename="run-control")
 
 urlpatterns = [
     path("openapi.json", SpectacularJSONAPIView.as_view()),
     path("login", accounts.LoginView.as_view()),
+    path("login/mfa", accounts.AnswerView.as_view()),
     path("refresh", accounts.RefreshView.as_view()),
     path("logout", accounts.LogoutView.as_view()),
     path("me", tenancy.MeView.as_view()),
     path("me/password", accounts.PasswordView.as_view()),
+    path("me/mfa", accounts.FactorView.as_view()),
+    path("me/closure", accounts.ClosureView.as_view()),
+    path("me/leave", tenancy.LeaveView.as_view()),
+    path("sign-in-policy", tenancy.SignInPolicyView.as_view()),
     path("invitations/accept", tenancy.AcceptInvitationView.as_view()),
     path("egress", egress.EgressView.as_view()),
     path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),

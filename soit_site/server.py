@@ -29,6 +29,8 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            # The middleware reads them, as SOIT_TRUSTED_PROXIES says.
+            proxy_headers=False,
             timeout_graceful_shutdown=GRACE_SECONDS,
             ws_max_size=4096,
         )

@@ -34,6 +34,8 @@ SOIT_LEASE_SECONDS = env.integer("SOIT_LEASE_SECONDS", 30, least=30 if SOIT_PROD
 SOIT_ACCESS_TOKEN_MINUTES = env.integer("SOIT_ACCESS_TOKEN_MINUTES", 30, least=1)
 SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
 SOIT_MAIL = env.mail("SOIT_EMAIL_URL")
+SOIT_TRUSTED_PROXIES = env.networks("SOIT_TRUSTED_PROXIES", "")
+SOIT_OIDC = env.identity_provider()
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
 # Django's debug pages print local variables, and those can hold secrets.
@@ -45,12 +47,20 @@ ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]"]
 if _public_host in ("0.0.0.0", "[::]") and not SOIT_PRODUCTION:  # noqa: S104
     ALLOWED_HOSTS = ["*"]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+SESSION_ENGINE = "apps.accounts.cookies"
 SESSION_COOKIE_NAME = "soit_session"
 SESSION_COOKIE_AGE = SOIT_SESSION_DAYS * 86400
 CSRF_COOKIE_NAME = "soit_csrf"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "apps.core.responses.stale_form"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+# A client that lies about the scheme harms only itself.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+SECURE_SSL_REDIRECT = SOIT_PRODUCTION and _public.scheme == "https"
+SECURE_SSL_HOST = _public.netloc
+SECURE_REDIRECT_EXEMPT = [r"^health/"]
+SECURE_HSTS_SECONDS = 365 * 86400 if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 
 INSTALLED_APPS = [
@@ -64,6 +74,9 @@ INSTALLED_APPS = [
     "django.forms",
     "allauth",
     "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+    "guardian",
     "rest_framework",
     "drf_spectacular",
     "apps.core",
@@ -192,7 +205,13 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 
 AUTH_USER_MODEL = "accounts.User"
-AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTHENTICATION_BACKENDS = [
+    "allauth.account.auth_backends.AuthenticationBackend",
+    "guardian.backends.ObjectPermissionBackend",
+]
+# guardian makes no anonymous user, and leaves the user and group classes alone.
+ANONYMOUS_USER_NAME = None
+GUARDIAN_MONKEY_PATCH_USER = GUARDIAN_MONKEY_PATCH_GROUP = False
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.Argon2PasswordHasher"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
@@ -205,10 +224,13 @@ ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
-# By account, and failures only: behind a proxy or a NAT, everyone has the same address.
-ACCOUNT_RATE_LIMITS = {"login": None, "login_failed": "10/5m/key"}
+# Those would count for each process, and not for the API. The accounts app throttles every door.
+ACCOUNT_RATE_LIMITS = False
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
+SOCIALACCOUNT_ADAPTER = "apps.console.identity_provider.Adapter"
+# A form could not be redirected to the provider under the content security policy.
+SOCIALACCOUNT_LOGIN_ON_GET = True
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["apps.tenancy.authentication.TokenOrCookie"],

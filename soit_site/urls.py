@@ -3,7 +3,7 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from apps.console.views import invitations
+from apps.console.views import invitations, security, signing_in
 from apps.core import responses
 from apps.ops import health
 
@@ -17,6 +17,16 @@ urlpatterns = [
     path("accounts/login/", account.login, name="account_login"),
     path("accounts/logout/", account.logout, name="account_logout"),
     path("accounts/inactive/", account.account_inactive, name="account_inactive"),
+    path("accounts/code/", signing_in.challenge, name="challenge"),
+    path("accounts/forgot/", signing_in.forgot, name="forgot_password"),
+    path("accounts/reset/<token>", signing_in.reset, name="reset_password"),
+    path("accounts/verify/<token>", security.verify, name="verify_email"),
+    path("accounts/security/", security.overview, name="security"),
+    path("accounts/second-factor/", security.second_factor, name="second_factor"),
+    path("accounts/close/", security.close, name="close_account"),
+    path("accounts/connect/", signing_in.connect, name="connect_sso"),
+    path("accounts/<provider_id>/login/", signing_in.to_provider, name="openid_connect_login"),
+    path("accounts/<provider_id>/callback/", signing_in.from_provider, name="openid_connect_callback"),
     path("invitations/<token>", invitations.accept, name="invitation"),
     path("health/live", health.live),
     path("health/ready", health.ready),

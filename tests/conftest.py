@@ -11,10 +11,12 @@ from hypothesis import settings as property_settings
 
 from apps.core import loop
 from apps.ops import schema
+from soit_site import environment
 from soit_site.server import Server
 from tests.support import openai, programs
 from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
+from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
 from tests.support.workspaces import Workspace
 
@@ -41,6 +43,14 @@ def server(django_db_blocker):
         loop.stopping.set()
         web.should_exit = True
         serving.result(60)
+
+
+@pytest.fixture
+def mailbox(server, settings, monkeypatch):
+    with Mailbox() as box:
+        monkeypatch.setenv("MAIL", box.url)
+        settings.SOIT_MAIL = environment.mail("MAIL")
+        yield box
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
-from django.db import models
+from django.db import models, transaction
 from django.utils import timezone
 
+from apps.accounts.devices import device_of
 from apps.core.models import Row
 
 
@@ -22,6 +24,14 @@ class User(Row, AbstractBaseUser):
     email = models.EmailField(unique=True)
     is_active = models.BooleanField(default=True)
     is_instance_admin = models.BooleanField(default=False)
+    #: It stands behind a service account, and never signs in.
+    is_service = models.BooleanField(default=False, db_default=False)
+    email_verified_at = models.DateTimeField("address verified", null=True)
+    #: Enrolling ends every other sign-in, so while this is set each live one has shown a code.
+    mfa_since = models.DateTimeField("second factor since", null=True)
+    last_active_at = models.DateTimeField("last active", null=True)
+    #: Until then it can only sign in to call that off.
+    closes_at = models.DateTimeField("closes", null=True)
 
     _password: str | None
 
@@ -29,11 +39,22 @@ class User(Row, AbstractBaseUser):
 
     USERNAME_FIELD = EMAIL_FIELD = "email"
 
+    class Meta:
+        verbose_name = "account"
+
     def save(self, **kwargs: Any) -> None:
         """A new password that is set outside the services, by `changepassword`, ends every sign-in."""
-        if self._password is not None and not self._state.adding and not kwargs.get("update_fields"):
-            self.sign_ins.filter(revoked_at=None).update(revoked_at=timezone.now())
-        super().save(**kwargs)
+        is_reset = self._password is not None and not self._state.adding and not kwargs.get("update_fields")
+        with transaction.atomic() if is_reset else nullcontext():
+            super().save(**kwargs)
+            if is_reset:
+                from apps.accounts.services import set_by_operator
+
+                set_by_operator(self)
+
+    def locked(self) -> "User":
+        """Read afresh. Changes to an account, and its new sign-ins, take turns until the transaction ends."""
+        return User.objects.select_for_update(no_key=True).get(id=self.id)
 
     def has_perm(self, perm: str, obj: object = None) -> bool:
         """Django's global permissions grant nothing here: rights come from a role in a workspace."""
@@ -43,19 +64,49 @@ class User(Row, AbstractBaseUser):
         return False
 
 
+class Method(models.TextChoices):
+    PASSWORD = "password"
+    SSO = "sso", "Single sign-on"
+
+
 class SignIn(Row):
     """One sign-in. Its tokens and its cookie work only while it is live."""
 
     id_prefix = "ses"
 
     user = models.ForeignKey(User, models.CASCADE, related_name="sign_ins")
-    expires_at = models.DateTimeField()
+    method = models.CharField(
+        max_length=16, choices=Method, default=Method.PASSWORD.value, db_default="password"
+    )
+    expires_at = models.DateTimeField("expires")
     revoked_at = models.DateTimeField(null=True)
+    end_reason = models.CharField(max_length=32, blank=True, default="", db_default="")
+    last_active_at = models.DateTimeField("last active", null=True)
+    idle_minutes = models.PositiveIntegerField(null=True)
+    #: When it ends, unless it is used before.
+    idle_until = models.DateTimeField(null=True)
+    #: The refresh token that was used last.
+    last_refresh_id = models.CharField(max_length=40, blank=True, default="", db_default="")
     address = models.CharField(max_length=64, blank=True)
     user_agent = models.CharField(max_length=256, blank=True)
 
+    class Meta:
+        verbose_name = "session"
+
     def __str__(self) -> str:
         return self.id
+
+    @property
+    def device(self) -> str:
+        return device_of(self.user_agent)
+
+
+class InstanceSignIn(SignIn):
+    """Everyone's, as a section of the admin."""
+
+    class Meta:
+        proxy = True
+        verbose_name = "session"
 
 
 class RefreshToken(Row):
@@ -66,5 +117,82 @@ class RefreshToken(Row):
     used_at = models.DateTimeField(null=True)
 
 
+class Ticket(Row):
+    """A token that is good for one thing, once."""
+
+    id_prefix = "tkt"
+
+    class Purpose(models.TextChoices):
+        CHALLENGE = "challenge"
+        RESET = "reset"
+        VERIFICATION = "verification"
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="tickets")
+    purpose = models.CharField(max_length=16, choices=Purpose)
+    token_hash = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+    #: For a challenge, how the first step was passed.
+    method = models.CharField(max_length=16, blank=True)
+    #: Only someone who reads the account's mail can have it.
+    was_mailed = models.BooleanField(default=False)
+
+
+class SecondFactor(Row):
+    """It counts once its user's `mfa_since` is set."""
+
+    id_prefix = "mfa"
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="+")
+    sealed_secret = models.BinaryField()
+    #: The sign-in that began the enrolment, and alone may finish it.
+    sign_in_id = models.CharField(max_length=40)
+    #: The time step of the last code that was taken. No code up to it works again.
+    last_step = models.BigIntegerField(default=0)
+    recovery_hashes = models.JSONField(default=list)
+
+
+class SsoIdentity(Row):
+    id_prefix = "sso"
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="sso_identities")
+    issuer = models.CharField(max_length=255)
+    subject = models.CharField(max_length=255)
+    #: As the provider named them at the last sign-in.
+    groups = models.JSONField(default=list)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["issuer", "subject"], name="one_identity"),
+            models.UniqueConstraint(fields=["issuer", "user"], name="one_identity_each"),
+        ]
+
+
+class Strike(Row):
+    """One attempt that counts against an account or an address."""
+
+    id_prefix = "stk"
+
+    key = models.CharField(max_length=64)
+    #: Its outcome is not known yet.
+    is_open = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "created_at"])]
+
+
+def is_live(through: str = "", **more: Any) -> models.Q:
+    """`through` is the path from another model to its sign-ins, with its trailing underscores."""
+    now = timezone.now()
+    tests = {"revoked_at__isnull": True, "expires_at__gt": now, **more}
+    is_in_use = models.Q(**{f"{through}idle_until__isnull": True}) | models.Q(
+        **{f"{through}idle_until__gt": now}
+    )
+    return models.Q(**{through + name: value for name, value in tests.items()}) & is_in_use
+
+
 def live_sign_ins() -> models.QuerySet[SignIn]:
-    return SignIn.objects.filter(revoked_at=None, expires_at__gt=timezone.now(), user__is_active=True)
+    return SignIn.objects.filter(is_live(), user__is_active=True)
+
+
+def people() -> models.QuerySet[User]:
+    return User.objects.filter(is_active=True, is_service=False)

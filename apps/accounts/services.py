@@ -1,42 +1,37 @@
-from dataclasses import dataclass
+"""Users and their passwords."""
+
 from datetime import timedelta
 
-from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
 from django.db import transaction
-from django.http import HttpRequest
 from django.utils import timezone
 
-from apps.accounts.models import RefreshToken, SignIn, User, live_sign_ins, normalise_email
-from apps.accounts.tokens import issue_access_token
+from apps.accounts import sessions, throttle, tickets, trail
+from apps.accounts.models import Ticket, User, live_sign_ins, normalise_email, people
 from apps.audit import services as audit
+from apps.audit.models import Outcome
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.text import clip
-from apps.core.tokens import hash_token, new_token
+
+#: A sign-in younger than this needs no password again for a delicate change.
+FRESH = timedelta(minutes=10)
 
 
-@dataclass(frozen=True)
-class TokenPair:
-    access_token: str
-    refresh_token: str
-    expires_in: int
-    token_type: str = "Bearer"
-
-
-def signed_out() -> SoitError:
-    return SoitError(Code.UNAUTHORIZED, "This sign-in has ended. Sign in again.")
-
-
-def author(user: User) -> audit.Person:
-    return audit.Person(user.id, user.email)
-
-
-def create_user(email: str, password: str, *, is_instance_admin: bool = False) -> User:
+def create_user(email: str, password: str | None, *, is_instance_admin: bool = False) -> User:
+    """With no password, it can sign in only through single sign-on."""
     user = User(email=normalise_email(email), is_instance_admin=is_instance_admin)
     user.set_password(password)
     user.save(force_insert=True)
     return user
+
+
+def is_address(text: str) -> bool:
+    try:
+        validate_email(text)
+    except ValidationError:
+        return False
+    return len(text) <= 254
 
 
 def check_strength(password: str, field: str) -> None:
@@ -46,57 +41,108 @@ def check_strength(password: str, field: str) -> None:
         raise Invalid({field: " ".join(error.messages)}) from None
 
 
+def wrong_password() -> SoitError:
+    return SoitError(Code.UNAUTHORIZED, "The email address or the password is wrong.")
+
+
 def authenticate(email: str, password: str) -> User:
-    user = User.objects.filter(email=normalise_email(email), is_active=True).first()
-    if user is None:
-        # Take as long as a real check, so that timing does not tell which accounts exist.
-        User().set_password(password)
-    if user is None or not user.check_password(password):
-        raise SoitError(Code.UNAUTHORIZED, "The email address or the password is wrong.")
-    return user
+    """Every check of a password comes through here, to be throttled and audited."""
+    email = normalise_email(email)
+    with throttle.attempt(throttle.PASSWORDS, email):
+        user = people().filter(email=email).first()
+        if user is None or not user.has_usable_password():
+            # Take as long as a real check, so that timing does not tell which accounts exist.
+            User().set_password(password)
+        elif user.check_password(password):
+            return user
+        # What is no address may be a password in the wrong field.
+        tried = user or User(id="unknown", email=email if is_address(email) else "(not an address)")
+        trail.record(tried, "session.failed", {"reason": "password"}, outcome=Outcome.FAILED)
+        raise wrong_password()
 
 
-@transaction.atomic
-def start_sign_in(user: User, request: HttpRequest) -> SignIn:
-    sign_in = SignIn.objects.create(
-        user=user,
-        expires_at=timezone.now() + timedelta(days=settings.SOIT_SESSION_DAYS),
-        address=clip(request.META.get("REMOTE_ADDR") or "", 64),
-        user_agent=clip(request.headers.get("User-Agent", ""), 256),
-    )
-    audit.record_for_instance(author(user), "session.started", sign_in)
-    return sign_in
+def confirm_password(user: User, password: str, field: str) -> User:
+    try:
+        return authenticate(user.email, password)
+    except SoitError as error:
+        if error.code is not Code.UNAUTHORIZED:
+            raise
+        raise Invalid({field: "This is not your present password."}) from None
 
 
-def issue_tokens(sign_in: SignIn) -> TokenPair:
-    refresh_token = new_token("soitr")
-    RefreshToken.objects.create(sign_in=sign_in, token_hash=hash_token(refresh_token))
-    return TokenPair(issue_access_token(sign_in), refresh_token, settings.SOIT_ACCESS_TOKEN_MINUTES * 60)
+def is_fresh(sign_in_id: str) -> bool:
+    return live_sign_ins().filter(id=sign_in_id, created_at__gt=timezone.now() - FRESH).exists()
 
 
-@transaction.atomic
-def refresh(refresh_token: str) -> TokenPair:
-    """Trades a refresh token, once, for a new pair. The sign-in's life is not extended."""
-    token = RefreshToken.objects.filter(token_hash=hash_token(refresh_token))
-    if not token.filter(used_at=None, sign_in__in=live_sign_ins()).update(used_at=timezone.now()):
-        raise SoitError(Code.UNAUTHORIZED, "This refresh token is used, expired or unknown. Sign in again.")
-    return issue_tokens(token.select_related("sign_in").get().sign_in)
-
-
-@transaction.atomic
-def end_sign_in(user: User, sign_in_id: str) -> None:
-    for sign_in in live_sign_ins().filter(user=user, id=sign_in_id):
-        sign_in.revoked_at = timezone.now()
-        sign_in.save(update_fields=["revoked_at"])
-        audit.record_for_instance(author(user), "session.ended", sign_in)
+def confirm_presence(user: User, sign_in_id: str, password: str) -> None:
+    """So that a stolen cookie or an unlocked screen is not enough."""
+    if password:
+        confirm_password(user, password, "password")
+    elif not is_fresh(sign_in_id):
+        raise Invalid({"password": "Give your password, or sign in again first."})
 
 
 def change_password(user: User, current: str, new: str, *, keep_sign_in_id: str) -> None:
-    if not user.check_password(current):
-        raise Invalid({"current_password": "This is not your present password."})
+    confirm_password(user, current, "current_password")
     check_strength(new, "new_password")
     user.set_password(new)
     with transaction.atomic():
-        user.save(update_fields=["password"])
-        live_sign_ins().filter(user=user).exclude(id=keep_sign_in_id).update(revoked_at=timezone.now())
-        audit.record_for_instance(author(user), "user.password_changed", user)
+        user.locked()
+        # A reset that got here first must not be undone by whoever it shut out.
+        if not live_sign_ins().filter(id=keep_sign_in_id).exists():
+            raise sessions.signed_out()
+        _store_password(user, "password_changed", keep=keep_sign_in_id)
+
+
+def reset_password(token: str, password: str) -> None:
+    """It signs nobody in, so a second factor is still asked for."""
+    ticket = tickets.find(Ticket.Purpose.RESET, token)
+    check_strength(password, "password")
+    (user := ticket.user).set_password(password)
+    with transaction.atomic():
+        user.locked()
+        tickets.redeem(ticket)
+        _store_password(user, "password_reset")
+        if ticket.was_mailed:
+            mark_verified(user)
+
+
+def set_by_operator(user: User) -> None:
+    _store_password(user, "password_reset", by=audit.OPERATOR)
+
+
+@transaction.atomic
+def set_instance_admin(user: User, is_one: bool) -> None:
+    User.objects.filter(id=user.id).update(is_instance_admin=is_one)
+    trail.record(user, "user.updated", {"is_instance_admin": is_one}, by=audit.OPERATOR)
+
+
+@transaction.atomic
+def disconnect_sso(user: User) -> None:
+    user.locked().sso_identities.all().delete()
+    sessions.end_all(user, by=audit.OPERATOR)
+    trail.record(user, "user.sso_disconnected", by=audit.OPERATOR)
+
+
+def mark_verified(user: User) -> None:
+    if User.objects.filter(id=user.id, email_verified_at=None).update(email_verified_at=timezone.now()):
+        trail.record(user, "user.email_verified")
+
+
+def verify_email(user: User, token: str) -> None:
+    """Its user must be signed in. Otherwise a click could vouch for an account that a stranger set up."""
+    ticket = tickets.find(Ticket.Purpose.VERIFICATION, token)
+    if ticket.user_id != user.id:
+        raise SoitError(Code.FORBIDDEN, "This link is for another account. Sign in with that one.")
+    with transaction.atomic():
+        user.locked()
+        tickets.redeem(ticket)
+        mark_verified(user)
+
+
+def _store_password(user: User, what: str, *, keep: str = "", by: audit.Author | None = None) -> None:
+    user.save(update_fields=["password"])
+    user.tickets.filter(purpose=Ticket.Purpose.RESET).delete()
+    throttle.forgive(throttle.PASSWORDS, user.email)
+    sessions.end_all(user, what, by, but=keep)
+    trail.record(user, f"user.{what}", by=by)

@@ -10,8 +10,8 @@ from apps.agents import services
 from apps.agents.comparing import compare
 from apps.agents.definitions import AGENTS
 from apps.core.serializers import Strict, Verbatim, validated
-from apps.ledger import starting
-from apps.ledger.models import SubjectVersion
+from apps.ledger import rights, starting
+from apps.ledger.models import Level, SubjectVersion
 from apps.ledger.services import start_run
 from apps.observe.reading import show_run
 from apps.observe.representations import StartedRunSerializer
@@ -75,7 +75,21 @@ class DiffSerializer(serializers.Serializer[Any]):
 
 class AgentViewSet(SectionViewSet):
     section = AGENTS
-    needs = {**SectionViewSet.needs, "versions": Action.READ, "diff": Action.READ, "runs": Action.RUN}
+    #: A grant may allow these where the role does not.
+    levels = {
+        "runs": Level.RUN,
+        **dict.fromkeys(["update", "partial_update", "destroy", "publish", "rollback"], Level.EDIT),
+    }
+    needs = {
+        **SectionViewSet.needs,
+        "versions": Action.READ,
+        "diff": Action.READ,
+        **dict.fromkeys(levels, Action.READ_OWN),
+    }
+
+    def get_object(self) -> Any:
+        rights.require(self.actor, agent := super().get_object(), self.levels.get(self.action, Level.VIEW))
+        return agent
 
     @extend_schema(responses=VersionSerializer(many=True))
     @action(["GET"], detail=True)

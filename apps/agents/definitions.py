@@ -6,10 +6,11 @@ from rest_framework import serializers
 
 from apps.agents.models import Agent
 from apps.core.serializers import Distinct, Number, Prose
+from apps.ledger.sections import SubjectSection
 from apps.ledger.starting import Deadline
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
-from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling
+from apps.tenancy.definitions import NamedDefinition, Reference, Sibling
 from apps.tenancy.roles import Action
 from apps.tools.models import Tool
 
@@ -55,6 +56,11 @@ class AgentSerializer(NamedDefinition):
         default=False, help_text="The model judges its answer before giving it."
     )
     context_overflow = serializers.ChoiceField(Agent.Overflow.values, default=Agent.Overflow.FAIL.value)
+    restricted = serializers.BooleanField(
+        required=False,
+        help_text="Only owners, admins, auditors and those with a grant reach it. Left out, it stays as it "
+        "is.",
+    )
     version = serializers.IntegerField(
         source="published.number", read_only=True, allow_null=True, help_text="The published version."
     )
@@ -64,14 +70,15 @@ class AgentSerializer(NamedDefinition):
         return has_unpublished_changes(agent)
 
 
-AGENTS = Section("agents", Agent, AgentSerializer, Action.BUILD)
+AGENTS = SubjectSection("agents", Agent, AgentSerializer, Action.BUILD)
 
 
 def spec_of(definition: dict[str, Any]) -> dict[str, Any]:
     """What a version freezes. Its allowlist takes in the fallbacks that the model has now."""
     named = Agent(**definition).refs
     model = Model.lookup(definition["model"])
-    return {**definition, "allowlist": [named[0], *(model.fallback_refs if model else []), *named[1:]]}
+    frozen = {name: value for name, value in definition.items() if name != "restricted"}
+    return {**frozen, "allowlist": [named[0], *(model.fallback_refs if model else []), *named[1:]]}
 
 
 def has_unpublished_changes(agent: Agent) -> bool:
@@ -79,7 +86,9 @@ def has_unpublished_changes(agent: Agent) -> bool:
 
 
 def published_definition(agent: Agent) -> dict[str, Any] | None:
-    return None if agent.published is None else definition_in(agent.published.spec)
+    if agent.published is None:
+        return None
+    return {**definition_in(agent.published.spec), "restricted": agent.restricted}
 
 
 def definition_in(spec: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from apps.core.forms import in_order_of
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
+from apps.tenancy.roles import Action
 from apps.tools.models import Tool
 
 
@@ -27,6 +28,7 @@ class AgentForm(SectionForm):
                 "verify",
             ],
         ),
+        ("Access", ["restricted"]),
     ]
 
     description = forms.CharField(
@@ -71,12 +73,20 @@ class AgentForm(SectionForm):
     context_overflow = forms.ChoiceField(
         label="When a conversation outgrows the model", choices=Agent.Overflow
     )
+    restricted = forms.BooleanField(
+        required=False,
+        help_text="Only owners, admins, auditors and those with a grant reach it and its runs. It applies "
+        "at once.",
+    )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.offer("model", Model.objects.filter(kind=Model.Kind.CHAT))
         chosen = self.initial.get("agents", [])
-        others = [agent for agent in Agent.present() if agent != self.row or agent.name in chosen]
+        others = {*chosen, *(agent.name for agent in AGENTS.visible(self.actor) if agent != self.row)}
+        self.fields["restricted"].disabled = self.row is not None and not self.actor.can(
+            Action.MANAGE_MEMBERS
+        )
         self.offer("agents", others)
         if not others:
             del self.fields["agents"]

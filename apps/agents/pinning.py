@@ -4,8 +4,10 @@ from typing import Any
 
 from apps.agents.aliases import aliases_for
 from apps.agents.models import Agent
-from apps.ledger.models import Run
+from apps.ledger import rights
+from apps.ledger.models import Level, Run
 from apps.llm.models import Model
+from apps.tenancy.identity import present_actor
 from apps.tools.http import offered_schema
 from apps.tools.models import Tool
 
@@ -35,11 +37,11 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     return {
         "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],
-        "tools": _offer(run.version.allowlist),
+        "tools": _offer(run, run.version.allowlist),
     }
 
 
-def _offer(allowlist: list[str]) -> list[dict[str, Any]]:
+def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
     names = [ref.rpartition(":")[2] for ref in allowlist]
     found = {
         tool.ref: (tool.name, tool.description, offered_schema(tool))
@@ -47,6 +49,10 @@ def _offer(allowlist: list[str]) -> list[dict[str, Any]]:
     }
     for agent in Agent.present().filter(name__in=names):
         description = agent.published.spec["description"] if agent.published else ""
+        if agent.restricted and not (
+            (actor := present_actor(run.principal_id)) and rights.may(actor, agent, Level.VIEW)
+        ):
+            description = ""
         found[agent.ref] = agent.name, description or f"Ask the agent {agent.name}.", DELEGATION
     aliases = aliases_for({ref: found[ref][0] for ref in allowlist if ref in found})
     return [

@@ -9,7 +9,6 @@ from apps.core.serializers import validated
 from apps.ledger.models import SubjectVersion
 from apps.ledger.services import find_version, publish_version, restore_version
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
 
 
 @transaction.atomic
@@ -17,7 +16,7 @@ def publish(
     actor: Actor, agent: Agent, definition: dict[str, Any] | None = None
 ) -> tuple[SubjectVersion, bool]:
     """Freezes the draft, or a checked `definition`. Returns the published version, and whether it is new."""
-    actor.require(Action.BUILD)
+    AGENTS.authorise(actor, agent)
     actor.workspace.lock()
     agent = Agent.find(agent.id)
     return publish_version(actor, agent, spec_of(definition or AGENTS.describe(agent)))
@@ -26,7 +25,7 @@ def publish(
 @transaction.atomic
 def roll_back(actor: Actor, agent: Agent, number: int) -> SubjectVersion:
     """Makes another version the published one, with the allowlist that it had. The draft stays as it is."""
-    actor.require(Action.BUILD)
+    AGENTS.authorise(actor, agent)
     actor.workspace.lock()
     agent = Agent.find(agent.id)
     version = find_version(agent, number)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.approvals.models import Approval, Vote
@@ -14,7 +14,7 @@ from apps.audit import services as audit
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.serializers import Prose, Strict, validated
 from apps.ledger import control
-from apps.ledger.access import visible_runs
+from apps.ledger.access import hidden_run, visible_runs
 from apps.ledger.commits import facts_of
 from apps.outbox import services as outbox
 from apps.secrets.release import scrubber_for_all
@@ -25,18 +25,32 @@ from apps.tenancy.roles import Action
 
 State = Approval.State
 
+#: Who is named is not a column, so a list looks for it only among the pending and this many others.
+RECENT = 200
+
 
 class NoteSerializer(Strict):
     note = Prose(max_length=2000, allow_blank=True, default="")
 
 
-def visible_approvals(actor: Actor) -> QuerySet[Approval]:
-    approvals = Approval.objects.select_related("run__version", "step").prefetch_related("votes")
-    return approvals if actor.can(Action.READ) else approvals.filter(run__in=visible_runs(actor))
+def visible_approvals(actor: Actor, **narrowing: str) -> QuerySet[Approval]:
+    """Of a restricted subject's, an approver sees those that name them and the ones that they voted on."""
+    approvals = (
+        Approval.objects.filter(**narrowing).select_related("run__version", "step").prefetch_related("votes")
+    )
+    if not actor.can(Action.READ):
+        return approvals.filter(run__in=visible_runs(actor))
+    if (is_hidden := hidden_run(actor, "run__")) is None:
+        return approvals
+    closed, person = Approval.objects.filter(is_hidden, **narrowing).only("requirements"), person_of(actor)
+    looked_at = [*closed.filter(Approval.having(State.PENDING)), *closed.order_by("-id")[:RECENT]]
+    named = {approval.id for approval in looked_at if is_named(person, approval)}
+    voted = Vote.objects.filter(user_id=actor.user_id).values("approval_id")
+    return approvals.filter(~is_hidden | Q(id__in=named) | Q(id__in=voted))
 
 
 def find(actor: Actor, approval_id: str) -> Approval:
-    if (approval := visible_approvals(actor).filter(id=approval_id).first()) is None:
+    if (approval := visible_approvals(actor, id=approval_id).first()) is None:
         raise not_found("approval", approval_id)
     return approval
 
@@ -49,7 +63,7 @@ def everyone() -> list[Person]:
     groups = list(Group.objects.all())
     return [
         Person(member.user_id, email, member.role, [group.name for group in groups if email in group.members])
-        for member in Membership.objects.filter(user__is_active=True).select_related("user")
+        for member in Membership.of_people().filter(user__is_active=True, user__closes_at=None)
         for email in [member.user.email]
     ]
 
@@ -109,6 +123,10 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
 
 
 def _require_approver(actor: Actor, approval: Approval, *, approves: bool) -> list[str]:
+    if actor.is_service:
+        raise SoitError(
+            Code.FORBIDDEN, "An approval is a person's decision. A service account cannot make it."
+        )
     if not actor.in_scope(Action.GOVERN):
         raise SoitError(Code.FORBIDDEN, "This key may not decide approvals. Use one with the admin scope.")
     if not is_named(person := person_of(actor), approval):

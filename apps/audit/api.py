@@ -6,8 +6,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.audit.models import AuditEvent, Outcome
+from apps.audit.models import INSTANCE, AuditEvent, Outcome
 from apps.core.filters import PeriodQuery, within
+from apps.core.scope import in_workspace
 from apps.core.serializers import validated
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedViewSet
@@ -29,6 +30,8 @@ class AuditEventSerializer(serializers.ModelSerializer[AuditEvent]):
             "run_id",
             "details",
             "request_id",
+            "address",
+            "user_agent",
         )
 
 
@@ -37,6 +40,11 @@ class AuditQuery(PeriodQuery):
     actor = serializers.CharField(required=False, help_text="An email address or a user's id.")
     outcome = serializers.ChoiceField(Outcome.values, required=False)
     run_id = serializers.CharField(required=False)
+    address = serializers.CharField(required=False)
+    instance = serializers.BooleanField(
+        default=False,
+        help_text="For an instance admin: the events of all accounts, in place of the workspace's.",
+    )
 
 
 class AuditEventViewSet(ScopedViewSet):
@@ -46,8 +54,11 @@ class AuditEventViewSet(ScopedViewSet):
     @extend_schema(parameters=[AuditQuery])
     def list(self, request: Request) -> Response:
         query: dict[str, Any] = validated(AuditQuery, request.query_params.dict())
-        exact = {name: query[name] for name in ("action", "outcome", "run_id") if name in query}
+        exact = {name: query[name] for name in ("action", "outcome", "run_id", "address") if name in query}
         events = AuditEvent.objects.filter(within(query), **exact)
         if actor := query.get("actor"):
             events = events.filter(Q(actor=actor.lower()) | Q(actor_id=actor))
-        return self.page(events)
+        if query["instance"]:
+            self.actor.require_instance_admin()
+        with in_workspace(INSTANCE if query["instance"] else self.actor.workspace.id):
+            return self.page(events)

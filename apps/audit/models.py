@@ -5,6 +5,9 @@ from django.db import models
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 
+#: The scope of events that belong to an account and to no workspace.
+INSTANCE = "instance"
+
 
 class Outcome(models.TextChoices):
     SUCCEEDED = "succeeded"
@@ -29,12 +32,19 @@ class AuditEvent(Row):
     run_id = models.CharField(max_length=40, blank=True, db_index=True)
     details = models.JSONField(default=dict)
     request_id = models.CharField(max_length=64, blank=True)
+    address = models.CharField(max_length=64, blank=True, default="", db_default="")
+    user_agent = models.CharField(max_length=256, blank=True, default="", db_default="")
 
     objects: ClassVar[ScopedManager[Self]] = ScopedManager()
 
     class Meta:
         base_manager_name = "objects"
-        indexes = [models.Index(fields=["workspace_id", "id"])]
+        indexes = [
+            models.Index(fields=["workspace_id", "id"]),
+            models.Index(
+                fields=["actor_id", "id"], condition=models.Q(workspace_id=INSTANCE), name="audit_of_account"
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.action} {self.object_name}"
@@ -42,3 +52,11 @@ class AuditEvent(Row):
     def save(self, **kwargs: Any) -> None:
         claim_for_scope(self)
         super().save(force_insert=True)
+
+
+class AccountEvent(AuditEvent):
+    """The instance's own events, as a section of the admin."""
+
+    class Meta:
+        proxy = True
+        base_manager_name = "objects"

@@ -1,15 +1,12 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from apps.audit.models import INSTANCE as INSTANCE
 from apps.audit.models import AuditEvent, Outcome
 from apps.core.models import Row
 from apps.core.redaction import redact
-from apps.core.requests import request_id
-from apps.core.scope import in_workspace
+from apps.core.requests import client, request_id
 from apps.core.text import clip, map_text, storable
-
-#: The scope of events that belong to an account and to no workspace.
-INSTANCE = "instance"
 
 
 class Author(Protocol):
@@ -31,6 +28,8 @@ class Person:
 
 
 SYSTEM = Person("system", "system")
+#: Whoever runs a command on the server.
+OPERATOR = Person("operator", "operator")
 
 
 def event(
@@ -54,14 +53,11 @@ def event(
         run_id=run_id,
         details=map_text(redact(details or {}), storable),
         request_id=request_id.get(),
+        address=client.get().address,
+        user_agent=client.get().user_agent,
     )
 
 
 def record(author: Author, action: str, row: Row, details: dict[str, Any] | None = None) -> None:
     """Call it in the transaction of the change that it describes."""
     event(author, action, row, details).save()
-
-
-def record_for_instance(author: Author, action: str, row: Row) -> None:
-    with in_workspace(INSTANCE):
-        record(author, action, row)

@@ -32,5 +32,6 @@ urlpatterns = [
     path("api-keys/<key_id>/rotate/", account.rotate_key, name="rotate_key"),
     path("workspaces/", account.workspaces, name="workspaces"),
     path("workspaces/switch/", account.switch, name="switch"),
+    path("workspaces/leave/", account.leave, name="leave"),
     path("password/", account.password, name="password"),
 ]

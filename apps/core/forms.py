@@ -1,6 +1,7 @@
 """Forms for the admin and the console. They only gather input: a service validates and saves it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,6 +18,8 @@ class ServiceForm(forms.Form):
     places: ClassVar[Mapping[str, str]] = {}
     #: For a field that is shown only sometimes: the field that decides, and the values that show it.
     shown_when: Mapping[str, tuple[str, Sequence[str]]] = {}
+    #: False if its service records failures too, which a transaction around it would roll back.
+    is_atomic: ClassVar[bool] = True
 
     def __init__(self, data: Any = None, initial: dict[str, Any] | None = None) -> None:
         super().__init__(data, initial=initial)
@@ -31,7 +34,7 @@ class ServiceForm(forms.Form):
         if not self.is_valid():
             return False
         try:
-            with transaction.atomic():
+            with transaction.atomic() if self.is_atomic else nullcontext():
                 self.result = self.perform()
         except Invalid as error:
             for place, message in error.problems.items():

@@ -1,27 +1,38 @@
 import re
 from collections.abc import Callable, Iterable
 
+from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponseBase
 
 from apps.core.errors import Invalid, SoitError
 from apps.core.ids import new_id
 from apps.core.redaction import is_sensitive
-from apps.core.requests import request_id
+from apps.core.requests import Client, client, client_address, request_id
 from apps.core.responses import error_response
+from apps.core.text import clip
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
 _CALLERS_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 
+_CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'{scripts}; style-src 'self'{styles}; img-src 'self' data:; "
+    "font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_STRICT = _CONTENT_POLICY.format(scripts="", styles="")
+# The admin's theme is built on Alpine, which evaluates its attributes, and it sets its colours inline.
+_FOR_THE_ADMIN = _CONTENT_POLICY.format(scripts=" 'unsafe-eval'", styles=" 'unsafe-inline'")
+
 
 def screen_requests(get_response: Handler) -> Handler:
-    """Gives each request an id, and refuses the ones that no route should see."""
+    """Notes each request's id and client, and refuses the ones that no route should see."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         given = request.headers.get("X-Request-Id", "")
         identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")
-        token = request_id.set(identifier)
+        token, client_token = request_id.set(identifier), client.set(_client_of(request))
+        _assume_tls(request)
         try:
             _screen(request)
         except SoitError as error:
@@ -30,7 +41,11 @@ def screen_requests(get_response: Handler) -> Handler:
             response = get_response(request)
         finally:
             request_id.reset(token)
+            client.reset(client_token)
         response["X-Request-Id"] = identifier
+        response["Content-Security-Policy"] = (
+            _FOR_THE_ADMIN if request.path.startswith("/admin/") else _STRICT
+        )
         return response
 
     return middleware
@@ -42,6 +57,19 @@ def refuse_keys_in_query(names: Iterable[str]) -> None:
             raise Invalid(
                 {name: "A key in a query string ends up in logs. Send it as 'Authorization: Bearer <key>'."}
             )
+
+
+def _client_of(request: HttpRequest) -> Client:
+    peer, forwarded_for = request.META.get("REMOTE_ADDR") or "", request.headers.get("X-Forwarded-For", "")
+    address = client_address(peer, forwarded_for, settings.SOIT_TRUSTED_PROXIES)
+    return Client(address, clip(request.headers.get("User-Agent", ""), 256))
+
+
+def _assume_tls(request: HttpRequest) -> None:
+    """TLS ends at the operator's proxy. Redirecting when that does not state the scheme would loop."""
+    request.META["soit.stated_scheme"] = request.scheme
+    if settings.SECURE_SSL_REDIRECT:
+        request.META.setdefault("HTTP_X_FORWARDED_PROTO", "https")
 
 
 def _screen(request: HttpRequest) -> None:

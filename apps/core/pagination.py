@@ -22,13 +22,18 @@ class NewestFirst(BasePagination):
     next: str | None = None
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
+        """A tuple of querysets is paged as one."""
         query = validated(PageQuery, request.query_params.dict())
-        if "before" in query:
-            queryset = queryset.filter(pk__lt=query["before"])
-        rows = list(queryset.order_by("-pk")[: query["limit"] + 1])
-        if len(rows) > query["limit"]:
-            rows.pop()
-            self.next = replace_query_param(request.build_absolute_uri(), "before", rows[-1].pk)
+        limit, older = query["limit"], {"pk__lt": query["before"]} if "before" in query else {}
+        tables = queryset if isinstance(queryset, tuple) else (queryset,)
+        rows = [row for table in tables for row in table.filter(**older).order_by("-pk")[: limit + 1]]
+        if len(tables) > 1:
+            rows.sort(key=lambda row: row.pk, reverse=True)
+        if len(rows) > limit:
+            del rows[limit:]
+            scheme = request.META["soit.stated_scheme"]
+            here = f"{scheme}://{request.get_host()}{request.get_full_path()}"
+            self.next = replace_query_param(here, "before", rows[-1].pk)
         return rows
 
     def get_paginated_response(self, data: Any) -> Response:

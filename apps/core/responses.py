@@ -24,7 +24,8 @@ def error_response(request: HttpRequest, error: SoitError) -> HttpResponse:
     if request.path.startswith("/api/"):
         return JsonResponse(error_body(error), status=status)
     context = {"status": status, "message": storable(error.message), "request_id": request_id.get()}
-    return HttpResponse(render_to_string("error.html", context), status=status)
+    headers = {"Retry-After": str(seconds)} if (seconds := error.details.get("retry_after")) else {}
+    return HttpResponse(render_to_string("error.html", context), status=status, headers=headers)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -127,6 +127,11 @@ class Amount(serializers.Field[str, Any, str, Any]):
         return money.as_text(Decimal(value))
 
 
+class Password(serializers.CharField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(max_length=1024, trim_whitespace=False, **kwargs)
+
+
 class Number(serializers.FloatField):
     """A finite number, shown without a fraction when it has none."""
 

@@ -152,9 +152,11 @@ async def _close_idle_pools() -> None:
         await pool.transport.aclose()
 
 
-@cache
-def _trust(bundle: str) -> ssl.SSLContext:
+def new_trust(bundle: str) -> ssl.SSLContext:
     context = httpx.create_ssl_context(trust_env=False)
     if bundle:
         context.load_verify_locations(bundle)
     return context
+
+
+_trust = cache(new_trust)

@@ -1,16 +1,22 @@
 from datetime import datetime
+from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 
 from apps.core import money
-from apps.core.text import clip
-from apps.ledger.models import CallInDoubt, CostEntry, Run, ToolCall
+from apps.core.text import clip, storable
+from apps.ledger import explaining, grants
+from apps.ledger.forms import GrantForm
+from apps.ledger.models import Access, CallInDoubt, CostEntry, MemberGrant, Run, Subject, ToolCall
 from apps.observe.answering import answer_or_show
+from apps.tenancy.models import Membership
+from apps.tenancy.pages import actor_of
 from apps.tenancy.portal_pages import ScopedAdmin
+from apps.tenancy.roles import Action
 
 
 class LedgerAdmin(ScopedAdmin):
@@ -79,3 +85,42 @@ class CostAdmin(LedgerAdmin):
     @admin.display(description="USD", ordering="amount")
     def usd(self, cost: CostEntry) -> str:
         return "unknown" if cost.amount is None else money.as_text(cost.amount)
+
+
+@admin.register(MemberGrant)
+class GrantAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        actor, is_post = actor_of(request), request.method == "POST"
+        if is_post:
+            actor.require(Action.MANAGE_MEMBERS)
+        if grant_id := request.POST.get("revoke"):
+            grants.revoke(actor, grants.find(actor, storable(grant_id)))
+            messages.success(request, "Revoked. Runs that relied on it stop at their next call.")
+            return redirect(self.url("changelist"))
+        if (form := GrantForm(actor, None, request.POST if is_post else None)).submit():
+            messages.success(request, f"Granted {form.result}.")
+            return redirect(self.url("changelist"))
+        rows = [(grant, grants.describe(grant)) for grant in grants.visible_grants(actor)]
+        return self.page(request, "admin/grants.html", "Grants", form=form, grants=rows)
+
+
+@admin.register(Access)
+class AccessAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        members = Membership.objects.select_related("user", "workspace", "service_account").order_by(
+            "user__email"
+        )
+        subjects = Subject.present().order_by("name")
+        member, subject = (
+            get_object_or_404(rows, id=asked) if (asked := request.GET.get(name)) else None
+            for name, rows in (("member", members), ("subject", subjects))
+        )
+        about: list[Any] = [subject] if subject else list(subjects) if member else []
+        who: list[Any] = [member] if member else list(members)
+        context = {"members": members, "subjects": subjects, "member": member, "subject": subject}
+        standings = explaining.explain(actor_of(request), who, about)
+        return self.page(request, "admin/access.html", "Who can do what", standings=standings, **context)

@@ -1,4 +1,4 @@
-"""The routes that act on runs and on calls in doubt. Those that read runs are in `observe`."""
+"""The routes that act on runs and on calls in doubt, and grants. Those that read runs are in `observe`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,16 +10,19 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps import ports
+from apps.agents.definitions import AGENTS
 from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import Strict, validated
-from apps.ledger import control, doubts, reruns, starting
+from apps.ledger import control, doubts, explaining, grants, reruns, starting
 from apps.ledger.access import find_run
-from apps.ledger.models import Run, ToolCall
+from apps.ledger.models import Run, Subject, ToolCall
 from apps.observe.calls import show_calls
 from apps.observe.reading import show_run
 from apps.observe.representations import RunSerializer, StartedRunSerializer, ToolCallSerializer
 from apps.tenancy.actors import Actor
+from apps.tenancy.members import find_member
+from apps.tenancy.models import Membership, ServiceAccount
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedViewSet
 
@@ -54,7 +57,8 @@ class WritesSerializer(serializers.Serializer[Any]):
 
 class RunControlViewSet(ScopedViewSet):
     lookup_field = "id"
-    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay"], Action.RUN)
+    # A grant may allow what the role does not, so each service checks the run itself.
+    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay"], Action.READ_OWN)
 
     @extend_schema(request=None, responses=RunSerializer, parameters=[starting.WaitQuery])
     @action(["POST"], detail=True)
@@ -149,3 +153,90 @@ class ToolCallViewSet(ScopedViewSet):
     def resolve(self, request: Request, id: str) -> Response:  # noqa: A002
         ports.resolve(self.actor, doubts.find_call(self.actor, id), request.data)
         return self.retrieve(request, id)
+
+
+class GrantQuery(serializers.Serializer[Any]):
+    agent = serializers.CharField(required=False)
+
+
+class GrantViewSet(ScopedViewSet):
+    serializer_class = grants.GrantSerializer
+    lookup_field = "id"
+    needs = {
+        **dict.fromkeys(["list", "retrieve"], Action.READ),
+        **dict.fromkeys(["create", "destroy"], Action.MANAGE_MEMBERS),
+    }
+
+    @extend_schema(parameters=[GrantQuery])
+    def list(self, request: Request) -> Response:
+        name = validated(GrantQuery, request.query_params.dict()).get("agent")
+        return self.page(
+            grants.tables(self.actor, **({"content_object": AGENTS.find(self.actor, name)} if name else {}))
+        )
+
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        return Response(self.get_serializer(grants.find(self.actor, id)).data)
+
+    def create(self, request: Request) -> Response:
+        return Response(self.get_serializer(grants.give(self.actor, request.data)).data, status=201)
+
+    def destroy(self, request: Request, id: str) -> Response:  # noqa: A002
+        grants.revoke(self.actor, grants.find(self.actor, id))
+        return Response(status=204)
+
+
+class AccessQuery(GrantQuery):
+    member = serializers.CharField(required=False)
+    service_account = serializers.CharField(required=False)
+
+
+class StandingSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField(source="member.id")
+    email = serializers.CharField(source="member.user.email")
+    service_account = serializers.CharField(source="member.service_account", allow_null=True)
+    role = serializers.CharField(source="member.role")
+    sso_group = serializers.CharField(source="member.sso_group")
+    obstacle = serializers.CharField(help_text="What keeps them out for now, if anything.")
+    actions = serializers.ListField(child=serializers.CharField(), help_text="What their role allows.")
+    groups = serializers.ListField(child=serializers.CharField())
+    api_key_ids = serializers.SerializerMethodField(help_text="Their live keys.")
+    subjects = serializers.SerializerMethodField(
+        help_text="Each with `ref`, `permission`, `why` and `grant_id`."
+    )
+
+    def get_api_key_ids(self, standing: explaining.Standing) -> list[str]:
+        return [key.id for key in standing.keys]
+
+    def get_subjects(self, standing: explaining.Standing) -> list[dict[str, Any]]:
+        return [
+            {
+                "ref": f"{one.kind}:{one.name}",
+                "permission": right.level,
+                "why": right.why,
+                "grant_id": right.grant_id or None,
+            }
+            for one, right in standing.subjects
+        ]
+
+
+class AccessViewSet(ScopedViewSet):
+    """Who can do what here, and why."""
+
+    serializer_class = StandingSerializer
+    needs = {"list": Action.AUDIT}
+
+    @extend_schema(parameters=[AccessQuery])
+    def list(self, request: Request) -> Response:
+        query = validated(AccessQuery, request.query_params.dict())
+        members = Membership.objects.select_related("user", "workspace", "service_account")
+        if "member" in query:
+            members = members.filter(id=find_member(query["member"]).id)
+        if "service_account" in query:
+            members = members.filter(id=ServiceAccount.find(query["service_account"]).member_id)
+        subjects: Any = (
+            [AGENTS.find(self.actor, query["agent"])]
+            if "agent" in query
+            else Subject.present().order_by("name")
+        )
+        standings = explaining.explain(self.actor, [*(self.paginate_queryset(members) or [])], [*subjects])
+        return self.get_paginated_response(StandingSerializer(standings, many=True).data)

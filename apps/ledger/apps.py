@@ -5,4 +5,7 @@ class LedgerConfig(AppConfig):
     name = "apps.ledger"
 
     def ready(self) -> None:
-        from apps.ledger import tasks  # noqa: F401
+        from apps.ledger import grants, tasks  # noqa: F401
+        from apps.tenancy import members
+
+        members.on_leaving.append(grants.forget)

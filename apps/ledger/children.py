@@ -6,7 +6,7 @@ from typing import Any
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.text import clip
-from apps.ledger import services
+from apps.ledger import rights, services
 from apps.ledger.commits import Commit
 from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
@@ -16,6 +16,7 @@ from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.precedents import diverged
 from apps.ledger.statuses import CUT_SHORT, HALTS, Status
 from apps.ledger.writes import open_doubts, writes_of
+from apps.tenancy.identity import require_actor_behind
 from apps.tenancy.models import Workspace
 
 MAX_DEPTH = 5
@@ -85,6 +86,10 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     except SoitError as error:
         gate = "schema" if isinstance(error, Invalid) else "allowlist"
         return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).policy_revision)
+    try:
+        rights.permit(require_actor_behind(parent.principal_id, parent.api_key_id), child)
+    except SoitError as error:
+        return entry.refuse("identity", error, Workspace.objects.get(id=parent.workspace_id).policy_revision)
     source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
     if precedent.is_retry and step.key in precedent.child_ids and source is None:
         message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."

@@ -10,7 +10,7 @@ from apps.audit import services as audit
 from apps.core.errors import Code, SoitError
 from apps.core.leases import Lease
 from apps.ledger import endings
-from apps.ledger.access import action_to_steer
+from apps.ledger.access import passes, require_to_steer
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run
@@ -19,7 +19,7 @@ from apps.tenancy.actors import Actor
 
 
 def may_steer(actor: Actor, run: Run) -> bool:
-    return _can_be_steered(run) and actor.can(action_to_steer(actor, run))
+    return _can_be_steered(run) and passes(require_to_steer, actor, run)
 
 
 @transaction.atomic
@@ -83,7 +83,7 @@ def _can_be_steered(run: Run) -> bool:
 
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     """Its ancestors; and the run with those of its descendants that have not ended, parents first."""
-    actor.require(action_to_steer(actor, run))
+    require_to_steer(actor, run)
     *ancestors, run = lock_line(run)
     if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
         message = (

@@ -12,7 +12,7 @@ from apps.core import outages
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.serializers import Prose, Strict, validated
 from apps.ledger import content, control
-from apps.ledger.access import visible_runs
+from apps.ledger.access import hidden_run, visible_runs
 from apps.ledger.commits import facts_of
 from apps.ledger.content import Contents
 from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
@@ -52,7 +52,9 @@ class ResolveSerializer(Strict):
 
 def visible_calls(actor: Actor) -> QuerySet[ToolCall]:
     calls = ToolCall.objects.select_related("step", "run")
-    return calls if actor.can(Action.READ) else calls.filter(run__in=visible_runs(actor))
+    if not actor.can(Action.READ):
+        return calls.filter(run__in=visible_runs(actor))
+    return calls if (is_hidden := hidden_run(actor, "run__")) is None else calls.exclude(is_hidden)
 
 
 def find_call(actor: Actor, call_id: str) -> ToolCall:

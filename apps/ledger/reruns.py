@@ -6,14 +6,13 @@ from typing import Any
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger import executors, precedents, services
-from apps.ledger.access import action_to_steer, require_content
+from apps.ledger.access import require_to_rerun, require_to_steer
 from apps.ledger.content import Contents
 from apps.ledger.models import Origin, Run, Thread, ToolCall
 from apps.ledger.services import Labels
 from apps.ledger.statuses import Status
 from apps.ledger.writes import open_doubts, writes_with_retries
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
 
 REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
 
@@ -29,9 +28,9 @@ class Replay:
 
 
 def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None) -> Run:
-    _require_access(actor, source)
+    require_to_rerun(actor, source)
     # It uses up the run's only retry.
-    actor.require(action_to_steer(actor, source))
+    require_to_steer(actor, source)
     request = [Origin.RETRY, source.id, deadline_seconds]
 
     def create() -> Run:
@@ -71,7 +70,7 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
 def replay(
     actor: Actor, source: Run, plan: Replay, labels: Labels, deadline_seconds: float | None = None
 ) -> Run:
-    _require_access(actor, source)
+    require_to_rerun(actor, source)
     request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
 
     def create() -> Run:
@@ -83,15 +82,10 @@ def replay(
 
 def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[ToolCall]:
     """What the source sent that changes things, from the plan's step on and in its children too."""
-    _require_access(actor, source)
+    require_to_rerun(actor, source)
     run, _ = _draft_replay(actor, source, plan, Labels(), None)
     precedents.load(run)
     return [] if run.sandbox else writes_with_retries(source, run.from_step)
-
-
-def _require_access(actor: Actor, source: Run) -> None:
-    actor.require(Action.RUN)
-    require_content(actor, source)
 
 
 def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:

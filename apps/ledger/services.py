@@ -18,9 +18,10 @@ from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.ids import is_id
 from apps.core.redaction import redact
 from apps.core.requests import request_id
-from apps.ledger import content, executors
+from apps.ledger import content, executors, rights
 from apps.ledger.commits import Commit
-from apps.ledger.models import Origin, Run, Subject, SubjectVersion, Thread
+from apps.ledger.models import Level, Origin, Run, Subject, SubjectVersion, Thread
+from apps.ledger.sections import require_reach
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -145,7 +146,7 @@ def start_run(
     deadline_seconds: float | None = None,
 ) -> Run:
     """`thread` continues a conversation, "" starts one, and None runs outside any."""
-    actor.require(Action.RUN)
+    rights.require(actor, subject, Level.RUN)
     request = [subject.id, run_input, version, thread, sandbox, deadline_seconds]
 
     def create() -> Run:
@@ -172,7 +173,8 @@ def find_version(subject: Subject, number: int | None) -> SubjectVersion:
 
 def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[SubjectVersion, bool]:
     """Returns the published version, and whether it is new. Call it with the workspace locked."""
-    actor.require(Action.BUILD)
+    rights.require(actor, subject, Level.EDIT)
+    require_reach(actor, spec["allowlist"])
     if subject.published is not None and subject.published.digest == digest(spec):
         return subject.published, False
     number = (subject.versions.aggregate(last=Max("number"))["last"] or 0) + 1
@@ -188,7 +190,8 @@ def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tup
 
 def restore_version(actor: Actor, subject: Subject, version: SubjectVersion) -> None:
     """Call it with the workspace locked."""
-    actor.require(Action.BUILD)
+    rights.require(actor, subject, Level.EDIT)
+    require_reach(actor, version.allowlist)
     if (replaced := subject.published) is not None and replaced != version:
         subject.published = version
         subject.save()

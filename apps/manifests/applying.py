@@ -8,15 +8,17 @@ from typing import Any
 from django.db import transaction
 
 from apps.agents import services as agents
-from apps.agents.definitions import AGENTS, published_definition
+from apps.agents.definitions import AGENTS, published_definition, spec_of
 from apps.audit import services as audit
-from apps.core.errors import Invalid, SoitError, join_place
+from apps.core.errors import Code, Invalid, SoitError, join_place
 from apps.core.redaction import is_sensitive
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.text import suggest
 from apps.egress.policy import load_policy
+from apps.ledger import grants, rights
+from apps.ledger.models import Subject
 from apps.manifests.cautions import cautions
-from apps.manifests.sections import FORMAT, SECTIONS, SINGLES, Single
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES, Single
 from apps.policy import backtests
 from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
 from apps.policy.models import Revision, Safety
@@ -84,8 +86,11 @@ def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
                 work.replace(single, manifest[single.key])
         for section in present:
             work.save_all(section, manifest[section.key])
+        work.give_all(manifest.get(GRANTS) or [])
         if work.problems:
             raise Invalid(work.problems)
+        if prune and manifest.get(GRANTS) is not None:
+            work.prune_grants()
         for section in reversed(present if prune else []):
             work.prune(section)
     policy = load_policy(actor.workspace)
@@ -99,7 +104,7 @@ def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
 def _check_outline(manifest: Any) -> None:
     if not isinstance(manifest, dict):
         raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
-    known = ["soit", *(single.key for single in SINGLES), *(section.key for section in SECTIONS)]
+    known = ["soit", *(single.key for single in SINGLES), *(section.key for section in SECTIONS), GRANTS]
     problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
     if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
         problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
@@ -109,6 +114,10 @@ def _check_outline(manifest: Any) -> None:
             problems[section.key] = (
                 f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- name:'."
             )
+    if (items := manifest.get(GRANTS)) is not None and not (
+        isinstance(items, list) and len(items) <= MAX_DEFINITIONS
+    ):
+        problems[GRANTS] = f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- agent:'."
     if problems:
         raise Invalid(problems)
 
@@ -130,6 +139,8 @@ class _Application:
         self.problems: dict[str, str] = {}
         self.applied: dict[str, Any] = {}
         self._refused: set[object] = set()
+        self._granted: list[dict[str, Any]] = []
+        self._earlier_grants = {grant.id for grant in grants.visible_grants(actor)}
 
     def replace(self, single: Single, data: Any) -> None:
         with self._at(single.key):
@@ -147,9 +158,33 @@ class _Application:
                 seen.add(name)
                 self.applied[place] = self._save(section, item, declared)
 
+    def give_all(self, items: list[Any]) -> None:
+        held = [grants.describe(grant) for grant in grants.visible_grants(self.actor)] if items else []
+        for index, item in enumerate(items):
+            with self._at(join_place(GRANTS, index)):
+                wanted = validated(grants.GrantSerializer, item, refused=self._refused)
+                if wanted in self._granted:
+                    raise Invalid({"": "This grant appears twice. Keep one."})
+                self._granted.append(wanted)
+                if wanted not in held:
+                    grants.give(self.actor, wanted)
+                self._note(
+                    "grant", grants.name_of(wanted), Change.UNCHANGED if wanted in held else Change.CREATED
+                )
+
+    def prune_grants(self) -> None:
+        for grant in grants.visible_grants(self.actor):
+            # One that is new was given to a builder for what this manifest made.
+            if (
+                grant.id in self._earlier_grants
+                and (described := grants.describe(grant)) not in self._granted
+            ):
+                grants.revoke(self.actor, grant)
+                self._note("grant", grants.name_of(described), Change.DELETED)
+
     def prune(self, section: Section[Any]) -> None:
         kept = {row.id for row in self.applied.values()}
-        going = [row for row in sorted(section.model.present(), key=str) if row.id not in kept]
+        going = [row for row in sorted(section.visible(self.actor), key=str) if row.id not in kept]
         for row in going:
             section.delete(self.actor, row, going)
             self._note(section.kind, row.name, Change.DELETED)
@@ -162,16 +197,26 @@ class _Application:
                 {name: value for name, value in item.items() if name != "draft"},
             )
         values = validated(section.serializer, item, declared=declared, refused=self._refused)
+        row, change = section.model.lookup(values["name"]), Change.UNCHANGED
+        if isinstance(row, Subject):
+            if rights.right_to(self.actor, row).level is None:
+                message = (
+                    f"The {section.kind} {row.name} is restricted. An owner can grant it to you under "
+                    "Admin > Grants."
+                )
+                raise SoitError(Code.FORBIDDEN, message)
+            values.setdefault("restricted", row.restricted)
         wanted = section.describe(section.model(**values))
-        row, change = section.model.lookup(wanted["name"]), Change.UNCHANGED
         # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
         if row is None or (published_definition(row) if publishes else section.describe(row)) != wanted:
             row, change = section.save(self.actor, item, row, declared=declared)
         if not publishes:
             self._note(section.kind, row.name, change)
             return row
-        version, is_new = agents.publish(self.actor, row, wanted)
-        change = change if change is Change.CREATED else Change.UPDATED if is_new else Change.UNCHANGED
+        version, is_new = row.published, False
+        if version is None or version.spec != spec_of(wanted):
+            version, is_new = agents.publish(self.actor, row, wanted)
+        change = Change.UPDATED if is_new and change is Change.UNCHANGED else change
         self._note(section.kind, row.name, change, version=version.number, publish_status="published")
         return row
 
@@ -179,7 +224,7 @@ class _Application:
         self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
 
     @contextmanager
-    def _at(self, place: str, definition: object = None) -> Iterator[None]:
+    def _at(self, place: str, definition: object = (object, "")) -> Iterator[None]:
         try:
             yield
         except Invalid as error:

@@ -3,7 +3,8 @@ from typing import Any
 from django.db import transaction
 
 from apps.agents.definitions import AGENTS, published_definition
-from apps.manifests.sections import FORMAT, SECTIONS, SINGLES
+from apps.ledger import grants
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
@@ -16,7 +17,8 @@ def export(actor: Actor) -> dict[str, Any]:
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
     for section in SECTIONS:
-        manifest[section.key] = [_entry(section, row) for row in sorted(section.model.present(), key=str)]
+        manifest[section.key] = [_entry(section, row) for row in sorted(section.visible(actor), key=str)]
+    manifest[GRANTS] = [_given(grants.describe(grant)) for grant in grants.visible_grants(actor)]
     return manifest
 
 
@@ -24,4 +26,8 @@ def _entry(section: Section[Any], row: Any) -> dict[str, Any]:
     entry = section.describe(row)
     if section is AGENTS:
         entry = published_definition(row) or {**entry, "draft": True}
+    return _given(entry)
+
+
+def _given(entry: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value is not None}

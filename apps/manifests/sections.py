@@ -8,12 +8,16 @@ from apps.llm.definitions import MODELS, PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.policy import safety
 from apps.policy.definitions import BUDGETS, LIMITS, RULES
+from apps.tenancy import sign_in_policy
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change, Section
 from apps.tenancy.groups import GROUPS
+from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 from apps.tools.definitions import TOOLS
 
 FORMAT = 1
+#: The one list whose entries have no names.
+GRANTS = "grants"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,19 @@ class Single:
 SINGLES = [
     Single("egress", egress.present_lists, egress.would_change, egress.replace_lists),
     Single("safety", safety.present_settings, safety.would_change, safety.replace_settings),
+    Single("sign_in_policy", sign_in_policy.present, sign_in_policy.would_change, sign_in_policy.replace),
 ]
 
 #: Each may refer to the ones before it.
-SECTIONS: list[Section[Any]] = [GROUPS, PROVIDERS, MODELS, TOOLS, AGENTS, RULES, LIMITS, BUDGETS, WEBHOOKS]
+SECTIONS: list[Section[Any]] = [
+    GROUPS,
+    SERVICE_ACCOUNTS,
+    PROVIDERS,
+    MODELS,
+    TOOLS,
+    AGENTS,
+    RULES,
+    LIMITS,
+    BUDGETS,
+    WEBHOOKS,
+]

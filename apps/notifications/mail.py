@@ -1,27 +1,21 @@
-from smtplib import SMTPException
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.core.mail import EmailMessage
-from django.core.mail.backends.smtp import EmailBackend
 from django.db import transaction
 from rest_framework import serializers
 
 from apps.approvals import services as approvals
 from apps.approvals.models import Approval
 from apps.approvals.requirements import Person
-from apps.core import loop
 from apps.core.errors import Code, SoitError
 from apps.core.serializers import Distinct, Strict, validated
 from apps.notifications.messages import TOPIC_OF, is_worth_telling, message_for
 from apps.notifications.models import Preference, Topic
-from apps.outbox.consumers import DeliveryFailed, Event
+from apps.outbox.consumers import Event
+from apps.outbox.mail import send_mail
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action, Role
-
-TIMEOUT_SECONDS = 20
 
 
 class PreferenceSerializer(Strict):
@@ -69,20 +63,11 @@ def _is_for(person: Person, event_type: str, data: dict[str, Any], approval: App
 def send(event: Event) -> None:
     if (member := Membership.objects.filter(id=event.addressee).select_related("user").first()) is None:
         return
-    if settings.SOIT_MAIL is None:
-        raise DeliveryFailed("The clock has no SOIT_EMAIL_URL. The operator can give it the same settings.")
-    message, host = message_for(event), urlsplit(settings.SOIT_PUBLIC_URL).hostname
-    loop.release_connection()
+    message = message_for(event)
     choices = f"{settings.SOIT_PUBLIC_URL}/console/notifications/?workspace={event.workspace_id}"
-    mail = EmailMessage(
-        " ".join(f"[{message.workspace}] {message.text}".split()),
+    send_mail(
+        member.user.email,
+        f"[{message.workspace}] {message.text}",
         f"{message.text}.\n\n{message.url}\n\nTo choose what you are told of: {choices}\n",
-        settings.SOIT_MAIL["sender"] or f"soit@{host}",
-        [member.user.email],
-        headers={"Message-ID": f"<{event.id}.{member.id}@{host}>", "Auto-Submitted": "auto-generated"},
-        connection=EmailBackend(**settings.SOIT_MAIL["server"], timeout=TIMEOUT_SECONDS),
+        f"{event.id}.{member.id}",
     )
-    try:
-        mail.send()
-    except (SMTPException, OSError) as error:
-        raise DeliveryFailed(f"The mail server did not take it: {type(error).__name__}.") from error

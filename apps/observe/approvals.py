@@ -38,7 +38,8 @@ class ShownApproval:
 
     @cached_property
     def is_approver(self) -> bool:
-        return self._actor.in_scope(Action.GOVERN) and services.is_named(self._person, self.approval)
+        may_decide = self._actor.in_scope(Action.GOVERN) and not self._actor.is_service
+        return may_decide and services.is_named(self._person, self.approval)
 
     @property
     def content_visible(self) -> bool:

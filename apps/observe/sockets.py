@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl
 
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from django.conf import settings
-from django.contrib.sessions.backends.db import SessionStore
 from django.http import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
+from apps.accounts.cookies import SessionStore
 from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.ids import new_id

@@ -4,17 +4,35 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import wraps
 
 from django.db import close_old_connections, connection
 
+from apps.accounts import sweeping as account_sweeping
 from apps.core import leases, outages
 from apps.ledger import sweeping
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
+from apps.tenancy import closing, invitations
 
 logger = logging.getLogger(__name__)
 
 LONGEST_TICK_SECONDS = 1
+
+
+def _seldom(job: Callable[[], object]) -> Callable[[], None]:
+    """At the first tick, and then once a minute."""
+    due = 0.0
+
+    @wraps(job)
+    def run_if_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 60
+            job()
+
+    return run_if_due
+
 
 JOBS: list[Callable[[], object]] = [
     sweeping.expire_overdue_runs,
@@ -23,6 +41,7 @@ JOBS: list[Callable[[], object]] = [
     alerts.announce_thresholds,
     dispatch.deliver_due,
     dispatch.prune,
+    *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures]),
 ]
 
 

@@ -24,3 +24,10 @@ def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
 def publish(event_type: str, data: dict[str, Any]) -> None:
     """Call it in the transaction of the change that it describes."""
     Delivery.objects.bulk_create(deliveries(event_type, data))
+
+
+def hand_to(consumer: str, event_type: str, data: dict[str, Any]) -> None:
+    """As `publish`, for work that is one consumer's alone."""
+    Delivery.objects.create(
+        consumer=consumer, event_id=new_id("msg"), type=event_type, data=data, due_at=Now()
+    )

@@ -96,10 +96,13 @@ class BudgetAdmin(BacktestedAdmin):
     def covers(self, budget: Budget) -> str:
         parts = [
             f"{kind} {name}"
-            for kind in ("agent", "group", "member", "api_key")
+            for kind in ("agent", "group", "member", "service_account", "api_key")
             if (name := getattr(budget, kind))
         ]
-        return ", ".join(parts).replace("api_key", "key", 1) or "the workspace"
+        return (
+            ", ".join(parts).replace("api_key", "key", 1).replace("service_account", "service account", 1)
+            or "the workspace"
+        )
 
     def allows(self, budget: Budget) -> str:
         period = "in total" if budget.period == Budget.Period.TOTAL else f"a {budget.period}"

@@ -161,7 +161,7 @@ class HostRequestQuery(Strict, PageQuery):
 class HostRequestViewSet(ScopedViewSet):
     serializer_class = shown.HostRequestSerializer
     lookup_field = "id"
-    needs = {"list": Action.READ, "create": Action.RUN, "grant": Action.GOVERN, "decline": Action.GOVERN}
+    needs = {"list": Action.READ, "create": Action.READ_OWN, "grant": Action.GOVERN, "decline": Action.GOVERN}
 
     @extend_schema(parameters=[HostRequestQuery])
     def list(self, request: Request) -> Response:

@@ -38,10 +38,12 @@ class Coverage:
         if budget.agent:
             found = Subject.present().filter(kind="agent", name=budget.agent).first()
             subject_id = found.id if found else "gone"
-        if budget.group or budget.member:
+        if budget.group or budget.member or budget.service_account:
             members = Membership.objects.filter(**({"user__email": budget.member} if budget.member else {}))
             if budget.group:
                 members = members.filter(user__email__in=Group.find(budget.group).members)
+            if budget.service_account:
+                members = members.filter(service_account__name=budget.service_account)
             principal_ids = set(members.values_list("user_id", flat=True))
         if budget.api_key:
             key_lines = set(keys_named(budget.api_key).values_list("line", flat=True))

@@ -16,7 +16,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.changes import tenant_policy_changed
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
 from apps.tenancy.groups import MemberEmail
-from apps.tenancy.models import Group, Tenant
+from apps.tenancy.models import Group, ServiceAccount, Tenant
 from apps.tenancy.roles import Action, Role
 
 MAX_TENANT_LIMITS = 100
@@ -95,6 +95,7 @@ class BudgetSerializer(NamedDefinition):
     agent = serializers.CharField(max_length=100, default=None, allow_null=True)
     group = NameOf(Group, default=None, allow_null=True)
     member = MemberEmail(default=None, allow_null=True)
+    service_account = NameOf(ServiceAccount, default=None, allow_null=True)
     api_key = serializers.CharField(
         max_length=100, default=None, allow_null=True, help_text="An id, or the name of any number of keys."
     )

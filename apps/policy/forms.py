@@ -10,7 +10,7 @@ from apps.policy.models import Budget, Limit, Rule
 from apps.policy.screening import Action
 from apps.secrets.models import Secret
 from apps.tenancy.forms import RowForm, SectionForm
-from apps.tenancy.models import ApiKey, Group, Membership
+from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
 from apps.tenancy.roles import Role
 
 _APPROVERS = ("roles", "groups", "members", "count")
@@ -22,7 +22,7 @@ def _boxes(**options: Any) -> forms.MultipleChoiceField:
 
 
 def _members() -> list[str]:
-    return list(Membership.objects.values_list("user__email", flat=True))
+    return list(Membership.of_people().values_list("user__email", flat=True))
 
 
 class TargetedForm(SectionForm):
@@ -163,7 +163,7 @@ class BudgetForm(SectionForm):
     section = definitions.BUDGETS
     groups = [
         ("", ["name", "amount", "period", "per"]),
-        ("Only for", ["agent", "group", "member", "api_key"]),
+        ("Only for", ["agent", "group", "member", "service_account", "api_key"]),
     ]
 
     amount = forms.CharField(help_text="In USD. What the period has already spent counts.")
@@ -176,6 +176,7 @@ class BudgetForm(SectionForm):
     agent = forms.ChoiceField(required=False, help_text="With the agents that it calls.")
     group = forms.ChoiceField(required=False)
     member = forms.ChoiceField(required=False)
+    service_account = forms.ChoiceField(required=False)
     api_key = forms.ChoiceField(label="API key", required=False, help_text="Every key of that name.")
 
     def __init__(self, *args: Any) -> None:
@@ -184,6 +185,7 @@ class BudgetForm(SectionForm):
             "agent": Subject.present().filter(kind="agent"),
             "group": Group.objects.all(),
             "member": _members(),
+            "service_account": ServiceAccount.objects.all(),
             "api_key": ApiKey.objects.all(),
         }
         for field, rows in found.items():

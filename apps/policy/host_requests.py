@@ -15,6 +15,7 @@ from apps.egress.addresses import judge_address
 from apps.egress.policy import load_policy
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
+from apps.ledger import rights
 from apps.ledger.access import require_content, visible_runs
 from apps.ledger.models import Step
 from apps.outbox import services as outbox
@@ -51,7 +52,9 @@ def entry_for(step: Step) -> tuple[str, bool] | None:
 
 @transaction.atomic
 def ask(actor: Actor, data: Any) -> HostRequest:
-    actor.require(Action.RUN)
+    if not rights.may_run_any(actor):
+        actor.require(Action.RUN)
+    actor.require_scope(Action.RUN)
     values = validated(AskSerializer, data)
     if (step := Step.objects.filter(id=values["step_id"], run__in=visible_runs(actor)).first()) is None:
         raise not_found("step", values["step_id"])

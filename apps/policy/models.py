@@ -92,6 +92,7 @@ class Budget(Named):
     agent = models.CharField(max_length=64, null=True)  # noqa: DJ001
     group = models.CharField(max_length=64, null=True)  # noqa: DJ001
     member = models.CharField(max_length=254, null=True)  # noqa: DJ001
+    service_account = models.CharField(max_length=64, null=True)  # noqa: DJ001
     api_key = models.CharField("API key", max_length=100, null=True)  # noqa: DJ001
 
     @property
@@ -180,7 +181,7 @@ class HostRequest(Scoped):
 
 
 def users_of(ref: str) -> list[str]:
-    kind, _, name = ref.partition(":")
+    kind, _, name = ref.replace(" ", "_").partition(":")
     users = [f"budget {budget}" for budget in Budget.objects.filter(**{kind: name})] if kind in _NAMED else []
     if kind == "group":
         users += [f"rule {rule}" for rule in Rule.objects.all() if name in rule.approvers["groups"]]
@@ -190,4 +191,4 @@ def users_of(ref: str) -> list[str]:
     return users
 
 
-_NAMED = ("agent", "group")
+_NAMED = ("agent", "group", "service_account")

@@ -9,6 +9,7 @@ from apps.approvals.requirements import Requirement
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
+from apps.ledger import rights
 from apps.ledger.entries import Admission
 from apps.ledger.models import Origin, Run
 from apps.policy import budgets, holds, rules, safety
@@ -23,9 +24,8 @@ from apps.ports.targets import Call, Target
 from apps.secrets.models import Secret
 from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
 from apps.tenancy.actors import Actor
-from apps.tenancy.identity import actor_behind
+from apps.tenancy.identity import require_actor_behind
 from apps.tenancy.models import Workspace
-from apps.tenancy.roles import Action
 
 CLASSIFIER_PAUSE_SECONDS = 10
 
@@ -56,6 +56,7 @@ class Clearance:
 @dataclass(frozen=True)
 class _Standing:
     actor: Actor
+    grant_ids: Sequence[str]
     target: Target
     policy: Policy
     inspector: safety.Inspector
@@ -96,6 +97,7 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
             "groups": policy.groups_of(actor.email),
             "api_key": actor.key_name,
             "api_key_id": actor.api_key_id or None,
+            **({"grant_ids": standing.grant_ids} if standing.grant_ids else {}),
         },
         "policy": {
             "revision": revision,
@@ -134,14 +136,10 @@ _IN_PROCESS: dict[str, Any] = {"in_process": True}
 def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> _Standing:
     """The gates that need the database or the processor, in one hop off the event loop."""
     with gate("identity", None):
-        actor = actor or actor_behind(run.principal_id, run.api_key_id)
-        if actor is None:
-            raise SoitError(
-                Code.FORBIDDEN, "The membership or the key behind this run has ended or been revoked."
-            )
+        actor = actor or require_actor_behind(run.principal_id, run.api_key_id)
     workspace, revision = actor.workspace, actor.workspace.policy_revision
     with gate("identity", revision):
-        actor.require(Action.RUN)
+        grant_ids = rights.permit(actor, run)
     with gate("hold", revision):
         policy = present_policy(workspace)
         holds.check(policy.holds, run, call.ref)
@@ -180,7 +178,7 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
     except Refusal as refusal:
         refusal.findings = screened.findings
         raise
-    return _Standing(actor, target, policy, inspector, screened, ask, secrets, hosts)
+    return _Standing(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
 
 
 def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:

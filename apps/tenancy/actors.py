@@ -43,6 +43,10 @@ class Actor:
     def key_name(self) -> str:
         return self.api_key.name if self.api_key else ""
 
+    @property
+    def is_service(self) -> bool:
+        return self.membership.user.is_service
+
     def can(self, action: Action) -> bool:
         return action in ROLE_ACTIONS[self.role] and self.in_scope(action)
 
@@ -55,6 +59,9 @@ class Actor:
                 f"With the {self.role} role you may not {action.value}. "
                 "An owner can change your role under Admin > Members.",
             )
+        self.require_scope(action)
+
+    def require_scope(self, action: Action) -> None:
         if not self.in_scope(action):
             scope = next(name for name, actions in SCOPE_ACTIONS.items() if action in actions)
             raise SoitError(

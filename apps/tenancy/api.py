@@ -4,34 +4,38 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import password_field
+from apps.accounts.representations import EndedSerializer
 from apps.core.errors import not_found
-from apps.core.serializers import Strict, validated
-from apps.tenancy import keys, members, workspaces
+from apps.core.serializers import Password, Strict, validated
+from apps.tenancy import invitations, keys, members, sign_in_policy, supervision, workspaces
 from apps.tenancy import representations as shown
 from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.identity import Credential, memberships_of
 from apps.tenancy.models import Invitation, Membership, Tenant, Workspace
 from apps.tenancy.roles import Action
-from apps.tenancy.viewsets import AccountView, PublicView, ScopedViewSet
+from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
+from apps.tenancy.viewsets import AccountView, PublicView, ScopedView, ScopedViewSet
 
 
 def _reachable(credential: Credential) -> list[Membership]:
     if credential.sign_in_id:
         return memberships_of(credential.user.id)
-    return [credential.require_actor().membership]
+    return [(credential.actor or credential.require_actor()).membership]
 
 
 class MeView(AccountView):
     @extend_schema(responses=shown.MeSerializer)
     def get(self, request: Request) -> Response:
         credential = self.credential
-        actor = credential.require_actor() if credential.workspace_asked else credential.actor
+        actor = credential.actor or (credential.require_actor() if credential.workspace_asked else None)
         me = {
             "id": credential.user.id,
             "email": credential.user.email,
             "is_instance_admin": bool(actor and actor.is_instance_admin),
+            "email_verified": bool(credential.user.email_verified_at),
+            "mfa_enabled": bool(credential.user.mfa_since),
+            "closes_at": credential.user.closes_at,
             "role": actor and actor.role,
             "workspace": actor and actor.membership,
             "workspaces": _reachable(credential),
@@ -79,10 +83,11 @@ class MemberViewSet(ScopedViewSet):
         "retrieve": Action.READ,
         "partial_update": Action.MANAGE_MEMBERS,
         "destroy": Action.MANAGE_MEMBERS,
+        "revoke_sessions": Action.MANAGE_MEMBERS,
     }
 
     def list(self, request: Request) -> Response:
-        return self.page(Membership.objects.select_related("user"))
+        return self.page(Membership.of_people())
 
     def retrieve(self, request: Request, name: str) -> Response:
         return Response(self.get_serializer(members.find_member(name)).data)
@@ -96,6 +101,38 @@ class MemberViewSet(ScopedViewSet):
         members.remove_member(self.actor, members.find_member(name))
         return Response(status=204)
 
+    @extend_schema(request=None, responses=EndedSerializer)
+    @action(["POST"], detail=True, url_path="sessions/revoke-all")
+    def revoke_sessions(self, request: Request, name: str) -> Response:
+        return Response({"ended": supervision.end_sessions(self.actor, members.find_member(name).user)})
+
+
+class LeaveView(ScopedView):
+    needs = {"post": Action.READ}
+
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request) -> Response:
+        self.signed_in_user()
+        validated(Strict, request.data)
+        members.leave(self.actor)
+        return Response(status=204)
+
+
+class SignInPolicyView(ScopedView):
+    serializer_class = sign_in_policy.SignInPolicySerializer
+    needs = {"get": Action.READ, "put": Action.MANAGE_MEMBERS}
+
+    def get(self, request: Request) -> Response:
+        return Response(sign_in_policy.present())
+
+    def put(self, request: Request) -> Response:
+        sign_in_policy.replace(self.actor, request.data)
+        return self.get(request)
+
+
+class ServiceAccountViewSet(SectionViewSet):
+    section = SERVICE_ACCOUNTS
+
 
 class GroupViewSet(SectionViewSet):
     section = GROUPS
@@ -108,9 +145,9 @@ class InvitationViewSet(ScopedViewSet):
     def list(self, request: Request) -> Response:
         return self.page(Invitation.objects.all())
 
-    @extend_schema(request=members.NewInvitation, responses={201: shown.IssuedInvitationSerializer})
+    @extend_schema(request=invitations.NewInvitation, responses={201: shown.IssuedInvitationSerializer})
     def create(self, request: Request) -> Response:
-        issued = members.invite(self.actor, request.data)
+        issued = invitations.invite(self.actor, request.data)
         return Response(
             {**self.get_serializer(issued.invitation).data, "token": issued.token, "url": issued.url}, 201
         )
@@ -118,19 +155,19 @@ class InvitationViewSet(ScopedViewSet):
     def destroy(self, request: Request, name: str) -> Response:
         if (invitation := Invitation.objects.filter(id=name).first()) is None:
             raise not_found("invitation", name)
-        members.withdraw_invitation(self.actor, invitation)
+        invitations.withdraw(self.actor, invitation)
         return Response(status=204)
 
 
 class AcceptanceSerializer(Strict):
     token = serializers.CharField(max_length=256)
-    password = password_field()
+    password = Password()
 
 
 class AcceptInvitationView(PublicView):
     @extend_schema(request=AcceptanceSerializer, responses={201: shown.UserSerializer})
     def post(self, request: Request) -> Response:
-        member = members.accept_invitation(**validated(AcceptanceSerializer, request.data))
+        member = invitations.accept(**validated(AcceptanceSerializer, request.data))
         return Response(shown.UserSerializer(member.user).data, status=201)
 
 

@@ -21,10 +21,12 @@ class SectionViewSet(ScopedViewSet):
         return self.section.serializer
 
     def get_queryset(self) -> Any:
-        return self.section.model.present()
+        if getattr(self, "swagger_fake_view", False):
+            return self.section.model.present()
+        return self.section.visible(self.actor)
 
     def get_object(self) -> Any:
-        return self.section.model.find(self.kwargs["name"])
+        return self.section.find(self.actor, self.kwargs["name"])
 
     def list(self, request: Request) -> Response:
         return self.page(self.get_queryset())

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from django.db import transaction
-from django.db.models import ProtectedError
+from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
@@ -99,7 +99,17 @@ class Section(Generic[N]):
 
     @property
     def kind(self) -> str:
-        return str(self.model._meta.verbose_name)
+        return _kind_of(self.model)
+
+    def visible(self, actor: Actor) -> QuerySet[N]:
+        return self.model.present()
+
+    def find(self, actor: Actor, name_or_id: str) -> N:
+        return self.model.find(name_or_id)
+
+    def authorise(self, actor: Actor, row: N | None) -> None:
+        """To change `row`, or with None to add one."""
+        actor.require(self.action)
 
     def describe(self, row: N) -> dict[str, Any]:
         """The row as a manifest has it."""
@@ -115,7 +125,7 @@ class Section(Generic[N]):
         self, actor: Actor, data: Any, row: N | None = None, *, partial: bool = False, **context: Any
     ) -> tuple[N, Change]:
         """Creates a definition, or replaces `row`'s. With `partial`, absent fields keep their values."""
-        actor.require(self.action)
+        self.authorise(actor, row)
         actor.workspace.lock()
         before: dict[str, Any] = {}
         if row is not None:
@@ -128,6 +138,7 @@ class Section(Generic[N]):
         row = row or self.model()
         for attribute, value in values.items():
             setattr(row, attribute, value)
+        self.check_change(actor, before, row)
         changed = {name: value for name, value in self.describe(row).items() if before.get(name) != value}
         if not changed:
             return row, Change.UNCHANGED
@@ -136,6 +147,9 @@ class Section(Generic[N]):
         audit.record(actor, f"{self.kind}.{change}", row, {"changes": changed})
         _note_change(actor, row)
         return row, change
+
+    def check_change(self, actor: Actor, before: dict[str, Any], row: N) -> None:
+        """May refuse what `row` is about to become. `before` is empty if it is new."""
 
     def delete(self, actor: Actor, row: N, along_with: Collection[N] = ()) -> None:
         delete(actor, row, self.action, along_with)
@@ -154,6 +168,10 @@ class Section(Generic[N]):
             )
 
 
+def _kind_of(model: type[Named]) -> str:
+    return str(model._meta.verbose_name).replace(" ", "_")
+
+
 def users_of(row: Named) -> list[str]:
     return [user for find in dependants for user in find(row.ref)]
 
@@ -163,7 +181,7 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
     """`along_with` are others of its kind that go in the same transaction, and so may refer to it."""
     actor.require(action)
     actor.workspace.lock()
-    kind = row._meta.verbose_name
+    kind = _kind_of(type(row))
     going = {f"{kind} {other}" for other in (row, *along_with)}
     users = [user for user in users_of(row) if user not in going]
     audit.record(actor, f"{kind}.deleted", row)

@@ -1,4 +1,4 @@
-"""Named sets of members, for approvers and budgets."""
+"""Named sets of members, for grants, approvers and budgets."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class MemberEmail(serializers.CharField):
         given = super().to_internal_value(data)
         self.run_validators(given)
         which = {"user__email": normalise_email(given)} if "@" in given else {"id": given}
-        if email := Membership.objects.filter(**which).values_list("user__email", flat=True).first():
+        if email := Membership.of_people().filter(**which).values_list("user__email", flat=True).first():
             return str(email)
         if "@" in given and not self.must_belong:
             return normalise_email(given)

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Q, QuerySet
+from django.conf import settings
+from django.db.models import F, Q, QuerySet
+from django.urls import reverse
+from django.utils import timezone
 
-from apps.accounts.models import User, live_sign_ins
-from apps.accounts.services import signed_out
+from apps.accounts import sessions
+from apps.accounts.models import Method, User, is_live, live_sign_ins
 from apps.accounts.tokens import sign_in_named_by
 from apps.core.errors import Code, SoitError, not_found
+from apps.core.requests import client
 from apps.core.scope import unscoped
 from apps.core.tokens import hash_token
 from apps.tenancy.actors import Actor
@@ -24,9 +28,15 @@ class Credential:
     actor: Actor | None
     sign_in_id: str = ""
     workspace_asked: str = ""
+    method: str = ""
 
     def require_actor(self) -> Actor:
+        """Every door calls this, so none skips what a workspace demands of a sign-in."""
+        if self.user.closes_at is not None:
+            message = f"Your account is being closed. To keep it, go to {_security_page()}."
+            raise SoitError(Code.FORBIDDEN, message)
         if self.actor is not None:
+            _check_terms(self.actor, self.method)
             return self.actor
         if self.workspace_asked:
             raise not_found("workspace", self.workspace_asked)
@@ -43,23 +53,32 @@ def from_authorization(header: str, workspace: str = "") -> Credential:
     actor = _key_holder(Q(key_hash=hash_token(token)))
     if actor is None:
         raise SoitError(Code.UNAUTHORIZED, "This API key is unknown, expired or revoked. Create a new one.")
+    _note_use(actor.membership.user, actor.api_key)
     matches = workspace in ("", actor.workspace.id, actor.workspace.name)
     return Credential(actor.membership.user, actor if matches else None, workspace_asked=workspace)
 
 
-def from_sign_in(sign_in_id: str, workspace: str = "") -> Credential:
+def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -> Credential:
     """`workspace` is a name or an id. Of several that fit, the oldest membership wins."""
-    sign_in = live_sign_ins().filter(id=sign_in_id)
-    memberships = _memberships().filter(user_id__in=sign_in.values("user_id"))
+    columns = ("method", "last_active_at", "idle_minutes")
+    memberships = _memberships().filter(is_live("user__sign_ins__", id=sign_in_id))
+    memberships = memberships.annotate(**{f"its_{name}": F(f"user__sign_ins__{name}") for name in columns})
     if workspace:
         memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
     with unscoped():
         membership = memberships.first()
     if membership is not None:
-        return Credential(membership.user, Actor(membership, sign_in_id=sign_in_id), sign_in_id, workspace)
-    if (row := sign_in.select_related("user").first()) is None:
-        raise signed_out()
-    return Credential(row.user, None, sign_in_id, workspace)
+        user, actor = membership.user, Actor(membership, sign_in_id=sign_in_id)
+        method, last_active_at, idle_minutes = (getattr(membership, f"its_{name}") for name in columns)
+    elif (row := live_sign_ins().filter(id=sign_in_id).select_related("user").first()) is not None:
+        user, actor = row.user, None
+        method, last_active_at, idle_minutes = (getattr(row, name) for name in columns)
+    else:
+        raise sessions.signed_out()
+    if is_use:
+        sessions.note_use(sign_in_id, last_active_at, idle_minutes)
+        _note_use(user)
+    return Credential(user, actor, sign_in_id, workspace, method)
 
 
 def present_actor(user_id: str, api_key_id: str = "") -> Actor | None:
@@ -79,12 +98,21 @@ def actor_behind(user_id: str, api_key_id: str) -> Actor | None:
     return present_actor(user_id, successor.id) if successor else None
 
 
+def require_actor_behind(user_id: str, api_key_id: str) -> Actor:
+    if (actor := actor_behind(user_id, api_key_id)) is None:
+        raise SoitError(
+            Code.FORBIDDEN, "The membership or the key behind this run has ended or been revoked."
+        )
+    return actor
+
+
 def recheck(actor: Actor) -> Actor | None:
     """For what outlasts a request, such as a stream: the same credential, read again."""
-    if not actor.sign_in_id:
-        return present_actor(actor.user_id, actor.api_key_id)
     try:
-        return from_sign_in(actor.sign_in_id, actor.workspace.id).actor
+        if actor.sign_in_id:
+            return from_sign_in(actor.sign_in_id, actor.workspace.id, is_use=False).require_actor()
+        present = present_actor(actor.user_id, actor.api_key_id)
+        return present and Credential(present.membership.user, present).require_actor()
     except SoitError:
         return None
 
@@ -95,11 +123,41 @@ def memberships_of(user_id: str) -> list[Membership]:
 
 
 def _memberships() -> QuerySet[Membership]:
-    return Membership.objects.filter(user__is_active=True).select_related("user", "workspace").order_by("id")
+    members = Membership.objects.filter(user__is_active=True, user__closes_at=None)
+    return members.select_related("user", "workspace").order_by("id")
 
 
 def _key_holder(which: Q) -> Actor | None:
-    keys = ApiKey.objects.filter(which, holder__user__is_active=True)
+    keys = ApiKey.objects.filter(which, holder__user__is_active=True, holder__user__closes_at=None)
     with unscoped():
         key = keys.select_related("holder__user", "holder__workspace").first()
     return Actor(key.holder, key) if key and key.is_live else None
+
+
+def _check_terms(actor: Actor, method: str) -> None:
+    user, workspace = actor.membership.user, actor.workspace
+    if actor.membership.sso_group and method == Method.PASSWORD:
+        message = f"You are in {workspace} through single sign-on. Sign in that way, or use an API key."
+        raise SoitError(Code.FORBIDDEN, message)
+    if workspace.requires_mfa and not (user.mfa_since or user.is_service):
+        who = "This key's holder can" if actor.api_key else "You can"
+        raise SoitError(
+            Code.MFA_REQUIRED,
+            f"The workspace {workspace} requires a second factor. {who} set one up at {_security_page()}, "
+            "or with POST /api/v1/me/mfa.",
+            {"enrol_url": _security_page()},
+        )
+
+
+def _security_page() -> str:
+    return settings.SOIT_PUBLIC_URL + reverse("security")
+
+
+def _note_use(user: User, key: ApiKey | None = None) -> None:
+    now = timezone.now()
+    stale = now - sessions.NOTED_EVERY
+    if key is not None and (key.last_used_at or stale) <= stale:
+        with unscoped():
+            ApiKey.objects.filter(id=key.id).update(last_used_at=now, last_used_from=client.get().address)
+    if (user.last_active_at or stale) <= stale:
+        User.objects.filter(id=user.id).update(last_active_at=now)

@@ -13,8 +13,9 @@ from apps.core.errors import Code, SoitError, not_found
 from apps.core.serializers import Strict, validated
 from apps.core.tokens import hash_token, new_token
 from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Reference
 from apps.tenancy.identity import KEY_PREFIX
-from apps.tenancy.models import ApiKey
+from apps.tenancy.models import ApiKey, Membership, ServiceAccount
 from apps.tenancy.roles import Action, Role, Scope
 
 
@@ -38,6 +39,9 @@ class NewApiKey(Strict):
         allow_null=True,
         help_text="Refs or patterns, such as tool:http:*.",
     )
+    service_account = Reference(
+        ServiceAccount, default=None, allow_null=True, help_text="Its holder. By default, yourself."
+    )
 
 
 class Rotation(Strict):
@@ -47,7 +51,7 @@ class Rotation(Strict):
 
 
 def visible_keys(actor: Actor) -> QuerySet[ApiKey]:
-    keys = ApiKey.objects.select_related("holder__user")
+    keys = ApiKey.objects.select_related("holder__user", "holder__service_account")
     return keys if actor.can(Action.AUDIT) else keys.filter(holder=actor.membership)
 
 
@@ -65,8 +69,12 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
         # Otherwise a stolen key could outlive its expiry, its limits and its revocation.
         raise SoitError(Code.FORBIDDEN, "A key cannot create keys. Sign in to create one.")
     values = validated(NewApiKey, data)
+    if account := values.pop("service_account"):
+        actor.require(Action.MANAGE_MEMBERS)
+        values["service_account"] = account.name
     key, token = _issue(
         actor,
+        account.member if account else actor.membership,
         name=values["name"],
         scopes=sorted(set(values["scopes"])),
         allowed_models=values["allowed_models"],
@@ -81,8 +89,9 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
 def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
     """The new key has the old one's name, limits and length of life, and carries on its spend."""
     actor.require(Action.READ)
-    if actor.api_key or old.holder_id != actor.membership.id:
-        raise SoitError(Code.FORBIDDEN, "Only a key's holder may rotate it, signed in and not with a key.")
+    if not may_rotate(actor, old):
+        message = "Only a key's holder may rotate it, or an admin a service account's, and not with a key."
+        raise SoitError(Code.FORBIDDEN, message)
     values, now = validated(Rotation, data), timezone.now()
     actor.workspace.lock()
     if ApiKey.objects.filter(line=old.line).latest("id") != old or not find_key(actor, old.id).is_live:
@@ -90,18 +99,23 @@ def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
     kept = {
         name: getattr(old, name) for name in ("name", "line", "scopes", "allowed_models", "allowed_tools")
     }
-    key, token = _issue(actor, **kept, expires_at=now + (old.expires_at - old.created_at))
+    key, token = _issue(actor, old.holder, **kept, expires_at=now + (old.expires_at - old.created_at))
     old.expires_at = min(old.expires_at, now + timedelta(seconds=values["overlap_seconds"]))
     old.save(update_fields=["expires_at"])
     audit.record(actor, "api_key.rotated", old, {**values, "new_key_id": key.id})
     return key, token
 
 
-def _issue(actor: Actor, **fields: Any) -> tuple[ApiKey, str]:
-    token = new_token(KEY_PREFIX)
-    key = ApiKey(
-        holder=actor.membership, key_hash=hash_token(token), hint=token[: len(KEY_PREFIX) + 5], **fields
+def may_rotate(actor: Actor, key: ApiKey) -> bool:
+    is_theirs = key.holder_id == actor.membership.id
+    return not actor.api_key and (
+        is_theirs or (key.holder.user.is_service and actor.can(Action.MANAGE_MEMBERS))
     )
+
+
+def _issue(actor: Actor, holder: Membership, **fields: Any) -> tuple[ApiKey, str]:
+    token = new_token(KEY_PREFIX)
+    key = ApiKey(holder=holder, key_hash=hash_token(token), hint=token[: len(KEY_PREFIX) + 5], **fields)
     key.line = key.line or key.id
     key.save(force_insert=True)
     # A budget may name it.

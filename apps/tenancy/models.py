@@ -1,6 +1,8 @@
+from datetime import datetime
 from typing import Any, ClassVar, Self
 
-from django.db import models
+from django.contrib.auth.models import Group as AuthGroup
+from django.db import models, transaction
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -9,6 +11,8 @@ from apps.core.ids import is_id
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.roles import Role
+
+SERVICE_DOMAIN = "service.invalid"
 
 
 class Tenant(Row):
@@ -28,12 +32,18 @@ class Workspace(Row):
     revision = models.PositiveBigIntegerField(default=1, editable=False)
     #: Counts only the changes to its policy. Each decision records it.
     policy_revision = models.PositiveIntegerField(default=1, editable=False)
+    #: Only what differs from the defaults. It is here so that the read of a credential brings it along.
+    sign_in_policy = models.JSONField(null=True, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tenant", "name"], name="workspace_name_unique")]
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def requires_mfa(self) -> bool:
+        return bool((self.sign_in_policy or {}).get("require_mfa"))
 
     def lock(self) -> None:
         """Makes changes to this workspace take turns, until the transaction ends."""
@@ -109,6 +119,8 @@ class Membership(Scoped):
 
     user = models.ForeignKey(User, models.PROTECT, related_name="+")
     role = models.CharField(max_length=16, choices=Role)
+    #: The identity provider's group that gave it. If set, the provider decides its role and its end.
+    sso_group = models.CharField("SSO group", max_length=255, blank=True, default="", db_default="")
 
     class Meta(Scoped.Meta):
         verbose_name = "member"
@@ -117,6 +129,42 @@ class Membership(Scoped):
     def __str__(self) -> str:
         return self.user.email
 
+    @property
+    def last_active_at(self) -> datetime | None:
+        return self.user.last_active_at
+
+    @classmethod
+    def of_people(cls) -> models.QuerySet[Self]:
+        return cls.objects.filter(user__is_service=False).select_related("user")
+
+
+class ServiceAccount(Named):
+    """A program's own identity. Behind it stands a member who can never sign in."""
+
+    id_prefix = "svc"
+
+    description = models.TextField(blank=True)
+    role = models.CharField(max_length=16, choices=Role)
+    member = models.OneToOneField(Membership, models.PROTECT, related_name="service_account", editable=False)
+
+    @transaction.atomic
+    def save(self, **kwargs: Any) -> None:
+        if self._state.adding:
+            user = User(email=f"{self.name}@{self.id[-8:]}.{SERVICE_DOMAIN}".lower(), is_service=True)
+            user.set_unusable_password()
+            user.save(force_insert=True)
+            self.member = Membership(user=user)
+        self.member.role = self.role
+        self.member.save()
+        super().save(**kwargs)
+
+    def remove(self) -> None:
+        """Its keys and grants go with it. The ledger keeps its name."""
+        member = self.member
+        self.delete()
+        member.delete()
+        member.user.delete()
+
 
 class Group(Named):
     id_prefix = "grp"
@@ -124,6 +172,14 @@ class Group(Named):
     description = models.TextField(blank=True)
     #: Their email addresses. Whoever leaves the workspace is taken out.
     members = models.JSONField(default=list)
+    #: What guardian's grants point at, once it has any. Those have one name space for all tenants.
+    auth_group = models.OneToOneField(
+        AuthGroup, models.SET_NULL, null=True, related_name="wrapper", editable=False
+    )
+
+    def remove(self) -> None:
+        AuthGroup.objects.filter(id=self.auth_group_id or 0).delete()
+        self.delete()
 
 
 class Invitation(Scoped):
@@ -132,6 +188,8 @@ class Invitation(Scoped):
     email = models.EmailField()
     role = models.CharField(max_length=16, choices=Role)
     token_hash = models.CharField(max_length=64, unique=True)
+    #: The link in its mail has a token of its own, which also proves the address.
+    mailed_hash = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     invited_by = models.ForeignKey(Membership, models.CASCADE, related_name="+")
     api_key = models.ForeignKey("ApiKey", models.CASCADE, null=True, related_name="+")
     expires_at = models.DateTimeField("expires")
@@ -155,6 +213,8 @@ class ApiKey(Scoped):
     allowed_tools = models.JSONField(null=True)
     expires_at = models.DateTimeField("expires")
     revoked_at = models.DateTimeField("revoked", null=True)
+    last_used_at = models.DateTimeField("last used", null=True)
+    last_used_from = models.CharField(max_length=64, blank=True, default="", db_default="")
 
     class Meta(Scoped.Meta):
         verbose_name = "API key"
@@ -165,3 +225,11 @@ class ApiKey(Scoped):
     @property
     def is_live(self) -> bool:
         return self.revoked_at is None and self.expires_at > timezone.now()
+
+
+class SignInPolicy(Workspace):
+    """That part of a workspace, as a section of the admin."""
+
+    class Meta:
+        proxy = True
+        verbose_name = verbose_name_plural = "sign-in policy"

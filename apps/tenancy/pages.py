@@ -1,13 +1,17 @@
 """Gives every page of the admin and the console its actor, and puts that actor's workspace in scope."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django.contrib import auth
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
+from django.shortcuts import redirect
 from django.utils.cache import add_never_cache_headers
 from django.utils.encoding import escape_uri_path
 from django.utils.functional import SimpleLazyObject
+from django.views.decorators.cache import never_cache
 
 from apps.core.errors import Code, SoitError
 from apps.core.middleware import Handler
@@ -25,13 +29,16 @@ def scope_pages(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         if not request.path.startswith(SCOPED_PREFIXES):
             return get_response(request)
-        if (credential := _credential(request)) is None:
-            auth.logout(request)
-            return redirect_to_login(request.get_full_path())
+        if (credential := credential_of(request)) is None:
+            return _to_sign_in(request)
         if request.method == "GET" and "workspace" in request.GET:
             return _switched(request, credential)
         try:
             actor = credential.require_actor()
+        except SoitError:
+            # That page says what is in the way, and works without a workspace.
+            return redirect("security")
+        try:
             _check_form(request, actor)
         except SoitError as error:
             return error_response(request, error)
@@ -46,6 +53,25 @@ def scope_pages(get_response: Handler) -> Handler:
 
     middleware.process_exception = process_exception  # type: ignore[attr-defined]
     return middleware
+
+
+def account_page(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
+    """For a page about one's own account, which opens even if no workspace does. It gets the credential."""
+
+    @never_cache
+    @wraps(view)
+    def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        if (credential := credential_of(request)) is None:
+            return _to_sign_in(request)
+        try:
+            request.actor = credential.require_actor()  # type: ignore[attr-defined]
+        except SoitError as error:
+            request.obstacle = error  # type: ignore[attr-defined]
+            return view(request, credential, **kwargs)
+        with in_workspace(actor_of(request).workspace.id):
+            return view(request, credential, **kwargs)
+
+    return guarded
 
 
 def actor_of(request: HttpRequest) -> Actor:
@@ -65,11 +91,18 @@ def page_context(request: HttpRequest) -> dict[str, Any]:
     }
 
 
-def _credential(request: HttpRequest) -> Credential | None:
+def credential_of(request: HttpRequest) -> Credential | None:
     try:
         return from_session(request.session) if request.user.is_authenticated else None
     except SoitError:
         return None
+
+
+def _to_sign_in(request: HttpRequest) -> HttpResponseBase:
+    # A browser that is halfway through signing in keeps its place.
+    if request.user.is_authenticated:
+        auth.logout(request)
+    return redirect_to_login(request.get_full_path())
 
 
 def _switched(request: HttpRequest, credential: Credential) -> HttpResponseBase:

@@ -65,8 +65,10 @@ class ScopedAdmin(ModelAdmin):
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
-        facts = [(label_for_field(name, self.model), getattr(row, name)) for name in self.facts]
-        return self.page(request, self.facts_template, str(row), original=row, facts=facts)
+        return self.page(request, self.facts_template, str(row), original=row, facts=self.facts_of(row))
+
+    def facts_of(self, row: Any) -> list[tuple[str, Any]]:
+        return [(str(label_for_field(name, self.model)), getattr(row, name)) for name in self.facts]
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
         return get_object_or_404(self.get_queryset(request), id=unquote(object_id))
@@ -107,7 +109,8 @@ class EditableAdmin(ScopedAdmin):
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
-        return self.edit(request, row, str(row), original=row, delete_url=self.url("delete", row.id))
+        context = {"original": row, "delete_url": self.url("delete", row.id), "facts": self.facts_of(row)}
+        return self.edit(request, row, str(row), **context)
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
         editable, is_post = self.has_add_permission(request), request.method == "POST"
@@ -157,6 +160,20 @@ class EditableAdmin(ScopedAdmin):
 
     def remove(self, actor: Actor, row: Any) -> None:
         definitions.delete(actor, row, self.needs)
+
+
+class InstanceAdmin(ScopedAdmin):
+    """It shows every tenant's rows, so only an instance admin may open it."""
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [(route, name, self._guarded(view)) for route, name, view in super().routes()]
+
+    def _guarded(self, view: Any) -> Any:
+        def guarded(request: HttpRequest, **kwargs: Any) -> Any:
+            actor_of(request).require_instance_admin()
+            return view(request, **kwargs)
+
+        return guarded
 
 
 class TenantAdmin(EditableAdmin):

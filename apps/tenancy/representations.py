@@ -4,6 +4,8 @@ from typing import Any
 
 from rest_framework import serializers
 
+from apps.tenancy.roles import Action
+
 
 class RowSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
@@ -28,6 +30,18 @@ class MemberSerializer(RowSerializer):
     user_id = serializers.CharField()
     email = serializers.CharField(source="user.email")
     role = serializers.CharField()
+    sso_group = serializers.CharField(
+        help_text="The group that gave them their role. Empty if they were invited."
+    )
+    last_active_at = serializers.DateTimeField(
+        allow_null=True, help_text="Null unless you may read the audit."
+    )
+    mfa_since = serializers.DateTimeField(source="user.mfa_since", allow_null=True, help_text="Likewise.")
+
+    def to_representation(self, instance: Any) -> Any:
+        shown = super().to_representation(instance)
+        is_open = self.context["view"].actor.can(Action.AUDIT)
+        return shown if is_open else {**shown, "last_active_at": None, "mfa_since": None}
 
 
 class OwnWorkspaceSerializer(serializers.Serializer[Any]):
@@ -45,6 +59,9 @@ class MeSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
     email = serializers.CharField()
     is_instance_admin = serializers.BooleanField()
+    email_verified = serializers.BooleanField()
+    mfa_enabled = serializers.BooleanField()
+    closes_at = serializers.DateTimeField(allow_null=True)
     role = serializers.CharField(allow_null=True)
     workspace = OwnWorkspaceSerializer(allow_null=True)
     workspaces = OwnWorkspaceSerializer(many=True)
@@ -71,6 +88,9 @@ class ApiKeySerializer(RowSerializer):
     allowed_tools = serializers.ListField(child=serializers.CharField(), allow_null=True)
     expires_at = serializers.DateTimeField()
     revoked_at = serializers.DateTimeField(allow_null=True)
+    service_account = serializers.CharField(source="holder.service_account", allow_null=True)
+    last_used_at = serializers.DateTimeField(allow_null=True, help_text="To the minute.")
+    last_used_from = serializers.CharField()
 
 
 class IssuedApiKeySerializer(ApiKeySerializer):

@@ -30,7 +30,7 @@ class Action(Enum):
     BUILD = "build agents"
     GOVERN = "change policy, secrets, providers, models or tools"
     INTERVENE = "answer for calls in doubt, or stop and resume other people's runs"
-    MANAGE_MEMBERS = "manage members"
+    MANAGE_MEMBERS = "manage members, groups, grants or service accounts"
 
 
 _READER = frozenset({Action.READ_OWN, Action.READ})

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
@@ -38,6 +37,9 @@ class AccountView(GenericAPIView[Any]):
             raise SoitError(Code.FORBIDDEN, "This needs a sign-in: an API key cannot do it.")
         return self.credential.user
 
+    def page(self, rows: Any) -> Response:
+        return self.get_paginated_response(self.get_serializer(self.paginate_queryset(rows), many=True).data)
+
 
 class ScopedView(AccountView):
     workspace_scoped = True
@@ -59,9 +61,6 @@ class ScopedView(AccountView):
 
     def need(self, handler: str) -> Action:
         return self.needs[handler]
-
-    def page(self, rows: QuerySet[Any]) -> Response:
-        return self.get_paginated_response(self.get_serializer(self.paginate_queryset(rows), many=True).data)
 
 
 class ScopedViewSet(ViewSetMixin, ScopedView):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soit_site.cli import approvals, definitions, demo, processes, runs, session, steering
+from soit_site.cli import accounts, approvals, definitions, demo, processes, runs, session, steering
 from soit_site.cli.output import Problem, report
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command(
 )(processes.manage)
 for client in (session.login, session.logout, definitions.apply, definitions.export, runs.run):
     app.command()(client)
+app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(definitions.secrets, name="secrets")
 app.add_typer(runs.runs, name="runs")
 app.add_typer(steering.calls, name="calls")

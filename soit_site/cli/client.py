@@ -1,5 +1,6 @@
 """Calls the API, with SOIT_API_KEY or with what `soit login` saved."""
 
+import fcntl
 import json
 import os
 import tempfile
@@ -108,16 +109,22 @@ class Client:
             ) from None
 
     def _refresh(self) -> bool:
-        if not (token := self._saved.get("refresh_token")):
+        """Sending a refresh token twice ends the sign-in, so commands take turns and send the saved one."""
+        if not self._saved.get("refresh_token"):
             return False
-        response = self._send_once("POST", "refresh", False, {"json": {"refresh_token": token}})
-        # A refresh token works once, so another `soit` may just have saved the next pair.
-        pair = response.json() if response.is_success else saved_login()
-        if pair.get("refresh_token") in (None, token) or pair.get("url", self.url) != self.url:
-            return False
-        self.token = pair["access_token"]
-        self._saved |= {"access_token": self.token, "refresh_token": pair["refresh_token"]}
-        save_login(self._saved)
+        with login_file().with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if (saved := saved_login()).get("url") != self.url or not saved.get("refresh_token"):
+                return False
+            if saved.get("access_token") == self.token:
+                body = {"json": {"refresh_token": saved["refresh_token"]}}
+                if not (response := self._send_once("POST", "refresh", False, body)).is_success:
+                    return False
+                save_login(
+                    saved := saved
+                    | {name: response.json()[name] for name in ("access_token", "refresh_token")}
+                )
+        self.token = saved.get("access_token", "")
         return True
 
     def _problem(self, response: httpx.Response) -> Problem:
@@ -128,7 +135,7 @@ class Client:
             return self._not_soit(response)
         if len(errors) > 1:
             message = "".join(f"\n  {error['field']}: {error['message']}" for error in errors)
-        if code == "UNAUTHORIZED" and not response.url.path.endswith("/login"):
+        if code == "UNAUTHORIZED" and not response.url.path.endswith(("/login", "/login/mfa")):
             message = (
                 f"{message if self.token else 'You are not signed in.'} Run `soit login`, or set "
                 "SOIT_API_KEY."

@@ -20,6 +20,7 @@ def read_hidden(prompt: str) -> str:
 def login(
     url: Annotated[str, typer.Option(help="The instance. By default SOIT_URL, or the local one.")] = "",
     email: Annotated[str, typer.Option(help="Asked for if absent.")] = "",
+    code: Annotated[str, typer.Option(help="From your authenticator app. Asked for if it is needed.")] = "",
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
@@ -33,6 +34,11 @@ def login(
         )
     client.token, client.workspace = "", workspace
     pair = client.call("POST", "login", {"email": email, "password": read_hidden("Password")})
+    if "mfa_token" in pair:
+        if not (code or sys.stdin.isatty()):
+            raise Problem("This account has a second factor. Give its code with --code.")
+        answer = {"mfa_token": pair["mfa_token"], "code": code or typer.prompt("Code", err=True)}
+        pair = client.call("POST", "login/mfa", answer)
     client.token = pair["access_token"]
     me = client.call("GET", "me")
     tokens = {name: pair[name] for name in ("access_token", "refresh_token")}

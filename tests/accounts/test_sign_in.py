@@ -39,7 +39,7 @@ def test_a_refresh_token_works_once(server, empty):
     body = {"refresh_token": empty.owner.tokens["refresh_token"]}
 
     assert Api(server, Api(server).post("/refresh", body)["access_token"]).get("/me")["role"] == "owner"
-    assert Api(server).refused("POST", "/refresh", body)["status"] == 401
+    assert Api(server).refused("POST", "/refresh", body)["status"] == 409
 
 
 def test_tokens_and_cookies_die_with_their_sign_in(empty):

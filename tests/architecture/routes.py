@@ -41,6 +41,38 @@ API = {
     "POST /login": PUBLIC,
     "POST /refresh": PUBLIC,
     "POST /invitations/accept": PUBLIC,
+    **{f"POST /{path}": PUBLIC for path in ("login/mfa", "password-reset", "password-reset/confirm")},
+    **{f"GET /me/{path}": ACCOUNT for path in ("sessions", "sign-ins", "mfa")},
+    **{
+        f"POST /me/{path}": ACCOUNT
+        for path in (
+            "sessions/revoke-all",
+            "mfa",
+            "mfa/confirm",
+            "mfa/recovery-codes",
+            "mfa/disable",
+            "verification",
+            "verification/confirm",
+            "closure",
+        )
+    },
+    "DELETE /me/sessions/{session}": ACCOUNT,
+    "DELETE /me/closure": ACCOUNT,
+    "POST /me/leave": MEMBERS,
+    "GET /sessions": AUDITORS,
+    "DELETE /sessions/{session}": ADMINS,
+    "POST /members/{member}/sessions/revoke-all": ADMINS,
+    "GET /accounts": OPERATORS,
+    "GET /accounts/{account}/sessions": OPERATORS,
+    "POST /accounts/{account}/sessions/revoke-all": OPERATORS,
+    "GET /sign-in-policy": MEMBERS,
+    "PUT /sign-in-policy": ADMINS,
+    "GET /grants": MEMBERS,
+    "GET /grants/{grant}": MEMBERS,
+    "POST /grants": ADMINS,
+    "DELETE /grants/{grant}": ADMINS,
+    "GET /access": AUDITORS,
+    **collection("/service-accounts", "{service_account}", ADMINS),
     "POST /logout": ACCOUNT,
     "POST /me/password": ACCOUNT,
     "GET /me": MEMBERS,
@@ -131,6 +163,15 @@ PAGES = {
     **{f"GET {path}": PUBLIC for path in ("/", "/admin", "/console", "/health/live", "/health/ready")},
     **{f"GET /accounts/{page}/": PUBLIC for page in ("login", "logout", "inactive")},
     "GET /invitations/{token}": PUBLIC,
+    **{
+        f"GET /accounts/{page}": PUBLIC
+        for page in ("code/", "forgot/", "reset/{token}", "sso/login/", "sso/callback/")
+    },
+    **{
+        f"GET /accounts/{page}": ACCOUNT
+        for page in ("verify/x", "security/", "second-factor/", "close/", "connect/")
+    },
+    "GET /console/workspaces/leave/": MEMBERS,
     "GET /console/": MEMBERS,
     "GET /console/agents/": MEMBERS,
     "GET /console/agents/{agent}/": MEMBERS,
@@ -170,6 +211,7 @@ PAGES = {
             "",
             "login/",
             "jsi18n/",
+            "accounts/",
             "approvals/",
             "audit/",
             "notifications/",
@@ -203,6 +245,32 @@ PAGES = {
     "POST /admin/policy/hostrequest/{host_request}/change/": ADMINS,
     "POST /admin/approvals/approval/{approval}/change/": ADMINS,
     **admin_forms("tenancy/membership", "{member}"),
+    "POST /admin/tenancy/membership/{member}/sign-out/": ADMINS,
+    **admin_forms("tenancy/serviceaccount", "{service_account}"),
+    **admin_forms("tenancy/apikey", "{key}"),
+    # A key cannot be changed, so its page only shows it.
+    "POST /admin/tenancy/apikey/{key}/change/": AUDITORS,
+    **admin_list("tenancy/tenant", "{tenant}"),
+    **admin_list("tenancy/workspace", "{workspace}"),
+    **{f"{method} /admin/tenancy/tenant/add/": OPERATORS for method in ("GET", "POST")},
+    **{f"{method} /admin/tenancy/workspace/add/": ADMINS for method in ("GET", "POST")},
+    **{
+        f"GET /admin/{page}/": AUDITORS
+        for page in ("tenancy/signinpolicy", "ledger/membergrant", "ledger/access")
+    },
+    **{f"POST /admin/{page}/": ADMINS for page in ("tenancy/signinpolicy", "ledger/membergrant")},
+    **admin_list("accounts/signin", "{session}"),
+    "POST /admin/accounts/signin/{session}/change/": ADMINS,
+    **dict.fromkeys(
+        [
+            *admin_list("accounts/user", "{account}"),
+            *admin_list("accounts/instancesignin", "{session}"),
+            *admin_list("audit/accountevent", "{event}"),
+            "POST /admin/accounts/user/{account}/change/",
+            "POST /admin/accounts/instancesignin/{session}/change/",
+        ],
+        OPERATORS,
+    ),
     **admin_forms("tenancy/invitation", "{invitation}"),
     # An invitation cannot be changed, so its page only shows it.
     "POST /admin/tenancy/invitation/{invitation}/change/": AUDITORS,
@@ -221,3 +289,46 @@ PAGES = {
 }
 
 TABLE = {**{route.replace(" ", " /api/v1"): who for route, who in API.items()}, **PAGES}
+
+
+def about_the_agent(route):
+    return "{agent}" in route
+
+
+def about_its_run(route):
+    return "/admin/" not in route and any(f"{{{kind}}}" in route for kind in ("run", "tool_call", "grant"))
+
+
+#: For each grant on the agent, the routes about it that open to someone who could otherwise only read.
+VIEWING = {
+    route
+    for route, who in TABLE.items()
+    if who == MEMBERS and (about_the_agent(route) or about_its_run(route))
+}
+RUNNING = VIEWING | {
+    "POST /api/v1/agents/{agent}/runs",
+    "GET /console/chat/{agent}/",
+    "POST /console/chat/{agent}/",
+}
+EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
+GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING}
+
+_SIGNED_IN_ONLY = {"POST /workspaces", "POST /api-keys", "PUT /me/notifications", "POST /me/leave"}
+_RUNS_THINGS = {
+    "POST /agents/{agent}/runs",
+    "POST /tools/{tool}/invoke",
+    "POST /models/{model}/invoke",
+    "POST /host-requests",
+}
+_READS_ITS_OWN = {"GET /me", "GET /runs", "GET /tool-calls", "GET /approvals"}
+_READS = {route for route, who in API.items() if route.startswith("GET") and who in (MEMBERS, AUDITORS)}
+_BUILDS = {route for route, who in API.items() if who == BUILDERS}
+
+#: What an owner's key may do with each scope. The table's run is someone else's.
+SCOPES = {
+    "run": _READS_ITS_OWN | _RUNS_THINGS,
+    "read": _READS,
+    "write": _READS | _BUILDS | {"POST /runs/{run}/replay"},
+    "admin": {route for route, who in API.items() if isinstance(who, set) and "owner" in who}
+    - _SIGNED_IN_ONLY,
+}

@@ -13,6 +13,12 @@ SHARED = {
     "accounts.User",
     "accounts.SignIn",
     "accounts.RefreshToken",
+    "accounts.InstanceSignIn",
+    "accounts.Ticket",
+    "accounts.SecondFactor",
+    "accounts.SsoIdentity",
+    "accounts.Strike",
+    "tenancy.SignInPolicy",
     "tenancy.Tenant",
     "tenancy.Workspace",
     "egress.TenantLists",
@@ -30,7 +36,7 @@ def test_foreign_keys_point_down_the_layers():
         (model._meta.app_label, field.related_model._meta.app_label)
         for model in OURS
         for field in [*model._meta.fields, *model._meta.many_to_many]
-        if field.is_relation
+        if field.is_relation and field.related_model in OURS
     }
 
     assert ("agents", "ledger") in pairs

@@ -7,7 +7,18 @@ import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
 from apps.outbox.models import Delivery
-from tests.architecture.routes import ACCOUNT, API, PUBLIC, ROLES, TABLE
+from tests.architecture.routes import (
+    ACCOUNT,
+    API,
+    GRANTS,
+    OPERATORS,
+    PUBLIC,
+    ROLES,
+    SCOPES,
+    TABLE,
+    about_its_run,
+    about_the_agent,
+)
 from tests.support.api import Api, Pages
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
@@ -68,6 +79,7 @@ def objects(workspace, api, model):
     api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
     api.apply(
         groups=[{"name": "finance"}],
+        service_accounts=[{"name": "robot", "role": "dev"}],
         rules=[{"name": "ask", "tools": ["refund"], "action": "require_approval"}],
         limits=[{"name": "daily", "per_day": 1000}],
         budgets=[{"name": "monthly", "amount": 100}],
@@ -75,6 +87,7 @@ def objects(workspace, api, model):
     )
     names = {
         "group": "groups/finance",
+        "service_account": "service-accounts/robot",
         "rule": "rules/ask",
         "limit": "limits/daily",
         "budget": "budgets/monthly",
@@ -88,6 +101,10 @@ def objects(workspace, api, model):
     return {
         **{kind: api.get(f"/{path}")["id"] for kind, path in names.items()},
         "tenant": workspace.tenant.id,
+        "workspace": workspace.id,
+        "account": colleague.user.id,
+        "session": workspace.member("viewer").all("/me/sessions")[0]["id"],
+        "grant": api.post("/grants", {"agent": "support", "group": "finance", "permission": "view"})["id"],
         "member": colleague.member_id,
         "invitation": invitation["id"],
         "key": colleague.with_key("read").key_id,
@@ -126,8 +143,12 @@ def status_of(route, objects, api, pages):
 
 
 def removals_last(route):
-    removes = route.startswith("DELETE") or route.endswith(("/delete/", "/revoke/"))
-    return removes, "{member}" in route, route
+    removes = (
+        route.startswith("DELETE")
+        or route.endswith(("/delete/", "/revoke/"))
+        or "POST /admin/accounts/signin" in route
+    )
+    return removes, "{grant}" not in route, "{member}" in route, "{group}" in route, route
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -149,17 +170,89 @@ def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
     assert wrong == {}
 
 
+def opened_by(routes, objects, api, pages=None):
+    """The routes that let the caller in. Every other must have refused."""
+    statuses = {route: status_of(route, objects, api, pages) for route in sorted(routes, key=removals_last)}
+    assert max(statuses.values()) < 500
+    return {route for route, status in statuses.items() if status not in (403, 404)}
+
+
+@pytest.mark.parametrize("permission", GRANTS)
+@pytest.mark.parametrize("role", ["viewer", "dev"])
+def test_each_grant_opens_what_the_table_says_of_a_restricted_agent(workspace, objects, role, permission):
+    member, owner = workspace.member(role), workspace.owner
+    owner.patch("/agents/support", {"restricted": True})
+    if permission:
+        owner.post("/grants", {"agent": "support", "member": member.email, "permission": permission})
+    routes = [route for route in GUARDED if about_the_agent(route) or about_its_run(route)]
+    # The API's removal comes first, and leaves the page nothing to remove.
+    removal = {"GET /console/agents/{agent}/delete/", "POST /console/agents/{agent}/delete/"}
+
+    assert (
+        opened_by(removal - {max(removal)}, objects, member, member.pages)
+        == (removal - {max(removal)}) & GRANTS[permission]
+    )
+    assert opened_by(set(routes) - removal, objects, member, member.pages) == GRANTS[permission] - removal
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_each_scope_opens_what_the_table_says(api, objects, scope):
+    routes = [f"{route.replace(' ', ' /api/v1')}" for route, who in API.items() if who != PUBLIC]
+
+    opened = opened_by(routes, objects, api.with_key(scope))
+
+    assert {route.replace("/api/v1", "") for route in opened} == SCOPES[scope]
+
+
+def test_no_route_of_a_workspace_opens_without_the_second_factor_that_it_requires(workspace, api, objects):
+    key, pages = api.with_key("admin"), api.pages
+    api.ok("PUT", "/sign-in-policy", {"require_mfa": True})
+
+    for route in GUARDED.keys() - {"GET /api/v1/me"}:
+        method, path = route.format(**objects).split()
+        if path.startswith("/api/"):
+            codes = {caller.refused(method, path.removeprefix("/api/v1"))["code"] for caller in (api, key)}
+            assert codes == {"MFA_REQUIRED"}, route
+        else:
+            response = pages.http.get(path) if method == "GET" else pages.post(path)
+            assert response.headers["Location"] == "/accounts/security/", route
+
+
+def test_every_page_has_a_content_security_policy(api, objects):
+    paths = [route.format(**objects, token="x").split()[1] for route in TABLE if route.startswith("GET")]
+
+    for path in [*paths, "/nothing"]:
+        policy = api.pages.http.get(path).headers["Content-Security-Policy"]
+        scripts = "script-src 'self' 'unsafe-eval';" if path.startswith("/admin/") else "script-src 'self';"
+        assert ("default-src 'none';" in policy, scripts in policy) == (True, True), path
+
+
 def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, objects):
     outsider, before = Workspace(server).owner, everything_stored(workspace)
     naming_the_workspace = Api(server, outsider.token, workspace.id)
 
-    by_id = {route: status_of(route, objects, outsider, outsider.pages) for route in GUARDED if "{" in route}
+    # Those of the instance answer 403, whether or not the object exists.
+    of_the_instance = [
+        route
+        for route in GUARDED
+        if "{account}" in route or re.search("instancesignin|accountevent|/accounts(/user/)?$", route)
+    ]
+    assert {status_of(route, objects, outsider, outsider.pages) for route in of_the_instance} == {403}
+    by_id = {
+        route: status_of(route, objects, outsider, outsider.pages)
+        for route in GUARDED
+        if "{" in route and route not in of_the_instance
+    }
     by_header = {
         route: status_of(route, objects, naming_the_workspace, None)
         for route in GUARDED
         if "/api/v1/" in route
     }
-    lists = [route.split()[1] for route in GUARDED if route.startswith("GET") and "{" not in route]
+    lists = [
+        route.split()[1]
+        for route, who in GUARDED.items()
+        if route.startswith("GET") and "{" not in route and who != OPERATORS
+    ]
     shown = "".join(outsider.pages.get(path).raise_for_status().text for path in lists)
 
     assert {route: status for route, status in [*by_id.items(), *by_header.items()] if status != 404} == {}
@@ -184,7 +277,7 @@ def test_no_body_breaks_a_route(api, objects, body):
     routes = [
         route.format(**objects).split()
         for route in API
-        if route.split()[0] in ("POST", "PUT", "PATCH") and route != "POST /logout"
+        if route.split()[0] in ("POST", "PUT", "PATCH") and route not in ("POST /logout", "POST /me/closure")
     ]
 
     statuses = {f"{method} {path}": api.send(method, path, body).status_code for method, path in routes}

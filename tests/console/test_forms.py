@@ -36,6 +36,10 @@ def admin_page(api, model, path):
     return f"/admin/{model}/{api.get(path)['id']}/change/"
 
 
+def changes_in(api):
+    return [event for event in api.all("/audit-events") if event["action"] != "session.started"]
+
+
 def test_saving_a_form_untouched_changes_nothing(workspace, api):
     api.patch(
         "/tools/lookup", {"input_schema": {"type": "object", "properties": {"order": {"enum": ["a", "é"]}}}}
@@ -63,7 +67,7 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
         verify=True,
         temperature=0,
     )
-    before = api.all("/audit-events")
+    before = changes_in(api)
     pages = [
         admin_page(api, "secrets/secret", "/secrets/shop-token"),
         admin_page(api, "llm/provider", "/providers/local"),
@@ -78,7 +82,7 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
     ]
 
     assert [submit(api, page, publish="").status_code for page in pages] == [302] * len(pages)
-    assert api.all("/audit-events") == before
+    assert changes_in(api) == before
 
 
 @pytest.mark.parametrize(
@@ -98,13 +102,13 @@ def test_saving_a_form_untouched_changes_nothing(workspace, api):
     ],
 )
 def test_a_services_error_is_shown_on_its_field_and_nothing_is_stored(api, page, values, field):
-    before = api.all("/audit-events")
+    before = changes_in(api)
 
     response = submit(api, f"/admin/{page}/", **values)
 
     assert f'id="id_{field}_error"' in response.text
     assert "hunter22" not in response.text
-    assert api.all("/audit-events") == before
+    assert changes_in(api) == before
 
 
 def test_the_admin_warns_of_a_host_that_is_not_allowed_yet(api):

@@ -1,9 +1,7 @@
 import pytest
 
 from apps.notifications.webhooks import signed_headers
-from soit_site import environment
 from tests.support.far_side import DROP, Answer, FarSide
-from tests.support.mailbox import Mailbox
 from tests.support.network import eventually
 from tests.support.storage import everything_stored
 
@@ -18,14 +16,6 @@ def receiver(api, model, shop):
         api.post("/secrets", {"name": "signing", "value": SIGNING_SECRET, "hosts": [far_side.host]})
         api.post("/webhooks", {"name": "ops", "url": f"{far_side.url}/ops", "signing_secret_id": "signing"})
         yield far_side
-
-
-@pytest.fixture
-def mailbox(settings, monkeypatch):
-    with Mailbox() as server:
-        monkeypatch.setenv("SOIT_EMAIL_URL", server.url)
-        settings.SOIT_MAIL = environment.mail("SOIT_EMAIL_URL")
-        yield server
 
 
 def cause_one_of_each(api, dev, model, shop):

@@ -17,7 +17,7 @@ expect.set_options(timeout=20_000)
 
 @contextmanager
 def signed_in_page(url, email, password, **options):
-    """Fails if any script on any page raised."""
+    """Fails if any script on any page raised, or the content security policy blocked anything."""
     program, errors = programs.find("chromium", "chromium-browser", "google-chrome"), []
     with (
         sync_playwright() as playwright,
@@ -25,6 +25,7 @@ def signed_in_page(url, email, password, **options):
     ):
         page = browser.new_page(base_url=url, **options)
         page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
         yield sign_in(page, email, password)
     assert errors == []
 

@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import re
 import socketserver
 import threading
 
@@ -29,6 +30,10 @@ class Mailbox(socketserver.ThreadingTCPServer):
 
     def subjects_for(self, member):
         return [message["Subject"] for message in self.messages if message["To"] == member.email]
+
+    def links_for(self, address):
+        bodies = [message.get_content() for message in self.messages if message["To"] == address]
+        return [re.search(r"http\S+", body)[0] for body in bodies]
 
     def __exit__(self, *exception):
         self.shutdown()

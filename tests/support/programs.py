@@ -98,6 +98,17 @@ def tinyproxy(folder, *rules):
 
 
 @contextmanager
+def identity_provider():
+    """Yields its issuer. It has an environment of its own, since it needs an old Authlib."""
+    program, port = Path(__file__).parents[2] / ".cache/oidc/bin/oidc-provider-mock", free_port()
+    if not program.exists():
+        unavailable("The OpenID Connect provider is not installed. Run `make identity-provider`.")
+    with running([program, "--host", "127.0.0.1", "--port", port, "--require-registration", "true"]):
+        eventually(lambda: is_listening(port))
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
 def redis(port=None):
     port = port or free_port()
     with running([find("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]):

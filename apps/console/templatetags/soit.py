@@ -6,12 +6,20 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.conf import settings
 
+from apps.accounts.devices import device_of
 from apps.core import money
 from apps.core.redaction import redact
 from apps.core.text import storable, with_escapes
 
 register = template.Library()
+register.filter("device", device_of)
+
+
+@register.simple_tag
+def sso_name() -> str:
+    return settings.SOIT_OIDC["name"] if settings.SOIT_OIDC else ""
 
 
 @register.filter

@@ -5,10 +5,10 @@ from django.db.models import QuerySet
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
-from apps.ledger import control, reruns, writes
-from apps.ledger.access import action_to_steer, may_read_content
-from apps.ledger.doubts import in_tree_of
-from apps.ledger.models import Origin, Run, Step, ToolCall
+from apps.ledger import control, reruns, rights, writes
+from apps.ledger.access import passes, require_to_rerun, require_to_steer
+from apps.ledger.doubts import in_tree_of, visible_calls
+from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.observe.approvals import ShownApproval, show_approvals
 from apps.policy import host_requests
@@ -20,8 +20,23 @@ register = template.Library()
 
 
 @register.simple_tag
-def count_in_doubt() -> int:
-    return ToolCall.objects.filter(status=ToolCall.State.IN_DOUBT).count()
+def count_in_doubt(actor: Actor) -> int:
+    return visible_calls(actor).filter(status=ToolCall.State.IN_DOUBT).count()
+
+
+@register.filter
+def runs_something(actor: Actor) -> bool:
+    return rights.may_run_any(actor)
+
+
+@register.filter
+def may_run(actor: Actor, subject: Subject) -> bool:
+    return rights.may(actor, subject, Level.RUN)
+
+
+@register.filter
+def may_edit(actor: Actor, subject: Subject | None) -> bool:
+    return rights.may(actor, subject, Level.EDIT) if subject else actor.can(Action.BUILD)
 
 
 @register.filter
@@ -39,12 +54,10 @@ def its_retry(run: Run) -> Run | None:
 def actions_for(run: Run, actor: Actor) -> list[str]:
     """Only those that would work."""
     if run.has_ended:
-        if not (actor.can(Action.RUN) and may_read_content(actor, run)) or (
-            run.subject and run.subject.deleted_at
-        ):
+        if not passes(require_to_rerun, actor, run) or (run.subject and run.subject.deleted_at):
             return []
         may_retry = (
-            run.error and actor.can(action_to_steer(actor, run)) and reruns.obstacle_to_retry(run) is None
+            run.error and passes(require_to_steer, actor, run) and reruns.obstacle_to_retry(run) is None
         )
         return ["retry", "replay"] if may_retry else ["replay"]
     if not control.may_steer(actor, run) or run.halt in CUT_SHORT:

@@ -12,48 +12,18 @@ from django.views.decorators.http import require_POST
 
 from apps.accounts.services import change_password
 from apps.core.errors import not_found
-from apps.core.forms import Lines
 from apps.notifications import mail
 from apps.notifications.models import Topic
-from apps.tenancy import keys
+from apps.tenancy import keys, members
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
-from apps.tenancy.forms import RowForm
+from apps.tenancy.forms import KeyForm, RowForm, WorkspaceForm
 from apps.tenancy.identity import memberships_of
 from apps.tenancy.pages import actor_of
-from apps.tenancy.workspaces import create_workspace
-
-_SCOPES = {
-    "run": "run: call models and tools, start runs, and read only its own",
-    "read": "read: read definitions, runs and costs",
-    "write": "write: both of those, and build",
-    "admin": "admin: govern too",
-}
-
-
-class KeyForm(RowForm):
-    name = forms.CharField(max_length=100, help_text="What the key is for.")
-    scopes = forms.MultipleChoiceField(
-        choices=_SCOPES,
-        initial=["run"],
-        widget=forms.CheckboxSelectMultiple,
-        help_text="Never more than your role.",
-    )
-    expires_in_days = forms.IntegerField(initial=90, min_value=1, max_value=365)
-    allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
-    allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")
-
-    def perform(self) -> Any:
-        return keys.create_key(self.actor, {name: value or None for name, value in self.cleaned_data.items()})
-
-
-class WorkspaceForm(RowForm):
-    name = forms.CharField(max_length=64, help_text="You will be its owner.")
-
-    def perform(self) -> Any:
-        return create_workspace(self.actor, self.cleaned_data)
 
 
 class PasswordForm(RowForm):
+    is_atomic = False
+
     current_password = forms.CharField(
         strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"})
     )
@@ -82,12 +52,16 @@ def api_keys(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def rotate_key(request: HttpRequest, key_id: str) -> HttpResponse:
-    actor = actor_of(request)
-    return _keys_page(request, KeyForm(actor), keys.rotate_key(actor, keys.find_key(actor, key_id), {})[1])
+    actor, overlap = actor_of(request), {"overlap_seconds": request.POST.get("overlap_seconds")}
+    return _keys_page(
+        request, KeyForm(actor), keys.rotate_key(actor, keys.find_key(actor, key_id), overlap)[1]
+    )
 
 
 def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> HttpResponse:
-    context = {"form": form, "new_key": new_key, "keys": keys.visible_keys(actor_of(request)).order_by("-id")}
+    actor = actor_of(request)
+    rows = [(key, keys.may_rotate(actor, key)) for key in keys.visible_keys(actor).order_by("-id")]
+    context = {"form": form, "new_key": new_key, "keys": rows}
     return render(request, "console/api_keys.html", context)
 
 
@@ -112,6 +86,14 @@ def switch(request: HttpRequest) -> HttpResponse:
     if wanted not in [membership.workspace_id for membership in memberships_of(actor_of(request).user_id)]:
         raise not_found("workspace", wanted)
     request.session[WORKSPACE_SESSION_KEY] = wanted
+    return redirect("console:agents")
+
+
+def leave(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "console/leave.html")
+    members.leave(actor := actor_of(request))
+    messages.success(request, f"You have left {actor.workspace}.")
     return redirect("console:agents")
 
 

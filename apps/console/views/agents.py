@@ -4,22 +4,25 @@ from django.shortcuts import redirect, render
 
 from apps.agents.definitions import AGENTS, has_unpublished_changes
 from apps.agents.forms import AgentForm
-from apps.agents.models import Agent
+from apps.ledger import rights
+from apps.ledger.models import Level
 from apps.llm.models import Model
 from apps.tenancy.pages import actor_of
-from apps.tenancy.roles import Action
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    agents = [(agent, has_unpublished_changes(agent)) for agent in Agent.present().order_by("name")]
+    agents = [
+        (agent, has_unpublished_changes(agent))
+        for agent in AGENTS.visible(actor_of(request)).order_by("name")
+    ]
     return render(request, "console/agents.html", {"agents": agents})
 
 
 def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     actor, is_post = actor_of(request), request.method == "POST"
-    agent = Agent.find(name) if name else None
+    agent = AGENTS.find(actor, name) if name else None
     if is_post or agent is None:
-        actor.require(Action.BUILD)
+        AGENTS.authorise(actor, agent)
     form = AgentForm(actor, agent, request.POST if is_post else None)
     if is_post and form.submit():
         saved = form.result
@@ -28,8 +31,9 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
             request, f"Published {saved}, {saved.published}." if published else "Saved the draft."
         )
         return redirect("console:agent", saved.name)
+    is_locked = agent is not None and not rights.may(actor, agent, Level.EDIT)
     for field in form.fields.values():
-        field.disabled |= not actor.can(Action.BUILD)
+        field.disabled |= is_locked
     context: dict[str, object] = {
         "form": form,
         "agent": agent,
@@ -44,8 +48,8 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
 
 
 def delete(request: HttpRequest, name: str) -> HttpResponse:
-    actor, agent = actor_of(request), Agent.find(name)
-    actor.require(Action.BUILD)
+    actor = actor_of(request)
+    AGENTS.authorise(actor, agent := AGENTS.find(actor, name))
     if request.method != "POST":
         return render(request, "console/delete_agent.html", {"agent": agent})
     AGENTS.delete(actor, agent)

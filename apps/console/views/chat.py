@@ -7,11 +7,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.core.errors import not_found
 from apps.core.forms import ServiceForm
+from apps.ledger import rights
 from apps.ledger.access import find_run, visible_runs
-from apps.ledger.models import Run, Thread
+from apps.ledger.models import Level, Run, Thread
 from apps.ledger.services import Labels, start_run
 from apps.observe.reading import show_run
 from apps.tenancy.actors import Actor
@@ -42,16 +44,18 @@ class MessageForm(ServiceForm):
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    actor_of(request).require(Action.RUN)
-    agents = list(Agent.present().exclude(published=None).order_by("name"))
+    if not rights.may_run_any(actor := actor_of(request)):
+        actor.require(Action.RUN)
+    published = Agent.present().exclude(published=None).order_by("name")
+    agents = [agent for agent in published if rights.may(actor, agent, Level.RUN)]
     if len(agents) == 1:
         return redirect("console:chat", agents[0].name)
     return render(request, "console/chats.html", {"agents": agents})
 
 
 def conversation(request: HttpRequest, name: str) -> HttpResponse:
-    actor, agent = actor_of(request), Agent.find(name)
-    actor.require(Action.RUN)
+    actor = actor_of(request)
+    rights.require(actor, agent := AGENTS.find(actor, name), Level.RUN)
     mine = Thread.objects.filter(subject=agent, principal_id=actor.user_id)
     thread = None
     if (asked := request.GET.get("thread")) and (thread := mine.filter(id=asked).first()) is None:

@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from apps.core.errors import Code, SoitError
+from apps.ledger import rights
 from apps.ledger.access import find_run, require_content
 from apps.policy import host_requests
 from apps.tenancy.forms import RowForm
 from apps.tenancy.pages import actor_of
-from apps.tenancy.roles import Action
 
 
 class AskForm(RowForm):
@@ -25,7 +25,7 @@ class AskForm(RowForm):
 def ask(request: HttpRequest, run_id: str, step_id: str) -> HttpResponse:
     actor = actor_of(request)
     run = find_run(actor, run_id)
-    actor.require(Action.RUN)
+    rights.permit(actor, run)
     require_content(actor, run)
     step = get_object_or_404(run.steps, id=step_id)
     if (entry := host_requests.entry_for(step)) is None:

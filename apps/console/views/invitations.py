@@ -1,17 +1,17 @@
-from typing import Any
-
-from allauth.account.utils import perform_login
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
-from apps.core.forms import ServiceForm
-from apps.tenancy import members
-from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
+from apps.accounts import browser
+from apps.accounts.models import Method
+from apps.console.views.security import AccountForm, posted
+from apps.tenancy import invitations
+from apps.tenancy.pages import credential_of
 
 
-class AcceptanceForm(ServiceForm):
+class AcceptanceForm(AccountForm):
     password = forms.CharField(
         strip=False,
         max_length=1024,
@@ -21,20 +21,21 @@ class AcceptanceForm(ServiceForm):
         ),
     )
 
-    def __init__(self, token: str, data: Any) -> None:
-        super().__init__(data)
-        self.token = token
-
-    def perform(self) -> Any:
-        return members.accept_invitation(self.token, self.cleaned_data["password"])
-
 
 @never_cache
 def accept(request: HttpRequest, token: str) -> HttpResponse:
-    invitation = members.find_invitation(token)
-    form = AcceptanceForm(token, request.POST if request.method == "POST" else None)
+    invitation, credential = invitations.find(token), credential_of(request)
+    user = credential.user if credential and credential.user.email == invitation.email else None
+    form = (
+        AccountForm(posted(request), lambda: invitations.accept_as(user, token))
+        if user
+        else AcceptanceForm(posted(request), lambda password: invitations.accept(token, password))
+    )
     if not form.submit():
         return render(request, "account/invitation.html", {"form": form, "invitation": invitation})
-    response: HttpResponse = perform_login(request, form.result.user)
-    request.session[WORKSPACE_SESSION_KEY] = invitation.workspace_id
-    return response
+    destination = f"{reverse('console:agents')}?workspace={invitation.workspace_id}"
+    return (
+        redirect(destination)
+        if user
+        else browser.admit(request, form.result.user, Method.PASSWORD, destination)
+    )

@@ -8,13 +8,12 @@ from django.views.decorators.http import require_POST
 
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger import control, reruns
-from apps.ledger.access import find_run, require_content
+from apps.ledger.access import find_run, require_to_rerun
 from apps.ledger.services import Labels
 from apps.observe import comparing
 from apps.observe.calls import show_calls
 from apps.observe.forms import ReplayForm
 from apps.tenancy.pages import actor_of
-from apps.tenancy.roles import Action
 
 _CHANGES = {"cancel": control.cancel, "pause": control.pause, "resume": control.resume}
 
@@ -23,7 +22,6 @@ _CHANGES = {"cancel": control.cancel, "pause": control.pause, "resume": control.
 def steer(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     run, asked = find_run(actor, run_id), request.POST.get("action", "")
-    actor.require(Action.RUN)
     try:
         if asked == "retry":
             run = reruns.retry(actor, run, Labels())
@@ -43,8 +41,7 @@ def steer(request: HttpRequest, run_id: str) -> HttpResponse:
 def replay(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     source = find_run(actor, run_id)
-    actor.require(Action.RUN)
-    require_content(actor, source)
+    require_to_rerun(actor, source)
     form = ReplayForm(actor, source, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit() and form.result is not None:
         return redirect("console:compare_runs", form.result.id)

@@ -9,11 +9,10 @@ from django.views.decorators.http import require_POST
 
 from apps.agents.api import RollbackSerializer
 from apps.agents.comparing import DRAFT, compare
-from apps.agents.models import Agent
+from apps.agents.definitions import AGENTS
 from apps.agents.services import roll_back
 from apps.core.serializers import validated
 from apps.tenancy.pages import actor_of
-from apps.tenancy.roles import Action
 
 #: Some text, and whether it is what changed in its line.
 Pieces = list[tuple[str, bool]]
@@ -22,7 +21,7 @@ _LONGEST_MARKED_LINE = 4000
 
 
 def index(request: HttpRequest, name: str) -> HttpResponse:
-    agent = Agent.find(name)
+    agent = AGENTS.find(actor_of(request), name)
     diff = compare(agent, request.GET.get("from", ""), request.GET.get("to", ""))
     versions = list(agent.versions.order_by("-number"))
     sides = [(DRAFT, "The draft"), *((version.number, f"Version {version.number}") for version in versions)]
@@ -38,8 +37,8 @@ def index(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_POST
 def restore(request: HttpRequest, name: str) -> HttpResponse:
-    actor, agent = actor_of(request), Agent.find(name)
-    actor.require(Action.BUILD)
+    actor = actor_of(request)
+    AGENTS.authorise(actor, agent := AGENTS.find(actor, name))
     version = roll_back(
         actor, agent, validated(RollbackSerializer, {"version": request.POST.get("version")})["version"]
     )

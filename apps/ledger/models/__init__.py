@@ -9,17 +9,23 @@ from apps.ledger.models.calls import (
 )
 from apps.ledger.models.contents import Artifact, Content
 from apps.ledger.models.costs import CostEntry, Spend
+from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
 from apps.ledger.models.runs import Origin, Run, RunEvent, Step, StepType, Work
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 
 __all__ = [
+    "Access",
     "Afterword",
     "Artifact",
     "CallInDoubt",
     "Content",
     "CostEntry",
     "Effect",
+    "Grant",
+    "GroupGrant",
     "LateAnswer",
+    "Level",
+    "MemberGrant",
     "OpenCall",
     "Origin",
     "Resolution",
@@ -33,4 +39,5 @@ __all__ = [
     "Thread",
     "ToolCall",
     "Work",
+    "level_of",
 ]

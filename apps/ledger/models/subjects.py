@@ -19,8 +19,12 @@ class Subject(Named):
         "SubjectVersion", models.PROTECT, null=True, related_name="+", editable=False
     )
     deleted_at = models.DateTimeField(null=True, editable=False)
+    #: Open only to owners, admins, auditors and those with a grant. It is no part of a version.
+    restricted = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
+        default_permissions = ("view",)
+        permissions = [("run_subject", "Can run subject"), ("edit_subject", "Can edit subject")]
         constraints = [
             models.UniqueConstraint(
                 fields=["workspace", "kind", "name"],
@@ -33,10 +37,17 @@ class Subject(Named):
     def present(cls) -> models.QuerySet[Self]:
         return cls.objects.filter(deleted_at=None).select_related("published")
 
+    @property
+    def refs(self) -> list[str]:
+        """What its draft names."""
+        return []
+
     def remove(self) -> None:
         """Its runs still point at it, so the row stays and only its name is freed."""
         self.deleted_at = timezone.now()
         self.save()
+        self.member_grants.all().delete()
+        self.group_grants.all().delete()
 
 
 class SubjectVersion(Scoped):

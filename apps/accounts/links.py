@@ -1,0 +1,83 @@
+"""Links to reset a password or verify an address. A mailed one is made as it is sent: no row holds it."""
+
+from django.conf import settings
+from django.db import transaction
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts import throttle, tickets, trail
+from apps.accounts.models import Ticket, User, normalise_email, people
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError
+from apps.core.scope import in_workspace
+from apps.outbox import services as outbox
+from apps.outbox.consumers import Event
+from apps.outbox.mail import send_mail
+
+CONSUMER = "account_mail"
+
+Purpose = Ticket.Purpose
+
+_PAGES = {Purpose.RESET: "reset_password", Purpose.VERIFICATION: "verify_email"}
+_LETTERS = {
+    Purpose.RESET: (
+        "Reset your SOIT password",
+        "To choose a new password, open this link within 30 minutes:\n\n{url}\n\n"
+        "If you did not ask for this, ignore it. Your password stays as it is.\n",
+    ),
+    Purpose.VERIFICATION: (
+        "Verify your address for SOIT",
+        "To confirm that this address is yours, open this link within 24 hours and sign in:\n\n{url}\n",
+    ),
+}
+
+
+def ask_for_reset(email: str) -> None:
+    """Does the same whether or not there is such an account. The consumer finds that out."""
+    _require_mail("Ask whoever runs it to reset your password.")
+    throttle.count(throttle.MAILS, f"reset {normalise_email(email)}")
+    with transaction.atomic():
+        _queue(Purpose.RESET, normalise_email(email))
+        user = people().filter(email=normalise_email(email)).first()
+        trail.record(user or User(id="unknown", email=normalise_email(email)), "user.reset_requested")
+
+
+def ask_for_verification(user: User) -> None:
+    if user.email_verified_at:
+        raise SoitError(Code.CONFLICT, "Your address is already verified.")
+    _require_mail("Addresses cannot be verified without it.")
+    throttle.count(throttle.MAILS, f"verification {user.email}")
+    _queue(Purpose.VERIFICATION, user.email)
+
+
+@transaction.atomic
+def reset_link_for_operator(user: User) -> str:
+    trail.record(user, "user.reset_requested", by=audit.OPERATOR)
+    return _link(user, Purpose.RESET, was_mailed=False)
+
+
+def send(event: Event) -> None:
+    purpose = Purpose(event.type.removeprefix("account."))
+    user = people().filter(email=event.data["email"]).first()
+    if user is None or timezone.now() - event.created_at > tickets.LIVES[purpose]:
+        return
+    # A password would let someone in whom the identity provider has since shut out.
+    if purpose == Purpose.RESET and not user.has_usable_password():
+        return
+    subject, body = _LETTERS[purpose]
+    send_mail(user.email, subject, body.format(url=_link(user, purpose, was_mailed=True)), event.id)
+
+
+def _link(user: User, purpose: Purpose, *, was_mailed: bool) -> str:
+    token = tickets.issue(user, purpose, was_mailed=was_mailed)
+    return settings.SOIT_PUBLIC_URL + reverse(_PAGES[purpose], args=[token])
+
+
+def _queue(purpose: Purpose, email: str) -> None:
+    with in_workspace(audit.INSTANCE):
+        outbox.hand_to(CONSUMER, f"account.{purpose}", {"email": email})
+
+
+def _require_mail(otherwise: str) -> None:
+    if settings.SOIT_MAIL is None:
+        raise SoitError(Code.CONFLICT, f"This instance sends no mail. {otherwise}")

@@ -1,0 +1,31 @@
+"""Deletes what can no longer let anyone in. The audit keeps the history."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.sessions.models import Session
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.accounts.models import RefreshToken, SignIn, Strike, Ticket
+from apps.accounts.throttle import DAY
+
+KEPT = timedelta(days=7)
+AT_ONCE = 500
+
+
+def sweep() -> None:
+    now = timezone.now()
+    over = SignIn.objects.filter(
+        Q(revoked_at__lt=now - KEPT) | Q(expires_at__lt=now - KEPT) | Q(idle_until__lt=now - KEPT)
+    )
+    stale: list[QuerySet[Any]] = [
+        RefreshToken.objects.filter(sign_in__in=over),
+        over.filter(refresh_tokens=None),
+        Ticket.objects.filter(expires_at__lt=now),
+        Strike.objects.filter(created_at__lt=now - timedelta(seconds=DAY)),
+        Session.objects.filter(expire_date__lt=now),
+    ]
+    for rows in stale:
+        while ids := list(rows.values_list("pk", flat=True)[:AT_ONCE]):
+            rows.model.objects.filter(pk__in=ids).delete()

@@ -1,0 +1,107 @@
+"""Counts failed attempts by account and by address. An account is any address as typed, real or not.
+
+The counts are rows, so that every process shares them and a restart forgets none. Call nothing here inside a
+transaction that a failure would roll back.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from ipaddress import ip_network
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.models import Strike, normalise_email
+from apps.core.errors import Code, SoitError
+from apps.core.locks import lock_names
+from apps.core.requests import client
+from apps.core.tokens import hash_token
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+#: How long an attempt waits for others, which may yet succeed, to give their places back.
+PATIENCE_SECONDS = 10
+
+#: The most strikes, by a window's length in seconds.
+Allowance = Mapping[int, int]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    by_account: Allowance
+    by_address: Allowance
+
+
+PASSWORDS = Kind("password", {5 * MINUTE: 10}, {5 * MINUTE: 100})
+# A code has only a million values, so patient guessing needs a bound too.
+CODES = Kind("code", {5 * MINUTE: 5, DAY: 30}, {5 * MINUTE: 100})
+TOKENS = Kind("token", {5 * MINUTE: 20}, {5 * MINUTE: 100})
+MAILS = Kind("mail", {HOUR: 5}, {HOUR: 100})
+
+
+@contextmanager
+def attempt(kind: Kind, account: str = "") -> Iterator[None]:
+    """Counts if its block raises `SoitError`. The place is taken first, so parallel guesses gain nothing."""
+    strikes = Strike.objects.filter(id__in=_take(kind, account, is_open=True))
+    try:
+        yield
+    except SoitError:
+        strikes.update(is_open=False)
+        raise
+    strikes.delete()
+
+
+def count(kind: Kind, account: str = "") -> None:
+    """For what counts whatever comes of it, and for a failure that is already known."""
+    _take(kind, account, is_open=False)
+
+
+def forgive(kind: Kind, account: str) -> None:
+    Strike.objects.filter(key=_account_key(kind, account)).delete()
+
+
+def _take(kind: Kind, account: str, *, is_open: bool) -> list[str]:
+    allowances = {_account_key(kind, account): kind.by_account} if account else {}
+    if address := client.get().address:
+        # Whoever has one IPv6 address has its whole /64.
+        network = ip_network(f"{address}/64", strict=False) if ":" in address else address
+        allowances[hash_token(f"{kind.name} from {network}")] = kind.by_address
+    until = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        with transaction.atomic():
+            lock_names(allowances)
+            if all([_has_room(key, allowance) for key, allowance in allowances.items()]):  # noqa: C419
+                rows = Strike.objects.bulk_create(Strike(key=key, is_open=is_open) for key in allowances)
+                return [row.id for row in rows]
+        if time.monotonic() > until:
+            raise _too_many(PATIENCE_SECONDS)
+        time.sleep(0.1)
+
+
+def _has_room(key: str, allowance: Allowance) -> bool:
+    """False if attempts in flight fill it. Raises if failures do."""
+    now = timezone.now()
+    recent = Strike.objects.filter(key=key, created_at__gt=now - timedelta(seconds=max(allowance)))
+    ages = [
+        ((now - at).total_seconds(), is_open) for at, is_open in recent.values_list("created_at", "is_open")
+    ]
+    # One that is still open after a minute died with its process.
+    failed = sorted(age for age, is_open in ages if not is_open or age > MINUTE)
+    waits = [window - failed[most - 1] for window, most in allowance.items() if len(failed) >= most]
+    if (wait := max(waits, default=0)) > 0:
+        raise _too_many(math.ceil(wait))
+    return all(sum(age < window for age, _ in ages) < most for window, most in allowance.items())
+
+
+def _account_key(kind: Kind, account: str) -> str:
+    return hash_token(f"{kind.name} for {normalise_email(account)}")
+
+
+def _too_many(seconds: int) -> SoitError:
+    minutes = math.ceil(seconds / MINUTE)
+    message = f"There have been too many attempts. Try again in {minutes} minute{'s' * (minutes > 1)}."
+    return SoitError(Code.RATE_LIMITED, message, {"retry_after": seconds})

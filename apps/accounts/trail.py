@@ -1,0 +1,38 @@
+"""An account's audit events. Each goes to the instance, and to every workspace that the account is in."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from apps.accounts.models import User
+from apps.accounts.terms import terms_by_workspace
+from apps.audit import services as audit
+from apps.audit.models import AuditEvent, Outcome
+from apps.core.scope import unscoped
+
+SIGN_IN_ACTIONS = ("session.started", "session.failed", "session.token_reused")
+
+
+def author(user: User) -> audit.Person:
+    return audit.Person(user.id, user.email)
+
+
+def record(
+    user: User,
+    action: str,
+    details: dict[str, Any] | None = None,
+    *,
+    by: audit.Author | None = None,
+    outcome: Outcome = Outcome.SUCCEEDED,
+) -> None:
+    events = []
+    for workspace_id in (audit.INSTANCE, *terms_by_workspace(user.id)):
+        events.append(event := audit.event(by or author(user), action, user, details, outcome=outcome))
+        event.workspace_id = workspace_id
+    with unscoped():
+        AuditEvent.objects.bulk_create(events)
+
+
+def sign_in_history(user: User) -> QuerySet[AuditEvent]:
+    """Read it with the instance in scope."""
+    return AuditEvent.objects.filter(actor_id=user.id, action__in=SIGN_IN_ACTIONS)

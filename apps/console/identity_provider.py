@@ -1,0 +1,120 @@
+"""allauth runs the OpenID Connect exchange. What comes of it is decided in `tenancy.sso`."""
+
+import logging
+import time
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+import requests
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialApp
+from django.conf import settings
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest
+from django.urls import reverse
+from requests.adapters import HTTPAdapter
+
+from apps.accounts import browser
+from apps.accounts.models import Method
+from apps.core.errors import Code, SoitError
+from apps.egress import proxy
+from apps.egress.client import new_trust
+from apps.egress.urls import destination_of
+from apps.tenancy import sso
+
+logger = logging.getLogger(__name__)
+
+PROVIDER_ID = "sso"
+TIMEOUT_SECONDS = 10
+CONNECT_SECONDS = 600
+
+_WAITING_KEY = "sso_to_connect"
+# A context of its own, since urllib3 changes the one that it is given.
+_trust = cache(new_trust)
+
+
+class Adapter(DefaultSocialAccountAdapter):
+    def list_apps(self, request: HttpRequest, provider: Any = None, client_id: Any = None) -> list[SocialApp]:
+        if (oidc := settings.SOIT_OIDC) is None or provider not in (None, PROVIDER_ID, "openid_connect"):
+            return []
+        options = {"server_url": oidc["issuer"], "scope": oidc["scopes"], "oauth_pkce_enabled": True}
+        options["token_auth_method"] = oidc["client_auth"] if oidc["client_secret"] else "none"
+        names = {"provider": "openid_connect", "provider_id": PROVIDER_ID, "name": oidc["name"]}
+        return [
+            SocialApp(client_id=oidc["client_id"], secret=oidc["client_secret"], settings=options, **names)
+        ]
+
+    def get_requests_session(self) -> requests.Session:
+        session: Any = requests.Session()
+        session.trust_env = False
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, _AsTheOperatorSays())
+        session.request = partial(session.request, timeout=TIMEOUT_SECONDS)
+        return session  # type: ignore[no-any-return]
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
+        claims, destination = _claims_of(sociallogin.account.extra_data), sociallogin.state.get("next")
+        try:
+            user = sso.account_for(claims)
+        except sso.NeedsPassword:
+            request.session[_WAITING_KEY] = asdict(claims), time.time() + CONNECT_SECONDS
+            raise ImmediateHttpResponse(redirect_to_login(reverse("connect_sso"))) from None
+        raise ImmediateHttpResponse(browser.admit(request, user, Method.SSO, destination))
+
+    def on_authentication_error(self, request: HttpRequest, provider: Any, *args: Any, **facts: Any) -> None:
+        if facts["exception"] is not None:
+            raise unreachable(facts["exception"])
+        raise SoitError(Code.UNAUTHORIZED, "That sign-in was canceled, refused or already used. Start again.")
+
+
+class _AsTheOperatorSays(HTTPAdapter):
+    """With SOIT_CA_BUNDLE and SOIT_PROXY_URL."""
+
+    def send(self, request: Any, *args: Any, **options: Any) -> Any:
+        is_carried = proxy.carries(destination_of(request.url))
+        options["proxies"] = {"all": settings.SOIT_PROXY_URL} if is_carried else {}
+        return super().send(request, *args, **options)
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        return host, {**pool, "ssl_context": _trust(settings.SOIT_CA_BUNDLE)}
+
+
+def waiting_claims(request: HttpRequest) -> sso.Claims | None:
+    """Of an identity that has yet to be connected to an account with a password."""
+    claims, until = request.session.get(_WAITING_KEY, (None, 0))
+    return sso.Claims(**claims) if time.time() < until else None
+
+
+def stop_waiting(request: HttpRequest) -> None:
+    request.session.pop(_WAITING_KEY, None)
+
+
+def unreachable(cause: BaseException) -> SoitError:
+    logger.warning("Single sign-on failed: %r", cause)
+    message = (
+        "The identity provider did not answer as it should. Try again. The server's log has the details."
+    )
+    return SoitError(Code.PROVIDER_ERROR, message)
+
+
+def _claims_of(data: dict[str, Any]) -> sso.Claims:
+    assert settings.SOIT_OIDC is not None
+    token, info = data.get("id_token", {}), data.get("userinfo", {})
+    if not token.get("sub") or token["sub"] != info.get("sub") or len(str(token["sub"])) > 255:
+        raise unreachable(
+            ValueError("There is no ID token, or it is about someone other than the user info.")
+        )
+    # An address counts as verified only where the same answer says both.
+    source: dict[str, Any] = next(
+        (one for one in (info, token) if one.get("email") and "email_verified" in one), {}
+    )
+    address = {
+        "email": source.get("email", info.get("email")),
+        "email_verified": source.get("email_verified"),
+    }
+    return sso.Claims.read(
+        settings.SOIT_OIDC["issuer"], token | info | address, settings.SOIT_OIDC["groups_claim"]
+    )

@@ -1,0 +1,39 @@
+from typing import Any
+
+from django import forms
+
+from apps.ledger import grants
+from apps.ledger.models import Level, Subject
+from apps.tenancy.forms import RowForm
+from apps.tenancy.models import Group, Membership, ServiceAccount
+
+
+class GrantForm(RowForm):
+    places = dict.fromkeys(grants.HOLDERS, "holder")
+
+    agent = forms.ChoiceField()
+    holder = forms.ChoiceField(label="For")
+    permission = forms.ChoiceField(
+        choices=Level, initial=Level.RUN.value, help_text="Run includes view, and edit includes both."
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("agent", Subject.present().filter(kind="agent"))
+        holders: dict[str, Any] = {
+            "group": Group.objects.all(),
+            "member": Membership.of_people(),
+            "service_account": ServiceAccount.objects.all(),
+        }
+        self.fields["holder"].choices = [  # type: ignore[attr-defined]
+            (
+                f"{kind.replace('_', ' ').capitalize()}s",
+                [(f"{kind}:{name}", name) for name in sorted(map(str, rows))],
+            )
+            for kind, rows in holders.items()
+            if rows
+        ]
+
+    def perform(self) -> Any:
+        kind, _, name = self.cleaned_data["holder"].partition(":")
+        return grants.give(self.actor, {**self.given("agent", "permission"), kind: name})

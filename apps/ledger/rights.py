@@ -1,0 +1,153 @@
+"""What a member may do with a subject, and why. The gates, the lists and the admin all ask here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from apps.core.errors import Code, SoitError, not_found
+from apps.ledger.models import GroupGrant, Level, MemberGrant, Run, Subject, level_of
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Workspace
+from apps.tenancy.roles import Action, Role
+from apps.tenancy.snapshots import per_revision
+
+S = TypeVar("S", bound=Subject)
+
+_ORDER = [None, *Level]
+_SCOPE_NEEDED = {Level.VIEW: Action.READ, Level.RUN: Action.RUN, Level.EDIT: Action.BUILD}
+_SEE_EVERYTHING = (Role.OWNER, Role.ADMIN, Role.AUDITOR)
+
+
+@dataclass(frozen=True)
+class Right:
+    level: Level | None
+    why: str
+    #: Empty if the role alone gives it.
+    grant_id: str = ""
+
+    def covers(self, level: Level | None) -> bool:
+        return _ORDER.index(self.level) >= _ORDER.index(level)
+
+
+def judge(role: str, is_restricted: bool, granted: Iterable[Right]) -> Right:
+    if role == Role.AUDITOR:
+        return Right(Level.VIEW, "An auditor sees everything, and no grant lets one run or edit.")
+    if role in _SEE_EVERYTHING:
+        return Right(Level.EDIT, f"The {role} role reaches everything.")
+    best = (
+        Right(None, "It is restricted, and they have no grant.")
+        if is_restricted
+        else Right(
+            Level.EDIT if role == Role.DEV else Level.VIEW, f"The {role} role, since it is not restricted."
+        )
+    )
+    for right in granted:
+        best = best if best.covers(right.level) else right
+    return best
+
+
+@dataclass(frozen=True)
+class Rights:
+    """A whole workspace's."""
+
+    #: Deleted subjects too, whose runs stay closed.
+    restricted: frozenset[str]
+    #: By a member's address and a subject's id.
+    granted: Mapping[tuple[str, str], Sequence[Right]]
+
+    def of(self, email: str, role: str, subject_id: str) -> Right:
+        return judge(role, subject_id in self.restricted, self.granted.get((email, subject_id), ()))
+
+
+def load(workspace: Workspace) -> Rights:
+    granted = defaultdict(list)
+    for own in MemberGrant.objects.select_related("permission", "user").order_by("id"):
+        granted[own.user.email, own.content_object_id].append(
+            Right(level_of(own), "A grant of their own.", own.id)
+        )
+    for shared in GroupGrant.objects.select_related("permission", "group__wrapper").order_by("id"):
+        right = Right(level_of(shared), f"A grant to the group {shared.group.wrapper}.", shared.id)
+        for email in shared.group.wrapper.members:
+            granted[email, shared.content_object_id].append(right)
+    return Rights(
+        frozenset(Subject.objects.filter(restricted=True).values_list("id", flat=True)), dict(granted)
+    )
+
+
+_snapshot = per_revision(load)
+
+
+def _rights(actor: Actor) -> Rights:
+    if actor.role in _SEE_EVERYTHING:
+        return Rights(frozenset(), {})
+    return (load if connection.in_atomic_block else _snapshot)(actor.workspace)
+
+
+def right_to(actor: Actor, subject: Subject) -> Right:
+    if actor.role == Role.DEV and not subject.restricted:
+        return judge(actor.role, False, ())
+    return judge(actor.role, subject.restricted, _rights(actor).granted.get((actor.email, subject.id), ()))
+
+
+def may(actor: Actor, subject: Subject, level: Level) -> bool:
+    return actor.in_scope(_SCOPE_NEEDED[level]) and right_to(actor, subject).covers(level)
+
+
+def require(actor: Actor, subject: Subject, level: Level) -> None:
+    actor.require(Action.READ_OWN)
+    if (right := right_to(actor, subject)).level is None:
+        raise not_found(subject.kind, subject.name)
+    if not right.covers(level):
+        raise _refusal(actor, f"the {subject.kind} {subject.name}", level)
+    actor.require_scope(_SCOPE_NEEDED[level])
+
+
+def hidden_from(actor: Actor) -> list[str]:
+    """The ids of the subjects that the actor may not see."""
+    rights = _rights(actor)
+    return [one for one in rights.restricted if rights.of(actor.email, actor.role, one).level is None]
+
+
+def visible(actor: Actor, subjects: QuerySet[S]) -> QuerySet[S]:
+    return subjects.exclude(id__in=hidden_from(actor))
+
+
+def may_run_any(actor: Actor) -> bool:
+    if actor.role != Role.VIEWER:
+        return actor.can(Action.RUN)
+    held = (rights for (email, _), rights in _rights(actor).granted.items() if email == actor.email)
+    return any(right.covers(Level.RUN) for rights in held for right in rights)
+
+
+def permit(actor: Actor, run: Run) -> list[str]:
+    """Raises unless the run may go on for the actor. Returns the ids of the grants that let it.
+
+    A right to the subject at the top covers what that calls, but for what is restricted itself.
+    """
+    if not run.lineage:
+        actor.require(Action.RUN)
+        return []
+    actor.require_scope(Action.RUN)
+    rights, (top, *below) = _rights(actor), run.lineage.split()
+    grant_ids = []
+    for subject_id in (top, *(one for one in below if one in rights.restricted)):
+        if not (right := rights.of(actor.email, actor.role, subject_id)).covers(Level.RUN):
+            name = f"the {run.mode} {run.name}" if subject_id == run.subject_id else "what called this run"
+            raise _refusal(actor, name, Level.RUN)
+        grant_ids += [right.grant_id] if right.grant_id else []
+    return grant_ids
+
+
+def _refusal(actor: Actor, name: str, level: Level) -> SoitError:
+    remedy = (
+        "change your role under Admin > Members"
+        if actor.role == Role.AUDITOR
+        else "grant that under Admin > Grants"
+    )
+    return SoitError(
+        Code.FORBIDDEN, f"With the {actor.role} role you may not {level} {name}. An owner can {remedy}."
+    )

@@ -1,0 +1,67 @@
+"""A section of the manifest whose definitions are subjects, so that grants and `restricted` apply to it."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from apps.core.errors import Code, SoitError, not_found
+from apps.ledger import grants, rights
+from apps.ledger.models import Level, Subject
+from apps.tenancy import definitions
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change, Section
+from apps.tenancy.roles import Action
+
+S = TypeVar("S", bound=Subject)
+
+
+class SubjectSection(Section[S]):
+    def visible(self, actor: Actor) -> QuerySet[S]:
+        return rights.visible(actor, self.model.present())
+
+    def find(self, actor: Actor, name_or_id: str) -> S:
+        if rights.right_to(actor, row := self.model.find(name_or_id)).level is None:
+            raise not_found(self.kind, name_or_id)
+        return row
+
+    def authorise(self, actor: Actor, row: S | None) -> None:
+        if row is None:
+            actor.require(self.action)
+        else:
+            rights.require(actor, row, Level.EDIT)
+
+    def check_change(self, actor: Actor, before: dict[str, Any], row: S) -> None:
+        if before and before["restricted"] != row.restricted and not actor.can(Action.MANAGE_MEMBERS):
+            message = f"Only an owner or admin may restrict this {self.kind}, or open it."
+            raise SoitError(Code.FORBIDDEN, message, {"field": "restricted"})
+        had = self.model(**before).refs if before else []
+        require_reach(actor, [ref for ref in row.refs if ref not in had])
+
+    @transaction.atomic
+    def save(self, actor: Actor, data: Any, row: S | None = None, **options: Any) -> tuple[S, Change]:
+        row, change = super().save(actor, data, row, **options)
+        # Otherwise a builder would be shut out of what they have just made.
+        if change is Change.CREATED and not rights.may(actor, row, Level.EDIT):
+            grants.assign(actor, row, Level.EDIT, actor.membership)
+        return row, change
+
+    def delete(self, actor: Actor, row: S, along_with: Collection[S] = ()) -> None:
+        self.authorise(actor, row)
+        definitions.delete(actor, row, Action.READ, along_with)
+
+
+def require_reach(actor: Actor, refs: Iterable[str]) -> None:
+    """Whoever writes a caller of a restricted subject steers what it is asked, and where answers go."""
+    wanted = set(refs)
+    for subject in Subject.present().filter(restricted=True):
+        if f"{subject.kind}:{subject.name}" in wanted and not rights.right_to(actor, subject).covers(
+            Level.RUN
+        ):
+            message = (
+                f"The {subject.kind} {subject.name} is restricted, and only those who may run it "
+                "may build on it. "
+                "An owner can grant that under Admin > Grants."
+            )
+            raise SoitError(Code.FORBIDDEN, message, {"field": f"{subject.kind}s"})

@@ -1,0 +1,180 @@
+"""Invitations, which are how people join, apart from single sign-on.
+
+If an owner could add an account directly, anyone who had registered that address first, with a password of
+their own, would be let in.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+from rest_framework import serializers
+
+from apps.accounts import services as accounts
+from apps.accounts import throttle
+from apps.accounts.models import User, normalise_email
+from apps.audit import services as audit
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.scope import in_workspace, unscoped
+from apps.core.serializers import validated
+from apps.core.tokens import hash_token, new_token
+from apps.outbox import services as outbox
+from apps.outbox.consumers import Event
+from apps.outbox.mail import send_mail
+from apps.tenancy import members
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import SERVICE_DOMAIN, Invitation, Membership
+from apps.tenancy.roles import Action
+
+LIFE = timedelta(days=14)
+#: An expired one stays in sight for this long, so that its sender can see why nobody came.
+KEPT = timedelta(days=30)
+CONSUMER = "invitation_mail"
+
+
+class NewInvitation(members.RoleChange):
+    email = serializers.EmailField(max_length=254)
+
+    def validate_email(self, email: str) -> str:
+        if normalise_email(email).endswith(f".{SERVICE_DOMAIN}"):
+            raise serializers.ValidationError("This is the address of a service account. Invite a person.")
+        return normalise_email(email)
+
+
+@dataclass(frozen=True)
+class IssuedInvitation:
+    invitation: Invitation
+    token: str
+
+    @property
+    def url(self) -> str:
+        return f"{settings.SOIT_PUBLIC_URL}{reverse('invitation', args=[self.token])}"
+
+
+@transaction.atomic
+def invite(actor: Actor, data: Any) -> IssuedInvitation:
+    """A new invitation replaces any earlier one to the same address."""
+    actor.require(Action.MANAGE_MEMBERS)
+    values = validated(NewInvitation, data)
+    email = values["email"]
+    members.require_over(actor, values["role"])
+    actor.workspace.lock()
+    if Membership.objects.filter(user__email=email).exists():
+        raise SoitError(
+            Code.CONFLICT, f"{email} is already a member. Change their role instead.", {"field": "email"}
+        )
+    for earlier in Invitation.objects.filter(email=email):
+        withdraw(actor, earlier)
+    token = new_token("soiti")
+    invitation = Invitation.objects.create(
+        email=email,
+        role=values["role"],
+        token_hash=hash_token(token),
+        invited_by=actor.membership,
+        api_key=actor.api_key,
+        expires_at=timezone.now() + LIFE,
+    )
+    audit.record(actor, "member.invited", invitation, {"role": invitation.role})
+    if settings.SOIT_MAIL is not None:
+        outbox.hand_to(CONSUMER, "invitation.created", {"invitation_id": invitation.id})
+    return IssuedInvitation(invitation, token)
+
+
+def send(event: Event) -> None:
+    which, token = Invitation.objects.filter(id=event.data["invitation_id"]), new_token("soiti")
+    if (invitation := which.select_related("workspace", "invited_by__user").first()) is None:
+        return
+    which.update(mailed_hash=hash_token(token))
+    body = (
+        f"{invitation.invited_by} has invited you to the workspace {invitation.workspace}, with the "
+        f"{invitation.role} role. This link works once, for 14 "
+        f"days:\n\n{IssuedInvitation(invitation, token).url}\n"
+    )
+    # Each sending has a new link, so a repeat must not pass for the same message.
+    send_mail(
+        invitation.email, f"Join {invitation.workspace} on SOIT", body, f"{event.id}.{hash_token(token)[:8]}"
+    )
+
+
+@transaction.atomic
+def withdraw(actor: Actor, invitation: Invitation) -> None:
+    members.require_over(actor, invitation.role)
+    audit.record(actor, "invitation.withdrawn", invitation)
+    invitation.delete()
+
+
+def find(token: str) -> Invitation:
+    """An invitation is good only while its sender could still send it."""
+    digest = hash_token(token)
+    invitations = Invitation.objects.filter(
+        Q(token_hash=digest) | Q(mailed_hash=digest),
+        expires_at__gt=timezone.now(),
+        invited_by__user__closes_at=None,
+    )
+    with unscoped():
+        invitation = invitations.select_related("workspace", "invited_by", "api_key").first()
+    if (
+        invitation is None
+        or not members.stands_over(Actor(invitation.invited_by), invitation.role)
+        or (invitation.api_key is not None and not invitation.api_key.is_live)
+    ):
+        throttle.count(throttle.TOKENS)
+        raise _no_invitation()
+    return invitation
+
+
+def accept(token: str, password: str) -> Membership:
+    """`password` becomes a new account's password, and must match an existing account's."""
+    invitation = find(token)
+    if not User.objects.filter(email=invitation.email).exists():
+        accounts.check_strength(password, "password")
+        try:
+            with transaction.atomic():
+                return _use(invitation, token, accounts.create_user(invitation.email, password))
+        except IntegrityError:
+            raise _no_invitation() from None
+    try:
+        user = accounts.authenticate(invitation.email, password)
+    except SoitError as error:
+        if error.code is not Code.UNAUTHORIZED:
+            raise
+        raise Invalid(
+            {"password": f"{invitation.email} already has an account. Give its present password."}
+        ) from None
+    return _use(invitation, token, user)
+
+
+def accept_as(user: User, token: str) -> Membership:
+    """For someone who is signed in, and may have no password."""
+    if (invitation := find(token)).email != user.email:
+        raise SoitError(Code.FORBIDDEN, f"This invitation is for {invitation.email}. Sign out first.")
+    return _use(invitation, token, user)
+
+
+def sweep() -> None:
+    with unscoped():
+        if (old := Invitation.objects.filter(expires_at__lt=timezone.now() - KEPT)).exists():
+            old.delete()
+
+
+def _use(invitation: Invitation, token: str, user: User) -> Membership:
+    with in_workspace(invitation.workspace_id), transaction.atomic():
+        invitation.workspace.lock()
+        if not Invitation.objects.filter(id=invitation.id).delete()[0]:
+            raise _no_invitation()
+        if Membership.objects.filter(user=user).exists():
+            raise SoitError(Code.CONFLICT, f"You are already a member of {invitation.workspace}. Sign in.")
+        member = members.join(invitation.workspace, user, invitation.role)
+        if invitation.mailed_hash == hash_token(token):
+            accounts.mark_verified(user)
+    return member
+
+
+def _no_invitation() -> SoitError:
+    message = "This invitation is used, expired or withdrawn. Ask for a new one."
+    return SoitError(Code.NOT_FOUND, message, {"field": "token"})

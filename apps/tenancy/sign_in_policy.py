@@ -1,0 +1,110 @@
+"""What a workspace demands of its members' sign-ins, and whom single sign-on lets in."""
+
+from datetime import datetime
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.db import transaction
+from rest_framework import serializers
+
+from apps.accounts import sessions
+from apps.accounts.terms import DAYS, Terms
+from apps.audit import services as audit
+from apps.core.errors import Code, SoitError
+from apps.core.scope import current_workspace_id, unscoped
+from apps.core.serializers import Definition, validated
+from apps.core.text import suggest
+from apps.tenancy import sso
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change
+from apps.tenancy.models import Membership, Workspace
+from apps.tenancy.roles import Action, Role
+
+
+@cache
+def time_zones() -> list[str]:
+    return sorted((available_timezones() | {"UTC"}) - {"localtime"})
+
+
+class CutoffSerializer(Definition):
+    day = serializers.ChoiceField(DAYS)
+    time = serializers.CharField(default="00:00", help_text="As in 18:30.")
+    timezone = serializers.CharField(max_length=64, default="UTC")
+
+    def validate_time(self, given: str) -> str:
+        try:
+            return f"{datetime.strptime(given, '%H:%M'):%H:%M}"  # noqa: DTZ007
+        except ValueError:
+            raise serializers.ValidationError('Give a time of day in quotes, such as "18:30".') from None
+
+    def validate_timezone(self, given: str) -> str:
+        if given not in time_zones():
+            hint = suggest(given, time_zones()) or " Give one such as Europe/Berlin."
+            raise serializers.ValidationError(f"There is no such time zone.{hint}")
+        return given
+
+
+class MappingSerializer(Definition):
+    group = serializers.CharField(max_length=255, help_text="Exactly as the identity provider names it.")
+    role = serializers.ChoiceField(Role.values)
+
+
+class SignInPolicySerializer(Definition):
+    require_mfa = serializers.BooleanField(default=False)
+    session_hours = serializers.IntegerField(min_value=1, max_value=24 * 366, default=None, allow_null=True)
+    idle_minutes = serializers.IntegerField(
+        min_value=1, max_value=60 * 24 * 366, default=None, allow_null=True
+    )
+    weekly_cutoff = CutoffSerializer(default=None, allow_null=True)
+    sso_groups = serializers.ListField(child=MappingSerializer(), max_length=200, default=list)
+
+    def validate_sso_groups(self, mappings: list[dict[str, str]]) -> list[dict[str, str]]:
+        if len({mapping["group"] for mapping in mappings}) < len(mappings):
+            raise serializers.ValidationError("A group appears twice. Keep one.")
+        return mappings
+
+
+def present() -> dict[str, Any]:
+    stored = Workspace.objects.values_list("sign_in_policy", flat=True).get(id=current_workspace_id())
+    return {**validated(SignInPolicySerializer, {}), **(stored or {})}
+
+
+def would_change(data: Any) -> bool:
+    return validated(SignInPolicySerializer, data) != present()
+
+
+@transaction.atomic
+def replace(actor: Actor, data: Any) -> Change:
+    """Stricter terms apply to the sign-ins that exist, and laxer ones to new ones."""
+    actor.require(Action.MANAGE_MEMBERS)
+    (workspace := actor.workspace).lock()
+    policy, before = validated(SignInPolicySerializer, data), present()
+    if policy == before:
+        return Change.UNCHANGED
+    if _owner_groups(policy) != _owner_groups(before) and actor.role != Role.OWNER:
+        message = "Only an owner may change which groups make someone an owner."
+        raise SoitError(Code.FORBIDDEN, message, {"field": "sso_groups"})
+    workspace.sign_in_policy = {name: value for name, value in policy.items() if value} or None
+    workspace.save(update_fields=["sign_in_policy"])
+    audit.record(actor, "sign_in_policy.updated", workspace, policy)
+    for member in Membership.of_people().order_by("user_id"):
+        sessions.tighten(member.user.locked())
+        if member.sso_group and policy["sso_groups"] != before["sso_groups"]:
+            sso.place(actor, workspace, member.user, sso.groups_last_seen(member.user))
+    return Change.UPDATED
+
+
+def terms_for(user_id: str) -> dict[str, Terms]:
+    with unscoped():
+        rows = list(
+            Membership.objects.filter(user_id=user_id).values_list(
+                "workspace_id", "workspace__sign_in_policy"
+            )
+        )
+    names = ("session_hours", "idle_minutes", "weekly_cutoff")
+    return {workspace_id: Terms(*map((policy or {}).get, names)) for workspace_id, policy in rows}
+
+
+def _owner_groups(policy: dict[str, Any]) -> set[str]:
+    return {mapping["group"] for mapping in policy["sso_groups"] if mapping["role"] == Role.OWNER}

@@ -1,0 +1,171 @@
+"""From what the identity provider vouches for to an account and its memberships.
+
+The provider is the operator's choice, and never a workspace's: accounts span tenants, so whoever picks the
+provider can sign in as anyone.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.accounts import services as accounts
+from apps.accounts import trail
+from apps.accounts.models import Method, SignIn, SsoIdentity, User, normalise_email
+from apps.audit import services as audit
+from apps.audit.models import Outcome
+from apps.core.errors import Code, SoitError
+from apps.core.locks import lock_names
+from apps.core.scope import in_workspace, unscoped
+from apps.core.text import storable
+from apps.tenancy import members
+from apps.tenancy.models import SERVICE_DOMAIN, Invitation, Membership, Workspace
+from apps.tenancy.roles import Role
+
+
+@dataclass(frozen=True)
+class Claims:
+    issuer: str
+    subject: str
+    #: Empty unless it is an address.
+    email: str
+    is_verified: bool
+    groups: list[str]
+
+    @classmethod
+    def read(cls, issuer: str, claims: Mapping[str, Any], groups_claim: str) -> "Claims":
+        """`groups_claim` is a claim's name, or a dotted path into one."""
+        groups: Any = claims
+        for part in [groups_claim] if groups_claim in claims else groups_claim.split("."):
+            groups = groups.get(part) if isinstance(groups, Mapping) else None
+        given = str(claims.get("email") or "")
+        # Lowering some other letters, such as the Kelvin sign, would give someone else's address.
+        email = normalise_email(given) if given.isascii() else ""
+        return cls(
+            issuer,
+            str(claims["sub"]),
+            email if accounts.is_address(email) and not email.endswith(f".{SERVICE_DOMAIN}") else "",
+            claims.get("email_verified") is True or claims.get("email_verified") == "true",
+            [
+                storable(name)
+                for name in (groups if isinstance(groups, list) else [groups])
+                if isinstance(name, str)
+            ],
+        )
+
+
+class NeedsPassword(Exception):
+    """An account has this address, and nobody has shown that the address is its owner's."""
+
+
+def account_for(claims: Claims) -> User:
+    try:
+        return _account_for(claims)
+    except SoitError as error:
+        tried = User(id="unknown", email=claims.email or "(not an address)")
+        details = {"reason": "sso", "subject": claims.subject, "message": error.message}
+        trail.record(tried, "session.failed", details, outcome=Outcome.DENIED)
+        raise
+
+
+@transaction.atomic
+def connect(user: User, sign_in_id: str, claims: Claims) -> None:
+    """For someone who has passed both the provider and the account's own password."""
+    if claims.email != user.email:
+        raise SoitError(
+            Code.FORBIDDEN, f"The identity provider knows you as {claims.email}. Sign in with that account."
+        )
+    workspaces = _lock(claims)
+    _update(_link(user, claims), claims, workspaces)
+    SignIn.objects.filter(id=sign_in_id).update(method=Method.SSO)
+
+
+@transaction.atomic
+def _account_for(claims: Claims) -> User:
+    workspaces = _lock(claims)
+    identity = SsoIdentity.objects.filter(issuer=claims.issuer, subject=claims.subject).first()
+    identity = identity or _link(_first_time(claims, workspaces), claims)
+    if not identity.user.is_active:
+        raise SoitError(Code.FORBIDDEN, "This account is disabled. Ask whoever runs this instance.")
+    _update(identity, claims, workspaces)
+    return User.objects.get(id=identity.user_id)
+
+
+def _lock(claims: Claims) -> list[Workspace]:
+    """The workspaces in which this sign-in may change something."""
+    lock_names([f"sso {claims.subject}", f"sso {claims.email}"])
+    with unscoped():
+        held = Membership.objects.filter(user__sso_identities__subject=claims.subject).exclude(sso_group="")
+        given = set(held.values_list("workspace_id", flat=True))
+    mapping = Workspace.objects.filter(Q(sign_in_policy__has_key="sso_groups") | Q(id__in=given))
+    ids = [workspace.id for workspace in mapping if workspace.id in given or _best(workspace, claims.groups)]
+    return list(Workspace.objects.filter(id__in=ids).order_by("id").select_for_update(no_key=True))
+
+
+def _first_time(claims: Claims, workspaces: list[Workspace]) -> User:
+    if not (claims.email and claims.is_verified):
+        message = "The identity provider has not verified your email address. Verify it there, and try again."
+        raise SoitError(Code.FORBIDDEN, message)
+    if (user := User.objects.filter(email=claims.email).first()) is not None:
+        if user.email_verified_at is None:
+            raise NeedsPassword
+        return user
+    with unscoped():
+        is_invited = Invitation.objects.filter(email=claims.email, expires_at__gt=timezone.now()).exists()
+    if not (workspaces or is_invited):
+        raise SoitError(
+            Code.FORBIDDEN, "None of your groups has a role here. Ask an owner to map one, or to invite you."
+        )
+    return accounts.create_user(claims.email, None)
+
+
+def _link(user: User, claims: Claims) -> SsoIdentity:
+    taken = SsoIdentity.objects.filter(Q(user=user) | Q(subject=claims.subject), issuer=claims.issuer)
+    if taken.exists():
+        # An address can pass to another person. The provider's id for a person cannot.
+        message = (
+            "This address belongs to an account that another identity signs in to. Ask whoever runs "
+            "this instance."
+        )
+        raise SoitError(Code.FORBIDDEN, message)
+    accounts.mark_verified(user)
+    trail.record(user, "user.sso_connected", {"issuer": claims.issuer, "subject": claims.subject})
+    return SsoIdentity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
+
+
+def _update(identity: SsoIdentity, claims: Claims, workspaces: list[Workspace]) -> None:
+    identity.groups = claims.groups
+    identity.save(update_fields=["groups"])
+    for workspace in workspaces:
+        with in_workspace(workspace.id):
+            place(trail.author(identity.user), workspace, identity.user, claims.groups)
+
+
+def place(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:
+    """Gives, changes or ends a membership as the groups say. An invited one stays, and the last owner."""
+    member, best = Membership.objects.filter(user=user).first(), _best(workspace, groups)
+    if member is None:
+        if best is not None:
+            members.join(workspace, user, best["role"], best["group"])
+    elif not member.sso_group or members.is_last_owner(member):
+        return
+    elif best is None:
+        members.drop(author, member)
+    else:
+        Membership.objects.filter(id=member.id).update(sso_group=best["group"])
+        if best["role"] != member.role:
+            members.set_role(author, member, best["role"])
+
+
+def groups_last_seen(user: User) -> list[str]:
+    return list(user.sso_identities.order_by("-id").values_list("groups", flat=True).first() or [])
+
+
+def _best(workspace: Workspace, groups: Collection[str]) -> dict[str, str] | None:
+    mappings = [
+        one for one in (workspace.sign_in_policy or {}).get("sso_groups", []) if one["group"] in groups
+    ]
+    return max(mappings, key=lambda mapping: Role.values.index(mapping["role"]), default=None)

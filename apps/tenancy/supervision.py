@@ -1,0 +1,48 @@
+"""Other people's sessions: its members' for a workspace's admins, and everyone's for an instance admin."""
+
+from django.db.models import QuerySet
+
+from apps.accounts import sessions
+from apps.accounts.models import SignIn, User, live_sign_ins, normalise_email, people
+from apps.core.errors import Code, SoitError, not_found
+from apps.tenancy.actors import Actor
+from apps.tenancy.members import find_member, stands_over
+from apps.tenancy.models import Membership
+from apps.tenancy.roles import Action
+
+
+def members_sessions() -> QuerySet[SignIn]:
+    return live_sign_ins().filter(user__in=Membership.objects.values("user_id")).select_related("user")
+
+
+def find_session(among: QuerySet[SignIn], sign_in_id: str) -> SignIn:
+    if (sign_in := among.filter(id=sign_in_id).first()) is None:
+        raise not_found("session", sign_in_id)
+    return sign_in
+
+
+def find_account(actor: Actor, id_or_email: str) -> User:
+    actor.require_instance_admin()
+    which = {"email": normalise_email(id_or_email)} if "@" in id_or_email else {"id": id_or_email}
+    if (user := people().filter(**which).first()) is None:
+        raise not_found("account", id_or_email)
+    return user
+
+
+def end_session(actor: Actor, sign_in: SignIn) -> None:
+    _require_over(actor, sign_in.user)
+    sessions.end_one(sign_in.user, sign_in.id, by=actor)
+
+
+def end_sessions(actor: Actor, user: User) -> int:
+    """The actor's own present one stays."""
+    _require_over(actor, user)
+    return sessions.end_all(user, by=actor, but=actor.sign_in_id)
+
+
+def _require_over(actor: Actor, user: User) -> None:
+    if actor.is_instance_admin:
+        return
+    actor.require(Action.MANAGE_MEMBERS)
+    if not stands_over(actor, find_member(user.email).role):
+        raise SoitError(Code.FORBIDDEN, "Only an owner may end an owner's sessions.")

@@ -1,0 +1,194 @@
+"""Against a real OpenID Connect provider, on loopback."""
+
+import secrets
+
+import pytest
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.tenancy.sso import Claims
+from soit_site import environment
+from tests.support import programs
+from tests.support.api import Api, Pages, http_client
+from tests.support.authenticator import Authenticator
+from tests.support.network import eventually, free_port
+from tests.support.workspaces import PASSWORD, Workspace
+
+pytestmark = pytest.mark.oidc
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with programs.identity_provider() as url:
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def configured(server, issuer, settings, monkeypatch):
+    body = {
+        "redirect_uris": [f"{server}/accounts/sso/callback/"],
+        "token_endpoint_auth_method": "client_secret_basic",
+    }
+    client = http_client(issuer).post("/oauth2/clients", json=body).raise_for_status().json()
+    for name, value in {
+        "issuer": issuer,
+        **{name: client[name] for name in ("client_id", "client_secret")},
+    }.items():
+        monkeypatch.setenv(f"SOIT_OIDC_{name.upper()}", value)
+    settings.SOIT_OIDC = environment.identity_provider()
+
+
+class Person:
+    def __init__(self, server, issuer, email=None, **claims):
+        self.server, self.provider, self.subject = server, http_client(issuer), secrets.token_hex(4)
+        self.claims = {"email": email or f"{self.subject}@example.com", "email_verified": True, **claims}
+
+    def callback(self, pages, destination="", **claims):
+        self.claims |= claims
+        self.provider.put(f"/users/{self.subject}", json=self.claims).raise_for_status()
+        there = pages.http.get("/accounts/sso/login/", params={"next": destination}).headers["Location"]
+        assert "code_challenge_method=S256" in there
+        return self.provider.post(there, data={"sub": self.subject}).headers["Location"]
+
+    def sign_in(self, destination="", **claims):
+        self.pages = Pages(self.server)
+        return self.pages.get(self.callback(self.pages, destination, **claims))
+
+    @property
+    def me(self):
+        return self.pages.get("/api/v1/me").json()
+
+
+@pytest.fixture
+def person(server, issuer):
+    return lambda *email, **claims: Person(server, issuer, *email, **claims)
+
+
+@pytest.fixture
+def groups(empty):
+    """The provider's name for the group of each role."""
+    names = {role: f"{empty.name} {role}s" for role in ("viewer", "dev", "admin")}
+    empty.owner.apply(
+        sign_in_policy={"sso_groups": [{"group": name, "role": role} for role, name in names.items()]}
+    )
+    return names
+
+
+def test_groups_give_change_and_take_away_a_role(empty, groups, person):
+    ada = person(groups=[groups["viewer"], groups["admin"], "unmapped"])
+
+    assert ada.sign_in("/admin/").url.path == "/admin/"
+    assert (ada.me["role"], ada.me["workspace"]["id"], ada.me["email_verified"]) == ("admin", empty.id, True)
+    assert empty.owner.refused("PATCH", f"/members/{ada.me['email']}", {"role": "dev"})["status"] == 409
+    earlier, user_id = ada.pages, ada.me["id"]
+
+    ada.sign_in(groups=[groups["dev"]], email="renamed@example.com")
+    assert (ada.me["role"], ada.me["id"]) == ("dev", user_id)
+    assert earlier.get("/admin/").status_code == 403
+
+    assert "not a member of any workspace" in ada.sign_in(groups=[]).text
+    actions = [event["action"] for event in empty.owner.all("/audit-events")]
+    assert {"member.joined", "member.role_changed", "member.removed", "session.started"} <= set(actions)
+
+
+def test_a_changed_mapping_applies_at_once_and_only_owners_map_owners(empty, groups, person):
+    (ada := person(groups=groups["admin"])).sign_in()
+    owners = {"sso_groups": [{"group": groups["admin"], "role": "owner"}]}
+    assert empty.member("admin").refused("PUT", "/sign-in-policy", owners)["status"] == 403
+
+    empty.owner.ok("PUT", "/sign-in-policy", owners)
+    assert ada.me["role"] == "owner"
+    empty.owner.ok("PUT", "/sign-in-policy", {})
+    assert ada.me["role"] is None
+
+
+@pytest.mark.parametrize("verified", [False, "false", None, 1])
+def test_an_unverified_address_neither_takes_over_an_account_nor_makes_one(empty, groups, person, verified):
+    User.objects.filter(id=empty.owner.user.id).update(email_verified_at=timezone.now())
+
+    for email in (empty.owner.email, "unclaimed@example.com"):
+        stranger = person(email, email_verified=verified, groups=[groups["dev"]])
+        assert "has not verified" in stranger.sign_in().text
+        assert stranger.me["code"] == "UNAUTHORIZED"
+
+    assert not User.objects.filter(email="unclaimed@example.com").exists()
+
+
+def test_a_verified_address_opens_a_verified_account_for_one_identity_and_needs_its_code(
+    empty, groups, person
+):
+    User.objects.filter(id=empty.owner.user.id).update(email_verified_at=timezone.now())
+    app, ada = Authenticator(empty.owner), person(empty.owner.email.upper(), groups=[groups["viewer"]])
+
+    assert ada.sign_in().url.path == "/accounts/code/"
+    assert ada.me["code"] == "UNAUTHORIZED"
+    ada.pages.post("/accounts/code/", code=app.code())
+
+    assert (ada.me["id"], ada.me["role"]) == (empty.owner.user.id, "owner")
+    assert "another identity" in person(empty.owner.email).sign_in().text
+
+
+def test_an_account_that_a_stranger_may_have_set_up_is_connected_only_with_its_password(
+    server, empty, groups, person
+):
+    holder = Workspace(server).owner
+    ada = person(holder.email, groups=[groups["admin"]])
+
+    assert "Sign in once with its password" in ada.sign_in().text
+    assert len(holder.get("/me")["workspaces"]) == 1
+    ada.pages.post("/accounts/login/", login=holder.email, password=PASSWORD)
+    ada.pages.post("/accounts/connect/")
+
+    assert ada.sign_in(f"/admin/?workspace={empty.id}").url.path == "/admin/"
+    assert ada.me["workspace"]["id"] == empty.id
+    assert (
+        "through single sign-on" in Api(server, holder.token, empty.id).refused("GET", "/agents")["message"]
+    )
+
+
+def test_it_connects_to_no_account_with_another_address(empty, groups, person):
+    (ada := person(empty.owner.email)).sign_in()
+
+    ada.pages.post("/accounts/login/", login=empty.member("dev").email, password=PASSWORD)
+
+    assert ada.pages.post("/accounts/connect/").status_code == 403
+
+
+def test_someone_with_no_group_needs_an_invitation_and_gets_no_password(server, empty, person, mailbox):
+    ada = person()
+    assert "None of your groups" in ada.sign_in().text
+    token = empty.owner.post("/invitations", {"email": ada.claims["email"], "role": "dev"})["token"]
+
+    ada.sign_in(f"/invitations/{token}")
+    ada.pages.post(f"/invitations/{token}")
+
+    assert ada.me["role"] == "dev"
+    for email in (ada.claims["email"], empty.owner.email):
+        Api(server).post("/password-reset", {"email": email})
+    eventually(lambda: mailbox.links_for(empty.owner.email))
+    assert not any("/reset/" in link for link in mailbox.links_for(ada.claims["email"]))
+
+
+def test_a_callback_works_once_in_the_browser_that_began_and_leads_nowhere_else(server, groups, person):
+    pages = Pages(server)
+    callback = person(groups=[groups["dev"]]).callback(pages, "https://elsewhere.example/")
+
+    assert Pages(server).http.get(callback).status_code == 401
+    assert pages.http.get(callback).headers["Location"] == "/console/"
+    assert pages.http.get(callback).status_code == 401
+
+
+def test_a_provider_that_is_away_or_refuses_our_secret_is_an_error_page(server, settings, groups, person):
+    settings.SOIT_OIDC = {**settings.SOIT_OIDC, "client_secret": "wrong"}
+    assert person(groups=[groups["dev"]]).sign_in().status_code == 502
+
+    settings.SOIT_OIDC = {**settings.SOIT_OIDC, "issuer": f"http://127.0.0.1:{free_port()}"}
+    assert Pages(server).get("/accounts/sso/login/").status_code == 502
+
+
+def test_groups_may_be_nested_and_a_look_alike_address_is_none():
+    claims = {"sub": "1", "email": "\u212aim@example.com", "realm_access": {"roles": ["a", 7]}}
+
+    found = Claims.read("issuer", claims, "realm_access.roles")
+
+    assert (found.email, found.groups) == ("", ["a"])
