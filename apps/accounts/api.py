@@ -1,3 +1,4 @@
+from django.contrib.auth import update_session_auth_hash
 from drf_spectacular.utils import OpenApiParameter, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -44,7 +45,7 @@ class PresenceSerializer(Strict):
 
 
 class AddressSerializer(Strict):
-    email = serializers.EmailField(max_length=254)
+    email = shown.Address()
 
 
 class TokenSerializer(Strict):
@@ -118,6 +119,8 @@ class PasswordView(AccountView):
         services.change_password(
             user, data["current_password"], data["new_password"], keep_sign_in_id=self.credential.sign_in_id
         )
+        if "Authorization" not in request.headers:
+            update_session_auth_hash(request, user)
         return Response(status=204)
 
 

@@ -6,9 +6,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts import throttle, tickets, trail
-from apps.accounts.models import Ticket, User, normalise_email, people
+from apps.accounts.models import Ticket, User, is_address, normalise_email, people
 from apps.audit import services as audit
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.scope import in_workspace
 from apps.outbox import services as outbox
 from apps.outbox.consumers import Event
@@ -35,19 +35,22 @@ _LETTERS = {
 def ask_for_reset(email: str) -> None:
     """Does the same whether or not there is such an account. The consumer finds that out."""
     _require_mail("Ask whoever runs it to reset your password.")
-    throttle.count(throttle.MAILS, f"reset {normalise_email(email)}")
+    if not is_address(email := normalise_email(email)):
+        raise Invalid({"email": "Enter a person's email address."})
+    throttle.count(throttle.RESETS, email)
     with transaction.atomic():
-        _queue(Purpose.RESET, normalise_email(email))
-        user = people().filter(email=normalise_email(email)).first()
-        trail.record(user or User(id="unknown", email=normalise_email(email)), "user.reset_requested")
+        _queue(Purpose.RESET, email)
+        trail.record(people().filter(email=email).first() or trail.stranger(email), "user.reset_requested")
 
 
 def ask_for_verification(user: User) -> None:
     if user.email_verified_at:
         raise SoitError(Code.CONFLICT, "Your address is already verified.")
     _require_mail("Addresses cannot be verified without it.")
-    throttle.count(throttle.MAILS, f"verification {user.email}")
-    _queue(Purpose.VERIFICATION, user.email)
+    throttle.count(throttle.VERIFICATIONS, user.email)
+    with transaction.atomic():
+        _queue(Purpose.VERIFICATION, user.email)
+        trail.record(user, "user.verification_requested")
 
 
 @transaction.atomic

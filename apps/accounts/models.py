@@ -2,15 +2,29 @@ from contextlib import nullcontext
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
 from django.db import models, transaction
 from django.utils import timezone
 
 from apps.accounts.devices import device_of
 from apps.core.models import Row
 
+#: These addresses are the product's own, and never a person's.
+SERVICE_DOMAIN, CLOSED_DOMAIN = "service.invalid", "closed.invalid"
+
 
 def normalise_email(email: str) -> str:
     return email.strip().lower()
+
+
+def is_address(email: str) -> bool:
+    """Give it normalised: lowering can make it longer."""
+    try:
+        validate_email(email)
+    except ValidationError:
+        return False
+    return len(email) <= 254 and not email.endswith((f".{SERVICE_DOMAIN}", f"@{CLOSED_DOMAIN}"))
 
 
 class UserManager(BaseUserManager["User"]):

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.core.validators import validate_email
 from django.db import transaction
 from django.utils import timezone
 
@@ -24,14 +23,6 @@ def create_user(email: str, password: str | None, *, is_instance_admin: bool = F
     user.set_password(password)
     user.save(force_insert=True)
     return user
-
-
-def is_address(text: str) -> bool:
-    try:
-        validate_email(text)
-    except ValidationError:
-        return False
-    return len(text) <= 254
 
 
 def check_strength(password: str, field: str) -> None:
@@ -55,9 +46,9 @@ def authenticate(email: str, password: str) -> User:
             User().set_password(password)
         elif user.check_password(password):
             return user
-        # What is no address may be a password in the wrong field.
-        tried = user or User(id="unknown", email=email if is_address(email) else "(not an address)")
-        trail.record(tried, "session.failed", {"reason": "password"}, outcome=Outcome.FAILED)
+        trail.record(
+            user or trail.stranger(email), "session.failed", {"reason": "password"}, outcome=Outcome.FAILED
+        )
         raise wrong_password()
 
 

@@ -15,7 +15,9 @@ from ipaddress import ip_network
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.models import Strike, normalise_email
+from apps.accounts import trail
+from apps.accounts.models import Strike, normalise_email, people
+from apps.audit.models import Outcome
 from apps.core.errors import Code, SoitError
 from apps.core.locks import lock_names
 from apps.core.requests import client
@@ -40,7 +42,8 @@ PASSWORDS = Kind("password", {5 * MINUTE: 10}, {5 * MINUTE: 100})
 # A code has only a million values, so patient guessing needs a bound too.
 CODES = Kind("code", {5 * MINUTE: 5, DAY: 30}, {5 * MINUTE: 100})
 TOKENS = Kind("token", {5 * MINUTE: 20}, {5 * MINUTE: 100})
-MAILS = Kind("mail", {HOUR: 5}, {HOUR: 100})
+RESETS = Kind("reset", {HOUR: 5}, {HOUR: 100})
+VERIFICATIONS = Kind("verification", {HOUR: 5}, {HOUR: 100})
 
 
 @contextmanager
@@ -74,16 +77,31 @@ def _take(kind: Kind, account: str, *, is_open: bool) -> list[str]:
     while True:
         with transaction.atomic():
             lock_names(allowances)
-            if all([_has_room(key, allowance) for key, allowance in allowances.items()]):  # noqa: C419
+            waits = {key: _wait_for_room(key, allowance) for key, allowance in allowances.items()}
+            if all(wait is None for wait in waits.values()):
                 rows = Strike.objects.bulk_create(Strike(key=key, is_open=is_open) for key in allowances)
                 return [row.id for row in rows]
+            if seconds := waits[longest := max(waits, key=lambda key: waits[key] or 0)]:
+                _audit_once(kind, account, longest)
+        if seconds:
+            raise _too_many(seconds)
         if time.monotonic() > until:
             raise _too_many(PATIENCE_SECONDS)
         time.sleep(0.1)
 
 
-def _has_room(key: str, allowance: Allowance) -> bool:
-    """False if attempts in flight fill it. Raises if failures do."""
+def _audit_once(kind: Kind, account: str, key: str) -> None:
+    """An event for each refusal would let anyone fill the audit."""
+    marker, since = hash_token(f"audited {key}"), timezone.now() - timedelta(seconds=5 * MINUTE)
+    if not Strike.objects.filter(key=marker, created_at__gt=since).exists():
+        Strike.objects.create(key=marker)
+        user = people().filter(email=(email := normalise_email(account))).first() or trail.stranger(email)
+        by = "account" if key == _account_key(kind, account) else "address"
+        trail.record(user, "session.throttled", {"attempts": kind.name, "by": by}, outcome=Outcome.DENIED)
+
+
+def _wait_for_room(key: str, allowance: Allowance) -> int | None:
+    """In seconds, if failures fill it. 0 if attempts in flight do, and None if there is room."""
     now = timezone.now()
     recent = Strike.objects.filter(key=key, created_at__gt=now - timedelta(seconds=max(allowance)))
     ages = [
@@ -93,8 +111,10 @@ def _has_room(key: str, allowance: Allowance) -> bool:
     failed = sorted(age for age, is_open in ages if not is_open or age > MINUTE)
     waits = [window - failed[most - 1] for window, most in allowance.items() if len(failed) >= most]
     if (wait := max(waits, default=0)) > 0:
-        raise _too_many(math.ceil(wait))
-    return all(sum(age < window for age, _ in ages) < most for window, most in allowance.items())
+        return math.ceil(wait)
+    return (
+        None if all(sum(age < window for age, _ in ages) < most for window, most in allowance.items()) else 0
+    )
 
 
 def _account_key(kind: Kind, account: str) -> str:

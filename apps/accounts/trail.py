@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from apps.accounts.models import User
+from apps.accounts.models import User, is_address
 from apps.accounts.terms import terms_by_workspace
 from apps.audit import services as audit
 from apps.audit.models import AuditEvent, Outcome
@@ -17,6 +17,11 @@ def author(user: User) -> audit.Person:
     return audit.Person(user.id, user.email)
 
 
+def stranger(email: str) -> User:
+    """For an account that does not exist. What is no address may be a password in the wrong field."""
+    return User(id="unknown", email=email if is_address(email) else "(not an address)")
+
+
 def record(
     user: User,
     action: str,
@@ -25,10 +30,14 @@ def record(
     by: audit.Author | None = None,
     outcome: Outcome = Outcome.SUCCEEDED,
 ) -> None:
-    events = []
+    events, authors_workspace = [], getattr(getattr(by, "workspace", None), "id", "")
     for workspace_id in (audit.INSTANCE, *terms_by_workspace(user.id)):
         events.append(event := audit.event(by or author(user), action, user, details, outcome=outcome))
         event.workspace_id = workspace_id
+        if authors_workspace and workspace_id not in (audit.INSTANCE, authors_workspace):
+            # Who did it belongs to another workspace, and perhaps to another tenant.
+            event.actor = event.actor_id = "elsewhere"
+            event.api_key_id = event.address = event.user_agent = ""
     with unscoped():
         AuditEvent.objects.bulk_create(events)
 

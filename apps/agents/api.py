@@ -146,5 +146,6 @@ class AgentViewSet(SectionViewSet):
             deadline_seconds=values["deadline_seconds"],
         )
         return Response(
-            StartedRunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data, status=202
+            StartedRunSerializer(show_run(self.actor, starting.after_waiting(self.actor, run, seconds))).data,
+            status=202,
         )

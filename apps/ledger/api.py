@@ -113,10 +113,12 @@ class RunControlViewSet(ScopedViewSet):
         if validated(body, request.data).get("input") is not None:
             raise Invalid({"input": "This run does not ask for any. Leave it out."})
         change(self.actor, run)
-        return Response(RunSerializer(show_run(self.actor, starting.after_waiting(run, seconds))).data)
+        return Response(
+            RunSerializer(show_run(self.actor, starting.after_waiting(self.actor, run, seconds))).data
+        )
 
     def _started(self, run: Run, seconds: float) -> Response:
-        shown = show_run(self.actor, starting.after_waiting(run, seconds))
+        shown = show_run(self.actor, starting.after_waiting(self.actor, run, seconds))
         return Response(StartedRunSerializer(shown).data, status=202)
 
 

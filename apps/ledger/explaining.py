@@ -32,7 +32,11 @@ def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) ->
         Standing(
             member,
             _obstacle(member),
-            [action.value for action in Action if action in ROLE_ACTIONS[member.role]],
+            [
+                action.value.replace("your", "their")
+                for action in Action
+                if action in ROLE_ACTIONS[member.role]
+            ],
             [group.name for group in groups if member.user.email in group.members],
             [key for key in keys if key.holder_id == member.id],
             [(subject, held.of(member.user.email, member.role, subject.id)) for subject in subjects],

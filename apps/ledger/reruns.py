@@ -8,6 +8,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger import executors, precedents, services
 from apps.ledger.access import require_to_rerun, require_to_steer
 from apps.ledger.content import Contents
+from apps.ledger.doubts import visible_calls
 from apps.ledger.models import Origin, Run, Thread, ToolCall
 from apps.ledger.services import Labels
 from apps.ledger.statuses import Status
@@ -85,7 +86,10 @@ def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[To
     require_to_rerun(actor, source)
     run, _ = _draft_replay(actor, source, plan, Labels(), None)
     precedents.load(run)
-    return [] if run.sandbox else writes_with_retries(source, run.from_step)
+    writes = [] if run.sandbox else writes_with_retries(source, run.from_step)
+    # A child that is closed to the actor would not be started for them either.
+    shown = set(visible_calls(actor).filter(id__in=[call.id for call in writes]).values_list("id", flat=True))
+    return [call for call in writes if call.id in shown]
 
 
 def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:

@@ -54,11 +54,15 @@ class SubjectSection(Section[S]):
 
 def require_reach(actor: Actor, refs: Iterable[str]) -> None:
     """Whoever writes a caller of a restricted subject steers what it is asked, and where answers go."""
-    wanted = set(refs)
-    for subject in Subject.present().filter(restricted=True):
-        if f"{subject.kind}:{subject.name}" in wanted and not rights.right_to(actor, subject).covers(
-            Level.RUN
-        ):
+    named = set(refs)
+    if not (named and Subject.present().filter(restricted=True).exists()):
+        return
+    unseen = {f"{subject.kind}:{subject.name}": subject for subject in Subject.present()}
+    while named:
+        if (subject := unseen.pop(named.pop(), None)) is None:
+            continue
+        named |= set(subject.published.allowlist if subject.published else ())
+        if subject.restricted and not rights.right_to(actor, subject).covers(Level.RUN):
             message = (
                 f"The {subject.kind} {subject.name} is restricted, and only those who may run it "
                 "may build on it. "

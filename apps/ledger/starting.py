@@ -9,9 +9,12 @@ from rest_framework.request import Request
 from apps.core import loop
 from apps.core.serializers import Number, Strict, validated
 from apps.core.text import storable
+from apps.ledger.access import find_run
 from apps.ledger.models import Run
 from apps.ledger.services import Labels
 from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
 
 MAX_METADATA_KEYS = 16
 MAX_DEADLINE_SECONDS = 366 * 86400
@@ -67,9 +70,10 @@ def seconds_to_wait(request: Request) -> float:
     return float(validated(WaitQuery, request.query_params.dict())["wait"])
 
 
-def after_waiting(run: Run, seconds: float) -> Run:
+def after_waiting(actor: Actor, run: Run, seconds: float) -> Run:
     if seconds and not run.has_ended:
         loop.run(wait_for_rest(run.id, seconds))
+        find_run(require_still(actor), run.id)
     fresh = Run.objects.select_related("version", "thread").get(id=run.id)
     fresh.is_repeat = run.is_repeat
     return fresh

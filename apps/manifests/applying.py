@@ -16,7 +16,7 @@ from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.text import suggest
 from apps.egress.policy import load_policy
 from apps.ledger import grants, rights
-from apps.ledger.models import Subject
+from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.manifests.cautions import cautions
 from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES, Single
 from apps.policy import backtests
@@ -95,7 +95,7 @@ def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
             work.prune(section)
     policy = load_policy(actor.workspace)
     work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
-    work.report.warnings = [
+    work.report.warnings += [
         f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
     ]
     return work.report
@@ -140,7 +140,6 @@ class _Application:
         self.applied: dict[str, Any] = {}
         self._refused: set[object] = set()
         self._granted: list[dict[str, Any]] = []
-        self._earlier_grants = {grant.id for grant in grants.visible_grants(actor)}
 
     def replace(self, single: Single, data: Any) -> None:
         with self._at(single.key):
@@ -174,13 +173,17 @@ class _Application:
 
     def prune_grants(self) -> None:
         for grant in grants.visible_grants(self.actor):
-            # One that is new was given to a builder for what this manifest made.
             if (
-                grant.id in self._earlier_grants
+                not self._is_a_builders_own(grant)
                 and (described := grants.describe(grant)) not in self._granted
             ):
                 grants.revoke(self.actor, grant)
                 self._note("grant", grants.name_of(described), Change.DELETED)
+
+    def _is_a_builders_own(self, grant: Grant) -> bool:
+        """A builder gets one for each restricted agent that they make, and cannot list it in advance."""
+        is_theirs = isinstance(grant, MemberGrant) and grant.user_id == self.actor.user_id
+        return is_theirs and not self.actor.can(Action.MANAGE_MEMBERS)
 
     def prune(self, section: Section[Any]) -> None:
         kept = {row.id for row in self.applied.values()}
@@ -188,6 +191,11 @@ class _Application:
         for row in going:
             section.delete(self.actor, row, going)
             self._note(section.kind, row.name, Change.DELETED)
+            if isinstance(row, Subject) and row.restricted:
+                self.report.warnings.append(
+                    f"{section.key}: {row.name} is pruned. It is restricted, so a builder's "
+                    "export leaves it out."
+                )
 
     def _save(self, section: Section[Any], item: Any, declared: dict[str, Any]) -> Any:
         publishes = section is AGENTS
@@ -208,7 +216,10 @@ class _Application:
             values.setdefault("restricted", row.restricted)
         wanted = section.describe(section.model(**values))
         # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
-        if row is None or (published_definition(row) if publishes else section.describe(row)) != wanted:
+        present = row and (published_definition(row) if publishes else section.describe(row))
+        if present and present != wanted and {**present, "restricted": wanted.get("restricted")} == wanted:
+            row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
+        elif row is None or present != wanted:
             row, change = section.save(self.actor, item, row, declared=declared)
         if not publishes:
             self._note(section.kind, row.name, change)

@@ -38,7 +38,7 @@ class RunViewSet(ScopedViewSet):
 
     @extend_schema(parameters=[starting.WaitQuery])
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
-        run = starting.after_waiting(find_run(self.actor, id), starting.seconds_to_wait(request))
+        run = starting.after_waiting(self.actor, find_run(self.actor, id), starting.seconds_to_wait(request))
         return Response(RunSerializer(show_run(self.actor, run)).data)
 
     @extend_schema(

@@ -1,12 +1,13 @@
 """A run as one reader may see it. The API and the pages both show these."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from apps.core.redaction import redact
-from apps.ledger.access import may_read_content
+from apps.ledger.access import hidden_run, may_read_content
 from apps.ledger.content import Contents
 from apps.ledger.models import Artifact, CostEntry, Run, Step
 from apps.ledger.statuses import Status
@@ -66,9 +67,18 @@ class ShownRun:
         # An agent's answer is what its caller came for, so it is passed on as the model wrote it.
         return output if isinstance(output, str) and not self.run.is_direct else redact(output)
 
-    @property
+    @cached_property
     def all_costs(self) -> list[CostEntry]:
-        return [*self.record.costs, *self.record.child_costs]
+        """Of a child that is closed to the reader, only the amounts."""
+        below = self.record.child_costs
+        if below and (is_hidden := hidden_run(self._actor)) is not None:
+            hidden = set(
+                Run.objects.filter(is_hidden, id__in={cost.run_id for cost in below}).values_list(
+                    "id", flat=True
+                )
+            )
+            below = [_unnamed(cost) if cost.run_id in hidden else cost for cost in below]
+        return [*self.record.costs, *below]
 
     @property
     def cost(self) -> str | None:
@@ -119,6 +129,12 @@ class ShownRun:
     @cached_property
     def charge_summary(self) -> dict[str, Any]:
         return totals.charge_summary(self.all_costs)
+
+
+def _unnamed(cost: CostEntry) -> CostEntry:
+    cost = copy(cost)
+    cost.source, cost.quantities, cost.price = "restricted", {}, None
+    return cost
 
 
 def show_run(actor: Actor, run: Run) -> ShownRun:

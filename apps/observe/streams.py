@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from apps.core import loop, outages
-from apps.core.errors import Code, Invalid, SoitError
+from apps.core.errors import Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
 from apps.ledger import live
@@ -14,7 +14,7 @@ from apps.ledger.content import Contents
 from apps.ledger.models import Run, RunEvent, Step, StepType, Work
 from apps.ledger.statuses import Status
 from apps.tenancy.actors import Actor
-from apps.tenancy.identity import recheck
+from apps.tenancy.identity import require_still
 
 Event = dict[str, Any]
 
@@ -71,8 +71,7 @@ class _Watcher:
 
     def _read(self, through: int | None) -> list[Event]:
         with in_workspace(self._actor.workspace.id):
-            if (actor := recheck(self._actor)) is None:
-                raise SoitError(Code.UNAUTHORIZED, "This sign-in, key or membership has ended.")
+            actor = require_still(self._actor)
             run = find_run(actor, self._run_id)
             self._sees_content, self._read_at = may_read_content(actor, run), time.monotonic()
             through = min(through or run.event_count, run.event_count)

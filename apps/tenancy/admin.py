@@ -168,8 +168,10 @@ class ApiKeyAdmin(EditableAdmin):
         ]
         context = {
             "facts": [*self.facts_of(key), *facts],
-            "delete_url": key.is_live and self.has_add_permission(request) and self.url("delete", key.id),
-            "may_rotate": key.is_live and keys.may_rotate(actor_of(request), key),
+            "delete_url": key.is_live
+            and members.stands_over(actor_of(request), key.holder.role)
+            and self.url("delete", key.id),
+            "may_rotate": keys.may_rotate(actor_of(request), key),
         }
         return self.page(request, "admin/key.html", str(key), original=key, removal=self.removal, **context)
 

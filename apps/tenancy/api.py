@@ -162,6 +162,7 @@ class InvitationViewSet(ScopedViewSet):
 class AcceptanceSerializer(Strict):
     token = serializers.CharField(max_length=256)
     password = Password()
+    code = serializers.CharField(max_length=64, default="", help_text="If the account has a second factor.")
 
 
 class AcceptInvitationView(PublicView):

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from apps.accounts import services as accounts
 from apps.accounts import sessions, trail
-from apps.accounts.models import SecondFactor, User, people
+from apps.accounts.models import CLOSED_DOMAIN, SecondFactor, User, people
 from apps.audit.services import SYSTEM
 from apps.core.errors import Code, SoitError
 from apps.core.locks import lock_names
@@ -66,7 +66,7 @@ def _erase(user: User) -> None:
             members.drop(SYSTEM, member)
     for rows in (user.sign_ins, user.tickets, user.sso_identities, SecondFactor.objects.filter(user=user)):
         rows.all().delete()
-    user.email, user.is_active, user.is_instance_admin = f"{user.id.lower()}@closed.invalid", False, False
+    user.email, user.is_active, user.is_instance_admin = f"{user.id.lower()}@{CLOSED_DOMAIN}", False, False
     user.mfa_since = user.email_verified_at = None
     user.set_unusable_password()
     user.save()

@@ -117,6 +117,12 @@ def recheck(actor: Actor) -> Actor | None:
         return None
 
 
+def require_still(actor: Actor) -> Actor:
+    if (present := recheck(actor)) is None:
+        raise SoitError(Code.UNAUTHORIZED, "This sign-in, key or membership has ended.")
+    return present
+
+
 def memberships_of(user_id: str) -> list[Membership]:
     with unscoped():
         return list(_memberships().filter(user_id=user_id).select_related("workspace__tenant"))

@@ -13,13 +13,14 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
-from rest_framework import serializers
 
+from apps.accounts import factors, throttle
 from apps.accounts import services as accounts
-from apps.accounts import throttle
-from apps.accounts.models import User, normalise_email
+from apps.accounts.models import User
+from apps.accounts.representations import Address
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.locks import lock_names
 from apps.core.scope import in_workspace, unscoped
 from apps.core.serializers import validated
 from apps.core.tokens import hash_token, new_token
@@ -28,7 +29,7 @@ from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
 from apps.tenancy import members
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import SERVICE_DOMAIN, Invitation, Membership
+from apps.tenancy.models import Invitation, Membership
 from apps.tenancy.roles import Action
 
 LIFE = timedelta(days=14)
@@ -38,12 +39,15 @@ CONSUMER = "invitation_mail"
 
 
 class NewInvitation(members.RoleChange):
-    email = serializers.EmailField(max_length=254)
+    email = Address()
 
-    def validate_email(self, email: str) -> str:
-        if normalise_email(email).endswith(f".{SERVICE_DOMAIN}"):
-            raise serializers.ValidationError("This is the address of a service account. Invite a person.")
-        return normalise_email(email)
+
+class NeedsCode(SoitError):
+    def __init__(self, user: User) -> None:
+        super().__init__(
+            Code.MFA_REQUIRED, "This account has a second factor. Give its `code` too.", {"field": "code"}
+        )
+        self.user = user
 
 
 @dataclass(frozen=True)
@@ -128,13 +132,15 @@ def find(token: str) -> Invitation:
     return invitation
 
 
-def accept(token: str, password: str) -> Membership:
-    """`password` becomes a new account's password, and must match an existing account's."""
+def accept(token: str, password: str, code: str = "") -> Membership:
+    """`password` becomes a new account's password, and must match an existing one's, with its `code`."""
     invitation = find(token)
     if not User.objects.filter(email=invitation.email).exists():
         accounts.check_strength(password, "password")
         try:
             with transaction.atomic():
+                # Single sign-on may be making the same account.
+                lock_names([f"sso {invitation.email}"])
                 return _use(invitation, token, accounts.create_user(invitation.email, password))
         except IntegrityError:
             raise _no_invitation() from None
@@ -146,6 +152,12 @@ def accept(token: str, password: str) -> Membership:
         raise Invalid(
             {"password": f"{invitation.email} already has an account. Give its present password."}
         ) from None
+    if user.mfa_since:
+        # Joining shows the account's sessions to new owners, so a password alone must not do it.
+        if not code:
+            raise NeedsCode(user)
+        with factors.proving(user, code):
+            pass
     return _use(invitation, token, user)
 
 

@@ -89,7 +89,7 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
 def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
     """The new key has the old one's name, limits and length of life, and carries on its spend."""
     actor.require(Action.READ)
-    if not may_rotate(actor, old):
+    if not _is_theirs_to_rotate(actor, old):
         message = "Only a key's holder may rotate it, or an admin a service account's, and not with a key."
         raise SoitError(Code.FORBIDDEN, message)
     values, now = validated(Rotation, data), timezone.now()
@@ -107,6 +107,11 @@ def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
 
 
 def may_rotate(actor: Actor, key: ApiKey) -> bool:
+    successors = ApiKey.objects.filter(line=key.line, id__gt=key.id)
+    return key.is_live and _is_theirs_to_rotate(actor, key) and not successors.exists()
+
+
+def _is_theirs_to_rotate(actor: Actor, key: ApiKey) -> bool:
     is_theirs = key.holder_id == actor.membership.id
     return not actor.api_key and (
         is_theirs or (key.holder.user.is_service and actor.can(Action.MANAGE_MEMBERS))

@@ -5,14 +5,12 @@ from django.contrib.auth.models import Group as AuthGroup
 from django.db import models, transaction
 from django.utils import timezone
 
-from apps.accounts.models import User
+from apps.accounts.models import SERVICE_DOMAIN, User
 from apps.core.errors import not_found
 from apps.core.ids import is_id
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.roles import Role
-
-SERVICE_DOMAIN = "service.invalid"
 
 
 class Tenant(Row):

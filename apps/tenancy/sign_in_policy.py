@@ -18,6 +18,7 @@ from apps.core.text import suggest
 from apps.tenancy import sso
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
+from apps.tenancy.members import stands_over
 from apps.tenancy.models import Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -90,8 +91,10 @@ def replace(actor: Actor, data: Any) -> Change:
     audit.record(actor, "sign_in_policy.updated", workspace, policy)
     for member in Membership.of_people().order_by("user_id"):
         sessions.tighten(member.user.locked())
-        if member.sso_group and policy["sso_groups"] != before["sso_groups"]:
-            sso.place(actor, workspace, member.user, sso.groups_last_seen(member.user))
+        is_affected = member.sso_group and policy["sso_groups"] != before["sso_groups"]
+        if is_affected and stands_over(actor, member.role):
+            seen = sso.groups_last_seen(member.user)
+            sso.place(actor, workspace, member.user, [member.sso_group] if seen is None else seen)
     return Change.UPDATED
 
 

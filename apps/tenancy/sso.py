@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from apps.accounts import services as accounts
 from apps.accounts import trail
-from apps.accounts.models import Method, SignIn, SsoIdentity, User, normalise_email
+from apps.accounts.models import Method, SignIn, SsoIdentity, User, is_address, normalise_email
 from apps.audit import services as audit
 from apps.audit.models import Outcome
 from apps.core.errors import Code, SoitError
@@ -22,7 +22,7 @@ from apps.core.locks import lock_names
 from apps.core.scope import in_workspace, unscoped
 from apps.core.text import storable
 from apps.tenancy import members
-from apps.tenancy.models import SERVICE_DOMAIN, Invitation, Membership, Workspace
+from apps.tenancy.models import Invitation, Membership, Workspace
 from apps.tenancy.roles import Role
 
 
@@ -47,7 +47,7 @@ class Claims:
         return cls(
             issuer,
             str(claims["sub"]),
-            email if accounts.is_address(email) and not email.endswith(f".{SERVICE_DOMAIN}") else "",
+            email if is_address(email) else "",
             claims.get("email_verified") is True or claims.get("email_verified") == "true",
             [
                 storable(name)
@@ -65,7 +65,7 @@ def account_for(claims: Claims) -> User:
     try:
         return _account_for(claims)
     except SoitError as error:
-        tried = User(id="unknown", email=claims.email or "(not an address)")
+        tried = trail.stranger(claims.email)
         details = {"reason": "sso", "subject": claims.subject, "message": error.message}
         trail.record(tried, "session.failed", details, outcome=Outcome.DENIED)
         raise
@@ -98,7 +98,9 @@ def _lock(claims: Claims) -> list[Workspace]:
     """The workspaces in which this sign-in may change something."""
     lock_names([f"sso {claims.subject}", f"sso {claims.email}"])
     with unscoped():
-        held = Membership.objects.filter(user__sso_identities__subject=claims.subject).exclude(sso_group="")
+        held = Membership.objects.filter(
+            Q(user__sso_identities__subject=claims.subject) | Q(user__email=claims.email)
+        ).exclude(sso_group="")
         given = set(held.values_list("workspace_id", flat=True))
     mapping = Workspace.objects.filter(Q(sign_in_policy__has_key="sso_groups") | Q(id__in=given))
     ids = [workspace.id for workspace in mapping if workspace.id in given or _best(workspace, claims.groups)]
@@ -160,8 +162,9 @@ def place(author: audit.Author, workspace: Workspace, user: User, groups: Collec
             members.set_role(author, member, best["role"])
 
 
-def groups_last_seen(user: User) -> list[str]:
-    return list(user.sso_identities.order_by("-id").values_list("groups", flat=True).first() or [])
+def groups_last_seen(user: User) -> list[str] | None:
+    """None while the account has no identity."""
+    return user.sso_identities.order_by("-id").values_list("groups", flat=True).first()
 
 
 def _best(workspace: Workspace, groups: Collection[str]) -> dict[str, str] | None:

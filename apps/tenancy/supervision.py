@@ -40,9 +40,11 @@ def end_sessions(actor: Actor, user: User) -> int:
     return sessions.end_all(user, by=actor, but=actor.sign_in_id)
 
 
+def may_end(actor: Actor, user: User) -> bool:
+    return actor.is_instance_admin or stands_over(actor, find_member(user.email).role)
+
+
 def _require_over(actor: Actor, user: User) -> None:
-    if actor.is_instance_admin:
-        return
-    actor.require(Action.MANAGE_MEMBERS)
-    if not stands_over(actor, find_member(user.email).role):
+    if not may_end(actor, user):
+        actor.require(Action.MANAGE_MEMBERS)
         raise SoitError(Code.FORBIDDEN, "Only an owner may end an owner's sessions.")

@@ -172,3 +172,13 @@ def test_a_password_typed_as_the_address_is_not_audited(server, empty):
     )
 
     assert events[0]["actor"] == events[0]["object_name"] == "(not an address)"
+
+
+@pytest.mark.parametrize(
+    "email", ["usr_1@closed.invalid", "a@" + ".".join(["İ" * 25] * 9) + ".com"], ids=["ours", "grows"]
+)
+def test_an_address_that_no_person_can_have_is_refused(empty, email):
+    assert (
+        empty.owner.refused("POST", "/invitations", {"email": email, "role": "dev"})["details"]["field"]
+        == "email"
+    )

@@ -94,6 +94,16 @@ def test_no_page_opens_between_the_password_and_the_code(server, empty, app, doo
     assert "wrong, or has been used" in pages.post("/accounts/code/", code="123").text
     assert pages.post("/accounts/code/", code=app.code()).status_code == 302
     assert pages.get("/admin/").url.path == "/admin/"
+    assert len(owner.get("/me")["workspaces"]) == 1
+
+
+def test_a_password_alone_accepts_no_invitation(server, empty, app):
+    token = Workspace(server).owner.post("/invitations", {"email": empty.owner.email, "role": "dev"})["token"]
+    body = {"token": token, "password": PASSWORD}
+
+    assert Api(server).refused("POST", "/invitations/accept", body)["code"] == "MFA_REQUIRED"
+    assert Api(server).refused("POST", "/invitations/accept", {**body, "code": "1"})["status"] == 400
+    assert Api(server).post("/invitations/accept", {**body, "code": app.code()})["id"] == empty.owner.user.id
 
 
 def test_enrolling_ends_the_other_sessions_and_stores_nothing_readable(server, empty):

@@ -239,3 +239,28 @@ def test_the_session_table_holds_no_cookie(server, empty):
 
     assert statuses == {401}
     assert http_client(server, cookies={"soit_session": cookie}).get("/api/v1/me").status_code == 200
+
+
+def test_one_tenants_audit_does_not_name_anothers_owner(server, empty):
+    dev, other = empty.member("dev"), Workspace(server).owner
+    token = other.post("/invitations", {"email": dev.email, "role": "dev"})["token"]
+    Api(server).post("/invitations/accept", {"token": token, "password": PASSWORD})
+
+    other.post(f"/members/{dev.email}/sessions/revoke-all")
+
+    here, there = (who.all("/audit-events?action=session.ended")[0] for who in (empty.owner, other))
+    assert [(event["actor"], event["address"]) for event in (here, there)] == [
+        ("elsewhere", ""),
+        (other.email, "127.0.0.1"),
+    ]
+
+
+def test_a_browser_that_changes_its_password_through_the_api_stays_signed_in(empty):
+    http, body = empty.owner.pages.http, {"current_password": PASSWORD, "new_password": "another long phrase"}
+
+    http.post(
+        "/api/v1/me/password", json=body, headers={"X-CSRFToken": http.cookies["soit_csrf"]}
+    ).raise_for_status()
+
+    assert http.get("/admin/").status_code == 200
+    assert Pages(empty.url).get("/accounts/login/?next=http://[").status_code == 200

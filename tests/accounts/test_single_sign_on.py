@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.accounts.services import disconnect_sso
 from apps.tenancy.sso import Claims
 from soit_site import environment
 from tests.support import programs
@@ -192,3 +193,14 @@ def test_groups_may_be_nested_and_a_look_alike_address_is_none():
     found = Claims.read("issuer", claims, "realm_access.roles")
 
     assert (found.email, found.groups) == ("", ["a"])
+
+
+def test_a_new_identity_for_an_account_inherits_no_role_and_meanwhile_none_is_lost(empty, groups, person):
+    (ada := person(groups=[groups["admin"]])).sign_in()
+    disconnect_sso(User.objects.get(email=ada.claims["email"]))
+    empty.owner.apply(sign_in_policy={"sso_groups": [{"group": groups["admin"], "role": "admin"}]})
+    assert empty.owner.get(f"/members/{ada.claims['email']}")["role"] == "admin"
+
+    (successor := person(ada.claims["email"], groups=[])).sign_in()
+
+    assert successor.me["role"] is None

@@ -64,6 +64,7 @@ def test_every_door_that_checks_a_password_shares_the_count(server, empty):
 
     assert all("too many" in door().text for door in doors)
     assert len(owner.all("/audit-events?action=session.failed")) == 10
+    assert len(owner.all("/audit-events?action=session.throttled")) == 1
 
 
 def test_guesses_at_once_gain_nothing_and_right_passwords_at_once_all_pass(server, empty):

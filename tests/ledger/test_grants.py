@@ -124,16 +124,18 @@ def test_a_builder_can_neither_open_nor_overwrite_nor_prune_it(workspace, api, r
 def test_restricting_makes_no_version_and_a_builder_keeps_what_they_made(workspace, api):
     manifest = api.get("/export")
     manifest["agents"][0]["restricted"] = True
+    api.patch("/agents/support", {"instructions": "A draft"})
 
     [change] = [one for one in api.post("/apply", manifest)["changes"] if one["action"] != "unchanged"]
     dev = workspace.member("dev")
-    dev.post(
-        "/apply?prune=true",
-        {"soit": 1, "agents": [{"name": "mine", "model": "fast", "restricted": True}], "grants": []},
-    )
+    for _ in range(2):
+        dev.post(
+            "/apply?prune=true",
+            {"soit": 1, "agents": [{"name": "mine", "model": "fast", "restricted": True}], "grants": []},
+        )
 
     assert (change["name"], change["version"]) == ("support", 1)
-    assert not api.get("/agents/support")["has_unpublished_changes"]
+    assert api.get("/agents/support")["instructions"] == "A draft"
     assert dev.run(agent="mine")["status"] == "succeeded"
 
 
@@ -193,3 +195,36 @@ def test_access_says_who_can_do_what_and_why(workspace, api, restricted):
         assert "A grant to the group team." in api.pages.get(f"/admin/ledger/access/?{query}").text
     api.pages.post("/admin/ledger/membergrant/", revoke=found[viewer.email]["grant_id"])
     assert api.all("/grants") == []
+
+
+def test_nor_does_anyone_bind_it_through_an_agent_between(workspace, restricted):
+    workspace.add_boss()
+
+    error = workspace.member("dev").refused(
+        "POST", "/agents", {"name": "mine", "model": "fast", "agents": ["boss"]}
+    )
+
+    assert "support is restricted" in error["message"]
+
+
+def test_a_callers_run_tells_nothing_of_what_its_restricted_child_did(workspace, api, model, restricted):
+    workspace.add_boss()
+    grant_id = grant(api, dev := workspace.member("dev"), "run")
+    model.will(calls(("support", {"input": "Hi"})), calls(("refund", {"order": "7"})))
+    run = dev.run(agent="boss")
+    [child] = api.all(f"/runs?parent_run_id={run['id']}")
+
+    api.ok("DELETE", f"/grants/{grant_id}")
+
+    assert dev.post(f"/runs/{run['id']}/replay?dry_run=true", {"mode": "live"}) == {"writes": []}
+    page = dev.pages.get(f"/console/runs/{run['id']}/").text
+    assert "tool:http:refund" not in page + repr(dev.record(run))
+    assert f"/console/runs/{child['id']}/" not in page
+    assert dev.get(f"/runs/{run['id']}")["cost"] == run["cost"]
+
+
+def test_a_wait_that_outlasts_its_grant_hands_nothing_over(workspace, api, model, restricted):
+    grant_id = grant(api, dev := workspace.member("dev"), "run")
+    model.will(lambda request: api.ok("DELETE", f"/grants/{grant_id}") or says("Confidential"))
+
+    assert dev.refused("POST", "/agents/support/runs?wait=30", {"input": "Hi"})["status"] == 404

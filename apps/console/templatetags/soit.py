@@ -12,9 +12,11 @@ from apps.accounts.devices import device_of
 from apps.core import money
 from apps.core.redaction import redact
 from apps.core.text import storable, with_escapes
+from apps.tenancy import supervision
 
 register = template.Library()
 register.filter("device", device_of)
+register.filter("may_end_sessions_of", supervision.may_end)
 
 
 @register.simple_tag

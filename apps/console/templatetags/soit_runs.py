@@ -1,12 +1,16 @@
 """What pages ask about runs, and about what waits for a person."""
 
+from typing import Any
+
 from django import template
 from django.db.models import QuerySet
+from django.urls import reverse
+from django.utils.html import format_html
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
 from apps.ledger import control, reruns, rights, writes
-from apps.ledger.access import passes, require_to_rerun, require_to_steer
+from apps.ledger.access import passes, require_to_rerun, require_to_steer, visible_runs
 from apps.ledger.doubts import in_tree_of, visible_calls
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
@@ -40,8 +44,17 @@ def may_edit(actor: Actor, subject: Subject | None) -> bool:
 
 
 @register.filter
-def open_doubts(run: Run) -> QuerySet[ToolCall]:
-    return writes.open_doubts(run)
+def open_doubts(run: Run, actor: Actor) -> QuerySet[ToolCall]:
+    return visible_calls(actor).filter(id__in=writes.open_doubts(run).values("id")).order_by("id")
+
+
+@register.simple_tag(takes_context=True)
+def run_link(context: Any, run_id: str, *words: object) -> str:
+    """Plain text for a reader to whom the run is closed."""
+    actor, text = context["actor"], "".join(map(str, words))
+    if rights.hidden_from(actor) and not visible_runs(actor).filter(id=run_id).exists():
+        return text
+    return format_html('<a href="{}">{}</a>', reverse("console:run", args=[run_id]), text)
 
 
 @register.filter

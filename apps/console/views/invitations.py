@@ -26,16 +26,19 @@ class AcceptanceForm(AccountForm):
 def accept(request: HttpRequest, token: str) -> HttpResponse:
     invitation, credential = invitations.find(token), credential_of(request)
     user = credential.user if credential and credential.user.email == invitation.email else None
-    form = (
-        AccountForm(posted(request), lambda: invitations.accept_as(user, token))
-        if user
-        else AcceptanceForm(posted(request), lambda password: invitations.accept(token, password))
-    )
-    if not form.submit():
-        return render(request, "account/invitation.html", {"form": form, "invitation": invitation})
     destination = f"{reverse('console:agents')}?workspace={invitation.workspace_id}"
-    return (
-        redirect(destination)
-        if user
-        else browser.admit(request, form.result.user, Method.PASSWORD, destination)
-    )
+
+    def join(password: str = "") -> HttpResponse:
+        if user is not None:
+            invitations.accept_as(user, token)
+            return redirect(destination)
+        try:
+            return browser.admit(
+                request, invitations.accept(token, password).user, Method.PASSWORD, destination
+            )
+        except invitations.NeedsCode as halfway:
+            return browser.admit(request, halfway.user, Method.PASSWORD, request.path)
+
+    form = (AccountForm if user else AcceptanceForm)(posted(request), join)
+    context = {"form": form, "invitation": invitation}
+    return form.result if form.submit() else render(request, "account/invitation.html", context)
