@@ -5,14 +5,15 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or packaging or chaos
+PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos
 PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
 OIDC := .cache/oidc
+MCP := .cache/mcp
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos local-model identity-provider lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos local-model identity-provider mcp-programs lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -22,6 +23,7 @@ test: $(VENV)/dev.ok
 
 test-programs: $(VENV)/dev.ok identity-provider
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
+	@if command -v npm >/dev/null; then $(MAKE) --silent mcp-programs; fi
 	$(BIN)/pytest -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
@@ -43,6 +45,13 @@ identity-provider: $(OIDC)/ok
 $(OIDC)/ok: deploy/requirements-oidc.txt
 	@$(PYTHON) -m venv $(OIDC)
 	@$(OIDC)/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	@touch $@
+
+mcp-programs: $(MCP)/ok
+
+$(MCP)/ok: tests/mcp/programs/package.json tests/mcp/programs/package-lock.json
+	@mkdir -p $(MCP) && cp $^ $(MCP)
+	@cd $(MCP) && npm ci --silent --ignore-scripts --no-audit --no-fund
 	@touch $@
 
 lint: $(VENV)/dev.ok

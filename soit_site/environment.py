@@ -1,6 +1,7 @@
 """Reads the SOIT_* variables, with an error that names the variable when one is wrong."""
 
 import os
+import re
 import secrets
 import ssl
 import tempfile
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.hosts import HostPattern
@@ -113,6 +117,22 @@ def certificates(name: str) -> str:
     except OSError as error:
         raise ImproperlyConfigured(f"{name} must be a readable file of PEM certificates: {error}.") from None
     return path
+
+
+def public_keys(name: str) -> list[bytes]:
+    """The Ed25519 keys, raw, of a PEM file or of the variable's own text."""
+    if not (value := text(name)):
+        return []
+    try:
+        pem = value if "-----BEGIN" in value else Path(value).expanduser().read_text("utf-8-sig")
+        blocks = re.findall(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", pem, re.DOTALL)
+        keys = [load_pem_public_key(block.encode()) for block in blocks]
+    except (OSError, ValueError, UnsupportedAlgorithm):
+        keys = []
+    raw = [key.public_bytes_raw() for key in keys if isinstance(key, Ed25519PublicKey)]
+    if not raw or len(raw) < len(keys):
+        raise ImproperlyConfigured(f"{name} must be a readable file of Ed25519 public keys in PEM.")
+    return raw
 
 
 def folder(name: str, default: str) -> Path:

@@ -24,6 +24,9 @@ _MENU = {
         ("Providers", "cloud", "llm/provider"),
         ("Models", "neurology", "llm/model"),
         ("Tools", "build", "tools/tool"),
+        ("MCP servers", "hub", "tools/mcpserver"),
+        ("Skills", "menu_book", "tools/skill"),
+        ("Plugins", "extension", "tools/plugin"),
         ("Webhooks", "webhook", "notifications/webhook"),
     ],
     "People": [

@@ -35,6 +35,7 @@ SOIT_ACCESS_TOKEN_MINUTES = env.integer("SOIT_ACCESS_TOKEN_MINUTES", 30, least=1
 SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
 SOIT_MAIL = env.mail("SOIT_EMAIL_URL")
 SOIT_TRUSTED_PROXIES = env.networks("SOIT_TRUSTED_PROXIES", "")
+SOIT_PLUGIN_KEYS = env.public_keys("SOIT_PLUGIN_KEYS")
 SOIT_OIDC = env.identity_provider()
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")

@@ -3,7 +3,7 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from apps.console.views import invitations, security, signing_in
+from apps.console.views import connections, invitations, security, signing_in
 from apps.core import responses
 from apps.ops import health
 
@@ -28,6 +28,8 @@ urlpatterns = [
     path("accounts/<provider_id>/login/", signing_in.to_provider, name="openid_connect_login"),
     path("accounts/<provider_id>/callback/", signing_in.from_provider, name="openid_connect_callback"),
     path("invitations/<token>", invitations.accept, name="invitation"),
+    path("oauth/callback", connections.callback, name="oauth_callback"),
+    path("client-metadata.json", connections.client_metadata, name="oauth_client"),
     path("health/live", health.live),
     path("health/ready", health.ready),
 ]

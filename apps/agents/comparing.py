@@ -11,7 +11,7 @@ from apps.ledger.services import find_version
 
 DRAFT = "draft"
 # The allowlist already tells of these.
-_SHOWN_ELSEWHERE = ("instructions", "tools", "agents")
+_SHOWN_ELSEWHERE = ("instructions", "tools", "agents", "skills")
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,21 @@ def compare(agent: Agent, old: str = "", new: str = "") -> Comparison:
         list(lines)[2:],
         added=[ref for ref in after["allowlist"] if ref not in before["allowlist"]],
         removed=[ref for ref in before["allowlist"] if ref not in after["allowlist"]],
-        settings=[{"field": name, "from": was[name], "to": now[name]} for name in changed]
+        settings=[
+            *({"field": name, "from": was[name], "to": now[name]} for name in changed),
+            *_repinned(before, after),
+        ]
         or _reordered(before, after),
     )
+
+
+def _repinned(before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:
+    was, now = before.get("pins", {}), after.get("pins", {})
+    return [
+        {"field": f"pin of {ref}", "from": was[ref], "to": pin}
+        for ref, pin in now.items()
+        if was.get(ref, pin) != pin
+    ]
 
 
 def _reordered(before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """An agent's draft as the manifest and the API have it."""
 
+import re
 from typing import Any
 
 from rest_framework import serializers
@@ -10,9 +11,11 @@ from apps.ledger.sections import SubjectSection
 from apps.ledger.starting import Deadline
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
-from apps.tenancy.definitions import NamedDefinition, Reference, Sibling
+from apps.tenancy.definitions import NamedDefinition, NameOf, Reference, Sibling
 from apps.tenancy.roles import Action
-from apps.tools.models import Tool
+from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool, name_in
+
+_EVERY_TOOL_OF = re.compile(rf"{MCP_PREFIX}([\w.-]+):\*")
 
 
 class ModelName(Reference):
@@ -28,15 +31,20 @@ class ModelName(Reference):
 
 
 class ToolRef(Reference):
-    """A tool's ref, name or id, read as its ref."""
+    """A tool's ref, name or id, read as its ref. `mcp_tool:SERVER:*` stands for all of a server's."""
 
     def __init__(self) -> None:
-        super().__init__(Tool)
+        super().__init__(Tool, max_length=210)
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
+        if isinstance(data, str) and (named := _EVERY_TOOL_OF.fullmatch(data.strip())):
+            return f"{MCP_PREFIX}{Reference(McpServer).run_validation(named[1]).name}:*"
         return super().run_validation(data).ref
 
     def missing(self, name: str, known: list[str]) -> str:
+        server = McpServer.lookup(name.split(":")[1]) if name.startswith(MCP_PREFIX) else None
+        if server is not None and server.pinned_at is None:
+            return f"The server {server} has no pinned tools yet. {server.last_error}".strip()
         return super().missing(name, [tool.ref for tool in Tool.present()] if ":" in name else known)
 
 
@@ -46,6 +54,9 @@ class AgentSerializer(NamedDefinition):
     instructions = Prose(max_length=200_000, allow_blank=True, default="")
     tools = Distinct(child=ToolRef(), default=list, help_text="Refs, such as tool:http:refund.")
     agents = Distinct(child=Sibling(Agent), default=list, help_text="Other agents that it may call as tools.")
+    skills = Distinct(
+        child=NameOf(Skill), default=list, help_text="It is told of these, and reads one when it asks."
+    )
     max_iterations = serializers.IntegerField(
         min_value=1, max_value=100, default=10, help_text="The most turns of the model in one run."
     )
@@ -74,11 +85,21 @@ AGENTS = SubjectSection("agents", Agent, AgentSerializer, Action.BUILD)
 
 
 def spec_of(definition: dict[str, Any]) -> dict[str, Any]:
-    """What a version freezes. Its allowlist takes in the fallbacks that the model has now."""
-    named = Agent(**definition).refs
+    """What a version freezes: with the model's fallbacks and each MCP tool's pin, as they are now."""
+    named = [ref for given in Agent(**definition).refs for ref in _expanded(given)]
     model = Model.lookup(definition["model"])
-    frozen = {name: value for name, value in definition.items() if name != "restricted"}
-    return {**frozen, "allowlist": [named[0], *(model.fallback_refs if model else []), *named[1:]]}
+    allowlist = [*dict.fromkeys([named[0], *(model.fallback_refs if model else []), *named[1:]])]
+    pinned = Tool.objects.filter(name__in=[name_in(ref) for ref in allowlist if ref.startswith(MCP_PREFIX)])
+    added = {"skills": definition["skills"], "pins": {tool.ref: tool.pin_digest for tool in pinned}}
+    frozen = {name: value for name, value in definition.items() if name not in ("restricted", *added)}
+    # Empty, they are left out, so that a version from before they existed keeps its digest.
+    return {**frozen, "allowlist": allowlist, **{name: value for name, value in added.items() if value}}
+
+
+def _expanded(ref: str) -> list[str]:
+    if (named := _EVERY_TOOL_OF.fullmatch(ref)) is None:
+        return [ref]
+    return sorted(tool.ref for tool in Tool.objects.filter(server__name=named[1]))
 
 
 def has_unpublished_changes(agent: Agent) -> bool:

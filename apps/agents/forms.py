@@ -10,13 +10,13 @@ from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
 from apps.tenancy.roles import Action
-from apps.tools.models import Tool
+from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
 
 
 class AgentForm(SectionForm):
     section = AGENTS
     groups = [
-        ("", ["name", "description", "model", "instructions", "tools", "agents"]),
+        ("", ["name", "description", "model", "instructions", "tools", "skills", "agents"]),
         (
             "Behaviour",
             [
@@ -44,6 +44,11 @@ class AgentForm(SectionForm):
     )
     tools = forms.MultipleChoiceField(
         required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these and nothing else."
+    )
+    skills = forms.MultipleChoiceField(
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It is told of these, and reads one when it asks.",
     )
     agents = forms.MultipleChoiceField(
         label="Other agents",
@@ -90,12 +95,23 @@ class AgentForm(SectionForm):
         self.offer("agents", others)
         if not others:
             del self.fields["agents"]
+        servers = McpServer.objects.order_by("name").values_list("name", flat=True)
         self.fields["tools"].choices = [  # type: ignore[attr-defined]
-            (tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")
+            *(
+                (f"{MCP_PREFIX}{name}:*", f"All of {name}, as pinned when this is published")
+                for name in servers
+            ),
+            *((tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")),
         ]
+        self.offer("skills", skills := Skill.objects.values_list("name", flat=True))
+        if not skills:
+            del self.fields["skills"]
 
     def definition(self) -> dict[str, Any]:
-        return {**super().definition(), "tools": self._ticked("tools"), "agents": self._ticked("agents")}
+        return {
+            **super().definition(),
+            **{name: self._ticked(name) for name in ("tools", "skills", "agents")},
+        }
 
     def _ticked(self, field: str) -> list[str]:
         return in_order_of(self.initial.get(field, []), self.cleaned_data.get(field, []))

@@ -8,10 +8,11 @@ from apps import ports
 from apps.agents import verdicts
 from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
-from apps.agents.pinning import DELEGATION
+from apps.agents.pinning import ANY_SKILL, DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
+from apps.core.text import storable
 from apps.ledger.children import call_child
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run, StepType
@@ -119,6 +120,8 @@ class _Loop:
     async def _call(self, key: str, call: dict[str, Any]) -> Outcome:
         # A name that was not offered is on no allowlist, so the gate refuses it, on the record.
         ref = self.offered.get(call["name"], {}).get("ref", f"tool:unknown:{call['name'][:64]}")
+        if ref == ANY_SKILL and isinstance(given := arguments_of(call), dict):
+            ref = ref.replace("*", storable(str(given.get("name")))[:64])
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
         return await ports.call(

@@ -23,6 +23,7 @@ class Agent(Subject):
     tools = models.JSONField(default=list)
     #: The names of other agents, which it may call as tools.
     agents = models.JSONField(default=list)
+    skills = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     max_iterations = models.PositiveSmallIntegerField(default=10)
     deadline_seconds = models.FloatField(null=True)
     temperature = models.FloatField(null=True)
@@ -40,7 +41,12 @@ class Agent(Subject):
     @property
     def refs(self) -> list[str]:
         """What the draft names."""
-        return [f"model:{self.model}", *self.tools, *(f"{KIND}:{name}" for name in self.agents)]
+        return [
+            f"model:{self.model}",
+            *self.tools,
+            *(f"{KIND}:{name}" for name in self.agents),
+            *(f"skill:{name}" for name in self.skills),
+        ]
 
 
 def users_of(ref: str) -> list[str]:

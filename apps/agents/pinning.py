@@ -8,11 +8,14 @@ from apps.ledger import rights
 from apps.ledger.models import Level, Run
 from apps.llm.models import Model
 from apps.tenancy.identity import present_actor
+from apps.tools import skills
 from apps.tools.http import offered_schema
-from apps.tools.models import Tool
+from apps.tools.models import Skill, Tool, name_in
 
 #: How many of a thread's earlier runs a model is reminded of.
 HISTORY_RUNS = 100
+#: What the loader of skills is offered under. Each call of it goes to the skill that it names.
+ANY_SKILL = f"{skills.PREFIX}*"
 
 #: The arguments of an agent that is called as a tool.
 DELEGATION = {
@@ -42,10 +45,11 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
-    names = [ref.rpartition(":")[2] for ref in allowlist]
+    names = list(map(name_in, allowlist))
     found = {
-        tool.ref: (tool.name, tool.description, offered_schema(tool))
-        for tool in Tool.objects.filter(name__in=names)
+        tool.ref: (tool.plain_name, tool.description, offered_schema(tool))
+        for tool in Tool.present().filter(name__in=names)
+        if tool.is_enabled
     }
     for agent in Agent.present().filter(name__in=names):
         description = agent.published.spec["description"] if agent.published else ""
@@ -54,6 +58,9 @@ def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
         ):
             description = ""
         found[agent.ref] = agent.name, description or f"Ask the agent {agent.name}.", DELEGATION
+    bound = Skill.objects.filter(name__in=names).select_related("plugin").order_by("name")
+    if listed := [skill for skill in bound if skill.ref in allowlist and skill.is_enabled]:
+        found[ANY_SKILL], allowlist = (skills.LOADER, *skills.loader_for(listed)), [*allowlist, ANY_SKILL]
     aliases = aliases_for({ref: found[ref][0] for ref in allowlist if ref in found})
     return [
         {"ref": ref, "name": alias, "description": found[ref][1], "parameters": found[ref][2]}

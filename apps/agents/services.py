@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
@@ -36,3 +37,11 @@ def roll_back(actor: Actor, agent: Agent, number: int) -> SubjectVersion:
         raise SoitError(Code.CONFLICT, message, {"field": "version"}) from None
     restore_version(actor, agent, version)
     return version
+
+
+def follow_pins(actor: Actor, digests: Mapping[str, str]) -> None:
+    """Publishes each agent that is bound to a replaced pin once more, with nothing else changed."""
+    for agent in Agent.present().exclude(published=None).order_by("name"):
+        spec = agent.published.spec if agent.published else {}
+        if pins := {ref: digests.get(ref, digest) for ref, digest in spec.get("pins", {}).items()}:
+            publish_version(actor, agent, {**spec, "pins": pins})

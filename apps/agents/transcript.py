@@ -12,6 +12,7 @@ from apps.ledger.content import Contents
 from apps.ledger.models import Origin, Run, Step
 from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
+from apps.tools.mcp.results import for_a_model
 
 Message = dict[str, Any]
 
@@ -141,5 +142,5 @@ def arguments_of(call: dict[str, Any]) -> Any:
 
 
 def _as_text(outcome: Outcome) -> str:
-    value = outcome.result if outcome.error is None else {"error": outcome.error.as_json()}
+    value = for_a_model(outcome.result) if outcome.error is None else {"error": outcome.error.as_json()}
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,7 +1,20 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from apps.console.views import account, agents, approvals, chat, doubts, hosts, runs, steering, versions
+from apps.console.views import (
+    account,
+    agents,
+    approvals,
+    chat,
+    connections,
+    doubts,
+    hosts,
+    questions,
+    runs,
+    steering,
+    tools,
+    versions,
+)
 
 app_name = "console"
 
@@ -22,6 +35,10 @@ urlpatterns = [
     path("runs/<run_id>/replay/", steering.replay, name="replay_run"),
     path("runs/<run_id>/compare/", steering.compare, name="compare_runs"),
     path("runs/<run_id>/steps/<step_id>/ask/", hosts.ask, name="ask_for_host"),
+    path("runs/<run_id>/answer/", questions.answer, name="answer_run"),
+    path("tools/", tools.index, name="tools"),
+    path("tools/<tool_id>/", tools.detail, name="tool"),
+    path("connections/", connections.index, name="connections"),
     path("approvals/", approvals.index, name="approvals"),
     path("approvals/<approval_id>/", approvals.detail, name="approval"),
     path("notifications/", account.notifications, name="notifications"),

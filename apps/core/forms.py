@@ -1,5 +1,7 @@
 """Forms for the admin and the console. They only gather input: a service validates and saves it."""
 
+import base64
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from django import forms
 from django.db import transaction
 
 from apps.core.errors import Invalid, SoitError
+from apps.core.limits import MAX_BODY_BYTES
 
 
 class ServiceForm(forms.Form):
@@ -78,6 +81,25 @@ class ServiceForm(forms.Form):
 def in_order_of(before: Sequence[str], chosen: Sequence[str]) -> list[str]:
     """Ticking boxes must not reorder a list that a manifest wrote: that would count as a change."""
     return list(dict.fromkeys([*(name for name in before if name in chosen), *chosen]))
+
+
+class Carried(forms.CharField):
+    """A file, on its way from a form's first step to its second. So nothing is stored before the end."""
+
+    widget = forms.HiddenInput
+
+    @staticmethod
+    def wrap(data: bytes) -> str:
+        # URL-safe, or posting it would make it longer.
+        return base64.urlsafe_b64encode(zlib.compress(data)).decode()
+
+    def clean(self, value: Any) -> Any:
+        try:
+            return zlib.decompressobj().decompress(
+                base64.urlsafe_b64decode(super().clean(value)), MAX_BODY_BYTES
+            )
+        except (ValueError, zlib.error):
+            raise forms.ValidationError("The file did not arrive whole. Choose it again.") from None
 
 
 class Lines(forms.CharField):

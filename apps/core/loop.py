@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 from django.db import connection
@@ -37,6 +38,19 @@ def current() -> asyncio.AbstractEventLoop:
             _loop = asyncio.new_event_loop()
             threading.Thread(target=_loop.run_forever, name="loop", daemon=True).start()
         return _loop
+
+
+@contextmanager
+def before_serving() -> Iterator[None]:
+    """Stops the loop that the block has needed, if any, so that a server's can be adopted."""
+    global _loop
+    try:
+        yield
+    finally:
+        with _lock:
+            if _loop is not None:
+                _loop.call_soon_threadsafe(_loop.stop)
+            _loop = None
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -30,6 +30,18 @@ class BoundedJSONParser(BaseParser):
         return read_json(decode(stream.read()))
 
 
+def uploaded(request: Request) -> bytes:
+    """The multipart field `file`, or else the whole body."""
+    if not (request.content_type or "").startswith("multipart/form-data"):
+        data = request.body
+    else:
+        file = request._request.FILES.get("file")
+        data = file.read() if file else b""
+    if not data:
+        raise Invalid({"file": "Send the file as the body, or as the multipart field `file`."})
+    return bytes(data)
+
+
 class FirstChoice(BaseContentNegotiation):
     """Each route has one format, so a missing or wrong Content-Type or Accept is no reason to refuse."""
 

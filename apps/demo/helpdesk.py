@@ -4,6 +4,8 @@ import hmac
 import re
 from typing import Any
 
+from apps.demo import articles
+
 _TICKETS = [
     (101, "Parcel arrived damaged", "open", "high"),
     (102, "Invoice shows the wrong address", "open", "normal"),
@@ -35,6 +37,8 @@ class Helpdesk:
     def answer(self, method: str, path: str, authorization: str, body: Any) -> tuple[int, Any]:
         if not hmac.compare_digest(authorization.encode(), self._authorization.encode()):
             return 401, {"error": "The token is wrong."}
+        if (method, path) == ("POST", "/mcp"):
+            return 200, articles.answer(body)
         if (method, path) == ("GET", "/account"):
             # Careless on purpose, as real services can be.
             return 200, {"account": "Sample helpdesk", "signed_in_with": authorization}

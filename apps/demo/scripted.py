@@ -49,6 +49,8 @@ def _choose(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         return [("attach_link", {"ticket": ticket, "url": link[0].rstrip(".,")})]
     if re.search(r"\bnote\b", text, re.IGNORECASE):
         return [("add_note", {"ticket": ticket, "text": text.partition(":")[2].strip() or text})]
+    if re.search(r"\barticles?\b", text, re.IGNORECASE):
+        return [("helpdesk__search_articles", {"query": text})]
     if re.search(r"\b(account|token|secret)\b", text, re.IGNORECASE):
         return [("get_account", {})]
     return [("get_ticket", {"ticket": number}) for number in numbers[:5]] or [("list_tickets", {})]

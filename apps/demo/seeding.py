@@ -10,12 +10,12 @@ from apps.core.errors import Code, SoitError
 from apps.core.hosts import HostPattern
 from apps.core.scope import in_workspace, unscoped
 from apps.core.text import map_text
+from apps.core.yaml_files import read
 from apps.demo import server
 from apps.demo.helpdesk import token_for
 from apps.egress import services as egress
 from apps.llm.definitions import PROVIDERS
 from apps.manifests.applying import apply
-from apps.manifests.files import read
 from apps.manifests.sections import SECTIONS
 from apps.secrets import services as secrets
 from apps.secrets.models import Secret
@@ -24,6 +24,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Role
 from apps.tools.definitions import TOOLS
+from apps.tools.mcp.definitions import MCP_SERVERS
 
 SECRET_NAME = "helpdesk-token"
 
@@ -46,7 +47,6 @@ def start_demo() -> None:
         if secret is None:
             _allow(actor, host, instead_of="")
             secrets.create_secret(actor, {"name": SECRET_NAME, "value": token, "hosts": [host]})
-            apply(actor, _absent_definitions(host))
         elif earlier and host != earlier:
             _allow(actor, host, instead_of=earlier)
             secrets.change_secret(actor, secret, {"value": token, "hosts": [host]})
@@ -54,6 +54,10 @@ def start_demo() -> None:
         elif earlier and scrubber_for_all().text(token) == token:
             # The token comes from SOIT_SECRET_KEY, which has been rotated.
             secrets.change_secret(actor, secret, {"value": token, "hosts": secret.hosts})
+    if secret is None:
+        # After the commit, since it reads the helpdesk's MCP server.
+        with in_workspace(owner.workspace_id):
+            apply(actor, _absent_definitions(host))
 
 
 def _allow(actor: Actor, host: str, *, instead_of: str) -> None:
@@ -76,8 +80,8 @@ def _absent_definitions(host: str) -> dict[str, Any]:
 
 
 def _repoint(actor: Actor, earlier: str, host: str) -> None:
-    sections: list[Any] = [PROVIDERS, TOOLS]
+    sections: list[Any] = [PROVIDERS, TOOLS, MCP_SERVERS]
     for section in sections:
-        for row in section.model.present():
+        for row in section.declared(actor):
             moved = map_text(section.describe(row), lambda text: text.replace(f"//{earlier}/", f"//{host}/"))
             section.save(actor, moved, row)

@@ -47,6 +47,11 @@ tools:
     effect: read
     http: {method: GET, url: "http://DEMO_HOST/helpdesk/account"}
     auth: *auth
+mcp_servers:
+  - name: helpdesk
+    url: http://DEMO_HOST/helpdesk/mcp
+    auth: *auth
+    tools: {search_articles: {effect: read}}
 rules:
   - name: angry-notes
     description: A note with an exclamation mark needs a second look.
@@ -63,6 +68,7 @@ agents:
       Add a note to ticket 103: this one meets a timeout
       Add a note to ticket 102: this is the third time!
       Attach https://files.example.net/report to ticket 102
+      Is there an article on damaged parcels?
       Which account are you using?
     model: scripted
     instructions: You help a support team. Use the helpdesk's tools, and answer briefly.
@@ -72,3 +78,4 @@ agents:
       - tool:http:add_note
       - tool:http:attach_link
       - tool:http:get_account
+      - mcp_tool:helpdesk:search_articles

@@ -20,6 +20,8 @@ from apps.egress.verdicts import EgressDenied, Verdict
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 4
+#: An extension that marks a request, such as a handshake, which does none of the call's work.
+PRELIMINARY = "soit_preliminary"
 
 
 class _CheckedAddresses(httpcore.AsyncNetworkBackend):
@@ -88,7 +90,8 @@ class Progress:
         self._last_check = last_check
 
     async def watch(self, request: httpx.Request) -> None:
-        request.extensions["trace"] = self._note
+        if not request.extensions.get(PRELIMINARY):
+            request.extensions["trace"] = self._note
 
     async def _note(self, event: str, info: dict[str, Any]) -> None:
         # Asking a proxy for a tunnel sends nothing to the far side.
@@ -101,19 +104,20 @@ class Progress:
 
 @asynccontextmanager
 async def open_client(
-    route: Route | None, progress: Progress, *, fresh: bool
+    route: Route | None, progress: Progress, *, fresh: bool, owner: str = ""
 ) -> AsyncIterator[httpx.AsyncClient]:
     """A client for one attempt. It follows no redirect, keeps no cookie and reads no environment.
 
     With no route it reaches nothing.
 
     `fresh` gives it a connection of its own. A server may close an idle connection just as it is reused,
-    and for a write that would look like an unknown outcome.
+    and for a write that would look like an unknown outcome. Other connections are shared only with the same
+    `owner` in the same workspace.
     """
     if route is None:
         yield httpx.AsyncClient(transport=httpx.MockTransport(_refuse), trust_env=False)
         return
-    pool = _Pool(RouteTransport(route)) if fresh else _shared_pool(route)
+    pool = _Pool(RouteTransport(route)) if fresh else _shared_pool(route, owner)
     pool.users += 1
     try:
         await _close_idle_pools()
@@ -135,9 +139,9 @@ def _refuse(request: httpx.Request) -> httpx.Response:
     raise EgressDenied(Verdict.NOT_LISTED, request.url.host)
 
 
-def _shared_pool(route: Route) -> _Pool:
+def _shared_pool(route: Route, owner: str) -> _Pool:
     # With the addresses in the key, a connection is reused only if this call's own check covered it.
-    key = current_workspace_id(), route.destination, frozenset(route.addresses), route.via_proxy
+    key = current_workspace_id(), owner, route.destination, frozenset(route.addresses), route.via_proxy
     if key not in _pools:
         _pools[key] = _Pool(RouteTransport(route))
     return _pools[key]

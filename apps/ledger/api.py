@@ -25,10 +25,15 @@ from apps.tenancy.members import find_member
 from apps.tenancy.models import Membership, ServiceAccount
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedViewSet
+from apps.tools import questions
 
 
 class ResumeSerializer(Strict):
     input = serializers.JSONField(default=None, allow_null=True, help_text="For a run that asks for some.")
+    decline = serializers.BooleanField(default=False, help_text="Tell the tool that it gets no input.")
+    question_id = serializers.CharField(
+        default="", help_text="By default the oldest of the run's `questions`."
+    )
 
 
 class RetrySerializer(starting.LabelledSerializer):
@@ -110,9 +115,13 @@ class RunControlViewSet(ScopedViewSet):
         self, request: Request, run_id: str, change: Callable[[Actor, Run], None], body: type[Strict]
     ) -> Response:
         run, seconds = find_run(self.actor, run_id), starting.seconds_to_wait(request)
-        if validated(body, request.data).get("input") is not None:
-            raise Invalid({"input": "This run does not ask for any. Leave it out."})
-        change(self.actor, run)
+        values = validated(body, request.data)
+        if (given := values.get("input")) is None and not values.get("decline"):
+            change(self.actor, run)
+        elif given is not None and values["decline"]:
+            raise Invalid({"decline": "Give this or input, and not both."})
+        else:
+            questions.answer(self.actor, questions.find(self.actor, run, values["question_id"]), given)
         return Response(
             RunSerializer(show_run(self.actor, starting.after_waiting(self.actor, run, seconds))).data
         )

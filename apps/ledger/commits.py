@@ -17,7 +17,7 @@ from apps.core.leases import LeaseLost
 from apps.core.models import Row
 from apps.core.text import clip
 from apps.ledger import content, live
-from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, ToolCall, Work
+from apps.ledger.models import Artifact, Content, CostEntry, Question, Run, RunEvent, Step, ToolCall, Work
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.waking import wake
 from apps.outbox import services as outbox
@@ -25,7 +25,7 @@ from apps.outbox.models import Delivery
 
 _SKEW = timedelta(seconds=1)
 _INSERT_ORDER: list[Any] = [
-    *(Run, Artifact, Content, Step, ToolCall, CostEntry),
+    *(Run, Artifact, Content, Step, ToolCall, Question, CostEntry),
     *(AuditEvent, Delivery, RunEvent),
 ]
 

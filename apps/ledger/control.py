@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from apps.audit import services as audit
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.leases import Lease
 from apps.ledger import endings
 from apps.ledger.access import passes, require_to_steer
@@ -48,6 +48,8 @@ def resume(actor: Actor, run: Run) -> None:
             raise SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"waiting_on": run.waiting_on})
         if (run.waiting_on or {}).get("reason") == "hold":
             raise SoitError(Code.ON_HOLD, "The run is on hold. It goes on once an owner or admin lifts that.")
+        if (run.waiting_on or {}).get("reason") == "input":
+            raise Invalid({"input": "The run asks for some: see its `questions`. Give it, or set `decline`."})
         raise SoitError(Code.CONFLICT, f"The run is {run.status}, and nobody has paused it.")
     Run.objects.filter(id__in=[member.id for member in paused]).update(halt="")
     for member in paused:
@@ -78,7 +80,7 @@ def requeue(locked: list[Run]) -> None:
 
 
 def _can_be_steered(run: Run) -> bool:
-    return not run.is_direct or run.status in (Status.WAITING_APPROVAL, Status.CANCELED)
+    return not run.is_direct or run.status in (Status.WAITING_APPROVAL, Status.WAITING_INPUT, Status.CANCELED)
 
 
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
@@ -87,7 +89,7 @@ def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     *ancestors, run = lock_line(run)
     if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
         message = (
-            f"A direct call cannot be {verb}. It can only be canceled, and only while it awaits approval."
+            f"A direct call cannot be {verb}. It can only be canceled, and only while it awaits a person."
         )
         raise SoitError(Code.CONFLICT, message)
     family, level = [], [run]

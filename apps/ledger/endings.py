@@ -70,7 +70,9 @@ def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> 
     run, error, status = journal.run, outcome.error, status or outcome.status
     if error is not None:
         load_steps(journal)
-        for entry in calls_in(journal, Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL):
+        for entry in calls_in(
+            journal, Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT
+        ):
             entry.abandon(cut_off() if entry.step.status == Status.RUNNING else error, status)
     if (wait := children.collect_all(journal, status)) is not None:
         return park(journal, wait)

@@ -12,11 +12,11 @@ from apps.audit.models import Outcome as AuditOutcome
 from apps.core import leases, outages
 from apps.core.errors import Code, SoitError
 from apps.core.text import map_text, storable
-from apps.ledger import spending
+from apps.ledger import content, spending
 from apps.ledger.charges import Charge
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal, Suspended
-from apps.ledger.models import Effect, OpenCall, Resolution, Step, StepType, ToolCall
+from apps.ledger.models import Effect, OpenCall, Question, Resolution, Step, StepType, ToolCall
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.precedents import Recorded
 from apps.ledger.spending import Reservation
@@ -37,6 +37,10 @@ class Admission:
     worst_case: Charge
     #: Run in the admission's own transaction. Each may refuse by raising.
     checks: Sequence[Callable[[], object]] = ()
+
+
+def wait_for_answer(question: Question) -> Suspended:
+    return Suspended(Status.WAITING_INPUT, {"kind": "question", "id": question.id, "reason": "input"})
 
 
 class Entry:
@@ -72,7 +76,13 @@ class Entry:
     @property
     def may_have_happened(self) -> bool:
         """An attempt that changes things left and was never answered, by the far side or by a person."""
-        return self.changes_things and Ending.UNKNOWN in self.step.endings
+        return self.changes_things and (Ending.UNKNOWN in self.step.endings or self.is_held_open)
+
+    @property
+    def is_held_open(self) -> bool:
+        """The far side is in the middle of the call, and waits for input."""
+        endings = [ending for ending in self.step.endings if ending not in ("", Ending.WITHDRAWN)]
+        return endings[-1:] == [Ending.HELD_OPEN]
 
     def note(self, findings: Sequence[dict[str, Any]]) -> None:
         """For the next commit to record."""
@@ -163,6 +173,30 @@ class Entry:
         commit = self._end_attempt(ending, error, charge)
         commit.move(self.step, Status.RETRYING, error, attempt=len(self.step.attempts))
         commit.apply()
+
+    def await_input(self, ending: Ending, asks: dict[str, Any], state: Any) -> Suspended | None:
+        """With no `asks`, the far side only wants the call again with its `state`, and nothing waits."""
+        commit = self._end_attempt(ending, None, None)
+        kept = content.keep(self.run, {"asks": asks, "state": state}, f"{self.step.key}-question")
+        question = Question(
+            tool_call=self.tool_call,
+            attempt=len(self.step.attempts),
+            digest=kept.digest,
+            is_held_open=ending is Ending.HELD_OPEN,
+            closed_at=None if asks else timezone.now(),
+        )
+        commit.add(*kept.rows, question)
+        wait = wait_for_answer(question) if asks else None
+        if wait is None:
+            commit.move(self.step, Status.RETRYING, attempt=question.attempt)
+        else:
+            commit.move(self.step, Status.WAITING_INPUT, waiting_on=wait.waiting_on)
+            self._set_tool_call(commit, status=State.WAITING_INPUT)
+            commit.notify("input.requested", question_id=question.id, tool=self.step.target)
+            if self.journal.has_caller:
+                commit.park(wait.status, wait.waiting_on)
+        commit.apply()
+        return wait
 
     def doubt(self, ending: Ending, error: SoitError, charge: Charge | None) -> Suspended:
         return self._doubt(self._end_attempt(ending, error, charge))

@@ -14,7 +14,7 @@ class Ending(StrEnum):
     SUCCEEDED = "succeeded"
     #: No connection was made.
     UNSENT = "unsent"
-    #: Its holder was no longer sure of its lease, and did not send it.
+    #: Its holder did not send it, being no longer sure of its lease or of its token.
     WITHDRAWN = "withdrawn"
     #: The far side said that it did nothing: 429 or 503.
     DECLINED = "declined"
@@ -26,6 +26,14 @@ class Ending(StrEnum):
     UNUSABLE = "unusable"
     #: It left, and no answer came.
     UNKNOWN = "unknown"
+    #: The far side wants input first, and then the call again.
+    ASKED = "asked"
+    #: The far side wants input in the middle of the call, and keeps that open meanwhile.
+    HELD_OPEN = "held_open"
+
+
+#: They use up none of a call's `max_attempts`.
+UNCOUNTED = (Ending.WITHDRAWN, Ending.ASKED, Ending.HELD_OPEN)
 
 
 @dataclass(frozen=True)

@@ -109,8 +109,9 @@ def _resume(journal: Journal) -> bool:
     was_answered = any(
         "resolution" in attempt for step in journal.steps.values() for attempt in step.attempts
     )
-    awaits_approval = any(step.status == Status.WAITING_APPROVAL for step in journal.steps.values())
-    if run.is_direct and not (run.origin or was_answered or awaits_approval):
+    waits = (Status.WAITING_APPROVAL, Status.WAITING_INPUT)
+    has_waited = any(step.status in waits for step in journal.steps.values())
+    if run.is_direct and not (run.origin or was_answered or has_waited):
         return False
     if journal.halt:
         raise Halted(journal.halt)

@@ -33,7 +33,8 @@ MOVES: dict[str, frozenset[Status]] = {
     Status.RUNNING: _STOPPED | WAITING_FOR_A_PERSON | {Status.SUCCEEDED, Status.RETRYING},
     Status.RETRYING: _STOPPED | WAITING_FOR_A_PERSON | {Status.RUNNING},
     **dict.fromkeys(
-        WAITING_FOR_A_PERSON, _STOPPED | {Status.QUEUED, Status.RUNNING, Status.RETRYING, Status.SUCCEEDED}
+        WAITING_FOR_A_PERSON,
+        _STOPPED | WAITING_FOR_A_PERSON | {Status.QUEUED, Status.RUNNING, Status.RETRYING, Status.SUCCEEDED},
     ),
 }
 

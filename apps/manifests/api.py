@@ -7,8 +7,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.core import yaml_files
 from apps.core.serializers import Strict, validated
-from apps.manifests import files
 from apps.manifests.applying import apply
 from apps.manifests.exporting import export
 from apps.policy.representations import BacktestSerializer, Days
@@ -58,7 +58,7 @@ class ApplyView(ScopedView):
     )
     def post(self, request: Request) -> Response:
         options = validated(ApplyQuery, request.query_params.dict())
-        report = apply(self.actor, files.read(request.body), **options)
+        report = apply(self.actor, yaml_files.read(request.body), **options)
         return Response(ReportSerializer({"dry_run": options["dry_run"], **vars(report)}).data)
 
 
@@ -74,5 +74,5 @@ class ExportView(ScopedView):
         wanted = validated(ExportQuery, request.query_params.dict()).get("format", accepted)
         manifest = export(self.actor)
         if wanted == "yaml":
-            return HttpResponse(files.write(manifest), content_type=f"{YAML}; charset=utf-8")
+            return HttpResponse(yaml_files.write(manifest), content_type=f"{YAML}; charset=utf-8")
         return Response(manifest)

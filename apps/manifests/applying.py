@@ -19,6 +19,7 @@ from apps.ledger import grants, rights
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.manifests.cautions import cautions
 from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES, Single
+from apps.manifests.servers import read_new_servers
 from apps.policy import backtests
 from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
 from apps.policy.models import Revision, Safety
@@ -27,6 +28,9 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.changes import as_one_change
 from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section
 from apps.tenancy.roles import Action
+from apps.tools.mcp import pins
+from apps.tools.mcp.listing import Listing
+from apps.tools.models import McpServer
 
 MAX_DEFINITIONS = 2000
 
@@ -44,9 +48,10 @@ def apply(
     actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False, days: int = DEFAULT_DAYS
 ) -> Report:
     """A dry run that would change the policy also tries that on the calls of the last `days`."""
+    listings = read_new_servers(actor, manifest)
     if not dry_run:
-        return _apply(actor, manifest, prune=prune)
-    report, draft = drafted(actor, lambda: _apply(actor, manifest, prune=prune))
+        return _apply(actor, manifest, listings, prune=prune)
+    report, draft = drafted(actor, lambda: _apply(actor, manifest, listings, prune=prune))
     if any(
         change["kind"] in _BACKTESTED and change["action"] != Change.UNCHANGED for change in report.changes
     ):
@@ -57,7 +62,7 @@ def apply(
 def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Report:
     """Each of `sections` stands in for the workspace's own."""
     actor.require(Action.GOVERN)
-    _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, prune=True))
+    _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True))
     return run_backtest(actor, draft, days)
 
 
@@ -74,11 +79,11 @@ def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Repor
 
 
 @transaction.atomic
-def _apply(actor: Actor, manifest: Any, *, prune: bool) -> Report:
+def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: bool) -> Report:
     actor.require(Action.BUILD)
     _check_outline(manifest)
     actor.workspace.lock()
-    work = _Application(actor)
+    work = _Application(actor, listings)
     present = [section for section in SECTIONS if manifest.get(section.key) is not None]
     with as_one_change(actor, actor.workspace):
         for single in SINGLES:
@@ -133,8 +138,8 @@ def _name_of(item: Any) -> str:
 
 
 class _Application:
-    def __init__(self, actor: Actor) -> None:
-        self.actor = actor
+    def __init__(self, actor: Actor, listings: dict[str, Listing]) -> None:
+        self.actor, self._listings = actor, listings
         self.report = Report()
         self.problems: dict[str, str] = {}
         self.applied: dict[str, Any] = {}
@@ -187,7 +192,7 @@ class _Application:
 
     def prune(self, section: Section[Any]) -> None:
         kept = {row.id for row in self.applied.values()}
-        going = [row for row in sorted(section.visible(self.actor), key=str) if row.id not in kept]
+        going = [row for row in sorted(section.declared(self.actor), key=str) if row.id not in kept]
         for row in going:
             section.delete(self.actor, row, going)
             self._note(section.kind, row.name, Change.DELETED)
@@ -221,6 +226,8 @@ class _Application:
             row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
         elif row is None or present != wanted:
             row, change = section.save(self.actor, item, row, declared=declared)
+        if isinstance(row, McpServer) and row.name in self._listings:
+            row = pins.record(self.actor, row, self._listings[row.name]) or row
         if not publishes:
             self._note(section.kind, row.name, change)
             return row

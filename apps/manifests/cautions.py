@@ -17,7 +17,8 @@ from apps.policy.models import Budget, Rule, Safety, Targeted, matches
 from apps.policy.safety import present_settings
 from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
-from apps.tools.models import Tool
+from apps.tools.mcp.pins import drift_of
+from apps.tools.models import McpServer, Plugin, Skill, Tool
 
 
 def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
@@ -27,8 +28,13 @@ def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
         yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
     elif isinstance(row, Tool) and row.http:
         yield from _about_destination(
-            row.http["url"], list(Secret.objects.filter(name__in=row.secret_names)), policy
+            row.http["url"], list(Secret.objects.filter(name__in=row.sent_secret_names)), policy
         )
+    elif isinstance(row, McpServer):
+        yield from _about_server(row, policy)
+    elif isinstance(row, Plugin):
+        unread = row.mcpservers.filter(pinned_at=None)
+        yield from (f"Its MCP server {server} has no pinned tools yet. Sync it." for server in unread)
     elif isinstance(row, Webhook):
         yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
     elif isinstance(row, Safety):
@@ -45,9 +51,20 @@ def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
         yield from _about_approvers(row)
 
 
+def _about_server(server: McpServer, policy: EgressPolicy) -> Iterator[str]:
+    secrets = list(Secret.objects.filter(name__in=server.sent_secret_names))
+    yield from list(_about_destination(server.url, secrets, policy)) or filter(None, [server.last_error])
+    yield from (f"Its tool {name} cannot be used. {why}" for name, why in server.unusable.items())
+    for name in server.tool_settings.keys() - server.offered.keys() if server.pinned_at else ():
+        yield f"It offers no tool {name[:128]!r}.{suggest(name, list(server.offered))}"
+    if drift := drift_of(server):
+        yield f"{len(drift)} of its tools differ from their pins. See Admin > MCP servers."
+
+
 def _about_patterns(row: Targeted) -> Iterator[str]:
     for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
         refs = [found.ref for found in kind.present()] if patterns else []
+        refs += [skill.ref for skill in Skill.objects.only("name")] if patterns and kind is Tool else []
         for pattern in patterns:
             if not any(matches(ref, pattern) for ref in refs):
                 yield f"No {kind._meta.verbose_name} matches {pattern!r}.{suggest(pattern, refs)}"

@@ -17,7 +17,7 @@ def export(actor: Actor) -> dict[str, Any]:
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
     for section in SECTIONS:
-        manifest[section.key] = [_entry(section, row) for row in sorted(section.visible(actor), key=str)]
+        manifest[section.key] = [_entry(section, row) for row in sorted(section.declared(actor), key=str)]
     manifest[GRANTS] = [_given(grants.describe(grant)) for grant in grants.visible_grants(actor)]
     return manifest
 

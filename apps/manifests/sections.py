@@ -14,6 +14,9 @@ from apps.tenancy.definitions import Change, Section
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 from apps.tools.definitions import TOOLS
+from apps.tools.mcp.definitions import MCP_SERVERS
+from apps.tools.plugins.installing import PLUGINS
+from apps.tools.skills import SKILLS
 
 FORMAT = 1
 #: The one list whose entries have no names.
@@ -42,7 +45,10 @@ SECTIONS: list[Section[Any]] = [
     SERVICE_ACCOUNTS,
     PROVIDERS,
     MODELS,
+    PLUGINS,
     TOOLS,
+    MCP_SERVERS,
+    SKILLS,
     AGENTS,
     RULES,
     LIMITS,

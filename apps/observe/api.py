@@ -12,9 +12,10 @@ from rest_framework.response import Response
 
 from apps.core import loop
 from apps.core.errors import not_found
+from apps.core.serializers import validated
 from apps.ledger import content, starting
 from apps.ledger.access import find_run, require_content, visible_runs
-from apps.observe import streams
+from apps.observe import costs, streams
 from apps.observe.comparing import compare
 from apps.observe.filters import RunQuery, narrow
 from apps.observe.reading import show_run, show_runs
@@ -86,6 +87,14 @@ class RecordView(ScopedView):
 
     def get(self, request: Request, id: str) -> Response:  # noqa: A002
         return Response(RecordSerializer(show_run(self.actor, find_run(self.actor, id))).data)
+
+
+class CostsView(ScopedView):
+    needs = {"get": Action.READ}
+
+    @extend_schema(parameters=[costs.CostQuery], responses=costs.CostsSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(costs.split(self.actor, validated(costs.CostQuery, request.query_params.dict())))
 
 
 async def _server_sent(actor: Actor, run_id: str, after: int) -> AsyncIterator[str]:

@@ -17,6 +17,7 @@ from apps.observe.calls import ShownCall
 from apps.observe.contents import Reader
 from apps.observe.evidence import Item, evidence_of
 from apps.tenancy.actors import Actor
+from apps.tools.questions import Asked, asked_in
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ class ShownRun:
     @cached_property
     def approvals(self) -> list[ShownApproval]:
         return show_approvals(self._actor, list(self.run.approvals.prefetch_related("votes").order_by("id")))
+
+    @cached_property
+    def questions(self) -> list[Asked]:
+        return asked_in(self._actor, self.run)
 
     @property
     def findings(self) -> list[dict[str, Any]]:

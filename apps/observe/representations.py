@@ -37,6 +37,14 @@ class FindingSerializer(s.Serializer[Any]):
     count = s.IntegerField()
 
 
+class QuestionSerializer(s.Serializer[Any]):
+    id = s.CharField(source="question.id")
+    run_id = s.CharField(source="question.tool_call.run_id")
+    tool = s.CharField(source="question.tool_call.tool")
+    message = s.CharField()
+    schema = s.DictField(help_text="Of the `input` that resumes the run.")
+
+
 class RunSerializer(s.Serializer[Any]):
     id = s.CharField(source="run.id")
     mode = s.CharField(source="run.mode")
@@ -69,6 +77,7 @@ class RunSerializer(s.Serializer[Any]):
     output = s.JSONField(allow_null=True)
     error = RunErrorSerializer(source="run.error", allow_null=True)
     waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
+    questions = QuestionSerializer(many=True, help_text="What tools have asked for input. Children's too.")
     calls_in_doubt = s.ListField(child=s.CharField(), source="record.doubt_ids", help_text="Children's too.")
     halting = BlankAsNull(
         source="run.pending_halt", help_text="The status that it goes to once its calls settle."

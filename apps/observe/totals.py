@@ -39,6 +39,10 @@ def charge_summary(costs: Sequence[CostEntry]) -> dict[str, Any]:
         "entries": len(costs),
         "unpriced_entries": sum(cost.amount is None for cost in costs),
         "by_source": {source: total([cost for cost in costs if cost.source == source]) for source in sources},
+        "by_source_kind": {
+            kind: total([cost for cost in costs if cost.source_kind == kind])
+            for kind in sorted({cost.source_kind for cost in costs})
+        },
     }
 
 

@@ -14,6 +14,8 @@ from apps.ledger import sweeping
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
 from apps.tenancy import closing, invitations
+from apps.tools.mcp import syncing
+from apps.tools.oauth import consent
 
 logger = logging.getLogger(__name__)
 
@@ -39,9 +41,10 @@ JOBS: list[Callable[[], object]] = [
     sweeping.wake_stalled_runs,
     holds.release_runs,
     alerts.announce_thresholds,
+    syncing.sync_due,
     dispatch.deliver_due,
     dispatch.prune,
-    *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures]),
+    *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures, consent.sweep]),
 ]
 
 

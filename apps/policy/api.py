@@ -128,7 +128,7 @@ class RevisionViewSet(ScopedViewSet):
 class NewHoldSerializer(Strict):
     reason = Prose(max_length=500, allow_blank=True, default="")
     agent = Reference(Agent, default=None, allow_null=True)
-    tool = Reference(Tool, default=None, allow_null=True)
+    tool = Reference(Tool, max_length=210, default=None, allow_null=True)
     model = Reference(Model, default=None, allow_null=True)
 
 

@@ -27,7 +27,10 @@ class Targeted(Named):
 
 def matches(ref: str, pattern: str) -> bool:
     """By its ref or by its plain name."""
-    return fnmatchcase(ref, pattern) or fnmatchcase(ref.rpartition(":")[2], pattern)
+    names = [ref, ref.rpartition(":")[2]]
+    if ref.startswith("mcp_tool:"):
+        names += [(name := ref.removeprefix("mcp_tool:")), name.replace(":", "__", 1)]
+    return any(fnmatchcase(name, pattern) for name in names)
 
 
 class Rule(Targeted):

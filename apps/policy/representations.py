@@ -69,7 +69,7 @@ class HoldSerializer(s.Serializer[Hold]):
         return hold.target.removeprefix("agent:") if hold.target.startswith("agent:") else None
 
     def get_tool(self, hold: Hold) -> str | None:
-        return hold.target if hold.target.startswith("tool:") else None
+        return hold.target if hold.target.startswith(("tool:", "mcp_tool:")) else None
 
     def get_model(self, hold: Hold) -> str | None:
         return hold.target.removeprefix("model:") if hold.target.startswith("model:") else None

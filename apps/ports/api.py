@@ -17,6 +17,8 @@ from apps.ledger import starting
 from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.roles import Action
 
+_WAITS = {Code.APPROVAL_REQUIRED: "waiting_approval", Code.INPUT_REQUIRED: "waiting_input"}
+
 
 class InvocationSerializer(starting.LabelledSerializer):
     arguments = serializers.DictField(default=dict)
@@ -32,8 +34,9 @@ class InvocationResultSerializer(serializers.Serializer[Any]):
 
 class AwaitingApprovalSerializer(serializers.Serializer[Any]):
     run_id = serializers.CharField()
-    approval_id = serializers.CharField()
-    status = serializers.ChoiceField(["waiting_approval"])
+    approval_id = serializers.CharField(required=False)
+    question_id = serializers.CharField(required=False)
+    status = serializers.ChoiceField(list(_WAITS.values()))
     message = serializers.CharField()
 
 
@@ -58,9 +61,9 @@ class InvocableViewSet(SectionViewSet, ABC):
         try:
             done = loop.run(ports.call_directly(self.actor, call, starting.labels_of(request, values)))
         except SoitError as wait:
-            if wait.code is not Code.APPROVAL_REQUIRED:
+            if wait.code not in _WAITS:
                 raise
-            body = {**wait.details, "status": "waiting_approval", "message": wait.message}
+            body = {**wait.details, "status": _WAITS[wait.code], "message": wait.message}
             return Response(body, 202, headers={"X-Soit-Run-Id": wait.details["run_id"]})
         error = done.outcome.error
         result = {

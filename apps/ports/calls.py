@@ -4,11 +4,11 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from apps.core import loop
-from apps.core.errors import Code
+from apps.core.errors import Code, SoitError
 from apps.core.leases import LeaseLost
 from apps.core.loop import in_database
 from apps.core.text import clip
-from apps.ledger import endings
+from apps.ledger import endings, questions
 from apps.ledger.content import fingerprint
 from apps.ledger.entries import Entry
 from apps.ledger.journal import Journal, Suspended
@@ -19,8 +19,10 @@ from apps.policy.deferrals import Deferral
 from apps.ports import admission, boundary, gates, retries
 from apps.ports.refusals import Refusal
 from apps.ports.sending import attach_late, send
-from apps.ports.targets import Call, Failure, Reply, Target
+from apps.ports.targets import Asking, Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
+
+MAX_ROUNDS = 10
 
 
 async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -> Outcome:
@@ -75,6 +77,9 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
+            answered = (
+                await in_database(questions.answered, entry) if questions.was_asked(entry.step) else None
+            )
             approval = await admission.decided_approval(entry)
             clearance = await gates.clear(run, request, actor, untrusted=untrusted)
             entry.note(clearance.findings)
@@ -82,6 +87,9 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
                 return await in_database(boundary.answer, entry, request, clearance)
             if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
                 raise await in_database(entry.withhold)
+            if clearance.ask is None or approval is not None:
+                cleared, clearance = clearance, await gates.equip(clearance, request.ref, answered)
+                entry.note(clearance.findings[len(cleared.findings) :])
             await admission.admit(entry, clearance, approval)
         except admission.Outdated:
             actor = None
@@ -121,7 +129,12 @@ def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | 
     if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:
         entry.abandon(endings.reason_for(halt), Status(halt), answer.ending)
         raise Halted(halt)
-    if entry.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
+    if isinstance(answer, Asking):
+        return _await_input(entry, answer)
+    if entry.is_held_open and answer.ending in (Ending.UNSENT, Ending.DECLINED):
+        # Only the input failed to arrive. What becomes of the call itself, nobody knows.
+        answer.ending = Ending.UNKNOWN
+    elif entry.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
         # This is how a far side says that the key's first request is still being worked on.
         answer.ending = Ending.DECLINED
     so_far = [*entry.step.endings[:-1], answer.ending]
@@ -134,6 +147,20 @@ def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | 
     if answer.ending is Ending.WITHDRAWN:
         entry.journal.lease.renew()
     return None
+
+
+def _await_input(entry: Entry, asking: Asking) -> Outcome | None:
+    rounds = sum(ending in (Ending.ASKED, Ending.HELD_OPEN) for ending in entry.step.endings)
+    if rounds < MAX_ROUNDS:
+        if (wait := entry.await_input(asking.ending, asking.asks, asking.state)) is not None:
+            raise wait
+        return None
+    error = SoitError(
+        Code.TOOL_ERROR, f"{entry.step.target} asked for more than {MAX_ROUNDS} rounds of input."
+    )
+    if entry.changes_things and asking.ending is Ending.HELD_OPEN:
+        raise entry.doubt(Ending.UNKNOWN, error, None)
+    return entry.settle(Ending.REJECTED, Outcome(error=error), None)
 
 
 async def _pause(journal: Journal, seconds: float) -> None:

@@ -194,6 +194,11 @@ def _collect(run: Run) -> Outcome:
         raise SoitError(
             Code.APPROVAL_REQUIRED, message, {"run_id": run.id, "approval_id": (run.waiting_on or {})["id"]}
         )
+    if run.status == Status.WAITING_INPUT:
+        message = "The tool asks for input: see the run's `questions`. Give it with POST /runs/{id}/resume."
+        raise SoitError(
+            Code.INPUT_REQUIRED, message, {"run_id": run.id, "question_id": (run.waiting_on or {})["id"]}
+        )
     if step.status == Status.PAUSED and step.tool_call.status == ToolCall.State.IN_DOUBT:
         details = {"run_id": run.id, "tool_call_id": step.tool_call.id}
         raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, details)

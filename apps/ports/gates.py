@@ -1,7 +1,8 @@
 """The gates before admission, in their order. Each either passes or raises, and one that breaks refuses."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from apps.approvals.requests import Ask
@@ -9,9 +10,11 @@ from apps.approvals.requirements import Requirement
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
+from apps.egress.verdicts import EgressDenied
 from apps.ledger import rights
 from apps.ledger.entries import Admission
 from apps.ledger.models import Origin, Run
+from apps.ledger.questions import Answered
 from apps.policy import budgets, holds, rules, safety
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
@@ -20,7 +23,7 @@ from apps.policy.screening import Screen, Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import destinations
 from apps.ports.refusals import Refusal, gate
-from apps.ports.targets import Call, Target
+from apps.ports.targets import Call, Surroundings, Target, Token
 from apps.secrets.models import Secret
 from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
 from apps.tenancy.actors import Actor
@@ -47,6 +50,9 @@ class Clearance:
     admission: Admission
     #: The workspace as it was read for these gates.
     workspace: Workspace
+    surroundings: Surroundings
+    token: Token | None = None
+    answered: Answered | None = None
 
     @property
     def revision(self) -> int:
@@ -127,6 +133,35 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         covering,
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
+        Surroundings(actor.membership, policy.egress, standing.secrets),
+    )
+
+
+async def equip(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
+    """For a call that is really about to leave: screens a person's input, and fetches its token."""
+    revision, inspector, findings = clearance.revision, clearance.inspector, clearance.findings
+    if answered is not None:
+        with gate("safety", revision):
+            screened = await asyncio.to_thread(inspector.by_patterns, safety.OUTBOUND, answered.answers)
+            _refuse_if_blocked(
+                screened := await inspector.by_classifier(safety.OUTBOUND, screened), ref, revision
+            )
+        answered = replace(answered, answers=screened.value)
+        clearance = replace(clearance, answered=answered, findings=[*findings, *screened.findings])
+    with gate("secrets", revision):
+        try:
+            if (token := await clearance.target.token_from(clearance.surroundings)) is None:
+                return clearance
+        except EgressDenied as error:
+            raise Refusal("egress", error, revision) from None
+        await (scrubber := clearance.secrets.scrubber.also(token.hidden)).prepare()
+    records = [*clearance.secrets.records, *token.secret_records]
+    decisions = {**clearance.admission.decisions, "secrets": records, "oauth": token.facts}
+    return replace(
+        clearance,
+        token=token,
+        secrets=replace(clearance.secrets, records=records, scrubber=scrubber),
+        admission=replace(clearance.admission, decisions=decisions),
     )
 
 
@@ -146,6 +181,7 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
     with gate("allowlist", revision):
         _check_allowlists(run, actor, call.ref)
         target = call.resolve(workspace, call.ref)
+        target.require_usable(run)
     with gate("schema", revision):
         try:
             target.check(call.arguments)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from apps.core.errors import Code
 from apps.ledger.models import Effect
-from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.outcomes import UNCOUNTED, Ending, Outcome
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 8
@@ -29,7 +29,7 @@ def what_next(
         return Next.FAIL
     if last == Ending.WITHDRAWN:
         return Next.RETRY
-    endings = [ending for ending in endings if ending != Ending.WITHDRAWN]
+    endings = [ending for ending in endings if ending not in UNCOUNTED]
     if effect == Effect.WRITE and last in (Ending.UNKNOWN, Ending.ERRORED):
         return Next.DOUBT if last == Ending.UNKNOWN else Next.FAIL
     if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:

@@ -25,7 +25,7 @@ from apps.ledger.outcomes import Ending, Outcome
 from apps.policy import safety
 from apps.ports.gates import Clearance
 from apps.ports.relay import Relay
-from apps.ports.targets import Attempt, Failure, Reply
+from apps.ports.targets import Asking, Attempt, Failure, Reply
 from apps.secrets.scrubbing import Scrubber
 
 logger = logging.getLogger(__name__)
@@ -84,10 +84,25 @@ class _Exchange:
     async def _send(self) -> Reply:
         entry, clearance, target = self._entry, self._clearance, self._clearance.target
         entry.journal.lease.check()
-        async with open_client(clearance.route, self.progress, fresh=target.effect == Effect.WRITE) as client:
-            deadline = time.monotonic() + target.timeout_seconds
+        caller = " ".join([entry.run.principal_id, entry.run.key_line, entry.run.end_user])
+        owner = caller if target.keeps_callers_apart else ""
+        opener = partial(
+            open_client, clearance.route, self.progress, fresh=target.effect == Effect.WRITE, owner=owner
+        )
+        async with opener() as client:
             attempt = Attempt(
-                client, clearance.secrets.values, entry.idempotency_key, self._relay.show, deadline
+                client,
+                clearance.secrets.values,
+                entry.idempotency_key,
+                self._relay.show,
+                deadline=time.monotonic() + target.timeout_seconds,
+                step_id=entry.step.id,
+                number=len(entry.step.attempts),
+                caller=caller,
+                open_client=opener,
+                scrub=self._scrubber.value,
+                token=clearance.token,
+                answered=clearance.answered,
             )
             return await target.send(attempt, clearance.arguments)
 
@@ -106,7 +121,26 @@ class _Exchange:
         failure.findings = screened.findings
         return failure
 
+    async def _screened(self, asking: Asking) -> Failure:
+        screened = await self._clearance.inspector.inbound(self._scrubber.value(asking.asks))
+        asking.asks, asking.state, asking.findings = (
+            screened.value,
+            self._scrubber.value(asking.state),
+            screened.findings,
+        )
+        if not screened.blocked:
+            return asking
+        error = safety.blocked(
+            screened, f"{self._entry.step.target} asked for input, and its question is withheld"
+        )
+        is_under_way = asking.ending is Ending.HELD_OPEN and self._entry.changes_things
+        failure = Failure(Ending.UNKNOWN if is_under_way else Ending.REJECTED, error)
+        failure.findings = screened.findings
+        return failure
+
     async def failure(self, error: BaseException) -> Failure:
+        if isinstance(error, Asking):
+            return await self._screened(error)
         failure = error if isinstance(error, Failure) else _interpret(error, self._clearance, self.progress)
         details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
         # Scrubbing and screening come before the cut, which could leave half of a match.

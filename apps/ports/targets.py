@@ -1,6 +1,7 @@
 """What `llm` and `tools` hand to `ports`. A target only sends: it never retries, records or decides."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -9,10 +10,36 @@ from typing import Any, Protocol
 import httpx
 
 from apps.core.errors import Code, SoitError
+from apps.egress.policy import EgressPolicy
 from apps.ledger.charges import Charge
-from apps.ledger.models import StepType
+from apps.ledger.models import Run, StepType
 from apps.ledger.outcomes import Ending
-from apps.tenancy.models import Workspace
+from apps.ledger.questions import Answered
+from apps.secrets.models import Secret
+from apps.tenancy.models import Membership, Workspace
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a target needs to fetch a token from a host other than its own."""
+
+    #: None for the clock.
+    member: Membership | None
+    egress: EgressPolicy
+    #: Still encrypted, by id.
+    secrets: Mapping[str, Secret]
+
+
+@dataclass(frozen=True)
+class Token:
+    value: str = field(repr=False)
+    #: All that must be scrubbed from a reply.
+    hidden: Sequence[str] = field(repr=False)
+    #: For the ledger: whose it is, and the secrets that it was got with.
+    facts: dict[str, Any]
+    secret_records: list[dict[str, str]]
+    #: Takes a 401 or a 403, and returns the error if another token would not help.
+    turned_down: Callable[[httpx.Response], Awaitable[SoitError | None]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +52,16 @@ class Attempt:
     show: Callable[[str], None]
     #: By the monotonic clock. Work that has not begun by then must not begin.
     deadline: float
+    step_id: str
+    #: From 1.
+    number: int
+    #: Tells callers apart, for a far side that keeps state for each.
+    caller: str
+    #: Another client like `client`, for a reply that may outlast the attempt.
+    open_client: Callable[[], AbstractAsyncContextManager[httpx.AsyncClient]]
+    scrub: Callable[[Any], Any]
+    token: Token | None
+    answered: Answered | None
 
     def header_value(self, secret_id: str) -> str:
         value = self.secrets[secret_id]
@@ -65,6 +102,15 @@ class Failure(Exception):
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
         return cls(ending_of(response.status_code), error, retry_after=_retry_after(response.headers))
+
+
+class Asking(Failure):
+    """The far side wants input. `asks` has a `message` and a `schema` under each of its keys."""
+
+    def __init__(self, asks: dict[str, Any], state: Any, *, is_held_open: bool) -> None:
+        error = SoitError(Code.INPUT_REQUIRED, "The far side asked for input.")
+        super().__init__(Ending.HELD_OPEN if is_held_open else Ending.ASKED, error)
+        self.asks, self.state = asks, state
 
 
 def ending_of(status: int) -> Ending:
@@ -113,6 +159,18 @@ class Target(Protocol):
     def may_answer_late(self) -> bool:
         """Giving up on it would not stop it, so past its timeout it is still worth listening to."""
         return False
+
+    @property
+    def keeps_callers_apart(self) -> bool:
+        """No connection may serve two callers."""
+        return False
+
+    def require_usable(self, run: Run) -> None:
+        """Raises if it exists, and may not be called as it stands."""
+        return
+
+    async def token_from(self, around: Surroundings) -> Token | None:
+        return None
 
     def check(self, arguments: Any) -> None:
         """Raises `Invalid` unless the arguments can be sent."""

@@ -24,7 +24,14 @@ class SecretId(Reference):
 
 
 class SecretName(NameOf, SecretId):
-    """A secret's name or id, read as its name."""
+    """A secret's name or id, read as its name. A plugin may name `only_secrets`, stored or not."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        if (declared := self.context.get("only_secrets")) is None or data is serializers.empty:
+            return super().run_validation(data)
+        if not isinstance(data, str) or data not in declared:
+            raise serializers.ValidationError("This is not among the plugin's secrets. List it there.")
+        return data
 
 
 class SecretReference(Definition):

@@ -31,7 +31,11 @@ class _Form:
 
 class Scrubber:
     def __init__(self, values: Iterable[str]) -> None:
-        self._forms = _forms_for(frozenset(values))
+        self._values = frozenset(values)
+        self._forms = _forms_for(self._values)
+
+    def also(self, values: Iterable[str]) -> "Scrubber":
+        return Scrubber([*self._values, *filter(None, values)])
 
     async def prepare(self) -> None:
         """Compiles its patterns off the event loop. For a long secret that takes a second, once."""

@@ -48,7 +48,7 @@ class Reference(serializers.CharField):
 
     def __init__(self, model: type[Named], **kwargs: Any) -> None:
         self.model = model
-        super().__init__(max_length=100, **kwargs)
+        super().__init__(**{"max_length": 100, **kwargs})
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
         name = super().run_validation(data)
@@ -103,6 +103,10 @@ class Section(Generic[N]):
 
     def visible(self, actor: Actor) -> QuerySet[N]:
         return self.model.present()
+
+    def declared(self, actor: Actor) -> QuerySet[N]:
+        """Those that a manifest speaks for."""
+        return self.visible(actor)
 
     def find(self, actor: Actor, name_or_id: str) -> N:
         return self.model.find(name_or_id)
@@ -169,7 +173,7 @@ class Section(Generic[N]):
 
 
 def _kind_of(model: type[Named]) -> str:
-    return str(model._meta.verbose_name).replace(" ", "_")
+    return str(model._meta.verbose_name).replace(" ", "_").lower()
 
 
 def users_of(row: Named) -> list[str]:

@@ -113,7 +113,7 @@ class EditableAdmin(ScopedAdmin):
         return self.edit(request, row, str(row), **context)
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
-        editable, is_post = self.has_add_permission(request), request.method == "POST"
+        editable, is_post = self.may_edit(request, row), request.method == "POST"
         if is_post and not editable:
             raise PermissionDenied
         form = self.row_form(actor_of(request), row, request.POST if is_post else None, **self.form_options())
@@ -125,6 +125,9 @@ class EditableAdmin(ScopedAdmin):
             field.disabled |= not editable
         context |= {"form": form, "editable": editable, "removal": self.removal}
         return self.page(request, self.form_template, title, **context)
+
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        return self.has_add_permission(request)
 
     def form_options(self) -> dict[str, Any]:
         return {}

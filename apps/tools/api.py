@@ -1,18 +1,33 @@
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps import ports
+from apps.core.rest import uploaded
+from apps.core.serializers import Strict, validated
 from apps.ledger.models import StepType
 from apps.ports.api import InvocableViewSet
+from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.roles import Action
-from apps.tenancy.viewsets import ScopedView
-from apps.tools import targets
+from apps.tenancy.viewsets import ScopedView, ScopedViewSet
+from apps.tools import representations as shown
+from apps.tools import skills, targets
 from apps.tools.definitions import TOOLS
+from apps.tools.mcp import pins, syncing
+from apps.tools.mcp.definitions import MCP_SERVERS
+from apps.tools.oauth import consent
+from apps.tools.openapi.importing import ImportSerializer, import_operations
+from apps.tools.plugins import installing
+from apps.tools.plugins.reviewing import Version
 from apps.tools.registry import installed
+
+_FILE = {"application/octet-stream": OpenApiTypes.BINARY}
+_NAME = OpenApiParameter("name", str, "path")
 
 
 class ToolViewSet(InvocableViewSet):
@@ -39,3 +54,116 @@ class FunctionsView(ScopedView):
     def get(self, request: Request) -> Response:
         found = [{"name": name, **vars(function)} for name, function in sorted(installed().items())]
         return Response({"results": FunctionSerializer(found, many=True).data, "next": None})
+
+
+class McpServerViewSet(SectionViewSet):
+    section = MCP_SERVERS
+
+    def create(self, request: Request) -> Response:
+        """Also reads and pins its tools. If that fails, `last_error` says why."""
+        server, _ = MCP_SERVERS.save(self.actor, request.data)
+        return Response(self.get_serializer(syncing.sync(self.actor, server, quietly=True)).data, status=201)
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def sync(self, request: Request, name: str) -> Response:
+        server = self.get_object()
+        validated(Strict, request.data)
+        return Response(self.get_serializer(syncing.sync(self.actor, server)).data)
+
+    @extend_schema(request=pins.PinsToAccept)
+    @action(["POST"], detail=True)
+    def accept(self, request: Request, name: str) -> Response:
+        return Response(self.get_serializer(pins.accept(self.actor, self.get_object(), request.data)).data)
+
+
+class SkillViewSet(SectionViewSet):
+    section = skills.SKILLS
+
+
+class SkillUploadView(ScopedView):
+    needs = {"post": skills.SKILLS.action}
+
+    @extend_schema(request=_FILE, responses={201: shown.UploadedSkillSerializer})
+    def post(self, request: Request) -> Response:
+        """Takes a SKILL.md, or a zip of its folder."""
+        skill, change, warnings = skills.save_upload(self.actor, uploaded(request))
+        return Response(
+            {**skills.SkillSerializer(skill).data, "action": change.value, "warnings": warnings}, status=201
+        )
+
+
+class InstallQuery(Strict):
+    dry_run = serializers.BooleanField(default=False, help_text="Only show what it asks for.")
+    digest = serializers.CharField(
+        default="", help_text="The one that you reviewed. Another package is refused."
+    )
+
+
+class PluginRollbackSerializer(Strict):
+    version = Version(default=None, allow_null=True, help_text="By default the one uploaded before.")
+
+
+class PluginViewSet(SectionViewSet):
+    section = installing.PLUGINS
+    needs = {**SectionViewSet.needs, "versions": Action.READ}
+
+    @extend_schema(
+        request=_FILE,
+        parameters=[InstallQuery],
+        responses={200: shown.PlanSerializer, 201: shown.PlanSerializer},
+    )
+    def create(self, request: Request) -> Response:
+        """Installs a package, or upgrades to it."""
+        query, archive = validated(InstallQuery, request.query_params.dict()), uploaded(request)
+        if query["dry_run"]:
+            return Response(shown.PlanSerializer(installing.plan(self.actor, archive)).data)
+        plugin, plan = installing.install(self.actor, archive, query["digest"])
+        return Response({**shown.PlanSerializer(plan).data, "id": plugin.id}, status=201)
+
+    @extend_schema(responses=shown.PluginVersionSerializer(many=True))
+    @action(["GET"], detail=True)
+    def versions(self, request: Request, name: str) -> Response:
+        page = self.paginate_queryset(self.get_object().versions.defer("archive"))
+        return self.get_paginated_response(shown.PluginVersionSerializer(page, many=True).data)
+
+    @extend_schema(request=PluginRollbackSerializer)
+    @action(["POST"], detail=True)
+    def rollback(self, request: Request, name: str) -> Response:
+        plugin, version = self.get_object(), validated(PluginRollbackSerializer, request.data)["version"]
+        return Response(self.get_serializer(installing.roll_back(self.actor, plugin, version)).data)
+
+
+class OpenApiImportView(ScopedView):
+    needs = {"post": TOOLS.action}
+
+    @extend_schema(request=ImportSerializer, responses=shown.ImportedSerializer)
+    def post(self, request: Request) -> Response:
+        return Response(
+            shown.ImportedSerializer({"operations": import_operations(self.actor, request.data)}).data
+        )
+
+
+class ConnectionViewSet(ScopedViewSet):
+    """The accounts of your own that tools act with. `{name}` is an id, or a server's or a tool's name."""
+
+    serializer_class = shown.OfferSerializer
+    needs = dict.fromkeys(["list", "authorize", "destroy"], Action.READ)
+
+    def list(self, request: Request) -> Response:
+        return Response(
+            {"results": self.get_serializer(consent.offers_to(self.actor), many=True).data, "next": None}
+        )
+
+    @extend_schema(request=None, parameters=[_NAME], responses=shown.ConsentSerializer)
+    @action(["POST"], detail=True)
+    def authorize(self, request: Request, name: str) -> Response:
+        offer = consent.find_offer(self.actor, name)
+        consent.require_to_connect(self.actor)
+        validated(Strict, request.data)
+        return Response({"authorization_url": consent.begin(self.actor, offer)})
+
+    @extend_schema(parameters=[_NAME])
+    def destroy(self, request: Request, name: str) -> Response:
+        consent.disconnect(self.actor, consent.find_offer(self.actor, name))
+        return Response(status=204)

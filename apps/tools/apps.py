@@ -9,7 +9,7 @@ class ToolsConfig(AppConfig):
         from apps.ledger.models import StepType
         from apps.tenancy.definitions import dependants
         from apps.tools import targets
-        from apps.tools.models import users_of
+        from apps.tools.parts import users_of
 
         dependants.append(users_of)
         ports.register_direct(StepType.TOOL, targets.resolve, targets.read_arguments)

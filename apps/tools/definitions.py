@@ -8,10 +8,12 @@ from apps.core.serializers import Amount, Definition, Number, Prose
 from apps.core.text import suggest
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
-from apps.tenancy.definitions import NamedDefinition, Section
+from apps.tenancy.definitions import NamedDefinition
 from apps.tenancy.roles import Action
-from apps.tools.http_fields import AuthSerializer, HttpSerializer
+from apps.tools.auth import AuthSerializer
+from apps.tools.http_fields import HttpSerializer
 from apps.tools.models import Tool
+from apps.tools.parts import PartSection
 from apps.tools.registry import installed
 from apps.tools.schemas import InputSchema
 
@@ -22,7 +24,16 @@ class ToolPriceSerializer(Definition):
 
 class ToolSerializer(NamedDefinition):
     ref = serializers.CharField(read_only=True)
-    kind = serializers.ChoiceField(Tool.Kind.values, default=Tool.Kind.HTTP.value)
+    source_kind = serializers.CharField(read_only=True, help_text="builtin, mcp or plugin.")
+    mcp_server = serializers.CharField(source="server", read_only=True, allow_null=True)
+    plugin = serializers.CharField(read_only=True, allow_null=True)
+    is_enabled = serializers.BooleanField(read_only=True)
+    drift = serializers.CharField(
+        read_only=True, help_text="For an MCP tool that is refused: changed or removed."
+    )
+    kind = serializers.ChoiceField(
+        [Tool.Kind.HTTP.value, Tool.Kind.FUNCTION.value], default=Tool.Kind.HTTP.value
+    )
     function = serializers.CharField(
         max_length=200,
         default=None,
@@ -106,4 +117,4 @@ def _as_function(attrs: dict[str, Any], present: Tool | None) -> dict[str, Any]:
     return attrs
 
 
-TOOLS = Section("tools", Tool, ToolSerializer, Action.GOVERN, merges=("http",))
+TOOLS = PartSection("tools", Tool, ToolSerializer, Action.GOVERN, merges=("http",))

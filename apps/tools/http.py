@@ -1,7 +1,6 @@
 """Turns a tool's arguments into an HTTP request, and its answer into a result."""
 
 import asyncio
-import base64
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +17,7 @@ from apps.ledger.outcomes import Ending
 from apps.ports import Attempt, Failure
 from apps.ports.targets import ending_of
 from apps.tools import bodies, paths
+from apps.tools.auth import auth_header, refusal_of_token
 from apps.tools.models import Tool
 
 MAX_URL_LENGTH = 16_000
@@ -84,7 +84,7 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
         error = SoitError(
             Code.TOOL_ERROR, f"{tool.ref} answered {status}. {hint}", {"status": status, "body": result}
         )
-        raise Failure.of_answer(response, error)
+        raise await refusal_of_token(attempt.token, response, error) or Failure.of_answer(response, error)
     return result
 
 
@@ -158,12 +158,4 @@ def _secret_headers(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt)
         name: (reference.get("prefix", "") + attempt.header_value(secret_ids[reference["secret_id"]])).strip()
         for name, reference in tool.secret_headers.items()
     }
-    match tool.auth:
-        case {"type": "basic", "username": username, "secret_id": name}:
-            pair = f"{username}:{attempt.secrets[secret_ids[name]]}"
-            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        case {"type": "api_key", "header": header, "secret_id": name}:
-            headers[header] = attempt.header_value(secret_ids[name])
-        case {"secret_id": name}:
-            headers["Authorization"] = f"Bearer {attempt.header_value(secret_ids[name])}"
-    return headers
+    return headers | auth_header(tool.auth, lambda name: attempt.secrets[secret_ids[name]], attempt.token)

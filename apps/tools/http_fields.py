@@ -1,4 +1,4 @@
-"""The `http` and `auth` parts of a tool's definition."""
+"""The `http` part of a tool's definition."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -120,7 +120,7 @@ class Headers(Template):
 
     def _value(self, name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return SecretHeader().run_validation(value)
+            return SecretHeader(context=self.context).run_validation(value)
         if isinstance(value, float):
             raise serializers.ValidationError(UNQUOTED_NUMBER)
         text = _header_text().run_validation(expressions.as_text(value) if isinstance(value, bool) else value)
@@ -158,32 +158,3 @@ class HttpSerializer(Definition):
                 {"headers": "The body is JSON, and Content-Type says otherwise. Set encoding."}
             )
         return {part: value for part, value in attrs.items() if (part, value) != ("encoding", "json")}
-
-
-class AuthSerializer(Definition):
-    type = serializers.ChoiceField(["bearer", "api_key", "basic"])
-    secret_id = SecretName()
-    header = HeaderName(required=False, help_text="For api_key. The default is X-API-Key.")
-    username = serializers.CharField(max_length=256, required=False, allow_blank=True, help_text="For basic.")
-
-    def unknown(self, key: str) -> str:
-        if key in ("in", "query", "param", "location"):
-            return "A key in a query string ends up in logs, so it can be sent only in a header."
-        return PLAINTEXT_CREDENTIAL if key in ("key", "value") else super().unknown(key)
-
-    def to_internal_value(self, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            raise serializers.ValidationError(
-                f"Expected {{type: bearer, secret_id: NAME}}. {PLAINTEXT_CREDENTIAL}"
-            )
-        return super().to_internal_value(data)
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        for part, kind in {"header": "api_key", "username": "basic"}.items():
-            if part in attrs and attrs["type"] != kind:
-                raise serializers.ValidationError({part: f"Only the type {kind} takes a {part}."})
-        if attrs["type"] == "basic" and ":" in attrs.get("username", ":"):
-            raise serializers.ValidationError(
-                {"username": "Give the user name, with no colon. The secret is the password."}
-            )
-        return {"header": "X-API-Key", **attrs} if attrs["type"] == "api_key" else attrs

@@ -11,13 +11,17 @@ from apps.egress.urls import urls_among
 from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Run
 from apps.ports import Attempt, Reply, Target
+from apps.ports.targets import Surroundings, Token
 from apps.secrets.models import Secret
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
-from apps.tools import http, running
+from apps.tools import http, running, sdk, skills
 from apps.tools.definitions import TOOLS
 from apps.tools.functions import Function
-from apps.tools.models import Tool
+from apps.tools.mcp import calling
+from apps.tools.models import McpServer, Part, Skill, Tool
+from apps.tools.oauth.setups import setup_of
+from apps.tools.oauth.tokens import token_for
 from apps.tools.registry import installed
 from apps.tools.schemas import check_arguments
 
@@ -54,12 +58,18 @@ class ToolTarget(Target):
     def is_untrusted(self) -> bool:
         return self.tool.untrusted
 
+    def require_usable(self, run: Run) -> None:
+        _require_enabled(self.tool)
+
+    async def token_from(self, around: Surroundings) -> Token | None:
+        return await token_for(setup, around) if (setup := setup_of(self.tool)) else None
+
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         return urls_among(arguments, self.tool.url_arguments)
 
     def worst_case(self, arguments: Any) -> Charge:
         price = self.tool.price or {"call": "0"}
-        return Charge("builtin", "call", Decimal(price["call"]), {"calls": 1}, price)
+        return Charge(self.tool.source_kind, "call", Decimal(price["call"]), {"calls": 1}, price)
 
 
 class HttpTarget(ToolTarget):
@@ -114,21 +124,116 @@ class FunctionTarget(ToolTarget):
         )
 
 
-_TARGETS: dict[str, Any] = {Tool.Kind.HTTP: HttpTarget, Tool.Kind.FUNCTION: FunctionTarget}
+class McpTarget(ToolTarget):
+    may_answer_late = True
+    keeps_callers_apart = True
+
+    @property
+    def server(self) -> McpServer:
+        assert self.tool.server is not None
+        return self.tool.server
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        server = {"name": self.server.name, "url": self.server.url, "auth": self.server.auth}
+        return {**super().definition, "mcp_server": server, "pin": self.tool.pin_digest}
+
+    def require_usable(self, run: Run) -> None:
+        super().require_usable(run)
+        tool = self.tool
+        if tool.drift:
+            message = (
+                f"{tool.ref} has been {tool.drift} on its server since it was pinned. "
+                "An owner can review that under Admin > MCP servers."
+            )
+            raise SoitError(Code.TOOL_DEFINITION_CHANGED, message)
+        if run.version is not None and run.version.spec.get("pins", {}).get(tool.ref) != tool.pin_digest:
+            message = (
+                f"{tool.ref} is no longer the tool that {run.name}, {run.version}, was published "
+                "with. Publish it again."
+            )
+            raise SoitError(Code.TOOL_DEFINITION_CHANGED, message)
+
+    def check(self, arguments: Any) -> None:
+        check_arguments(self.tool.input_schema, arguments)
+
+    def url_for(self, arguments: Any) -> str:
+        return self.server.url
+
+    async def prepare(self) -> None:
+        await sdk.load()
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        price = self.worst_case(arguments)
+        return Reply(await calling.ToolCall(self.tool, self.secrets, attempt, price).make(arguments), price)
+
+
+@dataclass(frozen=True)
+class SkillTarget(Target):
+    """Loading a skill is a call like any other, so that it is on the record and can be replayed."""
+
+    skill: Skill
+
+    effect = Effect.READ
+    timeout_seconds = 30
+    max_attempts = 1
+    secret_ids = ()
+    error_code = Code.TOOL_ERROR
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return skills.SKILLS.describe(self.skill)
+
+    def require_usable(self, run: Run) -> None:
+        _require_enabled(self.skill)
+
+    def check(self, arguments: Any) -> None:
+        skills.load(self.skill, arguments)
+
+    def url_for(self, arguments: Any) -> None:
+        return None
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return Charge(
+            "plugin" if self.skill.plugin_id else "builtin", "call", Decimal(0), {"calls": 1}, {"call": "0"}
+        )
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        return Reply(skills.load(self.skill, arguments), self.worst_case(arguments))
+
+
+def _require_enabled(part: Part) -> None:
+    if not part.is_enabled:
+        raise SoitError(
+            Code.FORBIDDEN,
+            f"The plugin {part.plugin} is disabled. An owner can enable it under Admin > Plugins.",
+        )
+
+
+_TARGETS: dict[str, Any] = {
+    Tool.Kind.MCP: McpTarget,
+    Tool.Kind.HTTP: HttpTarget,
+    Tool.Kind.FUNCTION: FunctionTarget,
+}
 
 
 @per_revision
 def _targets(workspace: Workspace) -> Mapping[str, ToolTarget]:
-    tools = list(Tool.objects.all())
+    tools = list(Tool.present())
     ids = dict(Secret.objects.values_list("name", "id"))
     return {
-        tool.ref: _TARGETS[tool.kind](tool, {name: ids.get(name, name) for name in tool.secret_names})
+        tool.ref: _TARGETS[tool.kind](tool, {name: ids.get(name, name) for name in tool.sent_secret_names})
         for tool in tools
     }
 
 
-def resolve(workspace: Workspace, ref: str) -> ToolTarget:
-    if (target := _targets(workspace).get(ref)) is None:
+@per_revision
+def _skills(workspace: Workspace) -> Mapping[str, SkillTarget]:
+    return {skill.ref: SkillTarget(skill) for skill in Skill.objects.select_related("plugin")}
+
+
+def resolve(workspace: Workspace, ref: str) -> Target:
+    if (target := (_skills if ref.startswith(skills.PREFIX) else _targets)(workspace).get(ref)) is None:
         raise not_found("tool", ref)
     return target
 

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from soit_site.cli import accounts, approvals, definitions, demo, processes, runs, session, steering
+from soit_site.cli import (
+    accounts,
+    approvals,
+    definitions,
+    demo,
+    plugins,
+    processes,
+    runs,
+    session,
+    steering,
+    tools,
+)
 from soit_site.cli.output import Problem, report
 
 app = typer.Typer(
@@ -21,6 +32,8 @@ for client in (session.login, session.logout, definitions.apply, definitions.exp
     app.command()(client)
 app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(definitions.secrets, name="secrets")
+app.add_typer(tools.tools, name="tools")
+app.add_typer(plugins.plugin, name="plugin")
 app.add_typer(runs.runs, name="runs")
 app.add_typer(steering.calls, name="calls")
 app.add_typer(approvals.approvals, name="approvals")

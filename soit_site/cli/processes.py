@@ -58,6 +58,7 @@ def serve(
         from django.conf import settings
         from django.db import connection
 
+        from apps.core import loop
         from apps.demo.seeding import start_demo
         from apps.ops import schema
         from soit_site import server
@@ -69,7 +70,8 @@ def serve(
             lines += _how_to_sign_in(schema.migrate())
         if demo:
             try:
-                start_demo()
+                with loop.before_serving():
+                    start_demo()
             except BaseException:
                 # The admin exists by now, and a generated password is never shown again.
                 say("\n".join(lines[1:]))

@@ -82,6 +82,11 @@ def headline(shown: dict[str, Any]) -> str:
         reason = "\nA call waits for approval. See `soit approvals`."
     elif "message" in waiting_on:
         reason = f"\n{waiting_on['message']}"
+    for asked in shown.get("questions", [])[:1]:
+        fields = ", ".join(asked["schema"].get("properties", {})) or "nothing"
+        reason += (
+            f"\n{asked['tool']} asks: {asked['message']}\nGive {fields} with `soit runs resume --input`."
+        )
     if shown["calls_in_doubt"]:
         reason += "\nA write may have happened. See `soit calls`."
     return f"{shown['id']} {shown['status']}, cost {usd(shown['cost'])}{thread}{reason}"

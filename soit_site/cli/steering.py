@@ -39,13 +39,25 @@ def pause(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> No
 
 
 @runs.command()
-def resume(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> None:
-    """Let a paused run go on."""
-    _steer(run_id, "resume", workspace, as_json)
+def resume(
+    run_id: str,
+    given: Annotated[
+        str | None, typer.Option("--input", help="A JSON object, for a run that asks for input.")
+    ] = None,
+    decline: Annotated[bool, typer.Option("--decline", help="Tell the tool that it gets none.")] = False,
+    workspace: Workspace = "",
+    as_json: AsJson = False,
+) -> None:
+    """Let a paused run go on, or answer one that asks for input."""
+    try:
+        body = {"input": json.loads(given)} if given else {}
+    except ValueError:
+        raise Problem("""--input takes JSON, such as '{"name": "Ada"}'.""") from None
+    _steer(run_id, "resume", workspace, as_json, {**body, **({"decline": True} if decline else {})})
 
 
-def _steer(run_id: str, route: str, workspace: str, as_json: bool) -> None:
-    shown = Client(workspace).call("POST", f"runs/{segment(run_id)}/{route}")
+def _steer(run_id: str, route: str, workspace: str, as_json: bool, body: Any = None) -> None:
+    shown = Client(workspace).call("POST", f"runs/{segment(run_id)}/{route}", body)
     if as_json:
         return print_json(shown)
     pending = f"\nIt will be {shown['halting']} once its calls have settled." if shown["halting"] else ""

@@ -312,3 +312,11 @@ def test_a_rotated_key_collects_what_its_forerunner_asked_for(api, dev):
         == new.get(f"/runs/{run_id}")["status"]
         == "succeeded"
     )
+
+
+def test_a_run_that_awaits_approval_can_be_paused_and_resumed(dev, shop, waiting):
+    [run] = dev.all("/runs")
+
+    assert dev.steer(run, "pause")["status"] == "paused"
+    assert dev.steer(run, "resume")["status"] == "waiting_approval"
+    assert [one.method for one in shop.received] == ["GET"]

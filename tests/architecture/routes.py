@@ -133,6 +133,17 @@ API = {
     **collection("/models", "{model}", ADMINS),
     **collection("/tools", "{tool}", ADMINS),
     "POST /tools/{tool}/invoke": BUILDERS,
+    **collection("/mcp-servers", "{mcp_server}", ADMINS),
+    **{f"POST /mcp-servers/{{mcp_server}}/{action}": ADMINS for action in ("sync", "accept")},
+    **collection("/skills", "{skill}", ADMINS),
+    **collection("/plugins", "{plugin}", ADMINS),
+    "GET /plugins/{plugin}/versions": MEMBERS,
+    "POST /plugins/{plugin}/rollback": ADMINS,
+    **{f"POST /imports/{kind}": ADMINS for kind in ("openapi", "skill")},
+    "GET /connections": MEMBERS,
+    "POST /connections/{connection}/authorize": BUILDERS,
+    "DELETE /connections/{connection}": MEMBERS,
+    "GET /observe/costs": MEMBERS,
     **collection("/agents", "{agent}", BUILDERS),
     "GET /agents/{agent}/versions": MEMBERS,
     "POST /agents/{agent}/publish": BUILDERS,
@@ -191,6 +202,13 @@ PAGES = {
     "POST /console/runs/{run}/steer/": ADMINS,
     **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
     **{f"{method} /console/runs/{{run}}/steps/{{step}}/ask/": ADMINS for method in ("GET", "POST")},
+    "POST /console/runs/{run}/answer/": ADMINS,
+    "GET /console/tools/": MEMBERS,
+    "GET /console/tools/{tool}/": MEMBERS,
+    "POST /console/tools/{tool}/": BUILDERS,
+    "GET /console/connections/": MEMBERS,
+    "GET /oauth/callback": ACCOUNT,
+    "GET /client-metadata.json": PUBLIC,
     "GET /console/approvals/": MEMBERS,
     "GET /console/approvals/{approval}/": MEMBERS,
     "POST /console/approvals/{approval}/": ADMINS,
@@ -229,6 +247,15 @@ PAGES = {
     **admin_forms("llm/provider", "{provider}"),
     **admin_forms("llm/model", "{model}"),
     **admin_forms("tools/tool", "{tool}"),
+    **admin_forms("tools/mcpserver", "{mcp_server}"),
+    "POST /admin/tools/mcpserver/{mcp_server}/pins/": ADMINS,
+    **admin_forms("tools/skill", "{skill}"),
+    **admin_forms("tools/plugin", "{plugin}"),
+    **{
+        f"{method} /admin/tools/{page}/": ADMINS
+        for method in ("GET", "POST")
+        for page in ("tool/import", "skill/upload")
+    },
     **admin_forms("tenancy/group", "{group}"),
     **admin_forms("policy/rule", "{rule}"),
     **admin_forms("policy/limit", "{limit}"),
@@ -313,7 +340,14 @@ RUNNING = VIEWING | {
 EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
 GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING}
 
-_SIGNED_IN_ONLY = {"POST /workspaces", "POST /api-keys", "PUT /me/notifications", "POST /me/leave"}
+_SIGNED_IN_ONLY = {
+    "POST /workspaces",
+    "POST /api-keys",
+    "PUT /me/notifications",
+    "POST /me/leave",
+    "POST /connections/{connection}/authorize",
+    "DELETE /connections/{connection}",
+}
 _RUNS_THINGS = {
     "POST /agents/{agent}/runs",
     "POST /tools/{tool}/invoke",
@@ -322,7 +356,7 @@ _RUNS_THINGS = {
 }
 _READS_ITS_OWN = {"GET /me", "GET /runs", "GET /tool-calls", "GET /approvals"}
 _READS = {route for route, who in API.items() if route.startswith("GET") and who in (MEMBERS, AUDITORS)}
-_BUILDS = {route for route, who in API.items() if who == BUILDERS}
+_BUILDS = {route for route, who in API.items() if who == BUILDERS} - _SIGNED_IN_ONLY
 
 #: What an owner's key may do with each scope. The table's run is someone else's.
 SCOPES = {

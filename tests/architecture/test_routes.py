@@ -21,6 +21,7 @@ from tests.architecture.routes import (
 )
 from tests.support.api import Api, Pages
 from tests.support.openai import calls
+from tests.support.plugins import files_of, zip_of
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -66,7 +67,7 @@ def test_the_openapi_description_has_every_route_of_the_api(server):
 
 
 @pytest.fixture
-def objects(workspace, api, model):
+def objects(workspace, api, model, shop):
     """One of everything, none of it the caller's own."""
     colleague = workspace.member("dev")
     model.will(calls(("lookup", {"order": "7"}), ("lookup", {"order": "https://unlisted.example.com"})))
@@ -85,7 +86,15 @@ def objects(workspace, api, model):
         budgets=[{"name": "monthly", "amount": 100}],
         webhooks=[{"name": "chat", "url": "https://unlisted.example.com/", "format": "slack", "topics": []}],
     )
+    api.post("/plugins", zip_of(files_of(shop)))
+    personal = {"type": "oauth2", "flow": "authorization_code", "client_id": "soit"}
+    endpoints = {"token_url": f"{shop.url}/token", "authorize_url": f"{shop.url}/authorize"}
+    api.post("/mcp-servers", {"name": "crm", "url": f"{shop.url}/mcp", "auth": {**personal, **endpoints}})
+    api.post("/skills", {"name": "tone", "description": "Tone.", "instructions": "Be kind."})
     names = {
+        "plugin": "plugins/warehouse",
+        "mcp_server": "mcp-servers/crm",
+        "skill": "skills/tone",
         "group": "groups/finance",
         "service_account": "service-accounts/robot",
         "rule": "rules/ask",
@@ -102,6 +111,7 @@ def objects(workspace, api, model):
         **{kind: api.get(f"/{path}")["id"] for kind, path in names.items()},
         "tenant": workspace.tenant.id,
         "workspace": workspace.id,
+        "connection": api.all("/connections")[0]["id"],
         "account": colleague.user.id,
         "session": workspace.member("viewer").all("/me/sessions")[0]["id"],
         "grant": api.post("/grants", {"agent": "support", "group": "finance", "permission": "view"})["id"],

@@ -47,6 +47,8 @@ def test_the_demo_from_first_start_to_a_real_provider(instance, model):
     assert instance.command("run", "support", "How is ticket 101?").stdout.startswith(
         "(Scripted reply) Ticket 101"
     )
+    article = ["run", "support", "Is there an article on damaged parcels?"]
+    assert "Send a replacement" in instance.command(*article).stdout
 
     # It starts again while something else has taken the helpdesk's port.
     api = Api.signed_in(instance.url, EMAIL, password)
@@ -61,8 +63,9 @@ def test_the_demo_from_first_start_to_a_real_provider(instance, model):
         in json.loads(instance.command("run", "support", "--json", stdin="And 102?").stdout)["output"]
     )
     runs = json.loads(instance.command("runs", "--json").stdout)["results"]
-    assert len(runs) == 2
-    assert "tool:http:get_ticket" in instance.command("runs", "show", runs[1]["id"]).stdout
+    assert len(runs) == 3
+    assert "Send a replacement" in instance.command(*article).stdout
+    assert "tool:http:get_ticket" in instance.command("runs", "show", runs[2]["id"]).stdout
 
     instance.command("secrets", "set", "openai-key", "--host", "api.openai.com", stdin="sk-example\r\n")
     assert (

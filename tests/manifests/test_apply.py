@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from apps.manifests import files
+from apps.core import yaml_files
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -55,7 +55,7 @@ def test_applying_creates_and_publishes_and_applying_again_changes_nothing(empty
         MANIFEST.replace("\n", "\r\n").encode("utf-16"),
         MANIFEST.replace('"0.25"', "0.25").replace('"2.00"', "2").encode(),
         f"---\n# A comment\n{MANIFEST}...\n".encode(),
-        json.dumps(files.read(MANIFEST.encode()), indent="\t").encode("utf-8-sig"),
+        json.dumps(yaml_files.read(MANIFEST.encode()), indent="\t").encode("utf-8-sig"),
     ],
     ids=["BOM", "CRLF", "UTF-16", "numbers", "markers", "JSON"],
 )

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.core.errors import Invalid
-from apps.manifests.files import read, write
+from apps.core.yaml_files import read, write
 from tests.support.strategies import json_values
 
 

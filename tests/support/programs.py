@@ -108,6 +108,14 @@ def identity_provider():
         yield f"http://127.0.0.1:{port}"
 
 
+def mcp_program(name):
+    """The start of its command."""
+    tests = Path(__file__).parents[1]
+    if not (program := tests.parent / ".cache/mcp/node_modules/.bin" / name).exists():
+        unavailable(f"{name} is not installed. Run `make mcp-programs`.")
+    return [find("node"), "--require", tests / "support/loopback.cjs", program]
+
+
 @contextmanager
 def redis(port=None):
     port = port or free_port()

@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from decimal import Decimal
+from difflib import unified_diff
 from typing import Any
 
 from django import template
@@ -13,6 +14,7 @@ from apps.core import money
 from apps.core.redaction import redact
 from apps.core.text import storable, with_escapes
 from apps.tenancy import supervision
+from apps.tools.mcp.results import for_a_model
 
 register = template.Library()
 register.filter("device", device_of)
@@ -60,6 +62,23 @@ def on_one_line(value: Any) -> str:
 @register.filter
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+@register.filter
+def lines_changed(old: Any, new: Any) -> list[tuple[str, str]]:
+    """Two JSON values as the lines of a diff, each with its sign. No character is invisible."""
+    before, after = (
+        []
+        if side is None
+        else with_escapes(json.dumps(side, indent=2, ensure_ascii=False, sort_keys=True)).split("\n")
+        for side in (old, new)
+    )
+    return [(line[0], line[1:]) for line in list(unified_diff(before, after, lineterm="", n=len(before)))[3:]]
+
+
+@register.filter
+def for_reading(result: Any) -> Any:
+    return for_a_model(result)
 
 
 @register.filter

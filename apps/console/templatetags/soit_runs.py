@@ -19,6 +19,9 @@ from apps.policy import host_requests
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
+from apps.tools.forms.from_schema import SchemaForm
+from apps.tools.models import McpServer, Tool
+from apps.tools.questions import Asked
 
 register = template.Library()
 
@@ -93,6 +96,18 @@ def pending_approvals(run: Run, actor: Actor) -> list[ShownApproval]:
 
 
 @register.filter
+def answer_form(asked: Asked) -> SchemaForm:
+    form = SchemaForm(asked.schema, None, lambda given: None, "input")
+    form.auto_id = f"{asked.question.id}_%s"
+    return form
+
+
+@register.filter
+def may_answer(actor: Actor, run: Run) -> bool:
+    return passes(require_to_steer, actor, run)
+
+
+@register.filter
 def askable_host(step: Step) -> str:
     return entry[0] if (entry := host_requests.entry_for(step)) else ""
 
@@ -100,6 +115,13 @@ def askable_host(step: Step) -> str:
 @register.simple_tag
 def standing_holds() -> list[Hold]:
     return list(Hold.objects.order_by("id"))
+
+
+@register.simple_tag
+def drifted_servers() -> list[McpServer]:
+    return list(
+        McpServer.objects.filter(id__in=Tool.objects.exclude(drift="").values("server_id")).only("name")
+    )
 
 
 @register.simple_tag

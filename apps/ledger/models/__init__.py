@@ -4,6 +4,7 @@ from apps.ledger.models.calls import (
     Effect,
     LateAnswer,
     OpenCall,
+    Question,
     Resolution,
     ToolCall,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "MemberGrant",
     "OpenCall",
     "Origin",
+    "Question",
     "Resolution",
     "Run",
     "RunEvent",

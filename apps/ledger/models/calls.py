@@ -24,6 +24,7 @@ class ToolCall(Scoped):
         DRY_RUN = "dry_run"
         REPLAYED = "replayed"
         WAITING_APPROVAL = "waiting_approval"
+        WAITING_INPUT = "waiting_input"
         SENT = "sent"
         SUCCEEDED = "succeeded"
         FAILED = "failed"
@@ -90,6 +91,20 @@ class LateAnswer(Afterword):
     id_prefix = "late"
 
     ending = models.CharField(max_length=16)
+
+
+class Question(Afterword):
+    """The input that a far side asked for at the end of an attempt."""
+
+    id_prefix = "qst"
+
+    is_held_open = models.BooleanField(default=False)
+    #: It has been answered, or the far side has stopped waiting.
+    closed_at = models.DateTimeField(null=True)
+    answer_digest = models.CharField(max_length=64, blank=True)
+    answered_by = models.CharField(max_length=254, blank=True)
+    #: What came next on an open call, on its way from the process that listens to the next attempt.
+    sealed_sequel = models.BinaryField(null=True)
 
 
 class OpenCall(Scoped):

@@ -12,16 +12,11 @@ from apps.secrets.models import Secret
 from apps.tenancy.forms import SectionForm
 from apps.tools import schema_table
 from apps.tools.definitions import TOOLS
+from apps.tools.forms.auth import AuthFields
 from apps.tools.http_fields import METHODS
 from apps.tools.models import Tool
 from apps.tools.registry import installed
 
-_AUTH = {
-    "": "None",
-    "bearer": "Bearer token",
-    "api_key": "API key in a header",
-    "basic": "User name and password",
-}
 _ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart"}
 _TEMPLATED = ("query", "body")
 _FOR_HTTP = (
@@ -66,11 +61,11 @@ def _header_rows(secrets: list[str]) -> Rows:
     )
 
 
-class ToolForm(SectionForm):
+class ToolForm(AuthFields, SectionForm):
     section = TOOLS
     groups = [
         ("", ["name", "kind", "function", "description", "effect", "untrusted"]),
-        ("Request", ["method", "url", "auth_type", "username", "secret", "header", "headers"]),
+        ("Request", ["method", "url", *AuthFields.names, "headers"]),
         (
             "Query and body",
             [*(f"{part}_{end}" for part in _TEMPLATED for end in ("form", "rows", "json")), "encoding"],
@@ -81,10 +76,7 @@ class ToolForm(SectionForm):
     places = {
         **{f"http.{part}": part for part in ("method", "url", "headers", "encoding")},
         **{f"http.{part}": f"{part}_form" for part in _TEMPLATED},
-        "auth": "auth_type",
-        "auth.secret_id": "secret",
-        "auth.header": "header",
-        "auth.username": "username",
+        **AuthFields.places,
         "price.call": "price",
     }
     shown_when = {
@@ -92,14 +84,12 @@ class ToolForm(SectionForm):
         **{f"{part}_rows": (f"{part}_form", ["table"]) for part in _TEMPLATED},
         **{f"{part}_json": (f"{part}_form", ["json"]) for part in _TEMPLATED},
         "function": ("kind", ["function"]),
-        "secret": ("auth_type", ["bearer", "api_key", "basic"]),
-        "header": ("auth_type", ["api_key"]),
-        "username": ("auth_type", ["basic"]),
+        **AuthFields.shown_when,
         "arguments": ("schema_form", ["table"]),
         "input_schema": ("schema_form", ["json"]),
     }
 
-    kind = forms.ChoiceField(choices=Tool.Kind, initial=Tool.Kind.HTTP)
+    kind = forms.ChoiceField(choices=Tool.Kind.choices[:2], initial=Tool.Kind.HTTP)
     function = forms.ChoiceField(
         required=False, help_text="It brings its own description, effect and arguments."
     )
@@ -121,10 +111,6 @@ class ToolForm(SectionForm):
         help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
         "the body, or the query for GET and DELETE.",
     )
-    auth_type = forms.ChoiceField(label="Authentication", choices=_AUTH, required=False)
-    username = forms.CharField(label="User name", required=False)
-    secret = forms.ChoiceField(required=False, help_text="It must be bound to the URL's host.")
-    header = forms.CharField(required=False, initial="X-API-Key")
     headers = _header_rows([])
     query_form, query_rows, query_json = (
         _template_form("Query"),
@@ -158,13 +144,12 @@ class ToolForm(SectionForm):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         secrets = sorted(map(str, Secret.objects.all()))
-        self.offer("secret", secrets, blank="Choose one")
         self.offer("function", installed())
         self.fields["headers"] = _header_rows(secrets)
         self.fields["kind"].disabled = self.row is not None
 
     def describe(self) -> dict[str, Any]:
-        tool, auth, http = self.row, self.row.auth or {}, self.row.http or {}
+        tool, http = self.row, self.row.http or {}
         rows = schema_table.rows_of(tool.input_schema)
         return {
             **super().describe(),
@@ -176,10 +161,7 @@ class ToolForm(SectionForm):
                 for name, value in _template_fields(part, http[part]).items()
             },
             "headers": [_header_row(name, value) for name, value in http.get("headers", {}).items()],
-            "auth_type": auth.get("type"),
-            "secret": auth.get("secret_id"),
-            "header": auth.get("header", "X-API-Key"),
-            "username": auth.get("username"),
+            **self.auth_fields(tool.auth),
             "schema_form": "table" if schema_table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
             "input_schema": _written(tool.input_schema),
@@ -205,7 +187,7 @@ class ToolForm(SectionForm):
                 if self.is_shown("input_schema")
                 else schema_table.schema_of(self.cleaned_data["arguments"])
             )
-            return {**common, "http": self._http(), "auth": self._auth(), "input_schema": schema}
+            return {**common, "http": self._http(), "auth": self.auth(), "input_schema": schema}
         if self.row is None or self.row.function != common.get("function"):
             # An empty box leaves it to the function.
             return {name: value for name, value in common.items() if name != "untrusted" or value}
@@ -222,10 +204,6 @@ class ToolForm(SectionForm):
             elif self.is_shown(f"{part}_json"):
                 http[part] = self._read(f"{part}_json")
         return http
-
-    def _auth(self) -> dict[str, Any] | None:
-        username = {"username": self.cleaned_data["username"]} if self.is_shown("username") else {}
-        return {**self.given("header", type="auth_type", secret_id="secret"), **username} or None
 
     def _read(self, field: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Reads and writes a manifest's text.
+"""Reads and writes the YAML or JSON of a manifest, a plugin or an API's description.
 
 Scalars follow YAML 1.2. PyYAML's own rules would read `no` as false, `1:30` as 90 and `010` as 8.
 """
@@ -88,7 +88,7 @@ class _Builder:
             self._count(values, characters)
             return value
         if event.tag not in (None, "!", _STRING_TAG):
-            raise _problem(event.start_mark, "a manifest takes no YAML tags. Put the value in quotes.")
+            raise _problem(event.start_mark, "YAML tags are not read. Put the value in quotes.")
         before = self._values, self._characters
         self._count(1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):

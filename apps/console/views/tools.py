@@ -1,0 +1,104 @@
+"""The catalogue of tools, and the form that tries one."""
+
+import re
+import secrets
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from apps import ports
+from apps.agents.definitions import AGENTS
+from apps.core import loop
+from apps.core.canonical import digest
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.doubts import visible_calls
+from apps.ledger.models import StepType
+from apps.ledger.services import Labels
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+from apps.tools import targets
+from apps.tools.forms.from_schema import SchemaForm
+from apps.tools.http import offered_schema
+from apps.tools.mcp.results import CONTENT
+from apps.tools.models import Skill, Tool
+
+SHOWN_CALLS = 10
+
+_WAITS = (Code.INPUT_REQUIRED, Code.TOOL_CALL_IN_DOUBT)
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    actor, words = actor_of(request), request.GET.get("q", "").strip().lower()
+    users = _users(actor)
+    tools = [
+        tool for tool in Tool.present().order_by("name") if words in f"{tool.ref} {tool.description}".lower()
+    ]
+    skills = [
+        skill
+        for skill in Skill.objects.select_related("plugin").order_by("name")
+        if words in f"{skill.ref} {skill.description}".lower()
+    ]
+    context = {
+        "tools": [(tool, users.get(tool.ref)) for tool in tools],
+        "skills": [(skill, users.get(skill.ref)) for skill in skills],
+    }
+    return render(request, "console/tools.html", {**context, "words": words})
+
+
+def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
+    actor, tool, is_post = actor_of(request), Tool.find(tool_id), request.method == "POST"
+    if is_post:
+        actor.require(Action.RUN)
+    # So that a form which is posted twice makes one call, and one that was approved since is sent.
+    nonce = request.POST.get("nonce") or secrets.token_urlsafe()
+    schema = offered_schema(tool)
+    form = SchemaForm(
+        schema, request.POST if is_post else None, lambda given: _try(actor, tool, given, nonce), "arguments"
+    )
+    done = form.result if form.submit() else None
+    if isinstance(done, SoitError) and done.code in _WAITS:
+        return redirect("console:run", done.details["run_id"])
+    context = {
+        "tool": tool,
+        "schema": schema,
+        "users": _users(actor).get(tool.ref),
+        "calls": visible_calls(actor).filter(tool=tool.ref).order_by("-id")[:SHOWN_CALLS],
+        "form": form,
+        "nonce": secrets.token_urlsafe() if isinstance(done, ports.DirectResult) else nonce,
+        **({"refusal": done} if isinstance(done, SoitError) else {"done": done, "pictures": _pictures(done)}),
+    }
+    return render(request, "console/tool.html", context)
+
+
+def _try(actor: Actor, tool: Tool, arguments: Any, nonce: str) -> ports.DirectResult | SoitError:
+    call = ports.Call(ports.STEP_KEY, StepType.TOOL, tool.ref, arguments, targets.resolve)
+    try:
+        return loop.run(ports.call_directly(actor, call, Labels(f"try-{digest([nonce, arguments])[:32]}")))
+    except SoitError as error:
+        if errors := error.details.get("errors"):
+            raise Invalid({one["field"]: one["message"] for one in errors}) from None
+        return error
+
+
+def _users(actor: Actor) -> dict[str, list[str]]:
+    """By ref, the agents whose published versions may call it."""
+    users: dict[str, list[str]] = {}
+    for agent in AGENTS.visible(actor).order_by("name"):
+        for ref in agent.published.allowlist if agent.published else ():
+            users.setdefault(ref, []).append(agent.name)
+    return users
+
+
+def _pictures(done: ports.DirectResult | None) -> list[str]:
+    result = done and done.outcome.result
+    blocks = result.get(CONTENT) if isinstance(result, dict) else None
+    return [
+        f"data:{block['mimeType']};base64,{block['data']}"
+        for block in (blocks if isinstance(blocks, list) else ())
+        if isinstance(block, dict)
+        and block.get("mimeType") in _PICTURES
+        and re.fullmatch(r"[A-Za-z0-9+/=]+", str(block.get("data", "")))
+    ]

@@ -1,0 +1,53 @@
+"""Reads a manifest's new MCP servers before it is applied: no request may leave inside its transaction."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from apps.core import loop
+from apps.core.errors import Invalid
+from apps.core.serializers import validated
+from apps.egress import services as egress
+from apps.policy.backtests import drafted
+from apps.tenancy.actors import Actor
+from apps.tools.mcp import listing
+from apps.tools.mcp.definitions import MCP_SERVERS
+from apps.tools.mcp.listing import Listing
+from apps.tools.models import McpServer
+from apps.tools.oauth.consent import surroundings_of
+
+MAX_NEW_SERVERS = 100
+
+
+def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
+    """Under the egress lists that the manifest brings. Mistakes are left for `apply` to name."""
+    items = manifest.get(MCP_SERVERS.key) if isinstance(manifest, dict) else None
+    if not (isinstance(items, list) and actor.can(MCP_SERVERS.action)):
+        return {}
+    servers = []
+    for item in items:
+        with suppress(Invalid):
+            server = McpServer(**validated(MCP_SERVERS.serializer, item))
+            if (
+                not McpServer.objects.filter(name=server.name, url=server.url)
+                .exclude(pinned_at=None)
+                .exists()
+            ):
+                servers.append(server)
+    if len(servers) > MAX_NEW_SERVERS:
+        raise Invalid({MCP_SERVERS.key: f"Add up to {MAX_NEW_SERVERS} servers at a time."})
+    around = surroundings_of(actor.workspace, actor.membership)
+    if servers and manifest.get("egress") is not None:
+        try:
+            around = replace(
+                around,
+                egress=drafted(actor, lambda: egress.replace_lists(actor, manifest["egress"]))[1].egress,
+            )
+        except Invalid:
+            return {}
+
+    async def read_all() -> list[Listing]:
+        return await asyncio.gather(*(listing.read(server, around) for server in servers))
+
+    return dict(zip((server.name for server in servers), loop.run(read_all()), strict=True))

@@ -1,0 +1,1 @@
+"""The forms of the admin and the console for tools, servers and skills."""

@@ -1,0 +1,151 @@
+"""Reads the tools that a server offers."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+from rest_framework.serializers import ValidationError
+
+from apps.core.errors import Code, SoitError
+from apps.core.limits import MAX_BODY_BYTES
+from apps.core.serializers import flatten_errors
+from apps.core.text import clip, map_text, storable, well_formed
+from apps.egress import guard
+from apps.egress.client import Progress, open_client
+from apps.egress.replies import ReplyTooLarge
+from apps.ledger.outcomes import Ending
+from apps.ports import Failure
+from apps.ports.targets import Surroundings
+from apps.secrets.release import release
+from apps.tools import sdk
+from apps.tools.auth import auth_header, refusal_of_token
+from apps.tools.mcp import sessions, wire
+from apps.tools.mcp.wire import Garbled, Line, Refused
+from apps.tools.models import McpServer
+from apps.tools.oauth.setups import setup_of
+from apps.tools.oauth.tokens import token_for
+from apps.tools.schemas import InputSchema
+
+MAX_TOOLS = 1000
+MAX_DESCRIPTION = 20_000
+TIMEOUT_SECONDS = 30
+
+_PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Either what was read, or why it could not be."""
+
+    protocol: str = ""
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    error: SoitError | None = None
+
+
+async def read(server: McpServer, around: Surroundings) -> Listing:
+    try:
+        await sdk.load()
+        try:
+            return await _read(server, around)
+        except Failure as failure:
+            if failure.ending is not Ending.DECLINED:
+                raise
+            return await _read(server, around)
+    except Failure as failure:
+        return Listing(error=failure.error)
+    except SoitError as error:
+        return Listing(error=error)
+
+
+async def _read(server: McpServer, around: Surroundings) -> Listing:
+    route = await guard.clear(server.url, around.egress)
+    ids = {secret.name: secret.id for secret in around.secrets.values()}
+    host, port = route.destination.host, route.destination.port
+    released = release(around.secrets, [ids[name] for name in server.sent_secret_names], host, port)
+    token = await token_for(setup, around) if (setup := setup_of(server)) else None
+    auth = auth_header(server.auth, lambda name: released.values[ids[name]], token)
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS), open_client(route, Progress(), fresh=True) as client:
+            session = await sessions.negotiate(line := Line(client, server.url, auth))
+            try:
+                tools = await _pages(line, session)
+            finally:
+                await wire.end(line, session)
+    except Refused as refusal:
+        hint = (
+            " Check its auth."
+            if refusal.status in (401, 403)
+            else " Check that the URL is a streamable HTTP endpoint."
+        )
+        error = _unread(server, f"It answered {refusal}.{hint}")
+        raise await refusal_of_token(token, refusal.response, error) or error from None
+    except Garbled as garbled:
+        raise _unread(server, str(garbled) or "It does not answer as an MCP server does.") from None
+    except ReplyTooLarge:
+        raise _unread(server, f"It lists over {MAX_TOOLS} tools, or over 8 MiB of them.") from None
+    except (httpx.HTTPError, TimeoutError) as broken:
+        raise _unread(server, f"{route.destination} did not answer: {type(broken).__name__}.") from None
+    scrubber = released.scrubber.also(token.hidden if token else ())
+    return await asyncio.to_thread(
+        lambda: _sorted_out(session.version, map_text(scrubber.value(tools), storable))
+    )
+
+
+async def _pages(line: Line, session: wire.Session) -> list[Any]:
+    tools: list[Any] = []
+    params: wire.Message = {}
+    size = 0
+    for _ in range(MAX_TOOLS):
+        page = await wire.ask(line, session, "tools/list", params)
+        if not isinstance(page.get("tools"), list):
+            raise Garbled
+        tools += page["tools"]
+        if len(tools) > MAX_TOOLS or (size := size + len(json.dumps(page))) > MAX_BODY_BYTES:
+            break
+        if not (cursor := page.get("nextCursor")):
+            return tools
+        params = map_text({"cursor": cursor}, well_formed)
+    raise ReplyTooLarge
+
+
+def _sorted_out(protocol: str, tools: list[Any]) -> Listing:
+    listing = Listing(protocol)
+    for tool in (tool for tool in tools if isinstance(tool, dict)):
+        name, definition = (
+            str(tool.get("name")),
+            {part: tool[part] for part in _PINNED if tool.get(part) is not None},
+        )
+        is_repeat = listing.tools.pop(name, definition) != definition or name in listing.unusable
+        if (
+            problem := "It is listed twice."
+            if is_repeat
+            else _problem(tool.get("name"), definition, protocol)
+        ):
+            listing.unusable[clip(name, 128)] = clip(problem, 500)
+        else:
+            listing.tools[name] = definition
+    return listing
+
+
+def _problem(name: Any, definition: dict[str, Any], protocol: str) -> str:
+    if not (
+        isinstance(name, str) and 0 < len(name) <= 128 and name.isprintable() and name == name.strip()
+    ) or set(name) & set("*?[]"):
+        return "Its name is empty, is over 128 characters, or has a character that patterns use."
+    if (
+        not isinstance(description := definition.get("description", ""), str)
+        or len(description) > MAX_DESCRIPTION
+    ):
+        return f"Its description is not text of up to {MAX_DESCRIPTION} characters."
+    try:
+        schema = InputSchema().run_validation(definition.get("inputSchema", {}))
+    except ValidationError as error:
+        return f"Its schema cannot be used. {next(flatten_errors(error.detail))[1]}"
+    return str(sdk.headers().find_invalid_x_mcp_header(schema) or "") if protocol == wire.MODERN else ""
+
+
+def _unread(server: McpServer, why: str) -> SoitError:
+    return SoitError(Code.PROVIDER_ERROR, f"The tools of {server.name} could not be read. {why}")

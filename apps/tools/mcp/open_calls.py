@@ -1,0 +1,89 @@
+"""A call in the middle of which a server with sessions asks for input.
+
+The answer is a request of its own, which any process can send. But the result comes on the call's first
+stream. So the run parks, while a listener keeps that stream and leaves what comes next for the next attempt.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+import httpx
+
+from apps.core import outages
+from apps.core.loop import in_database
+from apps.ledger import questions
+from apps.ports import Attempt
+from apps.tools.mcp.wire import Garbled, Message
+
+LONGEST_WAIT_SECONDS = 3600
+LOOK_SECONDS = 1
+MAX_LISTENERS = 500
+
+_LOST: Message = {"lost": True}
+_listeners: set[asyncio.Task[None]] = set()
+
+
+def has_room() -> bool:
+    return len(_listeners) < MAX_LISTENERS
+
+
+def keep_listening(
+    attempt: Attempt,
+    messages: AsyncGenerator[Message],
+    request: Message,
+    cancel: Callable[[Message], Awaitable[Any]],
+) -> None:
+    _listeners.add(listener := asyncio.create_task(_listen(attempt, messages, request, cancel)))
+    listener.add_done_callback(_listeners.discard)
+
+
+async def sequel_of(question_id: str, send_answer: Callable[[], Awaitable[None]]) -> Message:
+    """The server's next message. If it has already moved on, the answer is not sent."""
+    if (sequel := await in_database(questions.collect, question_id)) is None:
+        await send_answer()
+        while (sequel := await in_database(questions.collect, question_id)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    if sequel == _LOST:
+        raise Garbled
+    return dict(sequel)
+
+
+async def _listen(
+    attempt: Attempt,
+    messages: AsyncGenerator[Message],
+    request: Message,
+    cancel: Callable[[Message], Awaitable[Any]],
+) -> None:
+    number = attempt.number
+    async with aclosing(messages):
+        while "method" in request:
+            if (message := await _next_while_wanted(messages, attempt.step_id, number)) is None:
+                with suppress(httpx.HTTPError, TimeoutError):
+                    await asyncio.wait_for(cancel(request), 10)
+                message = _LOST
+            request, number = message, await _deposit(attempt.step_id, number, attempt.scrub(message)) + 1
+
+
+async def _next_while_wanted(messages: AsyncGenerator[Message], step_id: str, number: int) -> Message | None:
+    coming, until = asyncio.ensure_future(anext(messages)), time.monotonic() + LONGEST_WAIT_SECONDS
+    while not (await asyncio.wait([coming], timeout=LOOK_SECONDS))[0]:
+        with suppress(*outages.ERRORS):
+            if time.monotonic() > until or not await in_database(questions.is_still_wanted, step_id, number):
+                coming.cancel()
+                await asyncio.wait([coming])
+                return None
+    return _LOST if coming.exception() else coming.result()
+
+
+async def _deposit(step_id: str, number: int, message: Message) -> int:
+    """The question may still be on its way into the ledger."""
+    while True:
+        with suppress(*outages.ERRORS):
+            if not await in_database(questions.is_still_wanted, step_id, number):
+                return number
+            if (asked_in := await in_database(questions.deposit, step_id, number, message)) is not None:
+                return asked_in
+        await asyncio.sleep(0.2)

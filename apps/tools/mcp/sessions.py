@@ -1,0 +1,109 @@
+"""Agrees on a revision with a server, and keeps each caller's session for their next call."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
+
+from apps.tools.mcp import wire
+from apps.tools.mcp.wire import MODERN, WITH_SESSIONS, Garbled, Line, Refused, Session
+
+IDLE_SECONDS = 1800
+MAX_SESSIONS = 5000
+
+#: Least recently used first. Used on the event loop only.
+_sessions: dict[Hashable, Session] = {}
+_turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+class Incompatible(Garbled):
+    def __str__(self) -> str:
+        return "It speaks no revision of MCP that this client does."
+
+
+async def negotiate(line: Line, known_version: str = "") -> Session:
+    if known_version in WITH_SESSIONS:
+        try:
+            return await _initialize(line)
+        except Refused as refusal:
+            _raise_unless_about_the_era(refusal)
+    for is_last in (False, True):
+        try:
+            versions = (await wire.ask(line, Session(MODERN), "server/discover", {})).get("supportedVersions")
+            if isinstance(versions, list) and MODERN in versions:
+                return Session(MODERN)
+        except Refused as refusal:
+            _raise_unless_about_the_era(refusal)
+            if (
+                refusal.error.get("code") == wire.UNSUPPORTED_VERSION
+                and MODERN in str(_supported(refusal))
+                and not is_last
+            ):
+                continue
+        except Garbled:
+            pass
+        break
+    return await _initialize(line)
+
+
+async def session_for(key: Hashable, line: Line, known_version: str, *, must_be_live: bool) -> Session:
+    """With `must_be_live`, a kept session is tried first: a write has no attempt to spare."""
+    async with _turns.setdefault(key, asyncio.Lock()):
+        session, now = _sessions.get(key), time.monotonic()
+        if session is None or now - session.used_at > IDLE_SECONDS:
+            session = await negotiate(line, known_version)
+        elif must_be_live and session.id and not await _is_live(line, session):
+            session = await negotiate(line, session.version)
+        _sessions.pop(key, None)
+        _sessions[key], session.used_at = session, now
+        if len(_sessions) > MAX_SESSIONS:
+            del _sessions[next(iter(_sessions))]
+    return session
+
+
+def forget(key: Hashable, session: Session) -> None:
+    if _sessions.get(key) is session:
+        del _sessions[key]
+
+
+def is_about_the_session(refusal: Refused, session: Session) -> bool:
+    """The specification says 404 for a session that is gone, and many servers say 400."""
+    is_other_era = refusal.error.get("code") == wire.UNSUPPORTED_VERSION
+    return is_other_era or (refusal.status in (400, 404) and bool(session.id))
+
+
+async def _is_live(line: Line, session: Session) -> bool:
+    try:
+        await wire.ask(line, session, "ping", {})
+    except Refused as refusal:
+        if refusal.status != 200 and not is_about_the_session(refusal, session):
+            raise
+        return refusal.status == 200
+    return True
+
+
+async def _initialize(line: Line) -> Session:
+    session = Session("")
+    hello = {
+        "protocolVersion": WITH_SESSIONS[0],
+        "capabilities": wire.CAPABILITIES,
+        "clientInfo": wire.client_info(),
+    }
+    if (
+        version := (await wire.ask(line, session, "initialize", hello)).get("protocolVersion")
+    ) not in WITH_SESSIONS:
+        raise Incompatible
+    session.version = str(version)
+    if not (response := await wire.tell(line, session, {"method": "notifications/initialized"})).is_success:
+        raise Refused(response, None)
+    return session
+
+
+def _raise_unless_about_the_era(refusal: Refused) -> None:
+    if refusal.status in (401, 403, 429, 502, 503, 504):
+        raise refusal
+
+
+def _supported(refusal: Refused) -> object:
+    data = refusal.error.get("data")
+    return data.get("supported") if isinstance(data, dict) else None

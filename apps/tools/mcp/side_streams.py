@@ -1,0 +1,98 @@
+"""The stream on which a server with sessions speaks unasked. Many send their requests for input there.
+
+Such a request names no call. So it goes to the session's one call in flight, and is canceled if there are
+several.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from weakref import WeakKeyDictionary
+
+import httpx
+
+from apps.egress.replies import ReplyTooLarge
+from apps.tools.mcp import wire
+from apps.tools.mcp.wire import Line, Message, Refused, Session
+
+#: An open stream keeps many servers from stopping, so one is not kept for long.
+IDLE_SECONDS = 5
+#: Some servers hold their headers back until they have something to say.
+OPENING_SECONDS = 1
+MAX_STREAMS = 200
+
+Opener = Callable[[], AbstractAsyncContextManager[Line]]
+
+
+class _Side:
+    def __init__(self) -> None:
+        self.inboxes: list[asyncio.Queue[Message | Exception]] = []
+        self.reader: asyncio.Task[None] | None = None
+        self.is_open = asyncio.Event()
+        self.is_offered = True
+
+
+_sides: WeakKeyDictionary[Session, _Side] = WeakKeyDictionary()
+_readers: set[asyncio.Task[None]] = set()
+
+
+async def alongside(
+    session: Session, open_line: Opener, own: AsyncGenerator[Message]
+) -> AsyncGenerator[Message]:
+    """A call's `own` messages, and the requests for input that come on the side meanwhile."""
+    side = _sides.setdefault(session, _Side())
+    if side.is_offered and (side.reader is None or side.reader.done()) and len(_readers) < MAX_STREAMS:
+        side.is_open.clear()
+        _readers.add(reader := asyncio.create_task(_keep_open(side, session, open_line)))
+        reader.add_done_callback(_readers.discard)
+        side.reader = reader
+    if side.reader is not None and not side.is_open.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(side.is_open.wait(), OPENING_SECONDS)
+        side.is_open.set()
+    side.inboxes.append(inbox := asyncio.Queue[Message | Exception]())
+    pump = asyncio.create_task(_pump(own, inbox))
+    try:
+        while not isinstance(item := await inbox.get(), Exception):
+            yield item
+            if "method" not in item:
+                return
+        raise item
+    finally:
+        side.inboxes.remove(inbox)
+        pump.cancel()
+        await asyncio.wait([pump])
+
+
+async def _pump(messages: AsyncGenerator[Message], inbox: asyncio.Queue[Message | Exception]) -> None:
+    try:
+        async with aclosing(messages):
+            async for message in messages:
+                inbox.put_nowait(message)
+    except Exception as error:
+        inbox.put_nowait(error)
+
+
+async def _keep_open(side: _Side, session: Session, open_line: Opener) -> None:
+    reading = asyncio.create_task(_read(side, session, open_line))
+    try:
+        while not reading.done() and (side.inboxes or time.monotonic() - session.used_at < IDLE_SECONDS):
+            await asyncio.wait([reading], timeout=IDLE_SECONDS)
+    finally:
+        reading.cancel()
+        side.is_open.set()
+
+
+async def _read(side: _Side, session: Session, open_line: Opener) -> None:
+    try:
+        async with open_line() as line, aclosing(wire.overhear(line, session, side.is_open.set)) as requests:
+            async for request in requests:
+                if len(side.inboxes) == 1:
+                    side.inboxes[0].put_nowait(request)
+                else:
+                    await wire.cancel(line, session, request)
+    except Refused as refusal:
+        side.is_offered = refusal.status in (401, 409, 429) or refusal.status > 501
+    except (httpx.HTTPError, ReplyTooLarge):
+        return

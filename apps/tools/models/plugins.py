@@ -1,0 +1,51 @@
+from django.db import models
+
+from apps.tenancy.models import Named, Scoped
+
+
+class Plugin(Named):
+    id_prefix = "plg"
+
+    #: The one that is installed.
+    version = models.CharField(max_length=64)
+    enabled = models.BooleanField(default=True)
+    description = models.TextField(blank=True)
+
+
+class PluginVersion(Scoped):
+    """A package as it was uploaded, kept to roll back to."""
+
+    id_prefix = "plv"
+
+    plugin = models.ForeignKey(Plugin, models.CASCADE, related_name="versions")
+    version = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64)
+    #: The fingerprint of the trusted key that signed it, if any did.
+    signed_by = models.CharField(max_length=64, blank=True)
+    archive = models.BinaryField()
+    uploaded_by = models.CharField(max_length=254)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["plugin", "version"], name="plugin_version_unique")]
+
+
+class Part(Named):
+    """A definition that a plugin may have brought."""
+
+    plugin = models.ForeignKey(Plugin, models.CASCADE, null=True, related_name="%(class)ss", editable=False)
+
+    class Meta(Named.Meta):
+        abstract = True
+
+    @property
+    def brought_by(self) -> str:
+        """What it belongs to, if it is not the workspace's own."""
+        return f"the plugin {self.plugin}" if self.plugin else ""
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.plugin is None or self.plugin.enabled
+
+    @property
+    def secret_names(self) -> list[str]:
+        return []

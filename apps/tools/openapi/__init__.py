@@ -1,0 +1,1 @@
+"""Imports the operations of an OpenAPI 3 description as HTTP tools."""

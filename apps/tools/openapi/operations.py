@@ -1,0 +1,150 @@
+"""Each operation of a description, as the definition of a tool. Pure."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from apps.core.canonical import digest
+from apps.core.errors import Invalid
+from apps.core.redaction import is_sensitive
+from apps.tools.http_fields import METHODS
+from apps.tools.openapi.schemas import Schemas, Unsupported, follow
+
+_ENCODINGS = {"json": "json", "x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}
+# OpenAPI says to ignore the first three. The last is ours to set.
+_NOT_ARGUMENTS = ("accept", "content-type", "authorization", "idempotency-key")
+
+
+@dataclass(frozen=True)
+class Operation:
+    #: Its `operationId`, or else its method and path.
+    id: str
+    method: str
+    path: str
+    summary: str
+    #: Without its name and `auth`. None if it has a `problem`.
+    tool: dict[str, Any] | None
+    problem: str = ""
+
+    def name_with(self, prefix: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9-]+", "_", prefix + self.id).strip("_-") or "operation"
+        return name if len(name) <= 64 else f"{name[:55]}_{digest(name)[:8]}"
+
+
+def operations_of(document: Any, base_url: str = "") -> list[Operation]:
+    if not (isinstance(document, dict) and str(document.get("openapi", "")).startswith("3")):
+        hint = " This is Swagger 2: convert it first." * (
+            isinstance(document, dict) and "swagger" in document
+        )
+        raise Invalid(
+            {"document": f"Expected an OpenAPI 3 description, which starts with 'openapi: 3'.{hint}"}
+        )
+    paths, found = document.get("paths"), []
+    for path, given in paths.items() if isinstance(paths, dict) else ():
+        try:
+            item = follow(document, given)
+        except Unsupported as why:
+            found.append(Operation(path, "", path, "", None, str(why)))
+            continue
+        for method in METHODS if isinstance(item, dict) and path.startswith("/") else ():
+            if isinstance(operation := item.get(method.lower()), dict):
+                found.append(_read(document, base_url, method, path, item, operation))
+    return found
+
+
+def _read(
+    document: dict[str, Any], base_url: str, method: str, path: str, item: Any, operation: Any
+) -> Operation:
+    facts = (
+        str(operation.get("operationId") or f"{method} {path}"),
+        method,
+        path,
+        str(operation.get("summary") or ""),
+    )
+    try:
+        url = (base_url or _server_url(operation, item, document)).rstrip("/") + quote(
+            path, safe="/{}:@!$&'()*+,;=%"
+        )
+        return Operation(*facts, _tool(document, method, url, item, operation))
+    except Unsupported as why:
+        return Operation(*facts, None, str(why))
+    except (AttributeError, TypeError, LookupError, RecursionError):
+        return Operation(*facts, None, "Its description is malformed.")
+
+
+def _server_url(*places: dict[str, Any]) -> str:
+    server: Any = next((place["servers"][0] for place in places if place.get("servers")), {"url": ""})
+    url = re.sub(r"\{([^{}]+)\}", lambda name: str(server["variables"][name[1]]["default"]), server["url"])
+    if not url.startswith(("http://", "https://")):
+        raise Unsupported("The description names no server by a whole URL. Give base_url.")
+    return url
+
+
+def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation: Any) -> dict[str, Any]:
+    schemas = Schemas(document)
+    http: dict[str, Any] = {"method": method, "url": url, "query": {}, "headers": {}}
+    properties: dict[str, Any] = {}
+    required: list[str] = []
+    listed = (
+        follow(document, one) for one in [*item.get("parameters", []), *operation.get("parameters", [])]
+    )
+    for (place, name), parameter in sorted(
+        {(one["in"], one["name"]): one for one in listed}.items(), key=lambda one: one[0][0] != "path"
+    ):
+        is_needed = place == "path" or parameter.get("required") is True
+        if place == "header" and (name.lower() in _NOT_ARGUMENTS or is_sensitive(name)):
+            continue
+        if (
+            place == "cookie"
+            or "content" in parameter
+            or parameter.get("style", "form") not in ("form", "simple")
+        ):
+            if is_needed:
+                raise Unsupported(f"The parameter {name} is a cookie, or has a style that is not supported.")
+            continue
+        argument = name if place == "path" else re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+        argument = (
+            f"{place}_{argument}"
+            if argument in properties or (argument == "body" and place != "path")
+            else argument
+        )
+        schema = schemas.convert(parameter.get("schema", {}))
+        if schema.get("type") == "array" and (place != "query" or parameter.get("explode") is False):
+            schema = {"type": "string", "description": "Values, with commas between them."}
+        about = " ".join(filter(None, [parameter.get("description"), schema.get("description")]))
+        properties[argument] = {**schema, **({"description": about} if about else {})}
+        required += [argument] * is_needed
+        if place != "path":
+            http["query" if place == "query" else "headers"][name] = f"{{{{ args[{json.dumps(argument)}] }}}}"
+    if method != "GET" and (body := follow(document, operation.get("requestBody"))):
+        argument = "request_body" if "body" in properties else "body"
+        media, http["encoding"] = _encoding(body["content"])
+        properties[argument], http["body"] = (
+            schemas.convert(body["content"][media].get("schema", {})),
+            f"{{{{ args.{argument} }}}}",
+        )
+        required += [argument] * (body.get("required") is True)
+        if http["encoding"] == "json" and media != "application/json" and "*" not in media:
+            http["headers"]["Content-Type"] = media
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    texts = dict.fromkeys(
+        str(operation[part]).strip() for part in ("summary", "description") if operation.get(part)
+    )
+    return {
+        "description": "\n\n".join(texts)[:10_000],
+        "effect": "read" if method == "GET" else "write",
+        "input_schema": {**schema, **({"$defs": schemas.definitions} if schemas.definitions else {})},
+        # An empty query keeps a request with no body from being given one.
+        "http": {
+            part: value for part, value in http.items() if value or (part == "query" and "body" not in http)
+        },
+    }
+
+
+def _encoding(content: dict[str, Any]) -> tuple[str, str]:
+    for sign, encoding in {**_ENCODINGS, "*/*": "json"}.items():
+        if media := next((one for one in content if sign in one), None):
+            return media, encoding
+    raise Unsupported("Its body is neither JSON nor a form.")

@@ -1,0 +1,1 @@
+"""Versioned packages of HTTP tools, MCP servers and skills. They hold data, and never code."""

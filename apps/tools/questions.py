@@ -1,0 +1,83 @@
+"""A tool's question as a person sees and answers it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger import questions
+from apps.ledger.access import may_read_content, require_to_steer
+from apps.ledger.models import Question, Run
+from apps.ledger.statuses import Status
+from apps.tenancy.actors import Actor
+from apps.tools.schemas import check_arguments
+
+
+@dataclass(frozen=True)
+class Asked:
+    question: Question
+    #: By the far side's own keys, each with `message` and `schema`.
+    asks: dict[str, Any]
+
+    @property
+    def message(self) -> str:
+        return "\n".join(ask["message"] for ask in self.asks.values())
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """Of the `input`. Several forms at once are one object, with each under its key."""
+        schemas = {key: ask["schema"] for key, ask in self.asks.items()}
+        return (
+            next(iter(schemas.values())) if len(schemas) == 1 else {"type": "object", "properties": schemas}
+        )
+
+
+def asked_in(actor: Actor, run: Run) -> list[Asked]:
+    if (
+        run.has_ended
+        or not (run.waiting_on or run.status == Status.RUNNING)
+        or not may_read_content(actor, run)
+    ):
+        return []
+    return [Asked(question, questions.asks_of(question)) for question in questions.open_questions(actor, run)]
+
+
+def find(actor: Actor, run: Run, question_id: str = "") -> Asked:
+    """By default the oldest."""
+    require_to_steer(actor, run)
+    found = [one for one in asked_in(actor, run) if question_id in ("", one.question.id)]
+    if not found and question_id:
+        raise SoitError(Code.CONFLICT, "This question has been answered, or no longer waits for an answer.")
+    if not found:
+        raise Invalid({"input": "This run does not ask for any. Leave it out."})
+    return found[0]
+
+
+def answer(actor: Actor, asked: Asked, given: Any) -> None:
+    """None declines."""
+    if given is None:
+        return questions.answer(actor, asked.question, dict.fromkeys(asked.asks))
+    if not isinstance(given, dict):
+        raise Invalid({"input": "Expected an object, as the question's schema describes it."})
+    is_one = len(asked.asks) == 1
+    answers = {
+        key: _checked(
+            ask["schema"], given if is_one else given.get(key, {}), "input" if is_one else f"input.{key}"
+        )
+        for key, ask in asked.asks.items()
+    }
+    return questions.answer(actor, asked.question, answers)
+
+
+def _checked(schema: dict[str, Any], given: Any, place: str) -> dict[str, Any]:
+    rules = schema.get("properties", {})
+    defaults = {
+        name: rule["default"] for name, rule in rules.items() if isinstance(rule, dict) and "default" in rule
+    }
+    content = {**defaults, **given} if isinstance(given, dict) else given
+    try:
+        check_arguments(schema, content)
+    except Invalid as error:
+        raise Invalid(
+            {where.replace("arguments", place, 1): what for where, what in error.problems.items()}
+        ) from None
+    return dict(content)
