@@ -57,7 +57,11 @@ async function follow({ live: runId, source }) {
     if (!fresh) return;
     for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
     keepingToTheEnd(() => {
+      const focused = document.activeElement;
+      // Someone may be typing in one.
+      for (const form of old.querySelectorAll("form.asking")) fresh.querySelector(`#${form.id}`)?.replaceWith(form);
       old.replaceWith(fresh);
+      focused?.focus({ preventScroll: true });
       writeTexts();
     });
     updateComposer();

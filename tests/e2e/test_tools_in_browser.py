@@ -100,5 +100,5 @@ def test_an_owner_installs_a_plugin_and_imports_an_operation(api, shop, page):
     )
     page.get_by_label("GET /pets").check()
     page.get_by_label("Name prefix").fill("shop_")
-    press(page, "Import")
+    press(page, "Save")
     expect(page.get_by_text("Imported shop_pets.")).to_be_visible()
