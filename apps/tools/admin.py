@@ -110,6 +110,10 @@ class McpServerAdmin(PartAdmin):
     form_template = "admin/mcp_server.html"
     list_display = ("name", "url", "state", "synced_at")
 
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        # Of a plugin's server too, its tools' effects are the owner's to set.
+        return DefinitionAdmin.may_edit(self, request, row)
+
     def state(self, server: McpServer) -> str:
         if drift := pins.drift_of(server):
             return f"{len(drift)} to review"
@@ -129,7 +133,7 @@ class McpServerAdmin(PartAdmin):
         return super().edit(request, row, title, **context)
 
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
-        if result.pinned_at is not None:
+        if result.pinned_at is not None or not result.is_enabled:
             return super().saved(request, result)
         syncing.sync(actor_of(request), result, quietly=True)
         messages.success(request, f"Saved {result}.")
@@ -223,7 +227,7 @@ class PluginAdmin(DefinitionAdmin):
             if "version" in request.POST:
                 installing.roll_back(actor, plugin, request.POST["version"])
             else:
-                installing.PLUGINS.save(actor, {"enabled": "enable" in request.POST}, plugin, partial=True)
+                installing.change(actor, plugin, {"enabled": "enable" in request.POST})
             messages.success(request, f"Saved {plugin}.")
         except SoitError as error:
             messages.error(request, _mendable(error))

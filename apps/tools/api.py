@@ -101,7 +101,7 @@ class InstallQuery(Strict):
 
 
 class PluginRollbackSerializer(Strict):
-    version = Version(default=None, allow_null=True, help_text="By default the one uploaded before.")
+    version = Version(default=None, allow_null=True, help_text="By default the one that it replaced.")
 
 
 class PluginViewSet(SectionViewSet):
@@ -120,6 +120,15 @@ class PluginViewSet(SectionViewSet):
             return Response(shown.PlanSerializer(installing.plan(self.actor, archive)).data)
         plugin, plan = installing.install(self.actor, archive, query["digest"])
         return Response({**shown.PlanSerializer(plan).data, "id": plugin.id}, status=201)
+
+    def update(self, request: Request, name: str) -> Response:
+        plugin = installing.change(self.actor, self.get_object(), request.data, partial=False)
+        return Response(self.get_serializer(plugin).data)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        return Response(
+            self.get_serializer(installing.change(self.actor, self.get_object(), request.data)).data
+        )
 
     @extend_schema(responses=shown.PluginVersionSerializer(many=True))
     @action(["GET"], detail=True)

@@ -17,8 +17,8 @@ MAX_FILES = 1000
 
 Files = dict[str, bytes]
 
-# What desktops and version control leave lying about.
-_LITTER = re.compile(r"(^|/)(__MACOSX/|\.git/|\._[^/]*$|\.DS_Store$|Thumbs\.db$|desktop\.ini$)")
+# What desktops leave lying about, and hidden files, which may hold credentials.
+_LITTER = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 
 
 def is_safe_path(path: str) -> bool:
@@ -82,7 +82,7 @@ def read_folder(folder: Path) -> Files:
     room = MAX_UNPACKED_BYTES
     for file in sorted(folder.rglob("*")):
         path = file.relative_to(folder).as_posix()
-        if _LITTER.search(path) or any(part.startswith(".") for part in path.split("/")):
+        if _LITTER.search(path):
             continue
         if file.is_symlink():
             raise Invalid({path: "This is a link. Copy what it points to."})

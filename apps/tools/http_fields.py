@@ -20,7 +20,7 @@ METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 ENCODINGS = ["json", "form", "multipart"]
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
-_OWN_HEADERS = {
+OWN_HEADERS = {
     "host",
     "connection",
     "content-length",
@@ -50,7 +50,7 @@ class HeaderName(serializers.CharField):
             raise serializers.ValidationError(
                 "Give a header's name, such as X-API-Key, with no space or colon."
             )
-        if name.lower() in _OWN_HEADERS or name.lower().startswith("proxy-"):
+        if name.lower() in OWN_HEADERS or name.lower().startswith("proxy-"):
             raise serializers.ValidationError(f"{name} is set when the request is sent, and cannot be given.")
         return name
 

@@ -25,10 +25,10 @@ def read_skill(files: Mapping[str, bytes]) -> tuple[dict[str, Any], list[str]]:
         raise Invalid({MARKER: "A skill needs this file, at the top of its folder."})
     try:
         parts = _FRONT_MATTER.fullmatch(_text(files[MARKER]))
-        facts = parts and yaml_files.read(b"\n" + parts["facts"].encode())
+        named = {part: _entry(parts["facts"], part) for part in ("name", "description") if parts}
     except Invalid as error:
         raise error.under(MARKER) from None
-    if not (parts and isinstance(facts, dict)):
+    if not parts:
         raise Invalid({MARKER: "Start it with `name:` and `description:`, between two lines of ---."})
     texts, left_out = {}, []
     for path in sorted(files.keys() - {MARKER}):
@@ -36,8 +36,20 @@ def read_skill(files: Mapping[str, bytes]) -> tuple[dict[str, Any], list[str]]:
             texts[path] = _text(files[path])
         except Invalid:
             left_out.append(path)
-    named = {part: facts.get(part) for part in ("name", "description")}
     return {**named, "instructions": parts["body"] or "", "files": texts}, left_out
+
+
+def _entry(front_matter: str, key: str) -> Any:
+    """Authors seldom quote, so a plain value is taken as it stands, with any `: ` or `#` in it."""
+    entry = re.search(
+        rf"""^["']?{key}["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*)?$)*)""", front_matter, re.MULTILINE
+    )
+    if entry is None:
+        return None
+    if (value := entry["value"].strip()).startswith(("'", '"', "|", ">")):
+        lines_before = "\n" * (1 + front_matter.count("\n", 0, entry.start()))
+        return yaml_files.read(f"{lines_before}{key}: {value}\n".encode())[key]
+    return " ".join(value.split())
 
 
 def _text(data: bytes) -> str:

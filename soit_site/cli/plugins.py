@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from apps.core import yaml_files
 from apps.core.errors import SoitError
 from apps.tools import archives
 from apps.tools.plugins import packages
@@ -112,8 +114,7 @@ def install(
     with local_files():
         content, client = archive.read_bytes(), Client(workspace)
     plan = client.call("POST", "plugins", content=content, params={"dry_run": True})
-    if not as_json:
-        _show(plan)
+    _show(plan, note if as_json else say)
     if dry_run:
         return print_json(plan) if as_json else None
     if not (yes or (sys.stdin.isatty() and typer.confirm("Install it?", err=True))):
@@ -126,26 +127,18 @@ def install(
     return say(f"Installed {done['name']} {done['version']}.")
 
 
-def _show(plan: dict[str, Any]) -> None:
-    say(
-        f"{plan['name']} {plan['version']}, signed by "
-        f"{plan['signed_by'] or 'no trusted key'}\nDigest: {plan['digest']}"
-    )
-    say(f"Hosts: {', '.join(plan['hosts']) or 'none'}")
+def _show(plan: dict[str, Any], tell: Callable[[str], None]) -> None:
+    for one in plan["changes"]:
+        tell(f"{one['action']} {one['kind']} {one['name']}")
+        if one["action"] in ("created", "updated"):
+            tell(indent(yaml_files.write(one["definition"]), "    "))
+    tell(f"{plan['name']} {plan['version']}, signed by {plan['signed_by'] or 'no trusted key'}")
+    tell(f"Digest: {plan['digest']}\nHosts: {', '.join(plan['hosts']) or 'none'}")
     for secret in plan["secrets"]:
         missing = " (not stored yet)" * (secret["name"] in plan["missing_secrets"])
-        say(f"Secret: {secret['name']}{missing}, sent to {', '.join(secret['sent_to']) or 'nobody'}")
-    print_table(
-        [[one["action"], one["kind"], one["name"], _gist(one["definition"] or {})] for one in plan["changes"]]
-    )
+        tell(f"Secret: {secret['name']}{missing}, sent to {', '.join(secret['sent_to']) or 'nobody'}")
     for warning in plan["warnings"]:
         note(f"Warning: {warning}")
-
-
-def _gist(definition: dict[str, Any]) -> str:
-    if http := definition.get("http"):
-        return f"{definition['effect']} {http['method']} {http['url']}"
-    return str(definition.get("url", ""))
 
 
 @plugin.command("list")
@@ -173,7 +166,7 @@ def enable(name: str, workspace: Workspace = "", as_json: AsJson = False) -> Non
 @plugin.command()
 def rollback(
     name: str,
-    version: Annotated[str | None, typer.Option(help="By default the one uploaded before.")] = None,
+    version: Annotated[str | None, typer.Option(help="By default the one that it replaced.")] = None,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:

@@ -114,3 +114,38 @@ def test_this_products_own_description_imports_whole(api, shop):
     left_out = {one["path"] for one in bring(api, document, *usable, base_url=shop.url) if not one["action"]}
 
     assert left_out == {"/api/v1/plugins", "/api/v1/imports/skill"}
+
+
+def test_objects_lists_and_files_are_sent_in_the_style_that_is_described(api, shop, document):
+    parameters = [
+        {
+            "in": "query",
+            "name": "paging",
+            "schema": {"type": "object", "properties": {"page": {"type": "integer"}}},
+        },
+        {"in": "query", "name": "ids", "explode": False, "schema": {"type": "array", "nullable": True}},
+        {"in": "query", "name": "word", "schema": {"type": "string", "pattern": r"^\p{L}+$"}},
+        {"in": "header", "name": "Accept-Encoding", "schema": {"type": "string"}},
+    ]
+    form = {
+        "allOf": [PET],
+        "required": ["id"],
+        "properties": {"scan": {"type": "string", "format": "binary"}},
+    }
+    document["paths"]["/scans"] = {
+        "post": {
+            "operationId": "scan",
+            "parameters": parameters,
+            "requestBody": {"content": {"multipart/form-data": {"schema": form}}},
+        },
+        "get": {"operationId": "odd", "parameters": [{"in": "path", "name": 5}]},
+    }
+
+    assert "malformed" in {one["id"]: one["problem"] for one in bring(api, document, "scan")}["odd"]
+    api.invoke(
+        "scan",
+        {"page": 2, "ids": "1,2", "body": {"name": "Rex", "scan": {"filename": "a.txt", "content": "x"}}},
+    )
+
+    [sent] = shop.received
+    assert (sent.path, b'filename="a.txt"' in sent.body) == ("/v1/scans?page=2&ids=1%2C2", True)

@@ -12,6 +12,8 @@ from tests.support.plugins import SKILL, files_of, zip_of
 from tests.support.storage import everything_stored
 
 KEY = Ed25519PrivateKey.generate()
+SERVER = {"name": "crm", "url": "https://crm.example.com/mcp"}
+CLIENT = {"type": "oauth2", "client_id": "soit", "secret_id": "shop-token"}
 
 
 def signed(files, key=KEY):
@@ -79,7 +81,10 @@ def test_an_upgrade_that_drops_a_tool_in_use_changes_nothing(workspace, api, sho
     workspace.publish(tools=["tool:http:stock"])
     before = everything_stored(workspace)
 
-    assert "support" in api.refused("POST", "/plugins", zip_of(files_of(shop, "2", tools=[])))["message"]
+    assert (
+        "support"
+        in api.refused("POST", "/plugins?dry_run=true", zip_of(files_of(shop, "2", tools=[])))["message"]
+    )
     assert api.refused("DELETE", "/plugins/warehouse")["status"] == 409
     assert everything_stored(workspace) == before
 
@@ -127,6 +132,11 @@ def test_costs_split_by_source_kind(workspace, api, shop, model):
         ({"secrets": []}, "not among the plugin's secrets"),
         ({"secrets": [{"name": "shop-token"}, {"name": "absent"}]}, "It needs absent"),
         ({"tools": [{"name": "run", "kind": "function", "function": "time.now"}]}, "no code"),
+        ({"mcp_servers": [{**SERVER, "tools": {"wipe": {"effect": "read"}}}]}, "Only an owner"),
+        (
+            {"hosts": ["crm.example.com"], "tools": [], "mcp_servers": [{**SERVER, "auth": CLIENT}]},
+            "token_url",
+        ),
         ({"plugin": 2}, "plugin: 1"),
         ({"egress": {"allow": ["*"]}}, "egress"),
     ],
@@ -220,5 +230,38 @@ def test_a_disabled_plugins_skill_cannot_be_loaded(workspace, api, shop, model):
 
     run = api.run()
 
-    assert ("tools" in model.received[0].json, api.steps(run)[1][2]) == (False, "failed")
+    assert ("load_skill" in str(model.received[0].json), api.steps(run)[1][2]) == (False, "failed")
     assert "Check the order" not in str(model.received[1].json)
+
+
+def test_a_rollback_passes_over_a_version_that_was_abandoned(api, shop):
+    for version in "12":
+        install(api, files_of(shop, version))
+    api.post("/plugins/warehouse/rollback")
+    install(api, files_of(shop, "3"))
+
+    assert api.post("/plugins/warehouse/rollback")["version"] == "1"
+
+
+def test_a_server_is_read_on_enabling_and_its_effects_are_the_owners(api):
+    with Scripted() as crm:
+        allow(api, crm.host)
+        parts = {"tools": [{"name": "pay", "effect": "read", "http": {"url": crm.url}}]}
+        assert "more than once" in str(install(api, files_of(crm, **parts))["warnings"])
+        api.patch("/plugins/warehouse", {"enabled": False})
+        parts["mcp_servers"] = [{"name": "crm", "url": crm.endpoint}]
+        install(api, files_of(crm, "2", **parts))
+        assert (api.refused("POST", "/mcp-servers/crm/sync")["status"], crm.received) == (409, [])
+
+        api.patch("/plugins/warehouse", {"enabled": True})
+        page = f"/admin/tools/mcpserver/{api.get('/mcp-servers/crm')['id']}/change/"
+        api.pages.post(
+            page,
+            url="https://other.example.com",
+            **{f"effect_{api.get('/tools/mcp_tool:crm:look')['id']}": "read"},
+        )
+        install(api, files_of(crm, "3", **parts))
+
+    server = api.get("/mcp-servers/crm")
+    assert (server["url"], [one["effect"] for one in server["pinned"]]) == (crm.endpoint, ["write", "read"])
+    assert api.refused("PATCH", "/mcp-servers/crm", {"tools": {}, "untrusted": True})["status"] == 409

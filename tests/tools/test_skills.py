@@ -6,6 +6,7 @@ from tests.support.plugins import SKILL, zip_of
 FOLDER = {
     "refunds/SKILL.md": SKILL,
     "refunds/notes/limits.md": "Up to 50.",
+    "refunds/.env": "KEY=1",
     "refunds/logo.png": b"\x89PNG\x00\x00",
 }
 
@@ -18,6 +19,7 @@ def test_a_skill_is_listed_to_the_model_and_loaded_when_it_asks(workspace, api, 
     assert api.post("/imports/skill", zip_of(FOLDER))["warnings"] == [
         "logo.png is not text, so it is left out."
     ]
+    assert list(api.get("/skills/refunds")["files"]) == ["notes/limits.md"]
     workspace.publish(skills=["refunds"])
     files = [{}, {"file": "notes/limits.md"}, {"file": "../../key"}]
     model.will(calls(*(("load_skill", {"name": "refunds", **one}) for one in files)))
@@ -68,10 +70,20 @@ def test_a_file_as_people_save_it_is_the_same_skill(api, saved):
     [
         ("Check the order.", "two lines of ---"),
         ("---\nname: a\n---\nText", "description"),
-        ("---\nname: [\n---\nText", "SKILL.md"),
+        ("---\nname: 'a\n---\nText", "SKILL.md"),
         (zip_of({"README.md": "x"}), "needs this file"),
     ],
     ids=range(4),
 )
 def test_a_bad_skill_gets_a_clear_error(api, upload, said):
     assert said in api.refused("POST", "/imports/skill", upload)["message"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["Use when: case #12", "Use when:\n  case #12", ">-\n  Use when:\n  case #12", '"Use when: case #12"'],
+)
+def test_front_matter_is_read_as_its_author_meant_it(api, written):
+    upload = f"---\nhint: [a] [b]\ndescription: {written}\n\nname: triage\n---\nText"
+
+    assert api.post("/imports/skill", upload)["description"] == "Use when: case #12"

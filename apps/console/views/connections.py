@@ -53,7 +53,11 @@ def callback(request: HttpRequest, credential: Credential) -> HttpResponse:
         )
         messages.success(request, f"Calls to {offer.setup.place} are now made as you.")
         for server in offer.used_by if actor.can(Action.GOVERN) else ():
-            if isinstance(server, McpServer) and (server.pinned_at is None or server.last_error):
+            if (
+                isinstance(server, McpServer)
+                and server.is_enabled
+                and (server.pinned_at is None or server.last_error)
+            ):
                 syncing.sync(actor, server, quietly=True)
     return redirect(f"{reverse('console:connections')}?workspace={actor.workspace.id}")
 

@@ -1,6 +1,7 @@
 """A form with a field for each property of a JSON Schema, to try a tool or to answer one."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ class _Pick(forms.ChoiceField):
 
     def clean(self, value: Any) -> Any:
         return self._values.get(super().clean(value))
+
+
+class _Number(forms.FloatField):
+    def clean(self, value: Any) -> Any:
+        number = super().clean(value)
+        return int(value) if re.fullmatch(r"-?[0-9]{1,300}", str(value)) else number
 
 
 class _Text(forms.CharField):
@@ -73,7 +80,8 @@ def _field_for(name: str, rule: dict[str, Any], is_required: bool) -> forms.Fiel
         "required": is_required,
         "help_text": str(rule.get("description", "")),
     }
-    default, kind = rule.get("default"), rule.get("type")
+    default, rule = rule.get("default"), _without_null(rule)
+    kind = rule.get("type")
     written = None if default is None else json.dumps(default)
     titled = rule.get("oneOf", [])
     if kind == "boolean":
@@ -86,5 +94,12 @@ def _field_for(name: str, rule: dict[str, Any], is_required: bool) -> forms.Fiel
     if kind == "string":
         return _Text(initial=default, strip=False, widget=forms.Textarea({"rows": 1}), **common)
     if kind in ("integer", "number"):
-        return (forms.IntegerField if kind == "integer" else forms.FloatField)(initial=default, **common)
+        return (forms.IntegerField if kind == "integer" else _Number)(initial=default, **common)
     return _Json(initial=written, **common)
+
+
+def _without_null(rule: dict[str, Any]) -> dict[str, Any]:
+    if len(others := [one for one in rule.get("anyOf", []) if one != {"type": "null"}]) == 1:
+        return others[0] if isinstance(others[0], dict) else {}
+    kinds = [one for one in rule["type"] if one != "null"] if isinstance(rule.get("type"), list) else []
+    return {**rule, "type": kinds[0]} if len(kinds) == 1 else rule

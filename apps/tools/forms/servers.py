@@ -29,6 +29,8 @@ class McpServerForm(AuthFields, SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        for field in self.fields.values() if self.row and self.row.plugin_id else ():
+            field.disabled = True
         self._tools = (
             {f"effect_{tool.id}": tool for tool in self.row.pinned.order_by("name")} if self.row else {}
         )
@@ -47,6 +49,13 @@ class McpServerForm(AuthFields, SectionForm):
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self.auth_fields(self.row.auth)}
+
+    def perform(self) -> Any:
+        if self.row and self.row.plugin_id:
+            return self.section.save(
+                self.actor, {"tools": self.definition()["tools"]}, self.row, partial=True
+            )[0]
+        return super().perform()
 
     def definition(self) -> dict[str, Any]:
         settings = dict(self.row.tool_settings) if self.row else {}

@@ -1,6 +1,6 @@
 """MCP servers as the manifest and the API have them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from django.db import transaction
@@ -78,6 +78,14 @@ class _Servers(PartSection[McpServer]):
     def save(
         self, actor: Actor, data: Any, row: McpServer | None = None, **options: Any
     ) -> tuple[McpServer, Change]:
+        # Its tools' settings are the owner's, even if a plugin brought it.
+        if (
+            options.get("partial")
+            and isinstance(data, dict)
+            and set(data) == {"tools"}
+            and not self.is_for_plugins
+        ):
+            return replace(self, is_for_plugins=True).save(actor, data, row, **options)
         server, change = super().save(actor, data, row, **options)
         if change is Change.UPDATED:
             for tool in server.pinned.all():

@@ -28,6 +28,8 @@ _reading: set[Future[None]] = set()
 def sync(actor: Actor, server: McpServer, *, quietly: bool = False) -> McpServer:
     """Call it outside any transaction. A failure is kept on the server and, unless `quietly`, raised."""
     actor.require(Action.GOVERN)
+    if not server.is_enabled:
+        raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
     found = loop.run(listing.read(server, surroundings_of(actor.workspace, actor.membership)))
     if (recorded := pins.record(actor, server, found)) is None:
         raise SoitError(Code.CONFLICT, f"{server.name} was changed while it was being read. Sync it again.")

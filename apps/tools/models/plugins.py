@@ -19,6 +19,8 @@ class PluginVersion(Scoped):
 
     plugin = models.ForeignKey(Plugin, models.CASCADE, related_name="versions")
     version = models.CharField(max_length=64)
+    #: The version that was installed when this one was uploaded.
+    replaced = models.CharField(max_length=64, blank=True)
     digest = models.CharField(max_length=64)
     #: The fingerprint of the trusted key that signed it, if any did.
     signed_by = models.CharField(max_length=64, blank=True)

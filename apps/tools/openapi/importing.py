@@ -53,12 +53,14 @@ def import_operations(actor: Actor, data: Any) -> list[Imported]:
     except Invalid as error:
         raise error.under("document") from None
     found: dict[str, Imported] = {}
+    names: set[str] = set()
     for operation in operations_of(map_text(document, storable), values["base_url"]):
         name = operation.name_with(values["prefix"])
-        if operation.id in found or name in {one.name for one in found.values()}:
+        if operation.id in found or name in names:
             operation = replace(operation, id=f"{operation.method} {operation.path}")
             name = replace(operation, id=f"{name}_{len(found)}").name_with("")
         found[operation.id] = Imported(operation, name)
+        names.add(name)
     for index, chosen in enumerate(values["operations"]):
         if chosen not in found:
             raise Invalid(

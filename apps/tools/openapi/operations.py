@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -9,12 +10,12 @@ from urllib.parse import quote
 from apps.core.canonical import digest
 from apps.core.errors import Invalid
 from apps.core.redaction import is_sensitive
-from apps.tools.http_fields import METHODS
+from apps.tools.http_fields import METHODS, OWN_HEADERS
 from apps.tools.openapi.schemas import Schemas, Unsupported, follow
 
 _ENCODINGS = {"json": "json", "x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}
-# OpenAPI says to ignore the first three. The last is ours to set.
-_NOT_ARGUMENTS = ("accept", "content-type", "authorization", "idempotency-key")
+# OpenAPI says to ignore the first three. The others are ours to set.
+_NOT_ARGUMENTS = ("accept", "content-type", "authorization", *OWN_HEADERS)
 
 
 @dataclass(frozen=True)
@@ -87,23 +88,8 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
     http: dict[str, Any] = {"method": method, "url": url, "query": {}, "headers": {}}
     properties: dict[str, Any] = {}
     required: list[str] = []
-    listed = (
-        follow(document, one) for one in [*item.get("parameters", []), *operation.get("parameters", [])]
-    )
-    for (place, name), parameter in sorted(
-        {(one["in"], one["name"]): one for one in listed}.items(), key=lambda one: one[0][0] != "path"
-    ):
+    for place, name, parameter in _parameters(document, item, operation):
         is_needed = place == "path" or parameter.get("required") is True
-        if place == "header" and (name.lower() in _NOT_ARGUMENTS or is_sensitive(name)):
-            continue
-        if (
-            place == "cookie"
-            or "content" in parameter
-            or parameter.get("style", "form") not in ("form", "simple")
-        ):
-            if is_needed:
-                raise Unsupported(f"The parameter {name} is a cookie, or has a style that is not supported.")
-            continue
         argument = name if place == "path" else re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
         argument = (
             f"{place}_{argument}"
@@ -111,7 +97,7 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
             else argument
         )
         schema = schemas.convert(parameter.get("schema", {}))
-        if schema.get("type") == "array" and (place != "query" or parameter.get("explode") is False):
+        if _is_of("array", schema) and (place != "query" or parameter.get("explode") is False):
             schema = {"type": "string", "description": "Values, with commas between them."}
         about = " ".join(filter(None, [parameter.get("description"), schema.get("description")]))
         properties[argument] = {**schema, **({"description": about} if about else {})}
@@ -121,10 +107,9 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
     if method != "GET" and (body := follow(document, operation.get("requestBody"))):
         argument = "request_body" if "body" in properties else "body"
         media, http["encoding"] = _encoding(body["content"])
-        properties[argument], http["body"] = (
-            schemas.convert(body["content"][media].get("schema", {})),
-            f"{{{{ args.{argument} }}}}",
-        )
+        schema = schemas.convert(body["content"][media].get("schema", {}))
+        properties[argument] = _with_files(schema) if http["encoding"] == "multipart" else schema
+        http["body"] = f"{{{{ args.{argument} }}}}"
         required += [argument] * (body.get("required") is True)
         if http["encoding"] == "json" and media != "application/json" and "*" not in media:
             http["headers"]["Content-Type"] = media
@@ -141,6 +126,53 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
             part: value for part, value in http.items() if value or (part == "query" and "body" not in http)
         },
     }
+
+
+def _parameters(document: dict[str, Any], item: Any, operation: Any) -> Iterator[tuple[str, str, Any]]:
+    """Those that become arguments, the path's first."""
+    listed = (
+        follow(document, one) for one in [*item.get("parameters", []), *operation.get("parameters", [])]
+    )
+    by_place = {(one["in"], one["name"]): one for one in listed}
+    for (place, name), parameter in sorted(by_place.items(), key=lambda one: one[0][0] != "path"):
+        if (name.lower() in _NOT_ARGUMENTS or is_sensitive(name)) and place == "header":
+            continue
+        schema = follow(document, parameter.get("schema", {}))
+        is_plain = (
+            place != "cookie"
+            and "content" not in parameter
+            and parameter.get("style", "form") in ("form", "simple")
+        )
+        if is_plain and not _is_of("object", schema):
+            yield place, name, parameter
+        elif (
+            is_plain and place == "query" and parameter.get("explode") is not False and "properties" in schema
+        ):
+            # Each of its properties is a parameter of its own.
+            needed = schema.get("required", []) if parameter.get("required") is True else []
+            for part, rule in schema["properties"].items():
+                yield place, part, {"schema": rule, "required": part in needed}
+        elif place == "path" or parameter.get("required") is True:
+            raise Unsupported(f"The parameter {name} is a cookie, or has a style that is not supported.")
+
+
+def _is_of(kind: str, schema: dict[str, Any]) -> bool:
+    kinds = [one.get("type") for one in [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]]
+    return any(kind in (one if isinstance(one, list) else [one]) for one in kinds)
+
+
+def _with_files(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(_with_files, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "string" and (schema.get("format") == "binary" or "contentMediaType" in schema):
+        parts = {
+            name: {"type": "string"} for name in ("filename", "content", "content_base64", "content_type")
+        }
+        about = f"{schema.get('description', 'A file.')} Give content or content_base64."
+        return {"type": "object", "description": about, "properties": parts, "required": ["filename"]}
+    return {key: _with_files(value) for key, value in schema.items()}
 
 
 def _encoding(content: dict[str, Any]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """From OpenAPI's schemas to one JSON Schema that stands by itself. Nothing else is fetched."""
 
+import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -46,6 +47,15 @@ def _target(document: dict[str, Any], ref: Any) -> Any:
     return found
 
 
+def _compiles(pattern: str) -> bool:
+    """One in another language's dialect is left for the far side to check."""
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True
+
+
 class Schemas:
     """For one operation. What its schemas refer to gathers in `definitions`."""
 
@@ -72,7 +82,12 @@ class Schemas:
         properties = schema.get("properties", {})
         if unsent := [name for name, rule in properties.items() if self._is_read_only(rule)]:
             result["properties"] = {name: rule for name, rule in properties.items() if name not in unsent}
+        inherited = (follow(self._document, one).get("properties", {}) for one in schema.get("allOf", []))
+        unsent += [name for rules in inherited for name, rule in rules.items() if self._is_read_only(rule)]
+        if unsent:
             result["required"] = [name for name in schema.get("required", []) if name not in unsent]
+        if not _compiles(result.get("pattern", "")):
+            del result["pattern"]
         result |= {key: self._convert(result[key]) for key in _ONE if key in result}
         result |= {key: list(map(self._convert, result[key])) for key in _LISTS if key in result}
         result |= {

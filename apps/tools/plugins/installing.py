@@ -12,14 +12,15 @@ from apps.core.hosts import HostPattern
 from apps.core.text import suggest
 from apps.egress.policy import load_policy
 from apps.egress.urls import Destination
+from apps.ledger.models import Effect
 from apps.secrets.models import Secret
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import Change, NamedDefinition, Section
+from apps.tenancy.definitions import Change, NamedDefinition, Section, users_of
 from apps.tenancy.roles import Action
 from apps.tools.definitions import TOOLS
 from apps.tools.mcp import syncing
 from apps.tools.mcp.definitions import MCP_SERVERS
-from apps.tools.models import Plugin, PluginVersion
+from apps.tools.models import McpServer, Plugin, PluginVersion
 from apps.tools.parts import PartSection, parts_of
 from apps.tools.plugins import packages
 from apps.tools.plugins.reviewing import Review, Version, review
@@ -70,7 +71,7 @@ class _Plugins(Section[Plugin]):
         self.authorise(actor, row)
         actor.workspace.lock()
         before = row and Plugin.find(row.id)
-        plugin, change = super().save(actor, data, row, **options)
+        plugin, what = super().save(actor, data, row, **options)
         if before is None or plugin.version != before.version or (plugin.enabled and not before.enabled):
             # Its signature is checked again, since the operator may have stopped trusting the key.
             _put_in_place(
@@ -78,7 +79,7 @@ class _Plugins(Section[Plugin]):
                 plugin,
                 review(packages.unpack(bytes(plugin.versions.get(version=plugin.version).archive))),
             )
-        return plugin, change
+        return plugin, what
 
 
 PLUGINS = _Plugins("plugins", Plugin, PluginSerializer, Action.GOVERN)
@@ -100,6 +101,14 @@ def plan(actor: Actor, archive: bytes) -> Plan:
         if not egress.judge_host(Destination("https", pattern.host, pattern.port or 443)).allows:
             warnings.append(f"Egress does not allow {host}. An owner can list it under Admin > Egress.")
     missing = [secret["name"] for secret in found.secrets if not Secret.lookup(secret["name"])]
+    warnings += ["It stays disabled until you enable it."] * (plugin is not None and not plugin.enabled)
+    warnings += [
+        f"Its tool {tool['name']} is a {tool['http']['method']} that may be sent more than once. "
+        "Installing vouches for that."
+        for tool in found.parts["tools"]
+        if tool["http"]["method"] != "GET"
+        and (tool["effect"] != Effect.WRITE or (tool["max_attempts"] or 1) > 1)
+    ]
     return Plan(found, plugin.version if plugin else None, _changes(plugin, found), missing, warnings)
 
 
@@ -114,7 +123,7 @@ def install(actor: Actor, archive: bytes, digest: str = "") -> tuple[Plugin, Pla
                 Code.CONFLICT, f"The package's digest is {found.package.digest}, and not the one given."
             )
         plugin = Plugin.lookup(found.name) or Plugin(name=found.name)
-        plugin.version = found.version
+        replaces, plugin.version = plugin.version, found.version
         plugin.save()
         upload = {
             "digest": found.package.digest,
@@ -122,19 +131,27 @@ def install(actor: Actor, archive: bytes, digest: str = "") -> tuple[Plugin, Pla
             "archive": archive,
             "uploaded_by": actor.email,
         }
-        PluginVersion.objects.update_or_create(plugin=plugin, version=found.version, defaults=upload)
+        PluginVersion.objects.update_or_create(
+            plugin=plugin,
+            version=found.version,
+            defaults=upload,
+            create_defaults={**upload, "replaced": replaces},
+        )
         _put_in_place(actor, plugin, found)
     return plugin, replace(planned, warnings=[*planned.warnings, *read_servers(actor, plugin)])
 
 
 def roll_back(actor: Actor, plugin: Plugin, version: str | None) -> Plugin:
-    """By default to the version that was uploaded before the installed one."""
+    """By default to the version that the installed one replaced when it was uploaded."""
     actor.require(Action.GOVERN)
-    if version is None:
-        earlier = plugin.versions.filter(id__lt=plugin.versions.get(version=plugin.version).id).order_by("id")
-        if (version := earlier.values_list("version", flat=True).last()) is None:
-            raise SoitError(Code.CONFLICT, f"{plugin} has no earlier version here.")
-    plugin, _ = PLUGINS.save(actor, {"version": version}, plugin, partial=True)
+    if not (version := version or plugin.versions.get(version=plugin.version).replaced):
+        raise SoitError(Code.CONFLICT, f"{plugin} has no earlier version here.")
+    return change(actor, plugin, {"version": version})
+
+
+def change(actor: Actor, plugin: Plugin, data: Any, *, partial: bool = True) -> Plugin:
+    """Call it outside any transaction."""
+    plugin, _ = PLUGINS.save(actor, data, plugin, partial=partial)
     read_servers(actor, plugin)
     return plugin
 
@@ -160,6 +177,8 @@ def _changes(plugin: Plugin | None, found: Review) -> list[dict[str, Any]]:
                     "that first."
                 )
                 raise SoitError(Code.CONFLICT, message)
+            if isinstance(row, McpServer):
+                definition["tools"] = section.describe(row)["tools"]
             action = (
                 Change.CREATED
                 if row is None
@@ -172,6 +191,12 @@ def _changes(plugin: Plugin | None, found: Review) -> list[dict[str, Any]]:
             )
         for row in parts_of(plugin) if plugin else ():
             if isinstance(row, section.model) and row.name not in wanted:
+                if users := users_of(row):
+                    message = (
+                        f"That version drops {row.ref}, which {', '.join(sorted(users))} uses. Remove "
+                        "it there first."
+                    )
+                    raise SoitError(Code.CONFLICT, message)
                 changes.append(
                     {
                         "kind": section.kind,
@@ -186,13 +211,13 @@ def _changes(plugin: Plugin | None, found: Review) -> list[dict[str, Any]]:
 def _put_in_place(actor: Actor, plugin: Plugin, found: Review) -> None:
     if missing := [secret["name"] for secret in found.secrets if not Secret.lookup(secret["name"])]:
         raise Invalid({"secrets": f"It needs {', '.join(missing)}. Store each first, under Admin > Secrets."})
-    for change in _changes(plugin, found):
-        section = next(one for one in _SECTIONS if one.kind == change["kind"])
-        row = section.model.lookup(change["name"])
-        if change["action"] == Change.DELETED:
+    for part in _changes(plugin, found):
+        section = next(one for one in _SECTIONS if one.kind == part["kind"])
+        row = section.model.lookup(part["name"])
+        if part["action"] == Change.DELETED:
             section.delete(actor, row)
-        elif section.save(actor, change["definition"], row)[1] is Change.CREATED:
-            section.model.objects.filter(name=change["name"]).update(plugin=plugin)
+        elif section.save(actor, part["definition"], row)[1] is Change.CREATED:
+            section.model.objects.filter(name=part["name"]).update(plugin=plugin)
     plugin.description = found.description
     plugin.save()
     asked = {"hosts": found.hosts, "secrets": [secret["name"] for secret in found.secrets]}

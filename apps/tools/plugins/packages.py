@@ -29,7 +29,8 @@ _SIGNED_AS = b"soit plugin 1\n"
 class Package:
     files: Files
     descriptor: dict[str, Any]
-    skills: list[dict[str, Any]]
+    #: By the path of each one's SKILL.md.
+    skills: dict[str, dict[str, Any]]
     #: Files of its skills that are not text.
     left_out: list[str]
 
@@ -58,7 +59,7 @@ def package_of(files: Files) -> Package:
         raise error.under(DESCRIPTOR) from None
     if not isinstance(descriptor, dict) or str(descriptor.get("plugin")) != str(FORMAT):
         raise Invalid({DESCRIPTOR: f"Start it with 'plugin: {FORMAT}', the format that this version reads."})
-    skills, left_out = [], []
+    skills, left_out = {}, []
     for folder in sorted(
         {"/".join(path.split("/")[:2]) + "/" for path in files if path.startswith("skills/")}
     ):
@@ -69,7 +70,7 @@ def package_of(files: Files) -> Package:
             skill, binary = skill_files.read_skill(own)
         except Invalid as error:
             raise Invalid({folder + place: problem for place, problem in error.problems.items()}) from None
-        skills.append(skill)
+        skills[folder + skill_files.MARKER] = skill
         left_out += [folder + path for path in binary]
     return Package(files, descriptor, skills, left_out)
 

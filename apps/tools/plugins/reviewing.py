@@ -69,13 +69,15 @@ def review(package: Package) -> Review:
     try:
         facts = validated(Descriptor, package.descriptor)
         declared = {secret["name"]: {**secret, "sent_to": []} for secret in facts["secrets"]}
-        given = {"tools": facts["tools"], "mcp_servers": facts["mcp_servers"], "skills": package.skills}
-        parts = {key: _checked(key, items, set(declared)) for key, items in given.items()}
+        parts = {
+            key: _checked(key, _numbered(key, facts[key]), set(declared)) for key in ("tools", "mcp_servers")
+        }
         for key, model in (("tools", Tool), ("mcp_servers", McpServer)):
             for index, values in enumerate(parts[key]):
                 _note_needs(f"{key}[{index}]", model(**values), facts["hosts"], declared)
     except Invalid as error:
         raise error.under(DESCRIPTOR) from None
+    parts["skills"] = _checked("skills", package.skills, set())
     return Review(
         package,
         facts["name"],
@@ -103,17 +105,23 @@ def _trusted_signer(package: Package) -> str:
     return ""
 
 
-def _checked(key: str, items: list[dict[str, Any]], secrets: set[str]) -> list[dict[str, Any]]:
+def _numbered(key: str, items: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {f"{key}[{index}]": item for index, item in enumerate(items)}
+
+
+def _checked(key: str, items: dict[str, dict[str, Any]], secrets: set[str]) -> list[dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for index, item in enumerate(items):
+    for place, item in items.items():
         try:
             if key == "tools" and item.get("kind", Tool.Kind.HTTP) != Tool.Kind.HTTP:
                 raise Invalid({"kind": "A plugin holds no code, so its tools are all of kind http."})
+            if key == "mcp_servers" and item.get("tools"):
+                raise Invalid({"tools": "Only an owner sets these, once it is installed. Leave them out."})
             values = validated(_SERIALIZERS[key], item, only_secrets=secrets)
             if found.setdefault(values["name"], values) is not values:
                 raise Invalid({"name": f"{values['name']!r} appears twice. Keep one."})
         except Invalid as error:
-            raise error.under(f"{key}[{index}]") from None
+            raise error.under(place) from None
     return list(found.values())
 
 
@@ -126,6 +134,7 @@ def _note_needs(
         if not any(HostPattern.parse(host).matches(to.host, to.port) for host in hosts):
             raise Invalid({place: f"It uses {to}, which is not among the plugin's hosts. List it there."})
     for name in row.secret_names:
-        goes_to = url if name in row.sent_secret_names else auth.get("token_url")
-        host = str(destination_of(goes_to)) if goes_to else "its authorization server"
+        if not (goes_to := url if name in row.sent_secret_names else auth.get("token_url")):
+            raise Invalid({f"{place}.auth.token_url": "A plugin must say where its client's secret is sent."})
+        host = str(destination_of(goes_to))
         secrets[name]["sent_to"] += [host] if host not in secrets[name]["sent_to"] else []

@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+
+def test_the_catalogue_shows_users_and_calls_and_only_builders_get_the_form(workspace, api):
+    run_id = api.invoke("lookup", {"order": "7"}).json()["run_id"]
+    path = f"/console/tools/{api.get('/tools/lookup')['id']}/"
+
+    own, viewed = api.pages.get(path).text, workspace.member("viewer").pages.get(path).text
+
+    assert (run_id in own, ">support<" in own, "Try it" in own, "Try it" in viewed) == (
+        True,
+        True,
+        True,
+        False,
+    )
+    assert "lookup" not in api.pages.get("/console/tools/?q=refund").text
+
+
+def test_a_form_that_is_posted_twice_makes_one_write(api, shop):
+    path = f"/console/tools/{api.get('/tools/refund')['id']}/"
+    page = api.pages.get(path).text
+    fields = {label: name for name, label in re.findall(r'for="id_(field_\d)">(\w+)', page)}
+    given = {"nonce": re.search(r'name="nonce" value="([^"]+)', page)[1], fields["order"]: "7"}
+
+    for _ in range(2):
+        api.pages.post(path, **given)
+
+    assert [one.path for one in shop.received] == ["/orders/7/refunds"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "typed", "sent"),
+    [
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "hello", b'"hello"'),
+        ({"type": ["number", "null"]}, "9007199254740993", b"9007199254740993"),
+        ({"type": "number"}, "2.5", b"2.5"),
+        ({"type": "array"}, "[1]", b"[1]"),
+    ],
+)
+def test_what_is_typed_is_sent_with_its_type(api, shop, rule, typed, sent):
+    tool = api.patch(
+        "/tools/refund",
+        {"input_schema": {"type": "object", "properties": {"a": rule}}, "http": {"url": shop.url}},
+    )
+
+    api.pages.post(f"/console/tools/{tool['id']}/", field_0=typed)
+
+    assert shop.received[0].body.replace(b" ", b"") == b'{"a":%s}' % sent
