@@ -88,9 +88,8 @@ def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     require_to_steer(actor, run)
     *ancestors, run = lock_line(run)
     if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
-        message = (
-            f"A direct call cannot be {verb}. It can only be canceled, and only while it awaits a person."
-        )
+        refusal = f"A direct call cannot be {verb}. " * (verb != "canceled")
+        message = f"{refusal}A direct call can be canceled only while it awaits a person."
         raise SoitError(Code.CONFLICT, message)
     family, level = [], [run]
     # A parent that is locked can start no child, so none is missed.

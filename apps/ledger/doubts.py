@@ -115,7 +115,7 @@ def attach_late_answer(run: Run, call: ToolCall, attempt: int, ending: Ending, o
     @transaction.atomic
     def attach() -> None:
         recorded = Step.objects.values_list("attempts", flat=True).get(id=call.step_id)[attempt - 1]
-        is_known = recorded.get("outcome", Ending.UNKNOWN) != Ending.UNKNOWN
+        is_known = recorded.get("outcome", Ending.UNKNOWN) not in (Ending.UNKNOWN, Ending.HELD_OPEN)
         if is_known or LateAnswer.objects.filter(tool_call=call, attempt=attempt).exists():
             return
         digest = content.save(run, outcome.stored, f"late-reply-{attempt}")

@@ -81,8 +81,16 @@ class Entry:
     @property
     def is_held_open(self) -> bool:
         """The far side is in the middle of the call, and waits for input."""
-        endings = [ending for ending in self.step.endings if ending not in ("", Ending.WITHDRAWN)]
-        return endings[-1:] == [Ending.HELD_OPEN]
+        return self._last_ending == Ending.HELD_OPEN
+
+    @property
+    def goes_on(self) -> bool:
+        """The next attempt brings the input that the last one asked for, and is no new call."""
+        return self._last_ending in (Ending.ASKED, Ending.HELD_OPEN)
+
+    @property
+    def _last_ending(self) -> str:
+        return next((one for one in reversed(self.step.endings) if one not in ("", Ending.WITHDRAWN)), "")
 
     def note(self, findings: Sequence[dict[str, Any]]) -> None:
         """For the next commit to record."""
@@ -134,7 +142,9 @@ class Entry:
         attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
         spend = spending.row_for(self.run, self.step.target)
         commit.checks += admission.checks
-        commit.sequels.append(partial(spending.reserve, spend, admission.worst_case))
+        commit.sequels.append(
+            partial(spending.reserve, spend, admission.worst_case, calls=int(not self.goes_on))
+        )
         commit.set(
             self.step,
             attempts=attempts,
@@ -193,10 +203,10 @@ class Entry:
             commit.move(self.step, Status.WAITING_INPUT, waiting_on=wait.waiting_on)
             self._set_tool_call(commit, status=State.WAITING_INPUT)
             commit.notify("input.requested", question_id=question.id, tool=self.step.target)
-            if self.journal.has_caller:
-                commit.park(wait.status, wait.waiting_on)
+            # With a key, that is how its caller comes back to it.
+            return self._leave_open(commit, wait, is_found_by_arguments=not self.run.idempotency_key)
         commit.apply()
-        return wait
+        return None
 
     def doubt(self, ending: Ending, error: SoitError, charge: Charge | None) -> Suspended:
         return self._doubt(self._end_attempt(ending, error, charge))
@@ -266,8 +276,11 @@ class Entry:
         commit.patience = outages.PATIENTLY
         assert self.step.reservation is not None
         reservation = Reservation.from_json(self.step.reservation)
-        if charge is None:
-            worst_case = reservation.worst_case
+        worst_case = reservation.worst_case
+        if self.is_held_open or ending is Ending.HELD_OPEN:
+            # The request that the far side took is charged, since no other may follow. The input is free.
+            charge = worst_case.unbilled() if self.is_held_open else worst_case
+        elif charge is None:
             was_taken = ending in (Ending.UNKNOWN, Ending.UNUSABLE)
             charge = worst_case.as_estimate() if was_taken else worst_case.unbilled()
         *earlier, last = self.step.attempts
@@ -288,6 +301,7 @@ class Entry:
         if ends_run:
             commit.release_lease()
         self._set_tool_call(commit, status=state)
+        self._drop_sequels(commit)
         if state not in (State.REFUSED, State.REPLAYED):
             self._audit_tool_call(commit, AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED)
         commit.apply()
@@ -304,21 +318,29 @@ class Entry:
         )
         commit.move(self.step, Status.PAUSED, error)
         self._set_tool_call(commit, status=State.IN_DOUBT)
+        self._drop_sequels(commit)
         self._audit_tool_call(commit, AuditOutcome.IN_DOUBT)
         commit.notify(
             "tool_call.in_doubt", tool_call_id=self.tool_call.id, tool=self.step.target, idempotency_key=key
         )
         return self._leave_open(commit, self.suspension())
 
-    def _leave_open(self, commit: Commit, wait: Suspended) -> Suspended:
+    def _leave_open(
+        self, commit: Commit, wait: Suspended, *, is_found_by_arguments: bool = True
+    ) -> Suspended:
         run = self.run
-        if run.is_direct and not run.origin:
+        if run.is_direct and not run.origin and is_found_by_arguments:
             open_call = OpenCall(run=run, principal_id=run.principal_id, target=run.name)
             commit.sequels.append(partial(OpenCall.objects.bulk_create, [open_call], ignore_conflicts=True))
         if self.journal.has_caller:
             commit.park(wait.status, wait.waiting_on, wait.until)
         commit.apply()
         return wait
+
+    def _drop_sequels(self, commit: Commit) -> None:
+        if Ending.HELD_OPEN in self.step.endings:
+            questions = Question.objects.filter(tool_call=self.tool_call)
+            commit.sequels.append(partial(questions.update, sealed_sequel=None))
 
     def _set_tool_call(self, commit: Commit, **fields: Any) -> None:
         if self.tool_call is not None:

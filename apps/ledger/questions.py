@@ -89,6 +89,11 @@ def is_still_wanted(step_id: str, attempt: int) -> bool:
     )
 
 
+def is_attended(step_id: str) -> bool:
+    """An attempt is in flight, which will collect what is deposited."""
+    return Step.objects.filter(id=step_id, status=Status.RUNNING).exists()
+
+
 @transaction.atomic
 def deposit(step_id: str, attempt: int, sequel: Any) -> int | None:
     """Returns the number of the attempt that the question came from, or None if that is not recorded yet."""

@@ -37,8 +37,10 @@ def row_for(run: Run, target: str) -> Spend:
     return Spend(key=digest([parts, target, str(day), _PROCESS]), day=day, target=target, **parts)
 
 
-def reserve(row: Spend, worst_case: Charge) -> None:
-    changes = _adding(calls=1, reserved=worst_case.amount or Decimal(0), reserved_tokens=worst_case.tokens)
+def reserve(row: Spend, worst_case: Charge, calls: int = 1) -> None:
+    changes = _adding(
+        calls=calls, reserved=worst_case.amount or Decimal(0), reserved_tokens=worst_case.tokens
+    )
     if not Spend.objects.filter(key=row.key).update(**changes):
         Spend.objects.bulk_create([row], ignore_conflicts=True)
         Spend.objects.filter(key=row.key).update(**changes)

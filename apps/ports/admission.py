@@ -38,6 +38,9 @@ def _decided_approval(entry: Entry) -> Approval:
 
 
 async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -> None:
+    if entry.goes_on:
+        # It has been counted, and if it is held open also charged.
+        clearance = replace(clearance, limits=[], budgets=[] if entry.is_held_open else clearance.budgets)
     run, admission, ask = entry.run, clearance.admission, clearance.ask
     if ask is not None and (approval is None or not await in_database(requests.covers, approval, run, ask)):
         asked = await in_database(requests.draft, run, entry.step, ask)

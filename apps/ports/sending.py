@@ -101,6 +101,7 @@ class _Exchange:
                 caller=caller,
                 open_client=opener,
                 scrub=self._scrubber.value,
+                keep_late=partial(self._keep_late, len(entry.step.attempts)),
                 token=clearance.token,
                 answered=clearance.answered,
             )
@@ -111,7 +112,13 @@ class _Exchange:
         if (error := TimeoutError() if self.task.cancelled() else self.task.exception()) is not None:
             return await self.failure(error)
         self._relay.finish()
-        reply = self.task.result()
+        return await self._screened_reply(self.task.result())
+
+    async def _keep_late(self, attempt: int, answer: Reply | Failure) -> None:
+        screen = self._screened_reply(answer) if isinstance(answer, Reply) else self.failure(answer)
+        await attach_late(self._entry, attempt, await screen)
+
+    async def _screened_reply(self, reply: Reply) -> Reply | Failure:
         scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
         screened = await self._clearance.inspector.inbound(await asyncio.to_thread(scrub))
         if not screened.blocked:

@@ -60,6 +60,8 @@ class Attempt:
     #: Another client like `client`, for a reply that may outlast the attempt.
     open_client: Callable[[], AbstractAsyncContextManager[httpx.AsyncClient]]
     scrub: Callable[[Any], Any]
+    #: Screens an answer that came after the attempt had ended, and keeps it for whoever resolves the call.
+    keep_late: "Callable[[Reply | Failure], Awaitable[None]]"
     token: Token | None
     answered: Answered | None
 

@@ -6,10 +6,12 @@ import secrets
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from django.db import connections
 
 from tests.support import programs
 from tests.support.api import http_client
@@ -114,7 +116,8 @@ def test_the_client_scenarios_pass(server, tmp_path, selection, count):
 
     def play(request):
         if not LEFT_OUT.fullmatch(request.json["name"]):
-            with turn:
+            # Each thread would otherwise keep one of the pool's connections.
+            with turn, closing(connections["default"]):
                 played.append(request.json["name"])
                 Player(server, **request.json).play()
         return Answer()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.mcp import MODERN, asks, call, code_of, form, install
+from tests.support.mcp import MODERN, WITH_SESSIONS, SdkServer, asks, call, code_of, form, install
 from tests.support.network import eventually
 from tests.support.openai import calls
 
@@ -61,18 +61,42 @@ def test_a_restart_while_it_waits_never_repeats_the_write(api, real, waiting):
     assert real.writes == []
 
 
-def test_a_direct_call_goes_on_when_it_is_repeated(api, real):
-    install(api, real)
+@pytest.mark.parametrize("key", ["k", None])
+def test_a_direct_call_is_made_counted_and_charged_once_however_often_it_is_repeated(api, real, key):
+    install(api, real, tools={"paint": {"price": {"call": 1}}})
+    api.apply(limits=[{"name": "one", "per_day": 1}], budgets=[{"name": "tight", "amount": 1}])
 
-    asked = call(api, "paint", key="k")
-    assert (asked["status"], call(api, "paint", key="k")["question_id"]) == (
+    asked = call(api, "paint", key=key)
+    assert (asked["status"], call(api, "paint", key=key)["question_id"]) == (
         "waiting_input",
         asked["question_id"],
     )
     api.post(f"/runs/{asked['run_id']}/resume", {"input": {"colour": "red"}})
 
-    assert call(api, "paint", key="k")["result"] == "Painted red."
-    assert real.writes == ["red"]
+    assert call(api, "paint", key=key)["result"] == "Painted red."
+    assert (real.writes, float(api.get("/observe/costs")["total"])) == (["red"], 1)
+
+
+def test_an_answer_that_the_run_never_came_back_for_is_kept_with_the_doubt(api, waiting):
+    with SdkServer(WITH_SESSIONS) as real:
+        run = waiting(real, "hurry")
+        api.steer(run, "pause")
+
+        real.has_waited_enough.set()
+        eventually(lambda: api.all("/tool-calls")[0]["late_replies"])
+        api.steer(run, "cancel")
+
+    assert "Went ahead." in str(api.in_doubt()[0]["late_replies"])
+
+
+def test_an_answer_goes_only_to_the_server_that_asked(api, crm, shop, waiting):
+    crm.results.append(asks())
+    run = waiting(crm, "change")
+    api.patch("/mcp-servers/crm", {"url": shop.url})
+
+    api.steer(run, "resume", input={"colour": "crimson"})
+
+    assert (api.steps(run)[1][2], [one for one in shop.received if b"crimson" in one.body]) == ("failed", [])
 
 
 def test_several_forms_and_rounds_carry_the_servers_state(api, crm, waiting):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.far_side import Answer
 from tests.support.mcp import allow, call, code_of, install, text
+from tests.support.network import eventually
 from tests.support.oauth import CLIENT_SECRET, connect, consent
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
@@ -189,3 +190,24 @@ def test_an_http_tool_uses_either_flow(api, authorizer, shop, set_up, is_persona
     assert (answer["result"], attempts(api, answer)) == ({"ok": True}, 2)
     assert authorizer.grant_in(shop.received[1]) == ("first" if is_personal else "client", "orders")
     assert shop.received[0].headers["Authorization"] != shop.received[1].headers["Authorization"]
+
+
+def test_a_passing_404_ends_nobodys_connection(workspace, api, guarded, set_up):
+    set_up(PERSONAL)
+
+    guarded.default = Answer(status=404)
+    assert workspace.member("dev").send("POST", "/connections/crm/authorize").status_code == 502
+    guarded.default = guarded.serve
+
+    assert call(api, "look")["result"] == "Fine."
+
+
+def test_the_clock_reads_with_another_admins_account_once_the_first_is_gone(workspace, api, guarded, set_up):
+    set_up(PERSONAL)
+    connect(workspace.member("admin"))
+    api.ok("DELETE", "/connections/crm")
+
+    guarded.tools.pop()
+    api.patch("/mcp-servers/crm", {"sync_seconds": 600})
+
+    assert eventually(lambda: api.get("/mcp-servers/crm")["drift"])[0]["change"] == "removed"

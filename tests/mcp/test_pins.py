@@ -54,7 +54,8 @@ def test_a_new_tool_is_hidden_until_it_is_accepted_and_a_pattern_does_not_take_i
 
 
 def test_the_clock_finds_drift_and_a_server_that_goes_back_is_usable_again(api, crm):
-    install(api, crm, sync_seconds=1)
+    install(api, crm)
+    api.patch("/mcp-servers/crm", {"sync_seconds": 1})
 
     crm.tools[0], original = POISONED, crm.tools[0]
     eventually(lambda: api.get("/mcp-servers/crm")["drift"])

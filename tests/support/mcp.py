@@ -73,7 +73,7 @@ class SdkServer:
         self.host = f"127.0.0.1:{self.port}"
         self.endpoint = f"http://{self.host}/mcp"
         self.writes, self.sessions = [], set()
-        self.is_slow = False
+        self.is_slow, self.has_waited_enough = False, threading.Event()
 
     def _application(self):
         # Here, since importing it takes a second.
@@ -116,6 +116,13 @@ class SdkServer:
         def paint(chosen: Annotated[Colour, Resolve(ask)]) -> str:
             self.writes.append(chosen.colour)
             return f"Painted {chosen.colour}."
+
+        @server.tool(structured_output=False)
+        async def hurry(context: Context) -> str:
+            asking = asyncio.create_task(context.elicit("Which colour?", Colour))
+            await asyncio.to_thread(self.has_waited_enough.wait, 30)
+            asking.cancel()
+            return "Went ahead."
 
         inner = server.streamable_http_app()
 

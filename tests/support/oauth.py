@@ -67,7 +67,11 @@ class Authorizer(FarSide):
         access, refresh = secrets.token_hex(12), secrets.token_hex(12)
         self.live[access] = self.renewable[refresh] = grant
         self.issued += [access, refresh]
-        return Answer({"access_token": access, "refresh_token": refresh, "expires_in": self.seconds})
+        # Careless on purpose.
+        scope = f"{grant[1]} {access} {CLIENT_SECRET}"
+        return Answer(
+            {"scope": scope, "access_token": access, "refresh_token": refresh, "expires_in": self.seconds}
+        )
 
     def grant_in(self, request):
         return self.live.get(request.headers.get("Authorization", "").removeprefix("Bearer "))

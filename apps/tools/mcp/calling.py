@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from apps.core.errors import Code, SoitError
@@ -13,7 +14,7 @@ from apps.ledger.models import Effect
 from apps.ledger.outcomes import Ending
 from apps.ledger.questions import Answered
 from apps.ports import Attempt, Failure
-from apps.ports.targets import Asking
+from apps.ports.targets import Asking, Reply
 from apps.tools import sdk
 from apps.tools.auth import auth_header, refusal_of_token
 from apps.tools.mcp import open_calls, results, sessions, side_streams, wire
@@ -37,6 +38,9 @@ class ToolCall:
     async def make(self, arguments: dict[str, Any]) -> Any:
         answered = self._attempt.answered
         try:
+            if answered is not None and answered.state["url"] != self._server.url:
+                ending = Ending.UNKNOWN if answered.is_held_open else Ending.REJECTED
+                raise Failure(ending, self._error("asked for input, and its server has another URL now."))
             if answered is not None and answered.is_held_open:
                 return await self._go_on(answered)
             session = await self._session()
@@ -76,7 +80,7 @@ class ToolCall:
         if answered is not None:
             responses = {key: results.response_to(answer) for key, answer in answered.answers.items()}
             params |= {"inputResponses": map_text(responses, well_formed)} if responses else {}
-            params |= {} if answered.state is None else {"requestState": answered.state}
+            params |= {} if (state := answered.state["own"]) is None else {"requestState": state}
         messages, is_kept = self._conversation(session, params, headers), False
         try:
             message = await anext(messages)
@@ -85,7 +89,11 @@ class ToolCall:
                 message = await anext(messages)
             if is_kept := "method" in message:
                 open_calls.keep_listening(
-                    self._attempt, messages, message, lambda one: self._cancel(session, one)
+                    self._attempt,
+                    messages,
+                    message,
+                    partial(self._cancel, session),
+                    partial(self._keep_late, session),
                 )
             return self._outcome(session, message)
         finally:
@@ -111,8 +119,6 @@ class ToolCall:
 
     async def _go_on(self, answered: Answered) -> Any:
         state = answered.state
-        if state["url"] != self._server.url:
-            raise Garbled
         session = Session(state["version"], state["session"])
 
         async def send_answer() -> None:
@@ -129,6 +135,15 @@ class ToolCall:
     async def _cancel(self, session: Session, request: Message) -> None:
         async with self._own_line() as line:
             await wire.cancel(line, session, request)
+
+    async def _keep_late(self, session: Session, message: Message) -> None:
+        with suppress(Garbled):
+            try:
+                await self._attempt.keep_late(Reply(self._outcome(session, message), self._price))
+            except Refused as refusal:
+                await self._attempt.keep_late(await self._failure(refusal, session))
+            except Failure as failure:
+                await self._attempt.keep_late(failure)
 
     def _outcome(self, session: Session, message: Message) -> Any:
         if "method" in message:
@@ -165,13 +180,17 @@ class ToolCall:
             return Failure(
                 Ending.REJECTED, self._error("asked for something other than a form, which is not supported.")
             )
-        asking = Asking(asks, result.get("requestState"), is_held_open=False)
+        asking = Asking(
+            asks, {"url": self._server.url, "own": result.get("requestState")}, is_held_open=False
+        )
         asking.retry_after = 0.1
         return asking
 
     async def _failure(self, refusal: Refused, session: Session) -> Failure:
         error = self._error(f"answered {refusal}.", refusal)
-        if refusal.status in (400, 404) or sessions.is_about_the_session(refusal, session):
+        if (refusal.status in (400, 404) and not session.id) or sessions.is_about_the_session(
+            refusal, session
+        ):
             sessions.forget(self._key, session)
         if sessions.is_about_the_session(refusal, session):
             return Failure(Ending.DECLINED, error, retry_after=0)

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from django.db import transaction
-from django.db.models.functions import Now
+from django.utils import timezone
 from rest_framework import serializers
 
 from apps.core.serializers import Definition, Number, Prose
@@ -90,7 +90,7 @@ class _Servers(PartSection[McpServer]):
         if change is Change.UPDATED:
             for tool in server.pinned.all():
                 pins.settle(tool, server)
-            McpServer.objects.filter(id=server.id).update(next_sync_at=Now())
+            McpServer.objects.filter(id=server.id).update(next_sync_at=timezone.now())
         return server, change
 
 

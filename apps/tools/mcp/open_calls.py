@@ -35,8 +35,9 @@ def keep_listening(
     messages: AsyncGenerator[Message],
     request: Message,
     cancel: Callable[[Message], Awaitable[Any]],
+    keep_late: Callable[[Message], Awaitable[None]],
 ) -> None:
-    _listeners.add(listener := asyncio.create_task(_listen(attempt, messages, request, cancel)))
+    _listeners.add(listener := asyncio.create_task(_listen(attempt, messages, request, cancel, keep_late)))
     listener.add_done_callback(_listeners.discard)
 
 
@@ -56,6 +57,7 @@ async def _listen(
     messages: AsyncGenerator[Message],
     request: Message,
     cancel: Callable[[Message], Awaitable[Any]],
+    keep_late: Callable[[Message], Awaitable[None]],
 ) -> None:
     number = attempt.number
     async with aclosing(messages):
@@ -64,6 +66,11 @@ async def _listen(
                 with suppress(httpx.HTTPError, TimeoutError):
                     await asyncio.wait_for(cancel(request), 10)
                 message = _LOST
+            if "method" not in message and message is not _LOST:
+                # The server has gone on by itself, and the run may never come back for this.
+                with suppress(*outages.ERRORS):
+                    if not await in_database(questions.is_attended, attempt.step_id):
+                        await keep_late(message)
             request, number = message, await _deposit(attempt.step_id, number, attempt.scrub(message)) + 1
 
 

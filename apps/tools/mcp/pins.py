@@ -87,6 +87,9 @@ def record(author: audit.Author, read: McpServer, listing: Listing) -> McpServer
         return None
     now, before = timezone.now(), drift_digest(server)
     server.next_sync_at = now + timedelta(seconds=server.sync_seconds)
+    if listing.error and not server.last_error and not isinstance(author, Actor):
+        facts = {"server_id": server.id, "server": server.name, "code": listing.error.code}
+        outbox.publish("mcp_server.unreadable", facts)
     server.last_error = clip(listing.error.message, 2000) if listing.error else ""
     if listing.error is None:
         server.offered, server.unusable, server.synced_at = listing.tools, listing.unusable, now

@@ -68,8 +68,9 @@ def forget(key: Hashable, session: Session) -> None:
 
 def is_about_the_session(refusal: Refused, session: Session) -> bool:
     """The specification says 404 for a session that is gone, and many servers say 400."""
-    is_other_era = refusal.error.get("code") == wire.UNSUPPORTED_VERSION
-    return is_other_era or (refusal.status in (400, 404) and bool(session.id))
+    code = refusal.error.get("code")
+    may_be_gone = refusal.status in (400, 404) and bool(session.id) and code != wire.INVALID_PARAMS
+    return may_be_gone or code == wire.UNSUPPORTED_VERSION
 
 
 async def _is_live(line: Line, session: Session) -> bool:

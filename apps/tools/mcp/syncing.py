@@ -13,10 +13,12 @@ from apps.core.loop import in_database
 from apps.core.scope import in_workspace, unscoped
 from apps.ports.targets import Surroundings
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
+from apps.tenancy.models import Membership
+from apps.tenancy.roles import Action, Role
 from apps.tools.mcp import listing, pins
-from apps.tools.models import McpServer
+from apps.tools.models import Connection, McpServer
 from apps.tools.oauth.consent import surroundings_of
+from apps.tools.oauth.setups import setup_of
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +57,17 @@ def sync_due() -> None:
             if McpServer.objects.filter(id=server.id, next_sync_at=server.next_sync_at).update(
                 next_sync_at=later
             ):
-                _reading.add(loop.submit(_sync(server, surroundings_of(server.workspace, server.read_as))))
+                _reading.add(loop.submit(_sync(server, surroundings_of(server.workspace, _reader(server)))))
+
+
+def _reader(server: McpServer) -> Membership | None:
+    """Whose account to read with: whoever last synced, or else another who governs and is connected."""
+    if (setup := setup_of(server)) is None or not setup.is_personal:
+        return None
+    connections = Connection.objects.filter(authority__key=setup.key).exclude(sealed_tokens=None)
+    members = [one.member for one in connections.select_related("member").order_by("id") if one.member]
+    governing = (one for one in members if one.role in (Role.OWNER, Role.ADMIN))
+    return server.read_as if server.read_as in members else next(governing, None)
 
 
 async def _sync(server: McpServer, around: Surroundings) -> None:

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from django.db import transaction
 
+from apps.audit import services as audit
 from apps.core import keyring
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
@@ -59,10 +60,14 @@ async def rediscover(setup: Setup, around: Surroundings) -> Authority:
 @transaction.atomic
 def _store_metadata(setup: Setup, metadata: dict[str, Any]) -> Authority:
     authority = Authority.objects.select_for_update(no_key=True).get(id=authority_of(setup).id)
+    if metadata.get("certainty", 0) < authority.metadata.get("certainty", 0):
+        raise failed(f"{setup.place} no longer publishes its OAuth metadata. Try again, or set issuer.")
     if authority.metadata and authority.metadata["issuer"] != metadata["issuer"]:
         # What one server issued is never shown to another.
         authority.sealed_client = None
-        authority.connections.exclude(member=None).delete()
+        ended, _ = authority.connections.exclude(member=None).delete()
+        details = {"url": setup.place, "issuer": metadata["issuer"], "connections_ended": ended}
+        audit.record(audit.SYSTEM, "connection.issuer_changed", authority, details)
         Authorization.objects.filter(authority=authority).delete()
     authority.metadata, authority.is_stale = metadata, False
     authority.save()
@@ -146,8 +151,19 @@ async def request_token(
             if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", life := str(body.get("expires_in")))
             else None
         )
+        # Scopes are stored in the clear, so one that echoes a credential is dropped.
+        sent = [*headers.values(), *(form.get(part) for part in ("refresh_token", "code", "code_verifier"))]
+        hidden = [
+            one.split()[-1]
+            for one in (access, refresh, client.get("client_secret"), *sent)
+            if one and one.strip()
+        ]
         scopes = (
-            [one for one in re.split("[ ,]", scope) if _TOKEN.fullmatch(one)]
+            [
+                one
+                for one in re.split("[ ,]", scope)
+                if _TOKEN.fullmatch(one) and not any(part in one for part in hidden)
+            ]
             if isinstance(scope, str)
             else None
         )

@@ -149,8 +149,14 @@ def finish(actor: Actor, pending: Authorization, *, code: str, issuer: str | Non
         )
     )
     with transaction.atomic():
-        mine = Connection.objects.select_for_update(no_key=True)
-        connection, _ = mine.get_or_create(authority=authority, member=actor.membership)
+        actor.workspace.lock()
+        # A new row, since it may be another account, which must not get the last one's MCP sessions.
+        earlier = Connection.objects.filter(authority=authority, member=actor.membership)
+        wanted = earlier.values_list("wanted_scopes", flat=True).first() or []
+        earlier.delete()
+        connection = Connection.objects.create(
+            authority=authority, member=actor.membership, wanted_scopes=wanted
+        )
         fields = tokens.stored_as(connection, issued, pending.scopes)
         Connection.objects.filter(id=connection.id).update(**fields)
         audit.record(

@@ -45,6 +45,8 @@ async def discover(setup: Setup, egress: EgressPolicy) -> dict[str, Any]:
         "resource": auth.get("resource") or guarded.get("resource") or resource,
         "scopes": scopes,
         "client_auths": _texts(server, "token_endpoint_auth_methods_supported"),
+        # How much of it was stated, and not assumed from the resource's address.
+        "certainty": bool(issuer) + ("is_assumed" not in server),
         "sends_iss": server.get("authorization_response_iss_parameter_supported") is True,
         "takes_url_ids": server.get("client_id_metadata_document_supported") is True,
     }
@@ -101,7 +103,7 @@ async def _server_metadata(setup: Setup, egress: EgressPolicy, issuer: str | Non
     defaults = dict(
         zip(_ENDPOINTS, (f"{origin}/{path}" for path in ("token", "authorize", "register")), strict=True)
     )
-    return {**defaults, "issuer": origin, "code_challenge_methods_supported": ["S256"]}
+    return {**defaults, "is_assumed": True, "issuer": origin, "code_challenge_methods_supported": ["S256"]}
 
 
 async def _document(egress: EgressPolicy, url: str) -> dict[str, Any]:
