@@ -51,7 +51,10 @@ class ShownCall:
         return self._shown(self.call.lateanswers)
 
     def _shown(self, rows: Any) -> list[ShownAfterword]:
-        if all(attempt.get("outcome") not in (None, Ending.UNKNOWN) for attempt in self.call.step.attempts):
+        if all(
+            attempt.get("outcome") not in (None, Ending.UNKNOWN, Ending.HELD_OPEN)
+            for attempt in self.call.step.attempts
+        ):
             return []
         return [
             ShownAfterword(
