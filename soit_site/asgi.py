@@ -12,11 +12,15 @@ def build() -> Any:
     http: Any = get_asgi_application()
 
     from apps.core.body_limit import limit_body
+    from apps.gateway.doors import in_front_of
     from apps.observe.sockets import RunSocket, no_socket
 
     sockets: Any = [(r"^ws/runs/(?P<id>[^/]+)$", RunSocket.as_asgi()), ("", no_socket)]
     return ProtocolTypeRouter(
-        {"http": limit_body(http), "websocket": URLRouter([re_path(*route) for route in sockets])}
+        {
+            "http": in_front_of(limit_body(http)),
+            "websocket": URLRouter([re_path(*route) for route in sockets]),
+        }
     )
 
 

@@ -108,6 +108,18 @@ def hosts_and_ranges(name: str) -> list[str]:
     return entries
 
 
+def origins(name: str) -> list[str]:
+    """As browsers send them: in lower case, and with no default port."""
+    found = []
+    for entry in split(text(name)):
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#@*]+/?", origin := entry.lower()):
+            raise ImproperlyConfigured(
+                f"{name} must list origins such as https://app.example.com, not {entry!r}."
+            )
+        found.append(origin.rstrip("/").removesuffix(":443" if origin.startswith("https:") else ":80"))
+    return found
+
+
 def certificates(name: str) -> str:
     if not (path := text(name)):
         return ""

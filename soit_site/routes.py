@@ -11,6 +11,7 @@ from apps.agents import api as agents
 from apps.approvals import api as approvals
 from apps.audit import api as audit
 from apps.egress import api as egress
+from apps.gateway import api as gateway
 from apps.ledger import api as ledger
 from apps.llm import api as llm
 from apps.manifests import api as manifests
@@ -58,6 +59,7 @@ viewsets: dict[str, Any] = {
     "approvals": approvals.ApprovalViewSet,
     "webhooks": notifications.WebhookViewSet,
     "runs": observe.RunViewSet,
+    "conversations": observe.ConversationViewSet,
     "tool-calls": ledger.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,
     "audit-events": audit.AuditEventViewSet,
@@ -89,6 +91,7 @@ urlpatterns = [
     path("imports/openapi", tools.OpenApiImportView.as_view()),
     path("imports/skill", tools.SkillUploadView.as_view()),
     path("observe/costs", observe.CostsView.as_view()),
+    path("responses", gateway.ResponsesView.as_view()),
     path("apply", manifests.ApplyView.as_view()),
     path("export", manifests.ExportView.as_view()),
     path("observe/runs/<str:id>/replay", observe.RecordView.as_view()),

@@ -36,6 +36,7 @@ SOIT_SESSION_DAYS = env.integer("SOIT_SESSION_DAYS", 14, least=1)
 SOIT_MAIL = env.mail("SOIT_EMAIL_URL")
 SOIT_TRUSTED_PROXIES = env.networks("SOIT_TRUSTED_PROXIES", "")
 SOIT_PLUGIN_KEYS = env.public_keys("SOIT_PLUGIN_KEYS")
+SOIT_ALLOWED_ORIGINS = env.origins("SOIT_ALLOWED_ORIGINS")
 SOIT_OIDC = env.identity_provider()
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
@@ -94,6 +95,7 @@ INSTALLED_APPS = [
     "apps.tools",
     "apps.agents",
     "apps.notifications",
+    "apps.gateway",
     "apps.console",
 ]
 

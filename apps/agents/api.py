@@ -9,12 +9,14 @@ from rest_framework.response import Response
 from apps.agents import services
 from apps.agents.comparing import compare
 from apps.agents.definitions import AGENTS
+from apps.agents.models import Agent
 from apps.core.serializers import Strict, Verbatim, validated
 from apps.ledger import rights, starting
 from apps.ledger.models import Level, SubjectVersion
 from apps.ledger.services import start_run
 from apps.observe.reading import show_run
 from apps.observe.representations import StartedRunSerializer
+from apps.tenancy.actors import Actor
 from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.roles import Action
 
@@ -133,19 +135,21 @@ class AgentViewSet(SectionViewSet):
     )
     @action(["POST"], detail=True)
     def runs(self, request: Request, name: str) -> Response:
-        agent, seconds = self.get_object(), starting.seconds_to_wait(request)
-        values = validated(AgentRunSerializer, request.data)
-        run = start_run(
-            self.actor,
-            agent,
-            values["input"],
-            starting.labels_of(request, values),
-            version=values["version"],
-            thread=values["thread_id"],
-            sandbox=values["sandbox"],
-            deadline_seconds=values["deadline_seconds"],
-        )
-        return Response(
-            StartedRunSerializer(show_run(self.actor, starting.after_waiting(self.actor, run, seconds))).data,
-            status=202,
-        )
+        return start(self.actor, request, self.get_object(), validated(AgentRunSerializer, request.data))
+
+
+def start(actor: Actor, request: Request, agent: Agent, values: dict[str, Any]) -> Response:
+    seconds = starting.seconds_to_wait(request)
+    run = start_run(
+        actor,
+        agent,
+        values["input"],
+        starting.labels_of(request, values),
+        version=values["version"],
+        thread=values["thread_id"],
+        sandbox=values["sandbox"],
+        deadline_seconds=values["deadline_seconds"],
+    )
+    return Response(
+        StartedRunSerializer(show_run(actor, starting.after_waiting(actor, run, seconds))).data, status=202
+    )

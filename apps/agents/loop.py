@@ -1,21 +1,22 @@
 """The agent loop. It runs from the top each time a run is taken; recorded steps answer from the journal."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
 from apps import ports
-from apps.agents import verdicts
+from apps.agents import client_tools, verdicts
 from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
-from apps.agents.pinning import ANY_SKILL, DELEGATION
+from apps.agents.pinning import ANY_SKILL, CLIENT, DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.text import storable
 from apps.ledger.children import call_child
 from apps.ledger.journal import Journal
-from apps.ledger.models import Run, StepType
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.runner import together
 from apps.llm import targets as models
@@ -44,13 +45,20 @@ class _Loop:
         assert journal.run.version is not None
         self.journal = journal
         self.agent = definition_in(journal.run.version.spec)
+        self.brought = journal.pinned.get(CLIENT, {})
         self.offered = {tool["name"]: tool for tool in journal.pinned["tools"]}
+        # A caller's tool never takes the place of the agent's own.
+        self.offered |= {
+            tool["name"]: tool for tool in self.brought.get("tools", []) if tool["name"] not in self.offered
+        }
         self.transcript = Transcript(self.agent["instructions"])
 
     async def run(self) -> str:
         if history := self.journal.pinned["history"]:
             await in_database(self.transcript.add_history, history)
-        self.transcript.begin_run(self.journal.input)
+        self.transcript.begin_run(
+            self.journal.input, self.brought.get("earlier", []), self.brought.get("context", "")
+        )
         last, lacking = self.agent["max_iterations"], "no answer"
         for turn in range(1, last + 1):
             answer = _whole(await self._ask(model_key(turn), self._request))
@@ -124,8 +132,10 @@ class _Loop:
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
+        is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
+        resolve = partial(client_tools.resolve, self.brought["tools"]) if is_callers else tools.resolve
         return await ports.call(
-            self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), tools.resolve)
+            self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), resolve)
         )
 
 

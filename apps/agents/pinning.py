@@ -17,6 +17,9 @@ HISTORY_RUNS = 100
 #: What the loader of skills is offered under. Each call of it goes to the skill that it names.
 ANY_SKILL = f"{skills.PREFIX}*"
 
+#: The key of what a caller brought: its own `tools`, its `context`, and `earlier` messages from elsewhere.
+CLIENT = "client"
+
 #: The arguments of an agent that is called as a tool.
 DELEGATION = {
     "type": "object",
@@ -34,13 +37,14 @@ DELEGATION = {
 def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     model = Model.lookup(run.version.spec["model"])
-    earlier = (
-        run.thread.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if run.thread else []
-    )
+    # A thread with no subject only groups its caller's calls.
+    own = run.thread if run.thread and run.thread.subject_id else None
+    earlier = own.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if own else []
     return {
         "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],
         "tools": _offer(run, run.version.allowlist),
+        **({CLIENT: of_source[CLIENT]} if of_source and CLIENT in of_source else {}),
     }
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from apps.agents.pinning import CLIENT
 from apps.core.canonical import digest
 from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
@@ -42,9 +43,10 @@ class Transcript:
     def messages(self) -> list[Message]:
         return [*self._system, *(message for run in self._runs for message in run)]
 
-    def begin_run(self, text: str) -> None:
-        self._runs.append([])
-        self.add_user(text)
+    def begin_run(self, text: str, earlier: Sequence[Message] = (), context: str = "") -> None:
+        """A caller's `context` has a user's authority, and never the instructions'."""
+        self._runs += [list(earlier), []] if earlier else [[]]
+        self.add_user(f"{context}\n\n{text}" if context else text)
 
     def add_user(self, text: str) -> None:
         self._runs[-1].append({"role": "user", "content": text})
@@ -99,7 +101,8 @@ class Transcript:
                 outcomes[run.id] = {**outcomes.pop(run.source_id or ""), **outcomes[run.id]}
         # A message that no model ever took would only be turned down again.
         for run in (run for run in runs if model_key(1) in outcomes.get(run.id, ())):
-            self.begin_run(contents.value(run.id, run.input_digest))
+            brought = contents.value(run.id, run.pinned_digest).get(CLIENT, {})
+            self.begin_run(contents.value(run.id, run.input_digest), brought.get("earlier", []))
             self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
 
     def _add_recorded(self, outcomes: Mapping[str, Outcome], *, has_answer: bool) -> None:

@@ -36,12 +36,16 @@ def limit_body(application: Application) -> Application:
     return limited
 
 
-async def _refuse(send: Send) -> None:
-    error = SoitError(
+def too_large() -> SoitError:
+    return SoitError(
         Code.TOO_LARGE,
         f"The request body is over {MAX_BODY_BYTES // MIB} MiB. Send less at a time.",
         {"field": "body", "limit_bytes": MAX_BODY_BYTES},
     )
+
+
+async def _refuse(send: Send) -> None:
+    error = too_large()
     body = json.dumps({**error_body(error), "request_id": new_id("req")}).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": error.code.status, "headers": headers})

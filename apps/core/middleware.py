@@ -1,5 +1,7 @@
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
@@ -8,7 +10,7 @@ from django.http import HttpRequest, HttpResponseBase
 from apps.core.errors import Invalid, SoitError
 from apps.core.ids import new_id
 from apps.core.redaction import is_sensitive
-from apps.core.requests import Client, client, client_address, request_id
+from apps.core.requests import Client, client, client_address, request_id, trace_id, trace_in
 from apps.core.responses import error_response
 from apps.core.text import clip
 
@@ -29,19 +31,14 @@ def screen_requests(get_response: Handler) -> Handler:
     """Notes each request's id and client, and refuses the ones that no route should see."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        given = request.headers.get("X-Request-Id", "")
-        identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")
-        token, client_token = request_id.set(identifier), client.set(_client_of(request))
         _assume_tls(request)
-        try:
-            _screen(request)
-        except SoitError as error:
-            response: HttpResponseBase = error_response(request, error)
-        else:
-            response = get_response(request)
-        finally:
-            request_id.reset(token)
-            client.reset(client_token)
+        with noting(request) as identifier:
+            try:
+                screen(request)
+            except SoitError as error:
+                response: HttpResponseBase = error_response(request, error)
+            else:
+                response = get_response(request)
         response["X-Request-Id"] = identifier
         response["Content-Security-Policy"] = (
             _FOR_THE_ADMIN if request.path.startswith("/admin/") else _STRICT
@@ -49,6 +46,23 @@ def screen_requests(get_response: Handler) -> Handler:
         return response
 
     return middleware
+
+
+@contextmanager
+def noting(request: HttpRequest) -> Iterator[str]:
+    """Makes it the request being served, and yields its id."""
+    given = request.headers.get("X-Request-Id", "")
+    identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")
+    tokens: list[Any] = [
+        request_id.set(identifier),
+        client.set(_client_of(request)),
+        trace_id.set(trace_in(request.headers.get("traceparent", ""))),
+    ]
+    try:
+        yield identifier
+    finally:
+        for token in tokens:
+            token.var.reset(token)
 
 
 def refuse_keys_in_query(names: Iterable[str]) -> None:
@@ -72,7 +86,7 @@ def _assume_tls(request: HttpRequest) -> None:
         request.META.setdefault("HTTP_X_FORWARDED_PROTO", "https")
 
 
-def _screen(request: HttpRequest) -> None:
+def screen(request: HttpRequest) -> None:
     # Probes reach a process by its address, not by its public name.
     if not request.path.startswith("/health/"):
         try:

@@ -1,5 +1,6 @@
 """The request being served, for errors, audit events, sign-ins and runs."""
 
+import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +17,19 @@ NO_CLIENT = Client()
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 client: ContextVar[Client] = ContextVar("client", default=NO_CLIENT)
+#: Of the trace that the caller says this request belongs to.
+trace_id: ContextVar[str] = ContextVar("trace_id", default="")
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)(?P<version>[0-9a-f]{2})-(?!0{32})(?P<trace>[0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+    r"(?P<more>-.*)?"
+)
+
+
+def trace_in(traceparent: str) -> str:
+    """Empty for a header that is not valid, which W3C Trace Context says to ignore."""
+    match = _TRACEPARENT.fullmatch(traceparent.strip())
+    return match["trace"] if match and not (match["version"] == "00" and match["more"]) else ""
 
 
 def client_address(peer: str, forwarded_for: str, proxies: Sequence[IPv4Network | IPv6Network]) -> str:

@@ -57,5 +57,9 @@ def server_error(request: HttpRequest) -> HttpResponse:
     if isinstance(sys.exception(), outages.ERRORS):
         return error_response(request, outages.unavailable())
     logger.error("Request %s failed", request_id.get())
+    return error_response(request, internal_error())
+
+
+def internal_error() -> SoitError:
     message = "Something went wrong on the server. Its log has the details, under this request's id."
-    return error_response(request, SoitError(Code.INTERNAL_ERROR, message))
+    return SoitError(Code.INTERNAL_ERROR, message)

@@ -16,7 +16,16 @@ from apps.ledger import content, spending
 from apps.ledger.charges import Charge
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal, Suspended
-from apps.ledger.models import Effect, OpenCall, Question, Resolution, Step, StepType, ToolCall
+from apps.ledger.models import (
+    CLIENT_TOOL_PREFIX,
+    Effect,
+    OpenCall,
+    Question,
+    Resolution,
+    Step,
+    StepType,
+    ToolCall,
+)
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.precedents import Recorded
 from apps.ledger.spending import Reservation
@@ -55,12 +64,10 @@ class Entry:
         self.inherited_key = ""
         self._findings: list[dict[str, Any]] = []
         self.tool_call: ToolCall | None = None
-        if step.type == StepType.TOOL and not step._state.adding:
+        if step._state.adding:
+            self.tool_call = self._new_call() if step.type == StepType.TOOL else None
+        elif step.type == StepType.TOOL or step._state.fields_cache.get("tool_call"):
             self.tool_call = step.tool_call
-        elif step.type == StepType.TOOL:
-            self.tool_call = ToolCall(
-                step=step, run=self.run, tool=step.target, request_hash=step.request_hash
-            )
 
     @property
     def idempotency_key(self) -> str:
@@ -91,6 +98,11 @@ class Entry:
     @property
     def _last_ending(self) -> str:
         return next((one for one in reversed(self.step.endings) if one not in ("", Ending.WITHDRAWN)), "")
+
+    def expect(self, effect: str) -> None:
+        """A model's call that is a write can be in doubt, and so is recorded as a tool's is."""
+        if self.tool_call is None and effect != Effect.READ and self.step._state.adding:
+            self.tool_call = self._new_call()
 
     def note(self, findings: Sequence[dict[str, Any]]) -> None:
         """For the next commit to record."""
@@ -129,7 +141,7 @@ class Entry:
         original, commit = recorded.original, self._begin_unsent(admission) if admission else self._begin()
         commit.set(self.step, source=original, refused_at=original.refused_at)
         commit.taint(original)
-        if self.tool_call is not None:
+        if self.tool_call is not None and hasattr(original, "tool_call"):
             call = original.tool_call
             commit.set(self.tool_call, effect=call.effect, idempotency_key=call.idempotency_key)
             details = {"source_run_id": original.run_id, "source_step_id": original.id}
@@ -177,7 +189,9 @@ class Entry:
 
     def settle(self, ending: Ending, outcome: Outcome, charge: Charge | None) -> Outcome:
         commit = self._end_attempt(ending, outcome.error, charge)
-        return self._end(commit, outcome, State.FAILED if outcome.error else State.SUCCEEDED)
+        is_canceled = outcome.error is not None and outcome.error.code is Code.CANCELED
+        state = State.FAILED if outcome.error else State.SUCCEEDED
+        return self._end(commit, outcome, state, Status.CANCELED if is_canceled else None)
 
     def retry(self, ending: Ending, error: SoitError, charge: Charge | None) -> None:
         commit = self._end_attempt(ending, error, charge)
@@ -202,7 +216,8 @@ class Entry:
         else:
             commit.move(self.step, Status.WAITING_INPUT, waiting_on=wait.waiting_on)
             self._set_tool_call(commit, status=State.WAITING_INPUT)
-            commit.notify("input.requested", question_id=question.id, tool=self.step.target)
+            if not self.step.target.startswith(CLIENT_TOOL_PREFIX):
+                commit.notify("input.requested", question_id=question.id, tool=self.step.target)
             # With a key, that is how its caller comes back to it.
             return self._leave_open(commit, wait, is_found_by_arguments=not self.run.idempotency_key)
         commit.apply()
@@ -246,6 +261,11 @@ class Entry:
     def suspension(self) -> Suspended:
         assert self.tool_call is not None
         return Suspended(Status.PAUSED, {"kind": "tool_call", "id": self.tool_call.id, "reason": "in_doubt"})
+
+    def _new_call(self) -> ToolCall:
+        return ToolCall(
+            step=self.step, run=self.run, tool=self.step.target, request_hash=self.step.request_hash
+        )
 
     def _begin(self, *, is_admission: bool = False) -> Commit:
         """A run that is halted still records what it has begun, and begins nothing."""

@@ -17,13 +17,15 @@ from apps.core.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.ids import is_id
 from apps.core.redaction import redact
-from apps.core.requests import request_id
+from apps.core.requests import request_id, trace_id
 from apps.ledger import content, executors, rights
 from apps.ledger.commits import Commit
 from apps.ledger.models import Level, Origin, Run, Subject, SubjectVersion, Thread
 from apps.ledger.sections import require_reach
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
+
+MAX_THREAD_NAME = 128
 
 _KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
 
@@ -35,10 +37,14 @@ class Labels:
     idempotency_key: str = ""
     end_user: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
+    #: The name of a conversation that the caller's other calls may share.
+    thread: str = ""
 
     def __post_init__(self) -> None:
         if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
             raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})
+        if self.thread and not (_KEY.fullmatch(self.thread) and len(self.thread) <= MAX_THREAD_NAME):
+            raise Invalid({"X-Soit-Thread": f"Use up to {MAX_THREAD_NAME} printable ASCII characters."})
 
 
 def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
@@ -54,7 +60,7 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             idempotency_key=labels.idempotency_key,
             end_user=labels.end_user,
             metadata=redact(labels.metadata),
-            trace_id=os.urandom(16).hex(),
+            trace_id=trace_id.get() or os.urandom(16).hex(),
             request_id=request_id.get(),
             **fields,
         )
@@ -91,8 +97,16 @@ def _may_reuse(actor: Actor, run: Run) -> bool:
     return actor.can(Action.READ) or run.key_line == actor.key_line
 
 
-def queue(run: Run, run_input: Any, deadline_seconds: float | None = None) -> Commit:
-    """The commit that creates a run, with what its executor must pin, and wakes a worker."""
+def share_thread(run: Run, name: str) -> None:
+    """Puts a run that is not saved yet into its principal's conversation of this name."""
+    run.thread, _ = Thread.objects.get_or_create(principal_id=run.principal_id, subject=None, name=name)
+    run.untrusted = run.began_untrusted = run.thread.runs.filter(untrusted=True).exists()
+
+
+def queue(
+    run: Run, run_input: Any, deadline_seconds: float | None = None, brought: dict[str, Any] | None = None
+) -> Commit:
+    """The commit that creates a run, with all that is pinned for it, and wakes a worker."""
     # A retry or a replay sees the history that its source saw.
     run.began_untrusted |= bool(run.source and run.source.began_untrusted)
     if run.thread is not None and run.source is None:
@@ -100,7 +114,7 @@ def queue(run: Run, run_input: Any, deadline_seconds: float | None = None) -> Co
     run.untrusted = run.began_untrusted
     commit = Commit(run)
     commit.keep(run_input, "input", run)
-    pinned = content.keep(run, _pin(run), "run-pinned")
+    pinned = content.keep(run, {**_pin(run), **brought} if brought else _pin(run), "run-pinned")
     commit.add(*pinned.rows)
     limits = deadline_seconds, run.version.spec.get("deadline_seconds") if run.version else None
     deadlines = [run.deadline_at, *(run.created_at + timedelta(seconds=limit) for limit in limits if limit)]
@@ -144,16 +158,23 @@ def start_run(
     thread: str | None = None,
     sandbox: bool = False,
     deadline_seconds: float | None = None,
+    brought: dict[str, Any] | None = None,
 ) -> Run:
-    """`thread` continues a conversation, "" starts one, and None runs outside any."""
+    """`thread` continues a conversation, "" starts one, and None runs outside any.
+
+    Unless it continues one, the labels may name a shared one. What is `brought` is pinned for the executor.
+    """
     rights.require(actor, subject, Level.RUN)
     request = [subject.id, run_input, version, thread, sandbox, deadline_seconds]
 
     def create() -> Run:
         run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
         run.version, run.sandbox = find_version(subject, version), sandbox
-        run.thread = None if thread is None else _join_thread(actor, subject, thread)
-        queue(run, run_input, deadline_seconds).apply()
+        if labels.thread and not thread:
+            share_thread(run, labels.thread)
+        elif thread is not None:
+            run.thread = _join_thread(actor, subject, thread)
+        queue(run, run_input, deadline_seconds, brought).apply()
         return run
 
     return start_once(actor, labels, request, create)

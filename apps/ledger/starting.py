@@ -1,5 +1,6 @@
 """What every route that starts work accepts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter
@@ -63,7 +64,12 @@ class WaitQuery(Strict):
 
 
 def labels_of(request: Request, values: dict[str, Any]) -> Labels:
-    return Labels(request.headers.get("Idempotency-Key", "").strip(), values["end_user"], values["metadata"])
+    return labels_in(request.headers, values)
+
+
+def labels_in(headers: Mapping[str, str], values: dict[str, Any]) -> Labels:
+    key, thread = (headers.get(name, "").strip() for name in ("Idempotency-Key", "X-Soit-Thread"))
+    return Labels(key, values["end_user"], values["metadata"], thread)
 
 
 def seconds_to_wait(request: Request) -> float:

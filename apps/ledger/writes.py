@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from apps.ledger import precedents
-from apps.ledger.models import Effect, Origin, Run, StepType, ToolCall
+from apps.ledger.models import Effect, Origin, Run, ToolCall
 
 
 def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
@@ -19,7 +19,7 @@ def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
     for step in (step.source or step for step in list(known.values())[skipped:]):
         if step.child is not None:
             writes += writes_of(step.child)
-        elif step.type == StepType.TOOL and step.attempts and step.tool_call.effect != Effect.READ:
+        elif hasattr(step, "tool_call") and step.attempts and step.tool_call.effect != Effect.READ:
             writes.append(step.tool_call)
     return writes
 

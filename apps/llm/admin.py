@@ -23,7 +23,14 @@ class ModelAdmin(DefinitionAdmin):
     def prices(self, model: Model) -> str:
         if (price := price_of(model)) is None:
             return "unknown"
-        rates, names = price.rates_for(0), {"input": "in", "output": "out", "call": "a search"}
+        rates, names = (
+            price.rates_for(0),
+            {
+                "input": "in",
+                "output": "out",
+                "call": "an image" if model.kind == Model.Kind.IMAGE else "a search",
+            },
+        )
         return ", ".join(
             f"{rates[part]} {name}" for part, name in names.items() if part in rates
         ) + " (default)" * ("source" in rates)

@@ -12,13 +12,12 @@ from apps.core.errors import Invalid
 from apps.core.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
 from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
-from apps.ledger.outcomes import Ending
+from apps.llm import failures
 from apps.llm.completions import Completion
 from apps.llm.dialects.openai import ChunkReader
-from apps.llm.failures import broken, too_long
 from apps.llm.models import Model
 
-_DONE = object()
+DONE = object()
 #: How long a finished stream gets to close, so that its connection can be used again.
 _CLOSING_SECONDS = 0.05
 
@@ -26,27 +25,44 @@ _CLOSING_SECONDS = 0.05
 async def read_answer(
     model: Model, response: httpx.Response, reader: ChunkReader, show: Callable[[str], None]
 ) -> Completion:
-    completion, is_whole = Completion(), False
-    async with aclosing(_chunks(response)) as chunks:
-        async for chunk in chunks:
-            if is_whole := chunk is _DONE:
-                with suppress(TimeoutError, httpx.HTTPError):
-                    async with asyncio.timeout(_CLOSING_SECONDS):
-                        await anext(chunks, None)
-                break
-            show(completion.add(_translated(model, chunk, reader, completion)))
-            if completion.size > MAX_REPLY_BYTES:
-                raise ReplyTooLarge
-    if not completion.has_choice or not (is_whole or completion.finish_reason):
-        raise broken(model, Ending.UNKNOWN, "ended its answer before it was complete. Try again.")
+    async with aclosing(completing(model, response, reader, completion := Completion())) as texts:
+        async for text in texts:
+            show(text)
     return completion
 
 
-async def _chunks(response: httpx.Response) -> AsyncGenerator[Any]:
-    if "event-stream" not in response.headers.get("Content-Type", "").lower():
+async def completing(
+    model: Model, response: httpx.Response, reader: ChunkReader, completion: Completion
+) -> AsyncGenerator[str]:
+    """Adds each chunk to `completion`, and yields its text."""
+    is_whole = False
+    async with aclosing(chunks_in(response)) as chunks:
+        async for chunk in chunks:
+            if is_whole := chunk is DONE:
+                await let_close(chunks)
+                break
+            yield completion.add(_translated(model, chunk, reader, completion))
+            if completion.size > MAX_REPLY_BYTES:
+                raise ReplyTooLarge
+    if not completion.has_choice or not (is_whole or completion.finish_reason):
+        raise failures.unfinished(model)
+
+
+async def let_close(chunks: AsyncGenerator[Any]) -> None:
+    with suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(_CLOSING_SECONDS):
+            await anext(chunks, None)
+
+
+def is_stream(response: httpx.Response) -> bool:
+    return "event-stream" in response.headers.get("Content-Type", "").lower()
+
+
+async def chunks_in(response: httpx.Response) -> AsyncGenerator[Any]:
+    if not is_stream(response):
         # Some servers ignore `stream`.
         yield await parsed(response)
-        yield _DONE
+        yield DONE
         return
     reader, unfinished = EventReader(), 0
     async for piece in chunks_of(response, MAX_STREAM_BYTES):
@@ -61,19 +77,15 @@ async def _chunks(response: httpx.Response) -> AsyncGenerator[Any]:
 
 def _read(data: str) -> Any:
     try:
-        return _DONE if data.strip() == "[DONE]" else read_json(data)
+        return DONE if data.strip() == "[DONE]" else read_json(data)
     except Invalid:
         return data
 
 
 def _translated(model: Model, chunk: Any, reader: ChunkReader, completion: Completion) -> dict[str, Any]:
-    """Until some of the answer has come, nothing was generated, and so nothing is charged."""
     if isinstance(chunk, dict) and chunk.get("error"):
-        ending = Ending.UNKNOWN if completion.size else Ending.ERRORED
-        error = broken(model, ending, "reported an error while answering. The step's output has it.", chunk)
-        raise (None if completion.size else too_long(model, chunk)) or error
+        raise failures.reported(model, chunk, has_begun=bool(completion.size))
     if isinstance(chunk, dict):
         with suppress(Exception):
             return reader(chunk)
-    ending = Ending.UNKNOWN if completion.size else Ending.REJECTED
-    raise broken(model, ending, "did not answer in its kind's format. Check its kind and base URL.", chunk)
+    raise failures.garbled(model, chunk, has_begun=bool(completion.size))

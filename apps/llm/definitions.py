@@ -28,6 +28,7 @@ MAX_FALLBACKS = 5
 _NOT_OFFERED: dict[str, set[str]] = {
     Model.Kind.EMBEDDING: {Kind.ANTHROPIC},
     Model.Kind.RERANK: {Kind.ANTHROPIC, Kind.GEMINI, Kind.AZURE},
+    Model.Kind.IMAGE: {Kind.ANTHROPIC, Kind.GEMINI},
 }
 
 
@@ -42,6 +43,11 @@ class ProviderSerializer(NamedDefinition):
         allow_null=True,
         help_text="For azure.",
     )
+    responses_api = serializers.BooleanField(
+        default=None,
+        allow_null=True,
+        help_text="Whether it has OpenAI's Responses API. By default, openai and azure do.",
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         kind = attrs["kind"]
@@ -55,6 +61,8 @@ class ProviderSerializer(NamedDefinition):
             )
         if attrs["api_version"] and kind != Kind.AZURE:
             raise serializers.ValidationError({"api_version": "Only the kind azure takes this."})
+        if attrs["responses_api"] and kind in (Kind.ANTHROPIC, Kind.GEMINI):
+            raise serializers.ValidationError({"responses_api": f"A provider of kind {kind} has none."})
         return {**attrs, "base_url": url.rstrip("/")}
 
 
@@ -66,7 +74,17 @@ class ModelPriceSerializer(Definition):
     cache_read = Amount(required=False, help_text="By default, the input price.")
     cache_write = Amount(required=False, help_text="By default, the input price.")
     reasoning = Amount(required=False, help_text="By default, the output price.")
-    call = Amount(required=False, help_text="For a reranking model: USD for each search.")
+    call = Amount(required=False, help_text="USD for each search of a reranking model, or for each image.")
+
+
+class ProviderToolSerializer(Definition):
+    type = serializers.RegexField(
+        r"^[a-z][a-z0-9_]{0,63}$",
+        error_messages={"invalid": "Give the provider's name for it, such as web_search."},
+        help_text="Such as web_search, which also covers its dated versions.",
+    )
+    price = Amount(help_text="USD for each use.")
+    max_uses = serializers.IntegerField(min_value=1, max_value=100, default=5, help_text="In one call.")
 
 
 class ModelSerializer(NamedDefinition):
@@ -81,6 +99,19 @@ class ModelSerializer(NamedDefinition):
         min_value=1, max_value=10_000_000, default=None, allow_null=True
     )
     fallbacks = Distinct(child=Sibling(Model), default=list, help_text="Other models to try, in order.")
+    aliases = Distinct(
+        child=serializers.RegexField(
+            r"^[!-~]{1,200}$", error_messages={"invalid": "Use up to 200 ASCII characters, with no space."}
+        ),
+        default=list,
+        help_text="Other names that clients of /v1 send for it.",
+    )
+    provider_tools = serializers.ListField(
+        child=ProviderToolSerializer(),
+        max_length=20,
+        default=list,
+        help_text="Tools that the provider runs itself, and that clients of /v1 may ask for.",
+    )
     timeout_seconds = Number(min_value=0.1, max_value=3600, default=120)
     max_attempts = serializers.IntegerField(min_value=1, max_value=10, default=3)
 
@@ -102,11 +133,32 @@ class ModelSerializer(NamedDefinition):
             raise serializers.ValidationError({"price": problems})
         if problem := self._fallback_problem(attrs["name"], kind, attrs["fallbacks"]):
             raise serializers.ValidationError({"fallbacks": problem})
+        types = [tool["type"] for tool in attrs["provider_tools"]]
+        if types and (kind != Model.Kind.CHAT or len(set(types)) < len(types)):
+            raise serializers.ValidationError(
+                {"provider_tools": "Only a chat model has these, and each type once."}
+            )
+        self._check_names(attrs["name"], attrs["aliases"])
         return attrs
+
+    def _check_names(self, name: str, aliases: list[str]) -> None:
+        """Whatever a client sends must mean one model."""
+        others = dict(Model.objects.values_list("name", "aliases"))
+        for other, declared in self.context.get("declared", {}).items():
+            others[other] = declared["aliases"] if isinstance(declared.get("aliases"), list) else []
+        for other, its_aliases in others.items():
+            if other != name and name in its_aliases:
+                raise serializers.ValidationError({"name": f"This is an alias of the model {other}."})
+            if other != name and (shared := [one for one in aliases if one in (other, *its_aliases)]):
+                raise serializers.ValidationError(
+                    {"aliases": f"{shared[0]!r} already names the model {other}."}
+                )
 
     def _fallback_problem(self, name: str, kind: str, fallbacks: list[str]) -> str | None:
         if name in fallbacks or len(fallbacks) > MAX_FALLBACKS:
             return f"List up to {MAX_FALLBACKS} other models."
+        if fallbacks and kind == Model.Kind.IMAGE:
+            return "An image is asked for once, so its model has no fallbacks."
         declared = self.context.get("declared", {})
         for other in fallbacks:
             its_kind = (
@@ -121,10 +173,9 @@ class ModelSerializer(NamedDefinition):
 
 def _price_problems(kind: str, price: dict[str, str]) -> dict[str, list[str]]:
     if "call" in price:
-        return (
-            {} if kind == Model.Kind.RERANK else {"call": ["Only a reranking model is priced by the call."]}
-        )
-    needed = ("input", "output") if kind == Model.Kind.CHAT else ("input",)
+        is_fit = kind in (Model.Kind.RERANK, Model.Kind.IMAGE)
+        return {} if is_fit else {"call": ["Only a reranking or an image model is priced by the call."]}
+    needed = ("input", "output") if kind in (Model.Kind.CHAT, Model.Kind.IMAGE) else ("input",)
     return {part: ["This is required. Give 0 if it is free."] for part in needed if part not in price}
 
 

@@ -1,12 +1,14 @@
 """What a provider's error means, and whether trying again could help."""
 
 import json
+import math
 import re
 from typing import Any
 
 import httpx
 
 from apps.core.errors import Code, SoitError
+from apps.ledger.charges import Charge
 from apps.ledger.outcomes import Ending
 from apps.llm.models import Model
 from apps.ports import Failure
@@ -51,6 +53,10 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
     )
     failure = Failure.of_answer(response, error)
+    if failure.retry_after is not None:
+        details["retry_after"] = math.ceil(min(failure.retry_after, 86400))
+    if meaning != status:
+        details["amounts_to"] = meaning
     failure.ending = Ending.DECLINED if status == 408 else ending_of(meaning)
     return failure
 
@@ -63,6 +69,28 @@ def too_long(model: Model, body: Any) -> Failure | None:
         "an agent can also set context_overflow to drop_oldest."
     )
     return Failure(Ending.REJECTED, SoitError(Code.CONTEXT_EXCEEDED, message, {"body": body}))
+
+
+def botched(model: Model, charge: Charge) -> Failure:
+    failure = broken(model, Ending.ERRORED, "gave up on its answer, or botched a tool call. Try again.")
+    failure.charge = charge
+    return failure
+
+
+def unfinished(model: Model) -> Failure:
+    return broken(model, Ending.UNKNOWN, "ended its answer before it was complete. Try again.")
+
+
+def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
+    """Until some of the answer has come, nothing was generated, and so nothing is charged."""
+    ending = Ending.UNKNOWN if has_begun else Ending.ERRORED
+    error = broken(model, ending, "reported an error while answering. The step's output has it.", event)
+    return (None if has_begun else too_long(model, event)) or error
+
+
+def garbled(model: Model, event: Any, *, has_begun: bool) -> Failure:
+    ending = Ending.UNKNOWN if has_begun else Ending.REJECTED
+    return broken(model, ending, "did not answer in its kind's format. Check its kind and base URL.", event)
 
 
 def broken(model: Model, ending: Ending, what: str, body: Any = None) -> Failure:

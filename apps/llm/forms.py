@@ -12,12 +12,13 @@ from apps.tenancy.forms import SectionForm
 _PRICES = {
     part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
 }
-_FOR_CHAT = ("price_output", "price_cache_read", "price_cache_write", "price_reasoning", "max_output_tokens")
+_FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools")
+_OPENAI_LIKE = [kind for kind in Provider.Kind.values if Provider(kind=kind).speaks_openai]
 
 
 class ProviderForm(SectionForm):
     section = PROVIDERS
-    shown_when = {"api_version": ("kind", ["azure"])}
+    shown_when = {"api_version": ("kind", ["azure"]), "responses_api": ("kind", _OPENAI_LIKE)}
 
     kind = forms.ChoiceField(choices=Provider.Kind)
     base_url = forms.CharField(
@@ -28,6 +29,13 @@ class ProviderForm(SectionForm):
     api_version = forms.CharField(
         label="API version", required=False, help_text=f"By default {DEFAULT_API_VERSION}."
     )
+    responses_api = forms.NullBooleanField(
+        label="Responses API",
+        widget=forms.Select(
+            choices=[("", "As is usual for its kind"), ("true", "It has one"), ("false", "It has none")]
+        ),
+        help_text="Where there is none, calls to /v1/responses are translated.",
+    )
     credential = forms.ChoiceField(required=False, help_text="A secret that is bound to the provider's host.")
 
     def __init__(self, *args: Any) -> None:
@@ -37,7 +45,9 @@ class ProviderForm(SectionForm):
     def describe(self) -> dict[str, Any]:
         # A default address is left blank, so that it follows a change of kind.
         base_url = "" if self.row.base_url == DEFAULT_URLS.get(self.row.kind) else self.row.base_url
-        return {**super().describe(), "credential": self.row.credential, "base_url": base_url}
+        responses_api = {None: "", True: "true", False: "false"}[self.row.responses_api]
+        shown = {"credential": self.row.credential, "base_url": base_url, "responses_api": responses_api}
+        return {**super().describe(), **shown}
 
     def definition(self) -> dict[str, Any]:
         return {**super().definition(), "credential": self.given(secret_id="credential") or None}
@@ -49,11 +59,13 @@ class ModelForm(SectionForm):
         ("", ["name", "provider", "model", "kind"]),
         ("Price, in USD a million tokens", list(_PRICES.values())),
         ("Limits and failures", ["max_output_tokens", "timeout_seconds", "max_attempts", "fallbacks"]),
+        ("For programs that call /v1", ["aliases", "provider_tools"]),
     ]
     places = {f"price.{part}": field for part, field in _PRICES.items()}
     shown_when = {
         **dict.fromkeys(_FOR_CHAT, ("kind", ["chat"])),
-        "price_call": ("kind", ["rerank"]),
+        **dict.fromkeys(["price_output", "max_output_tokens"], ("kind", ["chat", "image"])),
+        "price_call": ("kind", ["rerank", "image"]),
     }
 
     provider = forms.ChoiceField()
@@ -73,12 +85,19 @@ class ModelForm(SectionForm):
         label="Reasoning", required=False, help_text="By default, the output price."
     )
     price_call = forms.CharField(
-        label="Search", required=False, help_text="In USD for each search, if it is priced so."
+        label="Search or image", required=False, help_text="In USD for each, if it is priced so."
     )
     max_output_tokens = forms.IntegerField(required=False)
     timeout_seconds = forms.FloatField(initial=120, required=False, help_text="For one attempt.")
     max_attempts = forms.IntegerField(initial=3, required=False)
     fallbacks = Rows(Column("model", "Model"))
+    aliases = Rows(Column("alias", "Alias"), help_text="Other names that clients send for it.")
+    provider_tools = Rows(
+        Column("type", "Type"),
+        Column("price", "USD for each use"),
+        Column("max_uses", "Uses in one call"),
+        help_text="Those that the provider runs itself, such as web_search. Any other is refused.",
+    )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -86,7 +105,7 @@ class ModelForm(SectionForm):
         self.shown_when = {
             name: rule
             for name, rule in self.shown_when.items()
-            if self.initial.get(name) is None or self.initial["kind"] in rule[1]
+            if self.initial.get(name) in (None, []) or self.initial["kind"] in rule[1]
         }
         self.offer("provider", Provider.objects.all())
         others = sorted(model.name for model in Model.objects.all() if model != self.row)
@@ -99,9 +118,19 @@ class ModelForm(SectionForm):
 
     def describe(self) -> dict[str, Any]:
         prices = {_PRICES[part]: amount for part, amount in (self.row.price or {}).items()}
-        return {**super().describe(), **prices, "fallbacks": [{"model": name} for name in self.row.fallbacks]}
+        lists = {
+            "fallbacks": [{"model": name} for name in self.row.fallbacks],
+            "aliases": [{"alias": alias} for alias in self.row.aliases],
+        }
+        return {**super().describe(), **prices, **lists}
 
     def definition(self) -> dict[str, Any]:
         plain = [name for name in self.fields if name not in _PRICES.values()]
-        fallbacks = [row["model"] for row in self.cleaned_data["fallbacks"]]
-        return {**self.given(*plain), "price": self.given(**_PRICES) or None, "fallbacks": fallbacks}
+        tools = self.given("provider_tools").get("provider_tools", [])
+        return {
+            **self.given(*plain),
+            "price": self.given(**_PRICES) or None,
+            "fallbacks": [row["model"] for row in self.cleaned_data["fallbacks"]],
+            "aliases": [row["alias"] for row in self.cleaned_data["aliases"]],
+            "provider_tools": [{name: cell for name, cell in row.items() if cell} for row in tools],
+        }

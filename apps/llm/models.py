@@ -21,6 +21,21 @@ class Provider(Named):
     base_url = models.CharField("base URL", max_length=2000)
     credential = models.ForeignKey(Secret, models.PROTECT, null=True, related_name="+")
     api_version = models.CharField(max_length=40, null=True)  # noqa: DJ001
+    #: Null leaves it to the kind.
+    responses_api = models.BooleanField(null=True)
+
+    @property
+    def is_openai(self) -> bool:
+        """OpenAI's own models, as opposed to its protocol alone."""
+        return self.kind in (self.Kind.OPENAI, self.Kind.AZURE)
+
+    @property
+    def speaks_openai(self) -> bool:
+        return self.kind not in (self.Kind.ANTHROPIC, self.Kind.GEMINI)
+
+    @property
+    def has_responses_api(self) -> bool:
+        return self.is_openai if self.responses_api is None else self.responses_api
 
 
 class Model(Named):
@@ -30,6 +45,7 @@ class Model(Named):
         CHAT = "chat"
         EMBEDDING = "embedding"
         RERANK = "rerank"
+        IMAGE = "image"
 
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="+")
     model = models.CharField("provider's name for it", max_length=200)
@@ -39,6 +55,9 @@ class Model(Named):
     max_output_tokens = models.PositiveIntegerField(null=True)
     #: Other models' names.
     fallbacks = models.JSONField(default=list)
+    aliases = models.JSONField(default=list, db_default=[])
+    #: Those that the provider runs itself, each with `type`, `price` and `max_uses`.
+    provider_tools = models.JSONField(default=list, db_default=[])
     timeout_seconds = models.FloatField(default=120)
     max_attempts = models.PositiveSmallIntegerField(default=3)
 

@@ -26,8 +26,12 @@ class Usage:
     cache_write_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
-    #: Searches, for a reranking model.
+    #: Searches, for a reranking model; or images.
     calls: int = 0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def charge_for(usage: Usage, price: Price | None, *, estimated: bool = False) ->
     quantities = {name: number for name, number in asdict(usage).items() if number or name != "calls"}
     if price is None:
         return Charge("model", "tokens", None, quantities, None, estimated)
-    rates = price.rates_for(usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens)
+    rates = price.rates_for(usage.prompt_tokens)
     input_rate, output_rate = rates.get("input", "0"), rates.get("output", "0")
     parts = [
         (usage.input_tokens, input_rate),

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from apps.core.serializers import Number, Strict, Verbatim, validated
 from apps.ledger.models import Run
+from apps.llm.images import MAX_IMAGES
 from apps.llm.models import Model
 
 REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"]
@@ -43,10 +44,18 @@ class RerankRequest(Strict):
     top_n = serializers.IntegerField(min_value=1, max_value=1000, required=False)
 
 
+class ImageRequest(Strict):
+    prompt = Verbatim()
+    n = serializers.IntegerField(min_value=1, max_value=MAX_IMAGES, required=False)
+    size = serializers.CharField(max_length=40, required=False)
+    quality = serializers.CharField(max_length=40, required=False)
+
+
 REQUESTS: dict[str, type[Strict]] = {
     Model.Kind.CHAT: ChatRequest,
     Model.Kind.EMBEDDING: EmbeddingRequest,
     Model.Kind.RERANK: RerankRequest,
+    Model.Kind.IMAGE: ImageRequest,
 }
 
 

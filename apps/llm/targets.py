@@ -1,109 +1,44 @@
 """A model as `ports` calls it."""
 
-import asyncio
 import copy
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
-import httpx
-
-from apps.core.errors import Code, Invalid, not_found
+from apps.core.errors import not_found
 from apps.core.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.models import Effect
 from apps.ledger.outcomes import Ending
-from apps.llm import argument_names, failures, translator, vectors
+from apps.llm import argument_names, chat_bodies, failures, translator, vectors
 from apps.llm.answers import read_answer
-from apps.llm.definitions import MODELS, PROVIDERS
 from apps.llm.dialects import dialect_of
+from apps.llm.images import ImageTarget
 from apps.llm.list_prices import price_of
+from apps.llm.model_target import ModelTarget
 from apps.llm.models import Model
 from apps.llm.pricing import (
     ASSUMED_OUTPUT_TOKENS,
     BYTES_PER_TOKEN,
-    Price,
     Usage,
-    charge_for,
     count,
     estimate_tokens,
-    most_for,
 )
-from apps.llm.tool_schemas import portable
-from apps.ports import Attempt, Reply, Target
+from apps.llm.protocols import MARK
+from apps.llm.relayed_vectors import RelayedEmbeddings
+from apps.llm.relaying import relayed
+from apps.ports import Attempt, Reply
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
-
-#: For a model that does not have the level that was asked for.
-_NEAREST_EFFORT = {"xhigh": "high", "none": "minimal", "minimal": "low"}
-
-
-@dataclass(frozen=True)
-class ModelTarget(Target):
-    model: Model
-    price: Price | None
-    is_bounded: bool = False
-
-    #: The argument that marks a request as one for this kind of model.
-    takes: ClassVar[str]
-    effect = Effect.READ.value
-    error_code = Code.PROVIDER_ERROR
-
-    @property
-    def timeout_seconds(self) -> float:
-        return self.model.timeout_seconds
-
-    @property
-    def max_attempts(self) -> int:
-        return self.model.max_attempts
-
-    @property
-    def secret_ids(self) -> Sequence[str]:
-        return [credential] if (credential := self.model.provider.credential_id) else []
-
-    @property
-    def definition(self) -> dict[str, Any]:
-        return {**MODELS.describe(self.model), "provider": PROVIDERS.describe(self.model.provider)}
-
-    def bounded(self) -> "ModelTarget":
-        return replace(self, is_bounded=True)
-
-    def check(self, arguments: Any) -> None:
-        if not arguments.get(self.takes):
-            raise Invalid(
-                {"model": f"{self.model.name} is of kind {self.model.kind}, and cannot take this request."}
-            )
-
-    def url_for(self, arguments: Any) -> str:
-        return dialect_of(self.model).url()
-
-    def worst_case(self, arguments: Any) -> Charge:
-        return self._at_most(Usage(estimate_tokens(arguments)))
-
-    def _at_most(self, guess: Usage) -> Charge:
-        return most_for(guess, self.price) if self.is_bounded else charge_for(guess, self.price)
-
-    @asynccontextmanager
-    async def _post(self, attempt: Attempt, body: Any) -> AsyncIterator[httpx.Response]:
-        dialect, credential = dialect_of(self.model), self.model.provider.credential_id
-        headers = dialect.headers(attempt.header_value(credential) if credential else None)
-        async with attempt.client.stream("POST", dialect.url(), json=body, headers=headers) as response:
-            if not response.is_success:
-                raise failures.turned_down(self.model, response, await parsed(response))
-            yield response
-
-    def _reply(self, result: Any, usage: Usage | None, guess: Usage) -> Reply:
-        return Reply(
-            result, charge_for(usage or guess, self.price, estimated=usage is None), has_own_keys=True
-        )
 
 
 class ChatTarget(ModelTarget):
     """Takes OpenAI's `messages`, `tools`, `temperature` and `reasoning_effort`."""
 
     takes = "messages"
+
+    def suited_to(self, arguments: Any) -> ModelTarget:
+        return relayed(self, arguments) if MARK in arguments else self
 
     def worst_case(self, arguments: Any) -> Charge:
         output = self.model.max_output_tokens or ASSUMED_OUTPUT_TOKENS
@@ -119,45 +54,27 @@ class ChatTarget(ModelTarget):
             await translator.load()
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        # This also makes a copy, which translating may change.
-        dialect, request = dialect_of(self.model), map_text(arguments, well_formed)
-        for tool in request.get("tools", []):
-            tool["function"]["parameters"] = portable(tool["function"]["parameters"])
-        stand_ins = argument_names.replace_in(request) if dialect.limits_argument_names else {}
-        body = (
-            await asyncio.to_thread(self._translate, request)
-            if dialect.uses_litellm
-            else dialect.chat_body(request)
-        )
+        body, stand_ins = await chat_bodies.body_for(self.model, arguments)
         async with self._post(attempt, body) as response:
-            completion = await read_answer(self.model, response, dialect.chunk_reader(), attempt.show)
+            completion = await read_answer(
+                self.model, response, dialect_of(self.model).chunk_reader(), attempt.show
+            )
         argument_names.restore_in(result := completion.result(), stand_ins)
         reply = self._reply(
             result, completion.usage, Usage(estimate_tokens(arguments), output_tokens=estimate_tokens(result))
         )
         if completion.finish_reason == "error":
-            failure = failures.broken(
-                self.model, Ending.ERRORED, "gave up on its answer, or botched a tool call. Try again."
-            )
-            failure.charge = reply.charge
-            raise failure
+            raise failures.botched(self.model, reply.charge)
         return reply
-
-    def _translate(self, request: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return dialect_of(self.model).chat_body(copy.deepcopy(request))
-        except Exception as error:
-            if nearest := _NEAREST_EFFORT.get(request.get("reasoning_effort", "")):
-                return self._translate({**request, "reasoning_effort": nearest})
-            raise failures.broken(
-                self.model, Ending.REJECTED, "has no form for this request.", str(error)
-            ) from None
 
 
 class EmbeddingTarget(ModelTarget):
     """Takes `input`, a list of texts."""
 
     takes = "input"
+
+    def suited_to(self, arguments: Any) -> ModelTarget:
+        return RelayedEmbeddings(self.model, self.price) if MARK in arguments else self
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         dialect, texts = dialect_of(self.model), map_text(arguments["input"], well_formed)
@@ -214,6 +131,7 @@ _TARGETS: dict[str, Any] = {
     Model.Kind.CHAT: ChatTarget,
     Model.Kind.EMBEDDING: EmbeddingTarget,
     Model.Kind.RERANK: RerankTarget,
+    Model.Kind.IMAGE: ImageTarget,
 }
 
 
@@ -229,6 +147,10 @@ def resolve(workspace: Workspace, ref: str) -> ModelTarget:
     if (target := _targets(workspace).get(ref)) is None:
         raise not_found("model", ref.removeprefix("model:"))
     return target
+
+
+def models_in(workspace: Workspace) -> list[Model]:
+    return [target.model for target in _targets(workspace).values()]
 
 
 def fallbacks_of(ref: str) -> list[str]:

@@ -22,6 +22,10 @@ _SWITCHES = {
     "LITELLM_RUST": "false",
     "MAX_IMAGE_URL_DOWNLOAD_SIZE_MB": "0",
 }
+_TRANSLATED = (
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "stop"),
+    *("temperature", "top_p", "reasoning_effort"),
+)
 _loaded = threading.Event()
 _turn = asyncio.Lock()
 
@@ -54,11 +58,7 @@ def litellm() -> Any:
 
 def parameters_for(provider: str, model: str, request: dict[str, Any], **more: Any) -> dict[str, Any]:
     """OpenAI's parameters in a provider's own terms, without those that the model is known not to take."""
-    given: dict[str, Any] = {
-        name: request[name]
-        for name in ("messages", "tools", "temperature", "reasoning_effort")
-        if name in request
-    }
+    given: dict[str, Any] = {name: request[name] for name in _TRANSLATED if name in request}
     given |= {name: value for name, value in more.items() if value is not None}
     return dict(
         litellm().get_optional_params(model=model, custom_llm_provider=provider, drop_params=True, **given)

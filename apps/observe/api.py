@@ -15,7 +15,7 @@ from apps.core.errors import not_found
 from apps.core.serializers import validated
 from apps.ledger import content, starting
 from apps.ledger.access import find_run, require_content, visible_runs
-from apps.observe import costs, streams
+from apps.observe import conversations, costs, streams
 from apps.observe.comparing import compare
 from apps.observe.filters import RunQuery, narrow
 from apps.observe.reading import show_run, show_runs
@@ -77,6 +77,22 @@ class RunViewSet(ScopedViewSet):
             raise not_found("artifact", artifact)
         headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
         return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
+
+
+class ConversationViewSet(ScopedViewSet):
+    """The calls that were sent with the same `X-Soit-Thread`."""
+
+    serializer_class = conversations.ConversationSerializer
+    lookup_field = "id"
+    needs = dict.fromkeys(["list", "retrieve"], Action.READ_OWN)
+
+    def list(self, request: Request) -> Response:
+        page = self.paginate_queryset(conversations.visible_threads(self.actor))
+        found = conversations.summed_up(self.actor, page or [])
+        return self.get_paginated_response(self.get_serializer(found, many=True).data)
+
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        return Response(self.get_serializer(conversations.find(self.actor, id)).data)
 
 
 class RecordView(ScopedView):

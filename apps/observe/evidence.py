@@ -8,7 +8,7 @@ from django.core.files.storage import default_storage
 
 from apps.core.canonical import digest
 from apps.core.hosts import HostPattern
-from apps.ledger.models import Step, StepType, ToolCall
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Step, StepType, ToolCall
 from apps.ledger.statuses import Status
 from apps.observe.records import Record
 
@@ -71,7 +71,7 @@ def _capability_binding(record: Record) -> Missing:
         return None
     allowed = record.run.version.spec.get("allowlist", []) if record.run.version else []
     return _each(
-        _let_through(record),
+        (step for step in _let_through(record) if not step.target.startswith(CLIENT_TOOL_PREFIX)),
         lambda step: None if step.target in allowed else f"{step.target} on the allowlist",
     )
 
@@ -158,7 +158,9 @@ def _tool_call(record: Record) -> Missing:
             else None
         )
 
-    return _each((step for step in record.steps if step.type == StepType.TOOL), lacks)
+    return _each(
+        (step for step in record.steps if step.type == StepType.TOOL or hasattr(step, "tool_call")), lacks
+    )
 
 
 def _knowledge_citation(record: Record) -> Missing:

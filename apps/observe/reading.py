@@ -147,8 +147,8 @@ def show_run(actor: Actor, run: Run) -> ShownRun:
     return ShownRun(records.load([run])[0], Reader(contents, opens_artifacts=True), actor)
 
 
-def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
-    """For a list: only each run's own input and output are fetched, and no artifact is opened."""
+def show_runs(actor: Actor, runs: Sequence[Run], *, opens_artifacts: bool = False) -> list[ShownRun]:
+    """For a list: only each run's own input and output are fetched."""
     readable = [run for run in runs if may_read_content(actor, run)]
     contents = Contents(
         readable, [digest for run in readable for digest in (run.input_digest, run.output_digest)]
@@ -156,7 +156,7 @@ def show_runs(actor: Actor, runs: Sequence[Run]) -> list[ShownRun]:
     return [
         ShownRun(
             record,
-            Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts=False),
+            Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts),
             actor,
         )
         for record in records.load(runs)

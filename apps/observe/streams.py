@@ -13,6 +13,7 @@ from apps.ledger.access import find_run, may_read_content
 from apps.ledger.content import Contents
 from apps.ledger.models import Run, RunEvent, Step, StepType, Work
 from apps.ledger.statuses import Status
+from apps.llm.protocols import PROTOCOLS
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 
@@ -101,7 +102,7 @@ class _Watcher:
         if step.type != StepType.MODEL:
             event |= {"input": step.input_summary, **({"output": step.output_summary} if is_end else {})}
         elif is_end and not (step.error or step.is_quiet) and isinstance(answer := _output(run, step), dict):
-            event["text"] = answer.get("text", "")
+            event["text"] = answer.get("text") or "".join(one.gist(answer)[0] for one in PROTOCOLS.values())
             rest = self._new_text(step.id, len(step.attempts), 0, event["text"])
         if is_end:
             self._texts[step.id] = None

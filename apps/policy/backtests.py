@@ -138,7 +138,7 @@ def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Conten
         facts = rules.Facts(
             step.run,
             step.target,
-            step.tool_call.effect if step.type == StepType.TOOL else Effect.READ,
+            step.tool_call.effect if hasattr(step, "tool_call") else Effect.READ,
             _arguments(step, contents) if _needs_arguments(draft, step) else {},
             decided["permission"]["role"],
             decided["permission"]["groups"],

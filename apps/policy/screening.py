@@ -23,8 +23,16 @@ PROTOCOL_FIELDS = frozenset(
         "signature",
         "provider_specific_fields",
         "embeddings",
+        "embedding",
+        "call_id",
+        "item_id",
+        "tool_use_id",
+        "encrypted_content",
+        "b64_json",
     }
 )
+
+_PICTURE_OR_SOUND = re.compile(r"data:(image|audio)/[\w.+-]+;base64,[\w+/=-]*", re.ASCII)
 
 _ESCAPED_BREAK = re.compile(r"\\[nrt]")
 _LAST_BREAK = re.compile(r"(?s:.*)[^!-~]")
@@ -84,7 +92,12 @@ class Screen:
                 name = self._text(key, counts)
                 # Two keys may be redacted to the same words.
                 name += f" {len(fields) + 1}" * (name in fields)
-                fields[name] = item if key in skipped else self._walk(item, counts, skipped, depth + 1)
+                if skipped and (key in skipped or _is_encoded_media(value, key)):
+                    fields[name] = item
+                else:
+                    # In a tool's arguments, a key such as `id` is no part of the protocol.
+                    below = () if key == "input" and str(value.get("type")).endswith("tool_use") else skipped
+                    fields[name] = self._walk(item, counts, below, depth + 1)
             return fields
         if isinstance(value, int) and value >= 10**12:
             return value if (text := self._text(str(value), counts)) == str(value) else text
@@ -110,6 +123,17 @@ class Screen:
         # In JSON that is broken, fenced or still streaming, the n of \n would pass for part of a word.
         text = _ESCAPED_BREAK.sub("  ", text)
         return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
+
+
+def _is_encoded_media(holder: dict[str, Any], key: str) -> bool:
+    """No detector can read it, and a chance match would only spoil it."""
+    if key == "data":
+        return holder.get("type") == "base64"
+    return (
+        key in ("url", "image_url")
+        and isinstance(holder[key], str)
+        and bool(_PICTURE_OR_SOUND.fullmatch(holder[key]))
+    )
 
 
 def _json_in(text: str) -> Any:

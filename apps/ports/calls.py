@@ -32,13 +32,16 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
     """
     outcome = await _call_one(journal, request, actor)
     for number, ref in enumerate(request.fallbacks if retries.falls_back(outcome) else (), 1):
+        if request.is_past_changing:
+            break
         other = await _call_one(
             journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref), None
         )
         if other.error is None:
             return other
         # The caller is told why its own target failed, unless a shorter request could still be answered.
-        outcome = other if other.error.code is Code.CONTEXT_EXCEEDED else outcome
+        is_telling = other.error.code is Code.CONTEXT_EXCEEDED or request.is_past_changing
+        outcome = other if is_telling else outcome
     if journal.has_caller and not journal.run.has_ended:
         await in_database(endings.finish, journal, outcome)
     return outcome
@@ -83,6 +86,7 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             approval = await admission.decided_approval(entry)
             clearance = await gates.clear(run, request, actor, untrusted=untrusted)
             entry.note(clearance.findings)
+            entry.expect(clearance.target.effect)
             if boundary.stops(run, clearance.target):
                 return await in_database(boundary.answer, entry, request, clearance)
             if clearance.target.effect == Effect.WRITE and Ending.UNKNOWN in entry.step.endings:
@@ -98,10 +102,10 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             return await _refuse(entry, refusal)
 
         journal.has_sent = True
-        answer = await send(entry, clearance)
+        answer = await send(entry, clearance, request.listener)
         entry.note(answer.findings)
         try:
-            outcome = await in_database(_record, entry, clearance.target, answer)
+            outcome = await in_database(_record, entry, request, clearance.target, answer)
         except LeaseLost:
             await attach_late(entry, len(entry.step.attempts), answer)
             raise
@@ -122,13 +126,16 @@ async def _refuse(entry: Entry, refusal: Refusal) -> Outcome:
     )
 
 
-def _record(entry: Entry, target: Target, answer: Reply | Failure) -> Outcome | None:
+def _record(entry: Entry, request: Call, target: Target, answer: Reply | Failure) -> Outcome | None:
     """Returns None if the call is to be tried again."""
     if isinstance(answer, Reply):
         return entry.settle(Ending.SUCCEEDED, Outcome(answer.result), answer.charge)
     if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:
         entry.abandon(endings.reason_for(halt), Status(halt), answer.ending)
         raise Halted(halt)
+    if request.is_past_changing:
+        entry.has_fallbacks = False
+        return entry.settle(answer.ending, Outcome(error=answer.error), answer.charge)
     if isinstance(answer, Asking):
         return _await_input(entry, answer)
     if entry.is_held_open and answer.ending in (Ending.UNSENT, Ending.DECLINED):

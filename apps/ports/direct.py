@@ -128,6 +128,8 @@ async def _make(actor: Actor, request: Call, labels: services.Labels, *, forward
     run = services.draft_run(
         actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key, lease_epoch=1
     )
+    if labels.thread:
+        await in_database(services.share_thread, run, labels.thread)
     journal = Journal(Lease(run), has_caller=True)
     try:
         return _answer(run, await _attend(journal, request, actor), replayed=False)

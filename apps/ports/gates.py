@@ -180,7 +180,7 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
         holds.check(policy.holds, run, call.ref)
     with gate("allowlist", revision):
         _check_allowlists(run, actor, call.ref)
-        target = call.resolve(workspace, call.ref)
+        target = call.resolve(workspace, call.ref).suited_to(call.arguments)
         target.require_usable(run)
     with gate("schema", revision):
         try:
@@ -218,7 +218,7 @@ def _local_gates(run: Run, call: Call, actor: Actor | None, untrusted: bool) -> 
 
 
 def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:
-    if run.version is not None and ref not in run.version.allowlist:
+    if not run.allows(ref):
         raise SoitError(
             Code.NOT_IN_ALLOWLIST,
             f"{ref} is not on the allowlist of {run.name}, {run.version}. A builder can add it and publish.",

@@ -4,6 +4,7 @@ from apps.core.text import well_formed
 from apps.ledger import live
 from apps.ledger.models import Step
 from apps.policy.safety import INBOUND, Inspector
+from apps.ports.sieves import Sieve
 from apps.secrets.scrubbing import Scrubber
 
 #: How often the text so far is repeated, for watchers who came late or missed a message.
@@ -12,32 +13,25 @@ MAX_REPEATED_CHARACTERS = 64_000
 
 
 class Relay:
-    """Shows streamed text to a run's watchers, holding back what could start a secret or a finding."""
+    """Shows streamed text to a run's watchers."""
 
     def __init__(self, step: Step, scrubber: Scrubber, inspector: Inspector) -> None:
         self._step = step
-        self._scrubber = scrubber
         self._screen = inspector.screen(INBOUND)
+        self._sieve = Sieve(scrubber, self._screen)
         self._is_silent = step.is_quiet or inspector.withholds_stream
-        self._held = self._unscreened = ""
         self._shown: list[str] = []
         self._length = 0
         self._repeated = time.monotonic()
 
     def show(self, text: str) -> None:
-        safe, self._held = self._scrubber.split(self._held + text)
-        if "\ud800" <= safe[-1:] <= "\udbff":
-            safe, self._held = safe[:-1], safe[-1] + self._held
-        if self._screen.only_observes or self._is_silent:
-            return self._announce(safe)
-        screened, self._unscreened = self._screen.split(self._unscreened + safe)
-        self._is_silent = bool(screened.blocked)
-        return self._announce(screened.value)
+        if text and not (self._is_silent or self._sieve.blocking):
+            self._announce(self._sieve.feed(text))
 
     def finish(self) -> None:
         """What content safety has yet to judge reaches watchers with the step's end, if it passes."""
         if self._screen.only_observes:
-            self._announce(self._scrubber.text(self._held))
+            self._announce(self._sieve.rest())
 
     def _announce(self, text: str) -> None:
         if self._is_silent or not (text := well_formed(text)):

@@ -19,11 +19,14 @@ from apps.core.redaction import summarise
 from apps.egress.client import Progress, open_client
 from apps.egress.replies import ReplyTooLarge
 from apps.ledger import doubts
+from apps.ledger.charges import Charge
 from apps.ledger.entries import Entry
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import Ending, Outcome
 from apps.policy import safety
+from apps.policy.screening import Screened
 from apps.ports.gates import Clearance
+from apps.ports.outlets import Blocked, Listener, Outlet
 from apps.ports.relay import Relay
 from apps.ports.targets import Asking, Attempt, Failure, Reply
 from apps.secrets.scrubbing import Scrubber
@@ -38,11 +41,12 @@ MAX_LISTENED_FOR = 200
 _listeners: set[asyncio.Task[None]] = set()
 
 
-async def send(entry: Entry, clearance: Clearance) -> Reply | Failure:
+async def send(entry: Entry, clearance: Clearance, listener: Listener | None = None) -> Reply | Failure:
     """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
-    exchange = _Exchange(entry, clearance)
+    exchange = _Exchange(entry, clearance, listener)
     target, progress = clearance.target, exchange.progress
-    moot = [] if entry.changes_things else [asyncio.create_task(entry.journal.is_moot.wait())]
+    is_moot = listener.is_gone if listener else entry.journal.is_moot
+    moot = [] if entry.changes_things else [asyncio.create_task(is_moot.wait())]
     try:
         await asyncio.wait(
             [exchange.task, *moot], timeout=target.timeout_seconds, return_when=asyncio.FIRST_COMPLETED
@@ -74,10 +78,13 @@ async def attach_late(entry: Entry, attempt: int, answer: Reply | Failure) -> No
 
 
 class _Exchange:
-    def __init__(self, entry: Entry, clearance: Clearance) -> None:
-        self._entry, self._clearance = entry, clearance
+    def __init__(self, entry: Entry, clearance: Clearance, listener: Listener | None) -> None:
+        self._entry, self._clearance, self._listener = entry, clearance, listener
         self._scrubber = clearance.secrets.scrubber
         self._relay = Relay(entry.step, self._scrubber, clearance.inspector)
+        self._outlet = None
+        if listener is not None and not clearance.inspector.withholds_stream:
+            self._outlet = Outlet(entry.run.id, listener, self._scrubber, clearance.inspector)
         self.progress = Progress(entry.journal.lease.check)
         self.task = asyncio.create_task(self._send())
 
@@ -104,6 +111,8 @@ class _Exchange:
                 keep_late=partial(self._keep_late, len(entry.step.attempts)),
                 token=clearance.token,
                 answered=clearance.answered,
+                outlet=self._outlet,
+                is_screened=not clearance.inspector.screen(safety.INBOUND).only_observes,
             )
             return await target.send(attempt, clearance.arguments)
 
@@ -123,8 +132,11 @@ class _Exchange:
         screened = await self._clearance.inspector.inbound(await asyncio.to_thread(scrub))
         if not screened.blocked:
             return Reply(screened.value, reply.charge, findings=screened.findings)
+        return self._withheld(screened, reply.charge)
+
+    def _withheld(self, screened: Screened, charge: Charge | None) -> Failure:
         what = f"{self._entry.step.target} carried out the call, and its answer is withheld"
-        failure = Failure(Ending.UNUSABLE, safety.blocked(screened, what), charge=reply.charge)
+        failure = Failure(Ending.UNUSABLE, safety.blocked(screened, what), charge=charge)
         failure.findings = screened.findings
         return failure
 
@@ -148,7 +160,15 @@ class _Exchange:
     async def failure(self, error: BaseException) -> Failure:
         if isinstance(error, Asking):
             return await self._screened(error)
+        so_far = self._outlet.meter() if self._outlet else None
+        if isinstance(error, Blocked):
+            return self._withheld(Screened(None, error.findings), so_far)
+        if self._listener is not None and self._listener.is_gone.is_set() and self.task.cancelled():
+            ending = Ending.UNKNOWN if self.progress.request_left else Ending.UNSENT
+            message = "The caller left, or lost its access, before the answer was complete."
+            return Failure(ending, SoitError(Code.CANCELED, message), charge=so_far)
         failure = error if isinstance(error, Failure) else _interpret(error, self._clearance, self.progress)
+        failure.charge = failure.charge or so_far
         details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
         # Scrubbing and screening come before the cut, which could leave half of a match.
         said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}

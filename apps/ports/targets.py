@@ -15,6 +15,7 @@ from apps.ledger.charges import Charge
 from apps.ledger.models import Run, StepType
 from apps.ledger.outcomes import Ending
 from apps.ledger.questions import Answered
+from apps.ports.outlets import Listener, Outlet
 from apps.secrets.models import Secret
 from apps.tenancy.models import Membership, Workspace
 
@@ -64,6 +65,10 @@ class Attempt:
     keep_late: "Callable[[Reply | Failure], Awaitable[None]]"
     token: Token | None
     answered: Answered | None
+    #: None unless a caller takes the answer as it arrives.
+    outlet: Outlet | None = None
+    #: Content safety may change or withhold the answer, so it must not also come in a form that hides it.
+    is_screened: bool = False
 
     def header_value(self, secret_id: str) -> str:
         value = self.secrets[secret_id]
@@ -167,6 +172,10 @@ class Target(Protocol):
         """No connection may serve two callers."""
         return False
 
+    def suited_to(self, arguments: Any) -> "Target":
+        """For a target that takes requests in several protocols."""
+        return self
+
     def require_usable(self, run: Run) -> None:
         """Raises if it exists, and may not be called as it stands."""
         return
@@ -218,3 +227,9 @@ class Call:
     fallbacks: Sequence[str] = ()
     #: Its text is for the executor, and is not shown to watchers as an answer.
     is_quiet: bool = False
+    listener: Listener | None = None
+
+    @property
+    def is_past_changing(self) -> bool:
+        """Its caller has part of an answer, or has gone, so neither a retry nor a fallback would serve."""
+        return self.listener is not None and (self.listener.has_begun or self.listener.is_gone.is_set())

@@ -119,8 +119,12 @@ def recheck(actor: Actor) -> Actor | None:
 
 def require_still(actor: Actor) -> Actor:
     if (present := recheck(actor)) is None:
-        raise SoitError(Code.UNAUTHORIZED, "This sign-in, key or membership has ended.")
+        raise ended()
     return present
+
+
+def ended() -> SoitError:
+    return SoitError(Code.UNAUTHORIZED, "This sign-in, key or membership has ended.")
 
 
 def memberships_of(user_id: str) -> list[Membership]:

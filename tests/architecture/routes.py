@@ -154,6 +154,9 @@ API = {
     "GET /functions": MEMBERS,
     "POST /apply": BUILDERS,
     "GET /export": MEMBERS,
+    "POST /responses": MEMBERS,
+    "GET /conversations": MEMBERS,
+    "GET /conversations/{thread}": MEMBERS,
     "GET /runs": MEMBERS,
     "GET /runs/{run}": MEMBERS,
     "GET /runs/{run}/stream": MEMBERS,
@@ -203,6 +206,7 @@ PAGES = {
     **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
     **{f"{method} /console/runs/{{run}}/steps/{{step}}/ask/": ADMINS for method in ("GET", "POST")},
     "POST /console/runs/{run}/answer/": ADMINS,
+    **{f"GET /console/{page}/": MEMBERS for page in ("connect", "conversations", "conversations/{thread}")},
     "GET /console/tools/": MEMBERS,
     "GET /console/tools/{tool}/": MEMBERS,
     "POST /console/tools/{tool}/": BUILDERS,
@@ -354,7 +358,14 @@ _RUNS_THINGS = {
     "POST /models/{model}/invoke",
     "POST /host-requests",
 }
-_READS_ITS_OWN = {"GET /me", "GET /runs", "GET /tool-calls", "GET /approvals"}
+_READS_ITS_OWN = {
+    "GET /me",
+    "GET /runs",
+    "GET /conversations",
+    "POST /responses",
+    "GET /tool-calls",
+    "GET /approvals",
+}
 _READS = {route for route, who in API.items() if route.startswith("GET") and who in (MEMBERS, AUDITORS)}
 _BUILDS = {route for route, who in API.items() if who == BUILDERS} - _SIGNED_IN_ONLY
 

@@ -77,6 +77,7 @@ def objects(workspace, api, model, shop):
         letter = Delivery.objects.create(
             event_id=workspace.id, type="t", data={}, consumer="c", status="dead"
         )
+    colleague.post("/tools/lookup/invoke", {"arguments": {"order": "7"}}, headers={"X-Soit-Thread": "t"})
     api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
     api.apply(
         groups=[{"name": "finance"}],
@@ -121,6 +122,7 @@ def objects(workspace, api, model, shop):
         "run": record["run"]["id"],
         "artifact": record["artifacts"][0]["id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
+        "thread": api.all("/conversations")[0]["id"],
         "delivery": letter.id,
         "step": record["steps"][2]["id"],
         "host_request": colleague.post("/host-requests", {"step_id": record["steps"][2]["id"]})["id"],

@@ -5,7 +5,6 @@ import socket
 import sys
 import threading
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -44,11 +43,13 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(length)) < length:
             return
         answer = self.server.far_side.answer_to(Received(self.command, self.path, self.headers, body))
-        with suppress(OSError):
+        try:
             if answer is DROP:
                 self.connection.shutdown(socket.SHUT_RDWR)
             else:
                 self._send(answer)
+        except OSError:
+            self.server.far_side.was_hung_up_on.set()
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
@@ -89,6 +90,7 @@ class FarSide:
         self.broke = False
         #: What `hang` waits for.
         self.release = threading.Event()
+        self.was_hung_up_on = threading.Event()
         self._script = deque()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.far_side = self

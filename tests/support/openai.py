@@ -50,3 +50,40 @@ def calls(*named_arguments):
     """Each is a tool's name and its arguments."""
     pieces = [tool_call(name, arguments, index) for index, (name, arguments) in enumerate(named_arguments)]
     return streams(*pieces, *ending("tool_calls"))
+
+
+def whole(text, **more):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    envelope = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "fast-1"}
+    return Answer({**envelope, "choices": [choice], "usage": {**USAGE, "total_tokens": 110}, **more})
+
+
+def response(text, name="resp_1", before=()):
+    """Of the Responses API."""
+    part = {"type": "output_text", "text": text, "annotations": []}
+    message = {"id": f"msg_{name}", "type": "message", "role": "assistant", "content": [part]}
+    usage = {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 40}, "output_tokens": 10}
+    return {
+        "id": name,
+        "object": "response",
+        "status": "completed",
+        "output": [*before, message],
+        "usage": usage,
+    }
+
+
+def responds(*pieces):
+    done = response("".join(pieces))
+    [item], place = done["output"], {"item_id": "msg_resp_1", "output_index": 0, "content_index": 0}
+    return streams(
+        {"type": "response.created", "response": {**done, "output": [], "usage": None}},
+        {"type": "response.output_item.added", "output_index": 0, "item": {**item, "content": []}},
+        {"type": "response.content_part.added", **place, "part": {**item["content"][0], "text": ""}},
+        *(
+            {"type": "response.output_text.delta", **place, "delta": piece, "logprobs": []}
+            for piece in pieces
+        ),
+        {"type": "response.output_text.done", **place, "text": "".join(pieces), "logprobs": []},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": done},
+    )

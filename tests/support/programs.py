@@ -108,12 +108,20 @@ def identity_provider():
         yield f"http://127.0.0.1:{port}"
 
 
+def node_packages():
+    if not (folder := Path(__file__).parents[2] / ".cache/mcp/node_modules").exists():
+        unavailable("The Node packages are not installed. Run `make mcp-programs`.")
+    return folder
+
+
 def mcp_program(name):
     """The start of its command."""
-    tests = Path(__file__).parents[1]
-    if not (program := tests.parent / ".cache/mcp/node_modules/.bin" / name).exists():
-        unavailable(f"{name} is not installed. Run `make mcp-programs`.")
-    return [find("node"), "--require", tests / "support/loopback.cjs", program]
+    return [
+        find("node"),
+        "--require",
+        Path(__file__).with_name("loopback.cjs"),
+        node_packages() / ".bin" / name,
+    ]
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from apps.ledger.models.calls import (
 from apps.ledger.models.contents import Artifact, Content
 from apps.ledger.models.costs import CostEntry, Spend
 from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
-from apps.ledger.models.runs import Origin, Run, RunEvent, Step, StepType, Work
+from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Origin, Run, RunEvent, Step, StepType, Work
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 
 __all__ = [
+    "CLIENT_TOOL_PREFIX",
     "Access",
     "Afterword",
     "Artifact",

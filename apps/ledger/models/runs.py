@@ -153,6 +153,10 @@ class Run(Work, Leased):
         """Such a replay has no retry, which would really make the calls that were to be taken over."""
         return bool(self.from_step) or self.origin in (Origin.RECORDED, Origin.REHEARSAL)
 
+    def allows(self, ref: str) -> bool:
+        """A caller's own tool is on no allowlist: nothing is sent for it, and only its run resolves it."""
+        return self.version is None or ref in self.version.allowlist or ref.startswith(CLIENT_TOOL_PREFIX)
+
     @property
     def pending_halt(self) -> str:
         return "" if self.has_ended or self.halt == self.status else self.halt
@@ -166,6 +170,10 @@ class Run(Work, Leased):
     def salt(self) -> bytes:
         """Keys this run's digests, so that nobody can confirm a guess at its content from the rows."""
         return keyring.decrypt(self.sealed_salt, owner=self.id)
+
+
+#: Of a tool that a run's caller offers for that run, and carries out itself.
+CLIENT_TOOL_PREFIX = "tool:client:"
 
 
 class StepType(models.TextChoices):

@@ -76,7 +76,7 @@ class SubjectVersion(Scoped):
 
 
 class Thread(Scoped):
-    """One principal's conversation with one subject."""
+    """One principal's conversation with one subject or, with none, the calls that they named alike."""
 
     id_prefix = "thr"
 
@@ -86,5 +86,10 @@ class Thread(Scoped):
 
     class Meta(Scoped.Meta):
         constraints = [
-            models.UniqueConstraint(fields=["principal_id", "subject", "name"], name="thread_name_unique")
+            models.UniqueConstraint(fields=["principal_id", "subject", "name"], name="thread_name_unique"),
+            models.UniqueConstraint(
+                fields=["workspace", "principal_id", "name"],
+                condition=models.Q(subject=None),
+                name="shared_thread_name_unique",
+            ),
         ]

@@ -13,8 +13,8 @@ class Anthropic(OpenAI):
     uses_litellm = True
     limits_argument_names = True
 
-    def url(self) -> str:
-        return self._url(f"{self.base.path.rstrip('/').removesuffix('/v1')}/v1/messages")
+    def url(self, ending: str = "") -> str:
+        return self._url(f"{self.base.path.rstrip('/').removesuffix('/v1')}/v1/messages{ending}")
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": API_VERSION, **({"x-api-key": key} if key else {})}
@@ -24,6 +24,10 @@ class Anthropic(OpenAI):
         if _began_without_thinking(request["messages"]):
             request.pop("reasoning_effort", None)
         offers_tools = "tools" in request
+        # For some models LiteLLM would make up a tool, and answer with a call to that.
+        shape = request.pop("response_format", {})
+        if shape.get("type") == "json_object":
+            request["messages"].insert(0, {"role": "system", "content": "Answer with one JSON object."})
         parameters = translator.parameters_for("anthropic", name, request, max_tokens=limit)
         body = (
             translator.litellm()
@@ -41,6 +45,12 @@ class Anthropic(OpenAI):
         if "tools" in body and not offers_tools:
             # Earlier calls need some tool to be declared, so LiteLLM made one up.
             body["tool_choice"] = {"type": "none"}
+        if "temperature" in body:
+            # Newer models refuse the two together.
+            body.pop("top_p", None)
+        if shape.get("type") == "json_schema":
+            wanted = {"type": "json_schema", "schema": shape["json_schema"]["schema"]}
+            body["output_config"] = {**body.get("output_config", {}), "format": wanted}
         return {**body, "max_tokens": limit, "stream": True}
 
     def chunk_reader(self) -> ChunkReader:
@@ -54,7 +64,7 @@ class Anthropic(OpenAI):
             # Taken out, because LiteLLM would add a guess at the reasoning tokens to what was reported.
             reported = chunk.get("message", chunk).pop("usage", None) or {}
             usage.update({name: value for name, value in reported.items() if value})
-            return {**translator.as_chunk(parser.chunk_parser(chunk)), "usage": _as_openai(usage)}
+            return {**translator.as_chunk(parser.chunk_parser(chunk)), "usage": usage_as_openai(usage)}
 
         return read
 
@@ -67,7 +77,7 @@ def _began_without_thinking(messages: list[dict[str, Any]]) -> bool:
     )
 
 
-def _as_openai(usage: dict[str, Any]) -> dict[str, Any]:
+def usage_as_openai(usage: dict[str, Any]) -> dict[str, Any]:
     """Anthropic counts cached tokens beside the input, and OpenAI inside it."""
     read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
     return {

@@ -17,7 +17,15 @@ class Azure(OpenAI):
         if root.endswith("/v1"):
             return super().url()
         deployment = f"{root.removesuffix('/openai')}/openai/deployments/{quote(self.model.model, safe='')}"
-        path = f"{deployment}/{PATHS[self.model.kind]}"
+        return self._versioned(f"{deployment}/{PATHS[self.model.kind]}")
+
+    def responses_url(self) -> str:
+        root = self.base.path.rstrip("/")
+        if root.endswith("/v1"):
+            return super().responses_url()
+        return self._versioned(f"{root.removesuffix('/openai')}/openai/responses")
+
+    def _versioned(self, path: str) -> str:
         version = {"api-version": self.model.provider.api_version or DEFAULT_API_VERSION}
         return self._url(path, "" if "api-version=" in self.base.query else urlencode(version))
 

@@ -41,6 +41,8 @@ class Gemini(OpenAI):
 
         # LiteLLM would declare every value of no stated type as an object, so the tools are declared here.
         functions = [tool["function"] for tool in request.pop("tools", [])]
+        # For a model that it does not know, it would only mention the answer's schema in the prompt.
+        shape = request.pop("response_format", None)
         if request.get("reasoning_effort") == "none" and "-pro" in self._name:
             # These models cannot stop thinking.
             request["reasoning_effort"] = "minimal"
@@ -62,6 +64,13 @@ class Gemini(OpenAI):
         body: dict[str, Any] = dict(
             transform_request_body(messages, self._name, parameters, "gemini", {}, None)
         )
+        if shape:
+            schema = {"responseJsonSchema": shape["json_schema"]["schema"]} if "json_schema" in shape else {}
+            body["generationConfig"] = {
+                **body.get("generationConfig", {}),
+                "responseMimeType": "application/json",
+                **schema,
+            }
         declarations = [
             {
                 "name": function["name"],

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from apps.llm.models import Model, Provider
+from apps.llm.models import Model
 
 #: Turns one piece of a provider's stream into one of OpenAI's.
 ChunkReader = Callable[[dict[str, Any]], dict[str, Any]]
@@ -11,6 +11,7 @@ PATHS: dict[str, str] = {
     Model.Kind.CHAT: "chat/completions",
     Model.Kind.EMBEDDING: "embeddings",
     Model.Kind.RERANK: "rerank",
+    Model.Kind.IMAGE: "images/generations",
 }
 
 
@@ -27,11 +28,14 @@ class OpenAI:
     def url(self) -> str:
         return self._url(f"{self.base.path.rstrip('/')}/{PATHS[self.model.kind]}")
 
+    def responses_url(self) -> str:
+        return self._url(f"{self.base.path.rstrip('/')}/responses")
+
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def chat_body(self, request: dict[str, Any]) -> dict[str, Any]:
-        is_openai = self.model.provider.kind in (Provider.Kind.OPENAI, Provider.Kind.AZURE)
+        is_openai = self.model.provider.is_openai
         messages = [_plain(message, with_reasoning=not is_openai) for message in request["messages"]]
         body = {**request, "messages": messages, "model": self.model.model}
         if self.model.max_output_tokens:

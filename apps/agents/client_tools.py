@@ -1,0 +1,78 @@
+"""Tools that a run's caller carries out itself. A call passes the gates, and then waits as a question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from apps.core.errors import Code, SoitError, not_found
+from apps.ledger.charges import Charge
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Effect
+from apps.ledger.outcomes import Ending
+from apps.ports import Attempt, Failure, Reply, Target
+from apps.ports.targets import Asking
+from apps.tenancy.models import Workspace
+from apps.tools.schemas import check_arguments
+
+#: The key of the one thing that such a call asks for.
+ASK = "client"
+
+_ANSWER = {
+    "type": "object",
+    "properties": {"result": {"type": "string"}, "error": {"type": "string"}},
+    "required": ["result"],
+}
+
+
+def offer_of(name: str, description: str, parameters: Any) -> dict[str, Any]:
+    return {
+        "ref": CLIENT_TOOL_PREFIX + name,
+        "name": name,
+        "description": description,
+        "parameters": parameters,
+    }
+
+
+def resolve(offers: Sequence[dict[str, Any]], workspace: Workspace, ref: str) -> Target:
+    for offer in offers:
+        if offer["ref"] == ref:
+            return _ClientTool(offer)
+    raise not_found("tool", ref)
+
+
+@dataclass(frozen=True)
+class _ClientTool(Target):
+    offer: dict[str, Any]
+
+    effect = Effect.READ
+    timeout_seconds = 30
+    max_attempts = 3
+    secret_ids = ()
+    error_code = Code.TOOL_ERROR
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return self.offer
+
+    def check(self, arguments: Any) -> None:
+        check_arguments(self.offer["parameters"], arguments)
+
+    def url_for(self, arguments: Any) -> None:
+        return None
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return Charge("builtin", "call", Decimal(0), {"calls": 1}, {"call": "0"})
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        name = self.offer["name"]
+        if attempt.answered is None:
+            ask = {
+                "message": f"The caller is to run its tool {name}.",
+                "schema": _ANSWER,
+                "arguments": arguments,
+            }
+            raise Asking({ASK: ask}, None, is_held_open=False)
+        if (answer := attempt.answered.answers[ASK]) is None or answer.get("error"):
+            error = SoitError(Code.TOOL_ERROR, f"The caller's tool {name} did not succeed.", {"body": answer})
+            raise Failure(Ending.REJECTED, error)
+        return Reply(answer["result"], self.worst_case(arguments))

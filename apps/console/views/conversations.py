@@ -1,0 +1,33 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from apps.ledger.access import visible_runs
+from apps.observe import conversations
+from apps.observe.reading import show_runs
+from apps.tenancy.pages import actor_of
+
+PAGE_SIZE = 50
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    threads = conversations.visible_threads(actor := actor_of(request))
+    if before := request.GET.get("before"):
+        threads = threads.filter(id__lt=before)
+    found = list(threads.order_by("-id")[: PAGE_SIZE + 1])
+    context = {
+        "conversations": conversations.summed_up(actor, found[:PAGE_SIZE]),
+        "older": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
+    }
+    return render(request, "console/conversations.html", context)
+
+
+def detail(request: HttpRequest, thread_id: str) -> HttpResponse:
+    conversation = conversations.find(actor := actor_of(request), thread_id)
+    runs = visible_runs(actor).filter(thread=conversation.thread, id__gt=request.GET.get("after", ""))
+    found = list(runs.order_by("id")[: PAGE_SIZE + 1])
+    context = {
+        "conversation": conversation,
+        "turns": map(conversations.turn_of, show_runs(actor, found[:PAGE_SIZE], opens_artifacts=True)),
+        "later": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
+    }
+    return render(request, "console/conversation.html", context)

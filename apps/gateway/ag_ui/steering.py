@@ -1,0 +1,83 @@
+"""Finds or starts the run that an input is about, and gives it the answers that the input brings."""
+
+from typing import Any
+
+from apps.agents.models import Agent
+from apps.agents.pinning import CLIENT
+from apps.approvals import services as approvals
+from apps.core.canonical import digest
+from apps.core.errors import Code, Invalid, SoitError
+from apps.gateway import waits
+from apps.gateway.ag_ui.inputs import Input
+from apps.ledger import control, reruns, rights, services
+from apps.ledger.access import visible_runs
+from apps.ledger.models import Level, Origin, Run
+from apps.ledger.statuses import Status
+from apps.tenancy.actors import Actor
+from apps.tools import questions
+
+DECISION = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}},
+    "required": ["approved"],
+}
+
+
+def run_for(actor: Actor, agent: Agent, given: Input, labels: services.Labels) -> tuple[Run, int]:
+    """With the number of its events that belong to earlier inputs."""
+    rights.require(actor, agent, Level.RUN)
+    own = visible_runs(actor).filter(
+        subject=agent, principal_id=actor.user_id, thread__name=given.thread_id, thread__subject=agent
+    )
+    latest = own.order_by("id").last()
+    # A message starts one run, however often a client that lost its connection sends it.
+    key = f"ag-ui {digest([agent.id, given.thread_id, given.mark])}"
+    run = own.filter(idempotency_key=key).first() if given.mark else latest
+    if latest is not None and not latest.has_ended:
+        _answer(actor, latest, given, is_passed_over=run is None)
+    if run is not None:
+        return _taken_up(actor, run, given, latest)
+    if not given.text.strip():
+        raise Invalid({"messages": "End with a message from the user."})
+    brought = {"tools": given.tools, "context": given.context, "earlier": [] if latest else given.earlier}
+    labels = services.Labels(key, labels.end_user, labels.metadata)
+    return services.start_run(
+        actor, agent, given.text, labels, thread=given.thread_id, brought={CLIENT: brought}
+    ), 0
+
+
+def _taken_up(actor: Actor, run: Run, given: Input, latest: Run | None) -> tuple[Run, int]:
+    """The same message after a failure asks for a retry, which makes no write again."""
+    while (retry := run.successors.filter(origin=Origin.RETRY, thread_id=run.thread_id).first()) is not None:
+        run = retry
+    is_plain_repeat = run == latest and given.mark and not given.resume
+    if is_plain_repeat and run.status == Status.FAILED and reruns.obstacle_to_retry(run) is None:
+        return reruns.retry(actor, run, services.Labels()), 0
+    return run, run.event_count
+
+
+def _answer(actor: Actor, run: Run, given: Input, *, is_passed_over: bool) -> None:
+    found = waits.of(actor, run)
+    is_abandoned = any(not given.resume.get(wait.id, (True, None))[0] for wait in found)
+    if is_abandoned or (is_passed_over and found and all(wait.reason == waits.CLIENT for wait in found)):
+        control.cancel(actor, run)
+        return
+    for wait in [] if is_passed_over else found:
+        payload = given.resume.get(wait.id, (True, None))[1]
+        if wait.reason == waits.CLIENT and wait.step is not None and wait.step.id in given.results:
+            questions.answer(actor, wait.row, given.results[wait.step.id])
+        elif wait.reason == waits.INPUT and payload is not None:
+            questions.answer(actor, wait.row, payload)
+        elif wait.reason == waits.APPROVAL and payload not in (None, {}):
+            _decide(actor, wait, {"approved": payload} if isinstance(payload, bool) else payload)
+
+
+def _decide(actor: Actor, wait: waits.Wait, payload: Any) -> None:
+    """It counts only as the caller's own vote. The rule says who may approve."""
+    if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
+        raise Invalid({"resume": "Give an approval's payload as {approved: true} or {approved: false}."})
+    try:
+        approvals.decide(actor, wait.row, {"note": payload.get("note") or ""}, approves=payload["approved"])
+    except SoitError as error:
+        if error.code is not Code.CONFLICT:
+            raise

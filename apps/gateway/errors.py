@@ -1,0 +1,122 @@
+"""Our errors in the shapes, and with the statuses, that each protocol's clients expect."""
+
+import json
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from django.conf import settings
+
+from apps.core.errors import Code, SoitError
+from apps.core.requests import request_id
+from apps.core.responses import error_body
+from apps.gateway.exchanges import RUN_ID, Exchange
+from apps.llm.leniently import object_of, objects_of, text_of
+
+Shape = Callable[[SoitError], dict[str, Any]]
+
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+#: Of a provider's statuses, those that mean the same to our caller. Its 401 is not about the caller's key.
+_PASSED_ON = (400, 413, 422, 429, 503, 529)
+_MAY_PASS = (Code.RATE_LIMITED, Code.SERVICE_UNAVAILABLE, Code.PROVIDER_ERROR, Code.INTERNAL_ERROR)
+
+
+async def answer(exchange: Exchange, error: SoitError, shape: Shape) -> None:
+    headers, status = exchange.reply_headers, status_of(error)
+    if run_id := error.details.get("run_id"):
+        headers[RUN_ID] = run_id
+    if seconds := error.details.get("retry_after"):
+        headers["Retry-After"] = str(seconds)
+    if not _may_pass(error):
+        headers["X-Should-Retry"] = "false"
+    if status == HTTPStatus.UNAUTHORIZED:
+        was_tried = "Authorization" in exchange.headers
+        headers["WWW-Authenticate"] = 'Bearer realm="soit"' + ', error="invalid_token"' * was_tried
+    is_anthropic = shape is as_openai and "Anthropic-Version" in exchange.headers
+    await exchange.answer((as_anthropic if is_anthropic else shape)(error), status)
+
+
+def status_of(error: SoitError) -> int:
+    theirs = _providers_status(error)
+    return theirs if theirs in _PASSED_ON else error.code.status
+
+
+def as_openai(error: SoitError) -> dict[str, Any]:
+    return {"error": {**_described(error), "param": error.details.get("field")}}
+
+
+def as_anthropic(error: SoitError) -> dict[str, Any]:
+    return {"type": "error", "error": _described(error), "request_id": request_id.get()}
+
+
+def as_json_rpc(error: SoitError) -> dict[str, Any]:
+    code = -32603 if error.code.status >= HTTPStatus.INTERNAL_SERVER_ERROR else -32600
+    return {
+        "jsonrpc": "2.0",
+        "id": None,
+        "error": {"code": code, "message": error.message, "data": {"code": error.code}},
+    }
+
+
+def as_api(error: SoitError) -> dict[str, Any]:
+    return error_body(error)
+
+
+def link_for(error: SoitError) -> str:
+    """The page on which a person can give the call what it waits for. Empty if it waits for nobody."""
+    places = {
+        Code.APPROVAL_REQUIRED: ("approvals", "approval_id"),
+        Code.TOOL_CALL_IN_DOUBT: ("in-doubt", "tool_call_id"),
+        Code.INPUT_REQUIRED: ("runs", "run_id"),
+    }
+    page, name = places.get(error.code, ("", ""))
+    return page_of(page, error.details[name]) if name in error.details else ""
+
+
+def page_of(kind: str, row_id: str) -> str:
+    return f"{settings.SOIT_PUBLIC_URL}/console/{kind}/{row_id}/"
+
+
+def _described(error: SoitError) -> dict[str, Any]:
+    status, link = status_of(error), link_for(error)
+    kind = _TYPES.get(
+        status, "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
+    )
+    # Clients act on the provider's own words, as when they shorten a prompt that is too long.
+    said = _providers_words(error.details.get("body"))
+    message = " ".join(filter(None, [error.message, link and f"See {link}", said and f"It said: {said}"]))
+    return {"type": kind, "code": error.code, "message": message, "details": error.details}
+
+
+def _providers_words(body: Any) -> str:
+    for holder in objects_of(body) or [body]:
+        inner = (
+            object_of(holder).get("error")
+            or object_of(object_of(holder).get("response")).get("error")
+            or holder
+        )
+        return (
+            text_of(object_of(inner).get("message")) or text_of(inner) or (json.dumps(inner) if inner else "")
+        )
+    return ""
+
+
+def _providers_status(error: SoitError) -> int | None:
+    return (
+        error.details.get("amounts_to", error.details.get("status"))
+        if error.code is Code.PROVIDER_ERROR
+        else None
+    )
+
+
+def _may_pass(error: SoitError) -> bool:
+    theirs = _providers_status(error)
+    return error.code in _MAY_PASS and (theirs is None or theirs in (408, 429) or theirs >= 500)

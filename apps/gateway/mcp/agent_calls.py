@@ -1,0 +1,81 @@
+"""An agent as a tool. Until its caller has had the outcome, an equal call waits for the same run."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps import ports
+from apps.agents.pinning import DELEGATION
+from apps.core.errors import Code, SoitError
+from apps.core.locks import lock_names
+from apps.core.loop import in_database
+from apps.gateway import errors, waits
+from apps.gateway.exchanges import Exchange
+from apps.ledger import rights, services, writes
+from apps.ledger.access import find_run, visible_runs
+from apps.ledger.content import Contents
+from apps.ledger.models import Level, OpenCall, Run, Subject
+from apps.ledger.outcomes import Outcome
+from apps.ledger.waiting import wait_for_rest
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
+from apps.tools.schemas import check_arguments
+
+#: Clients commonly give up on a call after a minute.
+WAIT_SECONDS = 50
+#: An answer that nobody came back for is stale after this, unless its run changed something.
+KEPT_FOR = timedelta(minutes=10)
+
+_CODES = {
+    waits.APPROVAL: (Code.APPROVAL_REQUIRED, "approval_id"),
+    waits.INPUT: (Code.INPUT_REQUIRED, "question_id"),
+    waits.IN_DOUBT: (Code.TOOL_CALL_IN_DOUBT, "tool_call_id"),
+}
+
+
+async def make(
+    exchange: Exchange, actor: Actor, subject: Subject, arguments: Any, labels: services.Labels
+) -> ports.DirectResult:
+    run = await in_database(_start_or_find, actor, subject, arguments, labels)
+    async with exchange.watching():
+        await wait_for_rest(run.id, WAIT_SECONDS)
+    outcome = await in_database(_collect, actor, run.id, is_heard=not exchange.is_gone.is_set())
+    return ports.DirectResult(run.id, outcome)
+
+
+@transaction.atomic
+def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: services.Labels) -> Run:
+    rights.require(actor, subject := Subject.objects.get(id=subject.id), Level.RUN)
+    if not actor.key_allows(subject.ref):
+        raise SoitError(Code.NOT_IN_ALLOWLIST, f"{subject.ref} is not among this API key's allowed tools.")
+    check_arguments(DELEGATION, arguments)
+    if labels.idempotency_key:
+        return services.start_run(actor, subject, arguments["input"], labels)
+    mine: dict[str, Any] = {"principal_id": actor.user_id, "target": subject.ref}
+    lock_names([f"{actor.workspace.id} {actor.user_id} {subject.ref}"])
+    open_calls = OpenCall.objects.filter(**mine)
+    for run in visible_runs(actor).filter(id__in=open_calls.values("run_id")).order_by("id"):
+        if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
+            open_calls.filter(run=run).delete()
+        elif Contents([run], [run.input_digest]).value(run.id, run.input_digest) == arguments["input"]:
+            return run
+    run = services.start_run(actor, subject, arguments["input"], labels)
+    OpenCall.objects.create(run=run, **mine)
+    return run
+
+
+def _collect(actor: Actor, run_id: str, *, is_heard: bool) -> Outcome:
+    run = find_run(actor := require_still(actor), run_id)
+    again = "Then repeat this call as it is: it will not start the agent again."
+    for wait in waits.of(actor, run):
+        code, name = _CODES.get(wait.reason, (Code.CONFLICT, "waits_for"))
+        raise SoitError(code, f"{wait.message} {again}", {"run_id": run.id, name: wait.id})
+    if not run.has_ended:
+        message = f"The agent is still at work: see {errors.page_of('runs', run.id)} Wait a little. {again}"
+        raise SoitError(Code.CONFLICT, message, {"run_id": run.id})
+    output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
+    if is_heard:
+        OpenCall.objects.filter(run=run).delete()
+    return Outcome(error=SoitError.from_json(output)) if run.error else Outcome(output)

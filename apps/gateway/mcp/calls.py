@@ -1,0 +1,150 @@
+"""`tools/call`. Whatever goes wrong with a tool is a result, since it is the model that must hear of it."""
+
+import json
+from typing import Any
+
+from apps import ports
+from apps.core.errors import Code, SoitError
+from apps.core.ids import is_id
+from apps.core.loop import in_database
+from apps.gateway import errors
+from apps.gateway.exchanges import RUN_ID, Exchange
+from apps.gateway.mcp import agent_calls, offers
+from apps.gateway.mcp.rpc import RpcError
+from apps.ledger import starting
+from apps.ledger.access import find_run
+from apps.ledger.models import StepType, Subject
+from apps.llm.leniently import object_of, objects_of, text_of
+from apps.tenancy.actors import Actor
+from apps.tools import questions, sdk, targets
+from apps.tools.mcp.results import CONTENT
+from apps.tools.mcp.wire import ELICIT, INVALID_PARAMS, Message
+
+_NEXT_STEPS = {
+    Code.APPROVAL_REQUIRED: "An approver can decide at {link}",
+    Code.TOOL_CALL_IN_DOUBT: "See {link}",
+    Code.INPUT_REQUIRED: "A person can answer at {link} and then the same call gets the result.",
+}
+
+
+async def make(
+    exchange: Exchange, actor: Actor, server: str, params: Message, *, is_modern: bool, may_ask: bool
+) -> Message:
+    name, arguments = params.get("name"), params.get("arguments")
+    if not (isinstance(name, str) and isinstance(arguments, dict | None)):
+        raise RpcError(INVALID_PARAMS, "Give the tool's `name`, and its `arguments` as an object.")
+    if (offer := await in_database(offers.find, actor, server, name)) is None:
+        raise RpcError(INVALID_PARAMS, f"There is no tool {name[:100]!r}. List the tools again.")
+    if is_modern:
+        schema = offer.definition["inputSchema"]
+        RpcError.raise_for(
+            sdk.headers().validate_mcp_param_headers(schema, arguments or {}, exchange.headers)
+        )
+    if may_ask and "requestState" in params:
+        await in_database(_pass_on_answers, actor, params)
+    try:
+        done = await _call(exchange, actor, offer, arguments or {})
+    except SoitError as error:
+        asking = (
+            await in_database(_asking, actor, error)
+            if may_ask and error.code is Code.INPUT_REQUIRED
+            else None
+        )
+        return _of_run(exchange, error.details.get("run_id"), asking or _failed(error))
+    if done.outcome.error is not None:
+        return _of_run(exchange, done.run_id, _failed(done.outcome.error))
+    return _of_run(
+        exchange,
+        done.run_id,
+        _succeeded(done.outcome.result, is_mcp=offer.source.ref.startswith("mcp_tool:")),
+    )
+
+
+async def _call(
+    exchange: Exchange, actor: Actor, offer: offers.Offer, arguments: Message
+) -> ports.DirectResult:
+    labels = starting.labels_in(exchange.headers, {"end_user": "", "metadata": {}})
+    if isinstance(offer.source, Subject):
+        return await agent_calls.make(exchange, actor, offer.source, arguments, labels)
+    call = ports.Call(ports.STEP_KEY, StepType.TOOL, offer.source.ref, arguments, targets.resolve)
+    return await ports.call_directly(actor, call, labels)
+
+
+def _of_run(exchange: Exchange, run_id: str | None, result: Message) -> Message:
+    if run_id is None:
+        return result
+    exchange.reply_headers[RUN_ID] = run_id
+    return {**result, "_meta": {**result.get("_meta", {}), "soit/run_id": run_id}}
+
+
+def _succeeded(result: Any, *, is_mcp: bool) -> Message:
+    if is_mcp and (blocks := objects_of(object_of(result).get(CONTENT))):
+        content, structured = blocks, result.get("structured")
+    else:
+        content, structured = [_text(result)], result
+    return {
+        "content": content,
+        "isError": False,
+        **({"structuredContent": structured} if isinstance(structured, dict) else {}),
+    }
+
+
+def _failed(error: SoitError) -> Message:
+    message = "The tool asks for input." if error.code is Code.INPUT_REQUIRED else error.message
+    next_step = _NEXT_STEPS[error.code].format(link=link) if (link := errors.link_for(error)) else ""
+    said = [_text(body)] if (body := error.details.get("body")) else []
+    return {
+        "content": [_text(f"{error.code}: {message} {next_step}".strip()), *said],
+        "isError": True,
+        "_meta": {"soit/error": {**error.as_json(), **({"url": link} if link else {})}},
+    }
+
+
+def _text(value: Any) -> Message:
+    return {
+        "type": "text",
+        "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+    }
+
+
+def _asking(actor: Actor, error: SoitError) -> Message | None:
+    run = find_run(actor, error.details["run_id"])
+    for asked in questions.asked_in(actor, run):
+        requests = {
+            key: {
+                "method": ELICIT,
+                "params": {
+                    "mode": "form",
+                    "message": ask["message"],
+                    "requestedSchema": {"properties": {}, **ask["schema"]},
+                },
+            }
+            for key, ask in asked.asks.items()
+        }
+        return {
+            "resultType": "input_required",
+            "inputRequests": requests,
+            "requestState": f"{run.id} {asked.question.id}",
+        }
+    return None
+
+
+def _pass_on_answers(actor: Actor, params: Message) -> None:
+    """The state only names a question. Whether this caller may answer it is checked as anywhere else."""
+    run_id, _, question_id = text_of(params["requestState"]).partition(" ")
+    if not (is_id(run_id) and is_id(question_id)):
+        raise RpcError(INVALID_PARAMS, "Send `requestState` back as it came.")
+    responses = object_of(params.get("inputResponses"))
+    try:
+        asked = questions.find(actor, find_run(actor, run_id), question_id)
+        if not asked.asks.keys() <= responses.keys():
+            return
+        given = {key: object_of(responses[key]) for key in asked.asks}
+        contents = {key: one.get("content", {}) for key, one in given.items()}
+        is_accepted = all(one.get("action") == "accept" for one in given.values())
+        answer = next(iter(contents.values())) if len(contents) == 1 else contents
+        questions.answer(actor, asked, answer if is_accepted else None)
+    except SoitError as error:
+        # One that has been answered meanwhile only leaves the result to be collected.
+        if error.code is not Code.CONFLICT:
+            raise RpcError(INVALID_PARAMS, error.message) from None

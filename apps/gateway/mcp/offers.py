@@ -1,0 +1,88 @@
+"""A workspace's tools and published agents, as the tools of one MCP server."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from apps.agents.aliases import aliases_for
+from apps.agents.models import Agent
+from apps.agents.pinning import DELEGATION
+from apps.core.errors import not_found
+from apps.ledger import rights
+from apps.ledger.models import Effect, Level, Subject
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Workspace
+from apps.tenancy.roles import Action
+from apps.tenancy.snapshots import per_revision
+from apps.tools.http import offered_schema
+from apps.tools.models import McpServer, Tool
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    source: Tool | Subject
+    definition: dict[str, Any]
+
+    def is_open_to(self, actor: Actor) -> bool:
+        if isinstance(self.source, Subject):
+            return actor.key_allows(self.source.ref) and rights.may(actor, self.source, Level.RUN)
+        is_usable = self.source.is_enabled and not self.source.drift
+        return is_usable and actor.can(Action.RUN) and actor.key_allows(self.source.ref)
+
+
+def all_in(actor: Actor, server: str) -> dict[str, Offer]:
+    """With the name of one of the workspace's MCP servers, that server's tools under their own names."""
+    offers = _offers(actor.workspace)
+    if server not in offers:
+        raise not_found("MCP server", server)
+    return offers[server]
+
+
+def open_to(actor: Actor, server: str) -> list[Offer]:
+    return [offer for offer in all_in(actor, server).values() if offer.is_open_to(actor)]
+
+
+def find(actor: Actor, server: str, name: str) -> Offer | None:
+    """Also one that the actor may not call, so that the gates refuse it on the record."""
+    offers = all_in(actor, server)
+    offer = offers.get(name) or next((one for one in offers.values() if one.source.ref == name), None)
+    if offer and isinstance(offer.source, Subject) and rights.right_to(actor, offer.source).level is None:
+        return None
+    return offer
+
+
+@per_revision
+def _offers(workspace: Workspace) -> dict[str, dict[str, Offer]]:
+    tools = list(Tool.present().order_by("name"))
+    agents = list(Agent.present().exclude(published=None).select_related("published").order_by("name"))
+    # Named among all of them, so that a tool has one name whoever asks.
+    names = aliases_for(
+        {**{tool.ref: tool.plain_name for tool in tools}, **{agent.ref: agent.name for agent in agents}}
+    )
+    every = [
+        *(_of_tool(names[tool.ref], tool) for tool in tools),
+        *(_of_agent(names[agent.ref], agent) for agent in agents),
+    ]
+    of_servers = {
+        server.name: [_of_tool(tool.own_name, tool) for tool in tools if tool.server_id == server.id]
+        for server in McpServer.objects.all()
+    }
+    return {
+        where: {offer.name: offer for offer in offers} for where, offers in {"": every, **of_servers}.items()
+    }
+
+
+def _of_tool(name: str, tool: Tool) -> Offer:
+    hints = {"readOnlyHint": tool.effect == Effect.READ, "destructiveHint": tool.effect != Effect.READ}
+    schema = {**offered_schema(tool), "type": "object"}
+    return Offer(
+        name,
+        tool,
+        {"name": name, "description": tool.description or name, "inputSchema": schema, "annotations": hints},
+    )
+
+
+def _of_agent(name: str, agent: Agent) -> Offer:
+    assert agent.published is not None
+    description = agent.published.spec["description"] or f"Ask the agent {agent.name}."
+    return Offer(name, agent, {"name": name, "description": description, "inputSchema": DELEGATION})

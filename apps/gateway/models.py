@@ -1,0 +1,18 @@
+from django.db import models
+
+from apps.ledger.models import Run
+from apps.tenancy.models import Scoped
+
+
+class StoredName(Scoped):
+    """The id of a stored response, or of one of its items. The run has the content."""
+
+    id_prefix = "stn"
+
+    name = models.CharField(max_length=255)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+")
+    #: For a response that a provider holds too, that provider's id.
+    held_by = models.CharField(max_length=40, blank=True)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["workspace", "name"])]

@@ -1,0 +1,39 @@
+"""Which web pages may call the doors. No door takes a cookie, so a page always needs a token of its own."""
+
+from django.conf import settings
+
+from apps.core.errors import Code, SoitError
+from apps.gateway.exchanges import RUN_ID, Exchange
+
+_EXPOSED = f"{RUN_ID}, X-Request-Id, X-Soit-Ignored, X-Should-Retry, Retry-After, WWW-Authenticate"
+
+
+def admit(exchange: Exchange, *, refuses_others: bool) -> None:
+    """Without `refuses_others`, another origin is only not told that it may read the answer."""
+    if (origin := exchange.headers.get("Origin")) is None:
+        return
+    exchange.reply_headers["Vary"] = "Origin"
+    if origin in settings.SOIT_ALLOWED_ORIGINS:
+        exchange.reply_headers |= {
+            "Access-Control-Allow-Origin": origin,
+            "Access-Control-Expose-Headers": _EXPOSED,
+        }
+    elif refuses_others and not _is_own(origin, exchange):
+        message = (
+            "Pages of this origin may not call this address. The operator can add it to SOIT_ALLOWED_ORIGINS."
+        )
+        raise SoitError(Code.FORBIDDEN, message, {"field": "Origin"})
+
+
+async def answer_preflight(exchange: Exchange) -> None:
+    exchange.reply_headers |= {
+        "Access-Control-Allow-Methods": "GET, POST, DELETE",
+        "Access-Control-Allow-Headers": exchange.headers.get("Access-Control-Request-Headers", ""),
+        "Access-Control-Max-Age": "600",
+    }
+    await exchange.answer(None, 204)
+
+
+def _is_own(origin: str, exchange: Exchange) -> bool:
+    host = exchange.request.get_host()
+    return origin in (*settings.CSRF_TRUSTED_ORIGINS, f"http://{host}", f"https://{host}")

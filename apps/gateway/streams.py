@@ -1,0 +1,78 @@
+"""A model's answer as server-sent events, framed as each protocol has it."""
+
+from typing import Any
+
+from apps.core.errors import SoitError
+from apps.gateway import errors
+from apps.gateway.exchanges import RUN_ID, Exchange
+from apps.llm.leniently import object_of
+from apps.llm.protocols import CHAT, RESPONSES, Protocol
+from apps.llm.protocols.base import Event
+
+
+class Stream:
+    """A listener for `ports`. As it stands it speaks Anthropic's protocol."""
+
+    def __init__(self, protocol: Protocol, exchange: Exchange, request: dict[str, Any]) -> None:
+        self._protocol, self._exchange, self._request = protocol, exchange, request
+        self.has_begun = False
+        self.is_gone = exchange.is_gone
+
+    async def hear(self, run_id: str, event: Event) -> None:
+        self._exchange.reply_headers[RUN_ID] = run_id
+        await self._write(event)
+        self.has_begun = self._exchange.has_begun
+
+    async def finish(self, result: dict[str, Any]) -> None:
+        """An answer that came whole, or from the ledger, is told as a stream now."""
+        async with self._exchange.ending():
+            for event in () if self.has_begun else self._protocol.events_of(result):
+                await self._write(event)
+            last = self._protocol.last_event(result)
+            await (self._exchange.write("[DONE]") if last is None else self._write(last))
+
+    async def fail(self, error: SoitError) -> None:
+        async with self._exchange.ending():
+            await self._write_error(error)
+
+    async def _write(self, event: Event) -> None:
+        await self._exchange.write(event, str(event.get("type", "")))
+
+    async def _write_error(self, error: SoitError) -> None:
+        await self._write(errors.as_anthropic(error))
+
+
+class _ChatStream(Stream):
+    async def _write(self, event: Event) -> None:
+        """Usage is always asked for, and a client that did not ask may not expect a chunk with no choice."""
+        if event.get("choices") or object_of(self._request.get("stream_options")).get("include_usage"):
+            await self._exchange.write(
+                {
+                    "object": "chat.completion.chunk",
+                    "id": "",
+                    "created": 0,
+                    "model": "",
+                    "choices": [],
+                    **event,
+                }
+            )
+
+    async def _write_error(self, error: SoitError) -> None:
+        await self._exchange.write(errors.as_openai(error))
+
+
+class _ResponsesStream(Stream):
+    _written = 0
+
+    async def _write(self, event: Event) -> None:
+        self._written += 1
+        await super()._write({**event, "sequence_number": self._written - 1})
+
+    async def _write_error(self, error: SoitError) -> None:
+        shaped = errors.as_openai(error)
+        await self._write({**shaped["error"], **shaped, "type": "error"})
+
+
+def stream_for(protocol: Protocol, exchange: Exchange, request: dict[str, Any]) -> Stream:
+    kinds: dict[Protocol, type[Stream]] = {CHAT: _ChatStream, RESPONSES: _ResponsesStream}
+    return kinds.get(protocol, Stream)(protocol, exchange, request)

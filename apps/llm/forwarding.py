@@ -1,0 +1,58 @@
+"""Hands a stream's events to a caller, with each text that is spread over them sieved as one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from apps.llm.protocols.base import Event, Fragment, Protocol
+from apps.policy.screening import PROTOCOL_FIELDS
+from apps.ports.outlets import Blocked, Outlet
+from apps.ports.sieves import Sieve
+
+Channel = tuple[Any, ...]
+
+
+class Forwarder:
+    def __init__(self, protocol: Protocol, outlet: Outlet) -> None:
+        self._protocol, self._outlet = protocol, outlet
+        self._texts: dict[Channel, tuple[Sieve, Callable[[str], Event]]] = {}
+        self._holding: set[Channel] = set()
+
+    async def forward(self, event: Event) -> None:
+        """Changes the event."""
+        here: dict[Channel, Fragment] = {}
+        for fragment in list(self._protocol.fragments(event)):
+            channel = fragment.channel
+            if channel not in self._texts or fragment.starts_anew:
+                await self._release(channel[0], here)
+                self._texts[channel] = (
+                    self._outlet.sieve(screens=fragment.field not in PROTOCOL_FIELDS),
+                    fragment.alone,
+                )
+            sieve, here[channel] = self._texts[channel][0], fragment
+            fragment.holder[fragment.field] = _passed(sieve, sieve.feed(fragment.holder[fragment.field]))
+            self._holding.add(channel)
+        for lane in self._protocol.ends_texts(event):
+            await self._release(lane, here)
+        await self._outlet.pass_on(event)
+
+    async def finish(self) -> None:
+        for lane in {channel[0] for channel in self._holding}:
+            await self._release(lane, {})
+
+    async def _release(self, lane: Any, here: dict[Channel, Fragment]) -> None:
+        """What was held back joins its text in the event at hand, or else goes ahead of that."""
+        for channel in [channel for channel in self._holding if channel[0] == lane]:
+            self._holding.remove(channel)
+            sieve, alone = self._texts[channel]
+            if not (rest := _passed(sieve, sieve.rest())):
+                continue
+            if fragment := here.get(channel):
+                fragment.holder[fragment.field] += rest
+            else:
+                await self._outlet.pass_on(alone(rest))
+
+
+def _passed(sieve: Sieve, text: str) -> str:
+    if sieve.blocking:
+        raise Blocked(sieve.blocking)
+    return text

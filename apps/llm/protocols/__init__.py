@@ -1,0 +1,18 @@
+"""The protocols in which outside programs ask a chat model. Pure."""
+
+from typing import Any
+
+from apps.llm.leniently import object_of
+from apps.llm.protocols.base import MARK, Protocol, without_mark
+from apps.llm.protocols.chat import Chat
+from apps.llm.protocols.messages import Messages
+from apps.llm.protocols.responses import Responses
+
+CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()
+PROTOCOLS: dict[str, Protocol] = {protocol.name: protocol for protocol in (CHAT, MESSAGES, RESPONSES)}
+
+__all__ = ["CHAT", "MARK", "MESSAGES", "PROTOCOLS", "RESPONSES", "Protocol", "protocol_of", "without_mark"]
+
+
+def protocol_of(arguments: Any) -> Protocol | None:
+    return PROTOCOLS.get(str(object_of(object_of(arguments).get(MARK)).get("protocol")))

@@ -1,0 +1,199 @@
+"""Anthropic's messages."""
+
+import copy
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from apps.core.documents import read_json
+from apps.core.errors import Invalid
+from apps.core.text import well_formed
+from apps.llm import provider_tools
+from apps.llm.dialects.anthropic import LEAST_THINKING_TOKENS, usage_as_openai
+from apps.llm.leniently import object_of, objects_of, text_of
+from apps.llm.models import Model, Provider
+from apps.llm.pricing import ASSUMED_OUTPUT_TOKENS, Usage, count, read_usage
+from apps.llm.protocols import messages_translated
+from apps.llm.protocols.base import Assembler, Event, Fragment, Protocol, Writer, without_mark
+from apps.llm.protocols.strictly import Object, objects_in, whole_number_in
+
+#: Anthropic defines these, and the client runs them.
+_RUN_BY_THE_CLIENT = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_")
+_TAKE_MAX_USES = ("web_search", "web_fetch", "advisor")
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_STREAMED_FIELDS = {"text": ("text",), "thinking": ("thinking", "signature")}
+
+
+class Messages(Protocol):
+    name = "messages"
+    shared_state = ("container", "thread", "resumption")
+
+    def check(self, request: Object) -> None:
+        if not list(objects_in(request, "messages")):
+            raise Invalid({"messages": "Give at least one."})
+
+    def is_native_to(self, model: Model) -> bool:
+        return model.provider.kind == Provider.Kind.ANTHROPIC
+
+    def limit_in(self, request: Object) -> int | None:
+        return whole_number_in(request, "max_tokens")
+
+    def provider_tools(self, request: Object) -> Iterator[tuple[str, str]]:
+        for place, tool in provider_tools.declared_in(request, "messages"):
+            if not str(tool.get("type") or "custom").startswith(_RUN_BY_THE_CLIENT):
+                yield place, str(tool["type"])
+        if request.get("mcp_servers"):
+            yield "mcp_servers", "mcp"
+
+    def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object:
+        body = {
+            **self.counted_body(model, arguments),
+            "max_tokens": (limit := limit or ASSUMED_OUTPUT_TOKENS),
+        }
+        if limit != arguments.get("max_tokens") and count(body, "thinking", "budget_tokens") >= limit:
+            # The API refuses a thinking budget that fills the limit, which the client did not know of.
+            body["thinking"]["budget_tokens"] = max(limit // 2, LEAST_THINKING_TOKENS)
+            if limit <= LEAST_THINKING_TOKENS:
+                del body["thinking"]
+        for _, tool in provider_tools.declared_in(body, "messages"):
+            if (kind := str(tool.get("type"))).startswith(_TAKE_MAX_USES) and (
+                listed := provider_tools.find(model, kind)
+            ):
+                tool["max_uses"] = min(count(tool, "max_uses") or listed["max_uses"], listed["max_uses"])
+        return {**body, "stream": True} if streams else body
+
+    def counted_body(self, model: Model, arguments: Object) -> Object:
+        for message in arguments["messages"]:
+            if isinstance(blocks := message.get("content"), list):
+                # Another model's thinking, which Anthropic would refuse for its signature.
+                message["content"] = [
+                    block
+                    for block in blocks
+                    if object_of(block).get("signature") != messages_translated.UNSIGNED
+                ]
+        return {**without_mark(arguments), "model": model.model}
+
+    def as_chat(self, arguments: Object) -> Object:
+        return messages_translated.as_chat(arguments)
+
+    def writer(self, model: Model, request: Object) -> Writer:
+        return messages_translated.MessagesWriter(model.model, request)
+
+    def assembler(self) -> Assembler:
+        return _Assembler()
+
+    def is_whole(self, body: Object) -> bool:
+        return isinstance(body.get("content"), list)
+
+    def is_last(self, event: Event) -> bool:
+        return event.get("type") == "message_stop"
+
+    def fragments(self, event: Event) -> Iterator[Fragment]:
+        delta = object_of(event.get("delta")) if event.get("type") == "content_block_delta" else {}
+        for name, value in delta.items():
+            if name not in ("type", "signature") and text_of(value):
+                index = count(event, "index")
+                yield Fragment(
+                    delta, name, (0, index, name), partial(_delta, index, str(delta.get("type")), name)
+                )
+
+    def ends_texts(self, event: Event) -> Iterable[Any]:
+        return [0] if event.get("type") in ("content_block_stop", "message_delta") else []
+
+    def events_of(self, result: Object) -> Iterator[Event]:
+        ending = {name: result.get(name) for name in ("stop_reason", "stop_sequence")}
+        usage = {"input_tokens": 0, "output_tokens": 0, **object_of(result.get("usage"))}
+        yield {
+            "type": "message_start",
+            "message": {**result, **dict.fromkeys(ending), "content": [], "usage": usage},
+        }
+        for index, block in enumerate(objects_of(result.get("content"))):
+            streamed = _STREAMED_FIELDS.get(str(block.get("type")), ())
+            start = {**block, **dict.fromkeys(streamed, ""), **({"input": {}} if "input" in block else {})}
+            yield {"type": "content_block_start", "index": index, "content_block": start}
+            yield from (_delta(index, f"{name}_delta", name, text_of(block.get(name))) for name in streamed)
+            if "input" in block:
+                yield _delta(index, "input_json_delta", "partial_json", json.dumps(block["input"]))
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": ending, "usage": usage}
+
+    def last_event(self, result: Object) -> Event:
+        return {"type": "message_stop"}
+
+    def usage(self, result: Object) -> Usage | None:
+        reported = object_of(result.get("usage"))
+        # Where a call took several passes, as with compaction, the totals leave some of them out.
+        passes = objects_of(reported.get("iterations"))
+        totals = {
+            name: max(count(reported, name), sum(count(one, name) for one in passes)) for name in _COUNTS
+        }
+        return read_usage(usage_as_openai(totals))
+
+    def uses(self, request: Object, result: Object) -> Counter[str]:
+        blocks = objects_of(result.get("content"))
+        seen = Counter(
+            text_of(block.get("name")) for block in blocks if block.get("type") == "server_tool_use"
+        )
+        seen["mcp"] = sum(block.get("type") == "mcp_tool_use" for block in blocks)
+        billed = object_of(object_of(result.get("usage")).get("server_tool_use"))
+        return seen | Counter({name.removesuffix("_requests"): count(billed, name) for name in billed})
+
+    def gist(self, result: Object) -> tuple[str, list[str]]:
+        blocks = objects_of(result.get("content"))
+        names = [text_of(block.get("name")) for block in blocks if block.get("type") == "tool_use"]
+        return "".join(text_of(block.get("text")) for block in blocks), names
+
+
+def _delta(index: int, kind: str, field: str, text: str) -> Event:
+    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, field: text}}
+
+
+class _Assembler(Assembler):
+    def __init__(self) -> None:
+        self._message: Object = {}
+        self._blocks: dict[int, Object] = {}
+        self._texts: dict[tuple[int, str], list[str]] = {}
+
+    def add(self, event: Event) -> str:
+        kind, index, delta = event.get("type"), count(event, "index"), object_of(event.get("delta"))
+        if kind == "message_start":
+            self._message = copy.deepcopy(object_of(event.get("message")))
+        elif kind == "content_block_start":
+            self._blocks[index] = copy.deepcopy(object_of(event.get("content_block")))
+            self.size += len(json.dumps(self._blocks[index]))
+        elif kind == "content_block_delta" and index in self._blocks:
+            for name, value in delta.items():
+                if name != "type" and isinstance(value, str):
+                    self._texts.setdefault((index, name), []).append(value)
+                    self.size += len(value)
+            if citation := delta.get("citation"):
+                block = self._blocks[index]
+                block["citations"] = [*objects_of(block.get("citations")), citation]
+                self.size += len(json.dumps(citation))
+            return text_of(delta.get("text"))
+        elif kind == "message_delta":
+            counts = {name: value for name, value in object_of(event.get("usage")).items() if value}
+            self._message |= {**delta, "usage": {**object_of(self._message.get("usage")), **counts}}
+        self.is_complete |= bool(self._message) and kind == "message_stop"
+        return ""
+
+    def result(self) -> Object:
+        blocks = {index: dict(block) for index, block in self._blocks.items()}
+        for (index, name), pieces in self._texts.items():
+            text = well_formed("".join(pieces))
+            if name == "partial_json":
+                blocks[index]["input"] = _input_from(text)
+            else:
+                blocks[index][name] = text_of(blocks[index].get(name)) + text
+        return {**self._message, "content": list(blocks.values())}
+
+
+def _input_from(text: str) -> Object:
+    """The protocol has room only for an object, and what the model wrote is not to be lost."""
+    try:
+        value = read_json(text.strip() or "{}")
+    except Invalid:
+        value = None
+    return value if isinstance(value, dict) else {"INVALID_JSON": text}

@@ -1,0 +1,65 @@
+"""A completion as it grows, in an order that every protocol can tell: one text or one call at a time."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from apps.llm import argument_names
+from apps.llm.completions import Completion
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Literal["reasoning", "text", "call", "arguments"]
+    #: For a call, its tool's name.
+    text: str
+    call_id: str = ""
+
+
+def fresh_id(prefix: str) -> str:
+    return f"{prefix}{os.urandom(12).hex()}"
+
+
+class Pieces:
+    def __init__(self, completion: Completion, stand_ins: argument_names.StandIns) -> None:
+        self._completion, self._stand_ins = completion, stand_ins
+        self._reasonings = self._texts = self._calls = 0
+        #: How many pieces of the open call's arguments have been told. None if no call is open.
+        self._arguments: int | None = None
+        self._ids: set[str] = set()
+
+    def news(self, *, has_ended: bool = False) -> Iterator[Piece]:
+        if self._arguments is None:
+            yield from self._prose()
+        calls = self._completion.calls
+        while self._calls < len(calls):
+            call = calls[self._calls]
+            # Stand-ins can be put back only in whole arguments.
+            if not (has_ended or (any(call.arguments) and call.name not in self._stand_ins)):
+                return
+            if self._arguments is None:
+                call_id = call.id if call.id and call.id not in self._ids else fresh_id("call_")
+                self._ids.add(call_id)
+                yield Piece("call", call.name, call_id)
+            text = "".join(call.arguments[self._arguments or 0 :])
+            if self._arguments is None and has_ended:
+                whole = {"name": call.name, "arguments": text.strip() or "{}"}
+                argument_names.restore_in({"tool_calls": [whole]}, self._stand_ins)
+                text = whole["arguments"]
+            self._arguments = len(call.arguments)
+            if text:
+                yield Piece("arguments", text)
+            if not (has_ended or (call is not calls[-1] and call.is_complete)):
+                return
+            self._calls, self._arguments = self._calls + 1, None
+        yield from self._prose()
+
+    def _prose(self) -> Iterator[Piece]:
+        reasonings, texts = self._completion.reasonings, self._completion.texts
+        reasoning, text = "".join(reasonings[self._reasonings :]), "".join(texts[self._texts :])
+        self._reasonings, self._texts = len(reasonings), len(texts)
+        if reasoning:
+            yield Piece("reasoning", reasoning)
+        if text:
+            yield Piece("text", text)
