@@ -1,5 +1,8 @@
-"""Streamable HTTP, in the revision with no sessions and in those before it. Each answer is one JSON body."""
+"""Streamable HTTP, in the revision with no sessions and in those before it."""
 
+import asyncio
+from collections.abc import Coroutine
+from itertools import count
 from typing import Any
 
 from django.conf import settings
@@ -16,6 +19,7 @@ from apps.tools import sdk
 from apps.tools.mcp.wire import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, WITH_SESSIONS, Message
 
 MAX_BATCH = 50
+PROGRESS_SECONDS = 1
 
 _META = "io.modelcontextprotocol/"
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
@@ -34,11 +38,34 @@ async def serve(exchange: Exchange, actor: Actor, server: str | None) -> None:
         return await exchange.answer(_reply(None, error=RpcError(PARSE_ERROR, error.message).error), 400)
     version = exchange.headers.get("MCP-Protocol-Version", WITH_SESSIONS[-1])
     if not (isinstance(body, list) and 0 < len(body) <= MAX_BATCH and version in WITH_SESSIONS[-2:]):
-        return await exchange.answer(*await _answer(exchange, actor, server or "", body))
+        return await _answer_with_progress(exchange, body, _answer(exchange, actor, server or "", body))
     replies = [
         reply for message in body if (reply := (await _answer(exchange, actor, server or "", message))[0])
     ]
     return await exchange.answer(replies or None, 200 if replies else 202)
+
+
+async def _answer_with_progress(
+    exchange: Exchange, message: Any, answering: Coroutine[Any, Any, tuple[Message | None, int]]
+) -> None:
+    """A client that asks for progress hears that a slow call is alive, and so does not give up on it."""
+    token = object_of(object_of(object_of(message).get("params")).get("_meta")).get("progressToken")
+    if type(token) not in (str, int) or "text/event-stream" not in exchange.headers.get("Accept", ""):
+        return await exchange.answer(*await answering)
+    work = asyncio.create_task(answering)
+    for ticks in count(1):
+        if (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
+            break
+        if message.get("method") == "tools/call":
+            progress = {"progressToken": token, "progress": ticks}
+            await exchange.write(
+                {"jsonrpc": "2.0", "method": "notifications/progress", "params": progress}, "message"
+            )
+    if not exchange.has_begun:
+        return await exchange.answer(*work.result())
+    async with exchange.ending():
+        await exchange.write(work.result()[0], "message")
+    return None
 
 
 async def _answer(exchange: Exchange, actor: Actor, server: str, message: Any) -> tuple[Message | None, int]:
