@@ -1,5 +1,6 @@
 """Django's settings, derived from the SOIT_* variables of docs/configuration.md."""
 
+import gc
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,8 @@ from soit_site import environment as env
 from soit_site.portal import UNFOLD as UNFOLD
 
 django_stubs_ext.monkeypatch()
+# At the default, collecting takes a tenth of the processor's time.
+gc.set_threshold(50_000, 20, 20)
 
 SOIT_VERSION = version("soit-site")
 SOIT_PRODUCTION = env.choice("SOIT_ENV", "development", "production") == "production"
