@@ -37,9 +37,9 @@ DELEGATION = {
 def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     model = Model.lookup(run.version.spec["model"])
-    # A thread with no subject only groups its caller's calls.
-    own = run.thread if run.thread and run.thread.subject_id else None
-    earlier = own.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if own else []
+    earlier = (
+        run.thread.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if run.thread else []
+    )
     return {
         "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],

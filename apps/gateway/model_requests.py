@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import quote
 
 from apps import ports
 from apps.core.errors import Invalid, not_found
@@ -14,7 +15,8 @@ from apps.ledger.models import StepType
 from apps.ledger.services import Labels
 from apps.llm import targets
 from apps.llm.leniently import object_of, text_of
-from apps.llm.protocols import MARK
+from apps.llm.protocols import MARK, MESSAGES, RESPONSES
+from apps.llm.protocols.chat import SWITCHES
 from apps.llm.protocols.strictly import text_in
 from apps.tenancy.actors import Actor
 
@@ -38,7 +40,7 @@ _NEVER_PASSED = frozenset(
             "fallbacks",
             "context_window_fallbacks",
             "user_config",
-            "litellm_params",
+            "preset",
         ),
         *(
             "api_key",
@@ -47,7 +49,7 @@ _NEVER_PASSED = frozenset(
             "extra_query",
             "extra_body",
             "authorization",
-            "azure_ad_token",
+            "api_token",
         ),
         *(
             "organization",
@@ -69,6 +71,21 @@ _LIMITS_OF = {
     "images": {"n"},
 }
 _LIMITS = set().union(*_LIMITS_OF.values())
+_INSPECTED = {
+    *(
+        "model",
+        "stream",
+        "stream_options",
+        "service_tier",
+        "messages",
+        "input",
+        "system",
+        "tools",
+        "max_tool_calls",
+    ),
+    *("previous_response_id", *RESPONSES.shared_state, *MESSAGES.shared_state, *SWITCHES, *_LIMITS),
+}
+_NEVER_PASSED_FAMILIES = ("aws_", "azure_", "vertex_", "litellm_")
 _USUAL_TIERS = (None, "auto", "default", "flex", "standard_only")
 _ANTHROPIC_HEADERS = ("anthropic-beta", "anthropic-version")
 
@@ -95,9 +112,8 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
             {"model": f"{model.name} is of kind {model.kind}, and this address takes one of kind {kind}."}
         )
     if ignored := [field for field, value in body.items() if _is_ignored(field, value, protocol)]:
-        exchange.reply_headers["X-Soit-Ignored"] = ", ".join(
-            sorted({field.upper().lower() for field in ignored})
-        )
+        names = sorted({quote(field[:64].lower(), errors="replace") for field in ignored})
+        exchange.reply_headers["X-Soit-Ignored"] = ", ".join(names[:50])
     arguments = {
         field: value
         for field, value in body.items()
@@ -114,11 +130,15 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
 def _is_ignored(field: str, value: Any, protocol: str) -> bool:
     """Servers written in Go match a field's name in any case."""
     name = field.upper().lower()
-    if name != field and name in ("model", "stream", "tools", "service_tier", *_LIMITS):
+    if name != field and name in _INSPECTED:
         return True
     if name == "service_tier":
         return value not in _USUAL_TIERS
-    return name in _NEVER_PASSED or (name in _LIMITS and name not in _LIMITS_OF.get(protocol, ()))
+    return (
+        name in _NEVER_PASSED
+        or name.startswith(_NEVER_PASSED_FAMILIES)
+        or (name in _LIMITS and name not in _LIMITS_OF.get(protocol, ()))
+    )
 
 
 def _anthropic_headers(exchange: Exchange) -> dict[str, str]:

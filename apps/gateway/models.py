@@ -13,6 +13,8 @@ class StoredName(Scoped):
     run = models.ForeignKey(Run, models.PROTECT, related_name="+")
     #: For a response that a provider holds too, that provider's id.
     held_by = models.CharField(max_length=40, blank=True)
+    #: The row stays, since the provider would still fill in the item for anyone.
+    is_deleted = models.BooleanField(default=False)
 
     class Meta(Scoped.Meta):
         indexes = [models.Index(fields=["workspace", "name"])]

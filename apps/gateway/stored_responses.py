@@ -73,7 +73,7 @@ async def show_input(exchange: Exchange, actor: Actor, name: str) -> None:
 async def forget(exchange: Exchange, actor: Actor, name: str) -> None:
     actor.require_scope(Action.RUN)
     stored, _, _ = await in_database(_response, actor, name)
-    await in_database(StoredName.objects.filter(run_id=stored.run_id).delete)
+    await in_database(StoredName.objects.filter(run_id=stored.run_id).update, is_deleted=True)
     await exchange.answer({"id": name, "object": "response", "deleted": True})
 
 
@@ -91,7 +91,11 @@ def _refuse_others(actor: Actor, names: set[str]) -> None:
 def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Object]:
     """With the request and the response of its run."""
     if (
-        stored := _made_by(actor).filter(name=_name(name)).select_related("run").order_by("id").last()
+        stored := _made_by(actor)
+        .filter(name=_name(name), is_deleted=False)
+        .select_related("run")
+        .order_by("id")
+        .last()
     ) is None:
         raise not_found(kind, name)
     run = stored.run

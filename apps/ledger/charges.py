@@ -19,10 +19,9 @@ class Charge:
 
     @property
     def tokens(self) -> int:
-        # Reasoning tokens are part of the output.
-        return sum(
-            count for name, count in self.quantities.items() if name not in ("reasoning_tokens", "calls")
-        )
+        # Reasoning tokens are part of the output, and an hour's cache writes part of all cache writes.
+        left_out = ("reasoning_tokens", "hour_cache_write_tokens", "calls")
+        return sum(count for name, count in self.quantities.items() if name not in left_out)
 
     def unbilled(self) -> "Charge":
         """For an attempt that the far side never took, or turned down."""

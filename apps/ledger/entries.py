@@ -352,6 +352,7 @@ class Entry:
         if run.is_direct and not run.origin and is_found_by_arguments:
             open_call = OpenCall(run=run, principal_id=run.principal_id, target=run.name)
             commit.sequels.append(partial(OpenCall.objects.bulk_create, [open_call], ignore_conflicts=True))
+            commit.sequels.append(partial(OpenCall.objects.filter(run=run).update, expires_at=None))
         if self.journal.has_caller:
             commit.park(wait.status, wait.waiting_on, wait.until)
         commit.apply()

@@ -41,6 +41,7 @@ def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | N
             raise obstacle
         run = _draft(actor, locked, labels, request, Origin.RETRY)
         run.thread = _thread_to_continue(actor, locked)
+        run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
         return _start(actor, run, _input_of(locked), deadline_seconds)
 
     return services.start_once(actor, labels, request, create)

@@ -99,8 +99,19 @@ def _may_reuse(actor: Actor, run: Run) -> bool:
 
 def share_thread(run: Run, name: str) -> None:
     """Puts a run that is not saved yet into its principal's conversation of this name."""
-    run.thread, _ = Thread.objects.get_or_create(principal_id=run.principal_id, subject=None, name=name)
-    run.untrusted = run.began_untrusted = run.thread.runs.filter(untrusted=True).exists()
+    run.conversation = shared = _conversation(run.principal_id, name)
+    run.thread = shared if run.is_direct else run.thread
+    run.untrusted = run.began_untrusted = shared.untrusted or shared.calls.filter(untrusted=True).exists()
+
+
+def note_collected(run_id: str, name: str) -> None:
+    """A repeat may collect a run's outcome into another conversation than the run's own."""
+    if (run := Run.objects.filter(id=run_id, untrusted=True).first()) is not None:
+        Thread.objects.filter(id=_conversation(run.principal_id, name).id).update(untrusted=True)
+
+
+def _conversation(principal_id: str, name: str) -> Thread:
+    return Thread.objects.get_or_create(principal_id=principal_id, subject=None, name=name)[0]
 
 
 def queue(
@@ -162,7 +173,7 @@ def start_run(
 ) -> Run:
     """`thread` continues a conversation, "" starts one, and None runs outside any.
 
-    Unless it continues one, the labels may name a shared one. What is `brought` is pinned for the executor.
+    What is `brought` is pinned for the executor.
     """
     rights.require(actor, subject, Level.RUN)
     request = [subject.id, run_input, version, thread, sandbox, deadline_seconds]
@@ -170,10 +181,9 @@ def start_run(
     def create() -> Run:
         run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
         run.version, run.sandbox = find_version(subject, version), sandbox
-        if labels.thread and not thread:
+        run.thread = None if thread is None else _join_thread(actor, subject, thread)
+        if labels.thread:
             share_thread(run, labels.thread)
-        elif thread is not None:
-            run.thread = _join_thread(actor, subject, thread)
         queue(run, run_input, deadline_seconds, brought).apply()
         return run
 

@@ -56,7 +56,7 @@ class Completion:
             self._add_thinking(piece)
         self.reasonings.append(reasoning := text_of(delta.get("reasoning_content")))
         self.texts.append(text := _content(delta.get("content")) + text_of(delta.get("refusal")))
-        self.size += len(text) + len(reasoning)
+        self.size += len(text) + len(reasoning or text_of(delta.get("reasoning")))
         return text
 
     def result(self) -> dict[str, Any]:

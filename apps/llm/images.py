@@ -11,7 +11,7 @@ from apps.ledger.outcomes import Ending
 from apps.llm import failures
 from apps.llm.leniently import object_of, objects_of
 from apps.llm.model_target import ModelTarget
-from apps.llm.pricing import Usage, count, estimate_tokens
+from apps.llm.pricing import Usage, charge_for, count, estimate_tokens
 from apps.llm.protocols import without_mark
 from apps.llm.protocols.strictly import text_in, whole_number_in
 from apps.ports import Attempt, Reply
@@ -50,9 +50,8 @@ class ImageTarget(ModelTarget):
             count(body, "usage", "input_tokens"), output_tokens=count(body, "usage", "output_tokens")
         )
         is_exact = usage != Usage() or not self._is_priced_by_tokens
-        return self._reply(
-            body, replace(usage, calls=images) if is_exact else None, self._guess(arguments, images)
-        )
+        counted = replace(usage, calls=images) if is_exact else self._guess(arguments, images)
+        return Reply(body, charge_for(counted, self.price, estimated=not is_exact))
 
     @property
     def _is_priced_by_tokens(self) -> bool:

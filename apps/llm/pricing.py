@@ -15,6 +15,7 @@ ASSUMED_OUTPUT_TOKENS = 4096
 MILLION = 1_000_000
 # No model takes this many, and a count past it could overflow the ledger's amounts.
 _MOST_TOKENS = 10**9
+_RARE = ("calls", "hour_cache_write_tokens")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Usage:
     reasoning_tokens: int = 0
     #: Searches, for a reranking model; or images.
     calls: int = 0
+    #: Part of `cache_write_tokens`. Anthropic charges twice the input price for these.
+    hour_cache_write_tokens: int = 0
 
     @property
     def prompt_tokens(self) -> int:
@@ -64,15 +67,17 @@ def estimate_tokens(value: Any) -> int:
 
 
 def charge_for(usage: Usage, price: Price | None, *, estimated: bool = False) -> Charge:
-    quantities = {name: number for name, number in asdict(usage).items() if number or name != "calls"}
+    quantities = {name: number for name, number in asdict(usage).items() if number or name not in _RARE}
     if price is None:
         return Charge("model", "tokens", None, quantities, None, estimated)
     rates = price.rates_for(usage.prompt_tokens)
     input_rate, output_rate = rates.get("input", "0"), rates.get("output", "0")
+    write_rate = rates.get("cache_write", input_rate)
     parts = [
         (usage.input_tokens, input_rate),
         (usage.cache_read_tokens, rates.get("cache_read", input_rate)),
-        (usage.cache_write_tokens, rates.get("cache_write", input_rate)),
+        (usage.cache_write_tokens - usage.hour_cache_write_tokens, write_rate),
+        (usage.hour_cache_write_tokens, str(max(Decimal(write_rate), 2 * Decimal(input_rate)))),
         (usage.output_tokens - usage.reasoning_tokens, output_rate),
         (usage.reasoning_tokens, rates.get("reasoning", output_rate)),
         (usage.calls * MILLION, rates.get("call", "0")),
@@ -85,6 +90,8 @@ def most_for(guess: Usage, price: Price | None) -> Charge:
     """The most that a call can cost: a token for each byte of input, and each side at its dearest rate."""
     tokens, output = guess.input_tokens * BYTES_PER_TOKEN, guess.output_tokens
     inputs = [{name: tokens} for name in ("input_tokens", "cache_write_tokens", "cache_read_tokens")]
+    if guess.hour_cache_write_tokens:
+        inputs.append({"cache_write_tokens": tokens, "hour_cache_write_tokens": tokens})
     charges = [
         charge_for(Usage(**side, output_tokens=output, reasoning_tokens=reasoning, calls=guess.calls), price)
         for side in inputs

@@ -8,7 +8,7 @@ from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.llm.leniently import objects_of
+from apps.llm.leniently import object_of, objects_of, text_of
 from apps.llm.models import Model
 from apps.llm.protocols.strictly import Object, objects_in
 
@@ -25,6 +25,15 @@ def declared_in(holder: Object, turns: str = "", place: str = "") -> Iterator[tu
         # That is a list of what a server has, from an earlier answer.
         if turn.get("type") != "mcp_list_tools":
             yield from declared_in(turn, "content", f"{place or turns}[{index}]")
+
+
+def naming_stored_things(request: Object) -> Iterator[str]:
+    """The places of tools that name a container or a file at the provider."""
+    for place, tool in declared_in(request, "input"):
+        parts = [object_of(tool.get(name)) for name in ("container", "environment", "input_image_mask")]
+        is_named = any(part.get(name) for part in parts for name in ("container_id", "file_id", "file_ids"))
+        if is_named or text_of(tool.get("container")):
+            yield place
 
 
 def find(model: Model, kind: str) -> Object | None:

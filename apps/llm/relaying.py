@@ -1,6 +1,7 @@
 """A chat model as `ports` calls it for an outside program, in that program's own protocol."""
 
 import copy
+import json
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,7 @@ from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, Protocol
 from apps.llm.protocols.base import Assembler, Event
 from apps.llm.protocols.pieces import Pieces
 from apps.llm.protocols.strictly import Object, not_carried
+from apps.llm.tool_schemas import portable
 from apps.ports import Attempt, Reply
 
 #: What a door puts for the protocol of a request whose tokens are only to be counted.
@@ -68,6 +70,7 @@ class Relayed(ModelTarget):
         self.protocol.limit_in(arguments)
         self.protocol.answers_wanted(arguments)
         stored = [found.place for found in attachments_in(arguments) if found.is_stored]
+        stored += provider_tools.naming_stored_things(arguments)
         for place in [*filter(arguments.get, self.protocol.shared_state), *stored]:
             message = "The provider would keep this for all callers alike. Send the content itself."
             raise Invalid({place: message})
@@ -75,11 +78,15 @@ class Relayed(ModelTarget):
         if not self.protocol.is_native_to(self.model):
             for place, kind in self.protocol.provider_tools(arguments):
                 raise not_carried(place, kind)
-            self.protocol.as_chat(arguments)
+            for index, tool in enumerate(self.protocol.as_chat(arguments).get("tools", [])):
+                try:
+                    portable(tool["function"]["parameters"])
+                except (TypeError, AttributeError, LookupError, ValueError):
+                    raise Invalid({f"tools[{index}]": "Its schema is not valid JSON Schema."}) from None
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         """The provider would fetch them."""
-        linked = [(found.place, found.url) for found in attachments_in(arguments) if found.url]
+        linked = [(found.place, url) for found in attachments_in(arguments) for url in found.urls]
         servers = [("mcp_servers", one.get("url")) for one in objects_of(arguments.get("mcp_servers"))]
         servers += [
             (place, tool.get("server_url")) for place, tool in provider_tools.declared_in(arguments, "input")
@@ -92,10 +99,11 @@ class Relayed(ModelTarget):
         unseen = count(arguments[MARK], "earlier_tokens") + uses.total() * provider_tools.TOKENS_PER_USE
         prompt = estimate_prompt(arguments, at_most=self.is_bounded) + unseen // BYTES_PER_TOKEN
         guess = Usage(prompt, output_tokens=(self._limit or ASSUMED_OUTPUT_TOKENS) * answers_wanted)
+        if self.is_bounded and '"ttl": "1h"' in json.dumps(arguments):
+            guess = replace(guess, hour_cache_write_tokens=prompt)
         return provider_tools.with_uses(self._at_most(guess), self._listed, uses)
 
-    async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event]) -> Assembler:
-        assembler = self.protocol.assembler()
+    async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event], assembler: Assembler) -> Object:
         forwarder = attempt.outlet and Forwarder(self.protocol, attempt.outlet)
         if attempt.outlet is not None:
             attempt.outlet.meter = partial(self._charge_so_far, assembler)
@@ -108,7 +116,7 @@ class Relayed(ModelTarget):
                     await forwarder.forward(_without_logprobs(event) if attempt.is_screened else event)
         if forwarder:
             await forwarder.finish()
-        return assembler
+        return assembler.result()
 
     def _charge_so_far(self, assembler: Assembler) -> Charge | None:
         """None until some of the answer has come. Only the ledger's worst case is known until then."""
@@ -155,10 +163,11 @@ class PassedThrough(Relayed):
         return cast("Object", body)
 
     async def _streamed(self, attempt: Attempt, response: httpx.Response) -> Object:
-        has_begun = said_done = False
+        assembler, said_done = self.protocol.assembler(), False
 
         async def events() -> AsyncGenerator[Event]:
-            nonlocal has_begun, said_done
+            nonlocal said_done
+            has_begun = False
             async with aclosing(answers.chunks_in(response)) as chunks:
                 async for chunk in chunks:
                     if not (said_done := chunk is answers.DONE):
@@ -166,14 +175,14 @@ class PassedThrough(Relayed):
                             raise failures.garbled(self.model, chunk, has_begun=has_begun)
                         if self.protocol.is_error(chunk):
                             raise failures.reported(self.model, chunk, has_begun=has_begun)
-                        has_begun = True
                         yield chunk
+                        # An item may be under way, with its reasoning billed, and show nothing yet.
+                        has_begun |= bool(assembler.size) or "item" in chunk
                     if said_done or self.protocol.is_last(chunk):
                         await answers.let_close(chunks)
                         return
 
-        assembler = await self._relay(attempt, events())
-        result = assembler.result()
+        result = await self._relay(attempt, events(), assembler)
         if not (assembler.is_complete or (said_done and result.get("choices"))):
             raise failures.unfinished(self.model)
         return result
@@ -188,7 +197,7 @@ class Translated(Relayed):
         (model := copy.copy(self.model)).max_output_tokens = self._limit
         body, stand_ins = await chat_bodies.body_for(model, self.protocol.as_chat(arguments))
         completion, writer = Completion(), self.protocol.writer(model, arguments)
-        pieces = Pieces(completion, stand_ins)
+        pieces, assembler = Pieces(completion, stand_ins), self.protocol.assembler()
 
         def usage() -> Usage:
             output = -(-completion.size // BYTES_PER_TOKEN)
@@ -201,6 +210,8 @@ class Translated(Relayed):
                 answers.completing(model, response, dialect_of(model).chunk_reader(), completion)
             ) as texts:
                 async for _ in texts:
+                    # Reasoning that is not passed on is paid for all the same.
+                    assembler.size = max(assembler.size, completion.size)
                     for piece in pieces.news():
                         for event in [*opening, *writer.add(piece)]:
                             yield event
@@ -219,7 +230,7 @@ class Translated(Relayed):
                 yield event
 
         async with self._post(attempt, body) as response:
-            result = (await self._relay(attempt, events(response))).result()
+            result = await self._relay(attempt, events(response), assembler)
         return Reply(result, self._charge(result, usage(), estimated=completion.usage is None))
 
 

@@ -59,7 +59,9 @@ class Turn:
 
 
 def visible_threads(actor: Actor) -> QuerySet[Thread]:
-    return Thread.objects.filter(Exists(visible_runs(actor).filter(thread=OuterRef("id"))), subject=None)
+    return Thread.objects.filter(
+        Exists(visible_runs(actor).filter(conversation=OuterRef("id"))), subject=None
+    )
 
 
 def find(actor: Actor, thread_id: str) -> Conversation:
@@ -69,8 +71,8 @@ def find(actor: Actor, thread_id: str) -> Conversation:
 
 
 def summed_up(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
-    runs = visible_runs(actor).filter(thread__in=threads)
-    counted = runs.values("thread_id").annotate(
+    runs = visible_runs(actor).filter(conversation__in=threads)
+    counted = runs.values("conversation_id").annotate(
         by=Max("principal"),
         total=Count("id"),
         models=Count("id", filter=Q(mode=StepType.MODEL)),
@@ -79,11 +81,11 @@ def summed_up(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
         last=Max("created_at"),
     )
     costs = CostEntry.objects.filter(Q(run__in=runs) | Q(run__root__in=runs))
-    priced = costs.values(thread=Coalesce("run__root__thread_id", "run__thread_id")).annotate(
+    priced = costs.values(thread=Coalesce("run__root__conversation_id", "run__conversation_id")).annotate(
         total=Sum("amount"), unknown=Count("id", filter=Q(amount=None))
     )
     amounts = {row["thread"]: None if row["unknown"] else _as_text(row["total"]) for row in priced}
-    rows = {row["thread_id"]: row for row in counted}
+    rows = {row["conversation_id"]: row for row in counted}
     return [
         Conversation(
             thread,
@@ -91,7 +93,7 @@ def summed_up(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
             row["total"],
             row["models"],
             row["tools"],
-            bool(row["tainted"]),
+            thread.untrusted or bool(row["tainted"]),
             row["last"],
             amounts.get(thread.id, "0"),
         )
@@ -104,7 +106,7 @@ def turn_of(shown: ShownRun) -> Turn:
     if (protocol := protocol_of(shown.input)) is None:
         return Turn(shown)
     turns = protocol.turns(shown.input)
-    last = next(reversed(objects_of(turns)), {})
+    last: dict[str, Any] = next(reversed(objects_of(turns)), {})
     asked = text_of(turns) or (_text_in(last.get("content")) if last.get("role") == "user" else "")
     answer, tools = protocol.gist(object_of(shown.output))
     return Turn(shown, asked, answer, list(map(storable, tools)), is_chat=True)

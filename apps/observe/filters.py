@@ -23,7 +23,6 @@ _COLUMNS = {
     "source_run_id": "source_id",
     "origin": "origin",
     "sandbox": "sandbox",
-    "thread_id": "thread__name",
     "end_user": "end_user",
     "trace_id": "trace_id",
 }
@@ -76,6 +75,8 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     runs = runs.filter(
         within(query), **{column: query[name] for name, column in _COLUMNS.items() if name in query}
     )
+    if (name := query.get("thread_id")) is not None:
+        runs = runs.filter(Q(thread__name=name) | Q(conversation__name=name))
     if tool := query.get("tool"):
         runs = runs.filter(
             id__in=ToolCall.objects.filter(Q(tool=tool) | Q(tool__endswith=f":{tool}")).values("run_id")

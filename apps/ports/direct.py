@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from django.db import IntegrityError
+from django.utils import timezone
 
 from apps.approvals.models import Approval
 from apps.approvals.requests import wait_for
@@ -18,7 +21,7 @@ from apps.ledger import endings, executors, services
 from apps.ledger.content import Contents, fingerprint
 from apps.ledger.holding import holding, take_for_caller
 from apps.ledger.journal import Journal, Suspended, load_content, load_steps
-from apps.ledger.models import OpenCall, Run, Step, StepType, ToolCall
+from apps.ledger.models import Effect, OpenCall, Run, Step, StepType, ToolCall
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
@@ -29,6 +32,8 @@ from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 
 STEP_KEY = "call"
+#: How long an outcome waits for a caller that hung up.
+KEPT_FOR = timedelta(minutes=10)
 
 #: Calls whose caller has been told of an outage, and that still wait to be recorded.
 _unattended: set[asyncio.Task[Outcome]] = set()
@@ -72,7 +77,13 @@ async def call_directly(actor: Actor, request: Call, labels: services.Labels) ->
     may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
     if may_repeat and (earlier := await in_database(_repeated, actor, request, labels)):
         journal = await in_database(_take_if_approved, earlier)
-        return await (_send_approved(journal, request) if journal else _recorded(earlier, replayed=True))
+        try:
+            return await (
+                _send_approved(journal, request) if journal else _recorded(earlier, request, replayed=True)
+            )
+        finally:
+            if labels.thread:
+                await in_database(services.note_collected, earlier.id, labels.thread)
 
     # A key that looks like an id could be another call's own.
     try:
@@ -86,6 +97,7 @@ def _repeated(actor: Actor, request: Call, labels: services.Labels) -> Run | Non
     if labels.idempotency_key:
         return services.earlier_run(actor, labels, identity)
     calls = OpenCall.objects.filter(principal_id=actor.user_id, target=request.ref).select_related("run")
+    calls = calls.exclude(expires_at__lt=timezone.now(), run__ended_at__isnull=False)
     runs = (open_call.run for open_call in calls.order_by("id"))
     return next((run for run in runs if run.request_hash == fingerprint(run, identity)), None)
 
@@ -112,10 +124,11 @@ async def _send_approved(journal: Journal, request: Call) -> DirectResult:
         # A hold or a limit that will pass uses up neither the approval nor the key.
         if isinstance(error := wait.__cause__, SoitError):
             raise SoitError(error.code, error.message, {**error.details, "run_id": run.id}) from None
-        return await _recorded(run, replayed=False)
+        return await _recorded(run, request, replayed=False)
     except LeaseLost:
-        return await _recorded(run, replayed=False)
-    await in_database(OpenCall.objects.filter(run=run).delete)
+        return await _recorded(run, request, replayed=False)
+    if request.is_heard:
+        await in_database(OpenCall.objects.filter(run=run).delete)
     return _answer(run, outcome, replayed=False)
 
 
@@ -134,13 +147,13 @@ async def _make(actor: Actor, request: Call, labels: services.Labels, *, forward
     try:
         return _answer(run, await _attend(journal, request, actor), replayed=False)
     except (Suspended, LeaseLost):
-        return await _recorded(run, replayed=False)
+        return await _recorded(run, request, replayed=False)
     except IntegrityError:
         if journal.has_sent or not labels.idempotency_key:
             raise
         # The same key was admitted first by another request.
         if (earlier := await in_database(services.earlier_run, actor, labels, identity)) is not None:
-            return await _recorded(earlier, replayed=True)
+            return await _recorded(earlier, request, replayed=True)
         if forwards_key:
             raise _KeyTaken from None
         raise
@@ -153,9 +166,13 @@ async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outco
         async with holding(journal):
             return await call(journal, request, actor=actor)
 
-    work = asyncio.create_task(hold())
+    work, is_kept = asyncio.create_task(hold()), False
     while not work.done() and not (journal.has_sent and outages.seconds_down() > outages.BRIEFLY):
         await asyncio.wait([work], timeout=0.25)
+        if journal.has_sent and not (request.is_heard or is_kept):
+            is_kept = True
+            with suppress(*outages.ERRORS):
+                await in_database(_keep_for_a_repeat, journal.run)
     if work.done() and not (journal.has_sent and isinstance(work.exception(), outages.ERRORS)):
         return work.result()
     _unattended.add(work)
@@ -167,6 +184,15 @@ async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outco
     raise SoitError(Code.SERVICE_UNAVAILABLE, message, {"run_id": journal.run.id})
 
 
+def _keep_for_a_repeat(run: Run) -> None:
+    """A client that gave up on a write will not know that it happened."""
+    if ToolCall.objects.filter(run=run).exclude(effect=Effect.READ).exists():
+        kept = OpenCall(
+            run=run, principal_id=run.principal_id, target=run.name, expires_at=timezone.now() + KEPT_FOR
+        )
+        OpenCall.objects.bulk_create([kept], ignore_conflicts=True)
+
+
 def _forget(work: asyncio.Task[Outcome]) -> None:
     _unattended.discard(work)
     # The ledger shows how it ended, and reading the exception keeps asyncio from logging it.
@@ -174,18 +200,19 @@ def _forget(work: asyncio.Task[Outcome]) -> None:
         work.exception()
 
 
-async def _recorded(run: Run, *, replayed: bool) -> DirectResult:
+async def _recorded(run: Run, request: Call, *, replayed: bool) -> DirectResult:
     if not run.has_ended or not replayed:
         await wait_for_rest(run.id, MAX_WAIT_SECONDS)
-    return _answer(run, await in_database(_collect, run), replayed=replayed)
+    return _answer(run, await in_database(_collect, run, is_heard=request.is_heard), replayed=replayed)
 
 
-def _collect(run: Run) -> Outcome:
+def _collect(run: Run, *, is_heard: bool) -> Outcome:
     run = Run.objects.get(id=run.id)
     step = Step.objects.filter(run=run).select_related("tool_call").earliest("id")
     if run.has_ended:
         output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
-        OpenCall.objects.filter(run=run).delete()
+        if is_heard:
+            OpenCall.objects.filter(run=run).delete()
         return (
             Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
             if run.error

@@ -37,7 +37,7 @@ class Outlet:
         return Sieve(self._scrubber, self._screen if screens else None)
 
     async def pass_on(self, event: dict[str, Any]) -> None:
-        event = self._scrubber.value(event, keys=False)
+        event = self._scrubber.value(event)
         if not self._screen.only_observes:
             if (screened := self._inspector.by_patterns(INBOUND, event)).blocked:
                 raise Blocked(screened.findings)

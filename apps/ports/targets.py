@@ -1,5 +1,6 @@
 """What `llm` and `tools` hand to `ports`. A target only sends: it never retries, records or decides."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -228,6 +229,12 @@ class Call:
     #: Its text is for the executor, and is not shown to watchers as an answer.
     is_quiet: bool = False
     listener: Listener | None = None
+    #: For a direct call whose client cannot tell its repeats from new calls. Set if that client hangs up.
+    hung_up: asyncio.Event | None = None
+
+    @property
+    def is_heard(self) -> bool:
+        return self.hung_up is None or not self.hung_up.is_set()
 
     @property
     def is_past_changing(self) -> bool:

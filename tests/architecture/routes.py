@@ -372,8 +372,8 @@ _BUILDS = {route for route, who in API.items() if who == BUILDERS} - _SIGNED_IN_
 #: What an owner's key may do with each scope. The table's run is someone else's.
 SCOPES = {
     "run": _READS_ITS_OWN | _RUNS_THINGS,
-    "read": _READS,
-    "write": _READS | _BUILDS | {"POST /runs/{run}/replay"},
+    "read": _READS | _READS_ITS_OWN,
+    "write": _READS | _READS_ITS_OWN | _BUILDS | {"POST /runs/{run}/replay"},
     "admin": {route for route, who in API.items() if isinstance(who, set) and "owner" in who}
     - _SIGNED_IN_ONLY,
 }

@@ -63,6 +63,12 @@ def opens(url, run, headers):
         paths = [f"/api/v1/runs/{run['id']}", f"/api/v1/runs/{run['id']}/stream"]
         paths += [f"/console/runs/{run['id']}/"] if "Cookie" in headers else []
         found = []
+        if "Authorization" in headers:
+            call = {"name": "support", "arguments": {}}
+            reply = http.post(
+                "/mcp", json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+            )
+            found.append("result" in reply.json())
         for path in paths:
             with http.stream("GET", path) as response:
                 found.append(response.status_code == 200)

@@ -254,3 +254,50 @@ def test_a_plain_request_gets_a_run_and_only_listed_origins_get_in(api, doors, s
         "Done.",
         page["Origin"],
     )
+
+
+def test_a_message_that_has_started_a_run_is_never_input_again(model, doors):
+    first, second = said("Refund 7"), said("Thanks", "m2")
+
+    for messages in ([first], [first, second], [second]):
+        doors.ag_ui(*messages)
+
+    assert [request.json["messages"][-1]["content"] for request in model.received] == ["Refund 7", "Thanks"]
+
+
+def test_the_model_learns_of_a_result_that_came_with_a_new_message(model, doors):
+    model.will(openai.calls(("paint", {"colour": "red"})))
+    [call] = outcome(doors.ag_ui(tools=[PAINT]))["pendingToolCallIds"]
+
+    doors.ag_ui(
+        said("Hello"),
+        {"id": "r", "role": "tool", "toolCallId": call, "content": "Painted"},
+        said("Next", "m2"),
+    )
+
+    assert ["Painted" in one["content"] for one in model.received[1].json["messages"][-2:]] == [True, False]
+
+
+@pytest.mark.node
+def test_a_retry_shows_the_client_nothing_twice(model, front_end):
+    refunds = [
+        openai.delta(content="On it."),
+        openai.tool_call("refund", {"order": "7"}),
+        *openai.ending("tool_calls"),
+    ]
+    model.will(openai.streams(*refunds), Answer(status=400))
+    front_end(said("Refund 7"))
+
+    assert [one[1] for one in talk(front_end())] == ["Refund 7", "On it.", '{"ok": true}', "Done."]
+
+
+def test_revoking_the_key_ends_its_stream(api, key, model, doors):
+    model.will(model.hang)
+    body = {"threadId": "t", "runId": "r", "messages": [said("Hello")]}
+
+    with doors.http.stream("POST", "/api/v1/responses?agent=support", json=body) as response:
+        next(events := events_in(response))
+        api.ok("DELETE", f"/api-keys/{key.key_id}")
+        *_, last = events
+
+    assert (last["type"], last["code"]) == ("RUN_ERROR", "UNAUTHORIZED")

@@ -108,6 +108,8 @@ def test_no_field_changes_the_destination_the_credential_or_the_spend_bound(api,
         "extra_headers": {"A": "b"},
         "models": ["dear"],
         "Model": "dear",
+        "Web_Search_Options": {},
+        "aws_role_name": "r",
     }
     sly |= {
         "n_predict": 9999,
@@ -194,11 +196,15 @@ def test_the_sdk_raises_the_error_that_fits(api, model, doors):
 
 def test_what_another_protocol_cannot_carry_is_refused_by_name(api, model, doors):
     use(api, model, "anthropic")
+    broken = {"type": "function", "function": {"name": "f", "parameters": {"$ref": 3}}}
     sound = [{"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": "AA"}}]}]
 
-    refusals = [doors.post(CHAT, **fields).json()["error"] for fields in ({"messages": sound}, {"n": 2})]
+    refusals = [
+        doors.post(CHAT, **fields).json()["error"]
+        for fields in ({"messages": sound}, {"n": 2}, {"temperature": "hot"}, {"tools": [broken]})
+    ]
 
-    assert [one["param"] for one in refusals] == ["messages[0].content[0]", "n"]
+    assert [one["param"] for one in refusals] == ["messages[0].content[0]", "n", "temperature", "tools[0]"]
     assert ("'input_audio'" in refusals[0]["message"], model.received) == (True, [])
 
 
@@ -258,3 +264,13 @@ def test_bad_requests_get_the_protocols_error(doors):
     assert error_of(send("GET", "/v1/models?api_key=x")) == (400, "VALIDATION_ERROR")
     assert error_of(send("GET", "/v1/models", headers={"Host": "other.example"})) == (400, "VALIDATION_ERROR")
     assert doors.post(CHAT, messages=[{"role": "user", "content": "a\x00\ud800"}], user="\x00").is_success
+    assert doors.post(CHAT, **{"aws_\r\né": 1}).headers["X-Soit-Ignored"] == "aws_%0D%0A%C3%A9"
+
+
+def test_a_stray_type_on_a_message_hides_nothing_from_the_gates(api, model, doors):
+    api.apply(budgets=[{"name": "tight", "amount": "0.2"}])
+    long, [linked] = {"role": "user", "content": "word " * 200_000}, shows("http://127.0.0.1:1/a.png")
+
+    for kind in ("image", "tool_use"):
+        answers = [doors.post(CHAT, messages=[{**message, "type": kind}]) for message in (long, linked)]
+        assert list(map(error_of, answers)) == [(402, "BUDGET_EXCEEDED"), (403, "EGRESS_DENIED")]

@@ -2,7 +2,7 @@ import pytest
 
 from apps.core.requests import trace_in
 from tests.support import openai
-from tests.support.doors import error_of, run_of, text_of
+from tests.support.doors import error_of, run_of, said, text_of
 
 THREAD = {"X-Soit-Thread": "ticket-7"}
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -88,3 +88,31 @@ def test_an_incoming_trace_is_joined(api, doors):
 )
 def test_a_traceparent_is_read_as_the_standard_says(header, trace):
     assert trace_in(header) == trace
+
+
+def test_an_agents_own_thread_and_a_shared_one_pass_distrust_both_ways(api, model, doors):
+    api.patch("/tools/lookup", {"untrusted": True})
+    model.will(openai.calls(("lookup", {"order": "7"})))
+    doors.http.post(
+        "/api/v1/responses?agent=support",
+        json={"threadId": "t", "runId": "r", "messages": [said("Look")]},
+        headers=THREAD,
+    )
+
+    run = api.post("/agents/support/runs?wait=50", {"input": "Hello", "thread_id": "own"}, headers=THREAD)
+
+    assert (run["thread_id"], run["untrusted"], len(api.all("/runs?thread_id=ticket-7"))) == ("own", True, 2)
+
+
+def test_a_thread_that_collects_anothers_untrusted_result_is_untrusted(api, doors):
+    api.patch("/tools/lookup", {"untrusted": True})
+    api.apply(
+        rules=[
+            {"name": "ask", "tools": ["lookup"], "action": "require_approval", "allow_self_approval": True}
+        ]
+    )
+    doors.tool("lookup", {"X-Soit-Thread": "yesterday"}, order="7")
+    api.post(f"/approvals/{api.all('/approvals')[0]['id']}/approve")
+
+    assert not doors.tool("lookup", THREAD, order="7")["isError"]
+    assert run_of(api, doors.post("responses", THREAD))["untrusted"]

@@ -1,10 +1,13 @@
+import httpx
 import pytest
 
 from apps.gateway.mcp import agent_calls
+from apps.ledger.models import OpenCall
 from tests.support import mcp, openai
 from tests.support.api import Api
 from tests.support.doors import run_of, text_of
 from tests.support.far_side import DROP, Answer
+from tests.support.network import eventually
 
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 
@@ -175,3 +178,35 @@ def test_a_servers_question_reaches_the_client_or_else_a_person(api, doors):
         {"colour": "red"},
     )
     assert f"/console/runs/{run_of(api, unasked)['id']}/" in text_of(unasked.json()["result"])
+
+
+def test_a_write_whose_client_hung_up_is_not_sent_again_and_equal_calls_are_otherwise_separate(
+    api, workspace, shop, doors
+):
+    shop.will(shop.hang)
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "refund", "arguments": {"order": "7"}},
+    }
+    for _ in range(2):
+        with pytest.raises(httpx.ReadTimeout):
+            doors.http.post("/mcp", json=call, timeout=0.5)
+        with workspace.scope():
+            eventually(OpenCall.objects.exists)
+    shop.release.set()
+    api.settled(api.all("/runs")[0])
+
+    assert (doors.tool("refund", order="7")["isError"], len(shop.received)) == (False, 1)
+    assert (doors.tool("refund", order="7")["isError"], len(shop.received)) == (False, 2)
+
+
+def test_another_key_of_the_same_member_does_not_start_an_open_call_again(api, model, shop, doors, doors_for):
+    model.default = openai.calls(("refund", {"order": "7"}))
+    shop.will(DROP)
+    doors.tool("support", input="Refund 7")
+
+    repeat = doors_for(api.with_key("run")).tool("support", input="Refund 7")
+
+    assert (text_of(repeat).startswith("CONFLICT"), len(shop.received)) == (True, 1)

@@ -185,3 +185,14 @@ def test_content_safety_reads_a_tools_arguments_and_leaves_an_image_alone(api, m
 
     shown, made = (message["content"][0] for message in model.received[0].json["messages"])
     assert (shown, made["input"]) == (image, {"id": "[redacted email]"})
+
+
+def test_an_hours_cache_is_reserved_and_charged_at_twice_the_input_price(api, model, doors):
+    use(api, model, "anthropic", price={"input": 3, "output": 0, "cache_write": "3.75"})
+    usage = {"cache_creation_input_tokens": 1000, "cache_creation": {"ephemeral_1h_input_tokens": 600}}
+    model.will(Answer({"content": [], "usage": usage}))
+    assert run_of(api, doors.post("messages"))["cost"] == "0.0051"
+
+    api.apply(budgets=[{"name": "tight", "amount": "0.055"}])
+    tries = [doors.post("messages", system="x" * 10_000, cache_control={"ttl": ttl}) for ttl in ("1h", "5m")]
+    assert [one.status_code for one in tries] == [402, 200]

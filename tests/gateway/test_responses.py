@@ -101,6 +101,7 @@ def test_a_stored_response_is_open_only_to_its_maker(
     ) == (True, True)
     doors.openai.responses.delete(made["id"])
     assert error_of(doors.post("responses", **uses[0])) == (404, "NOT_FOUND")
+    assert error_of(doors_for(api).post("responses", **uses[3])) == (404, "NOT_FOUND")
     unstored = doors.post("responses", store=False).json()
     assert doors.http.get(f"/v1/responses/{unstored['id']}").status_code == 404
 
@@ -124,7 +125,7 @@ def test_a_conversation_goes_on_with_another_provider_and_is_screened_again(api,
         False,
         ["user", "assistant", "user"],
     )
-    assert sent["input"][0]["content"] == "I am [redacted email]"
+    assert (sent["input"][0]["content"], "id" in sent["input"][1]) == ("I am [redacted email]", False)
 
 
 def test_what_a_provider_would_run_or_keep_is_refused(api, model, doors, native):
@@ -137,6 +138,7 @@ def test_what_a_provider_would_run_or_keep_is_refused(api, model, doors, native)
         {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
     ]
     keeps = [{"conversation": "conv_1"}, {"prompt": {"id": "p"}}, {"background": True}]
+    keeps.append({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]})
 
     assert {error_of(doors.post("responses", **fields)) for fields in runs} == {(403, "NOT_IN_ALLOWLIST")}
     assert {error_of(doors.post("responses", **fields)) for fields in keeps} == {(400, "VALIDATION_ERROR")}

@@ -215,3 +215,52 @@ def test_revoking_the_key_closes_its_stream(api, model, key, doors):
         *_, last = events
 
     assert (last["error"]["code"], model.was_hung_up_on.wait(30)) == ("UNAUTHORIZED", True)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda text: {"reasoning": text, "reasoning_details": [{"type": "reasoning.text", "text": text}]},
+        lambda text: {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]},
+        lambda text: {"tool_calls": [{"index": 0, "id": "a", "function": {"name": "f", "arguments": text}}]},
+        lambda text: {"tool_calls": [{"index": 0, "type": "custom", "custom": {"input": text}}]},
+    ],
+)
+def test_a_secret_is_caught_in_whichever_field_a_server_streams(api, model, doors, shape):
+    pieces = [MODEL_KEY[:8], MODEL_KEY[8:], " or sk-"]
+    model.will(openai.streams(*(openai.delta(**shape(piece)) for piece in pieces), *openai.ending()))
+
+    text = (response := doors.post(CHAT, stream=True)).text
+
+    assert [piece in text for piece in (*pieces[:2], "[secret]", '"sk-"')] == [False, False, True, True]
+    assert MODEL_KEY not in str(run_of(api, response))
+
+
+def test_all_that_a_server_streams_is_kept_and_paid_for(api, model, doors):
+    call = {"index": 0, "id": "a", "type": "custom", "custom": {"name": "sql", "input": "SELECT "}}
+    thinks = openai.delta(reasoning="Hmm. " * 800)
+    rest = openai.delta(tool_calls=[{"index": 0, "custom": {"input": "1"}}])
+    model.will(
+        openai.streams(thinks, openai.delta(tool_calls=[call]), rest, *openai.ending()),
+        openai.streams(thinks),
+    )
+
+    whole, cut = (run_of(api, doors.post(CHAT, stream=True)) for _ in range(2))
+
+    assert whole["output"]["choices"][0]["message"]["tool_calls"] == [
+        {"id": "a", "type": "custom", "custom": {"name": "sql", "input": "SELECT 1"}}
+    ]
+    assert api.record(cut)["costs"][0]["quantities"]["output_tokens"] == 1000
+
+
+def test_a_refusal_that_follows_the_opening_event_costs_nothing(api, model, doors):
+    api.patch("/providers/local", {"responses_api": True})
+    model.will(
+        openai.streams(
+            {"type": "response.created", "response": {}}, {"type": "error", "code": "context_length_exceeded"}
+        )
+    )
+
+    run = run_of(api, doors.post("responses", stream=True))
+
+    assert (run["error"]["code"], run["cost"]) == ("CONTEXT_EXCEEDED", "0")

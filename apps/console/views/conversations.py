@@ -23,7 +23,7 @@ def index(request: HttpRequest) -> HttpResponse:
 
 def detail(request: HttpRequest, thread_id: str) -> HttpResponse:
     conversation = conversations.find(actor := actor_of(request), thread_id)
-    runs = visible_runs(actor).filter(thread=conversation.thread, id__gt=request.GET.get("after", ""))
+    runs = visible_runs(actor).filter(conversation=conversation.thread, id__gt=request.GET.get("after", ""))
     found = list(runs.order_by("id")[: PAGE_SIZE + 1])
     context = {
         "conversation": conversation,

@@ -23,9 +23,8 @@ _TOOL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 class Input:
     thread_id: str
     run_id: str
-    #: The newest thing that the user said, and what tells that from anything else that they said.
-    text: str
-    mark: str
+    #: What the user has said since the last reply, each under what tells it from all else that they said.
+    said: dict[str, str]
     #: What was said before that, which matters only to a thread that we have not seen.
     earlier: list[dict[str, str]]
     context: str
@@ -51,8 +50,7 @@ def read(body: Any) -> Input:
     return Input(
         given.thread_id,
         given.run_id,
-        text="\n\n".join(_text(*found) for found in talk[start:end]),
-        mark=digest([end, talk[end - 1][1].id, _text(*talk[end - 1])]) if end else "",
+        said={digest([one.id, text := _text(number, one)]): text for number, one in talk[start:end]},
         earlier=[
             {"role": one.role, "content": text}
             for number, one in talk[:start]

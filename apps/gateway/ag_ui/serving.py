@@ -16,7 +16,6 @@ from apps.gateway.ag_ui.telling import Event, Teller
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.ledger import starting
 from apps.ledger.models import Run
-from apps.ledger.services import Labels
 from apps.ledger.statuses import CUT_SHORT, ENDED, WAITING_FOR_A_PERSON
 from apps.llm.leniently import object_of, text_of
 from apps.observe import streams
@@ -43,7 +42,7 @@ async def serve(exchange: Exchange, actor: Actor) -> None:
     values = validated(
         starting.LabelledSerializer, {one: props[one] for one in ("end_user", "metadata") if one in props}
     )
-    labels = Labels("", values["end_user"], values["metadata"])
+    labels = starting.labels_in(exchange.headers, values)
     run, told = await in_database(lambda: steering.run_for(actor, AGENTS.find(actor, name), given, labels))
     exchange.reply_headers[RUN_ID] = run.id
     teller = Teller(run, given, told)
@@ -69,6 +68,8 @@ async def _follow(exchange: Exchange, actor: Actor, run_id: str, teller: Teller)
                 return ()
             kind, told = event["type"] if event else "", list[Event]()
             if event and kind == "text.delta":
+                if not teller.knows(event["step_id"]):
+                    await in_database(teller.look_up, event["step_id"])
                 told += teller.of_text(event)
             elif event and kind == "error":
                 return teller.failed(event)

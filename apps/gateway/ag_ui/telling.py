@@ -33,6 +33,18 @@ class Teller:
         self._last_message = ""
         self._calls = set(given.call_ids)
         self._names: dict[str, str] = {}
+        #: For each step, the one that really had its outcome. In a retry, that is how the client knows it.
+        self._originals: dict[str, str] = {}
+
+    def knows(self, step_id: str) -> bool:
+        return step_id in self._originals or self._run.source_id is None
+
+    def look_up(self, step_id: str) -> str:
+        if not self.knows(step_id):
+            self._originals[step_id] = (
+                Step.objects.values_list("source_id", flat=True).get(id=step_id) or step_id
+            )
+        return self._originals.get(step_id, step_id)
 
     def started(self) -> Event:
         return {
@@ -44,7 +56,7 @@ class Teller:
 
     def of_text(self, delta: Event) -> Iterator[Event]:
         # The text of an attempt that failed cannot be taken back, so the next one's is a new message.
-        message_id = delta["step_id"] + (f"-{delta['attempt']}" if delta["attempt"] > 1 else "")
+        message_id = self.look_up(delta["step_id"]) + (f"-{delta['attempt']}" if delta["attempt"] > 1 else "")
         self._last_message = message_id
         had = len(self._given.texts.get(message_id, ""))
         if not (text := delta["text"][max(0, had - delta["offset"]) :]):
@@ -63,8 +75,8 @@ class Teller:
             events.append({"type": "STEP_STARTED", "stepName": step["key"]})
         if step["type"] == StepType.MODEL:
             events += self._end_message() if has_ended else []
-            if has_ended and not self._last_message.startswith(step["id"]):
-                self._last_message = step["id"]
+            if has_ended and not self._last_message.startswith(original := self.look_up(step["id"])):
+                self._last_message = original
         elif not step["target"].startswith(CLIENT_TOOL_PREFIX):
             events += self._of_call(step["id"], has_ended=has_ended)
         if has_ended and step["key"] in self._open_steps:
@@ -114,7 +126,8 @@ class Teller:
         self._open_message = ""
 
     def _of_call(self, step_id: str, *, has_ended: bool) -> Iterator[Event]:
-        if step_id in self._given.results or (step_id in self._calls and not has_ended):
+        call_id = self.look_up(step_id)
+        if call_id in self._given.results or (call_id in self._calls and not has_ended):
             return
         step, run = Step.objects.get(id=step_id), self._run
         contents = Contents(
@@ -125,11 +138,11 @@ class Teller:
         }
         # A refused call of a name that was never offered must not pass for one of the front end's.
         name = self._names.get(step.target, step.target)
-        yield from self._call(step.id, name, redact(contents.value(run.id, step.input_digest)))
+        yield from self._call(call_id, name, redact(contents.value(run.id, step.input_digest)))
         if has_ended:
             outcome = outcome_of(step, contents)
             result = redact({"error": outcome.stored} if outcome.error else outcome.result)
-            ids = {"messageId": f"{step.id}-result", "toolCallId": step.id}
+            ids = {"messageId": f"{call_id}-result", "toolCallId": call_id}
             yield {"type": "TOOL_CALL_RESULT", **ids, "role": "tool", "content": _as_text(result)}
 
     def _call(self, call_id: str, name: str, arguments: Any) -> Iterator[Event]:

@@ -1,6 +1,5 @@
 """An agent as a tool. Until its caller has had the outcome, an equal call waits for the same run."""
 
-from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
@@ -19,14 +18,13 @@ from apps.ledger.content import Contents
 from apps.ledger.models import Level, OpenCall, Run, Subject
 from apps.ledger.outcomes import Outcome
 from apps.ledger.waiting import wait_for_rest
+from apps.ports.direct import KEPT_FOR
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 from apps.tools.schemas import check_arguments
 
 #: Clients commonly give up on a call after a minute.
 WAIT_SECONDS = 50
-#: An answer that nobody came back for is stale after this, unless its run changed something.
-KEPT_FOR = timedelta(minutes=10)
 
 _CODES = {
     waits.APPROVAL: (Code.APPROVAL_REQUIRED, "approval_id"),
@@ -42,6 +40,8 @@ async def make(
     async with exchange.watching():
         await wait_for_rest(run.id, WAIT_SECONDS)
     outcome = await in_database(_collect, actor, run.id, is_heard=not exchange.is_gone.is_set())
+    if labels.thread:
+        await in_database(services.note_collected, run.id, labels.thread)
     return ports.DirectResult(run.id, outcome)
 
 
@@ -56,10 +56,16 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: servi
     mine: dict[str, Any] = {"principal_id": actor.user_id, "target": subject.ref}
     lock_names([f"{actor.workspace.id} {actor.user_id} {subject.ref}"])
     open_calls = OpenCall.objects.filter(**mine)
-    for run in visible_runs(actor).filter(id__in=open_calls.values("run_id")).order_by("id"):
+    for run in Run.objects.filter(id__in=open_calls.values("run_id")).order_by("id"):
+        # An answer that nobody came back for goes stale. What a run changed does not.
         if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
             open_calls.filter(run=run).delete()
         elif Contents([run], [run.input_digest]).value(run.id, run.input_digest) == arguments["input"]:
+            if not visible_runs(actor).filter(id=run.id).exists():
+                message = (
+                    "You made this very call with another key, and it is still open. Repeat it with that key."
+                )
+                raise SoitError(Code.CONFLICT, message)
             return run
     run = services.start_run(actor, subject, arguments["input"], labels)
     OpenCall.objects.create(run=run, **mine)

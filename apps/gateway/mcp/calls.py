@@ -66,8 +66,12 @@ async def _call(
     labels = starting.labels_in(exchange.headers, {"end_user": "", "metadata": {}})
     if isinstance(offer.source, Subject):
         return await agent_calls.make(exchange, actor, offer.source, arguments, labels)
-    call = ports.Call(ports.STEP_KEY, StepType.TOOL, offer.source.ref, arguments, targets.resolve)
-    return await ports.call_directly(actor, call, labels)
+    ref = offer.source.ref
+    call = ports.Call(
+        ports.STEP_KEY, StepType.TOOL, ref, arguments, targets.resolve, hung_up=exchange.is_gone
+    )
+    async with exchange.watching():
+        return await ports.call_directly(actor, call, labels)
 
 
 def _of_run(exchange: Exchange, run_id: str | None, result: Message) -> Message:

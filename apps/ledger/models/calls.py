@@ -115,6 +115,8 @@ class OpenCall(Scoped):
     run = models.OneToOneField(Run, models.PROTECT, related_name="+")
     principal_id = models.CharField(max_length=40)
     target = models.CharField(max_length=254)
+    #: For one that is open only because its caller hung up. After this, an equal call is a new one.
+    expires_at = models.DateTimeField(null=True)
 
     class Meta(Scoped.Meta):
         indexes = [models.Index(fields=["principal_id", "target"])]

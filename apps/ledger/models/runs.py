@@ -60,6 +60,8 @@ class Run(Work, Leased):
     subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
     version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
     thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
+    #: The thread with no subject that its caller named. For a direct call, that is also its `thread`.
+    conversation = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="calls")
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
     origin = models.CharField(max_length=16, choices=Origin, blank=True)

@@ -83,6 +83,8 @@ class Thread(Scoped):
     subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
     principal_id = models.CharField(max_length=40)
     name = models.CharField(max_length=128, help_text="The id that its caller chose, or else its own.")
+    #: It has collected untrusted text from a run that is not one of its own.
+    untrusted = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
         constraints = [

@@ -30,7 +30,8 @@ class Fragment:
     channel: tuple[Any, ...]
     #: Makes an event that carries just some more of the text.
     alone: Callable[[str], Event]
-    starts_anew: bool = False
+    #: For a call, its id and name if the event gives them. Servers reuse a channel for the next call.
+    labels: frozenset[str] = frozenset()
 
 
 class Assembler(ABC):

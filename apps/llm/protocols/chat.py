@@ -1,11 +1,13 @@
 """OpenAI's chat completions."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from apps.core.errors import Invalid
+from apps.core.text import map_text, well_formed
 from apps.llm.completions import Completion
 from apps.llm.leniently import object_of, objects_of, text_of
 from apps.llm.models import Model
@@ -18,7 +20,7 @@ from apps.llm.protocols.strictly import Object, object_in, objects_in, whole_num
 MAX_CHOICES = 128
 _LIMITS = ("max_completion_tokens", "max_tokens")
 #: The ways in which servers of this protocol are asked to run a tool themselves.
-_SWITCHES = {
+SWITCHES = {
     "web_search_options": "web_search",
     "enable_search": "web_search",
     "search_parameters": "web_search",
@@ -26,6 +28,7 @@ _SWITCHES = {
     "data_sources": "data_sources",
     "mcp_servers": "mcp",
 }
+_STREAMED = ("arguments", "input", "text", "summary", "transcript", "content")
 _ENVELOPE = ("id", "created", "model", "system_fingerprint", "service_tier")
 
 
@@ -50,7 +53,7 @@ class Chat(Protocol):
         for place, tool in objects_in(request, "tools"):
             if tool.get("type") not in (None, "function", "custom"):
                 yield place, str(tool["type"])
-        for name, kind in _SWITCHES.items():
+        for name, kind in SWITCHES.items():
             if request.get(name) not in (None, False, []):
                 yield name, kind
 
@@ -76,22 +79,7 @@ class Chat(Protocol):
         return any("message" in choice for choice in objects_of(body.get("choices")))
 
     def fragments(self, event: Event) -> Iterator[Fragment]:
-        for choice in objects_of(event.get("choices")):
-            index, delta = count(choice, "index"), object_of(choice.get("delta"))
-            for name, value in delta.items():
-                if name != "role" and text_of(value):
-                    yield Fragment(delta, name, (index, name), partial(_more, event, index, name))
-            holders: list[tuple[Object, str, Any]] = [
-                (call, kind, count(call, "index"))
-                for call in objects_of(delta.get("tool_calls"))
-                for kind in ("function", "custom")
-            ]
-            for outer, kind, number in [*holders, (delta, "function_call", None), (delta, "audio", None)]:
-                holder = object_of(outer.get(kind))
-                for field in holder.keys() & {"arguments", "input", "transcript"}:
-                    if isinstance(holder[field], str):
-                        alone = partial(_more_within, event, index, number, kind, field)
-                        yield Fragment(holder, field, (index, kind, number), alone, bool(holder.get("name")))
+        return _fragments(event)
 
     def ends_texts(self, event: Event) -> Iterable[Any]:
         return [count(one, "index") for one in objects_of(event.get("choices")) if one.get("finish_reason")]
@@ -128,44 +116,116 @@ def _chunk(like: Object, *choices: Object) -> Event:
     return {**envelope, "object": "chat.completion.chunk", "choices": list(choices)}
 
 
-def _more(like: Event, index: int, name: str, value: Any) -> Event:
-    return _chunk(like, {"index": index, "delta": {name: value}, "finish_reason": None})
+def _fragments(event: Event) -> Iterator[Fragment]:
+    for choice in objects_of(event.get("choices")):
+        index = count(choice, "index")
+        yield from _texts_in(
+            object_of(choice.get("delta")), (index,), partial(_more, event, index), frozenset()
+        )
 
 
-def _more_within(like: Event, index: int, number: int | None, kind: str, field: str, text: str) -> Event:
-    if number is None:
-        return _more(like, index, kind, {field: text})
-    return _more(like, index, "tool_calls", [{"index": number, kind: {field: text}}])
+def _texts_in(
+    holder: Object, path: tuple[Any, ...], wrap: Callable[[Object], Event], labels: frozenset[str]
+) -> Iterator[Fragment]:
+    """Any text at the top of a delta, and below that the fields that servers are known to stream."""
+    is_top = len(path) == 1
+    if "tool_calls" in path:
+        labels |= {label for name in ("id", "name") if (label := text_of(holder.get(name)))}
+    for name, value in holder.items():
+        if isinstance(value, str):
+            if (value and name != "role") if is_top else name in _STREAMED:
+                yield Fragment(
+                    holder, name, (*path, name), partial(_within, wrap, holder, name, False), labels
+                )
+        elif isinstance(value, dict):
+            yield from _texts_in(value, (*path, name), partial(_within, wrap, holder, name, False), labels)
+        for item in objects_of(value):
+            yield from _texts_in(
+                item, (*path, name, count(item, "index")), partial(_within, wrap, holder, name, True), labels
+            )
+
+
+def _more(like: Event, index: int, delta: Object) -> Event:
+    return _chunk(like, {"index": index, "delta": delta, "finish_reason": None})
+
+
+def _within(wrap: Callable[[Object], Event], like: Object, name: str, is_listed: bool, value: Any) -> Event:
+    return wrap(
+        {
+            **{one: like[one] for one in ("index", "type") if one in like},
+            name: [value] if is_listed else value,
+        }
+    )
+
+
+class _Choice:
+    """Text and function calls go to a `Completion`, which knows servers' quirks. All else is merged."""
+
+    def __init__(self) -> None:
+        self.completion = Completion()
+        self._others: Object = {}
+        self._custom_calls: dict[int, Object] = {}
+
+    def add(self, choice: Object) -> str:
+        delta = dict(object_of(choice.get("delta")))
+        calls = objects_of(delta.pop("tool_calls", None))
+        for call in (one for one in calls if "custom" in one):
+            _merge(self._custom_calls.setdefault(count(call, "index"), {}), {**call, "index": None})
+        known = {
+            "content": delta.pop("content", None),
+            "tool_calls": [one for one in calls if "custom" not in one],
+        }
+        _merge(self._others, delta)
+        return self.completion.add({"choices": [{**choice, "delta": known} if "delta" in choice else choice]})
+
+    def result(self, index: int) -> Object:
+        answer = self.completion.result()
+        calls = [
+            chat_parts.call(one["id"] or fresh_id("call_"), one["name"], one["arguments"])
+            for one in answer["tool_calls"]
+        ]
+        calls += self._custom_calls.values()
+        message = {
+            **map_text(self._others, well_formed),
+            "role": "assistant",
+            "content": answer["text"] or (None if calls else ""),
+            **chat_parts.given(tool_calls=calls or None),
+        }
+        return {"index": index, "message": message, "finish_reason": answer["finish_reason"] or "stop"}
+
+
+def _merge(whole: Object, more: Object) -> None:
+    for name, value in more.items():
+        had = whole.get(name)
+        if isinstance(value, dict) and isinstance(had, dict):
+            _merge(had, value)
+        elif (
+            isinstance(value, str | list)
+            and type(had) is type(value)
+            and name not in ("id", "type", "name", "role")
+        ):
+            whole[name] += copy.deepcopy(value)
+        elif value is not None:
+            whole[name] = copy.deepcopy(value)
 
 
 class _Assembler(Assembler):
     def __init__(self) -> None:
         self._whole: Object = {}
-        self._choices: dict[int, Completion] = {}
+        self._choices: dict[int, _Choice] = defaultdict(_Choice)
 
     def add(self, event: Event) -> str:
         self._whole |= {name: event[name] for name in (*_ENVELOPE, "usage") if event.get(name)}
-        texts = {}
-        for choice in objects_of(event.get("choices")):
-            completion = self._choices.setdefault(index := count(choice, "index") % MAX_CHOICES, Completion())
-            texts[index] = completion.add({"choices": [choice]})
-        self.size = sum(completion.size for completion in self._choices.values())
-        self.is_complete = bool(self._choices) and all(one.finish_reason for one in self._choices.values())
+        texts = {
+            (index := count(choice, "index") % MAX_CHOICES): self._choices[index].add(choice)
+            for choice in objects_of(event.get("choices"))
+        }
+        self.size += sum(len(one.holder[one.field]) for one in _fragments(event))
+        self.is_complete = bool(self._choices) and all(
+            one.completion.finish_reason for one in self._choices.values()
+        )
         return texts.get(0, "")
 
     def result(self) -> Object:
-        choices = [_choice(index, completion.result()) for index, completion in sorted(self._choices.items())]
+        choices = [choice.result(index) for index, choice in sorted(self._choices.items())]
         return {**self._whole, "object": "chat.completion", "choices": choices}
-
-
-def _choice(index: int, answer: Object) -> Object:
-    calls = [
-        chat_parts.call(one["id"] or fresh_id("call_"), one["name"], one["arguments"])
-        for one in answer["tool_calls"]
-    ]
-    message = {
-        "role": "assistant",
-        "content": answer["text"] or (None if calls else ""),
-        **chat_parts.given(tool_calls=calls or None, reasoning_content=answer.get("reasoning")),
-    }
-    return {"index": index, "message": message, "finish_reason": answer["finish_reason"] or "stop"}

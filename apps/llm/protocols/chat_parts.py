@@ -6,6 +6,13 @@ from typing import Any
 from apps.core.errors import Invalid
 from apps.llm.protocols.strictly import Object, object_in, text_in
 
+_TYPES: dict[str, tuple[type, ...]] = {
+    "temperature": (int, float),
+    "top_p": (int, float),
+    "stop": (str, list),
+    "reasoning_effort": (str,),
+}
+
 
 def text_part(text: str) -> Object:
     return {"type": "text", "text": text}
@@ -46,6 +53,9 @@ def request(
     messages: "Messages", tools: list[Object], tool_choice: Any, parallel: Any, **more: Any
 ) -> Object:
     """Servers refuse an empty list of tools, and a choice among none."""
+    for name, kinds in _TYPES.items():
+        if (value := more.get(name)) is not None and type(value) not in kinds:
+            raise Invalid({name: "Expected a number." if float in kinds else "Expected text."})
     offer = given(tools=tools, tool_choice=tool_choice, parallel_tool_calls=parallel) if tools else {}
     return {"messages": messages.finished(), **offer, **given(**more)}
 

@@ -4,6 +4,7 @@ import copy
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -129,7 +130,11 @@ class Messages(Protocol):
         totals = {
             name: max(count(reported, name), sum(count(one, name) for one in passes)) for name in _COUNTS
         }
-        return read_usage(usage_as_openai(totals))
+        usage, for_an_hour = (
+            read_usage(usage_as_openai(totals)),
+            count(reported, "cache_creation", "ephemeral_1h_input_tokens"),
+        )
+        return usage and replace(usage, hour_cache_write_tokens=min(for_an_hour, usage.cache_write_tokens))
 
     def uses(self, request: Object, result: Object) -> Counter[str]:
         blocks = objects_of(result.get("content"))

@@ -56,7 +56,7 @@ class Responses(Protocol):
     def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object:
         body, mark = without_mark(arguments), arguments[MARK]
         if "earlier" in mark and mark["held_by"] != model.provider.id:
-            body["input"] = [*mark["earlier"], *items_in(body)]
+            body["input"] = [*_for_a_stranger(mark["earlier"]), *items_in(body)]
             del body["previous_response_id"]
         if isinstance(body.get("input"), list):
             body["input"] = [
@@ -137,6 +137,12 @@ class Responses(Protocol):
 
     def turns(self, request: Object) -> Any:
         return request.get("input")
+
+
+def _for_a_stranger(items: list[Object]) -> Iterator[Object]:
+    """A provider would look for another's ids in its own store, and cannot read another's reasoning."""
+    kept = (item for item in items if item.get("type") != "reasoning")
+    return ({name: value for name, value in item.items() if name != "id"} for item in kept)
 
 
 def _is_run_by_the_client(tool: Object) -> bool:
