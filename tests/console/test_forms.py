@@ -147,3 +147,21 @@ def test_an_admin_who_steps_down_lands_in_the_console(workspace):
     response = submit(admin, f"/admin/tenancy/membership/{admin.member_id}/change/", role="dev")
 
     assert response.headers["Location"] == "/console/agents/"
+
+
+def test_a_models_form_takes_aliases_and_provider_tools(api):
+    path = f"/admin/llm/model/{api.get('/models/fast')['id']}/change/"
+    tools = {
+        "provider_tools-type": "web_search",
+        "provider_tools-price": "0.01",
+        "provider_tools-max_uses": "",
+    }
+
+    saved = api.pages.post(
+        path, provider="local", model="m", kind="chat", **{"aliases-alias": "gpt-4o", **tools}
+    )
+
+    model = api.get("/models/fast")
+    assert (saved.status_code, model["aliases"]) == (302, ["gpt-4o"])
+    assert model["provider_tools"] == [{"type": "web_search", "price": "0.01", "max_uses": 5}]
+    assert 'value="web_search"' in api.pages.get(path).text
