@@ -31,6 +31,7 @@ class ProviderForm(SectionForm):
     )
     responses_api = forms.NullBooleanField(
         label="Responses API",
+        required=False,
         widget=forms.Select(
             choices=[("", "As is usual for its kind"), ("true", "It has one"), ("false", "It has none")]
         ),
