@@ -59,3 +59,23 @@ def test_the_same_rule_budget_and_secret_hold(api, key, model, shop, doors, door
     for name in ("model-key", "shop-token"):
         api.patch(f"/secrets/{name}", {"hosts": ["elsewhere.example.com"], "value": "another-value"})
     assert ("SECRET_NOT_FOR_HOST" in knock(doors).text, len(sent())) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [("key", "UNAUTHORIZED"), ("membership", "UNAUTHORIZED"), ("second factor", "MFA_REQUIRED")],
+)
+def test_every_door_shuts_when_access_ends(api, workspace, model, shop, doors_for, ending, code):
+    member = workspace.member("dev")
+    doors = doors_for(key := member.with_key("run"))
+    assert DOORS["chat"](doors).is_success
+    endings = {
+        "key": ("DELETE", f"/api-keys/{key.key_id}"),
+        "membership": ("DELETE", f"/members/{member.email}"),
+        "second factor": ("PUT", "/sign-in-policy", {"require_mfa": True}),
+    }
+
+    api.ok(*endings[ending])
+
+    assert [name for name, knock in DOORS.items() if code not in knock(doors).text] == []
+    assert (len(model.received), shop.received) == (1, [])

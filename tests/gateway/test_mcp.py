@@ -5,7 +5,7 @@ from apps.gateway.mcp import agent_calls
 from apps.ledger.models import OpenCall
 from tests.support import mcp, openai
 from tests.support.api import Api
-from tests.support.doors import run_of, text_of
+from tests.support.doors import events_in, run_of, text_of
 from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 
@@ -210,3 +210,19 @@ def test_another_key_of_the_same_member_does_not_start_an_open_call_again(api, m
     repeat = doors_for(api.with_key("run")).tool("support", input="Refund 7")
 
     assert (text_of(repeat).startswith("CONFLICT"), len(shop.received)) == (True, 1)
+
+
+def test_revoking_the_key_closes_a_progress_stream_and_the_write_is_still_settled(api, key, shop, doors):
+    shop.will(shop.hang)
+    params = {"name": "refund", "arguments": {"order": "7"}, "_meta": {"progressToken": 1}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+    with doors.http.stream("POST", "/mcp", json=call, headers={"Accept": "text/event-stream"}) as response:
+        events = events_in(response)
+        assert next(events)["method"] == "notifications/progress"
+        api.ok("DELETE", f"/api-keys/{key.key_id}")
+        *_, last = events
+    shop.release.set()
+
+    assert (last["id"], last["error"]["data"]["code"]) == (1, "UNAUTHORIZED")
+    assert api.settled(api.all("/runs")[0])["status"] == "succeeded"

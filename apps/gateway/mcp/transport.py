@@ -1,20 +1,23 @@
 """Streamable HTTP, in the revision with no sessions and in those before it."""
 
 import asyncio
-from collections.abc import Coroutine
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from django.conf import settings
 
-from apps.core.errors import Invalid
+from apps.core import outages
+from apps.core.errors import Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.requests import trace_id, trace_in
+from apps.gateway import errors
 from apps.gateway.exchanges import Exchange
 from apps.gateway.mcp import calls, offers
 from apps.gateway.mcp.rpc import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, RpcError
 from apps.llm.leniently import object_of, text_of
 from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
 from apps.tools import sdk
 from apps.tools.mcp.wire import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, WITH_SESSIONS, Message
 
@@ -38,33 +41,41 @@ async def serve(exchange: Exchange, actor: Actor, server: str | None) -> None:
         return await exchange.answer(_reply(None, error=RpcError(PARSE_ERROR, error.message).error), 400)
     version = exchange.headers.get("MCP-Protocol-Version", WITH_SESSIONS[-1])
     if not (isinstance(body, list) and 0 < len(body) <= MAX_BATCH and version in WITH_SESSIONS[-2:]):
-        return await _answer_with_progress(exchange, body, _answer(exchange, actor, server or "", body))
+        return await _answer_with_progress(exchange, actor, server or "", body)
     replies = [
         reply for message in body if (reply := (await _answer(exchange, actor, server or "", message))[0])
     ]
     return await exchange.answer(replies or None, 200 if replies else 202)
 
 
-async def _answer_with_progress(
-    exchange: Exchange, message: Any, answering: Coroutine[Any, Any, tuple[Message | None, int]]
-) -> None:
+async def _answer_with_progress(exchange: Exchange, actor: Actor, server: str, message: Any) -> None:
     """A client that asks for progress hears that a slow call is alive, and so does not give up on it."""
     token = object_of(object_of(object_of(message).get("params")).get("_meta")).get("progressToken")
-    if type(token) not in (str, int) or "text/event-stream" not in exchange.headers.get("Accept", ""):
-        return await exchange.answer(*await answering)
-    work = asyncio.create_task(answering)
-    for ticks in count(1):
-        if (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
-            break
-        if message.get("method") == "tools/call":
+    wants_progress = type(token) in (str, int) and message.get("method") == "tools/call"
+    if not (wants_progress and "text/event-stream" in exchange.headers.get("Accept", "")):
+        return await exchange.answer(*await _answer(exchange, actor, server, message))
+    work = asyncio.create_task(_answer(exchange, actor, server, message))
+    try:
+        for ticks in count(1):
+            if (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
+                break
+            with suppress(*outages.ERRORS):
+                await in_database(require_still, actor)
             progress = {"progressToken": token, "progress": ticks}
             await exchange.write(
                 {"jsonrpc": "2.0", "method": "notifications/progress", "params": progress}, "message"
             )
-    if not exchange.has_begun:
-        return await exchange.answer(*work.result())
-    async with exchange.ending():
-        await exchange.write(work.result()[0], "message")
+        reply, status = work.result()
+    except SoitError as error:
+        exchange.is_gone.set()
+        reply, status = {**errors.as_json_rpc(error), "id": message.get("id")}, error.code.status
+    if exchange.has_begun:
+        async with exchange.ending():
+            await exchange.write(reply, "message")
+    else:
+        await exchange.answer(reply, status)
+    # A call whose caller has lost its access is still settled.
+    await asyncio.gather(work, return_exceptions=True)
     return None
 
 
