@@ -19,9 +19,11 @@ from apps.notifications import api as notifications
 from apps.observe import api as observe
 from apps.outbox import api as outbox
 from apps.policy import api as policy
+from apps.schedules import api as schedules
 from apps.secrets import api as secrets
 from apps.tenancy import api as tenancy
 from apps.tools import api as tools
+from apps.workflows import api as workflows
 
 router = SimpleRouter(trailing_slash=False)
 viewsets: dict[str, Any] = {
@@ -50,6 +52,9 @@ viewsets: dict[str, Any] = {
     "plugins": tools.PluginViewSet,
     "connections": tools.ConnectionViewSet,
     "agents": agents.AgentViewSet,
+    "workflows": workflows.WorkflowViewSet,
+    "schedules": schedules.ScheduleViewSet,
+    "triggers": schedules.TriggerViewSet,
     "rules": policy.RuleViewSet,
     "limits": policy.LimitViewSet,
     "budgets": policy.BudgetViewSet,
@@ -92,6 +97,7 @@ urlpatterns = [
     path("imports/skill", tools.SkillUploadView.as_view()),
     path("observe/costs", observe.CostsView.as_view()),
     path("responses", gateway.ResponsesView.as_view()),
+    path("hooks/<str:id>", schedules.HookView.as_view()),
     path("apply", manifests.ApplyView.as_view()),
     path("export", manifests.ExportView.as_view()),
     path("observe/runs/<str:id>/replay", observe.RecordView.as_view()),

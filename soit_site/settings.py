@@ -97,6 +97,8 @@ INSTALLED_APPS = [
     "apps.llm",
     "apps.tools",
     "apps.agents",
+    "apps.workflows",
+    "apps.schedules",
     "apps.notifications",
     "apps.gateway",
     "apps.console",

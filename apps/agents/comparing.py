@@ -1,81 +1,10 @@
-"""What differs between two versions of an agent, or a version and the draft."""
-
-from dataclasses import dataclass
-from difflib import unified_diff
-from typing import Any
-
-from apps.agents.definitions import AGENTS, definition_in, spec_of
+from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
-from apps.core.errors import Invalid
-from apps.ledger.services import find_version
+from apps.ledger import differences
+from apps.ledger.differences import DRAFT, Comparison
 
-DRAFT = "draft"
-# The allowlist already tells of these.
-_SHOWN_ELSEWHERE = ("instructions", "tools", "agents", "skills")
-
-
-@dataclass(frozen=True)
-class Comparison:
-    #: Each a version's number or `draft`. The older one is 0 when there is none before the newer.
-    old: int | str
-    new: int | str
-    #: A unified diff's lines, from its first hunk on.
-    instructions: list[str]
-    added: list[str]
-    removed: list[str]
-    settings: list[dict[str, Any]]
-
-    @property
-    def is_same(self) -> bool:
-        return not (self.instructions or self.added or self.removed or self.settings)
+__all__ = ["DRAFT", "Comparison", "compare"]
 
 
 def compare(agent: Agent, old: str = "", new: str = "") -> Comparison:
-    """By default `new` is the published version, and `old` the one that `new` followed."""
-    published = agent.published.number if agent.published else 0
-    to = _side(new, "to") if new else published or DRAFT
-    since = _side(old, "from") if old else to - 1 if isinstance(to, int) else published
-    before, after = _spec(agent, since), _spec(agent, to)
-    was, now = definition_in(before), definition_in(after)
-    lines = unified_diff(was["instructions"].splitlines(), now["instructions"].splitlines(), lineterm="")
-    changed = [name for name in now if name not in _SHOWN_ELSEWHERE and was[name] != now[name]]
-    return Comparison(
-        since,
-        to,
-        list(lines)[2:],
-        added=[ref for ref in after["allowlist"] if ref not in before["allowlist"]],
-        removed=[ref for ref in before["allowlist"] if ref not in after["allowlist"]],
-        settings=[
-            *({"field": name, "from": was[name], "to": now[name]} for name in changed),
-            *_repinned(before, after),
-        ]
-        or _reordered(before, after),
-    )
-
-
-def _repinned(before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:
-    was, now = before.get("pins", {}), after.get("pins", {})
-    return [
-        {"field": f"pin of {ref}", "from": was[ref], "to": pin}
-        for ref, pin in now.items()
-        if was.get(ref, pin) != pin
-    ]
-
-
-def _reordered(before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:
-    was, now = before["allowlist"], after["allowlist"]
-    return [{"field": "order", "from": was, "to": now}] if was != now and sorted(was) == sorted(now) else []
-
-
-def _side(given: str, field: str) -> int | str:
-    if given == DRAFT:
-        return DRAFT
-    if not (given.isascii() and given.isdigit() and len(given) < 10 and (int(given) or field == "from")):
-        raise Invalid({field: f"Give a version's number, or {DRAFT}."})
-    return int(given)
-
-
-def _spec(agent: Agent, side: int | str) -> dict[str, Any]:
-    if isinstance(side, str):
-        return spec_of(AGENTS.describe(agent))
-    return dict(find_version(agent, side).spec) if side else {"name": agent.name, "allowlist": []}
+    return differences.compare(AGENTS, agent, old, new)

@@ -6,6 +6,8 @@ from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.core.forms import in_order_of
+from apps.ledger import rights
+from apps.ledger.models import Subject
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
@@ -16,7 +18,7 @@ from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
 class AgentForm(SectionForm):
     section = AGENTS
     groups = [
-        ("", ["name", "description", "model", "instructions", "tools", "skills", "agents"]),
+        ("", ["name", "description", "model", "instructions", "tools", "skills", "agents", "workflows"]),
         (
             "Behaviour",
             [
@@ -55,6 +57,9 @@ class AgentForm(SectionForm):
         required=False,
         widget=forms.CheckboxSelectMultiple,
         help_text="It can hand work to these, and through them reach their tools.",
+    )
+    workflows = forms.MultipleChoiceField(
+        required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these as tools."
     )
     max_iterations = forms.IntegerField(
         initial=10, required=False, help_text="The most turns of the model in one run."
@@ -95,6 +100,10 @@ class AgentForm(SectionForm):
         self.offer("agents", others)
         if not others:
             del self.fields["agents"]
+        visible = rights.visible(self.actor, Subject.present().filter(kind="workflow"))
+        self.offer("workflows", workflows := {*self.initial.get("workflows", []), *map(str, visible)})
+        if not workflows:
+            del self.fields["workflows"]
         servers = McpServer.objects.order_by("name").values_list("name", flat=True)
         self.fields["tools"].choices = [  # type: ignore[attr-defined]
             *(
@@ -110,7 +119,7 @@ class AgentForm(SectionForm):
     def definition(self) -> dict[str, Any]:
         return {
             **super().definition(),
-            **{name: self._ticked(name) for name in ("tools", "skills", "agents")},
+            **{name: self._ticked(name) for name in ("tools", "skills", "agents", "workflows")},
         }
 
     def _ticked(self, field: str) -> list[str]:

@@ -132,6 +132,8 @@ class _Loop:
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
+        if ref.startswith("workflow:"):
+            return await call_child(self.journal, key, ref, arguments_of(call))
         is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
         resolve = partial(client_tools.resolve, self.brought["tools"]) if is_callers else tools.resolve
         return await ports.call(

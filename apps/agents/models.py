@@ -24,6 +24,7 @@ class Agent(Subject):
     #: The names of other agents, which it may call as tools.
     agents = models.JSONField(default=list)
     skills = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
+    workflows = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     max_iterations = models.PositiveSmallIntegerField(default=10)
     deadline_seconds = models.FloatField(null=True)
     temperature = models.FloatField(null=True)
@@ -46,6 +47,7 @@ class Agent(Subject):
             *self.tools,
             *(f"{KIND}:{name}" for name in self.agents),
             *(f"skill:{name}" for name in self.skills),
+            *(f"workflow:{name}" for name in self.workflows),
         ]
 
 

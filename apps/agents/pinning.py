@@ -3,9 +3,9 @@
 from typing import Any
 
 from apps.agents.aliases import aliases_for
-from apps.agents.models import Agent
+from apps.agents.models import KIND
 from apps.ledger import rights
-from apps.ledger.models import Level, Run
+from apps.ledger.models import Level, Run, Subject
 from apps.llm.models import Model
 from apps.tenancy.identity import present_actor
 from apps.tools import skills
@@ -48,6 +48,14 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     }
 
 
+def as_tool(subject: Subject, spec: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The description and the schema of arguments under which an agent or a workflow is called."""
+    if subject.kind == KIND:
+        return spec.get("description") or f"Ask the agent {subject.name}.", DELEGATION
+    schema = {**spec.get("input_schema", {}), "type": "object"}
+    return spec.get("description") or f"Run the {subject.kind} {subject.name}.", schema
+
+
 def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
     names = list(map(name_in, allowlist))
     found = {
@@ -55,13 +63,12 @@ def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
         for tool in Tool.present().filter(name__in=names)
         if tool.is_enabled
     }
-    for agent in Agent.present().filter(name__in=names):
-        description = agent.published.spec["description"] if agent.published else ""
-        if agent.restricted and not (
-            (actor := present_actor(run.principal_id)) and rights.may(actor, agent, Level.VIEW)
-        ):
-            description = ""
-        found[agent.ref] = agent.name, description or f"Ask the agent {agent.name}.", DELEGATION
+    for subject in Subject.present().filter(name__in=names):
+        is_closed = subject.restricted and not (
+            (actor := present_actor(run.principal_id)) and rights.may(actor, subject, Level.VIEW)
+        )
+        spec = subject.published.spec if subject.published and not is_closed else {}
+        found[subject.ref] = subject.name, *as_tool(subject, spec)
     bound = Skill.objects.filter(name__in=names).select_related("plugin").order_by("name")
     if listed := [skill for skill in bound if skill.ref in allowlist and skill.is_enabled]:
         found[ANY_SKILL], allowlist = (skills.LOADER, *skills.loader_for(listed)), [*allowlist, ANY_SKILL]

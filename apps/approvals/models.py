@@ -7,6 +7,8 @@ from apps.tenancy.models import Scoped
 
 class Approval(Scoped):
     id_prefix = "apr"
+    #: Begins the `target` of a request that a workflow's node makes. The node's key follows.
+    OF_A_NODE = "approval:"
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -39,6 +41,10 @@ class Approval(Scoped):
 
     def __str__(self) -> str:
         return self.target
+
+    @property
+    def is_of_a_node(self) -> bool:
+        return self.target.startswith(self.OF_A_NODE)
 
     @property
     def status(self) -> str:

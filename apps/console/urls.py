@@ -1,6 +1,9 @@
-from django.urls import path
+from typing import Any
+
+from django.urls import URLPattern, path
 from django.views.generic import RedirectView
 
+from apps.agents.definitions import AGENTS
 from apps.console.views import (
     account,
     agents,
@@ -13,21 +16,45 @@ from apps.console.views import (
     hosts,
     questions,
     runs,
+    schedules,
     steering,
     tools,
     versions,
+    workflows,
 )
+from apps.ledger.versioning import VersionedSection
+from apps.workflows.definitions import WORKFLOWS
 
 app_name = "console"
+
+
+def _version_pages(section: VersionedSection[Any]) -> list[URLPattern]:
+    root, kind, given = f"{section.key}/<name>", section.kind, {"section": section}
+    return [
+        path(f"{root}/delete/", versions.delete, given, name=f"delete_{kind}"),
+        path(f"{root}/versions/", versions.index, given, name=f"{kind}_versions"),
+        path(f"{root}/rollback/", versions.restore, given, name=f"roll_back_{kind}"),
+    ]
+
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="console:agents")),
     path("agents/", agents.index, name="agents"),
     path("new-agent/", agents.edit, name="new_agent"),
     path("agents/<name>/", agents.edit, name="agent"),
-    path("agents/<name>/delete/", agents.delete, name="delete_agent"),
-    path("agents/<name>/versions/", versions.index, name="agent_versions"),
-    path("agents/<name>/rollback/", versions.restore, name="roll_back_agent"),
+    *_version_pages(AGENTS),
+    path("workflows/", workflows.index, name="workflows"),
+    path("new-workflow/", workflows.edit, name="new_workflow"),
+    path("workflows/<name>/", workflows.edit, name="workflow"),
+    path("workflows/<name>/run/", workflows.start, name="start_workflow"),
+    path("workflows/<name>/test/", workflows.start, {"is_test": True}, name="test_workflow"),
+    *_version_pages(WORKFLOWS),
+    path("schedules/", schedules.index, name="schedules"),
+    path("schedule-preview/", schedules.preview, name="schedule_preview"),
+    path("new-schedule/", schedules.edit, {"kind": "schedule"}, name="new_schedule"),
+    path("schedules/<name>/", schedules.edit, {"kind": "schedule"}, name="schedule"),
+    path("new-trigger/", schedules.edit, {"kind": "trigger"}, name="new_trigger"),
+    path("triggers/<name>/", schedules.edit, {"kind": "trigger"}, name="trigger"),
     path("chat/", chat.index, name="chats"),
     path("chat/<name>/", chat.conversation, name="chat"),
     path("runs/", runs.index, name="runs"),

@@ -52,6 +52,20 @@ def read_json(text: str, *, unique_keys: bool = False) -> Any:
     return value
 
 
+def read_loosely(text: str) -> Any:
+    """JSON if it is that, and otherwise the text."""
+    try:
+        return read_json(text)
+    except Invalid:
+        return text
+
+
+def write_loosely(value: Any) -> str:
+    """On one line, so that `read_loosely` gives it back."""
+    is_plain = isinstance(value, str) and value.isprintable() and read_loosely(value) == value
+    return value if is_plain else json.dumps(value, ensure_ascii=False)
+
+
 def check_nesting(value: Any) -> None:
     level = [value]
     for _ in range(MAX_NESTING + 1):

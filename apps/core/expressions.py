@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any
@@ -43,21 +43,31 @@ def expressions_in(template: Any, place: str = "") -> Iterator[tuple[str, str]]:
 
 def render(template: Any, values: Mapping[str, Any], place: str = "") -> Any:
     """A string that is one expression keeps its type. Fields and items that are `ABSENT` are left out."""
+    return fill(template, lambda source, where: evaluate(source, values, where), place)
+
+
+def fill(template: Any, value_of: Callable[[str, str], Any], place: str) -> Any:
+    """As `render`. `value_of` is given each expression and its place."""
     if isinstance(template, dict):
-        fields = {key: render(item, values, join_place(place, key)) for key, item in template.items()}
+        fields = {key: fill(item, value_of, join_place(place, key)) for key, item in template.items()}
         return {key: value for key, value in fields.items() if value is not ABSENT}
     if isinstance(template, list):
-        items = [render(item, values, join_place(place, index)) for index, item in enumerate(template)]
+        items = [fill(item, value_of, join_place(place, index)) for index, item in enumerate(template)]
         return [item for item in items if item is not ABSENT]
     if not isinstance(template, str):
         return template
     parts: list[Any] = _split(template, place)
-    parts[1::2] = [_evaluate(source, values, place) for source in parts[1::2]]
+    parts[1::2] = [value_of(source, place) for source in parts[1::2]]
     if len(parts) == 3 and parts[0] == parts[2] == "":
         return parts[1]
     if any(part is ABSENT for part in parts):
         raise _failed(place, is_missing=True)
     return "".join(map(as_text, parts))
+
+
+def is_one_expression(text: str) -> bool:
+    parts = _split(text, "")
+    return len(parts) == 3 and parts[0] == parts[2] == ""
 
 
 def as_text(value: Any) -> str:
@@ -81,7 +91,7 @@ def _split(text: str, place: str) -> list[str]:
     return [*parts, text[position:]]
 
 
-def _evaluate(source: str, values: Mapping[str, Any], place: str) -> Any:
+def evaluate(source: str, values: Mapping[str, Any], place: str) -> Any:
     # A plain name is looked up here, since CEL would reorder an object's keys and refuse a large number.
     if _PATH.fullmatch(source) and (names := ["".join(name) for name in _NAME.findall(source)])[0] in values:
         value: Any = values

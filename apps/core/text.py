@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any
 
@@ -50,3 +51,7 @@ def suggest(name: str, known: list[str]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     nearest = get_close_matches(name[:100].lower(), known, n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def as_utc(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")

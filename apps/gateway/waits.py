@@ -44,14 +44,14 @@ def of(actor: Actor, run: Run) -> list[Wait]:
 
 
 def _for_approval(approval: Approval) -> Wait:
-    message = f"The call to {approval.target} needs approval."
+    message = f"{'The node' if approval.is_of_a_node else 'The call to'} {approval.target} needs approval."
     return Wait(APPROVAL, approval.id, message, page_of("approvals", approval.id), approval.step, approval)
 
 
 def _for_input(asked: Asked) -> Wait:
-    call = asked.question.tool_call
-    reason = CLIENT if call.tool.startswith(CLIENT_TOOL_PREFIX) else INPUT
-    return Wait(reason, asked.question.id, asked.message, page_of("runs", call.run_id), call.step, asked)
+    step = asked.question.step
+    reason = CLIENT if step.target.startswith(CLIENT_TOOL_PREFIX) else INPUT
+    return Wait(reason, asked.question.id, asked.message, page_of("runs", step.run_id), step, asked)
 
 
 def _for_doubt(call: ToolCall) -> Wait:

@@ -20,17 +20,19 @@ from apps.ledger.models import Run, Subject, ToolCall
 from apps.observe.calls import show_calls
 from apps.observe.reading import show_run
 from apps.observe.representations import RunSerializer, StartedRunSerializer, ToolCallSerializer
+from apps.observe.responses import started
 from apps.tenancy.actors import Actor
 from apps.tenancy.members import find_member
 from apps.tenancy.models import Membership, ServiceAccount
 from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedViewSet
 from apps.tools import questions
+from apps.workflows.definitions import WORKFLOWS
 
 
 class ResumeSerializer(Strict):
     input = serializers.JSONField(default=None, allow_null=True, help_text="For a run that asks for some.")
-    decline = serializers.BooleanField(default=False, help_text="Tell the tool that it gets no input.")
+    decline = serializers.BooleanField(default=False, help_text="Tell what asks that it gets no input.")
     question_id = serializers.CharField(
         default="", help_text="By default the oldest of the run's `questions`."
     )
@@ -92,7 +94,7 @@ class RunControlViewSet(ScopedViewSet):
         run = reruns.retry(
             self.actor, source, starting.labels_of(request, values), values["deadline_seconds"]
         )
-        return self._started(run, seconds)
+        return started(self.actor, run, seconds)
 
     @extend_schema(
         request=ReplaySerializer,
@@ -109,7 +111,7 @@ class RunControlViewSet(ScopedViewSet):
             return Response(WritesSerializer({"writes": writes}).data)
         labels = starting.labels_of(request, values)
         run = reruns.replay(self.actor, source, plan, labels, values["deadline_seconds"])
-        return self._started(run, query["wait"])
+        return started(self.actor, run, query["wait"])
 
     def _steer(
         self, request: Request, run_id: str, change: Callable[[Actor, Run], None], body: type[Strict]
@@ -125,10 +127,6 @@ class RunControlViewSet(ScopedViewSet):
         return Response(
             RunSerializer(show_run(self.actor, starting.after_waiting(self.actor, run, seconds))).data
         )
-
-    def _started(self, run: Run, seconds: float) -> Response:
-        shown = show_run(self.actor, starting.after_waiting(self.actor, run, seconds))
-        return Response(StartedRunSerializer(shown).data, status=202)
 
 
 class ToolCallQuery(PeriodQuery):
@@ -168,6 +166,12 @@ class ToolCallViewSet(ScopedViewSet):
 
 class GrantQuery(serializers.Serializer[Any]):
     agent = serializers.CharField(required=False)
+    workflow = serializers.CharField(required=False)
+
+
+def _subjects_in(actor: Actor, query: dict[str, Any]) -> list[Subject]:
+    sections: dict[str, Any] = {"agent": AGENTS, "workflow": WORKFLOWS}
+    return [section.find(actor, query[kind]) for kind, section in sections.items() if kind in query]
 
 
 class GrantViewSet(ScopedViewSet):
@@ -180,10 +184,8 @@ class GrantViewSet(ScopedViewSet):
 
     @extend_schema(parameters=[GrantQuery])
     def list(self, request: Request) -> Response:
-        name = validated(GrantQuery, request.query_params.dict()).get("agent")
-        return self.page(
-            grants.tables(self.actor, **({"content_object": AGENTS.find(self.actor, name)} if name else {}))
-        )
+        named = _subjects_in(self.actor, validated(GrantQuery, request.query_params.dict()))
+        return self.page(grants.tables(self.actor, **({"content_object__in": named} if named else {})))
 
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
         return Response(self.get_serializer(grants.find(self.actor, id)).data)
@@ -244,10 +246,6 @@ class AccessViewSet(ScopedViewSet):
             members = members.filter(id=find_member(query["member"]).id)
         if "service_account" in query:
             members = members.filter(id=ServiceAccount.find(query["service_account"]).member_id)
-        subjects: Any = (
-            [AGENTS.find(self.actor, query["agent"])]
-            if "agent" in query
-            else Subject.present().order_by("name")
-        )
+        subjects = _subjects_in(self.actor, query) or Subject.present().order_by("name")
         standings = explaining.explain(self.actor, [*(self.paginate_queryset(members) or [])], [*subjects])
         return self.get_paginated_response(StandingSerializer(standings, many=True).data)

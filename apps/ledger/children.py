@@ -22,6 +22,8 @@ from apps.tenancy.models import Workspace
 MAX_DEPTH = 5
 #: Depth alone would still let each level multiply the runs of the one above.
 MAX_DESCENDANTS = 500
+#: A workflow's children were drawn by a person, and not chosen by a model.
+MAX_DESCENDANTS_OF_WORKFLOW = 20_000
 
 _INHERITED = (
     "workspace_id",
@@ -40,11 +42,11 @@ _INHERITED = (
 
 
 async def call_child(
-    journal: Journal, key: str, ref: str, arguments: Any, input_of: Callable[[Any], Any]
+    journal: Journal, key: str, ref: str, arguments: Any, input_of: Callable[[Any], Any] | None = None
 ) -> Outcome:
     """Runs the published version of the subject that `ref` names, such as `agent:triage`.
 
-    `input_of` makes the child's input from the arguments, or raises `Invalid`.
+    `input_of` makes the child's input from the arguments, or raises `Invalid`. By default they are it.
     """
     request_hash = fingerprint(journal.run, [ref, arguments])
     step = journal.recorded(key, request_hash)
@@ -61,11 +63,11 @@ async def call_child(
     return journal.precedent.confirm(key, outcome) if journal.run.origin == Origin.RECORDED else outcome
 
 
-def collect_all(journal: Journal, status: Status) -> Suspended | None:
-    """For a run that is about to end as `status`. Returns what it must still wait for."""
+def collect_all(journal: Journal, status: Status, prefix: str = "") -> Suspended | None:
+    """For a run, or its steps under `prefix`, about to end as `status`. Returns what is still awaited."""
     waits = []
-    for step in journal.steps.values():
-        if step.child_id and not step.has_ended:
+    for step in journal.open_steps(prefix):
+        if step.child_id:
             try:
                 _collect(journal, step, is_cut_short=status in CUT_SHORT)
             except Suspended as wait:
@@ -73,7 +75,7 @@ def collect_all(journal: Journal, status: Status) -> Suspended | None:
     return waits[0] if waits else None
 
 
-def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any]) -> Outcome:
+def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any] | None) -> Outcome:
     parent, precedent, entry = journal.run, journal.precedent, Entry(journal, step, arguments)
     if recorded := precedent.inherited(step.key, step.target, arguments):
         return entry.take_over(recorded)
@@ -82,14 +84,12 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
         raise diverged(step.key, difference)
     try:
         child = _draft_child(parent, step.target)
-        child_input = input_of(arguments)
     except SoitError as error:
-        gate = "schema" if isinstance(error, Invalid) else "allowlist"
-        return entry.refuse(gate, error, Workspace.objects.get(id=parent.workspace_id).policy_revision)
+        return _refuse(entry, "allowlist", error)
     try:
         rights.permit(require_actor_behind(parent.principal_id, parent.api_key_id), child)
     except SoitError as error:
-        return entry.refuse("identity", error, Workspace.objects.get(id=parent.workspace_id).policy_revision)
+        return _refuse(entry, "identity", error)
     source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
     if precedent.is_retry and step.key in precedent.child_ids and source is None:
         message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."
@@ -98,6 +98,10 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
         raise diverged(step.key, "The record has no run of it.")
     if source is not None:
         _descend_from(child, source, parent.origin)
+    try:
+        child_input = services.checked_input(child, input_of(arguments) if input_of else arguments)
+    except Invalid as error:
+        return _refuse(entry, "schema", error)
     creation = services.queue(child, child_input)
     child.request_hash = fingerprint(child, child_input)
     step.child = child
@@ -109,6 +113,10 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     commit.apply()
     journal.steps[step.key] = step
     raise _waiting_for(child)
+
+
+def _refuse(entry: Entry, gate: str, error: SoitError) -> Outcome:
+    return entry.refuse(gate, error, Workspace.objects.get(id=entry.run.workspace_id).policy_revision)
 
 
 def _descend_from(child: Run, source: Run, origin: str) -> None:
@@ -126,10 +134,9 @@ def _draft_child(parent: Run, ref: str) -> Run:
     if parent.depth >= MAX_DEPTH:
         raise SoitError(Code.FORBIDDEN, f"Runs may be nested {MAX_DEPTH} deep. Check {ref} for a cycle.")
     root_id = parent.root_id or parent.id
-    if Run.objects.filter(root_id=root_id).count() >= MAX_DESCENDANTS:
-        raise SoitError(
-            Code.FORBIDDEN, f"One run may lead to {MAX_DESCENDANTS} others. Check {ref} for a cycle."
-        )
+    most = MAX_DESCENDANTS_OF_WORKFLOW if "workflow" in _modes_above(parent) else MAX_DESCENDANTS
+    if Run.objects.filter(root_id=root_id).count() >= most:
+        raise SoitError(Code.FORBIDDEN, f"One run may lead to {most} others. Check {ref} for a cycle.")
     if (subject := Subject.present().filter(kind=kind, name=name).first()) is None:
         raise SoitError(Code.NOT_FOUND, f"{ref} no longer exists. Publish {parent.name} without it.")
     child = Run(
@@ -145,6 +152,11 @@ def _draft_child(parent: Run, ref: str) -> Run:
         **{field: getattr(parent, field) for field in _INHERITED},
     )
     return services.with_salt(child)
+
+
+def _modes_above(parent: Run) -> list[str]:
+    """Its own, and that of the run at the top of its tree."""
+    return [parent.mode, *([parent.root.mode] if parent.root else [])]
 
 
 def _collect_when_known(journal: Journal, step: Step) -> Outcome:

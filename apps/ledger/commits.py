@@ -17,7 +17,18 @@ from apps.core.leases import LeaseLost
 from apps.core.models import Row
 from apps.core.text import clip
 from apps.ledger import content, live
-from apps.ledger.models import Artifact, Content, CostEntry, Question, Run, RunEvent, Step, ToolCall, Work
+from apps.ledger.models import (
+    Artifact,
+    Content,
+    CostEntry,
+    Question,
+    Run,
+    RunEvent,
+    Step,
+    StepType,
+    ToolCall,
+    Work,
+)
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.waking import wake
 from apps.outbox import services as outbox
@@ -86,7 +97,9 @@ class Commit:
 
     def taint(self, step: Step) -> None:
         """Marks the run if the step brings it text from an untrusted source."""
-        if step.decisions.get("untrusted") and (step.attempts or step.child_id):
+        if step.decisions.get("untrusted") and (
+            step.attempts or step.type in (StepType.CHILD, StepType.NODE)
+        ):
             self.set(self.run, untrusted=True)
 
     def notify(self, event_type: str, **data: Any) -> None:

@@ -21,6 +21,9 @@ from apps.tenancy.models import Scoped
 
 logger = logging.getLogger(__name__)
 
+#: A query takes only so many parameters.
+_MOST_NAMED = 10_000
+
 
 @dataclass(frozen=True)
 class Kept:
@@ -83,8 +86,9 @@ class Contents:
     def __init__(self, runs: Iterable[Run], digests: Iterable[str] | None = None) -> None:
         self._runs = {run.id: run for run in runs}
         rows = Content.objects.filter(run_id__in=self._runs).select_related("artifact")
-        if digests is not None:
-            rows = rows.filter(digest__in=[digest for digest in digests if digest])
+        wanted = set(filter(None, digests or ()))
+        if digests is not None and len(wanted) <= _MOST_NAMED:
+            rows = rows.filter(digest__in=wanted)
         self._rows = {(row.run_id, row.digest): row for row in rows}
 
     def row(self, run_id: str, digest: str) -> Content | None:

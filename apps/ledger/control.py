@@ -3,6 +3,8 @@
 A run that nobody holds is moved here and now. One that is held is only marked, and its holder acts on that.
 """
 
+from collections.abc import Collection
+
 from django.db import transaction
 from django.db.models.functions import Now
 
@@ -58,6 +60,15 @@ def resume(actor: Actor, run: Run) -> None:
     audit.event(actor, "run.resumed", run, run_id=run.id).save()
 
 
+@transaction.atomic
+def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
+    """For the holder of a run that has no more use for them."""
+    lock_line(parent)
+    below = Run.objects.filter(id__in=child_ids, ended_at=None).exclude(halt__in=CUT_SHORT)
+    for child in below.select_for_update(no_key=True).order_by("id"):
+        _halt(audit.SYSTEM, _family_of(child), Status.CANCELED, "run.canceled")
+
+
 def lock_line(run: Run) -> list[Run]:
     """Locks the run and its ancestors from the top down, and returns them in that order, read afresh."""
     ids = [run.id]
@@ -91,13 +102,17 @@ def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
         refusal = f"A direct call cannot be {verb}. " * (verb != "canceled")
         message = f"{refusal}A direct call can be canceled only while it awaits a person."
         raise SoitError(Code.CONFLICT, message)
+    return ancestors, _family_of(run)
+
+
+def _family_of(run: Run) -> list[Run]:
     family, level = [], [run]
     # A parent that is locked can start no child, so none is missed.
     while level:
         family += level
         below = Run.objects.filter(parent__in=level, ended_at=None)
         level = list(below.select_for_update(no_key=True).order_by("id"))
-    return ancestors, family
+    return family
 
 
 def _refuse_if_over(run: Run) -> None:
@@ -106,7 +121,7 @@ def _refuse_if_over(run: Run) -> None:
         raise SoitError(Code.CONFLICT, f"The run {state}, so there is nothing to change.")
 
 
-def _halt(actor: Actor, family: list[Run], status: Status, action: str) -> None:
+def _halt(actor: audit.Author, family: list[Run], status: Status, action: str) -> None:
     for run in reversed(family):
         if run.halt in CUT_SHORT:
             continue

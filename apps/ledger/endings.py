@@ -25,23 +25,34 @@ def reason_for(status: str) -> SoitError:
     return SoitError(Code.DEADLINE_EXCEEDED, "The run passed its deadline. What it had already done stands.")
 
 
-def calls_in(journal: Journal, *statuses: Status) -> list[Entry]:
-    steps = journal.steps.values()
+def calls_in(journal: Journal, *statuses: Status, prefix: str = "") -> list[Entry]:
+    steps = journal.open_steps(prefix)
     return [Entry(journal, step) for step in steps if step.status in statuses and step.type != StepType.CHILD]
 
 
 def recover(journal: Journal) -> None:
     """Deals with what happened while nobody held the run: calls left in flight, and people's answers."""
     load_steps(journal)
+    take_in_answers(journal)
+    for entry in calls_in(journal, Status.RUNNING):
+        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
+            entry.abandon(cut_off())
+        elif entry.is_in_flight:
+            entry.retry(Ending.UNKNOWN, cut_off(), None)
+
+
+def take_in_answers(journal: Journal) -> None:
     for entry in calls_in(journal, Status.PAUSED):
         if resolution := resolution_of(entry.step):
             contents = Contents([journal.run], [resolution.digest])
             entry.take_in(resolution, outcome_given(resolution, entry.step, contents))
-    for entry in calls_in(journal, Status.RUNNING):
-        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
-            entry.abandon(cut_off())
-        else:
-            entry.retry(Ending.UNKNOWN, cut_off(), None)
+
+
+def close_calls(journal: Journal, error: SoitError, status: Status, prefix: str = "") -> None:
+    """Leaves open only the children, and the calls in doubt."""
+    unsettled = (Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT)
+    for entry in calls_in(journal, *unsettled, prefix=prefix):
+        entry.abandon(cut_off() if entry.is_in_flight else error, status)
 
 
 def give_up(journal: Journal) -> None:
@@ -70,10 +81,7 @@ def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> 
     run, error, status = journal.run, outcome.error, status or outcome.status
     if error is not None:
         load_steps(journal)
-        for entry in calls_in(
-            journal, Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT
-        ):
-            entry.abandon(cut_off() if entry.step.status == Status.RUNNING else error, status)
+        close_calls(journal, error, status)
     if (wait := children.collect_all(journal, status)) is not None:
         return park(journal, wait)
     commit = Commit(run, () if status in CUT_SHORT else CUT_SHORT)

@@ -60,7 +60,7 @@ class Entry:
         self._input = recorded_input
         #: If so, a direct call's run outlasts this step's failure.
         self.has_fallbacks = False
-        #: The idempotency key that the same call had in the run that this one retries.
+        #: The idempotency key that the same call had in the run that this one retries, or its executor's.
         self.inherited_key = ""
         self._findings: list[dict[str, Any]] = []
         self.tool_call: ToolCall | None = None
@@ -84,6 +84,10 @@ class Entry:
     def may_have_happened(self) -> bool:
         """An attempt that changes things left and was never answered, by the far side or by a person."""
         return self.changes_things and (Ending.UNKNOWN in self.step.endings or self.is_held_open)
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.step.status == Status.RUNNING and self.step.type != StepType.NODE
 
     @property
     def is_held_open(self) -> bool:
@@ -112,11 +116,11 @@ class Entry:
         self, gate: str, error: SoitError, revision: int | None, *, will_pass: bool = False
     ) -> Outcome:
         commit = self._begin()
-        has_tried = any(step.attempts for step in self.journal.steps.values())
-        did_nothing = not has_tried or (will_pass and not self.may_have_happened)
         # The caller may use the key again, unless that would only ask the approvers once more.
-        if self.journal.has_caller and did_nothing and gate != "approval":
-            commit.set(self.run, idempotency_key="")
+        if self.journal.has_caller and gate != "approval":
+            has_tried = any(step.attempts for step in self.journal.steps.values())
+            if not has_tried or (will_pass and not self.may_have_happened):
+                commit.set(self.run, idempotency_key="")
         refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
         refusal |= {name: error.details[name] for name in _CAUSES if name in error.details}
         refusal |= {"verdict": error.details["reason"]} if "reason" in error.details else {}
@@ -203,6 +207,7 @@ class Entry:
         commit = self._end_attempt(ending, None, None)
         kept = content.keep(self.run, {"asks": asks, "state": state}, f"{self.step.key}-question")
         question = Question(
+            step=self.step,
             tool_call=self.tool_call,
             attempt=len(self.step.attempts),
             digest=kept.digest,
@@ -234,8 +239,7 @@ class Entry:
         self, error: SoitError, status: Status = Status.FAILED, ending: Ending = Ending.UNKNOWN
     ) -> None:
         """Closes a step that nobody will try again. `ending` is for its attempt in flight, if it has one."""
-        in_flight = self.step.status == Status.RUNNING
-        commit = self._end_attempt(ending, error, None) if in_flight else self._begin()
+        commit = self._end_attempt(ending, error, None) if self.is_in_flight else self._begin()
         if self.step.status == Status.WAITING_APPROVAL:
             commit.sequels += [partial(hook, self.step) for hook in when_abandoned]
         if self.may_have_happened:
@@ -257,6 +261,8 @@ class Entry:
             commit.taint(self.step)
             commit.move(self.step, outcome.status, outcome.error, resolution=resolution.outcome)
         commit.apply()
+        if outcome is not None:
+            self.journal.outcomes[self.step.key] = outcome
 
     def suspension(self) -> Suspended:
         assert self.tool_call is not None

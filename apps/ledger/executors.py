@@ -15,7 +15,7 @@ class Executor:
     pin: Callable[[Run, Any], Any]
     #: Runs from the top each time, and returns the output. Recorded steps answer from the journal.
     execute: Callable[[Journal], Awaitable[Any]]
-    #: Checks the input that a replay is given in place of its source's. Raises `Invalid`.
+    #: Checks a run's input, and returns it as the run is to have it. Raises `Invalid`.
     read_input: Callable[[Run, Any], Any]
 
 

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.ledger import grants
-from apps.ledger.models import Level, Subject
+from apps.ledger.models import KINDS, Level, Subject
 from apps.tenancy.forms import RowForm
 from apps.tenancy.models import Group, Membership, ServiceAccount
 
@@ -11,7 +11,8 @@ from apps.tenancy.models import Group, Membership, ServiceAccount
 class GrantForm(RowForm):
     places = dict.fromkeys(grants.HOLDERS, "holder")
 
-    agent = forms.ChoiceField()
+    agent = forms.ChoiceField(required=False)
+    workflow = forms.ChoiceField(required=False, help_text="Choose this or an agent.")
     holder = forms.ChoiceField(label="For")
     permission = forms.ChoiceField(
         choices=Level, initial=Level.RUN.value, help_text="Run includes view, and edit includes both."
@@ -19,7 +20,11 @@ class GrantForm(RowForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("agent", Subject.present().filter(kind="agent"))
+        has_workflows = Subject.present().filter(kind="workflow").exists()
+        for kind in KINDS:
+            self.offer(kind, Subject.present().filter(kind=kind), blank="" if has_workflows else None)
+        if not has_workflows:
+            del self.fields["workflow"]
         holders: dict[str, Any] = {
             "group": Group.objects.all(),
             "member": Membership.of_people(),
@@ -36,4 +41,4 @@ class GrantForm(RowForm):
 
     def perform(self) -> Any:
         kind, _, name = self.cleaned_data["holder"].partition(":")
-        return grants.give(self.actor, {**self.given("agent", "permission"), kind: name})
+        return grants.give(self.actor, {**self.given(*(self.fields.keys() - {"holder"})), kind: name})

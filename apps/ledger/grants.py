@@ -10,13 +10,12 @@ from rest_framework import serializers
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.core.ids import is_id
 from apps.core.serializers import Definition, validated
-from apps.core.text import suggest
 from apps.ledger import rights
-from apps.ledger.models import Grant, GroupGrant, Level, MemberGrant, Subject, level_of
+from apps.ledger.models import KINDS, Grant, GroupGrant, Level, MemberGrant, Subject, level_of
+from apps.ledger.references import SubjectName, subject_among
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import REFERS_TO_REFUSED, NameOf
+from apps.tenancy.definitions import NameOf
 from apps.tenancy.groups import MemberEmail
 from apps.tenancy.members import find_member
 from apps.tenancy.models import Group, Membership, ServiceAccount
@@ -25,27 +24,10 @@ from apps.tenancy.roles import Action, Role
 HOLDERS = ("member", "group", "service_account")
 
 
-class SubjectName(serializers.CharField):
-    """The name or id of a subject of the field's own kind, read as its name."""
-
-    def to_internal_value(self, data: Any) -> str:
-        self.run_validators(given := super().to_internal_value(data))
-        subjects = Subject.present().filter(kind=self.field_name)
-        if found := subjects.filter(**{"id" if is_id(given) else "name": given}).first():
-            return found.name
-        if any(
-            issubclass(model, Subject) and name == given for model, name in self.context.get("refused", ())
-        ):
-            raise serializers.ValidationError(REFERS_TO_REFUSED)
-        hint = suggest(given, list(subjects.filter(restricted=False).values_list("name", flat=True)))
-        raise serializers.ValidationError(
-            f"There is no {self.field_name} {given!r}.{hint or ' Add it first.'}"
-        )
-
-
 class GrantSerializer(Definition):
     id = serializers.CharField(read_only=True)
-    agent = SubjectName(max_length=100)
+    agent = SubjectName("agent", default=None, allow_null=True)
+    workflow = SubjectName("workflow", default=None, allow_null=True)
     permission = serializers.ChoiceField(Level.values, help_text="Each includes the ones before it.")
     member = MemberEmail(must_belong=True, default=None, allow_null=True)
     group = NameOf(Group, default=None, allow_null=True)
@@ -53,6 +35,7 @@ class GrantSerializer(Definition):
     created_at = serializers.DateTimeField(read_only=True)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        subject_among(attrs)
         if sum(attrs[holder] is not None for holder in HOLDERS) != 1:
             raise serializers.ValidationError(
                 {"member": "Give exactly one of member, group and service_account."}
@@ -74,6 +57,7 @@ def describe(grant: Grant) -> dict[str, Any]:
         holder = {"member": grant.user.email}
     subject = grant.content_object
     return {
+        **dict.fromkeys(KINDS),
         subject.kind: subject.name,
         "permission": level_of(grant).value,
         **dict.fromkeys(HOLDERS),
@@ -83,7 +67,7 @@ def describe(grant: Grant) -> dict[str, Any]:
 
 def name_of(described: dict[str, Any]) -> str:
     holder = next(described[holder] for holder in HOLDERS if described[holder])
-    return f"{described['permission']} on {described['agent']} for {holder}"
+    return f"{described['permission']} on {subject_among(described)[1]} for {holder}"
 
 
 def tables(actor: Actor, **narrowing: Any) -> tuple[QuerySet[Any], ...]:
@@ -114,7 +98,8 @@ def give(actor: Actor, data: Any) -> Grant:
     actor.require(Action.MANAGE_MEMBERS)
     actor.workspace.lock()
     values = validated(GrantSerializer, data)
-    subject = Subject.objects.get(kind="agent", name=values["agent"], deleted_at=None)
+    kind, name = subject_among(values)
+    subject = Subject.present().get(kind=kind, name=name)
     if any(describe(grant) == values for grant in visible_grants(actor, content_object=subject)):
         raise SoitError(Code.CONFLICT, "They already have this grant.")
     if values["group"]:

@@ -1,4 +1,4 @@
-"""Takes a run's lease and keeps it, and tells its holder when the run is halted or lost meanwhile."""
+"""Takes a run's lease and keeps it, and tells its holder when the run is due, halted or lost meanwhile."""
 
 import asyncio
 import contextvars
@@ -66,6 +66,11 @@ async def holding(journal: Journal) -> AsyncIterator[None]:
         del _held[journal]
 
 
+def clear_mark(journal: Journal) -> None:
+    """For a holder that is about to look again at all that it waits for. The mark of a halt stands."""
+    Run.objects.filter(id=journal.run.id, lease_epoch=journal.run.lease_epoch, halt="").update(due_at=None)
+
+
 async def until_nothing_is_held() -> None:
     while _held:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
@@ -82,12 +87,19 @@ async def _look_out() -> None:
         with suppress(*outages.ERRORS):
             found = await in_database(_read, [journal.run.id for journal in journals]) if journals else {}
             for journal in journals:
-                epoch, journal.halt = found[journal.run.id]
+                epoch, journal.halt, is_due = found[journal.run.id]
+                if is_due:
+                    journal.is_due.set()
                 if journal.halt in CUT_SHORT or epoch != journal.run.lease_epoch:
                     journal.is_moot.set()
 
 
-def _read(run_ids: list[str]) -> dict[str, tuple[int, str]]:
-    rows = Run.objects.filter(id__in=run_ids).values_list("id", "lease_epoch", "halt", "deadline_at")
+def _read(run_ids: list[str]) -> dict[str, tuple[int, str, bool]]:
+    rows = Run.objects.filter(id__in=run_ids).values_list(
+        "id", "lease_epoch", "halt", "deadline_at", "due_at"
+    )
     with unscoped():
-        return {run_id: (epoch, halt_of(asked, deadline)) for run_id, epoch, asked, deadline in rows}
+        return {
+            run_id: (epoch, halt_of(asked, deadline), due_at is not None)
+            for run_id, epoch, asked, deadline, due_at in rows
+        }

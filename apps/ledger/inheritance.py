@@ -1,11 +1,32 @@
 """Which of a stopped run's outcomes its retry takes over. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from apps.core.errors import Code
 from apps.ledger.models import Effect, Resolution, Run, Step, StepType
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
+
+#: Given a run, its steps and the outcomes of those that it made itself, the keys that are taken over.
+Rule = Callable[[Run, Sequence[Step], Mapping[str, Outcome]], set[str]]
+
+#: By mode, for an executor whose order of steps does not show what it acted on.
+rules: dict[str, Rule] = {}
+
+
+def inherited_keys(run: Run, steps: Sequence[Step], outcomes: Mapping[str, Outcome]) -> set[str]:
+    if rule := rules.get(run.mode):
+        return rule(run, steps, outcomes)
+    return {
+        one.key for one in steps if one.key in outcomes and is_inherited(run, steps, one, outcomes[one.key])
+    }
+
+
+def was_failed_by_a_person(step: Step) -> bool:
+    # A step that is still paused has an outcome only because a person answered after the run had ended.
+    return step.status == Status.PAUSED or any(
+        attempt.get("resolution") == Resolution.Answer.FAIL for attempt in step.attempts[-1:]
+    )
 
 
 def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) -> bool:
@@ -33,8 +54,5 @@ def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) 
 def _reached_the_far_side(step: Step) -> bool:
     if step.type != StepType.TOOL or not step.attempts:
         return False
-    last = step.attempts[-1]
-    # A step that is still paused has an outcome only because a person failed it after the run had ended.
-    if step.status == Status.PAUSED or last.get("resolution") == Resolution.Answer.FAIL:
-        return True
-    return step.tool_call.effect == Effect.WRITE and last.get("outcome") in (Ending.ERRORED, Ending.REJECTED)
+    got_an_error = step.attempts[-1].get("outcome") in (Ending.ERRORED, Ending.REJECTED)
+    return was_failed_by_a_person(step) or (step.tool_call.effect == Effect.WRITE and got_an_error)

@@ -3,8 +3,10 @@
 import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
+from apps.core.canonical import canonical
 from apps.core.errors import Code, SoitError
 from apps.core.leases import Lease
 from apps.ledger import precedents
@@ -44,10 +46,24 @@ class Journal:
     halt: str = ""
     #: Set once nobody wants the answers of the reads in flight.
     is_moot: asyncio.Event = field(default_factory=asyncio.Event)
+    #: Set when something that a branch waits for may have come.
+    is_due: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def run(self) -> Run:
         return self.lease.row
+
+    @cached_property
+    def has_new_input(self) -> bool:
+        """It is a retry, and was given another input than a run before it had."""
+        return any(canonical(earlier) != canonical(self.input) for earlier in self.precedent.inputs)
+
+    def open_steps(self, prefix: str = "") -> list[Step]:
+        # Copied first, since branches add steps from other threads.
+        steps = list(self.steps.values())
+        return [
+            one for one in steps if one.key.startswith(prefix) and not (one.has_ended or one._state.adding)
+        ]
 
     def recorded(self, key: str, request_hash: str) -> Step | None:
         step = self.steps.get(key)
@@ -61,16 +77,26 @@ class Journal:
 
 
 def load_steps(journal: Journal) -> None:
-    steps = Step.objects.filter(run=journal.run).select_related("tool_call").order_by("id")
+    steps = Step.objects.filter(run=journal.run, is_folded=False).select_related("tool_call").order_by("id")
     journal.steps = {step.key: step for step in steps}
 
 
 def load_content(journal: Journal) -> None:
     run = journal.run
-    contents = Contents([run])
+    outputs = [step.output_digest for step in journal.steps.values()]
+    contents = Contents([run], [run.input_digest, run.pinned_digest, *outputs])
     journal.input = contents.value(run.id, run.input_digest)
     journal.pinned = contents.value(run.id, run.pinned_digest) if run.pinned_digest else None
     journal.outcomes = {
         key: outcome_of(step, contents) for key, step in journal.steps.items() if step.has_ended
     }
     journal.precedent = precedents.load(run)
+
+
+def recorded_inputs(journal: Journal) -> dict[str, Any]:
+    """By key, the input of each step that is open, or that this run's retry has yet to come to."""
+    earlier = journal.precedent.steps if journal.precedent.is_retry and not journal.has_new_input else {}
+    steps = [*(one.step for key, one in earlier.items() if key not in journal.steps), *journal.open_steps()]
+    runs = {step.run_id: journal.run if step.run_id == journal.run.id else step.run for step in steps}
+    contents = Contents(runs.values(), [step.input_digest for step in steps])
+    return {step.key: contents.value(step.run_id, step.input_digest) for step in steps if step.input_digest}

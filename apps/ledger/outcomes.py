@@ -44,6 +44,8 @@ class Outcome:
     error: SoitError | None = None
     #: A gate stopped it, as opposed to the far side failing.
     refused: bool = False
+    #: Its executor had no need of it.
+    skipped: bool = False
 
     @property
     def stored(self) -> Any:
@@ -51,10 +53,12 @@ class Outcome:
 
     @property
     def status(self) -> Status:
-        return Status.FAILED if self.error else Status.SUCCEEDED
+        return Status.FAILED if self.error else Status.SKIPPED if self.skipped else Status.SUCCEEDED
 
 
 def outcome_of(step: Step, contents: Contents) -> Outcome:
+    if step.status == Status.SKIPPED:
+        return Outcome(skipped=True)
     output = contents.value(step.run_id, step.output_digest)
     if step.status == Status.SUCCEEDED:
         return Outcome(output)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.text import suggest
 from apps.ledger.content import Contents, fingerprint
-from apps.ledger.inheritance import is_inherited
+from apps.ledger.inheritance import inherited_keys
 from apps.ledger.models import Origin, Run, Step, StepType
 from apps.ledger.outcomes import Outcome, outcome_given, outcome_of, resolution_of
 from apps.ledger.statuses import CUT_SHORT
@@ -40,6 +41,8 @@ class Precedent:
     idempotency_keys: dict[str, str] = field(default_factory=dict)
     child_ids: dict[str, str] = field(default_factory=dict)
     is_retry: bool = False
+    #: For a retry, the input of each run before it.
+    inputs: list[Any] = field(default_factory=list)
 
     def inherited(self, key: str, ref: str, arguments: Any) -> Recorded | None:
         if key not in self.taken:
@@ -61,10 +64,20 @@ class Precedent:
 
     def answer_to(self, key: str, ref: str, arguments: Any) -> Recorded | None:
         """What the far side said to the same call, at this step or any other."""
-        for recorded in sorted(self.steps.values(), key=lambda recorded: recorded.step.key != key):
-            if recorded.outcome and recorded.original.attempts and recorded.is_same_call(ref, arguments):
-                return recorded
-        return None
+        if not self._answered:
+            return None
+        source = next(iter(self.steps.values())).step.run
+        same = self._answered.get(fingerprint(source, [ref, arguments]), {})
+        return same.get(key) or next(iter(same.values()), None)
+
+    @cached_property
+    def _answered(self) -> dict[str, dict[str, Recorded]]:
+        """By the request's hash, and then by key."""
+        found: dict[str, dict[str, Recorded]] = {}
+        for key, recorded in self.steps.items():
+            if recorded.outcome and recorded.original.attempts:
+                found.setdefault(recorded.step.request_hash, {})[key] = recorded
+        return found
 
     def difference(self, key: str, ref: str, arguments: Any) -> str:
         """Why a recorded replay has no answer to this call, or nothing."""
@@ -87,7 +100,8 @@ class Precedent:
 
     def confirm_end(self, keys: Iterable[str]) -> None:
         reached = set(keys)
-        if key := next((key for key in self.steps if key not in reached), None):
+        calls = (key for key, one in self.steps.items() if one.outcome and one.step.type != StepType.NODE)
+        if key := next((key for key in calls if key not in reached), None):
             raise diverged(key, "The replay ended without this step.")
 
 
@@ -102,13 +116,18 @@ def load(run: Run) -> Precedent:
     if run.origin == Origin.RETRY:
         return _for_retry(run.source)
     steps = steps_of(run.source)
-    earlier = steps_before(steps, run.from_step)
+    # A step that holds the first one to be made again is made again too.
+    earlier = [one for one in steps_before(steps, run.from_step) if not _holds(one, run.from_step)]
     precedent = Precedent(taken={step.key for step in earlier})
     precedent.steps = _read(run.source, earlier if run.origin == Origin.LIVE else steps)
     precedent.child_ids = {step.key: child for step in steps if (child := (step.source or step).child_id)}
     if gap := next((step.key for step in earlier if precedent.steps[step.key].outcome is None), None):
         raise Invalid({"from_step": f"The record has no outcome for {gap}. Start from that step, or before."})
     return precedent
+
+
+def _holds(step: Step, key: str) -> bool:
+    return step.type == StepType.NODE and key.startswith(f"{step.key}/")
 
 
 def steps_of(run: Run) -> list[Step]:
@@ -133,12 +152,13 @@ def _for_retry(source: Run) -> Precedent:
     precedent = Precedent(is_retry=True)
     for run in chain:
         steps = steps_of(run)
-        for key, recorded in _read(run, [step for step in steps if step.source_id is None]).items():
+        precedent.inputs.append(Contents([run], [run.input_digest]).value(run.id, run.input_digest))
+        own = _read(run, [step for step in steps if step.source_id is None])
+        outcomes = {key: recorded.outcome for key, recorded in own.items() if recorded.outcome}
+        precedent.steps |= own
+        precedent.taken = (precedent.taken - own.keys()) | inherited_keys(run, steps, outcomes)
+        for key, recorded in own.items():
             step = recorded.step
-            precedent.steps[key] = recorded
-            precedent.taken.discard(key)
-            if recorded.outcome and is_inherited(run, steps, step, recorded.outcome):
-                precedent.taken.add(key)
             if step.type == StepType.TOOL and step.tool_call.idempotency_key:
                 precedent.idempotency_keys[key] = step.tool_call.idempotency_key
             if step.child_id:

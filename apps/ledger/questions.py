@@ -1,4 +1,4 @@
-"""Input that a far side has asked for: showing it, answering it, and handing it to the next attempt."""
+"""Input that a far side or an executor has asked for: showing it, answering it, and handing it on."""
 
 import json
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def open_questions(actor: Actor, run: Run) -> QuerySet[Question]:
         visible_runs(actor).filter(parent_id__in=level, ended_at=None).values_list("id", flat=True)
     ):
         ids += level
-    return _open().filter(tool_call__run_id__in=ids).select_related("tool_call__run").order_by("id")
+    return _open().filter(step__run_id__in=ids).select_related("step__run").order_by("id")
 
 
 def asks_of(question: Question) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def asks_of(question: Question) -> dict[str, Any]:
 
 @transaction.atomic
 def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
-    run = question.tool_call.run
+    run = question.step.run
     require_to_steer(actor, run)
     line = control.lock_line(run)
     if not _open().filter(id=question.id).exists():
@@ -59,7 +59,8 @@ def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
         closed_at=timezone.now(), answer_digest=digest, answered_by=actor.email
     )
     details = {"question_id": question.id, "declined": None in answers.values()}
-    audit.event(actor, "tool_call.input_given", question.tool_call, details, run_id=run.id).save()
+    action = "tool_call.input_given" if question.tool_call else "run.input_given"
+    audit.event(actor, action, question.tool_call or question.step, details, run_id=run.id).save()
     control.requeue(line)
 
 
@@ -69,9 +70,7 @@ def was_asked(step: Step) -> bool:
 
 def answered(entry: Entry) -> Answered | None:
     """Raises while the question is open. None if the call is to start afresh."""
-    question = (
-        Question.objects.filter(tool_call=entry.tool_call).select_related("tool_call__run").latest("attempt")
-    )
+    question = Question.objects.filter(step=entry.step).select_related("step__run").latest("attempt")
     if question.closed_at is None:
         raise wait_for_answer(question)
     if question.is_held_open and not entry.is_held_open:
@@ -97,10 +96,10 @@ def is_attended(step_id: str) -> bool:
 @transaction.atomic
 def deposit(step_id: str, attempt: int, sequel: Any) -> int | None:
     """Returns the number of the attempt that the question came from, or None if that is not recorded yet."""
-    which = Question.objects.filter(tool_call__step_id=step_id, attempt__gte=attempt, is_held_open=True)
-    if (question := which.select_related("tool_call__run").order_by("attempt").first()) is None:
+    which = Question.objects.filter(step_id=step_id, attempt__gte=attempt, is_held_open=True)
+    if (question := which.select_related("step__run").order_by("attempt").first()) is None:
         return None
-    line, this = control.lock_line(question.tool_call.run), Question.objects.filter(id=question.id)
+    line, this = control.lock_line(question.step.run), Question.objects.filter(id=question.id)
     this.update(sealed_sequel=keyring.encrypt(json.dumps(sequel).encode(), owner=question.id))
     if this.filter(closed_at=None).update(closed_at=timezone.now()):
         control.requeue(line)
@@ -117,9 +116,9 @@ def collect(question_id: str) -> Any:
 
 
 def _open() -> QuerySet[Question]:
-    return Question.objects.filter(closed_at=None, tool_call__step__status=Status.WAITING_INPUT)
+    return Question.objects.filter(closed_at=None, step__status=Status.WAITING_INPUT)
 
 
 def _stored(question: Question, digest: str) -> Any:
-    run = question.tool_call.run
+    run = question.step.run
     return Contents([run], [digest]).value(run.id, digest)

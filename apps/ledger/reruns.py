@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger import executors, precedents, services
+from apps.ledger import precedents, services
 from apps.ledger.access import require_to_rerun, require_to_steer
 from apps.ledger.content import Contents
 from apps.ledger.doubts import visible_calls
@@ -28,11 +28,14 @@ class Replay:
     version: int | None = None
 
 
-def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None) -> Run:
+def retry(
+    actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None, run_input: Any = None
+) -> Run:
+    """Only an executor that can tell which steps a new `run_input` changes should be given one."""
     require_to_rerun(actor, source)
     # It uses up the run's only retry.
     require_to_steer(actor, source)
-    request = [Origin.RETRY, source.id, deadline_seconds]
+    request = [Origin.RETRY, source.id, deadline_seconds, *([] if run_input is None else [run_input])]
 
     def create() -> Run:
         # Two requests for the same retry take turns.
@@ -42,7 +45,8 @@ def retry(actor: Actor, source: Run, labels: Labels, deadline_seconds: float | N
         run = _draft(actor, locked, labels, request, Origin.RETRY)
         run.thread = _thread_to_continue(actor, locked)
         run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
-        return _start(actor, run, _input_of(locked), deadline_seconds)
+        given = _input_of(locked) if run_input is None else services.checked_input(run, run_input)
+        return _start(actor, run, given, deadline_seconds)
 
     return services.start_once(actor, labels, request, create)
 
@@ -125,12 +129,9 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
         if source.subject is None:
             raise Invalid({"version": "A direct call has no versions. Leave it out."})
         run.version = services.find_version(source.subject, plan.version)
-    if plan.input is None:
+    if plan.input is None and plan.version is None:
         return run, _input_of(source)
-    try:
-        return run, executors.for_run(run).read_input(run, plan.input)
-    except Invalid as error:
-        raise error.under("input") from None
+    return run, services.checked_input(run, _input_of(source) if plan.input is None else plan.input)
 
 
 def _input_of(run: Run) -> Any:

@@ -117,10 +117,18 @@ def visible(actor: Actor, subjects: QuerySet[S]) -> QuerySet[S]:
 
 
 def may_run_any(actor: Actor) -> bool:
+    return _may_with_any(actor, Level.RUN)
+
+
+def may_edit_any(actor: Actor) -> bool:
+    return _may_with_any(actor, Level.EDIT)
+
+
+def _may_with_any(actor: Actor, level: Level) -> bool:
     if actor.role != Role.VIEWER:
-        return actor.can(Action.RUN)
+        return actor.can(_SCOPE_NEEDED[level])
     held = (rights for (email, _), rights in _rights(actor).granted.items() if email == actor.email)
-    return any(right.covers(Level.RUN) for rights in held for right in rights)
+    return any(right.covers(level) for rights in held for right in rights)
 
 
 def permit(actor: Actor, run: Run) -> list[str]:

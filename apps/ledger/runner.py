@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from apps.core import outages
@@ -12,7 +12,7 @@ from apps.core.loop import in_database, stopping
 from apps.ledger import endings, executors
 from apps.ledger.holding import holding, take
 from apps.ledger.journal import Journal, Suspended, load_content
-from apps.ledger.models import Origin, Run
+from apps.ledger.models import Origin, Run, Step
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Halted, Status
 
@@ -24,7 +24,7 @@ MAX_LAPSES = 5
 SUSPECT_LAPSES = 3
 
 #: After these, the run is left as it is, for whoever holds it next.
-_INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
+INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
 
 #: The suspects that are being let run. Used on the event loop only.
 _on_trial: set[Journal] = set()
@@ -36,7 +36,7 @@ async def advance(run_id: str) -> None:
             return
         async with holding(journal), _in_turn(journal):
             await _execute(journal)
-    except _INTERRUPTIONS as error:
+    except INTERRUPTIONS as error:
         logger.warning("%s is left for another worker: %r", run_id, error)
 
 
@@ -44,16 +44,27 @@ async def together(branches: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
     """Runs branches at once. If one stops the run, the others still get to settle first."""
     results = await asyncio.gather(*branches, return_exceptions=True)
     if stops := [result for result in results if isinstance(result, BaseException)]:
-        if isinstance(first := min(stops, key=_urgency), Suspended):
-            timers = (stop.until for stop in stops if isinstance(stop, Suspended) and stop.until)
-            first.until = min(timers, default=None)
-        raise first
+        raise most_urgent(stops)
     return [result for result in results if isinstance(result, Outcome)]
+
+
+def most_urgent(stops: Sequence[BaseException]) -> BaseException:
+    """What a run stops with when several of its branches have stopped. Any of them can wake it."""
+    if not isinstance(first := min(stops, key=_urgency), Suspended):
+        return first
+    waits = [stop for stop in stops if isinstance(stop, Suspended)]
+    waiting_on = first.waiting_on
+    holds = {on["id"] for wait in waits if (on := wait.waiting_on) and on["kind"] == "hold"}
+    if waiting_on and len(holds) > 1:
+        waiting_on = {**waiting_on, "holds": sorted(holds)}
+    return Suspended(
+        first.status, waiting_on, min((wait.until for wait in waits if wait.until), default=None)
+    )
 
 
 def _urgency(stop: BaseException) -> int:
     if not isinstance(stop, Suspended):
-        return 0 if isinstance(stop, _INTERRUPTIONS) else 1
+        return 0 if isinstance(stop, INTERRUPTIONS) else 1
     if stop.waiting_on is None:
         return 2
     # Lifting a hold finds its runs by what they wait on.
@@ -86,12 +97,13 @@ async def _execute(journal: Journal) -> None:
             return await in_database(endings.give_up, journal)
         outcome = Outcome(await executors.for_run(run).execute(journal))
         if run.origin == Origin.RECORDED:
-            journal.precedent.confirm_end(journal.steps)
+            keys = Step.objects.filter(run=run).values_list("key", flat=True)
+            await in_database(journal.precedent.confirm_end, keys)
     except Suspended as suspension:
         return await in_database(endings.park, journal, suspension)
     except Halted as halted:
         return await in_database(endings.halt, journal, halted.status)
-    except _INTERRUPTIONS:
+    except INTERRUPTIONS:
         raise
     except SoitError as error:
         outcome = Outcome(error=error)

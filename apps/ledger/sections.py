@@ -5,26 +5,37 @@ from typing import Any, TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
+from rest_framework import serializers
 
-from apps.core.errors import Code, SoitError, not_found
+from apps.core.errors import Code, SoitError
 from apps.ledger import grants, rights
 from apps.ledger.models import Level, Subject
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change, Section
+from apps.tenancy.models import Named
 from apps.tenancy.roles import Action
 
 S = TypeVar("S", bound=Subject)
 
 
+class Restricted(serializers.BooleanField):
+    def __init__(self) -> None:
+        super().__init__(
+            required=False,
+            help_text="Only owners, admins, auditors and those with a grant reach it. Left out, it stays as "
+            "it is.",
+        )
+
+
 class SubjectSection(Section[S]):
+    sticky = ("restricted",)
+
     def visible(self, actor: Actor) -> QuerySet[S]:
         return rights.visible(actor, self.model.present())
 
-    def find(self, actor: Actor, name_or_id: str) -> S:
-        if rights.right_to(actor, row := self.model.find(name_or_id)).level is None:
-            raise not_found(self.kind, name_or_id)
-        return row
+    def is_closed_to(self, actor: Actor, row: S) -> bool:
+        return rights.right_to(actor, row).level is None
 
     def authorise(self, actor: Actor, row: S | None) -> None:
         if row is None:
@@ -47,7 +58,7 @@ class SubjectSection(Section[S]):
             grants.assign(actor, row, Level.EDIT, actor.membership)
         return row, change
 
-    def delete(self, actor: Actor, row: S, along_with: Collection[S] = ()) -> None:
+    def delete(self, actor: Actor, row: S, along_with: Collection[Named] = ()) -> None:
         self.authorise(actor, row)
         definitions.delete(actor, row, Action.READ, along_with)
 

@@ -101,7 +101,8 @@ def share_thread(run: Run, name: str) -> None:
     """Puts a run that is not saved yet into its principal's conversation of this name."""
     run.conversation = shared = _conversation(run.principal_id, name)
     run.thread = shared if run.is_direct else run.thread
-    run.untrusted = run.began_untrusted = shared.untrusted or shared.calls.filter(untrusted=True).exists()
+    run.began_untrusted |= shared.untrusted or shared.calls.filter(untrusted=True).exists()
+    run.untrusted = run.began_untrusted
 
 
 def note_collected(run_id: str, name: str) -> None:
@@ -165,34 +166,45 @@ def start_run(
     run_input: Any,
     labels: Labels,
     *,
-    version: int | None = None,
+    version: int | SubjectVersion | None = None,
     thread: str | None = None,
     sandbox: bool = False,
     deadline_seconds: float | None = None,
     brought: dict[str, Any] | None = None,
+    is_untrusted: bool = False,
 ) -> Run:
     """`thread` continues a conversation, "" starts one, and None runs outside any.
 
     What is `brought` is pinned for the executor.
     """
     rights.require(actor, subject, Level.RUN)
-    request = [subject.id, run_input, version, thread, sandbox, deadline_seconds]
+    asked = version.digest if isinstance(version, SubjectVersion) else version
+    request = [subject.id, run_input, asked, thread, sandbox, deadline_seconds]
 
     def create() -> Run:
         run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
-        run.version, run.sandbox = find_version(subject, version), sandbox
+        run.version = version if isinstance(version, SubjectVersion) else find_version(subject, version)
+        run.sandbox = sandbox
+        run.began_untrusted = is_untrusted
         run.thread = None if thread is None else _join_thread(actor, subject, thread)
         if labels.thread:
             share_thread(run, labels.thread)
-        queue(run, run_input, deadline_seconds, brought).apply()
+        queue(run, checked_input(run, run_input), deadline_seconds, brought).apply()
         return run
 
     return start_once(actor, labels, request, create)
 
 
+def checked_input(run: Run, given: Any) -> Any:
+    try:
+        return executors.for_run(run).read_input(run, given)
+    except Invalid as error:
+        raise error.under("input") from None
+
+
 def find_version(subject: Subject, number: int | None) -> SubjectVersion:
     if number is not None:
-        if (version := subject.versions.filter(number=number).first()) is None:
+        if (version := subject.history.filter(number=number).first()) is None:
             raise not_found(f"version of {subject.name} numbered", str(number))
         return version
     if subject.published is None:

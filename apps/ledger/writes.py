@@ -29,7 +29,9 @@ def writes_with_retries(run: Run, from_step: str = "") -> list[ToolCall]:
     earlier = {call.id for call in writes_of(run)}
     writes = writes_of(run, from_step)
     while retry := run.successors.filter(origin=Origin.RETRY).first():
-        writes += [call for call in writes_of(retry) if call.id not in earlier and call not in writes]
+        later = [call for call in writes_of(retry) if call.id not in earlier]
+        earlier |= {call.id for call in later}
+        writes += later
         run = retry
     return writes
 

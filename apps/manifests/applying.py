@@ -7,16 +7,15 @@ from typing import Any
 
 from django.db import transaction
 
-from apps.agents import services as agents
-from apps.agents.definitions import AGENTS, published_definition, spec_of
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError, join_place
 from apps.core.redaction import is_sensitive
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.text import suggest
 from apps.egress.policy import load_policy
-from apps.ledger import grants, rights
+from apps.ledger import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
+from apps.ledger.versioning import VersionedSection
 from apps.manifests.cautions import cautions
 from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES, Single
 from apps.manifests.servers import read_new_servers
@@ -83,8 +82,9 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     actor.require(Action.BUILD)
     _check_outline(manifest)
     actor.workspace.lock()
-    work = _Application(actor, listings)
     present = [section for section in SECTIONS if manifest.get(section.key) is not None]
+    announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
+    work = _Application(actor, listings, announced)
     with as_one_change(actor, actor.workspace):
         for single in SINGLES:
             if manifest.get(single.key) is not None:
@@ -96,8 +96,7 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
             raise Invalid(work.problems)
         if prune and manifest.get(GRANTS) is not None:
             work.prune_grants()
-        for section in reversed(present if prune else []):
-            work.prune(section)
+        work.prune(present[::-1] if prune else [])
     policy = load_policy(actor.workspace)
     work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
     work.report.warnings += [
@@ -138,8 +137,10 @@ def _name_of(item: Any) -> str:
 
 
 class _Application:
-    def __init__(self, actor: Actor, listings: dict[str, Listing]) -> None:
+    def __init__(self, actor: Actor, listings: dict[str, Listing], announced: set[str]) -> None:
         self.actor, self._listings = actor, listings
+        #: The refs of all that the manifest defines. Agents and workflows may name each other.
+        self._announced = announced
         self.report = Report()
         self.problems: dict[str, str] = {}
         self.applied: dict[str, Any] = {}
@@ -190,11 +191,17 @@ class _Application:
         is_theirs = isinstance(grant, MemberGrant) and grant.user_id == self.actor.user_id
         return is_theirs and not self.actor.can(Action.MANAGE_MEMBERS)
 
-    def prune(self, section: Section[Any]) -> None:
+    def prune(self, sections: list[Section[Any]]) -> None:
         kept = {row.id for row in self.applied.values()}
-        going = [row for row in sorted(section.declared(self.actor), key=str) if row.id not in kept]
-        for row in going:
-            section.delete(self.actor, row, going)
+        going = [
+            (section, row)
+            for section in sections
+            for row in sorted(section.declared(self.actor), key=str)
+            if row.id not in kept
+        ]
+        rows = [row for _, row in going]
+        for section, row in going:
+            section.delete(self.actor, row, rows)
             self._note(section.kind, row.name, Change.DELETED)
             if isinstance(row, Subject) and row.restricted:
                 self.report.warnings.append(
@@ -203,37 +210,35 @@ class _Application:
                 )
 
     def _save(self, section: Section[Any], item: Any, declared: dict[str, Any]) -> Any:
-        publishes = section is AGENTS
-        if publishes and isinstance(item, dict) and isinstance(item.get("draft"), bool):
-            publishes, item = (
-                not item["draft"],
-                {name: value for name, value in item.items() if name != "draft"},
-            )
-        values = validated(section.serializer, item, declared=declared, refused=self._refused)
+        versioned = section if isinstance(section, VersionedSection) else None
+        if versioned and isinstance(item, dict) and isinstance(item.get("draft"), bool):
+            versioned = None if item["draft"] else versioned
+            item = {name: value for name, value in item.items() if name != "draft"}
+        context: dict[str, Any] = {"declared": declared, "announced": self._announced}
+        values = validated(section.serializer, item, refused=self._refused, **context)
         row, change = section.model.lookup(values["name"]), Change.UNCHANGED
-        if isinstance(row, Subject):
-            if rights.right_to(self.actor, row).level is None:
-                message = (
-                    f"The {section.kind} {row.name} is restricted. An owner can grant it to you under "
-                    "Admin > Grants."
-                )
-                raise SoitError(Code.FORBIDDEN, message)
-            values.setdefault("restricted", row.restricted)
+        if row is not None and section.is_closed_to(self.actor, row):
+            message = (
+                f"The {section.kind} {row.name} is restricted. An owner can grant it to you under "
+                "Admin > Grants."
+            )
+            raise SoitError(Code.FORBIDDEN, message)
+        values = {**{name: getattr(row, name) for name in section.sticky if row}, **values}
         wanted = section.describe(section.model(**values))
         # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
-        present = row and (published_definition(row) if publishes else section.describe(row))
+        present = row and (versioned.published_definition(row) if versioned else section.describe(row))
         if present and present != wanted and {**present, "restricted": wanted.get("restricted")} == wanted:
             row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
         elif row is None or present != wanted:
-            row, change = section.save(self.actor, item, row, declared=declared)
+            row, change = section.save(self.actor, item, row, **context)
         if isinstance(row, McpServer) and row.name in self._listings:
             row = pins.record(self.actor, row, self._listings[row.name]) or row
-        if not publishes:
+        if versioned is None:
             self._note(section.kind, row.name, change)
             return row
         version, is_new = row.published, False
-        if version is None or version.spec != spec_of(wanted):
-            version, is_new = agents.publish(self.actor, row, wanted)
+        if version is None or version.spec != versioned.spec_of(wanted):
+            version, is_new = versioned.publish(self.actor, row, wanted)
         change = Change.UPDATED if is_new and change is Change.UNCHANGED else change
         self._note(section.kind, row.name, change, version=version.number, publish_status="published")
         return row

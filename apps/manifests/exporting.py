@@ -2,8 +2,8 @@ from typing import Any
 
 from django.db import transaction
 
-from apps.agents.definitions import AGENTS, published_definition
 from apps.ledger import grants
+from apps.ledger.versioning import VersionedSection
 from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
@@ -12,7 +12,7 @@ from apps.tenancy.roles import Action
 
 @transaction.atomic
 def export(actor: Actor) -> dict[str, Any]:
-    """The workspace as a manifest. An agent appears as it is published, or as its draft if it never was."""
+    """The workspace as a manifest. What has versions appears as published, or else as its draft."""
     actor.require(Action.READ)
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
@@ -24,8 +24,8 @@ def export(actor: Actor) -> dict[str, Any]:
 
 def _entry(section: Section[Any], row: Any) -> dict[str, Any]:
     entry = section.describe(row)
-    if section is AGENTS:
-        entry = published_definition(row) or {**entry, "draft": True}
+    if isinstance(section, VersionedSection):
+        entry = section.published_definition(row) or {**entry, "draft": True}
     return _given(entry)
 
 

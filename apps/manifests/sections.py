@@ -8,6 +8,7 @@ from apps.llm.definitions import MODELS, PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.policy import safety
 from apps.policy.definitions import BUDGETS, LIMITS, RULES
+from apps.schedules.definitions import SCHEDULES, TRIGGERS
 from apps.tenancy import sign_in_policy
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change, Section
@@ -17,6 +18,7 @@ from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
 from apps.tools.plugins.installing import PLUGINS
 from apps.tools.skills import SKILLS
+from apps.workflows.definitions import WORKFLOWS
 
 FORMAT = 1
 #: The one list whose entries have no names.
@@ -50,6 +52,9 @@ SECTIONS: list[Section[Any]] = [
     MCP_SERVERS,
     SKILLS,
     AGENTS,
+    WORKFLOWS,
+    SCHEDULES,
+    TRIGGERS,
     RULES,
     LIMITS,
     BUDGETS,

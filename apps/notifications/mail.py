@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import transaction
 from rest_framework import serializers
 
+from apps.accounts.models import SERVICE_DOMAIN
 from apps.approvals import services as approvals
 from apps.approvals.models import Approval
 from apps.approvals.requirements import Person
@@ -55,7 +56,10 @@ def _is_for(person: Person, event_type: str, data: dict[str, Any], approval: App
         return bool(approvals.rules_for(person, approval))
     if event_type.endswith(".decided"):
         return person.email == data.get("principal", data.get("asked_by")) != data["decided_by"]
-    if event_type.startswith("run."):
+    if event_type == "input.requested":
+        # A service account reads no mail, so its runs ask those who may answer for it.
+        return governs if data["principal"].endswith(SERVICE_DOMAIN) else person.email == data["principal"]
+    if event_type.startswith(("run.", "schedule.")):
         return governs or person.email == data["principal"]
     return governs or person.email == data.get("member")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.approvals.models import Approval
 from apps.ledger.models import StepType
 from apps.notifications.models import Topic
 from apps.outbox.consumers import Event
@@ -21,10 +22,13 @@ TOPIC_OF = {
     "run.expired": Topic.FAILED_RUNS,
     "host.requested": Topic.HOSTS,
     "host.decided": Topic.HOSTS,
+    "input.requested": Topic.INPUT,
+    "schedule.skipped": Topic.SCHEDULES,
+    "schedule.stopped": Topic.SCHEDULES,
 }
 _WORDING = {
-    "approval.requested": ("{principal} needs approval to call {target}", "console/approvals/{approval_id}/"),
-    "approval.decided": ("{decided_by} {status} the call to {target}", "console/approvals/{approval_id}/"),
+    "approval.requested": ("{principal} needs approval {purpose}", "console/approvals/{approval_id}/"),
+    "approval.decided": ("{decided_by} {status} {request}", "console/approvals/{approval_id}/"),
     "tool_call.in_doubt": ("A call to {tool} is in doubt", "console/in-doubt/{tool_call_id}/"),
     "budget.alert": (
         "The budget {budget}{whose} {state}: ${spent} of ${amount} is spent",
@@ -37,6 +41,12 @@ _WORDING = {
         "admin/policy/hostrequest/{request_id}/change/",
     ),
     "host.decided": ("{decided_by} {status} the host {host}", "console/runs/"),
+    "input.requested": ("A run of {name} asks for input", "console/runs/{run_id}/"),
+    "schedule.skipped": (
+        "The schedule {schedule} skipped {due_at} ({reason})",
+        "console/schedules/{schedule}/",
+    ),
+    "schedule.stopped": ("The schedule {schedule} has stopped", "console/schedules/{schedule}/"),
     TEST: ("This is a test of the webhook {webhook}", "admin/notifications/webhook/"),
 }
 
@@ -50,6 +60,8 @@ class Message:
 
 def is_worth_telling(event_type: str, data: dict[str, Any]) -> bool:
     """A direct call's caller has its error, a child's goes to its parent, and a sandbox is a trial."""
+    if TOPIC_OF[event_type] == Topic.INPUT:
+        return not (data["mode"] in StepType.values or data["sandbox"])
     if TOPIC_OF[event_type] != Topic.FAILED_RUNS:
         return True
     return not (data["mode"] in StepType.values or data["parent_run_id"] or data["sandbox"])
@@ -57,7 +69,11 @@ def is_worth_telling(event_type: str, data: dict[str, Any]) -> bool:
 
 def message_for(event: Event) -> Message:
     data, workspace = event.data, Workspace.objects.get(id=event.workspace_id)
+    target = data.get("target", "")
+    node = target.removeprefix(Approval.OF_A_NODE)
     extras = {
+        "purpose": f"to call {target}" if node == target else f"at the node {node} of {data['name']}",
+        "request": f"the call to {target}" if node == target else f"the node {node} of {data['name']}",
         "whose": f" of {data['member']}" if data.get("member") else "",
         "budget_page": "console/runs/" if data.get("member") else "admin/policy/budget/",
         "state": "has no more room" if data.get("percent") == 100 else f"has reached {data.get('percent')}%",

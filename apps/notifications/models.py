@@ -9,6 +9,8 @@ class Topic(models.TextChoices):
     BUDGETS = "budgets", "Budgets at 50, 80 and 100%"
     FAILED_RUNS = "failed_runs", "Runs that fail or expire"
     HOSTS = "hosts", "Hosts that are asked for and decided"
+    INPUT = "input", "Runs that ask for input"
+    SCHEDULES = "schedules", "Schedules that skip a time or stop"
 
 
 class Webhook(Named):

@@ -1,8 +1,5 @@
 """Webhooks: their definition, and their sending, signed as Standard Webhooks lays down."""
 
-import base64
-import binascii
-import hmac
 import json
 import time
 from collections.abc import Mapping
@@ -15,6 +12,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 from rest_framework import serializers
 
+from apps.core import signatures
 from apps.core.errors import SoitError
 from apps.core.ids import new_id
 from apps.core.loop import in_database
@@ -108,17 +106,10 @@ async def send(event: Event) -> None:
 
 def signed_headers(secret: str, event_id: str, timestamp: int, body: bytes) -> dict[str, str]:
     try:
-        key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
-    except (binascii.Error, ValueError):
-        raise DeliveryFailed("The signing secret starts with whsec_, and the rest is not base64.") from None
-    signature = base64.b64encode(
-        hmac.digest(key, f"{event_id}.{timestamp}.".encode() + body, "sha256")
-    ).decode()
-    return {
-        "webhook-id": event_id,
-        "webhook-timestamp": str(timestamp),
-        "webhook-signature": f"v1,{signature}",
-    }
+        signature = signatures.sign(secret, event_id, str(timestamp), body)
+    except ValueError:
+        raise DeliveryFailed(signatures.NOT_BASE64) from None
+    return dict(zip(signatures.HEADERS, (event_id, str(timestamp), signature), strict=True))
 
 
 def _prepare(event: Event) -> _Post | None:

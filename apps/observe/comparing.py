@@ -47,12 +47,14 @@ def compare(actor: Actor, run: Run, other_id: str = "") -> Comparison:
 
 def _interleaved(left: list[str], right: list[str]) -> list[str]:
     """A step that only the right run has comes after the step that it follows there."""
-    keys, place = list(left), 0
+    after: dict[str, list[str]] = {key: [] for key in ["", *left]}
+    last = ""
     for key in right:
-        if key not in keys:
-            keys.insert(place, key)
-        place = keys.index(key) + 1
-    return keys
+        if key in after:
+            last = key
+        else:
+            after[last].append(key)
+    return [*after[""], *(one for key in left for one in (key, *after[key]))]
 
 
 def _differences(left: ShownStep | None, right: ShownStep | None, sees_content: bool) -> list[str]:

@@ -41,7 +41,8 @@ def _each(steps: Iterable[Step], lacks: Callable[[Step], str | None]) -> Missing
 
 def _let_through(record: Record) -> list[Step]:
     """A step that was taken over without meeting a gate has its evidence in the run that made it."""
-    judged = (step for step in record.steps if step.source_id is None or step.decisions)
+    calls = (step for step in record.steps if step.type != StepType.NODE)
+    judged = (step for step in calls if step.source_id is None or step.decisions)
     return [step for step in judged if step.attempts or not step.refused_at]
 
 
@@ -184,7 +185,7 @@ def _replay_ready(record: Record) -> Missing:
         wanted["run: stored context"] = run.pinned_digest
     if run.status in (Status.SUCCEEDED, Status.FAILED):
         wanted["run: stored output"] = run.output_digest
-    for step in record.steps:
+    for step in (step for step in record.steps if step.status != Status.SKIPPED):
         wanted[f"{step.key}: stored input"] = step.input_digest
         if step.has_ended:
             wanted[f"{step.key}: stored output"] = step.output_digest

@@ -10,9 +10,11 @@ from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import ServiceForm
 from apps.ledger import reruns
-from apps.ledger.models import Origin, Resolution, Run, ToolCall
+from apps.ledger.models import TRIAL, Origin, Resolution, Run, ToolCall
 from apps.ledger.services import Labels
 from apps.tenancy.actors import Actor
+
+MAX_OFFERED_STEPS = 2000
 
 
 class ResolveForm(ServiceForm):
@@ -86,13 +88,16 @@ class ReplayForm(ServiceForm):
         self.actor, self.source = actor, source
         #: For a live replay that is not confirmed yet, the writes that it would repeat.
         self.writes: list[ToolCall] = []
-        steps = source.steps.order_by("id").values_list("key", "target")[1:]
+        steps = source.steps.order_by("id").values_list("key", "target")[1:MAX_OFFERED_STEPS]
         self._offer("from_step", [("", "The beginning"), *((key, f"{key} ({ref})") for key, ref in steps)])
         if source.subject is None:
             del self.fields["version"], self.fields["input"]
         else:
-            numbers = source.subject.versions.order_by("-number").values_list("number", flat=True)
-            self._offer("version", [(number, f"Version {number}") for number in numbers])
+            numbers = source.subject.history.order_by("-number").values_list("number", flat=True)
+            draft = [("", "The draft that it ran")] * (
+                source.version is not None and source.version.number == TRIAL
+            )
+            self._offer("version", [*draft, *((number, f"Version {number}") for number in numbers)])
 
     @property
     def confirmation(self) -> str:
@@ -102,7 +107,8 @@ class ReplayForm(ServiceForm):
     def perform(self) -> Run | None:
         values = self.cleaned_data
         text = values.get("input", "").replace("\r\n", "\n") or None
-        plan = reruns.Replay(values["mode"], values["from_step"], text, values.get("version"))
+        given = _text_or_json("input", text) if text and self.source.mode == "workflow" else text
+        plan = reruns.Replay(values["mode"], values["from_step"], given, values.get("version"))
         self.writes = reruns.writes_that_would_repeat(self.actor, self.source, plan)
         if self.writes and self.data.get("confirmed") != self.confirmation:
             return None

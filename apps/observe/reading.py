@@ -1,5 +1,6 @@
 """A run as one reader may see it. The API and the pages both show these."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -95,11 +96,17 @@ class ShownRun:
 
     @cached_property
     def steps(self) -> list[ShownStep]:
+        return self.show(self.record.steps)
+
+    def show(self, steps: Sequence[Step]) -> list[ShownStep]:
         run, reader = self.run, Reader(self._reader.contents, opens_artifacts=False)
+        costs = defaultdict(list)
+        for cost in self.record.costs:
+            costs[cost.step_id].append(cost)
         return [
             ShownStep(
                 step,
-                [cost for cost in self.record.costs if cost.step_id == step.id],
+                costs[step.id],
                 {side: reader.side(run, step, side) for side in ("input", "output")},
                 [
                     found
@@ -108,7 +115,7 @@ class ShownRun:
                 ],
                 ShownCall(step.tool_call, run, self._reader) if hasattr(step, "tool_call") else None,
             )
-            for step in self.record.steps
+            for step in steps
         ]
 
     @cached_property

@@ -39,8 +39,9 @@ class FindingSerializer(s.Serializer[Any]):
 
 class QuestionSerializer(s.Serializer[Any]):
     id = s.CharField(source="question.id")
-    run_id = s.CharField(source="question.tool_call.run_id")
-    tool = s.CharField(source="question.tool_call.tool")
+    run_id = s.CharField(source="question.step.run_id")
+    step_key = s.CharField(source="question.step.key")
+    tool = s.CharField(source="question.step.target", help_text="A ref, or `node:input`.")
     message = s.CharField()
     schema = s.DictField(help_text="Of the `input` that resumes the run.")
 
@@ -53,7 +54,7 @@ class RunSerializer(s.Serializer[Any]):
     subject_kind = s.CharField(source="run.mode")
     subject_id = s.CharField(source="run.subject_id", allow_null=True)
     subject_version_id = s.CharField(source="run.version_id", allow_null=True)
-    version = s.IntegerField(source="run.version.number", allow_null=True)
+    version = s.IntegerField(source="run.version.number", allow_null=True, help_text="0 for a draft.")
     thread_id = s.CharField(source="run.thread.name", allow_null=True)
     parent_run_id = s.CharField(source="run.parent_id", allow_null=True)
     source_run_id = s.CharField(source="run.source_id", allow_null=True)
@@ -77,7 +78,9 @@ class RunSerializer(s.Serializer[Any]):
     output = s.JSONField(allow_null=True)
     error = RunErrorSerializer(source="run.error", allow_null=True)
     waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
-    questions = QuestionSerializer(many=True, help_text="What tools have asked for input. Children's too.")
+    questions = QuestionSerializer(
+        many=True, help_text="The input that tools and nodes have asked for. Children's too."
+    )
     calls_in_doubt = s.ListField(child=s.CharField(), source="record.doubt_ids", help_text="Children's too.")
     halting = BlankAsNull(
         source="run.pending_halt", help_text="The status that it goes to once its calls settle."

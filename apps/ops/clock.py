@@ -13,6 +13,7 @@ from apps.core import leases, outages
 from apps.ledger import sweeping
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
+from apps.schedules import firing
 from apps.tenancy import closing, invitations
 from apps.tools.mcp import syncing
 from apps.tools.oauth import consent
@@ -40,6 +41,7 @@ JOBS: list[Callable[[], object]] = [
     sweeping.expire_overdue_runs,
     sweeping.wake_stalled_runs,
     holds.release_runs,
+    firing.fire_due,
     alerts.announce_thresholds,
     syncing.sync_due,
     dispatch.deliver_due,

@@ -15,7 +15,7 @@ from apps.llm.models import Model
 from apps.manifests import applying
 from apps.manifests.admin import BacktestedAdmin, DefinitionAdmin
 from apps.policy import forms, holds, host_requests, revisions
-from apps.policy.api import NewHoldSerializer
+from apps.policy.api import HOLD_KINDS, NewHoldSerializer
 from apps.policy.budgets import Coverage
 from apps.policy.definitions import inherited_limits, tenant_limits
 from apps.policy.models import (
@@ -33,6 +33,7 @@ from apps.tenancy.pages import actor_of
 from apps.tenancy.portal_pages import ScopedAdmin, TenantAdmin
 from apps.tenancy.roles import Action
 from apps.tools.models import Tool
+from apps.workflows.models import Workflow
 
 
 class TargetedAdmin(BacktestedAdmin):
@@ -96,7 +97,7 @@ class BudgetAdmin(BacktestedAdmin):
     def covers(self, budget: Budget) -> str:
         parts = [
             f"{kind} {name}"
-            for kind in ("agent", "group", "member", "service_account", "api_key")
+            for kind in ("agent", "workflow", "group", "member", "service_account", "api_key")
             if (name := getattr(budget, kind))
         ]
         return (
@@ -139,7 +140,7 @@ class HoldAdmin(ScopedAdmin):
             self._change(request)
             return redirect(self.url("changelist"))
         standing = {hold.target: hold for hold in Hold.objects.order_by("id")}
-        kinds: dict[str, Any] = {"agent": Agent, "tool": Tool, "model": Model}
+        kinds: dict[str, Any] = {"agent": Agent, "workflow": Workflow, "tool": Tool, "model": Model}
         free = {
             kind: [row for row in model.present().order_by("name") if row.ref not in standing]
             for kind, model in kinds.items()
@@ -159,11 +160,9 @@ class HoldAdmin(ScopedAdmin):
             holds.lift(actor, storable(hold_id))
             messages.success(request, "The hold is lifted, and its runs go on.")
             return
-        given = {
-            name: request.POST[name] for name in ("reason", "agent", "tool", "model") if name in request.POST
-        }
+        given = {name: request.POST[name] for name in ("reason", *HOLD_KINDS) if name in request.POST}
         values = validated(NewHoldSerializer, given)
-        named = [values[kind].ref for kind in ("agent", "tool", "model") if values[kind]]
+        named = [values[kind].ref for kind in HOLD_KINDS if values[kind]]
         if named or "everything" in request.POST:
             hold = holds.place(actor, named[0] if named else "", values["reason"])
             messages.success(request, f"No further call is made for {hold}.")

@@ -23,6 +23,7 @@ from apps.tenancy.roles import Action
 from apps.tenancy.viewsets import ScopedView, ScopedViewSet
 from apps.tenancy.workspaces import find_tenant
 from apps.tools.models import Tool
+from apps.workflows.models import Workflow
 
 
 class RuleViewSet(SectionViewSet):
@@ -125,9 +126,13 @@ class RevisionViewSet(ScopedViewSet):
         )
 
 
+HOLD_KINDS = ("agent", "workflow", "tool", "model")
+
+
 class NewHoldSerializer(Strict):
     reason = Prose(max_length=500, allow_blank=True, default="")
     agent = Reference(Agent, default=None, allow_null=True)
+    workflow = Reference(Workflow, default=None, allow_null=True)
     tool = Reference(Tool, max_length=210, default=None, allow_null=True)
     model = Reference(Model, default=None, allow_null=True)
 
@@ -143,9 +148,11 @@ class HoldViewSet(ScopedViewSet):
     @extend_schema(request=NewHoldSerializer, responses={201: shown.HoldSerializer})
     def create(self, request: Request) -> Response:
         values = validated(NewHoldSerializer, request.data)
-        named = {kind: values[kind].ref for kind in ("agent", "tool", "model") if values[kind]}
+        named = {kind: values[kind].ref for kind in HOLD_KINDS if values[kind]}
         if len(named) > 1:
-            raise Invalid({list(named)[1]: "Name one agent, tool or model, or none for the whole workspace."})
+            raise Invalid(
+                {list(named)[1]: "Name one agent, workflow, tool or model, or none for the whole workspace."}
+            )
         hold = holds.place(self.actor, next(iter(named.values()), ""), values["reason"])
         return Response(self.get_serializer(hold).data, status=201)
 

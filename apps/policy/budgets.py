@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.core import money
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.ledger.models import CostEntry, Run, Spend, Step, Subject
+from apps.ledger.models import KINDS, CostEntry, Run, Spend, Step, Subject
 from apps.policy.models import Budget
 from apps.tenancy.models import ApiKey, Group, Membership
 
@@ -28,16 +28,19 @@ class Coverage:
     """A budget with its names looked up. None leaves it open; an empty collection covers nothing."""
 
     budget: Budget
-    subject_id: str | None
+    #: A run must be of each of these, or have been called by one that is.
+    subject_ids: Collection[str]
     principal_ids: Collection[str] | None
     key_lines: Collection[str] | None
 
     @classmethod
     def of(cls, budget: Budget) -> "Coverage":
-        subject_id = principal_ids = key_lines = None
-        if budget.agent:
-            found = Subject.present().filter(kind="agent", name=budget.agent).first()
-            subject_id = found.id if found else "gone"
+        principal_ids = key_lines = None
+        subject_ids = [
+            Subject.present().filter(kind=kind, name=name).values_list("id", flat=True).first() or "gone"
+            for kind in KINDS
+            if (name := getattr(budget, kind))
+        ]
         if budget.group or budget.member or budget.service_account:
             members = Membership.objects.filter(**({"user__email": budget.member} if budget.member else {}))
             if budget.group:
@@ -47,11 +50,11 @@ class Coverage:
             principal_ids = set(members.values_list("user_id", flat=True))
         if budget.api_key:
             key_lines = set(keys_named(budget.api_key).values_list("line", flat=True))
-        return cls(budget, subject_id, principal_ids, key_lines)
+        return cls(budget, subject_ids, principal_ids, key_lines)
 
     def covers(self, run: Run) -> bool:
         return (
-            (self.subject_id is None or self.subject_id in run.lineage)
+            all(subject_id in run.lineage for subject_id in self.subject_ids)
             and (self.principal_ids is None or run.principal_id in self.principal_ids)
             and (self.key_lines is None or run.key_line in self.key_lines)
         )
@@ -67,33 +70,31 @@ class Coverage:
         return starts.get(self.budget.period, date.min)
 
     def rows(self, today: date) -> QuerySet[Spend]:
-        return Spend.objects.filter(day__gte=self.first_day(today), **self._narrowing())
+        return Spend.objects.filter(self._narrowing(), day__gte=self.first_day(today))
 
     def usage(self, share: str = "") -> Usage:
         """In one statement, so that a call which settles meanwhile is counted exactly once."""
         if self.budget.period == Budget.Period.RUN:
-            runs = Run.objects.filter(Q(id=share) | Q(root_id=share), **self._narrowing())
-            spent: Any = CostEntry.objects.filter(run__in=runs).exclude(amount=None)
-            held = Step.objects.filter(run__in=runs).exclude(reserved=None)
-            rows = list(
-                spent.values_list("amount", Value(False)).union(
-                    held.values_list("reserved", Value(True)), all=True
-                )
+            runs = Run.objects.filter(Q(id=share) | Q(root_id=share), self._narrowing())
+            spent: Any = CostEntry.objects.filter(run__in=runs).values("workspace_id")
+            held = Step.objects.filter(run__in=runs).exclude(reserved=None).values("workspace_id")
+            sums = dict(
+                spent.annotate(total=Sum("amount"))
+                .values_list(Value(False), "total")
+                .union(held.annotate(total=Sum("reserved")).values_list(Value(True), "total"), all=True)
             )
-            return Usage(
-                *(exact(sum(row[0] for row in rows if row[1] == is_held)) for is_held in (False, True))
-            )
+            return Usage(exact(sums.get(False)), exact(sums.get(True)))
         rows_of_share = self.rows(timezone.now().date()).filter(**({"principal_id": share} if share else {}))
         return Usage(*map(exact, rows_of_share.aggregate(Sum("amount"), Sum("reserved")).values()))
 
-    def _narrowing(self) -> dict[str, Any]:
+    def _narrowing(self) -> Q:
         """Runs and `Spend` have these columns alike."""
-        parts = {
-            "lineage__contains": self.subject_id,
-            "principal_id__in": self.principal_ids,
-            "key_line__in": self.key_lines,
-        }
-        return {lookup: value for lookup, value in parts.items() if value is not None}
+        parts = [
+            *(("lineage__contains", subject_id) for subject_id in self.subject_ids),
+            ("principal_id__in", self.principal_ids),
+            ("key_line__in", self.key_lines),
+        ]
+        return Q(*(part for part in parts if part[1] is not None))
 
 
 def keys_named(name_or_id: str) -> QuerySet[ApiKey]:

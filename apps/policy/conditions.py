@@ -10,7 +10,18 @@ from apps.core.text import map_text, storable, suggest
 
 FIELDS = {
     "principal": ["id", "email", "role", "groups", "api_key"],
-    "run": ["id", "mode", "agent", "version", "untrusted", "sandbox", "depth", "end_user", "metadata"],
+    "run": [
+        "id",
+        "mode",
+        "agent",
+        "workflow",
+        "version",
+        "untrusted",
+        "sandbox",
+        "depth",
+        "end_user",
+        "metadata",
+    ],
 }
 _TYPES = {
     "tool": "STRING",

@@ -7,8 +7,7 @@ from rest_framework import serializers
 
 from apps.core import money
 from apps.core.serializers import Amount, Definition, Distinct, Prose, Strict, validated
-from apps.core.text import suggest
-from apps.ledger.models import Subject
+from apps.ledger.references import SubjectName
 from apps.policy.budgets import Coverage
 from apps.policy.conditions import problem_with
 from apps.policy.models import Budget, Limit, Rule, TenantLimits
@@ -22,7 +21,7 @@ from apps.tenancy.roles import Action, Role
 MAX_TENANT_LIMITS = 100
 
 
-def _default_approvers() -> dict[str, Any]:
+def default_approvers() -> dict[str, Any]:
     return {"roles": [Role.OWNER.value, Role.ADMIN.value], "groups": [], "members": [], "count": 1}
 
 
@@ -60,7 +59,7 @@ class ApproversSerializer(Definition):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         names_nobody = not (attrs["roles"] or attrs["groups"] or attrs["members"])
-        return {**_default_approvers(), "count": attrs["count"]} if names_nobody else attrs
+        return {**default_approvers(), "count": attrs["count"]} if names_nobody else attrs
 
 
 class RuleSerializer(TargetedSerializer):
@@ -69,7 +68,7 @@ class RuleSerializer(TargetedSerializer):
     )
     when = Condition(max_length=4000, default="true")
     action = serializers.ChoiceField(Rule.Action.values)
-    approvers = ApproversSerializer(default=_default_approvers)
+    approvers = ApproversSerializer(default=default_approvers)
     allow_self_approval = serializers.BooleanField(default=False)
     expires_in_seconds = serializers.IntegerField(min_value=1, max_value=90 * 86400, default=86400)
 
@@ -92,7 +91,8 @@ class BudgetSerializer(NamedDefinition):
     per = serializers.ChoiceField(
         ["member"], default=None, allow_null=True, help_text="Gives each their own."
     )
-    agent = serializers.CharField(max_length=100, default=None, allow_null=True)
+    agent = SubjectName(default=None, allow_null=True)
+    workflow = SubjectName(default=None, allow_null=True)
     group = NameOf(Group, default=None, allow_null=True)
     member = MemberEmail(default=None, allow_null=True)
     service_account = NameOf(ServiceAccount, default=None, allow_null=True)
@@ -103,15 +103,6 @@ class BudgetSerializer(NamedDefinition):
         help_text="In this period, by all that it covers. Null for `run`."
     )
     reserved = serializers.SerializerMethodField(help_text="By calls in flight.")
-
-    def validate_agent(self, given: str | None) -> str | None:
-        known = dict(Subject.present().filter(kind="agent").values_list("id", "name"))
-        if given is None or given in known.values():
-            return given
-        if given not in known:
-            hint = suggest(given, list(known.values())) or " Add it first."
-            raise serializers.ValidationError(f"There is no agent {given!r}.{hint}")
-        return known[given]
 
     def get_spent(self, budget: Budget) -> str | None:
         return _usage(budget, "spent")

@@ -163,7 +163,7 @@ class BudgetForm(SectionForm):
     section = definitions.BUDGETS
     groups = [
         ("", ["name", "amount", "period", "per"]),
-        ("Only for", ["agent", "group", "member", "service_account", "api_key"]),
+        ("Only for", ["agent", "workflow", "group", "member", "service_account", "api_key"]),
     ]
 
     amount = forms.CharField(help_text="In USD. What the period has already spent counts.")
@@ -173,7 +173,8 @@ class BudgetForm(SectionForm):
         required=False,
         choices={"": "One amount for all", "member": "Each member has their own"},
     )
-    agent = forms.ChoiceField(required=False, help_text="With the agents that it calls.")
+    agent = forms.ChoiceField(required=False, help_text="With all that it calls.")
+    workflow = forms.ChoiceField(required=False, help_text="With all that it calls.")
     group = forms.ChoiceField(required=False)
     member = forms.ChoiceField(required=False)
     service_account = forms.ChoiceField(required=False)
@@ -182,7 +183,7 @@ class BudgetForm(SectionForm):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         found: dict[str, Any] = {
-            "agent": Subject.present().filter(kind="agent"),
+            **{kind: Subject.present().filter(kind=kind) for kind in ("agent", "workflow")},
             "group": Group.objects.all(),
             "member": _members(),
             "service_account": ServiceAccount.objects.all(),

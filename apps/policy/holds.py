@@ -58,7 +58,8 @@ def _release() -> None:
     runs = list(parked.only("id", "workspace_id", "waiting_on"))
     standing = set(Hold.objects.values_list("id", flat=True)) if runs else set()
     for run in runs:
-        if (run.waiting_on or {})["id"] not in standing:
+        waiting_on = run.waiting_on or {}
+        if not standing.issuperset(waiting_on.get("holds", [waiting_on["id"]])):
             with in_workspace(run.workspace_id), transaction.atomic():
                 control.requeue(control.lock_line(run))
 

@@ -93,6 +93,7 @@ class Budget(Named):
     period = models.CharField(max_length=8, choices=Period, default=Period.MONTH.value)
     per = models.CharField(max_length=16, null=True)  # noqa: DJ001
     agent = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    workflow = models.CharField(max_length=64, null=True)  # noqa: DJ001
     group = models.CharField(max_length=64, null=True)  # noqa: DJ001
     member = models.CharField(max_length=254, null=True)  # noqa: DJ001
     service_account = models.CharField(max_length=64, null=True)  # noqa: DJ001
@@ -120,7 +121,7 @@ class Alert(Scoped):
 class Hold(Scoped):
     id_prefix = "hld"
 
-    #: The ref of an agent, a tool or a model. Empty for the whole workspace.
+    #: The ref of an agent, a workflow, a tool or a model. Empty for the whole workspace.
     target = models.CharField(max_length=254, blank=True)
     reason = models.TextField(blank=True)
     placed_by = models.CharField(max_length=254)
@@ -194,4 +195,4 @@ def users_of(ref: str) -> list[str]:
     return users
 
 
-_NAMED = ("agent", "group", "service_account")
+_NAMED = ("agent", "workflow", "group", "service_account")

@@ -59,6 +59,7 @@ class DifferenceSerializer(s.Serializer[Any]):
 class HoldSerializer(s.Serializer[Hold]):
     id = s.CharField()
     agent = s.SerializerMethodField()
+    workflow = s.SerializerMethodField()
     tool = s.SerializerMethodField()
     model = s.SerializerMethodField()
     reason = s.CharField()
@@ -67,6 +68,9 @@ class HoldSerializer(s.Serializer[Hold]):
 
     def get_agent(self, hold: Hold) -> str | None:
         return hold.target.removeprefix("agent:") if hold.target.startswith("agent:") else None
+
+    def get_workflow(self, hold: Hold) -> str | None:
+        return hold.target.removeprefix("workflow:") if hold.target.startswith("workflow:") else None
 
     def get_tool(self, hold: Hold) -> str | None:
         return hold.target if hold.target.startswith(("tool:", "mcp_tool:")) else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, SoitError
-from apps.ledger.models import Run
+from apps.ledger.models import KINDS, Run
 from apps.policy.conditions import holds
 from apps.policy.models import Rule
 
@@ -40,7 +40,7 @@ class Facts:
             "run": {
                 "id": run.id,
                 "mode": str(run.mode),
-                "agent": run.name if run.mode == "agent" else "",
+                **{kind: run.name if run.mode == kind else "" for kind in KINDS},
                 "version": run.version.number if run.version else 0,
                 "untrusted": self.untrusted,
                 **{name: getattr(run, name) for name in ("sandbox", "depth", "end_user", "metadata")},

@@ -60,7 +60,7 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
     )
     entry = Entry(journal, step, request.arguments if request.record_as is None else request.record_as)
     entry.has_fallbacks = bool(request.fallbacks)
-    entry.inherited_key = journal.precedent.idempotency_key(*identity)
+    entry.inherited_key = journal.precedent.idempotency_key(*identity) or request.idempotency_key
     if request.key in journal.outcomes:
         outcome = journal.outcomes[request.key]
     elif step.status == Status.PAUSED:

@@ -228,6 +228,8 @@ class Call:
     fallbacks: Sequence[str] = ()
     #: Its text is for the executor, and is not shown to watchers as an answer.
     is_quiet: bool = False
+    #: What the far side is shown as the call's key. By default, its step's id.
+    idempotency_key: str = field(default="", kw_only=True)
     listener: Listener | None = None
     #: For a direct call whose client cannot tell its repeats from new calls. Set if that client hangs up.
     hung_up: asyncio.Event | None = None

@@ -41,7 +41,7 @@ def release(stored: Mapping[str, Secret], secret_ids: Iterable[str], host: str, 
                 "An owner can add the host to it under Admin > Secrets.",
                 {"secret_id": secret.id, "host": destination},
             )
-        values[secret.id] = _value_of(secret)
+        values[secret.id] = value_of(secret)
         records.append(
             {"secret_id": secret.id, "name": secret.name, "host": destination, "bound_to": binding}
         )
@@ -51,12 +51,12 @@ def release(stored: Mapping[str, Secret], secret_ids: Iterable[str], host: str, 
         for secret in stored.values()
         if any(HostPattern.parse(entry).host == host for entry in secret.hosts)
     ]
-    return Release(values, records, Scrubber(_value_of(secret) for secret in known_there))
+    return Release(values, records, Scrubber(value_of(secret) for secret in known_there))
 
 
 def scrubber_for_all() -> Scrubber:
-    return Scrubber(_value_of(secret) for secret in Secret.objects.all())
+    return Scrubber(value_of(secret) for secret in Secret.objects.all())
 
 
-def _value_of(secret: Secret) -> str:
+def value_of(secret: Secret) -> str:
     return keyring.decrypt(secret.ciphertext, owner=secret.id).decode()

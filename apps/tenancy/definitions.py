@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from django.db import transaction
 from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
-from apps.core.errors import Code, Invalid, SoitError
+from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.serializers import Definition, Name, validated
 from apps.core.text import suggest
 from apps.tenancy.actors import Actor
@@ -96,6 +96,8 @@ class Section(Generic[N]):
     action: Action
     #: Objects in which a partial change keeps the fields that it does not name.
     merges: tuple[str, ...] = ()
+    #: Fields that stay as they are when a definition leaves them out.
+    sticky: ClassVar[tuple[str, ...]] = ()
 
     @property
     def kind(self) -> str:
@@ -109,7 +111,12 @@ class Section(Generic[N]):
         return self.visible(actor)
 
     def find(self, actor: Actor, name_or_id: str) -> N:
-        return self.model.find(name_or_id)
+        if self.is_closed_to(actor, row := self.model.find(name_or_id)):
+            raise not_found(self.kind, name_or_id)
+        return row
+
+    def is_closed_to(self, actor: Actor, row: N) -> bool:
+        return False
 
     def authorise(self, actor: Actor, row: N | None) -> None:
         """To change `row`, or with None to add one."""
@@ -155,7 +162,7 @@ class Section(Generic[N]):
     def check_change(self, actor: Actor, before: dict[str, Any], row: N) -> None:
         """May refuse what `row` is about to become. `before` is empty if it is new."""
 
-    def delete(self, actor: Actor, row: N, along_with: Collection[N] = ()) -> None:
+    def delete(self, actor: Actor, row: N, along_with: Collection[Named] = ()) -> None:
         delete(actor, row, self.action, along_with)
 
     def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
@@ -182,11 +189,11 @@ def users_of(row: Named) -> list[str]:
 
 @transaction.atomic
 def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Named] = ()) -> None:
-    """`along_with` are others of its kind that go in the same transaction, and so may refer to it."""
+    """`along_with` are others that go in the same transaction, and so may refer to it."""
     actor.require(action)
     actor.workspace.lock()
     kind = _kind_of(type(row))
-    going = {f"{kind} {other}" for other in (row, *along_with)}
+    going = {f"{_kind_of(type(other))} {other}" for other in (row, *along_with)}
     users = [user for user in users_of(row) if user not in going]
     audit.record(actor, f"{kind}.deleted", row)
     if not users:

@@ -27,7 +27,7 @@ class Action(Enum):
     READ = "read definitions, runs and costs"
     AUDIT = "read the audit or the content of other people's runs"
     RUN = "run agents or call tools and models"
-    BUILD = "build agents"
+    BUILD = "build agents and workflows"
     GOVERN = "change policy, secrets, providers, models or tools"
     INTERVENE = "answer for calls in doubt, or stop and resume other people's runs"
     MANAGE_MEMBERS = "manage members, groups, grants or service accounts"

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from apps.core.errors import Code, SoitError
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section, dependants
+from apps.tenancy.models import Named
 from apps.tools.models import MCP_PREFIX, McpServer, Part, Plugin, Tool
 
 P = TypeVar("P", bound=Part)
@@ -30,7 +31,7 @@ class PartSection(Section[P]):
                 Code.CONFLICT, f"{row.ref} comes with {row.brought_by}. Change or remove that instead."
             )
 
-    def delete(self, actor: Actor, row: P, along_with: Collection[P] = ()) -> None:
+    def delete(self, actor: Actor, row: P, along_with: Collection[Named] = ()) -> None:
         self.authorise(actor, row)
         super().delete(actor, row, along_with)
 

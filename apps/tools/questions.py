@@ -1,4 +1,4 @@
-"""A tool's question as a person sees and answers it."""
+"""A tool's or a node's question as a person sees and answers it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from apps.ledger.access import may_read_content, require_to_steer
 from apps.ledger.models import Question, Run
 from apps.ledger.statuses import Status
 from apps.tenancy.actors import Actor
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas import checked_object
 
 
 @dataclass(frozen=True)
@@ -60,24 +60,9 @@ def answer(actor: Actor, asked: Asked, given: Any) -> None:
         raise Invalid({"input": "Expected an object, as the question's schema describes it."})
     is_one = len(asked.asks) == 1
     answers = {
-        key: _checked(
+        key: checked_object(
             ask["schema"], given if is_one else given.get(key, {}), "input" if is_one else f"input.{key}"
         )
         for key, ask in asked.asks.items()
     }
     return questions.answer(actor, asked.question, answers)
-
-
-def _checked(schema: dict[str, Any], given: Any, place: str) -> dict[str, Any]:
-    rules = schema.get("properties", {})
-    defaults = {
-        name: rule["default"] for name, rule in rules.items() if isinstance(rule, dict) and "default" in rule
-    }
-    content = {**defaults, **given} if isinstance(given, dict) else given
-    try:
-        check_arguments(schema, content)
-    except Invalid as error:
-        raise Invalid(
-            {where.replace("arguments", place, 1): what for where, what in error.problems.items()}
-        ) from None
-    return dict(content)

@@ -22,6 +22,9 @@ from apps.tools.keywords import mended
 
 MAX_SCHEMA_BYTES = 256 * 1024
 
+_UNKNOWN, _FORBIDDEN = "The tool takes no such argument.", "The tool's schema does not allow this."
+_REWORDED = {_UNKNOWN: "The schema has no such field.", _FORBIDDEN: "The schema does not allow this."}
+
 
 @extend_schema_field(OpenApiTypes.OBJECT)
 class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
@@ -68,6 +71,24 @@ def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
         raise Invalid(problems)
 
 
+def checked_object(schema: dict[str, Any], given: Any, place: str) -> dict[str, Any]:
+    """For what is no tool's arguments. Fields that are left out take their defaults."""
+    rules = schema.get("properties", {})
+    defaults = {
+        name: rule["default"] for name, rule in rules.items() if isinstance(rule, dict) and "default" in rule
+    }
+    content = {**defaults, **given} if isinstance(given, dict) else given
+    try:
+        check_arguments(schema, content)
+    except Invalid as error:
+        problems = {
+            join_place(place, where.removeprefix("arguments").removeprefix(".")): _REWORDED.get(what, what)
+            for where, what in error.problems.items()
+        }
+        raise Invalid(problems) from None
+    return dict(content)
+
+
 def _validator_class(schema: dict[str, Any]) -> type[Validator]:
     return validator_for(schema, default=Draft202012Validator)
 
@@ -101,9 +122,9 @@ def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:
         assert isinstance(error.instance, dict)
         for name in error.instance:
             if name not in known and not any(re.search(pattern, name) for pattern in patterns):
-                yield join_place(place, name[:64]), "The tool takes no such argument."
+                yield join_place(place, name[:64]), _UNKNOWN
     elif error.validator is None:
-        yield place, "The tool's schema does not allow this."
+        yield place, _FORBIDDEN
     else:
         yield place, f"Must satisfy {error.validator}: {json.dumps(rule)[:200]}."
 

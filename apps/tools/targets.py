@@ -1,8 +1,9 @@
 """A tool as `ports` calls it."""
 
+import copy
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -236,6 +237,16 @@ def resolve(workspace: Workspace, ref: str) -> Target:
     if (target := (_skills if ref.startswith(skills.PREFIX) else _targets)(workspace).get(ref)) is None:
         raise not_found("tool", ref)
     return target
+
+
+def resolve_with(settings: Mapping[str, Any], workspace: Workspace, ref: str) -> Target:
+    """For a caller that has its own `timeout_seconds` or `max_attempts` for the tool."""
+    target = resolve(workspace, ref)
+    if not (settings and isinstance(target, ToolTarget)):
+        return target
+    tool = copy.copy(target.tool)
+    vars(tool).update(settings)
+    return replace(target, tool=tool)
 
 
 def ref_of(workspace: Workspace, name: str) -> str:

@@ -144,6 +144,18 @@ API = {
     "POST /connections/{connection}/authorize": BUILDERS,
     "DELETE /connections/{connection}": MEMBERS,
     "GET /observe/costs": MEMBERS,
+    **collection("/workflows", "{workflow}", BUILDERS),
+    **{f"GET /workflows/{{workflow}}/{path}": MEMBERS for path in ("versions", "diff")},
+    **{f"POST /workflows/{{workflow}}/{path}": BUILDERS for path in ("publish", "rollback", "runs", "test")},
+    # The table's run is someone else's.
+    **{f"POST /workflows/{{workflow}}/runs/{{flow_run}}/{path}": ADMINS for path in ("retry", "replay")},
+    **collection("/schedules", "{schedule}", BUILDERS),
+    "POST /schedules/preview": MEMBERS,
+    "GET /schedules/{schedule}/firings": MEMBERS,
+    **{f"POST /schedules/{{schedule}}/{path}": BUILDERS for path in ("run", "resume")},
+    **collection("/triggers", "{trigger}", ADMINS),
+    "GET /triggers/{trigger}/deliveries": MEMBERS,
+    "POST /hooks/{trigger}": PUBLIC,
     **collection("/agents", "{agent}", BUILDERS),
     "GET /agents/{agent}/versions": MEMBERS,
     "POST /agents/{agent}/publish": BUILDERS,
@@ -197,6 +209,28 @@ PAGES = {
     },
     "GET /console/agents/{agent}/versions/": MEMBERS,
     "POST /console/agents/{agent}/rollback/": BUILDERS,
+    **{
+        f"GET /console/{page}/": MEMBERS
+        for page in (
+            *("workflows", "workflows/{workflow}", "workflows/{workflow}/versions", "runs/{flow_run}"),
+            *("schedules", "schedule-preview", "schedules/{schedule}", "triggers/{trigger}"),
+        )
+    },
+    **{
+        f"{method} /console/{page}/": BUILDERS
+        for method in ("GET", "POST")
+        for page in (
+            "new-workflow",
+            "new-schedule",
+            *(f"workflows/{{workflow}}/{one}" for one in ("delete", "run", "test")),
+        )
+    },
+    **{
+        f"POST /console/{page}/": BUILDERS
+        for page in ("workflows/{workflow}", "workflows/{workflow}/rollback", "schedules/{schedule}")
+    },
+    **{f"{method} /console/new-trigger/": ADMINS for method in ("GET", "POST")},
+    "POST /console/triggers/{trigger}/": ADMINS,
     "GET /console/chat/": BUILDERS,
     "GET /console/runs/": MEMBERS,
     "GET /console/runs/{run}/": MEMBERS,
@@ -344,6 +378,22 @@ RUNNING = VIEWING | {
 EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
 GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING}
 
+#: Likewise for a grant on the workflow, which the schedule and the trigger start.
+OF_THE_WORKFLOW = {
+    route
+    for route, who in TABLE.items()
+    if who != PUBLIC
+    and any(f"{{{kind}}}" in route for kind in ("workflow", "flow_run", "schedule", "trigger"))
+}
+_VIEWS_IT = {route for route in OF_THE_WORKFLOW if TABLE[route] == MEMBERS}
+_RUNS_IT = {route for route in OF_THE_WORKFLOW if route.endswith(("{workflow}/runs", "{workflow}/run/"))}
+WORKFLOW_GRANTS = {
+    None: set(),
+    "view": _VIEWS_IT,
+    "run": _VIEWS_IT | _RUNS_IT,
+    "edit": {route for route in OF_THE_WORKFLOW if TABLE[route] != ADMINS},
+}
+
 _SIGNED_IN_ONLY = {
     "POST /workspaces",
     "POST /api-keys",
@@ -353,6 +403,7 @@ _SIGNED_IN_ONLY = {
     "DELETE /connections/{connection}",
 }
 _RUNS_THINGS = {
+    "POST /workflows/{workflow}/runs",
     "POST /agents/{agent}/runs",
     "POST /tools/{tool}/invoke",
     "POST /models/{model}/invoke",
@@ -367,13 +418,17 @@ _READS_ITS_OWN = {
     "GET /approvals",
 }
 _READS = {route for route, who in API.items() if route.startswith("GET") and who in (MEMBERS, AUDITORS)}
+_READS |= {"POST /schedules/preview"}
 _BUILDS = {route for route, who in API.items() if who == BUILDERS} - _SIGNED_IN_ONLY
 
 #: What an owner's key may do with each scope. The table's run is someone else's.
 SCOPES = {
     "run": _READS_ITS_OWN | _RUNS_THINGS,
     "read": _READS | _READS_ITS_OWN,
-    "write": _READS | _READS_ITS_OWN | _BUILDS | {"POST /runs/{run}/replay"},
+    "write": _READS
+    | _READS_ITS_OWN
+    | _BUILDS
+    | {"POST /runs/{run}/replay", "POST /workflows/{workflow}/runs/{flow_run}/replay"},
     "admin": {route for route, who in API.items() if isinstance(who, set) and "owner" in who}
     - _SIGNED_IN_ONLY,
 }

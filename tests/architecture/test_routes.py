@@ -11,15 +11,18 @@ from tests.architecture.routes import (
     ACCOUNT,
     API,
     GRANTS,
+    OF_THE_WORKFLOW,
     OPERATORS,
     PUBLIC,
     ROLES,
     SCOPES,
     TABLE,
+    WORKFLOW_GRANTS,
     about_its_run,
     about_the_agent,
 )
 from tests.support.api import Api, Pages
+from tests.support.graphs import BROKEN
 from tests.support.openai import calls
 from tests.support.plugins import files_of, zip_of
 from tests.support.storage import everything_stored
@@ -77,6 +80,12 @@ def objects(workspace, api, model, shop):
         letter = Delivery.objects.create(
             event_id=workspace.id, type="t", data={}, consumer="c", status="dead"
         )
+    api.define({"ask": BROKEN})
+    flow_run = colleague.flow()
+    api.apply(
+        schedules=[{"name": "yearly", "cron": "@yearly", "workflow": "flow"}],
+        triggers=[{"name": "hook", "workflow": "flow", "secret_id": "shop-token"}],
+    )
     colleague.post("/tools/lookup/invoke", {"arguments": {"order": "7"}}, headers={"X-Soit-Thread": "t"})
     api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
     api.apply(
@@ -107,6 +116,9 @@ def objects(workspace, api, model, shop):
         "model": "models/fast",
         "tool": "tools/lookup",
         "agent": "agents/support",
+        "workflow": "workflows/flow",
+        "schedule": "schedules/yearly",
+        "trigger": "triggers/hook",
     }
     return {
         **{kind: api.get(f"/{path}")["id"] for kind, path in names.items()},
@@ -120,6 +132,7 @@ def objects(workspace, api, model, shop):
         "invitation": invitation["id"],
         "key": colleague.with_key("read").key_id,
         "run": record["run"]["id"],
+        "flow_run": flow_run["id"],
         "artifact": record["artifacts"][0]["id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
         "thread": api.all("/conversations")[0]["id"],
@@ -141,7 +154,7 @@ def status_of(route, objects, api, pages):
             {"messages": [{"role": "user", "content": "Hi"}]} if "/models/" in path else {"order": "7"}
         )
         bodies = {"invoke": {"arguments": arguments}, "replay": {"mode": "recorded"}}
-        is_bare = path.endswith(("/cancel", "/pause", "/resume", "/retry"))
+        is_bare = re.search("/runs/.*/(cancel|pause|resume|retry)$|/workflows/.*/replay$", path)
         body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
     fields = (
@@ -205,6 +218,16 @@ def test_each_grant_opens_what_the_table_says_of_a_restricted_agent(workspace, o
         == (removal - {max(removal)}) & GRANTS[permission]
     )
     assert opened_by(set(routes) - removal, objects, member, member.pages) == GRANTS[permission] - removal
+
+
+@pytest.mark.parametrize("permission", WORKFLOW_GRANTS)
+def test_each_grant_opens_what_the_table_says_of_a_restricted_workflow(workspace, api, objects, permission):
+    member = workspace.member("viewer" if permission else "dev")
+    api.patch("/workflows/flow", {"restricted": True})
+    if permission:
+        api.post("/grants", {"workflow": "flow", "member": member.email, "permission": permission})
+
+    assert opened_by(OF_THE_WORKFLOW, objects, member, member.pages) == WORKFLOW_GRANTS[permission]
 
 
 @pytest.mark.parametrize("scope", SCOPES)

@@ -8,6 +8,7 @@ import pytest
 from tests.support.doors import run_of
 from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
+from tests.support.graphs import refund
 
 DOORS = {
     "chat": lambda doors: doors.post("chat/completions"),
@@ -20,6 +21,7 @@ DOORS = {
     "images": lambda doors: doors.post("images/generations", model="draw", prompt="Hello"),
     "mcp, a tool": lambda doors: doors.rpc("tools/call", name="refund", arguments={"order": "7"}),
     "mcp, an agent": lambda doors: doors.rpc("tools/call", name="support", arguments={"input": "Hello"}),
+    "mcp, a workflow": lambda doors: doors.rpc("tools/call", name="flow", arguments={}),
     "ag-ui": lambda doors: doors.ag_ui(threadId=secrets.token_hex()),
     "invoke": lambda doors: doors.http.post(
         "/api/v1/tools/refund/invoke", json={"arguments": {"order": "7"}}
@@ -30,6 +32,7 @@ DOORS = {
 @pytest.mark.parametrize("door", DOORS)
 def test_the_same_rule_budget_and_secret_hold(api, key, model, shop, doors, door):
     common = {"provider": "local", "model": "m"}
+    api.define({"pay": refund()})
     api.post("/models", {**common, "name": "embed", "kind": "embedding", "price": {"input": 1}})
     api.post("/models", {**common, "name": "draw", "kind": "image", "price": {"call": 1}})
     model.default = shop.default = lambda request: Answer(

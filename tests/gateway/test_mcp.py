@@ -135,6 +135,12 @@ def test_a_write_in_doubt_is_not_sent_again_when_the_client_repeats_it(api, mode
     assert (doors.tool(name, order="7", input="Refund 7")["isError"], len(shop.received)) == (False, 1)
 
 
+def test_a_key_that_allows_an_agent_may_call_it(api, doors_for):
+    doors = doors_for(api.with_key("run", allowed_tools=["agent:support"]))
+
+    assert (names(doors), text_of(doors.tool("support", input="Hi"))) == (["support"], "Done.")
+
+
 def test_an_agent_that_takes_long_is_not_started_again(api, model, doors, monkeypatch):
     model.will(model.hang)
     with monkeypatch.context() as patch:

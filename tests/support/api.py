@@ -6,6 +6,9 @@ import ssl
 
 import httpx
 
+from tests.support.graphs import graph
+from tests.support.network import eventually
+
 _TLS = ssl.create_default_context()
 
 
@@ -80,6 +83,28 @@ class Api:
 
     def run(self, text="Hello", agent="support", **fields):
         return self.post(f"/agents/{agent}/runs?wait=50", {"input": text, **fields})
+
+    def define(self, nodes, edges="", name="flow", **fields):
+        """Publishes a workflow. `edges` is in the short form that `graphs.graph` reads."""
+        return self.apply(workflows=[{"name": name, **graph(nodes, edges), **fields}])
+
+    def flow(self, run_input=None, name="flow", wait=50, **fields):
+        return self.post(f"/workflows/{name}/runs?wait={wait}", {"input": run_input or {}, **fields})
+
+    def nodes(self, run):
+        return {key: status for key, _, status in self.steps(run)}
+
+    def pending(self):
+        return self.all("/approvals?status=pending")
+
+    def decide(self, decision="approve", **body):
+        """On the one request that is pending."""
+        [approval] = self.pending()
+        return self.post(f"/approvals/{approval['id']}/{decision}", body)
+
+    def ended(self, run):
+        """Unlike `settled`, it does not return while the run only waits for a person."""
+        return eventually(lambda: (found := self.settled(run))["ended_at"] and found)
 
     def settled(self, run):
         return self.get(f"/runs/{run['id']}?wait=50")

@@ -42,16 +42,6 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     if agent is not None:
         context |= {
             "has_draft": has_unpublished_changes(agent),
-            "versions": agent.versions.order_by("-number")[:5],
+            "versions": agent.history.order_by("-number")[:5],
         }
     return render(request, "console/agent.html", context)
-
-
-def delete(request: HttpRequest, name: str) -> HttpResponse:
-    actor = actor_of(request)
-    AGENTS.authorise(actor, agent := AGENTS.find(actor, name))
-    if request.method != "POST":
-        return render(request, "console/delete_agent.html", {"agent": agent})
-    AGENTS.delete(actor, agent)
-    messages.success(request, f"Deleted {agent}.")
-    return redirect("console:agents")

@@ -1,17 +1,19 @@
+"""The pages that agents and workflows have alike."""
+
 import re
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from apps.agents.api import RollbackSerializer
-from apps.agents.comparing import DRAFT, compare
-from apps.agents.definitions import AGENTS
-from apps.agents.services import roll_back
 from apps.core.serializers import validated
+from apps.ledger.differences import DRAFT, compare
+from apps.ledger.versioning import VersionedSection
+from apps.ledger.viewsets import RollbackSerializer
 from apps.tenancy.pages import actor_of
 
 #: Some text, and whether it is what changed in its line.
@@ -20,15 +22,16 @@ Pieces = list[tuple[str, bool]]
 _LONGEST_MARKED_LINE = 4000
 
 
-def index(request: HttpRequest, name: str) -> HttpResponse:
-    agent = AGENTS.find(actor_of(request), name)
-    diff = compare(agent, request.GET.get("from", ""), request.GET.get("to", ""))
-    versions = list(agent.versions.order_by("-number"))
+def index(request: HttpRequest, name: str, section: VersionedSection[Any]) -> HttpResponse:
+    subject = section.find(actor_of(request), name)
+    diff = compare(section, subject, request.GET.get("from", ""), request.GET.get("to", ""))
+    versions = list(subject.history.order_by("-number"))
     sides = [(DRAFT, "The draft"), *((version.number, f"Version {version.number}") for version in versions)]
     context = {
-        "agent": agent,
+        "subject": subject,
         "diff": diff,
-        "lines": _marked(diff.instructions),
+        "text_name": section.text_name,
+        "lines": _marked(diff.lines),
         "versions": versions,
         "sides": sides,
     }
@@ -36,14 +39,23 @@ def index(request: HttpRequest, name: str) -> HttpResponse:
 
 
 @require_POST
-def restore(request: HttpRequest, name: str) -> HttpResponse:
+def restore(request: HttpRequest, name: str, section: VersionedSection[Any]) -> HttpResponse:
     actor = actor_of(request)
-    AGENTS.authorise(actor, agent := AGENTS.find(actor, name))
-    version = roll_back(
-        actor, agent, validated(RollbackSerializer, {"version": request.POST.get("version")})["version"]
-    )
-    messages.success(request, f"New runs of {agent} now use {version}. The draft is as it was.")
-    return redirect("console:agent_versions", agent.name)
+    section.authorise(actor, subject := section.find(actor, name))
+    number = validated(RollbackSerializer, {"version": request.POST.get("version")})["version"]
+    version = section.roll_back(actor, subject, number)
+    messages.success(request, f"New runs of {subject} now use {version}. The draft is as it was.")
+    return redirect(f"console:{subject.kind}_versions", subject.name)
+
+
+def delete(request: HttpRequest, name: str, section: VersionedSection[Any]) -> HttpResponse:
+    actor = actor_of(request)
+    section.authorise(actor, subject := section.find(actor, name))
+    if request.method != "POST":
+        return render(request, "console/delete_subject.html", {"subject": subject})
+    section.delete(actor, subject)
+    messages.success(request, f"Deleted {subject}.")
+    return redirect(f"console:{section.key}")
 
 
 def _marked(diff: list[str]) -> list[tuple[str, Pieces]]:

@@ -1,4 +1,4 @@
-"""An agent as a tool. Until its caller has had the outcome, an equal call waits for the same run."""
+"""An agent or a workflow as a tool. Until its caller has the outcome, an equal call waits for that run."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps import ports
+from apps.agents.models import KIND
 from apps.agents.pinning import DELEGATION
 from apps.core.errors import Code, SoitError
 from apps.core.locks import lock_names
@@ -21,7 +22,7 @@ from apps.ledger.waiting import wait_for_rest
 from apps.ports.direct import KEPT_FOR
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas import check_arguments, checked_object
 
 #: Clients commonly give up on a call after a minute.
 WAIT_SECONDS = 50
@@ -50,36 +51,47 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: servi
     rights.require(actor, subject := Subject.objects.get(id=subject.id), Level.RUN)
     if not actor.key_allows(subject.ref):
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{subject.ref} is not among this API key's allowed tools.")
-    check_arguments(DELEGATION, arguments)
+    given = _input_in(subject, arguments)
     if labels.idempotency_key:
-        return services.start_run(actor, subject, arguments["input"], labels)
-    mine: dict[str, Any] = {"principal_id": actor.user_id, "target": subject.ref}
+        return services.start_run(actor, subject, given, labels)
     lock_names([f"{actor.workspace.id} {actor.user_id} {subject.ref}"])
-    open_calls = OpenCall.objects.filter(**mine)
+    open_calls = OpenCall.objects.filter(principal_id=actor.user_id, run__subject=subject)
     for run in Run.objects.filter(id__in=open_calls.values("run_id")).order_by("id"):
         # An answer that nobody came back for goes stale. What a run changed does not.
         if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
             open_calls.filter(run=run).delete()
-        elif Contents([run], [run.input_digest]).value(run.id, run.input_digest) == arguments["input"]:
+        elif Contents([run], [run.input_digest]).value(run.id, run.input_digest) == given:
             if not visible_runs(actor).filter(id=run.id).exists():
                 message = (
                     "You made this very call with another key, and it is still open. Repeat it with that key."
                 )
                 raise SoitError(Code.CONFLICT, message)
             return run
-    run = services.start_run(actor, subject, arguments["input"], labels)
-    OpenCall.objects.create(run=run, **mine)
+    run = services.start_run(actor, subject, given, labels)
+    OpenCall.objects.create(run=run, principal_id=actor.user_id, target=subject.ref)
     return run
+
+
+def _input_in(subject: Subject, arguments: Any) -> Any:
+    """As its run stores it, so that a repeat is recognised."""
+    if subject.kind != KIND:
+        return checked_object(
+            services.find_version(subject, None).spec["input_schema"], arguments, "arguments"
+        )
+    check_arguments(DELEGATION, arguments)
+    return arguments["input"]
 
 
 def _collect(actor: Actor, run_id: str, *, is_heard: bool) -> Outcome:
     run = find_run(actor := require_still(actor), run_id)
-    again = "Then repeat this call as it is: it will not start the agent again."
+    again = f"Then repeat this call as it is: it will not start the {run.mode} again."
     for wait in waits.of(actor, run):
         code, name = _CODES.get(wait.reason, (Code.CONFLICT, "waits_for"))
         raise SoitError(code, f"{wait.message} {again}", {"run_id": run.id, name: wait.id})
     if not run.has_ended:
-        message = f"The agent is still at work: see {errors.page_of('runs', run.id)} Wait a little. {again}"
+        message = (
+            f"The {run.mode} is still at work: see {errors.page_of('runs', run.id)} Wait a little. {again}"
+        )
         raise SoitError(Code.CONFLICT, message, {"run_id": run.id})
     output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
     if is_heard:

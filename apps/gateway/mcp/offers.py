@@ -1,11 +1,10 @@
-"""A workspace's tools and published agents, as the tools of one MCP server."""
+"""A workspace's tools, and its published agents and workflows, as the tools of one MCP server."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.aliases import aliases_for
-from apps.agents.models import Agent
-from apps.agents.pinning import DELEGATION
+from apps.agents.pinning import as_tool
 from apps.core.errors import not_found
 from apps.ledger import rights
 from apps.ledger.models import Effect, Level, Subject
@@ -54,14 +53,14 @@ def find(actor: Actor, server: str, name: str) -> Offer | None:
 @per_revision
 def _offers(workspace: Workspace) -> dict[str, dict[str, Offer]]:
     tools = list(Tool.present().order_by("name"))
-    agents = list(Agent.present().exclude(published=None).select_related("published").order_by("name"))
+    subjects = list(Subject.present().exclude(published=None).order_by("kind", "name"))
     # Named among all of them, so that a tool has one name whoever asks.
     names = aliases_for(
-        {**{tool.ref: tool.plain_name for tool in tools}, **{agent.ref: agent.name for agent in agents}}
+        {**{tool.ref: tool.plain_name for tool in tools}, **{one.ref: one.name for one in subjects}}
     )
     every = [
         *(_of_tool(names[tool.ref], tool) for tool in tools),
-        *(_of_agent(names[agent.ref], agent) for agent in agents),
+        *(_of_subject(names[one.ref], one) for one in subjects),
     ]
     of_servers = {
         server.name: [_of_tool(tool.own_name, tool) for tool in tools if tool.server_id == server.id]
@@ -82,7 +81,7 @@ def _of_tool(name: str, tool: Tool) -> Offer:
     )
 
 
-def _of_agent(name: str, agent: Agent) -> Offer:
-    assert agent.published is not None
-    description = agent.published.spec["description"] or f"Ask the agent {agent.name}."
-    return Offer(name, agent, {"name": name, "description": description, "inputSchema": DELEGATION})
+def _of_subject(name: str, subject: Subject) -> Offer:
+    assert subject.published is not None
+    description, schema = as_tool(subject, subject.published.spec)
+    return Offer(name, subject, {"name": name, "description": description, "inputSchema": schema})

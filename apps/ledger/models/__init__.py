@@ -12,10 +12,12 @@ from apps.ledger.models.contents import Artifact, Content
 from apps.ledger.models.costs import CostEntry, Spend
 from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
 from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Origin, Run, RunEvent, Step, StepType, Work
-from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
+from apps.ledger.models.subjects import KINDS, TRIAL, Subject, SubjectVersion, Thread
 
 __all__ = [
     "CLIENT_TOOL_PREFIX",
+    "KINDS",
+    "TRIAL",
     "Access",
     "Afterword",
     "Artifact",

@@ -94,10 +94,14 @@ class LateAnswer(Afterword):
 
 
 class Question(Afterword):
-    """The input that a far side asked for at the end of an attempt."""
+    """The input that a far side asked for at the end of an attempt, or that an executor asks for itself."""
 
     id_prefix = "qst"
 
+    step = models.ForeignKey(Step, models.PROTECT, related_name="+")
+    tool_call = models.ForeignKey(  # type: ignore[assignment]
+        ToolCall, models.PROTECT, null=True, related_name="questions", db_index=False
+    )
     is_held_open = models.BooleanField(default=False)
     #: It has been answered, or the far side has stopped waiting.
     closed_at = models.DateTimeField(null=True)

@@ -182,6 +182,8 @@ class StepType(models.TextChoices):
     MODEL = "model"
     TOOL = "tool"
     CHILD = "child"
+    #: What an executor does by itself, such as a choice or a wait. It sends nothing, and passes no gate.
+    NODE = "node"
 
 
 class Step(Work):
@@ -207,6 +209,8 @@ class Step(Work):
     reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
     #: What content safety found: each with `direction`, `kind`, `action` and `count`, and never the text.
     findings = models.JSONField(default=list)
+    #: Another step holds all that its executor still needs of it, so resuming does not read it.
+    is_folded = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]

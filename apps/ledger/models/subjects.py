@@ -8,6 +8,11 @@ from django.utils import timezone
 from apps.core.models import JSONText
 from apps.tenancy.models import Named, Scoped
 
+#: The kinds of subject.
+KINDS = ("agent", "workflow")
+#: The number of each version that was frozen from a draft, only for a test run.
+TRIAL = 0
+
 
 class Subject(Named):
     """Something that runs, such as an agent. The ledger knows only its kind and its versions."""
@@ -38,6 +43,14 @@ class Subject(Named):
         return cls.objects.filter(deleted_at=None).select_related("published")
 
     @property
+    def ref(self) -> str:
+        return f"{self.kind or self._meta.verbose_name}:{self.name}"
+
+    @property
+    def history(self) -> "models.QuerySet[SubjectVersion]":
+        return self.versions.exclude(number=TRIAL)
+
+    @property
     def refs(self) -> list[str]:
         """What its draft names."""
         return []
@@ -60,10 +73,14 @@ class SubjectVersion(Scoped):
     published_by = models.CharField(max_length=254)
 
     class Meta(Scoped.Meta):
-        constraints = [models.UniqueConstraint(fields=["subject", "number"], name="version_number_unique")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["subject", "number"], condition=~models.Q(number=TRIAL), name="version_number_unique"
+            )
+        ]
 
     def __str__(self) -> str:
-        return f"version {self.number}"
+        return "a draft" if self.number == TRIAL else f"version {self.number}"
 
     def save(self, **kwargs: Any) -> None:
         """A version never changes."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 
-from apps.core.documents import read_json
+from apps.core.documents import read_json, read_loosely
 from apps.core.errors import Invalid
 from apps.core.expressions import as_text
 from apps.core.forms import ServiceForm
@@ -24,6 +24,13 @@ class _Json(forms.CharField):
             return read_json(text) if (text := super().clean(value)) else None
         except Invalid as error:
             raise forms.ValidationError(error.message) from None
+
+
+class _Loose(forms.CharField):
+    """For a property of no declared type."""
+
+    def clean(self, value: Any) -> Any:
+        return read_loosely(text) if (text := super().clean(value)) else None
 
 
 class _Pick(forms.ChoiceField):
@@ -53,13 +60,13 @@ class SchemaForm(ServiceForm):
 
     def __init__(self, schema: dict[str, Any], data: Any, service: Callable[[Any], Any], place: str) -> None:
         super().__init__(data)
-        self._service, properties = service, schema.get("properties", {})
+        self._service, properties = service, dict(schema.get("properties", {}))
+        properties |= {name: {} for name in schema.get("required", []) if name not in properties}
         # By position, since a property's name may be any text.
         self._names = {f"field_{number}": name for number, name in enumerate(properties)}
         self.places = {f"{place}.{name}": field for field, name in self._names.items()}  # type: ignore[misc]
-        if len(properties) > MAX_FIELDS or (
-            "properties" not in schema and schema.get("additionalProperties", True)
-        ):
+        is_open = not properties and "properties" not in schema and schema.get("additionalProperties", True)
+        if len(properties) > MAX_FIELDS or is_open:
             self._names = {}
             self.fields["whole"] = _Json(label=place.capitalize(), required=False)
         for field, name in self._names.items():
@@ -95,7 +102,7 @@ def _field_for(name: str, rule: dict[str, Any], is_required: bool) -> forms.Fiel
         return _Text(initial=default, strip=False, widget=forms.Textarea({"rows": 1}), **common)
     if kind in ("integer", "number"):
         return (forms.IntegerField if kind == "integer" else _Number)(initial=default, **common)
-    return _Json(initial=written, **common)
+    return (_Json if rule.keys() - {"title", "description", "default"} else _Loose)(initial=written, **common)
 
 
 def _without_null(rule: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,92 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from apps.core import yaml_files
+from apps.core.errors import Invalid, SoitError
+from apps.ledger import rights
+from apps.ledger.models import Level, Run
+from apps.ledger.services import Labels, find_version, start_run
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+from apps.tools.forms.from_schema import SchemaForm
+from apps.workflows import editing
+from apps.workflows.definitions import WORKFLOWS
+from apps.workflows.models import Workflow
+from apps.workflows.services import try_draft
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    rows = WORKFLOWS.visible(actor_of(request)).order_by("name")
+    workflows = [(row, WORKFLOWS.has_unpublished_changes(row)) for row in rows]
+    return render(request, "console/workflows.html", {"workflows": workflows})
+
+
+def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
+    actor = actor_of(request)
+    workflow = WORKFLOWS.find(actor, name) if name else None
+    if request.method == "POST" or workflow is None:
+        WORKFLOWS.authorise(actor, workflow)
+    if request.method == "POST":
+        return JsonResponse(_answer(request, actor, workflow))
+    definition = editing.definition_of(workflow)
+    may_edit = workflow is None or rights.may(actor, workflow, Level.EDIT)
+    state = {
+        "definition": definition,
+        "choices": editing.choices_for(actor) if may_edit else None,
+        "mayRestrict": workflow is None or actor.can(Action.MANAGE_MEMBERS),
+    }
+    context = {
+        "workflow": workflow,
+        "state": state,
+        "yaml": yaml_files.write(definition),
+        "stamp": editing.stamp_of(workflow),
+        "has_draft": workflow is not None and WORKFLOWS.has_unpublished_changes(workflow),
+    }
+    return render(request, "console/workflow.html", context)
+
+
+def start(request: HttpRequest, name: str, *, is_test: bool = False) -> HttpResponse:
+    actor = actor_of(request)
+    rights.require(actor, workflow := WORKFLOWS.find(actor, name), Level.EDIT if is_test else Level.RUN)
+    schema = workflow.input_schema if is_test else find_version(workflow, None).spec["input_schema"]
+
+    def begin(given: Any) -> Run:
+        if is_test:
+            return try_draft(actor, workflow, given, Labels())
+        return start_run(actor, workflow, given, Labels(), sandbox="sandbox" in request.POST)
+
+    form = SchemaForm(schema, request.POST if request.method == "POST" else None, begin, "input")
+    if form.is_bound and form.submit():
+        return redirect("console:run", form.result.id)
+    return render(
+        request, "console/start_workflow.html", {"workflow": workflow, "form": form, "is_test": is_test}
+    )
+
+
+def _answer(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> dict[str, Any]:
+    """Checks the definition, or saves it and says where to go. Without `definition`, it could not be read."""
+    action, answer = request.POST.get("action", "check"), {}
+    try:
+        definition = editing.read(request.POST.get("definition", ""))
+        answer = {"definition": definition, "yaml": yaml_files.write(definition)}
+        if (problems := editing.problems_in(definition)) or action == "check":
+            return {**answer, "problems": problems}
+        stamp = request.POST.get("stamp", "")
+        saved = editing.save(actor, workflow, definition, stamp, publishes=action == "publish")
+    except Invalid as error:
+        return {**answer, "problems": error.problems}
+    except SoitError as error:
+        return {**answer, "problems": {"": error.message}}
+    messages.success(
+        request, f"Published {saved}, {saved.published}." if action == "publish" else "Saved the draft."
+    )
+    return {
+        "location": reverse(
+            "console:test_workflow" if action == "test" else "console:workflow", args=[saved.name]
+        )
+    }

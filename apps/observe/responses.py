@@ -1,0 +1,14 @@
+from rest_framework.response import Response
+
+from apps.ledger.models import Run
+from apps.ledger.starting import after_waiting
+from apps.observe.reading import show_run
+from apps.observe.representations import StartedRunSerializer
+from apps.tenancy.actors import Actor
+
+
+def started(actor: Actor, run: Run, seconds: float) -> Response:
+    """The answer of every route that starts a run, which first waits for it for up to `seconds`."""
+    return Response(
+        StartedRunSerializer(show_run(actor, after_waiting(actor, run, seconds))).data, status=202
+    )

@@ -1,0 +1,1 @@
+"""What starts runs with nobody there: the clock, and signed webhooks."""

@@ -1,0 +1,134 @@
+from itertools import islice
+from typing import Any
+
+from django.utils import timezone
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.serializers import Strict, validated
+from apps.ledger import starting
+from apps.observe.representations import BlankAsNull, StartedRunSerializer
+from apps.observe.responses import started
+from apps.schedules import firing, receiving
+from apps.schedules.definitions import SCHEDULES, TRIGGERS, PreviewSerializer
+from apps.schedules.models import Firing
+from apps.schedules.times import described, times_after
+from apps.tenancy.collections import SectionViewSet
+from apps.tenancy.roles import Action
+from apps.tenancy.viewsets import PublicView
+
+
+class TimesSerializer(serializers.Serializer[Any]):
+    times = serializers.ListField(child=serializers.DateTimeField())
+    description = serializers.CharField()
+
+
+class FiringSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    due_at = serializers.DateTimeField(allow_null=True, help_text="Null for a run that was asked for.")
+    status = serializers.SerializerMethodField(help_text="`started` or `skipped`.")
+    run_id = serializers.CharField(allow_null=True)
+    reason = BlankAsNull(help_text="`missed`, `overlap` or `refused`.")
+    message = BlankAsNull()
+    count = serializers.IntegerField(help_text="How many times it stands for.")
+    created_at = serializers.DateTimeField()
+
+    def get_status(self, row: Firing) -> str:
+        return "started" if row.run_id else "skipped"
+
+
+class ReceiptSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    delivery_id = serializers.CharField()
+    run_id = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+
+class AcceptedSerializer(serializers.Serializer[Any]):
+    run_id = serializers.CharField(source="id")
+    idempotent_replay = serializers.BooleanField(source="is_repeat")
+
+
+def preview_of(data: Any) -> dict[str, Any]:
+    values = validated(PreviewSerializer, data)
+    upcoming = times_after(values["cron"], values["timezone"], values["after"] or timezone.now())
+    return {"times": list(islice(upcoming, values["count"])), "description": described(values["cron"])}
+
+
+class ScheduleViewSet(SectionViewSet):
+    section = SCHEDULES
+    # A grant may allow a change where the role does not, so the services check.
+    needs = dict.fromkeys(
+        [
+            "list",
+            "retrieve",
+            "create",
+            "update",
+            "partial_update",
+            "destroy",
+            "preview",
+            "run",
+            "resume",
+            "firings",
+        ],
+        Action.READ,
+    )
+
+    @extend_schema(request=PreviewSerializer, responses=TimesSerializer)
+    @action(["POST"], detail=False)
+    def preview(self, request: Request) -> Response:
+        return Response(TimesSerializer(preview_of(request.data)).data)
+
+    @extend_schema(
+        request=starting.LabelledSerializer,
+        responses={202: StartedRunSerializer},
+        parameters=[starting.IDEMPOTENCY_KEY, starting.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def run(self, request: Request, name: str) -> Response:
+        SCHEDULES.authorise(self.actor, schedule := self.get_object())
+        seconds, values = (
+            starting.seconds_to_wait(request),
+            validated(starting.LabelledSerializer, request.data),
+        )
+        return started(
+            self.actor, firing.run_now(self.actor, schedule, starting.labels_of(request, values)), seconds
+        )
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def resume(self, request: Request, name: str) -> Response:
+        SCHEDULES.authorise(self.actor, schedule := self.get_object())
+        validated(Strict, request.data)
+        return Response(self.get_serializer(firing.resume(self.actor, schedule)).data)
+
+    @extend_schema(responses=FiringSerializer(many=True))
+    @action(["GET"], detail=True)
+    def firings(self, request: Request, name: str) -> Response:
+        page = self.paginate_queryset(self.get_object().firings.all())
+        return self.get_paginated_response(FiringSerializer(page, many=True).data)
+
+
+class TriggerViewSet(SectionViewSet):
+    section = TRIGGERS
+    needs = {**SectionViewSet.needs, "deliveries": Action.READ}
+
+    @extend_schema(responses=ReceiptSerializer(many=True))
+    @action(["GET"], detail=True)
+    def deliveries(self, request: Request, name: str) -> Response:
+        page = self.paginate_queryset(self.get_object().receipts.all())
+        return self.get_paginated_response(ReceiptSerializer(page, many=True).data)
+
+
+class HookView(PublicView):
+    """A trigger's URL. The delivery is signed by Standard Webhooks, and needs no other credential."""
+
+    @extend_schema(request=OpenApiTypes.ANY, responses={202: AcceptedSerializer})
+    def post(self, request: Request, id: str) -> Response:  # noqa: A002
+        return Response(
+            AcceptedSerializer(receiving.receive(id, request.headers, request.body)).data, status=202
+        )

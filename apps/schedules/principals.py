@@ -1,0 +1,58 @@
+"""Whom a schedule or a trigger runs as, and who may have it do so."""
+
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.text import suggest
+from apps.ledger import rights
+from apps.ledger.models import Level
+from apps.schedules.models import Starter
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import present_actor
+from apps.tenancy.models import Membership, ServiceAccount
+from apps.tenancy.roles import Action, Role
+
+
+def name_of(actor: Actor) -> str:
+    return actor.membership.service_account.name if actor.is_service else actor.email
+
+
+def find(name: str) -> Membership:
+    """By a member's address, or a service account's name."""
+    known = {member.user.email: member for member in Membership.of_people()}
+    known |= {account.name: account.member for account in ServiceAccount.objects.select_related("member")}
+    if name not in known:
+        hint = suggest(name, list(known)) or " Give a member's address or a service account's name."
+        raise Invalid({"run_as": f"Nobody here is {name!r}.{hint}"})
+    return known[name]
+
+
+def actor_for(row: Starter) -> Actor:
+    """Raises unless its principal may run its subject, as things stand."""
+    if (actor := present_actor(row.principal_id)) is None:
+        raise SoitError(Code.FORBIDDEN, f"{row.run_as} is no longer a member of this workspace.")
+    if not rights.may(actor, subject := row.subject, Level.RUN):
+        raise SoitError(Code.FORBIDDEN, f"{row.run_as} may not run the {subject.kind} {subject}.")
+    return actor
+
+
+def obstacle_to(row: Starter) -> str:
+    try:
+        actor_for(row)
+    except SoitError as error:
+        return error.message
+    return ""
+
+
+def require_to_act_for(actor: Actor, row: Starter) -> None:
+    """Whoever decides what it starts, or when, borrows its principal's rights."""
+    actor.require_scope(Action.BUILD)
+    if (key := actor.api_key) and (key.allowed_models is not None or key.allowed_tools is not None):
+        message = "Its runs would not be held to this key's allowed models and tools. Use a key without them."
+        raise SoitError(Code.FORBIDDEN, message)
+    if row.principal_id == actor.user_id:
+        return
+    principal = present_actor(row.principal_id)
+    is_owner = principal is not None and principal.role == Role.OWNER
+    if not actor.can(Action.MANAGE_MEMBERS) or (is_owner and actor.role != Role.OWNER):
+        who = "an owner" if is_owner else "an owner or admin"
+        message = f"It runs as {row.run_as}, so only they or {who} may do this. Set run_as to yourself."
+        raise SoitError(Code.FORBIDDEN, message, {"field": "run_as"})

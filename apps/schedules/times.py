@@ -1,0 +1,56 @@
+"""Cron expressions in a time zone. Pure."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from apps.core.text import suggest
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def times_after(cron: str, zone: str, after: datetime) -> Iterator[datetime]:
+    """In UTC. A time of day that a change of clocks leaves out or repeats comes once."""
+    for time in CronSim(_SHORTHANDS.get(cron, cron), after.astimezone(ZoneInfo(zone))):
+        # From within a repeated hour, the first of its two passes would come again.
+        if (time := time.astimezone(UTC)) > after:
+            yield (after := time)
+
+
+def problem_with_cron(cron: str) -> str:
+    if cron not in _SHORTHANDS and len(cron.split()) != 5:
+        return (
+            "Give five fields: minute, hour, day of the month, month and day of the week, as in 0 8 * * 1-5."
+        )
+    try:
+        return "" if next(times_after(cron, "UTC", _SOME_TIME), None) else "That day never comes."
+    except CronSimError as error:
+        return f"{error}. The fields are minute, hour, day of the month, month and day of the week."
+    except ValueError:
+        return "This is no cron expression. Give one such as 0 8 * * 1-5."
+
+
+def problem_with_zone(zone: str) -> str:
+    if zone in zones():
+        return ""
+    return f"There is no time zone {zone!r}.{suggest(zone, zones()) or ' Give one such as Europe/Berlin.'}"
+
+
+def described(cron: str) -> str:
+    return CronSim(_SHORTHANDS.get(cron, cron), _SOME_TIME).explain()
+
+
+@cache
+def zones() -> list[str]:
+    # `localtime` would mean something else on each machine.
+    return sorted(available_timezones() - {"localtime"})

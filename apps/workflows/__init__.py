@@ -1,0 +1,1 @@
+"""Workflows: graphs of calls, choices and waits."""

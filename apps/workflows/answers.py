@@ -1,0 +1,73 @@
+"""What an `llm` node asks its model, and what it makes of the answer. Pure."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from apps.core.documents import read_json
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.expressions import as_text
+from apps.ledger.outcomes import Outcome
+from apps.llm.tool_schemas import portable
+from apps.tools.schemas import checked_object
+from apps.workflows.graphs import ref_of
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_CUT_SHORT = {
+    "length": "It reached its limit. An owner can raise the model's max_output_tokens.",
+    "content_filter": "The provider's content filter ended it.",
+}
+
+
+def question(
+    node: Mapping[str, Any], instructions: str, prompt: str, *, pinned: dict[str, Any]
+) -> dict[str, Any]:
+    if not prompt.strip():
+        raise Invalid({"prompt": "It is empty."})
+    request = {name: node[name] for name in ("temperature", "reasoning_effort") if name in node}
+    if (schema := node.get("output_schema")) is not None:
+        # Many servers take the format, and show the model nothing of it.
+        instructions += f"\n\nAnswer with one JSON object, and nothing else. Its schema: {as_text(schema)}"
+        models = {ref_of(node), *pinned["fallbacks"].get(ref_of(node), [])}
+        shape = {"name": "answer", "schema": _closed(portable({**schema, "type": "object"}))}
+        request["response_format"] = (
+            {"type": "json_schema", "json_schema": shape}
+            if models.isdisjoint(pinned["schemaless"])
+            else {"type": "json_object"}
+        )
+    system = [{"role": "system", "content": instructions.strip()}] if instructions.strip() else []
+    return {"messages": [*system, {"role": "user", "content": prompt}], **request}
+
+
+def outcome_of(node: Mapping[str, Any], called: Outcome) -> Outcome:
+    if called.error is not None:
+        return Outcome(error=called.error)
+    if why := _CUT_SHORT.get(called.result["finish_reason"]):
+        return _unusable(f"The model's answer is not whole. {why}")
+    text = called.result["text"]
+    if "output_schema" not in node:
+        return Outcome(text)
+    fenced = None if text.lstrip().startswith("{") else _FENCED.search(text)
+    try:
+        return Outcome(
+            checked_object(node["output_schema"], read_json(fenced[1] if fenced else text), "answer")
+        )
+    except Invalid as error:
+        # A field's name is the model's text, which belongs in the details.
+        return _unusable("The model's answer is not JSON that fits output_schema.", error.details)
+
+
+def _unusable(message: str, details: dict[str, Any] | None = None) -> Outcome:
+    return Outcome(error=SoitError(Code.PROVIDER_ERROR, message, details))
+
+
+def _closed(schema: Any) -> Any:
+    """Anthropic takes only objects that allow no further fields."""
+    if isinstance(schema, list):
+        return list(map(_closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    inner = {name: _closed(schema[name]) for name in ("items", "anyOf", "allOf") if name in schema}
+    for name in schema.keys() & {"properties", "$defs"}:
+        inner[name] = {key: _closed(rule) for key, rule in schema[name].items()}
+    return {**({"additionalProperties": False} if schema.get("properties") else {}), **schema, **inner}

@@ -1,0 +1,63 @@
+"""A workflow's draft as the manifest and the API have it."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.core import yaml_files
+from apps.core.errors import Invalid
+from apps.core.serializers import Prose
+from apps.ledger.sections import Restricted
+from apps.ledger.starting import Deadline
+from apps.ledger.versioning import VersionedSection
+from apps.llm.targets import fallbacks_of
+from apps.tenancy.definitions import NamedDefinition
+from apps.tenancy.roles import Action
+from apps.tools.references import pins_of
+from apps.tools.schemas import InputSchema
+from apps.workflows.checking import checked
+from apps.workflows.models import Workflow, any_object
+from apps.workflows.nodes import Template
+
+
+class WorkflowSerializer(NamedDefinition):
+    description = Prose(max_length=2000, allow_blank=True, default="")
+    input_schema = InputSchema(default=any_object)
+    nodes = serializers.ListField(help_text="Each with `id`, `type` and the fields of that type.")
+    edges = serializers.ListField(default=list, help_text="Each with `from`, `to` and optionally `when`.")
+    output = Template(default=None, allow_null=True, help_text="By default, that of the last node.")
+    deadline_seconds = Deadline()
+    restricted = Restricted()
+    version = serializers.IntegerField(
+        source="published.number", read_only=True, allow_null=True, help_text="The published version."
+    )
+    has_unpublished_changes = serializers.SerializerMethodField()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {**attrs, **checked(attrs, self.context)}
+        except Invalid as error:
+            raise serializers.ValidationError(error.problems) from None
+
+    def get_has_unpublished_changes(self, workflow: Workflow) -> bool:
+        return WORKFLOWS.has_unpublished_changes(workflow)
+
+
+class _Workflows(VersionedSection[Workflow]):
+    text_name = "graph"
+    diffed_elsewhere = ("input_schema", "nodes", "edges", "output")
+
+    def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
+        """With each model's fallbacks and each MCP tool's pin, as they are now."""
+        named = Workflow(**definition).refs
+        fallbacks = [other for ref in named if ref.startswith("model:") for other in fallbacks_of(ref)]
+        allowlist = [*dict.fromkeys([*named, *fallbacks])]
+        frozen = {name: value for name, value in definition.items() if name != "restricted"}
+        return {**frozen, "allowlist": allowlist, "pins": pins_of(allowlist)}
+
+    def text_of(self, definition: dict[str, Any]) -> str:
+        parts = {name: definition[name] for name in self.diffed_elsewhere}
+        return yaml_files.write(parts) if parts["nodes"] else ""
+
+
+WORKFLOWS = _Workflows("workflows", Workflow, WorkflowSerializer, Action.BUILD)

@@ -1,0 +1,207 @@
+"""The interpreter. It runs from the top each time a run is taken; recorded steps answer from the journal.
+
+All that is on the record is gone through before anything new begins, so a failure stops a resumed run too.
+"""
+
+import asyncio
+import time
+from collections import deque
+from typing import Any
+
+from apps.core import loop
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.loop import in_database
+from apps.ledger.journal import Journal, Suspended, recorded_inputs
+from apps.ledger.models import Origin, Step, StepType
+from apps.ledger.outcomes import Outcome
+from apps.ledger.precedents import diverged
+from apps.ledger.runner import INTERRUPTIONS, most_urgent
+from apps.ledger.statuses import CUT_SHORT, Halted, Status
+from apps.workflows import answers, requests, retrying
+from apps.workflows.dispatching import Dispatcher
+from apps.workflows.graphs import ANSWER, Graph, Type
+from apps.workflows.jobs import Call, Job
+from apps.workflows.recording import Recorder
+from apps.workflows.walk import Stop, Visit, Walk, is_handled
+
+#: The most that is gathered for one commit, and the longest that the event loop is kept from other work.
+MAX_UNWRITTEN = 400
+MAX_BUSY_SECONDS = 0.02
+
+#: They say that the record cannot be relied on, so no edge leads on from them.
+_OF_THE_LEDGER = (Code.REPLAY_DIVERGED, Code.SNAPSHOT_MISSING)
+
+
+async def execute(journal: Journal) -> Any:
+    inputs = await in_database(recorded_inputs, journal)
+    written = await in_database(retrying.written_by, journal.precedent) if journal.has_new_input else set()
+    return await _Execution(journal, inputs, written).run()
+
+
+class _Execution:
+    def __init__(self, journal: Journal, inputs: dict[str, Any], written: set[str]) -> None:
+        assert journal.run.version is not None
+        self.journal, self.inputs, self.written = journal, inputs, written
+        self.is_recorded = journal.run.origin == Origin.RECORDED
+        self.recorder, self.dispatcher = Recorder(journal), Dispatcher(journal)
+        #: Ready, and not on the record.
+        self.fresh: deque[Visit] = deque()
+        #: A recorded replay puts off failures, and then calls that its source never made, until nothing
+        #: else is left. Which branch got how far before a failure was a matter of timing.
+        self.failures: list[tuple[Visit, Outcome]] = []
+        self.strays: list[Call] = []
+        run = {**journal.pinned["run"], "scheduled_for": journal.pinned["scheduled_for"]}
+        graph, values = Graph(journal.run.version.spec), {"input": journal.input, "run": run}
+        self.walk = Walk(graph, values, self.recorder, self._stop)
+
+    async def run(self) -> Any:
+        try:
+            outcome = await self._drive()
+        except Exception as error:
+            stop = most_urgent([error, *await self.dispatcher.drain()])
+            if not isinstance(stop, INTERRUPTIONS):
+                await self.recorder.flush()
+            raise stop from stop.__cause__
+        if outcome.error is not None:
+            raise outcome.error
+        return outcome.result
+
+    async def _drive(self) -> Outcome:
+        while True:
+            await self._advance()
+            await self.recorder.flush()
+            if self.walk.outcome is not None:
+                return self.walk.outcome
+            self._heed()
+            if self.dispatcher.is_idle:
+                self._release()
+                continue
+            self.dispatcher.start()
+            for job, result in await self.dispatcher.next():
+                self._take(job, result)
+
+    async def _advance(self) -> None:
+        busy_since = time.monotonic()
+        while self.walk.ready or self.fresh:
+            if self.walk.ready:
+                self._look_up(self.walk.ready.popleft())
+            else:
+                self._begin(self.fresh.popleft())
+            if len(self.recorder) >= MAX_UNWRITTEN:
+                await self.recorder.flush()
+            if time.monotonic() - busy_since > MAX_BUSY_SECONDS:
+                await asyncio.sleep(0)
+                self._heed()
+                busy_since = time.monotonic()
+
+    def _heed(self) -> None:
+        if self.journal.halt:
+            raise Halted(self.journal.halt)
+        if loop.stopping.is_set():
+            raise Suspended(Status.RUNNING, None)
+
+    def _look_up(self, visit: Visit) -> None:
+        journal, is_llm = self.journal, visit.node.type == Type.LLM
+        step = (is_llm and journal.steps.get(f"{visit.key}/{ANSWER}")) or journal.steps.get(visit.key)
+        if step is None or step.status in CUT_SHORT or step.type == StepType.MODEL:
+            self.fresh.append(visit)
+        elif (outcome := journal.outcomes.get(step.key)) is not None:
+            self._settle(visit, journal.precedent.confirm(step.key, outcome) if self.is_recorded else outcome)
+        elif visit.node.type == Type.FOREACH:
+            self.walk.enter(visit, self.inputs[visit.key])
+        else:
+            self.fresh.append(visit)
+
+    def _begin(self, visit: Visit) -> None:
+        kind, step = visit.node.type, self.journal.steps.get(visit.key)
+        if step is not None and step.status in CUT_SHORT:
+            return self._meet_closed(step)
+        if visit.is_skipped:
+            return self._compute(visit, visit.key, None, Outcome(skipped=True))
+        try:
+            request = self._request(visit)
+            call = Call(visit, request, requests.idempotency_key_of(visit))
+        except Invalid as error:
+            return self._compute(visit, visit.key, requests.values_read(visit), Outcome(error=error))
+        if kind in (Type.CONDITION, Type.TRANSFORM):
+            return self._compute(visit, visit.key, requests.values_read(visit), Outcome(request))
+        if self.journal.has_new_input:
+            retrying.allow_for_new_input(self.journal.precedent, self.written, visit, request)
+        if kind != Type.FOREACH:
+            return self._dispatch(call)
+        whole = self.recorder.begin_loop(visit, request)
+        return self.walk.enter(visit, request) if whole is None else self._settle(visit, whole)
+
+    def _request(self, visit: Visit) -> Any:
+        """What was recorded is used again: CEL goes through an object's keys in another order each time."""
+        precedent = self.journal.precedent
+        then = (
+            precedent.steps.get(visit.key) if precedent.is_retry and not self.journal.has_new_input else None
+        )
+        if visit.node.type in (Type.CONDITION, Type.TRANSFORM):
+            if then and then.outcome and then.step.status == Status.SUCCEEDED:
+                return then.outcome.result
+        elif not (then and then.step.type == StepType.NODE and then.step.error_code == Code.VALIDATION_ERROR):
+            for key in (visit.key, f"{visit.key}/fallback-1"):
+                if key in self.inputs:
+                    return self.inputs[key]
+        return requests.request_of(visit, self.journal.pinned)
+
+    def _dispatch(self, call: Call) -> None:
+        precedent = self.journal.precedent
+        if self.is_recorded and not ((then := precedent.steps.get(call.key)) and then.outcome):
+            self.strays.append(call)
+        else:
+            self.dispatcher.add(call, goes_first=call.key in precedent.taken)
+
+    def _take(self, job: Job, result: Outcome | Suspended) -> None:
+        is_stopped = job not in self.walk.stops and self.walk.is_stopped(job.key)
+        if isinstance(result, Suspended):
+            if not is_stopped:
+                self.dispatcher.wait(job, result)
+        elif isinstance(job, Stop):
+            self.walk.go_on_from(job)
+        elif job.visit.node.type == Type.LLM:
+            self._compute(
+                job.visit, f"{job.key}/{ANSWER}", {}, answers.outcome_of(job.visit.node.spec, result)
+            )
+        elif not is_stopped:
+            self._settle(job.visit, result)
+
+    def _compute(self, visit: Visit, key: str, read: Any, outcome: Outcome) -> None:
+        then = self.journal.precedent.steps.get(key) if self.is_recorded else None
+        if (
+            then
+            and then.outcome
+            and (then.outcome.status, then.outcome.stored) != (outcome.status, outcome.stored)
+        ):
+            outcome = Outcome(error=diverged(key, "The node does not end as it did."))
+        self.recorder.note(key, visit.node.target, read, outcome)
+        if not self.walk.is_stopped(key):
+            self._settle(visit, outcome)
+
+    def _settle(self, visit: Visit, outcome: Outcome) -> None:
+        if (error := outcome.error) is not None and error.code in _OF_THE_LEDGER:
+            raise error
+        if error is not None and self.is_recorded and not is_handled(visit.node, error):
+            self.failures.append((visit, outcome))
+        else:
+            self.walk.settle(visit, outcome)
+
+    def _meet_closed(self, step: Step) -> None:
+        """A failure closed it, and this time another has hidden that one."""
+        self.walk.stop_everything(SoitError(Code(step.error_code), step.error_message, {"node": step.key}))
+
+    def _release(self) -> None:
+        if self.failures:
+            steps = self.journal.precedent.steps
+            self.failures.sort(key=lambda one: str(one[0].key in steps and steps[one[0].key].step.ended_at))
+            self.walk.settle(*self.failures.pop(0))
+        else:
+            self.dispatcher.add(self.strays.pop(0))
+
+    def _stop(self, stop: Stop) -> None:
+        self.fresh = deque(visit for visit in self.fresh if not visit.key.startswith(stop.key))
+        self.failures = [one for one in self.failures if not one[0].key.startswith(stop.key)]
+        self.strays = [call for call in self.strays if not call.key.startswith(stop.key)]
+        self.dispatcher.stop(stop)

@@ -1,0 +1,94 @@
+"""A checked definition as a graph, and the keys of its steps. Pure.
+
+A node's step has the node's id as its key. In a `foreach` the key is `LOOP/INDEX/NODE`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+ON_ERROR = "error"
+#: An `llm` node's outcome is this step under its key, since the model's own may have needed a fallback.
+ANSWER = "answer"
+
+
+class Type(StrEnum):
+    LLM = "llm"
+    TOOL = "tool"
+    AGENT = "agent"
+    WORKFLOW = "workflow"
+    CONDITION = "condition"
+    TRANSFORM = "transform"
+    FOREACH = "foreach"
+    APPROVAL = "approval"
+    INPUT = "input"
+    WAIT = "wait"
+
+
+@dataclass(eq=False)
+class Node:
+    spec: Mapping[str, Any]
+    #: Each with the id that it leads to, and its `when`.
+    edges: list[tuple[str, Any]] = field(default_factory=list)
+    incoming: int = 0
+
+    @property
+    def id(self) -> str:
+        return str(self.spec["id"])
+
+    @property
+    def type(self) -> str:
+        return str(self.spec["type"])
+
+    @property
+    def target(self) -> str:
+        """Of a step of its own, as opposed to a call's."""
+        return f"node:{self.type}"
+
+    @property
+    def goes_on_after_errors(self) -> bool:
+        return self.spec.get("on_error") == "continue"
+
+    @cached_property
+    def body(self) -> "Graph":
+        return Graph(self.spec)
+
+
+class Graph:
+    """Of a workflow, or of a `foreach` node."""
+
+    def __init__(self, spec: Mapping[str, Any]) -> None:
+        self.output = spec.get("output")
+        self.nodes = {node["id"]: Node(node) for node in spec["nodes"]}
+        for edge in spec.get("edges", []):
+            self.nodes[edge["from"]].edges.append((edge["to"], edge.get("when")))
+            self.nodes[edge["to"]].incoming += 1
+        self.starts = [node for node in self.nodes.values() if not node.incoming]
+        self.ends = [node for node in self.nodes.values() if not node.edges]
+
+    def path_to(self, key: str) -> list[tuple[str, Node]]:
+        """The loops that a step is in, outermost first, and then its node. Each with its own key."""
+        parts, path, graph = key.split("/"), [], self
+        for place in range(0, len(parts), 2):
+            if (node := graph.nodes.get(parts[place])) is None:
+                break
+            path.append(("/".join(parts[: place + 1]), node))
+            if node.type != Type.FOREACH:
+                break
+            graph = node.body
+        return path
+
+
+def every_node(nodes: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    for node in nodes:
+        yield node
+        yield from every_node(node.get("nodes", []))
+
+
+def ref_of(node: Mapping[str, Any]) -> str:
+    """What the node calls, or nothing."""
+    if node["type"] in (Type.AGENT, Type.WORKFLOW):
+        return f"{node['type']}:{node[node['type']]}"
+    return f"model:{node['model']}" if node["type"] == Type.LLM else str(node.get("tool", ""))

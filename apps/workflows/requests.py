@@ -1,0 +1,88 @@
+"""What each type of node makes of its templates. Pure. Raises `Invalid`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from apps.core import expressions
+from apps.core.errors import Invalid
+from apps.ledger.services import Labels
+from apps.workflows import answers, templates
+from apps.workflows.graphs import Type
+from apps.workflows.nodes import problem_with_wait
+from apps.workflows.walk import Visit, laps_of
+
+#: A step that computes shows the values that it read, if they are this small.
+_SHOWN_BYTES = 4096
+
+
+def request_of(visit: Visit, pinned: dict[str, Any]) -> Any:
+    """Its step's input. For a condition or a transform, its output."""
+    if visit.node.type == Type.LLM:
+        texts = (_text(visit, name) if name in visit.node.spec else "" for name in ("instructions", "prompt"))
+        return answers.question(visit.node.spec, *texts, pinned=pinned)
+    return _REQUESTS[visit.node.type](visit)
+
+
+def idempotency_key_of(visit: Visit) -> str:
+    if "idempotency_key" not in visit.node.spec:
+        return ""
+    if (key := visit.render("idempotency_key")) in (None, ""):
+        raise Invalid({"idempotency_key": "It is empty."})
+    try:
+        return Labels(expressions.as_text(key)).idempotency_key
+    except Invalid as error:
+        raise Invalid({"idempotency_key": error.problems["Idempotency-Key"]}) from None
+
+
+def values_read(visit: Visit) -> dict[str, Any]:
+    sources = [templates.template_in(visit.node.spec, name) for name in templates.FIELDS]
+    read = {
+        ".".join(path): templates.value_at(visit.lap.values, path)
+        for _, path in templates.paths_read(sources)
+    }
+    try:
+        return dict(templates.Scales(_SHOWN_BYTES).add(read, ""))
+    except Invalid:
+        return dict.fromkeys(read, "…")
+
+
+def _text(visit: Visit, name: str) -> str:
+    value = visit.render(name)
+    return value if isinstance(value, str) else expressions.as_text(value)
+
+
+def _object(visit: Visit, name: str) -> dict[str, Any]:
+    if not isinstance(value := visit.render(name) if name in visit.node.spec else {}, dict):
+        raise Invalid({name: "Expected an object."})
+    return value
+
+
+def _verdict(visit: Visit) -> bool:
+    if not isinstance(verdict := visit.render("when"), bool):
+        raise Invalid({"when": "Expected true or false."})
+    return verdict
+
+
+def _items(visit: Visit) -> Any:
+    laps_of(visit, items := visit.render("items"))
+    return items
+
+
+def _time(visit: Visit) -> dict[str, Any]:
+    name = "seconds" if "seconds" in visit.node.spec else "until"
+    if problem := problem_with_wait(name, value := visit.render(name)):
+        raise Invalid({name: problem})
+    return {name: value}
+
+
+_REQUESTS: dict[str, Callable[[Visit], Any]] = {
+    Type.TOOL: lambda visit: _object(visit, "arguments"),
+    Type.AGENT: lambda visit: _text(visit, "input"),
+    Type.WORKFLOW: lambda visit: _object(visit, "input"),
+    Type.CONDITION: _verdict,
+    Type.TRANSFORM: lambda visit: visit.render("value"),
+    Type.FOREACH: _items,
+    Type.APPROVAL: lambda visit: {"message": _text(visit, "message")},
+    Type.INPUT: lambda visit: {"message": _text(visit, "message")},
+    Type.WAIT: _time,
+}

@@ -1,0 +1,67 @@
+"""Which of a stopped run's outcomes its retry takes over.
+
+Branches run at once, so the order of steps does not show which failures the run went on from. The graph does.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.inheritance import was_failed_by_a_person
+from apps.ledger.models import Effect, Run, Step
+from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.precedents import Precedent, Recorded
+from apps.ledger.writes import writes_of
+from apps.workflows.graphs import ANSWER, Graph, Type, ref_of
+from apps.workflows.walk import Visit, ends_the_run, is_handled
+
+
+def inherited_keys(run: Run, steps: Sequence[Step], outcomes: Mapping[str, Outcome]) -> set[str]:
+    assert run.version is not None
+    graph = Graph(run.version.spec)
+    return {step.key for step in steps if step.key in outcomes and _is_inherited(run, graph, step, outcomes)}
+
+
+def allow_for_new_input(precedent: Precedent, written: set[str], visit: Visit, request: Any) -> None:
+    """What the new input changes is done again, unless a write could repeat. Approvals are asked anew."""
+    node, key = visit.node, visit.key
+    if (then := precedent.steps.get(key)) is None:
+        return
+    if node.type != Type.APPROVAL and then.is_same_call(ref_of(node.spec) or node.target, request):
+        return
+    is_one_step = node.type not in (Type.FOREACH, Type.LLM)
+    own = {key} if is_one_step else {one for one in precedent.steps if f"{one}/".startswith(f"{key}/")}
+    if own & written:
+        message = (
+            f"The new input changes the node {key}, which may already have changed something. "
+            "Retry with the input that it had, or start a new run."
+        )
+        raise SoitError(Code.JOURNAL_MISMATCH, message)
+    precedent.taken -= own
+    if node.type in (Type.AGENT, Type.WORKFLOW):
+        precedent.child_ids.pop(key, None)
+
+
+def written_by(precedent: Precedent) -> set[str]:
+    """The keys of the steps that may have changed something."""
+    steps = precedent.steps.items()
+    return {key for key, one in steps if _may_have_written(one, is_taken=key in precedent.taken)}
+
+
+def _may_have_written(recorded: Recorded, *, is_taken: bool) -> bool:
+    step = recorded.step
+    is_a_write = hasattr(step, "tool_call") and bool(step.attempts) and step.tool_call.effect != Effect.READ
+    return (is_taken and is_a_write) or (step.child is not None and bool(writes_of(step.child)))
+
+
+def _is_inherited(run: Run, graph: Graph, step: Step, outcomes: Mapping[str, Outcome]) -> bool:
+    *loops, (key, node) = graph.path_to(step.key)
+    outcome = outcomes.get(f"{key}/{ANSWER}" if node.type == Type.LLM else step.key)
+    if outcome is None or (error := outcome.error) is None:
+        return outcome is not None
+    if was_failed_by_a_person(step) or (node.type == Type.TOOL and Ending.UNUSABLE in step.endings):
+        return True
+    # What was still open when the run broke off was closed with the run's own error.
+    if ends_the_run(error) or (step.error and step.error == run.error):
+        return False
+    return is_handled(node, error) or any(loop.goes_on_after_errors for _, loop in loops)

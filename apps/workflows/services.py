@@ -1,0 +1,16 @@
+from typing import Any
+
+from django.db import transaction
+
+from apps.ledger.models import Run
+from apps.ledger.services import Labels, start_run
+from apps.tenancy.actors import Actor
+from apps.workflows.definitions import WORKFLOWS
+from apps.workflows.models import Workflow
+
+
+@transaction.atomic
+def try_draft(actor: Actor, workflow: Workflow, run_input: Any, labels: Labels) -> Run:
+    """Always in a sandbox: only a published version changes things."""
+    version = WORKFLOWS.freeze_for_trial(actor, workflow)
+    return start_run(actor, workflow, run_input, labels, version=version, sandbox=True)

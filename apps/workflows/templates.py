@@ -1,0 +1,110 @@
+"""A workflow's templates. Unlike a tool's, they fail on a value that is missing, unless it is optional."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from apps.core import expressions
+from apps.core.errors import Invalid
+from apps.core.limits import MAX_NESTING, MAX_REPLY_BYTES, MIB
+
+#: A name and the fields that are selected from it.
+Path = tuple[str, ...]
+
+VARIABLES = ("input", "run", "nodes")
+IN_A_LOOP = (*VARIABLES, "item", "index")
+#: The fields of a node that hold templates, but for a loop's `output`. In the last two, braces are optional.
+FIELDS = (
+    *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message"),
+    *("seconds", "until", "when", "items"),
+)
+
+_TEXT = r"""[rR](?:"[^"]*"|'[^']*')|"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_FIELD = r"\.\s*\??\s*(\w+)\b(?!\s*\()"
+_SELECTION = re.compile(rf"""\s*(?:{_FIELD}|\[\s*\??\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
+_TOKEN = re.compile(rf"{_TEXT}|//[^\n]*|\.\s*\??\s*\w+|(?P<name>\w+)", re.DOTALL)
+
+
+def template_in(node: Mapping[str, Any], name: str) -> Any:
+    given = node.get(name)
+    is_bare = name in FIELDS[-2:] and isinstance(given, str) and not given.startswith("{{")
+    return f"{{{{ {given}\n}}}}" if is_bare else given
+
+
+def render(template: Any, values: Mapping[str, Any], place: str) -> Any:
+    scales = Scales()
+
+    def value_of(source: str, where: str) -> Any:
+        try:
+            value = expressions.evaluate(source, _narrowed(values, paths_in(source)), where)
+        except Invalid as error:
+            raise Invalid({where: f"{error.problems[where]} It is {_quoted(source)}."}) from None
+        if value is expressions.ABSENT and "?" not in source:
+            message = f"{_quoted(source)} has no value. If it may be missing, write a.?b in place of a.b."
+            raise Invalid({where: message})
+        return scales.add(value, where)
+
+    result = expressions.fill(template, value_of, place)
+    return None if result is expressions.ABSENT else result
+
+
+def paths_read(template: Any) -> Iterator[tuple[str, Path]]:
+    """Each with the place of its expression."""
+    for place, source in expressions.expressions_in(template):
+        yield from ((place, path) for path in paths_in(source))
+
+
+@lru_cache(maxsize=8192)
+def paths_in(source: str) -> tuple[Path, ...]:
+    paths = []
+    for token in _TOKEN.finditer(source):
+        if token["name"] in IN_A_LOOP:
+            path, position = [token["name"]], token.end()
+            while selection := _SELECTION.match(source, position):
+                path.append(next(name for name in selection.groups() if name is not None))
+                position = selection.end()
+            paths.append(tuple(path))
+    return tuple(dict.fromkeys(paths))
+
+
+def value_at(values: Any, path: Path) -> Any:
+    for name in path:
+        values = values.get(name) if isinstance(values, Mapping) else None
+    return values
+
+
+class Scales:
+    """Keeps what a run builds from its own values bounded. A chain of nodes could double one each time."""
+
+    def __init__(self, most: int = MAX_REPLY_BYTES) -> None:
+        self._left = most
+
+    def add(self, value: Any, place: str) -> Any:
+        pending = [(value, 0)]
+        while pending:
+            part, depth = pending.pop()
+            self._left -= 2 + (len(part) if isinstance(part, str) else 0)
+            if self._left < 0 or depth > 2 * MAX_NESTING:
+                message = f"The value is over {MAX_REPLY_BYTES // MIB} MiB, or nested too deeply. Keep less."
+                raise Invalid({place: message})
+            if isinstance(part, dict | list):
+                inner = [*part, *part.values()] if isinstance(part, dict) else part
+                pending += [(one, depth + 1) for one in inner]
+        return value
+
+
+def _narrowed(values: Mapping[str, Any], paths: tuple[Path, ...]) -> dict[str, Any]:
+    """CEL copies all that it is handed, which would make each expression cost as much as the whole run."""
+    return {**dict.fromkeys(values), **_only(values, list(paths))}
+
+
+def _only(value: Any, paths: list[Path]) -> Any:
+    if () in paths or not isinstance(value, Mapping):
+        return value
+    names = dict.fromkeys(path[0] for path in paths if path[0] in value)
+    return {name: _only(value[name], [path[1:] for path in paths if path[0] == name]) for name in names}
+
+
+def _quoted(source: str) -> str:
+    return f"{{{{ {source[:100]} }}}}"

@@ -1,0 +1,130 @@
+// The editor's controls. Each is given a value, and a function to call with the new one.
+
+import { element } from "./elements.js";
+
+// A number that JavaScript would respell or round goes back to the server as it came.
+const keepingDigits = (_, value, context) =>
+  typeof value === "number" && context && String(value) !== context.source ? JSON.rawJSON(context.source) : value;
+
+export const parse = (text) => JSON.parse(text, keepingDigits);
+
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+
+function readLoosely(text) {
+  try {
+    return parse(text);
+  } catch {
+    return text;
+  }
+}
+
+const writeLoosely = (value) => (typeof value === "string" && readLoosely(value) === value ? value : JSON.stringify(value));
+
+const unlessEmpty = (set, read = (text) => text) => (event) => set(event.target.value === "" ? undefined : read(event.target.value));
+
+export const line = (value, set) => element("input", { type: "text", value: value ?? "", oninput: unlessEmpty(set) });
+
+export const prose = (value, set) => element("textarea", { rows: 3, value: value ?? "", oninput: unlessEmpty(set) });
+
+export const code = (value, set) =>
+  element("textarea", { rows: 2, className: "code", spellcheck: false, value: value ?? "", oninput: unlessEmpty(set) });
+
+export const loose = (value, set) =>
+  element("textarea", {
+    rows: 1,
+    className: "code",
+    spellcheck: false,
+    value: value === undefined ? "" : writeLoosely(value),
+    oninput: unlessEmpty(set, readLoosely),
+  });
+
+export const number = (value, set) =>
+  element("input", { type: "number", step: "any", value: value === undefined ? "" : writeLoosely(value), oninput: unlessEmpty(set, Number) });
+
+export const tick = (value, set) => element("input", { type: "checkbox", checked: Boolean(value), onchange: (event) => set(event.target.checked) });
+
+export const pick = (choices, blank = "") => (value, set) => {
+  const known = [...new Set([...choices, ...(value === undefined ? [] : [value])])];
+  return element(
+    "select",
+    { value: value === undefined ? "" : known.indexOf(value), onchange: unlessEmpty(set, (index) => known[index]) },
+    element("option", { value: "" }, blank),
+    known.map((choice, index) => element("option", { value: index }, String(choice))),
+  );
+};
+
+export const several = (choices) => (value, set) => {
+  const chosen = new Set(Array.isArray(value) ? value : []);
+  const toggle = (choice) => (isOn) => {
+    chosen[isOn ? "add" : "delete"](choice);
+    set([...chosen]);
+  };
+  const boxes = [...new Set([...choices, ...chosen])].map((choice) => element("label", {}, tick(chosen.has(choice), toggle(choice)), ` ${choice}`));
+  return element("div", { className: "across" }, boxes);
+};
+
+// A table that grows as it is filled in. `cells` makes the controls after each row's name.
+function table(rows, cells, changed) {
+  const body = element("div", { className: "pairs-of" });
+  const add = (row) => {
+    const rename = (name) => {
+      row.name = name;
+      if (row === rows.at(-1)) add(rows[rows.push({}) - 1]);
+      update();
+    };
+    const name = line(row.name, rename);
+    name.placeholder = name.ariaLabel = "Field";
+    body.append(element("div", {}, name, cells(row, update)));
+  };
+  const update = () => {
+    const names = rows.map((row) => row.name);
+    body.querySelectorAll(":scope > div > input").forEach((input, index) => {
+      input.ariaInvalid = Boolean(names[index]) && names.indexOf(names[index]) !== names.lastIndexOf(names[index]);
+    });
+    changed(rows.filter((row) => row.name));
+  };
+  rows.push({});
+  rows.forEach(add);
+  return body;
+}
+
+// An object field by field, with a row ready for each of the `expected`; or else one value.
+export const value = (expected = []) => (given, set) => {
+  const holder = element("div");
+  const show = (isFields) => {
+    const object = isObject(given) ? given : {};
+    const rows = [...new Set([...Object.keys(object), ...expected])].map((name) => ({ name, value: object[name] }));
+    const cell = (row, update) => {
+      const control = loose(row.value, (typed) => update((row.value = typed)));
+      return Object.assign(control, { placeholder: "Value", ariaLabel: `Value of ${row.name ?? "the field"}` });
+    };
+    const gather = (named) => {
+      const filled = named.filter((row) => row.value !== undefined);
+      set((given = filled.length ? Object.fromEntries(filled.map((row) => [row.name, row.value])) : undefined));
+    };
+    const whole = () => Object.assign(loose(given, (typed) => set((given = typed))), { rows: 2, ariaLabel: "Value" });
+    const toggle = element("button", { type: "button", className: "link", onclick: () => show(!isFields) }, isFields ? "Give one value instead" : "Give fields instead");
+    holder.replaceChildren(isFields ? table(rows, cell, gather) : whole(), toggle);
+  };
+  show(isObject(given) || (given === undefined && expected.length > 0));
+  return holder;
+};
+
+const TYPES = ["string", "number", "integer", "boolean", "array", "object"];
+
+// The properties of an object's schema. Whatever else the schema says is kept, and shows in the YAML.
+export function schema(given, set) {
+  const { properties, required, ...rest } = isObject(given) ? given : {};
+  const [rules, needed] = [isObject(properties) ? properties : {}, Array.isArray(required) ? required : []];
+  const rows = [...new Set([...Object.keys(rules), ...needed])].map((name) => ({ name, rule: rules[name] ?? {}, isRequired: needed.includes(name) }));
+  const cells = (row, update) => [
+    Object.assign(pick(TYPES, "any type")(row.rule?.type, (type) => update((row.rule = { ...row.rule, type }))), { ariaLabel: "Type" }),
+    element("label", { className: "unbroken" }, tick(row.isRequired, (isOn) => update((row.isRequired = isOn))), " required"),
+  ];
+  return table(rows, cells, (named) => {
+    const must = named.filter((row) => row.isRequired).map((row) => row.name);
+    const fields = { properties: Object.fromEntries(named.map((row) => [row.name, row.rule ?? {}])), ...(must.length && { required: must }) };
+    const saysMore = Object.keys(rest).some((keyword) => keyword !== "type");
+    set(named.length ? { type: "object", ...rest, ...fields } : saysMore ? rest : undefined);
+  });
+}

@@ -1,0 +1,59 @@
+// The panel beside the canvas: the fields of the workflow, or of the chosen node or edge.
+
+import { rename, connect, whensFrom } from "./editor-changes.js";
+import { pick } from "./editor-fields.js";
+import { nodeFields, TYPES } from "./editor-forms.js";
+import { button, element } from "./elements.js";
+
+let count = 0;
+
+// `place` is where the server reports this field's problems.
+function field(label, control, place, help) {
+  const isOne = control.matches("input, select, textarea");
+  control.id = `control-${++count}`;
+  const title = element(isOne ? "label" : "legend", { htmlFor: control.id }, label);
+  const parts = control.type === "checkbox" ? [element("label", {}, control, ` ${label}`)] : [title, control];
+  const problems = element("p", { className: "errorlist", "data-place": place });
+  return element(isOne ? "div" : "fieldset", { className: "field" }, parts, problems, help && element("p", { className: "help" }, help));
+}
+
+export function fieldsOf(holder, fields, place, editor) {
+  return fields.map(([name, label, control, help]) => {
+    // The choice of a tool or a workflow decides which rows its arguments have.
+    const set = (value) => editor.change(() => (holder[name] = value), { rebuilds: name === holder.type, of: place + name });
+    return field(label, control(holder[name], set), place + name, help);
+  });
+}
+
+function edgeRow(graph, edge, editor) {
+  const source = graph.nodes.find((node) => node.id === edge.from);
+  const when = pick(whensFrom(source), "succeeded")(edge.when ?? undefined, (chosen) => editor.change(() => (edge.when = chosen)));
+  const remove = button("Remove", () => editor.remove(edge));
+  when.ariaLabel = `When to go to ${edge.to}`;
+  remove.ariaLabel = `Remove the edge to ${edge.to}`;
+  return element("div", {}, element("span", {}, `→ ${edge.to}`), when, remove);
+}
+
+export function ofEdge(graph, edge, editor) {
+  return [element("h2", {}, `Edge from ${edge.from}`), element("div", { className: "pairs-of" }, edgeRow(graph, edge, editor))];
+}
+
+export function ofNode(graph, node, place, editor) {
+  const refusal = element("p", { className: "errorlist" });
+  const renamed = (event) => editor.change(() => (refusal.textContent = rename(graph, node, event.target.value.trim())));
+  const id = field("Id", element("input", { type: "text", value: node.id, onchange: renamed }), `${place}.id`);
+  id.append(refusal);
+  const others = graph.nodes.filter((other) => other !== node);
+  const join = (name) => editor.change(() => connect(graph, node, others.find((other) => other.id === name)), { rebuilds: true });
+  const edges = (graph.edges ?? []).filter((edge) => edge.from === node.id).map((edge) => edgeRow(graph, edge, editor));
+  const adder = Object.assign(pick(others.map((other) => other.id), "Connect to…")(undefined, join), { ariaLabel: "Connect to" });
+  return [
+    element("h2", {}, TYPES[node.type] ?? node.type),
+    element("p", { className: "errorlist", "data-rest-of": place }),
+    node.type === "foreach" && element("p", {}, button("Open its nodes", () => editor.open(node), "always")),
+    id,
+    ...fieldsOf(node, nodeFields(node, editor.choices), `${place}.`, editor),
+    field("Then", element("div", { className: "pairs-of" }, edges, adder), `${place}.then`),
+    button("Remove the node", () => editor.remove(node), "danger"),
+  ].filter(Boolean);
+}

@@ -1,0 +1,34 @@
+// A run's graph. The page replaces it on every event, so what the reader chose is kept here.
+
+import { draw } from "./graph.js";
+
+let chosen = "";
+let scrolled = { left: 0, top: 0 };
+
+class RunGraph extends HTMLElement {
+  connectedCallback() {
+    const { nodes, edges } = JSON.parse(this.querySelector("script").textContent);
+    const canvas = this.querySelector("[data-canvas]");
+    const skipped = new Set(nodes.filter((node) => node.status === "skipped").map((node) => node.id));
+    const show = () => {
+      for (const drawn of canvas.querySelectorAll("[data-node]")) {
+        drawn.setAttribute("aria-pressed", nodes[drawn.dataset.node].id === chosen);
+      }
+      for (const part of this.querySelectorAll("[data-about]")) part.hidden = part.dataset.about !== chosen;
+    };
+    draw(
+      canvas,
+      nodes.map((node) => ({ ...node, classes: node.status || "idle", tone: node.status, badge: node.status.split("_")[0] })),
+      edges.map((edge) => ({ ...edge, classes: skipped.has(edge.from) || skipped.has(edge.to) ? "skipped" : "" })),
+    );
+    show();
+    canvas.scrollTo(scrolled);
+    canvas.onscroll = () => (scrolled = { left: canvas.scrollLeft, top: canvas.scrollTop });
+    canvas.onclick = (event) => {
+      chosen = nodes[event.target.closest("[data-node]")?.dataset.node]?.id ?? "";
+      show();
+    };
+  }
+}
+
+customElements.define("run-graph", RunGraph);
