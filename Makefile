@@ -13,7 +13,7 @@ MCP := .cache/mcp
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos local-model identity-provider mcp-programs lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos bench-workflows local-model identity-provider mcp-programs lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -34,6 +34,9 @@ test-all: test test-postgres test-programs
 # Needs PostgreSQL and Redis. ARGS=--help lists the options.
 chaos: $(VENV)/dev.ok
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench-workflows: $(VENV)/dev.ok
+	$(BIN)/python -m tests.bench.workflows
 
 local-model: $(MODEL)
 

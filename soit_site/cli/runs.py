@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from apps.core.documents import read_json
+from apps.core.errors import Invalid
 from soit_site.cli.client import Client, Workspace, segment
 from soit_site.cli.output import AsJson, as_text, note, print_json, print_table, say, usd
 
@@ -18,7 +20,7 @@ _NEEDS_A_PERSON = ("run.paused", "run.waiting_input", "run.waiting_approval")
 
 
 def run(
-    agent: str,
+    agent: Annotated[str, typer.Argument(help="An agent's name, or with --workflow a workflow's.")],
     message: Annotated[str, typer.Argument(help="What to ask. Read from standard input if absent.")] = "",
     thread: Annotated[str, typer.Option(help="Continue this conversation, or start one of this name.")] = "",
     version: Annotated[int | None, typer.Option(help="By default the published one.")] = None,
@@ -30,21 +32,26 @@ def run(
     wait: Wait = True,
     workspace: Workspace = "",
     as_json: AsJson = False,
+    workflow: Annotated[bool, typer.Option("--workflow", help="Its input is a JSON object.")] = False,
 ) -> None:
-    """Run an agent and print its answer. Exits 1 unless the run succeeds."""
+    """Run an agent or a workflow, and print its output. Exits 1 unless the run succeeds."""
+    if workflow and thread:
+        raise typer.BadParameter("A workflow has no conversation. Leave it out.", param_hint="--thread")
     client = Client(workspace)
-    text = message or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    body = {
-        "input": text,
-        "thread_id": thread,
-        "version": version,
-        "sandbox": sandbox,
-        "deadline_seconds": deadline,
-    }
-    started = client.call(
-        "POST", f"agents/{segment(agent)}/runs", body, headers={"Idempotency-Key": idempotency_key}
-    )
+    is_unasked = workflow and sys.stdin.isatty()
+    text = message or ("" if is_unasked else sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
+    given = {"input": _object_in(text)} if workflow else {"input": text, "thread_id": thread}
+    body = {**given, "version": version, "sandbox": sandbox, "deadline_seconds": deadline}
+    route = f"{'workflows' if workflow else 'agents'}/{segment(agent)}/runs"
+    started = client.call("POST", route, body, headers={"Idempotency-Key": idempotency_key})
     report_on(client, started, wait=wait, as_json=as_json)
+
+
+def _object_in(text: str) -> Any:
+    try:
+        return read_json(text.strip() or "{}")
+    except Invalid as error:
+        raise typer.BadParameter(error.message, param_hint="the input") from None
 
 
 def report_on(client: Client, started: dict[str, Any], *, wait: bool, as_json: bool) -> None:
@@ -72,7 +79,8 @@ def _follow(client: Client, run_id: str, *, quietly: bool) -> None:
                 return
             if "step" in event and event["status"] != "running" and not quietly:
                 reason = f": {event['error']['message']}" if "error" in event else ""
-                note(f"  {event['step']['target']} {event['status']}{reason}")
+                step = event["step"]
+                note(f"  {step['key' if step['type'] == 'node' else 'target']} {event['status']}{reason}")
 
 
 def headline(shown: dict[str, Any]) -> str:
@@ -97,7 +105,7 @@ def headline(shown: dict[str, Any]) -> str:
 def list_runs(
     context: typer.Context,
     status: Annotated[str, typer.Option(help="Such as failed.")] = "",
-    name: Annotated[str, typer.Option("--agent", help="Only this agent's.")] = "",
+    name: Annotated[str, typer.Option("--agent", "--workflow", help="Only its runs.")] = "",
     limit: int = 20,
     workspace: Workspace = "",
     as_json: AsJson = False,

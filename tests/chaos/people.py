@@ -28,7 +28,11 @@ class People:
             self.started.append(answer.get("run_id") or answer["details"]["run_id"])
             return
         body = {"input": job, "deadline_seconds": plan.uniform(0.2, 1) if plan.random() < 0.03 else None}
-        self.started.append(run := self._insist("POST", "/agents/boss/runs", body, headers=key)["id"])
+        path = "/agents/boss/runs"
+        if plan.random() < 0.3:
+            path, body = "/workflows/flow/runs", {**body, "input": {"job": job}}
+            self.deeds["start a workflow"] += 1
+        self.started.append(run := self._insist("POST", path, body, headers=key)["id"])
         if actions := plan.choices([[], ["cancel"], ["pause", "resume"]], [82, 12, 6])[0]:
             for action in actions:
                 time.sleep(plan.uniform(0, 1.5))
@@ -42,7 +46,7 @@ class People:
             self._answer(call)
         stopped = self._fleet.query(
             "SELECT id FROM ledger_run WHERE status IN ('failed', 'canceled', 'expired')"
-            " AND parent_id IS NULL AND mode = 'agent'"
+            " AND parent_id IS NULL AND mode IN ('agent', 'workflow')"
         )
         return sum(self._retry(run) for (run,) in stopped if run not in self._retried) + len(doubts)
 

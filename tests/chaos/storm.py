@@ -15,8 +15,26 @@ from tests.chaos.reckoning import reckon, unrested
 from tests.chaos.world import TOOL_TIMEOUT_SECONDS, World
 from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
+from tests.support.graphs import foreach, graph, refund, value, wait
 
 CALLERS = 12
+
+#: A write that fails is gone on from. A failure of the agent ends the run, which is then retried.
+WORKFLOW = {
+    "name": "flow",
+    **graph(
+        {
+            "each": foreach(
+                [1, 2, 3], {"pay": refund("{{ input.job }}-{{ item }}")}, concurrency=2, on_error="continue"
+            ),
+            "help": {"type": "agent", "agent": "support", "input": "{{ input.job }}.help"},
+            "nap": wait(0.3),
+            "last": refund("{{ input.job }}-last"),
+            "done": value(),
+        },
+        "each>last nap>last last>done last-error>done help>done",
+    ),
+}
 
 
 def storm(fleet, seed, jobs, calm_seconds):
@@ -27,6 +45,7 @@ def storm(fleet, seed, jobs, calm_seconds):
         furnish(api := fleet.instance.admin(), shop, model)
         api.patch("/tools/refund", {"timeout_seconds": TOOL_TIMEOUT_SECONDS})
         api.apply(agents=[{"name": "boss", "model": "fast", "tools": ["refund"], "agents": ["support"]}])
+        api.apply(workflows=[WORKFLOW])
         people, is_over = People(fleet, world, api.with_key("admin").token, seed), threading.Event()
         with ThreadPoolExecutor(2) as background:
             weather = background.submit(_rain, fleet, random.Random(seed), calm_seconds, is_over)

@@ -15,6 +15,7 @@ def test_a_short_storm_on_the_production_shape(tmp_path):
 
     assert reckoning.problems == {}
     assert min(reckoning.writes - 120, fleet.faults.total() - 3, reckoning.recoveries, deeds["retry"]) > 0
+    assert deeds["start a workflow"] > 10
 
 
 def test_a_short_storm_on_the_embedded_shape_and_a_reckoning_that_can_fail(tmp_path):
