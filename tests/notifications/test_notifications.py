@@ -112,7 +112,14 @@ def test_mail_goes_to_those_whom_it_concerns(workspace, api, model, shop, mailbo
     assert f"[{workspace.name}] {dev.email} needs approval to call tool:http:lookup" in mailbox.subjects_for(
         api
     )
-    assert admin.get("/me/notifications")["muted"] == ["approvals", "budgets", "failed_runs", "hosts"]
+    assert admin.get("/me/notifications")["muted"] == [
+        "approvals",
+        "budgets",
+        "failed_runs",
+        "hosts",
+        "input",
+        "schedules",
+    ]
     assert not any("private-7" in message.as_string() for message in mailbox.messages)
 
 
