@@ -163,7 +163,7 @@ class _Execution:
             self.walk.go_on_from(job)
         elif job.visit.node.type == Type.LLM:
             self._compute(
-                job.visit, f"{job.key}/{ANSWER}", {}, answers.outcome_of(job.visit.node.spec, result)
+                job.visit, f"{job.key}/{ANSWER}", None, answers.outcome_of(job.visit.node.spec, result)
             )
         elif not is_stopped:
             self._settle(job.visit, result)

@@ -76,7 +76,8 @@ function redraw() {
   const [nodes, edges] = [graph().nodes ?? [], graph().edges ?? []];
   const focused = canvas.contains(document.activeElement) && document.activeElement.dataset.node;
   const asDrawn = (node, index) => {
-    const title = wording(problemsAt(placeOf("nodes", index)));
+    const place = placeOf("nodes", index);
+    const title = problemsAt(place).map((problem) => [problem[0].slice(place.length + 1), wording([problem])].filter(Boolean).join(": ")).join(" ");
     const about = node[node.type === "llm" ? "model" : node.type === "condition" ? "when" : node.type];
     const words = typeof about === "string" && node.type !== "input" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
     return { id: node.id, type: node.type, title, about: title || words, classes: title && "failed", isChosen: node === chosen, hasPort: !isLocked };
