@@ -1,6 +1,7 @@
 """A run as its holder sees it: what it was asked, and what its steps have already recorded."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -48,6 +49,8 @@ class Journal:
     is_moot: asyncio.Event = field(default_factory=asyncio.Event)
     #: Set when something that a branch waits for may have come.
     is_due: asyncio.Event = field(default_factory=asyncio.Event)
+    #: Takes a step's key. A call that its executor has given up on is not tried again.
+    is_unwanted: Callable[[str], bool] = field(default=lambda _key: False)
 
     @property
     def run(self) -> Run:
@@ -56,7 +59,7 @@ class Journal:
     @cached_property
     def has_new_input(self) -> bool:
         """It is a retry, and was given another input than a run before it had."""
-        return any(canonical(earlier) != canonical(self.input) for earlier in self.precedent.inputs)
+        return any(canonical(earlier) != canonical(self.input) for earlier in self.precedent.inputs.values())
 
     def open_steps(self, prefix: str = "") -> list[Step]:
         # Copied first, since branches add steps from other threads.
@@ -93,10 +96,14 @@ def load_content(journal: Journal) -> None:
     journal.precedent = precedents.load(run)
 
 
-def recorded_inputs(journal: Journal) -> dict[str, Any]:
+def recorded_inputs(journal: Journal, also: Iterable[Step]) -> dict[str, Any]:
     """By key, the input of each step that is open, or that this run's retry has yet to come to."""
     earlier = journal.precedent.steps if journal.precedent.is_retry and not journal.has_new_input else {}
-    steps = [*(one.step for key, one in earlier.items() if key not in journal.steps), *journal.open_steps()]
+    steps = [
+        *(one.step for key, one in earlier.items() if key not in journal.steps),
+        *journal.open_steps(),
+        *also,
+    ]
     runs = {step.run_id: journal.run if step.run_id == journal.run.id else step.run for step in steps}
     contents = Contents(runs.values(), [step.input_digest for step in steps])
     return {step.key: contents.value(step.run_id, step.input_digest) for step in steps if step.input_digest}

@@ -1,5 +1,6 @@
 """What a retry or a replay knows of the run that it came from."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,8 +42,8 @@ class Precedent:
     idempotency_keys: dict[str, str] = field(default_factory=dict)
     child_ids: dict[str, str] = field(default_factory=dict)
     is_retry: bool = False
-    #: For a retry, the input of each run before it.
-    inputs: list[Any] = field(default_factory=list)
+    #: For a retry, the input of each run before it, by id.
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     def inherited(self, key: str, ref: str, arguments: Any) -> Recorded | None:
         if key not in self.taken:
@@ -117,7 +118,7 @@ def load(run: Run) -> Precedent:
         return _for_retry(run.source)
     steps = steps_of(run.source)
     # A step that holds the first one to be made again is made again too.
-    earlier = [one for one in steps_before(steps, run.from_step) if not _holds(one, run.from_step)]
+    earlier = [one for one in steps_before(steps, run.from_step) if not holds(one, run.from_step)]
     precedent = Precedent(taken={step.key for step in earlier})
     precedent.steps = _read(run.source, earlier if run.origin == Origin.LIVE else steps)
     precedent.child_ids = {step.key: child for step in steps if (child := (step.source or step).child_id)}
@@ -126,8 +127,23 @@ def load(run: Run) -> Precedent:
     return precedent
 
 
-def _holds(step: Step, key: str) -> bool:
-    return step.type == StepType.NODE and key.startswith(f"{step.key}/")
+def holds(step: Step, key: str) -> bool:
+    """Whether it is a loop with that step in it, or a batch of a loop's items such as `pay/0-99`."""
+    if step.type != StepType.NODE:
+        return False
+    if (batch := re.fullmatch(r"(.+/)(\d+)-(\d+)", step.key)) is None:
+        return key.startswith(f"{step.key}/")
+    index = key.removeprefix(batch[1]).partition("/")[0]
+    return key.startswith(batch[1]) and index.isdecimal() and int(batch[2]) <= int(index) <= int(batch[3])
+
+
+def taken_with(step: Step) -> list[Step]:
+    """A run that takes a loop over whole has none of the steps inside it. These are they."""
+    if step.source is None or step.type != StepType.NODE:
+        return []
+    near = step.source.run.steps.filter(key__startswith=re.sub(r"/\d+-\d+$", "", step.key) + "/")
+    inner = [one for one in near.select_related("tool_call").order_by("id") if holds(step, one.key)]
+    return [found for one in inner for found in (one, *taken_with(one))]
 
 
 def steps_of(run: Run) -> list[Step]:
@@ -152,8 +168,13 @@ def _for_retry(source: Run) -> Precedent:
     precedent = Precedent(is_retry=True)
     for run in chain:
         steps = steps_of(run)
-        precedent.inputs.append(Contents([run], [run.input_digest]).value(run.id, run.input_digest))
-        own = _read(run, [step for step in steps if step.source_id is None])
+        precedent.inputs[run.id] = Contents([run], [run.input_digest]).value(run.id, run.input_digest)
+        # A node that was skipped, or whose template failed, must not hide the call that it once made.
+        calls = {key for key, one in precedent.steps.items() if one.step.type != StepType.NODE}
+        made = [
+            one for one in steps if not (one.source_id or (one.type == StepType.NODE and one.key in calls))
+        ]
+        own = _read(run, made)
         outcomes = {key: recorded.outcome for key, recorded in own.items() if recorded.outcome}
         precedent.steps |= own
         precedent.taken = (precedent.taken - own.keys()) | inherited_keys(run, steps, outcomes)

@@ -16,7 +16,10 @@ def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
         for step in precedents.steps_of(run):
             known.setdefault(step.key, step)
     writes = []
-    for step in (step.source or step for step in list(known.values())[skipped:]):
+    wanted = (
+        found for step in list(known.values())[skipped:] for found in (step, *precedents.taken_with(step))
+    )
+    for step in dict.fromkeys(step.source or step for step in wanted):
         if step.child is not None:
             writes += writes_of(step.child)
         elif hasattr(step, "tool_call") and step.attempts and step.tool_call.effect != Effect.READ:

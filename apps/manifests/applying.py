@@ -17,7 +17,7 @@ from apps.ledger import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.versioning import VersionedSection
 from apps.manifests.cautions import cautions
-from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES, Single
+from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SINGLES, Single
 from apps.manifests.servers import read_new_servers
 from apps.policy import backtests
 from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
@@ -89,9 +89,11 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
         for single in SINGLES:
             if manifest.get(single.key) is not None:
                 work.replace(single, manifest[single.key])
-        for section in present:
+        for section in (one for one in present if one not in AFTER_GRANTS):
             work.save_all(section, manifest[section.key])
         work.give_all(manifest.get(GRANTS) or [])
+        for section in (one for one in present if one in AFTER_GRANTS):
+            work.save_all(section, manifest[section.key])
         if work.problems:
             raise Invalid(work.problems)
         if prune and manifest.get(GRANTS) is not None:

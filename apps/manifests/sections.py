@@ -60,3 +60,5 @@ SECTIONS: list[Section[Any]] = [
     BUDGETS,
     WEBHOOKS,
 ]
+#: Whom they run as may owe the right to a grant in the same manifest.
+AFTER_GRANTS = (SCHEDULES, TRIGGERS)

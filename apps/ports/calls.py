@@ -112,7 +112,7 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
         if outcome is not None:
             return outcome
         assert isinstance(answer, Failure)
-        await _pause(journal, retries.pause_after(len(entry.step.endings), answer.retry_after))
+        await _pause(journal, request.key, retries.pause_after(len(entry.step.endings), answer.retry_after))
         actor = None
 
 
@@ -170,12 +170,15 @@ def _await_input(entry: Entry, asking: Asking) -> Outcome | None:
     return entry.settle(Ending.REJECTED, Outcome(error=error), None)
 
 
-async def _pause(journal: Journal, seconds: float) -> None:
-    """Cut short when the run is halted, or when the process must hand it back."""
+async def _pause(journal: Journal, key: str, seconds: float) -> None:
+    """Cut short when the run is halted or gives up on the call, or when the process must hand it back."""
     until = time.monotonic() + seconds
-    while (left := until - time.monotonic()) > 0:
+    while not journal.is_unwanted(key):
+        if (left := until - time.monotonic()) <= 0:
+            return
         if journal.halt:
             raise Halted(journal.halt)
         if loop.stopping.is_set() and not journal.has_caller:
             return
         await asyncio.sleep(min(left, 0.25))
+    raise Suspended(Status.RUNNING, {"kind": "step", "key": key})

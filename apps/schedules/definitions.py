@@ -159,6 +159,7 @@ class _Starters(Section[S]):
             row.principal_id = principals.find(row.run_as).user_id
         # Whoever may change it may pause it, whomever it runs as.
         if changed and (row.enabled or changed != {"enabled"}):
+            principals.rebind(row)
             principals.require_to_act_for(actor, row)
             if row.enabled and (obstacle := principals.obstacle_to(row)):
                 raise Invalid({"run_as": obstacle})

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core import outages
-from apps.core.errors import SoitError
+from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
 from apps.core.text import as_utc, storable
 from apps.ledger.models import Run
@@ -57,6 +57,10 @@ def run_now(actor: Actor, schedule: Schedule, labels: Labels) -> Run:
     SCHEDULES.authorise(actor, schedule)
     principals.require_to_act_for(actor, schedule)
     run = _start(schedule, principals.actor_for(schedule), labels, None)
+    if run.metadata.get("schedule") != schedule.name:
+        raise SoitError(
+            Code.IDEMPOTENCY_MISMATCH, "This Idempotency-Key has started another run. Use a new one."
+        )
     if not run.is_repeat:
         schedule.firings.create(run=run)
         audit.event(actor, "schedule.fired", schedule, run_id=run.id).save()
@@ -67,9 +71,10 @@ def run_now(actor: Actor, schedule: Schedule, labels: Labels) -> Run:
 def resume(actor: Actor, schedule: Schedule) -> Schedule:
     """Takes one up again that was paused or stopped."""
     schedule, _ = SCHEDULES.save(actor, {"enabled": True}, schedule, partial=True)
+    is_rebound = principals.rebind(schedule)
     principals.require_to_act_for(actor, schedule)
     principals.actor_for(schedule)
-    if schedule.stopped:
+    if schedule.stopped or is_rebound:
         restart(schedule)
         schedule.save()
         audit.record(actor, "schedule.resumed", schedule)
@@ -85,7 +90,9 @@ def _fire(schedule_id: str) -> None:
         actor = principals.actor_for(schedule)
     except SoitError as error:
         return _stop(schedule, error.message)
-    if (due := _past_the_missed(schedule, schedule.now)) is not None and not _waits_its_turn(schedule, due):
+    if (due := _past_the_missed(schedule, schedule.now)) is not None and not _waits_its_turn(
+        schedule, due, schedule.now
+    ):
         _fire_at(schedule, actor, due)
         _move_past(schedule, due)
     return None
@@ -105,10 +112,10 @@ def _past_the_missed(schedule: Schedule, now: datetime) -> datetime | None:
     return due[0] if due and len(due) + len(missed) < _MAX_COUNTED else None
 
 
-def _waits_its_turn(schedule: Schedule, due: datetime) -> bool:
+def _waits_its_turn(schedule: Schedule, due: datetime, now: datetime) -> bool:
     """Missed times are caught up on one after the other. A run that began later than one is no overlap."""
     going = _going(schedule) if schedule.catch_up else None
-    return going is not None and going.created_at > due
+    return going is not None and (going.created_at > due or now - due > GRACE)
 
 
 def _going(schedule: Schedule) -> Run | None:
@@ -149,7 +156,7 @@ def _skip(schedule: Schedule, due: datetime, reason: str, message: str, count: i
     before = schedule.firings.order_by("id").last()
     if schedule.firings.get_or_create(due_at=due, defaults=facts)[1]:
         # A run that waits for days would otherwise bring a mail every minute.
-        is_news = before is None or (before.reason, before.message) != (reason, facts["message"])
+        is_news = before is None or before.reason != reason
         _tell(schedule, "schedule.skipped", {**facts, "due_at": as_utc(due)}, notifies=is_news)
 
 

@@ -33,7 +33,11 @@ class _StarterForm(SectionForm):
         takes_text = [
             ref
             for ref in refs
-            if ref.startswith("agent:") or (row and ref == row.subject.ref and isinstance(row.input, str))
+            if (
+                not isinstance(row.input, dict)
+                if row and ref == row.subject.ref and row.input is not None
+                else ref.startswith("agent:")
+            )
         ]
         self.shown_when = {"text": ("subject", takes_text), "values": ("subject", [*refs - {*takes_text}])}
         self.places = {"input": "text" if self["subject"].value() in takes_text else "values"}  # type: ignore[misc]
@@ -51,7 +55,11 @@ class _StarterForm(SectionForm):
         return {
             **super().describe(),
             "subject": self.row.subject.ref,
-            "text": "" if given is None or isinstance(given, dict) else given,
+            "text": ""
+            if given is None or isinstance(given, dict)
+            else given
+            if isinstance(given, str)
+            else write_loosely(given),
             "values": [{"name": name, "value": write_loosely(value)} for name, value in fields],
         }
 
@@ -60,6 +68,11 @@ class _StarterForm(SectionForm):
         kind, _, name = given.pop("subject").partition(":")
         text, rows = given.pop("text", "").replace("\r\n", "\n"), given.pop("values", [])
         values = {row["name"]: read_loosely(row["value"]) for row in rows}
+        if self.row and self.row.subject.ref == f"{kind}:{name}":
+            # The fields cannot tell a list from its text, nor an empty object from none.
+            shown = self.describe()
+            if (text, rows) == (shown["text"].strip(), shown["values"]):
+                return {**given, kind: name, "input": self.row.input}
         return {**given, kind: name, "input": text or values or None}
 
 

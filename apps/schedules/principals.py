@@ -25,6 +25,17 @@ def find(name: str) -> Membership:
     return known[name]
 
 
+def rebind(row: Starter) -> bool:
+    """To whoever now has the name of a principal who has gone. Only ever at a person's request."""
+    if present_actor(row.principal_id) is not None:
+        return False
+    try:
+        row.principal_id = find(row.run_as).user_id
+    except Invalid:
+        return False
+    return True
+
+
 def actor_for(row: Starter) -> Actor:
     """Raises unless its principal may run its subject, as things stand."""
     if (actor := present_actor(row.principal_id)) is None:
@@ -40,6 +51,14 @@ def obstacle_to(row: Starter) -> str:
     except SoitError as error:
         return error.message
     return ""
+
+
+def may_act_for(actor: Actor, row: Starter) -> bool:
+    try:
+        require_to_act_for(actor, row)
+    except SoitError:
+        return False
+    return True
 
 
 def require_to_act_for(actor: Actor, row: Starter) -> None:

@@ -1,6 +1,7 @@
 """Cron expressions in a time zone. Pure."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -20,11 +21,12 @@ _SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def times_after(cron: str, zone: str, after: datetime) -> Iterator[datetime]:
-    """In UTC. A time of day that a change of clocks leaves out or repeats comes once."""
-    for time in CronSim(_SHORTHANDS.get(cron, cron), after.astimezone(ZoneInfo(zone))):
-        # From within a repeated hour, the first of its two passes would come again.
-        if (time := time.astimezone(UTC)) > after:
-            yield (after := time)
+    """In UTC. A fixed time of day that a change of clocks leaves out or repeats comes once."""
+    with suppress(OverflowError):
+        for time in CronSim(_SHORTHANDS.get(cron, cron), after.astimezone(ZoneInfo(zone))):
+            # From within a repeated hour, the first of its two passes would come again.
+            if (time := time.astimezone(UTC)) > after:
+                yield (after := time)
 
 
 def problem_with_cron(cron: str) -> str:

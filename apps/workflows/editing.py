@@ -66,7 +66,13 @@ def problems_in(definition: dict[str, Any]) -> dict[str, str]:
         return {}
     # A mistake in the name would hide those in the nodes.
     try:
-        checked({**definition, **{part: definition.get(part) or [] for part in ("nodes", "edges")}}, {})
+        checked(
+            {
+                "output": definition.get("output"),
+                **{part: definition.get(part) or [] for part in ("nodes", "edges")},
+            },
+            {},
+        )
     except Invalid as error:
         return problems | error.problems
     return problems

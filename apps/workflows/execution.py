@@ -20,7 +20,7 @@ from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.workflows import answers, requests, retrying
 from apps.workflows.dispatching import Dispatcher
 from apps.workflows.graphs import ANSWER, Graph, Type
-from apps.workflows.jobs import Call, Job
+from apps.workflows.jobs import Call, Job, cancel_children
 from apps.workflows.recording import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled
 
@@ -33,15 +33,21 @@ _OF_THE_LEDGER = (Code.REPLAY_DIVERGED, Code.SNAPSHOT_MISSING)
 
 
 async def execute(journal: Journal) -> Any:
-    inputs = await in_database(recorded_inputs, journal)
-    written = await in_database(retrying.written_by, journal.precedent) if journal.has_new_input else set()
-    return await _Execution(journal, inputs, written).run()
+    steps = journal.steps
+    unread = [
+        one for key, one in steps.items() if one.type == StepType.MODEL and f"{key}/{ANSWER}" not in steps
+    ]
+    inputs = await in_database(recorded_inputs, journal, unread)
+    if journal.run.origin == Origin.LIVE and not steps:
+        await in_database(retrying.require_approvals_in_reach, journal.precedent)
+    past = await in_database(retrying.past_of, journal) if journal.has_new_input else retrying.Past()
+    return await _Execution(journal, inputs, past).run()
 
 
 class _Execution:
-    def __init__(self, journal: Journal, inputs: dict[str, Any], written: set[str]) -> None:
+    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retrying.Past) -> None:
         assert journal.run.version is not None
-        self.journal, self.inputs, self.written = journal, inputs, written
+        self.journal, self.inputs, self.past = journal, inputs, past
         self.is_recorded = journal.run.origin == Origin.RECORDED
         self.recorder, self.dispatcher = Recorder(journal), Dispatcher(journal)
         #: Ready, and not on the record.
@@ -53,6 +59,7 @@ class _Execution:
         run = {**journal.pinned["run"], "scheduled_for": journal.pinned["scheduled_for"]}
         graph, values = Graph(journal.run.version.spec), {"input": journal.input, "run": run}
         self.walk = Walk(graph, values, self.recorder, self._stop)
+        journal.is_unwanted = self.walk.is_stopped
 
     async def run(self) -> Any:
         try:
@@ -61,6 +68,8 @@ class _Execution:
             stop = most_urgent([error, *await self.dispatcher.drain()])
             if not isinstance(stop, INTERRUPTIONS):
                 await self.recorder.flush()
+            if not isinstance(stop, (Suspended, Halted, *INTERRUPTIONS)):
+                await in_database(cancel_children, self.journal)
             raise stop from stop.__cause__
         if outcome.error is not None:
             raise outcome.error
@@ -126,14 +135,14 @@ class _Execution:
         if kind in (Type.CONDITION, Type.TRANSFORM):
             return self._compute(visit, visit.key, requests.values_read(visit), Outcome(request))
         if self.journal.has_new_input:
-            retrying.allow_for_new_input(self.journal.precedent, self.written, visit, request)
+            retrying.allow_for_new_input(self.journal.precedent, self.past, visit, request)
         if kind != Type.FOREACH:
             return self._dispatch(call)
         whole = self.recorder.begin_loop(visit, request)
         return self.walk.enter(visit, request) if whole is None else self._settle(visit, whole)
 
     def _request(self, visit: Visit) -> Any:
-        """What was recorded is used again: CEL goes through an object's keys in another order each time."""
+        """What was recorded is used again: each process goes through an object's keys in its own order."""
         precedent = self.journal.precedent
         then = (
             precedent.steps.get(visit.key) if precedent.is_retry and not self.journal.has_new_input else None
@@ -141,6 +150,10 @@ class _Execution:
         if visit.node.type in (Type.CONDITION, Type.TRANSFORM):
             if then and then.outcome and then.step.status == Status.SUCCEEDED:
                 return then.outcome.result
+        elif visit.node.type == Type.FOREACH:
+            # One whose own template failed has recorded what that read, which is no list.
+            if isinstance(items := self.inputs.get(visit.key), list):
+                return items
         elif not (then and then.step.type == StepType.NODE and then.step.error_code == Code.VALIDATION_ERROR):
             for key in (visit.key, f"{visit.key}/fallback-1"):
                 if key in self.inputs:

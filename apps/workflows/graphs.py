@@ -52,6 +52,10 @@ class Node:
         return self.spec.get("on_error") == "continue"
 
     @cached_property
+    def holds_an_approval(self) -> bool:
+        return any(inner["type"] == Type.APPROVAL for inner in every_node(self.spec.get("nodes", [])))
+
+    @cached_property
     def body(self) -> "Graph":
         return Graph(self.spec)
 

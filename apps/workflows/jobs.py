@@ -53,13 +53,17 @@ async def carry_out(journal: Journal, job: Job) -> Outcome:
     return await ports.call(journal, call)
 
 
+def cancel_children(journal: Journal, prefix: str = "") -> None:
+    if child_ids := [step.child_id for step in journal.open_steps(prefix) if step.child_id]:
+        control.cancel_children(journal.run, child_ids)
+
+
 def _close(journal: Journal, stop: Stop) -> Outcome:
     """Once no call under it is in flight."""
     cause = f"the node {stop.error.details['node']}" if "node" in stop.error.details else "the run"
     reason = SoitError(Code.CANCELED, f"It was not finished, since {cause} failed.")
     endings.close_calls(journal, reason, Status.CANCELED, stop.key)
-    if child_ids := [step.child_id for step in journal.open_steps(stop.key) if step.child_id]:
-        control.cancel_children(journal.run, child_ids)
+    cancel_children(journal, stop.key)
     if (wait := children.collect_all(journal, Status.CANCELED, stop.key)) is not None:
         raise wait
     # A run may fail with a call in doubt. It must not go on as if that had not happened.

@@ -12,6 +12,7 @@ from apps.ledger.models import Origin, Step, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.precedents import Recorded
 from apps.ledger.statuses import Status
+from apps.workflows.graphs import Node
 from apps.workflows.walk import BATCH, Loop, Visit
 
 _IDS_IN_A_QUERY = 500
@@ -63,7 +64,7 @@ class Recorder:
         """Returns its outcome, if the whole loop is taken from the record."""
         if visit.key in self._journal.steps:
             return None
-        if (outcome := self._taken_whole(visit.key, visit.node.target, items)) is None:
+        if (outcome := self._taken_whole(visit.key, visit.node, items)) is None:
             step = self._add(visit.key, visit.node.target, items)
             self._pending.append(lambda commit: commit.move(step, Status.RUNNING))
         return outcome
@@ -76,7 +77,7 @@ class Recorder:
 
     def batch(self, loop: Loop, first: int) -> list[Any] | None:
         key, items = _batch_key(loop, first), loop.items[first : first + BATCH]
-        outcome = self._journal.outcomes.get(key) or self._taken_whole(key, loop.visit.node.target, items)
+        outcome = self._journal.outcomes.get(key) or self._taken_whole(key, loop.visit.node, items)
         return None if outcome is None else list(outcome.result)
 
     def end_batch(self, loop: Loop, first: int, results: list[Any]) -> None:
@@ -89,9 +90,11 @@ class Recorder:
         self._pending.append(lambda commit: commit.add(step) if is_skipped else begin(commit, step, request))
         return step
 
-    def _taken_whole(self, key: str, target: str, items: list[Any]) -> Outcome | None:
-        precedent = self._journal.precedent
-        if self._journal.has_new_input:
+    def _taken_whole(self, key: str, node: Node, items: list[Any]) -> Outcome | None:
+        precedent, target = self._journal.precedent, node.target
+        if self._journal.has_new_input or (
+            self._journal.run.origin == Origin.LIVE and node.holds_an_approval
+        ):
             return None
         recorded: Recorded | None = precedent.inherited(key, target, items)
         # A run that took a loop over has none of the steps inside it.

@@ -3,14 +3,17 @@
 Branches run at once, so the order of steps does not show which failures the run went on from. The graph does.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
-from apps.core.errors import Code, SoitError
+from apps.core.canonical import canonical
+from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.inheritance import was_failed_by_a_person
+from apps.ledger.journal import Journal
 from apps.ledger.models import Effect, Run, Step
 from apps.ledger.outcomes import Ending, Outcome
-from apps.ledger.precedents import Precedent, Recorded
+from apps.ledger.precedents import Precedent, Recorded, steps_of, taken_with
 from apps.ledger.writes import writes_of
 from apps.workflows.graphs import ANSWER, Graph, Type, ref_of
 from apps.workflows.walk import Visit, ends_the_run, is_handled
@@ -22,16 +25,52 @@ def inherited_keys(run: Run, steps: Sequence[Step], outcomes: Mapping[str, Outco
     return {step.key for step in steps if step.key in outcomes and _is_inherited(run, graph, step, outcomes)}
 
 
-def allow_for_new_input(precedent: Precedent, written: set[str], visit: Visit, request: Any) -> None:
+@dataclass(frozen=True)
+class Past:
+    """By key, what a retry with a new input must know of the steps before it."""
+
+    #: They may have changed something.
+    written: Set[str] = frozenset()
+    #: Children with an approval that was given for another input.
+    approved: Set[str] = frozenset()
+
+
+def past_of(journal: Journal) -> Past:
+    precedent, steps = journal.precedent, journal.precedent.steps.items()
+    stale = {
+        run_id for run_id, given in precedent.inputs.items() if canonical(given) != canonical(journal.input)
+    }
+    return Past(
+        {key for key, one in steps if _may_have_written(one, is_taken=key in precedent.taken)},
+        {
+            key
+            for key, one in steps
+            if one.step.run_id in stale and one.step.child_id and _hides_approval(one.step)
+        },
+    )
+
+
+def require_approvals_in_reach(precedent: Precedent) -> None:
+    """A live replay asks for each approval anew, which it cannot do inside what it takes over whole."""
+    for key, one in precedent.steps.items():
+        if key in precedent.taken and _hides_approval(one.step):
+            message = (
+                f"{key} holds an approval, which a live replay must ask for again. Start from it, or before."
+            )
+            raise Invalid({"from_step": message})
+
+
+def allow_for_new_input(precedent: Precedent, past: Past, visit: Visit, request: Any) -> None:
     """What the new input changes is done again, unless a write could repeat. Approvals are asked anew."""
     node, key = visit.node, visit.key
     if (then := precedent.steps.get(key)) is None:
         return
-    if node.type != Type.APPROVAL and then.is_same_call(ref_of(node.spec) or node.target, request):
+    is_approved = node.type == Type.APPROVAL or key in past.approved
+    if not is_approved and then.is_same_call(ref_of(node.spec) or node.target, request):
         return
     is_one_step = node.type not in (Type.FOREACH, Type.LLM)
     own = {key} if is_one_step else {one for one in precedent.steps if f"{one}/".startswith(f"{key}/")}
-    if own & written:
+    if own & past.written:
         message = (
             f"The new input changes the node {key}, which may already have changed something. "
             "Retry with the input that it had, or start a new run."
@@ -42,10 +81,10 @@ def allow_for_new_input(precedent: Precedent, written: set[str], visit: Visit, r
         precedent.child_ids.pop(key, None)
 
 
-def written_by(precedent: Precedent) -> set[str]:
-    """The keys of the steps that may have changed something."""
-    steps = precedent.steps.items()
-    return {key for key, one in steps if _may_have_written(one, is_taken=key in precedent.taken)}
+def _hides_approval(step: Step) -> bool:
+    child = (step.source or step).child
+    inner = steps_of(child) if child else taken_with(step)
+    return any(one.target == f"node:{Type.APPROVAL}" or _hides_approval(one) for one in inner)
 
 
 def _may_have_written(recorded: Recorded, *, is_taken: bool) -> bool:
@@ -64,4 +103,6 @@ def _is_inherited(run: Run, graph: Graph, step: Step, outcomes: Mapping[str, Out
     # What was still open when the run broke off was closed with the run's own error.
     if ends_the_run(error) or (step.error and step.error == run.error):
         return False
-    return is_handled(node, error) or any(loop.goes_on_after_errors for _, loop in loops)
+    return is_handled(node, error) or any(
+        loop.goes_on_after_errors or is_handled(loop, error) for _, loop in loops
+    )

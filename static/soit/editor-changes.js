@@ -6,10 +6,11 @@ export function whensFrom(node) {
 
 export function connect(graph, from, to) {
   const edges = (graph.edges ??= []);
-  if (from === to || edges.some((edge) => edge.from === from.id && edge.to === to.id)) return;
-  const used = edges.filter((edge) => edge.from === from.id).map((edge) => edge.when);
-  const when = from.type === "condition" ? !used.includes(true) : undefined;
-  edges.push({ from: from.id, to: to.id, when });
+  const outgoing = edges.filter((edge) => edge.from === from.id);
+  const taken = outgoing.filter((edge) => edge.to === to.id).map((edge) => edge.when ?? undefined);
+  const usual = from.type === "condition" ? !outgoing.some((edge) => edge.when === true) : undefined;
+  const free = [usual, ...whensFrom(from)].filter((when) => !taken.includes(when));
+  if (from !== to && free.length) edges.push({ from: from.id, to: to.id, when: free[0] });
 }
 
 export function addNode(graph, type, after) {
@@ -30,12 +31,16 @@ export function removeNode(graph, node) {
 // Edges follow the new id, and so do templates. Returns why it cannot be had, if so.
 export function rename(graph, node, id) {
   if (!/^[A-Za-z_][\w-]{0,47}$/.test(id)) return "Use up to 48 letters, digits, underscores and dashes, starting with a letter.";
-  if (graph.nodes.some((other) => other !== node && other.id === id)) return "Another node has this id.";
+  const has = (other) => (other !== node && other.id === id) || (other !== node && other.nodes?.some(has));
+  if (graph.nodes.some(has)) return "Another node has this id.";
   const old = node.id.replace(/[^\w-]/g, "\\$&");
-  const reference = new RegExp(`\\bnodes(?:\\.${old}\\b|\\[(['"])${old}\\1\\])`, "g");
+  const reference = new RegExp(`(?<![\\w.?])nodes(?:\\.(\\??)${old}\\b|\\[(\\??)(['"])${old}\\3\\])`, "g");
+  const renamed = (_, dotted, indexed) => (id.includes("-") ? `nodes[${dotted ?? indexed}'${id}']` : `nodes.${dotted ?? indexed}${id}`);
+  const inExpression = (text) => text.replace(reference, renamed);
   const follow = (holder, key) => {
     const part = holder[key];
-    if (typeof part === "string") holder[key] = part.replace(reference, id.includes("-") ? `nodes['${id}']` : `nodes.${id}`);
+    const isBare = key === { condition: "when", foreach: "items" }[holder.type];
+    if (typeof part === "string") holder[key] = isBare ? inExpression(part) : part.replace(/\{\{[^]*?(?:\}\}+|$)/g, inExpression);
     else if (part && typeof part === "object" && !JSON.isRawJSON?.(part)) {
       // A loop with a node of the same id means that one.
       const isShadowed = part.type === "foreach" && part.nodes?.some((inner) => inner.id === node.id);

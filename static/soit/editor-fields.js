@@ -78,10 +78,13 @@ function table(rows, cells, changed) {
   };
   const update = () => {
     const names = rows.map((row) => row.name);
+    const twice = names.map((name) => Boolean(name) && names.indexOf(name) !== names.lastIndexOf(name));
     body.querySelectorAll(":scope > div > input").forEach((input, index) => {
-      input.ariaInvalid = Boolean(names[index]) && names.indexOf(names[index]) !== names.lastIndexOf(names[index]);
+      input.ariaInvalid = twice[index];
+      input.setCustomValidity(twice[index] ? "Two fields have this name." : "");
     });
-    changed(rows.filter((row) => row.name));
+    // One of the two values would be lost.
+    if (!twice.includes(true)) changed(rows.filter((row) => row.name));
   };
   rows.push({});
   rows.forEach(add);

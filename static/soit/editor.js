@@ -199,6 +199,7 @@ for (const [type, title] of Object.entries(TYPES)) {
 for (const tab of form.querySelectorAll("[data-view]")) tab.onclick = () => showView(tab.dataset.view);
 for (const saver of form.querySelectorAll("[data-action]")) {
   saver.onclick = async () => {
+    if (form.querySelector("input[aria-invalid=true]")?.reportValidity() === false) return;
     hasTriedToSave = saver.disabled = true;
     await send(saver.dataset.action);
     saver.disabled = false;

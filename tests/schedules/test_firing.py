@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.db import connection
 
+from apps.ledger.models import Run
 from apps.schedules import firing
 from apps.schedules.models import Schedule
-from tests.support.graphs import approval, value
+from tests.support.graphs import approval, graph, value
 from tests.support.network import eventually
 
 NOW = datetime.now(UTC)
@@ -221,3 +222,55 @@ def test_the_form_saves_a_schedule_as_it_was(api, schedule):
     api.pages.post("/console/schedules/daily/", **fields, **{f"values-{part}": cells[part] for part in cells})
 
     assert [api.get("/schedules/daily")[name] for name in ("cron", "input")] == ["@daily", given]
+
+
+def test_one_manifest_gives_the_grant_and_the_schedule_which_outlives_its_account(api):
+    manifest = {
+        "soit": 1,
+        "service_accounts": [{"name": "nightly", "role": "viewer"}],
+        "workflows": [{"name": "flow", **graph({"one": value()})}],
+        "grants": [{"workflow": "flow", "service_account": "nightly", "permission": "run"}],
+        "schedules": [{"name": "daily", "cron": DAILY, "workflow": "flow", "run_as": "nightly"}],
+    }
+    api.post("/apply", manifest)
+    assert api.send("DELETE", "/service-accounts/nightly").is_success
+    api.post("/apply", manifest)
+    assert api.send("POST", "/schedules/daily/run").status_code == 403
+
+    api.post("/schedules/daily/resume")
+
+    assert api.ended(api.post("/schedules/daily/run"))["status"] == "succeeded"
+
+
+def test_catching_up_waits_for_a_run_from_before_the_outage(workspace, api, schedule):
+    api.define({"ask": approval()})
+    make_due = schedule(catch_up=True)
+    run = api.post("/schedules/daily/run")
+    with workspace.scope():
+        Run.objects.filter(id=run["id"]).update(created_at=NOW - timedelta(days=4))
+    make_due(days=1)
+    firing.fire_due()
+
+    api.decide()
+
+    assert all(one["run_id"] for one in firings(api, 2))
+
+
+def test_an_idempotency_key_serves_one_schedule(api, schedule):
+    schedule()
+    schedule(name="other")
+
+    first, second = (
+        api.send("POST", f"/schedules/{name}/run", headers={"Idempotency-Key": "k"})
+        for name in ("daily", "other")
+    )
+
+    assert (first.status_code, second.json()["code"]) == (202, "IDEMPOTENCY_MISMATCH")
+
+
+def test_run_now_is_offered_only_to_those_who_may_act_for_its_principal(workspace, api, schedule):
+    schedule()
+    page = "/console/schedules/daily/"
+
+    assert "Run now" in api.pages.get(page).text
+    assert "Run now" not in workspace.member("dev").pages.get(page).text

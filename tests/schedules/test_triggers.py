@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +8,7 @@ import pytest
 
 from apps.notifications.webhooks import signed_headers
 from tests.support.api import Api
-from tests.support.graphs import orders, refund
+from tests.support.graphs import orders, refund, value
 
 SECRET = "whsec_c2lnbmluZy1zZWNyZXQtZm9yLXRlc3Rz"
 
@@ -87,3 +89,25 @@ def test_a_trigger_stops_with_its_principal(api, deliver):
     api.ok("DELETE", "/service-accounts/robot")
 
     assert (deliver({"order": "7"}).status_code, api.get("/triggers/hook")["status"]) == (403, "stopped")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "given"),
+    [("agent", "support", {"order": "{{ body.id }}"}), ("agent", "support", [1]), ("workflow", "flow", {})],
+)
+def test_saving_the_form_unchanged_keeps_the_input(api, kind, name, given):
+    api.post("/secrets", {"name": "key", "value": "whsec_c2lnbmluZw==", "hosts": ["shop.example.com"]})
+    api.define({"one": value()})
+    api.post("/triggers", {"name": "in", kind: name, "secret_id": "key", "input": given})
+    page = html.unescape(api.pages.get("/console/triggers/in/").text)
+    shown = {
+        f"values-{part}": re.findall(f'name="values-{part}" value="(.*)" aria', page)
+        for part in ("name", "value")
+    }
+    shown["text"] = re.search(r'name="text"[^>]*>\n?(.*?)</textarea', page, re.S)[1]
+
+    saved = api.pages.post(
+        "/console/triggers/in/", subject=f"{kind}:{name}", run_as=api.email, secret_id="key", **shown
+    )
+
+    assert (saved.status_code, api.get("/triggers/in")["input"]) == (302, given)

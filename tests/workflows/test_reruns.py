@@ -6,6 +6,7 @@ from tests.support.graphs import (
     approval,
     by_order,
     child,
+    condition,
     foreach,
     llm,
     lookup,
@@ -165,3 +166,87 @@ def test_a_workflow_reruns_only_its_own_runs(api):
     api.define({"one": value()})
 
     assert api.refused("POST", f"/workflows/flow/runs/{api.run()['id']}/replay")["status"] == 404
+
+
+def with_input(api, run, **given):
+    return api.post(f"/workflows/flow/runs/{run['id']}/retry?wait=20", {"input": given})
+
+
+def test_a_write_is_remembered_through_a_retry_that_skipped_it(api, shop):
+    by_order(shop, typo=REFUSAL)
+    nodes = {"go": condition("input.go"), "pay": refund(), "look": lookup("{{ input.ref }}")}
+    api.define(nodes, "go-true>pay pay>look go-false>look")
+
+    skipped = with_input(api, api.flow({"go": True, "ref": "typo"}), go=False, ref="typo")
+
+    assert with_input(api, skipped, go=True, ref="ok")["status"] == "succeeded"
+    assert orders(shop) == ["7"]
+
+
+def test_a_failed_write_that_its_loop_was_excused_is_not_sent_again(api, shop):
+    by_order(shop, a=Answer(status=500), typo=REFUSAL)
+    nodes = {"all": foreach(["a"], {"pay": refund("{{ item }}")}), "look": lookup("{{ input.ref }}")}
+    api.define(nodes, "all-error>look")
+
+    assert with_input(api, api.flow({"ref": "typo"}), ref="ok")["status"] == "succeeded"
+    assert orders(shop) == ["a"]
+
+
+def test_an_approval_in_a_loop_is_asked_for_again_by_a_live_replay(api, shop):
+    api.define({"all": foreach([1], {"ask": approval()}), "pay": refund("{{ input.order }}")}, "all>pay")
+    source = api.flow({"order": "7"})
+    api.decide()
+
+    replay = api.steer(api.ended(source), "replay", mode="live", from_step="pay", input={"order": "9"})
+
+    assert (replay["status"], orders(shop)) == ("waiting_approval", ["7"])
+
+
+def test_an_approval_in_a_child_covers_neither_another_input_nor_a_replay(api, shop):
+    by_order(shop, typo=REFUSAL)
+    api.define({"ask": approval()}, name="inner")
+    api.define({"gate": child("inner"), "pay": refund("{{ input.order }}")}, "gate>pay")
+    source = api.flow({"order": "typo"})
+    api.decide()
+
+    retry = with_input(api, api.ended(source), order="9")
+    replay = api.steer(source, "replay", mode="live", from_step="pay", input={"order": "8"})
+
+    assert (retry["status"], orders(shop)) == ("waiting_approval", ["typo"])
+    assert "gate holds an approval" in replay["error"]["message"]
+
+
+def test_a_dry_run_lists_the_writes_of_a_loop_that_was_taken_over(api, shop):
+    api.define({"all": foreach(["a", "b"], {"pay": refund("{{ item }}")}), "look": lookup()}, "all>look")
+    replay = api.steer(api.flow(), "replay", mode="live", from_step="look")
+
+    assert len(api.post(f"/runs/{replay['id']}/replay?dry_run=true", {"mode": "live"})["writes"]) == 2
+
+
+def test_a_retry_that_cannot_go_on_cancels_its_children(api, shop):
+    by_order(shop, typo=REFUSAL)
+    api.define({"ask": approval()}, name="inner")
+    nodes = {
+        "go": condition("input.go"),
+        "kid": child("inner"),
+        "first": lookup("{{ input.order }}"),
+        "pay": refund("{{ input.order }}"),
+        "look": lookup("typo"),
+    }
+    api.define(nodes, "go-true>kid first>pay pay>look")
+
+    retry = with_input(api, api.flow({"go": False, "order": "1"}), go=True, order="2")
+
+    assert api.ended(retry)["error"]["code"] == "JOURNAL_MISMATCH"
+    assert api.pending() == []
+
+
+def test_a_write_that_waits_to_be_tried_again_is_dropped_when_the_run_fails(api, shop):
+    def refuse(_request):
+        eventually(lambda: orders(shop))
+        return REFUSAL
+
+    by_order(shop, bad=refuse, busy=Answer(status=503, headers={"Retry-After": "8"}))
+    api.define({"look": lookup("bad"), "pay": refund("busy", max_attempts=3)})
+
+    assert (api.ended(api.flow())["status"], orders(shop)) == ("failed", ["busy"])

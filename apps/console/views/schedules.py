@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.services import Labels
-from apps.schedules import firing
+from apps.schedules import firing, principals
 from apps.schedules.api import preview_of
 from apps.schedules.definitions import SCHEDULES, TRIGGERS, status_of, url_of
 from apps.schedules.forms import ScheduleForm, TriggerForm
@@ -69,6 +69,7 @@ def edit(request: HttpRequest, kind: str, name: str | None = None) -> HttpRespon
         past = row.firings if kind == "schedule" else row.receipts
         context |= {
             "status": status_of(row),
+            "may_start": principals.may_act_for(actor, row),
             "past": past.select_related("run").order_by("-id")[:_SHOWN],
             "url": url_of(row) if kind == "trigger" else "",
         }
