@@ -245,7 +245,7 @@ def test_one_manifest_gives_the_grant_and_the_schedule_which_outlives_its_accoun
 def test_catching_up_waits_for_a_run_from_before_the_outage(workspace, api, schedule):
     api.define({"ask": approval()})
     make_due = schedule(catch_up=True)
-    run = api.post("/schedules/daily/run")
+    run = api.settled(api.post("/schedules/daily/run"))
     with workspace.scope():
         Run.objects.filter(id=run["id"]).update(created_at=NOW - timedelta(days=4))
     make_due(days=1)
