@@ -5,15 +5,16 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos
+PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos or extras
 PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
 OIDC := .cache/oidc
 MCP := .cache/mcp
+EXTRAS := .cache/extras
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos bench-workflows local-model identity-provider mcp-programs lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos bench-workflows bench-knowledge extras local-model identity-provider mcp-programs lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -21,7 +22,7 @@ run: $(VENV)/runtime.ok
 test: $(VENV)/dev.ok
 	$(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)
 
-test-programs: $(VENV)/dev.ok identity-provider
+test-programs: $(VENV)/dev.ok identity-provider extras
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	@if command -v npm >/dev/null; then $(MAKE) --silent mcp-programs; fi
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
@@ -37,6 +38,19 @@ chaos: $(VENV)/dev.ok
 
 bench-workflows: $(VENV)/dev.ok
 	$(BIN)/python -m tests.bench.workflows
+
+# Needs PostgreSQL with pgvector. ARGS=--help lists the options.
+bench-knowledge: $(VENV)/dev.ok extras
+	$(BIN)/python -m tests.bench.knowledge $(ARGS)
+
+# They stay out of the environment, so that the other tests see the product without them.
+extras: $(EXTRAS)/ok
+
+$(EXTRAS)/ok: deploy/requirements-extras.txt | $(VENV)/dev.ok
+	@rm -rf $(EXTRAS)
+	@$(PIP) --require-hashes --no-deps --no-compile --target $(EXTRAS)/packages -r $<
+	@HF_HUB_DISABLE_PROGRESS_BARS=1 SOIT_MODELS_DIR=$(EXTRAS)/models $(SCRATCH) $(BIN)/soit fetch-model Xenova/all-MiniLM-L6-v2
+	@touch $@
 
 local-model: $(MODEL)
 
@@ -79,6 +93,10 @@ pins:
 		--group dev --constraint deploy/requirements.txt --output-file deploy/requirements-dev.txt $(ARGS)
 	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
 		--group oidc --output-file deploy/requirements-oidc.txt $(ARGS)
+	uv pip compile --quiet --no-header --no-annotate --universal --generate-hashes --python-version 3.11 \
+		pyproject.toml --all-extras --group milvus-server --constraint deploy/requirements.txt \
+		$$(sed -n 's/^\([a-z][^=]*\)==.*/--no-emit-package \1/p' deploy/requirements.txt) \
+		--output-file deploy/requirements-extras.txt $(ARGS)
 
 $(VENV)/runtime.ok: deploy/requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "SOIT needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -12,6 +12,7 @@ from apps.approvals import api as approvals
 from apps.audit import api as audit
 from apps.egress import api as egress
 from apps.gateway import api as gateway
+from apps.knowledge import api as knowledge
 from apps.ledger import api as ledger
 from apps.llm import api as llm
 from apps.manifests import api as manifests
@@ -51,6 +52,9 @@ viewsets: dict[str, Any] = {
     "skills": tools.SkillViewSet,
     "plugins": tools.PluginViewSet,
     "connections": tools.ConnectionViewSet,
+    "knowledge-bases": knowledge.KnowledgeBaseViewSet,
+    "knowledge-bases/(?P<name>[^/]+)/documents": knowledge.DocumentViewSet,
+    "me/notes": knowledge.NoteViewSet,
     "agents": agents.AgentViewSet,
     "workflows": workflows.WorkflowViewSet,
     "schedules": schedules.ScheduleViewSet,

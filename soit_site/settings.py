@@ -40,6 +40,10 @@ SOIT_MAIL = env.mail("SOIT_EMAIL_URL")
 SOIT_TRUSTED_PROXIES = env.networks("SOIT_TRUSTED_PROXIES", "")
 SOIT_PLUGIN_KEYS = env.public_keys("SOIT_PLUGIN_KEYS")
 SOIT_ALLOWED_ORIGINS = env.origins("SOIT_ALLOWED_ORIGINS")
+SOIT_VECTOR_URL = "" if env.text("SOIT_VECTOR_URL") == "off" else env.url("SOIT_VECTOR_URL", "http", "https")
+SOIT_MODELS_DIR = Path(env.text("SOIT_MODELS_DIR") or SOIT_DATA_DIR / "models").absolute()
+SOIT_PARSE_SECONDS = env.integer("SOIT_PARSE_SECONDS", 600, least=1)
+SOIT_PARSE_MEMORY_MB = env.integer("SOIT_PARSE_MEMORY_MB", 2048, least=64)
 SOIT_OIDC = env.identity_provider()
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
@@ -96,6 +100,7 @@ INSTALLED_APPS = [
     "apps.approvals",
     "apps.llm",
     "apps.tools",
+    "apps.knowledge",
     "apps.agents",
     "apps.workflows",
     "apps.schedules",

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 from apps.core.errors import Code, SoitError, not_found
-from apps.ledger.charges import Charge
-from apps.ledger.models import CLIENT_TOOL_PREFIX, Effect
+from apps.ledger.models import CLIENT_TOOL_PREFIX
 from apps.ledger.outcomes import Ending
 from apps.ports import Attempt, Failure, Reply, Target
-from apps.ports.targets import Asking
+from apps.ports.targets import Asking, Builtin
 from apps.tenancy.models import Workspace
 from apps.tools.schemas import check_arguments
 
@@ -36,19 +34,13 @@ def offer_of(name: str, description: str, parameters: Any) -> dict[str, Any]:
 def resolve(offers: Sequence[dict[str, Any]], workspace: Workspace, ref: str) -> Target:
     for offer in offers:
         if offer["ref"] == ref:
-            return _ClientTool(offer)
+            return _ClientTool(ref, offer)
     raise not_found("tool", ref)
 
 
 @dataclass(frozen=True)
-class _ClientTool(Target):
+class _ClientTool(Builtin):
     offer: dict[str, Any]
-
-    effect = Effect.READ
-    timeout_seconds = 30
-    max_attempts = 3
-    secret_ids = ()
-    error_code = Code.TOOL_ERROR
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -56,12 +48,6 @@ class _ClientTool(Target):
 
     def check(self, arguments: Any) -> None:
         check_arguments(self.offer["parameters"], arguments)
-
-    def url_for(self, arguments: Any) -> None:
-        return None
-
-    def worst_case(self, arguments: Any) -> Charge:
-        return Charge("builtin", "call", Decimal(0), {"calls": 1}, {"call": "0"})
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         name = self.offer["name"]

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from apps.agents.models import Agent
 from apps.core.serializers import Distinct, Number, Prose
+from apps.ledger.models import KNOWLEDGE_BASE
 from apps.ledger.references import SubjectName
 from apps.ledger.sections import Restricted
 from apps.ledger.starting import Deadline
@@ -31,6 +32,10 @@ class AgentSerializer(NamedDefinition):
     skills = Distinct(
         child=NameOf(Skill), default=list, help_text="It is told of these, and reads one when it asks."
     )
+    knowledge = Distinct(
+        child=SubjectName(KNOWLEDGE_BASE), default=list, help_text="Knowledge bases that it may search."
+    )
+    memory = serializers.BooleanField(default=False, help_text="It may keep notes about each user.")
     max_iterations = serializers.IntegerField(
         min_value=1, max_value=100, default=10, help_text="The most turns of the model in one run."
     )
@@ -53,14 +58,15 @@ class AgentSerializer(NamedDefinition):
 
 class _Agents(VersionedSection[Agent]):
     text_name = "instructions"
-    diffed_elsewhere = ("instructions", "tools", "agents", "skills", "workflows")
+    diffed_elsewhere = ("instructions", "tools", "agents", "skills", "workflows", "knowledge", "memory")
 
     def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
         """With the model's fallbacks and each MCP tool's pin, as they are now."""
         named = [ref for given in Agent(**definition).refs for ref in expanded(given)]
         model = Model.lookup(definition["model"])
         allowlist = [*dict.fromkeys([named[0], *(model.fallback_refs if model else []), *named[1:]])]
-        added = {name: definition[name] for name in ("skills", "workflows")} | {"pins": pins_of(allowlist)}
+        added = {name: definition[name] for name in ("skills", "workflows", "knowledge", "memory")}
+        added["pins"] = pins_of(allowlist)
         frozen = {name: value for name, value in definition.items() if name not in ("restricted", *added)}
         # Empty, they are left out, so that a version from before they existed keeps its digest.
         return {**frozen, "allowlist": allowlist, **{name: value for name, value in added.items() if value}}

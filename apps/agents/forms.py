@@ -7,18 +7,20 @@ from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.core.forms import in_order_of
 from apps.ledger import rights
-from apps.ledger.models import Subject
+from apps.ledger.models import KNOWLEDGE_BASE, Subject
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.forms import SectionForm
 from apps.tenancy.roles import Action
 from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
 
+_TICKED = ("tools", "knowledge", "skills", "agents", "workflows")
+
 
 class AgentForm(SectionForm):
     section = AGENTS
     groups = [
-        ("", ["name", "description", "model", "instructions", "tools", "skills", "agents", "workflows"]),
+        ("", ["name", "description", "model", "instructions", *_TICKED, "memory"]),
         (
             "Behaviour",
             [
@@ -61,6 +63,14 @@ class AgentForm(SectionForm):
     workflows = forms.MultipleChoiceField(
         required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these as tools."
     )
+    knowledge = forms.MultipleChoiceField(
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It can search these, as far as whoever runs it may.",
+    )
+    memory = forms.BooleanField(
+        required=False, help_text="It can keep notes about each user, which they can read and erase."
+    )
     max_iterations = forms.IntegerField(
         initial=10, required=False, help_text="The most turns of the model in one run."
     )
@@ -100,10 +110,11 @@ class AgentForm(SectionForm):
         self.offer("agents", others)
         if not others:
             del self.fields["agents"]
-        visible = rights.visible(self.actor, Subject.present().filter(kind="workflow"))
-        self.offer("workflows", workflows := {*self.initial.get("workflows", []), *map(str, visible)})
-        if not workflows:
-            del self.fields["workflows"]
+        for field, kind in {"workflows": "workflow", "knowledge": KNOWLEDGE_BASE}.items():
+            visible = rights.visible(self.actor, Subject.present().filter(kind=kind))
+            self.offer(field, names := {*self.initial.get(field, []), *map(str, visible)})
+            if not names:
+                del self.fields[field]
         servers = McpServer.objects.order_by("name").values_list("name", flat=True)
         self.fields["tools"].choices = [  # type: ignore[attr-defined]
             *(
@@ -119,7 +130,7 @@ class AgentForm(SectionForm):
     def definition(self) -> dict[str, Any]:
         return {
             **super().definition(),
-            **{name: self._ticked(name) for name in ("tools", "skills", "agents", "workflows")},
+            **{name: self._ticked(name) for name in _TICKED},
         }
 
     def _ticked(self, field: str) -> list[str]:

@@ -14,9 +14,10 @@ from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.text import storable
+from apps.knowledge import memory
 from apps.ledger.children import call_child
 from apps.ledger.journal import Journal
-from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, StepType
+from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.runner import together
 from apps.llm import targets as models
@@ -132,8 +133,12 @@ class _Loop:
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
-        if ref.startswith("workflow:"):
+        if ref.startswith(("workflow:", f"{KNOWLEDGE_BASE}:")):
             return await call_child(self.journal, key, ref, arguments_of(call))
+        if ref in memory.OFFERS:
+            return await ports.call(
+                self.journal, memory.call_of(self.journal.run, key, ref, arguments_of(call))
+            )
         is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
         resolve = partial(client_tools.resolve, self.brought["tools"]) if is_callers else tools.resolve
         return await ports.call(

@@ -2,7 +2,8 @@ from typing import Any
 
 from django.db import models
 
-from apps.ledger.models import Subject
+from apps.knowledge.models import MEMORY_REFS
+from apps.ledger.models import KNOWLEDGE_BASE, Subject
 from apps.tenancy.models import Scoped
 
 KIND = "agent"
@@ -25,6 +26,8 @@ class Agent(Subject):
     agents = models.JSONField(default=list)
     skills = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     workflows = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
+    knowledge = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
+    memory = models.BooleanField(default=False, db_default=False)
     max_iterations = models.PositiveSmallIntegerField(default=10)
     deadline_seconds = models.FloatField(null=True)
     temperature = models.FloatField(null=True)
@@ -48,6 +51,8 @@ class Agent(Subject):
             *(f"{KIND}:{name}" for name in self.agents),
             *(f"skill:{name}" for name in self.skills),
             *(f"workflow:{name}" for name in self.workflows),
+            *(f"{KNOWLEDGE_BASE}:{name}" for name in self.knowledge),
+            *(MEMORY_REFS if self.memory else ()),
         ]
 
 

@@ -4,8 +4,10 @@ from typing import Any
 
 from apps.agents.aliases import aliases_for
 from apps.agents.models import KIND
+from apps.knowledge import memory, retrieval
+from apps.knowledge.indexes import QUERY_SCHEMA
 from apps.ledger import rights
-from apps.ledger.models import Level, Run, Subject
+from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Subject
 from apps.llm.models import Model
 from apps.tenancy.identity import present_actor
 from apps.tools import skills
@@ -48,8 +50,14 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     }
 
 
+def plain_name(subject: Subject) -> str:
+    return f"search_{subject.name}" if subject.kind == KNOWLEDGE_BASE else subject.name
+
+
 def as_tool(subject: Subject, spec: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The description and the schema of arguments under which an agent or a workflow is called."""
+    """The description and the schema of arguments under which a subject is called."""
+    if subject.kind == KNOWLEDGE_BASE:
+        return retrieval.description_of(subject, spec), QUERY_SCHEMA
     if subject.kind == KIND:
         return spec.get("description") or f"Ask the agent {subject.name}.", DELEGATION
     schema = {**spec.get("input_schema", {}), "type": "object"}
@@ -68,7 +76,8 @@ def _offer(run: Run, allowlist: list[str]) -> list[dict[str, Any]]:
             (actor := present_actor(run.principal_id)) and rights.may(actor, subject, Level.VIEW)
         )
         spec = subject.published.spec if subject.published and not is_closed else {}
-        found[subject.ref] = subject.name, *as_tool(subject, spec)
+        found[subject.ref] = plain_name(subject), *as_tool(subject, spec)
+    found |= memory.OFFERS
     bound = Skill.objects.filter(name__in=names).select_related("plugin").order_by("name")
     if listed := [skill for skill in bound if skill.ref in allowlist and skill.is_enabled]:
         found[ANY_SKILL], allowlist = (skills.LOADER, *skills.loader_for(listed)), [*allowlist, ANY_SKILL]

@@ -14,6 +14,8 @@ from apps.console.views import (
     conversations,
     doubts,
     hosts,
+    knowledge,
+    memory,
     questions,
     runs,
     schedules,
@@ -22,6 +24,7 @@ from apps.console.views import (
     versions,
     workflows,
 )
+from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.ledger.versioning import VersionedSection
 from apps.workflows.definitions import WORKFLOWS
 
@@ -49,6 +52,18 @@ urlpatterns = [
     path("workflows/<name>/run/", workflows.start, name="start_workflow"),
     path("workflows/<name>/test/", workflows.start, {"is_test": True}, name="test_workflow"),
     *_version_pages(WORKFLOWS),
+    path("knowledge/", knowledge.index, name="knowledge_bases"),
+    path("new-knowledge-base/", knowledge.edit, name="new_knowledge_base"),
+    path("knowledge/<name>/", knowledge.detail, name="knowledge_base"),
+    path("knowledge/<name>/settings/", knowledge.edit, name="knowledge_settings"),
+    path(
+        "knowledge/<name>/delete/",
+        versions.delete,
+        {"section": KNOWLEDGE_BASES},
+        name="delete_knowledge_base",
+    ),
+    path("knowledge/<name>/documents/<document_id>/", knowledge.document, name="knowledge_document"),
+    path("memory/", memory.index, name="memory"),
     path("schedules/", schedules.index, name="schedules"),
     path("schedule-preview/", schedules.preview, name="schedule_preview"),
     path("new-schedule/", schedules.edit, {"kind": "schedule"}, name="new_schedule"),

@@ -1,12 +1,13 @@
 """Refuses an oversized request body. Django would first read all of it to disk."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.core.ids import new_id
-from apps.core.limits import MAX_BODY_BYTES, MIB
+from apps.core.limits import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, MIB
 from apps.core.responses import error_body
 
 Message = MutableMapping[str, Any]
@@ -15,19 +16,27 @@ Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
+#: Where files are uploaded, which Django keeps on disk.
+_TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/")
+
+
 def limit_body(application: Application) -> Application:
     async def limited(scope: Message, receive: Receive, send: Send) -> None:
+        is_multipart = dict(scope["headers"]).get(b"content-type", b"").startswith(b"multipart/form-data")
+        is_upload = is_multipart and _TAKES_DOCUMENTS.fullmatch(scope["path"])
+        most = MAX_DOCUMENT_BYTES + MIB if is_upload else MAX_BODY_BYTES
+        error = document_too_large if is_upload else too_large
         declared = dict(scope["headers"]).get(b"content-length", b"").strip()
-        if declared.isdigit() and int(declared) > MAX_BODY_BYTES:
-            return await _refuse(send)
+        if declared.isdigit() and int(declared) > most:
+            return await _refuse(send, error())
         received = 0
 
         async def counting() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES:
-                await _refuse(send)
+            if received > most:
+                await _refuse(send, error())
                 return {"type": "http.disconnect"}
             return message
 
@@ -44,8 +53,15 @@ def too_large() -> SoitError:
     )
 
 
-async def _refuse(send: Send) -> None:
-    error = too_large()
+def document_too_large() -> SoitError:
+    return SoitError(
+        Code.TOO_LARGE,
+        f"The file is too large: it is over {MAX_DOCUMENT_BYTES // MIB} MiB. Send less at a time.",
+        {"field": "file", "limit_bytes": MAX_DOCUMENT_BYTES},
+    )
+
+
+async def _refuse(send: Send, error: SoitError) -> None:
     body = json.dumps({**error_body(error), "request_id": new_id("req")}).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": error.code.status, "headers": headers})

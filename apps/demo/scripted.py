@@ -51,6 +51,8 @@ def _choose(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         return [("add_note", {"ticket": ticket, "text": text.partition(":")[2].strip() or text})]
     if re.search(r"\barticles?\b", text, re.IGNORECASE):
         return [("helpdesk__search_articles", {"query": text})]
+    if not numbers and re.search(r"\b(handbook|policy|return|refund|ship|warranty)", text, re.IGNORECASE):
+        return [("search_handbook", {"query": text, "top_k": 1})]
     if re.search(r"\b(account|token|secret)\b", text, re.IGNORECASE):
         return [("get_account", {})]
     return [("get_ticket", {"ticket": number}) for number in numbers[:5]] or [("list_tickets", {})]
@@ -75,6 +77,11 @@ def _describe(content: str) -> str:
     match result:
         case {"error": {"message": str(message)}}:
             return f"That did not work. {message}"
+        case {"results": [{"document": document, "heading": heading, "text": str(text)}, *_]}:
+            passage = text.rpartition("\n\n")[2]
+            return f"{passage} ({document}, {heading})"
+        case {"results": []}:
+            return "The handbook says nothing about that."
         case {"tickets": list(tickets)}:
             return "\n".join(
                 [f"There are {len(tickets)} tickets.", *(_describe(json.dumps(item)) for item in tickets)]

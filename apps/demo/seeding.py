@@ -14,6 +14,8 @@ from apps.core.yaml_files import read
 from apps.demo import server
 from apps.demo.helpdesk import token_for
 from apps.egress import services as egress
+from apps.knowledge import documents
+from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.llm.definitions import PROVIDERS
 from apps.manifests.applying import apply
 from apps.manifests.sections import SECTIONS
@@ -27,6 +29,7 @@ from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
 
 SECRET_NAME = "helpdesk-token"
+HANDBOOK = "handbook.md"
 
 
 def start_demo() -> None:
@@ -57,7 +60,10 @@ def start_demo() -> None:
     if secret is None:
         # After the commit, since it reads the helpdesk's MCP server.
         with in_workspace(owner.workspace_id):
-            apply(actor, _absent_definitions(host))
+            apply(actor, absent := _absent_definitions(host))
+            for base in absent[KNOWLEDGE_BASES.key]:
+                handbook = files(__package__).joinpath(HANDBOOK).read_bytes()
+                documents.add_file(actor, KNOWLEDGE_BASES.find(actor, base["name"]), HANDBOOK, handbook)
 
 
 def _allow(actor: Actor, host: str, *, instead_of: str) -> None:

@@ -44,6 +44,7 @@ class Tour:
             "A secret that stays out of the ledger": self._secret,
             "The cost": self._cost,
             "The evidence": self._evidence,
+            "An answer from the handbook": self._handbook,
             "A write in doubt, and a replay": self._doubt,
             "A backtest": self._backtest,
             "An approval": self._approval,
@@ -139,6 +140,19 @@ class Tour:
 
     def _post(self, path: str, **body: Any) -> Any:
         return self._api.post(path, json=body).raise_for_status().json()
+
+    def _handbook(self, stop: Stop) -> None:
+        [document] = self._get("knowledge-bases/handbook/documents")["results"]
+        self._get(f"knowledge-bases/handbook/documents/{document['id']}?wait=60")
+        run = self._ask(stop, "How long do I have to return an order?")["run"]
+        [source] = run["citations"]
+        stop.notes.append(f"Source: {source['document']}, {source['heading']}")
+        stop.claim("The answer is the handbook's", "30 days" in run["output"])
+        stop.claim(
+            "It cites the passage", source["document_id"] == document["id"] and "30 days" in source["text"]
+        )
+        evidence = {item["key"]: item["status"] for item in run["evidence"]}
+        stop.claim("The citation is in its evidence", evidence["knowledge_citation"] == "pass")
 
     def _doubt(self, stop: Stop) -> None:
         run = self._post("agents/support/runs?wait=60", input="Add a note to ticket 103: timeout")

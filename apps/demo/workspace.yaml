@@ -59,6 +59,8 @@ rules:
     when: args.text.contains('!')
     action: require_approval
     allow_self_approval: true
+knowledge_bases:
+  - {name: handbook, description: "The rules for returns, refunds, shipping and the warranty."}
 agents:
   - name: support
     description: |
@@ -69,6 +71,7 @@ agents:
       Add a note to ticket 102: this is the third time!
       Attach https://files.example.net/report to ticket 102
       Is there an article on damaged parcels?
+      How long do I have to return an order?
       Which account are you using?
     model: scripted
     instructions: You help a support team. Use the helpdesk's tools, and answer briefly.
@@ -79,3 +82,4 @@ agents:
       - tool:http:attach_link
       - tool:http:get_account
       - mcp_tool:helpdesk:search_articles
+    knowledge: [handbook]

@@ -14,7 +14,7 @@ from apps.tenancy.roles import Action
 
 def visible_runs(actor: Actor) -> QuerySet[Run]:
     actor.require(Action.READ_OWN)
-    runs = Run.objects.select_related("version", "thread")
+    runs = Run.objects.select_related("subject", "version", "thread")
     if (is_hidden := hidden_run(actor)) is not None:
         runs = runs.exclude(is_hidden)
     return runs if actor.can(Action.READ) else runs.filter(key_line=actor.key_line)

@@ -14,6 +14,7 @@ from apps.agents.definitions import AGENTS
 from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import Strict, validated
+from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.ledger import control, doubts, explaining, grants, reruns, starting
 from apps.ledger.access import find_run
 from apps.ledger.models import Run, Subject, ToolCall
@@ -167,10 +168,11 @@ class ToolCallViewSet(ScopedViewSet):
 class GrantQuery(serializers.Serializer[Any]):
     agent = serializers.CharField(required=False)
     workflow = serializers.CharField(required=False)
+    knowledge_base = serializers.CharField(required=False)
 
 
 def _subjects_in(actor: Actor, query: dict[str, Any]) -> list[Subject]:
-    sections: dict[str, Any] = {"agent": AGENTS, "workflow": WORKFLOWS}
+    sections: dict[str, Any] = {"agent": AGENTS, "workflow": WORKFLOWS, "knowledge_base": KNOWLEDGE_BASES}
     return [section.find(actor, query[kind]) for kind, section in sections.items() if kind in query]
 
 

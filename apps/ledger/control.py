@@ -69,6 +69,13 @@ def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
         _halt(audit.SYSTEM, _family_of(child), Status.CANCELED, "run.canceled")
 
 
+@transaction.atomic
+def withdraw(run_id: str) -> None:
+    """Cancels a run whose work is no longer wanted, unless it has ended."""
+    if not (run := lock_line(Run(id=run_id))[-1]).has_ended and run.halt not in CUT_SHORT:
+        _halt(audit.SYSTEM, _family_of(run), Status.CANCELED, "run.canceled")
+
+
 def lock_line(run: Run) -> list[Run]:
     """Locks the run and its ancestors from the top down, and returns them in that order, read afresh."""
     ids = [run.id]

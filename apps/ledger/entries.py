@@ -191,8 +191,11 @@ class Entry:
             commit.move(self.step, Status.WAITING_APPROVAL, waiting_on=wait.waiting_on)
         return self._leave_open(commit, wait)
 
-    def settle(self, ending: Ending, outcome: Outcome, charge: Charge | None) -> Outcome:
+    def settle(
+        self, ending: Ending, outcome: Outcome, charge: Charge | None, *sequels: Callable[[], object]
+    ) -> Outcome:
         commit = self._end_attempt(ending, outcome.error, charge)
+        commit.sequels += sequels
         is_canceled = outcome.error is not None and outcome.error.code is Code.CANCELED
         state = State.FAILED if outcome.error else State.SUCCEEDED
         return self._end(commit, outcome, state, Status.CANCELED if is_canceled else None)

@@ -6,6 +6,7 @@ from typing import Any
 
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run
+from apps.tenancy.actors import Actor
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Executor:
     execute: Callable[[Journal], Awaitable[Any]]
     #: Checks a run's input, and returns it as the run is to have it. Raises `Invalid`.
     read_input: Callable[[Run, Any], Any]
+    #: For work that changes what SOIT itself stores, and so has no replay. It is called as a retry is
+    #: created, and may refuse that.
+    on_retry: Callable[[Actor, Run], None] | None = None
 
 
 _executors: dict[str, Executor] = {}
@@ -28,3 +32,7 @@ def register(mode: str, executor: Executor) -> None:
 
 def for_run(run: Run) -> Executor:
     return _executors[run.mode]
+
+
+def has_replay(run: Run) -> bool:
+    return for_run(run).on_retry is None

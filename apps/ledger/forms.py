@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.ledger import grants
-from apps.ledger.models import KINDS, Level, Subject
+from apps.ledger.models import ALL_KINDS, Level, Subject
 from apps.tenancy.forms import RowForm
 from apps.tenancy.models import Group, Membership, ServiceAccount
 
@@ -13,6 +13,7 @@ class GrantForm(RowForm):
 
     agent = forms.ChoiceField(required=False)
     workflow = forms.ChoiceField(required=False, help_text="Choose this or an agent.")
+    knowledge_base = forms.ChoiceField(required=False, help_text="Or this. To run one is to search it.")
     holder = forms.ChoiceField(label="For")
     permission = forms.ChoiceField(
         choices=Level, initial=Level.RUN.value, help_text="Run includes view, and edit includes both."
@@ -20,11 +21,11 @@ class GrantForm(RowForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        has_workflows = Subject.present().filter(kind="workflow").exists()
-        for kind in KINDS:
-            self.offer(kind, Subject.present().filter(kind=kind), blank="" if has_workflows else None)
-        if not has_workflows:
-            del self.fields["workflow"]
+        kinds = {"agent", *Subject.present().values_list("kind", flat=True)}
+        for kind in ALL_KINDS:
+            self.offer(kind, Subject.present().filter(kind=kind), blank="" if len(kinds) > 1 else None)
+            if kind not in kinds:
+                del self.fields[kind]
         holders: dict[str, Any] = {
             "group": Group.objects.all(),
             "member": Membership.of_people(),

@@ -12,7 +12,7 @@ from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.serializers import Definition, validated
 from apps.ledger import rights
-from apps.ledger.models import KINDS, Grant, GroupGrant, Level, MemberGrant, Subject, level_of
+from apps.ledger.models import ALL_KINDS, Grant, GroupGrant, Level, MemberGrant, Subject, level_of
 from apps.ledger.references import SubjectName, subject_among
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NameOf
@@ -28,6 +28,7 @@ class GrantSerializer(Definition):
     id = serializers.CharField(read_only=True)
     agent = SubjectName("agent", default=None, allow_null=True)
     workflow = SubjectName("workflow", default=None, allow_null=True)
+    knowledge_base = SubjectName("knowledge_base", default=None, allow_null=True)
     permission = serializers.ChoiceField(Level.values, help_text="Each includes the ones before it.")
     member = MemberEmail(must_belong=True, default=None, allow_null=True)
     group = NameOf(Group, default=None, allow_null=True)
@@ -35,7 +36,7 @@ class GrantSerializer(Definition):
     created_at = serializers.DateTimeField(read_only=True)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        subject_among(attrs)
+        subject_among(attrs, ALL_KINDS)
         if sum(attrs[holder] is not None for holder in HOLDERS) != 1:
             raise serializers.ValidationError(
                 {"member": "Give exactly one of member, group and service_account."}
@@ -57,7 +58,7 @@ def describe(grant: Grant) -> dict[str, Any]:
         holder = {"member": grant.user.email}
     subject = grant.content_object
     return {
-        **dict.fromkeys(KINDS),
+        **dict.fromkeys(ALL_KINDS),
         subject.kind: subject.name,
         "permission": level_of(grant).value,
         **dict.fromkeys(HOLDERS),
@@ -67,7 +68,7 @@ def describe(grant: Grant) -> dict[str, Any]:
 
 def name_of(described: dict[str, Any]) -> str:
     holder = next(described[holder] for holder in HOLDERS if described[holder])
-    return f"{described['permission']} on {subject_among(described)[1]} for {holder}"
+    return f"{described['permission']} on {subject_among(described, ALL_KINDS)[1]} for {holder}"
 
 
 def tables(actor: Actor, **narrowing: Any) -> tuple[QuerySet[Any], ...]:
@@ -98,7 +99,7 @@ def give(actor: Actor, data: Any) -> Grant:
     actor.require(Action.MANAGE_MEMBERS)
     actor.workspace.lock()
     values = validated(GrantSerializer, data)
-    kind, name = subject_among(values)
+    kind, name = subject_among(values, ALL_KINDS)
     subject = Subject.present().get(kind=kind, name=name)
     if any(describe(grant) == values for grant in visible_grants(actor, content_object=subject)):
         raise SoitError(Code.CONFLICT, "They already have this grant.")

@@ -35,6 +35,8 @@ class Journal:
     lease: Lease[Run]
     #: It is held for a caller who waits, so its step's first commit creates the run and its last ends it.
     has_caller: bool = False
+    #: Someone waits for its outcome, so a refusal that will pass fails it, and does not park it.
+    is_awaited: bool = False
     input: Any = None
     #: What the executor needs beyond its version and input, fixed when the run was created.
     pinned: Any = None

@@ -1,6 +1,6 @@
-"""How a definition refers to an agent or a workflow."""
+"""How a definition refers to an agent, a workflow or a knowledge base."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rest_framework import serializers
@@ -34,9 +34,10 @@ class SubjectName(serializers.CharField):
         raise serializers.ValidationError(f"There is no {kind} {given!r}.{hint or ' Add it first.'}")
 
 
-def subject_among(values: Mapping[str, Any]) -> tuple[str, str]:
+def subject_among(values: Mapping[str, Any], kinds: Sequence[str] = KINDS) -> tuple[str, str]:
     """The kind and the name of the one that is given."""
-    named = [(kind, values[kind]) for kind in KINDS if values.get(kind)]
+    named = [(kind, values[kind]) for kind in kinds if values.get(kind)]
     if len(named) != 1:
-        raise serializers.ValidationError({KINDS[0]: f"Give exactly one of {' and '.join(KINDS)}."})
+        listed = f"{', '.join(kinds[:-1])} and {kinds[-1]}"
+        raise serializers.ValidationError({kinds[0]: f"Give exactly one of {listed}."})
     return named[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger import precedents, services
+from apps.ledger import executors, precedents, services
 from apps.ledger.access import require_to_rerun, require_to_steer
 from apps.ledger.content import Contents
 from apps.ledger.doubts import visible_calls
@@ -100,7 +100,7 @@ def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[To
 def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:
     if source.subject is not None and source.subject.deleted_at:
         raise SoitError(
-            Code.CONFLICT, f"The {source.mode} {source.name!r} has been deleted, so it cannot run."
+            Code.CONFLICT, f"The {source.subject_kind} {source.name!r} has been deleted, so it cannot run."
         )
     labels = replace(
         labels, end_user=labels.end_user or source.end_user, metadata=labels.metadata or source.metadata
@@ -122,6 +122,8 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
         raise SoitError(
             Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
         )
+    if not executors.has_replay(source):
+        raise SoitError(Code.CONFLICT, f"An {source.mode} has no replay. One that failed can be retried.")
     run = _draft(actor, source, labels, request, plan.mode)
     named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None
     run.from_step = named.key if named else plan.from_step
@@ -142,6 +144,8 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
     # A record with a hole in it is refused now, and uses up no retry.
     precedents.load(run)
     services.queue(run, run_input, deadline_seconds).apply()
+    if (on_retry := executors.for_run(run).on_retry) is not None:
+        on_retry(actor, run)
     action = "run.retried" if run.origin == Origin.RETRY else "run.replayed"
     details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
     audit.event(actor, action, run, details, run_id=run.id).save()

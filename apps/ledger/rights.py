@@ -144,7 +144,11 @@ def permit(actor: Actor, run: Run) -> list[str]:
     grant_ids = []
     for subject_id in (top, *(one for one in below if one in rights.restricted)):
         if not (right := rights.of(actor.email, actor.role, subject_id)).covers(Level.RUN):
-            name = f"the {run.mode} {run.name}" if subject_id == run.subject_id else "what called this run"
+            name = (
+                f"the {run.subject_kind} {run.name}"
+                if subject_id == run.subject_id
+                else "what called this run"
+            )
             raise _refusal(actor, name, Level.RUN)
         grant_ids += [right.grant_id] if right.grant_id else []
     return grant_ids

@@ -9,7 +9,7 @@ from rest_framework import serializers
 
 from apps.core.errors import Code, SoitError
 from apps.ledger import grants, rights
-from apps.ledger.models import Level, Subject
+from apps.ledger.models import KNOWLEDGE_BASE, Level, Subject
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change, Section
@@ -79,4 +79,5 @@ def require_reach(actor: Actor, refs: Iterable[str]) -> None:
                 "may build on it. "
                 "An owner can grant that under Admin > Grants."
             )
-            raise SoitError(Code.FORBIDDEN, message, {"field": f"{subject.kind}s"})
+            field = "knowledge" if subject.kind == KNOWLEDGE_BASE else f"{subject.kind}s"
+            raise SoitError(Code.FORBIDDEN, message, {"field": field})

@@ -7,7 +7,9 @@ from rest_framework import serializers
 
 from apps.core.serializers import Amount, Definition, Distinct, Number
 from apps.egress.urls import UrlField
+from apps.ledger.models import KNOWLEDGE_BASE
 from apps.llm.list_prices import price_of
+from apps.llm.local_models import HUB_NAME
 from apps.llm.models import Model, Provider
 from apps.secrets.references import SecretReference
 from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling, users_of
@@ -26,15 +28,18 @@ DEFAULT_URLS: dict[str, str] = {
 MAX_FALLBACKS = 5
 
 _NOT_OFFERED: dict[str, set[str]] = {
+    Model.Kind.CHAT: {Kind.LOCAL},
     Model.Kind.EMBEDDING: {Kind.ANTHROPIC},
-    Model.Kind.RERANK: {Kind.ANTHROPIC, Kind.GEMINI, Kind.AZURE},
-    Model.Kind.IMAGE: {Kind.ANTHROPIC, Kind.GEMINI},
+    Model.Kind.RERANK: {Kind.ANTHROPIC, Kind.GEMINI, Kind.AZURE, Kind.LOCAL},
+    Model.Kind.IMAGE: {Kind.ANTHROPIC, Kind.GEMINI, Kind.LOCAL},
 }
 
 
 class ProviderSerializer(NamedDefinition):
     kind = serializers.ChoiceField(Kind.values)
-    base_url = UrlField(required=False, help_text="Each kind but openai_compatible and azure has a default.")
+    base_url = UrlField(
+        required=False, allow_blank=True, help_text="Only openai_compatible and azure have no default."
+    )
     credential = SecretReference(default=None, allow_null=True)
     api_version = serializers.RegexField(
         r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(-preview)?$",
@@ -50,7 +55,19 @@ class ProviderSerializer(NamedDefinition):
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        kind = attrs["kind"]
+        kind, present = attrs["kind"], Provider.lookup(attrs["name"])
+        if (
+            present
+            and (present.kind == Kind.LOCAL) != (kind == Kind.LOCAL)
+            and Model.objects.filter(provider=present)
+        ):
+            raise serializers.ValidationError({"kind": "Its models would not work. Add another provider."})
+        if kind == Kind.LOCAL:
+            if given := [name for name in attrs.keys() - {"name", "kind"} if attrs[name]]:
+                raise serializers.ValidationError(
+                    dict.fromkeys(given, "A provider of kind local takes none.")
+                )
+            return {**attrs, "base_url": ""}
         if not (url := attrs.get("base_url") or DEFAULT_URLS.get(kind)):
             raise serializers.ValidationError(
                 {"base_url": f"A provider of kind {kind} has no default. Give its URL."}
@@ -129,6 +146,13 @@ class ModelSerializer(NamedDefinition):
             raise serializers.ValidationError(
                 {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
             )
+        if provider.kind == Kind.LOCAL and not HUB_NAME.fullmatch(attrs["model"]):
+            raise serializers.ValidationError({"model": "Give a name such as Xenova/all-MiniLM-L6-v2."})
+        if present is not None and present.model != attrs["model"] and (bases := _embedded_by(present)):
+            message = (
+                f"The vectors of {', '.join(bases)} came from {present.model}. Add another model for them."
+            )
+            raise serializers.ValidationError({"model": message})
         if attrs["price"] is not None and (problems := _price_problems(kind, attrs["price"])):
             raise serializers.ValidationError({"price": problems})
         if problem := self._fallback_problem(attrs["name"], kind, attrs["fallbacks"]):
@@ -169,6 +193,11 @@ class ModelSerializer(NamedDefinition):
             if its_kind != kind:
                 return f"{other} is not of kind {kind}, so it cannot stand in."
         return None
+
+
+def _embedded_by(model: Model) -> list[str]:
+    users = users_of(model) if model.kind == Model.Kind.EMBEDDING else []
+    return [user for user in users if user.startswith(KNOWLEDGE_BASE)]
 
 
 def _price_problems(kind: str, price: dict[str, str]) -> dict[str, list[str]]:

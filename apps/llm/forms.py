@@ -13,12 +13,17 @@ _PRICES = {
     part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
 }
 _FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools")
+_REMOTE = [kind for kind in Provider.Kind.values if kind != Provider.Kind.LOCAL]
 _OPENAI_LIKE = [kind for kind in Provider.Kind.values if Provider(kind=kind).speaks_openai]
 
 
 class ProviderForm(SectionForm):
     section = PROVIDERS
-    shown_when = {"api_version": ("kind", ["azure"]), "responses_api": ("kind", _OPENAI_LIKE)}
+    shown_when = {
+        "api_version": ("kind", ["azure"]),
+        "responses_api": ("kind", _OPENAI_LIKE),
+        **dict.fromkeys(["base_url", "credential"], ("kind", _REMOTE)),
+    }
 
     kind = forms.ChoiceField(choices=Provider.Kind)
     base_url = forms.CharField(

@@ -35,8 +35,8 @@ def price_of(model: Model) -> Price | None:
     """Its own price, or else the default. None is unknown."""
     if model.price is not None:
         return Price({0: model.price})
-    if model.provider.kind == Provider.Kind.OLLAMA:
-        return Price({0: {"input": "0", "output": "0", "source": "ollama"}})
+    if model.provider.kind in (Provider.Kind.OLLAMA, Provider.Kind.LOCAL):
+        return Price({0: {"input": "0", "output": "0", "source": str(model.provider.kind)}})
     maker, name = _MAKERS.get(model.provider.kind), model.model.removeprefix("models/")
     for key in (f"{maker}/{name}", name):
         listed_by, kind, price = _table().get(key, (None, None, None))

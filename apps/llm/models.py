@@ -16,6 +16,7 @@ class Provider(Named):
         DEEPSEEK = "deepseek", "DeepSeek"
         QWEN = "qwen", "Qwen"
         OLLAMA = "ollama", "Ollama"
+        LOCAL = "local", "Local embedding models, run by SOIT itself"
 
     kind = models.CharField(max_length=32, choices=Kind)
     base_url = models.CharField("base URL", max_length=2000)
@@ -31,7 +32,7 @@ class Provider(Named):
 
     @property
     def speaks_openai(self) -> bool:
-        return self.kind not in (self.Kind.ANTHROPIC, self.Kind.GEMINI)
+        return self.kind not in (self.Kind.ANTHROPIC, self.Kind.GEMINI, self.Kind.LOCAL)
 
     @property
     def has_responses_api(self) -> bool:

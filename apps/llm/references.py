@@ -1,4 +1,4 @@
-"""How a definition refers to a chat model."""
+"""How a definition refers to a model of one kind."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from apps.tenancy.definitions import Reference
 
 
 class ModelName(Reference):
-    def __init__(self) -> None:
-        super().__init__(Model)
+    def __init__(self, kind: str = Model.Kind.CHAT, **kwargs: Any) -> None:
+        self._kind = kind
+        super().__init__(Model, **kwargs)
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
-        if (model := super().run_validation(data)).kind != Model.Kind.CHAT:
-            raise serializers.ValidationError(f"{model} is of kind {model.kind}. Choose a chat model.")
-        return model.name
+        if (model := super().run_validation(data)) is not None and model.kind != self._kind:
+            wanted = f"{'an' if self._kind == Model.Kind.EMBEDDING else 'a'} {self._kind} model"
+            raise serializers.ValidationError(f"{model} is of kind {model.kind}. Choose {wanted}.")
+        return model and model.name

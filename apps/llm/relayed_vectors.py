@@ -25,7 +25,7 @@ class RelayedEmbeddings(ModelTarget):
     takes = "input"
 
     def check(self, arguments: Any) -> None:
-        inputs = _inputs(arguments)
+        inputs = inputs_of(arguments)
         are_texts = all(isinstance(one, str) and one for one in inputs)
         if not 0 < len(inputs) <= MAX_INPUTS or not (are_texts or all(map(_is_tokens, inputs))):
             raise Invalid(
@@ -42,26 +42,27 @@ class RelayedEmbeddings(ModelTarget):
         if self.model.provider.speaks_openai:
             body = {**request, "model": self.model.model}
         else:
-            body = dialect.embedding_body(_inputs(request))
+            body = dialect.embedding_body(inputs_of(request))
             for one in body["requests"] if request.get("dimensions") else ():
                 one["outputDimensionality"] = request["dimensions"]
         async with self._post(attempt, body) as response:
             answer = await parsed(response)
         try:
             found, reported = dialect.read_embeddings(answer)
-            data = await asyncio.to_thread(_as_asked, found, request)
+            data = await asyncio.to_thread(as_asked, found, request)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
             raise failures.broken(
                 self.model, Ending.REJECTED, "did not answer with a vector for each text.", answer
             ) from None
         usage, guess = vectors.input_usage(reported), Usage(estimate_tokens(request["input"]))
-        tokens = dict.fromkeys(["prompt_tokens", "total_tokens"], (usage or guess).input_tokens)
-        return self._reply(
-            {"object": "list", "data": data, "model": self.model.model, "usage": tokens}, usage, guess
-        )
+        return self._reply(self.listed(data, (usage or guess).input_tokens), usage, guess)
+
+    def listed(self, data: list[dict[str, Any]], tokens: int) -> dict[str, Any]:
+        usage = dict.fromkeys(["prompt_tokens", "total_tokens"], tokens)
+        return {"object": "list", "data": data, "model": self.model.model, "usage": usage}
 
 
-def _inputs(request: dict[str, Any]) -> list[Any]:
+def inputs_of(request: dict[str, Any]) -> list[Any]:
     given = request.get("input")
     return given if isinstance(given, list) and not _is_tokens(given) else [given]
 
@@ -70,9 +71,9 @@ def _is_tokens(value: Any) -> bool:
     return isinstance(value, list) and set(map(type, value)) == {int}
 
 
-def _as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
+def as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
     """Some servers answer in one encoding, whichever was asked for."""
-    numbers = vectors.checked_vectors(list(map(_decoded, found)), len(_inputs(request)))
+    numbers = vectors.checked_vectors(list(map(_decoded, found)), len(inputs_of(request)))
     is_packed = request.get("encoding_format") == "base64"
     return [
         {"object": "embedding", "index": index, "embedding": _encoded(vector) if is_packed else vector}

@@ -15,8 +15,9 @@ from apps.llm.answers import read_answer
 from apps.llm.dialects import dialect_of
 from apps.llm.images import ImageTarget
 from apps.llm.list_prices import price_of
+from apps.llm.local_target import LocalEmbeddings
 from apps.llm.model_target import ModelTarget
-from apps.llm.models import Model
+from apps.llm.models import Model, Provider
 from apps.llm.pricing import (
     ASSUMED_OUTPUT_TOKENS,
     BYTES_PER_TOKEN,
@@ -138,7 +139,9 @@ _TARGETS: dict[str, Any] = {
 @per_revision
 def _targets(workspace: Workspace) -> Mapping[str, ModelTarget]:
     return {
-        model.ref: _TARGETS[model.kind](model, price_of(model))
+        model.ref: (LocalEmbeddings if model.provider.kind == Provider.Kind.LOCAL else _TARGETS[model.kind])(
+            model, price_of(model)
+        )
         for model in Model.objects.select_related("provider")
     }
 

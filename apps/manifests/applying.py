@@ -13,6 +13,7 @@ from apps.core.redaction import is_sensitive
 from apps.core.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.text import suggest
 from apps.egress.policy import load_policy
+from apps.knowledge.models import KnowledgeBase
 from apps.ledger import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.versioning import VersionedSection
@@ -203,6 +204,10 @@ class _Application:
         ]
         rows = [row for _, row in going]
         for section, row in going:
+            if isinstance(row, KnowledgeBase) and (count := row.documents.count()):
+                self.report.warnings.append(
+                    f"{section.key}: {row.name} is pruned, with its documents ({count})."
+                )
             section.delete(self.actor, row, rows)
             self._note(section.kind, row.name, Change.DELETED)
             if isinstance(row, Subject) and row.restricted:

@@ -8,6 +8,8 @@ from apps.core.text import suggest
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
+from apps.knowledge.fetching import REF as FETCH
+from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
 from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.notifications.models import Webhook
@@ -24,7 +26,7 @@ from apps.tools.models import McpServer, Plugin, Skill, Tool
 def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     if isinstance(row, Model) and price_of(row) is None:
         yield f"The model {row.name} has no price and no default is known, so its cost will show as unknown."
-    elif isinstance(row, Provider):
+    elif isinstance(row, Provider) and row.base_url:
         yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
     elif isinstance(row, Tool) and row.http:
         yield from _about_destination(
@@ -65,6 +67,7 @@ def _about_patterns(row: Targeted) -> Iterator[str]:
     for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
         refs = [found.ref for found in kind.present()] if patterns else []
         refs += [skill.ref for skill in Skill.objects.only("name")] if patterns and kind is Tool else []
+        refs += [*MEMORY_REFS, FETCH, *(base.ref for base in KnowledgeBase.present())] if kind is Tool else []
         for pattern in patterns:
             if not any(matches(ref, pattern) for ref in refs):
                 yield f"No {kind._meta.verbose_name} matches {pattern!r}.{suggest(pattern, refs)}"

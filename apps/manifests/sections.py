@@ -4,6 +4,7 @@ from typing import Any
 
 from apps.agents.definitions import AGENTS
 from apps.egress import services as egress
+from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.llm.definitions import MODELS, PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.policy import safety
@@ -51,6 +52,7 @@ SECTIONS: list[Section[Any]] = [
     TOOLS,
     MCP_SERVERS,
     SKILLS,
+    KNOWLEDGE_BASES,
     AGENTS,
     WORKFLOWS,
     SCHEDULES,

@@ -165,8 +165,9 @@ def _tool_call(record: Record) -> Missing:
 
 
 def _knowledge_citation(record: Record) -> Missing:
-    """No type of step retrieves, so no run has anything to cite."""
-    return None
+    fruitful = {key: counts for key, counts in record.searches.items() if counts != (0, 0)}
+    uncited = [key for key, counts in fruitful.items() if counts is None or counts[0] != counts[1]]
+    return [f"{key}: a citation for each passage" for key in uncited] if fruitful else None
 
 
 def _child_workflow(record: Record) -> Missing:

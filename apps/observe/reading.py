@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from apps.core.redaction import redact
+from apps.knowledge import citations
 from apps.ledger.access import hidden_run, may_read_content
 from apps.ledger.content import Contents
 from apps.ledger.models import Artifact, CostEntry, Run, Step
@@ -68,6 +69,12 @@ class ShownRun:
         output = self._reader.side(self.run, self.run, "output")
         # An agent's answer is what its caller came for, so it is passed on as the model wrote it.
         return output if isinstance(output, str) and not self.run.is_direct else redact(output)
+
+    @cached_property
+    def citations(self) -> list[dict[str, Any]] | None:
+        if not (self.content_visible and self._reader.opens_artifacts):
+            return None
+        return list(redact(citations.gathered(self._actor, self.run, self.record.steps)))
 
     @cached_property
     def all_costs(self) -> list[CostEntry]:

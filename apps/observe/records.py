@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from django.db.models import Count, Max
 
 from apps.audit.models import AuditEvent
+from apps.knowledge import citations
 from apps.ledger.models import Content, CostEntry, Run, RunEvent, Step, ToolCall
 
 
@@ -23,6 +24,8 @@ class Record:
     audited: set[tuple[str, str]] = field(default_factory=set)
     #: Each digest that has content, with its artifact's path if it has one.
     stored: dict[str, str | None] = field(default_factory=dict)
+    #: By the key of each step that a search answered: its passages and its citations, if it has a record.
+    searches: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     events: int = 0
     last_event: int = 0
 
@@ -49,7 +52,15 @@ def load(runs: Sequence[Run]) -> list[Record]:
     ):
         records[row["run_id"]].events, records[row["run_id"]].last_event = row["count"], row["last"]
     _add_descendants(records)
+    _add_searches(records)
     return list(records.values())
+
+
+def _add_searches(records: dict[str, Record]) -> None:
+    searches = {run_id: citations.searches_in(one.run, one.steps) for run_id, one in records.items()}
+    counts = citations.counts_of({search_id for found in searches.values() for search_id in found.values()})
+    for run_id, found in searches.items():
+        records[run_id].searches = {key: counts.get(search_id) for key, search_id in found.items()}
 
 
 def _add_descendants(records: dict[str, Record]) -> None:

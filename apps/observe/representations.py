@@ -6,6 +6,7 @@ from rest_framework import serializers as s
 
 from apps.approvals.models import Approval
 from apps.core.serializers import Amount
+from apps.knowledge.representations import CitationSerializer
 from apps.ledger.models import Artifact, CostEntry, Resolution, ToolCall
 from apps.ledger.statuses import Status
 
@@ -51,7 +52,7 @@ class RunSerializer(s.Serializer[Any]):
     mode = s.CharField(source="run.mode")
     name = s.CharField(source="run.name")
     status = s.ChoiceField(Status.values, source="run.status")
-    subject_kind = s.CharField(source="run.mode")
+    subject_kind = s.CharField(source="run.subject_kind")
     subject_id = s.CharField(source="run.subject_id", allow_null=True)
     subject_version_id = s.CharField(source="run.version_id", allow_null=True)
     version = s.IntegerField(source="run.version.number", allow_null=True, help_text="0 for a draft.")
@@ -76,6 +77,9 @@ class RunSerializer(s.Serializer[Any]):
     content_visible = s.BooleanField(help_text="If false, every input and output is null for this reader.")
     input = s.JSONField(allow_null=True)
     output = s.JSONField(allow_null=True)
+    citations = CitationSerializer(
+        many=True, allow_null=True, help_text="The passages that it was given. Null in a list of runs."
+    )
     error = RunErrorSerializer(source="run.error", allow_null=True)
     waiting_on = s.DictField(source="run.waiting_on", allow_null=True)
     questions = QuestionSerializer(

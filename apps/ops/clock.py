@@ -10,6 +10,8 @@ from django.db import close_old_connections, connection
 
 from apps.accounts import sweeping as account_sweeping
 from apps.core import leases, outages
+from apps.knowledge import sweeping as knowledge_sweeping
+from apps.knowledge import turns
 from apps.ledger import sweeping
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
@@ -44,6 +46,8 @@ JOBS: list[Callable[[], object]] = [
     firing.fire_due,
     alerts.announce_thresholds,
     syncing.sync_due,
+    turns.pass_on_everywhere,
+    knowledge_sweeping.sweep_if_due,
     dispatch.deliver_due,
     dispatch.prune,
     *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures, consent.sweep]),

@@ -11,6 +11,7 @@ from apps.core import money
 from apps.core.errors import SoitError
 from apps.core.serializers import validated
 from apps.core.text import storable
+from apps.knowledge.models import KnowledgeBase
 from apps.llm.models import Model
 from apps.manifests import applying
 from apps.manifests.admin import BacktestedAdmin, DefinitionAdmin
@@ -140,7 +141,9 @@ class HoldAdmin(ScopedAdmin):
             self._change(request)
             return redirect(self.url("changelist"))
         standing = {hold.target: hold for hold in Hold.objects.order_by("id")}
-        kinds: dict[str, Any] = {"agent": Agent, "workflow": Workflow, "tool": Tool, "model": Model}
+        kinds: dict[str, Any] = dict(
+            zip(HOLD_KINDS, [Agent, Workflow, KnowledgeBase, Tool, Model], strict=True)
+        )
         free = {
             kind: [row for row in model.present().order_by("name") if row.ref not in standing]
             for kind, model in kinds.items()

@@ -11,6 +11,7 @@ from apps.approvals.services import NoteSerializer
 from apps.core.errors import Invalid
 from apps.core.pagination import PageQuery
 from apps.core.serializers import Prose, Strict, validated
+from apps.knowledge.models import KnowledgeBase
 from apps.llm.models import Model
 from apps.manifests import applying
 from apps.manifests.api import ReportSerializer
@@ -126,13 +127,14 @@ class RevisionViewSet(ScopedViewSet):
         )
 
 
-HOLD_KINDS = ("agent", "workflow", "tool", "model")
+HOLD_KINDS = ("agent", "workflow", "knowledge_base", "tool", "model")
 
 
 class NewHoldSerializer(Strict):
     reason = Prose(max_length=500, allow_blank=True, default="")
     agent = Reference(Agent, default=None, allow_null=True)
     workflow = Reference(Workflow, default=None, allow_null=True)
+    knowledge_base = Reference(KnowledgeBase, default=None, allow_null=True)
     tool = Reference(Tool, max_length=210, default=None, allow_null=True)
     model = Reference(Model, default=None, allow_null=True)
 
@@ -150,9 +152,7 @@ class HoldViewSet(ScopedViewSet):
         values = validated(NewHoldSerializer, request.data)
         named = {kind: values[kind].ref for kind in HOLD_KINDS if values[kind]}
         if len(named) > 1:
-            raise Invalid(
-                {list(named)[1]: "Name one agent, workflow, tool or model, or none for the whole workspace."}
-            )
+            raise Invalid({list(named)[1]: "Name only one thing to stop, or none for the whole workspace."})
         hold = holds.place(self.actor, next(iter(named.values()), ""), values["reason"])
         return Response(self.get_serializer(hold).data, status=201)
 

@@ -68,7 +68,8 @@ async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -
 
 def keeps_waiting(entry: Entry) -> bool:
     """Whether a refusal that will pass parks the call. One with a caller fails, unless it has an approval."""
-    return not entry.journal.has_caller or entry.step.status == Status.WAITING_APPROVAL
+    journal = entry.journal
+    return not (journal.has_caller or journal.is_awaited) or entry.step.status == Status.WAITING_APPROVAL
 
 
 def _under(admission: Admission, approval: Approval) -> Admission:

@@ -128,6 +128,9 @@ async def _refuse(entry: Entry, refusal: Refusal) -> Outcome:
 
 def _record(entry: Entry, request: Call, target: Target, answer: Reply | Failure) -> Outcome | None:
     """Returns None if the call is to be tried again."""
+    if isinstance(answer, Reply) and request.put_away:
+        kept = request.put_away(answer.result)
+        return entry.settle(Ending.SUCCEEDED, Outcome(kept.summary), answer.charge, kept.store)
     if isinstance(answer, Reply):
         return entry.settle(Ending.SUCCEEDED, Outcome(answer.result), answer.charge)
     if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:

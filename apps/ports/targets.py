@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ import httpx
 from apps.core.errors import Code, SoitError
 from apps.egress.policy import EgressPolicy
 from apps.ledger.charges import Charge
-from apps.ledger.models import Run, StepType
+from apps.ledger.models import Effect, Run, StepType
 from apps.ledger.outcomes import Ending
 from apps.ledger.questions import Answered
 from apps.ports.outlets import Listener, Outlet
@@ -214,6 +215,43 @@ class Target(Protocol):
 
 
 @dataclass(frozen=True)
+class Builtin(Target):
+    """Part of the product: free, with no secret, and by default a read that makes no request."""
+
+    ref: str
+
+    effect = Effect.READ
+    timeout_seconds = 30
+    max_attempts = 3
+    secret_ids = ()
+    error_code = Code.TOOL_ERROR
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {"ref": self.ref}
+
+    def check(self, arguments: Any) -> None:
+        return
+
+    def url_for(self, arguments: Any) -> str | None:
+        return None
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return Charge("builtin", "call", Decimal(0), {"calls": 1}, {"call": "0"})
+
+    def reply(self, result: Any) -> Reply:
+        return Reply(result, self.worst_case(None), has_own_keys=True)
+
+
+@dataclass(frozen=True)
+class PutAway:
+    #: Becomes the step's output.
+    summary: Any
+    #: Called in the commit that settles the call. It must not refuse.
+    store: Callable[[], object]
+
+
+@dataclass(frozen=True)
 class Call:
     #: Unique in the run, and the same each time the executor gets here.
     key: str
@@ -230,6 +268,8 @@ class Call:
     is_quiet: bool = False
     #: What the far side is shown as the call's key. By default, its step's id.
     idempotency_key: str = field(default="", kw_only=True)
+    #: For a result that belongs in a table, and not in the ledger.
+    put_away: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
     listener: Listener | None = None
     #: For a direct call whose client cannot tell its repeats from new calls. Set if that client hangs up.
     hung_up: asyncio.Event | None = None

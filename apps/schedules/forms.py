@@ -5,7 +5,7 @@ from django import forms
 from apps.core.documents import read_loosely, write_loosely
 from apps.core.forms import Column, Rows
 from apps.ledger import rights
-from apps.ledger.models import Level, Subject
+from apps.ledger.models import KINDS, Level, Subject
 from apps.schedules import principals, times
 from apps.schedules.definitions import SCHEDULES, TRIGGERS
 from apps.secrets.models import Secret
@@ -26,7 +26,9 @@ class _StarterForm(SectionForm):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         actor, row = self.actor, self.row
-        subjects = [one for one in Subject.present() if rights.may(actor, one, Level.EDIT)]
+        subjects = [
+            one for one in Subject.present().filter(kind__in=KINDS) if rights.may(actor, one, Level.EDIT)
+        ]
         refs = {one.ref for one in subjects} | ({row.subject.ref} if row else set())
         self.fields["subject"].choices = [(ref, ref.replace(":", ": ")) for ref in sorted(refs)]  # type: ignore[attr-defined]
         # A workflow's whole input may be one template.

@@ -9,7 +9,7 @@ from apps.core.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.serializers import validated
 from apps.ledger import rights
-from apps.ledger.models import KINDS, Subject
+from apps.ledger.models import ALL_KINDS, Subject
 from apps.llm.models import Model
 from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.actors import Actor
@@ -38,7 +38,7 @@ def choices_for(actor: Actor) -> dict[str, Any]:
     schemas = {tool.ref: offered_schema(tool) for tool in tools}
     schemas |= {one.ref: one.published.spec.get("input_schema", {}) for one in subjects if one.published}
     return {
-        **{kind: [one.name for one in subjects if one.kind == kind] for kind in KINDS},
+        **{kind: [one.name for one in subjects if one.kind == kind] for kind in ALL_KINDS},
         "model": sorted(map(str, Model.objects.filter(kind=Model.Kind.CHAT))),
         "tool": [tool.ref for tool in tools],
         "reasoning_effort": REASONING_EFFORTS,

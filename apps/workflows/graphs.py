@@ -9,6 +9,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from apps.ledger.models import KNOWLEDGE_BASE
+
 ON_ERROR = "error"
 #: An `llm` node's outcome is this step under its key, since the model's own may have needed a fallback.
 ANSWER = "answer"
@@ -17,6 +19,7 @@ ANSWER = "answer"
 class Type(StrEnum):
     LLM = "llm"
     TOOL = "tool"
+    RETRIEVE = "retrieve"
     AGENT = "agent"
     WORKFLOW = "workflow"
     CONDITION = "condition"
@@ -95,4 +98,6 @@ def ref_of(node: Mapping[str, Any]) -> str:
     """What the node calls, or nothing."""
     if node["type"] in (Type.AGENT, Type.WORKFLOW):
         return f"{node['type']}:{node[node['type']]}"
+    if node["type"] == Type.RETRIEVE:
+        return f"{KNOWLEDGE_BASE}:{node['knowledge']}"
     return f"model:{node['model']}" if node["type"] == Type.LLM else str(node.get("tool", ""))

@@ -8,6 +8,8 @@ from rest_framework import serializers
 
 from apps.core.serializers import Definition, Number, Prose
 from apps.core.text import map_text, storable
+from apps.knowledge.indexes import MAX_QUERY, MAX_TOP_K
+from apps.ledger.models import KNOWLEDGE_BASE
 from apps.ledger.references import SubjectName
 from apps.ledger.starting import MAX_DEADLINE_SECONDS
 from apps.llm.references import ModelName
@@ -85,6 +87,12 @@ class _Tool(NodeSerializer):
         return ref
 
 
+class _Retrieve(NodeSerializer):
+    knowledge = SubjectName(KNOWLEDGE_BASE)
+    query = Prose(max_length=MAX_QUERY)
+    top_k = serializers.IntegerField(min_value=1, max_value=MAX_TOP_K, required=False)
+
+
 class _Agent(NodeSerializer):
     agent = SubjectName()
     input = Template()
@@ -140,6 +148,7 @@ class _Wait(NodeSerializer):
 SERIALIZERS: dict[str, type[NodeSerializer]] = {
     Type.LLM: _Llm,
     Type.TOOL: _Tool,
+    Type.RETRIEVE: _Retrieve,
     Type.AGENT: _Agent,
     Type.WORKFLOW: _Workflow,
     Type.CONDITION: _Condition,

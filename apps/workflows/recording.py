@@ -6,31 +6,16 @@ from typing import Any
 
 from apps.core.loop import in_database
 from apps.ledger.commits import Commit
-from apps.ledger.content import fingerprint
 from apps.ledger.journal import Journal
-from apps.ledger.models import Origin, Step, StepType
+from apps.ledger.models import Origin, Step
 from apps.ledger.outcomes import Outcome
+from apps.ledger.own_steps import begin, draft_step, end
 from apps.ledger.precedents import Recorded
 from apps.ledger.statuses import Status
 from apps.workflows.graphs import Node
 from apps.workflows.walk import BATCH, Loop, Visit
 
 _IDS_IN_A_QUERY = 500
-
-
-def draft_step(journal: Journal, key: str, target: str, request: Any) -> Step:
-    request_hash = fingerprint(journal.run, [target, request])
-    return Step(run=journal.run, key=key, type=StepType.NODE, target=target, request_hash=request_hash)
-
-
-def begin(commit: Commit, step: Step, request: Any) -> None:
-    commit.add(step)
-    commit.keep(request, "input", step)
-
-
-def end(commit: Commit, step: Step, outcome: Outcome) -> None:
-    commit.keep(outcome.stored, "output", step)
-    commit.move(step, outcome.status, outcome.error)
 
 
 class Recorder:

@@ -5,6 +5,7 @@ from typing import Any
 
 from apps.core import expressions
 from apps.core.errors import Invalid
+from apps.knowledge.indexes import DEFAULT_TOP_K
 from apps.ledger.services import Labels
 from apps.workflows import answers, templates
 from apps.workflows.graphs import Type
@@ -57,6 +58,10 @@ def _object(visit: Visit, name: str) -> dict[str, Any]:
     return value
 
 
+def _search(visit: Visit) -> dict[str, Any]:
+    return {"query": _text(visit, "query"), "top_k": visit.node.spec.get("top_k", DEFAULT_TOP_K)}
+
+
 def _verdict(visit: Visit) -> bool:
     if not isinstance(verdict := visit.render("when"), bool):
         raise Invalid({"when": "Expected true or false."})
@@ -77,6 +82,7 @@ def _time(visit: Visit) -> dict[str, Any]:
 
 _REQUESTS: dict[str, Callable[[Visit], Any]] = {
     Type.TOOL: lambda visit: _object(visit, "arguments"),
+    Type.RETRIEVE: _search,
     Type.AGENT: lambda visit: _text(visit, "input"),
     Type.WORKFLOW: lambda visit: _object(visit, "input"),
     Type.CONDITION: _verdict,

@@ -77,7 +77,7 @@ def allow_for_new_input(precedent: Precedent, past: Past, visit: Visit, request:
         )
         raise SoitError(Code.JOURNAL_MISMATCH, message)
     precedent.taken -= own
-    if node.type in (Type.AGENT, Type.WORKFLOW):
+    if node.type in (Type.AGENT, Type.WORKFLOW, Type.RETRIEVE):
         precedent.child_ids.pop(key, None)
 
 

@@ -16,7 +16,7 @@ VARIABLES = ("input", "run", "nodes")
 IN_A_LOOP = (*VARIABLES, "item", "index")
 #: The fields of a node that hold templates, but for a loop's `output`. In the last two, braces are optional.
 FIELDS = (
-    *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message"),
+    *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message", "query"),
     *("seconds", "until", "when", "items"),
 )
 

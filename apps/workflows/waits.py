@@ -15,7 +15,7 @@ from apps.approvals.models import Approval
 from apps.approvals.requirements import Requirement
 from apps.core.errors import Code, SoitError
 from apps.core.text import as_utc
-from apps.ledger import content
+from apps.ledger import content, own_steps
 from apps.ledger.commits import Commit
 from apps.ledger.entries import Entry, wait_for_answer
 from apps.ledger.journal import Journal, Suspended
@@ -25,7 +25,6 @@ from apps.ledger.precedents import Recorded, diverged
 from apps.ledger.statuses import HALTS, Status
 from apps.policy.definitions import default_approvers
 from apps.tenancy.models import Workspace
-from apps.workflows import recording
 from apps.workflows.graphs import Node, Type
 from apps.workflows.nodes import DEFAULT_APPROVAL_SECONDS, time_in
 
@@ -34,7 +33,7 @@ _ASK = "input"
 
 
 def wait(journal: Journal, key: str, node: Node, request: dict[str, Any]) -> Outcome:
-    step = journal.steps.get(key) or recording.draft_step(journal, key, node.target, request)
+    step = journal.steps.get(key) or own_steps.draft_step(journal, key, node.target, request)
     if step._state.adding and (recorded := _from_the_record(journal, step, node, request)):
         return Entry(journal, step, request).take_over(recorded)
     waiter = _Waiter(journal, step, node, request)
@@ -138,7 +137,7 @@ class _Waiter:
     def _commit(self) -> Commit:
         commit = Commit(self.journal.run, HALTS if self.step._state.adding else ())
         if self.step._state.adding:
-            recording.begin(commit, self.step, self.request)
+            own_steps.begin(commit, self.step, self.request)
         return commit
 
     def _begin_waiting(self, commit: Commit, suspension: Suspended) -> Suspended:
@@ -148,7 +147,7 @@ class _Waiter:
         return suspension
 
     def _end(self, outcome: Outcome, commit: Commit | None = None) -> Outcome:
-        recording.end(commit := commit or self._commit(), self.step, outcome)
+        own_steps.end(commit := commit or self._commit(), self.step, outcome)
         commit.apply()
         self.journal.steps[self.step.key], self.journal.outcomes[self.step.key] = self.step, outcome
         return outcome

@@ -10,6 +10,7 @@ from soit_site.cli import (
     approvals,
     definitions,
     demo,
+    knowledge,
     plugins,
     processes,
     runs,
@@ -23,7 +24,14 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-for command in (processes.serve, processes.worker, processes.clock, processes.migrate, demo.demo):
+for command in (
+    processes.serve,
+    processes.worker,
+    processes.clock,
+    processes.migrate,
+    demo.demo,
+    knowledge.fetch_model,
+):
     app.command()(command)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
@@ -33,6 +41,7 @@ for client in (session.login, session.logout, definitions.apply, definitions.exp
 app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(definitions.secrets, name="secrets")
 app.add_typer(tools.tools, name="tools")
+app.add_typer(knowledge.knowledge, name="knowledge")
 app.add_typer(plugins.plugin, name="plugin")
 app.add_typer(runs.runs, name="runs")
 app.add_typer(steering.calls, name="calls")

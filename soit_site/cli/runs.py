@@ -9,6 +9,7 @@ import typer
 from apps.core.documents import read_json
 from apps.core.errors import Invalid
 from soit_site.cli.client import Client, Workspace, segment
+from soit_site.cli.knowledge import place_of
 from soit_site.cli.output import AsJson, as_text, note, print_json, print_table, say, usd
 
 runs = typer.Typer(help="List, show, stop, retry and replay runs.")
@@ -64,6 +65,8 @@ def report_on(client: Client, started: dict[str, Any], *, wait: bool, as_json: b
     else:
         if ended["status"] == "succeeded":
             say(as_text(ended["output"]))
+        for place in dict.fromkeys(map(place_of, ended.get("citations") or [])):
+            note(f"Source: {place}")
         note(headline(ended))
     raise typer.Exit(0 if ended["status"] == "succeeded" else 1)
 

@@ -8,6 +8,7 @@ const TEMPLATES = "Text may hold templates, such as {{ input.order }} or {{ node
 export const TYPES = {
   llm: "Asks a model",
   tool: "Calls a tool",
+  retrieve: "Searches a knowledge base",
   agent: "Runs an agent",
   workflow: "Runs another workflow",
   condition: "Chooses a branch",
@@ -52,6 +53,11 @@ export function nodeFields(node, choices) {
       ["idempotency_key", "Idempotency key", line, "For the far side. Empty, each call has its own."],
       ["max_attempts", "Attempts", number],
       ["timeout_seconds", "Timeout in seconds", number],
+    ],
+    retrieve: [
+      ["knowledge", "Knowledge base", from("knowledge_base")],
+      ["query", "Query", prose, TEMPLATES],
+      ["top_k", "Passages", number, "5, unless you say otherwise."],
     ],
     agent: [["agent", "Agent", from("agent")], ["input", "Input", loose, TEMPLATES]],
     workflow: [["workflow", "Workflow", from("workflow")], ["input", "Input", expected(`workflow:${node.workflow}`), TEMPLATES]],

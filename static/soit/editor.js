@@ -78,7 +78,7 @@ function redraw() {
   const asDrawn = (node, index) => {
     const place = placeOf("nodes", index);
     const title = problemsAt(place).map((problem) => [problem[0].slice(place.length + 1), wording([problem])].filter(Boolean).join(": ")).join(" ");
-    const about = node[node.type === "llm" ? "model" : node.type === "condition" ? "when" : node.type];
+    const about = node[{ llm: "model", condition: "when", retrieve: "knowledge" }[node.type] ?? node.type];
     const words = typeof about === "string" && node.type !== "input" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
     return { id: node.id, type: node.type, title, about: title || words, classes: title && "failed", isChosen: node === chosen, hasPort: !isLocked };
   };

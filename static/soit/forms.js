@@ -1,4 +1,4 @@
-// Shows the fields that apply, and grows tables of rows. Without it, forms still work.
+// Shows the fields that apply, grows tables of rows, and asks before a deletion. Without it, forms still work.
 {
   const showWhatApplies = () => {
     for (const field of document.querySelectorAll("[data-shown-when]")) {
@@ -14,6 +14,11 @@
   };
   document.addEventListener("DOMContentLoaded", showWhatApplies);
   document.addEventListener("change", showWhatApplies);
+
+  document.addEventListener("click", (event) => {
+    const question = event.target.closest("[data-confirm]")?.dataset.confirm;
+    if (question && !confirm(question)) event.preventDefault();
+  });
 
   document.addEventListener("input", (event) => {
     const row = event.target.closest("[data-rows] tbody tr:last-child");

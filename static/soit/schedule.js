@@ -14,7 +14,3 @@ if (preview) {
   for (const field of fields) field.addEventListener("input", update);
   update();
 }
-
-for (const button of document.querySelectorAll("[data-confirm]")) {
-  button.addEventListener("click", (event) => confirm(button.dataset.confirm) || event.preventDefault());
-}

@@ -36,6 +36,9 @@ def admin_forms(path, item):
     }
 
 
+_BASE = "/knowledge-bases/{base}"
+_DOCUMENT = f"{_BASE}/documents/{{document}}"
+
 API = {
     "GET /openapi.json": PUBLIC,
     "POST /login": PUBLIC,
@@ -156,6 +159,16 @@ API = {
     **collection("/triggers", "{trigger}", ADMINS),
     "GET /triggers/{trigger}/deliveries": MEMBERS,
     "POST /hooks/{trigger}": PUBLIC,
+    **collection("/knowledge-bases", "{base}", BUILDERS),
+    **{f"POST {_BASE}/{path}": BUILDERS for path in ("query", "reindex", "documents")},
+    f"GET {_BASE}/documents": MEMBERS,
+    **{f"GET {_DOCUMENT}{part}": MEMBERS for part in ("", "/text", "/chunks", "/file")},
+    f"POST {_DOCUMENT}/retry": BUILDERS,
+    f"DELETE {_DOCUMENT}": BUILDERS,
+    "GET /me/notes": MEMBERS,
+    "POST /me/notes/erase": MEMBERS,
+    # The table's note is someone else's.
+    "DELETE /me/notes/{note}": set(),
     **collection("/agents", "{agent}", BUILDERS),
     "GET /agents/{agent}/versions": MEMBERS,
     "POST /agents/{agent}/publish": BUILDERS,
@@ -231,6 +244,17 @@ PAGES = {
     },
     **{f"{method} /console/new-trigger/": ADMINS for method in ("GET", "POST")},
     "POST /console/triggers/{trigger}/": ADMINS,
+    **{
+        f"GET /console/{page}/": MEMBERS
+        for page in ("knowledge", "knowledge/{base}", "knowledge/{base}/documents/{document}", "memory")
+    },
+    "POST /console/memory/": MEMBERS,
+    "POST /console/knowledge/{base}/": BUILDERS,
+    **{
+        f"{method} /console/{page}/": BUILDERS
+        for method in ("GET", "POST")
+        for page in ("new-knowledge-base", "knowledge/{base}/settings", "knowledge/{base}/delete")
+    },
     "GET /console/chat/": BUILDERS,
     "GET /console/runs/": MEMBERS,
     "GET /console/runs/{run}/": MEMBERS,
@@ -394,6 +418,16 @@ WORKFLOW_GRANTS = {
     "edit": {route for route in OF_THE_WORKFLOW if TABLE[route] != ADMINS},
 }
 
+#: And for a grant on the knowledge base.
+OF_THE_BASE = {route for route in TABLE if "{base}" in route} - {"POST /console/knowledge/{base}/delete/"}
+_READS_IT = {route for route in OF_THE_BASE if TABLE[route] == MEMBERS}
+BASE_GRANTS = {
+    None: set(),
+    "view": _READS_IT,
+    "run": _READS_IT | {f"POST /api/v1{_BASE}/query"},
+    "edit": OF_THE_BASE,
+}
+
 _SIGNED_IN_ONLY = {
     "POST /workspaces",
     "POST /api-keys",
@@ -408,6 +442,7 @@ _RUNS_THINGS = {
     "POST /tools/{tool}/invoke",
     "POST /models/{model}/invoke",
     "POST /host-requests",
+    f"POST {_BASE}/query",
 }
 _READS_ITS_OWN = {
     "GET /me",
@@ -416,6 +451,8 @@ _READS_ITS_OWN = {
     "POST /responses",
     "GET /tool-calls",
     "GET /approvals",
+    "GET /me/notes",
+    "POST /me/notes/erase",
 }
 _READS = {route for route, who in API.items() if route.startswith("GET") and who in (MEMBERS, AUDITORS)}
 _READS |= {"POST /schedules/preview"}

@@ -23,6 +23,9 @@ SHARED = {
     "tenancy.Workspace",
     "egress.TenantLists",
     "policy.TenantLimits",
+    # Their keys are hashed with a secret of one base.
+    "knowledge.Posting",
+    "knowledge.Term",
 }
 SCOPED = [model for model in OURS if model._meta.label not in SHARED]
 

@@ -10,7 +10,9 @@ from apps.outbox.models import Delivery
 from tests.architecture.routes import (
     ACCOUNT,
     API,
+    BASE_GRANTS,
     GRANTS,
+    OF_THE_BASE,
     OF_THE_WORKFLOW,
     OPERATORS,
     PUBLIC,
@@ -23,6 +25,7 @@ from tests.architecture.routes import (
 )
 from tests.support.api import Api, Pages
 from tests.support.graphs import BROKEN
+from tests.support.knowledge import Base
 from tests.support.openai import calls
 from tests.support.plugins import files_of, zip_of
 from tests.support.storage import everything_stored
@@ -73,7 +76,10 @@ def test_the_openapi_description_has_every_route_of_the_api(server):
 def objects(workspace, api, model, shop):
     """One of everything, none of it the caller's own."""
     colleague = workspace.member("dev")
-    model.will(calls(("lookup", {"order": "7"}), ("lookup", {"order": "https://unlisted.example.com"})))
+    document = (base := Base.create(api)).upload("a.txt", "Words.")
+    workspace.publish(memory=True)
+    lookups = [("lookup", {"order": order}) for order in ("7", "https://unlisted.example.com")]
+    model.will(calls(*lookups), calls(("remember", {"text": "Kind."})))
     record = colleague.record(colleague.run("long " * 3000))
     invitation = api.post("/invitations", {"email": "new@example.com", "role": "dev"})
     with workspace.scope():
@@ -119,9 +125,12 @@ def objects(workspace, api, model, shop):
         "workflow": "workflows/flow",
         "schedule": "schedules/yearly",
         "trigger": "triggers/hook",
+        "base": "knowledge-bases/handbook",
     }
     return {
         **{kind: api.get(f"/{path}")["id"] for kind, path in names.items()},
+        "document": base.settled(document)["id"],
+        "note": colleague.all("/me/notes")[0]["id"],
         "tenant": workspace.tenant.id,
         "workspace": workspace.id,
         "connection": api.all("/connections")[0]["id"],
@@ -173,7 +182,7 @@ def removals_last(route):
         or route.endswith(("/delete/", "/revoke/"))
         or "POST /admin/accounts/signin" in route
     )
-    return removes, "{grant}" not in route, "{member}" in route, "{group}" in route, route
+    return removes, not re.search("{grant}|{document}", route), "{member}" in route, "{group}" in route, route
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -186,7 +195,7 @@ def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
     ):
         status = status_of(route, objects, member, member.pages)
         # Someone else's key is not even visible to those who may not list it.
-        refusals = (403, 404) if "{key}" in route or "{host_request}" in route else (403,)
+        refusals = (403, 404) if re.search("{key}|{host_request}|{note}", route) else (403,)
         if (status in (200, 201, 202, 204, 302, 400, 409)) != (role in GUARDED[route]) or (
             role not in GUARDED[route] and status not in refusals
         ):
@@ -228,6 +237,16 @@ def test_each_grant_opens_what_the_table_says_of_a_restricted_workflow(workspace
         api.post("/grants", {"workflow": "flow", "member": member.email, "permission": permission})
 
     assert opened_by(OF_THE_WORKFLOW, objects, member, member.pages) == WORKFLOW_GRANTS[permission]
+
+
+@pytest.mark.parametrize("permission", BASE_GRANTS)
+def test_each_grant_opens_what_the_table_says_of_a_restricted_base(workspace, api, permission):
+    member, base = workspace.member("viewer" if permission else "dev"), Base.create(api, restricted=True)
+    if permission:
+        api.post("/grants", {"knowledge_base": base.name, "member": member.email, "permission": permission})
+    objects = {"base": base.name, "document": base.add()["id"]}
+
+    assert opened_by(OF_THE_BASE, objects, member, member.pages) == BASE_GRANTS[permission]
 
 
 @pytest.mark.parametrize("scope", SCOPES)

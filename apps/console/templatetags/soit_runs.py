@@ -9,7 +9,7 @@ from django.utils.html import format_html
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
-from apps.ledger import control, reruns, rights, writes
+from apps.ledger import control, executors, reruns, rights, writes
 from apps.ledger.access import passes, require_to_rerun, require_to_steer, visible_runs
 from apps.ledger.doubts import in_tree_of, visible_calls
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
@@ -75,7 +75,7 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         may_retry = (
             run.error and passes(require_to_steer, actor, run) and reruns.obstacle_to_retry(run) is None
         )
-        return ["retry", "replay"] if may_retry else ["replay"]
+        return ["retry"] * bool(may_retry) + ["replay"] * executors.has_replay(run)
     if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
         return []
     if run.is_direct:

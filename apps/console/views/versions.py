@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from apps.core.serializers import validated
 from apps.ledger.differences import DRAFT, compare
+from apps.ledger.sections import SubjectSection
 from apps.ledger.versioning import VersionedSection
 from apps.ledger.viewsets import RollbackSerializer
 from apps.tenancy.pages import actor_of
@@ -48,7 +49,7 @@ def restore(request: HttpRequest, name: str, section: VersionedSection[Any]) -> 
     return redirect(f"console:{subject.kind}_versions", subject.name)
 
 
-def delete(request: HttpRequest, name: str, section: VersionedSection[Any]) -> HttpResponse:
+def delete(request: HttpRequest, name: str, section: SubjectSection[Any]) -> HttpResponse:
     actor = actor_of(request)
     section.authorise(actor, subject := section.find(actor, name))
     if request.method != "POST":

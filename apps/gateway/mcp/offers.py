@@ -1,10 +1,10 @@
-"""A workspace's tools, and its published agents and workflows, as the tools of one MCP server."""
+"""A workspace's tools, agents, workflows and knowledge bases, as the tools of one MCP server."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.aliases import aliases_for
-from apps.agents.pinning import as_tool
+from apps.agents.pinning import as_tool, plain_name
 from apps.core.errors import not_found
 from apps.ledger import rights
 from apps.ledger.models import Effect, Level, Subject
@@ -56,7 +56,7 @@ def _offers(workspace: Workspace) -> dict[str, dict[str, Offer]]:
     subjects = list(Subject.present().exclude(published=None).order_by("kind", "name"))
     # Named among all of them, so that a tool has one name whoever asks.
     names = aliases_for(
-        {**{tool.ref: tool.plain_name for tool in tools}, **{one.ref: one.name for one in subjects}}
+        {**{tool.ref: tool.plain_name for tool in tools}, **{one.ref: plain_name(one) for one in subjects}}
     )
     every = [
         *(_of_tool(names[tool.ref], tool) for tool in tools),

@@ -12,11 +12,21 @@ from apps.ledger.models.contents import Artifact, Content
 from apps.ledger.models.costs import CostEntry, Spend
 from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
 from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Origin, Run, RunEvent, Step, StepType, Work
-from apps.ledger.models.subjects import KINDS, TRIAL, Subject, SubjectVersion, Thread
+from apps.ledger.models.subjects import (
+    ALL_KINDS,
+    KINDS,
+    KNOWLEDGE_BASE,
+    TRIAL,
+    Subject,
+    SubjectVersion,
+    Thread,
+)
 
 __all__ = [
+    "ALL_KINDS",
     "CLIENT_TOOL_PREFIX",
     "KINDS",
+    "KNOWLEDGE_BASE",
     "TRIAL",
     "Access",
     "Afterword",

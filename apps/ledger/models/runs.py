@@ -147,6 +147,10 @@ class Run(Work, Leased):
         return self.id
 
     @property
+    def subject_kind(self) -> str:
+        return self.subject.kind if self.subject else self.mode
+
+    @property
     def is_direct(self) -> bool:
         return self.version_id is None
 
@@ -182,6 +186,8 @@ class StepType(models.TextChoices):
     MODEL = "model"
     TOOL = "tool"
     CHILD = "child"
+    RETRIEVAL = "retrieval"
+    MEMORY_WRITE = "memory_write"
     #: What an executor does by itself, such as a choice or a wait. It sends nothing, and passes no gate.
     NODE = "node"
 

@@ -8,8 +8,10 @@ from django.utils import timezone
 from apps.core.models import JSONText
 from apps.tenancy.models import Named, Scoped
 
-#: The kinds of subject.
+#: The kinds of subject that people build, and that schedules, budgets and rules can name.
 KINDS = ("agent", "workflow")
+KNOWLEDGE_BASE = "knowledge_base"
+ALL_KINDS = (*KINDS, KNOWLEDGE_BASE)
 #: The number of each version that was frozen from a draft, only for a test run.
 TRIAL = 0
 

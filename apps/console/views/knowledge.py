@@ -1,0 +1,124 @@
+"""Knowledge bases, their documents, and a search box."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from apps.core.errors import Invalid, SoitError
+from apps.core.limits import MAX_DOCUMENT_BYTES
+from apps.core.serializers import validated
+from apps.knowledge import chunks, documents, indexes, retrieval
+from apps.knowledge.definitions import KNOWLEDGE_BASES, state_of_index
+from apps.knowledge.forms import KnowledgeBaseForm
+from apps.knowledge.models import KIND, KnowledgeBase, State
+from apps.knowledge.representations import NewDocumentSerializer, QuerySerializer
+from apps.ledger import rights
+from apps.ledger.access import visible_runs
+from apps.ledger.models import Level
+from apps.ledger.services import Labels
+from apps.ledger.starting import after_waiting
+from apps.observe.reading import show_run
+from apps.tenancy.pages import actor_of
+
+PAGE_SIZE = 50
+SEARCH_SECONDS = 30
+
+_UNREADY = Q(editions__state__in=[State.WAITING, State.BUILDING])
+_FILTERS = {
+    "failed": _UNREADY & Q(editions__run__ended_at__isnull=False),
+    "unfinished": _UNREADY & Q(editions__run__ended_at=None),
+}
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    bases = KNOWLEDGE_BASES.visible(actor_of(request)).annotate(size=Count("documents")).order_by("name")
+    return render(request, "console/knowledge_bases.html", {"bases": bases})
+
+
+def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
+    actor = actor_of(request)
+    KNOWLEDGE_BASES.authorise(actor, base := KNOWLEDGE_BASES.find(actor, name) if name else None)
+    if (form := KnowledgeBaseForm(actor, base, request.POST if request.method == "POST" else None)).submit():
+        messages.success(request, f"Saved {form.result}.")
+        return redirect("console:knowledge_base", form.result.name)
+    return render(request, "console/knowledge_settings.html", {"base": base, "form": form})
+
+
+def detail(request: HttpRequest, name: str) -> HttpResponse:
+    base = KNOWLEDGE_BASES.find(actor := actor_of(request), name)
+    context: dict[str, Any] = {"base": base, "most_bytes": MAX_DOCUMENT_BYTES}
+    if request.method == "POST":
+        rights.require(actor, base, Level.RUN if request.POST.get("action") == "search" else Level.EDIT)
+        try:
+            return redirect(reverse("console:knowledge_base", args=[base.name]) + _act(request, base))
+        except SoitError as error:
+            messages.error(request, error.message)
+            context["given"] = request.POST
+    searches = visible_runs(actor).filter(subject=base, mode=KIND)
+    if search := searches.filter(id=request.GET.get("search", "")).first():
+        context["search"] = show_run(actor, search)
+    return render(request, "console/knowledge_base.html", {**context, **_listing(request, base)})
+
+
+def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
+    base = KNOWLEDGE_BASES.find(actor_of(request), name)
+    standing = documents.find(base, document_id)
+    context: dict[str, Any] = {"base": base, "standing": standing}
+    if (edition := standing.live) is not None:
+        asked, offset = request.GET.get("chunk", ""), request.GET.get("offset", "")
+        cited = edition.chunks.filter(id=asked).first()
+        start = cited.position if cited else int(offset[:7]) if offset.isdecimal() else 0
+        start -= start % PAGE_SIZE
+        context |= {
+            "passages": chunks.passages_of(edition, start, PAGE_SIZE),
+            "is_outdated": asked and cited is None,
+            "earlier": str(start - PAGE_SIZE) if start else "",
+            "later": start + PAGE_SIZE if start + PAGE_SIZE < edition.chunk_count else "",
+        }
+    return render(request, "console/knowledge_document.html", context)
+
+
+def _listing(request: HttpRequest, base: KnowledgeBase) -> dict[str, Any]:
+    found = documents.of_base(base).filter(_FILTERS.get(request.GET.get("only", ""), Q()))
+    found = found.filter(name__icontains=request.GET.get("named", ""))
+    if before := request.GET.get("before"):
+        found = found.filter(id__lt=before)
+    page = list(found.order_by("-id")[: PAGE_SIZE + 1])
+    standings, state = documents.standings(page[:PAGE_SIZE]), state_of_index(base)
+    counts = {name: base.documents.filter(condition).count() for name, condition in _FILTERS.items()}
+    is_changing = any(not one.latest.run.has_ended for one in standings) or state["status"] == "building"
+    return {
+        "standings": standings,
+        "older": page[PAGE_SIZE - 1].id if len(page) > PAGE_SIZE else None,
+        "counts": {**counts, "all": base.documents.count()},
+        "index": state,
+        "is_changing": is_changing or counts["unfinished"],
+    }
+
+
+def _act(request: HttpRequest, base: KnowledgeBase) -> str:
+    """Returns the query of the page to go to."""
+    actor, given = actor_of(request), request.POST
+    match given.get("action"):
+        case "search":
+            query = {"query": validated(QuerySerializer, {"query": given.get("query")})["query"], "top_k": 10}
+            run = after_waiting(actor, retrieval.start(actor, base, query, Labels()), SEARCH_SECONDS)
+            return f"?search={run.id}"
+        case "upload":
+            documents.add_uploads(actor, base, request.FILES.getlist("file"))
+        case "fetch":
+            documents.add_url(actor, base, **validated(NewDocumentSerializer, {"url": given.get("url")}))
+        case "retry":
+            documents.retry(actor, base, given.get("document", ""))
+        case "delete":
+            documents.delete(actor, base, given.get("document", ""))
+            messages.success(request, "Deleted the document, with its chunks, vectors and file.")
+        case "reindex":
+            indexes.resume(actor, base)
+        case _:
+            raise Invalid({"action": "Use one of: search, upload, fetch, retry, delete, reindex."})
+    return ""

@@ -1,0 +1,218 @@
+"""Adds, retries and deletes documents. Every door comes through here."""
+
+import hashlib
+import re
+import secrets
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from django.db import transaction
+from django.db.models import Prefetch, QuerySet
+
+from apps.audit import services as audit
+from apps.core.body_limit import document_too_large
+from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.limits import MAX_DOCUMENT_BYTES
+from apps.core.text import storable
+from apps.knowledge import files, ingestion, removal, turns, working
+from apps.knowledge.models import KIND, POSITION_BITS, Document, Edition, KnowledgeBase, State
+from apps.ledger import control, rights
+from apps.ledger.content import Contents
+from apps.ledger.models import Level, Run
+from apps.ledger.statuses import Status
+from apps.tenancy.actors import Actor
+
+MAX_NAME = 255
+QUEUED, PROCESSING, READY, FAILED = STATUSES = ("queued", "processing", "ready", "failed")
+
+
+@dataclass
+class Standing:
+    """A document, by its newest edition. An older one may still answer."""
+
+    document: Document
+    #: It was given again, and nothing has changed.
+    unchanged: bool = False
+
+    @cached_property
+    def editions(self) -> list[Edition]:
+        return sorted(self.document.editions.all(), key=lambda edition: edition.state != State.LIVE)
+
+    @property
+    def latest(self) -> Edition:
+        return self.editions[-1]
+
+    @property
+    def live(self) -> Edition | None:
+        return self.editions[0] if self.editions[0].state == State.LIVE else None
+
+    @property
+    def status(self) -> str:
+        if not (run := self.latest.run).has_ended:
+            return QUEUED if run.status == Status.QUEUED else PROCESSING
+        return READY if self.latest.state == State.LIVE else FAILED
+
+    @property
+    def error(self) -> dict[str, str] | None:
+        return self.latest.run.error if self.status == FAILED else None
+
+
+def of_base(base: KnowledgeBase) -> QuerySet[Document]:
+    return base.documents.prefetch_related(Prefetch("editions", Edition.objects.select_related("run")))
+
+
+def standings(documents: list[Document]) -> list[Standing]:
+    """Without any that has been deleted since it was read."""
+    return [standing for document in documents if (standing := Standing(document)).editions]
+
+
+def find(base: KnowledgeBase, document_id: str) -> Standing:
+    if not (found := standings(list(of_base(base).filter(id=storable(document_id))))):
+        raise not_found("document", document_id)
+    return found[0]
+
+
+def add_uploads(actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = "") -> list[Standing]:
+    """All are checked before any is added."""
+    if not uploads:
+        raise Invalid({"file": "Send one or more files as the multipart field `file`."})
+    names = [_checked(name or upload.name) for upload in uploads]
+    if len(set(names)) < len(names):
+        raise Invalid({"name": "Two of the files have the same name, so one would replace the other."})
+    if any(upload.size > MAX_DOCUMENT_BYTES for upload in uploads):
+        raise document_too_large()
+    return [add_file(actor, base, one, upload.read()) for one, upload in zip(names, uploads, strict=True)]
+
+
+def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> Standing:
+    """A file of the same name is its new version."""
+    rights.require(actor, base, Level.EDIT)
+    edition = Edition(workspace_id=base.workspace_id, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+    known = Edition.objects.filter(document__base=base, document__name=name, sha256=edition.sha256).first()
+    if known is not None and not files.is_stored(known):
+        files.save(known, data)
+    return _add(actor, base, name, edition, partial(files.save, edition, data), is_likely_new=known is None)
+
+
+def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> Standing:
+    rights.require(actor, base, Level.EDIT)
+    parts = urlsplit(url)
+    # A query may hold a token, and may be all that tells two documents apart.
+    mark = f" ({hashlib.sha256(parts.query.encode()).hexdigest()[:8]})" * bool(parts.query)
+    name = _checked(name or (parts.netloc + unquote(parts.path).rstrip("/"))[-200:] + mark)
+    edition = Edition(
+        workspace_id=base.workspace_id, url=parts._replace(query="", fragment="").geturl()[:2000]
+    )
+    with transaction.atomic():
+        return _queue(actor, _locked(base), name, edition, {"url": url})
+
+
+@transaction.atomic
+def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> Standing:
+    rights.require(actor, base, Level.EDIT)
+    base = _locked(base)
+    if (standing := find(base, document_id)).status != FAILED:
+        raise SoitError(
+            Code.CONFLICT, f"The document is {standing.status}. Only a failed one can be retried."
+        )
+    failed = standing.latest.run
+    run_input = Contents([failed], [failed.input_digest]).value(failed.id, failed.input_digest)
+    _start(actor, base, standing.latest, run_input, failed)
+    audit.record(actor, "document.retried", standing.document, {KIND: base.name})
+    return find(base, document_id)
+
+
+def delete(actor: Actor, base: KnowledgeBase, document_id: str) -> None:
+    rights.require(actor, base, Level.EDIT)
+    with transaction.atomic():
+        standing = find(_locked(base), document_id)
+        audit.record(actor, "document.deleted", standing.document, {KIND: base.name})
+        withdraw(standing.document.editions.all())
+        Document.objects.filter(id=standing.document.id).delete()
+    for edition in standing.editions:
+        removal.try_to_remove(edition)
+
+
+def withdraw(editions: QuerySet[Edition]) -> None:
+    """With their base locked. They answer no more, and the clock removes them."""
+    for run_id in Run.objects.filter(id__in=editions.values("run_id"), ended_at=None).values_list(
+        "id", flat=True
+    ):
+        transaction.on_commit(partial(control.withdraw, run_id), robust=True)
+    editions.update(state=State.GONE, document=None)
+
+
+def _add(
+    actor: Actor,
+    base: KnowledgeBase,
+    name: str,
+    edition: Edition,
+    store: Callable[[], None],
+    *,
+    is_likely_new: bool,
+) -> Standing:
+    is_kept = False
+    try:
+        # Where it can be, the file is written before the base is locked.
+        if is_likely_new:
+            store()
+        with transaction.atomic():
+            if (standing := _as_before(actor, base := _locked(base), name, edition.sha256)) is not None:
+                return standing
+            if not is_likely_new:
+                store()
+            standing = _queue(actor, base, name, edition, {})
+        is_kept = True
+        return standing
+    finally:
+        if not is_kept:
+            files.remove(edition)
+
+
+def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Standing | None:
+    """None unless the document already has this very file."""
+    if (document := of_base(base).filter(name=name).first()) is None:
+        return None
+    if (standing := Standing(document, unchanged=True)).latest.sha256 == sha256:
+        return retry(actor, base, document.id) if standing.status == FAILED else standing
+    if standing.live is None or standing.live.sha256 != sha256:
+        return None
+    withdraw(Edition.objects.filter(id=standing.latest.id))
+    audit.record(actor, "document.reverted", document, {KIND: base.name, "sha256": sha256})
+    return find(base, document.id)
+
+
+def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]) -> Standing:
+    document, is_new = Document.objects.get_or_create(base=base, name=name)
+    withdraw(document.editions.exclude(state=State.LIVE))
+    edition.base, edition.document = base, document
+    while not edition.number or Edition.objects.filter(number=edition.number).exists():
+        edition.number = secrets.randbits(62 - POSITION_BITS)
+    _start(actor, base, edition, {"document": name, **more}, None)
+    details = {KIND: base.name, **({"url": edition.url} if edition.url else {"sha256": edition.sha256})}
+    audit.record(actor, "document.added" if is_new else "document.replaced", document, details)
+    return find(base, document.id)
+
+
+def _start(actor: Actor, base: KnowledgeBase, edition: Edition, run_input: object, after: Run | None) -> None:
+    live = Edition.objects.filter(document=edition.document, state=State.LIVE).values_list("id", flat=True)
+    pinned = {"edition": edition.id, "replaces": live.first()}
+    turns.join(edition, working.start(actor, base, ingestion.MODE, run_input, pinned, after))
+
+
+def _locked(base: KnowledgeBase) -> KnowledgeBase:
+    if (base := base.locked()).deleted_at:
+        raise not_found("knowledge base", base.name)
+    return base
+
+
+def _checked(name: str) -> str:
+    # macOS spells accents apart, and Windows separates folders otherwise.
+    name = unicodedata.normalize("NFC", name).replace("\\", "/").strip()
+    if not 0 < len(name) <= MAX_NAME or re.search("[\x00-\x1f\x7f\ud800-\udfff]", name):
+        raise Invalid({"name": f"Give the document a name of up to {MAX_NAME} characters, on one line."})
+    return name

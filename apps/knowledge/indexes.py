@@ -1,0 +1,120 @@
+"""Which index answers for a base, which is being built, and the version that says so. Lock the base first."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, QuerySet
+from django.utils import timezone
+
+from apps.knowledge import fetching, working
+from apps.knowledge.models import POSITION_BITS, Edition, Index, KnowledgeBase, State
+from apps.ledger import control, rights
+from apps.ledger.models import Level
+from apps.ledger.services import publish_version
+from apps.llm.models import Model, Provider
+from apps.llm.targets import fallbacks_of
+from apps.tenancy.actors import Actor
+
+MODE = "indexing"
+MAX_QUERY = 4000
+MAX_TOP_K, DEFAULT_TOP_K = 100, 5
+#: For the queries that began while it still answered.
+KEPT_FOR = timedelta(minutes=2)
+
+QUERY_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "query": {
+            "type": "string",
+            "pattern": r"\S",
+            "maxLength": MAX_QUERY,
+            "description": "A question, or the words to look for.",
+        },
+        "top_k": {
+            "type": "integer",
+            "minimum": 1,
+            "maximum": MAX_TOP_K,
+            "description": f"How many passages to return. By default {DEFAULT_TOP_K}.",
+        },
+    },
+    "required": ["query"],
+}
+
+
+def target_of(base: KnowledgeBase) -> Index | None:
+    """The index of its embedding model."""
+    return base.indexes.filter(model=base.embedding_model or "").exclude(state=State.GONE).first()
+
+
+def follow(actor: Actor, base: KnowledgeBase) -> None:
+    """After a change to its definition, with the workspace locked."""
+    target = target_of(base)
+    is_news = base.published is None or base.published.spec["embedding_model"] != base.embedding_model
+    if target is None and base.embedding_model:
+        # Qwen takes no more than ten texts at once.
+        batch_size = 10 if Model.find(base.embedding_model).provider.kind == Provider.Kind.QWEN else 32
+        target = Index.objects.create(base=base, model=base.embedding_model, batch_size=batch_size)
+    others = base.indexes.exclude(id=target.id if target else "")
+    retire(others.filter(state=State.BUILDING) if target else others)
+    if target is not None and not lacking(target).exists():
+        make_live(target)
+    publish(actor, base)
+    if is_news:
+        catch_up(actor, base)
+
+
+def publish(actor: Actor, base: KnowledgeBase) -> None:
+    live, target = base.indexes.filter(state=State.LIVE).first(), target_of(base)
+    fallbacks = fallbacks_of(base.rerank_model) if base.rerank_model else []
+    allowlist = [base.ref, fetching.REF, *base.refs, *([f"model:{live.model}"] if live else []), *fallbacks]
+    spec: dict[str, Any] = {
+        **{
+            name: getattr(base, name)
+            for name in ("description", "language", "embedding_model", "rerank_model")
+        },
+        "answers_from": live and {"index": live.id, "model": live.model},
+        "embeds_for": target and target.id,
+        "rerank_fallbacks": fallbacks,
+        "input_schema": QUERY_SCHEMA,
+        "allowlist": list(dict.fromkeys(allowlist)),
+    }
+    publish_version(actor, base, spec)
+
+
+def catch_up(actor: Actor, base: KnowledgeBase) -> None:
+    """Has a run embed what its model's index lacks, unless one is at it."""
+    target = target_of(base)
+    if target is None or (target.run and not target.run.has_ended):
+        return
+    if target.run or target.state != State.LIVE or lacking(target).exists():
+        run = working.start(
+            actor, base, MODE, {"embedding_model": target.model}, {"index": target.id}, target.run
+        )
+        Index.objects.filter(id=target.id).update(run=run)
+
+
+@transaction.atomic
+def resume(actor: Actor, base: KnowledgeBase) -> None:
+    """Locks the base itself."""
+    rights.require(actor, base, Level.EDIT)
+    catch_up(actor, base.locked())
+
+
+def lacking(index: Index) -> QuerySet[Edition]:
+    """Chunks are embedded in their order, so an edition's last one tells."""
+    editions = Edition.objects.filter(base_id=index.base_id, state=State.LIVE)
+    with_last = editions.alias(last=F("number").bitleftshift(POSITION_BITS) + F("chunk_count") - 1)
+    return with_last.exclude(Exists(index.vectors.filter(number=OuterRef("last"))))
+
+
+def make_live(index: Index) -> None:
+    retire(Index.objects.filter(base_id=index.base_id, state=State.LIVE).exclude(id=index.id))
+    Index.objects.filter(id=index.id).update(state=State.LIVE, run=None)
+
+
+def retire(indexes: QuerySet[Index], kept_for: timedelta = KEPT_FOR) -> None:
+    for index in (going := indexes.exclude(state=State.GONE)).exclude(run=None):
+        transaction.on_commit(partial(control.withdraw, index.run_id or ""), robust=True)
+    going.update(state=State.GONE, remove_after=timezone.now() + kept_for)

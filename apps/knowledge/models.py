@@ -1,0 +1,236 @@
+import os
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+
+from apps.core import keyring
+from apps.ledger.models import KNOWLEDGE_BASE, Run, Step, Subject
+from apps.tenancy.models import Scoped
+
+KIND = KNOWLEDGE_BASE
+#: A chunk's number is its edition's, shifted by this, plus its position.
+POSITION_BITS = 20
+REMEMBER, RECALL = MEMORY_REFS = ("memory:remember", "memory:recall")
+
+
+class KnowledgeBase(Subject):
+    """It has no draft. Each change is published at once."""
+
+    id_prefix = "kb"
+
+    description = models.TextField(blank=True)
+    language = models.CharField(max_length=32, default="english")
+    embedding_model = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    rerank_model = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    untrusted = models.BooleanField(default=False)
+    sealed_salt = models.BinaryField()
+
+    class Meta:
+        base_manager_name = Scoped.Meta.base_manager_name
+
+    def save(self, **kwargs: Any) -> None:
+        self.kind = KIND
+        self.sealed_salt = self.sealed_salt or keyring.encrypt(os.urandom(32), owner=self.id)
+        super().save(**kwargs)
+
+    @property
+    def ref(self) -> str:
+        return f"{KIND}:{self.name}"
+
+    @property
+    def refs(self) -> list[str]:
+        return [f"model:{name}" for name in (self.embedding_model, self.rerank_model) if name]
+
+    @cached_property
+    def salt(self) -> bytes:
+        """Keys its terms, so that the index spells out no word, and no two bases share a row of it."""
+        return keyring.decrypt(self.sealed_salt, owner=self.id)
+
+    def locked(self) -> "KnowledgeBase":
+        """Read afresh. Changes to what answers take turns, until the transaction ends."""
+        return KnowledgeBase.objects.select_for_update(no_key=True).get(id=self.id)
+
+
+def users_of(ref: str) -> list[str]:
+    return [
+        f"{KIND} {base}"
+        for base in KnowledgeBase.present()
+        if base.published is not None and ref in base.published.allowlist
+    ]
+
+
+class State(models.TextChoices):
+    WAITING = "waiting"
+    BUILDING = "building"
+    LIVE = "live"
+    #: Nothing more is written for it, and what it has is being removed.
+    GONE = "gone"
+
+
+class Document(Scoped):
+    id_prefix = "doc"
+
+    base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="documents", db_index=False)
+    name = models.CharField(max_length=255)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["base", "name"], name="document_name_unique")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Edition(Scoped):
+    """One version of a document. At most one answers, while at most one more is made ready."""
+
+    id_prefix = "edn"
+
+    base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="editions", db_index=False)
+    #: Null once it is gone.
+    document = models.ForeignKey(Document, models.PROTECT, null=True, related_name="editions")
+    state = models.CharField(max_length=16, choices=State, default=State.WAITING)
+    number = models.BigIntegerField(unique=True)
+    #: Its latest ingestion.
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+")
+    #: Where it was fetched from, without the query.
+    url = models.CharField(max_length=2000, blank=True)
+    content_type = models.CharField(max_length=200, blank=True)
+    sha256 = models.CharField(max_length=64, blank=True)
+    size = models.PositiveBigIntegerField(null=True)
+    format = models.CharField(max_length=16, blank=True)
+    pages = models.PositiveIntegerField(null=True)
+    #: 0 until all of them are stored.
+    chunk_count = models.PositiveIntegerField(default=0)
+    warnings = models.JSONField(default=list)
+    #: In percent.
+    progress = models.PositiveSmallIntegerField(default=0)
+
+    class Meta(Scoped.Meta):
+        indexes = [
+            models.Index(fields=["base", "state"]),
+            models.Index(fields=["state", "workspace", "id"]),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["document"], condition=models.Q(state=State.LIVE), name="one_live_edition"
+            ),
+            models.UniqueConstraint(
+                fields=["document"], condition=~models.Q(state=State.LIVE), name="one_pending_edition"
+            ),
+        ]
+
+    @property
+    def path(self) -> str:
+        return f"{self.workspace_id}/documents/{self.id}"
+
+    @property
+    def first(self) -> int:
+        """The number of its first chunk."""
+        return self.number << POSITION_BITS
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.first, self.first + (1 << POSITION_BITS) - 1
+
+
+class Chunk(Scoped):
+    id_prefix = "chk"
+
+    edition = models.ForeignKey(Edition, models.PROTECT, related_name="chunks")
+    number = models.BigIntegerField(unique=True)
+    page = models.PositiveIntegerField(null=True)
+    #: Its text, its heading and its table's columns.
+    sealed = models.BinaryField()
+    #: The keys of its postings, once it has them; and how many words it has.
+    keys = models.BinaryField(null=True)
+    length = models.PositiveIntegerField(default=0)
+
+    @property
+    def position(self) -> int:
+        return self.number & ((1 << POSITION_BITS) - 1)
+
+
+class Posting(models.Model):
+    """There are a hundred for each chunk, so it has no id and no workspace. Its term is keyed by its base."""
+
+    pk = models.CompositePrimaryKey("term", "chunk", "count", "length")
+    term = models.BigIntegerField()
+    chunk = models.BigIntegerField()
+    count = models.SmallIntegerField()
+    length = models.SmallIntegerField()
+
+
+class Term(models.Model):
+    term = models.BigIntegerField(primary_key=True)
+    #: How many chunks have it.
+    total = models.BigIntegerField()
+
+
+class Index(Scoped):
+    """The vectors that one model makes of one base."""
+
+    id_prefix = "idx"
+
+    base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="indexes")
+    model = models.CharField(max_length=64)
+    state = models.CharField(max_length=16, choices=State, default=State.BUILDING)
+    batch_size = models.PositiveSmallIntegerField()
+    dimensions = models.PositiveIntegerField(null=True)
+    #: The run that is to embed whatever it lacks.
+    run = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
+    remove_after = models.DateTimeField(null=True)
+
+    class Meta(Scoped.Meta):
+        verbose_name_plural = "indexes"
+
+
+class Vector(Scoped):
+    """The database holds every vector. pgvector and Milvus hold copies, to find the nearest."""
+
+    id_prefix = "vec"
+
+    index = models.ForeignKey(Index, models.PROTECT, related_name="vectors", db_index=False)
+    #: Its chunk's.
+    number = models.BigIntegerField()
+    #: Little-endian 32-bit floats, of length one.
+    data = models.BinaryField()
+    #: The one that has its copy.
+    store = models.CharField(max_length=32, blank=True)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["index", "store", "number"])]
+        constraints = [models.UniqueConstraint(fields=["index", "number"], name="one_vector_per_chunk")]
+
+
+class Citation(Scoped):
+    """A passage that a search gave. It outlasts its document, and its text is in its run's output."""
+
+    id_prefix = "cit"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="citations")
+    rank = models.PositiveSmallIntegerField()
+    document_id = models.CharField(max_length=40)
+    chunk_id = models.CharField(max_length=40)
+    page = models.PositiveIntegerField(null=True)
+
+
+class Note(Scoped):
+    """What one agent remembers of one user."""
+
+    id_prefix = "note"
+
+    agent = models.ForeignKey(Subject, models.PROTECT, related_name="+")
+    principal_id = models.CharField(max_length=40)
+    end_user = models.CharField(max_length=256, blank=True)
+    step = models.OneToOneField(Step, models.PROTECT, related_name="+")
+    sealed = models.BinaryField()
+    #: Its run had read a stranger's text.
+    untrusted = models.BooleanField()
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["principal_id", "agent", "end_user"])]
+
+    @cached_property
+    def text(self) -> str:
+        return keyring.decrypt(self.sealed, owner=self.id).decode()

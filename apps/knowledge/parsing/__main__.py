@@ -1,0 +1,59 @@
+"""Takes a line of JSON and then the file. Writes a line for each chunk, and a last one with the outcome."""
+
+import json
+import os
+import resource
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, TextIO
+
+from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged
+from apps.knowledge.parsing.chunking import pieces_of
+from apps.knowledge.parsing.formats import blocks_in
+
+MAX_CHUNKS = 100_000
+
+
+def main() -> None:
+    # A library may print.
+    out = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    job = json.loads(sys.stdin.buffer.readline())
+    limits = {resource.RLIMIT_DATA: job["memory_bytes"], resource.RLIMIT_CPU: 2 * job["seconds"] + 1}
+    for kind, most in {**limits, resource.RLIMIT_CORE: 0}.items():
+        # macOS has no limit on data.
+        with suppress(ValueError):
+            resource.setrlimit(kind, (most, most))
+    os.nice(5)
+    sys.setrecursionlimit(5000)
+    with out:
+        print(json.dumps(_outcome(job, out)), file=out)
+
+
+def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
+    findings, count = Findings(), 0
+    try:
+        blocks = blocks_in(sys.stdin.buffer.read(), job["name"], job["content_type"], findings)
+        for count, piece in enumerate(pieces_of(blocks), 1):
+            if count > MAX_CHUNKS:
+                raise Unreadable(f"The document is too large: it has over {MAX_CHUNKS:,} chunks. Split it.")
+            print(json.dumps(vars(piece)), file=out)
+    except Unreadable as error:
+        return {"error": str(error)}
+    except MemoryError:
+        return {"out_of_memory": True}
+    except RecursionError:
+        return {"error": "The document is nested too deeply to read. Save it as a PDF."}
+    except (ImportError, OSError) as error:
+        return {"broke": repr(error)}
+    except Exception as error:
+        # Each library has errors of its own for a broken file.
+        return {"error": str(damaged("document")), "cause": type(error).__name__}
+    if not count:
+        return {"error": "The document is empty: it has no text. Text in pictures is read only in a PDF."}
+    return {**asdict(findings), "chunks": count}
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""CSV, with commas, semicolons, tabs or bars."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from io import StringIO
+
+from apps.knowledge.parsing.blocks import Block, table
+
+_SAMPLE = 65536
+#: Of equals the first wins, since a comma is also a decimal point.
+_DELIMITERS = "\t;,|"
+_EXCELS_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+
+csv.field_size_limit(2**31 - 1)
+
+
+def read(text: str) -> Iterator[Block]:
+    hint = _EXCELS_HINT.match(text)
+    delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda one: _agreement(text, one))
+    return table(csv.reader(StringIO(text[hint.end() if hint else 0 :]), delimiter=delimiter))
+
+
+def is_a_table(text: str) -> bool:
+    """Prose has commas too, but a space after each, and not equally many on every line."""
+    lines = [line for line in text[:_SAMPLE].split("\n") if line.strip()]
+    return len(lines) > 2 and any(
+        _agreement(text, one) >= 0.9 * len(lines) and f"{one} " not in lines[0] and one != lines[0][0]
+        for one in "\t;,"
+    )
+
+
+def _agreement(text: str, delimiter: str) -> int:
+    """How many rows have the commonest number of cells, among those that have several."""
+    widths = Counter(len(row) for row in csv.reader(StringIO(text[:_SAMPLE]), delimiter=delimiter))
+    return max((rows for width, rows in widths.items() if width > 1), default=0)

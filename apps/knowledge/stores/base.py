@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+from typing import Protocol
+
+from apps.core.errors import Code, SoitError
+
+
+class StoreDown(SoitError):
+    def __init__(self, why: str) -> None:
+        super().__init__(Code.SERVICE_UNAVAILABLE, f"The vector store is unavailable: {why}")
+
+
+class Store(Protocol):
+    """The copies of one index's vectors, by their chunks' numbers. Any method may raise `StoreDown`."""
+
+    @property
+    def name(self) -> str:
+        """Changes when the operator points to another."""
+
+    def exists(self) -> bool: ...
+
+    def create(self) -> None: ...
+
+    def put(self, numbers: Sequence[int], vectors: Sequence[Sequence[float]]) -> None: ...
+
+    def nearest(self, vector: Sequence[float], count: int) -> list[int]: ...
+
+    def forget(self, first: int, last: int) -> None: ...
+
+    def drop(self) -> None: ...

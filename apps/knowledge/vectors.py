@@ -1,0 +1,90 @@
+"""Finds the nearest vectors, and keeps a store's copies in step with the database.
+
+A vector that the store has no copy of is compared here. So a new store, or an emptied one, only costs time.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from django.db.models import F, Q, QuerySet
+
+from apps.knowledge.models import POSITION_BITS, Edition, Index, State, Vector
+from apps.knowledge.stores import Store, store_for
+
+_COMPARED_AT_ONCE = 2000
+_COPIED_AT_ONCE = 200
+
+
+def packed(vector: Sequence[float]) -> bytes:
+    numbers = np.nan_to_num(np.asarray(vector, dtype=float))
+    return bytes((numbers / (np.linalg.norm(numbers) or 1)).astype("<f4").tobytes())
+
+
+def nearest(index: Index, query: bytes, hidden: Collection[int], count: int) -> dict[int, float]:
+    """Cosines by chunk number, best first."""
+    vectors, found, after = _shown(index.vectors.all(), hidden), {}, -1
+    if (store := store_for(index)) is not None and store.exists():
+        # It may still hold some of a document that is being removed.
+        copied = store.nearest(_matrix([query])[0].tolist(), count * (2 if hidden else 1))
+        found = cosines(index, query, [one for one in copied if one >> POSITION_BITS not in hidden])
+        vectors = vectors.filter(_is_not_in(store))
+    while rows := list(_after(vectors, after)[:_COMPARED_AT_ONCE]):
+        found, after = _best(found | _cosines(rows, query), count), rows[-1][0]
+    return _best(found, count)
+
+
+def cosines(index: Index, query: bytes, numbers: Collection[int]) -> dict[int, float]:
+    rows = list(_after(index.vectors.filter(number__in=numbers), -1))
+    return _cosines(rows, query) if rows else {}
+
+
+def prepared_store(index: Index) -> Store | None:
+    if (store := store_for(index)) is not None and not store.exists():
+        index.vectors.filter(store=store.name).update(store="")
+        store.create()
+    return store
+
+
+def copy_some(index: Index, store: Store, span: tuple[int, int]) -> int:
+    """Returns how many of an edition's vectors it has copied."""
+    lacking = index.vectors.filter(_is_not_in(store), number__range=span)
+    if not (rows := list(_after(lacking, -1)[:_COPIED_AT_ONCE])):
+        return 0
+    numbers, data = zip(*rows, strict=True)
+    store.put(numbers, _matrix(data).tolist())
+    if index.vectors.filter(number__in=numbers).update(store=store.name) < len(numbers):
+        # They were being removed meanwhile.
+        store.forget(*span)
+    return len(numbers)
+
+
+def uncopied_editions(index: Index, store: Store) -> QuerySet[Edition]:
+    lacking = index.vectors.filter(_is_not_in(store)).annotate(of=F("number").bitrightshift(POSITION_BITS))
+    return Edition.objects.filter(state=State.LIVE, number__in=lacking.values("of"))
+
+
+def _is_not_in(store: Store) -> Q:
+    # Unlike a test for inequality, this can use an index.
+    return Q(store__lt=store.name) | Q(store__gt=store.name)
+
+
+def _shown(vectors: QuerySet[Vector], hidden: Collection[int]) -> QuerySet[Vector]:
+    return vectors.alias(of=F("number").bitrightshift(POSITION_BITS)).exclude(of__in=hidden)
+
+
+def _after(vectors: QuerySet[Vector], number: int) -> Any:
+    return vectors.filter(number__gt=number).order_by("number").values_list("number", "data")
+
+
+def _cosines(rows: Sequence[tuple[int, bytes]], query: bytes) -> dict[int, float]:
+    numbers, data = zip(*rows, strict=True)
+    return dict(zip(numbers, (_matrix(data) @ _matrix([query])[0]).tolist(), strict=True))
+
+
+def _matrix(data: Sequence[bytes]) -> Any:
+    return np.frombuffer(b"".join(data), "<f4").reshape(len(data), -1)
+
+
+def _best(found: dict[int, float], count: int) -> dict[int, float]:
+    return dict(sorted(found.items(), key=lambda item: -item[1])[:count])

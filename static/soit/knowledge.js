@@ -1,0 +1,66 @@
+// Uploads files one by one with their progress, and keeps the documents current while any is being read.
+
+import { element } from "./elements.js";
+
+const form = document.querySelector("[data-upload]");
+let timer;
+
+async function refresh() {
+  clearTimeout(timer);
+  try {
+    const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
+    const [old, fresh] = [document, page].map((one) => one.getElementById("documents"));
+    if (!fresh) return;
+    // Someone may be typing in the filter.
+    if (!old.querySelector("input:focus")) old.replaceWith(fresh);
+  } catch {
+    // The server is away, and is asked again.
+  }
+  watch();
+}
+
+function watch() {
+  clearTimeout(timer);
+  if (document.querySelector("[data-changing]")) timer = setTimeout(refresh, 1000);
+}
+
+// Resolves to what is worth saying about the file, if anything.
+function send(file, bar) {
+  const most = Number(form.dataset.mostBytes);
+  if (file.size > most) return Promise.resolve(["error", `It is over ${most / 2 ** 20} MiB. Split it.`]);
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open("POST", form.dataset.upload);
+    request.responseType = "json";
+    request.setRequestHeader("X-CSRFToken", form.elements.csrfmiddlewaretoken.value);
+    request.setRequestHeader("X-Workspace", form.elements.workspace_id.value);
+    request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
+    request.onloadend = () => {
+      if (request.status !== 202) resolve(["error", request.response?.message ?? "It did not arrive. Try again."]);
+      else resolve(request.response.unchanged ? ["warning", "It is here already, so nothing has changed."] : null);
+    };
+    const body = new FormData();
+    body.append("file", file);
+    request.send(body);
+  });
+}
+
+form?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const files = [...form.elements.file.files];
+  const [place, button] = [document.querySelector("[data-uploads]"), form.querySelector("button")];
+  place.replaceChildren();
+  button.disabled = true;
+  for (const [index, file] of files.entries()) {
+    const bar = element("progress", { value: 0 });
+    const line = place.appendChild(element("p", {}, bar, ` ${index + 1} of ${files.length}: ${file.name}`));
+    const [tone, words] = (await send(file, bar)) ?? [];
+    line.replaceWith(...(tone ? [element("p", { className: `notice ${tone}` }, `${file.name}: ${words}`)] : []));
+    if (!document.querySelector("[data-changing]")) await refresh();
+  }
+  button.disabled = false;
+  form.reset();
+  await refresh();
+});
+
+watch();
