@@ -75,6 +75,10 @@ def test_ligatures_and_unseen_characters_become_plain_text():
     assert text_of("e\ufb03cient o\ufb00er, Ver\xadtrag,\xa0cafe\u0301") == "efficient offer, Vertrag, café"
 
 
+def test_a_terminals_colours_and_padding_are_dropped():
+    assert text_of("\x1b[32mPassed\x1b[0m\x00 in time.", "a.md") == "Passed in time."
+
+
 def test_a_stray_byte_spoils_nothing_around_it():
     assert text_of("Größe über Maß für Bär: ".encode() + b"caf\xe9") == "Größe über Maß für Bär: café"
 

@@ -28,17 +28,18 @@ _DECLARED = re.compile(rb"""<(?:meta|\?xml)[^>]+(?:charset|encoding)=["']?([\w-]
 _WESTERN_ALPHABETS = ["äöüßé", "àâæçéèêëîïôœùûüÿ", "áéíóúüñ", "áàâãçéêíóôõú", "àèéìòù", "åäöæøé"]
 _WESTERN_SIGNS = "€£¥§©®™°±µ·½¼²«»¿¡ºª\xa0\u2018\u2019\u201a“”„\u2013—…•\xd7"
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
+_COLOURS = re.compile("\x1b\\[[0-9;]*m")
 _STRAY = re.compile("[\udc80-\udcff]")
 
 
 def text_in(data: bytes, declared: str = "") -> str:
     """`declared` is the encoding that a server gave for it."""
-    text = _decoded(data, declared).lstrip("\ufeff").rstrip("\x00\x1a")
+    text = _COLOURS.sub("", _decoded(data, declared).lstrip("\ufeff").rstrip("\x00\x1a"))
     if len(_CONTROL.findall(text)) > max(1, len(text) // 50):
         raise Unreadable(
             "The file is damaged, or of no supported type: PDF, DOCX, XLSX, CSV, HTML, Markdown or text."
         )
-    return re.sub("\r\n?|[\x85\u2028]", "\n", text)
+    return re.sub("\r\n?|[\x85\u2028]", "\n", text.replace("\x00", ""))
 
 
 def _decoded(data: bytes, declared: str) -> str:

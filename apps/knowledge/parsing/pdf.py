@@ -127,7 +127,8 @@ def _paragraphs(lines: list[_Line], body_size: float, page: int) -> Iterator[Blo
 
 def _rejoined(found: re.Match[str], page: str) -> str:
     hyphenated = f"{found[1]}-{found[2]}"
-    return hyphenated if hyphenated in page or not found[2][:1].islower() else found[1] + found[2]
+    is_compound = hyphenated in page or found[1].lower() in ("self", "well", "non", "cross")
+    return hyphenated if is_compound or not found[2][:1].islower() else found[1] + found[2]
 
 
 def _why_unread(unread: dict[int, str], pages: int) -> str:
