@@ -8,7 +8,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.pagination import PageQuery
 from apps.core.serializers import Strict, validated
 from apps.knowledge import chunks, documents, files, indexes, memory, retrieval
@@ -108,6 +108,8 @@ class DocumentViewSet(ScopedViewSet):
         """Takes a `file`, or JSON with a `url`. For several files, the answer has them as `results`."""
         base = _base(self.actor, name, Level.EDIT)
         if not (request.content_type or "").startswith("multipart/form-data"):
+            if not request.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                raise Invalid({"file": "Send it as the multipart field `file`, or send JSON with a `url`."})
             added = [
                 documents.add_url(self.actor, base, **validated(shown.NewDocumentSerializer, request.data))
             ]
@@ -154,17 +156,20 @@ class DocumentViewSet(ScopedViewSet):
     @extend_schema(responses={(200, "application/octet-stream"): bytes})
     @action(["GET"], detail=True)
     def file(self, request: Request, **_: Any) -> FileResponse:
-        return download(documents.find(_base(self.actor, self.kwargs["name"], Level.VIEW), self.kwargs["id"]))
+        return _download(self._to_read())
+
+    def _to_read(self) -> documents.Standing:
+        retrieval.require_key_for(self.actor, base := _base(self.actor, self.kwargs["name"], Level.VIEW))
+        return documents.find(base, self.kwargs["id"])
 
     def _live(self) -> Edition:
-        standing = documents.find(_base(self.actor, self.kwargs["name"], Level.VIEW), self.kwargs["id"])
-        if standing.live is None:
+        if (standing := self._to_read()).live is None:
             why = standing.error["message"] if standing.error else "Wait until it is ready."
             raise SoitError(Code.CONFLICT, f"The document is {standing.status}, so it has no text. {why}")
         return standing.live
 
 
-def download(standing: documents.Standing) -> FileResponse:
+def _download(standing: documents.Standing) -> FileResponse:
     """The version that answers, if there is one."""
     if not (edition := standing.live or standing.latest).sha256:
         raise SoitError(Code.CONFLICT, "The document has not been fetched, so it has no file.")

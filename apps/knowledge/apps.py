@@ -1,3 +1,5 @@
+from functools import partial
+
 from django.apps import AppConfig
 
 
@@ -10,16 +12,14 @@ class KnowledgeConfig(AppConfig):
         from apps.tenancy import members
         from apps.tenancy.definitions import dependants
 
-        searches = executors.Executor(working.pin_nothing, retrieval.execute, retrieval.read_input)
-        executors.register(models.KIND, searches)
-        for mode, execute, on_retry in [
-            (ingestion.MODE, ingestion.execute, ingestion.on_retry),
-            (indexes.MODE, reindexing.execute, reindexing.on_retry),
-        ]:
-            executors.register(
-                mode, executors.Executor(working.pin_nothing, execute, working.takes_no_input, on_retry)
-            )
-            # The base holds what these have done, so a retry takes nothing from the record.
+        executor = partial(executors.Executor, working.pin_nothing, follows_published=True)
+        for mode, made in {
+            models.KIND: executor(retrieval.execute, retrieval.read_input),
+            ingestion.MODE: executor(ingestion.execute, working.takes_no_input, ingestion.on_retry),
+            indexes.MODE: executor(reindexing.execute, working.takes_no_input, reindexing.on_retry),
+        }.items():
+            executors.register(mode, made)
+            # The base holds what has been done, so a retry takes nothing from the record.
             inheritance.rules[mode] = lambda *_: set()
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)

@@ -1,5 +1,6 @@
 """The run that makes an edition ready. The database says what is done, and a resume does the rest."""
 
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
@@ -14,7 +15,7 @@ from apps.core.loop import in_database, in_threads
 from apps.knowledge import chunks, embedding, fetching, indexes, keywords, reading, removal, turns, working
 from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
 from apps.ledger import endings, rights
-from apps.ledger.journal import Journal
+from apps.ledger.journal import Journal, Suspended
 from apps.ledger.models import Level, Run
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
@@ -30,7 +31,8 @@ async def execute(journal: Journal) -> dict[str, Any]:
         return await _ingest(journal)
     finally:
         with suppress(*outages.ERRORS):
-            await in_database(turns.pass_on, journal.run)
+            if not isinstance(sys.exception(), Suspended):
+                await in_database(turns.pass_on, journal.run)
 
 
 def on_retry(actor: Actor, run: Run) -> None:

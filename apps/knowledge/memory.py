@@ -53,7 +53,8 @@ def call_of(run: Run, key: str, ref: str, arguments: Any) -> ports.Call:
 
 def own_notes(actor: Actor) -> QuerySet[Note]:
     actor.require(Action.READ_OWN)
-    return Note.objects.filter(principal_id=actor.user_id).select_related("agent", "step")
+    notes = Note.objects.filter(principal_id=actor.user_id).select_related("agent", "step")
+    return notes if actor.can(Action.READ) else notes.filter(step__run__key_line=actor.key_line)
 
 
 @transaction.atomic
@@ -74,6 +75,14 @@ def forget(member: Membership) -> None:
 def _notes_for(run: Run) -> QuerySet[Note]:
     whose = {"principal_id": run.principal_id, "end_user": run.end_user}
     return Note.objects.filter(agent_id=run.subject_id or "", **whose).order_by("-id")
+
+
+def _repeats_anothers(run: Run) -> bool:
+    """A retry or a replay acts for whoever asked for it, and its note would be about someone else."""
+    earlier = run.source
+    while earlier is not None and earlier.principal_id == run.principal_id:
+        earlier = earlier.source
+    return earlier is not None
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,8 @@ class _Remember(Builtin):
         check_arguments(OFFERS[REMEMBER][2], arguments)
 
     async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
+        if await in_database(_repeats_anothers, self.run):
+            return self.reply({"note_id": None})
         note = await in_database(self._keep, attempt.step_id, storable(arguments["text"].strip()))
         return self.reply({"note_id": note.id})
 

@@ -49,7 +49,9 @@ class KnowledgeBase(Subject):
 
     def locked(self) -> "KnowledgeBase":
         """Read afresh. Changes to what answers take turns, until the transaction ends."""
-        return KnowledgeBase.objects.select_for_update(no_key=True).get(id=self.id)
+        # Only the row that saving it locks first.
+        Subject.objects.select_for_update(no_key=True).get(id=self.id)
+        return KnowledgeBase.objects.get(id=self.id)
 
 
 def users_of(ref: str) -> list[str]:

@@ -30,9 +30,13 @@ _searchers = ThreadPoolExecutor(4, thread_name_prefix="search")
 
 def start(actor: Actor, base: KnowledgeBase, query: dict[str, Any], labels: services.Labels) -> Run:
     """For a caller who waits, and so is told of a limit or a hold at once."""
+    require_key_for(actor, base)
+    return services.start_run(actor, base, query, labels, brought={"is_awaited": True})
+
+
+def require_key_for(actor: Actor, base: KnowledgeBase) -> None:
     if not actor.key_allows(base.ref):
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{base.ref} is not among this API key's allowed tools.")
-    return services.start_run(actor, base, query, labels, brought={"is_awaited": True})
 
 
 def read_input(run: Run, given: Any) -> dict[str, Any]:

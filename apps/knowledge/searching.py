@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.db.models import Q
+
 from apps.knowledge import chunks, keywords, vectors
 from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
 
 #: From each of the two rankings.
 CANDIDATES = 100
 
+_HAS_UNSEEN_CHUNKS = Q(state__in=[State.BUILDING, State.GONE]) | Q(state=State.WAITING, chunk_count__gt=0)
+
 
 def search(
     base: KnowledgeBase, text: str, count: int, index: Index | None = None, vector: bytes = b""
 ) -> list[dict[str, Any]]:
     for _ in range(3):
-        unready = base.editions.filter(state__in=[State.BUILDING, State.GONE])
+        unready = base.editions.filter(_HAS_UNSEEN_CHUNKS)
         hidden = set(unready.values_list("number", flat=True))
         results = _search(base, text, count, index, vector, hidden)
         # If one took another's place meanwhile, both may have been missed.

@@ -1,6 +1,7 @@
 """From text to the terms that keyword search matches. Pure."""
 
 import unicodedata
+from collections.abc import Callable
 
 import regex
 import Stemmer
@@ -12,22 +13,31 @@ LANGUAGES: list[str] = sorted({*Stemmer.algorithms(), NO_STEMMING} - {"porter", 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]"
 _WORD = regex.compile(rf"({_UNSPACED}+)|({_LETTER}+)(?:['\u2019]s\b)?", regex.VERSION1)
+_COMPOUND = regex.compile(
+    rf"(?<!{_LETTER})(?:{_LETTER}++(?:[-\u2010]{_LETTER}++)+|\d{{1,3}}(?:,\d{{3}})+|\p{{L}}(?:\+\+|#))",
+    regex.VERSION1,
+)
+_STROKED = str.maketrans("øłđ\u0131", "oldi")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{M}+")
 
 
 def terms_in(text: str, language: str) -> list[str]:
-    """Words by their stems. Of unspaced scripts, each character and each pair."""
-    terms, words = [], []
-    for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
+    """Words by their stems, and compounds as one word too. Of unspaced scripts, characters and pairs."""
+    terms, words, text = [], [], unicodedata.normalize("NFKC", text).casefold()
+    for unspaced, word in _WORD.findall(text):
         if word:
             words.append(word)
         else:
             terms += [*unspaced, *(unspaced[at : at + 2] for at in range(len(unspaced) - 1))]
-    if language != NO_STEMMING:
-        # One may not be shared between threads.
-        words = Stemmer.Stemmer(language).stemWords(words)
-    return [*terms, *(word if word.isascii() else _unaccented(word) for word in words)]
+    words += [regex.sub("[-,\u2010]", "", compound) for compound in _COMPOUND.findall(text)]
+    # One may not be shared between threads.
+    stem: Callable[[str], str] = str if language == NO_STEMMING else Stemmer.Stemmer(language).stemWord
+    for word in words:
+        # A stemmer may need the accents, and whoever searches may not type them.
+        terms += [stem(word)] if word.isascii() else {_unaccented(stem(word)), stem(_unaccented(word))}
+    return terms
 
 
 def _unaccented(word: str) -> str:
-    return _ACCENTS.sub("", unicodedata.normalize("NFD", word))
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKED)
+    return unicodedata.normalize("NFC", bare)

@@ -1,7 +1,7 @@
 """Lets a few of a workspace's ingestions run at a time, so that a large upload holds up no other run."""
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Count, Q
 from django.db.models.functions import Now
 
 from apps.core.scope import in_workspace, unscoped
@@ -23,15 +23,18 @@ def join(edition: Edition, run: Run) -> None:
 
 
 def pass_on(done: Run | None = None) -> None:
-    """Callers that race may start one too many. One that waits for a person or a limit takes no turn."""
-    waiting = Edition.objects.filter(state=State.WAITING).select_related("run").order_by("id")
-    is_busy = Q(run__lease_expires_at__isnull=False) | Q(run__due_at__lte=Now())
-    busy = Edition.objects.filter(is_busy, state=State.BUILDING).exclude(run=done)
-    while (edition := waiting.first()) is not None and busy.count() < AT_ONCE:
+    """Callers that race may start one too many. One that is parked holds up only its own base's."""
+    begun = Edition.objects.filter(state=State.BUILDING, run__ended_at=None).exclude(run=done)
+    busy = begun.filter(Q(run__lease_expires_at__isnull=False) | Q(run__due_at__lte=Now()))
+    full = begun.values("base").annotate(count=Count("id")).filter(count__gte=AT_ONCE).values("base")
+    waiting = Edition.objects.filter(state=State.WAITING).exclude(base__in=full).select_related("run")
+    while (edition := waiting.order_by("id").first()) is not None and busy.count() < AT_ONCE:
         with transaction.atomic():
-            # The run first, as in every commit.
+            # The run first, as in every commit. A retry may have put another in its place meanwhile.
             _wake(edition.run)
-            Edition.objects.filter(id=edition.id, state=State.WAITING).update(state=State.BUILDING)
+            Edition.objects.filter(id=edition.id, run=edition.run, state=State.WAITING).update(
+                state=State.BUILDING
+            )
 
 
 def pass_on_everywhere() -> None:

@@ -26,9 +26,11 @@ def nearest(index: Index, query: bytes, hidden: Collection[int], count: int) -> 
     vectors, found, after = _shown(index.vectors.all(), hidden), {}, -1
     if (store := store_for(index)) is not None and store.exists():
         # It may still hold some of a document that is being removed.
-        copied = store.nearest(_matrix([query])[0].tolist(), count * (2 if hidden else 1))
+        copied = store.nearest(_matrix([query])[0].tolist(), asked := count * (2 if hidden else 1))
         found = cosines(index, query, [one for one in copied if one >> POSITION_BITS not in hidden])
-        vectors = vectors.filter(_is_not_in(store))
+        # An approximate search can come back short, and then all are compared after all.
+        if len(copied) == asked or len(copied) >= index.vectors.filter(store=store.name)[:asked].count():
+            vectors = vectors.filter(_is_not_in(store))
     while rows := list(_after(vectors, after)[:_COMPARED_AT_ONCE]):
         found, after = _best(found | _cosines(rows, query), count), rows[-1][0]
     return _best(found, count)

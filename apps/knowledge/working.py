@@ -13,6 +13,8 @@ from apps.ledger.journal import Journal, Suspended
 from apps.ledger.models import Level, Origin, Run
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import HALTS, Halted, Status
+from apps.policy import holds
+from apps.policy.deferrals import Deferral
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_actor_behind
 
@@ -43,9 +45,13 @@ def takes_no_input(run: Run, given: Any) -> Any:
 
 
 def editor_behind(run: Run, base: KnowledgeBase) -> Actor:
-    """Raises once the run's principal may no longer change the base."""
+    """Raises once the run's principal may no longer change the base, and parks the run under a hold."""
     actor = require_actor_behind(run.principal_id, run.api_key_id)
     rights.require(actor, base, Level.EDIT)
+    try:
+        holds.check(holds.load(), run, base.ref)
+    except Deferral as deferral:
+        raise deferral.wait("hold", actor.workspace.policy_revision) from None
     return actor
 
 

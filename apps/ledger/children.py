@@ -6,7 +6,7 @@ from typing import Any
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.text import clip
-from apps.ledger import rights, services
+from apps.ledger import executors, rights, services
 from apps.ledger.commits import Commit
 from apps.ledger.content import Contents, fingerprint
 from apps.ledger.entries import Entry
@@ -122,7 +122,7 @@ def _refuse(entry: Entry, gate: str, error: SoitError) -> Outcome:
 def _descend_from(child: Run, source: Run, origin: str) -> None:
     child.source, child.origin, child.attempt_no = source, origin, source.attempt_no + 1
     if origin in (Origin.RETRY, Origin.RECORDED):
-        child.version = source.version
+        child.version = executors.version_to_repeat(child, source)
 
 
 def _draft_child(parent: Run, ref: str) -> Run:

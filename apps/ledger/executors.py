@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.ledger.journal import Journal
-from apps.ledger.models import Run
+from apps.ledger.models import Origin, Run, SubjectVersion
 from apps.tenancy.actors import Actor
 
 
@@ -21,6 +21,8 @@ class Executor:
     #: For work that changes what SOIT itself stores, and so has no replay. It is called as a retry is
     #: created, and may refuse that.
     on_retry: Callable[[Actor, Run], None] | None = None
+    #: Its versions describe stored data, so an old one may no longer work.
+    follows_published: bool = False
 
 
 _executors: dict[str, Executor] = {}
@@ -36,3 +38,9 @@ def for_run(run: Run) -> Executor:
 
 def has_replay(run: Run) -> bool:
     return for_run(run).on_retry is None
+
+
+def version_to_repeat(run: Run, source: Run) -> SubjectVersion | None:
+    is_from_the_record = run.origin == Origin.RECORDED or run.from_step
+    follows = for_run(run).follows_published and not is_from_the_record
+    return run.subject.published if follows and run.subject else source.version

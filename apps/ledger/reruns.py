@@ -43,6 +43,7 @@ def retry(
         if (obstacle := obstacle_to_retry(locked)) is not None:
             raise obstacle
         run = _draft(actor, locked, labels, request, Origin.RETRY)
+        run.version = executors.version_to_repeat(run, locked)
         run.thread = _thread_to_continue(actor, locked)
         run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
         given = _input_of(locked) if run_input is None else services.checked_input(run, run_input)
@@ -127,6 +128,7 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
     run = _draft(actor, source, labels, request, plan.mode)
     named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None
     run.from_step = named.key if named else plan.from_step
+    run.version = executors.version_to_repeat(run, source)
     if plan.version is not None:
         if source.subject is None:
             raise Invalid({"version": "A direct call has no versions. Leave it out."})

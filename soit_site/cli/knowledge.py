@@ -15,6 +15,8 @@ from soit_site.cli.processes import django_loaded
 
 knowledge = typer.Typer(no_args_is_help=True, help="Add documents to a knowledge base, list and search them.")
 
+_REPLACES = " It replaces the document of that name."
+
 Base = Annotated[str, typer.Option("--base", help="A knowledge base. Not needed if there is only one.")]
 
 
@@ -22,12 +24,15 @@ Base = Annotated[str, typer.Option("--base", help="A knowledge base. Not needed 
 def add(
     sources: Annotated[list[str], typer.Argument(help="Folders, files or URLs.")],
     base: Base = "",
+    prefix: Annotated[
+        str, typer.Option(help="For the files' names, such as hr/, to keep folders apart.")
+    ] = "",
     wait: Annotated[bool, typer.Option(help="Wait until each is ready or has failed.")] = True,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
     """Add documents, or their new versions. Exits 1 if any fails."""
-    named = [found for source in sources for found in _named(source)]
+    named = [(name and prefix + name, place) for source in sources for name, place in _named(source)]
     if not named:
         raise Problem(f"There is no document to add. These are looked for: {' '.join(FORMATS)}.")
     if len({name or source for name, source in named}) < len(named):
@@ -36,12 +41,16 @@ def add(
     route = f"{_route(client, base)}/documents"
     added = [_sent(client, route, name, source) for name, source in named]
     for number, document in enumerate(added, 1):
+        replaces = document.get("searchable") and not document["unchanged"] and not document["url"]
         while wait and document["status"] in ("queued", "processing"):
             document |= client.call("GET", f"{route}/{document['id']}?wait=30")
             if document["status"] == "processing" and _needs_a_person(client, document):
                 break
         if not as_json:
-            say(f"[{number}/{len(added)}] {_summary(document)}")
+            say(
+                f"[{number}/{len(added)}] {_summary(document)}"
+                + _REPLACES * bool(replaces and document["status"] != "failed")
+            )
     if as_json:
         print_json({"results": added})
     raise typer.Exit(any(one["status"] != "ready" if wait else one["status"] == "failed" for one in added))

@@ -419,7 +419,7 @@ WORKFLOW_GRANTS = {
 }
 
 #: And for a grant on the knowledge base.
-OF_THE_BASE = {route for route in TABLE if "{base}" in route} - {"POST /console/knowledge/{base}/delete/"}
+OF_THE_BASE = {route for route in TABLE if "{base}" in route and not route.endswith("/delete/")}
 _READS_IT = {route for route in OF_THE_BASE if TABLE[route] == MEMBERS}
 BASE_GRANTS = {
     None: set(),

@@ -30,7 +30,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     )
 
     assert report["ok"] is True
-    assert len(report["stops"]) == 10
+    assert len(report["stops"]) == 11
     assert list(instance.folder.iterdir()) == []
 
 
@@ -63,7 +63,7 @@ def test_the_demo_from_first_start_to_a_real_provider(instance, model):
         in json.loads(instance.command("run", "support", "--json", stdin="And 102?").stdout)["output"]
     )
     runs = json.loads(instance.command("runs", "--json").stdout)["results"]
-    assert len(runs) == 3
+    assert [run["mode"] for run in runs] == ["agent"] * 3 + ["ingestion"]
     assert "Send a replacement" in instance.command(*article).stdout
     assert "tool:http:get_ticket" in instance.command("runs", "show", runs[2]["id"]).stdout
 

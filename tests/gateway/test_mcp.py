@@ -7,6 +7,7 @@ from tests.support import mcp, openai
 from tests.support.api import Api
 from tests.support.doors import events_in, run_of, text_of
 from tests.support.far_side import DROP, Answer
+from tests.support.knowledge import Base
 from tests.support.network import eventually
 
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
@@ -133,6 +134,13 @@ def test_a_write_in_doubt_is_not_sent_again_when_the_client_repeats_it(api, mode
     api.resolve("happened")
 
     assert (doors.tool(name, order="7", input="Refund 7")["isError"], len(shop.received)) == (False, 1)
+
+
+def test_a_knowledge_base_is_a_tool(api, doors):
+    Base.create(api).add()
+
+    assert "search_handbook" in names(doors)
+    assert "30 days" in text_of(doors.tool("search_handbook", query="returns"))
 
 
 def test_a_key_that_allows_an_agent_may_call_it(api, doors_for):

@@ -105,6 +105,8 @@ def test_a_key_reaches_only_the_bases_that_it_lists(api, handbook):
         return Base(api.with_key("run", allowed_tools=allowed)).refusal().status_code
 
     assert (status("tool:http:*"), status("knowledge_base:handbook")) == (403, 200)
+    text = f"{handbook.path}/documents/{handbook.document['id']}/text"
+    assert api.with_key("read", allowed_tools=["tool:http:*"]).refused("GET", text)["status"] == 403
 
 
 @pytest.mark.parametrize("is_untrusted", [True, False])

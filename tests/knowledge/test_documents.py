@@ -1,5 +1,6 @@
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 import pytest
@@ -242,3 +243,37 @@ def test_neither_the_database_nor_the_folder_spells_out_a_document(workspace, ba
 def test_a_bad_upload_names_its_field_and_adds_nothing(api, base, request_, field):
     assert api.refused("POST", f"{base.path}/documents", **request_)["details"]["field"] == field
     assert api.all(f"{base.path}/documents") == []
+
+
+def test_a_hold_pauses_ingestions_and_they_still_take_turns_afterwards(api, base):
+    hold = api.post("/holds", {"knowledge_base": "handbook"})
+    documents = [base.upload(f"{number}.txt", "Words.") for number in range(turns.AT_ONCE + 1)]
+
+    eventually(lambda: len(api.all("/runs?status=paused")) == turns.AT_ONCE)
+    assert Base.create(api, "other").add()["status"] == "ready"
+    assert base.api.get(f"{base.path}/documents/{documents[-1]['id']}")["status"] == "queued"
+    api.ok("DELETE", f"/holds/{hold['id']}")
+
+    eventually(lambda: {base.settled(document)["status"] for document in documents} == {"ready"})
+
+
+def test_a_failed_document_that_waits_for_its_retry_hides_no_other(api, hybrid, embedder):
+    hybrid.add("a.txt", "Another clause.")
+    embedder.will(embeds, Answer({}, 400), *[held(embedder)] * turns.AT_ONCE)
+    failed = hybrid.add("long.md", sections(40))
+    for number in range(turns.AT_ONCE):
+        hybrid.upload(f"{number}.txt", "Words.")
+    eventually(lambda: len(embedder.received) == 3 + turns.AT_ONCE)
+
+    assert api.post(f"{hybrid.path}/documents/{failed['id']}/retry")["status"] == "queued"
+    assert hybrid.found("the part number", top_k=1) == ["Another clause."]
+
+
+def test_changes_to_a_base_and_to_its_documents_do_not_deadlock(api, base):
+    def change(number):
+        if number % 2:
+            return api.send("PATCH", base.path, {"description": str(number)}).status_code
+        return api.send("POST", f"{base.path}/reindex").status_code
+
+    with ThreadPoolExecutor(4) as clients:
+        assert set(clients.map(change, range(40))) == {200, 202}

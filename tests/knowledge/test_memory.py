@@ -75,3 +75,19 @@ def test_a_strangers_text_stays_untrusted_as_a_note(api, model):
     recall(api, model)
 
     assert api.all("/runs")[0]["untrusted"] is True
+
+
+def test_a_key_that_only_runs_reaches_only_the_notes_of_its_own_runs(api, model):
+    remember(api, model, "Private.")
+    remember(key := api.with_key("run"), model, "The key's.")
+
+    assert [note["text"] for note in key.all("/me/notes")] == ["The key's."]
+    key.post("/me/notes/erase")
+    assert [note["text"] for note in api.all("/me/notes")] == ["Private."]
+
+
+def test_replaying_someone_elses_run_keeps_no_note_about_them(workspace, api, model):
+    run = remember(workspace.member("dev"), model, "Is ill.")
+    model.will(calls(("remember", {"text": "Is ill."})))
+
+    assert (api.steer(run, "replay", mode="live")["status"], api.all("/me/notes")) == ("succeeded", [])

@@ -1,5 +1,6 @@
 import codecs
 import datetime
+import re
 import zipfile
 from io import BytesIO
 
@@ -64,6 +65,7 @@ def test_a_chinese_csv_gives_the_same_text_however_it_was_saved(encoding):
         ("Zażółć gęślą jaźń w Łodzi", "cp1250"),
         ("Příliš žluťoučký kůň úpěl ďábelské ódy", "cp1250"),
         ("Иван живёт в Москве", "cp1251"),
+        ("Die Größe der Straße für Müller in Köln wurde geändert", "cp850"),
         ("Ο Νίκος μένει στην Αθήνα", "cp1253"),  # noqa: RUF001
     ],
 )
@@ -92,7 +94,17 @@ def test_a_table_is_the_same_whatever_its_name_delimiter_and_line_ends(name, del
     assert text_of(data, name) == "Item | Price\nTea | 3,50\nCake | 4"
 
 
-@pytest.mark.parametrize("title", ["Price list\n\n", "Price list;;;\n;;;\n", "sep=;\n", "Made;today\n"])
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Price list\n\n",
+        "Price list;;;\n;;;\n",
+        "sep=;\n",
+        "Made;today\n",
+        "Made;2026-01-01;by;Ann\n",
+        "A;b\n" * 5 + "\n",
+    ],
+)
 def test_each_chunk_of_a_long_table_knows_the_columns_below_the_title(title):
     rows = "".join(f"Item {number};{number},50;kg;yes\n" for number in range(200))
     first, *later = parse(f"{title}Item;Price;Unit;Sold\n{rows}", "a.csv")
@@ -102,7 +114,7 @@ def test_each_chunk_of_a_long_table_knows_the_columns_below_the_title(title):
 
 
 def test_a_quote_that_never_closes_loses_no_row():
-    assert "Cake" in text_of('Item,Size\n"Tea,5\nCake,6\n', "a.csv")
+    assert text_of('Item,Size\n"Tea,5\nCake, "6,5"\n', "a.csv") == "Item | Size\nTea,5\nCake | 6,5"
 
 
 def test_a_word_table_gives_each_cell_once_in_order():
@@ -155,7 +167,7 @@ def test_a_workbook_is_read_as_it_is_shown_and_says_what_it_leaves_out():
 
     text = text_of(saved(book), "a.csv", findings)
 
-    assert text == "Sheet\n\nRates\nZip | From | Tax | Fee\n01234 | 2026-03-01 | 19% | €4.1"
+    assert text == "Sheet\n\nRates\nZip | From | Tax | Fee\n01234 | 2026-03-01 | 19% | 4.1 €"
     assert ["no saved result" in findings.warnings[0], "hidden" in findings.warnings[1]] == [True, True]
 
 
@@ -190,9 +202,90 @@ def test_a_pdf_with_one_scanned_page_names_it():
     assert "no text on page 2" in findings.warnings[0]
 
 
+def drawn(*places):
+    return lambda canvas: [canvas.drawString(*place) for place in places]
+
+
+LEFT = ["Returns are accepted within", "thirty days of the delivery", "if the item is still unused."]
+RIGHT = ["Travel must be booked by", "the office two weeks before", "the day of the departure."]
+LAYOUTS = {
+    "columns, one after the other": (
+        [
+            (x, 700 - 14 * row, text)
+            for x, side in [(50, LEFT), (300, RIGHT)]
+            for row, text in enumerate(side)
+        ],
+        [*LEFT, *RIGHT],
+    ),
+    "columns, a line of each": (
+        [(x, 700 - 14 * row, side[row]) for row in range(3) for x, side in [(50, LEFT), (300, RIGHT)]],
+        [*LEFT, *RIGHT],
+    ),
+    "a table, column by column": (
+        [(50, 700, "Due"), (50, 686, "Total"), (300, 700, "March"), (300, 686, "99")],
+        ["Due March", "Total 99"],
+    ),
+    "a word and a line drawn last": (
+        [
+            (50, 700, "Book"),
+            (100, 700, "flights."),
+            (50, 672, "Third."),
+            (82, 700, "no"),
+            (50, 686, "Second."),
+        ],
+        ["Book no flights.", "Second.", "Third."],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LAYOUTS)
+def test_a_pdf_is_read_as_a_person_would(case):
+    places, lines = LAYOUTS[case]
+    assert text_of(pdf(drawn(*places))).split() == " ".join(lines).split()
+
+
+def test_a_blank_page_and_a_slide_are_no_scans():
+    def blank(canvas):
+        canvas.setFillColor("white")
+        canvas.rect(0, 0, 595, 842, stroke=0, fill=1)
+
+    def slide(canvas):
+        scanned("")(canvas)
+        canvas.drawString(50, 400, "Core hours are 10 to 4")
+
+    assert (text_of(pdf(blank, slide, blank), findings=(found := Findings())), found.warnings) == (
+        "Core hours are 10 to 4",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("markdown", "text"),
+    [
+        (
+            "Name it <template>.docx, or List<String>.\n\nNext.",
+            "Name it <template>.docx, or List<String>.\n\nNext.",
+        ),
+        ("~~60~~ 30 days, 2<sup>10</sup>", "30 days, 2^10"),
+        ("4. four\n5. five", "4. four\n\n5. five"),
+        ("Free.[^1]\n\n[^1]: Mostly.", "Free.[^1]\n\n[^1]: Mostly."),
+        ("<table><tr><td rowspan=2>EU<td>Paris<tr><td>Rome</table>", "EU | Paris\n| Rome"),
+    ],
+)
+def test_markup_neither_loses_words_nor_joins_numbers(markdown, text):
+    assert text_of(markdown, "a.md") == text
+
+
+def test_word_keeps_clause_numbers_and_powers():
+    document = docx.Document()
+    document.add_paragraph("Terms", "List Number")
+    document.add_paragraph("Up to 10", "List Number").add_run("6").font.superscript = True
+    assert text_of(saved(document)) == "1. Terms\n\n2. Up to 10^6"
+
+
 def stamped_scan(canvas):
     scanned("The real text.")(canvas)
-    canvas.drawString(50, 20, "Scanned with an app")
+    canvas.drawString(50, 820, "Envelope ID: 5D1E8B2F-4A7C-4E0B-9C3D-7F3A9C5B2E10, signed and sealed")
 
 
 def garbled():
@@ -213,6 +306,10 @@ UNREADABLE = {
     "an Office password": (lambda: b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "password"),
     "an old format": (lambda: b"\xd0\xcf\x11\xe0" + bytes(500), "old Office"),
     "half a PDF": (lambda: pdf(["Words."])[:700], "damaged"),
+    "a hole in a PDF": (
+        lambda: re.sub(rb"(?s)(stream\n.{20}).{9}", rb"\1" + b"!" * 9, pdf(["Some words."])),
+        "damaged",
+    ),
     "half a DOCX": (lambda: saved(docx.Document())[:9000], "damaged"),
     "noise": (lambda: bytes(range(256)) * 9, "damaged"),
     "a picture": (lambda: b"\x89PNG\r\n", "picture"),

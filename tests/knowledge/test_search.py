@@ -23,6 +23,8 @@ FOUND_BY = {
     "환불": "고객은 환불을 받을 수 있습니다.",
     "RUNNING": "She runs the Zürich branch.",
     "zurich": "She runs the Zürich branch.",
+    "resumes": "Send résumés by e-mail.",
+    "email": "Send résumés by e-mail.",
     "company": "The company's cars are grey.",
     "\uff36\uff30\uff2e": "请先连接VPN再登录。",
 }
@@ -203,6 +205,18 @@ def test_a_document_that_was_under_way_for_the_old_model_gets_the_new_ones_vecto
     assert hybrid.settled(document)["status"] == "ready"
     eventually(lambda: hybrid.index["status"] == "ready")
     assert hybrid.found("railway") == [TRAVEL]
+
+
+def test_a_retry_searches_with_the_model_that_the_base_has_now(api, hybrid, embedder, newer):
+    hybrid.add()
+    api.define({"find": {"type": "retrieve", "knowledge": "handbook", "query": "railway", "top_k": 1}})
+    embedder.default = Answer({}, 400)
+    failed = api.flow()
+
+    api.patch(hybrid.path, {"embedding_model": "newer"})
+    eventually(lambda: hybrid.index["answers"] == "newer")
+
+    assert TRAVEL in api.steer(failed, "retry")["output"]["results"][0]["text"]
 
 
 def test_indexing_that_failed_says_so_and_goes_on_when_asked(api, base, embedder):

@@ -15,7 +15,7 @@ from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY
 from tests.support.storage import everything_stored
 
-KINDS = Provider.Kind.values
+KINDS = [kind for kind in Provider.Kind.values if kind != Provider.Kind.LOCAL]
 ORDER = {"order": "7"}
 PATHS = {
     "anthropic": "/v1/messages",

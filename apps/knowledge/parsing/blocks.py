@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 #: Ligatures, and the radicals that PDFs often hold in place of the Chinese characters that look the same.
 _LOOK_ALIKES = re.compile("[\ufb00-\ufb06\u2f00-\u2fd5]")
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffe\uffff\ud800-\udfff]")
+_NUMBER = re.compile(r"[\W_]*\d[\d\W]*")
 _SPACES = re.compile(r"[^\S\n]+")
 
 
@@ -58,15 +59,31 @@ def line_of(cells: Sequence[str]) -> str:
 
 
 def table(rows: Iterable[Sequence[str]]) -> Iterator[Block]:
-    """Its header is its first row with several cells, unless the next shows that to be a title."""
-    columns, width, below = "", 0, 0
+    """Its header is its first row with several cells, unless a later row of labels shows otherwise."""
+    columns, width, widest, below, has_numbers, follows_gap = "", 0, 0, 0, False, False
     for cells in rows:
         if not (line := line_of(cells)):
+            follows_gap = True
             continue
-        filled = sum(bool(cell.strip()) for cell in cells)
-        if filled > 1 and (not columns or (below < 3 and filled >= 2 * width)):
-            columns, width, below = line, filled, 0
+        filled = [cell for cell in cells if cell.strip()]
+        are_labels = len(filled) > 1 and not any(_NUMBER.fullmatch(cell.strip()) for cell in filled)
+        # What came before was a title, or another table.
+        is_wider = len(filled) > widest and below < 20 and (are_labels or len(filled) >= 2 * width)
+        is_another = follows_gap and are_labels and (has_numbers or len(filled) != width)
+        was_dated = (
+            not below
+            and are_labels
+            and len(filled) >= width
+            and any(map(_NUMBER.fullmatch, columns.split("|")))
+        )
+        if len(filled) > 1 and (not columns or is_wider or is_another or was_dated):
+            # A header may have a row of groups above it, in merged cells.
+            groups = (
+                columns if "| |" in columns and "\n" not in columns and not (below or follows_gap) else ""
+            )
+            columns, width, below, has_numbers = f"{groups}\n{line}".strip(), len(filled), 0, False
             yield Block(line, is_row=True)
         else:
-            below += 1
+            below, has_numbers = below + 1, has_numbers or not are_labels
             yield Block(line, is_row=True, columns=columns)
+        widest, follows_gap = max(widest, len(filled)), follows_gap and len(filled) == 1

@@ -4,7 +4,7 @@ import codecs
 import re
 from contextlib import suppress
 
-from apps.knowledge.parsing.blocks import Unreadable
+from apps.knowledge.parsing.blocks import Findings, Unreadable
 
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -16,6 +16,7 @@ _MARKS = [
 _COMMON = [
     *(f"cp125{number}" for number in range(8)),
     *("gb18030", "big5", "cp932", "euc-jp", "cp949", "cp874", "koi8-r", "iso-8859-2", "mac-roman"),
+    *("cp850", "cp866"),
 ]
 #: Browsers read these names as the larger encodings that took their place.
 _SUCCESSORS = {
@@ -32,9 +33,9 @@ _COLOURS = re.compile("\x1b\\[[0-9;]*m")
 _STRAY = re.compile("[\udc80-\udcff]")
 
 
-def text_in(data: bytes, declared: str = "") -> str:
+def text_in(data: bytes, declared: str, findings: Findings) -> str:
     """`declared` is the encoding that a server gave for it."""
-    text = _COLOURS.sub("", _decoded(data, declared).lstrip("\ufeff").rstrip("\x00\x1a"))
+    text = _COLOURS.sub("", _decoded(data, declared, findings).lstrip("\ufeff").rstrip("\x00\x1a"))
     if len(_CONTROL.findall(text)) > max(1, len(text) // 50):
         raise Unreadable(
             "The file is damaged, or of no supported type: PDF, DOCX, XLSX, CSV, HTML, Markdown or text."
@@ -42,7 +43,7 @@ def text_in(data: bytes, declared: str = "") -> str:
     return re.sub("\r\n?|[\x85\u2028]", "\n", text.replace("\x00", ""))
 
 
-def _decoded(data: bytes, declared: str) -> str:
+def _decoded(data: bytes, declared: str, findings: Findings) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return data.decode(encoding, "replace")
@@ -60,7 +61,15 @@ def _decoded(data: bytes, declared: str) -> str:
     with suppress(LookupError, UnicodeError):
         if not (name := codecs.lookup(declared).name).startswith("utf"):
             return data.decode(_SUCCESSORS.get(name, name))
-    return _guessed(data)
+    lines = [(line, _STRAY.search(line.decode("utf-8", "surrogateescape"))) for line in data.splitlines(True)]
+    others = [line for line, is_other in lines if is_other]
+    encoding = _guessed(b"".join(others))
+    findings.warnings.append(f"It does not say its encoding, and was read as {encoding}. Check its text.")
+    # Two files may have been joined. Other encodings only seldom pass for UTF-8.
+    is_mixed = len(others) < 0.7 * sum(not line.isascii() for line, _ in lines)
+    return "".join(
+        line.decode(encoding if is_other or not is_mixed else "utf-8", "replace") for line, is_other in lines
+    )
 
 
 def _unmarked_utf16(data: bytes) -> str:
@@ -78,9 +87,7 @@ def _guessed(data: bytes) -> str:
     letters = {one.lower() for one in set(western) if not one.isascii() and one not in _WESTERN_SIGNS}
     is_sparse = not re.search("[^\x00-\x7f]{4}", western)
     if is_sparse and any(letters <= set(alphabet) for alphabet in _WESTERN_ALPHABETS):
-        return western
+        return "Windows-1252"
     import chardet
 
-    telling = b"\n".join(line for line in data.splitlines() if not line.isascii())
-    encoding = chardet.detect(telling, include_encodings=_COMMON, prefer_superset=True)["encoding"]
-    return data.decode(encoding or "cp1252", "replace")
+    return chardet.detect(data, include_encodings=_COMMON, prefer_superset=True)["encoding"] or "Windows-1252"

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from functools import partial
 from io import StringIO
 
 from apps.knowledge.parsing.blocks import Block, table
@@ -19,7 +20,14 @@ csv.field_size_limit(2**31 - 1)
 def read(text: str) -> Iterator[Block]:
     hint = _EXCELS_HINT.match(text)
     delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda one: _agreement(text, one))
-    return table(csv.reader(StringIO(text[hint.end() if hint else 0 :]), delimiter=delimiter))
+    body = text[hint.end() if hint else 0 :]
+    rows_in = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    try:
+        deque(rows_in(StringIO(body), strict=True), maxlen=0)
+    except csv.Error:
+        # A stray quote would swallow the rows after it.
+        return table(next(rows_in([line]), []) for line in body.split("\n"))
+    return table(rows_in(StringIO(body)))
 
 
 def is_a_table(text: str) -> bool:

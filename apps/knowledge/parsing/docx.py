@@ -3,38 +3,35 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
-from xml.etree.ElementTree import Element, fromstring
+from itertools import islice
+from xml.etree.ElementTree import Element
 
 from apps.knowledge.parsing.blocks import Block, Findings, line_of, table
+from apps.knowledge.parsing.numbering import Numbering
+from apps.knowledge.parsing.word_xml import number_at, parts_of, value_at
 
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "instrText", "rt"}
+_IN_EQUATIONS = {"num": "", "den": "/", "sup": "^", "sub": "_"}
 _SIGNS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
-    archive = zipfile.ZipFile(BytesIO(data))
-
-    def parts(pattern: str) -> Iterator[Element]:
-        for name in sorted(archive.namelist()):
-            if re.fullmatch(rf"word/{pattern}\d*\.xml", name):
-                yield _without_namespaces(fromstring(archive.read(name)))  # noqa: S314
-
-    reader = _Reader(next(parts("styles"), Element("styles")))
-    yield from reader.blocks(next(parts("document")))
+    parts = partial(parts_of, zipfile.ZipFile(BytesIO(data)))
+    reader = _Reader(*(next(parts(name), Element(name)) for name in ("styles", "numbering")))
+    has_text = False
+    for block in reader.blocks(next(parts("document"))):
+        has_text |= bool(block.text.strip())
+        yield block
+    if not has_text:
+        # A header over a pasted scan is no document.
+        return
     for title, pattern in {"Notes": "(foot|end)notes", "Headers and footers": "(head|foot)er"}.items():
         texts = dict.fromkeys(block.text.strip() for part in parts(pattern) for block in reader.blocks(part))
         if kept := [text for text in texts if re.search(r"[^\W\d]", text)]:
             yield Block(title, level=0)
             yield from map(Block, kept)
-
-
-def _without_namespaces(root: Element) -> Element:
-    """The strict and the transitional format differ only in those."""
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
-    return root
 
 
 def _children(element: Element) -> list[Element]:
@@ -44,11 +41,8 @@ def _children(element: Element) -> list[Element]:
 
 
 def _is_hidden(element: Element) -> bool:
-    return element.tag == "r" and _value(element, "rPr/vanish", "0") in ("", "1", "true", "on")
-
-
-def _value(element: Element, path: str, absent: str = "") -> str:
-    return absent if (found := element.find(path)) is None else found.get("val", "")
+    marks = ("vanish", "strike", "dstrike") if element.tag == "r" else ()
+    return any(value_at(element, f"rPr/{mark}", "0") in ("", "1", "true", "on") for mark in marks)
 
 
 def _nearest(element: Element, tag: str) -> Iterator[Element]:
@@ -58,52 +52,65 @@ def _nearest(element: Element, tag: str) -> Iterator[Element]:
 
 
 class _Reader:
-    def __init__(self, styles: Element) -> None:
+    def __init__(self, styles: Element, numbering: Element) -> None:
         self._styles = {style.get("styleId", ""): style for style in styles.iter("style")}
+        self._numbering = Numbering(numbering)
 
     def blocks(self, element: Element) -> Iterator[Block]:
         for child in _children(element):
             if child.tag == "p":
                 boxes: list[Element] = []
-                text, level = "".join(self._words(child, boxes)), self._level(child)
-                is_item = level is None and child.find("pPr/numPr") is not None and bool(text.strip())
-                yield Block("- " * is_item + text, level=level)
+                label, text = self._label(child), self._words(child, boxes)
+                yield Block(label + text if text.strip() else "", level=self._level(child))
                 for box in boxes:
                     yield from self.blocks(box)
-            elif child.tag == "tbl":
+            # A table of one cell is only a frame.
+            elif child.tag == "tbl" and len(list(islice(_nearest(child, "tc"), 2))) > 1:
                 yield from table(list(self._cells(row)) for row in _nearest(child, "tr"))
             else:
                 yield from self.blocks(child)
 
     def _cells(self, row: Element) -> Iterator[str]:
+        yield from [""] * min(number_at(row, "trPr/gridBefore", 0), 64)
         for cell in _nearest(row, "tc"):
             texts = (f"[{one.text}]" if one.is_row else line_of([one.text]) for one in self.blocks(cell))
             yield " ".join(filter(None, texts))
-            span = _value(cell, "tcPr/gridSpan")
-            yield from [""] * (min(int(span), 64) - 1 if span.isdecimal() else 0)
+            yield from [""] * (min(number_at(cell, "tcPr/gridSpan", 1), 64) - 1)
 
-    def _words(self, element: Element, boxes: list[Element]) -> Iterator[str]:
-        for child in _children(element):
-            if child.tag == "txbxContent":
-                boxes.append(child)
-            elif child.tag == "t":
-                yield child.text or ""
-            elif child.tag in _SIGNS:
-                yield _SIGNS[child.tag]
-            else:
-                yield from self._words(child, boxes)
+    def _words(self, element: Element, boxes: list[Element]) -> str:
+        if element.tag == "txbxContent":
+            boxes.append(element)
+            return ""
+        if element.tag == "t" or element.tag in _SIGNS:
+            return _SIGNS.get(element.tag) or element.text or ""
+        text = "".join(self._words(child, boxes) for child in _children(element))
+        # Or 10 to the 6th would read as 106, and a twelfth as 112.
+        if element.tag == "r" and value_at(element, "rPr/vertAlign") == "superscript":
+            return "^" * bool(re.fullmatch(r"\W?\d+", text)) + text
+        if element.tag in _IN_EQUATIONS and text:
+            return _IN_EQUATIONS[element.tag] + (text if text.isalnum() else f"({text})")
+        return text
+
+    def _label(self, paragraph: Element) -> str:
+        found = (one.find("pPr/numPr") for one in self._with_styles(paragraph))
+        marks = [mark for mark in found if mark is not None]
+        list_id = next(filter(None, (value_at(mark, "numId") for mark in marks)), "")
+        return self._numbering.next_label(list_id, number_at(marks[0], "ilvl", 0)) if marks else ""
 
     def _level(self, paragraph: Element) -> int | None:
-        """A style's id depends on the writer's language. Its name does not."""
-        holder, style_id = paragraph, _value(paragraph, "pPr/pStyle")
-        for _ in range(10):
-            if (outline := _value(holder, "pPr/outlineLvl")).isdecimal():
-                return int(outline) + 1 if int(outline) < 9 else None
-            style = self._styles.get(style_id)
-            name = style_id if style is None else _value(style, "name")
+        for holder in self._with_styles(paragraph):
+            if (outline := number_at(holder, "pPr/outlineLvl", -1)) >= 0:
+                return outline + 1 if outline < 9 else None
+            # A style's id depends on the writer's language. Its name does not.
+            name = value_at(holder, "name") or value_at(holder, "pPr/pStyle")
             if named := re.fullmatch(r"title|heading ?([1-9])", name, re.IGNORECASE):
                 return int(named[1] or 0)
-            if style is None:
-                break
-            holder, style_id = style, _value(style, "basedOn")
         return None
+
+    def _with_styles(self, paragraph: Element) -> list[Element]:
+        """It, its style, and those that this is based on."""
+        chain, style_id = [paragraph], value_at(paragraph, "pPr/pStyle")
+        while (style := self._styles.get(style_id)) is not None and style not in chain:
+            chain.append(style)
+            style_id = value_at(style, "basedOn")
+        return chain

@@ -36,9 +36,13 @@ def blocks_in(data: bytes, name: str, content_type: str, findings: Findings) -> 
         # Each reader's library takes a while to load.
         yield from import_module(f"{__package__}.{binary}").read(data, findings)
         return
-    text = text_in(data, parameters.partition("charset=")[2].strip(' "'))
+    text = text_in(data, parameters.partition("charset=")[2].strip(' "'), findings)
     if not text.strip():
         raise Unreadable("The file is empty. Check that it was saved, and upload it again.")
+    if re.search(r"(?mi)^content-type: multipart/", text[:2000]) and re.search(
+        r"(?mi)^mime-version:", text[:2000]
+    ):
+        raise Unreadable("This is a mail or a web archive, which is not supported. Save it as HTML or PDF.")
     findings.format = _text_format(text, named)
     if named in ("pdf", "docx", "xlsx"):
         findings.warnings.append(

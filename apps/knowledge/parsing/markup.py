@@ -2,16 +2,43 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from apps.knowledge.parsing.blocks import Block, line_of, table
 
-_UNSEEN = {"head", "script", "style", "noscript", "template", "svg", "nav", "iframe", "select", "-comment"}
-_INLINE = {
-    *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "code", "data", "del", "dfn", "em", "font", "i", "ins"),
-    *("kbd", "label", "mark", "q", "s", "samp", "small", "span", "strong", "sub", "sup", "time", "tt", "u"),
-    *("var", "wbr", "ruby", "nobr"),
+_UNSEEN = {
+    *("head", "script", "style", "noscript", "template", "svg", "nav", "iframe", "select", "-comment"),
+    *("del", "s", "strike", "rt", "rp"),
+}
+_BLOCKS = {
+    *("address", "article", "aside", "blockquote", "button", "caption", "center", "dd", "details", "dialog"),
+    *("div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header", "hgroup", "hr"),
+    *("legend", "li", "main", "menu", "ol", "p", "section", "summary", "table", "tbody", "td", "tfoot"),
+    *("th", "thead", "tr", "ul", "textarea"),
+}
+#: In Markdown, any other tag is more likely a placeholder, such as <token>.
+_MARKUP = {
+    *(_BLOCKS - {"address", "textarea"}),
+    *("a", "abbr", "b", "br", "code", "col", "colgroup", "del", "em", "font", "h1", "h2", "h3", "h4", "h5"),
+    *(
+        "h6",
+        "i",
+        "img",
+        "ins",
+        "kbd",
+        "mark",
+        "picture",
+        "pre",
+        "s",
+        "small",
+        "span",
+        "strong",
+        "sub",
+        "sup",
+        "u",
+    ),
 }
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?)\n(?:---|\.\.\.)\n", re.DOTALL)
@@ -22,7 +49,21 @@ def html_of(markdown: str) -> str:
 
     # Its closing dashes would make a heading of it.
     text = _FRONT_MATTER.sub(r"~~~~~\n\1\n~~~~~\n", markdown)
-    return str(MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"]).render(text))
+    # A footnote would pass for the definition of a link.
+    text = re.sub(r"(?m)^(?=\[\^[^\]\n]+\]:)", r"\\", text)
+    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    for rule in ("html_inline", "html_block"):
+        parser.add_render_rule(rule, lambda _, tokens, at, *__: _without_placeholders(tokens[at].content))
+    return str(parser.render(text))
+
+
+def _without_placeholders(html: str) -> str:
+    def escaped(tag: re.Match[str]) -> str:
+        name = tag[1].lower()
+        is_markup = name in _MARKUP or (name in _UNSEEN and f"<{name}" in html and f"</{name}" in html)
+        return tag[0] if is_markup else f"&lt;{tag[0][1:]}"
+
+    return re.sub(r"</?([A-Za-z][\w:-]*)", escaped, html)
 
 
 def read(html: str) -> Iterator[Block]:
@@ -41,7 +82,9 @@ def read(html: str) -> Iterator[Block]:
 def _shown(node: LexborNode) -> Iterator[LexborNode]:
     for child in node.iter(include_text=True):
         attributes = child.attributes if child.is_element_node else {}
-        is_hidden = "hidden" in attributes or _HIDDEN.search(attributes.get("style") or "")
+        is_hidden = attributes.get("hidden", "until-found") != "until-found" or _HIDDEN.search(
+            attributes.get("style") or ""
+        )
         if child.tag not in _UNSEEN and not is_hidden:
             yield child
 
@@ -68,19 +111,34 @@ def _parts(node: LexborNode) -> Iterator[str | Block]:
             yield re.sub(r"\s+", " ", child.text_content or "")
         elif tag in ("br", "img"):
             yield "\n" if tag == "br" else f" {child.attributes.get('alt') or ''} "
-        elif tag in _INLINE:
-            yield from _parts(child)
+        elif tag == "sup":
+            # Or 10 to the 6th would read as 106.
+            yield "^" * bool(re.match(r"\W?\d+$", text := _flat(child))) + text
         elif tag == "pre":
             yield Block(child.text())
         elif re.fullmatch("h[1-6]", tag):
             yield Block(_flat(child), level=int(tag[1]))
-        elif tag == "table" and not child.css_first("h1, h2, h3"):
+        elif tag == "table" and (child.css_first("th") or not child.css_first("h1, h2, h3")):
             yield from (Block(_flat(one)) for one in _shown(child) if one.tag == "caption")
-            yield from table(list(_cells(row)) for row in _rows(child))
-        else:
+            yield from table(_grid(child))
+        elif tag == "ol":
+            yield from _numbered(child)
+        elif tag in _BLOCKS:
             # An empty block still ends the words before it.
             yield Block("")
             yield from _blocks(child)
+        else:
+            yield from _parts(child)
+
+
+def _numbered(items: LexborNode) -> Iterator[Block]:
+    number = _count(items, "start")
+    for item in _shown(items):
+        label = f"{number}. " * (item.tag == "li")
+        number += bool(label)
+        for block in _blocks(item):
+            yield replace(block, text=label + block.text.strip())
+            label = ""
 
 
 def _rows(node: LexborNode) -> Iterator[LexborNode]:
@@ -89,10 +147,23 @@ def _rows(node: LexborNode) -> Iterator[LexborNode]:
             yield from [child] if child.tag == "tr" else _rows(child)
 
 
-def _cells(row: LexborNode) -> Iterator[str]:
-    for cell in (one for one in _shown(row) if one.tag in ("td", "th")):
-        span = (cell.attributes.get("colspan") or "").strip()
-        yield from [_flat(cell), *[""] * (min(int(span[:3]), 64) - 1 if span.isdecimal() else 0)]
+def _grid(node: LexborNode) -> Iterator[list[str]]:
+    """A merged cell's text is in its first place, and its others are empty."""
+    free_from: dict[int, int] = {}
+    for number, row in enumerate(_rows(node)):
+        cells: list[str] = []
+        for cell in (one for one in _shown(row) if one.tag in ("td", "th")):
+            while free_from.get(len(cells), 0) > number:
+                cells.append("")
+            for text in [_flat(cell), *[""] * (min(_count(cell, "colspan"), 64) - 1)]:
+                free_from[len(cells)] = number + _count(cell, "rowspan")
+                cells.append(text)
+        yield cells
+
+
+def _count(node: LexborNode, attribute: str) -> int:
+    given = (node.attributes.get(attribute) or "").strip()
+    return int(given[:9]) if given.isdecimal() else 1
 
 
 def _flat(node: LexborNode) -> str:

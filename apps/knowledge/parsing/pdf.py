@@ -1,58 +1,46 @@
-"""PDFs, page by page, in the order in which their text was drawn. That follows the columns."""
+"""PDFs, page by page. A page with no text that can be read goes to OCR, or is reported."""
 
-import math
+import base64
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
-from ctypes import c_double
-from dataclasses import dataclass
-from itertools import pairwise
+from contextlib import closing
 from typing import Any
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from apps.knowledge.parsing import ocr
+from apps.knowledge.parsing import layout, ocr
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, damaged, protected
+from apps.knowledge.parsing.text_layer import TextLayer
 
-#: PDFium's marks for a hyphen at the end of a line.
-_HYPHEN = re.compile("(\\w*)[\x02\ufffe]\\s*(\\w*)")
-_MEANINGLESS = re.compile("[\x00\x01\x03-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
-_UNSPACED_BREAK = re.compile("(?<=[\u2e80-\u9fff\uff00-\uffef])\n(?=[\u2e80-\u9fff\uff00-\uffef])")
-#: A scanner's stamp or a page number is no text.
-_FEW_CHARACTERS = 60
-
-
-@dataclass(frozen=True)
-class _Line:
-    text: str
-    size: float
-    baseline: float
+_STREAM = re.compile(rb">>\s*stream\r?\n")
+_DEFLATED = re.compile(rb"/Filter\s*\[?\s*(/ASCII85Decode\s*)?/FlateDecode")
+#: Between a scan's margins, so few characters are only a stamp.
+_FEW_CHARACTERS = 12
+_SAMPLED_PAGES = 12
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
     document = _opened(data)
-    findings.pages = len(document)
-    sizes: Counter[float] = Counter()
+    findings.pages, body_size = len(document), _body_size(document)
     unread: dict[int, str] = {}
     recognised, with_text = [], 0
     for number in range(1, findings.pages + 1):
-        page = document[number - 1]
-        lines, is_garbled = _lines(page)
-        if is_garbled or _is_a_scan(page, lines):
-            blocks = list(ocr.read(page, number)) if ocr.is_installed() else []
-            recognised += [number] * bool(blocks)
-            if not blocks:
-                unread[number] = "garbled" if is_garbled else "scan"
-        else:
-            for line in lines:
-                sizes[line.size] += len(line.text)
-            blocks = list(_paragraphs(lines, max(sizes, key=sizes.__getitem__, default=0), number))
-        with_text += bool(blocks)
-        yield from blocks
-        if unread.get(number) == "scan":
-            yield from (Block(line.text, number) for line in lines)
-        page.close()
+        with closing(document[number - 1]) as page:
+            layer = TextLayer(page)
+            fault = "garbled" if layer.is_garbled() else "scan" if _is_a_scan(page, layer) else ""
+            seen = list(ocr.read(page, number)) if fault and ocr.is_installed() else []
+        if seen:
+            recognised.append(number)
+        elif fault:
+            unread[number] = fault
+        with_text += bool(seen or (layer.lines and not fault))
+        yield from seen
+        if not seen and fault != "garbled":
+            yield from layout.paragraphs(layer.lines, body_size, number)
+            yield Block(" ".join(layer.slanted), number)
     if len(unread) > with_text:
         raise Unreadable(_why_unread(unread, findings.pages))
     findings.warnings += [_why_unread(unread, findings.pages)] if unread else []
@@ -60,75 +48,58 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
 
 
 def _opened(data: bytes) -> Any:
-    # PDFium would quietly read what there is.
-    if b"%%EOF" not in data[-65536:]:
-        raise damaged("PDF")
     try:
-        return pdfium.PdfDocument(data)
+        document = pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:
         is_locked = error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
         raise protected("PDF") if is_locked else damaged("PDF") from None
+    # PDFium would quietly read what there is. One that only forbids printing is encrypted too.
+    is_plain = raw.FPDF_GetSecurityHandlerRevision(document) < 0
+    if b"%%EOF" not in data.rstrip(b"\x00 \r\n")[-65536:] or (is_plain and _has_a_broken_stream(data)):
+        raise damaged("PDF")
+    return document
 
 
-def _lines(page: Any) -> tuple[list[_Line], bool]:
-    """Also whether its fonts do not say which letters they draw."""
-    layer = page.get_textpage()
-    codes = (raw.FPDFText_GetUnicode(layer, index) for index in range(layer.count_chars()))
-    text = "".join(chr(code) if code < 0x110000 else "\ufffd" for code in codes)
-    lines, x, y, matrix = [], c_double(), c_double(), raw.FS_MATRIX()
-    for found in re.finditer(r"\S[^\r\n\x02\ufffe]*[\x02\ufffe]?", text):
-        raw.FPDFText_GetCharOrigin(layer, found.start(), x, y)
-        sizes = []
-        # The smaller of its two ends, so that a large first letter makes no heading.
-        for index in (found.start(), found.start() + len(found[0].rstrip()) - 1):
-            raw.FPDFText_GetMatrix(layer, index, matrix)
-            sizes.append(raw.FPDFText_GetFontSize(layer, index) * math.hypot(matrix.c, matrix.d))
-        words = found[0].encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
-        lines.append(_Line(words, round(min(sizes), 1), y.value))
-    drawn = [found.start() for found in re.finditer(r"\S", text)]
-    sample = drawn[:: len(drawn) // 200 + 1]
-    lost = sum(
-        bool(_MEANINGLESS.match(text[index])) or raw.FPDFText_HasUnicodeMapError(layer, index) == 1
-        for index in sample
-    )
-    return lines, lost > 0.3 * len(sample)
+def _has_a_broken_stream(data: bytes) -> bool:
+    """Pictures and fonts aside."""
+    position = 0
+    while (found := _STREAM.search(data, position)) and (end := data.find(b"endstream", found.end())) >= 0:
+        about = data[max(position, found.start() - 2000) : found.start()].rpartition(b" obj")[2]
+        position, body = end, data[found.end() : end]
+        if not (filters := _DEFLATED.search(about)) or re.search(
+            rb"/Subtype\s*/Image|/Length1|/EmbeddedFile", about
+        ):
+            continue
+        try:
+            rest = base64.a85decode(body.strip(), adobe=True) if filters[1] else body.strip(b"\r\n") and body
+            inflater = zlib.decompressobj()
+            while rest and not inflater.eof:
+                inflater.decompress(rest, 1 << 20)
+                rest = inflater.unconsumed_tail
+        except (zlib.error, ValueError):
+            return True
+    return False
 
 
-def _is_a_scan(page: Any, lines: list[_Line]) -> bool:
-    if sum(len(line.text) for line in lines) >= _FEW_CHARACTERS:
+def _body_size(document: Any) -> float:
+    sizes: Counter[float] = Counter()
+    for index in range(0, len(document), len(document) // _SAMPLED_PAGES + 1):
+        with closing(document[index]) as page:
+            for line in TextLayer(page).lines:
+                sizes[line.size] += len(line.text)
+    return max(sizes, key=sizes.__getitem__, default=0)
+
+
+def _is_a_scan(page: Any, layer: TextLayer) -> bool:
+    if layer.inner_length >= _FEW_CHARACTERS:
         return False
-    if not lines:
+    if not layer.lines:
         # Letters may also have been drawn as shapes.
-        return next(page.get_objects(), None) is not None
+        pixels = page.render(scale=500 / max(page.get_size()), grayscale=True).to_numpy()
+        return bool(pixels[2:-2, 2:-2].std() > 0)
     boxes = (picture.get_bounds() for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
     return bool(covered > 0.5 * page.get_width() * page.get_height())
-
-
-def _paragraphs(lines: list[_Line], body_size: float, page: int) -> Iterator[Block]:
-    drops = [round(above.baseline - line.baseline) for above, line in pairwise(lines)]
-    usual = max(Counter(drop for drop in drops if drop > 0).most_common(1) or [(0, 0)])[0]
-    groups = [lines[:1]] if lines else []
-    for line, drop in zip(lines[1:], drops, strict=True):
-        above = groups[-1][-1]
-        is_apart = drop > max(usual, 1.2 * line.size) * 1.25 or (
-            drop < 0 and above.text.rstrip().endswith(".")
-        )
-        is_other_type = max(line.size, above.size) > 1.1 * body_size and abs(line.size - above.size) > 0.5
-        if (is_apart or is_other_type) and not _HYPHEN.match(above.text[-1]):
-            groups.append([])
-        groups[-1].append(line)
-    whole = " ".join(line.text for line in lines)
-    for group in groups:
-        text = _HYPHEN.sub(lambda found: _rejoined(found, whole), "\n".join(line.text for line in group))
-        is_heading = group[0].size > 1.1 * body_size and len(group) <= 3 and re.search(r"[^\W\d]", text)
-        yield Block(_UNSPACED_BREAK.sub("", text), page, level=-group[0].size if is_heading else None)
-
-
-def _rejoined(found: re.Match[str], page: str) -> str:
-    hyphenated = f"{found[1]}-{found[2]}"
-    is_compound = hyphenated in page or found[1].lower() in ("self", "well", "non", "cross")
-    return hyphenated if is_compound or not found[2][:1].islower() else found[1] + found[2]
 
 
 def _why_unread(unread: dict[int, str], pages: int) -> str:

@@ -3,13 +3,17 @@
 import re
 import warnings
 from collections.abc import Iterator
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from io import BytesIO
 from typing import Any
 
 from openpyxl import load_workbook
+from openpyxl.utils.escape import unescape
 
 from apps.knowledge.parsing.blocks import Block, Findings, table
+
+#: In a number's format, what is shown as it is: a currency or a unit.
+_LITERAL = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|(R?[$€£¥₹₩])')
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
@@ -34,11 +38,14 @@ def _rows(sheet: Any, as_written: Any, findings: Findings) -> Iterator[list[str]
     as_written.reset_dimensions()
     unworked = 0
     for cells, written in zip(sheet.iter_rows(), as_written.iter_rows(), strict=True):
+        end = next((at for at in range(len(written), 0, -1) if written[at - 1].value is not None), 0)
         unworked += sum(
             other.data_type == "f" and cell.value is None and cell.data_type != "str"
-            for cell, other in zip(cells, written, strict=True)
+            for cell, other in zip(cells[:end], written, strict=False)
         )
-        yield [_shown(cell.value, cell.number_format or "") for cell in cells]
+        yield [
+            "" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in cells[:end]
+        ]
     if unworked:
         findings.warnings.append(
             f"Formulas with no saved result are left out: {unworked} in {sheet.title!r}. "
@@ -51,11 +58,23 @@ def _shown(value: Any, number_format: str) -> str:
         return str(value).upper()
     if isinstance(value, datetime):
         return str(value.date() if value.time() == time() else value.replace(microsecond=0))
+    if isinstance(value, timedelta):
+        hours, seconds = divmod(round(value.total_seconds()), 3600)
+        return f"{hours}:{seconds // 60:02}:{seconds % 60:02}".removesuffix(":00" * (not seconds % 60))
     if not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    if "%" in re.sub(r'"[^"]*"|\\.', "", number_format):
+        return str(unescape(str(value)))
+    # Without its colours, its padding and what it has for negative numbers.
+    pattern = re.sub(r"\[(?!\$)[^\]]*\]|[_*].", "", number_format).partition(";")[0]
+    digits = _LITERAL.sub(lambda found: " " * len(found[0]), pattern)
+    if "%" in digits:
         return f"{value * 100:.12g}%"
-    if re.fullmatch("00+", number_format):
-        return f"{value:0{len(number_format)}.0f}"
-    currency = re.search("[$€£¥₹₩]", re.sub(r"\[\$([^\]-]*)[^\]]*\]", r"\1", number_format))
-    return (currency[0] if currency else "") + (str(value) if isinstance(value, int) else f"{value:.15g}")
+    if re.fullmatch("00+", pattern):
+        return f"{value:0{len(pattern)}.0f}"
+    first = found.start() if (found := re.search("[0#?]", digits)) else 0
+    before, after = (
+        "".join("".join(parts) for parts in _LITERAL.findall(side))
+        for side in (pattern[:first], pattern[first:])
+    )
+    number = str(value) if isinstance(value, int) else f"{value:.15g}"
+    # Commas after the digits show thousands, whose unit would be wrong for the whole number.
+    return number if re.search(r"[0#],+(?![0#,])", digits) else f"{before}{number} {after.strip(' -()')}"

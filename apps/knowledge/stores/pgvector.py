@@ -47,6 +47,9 @@ class PgVector:
     @transaction.atomic
     def nearest(self, vector: Sequence[float], count: int) -> list[int]:
         _execute(f"SET LOCAL hnsw.ef_search = {min(2 * count, 1000):d}")
+        if _execute("SELECT extversion !~ '^0[.]7[.]' FROM pg_extension WHERE extname = 'vector'")[0]:
+            # Otherwise rows that are deleted, and not yet vacuumed, use up the search.
+            _execute("SET LOCAL hnsw.iterative_scan = relaxed_order")
         order = "ORDER BY vector <#> %s::halfvec LIMIT %s"
         return _execute(f"SELECT number FROM {self._table} {order}", _text(vector), count)
 
