@@ -18,6 +18,7 @@ from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
+from tests.support.schema import copy_into
 from tests.support.workspaces import Workspace
 
 confine_to_loopback()
@@ -33,6 +34,8 @@ def server(django_db_blocker):
         if settings.SOIT_DATABASE_URL:
             stack.enter_context(programs.postgres(settings.DATABASES["default"]["PORT"]))
             stack.callback(connection.close_pool)
+        else:
+            copy_into(settings.SOIT_DATA_DIR)
         schema.migrate()
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
         settings.SOIT_PUBLIC_URL = f"http://127.0.0.1:{listener.getsockname()[1]}"

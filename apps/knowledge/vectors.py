@@ -6,7 +6,6 @@ A vector that the store has no copy of is compared here. So a new store, or an e
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 from django.db.models import F, Q, QuerySet
 
 from apps.knowledge.models import POSITION_BITS, Edition, Index, State, Vector
@@ -17,6 +16,9 @@ _COPIED_AT_ONCE = 200
 
 
 def packed(vector: Sequence[float]) -> bytes:
+    # Imported late, since a base may never have a vector.
+    import numpy as np
+
     numbers = np.nan_to_num(np.asarray(vector, dtype=float))
     return bytes((numbers / (np.linalg.norm(numbers) or 1)).astype("<f4").tobytes())
 
@@ -85,6 +87,8 @@ def _cosines(rows: Sequence[tuple[int, bytes]], query: bytes) -> dict[int, float
 
 
 def _matrix(data: Sequence[bytes]) -> Any:
+    import numpy as np
+
     return np.frombuffer(b"".join(data), "<f4").reshape(len(data), -1)
 
 

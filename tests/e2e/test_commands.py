@@ -36,7 +36,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
 
 def test_the_demo_from_first_start_to_a_real_provider(instance, model):
     del instance.environment["SOIT_ADMIN_PASSWORD"]
-    server = instance.serve("--demo")
+    server = instance.serve("--demo", migrates=True)
     password = re.search(r"password (\S+)", instance.log)[1]
     assert instance.url in instance.log
     assert (instance.folder / "data" / "keys" / "encryption").stat().st_mode & 0o077 == 0

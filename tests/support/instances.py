@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.support import programs
+from tests.support import programs, schema
 from tests.support.api import Api
 from tests.support.network import eventually, free_port, is_listening
 
@@ -36,7 +36,12 @@ class Instance(ExitStack):
         options = {"env": self.environment | variables, "cwd": self.folder, "stdout": log, "stderr": log}
         return self.enter_context(programs.running([self.program, *arguments], **options))
 
-    def serve(self, *arguments):
+    def serve(self, *arguments, migrates=False):
+        """Unless it `migrates`, a new SQLite database has its tables already."""
+        data = self.folder / "data"
+        is_plain = self.program == SOIT and not self.environment.keys() & {"SOIT_DATABASE_URL", "SOIT_ENV"}
+        if is_plain and not (migrates or (data / "soit.sqlite3").exists()):
+            schema.copy_into(data)
         process = self.start("serve", "--port", self.port, *arguments)
         eventually(lambda: is_listening(self.port) or process.poll() is not None)
         assert process.poll() is None, self.log
