@@ -18,7 +18,7 @@ from apps.knowledge.models import Edition, KnowledgeBase
 from apps.ledger import rights, starting
 from apps.ledger.content import Contents
 from apps.ledger.models import Level
-from apps.observe.reading import show_run
+from apps.observe import totals
 from apps.tenancy.actors import Actor
 from apps.tenancy.collections import SectionViewSet
 from apps.tenancy.roles import Action
@@ -70,7 +70,7 @@ class KnowledgeBaseViewSet(SectionViewSet):
         if run.error:
             raise SoitError(Code(run.error_code), run.error_message, {**output["details"], "run_id": run.id})
         answer = {"run_id": run.id, "status": run.status, "waiting_on": run.waiting_on}
-        answer |= {"results": output.get("results"), "cost": show_run(self.actor, run).cost}
+        answer |= {"results": output.get("results"), "cost": totals.total(list(run.costs.all()))}
         return Response(shown.AnswerSerializer(answer).data, status=200 if run.has_ended else 202)
 
     @extend_schema(request=None, responses={202: KNOWLEDGE_BASES.serializer})

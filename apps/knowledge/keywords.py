@@ -56,7 +56,7 @@ def add(base: KnowledgeBase, entries: Sequence[Entry]) -> None:
         rows += [(key, chunk.number, min(count, chunk.length), chunk.length) for key, count in counts.items()]
     Chunk.objects.bulk_update([entry.chunk for entry in entries], ["keys", "length"])
     if rows:
-        _execute(f"INSERT INTO {_POSTINGS} (term, chunk, count, length) VALUES {_rows(rows)}")
+        _insert(f"INSERT INTO {_POSTINGS} (term, chunk, count, length) VALUES {{}}", rows)
     _count(base, [entry.chunk for entry in entries], 1)
 
 
@@ -119,10 +119,10 @@ def _count(base: KnowledgeBase, chunks: Sequence[Chunk], sign: int) -> Collectio
     changes = Counter(key for chunk in chunks for (key,) in struct.iter_unpack("<q", chunk.keys or b""))
     changes[_key(base, _CHUNKS)] = len(chunks)
     changes[_key(base, _WORDS)] = sum(chunk.length for chunk in chunks)
-    rows = _rows((key, sign * change) for key, change in changes.items())
-    _execute(
-        f"INSERT INTO {_TERMS} (term, total) VALUES {rows} "
-        f"ON CONFLICT (term) DO UPDATE SET total = {_TERMS}.total + excluded.total"
+    _insert(
+        f"INSERT INTO {_TERMS} (term, total) VALUES {{}} "
+        f"ON CONFLICT (term) DO UPDATE SET total = {_TERMS}.total + excluded.total",
+        [(key, sign * change) for key, change in changes.items()],
     )
     return changes
 
@@ -132,9 +132,15 @@ def _key(base: KnowledgeBase, term: str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def _rows(rows: Iterable[tuple[int, ...]]) -> str:
+def _insert(sql: str, rows: Sequence[tuple[int, ...]]) -> None:
     # In order, so that two writers lock rows alike.
-    return ",".join(map(str, sorted(rows)))
+    rows = sorted(rows)
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            # It would keep each long statement in its cache.
+            cursor.executemany(sql.format(f"({','.join(['%s'] * len(rows[0]))})"), rows)
+        else:
+            cursor.execute(sql.format(",".join(map(str, rows))))
 
 
 def _listed(numbers: Iterable[int]) -> str:
