@@ -1,5 +1,8 @@
 """How a holder lets go of a run: by parking it, or by closing its steps and ending it."""
 
+from django.db.models import Case, F, When
+from django.db.models.functions import Now
+
 from apps.core.errors import Code, SoitError
 from apps.ledger import children
 from apps.ledger.commits import Commit
@@ -72,7 +75,11 @@ def park(journal: Journal, suspension: Suspended) -> None:
 
 def halt(journal: Journal, status: str) -> None:
     if status == Status.PAUSED:
-        return park(journal, Suspended(Status.PAUSED, PAUSED_BY_A_PERSON))
+        commit = Commit(journal.run)
+        commit.park(Status.PAUSED, PAUSED_BY_A_PERSON)
+        # It may have been resumed meanwhile, and its holder may have cleared that mark.
+        commit.set(journal.run, due_at=Case(When(halt="", then=Now()), default=F("due_at")))
+        return commit.apply()
     return finish(journal, Outcome(error=reason_for(status)), Status(status))
 
 
