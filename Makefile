@@ -25,7 +25,7 @@ test: $(VENV)/dev.ok
 test-programs: $(VENV)/dev.ok identity-provider extras
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	@if command -v npm >/dev/null; then $(MAKE) --silent mcp-programs; fi
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
 	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
