@@ -12,13 +12,14 @@ def build() -> Any:
     http: Any = get_asgi_application()
 
     from apps.core.body_limit import limit_body
+    from apps.core.serving import observed
     from apps.gateway.doors import in_front_of
     from apps.observe.sockets import RunSocket, no_socket
 
     sockets: Any = [(r"^ws/runs/(?P<id>[^/]+)$", RunSocket.as_asgi()), ("", no_socket)]
     return ProtocolTypeRouter(
         {
-            "http": in_front_of(limit_body(http)),
+            "http": observed(in_front_of(limit_body(http))),
             "websocket": URLRouter([re_path(*route) for route in sockets]),
         }
     )

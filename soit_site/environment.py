@@ -1,5 +1,6 @@
 """Reads the SOIT_* variables, with an error that names the variable when one is wrong."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -12,8 +13,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.hosts import HostPattern
@@ -144,6 +145,25 @@ def public_keys(name: str) -> list[bytes]:
     raw = [key.public_bytes_raw() for key in keys if isinstance(key, Ed25519PublicKey)]
     if not raw or len(raw) < len(keys):
         raise ImproperlyConfigured(f"{name} must be a readable file of Ed25519 public keys in PEM.")
+    return raw
+
+
+def signing_keys(name: str, file: Path) -> list[bytes]:
+    """Raw Ed25519 private keys: those of a PEM file or text, or one derived from each random string."""
+    value = key(name, file)
+    if "-----BEGIN" not in value and not value.endswith(".pem") and not os.path.isfile(value):  # noqa: PTH113
+        return [hashlib.sha256(b"soit signing key " + one.encode()).digest() for one in split(value)]
+    try:
+        pem = value if "-----BEGIN" in value else Path(value).expanduser().read_text("utf-8-sig")
+        blocks = re.findall(r"-----BEGIN PRIVATE KEY-----.*?-----END PRIVATE KEY-----", pem, re.DOTALL)
+        keys = [load_pem_private_key(block.encode(), None) for block in blocks]
+    except (OSError, ValueError, UnsupportedAlgorithm):
+        keys = []
+    raw = [one.private_bytes_raw() for one in keys if isinstance(one, Ed25519PrivateKey)]
+    if not raw or len(raw) < len(keys):
+        raise ImproperlyConfigured(
+            f"{name} must be long random strings, or a file of unencrypted Ed25519 private keys in PEM."
+        )
     return raw
 
 

@@ -47,6 +47,9 @@ _MENU = {
         ("Tool calls", "call_made", "ledger/toolcall"),
         ("Costs", "payments", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
+        ("Seal", "verified", "observe/log"),
+        ("Retention", "auto_delete", "observe/retention"),
+        ("Erasures", "ink_eraser", "observe/erasure"),
         ("Outbox", "outbox", "outbox/delivery"),
     ],
     "Tenant": [

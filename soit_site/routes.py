@@ -18,6 +18,7 @@ from apps.llm import api as llm
 from apps.manifests import api as manifests
 from apps.notifications import api as notifications
 from apps.observe import api as observe
+from apps.ops import api as ops
 from apps.outbox import api as outbox
 from apps.policy import api as policy
 from apps.schedules import api as schedules
@@ -69,6 +70,7 @@ viewsets: dict[str, Any] = {
     "webhooks": notifications.WebhookViewSet,
     "runs": observe.RunViewSet,
     "conversations": observe.ConversationViewSet,
+    "erasures": observe.ErasureViewSet,
     "tool-calls": ledger.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,
     "audit-events": audit.AuditEventViewSet,
@@ -100,6 +102,14 @@ urlpatterns = [
     path("imports/openapi", tools.OpenApiImportView.as_view()),
     path("imports/skill", tools.SkillUploadView.as_view()),
     path("observe/costs", observe.CostsView.as_view()),
+    path("observe/figures", observe.FiguresView.as_view()),
+    path("exports/evidence", observe.BundleView.as_view()),
+    path("exports/<str:name>", observe.ExportView.as_view()),
+    path("audit/checkpoint", observe.CheckpointView.as_view()),
+    path("audit/key", observe.KeyView.as_view()),
+    path("retention", observe.RetentionView.as_view()),
+    path("schemas", ops.SchemasView.as_view()),
+    path("schemas/<str:name>", ops.SchemaView.as_view()),
     path("responses", gateway.ResponsesView.as_view()),
     path("hooks/<str:id>", schedules.HookView.as_view()),
     path("apply", manifests.ApplyView.as_view()),

@@ -44,6 +44,14 @@ SOIT_VECTOR_URL = "" if env.text("SOIT_VECTOR_URL") == "off" else env.url("SOIT_
 SOIT_MODELS_DIR = Path(env.text("SOIT_MODELS_DIR") or SOIT_DATA_DIR / "models").absolute()
 SOIT_PARSE_SECONDS = env.integer("SOIT_PARSE_SECONDS", 600, least=1)
 SOIT_PARSE_MEMORY_MB = env.integer("SOIT_PARSE_MEMORY_MB", 2048, least=64)
+SOIT_SIGNING_KEYS = env.signing_keys("SOIT_SIGNING_KEY", SOIT_DATA_DIR / "keys" / "signing")
+SOIT_OTLP_URL = (
+    "" if env.text("SOIT_OTLP_URL") == "off" else env.url("SOIT_OTLP_URL", "http", "https").rstrip("/")
+)
+SOIT_METRICS_TOKEN = env.text("SOIT_METRICS_TOKEN")
+SOIT_LOG_FORMAT = env.choice(
+    "SOIT_LOG_FORMAT", *(("json", "plain") if SOIT_PRODUCTION else ("plain", "json"))
+)
 SOIT_OIDC = env.identity_provider()
 
 SECRET_KEY = env.key("SOIT_SECRET_KEY", SOIT_DATA_DIR / "keys" / "secret")
@@ -67,7 +75,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 SECURE_SSL_REDIRECT = SOIT_PRODUCTION and _public.scheme == "https"
 SECURE_SSL_HOST = _public.netloc
-SECURE_REDIRECT_EXEMPT = [r"^health/"]
+SECURE_REDIRECT_EXEMPT = [r"^health/", r"^metrics$"]
 SECURE_HSTS_SECONDS = 365 * 86400 if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
@@ -104,6 +112,7 @@ INSTALLED_APPS = [
     "apps.agents",
     "apps.workflows",
     "apps.schedules",
+    "apps.observe",
     "apps.notifications",
     "apps.gateway",
     "apps.console",
@@ -188,7 +197,7 @@ else:
             "ENGINE": "django.db.backends.sqlite3",
             "NAME": SOIT_DATA_DIR / "soit.sqlite3",
             "OPTIONS": {
-                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
                 "transaction_mode": "IMMEDIATE",
                 "timeout": 20,
             },
@@ -272,12 +281,18 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "apps.core.logs.JsonFormatter"},
+    },
     "filters": {"outages": {"()": "django.utils.log.CallbackFilter", "callback": is_not_an_outage}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": SOIT_LOG_FORMAT, "filters": ["outages"]}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "apps": {"level": "INFO"},
+        "soit.activity": {"level": "INFO" if SOIT_LOG_FORMAT == "json" else "WARNING"},
         "django": {"handlers": [], "level": "ERROR"},
         "psycopg.pool": {"level": "ERROR"},
     },

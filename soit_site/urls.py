@@ -5,7 +5,7 @@ from django.views.generic import RedirectView
 
 from apps.console.views import connections, invitations, security, signing_in
 from apps.core import responses
-from apps.ops import health
+from apps.ops import health, scraping
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/console/")),
@@ -32,6 +32,7 @@ urlpatterns = [
     path("client-metadata.json", connections.client_metadata, name="oauth_client"),
     path("health/live", health.live),
     path("health/ready", health.ready),
+    path("metrics", scraping.view),
 ]
 
 handler400 = responses.bad_request

@@ -39,9 +39,8 @@ DELEGATION = {
 def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     model = Model.lookup(run.version.spec["model"])
-    earlier = (
-        run.thread.runs.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS] if run.thread else []
-    )
+    remembered = run.thread.runs.filter(erased_at=None) if run.thread else Run.objects.none()
+    earlier = remembered.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS]
     return {
         "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],

@@ -85,6 +85,8 @@ class Transcript:
     def add_history(self, run_ids: Sequence[str]) -> None:
         """Failed runs too: the model should know of a write that was made before the failure."""
         runs = list(Run.objects.filter(id__in=run_ids).order_by("id"))
+        if len(runs) < len(run_ids):
+            raise SoitError(Code.SNAPSHOT_MISSING, "Earlier runs of this conversation have been removed.")
         contents = Contents(runs)
         outcomes: dict[str, dict[str, Outcome]] = {run.id: {} for run in runs}
         for step in Step.objects.filter(run__in=runs):

@@ -102,6 +102,8 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
     approval = Approval.objects.select_for_update(no_key=True).get(id=approval.id)
     if approval.status != State.PENDING:
         raise SoitError(Code.CONFLICT, f"This request is already {approval.status}.")
+    if line[-1].has_ended:
+        raise SoitError(Code.CONFLICT, "This request's run has ended, so there is nothing to decide.")
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
     approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)

@@ -1,13 +1,12 @@
 from typing import Any
 
-from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.audit.models import INSTANCE, AuditEvent, Outcome
-from apps.core.filters import PeriodQuery, within
+from apps.audit.models import INSTANCE, AuditEvent
+from apps.audit.searching import EventQuery, search
 from apps.core.scope import in_workspace
 from apps.core.serializers import validated
 from apps.tenancy.roles import Action
@@ -35,12 +34,7 @@ class AuditEventSerializer(serializers.ModelSerializer[AuditEvent]):
         )
 
 
-class AuditQuery(PeriodQuery):
-    action = serializers.CharField(required=False)
-    actor = serializers.CharField(required=False, help_text="An email address or a user's id.")
-    outcome = serializers.ChoiceField(Outcome.values, required=False)
-    run_id = serializers.CharField(required=False)
-    address = serializers.CharField(required=False)
+class AuditQuery(EventQuery):
     instance = serializers.BooleanField(
         default=False,
         help_text="For an instance admin: the events of all accounts, in place of the workspace's.",
@@ -54,11 +48,7 @@ class AuditEventViewSet(ScopedViewSet):
     @extend_schema(parameters=[AuditQuery])
     def list(self, request: Request) -> Response:
         query: dict[str, Any] = validated(AuditQuery, request.query_params.dict())
-        exact = {name: query[name] for name in ("action", "outcome", "run_id", "address") if name in query}
-        events = AuditEvent.objects.filter(within(query), **exact)
-        if actor := query.get("actor"):
-            events = events.filter(Q(actor=actor.lower()) | Q(actor_id=actor))
         if query["instance"]:
             self.actor.require_instance_admin()
         with in_workspace(INSTANCE if query["instance"] else self.actor.workspace.id):
-            return self.page(events)
+            return self.page(search(query))

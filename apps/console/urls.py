@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.urls import URLPattern, path
-from django.views.generic import RedirectView
 
 from apps.agents.definitions import AGENTS
 from apps.console.views import (
@@ -13,6 +12,7 @@ from apps.console.views import (
     connections,
     conversations,
     doubts,
+    home,
     hosts,
     knowledge,
     memory,
@@ -41,7 +41,7 @@ def _version_pages(section: VersionedSection[Any]) -> list[URLPattern]:
 
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="console:agents")),
+    path("", home.index, name="home"),
     path("agents/", agents.index, name="agents"),
     path("new-agent/", agents.edit, name="new_agent"),
     path("agents/<name>/", agents.edit, name="agent"),
@@ -76,6 +76,7 @@ urlpatterns = [
     path("runs/<run_id>/", runs.detail, name="run"),
     path("runs/<run_id>/exchange/", chat.exchange, name="exchange"),
     path("runs/<run_id>/steer/", steering.steer, name="steer_run"),
+    path("runs/<run_id>/feedback/", runs.rate, name="rate_run"),
     path("runs/<run_id>/replay/", steering.replay, name="replay_run"),
     path("runs/<run_id>/compare/", steering.compare, name="compare_runs"),
     path("runs/<run_id>/steps/<step_id>/ask/", hosts.ask, name="ask_for_host"),

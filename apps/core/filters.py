@@ -1,10 +1,12 @@
 """The query parameters that lists over time share."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db.models import Q
 from rest_framework import serializers
 
+from apps.core.ids import first_id
 from apps.core.pagination import PageQuery
 from apps.core.serializers import Strict
 
@@ -18,6 +20,16 @@ class PeriodQuery(Strict, PageQuery):
         }
 
 
+def filled_in(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """What a page's form sends, without its empty fields."""
+    return {name: value.strip() for name, value in parameters.items() if value.strip()}
+
+
 def within(query: dict[str, Any]) -> Q:
     bounds = {"created_at__gte": query.get("from"), "created_at__lt": query.get("to")}
     return Q(**{lookup: time for lookup, time in bounds.items() if time})
+
+
+def not_before(query: dict[str, Any], prefix: str) -> Q:
+    """Beside `within`, for a table whose ids sort by age: it lets a search through their index stop early."""
+    return Q(id__gte=first_id(prefix, query["from"].timestamp() - 3600)) if query.get("from") else Q()

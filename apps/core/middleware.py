@@ -1,7 +1,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
@@ -10,8 +9,9 @@ from django.http import HttpRequest, HttpResponseBase
 from apps.core.errors import Invalid, SoitError
 from apps.core.ids import new_id
 from apps.core.redaction import is_sensitive
-from apps.core.requests import Client, client, client_address, request_id, trace_id, trace_in
+from apps.core.requests import Client, client, client_address, request_id, setting
 from apps.core.responses import error_response
+from apps.core.serving import note_route
 from apps.core.text import clip
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
@@ -39,6 +39,8 @@ def screen_requests(get_response: Handler) -> Handler:
                 response: HttpResponseBase = error_response(request, error)
             else:
                 response = get_response(request)
+        if request.resolver_match is not None:
+            note_route(getattr(request, "scope", {}), request.resolver_match.route)
         response["X-Request-Id"] = identifier
         response["Content-Security-Policy"] = (
             _FOR_THE_ADMIN if request.path.startswith("/admin/") else _STRICT
@@ -53,16 +55,8 @@ def noting(request: HttpRequest) -> Iterator[str]:
     """Makes it the request being served, and yields its id."""
     given = request.headers.get("X-Request-Id", "")
     identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")
-    tokens: list[Any] = [
-        request_id.set(identifier),
-        client.set(_client_of(request)),
-        trace_id.set(trace_in(request.headers.get("traceparent", ""))),
-    ]
-    try:
+    with setting(request_id, identifier), setting(client, _client_of(request)):
         yield identifier
-    finally:
-        for token in tokens:
-            token.var.reset(token)
 
 
 def refuse_keys_in_query(names: Iterable[str]) -> None:
@@ -87,8 +81,8 @@ def _assume_tls(request: HttpRequest) -> None:
 
 
 def screen(request: HttpRequest) -> None:
-    # Probes reach a process by its address, not by its public name.
-    if not request.path.startswith("/health/"):
+    # Probes and scrapers reach a process by its address, not by its public name.
+    if not request.path.startswith(("/health/", "/metrics")):
         try:
             request.get_host()
         except DisallowedHost:

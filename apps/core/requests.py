@@ -1,10 +1,13 @@
 """The request being served, for errors, audit events, sign-ins and runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import StrEnum
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from typing import TypeVar
 
 
 @dataclass(frozen=True)
@@ -13,23 +16,57 @@ class Client:
     user_agent: str = ""
 
 
+class Source(StrEnum):
+    """Where a request, and so a run, came in."""
+
+    CONSOLE = "console"
+    ADMIN = "admin"
+    API = "api"
+    GATEWAY = "gateway"
+    MCP = "mcp"
+    AG_UI = "ag_ui"
+    SCHEDULE = "schedule"
+    TRIGGER = "trigger"
+    SYSTEM = "system"
+    #: Of runs from before it was recorded.
+    UNKNOWN = "unknown"
+
+
+T = TypeVar("T")
+
 NO_CLIENT = Client()
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 client: ContextVar[Client] = ContextVar("client", default=NO_CLIENT)
 #: Of the trace that the caller says this request belongs to.
 trace_id: ContextVar[str] = ContextVar("trace_id", default="")
+#: Of the span that further work belongs under.
+span_id: ContextVar[str] = ContextVar("span_id", default="")
+source: ContextVar[str] = ContextVar("source", default=Source.SYSTEM.value)
+#: Of the run that is being worked on.
+run_id: ContextVar[str] = ContextVar("run_id", default="")
 
 _TRACEPARENT = re.compile(
-    r"(?!ff)(?P<version>[0-9a-f]{2})-(?!0{32})(?P<trace>[0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
-    r"(?P<more>-.*)?"
+    r"(?!ff)(?P<version>[0-9a-f]{2})-(?!0{32})(?P<trace>[0-9a-f]{32})-(?!0{16})(?P<span>[0-9a-f]{16})"
+    r"-[0-9a-f]{2}(?P<more>-.*)?"
 )
 
 
-def trace_in(traceparent: str) -> str:
-    """Empty for a header that is not valid, which W3C Trace Context says to ignore."""
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def parent_in(traceparent: str) -> tuple[str, str]:
+    """The ids of a trace and a span. Empty if it is not valid: W3C Trace Context says to ignore that."""
     match = _TRACEPARENT.fullmatch(traceparent.strip())
-    return match["trace"] if match and not (match["version"] == "00" and match["more"]) else ""
+    if match is None or (match["version"] == "00" and match["more"]):
+        return "", ""
+    return match["trace"], match["span"]
 
 
 def client_address(peer: str, forwarded_for: str, proxies: Sequence[IPv4Network | IPv6Network]) -> str:

@@ -39,6 +39,10 @@ def current_workspace_id() -> str:
     return workspace_id
 
 
+def workspace_id_if_any() -> str:
+    return "" if (workspace_id := _scope.get()) in (None, _EVERY) else str(workspace_id)
+
+
 def claim_for_scope(row: Any) -> None:
     """Gives a new row to the workspace in scope, and refuses to write a row of another."""
     if not row.workspace_id:

@@ -1,10 +1,13 @@
 """The guided tour. Each stop does something through the API, as any program could, and checks its claims."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import httpx
 
@@ -50,6 +53,7 @@ class Tour:
             "An approval": self._approval,
             "A budget stop": self._budget,
             "A fallback, a diff and a rollback": self._fallback,
+            "A bundle that a stranger can check": self._bundle,
         }
         for title, visit in route.items():
             stop = Stop(title)
@@ -239,3 +243,31 @@ class Tour:
         stop.claim(
             "After a rollback, version 1 is published again", self._get("agents/support")["version"] == 1
         )
+
+    def _bundle(self, stop: Stop) -> None:
+        key, bundle, doctored = (self._folder / name for name in ("KEY.pem", "bundle.zip", "doctored.zip"))
+        key.write_bytes(self._api.get("audit/key").raise_for_status().content)
+        run_id = self._first["run"]["id"]
+        bundle.write_bytes(self._api.get(f"runs/{run_id}/evidence").raise_for_status().content)
+        stop.claim("The first run's bundle verifies, with no server", _verify(stop, bundle, key) == 0)
+        with ZipFile(bundle) as original, ZipFile(doctored, "w") as copy:
+            for name in original.namelist():
+                is_doctored = name == f"content/{run_id}.json"
+                data = original.read(name)
+                copy.writestr(
+                    name, data.replace(b"a replacement", b"no replacement") if is_doctored else data
+                )
+        stop.notes.append('In a copy, "a replacement" becomes "no replacement".')
+        stop.claim(
+            "The doctored copy fails, and the file is named",
+            _verify(stop, doctored, key) == 1 and any(f"content/{run_id}" in note for note in stop.notes),
+        )
+
+
+def _verify(stop: Stop, bundle: Path, key: Path) -> int:
+    """Runs the command itself, and returns its exit status."""
+    arguments = ["verify", bundle.name, "--key", key.name]
+    command = [sys.executable, "-m", "soit_site", *arguments]
+    done = subprocess.run(command, cwd=bundle.parent, capture_output=True, text=True, check=False)  # noqa: S603
+    stop.notes += [f"$ soit {' '.join(arguments)}", *(done.stdout + done.stderr).splitlines()]
+    return done.returncode

@@ -12,6 +12,7 @@ import httpcore
 import httpx
 from django.conf import settings
 
+from apps.core import tracing
 from apps.core.scope import current_workspace_id
 from apps.egress import proxy
 from apps.egress.guard import Route
@@ -125,7 +126,11 @@ async def open_client(
             transport=pool.transport,
             trust_env=False,
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-            headers={"User-Agent": f"soit/{settings.SOIT_VERSION}", "Accept-Encoding": "identity"},
+            headers={
+                "User-Agent": f"soit/{settings.SOIT_VERSION}",
+                "Accept-Encoding": "identity",
+                **tracing.headers(),
+            },
             event_hooks={"request": [progress.watch]},
         )
     finally:

@@ -13,6 +13,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.middleware import noting, screen
 from apps.core.responses import internal_error
 from apps.core.scope import in_workspace
+from apps.core.serving import note_route
 from apps.gateway import catalogue, errors, model_calls, origins, stored_responses
 from apps.gateway.ag_ui import serving as ag_ui
 from apps.gateway.exchanges import Exchange
@@ -64,6 +65,7 @@ def in_front_of(django: Application) -> Application:
     async def application(scope: Message, receive: Receive, send: Send) -> None:
         for pattern, door in _ROUTES if scope["path"].startswith(_PREFIXES) else ():
             if match := pattern.fullmatch(scope["path"]):
+                note_route(scope, door.path)
                 return await _serve(door, Exchange(scope, receive, send, django), match.groupdict())
         return await django(scope, receive, send)
 

@@ -15,13 +15,14 @@ from apps.core.errors import Invalid
 from apps.core.filters import PeriodQuery, within
 from apps.core.serializers import Strict, validated
 from apps.knowledge.definitions import KNOWLEDGE_BASES
-from apps.ledger import control, doubts, explaining, grants, reruns, starting
+from apps.ledger import control, doubts, explaining, feedback, grants, reruns, starting
 from apps.ledger.access import find_run
 from apps.ledger.models import Run, Subject, ToolCall
 from apps.observe.calls import show_calls
 from apps.observe.reading import show_run
 from apps.observe.representations import RunSerializer, StartedRunSerializer, ToolCallSerializer
 from apps.observe.responses import started
+from apps.secrets.release import scrubber_for_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.members import find_member
 from apps.tenancy.models import Membership, ServiceAccount
@@ -66,7 +67,7 @@ class WritesSerializer(serializers.Serializer[Any]):
 class RunControlViewSet(ScopedViewSet):
     lookup_field = "id"
     # A grant may allow what the role does not, so each service checks the run itself.
-    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay"], Action.READ_OWN)
+    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay", "feedback"], Action.READ_OWN)
 
     @extend_schema(request=None, responses=RunSerializer, parameters=[starting.WaitQuery])
     @action(["POST"], detail=True)
@@ -113,6 +114,12 @@ class RunControlViewSet(ScopedViewSet):
         labels = starting.labels_of(request, values)
         run = reruns.replay(self.actor, source, plan, labels, values["deadline_seconds"])
         return started(self.actor, run, query["wait"])
+
+    @extend_schema(request=feedback.FeedbackSerializer, responses=RunSerializer)
+    @action(["POST"], detail=True)
+    def feedback(self, request: Request, id: str) -> Response:  # noqa: A002
+        feedback.give(self.actor, run := find_run(self.actor, id), request.data, scrubber_for_all().text)
+        return Response(RunSerializer(show_run(self.actor, run)).data)
 
     def _steer(
         self, request: Request, run_id: str, change: Callable[[Actor, Run], None], body: type[Strict]

@@ -5,6 +5,7 @@ from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
+from apps.core.requests import span_id
 from apps.core.text import clip
 from apps.ledger import executors, rights, services
 from apps.ledger.commits import Commit
@@ -38,6 +39,7 @@ _INHERITED = (
     "metadata",
     "trace_id",
     "request_id",
+    "door",
 )
 
 
@@ -149,6 +151,7 @@ def _draft_child(parent: Run, ref: str) -> Run:
         depth=parent.depth + 1,
         lineage=f"{parent.lineage} {subject.id}",
         began_untrusted=parent.untrusted,
+        parent_span_id=span_id.get(),
         **{field: getattr(parent, field) for field in _INHERITED},
     )
     return services.with_salt(child)

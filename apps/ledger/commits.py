@@ -16,7 +16,7 @@ from apps.core.errors import SoitError
 from apps.core.leases import LeaseLost
 from apps.core.models import Row
 from apps.core.text import clip
-from apps.ledger import content, live
+from apps.ledger import content, live, telemetry
 from apps.ledger.models import (
     Artifact,
     Content,
@@ -149,6 +149,8 @@ class Commit:
             for row in [*self._new, *[self.run] * self._is_new]:
                 row._state.adding = True
             raise
+        ends_it = self.run.has_ended and self._old_status[self.run] not in ENDED
+        telemetry.note_commit(self.run, self._new, ends_it=ends_it)
 
     def _apply_once(self) -> None:
         again, self._was_tried = self._was_tried, True

@@ -77,6 +77,8 @@ def download(run: Run, artifact: Artifact) -> bytes:
 
 
 def missing(run: Run) -> SoitError:
+    if run.erased_at:
+        return run.erased()
     return SoitError(Code.SNAPSHOT_MISSING, f"Content stored for {run.id} is gone. Restore it from a backup.")
 
 

@@ -29,7 +29,7 @@ CONFIRMED = {
     "message": "A person confirmed that this call took effect. Its reply was lost.",
 }
 
-_STATES: dict[str, str] = {
+STATE_AFTER: dict[str, str] = {
     Answer.HAPPENED: State.SUCCEEDED,
     Answer.RESEND: State.RESEND,
     Answer.FAIL: State.FAILED,
@@ -96,7 +96,7 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
         result = values["result"] if "result" in values else _best_known_result(call)
         resolution.digest = content.save(call.run, result, f"{call.step.key}-resolution")
     resolution.save(force_insert=True)
-    call.status = _STATES[answer]
+    call.status = STATE_AFTER[answer]
     call.save(update_fields=["status"])
     facts = {"outcome": answer, "tool": call.tool, "idempotency_key": call.idempotency_key}
     details = {**facts, "attempt": call.attempt_count, "note": resolution.note}
@@ -118,7 +118,8 @@ def attach_late_answer(run: Run, call: ToolCall, attempt: int, ending: Ending, o
         is_known = recorded.get("outcome", Ending.UNKNOWN) not in (Ending.UNKNOWN, Ending.HELD_OPEN)
         if is_known or LateAnswer.objects.filter(tool_call=call, attempt=attempt).exists():
             return
-        digest = content.save(run, outcome.stored, f"late-reply-{attempt}")
+        is_erased = Run.objects.select_for_update(no_key=True).get(id=run.id).erased_at
+        digest = "" if is_erased else content.save(run, outcome.stored, f"late-reply-{attempt}")
         LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=ending, digest=digest)
         details = {"attempt": attempt, "ending": ending}
         audit.event(audit.SYSTEM, "tool_call.answered_late", call, details, run_id=run.id).save()

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.audit.models import Outcome as AuditOutcome
-from apps.core import leases, outages
+from apps.core import leases, metrics, outages
 from apps.core.errors import Code, SoitError
 from apps.core.text import map_text, storable
 from apps.ledger import content, spending
@@ -127,6 +127,7 @@ class Entry:
         refusal = map_text(refusal, storable)
         commit.set(self.step, decisions={**self.step.decisions, "refusal": refusal})
         commit.add(self._audit("call.refused", AuditOutcome.DENIED, refusal))
+        metrics.REFUSALS.labels(gate).inc()
         if self.may_have_happened:
             raise self._doubt(commit)
         commit.set(self.step, refused_at=gate)

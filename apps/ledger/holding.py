@@ -10,9 +10,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from apps.core import leases, outages
+from apps.core import leases, metrics, outages
 from apps.core.loop import in_database
 from apps.core.scope import unscoped
+from apps.ledger import telemetry
 from apps.ledger.commits import Commit
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run
@@ -23,6 +24,8 @@ LOOK_SECONDS = 0.5
 #: What this process holds, and since when.
 _held: dict[Journal, float] = {}
 _lookout: asyncio.Task[None] | None = None
+
+metrics.HELD.set_function(_held.__len__)
 
 
 @transaction.atomic
@@ -60,8 +63,9 @@ async def holding(journal: Journal) -> AsyncIterator[None]:
     if _lookout is None or _lookout.done():
         _lookout = asyncio.create_task(_look_out(), context=contextvars.Context())
     try:
-        async with leases.renewing(journal.lease):
-            yield
+        with telemetry.working_on(journal.run):
+            async with leases.renewing(journal.lease):
+                yield
     finally:
         del _held[journal]
 

@@ -12,12 +12,11 @@ from django.db.models import Max
 from django.db.models.functions import Now
 
 from apps.audit import services as audit
-from apps.core import keyring
+from apps.core import keyring, requests
 from apps.core.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.ids import is_id
 from apps.core.redaction import redact
-from apps.core.requests import request_id, trace_id
 from apps.ledger import content, executors, rights
 from apps.ledger.commits import Commit
 from apps.ledger.models import Level, Origin, Run, Subject, SubjectVersion, Thread
@@ -60,8 +59,10 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             idempotency_key=labels.idempotency_key,
             end_user=labels.end_user,
             metadata=redact(labels.metadata),
-            trace_id=trace_id.get() or os.urandom(16).hex(),
-            request_id=request_id.get(),
+            trace_id=requests.trace_id.get() or os.urandom(16).hex(),
+            parent_span_id=requests.span_id.get(),
+            request_id=requests.request_id.get(),
+            door=requests.source.get(),
             **fields,
         )
     )

@@ -23,6 +23,7 @@ WAITING_FOR_A_PERSON = frozenset({Status.PAUSED, Status.WAITING_INPUT, Status.WA
 #: What a run can be made to become from outside: for good, or at all.
 CUT_SHORT = frozenset({Status.CANCELED, Status.EXPIRED})
 HALTS = CUT_SHORT | {Status.PAUSED}
+FAILURES = frozenset({Status.FAILED, Status.EXPIRED})
 _STOPPED = CUT_SHORT | {Status.FAILED}
 ENDED = _STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 

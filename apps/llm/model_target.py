@@ -24,6 +24,10 @@ from apps.llm.pricing import (
 )
 from apps.ports import Attempt, Reply, Target
 
+# Where OpenTelemetry's conventions have other names than ours.
+_OPERATIONS = {"embedding": "embeddings", "image": "generate_content"}
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+
 
 @dataclass(frozen=True)
 class ModelTarget(Target):
@@ -51,6 +55,15 @@ class ModelTarget(Target):
     @property
     def definition(self) -> dict[str, Any]:
         return {**MODELS.describe(self.model), "provider": PROVIDERS.describe(self.model.provider)}
+
+    @property
+    def traits(self) -> dict[str, str]:
+        kind, provider = self.model.kind, self.model.provider.kind
+        return {
+            "gen_ai.operation.name": _OPERATIONS.get(kind, kind),
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.request.model": self.model.model,
+        }
 
     def bounded(self) -> "ModelTarget":
         return replace(self, is_bounded=True)

@@ -3,10 +3,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.definitions import AGENTS
+from apps.core.serializers import Strict
 from apps.egress import services as egress
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.llm.definitions import MODELS, PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
+from apps.observe.retention import terms
 from apps.policy import safety
 from apps.policy.definitions import BUDGETS, LIMITS, RULES
 from apps.schedules.definitions import SCHEDULES, TRIGGERS
@@ -34,12 +36,28 @@ class Single:
     describe: Callable[[], dict[str, Any]]
     would_change: Callable[[Any], bool]
     replace: Callable[[Actor, Any], Change]
+    serializer: type[Strict]
 
 
 SINGLES = [
-    Single("egress", egress.present_lists, egress.would_change, egress.replace_lists),
-    Single("safety", safety.present_settings, safety.would_change, safety.replace_settings),
-    Single("sign_in_policy", sign_in_policy.present, sign_in_policy.would_change, sign_in_policy.replace),
+    Single(
+        "egress", egress.present_lists, egress.would_change, egress.replace_lists, egress.EgressSerializer
+    ),
+    Single(
+        "safety",
+        safety.present_settings,
+        safety.would_change,
+        safety.replace_settings,
+        safety.SafetySerializer,
+    ),
+    Single(
+        "sign_in_policy",
+        sign_in_policy.present,
+        sign_in_policy.would_change,
+        sign_in_policy.replace,
+        sign_in_policy.SignInPolicySerializer,
+    ),
+    Single("retention", terms.present, terms.would_change, terms.replace, terms.RetentionSerializer),
 ]
 
 #: Each may refer to the ones before it.

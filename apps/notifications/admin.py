@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from apps.manifests.admin import DefinitionAdmin
 from apps.notifications import webhooks
-from apps.notifications.models import Topic, Webhook
+from apps.notifications.models import NEWS, Topic, Webhook
 from apps.secrets.models import Secret
 from apps.tenancy.forms import SectionForm
 from apps.tenancy.pages import actor_of
@@ -32,7 +32,7 @@ class WebhookForm(SectionForm):
         help_text="Needed for JSON. Both must be bound to the URL's host.",
     )
     topics = forms.MultipleChoiceField(
-        choices=Topic, initial=Topic.values, required=False, widget=forms.CheckboxSelectMultiple
+        choices=Topic, initial=NEWS, required=False, widget=forms.CheckboxSelectMultiple
     )
 
     def __init__(self, *args: Any) -> None:

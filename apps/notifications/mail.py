@@ -11,7 +11,7 @@ from apps.approvals.requirements import Person
 from apps.core.errors import Code, SoitError
 from apps.core.serializers import Distinct, Strict, validated
 from apps.notifications.messages import TOPIC_OF, is_worth_telling, message_for
-from apps.notifications.models import Preference, Topic
+from apps.notifications.models import NEWS, Preference
 from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
 from apps.tenancy.actors import Actor
@@ -20,7 +20,7 @@ from apps.tenancy.roles import Action, Role
 
 
 class PreferenceSerializer(Strict):
-    muted = Distinct(child=serializers.ChoiceField(Topic.values), default=list)
+    muted = Distinct(child=serializers.ChoiceField(NEWS), default=list)
 
 
 def muted_by(actor: Actor) -> list[str]:
@@ -40,7 +40,11 @@ def mute(actor: Actor, data: Any) -> None:
 
 def recipients(event_type: str, data: dict[str, Any]) -> list[str]:
     """Their memberships' ids."""
-    if settings.SOIT_MAIL is None or not is_worth_telling(event_type, data):
+    if (
+        settings.SOIT_MAIL is None
+        or TOPIC_OF[event_type] not in NEWS
+        or not is_worth_telling(event_type, data)
+    ):
         return []
     muting = [row.member_id for row in Preference.objects.all() if TOPIC_OF[event_type] in row.muted]
     approval = Approval.objects.get(id=data["approval_id"]) if event_type == "approval.requested" else None

@@ -11,7 +11,7 @@ from apps.notifications.models import Topic
 from apps.outbox.consumers import Event
 from apps.tenancy.models import Workspace
 
-TEST = "webhook.test"
+TEST, CHECKPOINT = "webhook.test", "audit.checkpoint"
 
 TOPIC_OF = {
     "approval.requested": Topic.APPROVALS,
@@ -25,6 +25,7 @@ TOPIC_OF = {
     "input.requested": Topic.INPUT,
     "schedule.skipped": Topic.SCHEDULES,
     "schedule.stopped": Topic.SCHEDULES,
+    CHECKPOINT: Topic.CHECKPOINTS,
 }
 _WORDING = {
     "approval.requested": ("{principal} needs approval {purpose}", "console/approvals/{approval_id}/"),
@@ -47,6 +48,7 @@ _WORDING = {
         "console/schedules/{schedule}/",
     ),
     "schedule.stopped": ("The schedule {schedule} has stopped", "console/schedules/{schedule}/"),
+    CHECKPOINT: ("The seal has {size} records", "admin/observe/log/"),
     TEST: ("This is a test of the webhook {webhook}", "admin/notifications/webhook/"),
 }
 

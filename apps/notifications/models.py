@@ -11,6 +11,11 @@ class Topic(models.TextChoices):
     HOSTS = "hosts", "Hosts that are asked for and decided"
     INPUT = "input", "Runs that ask for input"
     SCHEDULES = "schedules", "Schedules that skip a time or stop"
+    CHECKPOINTS = "checkpoints", "The seal's checkpoints, up to one a minute"
+
+
+#: Those that people are told of. Checkpoints go only to a webhook that asks for them.
+NEWS = [topic for topic in Topic.values if topic != Topic.CHECKPOINTS]
 
 
 class Webhook(Named):

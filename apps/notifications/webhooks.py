@@ -21,8 +21,8 @@ from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.egress.urls import UrlField
-from apps.notifications.messages import TEST, TOPIC_OF, Message, is_worth_telling, message_for
-from apps.notifications.models import Topic, Webhook
+from apps.notifications.messages import CHECKPOINT, TEST, TOPIC_OF, Message, is_worth_telling, message_for
+from apps.notifications.models import NEWS, Topic, Webhook
 from apps.outbox.consumers import DeliveryFailed, Event
 from apps.outbox.models import Delivery
 from apps.secrets.models import Secret
@@ -36,7 +36,7 @@ from apps.tenancy.roles import Action
 class WebhookSerializer(NamedDefinition):
     url = UrlField()
     format = serializers.ChoiceField(Webhook.Format.values, default=Webhook.Format.JSON.value)
-    topics = Distinct(child=serializers.ChoiceField(Topic.values), default=lambda: list(Topic.values))
+    topics = Distinct(child=serializers.ChoiceField(Topic.values), default=lambda: list(NEWS))
     signing_secret_id = SecretName(default=None, allow_null=True, help_text="Needed for the json format.")
     path_secret_id = SecretName(
         default=None,
@@ -128,7 +128,8 @@ def _body(post: _Post, event: Event) -> bytes:
             .replace("<", "&lt;")
             .replace(">", "&gt;")
         )
-        return json.dumps({"text": f"{text}. <{message.url}|Open>"}).encode()
+        kept = f"\n```\n{event.data['checkpoint']}```" if event.type == CHECKPOINT else ""
+        return json.dumps({"text": f"{text}. <{message.url}|Open>{kept}"}).encode()
     data = {**event.data, "workspace_id": event.workspace_id, "summary": message.text, "url": message.url}
     timestamp = event.created_at.isoformat().replace("+00:00", "Z")
     return json.dumps({"type": event.type, "timestamp": timestamp, "data": data}).encode()

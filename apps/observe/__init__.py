@@ -1,1 +1,1 @@
-"""Reads the ledger for people and programs: runs, their evidence, their costs and their streams."""
+"""Oversight of the ledger: reading runs, the seal, evidence, retention and figures."""

@@ -17,7 +17,7 @@ class Reader:
         return self.value(run, getattr(work, f"{side}_digest"), getattr(work, f"{side}_summary"))
 
     def value(self, run: Run, digest: str, summary: str | None = None) -> Any:
-        if self.contents is None or not digest:
+        if self.contents is None or not digest or run.erased_at:
             return None
         row = self.contents.row(run.id, digest)
         if row is not None and (row.artifact is None or self.opens_artifacts):

@@ -11,15 +11,21 @@ from apps.core import money
 from apps.core.filters import PeriodQuery, within
 from apps.ledger.access import hidden_run
 from apps.ledger.models import CostEntry
+from apps.observe.figures.counting import Key
+from apps.observe.figures.dimensions import DIMENSIONS, Names
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
-_GROUPS = {"source_kind": F("source_kind"), "source": F("source"), "day": TruncDate("created_at")}
+_COLUMNS = {"source_kind": F("source_kind"), "source": F("source"), "day": TruncDate("created_at")}
+#: As the figures are split. Here `source` is what was called, so theirs has a longer name.
+_DIMENSIONS = {"run_source" if name == "source" else name: name for name in DIMENSIONS}
+_OF_RUN = ("run__sandbox", "run__lineage", "run__door", "run__principal_id", "run__key_line", "source")
 
 
 class CostQuery(PeriodQuery):
     limit = before = None  # type: ignore[assignment]
-    group_by = serializers.ChoiceField(list(_GROUPS), default="source_kind")
+    group_by = serializers.ChoiceField([*_COLUMNS, *_DIMENSIONS], default="source_kind")
+    sandbox = serializers.BooleanField(required=False, help_text="By default both kinds of run count.")
 
 
 class CostsSerializer(serializers.Serializer[Any]):
@@ -35,19 +41,21 @@ def split(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     costs, name = CostEntry.objects.filter(within(query)), query["group_by"]
     if (is_hidden := hidden_run(actor, "run__")) is not None:
         costs = costs.exclude(is_hidden)
-    sums = costs.values(key=_GROUPS[name]).annotate(
-        sum=Sum("amount"), entries=Count("id"), unpriced=Count("id", filter=Q(amount=None))
-    )
-    rows = [(row, money.rounded(row["sum"] or Decimal(0))) for row in sums.order_by("key")]
+    if "sandbox" in query:
+        costs = costs.filter(run__sandbox=query["sandbox"])
+    keys = costs.values_list(*([_COLUMNS[name]] if name in _COLUMNS else _OF_RUN))
+    sums = keys.annotate(sum=Sum("amount"), entries=Count("id"), unpriced=Count("id", filter=Q(amount=None)))
+    total, names, groups = Decimal(0), Names(), dict[str, tuple[Decimal, int, int]]()
+    for *key, amount, entries, unpriced in sums.order_by():
+        total += (amount := money.rounded(amount or Decimal(0)))
+        values = names.values(_DIMENSIONS[name], Key._make([None, *key])) if name in _DIMENSIONS else key
+        for value in map(str, values):
+            before = groups.get(value, (Decimal(0), 0, 0))
+            groups[value] = before[0] + amount, before[1] + entries, before[2] + unpriced
     return {
-        "total": money.as_text(sum((amount for _, amount in rows), Decimal(0))),
+        "total": money.as_text(total),
         "results": [
-            {
-                name: str(row["key"]),
-                "amount": money.as_text(amount),
-                "entries": row["entries"],
-                "unpriced_entries": row["unpriced"],
-            }
-            for row, amount in rows
+            {name: value, "amount": money.as_text(amount), "entries": entries, "unpriced_entries": unpriced}
+            for value, (amount, entries, unpriced) in sorted(groups.items())
         ],
     }

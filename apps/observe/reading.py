@@ -9,6 +9,7 @@ from typing import Any
 
 from apps.core.redaction import redact
 from apps.knowledge import citations
+from apps.ledger import feedback
 from apps.ledger.access import hidden_run, may_read_content
 from apps.ledger.content import Contents
 from apps.ledger.models import Artifact, CostEntry, Run, Step
@@ -132,6 +133,25 @@ class ShownRun:
     @cached_property
     def questions(self) -> list[Asked]:
         return asked_in(self._actor, self.run)
+
+    @cached_property
+    def feedback(self) -> list[dict[str, Any]]:
+        """Each person's newest."""
+        return [
+            {
+                "id": row.id,
+                "rating": row.rating,
+                "comment": redact(row.comment) if self.content_visible else None,
+                "by": row.author,
+                "is_own": row.author_id == self._actor.user_id,
+                "created_at": row.created_at,
+            }
+            for row in feedback.standing().filter(run=self.run).order_by("id")
+        ]
+
+    @property
+    def own_rating(self) -> int | None:
+        return next((one["rating"] for one in self.feedback if one["is_own"]), None)
 
     @property
     def findings(self) -> list[dict[str, Any]]:

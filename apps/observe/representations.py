@@ -74,6 +74,8 @@ class RunSerializer(s.Serializer[Any]):
     metadata = s.DictField(source="run.metadata")
     trace_id = s.CharField(source="run.trace_id")
     request_id = BlankAsNull(source="run.request_id")
+    source = s.CharField(source="run.door", help_text="Where it came in, such as `gateway`.")  # type: ignore[assignment]
+    erased_at = s.DateTimeField(source="run.erased_at", allow_null=True, help_text="When its content went.")
     content_visible = s.BooleanField(help_text="If false, every input and output is null for this reader.")
     input = s.JSONField(allow_null=True)
     output = s.JSONField(allow_null=True)
@@ -243,13 +245,21 @@ class ApprovalSerializer(s.Serializer[Any]):
     created_at = s.DateTimeField(source="approval.created_at")
 
 
+class GivenFeedbackSerializer(s.Serializer[Any]):
+    id = s.CharField()
+    rating = s.IntegerField()
+    comment = s.CharField(allow_null=True)
+    by = s.CharField()
+    created_at = s.DateTimeField()
+
+
 class RecordSerializer(s.Serializer[Any]):
     run = RunSerializer(source="*")
     steps = StepSerializer(many=True)
     artifacts = ArtifactSerializer(many=True)
     costs = CostSerializer(source="record.costs", many=True)
     approvals = ApprovalSerializer(many=True)
-    feedback = s.ListField(child=s.DictField(), default=list)
+    feedback = GivenFeedbackSerializer(many=True)
     trace_spec = TraceSerializer(source="*")
 
 

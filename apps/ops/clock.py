@@ -9,10 +9,13 @@ from functools import wraps
 from django.db import close_old_connections, connection
 
 from apps.accounts import sweeping as account_sweeping
-from apps.core import leases, outages
+from apps.core import leases, metrics, outages
 from apps.knowledge import sweeping as knowledge_sweeping
 from apps.knowledge import turns
 from apps.ledger import sweeping
+from apps.observe.figures import tallies
+from apps.observe.retention import sweeping as retention
+from apps.observe.seal import logs, sealing
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
 from apps.schedules import firing
@@ -52,33 +55,59 @@ JOBS: list[Callable[[], object]] = [
     dispatch.prune,
     *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures, consent.sweep]),
 ]
+#: They have a thread of their own, so that their backlog delays no lease and no schedule.
+#: Each does one bounded batch, and returns whether it has more to do.
+BOOKKEEPING: list[Callable[[], object]] = [
+    sealing.seal_due,
+    retention.sweep_due,
+    *map(_seldom, [logs.sign_with_present_keys, logs.announce_checkpoints, tallies.prune]),
+]
+
+#: When this process last did all of `JOBS`, in seconds since 1970.
+ticked_at = 0.0
 
 
 def run(stop: threading.Event) -> None:
+    global ticked_at
+    bookkeeper = threading.Thread(target=_keep_books, args=[stop], name="bookkeeper", daemon=True)
+    bookkeeper.start()
     while not stop.is_set():
         lease = leases.duration().total_seconds()
         started = time.monotonic()
-        if not _tick():
+        if _tick(JOBS) is not None:
+            ticked_at = time.time()
+        else:
             _wait_for_database(stop)
             # Nobody could renew a lease meanwhile. Holders that are alive get to do so first.
             stop.wait(min(lease / 4, time.monotonic() - started))
         stop.wait(min(LONGEST_TICK_SECONDS, lease / 8))
     dispatch.finish_deliveries()
+    bookkeeper.join()
 
 
-def _tick() -> bool:
-    """False if the database is away."""
-    for job in JOBS:
+def _keep_books(stop: threading.Event) -> None:
+    while not stop.is_set():
+        if (results := _tick(BOOKKEEPING)) is None:
+            _wait_for_database(stop)
+        # Even with a backlog, other writers get a turn at SQLite's one lock.
+        stop.wait(0.01 if any(results or ()) else LONGEST_TICK_SECONDS)
+
+
+def _tick(jobs: list[Callable[[], object]]) -> list[object] | None:
+    """What the jobs returned, or None if the database is away."""
+    results = []
+    for job in jobs:
         try:
-            job()
+            results.append(job())
         except outages.ERRORS as error:
             logger.warning("The clock waits for the database: %s", error)
-            return False
+            return None
         except Exception:
+            metrics.JOB_FAILURES.labels(job.__name__).inc()
             logger.exception("The clock's job %s failed, and will be tried again", job.__name__)
         finally:
             close_old_connections()
-    return True
+    return results
 
 
 def _wait_for_database(stop: threading.Event) -> None:

@@ -10,6 +10,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from apps.core.scope import unscoped
+from apps.observe.seal import triggers
 from apps.tenancy.workspaces import create_first_admin
 
 _ADVISORY_LOCK = int.from_bytes(b"soit")
@@ -25,6 +26,8 @@ def migrate() -> str | None:
     with _turn(), unscoped():
         if unapplied_migrations():
             call_command("migrate", interactive=False, verbosity=0)
+        # A migration that was cut off at its very end has left them out.
+        triggers.install()
         return create_first_admin()
 
 

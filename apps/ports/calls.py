@@ -1,6 +1,7 @@
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
 from apps.core import loop
@@ -16,7 +17,7 @@ from apps.ledger.models import Effect, Origin, Step
 from apps.ledger.outcomes import Ending, Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.policy.deferrals import Deferral
-from apps.ports import admission, boundary, gates, retries
+from apps.ports import admission, boundary, gates, retries, telemetry
 from apps.ports.refusals import Refusal
 from apps.ports.sending import attach_late, send
 from apps.ports.targets import Asking, Call, Failure, Reply, Target
@@ -102,7 +103,7 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             return await _refuse(entry, refusal)
 
         journal.has_sent = True
-        answer = await send(entry, clearance, request.listener)
+        answer = await telemetry.attempt(entry, clearance, partial(send, entry, clearance, request.listener))
         entry.note(answer.findings)
         try:
             outcome = await in_database(_record, entry, request, clearance.target, answer)
@@ -121,6 +122,7 @@ async def _refuse(entry: Entry, refusal: Refusal) -> Outcome:
     if isinstance(error, Deferral) and admission.keeps_waiting(entry) and entry.run.origin != Origin.RECORDED:
         raise error.wait(refusal.gate, refusal.revision) from error
     entry.note(refusal.findings)
+    telemetry.refused(entry, refusal)
     return await in_database(
         entry.refuse, refusal.gate, error, refusal.revision, will_pass=isinstance(error, Deferral)
     )

@@ -99,7 +99,9 @@ def _repeated(actor: Actor, request: Call, labels: services.Labels) -> Run | Non
     calls = OpenCall.objects.filter(principal_id=actor.user_id, target=request.ref).select_related("run")
     calls = calls.exclude(expires_at__lt=timezone.now(), run__ended_at__isnull=False)
     runs = (open_call.run for open_call in calls.order_by("id"))
-    return next((run for run in runs if run.request_hash == fingerprint(run, identity)), None)
+    return next(
+        (run for run in runs if run.sealed_salt and run.request_hash == fingerprint(run, identity)), None
+    )
 
 
 def _take_if_approved(run: Run) -> Journal | None:
@@ -210,6 +212,8 @@ def _collect(run: Run, *, is_heard: bool) -> Outcome:
     run = Run.objects.get(id=run.id)
     step = Step.objects.filter(run=run).select_related("tool_call").earliest("id")
     if run.has_ended:
+        if run.erased_at and is_heard:
+            OpenCall.objects.filter(run=run).delete()
         output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
         if is_heard:
             OpenCall.objects.filter(run=run).delete()

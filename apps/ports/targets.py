@@ -174,6 +174,11 @@ class Target(Protocol):
         """No connection may serve two callers."""
         return False
 
+    @property
+    def traits(self) -> dict[str, str]:
+        """Attributes for its span."""
+        return {}
+
     def suited_to(self, arguments: Any) -> "Target":
         """For a target that takes requests in several protocols."""
         return self

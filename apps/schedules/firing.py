@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.audit import services as audit
-from apps.core import outages
+from apps.core import outages, requests
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
 from apps.core.text import as_utc, storable
@@ -143,7 +143,8 @@ def _fire_at(schedule: Schedule, actor: Actor, due: datetime) -> None:
 def _start(schedule: Schedule, actor: Actor, labels: Labels, due: datetime | None) -> Run:
     labels = Labels(labels.idempotency_key, labels.end_user, {**labels.metadata, "schedule": schedule.name})
     brought = {"scheduled_for": as_utc(due or timezone.now())}
-    return start_run(actor, schedule.subject, input_of(schedule), labels, brought=brought)
+    with requests.setting(requests.source, requests.Source.SCHEDULE.value):
+        return start_run(actor, schedule.subject, input_of(schedule), labels, brought=brought)
 
 
 def _move_past(schedule: Schedule, time: datetime) -> None:

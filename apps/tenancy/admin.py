@@ -75,7 +75,7 @@ class MemberAdmin(EditableAdmin):
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
         response = super().saved(request, result)
         has_left_the_admin = result == actor_of(request).membership and not Actor(result).can(Action.AUDIT)
-        return redirect("console:agents") if has_left_the_admin else response
+        return redirect("console:home") if has_left_the_admin else response
 
     def remove(self, actor: Actor, row: Membership) -> None:
         members.remove_member(actor, row)

@@ -16,14 +16,14 @@ from apps.tenancy.identity import Credential
 WORKSPACE_SESSION_KEY = "workspace_id"
 
 
-def from_session(session: SessionBase, workspace: str = "") -> Credential | None:
+def from_session(session: SessionBase, workspace: str = "", *, is_use: bool = True) -> Credential | None:
     """A browser's credential, in the workspace that it asks for or last switched to."""
     if not (sign_in_id := sign_in_of(session)):
         return None
     chosen = session.get(WORKSPACE_SESSION_KEY, "")
-    credential = identity.from_sign_in(sign_in_id, workspace or chosen)
+    credential = identity.from_sign_in(sign_in_id, workspace or chosen, is_use=is_use)
     if credential.actor is None and chosen and not workspace:
-        return identity.from_sign_in(sign_in_id)
+        return identity.from_sign_in(sign_in_id, is_use=is_use)
     return credential
 
 

@@ -92,8 +92,10 @@ def page_context(request: HttpRequest) -> dict[str, Any]:
 
 
 def credential_of(request: HttpRequest) -> Credential | None:
+    # A page that refreshes itself must not keep an idle sign-in alive.
+    is_use = not (request.method == "GET" and "X-Soit-Refresh" in request.headers)
     try:
-        return from_session(request.session) if request.user.is_authenticated else None
+        return from_session(request.session, is_use=is_use) if request.user.is_authenticated else None
     except SoitError:
         return None
 

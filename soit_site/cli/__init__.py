@@ -10,6 +10,7 @@ from soit_site.cli import (
     approvals,
     definitions,
     demo,
+    evidence,
     knowledge,
     plugins,
     processes,
@@ -29,6 +30,8 @@ for command in (
     processes.worker,
     processes.clock,
     processes.migrate,
+    evidence.verify,
+    evidence.restart_seal,
     demo.demo,
     knowledge.fetch_model,
 ):

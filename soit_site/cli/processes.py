@@ -13,6 +13,11 @@ import typer
 
 from soit_site.cli.output import Problem, say
 
+MetricsPort = Annotated[
+    int, typer.Option(envvar="SOIT_METRICS_PORT", min=0, max=65535, help="Serve /metrics there. 0 does not.")
+]
+MetricsHost = Annotated[str, typer.Option(envvar="SOIT_METRICS_HOST", help="The address for /metrics.")]
+
 
 @contextmanager
 def django_loaded() -> Iterator[None]:
@@ -60,7 +65,7 @@ def serve(
 
         from apps.core import loop
         from apps.demo.seeding import start_demo
-        from apps.ops import schema
+        from apps.ops import schema, scraping
         from soit_site import server
 
         if demo and settings.SOIT_PRODUCTION:
@@ -80,23 +85,27 @@ def serve(
                 "Then choose Chat, and ask the sample agent about ticket 101. Its model is scripted."
             )
         connection.close()
+        scraping.announce("web")
         server.serve(listener, lambda: say("\n".join(lines)))
 
 
 def worker(
     concurrency: Annotated[int, typer.Option(min=1, help="How many runs it advances at once.")] = 32,
+    metrics_port: MetricsPort = 0,
+    metrics_host: MetricsHost = "127.0.0.1",
 ) -> None:
     """Advance runs. Start as many as you like."""
     with django_loaded():
         from soit_site.worker import run
 
         _require_redis("worker")
+        _announce("worker", metrics_host, metrics_port)
         say(f"The worker is taking up to {concurrency} runs at once.")
         run(concurrency)
 
 
-def clock() -> None:
-    """Wake runs whose worker died, expire overdue ones, and deliver events. Several may run at once."""
+def clock(metrics_port: MetricsPort = 0, metrics_host: MetricsHost = "127.0.0.1") -> None:
+    """Wake stalled runs, fire schedules, deliver events, seal, and apply retention. Several may run."""
     with django_loaded():
         from apps.core.loop import stopping
         from apps.ops.clock import run
@@ -110,6 +119,7 @@ def clock() -> None:
             stopping.set()
 
         threading.Thread(target=wait_for_signal, name="signals", daemon=True).start()
+        _announce("clock", metrics_host, metrics_port)
         say("The clock is running.")
         run(stopping)
 
@@ -128,6 +138,19 @@ def manage(context: typer.Context) -> None:
         from django.core.management import execute_from_command_line
 
         execute_from_command_line(["soit manage", *context.args])
+
+
+def _announce(process: str, host: str, port: int) -> None:
+    from apps.ops import scraping
+
+    scraping.announce(process)
+    try:
+        if port:
+            scraping.listen(host, port)
+    except OSError as error:
+        raise Problem(
+            f"Cannot serve metrics on {host}, port {port}: {error}. Check --metrics-port."
+        ) from None
 
 
 def _require_redis(process: str) -> None:

@@ -43,7 +43,7 @@ def test_a_refresh_token_works_once(server, empty):
 
 
 def test_tokens_and_cookies_die_with_their_sign_in(empty):
-    assert empty.owner.pages.get("/console/").url.path == "/console/agents/"
+    assert empty.owner.pages.get("/console/").url.path == "/console/"
 
     SignIn.objects.filter(user=empty.owner.user).update(expires_at=timezone.now() - timedelta(seconds=1))
 

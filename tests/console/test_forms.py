@@ -146,7 +146,7 @@ def test_an_admin_who_steps_down_lands_in_the_console(workspace):
 
     response = submit(admin, f"/admin/tenancy/membership/{admin.member_id}/change/", role="dev")
 
-    assert response.headers["Location"] == "/console/agents/"
+    assert response.headers["Location"] == "/console/"
 
 
 def test_a_models_form_takes_aliases_and_provider_tools(api):

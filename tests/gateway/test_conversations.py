@@ -1,6 +1,6 @@
 import pytest
 
-from apps.core.requests import trace_in
+from apps.core.requests import parent_in
 from tests.support import openai
 from tests.support.doors import error_of, run_of, said, text_of
 
@@ -87,7 +87,7 @@ def test_an_incoming_trace_is_joined(api, doors):
     ],
 )
 def test_a_traceparent_is_read_as_the_standard_says(header, trace):
-    assert trace_in(header) == trace
+    assert parent_in(header)[0] == trace
 
 
 def test_an_agents_own_thread_and_a_shared_one_pass_distrust_both_ways(api, model, doors):

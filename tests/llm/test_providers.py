@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from apps.core.scope import workspace_id_if_any
 from apps.llm import translator
 from apps.llm.models import Provider
 from apps.llm.requests import REASONING_EFFORTS
@@ -69,12 +70,14 @@ def test_text_is_passed_on_before_the_answer_has_ended(api, model, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_request_skips_the_guard(api, model, kind):
     use(api, model, kind)
-    connections = []
-    sys.addaudithook(
-        lambda event, args: (
-            event == "socket.connect" and connections is not None and connections.append(args[1])
-        )
-    )
+    connections, own = [], api.get("/me")["workspace"]["id"]
+
+    def note(event, args):
+        # Earlier tests' workspaces may still be retrying a webhook.
+        if event == "socket.connect" and connections is not None and workspace_id_if_any() in ("", own):
+            connections.append(args[1])
+
+    sys.addaudithook(note)
 
     with FarSide() as elsewhere:
         api.ok("PUT", "/egress", {"allow_private": [model.host, elsewhere.host]})

@@ -35,7 +35,7 @@ def sign_in(page, email, password):
     page.get_by_label("Email").fill(email)
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Sign in").click()
-    page.wait_for_url("**/console/agents/")
+    page.wait_for_url("**/console/")
     return page
 
 

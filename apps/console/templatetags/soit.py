@@ -1,7 +1,7 @@
 """How pages spell money, times and JSON. Every filter returns plain text, which the template escapes."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import unified_diff
 from typing import Any
@@ -17,6 +17,7 @@ from apps.tenancy import supervision
 from apps.tools.mcp.results import for_a_model
 
 register = template.Library()
+register.filter("total", lambda numbers: sum(numbers))
 register.filter("device", device_of)
 register.filter("may_end_sessions_of", supervision.may_end)
 
@@ -46,6 +47,33 @@ def shown(value: Any) -> str:
     if isinstance(value, dict | list):
         return storable(json.dumps(redact(value), indent=2, ensure_ascii=False))
     return "" if value is None else storable(redact(str(value)))
+
+
+@register.filter
+def shown_time(text: str) -> str:
+    """Takes ISO 8601."""
+    return shown(datetime.fromisoformat(text))
+
+
+@register.filter
+def for_a_time_field(given: str) -> str:
+    try:
+        time = datetime.fromisoformat(given)
+        return (time.astimezone(UTC) if time.tzinfo else time).isoformat(timespec="seconds")[:19]
+    except (ValueError, OverflowError):
+        return ""
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+@register.filter
+def short_usd(amount: str | Decimal) -> str:
+    """In cents, or in three digits where cents would say too little."""
+    value = Decimal(amount)
+    return f"${value:,.2f}" if value >= 1 or not value else usd(Decimal(f"{value:.3g}"))
 
 
 @register.filter

@@ -9,7 +9,8 @@ from django.utils.html import format_html
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
-from apps.ledger import control, executors, reruns, rights, writes
+from apps.console import attention
+from apps.ledger import control, executors, feedback, reruns, rights, writes
 from apps.ledger.access import passes, require_to_rerun, require_to_steer, visible_runs
 from apps.ledger.doubts import in_tree_of, visible_calls
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
@@ -70,7 +71,11 @@ def its_retry(run: Run) -> Run | None:
 def actions_for(run: Run, actor: Actor) -> list[str]:
     """Only those that would work."""
     if run.has_ended:
-        if not passes(require_to_rerun, actor, run) or (run.subject and run.subject.deleted_at):
+        if (
+            run.erased_at
+            or not passes(require_to_rerun, actor, run)
+            or (run.subject and run.subject.deleted_at)
+        ):
             return []
         may_retry = (
             run.error and passes(require_to_steer, actor, run) and reruns.obstacle_to_retry(run) is None
@@ -110,6 +115,16 @@ def may_answer(actor: Actor, run: Run) -> bool:
 @register.filter
 def askable_host(step: Step) -> str:
     return entry[0] if (entry := host_requests.entry_for(step)) else ""
+
+
+@register.simple_tag
+def other_matters() -> list[attention.Matter]:
+    return list(attention.matters())
+
+
+@register.filter
+def may_rate(actor: Actor, run: Run) -> bool:
+    return run.has_ended and passes(feedback.require_to_rate, actor, run)
 
 
 @register.simple_tag

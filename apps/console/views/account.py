@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from apps.accounts.services import change_password
 from apps.core.errors import not_found
 from apps.notifications import mail
-from apps.notifications.models import Topic
+from apps.notifications.models import NEWS, Topic
 from apps.tenancy import keys, members
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
 from apps.tenancy.forms import KeyForm, RowForm, WorkspaceForm
@@ -86,7 +86,7 @@ def switch(request: HttpRequest) -> HttpResponse:
     if wanted not in [membership.workspace_id for membership in memberships_of(actor_of(request).user_id)]:
         raise not_found("workspace", wanted)
     request.session[WORKSPACE_SESSION_KEY] = wanted
-    return redirect("console:agents")
+    return redirect("console:home")
 
 
 def leave(request: HttpRequest) -> HttpResponse:
@@ -94,7 +94,7 @@ def leave(request: HttpRequest) -> HttpResponse:
         return render(request, "console/leave.html")
     members.leave(actor := actor_of(request))
     messages.success(request, f"You have left {actor.workspace}.")
-    return redirect("console:agents")
+    return redirect("console:home")
 
 
 def password(request: HttpRequest) -> HttpResponse:
@@ -102,26 +102,26 @@ def password(request: HttpRequest) -> HttpResponse:
         request.user = user = form.actor.membership.user
         update_session_auth_hash(request, user)
         messages.success(request, "Changed your password.")
-        return redirect("console:agents")
+        return redirect("console:home")
     return render(request, "console/password.html", {"form": form})
 
 
 class NotificationsForm(RowForm):
     topics = forms.MultipleChoiceField(
         label="Mail me about",
-        choices=Topic,
+        choices=[choice for choice in Topic.choices if choice[0] in NEWS],
         required=False,
         widget=forms.CheckboxSelectMultiple,
         help_text="In this workspace, and only where it is yours to decide, or your own run, call or budget.",
     )
 
     def describe(self) -> dict[str, Any]:
-        return {"topics": [topic for topic in Topic.values if topic not in mail.muted_by(self.actor)]}
+        return {"topics": [topic for topic in NEWS if topic not in mail.muted_by(self.actor)]}
 
     def perform(self) -> Any:
         mail.mute(
             self.actor,
-            {"muted": [topic for topic in Topic.values if topic not in self.cleaned_data["topics"]]},
+            {"muted": [topic for topic in NEWS if topic not in self.cleaned_data["topics"]]},
         )
 
 

@@ -26,7 +26,7 @@ class AcceptanceForm(AccountForm):
 def accept(request: HttpRequest, token: str) -> HttpResponse:
     invitation, credential = invitations.find(token), credential_of(request)
     user = credential.user if credential and credential.user.email == invitation.email else None
-    destination = f"{reverse('console:agents')}?workspace={invitation.workspace_id}"
+    destination = f"{reverse('console:home')}?workspace={invitation.workspace_id}"
 
     def join(password: str = "") -> HttpResponse:
         if user is not None:

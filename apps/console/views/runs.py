@@ -1,66 +1,122 @@
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.utils import timezone
+from typing import Any
+from urllib.parse import urlencode
 
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from apps.console import waterfall
 from apps.console.run_graph import graph_of
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.filters import filled_in
+from apps.core.requests import Source
+from apps.ledger import feedback, rights
 from apps.ledger.access import find_run, visible_runs
-from apps.ledger.models import Step
+from apps.ledger.models import Subject
 from apps.ledger.statuses import Status
+from apps.llm.models import Model
 from apps.observe.filters import narrow
-from apps.observe.reading import ShownRun, show_run, show_runs
+from apps.observe.gates import GATES
+from apps.observe.reading import show_run, show_runs
+from apps.secrets.release import scrubber_for_all
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Group
 from apps.tenancy.pages import actor_of
 from apps.workflows.models import KIND
 
 PAGE_SIZE = 50
-#: Of a run's timeline, and of its costs.
-MAX_ROWS = 500
+MAX_COSTS = 500
+#: The fields that are in view before "More filters" is opened.
+_FIRST = ("status", "agent", "from", "to")
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    actor = actor_of(request)
-    filters = {name: value for name, value in request.GET.dict().items() if value.strip()}
-    runs = narrow(visible_runs(actor), filters)
-    if before := filters.get("before"):
-        runs = runs.filter(id__lt=before)
-    found = list(runs.order_by("-id")[: PAGE_SIZE + 1])
+    actor, filters = actor_of(request), filled_in(request.GET.dict())
+    before, fields, problem, found = filters.pop("before", ""), _fields(actor, filters), "", []
+    try:
+        runs = narrow(visible_runs(actor), filters).filter(**({"id__lt": before} if before else {}))
+        found = list(runs.order_by("-id")[: PAGE_SIZE + 1])
+    except Invalid as error:
+        problem = error.message
     context = {
         "runs": show_runs(actor, found[:PAGE_SIZE]),
         "older": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
         "filters": filters,
-        "statuses": [status for status in Status.values if status != Status.SKIPPED],
+        "query": urlencode(filters),
+        "problem": problem,
+        "first_fields": [field for field in fields if field["name"] in _FIRST],
+        "more_fields": [field for field in fields if field["name"] not in _FIRST],
+        "has_more": bool(filters.keys() - {*_FIRST}),
     }
-    return render(request, "console/runs.html", context)
+    return render(request, "console/runs.html", context, status=400 if problem else 200)
 
 
 def detail(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     shown = show_run(actor, find_run(actor, run_id))
-    steps = _worth_showing(shown.record.steps)
+    rows = waterfall.rows_of(actor, shown)
     context: dict[str, object] = {
         "shown": shown,
-        "timeline": zip(shown.show(steps), _bars(shown, steps), strict=True),
-        "steps_left_out": len(shown.record.steps) - len(steps),
-        "costs": shown.all_costs[:MAX_ROWS],
+        "timeline": rows,
+        "steps_left_out": len(shown.record.steps) - sum(not row.depth for row in rows),
+        "costs": shown.all_costs[:MAX_COSTS],
     }
     if shown.run.mode == KIND:
         context["graph"] = graph_of(shown, request.GET.get("loop", ""), request.GET.get("item", ""))
     return render(request, "console/run.html", context)
 
 
-def _worth_showing(steps: list[Step]) -> list[Step]:
-    """Of very many, first those that did not go well, and then the earliest."""
-    ranked = sorted(steps, key=lambda step: step.status in (Status.SUCCEEDED, Status.SKIPPED))
-    return sorted(ranked[:MAX_ROWS], key=lambda step: step.id)
+@require_POST
+def rate(request: HttpRequest, run_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    run, given = find_run(actor, run_id), {name: request.POST.get(name, "") for name in ("rating", "comment")}
+    try:
+        feedback.give(actor, run, given, scrubber_for_all().text)
+    except SoitError as error:
+        if error.code is not Code.CONFLICT:
+            raise
+        messages.error(request, error.message)
+    if "in_chat" in request.POST and run.thread_id:
+        return redirect(f"{reverse('console:chat', args=[run.name])}?thread={run.thread_id}")
+    return redirect("console:run", run.id)
 
 
-def _bars(shown: ShownRun, steps: list[Step]) -> list[dict[str, str]]:
-    """Where each step lies in the run's time, in percent."""
-    start, end = shown.run.created_at, shown.run.ended_at or timezone.now()
-    scale = 100 / max((end - start).total_seconds(), 0.001)
+def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
+    """The search's form. Any filter in the address gets a field too, so that it can be seen and changed."""
+    subjects = list(rights.visible(actor, Subject.present()).order_by("name").values_list("kind", "name"))
+    pickers: dict[str, Any] = {
+        "status": [status for status in Status.values if status != Status.SKIPPED],
+        **{kind: [name for its_kind, name in subjects if its_kind == kind] for kind in ("agent", KIND)},
+        "model": Model.objects.order_by("name").values_list("name", flat=True),
+        "source": [one.value for one in Source],
+        "group": Group.objects.order_by("name").values_list("name", flat=True),
+        "gate": ["any", *GATES],
+    }
+    choices = {name: {one: one for one in found} for name, found in pickers.items()}
+    choices |= {
+        "sandbox": {"false": "Real runs", "true": "Sandbox runs"},
+        "rating": {"1": "Good", "-1": "Bad"},
+    }
+    labels = {
+        "gate": "Refused by",
+        "key_id": "API key",
+        "sandbox": "Kind",
+        "min_duration_ms": "At least, in ms",
+    }
+    names = dict.fromkeys(
+        [*choices, "tool", "member", "key_id", "end_user", "min_duration_ms", "trace_id", *filters]
+    )
     return [
         {
-            "left": f"{min((step.created_at - start).total_seconds() * scale, 99):.1f}",
-            "width": f"{max(((step.ended_at or end) - step.created_at).total_seconds() * scale, 1):.1f}",
+            "name": name,
+            "label": labels.get(name, name.replace("_", " ").capitalize()),
+            "value": (value := filters.get(name, "")),
+            "choices": [*{"": "Any", value: value or "Any", **choices[name]}.items()]
+            if name in choices
+            else None,
         }
-        for step in steps
+        for name in names
+        if name not in ("from", "to")
     ]

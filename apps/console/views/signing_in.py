@@ -85,4 +85,4 @@ def connect(request: HttpRequest, credential: Credential) -> HttpResponse:
         return render(request, "account/connect.html", {"claims": claims})
     sso.connect(credential.user, credential.sign_in_id, claims)
     identity_provider.stop_waiting(request)
-    return redirect("console:agents")
+    return redirect("console:home")

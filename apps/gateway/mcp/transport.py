@@ -10,7 +10,7 @@ from django.conf import settings
 from apps.core import outages
 from apps.core.errors import Invalid, SoitError
 from apps.core.loop import in_database
-from apps.core.requests import trace_id, trace_in
+from apps.core.requests import parent_in, span_id, trace_id
 from apps.gateway import errors
 from apps.gateway.exchanges import Exchange
 from apps.gateway.mcp import calls, offers
@@ -103,7 +103,10 @@ async def _result(exchange: Exchange, actor: Actor, server: str, message: Messag
         method == "initialize" and f"{_META}protocolVersion" not in meta and stated != MODERN
     ):
         await _check_envelope(exchange, message)
-    trace_id.set(trace_in(text_of(meta.get("traceparent"))) or trace_id.get())
+    trace, span = parent_in(text_of(meta.get("traceparent")))
+    if trace and trace != trace_id.get():
+        trace_id.set(trace)
+        span_id.set(span)
     about = {"name": "soit", "version": settings.SOIT_VERSION}
     if method == "tools/call":
         may_ask = is_modern and "elicitation" in object_of(meta.get(f"{_META}clientCapabilities"))

@@ -11,7 +11,7 @@ from apps.ledger.models.calls import (
 from apps.ledger.models.contents import Artifact, Content
 from apps.ledger.models.costs import CostEntry, Spend
 from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
-from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Origin, Run, RunEvent, Step, StepType, Work
+from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Feedback, Origin, Run, RunEvent, Step, StepType, Work
 from apps.ledger.models.subjects import (
     ALL_KINDS,
     KINDS,
@@ -35,6 +35,7 @@ __all__ = [
     "Content",
     "CostEntry",
     "Effect",
+    "Feedback",
     "Grant",
     "GroupGrant",
     "LateAnswer",

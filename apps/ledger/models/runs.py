@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core import keyring, money
+from apps.core.errors import Code, SoitError
 from apps.core.leases import Leased
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
@@ -88,7 +89,10 @@ class Run(Work, Leased):
     end_user = models.CharField(max_length=256, blank=True)
     metadata = models.JSONField(default=dict)
     trace_id = models.CharField(max_length=32)
+    parent_span_id = models.CharField(max_length=16, blank=True, default="", db_default="")
     request_id = models.CharField(max_length=64, blank=True)
+    #: Its `Source`. The column called `source` is the run that it was made from.
+    door = models.CharField(max_length=16, default="unknown", db_default="unknown")
     idempotency_key = models.CharField(max_length=255, blank=True)
     #: The far side gets the key as it was given. It cannot tell our principals apart, so only one may.
     forwards_key = models.BooleanField(default=False)
@@ -102,6 +106,8 @@ class Run(Work, Leased):
     #: The status that it was asked to go to. Anyone may set this; its holder reads it in each commit.
     halt = models.CharField(max_length=20, blank=True)
     deadline_at = models.DateTimeField(null=True)
+    #: When its content was erased. As a rule its salt went too.
+    erased_at = models.DateTimeField(null=True)
 
     #: It was found by its idempotency key, and not started by this request.
     is_repeat = False
@@ -141,6 +147,12 @@ class Run(Work, Leased):
                 name="run_deadline",
             ),
             models.Index(fields=["status"], condition=models.Q(status="paused"), name="run_paused"),
+            models.Index(fields=["workspace", "ended_at"], name="run_by_end"),
+            models.Index(
+                fields=["workspace", "ended_at", "id"],
+                condition=models.Q(erased_at=None, ended_at__isnull=False, depth=0),
+                name="run_with_content",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -175,7 +187,15 @@ class Run(Work, Leased):
     @cached_property
     def salt(self) -> bytes:
         """Keys this run's digests, so that nobody can confirm a guess at its content from the rows."""
+        if not self.sealed_salt:
+            raise self.erased()
         return keyring.decrypt(self.sealed_salt, owner=self.id)
+
+    def erased(self) -> SoitError:
+        message = (
+            f"{self.id} has ended as {self.status}, and its content has been erased. Nothing was done again."
+        )
+        return SoitError(Code.SNAPSHOT_MISSING, message, {"run_id": self.id, "erased": True})
 
 
 #: Of a tool that a run's caller offers for that run, and carries out itself.
@@ -246,3 +266,15 @@ class RunEvent(Scoped):
 
     class Meta(Scoped.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "number"], name="event_number_unique")]
+
+
+class Feedback(Scoped):
+    """What someone thought of a run's answer. Of one person's, the newest counts."""
+
+    id_prefix = "fbk"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="feedback")
+    rating = models.SmallIntegerField()
+    comment = models.TextField(blank=True)
+    author_id = models.CharField(max_length=40)
+    author = models.CharField(max_length=254)

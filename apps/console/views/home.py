@@ -1,0 +1,182 @@
+"""The fleet at a glance. Each figure links to the runs behind it."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from apps.console.charts import Chart, Plot, Point
+from apps.console.templatetags.soit import duration, percent, short_usd
+from apps.core.filters import filled_in
+from apps.core.serializers import validated
+from apps.core.text import as_utc
+from apps.ledger.access import visible_runs
+from apps.ledger.statuses import Status
+from apps.observe.figures import burn, counting, summing
+from apps.observe.figures.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
+from apps.observe.filters import narrow
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import ServiceAccount
+from apps.tenancy.pages import actor_of
+
+_WAITS = {
+    Status.WAITING_APPROVAL: "For approval",
+    Status.WAITING_INPUT: "For input",
+    Status.PAUSED: "Paused, held or in doubt",
+}
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    actor, given = actor_of(request), filled_in(request.GET.dict())
+    query = validated(summing.FiguresQuery, given)
+    found, split, names = summing.figures(actor, query), query["group_by"], Names()
+    asked = {name: query[name] for name in DIMENSIONS if name in query}
+    links = _Links({**asked, "sandbox": str(query["sandbox"]).lower()}, found["since"])
+    context = {
+        **found,
+        "query": query,
+        "periods": list(summing.PERIODS),
+        "dimensions": [(name, _called(name)) for name in DIMENSIONS if _goes_with(name, asked)],
+        "split": _called(split),
+        "narrowings": [
+            (_called(name), names.label(name, value), _home({**given, name: ""}))
+            for name, value in asked.items()
+        ],
+        "of_calls": any(name in asked for name in OF_TARGETS),
+        "links": links.of(found["total"]),
+        "charts": list(_charts(found, links)),
+        "gates": _gates(found["total"]["refusals"], links),
+        "budgets": [(one, _runs_under(one)) for one in burn.of_budgets()],
+        "rows": [
+            (
+                row,
+                links.narrowed(split, row[split]).of(row),
+                _home({**given, split: row[split], "group_by": _next(split, asked)}),
+            )
+            for row in found["results"]
+        ],
+        **_going(actor, links),
+    }
+    return render(request, "console/home.html", context)
+
+
+class _Links:
+    def __init__(self, filters: dict[str, str], since: str) -> None:
+        self.filters, self._since = filters, since
+
+    def narrowed(self, name: str, value: str) -> "_Links":
+        return _Links({**self.filters, name: value}, self._since)
+
+    def reach(self, *, with_children: bool = False) -> dict[str, str]:
+        """A child's calls count for the agents and workflows above it."""
+        names = self.filters.keys()
+        is_wider = names & {*OF_SUBJECTS} and (with_children or names & {*OF_TARGETS})
+        return {**self.filters, **({"with_children": "true"} if is_wider else {})}
+
+    def to(self, **more: Any) -> str:
+        return _runs({**self.reach(with_children="gate" in more), "from": self._since, **more})
+
+    def of(self, sums: Point) -> dict[str, str]:
+        return {
+            "runs": self.to(),
+            "failed": self.to(failed="true"),
+            "slow": self.slow(sums),
+            "refused": self.to(gate="any"),
+            "waiting": _runs({**self.reach(), "waiting": "true"}),
+        }
+
+    def slow(self, sums: Point, **more: Any) -> str:
+        return self.to(min_duration_ms=counting.least_of(sums["p95_ms"] or 0), **more)
+
+
+def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
+    plot = Plot(found["series"], found["step_seconds"])
+
+    def during(point: Point) -> dict[str, str]:
+        end = datetime.fromisoformat(point["since"]) + timedelta(seconds=plot.step_seconds)
+        return {"from": point["since"], "to": as_utc(end)}
+
+    def runs(point: Point) -> str:
+        return links.to(**during(point))
+
+    yield plot.chart("Runs", lambda point: point["runs"], "{:,}".format, runs)
+    yield plot.chart(
+        "Failure rate",
+        lambda point: point["failure_rate"],
+        percent,
+        lambda point: links.to(failed="true", **during(point)),
+    )
+    yield plot.chart(
+        "Latency, 95th percentile and median",
+        lambda point: point["p95_ms"],
+        duration,
+        lambda point: links.slow(point, **during(point)),
+        ("median", lambda point: point["p50_ms"]),
+    )
+    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, runs)
+
+
+def _gates(refusals: dict[str, int], links: _Links) -> list[tuple[str, int, str, str]]:
+    most = max(refusals.values(), default=1)
+    return [
+        (gate, count, f"{100 * count / most:.1f}", links.to(gate=gate)) for gate, count in refusals.items()
+    ]
+
+
+def _going(actor: Actor, links: _Links) -> dict[str, Any]:
+    """Whenever they began."""
+    runs = narrow(visible_runs(actor), links.reach()).filter(ended_at=None)
+    counts = dict(runs.values_list("status").annotate(Count("id")).order_by())
+
+    def line(status: str, label: str) -> tuple[str, int, str]:
+        return label, counts.get(status, 0), _runs({**links.reach(), "status": status})
+
+    return {
+        "waits": [line(status, label) for status, label in _WAITS.items()],
+        "busy": [line(status, status.capitalize()) for status in sorted(counts.keys() - _WAITS.keys())],
+    }
+
+
+def _runs_under(one: burn.Burn) -> str:
+    budget = one.budget
+    account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
+    filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
+    member = account.member.user_id if account else budget.member
+    return _runs(
+        {**filters, "member": member, "key_id": budget.api_key, "from": one.since and as_utc(one.since)}
+    )
+
+
+def _called(dimension: str) -> str:
+    return dimension.removesuffix("_id").capitalize()
+
+
+def _goes_with(dimension: str, asked: dict[str, str]) -> bool:
+    return dimension in asked or not (dimension in OF_TARGETS and asked.keys() & {*OF_TARGETS})
+
+
+def _next(split: str, asked: dict[str, str]) -> str:
+    """What to split by, once one of the present rows has been chosen."""
+    taken = {**asked, split: ""}
+    return next(
+        (
+            one
+            for one in ("agent", "model", "member", "source")
+            if one not in taken and _goes_with(one, taken)
+        ),
+        split,
+    )
+
+
+def _home(parameters: dict[str, str]) -> str:
+    return f"{reverse('console:home')}?{urlencode(filled_in(parameters))}"
+
+
+def _runs(filters: dict[str, Any]) -> str:
+    return f"{reverse('console:runs')}?{urlencode({name: value for name, value in filters.items() if value})}"

@@ -1,0 +1,1 @@
+"""Evidence bundles. `layout` and `verifying` load without Django."""

@@ -1,0 +1,27 @@
+"""What is where in a bundle."""
+
+from hashlib import sha256
+from typing import Any
+
+VERSION = 1
+MANIFEST, SIGNATURE, REPORT, CHECKPOINT = "manifest.json", "manifest.sig", "report.html", "checkpoint.txt"
+#: A workspace's first policy is empty, and has no row to seal until it is changed.
+FIRST_POLICY = "first-policy.json"
+RECORDS, CONTENT, PROOFS, VERSIONS = "records", "content", "proofs", "versions"
+
+
+def path(folder: str, record_id: str) -> str:
+    return f"{folder}/{record_id}.json"
+
+
+def statement(manifest: bytes) -> str:
+    """What is signed. Its spaces keep it from ever being read as a checkpoint."""
+    return f"soit evidence bundle\n{sha256(manifest).hexdigest()}\n"
+
+
+def revisions_used(run: dict[str, Any]) -> set[int]:
+    """Takes a run's sealed record."""
+    decisions = (
+        step["decisions"].get(name) or {} for step in run["steps"] for name in ("policy", "egress", "refusal")
+    )
+    return {number for one in (*decisions, *run["approvals"]) if (number := one.get("revision"))}

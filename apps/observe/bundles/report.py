@@ -1,0 +1,73 @@
+"""A bundle's report for people. It is made from the sealed records, so it says what they say."""
+
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from django.template.loader import render_to_string
+
+from apps.core import money
+from apps.ledger.models import Run
+from apps.observe import records as ledger_records
+from apps.observe.evidence import evidence_of
+from apps.observe.gates import verdicts
+from apps.observe.models import Log
+from apps.observe.seal.records import Record
+
+_PLACE = "<!-- runs -->"
+
+
+def frame(
+    manifest: dict[str, Any], log: Log, count: int, revisions: list[dict[str, Any]]
+) -> tuple[bytes, bytes]:
+    """What comes before the runs, and what after."""
+    context = {**manifest, "log": log, "count": count, "revisions": revisions}
+    head, _, tail = _rendered("evidence/report.html", context).partition(_PLACE.encode())
+    return head, tail
+
+
+def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased: Collection[str]) -> bytes:
+    rows = list(Run.objects.filter(id__in=[run.id for run in runs]).select_related("version"))
+    evidence = {record.run.id: evidence_of(record) for record in ledger_records.load(rows)}
+    return b"".join(
+        _rendered(
+            "evidence/run.html",
+            {
+                **_about(run, beside.get(run.id, [])),
+                "evidence": evidence[run.id],
+                "is_erased": run.id in erased,
+            },
+        )
+        for run in runs
+    )
+
+
+def _about(run: Record, beside: list[Record]) -> dict[str, Any]:
+    body, amounts = run.body, [cost["amount"] for cost in run.body["costs"]]
+    calls = {call["step_id"]: call for call in body["tool_calls"]}
+    votes = [{**vote, **run.texts.get(vote["id"], {})} for vote in body["votes"]]
+    later = [{**one.body[one.kind], **one.texts.get(one.id, {}), "kind": one.kind} for one in beside]
+    return {
+        "run": {**body["run"], **run.texts.get(run.id, {})},
+        "version": body["version"],
+        "cost": None if None in amounts else money.as_text(sum(map(Decimal, amounts), Decimal(0))),
+        "costs": body["costs"],
+        "steps": [
+            {
+                **step,
+                **run.texts.get(step["id"], {}),
+                "call": calls.get(step["id"]),
+                "gates": verdicts(step["decisions"], was_sent=bool(step["attempts"])),
+            }
+            for step in body["steps"]
+        ],
+        "approvals": [
+            {**approval, "votes": [vote for vote in votes if vote["approval_id"] == approval["id"]]}
+            for approval in body["approvals"]
+        ],
+        "later": sorted(later, key=lambda one: one["created_at"]),
+    }
+
+
+def _rendered(template: str, context: dict[str, Any]) -> bytes:
+    return render_to_string(template, context).encode(errors="replace")

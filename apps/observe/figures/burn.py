@@ -1,0 +1,60 @@
+"""How far each budget is spent, and where its period is heading."""
+
+import calendar
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+from decimal import Decimal
+
+from django.db.models import Sum
+from django.utils import timezone
+
+from apps.policy.budgets import Coverage, exact
+from apps.policy.models import Budget
+
+#: Before so much of a period has passed, its pace says little.
+_TELLING = 0.05
+
+
+@dataclass(frozen=True)
+class Burn:
+    budget: Budget
+    #: For a budget that each member has, by the one who has spent most.
+    spent: Decimal
+    since: datetime | None
+    #: The share of its period that has passed.
+    elapsed: float | None
+
+    @property
+    def percent(self) -> int:
+        return int(100 * self.spent / self.budget.ceiling) if self.budget.ceiling else 100
+
+    @property
+    def projected(self) -> Decimal | None:
+        """What the period comes to at this pace."""
+        return (
+            exact(self.spent / Decimal(self.elapsed)) if self.elapsed and self.elapsed >= _TELLING else None
+        )
+
+    @property
+    def will_run_out(self) -> bool:
+        return self.percent >= 100 or (self.projected or 0) > self.budget.ceiling
+
+
+def of_budgets() -> list[Burn]:
+    """The fullest first. Sandbox runs draw on budgets too."""
+    burns = map(_burn, Budget.objects.exclude(period=Budget.Period.RUN).order_by("name"))
+    return sorted(burns, key=lambda burn: -burn.percent)
+
+
+def _burn(budget: Budget) -> Burn:
+    coverage, now = Coverage.of(budget), timezone.now()
+    if budget.per:
+        shares = coverage.rows(now.date()).values_list("principal_id").annotate(Sum("amount"))
+        spent = exact(max((amount for _, amount in shares), default=0))
+    else:
+        spent = coverage.usage().spent
+    if budget.period == Budget.Period.TOTAL:
+        return Burn(budget, spent, None, None)
+    since = datetime.combine(coverage.first_day(now.date()), time(), UTC)
+    days = 1 if budget.period == Budget.Period.DAY else calendar.monthrange(now.year, now.month)[1]
+    return Burn(budget, spent, since, (now - since).total_seconds() / (days * 86400))

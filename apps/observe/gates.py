@@ -1,0 +1,56 @@
+"""What each gate made of a call, from the decisions that its step recorded. Pure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+GATES = (
+    *("identity", "hold", "allowlist", "schema", "safety", "rules"),
+    *("egress", "secrets", "approval", "limit", "budget"),
+)
+#: These are asked only when the call is about to be sent.
+_AT_ADMISSION = ("approval", "limit", "budget")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    gate: str
+    #: `passed`, `refused` or `pending`.
+    status: str
+    detail: str = ""
+
+
+def verdicts(decisions: dict[str, Any], *, was_sent: bool) -> list[Verdict]:
+    """A refusal records only the gate that made it, so no other is said to have passed for that attempt."""
+    found = []
+    if "permission" in decisions and "policy" in decisions:
+        details = _details(decisions)
+        asked = (gate for gate in GATES if was_sent or gate not in _AT_ADMISSION)
+        found = [
+            Verdict(gate, "passed", details.get(gate, ""))
+            for gate in asked
+            if details.get(gate, "") is not None
+        ]
+        if not was_sent and (rules := decisions["policy"].get("wants_approval")):
+            found.append(Verdict("approval", "pending", f"wanted by {', '.join(rules)}"))
+    if refusal := decisions.get("refusal"):
+        found = [one for one in found if one.gate != refusal["gate"]]
+        found.append(Verdict(refusal["gate"], "refused", refusal["reason"]))
+    return found
+
+
+def _details(decisions: dict[str, Any]) -> dict[str, Any]:
+    """None for a gate that had nothing to judge."""
+    permission, policy, egress = decisions["permission"], decisions["policy"], decisions.get("egress")
+    key = f", with the key {permission['api_key']}" if permission.get("api_key") else ""
+    return {
+        "identity": f"the {permission['role']} role{' and a grant' * bool(permission.get('grant_ids'))}{key}",
+        "rules": f"revision {policy['revision']}",
+        "egress": egress and f"{egress['host']}, {egress['verdict'].replace('_', ' ')}",
+        "secrets": ", ".join(
+            f"{one['name']}, bound to {one['bound_to']}" for one in decisions.get("secrets", ())
+        )
+        or None,
+        "approval": "approved" if "approval" in decisions else None,
+        "limit": ", ".join(policy.get("limits", ())) or None,
+        "budget": ", ".join(policy.get("budgets", ())) or None,
+    }

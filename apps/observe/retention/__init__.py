@@ -1,0 +1,1 @@
+"""Takes away content and records: by age, once a run has ended, or on request."""

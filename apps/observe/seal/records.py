@@ -1,0 +1,145 @@
+"""Records as they are sealed, read from the rows as those stand now."""
+
+import hashlib
+import hmac
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from apps.core import keyring
+from apps.core.canonical import canonical, digest
+from apps.ledger.doubts import STATE_AFTER
+from apps.ledger.models import Resolution, SubjectVersion, ToolCall
+from apps.ledger.statuses import Status
+from apps.observe.seal.shapes import AFTERWORDS, KINDS, PARTS, VERSION, Values
+
+#: Of ids in one query.
+AT_ONCE = 500
+
+_KIND_OF = {shape.model.id_prefix: kind for kind, shape in KINDS.items()}
+
+
+@dataclass
+class Record:
+    id: str
+    kind: str
+    body: dict[str, Any]
+    #: By the id of each row that has any, the texts that erasure blanks.
+    texts: dict[str, Values] = field(default_factory=dict)
+    #: Of the run that it is, or that it follows.
+    run_id: str = ""
+    sealed_salt: bytes = b""
+    is_erased: bool = False
+
+    @cached_property
+    def data(self) -> bytes:
+        return canonical({"schema": VERSION, "kind": self.kind, **self.body})
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def parts(self) -> int:
+        return 1 + sum(len(self.body.get(part, ())) for part in PARTS)
+
+    @cached_property
+    def content(self) -> bytes | None:
+        """Its texts, under a salt that goes when they go. None if it has none, or the salt will not open."""
+        if not self.run_id:
+            return None
+        try:
+            salt = b"" if self.is_erased else keyring.decrypt(self.sealed_salt, owner=self.run_id)
+        except keyring.Undecryptable:
+            return None
+        own = hmac.new(salt, f"seal {self.id}".encode(), "sha256").hexdigest()
+        return canonical({"salt": own, "texts": self.texts})
+
+    @property
+    def content_digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest() if self.content else ""
+
+    def note_texts(self, row_id: str, texts: Values) -> None:
+        if any(texts.values()):
+            self.texts[row_id] = texts
+
+
+def kind_of(record_id: str) -> str:
+    return _KIND_OF.get(record_id.partition("_")[0], "")
+
+
+def load(ids: Collection[str]) -> dict[str, Record]:
+    """Those that exist."""
+    by_kind = defaultdict(list)
+    for record_id in ids:
+        by_kind[kind_of(record_id)].append(record_id)
+    return {
+        record.id: record
+        for kind in KINDS
+        for some in in_batches(by_kind[kind])
+        for record in (_runs(some) if kind == "run" else _rows(kind, some))
+    }
+
+
+def in_batches(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
+
+
+def afterword_ids(run_ids: Any) -> dict[str, str]:
+    """Each with its run's id."""
+    return {
+        row_id: run_id
+        for shape in AFTERWORDS.values()
+        for row_id, run_id in shape.model.objects.filter(**{f"{shape.to_run}__in": run_ids}).values_list(
+            "id", shape.to_run
+        )
+    }
+
+
+def _rows(kind: str, ids: list[str]) -> Iterator[Record]:
+    shape = KINDS[kind]
+    through = "" if kind == "run" else f"{shape.to_run}__"
+    has_a_run = kind == "run" or kind in AFTERWORDS
+    also = [f"{through}{column}" for column in ("id", "sealed_salt", "erased_at")] * has_a_run
+    for values, texts, of_run in shape.read(shape.model.objects.filter(id__in=ids), also):
+        record = Record(values["id"], kind, {kind: values})
+        record.note_texts(record.id, texts)
+        if of_run:
+            record.run_id, record.sealed_salt, record.is_erased = of_run[0], bytes(of_run[1]), bool(of_run[2])
+        yield record
+
+
+def _runs(ids: list[str]) -> list[Record]:
+    records = {record.id: record for record in _rows("run", ids)}
+    versions = _versions({record.body["run"]["subject_version_id"] for record in records.values()} - {None})
+    for record in records.values():
+        record.body |= {part: [] for part in PARTS}
+        record.body["version"] = versions.get(record.body["run"]["subject_version_id"])
+    for part, shape in PARTS.items():
+        rows = shape.model.objects.filter(**{f"{shape.to_run}__in": list(records)})
+        # Sorted here, since databases collate differently.
+        for values, texts, (run_id,) in sorted(
+            shape.read(rows, [shape.to_run]), key=lambda row: row[0]["id"]
+        ):
+            records[run_id].body[part].append(values)
+            records[run_id].note_texts(values["id"], texts)
+    for record in records.values():
+        _as_at_the_end(record.body)
+    return list(records.values())
+
+
+def _versions(ids: Collection[str]) -> dict[str, Values]:
+    """With the digest of the spec as it stands, so that an edit of that shows in each of its runs."""
+    rows = SubjectVersion.objects.filter(id__in=ids).values_list("id", "number", "spec") if ids else ()
+    return {one: {"id": one, "number": number, "digest": digest(spec)} for one, number, spec in rows}
+
+
+def _as_at_the_end(body: dict[str, Any]) -> None:
+    """A call that was in doubt when its run ended is sealed so. Its answer is a record of its own."""
+    paused = {step["id"] for step in body["steps"] if step["status"] == Status.PAUSED}
+    for call in (call for call in body["tool_calls"] if call["step_id"] in paused):
+        answer = Resolution.objects.filter(tool_call_id=call["id"], attempt=call["attempt_count"]).first()
+        if answer is not None and STATE_AFTER.get(answer.outcome) == call["status"]:
+            call["status"] = ToolCall.State.IN_DOUBT.value

@@ -1,0 +1,160 @@
+"""The columns of each sealed and exported row, in version 1.
+
+Stored seals depend on these lists and on how values are spelt. Neither may change: another column needs a
+version 2 beside them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+
+from apps.approvals.models import Approval, Vote
+from apps.audit.models import AuditEvent
+from apps.core import money
+from apps.core.models import JSONText
+from apps.knowledge.models import Citation
+from apps.ledger.models import (
+    CostEntry,
+    Feedback,
+    LateAnswer,
+    Question,
+    Resolution,
+    Run,
+    RunEvent,
+    Step,
+    ToolCall,
+)
+from apps.observe.models import Tombstone
+from apps.policy.models import Revision
+
+VERSION = 1
+
+Values = dict[str, Any]
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def plain(value: Any) -> Any:
+    """PostgreSQL respells numbers in JSON, so one with no fraction is always written as an integer."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value
+
+
+_SPELLINGS: dict[type, Callable[[Any], Any]] = {
+    models.DateTimeField: moment,
+    models.DecimalField: money.as_text,
+    models.JSONField: plain,
+    JSONText: plain,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    model: Any
+    #: Separated by spaces. `name=column` gives a column another name.
+    listed: str
+    #: The look-up from it to its run.
+    to_run: str = "run"
+    #: What erasure blanks, listed likewise.
+    erasable: str = ""
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        return _named(f"id created_at {self.listed}")
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return _named(self.erasable)
+
+    def field(self, name: str) -> Any:
+        return self.model._meta.get_field({**self.columns, **self.texts}[name])
+
+    def read(self, rows: Any, also: Sequence[str] = ()) -> Iterator[tuple[Values, Values, Sequence[Any]]]:
+        """For each row: its sealed values, its texts, and the further columns that were asked for."""
+        names, texts = list(self.columns), list(self.texts)
+        spelt = [(name, spell) for name in names if (spell := _SPELLINGS.get(type(self.field(name))))]
+        for row in rows.values_list(*self.columns.values(), *self.texts.values(), *map(models.F, also)):
+            values = dict(zip(names, row, strict=False))
+            for name, spell in spelt:
+                if values[name] is not None:
+                    values[name] = spell(values[name])
+            yield values, dict(zip(texts, row[len(names) :], strict=False)), row[len(names) + len(texts) :]
+
+
+def _named(listed: str) -> dict[str, str]:
+    return {one.partition("=")[0]: one.rpartition("=")[2] for one in listed.split()}
+
+
+_WORK = "status request_hash input_digest output_digest error_code error_message ended_at"
+_SUMMARIES = "input=input_summary output=output_summary"
+
+RUN = Shape(
+    Run,
+    f"""workspace_id tenant_id mode name {_WORK} subject_id subject_version_id=version_id thread_id
+    conversation_id parent_run_id=parent_id root_run_id=root_id source_run_id=source_id origin from_step
+    diverged_at depth lineage untrusted began_untrusted attempt_no sandbox principal_id principal api_key_id
+    key_line end_user metadata source=door trace_id request_id idempotency_key pinned_digest event_count
+    deadline_at""",
+    erasable=_SUMMARIES,
+)
+STEP = Shape(
+    Step,
+    f"""run_id key type target {_WORK} child_run_id=child_id source_step_id=source_id decisions refused_at
+    uses_secrets attempts findings""",
+    erasable=_SUMMARIES,
+)
+COST = Shape(
+    CostEntry,
+    "run_id step_id attempt source source_kind billing_basis amount currency estimated quantities price",
+)
+TOOL_CALL = Shape(
+    ToolCall, "step_id tool effect status idempotency_key request_hash attempt_count outbound_started_at"
+)
+VOTE = Shape(Vote, "approval_id user_id email approves rules", "approval__run", "note")
+AUDIT_EVENT = Shape(
+    AuditEvent,
+    """workspace_id action outcome actor actor_id api_key_id object_id object_name run_id details request_id
+    address user_agent""",
+)
+
+#: What is sealed with a run.
+PARTS = {
+    "steps": STEP,
+    "tool_calls": TOOL_CALL,
+    "approvals": Shape(
+        Approval,
+        """step_id target digest arguments_hash definition_digest requirements revision state expires_at
+        used_at""",
+    ),
+    "votes": VOTE,
+    "questions": Shape(Question, "step_id attempt digest answer_digest answered_by", "step__run"),
+    "costs": COST,
+    "citations": Shape(Citation, "rank document_id chunk_id page"),
+    "events": Shape(RunEvent, "number type step_id data"),
+}
+#: What may become known of a run after it has ended, and so is sealed by itself.
+AFTERWORDS = {
+    "resolution": Shape(
+        Resolution, "tool_call_id attempt digest outcome resolved_by", "tool_call__run", "note"
+    ),
+    "late_answer": Shape(LateAnswer, "tool_call_id attempt digest ending", "tool_call__run"),
+    "feedback": Shape(Feedback, "run_id rating author_id author", "run", "comment"),
+}
+#: Each kind that has leaves. The prefix of a leaf's id tells which it is.
+KINDS = {
+    "run": RUN,
+    "audit_event": AUDIT_EVENT,
+    **AFTERWORDS,
+    "revision": Shape(Revision, "workspace_id number author document"),
+    "tombstone": Shape(Tombstone, "workspace_id taken reason record_ids"),
+}

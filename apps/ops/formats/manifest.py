@@ -1,0 +1,60 @@
+"""A workspace's manifest, from the serializers that read it. It knows shapes, and `apply` knows the rest."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from apps.core.serializers import Amount, Strict
+from apps.ledger.grants import GrantSerializer
+from apps.ledger.versioning import VersionedSection
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
+from apps.ops.formats.parts import BOOLEAN, Schema, having, list_of, or_null
+
+_SCALARS: dict[type, Schema] = {
+    s.BooleanField: BOOLEAN,
+    s.IntegerField: {"type": "integer"},
+    s.FloatField: {"type": "number"},
+    Amount: {"type": ["string", "number"]},
+    s.CharField: {"type": ["string", "integer"]},
+}
+
+
+def of_workspace() -> Schema:
+    sections = {single.key: _of(single.serializer()) for single in SINGLES}
+    for section in SECTIONS:
+        entry = _of(section.serializer())
+        entry["properties"] |= {"draft": BOOLEAN} if isinstance(section, VersionedSection) else {}
+        sections[section.key] = list_of(entry)
+    sections[GRANTS] = list_of(_of(GrantSerializer()))
+    whole = having({"soit": {"const": FORMAT}}, **{key: or_null(one) for key, one in sections.items()})
+    return {**whole, "additionalProperties": False}
+
+
+def _of(field: Any) -> Schema:
+    if isinstance(field, s.Serializer):
+        return _of_object(field)
+    if isinstance(field, s.ListField | s.ListSerializer):
+        return list_of(_of(field.child))
+    if isinstance(field, s.DictField):
+        return {"type": "object", "additionalProperties": _within(field.child)}
+    if isinstance(field, s.ChoiceField):
+        return {"enum": list(field.choices)}
+    return next((schema for kind, schema in _SCALARS.items() if isinstance(field, kind)), {})
+
+
+def _of_object(serializer: s.Serializer[Any]) -> Schema:
+    fields = serializer.fields
+    return {
+        "type": "object",
+        "properties": {
+            name: {"readOnly": True} if one.read_only else _within(one) for name, one in fields.items()
+        },
+        "required": [name for name, one in fields.items() if one.required],
+        "additionalProperties": not isinstance(serializer, Strict),
+    }
+
+
+def _within(field: Any) -> Schema:
+    """A key with nothing after it counts as not given."""
+    schema = _of(field) if field.required and not field.allow_null else or_null(_of(field))
+    return {**schema, "description": str(field.help_text)} if field.help_text else schema

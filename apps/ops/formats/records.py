@@ -1,0 +1,68 @@
+"""Exported and sealed rows, from the lists of columns that write them."""
+
+from apps.observe.bundles import layout
+from apps.observe.seal.shapes import KINDS, PARTS, VERSION, Shape
+from apps.ops.formats.parts import (
+    AMOUNT,
+    BOOLEAN,
+    INTEGER,
+    SHA256,
+    TEXT,
+    TIME,
+    Schema,
+    having,
+    list_of,
+    or_null,
+    when,
+)
+
+_TYPES: dict[str, Schema] = {
+    "Integer": INTEGER,
+    "Boolean": BOOLEAN,
+    "DateTime": TIME,
+    "Decimal": AMOUNT,
+    "JSON": {"type": ["object", "array"]},
+}
+
+
+def exported(shape: Shape) -> Schema:
+    return _row(shape, *shape.texts)
+
+
+def sealed() -> Schema:
+    of_run = {
+        **{name: list_of(_row(shape)) for name, shape in PARTS.items()},
+        "version": or_null(having({"id": TEXT, "number": INTEGER, "digest": SHA256})),
+    }
+    kinds = [
+        when("kind", kind, having({kind: _row(shape), **(of_run if kind == "run" else {})}))
+        for kind, shape in KINDS.items()
+    ]
+    return {**having({"schema": {"const": VERSION}, "kind": {"enum": list(KINDS)}}), "allOf": kinds}
+
+
+def proof() -> Schema:
+    digests = {"record_sha256": SHA256, "content_sha256": or_null(SHA256)}
+    entry = having({"schema": {"const": VERSION}, "id": TEXT, "sealed_at": TIME, "parts": INTEGER, **digests})
+    return having({"entry": entry, "index": INTEGER, "checkpoint": TEXT, "hashes": list_of(TEXT)})
+
+
+def bundle_manifest() -> Schema:
+    return having(
+        {
+            "schema": {"const": layout.VERSION},
+            **dict.fromkeys(["workspace_id", "workspace", "exported_by"], TEXT),
+            "exported_at": TIME,
+            "runs": list_of(TEXT),
+            "files": {"type": "object", "additionalProperties": SHA256},
+        }
+    )
+
+
+def _row(shape: Shape, *more: str) -> Schema:
+    properties = {}
+    for name in (*shape.columns, *more):
+        field = shape.field(name)
+        schema = next((one for kind, one in _TYPES.items() if kind in type(field).__name__), TEXT)
+        properties[name] = or_null(schema) if field.null else schema
+    return having(properties)
