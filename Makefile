@@ -14,7 +14,7 @@ EXTRAS := .cache/extras
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos bench-workflows bench-knowledge extras local-model identity-provider mcp-programs lint format wheel pins
+.PHONY: run test test-programs test-postgres test-all chaos bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -42,6 +42,10 @@ bench-workflows: $(VENV)/dev.ok
 # Needs PostgreSQL with pgvector. ARGS=--help lists the options.
 bench-knowledge: $(VENV)/dev.ok extras
 	$(BIN)/python -m tests.bench.knowledge $(ARGS)
+
+# Needs PostgreSQL and Redis. ARGS=--help lists the options.
+bench-evidence: $(VENV)/dev.ok
+	$(BIN)/python -m tests.bench.evidence $(ARGS)
 
 # They stay out of the environment, so that the other tests see the product without them.
 extras: $(EXTRAS)/ok

@@ -9,8 +9,12 @@ from django.db import connection, transaction
 @contextmanager
 def at_one_moment() -> Iterator[None]:
     """For reading only. It holds up no writer."""
+    if connection.in_atomic_block:
+        # A transaction that has begun keeps its own view.
+        yield
+        return
     if connection.vendor != "sqlite":
-        with transaction.atomic(durable=True), connection.cursor() as cursor:
+        with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             # It locks nothing, so it may think for longer than a commit may.
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")

@@ -53,6 +53,17 @@ def record(author: Author, workspace: Workspace) -> None:
         Workspace.objects.filter(id=workspace.id).update(policy_revision=latest.number + 1)
 
 
+def renew(author: Author, workspace: Workspace) -> None:
+    """Makes a revision although nothing has changed."""
+    workspace.lock()
+    if (latest := Revision.objects.order_by("-number").first()) is not None:
+        Revision.objects.create(
+            number=latest.number + 1, document=document_of(workspace), author=author.email
+        )
+        Workspace.objects.filter(id=workspace.id).update(policy_revision=latest.number + 1)
+        workspace.raise_revision()
+
+
 def find(workspace: Workspace, number_or_id: str) -> Revision:
     is_number = number_or_id.isascii() and number_or_id.isdigit() and len(number_or_id) < 10
     found = Revision.objects.filter(**{"number" if is_number else "id": number_or_id}).first()

@@ -196,10 +196,25 @@ API = {
     "POST /deliveries/{delivery}/resend": ADMINS,
     "GET /observe/runs/{run}/replay": MEMBERS,
     "GET /audit-events": AUDITORS,
+    "POST /runs/{run}/feedback": ADMINS,
+    **{f"GET /{path}": AUDITORS for path in ("runs/{run}/evidence", "exports/evidence", "exports/{export}")},
+    **{
+        f"GET /{path}": AUDITORS
+        for path in ("audit/checkpoint", "audit/key", "erasures", "erasures/{erasure}")
+    },
+    "POST /erasures": ADMINS,
+    "GET /retention": MEMBERS,
+    "PUT /retention": ADMINS,
+    "GET /observe/figures": MEMBERS,
+    "GET /schemas": PUBLIC,
+    "GET /schemas/{schema}": PUBLIC,
 }
 
 PAGES = {
-    **{f"GET {path}": PUBLIC for path in ("/", "/admin", "/console", "/health/live", "/health/ready")},
+    **{
+        f"GET {path}": PUBLIC
+        for path in ("/", "/admin", "/console", "/health/live", "/health/ready", "/metrics")
+    },
     **{f"GET /accounts/{page}/": PUBLIC for page in ("login", "logout", "inactive")},
     "GET /invitations/{token}": PUBLIC,
     **{
@@ -261,6 +276,7 @@ PAGES = {
     "GET /console/runs/{run}/exchange/": MEMBERS,
     "GET /console/runs/{run}/compare/": MEMBERS,
     "POST /console/runs/{run}/steer/": ADMINS,
+    "POST /console/runs/{run}/feedback/": ADMINS,
     **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
     **{f"{method} /console/runs/{{run}}/steps/{{step}}/ask/": ADMINS for method in ("GET", "POST")},
     "POST /console/runs/{run}/answer/": ADMINS,
@@ -375,6 +391,10 @@ PAGES = {
     "POST /admin/outbox/delivery/{delivery}/resend/": ADMINS,
     **admin_list("ledger/costentry", "{cost}"),
     **admin_list("audit/auditevent", "{event}"),
+    **admin_list("observe/erasure", "{erasure}"),
+    **{f"{method} /admin/observe/erasure/add/": ADMINS for method in ("GET", "POST")},
+    **{f"GET /admin/observe/{page}/": AUDITORS for page in ("log", "retention")},
+    "POST /admin/observe/retention/": ADMINS,
 }
 
 TABLE = {**{route.replace(" ", " /api/v1"): who for route, who in API.items()}, **PAGES}

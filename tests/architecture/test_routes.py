@@ -5,7 +5,9 @@ from collections import defaultdict
 
 import pytest
 from django.urls import URLResolver, get_resolver, resolve
+from django.utils import timezone
 
+from apps.observe.models import Erasure
 from apps.outbox.models import Delivery
 from tests.architecture.routes import (
     ACCOUNT,
@@ -32,6 +34,8 @@ from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
 GUARDED = {route: who for route, who in TABLE.items() if who not in (PUBLIC, ACCOUNT)}
+#: Names in routes that are the same in every workspace.
+NOBODYS = {"export": "costs", "schema": "event.v1.json"}
 
 
 def views_of(patterns):
@@ -86,6 +90,7 @@ def objects(workspace, api, model, shop):
         letter = Delivery.objects.create(
             event_id=workspace.id, type="t", data={}, consumer="c", status="dead"
         )
+        erasure = Erasure.objects.create(end_user="nobody", finished_at=timezone.now())
     api.define({"ask": BROKEN})
     flow_run = colleague.flow()
     api.apply(
@@ -153,6 +158,8 @@ def objects(workspace, api, model, shop):
         "revision": api.all("/policy/revisions")[0]["id"],
         "cost": record["costs"][0]["id"],
         "event": api.all("/audit-events")[0]["id"],
+        "erasure": erasure.id,
+        **NOBODYS,
     }
 
 
@@ -295,7 +302,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
     by_id = {
         route: status_of(route, objects, outsider, outsider.pages)
         for route in GUARDED
-        if "{" in route and route not in of_the_instance
+        if "{" in route and "{export}" not in route and route not in of_the_instance
     }
     by_header = {
         route: status_of(route, objects, naming_the_workspace, None)
@@ -306,11 +313,12 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
         route.split()[1]
         for route, who in GUARDED.items()
         if route.startswith("GET") and "{" not in route and who != OPERATORS
-    ]
+    ] + [f"/api/v1/exports/{name}" for name in ("runs", "steps", "costs", "audit")]
     shown = "".join(outsider.pages.get(path).raise_for_status().text for path in lists)
 
     assert {route: status for route, status in [*by_id.items(), *by_header.items()] if status != 404} == {}
-    assert [found for found in [*objects.values(), "shop-token", workspace.name] if found in shown] == []
+    theirs = {*objects.values(), "shop-token", workspace.name} - {*NOBODYS.values()}
+    assert [found for found in theirs if found in shown] == []
     assert everything_stored(workspace) == before
 
 

@@ -5,6 +5,7 @@ from apps.audit.models import AuditEvent
 from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, SubjectVersion, ToolCall
 from tests.support.far_side import Answer
 from tests.support.openai import calls
+from tests.support.seal import audit_unguarded
 
 
 def keys(run, status):
@@ -64,7 +65,7 @@ def test_each_item_fails_when_its_evidence_is_absent(workspace, api, model, shop
     assert len(keys(run, "pass")) == 11
     assert keys(run, "not_applicable") == {"knowledge_citation", "child_workflow"}
 
-    with workspace.scope():
+    with workspace.scope(), audit_unguarded():
         damage()
 
     run = api.record(run)["run"]

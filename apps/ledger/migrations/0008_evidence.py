@@ -6,59 +6,74 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('ledger', '0007_knowledge'),
-        ('tenancy', '0002_identity'),
+        ("ledger", "0007_knowledge"),
+        ("tenancy", "0002_identity"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Feedback',
+            name="Feedback",
             fields=[
-                ('id', models.CharField(editable=False, max_length=40, primary_key=True, serialize=False)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now, editable=False, verbose_name='created')),
-                ('rating', models.SmallIntegerField()),
-                ('comment', models.TextField(blank=True)),
-                ('author_id', models.CharField(max_length=40)),
-                ('author', models.CharField(max_length=254)),
+                ("id", models.CharField(editable=False, max_length=40, primary_key=True, serialize=False)),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now, editable=False, verbose_name="created"
+                    ),
+                ),
+                ("rating", models.SmallIntegerField()),
+                ("comment", models.TextField(blank=True)),
+                ("author_id", models.CharField(max_length=40)),
+                ("author", models.CharField(max_length=254)),
             ],
             options={
-                'abstract': False,
-                'base_manager_name': 'objects',
+                "abstract": False,
+                "base_manager_name": "objects",
             },
         ),
         migrations.AddField(
-            model_name='run',
-            name='door',
-            field=models.CharField(db_default='unknown', default='unknown', max_length=16),
+            model_name="run",
+            name="door",
+            field=models.CharField(db_default="unknown", default="unknown", max_length=16),
         ),
         migrations.AddField(
-            model_name='run',
-            name='erased_at',
+            model_name="run",
+            name="erased_at",
             field=models.DateTimeField(null=True),
         ),
         migrations.AddField(
-            model_name='run',
-            name='parent_span_id',
-            field=models.CharField(blank=True, db_default='', default='', max_length=16),
+            model_name="run",
+            name="parent_span_id",
+            field=models.CharField(blank=True, db_default="", default="", max_length=16),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['workspace', 'ended_at'], name='run_by_end'),
+            model_name="run",
+            index=models.Index(fields=["workspace", "ended_at"], name="run_by_end"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(condition=models.Q(('depth', 0), ('ended_at__isnull', False), ('erased_at', None)), fields=['workspace', 'ended_at', 'id'], name='run_with_content'),
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("depth", 0), ("ended_at__isnull", False), ("erased_at", None)),
+                fields=["workspace", "ended_at", "id"],
+                name="run_with_content",
+            ),
         ),
         migrations.AddField(
-            model_name='feedback',
-            name='run',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='feedback', to='ledger.run'),
+            model_name="feedback",
+            name="run",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="feedback", to="ledger.run"
+            ),
         ),
         migrations.AddField(
-            model_name='feedback',
-            name='workspace',
-            field=models.ForeignKey(editable=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='tenancy.workspace'),
+            model_name="feedback",
+            name="workspace",
+            field=models.ForeignKey(
+                editable=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="tenancy.workspace",
+            ),
         ),
     ]

@@ -22,6 +22,8 @@ from apps.observe.seal.notes import Checkpoint, Unsound
 from apps.observe.seal.records import AT_ONCE, Record
 from apps.observe.seal.shapes import VERSION, moment
 from apps.outbox import services as outbox
+from apps.policy import revisions
+from apps.tenancy.models import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +112,9 @@ def restart() -> Log:
     old = _locked()
     Log.objects.filter(id=old.id).update(closed_at=timezone.now(), fault="")
     audit.record(audit.OPERATOR, "seal.restarted", old, {"checkpoint": old.checkpoint, "fault": old.fault})
+    # So that the bundles of later runs need nothing from the old log.
+    for workspace in Workspace.objects.filter(id=old.workspace_id):
+        revisions.renew(audit.OPERATOR, workspace)
     return _locked()
 
 
