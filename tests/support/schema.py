@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 def copy_into(data_folder):
     sources = [*sorted(ROOT.glob("apps/*/migrations/*.py")), ROOT / "deploy" / "requirements.txt"]
-    sources.append(ROOT / "apps" / "observe" / "seal" / "triggers.py")
+    sources += [ROOT / "apps" / "observe" / name for name in ("planning.py", "seal/triggers.py")]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
     (template := ROOT / ".cache" / "schemas" / f"{digest}.sqlite3").parent.mkdir(parents=True, exist_ok=True)
     with template.with_suffix(".lock").open("w") as lock:
