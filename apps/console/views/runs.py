@@ -99,6 +99,7 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
         "sandbox": {"false": "Real runs", "true": "Sandbox runs"},
         "rating": {"1": "Good", "-1": "Bad"},
     }
+    choices["gate"] |= {"": "Refused or not", "any": "Any gate"}
     labels = {
         "gate": "Refused by",
         "key_id": "API key",
