@@ -29,7 +29,7 @@ class Row:
 
     @property
     def gates(self) -> list[Verdict]:
-        return verdicts(self.step.decisions, was_sent=bool(self.step.attempts))
+        return verdicts(self.step.decisions, was_sent=bool(self.step.attempts), has_ended=self.step.has_ended)
 
 
 def rows_of(actor: Actor, shown: ShownRun) -> list[Row]:

@@ -82,4 +82,4 @@ def _header(message: dict[str, Any], wanted: bytes) -> str:
 @cache
 def _readable(pattern: str) -> str:
     named = re.sub(r"\(\?P<(\w+)>[^)]*\)|<(?:\w+:)?(\w+)>", lambda part: f"{{{part[1] or part[2]}}}", pattern)
-    return "/" + re.sub(r"[$^]", "", named).lstrip("/")
+    return "/" + re.sub(r"[$^]|\(/[^)]*\)\?", "", named).lstrip("/")

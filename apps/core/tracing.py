@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -36,6 +37,7 @@ class Span:
 
 _OFF = Span()
 _process = "web"
+_is_sampled = ContextVar("is_sampled", default=True)
 
 
 def start(process: str) -> None:
@@ -63,7 +65,8 @@ def span(name: str, kind: str, *, trace: str | None = None, parent: str = "") ->
         context = api.set_span_in_context(api.NonRecordingSpan(above))
         real = _tracer(settings.SOIT_OTLP_URL).start_span(name, context, api.SpanKind[kind])
         try:
-            with setting(span_id, f"{real.get_span_context().span_id:016x}"):
+            own = real.get_span_context()
+            with setting(span_id, f"{own.span_id:016x}"), setting(_is_sampled, own.trace_flags.sampled):
                 yield Span(real)
         except SoitError as error:
             Span(real).fail(error.code)
@@ -76,7 +79,7 @@ def headers() -> dict[str, str]:
     """What lets a far side join the trace."""
     if not (settings.SOIT_OTLP_URL and span_id.get()):
         return {}
-    return {"traceparent": f"00-{trace_id.get()}-{span_id.get()}-01"}
+    return {"traceparent": f"00-{trace_id.get()}-{span_id.get()}-{_is_sampled.get():02x}"}
 
 
 @cache

@@ -45,7 +45,7 @@ def split(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
         costs = costs.filter(run__sandbox=query["sandbox"])
     keys = costs.values_list(*([_COLUMNS[name]] if name in _COLUMNS else _OF_RUN))
     sums = keys.annotate(sum=Sum("amount"), entries=Count("id"), unpriced=Count("id", filter=Q(amount=None)))
-    total, names, groups = Decimal(0), Names(), dict[str, tuple[Decimal, int, int]]()
+    total, names, groups = Decimal(0), Names(actor), dict[str, tuple[Decimal, int, int]]()
     for *key, amount, entries, unpriced in sums.order_by():
         total += (amount := money.rounded(amount or Decimal(0)))
         values = names.values(_DIMENSIONS[name], Key._make([None, *key])) if name in _DIMENSIONS else key

@@ -15,7 +15,8 @@ from apps.core.serializers import validated
 from apps.ledger import feedback
 from apps.ledger.models import Origin, Run, Step, Subject
 from apps.ledger.starting import MAX_METADATA_KEYS
-from apps.ledger.statuses import FAILURES, WAITING_FOR_A_PERSON, Status
+from apps.ledger.statuses import FAILURES, Status
+from apps.observe.figures.counting import WAITS_FOR_A_PERSON
 from apps.observe.gates import GATES
 from apps.policy.budgets import keys_named
 from apps.tenancy.models import Group
@@ -68,9 +69,12 @@ class RunQuery(PeriodQuery):
         required=False, help_text="A key's name or id, with those that it replaced."
     )
     failed = serializers.BooleanField(required=False, help_text="It failed or expired.")
-    waiting = serializers.BooleanField(required=False, help_text="It waits for a person.")
+    waiting = serializers.BooleanField(
+        required=False, help_text="It waits for a person itself, and not for a child."
+    )
     rating = serializers.ChoiceField([1, -1], required=False)
     min_duration_ms = serializers.IntegerField(required=False, min_value=0, max_value=10**12)
+    active_from = serializers.DateTimeField(required=False, help_text="It had not ended by this time.")
     request_id = serializers.CharField(required=False)
 
 
@@ -135,10 +139,12 @@ def _by_caller(query: dict[str, Any]) -> Iterator[Q]:
 
 
 def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
-    """A gate that is given with a model or a tool must have refused that one."""
+    """With a model or a tool, a gate and a duration are those of a call to it."""
     steps, gate = Step.objects.filter(run=OuterRef("id")), query.get("gate")
     if gate:
         steps = steps.exclude(refused_at="") if gate == "any" else steps.filter(refused_at=gate)
+    if "min_duration_ms" in query and query.keys() & {"tool", "model"}:
+        steps = steps.filter(_lasted(query["min_duration_ms"]))
     if tool := query.get("tool"):
         yield Exists(steps.filter(Q(target=tool) | Q(target__endswith=f":{tool}"), tool_call__isnull=False))
     if model := query.get("model"):
@@ -148,9 +154,15 @@ def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
 
 
 def _by_outcome(query: dict[str, Any]) -> Iterator[Q]:
-    among = {"failed": Q(status__in=FAILURES), "waiting": Q(status__in=WAITING_FOR_A_PERSON, ended_at=None)}
+    among = {"failed": Q(status__in=FAILURES), "waiting": WAITS_FOR_A_PERSON}
     yield from (holds if query[name] else ~holds for name, holds in among.items() if name in query)
     if "rating" in query:
         yield Q(id__in=feedback.standing().filter(rating=query["rating"]).values("run_id"))
-    if "min_duration_ms" in query:
-        yield Q(ended_at__gte=F("created_at") + timedelta(milliseconds=query["min_duration_ms"]))
+    if "min_duration_ms" in query and not query.keys() & {"tool", "model"}:
+        yield _lasted(query["min_duration_ms"])
+    if "active_from" in query:
+        yield Q(ended_at=None) | Q(ended_at__gte=query["active_from"])
+
+
+def _lasted(milliseconds: int) -> Q:
+    return Q(ended_at__gte=F("created_at") + timedelta(milliseconds=milliseconds))

@@ -14,12 +14,12 @@ _AT_ADMISSION = ("approval", "limit", "budget")
 @dataclass(frozen=True)
 class Verdict:
     gate: str
-    #: `passed`, `refused` or `pending`.
+    #: `passed`, `refused`, `pending` or `not_reached`.
     status: str
     detail: str = ""
 
 
-def verdicts(decisions: dict[str, Any], *, was_sent: bool) -> list[Verdict]:
+def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> list[Verdict]:
     """A refusal records only the gate that made it, so no other is said to have passed for that attempt."""
     found = []
     if "permission" in decisions and "policy" in decisions:
@@ -31,7 +31,11 @@ def verdicts(decisions: dict[str, Any], *, was_sent: bool) -> list[Verdict]:
             if details.get(gate, "") is not None
         ]
         if not was_sent and (rules := decisions["policy"].get("wants_approval")):
-            found.append(Verdict("approval", "pending", f"wanted by {', '.join(rules)}"))
+            found.append(
+                Verdict(
+                    "approval", "not_reached" if has_ended else "pending", f"wanted by {', '.join(rules)}"
+                )
+            )
     if refusal := decisions.get("refusal"):
         found = [one for one in found if one.gate != refusal["gate"]]
         found.append(Verdict(refusal["gate"], "refused", refusal["reason"]))
@@ -45,7 +49,8 @@ def _details(decisions: dict[str, Any]) -> dict[str, Any]:
     return {
         "identity": f"the {permission['role']} role{' and a grant' * bool(permission.get('grant_ids'))}{key}",
         "rules": f"revision {policy['revision']}",
-        "egress": egress and f"{egress['host']}, {egress['verdict'].replace('_', ' ')}",
+        "egress": egress
+        and f"{egress['host']}, {egress['verdict'].replace('_', ' ')} at revision {egress['revision']}",
         "secrets": ", ".join(
             f"{one['name']}, bound to {one['bound_to']}" for one in decisions.get("secrets", ())
         )

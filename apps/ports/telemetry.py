@@ -26,12 +26,11 @@ async def attempt(
 ) -> Reply | Failure:
     started, step = time.monotonic(), entry.step
     with tracing.span(_name(entry), "CLIENT" if clearance.route else "INTERNAL") as span:
+        span.set(_about(entry) if span.is_recording else {})
         answer = await send()
         ending = answer.ending if isinstance(answer, Failure) else Ending.SUCCEEDED
         if span.is_recording:
-            span.set(
-                _about(entry) | _about_the_attempt(entry, clearance, answer) | {"soit.outcome": str(ending)}
-            )
+            span.set(_about_the_attempt(entry, clearance, answer) | {"soit.outcome": str(ending)})
         if isinstance(answer, Failure) and not isinstance(answer, Asking):
             span.fail(answer.error.code)
     metrics.ATTEMPTS.labels(step.type, ending).inc()
@@ -62,7 +61,9 @@ def _about(entry: Entry) -> dict[str, Any]:
 
 def _about_the_attempt(entry: Entry, clearance: Clearance, answer: Reply | Failure) -> dict[str, Any]:
     """Only here is the target named: one that was refused may be any text that a model or a caller wrote."""
-    step, charge, route = entry.step, answer.charge, clearance.route
+    step, charge = entry.step, answer.charge
+    # Other targets, such as the one that fetches pages, take their host from their arguments.
+    route = clearance.route if step.target.startswith(("model:", "tool:http:", "mcp_tool:")) else None
     counts = charge.quantities if charge and step.type == StepType.MODEL else {}
     return {
         **({"gen_ai.tool.name": step.target} if step.type == StepType.TOOL else {}),

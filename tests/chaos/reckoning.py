@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from tests.support.network import eventually
+
 
 @dataclass
 class Reckoning:
@@ -24,6 +26,9 @@ class Reckoning:
     broken_runs: list = field(default_factory=list)
     #: In USD: how far what budgets go by is from the ledger's sum, with whatever is still reserved.
     miscounted_spend: float = 0
+    #: What `soit verify --ledger` names, and how far the tallies are from the number of ended runs.
+    seal_problems: list = field(default_factory=list)
+    miscounted_runs: int = 0
 
     @property
     def problems(self):
@@ -34,6 +39,8 @@ class Reckoning:
             "stuck_runs",
             "broken_runs",
             "miscounted_spend",
+            "seal_problems",
+            "miscounted_runs",
         )
         found = {name: getattr(self, name) for name in names if getattr(self, name)}
         times = {name: getattr(self, name) for name in ("slowest_recovery_seconds", "slowest_start_seconds")}
@@ -51,7 +58,15 @@ def reckon(fleet, effects, started):
         "ledger_costentry)"
     )
     seconds = recoveries(fleet)
+    eventually(lambda: not fleet.query("SELECT id FROM observe_unsealed LIMIT 1"))
+    verdict = json.loads(fleet.instance.command("verify", "--ledger", "--json", expect=None).stdout)
+    tallies = fleet.query(
+        "SELECT counts FROM observe_tally WHERE grain = 86400 AND is_detailed AND target = ''"
+    )
+    [(ended,)] = fleet.query("SELECT count(ended_at) FROM ledger_run")
     return Reckoning(
+        seal_problems=verdict["problems"],
+        miscounted_runs=sum(json.loads(counts).get("runs", 0) for (counts,) in tallies) - ended,
         lease_seconds=fleet.lease,
         runs=dict(Counter(status for _, status, _ in runs)),
         writes=len(effects),

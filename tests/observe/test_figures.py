@@ -18,6 +18,7 @@ from apps.ledger.models import CostEntry, Run, Step
 from apps.observe.figures import counting, summing, tallies
 from apps.observe.figures.dimensions import DIMENSIONS
 from apps.observe.models import Tally
+from tests.support import graphs
 from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls, whole
@@ -195,3 +196,43 @@ def test_feedback_is_kept_and_searched_and_the_newest_counts(workspace, api):
     assert (len(api.all("/runs?rating=-1")), api.all("/runs?rating=1")) == (1, [])
     assert dev.refused("POST", path, {"rating": 5})["details"]["field"] == "rating"
     assert dev.with_key("read").refused("POST", path, {"rating": 1})["status"] == 403
+
+
+def test_a_childs_wait_counts_once_and_a_late_cost_links_to_its_old_run(workspace, api, model):
+    workspace.add_boss()
+    api.apply(rules=[{"name": "ask", "tools": ["refund"], "action": "require_approval"}])
+    model.will(calls(("support", {"input": "Go"})), calls(("refund", {"order": "7"})))
+    run = api.run(agent="boss")
+    with workspace.scope():
+        Run.objects.update(created_at=timezone.now() - timedelta(days=2))
+
+    page = api.pages.get("/console/?utm_source=mail").text
+
+    [paying] = re.findall(r'class="card" href="/console/runs/\?([^"]+)" title', page)
+    assert run["id"] in [one["id"] for one in api.all(f"/runs?{unescape(paying)}")]
+    assert re.findall(r"For approval</a><b[^>]*>(\d+)", page) == ["1"]
+    assert [api.get(f"/observe/figures{query}")["total"]["waiting"] for query in ("", "?agent=boss")] == [
+        1,
+        1,
+    ]
+
+
+def test_filters_take_other_spellings_and_only_its_holder_sees_a_keys_name(workspace, api):
+    key, viewer = api.with_key("run"), workspace.member("viewer")
+    key.invoke("lookup", {"order": "7"})
+    newer = api.post(f"/api-keys/{key.key_id}/rotate", {})["id"]
+
+    for query in (f"key_id={newer}", f"member={api.email.upper()}", f"member={api.user.id}", "tool=lookup"):
+        assert api.get(f"/observe/figures?{query}")["total"]["runs"] == len(api.all(f"/runs?{query}")) == 1
+    assert viewer.get("/observe/figures?group_by=key_id")["results"][0]["label"] == key.key_id
+
+
+def test_a_run_too_large_to_count_while_it_goes_on_is_said_to_be_missing(workspace, api):
+    api.define({"ask": graphs.question()})
+    run, _ = api.flow(), api.flow()
+    with workspace.scope():
+        Run.objects.filter(id=run["id"]).update(event_count=tallies.MOST_EVENTS)
+
+    found = api.get("/observe/figures")
+
+    assert (found["total"]["runs"], found["uncounted_runs"]) == (1, 1)

@@ -56,7 +56,7 @@ class Instance(ExitStack):
             "capture_output": True,
         }
         done = subprocess.run([self.program, *map(str, arguments)], input=stdin, check=False, **options)
-        assert done.returncode == expect, done.stdout + done.stderr
+        assert expect in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
 

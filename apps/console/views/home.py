@@ -16,6 +16,7 @@ from apps.console.templatetags.soit import duration, percent, short_usd
 from apps.core.filters import filled_in
 from apps.core.serializers import validated
 from apps.core.text import as_utc
+from apps.ledger import rights
 from apps.ledger.access import visible_runs
 from apps.ledger.statuses import Status
 from apps.observe.figures import burn, counting, summing
@@ -33,10 +34,11 @@ _WAITS = {
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    actor, given = actor_of(request), filled_in(request.GET.dict())
+    actor, known = actor_of(request), summing.FiguresQuery().fields
+    given = {name: value for name, value in filled_in(request.GET.dict()).items() if name in known}
     query = validated(summing.FiguresQuery, given)
-    found, split, names = summing.figures(actor, query), query["group_by"], Names()
-    asked = {name: query[name] for name in DIMENSIONS if name in query}
+    found, split, names = summing.figures(actor, query), query["group_by"], Names(actor)
+    asked = names.asked_in(query)
     links = _Links({**asked, "sandbox": str(query["sandbox"]).lower()}, found["since"])
     context = {
         **found,
@@ -52,7 +54,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "links": links.of(found["total"]),
         "charts": list(_charts(found, links)),
         "gates": _gates(found["total"]["refusals"], links),
-        "budgets": [(one, _runs_under(one)) for one in burn.of_budgets()],
+        "budgets": [(one, _runs_under(one)) for one in burn.of_budgets(rights.hidden_from(actor))],
         "rows": [
             (
                 row,
@@ -80,15 +82,22 @@ class _Links:
         return {**self.filters, **({"with_children": "true"} if is_wider else {})}
 
     def to(self, **more: Any) -> str:
-        return _runs({**self.reach(with_children="gate" in more), "from": self._since, **more})
+        return _runs({**self.reach(), "from": self._since, **more})
+
+    def under_way(self, since: str = "", **more: Any) -> str:
+        """A cost or a refusal counts at its own time, and its run may have begun before."""
+        return _runs(
+            {**self.reach(with_children="gate" in more), "active_from": since or self._since, **more}
+        )
 
     def of(self, sums: Point) -> dict[str, str]:
         return {
             "runs": self.to(),
             "failed": self.to(failed="true"),
             "slow": self.slow(sums),
-            "refused": self.to(gate="any"),
-            "waiting": _runs({**self.reach(), "waiting": "true"}),
+            "cost": self.under_way(),
+            "refused": self.under_way(gate="any"),
+            "waiting": _runs({**self.reach(with_children=True), "waiting": "true"}),
         }
 
     def slow(self, sums: Point, **more: Any) -> str:
@@ -102,10 +111,12 @@ def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
         end = datetime.fromisoformat(point["since"]) + timedelta(seconds=plot.step_seconds)
         return {"from": point["since"], "to": as_utc(end)}
 
-    def runs(point: Point) -> str:
-        return links.to(**during(point))
+    def paying(point: Point) -> str:
+        return links.under_way(point["since"], to=during(point)["to"])
 
-    yield plot.chart("Runs", lambda point: point["runs"], "{:,}".format, runs)
+    yield plot.chart(
+        "Runs", lambda point: point["runs"], "{:,}".format, lambda point: links.to(**during(point))
+    )
     yield plot.chart(
         "Failure rate",
         lambda point: point["failure_rate"],
@@ -119,27 +130,34 @@ def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
         lambda point: links.slow(point, **during(point)),
         ("median", lambda point: point["p50_ms"]),
     )
-    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, runs)
+    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, paying)
 
 
 def _gates(refusals: dict[str, int], links: _Links) -> list[tuple[str, int, str, str]]:
     most = max(refusals.values(), default=1)
     return [
-        (gate, count, f"{100 * count / most:.1f}", links.to(gate=gate)) for gate, count in refusals.items()
+        (gate, count, f"{100 * count / most:.1f}", links.under_way(gate=gate))
+        for gate, count in refusals.items()
     ]
 
 
 def _going(actor: Actor, links: _Links) -> dict[str, Any]:
     """Whenever they began."""
-    runs = narrow(visible_runs(actor), links.reach()).filter(ended_at=None)
-    counts = dict(runs.values_list("status").annotate(Count("id")).order_by())
 
-    def line(status: str, label: str) -> tuple[str, int, str]:
-        return label, counts.get(status, 0), _runs({**links.reach(), "status": status})
+    def by_status(filters: dict[str, str]) -> dict[str, int]:
+        runs = narrow(visible_runs(actor), filters).filter(ended_at=None)
+        return dict(runs.values_list("status").annotate(Count("id")).order_by())
 
+    waiting, any_run = {**links.reach(with_children=True), "waiting": "true"}, links.reach()
+    waits, going = by_status(waiting), by_status(any_run)
     return {
-        "waits": [line(status, label) for status, label in _WAITS.items()],
-        "busy": [line(status, status.capitalize()) for status in sorted(counts.keys() - _WAITS.keys())],
+        "waits": [
+            (label, waits.get(one, 0), _runs({**waiting, "status": one})) for one, label in _WAITS.items()
+        ],
+        "busy": [
+            (one.capitalize(), going[one], _runs({**any_run, "status": one}))
+            for one in sorted(going.keys() - _WAITS.keys())
+        ],
     }
 
 
@@ -149,7 +167,12 @@ def _runs_under(one: burn.Burn) -> str:
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
     member = account.member.user_id if account else budget.member
     return _runs(
-        {**filters, "member": member, "key_id": budget.api_key, "from": one.since and as_utc(one.since)}
+        {
+            **filters,
+            "member": member,
+            "key_id": budget.api_key,
+            "active_from": one.since and as_utc(one.since),
+        }
     )
 
 

@@ -57,7 +57,7 @@ def _about(run: Record, beside: list[Record]) -> dict[str, Any]:
                 **step,
                 **run.texts.get(step["id"], {}),
                 "call": calls.get(step["id"]),
-                "gates": verdicts(step["decisions"], was_sent=bool(step["attempts"])),
+                "gates": verdicts(step["decisions"], was_sent=bool(step["attempts"]), has_ended=True),
             }
             for step in body["steps"]
         ],

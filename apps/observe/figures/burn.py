@@ -1,6 +1,7 @@
 """How far each budget is spent, and where its period is heading."""
 
 import calendar
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from decimal import Decimal
@@ -40,14 +41,15 @@ class Burn:
         return self.percent >= 100 or (self.projected or 0) > self.budget.ceiling
 
 
-def of_budgets() -> list[Burn]:
+def of_budgets(hidden_subjects: Collection[str] = ()) -> list[Burn]:
     """The fullest first. Sandbox runs draw on budgets too."""
-    burns = map(_burn, Budget.objects.exclude(period=Budget.Period.RUN).order_by("name"))
+    coverages = map(Coverage.of, Budget.objects.exclude(period=Budget.Period.RUN).order_by("name"))
+    burns = (_burn(one) for one in coverages if not {*one.subject_ids} & {*hidden_subjects})
     return sorted(burns, key=lambda burn: -burn.percent)
 
 
-def _burn(budget: Budget) -> Burn:
-    coverage, now = Coverage.of(budget), timezone.now()
+def _burn(coverage: Coverage) -> Burn:
+    budget, now = coverage.budget, timezone.now()
     if budget.per:
         shares = coverage.rows(now.date()).values_list("principal_id").annotate(Sum("amount"))
         spent = exact(max((amount for _, amount in shares), default=0))

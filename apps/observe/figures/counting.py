@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.core import money
@@ -18,8 +19,12 @@ FINEST = 300
 #: Each class of durations is this much longer than the one before.
 _WIDENING = 1.2
 TOOK, REFUSED = "took:", "refused:"
-#: These, and the durations, count runs. The others count calls.
-OF_RUNS = ("runs", "ended", "failed", "waiting", TOOK)
+#: These, and the durations, count runs. The others also count for the runs above.
+OF_RUNS = ("runs", "ended", "failed", TOOK)
+#: A parent has its child's status meanwhile, and that is the same wait.
+WAITS_FOR_A_PERSON = Q(status__in=WAITING_FOR_A_PERSON, ended_at=None) & (
+    Q(waiting_on__kind__isnull=True) | ~Q(waiting_on__kind="run")
+)
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 
 
@@ -77,11 +82,13 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
             "tokens": sum(quantities.get(name, 0) for name in _TOKENS),
         }
         count(run_id, created_at, source, cost)
+    going = [run_id for run_id, _, _, ended_at, *_ in runs.values() if ended_at is None]
+    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__in=going).values_list("id", flat=True))
     for run_id, status, created_at, ended_at, *_ in runs.values():
         for target in targets[run_id]:
             whole = {"runs": 1, "ended": int(bool(ended_at)), "failed": int(status in FAILURES)}
             count(run_id, created_at, target, whole, in_both=False)
-            if status in WAITING_FOR_A_PERSON:
+            if run_id in waiting:
                 count(run_id, timezone.now(), target, {"waiting": 1}, in_both=False)
         if ended_at and status != Status.CANCELED:
             count(run_id, created_at, "", {_class_of(created_at, ended_at): 1})

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from apps.accounts.models import User
 from apps.ledger.models import Subject
 from apps.observe.figures.counting import Key
-from apps.tenancy.models import ApiKey, Group, Membership
+from apps.policy.budgets import keys_named
+from apps.tenancy.actors import Actor
+from apps.tenancy.keys import visible_keys
+from apps.tenancy.models import Group, Membership
+from apps.tools.models import Tool
 
 OF_SUBJECTS = ("agent", "workflow")
 OF_TARGETS = ("model", "tool")
@@ -15,8 +20,20 @@ DIMENSIONS = (*OF_SUBJECTS, *OF_TARGETS, "source", *OF_CALLERS)
 
 
 class Names:
-    def __init__(self) -> None:
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
         self._emails: dict[str, str] = {}
+
+    def asked_in(self, query: dict[str, Any]) -> dict[str, str]:
+        """The filters, spelt as `values` spells them. The list of runs takes the same other spellings."""
+        asked = {name: query[name] for name in DIMENSIONS if name in query}
+        if key := asked.get("key_id"):
+            asked["key_id"] = keys_named(key).order_by("id").values_list("line", flat=True).last() or key
+        if member := asked.get("member"):
+            asked["member"] = member.lower() if "@" in member else self._email(member)
+        if ":" not in (name := asked.get("tool", ":")):
+            asked["tool"] = tool.ref if (tool := Tool.lookup(name)) else name
+        return asked
 
     def values(self, dimension: str, key: Key) -> Sequence[str]:
         """A run is of each agent and workflow above it, and of each group that its principal is in now."""
@@ -63,4 +80,4 @@ class Names:
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        return dict(ApiKey.objects.order_by("id").values_list("line", "name"))
+        return dict(visible_keys(self._actor).order_by("id").values_list("line", "name"))

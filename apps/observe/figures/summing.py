@@ -38,7 +38,7 @@ class FiguresQuery(Strict):
     tool = serializers.CharField(required=False, help_text="A ref.")
     source = serializers.ChoiceField([one.value for one in Source], required=False)  # type: ignore[assignment]
     key_id = serializers.CharField(
-        required=False, help_text="An API key's id, or that of the first that it replaced."
+        required=False, help_text="An API key's id. It stands for those that it replaced too."
     )
     group = serializers.CharField(required=False)
     member = serializers.CharField(required=False, help_text="An address.")
@@ -110,8 +110,8 @@ class Sum:
 
 def figures(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     actor.require(Action.READ)
-    (grain, steps), split, names = PERIODS[query["period"]], query["group_by"], Names()
-    asked = {name: query[name] for name in DIMENSIONS if name in query}
+    (grain, steps), split, names = PERIODS[query["period"]], query["group_by"], Names(actor)
+    asked = names.asked_in(query)
     hidden, involved = set(rights.hidden_from(actor)), {*asked, split}
     total, series, groups = Sum(), defaultdict[datetime, Sum](Sum), defaultdict[str, Sum](Sum)
     with at_one_moment():

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import accumulate
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.core.canonical import digest
@@ -19,8 +20,8 @@ from apps.tenancy.models import Workspace
 HOUR, DAY = 3600, 86400
 #: By grain, how long its rows are of use.
 KEPT = {FINEST: timedelta(hours=2), HOUR: timedelta(days=2), DAY: timedelta(days=100)}
-#: Runs that have no tally yet are counted from their rows, up to so many.
-MOST_UNTALLIED = 2000
+#: Runs that have no tally yet are counted from their rows, the smallest first, up to so many.
+MOST_UNTALLIED, MOST_EVENTS = 2000, 20_000
 PRUNED_AT_ONCE = 5000
 
 
@@ -59,10 +60,12 @@ def stored(
 
 def untallied() -> tuple[list[Part], int]:
     """What runs that go on, or wait for the sealer, add. Also how many of those were too many to count."""
-    queued = Unsealed.objects.filter(id__startswith=f"{Run.id_prefix}_")
-    tables: list[QuerySet[Run] | QuerySet[Unsealed]] = [Run.objects.filter(ended_at=None), queued]
-    ids = [one for table in tables for one in table.values_list("id", flat=True)[:MOST_UNTALLIED]]
-    left_out = sum(table.count() for table in tables) - len(ids) if len(ids) >= MOST_UNTALLIED else 0
+    queued = Unsealed.objects.filter(id__startswith=f"{Run.id_prefix}_").values("id")
+    tables = [Run.objects.filter(ended_at=None), Run.objects.filter(id__in=queued[:MOST_UNTALLIED])]
+    found = [row for runs in tables for row in runs.values_list("event_count", "id")[:MOST_UNTALLIED]]
+    sizes = accumulate(events for events, _ in sorted(found))
+    ids = [one for (_, one), size in zip(sorted(found), sizes, strict=True) if size <= MOST_EVENTS]
+    left_out = (tables[0].count() + queued.count() if len(found) >= MOST_UNTALLIED else len(found)) - len(ids)
     counted = (parts for some in in_batches(ids) for parts in counting.of_runs(some).values())
     return [part for parts in counted for part in parts], left_out
 
