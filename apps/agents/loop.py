@@ -56,7 +56,8 @@ class _Loop:
 
     async def run(self) -> str:
         if history := self.journal.pinned["history"]:
-            await in_database(self.transcript.add_history, history)
+            is_whole = await in_database(self.transcript.add_history, history)
+            self.journal.precedent.has_lost_history = not is_whole
         self.transcript.begin_run(
             self.journal.input, self.brought.get("earlier", []), self.brought.get("context", "")
         )

@@ -82,11 +82,12 @@ class Transcript:
             run[place] = {**run[place], "content": DROPPED}
         return bool(results)
 
-    def add_history(self, run_ids: Sequence[str]) -> None:
-        """Failed runs too: the model should know of a write that was made before the failure."""
-        runs = list(Run.objects.filter(id__in=run_ids).order_by("id"))
-        if len(runs) < len(run_ids):
-            raise SoitError(Code.SNAPSHOT_MISSING, "Earlier runs of this conversation have been removed.")
+    def add_history(self, run_ids: Sequence[str]) -> bool:
+        """Failed runs too: the model should know of a write that was made before the failure.
+
+        False if some have been erased. No more are while this run goes on.
+        """
+        runs = list(Run.objects.filter(id__in=run_ids, erased_at=None).order_by("id"))
         contents = Contents(runs)
         outcomes: dict[str, dict[str, Outcome]] = {run.id: {} for run in runs}
         for step in Step.objects.filter(run__in=runs):
@@ -106,6 +107,7 @@ class Transcript:
             brought = contents.value(run.id, run.pinned_digest).get(CLIENT, {})
             self.begin_run(contents.value(run.id, run.input_digest), brought.get("earlier", []))
             self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
+        return len(runs) == len(run_ids)
 
     def _add_recorded(self, outcomes: Mapping[str, Outcome], *, has_answer: bool) -> None:
         """Leaves out answers that fell short when they were verified."""

@@ -29,7 +29,9 @@ class Matter:
 def matters() -> Iterator[Matter]:
     now, seal = timezone.now(), reverse("admin:observe_log_changelist")
     if (log := Log.objects.exclude(fault="").first()) is not None:
-        yield Matter("Sealing has stopped", seal, f": {log.fault}.", "error")
+        yield Matter(
+            "Sealing has stopped", seal, f": {log.fault}. Retention and erasures wait for it.", "error"
+        )
     elif Unsealed.objects.filter(created_at__lt=now - _SEAL_IS_LATE).exists():
         yield Matter("Sealing is behind", seal, ". The operator can check that a clock is running.")
     for one in (one for one in burn.of_budgets() if one.percent >= 80):

@@ -120,8 +120,13 @@ def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> Standing:
             Code.CONFLICT, f"The document is {standing.status}. Only a failed one can be retried."
         )
     failed = standing.latest.run
-    run_input = Contents([failed], [failed.input_digest]).value(failed.id, failed.input_digest)
-    _start(actor, base, standing.latest, run_input, failed)
+    if not failed.erased_at:
+        run_input = Contents([failed], [failed.input_digest]).value(failed.id, failed.input_digest)
+        _start(actor, base, standing.latest, run_input, failed)
+    elif standing.latest.url:
+        raise SoitError(Code.CONFLICT, "Its address was erased with its run's content. Add the URL again.")
+    else:
+        _start(actor, base, standing.latest, {"document": standing.document.name}, None)
     audit.record(actor, "document.retried", standing.document, {KIND: base.name})
     return find(base, document_id)
 

@@ -42,6 +42,8 @@ class Precedent:
     idempotency_keys: dict[str, str] = field(default_factory=dict)
     child_ids: dict[str, str] = field(default_factory=dict)
     is_retry: bool = False
+    #: Some of what the source's model was told has been erased, so its requests cannot be made again.
+    has_lost_history: bool = False
     #: For a retry, the input of each run before it, by id.
     inputs: dict[str, Any] = field(default_factory=dict)
 
@@ -51,7 +53,7 @@ class Precedent:
         recorded = self.steps[key]
         # A replay with another input or version asks the model something else, and wants the old answer.
         if recorded.is_same_call(ref, arguments) or (
-            recorded.step.type == StepType.MODEL and not self.is_retry
+            recorded.step.type == StepType.MODEL and (not self.is_retry or self.has_lost_history)
         ):
             return recorded
         message = (

@@ -81,7 +81,9 @@ def replay(
     request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
 
     def create() -> Run:
-        run, run_input = _draft_replay(actor, source, plan, labels, request)
+        # It takes turns with an erasure of the source.
+        locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        run, run_input = _draft_replay(actor, locked, plan, labels, request)
         return _start(actor, run, run_input, deadline_seconds)
 
     return services.start_once(actor, labels, request, create)

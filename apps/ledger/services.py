@@ -196,6 +196,11 @@ def start_run(
     return start_once(actor, labels, request, create)
 
 
+def was_started_with(run: Run, run_input: Any) -> bool:
+    """By `start_run`, with no option. It needs none of the run's content."""
+    return run.request_hash == content.fingerprint(run, [run.subject_id, run_input, None, None, False, None])
+
+
 def checked_input(run: Run, given: Any) -> Any:
     try:
         return executors.for_run(run).read_input(run, given)

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from apps.observe.seal.notes import keys_in
 from tests.support.api import Api, http_client
 from tests.support.instances import EMAIL, PASSWORD, Instance
+from tests.support.seal import bundle, faults_of
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("*.json.gz"))
 
@@ -60,3 +62,9 @@ def test_a_released_database_opens_whole(tmp_path, release):
         assert browser.get(switch, follow_redirects=True).url.path == "/admin/"
         admin = Api.signed_in(instance.url, EMAIL, PASSWORD)
         assert admin.post("/grants", {"agent": "support", "group": "team", "permission": "edit"})["id"]
+        # What was stored before there was a seal is sealed too.
+        assert (
+            faults_of(bundle(admin, admin.all("/runs")[-1]), keys_in(admin.send("GET", "/audit/key").text))
+            == []
+        )
+        assert "Verified" in instance.command("verify", "--ledger").stdout

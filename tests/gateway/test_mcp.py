@@ -9,6 +9,7 @@ from tests.support.doors import events_in, run_of, text_of
 from tests.support.far_side import DROP, Answer
 from tests.support.knowledge import Base
 from tests.support.network import eventually
+from tests.support.seal import days_pass
 
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 
@@ -240,3 +241,19 @@ def test_revoking_the_key_closes_a_progress_stream_and_the_write_is_still_settle
 
     assert (last["id"], last["error"]["data"]["code"]) == (1, "UNAUTHORIZED")
     assert api.settled(api.all("/runs")[0])["status"] == "succeeded"
+
+
+def test_an_uncollected_call_that_was_erased_is_not_run_again_and_blocks_no_other(
+    workspace, api, model, shop, doors
+):
+    rule = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
+    api.apply(retention={"content_days": 1}, rules=[rule])
+    model.will(openai.calls(("refund", {"order": "7"})))
+    doors.tool("support", input="Refund 7")
+    api.decide()
+    api.ended(api.all("/runs")[0])
+    days_pass(workspace, 8)
+
+    answers = [text_of(doors.tool("support", input=text)) for text in ("Other", "Refund 7", "Refund 7")]
+
+    assert (answers[0], "has been erased" in answers[1], answers[2]) == ("Done.", True, "Done.")

@@ -4,9 +4,10 @@ import pytest
 from django.conf import settings
 from django.utils import timezone
 
-from apps.ledger.models import Run, Thread
-from apps.observe.models import Tombstone
+from apps.ledger.models import Feedback, Run, Thread
+from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import batches
+from apps.observe.seal import records
 from tests.support import graphs
 from tests.support.far_side import DROP, Answer
 from tests.support.knowledge import Base
@@ -153,16 +154,61 @@ def test_a_document_keeps_the_record_of_its_ingestion_and_still_answers(workspac
     assert problems(workspace) == []
 
 
-def test_a_backdated_run_is_not_given_a_tombstone(workspace, api):
-    run = api.run()
+def test_retention_hides_no_tampering_behind_a_tombstone(workspace, api):
+    runs = backdated, with_its_leaf, reworded, rated = [api.run()["id"] for _ in range(4)]
+    api.post(f"/runs/{rated}/feedback", {"rating": -1})
     seal_all(workspace)
     with workspace.scope():
-        Run.objects.update(ended_at=timezone.now() - timedelta(days=99))
+        Run.objects.filter(id__in=[backdated, with_its_leaf]).update(
+            ended_at=timezone.now() - timedelta(days=99)
+        )
+        Leaf.objects.filter(id=with_its_leaf).update(digest=records.load(runs)[with_its_leaf].digest)
+        Run.objects.filter(id=reworded).update(output_summary="Something else.")
+        Feedback.objects.update(rating=1)
+    before = problems(workspace)
     api.apply(retention={"records_days": 30})
 
-    days_pass(workspace, 0)
+    days_pass(workspace, 31)
 
-    assert problems(workspace) == [f"{run['id']} was edited"]
+    assert [(run["id"], run["erased_at"]) for run in api.all("/runs")] == [(run, None) for run in runs[::-1]]
+    assert len(problems(workspace)) == len(before) == 5
+
+
+def test_a_turn_is_still_retried_without_its_write_after_an_earlier_one_was_erased(
+    workspace, api, model, shop
+):
+    first = api.run(WORD, thread_id="t")
+    model.will(calls(("refund", {"order": "7"})), Answer(status=400))
+    second = api.run(thread_id="t")
+    seal_all(workspace)
+    erased(api, run_id=first["id"])
+
+    assert api.steer(second, "retry")["status"] == "succeeded"
+
+    assert (len(shop.received), WORD.encode() in model.received[-1].body) == (1, False)
+
+
+def test_a_failed_document_is_retried_after_its_runs_content_has_gone(workspace, api):
+    api.apply(retention={"content_days": 1})
+    document = (base := Base.create(api)).add("broken.pdf", b"%PDF-1.4 broken")
+    days_pass(workspace, 2)
+
+    again = base.settled(api.post(f"{base.path}/documents/{document['id']}/retry"))
+
+    assert (again["error"], again["run_id"] == document["run_id"]) == (document["error"], False)
+
+
+def test_a_file_that_a_refused_admission_left_behind_is_erased_too(workspace, api):
+    api.apply(retention={"content_days": 1}, budgets=[{"name": "tight", "amount": "0.0001"}])
+    api.refused(
+        "POST", "/models/fast/invoke", {"arguments": {"messages": [{"role": "user", "content": WORD * 3000}]}}
+    )
+    folder = settings.SOIT_DATA_DIR / "artifacts" / workspace.id
+    assert len(list(folder.glob("*/*"))) == 2
+
+    days_pass(workspace, 2)
+
+    eventually(lambda: not list(folder.iterdir()))
 
 
 def test_without_content_an_answer_is_given_and_then_dropped_and_its_write_is_not_repeated(

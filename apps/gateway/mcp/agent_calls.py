@@ -60,7 +60,7 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: servi
         # An answer that nobody came back for goes stale. What a run changed does not.
         if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
             open_calls.filter(run=run).delete()
-        elif Contents([run], [run.input_digest]).value(run.id, run.input_digest) == given:
+        elif _had_input(run, given):
             if not visible_runs(actor).filter(id=run.id).exists():
                 message = (
                     "You made this very call with another key, and it is still open. Repeat it with that key."
@@ -70,6 +70,12 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: servi
     run = services.start_run(actor, subject, given, labels)
     OpenCall.objects.create(run=run, principal_id=actor.user_id, target=subject.ref)
     return run
+
+
+def _had_input(run: Run, given: Any) -> bool:
+    if run.erased_at:
+        return bool(run.sealed_salt) and services.was_started_with(run, given)
+    return bool(Contents([run], [run.input_digest]).value(run.id, run.input_digest) == given)
 
 
 def _input_in(subject: Subject, arguments: Any) -> Any:
@@ -93,6 +99,8 @@ def _collect(actor: Actor, run_id: str, *, is_heard: bool) -> Outcome:
             f"The {run.mode} is still at work: see {errors.page_of('runs', run.id)} Wait a little. {again}"
         )
         raise SoitError(Code.CONFLICT, message, {"run_id": run.id})
+    if run.erased_at and is_heard:
+        OpenCall.objects.filter(run=run).delete()
     output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
     if is_heard:
         OpenCall.objects.filter(run=run).delete()

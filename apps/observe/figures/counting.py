@@ -66,7 +66,8 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
     for run_id, target, status, gate, attempts, created_at, ended_at in steps.values_list(
         "run_id", "target", "status", "refused_at", "attempts", "created_at", "ended_at"
     ):
-        targets[run_id].add(target)
+        # There is no end to the names that a model may invent.
+        targets[run_id].add(target := "" if target.startswith("tool:unknown:") else target)
         is_sent = bool(attempts)
         calls = {"calls": is_sent, "failed_calls": is_sent and status in FAILURES, REFUSED + gate: bool(gate)}
         count(run_id, created_at, target, {name: int(held) for name, held in calls.items()})

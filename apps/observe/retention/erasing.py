@@ -1,6 +1,7 @@
 """Takes one batch away, in the transaction that seals its tombstone."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -70,20 +71,32 @@ def remove_events(ids: Collection[str], reason: str) -> None:
             _delete(AuditEvent.objects.filter(id__in=going))
 
 
-def as_sealed(ids: Collection[str]) -> set[str]:
-    """Those that match their leaves. Otherwise a backdated or edited row would go with a good tombstone."""
+def as_sealed(ids: Collection[str], taken: str) -> set[str]:
+    """Those that match the signed log. Otherwise a backdated or edited row would go with a good tombstone."""
     sound = set()
     for some in records.in_batches(list(ids)):
-        found, leaves = records.load(some), Leaf.objects.filter(id__in=some)
-        sound |= {
-            leaf.id for leaf in leaves if leaf.id in found and not checking.difference(leaf, found[leaf.id])
+        found, leaves = records.load(some), list(Leaf.objects.filter(id__in=some).select_related("log"))
+        # A closed log may no longer prove anything, and content must still go.
+        vouched = logs.vouched_for(leaves) | {
+            leaf.id for leaf in leaves if leaf.log.closed_at and taken == Tombstone.Taken.CONTENT
         }
+        for leaf in (leaf for leaf in leaves if leaf.id in vouched and leaf.id in found):
+            record = found[leaf.id]
+            if not (
+                checking.difference(leaf, record)
+                or (record.content and checking.content_difference(leaf, record))
+            ):
+                sound.add(leaf.id)
     return sound
 
 
 def delete_files(event: Event) -> None:
-    for path in event.data["paths"]:
-        default_storage.delete(path)
+    """Whole folders, since a commit that was rolled back leaves a file with no row."""
+    for folder in (f"{event.workspace_id}/{run_id}" for run_id in event.data["run_ids"]):
+        with suppress(FileNotFoundError):
+            for name in default_storage.listdir(folder)[1]:
+                default_storage.delete(f"{folder}/{name}")
+            default_storage.delete(folder)
 
 
 def _locked(tops: QuerySet[Run]) -> Trees:
@@ -113,11 +126,10 @@ def _bury(writer: logs.Writer, taken: str, reason: str, ids: list[str]) -> None:
 
 
 def _drop_content(runs: QuerySet[Run]) -> None:
-    artifacts = Artifact.objects.filter(run__in=runs)
-    for paths in records.in_batches(list(artifacts.values_list("path", flat=True))):
-        outbox.hand_to(FILES, "files.erased", {"paths": paths})
+    for run_ids in records.in_batches(list(runs.filter(erased_at=None).values_list("id", flat=True))):
+        outbox.hand_to(FILES, "files.erased", {"run_ids": run_ids})
     _delete(Content.objects.filter(run__in=runs))
-    _delete(artifacts)
+    _delete(Artifact.objects.filter(run__in=runs))
 
 
 def _dependants(rows: QuerySet[Any], above: tuple[Any, ...] = ()) -> Iterator[QuerySet[Any]]:

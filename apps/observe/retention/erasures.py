@@ -73,13 +73,13 @@ def carry_out(erasure: Erasure) -> Iterator[None]:
     while tops := list(theirs.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
         after = tops[-1]
         for some in bounded(_with_reruns(tops)):
-            whole = Run.objects.filter(id__in=some, erased_at=None)
-            if whole.exists():
+            if Run.objects.filter(id__in=some, erased_at=None).exists():
                 erasing.erase_content(some, erasure.id, timezone.now(), partial(_count, erasure))
-            waiting += whole.count()
             # Retention leaves notes alone, so those of runs that it has erased are still there.
             Note.objects.filter(step__run__in=sparing.runs_of(some).exclude(erased_at=None)).delete()
             yield
+        # Looked for again: a replay may have begun just before its source was erased.
+        waiting += Run.objects.filter(id__in=_with_reruns(tops), erased_at=None).count()
     with transaction.atomic():
         going_on = Erasure.objects.filter(id=erasure.id, finished_at=None)
         if (
@@ -96,7 +96,10 @@ def _count(erasure: Erasure, runs: QuerySet[Run]) -> None:
 def _which(erasure: Erasure) -> Q:
     if erasure.run_id:
         return Q(id=erasure.run_id)
-    return Q(principal_id=erasure.member_id) if erasure.member_id else Q(end_user=erasure.end_user)
+    if erasure.member_id:
+        # An earlier account of theirs may have had the same address.
+        return Q(principal_id=erasure.member_id) | Q(principal=normalise_email(erasure.member))
+    return Q(end_user=erasure.end_user)
 
 
 def _with_reruns(tops: list[str]) -> list[str]:

@@ -14,12 +14,14 @@ from apps.audit.models import AuditEvent
 from apps.core import outages
 from apps.core.scope import in_workspace, unscoped
 from apps.ledger.models import Run
-from apps.observe.models import Erasure, Retention
+from apps.observe.models import Erasure, Retention, Tombstone
 from apps.observe.retention import erasing, erasures, sparing
 from apps.observe.retention.batches import BATCH, bounded
-from apps.observe.seal import logs
+from apps.observe.seal import logs, records
 
 logger = logging.getLogger(__name__)
+
+Taken = Tombstone.Taken
 
 
 @dataclass
@@ -69,7 +71,9 @@ def erase_due(terms: Retention, now: datetime) -> Iterator[None]:
         age, reason = timedelta(days=days), f"{'content' if terms.content_days else 'records'}_days={days}"
     else:
         return
-    for tops in _sound_trees(Run.objects.filter(erased_at=None, ended_at__isnull=False), now - age):
+    for tops in _sound_trees(
+        Run.objects.filter(erased_at=None, ended_at__isnull=False), now - age, Taken.CONTENT
+    ):
         if tops:
             erasing.erase_content(tops, reason, now)
         yield
@@ -79,26 +83,27 @@ def remove_due(terms: Retention, now: datetime) -> Iterator[None]:
     if not terms.records_days:
         return
     before, reason, after = now - timedelta(days=terms.records_days), f"records_days={terms.records_days}", ""
-    for tops in _sound_trees(Run.objects.all(), before):
+    for tops in _sound_trees(Run.objects.all(), before, Taken.RECORDS):
         if tops:
             erasing.remove_runs(tops, reason, now)
         yield
     # Ids sort by age, so the first batch with nothing that is due is the last.
     events = AuditEvent.objects.order_by("id").values_list("id", "created_at")
     while due := [one for one, created_at in events.filter(id__gt=after)[:BATCH] if created_at < before]:
-        erasing.remove_events(erasing.as_sealed(due), reason)
+        erasing.remove_events(erasing.as_sealed(due, Taken.RECORDS), reason)
         after = due[-1]
         yield
 
 
-def _sound_trees(runs: QuerySet[Run], before: datetime) -> Iterator[list[str]]:
+def _sound_trees(runs: QuerySet[Run], before: datetime, taken: str) -> Iterator[list[str]]:
     due, after = runs.filter(depth=0, ended_at__lt=before).order_by("ended_at", "id"), Q()
     while found := list(due.filter(after).values_list("id", "ended_at")[:BATCH]):
         last_id, last_end = found[-1]
         after = Q(ended_at__gte=last_end) & (Q(ended_at__gt=last_end) | Q(id__gt=last_id))
         for tops in bounded([one for one, _ in found]):
             trees = sparing.trees_of(tops)
-            unsound = {trees[one] for one in trees.keys() - erasing.as_sealed(trees)}
+            trees |= {one: trees[run] for one, run in records.afterword_ids(sparing.runs_of(tops)).items()}
+            unsound = {trees[one] for one in trees.keys() - erasing.as_sealed(trees, taken)}
             yield [top for top in tops if top not in unsound]
 
 

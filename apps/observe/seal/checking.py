@@ -134,12 +134,16 @@ def _checked_leaves(report: Report, log: Log, last: int) -> Iterator[Leaf]:
         # Retention may be at work, and changes a record and its leaf together.
         with at_one_moment():
             leaves = list(log.leaves.filter(index__gt=after, index__lte=last).order_by("index")[:BATCH])
-            _check_records(report, leaves)
+            lost = _check_records(report, leaves)
+        # Files are outside that moment, and may have been erased since.
+        for leaf in Leaf.objects.filter(id__in=lost, erased_by="", removed_by=""):
+            report.fault(leaf.id, "has stored content that is gone or was changed")
         yield from leaves
         after = leaves[-1].index if leaves else last
 
 
-def _check_records(report: Report, leaves: list[Leaf]) -> None:
+def _check_records(report: Report, leaves: list[Leaf]) -> set[str]:
+    """Returns those whose only fault is in their stored content."""
     found = records.load([leaf.id for leaf in leaves])
     buried = _buried({one for leaf in leaves for one in (leaf.erased_by, leaf.removed_by) if one})
     lost = _with_lost_content(
@@ -156,9 +160,10 @@ def _check_records(report: Report, leaves: list[Leaf]) -> None:
         else:
             report.erased += bool(leaf.erased_by)
             problem = difference(leaf, record) or content_difference(leaf, record)
-            problem = problem or "has stored content that is gone or was changed" * (leaf.id in lost)
         if problem:
             report.fault(leaf.id, problem)
+            lost.discard(leaf.id)
+    return lost
 
 
 def _buried(tombstone_ids: set[str]) -> dict[tuple[str, str], set[str]]:

@@ -106,6 +106,22 @@ def proofs(log: Log, indexes: Collection[int]) -> dict[int, list[bytes]]:
     return {index: merkle.inclusion_proof(index, log.size, known) for index in indexes}
 
 
+def vouched_for(leaves: Sequence[Leaf]) -> set[str]:
+    """The ids of those that a signed checkpoint covers. Each must have been read together with its log."""
+    found = set()
+    for log in {leaf.log for leaf in leaves}:
+        own = [leaf for leaf in leaves if leaf.log_id == log.id and leaf.index < log.size]
+        with suppress(Unsound):
+            signed = Checkpoint.opened(log.checkpoint, keys.public())
+            paths = proofs(log, [leaf.index for leaf in own])
+            found |= {
+                leaf.id
+                for leaf in own
+                if merkle.is_included(hash_of(leaf), leaf.index, signed.size, paths[leaf.index], signed.root)
+            }
+    return found
+
+
 @transaction.atomic
 def restart() -> Log:
     """Leaves the log as it is, and goes on in a new one, whose audit names the old one's checkpoint."""

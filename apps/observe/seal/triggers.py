@@ -54,7 +54,8 @@ def _wanted() -> Iterator[Trigger]:
 def missing() -> list[Trigger]:
     listing = {
         "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
-        "postgresql": "SELECT tgname FROM pg_trigger WHERE tgenabled <> 'D' AND pg_table_is_visible(tgrelid)",
+        "postgresql": "SELECT tgname FROM pg_trigger WHERE tgenabled IN ('O', 'A') "
+        "AND pg_table_is_visible(tgrelid)",
     }
     with connection.cursor() as cursor:
         cursor.execute(listing[connection.vendor])
