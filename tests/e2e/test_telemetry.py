@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from apps.core import tracing
 from tests.support import programs
 from tests.support.api import http_client
 from tests.support.far_side import Answer, FarSide
@@ -129,6 +130,22 @@ def test_one_trace_crosses_the_processes_and_each_has_metrics_and_json_logs(tmp_
     logged = [json.loads(line) for line in soit.log.splitlines() if line.startswith("{")]
     mine = [(line["message"], line.get("run_id")) for line in logged if line.get("request_id") == "mine"]
     assert {("request", None), ("run ended", run["id"])} < set(mine)
+
+
+@pytest.mark.parametrize(("share", "flags"), [("0", "00"), ("1", "01")])
+def test_a_far_side_is_told_whether_the_trace_is_sampled(api, shop, settings, monkeypatch, share, flags):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", share)
+    with FarSide() as collector:
+        collector.default, settings.SOIT_OTLP_URL = Answer(b""), f"{collector.url}/{share}"
+        headers = {"traceparent": f"00-{TRACE}-{CALLER}-01"}
+
+        api.post("/tools/lookup/invoke", {"arguments": {"order": "7"}}, headers=headers)
+
+        tracing._tracer(settings.SOIT_OTLP_URL).span_processor.shutdown()
+
+    assert shop.received[0].headers["traceparent"].split("-")[1::2] == [TRACE, flags]
+    assert bool(collector.received) == (flags == "01")
 
 
 def test_tracing_is_off_by_default_and_production_metrics_need_a_token(server, api, shop, settings):

@@ -4,17 +4,21 @@ import pytest
 from django.conf import settings
 from django.utils import timezone
 
+from apps.accounts.models import User
 from apps.ledger.models import Feedback, Run, Thread
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import batches
 from apps.observe.seal import records
+from apps.tenancy import closing
 from tests.support import graphs
+from tests.support.api import Api
 from tests.support.far_side import DROP, Answer
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, checked, days_pass, faults_of, problems, seal_all
 from tests.support.storage import everything_stored
+from tests.support.workspaces import PASSWORD
 
 WORD = "xylophone"
 ASK = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
@@ -294,6 +298,20 @@ def test_erasing_a_person_takes_their_notes_and_waits_for_their_live_run(workspa
     api.decide()
     eventually(lambda: api.get(f"/erasures/{erasure['id']}")["status"] == "done")
     assert WORD not in everything_stored(workspace)
+
+
+def test_erasing_a_member_takes_the_runs_of_their_closed_account_too(server, workspace, api):
+    earlier = (person := workspace.member("dev")).run(WORD)
+    User.objects.filter(id=person.user.id).update(closes_at=timezone.now())
+    closing.finish_closures()
+    token = api.post("/invitations", {"email": person.email, "role": "dev"})["token"]
+    Api(server).post("/invitations/accept", {"token": token, "password": PASSWORD})
+    later = Api.signed_in(server, person.email, PASSWORD).run(WORD)
+    seal_all(workspace)
+
+    erased(api, member=person.email)
+
+    assert [is_erased(api, run) for run in (earlier, later)] == [True, True]
 
 
 def test_terms_and_erasures_that_make_no_sense_are_refused(api):
