@@ -14,7 +14,7 @@ EXTRAS := .cache/extras
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-all chaos bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins
+.PHONY: run test test-programs test-postgres test-lengthy test-all chaos bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins
 
 run: $(VENV)/runtime.ok
 	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
@@ -29,6 +29,9 @@ test-programs: $(VENV)/dev.ok identity-provider extras
 
 test-postgres: $(VENV)/dev.ok
 	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
+
+test-lengthy:
+	$(MAKE) test-programs PROGRAMS=lengthy
 
 test-all: test test-postgres test-programs
 

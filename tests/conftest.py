@@ -13,17 +13,22 @@ from apps.core import loop
 from apps.ops import schema
 from soit_site import environment
 from soit_site.server import Server
-from tests.support import openai, programs
+from tests.support import openai
 from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
-from tests.support.schema import copy_into
+from tests.support.schema import copy_into, postgres
 from tests.support.workspaces import Workspace
 
 confine_to_loopback()
 property_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 property_settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("architecture", "e2e"))
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +37,7 @@ def server(django_db_blocker):
     with ExitStack() as stack:
         stack.enter_context(django_db_blocker.unblock())
         if settings.SOIT_DATABASE_URL:
-            stack.enter_context(programs.postgres(settings.DATABASES["default"]["PORT"]))
+            stack.enter_context(postgres(settings.DATABASES["default"]["PORT"]))
             stack.callback(connection.close_pool)
         else:
             copy_into(settings.SOIT_DATA_DIR)

@@ -13,7 +13,7 @@ import psycopg
 import redis
 
 from tests.chaos.tripwire import Tripwire
-from tests.support import programs
+from tests.support import programs, schema
 from tests.support.api import http_client
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
@@ -70,7 +70,7 @@ class Fleet(ExitStack):
     def _start(self):
         variables = {"SOIT_LEASE_SECONDS": str(self.lease)}
         if "worker" in self._kinds:
-            self.postgres = self.enter_context(programs.Postgres())
+            self.postgres = self.enter_context(schema.postgres())
             self.redis_url = self.enter_context(programs.redis())
             variables |= {"SOIT_DATABASE_URL": self.postgres.url, "SOIT_REDIS_URL": self.redis_url}
         self.members = [Member(self, kind) for kind in self._kinds]

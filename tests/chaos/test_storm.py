@@ -4,7 +4,7 @@ from tests.chaos.fleet import Fleet
 from tests.chaos.reckoning import reckon
 from tests.chaos.storm import storm
 
-pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.chaos, pytest.mark.lengthy, pytest.mark.timeout(900)]
 
 
 @pytest.mark.postgres

@@ -7,7 +7,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.support import programs
+from tests.support import programs, schema
 from tests.support.furniture import furnish
 from tests.support.graphs import approval, child, foreach, orders, refund, value
 from tests.support.instances import Instance
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.chaos
 @pytest.mark.redis
 def test_one_worker_slot_serves_nested_runs_and_two_clocks_fire_each_time_once(tmp_path, shop, model):
     with (
-        programs.Postgres() as postgres,
+        schema.postgres() as postgres,
         programs.redis() as redis_url,
         Instance(tmp_path, SOIT_DATABASE_URL=postgres.url, SOIT_REDIS_URL=redis_url) as instance,
     ):

@@ -55,6 +55,7 @@ def test_an_owner_sets_up_an_agent_watches_its_tool_call_and_opens_the_run(serve
         save(page)
 
         page.get_by_role("link", name="Console").click()
+        page.get_by_role("link", name="Agents", exact=True).click()
         page.get_by_role("link", name="New agent").click()
         fill(page, {"Name": "support", "Instructions": "Be brief."})
         page.get_by_label("refund").check()
@@ -107,6 +108,7 @@ def test_no_page_is_wider_than_a_phone(server, api, model):
 
 def test_a_builder_compares_two_versions_and_rolls_back(server, api):
     with signed_in_page(server, api.email, PASSWORD) as page:
+        page.get_by_role("link", name="Agents", exact=True).click()
         page.get_by_role("link", name="support").click()
         fill(page, {"Instructions": "Be thorough.", "Temperature": "0.5"})
         page.get_by_label("refund").uncheck()

@@ -34,6 +34,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     assert list(instance.folder.iterdir()) == []
 
 
+@pytest.mark.lengthy
 def test_the_demo_from_first_start_to_a_real_provider(instance, model):
     del instance.environment["SOIT_ADMIN_PASSWORD"]
     server = instance.serve("--demo", migrates=True)
@@ -204,6 +205,7 @@ def test_a_port_that_is_taken_is_reported(instance, shop):
     assert "Pick another" in instance.command("serve", "--port", shop.port, expect=1).stderr
 
 
+@pytest.mark.lengthy
 def test_in_production_nothing_migrates_by_itself_and_readiness_says_so(instance):
     instance.environment["SOIT_ENV"] = "production"
     instance.serve()

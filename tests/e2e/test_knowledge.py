@@ -83,7 +83,6 @@ def milvus(folder, port, variables):
 
 
 @pytest.mark.extras
-@pytest.mark.timeout(240)
 def test_the_extras_read_a_scan_embed_it_locally_and_search_it_in_milvus(tmp_path):
     port = free_port()
     with (

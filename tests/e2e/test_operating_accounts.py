@@ -4,6 +4,8 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.api import Api, http_client
 from tests.support.authenticator import Authenticator, code_at
 from tests.support.instances import EMAIL, PASSWORD, Instance
@@ -11,6 +13,7 @@ from tests.support.instances import EMAIL, PASSWORD, Instance
 PRODUCTION = {"SOIT_ENV": "production", "SOIT_PUBLIC_URL": "https://soit.example.com"}
 
 
+@pytest.mark.lengthy
 def test_in_production_djangos_deployment_check_is_clean_and_plain_http_is_sent_on(tmp_path):
     with Instance(tmp_path, **PRODUCTION) as instance:
         checked = instance.command("manage", "check", "--deploy", "--fail-level", "WARNING")

@@ -38,7 +38,7 @@ def from_git(folder):
     return f"git+file://{folder}"
 
 
-@pytest.mark.parametrize("source", [from_a_wheel, from_git])
+@pytest.mark.parametrize("source", [from_a_wheel, pytest.param(from_git, marks=pytest.mark.lengthy)])
 def test_an_installed_copy_serves_its_pages_and_runs_the_demo(tmp_path, source):
     environment = tmp_path / "environment"
     run(sys.executable, "-m", "venv", "--without-pip", environment)

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.core import tracing
-from tests.support import programs
+from tests.support import programs, schema
 from tests.support.api import http_client
 from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN, furnish
@@ -63,11 +63,11 @@ def scraped(port):
 @pytest.mark.redis
 @pytest.mark.promtool
 def test_one_trace_crosses_the_processes_and_each_has_metrics_and_json_logs(tmp_path, model, shop):
-    with programs.postgres() as database, programs.redis() as redis, FarSide() as collector:
+    with schema.postgres() as database, programs.redis() as redis, FarSide() as collector:
         collector.default, ports = Answer(b""), {"worker": free_port(), "clock": free_port()}
         variables = {
             "SOIT_ENV": "production",
-            "SOIT_DATABASE_URL": database,
+            "SOIT_DATABASE_URL": database.url,
             "SOIT_REDIS_URL": redis,
             "SOIT_PRIVATE_NETWORKS": "127.0.0.0/8",
             "SOIT_OTLP_URL": collector.url,

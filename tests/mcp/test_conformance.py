@@ -111,6 +111,7 @@ class Player:
         ("--suite backcompat", 2),
     ],
 )
+@pytest.mark.lengthy
 def test_the_client_scenarios_pass(server, tmp_path, selection, count):
     turn, played = threading.Lock(), []
 

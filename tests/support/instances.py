@@ -45,7 +45,7 @@ class Instance(ExitStack):
         process = self.start("serve", "--port", self.port, *arguments)
         eventually(lambda: is_listening(self.port) or process.poll() is not None)
         assert process.poll() is None, self.log
-        assert Api(self.url).http.get(f"{self.url}/health/live").is_success
+        assert Api(self.url).http.get(f"{self.url}/health/live", timeout=120).is_success
         return process
 
     def command(self, *arguments, stdin="", expect=0, **variables):

@@ -40,27 +40,31 @@ def running(command, stop=signal.SIGTERM, **options):
 
 
 class Postgres(ExitStack):
-    """A server with an empty database, which can be stopped and started again."""
+    """A server that can be stopped and started again. It is empty, or a copy of another's folder."""
 
-    def __init__(self, port=None):
+    def __init__(self, port=None, copy_of=None):
         super().__init__()
         self._programs, self.port = Path(find("initdb")).resolve().parent, port or free_port()
         self.url = f"postgresql://soit@127.0.0.1:{self.port}/postgres"
-        self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="soit-postgres-"))
-        self._user = {"cwd": self._folder}
+        self.folder = self.enter_context(tempfile.TemporaryDirectory(prefix="soit-postgres-"))
+        self._user = {"cwd": self.folder}
+        if copy_of:
+            shutil.copytree(copy_of, self.folder, dirs_exist_ok=True)
         if os.geteuid() == 0:
             # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
-            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            for path in (self.folder, *Path(self.folder).rglob("*")):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
             self._user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        options = ["-U", "soit", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        create = [self._programs / "initdb", "-D", self._folder, *options]
-        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self._user)
+        if not copy_of:
+            options = ["-U", "soit", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+            create = [self._programs / "initdb", "-D", self.folder, *options]
+            subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **self._user)
         self.start()
 
     def start(self):
         address = ["-h", "127.0.0.1", "-p", str(self.port)]
-        serve = [self._programs / "postgres", "-D", self._folder, "-k", self._folder, *address]
+        serve = [self._programs / "postgres", "-D", self.folder, "-k", self.folder, *address]
         probe = [self._programs / "pg_isready", "-q", "-U", "soit", *address]
         self._process = self.enter_context(running(serve, stop=signal.SIGINT, **self._user))
         eventually(lambda: subprocess.run(probe, check=False).returncode == 0, seconds=60)
@@ -70,10 +74,14 @@ class Postgres(ExitStack):
         self._process.wait(40)
 
 
+def postgres_version():
+    return subprocess.check_output([find("initdb"), "--version"], text=True).split()[2]
+
+
 @contextmanager
-def postgres(port=None):
+def postgres():
     """Yields the URL of an empty database."""
-    with Postgres(port) as server:
+    with Postgres() as server:
         yield server.url
 
 

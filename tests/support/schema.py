@@ -1,4 +1,4 @@
-"""An empty SQLite database with the present schema. Copying it spares each test the migrations."""
+"""Empty databases with the present schema. Copying one spares a test the migrations."""
 
 import fcntl
 import hashlib
@@ -9,27 +9,48 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support import programs
+
 ROOT = Path(__file__).parents[2]
 
 
 def copy_into(data_folder):
+    data_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shutil.copy(_template("sqlite3", _on_sqlite), data_folder / "soit.sqlite3")
+
+
+def postgres(port=None):
+    return programs.Postgres(port, copy_of=_template(f"postgres-{programs.postgres_version()}", _on_postgres))
+
+
+def _template(kind, make):
     sources = [*sorted(ROOT.glob("apps/*/migrations/*.py")), ROOT / "deploy" / "requirements.txt"]
     sources += [ROOT / "apps" / "observe" / name for name in ("planning.py", "seal/triggers.py")]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
-    (template := ROOT / ".cache" / "schemas" / f"{digest}.sqlite3").parent.mkdir(parents=True, exist_ok=True)
-    with template.with_suffix(".lock").open("w") as lock:
+    (template := ROOT / ".cache" / "schemas" / f"{digest}.{kind}").parent.mkdir(parents=True, exist_ok=True)
+    with Path(f"{template}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not template.exists():
-            _migrate(template)
-    data_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shutil.copy(template, data_folder / "soit.sqlite3")
+            with tempfile.TemporaryDirectory(dir=template.parent) as folder:
+                make(Path(folder)).replace(template)
+    return template
 
 
-def _migrate(template):
+def _on_sqlite(folder):
+    _migrate(folder)
+    return folder / "soit.sqlite3"
+
+
+def _on_postgres(folder):
+    with programs.Postgres() as server:
+        _migrate(folder, SOIT_DATABASE_URL=server.url)
+        server.stop()
+        return shutil.copytree(server.folder, folder / "postgres")
+
+
+def _migrate(folder, **variables):
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("SOIT_", "DJANGO_"))
     }
-    with tempfile.TemporaryDirectory(dir=template.parent) as folder:
-        command = [sys.executable, "-m", "soit_site", "manage", "migrate", "--verbosity", "0"]
-        subprocess.run(command, env={**environment, "SOIT_DATA_DIR": folder}, check=True)
-        Path(folder, "soit.sqlite3").replace(template)
+    command = [sys.executable, "-m", "soit_site", "manage", "migrate", "--verbosity", "0"]
+    subprocess.run(command, env={**environment, "SOIT_DATA_DIR": str(folder), **variables}, check=True)

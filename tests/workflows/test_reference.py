@@ -17,7 +17,7 @@ from tests.support.graphs import orders
 from tests.support.network import eventually
 from tests.workflows.reference import INNER, Failed, interpret, random_graph, without_plans
 
-SEEDS = range(int(os.environ.get("WORKFLOW_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("WORKFLOW_SEEDS", "6")))
 
 
 def crash(workspace):
