@@ -128,8 +128,8 @@ def pages(database, sizes):
             )
 
 
-def sealing(database, sizes, seconds=45):
-    """Sixteen callers keep the gateway busy."""
+def sealing(database, sizes, seconds=120):
+    """Sixteen callers keep the gateway busy. A backlog that grows would show in the second half."""
     with ExitStack() as stack:
         variables, port = {}, free_port()
         if database == "postgres":
@@ -162,7 +162,8 @@ def sealing(database, sizes, seconds=45):
                 time.sleep(0.3)
             stop.set()
         rate = sum(one.result() for one in callers) / (time.monotonic() - started)
-        print(f"{database}: at {rate:.0f} calls a second, no record waited over {max(lags):.1f} s")
+        early, late = max(lags[: len(lags) // 2]), max(lags[len(lags) // 2 :])
+        print(f"{database}: {rate:.0f} calls a second; the longest wait {early:.1f} s, then {late:.1f} s")
 
 
 if __name__ == "__main__":
