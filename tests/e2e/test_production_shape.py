@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.support import openai, programs, schema
+from tests.support import openai, programs
 from tests.support.furniture import furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
@@ -12,9 +12,9 @@ pytestmark = [pytest.mark.postgres, pytest.mark.redis]
 
 @pytest.fixture
 def instance(tmp_path):
-    with schema.postgres() as database, programs.redis() as redis:
+    with programs.postgres() as database, programs.redis() as redis:
         variables = {
-            "SOIT_DATABASE_URL": database.url,
+            "SOIT_DATABASE_URL": database,
             "SOIT_REDIS_URL": redis,
             "SOIT_PRIVATE_NETWORKS": "127.0.0.0/8",
         }
