@@ -17,7 +17,10 @@ from tests.support.graphs import orders
 from tests.support.network import eventually
 from tests.workflows.reference import INNER, Failed, interpret, random_graph, without_plans
 
-SEEDS = range(int(os.environ.get("WORKFLOW_SEEDS", "6")))
+SEEDS = [
+    pytest.param(seed, marks=[pytest.mark.lengthy] if seed >= 6 else [])
+    for seed in range(int(os.environ.get("WORKFLOW_SEEDS", "12")))
+]
 
 
 def crash(workspace):
