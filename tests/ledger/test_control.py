@@ -201,6 +201,7 @@ def test_a_bad_deadline_is_refused(api, seconds):
 def test_a_holder_that_pauses_after_the_run_was_resumed_leaves_it_due(workspace, api):
     api.post("/holds", {"agent": "support"})
     run = api.run()
+    assert run["waiting_on"]
     with workspace.scope():
         # As if the holder had seen a pause, and had cleared the mark of its resume since.
         held = Run.objects.get(id=run["id"])
