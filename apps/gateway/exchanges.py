@@ -156,7 +156,8 @@ class Exchange:
             if self.has_begun and self._quiet_ticks >= KEEP_ALIVE_TICKS:
                 # A client that is behind must not put off the next look at its credential.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._write(": waiting\n\n"), RECHECK_SECONDS / 2)
+                    async with asyncio.timeout(RECHECK_SECONDS / 2):
+                        await self._write(": waiting\n\n")
 
 
 def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:

@@ -16,6 +16,7 @@ Message = dict[str, Any]
 
 POLL_SECONDS = 1.0
 _PATIENCE_SECONDS = 2
+_CANCEL_AGAIN_SECONDS = 0.25
 _BACKLOG = 10_000
 
 _outgoing: asyncio.Queue[tuple[str, Message]] = asyncio.Queue(_BACKLOG)
@@ -37,14 +38,15 @@ def _publish(run_id: str, message: Message) -> None:
 
 def _enqueue(run_id: str, message: Message) -> None:
     global _pump
-    if _pump is None:
+    if _pump is None or _pump.done():
         _pump = asyncio.create_task(_send_all())
     with suppress(asyncio.QueueFull):
         _outgoing.put_nowait((run_id, message))
 
 
 async def _send_all() -> None:
-    while True:
+    # A process that exits cancels this only once, and Redis's client may swallow that.
+    while (task := asyncio.current_task()) and not task.cancelling():
         run_id, message = await _outgoing.get()
         if not await _try(_layer().group_send(run_id, message)):
             while not _outgoing.empty():
@@ -81,8 +83,14 @@ async def subscribe(run_id: str) -> AsyncIterator[Subscription]:
     try:
         yield subscription
     finally:
-        filling.cancel()
+        _cancel_until_done(filling)
         await _try(_layer().group_discard(run_id, channel))
+
+
+def _cancel_until_done(task: asyncio.Task[None]) -> None:
+    """Redis's client uses `asyncio.wait_for`, which can swallow a cancellation on Python 3.11."""
+    if task.cancel():
+        task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, _cancel_until_done, task)
 
 
 def _layer() -> Any:

@@ -64,7 +64,8 @@ async def _listen(
         while "method" in request:
             if (message := await _next_while_wanted(messages, attempt.step_id, number)) is None:
                 with suppress(httpx.HTTPError, TimeoutError):
-                    await asyncio.wait_for(cancel(request), 10)
+                    async with asyncio.timeout(10):
+                        await cancel(request)
                 message = _LOST
             if "method" not in message and message is not _LOST:
                 # The server has gone on by itself, and the run may never come back for this.

@@ -49,7 +49,8 @@ async def alongside(
         side.reader = reader
     if side.reader is not None and not side.is_open.is_set():
         with suppress(TimeoutError):
-            await asyncio.wait_for(side.is_open.wait(), OPENING_SECONDS)
+            async with asyncio.timeout(OPENING_SECONDS):
+                await side.is_open.wait()
         side.is_open.set()
     side.inboxes.append(inbox := asyncio.Queue[Message | Exception]())
     pump = asyncio.create_task(_pump(own, inbox))
