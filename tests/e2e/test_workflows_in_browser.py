@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import fill, signed_in_page
 from tests.support.graphs import SLOW, by_order, foreach, orders, value
+from tests.support.network import eventually
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -108,6 +109,30 @@ def test_the_canvas_and_the_yaml_are_one_definition_and_a_test_runs_it(page, api
     expect(page.locator("[data-about=every]")).to_contain_text("<b>12</b>")
     saved = api.get("/workflows/flow")
     assert (saved["version"], saved["nodes"][0]) == (1, {"id": "start", **value({"n": 10, "big": big})})
+
+
+def test_editing_loses_no_field_and_a_new_id_changes_only_what_reads_that_node(page, api):
+    inner = foreach("nodes.base.output.list", {"each": value("nodes.base is {{ nodes['base'].output.n }}")})
+    api.define({"base": value({"n": 1, "list": [1]}), "loop": inner}, "base>loop")
+    page.goto("/console/workflows/flow/")
+
+    node(page, "base").click()
+    fill(page, {"Id": "each"})
+    page.keyboard.press("Tab")
+    expect(page.get_by_text("Another node has this id.")).to_be_visible()
+    fill(page, {"Id": "the-start"})
+    page.keyboard.press("Tab")
+    (spare := page.get_by_label("Field", exact=True).nth(2)).fill("n")
+    press(page, "Publish")
+    expect(spare).to_have_js_property("validationMessage", "Two fields have this name.")
+    assert api.get("/workflows/flow")["version"] == 1
+    spare.fill("")
+    press(page, "Publish")
+
+    eventually(lambda: api.get("/workflows/flow")["version"] == 2)
+    start, loop = api.get("/workflows/flow")["nodes"]
+    assert (start["value"], loop["items"]) == ({"n": 1, "list": [1]}, "nodes['the-start'].output.list")
+    assert loop["nodes"][0]["value"] == "nodes.base is {{ nodes['the-start'].output.n }}"
 
 
 def test_a_schedule_is_previewed_saved_and_run_now(page, api):

@@ -5,10 +5,12 @@ from io import BytesIO
 
 import pytest
 from django.conf import settings as django_settings
+from django.db import connection, transaction
 
 from apps.core.limits import MAX_DOCUMENT_BYTES
 from apps.knowledge import sweeping, turns
-from apps.knowledge.models import Chunk, Edition, Index, Posting, Term, Vector
+from apps.knowledge.models import Chunk, Edition, Index, Posting, State, Term, Vector
+from apps.ledger.models import Run
 from tests.support.far_side import Answer
 from tests.support.knowledge import HANDBOOK, Base, embeds, held, pdf, public_data, sections
 from tests.support.network import eventually
@@ -277,3 +279,22 @@ def test_changes_to_a_base_and_to_its_documents_do_not_deadlock(api, base):
 
     with ThreadPoolExecutor(4) as clients:
         assert set(clients.map(change, range(40))) == {200, 202}
+
+
+def test_a_turn_is_passed_on_without_holding_the_document_against_a_retry(workspace, hybrid, embedder):
+    """A retry locks the run and then the edition, so the other order could deadlock with it."""
+    if connection.vendor != "postgresql":
+        pytest.skip("It needs TEST_DATABASE=postgres.")
+    embedder.default = held(embedder)
+    documents = [hybrid.upload(f"{number}.txt", "Words.") for number in range(turns.AT_ONCE + 1)]
+    eventually(lambda: len(embedder.received) == turns.AT_ONCE)
+
+    with workspace.scope(), transaction.atomic(), connection.cursor() as cursor:
+        waiting = Edition.objects.get(state=State.WAITING)
+        Run.objects.select_for_update(no_key=True).get(id=waiting.run_id)
+        embedder.release.set()
+        held_up = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+        eventually(lambda: cursor.execute(held_up).fetchall())
+        assert Edition.objects.select_for_update(nowait=True, no_key=True).get(id=waiting.id)
+
+    assert {hybrid.settled(document)["status"] for document in documents} == {"ready"}

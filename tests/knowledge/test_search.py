@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 
 from apps.knowledge import keywords, sweeping
@@ -261,15 +261,35 @@ def test_pgvector_holds_a_copy_under_an_index_and_is_filled_again_if_it_is_lost(
     hybrid.add("long.md", sections(150))
     document = hybrid.add()
     with workspace.scope(), connection.cursor() as cursor:
-        store, probe = store_for(index := Index.objects.get()), [1.0] * 64
+        store = store_for(index := Index.objects.get())
+        # Counted in the table, since a search of the index may miss some.
+        rows = f"SELECT count(*) FROM knowledge_{index.id.lower()}"
         cursor.execute(
             "SELECT indexdef FROM pg_indexes WHERE indexname LIKE %s", [f"%{index.id.lower()}_hnsw"]
         )
-        assert ("hnsw" in cursor.fetchone()[0], len(store.nearest(probe, 200))) == (True, 152)
+        assert "hnsw" in cursor.fetchone()[0]
+        assert cursor.execute(rows).fetchone() == (152,)
         assert TRAVEL in hybrid.found("railway", top_k=10)
 
         store.drop()
         assert TRAVEL in hybrid.found("railway", top_k=10)
         sweeping.sweep()
         api.ok("DELETE", f"{hybrid.path}/documents/{document['id']}")
-        assert len(store.nearest(probe, 200)) == 150
+        assert cursor.execute(rows).fetchone() == (150,)
+        assert len(store.nearest([1.0] * 64, 10)) == 10
+
+
+def test_vectors_that_were_deleted_do_not_use_up_pgvectors_search(workspace, hybrid):
+    if connection.vendor != "postgresql":
+        pytest.skip("It needs TEST_DATABASE=postgres.")
+    hybrid.add()
+    luck, first = random.Random(1), 10**15
+    vectors = [[luck.gauss(0, 1) for _ in range(64)] for _ in range(400)]
+    with workspace.scope(), transaction.atomic(), connection.cursor() as cursor:
+        store = store_for(Index.objects.get())
+        store.put(range(first, first + 400), vectors)
+        store.forget(first, first + 379)
+        # A table this small would be scanned.
+        cursor.execute("SET LOCAL enable_seqscan = off")
+
+        assert len(store.nearest(vectors[0], 10)) == 10

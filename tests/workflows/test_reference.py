@@ -27,10 +27,14 @@ def crash(workspace):
     """The holders are fenced off wherever they are, and their runs are taken over from the ledger."""
     with workspace.scope():
         held = Run.objects.filter(lease_expires_at__isnull=False, lapses__lt=2)
-        count = held.update(
-            lease_epoch=F("lease_epoch") + 1,
-            lease_expires_at=timezone.now() - timedelta(seconds=5),
-            woken_at=None,
+        # One at a time: a single statement would lock parents and children in any order, and could deadlock.
+        count = sum(
+            held.filter(id=run_id).update(
+                lease_epoch=F("lease_epoch") + 1,
+                lease_expires_at=timezone.now() - timedelta(seconds=5),
+                woken_at=None,
+            )
+            for run_id in held.values_list("id", flat=True)
         )
     wake_stalled_runs()
     return count
