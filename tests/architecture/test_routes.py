@@ -38,6 +38,10 @@ GUARDED = {route: who for route, who in TABLE.items() if who not in (PUBLIC, ACC
 NOBODYS = {"export": "costs", "schema": "event.v1.json"}
 
 
+def lengthy(*values):
+    return [pytest.param(value, marks=pytest.mark.lengthy) for value in values]
+
+
 def views_of(patterns):
     for pattern in patterns:
         yield from views_of(pattern.url_patterns) if isinstance(pattern, URLResolver) else [pattern]
@@ -332,7 +336,11 @@ def test_a_stranger_must_sign_in(server, objects):
 
 @pytest.mark.parametrize(
     "body",
-    ["[]", '"text"', "null", "{", '{"name": NaN}', b"\xff\xfe\xfd", '{"\\u0000": "\\ud800"}', "[" * 100_000],
+    [
+        "[]",
+        '{"\\u0000": "\\ud800"}',
+        *lengthy('"text"', "null", "{", '{"name": NaN}', b"\xff\xfe\xfd", "[" * 100_000),
+    ],
     ids=lambda body: repr(body[:12]),
 )
 def test_no_body_breaks_a_route(api, objects, body):
@@ -347,7 +355,9 @@ def test_no_body_breaks_a_route(api, objects, body):
     assert {route: status for route, status in statuses.items() if status >= 500} == {}
 
 
-@pytest.mark.parametrize("odd", ["%00", "%ED%A0%80", "%0A", "x" * 3000, "9" * 30], ids=lambda odd: odd[:9])
+@pytest.mark.parametrize(
+    "odd", ["%00", "9" * 30, *lengthy("%ED%A0%80", "%0A", "x" * 3000)], ids=lambda odd: odd[:9]
+)
 def test_no_name_or_query_breaks_a_route(api, odd):
     query = "&".join(
         f"{name}={odd}"

@@ -23,6 +23,7 @@ def instance(tmp_path):
         yield started
 
 
+@pytest.mark.lengthy
 def test_the_tour_holds_and_leaves_nothing_behind(instance):
     instance.environment["TMPDIR"] = str(instance.folder)
     report = json.loads(

@@ -144,6 +144,7 @@ NOTES = Consumer(lambda event: write_down(event), types=["run.*"])
         )
 
 
+@pytest.mark.lengthy
 def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, shop):
     with Instance(tmp_path, PYTHONPROFILEIMPORTTIME="1") as instance:
         instance.serve()

@@ -46,7 +46,7 @@ def with_the_weather(api, shop, llama, kind):
     return api
 
 
-@pytest.mark.parametrize("kind", ["openai_compatible", "anthropic"])
+@pytest.mark.parametrize("kind", ["openai_compatible", pytest.param("anthropic", marks=pytest.mark.lengthy)])
 def test_a_real_model_completes_a_tool_call(empty, shop, llama, kind):
     api = with_the_weather(empty.owner, shop, llama, kind)
 

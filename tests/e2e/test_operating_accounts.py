@@ -35,6 +35,7 @@ def test_in_production_djangos_deployment_check_is_clean_and_plain_http_is_sent_
         assert admin.get("/audit-events?limit=1")["next"].startswith(instance.url)
 
 
+@pytest.mark.lengthy
 def test_rotating_the_secret_key_loses_nothing_and_an_operator_helps_someone_back_in(tmp_path):
     with Instance(tmp_path, SOIT_SECRET_KEY="old" * 20) as instance:
         server, stranger = instance.serve("--demo"), Api(instance.url)

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.support import openai, programs
+from tests.support import openai, programs, schema
 from tests.support.furniture import furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
@@ -11,10 +11,11 @@ pytestmark = [pytest.mark.postgres, pytest.mark.redis]
 
 
 @pytest.fixture
-def instance(tmp_path):
-    with programs.postgres() as database, programs.redis() as redis:
+def instance(request, tmp_path):
+    start = programs.Postgres if getattr(request, "param", None) == "unmigrated" else schema.postgres
+    with start() as database, programs.redis() as redis:
         variables = {
-            "SOIT_DATABASE_URL": database,
+            "SOIT_DATABASE_URL": database.url,
             "SOIT_REDIS_URL": redis,
             "SOIT_PRIVATE_NETWORKS": "127.0.0.0/8",
         }
@@ -23,6 +24,7 @@ def instance(tmp_path):
             yield started
 
 
+@pytest.mark.parametrize("instance", ["unmigrated"], indirect=True)
 def test_separate_processes_run_an_agent_and_stream_its_tokens(instance, model, shop):
     instance.environment["SOIT_ENV"] = "production"
     processes = [instance.serve(), instance.start("clock")]
