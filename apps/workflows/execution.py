@@ -115,7 +115,9 @@ class _Execution:
         if step is None or step.status in CUT_SHORT or step.type == StepType.MODEL:
             self.fresh.append(visit)
         elif (outcome := journal.outcomes.get(step.key)) is not None:
-            self._settle(visit, journal.precedent.confirm(step.key, outcome) if self.is_recorded else outcome)
+            # A node that sends nothing was compared when it ended, and the source may never have reached it.
+            is_compared = self.is_recorded and step.type != StepType.NODE
+            self._settle(visit, journal.precedent.confirm(step.key, outcome) if is_compared else outcome)
         elif visit.node.type == Type.FOREACH:
             self.walk.enter(visit, self.inputs[visit.key])
         else:

@@ -2,6 +2,7 @@ import threading
 
 from tests.support.far_side import DROP, Answer
 from tests.support.graphs import (
+    BROKEN,
     SLOW,
     approval,
     by_order,
@@ -145,6 +146,24 @@ def test_a_recorded_replay_of_a_failed_run_fails_as_that_did_whichever_branch_is
     replayed = api.steer(source, "replay", mode="recorded")
 
     assert (replayed["error"], api.nodes(replayed)) == (source["error"], api.nodes(source))
+
+
+def test_a_recorded_replay_that_waits_for_a_child_ignores_a_failure_that_its_source_never_reached(api, shop):
+    api.define({"all": foreach(list(range(10)), {"look": lookup()}, concurrency=1)}, name="inner")
+    nodes = {"ask": approval(), "inner": child("inner"), "slow": refund("slow"), "never": BROKEN}
+    api.define(nodes, "slow>never")
+    by_order(shop, slow=SLOW)
+    source = api.flow(wait=0)
+    eventually(lambda: api.nodes(source).get("inner") == "succeeded" and "slow" in orders(shop))
+    api.post(f"/approvals/{api.pending()[0]['id']}/reject")
+    eventually(lambda: api.nodes(source)["ask"] == "failed")
+    shop.release.set()
+    source = api.ended(source)
+    assert "never" not in api.nodes(source)
+
+    replayed = api.ended(api.steer(source, "replay", mode="recorded"))
+
+    assert (replayed["diverged_at"], replayed["error"]) == (None, source["error"])
 
 
 def test_a_live_replay_from_inside_a_loop_takes_earlier_items_over_and_asks_for_approval_anew(api, shop):
