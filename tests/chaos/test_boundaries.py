@@ -59,11 +59,11 @@ def api(fleet, shop, model):
         ("kill", "in flight", "paused", 1, None),
         ("kill", "before settle", "paused", 1, None),
         ("kill", "after settle", "succeeded", 1, None),
-        ("stall", "before admit", "succeeded", 1, None),
-        ("stall", "after admit", "paused", 0, "withdrawn"),
+        pytest.param("stall", "before admit", "succeeded", 1, None, marks=pytest.mark.lengthy),
+        pytest.param("stall", "after admit", "paused", 0, "withdrawn", marks=pytest.mark.lengthy),
         ("stall", "in flight", "paused", 1, "succeeded"),
-        ("stall", "before settle", "paused", 1, "succeeded"),
-        ("stall", "after settle", "succeeded", 1, None),
+        pytest.param("stall", "before settle", "paused", 1, "succeeded", marks=pytest.mark.lengthy),
+        pytest.param("stall", "after settle", "succeeded", 1, None, marks=pytest.mark.lengthy),
         ("cut", "before admit", "succeeded", 1, None),
         ("cut", "after admit", "succeeded", 1, None),
         ("cut", "before settle", "succeeded", 1, None),
@@ -167,6 +167,7 @@ def test_in_a_database_outage_answers_are_503_and_writes_in_flight_are_kept(flee
     assert "Traceback" not in fleet.instance.log[log:]
 
 
+@pytest.mark.lengthy
 def test_a_database_that_freezes_is_an_outage_too(fleet, api):
     is_open = fleet.of("serve")[0].tripwire.is_open
     is_open.clear()

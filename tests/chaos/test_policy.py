@@ -84,6 +84,7 @@ def test_an_unknown_price_is_refused_in_every_process_and_zero_is_a_price(doors)
     assert doors[0].run()["status"] == "succeeded"
 
 
+@pytest.mark.lengthy
 def test_an_approval_outlasts_every_process_and_counts_once(fleet, doors, model, shop):
     (api := doors[0]).apply(rules=[ASK])
     model.will(calls(("lookup", ORDER)), calls(("refund", ORDER)))
@@ -115,6 +116,7 @@ def test_an_approval_covers_one_call_and_only_as_it_was_shown(doors, shop):
     assert [(request.method, request.json) for request in shop.received] == [("PUT", {"amount": 150})]
 
 
+@pytest.mark.lengthy
 def test_without_redis_only_calls_under_a_limit_are_refused(tmp_path, shop, model):
     port = free_port()
     with Instance(tmp_path, SOIT_REDIS_URL=f"redis://127.0.0.1:{port}/0") as instance:

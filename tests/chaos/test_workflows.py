@@ -19,6 +19,7 @@ pytestmark = pytest.mark.chaos
 
 @pytest.mark.postgres
 @pytest.mark.redis
+@pytest.mark.lengthy
 def test_one_worker_slot_serves_nested_runs_and_two_clocks_fire_each_time_once(tmp_path, shop, model):
     with (
         schema.postgres() as postgres,
@@ -48,6 +49,7 @@ def test_one_worker_slot_serves_nested_runs_and_two_clocks_fire_each_time_once(t
         assert len(fired) == len(set(fired)) == 15
 
 
+@pytest.mark.lengthy
 def test_plain_serve_fires_a_schedule_whose_run_outlasts_a_kill(tmp_path, shop, model):
     # Another process goes through an object's keys in another order.
     loop = foreach(

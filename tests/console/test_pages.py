@@ -1,6 +1,8 @@
 import re
 from html import unescape
 
+import pytest
+
 from tests.support.api import links_in
 from tests.support.far_side import Answer
 from tests.support.openai import calls, says
@@ -22,20 +24,23 @@ def crawl(pages):
     return seen
 
 
-def test_every_link_works_for_every_role_and_text_stays_text(workspace, api, model, shop):
+@pytest.mark.parametrize(
+    "role",
+    ["owner", *(pytest.param(role, marks=pytest.mark.lengthy) for role in ("auditor", "dev", "viewer"))],
+)
+def test_every_link_works_for_every_role_and_text_stays_text(workspace, api, model, shop, role):
     api.patch("/tools/refund", {"description": MARKUP})
     workspace.publish(description=MARKUP, instructions=f"</textarea>{MARKUP}")
     model.will(calls(("refund", {"order": MARKUP}), (MARKUP, {})), says(MARKUP))
     shop.will(Answer({MARKUP: MARKUP * 500}))
     api.run(MARKUP, end_user=MARKUP)
 
-    for member in (api, workspace.member("auditor"), workspace.member("dev"), workspace.member("viewer")):
-        seen = crawl(member.pages)
-        assert {path: page.status_code for path, page in seen.items() if page.status_code != 200} == {}
-        html = [page.text for page in seen.values() if "html" in page.headers["Content-Type"]]
-        assert not any(MARKUP in text for text in html)
-        assert any(MARKUP in unescape(text) for text in html)
-        assert not any(re.search(r'(src|<link[^>]*href)="(https?:)?//', text) for text in html)
+    seen = crawl((api if role == "owner" else workspace.member(role)).pages)
+    assert {path: page.status_code for path, page in seen.items() if page.status_code != 200} == {}
+    html = [page.text for page in seen.values() if "html" in page.headers["Content-Type"]]
+    assert not any(MARKUP in text for text in html)
+    assert any(MARKUP in unescape(text) for text in html)
+    assert not any(re.search(r'(src|<link[^>]*href)="(https?:)?//', text) for text in html)
 
 
 def test_an_empty_workspace_says_what_belongs_on_each_page(empty):

@@ -91,6 +91,7 @@ def test_an_unruly_package_harms_nothing_else(tmp_path, shop):
         assert "confidential" not in instance.log
 
 
+@pytest.mark.lengthy
 def test_a_run_that_keeps_killing_its_worker_fails_saying_so(tmp_path, model, shop):
     source = """
 import os

@@ -6,6 +6,7 @@ import pytest
 from tests.support import local_model
 from tests.support.doors import Doors
 from tests.support.far_side import Answer
+from tests.support.network import eventually
 
 pytestmark = [pytest.mark.local_model, pytest.mark.timeout(300)]
 
@@ -50,7 +51,9 @@ def with_the_weather(api, shop, llama, kind):
 def test_a_real_model_completes_a_tool_call(empty, shop, llama, kind):
     api = with_the_weather(empty.owner, shop, llama, kind)
 
-    record = api.record(api.run("What is the weather in Paris?"))
+    run = api.start("What is the weather in Paris?")
+    eventually(lambda: api.settled(run)["ended_at"], seconds=240)
+    record = api.record(run)
 
     assert shop.received[0].path == "/weather?city=Paris"
     assert [(step["type"], step["status"]) for step in record["steps"][:3]] == [
