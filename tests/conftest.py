@@ -11,6 +11,7 @@ from django.db import connection
 from hypothesis import settings as property_settings
 
 from apps.core import loop
+from apps.llm.targets import base as model_targets
 from apps.ops import schema
 from soit_site import environment
 from soit_site.server import Server
@@ -20,6 +21,7 @@ from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
+from tests.support.providers import Provider
 from tests.support.schema import copy_into, postgres
 from tests.support.workspaces import Workspace
 
@@ -101,9 +103,15 @@ def shop():
 
 @pytest.fixture
 def model():
-    with FarSide() as far_side:
-        far_side.default = openai.says("Done.")
-        yield far_side
+    with Provider() as provider:
+        provider.default = openai.says("Done.")
+        yield provider
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """A model's retries wait for seconds. The test of that sets it back."""
+    monkeypatch.setattr(model_targets, "FIRST_PAUSE_SECONDS", 0.25)
 
 
 @pytest.fixture

@@ -21,14 +21,11 @@ from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.runner import together
 from apps.llm import targets as models
+from apps.llm.finishes import fault_in
 from apps.tools import targets as tools
 from apps.tools.schemas import check_arguments
 
 MAX_CALLS_IN_A_TURN = 128
-_CUT_SHORT = {
-    "length": "it reached its limit. An owner can raise the model's max_output_tokens.",
-    "content_filter": "the provider's content filter ended it.",
-}
 
 
 async def execute(journal: Journal) -> str:
@@ -115,7 +112,7 @@ class _Loop:
                 StepType.MODEL,
                 f"model:{self.agent['model']}",
                 arguments,
-                models.resolve,
+                models.resolve if is_quiet else models.resolve_for_conversation,
                 record,
                 self.journal.pinned["fallbacks"],
                 is_quiet,
@@ -161,14 +158,8 @@ def _message_in(arguments: Any) -> Any:
 
 
 def _whole(answer: dict[str, Any]) -> dict[str, Any]:
-    # A call that was cut short may still parse, with arguments missing.
-    is_unusable = (
-        answer["tool_calls"] or not answer["text"].strip() or answer["finish_reason"] == "content_filter"
-    )
-    if (why := _CUT_SHORT.get(answer["finish_reason"])) and is_unusable:
-        raise SoitError(
-            Code.PROVIDER_ERROR, f"The model stopped before it had an answer or a whole call: {why}"
-        )
+    if (fault := fault_in(answer)) is not None:
+        raise fault
     if len(answer["tool_calls"]) > MAX_CALLS_IN_A_TURN:
         message = f"The model asked for over {MAX_CALLS_IN_A_TURN} tool calls at once, so none was made."
         raise SoitError(Code.TOO_LARGE, message)

@@ -19,6 +19,9 @@ Message = dict[str, Any]
 
 DROPPED = "[This call was made. Its result was dropped to fit the model's context.]"
 
+#: How format 1 stored a provider's state, as it did a call's `signature`. No provider is sent these, but a
+#: recorded step is found by its request, which has them.
+_FORMAT_1_FIELDS = {"reasoning": "reasoning_content", "thinking": "thinking_blocks"}
 _USABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _IN_DOUBT = "This call was sent and no answer came, so it may have happened. Do not repeat it unasked."
 _NOT_CALLED = Outcome(error=SoitError(Code.CONFLICT, "The run ended without a result for this call."))
@@ -56,9 +59,10 @@ class Transcript:
         message: Message = {"role": "assistant", "content": answer["text"]}
         if calls := [self._call(call) for call in answer["tool_calls"]]:
             message |= {"content": answer["text"] or None, "tool_calls": calls}
-            for stored, sent in {"reasoning": "reasoning_content", "thinking": "thinking_blocks"}.items():
-                if stored in answer:
-                    message[sent] = answer[stored]
+        if "state" in answer:
+            message["state"] = answer["state"]
+        elif calls:
+            message |= {sent: answer[stored] for stored, sent in _FORMAT_1_FIELDS.items() if stored in answer}
         self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
             self._runs[-1].append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})

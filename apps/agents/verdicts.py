@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from apps.agents.transcript import Message
+from apps.llm import think_tags
 
 _INSTRUCTIONS = (
     "You check an assistant's work. "
@@ -16,7 +17,6 @@ _INSTRUCTIONS = (
 )
 _SHOUTED = re.compile(r"\b(PASS|FAIL)(?:ED)?\b")
 _OPENING = re.compile(r"\A[\W_]*(?:(?:verdict|result)[\W_]*)?(pass|fail)(?:ed)?\b", re.IGNORECASE)
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
 def question(conversation: list[Message], answer: str) -> list[Message]:
@@ -30,7 +30,7 @@ def question(conversation: list[Message], answer: str) -> list[Message]:
 
 def objection_in(verdict: str) -> str | None:
     """What to tell the agent, or None if the answer stands. Only a clear FAIL sends it back."""
-    text = _THINKING.sub("", verdict)
+    _, text = think_tags.split(verdict)
     if (match := _OPENING.search(text) or _SHOUTED.search(text)) is None or match[1].upper() == "PASS":
         return None
     reason = (text[: match.start()] + text[match.end() :]).strip("*_:,- \n")

@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.llm.models import Model
 from apps.observe import presence
 from apps.observe.figures import burn
 from apps.observe.models import Erasure, Log, Unsealed
@@ -57,6 +58,10 @@ def matters() -> Iterator[Matter]:
             f" is {one.percent}% spent.",
             "error" if one.percent >= 100 else "warning",
         )
+    for model in Model.objects.select_related("provider").order_by("name"):
+        if notice := model.shutdown_notice:
+            url = reverse("admin:llm_model_change", args=[model.id])
+            yield Matter(f"The model {model}", url, f" may no longer answer: {notice}")
     for schedule in Schedule.objects.exclude(stopped="").order_by("name")[:_SHOWN]:
         yield Matter(
             f"The schedule {schedule}", reverse("console:schedule", args=[schedule.name]), " has stopped."

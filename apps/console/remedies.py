@@ -15,7 +15,7 @@ from apps.egress.policy import EgressPolicy
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger import rights
-from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Step, Subject
+from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Step, StepType, Subject
 from apps.llm.models import Model
 from apps.policy import host_requests
 from apps.policy.definitions import inherited_limits
@@ -52,6 +52,10 @@ def for_run(actor: Actor, run: Run) -> list[Remedy]:
         return for_cause(actor, {**waiting_on, "code": code})
     if (step := run.steps.filter(error_code=run.error_code).order_by("id").last()) is not None:
         return for_step(actor, step)
+    if run.error_code == Code.OUTPUT_TRUNCATED:
+        # The call itself succeeded, and the run could not use its answer.
+        step = run.steps.filter(type=StepType.MODEL).order_by("id").last()
+        return list(_of_the_target(actor, {"code": run.error_code}, step.target if step else ""))
     return [*_of_the_run(actor, run, run.error_code, ""), *for_cause(actor, {"code": run.error_code})]
 
 
@@ -128,6 +132,8 @@ def _of_the_target(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
         model = Model.lookup(ref.removeprefix("model:"))
         if model and code == Code.PRICE_REQUIRED:
             yield Remedy(f"Set the price of {model}", _page_of(model))
+        elif model and code == Code.OUTPUT_TRUNCATED:
+            yield Remedy(f"Change the limits of {model}", _page_of(model))
         elif model and (is_misaddressed or code == Code.PROVIDER_ERROR):
             yield Remedy(f"Check the provider {model.provider}", _page_of(model.provider))
     elif code == Code.TOOL_DEFINITION_CHANGED:

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
+from functools import partial
 from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.core.ids import new_id
-from apps.core.limits import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, MIB
+from apps.core.limits import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, MAX_MODEL_REQUEST_BYTES, MIB
 from apps.core.responses import error_body
 
 Message = MutableMapping[str, Any]
@@ -18,14 +19,20 @@ Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 #: Where files are uploaded, which Django keeps on disk.
 _TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/")
+_TAKES_MODEL_REQUESTS = re.compile(r"/api/v1/models/[^/]+/invoke")
+#: The gateway counts a body by itself, to refuse it in its client's protocol.
+GATEWAY_PREFIX = "/v1/"
 
 
 def limit_body(application: Application) -> Application:
     async def limited(scope: Message, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(GATEWAY_PREFIX):
+            return await application(scope, receive, send)
         is_multipart = dict(scope["headers"]).get(b"content-type", b"").startswith(b"multipart/form-data")
         is_upload = is_multipart and _TAKES_DOCUMENTS.fullmatch(scope["path"])
-        most = MAX_DOCUMENT_BYTES + MIB if is_upload else MAX_BODY_BYTES
-        error = document_too_large if is_upload else too_large
+        usual = MAX_MODEL_REQUEST_BYTES if _TAKES_MODEL_REQUESTS.fullmatch(scope["path"]) else MAX_BODY_BYTES
+        most = MAX_DOCUMENT_BYTES + MIB if is_upload else usual
+        error = document_too_large if is_upload else partial(too_large, most)
         declared = dict(scope["headers"]).get(b"content-length", b"").strip()
         if declared.isdigit() and int(declared) > most:
             return await _refuse(send, error())
@@ -45,11 +52,11 @@ def limit_body(application: Application) -> Application:
     return limited
 
 
-def too_large() -> SoitError:
+def too_large(most: int = MAX_BODY_BYTES) -> SoitError:
     return SoitError(
         Code.TOO_LARGE,
-        f"The request body is over {MAX_BODY_BYTES // MIB} MiB. Send less at a time.",
-        {"field": "body", "limit_bytes": MAX_BODY_BYTES},
+        f"The request body is over {most // MIB} MiB. Send less at a time.",
+        {"field": "body", "limit_bytes": most},
     )
 
 

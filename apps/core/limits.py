@@ -3,6 +3,7 @@
 MIB = 1024 * 1024
 
 MAX_BODY_BYTES = 8 * MIB
+MAX_MODEL_REQUEST_BYTES = 32 * MIB
 MAX_DOCUMENT_BYTES = 50 * MIB
 MAX_REPLY_BYTES = 16 * MIB
 # A stream wraps each token in some 300 bytes, so only its content is held to MAX_REPLY_BYTES.

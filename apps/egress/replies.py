@@ -18,7 +18,8 @@ _DECLARED_CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]+(?:charset|encoding)=["'
 
 
 class ReplyTooLarge(Exception):
-    pass
+    def __init__(self, limit: int = MAX_REPLY_BYTES) -> None:
+        self.limit = limit
 
 
 async def chunks_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> AsyncIterator[bytes]:
@@ -27,19 +28,19 @@ async def chunks_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> A
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in ("gzip", "deflate") else None
     declared = response.headers.get("Content-Length", "")
     if declared.isdecimal() and int(declared) > limit:
-        raise ReplyTooLarge
+        raise ReplyTooLarge(limit)
     received = produced = 0
     async for raw in response.aiter_raw():
         chunk = inflater.decompress(raw, limit - produced + 1) if inflater else raw
         received += len(raw)
         produced += len(chunk)
         if max(received, produced) > limit:
-            raise ReplyTooLarge
+            raise ReplyTooLarge(limit)
         yield chunk
 
 
-async def text_of(response: httpx.Response) -> str:
-    body = b"".join([chunk async for chunk in chunks_of(response)])
+async def text_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> str:
+    body = b"".join([chunk async for chunk in chunks_of(response, limit)])
     try:
         text = body.decode(response.charset_encoding or _own_charset(response, body), "replace")
     except (LookupError, UnicodeError):
@@ -54,9 +55,9 @@ def _own_charset(response: httpx.Response, body: bytes) -> str:
     return match[1].decode() if match and b"16" not in match[1] else "utf-8"
 
 
-async def parsed(response: httpx.Response) -> Any:
+async def parsed(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> Any:
     """The body's JSON, or else its text."""
-    text = await text_of(response)
+    text = await text_of(response, limit)
     try:
         return read_json(text) if len(text) < _SMALL_CHARACTERS else await asyncio.to_thread(read_json, text)
     except Invalid:

@@ -10,6 +10,7 @@ from apps.ledger import executors, services
 from apps.ledger.journal import Journal
 from apps.ledger.models import Run, StepType, SubjectVersion
 from apps.llm import targets as models
+from apps.llm import think_tags
 from apps.tenancy.actors import Actor
 
 MODE = "evaluation"
@@ -20,7 +21,6 @@ _INSTRUCTIONS = (
     "Begin your reply with PASS if the answer meets all of the rubric, or else with FAIL. "
     "Then give your reason in one or two sentences.\n\nThe rubric:\n"
 )
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _LEAD = r"[\W_]*(?i:(?:final )?(?:verdict|result|grade)[\W_]*)?"
 _OPENING = re.compile(rf"\A{_LEAD}(PASS|FAIL|(?i:pass|fail)(?=[*_ ]*(?:[.:,\n-]|\Z)))(?![A-Za-z?])")
 _CLOSING = re.compile(rf"^{_LEAD}(pass|fail)[*_. ]*\Z", re.IGNORECASE | re.MULTILINE)
@@ -45,7 +45,7 @@ def start(
 
 def verdict_in(reply: str) -> bool | None:
     """None unless it is clear. Doubt is never a pass."""
-    text = _THINKING.sub("", reply).strip()
+    text = think_tags.split(reply)[1].strip()
     said = {match[1].upper() for match in (_OPENING.search(text), _CLOSING.search(text)) if match}
     if said == {"PASS"}:
         return None if re.search(r"\bFAIL\b", text) else True

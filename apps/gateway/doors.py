@@ -41,6 +41,8 @@ DOORS = [
     Door("/v1/messages", {"POST": partial(model_calls.converse, MESSAGES)}, errors.as_anthropic),
     Door("/v1/messages/count_tokens", {"POST": model_calls.count_tokens}, errors.as_anthropic),
     Door("/v1/responses", {"POST": model_calls.respond}),
+    Door("/v1/responses/compact", {"POST": model_calls.compact}),
+    Door("/v1/responses/input_tokens", {"POST": model_calls.count_input_tokens}),
     Door("/v1/responses/(?P<name>[^/]+)", {"GET": stored_responses.show, "DELETE": stored_responses.forget}),
     Door("/v1/responses/(?P<name>[^/]+)/input_items", {"GET": stored_responses.show_input}),
     Door("/v1/embeddings", {"POST": model_calls.embed}),

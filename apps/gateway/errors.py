@@ -1,6 +1,6 @@
 """Our errors in the shapes, and with the statuses, that each protocol's clients expect."""
 
-import json
+import re
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
@@ -11,7 +11,8 @@ from apps.core.errors import Code, SoitError
 from apps.core.requests import request_id
 from apps.core.responses import error_body
 from apps.gateway.exchanges import RUN_ID, Exchange
-from apps.llm.leniently import object_of, objects_of, text_of
+from apps.llm.failures import error_in
+from apps.llm.response_fields import text_of
 
 Shape = Callable[[SoitError], dict[str, Any]]
 
@@ -26,6 +27,7 @@ _TYPES = {
 }
 #: Of a provider's statuses, those that mean the same to our caller. Its 401 is not about the caller's key.
 _PASSED_ON = (400, 413, 422, 429, 503, 529)
+_CLAUDE_CODE_ACTS_ON = re.compile("prompt is too long|exceed context limit")
 _MAY_PASS = (Code.RATE_LIMITED, Code.SERVICE_UNAVAILABLE, Code.PROVIDER_ERROR, Code.INTERNAL_ERROR)
 
 
@@ -50,11 +52,21 @@ def status_of(error: SoitError) -> int:
 
 
 def as_openai(error: SoitError) -> dict[str, Any]:
-    return {"error": {**_described(error), "param": error.details.get("field")}}
+    described, theirs = _described(error), _providers_error(error)
+    is_too_long = error.code is Code.CONTEXT_EXCEEDED
+    keeps_type = is_too_long or _providers_status(error) in (*_PASSED_ON, HTTPStatus.PAYMENT_REQUIRED)
+    if keeps_type and text_of(theirs.get("type")) not in ("", "error"):
+        described["type"] = theirs["type"]
+    provider_code = "context_length_exceeded" if is_too_long else text_of(theirs.get("code")) or None
+    param = error.details.get("field") or text_of(theirs.get("param")) or None
+    return {"error": {**described, "provider_code": provider_code, "param": param}}
 
 
 def as_anthropic(error: SoitError) -> dict[str, Any]:
-    return {"type": "error", "error": _described(error), "request_id": request_id.get()}
+    described = _described(error)
+    if error.code is Code.CONTEXT_EXCEEDED and not _CLAUDE_CODE_ACTS_ON.search(described["message"]):
+        described["message"] = f"prompt is too long: {described['message']}"
+    return {"type": "error", "error": described, "request_id": request_id.get()}
 
 
 def as_json_rpc(error: SoitError) -> dict[str, Any]:
@@ -90,23 +102,21 @@ def _described(error: SoitError) -> dict[str, Any]:
     kind = _TYPES.get(
         status, "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
     )
-    # Clients act on the provider's own words, as when they shorten a prompt that is too long.
-    said = _providers_words(error.details.get("body"))
+    said = _providers_error(error).get("message")
+    if said and (error.code is Code.CONTEXT_EXCEEDED or error.details.get("request_at_fault")):
+        # Clients match the provider's own words, to shorten a prompt or to do without a feature.
+        return {
+            "type": kind,
+            "code": error.code,
+            "message": said,
+            "details": {**error.details, "hint": error.message},
+        }
     message = " ".join(filter(None, [error.message, link and f"See {link}", said and f"It said: {said}"]))
     return {"type": kind, "code": error.code, "message": message, "details": error.details}
 
 
-def _providers_words(body: Any) -> str:
-    for holder in objects_of(body) or [body]:
-        inner = (
-            object_of(holder).get("error")
-            or object_of(object_of(holder).get("response")).get("error")
-            or holder
-        )
-        return (
-            text_of(object_of(inner).get("message")) or text_of(inner) or (json.dumps(inner) if inner else "")
-        )
-    return ""
+def _providers_error(error: SoitError) -> dict[str, Any]:
+    return error_in(error.details["body"]) if error.details.get("body") else {}
 
 
 def _providers_status(error: SoitError) -> int | None:

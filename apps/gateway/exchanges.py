@@ -10,10 +10,10 @@ from typing import Any
 from django.core.handlers.asgi import ASGIRequest
 
 from apps.core import outages
-from apps.core.body_limit import Application, Message, Receive, Send, too_large
+from apps.core.body_limit import GATEWAY_PREFIX, Application, Message, Receive, Send, too_large
 from apps.core.documents import decode, read_json
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.limits import MAX_BODY_BYTES
+from apps.core.limits import MAX_BODY_BYTES, MAX_MODEL_REQUEST_BYTES
 from apps.core.text import storable
 from apps.tenancy import identity
 from apps.tenancy.actors import Actor
@@ -114,13 +114,16 @@ class Exchange:
         await self._django(self.scope, receive, send)
 
     async def _read(self) -> bytes:
-        pieces, size = [], 0
+        pieces, size, declared = [], 0, self.headers.get("Content-Length", "").strip()
+        most = MAX_MODEL_REQUEST_BYTES if self.scope["path"].startswith(GATEWAY_PREFIX) else MAX_BODY_BYTES
+        if declared.isdecimal() and int(declared) > most:
+            raise too_large(most)
         while self._body is None:
             if (message := await self._receive())["type"] == "http.disconnect":
                 raise SoitError(Code.CANCELED, "The client left before its request was complete.")
             pieces.append(piece := message.get("body", b""))
-            if (size := size + len(piece)) > MAX_BODY_BYTES:
-                raise too_large()
+            if (size := size + len(piece)) > most:
+                raise too_large(most)
             if not message.get("more_body"):
                 self._body = b"".join(pieces)
         return self._body

@@ -11,10 +11,10 @@ from apps.gateway import model_requests, stored_responses
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.gateway.model_requests import ModelRequest
 from apps.gateway.streams import Stream, stream_for
-from apps.llm.leniently import object_of
 from apps.llm.models import Model
 from apps.llm.protocols import RESPONSES, Protocol
-from apps.llm.relaying import COUNT_TOKENS
+from apps.llm.response_fields import object_of
+from apps.llm.targets.routes import COMPACT, COUNT_TOKENS, INPUT_TOKENS
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import ended
 
@@ -25,9 +25,25 @@ async def converse(protocol: Protocol, exchange: Exchange, actor: Actor) -> None
 
 
 async def respond(exchange: Exchange, actor: Actor) -> None:
-    request = await model_requests.read(exchange, actor, RESPONSES.name, Model.Kind.CHAT)
-    arguments = await in_database(stored_responses.filled_in, actor, request.call.arguments)
-    await _converse(RESPONSES, exchange, actor, request.with_arguments(arguments))
+    await _converse(RESPONSES, exchange, actor, await _with_history(exchange, actor, RESPONSES.name))
+
+
+async def compact(exchange: Exchange, actor: Actor) -> None:
+    request = await _with_history(exchange, actor, COMPACT)
+    await exchange.answer((await _call(exchange, actor, request)).outcome.result)
+
+
+async def count_input_tokens(exchange: Exchange, actor: Actor) -> None:
+    request = await _with_history(exchange, actor, INPUT_TOKENS)
+    await exchange.answer((await _call(exchange, actor, request)).outcome.result)
+
+
+async def _with_history(exchange: Exchange, actor: Actor, protocol: str) -> ModelRequest:
+    """A request of the Responses API, with the stored responses that it refers to."""
+    request = await model_requests.read(exchange, actor, protocol, Model.Kind.CHAT)
+    return request.with_arguments(
+        await in_database(stored_responses.filled_in, actor, request.call.arguments)
+    )
 
 
 async def count_tokens(exchange: Exchange, actor: Actor) -> None:
@@ -78,7 +94,7 @@ async def _converse(protocol: Protocol, exchange: Exchange, actor: Actor, reques
             if isinstance(cause, SoitError)
             else outages.unavailable()
         )
-        if not exchange.has_begun:
+        if not (exchange.has_begun or stream.takes_as_event(error)):
             raise error from None
         return await stream.fail(error)
     return await stream.finish(result)

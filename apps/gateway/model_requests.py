@@ -1,5 +1,6 @@
 """From a client's request for a model to the call that the gates judge."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
@@ -14,11 +15,14 @@ from apps.ledger import starting
 from apps.ledger.models import StepType
 from apps.ledger.services import Labels
 from apps.llm import targets
-from apps.llm.leniently import object_of, text_of
-from apps.llm.protocols import MARK, MESSAGES, RESPONSES
+from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES
 from apps.llm.protocols.chat import SWITCHES
-from apps.llm.protocols.strictly import text_in
+from apps.llm.request_fields import text_in
+from apps.llm.response_fields import object_of, text_of
+from apps.llm.targets.relayed import BINDING_FIELDS
 from apps.tenancy.actors import Actor
+
+IGNORED = "X-Soit-Ignored"
 
 #: With these, some provider or proxy would pick another model, address or account, or could charge more than
 #: was reserved.
@@ -31,7 +35,6 @@ _NEVER_PASSED = frozenset(
             "deployment_id",
             "engine",
             "custom_llm_provider",
-            "provider",
         ),
         *(
             "models",
@@ -59,18 +62,22 @@ _NEVER_PASSED = frozenset(
             "fallback_credit_token",
             "num_retries",
         ),
-        *("best_of", "n_cmpl", "use_beam_search", "n_predict", "num_predict", "max_new_tokens", "options"),
-        *("min_tokens", "thinking_budget", "speed", "inference_geo"),
+        *("best_of", "n_cmpl", "use_beam_search", "min_tokens", "speed", "options"),
         MARK,
     }
 )
-_LIMITS_OF = {
-    "chat": {"max_tokens", "max_completion_tokens", "n"},
-    "messages": {"max_tokens"},
-    "responses": {"max_output_tokens"},
-    "images": {"n"},
-}
-_LIMITS = set().union(*_LIMITS_OF.values())
+#: Every server's name for the output limit. A request may have another protocol's.
+_LIMITS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_new_tokens",
+    "n_predict",
+    "num_predict",
+)
+_TAKE_N = ("chat", "images")
+#: They name the region for a proxy's next hop, which is not the client's to choose, and must not be lost.
+_REGIONS = ("aws_region_name", "vertex_location")
 _INSPECTED = {
     *(
         "model",
@@ -83,7 +90,15 @@ _INSPECTED = {
         "tools",
         "max_tool_calls",
     ),
-    *("previous_response_id", *RESPONSES.shared_state, *MESSAGES.shared_state, *SWITCHES, *_LIMITS),
+    *(
+        "previous_response_id",
+        *RESPONSES.shared_state,
+        *MESSAGES.shared_state,
+        *SWITCHES,
+        *_LIMITS,
+        "n",
+        *BINDING_FIELDS,
+    ),
 }
 _NEVER_PASSED_FAMILIES = ("aws_", "azure_", "vertex_", "litellm_")
 _USUAL_TIERS = (None, "auto", "default", "flex", "standard_only")
@@ -111,18 +126,37 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
         raise Invalid(
             {"model": f"{model.name} is of kind {model.kind}, and this address takes one of kind {kind}."}
         )
-    if ignored := [field for field, value in body.items() if _is_ignored(field, value, protocol)]:
-        names = sorted({quote(field[:64].lower(), errors="replace") for field in ignored})
-        exchange.reply_headers["X-Soit-Ignored"] = ", ".join(names[:50])
+    for field in filter(body.get, _REGIONS):
+        raise Invalid(
+            {field: "A model's region is its provider's. Leave this out, and name a model served there."}
+        )
+    ignored = [field for field, value in body.items() if _is_ignored(field, value, protocol)]
     arguments = {
         field: value
         for field, value in body.items()
         if field not in ("model", "stream", "end_user", *ignored)
     }
+    if honoured := _lower_limit(arguments, {field: body[field] for field in ignored}, protocol):
+        ignored.remove(honoured)
+
+    def name_ignored(more: Iterable[str] = ()) -> None:
+        """`more` is what the latest attempt left out."""
+        names = sorted({quote(field[:64].lower(), errors="replace") for field in (*ignored, *more)})
+        exchange.reply_headers.pop(IGNORED, None)
+        if names:
+            exchange.reply_headers[IGNORED] = ", ".join(names[:50])
+
+    name_ignored()
     headers = _anthropic_headers(exchange) if protocol in ("messages", "count_tokens") else {}
     arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
     call = ports.Call(
-        ports.STEP_KEY, StepType.MODEL, model.ref, arguments, targets.resolve, fallbacks=model.fallback_refs
+        ports.STEP_KEY,
+        StepType.MODEL,
+        model.ref,
+        arguments,
+        targets.resolve,
+        fallbacks=model.fallback_refs,
+        on_ignored=name_ignored,
     )
     return ModelRequest(call, _labels(exchange, body), bool(streams))
 
@@ -131,14 +165,35 @@ def _is_ignored(field: str, value: Any, protocol: str) -> bool:
     """Servers written in Go match a field's name in any case."""
     name = field.upper().lower()
     if name != field and name in _INSPECTED:
+        if name in BINDING_FIELDS:
+            raise Invalid({field[:64]: f"Write it as {name}."})
         return True
     if name == "service_tier":
         return value not in _USUAL_TIERS
+    if name in _LIMITS:
+        return protocol not in PROTOCOLS or name not in PROTOCOLS[protocol].limit_fields
+    if name == "provider":
+        # OpenRouter's object says where data may go. A name would pick another account at some proxies.
+        return not isinstance(value, dict)
     return (
         name in _NEVER_PASSED
         or name.startswith(_NEVER_PASSED_FAMILIES)
-        or (name in _LIMITS and name not in _LIMITS_OF.get(protocol, ()))
+        or (name == "n" and protocol not in _TAKE_N)
     )
+
+
+def _lower_limit(arguments: dict[str, Any], ignored: dict[str, Any], protocol: str) -> str | None:
+    """Honours the lowest output limit that came under another server's name, and returns that name."""
+    given = {field: value for field, value in ignored.items() if field.upper().lower() in _LIMITS}
+    given["options"] = object_of(ignored.get("options")).get("num_predict")
+    limits = {field: value for field, value in given.items() if type(value) is int and 0 < value <= 10**9}
+    if not limits or protocol not in PROTOCOLS:
+        return None
+    field, own = min(limits, key=limits.__getitem__), PROTOCOLS[protocol].limit_in(arguments)
+    if own is not None and own <= limits[field]:
+        return None
+    arguments[PROTOCOLS[protocol].limit_fields[0]] = limits[field]
+    return None if field == "options" else field
 
 
 def _anthropic_headers(exchange: Exchange) -> dict[str, str]:

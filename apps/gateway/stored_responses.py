@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.core.limits import MAX_REPLY_BYTES, MIB
+from apps.core.limits import MAX_MODEL_REQUEST_BYTES, MIB
 from apps.core.loop import in_database
 from apps.core.text import storable
 from apps.gateway.exchanges import Exchange
@@ -13,11 +13,11 @@ from apps.gateway.models import StoredName
 from apps.ledger.content import Contents
 from apps.ledger.models import Step
 from apps.ledger.statuses import Status
-from apps.llm.leniently import objects_of, text_of
 from apps.llm.pricing import BYTES_PER_TOKEN, count, estimate_tokens
 from apps.llm.protocols import MARK
 from apps.llm.protocols.responses_translated import OWN_RESPONSE, items_in
-from apps.llm.protocols.strictly import Object, text_in
+from apps.llm.request_fields import Object, text_in
+from apps.llm.response_fields import objects_of, text_of
 from apps.llm.targets import models_in
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -44,9 +44,10 @@ def filled_in(actor: Actor, arguments: Object) -> Object:
         return arguments
     stored, request, response = _response(actor, text_in(arguments, "previous_response_id"))
     earlier = [*request[MARK].get("earlier", []), *items_in(request), *objects_of(response.get("output"))]
-    if estimate_tokens(earlier) * BYTES_PER_TOKEN > MAX_REPLY_BYTES:
+    if estimate_tokens(earlier) * BYTES_PER_TOKEN > MAX_MODEL_REQUEST_BYTES:
         raise SoitError(
-            Code.TOO_LARGE, f"This conversation is over {MAX_REPLY_BYTES // MIB} MiB. Start a new one."
+            Code.TOO_LARGE,
+            f"This conversation is over {MAX_MODEL_REQUEST_BYTES // MIB} MiB. Start a new one.",
         )
     reasoning = count(response, "usage", "output_tokens_details", "reasoning_tokens")
     unseen = count(request[MARK], "earlier_tokens") + reasoning

@@ -1,13 +1,19 @@
 """A model's answer as server-sent events, framed as each protocol has it."""
 
+import time
 from typing import Any
 
-from apps.core.errors import SoitError
+from apps.core.errors import Code, SoitError
 from apps.gateway import errors
 from apps.gateway.exchanges import RUN_ID, Exchange
-from apps.llm.leniently import object_of
 from apps.llm.protocols import CHAT, RESPONSES, Protocol
 from apps.llm.protocols.base import Event
+from apps.llm.protocols.pieces import fresh_id
+from apps.llm.protocols.responses_translated import OWN_RESPONSE
+from apps.llm.response_fields import object_of
+
+#: The Responses API's code for a failure that has none from the provider, by its status.
+_CODES = {400: "invalid_prompt", 402: "insufficient_quota", 403: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 
 class Stream:
@@ -30,6 +36,10 @@ class Stream:
                 await self._write(event)
             last = self._protocol.last_event(result)
             await (self._exchange.write("[DONE]") if last is None else self._write(last))
+
+    def takes_as_event(self, error: SoitError) -> bool:
+        """Whether its clients expect this error inside a stream, even when nothing has come before it."""
+        return False
 
     async def fail(self, error: SoitError) -> None:
         async with self._exchange.ending():
@@ -63,14 +73,37 @@ class _ChatStream(Stream):
 
 class _ResponsesStream(Stream):
     _written = 0
+    _response: Event = {}
+
+    def takes_as_event(self, error: SoitError) -> bool:
+        """Codex compacts its history only after a `response.failed` that says that the context is full."""
+        return error.code is Code.CONTEXT_EXCEEDED or bool(_failed_response_in(error))
 
     async def _write(self, event: Event) -> None:
+        self._response = object_of(event.get("response")) or self._response
         self._written += 1
         await super()._write({**event, "sequence_number": self._written - 1})
 
     async def _write_error(self, error: SoitError) -> None:
+        """As OpenAI does, with both events: its SDKs raise on the first, and Codex reads the second."""
         shaped = errors.as_openai(error)
-        await self._write({**shaped["error"], **shaped, "type": "error"})
+        described = shaped["error"]
+        unnamed = {
+            "id": fresh_id(OWN_RESPONSE),
+            "object": "response",
+            "created_at": int(time.time()),
+            "output": [],
+        }
+        response = {**unnamed, **self._response, "status": "failed"}
+        code = described["provider_code"] or _CODES.get(errors.status_of(error), "server_error")
+        response["error"] = {"code": code, "message": described["message"], "soit_code": error.code}
+        await self._write({**described, **shaped, "type": "error"})
+        await self._write({"type": "response.failed", "response": response, **shaped})
+
+
+def _failed_response_in(error: SoitError) -> Event:
+    event = object_of(error.details.get("body"))
+    return object_of(event.get("response")) if event.get("type") == "response.failed" else {}
 
 
 def stream_for(protocol: Protocol, exchange: Exchange, request: dict[str, Any]) -> Stream:

@@ -13,7 +13,7 @@ from apps.knowledge.models import POSITION_BITS, Edition, Index, KnowledgeBase, 
 from apps.ledger import control, rights
 from apps.ledger.models import Level
 from apps.ledger.services import publish_version
-from apps.llm.models import Model, Provider
+from apps.llm.models import Model
 from apps.llm.targets import fallbacks_of
 from apps.tenancy.actors import Actor
 
@@ -53,8 +53,7 @@ def follow(actor: Actor, base: KnowledgeBase) -> None:
     target = target_of(base)
     is_news = base.published is None or base.published.spec["embedding_model"] != base.embedding_model
     if target is None and base.embedding_model:
-        # Qwen takes no more than ten texts at once.
-        batch_size = 10 if Model.find(base.embedding_model).provider.kind == Provider.Kind.QWEN else 32
+        batch_size = Model.find(base.embedding_model).provider.kind_class.embedding_batch_size
         target = Index.objects.create(base=base, model=base.embedding_model, batch_size=batch_size)
     others = base.indexes.exclude(id=target.id if target else "")
     retire(others.filter(state=State.BUILDING) if target else others)

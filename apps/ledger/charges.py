@@ -1,9 +1,21 @@
+import math
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
 from apps.core import money
 from apps.ledger.models import CostEntry, Step
+
+#: Faster than hosted models write, so that a call which is charged by its time is not charged too little.
+TOKENS_PER_SECOND = 250
+#: Any other count of tokens is part of one of these.
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+_PARTS_OF_THE_OUTPUT = ("reasoning", "audio_output", "image_output")
+
+
+def tokens_in(seconds: float) -> int:
+    """The most that a model is taken to have written in this time."""
+    return math.ceil(max(seconds, 0) * TOKENS_PER_SECOND)
 
 
 @dataclass(frozen=True)
@@ -19,9 +31,21 @@ class Charge:
 
     @property
     def tokens(self) -> int:
-        # Reasoning tokens are part of the output, and an hour's cache writes part of all cache writes.
-        left_out = ("reasoning_tokens", "hour_cache_write_tokens", "calls")
-        return sum(count for name, count in self.quantities.items() if name not in left_out)
+        return sum(self.quantities.get(name, 0) for name in _TOKENS)
+
+    def cut_to(self, seconds: float) -> "Charge":
+        """A model's worst case, with only the output that this time allowed."""
+        allowed = tokens_in(seconds)
+        if (spared := self.quantities.get("output_tokens", 0) - allowed) <= 0:
+            return self
+        parts = [part for part in (*_PARTS_OF_THE_OUTPUT, "output") if self.quantities.get(f"{part}_tokens")]
+        rates = self.price or {}
+        rate = Decimal(next((rates[part] for part in parts if part in rates), 0))
+        return replace(
+            self,
+            amount=None if self.amount is None else money.rounded(self.amount - spared * rate / 1_000_000),
+            quantities={**self.quantities, **{f"{part}_tokens": allowed for part in parts}},
+        )
 
     def unbilled(self) -> "Charge":
         """For an attempt that the far side never took, or turned down."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from apps.ledger.models import (
     StepType,
     ToolCall,
 )
-from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.outcomes import BILLED, Ending, Outcome
 from apps.ledger.precedents import Recorded
 from apps.ledger.spending import Reservation
 from apps.ledger.statuses import HALTS, Status
@@ -256,10 +256,14 @@ class Entry:
         return self._doubt(self._begin())
 
     def abandon(
-        self, error: SoitError, status: Status = Status.FAILED, ending: Ending = Ending.UNKNOWN
+        self,
+        error: SoitError,
+        status: Status = Status.FAILED,
+        ending: Ending = Ending.UNKNOWN,
+        charge: Charge | None = None,
     ) -> None:
-        """Closes a step that nobody will try again. `ending` is for its attempt in flight, if it has one."""
-        commit = self._end_attempt(ending, error, None) if self.is_in_flight else self._begin()
+        """Closes a step that nobody will try again. The rest is for its attempt in flight, if it has one."""
+        commit = self._end_attempt(ending, error, charge) if self.is_in_flight else self._begin()
         if self.step.status == Status.WAITING_APPROVAL:
             commit.sequels += [partial(hook, self.step) for hook in when_abandoned]
         if self.may_have_happened:
@@ -322,14 +326,15 @@ class Entry:
         commit.patience = outages.PATIENTLY
         assert self.step.reservation is not None
         reservation = Reservation.from_json(self.step.reservation)
-        worst_case = reservation.worst_case
+        worst_case, (*earlier, last) = reservation.worst_case, self.step.attempts
         if self.is_held_open or ending is Ending.HELD_OPEN:
             # The request that the far side took is charged, since no other may follow. The input is free.
             charge = worst_case.unbilled() if self.is_held_open else worst_case
         elif charge is None:
-            was_taken = ending in (Ending.UNKNOWN, Ending.UNUSABLE)
-            charge = worst_case.as_estimate() if was_taken else worst_case.unbilled()
-        *earlier, last = self.step.attempts
+            seconds = (timezone.now() - datetime.fromisoformat(last["started_at"])).total_seconds()
+            # A write, such as an image, is carried out whether or not anyone waits for it.
+            taken = worst_case if self.changes_things else worst_case.cut_to(seconds)
+            charge = taken.as_estimate() if ending in BILLED else worst_case.unbilled()
         last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
         commit.set(self.step, attempts=[*earlier, last], reservation=None, reserved=None)
         commit.spend = spending.settling(reservation, charge)

@@ -32,6 +32,8 @@ class Ending(StrEnum):
     HELD_OPEN = "held_open"
 
 
+#: After these failures, the request is taken to have been worked on, and is charged.
+BILLED = (Ending.UNKNOWN, Ending.UNUSABLE)
 #: They use up none of a call's `max_attempts`.
 UNCOUNTED = (Ending.WITHDRAWN, Ending.ASKED, Ending.HELD_OPEN)
 

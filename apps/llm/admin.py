@@ -5,7 +5,6 @@ from django.http import HttpRequest, HttpResponse
 
 from apps.llm import probing
 from apps.llm.forms import ModelForm, ProviderForm
-from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.manifests.admin import ConnectedAdmin, DefinitionAdmin
 from apps.ports.probes import Finding
@@ -40,7 +39,7 @@ class ModelAdmin(DefinitionAdmin):
 
     @admin.display(description="USD a million tokens")
     def prices(self, model: Model) -> str:
-        if (price := price_of(model)) is None:
+        if (price := model.upstream.price) is None:
             return "unknown"
         rates, names = (
             price.rates_for(0),

@@ -1,21 +1,23 @@
 """The images and files in a client's request, in any of the protocols. Pure."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from apps.core.errors import join_place
-from apps.llm.leniently import object_of, text_of
-from apps.llm.pricing import BYTES_PER_TOKEN, estimate_tokens
+from apps.llm.pricing import BYTES_PER_TOKEN
+from apps.llm.response_fields import object_of, text_of
 
 #: What one usually takes, and the most that one is taken to. Its size in bytes says little about either.
 IMAGE_TOKENS = 1_500, 50_000
-LINKED_FILE_TOKENS = 20_000, 200_000
+FILE_TOKENS = 20_000, 200_000
 
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _LINKS = ("image_url", "file_url", "audio_url", "video_url")
 #: All the fields that `_attachment` reads.
-_TELLING = frozenset({"source", "type", "file", "file_id", *_LINKS})
+_TELLING = frozenset({"source", "type", "file", "file_id", "file_data", *_LINKS})
 _HOLD_PARTS = ("messages", "system", "soit", "earlier", "content", "output", "source")
 
 
@@ -27,7 +29,7 @@ class Attachment:
     urls: list[str]
     #: It names a file that the provider holds.
     is_stored: bool
-    #: How much of the request is the image itself.
+    #: How much of the request is the image or the PDF itself.
     inline_bytes: int
 
 
@@ -51,16 +53,50 @@ def _attachment(value: dict[str, Any], place: str) -> Attachment | None:
     links = [link for link in map(text_of, given) if link]
     urls = [link for link in links if not link.startswith("data:")]
     inline = [text_of(source.get("data")), *(link for link in links if link not in urls)]
+    files = [text_of(object_of(one).get("file_data")) for one in (value, value.get("file"))]
+    urls += [one for one in files if one.startswith(("http://", "https://"))]
+    urls += filter(None, [text_of(object_of(value.get("file")).get("file_url"))])
     is_stored = any(object_of(one).get("file_id") for one in (value, value.get("file"), source))
-    if not (urls or is_stored or is_image):
+    if not (urls or is_stored or is_image or any(files) or source.get("type") == "base64"):
         return None
-    return Attachment(place, is_image, urls, is_stored, max(map(len, inline)) * is_image)
+    return Attachment(place, is_image, urls, is_stored, max(map(len, [*inline, *files])))
 
 
-def estimate_prompt(request: Any, *, at_most: bool = False) -> int:
-    """`at_most` is for `pricing.most_for`, which multiplies the result by the bytes in a token."""
-    tokens = estimate_tokens(request)
-    for found in attachments_in(request):
-        usual, most = IMAGE_TOKENS if found.is_image else LINKED_FILE_TOKENS
-        tokens += (most // BYTES_PER_TOKEN if at_most else usual) - found.inline_bytes // BYTES_PER_TOKEN
-    return tokens
+class Prompt:
+    """The size of a request. It is worked out once, since that reads all of it."""
+
+    def __init__(self, request: Any) -> None:
+        self._request = request
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        return list(attachments_in(self._request))
+
+    @cached_property
+    def usual_tokens(self) -> int:
+        usual = sum((IMAGE_TOKENS if one.is_image else FILE_TOKENS)[0] for one in self.attachments)
+        return -(-self._text_bytes // BYTES_PER_TOKEN) + usual
+
+    @property
+    def most_tokens(self) -> int:
+        """A token for each byte of text. A PDF may take as many as its own bytes."""
+        return self._text_bytes + sum(
+            IMAGE_TOKENS[1] if one.is_image else FILE_TOKENS[1] if one.urls else one.inline_bytes
+            for one in self.attachments
+        )
+
+    def measure(self) -> None:
+        """Does the reading now, for a caller that is not on the event loop."""
+        _ = self.usual_tokens
+
+    def mentions(self, text: str) -> bool:
+        """Whether its JSON has this text, with a space after each colon."""
+        return text.encode() in self._encoded
+
+    @cached_property
+    def _encoded(self) -> bytes:
+        return json.dumps(self._request, ensure_ascii=False).encode(errors="replace")
+
+    @property
+    def _text_bytes(self) -> int:
+        return len(self._encoded) - sum(one.inline_bytes for one in self.attachments)

@@ -1,12 +1,22 @@
-"""Builds one answer out of chat-completion chunks, or out of a whole reply, in OpenAI's format."""
+"""One answer of a chat model, built up as it arrives. Every upstream API is read into this form."""
 
+import copy
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from apps.core.text import well_formed
-from apps.llm.leniently import object_of, objects_of, text_of
-from apps.llm.pricing import Usage, read_usage
+from apps.core.text import map_text, well_formed
+from apps.llm import think_tags
+from apps.llm.pricing import Usage, merge_usage, read_usage
+from apps.llm.response_fields import object_of, objects_of, text_of
+
+#: Where servers of OpenAI's protocol put reasoning as plain text. Some fill in two of them.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+#: And where they put it as a list of parts, which may be signed.
+_REASONING_LISTS = ("reasoning_details", "thinking_blocks")
+#: Any other field of a message, or of a call, is the provider's own state.
+_STANDARD = ("role", "content", "refusal", "tool_calls", "function_call", "annotations", "audio", "index")
+_STANDARD_IN_A_CALL = ("index", "id", "type", "function")
 
 
 @dataclass
@@ -14,8 +24,8 @@ class ToolCall:
     id: str
     name: str = ""
     arguments: list[str] = field(default_factory=list)
-    #: Gemini wants this back with the call.
-    signature: str = ""
+    #: What the provider put on the call for its own use.
+    state: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_complete(self) -> bool:
@@ -27,22 +37,34 @@ class ToolCall:
 
 
 class Completion:
-    def __init__(self) -> None:
+    def __init__(self, *, reads_think_tags: bool = True) -> None:
         self.usage: Usage | None = None
+        #: In the words of OpenAI's chat format, where that has any for it.
         self.finish_reason: str | None = None
+        #: The provider's own word, if that says more.
+        self.stop_reason = ""
         self.has_choice = False
         #: Characters generated so far.
         self.size = 0
         self.texts: list[str] = []
         self.reasonings: list[str] = []
-        #: Anthropic's signed blocks, which it wants back with the calls that followed them.
-        self._thinking: dict[str, dict[str, str]] = {}
+        #: The part of the reasoning that came between tags.
+        self.tagged_reasonings: list[str] = []
         self.calls: list[ToolCall] = []
+        self._tags = think_tags.ThinkTags() if reads_think_tags else None
+        self._text_length = 0
+        self._blocks: list[dict[str, Any]] = []
+        self._fields: dict[str, Any] = {}
+        self._reported_usage: dict[str, Any] = {}
+        self._tier: Any = None
         self._by_index: dict[int | None, ToolCall] = {}
 
     def add(self, chunk: dict[str, Any]) -> str:
-        """Returns the text that the chunk adds."""
-        self.usage = read_usage(chunk.get("usage")) or self.usage
+        """Takes a chunk of a chat completion, or a whole one. Returns the text that it adds to the answer."""
+        self._tier = chunk.get("service_tier") or self._tier
+        if chunk.get("usage"):
+            self._reported_usage = merge_usage(self._reported_usage, chunk["usage"])
+            self.usage = read_usage(self._reported_usage, self._tier)
         if not (choices := objects_of(chunk.get("choices"))):
             return ""
         choice = choices[0]
@@ -52,39 +74,72 @@ class Completion:
         delta = object_of(choice.get("message" if is_whole else "delta"))
         for piece in objects_of(delta.get("tool_calls")):
             self._add_to_call(piece, is_whole=is_whole)
-        for piece in objects_of(delta.get("thinking_blocks")):
-            self._add_thinking(piece)
-        self.reasonings.append(reasoning := text_of(delta.get("reasoning_content")))
-        self.texts.append(text := _content(delta.get("content")) + text_of(delta.get("refusal")))
-        self.size += len(text) + len(reasoning or text_of(delta.get("reasoning")))
-        return text
+        if own := {name: value for name, value in delta.items() if name not in _STANDARD}:
+            self.add_reasoning(_reasoning_in(own))
+            _merge_state(self._fields, own)
+        parts = objects_of(delta.get("content"))
+        thoughts = [part for part in parts if part.get("type") in ("thinking", "reasoning")]
+        for part in thoughts:
+            self.add_reasoning(_text_in(part.get("thinking") or part.get("text")))
+        text = text_of(delta.get("content")) or _text_in([part for part in parts if part not in thoughts])
+        return self.add_text(text + text_of(delta.get("refusal")))
 
     def add_text(self, text: str) -> str:
-        self.texts.append(text)
+        """Returns the part of it that belongs to the answer."""
         self.size += len(text)
-        return text
+        return self._take(*self._tags.feed(text)) if self._tags else self._take("", text)
+
+    def add_reasoning(self, text: str) -> None:
+        self.reasonings.append(text)
+        self.size += len(text)
+
+    def begin_call(self, call_id: str, name: str) -> ToolCall:
+        self.calls.append(call := ToolCall(call_id, name))
+        self.size += len(name) + len(call_id)
+        return call
+
+    def add_arguments(self, call: ToolCall, text: str) -> None:
+        call.arguments.append(text)
+        self.size += len(text)
+
+    def keep_block(self, block: dict[str, Any]) -> None:
+        """For a part of the answer that only its provider reads, and wants back in the same place."""
+        self._blocks.append({"after_text": self._text_length, "after_calls": len(self.calls), "block": block})
+
+    def finish(self) -> str:
+        """Returns the text that was held back because it could have begun a tag."""
+        return self._take(*self._tags.finish()) if self._tags else ""
+
+    def state(self) -> dict[str, Any]:
+        """What the provider has put on the answer for its own use. `provider_state` has the format."""
+        calls = [call.state for call in self.calls]
+        while calls and not calls[-1]:
+            calls.pop()
+        state = _given(blocks=self._blocks, message=self._fields, calls=calls)
+        return dict(map_text(state, well_formed))
 
     def result(self) -> dict[str, Any]:
         """What the ledger stores. `arguments` stay the model's own text, which need not be JSON."""
         calls = [
-            {
-                "id": call.id,
-                "name": call.name,
-                "arguments": _joined(call.arguments),
-                **_given(signature=call.signature),
-            }
-            for call in self.calls
+            {"id": call.id, "name": call.name, "arguments": _joined(call.arguments)} for call in self.calls
         ]
-        result = {"text": _joined(self.texts), "tool_calls": calls, "finish_reason": self.finish_reason}
+        reasoning, text = _joined(self.reasonings), _joined(self.texts)
+        if self._tags and not reasoning:
+            reasoning, text = think_tags.split(text)
         return {
-            **result,
-            **_given(reasoning=_joined(self.reasonings), thinking=list(self._thinking.values())),
+            "text": text,
+            "tool_calls": calls,
+            "finish_reason": self.finish_reason,
+            **_given(stop_reason=self.stop_reason, reasoning=reasoning),
         }
 
-    def _add_thinking(self, piece: dict[str, Any]) -> None:
-        block = self._thinking.setdefault(str(piece.get("index")), {"type": text_of(piece.get("type"))})
-        for part in piece.keys() & {"thinking", "signature", "data"}:
-            block[part] = block.get(part, "") + text_of(piece[part])
+    def _take(self, reasoning: str, text: str) -> str:
+        if reasoning:
+            self.reasonings.append(reasoning)
+            self.tagged_reasonings.append(reasoning)
+        self.texts.append(text)
+        self._text_length += len(text)
+        return text
 
     def _add_to_call(self, piece: dict[str, Any], *, is_whole: bool) -> None:
         function = object_of(piece.get("function"))
@@ -96,18 +151,17 @@ class Completion:
         index = piece.get("index") if isinstance(piece.get("index"), int) else None
         call = None if is_whole else self._continued(index, given_id, name, arguments)
         if call is None:
-            self.calls.append(call := ToolCall(given_id))
+            call = self.begin_call(given_id, "")
         self._by_index[index] = self._by_index[None] = call
         call.id = call.id or given_id
-        call.signature = call.signature or text_of(
-            object_of(piece.get("provider_specific_fields")).get("thought_signature")
+        _merge_state(
+            call.state, {key: value for key, value in piece.items() if key not in _STANDARD_IN_A_CALL}
         )
         if name != call.name:
             call.name += name
-        self.size += len(name) + len(given_id)
+            self.size += len(name)
         if arguments is not None:
-            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-            self.size += len(call.arguments[-1])
+            self.add_arguments(call, arguments if isinstance(arguments, str) else json.dumps(arguments))
 
     def _continued(self, index: int | None, given_id: str, name: str, arguments: Any) -> ToolCall | None:
         """The call that a piece belongs to. Servers reuse indexes, and repeat or omit ids."""
@@ -122,6 +176,43 @@ class Completion:
         return call if name == call.name and given_id and not arguments else None
 
 
+def _reasoning_in(fields: dict[str, Any]) -> str:
+    plain = (text_of(fields.get(name)) for name in REASONING_FIELDS)
+    listed = (
+        "".join(text_of(part.get("text") or part.get("summary") or part.get("thinking")) for part in parts)
+        for parts in (objects_of(fields.get(name)) for name in _REASONING_LISTS)
+    )
+    return next(filter(None, plain), "") or next(filter(None, listed), "")
+
+
+def _merge_state(whole: dict[str, Any], more: dict[str, Any]) -> None:
+    """Text is streamed in pieces. Anything else comes whole, and may be repeated."""
+    for name, value in more.items():
+        had = whole.get(name)
+        if isinstance(value, dict) and isinstance(had, dict):
+            _merge_state(had, value)
+        elif isinstance(value, list) and value:
+            whole[name] = had = had if isinstance(had, list) else []
+            for item in value:
+                if had and _continues(had[-1], item):
+                    _merge_state(had[-1], item)
+                elif item not in had[-1:]:
+                    had.append(copy.deepcopy(item))
+        elif (
+            isinstance(value, str) and isinstance(had, str) and name in (*REASONING_FIELDS, "text", "summary")
+        ):
+            whole[name] += value
+        elif value not in (None, [], {}) and (value != "" or had is None):
+            whole[name] = copy.deepcopy(value)
+
+
+def _continues(last: Any, item: Any) -> bool:
+    """A part ends with its signature, and an encrypted one always comes whole."""
+    if not (isinstance(last, dict) and isinstance(item, dict)) or last.get("signature") or "data" in item:
+        return False
+    return all(last.get(name) == item.get(name) for name in ("type", "index"))
+
+
 def _given(**parts: Any) -> dict[str, Any]:
     return {name: value for name, value in parts.items() if value}
 
@@ -131,5 +222,5 @@ def _joined(pieces: list[str]) -> str:
     return well_formed("".join(pieces))
 
 
-def _content(value: Any) -> str:
+def _text_in(value: Any) -> str:
     return text_of(value) or "".join(text_of(part.get("text")) for part in objects_of(value))

@@ -7,35 +7,20 @@ from rest_framework import serializers
 from apps.core.serializers import Amount, Definition, Distinct, Number
 from apps.egress.urls import UrlField
 from apps.ledger.models import KNOWLEDGE_BASE
-from apps.llm.list_prices import price_of
 from apps.llm.local_models import HUB_NAME
-from apps.llm.models import Model, Provider
+from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
+from apps.llm.providers import KINDS, kinds
 from apps.secrets.references import SecretReference
 from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling, users_of
 from apps.tenancy.roles import Action
 
-Kind = Provider.Kind
-
-DEFAULT_URLS: dict[str, str] = {
-    Kind.OPENAI: "https://api.openai.com/v1",
-    Kind.ANTHROPIC: "https://api.anthropic.com",
-    Kind.GEMINI: "https://generativelanguage.googleapis.com/v1beta",
-    Kind.DEEPSEEK: "https://api.deepseek.com/v1",
-    Kind.QWEN: "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
-    Kind.OLLAMA: "http://127.0.0.1:11434/v1",
-}
 MAX_FALLBACKS = 5
-
-_NOT_OFFERED: dict[str, set[str]] = {
-    Model.Kind.CHAT: {Kind.LOCAL},
-    Model.Kind.EMBEDDING: {Kind.ANTHROPIC},
-    Model.Kind.RERANK: {Kind.ANTHROPIC, Kind.GEMINI, Kind.AZURE, Kind.LOCAL},
-    Model.Kind.IMAGE: {Kind.ANTHROPIC, Kind.GEMINI, Kind.LOCAL},
-}
+#: For help texts. A test holds it against the model table.
+EXAMPLE_MODEL = "gpt-6.1-terra"
 
 
 class ProviderSerializer(NamedDefinition):
-    kind = serializers.ChoiceField(Kind.values)
+    kind = serializers.ChoiceField([kind.name for kind in kinds()])
     base_url = UrlField(
         required=False, allow_blank=True, help_text="Only openai_compatible and azure have no default."
     )
@@ -57,30 +42,30 @@ class ProviderSerializer(NamedDefinition):
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        kind, present = attrs["kind"], Provider.lookup(attrs["name"])
+        kind, present = KINDS[attrs["kind"]], Provider.lookup(attrs["name"])
         if (
             present
-            and (present.kind == Kind.LOCAL) != (kind == Kind.LOCAL)
+            and present.kind_class.runs_in_process != kind.runs_in_process
             and Model.objects.filter(provider=present)
         ):
             raise serializers.ValidationError({"kind": "Its models would not work. Add another provider."})
-        if kind == Kind.LOCAL:
+        if kind.runs_in_process:
             if given := [name for name in attrs.keys() - {"name", "kind"} if attrs[name]]:
                 raise serializers.ValidationError(
-                    dict.fromkeys(given, "A provider of kind local takes none.")
+                    dict.fromkeys(given, f"A provider of kind {kind.name} takes none.")
                 )
             return {**attrs, "base_url": ""}
-        if not (url := attrs.get("base_url") or DEFAULT_URLS.get(kind)):
+        if not (url := attrs.get("base_url") or kind.default_url):
             raise serializers.ValidationError(
-                {"base_url": f"A provider of kind {kind} has no default. Give its URL."}
+                {"base_url": f"A provider of kind {kind.name} has no default. Give its URL."}
             )
         if Provider(**attrs).lacks_credential:
             message = "In production a provider needs one: {secret_id: NAME}. Or set needs_no_credential."
             raise serializers.ValidationError({"credential": message})
-        if attrs["api_version"] and kind != Kind.AZURE:
-            raise serializers.ValidationError({"api_version": "Only the kind azure takes this."})
-        if attrs["responses_api"] and kind in (Kind.ANTHROPIC, Kind.GEMINI):
-            raise serializers.ValidationError({"responses_api": f"A provider of kind {kind} has none."})
+        if attrs["api_version"] and not kind.takes_api_version:
+            raise serializers.ValidationError({"api_version": f"A provider of kind {kind.name} takes none."})
+        if attrs["responses_api"] and kind.usually_has_responses_api is None:
+            raise serializers.ValidationError({"responses_api": f"A provider of kind {kind.name} has none."})
         return {**attrs, "base_url": url.rstrip("/")}
 
 
@@ -107,7 +92,15 @@ class ProviderToolSerializer(Definition):
 
 class ModelSerializer(NamedDefinition):
     provider = Reference(Provider)
-    model = serializers.CharField(max_length=200, help_text="The provider's name for it, such as gpt-5-mini.")
+    model = serializers.CharField(
+        max_length=200, help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}."
+    )
+    base_model = serializers.CharField(
+        max_length=200,
+        default=None,
+        allow_null=True,
+        help_text="For a deployment with a name of its own, the model that it serves.",
+    )
     kind = serializers.ChoiceField(Model.Kind.values, default=Model.Kind.CHAT.value)
     price = ModelPriceSerializer(default=None, allow_null=True)
     effective_price = serializers.SerializerMethodField(
@@ -115,6 +108,21 @@ class ModelSerializer(NamedDefinition):
     )
     max_output_tokens = serializers.IntegerField(
         min_value=1, max_value=10_000_000, default=None, allow_null=True
+    )
+    context_tokens = serializers.IntegerField(
+        min_value=1,
+        max_value=100_000_000,
+        default=None,
+        allow_null=True,
+        help_text="By default, the listed size of its context.",
+    )
+    prompt_caching = serializers.BooleanField(
+        default=True,
+        help_text="Whether agents mark their prompts for caching, where the provider must be asked.",
+    )
+    shutdown_notice = serializers.CharField(
+        read_only=True,
+        help_text="Says so if the model is past its provider's shutdown date. Otherwise empty.",
     )
     fallbacks = Distinct(child=Sibling(Model), default=list, help_text="Other models to try, in order.")
     aliases = Distinct(
@@ -130,15 +138,20 @@ class ModelSerializer(NamedDefinition):
         default=list,
         help_text="Tools that the provider runs itself, and that clients of /v1 may ask for.",
     )
-    timeout_seconds = Number(min_value=0.1, max_value=3600, default=120)
+    timeout_seconds = Number(
+        min_value=0.1,
+        max_value=3600,
+        default=DEFAULT_TIMEOUT_SECONDS,
+        help_text="How long the provider may be silent.",
+    )
     max_attempts = serializers.IntegerField(min_value=1, max_value=10, default=3)
 
     def get_effective_price(self, model: Model) -> dict[str, str] | None:
-        return price.rates_for(0) if (price := price_of(model)) else None
+        return price.rates_for(0) if (price := model.upstream.price) else None
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         kind, provider = attrs["kind"], attrs["provider"]
-        if provider.kind in _NOT_OFFERED.get(kind, ()):
+        if kind not in provider.kind_class.model_kinds:
             raise serializers.ValidationError(
                 {"kind": f"A provider of kind {provider.kind} has no {kind} models."}
             )
@@ -147,7 +160,7 @@ class ModelSerializer(NamedDefinition):
             raise serializers.ValidationError(
                 {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
             )
-        if provider.kind == Kind.LOCAL and not HUB_NAME.fullmatch(attrs["model"]):
+        if provider.kind_class.runs_in_process and not HUB_NAME.fullmatch(attrs["model"]):
             raise serializers.ValidationError({"model": "Give a name such as Xenova/all-MiniLM-L6-v2."})
         if present is not None and present.model != attrs["model"] and (bases := _embedded_by(present)):
             message = (

@@ -10,7 +10,9 @@ import httpx
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
 from apps.ledger.outcomes import Ending
+from apps.llm.finishes import fragment_of
 from apps.llm.models import Model
+from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.ports import Failure
 from apps.ports.targets import ending_of
 
@@ -25,7 +27,7 @@ _HINTS = {
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|(prompt|input) is too long"
     r"|exceed\w* (the |its |this model's )?(available )?context (length|window|size|limit)"
-    r"|input token count.{0,40} exceeds|range of input length",
+    r"|exceeds the context|input token count.{0,40} exceeds|range of input length",
     re.IGNORECASE,
 )
 #: Trouble with the account that providers report as 400 or 429, with the status that it amounts to.
@@ -35,6 +37,28 @@ _ACCOUNT_TROUBLE = {
     ),
     401: re.compile("API_KEY_INVALID|API key not valid|API key expired"),
 }
+#: The status that an error inside a stream stands for, by its type or its code.
+_STATUSES = {
+    **dict.fromkeys(["overloaded_error", "server_is_overloaded", "slow_down"], 529),
+    **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"], 429),
+    **dict.fromkeys(["invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT"], 400),
+    "insufficient_quota": 402,
+    "UNAVAILABLE": 503,
+}
+#: OpenAI's words for a wait, where a stream has no header for it.
+_TRY_AGAIN = re.compile(r"try again in ([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s)", re.IGNORECASE)
+
+
+def error_in(body: Any) -> dict[str, Any]:
+    """The object that describes the error, wherever the provider's protocol puts it. It has a `message`."""
+    holder = next(iter(objects_of(body)), body)
+    error = (
+        object_of(holder).get("error") or object_of(object_of(holder).get("response")).get("error") or holder
+    )
+    message = (
+        text_of(object_of(error).get("message")) or text_of(error) or (json.dumps(error) if error else "")
+    )
+    return {**object_of(error), "message": message}
 
 
 def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
@@ -52,12 +76,21 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
     )
     failure = Failure.of_answer(response, error)
-    if failure.retry_after is not None:
-        details["retry_after"] = math.ceil(min(failure.retry_after, 86400))
+    _note_wait(model, failure, body)
     if meaning != status:
         details["amounts_to"] = meaning
     failure.ending = Ending.DECLINED if status == 408 else ending_of(meaning)
     return failure
+
+
+def _note_wait(model: Model, failure: Failure, body: Any) -> None:
+    error = error_in(body)
+    if failure.retry_after is None:
+        failure.retry_after = model.upstream.wait_asked_in(error)
+    if failure.retry_after is None and (match := _TRY_AGAIN.search(error["message"][:10_000])):
+        failure.retry_after = float(match[1]) / (1000 if match[2].lower() == "ms" else 1)
+    if failure.retry_after is not None:
+        failure.error.details["retry_after"] = math.ceil(min(failure.retry_after, 86400))
 
 
 def meaning_of(status: int, body: Any) -> int:
@@ -75,8 +108,13 @@ def too_long(model: Model, body: Any) -> Failure | None:
     return Failure(Ending.REJECTED, SoitError(Code.CONTEXT_EXCEEDED, message, {"body": body}))
 
 
-def botched(model: Model, charge: Charge) -> Failure:
-    failure = broken(model, Ending.ERRORED, "gave up on its answer, or botched a tool call. Try again.")
+def botched(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
+    """For an answer that the provider gave up on. `result` is as far as it came."""
+    details = fragment_of(result)
+    failure = broken(
+        model, Ending.ERRORED, f"gave up on its answer, with the reason {details['reason']!r}. Try again."
+    )
+    failure.error.details |= details
     failure.charge = charge
     return failure
 
@@ -87,9 +125,18 @@ def unfinished(model: Model) -> Failure:
 
 def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
     """Until some of the answer has come, nothing was generated, and so nothing is charged."""
-    ending = Ending.UNKNOWN if has_begun else Ending.ERRORED
-    error = broken(model, ending, "reported an error while answering. The step's output has it.", event)
-    return (None if has_begun else too_long(model, event)) or error
+    if not has_begun and (overflow := too_long(model, event)):
+        return overflow
+    error = error_in(event)
+    names = (error.get(name) for name in ("code", "type", "status"))
+    statuses = (name if type(name) is int else _STATUSES.get(text_of(name)) for name in names)
+    status = next((one for one in statuses if one and 400 <= one < 600), None)
+    ending = Ending.UNKNOWN if has_begun else ending_of(status) if status and status < 500 else Ending.ERRORED
+    failure = broken(model, ending, "reported an error while answering. The step's output has it.", event)
+    if status:
+        failure.error.details |= {"amounts_to": status, "request_at_fault": status in (400, 413, 422)}
+    _note_wait(model, failure, event)
+    return failure
 
 
 def garbled(model: Model, event: Any, *, has_begun: bool) -> Failure:

@@ -3,9 +3,10 @@ from typing import Any
 from django import forms
 
 from apps.core.forms import Column, Rows
-from apps.llm.definitions import DEFAULT_URLS, MODELS, PROVIDERS
-from apps.llm.dialects.azure import DEFAULT_API_VERSION
-from apps.llm.models import Model, Provider
+from apps.llm.definitions import EXAMPLE_MODEL, MODELS, PROVIDERS
+from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
+from apps.llm.providers import KINDS, kinds
+from apps.llm.providers.azure import DEFAULT_API_VERSION
 from apps.ports.credential_forms import new_value, store_for
 from apps.secrets.models import Secret
 from apps.tenancy.forms import SectionForm
@@ -13,21 +14,21 @@ from apps.tenancy.forms import SectionForm
 _PRICES = {
     part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
 }
-_FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools")
-_REMOTE = [kind for kind in Provider.Kind.values if kind != Provider.Kind.LOCAL]
-_OPENAI_LIKE = [kind for kind in Provider.Kind.values if Provider(kind=kind).speaks_openai]
+_FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools", "context_tokens")
+_REMOTE = [kind.name for kind in kinds() if not kind.runs_in_process]
+_OPENAI_LIKE = [kind.name for kind in kinds() if kind.usually_has_responses_api is not None]
 
 
 class ProviderForm(SectionForm):
     section = PROVIDERS
     field_order = ["name", "kind", "base_url", "credential", "new_key", "needs_no_credential"]
     shown_when = {
-        "api_version": ("kind", ["azure"]),
+        "api_version": ("kind", [kind.name for kind in kinds() if kind.takes_api_version]),
         "responses_api": ("kind", _OPENAI_LIKE),
         **dict.fromkeys(["base_url", "credential", "new_key", "needs_no_credential"], ("kind", _REMOTE)),
     }
 
-    kind = forms.ChoiceField(choices=Provider.Kind)
+    kind = forms.ChoiceField(choices=[(kind.name, kind.label) for kind in kinds()])
     base_url = forms.CharField(
         label="Base URL",
         required=False,
@@ -58,7 +59,7 @@ class ProviderForm(SectionForm):
 
     def describe(self) -> dict[str, Any]:
         # A default address is left blank, so that it follows a change of kind.
-        base_url = "" if self.row.base_url == DEFAULT_URLS.get(self.row.kind) else self.row.base_url
+        base_url = "" if self.row.base_url == self.row.kind_class.default_url else self.row.base_url
         responses_api = {None: "", True: "true", False: "false"}[self.row.responses_api]
         shown = {"credential": self.row.credential, "base_url": base_url, "responses_api": responses_api}
         return {**super().describe(), **shown}
@@ -67,7 +68,7 @@ class ProviderForm(SectionForm):
         definition = {**super().definition(), "credential": self.given(secret_id="credential") or None}
         definition["needs_no_credential"] = definition.get("needs_no_credential") or None
         if key := definition.pop("new_key", None):
-            url = definition.get("base_url") or DEFAULT_URLS.get(definition["kind"], "")
+            url = definition.get("base_url") or KINDS[definition["kind"]].default_url
             stored = store_for(self.actor, definition["name"], key, url, "base_url")
             definition["credential"] = {"secret_id": stored}
         return definition
@@ -76,9 +77,12 @@ class ProviderForm(SectionForm):
 class ModelForm(SectionForm):
     section = MODELS
     groups = [
-        ("", ["name", "provider", "model", "kind"]),
-        ("Price, in USD a million tokens", list(_PRICES.values())),
-        ("Limits and failures", ["max_output_tokens", "timeout_seconds", "max_attempts", "fallbacks"]),
+        ("", ["name", "provider", "model", "base_model", "kind"]),
+        ("Price, in USD a million tokens", [*_PRICES.values(), "prompt_caching"]),
+        (
+            "Limits and failures",
+            ["max_output_tokens", "context_tokens", "timeout_seconds", "max_attempts", "fallbacks"],
+        ),
         ("For programs that call /v1", ["aliases", "provider_tools"]),
     ]
     places = {f"price.{part}": field for part, field in _PRICES.items()}
@@ -89,7 +93,11 @@ class ModelForm(SectionForm):
     }
 
     provider = forms.ChoiceField()
-    model = forms.CharField(help_text="The provider's name for it, such as gpt-5-mini.")
+    model = forms.CharField(help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}.")
+    base_model = forms.CharField(
+        required=False,
+        help_text="Only for a deployment with a name of its own, as on Azure: the model that it serves.",
+    )
     kind = forms.ChoiceField(choices=Model.Kind)
     price_input = forms.CharField(
         label="Input",
@@ -107,8 +115,22 @@ class ModelForm(SectionForm):
     price_call = forms.CharField(
         label="Search or image", required=False, help_text="In USD for each, if it is priced so."
     )
-    max_output_tokens = forms.IntegerField(required=False)
-    timeout_seconds = forms.FloatField(initial=120, required=False, help_text="For one attempt.")
+    prompt_caching = forms.BooleanField(
+        label="Cache agents' prompts",
+        initial=True,
+        required=False,
+        help_text="Claude caches a prompt only when asked. Reading it back costs a tenth or less.",
+    )
+    max_output_tokens = forms.IntegerField(
+        required=False,
+        help_text="Reasoning counts too. Leave it empty for as much as the model or a budget allows.",
+    )
+    context_tokens = forms.IntegerField(required=False, help_text="Only for a model whose size is not known.")
+    timeout_seconds = forms.FloatField(
+        initial=DEFAULT_TIMEOUT_SECONDS,
+        required=False,
+        help_text="How long the provider may be silent. An answer that keeps coming may take an hour.",
+    )
     max_attempts = forms.IntegerField(initial=3, required=False)
     fallbacks = Rows(Column("model", "Model"))
     aliases = Rows(Column("alias", "Alias"), help_text="Other names that clients send for it.")
@@ -116,7 +138,7 @@ class ModelForm(SectionForm):
         Column("type", "Type"),
         Column("price", "USD for each use"),
         Column("max_uses", "Uses in one call"),
-        help_text="Those that the provider runs itself, such as web_search. Any other is refused.",
+        help_text="Those that the provider runs itself, such as web_search. Any other is left out.",
     )
 
     def __init__(self, *args: Any) -> None:

@@ -1,25 +1,21 @@
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
+from apps.llm import providers
+from apps.llm.providers import ProviderKind
 from apps.secrets.models import Secret
 from apps.tenancy.models import Named
+
+DEFAULT_TIMEOUT_SECONDS = 600
+#: In one request to an image model.
+MAX_IMAGES = 10
 
 
 class Provider(Named):
     id_prefix = "prv"
 
-    class Kind(models.TextChoices):
-        OPENAI = "openai", "OpenAI"
-        OPENAI_COMPATIBLE = "openai_compatible", "OpenAI-compatible server"
-        ANTHROPIC = "anthropic", "Anthropic"
-        GEMINI = "gemini", "Gemini"
-        AZURE = "azure", "Azure OpenAI"
-        DEEPSEEK = "deepseek", "DeepSeek"
-        QWEN = "qwen", "Qwen"
-        OLLAMA = "ollama", "Ollama"
-        LOCAL = "local", "Local embedding models, run by SOIT itself"
-
-    kind = models.CharField(max_length=32, choices=Kind)
+    kind = models.CharField(max_length=32, choices=[(kind.name, kind.label) for kind in providers.kinds()])
     base_url = models.CharField("base URL", max_length=2000)
     credential = models.ForeignKey(Secret, models.PROTECT, null=True, related_name="+")
     #: Its server takes calls without one.
@@ -29,23 +25,14 @@ class Provider(Named):
     responses_api = models.BooleanField(null=True)
 
     @property
+    def kind_class(self) -> type[ProviderKind]:
+        return providers.KINDS[self.kind]
+
+    @property
     def lacks_credential(self) -> bool:
         """In production, where one that was forgotten must not pass for one that is not needed."""
-        needs_none = self.needs_no_credential or self.kind in (self.Kind.OLLAMA, self.Kind.LOCAL)
-        return settings.SOIT_PRODUCTION and self.credential_id is None and not needs_none
-
-    @property
-    def is_openai(self) -> bool:
-        """OpenAI's own models, as opposed to its protocol alone."""
-        return self.kind in (self.Kind.OPENAI, self.Kind.AZURE)
-
-    @property
-    def speaks_openai(self) -> bool:
-        return self.kind not in (self.Kind.ANTHROPIC, self.Kind.GEMINI, self.Kind.LOCAL)
-
-    @property
-    def has_responses_api(self) -> bool:
-        return self.is_openai if self.responses_api is None else self.responses_api
+        needs_one = self.kind_class.needs_credential and not self.needs_no_credential
+        return settings.SOIT_PRODUCTION and self.credential_id is None and needs_one
 
 
 class Model(Named):
@@ -59,17 +46,36 @@ class Model(Named):
 
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="+")
     model = models.CharField("provider's name for it", max_length=200)
+    #: The listed model that it is, where `model` is a deployment's own name.
+    base_model = models.CharField(max_length=200, null=True)  # noqa: DJ001
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.CHAT)
     #: USD a million tokens, as decimal strings. Null leaves it to the default price, if there is one.
     price = models.JSONField(null=True)
     max_output_tokens = models.PositiveIntegerField(null=True)
+    #: Null leaves it to the model table.
+    context_tokens = models.PositiveIntegerField(null=True)
+    prompt_caching = models.BooleanField(default=True, db_default=True)
     #: Other models' names.
     fallbacks = models.JSONField(default=list)
     aliases = models.JSONField(default=list, db_default=[])
     #: Those that the provider runs itself, each with `type`, `price` and `max_uses`.
     provider_tools = models.JSONField(default=list, db_default=[])
-    timeout_seconds = models.FloatField(default=120)
+    timeout_seconds = models.FloatField(default=DEFAULT_TIMEOUT_SECONDS)
     max_attempts = models.PositiveSmallIntegerField(default=3)
+
+    @property
+    def upstream(self) -> ProviderKind:
+        """Its provider's rules and prices, as they apply to this model."""
+        return self.provider.kind_class(self)
+
+    @property
+    def shutdown_notice(self) -> str:
+        """What to tell an owner if its provider has stopped serving it. Otherwise empty."""
+        listing = self.upstream.listing
+        if listing.shutdown_date is None or listing.shutdown_date > timezone.now().date():
+            return ""
+        advice = f"Its successor is {listing.successor}." if listing.successor else "Choose a current model."
+        return f"{self.base_model or self.model} was due to be shut down on {listing.shutdown_date}. {advice}"
 
     @property
     def fallback_refs(self) -> list[str]:

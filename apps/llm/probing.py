@@ -14,7 +14,6 @@ from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.egress.replies import ReplyTooLarge, parsed
 from apps.llm import failures
-from apps.llm.dialects import dialect_of
 from apps.llm.models import Model, Provider
 from apps.ports import probes
 from apps.ports.probes import Finding, Reason
@@ -34,7 +33,7 @@ _ABOUT_THE_URL = (
 def probe(actor: Actor, provider: Provider) -> Finding:
     """Call it outside any transaction."""
     actor.require(Action.GOVERN)
-    if provider.kind == Provider.Kind.LOCAL:
+    if provider.kind_class.runs_in_process:
         raise SoitError(Code.CONFLICT, f"{provider.name} runs inside SOIT, so it has no connection to test.")
     secrets = {secret.id: secret for secret in Secret.objects.all()}
     try:
@@ -48,8 +47,8 @@ def probe(actor: Actor, provider: Provider) -> Finding:
 
 
 async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str, Secret]) -> list[str]:
-    dialect, credential = dialect_of(Model(provider=provider)), provider.credential_id
-    route = await guard.clear(url := dialect.models_url(), egress)
+    kind, credential = Model(provider=provider).upstream, provider.credential_id
+    route = await guard.clear(url := kind.models_url(), egress)
     released = await release(
         secrets, filter(None, [credential]), route.destination.host, route.destination.port
     )
@@ -61,7 +60,7 @@ async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str
         async with (
             asyncio.timeout(probes.TIMEOUT_SECONDS),
             open_client(route, Progress(), fresh=True) as client,
-            client.stream("GET", url, headers=dialect.headers(key)) as response,
+            client.stream("GET", url, headers=kind.headers(key)) as response,
         ):
             body = await parsed(response)
     except (httpx.HTTPError, TimeoutError) as error:

@@ -1,19 +1,38 @@
 """Tools that a provider runs itself. No gate sees their calls, so a model must list and price each. Pure."""
 
+import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.llm.leniently import object_of, objects_of, text_of
-from apps.llm.models import Model
-from apps.llm.protocols.strictly import Object, objects_in
+from apps.llm.request_fields import Object, not_carried, objects_in
+from apps.llm.response_fields import object_of, objects_of, text_of
+
+if TYPE_CHECKING:
+    from apps.llm.models import Model
 
 #: What one use may add to the prompt, for a call's worst case.
 TOKENS_PER_USE = 20_000
+#: The fields below which a request may declare tools.
+_HOLDERS = ("tools", "input", "messages", "content", "soit", "earlier")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Such a tool, in a request."""
+
+    place: str
+    kind: str
+    #: None if it is a field at the top of the request, such as `web_search_options`.
+    tool: Object | None = None
+
+    @property
+    def label(self) -> str:
+        return self.place if self.tool is None else self.kind
 
 
 def declared_in(holder: Object, turns: str = "", place: str = "") -> Iterator[tuple[str, Object]]:
@@ -25,6 +44,13 @@ def declared_in(holder: Object, turns: str = "", place: str = "") -> Iterator[tu
         # That is a list of what a server has, from an earlier answer.
         if turn.get("type") != "mcp_list_tools":
             yield from declared_in(turn, "content", f"{place or turns}[{index}]")
+    if definition := _defined_in(holder):
+        yield f"{place}.tool.definition", definition
+
+
+def _defined_in(block: Object) -> Object:
+    """The tool that one of Anthropic's `tool_addition` blocks defines."""
+    return object_of(object_of(block.get("tool")).get("definition"))
 
 
 def naming_stored_things(request: Object) -> Iterator[str]:
@@ -36,22 +62,75 @@ def naming_stored_things(request: Object) -> Iterator[str]:
             yield place
 
 
-def find(model: Model, kind: str) -> Object | None:
+def find(model: "Model", kind: str) -> Object | None:
     return next((one for one in model.provider_tools if f"{kind}_".startswith(f"{one['type']}_")), None)
 
 
-def listed_among(model: Model, asked: Iterable[tuple[str, str]]) -> list[Object]:
-    """Raises if any is not listed."""
-    listed = []
-    for place, kind in asked:
-        if (found := find(model, kind)) is None:
-            message = (
-                f"The provider would run {kind[:64]!r} itself, and the model {model.name} does not list it. "
-                "Leave it out, or an owner can add it to the model's provider_tools, with its price."
-            )
-            raise SoitError(Code.NOT_IN_ALLOWLIST, message, {"field": place})
-        listed.append(found)
-    return listed
+def listed_among(model: "Model", offers: Iterable[Offer]) -> list[Object]:
+    return [found for offer in offers if (found := find(model, offer.kind))]
+
+
+def refusal_of(model: "Model", offer: Offer) -> SoitError:
+    """For one that cannot be sent, and that `tool_choice` demands."""
+    if find(model, offer.kind):
+        return not_carried(offer.place, offer.kind)
+    message = (
+        f"tool_choice demands {offer.kind[:64]!r}, which the provider would run itself, and the model "
+        f"{model.name} does not list it. An owner can add it to the model's provider_tools, with its price."
+    )
+    return SoitError(Code.NOT_IN_ALLOWLIST, message, {"field": offer.place})
+
+
+def demanded_among(offers: Collection[Offer], request: Object) -> Offer | None:
+    """One of them, if the request's `tool_choice` cannot be met without them."""
+    choice = object_of(request.get("tool_choice"))
+    allowed = object_of(choice.get("allowed_tools")) or choice
+    if {"required", "any"} & {
+        text_of(one) for one in (request.get("tool_choice"), choice.get("type"), allowed.get("mode"))
+    }:
+        choices = objects_of(allowed.get("tools")) or objects_of(request.get("tools"))
+        named = [next((offer for offer in offers if _names(one, offer)), None) for one in choices]
+        return named[0] if named and all(named) else None
+    return next((offer for offer in offers if _names(choice, offer)), None)
+
+
+def _names(choice: Object, offer: Offer) -> bool:
+    kind = text_of(choice.get("type"))
+    if kind == "tool":
+        return choice.get("name") == object_of(offer.tool).get("name")
+    # One may be a dated or a preview version of the other.
+    return bool(kind) and (f"{kind}_".startswith(f"{offer.kind}_") or f"{offer.kind}_".startswith(f"{kind}_"))
+
+
+def without(offers: Collection[Offer], request: Object) -> Object:
+    """A copy of the request that offers none of them."""
+    switches = {offer.place for offer in offers if offer.tool is None}
+    kept = _without({id(offer.tool) for offer in offers if offer.tool}, request)
+    kept = {name: value for name, value in kept.items() if name not in switches}
+    if any(offer.kind.startswith("tool_search") for offer in offers):
+        # Nothing would load them now.
+        for _, tool in declared_in(kept):
+            tool.pop("defer_loading", None)
+    choice = kept["tool_choice"] = copy.deepcopy(kept.get("tool_choice"))
+    allowed = object_of(object_of(choice).get("allowed_tools")) or object_of(choice)
+    if "tools" in allowed:
+        allowed["tools"] = [
+            one for one in objects_of(allowed["tools"]) if not any(_names(one, offer) for offer in offers)
+        ]
+        kept["tool_choice"] = choice if allowed["tools"] else "none"
+    has_none = "tools" in kept and not kept["tools"]
+    for name in ("tools", "tool_choice", "parallel_tool_calls") if has_none else ():
+        kept.pop(name, None)
+    return {name: value for name, value in kept.items() if name != "tool_choice" or value is not None}
+
+
+def _without(tool_ids: set[int], value: Any) -> Any:
+    if isinstance(value, list):
+        kept = (one for one in value if not {id(one), id(_defined_in(object_of(one)))} & tool_ids)
+        return [_without(tool_ids, one) for one in kept]
+    if not isinstance(value, dict):
+        return value
+    return {name: _without(tool_ids, one) if name in _HOLDERS else one for name, one in value.items()}
 
 
 def most_uses(listed: Iterable[Object]) -> Counter[str]:

@@ -6,8 +6,7 @@ from rest_framework import serializers
 
 from apps.core.serializers import Number, Strict, Verbatim, validated
 from apps.ledger.models import Run
-from apps.llm.images import MAX_IMAGES
-from apps.llm.models import Model
+from apps.llm.models import MAX_IMAGES, Model
 
 REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"]
 
@@ -34,7 +33,7 @@ class Texts(serializers.ListField):
 
 
 class EmbeddingRequest(Strict):
-    # The most that Gemini takes at once, and few enough for the largest vectors to fit in a reply.
+    # The most that Gemini takes at once.
     input = Texts(100)
 
 

@@ -10,7 +10,6 @@ from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
 from apps.knowledge.fetching import REF as FETCH
 from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
-from apps.llm.list_prices import price_of
 from apps.llm.models import Model, Provider
 from apps.notifications.models import Webhook
 from apps.policy.budgets import keys_named
@@ -24,8 +23,8 @@ from apps.tools.models import McpServer, Plugin, Skill, Tool
 
 
 def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
-    if isinstance(row, Model) and price_of(row) is None:
-        yield f"The model {row.name} has no price and no default is known, so its cost will show as unknown."
+    if isinstance(row, Model):
+        yield from _about_model(row)
     elif isinstance(row, Provider) and row.base_url:
         yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
     elif isinstance(row, Tool) and row.http:
@@ -51,6 +50,24 @@ def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
         yield f"tool is a ref, such as tool:http:{name}, so it never equals {name!r}."
     if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
         yield from _about_approvers(row)
+
+
+def _about_model(model: Model) -> Iterator[str]:
+    provider = model.upstream
+    if provider.price is None:
+        yield (
+            f"The model {model.name} has no price and no default is known, so its cost will show as unknown."
+        )
+    if notice := model.shutdown_notice:
+        yield f"The model {model.name} may no longer answer: {notice}"
+    is_priced = model.price is not None and model.price.get("input", "0") != "0"
+    if (
+        is_priced
+        and model.prompt_caching
+        and provider.takes_cache_markers()
+        and "cache_read" not in model.price
+    ):
+        yield f"The price of {model.name} has no cache_read, so cached prompts will count at its input price."
 
 
 def _about_server(server: McpServer, policy: EgressPolicy) -> Iterator[str]:
@@ -90,7 +107,7 @@ def _about_budget(budget: Budget) -> Iterator[str]:
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
         yield f"{budget.member} is not a member, so it covers nothing yet."
     if unpriced := [
-        model.name for model in Model.objects.select_related("provider") if price_of(model) is None
+        model.name for model in Model.objects.select_related("provider") if model.upstream.price is None
     ]:
         yield f"It refuses calls to a model with no known price: {', '.join(sorted(unpriced))}."
 

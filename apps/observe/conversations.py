@@ -15,8 +15,8 @@ from apps.core.errors import not_found
 from apps.core.text import storable
 from apps.ledger.access import visible_runs
 from apps.ledger.models import CostEntry, StepType, Thread
-from apps.llm.leniently import object_of, objects_of, text_of
 from apps.llm.protocols import protocol_of
+from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.observe.reading import ShownRun
 from apps.tenancy.actors import Actor
 

@@ -58,7 +58,7 @@ def deliver_due() -> None:
 
 def finish_deliveries() -> None:
     for lane in list(_lanes.values()):
-        for work in lane:
+        for work in list(lane):
             work.result()
 
 

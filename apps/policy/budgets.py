@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from apps.core import money
 from apps.core.errors import Code, SoitError
+from apps.core.reads import read
 from apps.core.statements import Template
 from apps.ledger.charges import Charge
 from apps.ledger.checks import Check
@@ -19,6 +20,7 @@ from apps.ledger.models import KINDS, CostEntry, Run, Spend, Step, Subject
 from apps.policy.models import Budget
 from apps.tenancy.models import ApiKey, Group, Membership
 
+_LARGEST_SHARE = Decimal("0.2")
 _NOTHING = Func(template="0", output_field=DecimalField())
 
 
@@ -151,13 +153,28 @@ def require_price(coverage: Coverage, ref: str, worst_case: Charge) -> Decimal:
     return worst_case.amount
 
 
-def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal) -> Check:
-    """For the admission's commit, which has reserved the worst case on that day."""
+async def remainder(covering: Collection[Coverage], run: Run) -> Decimal:
+    """The least that any of these budgets has left for the run, beyond what is spent and reserved."""
+    left, today = [], timezone.now().date()
+    for coverage in covering:
+        share = coverage.share_of(run)
+        usage = Usage.of(await read(coverage.query(today, bool(share)), share))
+        left.append(coverage.budget.ceiling - usage.spent - usage.reserved)
+    return min(left)
+
+
+def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus: Decimal) -> Check:
+    """For the admission's commit, which has reserved the worst case on that day.
+
+    `surplus` is the part of that which the call chose by the remainder. Calls that all read the same
+    remainder would take the whole of it, so one whose share has grown too large is refused, to choose again.
+    """
     share = coverage.share_of(run)
 
     def judge(rows: list[Any]) -> None:
         usage = Usage.of(rows)
-        if usage.spent + usage.reserved > coverage.budget.ceiling:
+        left = coverage.budget.ceiling - usage.spent - usage.reserved
+        if left < 0 or surplus > (left + worst_case) * _LARGEST_SHARE:
             raise Exceeded(coverage, share, Usage(usage.spent, usage.reserved - worst_case), worst_case)
 
     # By name, so that processes with different revisions of a budget still take turns.

@@ -21,6 +21,8 @@ PROTOCOL_FIELDS = frozenset(
         "thinking",
         "thinking_blocks",
         "signature",
+        "thought_signature",
+        "thought_signatures",
         "provider_specific_fields",
         "embeddings",
         "embedding",
@@ -28,11 +30,12 @@ PROTOCOL_FIELDS = frozenset(
         "item_id",
         "tool_use_id",
         "encrypted_content",
+        "soit_state",
         "b64_json",
     }
 )
 
-_PICTURE_OR_SOUND = re.compile(r"data:(image|audio)/[\w.+-]+;base64,[\w+/=-]*", re.ASCII)
+_ENCODED_MEDIA = re.compile(r"data:((image|audio)/[\w.+-]+|application/pdf);base64,[\w+/=-]*", re.ASCII)
 
 _ESCAPED_BREAK = re.compile(r"\\[nrt]")
 _LAST_BREAK = re.compile(r"(?s:.*)[^!-~]")
@@ -130,11 +133,11 @@ class Screen:
 def _is_encoded_media(holder: dict[str, Any], key: str) -> bool:
     """No detector can read it, and a chance match would only spoil it."""
     if key == "data":
-        return holder.get("type") == "base64"
+        return holder.get("type") in ("base64", "redacted_thinking", "reasoning.encrypted")
     return (
-        key in ("url", "image_url")
+        key in ("url", "image_url", "file_data")
         and isinstance(holder[key], str)
-        and bool(_PICTURE_OR_SOUND.fullmatch(holder[key]))
+        and bool(_ENCODED_MEDIA.fullmatch(holder[key]))
     )
 
 

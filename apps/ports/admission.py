@@ -64,6 +64,9 @@ async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -
         raise Refusal("limit", deferral, clearance.revision) from None
     except Refusal as refusal:
         if isinstance(refusal.error, budgets.Exceeded):
+            if clearance.surplus:
+                # Other calls have been admitted since the remainder was read.
+                raise Outdated from None
             await in_database(alerts.announce_refusal, refusal.error)
         raise
 
@@ -96,7 +99,9 @@ def _checks(run: Run, clearance: Clearance, day: date) -> Iterator[Check]:
 
     yield Check(_REVISION, (workspace.id,), require_fresh)
     for coverage in clearance.budgets:
-        yield at("budget", budgets.check(coverage, run, day, budgets.exact(worst_case.amount)))
+        yield at(
+            "budget", budgets.check(coverage, run, day, budgets.exact(worst_case.amount), clearance.surplus)
+        )
     for limit in clearance.limits:
         if limit.per_day or limit.tokens_per_day:
             yield at("limit", limits.check_day(limit, run, day, worst_case.tokens))

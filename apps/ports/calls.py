@@ -36,7 +36,7 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
         if request.is_past_changing:
             break
         other = await _call_one(
-            journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref), None
+            journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref, is_fallback=True), None
         )
         if other.error is None:
             return other
@@ -105,7 +105,7 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
             return await _refuse(entry, refusal)
 
         journal.has_sent = True
-        answer = await telemetry.attempt(entry, clearance, partial(send, entry, clearance, request.listener))
+        answer = await telemetry.attempt(entry, clearance, partial(send, entry, clearance, request))
         entry.note(answer.findings)
         try:
             outcome = await (
@@ -119,7 +119,15 @@ async def _make(entry: Entry, request: Call, actor: Actor | None) -> Outcome:
         if outcome is not None:
             return outcome
         assert isinstance(answer, Failure)
-        await _pause(journal, request.key, retries.pause_after(len(entry.step.endings), answer.retry_after))
+        if answer.adjustment:
+            request = replace(request, adjustments=request.adjustments | {answer.adjustment})
+        else:
+            first_seconds = clearance.target.first_pause_seconds
+            await _pause(
+                journal,
+                request.key,
+                retries.pause_after(len(entry.step.endings), answer.retry_after, first_seconds),
+            )
         actor = None
 
 
@@ -140,21 +148,25 @@ def _record(entry: Entry, request: Call, target: Target, answer: Reply | Failure
         assert request.put_away is not None
         kept = request.put_away(answer.result)
         return entry.settle(Ending.SUCCEEDED, Outcome(kept.summary), answer.charge, kept.store)
-    if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things and answer.charge is None:
-        entry.abandon(endings.reason_for(halt), Status(halt), answer.ending)
+    if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things:
+        entry.abandon(endings.reason_for(halt), Status(halt), answer.ending, answer.charge)
         raise Halted(halt)
     if request.is_past_changing:
         entry.has_fallbacks = False
         return entry.settle(answer.ending, Outcome(error=answer.error), answer.charge)
     if isinstance(answer, Asking):
         return _await_input(entry, answer)
+    if answer.adjustment:
+        entry.retry(answer.ending, answer.error, answer.charge)
+        return None
     if entry.is_held_open and answer.ending in (Ending.UNSENT, Ending.DECLINED):
         # Only the input failed to arrive. What becomes of the call itself, nobody knows.
         answer.ending = Ending.UNKNOWN
     elif entry.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
         # This is how a far side says that the key's first request is still being worked on.
         answer.ending = Ending.DECLINED
-    so_far = [*entry.step.endings[:-1], answer.ending]
+    # An attempt that was rejected, and is not the last, led to an adjustment. That is no failure.
+    so_far = [*(one for one in entry.step.endings[:-1] if one != Ending.REJECTED), answer.ending]
     match retries.what_next(target.effect, so_far, target.max_attempts, answer.retry_after):
         case retries.Next.DOUBT:
             raise entry.doubt(answer.ending, answer.error, answer.charge)

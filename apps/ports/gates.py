@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from apps.approvals.requests import Ask
@@ -54,6 +55,8 @@ class Clearance:
     #: The workspace as it was read for these gates.
     workspace: Workspace
     surroundings: Surroundings
+    #: How much of its worst case it could do without: the part that was sized by what the budgets had left.
+    surplus: Decimal = Decimal(0)
     token: Token | None = None
     answered: Answered | None = None
 
@@ -93,16 +96,20 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         if run.origin != Origin.RECORDED:
             screened = await standing.inspector.by_classifier(safety.OUTBOUND, screened)
         _refuse_if_blocked(screened, call.ref, revision)
+    limits = [limit for limit in policy.limits if limit.covers(call.ref)]
     with gate("budget", revision):
         covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
         target = target.bounded() if covering else target
-        worst_case = target.worst_case(arguments)
+        worst_case = least = target.worst_case(arguments)
         for coverage in covering:
             budgets.require_price(coverage, call.ref, worst_case)
+        if target.takes_allowance:
+            daily_tokens = min(filter(None, (limit.tokens_per_day for limit in limits)), default=None)
+            target = target.within(await budgets.remainder(covering, run), daily_tokens)
+            worst_case = target.worst_case(arguments)
     with gate("admit", revision):
         await target.prepare()
         await secrets.scrubber.prepare()
-    limits = [limit for limit in policy.limits if limit.covers(call.ref)]
     decisions = {
         "permission": {
             "role": actor.role,
@@ -140,6 +147,7 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
         Surroundings(actor.membership, policy.egress, standing.secrets),
+        surplus=(worst_case.amount or Decimal(0)) - (least.amount or Decimal(0)),
     )
 
 
@@ -197,7 +205,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standi
         holds.check(policy.holds, run, call.ref)
     with gate("allowlist", revision):
         _check_allowlists(run, actor, call.ref)
-        target = call.resolve(workspace, call.ref).suited_to(call.arguments)
+        target = call.resolve(workspace, call.ref).suited_to(call)
         target.require_usable(run)
     with gate("schema", revision):
         try:

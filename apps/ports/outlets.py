@@ -1,10 +1,8 @@
 """The way from a far side's stream to a caller who waits for it. Nothing gets by unscrubbed or unscreened."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any, Protocol
 
-from apps.ledger.charges import Charge
 from apps.policy.safety import INBOUND, Inspector
 from apps.ports.sieves import Sieve
 from apps.secrets.scrubbing import Scrubber
@@ -30,8 +28,6 @@ class Outlet:
         self._run_id, self._listener, self._scrubber, self._inspector = run_id, listener, scrubber, inspector
         self._screen = inspector.screen(INBOUND)
         self._only_observes = self._screen.only_observes
-        #: The target sets this. What the answer has cost so far, if it can tell.
-        self.meter: Callable[[], Charge | None] = lambda: None
 
     def sieve(self, *, screens: bool) -> Sieve:
         """For one text that comes in pieces."""

@@ -8,8 +8,7 @@ from apps.core.errors import Code
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import UNCOUNTED, Ending, Outcome
 
-FIRST_PAUSE_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 8
+MOST_DOUBLINGS = 5
 #: A far side that asks for a longer wait than this is not tried again.
 LONGEST_RETRY_AFTER_SECONDS = 60
 
@@ -45,7 +44,8 @@ def falls_back(outcome: Outcome) -> bool:
     return not error.details.get("request_at_fault")
 
 
-def pause_after(attempt: int, retry_after: float | None) -> float:
+def pause_after(attempt: int, retry_after: float | None, first_seconds: float) -> float:
     if retry_after is not None:
         return retry_after
-    return min(LONGEST_PAUSE_SECONDS, FIRST_PAUSE_SECONDS * 2.0 ** (attempt - 1)) * random.uniform(0.5, 1)  # noqa: S311
+    longest = min(first_seconds * 2.0 ** min(attempt - 1, MOST_DOUBLINGS), LONGEST_RETRY_AFTER_SECONDS)
+    return longest * random.uniform(0.5, 1)  # noqa: S311

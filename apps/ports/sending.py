@@ -13,7 +13,7 @@ import httpx
 from apps.core import outages
 from apps.core.errors import Code, SoitError
 from apps.core.leases import LeaseLost
-from apps.core.limits import MAX_REPLY_BYTES, MIB
+from apps.core.limits import MIB
 from apps.core.loop import as_size_allows, in_database
 from apps.core.redaction import summarise
 from apps.egress.client import Progress, open_client
@@ -22,13 +22,13 @@ from apps.ledger import doubts
 from apps.ledger.charges import Charge
 from apps.ledger.entries import Entry
 from apps.ledger.models import Effect
-from apps.ledger.outcomes import Ending, Outcome
+from apps.ledger.outcomes import BILLED, Ending, Outcome
 from apps.policy import safety
 from apps.policy.screening import Screened
 from apps.ports.gates import Clearance
-from apps.ports.outlets import Blocked, Listener, Outlet
+from apps.ports.outlets import Blocked, Outlet
 from apps.ports.relay import Relay
-from apps.ports.targets import Asking, Attempt, Failure, Reply
+from apps.ports.targets import Activity, Asking, Attempt, Call, Failure, Reply
 from apps.secrets.scrubbing import Scrubber
 
 logger = logging.getLogger(__name__)
@@ -41,16 +41,19 @@ MAX_LISTENED_FOR = 200
 _listeners: set[asyncio.Task[None]] = set()
 
 
-async def send(entry: Entry, clearance: Clearance, listener: Listener | None = None) -> Reply | Failure:
+async def send(entry: Entry, clearance: Clearance, call: Call) -> Reply | Failure:
     """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
-    exchange = _Exchange(entry, clearance, listener)
+    exchange, listener = _Exchange(entry, clearance, call), call.listener
     target, progress = clearance.target, exchange.progress
     is_moot = listener.is_gone if listener else entry.journal.is_moot
     moot = [] if entry.changes_things else [asyncio.create_task(is_moot.wait())]
     try:
-        await asyncio.wait(
-            [exchange.task, *moot], timeout=target.timeout_seconds, return_when=asyncio.FIRST_COMPLETED
-        )
+        while (seconds := exchange.seconds_left()) > 0:
+            done, _ = await asyncio.wait(
+                [exchange.task, *moot], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            if done:
+                break
     finally:
         for task in moot:
             task.cancel()
@@ -78,8 +81,10 @@ async def attach_late(entry: Entry, attempt: int, answer: Reply | Failure) -> No
 
 
 class _Exchange:
-    def __init__(self, entry: Entry, clearance: Clearance, listener: Listener | None) -> None:
+    def __init__(self, entry: Entry, clearance: Clearance, call: Call) -> None:
+        listener = call.listener
         self._entry, self._clearance, self._listener = entry, clearance, listener
+        self._activity, self._on_ignored = Activity(), call.on_ignored
         self._scrubber = clearance.secrets.scrubber
         self._relay = Relay(entry.step, self._scrubber, clearance.inspector)
         self._outlet = None
@@ -87,6 +92,11 @@ class _Exchange:
             self._outlet = Outlet(entry.run.id, listener, self._scrubber, clearance.inspector)
         self.progress = Progress(entry.journal.lease.check)
         self.task = asyncio.create_task(self._send())
+
+    def seconds_left(self) -> float:
+        activity, target = self._activity, self._clearance.target
+        silence_ends = max(activity.started_at, activity.heard_at) + target.timeout_seconds
+        return min(silence_ends, activity.started_at + target.longest_seconds) - time.monotonic()
 
     async def _send(self) -> Reply:
         entry, clearance, target = self._entry, self._clearance, self._clearance.target
@@ -111,6 +121,8 @@ class _Exchange:
                 keep_late=partial(self._keep_late, len(entry.step.attempts)),
                 token=clearance.token,
                 answered=clearance.answered,
+                activity=self._activity,
+                report_ignored=self._on_ignored,
                 outlet=self._outlet,
                 is_screened=not clearance.inspector.screen(safety.INBOUND).only_observes,
             )
@@ -160,15 +172,22 @@ class _Exchange:
     async def failure(self, error: BaseException) -> Failure:
         if isinstance(error, Asking):
             return await self._screened(error)
-        so_far = self._outlet.meter() if self._outlet else None
+        so_far = self._activity.meter()
         if isinstance(error, Blocked):
             return self._withheld(Screened(None, error.findings), so_far)
         if self._listener is not None and self._listener.is_gone.is_set() and self.task.cancelled():
             ending = Ending.UNKNOWN if self.progress.request_left else Ending.UNSENT
             message = "The caller left, or lost its access, before the answer was complete."
-            return Failure(ending, SoitError(Code.CANCELED, message), charge=so_far)
-        failure = error if isinstance(error, Failure) else _interpret(error, self._clearance, self.progress)
-        failure.charge = failure.charge or so_far
+            return Failure(
+                ending, SoitError(Code.CANCELED, message), charge=so_far if ending in BILLED else None
+            )
+        failure = (
+            error
+            if isinstance(error, Failure)
+            else _interpret(error, self._clearance, self.progress, self._activity)
+        )
+        if failure.ending in BILLED:
+            failure.charge = failure.charge or so_far
         details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
         # Scrubbing and screening come before the cut, which could leave half of a match.
         said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}
@@ -193,15 +212,14 @@ def _listen_on(entry: Entry, exchange: _Exchange) -> None:
     listener.add_done_callback(_listeners.discard)
 
 
-def _interpret(error: BaseException, clearance: Clearance, progress: Progress) -> Failure:
+def _interpret(error: BaseException, clearance: Clearance, progress: Progress, activity: Activity) -> Failure:
     target, host = clearance.target, clearance.route.destination if clearance.route else "The function"
     if isinstance(error, LeaseLost):
         message = "The process was held up for longer than its lease, so it did not send the request."
         return Failure(Ending.WITHDRAWN, SoitError(Code.SERVICE_UNAVAILABLE, message))
     if isinstance(error, ReplyTooLarge):
         message = (
-            f"{host} carried out the call, but its reply is over {MAX_REPLY_BYTES // MIB} MiB and was "
-            "dropped."
+            f"{host} carried out the call, but its reply is over {error.limit // MIB} MiB and was dropped."
         )
         return Failure(Ending.UNUSABLE, SoitError(Code.TOO_LARGE, message))
     if not isinstance(error, httpx.HTTPError | TimeoutError):
@@ -224,11 +242,16 @@ def _interpret(error: BaseException, clearance: Clearance, progress: Progress) -
             else f"No connection could be made to {host}{through}. Check its address, and that it is running."
         )
         return Failure(Ending.UNSENT, SoitError(target.error_code, message, details))
-    if isinstance(error, TimeoutError):
-        message = (
-            f"{host} did not finish answering within {target.timeout_seconds:g} s. "
-            "If it needs longer, raise timeout_seconds."
+    was_flowing = activity.heard_at and time.monotonic() - activity.heard_at < target.timeout_seconds
+    if isinstance(error, TimeoutError) and was_flowing:
+        message = f"{host} was still answering after {target.longest_seconds:g} s. Ask for less at once."
+    elif isinstance(error, TimeoutError):
+        what = (
+            "was silent for"
+            if target.longest_seconds > target.timeout_seconds
+            else "did not finish answering within"
         )
+        message = f"{host} {what} {target.timeout_seconds:g} s. If it needs longer, raise timeout_seconds."
     else:
         message = f"{host} dropped the connection, or sent an answer that could not be read."
     return Failure(Ending.UNKNOWN, SoitError(target.error_code, message, details))

@@ -1,6 +1,7 @@
 """What `llm` and `tools` hand to `ports`. A target only sends: it never retries, records or decides."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -46,6 +47,17 @@ class Token:
     turned_down: Callable[[httpx.Response], Awaitable[SoitError | None]]
 
 
+@dataclass
+class Activity:
+    """What a target tells of its attempt while that is under way. The times are the monotonic clock's."""
+
+    started_at: float = field(default_factory=time.monotonic)
+    #: When the upstream last sent something, for a target whose timeout bounds only silence.
+    heard_at: float = 0
+    #: What the attempt will have cost if it gets no further. None leaves that to the ledger.
+    meter: Callable[[], Charge | None] = lambda: None
+
+
 @dataclass(frozen=True)
 class Attempt:
     #: Reaches the target's destination, and nothing else.
@@ -68,6 +80,9 @@ class Attempt:
     keep_late: "Callable[[Reply | Failure], Awaitable[None]]"
     token: Token | None
     answered: Answered | None
+    activity: Activity
+    #: Takes the fields of the request that this attempt leaves out.
+    report_ignored: Callable[[Iterable[str]], None]
     #: None unless a caller takes the answer as it arrives.
     outlet: Outlet | None = None
     #: Content safety may change or withhold the answer, so it must not also come in a form that hides it.
@@ -108,6 +123,8 @@ class Failure(Exception):
         self.charge = charge
         self.retry_after = retry_after
         self.findings: Sequence[dict[str, Any]] = ()
+        #: If the upstream refused something that the target can change, the target's name for that change.
+        self.adjustment = ""
 
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
@@ -161,6 +178,16 @@ class Target(Protocol):
         """All that an approval is bound to."""
 
     @property
+    def longest_seconds(self) -> float:
+        """How long an attempt may last while its answer keeps coming."""
+        return self.timeout_seconds
+
+    @property
+    def first_pause_seconds(self) -> float:
+        """Before its second attempt. Each later pause is twice as long."""
+        return 0.25
+
+    @property
     def is_untrusted(self) -> bool:
         """Its answers may hold a stranger's text."""
         return False
@@ -180,8 +207,8 @@ class Target(Protocol):
         """Attributes for its span."""
         return {}
 
-    def suited_to(self, arguments: Any) -> "Target":
-        """For a target that takes requests in several protocols."""
+    def suited_to(self, call: "Call") -> "Target":
+        """For a target that takes requests in several protocols, or adjusts to its upstream."""
         return self
 
     def require_usable(self, run: Run) -> None:
@@ -203,6 +230,15 @@ class Target(Protocol):
 
     def bounded(self) -> "Target":
         """For a call under a budget: the same target, with a worst case that it cannot exceed."""
+        return self
+
+    @property
+    def takes_allowance(self) -> bool:
+        """Once bounded, it chooses its bound by what its budgets have left."""
+        return False
+
+    def within(self, dollars: Decimal, tokens: int | None) -> "Target":
+        """`dollars` is what its budgets have left, and `tokens` the least of its daily limits."""
         return self
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
@@ -276,6 +312,11 @@ class Call:
     idempotency_key: str = field(default="", kw_only=True)
     #: For a result that belongs in a table, and not in the ledger.
     put_away: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
+    #: These are set by `ports.call`. Each adjustment comes from an earlier attempt's `Failure`.
+    is_fallback: bool = field(default=False, kw_only=True)
+    adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)
+    #: Is told which fields of the request were left out, before any of the answer.
+    on_ignored: Callable[[Iterable[str]], None] = field(default=lambda names: None, kw_only=True)
     listener: Listener | None = None
     #: For a direct call whose client cannot tell its repeats from new calls. Set if that client hangs up.
     hung_up: asyncio.Event | None = None

@@ -8,15 +8,12 @@ from apps.core.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.expressions import as_text
 from apps.ledger.outcomes import Outcome
+from apps.llm.finishes import fault_in
 from apps.llm.tool_schemas import portable
 from apps.tools.schemas import checked_object
 from apps.workflows.graphs import ref_of
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-_CUT_SHORT = {
-    "length": "It reached its limit. An owner can raise the model's max_output_tokens.",
-    "content_filter": "The provider's content filter ended it.",
-}
 
 
 def question(
@@ -42,8 +39,8 @@ def question(
 def outcome_of(node: Mapping[str, Any], called: Outcome) -> Outcome:
     if called.error is not None:
         return Outcome(error=called.error)
-    if why := _CUT_SHORT.get(called.result["finish_reason"]):
-        return _unusable(f"The model's answer is not whole. {why}")
+    if (fault := fault_in(called.result)) is not None:
+        return Outcome(error=fault)
     text = called.result["text"]
     if "output_schema" not in node:
         return Outcome(text)

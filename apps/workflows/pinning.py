@@ -4,11 +4,8 @@ from typing import Any
 
 from apps.core.text import as_utc
 from apps.ledger.models import Origin, Run
-from apps.llm.models import Model, Provider
+from apps.llm.models import Model
 from apps.tools.schemas import checked_object
-
-#: They take no schema for an answer, and only promise JSON.
-_SCHEMALESS = (Provider.Kind.DEEPSEEK, Provider.Kind.QWEN)
 
 
 def read_input(run: Run, given: Any) -> dict[str, Any]:
@@ -27,5 +24,5 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
         "run": own if is_afresh or of_source is None else of_source["run"],
         "scheduled_for": of_source["scheduled_for"] if of_source else None,
         "fallbacks": {model.ref: model.fallback_refs for model in models},
-        "schemaless": [model.ref for model in models if model.provider.kind in _SCHEMALESS],
+        "schemaless": [model.ref for model in models if not model.provider.kind_class.takes_schema],
     }

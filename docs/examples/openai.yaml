@@ -11,15 +11,13 @@ providers:
     kind: openai
     credential: {secret_id: openai-key}
 models:
-  - name: gpt-5-mini
+  - name: gpt
     provider: openai
-    model: gpt-5-mini
-    price: {input: "0.25", output: "2.00", cache_read: "0.025"} # USD a million tokens. Check your own rates.
-    max_output_tokens: 4096
+    model: gpt-6.1-terra # It takes the list price. Set `price` if yours differs.
 agents:
   - name: support
     description: Works the sample helpdesk, with a model from OpenAI.
-    model: gpt-5-mini
+    model: gpt
     instructions: You help a support team. Use the helpdesk's tools, and answer briefly.
     tools: # The demo defines these.
       - tool:http:list_tickets

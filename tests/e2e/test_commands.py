@@ -10,9 +10,10 @@ import pytest
 from tests.support.api import Api
 from tests.support.far_side import DROP
 from tests.support.furniture import furnish
-from tests.support.instances import EMAIL, Instance
+from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.providers import Turn
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -204,3 +205,26 @@ def test_a_command_that_cannot_work_says_why(instance, arguments, variables, hin
 
 def test_a_port_that_is_taken_is_reported(instance, shop):
     assert "Pick another" in instance.command("serve", "--port", shop.port, expect=1).stderr
+
+
+def test_the_readmes_steps_give_the_sample_agent_a_current_model_that_uses_a_tool(instance, model):
+    instance.serve("--demo")
+    instance.command("login", "--email", EMAIL, stdin=f"{PASSWORD}\n")
+
+    for kind, path in (("openai", "/v1"), ("anthropic", "")):
+        model.kind = kind
+        model.will(Turn("Looking.", ("list_tickets", {})), Turn("Two are open."))
+        # Only the address differs from the example.
+        manifest = (EXAMPLES / f"{kind}.yaml").read_text()
+        manifest = manifest.replace(f"allow: [api.{kind}.com]", f"allow_private: ['{model.host}']")
+        manifest = manifest.replace(f"kind: {kind}", f"kind: {kind}\n    base_url: {model.url}{path}")
+        (instance.folder / "manifest.yaml").write_text(manifest)
+        instance.command("secrets", "set", f"{kind}-key", "--host", model.host, stdin="sk-example\n")
+        instance.command("apply", "-f", "manifest.yaml")
+
+        assert instance.command("run", "support", "Which tickets are open?").stdout.startswith(
+            "Two are open."
+        )
+        assert (b"101" in model.received[-1].body, model.refusals) == (True, [])
+
+    assert [run["cost"] for run in instance.admin().all("/runs")[:2]] == ["0.0006", "0.0003"]

@@ -70,7 +70,17 @@ def check_that_runs_in_each_state_go_on(api, runs, proxy):
     }
 
 
+def migrated(export):
+    """With the one change that the migrations make on purpose: models move to the new default timeout."""
+    models = [
+        {**one, "timeout_seconds": 600} if one.get("timeout_seconds") == 120 else one
+        for one in export["models"]
+    ]
+    return {**export, "models": models}
+
+
 def check_answers(api, answers):
+    answers = {path: migrated(old) if path == "/export" else old for path, old in answers.items()}
     assert {path: within(api.get(path), old) for path, old in answers.items()} == answers
 
 
@@ -103,7 +113,8 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
 
         check_answers(key, saved["answers"])
         assert {
-            change["action"] for change in key.post("/apply", saved["answers"]["/export"])["changes"]
+            change["action"]
+            for change in key.post("/apply", migrated(saved["answers"]["/export"]))["changes"]
         } == {"unchanged"}
         assert key.steer({"id": saved["run_id"]}, "replay", mode="recorded")["status"] == "succeeded"
         assert stranger.post("/refresh", {"refresh_token": saved["refresh_token"]})["access_token"]

@@ -144,8 +144,12 @@ def test_a_budget_counts_every_choice_and_an_image_by_what_it_can_cost(api, mode
         ({"max_tokens": -1}, 400, "VALIDATION_ERROR", "max_tokens"),
         ({"n": "9"}, 400, "VALIDATION_ERROR", "n"),
         ({"stream": "yes"}, 400, "VALIDATION_ERROR", "stream"),
-        ({"web_search_options": {}}, 403, "NOT_IN_ALLOWLIST", "web_search_options"),
-        ({"tools": [{"type": "browser_search"}]}, 403, "NOT_IN_ALLOWLIST", "tools[0]"),
+        (
+            {"tools": [{"type": "browser_search"}], "tool_choice": "required"},
+            403,
+            "NOT_IN_ALLOWLIST",
+            "tools[0]",
+        ),
         ({"messages": shows("http://127.0.0.1:1/a.png")}, 403, "EGRESS_DENIED", "messages[0].content[0]"),
         (
             {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]},
@@ -258,7 +262,7 @@ def test_bad_requests_get_the_protocols_error(doors):
     send = doors.http.request
 
     assert error_of(send("POST", "/v1/chat/completions", content="{")) == (400, "VALIDATION_ERROR")
-    assert error_of(send("POST", "/v1/chat/completions", content=b" " * 9_000_000)) == (413, "TOO_LARGE")
+    assert error_of(send("POST", "/v1/chat/completions", content=b" " * 33_600_000)) == (413, "TOO_LARGE")
     assert error_of(send("GET", "/v1/chat/completions")) == (405, "METHOD_NOT_ALLOWED")
     assert error_of(send("POST", "/v1/v1/messages")) == (404, "NOT_FOUND")
     assert error_of(send("GET", "/v1/models?api_key=x")) == (400, "VALIDATION_ERROR")

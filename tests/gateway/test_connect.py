@@ -1,6 +1,5 @@
 """The Connect page's snippets, run as a user would paste them."""
 
-import html
 import json
 import os
 import re
@@ -10,16 +9,12 @@ import sys
 import pytest
 
 from tests.support import openai, programs
+from tests.support.coding_clients import snippets_for
 
 
 @pytest.fixture
 def snippets(api):
-    page = api.pages.get("/console/connect/").text
-    assert "Tools that a client runs by itself are not governed." in page
-    return {
-        name: html.unescape(text)
-        for name, text in re.findall(r'<pre id="(.*?)".*?>(.*?)</pre>', page, re.DOTALL)
-    }
+    return snippets_for(api)
 
 
 def printed_by(command, key, **options):

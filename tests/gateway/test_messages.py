@@ -30,7 +30,10 @@ def test_to_anthropic_it_passes_through_whole(api, model, doors):
         "messages": [
             {
                 "role": "user",
-                "content": [IMAGE, {"type": "document", "source": {"type": "text", "data": "d"}}],
+                "content": [
+                    IMAGE,
+                    {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "d"}},
+                ],
             }
         ],
         "thinking": {"type": "enabled", "budget_tokens": 2000},
@@ -108,11 +111,8 @@ def test_to_others_it_is_translated_and_hints_are_ignored(model, doors):
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
-        ({"messages": [{"role": "user", "content": [{"type": "document", "source": {}}]}]}, "document"),
-        (
-            {"messages": [{"role": "assistant", "content": [{"type": "redacted_thinking"}]}]},
-            "redacted_thinking",
-        ),
+        ({"messages": [{"role": "user", "content": [{"type": "browser_state"}]}]}, "browser_state"),
+        ({"max_tokens": 0}, "Warming the cache"),
         ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
     ],
 )
@@ -141,8 +141,8 @@ def test_tokens_are_counted_by_anthropic_and_estimated_for_others(api, model, do
 
 def test_a_providers_own_tool_must_be_listed_and_is_then_bounded_priced_and_distrusted(api, model, doors):
     use(api, model, "anthropic")
-    for fields in ({"tools": [SEARCH]}, {"mcp_servers": [{"url": "https://mcp.example.com"}]}):
-        assert doors.post("messages", **fields).json()["error"]["code"] == "NOT_IN_ALLOWLIST"
+    demanded = doors.post("messages", tools=[SEARCH], tool_choice={"type": "tool", "name": "web_search"})
+    assert demanded.json()["error"]["code"] == "NOT_IN_ALLOWLIST"
     api.patch("/models/fast", {"provider_tools": [{"type": "web_search", "price": "0.01", "max_uses": 3}]})
     usage = {"input_tokens": 100, "output_tokens": 10, "server_tool_use": {"web_search_requests": 2}}
     model.will(Answer({"type": "message", "content": [], "usage": usage}))
@@ -179,11 +179,17 @@ def test_content_safety_reads_a_tools_arguments_and_leaves_an_image_alone(api, m
     image = {"type": "image", "source": {**IMAGE["source"], "data": "AA/4111111111111111+"}}
     call = {"type": "tool_use", "id": "a", "name": "find", "input": {"id": "ann@example.com"}}
 
+    result = {"type": "tool_result", "tool_use_id": "a"}
+    roles = ["user", "assistant", "user"]
+
     doors.post(
-        "messages", messages=[{"role": "user", "content": [image]}, {"role": "assistant", "content": [call]}]
+        "messages",
+        messages=[
+            {"role": role, "content": [one]} for role, one in zip(roles, [image, call, result], strict=True)
+        ],
     )
 
-    shown, made = (message["content"][0] for message in model.received[0].json["messages"])
+    shown, made, _ = (message["content"][0] for message in model.received[0].json["messages"])
     assert (shown, made["input"]) == (image, {"id": "[redacted email]"})
 
 
@@ -194,5 +200,8 @@ def test_an_hours_cache_is_reserved_and_charged_at_twice_the_input_price(api, mo
     assert run_of(api, doors.post("messages"))["cost"] == "0.0051"
 
     api.apply(budgets=[{"name": "tight", "amount": "0.055"}])
-    tries = [doors.post("messages", system="x" * 10_000, cache_control={"ttl": ttl}) for ttl in ("1h", "5m")]
+    tries = [
+        doors.post("messages", system="x" * 10_000, cache_control={"type": "ephemeral", "ttl": ttl})
+        for ttl in ("1h", "5m")
+    ]
     assert [one.status_code for one in tries] == [402, 200]

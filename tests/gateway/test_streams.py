@@ -3,7 +3,6 @@ import time
 
 import pytest
 
-from apps.llm.pricing import ASSUMED_OUTPUT_TOKENS
 from tests.support import openai
 from tests.support.dialects import Anthropic, use
 from tests.support.doors import BODIES, events_in, run_of
@@ -74,16 +73,18 @@ def test_a_client_that_leaves_closes_the_upstream_and_is_charged_an_estimate(api
     )
 
 
-def test_under_a_budget_a_cut_stream_is_charged_all_the_output_that_it_could_have_had(api, model, doors):
+def test_under_a_budget_a_cut_stream_is_charged_the_output_that_its_time_allowed(api, model, doors):
     api.apply(budgets=[{"name": "all", "amount": 5}])
     model.will(a_hundred_words())
+    started = time.monotonic()
 
     with doors.stream(CHAT) as response:
-        next(events_in(response))
+        events = events_in(response)
+        next(events)
+        time.sleep(0.4)
 
-    assert (
-        api.record(run_of(api, response))["costs"][0]["quantities"]["output_tokens"] == ASSUMED_OUTPUT_TOKENS
-    )
+    [cost] = api.record(run_of(api, response))["costs"]
+    assert 100 <= cost["quantities"]["output_tokens"] <= (time.monotonic() - started) * 250 + 1
 
 
 def test_a_slow_reader_holds_the_provider_back(api, model, doors):

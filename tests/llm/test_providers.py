@@ -8,15 +8,15 @@ import threading
 import pytest
 
 from apps.core.scope import workspace_id_if_any
-from apps.llm import translator
-from apps.llm.models import Provider
+from apps.llm.providers import kinds
 from apps.llm.requests import REASONING_EFFORTS
+from apps.llm.upstream import litellm_loader
 from tests.support.dialects import DIALECTS, Anthropic, Gemini, use
 from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY
 from tests.support.storage import everything_stored
 
-KINDS = [kind for kind in Provider.Kind.values if kind != Provider.Kind.LOCAL]
+KINDS = [kind.name for kind in kinds() if not kind.runs_in_process]
 ORDER = {"order": "7"}
 PATHS = {
     "anthropic": "/v1/messages",
@@ -97,7 +97,7 @@ def test_no_request_skips_the_guard(api, model, kind):
 
 @pytest.mark.parametrize("provider", ["anthropic", "gemini", "azure", "openai"])
 def test_litellm_itself_cannot_send(model, provider):
-    litellm = translator.litellm()
+    litellm = litellm_loader.litellm()
     request = {
         "messages": [{"role": "user", "content": "Hi"}],
         "api_key": "k",

@@ -167,7 +167,10 @@ def test_whatever_ends_a_call_leaves_no_reservation(workspace, api, model, shop)
 
     total = sum(Decimal(run["cost"]) for run in api.all("/runs"))
     assert (Decimal(api.get("/budgets/cap")["spent"]), api.get("/budgets/cap")["reserved"]) == (total, "0")
-    assert total > Decimal("0.08")
+    estimates = [cost for run in (canceled, lost) for cost in api.record(run)["costs"] if cost["estimated"]]
+    # Each reserved 50,000 tokens of output, and is charged only those that its time allowed.
+    assert [0 < cost["quantities"]["output_tokens"] < 20_000 for cost in estimates] == [True, True]
+    assert all(Decimal(cost["amount"]) < Decimal("0.21") for cost in estimates)
 
 
 def test_each_alert_is_given_once(api):

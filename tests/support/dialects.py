@@ -4,6 +4,7 @@ import json
 
 from tests.support import openai
 from tests.support.far_side import Answer
+from tests.support.providers import Turn
 
 
 class OpenAI:
@@ -115,7 +116,39 @@ DIALECTS = {
 
 def use(api, model, kind, /, **changes):
     """Makes the workspace's provider one of `kind`, and returns what speaks for it."""
-    api.patch("/providers/local", {"kind": kind, "base_url": model.url})
+    speaks = "openai_compatible" if kind == "openrouter" else kind
+    api.patch("/providers/local", {"kind": speaks, "base_url": model.url})
     api.patch("/models/fast", changes)
-    model.default = DIALECTS[kind].says("Done.")
-    return DIALECTS[kind]
+    model.kind = kind
+    model.default = DIALECTS[speaks].says("Done.")
+    return DIALECTS[speaks]
+
+
+#: A model of each kind that its provider serves today.
+CURRENT = {
+    "openai": "gpt-6.2-sol",
+    "azure": "gpt-6-luna",
+    "anthropic": "claude-sonnet-5-5",
+    "gemini": "gemini-3.8-flash",
+    "deepseek": "deepseek-v4-pro",
+    "qwen": "qwen3.8-max",
+    "ollama": "qwen3:8b",
+    "openrouter": "google/gemini-3.8-flash",
+}
+
+
+def use_current(api, provider, kind, /, **changes):
+    """Like `use`, with a real model's name, and answers in whichever API it is asked."""
+    use(api, provider, kind, **{"model": CURRENT[kind], **changes})
+    provider.default = Turn("Done.")
+
+
+def add_fallback(api, provider, kind, **changes):
+    """Gives `fast` a fallback at another provider, with the agent published again."""
+    provider.kind, provider.default = kind, Turn("Spare.")
+    allowed = api.get("/egress")["allow_private"]
+    api.ok("PUT", "/egress", {"allow_private": [*allowed, provider.host]})
+    api.post("/providers", {"name": "other", "kind": kind, "base_url": provider.url})
+    api.post("/models", {"name": "spare", "provider": "other", "model": CURRENT[kind], **changes})
+    api.patch("/models/fast", {"fallbacks": ["spare"], "max_attempts": 1})
+    api.post("/agents/support/publish")

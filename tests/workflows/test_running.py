@@ -251,16 +251,20 @@ def test_an_llm_node_gives_text_or_an_object_that_fits_its_schema(api, model):
 
 
 @pytest.mark.parametrize(
-    "answer",
-    [says("Yes."), says('{"urgent": "very"}'), streams(delta(content='{"urgent": true}'), *ending("length"))],
+    ("answer", "code"),
+    [
+        (says("Yes."), "PROVIDER_ERROR"),
+        (says('{"urgent": "very"}'), "PROVIDER_ERROR"),
+        (streams(delta(content='{"urgent": true}'), *ending("length")), "OUTPUT_TRUNCATED"),
+    ],
 )
-def test_an_answer_that_does_not_fit_fails_the_node_and_a_retry_asks_again(api, model, answer):
+def test_an_answer_that_does_not_fit_fails_the_node_and_a_retry_asks_again(api, model, answer, code):
     model.will(answer, says('{"urgent": false}'))
     api.define({"judge": llm(output_schema=VERDICT)})
 
     failed = api.flow()
 
-    assert (failed["error"]["code"], len(model.received)) == ("PROVIDER_ERROR", 1)
+    assert (failed["error"]["code"], len(model.received)) == (code, 1)
     assert api.steer(failed, "retry")["output"] == {"urgent": False}
 
 

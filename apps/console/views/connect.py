@@ -16,23 +16,32 @@ SNIPPETS = {
     "agents.py": "OpenAI Agents SDK",
     "langchain.py": "LangChain",
     "claude-code.sh": "Claude Code",
+    "codex.sh": "Codex",
     "mcp.json": "Other MCP clients",
     "ag-ui.mjs": "A front end, with AG-UI",
 }
+#: For a model whose size is not known. A client that assumes more stops at an error, and does not compact.
+ASSUMED_CONTEXT_TOKENS = 128_000
 
 
 def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
-    models = list(Model.objects.filter(kind=Model.Kind.CHAT).order_by("name").values_list("name", flat=True))
-    asked = request.GET.get("model")
+    models = {
+        one.name: one
+        for one in Model.objects.filter(kind=Model.Kind.CHAT).select_related("provider").order_by("name")
+    }
+    model = models.get(request.GET.get("model", "")) or next(iter(models.values()), None)
+    context_tokens = model and model.upstream.context_tokens
     agents = Agent.present().exclude(published=None).order_by("name")
     facts = {
         "url": settings.SOIT_PUBLIC_URL,
-        "model": asked if asked in models else next(iter(models), "MODEL"),
+        "model": model.name if model else "MODEL",
+        "context_tokens": str(context_tokens or ASSUMED_CONTEXT_TOKENS),
         "agent": next((agent.name for agent in agents if rights.may(actor, agent, Level.RUN)), "AGENT"),
     }
     snippets = [
         (name, title, render_to_string(f"console/snippets/{name}.txt", facts).strip())
         for name, title in SNIPPETS.items()
     ]
-    return render(request, "console/connect.html", {**facts, "models": models, "snippets": snippets})
+    shown = {"models": list(models), "snippets": snippets, "is_context_assumed": model and not context_tokens}
+    return render(request, "console/connect.html", {**facts, **shown})

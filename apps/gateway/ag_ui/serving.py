@@ -17,7 +17,7 @@ from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.ledger import starting
 from apps.ledger.models import Run
 from apps.ledger.statuses import CUT_SHORT, ENDED, WAITING_FOR_A_PERSON
-from apps.llm.leniently import object_of, text_of
+from apps.llm.response_fields import object_of, text_of
 from apps.observe import streams
 from apps.tenancy.actors import Actor
 

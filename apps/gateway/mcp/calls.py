@@ -14,7 +14,7 @@ from apps.gateway.mcp.rpc import RpcError
 from apps.ledger import starting
 from apps.ledger.access import find_run
 from apps.ledger.models import StepType, Subject
-from apps.llm.leniently import object_of, objects_of, text_of
+from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.tenancy.actors import Actor
 from apps.tools import questions, sdk, targets
 from apps.tools.mcp.results import CONTENT

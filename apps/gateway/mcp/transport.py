@@ -15,7 +15,7 @@ from apps.gateway import errors
 from apps.gateway.exchanges import Exchange
 from apps.gateway.mcp import calls, offers
 from apps.gateway.mcp.rpc import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, RpcError
-from apps.llm.leniently import object_of, text_of
+from apps.llm.response_fields import object_of, text_of
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 from apps.tools import sdk

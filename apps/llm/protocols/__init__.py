@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from apps.llm.leniently import object_of
-from apps.llm.protocols.base import MARK, Protocol, without_mark
+from apps.llm.protocols.base import Protocol, without_mark
 from apps.llm.protocols.chat import Chat
 from apps.llm.protocols.messages import Messages
 from apps.llm.protocols.responses import Responses
+from apps.llm.protocols.translation import MARK
+from apps.llm.response_fields import object_of
 
 CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()
 PROTOCOLS: dict[str, Protocol] = {protocol.name: protocol for protocol in (CHAT, MESSAGES, RESPONSES)}

@@ -1,17 +1,17 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from apps.llm.dialects import dialect_of
-from apps.llm.models import Model
+from apps.llm import provider_state
 from apps.llm.pricing import Usage
 from apps.llm.protocols.pieces import Piece
-from apps.llm.protocols.strictly import Object
-
-#: The key, in a call's arguments, of what a door adds to the client's request. It is never sent.
-MARK = "soit"
+from apps.llm.protocols.translation import MARK, Translation
+from apps.llm.provider_tools import Offer
+from apps.llm.providers import ProviderKind
+from apps.llm.request_fields import Object
+from apps.llm.upstream.base import Api
 
 Event = Object
 
@@ -34,6 +34,28 @@ class Fragment:
     labels: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class Passage:
+    """One request's way to a provider that speaks its protocol."""
+
+    provider: ProviderKind
+    #: The provider, as `provider_state` names it.
+    owner: str
+    #: It stands in for the model that the client named.
+    is_fallback: bool
+    limit: int | None
+    streams: bool
+    #: The fields that have been left out, since the model would refuse them.
+    ignored: set[str] = field(default_factory=set)
+
+    def leave_out(self, holder: Object, *names: str) -> None:
+        self.ignored.update(name for name in names if holder.pop(name, None) is not None)
+
+    def own_parts(self, parts: list[Any]) -> list[Any]:
+        """Without those that carry another provider's state."""
+        return provider_state.own_parts(parts, self.owner, owns_unlabelled=not self.is_fallback)
+
+
 class Assembler(ABC):
     """Builds a whole answer from its events."""
 
@@ -53,6 +75,9 @@ class Assembler(ABC):
 class Writer(ABC):
     """Tells in a protocol's events what a model answered in another."""
 
+    #: The client asked for reasoning. Any other may not expect a part for it, and gets state on its calls.
+    expects_reasoning = False
+
     @abstractmethod
     def start(self) -> Iterable[Event]: ...
 
@@ -66,6 +91,12 @@ class Writer(ABC):
 
 class Protocol(ABC):
     name: ClassVar[str]
+    #: The same protocol, as a provider speaks it.
+    api: ClassVar[type[Api]]
+    #: The fields that hold its output limit.
+    limit_fields: ClassVar[tuple[str, ...]]
+    #: Its own names for fields of the chat format.
+    own_names: ClassVar[dict[str, str]] = {}
     #: Fields that point at what the provider holds, which every caller of its credential would share.
     shared_state: ClassVar[tuple[str, ...]] = ()
 
@@ -74,10 +105,8 @@ class Protocol(ABC):
         """Only as far as the gates need. The rest is for the provider, or the translation, to judge."""
 
     @abstractmethod
-    def is_native_to(self, model: Model) -> bool: ...
-
-    def url(self, model: Model) -> str:
-        return dialect_of(model).url()
+    def is_native_to(self, provider: ProviderKind, request: Object) -> bool:
+        """Whether the request can be passed through to this model."""
 
     @abstractmethod
     def limit_in(self, request: Object) -> int | None:
@@ -87,18 +116,19 @@ class Protocol(ABC):
         return 1
 
     @abstractmethod
-    def provider_tools(self, request: Object) -> Iterable[tuple[str, str]]:
-        """The place and the type of each tool that the provider would run itself."""
+    def provider_tools(self, request: Object) -> Iterable[Offer]:
+        """The tools in it that the provider would run itself."""
 
     @abstractmethod
-    def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object: ...
+    def native_body(self, arguments: Object, passage: Passage) -> Object:
+        """May change `arguments`."""
 
     @abstractmethod
-    def as_chat(self, arguments: Object) -> Object:
-        """In OpenAI's chat format. Raises `Invalid` for what that cannot carry."""
+    def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
+        """Raises `Invalid` for what the chat format cannot carry."""
 
     @abstractmethod
-    def writer(self, model: Model, request: Object) -> Writer: ...
+    def writer(self, model: str, request: Object, translation: Translation) -> Writer: ...
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
@@ -107,8 +137,9 @@ class Protocol(ABC):
     def is_whole(self, body: Object) -> bool:
         """It is a whole answer in this protocol."""
 
-    def is_error(self, event: Event) -> bool:
-        return event.get("type") == "error" or bool(event.get("error"))
+    @abstractmethod
+    def is_opening(self, event: Event) -> bool:
+        """It holds nothing of the answer. Such events are held back, so that another attempt can follow."""
 
     def is_last(self, event: Event) -> bool:
         """Such an event is held back until the call has been settled."""

@@ -8,17 +8,21 @@ from typing import Any
 
 from apps.core.errors import Invalid
 from apps.core.text import map_text, well_formed
-from apps.llm.completions import Completion
-from apps.llm.leniently import object_of, objects_of, text_of
-from apps.llm.models import Model
-from apps.llm.pricing import Usage, count, read_usage
-from apps.llm.protocols import chat_parts, chat_translated
-from apps.llm.protocols.base import Assembler, Event, Fragment, Protocol, Writer, without_mark
+from apps.llm import provider_state
+from apps.llm.completions import REASONING_FIELDS, Completion
+from apps.llm.pricing import Usage, count, merge_usage, read_usage
+from apps.llm.protocols import chat_translated, translation
+from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer, without_mark
 from apps.llm.protocols.pieces import fresh_id
-from apps.llm.protocols.strictly import Object, object_in, objects_in, whole_number_in
+from apps.llm.protocols.translation import Translation
+from apps.llm.provider_tools import Offer
+from apps.llm.providers import ProviderKind
+from apps.llm.request_fields import Object, object_in, objects_in, whole_number_in
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.upstream.adaptation import schema_instruction
+from apps.llm.upstream.chat import ChatApi
 
 MAX_CHOICES = 128
-_LIMITS = ("max_completion_tokens", "max_tokens")
 #: The ways in which servers of this protocol are asked to run a tool themselves.
 SWITCHES = {
     "web_search_options": "web_search",
@@ -34,49 +38,77 @@ _ENVELOPE = ("id", "created", "model", "system_fingerprint", "service_tier")
 
 class Chat(Protocol):
     name = "chat"
+    api = ChatApi
+    limit_fields = ("max_completion_tokens", "max_tokens")
 
     def check(self, request: Object) -> None:
         if not list(objects_in(request, "messages")):
             raise Invalid({"messages": "Give at least one."})
         object_in(request, "stream_options")
 
-    def is_native_to(self, model: Model) -> bool:
-        return model.provider.speaks_openai
+    def is_native_to(self, provider: ProviderKind, request: Object) -> bool:
+        if provider.api is not ChatApi:
+            return False
+        # If only this protocol can carry the request, the provider is left to judge it.
+        has_no_other_way = provider.listing.has_chat_route and chat_translated.untranslatable_in(request)
+        return bool(has_no_other_way) or provider.api_for(request) is ChatApi
 
     def limit_in(self, request: Object) -> int | None:
-        return min(filter(None, (whole_number_in(request, name) for name in _LIMITS)), default=None)
+        return min(filter(None, (whole_number_in(request, name) for name in self.limit_fields)), default=None)
 
     def answers_wanted(self, request: Object) -> int:
         return whole_number_in(request, "n", MAX_CHOICES) or 1
 
-    def provider_tools(self, request: Object) -> Iterator[tuple[str, str]]:
+    def provider_tools(self, request: Object) -> Iterator[Offer]:
         for place, tool in objects_in(request, "tools"):
             if tool.get("type") not in (None, "function", "custom"):
-                yield place, str(tool["type"])
+                yield Offer(place, str(tool["type"]), tool)
         for name, kind in SWITCHES.items():
             if request.get(name) not in (None, False, []):
-                yield name, kind
+                yield Offer(name, kind)
 
-    def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object:
-        body = {name: value for name, value in without_mark(arguments).items() if name not in _LIMITS}
+    def native_body(self, arguments: Object, passage: Passage) -> Object:
+        provider = passage.provider
+        body = {
+            name: value for name, value in without_mark(arguments).items() if name not in self.limit_fields
+        }
         options = body.pop("stream_options", None) or {}
-        if limit:
-            # OpenAI's reasoning models refuse the older name, and many other servers ignore the newer one.
-            body[_LIMITS[0] if model.provider.is_openai else _LIMITS[1]] = limit
+        passage.leave_out(body, *provider.refused_settings(text_of(body.get("reasoning_effort"))))
+        for message in body["messages"]:
+            if message.get("role") == "assistant":
+                _keep_own_state(message, passage)
+                provider.complete_message(message)
+        schema = object_of(object_of(body.get("response_format")).get("json_schema")).get("schema")
+        if schema and not provider.takes_schema:
+            passage.ignored.add("json_schema")
+            body["response_format"] = {"type": "json_object"}
+            body["messages"].insert(0, {"role": "system", "content": schema_instruction(schema)})
         streaming = {"stream": True, "stream_options": {**options, "include_usage": True}}
-        return {**body, "model": model.model, **(streaming if streams else {})}
+        return {
+            **body,
+            **dict.fromkeys(provider.limit_fields() if passage.limit else (), passage.limit),
+            "model": provider.model.model,
+            **(streaming if passage.streams else {}),
+        }
 
-    def as_chat(self, arguments: Object) -> Object:
-        return chat_translated.as_chat(arguments)
+    def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
+        return chat_translated.translate(arguments)
 
-    def writer(self, model: Model, request: Object) -> Writer:
-        return chat_translated.ChatWriter(model.model)
+    def writer(self, model: str, request: Object, translation: Translation) -> Writer:
+        return chat_translated.ChatWriter(model, translation)
 
     def assembler(self) -> Assembler:
         return _Assembler()
 
     def is_whole(self, body: Object) -> bool:
         return any("message" in choice for choice in objects_of(body.get("choices")))
+
+    def is_opening(self, event: Event) -> bool:
+        return not event.get("usage") and not any(
+            choice.get("finish_reason")
+            or any(value for name, value in object_of(choice.get("delta")).items() if name != "role")
+            for choice in objects_of(event.get("choices"))
+        )
 
     def fragments(self, event: Event) -> Iterator[Fragment]:
         if (delta := _of_text_alone(event)) is None:
@@ -103,15 +135,29 @@ class Chat(Protocol):
         return None
 
     def usage(self, result: Object) -> Usage | None:
-        return read_usage(result.get("usage"))
+        return read_usage(result.get("usage"), result.get("service_tier"))
 
     def uses(self, request: Object, result: Object) -> Counter[str]:
         """The answer does not say, so each counts once."""
-        return Counter({kind for _, kind in self.provider_tools(request)})
+        return Counter({offer.kind for offer in self.provider_tools(request)})
 
     def gist(self, result: Object) -> tuple[str, list[str]]:
         (completion := Completion()).add(result)
+        completion.finish()
         return "".join(completion.texts), [call.name for call in completion.calls]
+
+
+def _keep_own_state(message: Object, passage: Passage) -> None:
+    for name in message.keys() & {"reasoning_details", "thinking_blocks"}:
+        if isinstance(parts := message[name], list) and parts:
+            message[name] = passage.own_parts(parts)
+            if not message[name]:
+                del message[name]
+    for call in objects_of(message.get("tool_calls")):
+        if signed := provider_state.signature_holder(call):
+            call["extra_content"]["google"] = next(iter(passage.own_parts([signed])), {})
+    for name in REASONING_FIELDS if passage.is_fallback else ():
+        message.pop(name, None)
 
 
 def _chunk(like: Object, *choices: Object) -> Event:
@@ -174,7 +220,7 @@ class _Choice:
     """Text and function calls go to a `Completion`, which knows servers' quirks. All else is merged."""
 
     def __init__(self) -> None:
-        self.completion = Completion()
+        self.completion = Completion(reads_think_tags=False)
         self._others: Object = {}
         self._custom_calls: dict[int, Object] = {}
 
@@ -193,15 +239,15 @@ class _Choice:
     def result(self, index: int) -> Object:
         answer = self.completion.result()
         calls = [
-            chat_parts.call(one["id"] or fresh_id("call_"), one["name"], one["arguments"])
-            for one in answer["tool_calls"]
+            {**made.state, **translation.call(one["id"] or fresh_id("call_"), one["name"], one["arguments"])}
+            for one, made in zip(answer["tool_calls"], self.completion.calls, strict=True)
         ]
         calls += self._custom_calls.values()
         message = {
             **map_text(self._others, well_formed),
             "role": "assistant",
             "content": answer["text"] or (None if calls else ""),
-            **chat_parts.given(tool_calls=calls or None),
+            **translation.given(tool_calls=calls or None),
         }
         return {"index": index, "message": message, "finish_reason": answer["finish_reason"] or "stop"}
 
@@ -227,7 +273,9 @@ class _Assembler(Assembler):
         self._choices: dict[int, _Choice] = defaultdict(_Choice)
 
     def add(self, event: Event) -> str:
-        self._whole |= {name: event[name] for name in (*_ENVELOPE, "usage") if event.get(name)}
+        self._whole |= {name: event[name] for name in _ENVELOPE if event.get(name)}
+        if event.get("usage"):
+            self._whole["usage"] = merge_usage(self._whole.get("usage", {}), event["usage"])
         if (delta := _of_text_alone(event)) is not None and 0 in self._choices:
             self.size += len(delta["content"])
             return self._choices[0].completion.add_text(delta["content"])

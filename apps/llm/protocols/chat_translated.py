@@ -5,45 +5,68 @@ from collections.abc import Iterator
 from typing import Any
 
 from apps.llm.pricing import Usage
-from apps.llm.protocols import chat_parts as parts
+from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
-from apps.llm.protocols.strictly import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.protocols.translation import ClientTool, Translation
+from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.response_fields import object_of
 
 #: Each would change what the answer is, so none can be left out as a mere hint.
 _NOT_CARRIED = ("audio", "functions", "function_call", "logprobs", "logit_bias")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_KNOWN = (
+    *("messages", "max_tokens", "max_completion_tokens", "n", "stream_options", "parallel_tool_calls"),
+    *("response_format", "stop", "reasoning_effort", *_NOT_CARRIED),
+)
+_KNOWN_IN_A_MESSAGE = (
+    *("role", "content", "refusal", "tool_calls", "tool_call_id", "cache_control"),
+    *("reasoning_details", "reasoning_content"),
+)
 
 
-def as_chat(request: Object) -> Object:
-    for name in _NOT_CARRIED:
-        if request.get(name):
-            raise not_carried(name, name)
-    if (request.get("n") or 1) > 1:
-        raise not_carried("n", "n above 1")
-    messages = parts.Messages()
+def untranslatable_in(request: Object) -> str:
+    """The first field that no other protocol can carry, or nothing."""
+    if request.get("n") not in (None, 1):
+        return "n"
+    return next((name for name in _NOT_CARRIED if request.get(name)), "")
+
+
+def translate(request: Object) -> Translation:
+    if name := untranslatable_in(request):
+        raise not_carried(name, "n above 1" if name == "n" else name)
+    if object_of(request.get("reasoning")).get("max_tokens") is not None:
+        raise not_carried("reasoning.max_tokens", "A limit on reasoning")
+    translation = Translation()
+    for place, tool in objects_in(request, "tools"):
+        named, declared, where = _tool_in(tool, place)
+        add = translation.add_custom_tool if named.kind == "custom" else translation.add_function
+        add(named, {**declared, **parts.cache_marker(tool)}, where)
     for place, message in objects_in(request, "messages"):
-        _add(messages, message, place)
-    return parts.request(
-        messages,
-        [
-            parts.function(_function_of(tool, place), "parameters", f"{place}.function")
-            for place, tool in objects_in(request, "tools")
-        ],
-        _choice(request.get("tool_choice")),
-        request.get("parallel_tool_calls"),
+        _add(translation, message, place)
+    return translation.finish(
+        request,
+        # No provider keeps a translated call, so only a wish to have it kept goes unmet.
+        _KNOWN if request.get("store") else (*_KNOWN, "store"),
+        tool_choice=_choice(translation, request.get("tool_choice")),
         response_format=_shape(object_in(request, "response_format")),
-        **{name: request.get(name) for name in ("temperature", "top_p", "stop", "reasoning_effort")},
+        **{
+            name: request.get(name)
+            for name in ("parallel_tool_calls", "temperature", "top_p", "stop", "reasoning_effort")
+        },
     )
 
 
-def _add(messages: parts.Messages, message: Object, place: str) -> None:
-    role, content = (
-        text_in(message, "role", place),
-        [_part(*found) for found in parts_in(message, "content", place)],
-    )
+def _add(translation: Translation, message: Object, place: str) -> None:
+    role = text_in(message, "role", place)
+    content = [
+        {**_part(where, part), **parts.cache_marker(part)}
+        for where, part in parts_in(message, "content", place)
+    ]
+    translation.note_others(message, _KNOWN_IN_A_MESSAGE)
     if role == "tool":
-        return messages.add_result(text_in(message, "tool_call_id", place), content)
+        translation.add_result(text_in(message, "tool_call_id", place), content)
+        return translation.mark(message)
     if role not in _ROLES:
         raise not_carried(f"{place}.role", role)
     for name in ("audio", "function_call"):
@@ -51,31 +74,49 @@ def _add(messages: parts.Messages, message: Object, place: str) -> None:
             raise not_carried(f"{place}.{name}", name)
     if refusal := text_in(message, "refusal", place, ""):
         content.append(parts.text_part(refusal))
-    messages.add(_ROLES[role], content, place)
+    if content:
+        content[-1] |= parts.cache_marker(message)
+    translation.add(_ROLES[role], content, place)
+    if role == "assistant":
+        translation.add_state(message.get("reasoning_details"))
     for where, call in objects_in(message, "tool_calls", place):
-        function = _function_of(call, where)
-        name, arguments = (text_in(function, one, f"{where}.function") for one in ("name", "arguments"))
-        messages.add_call(parts.call(text_in(call, "id", where), name, arguments))
+        tool, made, inside = _tool_in(call, where)
+        if tool.kind == "custom":
+            arguments = parts.custom_arguments(text_in(made, "input", inside))
+        else:
+            arguments = text_in(made, "arguments", inside)
+        translation.add_call(text_in(call, "id", where), tool, arguments)
+        translation.mark(call, message)
     return None
 
 
 def _part(place: str, part: Object) -> Object:
     if (kind := part.get("type")) in ("text", "refusal"):
         return parts.text_part(text_in(part, str(kind), place))
-    if kind == "image_url":
-        return parts.image_part(text_in(object_in(part, kind, place), "url", f"{place}.{kind}"))
-    raise not_carried(place, kind)
+    if kind not in ("image_url", "file"):
+        raise not_carried(place, kind)
+    inner, place = object_in(part, kind, place), f"{place}.{kind}"
+    if kind == "file":
+        return parts.file_part(text_in(inner, "file_data", place), text_in(inner, "filename", place, ""))
+    return parts.image_part(text_in(inner, "url", place), inner.get("detail"))
 
 
-def _function_of(holder: Object, place: str) -> Object:
-    if holder.get("type", "function") != "function":
-        raise not_carried(place, holder["type"])
-    return object_in(holder, "function", place)
+def _tool_in(holder: Object, place: str) -> tuple[ClientTool, Object, str]:
+    """The tool that a declaration, a call or a choice names, with the object that does so and its place."""
+    if (kind := holder.get("type", "function")) not in ("function", "custom"):
+        raise not_carried(place, kind)
+    inner, place = object_in(holder, kind, place), f"{place}.{kind}"
+    return ClientTool(text_in(inner, "name", place), kind), inner, place
 
 
-def _choice(given: Any) -> Any:
-    if isinstance(given, dict):
-        return parts.named(text_in(_function_of(given, "tool_choice"), "name", "tool_choice.function"))
+def _choice(translation: Translation, given: Any) -> Any:
+    if isinstance(given, dict) and given.get("type") == "allowed_tools":
+        allowed = object_in(given, "allowed_tools", "tool_choice")
+        tools = objects_in(allowed, "tools", "tool_choice.allowed_tools")
+        translation.keep_tools([_tool_in(tool, place)[0].function_name for place, tool in tools])
+        given = allowed.get("mode")
+    elif isinstance(given, dict):
+        return parts.forcing(_tool_in(given, "tool_choice")[0])
     if given not in (None, "auto", "none", "required"):
         raise not_carried("tool_choice", given)
     return given
@@ -83,40 +124,56 @@ def _choice(given: Any) -> Any:
 
 def _shape(given: Object) -> Object | None:
     if (kind := given.get("type", "text")) == "json_schema":
-        place = "response_format.json_schema"
-        return parts.shaped(object_in(object_in(given, kind, "response_format"), "schema", place), place)
+        place, shape = "response_format.json_schema", object_in(given, kind, "response_format")
+        more = {name: shape.get(name) for name in ("name", "description", "strict")}
+        return parts.shaped(object_in(shape, "schema", place), place, **more)
     if kind not in ("text", "json_object"):
         raise not_carried("response_format", kind)
     return None if kind == "text" else {"type": kind}
 
 
 class ChatWriter(Writer):
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, translation: Translation) -> None:
         self._envelope = {
             "id": fresh_id("chatcmpl-"),
             "object": "chat.completion.chunk",
             "created": int(time.time()),
             "model": model,
         }
-        self._last_call = -1
+        self._translation = translation
+        self._last_call = self._last_state = -1
+        #: The arguments of a custom tool's call, whose input can be read only once they are whole.
+        self._custom: list[str] | None = None
 
     def start(self) -> Iterator[Event]:
         yield self._chunk({"role": "assistant", "content": ""})
 
     def add(self, piece: Piece) -> Iterator[Event]:
+        if piece.kind == "arguments":
+            if self._custom is None:
+                yield self._of_the_call({"function": {"arguments": piece.text}})
+            else:
+                self._custom.append(piece.text)
+            return
+        yield from self._close_custom_call()
         if piece.kind == "call":
             self._last_call += 1
-            yield self._chunk(
-                {"tool_calls": [{"index": self._last_call, **parts.call(piece.call_id, piece.text, "")}]}
-            )
-        elif piece.kind == "arguments":
-            yield self._chunk(
-                {"tool_calls": [{"index": self._last_call, "function": {"arguments": piece.text}}]}
-            )
+            if (tool := self._translation.client_tool(piece.text)).kind == "custom":
+                self._custom = []
+                yield self._of_the_call(
+                    {"id": piece.call_id, "type": "custom", "custom": {"name": tool.name}}
+                )
+            else:
+                yield self._of_the_call(parts.call(piece.call_id, tool.name, ""))
+        elif piece.kind == "state":
+            self._last_state += 1
+            detail = {"type": "reasoning.encrypted", "index": self._last_state, "data": piece.text}
+            yield self._chunk({"reasoning_details": [detail]})
         else:
             yield self._chunk({"content" if piece.kind == "text" else "reasoning_content": piece.text})
 
     def end(self, finish_reason: str, usage: Usage) -> Iterator[Event]:
+        yield from self._close_custom_call()
         yield self._chunk({}, finish_reason)
         counts = {
             "prompt_tokens": usage.prompt_tokens,
@@ -129,6 +186,14 @@ class ChatWriter(Writer):
             "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         }
         yield {**self._envelope, "choices": [], "usage": counts}
+
+    def _close_custom_call(self) -> Iterator[Event]:
+        if self._custom is not None:
+            yield self._of_the_call({"custom": {"input": parts.custom_input("".join(self._custom))}})
+        self._custom = None
+
+    def _of_the_call(self, more: Object) -> Event:
+        return self._chunk({"tool_calls": [{"index": self._last_call, **more}]})
 
     def _chunk(self, delta: Object, finish_reason: str | None = None) -> Event:
         return {**self._envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}

@@ -4,7 +4,6 @@ import copy
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,81 +11,69 @@ from apps.core.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.text import well_formed
 from apps.llm import provider_tools
-from apps.llm.dialects.anthropic import LEAST_THINKING_TOKENS, usage_as_openai
-from apps.llm.leniently import object_of, objects_of, text_of
-from apps.llm.models import Model, Provider
-from apps.llm.pricing import ASSUMED_OUTPUT_TOKENS, Usage, count, read_usage
-from apps.llm.protocols import messages_translated
-from apps.llm.protocols.base import Assembler, Event, Fragment, Protocol, Writer, without_mark
-from apps.llm.protocols.strictly import Object, objects_in, whole_number_in
+from apps.llm.pricing import Usage, count, merge_usage, read_message_usage
+from apps.llm.protocols import messages_native, messages_translated
+from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer
+from apps.llm.protocols.translation import Translation
+from apps.llm.provider_tools import Offer
+from apps.llm.providers import ProviderKind
+from apps.llm.request_fields import Object, objects_in, whole_number_in
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.upstream.messages import MessagesApi
 
 #: Anthropic defines these, and the client runs them.
 _RUN_BY_THE_CLIENT = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_")
-_TAKE_MAX_USES = ("web_search", "web_fetch", "advisor")
-_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_EMPTY_TEXT = {"type": "text", "text": ""}
 _STREAMED_FIELDS = {"text": ("text",), "thinking": ("thinking", "signature")}
 
 
 class Messages(Protocol):
     name = "messages"
+    api = MessagesApi
+    limit_fields = ("max_tokens",)
+    own_names = {
+        "stop": "stop_sequences",
+        "reasoning_effort": "thinking",
+        "parallel_tool_calls": "disable_parallel_tool_use",
+    }
     shared_state = ("container", "thread", "resumption")
 
     def check(self, request: Object) -> None:
         if not list(objects_in(request, "messages")):
             raise Invalid({"messages": "Give at least one."})
 
-    def is_native_to(self, model: Model) -> bool:
-        return model.provider.kind == Provider.Kind.ANTHROPIC
+    def is_native_to(self, provider: ProviderKind, request: Object) -> bool:
+        return provider.api is MessagesApi
 
     def limit_in(self, request: Object) -> int | None:
-        return whole_number_in(request, "max_tokens")
+        """Zero asks only for the prompt to be cached."""
+        return whole_number_in(request, "max_tokens", least=0)
 
-    def provider_tools(self, request: Object) -> Iterator[tuple[str, str]]:
+    def provider_tools(self, request: Object) -> Iterator[Offer]:
         for place, tool in provider_tools.declared_in(request, "messages"):
             if not str(tool.get("type") or "custom").startswith(_RUN_BY_THE_CLIENT):
-                yield place, str(tool["type"])
+                yield Offer(place, str(tool["type"]), tool)
         if request.get("mcp_servers"):
-            yield "mcp_servers", "mcp"
+            yield Offer("mcp_servers", "mcp")
 
-    def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object:
-        body = {
-            **self.counted_body(model, arguments),
-            "max_tokens": (limit := limit or ASSUMED_OUTPUT_TOKENS),
-        }
-        if limit != arguments.get("max_tokens") and count(body, "thinking", "budget_tokens") >= limit:
-            # The API refuses a thinking budget that fills the limit, which the client did not know of.
-            body["thinking"]["budget_tokens"] = max(limit // 2, LEAST_THINKING_TOKENS)
-            if limit <= LEAST_THINKING_TOKENS:
-                del body["thinking"]
-        for _, tool in provider_tools.declared_in(body, "messages"):
-            if (kind := str(tool.get("type"))).startswith(_TAKE_MAX_USES) and (
-                listed := provider_tools.find(model, kind)
-            ):
-                tool["max_uses"] = min(count(tool, "max_uses") or listed["max_uses"], listed["max_uses"])
-        return {**body, "stream": True} if streams else body
+    def native_body(self, arguments: Object, passage: Passage) -> Object:
+        return messages_native.body_for(arguments, passage)
 
-    def counted_body(self, model: Model, arguments: Object) -> Object:
-        for message in arguments["messages"]:
-            if isinstance(blocks := message.get("content"), list):
-                # Another model's thinking, which Anthropic would refuse for its signature.
-                message["content"] = [
-                    block
-                    for block in blocks
-                    if object_of(block).get("signature") != messages_translated.UNSIGNED
-                ]
-        return {**without_mark(arguments), "model": model.model}
+    def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
+        return messages_translated.translate(arguments, provider)
 
-    def as_chat(self, arguments: Object) -> Object:
-        return messages_translated.as_chat(arguments)
-
-    def writer(self, model: Model, request: Object) -> Writer:
-        return messages_translated.MessagesWriter(model.model, request)
+    def writer(self, model: str, request: Object, translation: Translation) -> Writer:
+        return messages_translated.MessagesWriter(model, request, translation)
 
     def assembler(self) -> Assembler:
         return _Assembler()
 
     def is_whole(self, body: Object) -> bool:
         return isinstance(body.get("content"), list)
+
+    def is_opening(self, event: Event) -> bool:
+        # Thinking is not held back: minutes may pass before its first word, and clients give up on silence.
+        return event.get("type") in ("message_start", "ping") or event.get("content_block") == _EMPTY_TEXT
 
     def is_last(self, event: Event) -> bool:
         return event.get("type") == "message_stop"
@@ -124,17 +111,7 @@ class Messages(Protocol):
         return {"type": "message_stop"}
 
     def usage(self, result: Object) -> Usage | None:
-        reported = object_of(result.get("usage"))
-        # Where a call took several passes, as with compaction, the totals leave some of them out.
-        passes = objects_of(reported.get("iterations"))
-        totals = {
-            name: max(count(reported, name), sum(count(one, name) for one in passes)) for name in _COUNTS
-        }
-        usage, for_an_hour = (
-            read_usage(usage_as_openai(totals)),
-            count(reported, "cache_creation", "ephemeral_1h_input_tokens"),
-        )
-        return usage and replace(usage, hour_cache_write_tokens=min(for_an_hour, usage.cache_write_tokens))
+        return read_message_usage(result)
 
     def uses(self, request: Object, result: Object) -> Counter[str]:
         blocks = objects_of(result.get("content"))
@@ -179,8 +156,8 @@ class _Assembler(Assembler):
                 self.size += len(json.dumps(citation))
             return text_of(delta.get("text"))
         elif kind == "message_delta":
-            counts = {name: value for name, value in object_of(event.get("usage")).items() if value}
-            self._message |= {**delta, "usage": {**object_of(self._message.get("usage")), **counts}}
+            usage = merge_usage(object_of(self._message.get("usage")), event.get("usage"))
+            self._message |= {**delta, "usage": usage}
         self.is_complete |= bool(self._message) and kind == "message_stop"
         return ""
 

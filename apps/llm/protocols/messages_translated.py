@@ -4,14 +4,18 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from apps.llm.leniently import object_of
-from apps.llm.pricing import Usage
-from apps.llm.protocols import chat_parts as parts
+from apps.llm.pricing import Usage, count
+from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
-from apps.llm.protocols.strictly import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.protocols.translation import MARK, ClientTool, Translation
+from apps.llm.provider_state import CALL_FIELD
+from apps.llm.providers import ProviderKind
+from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.upstream.messages import THINKING_BUDGETS
 
-#: Stands for the signature of thinking that is not Anthropic's.
+#: Stands for the signature of thinking whose provider wants nothing back.
 UNSIGNED = "unsigned"
 
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -21,73 +25,165 @@ _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "arguments": ("input_json_delta", "partial_json"),
 }
+_KNOWN = (
+    *("messages", "system", "max_tokens", "stop_sequences", "thinking", "output_config", "output_format"),
+    "prefill",
+)
+#: What a provider's own tools did, in an earlier turn that was passed through.
+_PROVIDER_TOOL_BLOCKS = ("server_tool_use", "mcp_tool_use", "_tool_result")
 
 
-def as_chat(request: Object) -> Object:
+def translate(request: Object, provider: ProviderKind) -> Translation:
     if request.get("prefill"):
         raise not_carried("prefill", "prefill")
-    messages = parts.Messages()
-    messages.add("system", [_part(*found) for found in parts_in(request, "system")], "system")
+    if request.get("max_tokens") == 0:
+        raise not_carried("max_tokens", "Warming the cache")
+    translation = Translation()
+    translation.ignored |= request[MARK].get("headers", {}).keys() & {"anthropic-beta"}
+    reader = _Reader(translation, request)
+    translation.add("system", reader.parts(request, "system"), "system")
     for place, message in objects_in(request, "messages"):
-        _add(messages, message, place)
+        reader.add(message, place)
+    translation.keep_tools(reader.offered)
     choice = object_in(request, "tool_choice")
-    return parts.request(
-        messages,
-        [_function(*found) for found in objects_in(request, "tools")],
-        _choice(choice),
-        False if choice.get("disable_parallel_tool_use") else None,
+    translation.note_others(object_in(request, "output_config"), ("effort", "format"))
+    return translation.finish(
+        request,
+        _KNOWN,
+        tool_choice=_choice(choice),
+        parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
         response_format=_shape(request),
         stop=request.get("stop_sequences") or None,
+        reasoning_effort=_effort(translation, request, provider),
         **{name: request.get(name) for name in ("temperature", "top_p")},
     )
 
 
-def _add(messages: parts.Messages, message: Object, place: str) -> None:
-    if (role := message.get("role")) not in ("user", "assistant", "system"):
-        raise not_carried(f"{place}.role", role)
-    content = []
-    for where, block in parts_in(message, "content", place):
-        if (kind := block.get("type")) == "tool_result":
-            said = [parts.text_part("The tool reported an error.")] if block.get("is_error") else []
-            said += [_part(*found) for found in parts_in(block, "content", where)]
-            messages.add_result(text_in(block, "tool_use_id", where), said)
-        elif kind == "tool_use":
-            arguments = json.dumps(object_in(block, "input", where), ensure_ascii=False)
-            messages.add_call(
-                parts.call(text_in(block, "id", where), text_in(block, "name", where), arguments)
-            )
-        elif kind == "thinking":
-            messages.add_reasoning(text_in(block, "thinking", where))
+class _Reader:
+    def __init__(self, translation: Translation, request: Object) -> None:
+        self._translation = translation
+        #: The tools that the model may call now. A deferred one joins them when a block refers to it.
+        self.offered: set[str] = set()
+        for place, tool in objects_in(request, "tools"):
+            name = self._declare(tool, place)
+            if not tool.get("defer_loading"):
+                self.offered.add(name)
+
+    def add(self, message: Object, place: str) -> None:
+        if (role := message.get("role")) not in ("user", "assistant", "system"):
+            raise not_carried(f"{place}.role", role)
+        translation, content = self._translation, []
+        translation.note_others(message, ("role", "content"))
+        for where, block in parts_in(message, "content", place):
+            if (kind := text_of(block.get("type"))) == "tool_result":
+                said = [parts.text_part("The tool reported an error.")] if block.get("is_error") else []
+                translation.add_result(
+                    text_in(block, "tool_use_id", where), said + self.parts(block, "content", where)
+                )
+                translation.mark(block)
+            elif kind == "tool_use":
+                arguments = json.dumps(object_in(block, "input", where), ensure_ascii=False)
+                translation.add_call(
+                    text_in(block, "id", where), ClientTool(text_in(block, "name", where)), arguments
+                )
+                translation.mark(block)
+                translation.add_state([block])
+            elif kind in ("thinking", "redacted_thinking"):
+                translation.add_state([block])
+            elif kind.endswith(_PROVIDER_TOOL_BLOCKS):
+                translation.ignored.add(kind)
+            else:
+                content += self._block(block, where)
+        translation.add(str(role), content, place)
+
+    def parts(self, holder: Object, name: str, place: str = "") -> list[Object]:
+        return [part for where, block in parts_in(holder, name, place) for part in self._block(block, where)]
+
+    def _block(self, block: Object, place: str) -> list[Object]:
+        found = list(self._parts_of(block, place))
+        if found:
+            found[-1] |= parts.cache_marker(block)
+        if block.get("citations"):
+            self._translation.ignored.add("citations")
+        return found
+
+    def _parts_of(self, block: Object, place: str) -> Iterator[Object]:
+        if (kind := block.get("type")) == "text":
+            yield parts.text_part(text_in(block, "text", place))
+        elif kind == "image":
+            yield parts.image_part(_url_of(object_in(block, "source", place), f"{place}.source"))
+        elif kind in ("document", "search_result"):
+            yield from self._document(block, place)
+        elif kind == "compaction" and text_of(block.get("content")):
+            yield parts.text_part(block["content"])
+        elif kind == "tool_reference":
+            self.offered.add(name := ClientTool(text_in(block, "tool_name", place)).function_name)
+            yield parts.text_part(f"The tool {name} is now available.")
+        elif kind in ("tool_addition", "tool_removal"):
+            tool, place = object_in(block, "tool", place), f"{place}.tool"
+            if tool.get("type") == "tool_definition":
+                name = self._declare(object_in(tool, "definition", place), f"{place}.definition")
+            else:
+                name = ClientTool(text_in(tool, "name", place)).function_name
+            (self.offered.add if kind == "tool_addition" else self.offered.discard)(name)
         else:
-            content.append(_part(where, block))
-    messages.add(str(role), content, place)
+            raise not_carried(place, kind)
+
+    def _document(self, block: Object, place: str) -> Iterator[Object]:
+        if about := "\n".join(
+            filter(None, (text_of(block.get(name)) for name in ("title", "source", "context")))
+        ):
+            yield parts.text_part(about)
+        if block["type"] == "search_result":
+            yield from self.parts(block, "content", place)
+            return
+        source, place = object_in(block, "source", place), f"{place}.source"
+        if source.get("type") == "text":
+            yield parts.text_part(text_in(source, "data", place))
+        elif source.get("type") == "content":
+            yield from self.parts(source, "content", place)
+        else:
+            yield parts.file_part(_url_of(source, place))
+
+    def _declare(self, tool: Object, place: str) -> str:
+        if tool.get("type") not in (None, "custom"):
+            raise not_carried(place, tool["type"])
+        named = ClientTool(text_in(tool, "name", place))
+        self._translation.add_function(named, {**tool, "defer_loading": None}, place, "input_schema")
+        return named.function_name
 
 
-def _part(place: str, block: Object) -> Object:
-    if (kind := block.get("type")) == "text":
-        return parts.text_part(text_in(block, "text", place))
-    if kind != "image":
-        raise not_carried(place, kind)
-    source, place = object_in(block, "source", place), f"{place}.source"
+def _url_of(source: Object, place: str) -> str:
     if source.get("type") == "url":
-        return parts.image_part(text_in(source, "url", place))
-    return parts.image_part(
-        f"data:{text_in(source, 'media_type', place)};base64,{text_in(source, 'data', place)}"
-    )
-
-
-def _function(place: str, tool: Object) -> Object:
-    if tool.get("type") not in (None, "custom"):
-        raise not_carried(place, tool["type"])
-    return parts.function(tool, "input_schema", place)
+        return text_in(source, "url", place)
+    return f"data:{text_in(source, 'media_type', place)};base64,{text_in(source, 'data', place)}"
 
 
 def _choice(choice: Object) -> Any:
     if (kind := choice.get("type")) == "tool":
-        return parts.named(text_in(choice, "name", "tool_choice"))
+        return parts.forcing(ClientTool(text_in(choice, "name", "tool_choice")))
     if choice and str(kind) not in _CHOICES:
         raise not_carried("tool_choice", kind)
     return _CHOICES.get(str(kind))
+
+
+def _effort(translation: Translation, request: Object, provider: ProviderKind) -> str | None:
+    """Claude Code asks every model to think, and some servers refuse an effort for a model that cannot."""
+    thinking = object_in(request, "thinking")
+    efforts = [
+        object_of(one.get("output_config")).get("effort")
+        for one in (request, *objects_of(request["messages"]))
+    ]
+    effort = next(filter(None, map(text_of, reversed(efforts))), None)
+    if not provider.listing.supports("reasoning"):
+        translation.ignored |= {name for name, value in (("thinking", thinking), ("effort", effort)) if value}
+        return None
+    if thinking.get("type") == "disabled":
+        return "none"
+    if budget := count(thinking, "budget_tokens"):
+        within = [level for level in ("low", "medium", "high") if THINKING_BUDGETS[level] <= budget]
+        return within[-1] if within else "low"
+    return effort
 
 
 def _shape(request: Object) -> Object | None:
@@ -99,10 +195,11 @@ def _shape(request: Object) -> Object | None:
 
 
 class MessagesWriter(Writer):
-    def __init__(self, model: str, request: Object) -> None:
-        self._model = model
-        self._shows_thinking = object_of(request.get("thinking")).get("type", "disabled") != "disabled"
+    def __init__(self, model: str, request: Object, translation: Translation) -> None:
+        self._model, self._translation = model, translation
+        self.expects_reasoning = object_of(request.get("thinking")).get("type", "disabled") != "disabled"
         self._index, self._open = -1, ""
+        self._for_the_call: Object = {}
 
     def start(self) -> Iterator[Event]:
         message = {
@@ -121,10 +218,19 @@ class MessagesWriter(Writer):
 
     def add(self, piece: Piece) -> Iterator[Event]:
         if piece.kind == "call":
+            name = self._translation.client_tool(piece.text).name
             yield from self._begin(
-                "arguments", {"type": "tool_use", "id": piece.call_id, "name": piece.text, "input": {}}
+                "arguments",
+                {"type": "tool_use", "id": piece.call_id, "name": name, "input": {}, **self._for_the_call},
             )
-        elif piece.kind != "reasoning" or self._shows_thinking:
+            self._for_the_call = {}
+        elif piece.kind == "state" and not self.expects_reasoning and self._open != "arguments":
+            self._for_the_call = {CALL_FIELD: piece.text}
+        elif piece.kind == "state" and self._open == "reasoning":
+            yield from self._close(signature=piece.text)
+        elif piece.kind == "state":
+            yield from self._begin("state", {"type": "redacted_thinking", "data": piece.text})
+        elif piece.kind != "reasoning" or self.expects_reasoning:
             if piece.kind != self._open:
                 is_text = piece.kind == "text"
                 block = (
@@ -152,11 +258,12 @@ class MessagesWriter(Writer):
         self._index, self._open = self._index + 1, kind
         yield {"type": "content_block_start", "index": self._index, "content_block": block}
 
-    def _close(self) -> Iterator[Event]:
+    def _close(self, signature: str = UNSIGNED) -> Iterator[Event]:
         if self._open == "reasoning":
-            yield self._delta("signature_delta", "signature", UNSIGNED)
+            yield self._delta("signature_delta", "signature", signature)
         if self._open:
             yield {"type": "content_block_stop", "index": self._index}
+        self._open = ""
 
     def _delta(self, kind: str, field: str, text: str) -> Event:
         return {"type": "content_block_delta", "index": self._index, "delta": {"type": kind, field: text}}

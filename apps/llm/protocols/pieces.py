@@ -1,18 +1,19 @@
 """A completion as it grows, in an order that every protocol can tell: one text or one call at a time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from apps.llm import argument_names
+from apps.llm import provider_state
 from apps.llm.completions import Completion
+from apps.llm.upstream import argument_names
 
 
 @dataclass(frozen=True)
 class Piece:
-    kind: Literal["reasoning", "text", "call", "arguments"]
-    #: For a call, its tool's name.
+    kind: Literal["reasoning", "text", "call", "arguments", "state"]
+    #: For a call, its function's name. For state, its token.
     text: str
     call_id: str = ""
 
@@ -21,13 +22,44 @@ def fresh_id(prefix: str) -> str:
     return f"{prefix}{os.urandom(12).hex()}"
 
 
+class StateTokens:
+    """Puts the provider's state among the pieces, for the client to bring back with its next request.
+
+    It goes before the first call, and before the text too for a client that expects reasoning there. If the
+    provider adds to it after that, it is repeated behind the calls.
+    """
+
+    def __init__(self, state: Callable[[], dict[str, Any]], *, with_text: bool) -> None:
+        self._state = state
+        self._due = {"text", "call"} if with_text else {"call"}
+        self._sent: dict[str, Any] = {}
+
+    def before(self, piece: Piece) -> Iterator[Piece]:
+        if piece.kind in self._due:
+            self._due.remove(piece.kind)
+            if not self._sent:
+                yield from self._news()
+
+    def at_the_end(self) -> Iterator[Piece]:
+        if "call" not in self._due:
+            yield from self._news()
+
+    def _news(self) -> Iterator[Piece]:
+        if (state := self._state()) != self._sent:
+            self._sent = state
+            yield Piece("state", provider_state.as_token(state))
+
+
 class Pieces:
-    def __init__(self, completion: Completion, stand_ins: argument_names.StandIns) -> None:
+    def __init__(
+        self, completion: Completion, stand_ins: argument_names.StandIns, used_ids: Iterable[str]
+    ) -> None:
+        """Some providers number their calls anew in each answer, and clients drop a call with a used id."""
         self._completion, self._stand_ins = completion, stand_ins
         self._reasonings = self._texts = self._calls = 0
         #: How many pieces of the open call's arguments have been told. None if no call is open.
         self._arguments: int | None = None
-        self._ids: set[str] = set()
+        self._ids = set(used_ids)
 
     def news(self, *, has_ended: bool = False) -> Iterator[Piece]:
         if self._arguments is None:

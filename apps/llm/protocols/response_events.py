@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from apps.llm.leniently import objects_of, text_of
 from apps.llm.protocols.base import Event
-from apps.llm.protocols.strictly import Object
+from apps.llm.request_fields import Object
+from apps.llm.response_fields import objects_of, text_of
 
 #: For each type of item: its list of parts, their index, and the stems of a part's and a text's events.
 _PARTS = {
@@ -16,7 +16,11 @@ _PARTS = {
         "response.reasoning_summary_text",
     ),
 }
-_ARGUMENTS = "response.function_call_arguments"
+#: For each type of call: the field that is streamed, and the stem of its events.
+_CALLS = {
+    "function_call": ("arguments", "response.function_call_arguments"),
+    "custom_tool_call": ("input", "response.custom_tool_call_input"),
+}
 
 
 def opening(response: Object) -> Iterator[Event]:
@@ -35,7 +39,7 @@ class ItemEvents:
         self._kind = text_of(item.get("type"))
 
     def added(self) -> Event:
-        emptied: Object = {"arguments": ""} if self._kind == "function_call" else {}
+        emptied: Object = {_CALLS[self._kind][0]: ""} if self._kind in _CALLS else {}
         emptied |= {_PARTS[self._kind][0]: []} if self._kind in _PARTS else {}
         item = {**self.item, **emptied, "status": "in_progress"}
         return {
@@ -54,8 +58,8 @@ class ItemEvents:
         }
 
     def delta(self, text: str, number: int = 0) -> Event:
-        if self._kind not in _PARTS:
-            return {"type": f"{_ARGUMENTS}.delta", **self._place, "delta": text}
+        if self._kind in _CALLS:
+            return {"type": f"{_CALLS[self._kind][1]}.delta", **self._place, "delta": text}
         _, index, _, stem = _PARTS[self._kind]
         return {"type": f"{stem}.delta", **self._place, index: number, "delta": text, "logprobs": []}
 
@@ -72,9 +76,13 @@ class ItemEvents:
         yield {"type": f"{stem}.done", **self._place, index: number, "part": part}
 
     def done(self) -> Iterator[Event]:
-        if self._kind == "function_call":
-            call = {name: self.item.get(name) for name in ("name", "arguments")}
-            yield {"type": f"{_ARGUMENTS}.done", **self._place, **call}
+        if self._kind in _CALLS:
+            field, stem = _CALLS[self._kind]
+            yield {
+                "type": f"{stem}.done",
+                **self._place,
+                **{name: self.item.get(name) for name in ("name", field)},
+            }
         yield {
             "type": "response.output_item.done",
             "output_index": self._place["output_index"],
@@ -93,6 +101,6 @@ def whole_item(index: int, item: Object) -> Iterator[Event]:
         if "text" in part:
             yield events.delta(text_of(part["text"]), number)
         yield from events.part_done(number, part)
-    if item.get("type") == "function_call":
-        yield events.delta(text_of(item.get("arguments")))
+    if (kind := text_of(item.get("type"))) in _CALLS:
+        yield events.delta(text_of(item.get(_CALLS[kind][0])))
     yield from events.done()

@@ -7,14 +7,16 @@ from typing import Any
 
 from apps.core.errors import Invalid
 from apps.llm import provider_tools
-from apps.llm.dialects import dialect_of
-from apps.llm.leniently import object_of, objects_of, text_of
-from apps.llm.models import Model
-from apps.llm.pricing import Usage, count, read_usage
+from apps.llm.pricing import Usage, count, read_response_usage
 from apps.llm.protocols import response_events, responses_translated
-from apps.llm.protocols.base import MARK, Assembler, Event, Fragment, Protocol, Writer, without_mark
+from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer, without_mark
 from apps.llm.protocols.responses_translated import items_in
-from apps.llm.protocols.strictly import Object, whole_number_in
+from apps.llm.protocols.translation import MARK, Translation
+from apps.llm.provider_tools import Offer
+from apps.llm.providers import ProviderKind
+from apps.llm.request_fields import Object, whole_number_in
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.upstream.responses import ResponsesApi
 
 _RUN_BY_THE_CLIENT = (
     "function",
@@ -25,11 +27,15 @@ _RUN_BY_THE_CLIENT = (
     "computer",
     "computer_use_preview",
 )
+_OPENINGS = ("response.created", "response.queued", "response.in_progress", "response.content_part.added")
 _ENDS = ("response.completed", "response.incomplete")
 
 
 class Responses(Protocol):
     name = "responses"
+    api = ResponsesApi
+    limit_fields = ("max_output_tokens",)
+    own_names = {"reasoning_effort": "reasoning.effort"}
     shared_state = ("conversation", "prompt", "background")
 
     def check(self, request: Object) -> None:
@@ -37,49 +43,61 @@ class Responses(Protocol):
             raise Invalid({"input": "Give some text, or a list of items."})
         whole_number_in(request, "max_tool_calls")
 
-    def is_native_to(self, model: Model) -> bool:
-        return model.provider.has_responses_api
-
-    def url(self, model: Model) -> str:
-        return dialect_of(model).responses_url()
+    def is_native_to(self, provider: ProviderKind, request: Object) -> bool:
+        return provider.has_responses_api
 
     def limit_in(self, request: Object) -> int | None:
         return whole_number_in(request, "max_output_tokens")
 
-    def provider_tools(self, request: Object) -> Iterator[tuple[str, str]]:
+    def provider_tools(self, request: Object) -> Iterator[Offer]:
         declared = [
             *provider_tools.declared_in(request, "input"),
             *provider_tools.declared_in(request[MARK], "earlier"),
         ]
-        return ((place, str(tool.get("type"))) for place, tool in declared if not _is_run_by_the_client(tool))
+        return (
+            Offer(place, str(tool.get("type")), tool)
+            for place, tool in declared
+            if not _is_run_by_the_client(tool)
+        )
 
-    def native_body(self, model: Model, arguments: Object, limit: int | None, *, streams: bool) -> Object:
-        body, mark = without_mark(arguments), arguments[MARK]
-        if "earlier" in mark and mark["held_by"] != model.provider.id:
+    def native_body(self, arguments: Object, passage: Passage) -> Object:
+        body, mark, provider = without_mark(arguments), arguments[MARK], passage.provider
+        if "earlier" in mark and mark["held_by"] != provider.model.provider.id:
             body["input"] = [*_for_a_stranger(mark["earlier"]), *items_in(body)]
             del body["previous_response_id"]
-        if isinstance(body.get("input"), list):
-            body["input"] = [
-                item for item in body["input"] if not responses_translated.is_foreign_reasoning(item)
-            ]
-        if listed := provider_tools.listed_among(model, self.provider_tools(arguments)):
+        if isinstance(items := body.get("input"), list):
+            kept = passage.own_parts(
+                [item for item in items if not responses_translated.is_foreign_reasoning(item)]
+            )
+            # The provider would ask for the reasoning that went with an id.
+            body["input"] = kept if len(kept) == len(items) else list(map(_without_id, kept))
+        if listed := provider_tools.listed_among(provider.model, self.provider_tools(arguments)):
             # The API has one limit for all of its tools.
             most = min(tool["max_uses"] for tool in listed)
             body["max_tool_calls"] = min(body.get("max_tool_calls") or most, most)
-        if not streams:
+        passage.leave_out(
+            body, *provider.refused_settings(text_of(object_of(body.get("reasoning")).get("effort")))
+        )
+        if provider.listing.lacks("reasoning"):
+            passage.leave_out(body, "reasoning")
+            if isinstance(body.get("include"), list):
+                body["include"] = [
+                    one for one in body["include"] if one != responses_translated.ENCRYPTED_REASONING
+                ]
+        if not passage.streams:
             body.pop("stream_options", None)
         return {
             **body,
-            "model": model.model,
-            **({"max_output_tokens": limit} if limit else {}),
-            **({"stream": True} if streams else {}),
+            "model": provider.model.model,
+            **({"max_output_tokens": passage.limit} if passage.limit else {}),
+            **({"stream": True} if passage.streams else {}),
         }
 
-    def as_chat(self, arguments: Object) -> Object:
-        return responses_translated.as_chat(arguments)
+    def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
+        return responses_translated.translate(arguments)
 
-    def writer(self, model: Model, request: Object) -> Writer:
-        return responses_translated.ResponsesWriter(model.model, request)
+    def writer(self, model: str, request: Object, translation: Translation) -> Writer:
+        return responses_translated.ResponsesWriter(model, request, translation)
 
     def assembler(self) -> Assembler:
         return _Assembler()
@@ -87,8 +105,10 @@ class Responses(Protocol):
     def is_whole(self, body: Object) -> bool:
         return isinstance(body.get("output"), list)
 
-    def is_error(self, event: Event) -> bool:
-        return event.get("type") == "response.failed" or super().is_error(event)
+    def is_opening(self, event: Event) -> bool:
+        if event.get("type") == "response.output_item.added":
+            return object_of(event.get("item")).get("type") == "message"
+        return event.get("type") in _OPENINGS
 
     def is_last(self, event: Event) -> bool:
         return event.get("type") in _ENDS
@@ -110,15 +130,7 @@ class Responses(Protocol):
         return response_events.last(result)
 
     def usage(self, result: Object) -> Usage | None:
-        reported = object_of(result.get("usage"))
-        names = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
-        return read_usage(
-            {
-                theirs + part: reported.get(own + part)
-                for own, theirs in names.items()
-                for part in ("", "_details")
-            }
-        )
+        return read_response_usage(result)
 
     def uses(self, request: Object, result: Object) -> Counter[str]:
         kinds = (text_of(item.get("type")) for item in objects_of(result.get("output")))
@@ -141,8 +153,13 @@ class Responses(Protocol):
 
 def _for_a_stranger(items: list[Object]) -> Iterator[Object]:
     """A provider would look for another's ids in its own store, and cannot read another's reasoning."""
-    kept = (item for item in items if item.get("type") != "reasoning")
-    return ({name: value for name, value in item.items() if name != "id"} for item in kept)
+    return (_without_id(item) for item in items if item.get("type") != "reasoning")
+
+
+def _without_id(item: Object) -> Object:
+    """For a message or a call, which is whole without one."""
+    is_whole = item.get("type", "message") == "message" or "call_id" in item
+    return {name: value for name, value in item.items() if name != "id"} if is_whole else item
 
 
 def _is_run_by_the_client(tool: Object) -> bool:
@@ -165,7 +182,8 @@ class _Assembler(Assembler):
     def add(self, event: Event) -> str:
         kind, delta = event.get("type"), text_of(event.get("delta"))
         self._response = object_of(event.get("response")) or self._response
-        self.size += len(delta)
+        # An item may be under way, with its reasoning billed, and show nothing yet.
+        self.size += len(delta) + (object_of(event.get("item")).get("type", "message") != "message")
         if kind == "response.output_item.done":
             self._items.append(object_of(event.get("item")))
         self.is_complete |= kind in _ENDS

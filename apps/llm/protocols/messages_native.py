@@ -1,0 +1,90 @@
+"""Anthropic's messages, for Anthropic. A client that names a model by an alias cannot know what it takes."""
+
+from itertools import takewhile
+
+from apps.llm import provider_tools
+from apps.llm.pricing import count
+from apps.llm.protocols.base import Passage, without_mark
+from apps.llm.protocols.messages_translated import UNSIGNED
+from apps.llm.request_fields import Object
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.upstream.adaptation import as_reminder
+from apps.llm.upstream.messages import LEAST_THINKING_TOKENS
+
+_TAKE_MAX_USES = ("web_search", "web_fetch", "advisor")
+
+
+def body_for(arguments: Object, passage: Passage) -> Object:
+    """With no limit, it is for counting the request's tokens."""
+    body, provider = without_mark(arguments), passage.provider
+    has_lost_thinking = _keep_own_thinking(body, passage)
+    passage.leave_out(body, *provider.refused_settings(None))
+    _fit_thinking(body, passage, has_lost_thinking=has_lost_thinking)
+    if provider.listing.lacks("output_config") and isinstance(output := body.get("output_config"), dict):
+        passage.leave_out(output, "effort")
+    if provider.listing.lacks("mid_conversation_system"):
+        body["messages"] = [
+            _as_a_users(one, passage) if _is_late_system(one) else one for one in body["messages"]
+        ]
+    body["messages"] = [message for message in body["messages"] if message]
+    for _, tool in provider_tools.declared_in(body, "messages"):
+        kind = str(tool.get("type"))
+        if kind.startswith(_TAKE_MAX_USES) and (listed := provider_tools.find(provider.model, kind)):
+            tool["max_uses"] = min(count(tool, "max_uses") or listed["max_uses"], listed["max_uses"])
+    return {
+        **body,
+        "model": provider.model.model,
+        **({} if passage.limit is None else {"max_tokens": passage.limit}),
+        **({"stream": True} if passage.streams else {}),
+    }
+
+
+def _keep_own_thinking(body: Object, passage: Passage) -> bool:
+    """Removes another model's. True if that leaves a turn that is under way without any."""
+    answers = [message for message in body["messages"] if message.get("role") == "assistant"]
+    for message in answers:
+        if isinstance(blocks := message.get("content"), list) and blocks:
+            message["content"] = passage.own_parts(
+                [one for one in blocks if object_of(one).get("signature") != UNSIGNED]
+            )
+            if not message["content"]:
+                message.clear()
+    kinds = [{text_of(block.get("type")) for block in objects_of(one.get("content"))} for one in answers]
+    turn = list(takewhile(lambda found: "tool_use" in found, reversed(kinds)))
+    return bool(turn) and not any(found & {"thinking", "redacted_thinking"} for found in turn)
+
+
+def _fit_thinking(body: Object, passage: Passage, *, has_lost_thinking: bool) -> None:
+    listing, limit, thinking = passage.provider.listing, passage.limit, object_of(body.get("thinking"))
+    # The API refuses a budget that fills the limit, which the client did not know of.
+    if limit and limit != body.get("max_tokens") and count(thinking, "budget_tokens") >= limit:
+        thinking["budget_tokens"] = max(limit // 2, LEAST_THINKING_TOKENS)
+    is_refused = {
+        "enabled": has_lost_thinking or 0 < (limit or 0) <= LEAST_THINKING_TOKENS < count(body, "max_tokens"),
+        "adaptive": listing.lacks("adaptive_thinking"),
+        "disabled": listing.facts.get("thinking_always_on"),
+    }
+    if is_refused.get(text_of(thinking.get("type"))):
+        passage.leave_out(body, "thinking")
+        management = object_of(body.get("context_management"))
+        edits = [
+            one for one in objects_of(management.get("edits")) if "thinking" not in text_of(one.get("type"))
+        ]
+        if edits:
+            management["edits"] = edits
+        else:
+            passage.leave_out(body, "context_management")
+
+
+def _is_late_system(message: Object) -> bool:
+    """One that changes the tools has no other form, and is left for the provider to judge."""
+    blocks = objects_of(message.get("content"))
+    return message.get("role") == "system" and all(block.get("type") == "text" for block in blocks)
+
+
+def _as_a_users(message: Object, passage: Passage) -> Object:
+    passage.leave_out(message, *(message.keys() - {"role", "content"}))
+    content = message.get("content")
+    blocks = [{"type": "text", "text": content}] if text_of(content) else objects_of(content)
+    said = [{**block, "text": as_reminder(text_of(block.get("text")))} for block in blocks]
+    return {"role": "user", "content": said} if said else {}

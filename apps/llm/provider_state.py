@@ -1,0 +1,182 @@
+"""What a provider puts on an answer for its own use, and wants back: signatures, reasoning and opaque fields.
+
+An earlier answer in a request has it under `state`:
+
+- `owner`: a digest of the provider, the model and the API that made it. It goes to no other.
+- `prefix`: if the provider binds it to the instructions, tools and messages before it, a digest of those.
+- `blocks`: parts of the answer, each with its place among the text and the calls.
+- `message` and `calls`: fields of the message, and of each of its calls.
+
+An agent's ledger keeps it as it is. A client of /v1 carries it as a token, in a field that its protocol has
+for reasoning or else on a tool call.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from apps.core import keyring
+from apps.core.canonical import digest
+from apps.llm.request_fields import Object
+from apps.llm.response_fields import object_of, objects_of, text_of
+
+if TYPE_CHECKING:
+    from apps.llm.models import Model
+
+#: Starts a token: `soit:OWNER:VALUE`.
+_TOKEN = "soit:"
+#: Holds a token on a tool call, for a client that has not asked for reasoning.
+CALL_FIELD = "soit_state"
+#: The types of part in which the protocols carry state, each with the field that holds it.
+_CARRIERS = {
+    "thinking": "signature",
+    "signature_delta": "signature",
+    "redacted_thinking": "data",
+    "reasoning": "encrypted_content",
+    "reasoning.text": "signature",
+    "reasoning.encrypted": "data",
+}
+#: Where an event or an answer has such parts.
+_HOLDERS = (
+    *("content", "content_block", "delta", "item", "output", "response", "choices", "message"),
+    *("reasoning_details", "thinking_blocks", "tool_calls", "extra_content", "google"),
+)
+
+
+def owner_of(model: "Model", api: str) -> str:
+    provider = model.provider
+    return digest([provider.id, provider.kind, provider.base_url, model.model, api])[:16]
+
+
+def keep_usable(request: Object, owner: str) -> bool:
+    """Removes the state that is another's or stale from a request in the chat format. True if any is left."""
+    is_any_left = False
+    for message in request["messages"]:
+        tokens, state = message.pop("state_tokens", []), message.pop("state", None)
+        state = next(filter(None, (_opened(token, owner) for token in reversed(tokens))), state)
+        if state and state.get("owner") == owner:
+            message["state"], is_any_left = state, True
+    if not any("prefix" in message.get("state", ()) for message in request["messages"]):
+        return is_any_left
+    for message, prefix in zip(request["messages"], _prefixes(request), strict=False):
+        if message.get("state", {}).get("prefix", prefix) != prefix:
+            del message["state"]
+    return any("state" in message for message in request["messages"])
+
+
+def prefix_of(request: Object) -> str:
+    """What the state of the answer to this request is bound to."""
+    *_, last = _prefixes(request)
+    return last
+
+
+def _prefixes(request: Object) -> Iterator[str]:
+    """Before each message, and after the last. A message is read only once its prefix has been handed out."""
+    running = hashlib.sha256(json.dumps(_without_markers(request.get("tools", []))).encode())
+    for message in request["messages"]:
+        yield running.hexdigest()[:32]
+        content = message["content"]
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+        said = [
+            message["role"],
+            _without_markers(parts),
+            message.get("tool_calls"),
+            message.get("tool_call_id"),
+        ]
+        running.update(json.dumps([*said, "state" in message]).encode())
+    yield running.hexdigest()[:32]
+
+
+def _without_markers(parts: list[Object]) -> list[Object]:
+    """Clients move their cache markers from turn to turn, and providers allow that."""
+    return [{name: value for name, value in part.items() if name != "cache_control"} for part in parts]
+
+
+def in_order(message: Object) -> Iterator[tuple[str, Any]]:
+    """An earlier answer's parts as they first came. Each is a `block`, some `text`, or a `call`'s number."""
+    text, calls = message["content"] or "", len(message.get("tool_calls", []))
+    told, made = 0, 0
+    end = {"after_text": len(text), "after_calls": calls}
+    for kept in [*message.get("state", {}).get("blocks", []), end]:
+        if piece := text[told : kept["after_text"]]:
+            yield "text", piece
+        yield from (("call", number) for number in range(made, min(kept["after_calls"], calls)))
+        told, made = max(told, kept["after_text"]), max(made, kept["after_calls"])
+        if "block" in kept:
+            yield "block", kept["block"]
+
+
+def of_call(message: Object, number: int) -> Object:
+    states = message.get("state", {}).get("calls", [])
+    return dict(states[number]) if number < len(states) else {}
+
+
+def call_with_state(message: Object, number: int) -> Object:
+    """In the chat format, with the fields that its provider put on it and no others."""
+    call = message["tool_calls"][number]
+    return {**of_call(message, number), **{name: call[name] for name in ("id", "type", "function")}}
+
+
+def as_token(state: Object) -> str:
+    """Encrypted, so that a client can neither read what content safety withheld, nor forge a block."""
+    sealed = keyring.encrypt(json.dumps(state).encode(), owner=state["owner"])
+    return f"{_TOKEN}{state['owner']}:{base64.b64encode(sealed).decode()}"
+
+
+def is_token(value: Any) -> bool:
+    return text_of(value).startswith(_TOKEN)
+
+
+def _opened(token: str, owner: str) -> Object | None:
+    if not token.startswith(start := f"{_TOKEN}{owner}:"):
+        return None
+    try:
+        return dict(json.loads(keyring.decrypt(base64.b64decode(token.removeprefix(start)), owner=owner)))
+    except (ValueError, keyring.Undecryptable):
+        return None
+
+
+def label(value: Any, owner: str) -> None:
+    """Marks the state in an event or an answer that is passed through as `owner`'s.
+
+    This is for a fallback. The client will send that state to the model that it names, which is another.
+    """
+    for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, dict):
+            field = _carrier_in(part)
+            if text_of(part.get(field)) and not is_token(part[field]):
+                part[field] = f"{_TOKEN}{owner}:{part[field]}"
+            for name in _HOLDERS:
+                label(part.get(name), owner)
+
+
+def own_parts(parts: Any, owner: str, *, owns_unlabelled: bool) -> list[Any]:
+    """Of a list in a request that is passed through, all but the parts that carry another's state."""
+    kept = []
+    for part in parts:
+        field = _carrier_in(object_of(part))
+        if isinstance(part, dict):
+            part.pop(CALL_FIELD, None)
+        if not field or (owns_unlabelled and not is_token(part.get(field))):
+            kept.append(part)
+        elif (token := text_of(part.get(field))).startswith(start := f"{_TOKEN}{owner}:"):
+            kept.append({**part, field: token.removeprefix(start)})
+    return kept
+
+
+def signature_holder(call: Object) -> Object:
+    """The part of a chat completion's tool call in which Gemini's compatible endpoint signs it."""
+    return object_of(object_of(call.get("extra_content")).get("google"))
+
+
+def _carrier_in(part: Object) -> str:
+    return (
+        "thought_signature" if "thought_signature" in part else _CARRIERS.get(text_of(part.get("type")), "")
+    )
+
+
+def tokens_in(parts: Any) -> list[str]:
+    values = (part.get(_carrier_in(part) or CALL_FIELD) for part in objects_of(parts))
+    return [str(value) for value in values if is_token(value)]

@@ -1,0 +1,162 @@
+"""What each kind of provider says about itself. The defaults describe a server of OpenAI's protocol."""
+
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
+
+from apps.llm import model_table
+from apps.llm.model_table import Listing
+from apps.llm.pricing import Price
+from apps.llm.upstream.base import Api
+from apps.llm.upstream.chat import ChatApi
+from apps.llm.upstream.responses import ResponsesApi
+
+if TYPE_CHECKING:
+    from apps.llm.models import Model
+
+#: By name. Defining a subclass adds it.
+KINDS: dict[str, type["ProviderKind"]] = {}
+
+_ROUTES = {"embedding": "embeddings", "rerank": "rerank", "image": "images/generations"}
+#: Its reranking models are served under their own names by compatible servers.
+_OTHER_MAKERS = ("cohere",)
+
+
+class ProviderKind:
+    """The class describes the kind. An instance speaks for one model of one provider."""
+
+    #: As a manifest and the database have it.
+    name: ClassVar[str]
+    label: ClassVar[str]
+    position: ClassVar[int] = 50
+    #: Its name in the model table, if it makes or resells models.
+    maker: ClassVar[str | None] = None
+    #: Its name in OpenTelemetry's conventions, if that differs from `name`.
+    trace_name: ClassVar[str] = ""
+    default_url: ClassVar[str] = ""
+    model_kinds: ClassVar[Collection[str]] = ("chat", "embedding", "rerank", "image")
+    needs_credential: ClassVar[bool] = True
+    is_free: ClassVar[bool] = False
+    runs_in_process: ClassVar[bool] = False
+    takes_api_version: ClassVar[bool] = False
+
+    #: The API in which its chat models are asked, unless one needs the Responses API.
+    api: ClassVar[type[Api]] = ChatApi
+    #: Whether it has the Responses API, unless its owner says otherwise. None if it cannot have one.
+    usually_has_responses_api: ClassVar[bool | None] = False
+    #: It holds an answer to a JSON Schema. If not, it only promises JSON.
+    takes_schema: ClassVar[bool] = True
+    takes_documents: ClassVar[bool] = True
+    #: It takes a system message after the conversation has begun.
+    takes_late_system: ClassVar[bool] = False
+    #: The optional fields of a chat request that mean something to it, such as `inference_geo`.
+    optional_fields: ClassVar[Collection[str]] = ()
+
+    #: It takes OpenAI's request for embeddings as it is.
+    takes_openai_embeddings: ClassVar[bool] = True
+    max_embedding_inputs: ClassVar[int] = 2048
+    #: How many texts a knowledge base sends it at once.
+    embedding_batch_size: ClassVar[int] = 32
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls
+
+    def __init__(self, model: "Model") -> None:
+        self.model = model
+        self.base = urlsplit(model.provider.base_url)
+
+    def url(self, route: str = "") -> str:
+        """Of a route such as `responses`, or else of the usual one for the model's kind."""
+        return self._url(f"{self.base.path.rstrip('/')}/{route or self.usual_route}")
+
+    @property
+    def usual_route(self) -> str:
+        return _ROUTES.get(self.model.kind, self.api.route)
+
+    def models_url(self) -> str:
+        return self.url("models")
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def wait_asked_in(self, error: Mapping[str, Any]) -> float | None:
+        """For a provider that says in an error's body, and not in a header, how many seconds to wait."""
+        return None
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self._listing_of(self.model.base_model or self.model.model)
+
+    @property
+    def context_tokens(self) -> int | None:
+        return self.model.context_tokens or self.listing.context_tokens
+
+    @cached_property
+    def price(self) -> Price | None:
+        """The model's own, or else the default. None is unknown."""
+        free = {"input": "0", "output": "0", "source": self.name} if self.is_free else None
+        own = free if self.model.price is None else self.model.price
+        price = Price(own, self.listing.row, self.uplift(), self._price_of_pass)
+        return price if price.is_known else None
+
+    def uplift(self) -> Decimal:
+        """What its list prices are multiplied by at this address."""
+        return Decimal(1)
+
+    @property
+    def has_responses_api(self) -> bool:
+        stated = self.model.provider.responses_api
+        return bool(self.usually_has_responses_api if stated is None else stated)
+
+    def api_for(self, request: Mapping[str, Any]) -> type[Api]:
+        """For a request in the chat format. Newer models reason beside tools only on the Responses API."""
+        if not self.has_responses_api:
+            return self.api
+        effort = request.get("reasoning_effort")
+        effort = self.listing.nearest_effort(effort) if isinstance(effort, str) else None
+        reasons_with_tools = request.get("tools") and self.listing.reasons_at(effort)
+        needs_it = reasons_with_tools or effort == "max" or not self.listing.has_chat_route
+        return ResponsesApi if needs_it else self.api
+
+    def limit_fields(self) -> tuple[str, ...]:
+        """The names under which a chat completion takes its output limit."""
+        return ("max_tokens",)
+
+    def refused_settings(self, effort: str | None) -> set[str]:
+        """The fields of a request that this model would answer with an error, at this reasoning effort."""
+        return (
+            {"temperature", "top_p", "top_k"} if self.listing.supports("sampling_params") is False else set()
+        )
+
+    def takes_cache_markers(self) -> bool:
+        """Whether it caches only the prompts that `cache_control` marks."""
+        return False
+
+    def complete_message(self, message: dict[str, Any]) -> None:
+        """Gives an earlier answer, in a chat completion's request, what the provider insists on."""
+
+    def embedding_body(self, texts: list[str], dimensions: int | None = None) -> dict[str, Any]:
+        sized = {"dimensions": dimensions} if dimensions else {}
+        return {"model": self.model.model, "input": texts, "encoding_format": "float", **sized}
+
+    def read_embeddings(self, body: Any) -> tuple[list[Any], Any]:
+        """The vectors in the order of their texts, and the usage."""
+        items = sorted(body["data"], key=lambda item: item.get("index", 0))
+        return [item["embedding"] for item in items], body.get("usage")
+
+    def _listing_of(self, name: str) -> Listing:
+        makers = frozenset([*(kind.maker for kind in KINDS.values() if kind.maker), *_OTHER_MAKERS])
+        return model_table.find(
+            name.removeprefix("models/"), self.model.kind, maker=self.maker, makers=makers
+        )
+
+    def _price_of_pass(self, name: str) -> Price | None:
+        if name in (self.model.model, self.model.base_model):
+            return self.price
+        price = Price(None, self._listing_of(name).row, self.uplift())
+        return price if price.is_known else None
+
+    def _url(self, path: str, query: str = "") -> str:
+        return self.base._replace(path=path, query="&".join(filter(None, [self.base.query, query]))).geturl()

@@ -1,0 +1,56 @@
+"""A model as `ports` calls it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from apps.core.errors import not_found
+from apps.llm.models import Model
+from apps.llm.providers import ProviderKind
+from apps.llm.targets.base import ModelTarget
+from apps.llm.targets.chat import ChatTarget
+from apps.llm.targets.embeddings import EmbeddingTarget
+from apps.llm.targets.images import ImageTarget
+from apps.llm.targets.local import LocalEmbeddings
+from apps.llm.targets.rerank import RerankTarget
+from apps.tenancy.models import Workspace
+from apps.tenancy.snapshots import per_revision
+
+_TARGETS: dict[str, type[ModelTarget]] = {
+    Model.Kind.CHAT: ChatTarget,
+    Model.Kind.EMBEDDING: EmbeddingTarget,
+    Model.Kind.RERANK: RerankTarget,
+    Model.Kind.IMAGE: ImageTarget,
+}
+
+
+@per_revision
+def _targets(workspace: Workspace) -> Mapping[str, ModelTarget]:
+    providers = (model.upstream for model in Model.objects.select_related("provider"))
+    return {one.model.ref: _target_for(one) for one in providers}
+
+
+def _target_for(provider: ProviderKind) -> ModelTarget:
+    # The first price reads the model table, which must not happen on the event loop.
+    _ = provider.price
+    return LocalEmbeddings(provider) if provider.runs_in_process else _TARGETS[provider.model.kind](provider)
+
+
+def resolve(workspace: Workspace, ref: str) -> ModelTarget:
+    if (target := _targets(workspace).get(ref)) is None:
+        raise not_found("model", ref.removeprefix("model:"))
+    return target
+
+
+def resolve_for_conversation(workspace: Workspace, ref: str) -> ModelTarget:
+    """For a request that the next one will repeat and extend, so that its prompt is worth caching."""
+    target = resolve(workspace, ref)
+    return replace(target, caches_prompt=True) if isinstance(target, ChatTarget) else target
+
+
+def models_in(workspace: Workspace) -> list[Model]:
+    return [target.model for target in _targets(workspace).values()]
+
+
+def fallbacks_of(ref: str) -> list[str]:
+    model = Model.lookup(ref.removeprefix("model:"))
+    return model.fallback_refs if model else []

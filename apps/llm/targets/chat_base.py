@@ -1,0 +1,194 @@
+"""What the targets of chat models share: the output limit, the worst case, and learning from a refusal."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any, Self
+
+import httpx
+from django.utils import timezone
+
+from apps.core.loop import as_size_allows
+from apps.ledger.charges import Charge, tokens_in
+from apps.ledger.outcomes import Ending
+from apps.llm import failures
+from apps.llm.adjustments import Adjustment
+from apps.llm.attachments import Prompt
+from apps.llm.pricing import BYTES_PER_TOKEN, MILLION, Usage, charge_for, most_for
+from apps.llm.request_fields import Object
+from apps.llm.targets.base import ModelTarget
+from apps.llm.upstream.base import Api
+from apps.llm.upstream.exchange import ChatExchange
+from apps.llm.upstream.responses import ResponsesApi
+from apps.ports import Attempt, Failure
+
+#: The least output limit that is chosen for a call, and the output that is assumed where there is no limit.
+LEAST_OUTPUT_TOKENS = 4096
+#: The most that is chosen for a model that the table does not list.
+MOST_UNLISTED_OUTPUT_TOKENS = 128_000
+#: Under a budget, a call that states no limit may use this share of what is left.
+_SHARE_OF_THE_REMAINDER = Decimal("0.1")
+#: Text in a request that makes a dearer part of the price possible.
+_DEARER = {
+    '"ttl": "1h"': "hour_cache_write_tokens",
+    '"ttl": "12h"': "half_day_cache_write_tokens",
+    '"input_audio"': "audio_input_tokens",
+    '"audio": {': "audio_output_tokens",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatModelTarget(ModelTarget):
+    prompt: Prompt = field(default_factory=lambda: Prompt(None), repr=False)
+    adjustments: frozenset[str] = frozenset()
+    #: Under a budget, the output limit for a call that states none.
+    affordable_tokens: int = LEAST_OUTPUT_TOKENS
+
+    @property
+    def _asked_limit(self) -> int | None:
+        """The caller's own."""
+        return None
+
+    @property
+    def _answers_wanted(self) -> int:
+        return 1
+
+    @property
+    def _api(self) -> type[Api]:
+        """The one in which the request is sent."""
+        raise NotImplementedError
+
+    @property
+    def _stated_limit(self) -> int | None:
+        """The caller's, within the owner's, or else within the model's own."""
+        asked, owners = self._asked_limit, self.model.max_output_tokens
+        limit = (
+            owners
+            if asked is None
+            else min(asked, owners or self.provider.listing.max_output_tokens or asked)
+        )
+        return limit and max(limit, self._api.least_output_limit)
+
+    @property
+    def _limit(self) -> int | None:
+        """What the provider is sent."""
+        if (stated := self._stated_limit) is not None:
+            return stated
+        own = self.provider.listing.max_output_tokens
+        if self.takes_allowance:
+            wanted = min(self.affordable_tokens, own or MOST_UNLISTED_OUTPUT_TOKENS)
+        elif self._api.needs_output_limit:
+            wanted = own or LEAST_OUTPUT_TOKENS
+        else:
+            return None
+        least = min(wanted, LEAST_OUTPUT_TOKENS)
+        if Adjustment.LEAST_LIMIT in self.adjustments:
+            return least
+        # The prompt's size is only an estimate.
+        context = self.provider.context_tokens
+        return max(least, min(wanted, context - self.prompt.usual_tokens * 5 // 4)) if context else wanted
+
+    @property
+    def _most_output(self) -> int:
+        """Outside a budget it is a guess, for daily limits and for an attempt that gets no answer."""
+        limit = self._limit if self.is_bounded else self._stated_limit
+        return (LEAST_OUTPUT_TOKENS if limit is None else limit) * self._answers_wanted
+
+    @property
+    def takes_allowance(self) -> bool:
+        if not self.is_bounded or self._stated_limit is not None or self.price is None:
+            return False
+        rates = self.price.rates(0).by_part
+        return bool(rates.get("output") or rates.get("reasoning"))
+
+    def within(self, dollars: Decimal, tokens: int | None) -> Self:
+        fixed, with_a_million = (self._cost_at_most(output).amount or Decimal(0) for output in (0, MILLION))
+        spendable = min(dollars * _SHARE_OF_THE_REMAINDER, (dollars - fixed) * Decimal("0.999"))
+        bought = spendable * MILLION / (with_a_million - fixed)
+        allowed = bought if tokens is None else min(bought, tokens * _SHARE_OF_THE_REMAINDER)
+        return replace(self, affordable_tokens=max(LEAST_OUTPUT_TOKENS, int(allowed / self._answers_wanted)))
+
+    def worst_case(self, arguments: Any) -> Charge:
+        return self._cost_at_most(self._most_output)
+
+    def _cost_at_most(
+        self, output_tokens: int, unseen_tokens: int = 0, surcharges: tuple[str, ...] = ()
+    ) -> Charge:
+        if not self.is_bounded:
+            guess = Usage(
+                self.prompt.usual_tokens + unseen_tokens // BYTES_PER_TOKEN, output_tokens=output_tokens
+            )
+            return charge_for(guess, self.price)
+        # A longer prompt would be refused, and cost nothing.
+        tokens = min(self.prompt.most_tokens, self.provider.listing.context_tokens or self.prompt.most_tokens)
+        dearer: dict[str, Any] = {part: 1 for sign, part in _DEARER.items() if self.prompt.mentions(sign)}
+        bound = Usage(tokens + unseen_tokens, output_tokens=output_tokens, surcharges=surcharges, **dearer)
+        return most_for(bound, self.price)
+
+    def _charge(self, usage: Usage | None, characters: int) -> Charge:
+        """`characters` is the size of the answer, for a provider that reports no usage."""
+        guess = usage or Usage(self.prompt.usual_tokens, output_tokens=-(-characters // BYTES_PER_TOKEN))
+        return charge_for(guess, self.price, estimated=usage is None, at=timezone.now())
+
+    def _charge_so_far(self, attempt: Attempt, usage: Usage | None, characters: int) -> Charge:
+        """For an attempt that gets no further."""
+        usage = usage or Usage(self.prompt.usual_tokens)
+        possible = min(self._most_output, tokens_in(time.monotonic() - attempt.activity.started_at))
+        # Reasoning may have been paid for and never shown, and a budget must not miss that.
+        unseen = possible if self.is_bounded or not characters else 0
+        output = max(usage.output_tokens, -(-characters // BYTES_PER_TOKEN), unseen)
+        return charge_for(replace(usage, output_tokens=output), self.price, estimated=True, at=timezone.now())
+
+    def _api_for(self, request: Object) -> type[Api]:
+        return (
+            ResponsesApi if Adjustment.USE_RESPONSES in self.adjustments else self.provider.api_for(request)
+        )
+
+    async def prepare(self) -> None:
+        await self._api.prepare()
+
+    async def _exchange_for(self, request: Object, *, caches_prompt: bool = False) -> ChatExchange:
+        def begin() -> ChatExchange:
+            return ChatExchange(
+                self._api(self.provider), request, self.adjustments, caches_prompt=caches_prompt
+            )
+
+        return await as_size_allows(request, begin)
+
+    @asynccontextmanager
+    async def _ask(
+        self,
+        attempt: Attempt,
+        body: Object,
+        route: str,
+        possible: Iterable[Adjustment],
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """Posts the request. If it is refused, notes which of the `possible` adjustments may help."""
+        try:
+            async with self._post(attempt, body, route, headers) as response:
+                yield response
+        except Failure as failure:
+            if failure.ending is Ending.REJECTED and "body" in failure.error.details:
+                failure.adjustment = self._adjustment_for(failure, route, possible)
+            raise
+
+    def _adjustment_for(self, failure: Failure, route: str, possible: Iterable[Adjustment]) -> str:
+        details, candidates = failure.error.details, []
+        if self._stated_limit is None and (self._limit or 0) > LEAST_OUTPUT_TOKENS:
+            candidates.append(Adjustment.LEAST_LIMIT)
+        if self.provider.has_responses_api and route != ResponsesApi.route:
+            candidates += [one for one in possible if one is Adjustment.USE_RESPONSES]
+        if details.get("request_at_fault"):
+            candidates += [one for one in possible if one is not Adjustment.USE_RESPONSES]
+        said = failures.error_in(details["body"])["message"][:10_000]
+        return next(
+            (one for one in candidates if one not in self.adjustments and one.is_asked_for_by(said)), ""
+        )
+
+    def _adjustments_of(self, exchange: ChatExchange) -> list[Adjustment]:
+        """Those that would change a request of our own making, the most telling first."""
+        with_state = [Adjustment.NO_STATE] if exchange.sends_state else []
+        return [Adjustment.USE_RESPONSES, Adjustment.NO_SAMPLING, *with_state]

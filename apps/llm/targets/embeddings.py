@@ -1,0 +1,123 @@
+"""An embedding model as `ports` calls it, for SOIT itself or for a client of OpenAI's protocol."""
+
+import asyncio
+import base64
+import math
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.limits import MAX_REPLY_BYTES
+from apps.core.text import map_text, well_formed
+from apps.egress.replies import parsed
+from apps.ledger.outcomes import Ending
+from apps.llm import failures, vectors
+from apps.llm.pricing import Usage, estimate_tokens
+from apps.llm.protocols import MARK, without_mark
+from apps.llm.request_fields import whole_number_in
+from apps.llm.targets.base import ModelTarget
+from apps.ports import Attempt, Call, Reply
+
+#: The longest vectors that a model is taken to make, and the room for one number in indented JSON.
+MOST_DIMENSIONS = 8192
+_BYTES_PER_NUMBER = 40
+
+
+class EmbeddingTarget(ModelTarget):
+    """Takes `input`, a list of texts."""
+
+    takes = "input"
+
+    def suited_to(self, call: Call) -> ModelTarget:
+        return RelayedEmbeddings(self.provider) if MARK in call.arguments else self
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        texts = map_text(arguments["input"], well_formed)
+        check = partial(vectors.checked_vectors, texts=len(texts))
+        found, usage = await self._embed(attempt, self.provider.embedding_body(texts), len(texts), check)
+        return self._reply({"embeddings": found}, usage, Usage(estimate_tokens(texts)))
+
+    async def _embed(
+        self, attempt: Attempt, body: Any, inputs: int, read: Callable[[list[Any]], list[Any]]
+    ) -> tuple[list[Any], Usage | None]:
+        async with self._post(attempt, body) as response:
+            answer = await parsed(response, MAX_REPLY_BYTES + inputs * MOST_DIMENSIONS * _BYTES_PER_NUMBER)
+        try:
+            found, reported = self.provider.read_embeddings(answer)
+            return await asyncio.to_thread(read, found), vectors.input_usage(reported)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
+            raise failures.broken(
+                self.model, Ending.REJECTED, "did not answer with a vector for each text.", answer
+            ) from None
+
+
+class RelayedEmbeddings(EmbeddingTarget):
+    def suited_to(self, call: Call) -> ModelTarget:
+        return self
+
+    def check(self, arguments: Any) -> None:
+        inputs, most = inputs_of(arguments), self.provider.max_embedding_inputs
+        if len(inputs) > most:
+            message = f"input: The model {self.model.name} takes up to {most} texts at once. Send fewer."
+            raise SoitError(Code.TOO_LARGE, message, {"field": "input", "limit": most})
+        are_texts = all(isinstance(one, str) and one for one in inputs)
+        if not inputs or not (are_texts or all(map(_is_tokens, inputs))):
+            raise Invalid(
+                {"input": "Give a text, or a list of texts or of lists of tokens. None may be empty."}
+            )
+        if not (are_texts or self.provider.takes_openai_embeddings):
+            raise Invalid({"input": f"The model {self.model.name} takes texts, and not OpenAI's tokens."})
+        if arguments.get("encoding_format") not in (None, "float", "base64"):
+            raise Invalid({"encoding_format": "Give float or base64."})
+        whole_number_in(arguments, "dimensions", MOST_DIMENSIONS)
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        request = map_text(without_mark(arguments), well_formed)
+        if self.provider.takes_openai_embeddings:
+            body = {**request, "model": self.model.model}
+        else:
+            body = self.provider.embedding_body(inputs_of(request), request.get("dimensions"))
+            attempt.report_ignored(request.keys() - {"input", "dimensions", "encoding_format"})
+        data, usage = await self._embed(
+            attempt, body, len(inputs_of(request)), partial(as_asked, request=request)
+        )
+        guess = Usage(estimate_tokens(request["input"]))
+        return self._reply(self.listed(data, (usage or guess).input_tokens), usage, guess)
+
+    def listed(self, data: list[dict[str, Any]], tokens: int) -> dict[str, Any]:
+        usage = dict.fromkeys(["prompt_tokens", "total_tokens"], tokens)
+        return {"object": "list", "data": data, "model": self.model.model, "usage": usage}
+
+
+def inputs_of(request: dict[str, Any]) -> list[Any]:
+    given = request.get("input")
+    return given if isinstance(given, list) and not _is_tokens(given) else [given]
+
+
+def _is_tokens(value: Any) -> bool:
+    return isinstance(value, list) and set(map(type, value)) == {int}
+
+
+def as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Some servers answer in one encoding, whichever was asked for."""
+    numbers = vectors.checked_vectors(list(map(_decoded, found)), len(inputs_of(request)))
+    is_packed = request.get("encoding_format") == "base64"
+    return [
+        {"object": "embedding", "index": index, "embedding": _encoded(vector) if is_packed else vector}
+        for index, vector in enumerate(numbers)
+    ]
+
+
+def _decoded(vector: Any) -> Any:
+    if not isinstance(vector, str):
+        return vector
+    data = base64.b64decode(vector, validate=True)
+    if not all(map(math.isfinite, numbers := struct.unpack(f"<{len(data) // 4}f", data))):
+        raise ValueError("Expected numbers.")
+    return list(numbers)
+
+
+def _encoded(vector: list[float]) -> str:
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

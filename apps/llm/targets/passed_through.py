@@ -1,0 +1,118 @@
+"""A client's request, for a provider that speaks its protocol."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, cast
+
+import httpx
+
+from apps.core.loop import as_size_allows
+from apps.core.text import map_text, well_formed
+from apps.egress.replies import parsed
+from apps.ledger.charges import Charge
+from apps.llm import events, failures, provider_state, provider_tools
+from apps.llm.adjustments import Adjustment
+from apps.llm.protocols import CHAT, MARK
+from apps.llm.protocols.base import Assembler, Event, Passage
+from apps.llm.protocols.chat_translated import untranslatable_in
+from apps.llm.request_fields import Object
+from apps.llm.response_fields import object_of
+from apps.llm.targets.relayed import Relayed, without_logprobs
+from apps.llm.upstream.base import Api
+from apps.ports import Attempt, Reply
+
+
+class PassedThrough(Relayed):
+    @property
+    def _api(self) -> type[Api]:
+        return self.protocol.api
+
+    @property
+    def _owner(self) -> str:
+        return provider_state.owner_of(self.model, f"{self._api.route}, passed through")
+
+    async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        body = await self._body(attempt, arguments, self._limit)
+        assembler = self.protocol.assembler()
+        attempt.activity.meter = lambda: self._metered(attempt, assembler)
+        possible = (
+            [Adjustment.USE_RESPONSES] if self.protocol is CHAT and not untranslatable_in(arguments) else []
+        )
+        async with self._ask(attempt, body, self._api.route, possible, self._headers) as response:
+            if events.is_stream(response):
+                result = await self._streamed(attempt, response, assembler)
+            else:
+                result = await self._whole(response)
+        return self._reply_of(attempt, result)
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        return dict(self.arguments[MARK].get("headers", {}))
+
+    async def _body(self, attempt: Attempt, arguments: Object, limit: int | None) -> Object:
+        streams = attempt.outlet is not None
+        passage = Passage(
+            self.provider, self._owner, is_fallback=self.is_fallback, limit=limit, streams=streams
+        )
+
+        def make() -> Object:
+            # This also makes a copy, which the protocol may change.
+            request, left_out = self._offered(map_text(arguments, well_formed))
+            passage.ignored.update(left_out)
+            return self.protocol.native_body(request, passage)
+
+        body = await as_size_allows(arguments, make)
+        attempt.report_ignored(passage.ignored)
+        return body
+
+    def _reply_of(self, attempt: Attempt, result: Object) -> Reply:
+        result = without_logprobs(result) if attempt.is_screened else result
+        usage = self.protocol.usage(result)
+        said = "" if usage else json.dumps([result.get(name) for name in ("choices", "content", "output")])
+        return Reply(result, self._with_uses(self._charge(usage, len(said)), result))
+
+    def _metered(self, attempt: Attempt, assembler: Assembler) -> Charge:
+        result = assembler.result()
+        return self._with_uses(
+            self._charge_so_far(attempt, self.protocol.usage(result), assembler.size), result
+        )
+
+    def _with_uses(self, charge: Charge, result: Object) -> Charge:
+        if not self._listed or object_of(charge.price).get("source") == "provider":
+            return charge
+        return provider_tools.with_uses(charge, self._listed, self.protocol.uses(self.arguments, result))
+
+    async def _whole(self, response: httpx.Response) -> Object:
+        if events.is_error(object_of(body := await parsed(response))):
+            raise failures.reported(self.model, body, has_begun=False)
+        if not self.protocol.is_whole(object_of(body)):
+            raise failures.garbled(self.model, body, has_begun=False)
+        return self._labelled(cast("Object", body))
+
+    async def _streamed(self, attempt: Attempt, response: httpx.Response, assembler: Assembler) -> Object:
+        said_done = False
+
+        async def checked() -> AsyncGenerator[Event]:
+            nonlocal said_done
+            async with aclosing(events.events_in(response)) as chunks:
+                async for chunk in chunks:
+                    if not (said_done := chunk is events.DONE):
+                        if not isinstance(chunk, dict):
+                            raise failures.garbled(self.model, chunk, has_begun=bool(assembler.size))
+                        if events.is_error(chunk):
+                            raise failures.reported(self.model, chunk, has_begun=bool(assembler.size))
+                        yield self._labelled(chunk)
+                    if said_done or self.protocol.is_last(chunk):
+                        await events.let_close(chunks)
+                        return
+
+        result = await self._relay(attempt, checked(), assembler)
+        if not (assembler.is_complete or (said_done and result.get("choices"))):
+            raise failures.unfinished(self.model)
+        return result
+
+    def _labelled(self, value: Object) -> Object:
+        if self.is_fallback:
+            provider_state.label(value, self._owner)
+        return value

@@ -1,0 +1,150 @@
+"""A chat model as `ports` calls it for an outside program, in that program's own protocol."""
+
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from apps.core.errors import Invalid
+from apps.core.limits import MAX_REPLY_BYTES
+from apps.egress.replies import ReplyTooLarge
+from apps.ledger.charges import Charge
+from apps.llm import provider_tools
+from apps.llm.attachments import attachments_in
+from apps.llm.forwarding import Forwarder
+from apps.llm.pricing import count
+from apps.llm.protocols import MARK, Protocol
+from apps.llm.protocols.base import Assembler, Event
+from apps.llm.provider_tools import Offer
+from apps.llm.request_fields import Object
+from apps.llm.response_fields import objects_of, text_of
+from apps.llm.targets.chat_base import ChatModelTarget
+from apps.ports import Attempt
+
+#: They limit a call's cost or say where its data may go, so a call is not made without them.
+BINDING_FIELDS = ("inference_geo", "provider", "storage_routing", "thinking_budget")
+#: A provider that only pings is at work, and its caller should hear of that.
+_MOST_HELD_EVENTS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relayed(ChatModelTarget):
+    protocol: Protocol
+    arguments: Object = field(repr=False)
+    #: The provider speaks the protocol.
+    is_native: bool
+    is_fallback: bool
+
+    @property
+    def is_untrusted(self) -> bool:
+        """A provider's own tools bring in strangers' text."""
+        return bool(self._listed)
+
+    @cached_property
+    def _listed(self) -> list[Object]:
+        """The model's entries for the provider's own tools that are sent."""
+        offers = self.protocol.provider_tools(self.arguments) if self.is_native else ()
+        return provider_tools.listed_among(self.model, offers)
+
+    @property
+    def _asked_limit(self) -> int | None:
+        return self.protocol.limit_in(self.arguments)
+
+    @property
+    def _answers_wanted(self) -> int:
+        return self.protocol.answers_wanted(self.arguments)
+
+    def _unusable_tools(self, arguments: Object) -> list[Offer]:
+        """The provider's own tools that the model does not list, or that a translation cannot carry."""
+        offers = self.protocol.provider_tools(arguments)
+        return [one for one in offers if not (self.is_native and provider_tools.find(self.model, one.kind))]
+
+    def _offered(self, arguments: Object) -> tuple[Object, set[str]]:
+        """The request without those tools, and their names."""
+        if not (unusable := self._unusable_tools(arguments)):
+            return arguments, set()
+        return provider_tools.without(unusable, arguments), {offer.label for offer in unusable}
+
+    def check(self, arguments: Any) -> None:
+        self.protocol.check(arguments)
+        self.protocol.limit_in(arguments)
+        self.protocol.answers_wanted(arguments)
+        self.prompt.measure()
+        unusable = self._unusable_tools(arguments)
+        if unusable and (demanded := provider_tools.demanded_among(unusable, arguments)):
+            raise provider_tools.refusal_of(self.model, demanded)
+        stored = [found.place for found in self.prompt.attachments if found.is_stored]
+        stored += provider_tools.naming_stored_things(arguments)
+        for place in [*filter(arguments.get, self.protocol.shared_state), *stored]:
+            message = "The provider would keep this for all callers alike. Send the content itself."
+            raise Invalid({place: message})
+        for name in BINDING_FIELDS:
+            if arguments.get(name) not in (None, "global") and name not in self.provider.optional_fields:
+                message = (
+                    f"A provider of kind {self.provider.name} cannot honour this, so the call was not sent. "
+                    "Leave it out, or use another model."
+                )
+                raise Invalid({name: message})
+
+    def url_for(self, arguments: Any) -> str | None:
+        return self.provider.url(self._api.route)
+
+    def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
+        """The provider would fetch them."""
+        request, _ = self._offered(arguments)
+        linked = [(found.place, url) for found in attachments_in(request) for url in found.urls]
+        servers = [("mcp_servers", one.get("url")) for one in objects_of(request.get("mcp_servers"))]
+        servers += [
+            (place, tool.get("server_url")) for place, tool in provider_tools.declared_in(request, "input")
+        ]
+        return [*linked, *((place, str(url)) for place, url in servers if url)]
+
+    def _cost_at_most(
+        self, output_tokens: int, unseen_tokens: int = 0, surcharges: tuple[str, ...] = ()
+    ) -> Charge:
+        uses, region = provider_tools.most_uses(self._listed), text_of(self.arguments.get("inference_geo"))
+        # What the provider holds of an earlier response includes reasoning that we never saw.
+        unseen = count(self.arguments[MARK], "earlier_tokens") + uses.total() * provider_tools.TOKENS_PER_USE
+        charge = super()._cost_at_most(
+            output_tokens, unseen, (region,) if region not in ("", "global") else ()
+        )
+        return provider_tools.with_uses(charge, self._listed, uses)
+
+    async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event], assembler: Assembler) -> Object:
+        """Hands the events to the caller, if it takes a stream, and returns the whole answer."""
+        forwarder = attempt.outlet and Forwarder(self.protocol, attempt.outlet)
+        # Until some of the answer has come the caller is sent nothing, so that another attempt can stand in.
+        # A translation makes no event until then.
+        opening: list[Event] | None = [] if self.is_native else None
+        async with aclosing(events):
+            async for event in events:
+                attempt.show(assembler.add(event))
+                if assembler.size > MAX_REPLY_BYTES:
+                    raise ReplyTooLarge
+                if not forwarder or self.protocol.is_last(event):
+                    continue
+                event = without_logprobs(event) if attempt.is_screened else event
+                if opening is not None:
+                    if self.protocol.is_opening(event) and len(opening) < _MOST_HELD_EVENTS:
+                        opening.append(event)
+                        continue
+                    for held in opening:
+                        await forwarder.forward(held)
+                    opening = None
+                await forwarder.forward(event)
+        if forwarder:
+            await forwarder.finish()
+        return assembler.result()
+
+
+def without_logprobs(value: Any) -> Any:
+    """They spell out, token by token, the very text that content safety may have changed."""
+    if isinstance(value, list):
+        return list(map(without_logprobs, value))
+    if not isinstance(value, dict) or str(value.get("type")).endswith("tool_use"):
+        return value
+    return {
+        name: ([] if isinstance(item, list) else None) if name == "logprobs" else without_logprobs(item)
+        for name, item in value.items()
+    }

@@ -1,0 +1,40 @@
+"""Picks the target for a request that came through /v1."""
+
+from apps.llm.adjustments import Adjustment
+from apps.llm.attachments import Prompt
+from apps.llm.protocols import CHAT, MARK, MESSAGES, PROTOCOLS, RESPONSES, Protocol
+from apps.llm.providers import ProviderKind
+from apps.llm.targets.passed_through import PassedThrough
+from apps.llm.targets.relayed import Relayed
+from apps.llm.targets.translated import Translated
+from apps.llm.targets.utilities import Compacted, Counted, Summarised
+from apps.ports import Call
+
+#: What a door puts for the protocol of a request that does not ask for an answer.
+COUNT_TOKENS, INPUT_TOKENS, COMPACT = "count_tokens", "input_tokens", "compact"
+
+#: Each route's protocol, with its targets for a provider that speaks that, and for one that does not.
+_ROUTES: dict[str, tuple[Protocol, type[Relayed], type[Relayed]]] = {
+    **{name: (protocol, PassedThrough, Translated) for name, protocol in PROTOCOLS.items()},
+    COUNT_TOKENS: (MESSAGES, Counted, Counted),
+    INPUT_TOKENS: (RESPONSES, Counted, Counted),
+    COMPACT: (RESPONSES, Compacted, Summarised),
+}
+
+
+def relayed(provider: ProviderKind, call: Call) -> Relayed | None:
+    """None if the request is not for a chat model."""
+    if (route := _ROUTES.get(call.arguments[MARK]["protocol"])) is None:
+        return None
+    protocol, passed_through, translated = route
+    needs_responses = protocol is CHAT and Adjustment.USE_RESPONSES in call.adjustments
+    is_native = protocol.is_native_to(provider, call.arguments) and not needs_responses
+    return (passed_through if is_native else translated)(
+        provider,
+        protocol=protocol,
+        arguments=call.arguments,
+        prompt=Prompt(call.arguments),
+        adjustments=call.adjustments,
+        is_native=is_native,
+        is_fallback=call.is_fallback,
+    )

@@ -1,0 +1,68 @@
+import re
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from apps.llm.completions import Completion
+from apps.llm.request_fields import Object
+
+if TYPE_CHECKING:
+    from apps.llm.providers import ProviderKind
+
+
+class Api(ABC):
+    """One exchange in one API: it makes the request's body, and then reads the answer."""
+
+    #: Below the provider's base URL.
+    route: ClassVar[str]
+    needs_output_limit: ClassVar[bool] = False
+    least_output_limit: ClassVar[int] = 1
+    #: Making its body takes long enough to be kept off the event loop.
+    is_slow: ClassVar[bool] = False
+    #: It refuses an argument with a name such as `$filter`.
+    limits_argument_names: ClassVar[bool] = False
+    usable_call_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+    def __init__(self, provider: "ProviderKind") -> None:
+        self.provider = provider
+        self.completion = Completion()
+        #: The fields of the request that its body leaves out.
+        self.ignored: set[str] = set()
+
+    @classmethod
+    async def prepare(cls) -> None:
+        """Slow set-up that the first call needs."""
+        return
+
+    def output_schema(self, schema: Object) -> Object | None:
+        """An answer's schema in the form that it takes, or None if it cannot hold an answer to this one."""
+        return schema if self.provider.takes_schema else None
+
+    @abstractmethod
+    def body(self, request: Object, limit: int | None) -> Object:
+        """`request` has been adapted to the provider, and may be changed."""
+
+    @abstractmethod
+    def read(self, chunk: Object) -> str:
+        """Adds an event, or a whole answer, to `completion`. Returns the text that it adds.
+
+        Raises ValueError for what is not of this API.
+        """
+
+    def state(self) -> Object:
+        """What the provider wants back of its answer so far."""
+        return self.completion.state()
+
+    def binds(self, state: Object) -> bool:
+        """Whether the provider takes this state back only after exactly the same conversation."""
+        return False
+
+    def leave_out(self, request: Object, *names: str) -> None:
+        self.ignored |= {name for name in names if request.pop(name, None) is not None}
+
+
+def parts_of(content: Any) -> list[Object]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or [])
+
+
+def text_in(content: Any) -> str:
+    return "\n\n".join(part["text"] for part in parts_of(content) if part["type"] == "text")

@@ -1,0 +1,75 @@
+"""An answer's schema in the subset of JSON Schema that Anthropic can hold a model to. Pure."""
+
+import json
+from typing import Any
+
+Schema = dict[str, Any]
+
+_KEPT = ("type", "title", "description", "required", "$ref")
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_ALTERNATIVES = {"anyOf": "anyOf", "oneOf": "anyOf", "allOf": "allOf"}
+#: They say nothing about a value.
+_NOTES = ("$schema", "$id", "$comment")
+
+
+class _Inexpressible(Exception):
+    """In the subset, the schema would rule out answers that are right."""
+
+
+def close(schema: Schema) -> tuple[Schema | None, set[str]]:
+    """The schema, or None if it has no such form; and the keywords that are now only in its descriptions."""
+    left_out: set[str] = set()
+    try:
+        _refuse_cycles(schema, schema, (), set())
+        return _closed(schema, left_out), left_out
+    except (_Inexpressible, AttributeError, TypeError, RecursionError):
+        return None, set()
+
+
+def _closed(schema: Schema, left_out: set[str]) -> Schema:
+    rest = {name: rule for name, rule in schema.items() if name not in _NOTES}
+    closed = {name: rest.pop(name) for name in _KEPT if name in rest}
+    for name in rest.keys() & {"$defs", "definitions", "properties"}:
+        closed[name] = {key: _closed(rule, left_out) for key, rule in rest.pop(name).items()}
+    for name in rest.keys() & _ALTERNATIVES.keys():
+        closed[_ALTERNATIVES[name]] = [_closed(rule, left_out) for rule in rest.pop(name)]
+    if "items" in rest:
+        closed["items"] = _closed(rest.pop("items"), left_out)
+    is_kept = {
+        "enum": not any(isinstance(value, dict | list) for value in rest.get("enum", [])),
+        "const": not isinstance(rest.get("const"), dict | list),
+        "format": rest.get("format") in _FORMATS,
+        "minItems": rest.get("minItems") in (0, 1),
+    }
+    closed |= {name: rest.pop(name) for name in is_kept if is_kept[name] and name in rest}
+    if "properties" in closed:
+        closed.setdefault("type", "object")
+    if not closed.keys() & {"type", "$ref", "enum", "const", "anyOf", "allOf"}:
+        raise _Inexpressible
+    if "object" in closed.get("type", ""):
+        others = rest.pop("additionalProperties", True)
+        # An object that is there for its unnamed fields would have to stay empty.
+        if (
+            isinstance(others, dict)
+            or "patternProperties" in rest
+            or (others and not closed.get("properties"))
+        ):
+            raise _Inexpressible
+        closed["additionalProperties"] = False
+    if rest:
+        left_out |= rest.keys()
+        closed["description"] = f"{closed.get('description', '')} Also: {json.dumps(rest)}".lstrip()
+    return closed
+
+
+def _refuse_cycles(value: Any, root: Schema, followed: tuple[str, ...], cleared: set[str]) -> None:
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _refuse_cycles(item, root, followed, cleared)
+    ref = value.get("$ref") if isinstance(value, dict) else None
+    if not isinstance(ref, str) or ref in cleared:
+        return
+    _, *path = ref.split("/")
+    if ref in followed or len(path) != 2 or path[0] not in ("$defs", "definitions"):
+        raise _Inexpressible
+    _refuse_cycles(root.get(path[0], {}).get(path[1]), root, (*followed, ref), cleared)
+    cleared.add(ref)
