@@ -48,7 +48,7 @@ x-soit: &soit
   environment: *settings
   volumes: ["keys:/keys:ro", "data:/var/lib/soit"]
   networks: [default, backends]
-  # Calls in flight finish first, and a model's timeout is 120 s by default.
+  # Calls in flight get this long to finish.
   stop_grace_period: ${STOP_GRACE_SECONDS:-150}s
   depends_on:
     migrate: {condition: service_completed_successfully}

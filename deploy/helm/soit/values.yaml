@@ -56,7 +56,7 @@ migration:
   resources:
     requests: {cpu: 100m, memory: 384Mi}
 
-# Calls in flight finish first, so allow your longest timeout_seconds. A model's is 120 by default.
+# Calls in flight get this long to finish. Raise it if your models' answers take longer.
 terminationGracePeriodSeconds: 150
 
 service:
