@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from apps.core import keyring
-from apps.core.canonical import digest
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
 
@@ -47,7 +46,8 @@ _HOLDERS = (
 
 def owner_of(model: "Model", api: str) -> str:
     provider = model.provider
-    return digest([provider.id, provider.kind, provider.base_url, model.model, api])[:16]
+    named = "\n".join([provider.id, provider.kind, provider.base_url, model.model, api])
+    return hashlib.sha256(named.encode()).hexdigest()[:16]
 
 
 def keep_usable(request: Object, owner: str) -> bool:

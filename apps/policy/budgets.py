@@ -21,6 +21,7 @@ from apps.policy.models import Budget
 from apps.tenancy.models import ApiKey, Group, Membership
 
 _LARGEST_SHARE = Decimal("0.2")
+_AMPLE = 100
 _NOTHING = Func(template="0", output_field=DecimalField())
 
 
@@ -44,6 +45,8 @@ class Coverage:
     principal_ids: Collection[str] | None
     key_lines: Collection[str] | None
     _queries: dict[tuple[date, bool], Template] = field(default_factory=dict, compare=False, repr=False)
+    #: By share, what this process last saw left. It only spares a read: admission checks the budget itself.
+    last_left: dict[str, Decimal] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, budget: Budget) -> "Coverage":
@@ -153,6 +156,11 @@ def require_price(coverage: Coverage, ref: str, worst_case: Charge) -> Decimal:
     return worst_case.amount
 
 
+def had_ample_room(covering: Collection[Coverage], run: Run, amount: Decimal) -> bool:
+    """Whether each had so much left at its last admission that the exact remainder cannot matter."""
+    return all(one.last_left.get(one.share_of(run), 0) > amount * _AMPLE for one in covering)
+
+
 async def remainder(covering: Collection[Coverage], run: Run) -> Decimal:
     """The least that any of these budgets has left for the run, beyond what is spent and reserved."""
     left, today = [], timezone.now().date()
@@ -174,6 +182,8 @@ def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus:
     def judge(rows: list[Any]) -> None:
         usage = Usage.of(rows)
         left = coverage.budget.ceiling - usage.spent - usage.reserved
+        if coverage.budget.period != Budget.Period.RUN:
+            coverage.last_left[share] = left
         if left < 0 or surplus > (left + worst_case) * _LARGEST_SHARE:
             raise Exceeded(coverage, share, Usage(usage.spent, usage.reserved - worst_case), worst_case)
 

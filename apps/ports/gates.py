@@ -24,7 +24,7 @@ from apps.policy.deferrals import Deferral
 from apps.policy.models import Limit, Rule
 from apps.policy.screening import Screen, Screened
 from apps.policy.snapshot import Policy, present_policy
-from apps.ports import destinations
+from apps.ports import allowance, destinations
 from apps.ports.refusals import Refusal, gate
 from apps.ports.targets import Call, Surroundings, Target, Token
 from apps.secrets import vault
@@ -99,14 +99,9 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
     limits = [limit for limit in policy.limits if limit.covers(call.ref)]
     with gate("budget", revision):
         covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
-        target = target.bounded() if covering else target
-        worst_case = least = target.worst_case(arguments)
+        target, worst_case, surplus = await allowance.bound(target, arguments, run, covering, limits)
         for coverage in covering:
             budgets.require_price(coverage, call.ref, worst_case)
-        if target.takes_allowance:
-            daily_tokens = min(filter(None, (limit.tokens_per_day for limit in limits)), default=None)
-            target = target.within(await budgets.remainder(covering, run), daily_tokens)
-            worst_case = target.worst_case(arguments)
     with gate("admit", revision):
         await target.prepare()
         await secrets.scrubber.prepare()
@@ -147,7 +142,7 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
         Surroundings(actor.membership, policy.egress, standing.secrets),
-        surplus=(worst_case.amount or Decimal(0)) - (least.amount or Decimal(0)),
+        surplus=surplus,
     )
 
 

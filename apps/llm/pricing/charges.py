@@ -1,6 +1,6 @@
 """What a call cost, and the most that one can cost."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 
@@ -49,9 +49,7 @@ def charge_for(
             shown = {**rates.shown, **shown}
         else:
             shown |= {f"{one.model[:64]} {part}": rates.shown[part] for part in ("input", "output")}
-    return Charge(
-        "model", "call" if "call" in shown else "tokens", money.rounded(amount), quantities, shown, estimated
-    )
+    return Charge("model", _basis_of(shown), money.rounded(amount), quantities, shown, estimated)
 
 
 def most_for(bound: Usage, price: Price | None) -> Charge:
@@ -67,12 +65,17 @@ def most_for(bound: Usage, price: Price | None) -> Charge:
         "input": ["input", "cache_write", "cache_read", *(one for one in rare if _WITHIN[one] != "output")],
         "output": ["output", "reasoning", *(one for one in rare if _WITHIN[one] == "output")],
     }
-    dearest = Usage(calls=bound.calls, surcharges=bound.surcharges)
+    counts = {**dict.fromkeys(_ALWAYS_SHOWN, 0), **({"calls": bound.calls} if bound.calls else {})}
+    amount = bound.calls * rates.by_part.get("call", Decimal(0))
     for side, parts in sides.items():
-        part = max(parts, key=lambda part: _rate_of(part, rates))
-        tokens = getattr(bound, f"{side}_tokens")
-        dearest = replace(dearest, **{f"{name}_tokens": tokens for name in (part, _WITHIN.get(part, part))})
-    return replace(charge_for(dearest, price), estimated=False)
+        part, tokens = max(parts, key=lambda part: _rate_of(part, rates)), getattr(bound, f"{side}_tokens")
+        counts |= {f"{name}_tokens": tokens for name in (part, _WITHIN.get(part, part))}
+        amount += tokens * _rate_of(part, rates) / MILLION
+    return Charge("model", _basis_of(rates.shown), money.rounded(amount), counts, dict(rates.shown))
+
+
+def _basis_of(rates: Mapping[str, str]) -> str:
+    return "call" if "call" in rates else "tokens"
 
 
 def _cost_of(usage: Usage, rates: Rates) -> tuple[Decimal, bool]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Self
 
 import httpx
@@ -30,6 +31,7 @@ LEAST_OUTPUT_TOKENS = 4096
 MOST_UNLISTED_OUTPUT_TOKENS = 128_000
 #: Under a budget, a call that states no limit may use this share of what is left.
 _SHARE_OF_THE_REMAINDER = Decimal("0.1")
+_NO_BOUND = 10**12
 #: Text in a request that makes a dearer part of the price possible.
 _DEARER = {
     '"ttl": "1h"': "hour_cache_write_tokens",
@@ -60,7 +62,7 @@ class ChatModelTarget(ModelTarget):
         """The one in which the request is sent."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def _stated_limit(self) -> int | None:
         """The caller's, within the owner's, or else within the model's own."""
         asked, owners = self._asked_limit, self.model.max_output_tokens
@@ -71,7 +73,7 @@ class ChatModelTarget(ModelTarget):
         )
         return limit and max(limit, self._api.least_output_limit)
 
-    @property
+    @cached_property
     def _limit(self) -> int | None:
         """What the provider is sent."""
         if (stated := self._stated_limit) is not None:
@@ -96,18 +98,22 @@ class ChatModelTarget(ModelTarget):
         limit = self._limit if self.is_bounded else self._stated_limit
         return (LEAST_OUTPUT_TOKENS if limit is None else limit) * self._answers_wanted
 
-    @property
+    @cached_property
     def takes_allowance(self) -> bool:
         if not self.is_bounded or self._stated_limit is not None or self.price is None:
             return False
         rates = self.price.rates(0).by_part
         return bool(rates.get("output") or rates.get("reasoning"))
 
-    def within(self, dollars: Decimal, tokens: int | None) -> Self:
-        fixed, with_a_million = (self._cost_at_most(output).amount or Decimal(0) for output in (0, MILLION))
-        spendable = min(dollars * _SHARE_OF_THE_REMAINDER, (dollars - fixed) * Decimal("0.999"))
-        bought = spendable * MILLION / (with_a_million - fixed)
-        allowed = bought if tokens is None else min(bought, tokens * _SHARE_OF_THE_REMAINDER)
+    def within(self, dollars: Decimal | None, tokens: int | None) -> Self:
+        allowed = Decimal(_NO_BOUND if tokens is None else tokens) * _SHARE_OF_THE_REMAINDER
+        if dollars is not None:
+            fixed, with_a_million = (
+                self._cost_at_most(output).amount or Decimal(0) for output in (0, MILLION)
+            )
+            # A little is kept back, so that rounding cannot tip the call over the budget.
+            spendable = min(dollars * _SHARE_OF_THE_REMAINDER, (dollars - fixed) * Decimal("0.999"))
+            allowed = min(allowed, spendable * MILLION / (with_a_million - fixed))
         return replace(self, affordable_tokens=max(LEAST_OUTPUT_TOKENS, int(allowed / self._answers_wanted)))
 
     def worst_case(self, arguments: Any) -> Charge:
