@@ -10,6 +10,8 @@ from apps.ledger.models import CostEntry, Step
 TOKENS_PER_SECOND = 250
 #: Any other count of tokens is part of one of these.
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+#: In a worst case, the part of the output that is allowed only because a budget has room for it.
+HEADROOM = "headroom_tokens"
 _PARTS_OF_THE_OUTPUT = ("reasoning", "audio_output", "image_output")
 
 
@@ -31,20 +33,22 @@ class Charge:
 
     @property
     def tokens(self) -> int:
-        return sum(self.quantities.get(name, 0) for name in _TOKENS)
+        """As daily limits count them."""
+        return sum(self.quantities.get(name, 0) for name in _TOKENS) - self.quantities.get(HEADROOM, 0)
 
     def cut_to(self, seconds: float) -> "Charge":
         """A model's worst case, with only the output that this time allowed."""
         allowed = tokens_in(seconds)
-        if (spared := self.quantities.get("output_tokens", 0) - allowed) <= 0:
-            return self
+        counts = {name: number for name, number in self.quantities.items() if name != HEADROOM}
+        if (spared := counts.get("output_tokens", 0) - allowed) <= 0:
+            return replace(self, quantities=counts)
         parts = [part for part in (*_PARTS_OF_THE_OUTPUT, "output") if self.quantities.get(f"{part}_tokens")]
         rates = self.price or {}
         rate = Decimal(next((rates[part] for part in parts if part in rates), 0))
         return replace(
             self,
             amount=None if self.amount is None else money.rounded(self.amount - spared * rate / 1_000_000),
-            quantities={**self.quantities, **{f"{part}_tokens": allowed for part in parts}},
+            quantities={**counts, **{f"{part}_tokens": allowed for part in parts}},
         )
 
     def unbilled(self) -> "Charge":

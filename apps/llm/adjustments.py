@@ -15,6 +15,8 @@ class Adjustment(StrEnum):
     LEAST_LIMIT = "least_limit"
     #: The provider no longer takes its own state back, as after its key was replaced with another account's.
     NO_STATE = "no_state"
+    #: The same for a request that is passed through, which is changed only if the error is about its state.
+    NO_CLIENT_STATE = "no_client_state"
 
     def is_asked_for_by(self, error: str) -> bool:
         return bool(re.search(_SIGNS[self], error, re.IGNORECASE))
@@ -28,7 +30,11 @@ _SIGNS = {
         r"unsupported (parameter|value)\W{1,4}(temperature|top_p|stop)\b"
         r"|(temperature|top_p)\W{1,3}is deprecated"
     ),
-    Adjustment.LEAST_LIMIT: r"max_?(completion_|output_?|new_)?tokens|in the completion|in the output",
+    Adjustment.LEAST_LIMIT: (
+        r"max_?(completion_|output_?|new_)?tokens|in the completion|in the output"
+        r"|request too large"
+    ),
     # Providers have too many ways to say it, and trying without costs nothing.
     Adjustment.NO_STATE: "",
+    Adjustment.NO_CLIENT_STATE: r"invalid `?(signature|data)|encrypted.content|thought.signature|id 'rs_",
 }

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from apps.core.errors import join_place
 from apps.llm.pricing import BYTES_PER_TOKEN
@@ -75,12 +76,12 @@ class Prompt:
     @cached_property
     def usual_tokens(self) -> int:
         usual = sum((IMAGE_TOKENS if one.is_image else FILE_TOKENS)[0] for one in self.attachments)
-        return -(-self._text_bytes // BYTES_PER_TOKEN) + usual
+        return -(-self.text_bytes // BYTES_PER_TOKEN) + usual
 
     @property
     def most_tokens(self) -> int:
         """A token for each byte of text. A PDF may take as many as its own bytes."""
-        return self._text_bytes + sum(
+        return self.text_bytes + sum(
             IMAGE_TOKENS[1] if one.is_image else FILE_TOKENS[1] if one.urls else one.inline_bytes
             for one in self.attachments
         )
@@ -98,5 +99,5 @@ class Prompt:
         return json.dumps(self._request, ensure_ascii=False).encode(errors="replace")
 
     @property
-    def _text_bytes(self) -> int:
+    def text_bytes(self) -> int:
         return len(self._encoded) - sum(one.inline_bytes for one in self.attachments)

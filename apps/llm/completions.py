@@ -124,8 +124,6 @@ class Completion:
             {"id": call.id, "name": call.name, "arguments": _joined(call.arguments)} for call in self.calls
         ]
         reasoning, text = _joined(self.reasonings), _joined(self.texts)
-        if self._tags and not reasoning:
-            reasoning, text = think_tags.split(text)
         return {
             "text": text,
             "tool_calls": calls,

@@ -46,7 +46,8 @@ _STATUSES = {
     "UNAVAILABLE": 503,
 }
 #: OpenAI's words for a wait, where a stream has no header for it.
-_TRY_AGAIN = re.compile(r"try again in ([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s)", re.IGNORECASE)
+_TRY_AGAIN = re.compile(r"try again in ((?:[0-9]{1,9}(?:\.[0-9]+)? ?(?:ms|h|m|s))+)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def error_in(body: Any) -> dict[str, Any]:
@@ -88,7 +89,8 @@ def _note_wait(model: Model, failure: Failure, body: Any) -> None:
     if failure.retry_after is None:
         failure.retry_after = model.upstream.wait_asked_in(error)
     if failure.retry_after is None and (match := _TRY_AGAIN.search(error["message"][:10_000])):
-        failure.retry_after = float(match[1]) / (1000 if match[2].lower() == "ms" else 1)
+        spans = re.findall(r"([0-9.]+) ?([a-z]+)", match[1])
+        failure.retry_after = sum(float(number) * _SECONDS[unit] for number, unit in spans)
     if failure.retry_after is not None:
         failure.error.details["retry_after"] = math.ceil(min(failure.retry_after, 86400))
 

@@ -12,7 +12,9 @@ Channel = tuple[Any, ...]
 
 
 class Forwarder:
-    def __init__(self, protocol: Protocol, outlet: Outlet) -> None:
+    def __init__(self, protocol: Protocol, outlet: Outlet, *, is_translated: bool) -> None:
+        # No provider has signed a translation's thinking, so content safety may change it.
+        self._unscreened = PROTOCOL_FIELDS - {"thinking"} if is_translated else PROTOCOL_FIELDS
         self._protocol, self._outlet = protocol, outlet
         self._texts: dict[Channel, tuple[Sieve, Callable[[str], Event]]] = {}
         self._labels: dict[Channel, frozenset[str]] = {}
@@ -31,7 +33,7 @@ class Forwarder:
                     channel[0], here, spared=() if is_new_call else [one.channel for one in fragments]
                 )
                 self._texts[channel] = (
-                    self._outlet.sieve(screens=fragment.field not in PROTOCOL_FIELDS),
+                    self._outlet.sieve(screens=fragment.field not in self._unscreened),
                     fragment.alone,
                 )
                 self._labels[channel] = fragment.labels

@@ -146,8 +146,10 @@ def label(value: Any, owner: str) -> None:
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, dict):
             field = _carrier_in(part)
-            if text_of(part.get(field)) and not is_token(part[field]):
-                part[field] = f"{_TOKEN}{owner}:{part[field]}"
+            # Without any, a reasoning item still has an id that only its provider knows.
+            has_state = text_of(part.get(field)) or ("summary" in part and field == "encrypted_content")
+            if has_state and not is_token(part.get(field)):
+                part[field] = f"{_TOKEN}{owner}:{text_of(part.get(field))}"
             for name in _HOLDERS:
                 label(part.get(name), owner)
 
@@ -162,13 +164,17 @@ def own_parts(parts: Any, owner: str, *, owns_unlabelled: bool) -> list[Any]:
         if not field or (owns_unlabelled and not is_token(part.get(field))):
             kept.append(part)
         elif (token := text_of(part.get(field))).startswith(start := f"{_TOKEN}{owner}:"):
-            kept.append({**part, field: token.removeprefix(start)})
+            kept.append({**part, field: token.removeprefix(start) or None})
     return kept
 
 
 def signature_holder(call: Object) -> Object:
     """The part of a chat completion's tool call in which Gemini's compatible endpoint signs it."""
     return object_of(object_of(call.get("extra_content")).get("google"))
+
+
+def carries_state(part: Any) -> bool:
+    return bool(_carrier_in(object_of(part)))
 
 
 def _carrier_in(part: Object) -> str:

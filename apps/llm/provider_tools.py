@@ -88,10 +88,15 @@ def demanded_among(offers: Collection[Offer], request: Object) -> Offer | None:
     if {"required", "any"} & {
         text_of(one) for one in (request.get("tool_choice"), choice.get("type"), allowed.get("mode"))
     }:
-        choices = objects_of(allowed.get("tools")) or objects_of(request.get("tools"))
+        choices = objects_of(allowed.get("tools")) or _all_tools(request)
         named = [next((offer for offer in offers if _names(one, offer)), None) for one in choices]
         return named[0] if named and all(named) else None
     return next((offer for offer in offers if _names(choice, offer)), None)
+
+
+def _all_tools(request: Object) -> list[Object]:
+    declared = declared_in(request, "input" if "input" in request else "messages")
+    return [tool for _, tool in declared if "tools" not in tool]
 
 
 def _names(choice: Object, offer: Offer) -> bool:
@@ -118,8 +123,11 @@ def without(offers: Collection[Offer], request: Object) -> Object:
             one for one in objects_of(allowed["tools"]) if not any(_names(one, offer) for offer in offers)
         ]
         kept["tool_choice"] = choice if allowed["tools"] else "none"
-    has_none = "tools" in kept and not kept["tools"]
-    for name in ("tools", "tool_choice", "parallel_tool_calls") if has_none else ():
+    if not kept.get("tools"):
+        kept.pop("tools", None)
+    for name in (
+        ("tool_choice", "parallel_tool_calls") if _all_tools(request) and not _all_tools(kept) else ()
+    ):
         kept.pop(name, None)
     return {name: value for name, value in kept.items() if name != "tool_choice" or value is not None}
 
@@ -127,10 +135,18 @@ def without(offers: Collection[Offer], request: Object) -> Object:
 def _without(tool_ids: set[int], value: Any) -> Any:
     if isinstance(value, list):
         kept = (one for one in value if not {id(one), id(_defined_in(object_of(one)))} & tool_ids)
-        return [_without(tool_ids, one) for one in kept]
+        pairs = ((one, _without(tool_ids, one)) for one in kept)
+        return [after for before, after in pairs if not _was_emptied(object_of(before), object_of(after))]
     if not isinstance(value, dict):
         return value
     return {name: _without(tool_ids, one) if name in _HOLDERS else one for name, one in value.items()}
+
+
+def _was_emptied(before: Object, after: Object) -> bool:
+    """A message or a group that held only such tools. A search's result must stay, to answer its call."""
+    return "call_id" not in before and any(
+        before.get(name) and not after[name] for name in ("content", "tools")
+    )
 
 
 def most_uses(listed: Iterable[Object]) -> Counter[str]:

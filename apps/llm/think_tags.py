@@ -3,8 +3,8 @@
 import re
 
 OPENING, CLOSING = "<think>", "</think>"
-# After a space or a quotation mark, the tag is being talked about.
-_ONLY_CLOSING = re.compile(r"""(?<![`'" ])</think>""")
+# In the middle of a line, the tag is being talked about.
+_ONLY_CLOSING = re.compile(r"^</think>|</think>$", re.MULTILINE)
 
 
 class ThinkTags:
@@ -44,12 +44,16 @@ class ThinkTags:
 
 
 def split(text: str) -> tuple[str, str]:
-    """The reasoning and the answer in a whole text.
-
-    Some servers put the opening tag in the prompt, so that the text has only the closing one.
-    """
-    if OPENING not in text and not text.lstrip().startswith("{") and (match := _ONLY_CLOSING.search(text)):
-        return text[: match.start()], text[match.end() :].lstrip()
+    """The reasoning and the answer in a whole text."""
     tags = ThinkTags()
     (reasoning, answer), (more_reasoning, more) = tags.feed(text), tags.finish()
     return reasoning + more_reasoning, answer + more
+
+
+def split_unopened(text: str) -> tuple[str, str]:
+    """The same, for a server whose template puts the opening tag in the prompt. A tag in code is not one."""
+    match = _ONLY_CLOSING.search(text)
+    before = text[: match.start()] if match else ""
+    if match is None or OPENING in before or before.count("```") % 2:
+        return "", text
+    return before, text[match.end() :].lstrip()

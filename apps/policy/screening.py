@@ -95,7 +95,9 @@ class Screen:
                 name = self._text(key, counts)
                 # Two keys may be redacted to the same words.
                 name += f" {len(fields) + 1}" * (name in fields)
-                if skipped and (key in skipped or _is_encoded_media(value, key)):
+                if skipped and (
+                    (key in skipped and not _is_plain_text(value, key)) or _is_encoded_media(value, key)
+                ):
                     fields[name] = item
                 else:
                     # In a tool's arguments, a key such as `id` is no part of the protocol.
@@ -128,6 +130,13 @@ class Screen:
         # In JSON that is broken, fenced or still streaming, the n of \n would pass for part of a word.
         text = _ESCAPED_BREAK.sub("  ", text)
         return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
+
+
+def _is_plain_text(holder: dict[str, Any], key: str) -> bool:
+    """For a field that is usually signed or encrypted, and that a translation fills with ordinary text."""
+    if key == "thinking":
+        return str(holder.get("signature")).startswith(("unsigned", "soit:"))
+    return key == holder.get("type") == "encrypted_content"
 
 
 def _is_encoded_media(holder: dict[str, Any], key: str) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from apps.ledger.charges import Charge
 from apps.ledger.models import Run
 from apps.policy import budgets
-from apps.policy.models import Limit
 from apps.ports.targets import Target
 
 
@@ -18,17 +17,14 @@ class Bound(NamedTuple):
     surplus: Decimal = Decimal(0)
 
 
-async def bound(
-    target: Target, arguments: Any, run: Run, covering: Sequence[budgets.Coverage], limits: Sequence[Limit]
-) -> Bound:
+async def bound(target: Target, arguments: Any, run: Run, covering: Sequence[budgets.Coverage]) -> Bound:
     target = target.bounded() if covering else target
     if not target.takes_allowance:
         return Bound(target, target.worst_case(arguments))
-    tokens = min(filter(None, (limit.tokens_per_day for limit in limits)), default=None)
-    largest = target.within(None, tokens)
+    largest = target.within(None)
     worst_case = largest.worst_case(arguments)
     if budgets.had_ample_room(covering, run, most := worst_case.amount or Decimal(0)):
         return Bound(largest, worst_case, most)
-    fitted = target.within(await budgets.remainder(covering, run), tokens)
+    fitted = target.within(await budgets.remainder(covering, run))
     worst_case, least = fitted.worst_case(arguments), target.worst_case(arguments)
     return Bound(fitted, worst_case, (worst_case.amount or Decimal(0)) - (least.amount or Decimal(0)))

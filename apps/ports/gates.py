@@ -99,7 +99,7 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
     limits = [limit for limit in policy.limits if limit.covers(call.ref)]
     with gate("budget", revision):
         covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
-        target, worst_case, surplus = await allowance.bound(target, arguments, run, covering, limits)
+        target, worst_case, surplus = await allowance.bound(target, arguments, run, covering)
         for coverage in covering:
             budgets.require_price(coverage, call.ref, worst_case)
     with gate("admit", revision):

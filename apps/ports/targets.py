@@ -237,8 +237,8 @@ class Target(Protocol):
         """Once bounded, it chooses its bound by what its budgets have left."""
         return False
 
-    def within(self, dollars: Decimal | None, tokens: int | None) -> "Target":
-        """`dollars` is what its budgets have left, and `tokens` its least daily limit. None is no bound."""
+    def within(self, dollars: Decimal | None) -> "Target":
+        """`dollars` is what its budgets have left. With None, it takes the largest bound that it can use."""
         return self
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:

@@ -134,6 +134,23 @@ def test_codex_calls_a_custom_tool_in_a_namespace(api, model, clients, kind):
     )
 
 
+def test_codex_hands_a_task_to_another_agent_on_a_translated_model(api, model, clients):
+    serve(api, model, "anthropic", "claude-sonnet-5-5")
+    api.post("/models", {"name": "gpt-6.2-sol", "provider": "local", "model": "claude-sonnet-5-5"})
+    spawn = (
+        "collaboration__spawn_agent",
+        {"task_name": "helper", "message": "Find the word.", "fork_turns": "none"},
+    )
+    parent = iter([Turn("", spawn), Turn("", ("collaboration__wait_agent", {})), Turn("It is jam.")])
+    model.default = lambda request: next(parent) if b"Delegate this." in request.body else Turn(WORD)
+
+    done = clients.codex("Delegate this.", model="gpt-6.2-sol")
+
+    check_that_all_went_well(done, api, model)
+    [child] = [sent.body for sent in model.received if b"Delegate this." not in sent.body]
+    assert (b"Find the word." in child, WORD.encode() in model.received[-1].body) == (True, True)
+
+
 def test_codex_calls_a_governed_tool(api, model, shop, clients):
     serve(api, model, "anthropic", "claude-sonnet-5-5")
     model.will(Turn("", ("mcp__soit__lookup", {"order": "7"})))
@@ -168,7 +185,7 @@ def test_claude_code_compacts_when_the_context_is_full(api, model, clients, kind
     done = clients.claude("What is the word?")
 
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "It is jam.")
-    # It keeps its last turn, and drops that turn's thinking once it has read the provider's words about it.
+    # It keeps its last turn, whose thinking is then stale.
     assert all("bound to a different conversation" in refusal for refusal in model.refusals)
     assert b"We read the note." in model.received[-1].body
 

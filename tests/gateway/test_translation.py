@@ -478,3 +478,132 @@ def test_an_unfinished_answer_is_not_translated_as_a_finished_one(api, model, do
         "max_tokens",
         "incomplete",
     )
+
+
+def test_qwens_thinking_is_bounded_and_reserved_on_a_compatible_server_too(api, model, doors):
+    use(api, model, "openai_compatible", model="qwen3.8-max")
+    api.apply(budgets=[{"name": "tight", "amount": "0.02"}])
+
+    tries = [doors.post(CHAT, max_completion_tokens=100, thinking_budget=tokens) for tokens in (18_000, 50)]
+
+    assert ([one.status_code for one in tries], model.received[0].json["max_completion_tokens"]) == (
+        [402, 200],
+        100,
+    )
+
+
+@pytest.mark.parametrize(("door", "kind"), [("responses", "openai"), ("messages", "anthropic")])
+def test_a_conversation_that_is_passed_through_goes_on_after_the_key_is_replaced(
+    api, model, doors, door, kind
+):
+    use_current(api, model, kind)
+    model.will(Turn("", CALL))
+    conversation = Conversation(doors, door, **ASKING[door])
+    conversation.go_on()
+    api.patch("/secrets/model-key", {"value": "sk-of-another-account"})
+
+    assert (ignored_in(conversation.go_on()), len(model.refusals)) == ({"reasoning"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("door", "first", "second"), [("responses", "openai", "azure"), (CHAT, "deepseek", "anthropic")]
+)
+def test_a_fallbacks_reasoning_that_is_not_encrypted_does_not_go_to_the_first_model(
+    api, model, doors, door, first, second
+):
+    use_current(api, model, first)
+    with Provider() as other:
+        add_fallback(api, other, second)
+        model.will(Answer(status=503))
+        other.will(Turn("Yes.", thinking="of the second"))
+        conversation = Conversation(doors, door)
+        conversation.go_on()
+    conversation.turns += HELLO
+
+    conversation.go_on()
+
+    assert (model.refusals, b"of the second" in model.received[1].body, b"rs_" in model.received[1].body) == (
+        [],
+        False,
+        False,
+    )
+
+
+def test_compacted_state_stays_with_its_provider(api, model, doors):
+    use_current(api, model, "openai")
+    model.default = Answer(status=503)
+    with Provider() as other:
+        add_fallback(api, other, "azure")
+
+        compacted = doors.post("responses/compact", model="fast", input=HELLO).json()
+        refused = doors.post("responses", input=[{"type": "compaction", "encrypted_content": "x"}, *HELLO])
+
+    assert ({item["type"] for item in compacted["output"]}, refused.status_code, len(other.received)) == (
+        {"message"},
+        503,
+        1,
+    )
+
+
+def test_a_budget_for_thinking_goes_in_the_form_that_the_model_takes(api, model, doors):
+    asked = {"max_tokens": 20_000, "thinking": {"type": "enabled", "budget_tokens": 2048}}
+    use_current(api, model, "qwen")
+    assert (ignored_in(doors.post("messages", **asked)), model.received[0].json["thinking_budget"]) == (
+        set(),
+        2048,
+    )
+
+    use_current(api, model, "anthropic")
+
+    assert ignored_in(doors.post("messages", **asked)) == {"budget_tokens"}
+    assert model.received[1].json["output_config"] == {"effort": "medium"}
+
+
+def test_openais_own_cache_markers_and_the_standard_tier_reach_it_through_a_translation(api, model, doors):
+    use_current(api, model, "openai")
+    marked = {"type": "text", "text": "Be brief.", "prompt_cache_breakpoint": {"mode": "explicit"}}
+
+    chat = doors.post(CHAT, tools=TOOLS[CHAT], messages=[{"role": "system", "content": [marked]}, *HELLO])
+    messages = doors.post("messages", service_tier="standard_only")
+
+    assert (ignored_in(chat), ignored_in(messages), model.received[1].json["service_tier"]) == (
+        set(),
+        set(),
+        "default",
+    )
+    assert model.received[0].json["input"][0]["content"] == [{**marked, "type": "input_text"}]
+    assert ignored_in(doors.post(CHAT, inference_geo="global")) == {"inference_geo"}
+
+
+def test_tool_choice_stays_when_the_only_tools_left_are_inside_the_conversation(api, model, doors):
+    use_current(api, model, "openai")
+    added = {"type": "additional_tools", "role": "developer", "tools": TOOLS["responses"]}
+
+    for choice in ("none", "required"):
+        doors.post("responses", input=[added, *HELLO], tools=[{"type": "web_search"}], tool_choice=choice)
+
+    assert [sent.json["tool_choice"] for sent in model.received] == ["none", "required"]
+
+
+def test_content_safety_reads_what_a_translation_puts_in_fields_that_are_usually_signed(api, model, doors):
+    use_current(api, model, "deepseek")
+    api.apply(safety={side: {"email": "redact"} for side in ("inbound", "outbound")})
+    model.default = Turn("Yes.", thinking="Ask ann@example.com")
+    task = {
+        "type": "agent_message",
+        "content": [{"type": "encrypted_content", "encrypted_content": "To ann@example.com"}],
+    }
+
+    answers = [doors.post("messages", stream=stream, **ASKING["messages"]).text for stream in (False, True)]
+    doors.post("responses", input=[task])
+
+    assert [("ann@" in text, "redacted email" in text) for text in answers] == [(False, True)] * 2
+    assert model.received[2].json["messages"] == [{"role": "user", "content": "To [redacted email]"}]
+
+
+@pytest.mark.parametrize("kind", [["x"], 5])
+def test_an_item_of_no_proper_type_is_refused(doors, kind):
+    assert error_of(doors.post("responses", input=[{"type": kind, "execution": "server"}])) == (
+        400,
+        "VALIDATION_ERROR",
+    )

@@ -184,7 +184,14 @@ def test_reasoning_is_never_read_as_the_answer(api, model, deltas):
 
 
 def test_an_answer_that_talks_about_the_tags_keeps_them(api, model):
-    texts = ["Models write <think>like this</think>.", "It ends with `</think>`.", "<thin ice>", "<"]
+    texts = [
+        "Models write <think>like this</think>.",
+        "It ends with `</think>`.",
+        "<thin ice>",
+        "<",
+        "Strip:\n```\n</think>\n```\nSo.",
+        "Match (</think>). Done.",
+    ]
     model.will(*(openai.says(*text) for text in texts))
 
     assert [api.run()["output"] for _ in texts] == texts

@@ -102,8 +102,56 @@ def test_a_long_prompt_that_fits_a_budget_is_not_refused_for_the_default_limit(a
 
 def test_a_daily_limit_of_tokens_is_not_filled_by_the_default_limit(api, model):
     api.apply(budgets=[{"name": "all", "amount": 1000}], limits=[{"name": "day", "tokens_per_day": 100_000}])
+    model.will(model.hang)
+    waiting = api.start()
+    eventually(lambda: model.received)
 
-    assert (api.run()["status"], model.received[0].json["max_tokens"]) == ("succeeded", 10_000)
+    assert (api.run()["status"], model.received[1].json["max_tokens"]) == ("succeeded", 128_000)
+    assert "headroom" not in str(api.record(api.steer(waiting, "cancel"))["costs"])
+
+
+def test_a_prompt_that_is_longer_than_the_listed_context_is_reserved_in_full(api, model):
+    use_current(api, model, "anthropic", model="claude-haiku-4-5", context_tokens=1_000_000)
+    budget(api, "0.5")
+
+    assert (api.run("x" * 900_000)["error"]["code"], model.received) == ("BUDGET_EXCEEDED", [])
+
+
+@pytest.mark.parametrize("status", [413, 429])
+def test_a_default_limit_that_is_over_the_accounts_rate_is_lowered(api, model, status):
+    budget(api, 1000)
+    model.will(
+        Answer({"error": {"message": "Request too large for m: Limit 30000, Requested 128100."}}, status)
+    )
+
+    assert (api.run()["output"], model.received[1].json["max_tokens"]) == ("Done.", 4096)
+
+
+def test_a_call_that_gemini_cut_off_is_not_made(api, model, shop):
+    use_current(api, model, "gemini")
+    model.will(Turn("", ("refund", {"order": "7"}), cut_off=True))
+
+    assert (api.run()["error"]["code"], shop.received) == ("OUTPUT_TRUNCATED", [])
+
+
+def test_hidden_reasoning_is_charged_by_its_time_and_a_failed_response_as_it_reports(api, model):
+    use_current(api, model, "openai", max_attempts=1)
+    thinking = {"type": "response.output_item.added", "output_index": 0, "item": {"type": "reasoning"}}
+    usage = {"input_tokens": 50_000, "output_tokens": 9000}
+    failed = {"type": "response.failed", "response": {"error": {"code": "server_error"}, "usage": usage}}
+    dropped = (time.sleep(seconds) or openai.event(thinking) for seconds in (0, 0.5))
+    model.will(Answer(dropped, headers=openai.EVENT_STREAM), openai.streams(failed))
+
+    lost, reported = api.run(), api.run()
+
+    assert api.record(lost)["costs"][0]["quantities"]["output_tokens"] >= 125
+    assert (reported["cost"], reported["cost_is_estimated"]) == ("0.14", False)
+
+
+def test_a_wait_of_minutes_in_an_errors_words_is_not_sat_out(api, model):
+    model.will(Answer({"error": {"message": "Rate limit reached. Please try again in 7m12s."}}, 429))
+
+    assert (api.run()["error"]["code"], len(model.received)) == ("PROVIDER_ERROR", 1)
 
 
 def test_a_server_that_refuses_the_default_limit_is_sent_the_least(api, model):

@@ -34,7 +34,7 @@ class Fragment:
     labels: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Passage:
     """One request's way to a provider that speaks its protocol."""
 
@@ -43,17 +43,25 @@ class Passage:
     owner: str
     #: It stands in for the model that the client named.
     is_fallback: bool
+    #: The provider has refused the state in this request.
+    drops_state: bool
     limit: int | None
     streams: bool
     #: The fields that have been left out, since the model would refuse them.
     ignored: set[str] = field(default_factory=set)
+    sends_state: bool = False
 
     def leave_out(self, holder: Object, *names: str) -> None:
         self.ignored.update(name for name in names if holder.pop(name, None) is not None)
 
     def own_parts(self, parts: list[Any]) -> list[Any]:
         """Without those that carry another provider's state."""
-        return provider_state.own_parts(parts, self.owner, owns_unlabelled=not self.is_fallback)
+        owner, owns_unlabelled = ("", False) if self.drops_state else (self.owner, not self.is_fallback)
+        kept = provider_state.own_parts(parts, owner, owns_unlabelled=owns_unlabelled)
+        self.sends_state |= any(map(provider_state.carries_state, kept))
+        if self.drops_state and len(kept) < len(parts):
+            self.ignored.add("reasoning")
+        return kept
 
 
 class Assembler(ABC):

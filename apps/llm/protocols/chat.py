@@ -148,15 +148,17 @@ class Chat(Protocol):
 
 
 def _keep_own_state(message: Object, passage: Passage) -> None:
+    is_its_own = not passage.is_fallback and passage.provider.takes_plain_reasoning
     for name in message.keys() & {"reasoning_details", "thinking_blocks"}:
         if isinstance(parts := message[name], list) and parts:
             message[name] = passage.own_parts(parts)
+            is_its_own &= len(message[name]) == len(parts)
             if not message[name]:
                 del message[name]
     for call in objects_of(message.get("tool_calls")):
         if signed := provider_state.signature_holder(call):
             call["extra_content"]["google"] = next(iter(passage.own_parts([signed])), {})
-    for name in REASONING_FIELDS if passage.is_fallback else ():
+    for name in () if is_its_own else REASONING_FIELDS:
         message.pop(name, None)
 
 

@@ -133,6 +133,9 @@ def _shape(given: Object) -> Object | None:
 
 
 class ChatWriter(Writer):
+    # A field beside the text is in no client's way.
+    expects_reasoning = True
+
     def __init__(self, model: str, translation: Translation) -> None:
         self._envelope = {
             "id": fresh_id("chatcmpl-"),

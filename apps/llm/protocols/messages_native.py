@@ -9,7 +9,7 @@ from apps.llm.protocols.messages_translated import UNSIGNED
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.llm.upstream.adaptation import as_reminder
-from apps.llm.upstream.messages import LEAST_THINKING_TOKENS
+from apps.llm.upstream.messages import LEAST_THINKING_TOKENS, effort_for
 
 _TAKE_MAX_USES = ("web_search", "web_fetch", "advisor")
 
@@ -56,6 +56,17 @@ def _keep_own_thinking(body: Object, passage: Passage) -> bool:
 
 def _fit_thinking(body: Object, passage: Passage, *, has_lost_thinking: bool) -> None:
     listing, limit, thinking = passage.provider.listing, passage.limit, object_of(body.get("thinking"))
+    if (
+        thinking.get("type") == "enabled"
+        and listing.supports("adaptive_thinking")
+        and listing.lacks("legacy_thinking")
+    ):
+        effort = effort_for(count(thinking, "budget_tokens"))
+        passage.leave_out(thinking, "budget_tokens")
+        thinking["type"], body["output_config"] = (
+            "adaptive",
+            {"effort": effort, **object_of(body.get("output_config"))},
+        )
     # The API refuses a budget that fills the limit, which the client did not know of.
     if limit and limit != body.get("max_tokens") and count(thinking, "budget_tokens") >= limit:
         thinking["budget_tokens"] = max(limit // 2, LEAST_THINKING_TOKENS)

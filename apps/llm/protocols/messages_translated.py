@@ -13,7 +13,7 @@ from apps.llm.provider_state import CALL_FIELD
 from apps.llm.providers import ProviderKind
 from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
 from apps.llm.response_fields import object_of, objects_of, text_of
-from apps.llm.upstream.messages import THINKING_BUDGETS
+from apps.llm.upstream.messages import effort_for
 
 #: Stands for the signature of thinking whose provider wants nothing back.
 UNSIGNED = "unsigned"
@@ -47,6 +47,10 @@ def translate(request: Object, provider: ProviderKind) -> Translation:
     translation.keep_tools(reader.offered)
     choice = object_in(request, "tool_choice")
     translation.note_others(object_in(request, "output_config"), ("effort", "format"))
+    budget = count(request, "thinking", "budget_tokens")
+    takes_budget = "thinking_budget" in provider.optional_fields and provider.listing.supports("reasoning")
+    if budget and not takes_budget:
+        translation.ignored.add("budget_tokens")
     return translation.finish(
         request,
         _KNOWN,
@@ -54,7 +58,8 @@ def translate(request: Object, provider: ProviderKind) -> Translation:
         parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
         response_format=_shape(request),
         stop=request.get("stop_sequences") or None,
-        reasoning_effort=_effort(translation, request, provider),
+        reasoning_effort=None if budget and takes_budget else _effort(translation, request, provider),
+        thinking_budget=budget if budget and takes_budget else None,
         **{name: request.get(name) for name in ("temperature", "top_p")},
     )
 
@@ -181,8 +186,7 @@ def _effort(translation: Translation, request: Object, provider: ProviderKind) -
     if thinking.get("type") == "disabled":
         return "none"
     if budget := count(thinking, "budget_tokens"):
-        within = [level for level in ("low", "medium", "high") if THINKING_BUDGETS[level] <= budget]
-        return within[-1] if within else "low"
+        return effort_for(budget)
     return effort
 
 

@@ -66,11 +66,7 @@ class Responses(Protocol):
             body["input"] = [*_for_a_stranger(mark["earlier"]), *items_in(body)]
             del body["previous_response_id"]
         if isinstance(items := body.get("input"), list):
-            kept = passage.own_parts(
-                [item for item in items if not responses_translated.is_foreign_reasoning(item)]
-            )
-            # The provider would ask for the reasoning that went with an id.
-            body["input"] = kept if len(kept) == len(items) else list(map(_without_id, kept))
+            body["input"] = list(_own_items(items, passage))
         if listed := provider_tools.listed_among(provider.model, self.provider_tools(arguments)):
             # The API has one limit for all of its tools.
             most = min(tool["max_uses"] for tool in listed)
@@ -154,6 +150,16 @@ class Responses(Protocol):
 def _for_a_stranger(items: list[Object]) -> Iterator[Object]:
     """A provider would look for another's ids in its own store, and cannot read another's reasoning."""
     return (_without_id(item) for item in items if item.get("type") != "reasoning")
+
+
+def _own_items(items: list[Object], passage: Passage) -> Iterator[Object]:
+    """Without another provider's reasoning, or the ids for which the provider would ask to see that."""
+    lost_reasoning = False
+    for item in items:
+        kept = [] if responses_translated.is_foreign_reasoning(item) else passage.own_parts([item])
+        if item.get("type") == "reasoning":
+            lost_reasoning = not kept
+        yield from map(_without_id, kept) if lost_reasoning else kept
 
 
 def _without_id(item: Object) -> Object:

@@ -59,6 +59,8 @@ def is_foreign_reasoning(item: Object) -> bool:
 
 def translate(request: Object) -> Translation:
     translation, reasoning, text = Translation(), object_in(request, "reasoning"), object_in(request, "text")
+    if reasoning.get("max_tokens") is not None:
+        raise not_carried("reasoning.max_tokens", "A limit on reasoning")
     _declare(translation, request)
     if instructions := text_in(request, "instructions", default=""):
         translation.add("system", [parts.text_part(instructions)], "instructions")
@@ -114,12 +116,20 @@ def _declare(translation: Translation, holder: Object, place: str = "", namespac
 
 
 def _add(translation: Translation, item: Object, place: str) -> None:
-    kind = item.get("type") or "message"
+    kind = text_in(item, "type", place, "") or "message"
     is_the_providers = kind in _PROVIDER_TOOL_ITEMS or item.get("execution") == "server"
     if kind == "message":
         if (role := text_in(item, "role", place)) not in _ROLES:
             raise not_carried(f"{place}.role", role)
         translation.add(_ROLES[role], _parts(item, "content", place), place)
+    elif kind == "agent_message":
+        # Between Codex's agents. Only OpenAI would have encrypted a part of it.
+        said = objects_in(item, "content", place)
+        texts = [
+            text_in(part, "encrypted_content" if "encrypted_content" in part else "text", at)
+            for at, part in said
+        ]
+        translation.add("user", map(parts.text_part, texts), place)
     elif kind == "reasoning":
         translation.add_state([item])
     elif kind == "additional_tools":

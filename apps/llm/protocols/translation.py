@@ -88,10 +88,12 @@ def given(**fields: Any) -> Object:
 
 
 def cache_marker(holder: Object) -> Object:
-    """In Anthropic's form, from that or from OpenAI's."""
+    """In Anthropic's form. One that came in OpenAI's keeps that too."""
     if isinstance(holder.get("cache_control"), dict):
         return {"cache_control": holder["cache_control"]}
-    return {"cache_control": {"type": "ephemeral"}} if holder.get("prompt_cache_breakpoint") else {}
+    if marker := holder.get("prompt_cache_breakpoint"):
+        return {"cache_control": {"type": "ephemeral"}, "prompt_cache_breakpoint": marker}
+    return {}
 
 
 def custom_arguments(text: str) -> str:
@@ -210,6 +212,8 @@ class Translation:
         offer = {name: settings.pop(name, None) for name in ("tool_choice", "parallel_tool_calls")}
         offer = given(tools=list(self._tools.values()), **offer) if self._tools else {}
         optional = given(**{name: original.get(name) for name in _OPTIONAL})
+        if optional.get("service_tier") == "standard_only":
+            optional["service_tier"] = "default"
         self.request = {"messages": self._messages, **offer, **optional, **given(**settings)}
         self.note_others(original, (*known, *_OPTIONAL, MARK, "temperature", "top_p", "tools", "tool_choice"))
         return self

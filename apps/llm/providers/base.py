@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
+
+from django.utils.functional import cached_property
 
 from apps.llm import model_table
 from apps.llm.model_table import Listing
@@ -51,6 +52,10 @@ class ProviderKind:
     takes_documents: ClassVar[bool] = True
     #: It takes a system message after the conversation has begun.
     takes_late_system: ClassVar[bool] = False
+    #: It takes an earlier answer's reasoning back as text, in a chat completion.
+    takes_plain_reasoning: ClassVar[bool] = True
+    #: It serves open models as they are, so their reasoning may come with only a closing tag.
+    may_omit_think_opening: ClassVar[bool] = False
     #: The optional fields of a chat request that mean something to it, such as `inference_geo`.
     optional_fields: ClassVar[Collection[str]] = ()
 

@@ -10,3 +10,4 @@ class Ollama(ProviderKind):
     is_free = True
 
     takes_documents = False
+    may_omit_think_opening = True

@@ -20,6 +20,7 @@ class OpenAI(ProviderKind):
 
     usually_has_responses_api = True
     takes_late_system = True
+    takes_plain_reasoning = False
     optional_fields = (
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "storage_routing"),
         *("safety_identifier", "user", "service_tier", "verbosity", "moderation"),

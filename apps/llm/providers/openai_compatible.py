@@ -1,5 +1,7 @@
 from typing import Any
 
+from django.utils.functional import cached_property
+
 from apps.llm.providers.base import KINDS, ProviderKind
 
 #: The table's rule for every Claude model, under whatever prefix a reseller gives it.
@@ -13,21 +15,26 @@ class OpenAICompatible(ProviderKind):
     label = "OpenAI-compatible server"
     position = 2
 
+    may_omit_think_opening = True
     # OpenRouter's settings for where a request may go, and a limit on thinking that several servers take.
     optional_fields = ("provider", "thinking_budget")
 
     def limit_fields(self) -> tuple[str, ...]:
-        return self._maker().limit_fields()
+        return self._maker.limit_fields()
 
     def refused_settings(self, effort: str | None) -> set[str]:
-        return self._maker().refused_settings(effort)
+        return self._maker.refused_settings(effort)
 
     def takes_cache_markers(self) -> bool:
         return _CLAUDE in self.listing.families
 
     def complete_message(self, message: dict[str, Any]) -> None:
-        self._maker().complete_message(message)
+        self._maker.complete_message(message)
 
+    @cached_property
     def _maker(self) -> ProviderKind:
-        makers = {kind.maker: kind for kind in KINDS.values() if kind.maker}
-        return makers.get(self.listing.maker or "", ProviderKind)(self.model)
+        """The table has some makers' models only under their own prefix."""
+        makers = [kind(self.model) for kind in KINDS.values() if kind.maker]
+        exact = (one for one in makers if one.maker == self.listing.maker)
+        prefixed = (one for one in makers if one.listing.row)
+        return next(exact, None) or next(prefixed, None) or ProviderKind(self.model)

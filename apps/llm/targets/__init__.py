@@ -42,9 +42,9 @@ def resolve(workspace: Workspace, ref: str) -> ModelTarget:
 
 
 def resolve_for_conversation(workspace: Workspace, ref: str) -> ModelTarget:
-    """For a request that the next one will repeat and extend, so that its prompt is worth caching."""
+    """For a request that the next one will repeat and extend."""
     target = resolve(workspace, ref)
-    return replace(target, caches_prompt=True) if isinstance(target, ChatTarget) else target
+    return replace(target, is_continued=True) if isinstance(target, ChatTarget) else target
 
 
 def models_in(workspace: Workspace) -> list[Model]:

@@ -4,7 +4,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from apps.llm import failures, finishes
+from apps.llm import failures, finishes, think_tags
 from apps.llm.attachments import Prompt
 from apps.llm.protocols import MARK
 from apps.llm.request_fields import Object
@@ -24,7 +24,8 @@ class ChatTarget(ChatModelTarget):
     takes = "messages"
 
     request: Object = field(default_factory=dict, repr=False)
-    caches_prompt: bool = False
+    #: Another request will follow on from it, so its prompt is worth caching, and the answer's state keeping.
+    is_continued: bool = False
 
     def suited_to(self, call: Call) -> ModelTarget:
         if MARK in call.arguments:
@@ -45,7 +46,7 @@ class ChatTarget(ChatModelTarget):
         return self.provider.url(self._api.route)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        exchange = await self._exchange_for(arguments, caches_prompt=self.caches_prompt)
+        exchange = await self._exchange_for(arguments, caches_prompt=self.is_continued)
         body, completion = await exchange.body(self._limit), exchange.completion
         attempt.activity.meter = lambda: self._charge_so_far(attempt, completion.usage, completion.size)
         async with (
@@ -62,7 +63,10 @@ class ChatTarget(ChatModelTarget):
     def _result_of(self, exchange: ChatExchange) -> Object:
         result = exchange.completion.result()
         argument_names.restore_in(result, exchange.stand_ins)
-        if (state := exchange.state()) or "reasoning" in result:
+        if self.provider.may_omit_think_opening and "reasoning" not in result:
+            reasoning, result["text"] = think_tags.split_unopened(result["text"])
+            result |= {"reasoning": reasoning} if reasoning else {}
+        if self.is_continued and ((state := exchange.state()) or "reasoning" in result):
             result["state"] = state
         if exchange.api.ignored:
             result["ignored"] = sorted(exchange.api.ignored)

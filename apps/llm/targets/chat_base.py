@@ -5,20 +5,21 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, Self
 
 import httpx
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from apps.core.loop import as_size_allows
-from apps.ledger.charges import Charge, tokens_in
+from apps.ledger.charges import HEADROOM, Charge, tokens_in
 from apps.ledger.outcomes import Ending
 from apps.llm import failures
 from apps.llm.adjustments import Adjustment
 from apps.llm.attachments import Prompt
-from apps.llm.pricing import BYTES_PER_TOKEN, MILLION, Usage, charge_for, most_for
+from apps.llm.pricing import BYTES_PER_TOKEN, MILLION, Usage, charge_for, most_for, read_response_usage
 from apps.llm.request_fields import Object
+from apps.llm.response_fields import object_of
 from apps.llm.targets.base import ModelTarget
 from apps.llm.upstream.base import Api
 from apps.llm.upstream.exchange import ChatExchange
@@ -105,19 +106,21 @@ class ChatModelTarget(ModelTarget):
         rates = self.price.rates(0).by_part
         return bool(rates.get("output") or rates.get("reasoning"))
 
-    def within(self, dollars: Decimal | None, tokens: int | None) -> Self:
-        allowed = Decimal(_NO_BOUND if tokens is None else tokens) * _SHARE_OF_THE_REMAINDER
-        if dollars is not None:
-            fixed, with_a_million = (
-                self._cost_at_most(output).amount or Decimal(0) for output in (0, MILLION)
-            )
-            # A little is kept back, so that rounding cannot tip the call over the budget.
-            spendable = min(dollars * _SHARE_OF_THE_REMAINDER, (dollars - fixed) * Decimal("0.999"))
-            allowed = min(allowed, spendable * MILLION / (with_a_million - fixed))
-        return replace(self, affordable_tokens=max(LEAST_OUTPUT_TOKENS, int(allowed / self._answers_wanted)))
+    def within(self, dollars: Decimal | None) -> Self:
+        if dollars is None:
+            return replace(self, affordable_tokens=_NO_BOUND)
+        fixed, with_a_million = (self._cost_at_most(output).amount or Decimal(0) for output in (0, MILLION))
+        # A little is kept back, so that rounding cannot tip the call over the budget.
+        spendable = min(dollars * _SHARE_OF_THE_REMAINDER, (dollars - fixed) * Decimal("0.999"))
+        bought = spendable * MILLION / (with_a_million - fixed) / self._answers_wanted
+        return replace(self, affordable_tokens=max(LEAST_OUTPUT_TOKENS, int(bought)))
 
     def worst_case(self, arguments: Any) -> Charge:
-        return self._cost_at_most(self._most_output)
+        charge = self._cost_at_most(self._most_output)
+        headroom = self._most_output - LEAST_OUTPUT_TOKENS * self._answers_wanted
+        if self.takes_allowance and headroom > 0:
+            charge.quantities[HEADROOM] = headroom
+        return charge
 
     def _cost_at_most(
         self, output_tokens: int, unseen_tokens: int = 0, surcharges: tuple[str, ...] = ()
@@ -127,8 +130,9 @@ class ChatModelTarget(ModelTarget):
                 self.prompt.usual_tokens + unseen_tokens // BYTES_PER_TOKEN, output_tokens=output_tokens
             )
             return charge_for(guess, self.price)
-        # A longer prompt would be refused, and cost nothing.
-        tokens = min(self.prompt.most_tokens, self.provider.listing.context_tokens or self.prompt.most_tokens)
+        # Attachments are bounded so loosely that a few would count for more than the context holds.
+        context = max(self.provider.listing.context_tokens or 0, self.model.context_tokens or 0) or _NO_BOUND
+        tokens = max(self.prompt.text_bytes, min(self.prompt.most_tokens, context))
         dearer: dict[str, Any] = {part: 1 for sign, part in _DEARER.items() if self.prompt.mentions(sign)}
         bound = Usage(tokens + unseen_tokens, output_tokens=output_tokens, surcharges=surcharges, **dearer)
         return most_for(bound, self.price)
@@ -141,9 +145,14 @@ class ChatModelTarget(ModelTarget):
     def _charge_so_far(self, attempt: Attempt, usage: Usage | None, characters: int) -> Charge:
         """For an attempt that gets no further."""
         usage = usage or Usage(self.prompt.usual_tokens)
-        possible = min(self._most_output, tokens_in(time.monotonic() - attempt.activity.started_at))
-        # Reasoning may have been paid for and never shown, and a budget must not miss that.
-        unseen = possible if self.is_bounded or not characters else 0
+        possible = tokens_in(time.monotonic() - attempt.activity.started_at)
+        if self.is_bounded or not characters:
+            unseen = min(possible, self._most_output)
+        elif self.provider.listing.supports("reasoning"):
+            # Its reasoning is paid for, and may never have been shown.
+            unseen = min(possible, self._limit or self.provider.listing.max_output_tokens or possible)
+        else:
+            unseen = 0
         output = max(usage.output_tokens, -(-characters // BYTES_PER_TOKEN), unseen)
         return charge_for(replace(usage, output_tokens=output), self.price, estimated=True, at=timezone.now())
 
@@ -177,7 +186,10 @@ class ChatModelTarget(ModelTarget):
             async with self._post(attempt, body, route, headers) as response:
                 yield response
         except Failure as failure:
-            if failure.ending is Ending.REJECTED and "body" in failure.error.details:
+            said = failure.error.details.get("body")
+            if usage := read_response_usage(object_of(object_of(said).get("response"))):
+                failure.charge = self._charge(usage, 0)
+            elif said and failure.ending in (Ending.REJECTED, Ending.DECLINED):
                 failure.adjustment = self._adjustment_for(failure, route, possible)
             raise
 
@@ -185,10 +197,12 @@ class ChatModelTarget(ModelTarget):
         details, candidates = failure.error.details, []
         if self._stated_limit is None and (self._limit or 0) > LEAST_OUTPUT_TOKENS:
             candidates.append(Adjustment.LEAST_LIMIT)
-        if self.provider.has_responses_api and route != ResponsesApi.route:
-            candidates += [one for one in possible if one is Adjustment.USE_RESPONSES]
-        if details.get("request_at_fault"):
-            candidates += [one for one in possible if one is not Adjustment.USE_RESPONSES]
+        is_open = {
+            Adjustment.USE_RESPONSES: self.provider.has_responses_api and route != ResponsesApi.route,
+            Adjustment.NO_STATE: details.get("request_at_fault"),
+        }
+        if failure.ending is Ending.REJECTED:
+            candidates += [one for one in possible if is_open.get(one, True)]
         said = failures.error_in(details["body"])["message"][:10_000]
         return next(
             (one for one in candidates if one not in self.adjustments and one.is_asked_for_by(said)), ""

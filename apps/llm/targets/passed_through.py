@@ -18,7 +18,7 @@ from apps.llm.protocols.base import Assembler, Event, Passage
 from apps.llm.protocols.chat_translated import untranslatable_in
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of
-from apps.llm.targets.relayed import Relayed, without_logprobs
+from apps.llm.targets.relayed import BINDING_FIELDS, Relayed, without_logprobs
 from apps.llm.upstream.base import Api
 from apps.ports import Attempt, Reply
 
@@ -33,12 +33,16 @@ class PassedThrough(Relayed):
         return provider_state.owner_of(self.model, f"{self._api.route}, passed through")
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        body = await self._body(attempt, arguments, self._limit)
+        body, passage = await self._body(attempt, arguments, self._limit)
         assembler = self.protocol.assembler()
         attempt.activity.meter = lambda: self._metered(attempt, assembler)
-        possible = (
-            [Adjustment.USE_RESPONSES] if self.protocol is CHAT and not untranslatable_in(arguments) else []
-        )
+        # A client that says what is to happen to stale thinking wants to hear of it.
+        wants_errors = "block_binding" in object_of(arguments.get("thinking"))
+        helps = {
+            Adjustment.USE_RESPONSES: self.protocol is CHAT and not untranslatable_in(arguments),
+            Adjustment.NO_CLIENT_STATE: passage.sends_state and not wants_errors,
+        }
+        possible = [adjustment for adjustment in helps if helps[adjustment]]
         async with self._ask(attempt, body, self._api.route, possible, self._headers) as response:
             if events.is_stream(response):
                 result = await self._streamed(attempt, response, assembler)
@@ -50,21 +54,30 @@ class PassedThrough(Relayed):
     def _headers(self) -> dict[str, str]:
         return dict(self.arguments[MARK].get("headers", {}))
 
-    async def _body(self, attempt: Attempt, arguments: Object, limit: int | None) -> Object:
+    async def _body(self, attempt: Attempt, arguments: Object, limit: int | None) -> tuple[Object, Passage]:
         streams = attempt.outlet is not None
         passage = Passage(
-            self.provider, self._owner, is_fallback=self.is_fallback, limit=limit, streams=streams
+            self.provider,
+            self._owner,
+            is_fallback=self.is_fallback,
+            drops_state=Adjustment.NO_CLIENT_STATE in self.adjustments,
+            limit=limit,
+            streams=streams,
         )
 
         def make() -> Object:
             # This also makes a copy, which the protocol may change.
             request, left_out = self._offered(map_text(arguments, well_formed))
             passage.ignored.update(left_out)
+            # Only a value that restricts nothing has got this far.
+            passage.leave_out(
+                request, *(name for name in BINDING_FIELDS if name not in self.provider.optional_fields)
+            )
             return self.protocol.native_body(request, passage)
 
         body = await as_size_allows(arguments, make)
         attempt.report_ignored(passage.ignored)
-        return body
+        return body, passage
 
     def _reply_of(self, attempt: Attempt, result: Object) -> Reply:
         result = without_logprobs(result) if attempt.is_screened else result

@@ -3,8 +3,9 @@
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_REPLY_BYTES
@@ -17,7 +18,7 @@ from apps.llm.pricing import count
 from apps.llm.protocols import MARK, Protocol
 from apps.llm.protocols.base import Assembler, Event
 from apps.llm.provider_tools import Offer
-from apps.llm.request_fields import Object
+from apps.llm.request_fields import Object, whole_number_in
 from apps.llm.response_fields import objects_of, text_of
 from apps.llm.targets.chat_base import ChatModelTarget
 from apps.ports import Attempt
@@ -70,6 +71,7 @@ class Relayed(ChatModelTarget):
         self.protocol.check(arguments)
         self.protocol.limit_in(arguments)
         self.protocol.answers_wanted(arguments)
+        whole_number_in(arguments, "thinking_budget", least=0)
         self.prompt.measure()
         unusable = self._unusable_tools(arguments)
         if unusable and (demanded := provider_tools.demanded_among(unusable, arguments)):
@@ -79,6 +81,10 @@ class Relayed(ChatModelTarget):
         for place in [*filter(arguments.get, self.protocol.shared_state), *stored]:
             message = "The provider would keep this for all callers alike. Send the content itself."
             raise Invalid({place: message})
+        if self.is_fallback and any(
+            one.get("type") == "compaction" for one in objects_of(arguments.get("input"))
+        ):
+            raise Invalid({"input": "Only the provider that compacted this conversation can read it."})
         for name in BINDING_FIELDS:
             if arguments.get(name) not in (None, "global") and name not in self.provider.optional_fields:
                 message = (
@@ -106,6 +112,8 @@ class Relayed(ChatModelTarget):
         uses, region = provider_tools.most_uses(self._listed), text_of(self.arguments.get("inference_geo"))
         # What the provider holds of an earlier response includes reasoning that we never saw.
         unseen = count(self.arguments[MARK], "earlier_tokens") + uses.total() * provider_tools.TOKENS_PER_USE
+        # Some models think that much on top of their output limit.
+        output_tokens += count(self.arguments, "thinking_budget") * self._answers_wanted
         charge = super()._cost_at_most(
             output_tokens, unseen, (region,) if region not in ("", "global") else ()
         )
@@ -113,7 +121,9 @@ class Relayed(ChatModelTarget):
 
     async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event], assembler: Assembler) -> Object:
         """Hands the events to the caller, if it takes a stream, and returns the whole answer."""
-        forwarder = attempt.outlet and Forwarder(self.protocol, attempt.outlet)
+        forwarder = attempt.outlet and Forwarder(
+            self.protocol, attempt.outlet, is_translated=not self.is_native
+        )
         # Until some of the answer has come the caller is sent nothing, so that another attempt can stand in.
         # A translation makes no event until then.
         opening: list[Event] | None = [] if self.is_native else None

@@ -29,6 +29,8 @@ def relayed(provider: ProviderKind, call: Call) -> Relayed | None:
     protocol, passed_through, translated = route
     needs_responses = protocol is CHAT and Adjustment.USE_RESPONSES in call.adjustments
     is_native = protocol.is_native_to(provider, call.arguments) and not needs_responses
+    # What a fallback had compacted in its own way, the model that the client names could not read.
+    is_native &= not (call.is_fallback and passed_through is Compacted)
     return (passed_through if is_native else translated)(
         provider,
         protocol=protocol,

@@ -48,7 +48,7 @@ class Counted(PassedThrough):
         estimate = Reply({**named, "input_tokens": self.prompt.usual_tokens}, _FREE)
         if not self.is_native:
             return estimate
-        request = await self._body(attempt, arguments, None)
+        request, _ = await self._body(attempt, arguments, None)
         request.pop("max_tool_calls", None)
         try:
             async with self._post(
@@ -89,7 +89,7 @@ class Compacted(PassedThrough):
         return self.provider.url(_COMPACTING_ROUTE)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        request = await self._body(attempt, arguments, None)
+        request, _ = await self._body(attempt, arguments, None)
         request.pop("max_tool_calls", None)
         attempt.activity.meter = lambda: self._charge_so_far(attempt, None, 0)
         async with self._post(attempt, request, _COMPACTING_ROUTE) as response:

@@ -148,6 +148,12 @@ def _adapt_cache_markers(api: Api, request: Object, *, caches_prompt: bool) -> N
         part for message in messages if isinstance(message["content"], list) for part in message["content"]
     ]
     marked = [one for one in (*request.get("tools", []), *messages, *parts) if "cache_control" in one]
+    for one in marked:
+        if "prompt_cache_breakpoint" in one and api.takes_cache_breakpoint(one):
+            del one["cache_control"]
+        elif one.pop("prompt_cache_breakpoint", None) and not api.provider.takes_cache_markers():
+            del one["cache_control"]
+            api.ignored.add("prompt_cache_breakpoint")
     if not api.provider.takes_cache_markers():
         for one in (request, *marked):
             api.leave_out(one, "cache_control")

@@ -37,6 +37,10 @@ class Api(ABC):
         """An answer's schema in the form that it takes, or None if it cannot hold an answer to this one."""
         return schema if self.provider.takes_schema else None
 
+    def takes_cache_breakpoint(self, holder: Object) -> bool:
+        """Whether OpenAI's own cache marker can stay on this part, message or tool."""
+        return False
+
     @abstractmethod
     def body(self, request: Object, limit: int | None) -> Object:
         """`request` has been adapted to the provider, and may be changed."""

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
-from functools import cached_property
 
 import httpx
+from django.utils.functional import cached_property
 
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.core.text import map_text, well_formed

@@ -1,9 +1,10 @@
 """Gemini's generateContent. LiteLLM translates the messages and the settings, and reads the stream."""
 
 import json
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from apps.llm import provider_state
 from apps.llm.pricing import merge_usage, read_gemini_usage
@@ -85,7 +86,10 @@ class GeminiApi(Api):
         self._usage = merge_usage(self._usage, chunk.get("usageMetadata"))
         self.completion.usage = read_gemini_usage(self._usage)
         for reason in (text_of(one.get("finishReason")) for one in objects_of(chunk.get("candidates"))):
-            if reason not in ("", "STOP", "MAX_TOKENS", "FINISH_REASON_UNSPECIFIED"):
+            if reason == "MAX_TOKENS":
+                # LiteLLM would call an answer with a call in it whole.
+                self.completion.finish_reason = "length"
+            elif reason not in ("", "STOP", "FINISH_REASON_UNSPECIFIED"):
                 self.completion.stop_reason = reason
                 if reason in _BOTCHED:
                     self.completion.finish_reason = "error"

@@ -196,6 +196,11 @@ class MessagesApi(Api):
             self.completion.keep_block(block)
 
 
+def effort_for(thinking_budget: int) -> str:
+    """Of the levels that every reasoning model has, the highest that fits."""
+    return next((level for level in ("high", "medium") if THINKING_BUDGETS[level] <= thinking_budget), "low")
+
+
 def _may_think(request: Object) -> bool:
     """Thinking with a budget cannot begin between a call and its result, as after a fallback it would."""
     messages = request["messages"]

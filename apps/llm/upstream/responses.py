@@ -13,6 +13,7 @@ from apps.llm.upstream.base import Api, parts_of, text_in
 if TYPE_CHECKING:
     from apps.llm.providers import ProviderKind
 
+_BREAKPOINT = "prompt_cache_breakpoint"
 _CUT_SHORT = {"max_output_tokens": "length", "max_tokens": "length"}
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
@@ -29,11 +30,15 @@ class ResponsesApi(Api):
         self._streamed: set[int] = set()
         self._done: set[int] = set()
 
+    def takes_cache_breakpoint(self, holder: Object) -> bool:
+        is_input = holder.get("role") != "assistant" and "function" not in holder
+        return is_input and "prompt_cache_options" in self.provider.optional_fields
+
     def body(self, request: Object, limit: int | None) -> Object:
         self.leave_out(request, "stop")
         messages = request.pop("messages")
         instructions = (
-            text_in(messages.pop(0)["content"]) if messages[1:] and messages[0]["role"] == "system" else ""
+            text_in(messages.pop(0)["content"]) if messages[1:] and _is_plain(messages[0], "system") else ""
         )
         text = {
             "format": _format(request.pop("response_format", None)),
@@ -139,16 +144,24 @@ class ResponsesApi(Api):
 def _items(message: Object) -> Iterator[Object]:
     if message["role"] == "assistant":
         yield from _answer_items(message)
-    elif message["role"] == "tool":
-        yield {
-            "type": "function_call_output",
-            "call_id": message["tool_call_id"],
-            "output": text_in(message["content"]),
-        }
+        return
+    parts = parts_of(message["content"])
+    parts[-1:] = [{**part, **_picked(message, _BREAKPOINT)} for part in parts[-1:]]
+    content = (
+        text_in(parts)
+        if _is_plain(message, message["role"])
+        else [{**_part(part), **_picked(part, _BREAKPOINT)} for part in parts]
+    )
+    if message["role"] == "tool":
+        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
     else:
-        parts = parts_of(message["content"])
-        is_text = all(part["type"] == "text" for part in parts)
-        yield {"role": message["role"], "content": text_in(parts) if is_text else list(map(_part, parts))}
+        yield {"role": message["role"], "content": content}
+
+
+def _is_plain(message: Object, role: str) -> bool:
+    """It has this role, and only unmarked text."""
+    is_text = all(part.keys() == {"type", "text"} for part in parts_of(message["content"]))
+    return message["role"] == role and is_text and _BREAKPOINT not in message
 
 
 def _answer_items(message: Object) -> list[Object]:

@@ -111,6 +111,18 @@ def _check_thinking(asked, body):
     facts, thinking = asked.facts, body.get("thinking", {})
     kind = thinking.get("type")
     if facts:
+        is_adaptive_only = facts.get("supports_adaptive_thinking") and not facts.get(
+            "supports_legacy_thinking"
+        )
+        require(
+            kind != "enabled" or not is_adaptive_only,
+            '"thinking.type.enabled" is not supported for this model.',
+        )
+        is_prefilled = body["messages"][-1]["role"] == "assistant"
+        require(
+            not is_prefilled or facts.get("supports_assistant_prefill"),
+            "This model does not support prefill.",
+        )
         require(
             kind != "adaptive" or facts.get("supports_adaptive_thinking"),
             "adaptive thinking is not supported on this model",

@@ -48,10 +48,14 @@ def check_count(asked):
 
 def _check_types(asked, body, expected):
     if isinstance(items := body.get("input"), list):
-        # Codex writes null for what a reasoning item lacks.
+        # Codex writes null for what a reasoning item lacks, and has an item of its own between its agents.
         body = {
             **body,
-            "input": [{name: one for name, one in item.items() if one is not None} for item in items],
+            "input": [
+                {name: one for name, one in item.items() if one is not None}
+                for item in items
+                if item.get("type") != "agent_message"
+            ],
         }
     sdk_types.check(body, expected, also=[*_BEYOND_THE_SDK, *_FROM_CODEX, *asked.new_fields])
 
@@ -83,7 +87,7 @@ def _check_reasoning(asked, items):
                 "The encrypted content could not be verified.",
                 code="invalid_encrypted_content",
             )
-            is_followed = following.get("role") == "assistant" or following.get("type", "").endswith("_call")
+            is_followed = following.get("id", "").endswith(f"_after_{name.removeprefix('rs_')}")
             require(
                 is_followed,
                 f"Item '{name}' of type 'reasoning' was provided without its required following item.",
@@ -92,13 +96,14 @@ def _check_reasoning(asked, items):
             message = (
                 f"Item with id '{name}' not found. Items are not persisted when `store` is set to false."
             )
-            require(asked.body.get("store") is not False, message, status=404)
+            is_known = name.endswith(asked.sign("id")[:6]) or asked.has_scripted(name)
+            require(is_known and asked.body.get("store") is not False, message, status=404)
 
 
 def answer(asked, turn):
     body, items, after = asked.body, [], ""
     if turn.thinking and asked.reasons_at((body.get("reasoning") or {}).get("effort")):
-        name = secrets.token_hex(4)
+        name = secrets.token_hex(4) + asked.sign("id")[:6]
         is_wanted = "reasoning.encrypted_content" in (body.get("include") or [])
         encrypted = {"encrypted_content": asked.sign("reasoning")} if is_wanted else {}
         items.append({"type": "reasoning", "id": f"rs_{name}", "summary": [], **encrypted})
