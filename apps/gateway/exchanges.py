@@ -63,7 +63,12 @@ class Exchange:
         return body
 
     async def answer(self, body: Any, status: int = 200) -> None:
-        data = b"" if body is None else json.dumps(body, separators=(",", ":")).encode()
+        await self.answer_with(
+            b"" if body is None else json.dumps(body, separators=(",", ":")).encode(), status
+        )
+
+    async def answer_with(self, data: bytes, status: int = 200) -> None:
+        """For JSON that has been written already."""
         await self._begin(status, {"Content-Type": "application/json"} if data else {}, len(data))
         await self._send({"type": "http.response.body", "body": data})
 

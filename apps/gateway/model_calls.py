@@ -6,7 +6,7 @@ from typing import Any
 from apps import ports
 from apps.core import outages
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.loop import in_database
+from apps.core.loop import as_size_allows, in_database
 from apps.gateway import model_requests, stored_responses
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.gateway.model_requests import ModelRequest
@@ -14,6 +14,7 @@ from apps.gateway.streams import Stream, stream_for
 from apps.llm.models import Model
 from apps.llm.protocols import RESPONSES, Protocol
 from apps.llm.response_fields import object_of
+from apps.llm.targets import embeddings
 from apps.llm.targets.routes import COMPACT, COUNT_TOKENS, INPUT_TOKENS
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import ended
@@ -53,7 +54,8 @@ async def count_tokens(exchange: Exchange, actor: Actor) -> None:
 
 async def embed(exchange: Exchange, actor: Actor) -> None:
     request = await model_requests.read(exchange, actor, "embeddings", Model.Kind.EMBEDDING)
-    await exchange.answer((await _call(exchange, actor, request)).outcome.result)
+    result = (await _call(exchange, actor, request)).outcome.result
+    await exchange.answer_with(await as_size_allows(result, embeddings.as_json, result))
 
 
 async def draw(exchange: Exchange, actor: Actor) -> None:

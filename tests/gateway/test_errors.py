@@ -185,3 +185,17 @@ def test_a_full_batch_of_embeddings_is_delivered_and_a_larger_one_is_not_sent(ap
         doors.post("embeddings", model="vectors", input=["a"] * size).status_code for size in (100, 101)
     ] == [200, 413]
     assert len(model.received) == 2
+
+
+def test_a_large_batch_of_floats_arrives_exactly_and_so_does_its_repeat(api, model, doors):
+    api.post("/models", {"name": "vectors", "provider": "local", "model": "e", "kind": "embedding"})
+    data = [
+        {"object": "embedding", "index": index, "embedding": [0.1, index / 3] * 1000} for index in range(300)
+    ]
+    model.will(Answer({"data": data}))
+
+    answers = [
+        doors.post("embeddings", {"Idempotency-Key": "k"}, model="vectors", input=["a"] * 300) for _ in "ab"
+    ]
+
+    assert ([one.json()["data"] == data for one in answers], len(model.received)) == ([True, True], 1)

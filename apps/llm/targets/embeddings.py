@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import math
 import struct
 from collections.abc import Callable
@@ -23,6 +24,8 @@ from apps.ports import Attempt, Call, Reply
 #: The longest vectors that a model is taken to make, and the room for one number in indented JSON.
 MOST_DIMENSIONS = 8192
 _BYTES_PER_NUMBER = 40
+#: More floats than this pass the gates and enter the ledger packed, since each number would be read in turn.
+_MOST_LOOSE_NUMBERS = 500_000
 
 
 class EmbeddingTarget(ModelTarget):
@@ -103,11 +106,28 @@ def _is_tokens(value: Any) -> bool:
 def as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
     """Some servers answer in one encoding, whichever was asked for."""
     numbers = vectors.checked_vectors(list(map(_decoded, found)), len(inputs_of(request)))
-    is_packed = request.get("encoding_format") == "base64"
-    return [
-        {"object": "embedding", "index": index, "embedding": _encoded(vector) if is_packed else vector}
-        for index, vector in enumerate(numbers)
-    ]
+    fields: list[dict[str, Any]]
+    if request.get("encoding_format") == "base64":
+        fields = [{"embedding": _encoded(vector, "f")} for vector in numbers]
+    elif len(numbers) * len(numbers[0]) > _MOST_LOOSE_NUMBERS:
+        fields = [{"embedding": _encoded(vector, "d"), "packed": "float64"} for vector in numbers]
+    else:
+        fields = [{"embedding": vector} for vector in numbers]
+    return [{"object": "embedding", "index": index, **one} for index, one in enumerate(fields)]
+
+
+def as_json(result: dict[str, Any]) -> bytes:
+    """The answer for its client, unpacked. Each vector is written by itself, so other threads get a turn."""
+
+    def written(item: dict[str, Any]) -> str:
+        if "packed" in item:
+            data = base64.b64decode(item["embedding"])
+            numbers = struct.unpack(f"<{len(data) // 8}d", data)
+            item = {"object": "embedding", "index": item["index"], "embedding": numbers}
+        return json.dumps(item, separators=(",", ":"))
+
+    rest = json.dumps({name: value for name, value in result.items() if name != "data"})
+    return f'{rest[:-1]},"data":[{",".join(map(written, result["data"]))}]}}'.encode()
 
 
 def _decoded(vector: Any) -> Any:
@@ -119,5 +139,5 @@ def _decoded(vector: Any) -> Any:
     return list(numbers)
 
 
-def _encoded(vector: list[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+def _encoded(vector: list[float], kind: str) -> str:
+    return base64.b64encode(struct.pack(f"<{len(vector)}{kind}", *vector)).decode()

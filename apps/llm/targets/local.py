@@ -1,5 +1,6 @@
 """A local embedding model as `ports` calls it. It makes no request, and passes every other gate."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -39,7 +40,7 @@ class LocalEmbeddings(RelayedEmbeddings):
             vectors += found
             tokens += read
         result = (
-            self.listed(as_asked(vectors, arguments), tokens)
+            self.listed(await asyncio.to_thread(as_asked, vectors, arguments), tokens)
             if MARK in arguments
             else {"embeddings": vectors}
         )
