@@ -93,7 +93,10 @@ class _Loop:
         def request() -> dict[str, Any]:
             return {"messages": verdicts.question(self.transcript.messages, answer)}
 
-        return verdicts.objection_in((await self._ask(f"turn-{turn}/verify", request, is_quiet=True))["text"])
+        reply = await self._ask(f"turn-{turn}/verify", request, is_quiet=True)
+        if (fault := fault_in(reply)) is not None and not verdicts.opens_with_a_verdict(reply["text"]):
+            raise SoitError(fault.code, f"The check gave no verdict. {fault.message}", fault.details)
+        return verdicts.objection_in(reply["text"])
 
     async def _ask(self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False) -> Any:
         settings = {

@@ -28,6 +28,11 @@ def question(conversation: list[Message], answer: str) -> list[Message]:
     return [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": material}]
 
 
+def opens_with_a_verdict(reply: str) -> bool:
+    """If so, it does not matter whether the rest was cut off."""
+    return bool(_OPENING.search(reply))
+
+
 def objection_in(verdict: str) -> str | None:
     """What to tell the agent, or None if the answer stands. Only a clear FAIL sends it back."""
     _, text = think_tags.split(verdict)

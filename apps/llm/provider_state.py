@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 #: Starts a token: `soit:OWNER:VALUE`.
 _TOKEN = "soit:"
-#: Holds a token on a tool call, for a client that has not asked for reasoning.
-CALL_FIELD = "soit_state"
+#: Holds a token where a protocol has no field for one: on a tool call, or beside plain reasoning.
+TOKEN_FIELD = "soit_state"
 #: The types of part in which the protocols carry state, each with the field that holds it.
 _CARRIERS = {
     "thinking": "signature",
@@ -122,7 +122,7 @@ def call_with_state(message: Object, number: int) -> Object:
 def as_token(state: Object) -> str:
     """Encrypted, so that a client can neither read what content safety withheld, nor forge a block."""
     sealed = keyring.encrypt(json.dumps(state).encode(), owner=state["owner"])
-    return f"{_TOKEN}{state['owner']}:{base64.b64encode(sealed).decode()}"
+    return label_of(state["owner"]) + base64.b64encode(sealed).decode()
 
 
 def is_token(value: Any) -> bool:
@@ -130,7 +130,7 @@ def is_token(value: Any) -> bool:
 
 
 def _opened(token: str, owner: str) -> Object | None:
-    if not token.startswith(start := f"{_TOKEN}{owner}:"):
+    if not token.startswith(start := label_of(owner)):
         return None
     try:
         return dict(json.loads(keyring.decrypt(base64.b64decode(token.removeprefix(start)), owner=owner)))
@@ -149,9 +149,13 @@ def label(value: Any, owner: str) -> None:
             # Without any, a reasoning item still has an id that only its provider knows.
             has_state = text_of(part.get(field)) or ("summary" in part and field == "encrypted_content")
             if has_state and not is_token(part.get(field)):
-                part[field] = f"{_TOKEN}{owner}:{text_of(part.get(field))}"
+                part[field] = label_of(owner) + text_of(part.get(field))
             for name in _HOLDERS:
                 label(part.get(name), owner)
+
+
+def label_of(owner: str) -> str:
+    return f"{_TOKEN}{owner}:"
 
 
 def own_parts(parts: Any, owner: str, *, owns_unlabelled: bool) -> list[Any]:
@@ -160,10 +164,10 @@ def own_parts(parts: Any, owner: str, *, owns_unlabelled: bool) -> list[Any]:
     for part in parts:
         field = _carrier_in(object_of(part))
         if isinstance(part, dict):
-            part.pop(CALL_FIELD, None)
+            part.pop(TOKEN_FIELD, None)
         if not field or (owns_unlabelled and not is_token(part.get(field))):
             kept.append(part)
-        elif (token := text_of(part.get(field))).startswith(start := f"{_TOKEN}{owner}:"):
+        elif (token := text_of(part.get(field))).startswith(start := label_of(owner)):
             kept.append({**part, field: token.removeprefix(start) or None})
     return kept
 
@@ -184,5 +188,5 @@ def _carrier_in(part: Object) -> str:
 
 
 def tokens_in(parts: Any) -> list[str]:
-    values = (part.get(_carrier_in(part) or CALL_FIELD) for part in objects_of(parts))
+    values = (part.get(_carrier_in(part) or TOKEN_FIELD) for part in objects_of(parts))
     return [str(value) for value in values if is_token(value)]

@@ -1,7 +1,7 @@
 import pytest
 
 from apps.agents.verdicts import objection_in
-from tests.support.openai import calls, says
+from tests.support.openai import calls, delta, ending, says, streams
 
 
 def test_an_answer_that_falls_short_sends_the_loop_on(workspace, api, model, shop):
@@ -46,6 +46,24 @@ def test_an_answer_that_never_passes_fails_the_run_at_the_cap(workspace, api, mo
 
     assert (run["error"]["code"], run["output"], len(model.received)) == ("MAX_ITERATIONS", None, 4)
     assert "its own check" in run["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "finish", "code"),
+    [
+        ("", "length", "OUTPUT_TRUNCATED"),
+        ("To PASS, it would have to", "length", "OUTPUT_TRUNCATED"),
+        ("", "stop", "PROVIDER_ERROR"),
+        ("PASS, since it", "length", None),
+    ],
+)
+def test_an_answer_is_not_taken_as_checked_without_a_verdict(workspace, api, model, text, finish, code):
+    workspace.publish(verify=True)
+    model.will(says("It shipped."), streams(delta(content=text), *ending(finish)))
+
+    run = api.run()
+
+    assert ((run["error"] or {}).get("code"), run["output"]) == (code, None if code else "It shipped.")
 
 
 @pytest.mark.parametrize(

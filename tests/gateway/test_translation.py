@@ -152,6 +152,25 @@ def test_a_conversation_that_is_passed_through_survives_a_fallback_and_the_way_b
         assert STATE["openai" if second == "azure" else second] in other.received[1].body
 
 
+def test_a_fallback_gets_its_own_plain_reasoning_back_from_a_client_that_streams(api, model, doors):
+    use_current(api, model, "qwen")
+    model.default = Answer(status=503)
+    with Provider() as other:
+        add_fallback(api, other, "deepseek")
+        other.will(Turn("", CALL, thinking="of the second"))
+        function = {**TOOLS[CHAT][0]["function"], "strict": True}
+        asked = {"model": BODIES[CHAT]["model"], "tools": [{"type": "function", "function": function}]}
+        with doors.openai.chat.completions.stream(messages=HELLO, **asked) as stream:
+            message = stream.get_final_completion().choices[0].message.to_dict(exclude_none=True)
+        for call in message["tool_calls"]:
+            del call["index"], call["function"]["parsed_arguments"]
+        result = {"role": "tool", "tool_call_id": call["id"], "content": "Yes"}
+        doors.openai.chat.completions.create(messages=[*HELLO, message, result], **asked)
+
+    assert other.received[1].json["messages"][1]["reasoning_content"] == "of the second"
+    assert (b"of the second" in model.received[-1].body, b"soit" in other.received[1].body) == (False, False)
+
+
 def test_a_chat_client_with_tools_reaches_a_deployment_that_needs_the_responses_api(api, model, doors):
     use_current(api, model, "azure", model="prod")
     model.deployments["prod"] = "gpt-6-luna"
@@ -506,7 +525,12 @@ def test_a_conversation_that_is_passed_through_goes_on_after_the_key_is_replaced
 
 
 @pytest.mark.parametrize(
-    ("door", "first", "second"), [("responses", "openai", "azure"), (CHAT, "deepseek", "anthropic")]
+    ("door", "first", "second"),
+    [
+        ("responses", "openai", "azure"),
+        *((CHAT, "deepseek", kind) for kind in ("anthropic", "qwen")),
+        (CHAT, "openrouter", "deepseek"),
+    ],
 )
 def test_a_fallbacks_reasoning_that_is_not_encrypted_does_not_go_to_the_first_model(
     api, model, doors, door, first, second

@@ -2,6 +2,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 from apps.llm import provider_state
@@ -54,9 +55,13 @@ class Passage:
     def leave_out(self, holder: Object, *names: str) -> None:
         self.ignored.update(name for name in names if holder.pop(name, None) is not None)
 
-    def own_parts(self, parts: list[Any]) -> list[Any]:
-        """Without those that carry another provider's state."""
-        owner, owns_unlabelled = ("", False) if self.drops_state else (self.owner, not self.is_fallback)
+    def has_made(self, label: Any) -> bool:
+        """Whether an earlier answer is this provider's. Only a fallback's answer has a label."""
+        return bool(label == provider_state.label_of(self.owner)) if label else not self.is_fallback
+
+    def own_parts(self, parts: list[Any], label: Any = None) -> list[Any]:
+        """Without those that carry another provider's state. `label` is their message's."""
+        owner, owns_unlabelled = ("", False) if self.drops_state else (self.owner, self.has_made(label))
         kept = provider_state.own_parts(parts, owner, owns_unlabelled=owns_unlabelled)
         self.sends_state |= any(map(provider_state.carries_state, kept))
         if self.drops_state and len(kept) < len(parts):
@@ -130,6 +135,10 @@ class Protocol(ABC):
     @abstractmethod
     def native_body(self, arguments: Object, passage: Passage) -> Object:
         """May change `arguments`."""
+
+    def labeller(self, owner: str) -> Callable[[Object], None]:
+        """Marks the state in one answer, whole or event by event, as `owner`'s."""
+        return partial(provider_state.label, owner=owner)
 
     @abstractmethod
     def translate(self, arguments: Object, provider: ProviderKind) -> Translation:

@@ -91,6 +91,20 @@ class Chat(Protocol):
             **(streaming if passage.streams else {}),
         }
 
+    def labeller(self, owner: str) -> Callable[[Object], None]:
+        """Plain reasoning has no signature to label, so its message gets a label, once."""
+        labelled: set[int] = set()
+
+        def label(event: Object) -> None:
+            provider_state.label(event, owner)
+            for choice in objects_of(event.get("choices")):
+                said, index = object_of(choice.get("delta") or choice.get("message")), count(choice, "index")
+                if index not in labelled and any(map(said.get, (*REASONING_FIELDS, "reasoning_details"))):
+                    said[provider_state.TOKEN_FIELD] = provider_state.label_of(owner)
+                    labelled.add(index)
+
+        return label
+
     def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
         return chat_translated.translate(arguments)
 
@@ -148,10 +162,11 @@ class Chat(Protocol):
 
 
 def _keep_own_state(message: Object, passage: Passage) -> None:
-    is_its_own = not passage.is_fallback and passage.provider.takes_plain_reasoning
+    label = message.pop(provider_state.TOKEN_FIELD, None)
+    is_its_own = passage.has_made(label) and passage.provider.takes_plain_reasoning
     for name in message.keys() & {"reasoning_details", "thinking_blocks"}:
         if isinstance(parts := message[name], list) and parts:
-            message[name] = passage.own_parts(parts)
+            message[name] = passage.own_parts(parts, label)
             is_its_own &= len(message[name]) == len(parts)
             if not message[name]:
                 del message[name]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from apps.llm import provider_state
 from apps.llm.pricing import Usage
 from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
@@ -21,7 +22,7 @@ _KNOWN = (
 )
 _KNOWN_IN_A_MESSAGE = (
     *("role", "content", "refusal", "tool_calls", "tool_call_id", "cache_control"),
-    *("reasoning_details", "reasoning_content"),
+    *("reasoning_details", "reasoning_content", provider_state.TOKEN_FIELD),
 )
 
 

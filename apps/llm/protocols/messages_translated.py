@@ -9,7 +9,7 @@ from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
 from apps.llm.protocols.translation import MARK, ClientTool, Translation
-from apps.llm.provider_state import CALL_FIELD
+from apps.llm.provider_state import TOKEN_FIELD
 from apps.llm.providers import ProviderKind
 from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
 from apps.llm.response_fields import object_of, objects_of, text_of
@@ -229,7 +229,7 @@ class MessagesWriter(Writer):
             )
             self._for_the_call = {}
         elif piece.kind == "state" and not self.expects_reasoning and self._open != "arguments":
-            self._for_the_call = {CALL_FIELD: piece.text}
+            self._for_the_call = {TOKEN_FIELD: piece.text}
         elif piece.kind == "state" and self._open == "reasoning":
             yield from self._close(signature=piece.text)
         elif piece.kind == "state":

@@ -13,7 +13,7 @@ from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
 from apps.llm.protocols.translation import MARK, ClientTool, Translation
-from apps.llm.provider_state import CALL_FIELD
+from apps.llm.provider_state import TOKEN_FIELD
 from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
 from apps.llm.response_fields import object_of, text_of
 
@@ -234,7 +234,7 @@ class ResponsesWriter(Writer):
             self._open.item["encrypted_content"] = piece.text
             return
         if piece.kind == "state" and not self.expects_reasoning:
-            self._for_the_call = {CALL_FIELD: piece.text}
+            self._for_the_call = {TOKEN_FIELD: piece.text}
             return
         if piece.kind in ("call", "state") or piece.kind != self._kind:
             yield from self._close("completed")

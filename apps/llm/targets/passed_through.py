@@ -1,7 +1,7 @@
 """A client's request, for a provider that speaks its protocol."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, cast
 
@@ -101,10 +101,11 @@ class PassedThrough(Relayed):
             raise failures.reported(self.model, body, has_begun=False)
         if not self.protocol.is_whole(object_of(body)):
             raise failures.garbled(self.model, body, has_begun=False)
-        return self._labelled(cast("Object", body))
+        self._labeller()(answer := cast("Object", body))
+        return answer
 
     async def _streamed(self, attempt: Attempt, response: httpx.Response, assembler: Assembler) -> Object:
-        said_done = False
+        said_done, label = False, self._labeller()
 
         async def checked() -> AsyncGenerator[Event]:
             nonlocal said_done
@@ -115,7 +116,8 @@ class PassedThrough(Relayed):
                             raise failures.garbled(self.model, chunk, has_begun=bool(assembler.size))
                         if events.is_error(chunk):
                             raise failures.reported(self.model, chunk, has_begun=bool(assembler.size))
-                        yield self._labelled(chunk)
+                        label(chunk)
+                        yield chunk
                     if said_done or self.protocol.is_last(chunk):
                         await events.let_close(chunks)
                         return
@@ -125,7 +127,5 @@ class PassedThrough(Relayed):
             raise failures.unfinished(self.model)
         return result
 
-    def _labelled(self, value: Object) -> Object:
-        if self.is_fallback:
-            provider_state.label(value, self._owner)
-        return value
+    def _labeller(self) -> Callable[[Object], None]:
+        return self.protocol.labeller(self._owner) if self.is_fallback else lambda value: None
