@@ -1,1 +1,1 @@
-"""The Django apps. docs/architecture.md gives the order in which they may import each other."""
+"""The Django apps. docs/design/architecture.md gives the order in which they may import each other."""

@@ -1,4 +1,4 @@
-# SOIT in production mode, on one machine. docs/deploy.md explains it.
+# SOIT in production mode, on one machine. docs/guides/operate/deploy.md explains it.
 #
 #   docker compose up --detach --wait
 #   docker compose exec web cat /keys/SOIT_ADMIN_PASSWORD

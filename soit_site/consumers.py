@@ -1,4 +1,4 @@
-"""For packages that take events from the outbox. See docs/events.md."""
+"""For packages that take events from the outbox. See docs/reference/events.md."""
 
 from apps.outbox.consumers import Consumer, DeliveryFailed, Event
 

@@ -1,4 +1,4 @@
-"""For packages that add function tools. See docs/tools.md."""
+"""For packages that add function tools. See docs/guides/build/tools.md."""
 
 from apps.tools.functions import Context, Function, FunctionError
 

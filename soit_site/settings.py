@@ -1,4 +1,4 @@
-"""Django's settings, derived from the SOIT_* variables of docs/configuration.md."""
+"""Django's settings, derived from the SOIT_* variables of docs/reference/configuration.md."""
 
 import gc
 import sys

@@ -146,7 +146,7 @@ jobs:
           if-no-files-found: error
           retention-days: 7
 
-  # As docs/verifying-releases.md tells an operator to, with the released wheel.
+  # As docs/guides/operate/verifying-releases.md tells an operator to, with the released wheel.
   verify:
     needs: [build, attest]
     runs-on: ubuntu-24.04
@@ -204,7 +204,7 @@ jobs:
       - name: Publish the files
         run: |
           gh release create "$GITHUB_REF_NAME" release/* --verify-tag --generate-notes \
-            --notes "The image is \`$IMAGE@$DIGEST\`. docs/verifying-releases.md says how to check these files."
+            --notes "The image is \`$IMAGE@$DIGEST\`. docs/guides/operate/verifying-releases.md says how to check these files."
 
   # A job of its own, so that it can be run again by itself.
   tag:

@@ -1,4 +1,4 @@
-"""What follows a failed attempt. Pure, so its test is the table in docs/ledger.md."""
+"""What follows a failed attempt. Pure, so its test is the table in docs/reference/ledger.md."""
 
 import random
 from collections.abc import Sequence

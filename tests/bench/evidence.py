@@ -1,4 +1,4 @@
-"""Measures pages, bundles and sealing against the size of the ledger. docs/monitoring.md has the figures."""
+"""Measures pages, bundles and sealing against the size of the ledger. docs/guides/govern/monitoring.md has the figures."""
 
 import argparse
 import os

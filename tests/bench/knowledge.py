@@ -1,4 +1,4 @@
-"""Measures knowledge bases through the API of a real `soit serve`. docs/knowledge.md has the figures."""
+"""Measures knowledge bases through the API of a real `soit serve`. docs/guides/build/knowledge.md has the figures."""
 
 import argparse
 import csv

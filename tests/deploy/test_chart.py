@@ -87,7 +87,7 @@ def test_helm_and_the_kubernetes_schemas_accept_it(values, tmp_path):
 
 
 def test_the_manuals_values_make_a_whole_deployment():
-    [values] = re.findall(r"```yaml\n(.*?)```", (dockerfile.ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    [values] = re.findall(r"```yaml\n(.*?)```", (dockerfile.ROOT / "docs/guides/operate/deploy.md").read_text(), re.DOTALL)
 
     objects = render(yaml.safe_load(values))
 

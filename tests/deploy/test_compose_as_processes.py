@@ -181,4 +181,4 @@ def test_a_profile_that_nothing_would_use_stops_and_names_the_missing_line(profi
 
         assert stack[service].process.wait(30) != 0
         assert stack[service].here(line) in stack[service].log
-        assert line in (ROOT / "docs/deploy.md").read_text()
+        assert line in (ROOT / "docs/guides/operate/deploy.md").read_text()

@@ -16,7 +16,7 @@ def blocks():
     """Each block of commands, with the lines that the page says it prints."""
     found = []
     for language, text in re.findall(
-        r"^```(\w*)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S
+        r"^```(\w*)\n(.*?)^```", (ROOT / "docs/getting-started/tutorial.md").read_text(), re.M | re.S
     ):
         if language == "sh":
             found.append((text, []))

@@ -14,7 +14,7 @@ from tests.support.network import eventually, free_port, is_listening
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(400)]
 
-#: Scenarios and single checks. docs/mcp-server.md gives the reason for each.
+#: Scenarios and single checks. docs/guides/connect/mcp-server.md gives the reason for each.
 LEFT_OUT = re.compile(
     r".*(prompts|resource-not|resources|completion|logging|non-tool-request|sampling|list-roots|multiple-input-requests).*"
     r"|.*(capability-check|undeclared-capability|missing-capability-http-400|ignore-extra-params)"

@@ -21,7 +21,7 @@ from tests.support.workspaces import Workspace
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(400)]
 
-#: docs/mcp.md gives the reason for each.
+#: docs/guides/build/mcp.md gives the reason for each.
 LEFT_OUT = re.compile(r"auth/(dpop|dpop-nonce|wif-jwt-bearer|enterprise-managed-authorization)|sep-2640-.*")
 ARGUMENTS = {
     "add_numbers": {"a": 2, "b": 3},

@@ -110,7 +110,7 @@ def test_the_manifests_schema_takes_real_manifests_and_no_misspelt_one(api):
     texts = [path.read_text() for path in ROOT.glob("docs/examples/*.yaml")]
     texts += [
         one
-        for path in ROOT.glob("docs/*.md")
+        for path in ROOT.glob("docs/**/*.md")
         for one in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)
     ]
     manifests = [
@@ -169,6 +169,6 @@ def test_real_events_fit_their_schemas(api, model, shop):
     assert not of_webhooks.is_valid({**receiver.received[0].json, "data": {}})
     assert not of_streams.is_valid({"type": "step.failed", "run_id": run["id"]})
     documented = re.findall(
-        r"`([a-z_]+\.[a-z_]+)`", (ROOT / "docs/events.md").read_text().partition("A run's facts are")[0]
+        r"`([a-z_]+\.[a-z_]+)`", (ROOT / "docs/reference/events.md").read_text().partition("A run's facts are")[0]
     )
     assert {*TOPIC_OF, *documented} <= DATA.keys()

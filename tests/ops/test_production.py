@@ -107,7 +107,7 @@ def test_the_manual_has_every_setting_and_no_other():
     read = {name for path in sources for name in re.findall(r'"(SOIT_\w+)"', path.read_text())}
     rows = [
         line.split("|")[1]
-        for line in (ROOT / "docs/configuration.md").read_text().splitlines()
+        for line in (ROOT / "docs/reference/configuration.md").read_text().splitlines()
         if line[:3] == "| `"
     ]
 

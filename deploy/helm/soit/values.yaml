@@ -1,4 +1,4 @@
-# docs/deploy.md explains these. PostgreSQL, Redis, Vault and the bucket are yours to provide.
+# docs/guides/operate/deploy.md explains these. PostgreSQL, Redis, Vault and the bucket are yours to provide.
 
 image:
   # Required. Build it from deploy/Dockerfile, or take a release's.

@@ -26,8 +26,8 @@ ignore:
       - tests/support/fetch_model.py, Base64 High Entropy String, bed3655d44
     reason: They are the alphabet of ids, and the name of a public model.
   - findings:
-      - docs/configuration.md, Basic Auth Credentials, 5baa61e4c9
-      - docs/deploy.md, Basic Auth Credentials, 112bb79130
+      - docs/reference/configuration.md, Basic Auth Credentials, 5baa61e4c9
+      - docs/guides/operate/deploy.md, Basic Auth Credentials, 112bb79130
       - soit_site/environment.py, Basic Auth Credentials, 5baa61e4c9
     reason: It is the example user:password in a URL.
   - findings:

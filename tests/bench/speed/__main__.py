@@ -1,4 +1,4 @@
-"""SOIT against its peers. Exits 1 if a target is missed. docs/performance.md has the method."""
+"""SOIT against its peers. Exits 1 if a target is missed. docs/design/performance.md has the method."""
 
 import argparse
 import os
