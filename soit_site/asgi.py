@@ -17,11 +17,11 @@ def build() -> Any:
     if faults := production.faults(settings):
         raise ImproperlyConfigured(production.refusal(faults))
 
-    from apps.core.body_limit import limit_body
-    from apps.core.handler import OneHopHandler
-    from apps.core.serving import observed
-    from apps.gateway.doors import in_front_of
-    from apps.observe.sockets import RunSocket, no_socket
+    from apps.core.http.body_limit import limit_body
+    from apps.core.http.handler import OneHopHandler
+    from apps.core.http.instrumentation import observed
+    from apps.gateway.router import in_front_of
+    from apps.observe.runs.sockets import RunSocket, no_socket
 
     http: Any = OneHopHandler()
     sockets: Any = [(r"^ws/runs/(?P<id>[^/]+)$", RunSocket.as_asgi()), ("", no_socket)]

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from django.core.exceptions import ImproperlyConfigured
 
-from apps.core.hosts import HostPattern
+from apps.core.http.hosts import HostPattern
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
@@ -128,7 +128,7 @@ def storage(name: str, default: Path) -> dict[str, Any]:
         if path and not Path(path).is_absolute():
             raise ImproperlyConfigured(f"{name} must be an absolute folder, or s3://bucket.")
         return {
-            "BACKEND": "apps.ledger.storage.DurableFolder",
+            "BACKEND": "apps.ledger.storage.files.DurableFolder",
             "OPTIONS": {"location": Path(path or default)},
         }
     # AWS's secret keys have slashes in them, and people paste them as they are.
@@ -143,7 +143,7 @@ def storage(name: str, default: Path) -> dict[str, Any]:
             f"{name} must be s3://[KEY:SECRET@]bucket[/prefix][?endpoint=https://HOST&region=NAME]."
         )
     return {
-        "BACKEND": "apps.ledger.buckets.Bucket",
+        "BACKEND": "apps.ledger.storage.s3.Bucket",
         "OPTIONS": {
             "bucket": bucket,
             "prefix": unquote(prefix).strip("/"),

@@ -13,8 +13,8 @@ import uvicorn
 from django.conf import settings
 
 from apps.core import loop
-from apps.ledger import holding
-from apps.observe import presence
+from apps.ledger.worker import lease
+from apps.observe import heartbeats
 from apps.ops import clock
 from soit_site import worker
 from soit_site.asgi import application
@@ -48,7 +48,9 @@ class Server(uvicorn.Server):
 
     async def run_on(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         background = ExitStack()
-        background.enter_context(presence.reported("web" if settings.SOIT_REDIS_URL else "web worker clock"))
+        background.enter_context(
+            heartbeats.reported("web" if settings.SOIT_REDIS_URL else "web worker clock")
+        )
         if not settings.SOIT_REDIS_URL:
             background.enter_context(worker.embedded())
             ticking = threading.Thread(target=clock.run, args=[loop.stopping], name="clock", daemon=True)
@@ -62,7 +64,7 @@ class Server(uvicorn.Server):
             # The worker's runs are on this loop, so it keeps turning while they settle.
             await asyncio.to_thread(background.close)
             # A direct call settles even if it has outlasted its request.
-            await holding.until_nothing_is_held()
+            await lease.until_nothing_is_held()
 
 
 def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:

@@ -12,12 +12,11 @@ import dj_database_url
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
+from apps.core.db.outages import is_not_an_outage
 from apps.core.limits import MAX_BODY_BYTES
-from apps.core.outages import is_not_an_outage
 from soit_site import celery as celery
 from soit_site import environment as env
 from soit_site import production
-from soit_site.portal import UNFOLD as UNFOLD
 
 django_stubs_ext.monkeypatch()
 # At the default, collecting takes a tenth of the processor's time.
@@ -79,7 +78,7 @@ SESSION_COOKIE_NAME = "soit_session"
 SESSION_COOKIE_AGE = SOIT_SESSION_DAYS * 86400
 CSRF_COOKIE_NAME = "soit_csrf"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "apps.core.responses.stale_form"
+CSRF_FAILURE_VIEW = "apps.core.http.responses.stale_form"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
 # A client that lies about the scheme harms only itself.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
@@ -92,7 +91,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 
 INSTALLED_APPS = [
     "unfold.apps.BasicAppConfig",
-    "apps.tenancy.apps.PortalConfig",
+    "apps.portal.apps.PortalConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -130,7 +129,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "apps.core.middleware.screen_requests",
+    "apps.core.http.middleware.screen_requests",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -188,7 +187,7 @@ STORAGES = {
 
 DATABASES: dict[str, Any]
 if SOIT_DATABASE_URL:
-    DATABASES = {"default": {**dj_database_url.parse(SOIT_DATABASE_URL), "ENGINE": "apps.core.postgres"}}
+    DATABASES = {"default": {**dj_database_url.parse(SOIT_DATABASE_URL), "ENGINE": "apps.core.db.postgres"}}
     _idle_ms = max(SOIT_LEASE_SECONDS * 500, 2000)
     _given = DATABASES["default"].get("OPTIONS", {})
     DATABASES["default"]["OPTIONS"] = {
@@ -208,7 +207,7 @@ if SOIT_DATABASE_URL:
 else:
     DATABASES = {
         "default": {
-            "ENGINE": "apps.core.sqlite",
+            "ENGINE": "apps.core.db.sqlite",
             "NAME": SOIT_DATA_DIR / "soit.sqlite3",
             "OPTIONS": {
                 "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
@@ -273,13 +272,13 @@ SOCIALACCOUNT_LOGIN_ON_GET = True
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["apps.tenancy.authentication.TokenOrCookie"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_PARSER_CLASSES": ["apps.core.rest.BoundedJSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["apps.core.drf.rest.BoundedJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "apps.core.rest.FirstChoice",
-    "DEFAULT_PAGINATION_CLASS": "apps.core.pagination.NewestFirst",
-    "DEFAULT_SCHEMA_CLASS": "apps.core.openapi.Schema",
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "apps.core.drf.rest.FirstChoice",
+    "DEFAULT_PAGINATION_CLASS": "apps.core.drf.pagination.NewestFirst",
+    "DEFAULT_SCHEMA_CLASS": "apps.core.drf.openapi.Schema",
     "DEFAULT_METADATA_CLASS": None,
-    "EXCEPTION_HANDLER": "apps.core.rest.handle_exception",
+    "EXCEPTION_HANDLER": "apps.core.drf.rest.handle_exception",
     # Escaping is the only way to carry a lone surrogate in a reply.
     "UNICODE_JSON": False,
 }
@@ -299,7 +298,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "apps.core.logs.JsonFormatter"},
+        "json": {"()": "apps.core.telemetry.logs.JsonFormatter"},
     },
     "filters": {"outages": {"()": "django.utils.log.CallbackFilter", "callback": is_not_an_outage}},
     "handlers": {

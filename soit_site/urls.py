@@ -3,13 +3,13 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from apps.console.views import connections, invitations, security, signing_in
-from apps.core import responses
-from apps.ops import health, scraping
+from apps.console.views.accounts import connections, invitations, security, sign_in
+from apps.core.http import responses
+from apps.ops import health, prometheus
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/console/")),
-    path("api/v1/", include("soit_site.routes")),
+    path("api/v1/", include("apps.api.urls")),
     path("admin/", admin.site.urls),
     path("console/", include("apps.console.urls")),
     path("admin", RedirectView.as_view(url="/admin/")),
@@ -17,22 +17,22 @@ urlpatterns = [
     path("accounts/login/", account.login, name="account_login"),
     path("accounts/logout/", account.logout, name="account_logout"),
     path("accounts/inactive/", account.account_inactive, name="account_inactive"),
-    path("accounts/code/", signing_in.challenge, name="challenge"),
-    path("accounts/forgot/", signing_in.forgot, name="forgot_password"),
-    path("accounts/reset/<token>", signing_in.reset, name="reset_password"),
+    path("accounts/code/", sign_in.challenge, name="challenge"),
+    path("accounts/forgot/", sign_in.forgot, name="forgot_password"),
+    path("accounts/reset/<token>", sign_in.reset, name="reset_password"),
     path("accounts/verify/<token>", security.verify, name="verify_email"),
     path("accounts/security/", security.overview, name="security"),
     path("accounts/second-factor/", security.second_factor, name="second_factor"),
     path("accounts/close/", security.close, name="close_account"),
-    path("accounts/connect/", signing_in.connect, name="connect_sso"),
-    path("accounts/<provider_id>/login/", signing_in.to_provider, name="openid_connect_login"),
-    path("accounts/<provider_id>/callback/", signing_in.from_provider, name="openid_connect_callback"),
+    path("accounts/connect/", sign_in.connect, name="connect_sso"),
+    path("accounts/<provider_id>/login/", sign_in.to_provider, name="openid_connect_login"),
+    path("accounts/<provider_id>/callback/", sign_in.from_provider, name="openid_connect_callback"),
     path("invitations/<token>", invitations.accept, name="invitation"),
     path("oauth/callback", connections.callback, name="oauth_callback"),
     path("client-metadata.json", connections.client_metadata, name="oauth_client"),
     path("health/live", health.live),
     path("health/ready", health.ready),
-    path("metrics", scraping.view),
+    path("metrics", prometheus.view),
 ]
 
 handler400 = responses.bad_request

@@ -8,7 +8,7 @@ from django.contrib.sessions.backends.base import SessionBase
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import reverse
 
-from apps.accounts import services, sessions, signing_in
+from apps.accounts import services, sessions, sign_in
 from apps.accounts.models import Method, SignIn, User, live_sign_ins
 from apps.core.errors import Code, SoitError
 
@@ -23,7 +23,7 @@ def sign_in_of(session: SessionBase) -> str:
 def admit(request: HttpRequest, user: User, method: str, destination: str | None = None) -> HttpResponse:
     """Signs the browser in, or sends it on to give a code. `destination` must be one of our own pages."""
     destination = destination or settings.LOGIN_REDIRECT_URL
-    admitted = signing_in.admit(user, method)
+    admitted = sign_in.admit(user, method)
     if isinstance(admitted, SignIn):
         return _enter(request, admitted, destination)
     request.session.cycle_key()
@@ -37,7 +37,7 @@ def is_challenged(request: HttpRequest) -> bool:
 
 def answer(request: HttpRequest, code: str) -> HttpResponse:
     token, destination = request.session[_CHALLENGE_KEY]
-    return _enter(request, signing_in.answer(token, code), destination)
+    return _enter(request, sign_in.answer(token, code), destination)
 
 
 def _enter(request: HttpRequest, sign_in: SignIn, destination: str) -> HttpResponse:

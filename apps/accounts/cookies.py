@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.sessions.backends import db
 from django.utils import timezone
 
-from apps.core.tokens import hash_token
+from apps.core.crypto.tokens import hash_token
 
 
 def _row_key(cookie: str) -> str:

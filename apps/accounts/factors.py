@@ -16,13 +16,13 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts import services, sessions, throttle, trail
+from apps.accounts import audit_events, services, sessions, throttle
 from apps.accounts.models import SecondFactor, User, live_sign_ins
 from apps.audit.models import Outcome
 from apps.audit.services import Author
-from apps.core import keyring
+from apps.core.crypto import keyring
+from apps.core.crypto.tokens import hash_token
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.tokens import hash_token
 
 STEP_SECONDS = 30
 RECOVERY_CODES = 10
@@ -67,14 +67,14 @@ def confirm(user: User, sign_in_id: str, code: str) -> list[str]:
             raise sessions.signed_out()
         User.objects.filter(id=user.id).update(mfa_since=timezone.now())
         sessions.end_all(user, "mfa_enrolled", but=sign_in_id)
-        trail.record(user, "mfa.enrolled")
+        audit_events.record(user, "mfa.enrolled")
         return _new_recovery_codes(user)
 
 
 def renew_recovery_codes(user: User, code: str) -> list[str]:
     _require_enrolled(user)
     with proving(user, code):
-        trail.record(user, "mfa.recovery_codes_renewed")
+        audit_events.record(user, "mfa.recovery_codes_renewed")
         return _new_recovery_codes(user)
 
 
@@ -90,7 +90,7 @@ def remove(user: User, by: Author | None = None) -> None:
     SecondFactor.objects.filter(user=user).delete()
     User.objects.filter(id=user.id).update(mfa_since=None)
     throttle.forgive(throttle.CODES, user.email)
-    trail.record(user, "mfa.removed", by=by)
+    audit_events.record(user, "mfa.removed", by=by)
 
 
 def recovery_codes_left(user: User) -> int:
@@ -106,7 +106,7 @@ def proving(user: User, code: str, **which: str) -> Iterator[str]:
                 user.locked()
                 yield _use(SecondFactor.objects.filter(user=user, **which).first(), code)
         except WrongCode:
-            trail.record(user, "session.failed", {"reason": "code"}, outcome=Outcome.FAILED)
+            audit_events.record(user, "session.failed", {"reason": "code"}, outcome=Outcome.FAILED)
             raise
 
 

@@ -5,7 +5,7 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts import throttle, tickets, trail
+from apps.accounts import audit_events, throttle, tickets
 from apps.accounts.models import Ticket, User, is_address, normalise_email, people
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
@@ -40,7 +40,9 @@ def ask_for_reset(email: str) -> None:
     throttle.count(throttle.RESETS, email)
     with transaction.atomic():
         _queue(Purpose.RESET, email)
-        trail.record(people().filter(email=email).first() or trail.stranger(email), "user.reset_requested")
+        audit_events.record(
+            people().filter(email=email).first() or audit_events.stranger(email), "user.reset_requested"
+        )
 
 
 def ask_for_verification(user: User) -> None:
@@ -50,12 +52,12 @@ def ask_for_verification(user: User) -> None:
     throttle.count(throttle.VERIFICATIONS, user.email)
     with transaction.atomic():
         _queue(Purpose.VERIFICATION, user.email)
-        trail.record(user, "user.verification_requested")
+        audit_events.record(user, "user.verification_requested")
 
 
 @transaction.atomic
 def reset_link_for_operator(user: User) -> str:
-    trail.record(user, "user.reset_requested", by=audit.OPERATOR)
+    audit_events.record(user, "user.reset_requested", by=audit.OPERATOR)
     return _link(user, Purpose.RESET, was_mailed=False)
 
 

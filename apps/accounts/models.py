@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, ClassVar
 
@@ -32,6 +33,10 @@ class UserManager(BaseUserManager["User"]):
         return self.get(email=normalise_email(username or ""))
 
 
+#: Called in the transaction that saves a password which was set outside the services.
+on_password_set_by_operator: list[Callable[["User"], None]] = []
+
+
 class User(Row, AbstractBaseUser):
     id_prefix = "usr"
 
@@ -62,9 +67,8 @@ class User(Row, AbstractBaseUser):
         with transaction.atomic() if is_reset else nullcontext():
             super().save(**kwargs)
             if is_reset:
-                from apps.accounts.services import set_by_operator
-
-                set_by_operator(self)
+                for listener in on_password_set_by_operator:
+                    listener(self)
 
     def locked(self) -> "User":
         """Read afresh. Changes to an account, and its new sign-ins, take turns until the transaction ends."""

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts import sessions, throttle, tickets, trail
+from apps.accounts import audit_events, sessions, throttle, tickets
 from apps.accounts.models import Ticket, User, live_sign_ins, normalise_email, people
 from apps.audit import services as audit
 from apps.audit.models import Outcome
@@ -46,8 +46,11 @@ def authenticate(email: str, password: str) -> User:
             User().set_password(password)
         elif user.check_password(password):
             return user
-        trail.record(
-            user or trail.stranger(email), "session.failed", {"reason": "password"}, outcome=Outcome.FAILED
+        audit_events.record(
+            user or audit_events.stranger(email),
+            "session.failed",
+            {"reason": "password"},
+            outcome=Outcome.FAILED,
         )
         raise wrong_password()
 
@@ -105,19 +108,19 @@ def set_by_operator(user: User) -> None:
 @transaction.atomic
 def set_instance_admin(user: User, is_one: bool) -> None:
     User.objects.filter(id=user.id).update(is_instance_admin=is_one)
-    trail.record(user, "user.updated", {"is_instance_admin": is_one}, by=audit.OPERATOR)
+    audit_events.record(user, "user.updated", {"is_instance_admin": is_one}, by=audit.OPERATOR)
 
 
 @transaction.atomic
 def disconnect_sso(user: User) -> None:
     user.locked().sso_identities.all().delete()
     sessions.end_all(user, by=audit.OPERATOR)
-    trail.record(user, "user.sso_disconnected", by=audit.OPERATOR)
+    audit_events.record(user, "user.sso_disconnected", by=audit.OPERATOR)
 
 
 def mark_verified(user: User) -> None:
     if User.objects.filter(id=user.id, email_verified_at=None).update(email_verified_at=timezone.now()):
-        trail.record(user, "user.email_verified")
+        audit_events.record(user, "user.email_verified")
 
 
 def verify_email(user: User, token: str) -> None:
@@ -136,4 +139,4 @@ def _store_password(user: User, what: str, *, keep: str = "", by: audit.Author |
     user.tickets.filter(purpose=Ticket.Purpose.RESET).delete()
     throttle.forgive(throttle.PASSWORDS, user.email)
     sessions.end_all(user, what, by, but=keep)
-    trail.record(user, f"user.{what}", by=by)
+    audit_events.record(user, f"user.{what}", by=by)

@@ -9,15 +9,15 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.accounts import throttle, trail
+from apps.accounts import audit_events, throttle
 from apps.accounts.models import RefreshToken, SignIn, Ticket, User, is_live, live_sign_ins
-from apps.accounts.terms import earliest_end, terms_by_workspace
+from apps.accounts.requirements import earliest_end, terms_by_workspace
 from apps.accounts.tokens import issue_access_token
 from apps.audit.models import Outcome
 from apps.audit.services import Author
+from apps.core.crypto.tokens import hash_token, new_token
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.requests import client
-from apps.core.tokens import hash_token, new_token
+from apps.core.http.request_context import client
 
 #: Within this, the token that was used last is taken for a second tab's, and not for a thief's.
 REFRESH_GRACE = timedelta(seconds=10)
@@ -53,7 +53,7 @@ def start(user: User, method: str, second_factor: str | None = None) -> SignIn:
     tighten(user, sign_in.id)
     sign_in.refresh_from_db()
     details = {"session_id": sign_in.id, "method": method, "second_factor": second_factor}
-    trail.record(user, "session.started", details)
+    audit_events.record(user, "session.started", details)
     return sign_in
 
 
@@ -114,7 +114,7 @@ def _trade(token: RefreshToken) -> TokenPair | None:
         message = "This refresh token was traded a moment ago. Use the pair that it was traded for."
         raise SoitError(Code.CONFLICT, message)
     revoke(SignIn.objects.filter(id=sign_in.id), "token_reused")
-    trail.record(user, "session.token_reused", {"session_id": sign_in.id}, outcome=Outcome.DENIED)
+    audit_events.record(user, "session.token_reused", {"session_id": sign_in.id}, outcome=Outcome.DENIED)
     return None
 
 
@@ -130,7 +130,7 @@ def end_one(user: User, sign_in_id: str, reason: str = "revoked", by: Author | N
     if not (which := user.locked().sign_ins.filter(id=sign_in_id)).exists():
         raise not_found("session", sign_in_id)
     if revoke(which, reason):
-        trail.record(user, "session.ended", {"session_id": sign_in_id, "reason": reason}, by=by)
+        audit_events.record(user, "session.ended", {"session_id": sign_in_id, "reason": reason}, by=by)
 
 
 @transaction.atomic
@@ -139,7 +139,7 @@ def end_all(user: User, reason: str = "revoked", by: Author | None = None, *, bu
     ended = revoke(user.locked().sign_ins.exclude(id=but), reason)
     user.tickets.filter(purpose="challenge").delete()
     for sign_in_id in ended:
-        trail.record(user, "session.ended", {"session_id": sign_in_id, "reason": reason}, by=by)
+        audit_events.record(user, "session.ended", {"session_id": sign_in_id, "reason": reason}, by=by)
     return len(ended)
 
 

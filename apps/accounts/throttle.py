@@ -15,13 +15,13 @@ from ipaddress import ip_network
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts import trail
+from apps.accounts import audit_events
 from apps.accounts.models import Strike, normalise_email, people
 from apps.audit.models import Outcome
+from apps.core.crypto.tokens import hash_token
+from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
-from apps.core.locks import lock_names
-from apps.core.requests import client
-from apps.core.tokens import hash_token
+from apps.core.http.request_context import client
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 #: How long an attempt waits for others, which may yet succeed, to give their places back.
@@ -95,9 +95,13 @@ def _audit_once(kind: Kind, account: str, key: str) -> None:
     marker, since = hash_token(f"audited {key}"), timezone.now() - timedelta(seconds=5 * MINUTE)
     if not Strike.objects.filter(key=marker, created_at__gt=since).exists():
         Strike.objects.create(key=marker)
-        user = people().filter(email=(email := normalise_email(account))).first() or trail.stranger(email)
+        user = people().filter(email=(email := normalise_email(account))).first() or audit_events.stranger(
+            email
+        )
         by = "account" if key == _account_key(kind, account) else "address"
-        trail.record(user, "session.throttled", {"attempts": kind.name, "by": by}, outcome=Outcome.DENIED)
+        audit_events.record(
+            user, "session.throttled", {"attempts": kind.name, "by": by}, outcome=Outcome.DENIED
+        )
 
 
 def _wait_for_room(key: str, allowance: Allowance) -> int | None:

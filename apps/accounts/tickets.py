@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from apps.accounts import throttle
 from apps.accounts.models import Ticket, User
+from apps.core.crypto.tokens import hash_token, new_token
 from apps.core.errors import Code, SoitError
-from apps.core.tokens import hash_token, new_token
 
 Purpose = Ticket.Purpose
 

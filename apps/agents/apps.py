@@ -5,11 +5,12 @@ class AgentsConfig(AppConfig):
     name = "apps.agents"
 
     def ready(self) -> None:
-        from apps.agents import loop, models, pinning, services
-        from apps.ledger import executors
+        from apps.agents import definitions, loop, models
+        from apps.agents import pins as agents_pins
+        from apps.ledger.journal import executors
         from apps.tenancy.definitions import dependants
         from apps.tools.mcp import pins
 
-        executors.register(models.KIND, executors.Executor(pinning.pin, loop.execute, loop.read_input))
+        executors.register(models.KIND, executors.Executor(agents_pins.pin, loop.execute, loop.read_input))
         dependants.append(models.users_of)
-        pins.on_accepted.append(services.follow_pins)
+        pins.on_accepted.append(definitions.AGENTS.follow_pins)

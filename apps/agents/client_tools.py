@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, SoitError, not_found
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import CLIENT_TOOL_PREFIX
-from apps.ledger.outcomes import Ending
 from apps.ports import Attempt, Failure, Reply, Target
 from apps.ports.targets import Asking, Builtin
 from apps.tenancy.models import Workspace
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas.validation import check_arguments
 
 #: The key of the one thing that such a call asks for.
 ASK = "client"
@@ -60,5 +60,5 @@ class _ClientTool(Builtin):
             raise Asking({ASK: ask}, None, is_held_open=False)
         if (answer := attempt.answered.answers[ASK]) is None or answer.get("error"):
             error = SoitError(Code.TOOL_ERROR, f"The caller's tool {name} did not succeed.", {"body": answer})
-            raise Failure(Ending.REJECTED, error)
+            raise Failure(AttemptResult.REJECTED, error)
         return Reply(answer["result"], self.worst_case(arguments))

@@ -5,12 +5,12 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.agents.models import Agent
-from apps.core.serializers import Distinct, Number, Prose
+from apps.core.drf.serializers import Distinct, Number, Prose
+from apps.ledger.access.references import SubjectName
+from apps.ledger.actions.options import Deadline
 from apps.ledger.models import KNOWLEDGE_BASE
-from apps.ledger.references import SubjectName
-from apps.ledger.sections import Restricted
-from apps.ledger.starting import Deadline
-from apps.ledger.versioning import VersionedSection
+from apps.ledger.subjects.sections import Restricted
+from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.llm.models import Model
 from apps.llm.references import ModelName
 from apps.llm.requests import REASONING_EFFORTS

@@ -9,21 +9,21 @@ from apps import ports
 from apps.agents import client_tools, verdicts
 from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
-from apps.agents.pinning import ANY_SKILL, CLIENT, DELEGATION
+from apps.agents.pins import ANY_SKILL, CLIENT, DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
+from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
-from apps.core.text import storable
 from apps.knowledge import memory
-from apps.ledger.children import call_child
-from apps.ledger.journal import Journal
+from apps.ledger.journal.journal import Journal
+from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
-from apps.ledger.outcomes import Outcome
-from apps.ledger.runner import together
+from apps.ledger.worker.children import call_child
+from apps.ledger.worker.runner import together
 from apps.llm import targets as models
 from apps.llm.finishes import fault_in
 from apps.tools import targets as tools
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas.validation import check_arguments
 
 MAX_CALLS_IN_A_TURN = 128
 
@@ -54,7 +54,7 @@ class _Loop:
     async def run(self) -> str:
         if history := self.journal.pinned["history"]:
             is_whole = await in_database(self.transcript.add_history, history)
-            self.journal.precedent.has_lost_history = not is_whole
+            self.journal.replay_source.has_lost_history = not is_whole
         self.transcript.begin_run(
             self.journal.input, self.brought.get("earlier", []), self.brought.get("context", "")
         )

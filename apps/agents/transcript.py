@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from apps.agents.pinning import CLIENT
-from apps.core.canonical import digest
-from apps.core.documents import read_json
+from apps.agents.pins import CLIENT
+from apps.core.data.canonical import digest
+from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.content import Contents
+from apps.ledger.journal.outcomes import Outcome, outcome_of
 from apps.ledger.models import Origin, Run, Step
-from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
 from apps.tools.mcp.results import for_a_model
 
 Message = dict[str, Any]

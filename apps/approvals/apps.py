@@ -6,6 +6,6 @@ class ApprovalsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.approvals import requests
-        from apps.ledger import entries
+        from apps.ledger.journal import call_recorder
 
-        entries.when_abandoned.append(requests.withdraw)
+        call_recorder.when_abandoned.append(requests.withdraw)

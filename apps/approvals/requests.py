@@ -10,13 +10,13 @@ from django.utils import timezone
 from apps.approvals.models import OPEN, Approval
 from apps.approvals.requirements import Requirement
 from apps.audit import services as audit
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.core.errors import Code, SoitError
-from apps.ledger import content
-from apps.ledger.commits import facts_of
-from apps.ledger.journal import Suspended
+from apps.ledger.commit.commits import facts_of
+from apps.ledger.journal.journal import Suspended
 from apps.ledger.models import Run, Step
 from apps.ledger.statuses import Status
+from apps.ledger.storage import content
 from apps.outbox import services as outbox
 
 State = Approval.State

@@ -11,13 +11,13 @@ from apps.approvals.models import Approval, Vote
 from apps.approvals.requests import life_of, requirements_of
 from apps.approvals.requirements import Person, Requirement
 from apps.audit import services as audit
+from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.serializers import Prose, Strict, validated
-from apps.ledger import control
-from apps.ledger.access import hidden_run, visible_runs
-from apps.ledger.commits import facts_of
+from apps.ledger.access.runs import hidden_run, visible_runs
+from apps.ledger.actions import control
+from apps.ledger.commit.commits import facts_of
 from apps.outbox import services as outbox
-from apps.secrets.release import scrub_all
+from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.groups import groups_of
 from apps.tenancy.models import Group, Membership

@@ -3,10 +3,10 @@ from typing import Any, Protocol
 
 from apps.audit.models import INSTANCE as INSTANCE
 from apps.audit.models import AuditEvent, Outcome
+from apps.core.data.redaction import redact
+from apps.core.data.text import all_storable, clip
+from apps.core.http.request_context import client, request_id
 from apps.core.models import Row
-from apps.core.redaction import redact
-from apps.core.requests import client, request_id
-from apps.core.text import all_storable, clip
 
 
 class Author(Protocol):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.urls import reverse
 
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.tenancy.actors import Actor
 
 

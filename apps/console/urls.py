@@ -4,12 +4,10 @@ from django.urls import URLPattern, path
 
 from apps.agents.definitions import AGENTS
 from apps.console.views import (
-    account,
     agents,
     approvals,
     chat,
     connect,
-    connections,
     conversations,
     doubts,
     first_steps,
@@ -19,16 +17,17 @@ from apps.console.views import (
     memory,
     questions,
     releases,
+    run_control,
     runs,
     schedules,
-    steering,
     suites,
     tools,
     versions,
     workflows,
 )
+from apps.console.views.accounts import connections, profile
 from apps.knowledge.definitions import KNOWLEDGE_BASES
-from apps.ledger.versioning import VersionedSection
+from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.workflows.definitions import WORKFLOWS
 
 app_name = "console"
@@ -90,10 +89,10 @@ urlpatterns = [
     path("runs/", runs.index, name="runs"),
     path("runs/<run_id>/", runs.detail, name="run"),
     path("runs/<run_id>/exchange/", chat.exchange, name="exchange"),
-    path("runs/<run_id>/steer/", steering.steer, name="steer_run"),
+    path("runs/<run_id>/steer/", run_control.steer, name="steer_run"),
     path("runs/<run_id>/feedback/", runs.rate, name="rate_run"),
-    path("runs/<run_id>/replay/", steering.replay, name="replay_run"),
-    path("runs/<run_id>/compare/", steering.compare, name="compare_runs"),
+    path("runs/<run_id>/replay/", run_control.replay, name="replay_run"),
+    path("runs/<run_id>/compare/", run_control.compare, name="compare_runs"),
     path("runs/<run_id>/steps/<step_id>/ask/", hosts.ask, name="ask_for_host"),
     path("runs/<run_id>/answer/", questions.answer, name="answer_run"),
     path("conversations/", conversations.index, name="conversations"),
@@ -104,14 +103,14 @@ urlpatterns = [
     path("connections/", connections.index, name="connections"),
     path("approvals/", approvals.index, name="approvals"),
     path("approvals/<approval_id>/", approvals.detail, name="approval"),
-    path("notifications/", account.notifications, name="notifications"),
+    path("notifications/", profile.notifications, name="notifications"),
     path("in-doubt/", doubts.index, name="doubts"),
     path("in-doubt/<call_id>/", doubts.detail, name="doubt"),
-    path("api-keys/", account.api_keys, name="api_keys"),
-    path("api-keys/<key_id>/revoke/", account.revoke_key, name="revoke_key"),
-    path("api-keys/<key_id>/rotate/", account.rotate_key, name="rotate_key"),
-    path("workspaces/", account.workspaces, name="workspaces"),
-    path("workspaces/switch/", account.switch, name="switch"),
-    path("workspaces/leave/", account.leave, name="leave"),
-    path("password/", account.password, name="password"),
+    path("api-keys/", profile.api_keys, name="api_keys"),
+    path("api-keys/<key_id>/revoke/", profile.revoke_key, name="revoke_key"),
+    path("api-keys/<key_id>/rotate/", profile.rotate_key, name="rotate_key"),
+    path("workspaces/", profile.workspaces, name="workspaces"),
+    path("workspaces/switch/", profile.switch, name="switch"),
+    path("workspaces/leave/", profile.leave, name="leave"),
+    path("password/", profile.password, name="password"),
 ]

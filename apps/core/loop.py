@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from django.core.exceptions import SynchronousOnlyOperation
 
-from apps.core.documents import is_small
-from apps.core.requests import setting
-from apps.core.statements import database
+from apps.core.data.documents import is_small
+from apps.core.db.statements import database
+from apps.core.http.request_context import setting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -118,6 +118,6 @@ def require_a_thread() -> None:
         raise NeedsAThread
 
 
-async def as_size_allows(value: Any, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def offload_if_large(value: Any, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """For work that grows with a JSON value, and needs no database. If that is small, a hop costs more."""
     return work(*args, **kwargs) if is_small(value) else await asyncio.to_thread(work, *args, **kwargs)

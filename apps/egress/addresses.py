@@ -6,7 +6,7 @@ The table is our own because `ipaddress.is_global` passes several ranges that re
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
-from apps.core.hosts import Address
+from apps.core.http.hosts import Address
 from apps.egress.verdicts import Verdict
 
 Network = IPv4Network | IPv6Network

@@ -13,11 +13,11 @@ import httpcore
 import httpx
 from django.conf import settings
 
-from apps.core import tracing
 from apps.core.scope import current_workspace_id
+from apps.core.telemetry import tracing
 from apps.egress import proxy
 from apps.egress.guard import Route
-from apps.egress.kept_alive import CONNECT_SECONDS, IDLE_SECONDS, KeptTransport
+from apps.egress.keepalive import CONNECT_SECONDS, IDLE_SECONDS, KeptTransport
 from apps.egress.verdicts import EgressDenied, Verdict
 
 #: An extension that marks a request, such as a handshake, which does none of the call's work.

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from django.conf import settings
 
-from apps.core.hosts import Address, as_address
+from apps.core.http.hosts import Address, as_address
 from apps.egress import proxy
 from apps.egress.addresses import judge_address
 from apps.egress.policy import EgressPolicy

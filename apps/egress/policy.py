@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from apps.core.hosts import Address, HostPattern, as_address
+from apps.core.http.hosts import Address, HostPattern, as_address
 from apps.egress.addresses import unwrap
 from apps.egress.models import Lists, TenantLists, WorkspaceLists
 from apps.egress.urls import Destination

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 import httpcore
 from django.conf import settings
 
-from apps.core.hosts import HostPattern, as_address
+from apps.core.http.hosts import HostPattern, as_address
 from apps.egress.urls import Destination
 
 

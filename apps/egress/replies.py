@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_REPLY_BYTES
 

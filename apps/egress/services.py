@@ -4,8 +4,8 @@ from django.conf import settings
 from django.db import transaction
 
 from apps.audit import services as audit
-from apps.core.hosts import HostPattern, as_address
-from apps.core.serializers import Distinct, Host, Strict, validated
+from apps.core.drf.serializers import Distinct, Host, Strict, validated
+from apps.core.http.hosts import HostPattern, as_address
 from apps.egress.addresses import judge_address
 from apps.egress.models import Lists, TenantLists, WorkspaceLists
 from apps.egress.verdicts import REASONS, Verdict

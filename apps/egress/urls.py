@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 from django.db import models
 from rest_framework import serializers
 
+from apps.core.data.redaction import is_sensitive
+from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL
 from apps.core.errors import join_place
-from apps.core.hosts import join_host, normalise_host
-from apps.core.redaction import is_sensitive
-from apps.core.serializers import PLAINTEXT_CREDENTIAL
+from apps.core.http.hosts import join_host, normalise_host
 from apps.egress.verdicts import REASONS, EgressDenied, Verdict
 
 _PORTS = {"http": 80, "https": 443}

@@ -5,12 +5,13 @@ class EvalsConfig(AppConfig):
     name = "apps.evals"
 
     def ready(self) -> None:
-        from apps.core.requests import Source
-        from apps.evals import advancing, gate, judging, models
-        from apps.ledger import executors, publishing
+        from apps.core.http.request_context import Source
+        from apps.evals import gate, judge, models, scheduler
+        from apps.ledger.journal import executors
+        from apps.ledger.subjects import publication
         from apps.tenancy.definitions import dependants
 
-        executors.register(judging.MODE, judging.EXECUTOR)
-        executors.watchers[Source.SUITE] = advancing.after_run
-        publishing.gates.append(publishing.Gate(gate.submit, gate.withdraw, gate.wait))
+        executors.register(judge.MODE, judge.EXECUTOR)
+        executors.watchers[Source.SUITE] = scheduler.after_run
+        publication.gates.append(publication.Gate(gate.submit, gate.withdraw, gate.wait))
         dependants.append(models.users_of)

@@ -9,10 +9,10 @@ from difflib import get_close_matches
 from io import StringIO
 from typing import Any
 
-from apps.core.documents import decode, read_json, read_loosely
+from apps.core.data.documents import decode, read_json, read_loosely
 from apps.core.errors import Invalid
 from apps.knowledge.parsing.blocks import Findings, Unreadable
-from apps.knowledge.parsing.decoding import text_in
+from apps.knowledge.parsing.text_encodings import text_in
 
 COLUMNS = [
     "name",

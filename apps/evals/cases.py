@@ -7,20 +7,20 @@ from typing import Any
 from django.db import transaction
 
 from apps.audit import services as audit
+from apps.core.data.expressions import as_text
+from apps.core.data.redaction import redact
+from apps.core.data.text import clip, storable
+from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.core.expressions import as_text
-from apps.core.redaction import redact
-from apps.core.serializers import validated
-from apps.core.text import clip, storable
 from apps.evals import facts, reports
 from apps.evals.definitions import SUITES, CaseSerializer, checked_input
 from apps.evals.models import Suite
-from apps.ledger import access, rights
-from apps.ledger.content import Contents
+from apps.ledger.access import rights, runs
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KINDS, Level, Run, Step, ToolCall
 from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
-from apps.tools.schemas import checked_object
+from apps.tools.schemas.validation import checked_object
 
 Case = dict[str, Any]
 
@@ -82,7 +82,7 @@ def require_to_keep(actor: Actor, run: Run) -> None:
     if run.subject is None or run.mode not in KINDS or run.subject.deleted_at:
         raise SoitError(Code.CONFLICT, "Only a run of an agent or a workflow can become a case.")
     rights.require(actor, run.subject, Level.EDIT)
-    access.require_content(actor, run)
+    runs.require_content(actor, run)
     if run.erased_at:
         raise run.erased()
     if run.root_id:
@@ -124,7 +124,7 @@ def _case_of(actor: Actor, run: Run) -> Case:
 
     What the answer should say, only a person knows.
     """
-    family = list(access.visible_runs(actor).filter(id__in=[one.id for one in facts.family_of(run)]))
+    family = list(runs.visible_runs(actor).filter(id__in=[one.id for one in facts.family_of(run)]))
     steps, contents = facts.steps_of(family), Contents(family)
     unsent = ToolCall.objects.filter(run__in=family, status=ToolCall.State.DRY_RUN)
     dry = set(unsent.values_list("step_id", flat=True))

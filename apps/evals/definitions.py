@@ -8,16 +8,16 @@ from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.core.canonical import canonical, digest
+from apps.core.data.canonical import canonical, digest
+from apps.core.drf.serializers import Definition, Distinct, Number, Prose
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
-from apps.core.serializers import Definition, Distinct, Number, Prose
 from apps.evals import expectations, reports
 from apps.evals.models import Suite
-from apps.evals.weakening import weakenings
-from apps.ledger import rights
+from apps.evals.suite_changes import weakenings
+from apps.ledger.access import rights
+from apps.ledger.access.references import SubjectName, subject_among
 from apps.ledger.models import KINDS, Level, Subject
-from apps.ledger.references import SubjectName, subject_among
 from apps.llm.references import ModelName
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from apps.core.expressions import environment, why_invalid
-from apps.core.text import map_text, storable
+from apps.core.data.expressions import environment, why_invalid
+from apps.core.data.text import map_text, storable
 
 _TYPES = {"output": "DYN", "tools_called": "DYN", "calls": "DYN", "cost": "DYN", "steps": "INT"}
 _BARE_NAME = re.compile(r"""['"]([^'":]+)['"]\s+in\s+tools_called\b|\.tool\s*[=!]=\s*['"]([^'":]+)['"]""")

@@ -6,12 +6,12 @@ from typing import Any
 
 from django.db.models import Q
 
-from apps.core import money
+from apps.core.data import money
 from apps.core.errors import Code
-from apps.ledger.content import Contents
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import CostEntry, Run, Step, StepType
-from apps.ledger.outcomes import Ending
 from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
 
 _NOT_TOOLS = (StepType.MODEL, StepType.NODE)
 #: These say more of the workspace, or of the moment, than of the version.
@@ -21,7 +21,7 @@ _MISHAPS = {
     *(Code.PROVIDER_ERROR, Code.NOT_IN_ALLOWLIST, Code.NOT_FOUND, Code.CONFLICT, Code.INTERNAL_ERROR),
 }
 _NOT_LET_IN = (401, 402, 403, 407)
-_UNANSWERED = (Ending.UNSENT, Ending.DECLINED, Ending.ERRORED, Ending.UNKNOWN)
+_UNANSWERED = (AttemptResult.UNSENT, AttemptResult.DECLINED, AttemptResult.ERRORED, AttemptResult.UNKNOWN)
 
 
 def family_of(run: Run) -> list[Run]:

@@ -8,12 +8,14 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core.errors import SoitError
-from apps.evals import ordering, reach, reports, review_policy, waiting
+from apps.evals import publish_order, reach, reports, review_policy
+from apps.evals import wait as evals_wait
 from apps.evals.models import Release, Report, Suite
-from apps.ledger import publishing, rights
+from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject, SubjectVersion
-from apps.ledger.publishing import Publication
-from apps.ledger.sections import require_reach
+from apps.ledger.subjects import publication
+from apps.ledger.subjects.publication import Publication
+from apps.ledger.subjects.sections import require_reach
 from apps.outbox import services as outbox
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_actor_behind, require_still
@@ -28,7 +30,7 @@ def submit(actor: Actor, subject: Subject, spec: dict[str, Any], is_applied: boo
     has_suites = Suite.of(subject).filter(gate=True).exists()
     if not (has_suites or _needs_review(subject, spec["allowlist"])):
         return None
-    version, is_new = publishing.version_for(actor, subject, spec)
+    version, is_new = publication.version_for(actor, subject, spec)
     release = Release.objects.filter(subject=subject, ended_at=None, version=version).first()
     if release is None:
         withdraw(actor, subject, f"Version {version.number} took its place.", is_applied=False)
@@ -57,7 +59,7 @@ def withdraw(actor: Actor, subject: Subject, reason: str, is_applied: bool) -> N
 
 
 def wait(actor: Actor, publication: Publication, seconds: float) -> Publication:
-    waiting.while_any(Release.objects.filter(id=publication.release_id, status=State.CHECKING), seconds)
+    evals_wait.while_any(Release.objects.filter(id=publication.release_id, status=State.CHECKING), seconds)
     release = Release.objects.get(id=publication.release_id or "")
     rights.require(require_still(actor), release.subject, Level.EDIT)
     status = State.BLOCKED if release.status == State.WITHDRAWN else release.status
@@ -75,7 +77,7 @@ def decide(release: Release) -> None:
     """By the suites and the policy as they are now. Call it with the workspace locked."""
     subject, version = release.subject, release.version
     suites = list(Suite.of(subject).filter(gate=True))
-    if suites and not release.reports.exists() and (callees := ordering.goes_first(release)):
+    if suites and not release.reports.exists() and (callees := publish_order.goes_first(release)):
         is_soon = all(callee.status == State.CHECKING for callee in callees)
         return _move(release, State.CHECKING if is_soon else State.AWAITING_REVIEW, WAITS_FOR_A_CALLEE)
     try:
@@ -135,7 +137,7 @@ def access_of(release: Release) -> dict[str, Any]:
 
 def let_through(author: audit.Author, release: Release) -> None:
     release.access = access_of(release)
-    publishing.let_through(author, release.subject, release.version, release_id=release.id)
+    publication.let_through(author, release.subject, release.version, release_id=release.id)
     end(author, release, State.PUBLISHED)
 
 

@@ -1,6 +1,6 @@
 from django.db import models
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.core.models import JSONText
 from apps.ledger.models import Subject, SubjectVersion
 from apps.tenancy.models import Named, Scoped

@@ -7,11 +7,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.audit import services as audit
+from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.serializers import Prose, Strict, validated
 from apps.evals import gate, reach, reports, review_policy
 from apps.evals.models import Release
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action, Role

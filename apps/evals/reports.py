@@ -9,15 +9,16 @@ from django.utils import timezone
 
 from apps.agents.definitions import AGENTS
 from apps.audit import services as audit
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.evals import rehearsing, scoring
+from apps.evals import case_runner, scores
 from apps.evals.models import UNDECIDED, UNDER_WAY, Report, Result, Suite
-from apps.ledger import rights
-from apps.ledger.differences import DRAFT
+from apps.ledger.access import rights
 from apps.ledger.models import Level, Run, Subject, SubjectVersion
-from apps.ledger.services import Labels, find_version, require_to_try
-from apps.ledger.versioning import VersionedSection, trial_of
+from apps.ledger.subjects.differences import DRAFT
+from apps.ledger.subjects.versioned_section import VersionedSection, trial_of
+from apps.ledger.subjects.versions import find_version, require_to_try
+from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 from apps.workflows.definitions import WORKFLOWS
@@ -169,7 +170,7 @@ def advance(report_id: str) -> None:
 
 def _move_on(report: Report, result: Result) -> bool:
     """Whether it is still under way."""
-    rehearsing.move_on(report, result)
+    case_runner.move_on(report, result)
     result.save()
     report.done += result.status not in UNDECIDED
     return result.status in UNDECIDED
@@ -195,7 +196,7 @@ def stop_all(reports: QuerySet[Report], reason: str) -> int:
     for report in (running := list(_locked(reports))):
         error = SoitError(Code.CANCELED, reason)
         for result in report.results.filter(status__in=UNDER_WAY):
-            rehearsing.give_up(result, error)
+            case_runner.give_up(result, error)
             result.save()
         told = {"code": error.code.value, "message": reason}
         report.results.filter(status__in=UNDECIDED).update(status=Result.State.ERROR, case=None, error=told)
@@ -209,7 +210,7 @@ def _locked(reports: QuerySet[Report]) -> QuerySet[Report]:
 
 
 def _end(report: Report, status: Report.State | None = None) -> None:
-    report.summary = summary = scoring.summary_of(scoring.pairs_of(report.results.all()))
+    report.summary = summary = scores.summary_of(scores.pairs_of(report.results.all()))
     has_passed = summary["candidate"]["passed"] == summary["cases"]
     report.status = status or (Report.State.PASSED if has_passed else Report.State.FAILED)
     report.ended_at = timezone.now()

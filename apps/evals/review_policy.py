@@ -6,7 +6,7 @@ from django.db import transaction
 from rest_framework import serializers
 
 from apps.audit import services as audit
-from apps.core.serializers import Definition, Distinct, validated
+from apps.core.drf.serializers import Definition, Distinct, validated
 from apps.evals.models import ReleasePolicy
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change

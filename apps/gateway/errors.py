@@ -8,8 +8,8 @@ from typing import Any
 from django.conf import settings
 
 from apps.core.errors import Code, SoitError
-from apps.core.requests import request_id
-from apps.core.responses import error_body
+from apps.core.http.request_context import request_id
+from apps.core.http.responses import error_body
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.llm.failures import error_in
 from apps.llm.response_fields import text_of

@@ -9,12 +9,12 @@ from typing import Any
 
 from django.core.handlers.asgi import ASGIRequest
 
-from apps.core import outages
-from apps.core.body_limit import GATEWAY_PREFIX, Application, Message, Receive, Send, too_large
-from apps.core.documents import decode, read_json
+from apps.core.data.documents import decode, read_json
+from apps.core.data.text import storable
+from apps.core.db import outages
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.http.body_limit import GATEWAY_PREFIX, Application, Message, Receive, Send, too_large
 from apps.core.limits import MAX_BODY_BYTES, MAX_MODEL_REQUEST_BYTES
-from apps.core.text import storable
 from apps.tenancy import identity
 from apps.tenancy.actors import Actor
 

@@ -6,7 +6,7 @@ from typing import Any
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
 from apps.gateway.errors import page_of
-from apps.ledger.doubts import in_tree_of, visible_calls
+from apps.ledger.actions.doubts import in_tree_of, visible_calls
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, Step, ToolCall
 from apps.tenancy.actors import Actor
 from apps.tools.questions import Asked, asked_in

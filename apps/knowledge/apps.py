@@ -7,19 +7,21 @@ class KnowledgeConfig(AppConfig):
     name = "apps.knowledge"
 
     def ready(self) -> None:
-        from apps.knowledge import indexes, ingestion, memory, models, reindexing, retrieval, working
-        from apps.ledger import executors, inheritance
+        from apps.knowledge import indexes, memory, models
+        from apps.knowledge.ingestion import base_runs, reindex, runs
+        from apps.knowledge.search import retrieval
+        from apps.ledger.journal import executors, retry_reuse
         from apps.tenancy import members
         from apps.tenancy.definitions import dependants
 
-        executor = partial(executors.Executor, working.pin_nothing, follows_published=True)
+        executor = partial(executors.Executor, base_runs.pin_nothing, follows_published=True)
         for mode, made in {
             models.KIND: executor(retrieval.execute, retrieval.read_input),
-            ingestion.MODE: executor(ingestion.execute, working.takes_no_input, ingestion.on_retry),
-            indexes.MODE: executor(reindexing.execute, working.takes_no_input, reindexing.on_retry),
+            runs.MODE: executor(runs.execute, base_runs.takes_no_input, runs.on_retry),
+            indexes.MODE: executor(reindex.execute, base_runs.takes_no_input, reindex.on_retry),
         }.items():
             executors.register(mode, made)
             # The base holds what has been done, so a retry takes nothing from the record.
-            inheritance.rules[mode] = lambda *_: set()
+            retry_reuse.rules[mode] = lambda *_: set()
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)

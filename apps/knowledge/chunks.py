@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.knowledge.models import Chunk, Edition
-from apps.knowledge.parsing.chunking import Piece
+from apps.knowledge.parsing.chunker import Piece
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any
 from django.db import transaction
 from rest_framework import serializers
 
+from apps.core.drf.serializers import Prose
 from apps.core.errors import Invalid
-from apps.core.serializers import Prose
 from apps.knowledge import documents, indexes
 from apps.knowledge.models import KnowledgeBase, State
-from apps.knowledge.terms import LANGUAGES
-from apps.ledger.sections import Restricted, SubjectSection
+from apps.knowledge.search.terms import LANGUAGES
+from apps.ledger.subjects.sections import Restricted, SubjectSection
 from apps.llm.models import Model
 from apps.llm.references import ModelName
 from apps.tenancy.actors import Actor

@@ -14,16 +14,18 @@ from django.db import transaction
 from django.db.models import Prefetch, QuerySet
 
 from apps.audit import services as audit
-from apps.core.body_limit import document_too_large
+from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.http.body_limit import document_too_large
 from apps.core.limits import MAX_DOCUMENT_BYTES
-from apps.core.text import storable
-from apps.knowledge import files, ingestion, removal, turns, working
+from apps.knowledge import files, removal
+from apps.knowledge.ingestion import base_runs, concurrency, runs
 from apps.knowledge.models import KIND, POSITION_BITS, Document, Edition, KnowledgeBase, State
-from apps.ledger import control, rights
-from apps.ledger.content import Contents
+from apps.ledger.access import rights
+from apps.ledger.actions import control
 from apps.ledger.models import Level, Run
 from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
 
 MAX_NAME = 255
@@ -206,7 +208,7 @@ def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more:
 def _start(actor: Actor, base: KnowledgeBase, edition: Edition, run_input: object, after: Run | None) -> None:
     live = Edition.objects.filter(document=edition.document, state=State.LIVE).values_list("id", flat=True)
     pinned = {"edition": edition.id, "replaces": live.first()}
-    turns.join(edition, working.start(actor, base, ingestion.MODE, run_input, pinned, after))
+    concurrency.join(edition, base_runs.start(actor, base, runs.MODE, run_input, pinned, after))
 
 
 def _locked(base: KnowledgeBase) -> KnowledgeBase:

@@ -8,11 +8,12 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
 
-from apps.knowledge import fetching, working
+from apps.knowledge.ingestion import base_runs, fetch
 from apps.knowledge.models import POSITION_BITS, Edition, Index, KnowledgeBase, State
-from apps.ledger import control, rights
+from apps.ledger.access import rights
+from apps.ledger.actions import control
 from apps.ledger.models import Level
-from apps.ledger.services import publish_version
+from apps.ledger.subjects.versions import publish_version
 from apps.llm.models import Model
 from apps.llm.targets import fallbacks_of
 from apps.tenancy.actors import Actor
@@ -67,7 +68,7 @@ def follow(actor: Actor, base: KnowledgeBase) -> None:
 def publish(actor: Actor, base: KnowledgeBase) -> None:
     live, target = base.indexes.filter(state=State.LIVE).first(), target_of(base)
     fallbacks = fallbacks_of(base.rerank_model) if base.rerank_model else []
-    allowlist = [base.ref, fetching.REF, *base.refs, *([f"model:{live.model}"] if live else []), *fallbacks]
+    allowlist = [base.ref, fetch.REF, *base.refs, *([f"model:{live.model}"] if live else []), *fallbacks]
     spec: dict[str, Any] = {
         **{
             name: getattr(base, name)
@@ -88,7 +89,7 @@ def catch_up(actor: Actor, base: KnowledgeBase) -> None:
     if target is None or (target.run and not target.run.has_ended):
         return
     if target.run or target.state != State.LIVE or lacking(target).exists():
-        run = working.start(
+        run = base_runs.start(
             actor, base, MODE, {"embedding_model": target.model}, {"index": target.id}, target.run
         )
         Index.objects.filter(id=target.id).update(run=run)

@@ -8,21 +8,21 @@ from django.db.models import QuerySet
 
 from apps import ports
 from apps.audit import services as audit
-from apps.core import keyring
+from apps.core.crypto import keyring
+from apps.core.data.text import as_utc, storable
+from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.locks import lock_names
 from apps.core.loop import in_database
-from apps.core.text import as_utc, storable
-from apps.knowledge.keywords import rarity
 from apps.knowledge.models import RECALL, REMEMBER, Note
-from apps.knowledge.terms import terms_in
+from apps.knowledge.search.keywords import rarity
+from apps.knowledge.search.terms import terms_in
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect, Run, StepType
-from apps.ledger.outcomes import Ending
 from apps.ports.targets import Builtin
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas.validation import check_arguments
 
 MAX_NOTES, MAX_TEXT, RECALLED = 200, 2000, 20
 
@@ -132,7 +132,7 @@ class _Remember(Builtin):
             return same
         if len(notes) >= MAX_NOTES:
             message = f"There are {MAX_NOTES} notes already. The user can erase some under Memory."
-            raise ports.Failure(Ending.REJECTED, SoitError(Code.TOO_LARGE, message))
+            raise ports.Failure(AttemptResult.REJECTED, SoitError(Code.TOO_LARGE, message))
         note = Note(agent_id=run.subject_id, principal_id=run.principal_id, end_user=run.end_user)
         note.step_id, note.untrusted = step_id, run.untrusted
         note.sealed = keyring.encrypt(text.encode(), owner=note.id)

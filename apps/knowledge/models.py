@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import models
 
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.ledger.models import KNOWLEDGE_BASE, Run, Step, Subject
 from apps.tenancy.models import Scoped
 

@@ -5,10 +5,11 @@ import logging
 from django.db import transaction
 
 from apps.core.errors import Code, SoitError
-from apps.knowledge import files, keywords
+from apps.knowledge import files
 from apps.knowledge.models import Chunk, Edition, Index, Vector
+from apps.knowledge.search import keywords
 from apps.knowledge.stores import store_for
-from apps.outbox import sparing
+from apps.outbox import backup_guard
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def remove_edition(edition: Edition) -> None:
     for index in indexes:
         if (store := store_for(index)) is not None and store.exists():
             store.forget(*edition.span)
-    with sparing.between_backups() as is_free:
+    with backup_guard.between_backups() as is_free:
         if not is_free:
             raise SoitError(Code.CONFLICT, "A backup may still need its file.")
     files.remove(edition)

@@ -5,7 +5,8 @@ class LedgerConfig(AppConfig):
     name = "apps.ledger"
 
     def ready(self) -> None:
-        from apps.ledger import grants, tasks  # noqa: F401
+        from apps.ledger.access import grants
+        from apps.ledger.worker import tasks  # noqa: F401
         from apps.tenancy import members
 
         members.on_leaving.append(grants.forget)

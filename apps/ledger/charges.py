@@ -3,7 +3,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from apps.core import money
+from apps.core.data import money
 from apps.ledger.models import CostEntry, Step
 
 #: Faster than hosted models write, so that a call which is charged by its time is not charged too little.

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from apps.core.text import map_text, well_formed
+from apps.core.data.text import map_text, well_formed
 from apps.llm import think_tags
 from apps.llm.pricing import Usage, merge_usage, read_usage
 from apps.llm.response_fields import object_of, objects_of, text_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import Amount, Definition, Distinct, Number
+from apps.core.drf.serializers import Amount, Definition, Distinct, Number
 from apps.egress.urls import UrlField
 from apps.ledger.models import KNOWLEDGE_BASE
 from apps.llm.local_models import HUB_NAME

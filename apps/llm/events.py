@@ -7,9 +7,9 @@ from typing import Any
 
 import httpx
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
-from apps.core.event_stream import EventReader
+from apps.core.http.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
 from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
 

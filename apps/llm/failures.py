@@ -9,7 +9,7 @@ import httpx
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm.finishes import fragment_of
 from apps.llm.models import Model
 from apps.llm.response_fields import object_of, objects_of, text_of
@@ -80,7 +80,7 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     _note_wait(model, failure, body)
     if meaning != status:
         details["amounts_to"] = meaning
-    failure.ending = Ending.DECLINED if status == 408 else ending_of(meaning)
+    failure.ending = AttemptResult.DECLINED if status == 408 else ending_of(meaning)
     return failure
 
 
@@ -107,14 +107,16 @@ def too_long(model: Model, body: Any) -> Failure | None:
         f"The input is longer than the context of the model {model.name}. Send less or start a new thread; "
         "an agent can also set context_overflow to drop_oldest."
     )
-    return Failure(Ending.REJECTED, SoitError(Code.CONTEXT_EXCEEDED, message, {"body": body}))
+    return Failure(AttemptResult.REJECTED, SoitError(Code.CONTEXT_EXCEEDED, message, {"body": body}))
 
 
 def botched(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
     """For an answer that the provider gave up on. `result` is as far as it came."""
     details = fragment_of(result)
     failure = broken(
-        model, Ending.ERRORED, f"gave up on its answer, with the reason {details['reason']!r}. Try again."
+        model,
+        AttemptResult.ERRORED,
+        f"gave up on its answer, with the reason {details['reason']!r}. Try again.",
     )
     failure.error.details |= details
     failure.charge = charge
@@ -122,7 +124,7 @@ def botched(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
 
 
 def unfinished(model: Model) -> Failure:
-    return broken(model, Ending.UNKNOWN, "ended its answer before it was complete. Try again.")
+    return broken(model, AttemptResult.UNKNOWN, "ended its answer before it was complete. Try again.")
 
 
 def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
@@ -133,7 +135,13 @@ def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
     names = (error.get(name) for name in ("code", "type", "status"))
     statuses = (name if type(name) is int else _STATUSES.get(text_of(name)) for name in names)
     status = next((one for one in statuses if one and 400 <= one < 600), None)
-    ending = Ending.UNKNOWN if has_begun else ending_of(status) if status and status < 500 else Ending.ERRORED
+    ending = (
+        AttemptResult.UNKNOWN
+        if has_begun
+        else ending_of(status)
+        if status and status < 500
+        else AttemptResult.ERRORED
+    )
     failure = broken(model, ending, "reported an error while answering. The step's output has it.", event)
     if status:
         failure.error.details |= {"amounts_to": status, "request_at_fault": status in (400, 413, 422)}
@@ -142,11 +150,11 @@ def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
 
 
 def garbled(model: Model, event: Any, *, has_begun: bool) -> Failure:
-    ending = Ending.UNKNOWN if has_begun else Ending.REJECTED
+    ending = AttemptResult.UNKNOWN if has_begun else AttemptResult.REJECTED
     return broken(model, ending, "did not answer in its kind's format. Check its kind and base URL.", event)
 
 
-def broken(model: Model, ending: Ending, what: str, body: Any = None) -> Failure:
+def broken(model: Model, ending: AttemptResult, what: str, body: Any = None) -> Failure:
     return Failure(
         ending, SoitError(Code.PROVIDER_ERROR, f"The provider {model.provider.name} {what}", {"body": body})
     )

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from apps.core.data.text import clip
 from apps.core.errors import Code, SoitError
-from apps.core.text import clip
 
 #: Servers' words for an answer that has ended by itself. Any other word means that it has not.
 _WHOLE = (

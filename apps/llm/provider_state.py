@@ -17,7 +17,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
 

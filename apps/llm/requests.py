@@ -4,7 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import Number, Strict, Verbatim, validated
+from apps.core.drf.serializers import Number, Strict, Verbatim, validated
 from apps.ledger.models import Run
 from apps.llm.models import MAX_IMAGES, Model
 

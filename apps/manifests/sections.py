@@ -3,14 +3,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.definitions import AGENTS
-from apps.core.serializers import Strict
+from apps.core.drf.serializers import Strict
 from apps.egress import services as egress
 from apps.evals import review_policy
 from apps.evals.definitions import SUITES
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.llm.definitions import MODELS, PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
-from apps.observe.retention import terms
+from apps.observe.retention import periods
 from apps.policy import safety
 from apps.policy.definitions import BUDGETS, LIMITS, RULES
 from apps.schedules.definitions import SCHEDULES, TRIGGERS
@@ -21,8 +21,8 @@ from apps.tenancy.groups import GROUPS
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
-from apps.tools.plugins.installing import PLUGINS
-from apps.tools.skills import SKILLS
+from apps.tools.plugins.installer import PLUGINS
+from apps.tools.skills.definitions import SKILLS
 from apps.workflows.definitions import WORKFLOWS
 
 FORMAT = 1
@@ -59,7 +59,7 @@ SINGLES = [
         sign_in_policy.replace,
         sign_in_policy.SignInPolicySerializer,
     ),
-    Single("retention", terms.present, terms.would_change, terms.replace, terms.RetentionSerializer),
+    Single("retention", periods.present, periods.would_change, periods.replace, periods.RetentionSerializer),
     Single(
         "release_policy",
         review_policy.present,

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from apps.core import loop
+from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
-from apps.core.serializers import validated
 from apps.egress import services as egress
 from apps.policy.backtests import drafted
 from apps.tenancy.actors import Actor
-from apps.tools.mcp import listing
+from apps.tools.mcp import tool_list
 from apps.tools.mcp.definitions import MCP_SERVERS
-from apps.tools.mcp.listing import Listing
+from apps.tools.mcp.tool_list import Listing
 from apps.tools.models import McpServer
 from apps.tools.oauth.consent import surroundings_of
 
@@ -48,6 +48,6 @@ def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
             return {}
 
     async def read_all() -> list[Listing]:
-        return await asyncio.gather(*(listing.read(server, around) for server in servers))
+        return await asyncio.gather(*(tool_list.read(server, around) for server in servers))
 
     return dict(zip((server.name for server in servers), loop.run(read_all()), strict=True))

@@ -8,8 +8,8 @@ from apps.accounts.models import SERVICE_DOMAIN
 from apps.approvals import services as approvals
 from apps.approvals.models import Approval
 from apps.approvals.requirements import Person
+from apps.core.drf.serializers import Distinct, Strict, validated
 from apps.core.errors import Code, SoitError
-from apps.core.serializers import Distinct, Strict, validated
 from apps.notifications.messages import TOPIC_OF, is_worth_telling, message_for
 from apps.notifications.models import NEWS, Preference
 from apps.outbox.consumers import Event

@@ -12,11 +12,11 @@ from django.db import transaction
 from django.db.models.functions import Now
 from rest_framework import serializers
 
-from apps.core import signatures
+from apps.core.crypto import signatures
+from apps.core.drf.serializers import Distinct
 from apps.core.errors import SoitError
 from apps.core.ids import new_id
 from apps.core.loop import in_database
-from apps.core.serializers import Distinct
 from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy, load_policy
@@ -27,7 +27,7 @@ from apps.outbox.consumers import DeliveryFailed, Event
 from apps.outbox.models import Delivery
 from apps.secrets.models import Secret
 from apps.secrets.references import SecretName
-from apps.secrets.release import release
+from apps.secrets.resolver import release
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.roles import Action

@@ -6,12 +6,12 @@ class ObserveConfig(AppConfig):
     name = "apps.observe"
 
     def ready(self) -> None:
-        from apps.observe import planning
-        from apps.observe.retention import erasing
+        from apps.observe import sqlite_stats
+        from apps.observe.retention import eraser
         from apps.observe.seal import triggers
         from apps.outbox import consumers
 
         pre_migrate.connect(triggers.make_way, sender=self)
         post_migrate.connect(triggers.install, sender=self)
-        post_migrate.connect(planning.describe_tables, sender=self)
-        consumers.register(erasing.FILES, consumers.Consumer(erasing.delete_files, types=()))
+        post_migrate.connect(sqlite_stats.describe_tables, sender=self)
+        consumers.register(eraser.FILES, consumers.Consumer(eraser.delete_files, types=()))

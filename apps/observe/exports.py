@@ -11,16 +11,16 @@ from typing import Any
 from django.db.models import QuerySet
 from rest_framework import serializers
 
-from apps.audit import searching
+from apps.audit import search
 from apps.audit import services as audit
+from apps.core.data.text import storable
+from apps.core.drf.filters import PeriodQuery, not_before, within
+from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import not_found
-from apps.core.filters import PeriodQuery, not_before, within
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
-from apps.core.serializers import Strict, validated
-from apps.core.text import storable
 from apps.ledger.models import Run
-from apps.observe.filters import narrow
+from apps.observe.runs.filters import narrow
 from apps.observe.seal.shapes import AUDIT_EVENT, COST, RUN, STEP, Shape, Values
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
@@ -80,7 +80,7 @@ def begin(actor: Actor, name: str, parameters: Mapping[str, str]) -> Export:
     if name == "runs":
         rows = narrow(Run.objects.all(), filters)
     elif name == "audit":
-        rows = searching.search(validated(searching.EventQuery, filters))
+        rows = search.search(validated(search.EventQuery, filters))
     else:
         query = validated(PartQuery, filters)
         rows = shape.model.objects.filter(within(query), not_before(query, shape.model.id_prefix))

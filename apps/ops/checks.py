@@ -15,16 +15,17 @@ from django.core.files.storage import default_storage
 from django.core.mail.backends.smtp import EmailBackend
 from django.db import connection
 
-from apps.core import keyring, tracing
+from apps.core.crypto import keyring
 from apps.core.errors import SoitError
 from apps.core.ids import new_id
 from apps.core.scope import unscoped
+from apps.core.telemetry import tracing
 from apps.knowledge.models import Index
 from apps.knowledge.stores.milvus import Milvus
-from apps.ledger import storage
 from apps.ledger.models import Content, Run
+from apps.ledger.storage import files
 from apps.llm.models import Provider
-from apps.observe import presence
+from apps.observe import heartbeats
 from apps.observe.models import Log
 from apps.observe.seal import keys
 from apps.observe.seal.notes import Checkpoint, Unsound
@@ -184,7 +185,7 @@ def _keys() -> Verdict:
 def _files() -> Verdict:
     filed = Content.objects.exclude(artifact=None).order_by("id").values_list("id", "artifact__path")
     for owner, path in filter(None, (filed.first(), filed.last())):
-        if (ciphertext := storage.load(path)) is None:
+        if (ciphertext := files.load(path)) is None:
             return "failed", "An artifact is not in SOIT_STORAGE_URL. Copy the earlier storage's files there."
         keyring.decrypt(ciphertext, owner=owner)
     return "ok", "The oldest artifact and the newest are there, and open."
@@ -205,13 +206,13 @@ def _secrets() -> Verdict:
 
 
 def _processes() -> Verdict:
-    alive = presence.alive()
+    alive = heartbeats.alive()
     if strangers := [str(one) for one in alive if not set(one.keys[:1]) <= set(keyring.fingerprints())]:
         return "failed", f"These encrypt with a key that is not in SOIT_ENCRYPTION_KEYS: {_some(strangers)}."
-    if others := [str(one) for one in presence.with_another_vault()]:
+    if others := [str(one) for one in heartbeats.with_another_vault()]:
         status: Status = "failed" if Secret.objects.exclude(vault_version=None).exists() else "warning"
         return status, f"These have another SOIT_VAULT_URL: {_some(others)}. Give every process the same."
-    if absent := presence.absent():
+    if absent := heartbeats.absent():
         return "warning", f"No {' and no '.join(absent)} has been seen lately."
     return "ok", f"{_some([f'{one} ({one.version})' for one in alive])}."
 

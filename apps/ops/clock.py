@@ -8,20 +8,21 @@ from functools import wraps
 
 from django.db import close_old_connections, connection
 
-from apps.accounts import sweeping as account_sweeping
-from apps.core import leases, metrics, outages
-from apps.evals import advancing
-from apps.knowledge import sweeping as knowledge_sweeping
-from apps.knowledge import turns
-from apps.ledger import sweeping
-from apps.observe.figures import tallies
-from apps.observe.retention import sweeping as retention
-from apps.observe.seal import logs, sealing
+from apps.accounts import sweeper as account_sweeper
+from apps.core.db import leases, outages
+from apps.core.telemetry import metrics
+from apps.evals import scheduler
+from apps.knowledge import sweeper as knowledge_sweeper
+from apps.knowledge.ingestion import concurrency
+from apps.ledger.worker import sweeper
+from apps.observe.metrics import rollups
+from apps.observe.retention import sweeper as retention
+from apps.observe.seal import logs, sealer
 from apps.outbox import dispatch
 from apps.policy import alerts, holds
-from apps.schedules import firing
-from apps.tenancy import closing, invitations
-from apps.tools.mcp import syncing
+from apps.schedules import scheduler as schedules_scheduler
+from apps.tenancy import account_closure, invitations
+from apps.tools.mcp import sync
 from apps.tools.oauth import consent
 
 logger = logging.getLogger(__name__)
@@ -44,25 +45,25 @@ def _seldom(job: Callable[[], object]) -> Callable[[], None]:
 
 
 JOBS: list[Callable[[], object]] = [
-    sweeping.expire_overdue_runs,
-    sweeping.wake_stalled_runs,
+    sweeper.expire_overdue_runs,
+    sweeper.wake_stalled_runs,
     holds.release_runs,
-    firing.fire_due,
+    schedules_scheduler.fire_due,
     alerts.announce_thresholds,
-    syncing.sync_due,
-    turns.pass_on_everywhere,
-    advancing.advance_suites,
-    knowledge_sweeping.sweep_if_due,
+    sync.sync_due,
+    concurrency.pass_on_everywhere,
+    scheduler.advance_suites,
+    knowledge_sweeper.sweep_if_due,
     dispatch.deliver_due,
     dispatch.prune,
-    *map(_seldom, [account_sweeping.sweep, invitations.sweep, closing.finish_closures, consent.sweep]),
+    *map(_seldom, [account_sweeper.sweep, invitations.sweep, account_closure.finish_closures, consent.sweep]),
 ]
 #: They have a thread of their own, so that their backlog delays no lease and no schedule.
 #: Each does one bounded batch, and returns whether it has more to do.
 BOOKKEEPING: list[Callable[[], object]] = [
-    sealing.seal_due,
+    sealer.seal_due,
     retention.sweep_due,
-    *map(_seldom, [logs.sign_with_present_keys, logs.announce_checkpoints, tallies.prune]),
+    *map(_seldom, [logs.sign_with_present_keys, logs.announce_checkpoints, rollups.prune]),
 ]
 
 #: When this process last did all of `JOBS`, in seconds since 1970.

@@ -11,13 +11,13 @@ from django.db import models, transaction
 from django.db.models import QuerySet
 
 from apps.audit import services as audit
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
 from apps.knowledge.models import Edition, State
-from apps.ledger import storage
 from apps.ledger.models import Content
-from apps.observe import presence
+from apps.ledger.storage import files
+from apps.observe import heartbeats
 from apps.observe.seal import logs
 
 BATCH = 100
@@ -64,7 +64,7 @@ def rotate(progress: Callable[[str], None]) -> Tally:
 
 
 def _require_agreement() -> None:
-    if others := [one for one in presence.alive() if one.keys[:1] != keyring.fingerprints()[:1]]:
+    if others := [one for one in heartbeats.alive() if one.keys[:1] != keyring.fingerprints()[:1]]:
         raise SoitError(
             Code.CONFLICT,
             f"Another key comes first for these: {', '.join(map(str, others))}. "
@@ -113,11 +113,11 @@ def _renew_files(tally: Tally) -> None:
 
 
 def _renew_file(kept: QuerySet[Any], pk: str, path: str, tally: Tally) -> None:
-    if (stored := storage.load(path)) is None and kept.filter(pk=pk).exists():
+    if (stored := files.load(path)) is None and kept.filter(pk=pk).exists():
         tally.missing.add(path)
     if (renewed := _renewed(stored, pk, tally)) is None:
         return
-    with storage.reaching():
+    with files.reaching():
         try:
             default_storage.save(path, ContentFile(renewed))
         finally:

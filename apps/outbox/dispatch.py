@@ -16,12 +16,13 @@ from django.db import connection
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
-from apps.core import leases, loop, outages
-from apps.core.leases import Lease, LeaseLost
+from apps.core import loop
+from apps.core.data.redaction import summarise
+from apps.core.db import leases, outages
+from apps.core.db.leases import Lease, LeaseLost
 from apps.core.loop import in_database
-from apps.core.redaction import summarise
 from apps.core.scope import in_workspace, unscoped
-from apps.outbox import consumers, sparing
+from apps.outbox import backup_guard, consumers
 from apps.outbox.consumers import Consumer, DeliveryFailed, Event
 from apps.outbox.models import Delivery
 
@@ -81,13 +82,13 @@ def _pending() -> QuerySet[Delivery]:
     pending = Delivery.objects.filter(status=Delivery.State.PENDING)
     for workspaces in withheld:
         # Deleting erased files sends nothing.
-        pending = pending.filter(~Q(workspace_id__in=workspaces()) | Q(consumer=sparing.CONSUMER))
+        pending = pending.filter(~Q(workspace_id__in=workspaces()) | Q(consumer=backup_guard.CONSUMER))
     return pending
 
 
 def _take(lane: Lane) -> Lease[Delivery] | None:
     pending = _pending().filter(consumer=lane[0], addressee=lane[1])
-    turn = sparing.between_backups() if lane[0] == sparing.CONSUMER else nullcontext(True)
+    turn = backup_guard.between_backups() if lane[0] == backup_guard.CONSUMER else nullcontext(True)
     with unscoped(), turn as may_take:
         if not may_take:
             return None

@@ -2,7 +2,7 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 
-from apps.core.leases import Leased
+from apps.core.db.leases import Leased
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 

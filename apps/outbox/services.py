@@ -3,8 +3,8 @@ from typing import Any
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from apps.core.data.text import map_text, storable
 from apps.core.ids import new_id
-from apps.core.text import map_text, storable
 from apps.outbox import consumers
 from apps.outbox.models import Delivery
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit import services as audit
-from apps.core import money
+from apps.core.data import money
 from apps.core.scope import in_workspace, unscoped
 from apps.outbox import services as outbox
 from apps.policy.budgets import Coverage, Exceeded, exact

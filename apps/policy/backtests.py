@@ -16,13 +16,13 @@ from django.db.models import Sum, prefetch_related_objects
 from django.utils import timezone
 
 from apps.core.errors import Code, SoitError
-from apps.core.hosts import as_address
+from apps.core.http.hosts import as_address
 from apps.egress import guard
 from apps.egress.urls import Destination
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.charges import Charge
-from apps.ledger.content import Contents
 from apps.ledger.models import Effect, Step, StepType
+from apps.ledger.storage.content import Contents
 from apps.policy import limits, rules, screening, windows
 from apps.policy.budgets import Coverage, exact
 from apps.policy.conditions import reads_arguments

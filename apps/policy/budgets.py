@@ -10,12 +10,12 @@ from typing import Any
 from django.db.models import DecimalField, Func, Q, QuerySet, Sum
 from django.utils import timezone
 
-from apps.core import money
+from apps.core.data import money
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
-from apps.core.reads import read
-from apps.core.statements import Template
 from apps.ledger.charges import Charge
-from apps.ledger.checks import Check
+from apps.ledger.commit.checks import Check
 from apps.ledger.models import KINDS, CostEntry, Run, Spend, Step, Subject
 from apps.policy.models import Budget
 from apps.tenancy.models import ApiKey, Group, Membership
@@ -44,7 +44,7 @@ class Coverage:
     subject_ids: Collection[str]
     principal_ids: Collection[str] | None
     key_lines: Collection[str] | None
-    _queries: dict[tuple[date, bool], Template] = field(default_factory=dict, compare=False, repr=False)
+    _queries: dict[tuple[date, bool], CompiledQuery] = field(default_factory=dict, compare=False, repr=False)
     #: By share, what this process last saw left. It only spares a read: admission checks the budget itself.
     last_left: dict[str, Decimal] = field(default_factory=dict, compare=False, repr=False)
 
@@ -90,14 +90,14 @@ class Coverage:
     def usage(self, share: str = "") -> Usage:
         return Usage.of(self.query(timezone.now().date(), bool(share)).all(share))
 
-    def query(self, today: date, is_shared_out: bool) -> Template:
+    def query(self, today: date, is_shared_out: bool) -> CompiledQuery:
         """Takes a share. In one statement, so that a call which settles meanwhile is counted exactly once."""
         key = today, is_shared_out
         if (query := self._queries.get(key)) is None:
             self._queries.clear()
             is_of_a_run = self.budget.period == Budget.Period.RUN
             build = self._sums_of_run if is_of_a_run else partial(self._sums, *key)
-            query = self._queries[key] = Template(build, 1)
+            query = self._queries[key] = CompiledQuery(build, 1)
         return query
 
     def _sums(self, today: date, is_shared_out: bool, share: str) -> QuerySet[Any, Any]:

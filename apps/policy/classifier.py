@@ -9,14 +9,14 @@ from typing import Any
 
 import httpx
 
+from apps.core.data.text import well_formed
 from apps.core.errors import SoitError
-from apps.core.text import well_formed
 from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy
 from apps.egress.replies import ReplyTooLarge, parsed
 from apps.secrets.models import Secret
-from apps.secrets.release import release
+from apps.secrets.resolver import release
 
 logger = logging.getLogger(__name__)
 

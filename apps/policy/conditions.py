@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from apps.core.expressions import environment, why_invalid
+from apps.core.data.expressions import environment, why_invalid
+from apps.core.data.text import all_storable, suggest
 from apps.core.loop import require_a_thread
-from apps.core.text import all_storable, suggest
 
 FIELDS = {
     "principal": ["id", "email", "role", "groups", "api_key"],

@@ -5,7 +5,7 @@ from typing import Any
 from django.utils import timezone
 
 from apps.core.errors import Code, SoitError
-from apps.ledger.journal import Suspended
+from apps.ledger.journal.journal import Suspended
 from apps.ledger.statuses import Status
 
 LONGEST_WAIT_SECONDS = 300

@@ -6,9 +6,9 @@ from django.db import transaction
 from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
-from apps.core import money
-from apps.core.serializers import Amount, Definition, Distinct, Prose, Strict, validated
-from apps.ledger.references import SubjectName
+from apps.core.data import money
+from apps.core.drf.serializers import Amount, Definition, Distinct, Prose, Strict, validated
+from apps.ledger.access.references import SubjectName
 from apps.policy.budgets import Coverage
 from apps.policy.conditions import problem_with
 from apps.policy.models import Budget, Limit, Rule, TenantLimits

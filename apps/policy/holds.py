@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from apps.audit import services as audit
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import in_workspace, unscoped
-from apps.ledger import control
+from apps.ledger.actions import control
 from apps.ledger.models import Run, Subject
 from apps.ledger.statuses import Status
 from apps.policy.deferrals import Deferral
@@ -20,7 +20,7 @@ from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action, Role
 
 #: Called in the transaction that lifts a restore's hold.
-on_going_on: list[Callable[[], None]] = []
+on_restore_hold_lifted: list[Callable[[], None]] = []
 
 
 @transaction.atomic
@@ -75,7 +75,7 @@ def lift(actor: Actor, hold_id: str) -> None:
         if not may_lift_a_restores(actor):
             message = "Only an owner may lift the hold of a restore, signed in and not with a key."
             raise SoitError(Code.FORBIDDEN, message)
-        for hook in on_going_on:
+        for hook in on_restore_hold_lifted:
             hook()
     audit.record(actor, "hold.lifted", hold)
     hold.delete()

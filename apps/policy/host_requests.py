@@ -8,16 +8,16 @@ from django.db.models import QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.hosts import HostPattern, as_address, join_host
-from apps.core.serializers import Prose, Strict, validated
+from apps.core.http.hosts import HostPattern, as_address, join_host
 from apps.egress import services as egress
 from apps.egress.addresses import judge_address
 from apps.egress.policy import load_policy
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
-from apps.ledger import rights
-from apps.ledger.access import require_content, visible_runs
+from apps.ledger.access import rights
+from apps.ledger.access.runs import require_content, visible_runs
 from apps.ledger.models import Step
 from apps.outbox import services as outbox
 from apps.policy.models import HostRequest

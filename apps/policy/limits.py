@@ -9,10 +9,10 @@ from typing import Any
 from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code
 from apps.core.ids import new_id
-from apps.core.statements import Template
-from apps.ledger.checks import Check
+from apps.ledger.commit.checks import Check
 from apps.ledger.models import Run, Spend
 from apps.policy import windows
 from apps.policy.deferrals import Deferral
@@ -69,12 +69,12 @@ def check_day(limit: Limit, run: Run, day: date, worst_tokens: int) -> Check:
 
 
 @lru_cache(maxsize=8)
-def _use_on(day: date, columns: tuple[str, ...]) -> Template:
+def _use_on(day: date, columns: tuple[str, ...]) -> CompiledQuery:
     def by_target(*values: str) -> QuerySet[Spend, Any]:
         rows = Spend.objects.filter(day=day, **dict(zip(columns, values, strict=True))).values_list("target")
         return rows.annotate(Sum("calls"), Sum("tokens"), Sum("reserved_tokens"))
 
-    return Template(by_target, len(columns))
+    return CompiledQuery(by_target, len(columns))
 
 
 def _judge_day(limit: Limit, day: date, worst_tokens: int, rows: list[Any]) -> None:

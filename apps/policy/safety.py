@@ -7,9 +7,9 @@ from django.db import transaction
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.drf.serializers import Definition, Distinct, Number, validated
 from apps.core.errors import Code, SoitError
-from apps.core.loop import as_size_allows
-from apps.core.serializers import Definition, Distinct, Number, validated
+from apps.core.loop import offload_if_large
 from apps.egress.urls import UrlField
 from apps.policy.classifier import Classifier, Unavailable
 from apps.policy.detectors import KINDS
@@ -109,7 +109,7 @@ class Inspector:
 
     async def inbound(self, value: Any) -> Screened:
         return await self.by_classifier(
-            INBOUND, await as_size_allows(value, self.by_patterns, INBOUND, value)
+            INBOUND, await offload_if_large(value, self.by_patterns, INBOUND, value)
         )
 
     def _classifier_action(self, direction: str) -> str:

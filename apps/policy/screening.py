@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING
 from apps.policy.detectors import DETECTORS, LONGEST_SPACED, may_hold_anything

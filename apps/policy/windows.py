@@ -11,7 +11,7 @@ from typing import Any
 import redis.asyncio
 from django.conf import settings
 
-from apps.core.gathering import Gatherer
+from apps.core.db.batcher import Batcher
 from apps.core.scope import workspace_id_if_any
 
 SECONDS = 60
@@ -75,7 +75,7 @@ async def _take_all(calls: list[tuple[str, Mapping[str, int]]]) -> list[Any]:
     )
 
 
-_gathered = Gatherer(_take_all)
+_gathered = Batcher(_take_all)
 
 
 def _take_here(sizes: Mapping[str, int], call_id: str) -> tuple[str, float] | None:

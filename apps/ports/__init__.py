@@ -2,7 +2,7 @@
 
 from apps.ports.calls import call
 from apps.ports.direct import STEP_KEY, DirectResult, call_directly, register_direct
-from apps.ports.resolving import resolve
+from apps.ports.resolutions import resolve
 from apps.ports.targets import Attempt, Call, Failure, Reply, Target
 
 __all__ = [

@@ -8,10 +8,10 @@ from typing import Any
 
 from apps.approvals import requests
 from apps.approvals.models import Approval
+from apps.core.db.statements import CompiledQuery
 from apps.core.loop import in_database
-from apps.core.statements import Template
-from apps.ledger.checks import Check
-from apps.ledger.entries import Admission, Entry
+from apps.ledger.commit.checks import Check
+from apps.ledger.journal.call_recorder import Admission, CallRecorder
 from apps.ledger.models import Run
 from apps.ledger.statuses import Status
 from apps.policy import alerts, budgets, limits
@@ -20,19 +20,19 @@ from apps.ports.gates import Clearance
 from apps.ports.refusals import Refusal, gate
 from apps.tenancy.models import Workspace
 
-_REVISION = Template(lambda one: Workspace.objects.filter(id=one).values_list("revision"), 1)
+_REVISION = CompiledQuery(lambda one: Workspace.objects.filter(id=one).values_list("revision"), 1)
 
 
 class Outdated(Exception):
     """What the gates went by changed while they ran, so they must run again."""
 
 
-async def decided_approval(entry: Entry) -> Approval | None:
+async def decided_approval(entry: CallRecorder) -> Approval | None:
     """The approval that the call has, if it ever asked. Raises if it must still wait, or was refused."""
     return await in_database(_decided_approval, entry) if "approval" in entry.step.decisions else None
 
 
-def _decided_approval(entry: Entry) -> Approval:
+def _decided_approval(entry: CallRecorder) -> Approval:
     approval, run = requests.latest_for(entry.step), entry.run
     if (error := requests.refusal_by(approval)) is not None:
         raise Refusal("approval", error, approval.revision)
@@ -42,8 +42,8 @@ def _decided_approval(entry: Entry) -> Approval:
     return approval
 
 
-async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -> None:
-    if entry.goes_on:
+async def admit(entry: CallRecorder, clearance: Clearance, approval: Approval | None) -> None:
+    if entry.is_continuation:
         # It has been counted, and if it is held open also charged.
         clearance = replace(clearance, limits=[], budgets=[] if entry.is_held_open else clearance.budgets)
     run, admission, ask = entry.run, clearance.admission, clearance.ask
@@ -53,13 +53,13 @@ async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -
         raise await in_database(
             entry.await_approval, _under(admission, asked), requests.wait_for(asked), store
         )
-    sequels = []
+    in_transaction_hooks = []
     if approval is not None:
         admission = _under(admission, approval)
-        sequels.append(partial(_use, approval))
+        in_transaction_hooks.append(partial(_use, approval))
     try:
         async with limits.within_minute(clearance.limits, run):
-            await entry.admit(admission, partial(_checks, run, clearance), *sequels)
+            await entry.admit(admission, partial(_checks, run, clearance), *in_transaction_hooks)
     except Deferral as deferral:
         raise Refusal("limit", deferral, clearance.revision) from None
     except Refusal as refusal:
@@ -71,7 +71,7 @@ async def admit(entry: Entry, clearance: Clearance, approval: Approval | None) -
         raise
 
 
-def keeps_waiting(entry: Entry) -> bool:
+def keeps_waiting(entry: CallRecorder) -> bool:
     """Whether a refusal that will pass parks the call. One with a caller fails, unless it has an approval."""
     journal = entry.journal
     return not (journal.has_caller or journal.is_awaited) or entry.step.status == Status.WAITING_APPROVAL

@@ -13,21 +13,22 @@ from django.utils import timezone
 
 from apps.approvals.models import Approval
 from apps.approvals.requests import wait_for
-from apps.core import outages
+from apps.core.db import outages
+from apps.core.db.leases import Lease, LeaseLost
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
-from apps.core.leases import Lease, LeaseLost
 from apps.core.loop import in_database
-from apps.core.reads import read
-from apps.core.statements import Template
-from apps.ledger import endings, executors, services
-from apps.ledger.content import Contents, fingerprint
-from apps.ledger.holding import holding, take_for_caller
-from apps.ledger.journal import Journal, Suspended, load_content, load_steps
+from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ledger.journal import executors
+from apps.ledger.journal.journal import Journal, Suspended, load_content, load_steps
+from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Effect, OpenCall, Run, Step, StepType, ToolCall
-from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
-from apps.ledger.waiting import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ledger.storage.content import Contents, fingerprint
+from apps.ledger.worker import finish, run_queue
+from apps.ledger.worker.lease import keep_lease, take_for_caller
 from apps.ports.calls import call
 from apps.ports.targets import Call, Target
 from apps.tenancy.actors import Actor
@@ -74,7 +75,7 @@ def register_direct(
     )
 
 
-async def call_directly(actor: Actor, request: Call, labels: services.Labels) -> DirectResult:
+async def call_directly(actor: Actor, request: Call, labels: run_queue.Labels) -> DirectResult:
     """What the far side answered, now or to the call that this repeats. Raises if it has no answer."""
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
     may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
@@ -89,7 +90,7 @@ async def call_directly(actor: Actor, request: Call, labels: services.Labels) ->
             )
         finally:
             if labels.thread:
-                await in_database(services.note_collected, earlier.id, labels.thread)
+                await in_database(run_queue.note_collected, earlier.id, labels.thread)
 
     # A key that looks like an id could be another call's own.
     try:
@@ -102,13 +103,13 @@ def _open_calls(principal_id: str, ref: str) -> QuerySet[OpenCall]:
     return OpenCall.objects.filter(principal_id=principal_id, target=ref)
 
 
-_ANY_OPEN_CALL = Template(lambda *whose: _open_calls(*whose).values_list("id")[:1], 2)
+_ANY_OPEN_CALL = CompiledQuery(lambda *whose: _open_calls(*whose).values_list("id")[:1], 2)
 
 
-def _repeated(actor: Actor, request: Call, labels: services.Labels) -> Run | None:
+def _repeated(actor: Actor, request: Call, labels: run_queue.Labels) -> Run | None:
     identity = [request.ref, request.arguments]
     if labels.idempotency_key:
-        return services.earlier_run(actor, labels, identity)
+        return run_queue.earlier_run(actor, labels, identity)
     calls = _open_calls(actor.user_id, request.ref).select_related("run")
     calls = calls.exclude(expires_at__lt=timezone.now(), run__ended_at__isnull=False)
     runs = (open_call.run for open_call in calls.order_by("id"))
@@ -142,22 +143,22 @@ async def _send_approved(journal: Journal, request: Call) -> DirectResult:
         return await _recorded(run, request, replayed=False)
     except LeaseLost:
         return await _recorded(run, request, replayed=False)
-    if request.is_heard:
+    if request.client_connected:
         await in_database(OpenCall.objects.filter(run=run).delete)
     return _answer(run, outcome, replayed=False)
 
 
 def _wait_again(journal: Journal) -> None:
-    endings.park(journal, wait_for(Approval.objects.filter(run=journal.run).latest("id")))
+    finish.park(journal, wait_for(Approval.objects.filter(run=journal.run).latest("id")))
 
 
-async def _make(actor: Actor, request: Call, labels: services.Labels, *, forwards_key: bool) -> DirectResult:
+async def _make(actor: Actor, request: Call, labels: run_queue.Labels, *, forwards_key: bool) -> DirectResult:
     identity = [request.ref, request.arguments]
-    run = services.draft_run(
+    run = run_queue.draft_run(
         actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key, lease_epoch=1
     )
     if labels.thread:
-        await in_database(services.share_thread, run, labels.thread)
+        await in_database(run_queue.share_thread, run, labels.thread)
     journal = Journal(Lease(run), has_caller=True)
     try:
         return _answer(run, await _attend(journal, request, actor), replayed=False)
@@ -167,7 +168,7 @@ async def _make(actor: Actor, request: Call, labels: services.Labels, *, forward
         if journal.has_sent or not labels.idempotency_key:
             raise
         # The same key was admitted first by another request.
-        if (earlier := await in_database(services.earlier_run, actor, labels, identity)) is not None:
+        if (earlier := await in_database(run_queue.earlier_run, actor, labels, identity)) is not None:
             return await _recorded(earlier, request, replayed=True)
         if forwards_key:
             raise _KeyTaken from None
@@ -178,13 +179,13 @@ async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outco
     """In an outage the caller is answered promptly, while the call's outcome waits for the database."""
 
     async def hold() -> Outcome:
-        async with holding(journal):
+        async with keep_lease(journal):
             return await call(journal, request, actor=actor)
 
     work, is_kept = asyncio.create_task(hold()), False
-    while not work.done() and not (journal.has_sent and outages.seconds_down() > outages.BRIEFLY):
+    while not work.done() and not (journal.has_sent and outages.seconds_down() > outages.SHORT_WAIT):
         await asyncio.wait([work], timeout=0.25)
-        if journal.has_sent and not (request.is_heard or is_kept):
+        if journal.has_sent and not (request.client_connected or is_kept):
             is_kept = True
             with suppress(*outages.ERRORS):
                 await in_database(_keep_for_a_repeat, journal.run)
@@ -218,17 +219,19 @@ def _forget(work: asyncio.Task[Outcome]) -> None:
 async def _recorded(run: Run, request: Call, *, replayed: bool) -> DirectResult:
     if not run.has_ended or not replayed:
         await wait_for_rest(run.id, MAX_WAIT_SECONDS)
-    return _answer(run, await in_database(_collect, run, is_heard=request.is_heard), replayed=replayed)
+    return _answer(
+        run, await in_database(_collect, run, client_connected=request.client_connected), replayed=replayed
+    )
 
 
-def _collect(run: Run, *, is_heard: bool) -> Outcome:
+def _collect(run: Run, *, client_connected: bool) -> Outcome:
     run = Run.objects.get(id=run.id)
     step = Step.objects.filter(run=run).select_related("tool_call").earliest("id")
     if run.has_ended:
-        if run.erased_at and is_heard:
+        if run.erased_at and client_connected:
             OpenCall.objects.filter(run=run).delete()
         output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
-        if is_heard:
+        if client_connected:
             OpenCall.objects.filter(run=run).delete()
         return (
             Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))

@@ -9,15 +9,15 @@ from typing import Any
 
 from apps.approvals.requests import Ask
 from apps.approvals.requirements import Requirement
-from apps.core.documents import is_small
+from apps.core.data.documents import is_small
 from apps.core.errors import Code, SoitError
 from apps.core.loop import from_snapshots, in_database
 from apps.egress import guard
 from apps.egress.verdicts import EgressDenied
-from apps.ledger import rights
-from apps.ledger.entries import Admission
+from apps.ledger.access import rights
+from apps.ledger.actions.questions import Answered
+from apps.ledger.journal.call_recorder import Admission
 from apps.ledger.models import Origin, Run
-from apps.ledger.questions import Answered
 from apps.policy import budgets, holds, rules, safety
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
@@ -26,10 +26,10 @@ from apps.policy.screening import Screen, Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import allowance, destinations
 from apps.ports.refusals import Refusal, gate
-from apps.ports.targets import Call, Surroundings, Target, Token
+from apps.ports.targets import Call, Target, Token, TokenContext
 from apps.secrets import vault
 from apps.secrets.models import Secret
-from apps.secrets.release import NOTHING, Release, release, secrets_snapshot
+from apps.secrets.resolver import NOTHING, ResolvedSecrets, release, secrets_snapshot
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import read_present_actor, require_actor_behind
 from apps.tenancy.models import Workspace
@@ -46,7 +46,7 @@ class Clearance:
     inspector: safety.Inspector
     #: None for a call that makes no request.
     route: guard.Route | None
-    secrets: Release
+    secrets: ResolvedSecrets
     #: None if no rule wants an approval.
     ask: Ask | None
     limits: Sequence[Limit]
@@ -54,7 +54,7 @@ class Clearance:
     admission: Admission
     #: The workspace as it was read for these gates.
     workspace: Workspace
-    surroundings: Surroundings
+    surroundings: TokenContext
     #: How much of its worst case it could do without: the part that was sized by what the budgets had left.
     surplus: Decimal = Decimal(0)
     token: Token | None = None
@@ -78,7 +78,7 @@ class _Standing:
     argument_hosts: destinations.ArgumentHosts
 
 
-async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
+async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
     """`actor` is given only if it was read for this very request."""
     with gate("identity", None):
         actor = actor or await _actor_behind(run)
@@ -141,12 +141,12 @@ async def clear(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -
         covering,
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
-        Surroundings(actor.membership, policy.egress, standing.secrets),
+        TokenContext(actor.membership, policy.egress, standing.secrets),
         surplus=surplus,
     )
 
 
-async def equip(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
+async def attach_credentials(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
     """For a call that is really about to leave: screens a person's input, and fetches its token."""
     revision, inspector, findings = clearance.revision, clearance.inspector, clearance.findings
     if answered is not None:
@@ -200,7 +200,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standi
         holds.check(policy.holds, run, call.ref)
     with gate("allowlist", revision):
         _check_allowlists(run, actor, call.ref)
-        target = call.resolve(workspace, call.ref).suited_to(call)
+        target = call.resolve(workspace, call.ref).for_protocol(call)
         target.require_usable(run)
     with gate("schema", revision):
         try:

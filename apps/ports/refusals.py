@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from contextlib import ContextDecorator
 from typing import Any
 
-from apps.core import outages
+from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import NeedsAThread
 

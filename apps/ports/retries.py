@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from apps.core.errors import Code
+from apps.ledger.journal.outcomes import UNCOUNTED, AttemptResult, Outcome
 from apps.ledger.models import Effect
-from apps.ledger.outcomes import UNCOUNTED, Ending, Outcome
 
 MOST_DOUBLINGS = 5
 #: A far side that asks for a longer wait than this is not tried again.
@@ -24,16 +24,16 @@ def what_next(
 ) -> Next:
     """`endings` has one item for each attempt so far."""
     last = endings[-1]
-    if last in (Ending.REJECTED, Ending.UNUSABLE):
+    if last in (AttemptResult.REJECTED, AttemptResult.UNUSABLE):
         return Next.FAIL
-    if last == Ending.WITHDRAWN:
+    if last == AttemptResult.WITHDRAWN:
         return Next.RETRY
     endings = [ending for ending in endings if ending not in UNCOUNTED]
-    if effect == Effect.WRITE and last in (Ending.UNKNOWN, Ending.ERRORED):
-        return Next.DOUBT if last == Ending.UNKNOWN else Next.FAIL
+    if effect == Effect.WRITE and last in (AttemptResult.UNKNOWN, AttemptResult.ERRORED):
+        return Next.DOUBT if last == AttemptResult.UNKNOWN else Next.FAIL
     if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:
         return Next.RETRY
-    return Next.DOUBT if effect != Effect.READ and Ending.UNKNOWN in endings else Next.FAIL
+    return Next.DOUBT if effect != Effect.READ and AttemptResult.UNKNOWN in endings else Next.FAIL
 
 
 def falls_back(outcome: Outcome) -> bool:

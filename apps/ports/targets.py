@@ -15,17 +15,17 @@ import httpx
 from apps.core.errors import Code, SoitError
 from apps.egress.client import Client
 from apps.egress.policy import EgressPolicy
+from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect, Run, StepType
-from apps.ledger.outcomes import Ending
-from apps.ledger.questions import Answered
-from apps.ports.outlets import Listener, Outlet
+from apps.ports.streaming.writer import Listener, StreamWriter
 from apps.secrets.models import Secret
 from apps.tenancy.models import Membership, Workspace
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TokenContext:
     """What a target needs to fetch a token from a host other than its own."""
 
     #: None for the clock.
@@ -84,7 +84,7 @@ class Attempt:
     #: Takes the fields of the request that this attempt leaves out.
     report_ignored: Callable[[Iterable[str]], None]
     #: None unless a caller takes the answer as it arrives.
-    outlet: Outlet | None = None
+    outlet: StreamWriter | None = None
     #: Content safety may change or withhold the answer, so it must not also come in a form that hides it.
     is_screened: bool = False
 
@@ -93,7 +93,7 @@ class Attempt:
         if not (value.isascii() and value.isprintable()):
             message = "The secret has a line break or a character that a header cannot carry. Enter it again."
             raise Failure(
-                Ending.REJECTED, SoitError(Code.VALIDATION_ERROR, message, {"secret_id": secret_id})
+                AttemptResult.REJECTED, SoitError(Code.VALIDATION_ERROR, message, {"secret_id": secret_id})
             )
         return value
 
@@ -112,7 +112,7 @@ class Failure(Exception):
 
     def __init__(
         self,
-        ending: Ending,
+        ending: AttemptResult,
         error: SoitError,
         *,
         charge: Charge | None = None,
@@ -136,17 +136,17 @@ class Asking(Failure):
 
     def __init__(self, asks: dict[str, Any], state: Any, *, is_held_open: bool) -> None:
         error = SoitError(Code.INPUT_REQUIRED, "The far side asked for input.")
-        super().__init__(Ending.HELD_OPEN if is_held_open else Ending.ASKED, error)
+        super().__init__(AttemptResult.HELD_OPEN if is_held_open else AttemptResult.ASKED, error)
         self.asks, self.state = asks, state
 
 
-def ending_of(status: int) -> Ending:
+def ending_of(status: int) -> AttemptResult:
     if status in (429, 503):
-        return Ending.DECLINED
+        return AttemptResult.DECLINED
     # A gateway that gave up says nothing about the server behind it.
     if status in (502, 504):
-        return Ending.UNKNOWN
-    return Ending.ERRORED if status >= 500 else Ending.REJECTED
+        return AttemptResult.UNKNOWN
+    return AttemptResult.ERRORED if status >= 500 else AttemptResult.REJECTED
 
 
 def _retry_after(headers: httpx.Headers) -> float | None:
@@ -207,7 +207,7 @@ class Target(Protocol):
         """Attributes for its span."""
         return {}
 
-    def suited_to(self, call: "Call") -> "Target":
+    def for_protocol(self, call: "Call") -> "Target":
         """For a target that takes requests in several protocols, or adjusts to its upstream."""
         return self
 
@@ -215,7 +215,7 @@ class Target(Protocol):
         """Raises if it exists, and may not be called as it stands."""
         return
 
-    async def token_from(self, around: Surroundings) -> Token | None:
+    async def token_from(self, around: TokenContext) -> Token | None:
         return None
 
     def check(self, arguments: Any) -> None:
@@ -311,7 +311,7 @@ class Call:
     #: What the far side is shown as the call's key. By default, its step's id.
     idempotency_key: str = field(default="", kw_only=True)
     #: For a result that belongs in a table, and not in the ledger.
-    put_away: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
+    store_result: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
     #: These are set by `ports.call`. Each adjustment comes from an earlier attempt's `Failure`.
     is_fallback: bool = field(default=False, kw_only=True)
     adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)
@@ -322,10 +322,10 @@ class Call:
     hung_up: asyncio.Event | None = None
 
     @property
-    def is_heard(self) -> bool:
+    def client_connected(self) -> bool:
         return self.hung_up is None or not self.hung_up.is_set()
 
     @property
-    def is_past_changing(self) -> bool:
+    def response_started(self) -> bool:
         """Its caller has part of an answer, or has gone, so neither a retry nor a fallback would serve."""
         return self.listener is not None and (self.listener.has_begun or self.listener.is_gone.is_set())

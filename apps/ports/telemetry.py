@@ -4,11 +4,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from apps.core import metrics, tracing
-from apps.ledger.entries import Entry
+from apps.core.telemetry import metrics, tracing
+from apps.ledger.commit.telemetry import place_of
+from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import StepType
-from apps.ledger.outcomes import Ending
-from apps.ledger.telemetry import place_of
 from apps.ports.gates import Clearance
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Asking, Failure, Reply
@@ -22,13 +22,13 @@ _USAGE = {
 
 
 async def attempt(
-    entry: Entry, clearance: Clearance, send: Callable[[], Awaitable[Reply | Failure]]
+    entry: CallRecorder, clearance: Clearance, send: Callable[[], Awaitable[Reply | Failure]]
 ) -> Reply | Failure:
     started, step = time.monotonic(), entry.step
     with tracing.span(_name(entry), "CLIENT" if clearance.route else "INTERNAL") as span:
         span.set(_about(entry) if span.is_recording else {})
         answer = await send()
-        ending = answer.ending if isinstance(answer, Failure) else Ending.SUCCEEDED
+        ending = answer.ending if isinstance(answer, Failure) else AttemptResult.SUCCEEDED
         if span.is_recording:
             span.set(_about_the_attempt(entry, clearance, answer) | {"soit.outcome": str(ending)})
         if isinstance(answer, Failure) and not isinstance(answer, Asking):
@@ -38,17 +38,17 @@ async def attempt(
     return answer
 
 
-def refused(entry: Entry, refusal: Refusal) -> None:
+def refused(entry: CallRecorder, refusal: Refusal) -> None:
     with tracing.span(_name(entry), "INTERNAL") as span:
         span.set({**_about(entry), "soit.outcome": "refused", "soit.gate": refusal.gate})
         span.fail(refusal.error.code)
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: CallRecorder) -> str:
     return f"soit.{entry.step.type}.invoke"
 
 
-def _about(entry: Entry) -> dict[str, Any]:
+def _about(entry: CallRecorder) -> dict[str, Any]:
     step = entry.step
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": step.id}
     return {
@@ -59,7 +59,7 @@ def _about(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _about_the_attempt(entry: Entry, clearance: Clearance, answer: Reply | Failure) -> dict[str, Any]:
+def _about_the_attempt(entry: CallRecorder, clearance: Clearance, answer: Reply | Failure) -> dict[str, Any]:
     """Only here is the target named: one that was refused may be any text that a model or a caller wrote."""
     step, charge = entry.step, answer.charge
     # Other targets, such as the one that fetches pages, take their host from their arguments.

@@ -6,8 +6,8 @@ class SchedulesConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.policy import holds
-        from apps.schedules import firing, models
+        from apps.schedules import models, scheduler
         from apps.tenancy.definitions import dependants
 
         dependants.append(models.users_of)
-        holds.on_going_on.append(firing.pass_over_the_past)
+        holds.on_restore_hold_lifted.append(scheduler.skip_missed_firings)

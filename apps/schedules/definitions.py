@@ -1,6 +1,7 @@
 """Schedules and triggers as the manifest and the API have them."""
 
 from collections.abc import Callable, Collection
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -8,16 +9,17 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from rest_framework import serializers
 
-from apps.core import expressions
+from apps.core.data import expressions
+from apps.core.data.text import map_text, storable
+from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Invalid
-from apps.core.serializers import Prose, Strict
-from apps.core.text import map_text, storable
-from apps.ledger import rights
+from apps.ledger.access import rights
+from apps.ledger.access.references import SubjectName, subject_among
 from apps.ledger.models import Level, Run, Subject
-from apps.ledger.references import SubjectName, subject_among
-from apps.ledger.services import checked_input
+from apps.ledger.worker.run_queue import checked_input
 from apps.schedules import principals, times
 from apps.schedules.models import Schedule, Starter, Trigger
+from apps.schedules.times import described, times_after
 from apps.secrets.references import SecretName
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
@@ -198,3 +200,9 @@ def restart(schedule: Schedule) -> None:
 SCHEDULES = _Schedules("schedules", Schedule, ScheduleSerializer, Action.BUILD)
 # It opens a door to the outside, and names a secret.
 TRIGGERS = _Starters("triggers", Trigger, TriggerSerializer, Action.GOVERN)
+
+
+def preview_of(data: Any) -> dict[str, Any]:
+    values = validated(PreviewSerializer, data)
+    upcoming = times_after(values["cron"], values["timezone"], values["after"] or timezone.now())
+    return {"times": list(islice(upcoming, values["count"])), "description": described(values["cron"])}

@@ -1,8 +1,8 @@
 """Whom a schedule or a trigger runs as, and who may have it do so."""
 
+from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.text import suggest
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.ledger.models import Level
 from apps.schedules.models import Starter
 from apps.tenancy.actors import Actor

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from apps.core.text import suggest
+from apps.core.data.text import suggest
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

@@ -3,7 +3,7 @@ from functools import partial
 
 from django.db import models, transaction
 
-from apps.core.hosts import HostPattern
+from apps.core.http.hosts import HostPattern
 from apps.secrets import vault
 from apps.tenancy.models import Named
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import PLAINTEXT_CREDENTIAL, Definition
-from apps.core.text import suggest
+from apps.core.data.text import suggest
+from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, Definition
 from apps.secrets.models import Secret
 from apps.tenancy.definitions import NameOf, Reference
 

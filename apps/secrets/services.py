@@ -4,9 +4,9 @@ from django.db import transaction
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.drf.serializers import Distinct, Host, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.hosts import HostPattern
-from apps.core.serializers import Distinct, Host, Name, Strict, validated
+from apps.core.http.hosts import HostPattern
 from apps.secrets import store
 from apps.secrets.models import Secret
 from apps.tenancy import definitions

@@ -3,7 +3,7 @@
 A row names one version in Vault. So a value and its hosts change together, in the row's commit.
 """
 
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id
 from apps.secrets import vault

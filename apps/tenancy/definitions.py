@@ -11,9 +11,9 @@ from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.data.text import suggest
+from apps.core.drf.serializers import Definition, Name, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.core.serializers import Definition, Name, validated
-from apps.core.text import suggest
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Named

@@ -5,7 +5,7 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.accounts.models import normalise_email
-from apps.core.serializers import Distinct, Prose
+from apps.core.drf.serializers import Distinct, Prose
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.models import Group, Membership
 from apps.tenancy.roles import Action

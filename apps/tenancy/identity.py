@@ -10,13 +10,13 @@ from django.utils import timezone
 from apps.accounts import sessions
 from apps.accounts.models import Method, User, is_live, live_sign_ins
 from apps.accounts.tokens import sign_in_named_by
+from apps.core.crypto.tokens import hash_token
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery, UnscopedTemplate
 from apps.core.errors import Code, SoitError, not_found
+from apps.core.http.request_context import client
 from apps.core.loop import from_snapshots, in_database, require_a_thread
-from apps.core.reads import read
-from apps.core.requests import client
 from apps.core.scope import unscoped
-from apps.core.statements import Template, UnscopedTemplate
-from apps.core.tokens import hash_token
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import ApiKey, Membership
 
@@ -181,7 +181,7 @@ def _keys(**which: str) -> QuerySet[ApiKey]:
     return keys.select_related("holder__user", "holder__workspace")
 
 
-_MEMBERSHIP = Template(lambda user_id: _memberships().filter(user_id=user_id), 1)
+_MEMBERSHIP = CompiledQuery(lambda user_id: _memberships().filter(user_id=user_id), 1)
 _KEY_BY_HASH = UnscopedTemplate(lambda key_hash: _keys(key_hash=key_hash), 1)
 _KEY_BY_ID = UnscopedTemplate(lambda key_id: _keys(id=key_id), 1)
 

@@ -16,14 +16,14 @@ from django.utils import timezone
 
 from apps.accounts import factors, throttle
 from apps.accounts import services as accounts
+from apps.accounts.fields import Address
 from apps.accounts.models import User
-from apps.accounts.representations import Address
 from apps.audit import services as audit
+from apps.core.crypto.tokens import hash_token, new_token
+from apps.core.db.locks import lock_names
+from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.locks import lock_names
 from apps.core.scope import in_workspace, unscoped
-from apps.core.serializers import validated
-from apps.core.tokens import hash_token, new_token
 from apps.outbox import services as outbox
 from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail

@@ -9,9 +9,9 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.crypto.tokens import hash_token, new_token
+from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.serializers import Strict, validated
-from apps.core.tokens import hash_token, new_token
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Reference
 from apps.tenancy.identity import KEY_PREFIX

@@ -6,11 +6,11 @@ from typing import Any
 from django.db import transaction
 from rest_framework import serializers
 
-from apps.accounts import sessions, trail
+from apps.accounts import audit_events, sessions
 from apps.accounts.models import User, normalise_email
 from apps.audit import services as audit
+from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.serializers import Strict, validated
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
@@ -34,7 +34,7 @@ def join(workspace: Workspace, user: User, role: str, sso_group: str = "") -> Me
     """Call it with the workspace locked and in scope."""
     member = Membership.objects.create(user=user, role=role, sso_group=sso_group)
     details = {"role": role, **({"sso_group": sso_group} if sso_group else {})}
-    audit.record(trail.author(user), "member.joined", member, details)
+    audit.record(audit_events.author(user), "member.joined", member, details)
     # A budget may already name them.
     workspace.raise_revision()
     sessions.tighten(user.locked())

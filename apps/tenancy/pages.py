@@ -14,8 +14,8 @@ from django.utils.functional import SimpleLazyObject
 from django.views.decorators.cache import never_cache
 
 from apps.core.errors import Code, SoitError
-from apps.core.middleware import Handler
-from apps.core.responses import error_response
+from apps.core.http.middleware import Handler
+from apps.core.http.responses import error_response
 from apps.core.scope import in_workspace
 from apps.tenancy.actors import Actor
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY, from_session

@@ -2,7 +2,7 @@
 
 from rest_framework import serializers
 
-from apps.core.serializers import Prose
+from apps.core.drf.serializers import Prose
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.models import ServiceAccount
 from apps.tenancy.roles import Action, Role

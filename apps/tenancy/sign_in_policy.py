@@ -9,12 +9,12 @@ from django.db import transaction
 from rest_framework import serializers
 
 from apps.accounts import sessions
-from apps.accounts.terms import DAYS, Terms
+from apps.accounts.requirements import DAYS, Terms
 from apps.audit import services as audit
+from apps.core.data.text import suggest
+from apps.core.drf.serializers import Definition, validated
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id, unscoped
-from apps.core.serializers import Definition, validated
-from apps.core.text import suggest
 from apps.tenancy import sso
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change

@@ -12,15 +12,15 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from apps.accounts import audit_events
 from apps.accounts import services as accounts
-from apps.accounts import trail
 from apps.accounts.models import Method, SignIn, SsoIdentity, User, is_address, normalise_email
 from apps.audit import services as audit
 from apps.audit.models import Outcome
+from apps.core.data.text import storable
+from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
-from apps.core.locks import lock_names
 from apps.core.scope import in_workspace, unscoped
-from apps.core.text import storable
 from apps.tenancy import members
 from apps.tenancy.models import Invitation, Membership, Workspace
 from apps.tenancy.roles import Role
@@ -65,9 +65,9 @@ def account_for(claims: Claims) -> User:
     try:
         return _account_for(claims)
     except SoitError as error:
-        tried = trail.stranger(claims.email)
+        tried = audit_events.stranger(claims.email)
         details = {"reason": "sso", "subject": claims.subject, "message": error.message}
-        trail.record(tried, "session.failed", details, outcome=Outcome.DENIED)
+        audit_events.record(tried, "session.failed", details, outcome=Outcome.DENIED)
         raise
 
 
@@ -134,7 +134,7 @@ def _link(user: User, claims: Claims) -> SsoIdentity:
         )
         raise SoitError(Code.FORBIDDEN, message)
     accounts.mark_verified(user)
-    trail.record(user, "user.sso_connected", {"issuer": claims.issuer, "subject": claims.subject})
+    audit_events.record(user, "user.sso_connected", {"issuer": claims.issuer, "subject": claims.subject})
     return SsoIdentity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
 
 
@@ -143,7 +143,7 @@ def _update(identity: SsoIdentity, claims: Claims, workspaces: list[Workspace]) 
     identity.save(update_fields=["groups"])
     for workspace in workspaces:
         with in_workspace(workspace.id):
-            place(trail.author(identity.user), workspace, identity.user, claims.groups)
+            place(audit_events.author(identity.user), workspace, identity.user, claims.groups)
 
 
 def place(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:

@@ -10,10 +10,10 @@ from rest_framework import serializers
 from apps.accounts.models import User
 from apps.accounts.services import create_user
 from apps.audit import services as audit
+from apps.core.drf.serializers import Name, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.ids import is_id
 from apps.core.scope import in_workspace
-from apps.core.serializers import Name, Strict, validated
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Membership, Tenant, Workspace

@@ -7,14 +7,14 @@ from typing import Any
 import httpx
 from rest_framework import serializers
 
+from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, Definition, Distinct
 from apps.core.errors import Code, SoitError
-from apps.core.serializers import PLAINTEXT_CREDENTIAL, Definition, Distinct
 from apps.egress.urls import UrlField
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ports import Failure
 from apps.ports.targets import Token
 from apps.secrets.references import SecretName
-from apps.tools.http_fields import HeaderName
+from apps.tools.http.fields import HeaderName
 
 CLIENT_CREDENTIALS, AUTHORIZATION_CODE = FLOWS = "client_credentials", "authorization_code"
 CLIENT_AUTHS = ("client_secret_basic", "client_secret_post", "private_key_jwt")
@@ -98,7 +98,7 @@ def _as_oauth(attrs: dict[str, Any]) -> dict[str, Any]:
 def header_value(secret: str) -> str:
     if not (secret.isascii() and secret.isprintable()):
         message = "The secret has a line break or a character that a header cannot carry. Enter it again."
-        raise Failure(Ending.REJECTED, SoitError(Code.VALIDATION_ERROR, message))
+        raise Failure(AttemptResult.REJECTED, SoitError(Code.VALIDATION_ERROR, message))
     return secret
 
 
@@ -128,8 +128,8 @@ async def refusal_of_token(
         return None
     if (hopeless := await token.turned_down(response)) is None:
         message = f"{error.message} The token has been dropped, and the next attempt gets a new one."
-        return Failure(Ending.DECLINED, SoitError(error.code, message, error.details), retry_after=0)
+        return Failure(AttemptResult.DECLINED, SoitError(error.code, message, error.details), retry_after=0)
     details = {**error.details, **hopeless.details}
     return Failure(
-        Ending.REJECTED, SoitError(error.code, f"{error.message} {hopeless.message}".strip(), details)
+        AttemptResult.REJECTED, SoitError(error.code, f"{error.message} {hopeless.message}".strip(), details)
     )

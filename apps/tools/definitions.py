@@ -5,18 +5,18 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiSerializerFieldExtension
 from rest_framework import serializers
 
-from apps.core.serializers import Amount, Definition, Number, Prose
-from apps.core.text import suggest
+from apps.core.data.text import suggest
+from apps.core.drf.serializers import Amount, Definition, Number, Prose
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
 from apps.tenancy.definitions import NamedDefinition
 from apps.tenancy.roles import Action
 from apps.tools.auth import AuthSerializer
-from apps.tools.http_fields import HttpSerializer
+from apps.tools.functions.registry import installed
+from apps.tools.http.fields import HttpSerializer
 from apps.tools.models import Tool
 from apps.tools.parts import PartSection
-from apps.tools.registry import installed
-from apps.tools.schemas import InputSchema
+from apps.tools.schemas.validation import InputSchema
 
 
 class ToolPriceSerializer(Definition):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger import questions
-from apps.ledger.access import may_read_content, require_to_steer
+from apps.ledger.access.runs import may_read_content, require_to_steer
+from apps.ledger.actions import questions
 from apps.ledger.models import Question, Run
 from apps.ledger.statuses import Status
 from apps.tenancy.actors import Actor
-from apps.tools.schemas import checked_object
+from apps.tools.schemas.validation import checked_object
 
 
 @dataclass(frozen=True)

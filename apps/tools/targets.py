@@ -12,19 +12,21 @@ from apps.egress.urls import urls_among
 from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Run
 from apps.ports import Attempt, Reply, Target
-from apps.ports.targets import Surroundings, Token
+from apps.ports.targets import Token, TokenContext
 from apps.secrets.models import Secret
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
-from apps.tools import http, running, sdk, skills
 from apps.tools.definitions import TOOLS
-from apps.tools.functions import Function
-from apps.tools.mcp import calling
+from apps.tools.functions import runner
+from apps.tools.functions.base import Function
+from apps.tools.functions.registry import installed
+from apps.tools.http import request
+from apps.tools.mcp import attempts, sdk
 from apps.tools.models import McpServer, Part, Skill, Tool
 from apps.tools.oauth.setups import setup_of
 from apps.tools.oauth.tokens import token_for
-from apps.tools.registry import installed
-from apps.tools.schemas import check_arguments
+from apps.tools.schemas.validation import check_arguments
+from apps.tools.skills import definitions
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class ToolTarget(Target):
     def require_usable(self, run: Run) -> None:
         _require_enabled(self.tool)
 
-    async def token_from(self, around: Surroundings) -> Token | None:
+    async def token_from(self, around: TokenContext) -> Token | None:
         return await token_for(setup, around) if (setup := setup_of(self.tool)) else None
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
@@ -78,16 +80,18 @@ class HttpTarget(ToolTarget):
 
     def check(self, arguments: Any) -> None:
         check_arguments(self.tool.input_schema, arguments)
-        http.prepare(self.tool, arguments)
+        request.prepare(self.tool, arguments)
 
     def url_for(self, arguments: Any) -> str:
         return str(self.tool.http["url"])
 
     def preview(self, arguments: Any) -> dict[str, Any]:
-        return http.preview(self.tool, arguments)
+        return request.preview(self.tool, arguments)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        return Reply(await http.send(self.tool, self.secrets, attempt, arguments), self.worst_case(arguments))
+        return Reply(
+            await request.send(self.tool, self.secrets, attempt, arguments), self.worst_case(arguments)
+        )
 
 
 class FunctionTarget(ToolTarget):
@@ -121,7 +125,7 @@ class FunctionTarget(ToolTarget):
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         return Reply(
-            await running.run(self.tool, self.function, attempt, arguments), self.worst_case(arguments)
+            await runner.run(self.tool, self.function, attempt, arguments), self.worst_case(arguments)
         )
 
 
@@ -166,7 +170,7 @@ class McpTarget(ToolTarget):
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         price = self.worst_case(arguments)
-        return Reply(await calling.ToolCall(self.tool, self.secrets, attempt, price).make(arguments), price)
+        return Reply(await attempts.ToolCall(self.tool, self.secrets, attempt, price).make(arguments), price)
 
 
 @dataclass(frozen=True)
@@ -183,13 +187,13 @@ class SkillTarget(Target):
 
     @property
     def definition(self) -> dict[str, Any]:
-        return skills.SKILLS.describe(self.skill)
+        return definitions.SKILLS.describe(self.skill)
 
     def require_usable(self, run: Run) -> None:
         _require_enabled(self.skill)
 
     def check(self, arguments: Any) -> None:
-        skills.load(self.skill, arguments)
+        definitions.load(self.skill, arguments)
 
     def url_for(self, arguments: Any) -> None:
         return None
@@ -200,7 +204,7 @@ class SkillTarget(Target):
         )
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        return Reply(skills.load(self.skill, arguments), self.worst_case(arguments))
+        return Reply(definitions.load(self.skill, arguments), self.worst_case(arguments))
 
 
 def _require_enabled(part: Part) -> None:
@@ -234,7 +238,7 @@ def _skills(workspace: Workspace) -> Mapping[str, SkillTarget]:
 
 
 def resolve(workspace: Workspace, ref: str) -> Target:
-    if (target := (_skills if ref.startswith(skills.PREFIX) else _targets)(workspace).get(ref)) is None:
+    if (target := (_skills if ref.startswith(definitions.PREFIX) else _targets)(workspace).get(ref)) is None:
         raise not_found("tool", ref)
     return target
 

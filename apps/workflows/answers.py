@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
+from apps.core.data.expressions import as_text
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.expressions import as_text
-from apps.ledger.outcomes import Outcome
+from apps.ledger.journal.outcomes import Outcome
 from apps.llm.finishes import fault_in
 from apps.llm.tool_schemas import portable
-from apps.tools.schemas import checked_object
+from apps.tools.schemas.validation import checked_object
 from apps.workflows.graphs import ref_of
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)

@@ -5,14 +5,16 @@ class WorkflowsConfig(AppConfig):
     name = "apps.workflows"
 
     def ready(self) -> None:
-        from apps.ledger import executors, inheritance
+        from apps.ledger.journal import executors, retry_reuse
         from apps.tenancy.definitions import dependants
         from apps.tools.mcp import pins
-        from apps.workflows import definitions, execution, models, pinning, retrying
+        from apps.workflows import definitions, execution, models
+        from apps.workflows import pins as workflows_pins
+        from apps.workflows import retry_reuse as workflows_retry_reuse
 
         executors.register(
-            models.KIND, executors.Executor(pinning.pin, execution.execute, pinning.read_input)
+            models.KIND, executors.Executor(workflows_pins.pin, execution.execute, workflows_pins.read_input)
         )
-        inheritance.rules[models.KIND] = retrying.inherited_keys
+        retry_reuse.rules[models.KIND] = workflows_retry_reuse.inherited_keys
         dependants.append(models.users_of)
         pins.on_accepted.append(definitions.WORKFLOWS.follow_pins)

@@ -5,21 +5,21 @@ from typing import Any, cast
 
 from rest_framework import serializers
 
-from apps.core import yaml_files
+from apps.core.data import yaml_files
+from apps.core.drf.serializers import Prose
 from apps.core.errors import Invalid
-from apps.core.serializers import Prose
-from apps.ledger.sections import Restricted
-from apps.ledger.starting import Deadline
-from apps.ledger.versioning import VersionedSection
+from apps.ledger.actions.options import Deadline
+from apps.ledger.subjects.sections import Restricted
+from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.llm.targets import fallbacks_of
 from apps.tenancy.definitions import NamedDefinition
 from apps.tenancy.roles import Action
 from apps.tools.references import pins_of
-from apps.tools.schemas import InputSchema
-from apps.workflows.checking import checked
+from apps.tools.schemas.validation import InputSchema
 from apps.workflows.graphs import Type, every_node
 from apps.workflows.models import Workflow, any_object
 from apps.workflows.nodes import Template
+from apps.workflows.validation import checked
 
 
 class WorkflowSerializer(NamedDefinition):

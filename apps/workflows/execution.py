@@ -11,17 +11,17 @@ from typing import Any
 from apps.core import loop
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import from_snapshots, in_database
-from apps.ledger.journal import Journal, Suspended, recorded_inputs
+from apps.ledger.journal.journal import Journal, Suspended, recorded_inputs
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.journal.replay_source import diverged
 from apps.ledger.models import Origin, Step, StepType
-from apps.ledger.outcomes import Outcome
-from apps.ledger.precedents import diverged
-from apps.ledger.runner import INTERRUPTIONS, most_urgent
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
-from apps.workflows import answers, requests, retrying
-from apps.workflows.dispatching import Dispatcher
+from apps.ledger.worker.runner import INTERRUPTIONS, most_urgent
+from apps.workflows import answers, requests, retry_reuse
+from apps.workflows.dispatcher import Dispatcher
 from apps.workflows.graphs import ANSWER, Graph, Type
 from apps.workflows.jobs import Call, Job, cancel_children
-from apps.workflows.recording import Recorder
+from apps.workflows.step_recorder import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled
 
 #: The most that is gathered for one commit, and the longest that the event loop is kept from other work.
@@ -39,13 +39,13 @@ async def execute(journal: Journal) -> Any:
     ]
     inputs = await from_snapshots(recorded_inputs, journal, unread)
     if journal.run.origin == Origin.LIVE and not steps:
-        await in_database(retrying.require_approvals_in_reach, journal.precedent)
-    past = await in_database(retrying.past_of, journal) if journal.has_new_input else retrying.Past()
+        await in_database(retry_reuse.require_approvals_in_reach, journal.replay_source)
+    past = await in_database(retry_reuse.past_of, journal) if journal.has_new_input else retry_reuse.Past()
     return await _Execution(journal, inputs, past).run()
 
 
 class _Execution:
-    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retrying.Past) -> None:
+    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retry_reuse.Past) -> None:
         assert journal.run.version is not None
         self.journal, self.inputs, self.past = journal, inputs, past
         self.is_recorded = journal.run.origin == Origin.RECORDED
@@ -117,7 +117,7 @@ class _Execution:
         elif (outcome := journal.outcomes.get(step.key)) is not None:
             # A node that sends nothing was compared when it ended, and the source may never have reached it.
             is_compared = self.is_recorded and step.type != StepType.NODE
-            self._settle(visit, journal.precedent.confirm(step.key, outcome) if is_compared else outcome)
+            self._settle(visit, journal.replay_source.confirm(step.key, outcome) if is_compared else outcome)
         elif visit.node.type == Type.FOREACH:
             self.walk.enter(visit, self.inputs[visit.key])
         else:
@@ -137,7 +137,7 @@ class _Execution:
         if kind in (Type.CONDITION, Type.TRANSFORM):
             return self._compute(visit, visit.key, requests.values_read(visit), Outcome(request))
         if self.journal.has_new_input:
-            retrying.allow_for_new_input(self.journal.precedent, self.past, visit, request)
+            retry_reuse.allow_for_new_input(self.journal.replay_source, self.past, visit, request)
         if kind != Type.FOREACH:
             return self._dispatch(call)
         whole = self.recorder.begin_loop(visit, request)
@@ -145,9 +145,11 @@ class _Execution:
 
     def _request(self, visit: Visit) -> Any:
         """What was recorded is used again: each process goes through an object's keys in its own order."""
-        precedent = self.journal.precedent
+        replay_source = self.journal.replay_source
         then = (
-            precedent.steps.get(visit.key) if precedent.is_retry and not self.journal.has_new_input else None
+            replay_source.steps.get(visit.key)
+            if replay_source.is_retry and not self.journal.has_new_input
+            else None
         )
         if visit.node.type in (Type.CONDITION, Type.TRANSFORM):
             if then and then.outcome and then.step.status == Status.SUCCEEDED:
@@ -163,11 +165,11 @@ class _Execution:
         return requests.request_of(visit, self.journal.pinned)
 
     def _dispatch(self, call: Call) -> None:
-        precedent = self.journal.precedent
-        if self.is_recorded and not ((then := precedent.steps.get(call.key)) and then.outcome):
+        replay_source = self.journal.replay_source
+        if self.is_recorded and not ((then := replay_source.steps.get(call.key)) and then.outcome):
             self.strays.append(call)
         else:
-            self.dispatcher.add(call, goes_first=call.key in precedent.taken)
+            self.dispatcher.add(call, goes_first=call.key in replay_source.taken)
 
     def _take(self, job: Job, result: Outcome | Suspended) -> None:
         is_stopped = job not in self.walk.stops and self.walk.is_stopped(job.key)
@@ -184,7 +186,7 @@ class _Execution:
             self._settle(job.visit, result)
 
     def _compute(self, visit: Visit, key: str, read: Any, outcome: Outcome) -> None:
-        then = self.journal.precedent.steps.get(key) if self.is_recorded else None
+        then = self.journal.replay_source.steps.get(key) if self.is_recorded else None
         if (
             then
             and then.outcome
@@ -209,7 +211,7 @@ class _Execution:
 
     def _release(self) -> None:
         if self.failures:
-            steps = self.journal.precedent.steps
+            steps = self.journal.replay_source.steps
             self.failures.sort(key=lambda one: str(one[0].key in steps and steps[one[0].key].step.ended_at))
             self.walk.settle(*self.failures.pop(0))
         else:

@@ -7,12 +7,13 @@ from typing import Any
 from apps import ports
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
-from apps.ledger import children, control, endings
-from apps.ledger.journal import Journal, Suspended
+from apps.ledger.actions import control
+from apps.ledger.journal.journal import Journal, Suspended
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.journal.writes import open_doubts
 from apps.ledger.models import StepType
-from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
-from apps.ledger.writes import open_doubts
+from apps.ledger.worker import children, finish
 from apps.llm import targets as models
 from apps.tools import targets as tools
 from apps.workflows import waits
@@ -62,7 +63,7 @@ def _close(journal: Journal, stop: Stop) -> Outcome:
     """Once no call under it is in flight."""
     cause = f"the node {stop.error.details['node']}" if "node" in stop.error.details else "the run"
     reason = SoitError(Code.CANCELED, f"It was not finished, since {cause} failed.")
-    endings.close_calls(journal, reason, Status.CANCELED, stop.key)
+    finish.close_calls(journal, reason, Status.CANCELED, stop.key)
     cancel_children(journal, stop.key)
     if (wait := children.collect_all(journal, Status.CANCELED, stop.key)) is not None:
         raise wait

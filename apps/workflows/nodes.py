@@ -6,17 +6,17 @@ from typing import Any
 
 from rest_framework import serializers
 
-from apps.core.serializers import Definition, Number, Prose
-from apps.core.text import map_text, storable
+from apps.core.data.text import map_text, storable
+from apps.core.drf.serializers import Definition, Number, Prose
 from apps.knowledge.indexes import MAX_QUERY, MAX_TOP_K
+from apps.ledger.access.references import SubjectName
+from apps.ledger.actions.options import MAX_DEADLINE_SECONDS
 from apps.ledger.models import KNOWLEDGE_BASE
-from apps.ledger.references import SubjectName
-from apps.ledger.starting import MAX_DEADLINE_SECONDS
 from apps.llm.references import ModelName
 from apps.llm.requests import REASONING_EFFORTS
 from apps.policy.definitions import ApproversSerializer
 from apps.tools.references import ToolRef
-from apps.tools.schemas import InputSchema
+from apps.tools.schemas.validation import InputSchema
 from apps.workflows.graphs import ON_ERROR, Type
 
 DEFAULT_CONCURRENCY = 4

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from apps.core import expressions
+from apps.core.data import expressions
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING, MAX_REPLY_BYTES, MIB
 

@@ -13,16 +13,17 @@ from django.utils import timezone
 from apps.approvals import requests as approvals
 from apps.approvals.models import Approval
 from apps.approvals.requirements import Requirement
+from apps.core.data.text import as_utc
 from apps.core.errors import Code, SoitError
-from apps.core.text import as_utc
-from apps.ledger import content, own_steps, recordings
-from apps.ledger.commits import Commit
-from apps.ledger.entries import Entry, wait_for_answer
-from apps.ledger.journal import Journal, Suspended
+from apps.ledger.commit.commits import Commit
+from apps.ledger.journal import local_steps, recordings
+from apps.ledger.journal.call_recorder import CallRecorder, wait_for_answer
+from apps.ledger.journal.journal import Journal, Suspended
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.journal.replay_source import Recorded, diverged
 from apps.ledger.models import Origin, Question, Step
-from apps.ledger.outcomes import Outcome
-from apps.ledger.precedents import Recorded, diverged
 from apps.ledger.statuses import HALTS, Status
+from apps.ledger.storage import content
 from apps.policy.definitions import default_approvers
 from apps.tenancy.models import Workspace
 from apps.workflows.graphs import Node, Type
@@ -33,9 +34,9 @@ _ASK = "input"
 
 
 def wait(journal: Journal, key: str, node: Node, request: dict[str, Any]) -> Outcome:
-    step = journal.steps.get(key) or own_steps.draft_step(journal, key, node.target, request)
+    step = journal.steps.get(key) or local_steps.draft_step(journal, key, node.target, request)
     if step._state.adding and (recorded := _from_the_record(journal, step, node, request)):
-        return Entry(journal, step, request).take_over(recorded)
+        return CallRecorder(journal, step, request).replay_from(recorded)
     waiter = _Waiter(journal, step, node, request)
     return {Type.APPROVAL: waiter.approval, Type.INPUT: waiter.answer, Type.WAIT: waiter.time}[
         Type(node.type)
@@ -43,17 +44,17 @@ def wait(journal: Journal, key: str, node: Node, request: dict[str, Any]) -> Out
 
 
 def _from_the_record(journal: Journal, step: Step, node: Node, request: Any) -> Recorded | None:
-    run, precedent, identity = journal.run, journal.precedent, (step.key, step.target, request)
+    run, replay_source, identity = journal.run, journal.replay_source, (step.key, step.target, request)
     # Or whoever may run a workflow could repeat what was approved once, as often as they liked.
-    if node.type == Type.APPROVAL and not (precedent.is_retry or run.sandbox):
+    if node.type == Type.APPROVAL and not (replay_source.is_retry or run.sandbox):
         return None
-    if recorded := precedent.inherited(*identity):
+    if recorded := replay_source.inherited(*identity):
         return recorded
     if run.origin not in (Origin.RECORDED, Origin.REHEARSAL):
         return None
-    if (difference := precedent.difference(*identity)) and run.origin == Origin.RECORDED:
+    if (difference := replay_source.difference(*identity)) and run.origin == Origin.RECORDED:
         raise diverged(step.key, difference)
-    return None if difference else precedent.steps[step.key]
+    return None if difference else replay_source.steps[step.key]
 
 
 @dataclass
@@ -78,7 +79,9 @@ class _Waiter:
         votes = list(approval.votes.all())
         result = {"approved": True, "by": [one.email for one in votes], "notes": [one.note for one in votes]}
         commit = self._commit()
-        commit.sequels.append(partial(Approval.objects.filter(id=approval.id).update, used_at=timezone.now()))
+        commit.in_transaction_hooks.append(
+            partial(Approval.objects.filter(id=approval.id).update, used_at=timezone.now())
+        )
         return self._end(Outcome(result), commit)
 
     def answer(self) -> Outcome:
@@ -124,7 +127,7 @@ class _Waiter:
         approval = approvals.draft(run, self.step, ask)
         approval.target = f"{Approval.OF_A_NODE}{self.step.key}"
         commit.set(self.step, decisions={"approval": {"id": approval.id}})
-        commit.sequels.append(partial(approvals.store, approval, ask))
+        commit.in_transaction_hooks.append(partial(approvals.store, approval, ask))
         return self._begin_waiting(commit, approvals.wait_for(approval))
 
     def _ask_for_input(self) -> Suspended:
@@ -139,7 +142,7 @@ class _Waiter:
     def _commit(self) -> Commit:
         commit = Commit(self.journal.run, HALTS if self.step._state.adding else ())
         if self.step._state.adding:
-            own_steps.begin(commit, self.step, self.request)
+            local_steps.begin(commit, self.step, self.request)
         return commit
 
     def _begin_waiting(self, commit: Commit, suspension: Suspended) -> Suspended:
@@ -149,7 +152,7 @@ class _Waiter:
         return suspension
 
     def _end(self, outcome: Outcome, commit: Commit | None = None) -> Outcome:
-        own_steps.end(commit := commit or self._commit(), self.step, outcome)
+        local_steps.end(commit := commit or self._commit(), self.step, outcome)
         commit.apply()
         self.journal.steps[self.step.key], self.journal.outcomes[self.step.key] = self.step, outcome
         return outcome

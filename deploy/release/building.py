@@ -14,7 +14,7 @@ from deploy.release import compose, sboms
 from deploy.release.programs import Refused, output_of
 from deploy.release.source import Source
 from soit_site.release.manifest import CHECKSUMS, COMPOSE, MANIFEST, File, Image, Manifest, digest_of
-from soit_site.release.verifying import Download
+from soit_site.release.verifier import Download
 
 REQUIREMENTS = "requirements.txt"
 WHEEL_SBOM, SOURCE_SBOM, IMAGE_SBOM = "wheel.spdx.json", "source.spdx.json", "image.spdx.json"

@@ -5,24 +5,26 @@ from typing import Annotated
 
 import typer
 
-from soit_site.cli import (
-    accounts,
+from soit_site.cli.client import (
     approvals,
-    backups,
     definitions,
-    demo,
     evals,
-    evidence,
-    key_files,
     knowledge,
-    operating,
     plugins,
-    processes,
-    release,
+    run_control,
     runs,
     session,
-    steering,
     tools,
+)
+from soit_site.cli.operator import (
+    accounts,
+    backups,
+    demo,
+    evidence,
+    key_files,
+    maintenance,
+    processes,
+    release,
 )
 from soit_site.cli.output import Problem, report
 
@@ -41,7 +43,7 @@ for command in (
     knowledge.fetch_model,
 ):
     app.command()(command)
-for module in (operating, key_files, backups):
+for module in (maintenance, key_files, backups):
     app.add_typer(module.commands)
 app.add_typer(release.release, name="release")
 app.command(
@@ -58,7 +60,7 @@ app.add_typer(tools.tools, name="tools")
 app.add_typer(knowledge.knowledge, name="knowledge")
 app.add_typer(plugins.plugin, name="plugin")
 app.add_typer(runs.runs, name="runs")
-app.add_typer(steering.calls, name="calls")
+app.add_typer(run_control.calls, name="calls")
 app.add_typer(approvals.approvals, name="approvals")
 
 

@@ -7,7 +7,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.accounts.models import Ticket, User
-from apps.tenancy import closing
+from apps.tenancy import account_closure
 from tests.support.api import Api, Pages
 from tests.support.authenticator import Authenticator
 from tests.support.network import eventually
@@ -118,7 +118,7 @@ def test_a_closing_account_can_do_nothing_but_call_it_off(server, empty):
     again = Api.signed_in(server, dev.email, PASSWORD)
     assert "being closed" in again.refused("GET", "/agents")["message"]
     assert "Keep my account" in dev.pages.get("/console/").text
-    closing.finish_closures()
+    account_closure.finish_closures()
     again.ok("DELETE", "/me/closure")
     assert again.all("/agents") == key.all("/agents") == []
 
@@ -134,7 +134,7 @@ def test_after_the_grace_period_the_account_is_gone_and_the_ledger_is_whole(serv
     dev.post("/me/closure")
 
     User.objects.filter(id=dev.user.id).update(closes_at=timezone.now())
-    closing.finish_closures()
+    account_closure.finish_closures()
 
     assert api.record(run) == record
     assert api.all(f"/audit-events?actor={dev.email}&action=user.closing")

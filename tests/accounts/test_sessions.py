@@ -6,9 +6,9 @@ from django.contrib.sessions.models import Session
 from django.db.models import F
 from django.utils import timezone
 
-from apps.accounts import sweeping
+from apps.accounts import sweeper
 from apps.accounts.models import RefreshToken, SignIn, User
-from apps.accounts.terms import next_cutoff
+from apps.accounts.requirements import next_cutoff
 from tests.support.api import Api, Pages, http_client
 from tests.support.workspaces import PASSWORD, Workspace
 
@@ -215,7 +215,7 @@ def test_old_rows_are_swept_and_their_history_stays(server, empty):
     gone = empty.member("dev")
     age(gone, days=22)
 
-    sweeping.sweep()
+    sweeper.sweep()
 
     assert not SignIn.objects.filter(user=gone.user).exists()
     assert refresh(empty.owner).status_code == 200

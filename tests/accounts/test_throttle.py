@@ -8,7 +8,7 @@ import pytest
 from django.db.models import F
 
 from apps.accounts.models import Strike
-from apps.core.requests import client_address
+from apps.core.http.request_context import client_address
 from tests.support.api import Api, Pages
 from tests.support.authenticator import Authenticator
 from tests.support.network import eventually

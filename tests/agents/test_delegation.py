@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from apps.ledger import children
 from apps.ledger.models import Run
+from apps.ledger.worker import children
 from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, says

@@ -10,17 +10,17 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.knowledge.models import Edition
-from apps.knowledge.sweeping import sweep
+from apps.knowledge.sweeper import sweep
 from apps.ledger.models import Artifact, Spend
 from apps.notifications.webhooks import signed_headers
-from apps.observe.retention import erasing
-from apps.ops.backup import aftermath
-from apps.outbox import sparing
+from apps.observe.retention import eraser
+from apps.ops.backup import post_restore
+from apps.outbox import backup_guard
 from apps.outbox.models import Delivery
-from apps.schedules import firing
+from apps.schedules import scheduler
 from apps.schedules.models import Schedule
 from apps.tenancy import models
-from apps.tools.mcp import syncing
+from apps.tools.mcp import sync
 from apps.tools.models import McpServer
 from tests.support.api import Api
 from tests.support.far_side import Answer, FarSide
@@ -38,7 +38,7 @@ def restore(workspace):
     """Returns the hold's route."""
     with workspace.scope(), transaction.atomic():
         row = models.Workspace.objects.get(id=workspace.id)
-        aftermath.hold_workspace(row, timezone.now().isoformat(), 0, aftermath.Aftermath())
+        post_restore.hold_workspace(row, timezone.now().isoformat(), 0, post_restore.Aftermath())
     [hold] = [one for one in workspace.owner.all("/holds") if one["is_of_a_restore"]]
     return f"/holds/{hold['id']}"
 
@@ -170,11 +170,11 @@ def test_no_schedule_fires_and_none_catches_up(workspace, api):
         upcoming = Schedule.objects.get().next_at
         Schedule.objects.update(next_at=upcoming - timedelta(days=3))
 
-    firing.fire_due()
+    scheduler.fire_due()
     assert api.refused("POST", "/schedules/daily/run")["code"] == "ON_HOLD"
     assert api.get(hold)["restore"]["schedules"] == ["daily"]
     api.ok("DELETE", hold)
-    firing.fire_due()
+    scheduler.fire_due()
 
     assert [(one["reason"], one["count"]) for one in api.all("/schedules/daily/firings")] == [("missed", 3)]
     assert api.all("/runs") == []
@@ -217,7 +217,7 @@ def test_no_mcp_server_is_read_in_the_background(workspace, api):
         hold, asked, due = restore(workspace), len(crm.received), timezone.now()
         with workspace.scope():
             McpServer.objects.update(next_sync_at=due)
-        syncing.sync_due()
+        sync.sync_due()
         with workspace.scope():
             assert McpServer.objects.get().next_sync_at == due
 
@@ -232,17 +232,17 @@ def test_a_second_restore_keeps_the_time_of_the_first_backup(workspace, api):
 
 
 def test_an_erased_file_stays_until_the_backup_has_ended(workspace, api, shop):
-    assert sparing.CONSUMER == erasing.FILES
+    assert backup_guard.CONSUMER == eraser.FILES
     shop.will(Answer({"long": "x" * 20_000}))
     run_id = api.invoke("lookup", {"order": "7"}).json()["run_id"]
     seal_all(workspace)
     with workspace.scope():
         path = Artifact.objects.first().path
 
-    with sparing.sparing_files(), workspace.scope():
-        erasing.erase_content([run_id], "test", timezone.now())
+    with backup_guard.sparing_files(), workspace.scope():
+        eraser.erase_content([run_id], "test", timezone.now())
         time.sleep(1.5)
-        assert Delivery.objects.get(consumer=erasing.FILES).attempts == 0
+        assert Delivery.objects.get(consumer=eraser.FILES).attempts == 0
         assert default_storage.exists(path)
 
     eventually(lambda: not default_storage.exists(path))
@@ -253,7 +253,7 @@ def test_a_deleted_documents_file_stays_until_the_backup_has_ended(workspace, ap
     with workspace.scope():
         path = Edition.objects.get().path
 
-    with sparing.sparing_files():
+    with backup_guard.sparing_files():
         api.ok("DELETE", f"{base.path}/documents/{document['id']}")
         assert (base.found("trains"), default_storage.exists(path)) == ([], True)
 

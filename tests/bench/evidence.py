@@ -1,4 +1,7 @@
-"""Measures pages, bundles and sealing against the size of the ledger. docs/guides/govern/monitoring.md has the figures."""
+"""Measures pages, bundles and sealing against the size of the ledger.
+
+The results are in docs/guides/govern/monitoring.md.
+"""
 
 import argparse
 import os

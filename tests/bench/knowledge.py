@@ -1,4 +1,7 @@
-"""Measures knowledge bases through the API of a real `soit serve`. docs/guides/build/knowledge.md has the figures."""
+"""Measures knowledge bases through the API of a real `soit serve`.
+
+The results are in docs/guides/build/knowledge.md.
+"""
 
 import argparse
 import csv

@@ -17,11 +17,11 @@ from django.db import connection, transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
 from apps.audit.models import AuditEvent  # noqa: E402
-from apps.core import keyring  # noqa: E402
+from apps.core.crypto import keyring  # noqa: E402
 from apps.core.scope import unscoped  # noqa: E402
 from apps.ledger.models import Content, CostEntry, Run, RunEvent, Step, ToolCall  # noqa: E402
 from apps.observe.models import Unsealed  # noqa: E402
-from apps.observe.seal import sealing  # noqa: E402
+from apps.observe.seal import sealer  # noqa: E402
 
 AT_ONCE = 20_000
 
@@ -104,7 +104,7 @@ if __name__ == "__main__":
     with unscoped():
         fill(int(sys.argv[1]))
         waiting, started = Unsealed.objects.count(), time.monotonic()
-    while sealing.seal_due():
+    while sealer.seal_due():
         pass
     print(
         f"sealed {waiting} records, {waiting / (time.monotonic() - started):.0f} a second",

@@ -3,7 +3,7 @@ import re
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from apps.console import checklist
+from apps.console.presenters import checklist
 
 
 def progress(member, path="/console/"):

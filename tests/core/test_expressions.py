@@ -1,7 +1,7 @@
 import pytest
 
+from apps.core.data.expressions import check, render
 from apps.core.errors import Invalid
-from apps.core.expressions import check, render
 
 ARGS = {"n": 2, "text": "{{ args.n }}", "big": {"z": 1, "a": 2}, "nul": "a\x00b", "list": [1, 2]}
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from ulid import ULID
 
 from apps.audit.models import AuditEvent
+from apps.core.data.text import all_storable, map_text, storable
 from apps.core.ids import is_id, new_id
-from apps.core.text import all_storable, map_text, storable
 from apps.ledger.models import Content, CostEntry, Run, RunEvent, Spend, Step, ToolCall
 from apps.policy.detectors import DETECTORS, may_hold_anything
 

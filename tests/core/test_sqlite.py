@@ -1,6 +1,6 @@
 from django.db import connections
 
-from apps.core.sqlite.base import DatabaseWrapper
+from apps.core.db.sqlite.base import DatabaseWrapper
 
 
 def test_a_connection_that_is_used_again_has_nothing_left_of_its_last_use(tmp_path, django_db_blocker):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.core import keyring
-from apps.core.event_stream import EventReader
-from apps.core.redaction import redact, summarise
-from apps.core.text import clip
+from apps.core.crypto import keyring
+from apps.core.data.redaction import redact, summarise
+from apps.core.data.text import clip
+from apps.core.http.event_stream import EventReader
 
 NAMES = (
     "api_key apikey access_token authorization client_secret cookie credential password private_key "

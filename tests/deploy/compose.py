@@ -45,7 +45,9 @@ def render(folder, dot_env="", *options):
 
 def documented(word):
     """The `exec` and `run` lines of the one block of docs/guides/operate/deploy.md that holds `word`."""
-    blocks = re.findall(r"```sh\n(.*?)```", (dockerfile.ROOT / "docs/guides/operate/deploy.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (dockerfile.ROOT / "docs/guides/operate/deploy.md").read_text(), re.DOTALL
+    )
     [block] = (block for block in blocks if word in block)
     return re.findall(r"^docker compose (?:exec|run) .*", block, re.MULTILINE)
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import yaml
 
-from soit_site.cli.key_files import generate_keys
+from soit_site.cli.operator.key_files import generate_keys
 from tests.deploy import dockerfile, visits
 from tests.deploy.containers import Container, other_ports
 from tests.support import openai, programs
@@ -87,7 +87,9 @@ def test_helm_and_the_kubernetes_schemas_accept_it(values, tmp_path):
 
 
 def test_the_manuals_values_make_a_whole_deployment():
-    [values] = re.findall(r"```yaml\n(.*?)```", (dockerfile.ROOT / "docs/guides/operate/deploy.md").read_text(), re.DOTALL)
+    [values] = re.findall(
+        r"```yaml\n(.*?)```", (dockerfile.ROOT / "docs/guides/operate/deploy.md").read_text(), re.DOTALL
+    )
 
     objects = render(yaml.safe_load(values))
 

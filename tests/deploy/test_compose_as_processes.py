@@ -6,7 +6,7 @@ import ssl
 
 import pytest
 
-from soit_site.cli.key_files import generate_keys
+from soit_site.cli.operator.key_files import generate_keys
 from tests.deploy import visits
 from tests.deploy.compose import Stack, documented
 from tests.deploy.dockerfile import ROOT

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from soit_site import environment
-from soit_site.cli.key_files import PLUGIN_KEY, RANDOM_SETTINGS, generate_keys
+from soit_site.cli.operator.key_files import PLUGIN_KEY, RANDOM_SETTINGS, generate_keys
 from soit_site.cli.output import Problem
 
 

@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from apps.core import tracing
+from apps.core.telemetry import tracing
 from tests.support import programs, schema
 from tests.support.api import http_client
 from tests.support.backends import PRODUCTION

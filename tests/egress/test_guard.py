@@ -11,7 +11,7 @@ import pytest
 from apps.egress.addresses import judge_address
 from apps.egress.client import RouteTransport
 from apps.egress.guard import clear
-from apps.egress.kept_alive import KeptTransport
+from apps.egress.keepalive import KeptTransport
 from apps.egress.models import WorkspaceLists
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import urls_among

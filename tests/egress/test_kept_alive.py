@@ -12,7 +12,7 @@ import uvloop
 from apps.core.scope import in_workspace
 from apps.egress.client import Progress, open_client
 from apps.egress.guard import Route
-from apps.egress.kept_alive import BUFFER_BYTES
+from apps.egress.keepalive import BUFFER_BYTES
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import Verdict
 

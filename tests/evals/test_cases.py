@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from apps.evals import case_files
-from apps.evals.judging import verdict_in
+from apps.evals.judge import verdict_in
 from soit_site.cli import app
 from tests.support.graphs import value
 from tests.support.suites import BAD, GOOD, POLICY, define

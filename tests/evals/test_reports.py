@@ -2,8 +2,8 @@ import json
 import threading
 from decimal import Decimal
 
-from apps.core.requests import Source
-from apps.ledger import executors
+from apps.core.http.request_context import Source
+from apps.ledger.journal import executors
 from tests.support.far_side import Answer
 from tests.support.graphs import graph, lookup, refund
 from tests.support.network import eventually

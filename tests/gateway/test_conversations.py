@@ -1,6 +1,6 @@
 import pytest
 
-from apps.core.requests import parent_in
+from apps.core.http.request_context import parent_in
 from tests.support import openai
 from tests.support.doors import error_of, run_of, said, text_of
 

@@ -8,7 +8,8 @@ from django.conf import settings as django_settings
 from django.db import connection, transaction
 
 from apps.core.limits import MAX_DOCUMENT_BYTES
-from apps.knowledge import sweeping, turns
+from apps.knowledge import sweeper
+from apps.knowledge.ingestion import concurrency
 from apps.knowledge.models import Chunk, Edition, Index, Posting, State, Term, Vector
 from apps.ledger.models import Run
 from tests.support.far_side import Answer
@@ -126,7 +127,7 @@ def test_deleting_a_base_removes_all_of_it_unless_an_agent_uses_it(workspace, ap
     workspace.publish(knowledge=[])
 
     report = api.post("/apply?prune=true", {"soit": 1, "knowledge_bases": []})
-    sweeping.sweep()
+    sweeper.sweep()
 
     assert "with its documents (1)" in report["warnings"][0]
     with workspace.scope():
@@ -169,10 +170,10 @@ def test_an_ingestion_that_loses_its_worker_goes_on_where_it_was(workspace, api,
 
 def test_many_files_at_once_take_turns(api, hybrid, embedder):
     embedder.default = held(embedder)
-    files = [("file", (f"{number}.txt", f"Note {number}.")) for number in range(turns.AT_ONCE + 2)]
+    files = [("file", (f"{number}.txt", f"Note {number}.")) for number in range(concurrency.AT_ONCE + 2)]
 
     documents = api.post(f"{hybrid.path}/documents", files=files)["results"]
-    eventually(lambda: len(embedder.received) == turns.AT_ONCE)
+    eventually(lambda: len(embedder.received) == concurrency.AT_ONCE)
 
     listed = api.all(f"{hybrid.path}/documents")
     assert [(one["status"], one["progress"]) for one in listed[:3]] == [
@@ -249,9 +250,9 @@ def test_a_bad_upload_names_its_field_and_adds_nothing(api, base, request_, fiel
 
 def test_a_hold_pauses_ingestions_and_they_still_take_turns_afterwards(api, base):
     hold = api.post("/holds", {"knowledge_base": "handbook"})
-    documents = [base.upload(f"{number}.txt", "Words.") for number in range(turns.AT_ONCE + 1)]
+    documents = [base.upload(f"{number}.txt", "Words.") for number in range(concurrency.AT_ONCE + 1)]
 
-    eventually(lambda: len(api.all("/runs?status=paused")) == turns.AT_ONCE)
+    eventually(lambda: len(api.all("/runs?status=paused")) == concurrency.AT_ONCE)
     assert Base.create(api, "other").add()["status"] == "ready"
     assert base.api.get(f"{base.path}/documents/{documents[-1]['id']}")["status"] == "queued"
     api.ok("DELETE", f"/holds/{hold['id']}")
@@ -261,11 +262,11 @@ def test_a_hold_pauses_ingestions_and_they_still_take_turns_afterwards(api, base
 
 def test_a_failed_document_that_waits_for_its_retry_hides_no_other(api, hybrid, embedder):
     hybrid.add("a.txt", "Another clause.")
-    embedder.will(embeds, Answer({}, 400), *[held(embedder)] * turns.AT_ONCE)
+    embedder.will(embeds, Answer({}, 400), *[held(embedder)] * concurrency.AT_ONCE)
     failed = hybrid.add("long.md", sections(40))
-    for number in range(turns.AT_ONCE):
+    for number in range(concurrency.AT_ONCE):
         hybrid.upload(f"{number}.txt", "Words.")
-    eventually(lambda: len(embedder.received) == 3 + turns.AT_ONCE)
+    eventually(lambda: len(embedder.received) == 3 + concurrency.AT_ONCE)
 
     assert api.post(f"{hybrid.path}/documents/{failed['id']}/retry")["status"] == "queued"
     assert hybrid.found("the part number", top_k=1) == ["Another clause."]
@@ -286,8 +287,8 @@ def test_a_turn_is_passed_on_without_holding_the_document_against_a_retry(worksp
     if connection.vendor != "postgresql":
         pytest.skip("It needs TEST_DATABASE=postgres.")
     embedder.default = held(embedder)
-    documents = [hybrid.upload(f"{number}.txt", "Words.") for number in range(turns.AT_ONCE + 1)]
-    eventually(lambda: len(embedder.received) == turns.AT_ONCE)
+    documents = [hybrid.upload(f"{number}.txt", "Words.") for number in range(concurrency.AT_ONCE + 1)]
+    eventually(lambda: len(embedder.received) == concurrency.AT_ONCE)
 
     with workspace.scope(), transaction.atomic(), connection.cursor() as cursor:
         waiting = Edition.objects.get(state=State.WAITING)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, tidy
-from apps.knowledge.parsing.chunking import MAX_BYTES, MAX_LABEL, pieces_of
+from apps.knowledge.parsing.chunker import MAX_BYTES, MAX_LABEL, pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 from tests.support.knowledge import pdf, scanned
 

@@ -7,9 +7,10 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from apps.knowledge import keywords, sweeping
+from apps.knowledge import sweeper
 from apps.knowledge.models import Index, KnowledgeBase, Vector
-from apps.knowledge.searching import fused
+from apps.knowledge.search import keywords
+from apps.knowledge.search.ranking import fused
 from apps.knowledge.stores import store_for
 from tests.support.far_side import Answer, FarSide
 from tests.support.knowledge import Base, add_embedder, embeds, held, sections
@@ -187,7 +188,7 @@ def test_the_old_index_answers_until_the_new_one_is_whole(workspace, api, hybrid
     assert (hybrid.found("railway")[0], len(embedder.received)) == (TRAVEL, asked_of_old)
     with workspace.scope():
         Index.objects.filter(model="embedder").update(remove_after=timezone.now() - timedelta(seconds=1))
-        sweeping.sweep()
+        sweeper.sweep()
         assert list(Vector.objects.values_list("index__model", flat=True)) == ["newer"] * 3
     api.ok("DELETE", "/models/embedder")
 
@@ -273,7 +274,7 @@ def test_pgvector_holds_a_copy_under_an_index_and_is_filled_again_if_it_is_lost(
 
         store.drop()
         assert TRAVEL in hybrid.found("railway", top_k=10)
-        sweeping.sweep()
+        sweeper.sweep()
         api.ok("DELETE", f"{hybrid.path}/documents/{document['id']}")
         assert cursor.execute(rows).fetchone() == (150,)
         assert len(store.nearest([1.0] * 64, 10)) == 10

@@ -9,11 +9,11 @@ import pytest
 from django.db import connection, transaction
 
 from apps.core import loop
-from apps.core.documents import is_small
-from apps.core.leases import LeaseLost
+from apps.core.data.documents import is_small
+from apps.core.db.leases import LeaseLost
 from apps.core.scope import ScopeError, in_workspace
-from apps.ledger import batching
-from apps.ledger.commits import Commit
+from apps.ledger.commit import batches
+from apps.ledger.commit.commits import Commit
 from apps.ledger.models import Run, RunEvent
 from apps.ledger.statuses import HALTS, Halted
 from apps.outbox import consumers
@@ -42,7 +42,7 @@ def noting(run, note):
 
 def at_once(commits):
     async def all_of_them():
-        return await asyncio.gather(*map(batching.apply, commits), return_exceptions=True)
+        return await asyncio.gather(*map(batches.apply, commits), return_exceptions=True)
 
     return [type(result) if result else None for result in loop.run(all_of_them())]
 
@@ -105,7 +105,7 @@ def test_a_run_that_is_locked_holds_up_no_other(workspace, runs):
         assert is_locked.wait(30)
 
         async def all_of_them():
-            return await asyncio.gather(*(batching.apply(noting(run, "a")) for run in runs))
+            return await asyncio.gather(*(batches.apply(noting(run, "a")) for run in runs))
 
         applying = loop.submit(all_of_them())
         eventually(lambda: [notes_of(run) for run in runs] == [["a"], [], ["a"], ["a"]], 8)

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from apps.core.leases import Lease
-from apps.ledger import endings
-from apps.ledger.journal import Journal
+from apps.core.db.leases import Lease
+from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
 from apps.ledger.statuses import Status
+from apps.ledger.worker import finish
 from tests.support import openai
 from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
@@ -205,6 +205,6 @@ def test_a_holder_that_pauses_after_the_run_was_resumed_leaves_it_due(workspace,
     with workspace.scope():
         # As if the holder had seen a pause, and had cleared the mark of its resume since.
         held = Run.objects.get(id=run["id"])
-        endings.halt(Journal(Lease(held)), Status.PAUSED)
+        finish.halt(Journal(Lease(held)), Status.PAUSED)
 
     eventually(lambda: api.get(f"/runs/{run['id']}")["waiting_on"] == run["waiting_on"], 5)

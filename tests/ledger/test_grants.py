@@ -1,8 +1,8 @@
 import pytest
 from guardian.shortcuts import get_user_obj_perms_model
 
+from apps.ledger.access.rights import Right, judge
 from apps.ledger.models import Level, MemberGrant, Subject
-from apps.ledger.rights import Right, judge
 from tests.support.openai import calls, says
 
 

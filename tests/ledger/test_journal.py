@@ -1,7 +1,7 @@
 import pytest
 
-from apps.core.leases import LeaseLost
-from apps.ledger.commits import Commit
+from apps.core.db.leases import LeaseLost
+from apps.ledger.commit.commits import Commit
 from apps.ledger.models import Content, Run, Step
 from apps.ledger.statuses import ENDED, MOVES, IllegalMove, Status
 from tests.support.network import eventually

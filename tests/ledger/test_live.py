@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from apps.core import loop
-from apps.ledger import live
+from apps.ledger.commit import live
 from tests.support import programs
 
 pytestmark = pytest.mark.redis

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from apps.ledger import runner
+from apps.ledger.commit.wakeups import wake
 from apps.ledger.models import Run
-from apps.ledger.waking import wake
+from apps.ledger.worker import runner
 from tests.support.network import eventually
 from tests.support.openai import calls
 

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import transaction
 
-from apps.ledger import control, reruns
+from apps.ledger.actions import control, reruns
 from apps.ledger.models import Content, Run, Step
-from apps.ledger.services import Labels
+from apps.ledger.worker.run_queue import Labels
 from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, ending, says, streams

@@ -3,16 +3,16 @@
 import pytest
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 
-from apps.core import statements
-from apps.core.postgres.pipeline import MOST_PREPARED
+from apps.core.db import statements
+from apps.core.db.postgres.pipeline import MOST_PREPARED
+from apps.core.db.statements import CompiledQuery, Statement
 from apps.core.scope import ScopeError
-from apps.core.statements import Statement, Template
 from apps.tenancy.models import Membership, Tenant
 from tests.support.workspaces import Workspace
 
 on_postgres = pytest.mark.skipif(connection.vendor != "postgresql", reason="It is about the pipeline.")
 
-MEMBER = Template(lambda user_id: Membership.objects.filter(user_id=user_id).select_related("user"), 1)
+MEMBER = CompiledQuery(lambda user_id: Membership.objects.filter(user_id=user_id).select_related("user"), 1)
 
 
 def rows_of(sql, *values):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from apps.core import yaml_files
+from apps.core.data import yaml_files
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 

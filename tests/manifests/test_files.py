@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from apps.core.data.yaml_files import read, write
 from apps.core.errors import Invalid
-from apps.core.yaml_files import read, write
 from tests.support.strategies import json_values
 
 

@@ -5,7 +5,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from apps.ledger.models import CostEntry
-from apps.observe.bundles import layout, packing
+from apps.observe.bundles import layout, writer
 from apps.observe.seal import keys, notes
 from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
@@ -151,7 +151,7 @@ def test_one_bundle_holds_the_runs_that_a_search_finds(api, monkeypatch):
 
     assert json.loads(files["manifest.json"])["runs"] == wanted
     assert faults_of(files) == faults_of(none) == []
-    monkeypatch.setattr(packing, "MOST_ASKED", 2)
+    monkeypatch.setattr(writer, "MOST_ASKED", 2)
     assert api.refused("GET", "/exports/evidence")["code"] == "TOO_LARGE"
 
 

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from apps.observe.retention import erasing
+from apps.observe.retention import eraser
 from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.seal import problems, seal_all
@@ -21,7 +21,7 @@ def test_a_replay_that_begins_during_an_erasure_gets_no_copy_of_the_content(work
         wait(replays, timeout=1)
 
     with ThreadPoolExecutor(1) as pool, workspace.scope():
-        erasing.erase_content([run["id"]], "asked", timezone.now(), begin_replay)
+        eraser.erase_content([run["id"]], "asked", timezone.now(), begin_replay)
 
     assert replays[0].result().json().get("code") == "SNAPSHOT_MISSING"
     assert len(api.all("/runs")) == 1

@@ -169,6 +169,7 @@ def test_real_events_fit_their_schemas(api, model, shop):
     assert not of_webhooks.is_valid({**receiver.received[0].json, "data": {}})
     assert not of_streams.is_valid({"type": "step.failed", "run_id": run["id"]})
     documented = re.findall(
-        r"`([a-z_]+\.[a-z_]+)`", (ROOT / "docs/reference/events.md").read_text().partition("A run's facts are")[0]
+        r"`([a-z_]+\.[a-z_]+)`",
+        (ROOT / "docs/reference/events.md").read_text().partition("A run's facts are")[0],
     )
     assert {*TOPIC_OF, *documented} <= DATA.keys()

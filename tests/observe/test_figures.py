@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.accounts.models import SignIn
+from apps.core.drf.serializers import validated
 from apps.core.ids import new_id
-from apps.core.serializers import validated
 from apps.ledger.models import CostEntry, Run, Step
-from apps.observe.figures import counting, summing, tallies
-from apps.observe.figures.dimensions import DIMENSIONS
+from apps.observe.metrics import rollups, run_counts, summaries
+from apps.observe.metrics.dimensions import DIMENSIONS
 from apps.observe.models import Tally
 from tests.support import graphs
 from tests.support.far_side import Answer
@@ -53,7 +53,7 @@ def test_the_figures_are_the_same_before_and_after_sealing_and_equal_the_raw_sum
     early = api.get("/observe/figures")
     seal_all(workspace)
 
-    for period in summing.PERIODS:
+    for period in summaries.PERIODS:
         found = api.get(f"/observe/figures?period={period}")
         assert (found["total"], found["results"]) == (early["total"], early["results"])
         assert sum(Decimal(point["cost"]) for point in found["series"]) == Decimal(found["total"]["cost"])
@@ -126,7 +126,7 @@ def test_many_cost_rows_add_no_work_to_the_figures_and_sum_exactly(workspace, ap
     def measured():
         seal_all(workspace)
         with workspace.scope(), CaptureQueriesContext(connection) as queries:
-            total = summing.figures(api.actor, validated(summing.FiguresQuery, {"period": "7d"}))["total"]
+            total = summaries.figures(api.actor, validated(summaries.FiguresQuery, {"period": "7d"}))["total"]
             return total["cost"], len(queries), Tally.objects.count()
 
     api.invoke("refund", {"order": "7"})
@@ -153,19 +153,19 @@ def test_many_cost_rows_add_no_work_to_the_figures_and_sum_exactly(workspace, ap
 
     assert measured() == (str(Decimal("0.002") + Decimal(1200 * 1201 // 2).scaleb(-12)).rstrip("0"), *work)
     with workspace.scope():
-        Tally.objects.filter(grain=counting.FINEST).update(start=timezone.now() - timedelta(days=1))
-        tallies.prune()
-        assert {row.grain for row in Tally.objects.all()} == {tallies.HOUR, tallies.DAY}
+        Tally.objects.filter(grain=run_counts.FINEST).update(start=timezone.now() - timedelta(days=1))
+        rollups.prune()
+        assert {row.grain for row in Tally.objects.all()} == {rollups.HOUR, rollups.DAY}
 
 
 @given(st.lists(st.integers(20, 10**8), min_size=1, max_size=40))
 def test_a_percentile_is_within_a_tenth(durations):
     start = timezone.now()
-    counts = Counter(counting._class_of(start, start + timedelta(milliseconds=one)) for one in durations)
+    counts = Counter(run_counts._class_of(start, start + timedelta(milliseconds=one)) for one in durations)
 
     median = sorted(durations)[(len(durations) - 1) // 2]
 
-    assert counting.percentile(counts, 0.5) == pytest.approx(median, rel=0.1, abs=3)
+    assert run_counts.percentile(counts, 0.5) == pytest.approx(median, rel=0.1, abs=3)
 
 
 def test_the_home_page_shows_budgets_and_its_refreshing_keeps_no_sign_in_alive(api):
@@ -231,7 +231,7 @@ def test_a_run_too_large_to_count_while_it_goes_on_is_said_to_be_missing(workspa
     api.define({"ask": graphs.question()})
     run, _ = api.flow(), api.flow()
     with workspace.scope():
-        Run.objects.filter(id=run["id"]).update(event_count=tallies.MOST_EVENTS)
+        Run.objects.filter(id=run["id"]).update(event_count=rollups.MOST_EVENTS)
 
     found = api.get("/observe/figures")
 

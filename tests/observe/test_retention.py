@@ -9,7 +9,7 @@ from apps.ledger.models import Feedback, Run, Thread
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import batches
 from apps.observe.seal import records
-from apps.tenancy import closing
+from apps.tenancy import account_closure
 from tests.support import graphs
 from tests.support.api import Api
 from tests.support.far_side import DROP, Answer
@@ -303,7 +303,7 @@ def test_erasing_a_person_takes_their_notes_and_waits_for_their_live_run(workspa
 def test_erasing_a_member_takes_the_runs_of_their_closed_account_too(server, workspace, api):
     earlier = (person := workspace.member("dev")).run(WORD)
     User.objects.filter(id=person.user.id).update(closes_at=timezone.now())
-    closing.finish_closures()
+    account_closure.finish_closures()
     token = api.post("/invitations", {"email": person.email, "role": "dev"})["token"]
     Api(server).post("/invitations/accept", {"token": token, "password": PASSWORD})
     later = Api.signed_in(server, person.email, PASSWORD).run(WORD)

@@ -11,11 +11,11 @@ from django.utils import timezone
 from apps.approvals.models import Approval, Vote
 from apps.audit import services as audit
 from apps.audit.models import AuditEvent
-from apps.core.canonical import canonical
+from apps.core.data.canonical import canonical
 from apps.core.ids import first_id, new_id
 from apps.ledger.models import Artifact, Content, CostEntry, Resolution, Run, Step, SubjectVersion, ToolCall
 from apps.observe.models import Leaf, Log, Tombstone, Unsealed
-from apps.observe.seal import keys, logs, merkle, notes, records, sealing, triggers
+from apps.observe.seal import keys, logs, merkle, notes, records, sealer, triggers
 from apps.policy.models import Revision
 from apps.tenancy.models import Workspace
 from tests.support.far_side import DROP, Answer
@@ -319,7 +319,7 @@ def test_after_the_key_is_lost_sealing_goes_on_in_a_new_log(workspace, api, sett
         Log.objects.update(checkpoint=notes.Checkpoint.opened(log.checkpoint, keys.public()).signed([lost]))
         second = api.run()
         with pytest.raises(logs.Stopped, match="not signed by a trusted key"):
-            sealing.seal([second["id"]])
+            sealer.seal([second["id"]])
         logs.restart()
 
     assert [faults_of(bundle(api, run), [*keys.public(), lost.public_key()]) for run in (first, second)] == [

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from apps.core.errors import SoitError
-from apps.ledger import storage
 from apps.ledger.models import Artifact
+from apps.ledger.storage import files
 from apps.secrets import vault
 from apps.secrets.models import Secret
 from soit_site import environment
@@ -37,7 +37,7 @@ def configure(server, settings, monkeypatch):
                 settings.STORAGES = {**settings.STORAGES, "default": files}
 
     monkeypatch.setattr(vault, "PAUSE_SECONDS", 0.3)
-    monkeypatch.setattr(storage, "PAUSE_SECONDS", 0.3)
+    monkeypatch.setattr(files, "PAUSE_SECONDS", 0.3)
     return use
 
 

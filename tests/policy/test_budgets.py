@@ -7,7 +7,7 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from apps.ledger import spending
+from apps.ledger.commit import spend
 from apps.ledger.models import Spend
 from tests.support.api import Api
 from tests.support.dialects import use
@@ -194,6 +194,6 @@ def test_a_bad_budget_is_refused_by_field(api, fields):
 
 def test_a_call_that_is_admitted_across_midnight_is_checked_on_the_day_that_counts_it(api, shop, monkeypatch):
     budget(api, "0.15", period="day")
-    monkeypatch.setattr(spending, "timezone", SimpleNamespace(now=lambda: timezone.now() - timedelta(days=1)))
+    monkeypatch.setattr(spend, "timezone", SimpleNamespace(now=lambda: timezone.now() - timedelta(days=1)))
 
     assert sent_of(api, 3) == len(shop.received) == 1

@@ -4,8 +4,8 @@ import pytest
 from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
-from apps.core.postgres.pipeline import Pipeline
-from apps.core.requests import request_id
+from apps.core.db.postgres.pipeline import Pipeline
+from apps.core.http.request_context import request_id
 from apps.ledger.models import Step
 from tests.support.far_side import DROP, Answer
 from tests.support.network import free_port

@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 
 from apps.ledger.models import Run
-from apps.schedules import firing
+from apps.schedules import scheduler
 from apps.schedules.models import Schedule
 from tests.support.graphs import approval, graph, value
 from tests.support.network import eventually
@@ -43,7 +43,7 @@ def firings(api, count):
 
 def test_a_time_fires_once_however_many_clocks_see_it(api, schedule):
     def tick(_):
-        firing.fire_due()
+        scheduler.fire_due()
         connection.close()
 
     due = schedule()()
@@ -91,7 +91,7 @@ def test_missed_times_are_caught_up_on_one_after_the_other(api, schedule):
 
     for day in range(2):
         [asked] = eventually(api.pending)
-        firing.fire_due()
+        scheduler.fire_due()
         assert datetime.fromisoformat(asked["arguments"]["message"]) == first + timedelta(days=day)
         assert len(api.all("/runs")) == day + 1
         api.decide()
@@ -100,7 +100,7 @@ def test_missed_times_are_caught_up_on_one_after_the_other(api, schedule):
 
 
 def test_only_so_many_times_are_caught_up_on(api, schedule, monkeypatch):
-    monkeypatch.setattr(firing, "MAX_CATCH_UP", 2)
+    monkeypatch.setattr(scheduler, "MAX_CATCH_UP", 2)
     schedule(catch_up=True, overlap=True)(days=5)
 
     assert [(one["reason"], one["count"]) for one in firings(api, 3)] == [("missed", 3), (None, 1), (None, 1)]
@@ -117,7 +117,7 @@ def test_an_overlap_is_skipped_unless_it_is_allowed_and_told_of_once(
 
     for count in (1, 2, 3):
         make_due()
-        firing.fire_due()
+        scheduler.fire_due()
         found = firings(api, count)
     eventually(lambda: not api.all("/deliveries?status=pending"))
 
@@ -249,7 +249,7 @@ def test_catching_up_waits_for_a_run_from_before_the_outage(workspace, api, sche
     with workspace.scope():
         Run.objects.filter(id=run["id"]).update(created_at=NOW - timedelta(days=4))
     make_due(days=1)
-    firing.fire_due()
+    scheduler.fire_due()
 
     api.decide()
 

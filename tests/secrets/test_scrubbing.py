@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.secrets.scrubbing import Scrubber
+from apps.secrets.scrubber import Scrubber
 
 SECRET = "abab-c/d+9"
 

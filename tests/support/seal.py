@@ -9,26 +9,27 @@ from django.db import connection, transaction
 from django.utils import timezone
 from jsonschema import Draft202012Validator
 
-from apps.observe.bundles import verifying
+from apps.observe.bundles import verifier
 from apps.observe.models import Log, Retention, Unsealed
-from apps.observe.retention import sweeping
-from apps.observe.seal import checking, keys, notes, sealing, triggers
+from apps.observe.retention import sweeper
+from apps.observe.seal import keys, notes, sealer, triggers
+from apps.observe.seal import verifier as seal_verifier
 
 
 def seal_all(workspace):
     with workspace.scope():
-        sealing.seal(list(Unsealed.objects.values_list("id", flat=True)))
+        sealer.seal(list(Unsealed.objects.values_list("id", flat=True)))
 
 
 def checked(workspace, *kept):
     """What `soit verify --ledger` finds in one workspace. `kept` are checkpoints, as text."""
-    report, kept = checking.Report(), [notes.Checkpoint.opened(one, keys.public()) for one in kept]
+    report, kept = seal_verifier.Report(), [notes.Checkpoint.opened(one, keys.public()) for one in kept]
     with workspace.scope():
         for log in Log.objects.order_by("id"):
-            checking.check_log(
+            seal_verifier.check_log(
                 report, log.id, keys.public(), [one for one in kept if one.origin == log.origin]
             )
-        checking.find_strays(report)
+        seal_verifier.find_strays(report)
     return report
 
 
@@ -54,7 +55,7 @@ def days_pass(workspace, days):
     """Does what the clock's retention would do then."""
     seal_all(workspace)
     with workspace.scope():
-        for job in (sweeping.erase_due, sweeping.remove_due):
+        for job in (sweeper.erase_due, sweeper.remove_due):
             list(job(Retention.objects.get(), timezone.now() + timedelta(days=days)))
 
 
@@ -75,7 +76,7 @@ def zipped(files):
 
 
 def faults_of(files, trusted=None):
-    verdict = verifying.verify(io.BytesIO(zipped(files)), trusted or keys.public())
+    verdict = verifier.verify(io.BytesIO(zipped(files)), trusted or keys.public())
     return [f"{one['id']} {one['problem']}" for one in verdict.problems]
 
 

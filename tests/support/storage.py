@@ -2,8 +2,8 @@ from django.apps import apps
 from django.conf import settings
 
 from apps.core.scope import unscoped
-from apps.ledger.content import read
 from apps.ledger.models import Content
+from apps.ledger.storage.content import read
 from apps.observe.models import Log
 from tests.support.seal import seal_all
 

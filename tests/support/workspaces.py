@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts.services import create_user
 from apps.core.scope import in_workspace
 from apps.ledger.models import Run
-from apps.ledger.sweeping import wake_stalled_runs
+from apps.ledger.worker.sweeper import wake_stalled_runs
 from apps.tenancy import models
 from apps.tenancy.identity import present_actor
 from tests.support.api import Api, Pages

@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from apps.tools.builtins.arithmetic import CALCULATE
-from apps.tools.functions import FunctionError
+from apps.tools.functions.arithmetic import CALCULATE
+from apps.tools.functions.base import FunctionError
 from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls
@@ -120,7 +120,7 @@ def test_a_redirect_is_reported_and_a_binary_is_refused(shop, model, call):
     assert model.received == []
 
 
-@pytest.mark.parametrize("function", ["os.system", "os:system", "apps.tools.builtins.times:TIME"])
+@pytest.mark.parametrize("function", ["os.system", "os:system", "apps.tools.functions.times:TIME"])
 def test_an_import_path_is_never_loaded(api, function):
     error = api.refused("POST", "/tools", {"name": "x", "kind": "function", "function": function})
 

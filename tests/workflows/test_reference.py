@@ -11,7 +11,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.ledger.models import Run
-from apps.ledger.sweeping import wake_stalled_runs
+from apps.ledger.worker.sweeper import wake_stalled_runs
 from tests.support.far_side import Answer
 from tests.support.graphs import orders
 from tests.support.network import eventually

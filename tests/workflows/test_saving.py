@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.core import expressions, yaml_files
+from apps.core.data import expressions, yaml_files
 from apps.core.errors import Invalid
 from apps.workflows import templates
 from tests.support.graphs import (

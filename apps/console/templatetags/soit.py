@@ -13,10 +13,10 @@ from django.utils.safestring import SafeString
 
 from apps.accounts.devices import device_of
 from apps.console import markdown
-from apps.core import money
-from apps.core.documents import read_loosely
-from apps.core.redaction import redact
-from apps.core.text import storable, with_escapes
+from apps.core.data import money
+from apps.core.data.documents import read_loosely
+from apps.core.data.redaction import redact
+from apps.core.data.text import storable, with_escapes
 from apps.tenancy import supervision
 from apps.tools.mcp.results import for_a_model
 

@@ -4,7 +4,7 @@ from django import template
 
 from apps.evals import cases, releases
 from apps.evals.models import Release, Suite
-from apps.ledger.access import passes
+from apps.ledger.access.runs import passes
 from apps.ledger.models import Run, Subject
 from apps.tenancy.actors import Actor
 

@@ -5,9 +5,9 @@ from typing import Any
 from django import template
 from django.utils.html import format_html_join
 
-from apps.console import checklist, remedies
-from apps.ledger import rights
-from apps.ledger.access import visible_runs
+from apps.console.presenters import checklist, remedies
+from apps.ledger.access import rights
+from apps.ledger.access.runs import visible_runs
 from apps.ledger.models import Run, Step
 
 register = template.Library()

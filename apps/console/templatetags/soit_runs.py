@@ -9,19 +9,22 @@ from django.utils.html import format_html
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
-from apps.console import attention, menu
+from apps.console import menu
+from apps.console.forms.from_schema import SchemaForm
+from apps.console.presenters import attention
 from apps.evals import releases
-from apps.ledger import control, executors, feedback, reruns, rights, writes
-from apps.ledger.access import passes, require_to_rerun, require_to_steer, visible_runs
-from apps.ledger.doubts import in_tree_of, visible_calls
+from apps.ledger.access import rights
+from apps.ledger.access.runs import passes, require_to_rerun, require_to_steer, visible_runs
+from apps.ledger.actions import control, feedback, reruns
+from apps.ledger.actions.doubts import in_tree_of, visible_calls
+from apps.ledger.journal import executors, writes
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
-from apps.observe.approvals import ShownApproval, show_approvals
+from apps.observe.runs.approvals import ShownApproval, show_approvals
 from apps.policy import host_requests
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
-from apps.tools.forms.from_schema import SchemaForm
 from apps.tools.models import McpServer, Tool
 from apps.tools.questions import Asked
 

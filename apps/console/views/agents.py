@@ -3,9 +3,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.agents.definitions import AGENTS, has_unpublished_changes
-from apps.agents.forms import AgentForm
+from apps.console.forms.agents import AgentForm
 from apps.console.views.releases import after_publishing
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.ledger.models import Level
 from apps.llm.models import Model
 from apps.tenancy.pages import actor_of

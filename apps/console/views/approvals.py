@@ -4,8 +4,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
-from apps.observe.answering import decide_or_show
-from apps.observe.approvals import show_approvals
+from apps.console.decision_pages import decide_or_show
+from apps.observe.runs.approvals import show_approvals
 from apps.tenancy.pages import actor_of
 
 PAGE_SIZE = 50

@@ -11,11 +11,12 @@ from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.core.errors import not_found
 from apps.core.forms import ServiceForm
-from apps.ledger import rights
-from apps.ledger.access import find_run, visible_runs
+from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run, visible_runs
+from apps.ledger.actions.start import start_run
 from apps.ledger.models import Level, Run, Thread
-from apps.ledger.services import Labels, start_run
-from apps.observe.reading import show_run
+from apps.ledger.worker.run_queue import Labels
+from apps.observe.runs.details import show_run
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action

@@ -4,7 +4,7 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 
 from apps.agents.models import Agent
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.ledger.models import Level
 from apps.llm.models import Model
 from apps.tenancy.pages import actor_of

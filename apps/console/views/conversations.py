@@ -1,9 +1,9 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from apps.ledger.access import visible_runs
-from apps.observe import conversations
-from apps.observe.reading import show_runs
+from apps.ledger.access.runs import visible_runs
+from apps.observe.runs import conversations
+from apps.observe.runs.details import show_runs
 from apps.tenancy.pages import actor_of
 
 PAGE_SIZE = 50

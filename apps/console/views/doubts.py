@@ -1,10 +1,10 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.ledger.doubts import visible_calls
+from apps.console.decision_pages import answer_or_show
+from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.models import ToolCall
-from apps.observe.answering import answer_or_show
-from apps.observe.calls import show_calls
+from apps.observe.runs.calls import show_calls
 from apps.tenancy.pages import actor_of
 
 PAGE_SIZE = 50

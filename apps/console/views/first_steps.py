@@ -2,7 +2,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.console import checklist
+from apps.console.presenters import checklist
 from apps.tenancy.pages import actor_of
 
 

@@ -11,18 +11,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
-from apps.console import checklist
-from apps.console.charts import Chart, Plot, Point
+from apps.console.presenters import checklist
+from apps.console.presenters.charts import Chart, Plot, Point
 from apps.console.templatetags.soit import duration, percent, short_usd
-from apps.core.filters import filled_in
-from apps.core.serializers import validated
-from apps.core.text import as_utc
-from apps.ledger import rights
-from apps.ledger.access import visible_runs
+from apps.core.data.text import as_utc
+from apps.core.drf.filters import filled_in
+from apps.core.drf.serializers import validated
+from apps.ledger.access import rights
+from apps.ledger.access.runs import visible_runs
 from apps.ledger.statuses import Status
-from apps.observe.figures import burn, counting, summing
-from apps.observe.figures.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
-from apps.observe.filters import narrow
+from apps.observe.metrics import budget_forecast, run_counts, summaries
+from apps.observe.metrics.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
+from apps.observe.runs.filters import narrow
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import ServiceAccount
 from apps.tenancy.pages import actor_of
@@ -35,16 +35,16 @@ _WAITS = {
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    actor, known = actor_of(request), summing.FiguresQuery().fields
+    actor, known = actor_of(request), summaries.FiguresQuery().fields
     given = {name: value for name, value in filled_in(request.GET.dict()).items() if name in known}
-    query = validated(summing.FiguresQuery, given)
-    found, split, names = summing.figures(actor, query), query["group_by"], Names(actor)
+    query = validated(summaries.FiguresQuery, given)
+    found, split, names = summaries.figures(actor, query), query["group_by"], Names(actor)
     asked = names.asked_in(query)
     links = _Links({**asked, "sandbox": str(query["sandbox"]).lower()}, found["since"])
     context = {
         **found,
         "query": query,
-        "periods": list(summing.PERIODS),
+        "periods": list(summaries.PERIODS),
         "dimensions": [(name, _called(name)) for name in DIMENSIONS if _goes_with(name, asked)],
         "split": _called(split),
         "narrowings": [
@@ -55,7 +55,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "links": links.of(found["total"]),
         "charts": list(_charts(found, links)),
         "gates": _gates(found["total"]["refusals"], links),
-        "budgets": [(one, _runs_under(one)) for one in burn.of_budgets(rights.hidden_from(actor))],
+        "budgets": [(one, _runs_under(one)) for one in budget_forecast.of_budgets(rights.hidden_from(actor))],
         "rows": [
             (
                 row,
@@ -104,7 +104,7 @@ class _Links:
         }
 
     def slow(self, sums: Point, **more: Any) -> str:
-        return self.to(min_duration_ms=counting.least_of(sums["p95_ms"] or 0), **more)
+        return self.to(min_duration_ms=run_counts.least_of(sums["p95_ms"] or 0), **more)
 
 
 def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
@@ -164,7 +164,7 @@ def _going(actor: Actor, links: _Links) -> dict[str, Any]:
     }
 
 
-def _runs_under(one: burn.Burn) -> str:
+def _runs_under(one: budget_forecast.Burn) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}

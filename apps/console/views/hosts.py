@@ -5,11 +5,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from apps.console.forms.base import RowForm
 from apps.core.errors import Code, SoitError
-from apps.ledger import rights
-from apps.ledger.access import find_run, require_content
+from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run, require_content
 from apps.policy import host_requests
-from apps.tenancy.forms import RowForm
 from apps.tenancy.pages import actor_of
 
 

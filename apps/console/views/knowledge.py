@@ -8,20 +8,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from apps.api.serializers.knowledge import NewDocumentSerializer, QuerySerializer
+from apps.console.forms.knowledge import KnowledgeBaseForm
+from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, SoitError
 from apps.core.limits import MAX_DOCUMENT_BYTES
-from apps.core.serializers import validated
-from apps.knowledge import chunks, documents, indexes, retrieval
+from apps.knowledge import chunks, documents, indexes
 from apps.knowledge.definitions import KNOWLEDGE_BASES, state_of_index
-from apps.knowledge.forms import KnowledgeBaseForm
 from apps.knowledge.models import KIND, KnowledgeBase, State
-from apps.knowledge.representations import NewDocumentSerializer, QuerySerializer
-from apps.ledger import rights
-from apps.ledger.access import visible_runs
+from apps.knowledge.search import retrieval
+from apps.ledger.access import rights
+from apps.ledger.access.runs import visible_runs
+from apps.ledger.actions.options import after_waiting
 from apps.ledger.models import Level
-from apps.ledger.services import Labels
-from apps.ledger.starting import after_waiting
-from apps.observe.reading import show_run
+from apps.ledger.worker.run_queue import Labels
+from apps.observe.runs.details import show_run
 from apps.tenancy.pages import actor_of
 
 PAGE_SIZE = 50

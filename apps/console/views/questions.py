@@ -5,11 +5,11 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from apps.core.text import storable
-from apps.ledger.access import find_run
+from apps.console.forms.from_schema import SchemaForm
+from apps.core.data.text import storable
+from apps.ledger.access.runs import find_run
 from apps.tenancy.pages import actor_of
 from apps.tools import questions
-from apps.tools.forms.from_schema import SchemaForm
 
 
 @require_POST

@@ -7,9 +7,9 @@ from apps.console.views.versions import marked
 from apps.core.errors import Invalid
 from apps.evals import releases, reports, review_policy
 from apps.evals.models import Release
-from apps.ledger import rights
-from apps.ledger.differences import compare
+from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
+from apps.ledger.subjects.differences import compare
 from apps.tenancy.pages import actor_of
 
 PAGE_SIZE = 50

@@ -7,20 +7,21 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from apps.console import waterfall
-from apps.console.run_graph import graph_of
+from apps.console.presenters import waterfall
+from apps.console.presenters.run_graph import graph_of
+from apps.core.drf.filters import filled_in
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.filters import filled_in
-from apps.core.requests import Source
-from apps.ledger import feedback, rights
-from apps.ledger.access import find_run, visible_runs
+from apps.core.http.request_context import Source
+from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run, visible_runs
+from apps.ledger.actions import feedback
 from apps.ledger.models import Subject
 from apps.ledger.statuses import Status
 from apps.llm.models import Model
-from apps.observe.filters import narrow
-from apps.observe.gates import GATES
-from apps.observe.reading import show_run, show_runs
-from apps.secrets.release import scrub_all
+from apps.observe.runs.details import show_run, show_runs
+from apps.observe.runs.filters import narrow
+from apps.observe.runs.gates import GATES
+from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group
 from apps.tenancy.pages import actor_of

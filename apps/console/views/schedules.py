@@ -7,12 +7,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from apps.console.forms.schedules import ScheduleForm, TriggerForm
 from apps.core.errors import Invalid, SoitError
-from apps.ledger.services import Labels
-from apps.schedules import firing, principals
-from apps.schedules.api import preview_of
-from apps.schedules.definitions import SCHEDULES, TRIGGERS, status_of, url_of
-from apps.schedules.forms import ScheduleForm, TriggerForm
+from apps.ledger.worker.run_queue import Labels
+from apps.schedules import principals, scheduler
+from apps.schedules.definitions import SCHEDULES, TRIGGERS, preview_of, status_of, url_of
 from apps.schedules.models import Schedule
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
@@ -79,13 +78,13 @@ def edit(request: HttpRequest, kind: str, name: str | None = None) -> HttpRespon
 def _act(request: HttpRequest, section: Section[Any], row: Any, action: str) -> HttpResponse:
     actor = actor_of(request)
     if action == "run" and isinstance(row, Schedule):
-        return redirect("console:run", firing.run_now(actor, row, Labels()).id)
+        return redirect("console:run", scheduler.run_now(actor, row, Labels()).id)
     if action == "delete":
         section.delete(actor, row)
         messages.success(request, f"Deleted {row}. Its runs stay in the ledger.")
         return redirect("console:schedules")
     if action == "resume" and isinstance(row, Schedule):
-        firing.resume(actor, row)
+        scheduler.resume(actor, row)
     elif action in ("pause", "resume"):
         section.save(actor, {"enabled": action == "resume"}, row, partial=True)
     else:

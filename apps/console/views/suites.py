@@ -5,15 +5,15 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 
-from apps.console import trend
+from apps.api.serializers.suites import ShownReport
+from apps.console.forms.suites import CaseForm, StartForm, SuiteForm
+from apps.console.presenters import trend
 from apps.core.errors import Code, Invalid, SoitError
-from apps.evals import cases, importing, reports
+from apps.evals import case_import, cases, reports
 from apps.evals.definitions import SUITES
-from apps.evals.forms import CaseForm, StartForm, SuiteForm
 from apps.evals.models import Suite
-from apps.evals.representations import ShownReport
-from apps.ledger import rights
-from apps.ledger.access import find_run
+from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run
 from apps.ledger.models import Level, Run
 from apps.tenancy.pages import actor_of
 
@@ -76,7 +76,7 @@ def detail(request: HttpRequest, name: str, problems: dict[str, str] | None = No
 def import_cases(request: HttpRequest, name: str) -> HttpResponse:
     actor, file = actor_of(request), request.FILES.get("file")
     try:
-        done = importing.import_cases(actor, SUITES.find(actor, name), file.read() if file else b"")
+        done = case_import.import_cases(actor, SUITES.find(actor, name), file.read() if file else b"")
     except Invalid as error:
         return detail(request, name, error.problems)
     messages.success(

@@ -9,18 +9,18 @@ from django.shortcuts import redirect, render
 
 from apps import ports
 from apps.agents.definitions import AGENTS
+from apps.console.forms.from_schema import SchemaForm
 from apps.core import loop
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.doubts import visible_calls
+from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.models import StepType
-from apps.ledger.services import Labels
+from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 from apps.tools import targets
-from apps.tools.forms.from_schema import SchemaForm
-from apps.tools.http import offered_schema
+from apps.tools.http.request import offered_schema
 from apps.tools.mcp.results import CONTENT
 from apps.tools.models import Skill, Tool
 

@@ -10,11 +10,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from apps.core.serializers import validated
-from apps.ledger.differences import DRAFT, compare
-from apps.ledger.sections import SubjectSection
-from apps.ledger.versioning import VersionedSection
-from apps.ledger.viewsets import RollbackSerializer
+from apps.api.serializers.versions import RollbackSerializer
+from apps.core.drf.serializers import validated
+from apps.ledger.subjects.differences import DRAFT, compare
+from apps.ledger.subjects.sections import SubjectSection
+from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.tenancy.pages import actor_of
 
 #: Some text, and whether it is what changed in its line.

@@ -6,17 +6,19 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from apps.console.forms.from_schema import SchemaForm
 from apps.console.views.releases import after_publishing
-from apps.core import yaml_files
+from apps.core.data import yaml_files
 from apps.core.errors import Invalid, SoitError
-from apps.ledger import rights
+from apps.ledger.access import rights
+from apps.ledger.actions.start import start_run
 from apps.ledger.models import Level, Run
-from apps.ledger.services import Labels, find_version, start_run
+from apps.ledger.subjects.versions import find_version
+from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
-from apps.tools.forms.from_schema import SchemaForm
-from apps.workflows import editing
+from apps.workflows import editor
 from apps.workflows.definitions import WORKFLOWS
 from apps.workflows.models import Workflow
 from apps.workflows.services import try_draft
@@ -35,18 +37,18 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
         WORKFLOWS.authorise(actor, workflow)
     if request.method == "POST":
         return JsonResponse(_answer(request, actor, workflow))
-    definition = editing.definition_of(workflow)
+    definition = editor.definition_of(workflow)
     may_edit = workflow is None or rights.may(actor, workflow, Level.EDIT)
     state = {
         "definition": definition,
-        "choices": editing.choices_for(actor) if may_edit else None,
+        "choices": editor.choices_for(actor) if may_edit else None,
         "mayRestrict": workflow is None or actor.can(Action.MANAGE_MEMBERS),
     }
     context = {
         "workflow": workflow,
         "state": state,
         "yaml": yaml_files.write(definition),
-        "stamp": editing.stamp_of(workflow),
+        "stamp": editor.stamp_of(workflow),
         "has_draft": workflow is not None and WORKFLOWS.has_unpublished_changes(workflow),
     }
     return render(request, "console/workflow.html", context)
@@ -74,13 +76,13 @@ def _answer(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> di
     """Checks the definition, or saves it and says where to go. Without `definition`, it could not be read."""
     action, answer = request.POST.get("action", "check"), {}
     try:
-        definition = editing.read(request.POST.get("definition", ""))
+        definition = editor.read(request.POST.get("definition", ""))
         answer = {"definition": definition, "yaml": yaml_files.write(definition)}
-        if (problems := editing.problems_in(definition)) or action == "check":
+        if (problems := editor.problems_in(definition)) or action == "check":
             return {**answer, "problems": problems}
         stamp = request.POST.get("stamp", "")
         with transaction.atomic():
-            saved = editing.save(actor, workflow, definition, stamp)
+            saved = editor.save(actor, workflow, definition, stamp)
             publication = WORKFLOWS.submit(actor, saved) if action == "publish" else None
     except Invalid as error:
         return {**answer, "problems": error.problems}

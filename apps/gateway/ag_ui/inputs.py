@@ -8,11 +8,11 @@ from typing import Any
 from rest_framework.serializers import ValidationError
 
 from apps.agents import client_tools
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
+from apps.core.data.text import storable
 from apps.core.errors import Invalid, join_place
-from apps.core.text import storable
-from apps.ledger.services import MAX_THREAD_NAME
-from apps.tools.schemas import InputSchema
+from apps.ledger.worker.run_queue import MAX_THREAD_NAME
+from apps.tools.schemas.validation import InputSchema
 
 MAX_TOOLS = 128
 

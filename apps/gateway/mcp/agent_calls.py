@@ -7,22 +7,26 @@ from django.utils import timezone
 
 from apps import ports
 from apps.agents.models import KIND
-from apps.agents.pinning import DELEGATION
+from apps.agents.pins import DELEGATION
+from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
-from apps.core.locks import lock_names
 from apps.core.loop import in_database
 from apps.gateway import errors, waits
 from apps.gateway.exchanges import Exchange
-from apps.ledger import rights, services, writes
-from apps.ledger.access import find_run, visible_runs
-from apps.ledger.content import Contents
+from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run, visible_runs
+from apps.ledger.actions import start
+from apps.ledger.actions.wait import wait_for_rest
+from apps.ledger.journal import writes
+from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Level, OpenCall, Run, Subject
-from apps.ledger.outcomes import Outcome
-from apps.ledger.waiting import wait_for_rest
+from apps.ledger.storage.content import Contents
+from apps.ledger.subjects import versions
+from apps.ledger.worker import run_queue
 from apps.ports.direct import KEPT_FOR
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
-from apps.tools.schemas import check_arguments, checked_object
+from apps.tools.schemas.validation import check_arguments, checked_object
 
 #: Clients commonly give up on a call after a minute.
 WAIT_SECONDS = 50
@@ -35,25 +39,25 @@ _CODES = {
 
 
 async def make(
-    exchange: Exchange, actor: Actor, subject: Subject, arguments: Any, labels: services.Labels
+    exchange: Exchange, actor: Actor, subject: Subject, arguments: Any, labels: run_queue.Labels
 ) -> ports.DirectResult:
     run = await in_database(_start_or_find, actor, subject, arguments, labels)
     async with exchange.watching():
         await wait_for_rest(run.id, WAIT_SECONDS)
-    outcome = await in_database(_collect, actor, run.id, is_heard=not exchange.is_gone.is_set())
+    outcome = await in_database(_collect, actor, run.id, client_connected=not exchange.is_gone.is_set())
     if labels.thread:
-        await in_database(services.note_collected, run.id, labels.thread)
+        await in_database(run_queue.note_collected, run.id, labels.thread)
     return ports.DirectResult(run.id, outcome)
 
 
 @transaction.atomic
-def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: services.Labels) -> Run:
+def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: run_queue.Labels) -> Run:
     rights.require(actor, subject := Subject.objects.get(id=subject.id), Level.RUN)
     if not actor.key_allows(subject.ref):
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{subject.ref} is not among this API key's allowed tools.")
     given = _input_in(subject, arguments)
     if labels.idempotency_key:
-        return services.start_run(actor, subject, given, labels)
+        return start.start_run(actor, subject, given, labels)
     lock_names([f"{actor.workspace.id} {actor.user_id} {subject.ref}"])
     open_calls = OpenCall.objects.filter(principal_id=actor.user_id, run__subject=subject)
     for run in Run.objects.filter(id__in=open_calls.values("run_id")).order_by("id"):
@@ -67,14 +71,14 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: servi
                 )
                 raise SoitError(Code.CONFLICT, message)
             return run
-    run = services.start_run(actor, subject, given, labels)
+    run = start.start_run(actor, subject, given, labels)
     OpenCall.objects.create(run=run, principal_id=actor.user_id, target=subject.ref)
     return run
 
 
 def _had_input(run: Run, given: Any) -> bool:
     if run.erased_at:
-        return bool(run.sealed_salt) and services.was_started_with(run, given)
+        return bool(run.sealed_salt) and start.was_started_with(run, given)
     return bool(Contents([run], [run.input_digest]).value(run.id, run.input_digest) == given)
 
 
@@ -82,13 +86,13 @@ def _input_in(subject: Subject, arguments: Any) -> Any:
     """As its run stores it, so that a repeat is recognised."""
     if subject.kind != KIND:
         return checked_object(
-            services.find_version(subject, None).spec["input_schema"], arguments, "arguments"
+            versions.find_version(subject, None).spec["input_schema"], arguments, "arguments"
         )
     check_arguments(DELEGATION, arguments)
     return arguments["input"]
 
 
-def _collect(actor: Actor, run_id: str, *, is_heard: bool) -> Outcome:
+def _collect(actor: Actor, run_id: str, *, client_connected: bool) -> Outcome:
     run = find_run(actor := require_still(actor), run_id)
     again = f"Then repeat this call as it is: it will not start the {run.mode} again."
     for wait in waits.of(actor, run):
@@ -99,9 +103,9 @@ def _collect(actor: Actor, run_id: str, *, is_heard: bool) -> Outcome:
             f"The {run.mode} is still at work: see {errors.page_of('runs', run.id)} Wait a little. {again}"
         )
         raise SoitError(Code.CONFLICT, message, {"run_id": run.id})
-    if run.erased_at and is_heard:
+    if run.erased_at and client_connected:
         OpenCall.objects.filter(run=run).delete()
     output = Contents([run], [run.output_digest]).value(run.id, run.output_digest)
-    if is_heard:
+    if client_connected:
         OpenCall.objects.filter(run=run).delete()
     return Outcome(error=SoitError.from_json(output)) if run.error else Outcome(output)

@@ -11,14 +11,15 @@ from apps.gateway import errors
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.gateway.mcp import agent_calls, offers
 from apps.gateway.mcp.rpc import RpcError
-from apps.ledger import starting
-from apps.ledger.access import find_run
+from apps.ledger.access.runs import find_run
+from apps.ledger.actions import options
 from apps.ledger.models import StepType, Subject
 from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.tenancy.actors import Actor
-from apps.tools import questions, sdk, targets
+from apps.tools import questions, targets
+from apps.tools.mcp import sdk
 from apps.tools.mcp.results import CONTENT
-from apps.tools.mcp.wire import ELICIT, INVALID_PARAMS, Message
+from apps.tools.mcp.transport import ELICIT, INVALID_PARAMS, Message
 
 _NEXT_STEPS = {
     Code.APPROVAL_REQUIRED: "An approver can decide at {link}",
@@ -63,7 +64,7 @@ async def make(
 async def _call(
     exchange: Exchange, actor: Actor, offer: offers.Offer, arguments: Message
 ) -> ports.DirectResult:
-    labels = starting.labels_in(exchange.headers, {"end_user": "", "metadata": {}})
+    labels = options.labels_in(exchange.headers, {"end_user": "", "metadata": {}})
     if isinstance(offer.source, Subject):
         return await agent_calls.make(exchange, actor, offer.source, arguments, labels)
     ref = offer.source.ref

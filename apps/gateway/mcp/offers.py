@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.agents.aliases import aliases_for
-from apps.agents.pinning import as_tool, plain_name
+from apps.agents.pins import as_tool, plain_name
 from apps.core.errors import not_found
-from apps.ledger import rights
+from apps.ledger.access import rights
 from apps.ledger.models import Effect, Level, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 from apps.tenancy.snapshots import per_revision
-from apps.tools.http import offered_schema
+from apps.tools.http.request import offered_schema
 from apps.tools.models import McpServer, Tool
 
 

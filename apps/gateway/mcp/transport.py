@@ -7,10 +7,10 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.core import outages
+from apps.core.db import outages
 from apps.core.errors import Invalid, SoitError
+from apps.core.http.request_context import parent_in, span_id, trace_id
 from apps.core.loop import in_database
-from apps.core.requests import parent_in, span_id, trace_id
 from apps.gateway import errors
 from apps.gateway.exchanges import Exchange
 from apps.gateway.mcp import calls, offers
@@ -18,8 +18,8 @@ from apps.gateway.mcp.rpc import HEADER_MISMATCH, INVALID_REQUEST, PARSE_ERROR, 
 from apps.llm.response_fields import object_of, text_of
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
-from apps.tools import sdk
-from apps.tools.mcp.wire import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, WITH_SESSIONS, Message
+from apps.tools.mcp import sdk
+from apps.tools.mcp.transport import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, WITH_SESSIONS, Message
 
 MAX_BATCH = 50
 PROGRESS_SECONDS = 1

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any, TextIO
 
 from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged
-from apps.knowledge.parsing.chunking import pieces_of
+from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 
 MAX_CHUNKS = 100_000

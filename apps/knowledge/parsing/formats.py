@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from apps.knowledge.parsing import delimited
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, damaged, protected
-from apps.knowledge.parsing.decoding import text_in
+from apps.knowledge.parsing.text_encodings import text_in
 
 #: By extension.
 FORMATS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from apps.core.locks import lock_names
+from apps.core.db.locks import lock_names
 from apps.knowledge.models import Index
 
 #: The most that it can index.

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from apps.core import money
+from apps.core.data import money
 from apps.ledger.models.runs import Run, Step
 from apps.tenancy.models import Scoped
 

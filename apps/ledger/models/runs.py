@@ -5,9 +5,10 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
-from apps.core import keyring, money
+from apps.core.crypto import keyring
+from apps.core.data import money
+from apps.core.db.leases import Leased
 from apps.core.errors import Code, SoitError
-from apps.core.leases import Leased
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
 from apps.tenancy.models import Scoped

@@ -6,9 +6,9 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
+from apps.core.db.statements import CompiledQuery
 from apps.core.ids import is_id
 from apps.core.models import JSONText
-from apps.core.statements import Template
 from apps.tenancy.models import Named, Scoped
 
 #: The kinds of subject that people build, and that schedules, budgets and rules can name.
@@ -74,8 +74,8 @@ class Subject(Named):
 
 
 @cache
-def _finder(model: type[Subject], column: str) -> Template:
-    return Template(lambda text: model.present().filter(**{column: text}).order_by("id")[:1], 1)
+def _finder(model: type[Subject], column: str) -> CompiledQuery:
+    return CompiledQuery(lambda text: model.present().filter(**{column: text}).order_by("id")[:1], 1)
 
 
 class SubjectVersion(Scoped):

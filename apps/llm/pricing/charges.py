@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 
-from apps.core import money
+from apps.core.data import money
 from apps.ledger.charges import Charge
 from apps.llm.pricing.prices import MILLION, Price, Rates
 from apps.llm.pricing.usage import COUNTS, Usage

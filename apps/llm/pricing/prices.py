@@ -9,7 +9,7 @@ from typing import Any
 
 from django.utils.functional import cached_property
 
-from apps.core import money
+from apps.core.data import money
 from apps.llm import model_table
 from apps.llm.model_table import Row
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Invalid
-from apps.core.text import map_text, well_formed
 from apps.llm import provider_state
 from apps.llm.completions import REASONING_FIELDS, Completion
 from apps.llm.pricing import Usage, count, merge_usage, read_usage

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
+from apps.core.data.text import well_formed
 from apps.core.errors import Invalid
-from apps.core.text import well_formed
 from apps.llm import provider_tools
 from apps.llm.pricing import Usage, count, merge_usage, read_message_usage
 from apps.llm.protocols import messages_native, messages_translated

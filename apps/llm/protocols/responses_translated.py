@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from apps.core.documents import read_loosely
-from apps.core.text import well_formed
+from apps.core.data.documents import read_loosely
+from apps.core.data.text import well_formed
 from apps.llm.pricing import Usage
 from apps.llm.protocols import response_events
 from apps.llm.protocols import translation as parts

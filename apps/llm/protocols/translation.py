@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from apps.core.canonical import digest
-from apps.core.documents import read_loosely
+from apps.core.data.canonical import digest
+from apps.core.data.documents import read_loosely
 from apps.core.errors import Invalid
 from apps.llm import provider_state
 from apps.llm.request_fields import Object, object_in, text_in

@@ -27,7 +27,7 @@ class ChatTarget(ChatModelTarget):
     #: Another request will follow on from it, so its prompt is worth caching, and the answer's state keeping.
     is_continued: bool = False
 
-    def suited_to(self, call: Call) -> ModelTarget:
+    def for_protocol(self, call: Call) -> ModelTarget:
         if MARK in call.arguments:
             return relayed(self.provider, call) or self
         return replace(

@@ -11,9 +11,9 @@ import httpx
 from django.utils import timezone
 from django.utils.functional import cached_property
 
-from apps.core.loop import as_size_allows
+from apps.core.loop import offload_if_large
 from apps.ledger.charges import HEADROOM, Charge, tokens_in
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.adjustments import Adjustment
 from apps.llm.attachments import Prompt
@@ -170,7 +170,7 @@ class ChatModelTarget(ModelTarget):
                 self._api(self.provider), request, self.adjustments, caches_prompt=caches_prompt
             )
 
-        return await as_size_allows(request, begin)
+        return await offload_if_large(request, begin)
 
     @asynccontextmanager
     async def _ask(
@@ -189,7 +189,7 @@ class ChatModelTarget(ModelTarget):
             said = failure.error.details.get("body")
             if usage := read_response_usage(object_of(object_of(said).get("response"))):
                 failure.charge = self._charge(usage, 0)
-            elif said and failure.ending in (Ending.REJECTED, Ending.DECLINED):
+            elif said and failure.ending in (AttemptResult.REJECTED, AttemptResult.DECLINED):
                 failure.adjustment = self._adjustment_for(failure, route, possible)
             raise
 
@@ -201,7 +201,7 @@ class ChatModelTarget(ModelTarget):
             Adjustment.USE_RESPONSES: self.provider.has_responses_api and route != ResponsesApi.route,
             Adjustment.NO_STATE: details.get("request_at_fault"),
         }
-        if failure.ending is Ending.REJECTED:
+        if failure.ending is AttemptResult.REJECTED:
             candidates += [one for one in possible if is_open.get(one, True)]
         said = failures.error_in(details["body"])["message"][:10_000]
         return next(

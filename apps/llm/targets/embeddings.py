@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.limits import MAX_REPLY_BYTES
-from apps.core.text import map_text, well_formed
 from apps.egress.replies import parsed
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import failures, vectors
 from apps.llm.pricing import Usage, estimate_tokens
 from apps.llm.protocols import MARK, without_mark
@@ -33,7 +33,7 @@ class EmbeddingTarget(ModelTarget):
 
     takes = "input"
 
-    def suited_to(self, call: Call) -> ModelTarget:
+    def for_protocol(self, call: Call) -> ModelTarget:
         return RelayedEmbeddings(self.provider) if MARK in call.arguments else self
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
@@ -52,12 +52,12 @@ class EmbeddingTarget(ModelTarget):
             return await asyncio.to_thread(read, found), vectors.input_usage(reported)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
             raise failures.broken(
-                self.model, Ending.REJECTED, "did not answer with a vector for each text.", answer
+                self.model, AttemptResult.REJECTED, "did not answer with a vector for each text.", answer
             ) from None
 
 
 class RelayedEmbeddings(EmbeddingTarget):
-    def suited_to(self, call: Call) -> ModelTarget:
+    def for_protocol(self, call: Call) -> ModelTarget:
         return self
 
     def check(self, arguments: Any) -> None:

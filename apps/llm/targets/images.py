@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from apps.core.text import map_text, well_formed
+from apps.core.data.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
-from apps.ledger.outcomes import Ending
 from apps.llm import failures
 from apps.llm.models import MAX_IMAGES
 from apps.llm.pricing import Usage, charge_for, count, estimate_tokens
@@ -45,7 +45,7 @@ class ImageTarget(ModelTarget):
         async with self._post(attempt, request) as response:
             body = await parsed(response)
         if not (images := len(objects_of(object_of(body).get("data")))):
-            raise failures.broken(self.model, Ending.UNUSABLE, "did not answer with an image.", body)
+            raise failures.broken(self.model, AttemptResult.UNUSABLE, "did not answer with an image.", body)
         usage = Usage(
             count(body, "usage", "input_tokens"), output_tokens=count(body, "usage", "output_tokens")
         )

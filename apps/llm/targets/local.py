@@ -7,9 +7,9 @@ from typing import Any
 from django.conf import settings
 
 from apps.core import loop
+from apps.core.data.text import well_formed
 from apps.core.errors import Invalid, SoitError
-from apps.core.text import well_formed
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm.local_models import encoder_for
 from apps.llm.pricing import Usage
 from apps.llm.protocols import MARK
@@ -50,4 +50,4 @@ class LocalEmbeddings(RelayedEmbeddings):
         try:
             return encoder_for(self.model.model, settings.SOIT_MODELS_DIR).embed(texts)
         except SoitError as error:
-            raise Failure(Ending.REJECTED, error) from None
+            raise Failure(AttemptResult.REJECTED, error) from None

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import httpx
 
-from apps.core.loop import as_size_allows
-from apps.core.text import map_text, well_formed
+from apps.core.data.text import map_text, well_formed
+from apps.core.loop import offload_if_large
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
 from apps.llm import events, failures, provider_state, provider_tools
@@ -75,7 +75,7 @@ class PassedThrough(Relayed):
             )
             return self.protocol.native_body(request, passage)
 
-        body = await as_size_allows(arguments, make)
+        body = await offload_if_large(arguments, make)
         attempt.report_ignored(passage.ignored)
         return body, passage
 

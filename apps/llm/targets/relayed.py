@@ -13,7 +13,6 @@ from apps.egress.replies import ReplyTooLarge
 from apps.ledger.charges import Charge
 from apps.llm import provider_tools
 from apps.llm.attachments import attachments_in
-from apps.llm.forwarding import Forwarder
 from apps.llm.pricing import count
 from apps.llm.protocols import MARK, Protocol
 from apps.llm.protocols.base import Assembler, Event
@@ -21,6 +20,7 @@ from apps.llm.provider_tools import Offer
 from apps.llm.request_fields import Object, whole_number_in
 from apps.llm.response_fields import objects_of, text_of
 from apps.llm.targets.chat_base import ChatModelTarget
+from apps.llm.targets.forwarder import Forwarder
 from apps.ports import Attempt
 
 #: They limit a call's cost or say where its data may go, so a call is not made without them.

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from apps.core.text import map_text, well_formed
+from apps.core.data.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import failures, vectors
 from apps.llm.pricing import BYTES_PER_TOKEN, Usage, count, estimate_tokens
 from apps.llm.targets.base import ModelTarget
@@ -33,7 +33,7 @@ class RerankTarget(ModelTarget):
             ranking = vectors.ranking_in(body, len(arguments["documents"]))[: arguments.get("top_n")]
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             raise failures.broken(
-                self.model, Ending.REJECTED, "did not answer with a ranking.", body
+                self.model, AttemptResult.REJECTED, "did not answer with a ranking.", body
             ) from None
         tokens, searches = (
             vectors.input_usage(body.get("usage")),

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from apps.core.errors import Invalid
-from apps.core.loop import as_size_allows, require_a_thread
+from apps.core.loop import offload_if_large, require_a_thread
 from apps.llm import failures, finishes
 from apps.llm.pricing import BYTES_PER_TOKEN, Usage
 from apps.llm.protocols.base import Event, Writer
@@ -48,7 +48,7 @@ class Translated(Relayed):
         return translation
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        translation = await as_size_allows(arguments, self._translate, arguments)
+        translation = await offload_if_large(arguments, self._translate, arguments)
         exchange = await self._exchange_for(translation.request)
         body, completion = await exchange.body(self._limit), exchange.completion
         left_out = (self.protocol.own_names.get(name, name) for name in exchange.api.ignored)

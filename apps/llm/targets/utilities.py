@@ -7,7 +7,7 @@ from typing import Any
 
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.protocols import MESSAGES, RESPONSES
 from apps.llm.protocols.responses_translated import items_in
@@ -108,7 +108,7 @@ class Summarised(Translated):
         response, (summary, _) = reply.result, RESPONSES.gist(reply.result)
         if response["status"] != "completed" or not summary.strip():
             failure = failures.broken(
-                self.model, Ending.REJECTED, "gave no whole summary, so nothing was compacted."
+                self.model, AttemptResult.REJECTED, "gave no whole summary, so nothing was compacted."
             )
             failure.charge = reply.charge
             raise failure

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.llm.request_fields import Object
 from apps.llm.tool_schemas import portable
 from apps.llm.upstream.base import Api, parts_of, text_in

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from apps.core.documents import read_json
+from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 
 # Anthropic's rule, narrowed to what Gemini takes as well.

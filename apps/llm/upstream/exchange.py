@@ -7,10 +7,10 @@ from contextlib import aclosing
 import httpx
 from django.utils.functional import cached_property
 
+from apps.core.data.text import map_text, well_formed
 from apps.core.limits import MAX_REPLY_BYTES
-from apps.core.text import map_text, well_formed
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.outcomes import Ending
+from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import events, failures, provider_state
 from apps.llm.adjustments import Adjustment
 from apps.llm.request_fields import Object
@@ -44,7 +44,7 @@ class ChatExchange:
             return self.api.body(request, limit)
         except Exception as error:
             raise failures.broken(
-                self._model, Ending.REJECTED, "has no form for this request.", str(error)
+                self._model, AttemptResult.REJECTED, "has no form for this request.", str(error)
             ) from None
 
     async def read(self, response: httpx.Response) -> AsyncGenerator[str]:

@@ -4,7 +4,7 @@ import json
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from apps.core.documents import read_loosely
+from apps.core.data.documents import read_loosely
 from apps.llm import provider_state
 from apps.llm.completions import ToolCall
 from apps.llm.pricing import count, merge_usage, read_message_usage

@@ -6,12 +6,12 @@ from typing import Any
 
 from django.template.loader import render_to_string
 
-from apps.core import money
+from apps.core.data import money
 from apps.ledger.models import Run
-from apps.observe import records as ledger_records
-from apps.observe.evidence import evidence_of
-from apps.observe.gates import verdicts
 from apps.observe.models import Log
+from apps.observe.runs import records as ledger_records
+from apps.observe.runs.evidence import evidence_of
+from apps.observe.runs.gates import verdicts
 from apps.observe.seal.records import Record
 
 _PLACE = "<!-- runs -->"

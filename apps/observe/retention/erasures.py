@@ -12,13 +12,13 @@ from rest_framework import serializers
 
 from apps.accounts.models import User, normalise_email
 from apps.audit import services as audit
+from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Invalid, not_found
-from apps.core.serializers import Strict, validated
 from apps.knowledge.models import Note
-from apps.ledger.access import find_run
+from apps.ledger.access.runs import find_run
 from apps.ledger.models import Run
 from apps.observe.models import Erasure
-from apps.observe.retention import erasing, sparing
+from apps.observe.retention import eraser, still_needed
 from apps.observe.retention.batches import BATCH, bounded
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
@@ -74,9 +74,9 @@ def carry_out(erasure: Erasure) -> Iterator[None]:
         after = tops[-1]
         for some in bounded(_with_reruns(tops)):
             if Run.objects.filter(id__in=some, erased_at=None).exists():
-                erasing.erase_content(some, erasure.id, timezone.now(), partial(_count, erasure))
+                eraser.erase_content(some, erasure.id, timezone.now(), partial(_count, erasure))
             # Retention leaves notes alone, so those of runs that it has erased are still there.
-            Note.objects.filter(step__run__in=sparing.runs_of(some).exclude(erased_at=None)).delete()
+            Note.objects.filter(step__run__in=still_needed.runs_of(some).exclude(erased_at=None)).delete()
             yield
         # Looked for again: a replay may have begun just before its source was erased.
         waiting += Run.objects.filter(id__in=_with_reruns(tops), erased_at=None).count()
@@ -106,7 +106,7 @@ def _with_reruns(tops: list[str]) -> list[str]:
     """A retry or a replay holds a copy of what its source held, whoever asked for it."""
     found, level = set(tops), set(tops)
     while level:
-        made = Run.objects.filter(source__in=sparing.runs_of(level))
+        made = Run.objects.filter(source__in=still_needed.runs_of(level))
         level = set(made.values_list(Coalesce("root_id", "id"), flat=True)) - found
         found |= level
     return sorted(found)

@@ -5,7 +5,7 @@ from functools import cache
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from django.conf import settings
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 
 _loaded = cache(Ed25519PrivateKey.from_private_bytes)
 

@@ -10,11 +10,11 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.audit import services as audit
-from apps.core import metrics
-from apps.core.canonical import canonical
+from apps.core.data.canonical import canonical
+from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
-from apps.core.locks import lock_names
 from apps.core.scope import current_workspace_id, in_workspace, unscoped
+from apps.core.telemetry import metrics
 from apps.observe.models import Leaf, Log
 from apps.observe.seal import keys, merkle
 from apps.observe.seal.merkle import HASH_BYTES, Frontier, Subtree

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from apps.core import keyring
-from apps.core.canonical import canonical, digest
-from apps.ledger.doubts import STATE_AFTER
+from apps.core.crypto import keyring
+from apps.core.data.canonical import canonical, digest
+from apps.ledger.actions.doubts import STATE_AFTER
 from apps.ledger.models import Resolution, SubjectVersion, ToolCall
 from apps.ledger.statuses import Status
 from apps.observe.seal.shapes import AFTERWORDS, KINDS, PARTS, VERSION, Values

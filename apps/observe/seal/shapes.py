@@ -15,7 +15,7 @@ from django.db import models
 
 from apps.approvals.models import Approval, Vote
 from apps.audit.models import AuditEvent
-from apps.core import money
+from apps.core.data import money
 from apps.core.models import JSONText
 from apps.knowledge.models import Citation
 from apps.ledger.models import (

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.approvals.models import OPEN, Approval
 from apps.ledger.models import Effect, Run, ToolCall
-from apps.outbox import sparing
+from apps.outbox import backup_guard
 from apps.outbox.models import Delivery
 from apps.policy.models import Budget, Hold
 from apps.schedules.models import Schedule
@@ -87,7 +87,7 @@ def of(hold: Hold) -> Review | None:
         schedules=sorted(Schedule.objects.filter(next_at__lte=now).values_list("name", flat=True)),
         budgets=sorted(Budget.objects.exclude(period=Budget.Period.RUN).values_list("name", flat=True)),
         deliveries=Delivery.objects.filter(status=Delivery.State.PENDING, created_at__lt=hold.created_at)
-        .exclude(consumer=sparing.CONSUMER)
+        .exclude(consumer=backup_guard.CONSUMER)
         .count(),
     )
 

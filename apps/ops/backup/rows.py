@@ -19,9 +19,9 @@ from django.db import connection, models
 from django.db.migrations.loader import MigrationLoader
 from django.db.models.functions import Cast
 
-from apps.core import keyring
+from apps.core.crypto import keyring
+from apps.core.data.text import map_text, storable
 from apps.core.models import JSONText
-from apps.core.text import map_text, storable
 from apps.ops.backup.archive import MOST_BYTES, Damaged, Refused
 
 #: Who is running now means nothing elsewhere, or later.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from django.db import connection, transaction
 
-from apps.core.sqlite.base import close_idle
-from apps.observe import presence
+from apps.core.db.sqlite.base import close_idle
+from apps.observe import heartbeats
 from apps.ops.backup import rows
 from apps.ops.backup.archive import Refused
 
@@ -39,7 +39,7 @@ def require_unused() -> None:
             continue
         if found[int(table.name in _ONE_EACH) :].exists():
             raise Refused(f"This database is in use: it has rows in {table.name}. {_CURE}")
-    if rows.LEFT_OUT in present and (alive := presence.alive()):
+    if rows.LEFT_OUT in present and (alive := heartbeats.alive()):
         raise Refused(
             f"SOIT is running on this database ({alive[0].roles}, on {alive[0].host}). Stop every process "
             "first. One that was killed counts as running for two leases."

@@ -4,9 +4,9 @@ from typing import Any
 
 from rest_framework import serializers as s
 
-from apps.core.serializers import Amount, Strict
-from apps.ledger.grants import GrantSerializer
-from apps.ledger.versioning import VersionedSection
+from apps.core.drf.serializers import Amount, Strict
+from apps.ledger.access.grants import GrantSerializer
+from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
 from apps.ops.formats.parts import BOOLEAN, Schema, having, list_of, or_null
 

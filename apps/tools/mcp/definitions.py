@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 from rest_framework import serializers
 
-from apps.core.serializers import Definition, Number, Prose
+from apps.core.drf.serializers import Definition, Number, Prose
 from apps.egress.urls import UrlArguments, UrlField
 from apps.ledger.models import Effect
 from apps.tenancy.actors import Actor

@@ -12,11 +12,11 @@ from typing import Any
 
 import httpx
 
-from apps.core import outages
+from apps.core.db import outages
 from apps.core.loop import in_database
-from apps.ledger import questions
+from apps.ledger.actions import questions
 from apps.ports import Attempt
-from apps.tools.mcp.wire import Garbled, Message
+from apps.tools.mcp.transport import Garbled, Message
 
 LONGEST_WAIT_SECONDS = 3600
 LOOK_SECONDS = 1

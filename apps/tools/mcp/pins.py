@@ -10,17 +10,17 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from apps.audit import services as audit
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
+from apps.core.data.text import clip, suggest
+from apps.core.drf.serializers import Distinct, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.serializers import Distinct, Strict, validated
-from apps.core.text import clip, suggest
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
 from apps.outbox import services as outbox
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import users_of
 from apps.tenancy.roles import Action
-from apps.tools.mcp.listing import Listing
+from apps.tools.mcp.tool_list import Listing
 from apps.tools.models import McpServer, Tool
 
 NEW = "new"

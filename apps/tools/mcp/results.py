@@ -4,8 +4,8 @@ from typing import Any
 
 from rest_framework.serializers import ValidationError
 
-from apps.tools.mcp.wire import ELICIT, Message
-from apps.tools.schemas import InputSchema
+from apps.tools.mcp.transport import ELICIT, Message
+from apps.tools.schemas.validation import InputSchema
 
 CONTENT = "mcp_content"
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
-from apps.tools.mcp import wire
-from apps.tools.mcp.wire import MODERN, WITH_SESSIONS, Garbled, Line, Refused, Session
+from apps.tools.mcp import transport
+from apps.tools.mcp.transport import MODERN, WITH_SESSIONS, Endpoint, Garbled, Refused, Session
 
 IDLE_SECONDS = 1800
 MAX_SESSIONS = 5000
@@ -21,7 +21,7 @@ class Incompatible(Garbled):
         return "It speaks no revision of MCP that this client does."
 
 
-async def negotiate(line: Line, known_version: str = "") -> Session:
+async def negotiate(line: Endpoint, known_version: str = "") -> Session:
     if known_version in WITH_SESSIONS:
         try:
             return await _initialize(line)
@@ -29,13 +29,15 @@ async def negotiate(line: Line, known_version: str = "") -> Session:
             _raise_unless_about_the_era(refusal)
     for is_last in (False, True):
         try:
-            versions = (await wire.ask(line, Session(MODERN), "server/discover", {})).get("supportedVersions")
+            versions = (await transport.ask(line, Session(MODERN), "server/discover", {})).get(
+                "supportedVersions"
+            )
             if isinstance(versions, list) and MODERN in versions:
                 return Session(MODERN)
         except Refused as refusal:
             _raise_unless_about_the_era(refusal)
             if (
-                refusal.error.get("code") == wire.UNSUPPORTED_VERSION
+                refusal.error.get("code") == transport.UNSUPPORTED_VERSION
                 and MODERN in str(_supported(refusal))
                 and not is_last
             ):
@@ -46,7 +48,7 @@ async def negotiate(line: Line, known_version: str = "") -> Session:
     return await _initialize(line)
 
 
-async def session_for(key: Hashable, line: Line, known_version: str, *, must_be_live: bool) -> Session:
+async def session_for(key: Hashable, line: Endpoint, known_version: str, *, must_be_live: bool) -> Session:
     """With `must_be_live`, a kept session is tried first: a write has no attempt to spare."""
     async with _turns.setdefault(key, asyncio.Lock()):
         session, now = _sessions.get(key), time.monotonic()
@@ -69,13 +71,13 @@ def forget(key: Hashable, session: Session) -> None:
 def is_about_the_session(refusal: Refused, session: Session) -> bool:
     """The specification says 404 for a session that is gone, and many servers say 400."""
     code = refusal.error.get("code")
-    may_be_gone = refusal.status in (400, 404) and bool(session.id) and code != wire.INVALID_PARAMS
-    return may_be_gone or code == wire.UNSUPPORTED_VERSION
+    may_be_gone = refusal.status in (400, 404) and bool(session.id) and code != transport.INVALID_PARAMS
+    return may_be_gone or code == transport.UNSUPPORTED_VERSION
 
 
-async def _is_live(line: Line, session: Session) -> bool:
+async def _is_live(line: Endpoint, session: Session) -> bool:
     try:
-        await wire.ask(line, session, "ping", {})
+        await transport.ask(line, session, "ping", {})
     except Refused as refusal:
         if refusal.status != 200 and not is_about_the_session(refusal, session):
             raise
@@ -83,19 +85,21 @@ async def _is_live(line: Line, session: Session) -> bool:
     return True
 
 
-async def _initialize(line: Line) -> Session:
+async def _initialize(line: Endpoint) -> Session:
     session = Session("")
     hello = {
         "protocolVersion": WITH_SESSIONS[0],
-        "capabilities": wire.CAPABILITIES,
-        "clientInfo": wire.client_info(),
+        "capabilities": transport.CAPABILITIES,
+        "clientInfo": transport.client_info(),
     }
     if (
-        version := (await wire.ask(line, session, "initialize", hello)).get("protocolVersion")
+        version := (await transport.ask(line, session, "initialize", hello)).get("protocolVersion")
     ) not in WITH_SESSIONS:
         raise Incompatible
     session.version = str(version)
-    if not (response := await wire.tell(line, session, {"method": "notifications/initialized"})).is_success:
+    if not (
+        response := await transport.tell(line, session, {"method": "notifications/initialized"})
+    ).is_success:
         raise Refused(response, None)
     return session
 

@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 import httpx
 
 from apps.egress.replies import ReplyTooLarge
-from apps.tools.mcp import wire
-from apps.tools.mcp.wire import Line, Message, Refused, Session
+from apps.tools.mcp import transport
+from apps.tools.mcp.transport import Endpoint, Message, Refused, Session
 
 #: An open stream keeps many servers from stopping, so one is not kept for long.
 IDLE_SECONDS = 5
@@ -22,7 +22,7 @@ IDLE_SECONDS = 5
 OPENING_SECONDS = 1
 MAX_STREAMS = 200
 
-Opener = Callable[[], AbstractAsyncContextManager[Line]]
+Opener = Callable[[], AbstractAsyncContextManager[Endpoint]]
 
 
 class _Side:
@@ -87,12 +87,15 @@ async def _keep_open(side: _Side, session: Session, open_line: Opener) -> None:
 
 async def _read(side: _Side, session: Session, open_line: Opener) -> None:
     try:
-        async with open_line() as line, aclosing(wire.overhear(line, session, side.is_open.set)) as requests:
+        async with (
+            open_line() as line,
+            aclosing(transport.listen(line, session, side.is_open.set)) as requests,
+        ):
             async for request in requests:
                 if len(side.inboxes) == 1:
                     side.inboxes[0].put_nowait(request)
                 else:
-                    await wire.cancel(line, session, request)
+                    await transport.cancel(line, session, request)
     except Refused as refusal:
         side.is_offered = refusal.status in (401, 409, 429) or refusal.status > 501
     except (httpx.HTTPError, ReplyTooLarge):

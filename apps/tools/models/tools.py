@@ -2,7 +2,7 @@ from typing import Any, Self
 
 from django.db import models
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.core.models import JSONText
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect

@@ -16,16 +16,16 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from django.db import transaction
 
 from apps.audit import services as audit
-from apps.core import keyring
+from apps.core.crypto import keyring
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
-from apps.ports.targets import Surroundings
-from apps.secrets.release import release
+from apps.ports.targets import TokenContext
+from apps.secrets.resolver import release
 from apps.tools.models import Authority, Authorization
 from apps.tools.oauth import setups
 from apps.tools.oauth.discovery import discover
-from apps.tools.oauth.fetching import failed, fetch
+from apps.tools.oauth.fetch import failed, fetch
 from apps.tools.oauth.setups import Setup
 
 _REGISTERED_AUTHS = ("client_secret_basic", "client_secret_post", "none")
@@ -53,7 +53,7 @@ def authority_of(setup: Setup) -> Authority:
     return Authority.objects.get_or_create(key=setup.key)[0]
 
 
-async def rediscover(setup: Setup, around: Surroundings) -> Authority:
+async def rediscover(setup: Setup, around: TokenContext) -> Authority:
     return await in_database(_store_metadata, setup, await discover(setup, around.egress))
 
 
@@ -74,7 +74,7 @@ def _store_metadata(setup: Setup, metadata: dict[str, Any]) -> Authority:
     return authority
 
 
-async def client_id_at(authority: Authority, setup: Setup, around: Surroundings) -> str:
+async def client_id_at(authority: Authority, setup: Setup, around: TokenContext) -> str:
     """Registers a client first, if there is none."""
     if "client_id" in setup.auth:
         return str(setup.auth["client_id"])
@@ -87,7 +87,7 @@ async def client_id_at(authority: Authority, setup: Setup, around: Surroundings)
     return _registered(authority)["client_id"]
 
 
-async def _register(authority: Authority, around: Surroundings) -> dict[str, str]:
+async def _register(authority: Authority, around: TokenContext) -> dict[str, str]:
     metadata = authority.metadata
     if "registration_endpoint" not in metadata:
         if metadata["takes_url_ids"] and setups.client_metadata_url().startswith("https:"):
@@ -119,7 +119,7 @@ def _registered(authority: Authority) -> dict[str, str]:
 
 
 async def request_token(
-    authority: Authority, setup: Setup, around: Surroundings, form: dict[str, str]
+    authority: Authority, setup: Setup, around: TokenContext, form: dict[str, str]
 ) -> Issued:
     url = authority.metadata["token_endpoint"]
     destination = (await guard.clear(url, around.egress)).destination

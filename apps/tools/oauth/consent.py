@@ -11,13 +11,14 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.audit import services as audit
-from apps.core import keyring, loop
+from apps.core import loop
+from apps.core.crypto import keyring
+from apps.core.crypto.tokens import hash_token, new_token
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import in_workspace, unscoped
-from apps.core.tokens import hash_token, new_token
 from apps.egress.policy import load_policy
-from apps.ledger import rights
-from apps.ports.targets import Surroundings
+from apps.ledger.access import rights
+from apps.ports.targets import TokenContext
 from apps.secrets.models import Secret
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership, Workspace
@@ -47,8 +48,8 @@ class Offer:
         return [one for one in found.wanted_scopes if one not in found.scopes] if found else []
 
 
-def surroundings_of(workspace: Workspace, member: Membership | None) -> Surroundings:
-    return Surroundings(
+def surroundings_of(workspace: Workspace, member: Membership | None) -> TokenContext:
+    return TokenContext(
         member, load_policy(workspace), {secret.id: secret for secret in Secret.objects.all()}
     )
 

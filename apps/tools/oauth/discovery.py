@@ -3,13 +3,13 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from apps.core.text import clip, map_text, storable
+from apps.core.data.text import clip, map_text, storable
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
-from apps.tools import sdk
-from apps.tools.mcp.wire import MODERN, Session, request_parts
-from apps.tools.oauth.fetching import failed, fetch, head_of
+from apps.tools.mcp import sdk
+from apps.tools.mcp.transport import MODERN, Session, request_parts
+from apps.tools.oauth.fetch import failed, fetch, head_of
 from apps.tools.oauth.setups import Setup, origin_of
 
 _ENDPOINTS = ("token_endpoint", "authorization_endpoint", "registration_endpoint")

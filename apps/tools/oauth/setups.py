@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.urls import reverse
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
 from apps.tools.auth import AUTHORIZATION_CODE
 from apps.tools.models import McpServer, Tool, is_oauth
 

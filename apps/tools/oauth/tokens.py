@@ -11,19 +11,20 @@ import httpx
 from django.db.models import F, Q
 from django.utils import timezone
 
-from apps.core import keyring, outages
+from apps.core.crypto import keyring
+from apps.core.data.text import storable
+from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.core.scope import current_workspace_id
-from apps.core.text import storable
-from apps.ports.targets import Surroundings, Token
+from apps.ports.targets import Token, TokenContext
 from apps.tenancy.models import Membership
-from apps.tools import sdk
+from apps.tools.mcp import sdk
 from apps.tools.models import Authority, Connection
 from apps.tools.oauth import clients
 from apps.tools.oauth.clients import Issued
 from apps.tools.oauth.discovery import challenge_field
-from apps.tools.oauth.fetching import failed
+from apps.tools.oauth.fetch import failed
 from apps.tools.oauth.setups import Setup, connections_page
 
 #: The longest that one process may take over a token, discovery included, before another tries.
@@ -32,7 +33,7 @@ TURN_SECONDS = 40
 MARGIN_SECONDS = 30
 
 
-async def token_for(setup: Setup, around: Surroundings) -> Token:
+async def token_for(setup: Setup, around: TokenContext) -> Token:
     try:
         async with asyncio.timeout(TURN_SECONDS + 5):
             while (turn := await in_database(_use_or_claim, setup, around.member)) is None:  # noqa: ASYNC110
@@ -69,7 +70,7 @@ def _use_or_claim(setup: Setup, member: Membership | None) -> tuple[Connection, 
     return (connection, True) if is_ours else None
 
 
-async def _renew(setup: Setup, around: Surroundings, connection: Connection) -> Connection:
+async def _renew(setup: Setup, around: TokenContext, connection: Connection) -> Connection:
     this = Connection.objects.filter(id=connection.id, generation=connection.generation)
     try:
         async with asyncio.timeout(TURN_SECONDS - 5):
@@ -89,12 +90,12 @@ async def _renew(setup: Setup, around: Surroundings, connection: Connection) -> 
             else error
         ) from None
     fields = stored_as(connection, issued, asked)
-    await in_database(outages.ride_out, partial(this.update, **fields), outages.PATIENTLY)
+    await in_database(outages.retry_during_outage, partial(this.update, **fields), outages.LONG_WAIT)
     vars(connection).update(fields)
     return connection
 
 
-async def _refresh(setup: Setup, around: Surroundings, connection: Connection) -> tuple[Issued, list[str]]:
+async def _refresh(setup: Setup, around: TokenContext, connection: Connection) -> tuple[Issued, list[str]]:
     if not (refresh := _opened(connection)["refresh"]):
         raise clients.Revoked(Code.FORBIDDEN, "Its token has run out, and came with no way to renew it.")
     form = {"grant_type": "refresh_token", "refresh_token": refresh}
@@ -103,7 +104,7 @@ async def _refresh(setup: Setup, around: Surroundings, connection: Connection) -
 
 
 async def _as_the_client(
-    setup: Setup, around: Surroundings, connection: Connection
+    setup: Setup, around: TokenContext, connection: Connection
 ) -> tuple[Issued, list[str]]:
     authority = connection.authority
     if authority.is_stale or not authority.metadata:

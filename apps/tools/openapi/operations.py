@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from apps.core.canonical import digest
+from apps.core.data.canonical import digest
+from apps.core.data.redaction import is_sensitive
 from apps.core.errors import Invalid
-from apps.core.redaction import is_sensitive
-from apps.tools.http_fields import METHODS, OWN_HEADERS
+from apps.tools.http.fields import METHODS, OWN_HEADERS
 from apps.tools.openapi.schemas import Schemas, Unsupported, follow
 
 _ENCODINGS = {"json": "json", "x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}

@@ -10,10 +10,11 @@ from typing import Any
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from apps.core import yaml_files
+from apps.core.data import yaml_files
 from apps.core.errors import Invalid
-from apps.tools import archives, skill_files
+from apps.tools import archives
 from apps.tools.archives import Files
+from apps.tools.skills import files as skills_files
 
 FORMAT = 1
 DESCRIPTOR, SIGNATURE = "plugin.yaml", "signature.json"
@@ -67,10 +68,10 @@ def package_of(files: Files) -> Package:
             path.removeprefix(folder): content for path, content in files.items() if path.startswith(folder)
         }
         try:
-            skill, binary = skill_files.read_skill(own)
+            skill, binary = skills_files.read_skill(own)
         except Invalid as error:
             raise Invalid({folder + place: problem for place, problem in error.problems.items()}) from None
-        skills[folder + skill_files.MARKER] = skill
+        skills[folder + skills_files.MARKER] = skill
         left_out += [folder + path for path in binary]
     return Package(files, descriptor, skills, left_out)
 

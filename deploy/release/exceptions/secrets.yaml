@@ -12,12 +12,12 @@ ignore:
       - apps/accounts/services.py, Secret Keyword, 78e937797f
       - apps/core/errors.py, Secret Keyword, 3e04a7fec5
       - apps/demo/articles.py, Secret Keyword, d34788357b
-      - apps/demo/seeding.py, Secret Keyword, ab4942768f
+      - apps/demo/seed.py, Secret Keyword, ab4942768f
       - apps/ports/probes.py, Secret Keyword, 369919d645
       - apps/ports/probes.py, Secret Keyword, 7535daba4e
       - apps/ports/probes.py, Secret Keyword, d6927650d1
-      - apps/tools/forms/auth.py, Secret Keyword, 8615cda08d
-      - apps/tools/forms/auth.py, Secret Keyword, e5e9fa1ba3
+      - apps/portal/forms/tool_auth.py, Secret Keyword, 8615cda08d
+      - apps/portal/forms/tool_auth.py, Secret Keyword, e5e9fa1ba3
       - deploy/helm/soit/values.yaml, Secret Keyword, 7635c76a71
       - soit_site/production.py, Secret Keyword, e5e9fa1ba3
     reason: They are names, labels and messages with a word such as secret in them, and hold no value.

@@ -1,0 +1,1 @@
+"""Base classes and helpers that the views share."""

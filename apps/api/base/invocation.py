@@ -1,0 +1,77 @@
+"""The route by which a program calls a tool or a model itself."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps import ports
+from apps.api.base.sections import SectionViewSet
+from apps.core import loop
+from apps.core.drf.serializers import validated
+from apps.core.errors import Code, SoitError
+from apps.ledger.actions import options
+from apps.tenancy.roles import Action
+
+_WAITS = {Code.APPROVAL_REQUIRED: "waiting_approval", Code.INPUT_REQUIRED: "waiting_input"}
+_RUN_ID = OpenApiParameter("X-Soit-Run-Id", str, "header", required=True, response=[200, 202])
+
+
+class InvocationSerializer(options.LabelledSerializer):
+    arguments = serializers.DictField(default=dict)
+
+
+class InvocationResultSerializer(serializers.Serializer[Any]):
+    run_id = serializers.CharField()
+    status = serializers.ChoiceField(["succeeded", "failed"])
+    result = serializers.JSONField(allow_null=True)
+    error = serializers.DictField(allow_null=True)
+    idempotent_replay = serializers.BooleanField()
+
+
+class AwaitingApprovalSerializer(serializers.Serializer[Any]):
+    run_id = serializers.CharField()
+    approval_id = serializers.CharField(required=False)
+    question_id = serializers.CharField(required=False)
+    status = serializers.ChoiceField(list(_WAITS.values()))
+    message = serializers.CharField()
+
+
+class InvocableViewSet(SectionViewSet, ABC):
+    # The identity gate decides who may invoke, so that its refusal is on the record.
+    needs = {**SectionViewSet.needs, "invoke": Action.READ_OWN}
+
+    @abstractmethod
+    def call_to(self, name: str, arguments: dict[str, Any]) -> ports.Call:
+        """The call to the definition of this name."""
+
+    @extend_schema(
+        request=InvocationSerializer,
+        responses={200: InvocationResultSerializer, 202: AwaitingApprovalSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, options.WaitQuery, _RUN_ID],
+    )
+    @action(["POST"], detail=True)
+    def invoke(self, request: Request, name: str) -> Response:
+        options.seconds_to_wait(request)
+        values = validated(InvocationSerializer, request.data)
+        call = self.call_to(name, values["arguments"])
+        try:
+            done = loop.run(ports.call_directly(self.actor, call, options.labels_of(request, values)))
+        except SoitError as wait:
+            if wait.code not in _WAITS:
+                raise
+            body = {**wait.details, "status": _WAITS[wait.code], "message": wait.message}
+            return Response(body, 202, headers={"X-Soit-Run-Id": wait.details["run_id"]})
+        error = done.outcome.error
+        result = {
+            "run_id": done.run_id,
+            "status": "failed" if error else "succeeded",
+            "result": done.outcome.result,
+            "error": error and error.as_json(),
+            "idempotent_replay": done.replayed,
+        }
+        return Response(result, headers={"X-Soit-Run-Id": done.run_id})

@@ -1,0 +1,74 @@
+"""Sign-ins and accounts as the API shows them."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from apps.accounts.models import SignIn
+
+
+class TokenPairSerializer(s.Serializer[Any]):
+    access_token = s.CharField()
+    refresh_token = s.CharField()
+    token_type = s.CharField()
+    expires_in = s.IntegerField()
+
+
+class ChallengeSerializer(s.Serializer[Any]):
+    mfa_token = s.CharField(help_text="For `POST /login/mfa`, and nothing else.")
+    expires_in = s.IntegerField()
+
+
+class EnrolmentSerializer(s.Serializer[Any]):
+    secret = s.CharField()
+    otpauth_url = s.CharField()
+
+
+class RecoveryCodesSerializer(s.Serializer[Any]):
+    recovery_codes = s.ListField(child=s.CharField(), help_text="Shown only now. Each works once.")
+
+
+class FactorSerializer(s.Serializer[Any]):
+    enabled = s.BooleanField()
+    recovery_codes_left = s.IntegerField()
+
+
+class EndedSerializer(s.Serializer[Any]):
+    ended = s.IntegerField(help_text="How many sessions.")
+
+
+class SessionSerializer(s.Serializer[Any]):
+    id = s.CharField()
+    email = s.CharField(source="user.email")
+    current = s.SerializerMethodField(help_text="This request came with it.")
+    method = s.CharField()
+    device = s.CharField()
+    address = s.CharField()
+    user_agent = s.CharField()
+    created_at = s.DateTimeField()
+    last_active_at = s.DateTimeField(allow_null=True)
+    expires_at = s.DateTimeField()
+    idle_until = s.DateTimeField(allow_null=True)
+
+    def get_current(self, sign_in: SignIn) -> bool:
+        return bool(sign_in.id == self.context["request"].auth.sign_in_id)
+
+
+class AttemptSerializer(s.Serializer[Any]):
+    id = s.CharField()
+    action = s.CharField()
+    outcome = s.CharField()
+    details = s.DictField()
+    address = s.CharField()
+    user_agent = s.CharField()
+    created_at = s.DateTimeField()
+
+
+class AccountSerializer(s.Serializer[Any]):
+    id = s.CharField()
+    email = s.CharField()
+    is_instance_admin = s.BooleanField()
+    email_verified_at = s.DateTimeField(allow_null=True)
+    mfa_since = s.DateTimeField(allow_null=True)
+    closes_at = s.DateTimeField(allow_null=True)
+    created_at = s.DateTimeField()

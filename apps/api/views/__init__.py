@@ -1,0 +1,1 @@
+"""The views of /api/v1, by resource."""

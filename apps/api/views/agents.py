@@ -1,0 +1,58 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.agents.definitions import AGENTS
+from apps.agents.models import Agent
+from apps.api.base.started_runs import started
+from apps.api.base.versions import VersionedViewSet
+from apps.api.serializers.runs import StartedRunSerializer
+from apps.core.drf.serializers import Verbatim, validated
+from apps.ledger.actions import options
+from apps.ledger.actions.start import start_run
+from apps.tenancy.actors import Actor
+
+
+class AgentRunSerializer(options.LabelledSerializer):
+    input = Verbatim()
+    thread_id = serializers.CharField(
+        max_length=128, allow_blank=True, default="", help_text="An earlier run's, or any name of your own."
+    )
+    version = options.VersionNumber(default=None, allow_null=True, help_text="By default the published one.")
+    sandbox = serializers.BooleanField(default=False, help_text="Tools that change things are not sent.")
+    deadline_seconds = options.Deadline()
+
+
+class AgentViewSet(VersionedViewSet):
+    section = AGENTS
+
+    @extend_schema(
+        request=AgentRunSerializer,
+        responses={202: StartedRunSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, options.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def runs(self, request: Request, name: str) -> Response:
+        agent, values = self.get_object(), validated(AgentRunSerializer, request.data)
+        return start(self.actor, request, agent, values, options.seconds_to_wait(request))
+
+
+def start(
+    actor: Actor, request: Request, agent: Agent, values: dict[str, Any], seconds: float | None = None
+) -> Response:
+    seconds = options.seconds_to_wait(request) if seconds is None else seconds
+    run = start_run(
+        actor,
+        agent,
+        values["input"],
+        options.labels_of(request, values),
+        version=values["version"],
+        thread=values["thread_id"],
+        sandbox=values["sandbox"],
+        deadline_seconds=values["deadline_seconds"],
+    )
+    return started(actor, run, seconds)

@@ -1,0 +1,54 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.viewsets import ScopedViewSet
+from apps.audit.models import INSTANCE, AuditEvent
+from apps.audit.search import EventQuery, search
+from apps.core.drf.serializers import validated
+from apps.core.scope import in_workspace
+from apps.tenancy.roles import Action
+
+
+class AuditEventSerializer(serializers.ModelSerializer[AuditEvent]):
+    class Meta:
+        model = AuditEvent
+        fields = read_only_fields = (
+            "id",
+            "created_at",
+            "action",
+            "outcome",
+            "actor",
+            "actor_id",
+            "api_key_id",
+            "object_id",
+            "object_name",
+            "run_id",
+            "details",
+            "request_id",
+            "address",
+            "user_agent",
+        )
+
+
+class AuditQuery(EventQuery):
+    instance = serializers.BooleanField(
+        default=False,
+        help_text="For an instance admin: the events of all accounts, in place of the workspace's.",
+    )
+
+
+class AuditEventViewSet(ScopedViewSet):
+    serializer_class = AuditEventSerializer
+    needs = {"list": Action.AUDIT}
+
+    @extend_schema(parameters=[AuditQuery])
+    def list(self, request: Request) -> Response:
+        query: dict[str, Any] = validated(AuditQuery, request.query_params.dict())
+        if query["instance"]:
+            self.actor.require_instance_admin()
+        with in_workspace(INSTANCE if query["instance"] else self.actor.workspace.id):
+            return self.page(search(query))

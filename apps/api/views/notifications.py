@@ -1,0 +1,34 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.sections import SectionViewSet
+from apps.api.base.viewsets import ScopedView
+from apps.api.views.outbox import DeliverySerializer
+from apps.core.drf.serializers import Strict, validated
+from apps.notifications import mail, webhooks
+from apps.tenancy.roles import Action
+
+
+class WebhookViewSet(SectionViewSet):
+    section = webhooks.WEBHOOKS
+
+    @extend_schema(request=None, responses={202: DeliverySerializer})
+    @action(["POST"], detail=True)
+    def test(self, request: Request, name: str) -> Response:
+        webhook = self.get_object()
+        validated(Strict, request.data)
+        return Response(DeliverySerializer(webhooks.send_test(self.actor, webhook)).data, status=202)
+
+
+class PreferenceView(ScopedView):
+    serializer_class = mail.PreferenceSerializer
+    needs = {"get": Action.READ, "put": Action.READ}
+
+    def get(self, request: Request) -> Response:
+        return Response({"muted": mail.muted_by(self.actor)})
+
+    def put(self, request: Request) -> Response:
+        mail.mute(self.actor, request.data)
+        return self.get(request)

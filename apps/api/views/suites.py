@@ -1,0 +1,208 @@
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.sections import SectionViewSet
+from apps.api.base.viewsets import ScopedView, ScopedViewSet
+from apps.api.serializers import suites as shown
+from apps.core.drf.pagination import PageQuery
+from apps.core.drf.rest import uploaded
+from apps.core.drf.serializers import Strict, validated
+from apps.evals import case_import, cases, releases, reports, review_policy, wait
+from apps.evals.definitions import SUITES, CaseSerializer
+from apps.evals.models import Release, Report
+from apps.ledger.access.runs import find_run
+from apps.ledger.actions import options
+from apps.ledger.subjects.differences import DRAFT
+from apps.llm.references import ModelName
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
+from apps.tenancy.roles import Action
+
+
+@extend_schema_field({"oneOf": [{"type": "integer", "minimum": 1}, {"type": "string", "enum": [DRAFT]}]})
+class VersionOrDraft(options.VersionNumber):
+    default_error_messages = {"invalid": f"Give a version's number, or {DRAFT}."}
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        return DRAFT if data == DRAFT else super().run_validation(data)
+
+
+class SuiteRunSerializer(options.LabelledSerializer):
+    version = VersionOrDraft(required=False, help_text="By default the draft, for one who may edit it.")
+    model = ModelName(default=None, allow_null=True, help_text="To try in place of its own.")
+
+
+class NewCaseSerializer(CaseSerializer):
+    name = serializers.CharField(max_length=100, required=False)
+    run_id = serializers.CharField(
+        max_length=40, required=False, help_text="Gives whatever is not given here, and its tools' results."
+    )
+
+
+class AddedCaseSerializer(CaseSerializer):
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class ImportedCasesSerializer(serializers.Serializer[Any]):
+    created = serializers.IntegerField()
+    updated = serializers.IntegerField()
+    unchanged = serializers.IntegerField()
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class SuiteViewSet(SectionViewSet):
+    section = SUITES
+    #: A grant on what it tests may allow these where the role does not, so the services decide.
+    needs = {
+        **SectionViewSet.needs,
+        **dict.fromkeys(
+            ["create", "update", "partial_update", "destroy", "runs", "add_case", "import_cases"],
+            Action.READ_OWN,
+        ),
+    }
+
+    def get_object(self) -> Any:
+        suite = super().get_object()
+        if self.action == "runs":
+            reports.require_to_start(self.actor, suite)
+        elif self.action != "retrieve":
+            SUITES.authorise(self.actor, suite)
+        return suite
+
+    @extend_schema(
+        request=SuiteRunSerializer,
+        responses={202: shown.SuiteReportSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, options.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def runs(self, request: Request, name: str) -> Response:
+        suite, values = self.get_object(), validated(SuiteRunSerializer, request.data)
+        seconds, labels = options.seconds_to_wait(request), options.labels_of(request, values)
+        report = reports.start(self.actor, suite, labels, values.get("version"), values["model"])
+        return Response(_after_waiting(self.actor, report, seconds), status=202)
+
+    @extend_schema(request=NewCaseSerializer, responses={201: AddedCaseSerializer})
+    @action(["POST"], detail=True, url_path="cases")
+    def add_case(self, request: Request, name: str) -> Response:
+        suite, given = self.get_object(), validated(NewCaseSerializer, request.data)
+        if run_id := given.pop("run_id", None):
+            _, case, warnings = cases.keep_run(self.actor, find_run(self.actor, run_id), suite, given)
+        else:
+            case, warnings = cases.save(self.actor, suite, given), []
+        return Response({**case, "warnings": warnings}, status=201)
+
+    @extend_schema(
+        request={"application/octet-stream": OpenApiTypes.BINARY}, responses=ImportedCasesSerializer
+    )
+    @action(["POST"], detail=True, url_path="import")
+    def import_cases(self, request: Request, name: str) -> Response:
+        """Takes CSV or JSON Lines."""
+        return Response(vars(case_import.import_cases(self.actor, self.get_object(), uploaded(request))))
+
+
+def _after_waiting(actor: Actor, report: Report, seconds: float) -> dict[str, Any]:
+    wait.while_any(Report.objects.filter(id=report.id, ended_at=None), seconds)
+    actor = require_still(actor) if seconds else actor
+    return shown.report_for(actor, reports.find(actor, report.id))
+
+
+class ReportQuery(PageQuery, Strict):
+    suite = serializers.CharField(max_length=64, required=False, source="suite_name")
+    status = serializers.ChoiceField(Report.State.values, required=False)
+
+
+def _filters(query: type[Strict], request: Request) -> dict[str, Any]:
+    given = validated(query, request.query_params.dict())
+    return {name: value for name, value in given.items() if name not in ("limit", "before")}
+
+
+class ReportViewSet(ScopedViewSet):
+    serializer_class = shown.ListedReportSerializer
+    lookup_field = "id"
+    needs = dict.fromkeys(["list", "retrieve", "cancel"], Action.READ_OWN)
+
+    @extend_schema(parameters=[ReportQuery])
+    def list(self, request: Request) -> Response:
+        return self.page(reports.visible(self.actor).filter(**_filters(ReportQuery, request)))
+
+    @extend_schema(parameters=[options.WaitQuery], responses=shown.SuiteReportSerializer)
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        report = reports.find(self.actor, id)
+        return Response(_after_waiting(self.actor, report, options.seconds_to_wait(request)))
+
+    @extend_schema(request=None, responses=shown.SuiteReportSerializer)
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, id: str) -> Response:  # noqa: A002
+        reports.cancel(self.actor, report := reports.find(self.actor, id))
+        return Response(_after_waiting(self.actor, report, 0))
+
+
+class ReleaseQuery(PageQuery, Strict):
+    subject = serializers.CharField(max_length=64, required=False, source="subject__name")
+    status = serializers.ChoiceField(Release.State.values, required=False)
+
+
+class ReleaseViewSet(ScopedViewSet):
+    serializer_class = shown.ListedReleaseSerializer
+    lookup_field = "id"
+    needs = dict.fromkeys(["list", "retrieve", "approve", "reject", "override", "withdraw"], Action.READ)
+
+    @extend_schema(parameters=[ReleaseQuery])
+    def list(self, request: Request) -> Response:
+        return self.page(releases.visible(self.actor).filter(**_filters(ReleaseQuery, request)))
+
+    @extend_schema(parameters=[options.WaitQuery], responses=shown.ReleaseSerializer)
+    def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
+        checking = Release.objects.filter(id=self.get_object().id, status=Release.State.CHECKING)
+        if seconds := options.seconds_to_wait(request):
+            wait.while_any(checking, seconds)
+            self.actor = require_still(self.actor)
+        return self._as_it_stands()
+
+    @extend_schema(request=releases.ReviewSerializer, responses=shown.ReleaseSerializer)
+    @action(["POST"], detail=True)
+    def approve(self, request: Request, id: str) -> Response:  # noqa: A002
+        releases.review(self.actor, self.get_object(), request.data, approves=True)
+        return self._as_it_stands()
+
+    @extend_schema(request=releases.ReviewSerializer, responses=shown.ReleaseSerializer)
+    @action(["POST"], detail=True)
+    def reject(self, request: Request, id: str) -> Response:  # noqa: A002
+        releases.review(self.actor, self.get_object(), request.data, approves=False)
+        return self._as_it_stands()
+
+    @extend_schema(request=releases.OverrideSerializer, responses=shown.ReleaseSerializer)
+    @action(["POST"], detail=True)
+    def override(self, request: Request, id: str) -> Response:  # noqa: A002
+        releases.override(self.actor, self.get_object(), request.data)
+        return self._as_it_stands()
+
+    @extend_schema(request=None, responses=shown.ReleaseSerializer)
+    @action(["POST"], detail=True)
+    def withdraw(self, request: Request, id: str) -> Response:  # noqa: A002
+        releases.withdraw(self.actor, self.get_object())
+        return self._as_it_stands()
+
+    def get_object(self) -> Release:
+        return releases.find(self.actor, self.kwargs["id"])
+
+    def _as_it_stands(self) -> Response:
+        return Response(shown.ReleaseSerializer(self.get_object(), context={"actor": self.actor}).data)
+
+
+class ReleasePolicyView(ScopedView):
+    serializer_class = review_policy.ReleasePolicySerializer
+    needs = {"get": Action.READ, "put": Action.GOVERN}
+
+    def get(self, request: Request) -> Response:
+        return Response(review_policy.present())
+
+    def put(self, request: Request) -> Response:
+        review_policy.replace(self.actor, request.data)
+        return self.get(request)

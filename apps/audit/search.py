@@ -1,0 +1,44 @@
+"""Finds audit events by actor, object, action, outcome and time."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from rest_framework import serializers
+
+from apps.audit.models import AuditEvent, Outcome
+from apps.core.drf.filters import PeriodQuery, not_before, within
+
+_EXACT = ("outcome", "run_id", "address", "request_id")
+
+
+class EventQuery(PeriodQuery):
+    action = serializers.CharField(
+        required=False, help_text="Whole, or its beginning and `*`, as in `secret.*`."
+    )
+    actor = serializers.CharField(required=False, help_text="An email address, or a user's or a key's id.")
+    object = serializers.CharField(required=False, help_text="Its id or its name.")
+    q = serializers.CharField(required=False, help_text="Part of an actor's address or an object's name.")
+    outcome = serializers.ChoiceField(Outcome.values, required=False)
+    run_id = serializers.CharField(required=False)
+    address = serializers.CharField(required=False)
+    request_id = serializers.CharField(required=False)
+
+
+def search(query: dict[str, Any]) -> QuerySet[AuditEvent]:
+    events = AuditEvent.objects.filter(
+        within(query),
+        not_before(query, AuditEvent.id_prefix),
+        **{name: query[name] for name in _EXACT if name in query},
+    )
+    if action := query.get("action"):
+        events = events.filter(
+            Q(action__startswith=action[:-1]) if action.endswith("*") else Q(action=action)
+        )
+    if actor := query.get("actor"):
+        events = events.filter(Q(actor=actor.lower()) | Q(actor_id=actor) | Q(api_key_id=actor))
+    if name := query.get("object"):
+        events = events.filter(Q(object_id=name) | Q(object_name=name))
+    if part := query.get("q"):
+        ids = Q(run_id=part) | Q(request_id=part) | Q(address=part)
+        events = events.filter(Q(actor__icontains=part) | Q(object_name__icontains=part) | ids)
+    return events

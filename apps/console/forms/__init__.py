@@ -1,0 +1,1 @@
+"""The console's forms, and the base classes that the portal's forms share."""

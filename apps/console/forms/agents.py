@@ -1,0 +1,144 @@
+from typing import Any
+
+from django import forms
+
+from apps.agents.definitions import AGENTS
+from apps.agents.models import Agent
+from apps.console.forms.base import SectionForm
+from apps.core.forms import in_order_of
+from apps.ledger.access import rights
+from apps.ledger.models import KNOWLEDGE_BASE, Subject
+from apps.llm.models import Model
+from apps.llm.requests import REASONING_EFFORTS
+from apps.tenancy.roles import Action
+from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
+
+_TICKED = ("tools", "knowledge", "skills", "agents", "workflows")
+
+
+class AgentForm(SectionForm):
+    section = AGENTS
+    #: Set if publishing met the release gate.
+    release_id: str | None = None
+    groups = [
+        ("", ["name", "description", "model", "instructions", *_TICKED, "memory"]),
+        (
+            "Behaviour",
+            [
+                "max_iterations",
+                "deadline_seconds",
+                "temperature",
+                "reasoning_effort",
+                "context_overflow",
+                "verify",
+            ],
+        ),
+        ("Access", ["restricted"]),
+    ]
+
+    description = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="For people, and for agents that call it.",
+    )
+    model = forms.ChoiceField()
+    instructions = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 8}),
+        help_text="The model reads these before every message.",
+    )
+    tools = forms.MultipleChoiceField(
+        required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these and nothing else."
+    )
+    skills = forms.MultipleChoiceField(
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It is told of these, and reads one when it asks.",
+    )
+    agents = forms.MultipleChoiceField(
+        label="Other agents",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It can hand work to these, and through them reach their tools.",
+    )
+    workflows = forms.MultipleChoiceField(
+        required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these as tools."
+    )
+    knowledge = forms.MultipleChoiceField(
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It can search these, as far as whoever runs it may.",
+    )
+    memory = forms.BooleanField(
+        required=False, help_text="It can keep notes about each user, which they can read and erase."
+    )
+    max_iterations = forms.IntegerField(
+        initial=10, required=False, help_text="The most turns of the model in one run."
+    )
+    deadline_seconds = forms.FloatField(
+        label="Deadline in seconds",
+        required=False,
+        help_text="A run that has not ended by then expires. Waiting counts too. Leave it empty for none.",
+    )
+    temperature = forms.FloatField(
+        required=False, help_text="From 0 to 2. Leave it empty for the model's own."
+    )
+    reasoning_effort = forms.ChoiceField(
+        required=False, choices=[("", "The model's own"), *((effort, effort) for effort in REASONING_EFFORTS)]
+    )
+    verify = forms.BooleanField(
+        label="Verify its answers",
+        required=False,
+        help_text="One more model call judges each answer, and may send it back.",
+    )
+    context_overflow = forms.ChoiceField(
+        label="When a conversation outgrows the model", choices=Agent.Overflow
+    )
+    restricted = forms.BooleanField(
+        required=False,
+        help_text="Only owners, admins, auditors and those with a grant reach it and its runs. It applies "
+        "at once.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("model", Model.objects.filter(kind=Model.Kind.CHAT))
+        chosen = self.initial.get("agents", [])
+        others = {*chosen, *(agent.name for agent in AGENTS.visible(self.actor) if agent != self.row)}
+        self.fields["restricted"].disabled = self.row is not None and not self.actor.can(
+            Action.MANAGE_MEMBERS
+        )
+        self.offer("agents", others)
+        if not others:
+            del self.fields["agents"]
+        for field, kind in {"workflows": "workflow", "knowledge": KNOWLEDGE_BASE}.items():
+            visible = rights.visible(self.actor, Subject.present().filter(kind=kind))
+            self.offer(field, names := {*self.initial.get(field, []), *map(str, visible)})
+            if not names:
+                del self.fields[field]
+        servers = McpServer.objects.order_by("name").values_list("name", flat=True)
+        self.fields["tools"].choices = [  # type: ignore[attr-defined]
+            *(
+                (f"{MCP_PREFIX}{name}:*", f"All of {name}, as pinned when this is published")
+                for name in servers
+            ),
+            *((tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")),
+        ]
+        self.offer("skills", skills := Skill.objects.values_list("name", flat=True))
+        if not skills:
+            del self.fields["skills"]
+
+    def definition(self) -> dict[str, Any]:
+        return {
+            **super().definition(),
+            **{name: self._ticked(name) for name in _TICKED},
+        }
+
+    def _ticked(self, field: str) -> list[str]:
+        return in_order_of(self.initial.get(field, []), self.cleaned_data.get(field, []))
+
+    def perform(self) -> Any:
+        agent = super().perform()
+        if "publish" in self.data:
+            self.release_id = AGENTS.submit(self.actor, agent).release_id
+        return agent

@@ -1,0 +1,87 @@
+from typing import Any, ClassVar
+
+from django import forms
+
+from apps.core.forms import Lines, ServiceForm, in_order_of
+from apps.tenancy import keys, workspaces
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Section
+from apps.tenancy.models import Named, ServiceAccount
+from apps.tenancy.roles import Action
+
+
+class RowForm(ServiceForm):
+    """Adds a row for an actor, or changes one."""
+
+    def __init__(self, actor: Actor, row: Any = None, data: Any = None) -> None:
+        self.actor, self.row = actor, row
+        super().__init__(data, initial=self.describe() if row is not None else None)
+        if isinstance(row, Named):
+            self.fields["name"].disabled = True
+            self.fields["name"].help_text = "Allowlists and the ledger rely on the name, so it cannot change."
+
+    def describe(self) -> dict[str, Any]:
+        return {name: getattr(self.row, name) for name in self.base_fields if hasattr(self.row, name)}
+
+    def offer(self, field: str, rows: Any, blank: str | None = None) -> None:
+        """Makes `field` a picker of some definitions' names."""
+        names = [(name, name) for name in sorted(map(str, rows))]
+        self.fields[field].choices = names if blank is None else [("", blank), *names]  # type: ignore[attr-defined]
+
+
+class SectionForm(RowForm):
+    section: ClassVar[Section[Any]]
+
+    name = forms.CharField(max_length=64, help_text="Letters, digits, dots, dashes and underscores.")
+
+    def describe(self) -> dict[str, Any]:
+        return self.section.describe(self.row)
+
+    def definition(self) -> dict[str, Any]:
+        """The input as a manifest would have it."""
+        return {
+            name: in_order_of(self.initial.get(name) or [], value) if isinstance(value, list) else value
+            for name, value in self.given(*self.fields).items()
+        }
+
+    def perform(self) -> Any:
+        return self.section.save(self.actor, self.definition(), self.row)[0]
+
+
+_SCOPES = {
+    "run": "run: call models and tools, start runs, and read only its own",
+    "read": "read: read definitions, runs and costs",
+    "write": "write: both of those, and build",
+    "admin": "admin: govern too",
+}
+
+
+class KeyForm(RowForm):
+    name = forms.CharField(max_length=100, help_text="What the key is for.")
+    scopes = forms.MultipleChoiceField(
+        choices=_SCOPES,
+        initial=["run"],
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Never more than its holder's role.",
+    )
+    expires_in_days = forms.IntegerField(initial=90, min_value=1, max_value=365)
+    allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
+    allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")
+    service_account = forms.ChoiceField(label="Held by", required=False)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        accounts = list(ServiceAccount.objects.all()) if self.actor.can(Action.MANAGE_MEMBERS) else []
+        self.offer("service_account", accounts, blank="You")
+        if not accounts:
+            del self.fields["service_account"]
+
+    def perform(self) -> Any:
+        return keys.create_key(self.actor, {name: value or None for name, value in self.cleaned_data.items()})
+
+
+class WorkspaceForm(RowForm):
+    name = forms.CharField(max_length=64, help_text="You will be its owner.")
+
+    def perform(self) -> Any:
+        return workspaces.create_workspace(self.actor, self.cleaned_data)

@@ -1,0 +1,45 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.knowledge.definitions import KNOWLEDGE_BASES
+from apps.knowledge.search.terms import LANGUAGES
+from apps.llm.models import Model
+from apps.tenancy.roles import Action
+
+
+class KnowledgeBaseForm(SectionForm):
+    section = KNOWLEDGE_BASES
+    groups = [
+        ("", ["name", "description"]),
+        ("Search", ["language", "embedding_model", "rerank_model"]),
+        ("Access", ["untrusted", "restricted"]),
+    ]
+
+    description = forms.CharField(
+        required=False, widget=forms.Textarea({"rows": 2}), help_text="It tells an agent when to search here."
+    )
+    language = forms.ChoiceField(
+        choices=[(language, language.capitalize()) for language in LANGUAGES],
+        initial="english",
+        help_text="Whose word endings to ignore. Chinese, Japanese and Korean are found with any choice.",
+    )
+    embedding_model = forms.ChoiceField(
+        required=False,
+        help_text="Finds passages by meaning too. A change embeds every document again, at its price.",
+    )
+    rerank_model = forms.ChoiceField(label="Reranking model", required=False)
+    untrusted = forms.BooleanField(
+        required=False, help_text="Its documents may hold a stranger's text. One fetched by URL always may."
+    )
+    restricted = forms.BooleanField(
+        required=False,
+        help_text="Only owners, admins, auditors and those with a grant reach it, even through an agent.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("embedding_model", Model.objects.filter(kind=Model.Kind.EMBEDDING), "None: keywords only")
+        self.offer("rerank_model", Model.objects.filter(kind=Model.Kind.RERANK), "None")
+        self.fields["restricted"].disabled = bool(self.row) and not self.actor.can(Action.MANAGE_MEMBERS)

@@ -1,0 +1,124 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.core.data.documents import read_loosely, write_loosely
+from apps.core.forms import Column, Rows
+from apps.ledger.access import rights
+from apps.ledger.models import KINDS, Level, Subject
+from apps.schedules import principals, times
+from apps.schedules.definitions import SCHEDULES, TRIGGERS
+from apps.secrets.models import Secret
+from apps.tenancy.models import Membership, ServiceAccount
+from apps.tenancy.roles import Action
+
+
+class _StarterForm(SectionForm):
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    subject = forms.ChoiceField(label="Agent or workflow")
+    text = forms.CharField(label="Input", required=False, widget=forms.Textarea({"rows": 3}))
+    values = Rows(
+        Column("name", "Field"), Column("value", "Value: text, or JSON such as 3 or [1, 2]"), label="Input"
+    )
+    run_as = forms.ChoiceField(help_text="Its runs have these rights, and stop when those end.")
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        actor, row = self.actor, self.row
+        subjects = [
+            one for one in Subject.present().filter(kind__in=KINDS) if rights.may(actor, one, Level.EDIT)
+        ]
+        refs = {one.ref for one in subjects} | ({row.subject.ref} if row else set())
+        self.fields["subject"].choices = [(ref, ref.replace(":", ": ")) for ref in sorted(refs)]  # type: ignore[attr-defined]
+        # A workflow's whole input may be one template.
+        takes_text = [
+            ref
+            for ref in refs
+            if (
+                not isinstance(row.input, dict)
+                if row and ref == row.subject.ref and row.input is not None
+                else ref.startswith("agent:")
+            )
+        ]
+        self.shown_when = {"text": ("subject", takes_text), "values": ("subject", [*refs - {*takes_text}])}
+        self.places = {"input": "text" if self["subject"].value() in takes_text else "values"}  # type: ignore[misc]
+        others = (
+            [*Membership.of_people(), *ServiceAccount.objects.all()]
+            if actor.can(Action.MANAGE_MEMBERS)
+            else []
+        )
+        self.initial.setdefault("run_as", principals.name_of(actor))
+        self.offer("run_as", {principals.name_of(actor), self.initial["run_as"], *map(str, others)})
+
+    def describe(self) -> dict[str, Any]:
+        given = self.row.input
+        fields = given.items() if isinstance(given, dict) else ()
+        return {
+            **super().describe(),
+            "subject": self.row.subject.ref,
+            "text": ""
+            if given is None or isinstance(given, dict)
+            else given
+            if isinstance(given, str)
+            else write_loosely(given),
+            "values": [{"name": name, "value": write_loosely(value)} for name, value in fields],
+        }
+
+    def definition(self) -> dict[str, Any]:
+        given = self.given(*self.fields)
+        kind, _, name = given.pop("subject").partition(":")
+        text, rows = given.pop("text", "").replace("\r\n", "\n"), given.pop("values", [])
+        values = {row["name"]: read_loosely(row["value"]) for row in rows}
+        if self.row and self.row.subject.ref == f"{kind}:{name}":
+            # The fields cannot tell a list from its text, nor an empty object from none.
+            shown = self.describe()
+            if (text, rows) == (shown["text"].strip(), shown["values"]):
+                return {**given, kind: name, "input": self.row.input}
+        return {**given, kind: name, "input": text or values or None}
+
+
+class ScheduleForm(_StarterForm):
+    section = SCHEDULES
+    groups = [
+        ("", ["name", "description", "subject", "text", "values", "run_as"]),
+        ("When", ["cron", "timezone", "overlap", "catch_up"]),
+    ]
+
+    cron = forms.CharField(
+        initial="0 8 * * 1-5",
+        widget=forms.TextInput({"class": "code"}),
+        help_text="Minute, hour, day of the month, month, day of the week.",
+    )
+    timezone = forms.ChoiceField(
+        label="Time zone", initial="UTC", choices=lambda: [(zone, zone) for zone in times.zones()]
+    )
+    overlap = forms.BooleanField(
+        label="Allow overlaps",
+        required=False,
+        help_text="Otherwise a time is skipped while the last run goes on.",
+    )
+    catch_up = forms.BooleanField(
+        required=False,
+        help_text="Run the times that were missed while SOIT was down, instead of skipping them.",
+    )
+
+
+class TriggerForm(_StarterForm):
+    section = TRIGGERS
+    groups = [("", ["name", "description", "subject", "text", "values", "run_as", "secret_id", "untrusted"])]
+
+    secret_id = forms.ChoiceField(label="Signing secret", help_text="The sender signs each delivery with it.")
+    untrusted = forms.BooleanField(
+        initial=True,
+        required=False,
+        help_text="Deliveries may hold a stranger's text. Rules see run.untrusted.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("secret_id", Secret.objects.all(), blank="")
+        for name in ("text", "values"):
+            self.fields[
+                name
+            ].help_text = "Templates see {{ body }} and {{ id }}. Empty, it is the body itself."

@@ -1,0 +1,177 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.console.forms.from_schema import SchemaForm
+from apps.core.data.expressions import as_text
+from apps.core.data.text import clip, storable
+from apps.core.forms import Lines, ServiceForm
+from apps.evals import cases, reports
+from apps.evals.definitions import SUITES
+from apps.evals.models import Suite
+from apps.ledger.access import rights
+from apps.ledger.models import KINDS, Level, Subject
+from apps.ledger.subjects.differences import DRAFT
+from apps.ledger.worker.run_queue import Labels
+from apps.llm.models import Model
+from apps.tenancy.actors import Actor
+
+_SHOWN_VERSIONS = 20
+
+
+def _chat_models() -> list[tuple[str, str]]:
+    names = Model.objects.filter(kind=Model.Kind.CHAT).order_by("name").values_list("name", flat=True)
+    return [(name, name) for name in names]
+
+
+class SuiteForm(SectionForm):
+    section = SUITES
+    places = {"agent": "subject", "workflow": "subject"}
+
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    subject = forms.ChoiceField(label="It tests")
+    gate = forms.BooleanField(
+        label="Gate: publish a version only if every case passes",
+        required=False,
+        help_text="From then on, only an owner or admin may remove or loosen a case, or turn this off.",
+    )
+    judge_model = forms.ChoiceField(required=False, help_text="It grades the cases that have a rubric.")
+    concurrency = forms.IntegerField(label="Runs at once", initial=4)
+    timeout_seconds = forms.FloatField(label="Longest run, in seconds", initial=300)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        subjects = rights.visible(self.actor, Subject.present().filter(kind__in=KINDS)).order_by("name")
+        self.subjects = [one for one in subjects if rights.may(self.actor, one, Level.EDIT)]
+        self.fields["subject"].choices = [  # type: ignore[attr-defined]
+            (one.ref, f"The {one.kind} {one}") for one in self.subjects
+        ]
+        self.fields["judge_model"].choices = [  # type: ignore[attr-defined]
+            ("", "The published agent's own model"),
+            *_chat_models(),
+        ]
+        if self.row is None:
+            del self.fields["gate"]
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "subject": f"{self.row.subject_kind}:{self.row.subject_name}"}
+
+    def perform(self) -> Any:
+        given = dict(self.cleaned_data)
+        kind, _, name = given.pop("subject").partition(":")
+        given |= {**dict.fromkeys(KINDS), kind: name, "judge_model": given["judge_model"] or None}
+        return SUITES.save(self.actor, given, self.row, partial=True)[0]
+
+
+class CaseForm(SchemaForm):
+    """For a workflow, its input has a field for each property."""
+
+    is_atomic = True
+
+    def __init__(self, actor: Actor, suite: Suite, case: cases.Case | None, data: Any) -> None:
+        self.actor, self.suite, self.case = actor, suite, case or {}
+        schema = cases.schema_of(suite)
+        super().__init__({"properties": {}} if schema is None else schema, data, dict, "input")
+        if schema is None:
+            self.fields["input"] = forms.CharField(
+                widget=forms.Textarea({"rows": 3}), help_text="What the agent is asked."
+            )
+        elif case:
+            self.fill(case["input"])
+        self._inputs = list(self.fields)
+        self.fields |= self._own_fields()
+        self.groups = [  # type: ignore[misc]
+            ("", ["name", "description"]),
+            ("" if schema is None else "Input", self._inputs),
+            ("Expectations", ["expect", "rubric", "may_fail", "recorded"]),
+        ]
+        texts = {name: storable(value) for name, value in self.case.items() if isinstance(value, str)}
+        self.initial = {**self.initial, **texts, "expect": self._on_lines()}
+
+    def _own_fields(self) -> dict[str, forms.Field]:
+        fields: dict[str, forms.Field] = {
+            "name": forms.CharField(max_length=100),
+            "description": forms.CharField(required=False, widget=forms.Textarea({"rows": 1})),
+            "expect": Lines(
+                whole=True,
+                label="These must be true",
+                help_text="One CEL expression a line, such as output.contains('30 days'), "
+                "'tool:http:lookup' in tools_called, cost < 0.01 or steps <= 4. The run must also succeed.",
+            ),
+            "rubric": forms.CharField(
+                required=False,
+                widget=forms.Textarea({"rows": 3}),
+                help_text="What a good answer does, in plain words. A model judges it, and can be wrong.",
+            ),
+            "may_fail": Lines(
+                label="Tools that may fail",
+                initial=self.case.get("may_fail"),
+                widget=forms.Textarea({"rows": 1, "class": "code"}),
+                help_text="Their refs. If any other is down or shut off, the case could not run.",
+            ),
+        }
+        if recorded := self.case.get("recorded"):
+            fields["recorded"] = forms.TypedMultipleChoiceField(
+                label="Recorded results to use",
+                coerce=int,
+                required=False,
+                initial=list(range(len(recorded))),
+                choices=list(enumerate(map(_in_a_line, recorded))),
+                widget=forms.CheckboxSelectMultiple,
+                help_text="Any other read is really made. A write is never sent.",
+            )
+        return fields
+
+    def _on_lines(self) -> list[str]:
+        return [" ".join(source.splitlines()) for source in self.case.get("expect", [])]
+
+    def perform(self) -> Any:
+        values, case = self.cleaned_data, dict(self.case)
+        # A form cannot show every input exactly, and to a gate any difference is a change.
+        if not case or set(self._inputs) & set(self.changed_data):
+            is_text = self.suite.agent is not None
+            kept = {} if is_text else self.beyond_the_fields(case.get("input", {}))
+            case["input"] = (
+                values["input"].replace("\r\n", "\n") if is_text else {**kept, **super().perform()}
+            )
+        written = dict(zip(self._on_lines(), case.get("expect", []), strict=True))
+        case["expect"] = [written.get(line, line) for line in values["expect"]]
+        case["recorded"] = [case["recorded"][index] for index in values.get("recorded", [])]
+        case |= {name: values[name] for name in ("name", "description", "rubric", "may_fail")}
+        return cases.save(self.actor, self.suite, case, self.case.get("name"))
+
+
+def _in_a_line(recording: dict[str, Any]) -> str:
+    asked = clip(as_text(recording["arguments"]), 120) if "arguments" in recording else ""
+    answer = clip(as_text(recording.get("result", recording.get("error"))), 200)
+    return storable(f"{recording.get('tool') or recording['node']} {asked} → {answer}")
+
+
+class StartForm(ServiceForm):
+    is_atomic = False
+
+    version = forms.ChoiceField(label="Try")
+    model = forms.ChoiceField(label="with", required=False)
+
+    def __init__(self, actor: Actor, suite: Suite, subject: Subject, data: Any) -> None:
+        super().__init__(data)
+        self.actor, self.suite, section = actor, suite, reports.SECTIONS[subject.kind]
+        may_edit = rights.may(actor, subject, Level.EDIT)
+        has_draft = may_edit and section.has_unpublished_changes(section.model.find(subject.id))
+        newest = subject.history.exclude(id=subject.published_id or "").order_by("-number")[:_SHOWN_VERSIONS]
+        self.fields["version"].choices = [  # type: ignore[attr-defined]
+            *([(DRAFT, "the draft")] if has_draft else []),
+            *([(subject.published.number, f"{subject.published} (published)")] if subject.published else []),
+            *((version.number, str(version)) for version in newest),
+        ]
+        self.fields["model"].choices = [  # type: ignore[attr-defined]
+            ("", "its own model"),
+            *(_chat_models() if may_edit else []),
+        ]
+
+    def perform(self) -> Any:
+        version, model = self.cleaned_data["version"], self.cleaned_data["model"] or None
+        return reports.start(
+            self.actor, self.suite, Labels(), version if version == DRAFT else int(version), model
+        )

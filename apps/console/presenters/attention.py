@@ -1,0 +1,80 @@
+"""What needs an owner, beside what waits for a decision. Each comes with the page that deals with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.llm.models import Model
+from apps.observe import heartbeats
+from apps.observe.metrics import budget_forecast
+from apps.observe.models import Erasure, Log, Unsealed
+from apps.outbox.models import Delivery
+from apps.schedules.models import Schedule
+from apps.tenancy.models import ApiKey
+
+_SHOWN = 5
+_SEAL_IS_LATE = timedelta(minutes=1)
+_KEY_NOTICE = timedelta(days=7)
+_STALLED = {
+    "worker": (
+        "admin:ledger_run_changelist",
+        ". Runs stay queued until the operator starts one.",
+    ),
+    "clock": (
+        "admin:outbox_delivery_changelist",
+        ". Schedules, deliveries, recovery and sealing wait until the operator starts one.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Matter:
+    link: str
+    url: str
+    text: str
+    tone: str = "warning"
+
+
+def matters() -> Iterator[Matter]:
+    now, seal = timezone.now(), reverse("admin:observe_log_changelist")
+    for role in heartbeats.absent():
+        yield Matter(
+            f"No {role} has been seen lately", reverse(_STALLED[role][0]), _STALLED[role][1], "error"
+        )
+    if (log := Log.objects.exclude(fault="").first()) is not None:
+        yield Matter(
+            "Sealing has stopped", seal, f": {log.fault}. Retention and erasures wait for it.", "error"
+        )
+    elif Unsealed.objects.filter(created_at__lt=now - _SEAL_IS_LATE).exists():
+        yield Matter("Sealing is behind", seal, ". The operator can check that a clock is running.")
+    for one in (one for one in budget_forecast.of_budgets() if one.percent >= 80):
+        url = reverse("admin:policy_budget_change", args=[one.budget.id])
+        yield Matter(
+            f"The budget {one.budget}",
+            url,
+            f" is {one.percent}% spent.",
+            "error" if one.percent >= 100 else "warning",
+        )
+    for model in Model.objects.select_related("provider").order_by("name"):
+        if notice := model.shutdown_notice:
+            url = reverse("admin:llm_model_change", args=[model.id])
+            yield Matter(f"The model {model}", url, f" may no longer answer: {notice}")
+    for schedule in Schedule.objects.exclude(stopped="").order_by("name")[:_SHOWN]:
+        yield Matter(
+            f"The schedule {schedule}", reverse("console:schedule", args=[schedule.name]), " has stopped."
+        )
+    if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
+        url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
+        yield Matter("Some events", url, " could not be delivered, and are no longer tried.")
+    for erasure in Erasure.objects.filter(finished_at=None, waiting_runs__gt=0).order_by("id")[:_SHOWN]:
+        url = reverse("admin:observe_erasure_change", args=[erasure.id])
+        yield Matter(
+            f"The erasure of {erasure}", url, " waits for runs that have not ended, or for calls in doubt."
+        )
+    in_use = ApiKey.objects.filter(revoked_at=None, last_used_at__gt=now - _KEY_NOTICE)
+    for key in in_use.filter(expires_at__range=(now, now + _KEY_NOTICE)).order_by("expires_at")[:_SHOWN]:
+        url = reverse("admin:tenancy_apikey_change", args=[key.id])
+        yield Matter(f"The key {key}", url, f" is in use, and expires on {key.expires_at:%Y-%m-%d}.")

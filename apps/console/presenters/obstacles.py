@@ -1,0 +1,41 @@
+"""What is known to stand between a provider or an MCP server and its host, with nothing sent."""
+
+from collections.abc import Iterator
+
+from apps.console.presenters.remedies import Cause
+from apps.core.errors import Code
+from apps.core.http.hosts import join_host
+from apps.egress.policy import EgressPolicy
+from apps.egress.urls import destination_of
+from apps.llm.models import Provider
+from apps.secrets.models import Secret
+from apps.tools.models import McpServer
+
+
+def about_the_host(url: str, policy: EgressPolicy) -> Iterator[Cause]:
+    destination = destination_of(url)
+    if not (verdict := policy.judge_host(destination)).allows:
+        yield {
+            "code": Code.EGRESS_DENIED,
+            "verdict": verdict,
+            "host": str(destination),
+            "port": destination.port,
+        }
+
+
+def of(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
+    if isinstance(row, Provider):
+        url, secrets = row.base_url, Secret.objects.filter(id=row.credential_id or "")
+    else:
+        url, secrets = row.url, Secret.objects.filter(name__in=row.sent_secret_names)
+    if not url:
+        return
+    yield from about_the_host(url, policy)
+    to = destination_of(url)
+    for secret in secrets:
+        if secret.binding_for(to.host, to.port) is None:
+            yield {
+                "code": Code.SECRET_NOT_FOR_HOST,
+                "secret_id": secret.id,
+                "host": join_host(to.host, to.port),
+            }

@@ -1,0 +1,188 @@
+"""The settings behind a refusal, for a reader who may change them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from django.urls import reverse
+
+from apps.approvals.models import Approval
+from apps.core.errors import Code
+from apps.core.http.hosts import HostPattern
+from apps.egress import services as egress
+from apps.egress.policy import EgressPolicy
+from apps.egress.urls import Destination
+from apps.egress.verdicts import Verdict
+from apps.ledger.access import rights
+from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Step, StepType, Subject
+from apps.llm.models import Model
+from apps.policy import host_requests
+from apps.policy.definitions import inherited_limits
+from apps.policy.models import Budget, Limit, Rule
+from apps.secrets.models import Secret
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import ApiKey, Membership
+from apps.tenancy.roles import Action, Role
+from apps.tools.models import Skill, Tool
+
+#: A refusal as its step records it: `code`, and what it names, such as `rule` or `host`.
+Cause = Mapping[str, Any]
+
+_EDITORS = {
+    "agent": "console:agent",
+    "workflow": "console:workflow",
+    KNOWLEDGE_BASE: "console:knowledge_settings",
+}
+
+
+@dataclass(frozen=True)
+class Remedy:
+    label: str
+    url: str
+
+
+def for_run(actor: Actor, run: Run) -> list[Remedy]:
+    """For what it failed of, or waits on."""
+    if not run.error_code:
+        waiting_on = run.waiting_on or {}
+        if waiting_on.get("kind") == "approval":
+            return for_cause(actor, {"code": Code.APPROVAL_REQUIRED, "approval_id": waiting_on["id"]})
+        code = {"hold": Code.ON_HOLD, "limit": Code.RATE_LIMITED}.get(waiting_on.get("reason", ""))
+        return for_cause(actor, {**waiting_on, "code": code})
+    if (step := run.steps.filter(error_code=run.error_code).order_by("id").last()) is not None:
+        return for_step(actor, step)
+    if run.error_code == Code.OUTPUT_TRUNCATED:
+        # The call itself succeeded, and the run could not use its answer.
+        step = run.steps.filter(type=StepType.MODEL).order_by("id").last()
+        return list(_of_the_target(actor, {"code": run.error_code}, step.target if step else ""))
+    return [*_of_the_run(actor, run, run.error_code, ""), *for_cause(actor, {"code": run.error_code})]
+
+
+def for_step(actor: Actor, step: Step) -> list[Remedy]:
+    if step.child is not None:
+        return for_run(actor, step.child) if step.child.error_code else []
+    cause = {"code": step.error_code, **(step.source or step).decisions.get("refusal", {})}
+    of_the_run = _of_the_run(actor, step.run, step.error_code, step.target, cause.get("gate", ""))
+    return [*of_the_run, *for_cause(actor, cause), *_of_the_target(actor, cause, step.target)]
+
+
+def for_cause(actor: Actor, cause: Cause) -> list[Remedy]:
+    return list(_of_policy(actor, cause)) if actor.can(Action.GOVERN) else []
+
+
+def for_rule(actor: Actor, name: str) -> list[Remedy]:
+    return for_cause(actor, {"code": Code.POLICY_DENIED, "rule": name})
+
+
+def _of_policy(actor: Actor, cause: Cause) -> Iterator[Remedy]:
+    match cause["code"]:
+        case Code.POLICY_DENIED:
+            yield from _change(Rule.lookup(cause.get("rule", "")))
+        case Code.APPROVAL_REQUIRED | Code.APPROVAL_REJECTED | Code.APPROVAL_EXPIRED:
+            approval = Approval.objects.filter(id=cause.get("approval_id", "")).first()
+            for need in approval.requirements if approval and not approval.is_of_a_node else ():
+                yield from _change(Rule.lookup(need["rule"]))
+        case Code.BUDGET_EXCEEDED:
+            yield from _change(Budget.lookup(cause.get("budget", "")))
+        case Code.RATE_LIMITED if name := cause.get("limit"):
+            yield from _change(Limit.lookup(name))
+            if actor.is_instance_admin and name in map(str, inherited_limits(actor.workspace.tenant_id)):
+                yield Remedy("Change the tenant's limits", reverse("admin:policy_tenantlimits_changelist"))
+        case Code.ON_HOLD:
+            yield Remedy("Open the holds", reverse("admin:policy_hold_changelist"))
+        case Code.CONTENT_BLOCKED:
+            yield Remedy("Change content safety", reverse("admin:policy_safety_changelist"))
+        case Code.SECRET_NOT_FOR_HOST:
+            yield from _about_secret(cause)
+        case Code.EGRESS_DENIED:
+            yield from _about_host(actor, cause)
+
+
+def _about_secret(cause: Cause) -> Iterator[Remedy]:
+    if "secret_id" not in cause:
+        yield Remedy("Open the secrets", reverse("admin:secrets_secret_changelist"))
+    elif (secret := Secret.lookup(cause["secret_id"])) is not None:
+        url = f"{_page_of(secret)}?{urlencode({'hosts': cause['host']})}"
+        yield Remedy(f"Bind the secret {secret} to {cause['host']}", url)
+
+
+def _about_host(actor: Actor, cause: Cause) -> Iterator[Remedy]:
+    lists = reverse("admin:egress_workspacelists_changelist")
+    if (entry := host_requests.entry_against(cause)) is not None:
+        host, is_private = entry
+        yield Remedy(
+            f"Allow {host}", f"{lists}?{urlencode({'allow_private' if is_private else 'allow': host})}"
+        )
+    elif cause.get("verdict") == Verdict.BLOCKED:
+        destination = Destination("https", HostPattern.parse(cause["host"]).host, cause.get("port", 443))
+        inherited = EgressPolicy.of(egress.tenant_lists(actor.workspace.tenant))
+        if inherited.judge_host(destination) is not Verdict.BLOCKED:
+            yield Remedy("Change the blocked hosts", lists)
+        elif actor.is_instance_admin:
+            yield Remedy("Change the tenant's blocked hosts", reverse("admin:egress_tenantlists_changelist"))
+
+
+def _of_the_target(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
+    if not actor.can(Action.GOVERN):
+        return
+    code = cause["code"]
+    is_misaddressed = cause.get("verdict") in (Verdict.UNRESOLVED, Verdict.MALFORMED, Verdict.USERINFO)
+    if ref.startswith("model:"):
+        model = Model.lookup(ref.removeprefix("model:"))
+        if model and code == Code.PRICE_REQUIRED:
+            yield Remedy(f"Set the price of {model}", _page_of(model))
+        elif model and code == Code.OUTPUT_TRUNCATED:
+            yield Remedy(f"Change the limits of {model}", _page_of(model))
+        elif model and (is_misaddressed or code == Code.PROVIDER_ERROR):
+            yield Remedy(f"Check the provider {model.provider}", _page_of(model.provider))
+    elif code == Code.TOOL_DEFINITION_CHANGED:
+        if (tool := Tool.lookup(ref)) and tool.drift:
+            yield Remedy(f"Review the changes of {tool.server}", _page_of(tool.server))
+    elif code == Code.FORBIDDEN and cause.get("gate") == "allowlist":
+        part = Tool.lookup(ref) or Skill.lookup(ref.rpartition(":")[2])
+        yield from _change(part.plugin if part and not part.is_enabled else None)
+    elif is_misaddressed and (tool := Tool.lookup(ref)):
+        yield from _change(tool.plugin or tool.server or tool)
+
+
+def _of_the_run(actor: Actor, run: Run, code: str, ref: str, gate: str = "identity") -> Iterator[Remedy]:
+    """Its subject's definition, its key, and its principal's rights."""
+    if code == Code.NOT_IN_ALLOWLIST and ref and run.allows(ref):
+        key = ApiKey.objects.filter(id=run.api_key_id).first()
+        if key and actor.can(Action.GOVERN):
+            yield Remedy(f"Open the key {key}", _page_of(key))
+        elif key and key.holder_id == actor.membership.id:
+            yield Remedy("Open your API keys", reverse("console:api_keys"))
+    elif code in (Code.NOT_IN_ALLOWLIST, Code.MAX_ITERATIONS):
+        yield from _edit(actor, run.subject, "Change the {kind} {name}")
+    elif code == Code.TOOL_DEFINITION_CHANGED:
+        if not ((tool := Tool.lookup(ref)) and tool.drift):
+            yield from _edit(actor, run.subject, "Publish {name} again")
+    elif code == Code.FORBIDDEN and gate == "identity" and actor.can(Action.MANAGE_MEMBERS):
+        member = Membership.of_people().filter(user_id=run.principal_id).first()
+        if run.subject is not None:
+            yield Remedy("Change the grants", reverse("admin:ledger_membergrant_changelist"))
+        if member and (member.role != Role.OWNER or actor.role == Role.OWNER):
+            yield Remedy(f"Change the role of {member}", _page_of(member))
+
+
+def _edit(actor: Actor, subject: Subject | None, label: str) -> Iterator[Remedy]:
+    if (
+        subject
+        and not subject.deleted_at
+        and subject.kind in _EDITORS
+        and rights.may(actor, subject, Level.EDIT)
+    ):
+        url = reverse(_EDITORS[subject.kind], args=[subject.name])
+        yield Remedy(label.format(kind=subject.kind.replace("_", " "), name=subject.name), url)
+
+
+def _change(row: Any) -> Iterator[Remedy]:
+    """Nothing, if it has been deleted since."""
+    if row is not None:
+        yield Remedy(f"Change the {row._meta.verbose_name} {row}", _page_of(row))
+
+
+def _page_of(row: Any) -> str:
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.id])

@@ -1,0 +1,44 @@
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+
+from apps.accounts import browser
+from apps.accounts.models import Method
+from apps.console.views.accounts.security import AccountForm, posted
+from apps.tenancy import invitations
+from apps.tenancy.pages import credential_of
+
+
+class AcceptanceForm(AccountForm):
+    password = forms.CharField(
+        strip=False,
+        max_length=1024,
+        widget=forms.PasswordInput,
+        help_text=(
+            "Choose one of at least 8 characters. If you already have an account here, give its password."
+        ),
+    )
+
+
+@never_cache
+def accept(request: HttpRequest, token: str) -> HttpResponse:
+    invitation, credential = invitations.find(token), credential_of(request)
+    user = credential.user if credential and credential.user.email == invitation.email else None
+    destination = f"{reverse('console:home')}?workspace={invitation.workspace_id}"
+
+    def join(password: str = "") -> HttpResponse:
+        if user is not None:
+            invitations.accept_as(user, token)
+            return redirect(destination)
+        try:
+            return browser.admit(
+                request, invitations.accept(token, password).user, Method.PASSWORD, destination
+            )
+        except invitations.NeedsCode as halfway:
+            return browser.admit(request, halfway.user, Method.PASSWORD, request.path)
+
+    form = (AccountForm if user else AcceptanceForm)(posted(request), join)
+    context = {"form": form, "invitation": invitation}
+    return form.result if form.submit() else render(request, "account/invitation.html", context)

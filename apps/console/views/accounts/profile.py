@@ -1,0 +1,140 @@
+"""A person's own keys, workspaces, password and notifications."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.services import change_password
+from apps.console.forms.base import KeyForm, RowForm, WorkspaceForm
+from apps.core.errors import not_found
+from apps.notifications import mail
+from apps.notifications.models import NEWS, Topic
+from apps.tenancy import keys, members
+from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
+from apps.tenancy.identity import memberships_of
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import ROLE_ACTIONS, Action
+
+
+class PasswordForm(RowForm):
+    is_atomic = False
+
+    current_password = forms.CharField(
+        strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"})
+    )
+    new_password = forms.CharField(
+        strip=False,
+        max_length=1024,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="At least 8 characters. Your other sign-ins will end.",
+    )
+
+    def perform(self) -> None:
+        current, new = self.cleaned_data["current_password"], self.cleaned_data["new_password"]
+        change_password(self.actor.membership.user, current, new, keep_sign_in_id=self.actor.sign_in_id)
+
+
+def _bind(form: type[RowForm], request: HttpRequest) -> RowForm:
+    return form(actor_of(request), None, request.POST if request.method == "POST" else None)
+
+
+def api_keys(request: HttpRequest) -> HttpResponse:
+    actor, form, new_key = actor_of(request), _bind(KeyForm, request), None
+    if form.submit():
+        new_key, form = form.result[1], KeyForm(actor)
+    return _keys_page(request, form, new_key)
+
+
+@require_POST
+def rotate_key(request: HttpRequest, key_id: str) -> HttpResponse:
+    actor, overlap = actor_of(request), {"overlap_seconds": request.POST.get("overlap_seconds")}
+    return _keys_page(
+        request, KeyForm(actor), keys.rotate_key(actor, keys.find_key(actor, key_id), overlap)[1]
+    )
+
+
+def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> HttpResponse:
+    actor = actor_of(request)
+    rows = [(key, keys.may_rotate(actor, key)) for key in keys.visible_keys(actor).order_by("-id")]
+    context = {"form": form, "new_key": new_key, "keys": rows}
+    return render(request, "console/api_keys.html", context)
+
+
+@require_POST
+def revoke_key(request: HttpRequest, key_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    keys.revoke_key(actor, key := keys.find_key(actor, key_id))
+    messages.success(request, f"Revoked {key}.")
+    return redirect("console:api_keys")
+
+
+def workspaces(request: HttpRequest) -> HttpResponse:
+    if (form := _bind(WorkspaceForm, request)).submit():
+        request.session[WORKSPACE_SESSION_KEY] = form.result.id
+        return redirect("admin:index")
+    return render(request, "console/workspaces.html", {"form": form})
+
+
+@require_POST
+def switch(request: HttpRequest) -> HttpResponse:
+    """Whoever switches in the admin stays there, if their role in the other workspace opens it."""
+    wanted = request.POST.get("to", "")
+    roles = {member.workspace_id: member.role for member in memberships_of(actor_of(request).user_id)}
+    if wanted not in roles:
+        raise not_found("workspace", wanted)
+    request.session[WORKSPACE_SESSION_KEY] = wanted
+    stays = request.POST.get("side") == "admin" and Action.AUDIT in ROLE_ACTIONS[roles[wanted]]
+    return redirect("admin:index" if stays else "console:home")
+
+
+def leave(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "console/leave.html")
+    members.leave(actor := actor_of(request))
+    messages.success(request, f"You have left {actor.workspace}.")
+    return redirect("console:home")
+
+
+def password(request: HttpRequest) -> HttpResponse:
+    if (form := _bind(PasswordForm, request)).submit():
+        request.user = user = form.actor.membership.user
+        update_session_auth_hash(request, user)
+        messages.success(request, "Changed your password.")
+        return redirect("console:home")
+    return render(request, "console/password.html", {"form": form})
+
+
+class NotificationsForm(RowForm):
+    topics = forms.MultipleChoiceField(
+        label="Mail me about",
+        choices=[choice for choice in Topic.choices if choice[0] in NEWS],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="In this workspace, and only where it is yours to decide, or your own run, call or budget.",
+    )
+
+    def describe(self) -> dict[str, Any]:
+        return {"topics": [topic for topic in NEWS if topic not in mail.muted_by(self.actor)]}
+
+    def perform(self) -> Any:
+        mail.mute(
+            self.actor,
+            {"muted": [topic for topic in NEWS if topic not in self.cleaned_data["topics"]]},
+        )
+
+
+def notifications(request: HttpRequest) -> HttpResponse:
+    actor = actor_of(request)
+    form = NotificationsForm(actor, actor.membership, request.POST if request.method == "POST" else None)
+    if form.is_bound and form.submit():
+        messages.success(request, "Saved.")
+        return redirect("console:notifications")
+    return render(
+        request, "console/notifications.html", {"form": form, "is_on": settings.SOIT_MAIL is not None}
+    )

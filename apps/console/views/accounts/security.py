@@ -1,0 +1,163 @@
+"""A person's sessions, second factor and account. These pages open even if no workspace does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import segno
+from django import forms
+from django.conf import settings
+from django.contrib import auth, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts import audit_events, factors, links, services, sessions
+from apps.accounts.models import live_sign_ins
+from apps.audit.services import INSTANCE
+from apps.core.data.text import storable
+from apps.core.errors import Invalid
+from apps.core.forms import ServiceForm
+from apps.core.scope import in_workspace
+from apps.tenancy import account_closure
+from apps.tenancy.identity import Credential, memberships_of
+from apps.tenancy.pages import account_page
+
+SHOWN_ATTEMPTS = 20
+
+
+class AccountForm(ServiceForm):
+    """Passes its fields to a service, which records failed attempts too."""
+
+    is_atomic = False
+
+    def __init__(self, data: Any, service: Callable[..., Any]) -> None:
+        super().__init__(data)
+        self._service = service
+
+    def perform(self) -> Any:
+        return self._service(**self.cleaned_data)
+
+
+class CodeField(forms.CharField):
+    def __init__(self, **kwargs: Any) -> None:
+        attributes = {
+            "autocomplete": "one-time-code",
+            "autofocus": True,
+            "class": "code",
+            "spellcheck": "false",
+        }
+        super().__init__(max_length=64, widget=forms.TextInput(attributes), **kwargs)
+
+
+class CodeForm(AccountForm):
+    code = CodeField(help_text="The one that your app shows now.")
+
+
+class PresenceForm(AccountForm):
+    password = forms.CharField(
+        required=False,
+        strip=False,
+        max_length=1024,
+        widget=forms.PasswordInput({"autocomplete": "current-password"}),
+    )
+
+    def __init__(self, data: Any, service: Callable[..., Any], credential: Credential) -> None:
+        super().__init__(data, lambda **given: service(credential.user, credential.sign_in_id, **given))
+        if services.is_fresh(credential.sign_in_id):
+            del self.fields["password"]
+        elif not credential.user.has_usable_password():
+            self.fields[
+                "password"
+            ].help_text = "Your account has none. Sign out and in again, and come back here."
+
+
+def posted(request: HttpRequest) -> Any:
+    return request.POST if request.method == "POST" else None
+
+
+@account_page
+def overview(request: HttpRequest, credential: Credential) -> HttpResponse:
+    user = credential.user
+    if request.method == "POST":
+        messages.success(request, _change(request, credential))
+        return redirect("security")
+    with in_workspace(INSTANCE):
+        history = list(audit_events.sign_in_history(user).order_by("-id")[:SHOWN_ATTEMPTS])
+    context = {
+        "sessions": live_sign_ins().filter(user=user).order_by("-id"),
+        "history": history,
+        "codes_left": factors.recovery_codes_left(user),
+        "has_mail": settings.SOIT_MAIL is not None,
+        "others": [
+            one
+            for one in memberships_of(user.id)
+            if not credential.actor or one != credential.actor.membership
+        ],
+    }
+    return _page(request, credential, "account/security.html", **context)
+
+
+def _change(request: HttpRequest, credential: Credential) -> str:
+    user = credential.user
+    if sign_in_id := request.POST.get("end"):
+        sessions.end_one(user, storable(sign_in_id))
+        return "That session has ended."
+    match request.POST.get("action"):
+        case "end_others":
+            sessions.end_all(user, but=credential.sign_in_id)
+            return "Your other sessions have ended."
+        case "verify":
+            links.ask_for_verification(user)
+            return f"A link is on its way to {user.email}."
+        case "keep":
+            account_closure.keep(user)
+            return "Your account stays open."
+    raise Invalid({"action": "Use one of: end_others, verify, keep."})
+
+
+@account_page
+def second_factor(request: HttpRequest, credential: Credential) -> HttpResponse:
+    user, sign_in_id, data = credential.user, credential.sign_in_id, posted(request)
+    begun = factors.begun(user, sign_in_id)
+    form: AccountForm
+    if user.mfa_since:
+        service = factors.disable if "remove" in request.POST else factors.renew_recovery_codes
+        form = CodeForm(data, lambda code: service(user, code))
+        form.fields["code"].help_text = "From your authenticator app, or one of your recovery codes."
+    elif begun:
+        form = CodeForm(data, lambda code: factors.confirm(user, sign_in_id, code))
+    else:
+        form = PresenceForm(data, factors.begin, credential)
+    if not form.submit():
+        picture = begun and segno.make(begun.otpauth_url).svg_data_uri(scale=4, light="#fff")
+        return _page(
+            request, credential, "account/second_factor.html", form=form, begun=begun, picture=picture
+        )
+    if isinstance(form.result, list):
+        return _page(request, credential, "account/recovery_codes.html", codes=form.result)
+    return redirect("security" if user.mfa_since else "second_factor")
+
+
+@account_page
+def verify(request: HttpRequest, credential: Credential, token: str) -> HttpResponse:
+    """Only a button uses the link up, since mail scanners open links too."""
+    if request.method != "POST":
+        return render(request, "account/verify.html", {"account": credential.user})
+    services.verify_email(credential.user, token)
+    messages.success(request, "Your address is verified.")
+    return redirect("security")
+
+
+@account_page
+def close(request: HttpRequest, credential: Credential) -> HttpResponse:
+    form = PresenceForm(posted(request), account_closure.close, credential)
+    if not form.submit():
+        return _page(request, credential, "account/close.html", form=form, days=account_closure.GRACE.days)
+    auth.logout(request)
+    return render(request, "account/closing.html", {"account": form.result})
+
+
+def _page(request: HttpRequest, credential: Credential, template: str, **context: Any) -> HttpResponse:
+    frame = "console/base.html" if hasattr(request, "actor") else "account/frame.html"
+    return render(
+        request, template, {"frame": frame, "account": credential.user, "credential": credential, **context}
+    )

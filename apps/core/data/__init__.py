@@ -1,0 +1,1 @@
+"""Reading, writing and cleaning JSON, YAML, text and money."""

@@ -1,0 +1,1 @@
+"""Database backends, compiled queries, locks, leases and outage handling."""

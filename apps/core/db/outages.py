@@ -1,0 +1,64 @@
+"""What this process knows about the database being away, and how it waits for its return."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.db import InterfaceError, OperationalError, connection
+
+from apps.core import loop
+from apps.core.errors import Code, SoitError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ERRORS = (OperationalError, InterfaceError)
+
+#: How long work is tried again: any, and the kind that records what a far side has already done.
+SHORT_WAIT = 2.0
+LONG_WAIT = 900.0
+
+_since: float | None = None
+
+
+def note_down(reason: object) -> None:
+    global _since
+    if _since is None:
+        _since = time.monotonic()
+        logger.error("The database cannot be reached: %s", reason)
+
+
+def note_up() -> None:
+    global _since
+    if _since is not None:
+        _since = None
+        logger.info("The database is back.")
+
+
+def seconds_down() -> float:
+    return 0 if (since := _since) is None else time.monotonic() - since
+
+
+def unavailable() -> SoitError:
+    return SoitError(Code.SERVICE_UNAVAILABLE, "The database is unavailable. Try again shortly.")
+
+
+def retry_during_outage(work: Callable[[], T], seconds: float) -> T:
+    """Tries `work` again while the database is away. A process that is stopping waits only briefly."""
+    started, pause = time.monotonic(), 0.05
+    while True:
+        try:
+            return work()
+        except ERRORS:
+            patience = SHORT_WAIT if loop.stopping.is_set() else seconds
+            if connection.in_atomic_block or time.monotonic() - started > patience:
+                raise
+            connection.close()
+            time.sleep(pause := min(2 * pause, 0.5))
+
+
+def is_not_an_outage(record: logging.LogRecord) -> bool:
+    """A log filter. An outage is logged once, and not with a traceback for each request."""
+    return not (seconds_down() and record.exc_info and isinstance(record.exc_info[1], ERRORS))

@@ -1,0 +1,159 @@
+import asyncio
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+import psycopg
+from django.db.backends.postgresql import base
+from django.db.utils import DatabaseErrorWrapper, OperationalError
+from django.utils.functional import cached_property
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from apps.core.db import outages
+from apps.core.db.postgres.pipeline import Pairs, Pipeline, Rows
+
+SLICE_SECONDS = 0.5
+PING_SECONDS = 2
+
+
+class _Connection(psycopg.Connection[Any]):
+    @cached_property
+    def pipeline_of_own(self) -> Pipeline:
+        return Pipeline(self)
+
+    @classmethod
+    def connect(cls, *args: Any, **kwargs: Any) -> Self:
+        try:
+            made = super().connect(*args, **kwargs)
+        except psycopg.OperationalError as error:
+            outages.note_down(error)
+            raise
+        outages.note_up()
+        return made
+
+
+class _Stack(deque[_Connection]):
+    """The connection that was used last has the warmest caches, in the server too."""
+
+    def popleft(self) -> _Connection:
+        return self.pop()
+
+
+class _Pool(ConnectionPool[_Connection]):
+    """The stock pool waits out its whole timeout in an outage, and backs off over each dead connection."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._pool = _Stack()
+
+    def spare(self) -> _Connection | None:
+        """Without waiting, and without a ping."""
+        with suppress(PoolTimeout):
+            return super().getconn(0.001) if self._pool and not outages.seconds_down() else None
+        return None
+
+    def getconn(self, timeout: float | None = None) -> _Connection:
+        deadline = time.monotonic() + (timeout or self.timeout)
+        while True:
+            try:
+                found = super().getconn(SLICE_SECONDS)
+            except PoolTimeout:
+                if outages.seconds_down() or time.monotonic() > deadline:
+                    raise
+                continue
+            try:
+                _ping(found)
+            except (psycopg.OperationalError, TimeoutError) as error:
+                found.close()
+                self.putconn(found)
+                if isinstance(error, TimeoutError):
+                    outages.note_down("It does not answer.")
+                    raise PoolTimeout("The database does not answer.") from None
+            else:
+                outages.note_up()
+                return found
+
+
+def _ping(connection: _Connection) -> None:
+    """An empty query with a time limit, which `execute` has no way to set."""
+    link, readable = connection.pgconn, select.poll()
+    link.send_query(b"")
+    readable.register(link.socket, select.POLLIN)
+    while True:
+        while link.is_busy():
+            if not readable.poll(PING_SECONDS * 1000):
+                raise TimeoutError
+            link.consume_input()
+        if (result := link.get_result()) is None:
+            return
+        if result.status != psycopg.pq.ExecStatus.EMPTY_QUERY:
+            raise psycopg.OperationalError
+
+
+class _Errors(DatabaseErrorWrapper):
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        # psycopg counts this as an internal error, though it is a lost connection like any other.
+        if isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout):
+            self.wrapper.errors_occurred = True  # type: ignore[attr-defined]
+            raise OperationalError(*error.args) from error
+        super().__exit__(kind, error, trace)
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    _connection_pools: dict[str, Any]
+
+    @cached_property
+    def wrap_database_errors(self) -> DatabaseErrorWrapper:
+        return _Errors(self)
+
+    def get_connection_params(self) -> dict[str, Any]:
+        """Only the pool connects, though Django works them out each time that it takes from that."""
+        return {} if self.alias in self._connection_pools else super().get_connection_params()
+
+    async def try_on_loop(
+        self, statements: Pairs, judge: Callable[[Iterator[Rows]], None], *, writes: bool
+    ) -> bool:
+        """False if no connection is at hand. After an error, the work is for a thread to do again."""
+        pool = self._connection_pools.get(self.alias)
+        if pool is None or (spare := pool.spare()) is None:
+            return False
+        pipeline, link = spare.pipeline_of_own, spare.pgconn
+        try:
+            async with asyncio.timeout(PING_SECONDS):
+                judge(await pipeline.run_on_loop(statements, begins=writes))
+            if writes:
+                # With no time limit: whoever gave up on it could not tell whether it was made.
+                list(await pipeline.run_on_loop([("COMMIT", ())]))
+            return True
+        finally:
+            try:
+                if not spare.closed and link.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    list(await pipeline.run_on_loop([("ROLLBACK", ())]))
+            finally:
+                pool.putconn(spare)
+
+    def pipelined(self, statements: Pairs) -> Iterator[Rows]:
+        self.ensure_connection()
+        self.validate_no_broken_transaction()
+        with self.wrap_database_errors:
+            yield from self.connection.pipeline_of_own.run(statements)
+
+    @property
+    def pool(self) -> Any:
+        if self.alias not in self._connection_pools and (
+            options := self.settings_dict["OPTIONS"].get("pool")
+        ):
+            pool = _Pool(
+                connection_class=_Connection,
+                kwargs={**self.get_connection_params(), "autocommit": True},
+                configure=self._configure_connection,  # type: ignore[attr-defined]
+                open=False,
+                # Each request for a connection tries afresh, so a long back-off would only delay recovery.
+                reconnect_timeout=0.2,
+                **options,
+            )
+            self._connection_pools.setdefault(self.alias, pool)
+        return self._connection_pools.get(self.alias)

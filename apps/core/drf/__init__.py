@@ -1,0 +1,1 @@
+"""Extensions to Django REST framework."""

@@ -1,0 +1,1 @@
+"""Middleware, error responses, the request context and host names."""

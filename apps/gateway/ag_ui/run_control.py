@@ -1,0 +1,99 @@
+"""Finds or starts the run that an input is about, and gives it the answers that the input brings."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from apps.agents.models import Agent
+from apps.agents.pins import CLIENT
+from apps.approvals import services as approvals
+from apps.core.data.canonical import digest
+from apps.core.errors import Code, Invalid, SoitError
+from apps.gateway import waits
+from apps.gateway.ag_ui.inputs import Input
+from apps.ledger.access import rights
+from apps.ledger.access.runs import visible_runs
+from apps.ledger.actions import control, reruns, start
+from apps.ledger.models import Level, Origin, Run
+from apps.ledger.statuses import Status
+from apps.ledger.worker import run_queue
+from apps.tenancy.actors import Actor
+from apps.tools import questions
+
+MAX_UNANSWERED = 100
+DECISION = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}},
+    "required": ["approved"],
+}
+
+
+def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) -> tuple[Run, int]:
+    """With the number of its events that belong to earlier inputs."""
+    rights.require(actor, agent, Level.RUN)
+    own = visible_runs(actor).filter(
+        subject=agent, principal_id=actor.user_id, thread__name=given.thread_id, thread__subject=agent
+    )
+    latest = own.order_by("id").last()
+    # A message starts one run, however often a client that lost its connection sends it.
+    keys = [f"ag-ui {digest([agent.id, given.thread_id, mark])}" for mark in given.said]
+    started = {run.idempotency_key: run for run in own.filter(idempotency_key__in=keys[-MAX_UNANSWERED:])}
+    run, earlier = started.get(keys[-1]) if keys else latest, given.earlier if latest is None else []
+    if latest is not None and not latest.has_ended:
+        found = waits.of(actor, latest)
+        earlier = _reports(found, given)
+        _answer(actor, latest, given, found, is_passed_over=run is None)
+    if run is not None:
+        return _taken_up(actor, run, given, latest)
+    new = max((place + 1 for place, key in enumerate(keys) if key in started), default=0)
+    if not (text := "\n\n".join(list(given.said.values())[new:])).strip():
+        raise Invalid({"messages": "End with a message from the user."})
+    brought = {CLIENT: {"tools": given.tools, "context": given.context, "earlier": earlier}}
+    labels = replace(labels, idempotency_key=keys[-1])
+    return start.start_run(actor, agent, text, labels, thread=given.thread_id, brought=brought), 0
+
+
+def _reports(found: list[waits.Wait], given: Input) -> list[dict[str, str]]:
+    """A new message cancels the run that waited for these, and the model must still learn that they ran."""
+    steps = [wait.step for wait in found if wait.step is not None and wait.step.id in given.results]
+    said = (
+        f"{step.target} did run after all: {json.dumps(given.results[step.id], ensure_ascii=False)}"
+        for step in steps
+    )
+    return [{"role": "user", "content": text} for text in said]
+
+
+def _taken_up(actor: Actor, run: Run, given: Input, latest: Run | None) -> tuple[Run, int]:
+    """The same message after a failure asks for a retry, which makes no write again."""
+    while (retry := run.successors.filter(origin=Origin.RETRY, thread_id=run.thread_id).first()) is not None:
+        run = retry
+    is_plain_repeat = run == latest and given.said and not given.resume
+    if is_plain_repeat and run.status == Status.FAILED and reruns.obstacle_to_retry(run) is None:
+        return reruns.retry(actor, run, run_queue.Labels()), 0
+    return run, run.event_count
+
+
+def _answer(actor: Actor, run: Run, given: Input, found: list[waits.Wait], *, is_passed_over: bool) -> None:
+    is_abandoned = any(not given.resume.get(wait.id, (True, None))[0] for wait in found)
+    if is_abandoned or (is_passed_over and found and all(wait.reason == waits.CLIENT for wait in found)):
+        control.cancel(actor, run)
+        return
+    for wait in [] if is_passed_over else found:
+        payload = given.resume.get(wait.id, (True, None))[1]
+        if wait.reason == waits.CLIENT and wait.step is not None and wait.step.id in given.results:
+            questions.answer(actor, wait.row, given.results[wait.step.id])
+        elif wait.reason == waits.INPUT and payload is not None:
+            questions.answer(actor, wait.row, payload)
+        elif wait.reason == waits.APPROVAL and payload not in (None, {}):
+            _decide(actor, wait, {"approved": payload} if isinstance(payload, bool) else payload)
+
+
+def _decide(actor: Actor, wait: waits.Wait, payload: Any) -> None:
+    """It counts only as the caller's own vote. The rule says who may approve."""
+    if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
+        raise Invalid({"resume": "Give an approval's payload as {approved: true} or {approved: false}."})
+    try:
+        approvals.decide(actor, wait.row, {"note": payload.get("note") or ""}, approves=payload["approved"])
+    except SoitError as error:
+        if error.code is not Code.CONFLICT:
+            raise

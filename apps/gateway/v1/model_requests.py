@@ -1,0 +1,216 @@
+"""From a client's request for a model to the call that the gates judge."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+from apps import ports
+from apps.core.data.text import storable
+from apps.core.errors import Invalid, not_found
+from apps.core.loop import from_snapshots
+from apps.gateway.exchanges import Exchange
+from apps.gateway.v1 import catalogue
+from apps.ledger.actions import options
+from apps.ledger.models import StepType
+from apps.ledger.worker.run_queue import Labels
+from apps.llm import targets
+from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES
+from apps.llm.protocols.chat import SWITCHES
+from apps.llm.request_fields import text_in
+from apps.llm.response_fields import object_of, text_of
+from apps.llm.targets.relayed import BINDING_FIELDS
+from apps.tenancy.actors import Actor
+
+IGNORED = "X-Soit-Ignored"
+
+#: With these, some provider or proxy would pick another model, address or account, or could charge more than
+#: was reserved.
+_NEVER_PASSED = frozenset(
+    {
+        *(
+            "api_base",
+            "base_url",
+            "api_version",
+            "deployment_id",
+            "engine",
+            "custom_llm_provider",
+        ),
+        *(
+            "models",
+            "model_list",
+            "route",
+            "fallbacks",
+            "context_window_fallbacks",
+            "user_config",
+            "preset",
+        ),
+        *(
+            "api_key",
+            "headers",
+            "extra_headers",
+            "extra_query",
+            "extra_body",
+            "authorization",
+            "api_token",
+        ),
+        *(
+            "organization",
+            "project",
+            "workspace_id",
+            "billing_policy",
+            "fallback_credit_token",
+            "num_retries",
+        ),
+        *("best_of", "n_cmpl", "use_beam_search", "min_tokens", "speed", "options"),
+        MARK,
+    }
+)
+#: Every server's name for the output limit. A request may have another protocol's.
+_LIMITS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_new_tokens",
+    "n_predict",
+    "num_predict",
+)
+_TAKE_N = ("chat", "images")
+#: They name the region for a proxy's next hop, which is not the client's to choose, and must not be lost.
+_REGIONS = ("aws_region_name", "vertex_location")
+_INSPECTED = {
+    *(
+        "model",
+        "stream",
+        "stream_options",
+        "service_tier",
+        "messages",
+        "input",
+        "system",
+        "tools",
+        "max_tool_calls",
+    ),
+    *(
+        "previous_response_id",
+        *RESPONSES.shared_state,
+        *MESSAGES.shared_state,
+        *SWITCHES,
+        *_LIMITS,
+        "n",
+        *BINDING_FIELDS,
+    ),
+}
+_NEVER_PASSED_FAMILIES = ("aws_", "azure_", "vertex_", "litellm_")
+_USUAL_TIERS = (None, "auto", "default", "flex", "standard_only")
+_ANTHROPIC_HEADERS = ("anthropic-beta", "anthropic-version")
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    call: ports.Call
+    labels: Labels
+    streams: bool
+
+    def with_arguments(self, arguments: dict[str, Any]) -> "ModelRequest":
+        return replace(self, call=replace(self.call, arguments=arguments))
+
+
+async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> ModelRequest:
+    body = await exchange.json_object()
+    name, streams = text_in(body, "model"), body.get("stream")
+    if not isinstance(streams, bool | None):
+        raise Invalid({"stream": "Give true or false."})
+    if (model := (await from_snapshots(catalogue.by_name, actor.workspace)).get(name)) is None:
+        raise not_found("model", name)
+    if model.kind != kind:
+        raise Invalid(
+            {"model": f"{model.name} is of kind {model.kind}, and this address takes one of kind {kind}."}
+        )
+    for field in filter(body.get, _REGIONS):
+        raise Invalid(
+            {field: "A model's region is its provider's. Leave this out, and name a model served there."}
+        )
+    ignored = [field for field, value in body.items() if _is_ignored(field, value, protocol)]
+    arguments = {
+        field: value
+        for field, value in body.items()
+        if field not in ("model", "stream", "end_user", *ignored)
+    }
+    if honoured := _lower_limit(arguments, {field: body[field] for field in ignored}, protocol):
+        ignored.remove(honoured)
+
+    def name_ignored(more: Iterable[str] = ()) -> None:
+        """`more` is what the latest attempt left out."""
+        names = sorted({quote(field[:64].lower(), errors="replace") for field in (*ignored, *more)})
+        exchange.reply_headers.pop(IGNORED, None)
+        if names:
+            exchange.reply_headers[IGNORED] = ", ".join(names[:50])
+
+    name_ignored()
+    headers = _anthropic_headers(exchange) if protocol in ("messages", "count_tokens") else {}
+    arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
+    call = ports.Call(
+        ports.STEP_KEY,
+        StepType.MODEL,
+        model.ref,
+        arguments,
+        targets.resolve,
+        fallbacks=model.fallback_refs,
+        on_ignored=name_ignored,
+    )
+    return ModelRequest(call, _labels(exchange, body), bool(streams))
+
+
+def _is_ignored(field: str, value: Any, protocol: str) -> bool:
+    """Servers written in Go match a field's name in any case."""
+    name = field.upper().lower()
+    if name != field and name in _INSPECTED:
+        if name in BINDING_FIELDS:
+            raise Invalid({field[:64]: f"Write it as {name}."})
+        return True
+    if name == "service_tier":
+        return value not in _USUAL_TIERS
+    if name in _LIMITS:
+        return protocol not in PROTOCOLS or name not in PROTOCOLS[protocol].limit_fields
+    if name == "provider":
+        # OpenRouter's object says where data may go. A name would pick another account at some proxies.
+        return not isinstance(value, dict)
+    return (
+        name in _NEVER_PASSED
+        or name.startswith(_NEVER_PASSED_FAMILIES)
+        or (name == "n" and protocol not in _TAKE_N)
+    )
+
+
+def _lower_limit(arguments: dict[str, Any], ignored: dict[str, Any], protocol: str) -> str | None:
+    """Honours the lowest output limit that came under another server's name, and returns that name."""
+    given = {field: value for field, value in ignored.items() if field.upper().lower() in _LIMITS}
+    given["options"] = object_of(ignored.get("options")).get("num_predict")
+    limits = {field: value for field, value in given.items() if type(value) is int and 0 < value <= 10**9}
+    if not limits or protocol not in PROTOCOLS:
+        return None
+    field, own = min(limits, key=limits.__getitem__), PROTOCOLS[protocol].limit_in(arguments)
+    if own is not None and own <= limits[field]:
+        return None
+    arguments[PROTOCOLS[protocol].limit_fields[0]] = limits[field]
+    return None if field == "options" else field
+
+
+def _anthropic_headers(exchange: Exchange) -> dict[str, str]:
+    headers = {name: exchange.headers[name] for name in _ANTHROPIC_HEADERS if exchange.headers.get(name)}
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Invalid({name: "Use printable ASCII characters."})
+    return headers
+
+
+def _labels(exchange: Exchange, body: dict[str, Any]) -> Labels:
+    """The protocols have these fields too, with wider limits. What does not fit ours is still sent."""
+    given = object_of(body.get("metadata"))
+    users = (body.get("end_user"), body.get("safety_identifier"), body.get("user"), given.get("user_id"))
+    fitting = [
+        (name, value) for name, value in given.items() if 0 < len(name) <= 64 and isinstance(value, str)
+    ]
+    metadata = {storable(name): storable(value[:512]) for name, value in fitting[: options.MAX_METADATA_KEYS]}
+    end_user = storable(next(filter(None, map(text_of, users)), "")[:256])
+    return options.labels_in(exchange.headers, {"end_user": end_user, "metadata": metadata})

@@ -1,0 +1,133 @@
+"""Responses that a later request refers to. A provider sees one account, so who made each is kept here."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from apps.core.data.text import storable
+from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.limits import MAX_MODEL_REQUEST_BYTES, MIB
+from apps.core.loop import in_database
+from apps.gateway.exchanges import Exchange
+from apps.gateway.models import StoredName
+from apps.ledger.models import Step
+from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
+from apps.llm.pricing import BYTES_PER_TOKEN, count, estimate_tokens
+from apps.llm.protocols import MARK
+from apps.llm.protocols.responses_translated import OWN_RESPONSE, items_in
+from apps.llm.request_fields import Object, text_in
+from apps.llm.response_fields import objects_of, text_of
+from apps.llm.targets import models_in
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+
+def keep(actor: Actor, run_id: str, response: Object) -> None:
+    ref = Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).values_list("target", flat=True).get()
+    holders = [model.provider.id for model in models_in(actor.workspace) if model.ref == ref]
+    held_by = "" if text_of(response.get("id")).startswith(OWN_RESPONSE) else next(iter(holders), "")
+    names = {_name(one.get("id")) for one in (response, *objects_of(response.get("output")))} - {""}
+    StoredName.objects.bulk_create(StoredName(name=name, run_id=run_id, held_by=held_by) for name in names)
+
+
+def filled_in(actor: Actor, arguments: Object) -> Object:
+    """With all that it refers to, so that the gates see the whole conversation and any model can take it."""
+    items, mark = items_in(arguments), arguments[MARK]
+    _refuse_others(actor, {_name(item.get("id")) for item in items} - {""})
+    if any(map(_is_reference, items)):
+        arguments = {
+            **arguments,
+            "input": [_item(actor, one) if _is_reference(one) else one for one in items],
+        }
+    if arguments.get("previous_response_id") is None:
+        return arguments
+    stored, request, response = _response(actor, text_in(arguments, "previous_response_id"))
+    earlier = [*request[MARK].get("earlier", []), *items_in(request), *objects_of(response.get("output"))]
+    if estimate_tokens(earlier) * BYTES_PER_TOKEN > MAX_MODEL_REQUEST_BYTES:
+        raise SoitError(
+            Code.TOO_LARGE,
+            f"This conversation is over {MAX_MODEL_REQUEST_BYTES // MIB} MiB. Start a new one.",
+        )
+    reasoning = count(response, "usage", "output_tokens_details", "reasoning_tokens")
+    unseen = count(request[MARK], "earlier_tokens") + reasoning
+    return {
+        **arguments,
+        MARK: {**mark, "earlier": earlier, "held_by": stored.held_by, "earlier_tokens": unseen},
+    }
+
+
+async def show(exchange: Exchange, actor: Actor, name: str) -> None:
+    if exchange.request.GET.get("stream") == "true":
+        raise Invalid({"stream": "A stored response is not streamed. Leave it out."})
+    await exchange.answer((await in_database(_response, actor, name))[2])
+
+
+async def show_input(exchange: Exchange, actor: Actor, name: str) -> None:
+    _, request, _ = await in_database(_response, actor, name)
+    items = [_as_listed(number, item) for number, item in enumerate(items_in(request))]
+    items = items if exchange.request.GET.get("order") == "asc" else items[::-1]
+    ends = {"first_id": items[0]["id"], "last_id": items[-1]["id"]} if items else {}
+    await exchange.answer({"object": "list", "data": items, "has_more": False, **ends})
+
+
+async def forget(exchange: Exchange, actor: Actor, name: str) -> None:
+    actor.require_scope(Action.RUN)
+    stored, _, _ = await in_database(_response, actor, name)
+    await in_database(StoredName.objects.filter(run_id=stored.run_id).update, is_deleted=True)
+    await exchange.answer({"id": name, "object": "response", "deleted": True})
+
+
+def _made_by(actor: Actor) -> QuerySet[StoredName]:
+    return StoredName.objects.filter(run__principal_id=actor.user_id, run__key_line=actor.key_line)
+
+
+def _refuse_others(actor: Actor, names: set[str]) -> None:
+    """A provider fills in an item that it knows by its id."""
+    known = set(StoredName.objects.filter(name__in=names).values_list("name", flat=True)) if names else set()
+    if others := known and known - set(_made_by(actor).filter(name__in=known).values_list("name", flat=True)):
+        raise not_found("item", min(others))
+
+
+def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Object]:
+    """With the request and the response of its run."""
+    if (
+        stored := _made_by(actor)
+        .filter(name=_name(name), is_deleted=False)
+        .select_related("run")
+        .order_by("id")
+        .last()
+    ) is None:
+        raise not_found(kind, name)
+    run = stored.run
+    contents = Contents([run], digests := [run.input_digest, run.output_digest])
+    request, response = (contents.value(run.id, digest) for digest in digests)
+    return stored, request, response
+
+
+def _response(actor: Actor, name: str) -> tuple[StoredName, Object, Object]:
+    if (found := _read(actor, "response", name))[2].get("id") != name:
+        raise not_found("response", name)
+    return found
+
+
+def _item(actor: Actor, reference: Object) -> Object:
+    name = text_in(reference, "id", "input")
+    for item in objects_of(_read(actor, "item", name)[2].get("output")):
+        if item.get("id") == name:
+            return item
+    raise not_found("item", name)
+
+
+def _is_reference(item: Object) -> bool:
+    return item.get("type") == "item_reference" or (item.get("type") is None and "role" not in item)
+
+
+def _name(given: Any) -> str:
+    return storable(text_of(given)[:255])
+
+
+def _as_listed(number: int, item: Object) -> Object:
+    text = item.get("content")
+    content = {"content": [{"type": "input_text", "text": text}]} if isinstance(text, str) else {}
+    return {"id": f"item_{number}", "type": "message", **item, **content}

@@ -1,0 +1,1 @@
+"""The runs that parse, embed and index documents."""

@@ -1,0 +1,103 @@
+"""What the runs that change a base share: their start, their own steps, and the threads for long work."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from apps.core import loop
+from apps.core.errors import Code, Invalid, SoitError
+from apps.knowledge.models import Edition, KnowledgeBase, State
+from apps.ledger.access import rights
+from apps.ledger.commit.commits import Commit
+from apps.ledger.journal import local_steps
+from apps.ledger.journal.journal import Journal, Suspended
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.models import Level, Origin, Run
+from apps.ledger.statuses import HALTS, Halted, Status
+from apps.ledger.worker import run_queue
+from apps.policy import holds
+from apps.policy.deferrals import Deferral
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_actor_behind
+
+#: Apart from the database threads, which renew leases. With one, other writers get their turn on SQLite.
+WRITER = ThreadPoolExecutor(1, thread_name_prefix="indexing")
+COPIERS = ThreadPoolExecutor(2, thread_name_prefix="copying")
+
+
+def start(
+    actor: Actor, base: KnowledgeBase, mode: str, run_input: Any, pinned: dict[str, Any], after: Run | None
+) -> Run:
+    """It is the retry of the run that it comes `after`."""
+    run = run_queue.draft_run(
+        actor, run_queue.Labels(), None, mode=mode, name=base.name, subject=base, version=base.published
+    )
+    if after is not None:
+        run.source, run.origin, run.attempt_no = after, Origin.RETRY, after.attempt_no + 1
+    run_queue.queue(run, run_input, brought=pinned).apply()
+    return run
+
+
+def pin_nothing(run: Run, of_source: Any) -> dict[str, Any]:
+    return {}
+
+
+def takes_no_input(run: Run, given: Any) -> Any:
+    raise Invalid({"": "This run takes none."})
+
+
+def editor_behind(run: Run, base: KnowledgeBase) -> Actor:
+    """Raises once the run's principal may no longer change the base, and parks the run under a hold."""
+    actor = require_actor_behind(run.principal_id, run.api_key_id)
+    rights.require(actor, base, Level.EDIT)
+    try:
+        holds.check(holds.load(), run, base.ref)
+    except Deferral as deferral:
+        raise deferral.wait("hold", actor.workspace.policy_revision) from None
+    return actor
+
+
+def withdrawn() -> SoitError:
+    return SoitError(Code.CANCELED, "What this run worked on has been deleted or replaced.")
+
+
+def is_wanted(edition: Edition) -> bool:
+    """If so, it stays so until the transaction ends."""
+    kept = Edition.objects.filter(id=edition.id).exclude(state=State.GONE)
+    return bool(kept.select_for_update(no_key=True).values_list("id"))
+
+
+def heed(journal: Journal) -> None:
+    """Between two pieces of long work."""
+    if journal.halt:
+        raise Halted(journal.halt)
+    if loop.stopping.is_set():
+        raise Suspended(Status.RUNNING, None)
+
+
+def write(journal: Journal, change: Callable[[], object]) -> None:
+    """Only while the run is ours. It may be made twice."""
+    commit = Commit(journal.run, HALTS)
+    commit.in_transaction_hooks.append(change)
+    commit.apply()
+
+
+def begin(journal: Journal, key: str, request: Any) -> None:
+    if key not in journal.steps:
+        step, commit = (
+            local_steps.draft_step(journal, key, f"knowledge:{key}", request),
+            Commit(journal.run, HALTS),
+        )
+        local_steps.begin(commit, step, request)
+        commit.move(step, Status.RUNNING)
+        commit.apply()
+        journal.steps[key] = step
+
+
+def end(journal: Journal, key: str, outcome: Outcome, change: Callable[[], object] | None = None) -> None:
+    """The `change` is made in the same commit."""
+    commit = Commit(journal.run, HALTS)
+    local_steps.end(commit, journal.steps[key], outcome)
+    commit.in_transaction_hooks += [change] if change else []
+    commit.apply()
+    journal.outcomes[key] = outcome

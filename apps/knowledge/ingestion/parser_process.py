@@ -1,0 +1,127 @@
+"""Has a child process parse a document, under caps on time and memory, and stores its chunks."""
+
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import IO, Any
+
+from django.conf import settings
+
+from apps.core.errors import Code, SoitError
+from apps.core.limits import MIB
+from apps.core.loop import in_database, in_threads
+from apps.knowledge import chunks, files
+from apps.knowledge.ingestion import base_runs
+from apps.knowledge.models import Chunk, Edition
+from apps.knowledge.parsing.chunker import Piece
+from apps.ledger.journal.journal import Journal
+from apps.ledger.journal.outcomes import Outcome
+
+logger = logging.getLogger(__name__)
+
+KEY = "read"
+
+_STORED_AT_ONCE = 200
+_LAST_LINE_BYTES = MIB
+#: It gets no key and no password.
+_PASSED_ON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
+
+_parsers = asyncio.Semaphore(2)
+
+
+async def read(journal: Journal, edition: Edition, name: str) -> None:
+    await in_database(base_runs.begin, journal, KEY, {"sha256": edition.sha256, "size": edition.size})
+    with tempfile.TemporaryFile() as lines:
+        async with _parsers:
+            base_runs.heed(journal)
+            await _parse(journal, edition, name, lines)
+        found = _outcome_in(lines)
+        # An earlier holder may have left some, and cut them otherwise.
+        await in_threads(
+            base_runs.WRITER, base_runs.write, journal, Chunk.objects.filter(edition=edition).delete
+        )
+        lines.seek(0)
+        pieces = enumerate(Piece(**json.loads(line)) for line in islice(lines, found["chunks"]))
+        while await in_threads(base_runs.WRITER, _store_some, journal, edition, pieces):
+            base_runs.heed(journal)
+    facts = {name: found[name] for name in ("format", "pages", "warnings")} | {"chunk_count": found["chunks"]}
+    keep = partial(Edition.objects.filter(id=edition.id).update, **facts, progress=10)
+    await in_database(base_runs.end, journal, KEY, Outcome(found), keep)
+    vars(edition).update(facts)
+
+
+async def _parse(journal: Journal, edition: Edition, name: str, lines: IO[bytes]) -> None:
+    seconds = settings.SOIT_PARSE_SECONDS
+    job = {"name": name, "content_type": edition.content_type, "seconds": seconds}
+    with tempfile.TemporaryFile() as given:
+        given.write(json.dumps({**job, "memory_bytes": settings.SOIT_PARSE_MEMORY_MB * MIB}).encode() + b"\n")
+        await asyncio.to_thread(given.write, await asyncio.to_thread(files.load, edition))
+        given.seek(0)
+        child = await asyncio.to_thread(_started, given, lines)
+    deadline = time.monotonic() + seconds
+    try:
+        while child.poll() is None:
+            await asyncio.sleep(0.02)
+            base_runs.heed(journal)
+            if time.monotonic() > deadline:
+                raise _too_much(f"more than {seconds} s", "SOIT_PARSE_SECONDS")
+    finally:
+        child.kill()
+        await asyncio.to_thread(child.wait)
+
+
+def _started(given: IO[bytes], lines: IO[bytes]) -> "subprocess.Popen[bytes]":
+    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "apps.knowledge.parsing"],
+        stdin=given,
+        stdout=lines,
+        stderr=subprocess.DEVNULL,
+        env={**environment, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
+        # A signal that stops the worker gently must not look like a damaged file.
+        start_new_session=True,
+    )
+
+
+def _outcome_in(lines: IO[bytes]) -> dict[str, Any]:
+    lines.seek(max(0, lines.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
+    try:
+        found: dict[str, Any] = json.loads(lines.read().rstrip().rpartition(b"\n")[2])
+    except ValueError:
+        found = {}
+    if "chunks" in found:
+        return found
+    if "out_of_memory" in found:
+        raise _too_much(f"more than {settings.SOIT_PARSE_MEMORY_MB} MiB of memory", "SOIT_PARSE_MEMORY_MB")
+    if "broke" in found:
+        logger.error("The parser broke: %s", found["broke"])
+    message = "The parser stopped on this file, which may be damaged or need too much memory. Save it again."
+    raise SoitError(Code.DOCUMENT_UNREADABLE, found.get("error", message), {"cause": found.get("cause")})
+
+
+def _too_much(what: str, setting: str) -> SoitError:
+    message = (
+        f"The document is too large: reading it takes {what}. Split it. The operator can raise {setting}."
+    )
+    return SoitError(Code.TOO_LARGE, message)
+
+
+def _store_some(journal: Journal, edition: Edition, pieces: Iterator[tuple[int, Piece]]) -> bool:
+    rows = [chunks.sealed(edition, *numbered) for numbered in islice(pieces, _STORED_AT_ONCE)]
+
+    def store() -> None:
+        if not base_runs.is_wanted(edition):
+            raise base_runs.withdrawn()
+        Chunk.objects.bulk_create(rows, ignore_conflicts=True)
+
+    if rows:
+        base_runs.write(journal, store)
+    return bool(rows)

@@ -1,0 +1,140 @@
+"""The run that makes an edition ready. The database says what is done, and a resume does the rest."""
+
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from django.db import transaction
+
+from apps.audit import services as audit
+from apps.core.db import outages
+from apps.core.errors import Code, SoitError
+from apps.core.loop import in_database, in_threads
+from apps.knowledge import chunks, indexes, removal
+from apps.knowledge.ingestion import base_runs, concurrency, embeddings, fetch, parser_process
+from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
+from apps.knowledge.search import keywords
+from apps.ledger.access import rights
+from apps.ledger.journal.journal import Journal, Suspended
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.models import Level, Run
+from apps.ledger.statuses import Status
+from apps.ledger.storage.files import StorageDown
+from apps.ledger.worker import finish
+from apps.tenancy.actors import Actor
+
+MODE = "ingestion"
+
+_INDEXED_AT_ONCE = 100
+
+
+async def execute(journal: Journal) -> dict[str, Any]:
+    try:
+        return await _ingest(journal)
+    finally:
+        with suppress(*outages.ERRORS):
+            if not isinstance(sys.exception(), Suspended | StorageDown):
+                await in_database(concurrency.pass_on, journal.run)
+
+
+def on_retry(actor: Actor, run: Run) -> None:
+    assert run.subject is not None
+    rights.require(actor, run.subject, Level.EDIT)
+    KnowledgeBase.find(run.subject.id).locked()
+    if (edition := Edition.objects.filter(run=run.source).exclude(state=State.GONE).first()) is None:
+        raise SoitError(
+            Code.CONFLICT, "Its document has been deleted or replaced, so there is nothing to retry."
+        )
+    concurrency.join(edition, run)
+
+
+async def _ingest(journal: Journal) -> dict[str, Any]:
+    name, url = journal.input["document"], journal.input.get("url")
+    if "compare" in journal.outcomes:
+        return dict(journal.outcomes["compare"].result)
+    edition, index = await in_database(_take, journal)
+    if url and not edition.chunk_count:
+        await fetch.fetch(journal, edition, url)
+        edition, index = await in_database(_take, journal)
+        if (same := await in_database(_drop_if_unchanged, journal, edition)) is not None:
+            return same
+    if not edition.chunk_count:
+        await parser_process.read(journal, edition, name)
+    if edition.state != State.LIVE:
+        if index is not None:
+            await embeddings.fill(journal, index, edition)
+        await in_database(finish.close_calls, journal, base_runs.withdrawn(), Status.CANCELED, "embed/")
+        await in_database(base_runs.begin, journal, "index", {"chunks": edition.chunk_count})
+        for start in range(0, edition.chunk_count, _INDEXED_AT_ONCE):
+            base_runs.heed(journal)
+            await in_threads(base_runs.WRITER, _index_some, journal, edition, name, start)
+        switch = partial(_switch, journal.run, edition, index)
+        await in_database(base_runs.end, journal, "index", Outcome({"chunks": edition.chunk_count}), switch)
+    if index is not None:
+        await embeddings.copy(journal, index, [edition])
+    if replaced := await in_database(
+        Edition.objects.filter(id=journal.pinned["replaces"], state=State.GONE).first
+    ):
+        await in_threads(base_runs.COPIERS, removal.try_to_remove, replaced)
+    return {"document_id": edition.document_id, "pages": edition.pages, "chunks": edition.chunk_count}
+
+
+def _take(journal: Journal) -> tuple[Edition, Index | None]:
+    """Its edition, and the index that its version embeds for."""
+    own = Edition.objects.filter(id=journal.pinned["edition"])
+    own.filter(state=State.WAITING).update(state=State.BUILDING)
+    if (edition := own.exclude(state=State.GONE).select_related("base", "document").first()) is None:
+        raise base_runs.withdrawn()
+    base_runs.editor_behind(journal.run, edition.base)
+    assert journal.run.version is not None
+    return edition, Index.objects.filter(id=journal.run.version.spec["embeds_for"]).first()
+
+
+def _drop_if_unchanged(journal: Journal, edition: Edition) -> dict[str, Any] | None:
+    if not Edition.objects.filter(
+        document=edition.document, state=State.LIVE, sha256=edition.sha256
+    ).exists():
+        return None
+    result = {"document_id": edition.document_id, "unchanged": True}
+    base_runs.begin(journal, "compare", {"sha256": edition.sha256})
+    drop = partial(Edition.objects.filter(id=edition.id).update, state=State.GONE, document=None)
+    base_runs.end(journal, "compare", Outcome(result), drop)
+    return result
+
+
+def _index_some(journal: Journal, edition: Edition, name: str, start: int) -> None:
+    passages = [one for one in chunks.passages_of(edition, start, _INDEXED_AT_ONCE) if one.chunk.keys is None]
+    title = PurePosixPath(name).stem
+    entries = keywords.entries_of(
+        edition.base, ((one.chunk, f"{title}\n{one.with_heading}") for one in passages)
+    )
+
+    def index() -> None:
+        if not base_runs.is_wanted(edition):
+            raise base_runs.withdrawn()
+        if Chunk.objects.filter(id=passages[0].chunk.id, keys=None).exists():
+            keywords.add(edition.base, entries)
+            Edition.objects.filter(id=edition.id).update(progress=80 + 20 * start // edition.chunk_count)
+
+    if passages:
+        base_runs.write(journal, index)
+
+
+@transaction.atomic
+def _switch(run: Run, edition: Edition, index: Index | None) -> None:
+    base = edition.base.locked()
+    if not base_runs.is_wanted(edition):
+        raise base_runs.withdrawn()
+    actor = base_runs.editor_behind(run, base)
+    Edition.objects.filter(document=edition.document, state=State.LIVE).update(
+        state=State.GONE, document=None
+    )
+    Edition.objects.filter(id=edition.id).update(state=State.LIVE, progress=100)
+    details = {"knowledge_base": base.name, "sha256": edition.sha256, "chunks": edition.chunk_count}
+    assert edition.document is not None
+    audit.event(actor, "document.ready", edition.document, details, run_id=run.id).save()
+    if indexes.target_of(base) != index:
+        # The base has been given another model since this run was created.
+        indexes.catch_up(actor, base)

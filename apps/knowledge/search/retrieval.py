@@ -1,0 +1,137 @@
+"""A query is a run of its base: embed, search, rerank, cite. Agents and workflows start it as a child."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from apps import ports
+from apps.core import loop
+from apps.core.db import outages
+from apps.core.errors import Code, SoitError
+from apps.core.loop import in_database
+from apps.knowledge.indexes import DEFAULT_TOP_K, QUERY_SCHEMA
+from apps.knowledge.ingestion import embeddings
+from apps.knowledge.models import KIND, Index, KnowledgeBase
+from apps.knowledge.search import citations, ranking, vectors
+from apps.ledger.actions import start as ledger_start
+from apps.ledger.journal.journal import Journal
+from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.models import Run, StepType, Subject
+from apps.ledger.worker import run_queue
+from apps.llm import targets as models
+from apps.ports.targets import Builtin
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Workspace
+from apps.tools.schemas.validation import checked_object
+
+#: The fewest passages that a reranking model chooses among.
+RERANKED = 30
+
+_searchers = ThreadPoolExecutor(4, thread_name_prefix="search")
+
+
+def start(actor: Actor, base: KnowledgeBase, query: dict[str, Any], labels: run_queue.Labels) -> Run:
+    """For a caller who waits, and so is told of a limit or a hold at once."""
+    require_key_for(actor, base)
+    return ledger_start.start_run(actor, base, query, labels, brought={"is_awaited": True})
+
+
+def require_key_for(actor: Actor, base: KnowledgeBase) -> None:
+    if not actor.key_allows(base.ref):
+        raise SoitError(Code.NOT_IN_ALLOWLIST, f"{base.ref} is not among this API key's allowed tools.")
+
+
+def read_input(run: Run, given: Any) -> dict[str, Any]:
+    return checked_object(QUERY_SCHEMA, given, "")
+
+
+def description_of(base: Subject, spec: dict[str, Any]) -> str:
+    """For a model."""
+    about = f" {spec['description']}" if spec.get("description") else ""
+    return f"Search the documents of {base.name}.{about} Name the document and page that you answer from."
+
+
+async def execute(journal: Journal) -> dict[str, Any]:
+    run = journal.run
+    assert run.version is not None
+    journal.is_awaited = bool(journal.pinned.get("is_awaited")) and not run.origin
+    spec, text, top_k = (
+        run.version.spec,
+        journal.input["query"],
+        int(journal.input.get("top_k", DEFAULT_TOP_K)),
+    )
+    index_id, vector = "", b""
+    if source := spec["answers_from"]:
+        embed = ports.Call(
+            "embed", StepType.MODEL, f"model:{source['model']}", {"input": [text]}, models.resolve
+        )
+        index_id, vector = source["index"], vectors.packed((await _made(journal, embed))["embeddings"][0])
+    asked = {"query": text, "top_k": max(top_k, RERANKED) if spec["rerank_model"] else top_k}
+    resolve = partial(_resolve, run.subject_id or "", index_id, vector)
+    search = ports.Call("search", StepType.RETRIEVAL, f"{KIND}:{run.name}", asked, resolve)
+    results = (await _made(journal, search))["results"]
+    if spec["rerank_model"] and results:
+        results = await _reranked(journal, spec, results, top_k)
+    await in_database(citations.record, journal, results)
+    return {"results": results}
+
+
+async def _reranked(journal: Journal, spec: dict[str, Any], results: list[Any], top_k: int) -> list[Any]:
+    request = {
+        "query": journal.input["query"],
+        "documents": [f"{one['heading']}\n{one['text']}".strip() for one in results],
+        "top_n": min(top_k, len(results)),
+    }
+    ref, fallbacks = f"model:{spec['rerank_model']}", spec["rerank_fallbacks"]
+    # The search's step already holds the passages.
+    record = {**request, "documents": len(results)}
+    call = ports.Call("rerank", StepType.MODEL, ref, request, models.resolve, record, fallbacks)
+    ranking = (await _made(journal, call))["results"]
+    return [{**results[one["index"]], "score": one["score"]} for one in ranking]
+
+
+async def _made(journal: Journal, call: ports.Call) -> Any:
+    if (outcome := await ports.call(journal, call)).error:
+        raise outcome.error
+    return outcome.result
+
+
+def _resolve(base_id: str, index_id: str, vector: bytes, workspace: Workspace, ref: str) -> ports.Target:
+    base = KnowledgeBase.find(base_id)
+    return _Search(ref, base, index_id, vector, base.untrusted or base.editions.filter(url__gt="").exists())
+
+
+@dataclass(frozen=True)
+class _Search(Builtin):
+    base: KnowledgeBase
+    index_id: str
+    vector: bytes
+    has_strangers_text: bool
+
+    max_attempts = 2
+    error_code = Code.SERVICE_UNAVAILABLE
+
+    @property
+    def is_untrusted(self) -> bool:
+        return self.has_strangers_text
+
+    async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
+        try:
+            return self.reply({"results": await loop.in_threads(_searchers, self._search, **arguments)})
+        except outages.ERRORS:
+            raise ports.Failure(AttemptResult.ERRORED, outages.unavailable()) from None
+        except SoitError as error:
+            may_pass = error.code is Code.SERVICE_UNAVAILABLE
+            raise ports.Failure(
+                AttemptResult.ERRORED if may_pass else AttemptResult.REJECTED, error
+            ) from None
+
+    def _search(self, query: str, top_k: int) -> list[dict[str, Any]]:
+        if not self.index_id:
+            return ranking.search(self.base, query, top_k)
+        if (index := Index.objects.filter(id=self.index_id).first()) is None:
+            message = f"{self.base} has been given another embedding model since. Make the query again."
+            raise SoitError(Code.CONFLICT, message)
+        embeddings.require_fit(index, len(self.vector) // 4)
+        return ranking.search(self.base, query, top_k, index, self.vector)

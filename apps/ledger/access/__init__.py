@@ -1,0 +1,1 @@
+"""Who may see, run and edit which subjects and runs."""

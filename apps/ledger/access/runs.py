@@ -1,0 +1,66 @@
+"""Which runs an actor may see and act on, and whose content."""
+
+from collections.abc import Callable
+
+from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models.functions import StrIndex
+
+from apps.core.errors import Code, SoitError, not_found
+from apps.ledger.access import rights
+from apps.ledger.models import Level, Run, Subject
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+
+def visible_runs(actor: Actor) -> QuerySet[Run]:
+    actor.require(Action.READ_OWN)
+    runs = Run.objects.select_related("subject", "version", "thread")
+    if (is_hidden := hidden_run(actor)) is not None:
+        runs = runs.exclude(is_hidden)
+    return runs if actor.can(Action.READ) else runs.filter(key_line=actor.key_line)
+
+
+def hidden_run(actor: Actor, through: str = "") -> Exists | None:
+    """True of a restricted subject's runs and of all that those called. None if nothing is hidden."""
+    if not (hidden := rights.hidden_from(actor)):
+        return None
+    placed = Subject.objects.filter(id__in=hidden).alias(at=StrIndex(OuterRef(f"{through}lineage"), F("id")))
+    return Exists(placed.filter(at__gt=0))
+
+
+def find_run(actor: Actor, run_id: str) -> Run:
+    if (run := visible_runs(actor).filter(id=run_id).first()) is None:
+        raise not_found("run", run_id)
+    return run
+
+
+def may_read_content(actor: Actor, run: Run) -> bool:
+    return run.principal_id == actor.user_id or actor.can(Action.AUDIT)
+
+
+def require_content(actor: Actor, run: Run) -> None:
+    if not may_read_content(actor, run):
+        raise SoitError(Code.FORBIDDEN, "Only its principal, an auditor, an admin or an owner may read this.")
+
+
+def require_to_steer(actor: Actor, run: Run) -> None:
+    if run.principal_id == actor.user_id:
+        rights.permit(actor, run)
+    else:
+        actor.require(Action.INTERVENE)
+
+
+def require_to_rerun(actor: Actor, run: Run) -> None:
+    if run.subject is None:
+        actor.require(Action.RUN)
+    else:
+        rights.require(actor, run.subject, Level.RUN)
+    require_content(actor, run)
+
+
+def passes(check: Callable[[Actor, Run], None], actor: Actor, run: Run) -> bool:
+    try:
+        check(actor, run)
+    except SoitError:
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""What every route that starts work accepts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from apps.core import loop
+from apps.core.data.text import storable
+from apps.core.drf.serializers import Number, Strict, validated
+from apps.ledger.access.runs import find_run
+from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ledger.models import Run
+from apps.ledger.worker.run_queue import Labels
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
+
+MAX_METADATA_KEYS = 16
+MAX_DEADLINE_SECONDS = 366 * 86400
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A repeat with the same key returns the first outcome."
+)
+
+
+class LabelledSerializer(Strict):
+    end_user = serializers.CharField(max_length=256, allow_blank=True, default="")
+    metadata = serializers.DictField(
+        child=serializers.CharField(max_length=512, allow_blank=True, trim_whitespace=False), default=dict
+    )
+
+    def validate_metadata(self, metadata: dict[str, str]) -> dict[str, str]:
+        if len(metadata) > MAX_METADATA_KEYS or any(
+            not 0 < len(key) <= 64 or key != storable(key) for key in metadata
+        ):
+            raise serializers.ValidationError(
+                f"Give up to {MAX_METADATA_KEYS} keys, each of 1 to 64 characters."
+            )
+        return metadata
+
+
+class VersionNumber(serializers.IntegerField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(min_value=1, max_value=2**31 - 1, **kwargs)
+
+
+class Deadline(Number):
+    def __init__(self) -> None:
+        help_text = "Seconds from its start after which the run ends as `expired`. Waiting counts too."
+        super().__init__(
+            min_value=0.1, max_value=MAX_DEADLINE_SECONDS, default=None, allow_null=True, help_text=help_text
+        )
+
+
+class WaitQuery(Strict):
+    wait = Number(
+        min_value=0,
+        max_value=MAX_WAIT_SECONDS,
+        default=0,
+        help_text="Seconds to wait for the work to end, or to need a person.",
+    )
+
+
+def labels_of(request: Request, values: dict[str, Any]) -> Labels:
+    return labels_in(request.headers, values)
+
+
+def labels_in(headers: Mapping[str, str], values: dict[str, Any]) -> Labels:
+    key, thread = (headers.get(name, "").strip() for name in ("Idempotency-Key", "X-Soit-Thread"))
+    return Labels(key, values["end_user"], values["metadata"], thread)
+
+
+def seconds_to_wait(request: Request) -> float:
+    return float(validated(WaitQuery, given)["wait"]) if (given := request.query_params.dict()) else 0
+
+
+def after_waiting(actor: Actor, run: Run, seconds: float) -> Run:
+    if run.is_fresh and not seconds:
+        return run
+    if seconds and not run.has_ended:
+        loop.run(wait_for_rest(run.id, seconds))
+        find_run(require_still(actor), run.id)
+    fresh = Run.objects.select_related("version", "thread").get(id=run.id)
+    fresh.is_repeat = run.is_repeat
+    return fresh

@@ -1,0 +1,168 @@
+"""Retries and replays. Each is a new run, which acts for whoever asked for it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from apps.audit import services as audit
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access.runs import require_to_rerun, require_to_steer
+from apps.ledger.actions import start
+from apps.ledger.actions.doubts import visible_calls
+from apps.ledger.journal import executors, replay_source
+from apps.ledger.journal.writes import open_doubts, writes_with_retries
+from apps.ledger.models import Origin, Run, Thread, ToolCall
+from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
+from apps.ledger.subjects import versions
+from apps.ledger.worker import run_queue
+from apps.ledger.worker.run_queue import Labels
+from apps.tenancy.actors import Actor
+
+REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
+
+
+@dataclass(frozen=True)
+class Replay:
+    mode: str
+    #: A step's key or id.
+    from_step: str = ""
+    #: None for the source's own.
+    input: Any = None
+    version: int | None = None
+
+
+def retry(
+    actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None, run_input: Any = None
+) -> Run:
+    """Only an executor that can tell which steps a new `run_input` changes should be given one."""
+    require_to_rerun(actor, source)
+    # It uses up the run's only retry.
+    require_to_steer(actor, source)
+    request = [Origin.RETRY, source.id, deadline_seconds, *([] if run_input is None else [run_input])]
+
+    def create() -> Run:
+        # Two requests for the same retry take turns.
+        locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        if (obstacle := obstacle_to_retry(locked)) is not None:
+            raise obstacle
+        run = _draft(actor, locked, labels, request, Origin.RETRY)
+        run.version = executors.version_to_repeat(run, locked)
+        run.thread = _thread_to_continue(actor, locked)
+        run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
+        given = _input_of(locked) if run_input is None else run_queue.checked_input(run, run_input)
+        return _start(actor, run, given, deadline_seconds)
+
+    return start.start_once(actor, labels, request, create)
+
+
+def obstacle_to_retry(run: Run) -> SoitError | None:
+    if run.root_id:
+        message = f"A child is retried with the run that it belongs to. Retry {run.root_id}."
+        return SoitError(Code.CONFLICT, message, {"run_id": run.root_id})
+    if call := open_doubts(run).first():
+        message = f"{call.tool} may have happened. An owner or admin must answer for it first."
+        return SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"tool_call_id": call.id, "run_id": call.run_id})
+    if not run.has_ended or run.status == Status.SUCCEEDED:
+        message = f"The run is {run.status}. Only a failed, canceled or expired run can be retried."
+        return SoitError(Code.CONFLICT, message)
+    if run.is_direct and not run.origin:
+        # Its caller may already have repeated it, and would never hear of the retry's outcome.
+        return SoitError(Code.CONFLICT, "A direct call has no retry. Its caller can make the call again.")
+    if run.takes_from_the_record:
+        message = f"This run takes answers from the record, so it has no retry. Replay {run.source_id} again."
+        return SoitError(Code.CONFLICT, message, {"run_id": run.source_id})
+    if earlier := run.successors.filter(origin=Origin.RETRY).first():
+        message = f"A run has one retry, and this one's is {earlier.id}. If that failed too, retry it."
+        return SoitError(Code.CONFLICT, message, {"run_id": earlier.id})
+    return None
+
+
+def replay(
+    actor: Actor, source: Run, plan: Replay, labels: Labels, deadline_seconds: float | None = None
+) -> Run:
+    require_to_rerun(actor, source)
+    request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
+
+    def create() -> Run:
+        # It takes turns with an erasure of the source.
+        locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        run, run_input = _draft_replay(actor, locked, plan, labels, request)
+        return _start(actor, run, run_input, deadline_seconds)
+
+    return start.start_once(actor, labels, request, create)
+
+
+def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[ToolCall]:
+    """What the source sent that changes things, from the plan's step on and in its children too."""
+    require_to_rerun(actor, source)
+    run, _ = _draft_replay(actor, source, plan, Labels(), None)
+    replay_source.load(run)
+    writes = [] if run.sandbox else writes_with_retries(source, run.from_step)
+    # A child that is closed to the actor would not be started for them either.
+    shown = set(visible_calls(actor).filter(id__in=[call.id for call in writes]).values_list("id", flat=True))
+    return [call for call in writes if call.id in shown]
+
+
+def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:
+    if source.subject is not None and source.subject.deleted_at:
+        raise SoitError(
+            Code.CONFLICT, f"The {source.subject_kind} {source.name!r} has been deleted, so it cannot run."
+        )
+    labels = replace(
+        labels, end_user=labels.end_user or source.end_user, metadata=labels.metadata or source.metadata
+    )
+    return run_queue.draft_run(
+        actor,
+        labels,
+        request,
+        **{field: getattr(source, field) for field in ("mode", "name", "subject", "version")},
+        source=source,
+        origin=origin,
+        attempt_no=source.attempt_no + 1,
+        sandbox=source.sandbox or origin in (Origin.RECORDED, Origin.REHEARSAL),
+    )
+
+
+def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, request: Any) -> tuple[Run, Any]:
+    if not source.has_ended:
+        raise SoitError(
+            Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
+        )
+    if not executors.has_replay(source):
+        raise SoitError(Code.CONFLICT, f"An {source.mode} has no replay. One that failed can be retried.")
+    run = _draft(actor, source, labels, request, plan.mode)
+    named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None
+    run.from_step = named.key if named else plan.from_step
+    run.version = executors.version_to_repeat(run, source)
+    if plan.version is not None:
+        if source.subject is None:
+            raise Invalid({"version": "A direct call has no versions. Leave it out."})
+        run.version = versions.find_version(source.subject, plan.version)
+    if plan.input is None and plan.version is None:
+        return run, _input_of(source)
+    return run, run_queue.checked_input(run, _input_of(source) if plan.input is None else plan.input)
+
+
+def _input_of(run: Run) -> Any:
+    return Contents([run], [run.input_digest]).value(run.id, run.input_digest)
+
+
+def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | None) -> Run:
+    versions.require_to_try(actor, run.version)
+    # A record with a hole in it is refused now, and uses up no retry.
+    replay_source.load(run)
+    run_queue.queue(run, run_input, deadline_seconds).apply()
+    if (on_retry := executors.for_run(run).on_retry) is not None:
+        on_retry(actor, run)
+    action = "run.retried" if run.origin == Origin.RETRY else "run.replayed"
+    details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
+    audit.event(actor, action, run, details, run_id=run.id).save()
+    return run
+
+
+def _thread_to_continue(actor: Actor, source: Run) -> Thread | None:
+    """Only if the conversation is the actor's own, and has not moved on."""
+    if source.thread_id is None or source.principal_id != actor.user_id:
+        return None
+    thread = Thread.objects.select_for_update(no_key=True).get(id=source.thread_id)
+    return None if thread.runs.filter(id__gt=source.id).exists() else thread

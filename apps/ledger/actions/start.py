@@ -1,0 +1,98 @@
+"""Starts a run for a caller, at most once for each idempotency key."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db import IntegrityError, transaction
+
+from apps.core.errors import Code, SoitError, not_found
+from apps.core.ids import is_id
+from apps.ledger.access import rights
+from apps.ledger.models import Level, Run, Subject, SubjectVersion, Thread
+from apps.ledger.storage import content
+from apps.ledger.subjects.versions import find_version, require_to_try
+from apps.ledger.worker.run_queue import Labels, checked_input, draft_run, earlier_run, queue, share_thread
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+
+def start_once(actor: Actor, labels: Labels, request: Any, create: Callable[[], Run]) -> Run:
+    """Calls `create` in a transaction, unless the idempotency key already has a run."""
+    if (run := earlier_run(actor, labels, request)) is not None:
+        return run
+    try:
+        with transaction.atomic():
+            return create()
+    except (IntegrityError, SoitError):
+        # The same key may have arrived twice at once.
+        if (run := earlier_run(actor, labels, request)) is None:
+            raise
+        return run
+
+
+def start_run(
+    actor: Actor,
+    subject: Subject,
+    run_input: Any,
+    labels: Labels,
+    *,
+    version: int | SubjectVersion | None = None,
+    thread: str | None = None,
+    sandbox: bool = False,
+    deadline_seconds: float | None = None,
+    brought: dict[str, Any] | None = None,
+    is_untrusted: bool = False,
+) -> Run:
+    """`thread` continues a conversation, "" starts one, and None runs outside any.
+
+    What is `brought` is pinned for the executor.
+    """
+    rights.require(actor, subject, Level.RUN)
+    asked = version.digest if isinstance(version, SubjectVersion) else version
+    request = [subject.id, run_input, asked, thread, sandbox, deadline_seconds]
+
+    def create() -> Run:
+        run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
+        run.version = version if isinstance(version, SubjectVersion) else find_version(subject, version)
+        require_to_try(actor, run.version)
+        run.sandbox = sandbox
+        run.began_untrusted = is_untrusted
+        run.thread = None if thread is None else _join_thread(actor, subject, thread)
+        if labels.thread:
+            share_thread(run, labels.thread)
+        queue(run, checked_input(run, run_input), deadline_seconds, brought).apply()
+        run.is_fresh = True
+        return run
+
+    return start_once(actor, labels, request, create)
+
+
+def was_started_with(run: Run, run_input: Any) -> bool:
+    """By `start_run`, with no option. It needs none of the run's content."""
+    return run.request_hash == content.fingerprint(run, [run.subject_id, run_input, None, None, False, None])
+
+
+def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
+    mine: dict[str, Any] = {"principal_id": actor.user_id, "subject": subject}
+    threads = Thread.objects.select_for_update(no_key=True)
+    if not name:
+        thread = Thread(**mine)
+        thread.name = thread.id
+        thread.save(force_insert=True)
+        return thread
+    if not (is_id(name) and name.startswith(f"{Thread.id_prefix}_")):
+        thread, _ = threads.get_or_create(name=name, **mine)
+    elif (found := threads.filter(id=name, **mine).first()) is not None:
+        thread = found
+    else:
+        raise not_found("thread", name)
+    if not actor.can(Action.READ) and thread.runs.exclude(key_line=actor.key_line).exists():
+        message = "This thread has runs that this key may not read. Start a new thread."
+        raise SoitError(Code.FORBIDDEN, message, {"field": "thread_id"})
+    if busy := thread.runs.filter(ended_at=None).first():
+        raise SoitError(
+            Code.CONFLICT,
+            "The last run of this thread has not ended. Wait for it, cancel it, or start a new thread.",
+            {"field": "thread_id", "run_id": busy.id},
+        )
+    return thread

@@ -1,0 +1,24 @@
+import asyncio
+from contextlib import suppress
+
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from apps.core.loop import in_database, stopping
+from apps.ledger.commit import live
+from apps.ledger.models import Run
+from apps.ledger.statuses import CUT_SHORT, ENDED, WAITING_FOR_A_PERSON
+
+MAX_WAIT_SECONDS = 120
+
+
+async def wait_for_rest(run_id: str, seconds: float) -> None:
+    """Returns once the run has ended or waits for a person, or when the time is up."""
+    # A run that is due has had its answer, or its halt, and only waits for a worker.
+    waits = Q(Q(due_at=None) | Q(due_at__gt=Now()), ~Q(halt__in=CUT_SHORT), status__in=WAITING_FOR_A_PERSON)
+    at_rest = Run.objects.filter(Q(status__in=ENDED) | waits, id=run_id)
+    with suppress(TimeoutError):
+        async with live.subscribe(run_id) as news, asyncio.timeout(seconds):
+            while not (await in_database(at_rest.exists) or stopping.is_set()):
+                while (message := await news.next()) and message["type"] != "events":
+                    pass

@@ -1,0 +1,1 @@
+"""Writes a run's rows in one transaction, fenced by its lease."""

@@ -1,0 +1,35 @@
+"""What must hold for a commit to be made. Commits that share a transaction share each read."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from apps.core.db.locks import locking
+from apps.core.db.statements import CompiledQuery, Statement
+
+Judge = Callable[[list[Any]], object]
+
+
+@dataclass(frozen=True)
+class Check:
+    query: CompiledQuery
+    texts: tuple[str, ...]
+    #: Takes the query's results, and refuses by raising.
+    judge: Judge
+    #: Commits that name the same lock take turns, from before this read until they end.
+    lock: str = ""
+
+
+def checking(db: Any, checks: Sequence[Check]) -> list[Statement]:
+    judges = defaultdict(list)
+    for check in checks:
+        judges[check.query, check.texts].append(check.judge)
+    reads = [query.statement(texts, partial(_ask_all, its)) for (query, texts), its in judges.items()]
+    return [*locking(db, (check.lock for check in checks if check.lock)), *reads]
+
+
+def _ask_all(judges: list[Judge], results: list[Any]) -> None:
+    for judge in judges:
+        judge(results)

@@ -1,0 +1,286 @@
+"""The one way that a run's rows are written: gathered in memory, then applied in a single transaction."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import date, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, IntegrityError, transaction
+from django.db.models import Value
+from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
+
+from apps.core.data.text import clip
+from apps.core.db import outages, statements
+from apps.core.db.leases import LeaseLost
+from apps.core.db.statements import Rows, Statement
+from apps.core.errors import SoitError
+from apps.core.models import Row
+from apps.ledger.commit import live, sql, telemetry
+from apps.ledger.commit.checks import Check, checking
+from apps.ledger.commit.wakeups import wake
+from apps.ledger.models import Run, RunEvent, Spend, Step, StepType, Work
+from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
+from apps.ledger.storage import content
+from apps.outbox import services as outbox
+
+_SKEW = timedelta(seconds=1)
+
+
+class Commit:
+    """Changes the objects in memory at once, and puts them back if `apply` raises.
+
+    That raises `Halted` if the run is to go to one of the statuses that it `abort_on`.
+    """
+
+    def __init__(self, run: Run, abort_on: Collection[str] = ()) -> None:
+        self.run = run
+        self.patience = outages.SHORT_WAIT
+        self._heeds = abort_on
+        self._is_new = run._state.adding
+        self._was_tried = False
+        self._new: list[Row] = []
+        self._changes: dict[Row, dict[str, Any]] = defaultdict(dict)
+        self._before: dict[Row, dict[str, Any]] = defaultdict(dict)
+        #: Called in the transaction, after the run's own writes.
+        self.in_transaction_hooks: list[Callable[[], object]] = []
+        self.spend: Spend | None = None
+        #: Takes the day of its `spend`. They come last, and so see what this commit adds.
+        self.checks: Callable[[date], Iterable[Check]] = lambda day: ()
+        self._notices: list[tuple[str, dict[str, Any]]] = []
+        self._last_event, self._is_due = 0, False
+        self._old_status: dict[Row, str] = {run: run.status}
+        self._events: list[RunEvent] = []
+        self._also: list[Commit] = []
+
+    def add(self, *rows: Row) -> None:
+        self._new += rows
+
+    def include(self, other: "Commit") -> None:
+        """Creates another run, a child, in the same transaction."""
+        self._also.append(other)
+
+    def set(self, row: Row, **fields: Any) -> None:
+        before = self._before[row]
+        for name, value in fields.items():
+            if name not in before:
+                before[name] = getattr(row, name)
+            setattr(row, name, value)
+        if not row._state.adding:
+            self._changes[row] |= fields
+
+    def move(self, row: Work, status: Status, error: SoitError | None = None, **data: Any) -> None:
+        """Changes the status of the run or of one of its steps, and adds the event that says so."""
+        check_move(row.status, status)
+        self._old_status.setdefault(row, row.status)
+        self.set(
+            row,
+            status=status,
+            error_code=error.code if error else "",
+            error_message=clip(error.message, 2000) if error else "",
+            ended_at=timezone.now() if status in ENDED else None,
+        )
+        self.event(row, **data)
+        if row is self.run and status in ENDED:
+            self.notify(f"run.{status}", error=row.error)
+        elif status in ENDED and self.run.lapses:
+            # It has got further, so it is not what its holders died of.
+            self.set(self.run, lapses=0)
+
+    def taint(self, step: Step) -> None:
+        """Marks the run if the step brings it text from an untrusted source."""
+        if step.decisions.get("untrusted") and (
+            step.attempts or step.decisions.get("recorded") or step.type in (StepType.CHILD, StepType.NODE)
+        ):
+            self.set(self.run, untrusted=True)
+
+    def notify(self, event_type: str, **data: Any) -> None:
+        self._notices.append((event_type, {**facts_of(self.run), **data}))
+
+    def event(self, row: Work, **data: Any) -> None:
+        step = row if isinstance(row, Step) else None
+        if row.error:
+            data["error"] = row.error
+        self._events.append(
+            RunEvent.draft(
+                run=self.run, step=step, type=f"{'step' if step else 'run'}.{row.status}", data=data
+            )
+        )
+
+    def keep(self, value: Any, side: str, *rows: Work) -> None:
+        """Stores `value` once, as the `input` or `output` of each of `rows`."""
+        kept = content.keep(self.run, value, f"{getattr(rows[0], 'key', 'run')}-{side}")
+        self.add(*kept.rows)
+        for row in rows:
+            self.set(row, **{f"{side}_digest": kept.digest, f"{side}_summary": kept.summary})
+
+    def release_lease(self) -> None:
+        self.set(self.run, lease_expires_at=None)
+
+    def park(self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None) -> None:
+        """With nothing to wait on, the run is only handed to another worker."""
+        run, is_news = self.run, waiting_on is None or self.run.waiting_on != waiting_on
+        self.release_lease()
+        self.set(run, waiting_on=waiting_on)
+        if waiting_on is None:
+            self.set(run, due_at=Now())
+        elif until is not None:
+            # A mark that was set meanwhile stands.
+            self.set(run, due_at=until if self._is_new else Coalesce("due_at", Value(until)))
+        if status != run.status:
+            self.move(run, status, waiting_on=waiting_on)
+        elif is_news:
+            self.event(run, waiting_on=waiting_on)
+
+    @property
+    def is_batchable(self) -> bool:
+        """It touches no other run and calls no other code, so it may share a transaction."""
+        asks_consumers = any(outbox.may_ask_for_addressees(event_type) for event_type, _ in self._notices)
+        return not (self.in_transaction_hooks or self._also or self._wakes_its_parent or asks_consumers)
+
+    def apply(self) -> None:
+        """Rides out an outage. A commit whose answer was lost is recognised, and not made twice."""
+        try:
+            outages.retry_during_outage(self._apply_once, self.patience)
+        except Exception:
+            for row, fields in self._before.items():
+                for name, value in fields.items():
+                    setattr(row, name, value)
+            self._mark_rows(is_adding=True)
+            raise
+        self._note()
+
+    def batch_statements(self, db: Any) -> Iterator[Statement]:
+        """For a plain one. If their transaction fails, `apply` it. Otherwise call `was_made`."""
+        self._was_tried = True
+        return self._writes(db)
+
+    def was_made(self) -> None:
+        self._mark_rows(is_adding=False)
+        self._announce()
+        self._note()
+
+    def _apply_once(self) -> None:
+        again, self._was_tried = self._was_tried, True
+        try:
+            self._apply_unless_made(again=again)
+        except IntegrityError:
+            # A new run has no row to wait on, so its earlier try may have been committed only just now.
+            if not (again and self._is_new and self._has_its_events()):
+                raise
+            self._mark_rows(is_adding=False)
+
+    def _apply_unless_made(self, *, again: bool) -> None:
+        with transaction.atomic(savepoint=False):
+            if again and self._was_applied():
+                return self._mark_rows(is_adding=False)
+            db = statements.database()
+            if self._wakes_its_parent:
+                self._wake_parent(db)
+            waiting = [one for commit in (self, *self._also) for one in commit._writes(db)]
+            if self.in_transaction_hooks:
+                statements.run(waiting)
+                self._mark_rows(is_adding=False)
+                waiting = []
+            for sequel in self.in_transaction_hooks:
+                sequel()
+            if waiting := waiting + closing(db, [self]):
+                statements.run(waiting)
+            for commit in (self, *self._also):
+                commit._mark_rows(is_adding=False)
+                db.on_commit(commit._announce)
+        return None
+
+    def _was_applied(self) -> bool:
+        # The lock waits for the earlier try, in case the server is still committing it.
+        for run_id in filter(None, (self.run.parent_id, self.run.id)):
+            list(Run.objects.select_for_update(no_key=True).filter(id=run_id).values_list("id"))
+        return self._has_its_events()
+
+    def _has_its_events(self) -> bool:
+        return bool(self._events) and RunEvent.objects.filter(id=self._events[0].id).exists()
+
+    @property
+    def _wakes_its_parent(self) -> bool:
+        run = self.run
+        return (
+            bool(run.parent_id) and not self._is_new and (run.has_ended or run.status in WAITING_FOR_A_PERSON)
+        )
+
+    def _wake_parent(self, db: Any) -> None:
+        """The parent's row is locked before the child's, here and everywhere."""
+        Run.objects.filter(id=self.run.parent_id, ended_at=None).update(due_at=Now())
+        db.on_commit(partial(wake, self.run.workspace_id, self.run.parent_id or ""))
+
+    def _writes(self, db: Any) -> Iterator[Statement]:
+        run, count = self.run, len(self._events)
+        while self._notices:
+            self.add(*outbox.deliveries(*self._notices[0]))
+            del self._notices[0]
+        if self._is_new:
+            self._last_event = run.event_count = count
+            self._is_due = run.status == Status.QUEUED
+            yield sql.insert(db, run)
+        else:
+            yield sql.fence(db, run, self._old_status[run], count, self._changes.get(run, {}), _require_a_row)
+            yield sql.standing(run, self._heed)
+        for row in self._new:
+            yield sql.insert(db, row)
+        for number, event in enumerate(self._events, 1):
+            yield (
+                sql.insert(db, event, number=number)
+                if self._is_new
+                else sql.insert_event(db, event, count - number)
+            )
+        for row, fields in self._changes.items():
+            if row is not run:
+                condition = {"status": self._old_status[row]} if row in self._old_status else {}
+                yield sql.update(db, row, fields, condition, _require_a_row)
+
+    def _heed(self, standing: tuple[int, datetime | None, str, datetime | None]) -> None:
+        self._last_event, due_at, asked, deadline = standing
+        if (halt := halt_of(asked, deadline)) in self._heeds:
+            raise Halted(halt)
+        self._is_due = due_at is not None and due_at <= timezone.now() + _SKEW
+
+    def _announce(self) -> None:
+        run = self.run
+        # Nobody can be watching a new run.
+        if not self._is_new:
+            live.announce_events(run.id, self._last_event)
+        # A run that became due while it was held was not taken by the worker that was woken for it.
+        if self._is_due and run.lease_expires_at is None and not run.has_ended:
+            wake(run.workspace_id, run.id)
+
+    def _mark_rows(self, *, is_adding: bool) -> None:
+        for row in [*self._new, *[self.run] * self._is_new]:
+            row._state.adding, row._state.db = is_adding, DEFAULT_DB_ALIAS
+
+    def _note(self) -> None:
+        ends_it = self.run.has_ended and self._old_status[self.run] not in ENDED
+        telemetry.note_commit(self.run, self._new, ends_it=ends_it)
+
+
+def closing(db: Any, commits: Sequence[Commit]) -> list[Statement]:
+    """What other runs contend for comes last, so that its locks are held the shortest time."""
+    spends = sorted((one.spend for one in commits if one.spend is not None), key=lambda spend: spend.key)
+    checks = [check for one in commits if one.spend is not None for check in one.checks(one.spend.day)]
+    return [*(sql.add_to_spend(db, spend) for spend in spends), *checking(db, checks)]
+
+
+def _require_a_row(rows: Rows) -> None:
+    if not rows:
+        raise LeaseLost
+
+
+def facts_of(run: Run) -> dict[str, Any]:
+    """What every event in the outbox says of its run."""
+    return {
+        "run_id": run.id,
+        "name": run.name,
+        "mode": run.mode,
+        "parent_run_id": run.parent_id,
+        "principal": run.principal,
+        "sandbox": run.sandbox,
+    }

@@ -1,0 +1,48 @@
+"""Keeps `Spend` equal to the ledger: admission reserves the worst case, and settling replaces that."""
+
+import os
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from django.utils import timezone
+
+from apps.core.data.canonical import digest
+from apps.ledger.charges import Charge
+from apps.ledger.models import Run, Spend
+
+_PROCESS = os.urandom(8).hex()
+
+
+@dataclass(frozen=True)
+class Reservation:
+    worst_case: Charge
+    spend_key: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"worst_case": self.worst_case.as_json(), "spend_key": self.spend_key}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Reservation":
+        return cls(Charge.from_json(data["worst_case"]), data["spend_key"])
+
+
+def reserving(run: Run, target: str, worst_case: Charge, calls: int) -> Spend:
+    """What to add to the row of its key, or else that row."""
+    parts = {name: getattr(run, name) for name in ("workspace_id", "principal_id", "key_line", "lineage")}
+    day = timezone.now().date()
+    held = {"reserved": worst_case.amount or Decimal(0), "reserved_tokens": worst_case.tokens}
+    key = digest([parts, target, str(day), _PROCESS])
+    return Spend.draft(key=key, day=day, target=target, calls=calls, **held, **parts)
+
+
+def settling(reservation: Reservation, charge: Charge) -> Spend:
+    """What to add to the row that holds the reservation."""
+    held = reservation.worst_case
+    return Spend.draft(
+        key=reservation.spend_key,
+        amount=charge.amount or Decimal(0),
+        tokens=charge.tokens,
+        reserved=-(held.amount or Decimal(0)),
+        reserved_tokens=-held.tokens,
+    )

@@ -1,0 +1,159 @@
+"""The statements of a commit, made from the models' own columns. The same ones serve both databases."""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any
+
+from django.db import models
+from django.db.models.sql import UpdateQuery
+
+from apps.core.data import money
+from apps.core.db.statements import Rows, Statement, UnscopedTemplate
+from apps.core.scope import claim_for_scope
+from apps.ledger.models import Run, RunEvent, Spend
+from apps.ledger.statuses import Status
+
+Names = tuple[str, ...]
+Then = Callable[[Rows], object]
+
+_PLAIN = (str, int, bool, Status)
+_NATIVE_TO_POSTGRES = (datetime, Decimal, bytes)
+_SUMS = ("calls", "tokens", "amount", "reserved_tokens", "reserved")
+
+
+def _adding(value_of: Callable[[str], str]) -> str:
+    sums = {name: f'"ledger_spend"."{name}" + {value_of(name)}' for name in _SUMS}
+    # SQLite adds decimals as floats, whose errors would pile up.
+    sums |= {name: f"ROUND({sums[name]}, {money.PLACES})" for name in ("amount", "reserved")}
+    return ", ".join(f'"{name}" = {total}' for name, total in sums.items())
+
+
+_OR_ADD = f' ON CONFLICT ("key") DO UPDATE SET {_adding(lambda name: f"EXCLUDED.{name}")}'
+_ADD = f'UPDATE "ledger_spend" SET {_adding(lambda _: "%s")} WHERE "key" = %s'
+_STANDING = UnscopedTemplate(
+    lambda run_id: Run.objects.filter(id=run_id).values_list("event_count", "due_at", "halt", "deadline_at"),
+    1,
+)
+_NUMBER = '(SELECT "event_count" FROM "ledger_run" WHERE "id" = %s) - %s'
+
+
+class Raw(str):
+    """SQL in place of a value."""
+
+    values: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, sql: str, *values: Any) -> "Raw":
+        (raw := cls(sql)).values = values
+        return raw
+
+
+def insert(db: Any, row: Any, **instead: Any) -> Statement:
+    claim_for_scope(row)
+    model, given = row.__class__, {**vars(row), **instead}
+    plain, read_plain, others = _layout(model, tuple(instead))
+    marks, values = _bound(db, model, {name: given[name] for name in others})
+    return Statement(_insert(model, plain + others, marks), [*read_plain(given), *values])
+
+
+def update(
+    db: Any, row: Any, fields: Mapping[str, Any], where: Mapping[str, Any], then: Then | None
+) -> Statement:
+    claim_for_scope(row)
+    marks, values = _bound(db, type(row), fields)
+    sql = _update(row.__class__, tuple(fields), marks, tuple(where))
+    return Statement(sql, [*values, row.id, *where.values()], then)
+
+
+def fence(db: Any, run: Run, status: str, events: int, fields: Mapping[str, Any], then: Then) -> Statement:
+    """Updates the run's row on condition of our epoch. Only reading it would let a stale commit in."""
+    counted = {"event_count": Raw.of('"event_count" + %s', events), **fields}
+    return update(db, run, counted, {"lease_epoch": run.lease_epoch, "status": status}, then)
+
+
+def standing(run: Run, then: Callable[[Any], object]) -> Statement:
+    return _STANDING.statement([run.id], lambda rows: then(rows[0]))
+
+
+def insert_event(db: Any, event: RunEvent, before_last: int) -> Statement:
+    """Once its run's `event_count` includes it."""
+    return insert(db, event, number=Raw.of(_NUMBER, event.run_id, before_last))
+
+
+def add_to_spend(db: Any, row: Spend) -> Statement:
+    """One with no day has only the key of a row that is there."""
+    if row.day is not None:
+        sql, values, _ = insert(db, row)
+        return Statement(sql + _OR_ADD, values)
+    return Statement(_ADD, [*_bound(db, Spend, {name: getattr(row, name) for name in _SUMS})[1], row.key])
+
+
+def _bound(db: Any, model: Any, fields: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
+    """For each field the SQL that stands for its value, and then the parameters of all."""
+    marks, values, columns = [], [], _fields(model)
+    native = _NATIVE_TO_POSTGRES if db.vendor == "postgresql" else ()
+    for name, value in fields.items():
+        (field, is_plain), kind, mark = columns[name], type(value), "%s"
+        if value is None or kind in (_PLAIN if is_plain else native):
+            values.append(value)
+        elif kind is dict or kind is list:
+            values.append(json.dumps(value))
+        elif isinstance(value, Raw):
+            mark = str(value)
+            values += value.values
+        elif isinstance(value, models.Expression):
+            mark, more = _compiled(db, model, value)
+            values += more
+        else:
+            values.append(value.pk if isinstance(value, models.Model) else field.get_db_prep_save(value, db))
+        marks.append(mark)
+    return tuple(marks), values
+
+
+def _compiled(db: Any, model: Any, expression: Any) -> tuple[str, Any]:
+    """It is kept on the expression, for those that are made once."""
+    if (compiled := vars(expression).get("_soit_sql")) is None or compiled[0] is not model:
+        query = UpdateQuery(model)
+        resolved = expression.resolve_expression(query, allow_joins=False, for_save=True)
+        compiled = expression._soit_sql = model, query.get_compiler(connection=db).compile(resolved)
+    return compiled[1]  # type: ignore[no-any-return]
+
+
+@cache
+def _layout(model: Any, special: Names) -> tuple[Names, Callable[[Any], Any], Names]:
+    """The fields whose values go as they are, what reads those, and the other fields."""
+    names = [field.attname for field in model._meta.concrete_fields]
+    plain = tuple(name for name in names if _fields(model)[name][1] and name not in special)
+    return plain, itemgetter(*plain), tuple(name for name in names if name not in plain)
+
+
+@cache
+def _fields(model: Any) -> dict[str, tuple[Any, bool]]:
+    """By either name. Each with whether the database takes its values as they are."""
+    plain = models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey
+    return {
+        name: (field, isinstance(field, plain))
+        for field in model._meta.concrete_fields
+        for name in (field.name, field.attname)
+    }
+
+
+@lru_cache(maxsize=512)
+def _insert(model: Any, names: Names, last_marks: Names) -> str:
+    columns = ", ".join(f'"{_fields(model)[name][0].column}"' for name in names)
+    marks = ("%s",) * (len(names) - len(last_marks)) + last_marks
+    return f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES ({", ".join(marks)})'
+
+
+@lru_cache(maxsize=512)
+def _update(model: Any, names: Names, marks: Names, where: Names) -> str:
+    fields = _fields(model)
+    changes = ", ".join(
+        f'"{fields[name][0].column}" = {mark}' for name, mark in zip(names, marks, strict=True)
+    )
+    conditions = " AND ".join(f'"{name}" = %s' for name in ("id", *where))
+    return f'UPDATE "{model._meta.db_table}" SET {changes} WHERE {conditions}'

@@ -1,0 +1,1 @@
+"""A run as its executor sees it: the steps already recorded, and recording new ones."""

@@ -1,0 +1,432 @@
+"""Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import partial
+from typing import Any
+
+from django.utils import timezone
+
+from apps.audit import services as audit
+from apps.audit.models import Outcome as AuditOutcome
+from apps.core.data.text import map_text, storable
+from apps.core.db import leases, outages
+from apps.core.errors import Code, SoitError
+from apps.core.loop import offload_if_large
+from apps.core.telemetry import metrics
+from apps.ledger.charges import Charge
+from apps.ledger.commit import batches
+from apps.ledger.commit import spend as commit_spend
+from apps.ledger.commit.checks import Check
+from apps.ledger.commit.commits import Commit
+from apps.ledger.commit.spend import Reservation
+from apps.ledger.journal.journal import Journal, Suspended
+from apps.ledger.journal.outcomes import BILLED, AttemptResult, Outcome
+from apps.ledger.journal.replay_source import Recorded
+from apps.ledger.models import (
+    CLIENT_TOOL_PREFIX,
+    Effect,
+    OpenCall,
+    Question,
+    Resolution,
+    Step,
+    StepType,
+    ToolCall,
+)
+from apps.ledger.statuses import HALTS, Status
+from apps.ledger.storage import content
+
+State = ToolCall.State
+
+#: Apps higher up add a function here, to be called in the commit that closes a step which awaited approval.
+when_abandoned: list[Callable[[Step], None]] = []
+
+_CAUSES = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id", "secret_id")
+
+
+@dataclass(frozen=True)
+class Admission:
+    effect: str
+    decisions: dict[str, Any]
+    worst_case: Charge
+
+
+def wait_for_answer(question: Question) -> Suspended:
+    return Suspended(Status.WAITING_INPUT, {"kind": "question", "id": question.id, "reason": "input"})
+
+
+class CallRecorder:
+    def __init__(self, journal: Journal, step: Step, recorded_input: Any = None) -> None:
+        self.journal = journal
+        self.run = journal.run
+        self.step = step
+        self._input = recorded_input
+        #: If so, a direct call's run outlasts this step's failure.
+        self.has_fallbacks = False
+        #: The idempotency key that the same call had in the run that this one retries, or its executor's.
+        self.inherited_key = ""
+        self._findings: list[dict[str, Any]] = []
+        self.tool_call: ToolCall | None = None
+        if step._state.adding:
+            self.tool_call = self._new_call() if step.type == StepType.TOOL else None
+        elif step.type == StepType.TOOL or step._state.fields_cache.get("tool_call"):
+            self.tool_call = step.tool_call
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt, so that the far side can tell a repeat."""
+        given = self.run.idempotency_key if self.run.forwards_key else ""
+        used = self.tool_call.idempotency_key if self.tool_call else ""
+        return used or self.inherited_key or given or self.step.id
+
+    @property
+    def changes_things(self) -> bool:
+        return self.tool_call is not None and self.tool_call.effect != Effect.READ
+
+    @property
+    def may_have_happened(self) -> bool:
+        """An attempt that changes things left and was never answered, by the far side or by a person."""
+        return self.changes_things and (AttemptResult.UNKNOWN in self.step.endings or self.is_held_open)
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.step.status == Status.RUNNING and self.step.type != StepType.NODE
+
+    @property
+    def is_held_open(self) -> bool:
+        """The far side is in the middle of the call, and waits for input."""
+        return self._last_ending == AttemptResult.HELD_OPEN
+
+    @property
+    def is_continuation(self) -> bool:
+        """The next attempt brings the input that the last one asked for, and is no new call."""
+        return self._last_ending in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
+
+    @property
+    def _last_ending(self) -> str:
+        return next(
+            (one for one in reversed(self.step.endings) if one not in ("", AttemptResult.WITHDRAWN)), ""
+        )
+
+    def expect(self, effect: str) -> None:
+        """A model's call that is a write can be in doubt, and so is recorded as a tool's is."""
+        if self.tool_call is None and effect != Effect.READ and self.step._state.adding:
+            self.tool_call = self._new_call()
+
+    def note(self, findings: Sequence[dict[str, Any]]) -> None:
+        """For the next commit to record."""
+        self._findings += findings
+
+    def refuse(
+        self, gate: str, error: SoitError, revision: int | None, *, will_pass: bool = False
+    ) -> Outcome:
+        commit = self._begin()
+        # The caller may use the key again, unless that would only ask the approvers once more.
+        if self.journal.has_caller and gate != "approval":
+            has_tried = any(step.attempts for step in self.journal.steps.values())
+            if not has_tried or (will_pass and not self.may_have_happened):
+                commit.set(self.run, idempotency_key="")
+        refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
+        refusal |= {name: error.details[name] for name in _CAUSES if name in error.details}
+        refusal |= {"verdict": error.details["reason"]} if "reason" in error.details else {}
+        refusal = map_text(refusal, storable)
+        commit.set(self.step, decisions={**self.step.decisions, "refusal": refusal})
+        commit.add(self._audit("call.refused", AuditOutcome.DENIED, refusal))
+        metrics.REFUSALS.labels(gate).inc()
+        if self.may_have_happened:
+            raise self._doubt(commit)
+        commit.set(self.step, refused_at=gate)
+        outcome = Outcome(
+            error=SoitError(error.code, error.message, {**error.details, "gate": gate}), refused=True
+        )
+        return self._end(commit, outcome, State.FAILED if self.step.attempts else State.REFUSED)
+
+    def stop_at_boundary(self, admission: Admission, outcome: Outcome) -> Outcome:
+        """For a sandbox run: the call passed the gates, and is not sent."""
+        return self._end(self._begin_unsent(admission), outcome, State.DRY_RUN)
+
+    def replay_from(self, recorded: Recorded, admission: Admission | None = None) -> Outcome:
+        """Answers from the record. With an `admission`, today's gates have let the call through."""
+        assert recorded.outcome is not None
+        original, commit = recorded.original, self._begin_unsent(admission) if admission else self._begin()
+        commit.set(self.step, source=original, refused_at=original.refused_at)
+        commit.taint(original)
+        if self.tool_call is not None and hasattr(original, "tool_call"):
+            call = original.tool_call
+            commit.set(self.tool_call, effect=call.effect, idempotency_key=call.idempotency_key)
+            details = {"source_run_id": original.run_id, "source_step_id": original.id}
+            commit.add(self._audit("tool.replayed", AuditOutcome.SUCCEEDED, details))
+        return self._end(commit, recorded.outcome, State.REPLAYED)
+
+    async def admit(
+        self,
+        admission: Admission,
+        checks: Callable[[date], Iterable[Check]],
+        *in_transaction_hooks: Callable[[], object],
+    ) -> None:
+        """`checks` and `in_transaction_hooks` run in its transaction, and may refuse by raising."""
+        commit = await offload_if_large(self._input, self._admitting, admission)
+        commit.checks = checks
+        commit.in_transaction_hooks += in_transaction_hooks
+        await batches.apply(commit)
+
+    def _admitting(self, admission: Admission) -> Commit:
+        commit = self._begin(is_admission=True)
+        now = timezone.now()
+        attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
+        commit.spend = spend = commit_spend.reserving(
+            self.run, self.step.target, admission.worst_case, calls=int(not self.is_continuation)
+        )
+        commit.set(
+            self.step,
+            attempts=attempts,
+            decisions=admission.decisions,
+            uses_secrets=bool(admission.decisions["secrets"]),
+            reservation=Reservation(admission.worst_case, spend.key).as_json(),
+            reserved=admission.worst_case.amount,
+        )
+        self._set_tool_call(
+            commit,
+            status=State.SENT,
+            effect=admission.effect,
+            idempotency_key=self.idempotency_key,
+            attempt_count=len(attempts),
+            outbound_started_at=now,
+        )
+        commit.move(self.step, Status.RUNNING, attempt=len(attempts))
+        return commit
+
+    def await_approval(self, admission: Admission, wait: Suspended, ask: Callable[[], object]) -> Suspended:
+        """`ask` stores the request, in the same transaction."""
+        commit = self._begin_unsent(admission)
+        commit.in_transaction_hooks.append(ask)
+        self._set_tool_call(commit, status=State.WAITING_APPROVAL)
+        if self.step.status == Status.WAITING_APPROVAL:
+            commit.event(self.step, waiting_on=wait.waiting_on)
+        else:
+            commit.move(self.step, Status.WAITING_APPROVAL, waiting_on=wait.waiting_on)
+        return self._leave_open(commit, wait)
+
+    async def succeed(self, outcome: Outcome, charge: Charge) -> Outcome:
+        def ending() -> Commit:
+            return self._ending(
+                self._end_attempt(AttemptResult.SUCCEEDED, None, charge), outcome, State.SUCCEEDED
+            )
+
+        await batches.apply(await offload_if_large(outcome.stored, ending))
+        self.journal.outcomes[self.step.key] = outcome
+        return outcome
+
+    def settle(
+        self,
+        ending: AttemptResult,
+        outcome: Outcome,
+        charge: Charge | None,
+        *in_transaction_hooks: Callable[[], object],
+    ) -> Outcome:
+        commit = self._end_attempt(ending, outcome.error, charge)
+        commit.in_transaction_hooks += in_transaction_hooks
+        is_canceled = outcome.error is not None and outcome.error.code is Code.CANCELED
+        state = State.FAILED if outcome.error else State.SUCCEEDED
+        return self._end(commit, outcome, state, Status.CANCELED if is_canceled else None)
+
+    def retry(self, ending: AttemptResult, error: SoitError, charge: Charge | None) -> None:
+        commit = self._end_attempt(ending, error, charge)
+        commit.move(self.step, Status.RETRYING, error, attempt=len(self.step.attempts))
+        commit.apply()
+
+    def await_input(self, ending: AttemptResult, asks: dict[str, Any], state: Any) -> Suspended | None:
+        """With no `asks`, the far side only wants the call again with its `state`, and nothing waits."""
+        commit = self._end_attempt(ending, None, None)
+        kept = content.keep(self.run, {"asks": asks, "state": state}, f"{self.step.key}-question")
+        question = Question(
+            step=self.step,
+            tool_call=self.tool_call,
+            attempt=len(self.step.attempts),
+            digest=kept.digest,
+            is_held_open=ending is AttemptResult.HELD_OPEN,
+            closed_at=None if asks else timezone.now(),
+        )
+        commit.add(*kept.rows, question)
+        wait = wait_for_answer(question) if asks else None
+        if wait is None:
+            commit.move(self.step, Status.RETRYING, attempt=question.attempt)
+        else:
+            commit.move(self.step, Status.WAITING_INPUT, waiting_on=wait.waiting_on)
+            self._set_tool_call(commit, status=State.WAITING_INPUT)
+            if not self.step.target.startswith(CLIENT_TOOL_PREFIX):
+                commit.notify("input.requested", question_id=question.id, tool=self.step.target)
+            # With a key, that is how its caller comes back to it.
+            return self._leave_open(commit, wait, is_found_by_arguments=not self.run.idempotency_key)
+        commit.apply()
+        return None
+
+    def doubt(self, ending: AttemptResult, error: SoitError, charge: Charge | None) -> Suspended:
+        return self._doubt(self._end_attempt(ending, error, charge))
+
+    def mark_in_doubt(self) -> Suspended:
+        """For a call that may have happened, and whose tool has since been declared a write."""
+        return self._doubt(self._begin())
+
+    def abandon(
+        self,
+        error: SoitError,
+        status: Status = Status.FAILED,
+        ending: AttemptResult = AttemptResult.UNKNOWN,
+        charge: Charge | None = None,
+    ) -> None:
+        """Closes a step that nobody will try again. The rest is for its attempt in flight, if it has one."""
+        commit = self._end_attempt(ending, error, charge) if self.is_in_flight else self._begin()
+        if self.step.status == Status.WAITING_APPROVAL:
+            commit.in_transaction_hooks += [partial(hook, self.step) for hook in when_abandoned]
+        if self.may_have_happened:
+            self._doubt(commit)
+        else:
+            self._end(
+                commit, Outcome(error=error), State.FAILED if self.step.attempts else State.REFUSED, status
+            )
+
+    def apply_resolution(self, resolution: Resolution, outcome: Outcome | None) -> None:
+        """Ends a step in doubt as a person answered, or with no `outcome` lets it be sent again."""
+        commit = self._begin()
+        *earlier, last = self.step.attempts
+        commit.set(self.step, attempts=[*earlier, {**last, "resolution": resolution.outcome}])
+        if outcome is None:
+            commit.move(self.step, Status.RETRYING, resolution=resolution.outcome)
+        else:
+            commit.keep(outcome.stored, "output", self.step)
+            commit.taint(self.step)
+            commit.move(self.step, outcome.status, outcome.error, resolution=resolution.outcome)
+        commit.apply()
+        if outcome is not None:
+            self.journal.outcomes[self.step.key] = outcome
+
+    def suspension(self) -> Suspended:
+        assert self.tool_call is not None
+        return Suspended(Status.PAUSED, {"kind": "tool_call", "id": self.tool_call.id, "reason": "in_doubt"})
+
+    def _new_call(self) -> ToolCall:
+        return ToolCall.draft(
+            step=self.step, run=self.run, tool=self.step.target, request_hash=self.step.request_hash
+        )
+
+    def _begin(self, *, is_admission: bool = False) -> Commit:
+        """A run that is halted still records what it has begun, and begins nothing."""
+        commit = Commit(self.run, HALTS if is_admission or self.step._state.adding else ())
+        if self.step._state.adding:
+            commit.add(self.step, *([self.tool_call] if self.tool_call else []))
+            commit.keep(self._input, "input", self.step, *([self.run] if self.run._state.adding else []))
+            self.journal.steps[self.step.key] = self.step
+        if self.run._state.adding:
+            commit.set(self.run, lease_expires_at=leases.expiry())
+            commit.move(self.run, Status.RUNNING)
+        if self._findings:
+            latest = {
+                (found["direction"], found["kind"]): found for found in self.step.findings + self._findings
+            }
+            commit.set(self.step, findings=list(latest.values()))
+        return commit
+
+    def _begin_unsent(self, admission: Admission) -> Commit:
+        commit = self._begin()
+        used = self.step.decisions.get("secrets", [])
+        commit.set(self.step, decisions={**admission.decisions, "secrets": used})
+        self._set_tool_call(commit, effect=admission.effect)
+        return commit
+
+    def _end_attempt(self, ending: AttemptResult, error: SoitError | None, charge: Charge | None) -> Commit:
+        commit = self._begin()
+        commit.patience = outages.LONG_WAIT
+        assert self.step.reservation is not None
+        reservation = Reservation.from_json(self.step.reservation)
+        worst_case, (*earlier, last) = reservation.worst_case, self.step.attempts
+        if self.is_held_open or ending is AttemptResult.HELD_OPEN:
+            # The request that the far side took is charged, since no other may follow. The input is free.
+            charge = worst_case.unbilled() if self.is_held_open else worst_case
+        elif charge is None:
+            seconds = (timezone.now() - datetime.fromisoformat(last["started_at"])).total_seconds()
+            # A write, such as an image, is carried out whether or not anyone waits for it.
+            taken = worst_case if self.changes_things else worst_case.cut_to(seconds)
+            charge = taken.as_estimate() if ending in BILLED else worst_case.unbilled()
+        last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
+        commit.set(self.step, attempts=[*earlier, last], reservation=None, reserved=None)
+        commit.spend = commit_spend.settling(reservation, charge)
+        commit.add(charge.entry_for(self.step))
+        return commit
+
+    def _end(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Outcome:
+        self._ending(commit, outcome, state, status).apply()
+        self.journal.outcomes[self.step.key] = outcome
+        return outcome
+
+    def _ending(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Commit:
+        error = outcome.error
+        ends_run = self.journal.has_caller and not (error and self.has_fallbacks)
+        ended = [self.step, self.run] if ends_run else [self.step]
+        commit.keep(outcome.stored, "output", *ended)
+        commit.taint(self.step)
+        for row in ended:
+            commit.move(row, status or outcome.status, error)
+        if ends_run:
+            commit.release_lease()
+        self._set_tool_call(commit, status=state)
+        self._drop_sequels(commit)
+        if state not in (State.REFUSED, State.REPLAYED):
+            self._audit_tool_call(commit, AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED)
+        return commit
+
+    def _doubt(self, commit: Commit) -> Suspended:
+        assert self.tool_call is not None
+        key = self.idempotency_key
+        error = SoitError(
+            Code.TOOL_CALL_IN_DOUBT,
+            f"{self.step.target} was sent and no answer came, so it may have happened. Do not repeat it. "
+            f"An owner or admin can look for the idempotency key {key} on the far side, and answer for it.",
+        )
+        commit.move(self.step, Status.PAUSED, error)
+        self._set_tool_call(commit, status=State.IN_DOUBT)
+        self._drop_sequels(commit)
+        self._audit_tool_call(commit, AuditOutcome.IN_DOUBT)
+        commit.notify(
+            "tool_call.in_doubt", tool_call_id=self.tool_call.id, tool=self.step.target, idempotency_key=key
+        )
+        return self._leave_open(commit, self.suspension())
+
+    def _leave_open(
+        self, commit: Commit, wait: Suspended, *, is_found_by_arguments: bool = True
+    ) -> Suspended:
+        run = self.run
+        if run.is_direct and not run.origin and is_found_by_arguments:
+            open_call = OpenCall(run=run, principal_id=run.principal_id, target=run.name)
+            commit.in_transaction_hooks.append(
+                partial(OpenCall.objects.bulk_create, [open_call], ignore_conflicts=True)
+            )
+            commit.in_transaction_hooks.append(
+                partial(OpenCall.objects.filter(run=run).update, expires_at=None)
+            )
+        if self.journal.has_caller:
+            commit.park(wait.status, wait.waiting_on, wait.until)
+        commit.apply()
+        return wait
+
+    def _drop_sequels(self, commit: Commit) -> None:
+        if AttemptResult.HELD_OPEN in self.step.endings:
+            questions = Question.objects.filter(tool_call=self.tool_call)
+            commit.in_transaction_hooks.append(partial(questions.update, sealed_sequel=None))
+
+    def _set_tool_call(self, commit: Commit, **fields: Any) -> None:
+        if self.tool_call is not None:
+            commit.set(self.tool_call, **fields)
+
+    def _audit_tool_call(self, commit: Commit, outcome: AuditOutcome) -> None:
+        if (call := self.tool_call) is not None:
+            details = {"status": call.status, "effect": call.effect, "attempts": call.attempt_count}
+            secrets = [{"secret_id": used["secret_id"]} for used in self.step.decisions.get("secrets", [])]
+            commit.add(self._audit("tool.called", outcome, {**details, "secrets": secrets}))
+
+    def _audit(self, action: str, outcome: AuditOutcome, details: dict[str, Any]) -> Any:
+        author = audit.Person(self.run.principal_id, self.run.principal, self.run.api_key_id)
+        event = audit.event(author, action, self.step, details, outcome=outcome, run_id=self.run.id)
+        event.request_id = self.run.request_id
+        return event

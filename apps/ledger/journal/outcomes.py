@@ -1,0 +1,84 @@
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.models import Resolution, Step
+from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
+
+
+class AttemptResult(StrEnum):
+    """How an attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    #: No connection was made.
+    UNSENT = "unsent"
+    #: Its holder did not send it, being no longer sure of its lease or of its token.
+    WITHDRAWN = "withdrawn"
+    #: The far side said that it did nothing: 429 or 503.
+    DECLINED = "declined"
+    #: An error that may pass: another 5xx.
+    ERRORED = "errored"
+    #: An error that will not.
+    REJECTED = "rejected"
+    #: It was carried out, but its result could not be kept.
+    UNUSABLE = "unusable"
+    #: It left, and no answer came.
+    UNKNOWN = "unknown"
+    #: The far side wants input first, and then the call again.
+    ASKED = "asked"
+    #: The far side wants input in the middle of the call, and keeps that open meanwhile.
+    HELD_OPEN = "held_open"
+
+
+#: After these failures, the request is taken to have been worked on, and is charged.
+BILLED = (AttemptResult.UNKNOWN, AttemptResult.UNUSABLE)
+#: They use up none of a call's `max_attempts`.
+UNCOUNTED = (AttemptResult.WITHDRAWN, AttemptResult.ASKED, AttemptResult.HELD_OPEN)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a step ended, in the form in which it is stored."""
+
+    result: Any = None
+    error: SoitError | None = None
+    #: A gate stopped it, as opposed to the far side failing.
+    refused: bool = False
+    #: Its executor had no need of it.
+    skipped: bool = False
+
+    @property
+    def stored(self) -> Any:
+        return self.error.as_json() if self.error else self.result
+
+    @property
+    def status(self) -> Status:
+        return Status.FAILED if self.error else Status.SKIPPED if self.skipped else Status.SUCCEEDED
+
+
+def outcome_of(step: Step, contents: Contents) -> Outcome:
+    if step.status == Status.SKIPPED:
+        return Outcome(skipped=True)
+    output = contents.value(step.run_id, step.output_digest)
+    if step.status == Status.SUCCEEDED:
+        return Outcome(output)
+    return Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
+
+
+def resolution_of(step: Step) -> Resolution | None:
+    """A person's answer that the step has not taken in yet."""
+    if step.status != Status.PAUSED:
+        return None
+    return Resolution.objects.filter(tool_call__step=step, attempt=len(step.attempts)).first()
+
+
+def outcome_given(resolution: Resolution, step: Step, contents: Contents) -> Outcome | None:
+    """None if the call is to be sent again."""
+    if resolution.outcome == Resolution.Answer.HAPPENED:
+        return Outcome(contents.value(step.run_id, resolution.digest))
+    if resolution.outcome == Resolution.Answer.FAIL:
+        message = f"{step.target} got no answer, and a person marked it as failed. It was not sent again."
+        return Outcome(error=SoitError(Code.TOOL_ERROR, message, {"tool_call_id": resolution.tool_call_id}))
+    return None

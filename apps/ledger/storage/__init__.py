@@ -1,0 +1,1 @@
+"""Encrypted inputs and outputs, and the file storage behind them."""

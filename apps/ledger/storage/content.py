@@ -1,0 +1,147 @@
+"""Keeps whole inputs and outputs apart from the rows, encrypted, and reads them back."""
+
+import hashlib
+import hmac
+import json
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+from django.db import connection
+from django.db.models import QuerySet
+
+from apps.core.crypto import keyring
+from apps.core.data.canonical import canonical
+from apps.core.data.redaction import redact, summarise
+from apps.core.db.statements import CompiledQuery
+from apps.core.errors import Code, SoitError
+from apps.core.limits import MAX_SUMMARY_BYTES
+from apps.ledger.models import Artifact, Content, Run
+from apps.ledger.storage import files
+from apps.tenancy.models import Scoped
+
+logger = logging.getLogger(__name__)
+
+#: A query takes only so many parameters.
+_MOST_NAMED = 10_000
+
+
+@dataclass(frozen=True)
+class Kept:
+    digest: str
+    summary: str
+    #: Not saved yet: they belong in the commit that refers to them.
+    rows: list[Scoped]
+
+
+def fingerprint(run: Run, value: Any) -> str:
+    """Tells whether two requests of one run are the same, whatever the order of their keys."""
+    return hmac.new(run.salt, canonical(value), "sha256").hexdigest()
+
+
+def keep(run: Run, value: Any, name: str) -> Kept:
+    data = _encode(value)
+    content = Content.draft(run=run, digest=_digest(run, data))
+    ciphertext = keyring.encrypt(data, owner=content.id)
+    artifact = _store(run, name, value, ciphertext) if len(data) > MAX_SUMMARY_BYTES else None
+    if artifact is None:
+        content.ciphertext = ciphertext
+    else:
+        content.artifact = artifact
+    return Kept(content.digest, summarise(value), [artifact, content] if artifact else [content])
+
+
+def save(run: Run, value: Any, name: str) -> str:
+    """For what is stored outside a holder's commit. Returns its digest."""
+    kept = keep(run, value, name)
+    for row in kept.rows:
+        row.save(force_insert=True)
+    return kept.digest
+
+
+def read(run: Run, content: Content) -> Any:
+    ciphertext = content.ciphertext
+    if content.artifact is not None and (ciphertext := files.load(content.artifact.path)) is None:
+        raise missing(run)
+    data = keyring.decrypt(ciphertext or b"", owner=content.id)
+    if not hmac.compare_digest(_digest(run, data), content.digest):
+        raise missing(run)
+    return json.loads(data)
+
+
+def download(run: Run, artifact: Artifact) -> bytes:
+    if (content := Content.objects.filter(artifact=artifact).first()) is None:
+        raise missing(run)
+    return _encode(redact(read(run, content)))
+
+
+def missing(run: Run) -> SoitError:
+    if run.erased_at:
+        return run.erased()
+    return SoitError(Code.SNAPSHOT_MISSING, f"Content stored for {run.id} is gone. Restore it from a backup.")
+
+
+def _of(run_ids: list[str], digests: list[str] | None) -> QuerySet[Content]:
+    rows = Content.objects.filter(run_id__in=run_ids).select_related("artifact")
+    return rows if digests is None else rows.filter(digest__in=digests)
+
+
+_TWO_OF_A_RUN = CompiledQuery(lambda run_id, *digests: _of([run_id], list(digests)), 3)
+
+
+class Contents:
+    """The content of some runs, fetched in one query and decrypted as it is asked for."""
+
+    def __init__(self, runs: Iterable[Run], digests: Iterable[str] | None = None) -> None:
+        self._runs = {run.id: run for run in runs}
+        wanted = list(set(filter(None, digests or ())))
+        rows: Iterable[Content]
+        if len(self._runs) == 1 and 0 < len(wanted) <= 2:
+            rows = _TWO_OF_A_RUN.all(*self._runs, wanted[0], wanted[-1])
+        else:
+            rows = _of(
+                list(self._runs), wanted if digests is not None and len(wanted) <= _MOST_NAMED else None
+            )
+        self._rows = {(row.run_id, row.digest): row for row in rows}
+
+    def row(self, run_id: str, digest: str) -> Content | None:
+        return self._rows.get((run_id, digest))
+
+    def value(self, run_id: str, digest: str) -> Any:
+        if (row := self.row(run_id, digest)) is None:
+            raise missing(self._runs[run_id])
+        return read(self._runs[run_id], row)
+
+
+def _encode(value: Any) -> bytes:
+    # JSON's escapes carry NUL and lone surrogates unchanged.
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _digest(run: Run, data: bytes) -> str:
+    return hashlib.sha256(run.salt + data).hexdigest()
+
+
+def _store(run: Run, name: str, value: Any, ciphertext: bytes) -> Artifact | None:
+    # Others wait for a transaction's locks, so it does not wait for a bucket that may still hang.
+    if connection.in_atomic_block and getattr(default_storage, "is_failing", False):
+        return None
+    shown = _encode(redact(value))
+    artifact = Artifact(
+        run=run,
+        name=f"{name.replace('/', '-')}.json",
+        size=len(shown),
+        sha256=hashlib.sha256(shown).hexdigest(),
+    )
+    try:
+        artifact.path = default_storage.save(
+            f"{run.workspace_id}/{run.id}/{artifact.id}", ContentFile(ciphertext)
+        )
+    except OSError as error:
+        # A call's outcome matters more than a tidy table.
+        logger.error("Artifact storage failed, so the content of %s stays in the database: %s", run.id, error)
+        return None
+    return artifact

@@ -1,0 +1,1 @@
+"""Agents, workflows and knowledge bases as versioned definitions."""

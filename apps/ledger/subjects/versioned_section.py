@@ -1,0 +1,127 @@
+"""A section whose subjects have a draft and published versions."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
+
+from django.db import transaction
+
+from apps.core.data.canonical import digest
+from apps.core.drf.serializers import validated
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import rights
+from apps.ledger.models import TRIAL, Level, Subject, SubjectVersion
+from apps.ledger.subjects.publication import Publication, gates
+from apps.ledger.subjects.sections import S, SubjectSection, require_reach
+from apps.ledger.subjects.versions import find_version, publish_version, restore_version
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Named
+
+
+class VersionedSection(SubjectSection[S]):
+    #: What a diff compares line by line, and the fields that those lines or the allowlist tell of.
+    text_name: ClassVar[str]
+    diffed_elsewhere: ClassVar[tuple[str, ...]]
+
+    def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
+        """What a version freezes. It has an `allowlist`."""
+        raise NotImplementedError
+
+    def text_of(self, definition: dict[str, Any]) -> str:
+        raise NotImplementedError
+
+    def with_model(self, definition: dict[str, Any], model: str) -> dict[str, Any]:
+        """The same, with another model in place of each of its own."""
+        raise NotImplementedError
+
+    def definition_in(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """A version's spec as a draft. Fields that it does not have take their defaults."""
+        return {name: spec.get(name, default) for name, default in self.describe(self.model()).items()}
+
+    def published_definition(self, row: S) -> dict[str, Any] | None:
+        if row.published is None:
+            return None
+        return {**self.definition_in(row.published.spec), "restricted": row.restricted}
+
+    def has_unpublished_changes(self, row: S) -> bool:
+        return row.published is None or self.spec_of(self.describe(row)) != row.published.spec
+
+    def publish(
+        self, actor: Actor, row: S, definition: dict[str, Any] | None = None
+    ) -> tuple[SubjectVersion, bool]:
+        """As `submit`. Returns the version, and whether it is new."""
+        publication = self.submit(actor, row, definition)
+        return publication.version, publication.is_new
+
+    @transaction.atomic
+    def submit(self, actor: Actor, row: S, definition: dict[str, Any] | None = None) -> Publication:
+        """Freezes the draft, or a manifest's checked `definition`, and hands it to the release gate."""
+        row = self._locked(actor, row)
+        spec = self.spec_of(definition or self.describe(row))
+        return _submit(actor, row, spec, is_applied=definition is not None)
+
+    @transaction.atomic
+    def freeze_for_trial(self, actor: Actor, row: S, spec: dict[str, Any] | None = None) -> SubjectVersion:
+        """The draft, or `spec`, as a version that is in no list and can never be published."""
+        row = self._locked(actor, row)
+        spec = spec or self.spec_of(self.describe(row))
+        require_reach(actor, spec["allowlist"])
+        return trial_of(actor, row, spec)
+
+    @transaction.atomic
+    def roll_back(self, actor: Actor, row: S, number: int) -> SubjectVersion:
+        """Makes a version that was once published so again, at once, with its allowlist. The draft stays."""
+        row = self._locked(actor, row)
+        self.require_whole(version := find_version(row, number))
+        restore_version(actor, row, version)
+        withdraw_release(actor, row, f"It was rolled back to {version}.")
+        return version
+
+    def require_whole(self, version: SubjectVersion) -> None:
+        try:
+            validated(self.serializer, self.definition_in(version.spec))
+        except Invalid as error:
+            message = f"Version {version.number} uses something that is gone. {error.message}"
+            raise SoitError(Code.CONFLICT, message, {"field": "version"}) from None
+
+    def follow_pins(self, actor: Actor, digests: Mapping[str, str]) -> None:
+        """Submits each one that is bound to a replaced pin once more, with nothing else changed."""
+        for row in self.model.present().exclude(published=None).order_by("name"):
+            spec = row.published.spec if row.published else {}
+            if digests.keys() & spec.get("pins", {}).keys():
+                # The version with an earlier change may still be at the gate, and this one replaces it.
+                present = self.spec_of(self.definition_in(spec)).get("pins", {})
+                pins = {ref: present.get(ref, pin) for ref, pin in spec["pins"].items()}
+                _submit(actor, row, {**spec, "pins": pins})
+
+    @transaction.atomic
+    def delete(self, actor: Actor, row: S, along_with: Collection[Named] = ()) -> None:
+        super().delete(actor, row, along_with)
+        withdraw_release(actor, row, f"The {row.kind} was deleted.")
+
+    def _locked(self, actor: Actor, row: S) -> S:
+        self.authorise(actor, row)
+        actor.workspace.lock()
+        return self.model.find(row.id)
+
+
+def trial_of(actor: Actor, subject: Subject, spec: dict[str, Any]) -> SubjectVersion:
+    same = {"subject": subject, "number": TRIAL, "digest": digest(spec)}
+    return SubjectVersion.objects.filter(**same).first() or SubjectVersion.objects.create(
+        **same, spec=spec, published_by=actor.email
+    )
+
+
+def withdraw_release(actor: Actor, subject: Subject, reason: str, *, is_applied: bool = False) -> None:
+    for gate in gates:
+        gate.withdraw(actor, subject, reason, is_applied)
+
+
+def _submit(actor: Actor, subject: Subject, spec: dict[str, Any], *, is_applied: bool = False) -> Publication:
+    rights.require(actor, subject, Level.EDIT)
+    require_reach(actor, spec["allowlist"])
+    for gate in gates if subject.published is None or subject.published.digest != digest(spec) else ():
+        if (held := gate.submit(actor, subject, spec, is_applied)) is not None:
+            return held
+    version, is_new = publish_version(actor, subject, spec)
+    withdraw_release(actor, subject, f"Version {version.number} was published instead.")
+    return Publication(version, is_new)

@@ -1,0 +1,1 @@
+"""Queues runs and executes them under a lease."""

@@ -1,0 +1,108 @@
+"""How a holder lets go of a run: by parking it, or by closing its steps and ending it."""
+
+from django.db.models import Case, F, When
+from django.db.models.functions import Now
+
+from apps.core.errors import Code, SoitError
+from apps.ledger.commit.commits import Commit
+from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.journal import Journal, Suspended, load_steps
+from apps.ledger.journal.outcomes import AttemptResult, Outcome, outcome_given, resolution_of
+from apps.ledger.models import Effect, StepType
+from apps.ledger.statuses import CUT_SHORT, Halted, Status
+from apps.ledger.storage.content import Contents
+from apps.ledger.worker import children
+
+PAUSED_BY_A_PERSON = {"kind": "person", "reason": "paused"}
+
+
+def cut_off() -> SoitError:
+    return SoitError(
+        Code.SERVICE_UNAVAILABLE, "The process that made this call stopped before it was answered."
+    )
+
+
+def reason_for(status: str) -> SoitError:
+    if status == Status.CANCELED:
+        return SoitError(Code.CANCELED, "The run was canceled. What it had already done stands.")
+    return SoitError(Code.DEADLINE_EXCEEDED, "The run passed its deadline. What it had already done stands.")
+
+
+def calls_in(journal: Journal, *statuses: Status, prefix: str = "") -> list[CallRecorder]:
+    steps = journal.open_steps(prefix)
+    return [
+        CallRecorder(journal, step)
+        for step in steps
+        if step.status in statuses and step.type != StepType.CHILD
+    ]
+
+
+def recover(journal: Journal) -> None:
+    """Deals with what happened while nobody held the run: calls left in flight, and people's answers."""
+    load_steps(journal)
+    take_in_answers(journal)
+    for entry in calls_in(journal, Status.RUNNING):
+        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
+            entry.abandon(cut_off())
+        elif entry.is_in_flight:
+            entry.retry(AttemptResult.UNKNOWN, cut_off(), None)
+
+
+def take_in_answers(journal: Journal) -> None:
+    for entry in calls_in(journal, Status.PAUSED):
+        if resolution := resolution_of(entry.step):
+            contents = Contents([journal.run], [resolution.digest])
+            entry.apply_resolution(resolution, outcome_given(resolution, entry.step, contents))
+
+
+def close_calls(journal: Journal, error: SoitError, status: Status, prefix: str = "") -> None:
+    """Leaves open only the children, and the calls in doubt."""
+    unsettled = (Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT)
+    for entry in calls_in(journal, *unsettled, prefix=prefix):
+        entry.abandon(cut_off() if entry.is_in_flight else error, status)
+
+
+def give_up(journal: Journal) -> None:
+    """A direct call is never resumed: its caller has gone with the process."""
+    for entry in calls_in(journal, Status.RUNNING, Status.RETRYING):
+        entry.abandon(cut_off())
+    if in_doubt := calls_in(journal, Status.PAUSED):
+        return park(journal, in_doubt[0].suspension())
+    return finish(journal, Outcome(error=cut_off()))
+
+
+def park(journal: Journal, suspension: Suspended) -> None:
+    commit = Commit(journal.run)
+    commit.park(suspension.status, suspension.waiting_on, suspension.until)
+    commit.apply()
+
+
+def halt(journal: Journal, status: str) -> None:
+    if status == Status.PAUSED:
+        commit = Commit(journal.run)
+        commit.park(Status.PAUSED, PAUSED_BY_A_PERSON)
+        # It may have been resumed meanwhile, and its holder may have cleared that mark.
+        commit.set(journal.run, due_at=Case(When(halt="", then=Now()), default=F("due_at")))
+        return commit.apply()
+    return finish(journal, Outcome(error=reason_for(status)), Status(status))
+
+
+def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> None:
+    """Ends the run once its calls and children have settled or are in doubt. Until then it waits."""
+    run, error, status = journal.run, outcome.error, status or outcome.status
+    if error is not None:
+        load_steps(journal)
+        close_calls(journal, error, status)
+    if (wait := children.collect_all(journal, status)) is not None:
+        return park(journal, wait)
+    commit = Commit(run, () if status in CUT_SHORT else CUT_SHORT)
+    commit.keep(outcome.stored, "output", run)
+    commit.move(run, status, error)
+    commit.set(run, due_at=None, waiting_on=None)
+    if error is not None and error.code is Code.REPLAY_DIVERGED:
+        commit.set(run, diverged_at=error.details["step"])
+    commit.release_lease()
+    try:
+        return commit.apply()
+    except Halted as halted:
+        return halt(journal, halted.status)

@@ -1,0 +1,153 @@
+"""Creates runs, threads and versions."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.db.models.functions import Now
+
+from apps.core.crypto import keyring
+from apps.core.data.redaction import redact
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.http import request_context
+from apps.ledger.commit.commits import Commit
+from apps.ledger.journal import executors
+from apps.ledger.models import Origin, Run, Thread
+from apps.ledger.storage import content
+from apps.ledger.subjects.versions import not_released
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+MAX_THREAD_NAME = 128
+
+_KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a caller attaches to the work that it starts."""
+
+    idempotency_key: str = ""
+    end_user: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    #: The name of a conversation that the caller's other calls may share.
+    thread: str = ""
+
+    def __post_init__(self) -> None:
+        if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
+            raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})
+        if self.thread and not (_KEY.fullmatch(self.thread) and len(self.thread) <= MAX_THREAD_NAME):
+            raise Invalid({"X-Soit-Thread": f"Use up to {MAX_THREAD_NAME} printable ASCII characters."})
+
+
+def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
+    """A run that is not saved yet. `request` is what a repeat of its idempotency key must equal."""
+    run = with_salt(
+        Run.draft(
+            workspace_id=actor.workspace.id,
+            tenant_id=actor.workspace.tenant_id,
+            principal_id=actor.user_id,
+            principal=actor.email,
+            api_key_id=actor.api_key_id,
+            key_line=actor.key_line,
+            idempotency_key=labels.idempotency_key,
+            end_user=labels.end_user,
+            metadata=redact(labels.metadata),
+            trace_id=request_context.trace_id.get() or os.urandom(16).hex(),
+            parent_span_id=request_context.span_id.get(),
+            request_id=request_context.request_id.get(),
+            door=request_context.source.get(),
+            **fields,
+        )
+    )
+    run.lineage = run.subject_id or ""
+    run.request_hash = content.fingerprint(run, request)
+    return run
+
+
+def with_salt(run: Run) -> Run:
+    run.salt = os.urandom(32)
+    run.sealed_salt = keyring.encrypt(run.salt, owner=run.id)
+    return run
+
+
+def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
+    """The run that this principal already started with this idempotency key."""
+    if not labels.idempotency_key:
+        return None
+    run = Run.objects.filter(principal_id=actor.user_id, idempotency_key=labels.idempotency_key).first()
+    if run is None:
+        return None
+    if not (_may_reuse(actor, run) and run.request_hash == content.fingerprint(run, request)):
+        raise SoitError(
+            Code.IDEMPOTENCY_MISMATCH,
+            "This Idempotency-Key was used for a different request. Use a new key for a new request.",
+            {"field": "Idempotency-Key", "run_id": run.id},
+        )
+    run.is_repeat = True
+    return run
+
+
+def _may_reuse(actor: Actor, run: Run) -> bool:
+    """A key that may read only its own runs must not get at its holder's others."""
+    return actor.can(Action.READ) or run.key_line == actor.key_line
+
+
+def share_thread(run: Run, name: str) -> None:
+    """Puts a run that is not saved yet into its principal's conversation of this name."""
+    run.conversation = shared = _conversation(run.principal_id, name)
+    run.thread = shared if run.is_direct else run.thread
+    run.began_untrusted |= shared.untrusted or shared.calls.filter(untrusted=True).exists()
+    run.untrusted = run.began_untrusted
+
+
+def note_collected(run_id: str, name: str) -> None:
+    """A repeat may collect a run's outcome into another conversation than the run's own."""
+    if (run := Run.objects.filter(id=run_id, untrusted=True).first()) is not None:
+        Thread.objects.filter(id=_conversation(run.principal_id, name).id).update(untrusted=True)
+
+
+def _conversation(principal_id: str, name: str) -> Thread:
+    return Thread.objects.get_or_create(principal_id=principal_id, subject=None, name=name)[0]
+
+
+def queue(
+    run: Run, run_input: Any, deadline_seconds: float | None = None, brought: dict[str, Any] | None = None
+) -> Commit:
+    """The commit that creates a run, with all that is pinned for it, and wakes a worker."""
+    if run.version is not None and run.version.is_held and not run.sandbox:
+        raise not_released(run.version, "it runs only in a sandbox")
+    # A retry or a replay sees the history that its source saw.
+    run.began_untrusted |= bool(run.source and run.source.began_untrusted)
+    if run.thread is not None and run.source is None:
+        run.began_untrusted |= run.thread.runs.filter(untrusted=True).exists()
+    run.untrusted = run.began_untrusted
+    commit = Commit(run)
+    commit.keep(run_input, "input", run)
+    pinned = content.keep(run, {**_pin(run), **brought} if brought else _pin(run), "run-pinned")
+    commit.add(*pinned.rows)
+    limits = deadline_seconds, run.version.spec.get("deadline_seconds") if run.version else None
+    deadlines = [run.deadline_at, *(run.created_at + timedelta(seconds=limit) for limit in limits if limit)]
+    commit.set(
+        run, pinned_digest=pinned.digest, due_at=Now(), deadline_at=min(filter(None, deadlines), default=None)
+    )
+    commit.event(run)
+    return commit
+
+
+def _pin(run: Run) -> Any:
+    if (source := run.source) is None or not source.pinned_digest:
+        return executors.for_run(run).pin(run, None)
+    earlier = content.Contents([source], [source.pinned_digest]).value(source.id, source.pinned_digest)
+    # These two must make the very requests that are on the record.
+    is_faithful = run.origin in (Origin.RETRY, Origin.RECORDED) and run.version_id == source.version_id
+    return earlier if is_faithful else executors.for_run(run).pin(run, earlier)
+
+
+def checked_input(run: Run, given: Any) -> Any:
+    try:
+        return executors.for_run(run).read_input(run, given)
+    except Invalid as error:
+        raise error.under("input") from None

@@ -1,0 +1,152 @@
+"""Advances a run: takes it, closes what the last holder left open, runs its executor, records the end."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.core.db import outages
+from apps.core.db.leases import LeaseLost
+from apps.core.errors import Code, SoitError
+from apps.core.loop import in_database, stopping
+from apps.ledger.journal import executors
+from apps.ledger.journal.journal import Journal, Suspended, load_content
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.models import Origin, Step
+from apps.ledger.statuses import Halted, Status
+from apps.ledger.storage import files
+from apps.ledger.worker import finish
+from apps.ledger.worker.lease import keep_lease, take
+
+logger = logging.getLogger(__name__)
+
+#: A run fails once it has lost this many holders in a row, with no step ending in between.
+MAX_LAPSES = 5
+#: From this many on, a process tries one such run at a time, so that the culprit's neighbours are spared.
+SUSPECT_LAPSES = 3
+
+#: After these, the run is left as it is, for whoever holds it next.
+INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
+
+#: The suspects that are being let run. Used on the event loop only.
+_on_trial: set[Journal] = set()
+
+
+async def advance(run_id: str) -> None:
+    try:
+        if stopping.is_set() or (journal := await in_database(take, run_id)) is None:
+            return
+        async with keep_lease(journal), _in_turn(journal):
+            try:
+                await _execute(journal)
+            except files.StorageDown as outage:
+                await in_database(finish.park, journal, _until_it_is_back(outage))
+        if (watcher := executors.watchers.get(journal.run.door)) is not None:
+            await in_database(watcher, journal.run)
+    except INTERRUPTIONS as error:
+        logger.warning("%s is left for another worker: %r", run_id, error)
+
+
+async def together(branches: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
+    """Runs branches at once. If one stops the run, the others still get to settle first."""
+    results = await asyncio.gather(*branches, return_exceptions=True)
+    if stops := [result for result in results if isinstance(result, BaseException)]:
+        raise most_urgent(stops)
+    return [result for result in results if isinstance(result, Outcome)]
+
+
+def most_urgent(stops: Sequence[BaseException]) -> BaseException:
+    """What a run stops with when several of its branches have stopped. Any of them can wake it."""
+    if not isinstance(first := min(stops, key=_urgency), Suspended):
+        return first
+    waits = [stop for stop in stops if isinstance(stop, Suspended)]
+    waiting_on = first.waiting_on
+    holds = {on["id"] for wait in waits if (on := wait.waiting_on) and on["kind"] == "hold"}
+    if waiting_on and len(holds) > 1:
+        waiting_on = {**waiting_on, "holds": sorted(holds)}
+    return Suspended(
+        first.status, waiting_on, min((wait.until for wait in waits if wait.until), default=None)
+    )
+
+
+def _urgency(stop: BaseException) -> int:
+    if not isinstance(stop, Suspended):
+        return 0 if isinstance(stop, INTERRUPTIONS) else 1
+    if stop.waiting_on is None:
+        return 2
+    # Lifting a hold finds its runs by what they wait on.
+    return 3 if stop.waiting_on["kind"] == "hold" else 5 if stop.status == Status.RUNNING else 4
+
+
+@asynccontextmanager
+async def _in_turn(journal: Journal) -> AsyncIterator[None]:
+    """A suspect waits until no other is on trial. One that ends a step is cleared."""
+    lapses = journal.run.lapses
+    if not SUSPECT_LAPSES <= lapses < MAX_LAPSES:
+        yield
+        return
+    # If the process dies meanwhile, that is not this run's doing.
+    await in_database(journal.lease.update, lapses=lapses - 1)
+    while any(other.run.lapses for other in _on_trial) and not (journal.halt or stopping.is_set()):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    _on_trial.add(journal)
+    try:
+        await in_database(journal.lease.update, lapses=lapses)
+        yield
+    finally:
+        _on_trial.discard(journal)
+
+
+async def _execute(journal: Journal) -> None:
+    run = journal.run
+    try:
+        if not await in_database(_resume, journal):
+            return await in_database(finish.give_up, journal)
+        outcome = Outcome(await executors.for_run(run).execute(journal))
+        if run.origin == Origin.RECORDED:
+            keys = Step.objects.filter(run=run).values_list("key", flat=True)
+            await in_database(journal.replay_source.confirm_end, keys)
+    except Suspended as suspension:
+        return await in_database(finish.park, journal, suspension)
+    except Halted as halted:
+        return await in_database(finish.halt, journal, halted.status)
+    except (*INTERRUPTIONS, files.StorageDown):
+        raise
+    except SoitError as error:
+        outcome = Outcome(error=error)
+    except Exception:
+        logger.exception("%s failed", run.id)
+        message = "The run met an internal error. The worker's log has the details, under the run's id."
+        outcome = Outcome(error=SoitError(Code.INTERNAL_ERROR, message))
+    return await in_database(finish.finish, journal, outcome)
+
+
+def _until_it_is_back(outage: SoitError) -> Suspended:
+    waiting_on = {"kind": "gate", "reason": "storage", "message": outage.message, "revision": None}
+    return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=files.PAUSE_SECONDS))
+
+
+def _resume(journal: Journal) -> bool:
+    """False for a direct call that lost its caller. A worker carries one on only for a person's sake."""
+    run, lapses = journal.run, journal.run.lapses
+    finish.recover(journal)
+    was_answered = any(
+        "resolution" in attempt for step in journal.steps.values() for attempt in step.attempts
+    )
+    waits = (Status.WAITING_APPROVAL, Status.WAITING_INPUT)
+    has_waited = any(step.status in waits for step in journal.steps.values())
+    if run.is_direct and not (run.origin or was_answered or has_waited):
+        return False
+    if journal.halt:
+        raise Halted(journal.halt)
+    if lapses >= MAX_LAPSES:
+        raise SoitError(
+            Code.WORKER_LOST,
+            f"The run's worker died or stalled {lapses} times in a row with no step ending, so the run may "
+            "be what kills it. The operator can check the workers' logs and memory; then retry it.",
+        )
+    load_content(journal)
+    return True

@@ -1,0 +1,276 @@
+"""Applies a manifest in one transaction, through the same services as every other door."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+
+from apps.audit import services as audit
+from apps.core.data.redaction import is_sensitive
+from apps.core.data.text import suggest
+from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, validated
+from apps.core.errors import Code, Invalid, SoitError, join_place
+from apps.egress.policy import load_policy
+from apps.knowledge.models import KnowledgeBase
+from apps.ledger.access import grants
+from apps.ledger.models import Grant, MemberGrant, Subject
+from apps.ledger.subjects.publication import Publication
+from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
+from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SINGLES, Single
+from apps.manifests.servers import read_new_servers
+from apps.manifests.warnings import cautions
+from apps.policy import backtests
+from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
+from apps.policy.models import Revision, Safety
+from apps.policy.revisions import INHERITED
+from apps.tenancy.actors import Actor
+from apps.tenancy.changes import as_one_change
+from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section
+from apps.tenancy.roles import Action
+from apps.tools.mcp import pins
+from apps.tools.mcp.tool_list import Listing
+from apps.tools.models import McpServer
+
+MAX_DEFINITIONS = 2000
+
+_BACKTESTED = ("egress", "rule", "limit", "budget")
+
+
+@dataclass
+class Report:
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    backtest: backtests.Report | None = None
+
+
+def apply(
+    actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False, days: int = DEFAULT_DAYS
+) -> Report:
+    """A dry run that would change the policy also tries that on the calls of the last `days`."""
+    listings = read_new_servers(actor, manifest)
+    if not dry_run:
+        return _apply(actor, manifest, listings, prune=prune)
+    report, draft = drafted(actor, lambda: _apply(actor, manifest, listings, prune=prune))
+    for change in report.changes:
+        change.pop("release_id", None)
+    if any(
+        change["kind"] in _BACKTESTED and change["action"] != Change.UNCHANGED for change in report.changes
+    ):
+        report.backtest = run_backtest(actor, draft, days)
+    return report
+
+
+def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Report:
+    """Each of `sections` stands in for the workspace's own."""
+    actor.require(Action.GOVERN)
+    _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True))
+    return run_backtest(actor, draft, days)
+
+
+def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Report:
+    """Makes the policy what it was, as a new revision."""
+    actor.require(Action.GOVERN)
+    own = {key: section for key, section in revision.document.items() if key not in INHERITED}
+    if dry_run:
+        return apply(actor, {"soit": FORMAT, **own}, dry_run=True, prune=True)
+    with transaction.atomic():
+        report = apply(actor, {"soit": FORMAT, **own}, prune=True)
+        audit.record(actor, "policy.restored", revision, {"number": revision.number})
+    return report
+
+
+@transaction.atomic
+def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: bool) -> Report:
+    actor.require(Action.BUILD)
+    _check_outline(manifest)
+    actor.workspace.lock()
+    present = [section for section in SECTIONS if manifest.get(section.key) is not None]
+    announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
+    work = _Application(actor, listings, announced)
+    with as_one_change(actor, actor.workspace):
+        for single in SINGLES:
+            if manifest.get(single.key) is not None:
+                work.replace(single, manifest[single.key])
+        for section in (one for one in present if one not in AFTER_GRANTS):
+            work.save_all(section, manifest[section.key])
+        work.give_all(manifest.get(GRANTS) or [])
+        for section in (one for one in present if one in AFTER_GRANTS):
+            work.save_all(section, manifest[section.key])
+        if work.problems:
+            raise Invalid(work.problems)
+        if prune and manifest.get(GRANTS) is not None:
+            work.prune_grants()
+        work.prune(present[::-1] if prune else [])
+    policy = load_policy(actor.workspace)
+    work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
+    work.report.warnings += [
+        f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
+    ]
+    return work.report
+
+
+def _check_outline(manifest: Any) -> None:
+    if not isinstance(manifest, dict):
+        raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
+    known = ["soit", *(single.key for single in SINGLES), *(section.key for section in SECTIONS), GRANTS]
+    problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
+    if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
+        problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
+    for section in SECTIONS:
+        items = manifest.get(section.key)
+        if items is not None and not (isinstance(items, list) and len(items) <= MAX_DEFINITIONS):
+            problems[section.key] = (
+                f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- name:'."
+            )
+    if (items := manifest.get(GRANTS)) is not None and not (
+        isinstance(items, list) and len(items) <= MAX_DEFINITIONS
+    ):
+        problems[GRANTS] = f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- agent:'."
+    if problems:
+        raise Invalid(problems)
+
+
+def _unknown_section(key: str, known: list[str]) -> str:
+    if key == "secrets" or is_sensitive(key):
+        return PLAINTEXT_CREDENTIAL
+    return "Unknown section." + (suggest(key, known) or f" The sections are: {', '.join(known)}.")
+
+
+def _name_of(item: Any) -> str:
+    return str(item.get("name", "")).strip() if isinstance(item, dict) else ""
+
+
+class _Application:
+    def __init__(self, actor: Actor, listings: dict[str, Listing], announced: set[str]) -> None:
+        self.actor, self._listings = actor, listings
+        #: The refs of all that the manifest defines. Agents and workflows may name each other.
+        self._announced = announced
+        self.report = Report()
+        self.problems: dict[str, str] = {}
+        self.applied: dict[str, Any] = {}
+        self._refused: set[object] = set()
+        self._granted: list[dict[str, Any]] = []
+
+    def replace(self, single: Single, data: Any) -> None:
+        with self._at(single.key):
+            change = single.replace(self.actor, data) if single.would_change(data) else Change.UNCHANGED
+            self._note(single.key, single.key, change)
+
+    def save_all(self, section: Section[Any], items: list[Any]) -> None:
+        declared = {_name_of(item): item for item in items if _name_of(item)}
+        seen: set[str] = set()
+        for index, item in enumerate(items):
+            place, name = join_place(section.key, index), _name_of(item)
+            with self._at(place, (section.model, name)):
+                if name and name in seen:
+                    raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
+                seen.add(name)
+                self.applied[place] = self._save(section, item, declared)
+
+    def give_all(self, items: list[Any]) -> None:
+        held = [grants.describe(grant) for grant in grants.visible_grants(self.actor)] if items else []
+        for index, item in enumerate(items):
+            with self._at(join_place(GRANTS, index)):
+                wanted = validated(grants.GrantSerializer, item, refused=self._refused)
+                if wanted in self._granted:
+                    raise Invalid({"": "This grant appears twice. Keep one."})
+                self._granted.append(wanted)
+                if wanted not in held:
+                    grants.give(self.actor, wanted)
+                self._note(
+                    "grant", grants.name_of(wanted), Change.UNCHANGED if wanted in held else Change.CREATED
+                )
+
+    def prune_grants(self) -> None:
+        for grant in grants.visible_grants(self.actor):
+            if (
+                not self._is_a_builders_own(grant)
+                and (described := grants.describe(grant)) not in self._granted
+            ):
+                grants.revoke(self.actor, grant)
+                self._note("grant", grants.name_of(described), Change.DELETED)
+
+    def _is_a_builders_own(self, grant: Grant) -> bool:
+        """A builder gets one for each restricted agent that they make, and cannot list it in advance."""
+        is_theirs = isinstance(grant, MemberGrant) and grant.user_id == self.actor.user_id
+        return is_theirs and not self.actor.can(Action.MANAGE_MEMBERS)
+
+    def prune(self, sections: list[Section[Any]]) -> None:
+        kept = {row.id for row in self.applied.values()}
+        going = [
+            (section, row)
+            for section in sections
+            for row in sorted(section.declared(self.actor), key=str)
+            if row.id not in kept
+        ]
+        rows = [row for _, row in going]
+        for section, row in going:
+            if isinstance(row, KnowledgeBase) and (count := row.documents.count()):
+                self.report.warnings.append(
+                    f"{section.key}: {row.name} is pruned, with its documents ({count})."
+                )
+            section.delete(self.actor, row, rows)
+            self._note(section.kind, row.name, Change.DELETED)
+            if isinstance(row, Subject) and row.restricted:
+                self.report.warnings.append(
+                    f"{section.key}: {row.name} is pruned. It is restricted, so a builder's "
+                    "export leaves it out."
+                )
+
+    def _save(self, section: Section[Any], item: Any, declared: dict[str, Any]) -> Any:
+        versioned = section if isinstance(section, VersionedSection) else None
+        if versioned and isinstance(item, dict) and isinstance(item.get("draft"), bool):
+            versioned = None if item["draft"] else versioned
+            item = {name: value for name, value in item.items() if name != "draft"}
+        context: dict[str, Any] = {"declared": declared, "announced": self._announced}
+        values = validated(section.serializer, item, refused=self._refused, **context)
+        row, change = section.model.lookup(values["name"]), Change.UNCHANGED
+        if row is not None and section.is_closed_to(self.actor, row):
+            message = (
+                f"The {section.kind} {row.name} is restricted. An owner can grant it to you under "
+                "Admin > Grants."
+            )
+            raise SoitError(Code.FORBIDDEN, message)
+        values = {**{name: getattr(row, name) for name in section.sticky if row}, **values}
+        wanted = section.describe(section.model(**values))
+        # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
+        present = row and (versioned.published_definition(row) if versioned else section.describe(row))
+        if present and present != wanted and {**present, "restricted": wanted.get("restricted")} == wanted:
+            row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
+        elif row is None or present != wanted:
+            row, change = section.save(self.actor, item, row, **context)
+        if isinstance(row, McpServer) and row.name in self._listings:
+            row = pins.record(self.actor, row, self._listings[row.name]) or row
+        if versioned is None:
+            self._note(section.kind, row.name, change)
+            return row
+        if row.published is None or row.published.spec != versioned.spec_of(wanted):
+            publication = versioned.submit(self.actor, row, wanted)
+        else:
+            publication = Publication(row.published, is_new=False)
+            withdraw_release(
+                self.actor, row, "A manifest went back to the published version.", is_applied=True
+            )
+        change = Change.UPDATED if publication.is_new and change is Change.UNCHANGED else change
+        more = {"release_id": publication.release_id} if publication.release_id else {}
+        number = publication.version.number
+        self._note(section.kind, row.name, change, version=number, publish_status=publication.status, **more)
+        return row
+
+    def _note(self, kind: str, name: str, change: Change, **more: Any) -> None:
+        self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
+
+    @contextmanager
+    def _at(self, place: str, definition: object = (object, "")) -> Iterator[None]:
+        try:
+            yield
+        except Invalid as error:
+            found = error.under(place).problems
+            self.problems |= {where: text for where, text in found.items() if text != REFERS_TO_REFUSED}
+            self._refused.add(definition)
+        except SoitError as error:
+            raise SoitError(
+                error.code, f"{place}: {error.message}", {**error.details, "field": place}
+            ) from None

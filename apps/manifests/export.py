@@ -1,0 +1,33 @@
+from typing import Any
+
+from django.db import transaction
+
+from apps.ledger.access import grants
+from apps.ledger.subjects.versioned_section import VersionedSection
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Section
+from apps.tenancy.roles import Action
+
+
+@transaction.atomic
+def export(actor: Actor) -> dict[str, Any]:
+    """The workspace as a manifest. What has versions appears as published, or else as its draft."""
+    actor.require(Action.READ)
+    actor.workspace.lock()
+    manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
+    for section in SECTIONS:
+        manifest[section.key] = [_entry(section, row) for row in sorted(section.declared(actor), key=str)]
+    manifest[GRANTS] = [_given(grants.describe(grant)) for grant in grants.visible_grants(actor)]
+    return manifest
+
+
+def _entry(section: Section[Any], row: Any) -> dict[str, Any]:
+    entry = section.describe(row)
+    if isinstance(section, VersionedSection):
+        entry = section.published_definition(row) or {**entry, "draft": True}
+    return _given(entry)
+
+
+def _given(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entry.items() if value is not None}

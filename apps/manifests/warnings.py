@@ -1,0 +1,124 @@
+"""What is valid in a definition, and still will not work as it stands."""
+
+from collections.abc import Iterator
+
+from apps.approvals.requirements import Requirement
+from apps.approvals.services import everyone
+from apps.core.data.text import suggest
+from apps.egress.policy import EgressPolicy
+from apps.egress.urls import destination_of
+from apps.egress.verdicts import EgressDenied
+from apps.knowledge.ingestion.fetch import REF as FETCH
+from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
+from apps.llm.models import Model, Provider
+from apps.notifications.models import Webhook
+from apps.policy.budgets import keys_named
+from apps.policy.conditions import bare_tool_names
+from apps.policy.models import Budget, Rule, Safety, Targeted, matches
+from apps.policy.safety import present_settings
+from apps.secrets.models import Secret
+from apps.tenancy.models import Group, Membership, Scoped
+from apps.tools.mcp.pins import drift_of
+from apps.tools.models import McpServer, Plugin, Skill, Tool
+
+
+def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
+    if isinstance(row, Model):
+        yield from _about_model(row)
+    elif isinstance(row, Provider) and row.base_url:
+        yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
+    elif isinstance(row, Tool) and row.http:
+        yield from _about_destination(
+            row.http["url"], list(Secret.objects.filter(name__in=row.sent_secret_names)), policy
+        )
+    elif isinstance(row, McpServer):
+        yield from _about_server(row, policy)
+    elif isinstance(row, Plugin):
+        unread = row.mcpservers.filter(pinned_at=None)
+        yield from (f"Its MCP server {server} has no pinned tools yet. Sync it." for server in unread)
+    elif isinstance(row, Webhook):
+        yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
+    elif isinstance(row, Safety):
+        if classifier := present_settings()["classifier"]:
+            secrets = list(Secret.objects.filter(name=classifier["secret_id"]))
+            yield from _about_destination(classifier["url"], secrets, policy)
+    elif isinstance(row, Targeted):
+        yield from _about_patterns(row)
+    elif isinstance(row, Budget):
+        yield from _about_budget(row)
+    for name in bare_tool_names(row.when) if isinstance(row, Rule) else ():
+        yield f"tool is a ref, such as tool:http:{name}, so it never equals {name!r}."
+    if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
+        yield from _about_approvers(row)
+
+
+def _about_model(model: Model) -> Iterator[str]:
+    provider = model.upstream
+    if provider.price is None:
+        yield (
+            f"The model {model.name} has no price and no default is known, so its cost will show as unknown."
+        )
+    if notice := model.shutdown_notice:
+        yield f"The model {model.name} may no longer answer: {notice}"
+    is_priced = model.price is not None and model.price.get("input", "0") != "0"
+    if (
+        is_priced
+        and model.prompt_caching
+        and provider.takes_cache_markers()
+        and "cache_read" not in model.price
+    ):
+        yield f"The price of {model.name} has no cache_read, so cached prompts will count at its input price."
+
+
+def _about_server(server: McpServer, policy: EgressPolicy) -> Iterator[str]:
+    secrets = list(Secret.objects.filter(name__in=server.sent_secret_names))
+    yield from list(_about_destination(server.url, secrets, policy)) or filter(None, [server.last_error])
+    yield from (f"Its tool {name} cannot be used. {why}" for name, why in server.unusable.items())
+    for name in server.tool_settings.keys() - server.offered.keys() if server.pinned_at else ():
+        yield f"It offers no tool {name[:128]!r}.{suggest(name, list(server.offered))}"
+    if drift := drift_of(server):
+        yield f"{len(drift)} of its tools differ from their pins. See Admin > MCP servers."
+
+
+def _about_patterns(row: Targeted) -> Iterator[str]:
+    for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
+        refs = [found.ref for found in kind.present()] if patterns else []
+        refs += [skill.ref for skill in Skill.objects.only("name")] if patterns and kind is Tool else []
+        refs += [*MEMORY_REFS, FETCH, *(base.ref for base in KnowledgeBase.present())] if kind is Tool else []
+        for pattern in patterns:
+            if not any(matches(ref, pattern) for ref in refs):
+                yield f"No {kind._meta.verbose_name} matches {pattern!r}.{suggest(pattern, refs)}"
+
+
+def _about_approvers(rule: Rule) -> Iterator[str]:
+    need = Requirement.of(rule)
+    able = sum(need.names(person) for person in everyone())
+    if able < need.count:
+        yield f"It needs {need.count} to approve, and only {able} of the members may."
+    elif able == need.count and not need.allow_self_approval:
+        yield "Its approvers' own calls cannot be approved: too few others may, and self-approval is off."
+
+
+def _about_budget(budget: Budget) -> Iterator[str]:
+    if budget.api_key and not keys_named(budget.api_key).exists():
+        yield f"No API key has the name or id {budget.api_key!r}, so it covers nothing yet."
+    if budget.group and not Group.find(budget.group).members:
+        yield f"The group {budget.group} has no members, so it covers nothing yet."
+    if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
+        yield f"{budget.member} is not a member, so it covers nothing yet."
+    if unpriced := [
+        model.name for model in Model.objects.select_related("provider") if model.upstream.price is None
+    ]:
+        yield f"It refuses calls to a model with no known price: {', '.join(sorted(unpriced))}."
+
+
+def _about_destination(url: str, secrets: list[Secret], policy: EgressPolicy) -> Iterator[str]:
+    destination = destination_of(url)
+    if not (verdict := policy.judge_host(destination)).allows:
+        yield EgressDenied(verdict, str(destination)).message
+    for secret in secrets:
+        if secret.binding_for(destination.host, destination.port) is None:
+            yield (
+                f"The secret {secret.name!r} is not bound to {destination}. "
+                "An owner can add it under Admin > Secrets."
+            )

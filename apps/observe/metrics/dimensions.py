@@ -1,0 +1,83 @@
+"""What figures are narrowed and split by, and the names that people know for each."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from apps.accounts.models import User
+from apps.ledger.models import Subject
+from apps.observe.metrics.run_counts import Key
+from apps.policy.budgets import keys_named
+from apps.tenancy.actors import Actor
+from apps.tenancy.keys import visible_keys
+from apps.tenancy.models import Group, Membership
+from apps.tools.models import Tool
+
+OF_SUBJECTS = ("agent", "workflow")
+OF_TARGETS = ("model", "tool")
+OF_CALLERS = ("key_id", "group", "member")
+DIMENSIONS = (*OF_SUBJECTS, *OF_TARGETS, "source", *OF_CALLERS)
+
+
+class Names:
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._emails: dict[str, str] = {}
+
+    def asked_in(self, query: dict[str, Any]) -> dict[str, str]:
+        """The filters, spelt as `values` spells them. The list of runs takes the same other spellings."""
+        asked = {name: query[name] for name in DIMENSIONS if name in query}
+        if key := asked.get("key_id"):
+            asked["key_id"] = keys_named(key).order_by("id").values_list("line", flat=True).last() or key
+        if member := asked.get("member"):
+            asked["member"] = member.lower() if "@" in member else self._email(member)
+        if ":" not in (name := asked.get("tool", ":")):
+            asked["tool"] = tool.ref if (tool := Tool.lookup(name)) else name
+        return asked
+
+    def values(self, dimension: str, key: Key) -> Sequence[str]:
+        """A run is of each agent and workflow above it, and of each group that its principal is in now."""
+        match dimension:
+            case "agent" | "workflow":
+                above = (self._subjects.get(one, ("", "")) for one in key.lineage.split())
+                return list({name for kind, name in above if kind == dimension})
+            case "model":
+                return [key.target.removeprefix("model:")] if key.target.startswith("model:") else []
+            case "tool":
+                return [key.target] if key.target.startswith(("tool:", "mcp_tool:")) else []
+            case "source":
+                return [key.door]
+            case "key_id":
+                return [key.key_line] if key.key_line else []
+            case "group":
+                return [
+                    name for name, members in self._groups.items() if self._email(key.principal_id) in members
+                ]
+        return [self._email(key.principal_id)]
+
+    def own_subject(self, key: Key) -> tuple[str, str]:
+        """Its kind and its name."""
+        return self._subjects.get(key.lineage.rpartition(" ")[2], ("", ""))
+
+    def label(self, dimension: str, value: str) -> str:
+        return self._keys.get(value, value) if dimension == "key_id" else value
+
+    def _email(self, user_id: str) -> str:
+        self._emails = self._emails or dict(Membership.objects.values_list("user_id", "user__email"))
+        if user_id not in self._emails:
+            self._emails[user_id] = (
+                User.objects.filter(id=user_id).values_list("email", flat=True).first() or user_id
+            )
+        return self._emails[user_id]
+
+    @cached_property
+    def _subjects(self) -> dict[str, tuple[str, str]]:
+        return {one: (kind, name) for one, kind, name in Subject.objects.values_list("id", "kind", "name")}
+
+    @cached_property
+    def _groups(self) -> dict[str, set[str]]:
+        return {group.name: set(group.members) for group in Group.objects.all()}
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        return dict(visible_keys(self._actor).order_by("id").values_list("line", "name"))

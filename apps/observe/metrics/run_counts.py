@@ -1,0 +1,121 @@
+"""What one run adds to the figures."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.core.data import money
+from apps.ledger.models import CostEntry, Run, Step, StepType
+from apps.ledger.statuses import FAILURES, WAITING_FOR_A_PERSON, Status
+
+#: The shortest stretch of time that is told apart, in seconds.
+FINEST = 300
+#: Each class of durations is this much longer than the one before.
+_WIDENING = 1.2
+TOOK, REFUSED = "took:", "refused:"
+#: These, and the durations, count runs. The others also count for the runs above.
+OF_RUNS = ("runs", "ended", "failed", TOOK)
+#: A parent has its child's status meanwhile, and that is the same wait.
+WAITS_FOR_A_PERSON = Q(status__in=WAITING_FOR_A_PERSON, ended_at=None) & (
+    Q(waiting_on__kind__isnull=True) | ~Q(waiting_on__kind="run")
+)
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+
+
+class Key(NamedTuple):
+    start: datetime
+    sandbox: bool
+    lineage: str
+    door: str
+    principal_id: str
+    key_line: str
+    #: Empty for the run as a whole.
+    target: str
+
+
+Counts = Counter[str]
+Part = tuple[Key, Counts]
+
+
+def floored(time: datetime, grain: int) -> datetime:
+    return datetime.fromtimestamp(time.timestamp() // grain * grain, UTC)
+
+
+def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
+    """By run. A run counts at its start, and a call or a cost at its own time."""
+    if not ids:
+        return {}
+    columns = ("id", "status", "created_at", "ended_at", *Key._fields[1:-1])
+    runs = {row[0]: row for row in Run.objects.filter(id__in=ids).values_list(*columns)}
+    counted: dict[str, dict[tuple[datetime, str], Counts]] = {one: defaultdict(Counter) for one in runs}
+    targets: dict[str, set[str]] = {one: {""} for one in runs}
+
+    def count(
+        run_id: str, time: datetime, target: str, counts: dict[str, int], *, in_both: bool = True
+    ) -> None:
+        for each in {target, ""} if in_both else {target}:
+            counted[run_id][floored(time, FINEST), each].update({name: n for name, n in counts.items() if n})
+
+    steps = Step.objects.filter(run_id__in=list(runs)).exclude(type=StepType.NODE)
+    for run_id, target, status, gate, attempts, created_at, ended_at in steps.values_list(
+        "run_id", "target", "status", "refused_at", "attempts", "created_at", "ended_at"
+    ):
+        # There is no end to the names that a model may invent.
+        targets[run_id].add(target := "" if target.startswith("tool:unknown:") else target)
+        is_sent = bool(attempts)
+        calls = {"calls": is_sent, "failed_calls": is_sent and status in FAILURES, REFUSED + gate: bool(gate)}
+        count(run_id, created_at, target, {name: int(held) for name, held in calls.items()})
+        if attempts and ended_at:
+            took = _class_of(datetime.fromisoformat(attempts[-1]["started_at"]), ended_at)
+            count(run_id, created_at, target, {took: 1}, in_both=False)
+    for run_id, source, amount, quantities, created_at in CostEntry.objects.filter(
+        run_id__in=list(runs)
+    ).values_list("run_id", "source", "amount", "quantities", "created_at"):
+        cost = {
+            "cost": int((amount or Decimal(0)).scaleb(money.PLACES)),
+            "unpriced": int(amount is None),
+            "tokens": sum(quantities.get(name, 0) for name in _TOKENS),
+        }
+        count(run_id, created_at, source, cost)
+    going = [run_id for run_id, _, _, ended_at, *_ in runs.values() if ended_at is None]
+    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__in=going).values_list("id", flat=True))
+    for run_id, status, created_at, ended_at, *_ in runs.values():
+        for target in targets[run_id]:
+            whole = {"runs": 1, "ended": int(bool(ended_at)), "failed": int(status in FAILURES)}
+            count(run_id, created_at, target, whole, in_both=False)
+            if run_id in waiting:
+                count(run_id, timezone.now(), target, {"waiting": 1}, in_both=False)
+        if ended_at and status != Status.CANCELED:
+            count(run_id, created_at, "", {_class_of(created_at, ended_at): 1})
+    return {
+        run_id: [
+            (Key._make((start, *runs[run_id][4:], target)), counts)
+            for (start, target), counts in parts.items()
+        ]
+        for run_id, parts in counted.items()
+    }
+
+
+def percentile(counts: Counts, share: float) -> int | None:
+    """In milliseconds, to within a tenth."""
+    classes = sorted((int(name[len(TOOK) :]), n) for name, n in counts.items() if name.startswith(TOOK))
+    left = math.ceil(share * sum(n for _, n in classes))
+    for number, n in classes:
+        if (left := left - n) <= 0:
+            return round(_WIDENING**number)
+    return None
+
+
+def least_of(milliseconds: int) -> int:
+    """The shortest duration that is counted alike."""
+    return int(milliseconds / math.sqrt(_WIDENING))
+
+
+def _class_of(start: datetime, end: datetime) -> str:
+    return f"{TOOK}{round(math.log(max((end - start).total_seconds() * 1000, 1), _WIDENING))}"

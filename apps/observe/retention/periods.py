@@ -1,0 +1,69 @@
+"""How long a workspace keeps content and records."""
+
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core.drf.serializers import Definition, validated
+from apps.observe.models import Retention
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change
+from apps.tenancy.roles import Action
+
+#: So that nobody can have yesterday's audit removed, and an idempotency key outlasts any sender's retries.
+FEWEST_RECORD_DAYS = 30
+_MOST_DAYS = 36_500
+
+
+class RetentionSerializer(Definition):
+    content_days = serializers.IntegerField(
+        min_value=1,
+        max_value=_MOST_DAYS,
+        default=None,
+        allow_null=True,
+        help_text="Null keeps it with its record.",
+    )
+    records_days = serializers.IntegerField(
+        min_value=FEWEST_RECORD_DAYS,
+        max_value=_MOST_DAYS,
+        default=None,
+        allow_null=True,
+        help_text="Null keeps them.",
+    )
+    content_free = serializers.BooleanField(default=False, help_text="Drop content once a run has ended.")
+    grace_seconds = serializers.IntegerField(
+        min_value=2,
+        max_value=86_400,
+        default=30,
+        help_text="With `content_free`, the time to fetch an answer.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs["records_days"] and (attrs["content_days"] or 0) > attrs["records_days"]:
+            message = "Content goes with its record at the latest. Give at most as many days as for records."
+            raise serializers.ValidationError({"content_days": message})
+        return attrs
+
+
+def present() -> dict[str, Any]:
+    defaults = validated(RetentionSerializer, {})
+    return dict(Retention.objects.values(*defaults).first() or defaults)
+
+
+def would_change(data: Any) -> bool:
+    return validated(RetentionSerializer, data) != present()
+
+
+@transaction.atomic
+def replace(actor: Actor, data: Any) -> Change:
+    """It applies to what is stored already, too."""
+    actor.require(Action.GOVERN)
+    actor.workspace.lock()
+    terms, before = validated(RetentionSerializer, data), present()
+    if terms == before:
+        return Change.UNCHANGED
+    row, _ = Retention.objects.update_or_create(workspace=actor.workspace, defaults=terms)
+    audit.record(actor, "retention.updated", row, {**terms, "before": before})
+    return Change.UPDATED

@@ -1,0 +1,1 @@
+"""Reads runs, calls and approvals as one reader may see them."""

@@ -1,0 +1,111 @@
+"""An approval as one reader may see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from apps.approvals import services
+from apps.approvals.models import Approval, Vote
+from apps.approvals.requests import requirements_of
+from apps.approvals.requirements import Person, Requirement
+from apps.core.data.redaction import redact
+from apps.ledger.access.runs import may_read_content
+from apps.ledger.models import Run, Step
+from apps.ledger.storage.content import Contents
+from apps.observe.runs.contents import Reader
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+SHOWN_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Need:
+    requirement: Requirement
+    still_needed: int
+
+
+@dataclass
+class ShownApproval:
+    approval: Approval
+    _actor: Actor
+    _person: Person
+
+    @property
+    def run(self) -> Run:
+        return self.approval.run
+
+    @cached_property
+    def is_approver(self) -> bool:
+        may_decide = self._actor.in_scope(Action.GOVERN) and not self._actor.is_service
+        return may_decide and services.is_named(self._person, self.approval)
+
+    @property
+    def content_visible(self) -> bool:
+        return self.is_approver or may_read_content(self._actor, self.run)
+
+    @property
+    def may_reject(self) -> bool:
+        has_voted = any(vote.user_id == self._actor.user_id for vote in self._votes)
+        return self.is_approver and self.approval.status == Approval.State.PENDING and not has_voted
+
+    @property
+    def may_approve(self) -> bool:
+        return self.may_reject and bool(services.rules_for(self._person, self.approval))
+
+    @property
+    def needs(self) -> list[Need]:
+        return [
+            Need(need, services.still_needed(need, self._votes)) for need in requirements_of(self.approval)
+        ]
+
+    @property
+    def votes(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "by": vote.email,
+                "decision": "approve" if vote.approves else "reject",
+                "note": redact(vote.note) if self.content_visible else None,
+                "created_at": vote.created_at,
+            }
+            for vote in self._votes
+        ]
+
+    @cached_property
+    def call(self) -> dict[str, Any]:
+        """Nothing is hidden from an approver, who would otherwise approve what they had not seen."""
+        digest = self.approval.digest
+        stored = self.content_visible and Reader(Contents([self.run], [digest]), True).value(self.run, digest)
+        return (stored if self.is_approver else redact(stored)) or dict.fromkeys(
+            ["arguments", "request", "definition"]
+        )
+
+    @property
+    def lead_up(self) -> dict[str, Any] | None:
+        if not self.content_visible:
+            return None
+        steps = Step.objects.filter(run=self.run, id__lt=self.approval.step_id).order_by("-id")[:SHOWN_STEPS]
+        parents, run = [], self.run
+        while run.parent is not None:
+            run = run.parent
+            parents.append({"run_id": run.id, "name": run.name, "input": run.input_summary})
+        return {
+            "input": self.run.input_summary,
+            "parents": parents,
+            "steps": [
+                {"key": step.key, "target": step.target, "status": step.status, "output": step.output_summary}
+                for step in reversed(steps)
+            ],
+        }
+
+    @cached_property
+    def _votes(self) -> list[Vote]:
+        return services.standing_votes(self.approval)
+
+
+def show_approvals(actor: Actor, approvals: Sequence[Approval]) -> list[ShownApproval]:
+    if not approvals:
+        return []
+    person = services.person_of(actor)
+    return [ShownApproval(approval, actor, person) for approval in approvals]

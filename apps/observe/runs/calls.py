@@ -1,0 +1,80 @@
+"""A tool call as one reader may see it, with all that a person needs to answer for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.db.models import prefetch_related_objects
+
+from apps.core.data.redaction import redact
+from apps.ledger.access.runs import may_read_content
+from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.models import LateAnswer, Resolution, Run, ToolCall
+from apps.ledger.storage.content import Contents
+from apps.observe.runs.contents import Reader
+from apps.tenancy.actors import Actor
+
+
+@dataclass(frozen=True)
+class ShownAfterword:
+    row: Resolution | LateAnswer
+    result: Any
+    note: str | None
+
+
+@dataclass
+class ShownCall:
+    call: ToolCall
+    run: Run
+    _reader: Reader
+
+    @property
+    def content_visible(self) -> bool:
+        return self._reader.contents is not None
+
+    @cached_property
+    def arguments(self) -> Any:
+        return redact(self._reader.side(self.run, self.call.step, "input"))
+
+    @property
+    def last_error(self) -> str:
+        attempts = self.call.step.attempts
+        return str(attempts[-1].get("error", "")) if attempts else ""
+
+    @cached_property
+    def resolutions(self) -> list[ShownAfterword]:
+        return self._shown(self.call.resolutions)
+
+    @cached_property
+    def late_replies(self) -> list[ShownAfterword]:
+        return self._shown(self.call.lateanswers)
+
+    def _shown(self, rows: Any) -> list[ShownAfterword]:
+        if all(
+            attempt.get("outcome") not in (None, AttemptResult.UNKNOWN, AttemptResult.HELD_OPEN)
+            for attempt in self.call.step.attempts
+        ):
+            return []
+        return [
+            ShownAfterword(
+                row,
+                redact(self._reader.value(self.run, row.digest)),
+                redact(getattr(row, "note", "")) if self.content_visible else None,
+            )
+            for row in rows.all()
+        ]
+
+
+def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) -> list[ShownCall]:
+    """Unless they are asked for `whole`, large arguments are shown by their summary."""
+    prefetch_related_objects(list(calls), "resolutions", "lateanswers")
+    readable = [call for call in calls if may_read_content(actor, call.run)]
+    digests = [call.step.input_digest for call in readable] + [
+        row.digest for call in readable for rows in (call.resolutions, call.lateanswers) for row in rows.all()
+    ]
+    contents = Contents([call.run for call in readable], digests)
+    return [
+        ShownCall(call, call.run, Reader(contents if may_read_content(actor, call.run) else None, whole))
+        for call in calls
+    ]

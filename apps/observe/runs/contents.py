@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+from typing import Any
+
+from apps.core.errors import SoitError
+from apps.ledger.models import Artifact, Run, Work
+from apps.ledger.storage.content import Contents
+from apps.ledger.storage.files import StorageDown
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Opens content for someone who may read it. What is large or gone is shown by its summary."""
+
+    contents: Contents | None
+    opens_artifacts: bool
+
+    def side(self, run: Run, work: Work, side: str) -> Any:
+        return self.value(run, getattr(work, f"{side}_digest"), getattr(work, f"{side}_summary"))
+
+    def value(self, run: Run, digest: str, summary: str | None = None) -> Any:
+        if self.contents is None or not digest or run.erased_at:
+            return None
+        row = self.contents.row(run.id, digest)
+        if row is not None and (row.artifact is None or self.opens_artifacts):
+            try:
+                return self.contents.value(run.id, digest)
+            except StorageDown:
+                # A summary would pass for the whole.
+                raise
+            except SoitError:
+                pass
+        return summary
+
+    def artifact(self, run: Run, digest: str) -> Artifact | None:
+        row = self.contents.row(run.id, digest) if self.contents else None
+        return row.artifact if row else None

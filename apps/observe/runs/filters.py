@@ -1,0 +1,168 @@
+"""Narrows a list of runs by its query string."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import BooleanField, Exists, F, Func, OuterRef, Q, QuerySet
+from rest_framework import serializers
+
+from apps.accounts.models import User
+from apps.core.drf.filters import PeriodQuery, not_before, within
+from apps.core.drf.serializers import validated
+from apps.core.errors import Invalid
+from apps.core.http.request_context import Source
+from apps.ledger.actions import feedback
+from apps.ledger.actions.options import MAX_METADATA_KEYS
+from apps.ledger.models import Origin, Run, Step, Subject
+from apps.ledger.statuses import FAILURES, Status
+from apps.observe.metrics.run_counts import WAITS_FOR_A_PERSON
+from apps.observe.runs.gates import GATES
+from apps.policy.budgets import keys_named
+from apps.tenancy.models import Group
+
+_METADATA = "metadata."
+_COLUMNS = {
+    "status": "status",
+    "mode": "mode",
+    "name": "name",
+    "subject_id": "subject_id",
+    "parent_run_id": "parent_id",
+    "source_run_id": "source_id",
+    "origin": "origin",
+    "sandbox": "sandbox",
+    "end_user": "end_user",
+    "trace_id": "trace_id",
+    "request_id": "request_id",
+    "source": "door",
+}
+
+
+class RunQuery(PeriodQuery):
+    status = serializers.ChoiceField(Status.values, required=False)
+    mode = serializers.CharField(required=False)
+    name = serializers.CharField(required=False, help_text="An agent's name, or a direct call's ref.")
+    subject_id = serializers.CharField(required=False)
+    parent_run_id = serializers.CharField(required=False)
+    source_run_id = serializers.CharField(required=False)
+    origin = serializers.ChoiceField(Origin.values, required=False)
+    sandbox = serializers.BooleanField(required=False)
+    thread_id = serializers.CharField(required=False)
+    end_user = serializers.CharField(required=False)
+    trace_id = serializers.CharField(required=False)
+    tool = serializers.CharField(
+        required=False, help_text="The ref or the name of a tool that the run called."
+    )
+    model = serializers.CharField(required=False, help_text="The name of a model that the run called.")
+    gate = serializers.ChoiceField(
+        [*GATES, "admit", "any"], required=False, help_text="One that refused it a call."
+    )
+    agent = serializers.CharField(required=False)
+    workflow = serializers.CharField(required=False)
+    with_children = serializers.BooleanField(
+        required=False, help_text="With `agent` or `workflow`: also the runs that theirs started."
+    )
+    source = serializers.ChoiceField([one.value for one in Source], required=False)  # type: ignore[assignment]
+    member = serializers.CharField(required=False, help_text="Its principal's address or id.")
+    group = serializers.CharField(required=False, help_text="One that its principal is in now.")
+    key_id = serializers.CharField(
+        required=False, help_text="A key's name or id, with those that it replaced."
+    )
+    failed = serializers.BooleanField(required=False, help_text="It failed or expired.")
+    waiting = serializers.BooleanField(
+        required=False, help_text="It waits for a person itself, and not for a child."
+    )
+    rating = serializers.ChoiceField([1, -1], required=False)
+    min_duration_ms = serializers.IntegerField(required=False, min_value=0, max_value=10**12)
+    active_from = serializers.DateTimeField(required=False, help_text="It had not ended by this time.")
+    request_id = serializers.CharField(required=False)
+
+
+class _HasLabel(Func):
+    """Django's own JSON look-ups would read the key `0` as an index, and the value `true` as JSON."""
+
+    output_field = BooleanField()
+
+    def __init__(self, key: str, value: str) -> None:
+        super().__init__("metadata")
+        self._label = key, value
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+        column, _ = compiler.compile(self.get_source_expressions()[0])
+        each = "json_each" if connection.vendor == "sqlite" else "jsonb_each_text"
+        return f"EXISTS (SELECT 1 FROM {each}({column}) WHERE key = %s AND value = %s)", self._label  # noqa: S608
+
+
+def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
+    """Also takes `metadata.KEY`."""
+    labels = {
+        name.removeprefix(_METADATA): value
+        for name, value in parameters.items()
+        if name.startswith(_METADATA)
+    }
+    if len(labels) > MAX_METADATA_KEYS:
+        raise Invalid({"metadata": f"A run has at most {MAX_METADATA_KEYS} keys. Filter by fewer."})
+    query = validated(
+        RunQuery, {name: value for name, value in parameters.items() if not name.startswith(_METADATA)}
+    )
+    runs = runs.filter(
+        within(query),
+        not_before(query, Run.id_prefix),
+        **{column: query[name] for name, column in _COLUMNS.items() if name in query},
+    )
+    if (name := query.get("thread_id")) is not None:
+        runs = runs.filter(Q(thread__name=name) | Q(conversation__name=name))
+    conditions = [*_by_subject(query), *_by_caller(query), *_by_calls(query), *_by_outcome(query)]
+    return runs.filter(*conditions, *(_HasLabel(key, value) for key, value in labels.items()))
+
+
+def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
+    """With both an agent and a workflow, the runs of one that the other started."""
+    own = []
+    for kind in (kind for kind in ("agent", "workflow") if kind in query):
+        ids = list(Subject.objects.filter(kind=kind, name=query[kind]).values_list("id", flat=True))
+        yield Q(Q(id__in=[]), *(Q(lineage__contains=one) for one in ids), _connector=Q.OR)
+        own += ids
+    if own and not query.get("with_children"):
+        yield Q(subject_id__in=own)
+
+
+def _by_caller(query: dict[str, Any]) -> Iterator[Q]:
+    if member := query.get("member"):
+        users = User.objects.filter(email=member.lower()).values("id")
+        yield Q(principal=member.lower()) | Q(principal_id=member) | Q(principal_id__in=users)
+    if name := query.get("group"):
+        members = group.members if (group := Group.lookup(name)) else []
+        yield Q(principal_id__in=User.objects.filter(email__in=members).values("id"))
+    if key := query.get("key_id"):
+        yield Q(key_line=key) | Q(key_line__in=keys_named(key).values("line"))
+
+
+def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
+    """With a model or a tool, a gate and a duration are those of a call to it."""
+    steps, gate = Step.objects.filter(run=OuterRef("id")), query.get("gate")
+    if gate:
+        steps = steps.exclude(refused_at="") if gate == "any" else steps.filter(refused_at=gate)
+    if "min_duration_ms" in query and query.keys() & {"tool", "model"}:
+        steps = steps.filter(_lasted(query["min_duration_ms"]))
+    if tool := query.get("tool"):
+        yield Exists(steps.filter(Q(target=tool) | Q(target__endswith=f":{tool}"), tool_call__isnull=False))
+    if model := query.get("model"):
+        yield Exists(steps.filter(target=f"model:{model}"))
+    if gate and not (tool or model):
+        yield Exists(steps)
+
+
+def _by_outcome(query: dict[str, Any]) -> Iterator[Q]:
+    among = {"failed": Q(status__in=FAILURES), "waiting": WAITS_FOR_A_PERSON}
+    yield from (holds if query[name] else ~holds for name, holds in among.items() if name in query)
+    if "rating" in query:
+        yield Q(id__in=feedback.standing().filter(rating=query["rating"]).values("run_id"))
+    if "min_duration_ms" in query and not query.keys() & {"tool", "model"}:
+        yield _lasted(query["min_duration_ms"])
+    if "active_from" in query:
+        yield Q(ended_at=None) | Q(ended_at__gte=query["active_from"])
+
+
+def _lasted(milliseconds: int) -> Q:
+    return Q(ended_at__gte=F("created_at") + timedelta(milliseconds=milliseconds))

@@ -1,0 +1,129 @@
+"""A run's events for one watcher: first what the ledger holds, then what happens, until the run ends."""
+
+import time
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from apps.core import loop
+from apps.core.db import outages
+from apps.core.errors import Invalid, SoitError
+from apps.core.loop import in_database
+from apps.core.scope import in_workspace
+from apps.ledger.access.runs import find_run, may_read_content
+from apps.ledger.commit import live
+from apps.ledger.models import Run, RunEvent, Step, StepType, Work
+from apps.ledger.statuses import Status
+from apps.ledger.storage.content import Contents
+from apps.llm.protocols import PROTOCOLS
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
+
+Event = dict[str, Any]
+
+BATCH = 200
+
+
+def last_event_id(given: str | None) -> int:
+    text = (given or "0").strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise Invalid({"last_event_id": "Give the id of the last event that you received: a whole number."})
+    return int(text)
+
+
+async def watch(actor: Actor, run_id: str, after: int) -> AsyncGenerator[Event | None]:
+    """Yields None about once a second while nothing happens. Ends with an `error` if access is lost."""
+    watcher = _Watcher(actor, run_id, after)
+    async with live.subscribe(run_id) as news:
+        message: live.Message | None = None
+        while not (watcher.finished or loop.stopping.is_set()):
+            try:
+                events = await watcher.take(message)
+            except SoitError as error:
+                yield {"type": "error", "run_id": run_id, **error.as_json()}
+                return
+            except outages.ERRORS:
+                # Nothing is passed on unchecked meanwhile, and the ledger will have what was missed.
+                events, watcher.is_behind = [], False
+            for event in events:
+                yield event
+            message = None
+            if not (watcher.finished or watcher.is_behind) and (message := await news.next()) is None:
+                yield None
+
+
+class _Watcher:
+    def __init__(self, actor: Actor, run_id: str, after: int) -> None:
+        self.finished = self.is_behind = False
+        self._actor, self._run_id, self._last = actor, run_id, after
+        self._sees_content = False
+        self._read_at = 0.0
+        #: For each step, its newest attempt and the text of it that was passed on. None once it has ended.
+        self._texts: dict[str, tuple[int, str] | None] = {}
+
+    async def take(self, message: live.Message | None) -> list[Event]:
+        if message is None or message["type"] == "events":
+            # Reading no further than was announced keeps a step's text ahead of its end.
+            return await in_database(self._read, message["through"] if message else None)
+        events = []
+        if message["step_id"] not in self._texts or time.monotonic() - self._read_at > live.POLL_SECONDS:
+            events = await in_database(self._read, None)
+        return events + self._new_text(
+            message["step_id"], message["attempt"], message["offset"], message["text"]
+        )
+
+    def _read(self, through: int | None) -> list[Event]:
+        with in_workspace(self._actor.workspace.id):
+            actor = require_still(self._actor)
+            run = find_run(actor, self._run_id)
+            self._sees_content, self._read_at = may_read_content(actor, run), time.monotonic()
+            through = min(through or run.event_count, run.event_count)
+            rows = run.events.filter(number__gt=self._last, number__lte=through).select_related("step")
+            found = list(rows.order_by("number")[:BATCH])
+            events = [event for row in found for event in self._describe(run, row)]
+        self.is_behind = len(found) == BATCH
+        self._last = found[-1].number if self.is_behind else max(self._last, through)
+        self.finished = run.has_ended and self._last >= run.event_count
+        return events
+
+    def _describe(self, run: Run, row: RunEvent) -> list[Event]:
+        status = row.type.partition(".")[2]
+        event = {"id": row.number, "type": row.type, "run_id": run.id, "status": status, **row.data}
+        event["created_at"] = row.created_at.isoformat().replace("+00:00", "Z")
+        if (step := row.step) is None:
+            if status == Status.SUCCEEDED and self._sees_content:
+                event["output"] = run.output_summary if run.is_direct else _output(run, run)
+            return [event]
+        event["step"] = {"id": step.id, "key": step.key, "type": step.type, "target": step.target}
+        return [*self._add_content(run, step, event), event] if self._sees_content else [event]
+
+    def _add_content(self, run: Run, step: Step, event: Event) -> list[Event]:
+        """Returns whatever of a model's text the watcher has not had yet."""
+        is_end, rest = step.has_ended and event["status"] == step.status, []
+        self._texts.setdefault(step.id, (0, ""))
+        if step.type != StepType.MODEL:
+            event |= {"input": step.input_summary, **({"output": step.output_summary} if is_end else {})}
+        elif is_end and not (step.error or step.is_quiet) and isinstance(answer := _output(run, step), dict):
+            event["text"] = answer.get("text") or "".join(one.gist(answer)[0] for one in PROTOCOLS.values())
+            rest = self._new_text(step.id, len(step.attempts), 0, event["text"])
+        if is_end:
+            self._texts[step.id] = None
+        return rest
+
+    def _new_text(self, step_id: str, attempt: int, offset: int, text: str) -> list[Event]:
+        """The deltas of one attempt always join up: overlaps are cut, and text after a gap waits."""
+        held = self._texts.setdefault(step_id, (0, ""))
+        if not self._sees_content or held is None or attempt < held[0]:
+            return []
+        had = held[1] if attempt == held[0] else ""
+        if offset > len(had) or not (new := text[len(had) - offset :]):
+            return []
+        self._texts[step_id] = attempt, had + new
+        delta = {"step_id": step_id, "attempt": attempt, "offset": len(had), "text": new}
+        return [{"type": "text.delta", "run_id": self._run_id, **delta}]
+
+
+def _output(run: Run, work: Work) -> Any:
+    try:
+        return Contents([run], [work.output_digest]).value(run.id, work.output_digest)
+    except SoitError:
+        return work.output_summary

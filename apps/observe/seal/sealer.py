@@ -1,0 +1,71 @@
+"""Seals what waits. A record is in `Unsealed` from its own commit on, so a late commit is not missed."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+
+from apps.core.db import outages
+from apps.core.scope import in_workspace, unscoped
+from apps.observe.metrics import rollups, run_counts
+from apps.observe.models import Leaf, Unsealed
+from apps.observe.seal import logs, records
+
+logger = logging.getLogger(__name__)
+
+BATCH = records.AT_ONCE
+
+
+def seal_due() -> bool:
+    """One batch for each workspace. Returns whether more is waiting."""
+    has_more = False
+    for workspace_id in _workspaces_that_wait():
+        with in_workspace(workspace_id), suppress(logs.Stopped):
+            waiting = list(Unsealed.objects.order_by("created_at").values_list("id", flat=True)[:BATCH])
+            try:
+                _seal(waiting)
+            except (logs.Stopped, *outages.ERRORS):
+                raise
+            except Exception:
+                # The other workspaces still get their turn.
+                logger.exception("Records of %s could not be sealed", workspace_id)
+            else:
+                has_more |= len(waiting) == BATCH
+    return has_more
+
+
+def seal(ids: Collection[str]) -> None:
+    """Those of them that still wait, now."""
+    for some in records.in_batches(sorted(ids)):
+        if waiting := list(Unsealed.objects.filter(id__in=some).values_list("id", flat=True)):
+            _seal(waiting)
+
+
+def _seal(ids: list[str]) -> None:
+    # They no longer change, so they are read and hashed before the lock is taken.
+    found = records.load(ids)
+    counts = run_counts.of_runs([one for one, record in found.items() if record.kind == "run"])
+    if unopened := [
+        one for one, record in found.items() if record.digest and record.run_id and not record.content
+    ]:
+        logger.warning("%s is sealed without its content, which cannot be decrypted.", unopened[0])
+    with logs.writing() as writer:
+        waiting = Unsealed.objects.filter(id__in=ids)
+        # Another sealer may have come first. And only retention writes tombstones, which it seals itself.
+        ours = set(waiting.values_list("id", flat=True)) - set(
+            Leaf.objects.filter(id__in=ids).values_list("id", flat=True)
+        )
+        new = [found[one] for one in ids if one in ours and one in found and found[one].kind != "tombstone"]
+        waiting.delete()
+        if new:
+            writer.add(new)
+            rollups.add(part for record in new for part in counts.get(record.id, ()))
+
+
+def _workspaces_that_wait() -> list[str]:
+    """One look-up in the index for each, however long their backlogs are."""
+    found: list[str] = []
+    ordered = Unsealed.objects.order_by("workspace_id").values_list("workspace_id", flat=True)
+    with unscoped():
+        while following := ordered.filter(workspace_id__gt=found[-1] if found else "").first():
+            found.append(following)
+    return found

@@ -1,0 +1,209 @@
+"""The base of every section of /admin/: Django's list, and forms that go through the services."""
+
+from typing import Any, ClassVar
+
+from django.contrib import messages
+from django.contrib.admin.utils import label_for_field, unquote
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import path, reverse
+from django.utils.text import capfirst
+from unfold.admin import ModelAdmin
+
+from apps.console.forms.base import RowForm
+from apps.core.errors import SoitError
+from apps.core.forms import Lines
+from apps.tenancy import definitions
+from apps.tenancy.actors import Actor
+from apps.tenancy.models import Named
+from apps.tenancy.pages import SCOPED_PREFIXES, actor_of
+from apps.tenancy.roles import Action
+
+
+class ScopedAdmin(ModelAdmin):
+    """A list to read. Its rows open as plain facts."""
+
+    #: What belongs here, for the top of the list.
+    purpose = ""
+    facts: ClassVar[tuple[str, ...]] = ()
+    #: It has a single page, in place of a list and its rows.
+    is_one_page = False
+    facts_template = "admin/facts.html"
+
+    actions = None
+    ordering: ClassVar[Any] = ("-id",)
+    list_per_page = 50
+    list_before_template: Any = "admin/purpose.html"
+
+    def get_urls(self) -> list[Any]:
+        prefix = f"{self.opts.app_label}_{self.opts.model_name}"
+        return [
+            path(route, self.admin_site.admin_view(view), name=f"{prefix}_{name}")
+            for route, name, view in self.routes()
+            if not (route and self.is_one_page)
+        ]
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [("", "changelist", self.changelist_view), ("<object_id>/change/", "change", self.open)]
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return True
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return actor_of(request).can(Action.AUDIT)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django would filter on any column, which would let hashes be guessed a character at a time.
+        name, _, test = lookup.partition("__")
+        if test in ("gte", "lt"):
+            return name == "created_at" and name in self.list_filter and value.startswith("2")
+        return name in self.list_filter and name != "created_at" and test in ("", "exact")
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return super().changelist_view(request, {"title": str(capfirst(self.opts.verbose_name_plural))})
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        return self.page(request, self.facts_template, str(row), original=row, facts=self.facts_of(row))
+
+    def facts_of(self, row: Any) -> list[tuple[str, Any]]:
+        return [(str(label_for_field(name, self.model)), getattr(row, name)) for name in self.facts]
+
+    def row(self, request: HttpRequest, object_id: str) -> Any:
+        return get_object_or_404(self.get_queryset(request), id=unquote(object_id))
+
+    def url(self, name: str, *args: str) -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{name}", args=args)
+
+    def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        shared = {"opts": self.opts, "title": title, "list_url": self.url("changelist")}
+        return TemplateResponse(
+            request, template, {**self.admin_site.each_context(request), **shared, **context}
+        )
+
+
+class EditableAdmin(ScopedAdmin):
+    row_form: ClassVar[type[RowForm]]
+    needs = Action.GOVERN
+    form_template = "admin/form.html"
+    removal = "Delete"
+    #: The fields that a link may fill in. To one that is a list, it adds an entry.
+    suggestible: ClassVar[tuple[str, ...]] = ()
+    removal_effect = "This cannot be undone. The ledger keeps what it recorded."
+
+    def get_ordering(self, request: HttpRequest) -> Any:
+        return ("name",) if issubclass(self.model, Named) else self.ordering
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [
+            *super().routes(),
+            ("add/", "add", self.add),
+            ("<object_id>/delete/", "delete", self.confirm_removal),
+        ]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return actor_of(request).can(self.needs)
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require(self.needs)
+        return self.edit(request, None, f"Add {self.opts.verbose_name}")
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        context = {"original": row, "delete_url": self.url("delete", row.id), "facts": self.facts_of(row)}
+        return self.edit(request, row, str(row), **context)
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        editable, is_post = self.may_edit(request, row), request.method == "POST"
+        if is_post and not editable:
+            raise PermissionDenied
+        form = self.row_form(actor_of(request), row, request.POST if is_post else None, **self.form_options())
+        if editable and not is_post:
+            context["suggested"] = self._suggest(request, form)
+        if is_post and "_try" in request.POST:
+            context |= self.try_out(request, form)
+        elif is_post and form.submit():
+            return self.saved(request, form.result)
+        for field in form.fields.values():
+            field.disabled |= not editable
+        context |= {"form": form, "editable": editable, "removal": self.removal}
+        return self.page(request, self.form_template, title, **context)
+
+    def _suggest(self, request: HttpRequest, form: RowForm) -> list[tuple[str, Any]]:
+        """Returns what it added to lists, which the page points out: a link may come from anyone."""
+        added = []
+        for name in self.suggestible:
+            if not (value := request.GET.get(name, "")[:300]):
+                continue
+            if not isinstance(form.fields[name], Lines):
+                form.initial.setdefault(name, value)
+            elif value not in (present := form.initial.get(name) or []):
+                form.initial[name] = [*present, value]
+                added.append((value, form[name].label))
+        return added
+
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        return self.has_add_permission(request)
+
+    def form_options(self) -> dict[str, Any]:
+        return {}
+
+    def try_out(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
+        """For a form that can show what saving it would do: more context for its page."""
+        return {}
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        messages.success(request, f"Saved {result}.")
+        for caution in self.cautions(actor_of(request), result):
+            messages.warning(request, caution)
+        back = request.GET.get("next", "")
+        is_ours = back.startswith(SCOPED_PREFIXES) and back.isprintable()
+        return redirect(back if is_ours else self.after_saving(request, result))
+
+    def after_saving(self, request: HttpRequest, result: Any) -> str:
+        return self.url("changelist")
+
+    def cautions(self, actor: Actor, row: Any) -> list[str]:
+        """What was saved, and still will not work as it stands."""
+        return []
+
+    def confirm_removal(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor, row, problem = actor_of(request), self.row(request, object_id), ""
+        actor.require(self.needs)
+        if request.method == "POST":
+            name = str(row)
+            try:
+                self.remove(actor, row)
+            except SoitError as error:
+                problem = error.message
+            else:
+                messages.success(request, f"Removed {name}.")
+                return redirect(self.url("changelist"))
+        context = {"removal": self.removal, "effect": self.removal_effect, "problem": problem}
+        return self.page(request, "admin/confirm.html", f"{self.removal} {row}?", **context)
+
+    def remove(self, actor: Actor, row: Any) -> None:
+        definitions.delete(actor, row, self.needs)
+
+
+class InstanceAdmin(ScopedAdmin):
+    """It shows every tenant's rows, so only an instance admin may open it."""
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [(route, name, self._guarded(view)) for route, name, view in super().routes()]
+
+    def _guarded(self, view: Any) -> Any:
+        def guarded(request: HttpRequest, **kwargs: Any) -> Any:
+            actor_of(request).require_instance_admin()
+            return view(request, **kwargs)
+
+        return guarded
+
+
+class TenantAdmin(EditableAdmin):
+    is_one_page = True
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return actor_of(request).is_instance_admin

@@ -1,0 +1,84 @@
+import copy
+from dataclasses import replace
+from typing import Any, ClassVar
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.api.serializers.policy import Days
+from apps.console.forms.base import RowForm
+from apps.console.presenters import obstacles, remedies
+from apps.core.drf.serializers import Strict, validated
+from apps.egress.policy import load_policy
+from apps.manifests.warnings import cautions
+from apps.policy.backtests import drafted, run_backtest
+from apps.portal.base import EditableAdmin
+from apps.ports.probes import Finding
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+
+
+class DefinitionAdmin(EditableAdmin):
+    """Gives the same warnings as `apply`."""
+
+    search_fields = ("name",)
+
+    def cautions(self, actor: Actor, row: Any) -> list[str]:
+        return list(cautions(row, load_policy(actor.workspace)))
+
+
+class BacktestedAdmin(DefinitionAdmin):
+    """Its form can first be tried on the recorded calls."""
+
+    form_template = "admin/backtested_form.html"
+
+    def try_out(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
+        actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]
+        is_valid, draft = drafted(actor, form.submit)
+        return {"backtest": run_backtest(actor, draft, days) if is_valid else None, "days": days}
+
+
+class ConnectedAdmin(DefinitionAdmin):
+    """Its row's page has a test of the connection, and links to what stands in its way."""
+
+    about_the_test: ClassVar[str]
+
+    def probe(self, actor: Actor, row: Any) -> Finding:
+        raise NotImplementedError
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("<object_id>/test/", "test", self.test)]
+
+    def test(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        """Shows the row's page with what was found, which is kept nowhere but in the audit."""
+        row = self.row(request, object_id)
+        if request.method != "POST":
+            return redirect(self.url("change", row.id))
+        finding = self.probe(actor_of(request), row)
+        row = self.row(request, object_id)
+        context = {"original": row, "delete_url": self.url("delete", row.id), "finding": finding}
+        # The form is shown as it is stored, and saves to the page that it belongs to.
+        shown = copy.copy(request)
+        shown.method = "GET"
+        return self.edit(shown, row, str(row), form_action=self.url("change", row.id), **context)
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        if row is not None:
+            actor, finding = actor_of(request), context.get("finding")
+            causes = [finding.cause] if finding and finding.cause else []
+            causes += obstacles.of(row, load_policy(actor.workspace))
+            back = urlencode({"next": self.url("change", row.id)})
+            found = dict.fromkeys(one for cause in causes for one in remedies.for_cause(actor, cause))
+            context |= {
+                "test_url": self.url("test", row.id),
+                "about_the_test": self.about_the_test,
+                "remedies": [
+                    replace(one, url=f"{one.url}{'&' if '?' in one.url else '?'}{back}") for one in found
+                ],
+            }
+        return super().edit(request, row, title, **context)
+
+
+class _Span(Strict):
+    days = Days()

@@ -1,0 +1,113 @@
+"""Forms for members, groups, invitations, service accounts, workspaces and tenants."""
+
+from typing import Any
+
+from django import forms
+
+from apps.accounts.requirements import DAYS
+from apps.console.forms.base import RowForm, SectionForm
+from apps.core.forms import Column, Rows
+from apps.tenancy import invitations, members, service_accounts, sign_in_policy, workspaces
+from apps.tenancy.groups import GROUPS
+from apps.tenancy.models import Membership
+from apps.tenancy.roles import Role
+
+ROLE_HELP = (
+    "A viewer reads. An auditor also reads the audit and other people's chats. A dev builds and runs agents. "
+    "An admin also governs, and only an owner manages owners."
+)
+
+
+class GroupForm(SectionForm):
+    section = GROUPS
+
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    members = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("members", Membership.of_people())
+
+
+class MemberForm(RowForm):
+    role = forms.ChoiceField(choices=Role, help_text=ROLE_HELP)
+
+    def perform(self) -> Any:
+        return members.change_role(self.actor, self.row, self.cleaned_data)
+
+
+class InvitationForm(RowForm):
+    email = forms.EmailField()
+    role = forms.ChoiceField(choices=Role, initial=Role.DEV, help_text=ROLE_HELP)
+
+    def perform(self) -> Any:
+        return invitations.invite(self.actor, self.cleaned_data)
+
+
+class TenantForm(RowForm):
+    name = forms.CharField(
+        max_length=64, help_text="It starts with a workspace of this name, which you will own."
+    )
+
+    def perform(self) -> Any:
+        return workspaces.create_tenant(self.actor, self.cleaned_data)
+
+
+class ServiceAccountForm(SectionForm):
+    section = service_accounts.SERVICE_ACCOUNTS
+
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    role = forms.ChoiceField(
+        choices=[(role, role.capitalize()) for role in service_accounts.ROLES],
+        initial=Role.VIEWER.value,
+        help_text="A viewer with a grant can run that one agent, and call nothing else.",
+    )
+
+
+class SignInPolicyForm(RowForm):
+    groups = [
+        ("", ["require_mfa", "session_hours", "idle_minutes"]),
+        ("Weekly cut-off", ["day", "time", "timezone"]),
+        ("Single sign-on", ["sso_groups"]),
+    ]
+    places = {f"weekly_cutoff.{name}": name for name in ("day", "time", "timezone")}
+    shown_when = dict.fromkeys(["time", "timezone"], ("day", DAYS))
+
+    require_mfa = forms.BooleanField(
+        label="Require a second factor",
+        required=False,
+        help_text="Members without one, and their API keys, are refused until they have set one up.",
+    )
+    session_hours = forms.IntegerField(
+        label="Longest session, in hours", required=False, help_text="Leave it empty for the instance's own."
+    )
+    idle_minutes = forms.IntegerField(label="Idle timeout, in minutes", required=False)
+    day = forms.ChoiceField(
+        required=False,
+        choices=[("", "None"), *((day, day.capitalize()) for day in DAYS)],
+        help_text="Every session that began earlier ends then.",
+    )
+    time = forms.CharField(required=False, widget=forms.TextInput({"type": "time"}))
+    timezone = forms.ChoiceField(label="Time zone", required=False)
+    sso_groups = Rows(
+        Column("group", "Group at the identity provider"),
+        Column("role", "Role here", [(role, role) for role in Role.values]),
+        label="Roles for groups",
+        help_text="Applied at each sign-in. The highest role wins, and members who were invited are left "
+        "alone.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("timezone", sign_in_policy.time_zones())
+
+    def describe(self) -> dict[str, Any]:
+        policy = sign_in_policy.present()
+        return {**policy, "time": "00:00", "timezone": "UTC", **(policy["weekly_cutoff"] or {})}
+
+    def perform(self) -> Any:
+        policy = self.given("require_mfa", "session_hours", "idle_minutes", "sso_groups")
+        sign_in_policy.replace(
+            self.actor, {**policy, "weekly_cutoff": self.given("day", "time", "timezone") or None}
+        )
+        return "the sign-in policy"

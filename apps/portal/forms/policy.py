@@ -1,0 +1,252 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import RowForm, SectionForm
+from apps.core.forms import Column, Lines, Rows, in_order_of
+from apps.ledger.models import Subject
+from apps.policy import definitions, safety
+from apps.policy.detectors import KINDS
+from apps.policy.models import Budget, Limit, Rule
+from apps.policy.screening import Action
+from apps.secrets.models import Secret
+from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
+from apps.tenancy.roles import Role
+
+_APPROVERS = ("roles", "groups", "members", "count")
+_SIZES = ("per_minute", "per_day", "tokens_per_day")
+
+
+def _boxes(**options: Any) -> forms.MultipleChoiceField:
+    return forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple, **options)
+
+
+def _members() -> list[str]:
+    return list(Membership.of_people().values_list("user__email", flat=True))
+
+
+class TargetedForm(SectionForm):
+    """`known` has the workspace's tools' refs and its models' names, which this app cannot look up."""
+
+    tools = _boxes()
+    tool_patterns = Lines(
+        whole=True, label="Or tools that match", help_text="One a line, such as tool:http:* or refund_*."
+    )
+    models = _boxes()
+    model_patterns = Lines(
+        whole=True,
+        label="Or models that match",
+        help_text="With no tool and no model here, it covers every call.",
+    )
+
+    def __init__(self, *args: Any, known: dict[str, list[str]]) -> None:
+        super().__init__(*args)
+        self._before = {kind: self.initial.get(kind, []) for kind in known}
+        for kind, names in known.items():
+            self.offer(kind, names)
+            self.fields[f"{kind[:-1]}_patterns"].widget.attrs["rows"] = 1
+            self.initial[f"{kind[:-1]}_patterns"] = [name for name in self._before[kind] if name not in names]
+
+    def targets(self) -> dict[str, list[str]]:
+        return {
+            kind: in_order_of(before, [*self.cleaned_data[kind], *self.cleaned_data[f"{kind[:-1]}_patterns"]])
+            for kind, before in self._before.items()
+        }
+
+
+class RuleForm(TargetedForm):
+    section = definitions.RULES
+    groups = [
+        ("", ["name", "description"]),
+        ("Calls", ["tools", "tool_patterns", "models", "model_patterns", "when", "action"]),
+        (
+            "Approval",
+            [*(f"approver_{part}" for part in _APPROVERS), "allow_self_approval", "expires_in_seconds"],
+        ),
+    ]
+    places = {f"approvers.{part}": f"approver_{part}" for part in _APPROVERS}
+    shown_when = dict.fromkeys(groups[2][1], ("action", [Rule.Action.REQUIRE_APPROVAL.value]))
+
+    description = forms.CharField(
+        required=False, widget=forms.Textarea({"rows": 1}), help_text="Callers and approvers are shown this."
+    )
+    when = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2, "class": "code", "spellcheck": "false"}),
+        help_text="In CEL, over args, tool, model, effect, principal and run. Such as args.amount > 100, or "
+        "run.untrusted && effect == 'write'. Leave it empty for always. If it cannot be worked "
+        "out, the call is denied.",
+    )
+    action = forms.ChoiceField(label="Then", choices=Rule.Action, initial=Rule.Action.REQUIRE_APPROVAL.value)
+    approver_roles = _boxes(
+        label="Approvers by role", choices=Role, initial=[Role.OWNER.value, Role.ADMIN.value]
+    )
+    approver_groups = _boxes(label="By group")
+    approver_members = _boxes(label="By name")
+    approver_count = forms.IntegerField(label="How many must approve", initial=1, required=False)
+    allow_self_approval = forms.BooleanField(label="Callers may approve their own calls", required=False)
+    expires_in_seconds = forms.IntegerField(label="Seconds to decide in", initial=86400, required=False)
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._approvers = self.initial.get("approvers", {})
+        self.initial.update({f"approver_{part}": value for part, value in self._approvers.items()})
+        self.offer("approver_groups", groups := list(Group.objects.all()))
+        self.offer("approver_members", {*_members(), *self._approvers.get("members", [])})
+        self.fields["approver_groups"].help_text = (
+            "" if groups else "There are none yet. Add them under Groups."
+        )
+
+    def definition(self) -> dict[str, Any]:
+        approvers = {
+            part: in_order_of(self._approvers.get(part, []), self.cleaned_data[f"approver_{part}"])
+            for part in _APPROVERS[:3]
+        }
+        # A rule that denies keeps what it would need to ask for approval again.
+        kept = {name: self.cleaned_data[name] for name in ("allow_self_approval", "expires_in_seconds")}
+        return {
+            **self.given("name", "description", "when", "action"),
+            **kept,
+            **self.targets(),
+            "approvers": {**approvers, "count": self.cleaned_data["approver_count"]},
+        }
+
+
+class LimitForm(TargetedForm):
+    section = definitions.LIMITS
+    groups = [
+        ("", ["name", "per", *_SIZES]),
+        ("Calls", ["tools", "tool_patterns", "models", "model_patterns"]),
+    ]
+
+    per = forms.ChoiceField(label="Counted for", choices=Limit.Per)
+    per_minute = forms.IntegerField(label="Calls a minute", required=False)
+    per_day = forms.IntegerField(label="Calls a day", required=False, help_text="Days are in UTC.")
+    tokens_per_day = forms.IntegerField(label="Tokens a day", required=False)
+
+    def definition(self) -> dict[str, Any]:
+        return {**self.given("name", "per", *_SIZES), **self.targets()}
+
+
+class TenantLimitsForm(RowForm):
+    limits = Rows(
+        Column("name", "Name"),
+        Column("tools", "Tools"),
+        Column("models", "Models"),
+        Column("per", "Counted for", Limit.Per.choices),
+        Column("per_minute", "Calls a minute"),
+        Column("per_day", "Calls a day"),
+        Column("tokens_per_day", "Tokens a day"),
+        help_text="Tools and models are patterns, with spaces between them. With neither, it covers every "
+        "call.",
+    )
+
+    def describe(self) -> dict[str, Any]:
+        def cell(value: Any) -> Any:
+            return " ".join(value) if isinstance(value, list) else value or ""
+
+        return {"limits": [{name: cell(value) for name, value in limit.items()} for limit in self.row.limits]}
+
+    def perform(self) -> Any:
+        limits = [
+            {
+                name: text.split() if name in ("tools", "models") else text.strip() or None
+                for name, text in row.items()
+            }
+            for row in self.cleaned_data["limits"] or []
+        ]
+        definitions.replace_tenant_limits(self.actor, self.actor.workspace.tenant, {"limits": limits})
+        return self.row
+
+
+class BudgetForm(SectionForm):
+    section = definitions.BUDGETS
+    groups = [
+        ("", ["name", "amount", "period", "per"]),
+        ("Only for", ["agent", "workflow", "group", "member", "service_account", "api_key"]),
+    ]
+
+    amount = forms.CharField(help_text="In USD. What the period has already spent counts.")
+    period = forms.ChoiceField(choices=Budget.Period, initial=Budget.Period.MONTH.value)
+    per = forms.ChoiceField(
+        label="Shared",
+        required=False,
+        choices={"": "One amount for all", "member": "Each member has their own"},
+    )
+    agent = forms.ChoiceField(required=False, help_text="With all that it calls.")
+    workflow = forms.ChoiceField(required=False, help_text="With all that it calls.")
+    group = forms.ChoiceField(required=False)
+    member = forms.ChoiceField(required=False)
+    service_account = forms.ChoiceField(required=False)
+    api_key = forms.ChoiceField(label="API key", required=False, help_text="Every key of that name.")
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        found: dict[str, Any] = {
+            **{kind: Subject.present().filter(kind=kind) for kind in ("agent", "workflow")},
+            "group": Group.objects.all(),
+            "member": _members(),
+            "service_account": ServiceAccount.objects.all(),
+            "api_key": ApiKey.objects.all(),
+        }
+        for field, rows in found.items():
+            self.offer(field, {*map(str, rows), self.initial.get(field)} - {None}, blank="Any")
+
+
+class SafetyForm(RowForm):
+    groups = [
+        ("In what is sent to a model or a tool", [f"outbound_{kind}" for kind in KINDS]),
+        ("In what they answer", [f"inbound_{kind}" for kind in KINDS]),
+        ("Your own classifier", ["url", "secret_id", "action", "directions", "timeout_seconds"]),
+    ]
+    places = {f"classifier.{name}": name for name in groups[2][1]}
+
+    url = forms.CharField(
+        label="URL", required=False, help_text="Leave it empty for none. It must pass egress."
+    )
+    secret_id = forms.ChoiceField(label="Bearer token", required=False)
+    action = forms.ChoiceField(
+        label="When it flags something", choices={"block": "Block", "observe": "Observe"}
+    )
+    directions = _boxes(
+        label="Ask it about", choices={"outbound": "What is sent", "inbound": "What is answered"}
+    )
+    timeout_seconds = forms.FloatField(required=False)
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.offer("secret_id", Secret.objects.all(), blank="None")
+        choices = [(action.value, action.value.capitalize()) for action in Action]
+        labels = {
+            "email": "Email addresses",
+            "phone": "Phone numbers",
+            "card": "Card numbers",
+            "iban": "IBANs",
+        }
+        for direction in safety.DIRECTIONS:
+            for kind in KINDS:
+                self.fields[f"{direction}_{kind}"] = forms.ChoiceField(
+                    label=labels.get(kind, kind.capitalize()),
+                    choices=choices,
+                    widget=forms.RadioSelect({"class": "across"}),
+                )
+
+    def describe(self) -> dict[str, Any]:
+        settings = safety.present_settings()
+        actions = {f"{side}_{kind}": settings[side][kind] for side in safety.DIRECTIONS for kind in KINDS}
+        return {
+            "directions": safety.DIRECTIONS,
+            "timeout_seconds": 5,
+            **actions,
+            **(settings["classifier"] or {}),
+        }
+
+    def perform(self) -> Any:
+        sides = {
+            side: {kind: self.cleaned_data[f"{side}_{kind}"] for kind in KINDS} for side in safety.DIRECTIONS
+        }
+        classifier = self.given(*self.groups[2][1]) if self.cleaned_data["url"] else None
+        if classifier is not None:
+            classifier["directions"] = in_order_of(self.initial["directions"], classifier["directions"])
+        safety.replace_settings(self.actor, {**sides, "classifier": classifier})
+        return self.row

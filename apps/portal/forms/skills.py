@@ -1,0 +1,18 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.tools.skills.definitions import SKILLS
+
+
+class SkillForm(SectionForm):
+    section = SKILLS
+
+    description = forms.CharField(
+        widget=forms.Textarea({"rows": 2}), help_text="A model reads this to decide when to load the skill."
+    )
+    instructions = forms.CharField(widget=forms.Textarea({"rows": 14, "class": "code"}))
+
+    def definition(self) -> dict[str, Any]:
+        return {**super().definition(), "files": self.row.files if self.row else {}}

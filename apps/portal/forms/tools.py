@@ -1,0 +1,242 @@
+import json
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.core.data.documents import read_json
+from apps.core.errors import Invalid
+from apps.core.forms import Column, Rows
+from apps.egress.urls import UrlArguments
+from apps.ledger.models import Effect
+from apps.portal.forms.tool_auth import AuthFields
+from apps.secrets.models import Secret
+from apps.tools.definitions import TOOLS
+from apps.tools.functions.registry import installed
+from apps.tools.http.fields import METHODS
+from apps.tools.models import Tool
+from apps.tools.schemas import table
+
+_ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart"}
+_TEMPLATED = ("query", "body")
+_FOR_HTTP = (
+    "effect",
+    "method",
+    "url",
+    "auth_type",
+    "headers",
+    "query_form",
+    "body_form",
+    "encoding",
+    "schema_form",
+)
+
+
+def _json_box(label: str, **options: Any) -> forms.CharField:
+    return forms.CharField(
+        label=label, required=False, widget=forms.Textarea({"rows": 8, "class": "code"}), **options
+    )
+
+
+def _template_form(label: str) -> forms.ChoiceField:
+    choices = {
+        "": "From the arguments",
+        "table": "From a table of templates",
+        "json": "From a nested template",
+    }
+    return forms.ChoiceField(label=label, choices=choices, required=False)
+
+
+def _template_rows(label: str) -> Rows:
+    return Rows(
+        Column("name", "Name"), Column("value", "Value"), label=label, help_text="Such as {{ args.order }}."
+    )
+
+
+def _header_rows(secrets: list[str]) -> Rows:
+    return Rows(
+        Column("name", "Name"),
+        Column("value", "Value, or the secret's prefix"),
+        Column("secret", "Secret", [("", "None"), *((name, name) for name in secrets)]),
+    )
+
+
+class ToolForm(AuthFields, SectionForm):
+    section = TOOLS
+    groups = [
+        ("", ["name", "kind", "function", "description", "effect", "untrusted"]),
+        ("Request", ["method", "url", *AuthFields.names, "headers"]),
+        (
+            "Query and body",
+            [*(f"{part}_{end}" for part in _TEMPLATED for end in ("form", "rows", "json")), "encoding"],
+        ),
+        ("Arguments", ["schema_form", "arguments", "input_schema", "url_arguments"]),
+        ("Limits and price", ["timeout_seconds", "max_attempts", "price"]),
+    ]
+    places = {
+        **{f"http.{part}": part for part in ("method", "url", "headers", "encoding")},
+        **{f"http.{part}": f"{part}_form" for part in _TEMPLATED},
+        **AuthFields.places,
+        "price.call": "price",
+    }
+    shown_when = {
+        **dict.fromkeys(_FOR_HTTP, ("kind", ["http"])),
+        **{f"{part}_rows": (f"{part}_form", ["table"]) for part in _TEMPLATED},
+        **{f"{part}_json": (f"{part}_form", ["json"]) for part in _TEMPLATED},
+        "function": ("kind", ["function"]),
+        **AuthFields.shown_when,
+        "arguments": ("schema_form", ["table"]),
+        "input_schema": ("schema_form", ["json"]),
+    }
+
+    kind = forms.ChoiceField(choices=Tool.Kind.choices[:2], initial=Tool.Kind.HTTP)
+    function = forms.ChoiceField(
+        required=False, help_text="It brings its own description, effect and arguments."
+    )
+    description = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="A model reads this to decide when to call it.",
+    )
+    effect = forms.ChoiceField(choices=Effect, initial=Effect.WRITE)
+    untrusted = forms.BooleanField(
+        label="Its results may hold a stranger's text",
+        required=False,
+        help_text="Once a run has read them, rules see run.untrusted as true.",
+    )
+    method = forms.ChoiceField(choices=[(method, method) for method in METHODS], initial="POST")
+    url = forms.CharField(
+        label="URL",
+        required=False,
+        help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
+        "the body, or the query for GET and DELETE.",
+    )
+    headers = _header_rows([])
+    query_form, query_rows, query_json = (
+        _template_form("Query"),
+        _template_rows("Parameters"),
+        _json_box("Query template"),
+    )
+    body_form, body_rows, body_json = (
+        _template_form("Body"),
+        _template_rows("Fields"),
+        _json_box("Body template"),
+    )
+    encoding = forms.ChoiceField(label="Body encoding", choices=_ENCODINGS, required=False)
+    schema_form = forms.ChoiceField(
+        label="Described by",
+        choices={"table": "A table", "json": "A JSON Schema, for nested values and limits"},
+    )
+    arguments = Rows(
+        Column("name", "Name"),
+        Column("type", "Type", list(table.TYPES.items())),
+        Column("need", "Required", [("required", "Required"), ("optional", "Optional")]),
+        Column("description", "Description"),
+    )
+    input_schema = _json_box("JSON Schema")
+    url_arguments = forms.ChoiceField(label="URLs among the arguments", choices=UrlArguments)
+    timeout_seconds = forms.FloatField(initial=30, required=False, help_text="For one attempt.")
+    max_attempts = forms.IntegerField(required=False, help_text="By default 1 for a write, and otherwise 3.")
+    price = forms.CharField(
+        label="Price of a call", required=False, help_text="In USD. With none, it is free."
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        secrets = sorted(map(str, Secret.objects.all()))
+        self.offer("function", installed())
+        self.fields["headers"] = _header_rows(secrets)
+        self.fields["kind"].disabled = self.row is not None
+
+    def describe(self) -> dict[str, Any]:
+        tool, http = self.row, self.row.http or {}
+        rows = table.rows_of(tool.input_schema)
+        return {
+            **super().describe(),
+            **http,
+            **{
+                name: value
+                for part in _TEMPLATED
+                if part in http
+                for name, value in _template_fields(part, http[part]).items()
+            },
+            "headers": [_header_row(name, value) for name, value in http.get("headers", {}).items()],
+            **self.auth_fields(tool.auth),
+            "schema_form": "table" if table.schema_of(rows) == tool.input_schema else "json",
+            "arguments": rows,
+            "input_schema": _written(tool.input_schema),
+            "price": tool.price and tool.price["call"],
+        }
+
+    def definition(self) -> dict[str, Any]:
+        common = self.given(
+            "name",
+            "kind",
+            "function",
+            "description",
+            "effect",
+            "url_arguments",
+            "timeout_seconds",
+            "max_attempts",
+            "untrusted",
+        )
+        common["price"] = self.given(call="price") or None
+        if common["kind"] == Tool.Kind.HTTP:
+            schema = (
+                self._read("input_schema")
+                if self.is_shown("input_schema")
+                else table.schema_of(self.cleaned_data["arguments"])
+            )
+            return {**common, "http": self._http(), "auth": self.auth(), "input_schema": schema}
+        if self.row is None or self.row.function != common.get("function"):
+            # An empty box leaves it to the function.
+            return {name: value for name, value in common.items() if name != "untrusted" or value}
+        # A manifest may have narrowed these, and this form does not show them.
+        return {**common, "effect": self.row.effect, "input_schema": self.row.input_schema}
+
+    def _http(self) -> dict[str, Any]:
+        http = self.given("method", "url", "encoding")
+        if rows := self.cleaned_data["headers"]:
+            http["headers"] = {row["name"]: _header_value(row) for row in rows}
+        for part in _TEMPLATED:
+            if self.is_shown(f"{part}_rows"):
+                http[part] = {row["name"]: row["value"] for row in self.cleaned_data[f"{part}_rows"]}
+            elif self.is_shown(f"{part}_json"):
+                http[part] = self._read(f"{part}_json")
+        return http
+
+    def _read(self, field: str) -> Any:
+        try:
+            return read_json(self.cleaned_data[field], unique_keys=True)
+        except Invalid as error:
+            raise error.under(field) from None
+
+
+def _written(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _template_fields(part: str, template: Any) -> dict[str, Any]:
+    fits_a_table = (
+        isinstance(template, dict)
+        and all(isinstance(text, str) and text.isprintable() for item in template.items() for text in item)
+        and all(name == name.strip() != "" for name in template)
+    )
+    rows = [{"name": name, "value": value} for name, value in template.items()] if fits_a_table else []
+    return {
+        f"{part}_form": "table" if fits_a_table else "json",
+        f"{part}_rows": rows,
+        f"{part}_json": _written(template),
+    }
+
+
+def _header_row(name: str, value: Any) -> dict[str, str]:
+    if isinstance(value, str):
+        return {"name": name, "value": value, "secret": ""}
+    return {"name": name, "value": value.get("prefix", ""), "secret": value["secret_id"]}
+
+
+def _header_value(row: dict[str, str]) -> Any:
+    if not row["secret"]:
+        return row["value"]
+    return {"secret_id": row["secret"], **({"prefix": row["value"]} if row["value"] else {})}

@@ -1,0 +1,1 @@
+"""The portal's pages. Each module registers its admin classes when it is imported."""

@@ -1,0 +1,72 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.accounts.models import InstanceSignIn, SignIn, User, live_sign_ins, people
+from apps.portal.base import InstanceAdmin, ScopedAdmin
+from apps.tenancy import supervision
+from apps.tenancy.pages import actor_of
+
+
+@admin.register(SignIn)
+class SessionAdmin(ScopedAdmin):
+    purpose = (
+        "Where this workspace's members are signed in now. Ending a session stops no run and no API key."
+    )
+    facts_template = "admin/session.html"
+    list_display = ("user", "device", "address", "last_active_at", "expires_at")
+    search_fields = ("user__email", "=address")
+    facts = (
+        "user",
+        "method",
+        "address",
+        "user_agent",
+        "created_at",
+        "last_active_at",
+        "idle_until",
+        "expires_at",
+    )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[SignIn]:
+        return supervision.members_sessions().order_by("-id")
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if request.method != "POST":
+            return super().open(request, object_id)
+        supervision.end_session(actor_of(request), self.row(request, object_id))
+        messages.success(request, "That session has ended.")
+        return redirect(self.url("changelist"))
+
+
+@admin.register(InstanceSignIn)
+class EverySessionAdmin(InstanceAdmin, SessionAdmin):  # type: ignore[misc]
+    purpose = "Where anyone is signed in to this instance now."
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[SignIn]:
+        return InstanceSignIn.objects.filter(id__in=live_sign_ins().values("id")).order_by("-id")
+
+
+@admin.register(User)
+class AccountAdmin(InstanceAdmin):
+    purpose = (
+        "Everyone who can sign in, in any tenant. Passwords and second factors are reset with `soit "
+        "accounts`."
+    )
+    facts_template = "admin/account.html"
+    list_display = ("email", "is_instance_admin", "mfa_since", "closes_at", "last_active_at")
+    search_fields = ("email",)
+    ordering = ("email",)
+    facts = ("id", "created_at", "email_verified_at", "mfa_since", "closes_at")
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return people().order_by("email")
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if request.method != "POST":
+            return super().open(request, object_id)
+        ended = supervision.end_sessions(actor_of(request), user := self.row(request, object_id))
+        messages.success(request, f"Ended {ended} of {user}'s sessions.")
+        return redirect(self.url("changelist"))

@@ -1,0 +1,130 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import Min
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.console.forms.base import RowForm
+from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
+from apps.observe.retention import erasures, periods
+from apps.observe.seal import keys, logs, notes
+from apps.portal.base import EditableAdmin, ScopedAdmin
+from apps.tenancy.pages import actor_of
+
+
+@admin.register(Log)
+class SealAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        context = {
+            "log": logs.present(),
+            "closed": Log.objects.exclude(closed_at=None).order_by("-id"),
+            "keys": notes.as_pem(keys.public()),
+            "unsealed": Unsealed.objects.count(),
+            "oldest": Unsealed.objects.aggregate(time=Min("created_at"))["time"],
+            "tombstones": Tombstone.objects.order_by("-id")[:10],
+        }
+        return self.page(request, "admin/seal.html", "Seal", **context)
+
+
+class RetentionForm(RowForm):
+    groups = [("Content", ["content_days", "content_free", "grace_seconds"]), ("Records", ["records_days"])]
+
+    content_days = forms.IntegerField(
+        label="Keep content for, in days",
+        required=False,
+        help_text="Inputs, outputs, artifacts and comments. Empty keeps them as long as their records.",
+    )
+    content_free = forms.BooleanField(
+        label="Drop content once a run has ended",
+        required=False,
+        help_text="Agents then forget a conversation's earlier turns, and no run can be retried or replayed.",
+    )
+    grace_seconds = forms.IntegerField(
+        label="Seconds until then",
+        required=False,
+        help_text="The time that a caller has to fetch its answer.",
+    )
+    records_days = forms.IntegerField(
+        label="Keep records for, in days",
+        required=False,
+        help_text=f"Runs, costs and audit events. At least {periods.FEWEST_RECORD_DAYS}, or empty for ever.",
+    )
+
+    def describe(self) -> dict[str, Any]:
+        return periods.present()
+
+    def perform(self) -> Any:
+        periods.replace(self.actor, self.given(*self.fields))
+        return "the retention"
+
+
+@admin.register(Retention)
+class RetentionAdmin(EditableAdmin):
+    is_one_page = True
+    row_form = RetentionForm
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        purpose = (
+            "It applies at once to what is stored already, and nothing that goes can be brought back. What a "
+            "live run or a call in doubt needs is spared, and the seal still verifies."
+        )
+        return self.edit(request, actor_of(request).workspace, "Retention", purpose=purpose)
+
+
+class ErasureForm(RowForm):
+    run_id = forms.CharField(
+        label="A run's id", required=False, help_text="With its children, retries and replays."
+    )
+    member = forms.CharField(
+        label="Or a member's address", required=False, help_text="Also of one who has left."
+    )
+    end_user = forms.CharField(
+        label="Or an end user", required=False, help_text="As callers gave it in end_user."
+    )
+    is_sure = forms.BooleanField(
+        label="Erase their inputs, outputs and notes for good. Costs and outcomes stay."
+    )
+
+    def perform(self) -> Any:
+        return erasures.ask(self.actor, self.given("run_id", "member", "end_user"))
+
+
+@admin.register(Erasure)
+class ErasureAdmin(EditableAdmin):
+    purpose = (
+        "Requests to erase one run's content, or one person's. What a live run still needs is erased later."
+    )
+    row_form = ErasureForm
+    list_display = ("of", "status", "erased_runs", "asked_by", "created_at")
+    facts = (
+        "run_id",
+        "member",
+        "end_user",
+        "status",
+        "erased_runs",
+        "waiting_runs",
+        "asked_by",
+        "created_at",
+        "finished_at",
+    )
+    open = ScopedAdmin.open
+
+    def of(self, erasure: Erasure) -> str:
+        return str(erasure)
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [route for route in super().routes() if route[1] != "delete"]
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        response: Any = super().edit(request, row, "Erase content", saving="Erase", **context)
+        if request.method == "GET":
+            response.context_data["form"].initial["run_id"] = request.GET.get("run_id", "")
+        return response  # type: ignore[no-any-return]
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        messages.success(request, "The erasure has begun. Reload this page to see how far it is.")
+        return redirect(self.url("change", result.id))

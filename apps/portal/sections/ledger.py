@@ -1,0 +1,126 @@
+from datetime import datetime
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+
+from apps.console.decision_pages import answer_or_show
+from apps.core.data import money
+from apps.core.data.text import clip, storable
+from apps.ledger.access import explain, grants
+from apps.ledger.models import Access, CallInDoubt, CostEntry, MemberGrant, Run, Subject, ToolCall
+from apps.portal.base import ScopedAdmin
+from apps.portal.forms.grants import GrantForm
+from apps.tenancy.models import Membership
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+
+class LedgerAdmin(ScopedAdmin):
+    """Each row opens its run's page."""
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        return redirect("console:run", getattr(row, "run_id", row.id))
+
+
+@admin.register(Run)
+class RunAdmin(LedgerAdmin):
+    purpose = (
+        "Every agent run and direct call. "
+        "They appear as soon as someone chats in the console or uses the API."
+    )
+    list_display = ("id", "name", "status", "principal", "created_at")
+    list_filter = ("status", "mode", "created_at")
+    search_fields = ("=id", "name", "principal")
+
+
+@admin.register(ToolCall)
+class ToolCallAdmin(LedgerAdmin):
+    purpose = "Every tool call, sent or refused."
+    list_display = ("tool", "status", "attempt_count", "idempotency_key", "created_at")
+    list_filter = ("status", "effect", "created_at")
+    search_fields = ("tool", "=idempotency_key")
+
+
+@admin.register(CallInDoubt)
+class InDoubtAdmin(ScopedAdmin):
+    purpose = (
+        "Writes that were sent and never answered. None is sent again until you say so: "
+        "look for its idempotency key on the far side, then open it and answer."
+    )
+    list_display = ("tool", "arguments", "idempotency_key", "late_reply", "sent")
+    search_fields = ("tool", "=idempotency_key")
+    ordering = ("id",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[CallInDoubt]:
+        calls = CallInDoubt.objects.filter(status=ToolCall.State.IN_DOUBT).order_by("id")
+        return calls.select_related("step").prefetch_related("lateanswers")
+
+    def arguments(self, call: ToolCall) -> str:
+        return clip(call.step.input_summary, 120)
+
+    def late_reply(self, call: ToolCall) -> str:
+        return ", ".join(late.ending for late in call.lateanswers.all()) or "none"
+
+    def sent(self, call: ToolCall) -> datetime | None:
+        return call.outbound_started_at
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if (context := answer_or_show(request, unquote(object_id))) is None:
+            return redirect(self.url("changelist"))
+        return self.page(request, "admin/tool_call.html", context["shown"].call.tool, **context)
+
+
+@admin.register(CostEntry)
+class CostAdmin(LedgerAdmin):
+    purpose = "One entry for each attempt of a model or tool call, at the price that it had then."
+    list_display = ("source", "usd", "estimated", "billing_basis", "created_at")
+    list_filter = ("source_kind", "estimated", "created_at")
+    search_fields = ("source",)
+
+    @admin.display(description="USD", ordering="amount")
+    def usd(self, cost: CostEntry) -> str:
+        return "unknown" if cost.amount is None else money.as_text(cost.amount)
+
+
+@admin.register(MemberGrant)
+class GrantAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        actor, is_post = actor_of(request), request.method == "POST"
+        if is_post:
+            actor.require(Action.MANAGE_MEMBERS)
+        if grant_id := request.POST.get("revoke"):
+            grants.revoke(actor, grants.find(actor, storable(grant_id)))
+            messages.success(request, "Revoked. Runs that relied on it stop at their next call.")
+            return redirect(self.url("changelist"))
+        if (form := GrantForm(actor, None, request.POST if is_post else None)).submit():
+            messages.success(request, f"Granted {form.result}.")
+            return redirect(self.url("changelist"))
+        rows = [(grant, grants.describe(grant)) for grant in grants.visible_grants(actor)]
+        return self.page(request, "admin/grants.html", "Grants", form=form, grants=rows)
+
+
+@admin.register(Access)
+class AccessAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        members = Membership.objects.select_related("user", "workspace", "service_account").order_by(
+            "user__email"
+        )
+        subjects = Subject.present().order_by("name")
+        member, subject = (
+            get_object_or_404(rows, id=asked) if (asked := request.GET.get(name)) else None
+            for name, rows in (("member", members), ("subject", subjects))
+        )
+        about: list[Any] = [subject] if subject else list(subjects) if member else []
+        who: list[Any] = [member] if member else list(members)
+        context = {"members": members, "subjects": subjects, "member": member, "subject": subject}
+        standings = explain.explain(actor_of(request), who, about)
+        return self.page(request, "admin/access.html", "Who can do what", standings=standings, **context)

@@ -1,0 +1,243 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from apps.console.forms.base import KeyForm, WorkspaceForm
+from apps.portal.base import EditableAdmin, ScopedAdmin
+from apps.portal.forms.people import (
+    GroupForm,
+    InvitationForm,
+    MemberForm,
+    ServiceAccountForm,
+    SignInPolicyForm,
+    TenantForm,
+)
+from apps.tenancy import invitations, keys, members, supervision
+from apps.tenancy.actors import Actor
+from apps.tenancy.identity import memberships_of
+from apps.tenancy.models import (
+    ApiKey,
+    Group,
+    Invitation,
+    Membership,
+    ServiceAccount,
+    SignInPolicy,
+    Tenant,
+    Workspace,
+)
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+
+
+@admin.register(Membership)
+class MemberAdmin(EditableAdmin):
+    purpose = "The people in this workspace. Adding one gives you an invitation link to pass on."
+    row_form = MemberForm
+    needs = Action.MANAGE_MEMBERS
+    removal = "Remove"
+    removal_effect = "They lose access at once, and their API keys and open invitations stop working."
+    form_template = "admin/member.html"
+    list_display = ("user", "role", "second_factor", "sso_group", "last_active")
+    facts = ("created_at", "last_active_at", "sso_group")
+    list_filter = ("role",)
+    search_fields = ("user__email",)
+    ordering = ("user__email",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Membership]:
+        return Membership.of_people().order_by("user__email")
+
+    @admin.display(ordering="user__last_active_at")
+    def last_active(self, member: Membership) -> Any:
+        return member.last_active_at
+
+    def second_factor(self, member: Membership) -> str:
+        return "yes" if member.user.mfa_since else "no"
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("<object_id>/sign-out/", "sign_out", require_POST(self.sign_out))]
+
+    def sign_out(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        member = self.row(request, object_id)
+        ended = supervision.end_sessions(actor_of(request), member.user)
+        messages.success(request, f"Ended {ended} of {member}'s sessions.")
+        return redirect(self.url("changelist"))
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require(self.needs)
+        return redirect("admin:tenancy_invitation_add")
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        response = super().saved(request, result)
+        has_left_the_admin = result == actor_of(request).membership and not Actor(result).can(Action.AUDIT)
+        return redirect("console:home") if has_left_the_admin else response
+
+    def remove(self, actor: Actor, row: Membership) -> None:
+        members.remove_member(actor, row)
+
+
+@admin.register(Group)
+class GroupAdmin(EditableAdmin):
+    purpose = "Named sets of members. A grant, a rule's approvers and a budget can each name one."
+    row_form = GroupForm
+    needs = Action.MANAGE_MEMBERS
+    list_display = ("name", "description", "size")
+    search_fields = ("name",)
+
+    def size(self, group: Group) -> int:
+        return len(group.members)
+
+
+@admin.register(Invitation)
+class InvitationAdmin(EditableAdmin):
+    purpose = "Invitations that nobody has accepted yet. Each link works once, for 14 days."
+    row_form = InvitationForm
+    needs = Action.MANAGE_MEMBERS
+    removal = "Withdraw"
+    removal_effect = "Its link stops working."
+    list_display = ("email", "role", "expires_at")
+    ordering = ("-id",)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        facts = [("Role", row.role), ("Invited by", row.invited_by), ("Expires", row.expires_at)]
+        delete_url = self.has_add_permission(request) and self.url("delete", row.id)
+        return self.page(
+            request, "admin/facts.html", str(row), facts=facts, delete_url=delete_url, removal=self.removal
+        )
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        context = {"link": result.url, "is_mailed": settings.SOIT_MAIL is not None}
+        return self.page(request, "admin/invited.html", f"Invited {result.invitation}", **context)
+
+    def remove(self, actor: Actor, row: Invitation) -> None:
+        invitations.withdraw(actor, row)
+
+
+@admin.register(ServiceAccount)
+class ServiceAccountAdmin(EditableAdmin):
+    purpose = "Identities for programs. Each has a role and keys of its own, and outlasts whoever set it up."
+    row_form = ServiceAccountForm
+    needs = Action.MANAGE_MEMBERS
+    removal_effect = (
+        "Its keys stop working at once, and its runs at their next call. The ledger keeps its name."
+    )
+    form_template = "admin/service_account.html"
+    list_display = ("name", "role", "description", "last_active")
+    list_select_related = ("member__user",)
+    search_fields = ("name",)
+
+    def last_active(self, account: ServiceAccount) -> Any:
+        return account.member.last_active_at
+
+
+@admin.register(ApiKey)
+class ApiKeyAdmin(EditableAdmin):
+    purpose = "The keys of every member and service account. Only their hashes are stored."
+    row_form = KeyForm
+    needs = Action.MANAGE_MEMBERS
+    removal = "Revoke"
+    removal_effect = "It stops working at once, and its runs at their next call."
+    list_display = ("name", "holder", "state", "last_used_at", "expires_at")
+    search_fields = ("name", "holder__user__email", "=hint")
+    facts = ("holder", "hint", "created_at", "expires_at", "revoked_at", "last_used_at", "last_used_from")
+
+    def state(self, key: ApiKey) -> str:
+        return "live" if key.is_live else "revoked" if key.revoked_at else "expired"
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require(self.needs)
+        form = KeyForm(actor_of(request), None, request.POST if request.method == "POST" else None)
+        form.initial["service_account"] = request.GET.get("service_account")
+        if form.submit():
+            return self.page(
+                request, "admin/new_key.html", f"Created {form.result[0]}", new_key=form.result[1]
+            )
+        return self.page(request, self.form_template, "Add API key", form=form, editable=True)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        key = self.row(request, object_id)
+        limits = {"Scopes": key.scopes, "Models": key.allowed_models, "Tools": key.allowed_tools}
+        facts = [
+            (label, "any" if names is None else ", ".join(names) or "none") for label, names in limits.items()
+        ]
+        context = {
+            "facts": [*self.facts_of(key), *facts],
+            "delete_url": key.is_live
+            and members.stands_over(actor_of(request), key.holder.role)
+            and self.url("delete", key.id),
+            "may_rotate": keys.may_rotate(actor_of(request), key),
+        }
+        return self.page(request, "admin/key.html", str(key), original=key, removal=self.removal, **context)
+
+    def remove(self, actor: Actor, row: ApiKey) -> None:
+        keys.revoke_key(actor, row)
+
+
+@admin.register(SignInPolicy)
+class SignInPolicyAdmin(EditableAdmin):
+    is_one_page = True
+    row_form = SignInPolicyForm
+    needs = Action.MANAGE_MEMBERS
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        purpose = "Stricter terms apply at once, to your own session too. Laxer ones apply to new sessions."
+        if settings.SOIT_OIDC is None:
+            purpose += " Single sign-on is off until the operator sets SOIT_OIDC_ISSUER."
+        return self.edit(request, actor_of(request).workspace, "Sign-in policy", purpose=purpose)
+
+
+class PlaceAdmin(EditableAdmin):
+    """Tenants and workspaces, which can be added and never changed."""
+
+    needs = Action.MANAGE_MEMBERS
+    search_fields = ("name",)
+    ordering = ("name",)
+    open = ScopedAdmin.open
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [route for route in super().routes() if route[1] != "delete"]
+
+    def workspaces(self, request: HttpRequest) -> QuerySet[Workspace]:
+        """All for an instance admin, and otherwise one's own in the present tenant."""
+        if (actor := actor_of(request)).is_instance_admin:
+            return Workspace.objects.all()
+        own = [member.workspace_id for member in memberships_of(actor.user_id)]
+        return Workspace.objects.filter(id__in=own, tenant_id=actor.workspace.tenant_id)
+
+
+@admin.register(Workspace)
+class WorkspaceAdmin(PlaceAdmin):
+    purpose = (
+        "Each has its own members, policy and ledger. To work in another, choose it at the top of the menu."
+    )
+    row_form = WorkspaceForm
+    list_display = ("name", "tenant", "created_at")
+    facts = ("id", "tenant", "created_at")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Workspace]:
+        return self.workspaces(request).order_by("name")
+
+
+@admin.register(Tenant)
+class TenantListAdmin(PlaceAdmin):
+    purpose = (
+        "A tenant's egress lists and limits apply to all of its workspaces. Only an instance admin adds one."
+    )
+    row_form = TenantForm
+    list_display = ("name", "created_at")
+    facts = ("id", "created_at")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
+        return Tenant.objects.filter(id__in=self.workspaces(request).values("tenant_id")).order_by("name")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return actor_of(request).is_instance_admin
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        actor_of(request).require_instance_admin()
+        return self.edit(request, None, "Add tenant")

@@ -1,0 +1,268 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.agents.models import Agent
+from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
+from apps.approvals.services import NoteSerializer
+from apps.core.data import money
+from apps.core.data.text import storable
+from apps.core.drf.serializers import validated
+from apps.core.errors import SoitError
+from apps.knowledge.models import KnowledgeBase
+from apps.ledger.access.runs import find_run
+from apps.ledger.actions import control
+from apps.llm.models import Model
+from apps.manifests import apply
+from apps.ops.backup import review
+from apps.policy import holds, host_requests, revisions
+from apps.policy.budgets import Coverage
+from apps.policy.definitions import inherited_limits, tenant_limits
+from apps.policy.models import (
+    Budget,
+    Hold,
+    HostRequest,
+    Limit,
+    Revision,
+    Rule,
+    Safety,
+    Targeted,
+    TenantLimits,
+)
+from apps.portal.base import ScopedAdmin, TenantAdmin
+from apps.portal.definition_admin import BacktestedAdmin, DefinitionAdmin
+from apps.portal.forms import policy
+from apps.tenancy import keys
+from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
+from apps.tools.models import Tool
+from apps.workflows.models import Workflow
+
+
+class TargetedAdmin(BacktestedAdmin):
+    removal_effect = "It stops applying at once. An earlier revision can bring it back."
+
+    def form_options(self) -> dict[str, Any]:
+        return {
+            "known": {
+                "tools": [tool.ref for tool in Tool.present()],
+                "models": list(map(str, Model.present())),
+            }
+        }
+
+    def covers(self, row: Targeted) -> str:
+        return ", ".join([*row.tools, *(f"model {name}" for name in row.model_patterns)]) or "every call"
+
+
+@admin.register(Rule)
+class RuleAdmin(TargetedAdmin):
+    purpose = "A rule denies a call, or makes it wait for approval. A denial wins."
+    row_form = policy.RuleForm
+    list_display = ("name", "covers", "when", "then")
+
+    def then(self, rule: Rule) -> str:
+        return rule.get_action_display()
+
+
+@admin.register(Limit)
+class LimitAdmin(TargetedAdmin):
+    purpose = "How many calls, or tokens, may go. A run waits for room, and a direct call gets 429."
+    row_form = policy.LimitForm
+    list_display = ("name", "covers", "counted_for", "per_minute", "per_day", "tokens_per_day")
+
+    def counted_for(self, limit: Limit) -> str:
+        return limit.get_per_display()
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        if inherited := inherited_limits(actor_of(request).workspace.tenant_id):
+            messages.info(request, f"The tenant's limits apply as well: {', '.join(map(str, inherited))}.")
+        return super().changelist_view(request)
+
+
+@admin.register(TenantLimits)
+class TenantLimitsAdmin(TenantAdmin):
+    row_form = policy.TenantLimitsForm
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        purpose = "Each workspace of the tenant has these limits beside its own. An instance admin sets them."
+        return self.edit(
+            request, tenant_limits(actor_of(request).workspace.tenant_id), "Tenant limits", purpose=purpose
+        )
+
+
+@admin.register(Budget)
+class BudgetAdmin(BacktestedAdmin):
+    purpose = "No call is sent unless its worst case fits every budget that covers it."
+    row_form = policy.BudgetForm
+    removal_effect = TargetedAdmin.removal_effect
+    list_display = ("name", "covers", "allows", "spent")
+
+    def covers(self, budget: Budget) -> str:
+        parts = [
+            f"{kind} {name}"
+            for kind in ("agent", "workflow", "group", "member", "service_account", "api_key")
+            if (name := getattr(budget, kind))
+        ]
+        return (
+            ", ".join(parts).replace("api_key", "key", 1).replace("service_account", "service account", 1)
+            or "the workspace"
+        )
+
+    def allows(self, budget: Budget) -> str:
+        period = "in total" if budget.period == Budget.Period.TOTAL else f"a {budget.period}"
+        return f"${budget.amount} {period}" + ", for each member" * bool(budget.per)
+
+    def spent(self, budget: Budget) -> str:
+        if budget.period == Budget.Period.RUN:
+            return ""
+        spent = Coverage.of(budget).usage().spent
+        share = " by all" if budget.per else f" ({spent / budget.ceiling:.0%})" if budget.ceiling else ""
+        return f"${money.as_text(spent)}{share}"
+
+
+@admin.register(Safety)
+class SafetyAdmin(DefinitionAdmin):
+    is_one_page = True
+    row_form = policy.SafetyForm
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        purpose = (
+            "Patterns find well-formed credentials and identifiers. They miss names, addresses, "
+            "passwords, and "
+            "anything that is encoded or spelt out. Each finding goes on its run's record, without the text."
+        )
+        return self.edit(request, Safety(), "Content safety", purpose=purpose)
+
+
+@admin.register(Hold)
+class HoldAdmin(ScopedAdmin):
+    is_one_page = True
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        if request.method == "POST":
+            self._change(request)
+            return redirect(self.url("changelist"))
+        standing = {hold.target: hold for hold in Hold.objects.order_by("id")}
+        restores_hold = standing.pop(Hold.RESTORE, None)
+        kinds: dict[str, Any] = dict(
+            zip(HOLD_KINDS, [Agent, Workflow, KnowledgeBase, Tool, Model], strict=True)
+        )
+        free = {
+            kind: [row for row in model.present().order_by("name") if row.ref not in standing]
+            for kind, model in kinds.items()
+        }
+        return self.page(
+            request,
+            "admin/holds.html",
+            "Holds",
+            holds=standing.values(),
+            free=free,
+            is_stopped="" in standing,
+            restores_hold=restores_hold,
+            restore=restores_hold and review.of(restores_hold),
+            may_lift=holds.may_lift_a_restores(actor_of(request)),
+        )
+
+    def _change(self, request: HttpRequest) -> None:
+        (actor := actor_of(request)).require(Action.GOVERN)
+        if hold_id := request.POST.get("lift"):
+            is_of_a_restore = holds.find(storable(hold_id)).is_of_a_restore
+            holds.lift(actor, storable(hold_id))
+            rest = "The runs that the restore paused wait until someone resumes or cancels them."
+            messages.success(
+                request,
+                f"The hold is lifted. {rest}"
+                if is_of_a_restore
+                else "The hold is lifted, and its runs go on.",
+            )
+            return
+        if request.POST.keys() & {"revoke", "resume", "cancel"}:
+            messages.success(request, self._settle(request))
+            return
+        given = {name: request.POST[name] for name in ("reason", *HOLD_KINDS) if name in request.POST}
+        values = validated(NewHoldSerializer, given)
+        named = [values[kind].ref for kind in HOLD_KINDS if values[kind]]
+        if named or "everything" in request.POST:
+            hold = holds.place(actor, named[0] if named else "", values["reason"])
+            messages.success(request, f"No further call is made for {hold}.")
+
+    def _settle(self, request: HttpRequest) -> str:
+        """One of the things that a restore's hold shows."""
+        actor = actor_of(request)
+        if "revoke" in request.POST:
+            keys.revoke_key(actor, key := keys.find_key(actor, storable(request.POST["revoke"])))
+            return f"The key {key} is revoked."
+        if "cancel" in request.POST:
+            control.cancel(actor, run := find_run(actor, storable(request.POST["cancel"])))
+            return f"The run of {run.name} is canceled."
+        control.resume(actor, run := find_run(actor, storable(request.POST["resume"])))
+        return f"The run of {run.name} goes on once the hold is lifted."
+
+
+@admin.register(Revision)
+class RevisionAdmin(ScopedAdmin):
+    purpose = (
+        "Each change to egress, rules, limits, budgets or content safety. Open one to compare or restore it."
+    )
+    list_display = ("__str__", "author", "created_at")
+    ordering = ("-number",)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor, context = actor_of(request), {}
+        revision = revisions.find(actor.workspace, unquote(object_id))
+        if request.method == "POST":
+            actor.require(Action.GOVERN)
+            try:
+                report = apply.restore(actor, revision, dry_run="_try" in request.POST)
+            except SoitError as error:
+                messages.error(request, f"It cannot be restored as it is. {error.message}")
+            else:
+                if "_try" not in request.POST:
+                    messages.success(request, f"The policy is as it was at revision {revision.number}.")
+                    return redirect(self.url("changelist"))
+                if report.backtest is None:
+                    messages.info(
+                        request,
+                        "It changes no rule, limit, budget or egress, so there is nothing to backtest.",
+                    )
+                context["backtest"] = report.backtest
+        other = revisions.find(actor.workspace, request.GET.get("from") or str(max(1, revision.number - 1)))
+        return self.page(
+            request,
+            "admin/revision.html",
+            str(revision),
+            revision=revision,
+            other=other,
+            numbers=Revision.objects.order_by("-number").values_list("number", flat=True)[:200],
+            differences=revisions.differences(other.document, revision.document),
+            **context,
+        )
+
+
+@admin.register(HostRequest)
+class HostRequestAdmin(ScopedAdmin):
+    purpose = "Hosts that builders have asked for, from a call that egress refused."
+    list_display = ("host", "status", "asked_by", "reason", "created_at")
+    list_filter = ("status",)
+    search_fields = ("host", "asked_by")
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor = actor_of(request)
+        asked = host_requests.find(actor, unquote(object_id))
+        if request.method == "POST":
+            note = validated(NoteSerializer, {"note": request.POST.get("note", "")})["note"]
+            decided = host_requests.decide(actor, asked, grant="grant" in request.POST, note=note)
+            messages.success(request, f"{decided} is {decided.status}.")
+            return redirect(self.url("changelist"))
+        others = HostRequest.objects.filter(host=asked.host, status=HostRequest.State.PENDING).exclude(
+            id=asked.id
+        )
+        context = {
+            "asked": asked,
+            "askers": [asked, *others],
+            "steps": host_requests.refused_steps(actor, asked),
+        }
+        return self.page(request, "admin/host_request.html", asked.host, **context)

@@ -1,0 +1,47 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+
+from apps.console.forms.base import RowForm
+from apps.core.forms import in_order_of
+from apps.evals import review_policy
+from apps.evals.models import ReleasePolicy
+from apps.portal.base import EditableAdmin
+from apps.tenancy.pages import actor_of
+
+
+class ReleasePolicyForm(RowForm):
+    require_review = forms.BooleanField(
+        label="Require a second person's review",
+        required=False,
+        help_text="Turning this off publishes the versions that only wait for one.",
+    )
+    reviewer_roles = forms.MultipleChoiceField(
+        label="Who may review",
+        choices=[(role, role.capitalize()) for role in review_policy.ROLES],
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Never the one who published it. An owner can override the gate, with a reason.",
+    )
+
+    def describe(self) -> dict[str, Any]:
+        return review_policy.present()
+
+    def perform(self) -> Any:
+        roles = in_order_of(self.initial["reviewer_roles"], self.cleaned_data["reviewer_roles"])
+        review_policy.replace(self.actor, {**self.cleaned_data, "reviewer_roles": roles})
+        return "the release policy"
+
+
+@admin.register(ReleasePolicy)
+class ReleasePolicyAdmin(EditableAdmin):
+    is_one_page = True
+    row_form = ReleasePolicyForm
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        purpose = (
+            "A version of an agent or a workflow widens access if it can reach a tool, host, secret, "
+            "knowledge base or model that the published one cannot. It then waits under Console > Releases."
+        )
+        return self.edit(request, actor_of(request).workspace, "Release policy", purpose=purpose)

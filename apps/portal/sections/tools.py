@@ -1,0 +1,243 @@
+from typing import Any, ClassVar
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from apps.core.data.text import storable
+from apps.core.errors import Code, Invalid, SoitError
+from apps.core.forms import Carried
+from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
+from apps.portal.forms.mcp_servers import McpServerForm
+from apps.portal.forms.skills import SkillForm
+from apps.portal.forms.tool_imports import OpenApiForm
+from apps.portal.forms.tools import ToolForm
+from apps.ports.probes import Finding
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+from apps.tools.mcp import connection_test, pins, sync
+from apps.tools.models import McpServer, Plugin, Skill, Tool
+from apps.tools.oauth.setups import setup_of
+from apps.tools.parts import parts_of
+from apps.tools.plugins import installer
+from apps.tools.skills import definitions
+
+
+def _file_in(request: HttpRequest, carried: str = "") -> bytes | None:
+    """The one just chosen, or the one that the first step passed on."""
+    if file := request.FILES.get("file"):
+        return bytes(file.read())
+    try:
+        return Carried().clean(request.POST[carried]) if carried in request.POST else None
+    except forms.ValidationError as error:
+        raise Invalid({"file": error.messages[0]}) from None
+
+
+def _mendable(error: SoitError) -> str:
+    if error.code is Code.NOT_FOUND:
+        raise error
+    return storable(error.message)
+
+
+class PartAdmin(DefinitionAdmin):
+    #: The label and the route's name of a second way to add one.
+    other_way: ClassVar[tuple[str, str] | None] = None
+    list_before_template = "admin/purpose_and_import.html"  # type: ignore[assignment]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        rows: QuerySet[Any] = self.model.objects.select_related("plugin")
+        return rows.order_by("name")
+
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        return super().may_edit(request, row) and not (row and row.plugin_id)
+
+    def remove(self, actor: Actor, row: Any) -> None:
+        self.row_form.section.delete(actor, row)  # type: ignore[attr-defined]
+
+
+@admin.register(Tool)
+class ToolAdmin(PartAdmin):
+    purpose = (
+        "What agents and programs may do in other systems. A tool's host must also be listed under Egress."
+    )
+    other_way = "Import from OpenAPI", "admin:tools_tool_import"
+    row_form = ToolForm
+    list_display = ("name", "its_effect", "target", "plugin")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Tool]:
+        return super().get_queryset(request).filter(server=None)
+
+    @admin.display(description="effect", ordering="effect")
+    def its_effect(self, tool: Tool) -> str:
+        return tool.effect
+
+    def target(self, tool: Tool) -> str:
+        return f"{tool.http['method']} {tool.http['url']}" if tool.http else f"function {tool.function}"
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("import/", "import", self.import_openapi)]
+
+    def import_openapi(self, request: HttpRequest) -> HttpResponse:
+        (actor := actor_of(request)).require(self.needs)
+        title, problem = "Import from OpenAPI", ""
+        form = OpenApiForm(actor, None, request.POST if "document" in request.POST else None)
+        try:
+            if (document := _file_in(request, "document")) is not None:
+                left_out = form.offer_operations(document)
+                if not form.submit():
+                    return self.page(
+                        request, "admin/openapi.html", title, form=form, editable=True, left_out=left_out
+                    )
+                messages.success(request, f"Imported {', '.join(map(str, form.result))}.")
+                for caution in {one for tool in form.result for one in self.cautions(actor, tool)}:
+                    messages.warning(request, caution)
+                return redirect(self.url("changelist"))
+        except SoitError as error:
+            problem = _mendable(error)
+        about = "An OpenAPI 3 description, in JSON or YAML. You choose its operations next."
+        return self.page(request, "admin/upload.html", title, about=about, problem=problem)
+
+
+@admin.register(McpServer)
+class McpServerAdmin(PartAdmin, ConnectedAdmin):  # type: ignore[misc]
+    purpose = (
+        "Servers whose tools agents may call. Each tool is pinned, and refused if it changes until "
+        "you accept that."
+    )
+    row_form = McpServerForm
+    form_template = "admin/mcp_server.html"
+    list_display = ("name", "url", "state", "synced_at")
+    about_the_test = "It reads the list of tools, and calls none. Save any change first."
+
+    def probe(self, actor: Actor, row: McpServer) -> Finding:
+        finding = connection_test.probe(actor, row)
+        # Saving could not read it, and whoever has mended that wants its tools next.
+        if finding.ok and (row.pinned_at is None or row.last_error):
+            sync.sync(actor, row, quietly=True)
+        return finding
+
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        # Of a plugin's server too, its tools' effects are the owner's to set.
+        return DefinitionAdmin.may_edit(self, request, row)
+
+    def state(self, server: McpServer) -> str:
+        if drift := pins.drift_of(server):
+            return f"{len(drift)} to review"
+        return "cannot be read" if server.last_error else f"{server.pinned.count()} pinned"
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("<object_id>/pins/", "pins", require_POST(self.change_pins))]
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        if row is not None:
+            is_personal = (setup := setup_of(row)) is not None and setup.is_personal
+            context |= {
+                "drift": pins.drift_of(row),
+                "drift_digest": pins.drift_digest(row),
+                "is_personal": is_personal,
+            }
+        return super().edit(request, row, title, **context)
+
+    def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
+        if result.pinned_at is not None or not result.is_enabled:
+            return super().saved(request, result)
+        sync.sync(actor_of(request), result, quietly=True)
+        messages.success(request, f"Saved {result}.")
+        return redirect(self.url("change", result.id))
+
+    def change_pins(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor, server = actor_of(request), self.row(request, object_id)
+        actor.require(self.needs)
+        try:
+            if "accept" in request.POST:
+                chosen = {"tools": [request.POST["accept"]]} if request.POST["accept"] else {}
+                pins.accept(actor, server, {**chosen, "digest": request.POST.get("digest", "none")})
+                messages.success(
+                    request, "Accepted. Agents that were bound to a replaced pin have a new version."
+                )
+            elif not sync.sync(actor, server, quietly=True).last_error:
+                messages.success(request, "Its tools have been read.")
+        except SoitError as error:
+            messages.error(request, _mendable(error))
+        return redirect(self.url("change", server.id))
+
+
+@admin.register(Skill)
+class SkillAdmin(PartAdmin):
+    purpose = (
+        "Instructions that an agent is told of, and reads when it needs them. Their files are text, "
+        "and never run."
+    )
+    other_way = "Upload a SKILL.md or a zip", "admin:tools_skill_upload"
+    row_form = SkillForm
+    list_display = ("name", "description", "plugin")
+
+    def facts_of(self, row: Skill) -> list[tuple[str, Any]]:
+        return [("Files", "\n".join(row.files))] if row.files else []
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("upload/", "upload", self.upload)]
+
+    def upload(self, request: HttpRequest) -> HttpResponse:
+        (actor := actor_of(request)).require(self.needs)
+        problem = ""
+        try:
+            if (upload := _file_in(request)) is not None:
+                skill, _, warnings = definitions.save_upload(actor, upload)
+                for warning in warnings:
+                    messages.warning(request, warning)
+                return self.saved(request, skill)
+        except SoitError as error:
+            problem = _mendable(error)
+        about = "A SKILL.md, or a zip of its folder. It replaces a skill of the same name."
+        return self.page(request, "admin/upload.html", "Upload a skill", about=about, problem=problem)
+
+
+@admin.register(Plugin)
+class PluginAdmin(DefinitionAdmin):
+    purpose = "Packages of HTTP tools, MCP servers and skills. They hold no code. Add a newer one to upgrade."
+    removal_effect = "Its tools, servers and skills go with it, and so do its earlier versions."
+    list_display = ("name", "version", "enabled", "description")
+
+    def add(self, request: HttpRequest) -> HttpResponse:
+        (actor := actor_of(request)).require(self.needs)
+        problem = ""
+        try:
+            if (archive := _file_in(request, "archive")) is not None and "archive" in request.POST:
+                plugin, plan = installer.install(actor, archive)
+                messages.success(request, f"Installed {plugin} {plugin.version}.")
+                for warning in plan.warnings:
+                    messages.warning(request, warning)
+                return redirect(self.url("change", plugin.id))
+            if archive is not None:
+                plan = installer.plan(actor, archive)
+                title = f"Install {plan.review.name} {plan.review.version}?"
+                return self.page(
+                    request, "admin/plugin_review.html", title, plan=plan, archive=Carried.wrap(archive)
+                )
+        except SoitError as error:
+            problem = _mendable(error)
+        about = "A plugin's zip. You see what it asks for before anything is installed."
+        return self.page(request, "admin/upload.html", "Install a plugin", about=about, problem=problem)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        actor, plugin = actor_of(request), self.row(request, object_id)
+        if request.method != "POST":
+            context = {
+                "versions": plugin.versions.defer("archive").order_by("-id"),
+                "parts": parts_of(plugin),
+            }
+            return self.page(request, "admin/plugin.html", str(plugin), original=plugin, **context)
+        actor.require(self.needs)
+        try:
+            if "version" in request.POST:
+                installer.roll_back(actor, plugin, request.POST["version"])
+            else:
+                installer.change(actor, plugin, {"enabled": "enable" in request.POST})
+            messages.success(request, f"Saved {plugin}.")
+        except SoitError as error:
+            messages.error(request, _mendable(error))
+        return redirect(request.path)

@@ -1,0 +1,60 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from apps.console.forms.base import SectionForm
+from apps.notifications import webhooks
+from apps.notifications.models import NEWS, Topic, Webhook
+from apps.portal.definition_admin import DefinitionAdmin
+from apps.secrets.models import Secret
+from apps.tenancy.pages import actor_of
+
+
+class WebhookForm(SectionForm):
+    section = webhooks.WEBHOOKS
+
+    url = forms.CharField(
+        label="URL", help_text="Its host must be listed under Egress. Every member can read it."
+    )
+    path_secret_id = forms.ChoiceField(
+        label="Secret rest of the path",
+        required=False,
+        help_text="For a URL that is itself a credential, such as Slack's. It is added after the URL.",
+    )
+    format = forms.ChoiceField(choices=Webhook.Format)
+    signing_secret_id = forms.ChoiceField(
+        label="Signing secret",
+        required=False,
+        help_text="Needed for JSON. Both must be bound to the URL's host.",
+    )
+    topics = forms.MultipleChoiceField(
+        choices=Topic, initial=NEWS, required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        for field in ("path_secret_id", "signing_secret_id"):
+            self.offer(field, Secret.objects.all(), blank="None")
+
+
+@admin.register(Webhook)
+class WebhookAdmin(DefinitionAdmin):
+    purpose = "Where approvals, calls in doubt, budget alerts and failed runs are announced, beside mail."
+    row_form = WebhookForm
+    form_template = "admin/webhook.html"
+    list_display = ("name", "address", "format")
+
+    def address(self, webhook: Webhook) -> str:
+        return webhook.url + "/…" * bool(webhook.path_secret_id)
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("<object_id>/test/", "test", require_POST(self.send_test))]
+
+    def send_test(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        delivery = webhooks.send_test(actor_of(request), self.row(request, object_id))
+        messages.success(request, "A test is on its way. Reload this page to see how it went.")
+        return redirect("admin:outbox_delivery_change", delivery.id)

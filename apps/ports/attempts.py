@@ -1,0 +1,268 @@
+"""One attempt: one deadline, no transaction, and nothing comes back unscrubbed."""
+
+import asyncio
+import logging
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import httpx
+
+from apps.core.data.redaction import summarise
+from apps.core.db import outages
+from apps.core.db.leases import LeaseLost
+from apps.core.errors import Code, SoitError
+from apps.core.limits import MIB
+from apps.core.loop import in_database, offload_if_large
+from apps.egress.client import Progress, open_client
+from apps.egress.replies import ReplyTooLarge
+from apps.ledger.actions import doubts
+from apps.ledger.charges import Charge
+from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.outcomes import BILLED, AttemptResult, Outcome
+from apps.ledger.models import Effect
+from apps.policy import safety
+from apps.policy.screening import Screened
+from apps.ports.gates import Clearance
+from apps.ports.streaming.relay import Relay
+from apps.ports.streaming.writer import Blocked, StreamWriter
+from apps.ports.targets import Activity, Asking, Attempt, Call, Failure, Reply
+from apps.secrets.scrubber import Scrubber
+
+logger = logging.getLogger(__name__)
+
+MAX_ERROR_TEXT = 4000
+#: How long, and for how many writes at once, a process goes on listening after the timeout.
+LISTEN_ON_SECONDS = 600
+MAX_LISTENED_FOR = 200
+
+_listeners: set[asyncio.Task[None]] = set()
+
+
+async def send(entry: CallRecorder, clearance: Clearance, call: Call) -> Reply | Failure:
+    """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
+    exchange, listener = _Exchange(entry, clearance, call), call.listener
+    target, progress = clearance.target, exchange.progress
+    cancel_reads = listener.is_gone if listener else entry.journal.cancel_reads
+    moot = [] if entry.changes_things else [asyncio.create_task(cancel_reads.wait())]
+    try:
+        while (seconds := exchange.seconds_left()) > 0:
+            done, _ = await asyncio.wait(
+                [exchange.task, *moot], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            if done:
+                break
+    finally:
+        for task in moot:
+            task.cancel()
+    if exchange.task.done():
+        return await exchange.answer()
+    is_under_way = progress.awaits_answer or clearance.route is None
+    if target.effect == Effect.WRITE and target.may_answer_late and is_under_way:
+        _listen_on(entry, exchange)
+        return await exchange.failure(TimeoutError())
+    exchange.task.cancel()
+    await asyncio.wait([exchange.task])
+    return await exchange.answer()
+
+
+async def attach_late(entry: CallRecorder, attempt: int, answer: Reply | Failure) -> None:
+    """For an answer that can no longer be settled."""
+    if entry.tool_call is None or not entry.changes_things:
+        return
+    if isinstance(answer, Reply):
+        ending, outcome = AttemptResult.SUCCEEDED, Outcome(answer.result)
+    else:
+        ending, outcome = answer.ending, Outcome(error=answer.error)
+    if ending is not AttemptResult.UNKNOWN:
+        await in_database(doubts.attach_late_answer, entry.run, entry.tool_call, attempt, ending, outcome)
+
+
+class _Exchange:
+    def __init__(self, entry: CallRecorder, clearance: Clearance, call: Call) -> None:
+        listener = call.listener
+        self._entry, self._clearance, self._listener = entry, clearance, listener
+        self._activity, self._on_ignored = Activity(), call.on_ignored
+        self._scrubber = clearance.secrets.scrubber
+        self._relay = Relay(entry.step, self._scrubber, clearance.inspector)
+        self._outlet = None
+        if listener is not None and not clearance.inspector.withholds_stream:
+            self._outlet = StreamWriter(entry.run.id, listener, self._scrubber, clearance.inspector)
+        self.progress = Progress(entry.journal.lease.check)
+        self.task = asyncio.create_task(self._send())
+
+    def seconds_left(self) -> float:
+        activity, target = self._activity, self._clearance.target
+        silence_ends = max(activity.started_at, activity.heard_at) + target.timeout_seconds
+        return min(silence_ends, activity.started_at + target.longest_seconds) - time.monotonic()
+
+    async def _send(self) -> Reply:
+        entry, clearance, target = self._entry, self._clearance, self._clearance.target
+        entry.journal.lease.check()
+        caller = " ".join([entry.run.principal_id, entry.run.key_line, entry.run.end_user])
+        owner = caller if target.keeps_callers_apart else ""
+        opener = partial(
+            open_client, clearance.route, self.progress, fresh=target.effect == Effect.WRITE, owner=owner
+        )
+        async with opener() as client:
+            attempt = Attempt(
+                client,
+                clearance.secrets.values,
+                entry.idempotency_key,
+                self._relay.show,
+                deadline=time.monotonic() + target.timeout_seconds,
+                step_id=entry.step.id,
+                number=len(entry.step.attempts),
+                caller=caller,
+                open_client=opener,
+                scrub=self._scrubber.value,
+                keep_late=partial(self._keep_late, len(entry.step.attempts)),
+                token=clearance.token,
+                answered=clearance.answered,
+                activity=self._activity,
+                report_ignored=self._on_ignored,
+                outlet=self._outlet,
+                is_screened=not clearance.inspector.screen(safety.INBOUND).only_observes,
+            )
+            return await target.send(attempt, clearance.arguments)
+
+    async def answer(self) -> Reply | Failure:
+        """Once the task is done."""
+        if (error := TimeoutError() if self.task.cancelled() else self.task.exception()) is not None:
+            return await self.failure(error)
+        self._relay.finish()
+        return await self._screened_reply(self.task.result())
+
+    async def _keep_late(self, attempt: int, answer: Reply | Failure) -> None:
+        screen = self._screened_reply(answer) if isinstance(answer, Reply) else self.failure(answer)
+        await attach_late(self._entry, attempt, await screen)
+
+    async def _screened_reply(self, reply: Reply) -> Reply | Failure:
+        scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
+        screened = await self._clearance.inspector.inbound(await offload_if_large(reply.result, scrub))
+        if not screened.blocked:
+            return Reply(screened.value, reply.charge, findings=screened.findings)
+        return self._withheld(screened, reply.charge)
+
+    def _withheld(self, screened: Screened, charge: Charge | None) -> Failure:
+        what = f"{self._entry.step.target} carried out the call, and its answer is withheld"
+        failure = Failure(AttemptResult.UNUSABLE, safety.blocked(screened, what), charge=charge)
+        failure.findings = screened.findings
+        return failure
+
+    async def _screened(self, asking: Asking) -> Failure:
+        screened = await self._clearance.inspector.inbound(self._scrubber.value(asking.asks))
+        asking.asks, asking.state, asking.findings = (
+            screened.value,
+            self._scrubber.value(asking.state),
+            screened.findings,
+        )
+        if not screened.blocked:
+            return asking
+        error = safety.blocked(
+            screened, f"{self._entry.step.target} asked for input, and its question is withheld"
+        )
+        is_under_way = asking.ending is AttemptResult.HELD_OPEN and self._entry.changes_things
+        failure = Failure(AttemptResult.UNKNOWN if is_under_way else AttemptResult.REJECTED, error)
+        failure.findings = screened.findings
+        return failure
+
+    async def failure(self, error: BaseException) -> Failure:
+        if isinstance(error, Asking):
+            return await self._screened(error)
+        so_far = self._activity.meter()
+        if isinstance(error, Blocked):
+            return self._withheld(Screened(None, error.findings), so_far)
+        if self._listener is not None and self._listener.is_gone.is_set() and self.task.cancelled():
+            ending = AttemptResult.UNKNOWN if self.progress.request_left else AttemptResult.UNSENT
+            message = "The caller left, or lost its access, before the answer was complete."
+            return Failure(
+                ending, SoitError(Code.CANCELED, message), charge=so_far if ending in BILLED else None
+            )
+        failure = (
+            error
+            if isinstance(error, Failure)
+            else _interpret(error, self._clearance, self.progress, self._activity)
+        )
+        if failure.ending in BILLED:
+            failure.charge = failure.charge or so_far
+        details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
+        # Scrubbing and screening come before the cut, which could leave half of a match.
+        said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}
+        if said:
+            screened = await self._clearance.inspector.inbound(said)
+            details |= dict.fromkeys(said, "[withheld]") if screened.blocked else screened.value
+            failure.findings = screened.findings
+        details = await asyncio.to_thread(_shortened, details)
+        failure.error = SoitError(failure.error.code, self._scrubber.text(failure.error.message), details)
+        return failure
+
+
+def _listen_on(entry: CallRecorder, exchange: _Exchange) -> None:
+    async def listen(attempt: int, seconds: float) -> None:
+        await asyncio.wait([exchange.task], timeout=seconds)
+        if not exchange.task.cancel():
+            with suppress(*outages.ERRORS):
+                await attach_late(entry, attempt, await exchange.answer())
+
+    seconds = LISTEN_ON_SECONDS if len(_listeners) < MAX_LISTENED_FOR else 0
+    _listeners.add(listener := asyncio.create_task(listen(len(entry.step.attempts), seconds)))
+    listener.add_done_callback(_listeners.discard)
+
+
+def _interpret(error: BaseException, clearance: Clearance, progress: Progress, activity: Activity) -> Failure:
+    target, host = clearance.target, clearance.route.destination if clearance.route else "The function"
+    if isinstance(error, LeaseLost):
+        message = "The process was held up for longer than its lease, so it did not send the request."
+        return Failure(AttemptResult.WITHDRAWN, SoitError(Code.SERVICE_UNAVAILABLE, message))
+    if isinstance(error, ReplyTooLarge):
+        message = (
+            f"{host} carried out the call, but its reply is over {error.limit // MIB} MiB and was dropped."
+        )
+        return Failure(AttemptResult.UNUSABLE, SoitError(Code.TOO_LARGE, message))
+    if not isinstance(error, httpx.HTTPError | TimeoutError):
+        # A traceback can quote what the far side sent.
+        trace = clearance.secrets.scrubber.text("".join(traceback.format_exception(error)))
+        logger.error("A call to %s broke: %s", host, trace)
+    details = {"cause": str(error) or type(error).__name__}
+    if isinstance(error, httpx.ProxyError):
+        message = (
+            f"The proxy would not connect to {host}. The operator can check SOIT_PROXY_URL and its rules."
+        )
+        return Failure(AttemptResult.UNSENT, SoitError(target.error_code, message, details))
+    if clearance.route and not progress.request_left:
+        through = " through the proxy" * clearance.route.via_proxy
+        message = (
+            f"The certificate of {host} is not trusted, or is for another name. "
+            "The operator can add a private "
+            "authority to SOIT_CA_BUNDLE."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error)
+            else f"No connection could be made to {host}{through}. Check its address, and that it is running."
+        )
+        return Failure(AttemptResult.UNSENT, SoitError(target.error_code, message, details))
+    was_flowing = activity.heard_at and time.monotonic() - activity.heard_at < target.timeout_seconds
+    if isinstance(error, TimeoutError) and was_flowing:
+        message = f"{host} was still answering after {target.longest_seconds:g} s. Ask for less at once."
+    elif isinstance(error, TimeoutError):
+        what = (
+            "was silent for"
+            if target.longest_seconds > target.timeout_seconds
+            else "did not finish answering within"
+        )
+        message = f"{host} {what} {target.timeout_seconds:g} s. If it needs longer, raise timeout_seconds."
+    else:
+        message = f"{host} dropped the connection, or sent an answer that could not be read."
+    return Failure(AttemptResult.UNKNOWN, SoitError(target.error_code, message, details))
+
+
+def _scrubbed(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    return {key: scrubber.value(value) for key, value in details.items()}
+
+
+def _shortened(details: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value if len(str(value)) <= MAX_ERROR_TEXT else summarise(value)[:MAX_ERROR_TEXT]
+        for key, value in details.items()
+    }

@@ -1,0 +1,56 @@
+"""What a call gets that has passed the gates and must not be sent: in a sandbox run, or a recorded replay."""
+
+from dataclasses import replace
+
+from apps.ledger.journal import recordings
+from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.journal.replay_source import Recorded, diverged
+from apps.ledger.models import Effect, Origin, Run
+from apps.ports.gates import Clearance
+from apps.ports.targets import Call, Target
+
+DRY_RUN = {
+    "dry_run": True,
+    "message": "This is a sandbox run, so the call passed the gates and was not sent.",
+}
+
+
+def stops(run: Run, target: Target) -> bool:
+    return run.origin == Origin.RECORDED or (run.sandbox and target.effect != Effect.READ)
+
+
+def recording_for(entry: CallRecorder, request: Call) -> Outcome | None:
+    if entry.run.origin == Origin.RECORDED:
+        return None
+    return recordings.for_call(entry.journal, entry.step, request.arguments)
+
+
+def play(entry: CallRecorder, clearance: Clearance, recording: Outcome) -> Outcome:
+    admission = clearance.admission
+    marked = replace(admission, decisions={**admission.decisions, "recorded": True})
+    return entry.stop_at_boundary(marked, recording)
+
+
+def answer(entry: CallRecorder, request: Call, clearance: Clearance) -> Outcome:
+    precedent, identity = entry.journal.replay_source, (request.key, request.ref, request.arguments)
+    admission = clearance.admission
+    if entry.run.origin == Origin.RECORDED:
+        if difference := precedent.difference(*identity) or _judged_otherwise(
+            precedent.steps[request.key], clearance
+        ):
+            return entry.stop_at_boundary(admission, Outcome(error=diverged(request.key, difference)))
+        return entry.replay_from(precedent.steps[request.key], admission)
+    if entry.run.origin == Origin.REHEARSAL and (recorded := precedent.answer_to(*identity)):
+        return entry.replay_from(recorded, admission)
+    return entry.stop_at_boundary(admission, Outcome(DRY_RUN))
+
+
+def _judged_otherwise(recorded: Recorded, clearance: Clearance) -> str:
+    """Limits and budgets have no say: they depend on the moment, and a recorded replay uses up neither."""
+    then = recorded.original
+    if clearance.ask and then.attempts and "approval" not in then.decisions:
+        return f"The rule {clearance.ask.requirements[0].rule!r} wants an approval now."
+    if then.refused_at in ("", "limit", "budget") or (then.refused_at == "approval" and clearance.ask):
+        return ""
+    return f"The {then.refused_at} gate refused it then, and lets it through now."

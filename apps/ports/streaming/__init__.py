@@ -1,0 +1,1 @@
+"""Passes streamed answers on to callers and watchers, without secrets or unsafe content."""

@@ -1,0 +1,55 @@
+import asyncio
+import time
+
+from apps.core.data.text import well_formed
+from apps.ledger.commit import live
+from apps.ledger.models import Step
+from apps.policy.safety import INBOUND, Inspector
+from apps.ports.streaming.redactor import StreamRedactor
+from apps.secrets.scrubber import Scrubber
+
+#: How often the text so far is repeated, for watchers who came late or missed a message.
+REPEAT_SECONDS = 0.5
+MAX_REPEATED_CHARACTERS = 64_000
+
+
+class Relay:
+    """Shows streamed text to a run's watchers."""
+
+    def __init__(self, step: Step, scrubber: Scrubber, inspector: Inspector) -> None:
+        self._step = step
+        self._screen = inspector.screen(INBOUND)
+        self._sieve = StreamRedactor(scrubber, self._screen)
+        self._is_silent = step.is_quiet or inspector.withholds_stream
+        self._waiting: list[str] = []
+        self._shown: list[str] = []
+        self._length = 0
+        self._repeated = time.monotonic()
+
+    def show(self, text: str) -> None:
+        """Pieces that arrive together are sieved and announced as one."""
+        if text and not self._is_silent:
+            if not self._waiting:
+                asyncio.get_running_loop().call_soon(self._pass_on)
+            self._waiting.append(text)
+
+    def _pass_on(self) -> None:
+        text, self._waiting = "".join(self._waiting), []
+        if text and not self._sieve.blocking:
+            self._announce(self._sieve.feed(text))
+
+    def finish(self) -> None:
+        """What content safety has yet to judge reaches watchers with the step's end, if it passes."""
+        self._pass_on()
+        if self._screen.only_observes:
+            self._announce(self._sieve.rest())
+
+    def _announce(self, text: str) -> None:
+        if self._is_silent or not (text := well_formed(text)):
+            return
+        offset = self._length
+        self._shown.append(text)
+        self._length += len(text)
+        if time.monotonic() - self._repeated >= REPEAT_SECONDS and self._length <= MAX_REPEATED_CHARACTERS:
+            offset, text, self._repeated = 0, "".join(self._shown), time.monotonic()
+        live.announce_text(self._step.run_id, self._step.id, len(self._step.attempts), offset, text)

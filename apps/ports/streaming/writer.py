@@ -1,0 +1,42 @@
+"""The way from a far side's stream to a caller who waits for it. Nothing gets by unscrubbed or unscreened."""
+
+import asyncio
+from typing import Any, Protocol
+
+from apps.policy.safety import INBOUND, Inspector
+from apps.ports.streaming.redactor import StreamRedactor
+from apps.secrets.scrubber import Scrubber
+
+
+class Listener(Protocol):
+    #: It has been sent something, so no other answer can take this one's place.
+    has_begun: bool
+    #: Set once it no longer wants the answer, or may no longer have it.
+    is_gone: asyncio.Event
+
+    async def hear(self, run_id: str, event: dict[str, Any]) -> None:
+        """Returns only once there is room for more, which is what slows the far side down."""
+
+
+class Blocked(Exception):
+    def __init__(self, findings: list[dict[str, Any]]) -> None:
+        self.findings = findings
+
+
+class StreamWriter:
+    def __init__(self, run_id: str, listener: Listener, scrubber: Scrubber, inspector: Inspector) -> None:
+        self._run_id, self._listener, self._scrubber, self._inspector = run_id, listener, scrubber, inspector
+        self._screen = inspector.screen(INBOUND)
+        self._only_observes = self._screen.only_observes
+
+    def sieve(self, *, screens: bool) -> StreamRedactor:
+        """For one text that comes in pieces."""
+        return StreamRedactor(self._scrubber, self._screen if screens else None)
+
+    async def pass_on(self, event: dict[str, Any]) -> None:
+        event = self._scrubber.value(event)
+        if not self._only_observes:
+            if (screened := self._inspector.by_patterns(INBOUND, event)).blocked:
+                raise Blocked(screened.findings)
+            event = screened.value
+        await self._listener.hear(self._run_id, event)

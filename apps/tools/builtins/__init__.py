@@ -1,1 +1,0 @@
-"""The functions that ship with the product."""

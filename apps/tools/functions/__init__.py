@@ -1,0 +1,1 @@
+"""Python functions as tools, and those that ship with SOIT."""

@@ -1,0 +1,163 @@
+"""Turns a tool's arguments into an HTTP request, and its answer into a result."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import httpx
+
+from apps.core.data.expressions import ABSENT, as_text, expressions_in, render
+from apps.core.data.text import map_text, well_formed
+from apps.core.errors import Code, Invalid, SoitError
+from apps.egress.replies import parsed
+from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.models import Effect
+from apps.ports import Attempt, Failure
+from apps.ports.targets import ending_of
+from apps.tools.auth import auth_header, refusal_of_token
+from apps.tools.http import bodies, paths
+from apps.tools.models import Tool
+
+MAX_URL_LENGTH = 16_000
+_WITHOUT_BODY = ("GET", "DELETE")
+_ARGUMENT = re.compile(r"""\bargs(?:\.\??(\w+)|\[\??["']([^"']*)["']\])""")
+
+
+def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The request as httpx takes it, with no secret yet. Raises `Invalid` for arguments that do not fit."""
+    spec, arguments = tool.http, map_text(arguments, well_formed)
+    url = paths.fill(spec["url"], arguments)
+    query, body = _query_and_body(spec, arguments)
+    if len(url := _with_query(url, query)) > MAX_URL_LENGTH:
+        raise Invalid({"arguments": f"They make a URL of over {MAX_URL_LENGTH} characters. Send less."})
+    request = {"method": spec["method"], "url": url, "headers": _plain_headers(spec, arguments)}
+    if body is ABSENT:
+        return request
+    match spec.get("encoding", "json"):
+        case "form":
+            request["headers"].setdefault("Content-Type", "application/x-www-form-urlencoded")
+            return {**request, "content": urlencode(bodies.text_pairs(_fields(body, "body"))).encode()}
+        case "multipart":
+            request["headers"]["Content-Type"], parts = bodies.multipart(_fields(body, "body"))
+            if not parts:
+                del request["headers"]["Content-Type"]
+            return {**request, "files": parts}
+    return {**request, "json": body}
+
+
+def preview(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    request = prepare(tool, arguments)
+    shown = {"method": request["method"], "url": request["url"]}
+    if headers := {
+        name: request["headers"][name] for name in tool.http.get("headers", {}) if name in request["headers"]
+    }:
+        shown["headers"] = headers
+    body = _query_and_body(tool.http, map_text(arguments, well_formed))[1]
+    return shown if body is ABSENT else {**shown, "body": body}
+
+
+async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, arguments: dict[str, Any]) -> Any:
+    # A template may take long over large arguments.
+    is_templated = tool.http.keys() & {"query", "body"}
+    request = await asyncio.to_thread(prepare, tool, arguments) if is_templated else prepare(tool, arguments)
+    request["headers"].update(_secret_headers(tool, secret_ids, attempt))
+    if request["method"] != "GET":
+        request["headers"]["Idempotency-Key"] = attempt.idempotency_key
+    async with attempt.client.stream(**request) as response:
+        result = await parsed(response)
+    if response.status_code == 303 and tool.effect != Effect.READ:
+        message = (
+            f"{tool.ref} answered 303, so it was carried out. Its result is elsewhere, and is not fetched."
+        )
+        raise Failure(
+            AttemptResult.UNUSABLE, SoitError(Code.TOOL_ERROR, message, {"status": 303, "body": result})
+        )
+    if not response.is_success:
+        status = response.status_code
+        hint = (
+            "Redirects are not followed: give the tool the final URL."
+            if status < 400
+            else "That says nothing of the server behind the gateway."
+            if ending_of(status) is AttemptResult.UNKNOWN
+            else "The details have its reply."
+        )
+        error = SoitError(
+            Code.TOOL_ERROR, f"{tool.ref} answered {status}. {hint}", {"status": status, "body": result}
+        )
+        raise await refusal_of_token(attempt.token, response, error) or Failure.of_answer(response, error)
+    return result
+
+
+def offered_schema(tool: Tool) -> dict[str, Any]:
+    """The tool's schema, with the arguments that its request uses and the schema does not mention."""
+    schema = tool.input_schema
+    if tool.http is None or schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        return dict(schema)
+    known, in_path = schema.get("properties", {}), paths.placeholders(tool.http["url"])
+    templated = _used_in([tool.http.get(part) for part in ("headers", "query", "body")])
+    implied = {**{name: {} for name in templated}, **{name: {"type": "string"} for name in in_path}}
+    if not (missing := {name: rule for name, rule in implied.items() if name not in known}):
+        return dict(schema)
+    required = [*schema.get("required", []), *(name for name in in_path if name in missing)]
+    return {**schema, "properties": {**known, **missing}, "required": list(dict.fromkeys(required))}
+
+
+def _used_in(template: Any) -> list[str]:
+    return [
+        match[1] or match[2] for _, source in expressions_in(template) for match in _ARGUMENT.finditer(source)
+    ]
+
+
+def _query_and_body(spec: dict[str, Any], arguments: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    rendered = {
+        part: render(spec[part], {"args": arguments}, f"http.{part}")
+        for part in ("query", "body")
+        if part in spec
+    }
+    sources = [source for _, source in expressions_in([spec.get("query"), spec.get("headers")])]
+    used = {*paths.placeholders(spec["url"]), *_used_in([spec.get("query"), spec.get("headers")])}
+    others = {name: value for name, value in arguments.items() if name not in used}
+    if spec["method"] in _WITHOUT_BODY and not rendered:
+        return others, ABSENT
+    has_no_body = spec["method"] in _WITHOUT_BODY or (rendered and (not others or "args" in sources))
+    query = rendered.get("query", ABSENT)
+    return {} if query is ABSENT else _fields(query, "query"), rendered.get(
+        "body", ABSENT if has_no_body else others
+    )
+
+
+def _fields(value: Any, part: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Invalid({f"http.{part}": "The template must give names, each with its value."})
+    return value
+
+
+def _with_query(url: str, values: dict[str, Any]) -> str:
+    fixed = urlsplit(url).query
+    for name, _ in parse_qsl(fixed, keep_blank_values=True):
+        if name in values:
+            raise Invalid({f"arguments.{name}": "The tool's URL fixes this parameter. Leave it out."})
+    pairs = bodies.text_pairs(values)
+    return f"{url.removesuffix('?')}{'&' if fixed else '?'}{urlencode(pairs)}" if pairs else url
+
+
+def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any]) -> httpx.Headers:
+    headers = httpx.Headers({"Accept": "application/json, */*;q=0.8"})
+    templates = {name: value for name, value in spec.get("headers", {}).items() if isinstance(value, str)}
+    for name, value in render(templates, {"args": arguments}, "http.headers").items():
+        if not ((text := as_text(value)).isascii() and text.isprintable()):
+            raise Invalid({f"http.headers.{name}": "A header can hold only printable ASCII, on one line."})
+        if value is not None:
+            headers[name] = text.strip()
+    return headers
+
+
+def _secret_headers(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt) -> dict[str, str]:
+    """From the definition alone, so that a `secret_id` among the arguments is never resolved."""
+    headers = {
+        name: (reference.get("prefix", "") + attempt.header_value(secret_ids[reference["secret_id"]])).strip()
+        for name, reference in tool.secret_headers.items()
+    }
+    return headers | auth_header(tool.auth, lambda name: attempt.secrets[secret_ids[name]], attempt.token)

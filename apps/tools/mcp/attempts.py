@@ -1,0 +1,210 @@
+"""One attempt at an MCP tool."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from apps.core.data.text import map_text, well_formed
+from apps.core.errors import Code, SoitError
+from apps.egress.replies import ReplyTooLarge
+from apps.ledger.actions.questions import Answered
+from apps.ledger.charges import Charge
+from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.models import Effect
+from apps.ports import Attempt, Failure
+from apps.ports.targets import Asking, Reply
+from apps.tools.auth import auth_header, refusal_of_token
+from apps.tools.mcp import open_calls, results, sdk, sessions, side_streams, transport
+from apps.tools.mcp.transport import Endpoint, Garbled, Message, Refused, Session
+from apps.tools.models import Tool
+
+#: The key under which the one question of a call that is held open is stored.
+_ONLY = "input"
+
+
+class ToolCall:
+    def __init__(self, tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, price: Charge) -> None:
+        assert tool.server is not None
+        self._tool, self._server, self._attempt, self._price = tool, tool.server, attempt, price
+        self._auth = auth_header(
+            tool.server.auth, lambda name: attempt.secrets[secret_ids[name]], attempt.token
+        )
+        account = attempt.token.facts["connection_id"] if attempt.token else str(tool.server.auth)
+        self._key = tool.server.id, tool.server.url, account, attempt.caller
+
+    async def make(self, arguments: dict[str, Any]) -> Any:
+        answered = self._attempt.answered
+        try:
+            if answered is not None and answered.state["url"] != self._server.url:
+                ending = AttemptResult.UNKNOWN if answered.is_held_open else AttemptResult.REJECTED
+                raise Failure(ending, self._error("asked for input, and its server has another URL now."))
+            if answered is not None and answered.is_held_open:
+                return await self._go_on(answered)
+            session = await self._session()
+            try:
+                return await self._call(session, map_text(arguments, well_formed), answered)
+            except Refused as refusal:
+                raise await self._failure(refusal, session) from None
+        except Garbled:
+            raise Failure(AttemptResult.UNKNOWN, self._error("got no answer that could be read.")) from None
+
+    async def _session(self) -> Session:
+        attempt, server = self._attempt, self._server
+        line = Endpoint(attempt.client, server.url, self._auth, is_preliminary=True)
+        try:
+            return await sessions.session_for(
+                self._key, line, server.protocol, must_be_live=self._tool.effect == Effect.WRITE
+            )
+        except (Garbled, ReplyTooLarge) as error:
+            raise Failure(
+                AttemptResult.UNSENT, self._error(f"was not sent: the handshake failed. {error}")
+            ) from None
+        except Refused as refusal:
+            refused = self._error(f"was not sent: its server answered {refusal} to the handshake.", refusal)
+            if failure := await refusal_of_token(attempt.token, refusal.response, refused):
+                # The call itself has not left, so one more try with a new token costs it no attempt.
+                if failure.ending is AttemptResult.DECLINED:
+                    failure.ending = AttemptResult.WITHDRAWN if attempt.number == 1 else AttemptResult.UNSENT
+                raise failure from None
+            raise Failure(AttemptResult.UNSENT, refused) from None
+
+    async def _call(self, session: Session, arguments: dict[str, Any], answered: Answered | None) -> Any:
+        params: Message = {"name": self._tool.own_name, "arguments": arguments}
+        headers = {"Idempotency-Key": self._attempt.idempotency_key}
+        if session.version == transport.MODERN:
+            mirrored = sdk.headers().x_mcp_header_map(self._tool.input_schema)
+            headers |= sdk.headers().mcp_param_headers(mirrored, arguments)
+        if answered is not None:
+            responses = {key: results.response_to(answer) for key, answer in answered.answers.items()}
+            params |= {"inputResponses": map_text(responses, well_formed)} if responses else {}
+            params |= {} if (state := answered.state["own"]) is None else {"requestState": state}
+        messages, is_kept = self._conversation(session, params, headers), False
+        try:
+            message = await anext(messages)
+            while "method" in message and not (results.ask_in(message) and open_calls.has_room()):
+                await self._cancel(session, message)
+                message = await anext(messages)
+            if is_kept := "method" in message:
+                open_calls.keep_listening(
+                    self._attempt,
+                    messages,
+                    message,
+                    partial(self._cancel, session),
+                    partial(self._keep_late, session),
+                )
+            return self._outcome(session, message)
+        finally:
+            if not is_kept:
+                await asyncio.shield(messages.aclose())
+
+    async def _conversation(
+        self, session: Session, params: Message, headers: dict[str, str]
+    ) -> AsyncGenerator[Message]:
+        async with self._own_line(is_preliminary=False) as line:
+            messages = transport.send_request(line, session, "tools/call", params, headers)
+            if session.id:
+                messages = side_streams.alongside(session, self._own_line, messages)
+            async with aclosing(messages):
+                async for message in messages:
+                    yield message
+
+    @asynccontextmanager
+    async def _own_line(self, *, is_preliminary: bool = True) -> AsyncIterator[Endpoint]:
+        """One that may outlast the attempt."""
+        async with self._attempt.open_client() as client:
+            yield Endpoint(client, self._server.url, self._auth, is_preliminary)
+
+    async def _go_on(self, answered: Answered) -> Any:
+        state = answered.state
+        session = Session(state["version"], state["session"])
+
+        async def send_answer() -> None:
+            response = {"id": state["request"], "result": results.response_to(answered.answers[_ONLY])}
+            line = Endpoint(self._attempt.client, self._server.url, self._auth)
+            if not (await transport.tell(line, session, map_text(response, well_formed))).is_success:
+                raise Garbled
+
+        try:
+            return self._outcome(session, await open_calls.sequel_of(answered.question_id, send_answer))
+        except Refused as refusal:
+            raise await self._failure(refusal, session) from None
+
+    async def _cancel(self, session: Session, request: Message) -> None:
+        async with self._own_line() as line:
+            await transport.cancel(line, session, request)
+
+    async def _keep_late(self, session: Session, message: Message) -> None:
+        with suppress(Garbled):
+            try:
+                await self._attempt.keep_late(Reply(self._outcome(session, message), self._price))
+            except Refused as refusal:
+                await self._attempt.keep_late(await self._failure(refusal, session))
+            except Failure as failure:
+                await self._attempt.keep_late(failure)
+
+    def _outcome(self, session: Session, message: Message) -> Any:
+        if "method" in message:
+            if (ask := results.ask_in(message)) is None:
+                raise Garbled
+            state = {
+                "url": self._server.url,
+                "version": session.version,
+                "session": session.id,
+                "request": message["id"],
+            }
+            raise Asking({_ONLY: ask}, state, is_held_open=True)
+        result = transport.result_of(message)
+        if result.get("resultType") == "input_required" and session.version == transport.MODERN:
+            raise self._asking(result)
+        if result.get("resultType", "complete") != "complete":
+            raise Garbled
+        if result.get("isError") is True:
+            details = {"body": results.for_a_model(results.simplified(result))}
+            error = SoitError(
+                Code.TOOL_ERROR, f"{self._tool.ref} reported an error. The details have it.", details
+            )
+            raise Failure(AttemptResult.REJECTED, error, charge=self._price)
+        return results.simplified(result)
+
+    def _asking(self, result: Message) -> Failure:
+        requests = result.get("inputRequests") or {}
+        asks = (
+            {key: results.ask_in(one) for key, one in requests.items()}
+            if isinstance(requests, dict)
+            else {"": None}
+        )
+        if None in asks.values():
+            return Failure(
+                AttemptResult.REJECTED,
+                self._error("asked for something other than a form, which is not supported."),
+            )
+        asking = Asking(
+            asks, {"url": self._server.url, "own": result.get("requestState")}, is_held_open=False
+        )
+        asking.retry_after = 0.1
+        return asking
+
+    async def _failure(self, refusal: Refused, session: Session) -> Failure:
+        error = self._error(f"answered {refusal}.", refusal)
+        if (refusal.status in (400, 404) and not session.id) or sessions.is_about_the_session(
+            refusal, session
+        ):
+            sessions.forget(self._key, session)
+        if sessions.is_about_the_session(refusal, session):
+            return Failure(AttemptResult.DECLINED, error, retry_after=0)
+        if refusal.response is None:
+            return Failure(
+                AttemptResult.ERRORED
+                if refusal.error.get("code") == transport.INTERNAL_ERROR
+                else AttemptResult.REJECTED,
+                error,
+            )
+        return await refusal_of_token(self._attempt.token, refusal.response, error) or Failure.of_answer(
+            refusal.response, error
+        )
+
+    def _error(self, what: str, refusal: Refused | None = None) -> SoitError:
+        details = {"status": refusal.status, "body": refusal.error or refusal.body} if refusal else {}
+        return SoitError(Code.TOOL_ERROR, f"{self._tool.ref} {what}".strip(), details)

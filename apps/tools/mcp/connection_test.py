@@ -1,0 +1,27 @@
+"""Tests a server by reading its tools. It calls none, and pins nothing."""
+
+from apps.core import loop
+from apps.core.errors import Code, SoitError
+from apps.ports import probes
+from apps.ports.probes import Finding, Reason
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+from apps.tools.mcp import tool_list
+from apps.tools.models import McpServer
+from apps.tools.oauth.consent import surroundings_of
+
+
+def probe(actor: Actor, server: McpServer) -> Finding:
+    """Call it outside any transaction."""
+    actor.require(Action.GOVERN)
+    if not server.is_enabled:
+        raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
+    around = surroundings_of(actor.workspace, actor.membership)
+    found = loop.run(tool_list.read(server, around, probes.TIMEOUT_SECONDS))
+    if found.error is not None:
+        finding = Finding.of(found.error)
+    else:
+        tools = f"{len(found.tools)} tool{'s' * (len(found.tools) != 1)}"
+        message = f"The connection works. It speaks MCP {found.protocol}, and offers {tools}."
+        finding = Finding(Reason.OK, message, sorted(found.tools))
+    return probes.recorded(actor, server, "mcp_server.tested", finding)

@@ -1,0 +1,1 @@
+"""JSON Schemas for tools' arguments."""

@@ -1,0 +1,1 @@
+"""Commands for the operator, which run on the server or offline."""
