@@ -6,39 +6,39 @@ from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from apps.api.views import (
-    accounts,
+from apps.api.views.definitions import (
     agents,
-    approvals,
-    audit,
-    egress,
     knowledge,
     manifests,
-    notifications,
-    outbox,
-    policy,
+    providers,
     schedules,
-    secrets,
+    schemas,
+    suites,
     tools,
     workflows,
 )
-from apps.api.views import providers as llm
-from apps.api.views import responses as gateway
-from apps.api.views import run_control as ledger
-from apps.api.views import runs as observe
-from apps.api.views import schemas as ops
-from apps.api.views import suites as evals
-from apps.api.views import workspaces as tenancy
+from apps.api.views.execution import approvals, metrics, responses, run_control, runs, tool_calls
+from apps.api.views.governance import (
+    audit,
+    egress,
+    evidence,
+    notifications,
+    outbox,
+    policy,
+    retention,
+    secrets,
+)
+from apps.api.views.identity import accounts, api_keys, grants, members, workspaces
 
 router = SimpleRouter(trailing_slash=False)
 viewsets: dict[str, Any] = {
-    "tenants": tenancy.TenantViewSet,
-    "workspaces": tenancy.WorkspaceViewSet,
-    "members": tenancy.MemberViewSet,
-    "groups": tenancy.GroupViewSet,
-    "grants": ledger.GrantViewSet,
-    "access": ledger.AccessViewSet,
-    "service-accounts": tenancy.ServiceAccountViewSet,
+    "tenants": workspaces.TenantViewSet,
+    "workspaces": workspaces.WorkspaceViewSet,
+    "members": members.MemberViewSet,
+    "groups": members.GroupViewSet,
+    "grants": grants.GrantViewSet,
+    "access": grants.AccessViewSet,
+    "service-accounts": members.ServiceAccountViewSet,
     "sessions": accounts.SessionViewSet,
     "accounts": accounts.AccountViewSet,
     "password-reset": accounts.ResetViewSet,
@@ -46,11 +46,11 @@ viewsets: dict[str, Any] = {
     "me/sign-ins": accounts.HistoryViewSet,
     "me/mfa": accounts.FactorViewSet,
     "me/verification": accounts.VerificationViewSet,
-    "invitations": tenancy.InvitationViewSet,
-    "api-keys": tenancy.ApiKeyViewSet,
+    "invitations": members.InvitationViewSet,
+    "api-keys": api_keys.ApiKeyViewSet,
     "secrets": secrets.SecretViewSet,
-    "providers": llm.ProviderViewSet,
-    "models": llm.ModelViewSet,
+    "providers": providers.ProviderViewSet,
+    "models": providers.ModelViewSet,
     "tools": tools.ToolViewSet,
     "mcp-servers": tools.McpServerViewSet,
     "skills": tools.SkillViewSet,
@@ -61,9 +61,9 @@ viewsets: dict[str, Any] = {
     "me/notes": knowledge.NoteViewSet,
     "agents": agents.AgentViewSet,
     "workflows": workflows.WorkflowViewSet,
-    "suites": evals.SuiteViewSet,
-    "reports": evals.ReportViewSet,
-    "releases": evals.ReleaseViewSet,
+    "suites": suites.SuiteViewSet,
+    "reports": suites.ReportViewSet,
+    "releases": suites.ReleaseViewSet,
     "schedules": schedules.ScheduleViewSet,
     "triggers": schedules.TriggerViewSet,
     "rules": policy.RuleViewSet,
@@ -74,16 +74,16 @@ viewsets: dict[str, Any] = {
     "policy/revisions": policy.RevisionViewSet,
     "approvals": approvals.ApprovalViewSet,
     "webhooks": notifications.WebhookViewSet,
-    "runs": observe.RunViewSet,
-    "conversations": observe.ConversationViewSet,
-    "erasures": observe.ErasureViewSet,
-    "tool-calls": ledger.ToolCallViewSet,
+    "runs": runs.RunViewSet,
+    "conversations": runs.ConversationViewSet,
+    "erasures": retention.ErasureViewSet,
+    "tool-calls": tool_calls.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,
     "audit-events": audit.AuditEventViewSet,
 }
 for prefix, viewset in viewsets.items():
     router.register(prefix, viewset, basename=prefix)
-router.register("runs", ledger.RunControlViewSet, basename="run-control")
+router.register("runs", run_control.RunControlViewSet, basename="run-control")
 
 urlpatterns = [
     path("openapi.json", SpectacularJSONAPIView.as_view()),
@@ -91,13 +91,13 @@ urlpatterns = [
     path("login/mfa", accounts.AnswerView.as_view()),
     path("refresh", accounts.RefreshView.as_view()),
     path("logout", accounts.LogoutView.as_view()),
-    path("me", tenancy.MeView.as_view()),
+    path("me", workspaces.MeView.as_view()),
     path("me/password", accounts.PasswordView.as_view()),
     path("me/mfa", accounts.FactorView.as_view()),
     path("me/closure", accounts.ClosureView.as_view()),
-    path("me/leave", tenancy.LeaveView.as_view()),
-    path("sign-in-policy", tenancy.SignInPolicyView.as_view()),
-    path("invitations/accept", tenancy.AcceptInvitationView.as_view()),
+    path("me/leave", members.LeaveView.as_view()),
+    path("sign-in-policy", workspaces.SignInPolicyView.as_view()),
+    path("invitations/accept", members.AcceptInvitationView.as_view()),
     path("egress", egress.EgressView.as_view()),
     path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),
     path("tenants/<str:name>/limits", policy.TenantLimitsView.as_view()),
@@ -107,20 +107,20 @@ urlpatterns = [
     path("functions", tools.FunctionsView.as_view()),
     path("imports/openapi", tools.OpenApiImportView.as_view()),
     path("imports/skill", tools.SkillUploadView.as_view()),
-    path("observe/costs", observe.CostsView.as_view()),
-    path("observe/figures", observe.FiguresView.as_view()),
-    path("exports/evidence", observe.BundleView.as_view()),
-    path("exports/<str:name>", observe.ExportView.as_view()),
-    path("audit/checkpoint", observe.CheckpointView.as_view()),
-    path("audit/key", observe.KeyView.as_view()),
-    path("release-policy", evals.ReleasePolicyView.as_view()),
-    path("retention", observe.RetentionView.as_view()),
-    path("schemas", ops.SchemasView.as_view()),
-    path("schemas/<str:name>", ops.SchemaView.as_view()),
-    path("responses", gateway.ResponsesView.as_view()),
+    path("observe/costs", metrics.CostsView.as_view()),
+    path("observe/figures", metrics.FiguresView.as_view()),
+    path("exports/evidence", evidence.BundleView.as_view()),
+    path("exports/<str:name>", evidence.ExportView.as_view()),
+    path("audit/checkpoint", evidence.CheckpointView.as_view()),
+    path("audit/key", evidence.KeyView.as_view()),
+    path("release-policy", suites.ReleasePolicyView.as_view()),
+    path("retention", retention.RetentionView.as_view()),
+    path("schemas", schemas.SchemasView.as_view()),
+    path("schemas/<str:name>", schemas.SchemaView.as_view()),
+    path("responses", responses.ResponsesView.as_view()),
     path("hooks/<str:id>", schedules.HookView.as_view()),
     path("apply", manifests.ApplyView.as_view()),
     path("export", manifests.ExportView.as_view()),
-    path("observe/runs/<str:id>/replay", observe.RecordView.as_view()),
+    path("observe/runs/<str:id>/replay", runs.RecordView.as_view()),
     *router.urls,
 ]

@@ -7,7 +7,9 @@ from typing import IO
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
 
+from apps.api.base.downloads import download_zip
 from apps.core import loop
 
 _CHUNK_BYTES = 1 << 18
@@ -31,3 +33,6 @@ def download_zip(file: IO[bytes], name: str) -> StreamingHttpResponse:
     response = download(chunks(), name, "application/zip")
     response["Content-Length"] = os.fstat(file.fileno()).st_size
     return response
+
+
+ZIP_RESPONSE = {(200, "application/zip"): OpenApiTypes.BINARY}

@@ -47,7 +47,7 @@ class InvocableViewSet(SectionViewSet, ABC):
 
     @abstractmethod
     def call_to(self, name: str, arguments: dict[str, Any]) -> ports.Call:
-        """The call to the definition of this name."""
+        """Builds the call to the tool or the model of this name."""
 
     @extend_schema(
         request=InvocationSerializer,

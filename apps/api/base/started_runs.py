@@ -6,7 +6,7 @@ from apps.ledger.models import Run
 from apps.observe.runs.details import show_run
 from apps.tenancy.actors import Actor
 
-# Making one copies all of its fields.
+# Shared, because creating a serializer copies all of its fields, which is slow.
 _SHAPE = StartedRunSerializer()
 
 

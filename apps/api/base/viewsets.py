@@ -43,7 +43,7 @@ class AccountView(GenericAPIView[Any]):
 
 class ScopedView(AccountView):
     workspace_scoped = True
-    #: What each handler needs. One that is missing here fails for everybody.
+    #: The permission that each handler needs. A handler that is not listed fails for everybody.
     needs: ClassVar[Mapping[str, Action]]
     actor: Actor
 

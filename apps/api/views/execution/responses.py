@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from apps.agents.definitions import AGENTS
 from apps.api.base.viewsets import ScopedView
 from apps.api.serializers.runs import StartedRunSerializer
-from apps.api.views.agents import AgentRunSerializer, start
+from apps.api.views.definitions.agents import AgentRunSerializer, start
 from apps.core.drf.openapi import EVENT
 from apps.core.drf.serializers import validated
 from apps.ledger.actions import options

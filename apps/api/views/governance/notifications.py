@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from apps.api.base.sections import SectionViewSet
 from apps.api.base.viewsets import ScopedView
-from apps.api.views.outbox import DeliverySerializer
+from apps.api.views.governance.outbox import DeliverySerializer
 from apps.core.drf.serializers import Strict, validated
 from apps.notifications import mail, webhooks
 from apps.tenancy.roles import Action

@@ -10,7 +10,7 @@ from apps.api.base.sections import SectionViewSet
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
 from apps.api.serializers import policy as shown
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
-from apps.api.views.manifests import ReportSerializer
+from apps.api.views.definitions.manifests import ReportSerializer
 from apps.approvals.services import NoteSerializer
 from apps.core.drf.pagination import PageQuery
 from apps.core.drf.serializers import Strict, validated

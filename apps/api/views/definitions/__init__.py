@@ -1,0 +1,1 @@
+"""What builders define, and the routes that run it."""

@@ -1,0 +1,128 @@
+"""The routes that cancel, pause, resume, retry, replay and rate a run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.started_runs import started
+from apps.api.base.viewsets import ScopedViewSet
+from apps.api.serializers.runs import RunSerializer, StartedRunSerializer, ToolCallSerializer
+from apps.core.drf.serializers import Strict, validated
+from apps.core.errors import Invalid
+from apps.ledger.access.runs import find_run
+from apps.ledger.actions import control, feedback, options, reruns
+from apps.ledger.models import Run
+from apps.observe.runs.calls import show_calls
+from apps.observe.runs.details import show_run
+from apps.secrets.resolver import scrub_all
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+from apps.tools import questions
+
+
+class ResumeSerializer(Strict):
+    input = serializers.JSONField(default=None, allow_null=True, help_text="For a run that asks for some.")
+    decline = serializers.BooleanField(default=False, help_text="Tell what asks that it gets no input.")
+    question_id = serializers.CharField(
+        default="", help_text="By default the oldest of the run's `questions`."
+    )
+
+
+class RetrySerializer(options.LabelledSerializer):
+    deadline_seconds = options.Deadline()
+
+
+class ReplaySerializer(RetrySerializer):
+    mode = serializers.ChoiceField([mode.value for mode in reruns.REPLAY_MODES])
+    from_step = serializers.CharField(
+        max_length=255,
+        allow_blank=True,
+        default="",
+        help_text="A key or id. Earlier steps come from the record.",
+    )
+    input = serializers.JSONField(default=None, allow_null=True, help_text="By default the source's.")
+    version = options.VersionNumber(default=None, allow_null=True, help_text="By default the source's.")
+
+
+class ReplayQuery(options.WaitQuery):
+    dry_run = serializers.BooleanField(default=False, help_text="Only list the writes that would repeat.")
+
+
+class WritesSerializer(serializers.Serializer[Any]):
+    writes = ToolCallSerializer(many=True)
+
+
+class RunControlViewSet(ScopedViewSet):
+    lookup_field = "id"
+    # A grant may allow what the role does not, so each service checks the run itself.
+    needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay", "feedback"], Action.READ_OWN)
+
+    @extend_schema(request=None, responses=RunSerializer, parameters=[options.WaitQuery])
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.cancel, Strict)
+
+    @extend_schema(request=None, responses=RunSerializer, parameters=[options.WaitQuery])
+    @action(["POST"], detail=True)
+    def pause(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.pause, Strict)
+
+    @extend_schema(request=ResumeSerializer, responses=RunSerializer, parameters=[options.WaitQuery])
+    @action(["POST"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:  # noqa: A002
+        return self._steer(request, id, control.resume, ResumeSerializer)
+
+    @extend_schema(
+        request=RetrySerializer,
+        responses={202: StartedRunSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, options.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, id: str) -> Response:  # noqa: A002
+        source, seconds = find_run(self.actor, id), options.seconds_to_wait(request)
+        values = validated(RetrySerializer, request.data)
+        run = reruns.retry(self.actor, source, options.labels_of(request, values), values["deadline_seconds"])
+        return started(self.actor, run, seconds)
+
+    @extend_schema(
+        request=ReplaySerializer,
+        responses={202: StartedRunSerializer, 200: WritesSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, ReplayQuery],
+    )
+    @action(["POST"], detail=True)
+    def replay(self, request: Request, id: str) -> Response:  # noqa: A002
+        source, query = find_run(self.actor, id), validated(ReplayQuery, request.query_params.dict())
+        values = validated(ReplaySerializer, request.data)
+        plan = reruns.Replay(values["mode"], values["from_step"], values["input"], values["version"])
+        if query["dry_run"]:
+            writes = show_calls(self.actor, reruns.writes_that_would_repeat(self.actor, source, plan))
+            return Response(WritesSerializer({"writes": writes}).data)
+        labels = options.labels_of(request, values)
+        run = reruns.replay(self.actor, source, plan, labels, values["deadline_seconds"])
+        return started(self.actor, run, query["wait"])
+
+    @extend_schema(request=feedback.FeedbackSerializer, responses=RunSerializer)
+    @action(["POST"], detail=True)
+    def feedback(self, request: Request, id: str) -> Response:  # noqa: A002
+        feedback.give(self.actor, run := find_run(self.actor, id), request.data, scrub_all)
+        return Response(RunSerializer(show_run(self.actor, run)).data)
+
+    def _steer(
+        self, request: Request, run_id: str, change: Callable[[Actor, Run], None], body: type[Strict]
+    ) -> Response:
+        run, seconds = find_run(self.actor, run_id), options.seconds_to_wait(request)
+        values = validated(body, request.data)
+        if (given := values.get("input")) is None and not values.get("decline"):
+            change(self.actor, run)
+        elif given is not None and values["decline"]:
+            raise Invalid({"decline": "Give this or input, and not both."})
+        else:
+            questions.answer(self.actor, questions.find(self.actor, run, values["question_id"]), given)
+        return Response(
+            RunSerializer(show_run(self.actor, options.after_waiting(self.actor, run, seconds))).data
+        )

@@ -1,0 +1,1 @@
+"""What owners decide and auditors check."""

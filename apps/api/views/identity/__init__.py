@@ -1,0 +1,1 @@
+"""Accounts, workspaces, and who may do what in them."""

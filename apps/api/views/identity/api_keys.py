@@ -1,0 +1,43 @@
+"""API keys."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.viewsets import ScopedViewSet
+from apps.api.serializers import workspaces as shown
+from apps.tenancy import keys
+from apps.tenancy.roles import Action
+
+
+class ApiKeyViewSet(ScopedViewSet):
+    serializer_class = shown.ApiKeySerializer
+    needs = {
+        "list": Action.READ,
+        "retrieve": Action.READ,
+        "create": Action.READ,
+        "rotate": Action.READ,
+        "destroy": Action.READ_OWN,
+    }
+
+    def list(self, request: Request) -> Response:
+        return self.page(keys.visible_keys(self.actor))
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        return Response(self.get_serializer(keys.find_key(self.actor, name)).data)
+
+    @extend_schema(request=keys.Rotation, responses={201: shown.IssuedApiKeySerializer})
+    @action(["POST"], detail=True)
+    def rotate(self, request: Request, name: str) -> Response:
+        key, token = keys.rotate_key(self.actor, keys.find_key(self.actor, name), request.data)
+        return Response({**self.get_serializer(key).data, "key": token}, 201)
+
+    @extend_schema(request=keys.NewApiKey, responses={201: shown.IssuedApiKeySerializer})
+    def create(self, request: Request) -> Response:
+        row, key = keys.create_key(self.actor, request.data)
+        return Response({**self.get_serializer(row).data, "key": key}, status=201)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        keys.revoke_key(self.actor, keys.find_key(self.actor, name))
+        return Response(status=204)

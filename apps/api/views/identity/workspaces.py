@@ -1,0 +1,80 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.viewsets import AccountView, ScopedView, ScopedViewSet
+from apps.api.serializers import workspaces as shown
+from apps.tenancy import sign_in_policy, workspaces
+from apps.tenancy.identity import Credential, memberships_of
+from apps.tenancy.models import Membership, Tenant, Workspace
+from apps.tenancy.roles import Action
+
+
+def _reachable(credential: Credential) -> list[Membership]:
+    if credential.sign_in_id:
+        return memberships_of(credential.user.id)
+    return [(credential.actor or credential.require_actor()).membership]
+
+
+class MeView(AccountView):
+    @extend_schema(responses=shown.MeSerializer)
+    def get(self, request: Request) -> Response:
+        credential = self.credential
+        actor = credential.actor or (credential.require_actor() if credential.workspace_asked else None)
+        me = {
+            "id": credential.user.id,
+            "email": credential.user.email,
+            "is_instance_admin": bool(actor and actor.is_instance_admin),
+            "email_verified": bool(credential.user.email_verified_at),
+            "mfa_enabled": bool(credential.user.mfa_since),
+            "closes_at": credential.user.closes_at,
+            "role": actor and actor.role,
+            "workspace": actor and actor.membership,
+            "workspaces": _reachable(credential),
+            "scopes": actor and actor.api_key and actor.api_key.scopes,
+        }
+        return Response(shown.MeSerializer(me).data)
+
+
+class TenantViewSet(ScopedViewSet):
+    serializer_class = shown.TenantSerializer
+    needs = {"list": Action.READ, "create": Action.READ}
+
+    def list(self, request: Request) -> Response:
+        if self.actor.is_instance_admin:
+            return self.page(Tenant.objects.all())
+        return self.page(
+            Tenant.objects.filter(id__in=[m.workspace.tenant_id for m in _reachable(self.credential)])
+        )
+
+    @extend_schema(request=workspaces.NewTenant, responses={201: shown.CreatedTenantSerializer})
+    def create(self, request: Request) -> Response:
+        workspace = workspaces.create_tenant(self.actor, request.data)
+        return Response(shown.CreatedTenantSerializer(workspace.tenant).data, status=201)
+
+
+class WorkspaceViewSet(ScopedViewSet):
+    serializer_class = shown.WorkspaceSerializer
+    needs = {"list": Action.READ, "create": Action.READ}
+
+    def list(self, request: Request) -> Response:
+        ids = [membership.workspace_id for membership in _reachable(self.credential)]
+        return self.page(Workspace.objects.filter(id__in=ids).select_related("tenant"))
+
+    @extend_schema(request=workspaces.NewWorkspace)
+    def create(self, request: Request) -> Response:
+        return Response(
+            self.get_serializer(workspaces.create_workspace(self.actor, request.data)).data, status=201
+        )
+
+
+class SignInPolicyView(ScopedView):
+    serializer_class = sign_in_policy.SignInPolicySerializer
+    needs = {"get": Action.READ, "put": Action.MANAGE_MEMBERS}
+
+    def get(self, request: Request) -> Response:
+        return Response(sign_in_policy.present())
+
+    def put(self, request: Request) -> Response:
+        sign_in_policy.replace(self.actor, request.data)
+        return self.get(request)
