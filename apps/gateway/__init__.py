@@ -1,1 +1,1 @@
-"""The doors for agents that were written elsewhere. They stand in front of Django's request stack."""
+"""Entry points for agents built outside SOIT: plain ASGI, in front of Django's request stack."""

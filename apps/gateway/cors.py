@@ -1,4 +1,4 @@
-"""Which web pages may call the doors. No door takes a cookie, so a page always needs a token of its own."""
+"""CORS for the gateway. No entry point accepts a cookie, so a page always needs its own token."""
 
 from django.conf import settings
 
@@ -9,7 +9,7 @@ _EXPOSED = f"{RUN_ID}, X-Request-Id, X-Soit-Ignored, X-Should-Retry, Retry-After
 
 
 def admit(exchange: Exchange, *, refuses_others: bool) -> None:
-    """Without `refuses_others`, another origin is only not told that it may read the answer."""
+    """Adds CORS headers for an allowed origin. Other origins get none, or a 403 with `refuses_others`."""
     if (origin := exchange.headers.get("Origin")) is None:
         return
     exchange.reply_headers["Vary"] = "Origin"

@@ -25,10 +25,10 @@ _TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
-#: Of a provider's statuses, those that mean the same to our caller. Its 401 is not about the caller's key.
+#: Provider statuses that mean the same to our caller. A provider's 401 is not about the caller's key.
 _PASSED_ON = (400, 413, 422, 429, 503, 529)
 _CLAUDE_CODE_ACTS_ON = re.compile("prompt is too long|exceed context limit")
-_MAY_PASS = (Code.RATE_LIMITED, Code.SERVICE_UNAVAILABLE, Code.PROVIDER_ERROR, Code.INTERNAL_ERROR)
+_RETRYABLE = (Code.RATE_LIMITED, Code.SERVICE_UNAVAILABLE, Code.PROVIDER_ERROR, Code.INTERNAL_ERROR)
 
 
 async def answer(exchange: Exchange, error: SoitError, shape: Shape) -> None:
@@ -37,11 +37,11 @@ async def answer(exchange: Exchange, error: SoitError, shape: Shape) -> None:
         headers[RUN_ID] = run_id
     if seconds := error.details.get("retry_after"):
         headers["Retry-After"] = str(seconds)
-    if not _may_pass(error):
+    if not _is_retryable(error):
         headers["X-Should-Retry"] = "false"
     if status == HTTPStatus.UNAUTHORIZED:
         was_tried = "Authorization" in exchange.headers
-        headers["WWW-Authenticate"] = 'Bearer realm="soit"' + ', error="invalid_token"' * was_tried
+        headers["WWW-Authenticate"] = 'Bearer realm="soit"' + (', error="invalid_token"' if was_tried else "")
     is_anthropic = shape is as_openai and "Anthropic-Version" in exchange.headers
     await exchange.answer((as_anthropic if is_anthropic else shape)(error), status)
 
@@ -83,7 +83,7 @@ def as_api(error: SoitError) -> dict[str, Any]:
 
 
 def link_for(error: SoitError) -> str:
-    """The page on which a person can give the call what it waits for. Empty if it waits for nobody."""
+    """The URL of the console page where a person can unblock the call, or "" if it waits for nobody."""
     places = {
         Code.APPROVAL_REQUIRED: ("approvals", "approval_id"),
         Code.TOOL_CALL_IN_DOUBT: ("in-doubt", "tool_call_id"),
@@ -127,6 +127,6 @@ def _providers_status(error: SoitError) -> int | None:
     )
 
 
-def _may_pass(error: SoitError) -> bool:
+def _is_retryable(error: SoitError) -> bool:
     theirs = _providers_status(error)
-    return error.code in _MAY_PASS and (theirs is None or theirs in (408, 429) or theirs >= 500)
+    return error.code in _RETRYABLE and (theirs is None or theirs in (408, 429) or theirs >= 500)

@@ -1,4 +1,4 @@
-"""One request to a door, and its answer."""
+"""One ASGI request to a gateway entry point, and its response."""
 
 import asyncio
 import io
@@ -19,10 +19,10 @@ from apps.tenancy import identity
 from apps.tenancy.actors import Actor
 
 RUN_ID = "X-Soit-Run-Id"
-#: How often an open stream's credential is read again, and how many of those pass before it is kept alive.
+#: How often an open stream's credential is rechecked, and how many silent rechecks precede a keep-alive.
 RECHECK_SECONDS = 2
 KEEP_ALIVE_TICKS = 5
-#: How long a reader gets to take the end of a stream.
+#: How long a client gets to read a stream's last events.
 ENDING_SECONDS = 30
 
 _SMALL_BYTES = 64_000
@@ -44,7 +44,7 @@ class Exchange:
         self._quiet_ticks = 0
 
     async def authenticate(self) -> Actor:
-        """Anthropic's clients send a key in a header of its own, and some send something else beside it."""
+        """Returns the actor. Anthropic's clients send X-Api-Key, some beside an unrelated Authorization."""
         key, authorization = self.headers.get("X-Api-Key", "").strip(), self.headers.get("Authorization", "")
         if key.startswith(f"{identity.KEY_PREFIX}_") or (key and not authorization):
             authorization = f"Bearer {key}"
@@ -68,19 +68,22 @@ class Exchange:
         )
 
     async def answer_with(self, data: bytes, status: int = 200) -> None:
-        """For JSON that has been written already."""
+        """Responds with JSON that is already encoded."""
         await self._begin(status, {"Content-Type": "application/json"} if data else {}, len(data))
         await self._send({"type": "http.response.body", "body": data})
 
     async def write(self, data: Any, name: str = "") -> None:
-        """One server-sent event. Waits while the client is behind."""
+        """Sends one server-sent event. Waits while the client is behind."""
         text = data if isinstance(data, str) else json.dumps(data, separators=(",", ":"))
         is_fit = name.isascii() and name.isprintable()
-        await self._write(f"event: {name}\n" * bool(name and is_fit) + f"data: {text}\n\n")
+        await self._write((f"event: {name}\n" if name and is_fit else "") + f"data: {text}\n\n")
 
     @asynccontextmanager
     async def ending(self) -> AsyncIterator[None]:
-        """For a stream's last events. A client that does not take them is cut off."""
+        """Wraps a stream's last writes, then closes it.
+
+        A client that does not read them in time is cut off.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(ENDING_SECONDS):
                 yield
@@ -89,7 +92,10 @@ class Exchange:
     @asynccontextmanager
     async def watching(self, actor: Actor | None = None) -> AsyncIterator[None]:
         """Sets `is_gone` when the client leaves, or the actor's credential ends. Read the body first."""
-        watchers = [asyncio.create_task(self._await_leaving()), asyncio.create_task(self._tend(actor))]
+        watchers = [
+            asyncio.create_task(self._await_disconnect()),
+            asyncio.create_task(self._recheck_and_keep_alive(actor)),
+        ]
         try:
             yield
         except asyncio.CancelledError:
@@ -145,12 +151,12 @@ class Exchange:
             await self._begin(200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
 
-    async def _await_leaving(self) -> None:
+    async def _await_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self.is_gone.set()
 
-    async def _tend(self, actor: Actor | None) -> None:
+    async def _recheck_and_keep_alive(self, actor: Actor | None) -> None:
         while not self.is_gone.is_set():
             await asyncio.sleep(RECHECK_SECONDS)
             with suppress(*outages.ERRORS):
@@ -159,7 +165,7 @@ class Exchange:
                     self.is_gone.set()
             self._quiet_ticks += 1
             if self.has_begun and self._quiet_ticks >= KEEP_ALIVE_TICKS:
-                # A client that is behind must not put off the next look at its credential.
+                # A slow client must not delay the next check of its credential.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_SECONDS / 2):
                         await self._write(": waiting\n\n")

@@ -11,9 +11,9 @@ class StoredName(Scoped):
 
     name = models.CharField(max_length=255)
     run = models.ForeignKey(Run, models.PROTECT, related_name="+")
-    #: For a response that a provider holds too, that provider's id.
+    #: The provider's id, if the provider stores the response too.
     held_by = models.CharField(max_length=40, blank=True)
-    #: The row stays, since the provider would still fill in the item for anyone.
+    #: Deleting keeps the row and so its owner, since the provider would still expand the item for anyone.
     is_deleted = models.BooleanField(default=False)
 
     class Meta(Scoped.Meta):

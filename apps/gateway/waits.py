@@ -26,7 +26,7 @@ class Wait:
 
 
 def of(actor: Actor, run: Run) -> list[Wait]:
-    """Empty while it can still go on by itself. A call in doubt outlasts its run."""
+    """What the run waits for. Empty while it can continue by itself. A call in doubt outlasts its run."""
     if not (run.has_ended or run.needs_a_person):
         return []
     approvals = visible_approvals(actor).filter(in_tree_of(run.id), Approval.having(Approval.State.PENDING))

@@ -17,8 +17,8 @@ MAX_FILES = 1000
 
 Files = dict[str, bytes]
 
-# What desktops leave lying about, and hidden files, which may hold credentials.
-_LITTER = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
+# Files that desktops leave behind, and hidden files, which may hold credentials.
+_IGNORED_PATHS = re.compile(r"(^|/)(\.|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 
 
 def is_safe_path(path: str) -> bool:
@@ -27,7 +27,7 @@ def is_safe_path(path: str) -> bool:
 
 
 def unzip(data: bytes, marker: str) -> Files:
-    """If all lies in one folder, with the file `marker` at its top, paths count from there."""
+    """Unpacks a zip. If everything is in one folder with `marker` at its top, that folder is stripped."""
     if len(data) > MAX_ARCHIVE_BYTES:
         raise _too_large(f"The archive is over {MAX_ARCHIVE_BYTES // MIB} MiB.")
     try:
@@ -64,7 +64,7 @@ def _unpack(archive: zipfile.ZipFile) -> Files:
             raise Invalid(
                 {"file": f"The entry {path[:100]!r} leads out of the archive, or is a link. Remove it."}
             )
-        if not path or path.endswith("/") or _LITTER.search(path):
+        if not path or path.endswith("/") or _IGNORED_PATHS.search(path):
             continue
         if path in files:
             raise Invalid({"file": f"The archive has {path[:100]!r} twice. Keep one."})
@@ -82,7 +82,7 @@ def read_folder(folder: Path) -> Files:
     room = MAX_UNPACKED_BYTES
     for file in sorted(folder.rglob("*")):
         path = file.relative_to(folder).as_posix()
-        if _LITTER.search(path):
+        if _IGNORED_PATHS.search(path):
             continue
         if file.is_symlink():
             raise Invalid({path: "This is a link. Copy what it points to."})
@@ -96,7 +96,8 @@ def read_folder(folder: Path) -> Files:
 def zipped(files: Mapping[str, bytes]) -> bytes:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for path in sorted(files):
-            (entry := zipfile.ZipInfo(path)).external_attr = 0o644 << 16
+            entry = zipfile.ZipInfo(path)
+            entry.external_attr = 0o644 << 16
             archive.writestr(entry, files[path], zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 

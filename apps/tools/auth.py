@@ -105,7 +105,7 @@ def header_value(secret: str) -> str:
 def auth_header(
     auth: dict[str, Any] | None, secret: Callable[[str], str], token: Token | None
 ) -> dict[str, str]:
-    """`secret` gives the value for a secret's name."""
+    """The header that authenticates a request. `secret` returns the value for a secret's name."""
     match auth:
         case {"type": "oauth2"} if token is not None:
             return {"Authorization": f"Bearer {token.value}"}
@@ -123,7 +123,10 @@ def auth_header(
 async def refusal_of_token(
     token: Token | None, response: httpx.Response | None, error: SoitError
 ) -> Failure | None:
-    """If the answer turned a token down: whether the call is worth another attempt, and if not, why."""
+    """The failure for a response that rejected the OAuth token, or None.
+
+    Retryable if a new token may help.
+    """
     if token is None or response is None or response.status_code not in (401, 403):
         return None
     if (hopeless := await token.turned_down(response)) is None:

@@ -116,7 +116,7 @@ def _as_function(attrs: dict[str, Any], present: Tool | None) -> dict[str, Any]:
         "untrusted": function.untrusted,
     }
     if present is not None and present.function != name:
-        # What the last function brought with it says nothing about this one.
+        # The function changed, so drop the values carried over from the previous one.
         attrs = {
             part: value for part, value in attrs.items() if part not in own or value != getattr(present, part)
         }

@@ -43,8 +43,8 @@ def parts_of(plugin: Plugin) -> list[Part]:
 def users_of(ref: str) -> list[str]:
     kind, _, name = ref.partition(":")
     if kind == "secret":
-        holders = [*Tool.objects.filter(server=None), *McpServer.objects.all()]
-        return [f"{row._meta.verbose_name} {row}" for row in holders if name in row.secret_names]
+        rows = [*Tool.objects.filter(server=None), *McpServer.objects.all()]
+        return [f"{row._meta.verbose_name} {row}" for row in rows if name in row.secret_names]
     if kind == "plugin":
         inner = [part.ref for part in parts_of(Plugin.find(name))]
     elif kind == "mcp_server":

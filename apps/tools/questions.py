@@ -15,7 +15,7 @@ from apps.tools.schemas.validation import checked_object
 @dataclass(frozen=True)
 class Asked:
     question: Question
-    #: By the far side's own keys, each with `message` and `schema`.
+    #: The forms, under the upstream's own keys. Each has `message` and `schema`.
     asks: dict[str, Any]
 
     @property
@@ -24,7 +24,7 @@ class Asked:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """Of the `input`. Several forms at once are one object, with each under its key."""
+        """The schema of the answer. Several forms at once make one object, with each under its key."""
         schemas = {key: ask["schema"] for key, ask in self.asks.items()}
         return (
             next(iter(schemas.values())) if len(schemas) == 1 else {"type": "object", "properties": schemas}
@@ -42,7 +42,7 @@ def asked_in(actor: Actor, run: Run) -> list[Asked]:
 
 
 def find(actor: Actor, run: Run, question_id: str = "") -> Asked:
-    """By default the oldest."""
+    """Finds an open question that the actor may answer, by default the oldest."""
     require_to_steer(actor, run)
     found = [one for one in asked_in(actor, run) if question_id in ("", one.question.id)]
     if not found and question_id:
@@ -53,7 +53,7 @@ def find(actor: Actor, run: Run, question_id: str = "") -> Asked:
 
 
 def answer(actor: Actor, asked: Asked, given: Any) -> None:
-    """None declines."""
+    """Validates and records an answer. None declines the question."""
     if given is None:
         return questions.answer(actor, asked.question, dict.fromkeys(asked.asks))
     if not isinstance(given, dict):

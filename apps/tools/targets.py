@@ -1,4 +1,4 @@
-"""A tool as `ports` calls it."""
+"""Tools and skills as the targets that `ports` calls."""
 
 import copy
 import inspect
@@ -64,8 +64,8 @@ class ToolTarget(Target):
     def require_usable(self, run: Run) -> None:
         _require_enabled(self.tool)
 
-    async def token_from(self, around: TokenContext) -> Token | None:
-        return await token_for(setup, around) if (setup := setup_of(self.tool)) else None
+    async def token_from(self, context: TokenContext) -> Token | None:
+        return await token_for(setup, context) if (setup := setup_of(self.tool)) else None
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
         return urls_among(arguments, self.tool.url_arguments)
@@ -107,12 +107,12 @@ class FunctionTarget(ToolTarget):
 
     @property
     def effect(self) -> str:
-        """A package's upgrade may have turned a read into a write since the tool was saved."""
+        """The stricter of the tool's and the function's: an upgrade may have turned a read into a write."""
         return Effect.strictest(self.tool.effect, self.function.effect)
 
     @property
     def may_answer_late(self) -> bool:
-        """A coroutine is stopped at its timeout. A thread cannot be."""
+        """True for a sync function: a coroutine is cancelled at its timeout, but a thread cannot be."""
         return not inspect.iscoroutinefunction(self.function.run)
 
     def check(self, arguments: Any) -> None:
@@ -244,7 +244,7 @@ def resolve(workspace: Workspace, ref: str) -> Target:
 
 
 def resolve_with(settings: Mapping[str, Any], workspace: Workspace, ref: str) -> Target:
-    """For a caller that has its own `timeout_seconds` or `max_attempts` for the tool."""
+    """Resolves a tool with the caller's own `timeout_seconds` or `max_attempts`."""
     target = resolve(workspace, ref)
     if not (settings and isinstance(target, ToolTarget)):
         return target

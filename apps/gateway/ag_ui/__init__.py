@@ -1,1 +1,1 @@
-"""AG-UI. One of our runs may span several of its runs, each of which ends where a person is needed."""
+"""The AG-UI entry point. One SOIT run may span several AG-UI runs, each ending where a person is needed."""

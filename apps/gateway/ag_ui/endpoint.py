@@ -1,4 +1,4 @@
-"""The stream only watches the run, which a worker carries out. So a dropped connection changes nothing."""
+"""Serves AG-UI requests. The stream only watches a worker's run, so a dropped connection changes nothing."""
 
 import asyncio
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.gateway import waits
 from apps.gateway.ag_ui import inputs, run_control
-from apps.gateway.ag_ui.events import Event, Teller
+from apps.gateway.ag_ui.events import Event, EventTranslator
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.ledger.actions import options
 from apps.ledger.models import Run
@@ -27,7 +27,7 @@ _STOPPING = SoitError(
 
 
 async def is_plain(exchange: Exchange) -> bool:
-    """The API itself answers a plain `agent` and `input`."""
+    """Whether the body is a plain `agent` and `input`, which the REST API answers instead of AG-UI."""
     try:
         return not object_of(await exchange.json()).keys() & {"threadId", "runId", "messages"}
     except Invalid:
@@ -43,47 +43,51 @@ async def serve(exchange: Exchange, actor: Actor) -> None:
         options.LabelledSerializer, {one: props[one] for one in ("end_user", "metadata") if one in props}
     )
     labels = options.labels_in(exchange.headers, values)
-    run, told = await in_database(lambda: run_control.run_for(actor, AGENTS.find(actor, name), given, labels))
+    run, skip_count = await in_database(
+        lambda: run_control.run_for(actor, AGENTS.find(actor, name), given, labels)
+    )
     exchange.reply_headers[RUN_ID] = run.id
-    teller = Teller(run, given, told)
-    await exchange.write(teller.started())
+    translator = EventTranslator(run, given, skip_count)
+    await exchange.write(translator.started())
     try:
         async with exchange.watching():
-            last = await _follow(exchange, actor, run.id, teller)
+            last = await _follow(exchange, actor, run.id, translator)
     except SoitError as error:
-        last = teller.failed(error.as_json())
+        last = translator.failed(error.as_json())
     except outages.ERRORS:
-        last = teller.failed(outages.unavailable().as_json())
+        last = translator.failed(outages.unavailable().as_json())
     async with exchange.ending():
         for event in last:
             await exchange.write(event)
 
 
-async def _follow(exchange: Exchange, actor: Actor, run_id: str, teller: Teller) -> Iterable[Event]:
+async def _follow(
+    exchange: Exchange, actor: Actor, run_id: str, translator: EventTranslator
+) -> Iterable[Event]:
     """Returns the events that end the stream."""
     seen = 0
     async with aclosing(streams.watch(actor, run_id, 0)) as events:
         async for event in events:
             if exchange.is_gone.is_set():
                 return ()
-            kind, told = event["type"] if event else "", list[Event]()
+            kind, translated = event["type"] if event else "", list[Event]()
             if event and kind == "text.delta":
-                if not teller.knows(event["step_id"]):
-                    await in_database(teller.look_up, event["step_id"])
-                told += teller.of_text(event)
+                if not translator.knows(event["step_id"]):
+                    await in_database(translator.look_up, event["step_id"])
+                translated += translator.of_text(event)
             elif event and kind == "error":
-                return teller.failed(event)
+                return translator.failed(event)
             elif event and "step" in event:
-                told += await in_database(teller.of_step, event)
+                translated += await in_database(translator.of_step, event)
             elif event and event["status"] in ENDED:
-                return teller.ended(event)
-            for one in told:
+                return translator.ended(event)
+            for one in translated:
                 await exchange.write(one)
             seen = event.get("id", seen) if event else seen
             may_wait = event is None or ("step" not in event and event.get("status") in WAITING_FOR_A_PERSON)
             if may_wait and (found := await in_database(_waits_after, actor, run_id, seen)):
-                return teller.waiting(found)
-    return teller.failed(_STOPPING.as_json())
+                return translator.waiting(found)
+    return translator.failed(_STOPPING.as_json())
 
 
 def _waits_after(actor: Actor, run_id: str, seen: int) -> list[waits.Wait]:

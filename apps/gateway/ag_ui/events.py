@@ -1,4 +1,4 @@
-"""Tells a run's events in AG-UI's terms, leaving out what the client already has.
+"""Translates a run's events into AG-UI events, leaving out what the client already has.
 
 A message's id is its step's, and so is a tool call's, so they are the same on every connection.
 """
@@ -23,17 +23,18 @@ Event = dict[str, Any]
 VERSION = "1.0"
 
 
-class Teller:
-    def __init__(self, run: Run, given: Input, told: int) -> None:
-        """The first `told` of the run's events were for earlier inputs."""
-        self._run, self._given, self._told = run, given, told
+class EventTranslator:
+    def __init__(self, run: Run, given: Input, skip_count: int) -> None:
+        """The first `skip_count` of the run's events belong to earlier inputs."""
+        self._run, self._given, self._skip_count = run, given, skip_count
         self._ids = {"threadId": given.thread_id, "runId": given.run_id}
         self._open_steps: list[str] = []
         self._open_message = ""
         self._last_message = ""
         self._calls = set(given.call_ids)
         self._names: dict[str, str] = {}
-        #: For each step, the one that really had its outcome. In a retry, that is how the client knows it.
+        #: Maps a step's id to the step that first produced its outcome: after a retry, the client knows that
+        #: id.
         self._originals: dict[str, str] = {}
 
     def knows(self, step_id: str) -> bool:
@@ -68,9 +69,9 @@ class Teller:
         yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": message_id, "delta": text}
 
     def of_step(self, event: Event) -> list[Event]:
-        """Reads the ledger."""
+        """The AG-UI events for a step's event. Queries the ledger."""
         step, has_ended, events = event["step"], event["status"] in ENDED, []
-        if event["id"] > self._told and step["key"] not in self._open_steps:
+        if event["id"] > self._skip_count and step["key"] not in self._open_steps:
             self._open_steps.append(step["key"])
             events.append({"type": "STEP_STARTED", "stepName": step["key"]})
         if step["type"] == StepType.MODEL:
@@ -85,7 +86,10 @@ class Teller:
         return events
 
     def waiting(self, found: list[waits.Wait]) -> Iterator[Event]:
-        """A front end runs its tool on hearing of the call, so it hears only of one that passed the gates."""
+        """Ends the AG-UI run with an interrupt or a pending tool call for each wait.
+
+        A front end runs its tool as soon as it sees the call, so the call is sent only here, past the gates.
+        """
         pending = []
         for wait in found:
             if wait.reason == waits.CLIENT and wait.step is not None:

@@ -1,4 +1,4 @@
-"""Reads a `RunAgentInput`. Pure."""
+"""Parses AG-UI's `RunAgentInput`. No I/O."""
 
 import json
 import re
@@ -23,9 +23,9 @@ _TOOL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 class Input:
     thread_id: str
     run_id: str
-    #: What the user has said since the last reply, each under what tells it from all else that they said.
+    #: The user's messages since the last reply, keyed by a digest of each message's id and text.
     said: dict[str, str]
-    #: What was said before that, which matters only to a thread that we have not seen.
+    #: The messages before those, needed only for a thread that is new to SOIT.
     earlier: list[dict[str, str]]
     context: str
     tools: list[dict[str, Any]]
@@ -70,7 +70,7 @@ def read(body: Any) -> Input:
 
 
 def _validated(body: Any) -> Any:
-    # Here, since importing these takes a noticeable time and most processes never need them.
+    # Imported here, since these are slow to import and most processes never need them.
     import pydantic
     from ag_ui.core import RunAgentInput
 

@@ -29,7 +29,7 @@ DECISION = {
 
 
 def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) -> tuple[Run, int]:
-    """With the number of its events that belong to earlier inputs."""
+    """Finds or starts the input's run. Also returns how many of its events belong to earlier inputs."""
     rights.require(actor, agent, Level.RUN)
     own = visible_runs(actor).filter(
         subject=agent, principal_id=actor.user_id, thread__name=given.thread_id, thread__subject=agent
@@ -41,10 +41,10 @@ def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) 
     run, earlier = started.get(keys[-1]) if keys else latest, given.earlier if latest is None else []
     if latest is not None and not latest.has_ended:
         found = waits.of(actor, latest)
-        earlier = _reports(found, given)
-        _answer(actor, latest, given, found, is_passed_over=run is None)
+        earlier = _results_as_messages(found, given)
+        _answer(actor, latest, given, found, has_new_message=run is None)
     if run is not None:
-        return _taken_up(actor, run, given, latest)
+        return _resume_or_retry(actor, run, given, latest)
     new = max((place + 1 for place, key in enumerate(keys) if key in started), default=0)
     if not (text := "\n\n".join(list(given.said.values())[new:])).strip():
         raise Invalid({"messages": "End with a message from the user."})
@@ -53,8 +53,11 @@ def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) 
     return start.start_run(actor, agent, text, labels, thread=given.thread_id, brought=brought), 0
 
 
-def _reports(found: list[waits.Wait], given: Input) -> list[dict[str, str]]:
-    """A new message cancels the run that waited for these, and the model must still learn that they ran."""
+def _results_as_messages(found: list[waits.Wait], given: Input) -> list[dict[str, str]]:
+    """Turns the input's tool results into messages.
+
+    A new message cancels the run that waited for the results, but the model must learn that the tools ran.
+    """
     steps = [wait.step for wait in found if wait.step is not None and wait.step.id in given.results]
     said = (
         f"{step.target} did run after all: {json.dumps(given.results[step.id], ensure_ascii=False)}"
@@ -63,8 +66,8 @@ def _reports(found: list[waits.Wait], given: Input) -> list[dict[str, str]]:
     return [{"role": "user", "content": text} for text in said]
 
 
-def _taken_up(actor: Actor, run: Run, given: Input, latest: Run | None) -> tuple[Run, int]:
-    """The same message after a failure asks for a retry, which makes no write again."""
+def _resume_or_retry(actor: Actor, run: Run, given: Input, latest: Run | None) -> tuple[Run, int]:
+    """Follows a run to its latest retry. Resending a message after a failure retries, repeating no write."""
     while (retry := run.successors.filter(origin=Origin.RETRY, thread_id=run.thread_id).first()) is not None:
         run = retry
     is_plain_repeat = run == latest and given.said and not given.resume
@@ -73,12 +76,12 @@ def _taken_up(actor: Actor, run: Run, given: Input, latest: Run | None) -> tuple
     return run, run.event_count
 
 
-def _answer(actor: Actor, run: Run, given: Input, found: list[waits.Wait], *, is_passed_over: bool) -> None:
+def _answer(actor: Actor, run: Run, given: Input, found: list[waits.Wait], *, has_new_message: bool) -> None:
     is_abandoned = any(not given.resume.get(wait.id, (True, None))[0] for wait in found)
-    if is_abandoned or (is_passed_over and found and all(wait.reason == waits.CLIENT for wait in found)):
+    if is_abandoned or (has_new_message and found and all(wait.reason == waits.CLIENT for wait in found)):
         control.cancel(actor, run)
         return
-    for wait in [] if is_passed_over else found:
+    for wait in [] if has_new_message else found:
         payload = given.resume.get(wait.id, (True, None))[1]
         if wait.reason == waits.CLIENT and wait.step is not None and wait.step.id in given.results:
             questions.answer(actor, wait.row, given.results[wait.step.id])
@@ -89,7 +92,7 @@ def _answer(actor: Actor, run: Run, given: Input, found: list[waits.Wait], *, is
 
 
 def _decide(actor: Actor, wait: waits.Wait, payload: Any) -> None:
-    """It counts only as the caller's own vote. The rule says who may approve."""
+    """Records the caller's own vote on an approval. The approval rule still says who may approve."""
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         raise Invalid({"resume": "Give an approval's payload as {approved: true} or {approved: false}."})
     try:

@@ -1,4 +1,7 @@
-"""An agent or a workflow as a tool. Until its caller has the outcome, an equal call waits for that run."""
+"""Runs an agent or a workflow as an MCP tool.
+
+Until the caller has collected the outcome, an identical call waits for the same run.
+"""
 
 from typing import Any
 
@@ -52,7 +55,8 @@ async def make(
 
 @transaction.atomic
 def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: run_queue.Labels) -> Run:
-    rights.require(actor, subject := Subject.objects.get(id=subject.id), Level.RUN)
+    subject = Subject.objects.get(id=subject.id)
+    rights.require(actor, subject, Level.RUN)
     if not actor.key_allows(subject.ref):
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{subject.ref} is not among this API key's allowed tools.")
     given = _input_in(subject, arguments)
@@ -61,7 +65,7 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: run_q
     lock_names([f"{actor.workspace.id} {actor.user_id} {subject.ref}"])
     open_calls = OpenCall.objects.filter(principal_id=actor.user_id, run__subject=subject)
     for run in Run.objects.filter(id__in=open_calls.values("run_id")).order_by("id"):
-        # An answer that nobody came back for goes stale. What a run changed does not.
+        # An uncollected result expires, unless the run made writes, which a new run would repeat.
         if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
             open_calls.filter(run=run).delete()
         elif _had_input(run, given):
@@ -83,7 +87,7 @@ def _had_input(run: Run, given: Any) -> bool:
 
 
 def _input_in(subject: Subject, arguments: Any) -> Any:
-    """As its run stores it, so that a repeat is recognised."""
+    """Validates the arguments and returns the input as a run stores it, so that a repeat is recognised."""
     if subject.kind != KIND:
         return checked_object(
             versions.find_version(subject, None).spec["input_schema"], arguments, "arguments"
@@ -93,7 +97,8 @@ def _input_in(subject: Subject, arguments: Any) -> Any:
 
 
 def _collect(actor: Actor, run_id: str, *, client_connected: bool) -> Outcome:
-    run = find_run(actor := require_still(actor), run_id)
+    actor = require_still(actor)
+    run = find_run(actor, run_id)
     again = f"Then repeat this call as it is: it will not start the {run.mode} again."
     for wait in waits.of(actor, run):
         code, name = _CODES.get(wait.reason, (Code.CONFLICT, "waits_for"))

@@ -1,4 +1,4 @@
-"""`tools/call`. Whatever goes wrong with a tool is a result, since it is the model that must hear of it."""
+"""Handles `tools/call`. A tool's failure is a result, not a JSON-RPC error, so that the model sees it."""
 
 import json
 from typing import Any
@@ -135,7 +135,10 @@ def _asking(actor: Actor, error: SoitError) -> Message | None:
 
 
 def _pass_on_answers(actor: Actor, params: Message) -> None:
-    """The state only names a question. Whether this caller may answer it is checked as anywhere else."""
+    """Answers the question that `requestState` names.
+
+    The state grants nothing: permission is checked as usual.
+    """
     run_id, _, question_id = text_of(params["requestState"]).partition(" ")
     if not (is_id(run_id) and is_id(question_id)):
         raise RpcError(INVALID_PARAMS, "Send `requestState` back as it came.")
@@ -150,6 +153,6 @@ def _pass_on_answers(actor: Actor, params: Message) -> None:
         answer = next(iter(contents.values())) if len(contents) == 1 else contents
         questions.answer(actor, asked, answer if is_accepted else None)
     except SoitError as error:
-        # One that has been answered meanwhile only leaves the result to be collected.
+        # A conflict means that the question was answered meanwhile, so only the result is left to collect.
         if error.code is not Code.CONFLICT:
             raise RpcError(INVALID_PARAMS, error.message) from None

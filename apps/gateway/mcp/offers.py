@@ -30,7 +30,7 @@ class Offer:
 
 
 def all_in(actor: Actor, server: str) -> dict[str, Offer]:
-    """With the name of one of the workspace's MCP servers, that server's tools under their own names."""
+    """Every offer by name. With `server`, only that MCP server's tools, under their own names."""
     offers = _offers(actor.workspace)
     if server not in offers:
         raise not_found("MCP server", server)
@@ -42,7 +42,7 @@ def open_to(actor: Actor, server: str) -> list[Offer]:
 
 
 def find(actor: Actor, server: str, name: str) -> Offer | None:
-    """Also one that the actor may not call, so that the gates refuse it on the record."""
+    """Finds an offer by name or ref, even one the actor may not call, so the gates record the refusal."""
     offers = all_in(actor, server)
     offer = offers.get(name) or next((one for one in offers.values() if one.source.ref == name), None)
     if offer and isinstance(offer.source, Subject) and rights.right_to(actor, offer.source).level is None:
@@ -54,7 +54,7 @@ def find(actor: Actor, server: str, name: str) -> Offer | None:
 def _offers(workspace: Workspace) -> dict[str, dict[str, Offer]]:
     tools = list(Tool.present().order_by("name"))
     subjects = list(Subject.present().exclude(published=None).order_by("kind", "name"))
-    # Named among all of them, so that a tool has one name whoever asks.
+    # Names are chosen across all offers, so that a tool has the same name for every caller.
     names = aliases_for(
         {**{tool.ref: tool.plain_name for tool in tools}, **{one.ref: plain_name(one) for one in subjects}}
     )

@@ -1,3 +1,5 @@
+"""JSON-RPC errors of the MCP server."""
+
 from typing import Any
 
 PARSE_ERROR, INVALID_REQUEST, HEADER_MISMATCH = -32700, -32600, -32020
@@ -10,6 +12,6 @@ class RpcError(Exception):
 
     @classmethod
     def raise_for(cls, rejection: Any) -> None:
-        """Takes what one of the SDK's checks returned."""
+        """Raises if one of the SDK's checks returned a rejection."""
         if hasattr(rejection, "code"):
             raise cls(rejection.code, rejection.message, rejection.data, 400)

@@ -1,4 +1,4 @@
-"""Streamable HTTP, in the revision with no sessions and in those before it."""
+"""The MCP server's streamable HTTP transport, for the sessionless revision and the earlier ones."""
 
 import asyncio
 from contextlib import suppress
@@ -49,7 +49,10 @@ async def serve(exchange: Exchange, actor: Actor, server: str | None) -> None:
 
 
 async def _answer_with_progress(exchange: Exchange, actor: Actor, server: str, message: Any) -> None:
-    """A client that asks for progress hears that a slow call is alive, and so does not give up on it."""
+    """Answers one message.
+
+    If asked, sends progress meanwhile, so the client does not give up on a slow call.
+    """
     token = object_of(object_of(object_of(message).get("params")).get("_meta")).get("progressToken")
     wants_progress = type(token) in (str, int) and message.get("method") == "tools/call"
     if not (wants_progress and "text/event-stream" in exchange.headers.get("Accept", "")):

@@ -38,7 +38,7 @@ async def _open_to(actor: Actor) -> dict[str, dict[str, Any]]:
 
 
 def _described(name: str, model: Model) -> dict[str, Any]:
-    """With the fields of both OpenAI's list and Anthropic's."""
+    """A model's list entry, with both OpenAI's fields and Anthropic's."""
     return {
         "id": name,
         "object": "model",

@@ -1,4 +1,4 @@
-"""The doors under /v1 that call a model."""
+"""The entry points under /v1 that call a model."""
 
 from dataclasses import replace
 from typing import Any
@@ -40,7 +40,7 @@ async def count_input_tokens(exchange: Exchange, actor: Actor) -> None:
 
 
 async def _with_history(exchange: Exchange, actor: Actor, protocol: str) -> ModelRequest:
-    """A request of the Responses API, with the stored responses that it refers to."""
+    """Reads a Responses API request, and fills in the stored responses that it refers to."""
     request = await model_requests.read(exchange, actor, protocol, Model.Kind.CHAT)
     return request.with_arguments(
         await in_database(stored_responses.filled_in, actor, request.call.arguments)

@@ -1,4 +1,4 @@
-"""From a client's request for a model to the call that the gates judge."""
+"""Turns a client's model request into the call that the gates check."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -66,7 +66,7 @@ _NEVER_PASSED = frozenset(
         MARK,
     }
 )
-#: Every server's name for the output limit. A request may have another protocol's.
+#: The names that servers use for the output limit. A request may use another protocol's name.
 _LIMITS = (
     "max_tokens",
     "max_completion_tokens",
@@ -76,7 +76,7 @@ _LIMITS = (
     "num_predict",
 )
 _TAKE_N = ("chat", "images")
-#: They name the region for a proxy's next hop, which is not the client's to choose, and must not be lost.
+#: Fields that pick a proxy's upstream region. Refused: a client may not choose it, nor be silently ignored.
 _REGIONS = ("aws_region_name", "vertex_location")
 _INSPECTED = {
     *(
@@ -140,7 +140,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
         ignored.remove(honoured)
 
     def name_ignored(more: Iterable[str] = ()) -> None:
-        """`more` is what the latest attempt left out."""
+        """Lists the ignored fields in a response header. `more` is what the latest attempt left out."""
         names = sorted({quote(field[:64].lower(), errors="replace") for field in (*ignored, *more)})
         exchange.reply_headers.pop(IGNORED, None)
         if names:
@@ -162,7 +162,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
 
 
 def _is_ignored(field: str, value: Any, protocol: str) -> bool:
-    """Servers written in Go match a field's name in any case."""
+    """Whether a request field is dropped. Case is folded, since servers written in Go ignore it."""
     name = field.upper().lower()
     if name != field and name in _INSPECTED:
         if name in BINDING_FIELDS:
@@ -205,7 +205,7 @@ def _anthropic_headers(exchange: Exchange) -> dict[str, str]:
 
 
 def _labels(exchange: Exchange, body: dict[str, Any]) -> Labels:
-    """The protocols have these fields too, with wider limits. What does not fit ours is still sent."""
+    """The run's labels, from the request's user and metadata. Values beyond our limits still go upstream."""
     given = object_of(body.get("metadata"))
     users = (body.get("end_user"), body.get("safety_identifier"), body.get("user"), given.get("user_id"))
     fitting = [

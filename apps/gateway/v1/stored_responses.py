@@ -1,4 +1,4 @@
-"""Responses that a later request refers to. A provider sees one account, so who made each is kept here."""
+"""Stored responses that later requests refer to. A provider sees one account, so SOIT tracks their owners."""
 
 from typing import Any
 
@@ -25,14 +25,17 @@ from apps.tenancy.roles import Action
 
 def keep(actor: Actor, run_id: str, response: Object) -> None:
     ref = Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).values_list("target", flat=True).get()
-    holders = [model.provider.id for model in models_in(actor.workspace) if model.ref == ref]
-    held_by = "" if text_of(response.get("id")).startswith(OWN_RESPONSE) else next(iter(holders), "")
+    provider_ids = [model.provider.id for model in models_in(actor.workspace) if model.ref == ref]
+    held_by = "" if text_of(response.get("id")).startswith(OWN_RESPONSE) else next(iter(provider_ids), "")
     names = {_name(one.get("id")) for one in (response, *objects_of(response.get("output")))} - {""}
     StoredName.objects.bulk_create(StoredName(name=name, run_id=run_id, held_by=held_by) for name in names)
 
 
 def filled_in(actor: Actor, arguments: Object) -> Object:
-    """With all that it refers to, so that the gates see the whole conversation and any model can take it."""
+    """Expands references to stored responses and items.
+
+    The gates then see the whole conversation, and any model can take it.
+    """
     items, mark = items_in(arguments), arguments[MARK]
     _refuse_others(actor, {_name(item.get("id")) for item in items} - {""})
     if any(map(_is_reference, items)):
@@ -83,14 +86,14 @@ def _made_by(actor: Actor) -> QuerySet[StoredName]:
 
 
 def _refuse_others(actor: Actor, names: set[str]) -> None:
-    """A provider fills in an item that it knows by its id."""
+    """Refuses item ids that belong to another caller, since a provider expands any id that it knows."""
     known = set(StoredName.objects.filter(name__in=names).values_list("name", flat=True)) if names else set()
     if others := known and known - set(_made_by(actor).filter(name__in=known).values_list("name", flat=True)):
         raise not_found("item", min(others))
 
 
 def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Object]:
-    """With the request and the response of its run."""
+    """Finds the caller's stored name, and returns it with its run's request and response."""
     if (
         stored := _made_by(actor)
         .filter(name=_name(name), is_deleted=False)
@@ -100,7 +103,8 @@ def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Objec
     ) is None:
         raise not_found(kind, name)
     run = stored.run
-    contents = Contents([run], digests := [run.input_digest, run.output_digest])
+    digests = [run.input_digest, run.output_digest]
+    contents = Contents([run], digests)
     request, response = (contents.value(run.id, digest) for digest in digests)
     return stored, request, response
 

@@ -17,7 +17,10 @@ _CODES = {400: "invalid_prompt", 402: "insufficient_quota", 403: "invalid_prompt
 
 
 class Stream:
-    """A listener for `ports`. As it stands it speaks Anthropic's protocol."""
+    """Writes a call's events to the client, as a `ports` listener.
+
+    The base class uses Anthropic's protocol.
+    """
 
     def __init__(self, protocol: Protocol, exchange: Exchange, request: dict[str, Any]) -> None:
         self._protocol, self._exchange, self._request = protocol, exchange, request
@@ -30,7 +33,7 @@ class Stream:
         self.has_begun = self._exchange.has_begun
 
     async def finish(self, result: dict[str, Any]) -> None:
-        """An answer that came whole, or from the ledger, is told as a stream now."""
+        """Ends the stream. A result that arrived whole, or from the ledger, is first sent as events."""
         async with self._exchange.ending():
             for event in () if self.has_begun else self._protocol.events_of(result):
                 await self._write(event)
@@ -38,7 +41,7 @@ class Stream:
             await (self._exchange.write("[DONE]") if last is None else self._write(last))
 
     def takes_as_event(self, error: SoitError) -> bool:
-        """Whether its clients expect this error inside a stream, even when nothing has come before it."""
+        """Whether clients expect this error as an event, even when the stream has not started."""
         return False
 
     async def fail(self, error: SoitError) -> None:
@@ -54,7 +57,7 @@ class Stream:
 
 class _ChatStream(Stream):
     async def _write(self, event: Event) -> None:
-        """Usage is always asked for, and a client that did not ask may not expect a chunk with no choice."""
+        """Drops the usage chunk, which SOIT always requests, unless the client asked: it has no choices."""
         if event.get("choices") or object_of(self._request.get("stream_options")).get("include_usage"):
             await self._exchange.write(
                 {
@@ -85,7 +88,7 @@ class _ResponsesStream(Stream):
         await super()._write({**event, "sequence_number": self._written - 1})
 
     async def _write_error(self, error: SoitError) -> None:
-        """As OpenAI does, with both events: its SDKs raise on the first, and Codex reads the second."""
+        """Sends both events, as OpenAI does: its SDKs raise on `error`, and Codex reads `response.failed`."""
         shaped = errors.as_openai(error)
         described = shaped["error"]
         unnamed = {

@@ -1,4 +1,4 @@
-"""What a function tool is made of. Packages import these from `soit_site.functions`."""
+"""The types that define a function tool. Packages import them from `soit_site.functions`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -18,7 +18,10 @@ ENTRY_POINT_GROUP = "soit.functions"
 
 @cache
 def installed() -> Mapping[str, Function]:
-    """A package that is broken, or wants a name that is taken, is logged and left out."""
+    """Every function by name.
+
+    A package's broken function, or one whose name is taken, is logged and skipped.
+    """
     functions = {"time": times.TIME, "calculate": arithmetic.CALCULATE, "fetch": web_pages.FETCH}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
         try:

@@ -23,7 +23,7 @@ from apps.tools.models import Tool
 
 logger = logging.getLogger(__name__)
 
-# Their own threads, because one that hangs cannot be stopped and must not starve anything else.
+# A separate pool, because a function that hangs cannot be stopped and must not starve other work.
 _threads = ThreadPoolExecutor(16, thread_name_prefix="function")
 
 
@@ -50,8 +50,8 @@ async def run(tool: Tool, function: Function, attempt: Attempt, arguments: dict[
         # Its message may quote the arguments, so that goes only into the step's output.
         logger.error("The function %s raised %s", tool.function, type(error).__name__)
         only_reads = Effect.strictest(tool.effect, function.effect) == Effect.READ
-        ending = AttemptResult.REJECTED if only_reads else AttemptResult.UNKNOWN
-        raise _failure(tool, ending, "broke. The details have its error.", repr(error)) from None
+        attempt_result = AttemptResult.REJECTED if only_reads else AttemptResult.UNKNOWN
+        raise _failure(tool, attempt_result, "broke. The details have its error.", repr(error)) from None
     try:
         if len(text := json.dumps(result, allow_nan=False)) > MAX_REPLY_BYTES:
             raise ReplyTooLarge
@@ -62,5 +62,5 @@ async def run(tool: Tool, function: Function, attempt: Attempt, arguments: dict[
         ) from None
 
 
-def _failure(tool: Tool, ending: AttemptResult, what: str, reason: str) -> Failure:
-    return Failure(ending, SoitError(Code.TOOL_ERROR, f"{tool.ref} {what}", {"reason": reason}))
+def _failure(tool: Tool, attempt_result: AttemptResult, what: str, reason: str) -> Failure:
+    return Failure(attempt_result, SoitError(Code.TOOL_ERROR, f"{tool.ref} {what}", {"reason": reason}))

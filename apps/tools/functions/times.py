@@ -1,3 +1,5 @@
+"""The built-in `time` function."""
+
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo

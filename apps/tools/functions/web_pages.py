@@ -13,7 +13,7 @@ from apps.ports import Failure
 from apps.tools.functions.base import Context, Function, FunctionError
 
 MAX_CHARACTERS = 20_000
-# Every branch takes all that it looks at, so one pass is enough for any page.
+# No branch backtracks, so matching takes linear time on any page.
 _MARKUP = re.compile(
     r"""<!--.*?(?:-->|\Z)|<[!?][^>]*+>?|<(?P<closes>/)?(?P<name>[a-z][^\s/>]*+)(?:="[^"]*+"?|='[^']*+'?|[^>])*+>?""",
     re.IGNORECASE | re.DOTALL,
@@ -73,7 +73,7 @@ async def _fetch(arguments: dict[str, Any], context: Context) -> dict[str, Any]:
 
 
 def _cut(text: str, position: int) -> int:
-    """The next gap between words, because half of an echoed secret would escape scrubbing."""
+    """The next word boundary from `position`. Half of an echoed secret would escape scrubbing."""
     if not position:
         return 0
     gap = re.compile(r"""[\s,"<>]|[^\x00-\x7f]|\Z""").search(text, position)

@@ -13,7 +13,7 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
 
 
 def pairs(fields: dict[str, Any]) -> list[tuple[str, Any]]:
-    """A list repeats its name, and a null is left out."""
+    """Flattens fields into name-value pairs. A list repeats its name, and a null is left out."""
     return [
         (name, item)
         for name, value in fields.items()
@@ -28,7 +28,7 @@ def text_pairs(fields: dict[str, Any]) -> list[tuple[str, str]]:
 
 def multipart(fields: dict[str, Any]) -> tuple[str, list[tuple[str, Any]]]:
     """The Content-Type, and the parts as httpx takes them."""
-    # Each attempt is the same to the byte, for far sides that compare the repeats of an idempotency key.
+    # A deterministic boundary, for upstreams that compare the bodies sent under one idempotency key.
     content_type = f"multipart/form-data; boundary={digest(fields)[:40]}"
     return content_type, [(name, _part(name, value)) for name, value in pairs(fields)]
 

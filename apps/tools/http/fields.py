@@ -142,7 +142,7 @@ class HttpSerializer(Definition):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         encoding = attrs.get("encoding", "json")
-        needs_fields = ["query", *["body"] * (encoding != "json")]
+        needs_fields = ["query"] if encoding == "json" else ["query", "body"]
         for part in needs_fields:
             if not isinstance(attrs.get(part, {}), dict | str):
                 raise serializers.ValidationError({part: "Expected names, each with its template."})

@@ -155,7 +155,10 @@ def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any]) -> httpx.Hea
 
 
 def _secret_headers(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt) -> dict[str, str]:
-    """From the definition alone, so that a `secret_id` among the arguments is never resolved."""
+    """The headers that carry secrets.
+
+    Only the definition names them, never a `secret_id` in the arguments.
+    """
     headers = {
         name: (reference.get("prefix", "") + attempt.header_value(secret_ids[reference["secret_id"]])).strip()
         for name, reference in tool.secret_headers.items()

@@ -1,1 +1,1 @@
-"""The MCP client, over streamable HTTP only, and the pins of what servers offer."""
+"""The MCP client, over streamable HTTP only, and pins: the tool definitions that an owner has accepted."""

@@ -20,7 +20,7 @@ from apps.tools.mcp import open_calls, results, sdk, sessions, side_streams, tra
 from apps.tools.mcp.transport import Endpoint, Garbled, Message, Refused, Session
 from apps.tools.models import Tool
 
-#: The key under which the one question of a call that is held open is stored.
+#: The key for the single question that a server asks while a call's stream stays open.
 _ONLY = "input"
 
 
@@ -38,10 +38,10 @@ class ToolCall:
         answered = self._attempt.answered
         try:
             if answered is not None and answered.state["url"] != self._server.url:
-                ending = AttemptResult.UNKNOWN if answered.is_held_open else AttemptResult.REJECTED
-                raise Failure(ending, self._error("asked for input, and its server has another URL now."))
+                result = AttemptResult.UNKNOWN if answered.is_held_open else AttemptResult.REJECTED
+                raise Failure(result, self._error("asked for input, and its server has another URL now."))
             if answered is not None and answered.is_held_open:
-                return await self._go_on(answered)
+                return await self._resume(answered)
             session = await self._session()
             try:
                 return await self._call(session, map_text(arguments, well_formed), answered)
@@ -52,10 +52,10 @@ class ToolCall:
 
     async def _session(self) -> Session:
         attempt, server = self._attempt, self._server
-        line = Endpoint(attempt.client, server.url, self._auth, is_preliminary=True)
+        endpoint = Endpoint(attempt.client, server.url, self._auth, is_preliminary=True)
         try:
             return await sessions.session_for(
-                self._key, line, server.protocol, must_be_live=self._tool.effect == Effect.WRITE
+                self._key, endpoint, server.protocol, must_be_live=self._tool.effect == Effect.WRITE
             )
         except (Garbled, ReplyTooLarge) as error:
             raise Failure(
@@ -64,7 +64,8 @@ class ToolCall:
         except Refused as refusal:
             refused = self._error(f"was not sent: its server answered {refusal} to the handshake.", refusal)
             if failure := await refusal_of_token(attempt.token, refusal.response, refused):
-                # The call itself has not left, so one more try with a new token costs it no attempt.
+                # The call itself was not sent, so the first retry with a new token does not count as an
+                # attempt.
                 if failure.ending is AttemptResult.DECLINED:
                     failure.ending = AttemptResult.WITHDRAWN if attempt.number == 1 else AttemptResult.UNSENT
                 raise failure from None
@@ -102,38 +103,38 @@ class ToolCall:
     async def _conversation(
         self, session: Session, params: Message, headers: dict[str, str]
     ) -> AsyncGenerator[Message]:
-        async with self._own_line(is_preliminary=False) as line:
-            messages = transport.send_request(line, session, "tools/call", params, headers)
+        async with self._own_endpoint(is_preliminary=False) as endpoint:
+            messages = transport.send_request(endpoint, session, "tools/call", params, headers)
             if session.id:
-                messages = side_streams.alongside(session, self._own_line, messages)
+                messages = side_streams.alongside(session, self._own_endpoint, messages)
             async with aclosing(messages):
                 async for message in messages:
                     yield message
 
     @asynccontextmanager
-    async def _own_line(self, *, is_preliminary: bool = True) -> AsyncIterator[Endpoint]:
-        """One that may outlast the attempt."""
+    async def _own_endpoint(self, *, is_preliminary: bool = True) -> AsyncIterator[Endpoint]:
+        """An endpoint with its own client, which may outlive the attempt."""
         async with self._attempt.open_client() as client:
             yield Endpoint(client, self._server.url, self._auth, is_preliminary)
 
-    async def _go_on(self, answered: Answered) -> Any:
+    async def _resume(self, answered: Answered) -> Any:
         state = answered.state
         session = Session(state["version"], state["session"])
 
         async def send_answer() -> None:
             response = {"id": state["request"], "result": results.response_to(answered.answers[_ONLY])}
-            line = Endpoint(self._attempt.client, self._server.url, self._auth)
-            if not (await transport.tell(line, session, map_text(response, well_formed))).is_success:
+            endpoint = Endpoint(self._attempt.client, self._server.url, self._auth)
+            if not (await transport.tell(endpoint, session, map_text(response, well_formed))).is_success:
                 raise Garbled
 
         try:
-            return self._outcome(session, await open_calls.sequel_of(answered.question_id, send_answer))
+            return self._outcome(session, await open_calls.next_message(answered.question_id, send_answer))
         except Refused as refusal:
             raise await self._failure(refusal, session) from None
 
     async def _cancel(self, session: Session, request: Message) -> None:
-        async with self._own_line() as line:
-            await transport.cancel(line, session, request)
+        async with self._own_endpoint() as endpoint:
+            await transport.cancel(endpoint, session, request)
 
     async def _keep_late(self, session: Session, message: Message) -> None:
         with suppress(Garbled):

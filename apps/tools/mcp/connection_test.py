@@ -1,4 +1,4 @@
-"""Tests a server by reading its tools. It calls none, and pins nothing."""
+"""Tests the connection to an MCP server by listing its tools. Calls no tool, and pins nothing."""
 
 from apps.core import loop
 from apps.core.errors import Code, SoitError
@@ -12,16 +12,16 @@ from apps.tools.oauth.consent import surroundings_of
 
 
 def probe(actor: Actor, server: McpServer) -> Finding:
-    """Call it outside any transaction."""
+    """Lists the server's tools and records the finding. Call it outside any transaction."""
     actor.require(Action.GOVERN)
     if not server.is_enabled:
         raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
-    around = surroundings_of(actor.workspace, actor.membership)
-    found = loop.run(tool_list.read(server, around, probes.TIMEOUT_SECONDS))
+    context = surroundings_of(actor.workspace, actor.membership)
+    found = loop.run(tool_list.read(server, context, probes.TIMEOUT_SECONDS))
     if found.error is not None:
         finding = Finding.of(found.error)
     else:
-        tools = f"{len(found.tools)} tool{'s' * (len(found.tools) != 1)}"
+        tools = f"{len(found.tools)} tool{'s' if len(found.tools) != 1 else ''}"
         message = f"The connection works. It speaks MCP {found.protocol}, and offers {tools}."
         finding = Finding(Reason.OK, message, sorted(found.tools))
     return probes.recorded(actor, server, "mcp_server.tested", finding)

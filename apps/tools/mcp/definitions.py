@@ -78,7 +78,7 @@ class _Servers(PartSection[McpServer]):
     def save(
         self, actor: Actor, data: Any, row: McpServer | None = None, **options: Any
     ) -> tuple[McpServer, Change]:
-        # Its tools' settings are the owner's, even if a plugin brought it.
+        # Owners may change the tool settings even of a server that a plugin installed.
         if (
             options.get("partial")
             and isinstance(data, dict)

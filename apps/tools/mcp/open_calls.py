@@ -1,4 +1,4 @@
-"""A call in the middle of which a server with sessions asks for input.
+"""Keeps a call's stream open while a session-based server waits for a person's input.
 
 The answer is a request of its own, which any process can send. But the result comes on the call's first
 stream. So the run parks, while a listener keeps that stream and leaves what comes next for the next attempt.
@@ -37,19 +37,20 @@ def keep_listening(
     cancel: Callable[[Message], Awaitable[Any]],
     keep_late: Callable[[Message], Awaitable[None]],
 ) -> None:
-    _listeners.add(listener := asyncio.create_task(_listen(attempt, messages, request, cancel, keep_late)))
+    listener = asyncio.create_task(_listen(attempt, messages, request, cancel, keep_late))
+    _listeners.add(listener)
     listener.add_done_callback(_listeners.discard)
 
 
-async def sequel_of(question_id: str, send_answer: Callable[[], Awaitable[None]]) -> Message:
-    """The server's next message. If it has already moved on, the answer is not sent."""
-    if (sequel := await in_database(questions.collect, question_id)) is None:
+async def next_message(question_id: str, send_answer: Callable[[], Awaitable[None]]) -> Message:
+    """Sends the answer, unless the server has already moved on, and returns the server's next message."""
+    if (message := await in_database(questions.collect, question_id)) is None:
         await send_answer()
-        while (sequel := await in_database(questions.collect, question_id)) is None:  # noqa: ASYNC110
+        while (message := await in_database(questions.collect, question_id)) is None:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-    if sequel == _LOST:
+    if message == _LOST:
         raise Garbled
-    return dict(sequel)
+    return dict(message)
 
 
 async def _listen(
@@ -68,7 +69,7 @@ async def _listen(
                         await cancel(request)
                 message = _LOST
             if "method" not in message and message is not _LOST:
-                # The server has gone on by itself, and the run may never come back for this.
+                # The server finished without the answer, and the run may never resume to collect the result.
                 with suppress(*outages.ERRORS):
                     if not await in_database(questions.is_attended, attempt.step_id):
                         await keep_late(message)
@@ -87,7 +88,7 @@ async def _next_while_wanted(messages: AsyncGenerator[Message], step_id: str, nu
 
 
 async def _deposit(step_id: str, number: int, message: Message) -> int:
-    """The question may still be on its way into the ledger."""
+    """Stores a message for the next attempt, retrying until its question has reached the ledger."""
     while True:
         with suppress(*outages.ERRORS):
             if not await in_database(questions.is_still_wanted, step_id, number):

@@ -25,7 +25,7 @@ from apps.tools.models import McpServer, Tool
 
 NEW = "new"
 
-#: Apps higher up add a function here. By ref, it gets the new digest of each pin that was replaced.
+#: Hooks that higher apps register. Each gets the new digests of the replaced pins, by tool ref.
 on_accepted: list[Callable[[Actor, Mapping[str, str]], None]] = []
 
 
@@ -60,7 +60,7 @@ def drift_of(server: McpServer) -> list[Difference]:
             new,
         )
         for name, old, new in sides
-        # By digest, since Python takes true for 1.
+        # Compare digests, since in Python True == 1.
         if digest(old) != digest(new)
     ]
 
@@ -71,7 +71,7 @@ def drift_digest(server: McpServer) -> str:
 
 def suggested_effect(definition: dict[str, Any]) -> str:
     hints = definition.get("annotations")
-    # Its `idempotentHint` is about equal arguments, and so comes to the same as honouring a key.
+    # `idempotentHint` says that equal arguments are safe to repeat, which is as good as honouring a key.
     for hint, effect in (("readOnlyHint", Effect.READ), ("idempotentHint", Effect.IDEMPOTENT)):
         if isinstance(hints, dict) and hints.get(hint) is True:
             return effect.value
@@ -80,7 +80,10 @@ def suggested_effect(definition: dict[str, Any]) -> str:
 
 @transaction.atomic
 def record(author: audit.Author, read: McpServer, listing: Listing) -> McpServer | None:
-    """An owner's first reading pins everything. None if the server has changed since it was `read`."""
+    """Stores a server's tool listing. An owner's first sync pins every tool.
+
+    Returns None if the server's definition has changed since `read` was loaded.
+    """
     read.workspace.lock()
     server = McpServer.objects.filter(name=read.name, url=read.url).first()
     if server is None or server.auth != read.auth:
@@ -135,7 +138,10 @@ def _note_drift(author: audit.Author, server: McpServer) -> None:
 
 @transaction.atomic
 def accept(actor: Actor, server: McpServer, data: Any) -> McpServer:
-    """Pins what was last read. It does not read again, so it pins nothing that nobody could have seen."""
+    """Pins the tools as last listed.
+
+    It does not list them again, so it pins nothing that was not reviewable.
+    """
     actor.require(Action.GOVERN)
     values = validated(PinsToAccept, data)
     actor.workspace.lock()
@@ -185,7 +191,7 @@ def _pin(actor: Actor, server: McpServer, differences: list[Difference]) -> None
 
 
 def settle(tool: Tool, server: McpServer) -> None:
-    """Gives the tool its owner's settings. The server's own hints set nothing."""
+    """Saves the tool with the owner's settings for it. The server's own hints set nothing."""
     defaults = {
         "effect": Effect.WRITE.value,
         "timeout_seconds": server.timeout_seconds,

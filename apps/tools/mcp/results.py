@@ -11,7 +11,9 @@ CONTENT = "mcp_content"
 
 
 def simplified(result: Message) -> Any:
-    """Structured content as it is, text as text, and anything richer as the server's own blocks."""
+    """The result to store: structured content as is, text as a string, anything richer as the server's
+    blocks.
+    """
     given = result.get("content")
     blocks = [block for block in given if isinstance(block, dict)] if isinstance(given, list) else []
     structured = result.get("structuredContent")
@@ -21,7 +23,10 @@ def simplified(result: Message) -> Any:
 
 
 def for_a_model(result: Any) -> Any:
-    """Models are sent text only, so a file's bytes would just fill their context."""
+    """Removes file bytes from a result.
+
+    Models are sent only text, so the bytes would just fill their context.
+    """
     if not (isinstance(result, dict) and isinstance(result.get(CONTENT), list)):
         return result
     return {**result, CONTENT: list(map(_without_bytes, result[CONTENT]))}
@@ -41,7 +46,7 @@ def _without_bytes(block: Any) -> Any:
 
 
 def ask_in(request: Any) -> dict[str, Any] | None:
-    """None unless it is a form for a person to fill in."""
+    """The message and schema of a server's request, or None unless it is a form for a person."""
     params = request.get("params") if isinstance(request, dict) and request.get("method") == ELICIT else None
     if not isinstance(params, dict) or params.get("mode", "form") != "form":
         return None

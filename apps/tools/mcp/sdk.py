@@ -1,4 +1,4 @@
-"""The MCP SDK's rules for headers and discovery. Importing it takes over a second, so that is put off."""
+"""Lazy access to the MCP SDK's header and discovery helpers, which take over a second to import."""
 
 import asyncio
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""The stream on which a server with sessions speaks unasked. Many send their requests for input there.
+"""The GET stream on which a session-based server sends unprompted messages, often requests for input.
 
 Such a request names no call. So it goes to the session's one call in flight, and is canceled if there are
 several.
@@ -16,7 +16,7 @@ from apps.egress.replies import ReplyTooLarge
 from apps.tools.mcp import transport
 from apps.tools.mcp.transport import Endpoint, Message, Refused, Session
 
-#: An open stream keeps many servers from stopping, so one is not kept for long.
+#: An open stream keeps many servers from shutting down, so an idle one is closed soon.
 IDLE_SECONDS = 5
 #: Some servers hold their headers back until they have something to say.
 OPENING_SECONDS = 1
@@ -25,7 +25,7 @@ MAX_STREAMS = 200
 Opener = Callable[[], AbstractAsyncContextManager[Endpoint]]
 
 
-class _Side:
+class _SideStream:
     def __init__(self) -> None:
         self.inboxes: list[asyncio.Queue[Message | Exception]] = []
         self.reader: asyncio.Task[None] | None = None
@@ -33,18 +33,19 @@ class _Side:
         self.is_offered = True
 
 
-_sides: WeakKeyDictionary[Session, _Side] = WeakKeyDictionary()
+_sides: WeakKeyDictionary[Session, _SideStream] = WeakKeyDictionary()
 _readers: set[asyncio.Task[None]] = set()
 
 
 async def alongside(
-    session: Session, open_line: Opener, own: AsyncGenerator[Message]
+    session: Session, open_endpoint: Opener, own: AsyncGenerator[Message]
 ) -> AsyncGenerator[Message]:
-    """A call's `own` messages, and the requests for input that come on the side meanwhile."""
-    side = _sides.setdefault(session, _Side())
+    """Yields a call's `own` messages, merged with the side stream's requests for input."""
+    side = _sides.setdefault(session, _SideStream())
     if side.is_offered and (side.reader is None or side.reader.done()) and len(_readers) < MAX_STREAMS:
         side.is_open.clear()
-        _readers.add(reader := asyncio.create_task(_keep_open(side, session, open_line)))
+        reader = asyncio.create_task(_keep_open(side, session, open_endpoint))
+        _readers.add(reader)
         reader.add_done_callback(_readers.discard)
         side.reader = reader
     if side.reader is not None and not side.is_open.is_set():
@@ -52,7 +53,8 @@ async def alongside(
             async with asyncio.timeout(OPENING_SECONDS):
                 await side.is_open.wait()
         side.is_open.set()
-    side.inboxes.append(inbox := asyncio.Queue[Message | Exception]())
+    inbox = asyncio.Queue[Message | Exception]()
+    side.inboxes.append(inbox)
     pump = asyncio.create_task(_pump(own, inbox))
     try:
         while not isinstance(item := await inbox.get(), Exception):
@@ -75,8 +77,8 @@ async def _pump(messages: AsyncGenerator[Message], inbox: asyncio.Queue[Message 
         inbox.put_nowait(error)
 
 
-async def _keep_open(side: _Side, session: Session, open_line: Opener) -> None:
-    reading = asyncio.create_task(_read(side, session, open_line))
+async def _keep_open(side: _SideStream, session: Session, open_endpoint: Opener) -> None:
+    reading = asyncio.create_task(_read(side, session, open_endpoint))
     try:
         while not reading.done() and (side.inboxes or time.monotonic() - session.used_at < IDLE_SECONDS):
             await asyncio.wait([reading], timeout=IDLE_SECONDS)
@@ -85,17 +87,17 @@ async def _keep_open(side: _Side, session: Session, open_line: Opener) -> None:
         side.is_open.set()
 
 
-async def _read(side: _Side, session: Session, open_line: Opener) -> None:
+async def _read(side: _SideStream, session: Session, open_endpoint: Opener) -> None:
     try:
         async with (
-            open_line() as line,
-            aclosing(transport.listen(line, session, side.is_open.set)) as requests,
+            open_endpoint() as endpoint,
+            aclosing(transport.listen(endpoint, session, side.is_open.set)) as requests,
         ):
             async for request in requests:
                 if len(side.inboxes) == 1:
                     side.inboxes[0].put_nowait(request)
                 else:
-                    await transport.cancel(line, session, request)
+                    await transport.cancel(endpoint, session, request)
     except Refused as refusal:
         side.is_offered = refusal.status in (401, 409, 429) or refusal.status > 501
     except (httpx.HTTPError, ReplyTooLarge):

@@ -1,4 +1,4 @@
-"""Reads servers again: when an owner asks, and by the clock."""
+"""Refreshes MCP servers' tool lists: when an owner asks, and by the clock."""
 
 import logging
 from concurrent.futures import Future
@@ -29,7 +29,10 @@ _reading: set[Future[None]] = set()
 
 
 def sync(actor: Actor, server: McpServer, *, quietly: bool = False) -> McpServer:
-    """Call it outside any transaction. A failure is kept on the server and, unless `quietly`, raised."""
+    """Lists and records a server's tools. Call it outside any transaction.
+
+    A failure is stored on the server's row and, unless `quietly`, raised.
+    """
     actor.require(Action.GOVERN)
     if not server.is_enabled:
         raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
@@ -42,7 +45,7 @@ def sync(actor: Actor, server: McpServer, *, quietly: bool = False) -> McpServer
 
 
 def sync_due() -> None:
-    """Starts readings, and waits for none of them."""
+    """Starts syncing the servers that are due, without waiting for them."""
     _reading.difference_update([one for one in _reading if one.done()])
     now = timezone.now()
     due = (
@@ -62,7 +65,7 @@ def sync_due() -> None:
 
 
 def _reader(server: McpServer) -> Membership | None:
-    """Whose account to read with: whoever last synced, or else another who governs and is connected."""
+    """The member whose account lists the tools: whoever last synced, or else a connected owner or admin."""
     if (setup := setup_of(server)) is None or not setup.is_personal:
         return None
     connections = Connection.objects.filter(authority__key=setup.key).exclude(sealed_tokens=None)
@@ -71,9 +74,9 @@ def _reader(server: McpServer) -> Membership | None:
     return server.read_as if server.read_as in members else next(governing, None)
 
 
-async def _sync(server: McpServer, around: TokenContext) -> None:
+async def _sync(server: McpServer, context: TokenContext) -> None:
     try:
-        await in_database(pins.record, SYSTEM, server, await tool_list.read(server, around))
+        await in_database(pins.record, SYSTEM, server, await tool_list.read(server, context))
     except Exception as error:
-        # What was raised may quote the server, and so its credential.
+        # Log only the type: the message may quote the server's reply, and so a credential.
         logger.warning("The MCP server %s is left for the next reading: %s", server.id, type(error).__name__)

@@ -39,7 +39,7 @@ _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
 
 @dataclass(frozen=True)
 class Listing:
-    """Either what was read, or why it could not be."""
+    """A server's tools, or the error that kept them from being read."""
 
     protocol: str = ""
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -47,39 +47,40 @@ class Listing:
     error: SoitError | None = None
 
 
-async def read(server: McpServer, around: TokenContext, seconds: float | None = None) -> Listing:
+async def read(server: McpServer, context: TokenContext, seconds: float | None = None) -> Listing:
     seconds = seconds or TIMEOUT_SECONDS
     try:
         await sdk.load()
         try:
-            return await _read(server, around, seconds)
+            return await _read(server, context, seconds)
         except Failure as failure:
             if failure.ending is not AttemptResult.DECLINED:
                 raise
-            return await _read(server, around, seconds)
+            return await _read(server, context, seconds)
     except Failure as failure:
         return Listing(error=failure.error)
     except SoitError as error:
         return Listing(error=error)
 
 
-async def _read(server: McpServer, around: TokenContext, seconds: float) -> Listing:
-    route = await guard.clear(server.url, around.egress)
-    ids = {secret.name: secret.id for secret in around.secrets.values()}
+async def _read(server: McpServer, context: TokenContext, seconds: float) -> Listing:
+    route = await guard.clear(server.url, context.egress)
+    ids = {secret.name: secret.id for secret in context.secrets.values()}
     if missing := [name for name in server.secret_names if name not in ids]:
         message = f"There is no secret {missing[0]!r}. An owner can store it under Admin > Secrets."
         raise _unread(server, probes.fault(Reason.SECRET_MISSING, message))
     host, port = route.destination.host, route.destination.port
-    released = await release(around.secrets, [ids[name] for name in server.sent_secret_names], host, port)
-    token = await token_for(setup, around) if (setup := setup_of(server)) else None
+    released = await release(context.secrets, [ids[name] for name in server.sent_secret_names], host, port)
+    token = await token_for(setup, context) if (setup := setup_of(server)) else None
     auth = auth_header(server.auth, lambda name: released.values[ids[name]], token)
     try:
         async with asyncio.timeout(seconds), open_client(route, Progress(), fresh=True) as client:
-            session = await sessions.negotiate(line := Endpoint(client, server.url, auth))
+            endpoint = Endpoint(client, server.url, auth)
+            session = await sessions.negotiate(endpoint)
             try:
-                tools = await _pages(line, session)
+                tools = await _pages(endpoint, session)
             finally:
-                await transport.end(line, session)
+                await transport.end(endpoint, session)
     except Refused as refusal:
         why = (
             probes.fault(Reason.WRONG_PROTOCOL, f"It answered {refusal}. {_ABOUT_THE_URL}")
@@ -100,16 +101,16 @@ async def _read(server: McpServer, around: TokenContext, seconds: float) -> List
         raise _unread(server, probes.unanswered(broken, route)) from None
     scrubber = released.scrubber.also(token.hidden if token else ())
     return await asyncio.to_thread(
-        lambda: _sorted_out(session.version, map_text(scrubber.value(tools), storable))
+        lambda: _listing_of(session.version, map_text(scrubber.value(tools), storable))
     )
 
 
-async def _pages(line: Endpoint, session: transport.Session) -> list[Any]:
+async def _pages(endpoint: Endpoint, session: transport.Session) -> list[Any]:
     tools: list[Any] = []
     params: transport.Message = {}
     size = 0
     for _ in range(MAX_TOOLS):
-        page = await transport.ask(line, session, "tools/list", params)
+        page = await transport.ask(endpoint, session, "tools/list", params)
         if not isinstance(page.get("tools"), list):
             raise Garbled
         tools += page["tools"]
@@ -121,7 +122,7 @@ async def _pages(line: Endpoint, session: transport.Session) -> list[Any]:
     raise ReplyTooLarge
 
 
-def _sorted_out(protocol: str, tools: list[Any]) -> Listing:
+def _listing_of(protocol: str, tools: list[Any]) -> Listing:
     listing = Listing(protocol)
     for tool in (tool for tool in tools if isinstance(tool, dict)):
         name, definition = (

@@ -1,4 +1,4 @@
-"""One JSON-RPC request over streamable HTTP, in either era of the protocol. Nothing here sends one twice."""
+"""JSON-RPC over streamable HTTP, with or without sessions. Nothing here sends a request twice."""
 
 import asyncio
 import itertools
@@ -19,7 +19,7 @@ from apps.egress.client import PRELIMINARY, Client
 from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
 from apps.tools.mcp import sdk
 
-#: It has no sessions: each request says all about itself.
+#: The sessionless revision: each request carries its own version and capabilities.
 MODERN = "2026-07-28"
 WITH_SESSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}}}
@@ -57,7 +57,7 @@ class Endpoint:
     client: Client
     url: str
     auth: Mapping[str, str] = field(repr=False)
-    #: Its requests do none of a call's work.
+    #: True if its requests, such as the handshake, do not count as sending the tool call.
     is_preliminary: bool = False
 
     def stream(self, method: str, headers: Mapping[str, str], **options: Any) -> Any:
@@ -104,7 +104,7 @@ def request_parts(session: Session, method: str, params: Message) -> tuple[dict[
 
 
 async def send_request(
-    line: Endpoint,
+    endpoint: Endpoint,
     session: Session,
     method: str,
     params: Message,
@@ -112,7 +112,7 @@ async def send_request(
 ) -> AsyncGenerator[Message]:
     """Yields each request for input that the server makes meanwhile, and last its response."""
     headers, body = request_parts(session, method, params)
-    async with aclosing(_incoming(line, session, {**headers, **(more_headers or {})}, body)) as messages:
+    async with aclosing(_incoming(endpoint, session, {**headers, **(more_headers or {})}, body)) as messages:
         async for message in messages:
             if "method" not in message:
                 # An error that the server could not tie to a request has no id.
@@ -122,13 +122,15 @@ async def send_request(
             elif message["method"] == ELICIT and "id" in message and method == "tools/call":
                 yield message
             elif "id" in message:
-                await _reject_request(line, session, message)
+                await _reject_request(endpoint, session, message)
     raise Garbled
 
 
-async def listen(line: Endpoint, session: Session, on_open: Callable[[], None]) -> AsyncGenerator[Message]:
+async def listen(
+    endpoint: Endpoint, session: Session, on_open: Callable[[], None]
+) -> AsyncGenerator[Message]:
     """Yields the requests for input that the server makes outside any call's stream."""
-    async with line.stream("GET", {**session.headers, "Accept": _EVENTS}) as response:
+    async with endpoint.stream("GET", {**session.headers, "Accept": _EVENTS}) as response:
         if not response.is_success or _EVENTS not in response.headers.get("Content-Type", ""):
             raise Refused(response, None)
         on_open()
@@ -140,22 +142,24 @@ async def listen(line: Endpoint, session: Session, on_open: Callable[[], None]) 
                 if "id" in message and message.get("method") == ELICIT:
                     yield message
                 elif "id" in message and "method" in message:
-                    await _reject_request(line, session, message)
+                    await _reject_request(endpoint, session, message)
 
 
-async def _reject_request(line: Endpoint, session: Session, request: Message) -> None:
+async def _reject_request(endpoint: Endpoint, session: Session, request: Message) -> None:
     unknown = {"error": {"code": METHOD_NOT_FOUND, "message": "This client does not offer that."}}
     await tell(
-        line, session, {"id": request["id"], **({"result": {}} if request["method"] == "ping" else unknown)}
+        endpoint,
+        session,
+        {"id": request["id"], **({"result": {}} if request["method"] == "ping" else unknown)},
     )
 
 
-async def cancel(line: Endpoint, session: Session, request: Message) -> None:
-    await tell(line, session, {"id": request["id"], "result": {"action": "cancel"}})
+async def cancel(endpoint: Endpoint, session: Session, request: Message) -> None:
+    await tell(endpoint, session, {"id": request["id"], "result": {"action": "cancel"}})
 
 
-async def ask(line: Endpoint, session: Session, method: str, params: Message) -> Message:
-    async with aclosing(send_request(line, session, method, params)) as messages:
+async def ask(endpoint: Endpoint, session: Session, method: str, params: Message) -> Message:
+    async with aclosing(send_request(endpoint, session, method, params)) as messages:
         return result_of(await anext(messages))
 
 
@@ -167,29 +171,29 @@ def result_of(response: Message) -> Message:
     return result
 
 
-async def tell(line: Endpoint, session: Session, message: Message) -> httpx.Response:
+async def tell(endpoint: Endpoint, session: Session, message: Message) -> httpx.Response:
     """Sends a notification or a response."""
-    async with line.stream("POST", session.headers, json={"jsonrpc": "2.0", **message}) as response:
+    async with endpoint.stream("POST", session.headers, json={"jsonrpc": "2.0", **message}) as response:
         await parsed(response)
     return response  # type: ignore[no-any-return]
 
 
-async def end(line: Endpoint, session: Session) -> None:
+async def end(endpoint: Endpoint, session: Session) -> None:
     if session.id:
         with suppress(httpx.HTTPError):
-            async with line.stream("DELETE", session.headers):
+            async with endpoint.stream("DELETE", session.headers):
                 pass
 
 
 async def _incoming(
-    line: Endpoint, session: Session, headers: dict[str, str], body: Message
+    endpoint: Endpoint, session: Session, headers: dict[str, str], body: Message
 ) -> AsyncGenerator[Message]:
     reader, received = EventReader(), 0
-    opening = line.stream("POST", headers, json=body)
+    opening = endpoint.stream("POST", headers, json=body)
     for is_first in itertools.chain([True], itertools.repeat(False)):
         async with opening as response:
             if not response.is_success:
-                # A stream that cannot be resumed says nothing of the call that it belongs to.
+                # A failure to resume the stream does not show that the call was refused.
                 raise Refused(response, await parsed(response)) if is_first else Garbled
             if body["method"] == "initialize" and is_first:
                 session.id = _session_id(response)
@@ -205,7 +209,7 @@ async def _incoming(
                     for data in reader.feed(chunk):
                         for message in _messages(await _json(data)):
                             yield message
-        # A server with sessions may close a stream, and deliver the rest to whoever comes back for it.
+        # A session-based server may close a stream, and send the rest when the client reconnects.
         last_id, seconds = reader.last_id, reader.retry_seconds
         if session.version == MODERN or not (last_id and last_id.isascii() and last_id.isprintable()):
             for data in reader.finish():
@@ -214,7 +218,7 @@ async def _incoming(
             return
         await asyncio.sleep(max(seconds, 0.1 if last_id != resumed_from else 1))
         reader = EventReader(last_id, seconds)
-        opening = line.stream("GET", {**session.headers, "Accept": _EVENTS, "Last-Event-ID": last_id})
+        opening = endpoint.stream("GET", {**session.headers, "Accept": _EVENTS, "Last-Event-ID": last_id})
 
 
 def _session_id(response: httpx.Response) -> str:

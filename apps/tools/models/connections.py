@@ -1,4 +1,4 @@
-"""What OAuth has found out and been given."""
+"""OAuth state: discovered authorization servers, tokens and pending consents."""
 
 from django.db import models
 
@@ -14,7 +14,7 @@ class Authority(Scoped):
     #: Empty until it has been discovered.
     metadata = models.JSONField(default=dict)
     is_stale = models.BooleanField(default=False)
-    #: If it registered a client for us: `client_id`, `client_secret` and `client_auth`.
+    #: The encrypted `client_id`, `client_secret` and `client_auth` of a dynamically registered client.
     sealed_client = models.BinaryField(null=True)
 
     class Meta(Scoped.Meta):
@@ -22,20 +22,20 @@ class Authority(Scoped):
 
 
 class Connection(Scoped):
-    """A member's tokens, or with no member the client's own."""
+    """A member's OAuth tokens or, with no member, those of the client-credentials flow."""
 
     id_prefix = "con"
 
     authority = models.ForeignKey(Authority, models.CASCADE, related_name="connections")
     member = models.ForeignKey(Membership, models.CASCADE, null=True, related_name="+")
     sealed_tokens = models.BinaryField(null=True)
-    #: Counts the tokens that it has had, so that only the present one can be declared dead.
+    #: Goes up with each token, so that a late rejection of an old token cannot invalidate the current one.
     generation = models.PositiveIntegerField(default=0)
     renew_at = models.DateTimeField(null=True)
     #: Until then, one process is fetching the next token and the others wait for it.
     renewing_until = models.DateTimeField(null=True)
     scopes = models.JSONField(default=list)
-    #: Those that the far side has asked for since.
+    #: Further scopes that the upstream has demanded in `insufficient_scope` errors.
     wanted_scopes = models.JSONField(default=list)
     secret_records = models.JSONField(default=list)
 
@@ -49,7 +49,7 @@ class Connection(Scoped):
 
 
 class Authorization(Scoped):
-    """A member who has been sent to give their consent."""
+    """A pending consent: a member has been redirected to the authorization server."""
 
     id_prefix = "azn"
 

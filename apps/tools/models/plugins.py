@@ -6,7 +6,7 @@ from apps.tenancy.models import Named, Scoped
 class Plugin(Named):
     id_prefix = "plg"
 
-    #: The one that is installed.
+    #: The installed version.
     version = models.CharField(max_length=64)
     enabled = models.BooleanField(default=True)
     description = models.TextField(blank=True)
@@ -32,7 +32,7 @@ class PluginVersion(Scoped):
 
 
 class Part(Named):
-    """A definition that a plugin may have brought."""
+    """A definition that may belong to a plugin: a tool, an MCP server or a skill."""
 
     plugin = models.ForeignKey(Plugin, models.CASCADE, null=True, related_name="%(class)ss", editable=False)
 
@@ -41,7 +41,7 @@ class Part(Named):
 
     @property
     def brought_by(self) -> str:
-        """What it belongs to, if it is not the workspace's own."""
+        """Names the plugin or server that it belongs to, or "" if the workspace defined it."""
         return f"the plugin {self.plugin}" if self.plugin else ""
 
     @property

@@ -25,19 +25,19 @@ class McpServer(Part):
     timeout_seconds = models.FloatField(default=30)
     untrusted = models.BooleanField(default=False)
     sync_seconds = models.PositiveIntegerField(default=300)
-    #: By a tool's own name, what differs from the defaults.
+    #: The owner's overrides of the defaults, by the tool's name on the server.
     tool_settings = JSONText(default=dict)
 
     protocol = models.CharField(max_length=32, blank=True)
-    #: What it offered when it was last read: each tool's definition, by its name.
+    #: The tool definitions that the server last listed, by name.
     offered = JSONText(default=dict)
-    #: Why each tool that cannot be used cannot.
+    #: The reason why each unusable tool cannot be pinned, by name.
     unusable = JSONText(default=dict)
     pinned_at = models.DateTimeField(null=True)
     synced_at = models.DateTimeField("last read", null=True)
     next_sync_at = models.DateTimeField(null=True)
     last_error = models.TextField(blank=True)
-    #: Whose connection the clock reads it with, if each member has their own.
+    #: The member whose OAuth connection the clock syncs with, if each member has their own.
     read_as = models.ForeignKey(Membership, models.SET_NULL, null=True, related_name="+")
 
     class Meta(Part.Meta):
@@ -53,7 +53,10 @@ class McpServer(Part):
 
     @property
     def sent_secret_names(self) -> list[str]:
-        """Those that go to its own host. A client's secret goes to the token endpoint instead."""
+        """The secrets sent to the server's host.
+
+        An OAuth client secret goes to the token endpoint instead.
+        """
         return [] if is_oauth(self.auth) else self.secret_names
 
 
@@ -69,7 +72,7 @@ class Tool(Part):
         CHANGED = "changed"
         REMOVED = "removed"
 
-    #: An MCP tool's is `SERVER:TOOL`, which no other's can be.
+    #: `SERVER:TOOL` for an MCP tool. No other tool's name can have a colon.
     name = models.CharField(max_length=200)
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.HTTP)
     function = models.CharField(max_length=64, null=True)  # noqa: DJ001
@@ -80,14 +83,14 @@ class Tool(Part):
     #: Its `secret_id` is the secret's name, which never changes.
     auth = models.JSONField(null=True)
     timeout_seconds = models.FloatField(default=30)
-    #: Null leaves it to the effect.
+    #: Null means 1 for a write, and 3 otherwise.
     max_attempts = models.PositiveSmallIntegerField(null=True)
     price = models.JSONField(null=True)
     untrusted = models.BooleanField(default=False)
     url_arguments = models.CharField(max_length=8, choices=UrlArguments, default=UrlArguments.CHECK)
 
     server = models.ForeignKey(McpServer, models.CASCADE, null=True, related_name="pinned", editable=False)
-    #: Its definition as its server gave it and an owner accepted it.
+    #: An MCP tool's definition, as its server listed it and an owner accepted it.
     pin = JSONText(null=True)
     drift = models.CharField(max_length=8, choices=Drift, blank=True, default="", db_default="")
 
@@ -97,7 +100,7 @@ class Tool(Part):
 
     @property
     def own_name(self) -> str:
-        """Without its server's."""
+        """The name without the `SERVER:` prefix."""
         return self.name.split(":", 1)[-1]
 
     @property
@@ -129,7 +132,7 @@ class Tool(Part):
 
     @property
     def sent_secret_names(self) -> list[str]:
-        """Those that go to its own host. A client's secret goes to the token endpoint instead."""
+        """The secrets sent to the tool's host. An OAuth client secret goes to the token endpoint instead."""
         if self.server is not None:
             return self.server.sent_secret_names
         return (
@@ -144,7 +147,7 @@ class Tool(Part):
 
     @classmethod
     def lookup(cls, name_or_id: str) -> Self | None:
-        """A ref will do as well."""
+        """Finds a tool by name, id or ref."""
         tool = super().lookup(name_in(name_or_id))
         return tool if tool is None or ":" not in name_or_id or tool.ref == name_or_id else None
 

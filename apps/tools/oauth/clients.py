@@ -1,4 +1,4 @@
-"""The authority behind a setup, the client that we are to it, and requests to its token endpoint."""
+"""SOIT as an OAuth client: stored server metadata, client registration and token requests."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ from apps.tools.oauth.fetch import failed, fetch
 from apps.tools.oauth.setups import Setup
 
 _REGISTERED_AUTHS = ("client_secret_basic", "client_secret_post", "none")
-# Only a standard code is repeated. Any other text could hold what we sent.
+# Only a standard error code is quoted in messages. Any other text could echo a credential.
 _ERROR_CODES = re.compile(
     r"invalid_(request|client|grant|scope|target)|unauthorized_client|unsupported_grant_type"
 )
@@ -46,15 +46,15 @@ class Issued:
 
 
 class Revoked(SoitError):
-    """The grant or the registered client is no longer good, and only new consent helps."""
+    """The grant or the registered client is no longer valid, so the member must consent again."""
 
 
 def authority_of(setup: Setup) -> Authority:
     return Authority.objects.get_or_create(key=setup.key)[0]
 
 
-async def rediscover(setup: Setup, around: TokenContext) -> Authority:
-    return await in_database(_store_metadata, setup, await discover(setup, around.egress))
+async def rediscover(setup: Setup, context: TokenContext) -> Authority:
+    return await in_database(_store_metadata, setup, await discover(setup, context.egress))
 
 
 @transaction.atomic
@@ -74,12 +74,12 @@ def _store_metadata(setup: Setup, metadata: dict[str, Any]) -> Authority:
     return authority
 
 
-async def client_id_at(authority: Authority, setup: Setup, around: TokenContext) -> str:
-    """Registers a client first, if there is none."""
+async def client_id_at(authority: Authority, setup: Setup, context: TokenContext) -> str:
+    """The client id to use at the authorization server. Registers a client first, if there is none."""
     if "client_id" in setup.auth:
         return str(setup.auth["client_id"])
     if authority.sealed_client is None:
-        sealed = keyring.encrypt(json.dumps(await _register(authority, around)).encode(), owner=authority.id)
+        sealed = keyring.encrypt(json.dumps(await _register(authority, context)).encode(), owner=authority.id)
         await in_database(
             Authority.objects.filter(id=authority.id, sealed_client=None).update, sealed_client=sealed
         )
@@ -87,7 +87,7 @@ async def client_id_at(authority: Authority, setup: Setup, around: TokenContext)
     return _registered(authority)["client_id"]
 
 
-async def _register(authority: Authority, around: TokenContext) -> dict[str, str]:
+async def _register(authority: Authority, context: TokenContext) -> dict[str, str]:
     metadata = authority.metadata
     if "registration_endpoint" not in metadata:
         if metadata["takes_url_ids"] and setups.client_metadata_url().startswith("https:"):
@@ -99,7 +99,7 @@ async def _register(authority: Authority, around: TokenContext) -> dict[str, str
     supported = metadata["client_auths"] or _REGISTERED_AUTHS
     method = next((one for one in _REGISTERED_AUTHS if one in supported), _REGISTERED_AUTHS[0])
     wanted = {**setups.client_metadata(), "token_endpoint_auth_method": method}
-    status, client = await fetch(around.egress, "POST", metadata["registration_endpoint"], json=wanted)
+    status, client = await fetch(context.egress, "POST", metadata["registration_endpoint"], json=wanted)
     if status not in (200, 201) or not _TOKEN.fullmatch(str(client.get("client_id") or "")):
         raise failed(
             f"The authorization server answered {status} to registering a client. An owner can set client_id."
@@ -119,18 +119,18 @@ def _registered(authority: Authority) -> dict[str, str]:
 
 
 async def request_token(
-    authority: Authority, setup: Setup, around: TokenContext, form: dict[str, str]
+    authority: Authority, setup: Setup, context: TokenContext, form: dict[str, str]
 ) -> Issued:
     url = authority.metadata["token_endpoint"]
-    destination = (await guard.clear(url, around.egress)).destination
+    destination = (await guard.clear(url, context.egress)).destination
     records: list[dict[str, str]] = []
     if "client_id" not in setup.auth:
         client = _registered(authority)
     elif "secret_id" not in setup.auth:
         client = {"client_id": setup.auth["client_id"], "client_auth": "none"}
     else:
-        [secret_id] = [one.id for one in around.secrets.values() if one.name == setup.auth["secret_id"]]
-        released = await release(around.secrets, [secret_id], destination.host, destination.port)
+        [secret_id] = [one.id for one in context.secrets.values() if one.name == setup.auth["secret_id"]]
+        released = await release(context.secrets, [secret_id], destination.host, destination.port)
         records, supported = released.records, authority.metadata.get("client_auths", [])
         only_posts = "client_secret_post" in supported and "client_secret_basic" not in supported
         method = setup.auth.get("client_auth", "client_secret_post" if only_posts else "client_secret_basic")
@@ -142,7 +142,7 @@ async def request_token(
     headers, proof = _proof(client, authority.metadata["issuer"] or url)
     resource = {"resource": authority.metadata["resource"]} if authority.metadata["resource"] else {}
     status, body = await fetch(
-        around.egress, "POST", url, headers=headers, data={**form, **resource, **proof}
+        context.egress, "POST", url, headers=headers, data={**form, **resource, **proof}
     )
     if status == 200 and isinstance(access := body.get("access_token"), str) and _TOKEN.fullmatch(access):
         refresh, scope = str(body.get("refresh_token") or ""), body.get("scope")
@@ -169,11 +169,11 @@ async def request_token(
         )
         return Issued(access, refresh if _TOKEN.fullmatch(refresh) else "", seconds, scopes, records)
     code = error if _ERROR_CODES.fullmatch(error := str(body.get("error"))) else ""
-    message = f"{destination} gave no token: it answered {status}{f' {code}' * bool(code)}."
+    message = f"{destination} gave no token: it answered {status}{f' {code}' if code else ''}."
     if code == "invalid_client" and "client_id" not in setup.auth:
         await in_database(Authority.objects.filter(id=authority.id).update, sealed_client=None)
     elif code != "invalid_grant" or not setup.is_personal:
-        raise failed(message + " An owner can check the client's id, secret and scopes." * bool(code))
+        raise failed(message + (" An owner can check the client's id, secret and scopes." if code else ""))
     raise Revoked(Code.FORBIDDEN, message)
 
 

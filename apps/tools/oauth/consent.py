@@ -32,7 +32,7 @@ LIFE = timedelta(minutes=10)
 
 @dataclass(frozen=True)
 class Offer:
-    """Something that a member can connect to."""
+    """An OAuth setup that a member can connect an account to, with their connection if they have one."""
 
     setup: Setup
     used_by: list[Tool | McpServer]
@@ -67,7 +67,7 @@ def offers_to(actor: Actor) -> list[Offer]:
 
 
 def find_offer(actor: Actor, name: str) -> Offer:
-    """By its id, or by the name or ref of a server or a tool that uses it."""
+    """Finds an offer by its setup's key, or by the name or ref of a server or a tool that uses it."""
     for offer in offers_to(actor):
         if name == offer.setup.key or any(name in (row.name, row.ref) for row in offer.used_by):
             return offer
@@ -88,9 +88,9 @@ def require_to_connect(actor: Actor) -> None:
 def begin(actor: Actor, offer: Offer) -> str:
     """Returns the URL at which the member gives their consent."""
     require_to_connect(actor)
-    setup, around = offer.setup, surroundings_of(actor.workspace, actor.membership)
-    authority = loop.run(clients.rediscover(setup, around))
-    client_id = loop.run(clients.client_id_at(authority, setup, around))
+    setup, context = offer.setup, surroundings_of(actor.workspace, actor.membership)
+    authority = loop.run(clients.rediscover(setup, context))
+    client_id = loop.run(clients.client_id_at(authority, setup, context))
     scopes = tokens.scopes_to_ask(authority, authority.connections.filter(member=actor.membership).first())
     state, verifier = new_token("soits"), secrets.token_urlsafe(48)
     pending = Authorization(
@@ -115,7 +115,10 @@ def begin(actor: Actor, offer: Offer) -> str:
 
 
 def awaited(user_id: str, state: str) -> Authorization:
-    """Only for the person who began it. Otherwise a link could put their account in someone else's hands."""
+    """Finds the pending consent for `state`, only for the user who began it.
+
+    Otherwise a link could connect one person's account to someone else's membership.
+    """
     recent = Authorization.objects.filter(member__user_id=user_id, created_at__gt=timezone.now() - LIFE)
     with unscoped():
         if (

@@ -45,7 +45,7 @@ async def discover(setup: Setup, egress: EgressPolicy) -> dict[str, Any]:
         "resource": auth.get("resource") or guarded.get("resource") or resource,
         "scopes": scopes,
         "client_auths": _texts(server, "token_endpoint_auth_methods_supported"),
-        # How much of it was stated, and not assumed from the resource's address.
+        # How much the servers stated, from 0 to 2, rather than SOIT assuming it from the resource's URL.
         "certainty": bool(issuer) + ("is_assumed" not in server),
         "sends_iss": server.get("authorization_response_iss_parameter_supported") is True,
         "takes_url_ids": server.get("client_id_metadata_document_supported") is True,
@@ -108,7 +108,7 @@ async def _server_metadata(setup: Setup, egress: EgressPolicy, issuer: str | Non
 
 async def _document(egress: EgressPolicy, url: str) -> dict[str, Any]:
     status, found = await fetch(egress, "GET", url)
-    # An outage must not pass for "there is none", and so for another authorization server.
+    # An outage must not be read as "no metadata", which could select another authorization server.
     if status >= 500 or status == 429:
         raise failed(f"{destination_of(url)} answered {status} when asked for its OAuth metadata.")
     return found if status == 200 else {}

@@ -1,4 +1,4 @@
-"""One request to a host that a server named. It passes egress like any other."""
+"""Makes OAuth's HTTP requests. Remote servers supply the URLs, so each passes the egress check."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""An `auth` of type oauth2 with the place that it guards. Tools with the same setup share their tokens."""
+"""An oauth2 `auth` setting together with the URL it is for. Tools with the same setup share their tokens."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +42,7 @@ def setup_of(row: Tool | McpServer) -> Setup | None:
 
 
 def present_setups() -> dict[str, tuple[Setup, list[Tool | McpServer]]]:
-    """By key, each with what uses it."""
+    """Every setup in the workspace by its key, with the tools and servers that use it."""
     found: dict[str, tuple[Setup, list[Tool | McpServer]]] = {}
     for rows in (McpServer.objects.exclude(auth=None), Tool.objects.filter(server=None).exclude(auth=None)):
         for row in rows.order_by("name"):

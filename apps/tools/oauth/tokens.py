@@ -1,4 +1,4 @@
-"""Hands out a live access token. However many calls and processes want one at once, one fetches it."""
+"""Provides valid access tokens. When many calls or processes need a renewal at once, only one makes it."""
 
 import asyncio
 import json
@@ -27,33 +27,35 @@ from apps.tools.oauth.discovery import challenge_field
 from apps.tools.oauth.fetch import failed
 from apps.tools.oauth.setups import Setup, connections_page
 
-#: The longest that one process may take over a token, discovery included, before another tries.
+#: How long one process may spend renewing a token, discovery included, before another tries.
 TURN_SECONDS = 40
 #: A token is renewed this long before it expires, or a tenth of its life if that is less.
 MARGIN_SECONDS = 30
 
 
-async def token_for(setup: Setup, around: TokenContext) -> Token:
+async def token_for(setup: Setup, context: TokenContext) -> Token:
     try:
         async with asyncio.timeout(TURN_SECONDS + 5):
-            while (turn := await in_database(_use_or_claim, setup, around.member)) is None:  # noqa: ASYNC110
+            while (claim := await in_database(_use_or_claim, setup, context.member)) is None:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
     except TimeoutError:
         raise failed(f"No token could be had for {setup.place} in time. Try again.") from None
-    connection, must_renew = turn
-    # Giving up halfway would lose a refresh token that works once.
+    connection, must_renew = claim
+    # Shielded: cancelling halfway would lose a single-use refresh token.
     return _as_token(
-        setup, await asyncio.shield(_renew(setup, around, connection)) if must_renew else connection
+        setup, await asyncio.shield(_renew(setup, context, connection)) if must_renew else connection
     )
 
 
 def _use_or_claim(setup: Setup, member: Membership | None) -> tuple[Connection, bool] | None:
-    """The connection, and whether it is ours to renew. None while someone else is doing that."""
-    holder, now = member if setup.is_personal else None, timezone.now()
+    """Returns the connection and whether this caller claimed its renewal, or None while another renews it."""
+    token_owner, now = member if setup.is_personal else None, timezone.now()
     connection = (
-        Connection.objects.select_related("authority").filter(authority__key=setup.key, member=holder).first()
+        Connection.objects.select_related("authority")
+        .filter(authority__key=setup.key, member=token_owner)
+        .first()
     )
-    if setup.is_personal and (holder is None or connection is None or connection.sealed_tokens is None):
+    if setup.is_personal and (token_owner is None or connection is None or connection.sealed_tokens is None):
         raise _not_connected(
             f"Calls to {setup.place} are made with your own account there, and none is connected."
         )
@@ -70,12 +72,12 @@ def _use_or_claim(setup: Setup, member: Membership | None) -> tuple[Connection, 
     return (connection, True) if is_ours else None
 
 
-async def _renew(setup: Setup, around: TokenContext, connection: Connection) -> Connection:
+async def _renew(setup: Setup, context: TokenContext, connection: Connection) -> Connection:
     this = Connection.objects.filter(id=connection.id, generation=connection.generation)
     try:
         async with asyncio.timeout(TURN_SECONDS - 5):
-            issued, asked = await (_refresh if setup.is_personal else _as_the_client)(
-                setup, around, connection
+            issued, asked = await (_refresh if setup.is_personal else _client_credentials)(
+                setup, context, connection
             )
     except clients.Revoked as error:
         await in_database(
@@ -95,26 +97,26 @@ async def _renew(setup: Setup, around: TokenContext, connection: Connection) -> 
     return connection
 
 
-async def _refresh(setup: Setup, around: TokenContext, connection: Connection) -> tuple[Issued, list[str]]:
-    if not (refresh := _opened(connection)["refresh"]):
+async def _refresh(setup: Setup, context: TokenContext, connection: Connection) -> tuple[Issued, list[str]]:
+    if not (refresh := _decrypted(connection)["refresh"]):
         raise clients.Revoked(Code.FORBIDDEN, "Its token has run out, and came with no way to renew it.")
     form = {"grant_type": "refresh_token", "refresh_token": refresh}
-    issued = await clients.request_token(connection.authority, setup, around, form)
+    issued = await clients.request_token(connection.authority, setup, context, form)
     return replace(issued, refresh=issued.refresh or refresh), connection.scopes
 
 
-async def _as_the_client(
-    setup: Setup, around: TokenContext, connection: Connection
+async def _client_credentials(
+    setup: Setup, context: TokenContext, connection: Connection
 ) -> tuple[Issued, list[str]]:
     authority = connection.authority
     if authority.is_stale or not authority.metadata:
-        connection.authority = authority = await clients.rediscover(setup, around)
+        connection.authority = authority = await clients.rediscover(setup, context)
     scopes = scopes_to_ask(authority, connection)
     form = {"grant_type": "client_credentials", **({"scope": " ".join(scopes)} if scopes else {})}
     try:
-        return await clients.request_token(authority, setup, around, form), scopes
+        return await clients.request_token(authority, setup, context, form), scopes
     except SoitError:
-        # Its endpoint may have moved, and a scope that it will not give must not spoil every later call.
+        # The endpoint may have moved, and a scope that the server refuses must not break every later call.
         await in_database(Authority.objects.filter(id=authority.id).update, is_stale=True)
         await in_database(Connection.objects.filter(id=connection.id).update, wanted_scopes=[])
         raise
@@ -140,12 +142,12 @@ def stored_as(connection: Connection, issued: Issued, asked: list[str]) -> dict[
     }
 
 
-def _opened(connection: Connection) -> dict[str, str]:
+def _decrypted(connection: Connection) -> dict[str, str]:
     return dict(json.loads(keyring.decrypt(connection.sealed_tokens or b"", owner=connection.id)))
 
 
 def _as_token(setup: Setup, connection: Connection) -> Token:
-    tokens = _opened(connection)
+    tokens = _decrypted(connection)
     facts = {"connection_id": connection.id, "flow": setup.auth["flow"], "scopes": connection.scopes}
     turned_down = partial(_turned_down, setup, connection)
     return Token(tokens["access"], list(tokens.values()), facts, connection.secret_records, turned_down)
@@ -160,7 +162,7 @@ async def _turned_down(setup: Setup, connection: Connection, response: httpx.Res
     await sdk.load()
     if challenge_field(response, "error") != "insufficient_scope":
         return SoitError(Code.FORBIDDEN, "")
-    tokens = _opened(connection).values()
+    tokens = _decrypted(connection).values()
     named = [
         one
         for one in storable(challenge_field(response, "scope")).split()[:50]

@@ -1,4 +1,4 @@
-"""Each operation of a description, as the definition of a tool. Pure."""
+"""Converts each operation of an OpenAPI description into a tool's definition. No I/O."""
 
 import json
 import re
@@ -25,7 +25,7 @@ class Operation:
     method: str
     path: str
     summary: str
-    #: Without its name and `auth`. None if it has a `problem`.
+    #: The tool's definition, without `name` and `auth`. None if the operation has a `problem`.
     tool: dict[str, Any] | None
     problem: str = ""
 
@@ -36,9 +36,8 @@ class Operation:
 
 def operations_of(document: Any, base_url: str = "") -> list[Operation]:
     if not (isinstance(document, dict) and str(document.get("openapi", "")).startswith("3")):
-        hint = " This is Swagger 2: convert it first." * (
-            isinstance(document, dict) and "swagger" in document
-        )
+        is_swagger = isinstance(document, dict) and "swagger" in document
+        hint = " This is Swagger 2: convert it first." if is_swagger else ""
         raise Invalid(
             {"document": f"Expected an OpenAPI 3 description, which starts with 'openapi: 3'.{hint}"}
         )
@@ -101,7 +100,7 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
             schema = {"type": "string", "description": "Values, with commas between them."}
         about = " ".join(filter(None, [parameter.get("description"), schema.get("description")]))
         properties[argument] = {**schema, **({"description": about} if about else {})}
-        required += [argument] * is_needed
+        required += [argument] if is_needed else []
         if place != "path":
             http["query" if place == "query" else "headers"][name] = f"{{{{ args[{json.dumps(argument)}] }}}}"
     if method != "GET" and (body := follow(document, operation.get("requestBody"))):
@@ -110,7 +109,7 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
         schema = schemas.convert(body["content"][media].get("schema", {}))
         properties[argument] = _with_files(schema) if http["encoding"] == "multipart" else schema
         http["body"] = f"{{{{ args.{argument} }}}}"
-        required += [argument] * (body.get("required") is True)
+        required += [argument] if body.get("required") is True else []
         if http["encoding"] == "json" and media != "application/json" and "*" not in media:
             http["headers"]["Content-Type"] = media
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
@@ -129,7 +128,7 @@ def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation:
 
 
 def _parameters(document: dict[str, Any], item: Any, operation: Any) -> Iterator[tuple[str, str, Any]]:
-    """Those that become arguments, the path's first."""
+    """The parameters that become arguments, path parameters first."""
     listed = (
         follow(document, one) for one in [*item.get("parameters", []), *operation.get("parameters", [])]
     )

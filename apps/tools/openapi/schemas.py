@@ -1,4 +1,4 @@
-"""From OpenAPI's schemas to one JSON Schema that stands by itself. Nothing else is fetched."""
+"""Converts OpenAPI's schemas into one self-contained JSON Schema. No external `$ref` is fetched."""
 
 import re
 from typing import Any
@@ -48,7 +48,7 @@ def _target(document: dict[str, Any], ref: Any) -> Any:
 
 
 def _compiles(pattern: str) -> bool:
-    """One in another language's dialect is left for the far side to check."""
+    """Whether Python accepts the pattern. One in another regex dialect is left for the upstream to check."""
     try:
         re.compile(pattern)
     except (re.error, OverflowError):
@@ -57,7 +57,7 @@ def _compiles(pattern: str) -> bool:
 
 
 class Schemas:
-    """For one operation. What its schemas refer to gathers in `definitions`."""
+    """Converts one operation's schemas, collecting the schemas that they refer to in `definitions`."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
@@ -98,7 +98,7 @@ class Schemas:
         if "$ref" in result:
             result["$ref"] = f"#/$defs/{self._name_for(result['$ref'])}"
         for bound in ("Minimum", "Maximum"):
-            # In 3.0 it is a flag on the plain bound.
+            # In OpenAPI 3.0, `exclusiveMinimum` and `exclusiveMaximum` are flags on the plain bound.
             if (
                 isinstance(result.get(f"exclusive{bound}"), bool)
                 and result.pop(f"exclusive{bound}")

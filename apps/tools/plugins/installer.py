@@ -101,7 +101,9 @@ def plan(actor: Actor, archive: bytes) -> Plan:
         if not egress.judge_host(Destination("https", pattern.host, pattern.port or 443)).allows:
             warnings.append(f"Egress does not allow {host}. An owner can list it under Admin > Egress.")
     missing = [secret["name"] for secret in found.secrets if not Secret.lookup(secret["name"])]
-    warnings += ["It stays disabled until you enable it."] * (plugin is not None and not plugin.enabled)
+    warnings += (
+        ["It stays disabled until you enable it."] if plugin is not None and not plugin.enabled else []
+    )
     warnings += [
         f"Its tool {tool['name']} is a {tool['http']['method']} that may be sent more than once. "
         "Installing vouches for that."
@@ -113,11 +115,15 @@ def plan(actor: Actor, archive: bytes) -> Plan:
 
 
 def install(actor: Actor, archive: bytes, digest: str = "") -> tuple[Plugin, Plan]:
-    """`digest` is the one that was reviewed. Call it outside any transaction."""
+    """Installs a package.
+
+    `digest`, if given, is the one that was reviewed. Call it outside any transaction.
+    """
     with transaction.atomic():
         actor.require(Action.GOVERN)
         actor.workspace.lock()
-        found = (planned := plan(actor, archive)).review
+        planned = plan(actor, archive)
+        found = planned.review
         if digest not in ("", found.package.digest):
             raise SoitError(
                 Code.CONFLICT, f"The package's digest is {found.package.digest}, and not the one given."
@@ -142,7 +148,7 @@ def install(actor: Actor, archive: bytes, digest: str = "") -> tuple[Plugin, Pla
 
 
 def roll_back(actor: Actor, plugin: Plugin, version: str | None) -> Plugin:
-    """By default to the version that the installed one replaced when it was uploaded."""
+    """Switches to `version`, by default the one that the installed version replaced when it was uploaded."""
     actor.require(Action.GOVERN)
     if not (version := version or plugin.versions.get(version=plugin.version).replaced):
         raise SoitError(Code.CONFLICT, f"{plugin} has no earlier version here.")
@@ -150,14 +156,14 @@ def roll_back(actor: Actor, plugin: Plugin, version: str | None) -> Plugin:
 
 
 def change(actor: Actor, plugin: Plugin, data: Any, *, partial: bool = True) -> Plugin:
-    """Call it outside any transaction."""
+    """Updates a plugin, then syncs its MCP servers. Call it outside any transaction."""
     plugin, _ = PLUGINS.save(actor, data, plugin, partial=partial)
     read_servers(actor, plugin)
     return plugin
 
 
 def read_servers(actor: Actor, plugin: Plugin) -> list[str]:
-    """Pins its new servers' tools, and looks for drift in the others'. Returns what went wrong."""
+    """Syncs a plugin's MCP servers, pinning new ones and checking the rest for drift. Returns the errors."""
     servers = plugin.mcpservers.all() if plugin.enabled else []
     return [error for server in servers if (error := sync.sync(actor, server, quietly=True).last_error)]
 

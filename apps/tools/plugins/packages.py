@@ -1,4 +1,4 @@
-"""A plugin's zip: reading it, its digest, and its signature. The command uses this without Django."""
+"""A plugin's zip: reading it, its digest, and its signature. The CLI uses this without Django."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ DESCRIPTOR, SIGNATURE = "plugin.yaml", "signature.json"
 _BELONGS = re.compile(
     r"plugin\.yaml|signature\.json|(README|LICEN[CS]E|NOTICE|CHANGELOG)(\.md|\.txt)?|skills/[^/]+/.+"
 )
-# So that a signature made for anything else is none of a plugin.
+# Prefixed to the signed bytes, so that a signature made for another purpose is not valid for a plugin.
 _SIGNED_AS = b"soit plugin 1\n"
 
 
@@ -30,14 +30,14 @@ _SIGNED_AS = b"soit plugin 1\n"
 class Package:
     files: Files
     descriptor: dict[str, Any]
-    #: By the path of each one's SKILL.md.
+    #: Skill definitions, by the path of their SKILL.md.
     skills: dict[str, dict[str, Any]]
     #: Files of its skills that are not text.
     left_out: list[str]
 
     @property
     def digest(self) -> str:
-        """Of what `sha256sum` prints for its files, sorted by path, without the signature."""
+        """The SHA-256 of what `sha256sum` prints for the files, sorted by path, without the signature."""
         paths = sorted(self.files.keys() - {SIGNATURE}, key=str.encode)
         lines = "".join(f"{hashlib.sha256(self.files[path]).hexdigest()}  {path}\n" for path in paths)
         return hashlib.sha256(lines.encode()).hexdigest()
@@ -86,7 +86,7 @@ def signed(package: Package, key: Ed25519PrivateKey) -> Files:
 
 
 def signer_of(package: Package) -> bytes | None:
-    """The raw public key, or None if it is not signed. Raises if the signature does not hold."""
+    """The signer's raw public key, or None for an unsigned package. Raises if the signature is invalid."""
     if SIGNATURE not in package.files:
         return None
     try:

@@ -1,4 +1,4 @@
-"""What a package asks for, checked against itself and against the operator's trusted keys."""
+"""Validates a plugin package: its signature, its definitions, and the hosts and secrets that it declares."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""A flat JSON Schema as the rows of a form, and back. Pure."""
+"""Converts a flat JSON Schema into the rows of a form, and back. No I/O."""
 
 from typing import Any
 

@@ -77,7 +77,7 @@ def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
 
 
 def checked_object(schema: dict[str, Any], given: Any, place: str) -> dict[str, Any]:
-    """For what is no tool's arguments. Fields that are left out take their defaults."""
+    """Validates an object other than a tool's arguments, and fills in the defaults of missing fields."""
     rules = schema.get("properties", {})
     defaults = {
         name: rule["default"] for name, rule in rules.items() if isinstance(rule, dict) and "default" in rule
@@ -116,7 +116,10 @@ def _check_references(schema: dict[str, Any]) -> None:
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:
-    """jsonschema's own messages quote the value, which may be private."""
+    """Yields a place and a message for each problem.
+
+    jsonschema's messages quote the value, which may be private.
+    """
     place, rule = _place("arguments", error), error.validator_value
     if error.validator == "required" and isinstance(rule, list) and isinstance(error.instance, dict):
         yield from (

@@ -1,4 +1,7 @@
-"""Instructions that a model is told of, and reads when it asks. Their files are text, and are never run."""
+"""Skill definitions, and the tool through which a model loads a skill.
+
+Their files are text, and never run.
+"""
 
 from typing import Any
 
@@ -57,7 +60,7 @@ def save_upload(actor: Actor, upload: bytes) -> tuple[Skill, Change, list[str]]:
 
 
 def loader_for(skills: list[Skill]) -> tuple[str, dict[str, Any]]:
-    """Its description, which lists them, and its parameters."""
+    """The loader tool's description, which lists the skills, and its parameter schema."""
     listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills)
     parameters = {
         "name": {"type": "string", "enum": [skill.name for skill in skills]},

@@ -15,7 +15,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(?P<facts>.*?)\n---[ \t]*(?:\n(?P<bod
 
 
 def files_in(upload: bytes) -> archives.Files:
-    """A zip, or a lone SKILL.md."""
+    """The files of an upload, which is a zip or a lone SKILL.md."""
     return archives.unzip(upload, MARKER) if upload.startswith(b"PK") else {MARKER: upload}
 
 
@@ -40,7 +40,7 @@ def read_skill(files: Mapping[str, bytes]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _entry(front_matter: str, key: str) -> Any:
-    """Authors seldom quote, so a plain value is taken as it stands, with any `: ` or `#` in it."""
+    """Reads one front matter value. Authors seldom quote, so an unquoted value keeps any `: ` or `#`."""
     entry = re.search(
         rf"""^["']?{key}["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*)?$)*)""", front_matter, re.MULTILINE
     )
