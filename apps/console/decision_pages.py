@@ -1,4 +1,4 @@
-"""The pages on which a person answers for a call. The console and the admin each frame them."""
+"""Logic shared by the console's and the portal's pages for calls in doubt and for approvals."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 
 
-def answer_or_show(request: HttpRequest, call_id: str) -> dict[str, Any] | None:
-    """Returns the context of `tool_call.html`, or None once an answer has been taken."""
+def resolve_or_show(request: HttpRequest, call_id: str) -> dict[str, Any] | None:
+    """Resolves a call in doubt and returns None, or else returns the context of `tool_call.html`."""
     actor = actor_of(request)
     call = find_call(actor, call_id)
     form = ResolveForm(actor, call, request.POST if request.method == "POST" else None)
@@ -30,7 +30,7 @@ def answer_or_show(request: HttpRequest, call_id: str) -> dict[str, Any] | None:
 
 
 def decide_or_show(request: HttpRequest, approval_id: str) -> dict[str, Any] | None:
-    """Returns the context of `approval.html`, or None after a decision, whether or not that was taken."""
+    """Returns the context of `approval.html`, or None after a posted decision, even a refused one."""
     actor = actor_of(request)
     approval = approvals.find(actor, approval_id)
     if request.method != "POST":

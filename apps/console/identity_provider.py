@@ -1,4 +1,4 @@
-"""allauth runs the OpenID Connect exchange. What comes of it is decided in `tenancy.sso`."""
+"""The allauth adapter for OpenID Connect. `tenancy.sso` decides which account an identity gets."""
 
 import logging
 import time
@@ -31,8 +31,8 @@ TIMEOUT_SECONDS = 10
 CONNECT_SECONDS = 600
 
 _WAITING_KEY = "sso_to_connect"
-# A context of its own, since urllib3 changes the one that it is given.
-_trust = cache(new_trust)
+# A separate SSL context, since urllib3 modifies the context that it is given.
+_ssl_context = cache(new_trust)
 
 
 class Adapter(DefaultSocialAccountAdapter):
@@ -50,7 +50,7 @@ class Adapter(DefaultSocialAccountAdapter):
         session: Any = requests.Session()
         session.trust_env = False
         for scheme in ("http://", "https://"):
-            session.mount(scheme, _AsTheOperatorSays())
+            session.mount(scheme, _ConfiguredHTTPAdapter())
         session.request = partial(session.request, timeout=TIMEOUT_SECONDS)
         return session  # type: ignore[no-any-return]
 
@@ -69,21 +69,21 @@ class Adapter(DefaultSocialAccountAdapter):
         raise SoitError(Code.UNAUTHORIZED, "That sign-in was canceled, refused or already used. Start again.")
 
 
-class _AsTheOperatorSays(HTTPAdapter):
-    """With SOIT_CA_BUNDLE and SOIT_PROXY_URL."""
+class _ConfiguredHTTPAdapter(HTTPAdapter):
+    """A transport adapter that applies SOIT_CA_BUNDLE and SOIT_PROXY_URL."""
 
     def send(self, request: Any, *args: Any, **options: Any) -> Any:
-        is_carried = proxy.carries(destination_of(request.url))
-        options["proxies"] = {"all": settings.SOIT_PROXY_URL} if is_carried else {}
+        uses_proxy = proxy.carries(destination_of(request.url))
+        options["proxies"] = {"all": settings.SOIT_PROXY_URL} if uses_proxy else {}
         return super().send(request, *args, **options)
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-        return host, {**pool, "ssl_context": _trust(settings.SOIT_CA_BUNDLE)}
+        return host, {**pool, "ssl_context": _ssl_context(settings.SOIT_CA_BUNDLE)}
 
 
 def waiting_claims(request: HttpRequest) -> sso.Claims | None:
-    """Of an identity that has yet to be connected to an account with a password."""
+    """Returns the claims of an SSO identity that waits to be linked to an account with a password."""
     claims, until = request.session.get(_WAITING_KEY, (None, 0))
     return sso.Claims(**claims) if time.time() < until else None
 
@@ -107,7 +107,7 @@ def _claims_of(data: dict[str, Any]) -> sso.Claims:
         raise unreachable(
             ValueError("There is no ID token, or it is about someone other than the user info.")
         )
-    # An address counts as verified only where the same answer says both.
+    # An email counts as verified only if one source gives both `email` and `email_verified`.
     source: dict[str, Any] = next(
         (one for one in (info, token) if one.get("email") and "email_verified" in one), {}
     )

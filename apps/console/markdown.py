@@ -1,6 +1,6 @@
-"""A model's Markdown as HTML that runs nothing and loads nothing.
+"""Renders a model's Markdown as HTML that runs no script and loads nothing.
 
-An image's address could carry out whatever the model has read, with no click. So an image becomes a link.
+Images become links, because an image's URL could leak whatever the model has read, without a click.
 """
 
 import re
@@ -11,7 +11,7 @@ from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-#: Past these, parsing could hold a page for seconds, so the text is shown as it is.
+#: Beyond these limits parsing could take seconds, so the text is shown verbatim.
 MAX_CHARACTERS = 50_000
 MAX_LINES = 2_000
 MAX_CELLS = 20_000
@@ -19,7 +19,7 @@ MAX_BRACKETS = 2_000
 MAX_CHARACTERS_TIMES_IMAGES = 200_000
 
 _ADDRESS = re.compile(r"https?://[^/]|mailto:", re.IGNORECASE | re.ASCII)
-_LEVELS_OF_THE_PAGE = 2
+_HEADING_OFFSET = 2
 
 
 class _Parser(MarkdownIt):
@@ -27,7 +27,7 @@ class _Parser(MarkdownIt):
         return _ADDRESS.match(url) is not None
 
 
-# Without references, a list of sources such as `[1]: https://…` stays in sight.
+# References are disabled so that a list of sources such as `[1]: https://…` stays visible.
 _PARSER = (
     _Parser("commonmark", {"html": False, "breaks": True})
     .enable(["table", "strikethrough"])
@@ -36,23 +36,23 @@ _PARSER = (
 
 
 def render(text: str) -> SafeString:
-    if _is_too_much(text):
+    if _is_too_costly(text):
         return _verbatim(text)
     tokens = _PARSER.parse(text)
-    # The parser drops what is nested deeper, without a word.
+    # The parser silently drops anything that is nested deeper.
     if any(token.level >= _PARSER.options["maxNesting"] - 1 for token in tokens):
         return _verbatim(text)
     for token in tokens:
-        _fit_block(token)
+        _adjust_block(token)
         if token.children:
-            token.children = list(_disarmed(token.children))
+            token.children = list(_sanitize_inline(token.children))
     html = _PARSER.renderer.render(tokens, _PARSER.options, {})
     # Only the renderer can have written these tags, since it escapes all text.
     html = html.replace("<table>", '<div class="scrolls" tabindex="0"><table class="list">')
     return SafeString(html.replace("</table>", "</table></div>"))
 
 
-def _is_too_much(text: str) -> bool:
+def _is_too_costly(text: str) -> bool:
     lines = re.split("\r\n?|\n", text[:MAX_CHARACTERS])
     if len(text) > MAX_CHARACTERS or len(lines) > MAX_LINES or text.count("[") > MAX_BRACKETS:
         return True
@@ -67,9 +67,9 @@ def _verbatim(text: str) -> SafeString:
     return format_html('<p class="verbatim">{}</p>', text)
 
 
-def _fit_block(token: Token) -> None:
+def _adjust_block(token: Token) -> None:
     if token.type in ("heading_open", "heading_close"):
-        token.tag = f"h{min(int(token.tag[1]) + _LEVELS_OF_THE_PAGE, 6)}"
+        token.tag = f"h{min(int(token.tag[1]) + _HEADING_OFFSET, 6)}"
     elif token.type == "fence":
         token.info = ""
     elif style := token.attrs.pop("style", None):
@@ -77,7 +77,7 @@ def _fit_block(token: Token) -> None:
         token.attrSet("class", str(style).replace("text-align:", "to-"))
 
 
-def _disarmed(tokens: list[Token]) -> Iterator[Token]:
+def _sanitize_inline(tokens: list[Token]) -> Iterator[Token]:
     depth = 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):
         if token.type == "image":
@@ -88,7 +88,8 @@ def _disarmed(tokens: list[Token]) -> Iterator[Token]:
             )
         elif token.type == "link_open":
             depth += 1
-            yield _link(address := str(token.attrs["href"]))
+            address = str(token.attrs["href"])
+            yield _link(address)
             if following and following.type == "link_close":
                 yield _text(address)
         else:
@@ -101,7 +102,7 @@ def _text(content: str) -> Token:
 
 
 def _link(address: str) -> Token:
-    """Its title is where it leads, whatever the model called it."""
+    """Opens a link whose tooltip is its real address, whatever title the model gave it."""
     if not address:
         return Token("link_open", "a", 1)
     attributes = {"href": address, "title": address, "target": "_blank", "rel": "noopener noreferrer"}

@@ -1,4 +1,4 @@
-"""The console's menu, in the shape that the admin's theme gives its own, so that one template draws both."""
+"""The console's menu, in the same shape as the admin theme's, so that one template draws both."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,66 +11,66 @@ from apps.tenancy.actors import Actor
 
 
 @dataclass(frozen=True)
-class Entry:
+class MenuItem:
     title: str
     icon: str
     page: str
-    #: A page is under the entry that has the longest of these in its URL's name.
+    #: The active item is the one with the longest of these words in the page's URL name.
     words: tuple[str, ...]
-    is_for: Callable[[Actor], bool] = lambda actor: True
+    is_visible_to: Callable[[Actor], bool] = lambda actor: True
 
-    def closeness(self, page: str) -> int:
+    def match_length(self, page: str) -> int:
         return max((len(word) for word in self.words if word in page), default=0)
 
 
 MENU = {
     "": [
-        Entry("Home", "home", "home", ("home", "first_steps")),
-        Entry("Chat", "forum", "chats", ("chat",), rights.may_run_any),
+        MenuItem("Home", "home", "home", ("home", "first_steps")),
+        MenuItem("Chat", "forum", "chats", ("chat",), rights.may_run_any),
     ],
     "Build": [
-        Entry("Agents", "smart_toy", "agents", ("agent",)),
-        Entry("Workflows", "account_tree", "workflows", ("workflow",)),
-        Entry("Knowledge", "library_books", "knowledge_bases", ("knowledge",)),
-        Entry("Tools", "build", "tools", ("tool",)),
-        Entry("Suites", "checklist", "suites", ("suite", "report")),
-        Entry("Schedules", "schedule", "schedules", ("schedule", "trigger")),
+        MenuItem("Agents", "smart_toy", "agents", ("agent",)),
+        MenuItem("Workflows", "account_tree", "workflows", ("workflow",)),
+        MenuItem("Knowledge", "library_books", "knowledge_bases", ("knowledge",)),
+        MenuItem("Tools", "build", "tools", ("tool",)),
+        MenuItem("Suites", "checklist", "suites", ("suite", "report")),
+        MenuItem("Schedules", "schedule", "schedules", ("schedule", "trigger")),
     ],
     "Decide": [
-        Entry("Approvals", "approval", "approvals", ("approval",)),
-        Entry("Releases", "rocket_launch", "releases", ("release",)),
-        Entry("Calls in doubt", "help", "doubts", ("doubt",)),
+        MenuItem("Approvals", "approval", "approvals", ("approval",)),
+        MenuItem("Releases", "rocket_launch", "releases", ("release",)),
+        MenuItem("Calls in doubt", "help", "doubts", ("doubt",)),
     ],
     "History": [
-        Entry("Runs", "timeline", "runs", ("run", "ask_for_host")),
-        Entry("Conversations", "speaker_notes", "conversations", ("conversation",)),
+        MenuItem("Runs", "timeline", "runs", ("run", "ask_for_host")),
+        MenuItem("Conversations", "speaker_notes", "conversations", ("conversation",)),
     ],
     "Yours": [
-        Entry("Connect your app", "code", "connect", ("connect",)),
-        Entry("API keys", "vpn_key", "api_keys", ("key",)),
-        Entry("Linked accounts", "link", "connections", ("connection",)),
-        Entry("Memory", "sticky_note_2", "memory", ("memory",)),
+        MenuItem("Connect your app", "code", "connect", ("connect",)),
+        MenuItem("API keys", "vpn_key", "api_keys", ("key",)),
+        MenuItem("Linked accounts", "link", "connections", ("connection",)),
+        MenuItem("Memory", "sticky_note_2", "memory", ("memory",)),
     ],
 }
 
 
 def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, Any]]:
-    """`page` is the URL name of the page being shown. `waiting` has the count to put beside an entry."""
-    nearest = max((entry for group in MENU.values() for entry in group), key=lambda e: e.closeness(page))
+    """Builds the menu. `page` is the current URL name, and `waiting` has the badge counts by URL name."""
+    nearest = max((item for group in MENU.values() for item in group), key=lambda e: e.match_length(page))
     return [
         {
             "title": title,
             "items": [
                 {
-                    "title": entry.title,
-                    "icon": entry.icon,
-                    "link": reverse(f"console:{entry.page}"),
-                    "active": entry is nearest and entry.closeness(page) > 0,
-                    "has_permission": entry.is_for(actor),
-                    "waiting": waiting.get(entry.page),
+                    "title": item.title,
+                    "icon": item.icon,
+                    "link": reverse(f"console:{item.page}"),
+                    "active": item is nearest and item.match_length(page) > 0,
+                    "has_permission": item.is_visible_to(actor),
+                    "waiting": waiting.get(item.page),
                 }
-                for entry in entries
+                for item in items
             ],
         }
-        for title, entries in MENU.items()
+        for title, items in MENU.items()
     ]

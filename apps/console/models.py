@@ -4,7 +4,7 @@ from apps.tenancy.models import Membership, Scoped
 
 
 class ClosedChecklist(Scoped):
-    """A member's home page no longer shows the first steps: they hid them, or saw them all done."""
+    """Marks that a member's home page no longer shows the first steps: hidden by them, or all done."""
 
     id_prefix = "ckl"
 

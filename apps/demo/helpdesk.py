@@ -40,7 +40,7 @@ class Helpdesk:
         if (method, path) == ("POST", "/mcp"):
             return 200, articles.answer(body)
         if (method, path) == ("GET", "/account"):
-            # Careless on purpose, as real services can be.
+            # Echoes the credential on purpose, as a careless real service might.
             return 200, {"account": "Sample helpdesk", "signed_in_with": authorization}
         if (method, path) == ("GET", "/tickets"):
             return 200, {"tickets": list(self._tickets.values())}
@@ -50,7 +50,7 @@ class Helpdesk:
         if method == "POST" and match[2] and isinstance(body, dict):
             ticket[match[2]].append(body.get("text") or body.get("url"))
             if "timeout" in str(body.get("text")).lower():
-                # The note is kept, and the caller cannot know that.
+                # The note is saved but the caller sees an error, which puts the call in doubt.
                 return 504, {"error": "The gateway timed out."}
             return 201, ticket
         return 200, ticket

@@ -12,7 +12,9 @@ def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The answer to a chat request, as OpenAI's stream would carry it."""
     messages = request["messages"]
     offered = {tool["function"]["name"] for tool in request.get("tools", [])}
-    calls = [call for call in _choose(messages[-1]) if call[0] in offered and not _is_told_not_to(messages)]
+    calls = [
+        call for call in _choose_calls(messages[-1]) if call[0] in offered and not _forbids_tools(messages)
+    ]
     deltas: list[dict[str, Any]] = [
         {
             "tool_calls": [
@@ -36,13 +38,16 @@ def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"choices": [], "usage": usage}
 
 
-def _is_told_not_to(messages: list[dict[str, Any]]) -> bool:
-    """The one instruction that it heeds, so that a change to the prompt can break something."""
+def _forbids_tools(messages: list[dict[str, Any]]) -> bool:
+    """Whether the system prompt says to answer "from memory", and so without tools.
+
+    This is the only instruction that the model obeys, so that a prompt change can break a suite.
+    """
     instructions = messages[0]["content"] if messages[0]["role"] == "system" else ""
     return isinstance(instructions, str) and "from memory" in instructions.lower()
 
 
-def _choose(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def _choose_calls(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     if message["role"] != "user":
         return []
     text = message["content"]

@@ -1,4 +1,4 @@
-"""Starts the demo's far side, and points the first workspace at it without undoing anyone's changes."""
+"""Starts the demo's upstream server and points the first workspace at it, keeping users' changes."""
 
 from importlib.resources import files
 from typing import Any
@@ -43,24 +43,25 @@ def start_demo() -> None:
     actor, token = Actor(owner), token_for(settings.SECRET_KEY)
     with in_workspace(owner.workspace_id), transaction.atomic():
         secret = Secret.lookup(SECRET_NAME)
-        earlier = (
+        old_host = (
             next((host for host in secret.hosts if host.startswith(f"{server.HOST}:")), "") if secret else ""
         )
-        host = server.start(token, HostPattern.parse(earlier).port or 0 if earlier else 0)
+        host = server.start(token, HostPattern.parse(old_host).port or 0 if old_host else 0)
         if secret is None:
             _allow(actor, host, instead_of="")
             secrets.create_secret(actor, {"name": SECRET_NAME, "value": token, "hosts": [host]})
-        elif earlier and host != earlier:
-            _allow(actor, host, instead_of=earlier)
+        elif old_host and host != old_host:
+            _allow(actor, host, instead_of=old_host)
             secrets.change_secret(actor, secret, {"value": token, "hosts": [host]})
-            _repoint(actor, earlier, host)
-        elif earlier and scrub_all(token) == token:
+            _repoint(actor, old_host, host)
+        elif old_host and scrub_all(token) == token:
             # The token comes from SOIT_SECRET_KEY, which has been rotated.
             secrets.change_secret(actor, secret, {"value": token, "hosts": secret.hosts})
     if secret is None:
         # After the commit, since it reads the helpdesk's MCP server.
         with in_workspace(owner.workspace_id):
-            apply(actor, absent := _absent_definitions(host))
+            absent = _absent_definitions(host)
+            apply(actor, absent)
             for base in absent[KNOWLEDGE_BASES.key]:
                 handbook = files(__package__).joinpath(HANDBOOK).read_bytes()
                 documents.add_file(actor, KNOWLEDGE_BASES.find(actor, base["name"]), HANDBOOK, handbook)
@@ -85,9 +86,9 @@ def _absent_definitions(host: str) -> dict[str, Any]:
     return manifest
 
 
-def _repoint(actor: Actor, earlier: str, host: str) -> None:
+def _repoint(actor: Actor, old_host: str, host: str) -> None:
     sections: list[Any] = [PROVIDERS, TOOLS, MCP_SERVERS]
     for section in sections:
         for row in section.declared(actor):
-            moved = map_text(section.describe(row), lambda text: text.replace(f"//{earlier}/", f"//{host}/"))
+            moved = map_text(section.describe(row), lambda text: text.replace(f"//{old_host}/", f"//{host}/"))
             section.save(actor, moved, row)

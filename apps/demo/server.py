@@ -11,7 +11,7 @@ from apps.demo import scripted
 from apps.demo.helpdesk import Helpdesk
 
 HOST = "127.0.0.1"
-#: Slow enough to watch.
+#: The delay between streamed words, so that a person can watch them arrive.
 WORD_SECONDS = 0.015
 
 
@@ -61,11 +61,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def log_message(self, *args: Any) -> None:
-        """The ledger already has every call."""
+        """Logs nothing, since the ledger already records every call."""
 
 
 def start(token: str, port: int) -> str:
-    """Takes `port` if it is free, or else any. Returns the host:port."""
+    """Starts the server on `port`, or on any free port if that is taken. Returns its host:port."""
     try:
         server = _Server((HOST, port), _Handler)
     except OSError:

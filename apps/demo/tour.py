@@ -36,7 +36,7 @@ class Stop:
 
 class Tour:
     def __init__(self, api: httpx.Client, folder: Path, helpdesk_token: str) -> None:
-        """`folder` holds everything that the instance stores or logs."""
+        """`folder` contains everything that the instance stores or logs."""
         self._api, self._folder, self._token = api, folder, helpdesk_token
         self._first: dict[str, Any] = {}
 
@@ -286,7 +286,7 @@ class Tour:
 
 
 def _verify(stop: Stop, bundle: Path, key: Path) -> int:
-    """Runs the command itself, and returns its exit status."""
+    """Runs `soit verify` in a subprocess, and returns its exit status."""
     arguments = ["verify", bundle.name, "--key", key.name]
     command = [sys.executable, "-m", "soit_site", *arguments]
     done = subprocess.run(command, cwd=bundle.parent, capture_output=True, text=True, check=False)  # noqa: S603

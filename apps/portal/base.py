@@ -1,4 +1,4 @@
-"""The base of every section of /admin/: Django's list, and forms that go through the services."""
+"""Base classes for /admin/: Django's change list, with forms that call service functions."""
 
 from typing import Any, ClassVar
 
@@ -23,12 +23,12 @@ from apps.tenancy.roles import Action
 
 
 class ScopedAdmin(ModelAdmin):
-    """A list to read. Its rows open as plain facts."""
+    """A read-only list. Each row opens as a table of the fields named in `facts`."""
 
-    #: What belongs here, for the top of the list.
+    #: A description of the section, shown above its list.
     purpose = ""
     facts: ClassVar[tuple[str, ...]] = ()
-    #: It has a single page, in place of a list and its rows.
+    #: True if the section is a single page, instead of a list with a page for each row.
     is_one_page = False
     facts_template = "admin/facts.html"
 
@@ -85,12 +85,14 @@ class ScopedAdmin(ModelAdmin):
 
 
 class EditableAdmin(ScopedAdmin):
+    """A list whose rows can be added, changed and removed by actors who may do `needs`."""
+
     row_form: ClassVar[type[RowForm]]
     needs = Action.GOVERN
     form_template = "admin/form.html"
     removal = "Delete"
-    #: The fields that a link may fill in. To one that is a list, it adds an entry.
-    suggestible: ClassVar[tuple[str, ...]] = ()
+    #: The fields that query parameters may prefill. For a list field, the value is appended.
+    prefillable: ClassVar[tuple[str, ...]] = ()
     removal_effect = "This cannot be undone. The ledger keeps what it recorded."
 
     def get_ordering(self, request: HttpRequest) -> Any:
@@ -121,9 +123,9 @@ class EditableAdmin(ScopedAdmin):
             raise PermissionDenied
         form = self.row_form(actor_of(request), row, request.POST if is_post else None, **self.form_options())
         if editable and not is_post:
-            context["suggested"] = self._suggest(request, form)
+            context["suggested"] = self._prefill(request, form)
         if is_post and "_try" in request.POST:
-            context |= self.try_out(request, form)
+            context |= self.preview(request, form)
         elif is_post and form.submit():
             return self.saved(request, form.result)
         for field in form.fields.values():
@@ -131,10 +133,13 @@ class EditableAdmin(ScopedAdmin):
         context |= {"form": form, "editable": editable, "removal": self.removal}
         return self.page(request, self.form_template, title, **context)
 
-    def _suggest(self, request: HttpRequest, form: RowForm) -> list[tuple[str, Any]]:
-        """Returns what it added to lists, which the page points out: a link may come from anyone."""
+    def _prefill(self, request: HttpRequest, form: RowForm) -> list[tuple[str, Any]]:
+        """Prefills the form from the query string, and returns the values that it appended to lists.
+
+        The page points those values out, because anyone may have written the link.
+        """
         added = []
-        for name in self.suggestible:
+        for name in self.prefillable:
             if not (value := request.GET.get(name, "")[:300]):
                 continue
             if not isinstance(form.fields[name], Lines):
@@ -150,8 +155,8 @@ class EditableAdmin(ScopedAdmin):
     def form_options(self) -> dict[str, Any]:
         return {}
 
-    def try_out(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
-        """For a form that can show what saving it would do: more context for its page."""
+    def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
+        """Previews what saving the form would do, and returns extra context for the page."""
         return {}
 
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
@@ -166,7 +171,7 @@ class EditableAdmin(ScopedAdmin):
         return self.url("changelist")
 
     def cautions(self, actor: Actor, row: Any) -> list[str]:
-        """What was saved, and still will not work as it stands."""
+        """Returns warnings about a row that was saved but will not work yet."""
         return []
 
     def confirm_removal(self, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -189,7 +194,7 @@ class EditableAdmin(ScopedAdmin):
 
 
 class InstanceAdmin(ScopedAdmin):
-    """It shows every tenant's rows, so only an instance admin may open it."""
+    """A section that shows every tenant's rows, so only an instance admin may open it."""
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [(route, name, self._guarded(view)) for route, name, view in super().routes()]
@@ -203,6 +208,8 @@ class InstanceAdmin(ScopedAdmin):
 
 
 class TenantAdmin(EditableAdmin):
+    """A page of tenant-wide settings, which only an instance admin may change."""
+
     is_one_page = True
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -1,3 +1,5 @@
+"""Admin base classes for definitions that a manifest can also declare."""
+
 import copy
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -20,7 +22,7 @@ from apps.tenancy.pages import actor_of
 
 
 class DefinitionAdmin(EditableAdmin):
-    """Gives the same warnings as `apply`."""
+    """After a save, shows the same warnings as applying a manifest does."""
 
     search_fields = ("name",)
 
@@ -29,18 +31,18 @@ class DefinitionAdmin(EditableAdmin):
 
 
 class BacktestedAdmin(DefinitionAdmin):
-    """Its form can first be tried on the recorded calls."""
+    """A section whose form can be backtested against recorded calls before it is saved."""
 
     form_template = "admin/backtested_form.html"
 
-    def try_out(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
+    def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]
         is_valid, draft = drafted(actor, form.submit)
         return {"backtest": run_backtest(actor, draft, days) if is_valid else None, "days": days}
 
 
 class ConnectedAdmin(DefinitionAdmin):
-    """Its row's page has a test of the connection, and links to what stands in its way."""
+    """A section whose rows have a connection test, and links to the settings that block them."""
 
     about_the_test: ClassVar[str]
 
@@ -51,14 +53,14 @@ class ConnectedAdmin(DefinitionAdmin):
         return [*super().routes(), ("<object_id>/test/", "test", self.test)]
 
     def test(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        """Shows the row's page with what was found, which is kept nowhere but in the audit."""
+        """Tests the connection and shows the result on the row's page. Only the audit log stores it."""
         row = self.row(request, object_id)
         if request.method != "POST":
             return redirect(self.url("change", row.id))
         finding = self.probe(actor_of(request), row)
         row = self.row(request, object_id)
         context = {"original": row, "delete_url": self.url("delete", row.id), "finding": finding}
-        # The form is shown as it is stored, and saves to the page that it belongs to.
+        # Render as a GET, so that the form shows the stored values. It posts to the change page.
         shown = copy.copy(request)
         shown.method = "GET"
         return self.edit(shown, row, str(row), form_action=self.url("change", row.id), **context)

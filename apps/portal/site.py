@@ -1,4 +1,4 @@
-"""/admin/, the owners' portal. A role in the present workspace opens it, and no staff flag does."""
+"""/admin/, the owners' portal. Access depends on the role in the workspace, not on `is_staff`."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class Portal(UnfoldAdminSite):
     index_title = "Overview"
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
-        """Other packages register their own models, which would show every tenant's rows."""
+        """Registers only a `ScopedAdmin`, since other packages' admins would show every tenant's rows."""
         if admin_class is not None and issubclass(admin_class, ScopedAdmin):
             super().register(model_or_iterable, admin_class, **options)
 
@@ -34,7 +34,7 @@ class Portal(UnfoldAdminSite):
         return csrf_protect(guarded)
 
     def get_urls(self) -> list[Any]:
-        """Only these: the stock look-up, history and password views know nothing of workspaces."""
+        """Leaves out Django's autocomplete, history and password views, which ignore workspaces."""
         models = [
             path(f"{model._meta.app_label}/{model._meta.model_name}/", include(admin.urls))
             for model, admin in self._registry.items()

@@ -13,15 +13,15 @@ from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.roles import Action
 from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
 
-_TICKED = ("tools", "knowledge", "skills", "agents", "workflows")
+_CHECKBOX_LISTS = ("tools", "knowledge", "skills", "agents", "workflows")
 
 
 class AgentForm(SectionForm):
     section = AGENTS
-    #: Set if publishing met the release gate.
+    #: Set if publishing created a release, because the release gate applies to this agent.
     release_id: str | None = None
     groups = [
-        ("", ["name", "description", "model", "instructions", *_TICKED, "memory"]),
+        ("", ["name", "description", "model", "instructions", *_CHECKBOX_LISTS, "memory"]),
         (
             "Behaviour",
             [
@@ -113,7 +113,8 @@ class AgentForm(SectionForm):
             del self.fields["agents"]
         for field, kind in {"workflows": "workflow", "knowledge": KNOWLEDGE_BASE}.items():
             visible = rights.visible(self.actor, Subject.present().filter(kind=kind))
-            self.offer(field, names := {*self.initial.get(field, []), *map(str, visible)})
+            names = {*self.initial.get(field, []), *map(str, visible)}
+            self.offer(field, names)
             if not names:
                 del self.fields[field]
         servers = McpServer.objects.order_by("name").values_list("name", flat=True)
@@ -124,17 +125,18 @@ class AgentForm(SectionForm):
             ),
             *((tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")),
         ]
-        self.offer("skills", skills := Skill.objects.values_list("name", flat=True))
+        skills = Skill.objects.values_list("name", flat=True)
+        self.offer("skills", skills)
         if not skills:
             del self.fields["skills"]
 
     def definition(self) -> dict[str, Any]:
         return {
             **super().definition(),
-            **{name: self._ticked(name) for name in _TICKED},
+            **{name: self._checked(name) for name in _CHECKBOX_LISTS},
         }
 
-    def _ticked(self, field: str) -> list[str]:
+    def _checked(self, field: str) -> list[str]:
         return in_order_of(self.initial.get(field, []), self.cleaned_data.get(field, []))
 
     def perform(self) -> Any:

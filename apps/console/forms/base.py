@@ -1,3 +1,5 @@
+"""Base classes for the console's and the portal's forms, and the forms that both use."""
+
 from typing import Any, ClassVar
 
 from django import forms
@@ -11,7 +13,7 @@ from apps.tenancy.roles import Action
 
 
 class RowForm(ServiceForm):
-    """Adds a row for an actor, or changes one."""
+    """A form that creates or changes one row on behalf of an actor."""
 
     def __init__(self, actor: Actor, row: Any = None, data: Any = None) -> None:
         self.actor, self.row = actor, row
@@ -21,15 +23,18 @@ class RowForm(ServiceForm):
             self.fields["name"].help_text = "Allowlists and the ledger rely on the name, so it cannot change."
 
     def describe(self) -> dict[str, Any]:
+        """Returns the form's initial values for an existing row."""
         return {name: getattr(self.row, name) for name in self.base_fields if hasattr(self.row, name)}
 
     def offer(self, field: str, rows: Any, blank: str | None = None) -> None:
-        """Makes `field` a picker of some definitions' names."""
+        """Sets the choices of `field` to the sorted names of `rows`, after an empty one if `blank`."""
         names = [(name, name) for name in sorted(map(str, rows))]
         self.fields[field].choices = names if blank is None else [("", blank), *names]  # type: ignore[attr-defined]
 
 
 class SectionForm(RowForm):
+    """A form that saves a definition through its `Section`, as the API and manifests do."""
+
     section: ClassVar[Section[Any]]
 
     name = forms.CharField(max_length=64, help_text="Letters, digits, dots, dashes and underscores.")
@@ -38,7 +43,7 @@ class SectionForm(RowForm):
         return self.section.describe(self.row)
 
     def definition(self) -> dict[str, Any]:
-        """The input as a manifest would have it."""
+        """Returns the form's input as a definition, in the shape that a manifest uses."""
         return {
             name: in_order_of(self.initial.get(name) or [], value) if isinstance(value, list) else value
             for name, value in self.given(*self.fields).items()

@@ -1,3 +1,5 @@
+"""Forms that resolve a call in doubt and replay a run."""
+
 import secrets
 from dataclasses import asdict
 from typing import Any
@@ -40,23 +42,23 @@ class ResolveForm(ServiceForm):
         "or else a plain confirmation.",
     )
     note = forms.CharField(required=False, max_length=2000, help_text="For the audit: where you looked.")
-    #: What the page showed. An answer to an older state of the call is not taken.
+    #: The call's state when the page was drawn. The answer is refused if it has changed since.
     attempt = forms.IntegerField(widget=forms.HiddenInput)
     late_replies = forms.IntegerField(widget=forms.HiddenInput)
 
     def __init__(self, actor: Actor, call: ToolCall, data: Any) -> None:
         self.actor, self.call = actor, call
-        self._present = {"attempt": call.attempt_count, "late_replies": call.lateanswers.count()}
-        super().__init__(data, initial=self._present)
+        self._call_state = {"attempt": call.attempt_count, "late_replies": call.lateanswers.count()}
+        super().__init__(data, initial=self._call_state)
 
     def submit(self) -> bool:
-        is_taken = super().submit()
+        is_accepted = super().submit()
         # The page that reports the problem shows the call as it is now.
-        self.data = {**{name: self.data.get(name) for name in self.fields}, **self._present}
-        return is_taken
+        self.data = {**{name: self.data.get(name) for name in self.fields}, **self._call_state}
+        return is_accepted
 
     def perform(self) -> Resolution:
-        if self.cleaned_data["late_replies"] != self._present["late_replies"]:
+        if self.cleaned_data["late_replies"] != self._call_state["late_replies"]:
             raise SoitError(Code.CONFLICT, "A late reply has just come in. Read it, and then answer.")
         values = self.given("outcome", "note", "attempt", result="reply")
         if "result" in values:
@@ -94,14 +96,13 @@ class ReplayForm(ServiceForm):
             del self.fields["version"], self.fields["input"]
         else:
             numbers = source.subject.history.order_by("-number").values_list("number", flat=True)
-            draft = [("", "The draft that it ran")] * (
-                source.version is not None and source.version.number == TRIAL
-            )
+            ran_a_draft = source.version is not None and source.version.number == TRIAL
+            draft = [("", "The draft that it ran")] if ran_a_draft else []
             self._offer("version", [*draft, *((number, f"Version {number}") for number in numbers)])
 
     @property
     def confirmation(self) -> str:
-        """Names the writes that were listed, so that confirming them confirms no others."""
+        """A digest of the listed writes, so that a confirmation covers those writes and no others."""
         return digest([call.id for call in self.writes])
 
     def perform(self) -> Run | None:

@@ -15,6 +15,8 @@ from apps.tenancy.roles import Action
 
 
 class _StarterForm(SectionForm):
+    """The fields that schedules and triggers share: what to run, with which input, and as whom."""
+
     description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
     subject = forms.ChoiceField(label="Agent or workflow")
     text = forms.CharField(label="Input", required=False, widget=forms.Textarea({"rows": 3}))
@@ -71,7 +73,8 @@ class _StarterForm(SectionForm):
         text, rows = given.pop("text", "").replace("\r\n", "\n"), given.pop("values", [])
         values = {row["name"]: read_loosely(row["value"]) for row in rows}
         if self.row and self.row.subject.ref == f"{kind}:{name}":
-            # The fields cannot tell a list from its text, nor an empty object from none.
+            # Keep an unedited input as stored: the fields cannot tell a list from its JSON text,
+            # nor an empty object from no input.
             shown = self.describe()
             if (text, rows) == (shown["text"].strip(), shown["values"]):
                 return {**given, kind: name, "input": self.row.input}

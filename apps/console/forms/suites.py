@@ -65,7 +65,7 @@ class SuiteForm(SectionForm):
 
 
 class CaseForm(SchemaForm):
-    """For a workflow, its input has a field for each property."""
+    """Edits one case of a suite. A workflow's input gets a field for each property of its schema."""
 
     is_atomic = True
 
@@ -87,7 +87,7 @@ class CaseForm(SchemaForm):
             ("Expectations", ["expect", "rubric", "may_fail", "recorded"]),
         ]
         texts = {name: storable(value) for name, value in self.case.items() if isinstance(value, str)}
-        self.initial = {**self.initial, **texts, "expect": self._on_lines()}
+        self.initial = {**self.initial, **texts, "expect": self._expectation_lines()}
 
     def _own_fields(self) -> dict[str, forms.Field]:
         fields: dict[str, forms.Field] = {
@@ -117,32 +117,33 @@ class CaseForm(SchemaForm):
                 coerce=int,
                 required=False,
                 initial=list(range(len(recorded))),
-                choices=list(enumerate(map(_in_a_line, recorded))),
+                choices=list(enumerate(map(_recording_label, recorded))),
                 widget=forms.CheckboxSelectMultiple,
                 help_text="Any other read is really made. A write is never sent.",
             )
         return fields
 
-    def _on_lines(self) -> list[str]:
+    def _expectation_lines(self) -> list[str]:
         return [" ".join(source.splitlines()) for source in self.case.get("expect", [])]
 
     def perform(self) -> Any:
         values, case = self.cleaned_data, dict(self.case)
-        # A form cannot show every input exactly, and to a gate any difference is a change.
+        # Keep the stored input unless it was edited: a form cannot show every input exactly,
+        # and a gating suite counts any difference as a change to the case.
         if not case or set(self._inputs) & set(self.changed_data):
             is_text = self.suite.agent is not None
-            kept = {} if is_text else self.beyond_the_fields(case.get("input", {}))
+            kept = {} if is_text else self.extra_properties(case.get("input", {}))
             case["input"] = (
                 values["input"].replace("\r\n", "\n") if is_text else {**kept, **super().perform()}
             )
-        written = dict(zip(self._on_lines(), case.get("expect", []), strict=True))
+        written = dict(zip(self._expectation_lines(), case.get("expect", []), strict=True))
         case["expect"] = [written.get(line, line) for line in values["expect"]]
         case["recorded"] = [case["recorded"][index] for index in values.get("recorded", [])]
         case |= {name: values[name] for name in ("name", "description", "rubric", "may_fail")}
         return cases.save(self.actor, self.suite, case, self.case.get("name"))
 
 
-def _in_a_line(recording: dict[str, Any]) -> str:
+def _recording_label(recording: dict[str, Any]) -> str:
     asked = clip(as_text(recording["arguments"]), 120) if "arguments" in recording else ""
     answer = clip(as_text(recording.get("result", recording.get("error"))), 200)
     return storable(f"{recording.get('tool') or recording['node']} {asked} → {answer}")

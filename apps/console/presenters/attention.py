@@ -1,4 +1,4 @@
-"""What needs an owner, beside what waits for a decision. Each comes with the page that deals with it."""
+"""Problems that need an owner's attention, other than pending decisions, each with a link."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,28 +31,28 @@ _STALLED = {
 
 
 @dataclass(frozen=True)
-class Matter:
+class Notice:
     link: str
     url: str
     text: str
     tone: str = "warning"
 
 
-def matters() -> Iterator[Matter]:
+def matters() -> Iterator[Notice]:
     now, seal = timezone.now(), reverse("admin:observe_log_changelist")
     for role in heartbeats.absent():
-        yield Matter(
+        yield Notice(
             f"No {role} has been seen lately", reverse(_STALLED[role][0]), _STALLED[role][1], "error"
         )
     if (log := Log.objects.exclude(fault="").first()) is not None:
-        yield Matter(
+        yield Notice(
             "Sealing has stopped", seal, f": {log.fault}. Retention and erasures wait for it.", "error"
         )
     elif Unsealed.objects.filter(created_at__lt=now - _SEAL_IS_LATE).exists():
-        yield Matter("Sealing is behind", seal, ". The operator can check that a clock is running.")
+        yield Notice("Sealing is behind", seal, ". The operator can check that a clock is running.")
     for one in (one for one in budget_forecast.of_budgets() if one.percent >= 80):
         url = reverse("admin:policy_budget_change", args=[one.budget.id])
-        yield Matter(
+        yield Notice(
             f"The budget {one.budget}",
             url,
             f" is {one.percent}% spent.",
@@ -61,20 +61,20 @@ def matters() -> Iterator[Matter]:
     for model in Model.objects.select_related("provider").order_by("name"):
         if notice := model.shutdown_notice:
             url = reverse("admin:llm_model_change", args=[model.id])
-            yield Matter(f"The model {model}", url, f" may no longer answer: {notice}")
+            yield Notice(f"The model {model}", url, f" may no longer answer: {notice}")
     for schedule in Schedule.objects.exclude(stopped="").order_by("name")[:_SHOWN]:
-        yield Matter(
+        yield Notice(
             f"The schedule {schedule}", reverse("console:schedule", args=[schedule.name]), " has stopped."
         )
     if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
         url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
-        yield Matter("Some events", url, " could not be delivered, and are no longer tried.")
+        yield Notice("Some events", url, " could not be delivered, and are no longer tried.")
     for erasure in Erasure.objects.filter(finished_at=None, waiting_runs__gt=0).order_by("id")[:_SHOWN]:
         url = reverse("admin:observe_erasure_change", args=[erasure.id])
-        yield Matter(
+        yield Notice(
             f"The erasure of {erasure}", url, " waits for runs that have not ended, or for calls in doubt."
         )
     in_use = ApiKey.objects.filter(revoked_at=None, last_used_at__gt=now - _KEY_NOTICE)
     for key in in_use.filter(expires_at__range=(now, now + _KEY_NOTICE)).order_by("expires_at")[:_SHOWN]:
         url = reverse("admin:tenancy_apikey_change", args=[key.id])
-        yield Matter(f"The key {key}", url, f" is in use, and expires on {key.expires_at:%Y-%m-%d}.")
+        yield Notice(f"The key {key}", url, f" is in use, and expires on {key.expires_at:%Y-%m-%d}.")

@@ -14,7 +14,7 @@ Point = dict[str, Any]
 class Bar:
     left: str
     width: str
-    #: Tops and heights: of the whole, and of the part of it that stands out.
+    #: The (top, height) of the whole bar, and of its highlighted part.
     whole: tuple[str, str]
     part: tuple[str, str] | None
     says: str
@@ -39,24 +39,24 @@ class Plot:
         self,
         title: str,
         height: Callable[[Point], Any],
-        spell: Callable[[Any], str],
+        format_value: Callable[[Any], str],
         url: Callable[[Point], str],
         part: tuple[str, Callable[[Point], Any]] | None = None,
     ) -> Chart:
-        """`part` has its name, and its height."""
-        most, slot, bars = max(height(point) or 0 for point in self.series), 100 / len(self.series), []
+        """Builds one chart. `part` is the name and the height function of each bar's highlighted part."""
+        highest, slot, bars = max(height(point) or 0 for point in self.series), 100 / len(self.series), []
         for place, point in enumerate(self.series):
             if value := height(point):
                 inner = part[1](point) if part else None
-                says = f"{self._label(point)}: {spell(value)}" + (
-                    f", {part[0]} {spell(inner)}" if part and inner else ""
+                says = f"{self._label(point)}: {format_value(value)}" + (
+                    f", {part[0]} {format_value(inner)}" if part and inner else ""
                 )
-                spans = _span(value, most), _span(inner, most) if inner else None
+                spans = _span(value, highest), _span(inner, highest) if inner else None
                 bars.append(Bar(f"{slot * (place + 0.1):.2f}", f"{slot * 0.8:.2f}", *spans, says, url(point)))
         return Chart(
             title,
             bars,
-            spell(most) if most else "",
+            format_value(highest) if highest else "",
             self._label(self.series[0]),
             self._label(self.series[-1]),
         )
@@ -66,6 +66,6 @@ class Plot:
         return f"{start:%b} {start.day}" if self.step_seconds >= DAY else f"{start:%H:%M} UTC"
 
 
-def _span(value: Any, most: Any) -> tuple[str, str]:
-    height = max(100 * float(value) / float(most), 2)
+def _span(value: Any, highest: Any) -> tuple[str, str]:
+    height = max(100 * float(value) / float(highest), 2)
     return f"{100 - height:.2f}", f"{height:.2f}"

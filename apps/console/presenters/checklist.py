@@ -1,4 +1,4 @@
-"""The first steps in a workspace. Each is judged by a query that stops at the first row it finds."""
+"""The "first steps" checklist of a workspace. Each step is checked by a cheap, bounded query."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ from apps.tenancy.models import Invitation, Membership
 from apps.tenancy.roles import Action
 from apps.tools.models import McpServer, Tool
 
-_HOSTS_LOOKED_AT = 20
+_MAX_HOSTS_CHECKED = 20
 _WHO = {
     Action.GOVERN: "an owner or admin",
     Action.MANAGE_MEMBERS: "an owner or admin",
@@ -54,7 +54,7 @@ class Checklist:
 
     @property
     def next(self) -> Item | None:
-        """The first that is open, and that the actor may do."""
+        """The first unfinished item that the actor is allowed to do."""
         return next((item for item, may in self.rows if may and not item.is_done), None)
 
     @property
@@ -63,10 +63,10 @@ class Checklist:
 
 
 def of(actor: Actor) -> Checklist:
-    providers = list(Provider.objects.order_by("id").values_list("id", "base_url")[:_HOSTS_LOOKED_AT])
-    servers = list(McpServer.objects.order_by("id").values_list("id", "url")[:_HOSTS_LOOKED_AT])
+    providers = list(Provider.objects.order_by("id").values_list("id", "base_url")[:_MAX_HOSTS_CHECKED])
+    servers = list(McpServer.objects.order_by("id").values_list("id", "url")[:_MAX_HOSTS_CHECKED])
     has_model = Model.objects.filter(kind=Model.Kind.CHAT).exists()
-    tools = list(Tool.objects.order_by("id").values_list("http", flat=True)[:_HOSTS_LOOKED_AT])
+    tools = list(Tool.objects.order_by("id").values_list("http", flat=True)[:_MAX_HOSTS_CHECKED])
     urls = [*(url for _, url in (*providers, *servers) if url), *(http["url"] for http in tools if http)]
     base = KNOWLEDGE_BASES.visible(actor).order_by("id").values_list("name", flat=True).first()
     has_colleague = (
@@ -77,17 +77,17 @@ def of(actor: Actor) -> Checklist:
             "Connect a model",
             "Add a provider with its key, then one of its models.",
             has_model,
-            _admin("llm_provider", [] if has_model else providers),
+            _admin_url("llm_provider", [] if has_model else providers),
             Action.GOVERN,
         ),
         Item(
             "Add an MCP server",
             "Agents can call its tools. An HTTP tool counts too.",
             bool(servers or tools),
-            _admin("tools_mcpserver", [] if tools else servers),
+            _admin_url("tools_mcpserver", [] if tools else servers),
             Action.GOVERN,
         ),
-        _about_hosts(actor, urls),
+        _hosts_item(actor, urls),
         Item(
             "Upload documents",
             "Agents search them, and cite them.",
@@ -149,7 +149,10 @@ def of(actor: Actor) -> Checklist:
 
 
 def if_open(actor: Actor) -> Checklist | None:
-    """Once all is done it stays away, whatever is deleted later, and costs one query."""
+    """Returns the checklist unless it is closed, and closes it once every item is done.
+
+    It then stays closed, whatever is deleted later, and costs only one query.
+    """
     if is_closed(actor):
         return None
     if (checklist := of(actor)).done < len(checklist.items):
@@ -170,19 +173,19 @@ def reopen(actor: Actor) -> None:
     ClosedChecklist.objects.filter(member=actor.membership).delete()
 
 
-def _about_hosts(actor: Actor, urls: list[str]) -> Item:
+def _hosts_item(actor: Actor, urls: list[str]) -> Item:
     policy = load_policy(actor.workspace)
-    causes = [cause for url in urls for cause in obstacles.about_the_host(url, policy)]
-    ways = remedies.for_cause(actor, causes[0]) if causes else []
+    causes = [cause for url in urls for cause in obstacles.for_url(url, policy)]
+    fixes = remedies.for_cause(actor, causes[0]) if causes else []
     return Item(
         "Allow their hosts",
         f"{causes[0]['host']} is not allowed yet." if causes else "Only listed hosts can be reached.",
         bool(urls) and not causes,
-        ways[0].url if ways else reverse("admin:egress_workspacelists_changelist"),
+        fixes[0].url if fixes else reverse("admin:egress_workspacelists_changelist"),
         Action.GOVERN,
     )
 
 
-def _admin(section: str, rows: list[tuple[str, str]]) -> str:
-    """The page of the first that is half set up, or else the form that adds one."""
+def _admin_url(section: str, rows: list[tuple[str, str]]) -> str:
+    """Returns the admin URL of the first half-configured row, or of the add form if there is none."""
     return reverse(f"admin:{section}_change", args=[rows[0][0]]) if rows else reverse(f"admin:{section}_add")

@@ -1,4 +1,4 @@
-"""What is known to stand between a provider or an MCP server and its host, with nothing sent."""
+"""Finds the settings that would block calls to a provider or an MCP server, without sending any."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from apps.secrets.models import Secret
 from apps.tools.models import McpServer
 
 
-def about_the_host(url: str, policy: EgressPolicy) -> Iterator[Cause]:
+def for_url(url: str, policy: EgressPolicy) -> Iterator[Cause]:
     destination = destination_of(url)
     if not (verdict := policy.judge_host(destination)).allows:
         yield {
@@ -30,7 +30,7 @@ def of(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
         url, secrets = row.url, Secret.objects.filter(name__in=row.sent_secret_names)
     if not url:
         return
-    yield from about_the_host(url, policy)
+    yield from for_url(url, policy)
     to = destination_of(url)
     for secret in secrets:
         if secret.binding_for(to.host, to.port) is None:

@@ -1,4 +1,4 @@
-"""The settings behind a refusal, for a reader who may change them."""
+"""Links to the settings that caused a refusal, for readers who may change those settings."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Remedy:
 
 
 def for_run(actor: Actor, run: Run) -> list[Remedy]:
-    """For what it failed of, or waits on."""
+    """Returns the remedies for the run's error, or for whatever the run is waiting on."""
     if not run.error_code:
         waiting_on = run.waiting_on or {}
         if waiting_on.get("kind") == "approval":
@@ -55,27 +55,27 @@ def for_run(actor: Actor, run: Run) -> list[Remedy]:
     if run.error_code == Code.OUTPUT_TRUNCATED:
         # The call itself succeeded, and the run could not use its answer.
         step = run.steps.filter(type=StepType.MODEL).order_by("id").last()
-        return list(_of_the_target(actor, {"code": run.error_code}, step.target if step else ""))
-    return [*_of_the_run(actor, run, run.error_code, ""), *for_cause(actor, {"code": run.error_code})]
+        return list(_target_remedies(actor, {"code": run.error_code}, step.target if step else ""))
+    return [*_run_remedies(actor, run, run.error_code, ""), *for_cause(actor, {"code": run.error_code})]
 
 
 def for_step(actor: Actor, step: Step) -> list[Remedy]:
     if step.child is not None:
         return for_run(actor, step.child) if step.child.error_code else []
     cause = {"code": step.error_code, **(step.source or step).decisions.get("refusal", {})}
-    of_the_run = _of_the_run(actor, step.run, step.error_code, step.target, cause.get("gate", ""))
-    return [*of_the_run, *for_cause(actor, cause), *_of_the_target(actor, cause, step.target)]
+    run_remedies = _run_remedies(actor, step.run, step.error_code, step.target, cause.get("gate", ""))
+    return [*run_remedies, *for_cause(actor, cause), *_target_remedies(actor, cause, step.target)]
 
 
 def for_cause(actor: Actor, cause: Cause) -> list[Remedy]:
-    return list(_of_policy(actor, cause)) if actor.can(Action.GOVERN) else []
+    return list(_policy_remedies(actor, cause)) if actor.can(Action.GOVERN) else []
 
 
 def for_rule(actor: Actor, name: str) -> list[Remedy]:
     return for_cause(actor, {"code": Code.POLICY_DENIED, "rule": name})
 
 
-def _of_policy(actor: Actor, cause: Cause) -> Iterator[Remedy]:
+def _policy_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
     match cause["code"]:
         case Code.POLICY_DENIED:
             yield from _change(Rule.lookup(cause.get("rule", "")))
@@ -94,20 +94,20 @@ def _of_policy(actor: Actor, cause: Cause) -> Iterator[Remedy]:
         case Code.CONTENT_BLOCKED:
             yield Remedy("Change content safety", reverse("admin:policy_safety_changelist"))
         case Code.SECRET_NOT_FOR_HOST:
-            yield from _about_secret(cause)
+            yield from _secret_remedies(cause)
         case Code.EGRESS_DENIED:
-            yield from _about_host(actor, cause)
+            yield from _host_remedies(actor, cause)
 
 
-def _about_secret(cause: Cause) -> Iterator[Remedy]:
+def _secret_remedies(cause: Cause) -> Iterator[Remedy]:
     if "secret_id" not in cause:
         yield Remedy("Open the secrets", reverse("admin:secrets_secret_changelist"))
     elif (secret := Secret.lookup(cause["secret_id"])) is not None:
-        url = f"{_page_of(secret)}?{urlencode({'hosts': cause['host']})}"
+        url = f"{_admin_url(secret)}?{urlencode({'hosts': cause['host']})}"
         yield Remedy(f"Bind the secret {secret} to {cause['host']}", url)
 
 
-def _about_host(actor: Actor, cause: Cause) -> Iterator[Remedy]:
+def _host_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
     lists = reverse("admin:egress_workspacelists_changelist")
     if (entry := host_requests.entry_against(cause)) is not None:
         host, is_private = entry
@@ -123,7 +123,7 @@ def _about_host(actor: Actor, cause: Cause) -> Iterator[Remedy]:
             yield Remedy("Change the tenant's blocked hosts", reverse("admin:egress_tenantlists_changelist"))
 
 
-def _of_the_target(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
+def _target_remedies(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
     if not actor.can(Action.GOVERN):
         return
     code = cause["code"]
@@ -131,14 +131,14 @@ def _of_the_target(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
     if ref.startswith("model:"):
         model = Model.lookup(ref.removeprefix("model:"))
         if model and code == Code.PRICE_REQUIRED:
-            yield Remedy(f"Set the price of {model}", _page_of(model))
+            yield Remedy(f"Set the price of {model}", _admin_url(model))
         elif model and code == Code.OUTPUT_TRUNCATED:
-            yield Remedy(f"Change the limits of {model}", _page_of(model))
+            yield Remedy(f"Change the limits of {model}", _admin_url(model))
         elif model and (is_misaddressed or code == Code.PROVIDER_ERROR):
-            yield Remedy(f"Check the provider {model.provider}", _page_of(model.provider))
+            yield Remedy(f"Check the provider {model.provider}", _admin_url(model.provider))
     elif code == Code.TOOL_DEFINITION_CHANGED:
         if (tool := Tool.lookup(ref)) and tool.drift:
-            yield Remedy(f"Review the changes of {tool.server}", _page_of(tool.server))
+            yield Remedy(f"Review the changes of {tool.server}", _admin_url(tool.server))
     elif code == Code.FORBIDDEN and cause.get("gate") == "allowlist":
         part = Tool.lookup(ref) or Skill.lookup(ref.rpartition(":")[2])
         yield from _change(part.plugin if part and not part.is_enabled else None)
@@ -146,12 +146,12 @@ def _of_the_target(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
         yield from _change(tool.plugin or tool.server or tool)
 
 
-def _of_the_run(actor: Actor, run: Run, code: str, ref: str, gate: str = "identity") -> Iterator[Remedy]:
-    """Its subject's definition, its key, and its principal's rights."""
+def _run_remedies(actor: Actor, run: Run, code: str, ref: str, gate: str = "identity") -> Iterator[Remedy]:
+    """Yields remedies in the run's own setup: its subject, its API key and its principal's rights."""
     if code == Code.NOT_IN_ALLOWLIST and ref and run.allows(ref):
         key = ApiKey.objects.filter(id=run.api_key_id).first()
         if key and actor.can(Action.GOVERN):
-            yield Remedy(f"Open the key {key}", _page_of(key))
+            yield Remedy(f"Open the key {key}", _admin_url(key))
         elif key and key.holder_id == actor.membership.id:
             yield Remedy("Open your API keys", reverse("console:api_keys"))
     elif code in (Code.NOT_IN_ALLOWLIST, Code.MAX_ITERATIONS):
@@ -164,7 +164,7 @@ def _of_the_run(actor: Actor, run: Run, code: str, ref: str, gate: str = "identi
         if run.subject is not None:
             yield Remedy("Change the grants", reverse("admin:ledger_membergrant_changelist"))
         if member and (member.role != Role.OWNER or actor.role == Role.OWNER):
-            yield Remedy(f"Change the role of {member}", _page_of(member))
+            yield Remedy(f"Change the role of {member}", _admin_url(member))
 
 
 def _edit(actor: Actor, subject: Subject | None, label: str) -> Iterator[Remedy]:
@@ -179,10 +179,10 @@ def _edit(actor: Actor, subject: Subject | None, label: str) -> Iterator[Remedy]
 
 
 def _change(row: Any) -> Iterator[Remedy]:
-    """Nothing, if it has been deleted since."""
+    """Yields a link to the row's admin page, or nothing if the row has since been deleted."""
     if row is not None:
-        yield Remedy(f"Change the {row._meta.verbose_name} {row}", _page_of(row))
+        yield Remedy(f"Change the {row._meta.verbose_name} {row}", _admin_url(row))
 
 
-def _page_of(row: Any) -> str:
+def _admin_url(row: Any) -> str:
     return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.id])

@@ -1,4 +1,4 @@
-"""A workflow's run, or one item of a loop in it, as its page draws it."""
+"""The graph on a workflow run's page, for the whole run or for one item of a loop."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class ShownNode:
     node: Node
     key: str
     status: str
-    #: Its own step, and for an `llm` node the one that holds its outcome.
+    #: The node's own step and, for an `llm` node, the step that has its answer.
     steps: list[ShownStep]
     #: For a loop: how many items have begun, and the first of those with a failure or a wait.
     items: int
@@ -27,7 +27,7 @@ class ShownNode:
 
 @dataclass(frozen=True)
 class RunGraph:
-    #: The loops that it is in, each with its key, its id and the item's index.
+    #: The enclosing loops, each as (step key, node id, item index).
     trail: list[tuple[str, str, str]]
     nodes: list[ShownNode]
 
@@ -52,7 +52,7 @@ class RunGraph:
 
 
 def graph_of(shown: ShownRun, loop: str, index: str) -> RunGraph:
-    """`loop` is a `foreach` node's key, or empty."""
+    """Builds the graph of item `index` of the `foreach` node with key `loop`, or else of the run."""
     assert shown.run.version is not None
     graph, prefix = Graph(shown.run.version.spec), f"{loop}/{index}/" if loop else ""
     path = graph.path_to(prefix)
@@ -65,7 +65,9 @@ def graph_of(shown: ShownRun, loop: str, index: str) -> RunGraph:
     for step in shown.record.steps:
         if step.key.startswith(prefix):
             under.get(step.key.removeprefix(prefix).partition("/")[0], []).append(step)
-    own = [step for name, steps in under.items() for step in _own(prefix + name, graph.nodes[name], steps)]
+    own = [
+        step for name, steps in under.items() for step in _own_steps(prefix + name, graph.nodes[name], steps)
+    ]
     by_key = {item.step.key: item for item in shown.show(own)}
     trail = [(key, node.id, prefix.removeprefix(f"{key}/").partition("/")[0]) for key, node in path]
     return RunGraph(
@@ -73,14 +75,14 @@ def graph_of(shown: ShownRun, loop: str, index: str) -> RunGraph:
     )
 
 
-def _own(key: str, node: Node, steps: list[Step]) -> list[Step]:
+def _own_steps(key: str, node: Node, steps: list[Step]) -> list[Step]:
     return [
         step for step in steps if step.key == key or (node.type == Type.LLM and step.key == f"{key}/{ANSWER}")
     ]
 
 
 def _shown(key: str, node: Node, steps: list[Step], by_key: dict[str, ShownStep]) -> ShownNode:
-    own = _own(key, node, steps)
+    own = _own_steps(key, node, steps)
     status = own[-1].status if own else ""
     if node.type == Type.LLM and steps:
         status = steps[-1].status

@@ -1,4 +1,4 @@
-"""A suite's reports as three rows of bars, oldest first. Pure."""
+"""A suite's reports as three bar charts, oldest report first. No I/O."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Trend:
 
 
 def trends_of(reports: Sequence[Report]) -> list[Trend]:
-    """Takes the newest first. One that is running or was canceled says nothing of the suite."""
+    """Builds the charts from `reports`, given newest first. Only passed and failed reports count."""
     ended = [one for one in reports if one.status in (Report.State.PASSED, Report.State.FAILED)][
         SLOTS - 1 :: -1
     ]

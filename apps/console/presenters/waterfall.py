@@ -1,4 +1,4 @@
-"""A run's steps on one time scale, with those of its children under the steps that started them."""
+"""A run's steps on one timeline, with each child run's steps under the step that started it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,18 +13,18 @@ from apps.observe.runs.details import ShownRun, ShownStep
 from apps.observe.runs.gates import Verdict, verdicts
 from apps.tenancy.actors import Actor
 
-#: Of its own steps, and of those below them.
-MOST_OWN, MOST_NESTED = 500, 300
+#: How many of the run's own steps are shown, and how many of its descendants' steps.
+MAX_OWN_STEPS, MAX_NESTED_STEPS = 500, 300
 
 
 @dataclass(frozen=True)
 class Row:
     step: Step
     depth: int
-    #: Where it lies in the run's time, in percent.
+    #: The bar's position, in percent of the run's duration.
     left: str
     width: str
-    #: With its content. A child's step has that on the child's own page.
+    #: The step with its content. None for a child run's step, whose content is on the child's page.
     item: ShownStep | None
 
     @property
@@ -45,14 +45,14 @@ def rows_of(actor: Actor, shown: ShownRun) -> list[Row]:
 
 
 def _worth_showing(steps: list[Step]) -> list[Step]:
-    """Of very many, first those that did not go well, and then the earliest."""
+    """Keeps at most MAX_OWN_STEPS steps, preferring those that did not go well, then the earliest."""
     ranked = sorted(steps, key=lambda step: step.status in (Status.SUCCEEDED, Status.SKIPPED))
-    return sorted(ranked[:MOST_OWN], key=lambda step: step.id)
+    return sorted(ranked[:MAX_OWN_STEPS], key=lambda step: step.id)
 
 
 def _steps_below(actor: Actor, level: list[Step]) -> dict[str, list[Step]]:
-    """By run, of the children that are open to the actor."""
-    found, room = defaultdict(list), MOST_NESTED
+    """Returns the steps of the descendant runs that the actor may see, by run id."""
+    found, room = defaultdict(list), MAX_NESTED_STEPS
     while room and (child_ids := [step.child_id for step in level if step.child_id]):
         children = visible_runs(actor).filter(id__in=child_ids).values("id")
         level = list(

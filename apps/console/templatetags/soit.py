@@ -1,4 +1,4 @@
-"""How pages spell money, times and JSON. Only `prose` returns HTML; the template escapes the rest."""
+"""Filters that format money, times and JSON. Only `prose` returns HTML; the rest are escaped."""
 
 import json
 from datetime import UTC, datetime
@@ -45,7 +45,7 @@ def duration(milliseconds: int | None) -> str:
 
 @register.filter
 def shown(value: Any) -> str:
-    """Any value from the ledger, redacted."""
+    """Formats any value from the ledger as redacted text."""
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S} UTC"
     if isinstance(value, dict | list):
@@ -66,7 +66,7 @@ def prose(answer: Any) -> SafeString:
 
 @register.filter
 def shown_time(text: str) -> str:
-    """Takes ISO 8601."""
+    """Formats an ISO 8601 string as `shown` formats a datetime."""
     return shown(datetime.fromisoformat(text))
 
 
@@ -86,14 +86,14 @@ def percent(share: float | None) -> str:
 
 @register.filter
 def short_usd(amount: str | Decimal) -> str:
-    """In cents, or in three digits where cents would say too little."""
+    """Formats dollars to the cent, or to three significant digits when under a dollar."""
     value = Decimal(amount)
     return f"${value:,.2f}" if value >= 1 or not value else usd(Decimal(f"{value:.3g}"))
 
 
 @register.filter
 def exactly(value: Any) -> str:
-    """For an approver: nothing is redacted, and no character is invisible."""
+    """Formats a value for an approver: nothing is redacted, and invisible characters are escaped."""
     return with_escapes(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False))
 
 
@@ -109,7 +109,7 @@ def words(name: str) -> str:
 
 @register.filter
 def lines_changed(old: Any, new: Any) -> list[tuple[str, str]]:
-    """Two JSON values as the lines of a diff, each with its sign. No character is invisible."""
+    """Diffs two JSON values into (sign, line) pairs, with invisible characters escaped."""
     before, after = (
         []
         if side is None

@@ -1,4 +1,4 @@
-"""What other pages show of suites and releases."""
+"""Filters with which other pages show suites and releases."""
 
 from django import template
 
@@ -23,4 +23,5 @@ def suite_names(subject: Subject) -> list[str]:
 
 @register.filter
 def may_keep(actor: Actor, run: Run) -> bool:
+    """Whether the actor may save the run as a case in a suite."""
     return passes(cases.require_to_keep, actor, run)

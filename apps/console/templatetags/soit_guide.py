@@ -1,4 +1,4 @@
-"""What pages offer as the next thing to do."""
+"""Template tags that suggest a next step: remedies for refusals, and the first-steps checklist."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def remedy(context: Any, refused: Step | Run | str | None) -> str:
         refused = visible_runs(actor).filter(id=refused).first()
     if isinstance(refused, Step):
         return _links(remedies.for_step(actor, refused))
-    # One who may change nothing is spared the look-ups.
+    # Skip the queries for a reader who could not act on any remedy.
     if refused is None or not (rights.may_edit_any(actor) or refused.api_key_id):
         return ""
     return _links(remedies.for_run(actor, refused))

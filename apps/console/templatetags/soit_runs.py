@@ -1,4 +1,4 @@
-"""What pages ask about runs, and about what waits for a person."""
+"""Template tags about runs, and about what waits for a person's decision."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ def open_doubts(run: Run, actor: Actor) -> QuerySet[ToolCall]:
 
 @register.simple_tag(takes_context=True)
 def run_link(context: Any, run_id: str, *words: object) -> str:
-    """Plain text for a reader to whom the run is closed."""
+    """Links to a run, or gives plain text if the reader may not see the run."""
     actor, text = context["actor"], "".join(map(str, words))
     if rights.hidden_from(actor) and not visible_runs(actor).filter(id=run_id).exists():
         return text
@@ -73,7 +73,7 @@ def its_retry(run: Run) -> Run | None:
 
 @register.filter
 def actions_for(run: Run, actor: Actor) -> list[str]:
-    """Only those that would work."""
+    """Returns the actions that the actor could successfully take on the run now."""
     if run.has_ended:
         if (
             run.erased_at
@@ -84,7 +84,7 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         may_retry = (
             run.error and passes(require_to_steer, actor, run) and reruns.obstacle_to_retry(run) is None
         )
-        return ["retry"] * bool(may_retry) + ["replay"] * executors.has_replay(run)
+        return (["retry"] if may_retry else []) + (["replay"] if executors.has_replay(run) else [])
     if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
         return []
     if run.is_direct:
@@ -95,7 +95,7 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
 
 @register.simple_tag
 def count_pending(actor: Actor) -> int:
-    """The approvals that wait for this very person."""
+    """Counts the pending approvals that the actor may approve."""
     return sum(shown.may_approve for shown in show_approvals(actor, list(_pending(actor)[:100])))
 
 
@@ -128,7 +128,7 @@ def askable_host(step: Step) -> str:
 
 
 @register.simple_tag
-def other_matters() -> list[attention.Matter]:
+def other_matters() -> list[attention.Notice]:
     return list(attention.matters())
 
 

@@ -56,7 +56,8 @@ def index(request: HttpRequest) -> HttpResponse:
 
 def conversation(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
-    rights.require(actor, agent := AGENTS.find(actor, name), Level.RUN)
+    agent = AGENTS.find(actor, name)
+    rights.require(actor, agent, Level.RUN)
     mine = Thread.objects.filter(subject=agent, principal_id=actor.user_id)
     thread = None
     if (asked := request.GET.get("thread")) and (thread := mine.filter(id=asked).first()) is None:
@@ -78,6 +79,6 @@ def conversation(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def exchange(request: HttpRequest, run_id: str) -> HttpResponse:
-    """One run as the chat shows it. The page fetches this again whenever the run has news."""
+    """Renders one run as the chat shows it. The page fetches this again whenever the run changes."""
     actor = actor_of(request)
     return render(request, "console/exchange.html", {"shown": show_run(actor, find_run(actor, run_id))})

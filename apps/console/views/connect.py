@@ -1,3 +1,5 @@
+"""The "Connect your app" page, with code snippets for SDKs and other clients."""
+
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -20,7 +22,8 @@ SNIPPETS = {
     "mcp.json": "Other MCP clients",
     "ag-ui.mjs": "A front end, with AG-UI",
 }
-#: For a model whose size is not known. A client that assumes more stops at an error, and does not compact.
+#: Used when a model's context size is unknown. A client that assumes too much gets an error
+#: instead of compacting its history.
 ASSUMED_CONTEXT_TOKENS = 128_000
 
 

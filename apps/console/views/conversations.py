@@ -10,7 +10,8 @@ PAGE_SIZE = 50
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    threads = conversations.visible_threads(actor := actor_of(request))
+    actor = actor_of(request)
+    threads = conversations.visible_threads(actor)
     if before := request.GET.get("before"):
         threads = threads.filter(id__lt=before)
     found = list(threads.order_by("-id")[: PAGE_SIZE + 1])
@@ -22,7 +23,8 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def detail(request: HttpRequest, thread_id: str) -> HttpResponse:
-    conversation = conversations.find(actor := actor_of(request), thread_id)
+    actor = actor_of(request)
+    conversation = conversations.find(actor, thread_id)
     runs = visible_runs(actor).filter(conversation=conversation.thread, id__gt=request.GET.get("after", ""))
     found = list(runs.order_by("id")[: PAGE_SIZE + 1])
     context = {

@@ -1,7 +1,9 @@
+"""Pages for calls in doubt: writes that were sent, and whose outcome is unknown."""
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.console.decision_pages import answer_or_show
+from apps.console.decision_pages import resolve_or_show
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.models import ToolCall
 from apps.observe.runs.calls import show_calls
@@ -11,7 +13,7 @@ PAGE_SIZE = 50
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    """Oldest first, since those have waited longest."""
+    """Lists the calls in doubt, oldest first, since those have waited longest."""
     actor = actor_of(request)
     calls = visible_calls(actor).filter(status=ToolCall.State.IN_DOUBT, id__gt=request.GET.get("after", ""))
     found = list(calls.order_by("id")[: PAGE_SIZE + 1])
@@ -22,6 +24,6 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def detail(request: HttpRequest, call_id: str) -> HttpResponse:
-    if (context := answer_or_show(request, call_id)) is None:
+    if (context := resolve_or_show(request, call_id)) is None:
         return redirect("console:doubts")
     return render(request, "console/tool_call.html", context)

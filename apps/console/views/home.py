@@ -1,4 +1,4 @@
-"""The fleet at a glance. Each figure links to the runs behind it."""
+"""The home dashboard. Each metric links to the runs behind it."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -45,52 +45,59 @@ def index(request: HttpRequest) -> HttpResponse:
         **found,
         "query": query,
         "periods": list(summaries.PERIODS),
-        "dimensions": [(name, _called(name)) for name in DIMENSIONS if _goes_with(name, asked)],
-        "split": _called(split),
+        "dimensions": [(name, _label(name)) for name in DIMENSIONS if _is_compatible(name, asked)],
+        "split": _label(split),
         "narrowings": [
-            (_called(name), names.label(name, value), _home({**given, name: ""}))
+            (_label(name), names.label(name, value), _home_url({**given, name: ""}))
             for name, value in asked.items()
         ],
         "of_calls": any(name in asked for name in OF_TARGETS),
         "links": links.of(found["total"]),
         "charts": list(_charts(found, links)),
         "gates": _gates(found["total"]["refusals"], links),
-        "budgets": [(one, _runs_under(one)) for one in budget_forecast.of_budgets(rights.hidden_from(actor))],
+        "budgets": [
+            (one, _budget_runs_url(one)) for one in budget_forecast.of_budgets(rights.hidden_from(actor))
+        ],
         "rows": [
             (
                 row,
                 links.narrowed(split, row[split]).of(row),
-                _home({**given, split: row[split], "group_by": _next(split, asked)}),
+                _home_url({**given, split: row[split], "group_by": _next_dimension(split, asked)}),
             )
             for row in found["results"]
         ],
-        # A refresh replaces the figures only.
+        # A refresh replaces only the metrics.
         "checklist": None if "X-Soit-Refresh" in request.headers else checklist.if_open(actor),
-        **_going(actor, links),
+        **_unfinished_runs(actor, links),
     }
     return render(request, "console/home.html", context)
 
 
 class _Links:
+    """Builds links to the list of runs, with the dashboard's filters and period."""
+
     def __init__(self, filters: dict[str, str], since: str) -> None:
         self.filters, self._since = filters, since
 
     def narrowed(self, name: str, value: str) -> "_Links":
         return _Links({**self.filters, name: value}, self._since)
 
-    def reach(self, *, with_children: bool = False) -> dict[str, str]:
-        """A child's calls count for the agents and workflows above it."""
+    def run_filters(self, *, with_children: bool = False) -> dict[str, str]:
+        """Returns the filters, widened to child runs where their calls count for a parent subject."""
         names = self.filters.keys()
         is_wider = names & {*OF_SUBJECTS} and (with_children or names & {*OF_TARGETS})
         return {**self.filters, **({"with_children": "true"} if is_wider else {})}
 
     def to(self, **more: Any) -> str:
-        return _runs({**self.reach(), "from": self._since, **more})
+        return _runs_url({**self.run_filters(), "from": self._since, **more})
 
-    def under_way(self, since: str = "", **more: Any) -> str:
-        """A cost or a refusal counts at its own time, and its run may have begun before."""
-        return _runs(
-            {**self.reach(with_children="gate" in more), "active_from": since or self._since, **more}
+    def active(self, since: str = "", **more: Any) -> str:
+        """Links to the runs that were active in the period, even those that began before it.
+
+        A cost or a refusal is counted when it happens, not when its run began.
+        """
+        return _runs_url(
+            {**self.run_filters(with_children="gate" in more), "active_from": since or self._since, **more}
         )
 
     def of(self, sums: Point) -> dict[str, str]:
@@ -98,9 +105,9 @@ class _Links:
             "runs": self.to(),
             "failed": self.to(failed="true"),
             "slow": self.slow(sums),
-            "cost": self.under_way(),
-            "refused": self.under_way(gate="any"),
-            "waiting": _runs({**self.reach(with_children=True), "waiting": "true"}),
+            "cost": self.active(),
+            "refused": self.active(gate="any"),
+            "waiting": _runs_url({**self.run_filters(with_children=True), "waiting": "true"}),
         }
 
     def slow(self, sums: Point, **more: Any) -> str:
@@ -114,8 +121,8 @@ def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
         end = datetime.fromisoformat(point["since"]) + timedelta(seconds=plot.step_seconds)
         return {"from": point["since"], "to": as_utc(end)}
 
-    def paying(point: Point) -> str:
-        return links.under_way(point["since"], to=during(point)["to"])
+    def cost_url(point: Point) -> str:
+        return links.active(point["since"], to=during(point)["to"])
 
     yield plot.chart(
         "Runs", lambda point: point["runs"], "{:,}".format, lambda point: links.to(**during(point))
@@ -133,43 +140,43 @@ def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
         lambda point: links.slow(point, **during(point)),
         ("median", lambda point: point["p50_ms"]),
     )
-    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, paying)
+    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, cost_url)
 
 
 def _gates(refusals: dict[str, int], links: _Links) -> list[tuple[str, int, str, str]]:
     most = max(refusals.values(), default=1)
     return [
-        (gate, count, f"{100 * count / most:.1f}", links.under_way(gate=gate))
+        (gate, count, f"{100 * count / most:.1f}", links.active(gate=gate))
         for gate, count in refusals.items()
     ]
 
 
-def _going(actor: Actor, links: _Links) -> dict[str, Any]:
-    """Whenever they began."""
+def _unfinished_runs(actor: Actor, links: _Links) -> dict[str, Any]:
+    """Counts the unfinished runs by status, including those that began before the period."""
 
     def by_status(filters: dict[str, str]) -> dict[str, int]:
         runs = narrow(visible_runs(actor), filters).filter(ended_at=None)
         return dict(runs.values_list("status").annotate(Count("id")).order_by())
 
-    waiting, any_run = {**links.reach(with_children=True), "waiting": "true"}, links.reach()
+    waiting, any_run = {**links.run_filters(with_children=True), "waiting": "true"}, links.run_filters()
     waits, going = by_status(waiting), by_status(any_run)
     return {
         "waits": [
-            (label, waits.get(one, 0), _runs({**waiting, "status": one})) for one, label in _WAITS.items()
+            (label, waits.get(one, 0), _runs_url({**waiting, "status": one})) for one, label in _WAITS.items()
         ],
         "busy": [
-            (one.capitalize(), going[one], _runs({**any_run, "status": one}))
+            (one.capitalize(), going[one], _runs_url({**any_run, "status": one}))
             for one in sorted(going.keys() - _WAITS.keys())
         ],
     }
 
 
-def _runs_under(one: budget_forecast.Burn) -> str:
+def _budget_runs_url(one: budget_forecast.Burn) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
     member = account.member.user_id if account else budget.member
-    return _runs(
+    return _runs_url(
         {
             **filters,
             "member": member,
@@ -179,30 +186,31 @@ def _runs_under(one: budget_forecast.Burn) -> str:
     )
 
 
-def _called(dimension: str) -> str:
+def _label(dimension: str) -> str:
     return dimension.removesuffix("_id").capitalize()
 
 
-def _goes_with(dimension: str, asked: dict[str, str]) -> bool:
+def _is_compatible(dimension: str, asked: dict[str, str]) -> bool:
+    """Whether the dimension can be combined with the active filters."""
     return dimension in asked or not (dimension in OF_TARGETS and asked.keys() & {*OF_TARGETS})
 
 
-def _next(split: str, asked: dict[str, str]) -> str:
-    """What to split by, once one of the present rows has been chosen."""
+def _next_dimension(split: str, asked: dict[str, str]) -> str:
+    """Returns the dimension to group by after the reader drills down into one of the rows."""
     taken = {**asked, split: ""}
     return next(
         (
             one
             for one in ("agent", "model", "member", "source")
-            if one not in taken and _goes_with(one, taken)
+            if one not in taken and _is_compatible(one, taken)
         ),
         split,
     )
 
 
-def _home(parameters: dict[str, str]) -> str:
+def _home_url(parameters: dict[str, str]) -> str:
     return f"{reverse('console:home')}?{urlencode(filled_in(parameters))}"
 
 
-def _runs(filters: dict[str, Any]) -> str:
+def _runs_url(filters: dict[str, Any]) -> str:
     return f"{reverse('console:runs')}?{urlencode({name: value for name, value in filters.items() if value})}"

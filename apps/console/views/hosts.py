@@ -1,3 +1,5 @@
+"""The page that asks owners to allow a host which egress refused."""
+
 from typing import Any
 
 from django import forms

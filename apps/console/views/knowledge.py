@@ -42,7 +42,8 @@ def index(request: HttpRequest) -> HttpResponse:
 
 def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     actor = actor_of(request)
-    KNOWLEDGE_BASES.authorise(actor, base := KNOWLEDGE_BASES.find(actor, name) if name else None)
+    base = KNOWLEDGE_BASES.find(actor, name) if name else None
+    KNOWLEDGE_BASES.authorise(actor, base)
     if (form := KnowledgeBaseForm(actor, base, request.POST if request.method == "POST" else None)).submit():
         messages.success(request, f"Saved {form.result}.")
         return redirect("console:knowledge_base", form.result.name)
@@ -50,7 +51,8 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
 
 
 def detail(request: HttpRequest, name: str) -> HttpResponse:
-    base = KNOWLEDGE_BASES.find(actor := actor_of(request), name)
+    actor = actor_of(request)
+    base = KNOWLEDGE_BASES.find(actor, name)
     context: dict[str, Any] = {"base": base, "most_bytes": MAX_DOCUMENT_BYTES}
     if request.method == "POST":
         rights.require(actor, base, Level.RUN if request.POST.get("action") == "search" else Level.EDIT)
@@ -102,7 +104,7 @@ def _listing(request: HttpRequest, base: KnowledgeBase) -> dict[str, Any]:
 
 
 def _act(request: HttpRequest, base: KnowledgeBase) -> str:
-    """Returns the query of the page to go to."""
+    """Performs the posted action, and returns the query string of the page to redirect to."""
     actor, given = actor_of(request), request.POST
     match given.get("action"):
         case "search":

@@ -1,3 +1,5 @@
+"""Answers or declines a question that a run is waiting on."""
+
 from functools import partial
 
 from django.http import HttpRequest, HttpResponse

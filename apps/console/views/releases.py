@@ -75,7 +75,7 @@ def _act(request: HttpRequest, release: Release) -> None:
 
 
 def after_publishing(request: HttpRequest, subject: Subject, release_id: str | None) -> str:
-    """Says what became of it, and returns the page to go to."""
+    """Returns the URL to show after publishing: the release if any, or else the subject's page."""
     if release_id is not None:
         return reverse("console:release", args=[release_id])
     messages.success(request, f"Published {subject}, {Subject.find(subject.id).published}.")

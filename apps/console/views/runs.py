@@ -30,7 +30,7 @@ from apps.workflows.models import KIND
 PAGE_SIZE = 50
 MAX_COSTS = 500
 #: The fields that are in view before "More filters" is opened.
-_FIRST = ("status", "agent", "from", "to")
+_MAIN_FILTERS = ("status", "agent", "from", "to")
 
 
 def index(request: HttpRequest) -> HttpResponse:
@@ -47,9 +47,9 @@ def index(request: HttpRequest) -> HttpResponse:
         "filters": filters,
         "query": urlencode(filters),
         "problem": problem,
-        "first_fields": [field for field in fields if field["name"] in _FIRST],
-        "more_fields": [field for field in fields if field["name"] not in _FIRST],
-        "has_more": bool(filters.keys() - {*_FIRST}),
+        "first_fields": [field for field in fields if field["name"] in _MAIN_FILTERS],
+        "more_fields": [field for field in fields if field["name"] not in _MAIN_FILTERS],
+        "has_more": bool(filters.keys() - {*_MAIN_FILTERS}),
     }
     return render(request, "console/runs.html", context, status=400 if problem else 200)
 
@@ -85,7 +85,7 @@ def rate(request: HttpRequest, run_id: str) -> HttpResponse:
 
 
 def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
-    """The search's form. Any filter in the address gets a field too, so that it can be seen and changed."""
+    """Describes the search form's fields. Any filter in the URL gets one, so that it can be changed."""
     subjects = list(rights.visible(actor, Subject.present()).order_by("name").values_list("kind", "name"))
     pickers: dict[str, Any] = {
         "status": [status for status in Status.values if status != Status.SKIPPED],

@@ -29,7 +29,8 @@ def index(request: HttpRequest) -> HttpResponse:
 
 def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     actor = actor_of(request)
-    SUITES.authorise(actor, suite := SUITES.find(actor, name) if name else None)
+    suite = SUITES.find(actor, name) if name else None
+    SUITES.authorise(actor, suite)
     form = SuiteForm(actor, suite, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit():
         messages.success(request, f"Saved {form.result}.")
@@ -41,7 +42,8 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
 
 def delete(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
-    SUITES.authorise(actor, suite := SUITES.find(actor, name))
+    suite = SUITES.find(actor, name)
+    SUITES.authorise(actor, suite)
     if request.method != "POST":
         return render(request, "console/delete_suite.html", {"suite": suite})
     SUITES.delete(actor, suite)
@@ -89,7 +91,8 @@ def import_cases(request: HttpRequest, name: str) -> HttpResponse:
 
 def case(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
-    SUITES.authorise(actor, suite := SUITES.find(actor, name))
+    suite = SUITES.find(actor, name)
+    SUITES.authorise(actor, suite)
     present = cases.find(suite, request.GET["name"]) if "name" in request.GET else None
     if present and "remove" in request.POST:
         try:
@@ -131,7 +134,7 @@ def report(request: HttpRequest, report_id: str) -> HttpResponse:
         reports.cancel(actor, found)
         return redirect("console:report", found.id)
     shown = ShownReport(actor, found)
-    # What needs a look comes first.
+    # Regressions come first, then failures, then fixes.
     pairs = sorted(
         shown.pairs,
         key=lambda pair: (

@@ -32,7 +32,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 def index(request: HttpRequest) -> HttpResponse:
     actor, words = actor_of(request), request.GET.get("q", "").strip().lower()
-    users = _users(actor)
+    users = _agents_by_ref(actor)
     tools = [
         tool for tool in Tool.present().order_by("name") if words in f"{tool.ref} {tool.description}".lower()
     ]
@@ -52,7 +52,8 @@ def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
     actor, tool, is_post = actor_of(request), Tool.find(tool_id), request.method == "POST"
     if is_post:
         actor.require(Action.RUN)
-    # So that a form which is posted twice makes one call, and one that was approved since is sent.
+    # The nonce goes into the idempotency key: posting twice makes one call, and posting again
+    # after an approval sends the approved call.
     nonce = request.POST.get("nonce") or secrets.token_urlsafe()
     schema = offered_schema(tool)
     form = SchemaForm(
@@ -64,7 +65,7 @@ def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
     context = {
         "tool": tool,
         "schema": schema,
-        "users": _users(actor).get(tool.ref),
+        "users": _agents_by_ref(actor).get(tool.ref),
         "calls": visible_calls(actor).filter(tool=tool.ref).order_by("-id")[:SHOWN_CALLS],
         "form": form,
         "nonce": secrets.token_urlsafe() if isinstance(done, ports.DirectResult) else nonce,
@@ -83,8 +84,8 @@ def _try(actor: Actor, tool: Tool, arguments: Any, nonce: str) -> ports.DirectRe
         return error
 
 
-def _users(actor: Actor) -> dict[str, list[str]]:
-    """By ref, the agents whose published versions may call it."""
+def _agents_by_ref(actor: Actor) -> dict[str, list[str]]:
+    """Maps each ref to the names of the agents whose published versions may call it."""
     users: dict[str, list[str]] = {}
     for agent in AGENTS.visible(actor).order_by("name"):
         for ref in agent.published.allowlist if agent.published else ():

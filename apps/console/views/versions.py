@@ -1,4 +1,4 @@
-"""The pages that agents and workflows have alike."""
+"""The pages that agents and workflows share: versions, rollback and deletion."""
 
 import re
 from difflib import SequenceMatcher
@@ -17,7 +17,7 @@ from apps.ledger.subjects.sections import SubjectSection
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.tenancy.pages import actor_of
 
-#: Some text, and whether it is what changed in its line.
+#: A diff line in pieces: each piece's text, and whether it changed.
 Pieces = list[tuple[str, bool]]
 
 _LONGEST_MARKED_LINE = 4000
@@ -42,7 +42,8 @@ def index(request: HttpRequest, name: str, section: VersionedSection[Any]) -> Ht
 @require_POST
 def restore(request: HttpRequest, name: str, section: VersionedSection[Any]) -> HttpResponse:
     actor = actor_of(request)
-    section.authorise(actor, subject := section.find(actor, name))
+    subject = section.find(actor, name)
+    section.authorise(actor, subject)
     number = validated(RollbackSerializer, {"version": request.POST.get("version")})["version"]
     version = section.roll_back(actor, subject, number)
     messages.success(request, f"New runs of {subject} now use {version}. The draft is as it was.")
@@ -51,7 +52,8 @@ def restore(request: HttpRequest, name: str, section: VersionedSection[Any]) -> 
 
 def delete(request: HttpRequest, name: str, section: SubjectSection[Any]) -> HttpResponse:
     actor = actor_of(request)
-    section.authorise(actor, subject := section.find(actor, name))
+    subject = section.find(actor, name)
+    section.authorise(actor, subject)
     if request.method != "POST":
         return render(request, "console/delete_subject.html", {"subject": subject})
     section.delete(actor, subject)
@@ -60,7 +62,7 @@ def delete(request: HttpRequest, name: str, section: SubjectSection[Any]) -> Htt
 
 
 def marked(diff: list[str]) -> list[tuple[str, Pieces]]:
-    """Instructions have long lines, so each changed one also shows which of its words changed."""
+    """Splits diff lines into pieces that mark the changed words, since instructions have long lines."""
     lines: list[tuple[str, Pieces]] = []
     for is_change, group in groupby(diff, lambda line: line[0] in "+-"):
         block = list(group)
@@ -68,12 +70,12 @@ def marked(diff: list[str]) -> list[tuple[str, Pieces]]:
             lines += [(line[0], [(line[1:], False)]) for line in block]
             continue
         old, new = ([line[1:] for line in block if line[0] == sign] for sign in "-+")
-        lines += [("-", _against(line, other)) for line, other in zip_longest(old, new[: len(old)])]
-        lines += [("+", _against(line, other)) for line, other in zip_longest(new, old[: len(new)])]
+        lines += [("-", _word_diff(line, other)) for line, other in zip_longest(old, new[: len(old)])]
+        lines += [("+", _word_diff(line, other)) for line, other in zip_longest(new, old[: len(new)])]
     return lines
 
 
-def _against(line: str, other: str | None) -> Pieces:
+def _word_diff(line: str, other: str | None) -> Pieces:
     if other is None or max(len(line), len(other)) > _LONGEST_MARKED_LINE:
         return [(line, False)]
     words, others = (re.findall(r"\w+\s*|\W\s*", text) for text in (line, other))

@@ -36,7 +36,7 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     if request.method == "POST" or workflow is None:
         WORKFLOWS.authorise(actor, workflow)
     if request.method == "POST":
-        return JsonResponse(_answer(request, actor, workflow))
+        return JsonResponse(_check_or_save(request, actor, workflow))
     definition = editor.definition_of(workflow)
     may_edit = workflow is None or rights.may(actor, workflow, Level.EDIT)
     state = {
@@ -56,7 +56,8 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
 
 def start(request: HttpRequest, name: str, *, is_test: bool = False) -> HttpResponse:
     actor = actor_of(request)
-    rights.require(actor, workflow := WORKFLOWS.find(actor, name), Level.EDIT if is_test else Level.RUN)
+    workflow = WORKFLOWS.find(actor, name)
+    rights.require(actor, workflow, Level.EDIT if is_test else Level.RUN)
     schema = workflow.input_schema if is_test else find_version(workflow, None).spec["input_schema"]
 
     def begin(given: Any) -> Run:
@@ -72,8 +73,11 @@ def start(request: HttpRequest, name: str, *, is_test: bool = False) -> HttpResp
     )
 
 
-def _answer(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> dict[str, Any]:
-    """Checks the definition, or saves it and says where to go. Without `definition`, it could not be read."""
+def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> dict[str, Any]:
+    """Checks or saves the posted definition, and returns the JSON reply for the editor.
+
+    The reply has `location` after a save, or else `problems`, with `definition` if that could be parsed.
+    """
     action, answer = request.POST.get("action", "check"), {}
     try:
         definition = editor.read(request.POST.get("definition", ""))

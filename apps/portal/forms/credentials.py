@@ -10,7 +10,7 @@ from apps.secrets.models import Secret
 from apps.tenancy.actors import Actor
 
 
-def new_value(label: str) -> forms.CharField:
+def new_secret_field(label: str) -> forms.CharField:
     return forms.CharField(
         label=label,
         required=False,
@@ -21,8 +21,11 @@ def new_value(label: str) -> forms.CharField:
     )
 
 
-def store_for(actor: Actor, name: str, value: str, url: str, url_field: str) -> str:
-    """Returns the new secret's name. One that exists is never replaced, since others may use it."""
+def store_secret(actor: Actor, name: str, value: str, url: str, url_field: str) -> str:
+    """Stores `value` as a new secret bound to the URL's host, and returns the secret's name.
+
+    An existing secret is never replaced, since other definitions may use it.
+    """
     try:
         host = str(destination_of(url))
     except EgressDenied:

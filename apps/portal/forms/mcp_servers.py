@@ -4,7 +4,7 @@ from django import forms
 
 from apps.console.forms.base import SectionForm
 from apps.ledger.models import Effect
-from apps.portal.forms.credentials import new_value, store_for
+from apps.portal.forms.credentials import new_secret_field, store_secret
 from apps.portal.forms.tool_auth import AuthFields
 from apps.tools.mcp.definitions import MCP_SERVERS
 from apps.tools.mcp.pins import suggested_effect
@@ -25,7 +25,7 @@ class McpServerForm(AuthFields, SectionForm):
     url = forms.CharField(
         label="URL", help_text="Its streamable HTTP endpoint, such as https://crm.example.com/mcp."
     )
-    new_secret = new_value("Or a new token, key or password")
+    new_secret = new_secret_field("Or a new token, key or password")
     untrusted = forms.BooleanField(label="Its results may hold a stranger's text", required=False)
     timeout_seconds = forms.FloatField(initial=30, required=False, help_text="For one attempt.")
     sync_seconds = forms.IntegerField(
@@ -41,8 +41,10 @@ class McpServerForm(AuthFields, SectionForm):
         )
         for name, tool in self._tools.items():
             suggested = suggested_effect(tool.pin)
-            hint = f"The server suggests {suggested}. Only you can vouch for that." * (
-                suggested != tool.effect
+            hint = (
+                f"The server suggests {suggested}. Only you can vouch for that."
+                if suggested != tool.effect
+                else ""
             )
             self.fields[name] = forms.ChoiceField(
                 label=tool.own_name, choices=Effect, initial=tool.effect, required=False, help_text=hint
@@ -70,5 +72,5 @@ class McpServerForm(AuthFields, SectionForm):
         plain = self.given("name", "description", "url", "untrusted", "timeout_seconds", "sync_seconds")
         auth = self.auth()
         if auth and (value := self.given("new_secret").get("new_secret")):
-            auth["secret_id"] = store_for(self.actor, plain["name"], value, plain["url"], "url")
+            auth["secret_id"] = store_secret(self.actor, plain["name"], value, plain["url"], "url")
         return {**plain, "auth": auth, "tools": settings}

@@ -17,7 +17,7 @@ _APPROVERS = ("roles", "groups", "members", "count")
 _SIZES = ("per_minute", "per_day", "tokens_per_day")
 
 
-def _boxes(**options: Any) -> forms.MultipleChoiceField:
+def _checkboxes(**options: Any) -> forms.MultipleChoiceField:
     return forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple, **options)
 
 
@@ -26,13 +26,13 @@ def _members() -> list[str]:
 
 
 class TargetedForm(SectionForm):
-    """`known` has the workspace's tools' refs and its models' names, which this app cannot look up."""
+    """A form for a rule or a limit. `known` has the tool refs and model names to offer as choices."""
 
-    tools = _boxes()
+    tools = _checkboxes()
     tool_patterns = Lines(
         whole=True, label="Or tools that match", help_text="One a line, such as tool:http:* or refund_*."
     )
-    models = _boxes()
+    models = _checkboxes()
     model_patterns = Lines(
         whole=True,
         label="Or models that match",
@@ -78,11 +78,11 @@ class RuleForm(TargetedForm):
         "out, the call is denied.",
     )
     action = forms.ChoiceField(label="Then", choices=Rule.Action, initial=Rule.Action.REQUIRE_APPROVAL.value)
-    approver_roles = _boxes(
+    approver_roles = _checkboxes(
         label="Approvers by role", choices=Role, initial=[Role.OWNER.value, Role.ADMIN.value]
     )
-    approver_groups = _boxes(label="By group")
-    approver_members = _boxes(label="By name")
+    approver_groups = _checkboxes(label="By group")
+    approver_members = _checkboxes(label="By name")
     approver_count = forms.IntegerField(label="How many must approve", initial=1, required=False)
     allow_self_approval = forms.BooleanField(label="Callers may approve their own calls", required=False)
     expires_in_seconds = forms.IntegerField(label="Seconds to decide in", initial=86400, required=False)
@@ -91,7 +91,8 @@ class RuleForm(TargetedForm):
         super().__init__(*args, **options)
         self._approvers = self.initial.get("approvers", {})
         self.initial.update({f"approver_{part}": value for part, value in self._approvers.items()})
-        self.offer("approver_groups", groups := list(Group.objects.all()))
+        groups = list(Group.objects.all())
+        self.offer("approver_groups", groups)
         self.offer("approver_members", {*_members(), *self._approvers.get("members", [])})
         self.fields["approver_groups"].help_text = (
             "" if groups else "There are none yet. Add them under Groups."
@@ -102,7 +103,7 @@ class RuleForm(TargetedForm):
             part: in_order_of(self._approvers.get(part, []), self.cleaned_data[f"approver_{part}"])
             for part in _APPROVERS[:3]
         }
-        # A rule that denies keeps what it would need to ask for approval again.
+        # Keep the approval settings even if the rule denies, so that they survive switching back.
         kept = {name: self.cleaned_data[name] for name in ("allow_self_approval", "expires_in_seconds")}
         return {
             **self.given("name", "description", "when", "action"),
@@ -208,7 +209,7 @@ class SafetyForm(RowForm):
     action = forms.ChoiceField(
         label="When it flags something", choices={"block": "Block", "observe": "Observe"}
     )
-    directions = _boxes(
+    directions = _checkboxes(
         label="Ask it about", choices={"outbound": "What is sent", "inbound": "What is answered"}
     )
     timeout_seconds = forms.FloatField(required=False)

@@ -8,7 +8,7 @@ from apps.llm.definitions import EXAMPLE_MODEL, MODELS, PROVIDERS
 from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
 from apps.llm.providers import KINDS, kinds
 from apps.llm.providers.azure import DEFAULT_API_VERSION
-from apps.portal.forms.credentials import new_value, store_for
+from apps.portal.forms.credentials import new_secret_field, store_secret
 from apps.secrets.models import Secret
 
 _PRICES = {
@@ -46,7 +46,7 @@ class ProviderForm(SectionForm):
         help_text="Where there is none, calls to /v1/responses are translated.",
     )
     credential = forms.ChoiceField(required=False, help_text="A secret that is bound to the provider's host.")
-    new_key = new_value("Or a new API key")
+    new_key = new_secret_field("Or a new API key")
     needs_no_credential = forms.BooleanField(
         label="It needs no credential",
         required=False,
@@ -69,7 +69,7 @@ class ProviderForm(SectionForm):
         definition["needs_no_credential"] = definition.get("needs_no_credential") or None
         if key := definition.pop("new_key", None):
             url = definition.get("base_url") or KINDS[definition["kind"]].default_url
-            stored = store_for(self.actor, definition["name"], key, url, "base_url")
+            stored = store_secret(self.actor, definition["name"], key, url, "base_url")
             definition["credential"] = {"secret_id": stored}
         return definition
 
@@ -143,13 +143,14 @@ class ModelForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        # A manifest may have filled in what this kind would hide.
+        # Always show a field that has a value, since a manifest may set one that this kind would hide.
         self.shown_when = {
             name: rule
             for name, rule in self.shown_when.items()
             if self.initial.get(name) in (None, []) or self.initial["kind"] in rule[1]
         }
-        self.offer("provider", providers := list(Provider.objects.all()))
+        providers = list(Provider.objects.all())
+        self.offer("provider", providers)
         if not providers:
             self.fields["provider"].help_text = "There are none yet. Add one under Providers first."
         if self.row is None:

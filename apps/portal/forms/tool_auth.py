@@ -1,3 +1,5 @@
+"""The authentication fields that the forms for tools, MCP servers and OpenAPI imports share."""
+
 from typing import Any
 
 from django import forms

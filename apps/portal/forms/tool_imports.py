@@ -9,7 +9,7 @@ from apps.tools.openapi.importer import import_operations
 
 
 class OpenApiForm(AuthFields):
-    """The second step, once a description has been chosen."""
+    """The second step of an OpenAPI import: choosing operations from the uploaded document."""
 
     groups = [("", ["operations", "base_url", "name_prefix", "replace", *AuthFields.names])]
 
@@ -24,8 +24,8 @@ class OpenApiForm(AuthFields):
     replace = forms.BooleanField(label="Overwrite tools of the same names", required=False)
 
     def offer_operations(self, document: bytes) -> list[Any]:
-        """Returns those that cannot be imported."""
-        # With any base URL, so that the lack of one is no reason not to offer them.
+        """Offers the document's operations as choices, and returns those that cannot be imported."""
+        # Use a placeholder base URL, so that a document without one still lists its operations.
         listed = import_operations(
             self.actor, {"document": decode(document), "base_url": "https://example.com"}
         )

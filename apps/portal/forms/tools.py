@@ -164,7 +164,7 @@ class ToolForm(AuthFields, SectionForm):
             **self.auth_fields(tool.auth),
             "schema_form": "table" if table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
-            "input_schema": _written(tool.input_schema),
+            "input_schema": _as_json(tool.input_schema),
             "price": tool.price and tool.price["call"],
         }
 
@@ -189,7 +189,7 @@ class ToolForm(AuthFields, SectionForm):
             )
             return {**common, "http": self._http(), "auth": self.auth(), "input_schema": schema}
         if self.row is None or self.row.function != common.get("function"):
-            # An empty box leaves it to the function.
+            # If `untrusted` is not ticked, leave it out so that the function's own default applies.
             return {name: value for name, value in common.items() if name != "untrusted" or value}
         # A manifest may have narrowed these, and this form does not show them.
         return {**common, "effect": self.row.effect, "input_schema": self.row.input_schema}
@@ -212,7 +212,7 @@ class ToolForm(AuthFields, SectionForm):
             raise error.under(field) from None
 
 
-def _written(value: Any) -> str:
+def _as_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
@@ -226,7 +226,7 @@ def _template_fields(part: str, template: Any) -> dict[str, Any]:
     return {
         f"{part}_form": "table" if fits_a_table else "json",
         f"{part}_rows": rows,
-        f"{part}_json": _written(template),
+        f"{part}_json": _as_json(template),
     }
 
 

@@ -67,6 +67,7 @@ class AccountAdmin(InstanceAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if request.method != "POST":
             return super().open(request, object_id)
-        ended = supervision.end_sessions(actor_of(request), user := self.row(request, object_id))
+        user = self.row(request, object_id)
+        ended = supervision.end_sessions(actor_of(request), user)
         messages.success(request, f"Ended {ended} of {user}'s sessions.")
         return redirect(self.url("changelist"))

@@ -64,5 +64,5 @@ class AccountEventAdmin(InstanceAdmin, AuditEventAdmin):  # type: ignore[misc]
     purpose = "Sign-ins, failures and changes for every account, and attempts on addresses that have none."
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        # Not through the scope: the page around it is still a workspace's.
+        # Bypass the scoped manager: the rest of the page is still rendered in a workspace's scope.
         return models.QuerySet(AccountEvent).filter(workspace_id=INSTANCE).order_by("-id")

@@ -39,7 +39,7 @@ class TenantListsForm(ListsForm):
 class EgressAdmin(BacktestedAdmin):
     is_one_page = True
     row_form = ListsForm
-    suggestible = ("allow", "allow_private")
+    prefillable = ("allow", "allow_private")
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         inherited = services.tenant_lists(actor_of(request).workspace.tenant)

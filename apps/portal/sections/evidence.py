@@ -1,3 +1,5 @@
+"""The portal's pages for the seal, retention and erasures."""
+
 from typing import Any
 
 from django import forms

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
-from apps.console.decision_pages import answer_or_show
+from apps.console.decision_pages import resolve_or_show
 from apps.core.data import money
 from apps.core.data.text import clip, storable
 from apps.ledger.access import explain, grants
@@ -20,7 +20,7 @@ from apps.tenancy.roles import Action
 
 
 class LedgerAdmin(ScopedAdmin):
-    """Each row opens its run's page."""
+    """A list whose rows each open their run's page in the console."""
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
@@ -70,7 +70,7 @@ class InDoubtAdmin(ScopedAdmin):
         return call.outbound_started_at
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if (context := answer_or_show(request, unquote(object_id))) is None:
+        if (context := resolve_or_show(request, unquote(object_id))) is None:
             return redirect(self.url("changelist"))
         return self.page(request, "admin/tool_call.html", context["shown"].call.tool, **context)
 

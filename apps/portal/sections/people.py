@@ -191,8 +191,8 @@ class SignInPolicyAdmin(EditableAdmin):
         return self.edit(request, actor_of(request).workspace, "Sign-in policy", purpose=purpose)
 
 
-class PlaceAdmin(EditableAdmin):
-    """Tenants and workspaces, which can be added and never changed."""
+class AddOnlyAdmin(EditableAdmin):
+    """The base for tenants and workspaces, which can be added but never changed."""
 
     needs = Action.MANAGE_MEMBERS
     search_fields = ("name",)
@@ -203,7 +203,7 @@ class PlaceAdmin(EditableAdmin):
         return [route for route in super().routes() if route[1] != "delete"]
 
     def workspaces(self, request: HttpRequest) -> QuerySet[Workspace]:
-        """All for an instance admin, and otherwise one's own in the present tenant."""
+        """Returns every workspace for an instance admin, or else the actor's own in this tenant."""
         if (actor := actor_of(request)).is_instance_admin:
             return Workspace.objects.all()
         own = [member.workspace_id for member in memberships_of(actor.user_id)]
@@ -211,7 +211,7 @@ class PlaceAdmin(EditableAdmin):
 
 
 @admin.register(Workspace)
-class WorkspaceAdmin(PlaceAdmin):
+class WorkspaceAdmin(AddOnlyAdmin):
     purpose = (
         "Each has its own members, policy and ledger. To work in another, choose it at the top of the menu."
     )
@@ -224,7 +224,7 @@ class WorkspaceAdmin(PlaceAdmin):
 
 
 @admin.register(Tenant)
-class TenantListAdmin(PlaceAdmin):
+class TenantListAdmin(AddOnlyAdmin):
     purpose = (
         "A tenant's egress lists and limits apply to all of its workspaces. Only an instance admin adds one."
     )

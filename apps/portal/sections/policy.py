@@ -113,7 +113,7 @@ class BudgetAdmin(BacktestedAdmin):
 
     def allows(self, budget: Budget) -> str:
         period = "in total" if budget.period == Budget.Period.TOTAL else f"a {budget.period}"
-        return f"${budget.amount} {period}" + ", for each member" * bool(budget.per)
+        return f"${budget.amount} {period}" + (", for each member" if budget.per else "")
 
     def spent(self, budget: Budget) -> str:
         if budget.period == Budget.Period.RUN:
@@ -167,7 +167,8 @@ class HoldAdmin(ScopedAdmin):
         )
 
     def _change(self, request: HttpRequest) -> None:
-        (actor := actor_of(request)).require(Action.GOVERN)
+        actor = actor_of(request)
+        actor.require(Action.GOVERN)
         if hold_id := request.POST.get("lift"):
             is_of_a_restore = holds.find(storable(hold_id)).is_of_a_restore
             holds.lift(actor, storable(hold_id))
@@ -180,7 +181,7 @@ class HoldAdmin(ScopedAdmin):
             )
             return
         if request.POST.keys() & {"revoke", "resume", "cancel"}:
-            messages.success(request, self._settle(request))
+            messages.success(request, self._act_on_restore_review(request))
             return
         given = {name: request.POST[name] for name in ("reason", *HOLD_KINDS) if name in request.POST}
         values = validated(NewHoldSerializer, given)
@@ -189,16 +190,19 @@ class HoldAdmin(ScopedAdmin):
             hold = holds.place(actor, named[0] if named else "", values["reason"])
             messages.success(request, f"No further call is made for {hold}.")
 
-    def _settle(self, request: HttpRequest) -> str:
-        """One of the things that a restore's hold shows."""
+    def _act_on_restore_review(self, request: HttpRequest) -> str:
+        """Revokes a key, or cancels or resumes a run, from the review that the restore hold shows."""
         actor = actor_of(request)
         if "revoke" in request.POST:
-            keys.revoke_key(actor, key := keys.find_key(actor, storable(request.POST["revoke"])))
+            key = keys.find_key(actor, storable(request.POST["revoke"]))
+            keys.revoke_key(actor, key)
             return f"The key {key} is revoked."
         if "cancel" in request.POST:
-            control.cancel(actor, run := find_run(actor, storable(request.POST["cancel"])))
+            run = find_run(actor, storable(request.POST["cancel"]))
+            control.cancel(actor, run)
             return f"The run of {run.name} is canceled."
-        control.resume(actor, run := find_run(actor, storable(request.POST["resume"])))
+        run = find_run(actor, storable(request.POST["resume"]))
+        control.resume(actor, run)
         return f"The run of {run.name} goes on once the hold is lifted."
 
 

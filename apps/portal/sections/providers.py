@@ -34,7 +34,7 @@ class ProviderAdmin(ConnectedAdmin):
 class ModelAdmin(DefinitionAdmin):
     purpose = "The models that agents may be given, each with its provider and its price."
     row_form = ModelForm
-    suggestible = ("provider", "model")
+    prefillable = ("provider", "model")
     list_display = ("name", "provider", "model", "kind", "prices")
 
     @admin.display(description="USD a million tokens")
@@ -49,6 +49,6 @@ class ModelAdmin(DefinitionAdmin):
                 "call": "an image" if model.kind == Model.Kind.IMAGE else "a search",
             },
         )
-        return ", ".join(
-            f"{rates[part]} {name}" for part, name in names.items() if part in rates
-        ) + " (default)" * ("source" in rates)
+        return ", ".join(f"{rates[part]} {name}" for part, name in names.items() if part in rates) + (
+            " (default)" if "source" in rates else ""
+        )

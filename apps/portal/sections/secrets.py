@@ -38,7 +38,7 @@ class SecretAdmin(EditableAdmin):
         "Credentials for providers and tools. A value is sent only to its hosts, and nobody can read it back."
     )
     row_form = SecretForm
-    suggestible = ("hosts",)
+    prefillable = ("hosts",)
     list_display = ("name", "bound_to", "kept_in", "updated_at")
     search_fields = ("name",)
 

@@ -27,7 +27,7 @@ from apps.tools.skills import definitions
 
 
 def _file_in(request: HttpRequest, carried: str = "") -> bytes | None:
-    """The one just chosen, or the one that the first step passed on."""
+    """Returns the uploaded file, or the file that the previous step passed on in the field `carried`."""
     if file := request.FILES.get("file"):
         return bytes(file.read())
     try:
@@ -36,14 +36,17 @@ def _file_in(request: HttpRequest, carried: str = "") -> bytes | None:
         raise Invalid({"file": error.messages[0]}) from None
 
 
-def _mendable(error: SoitError) -> str:
+def _message_for(error: SoitError) -> str:
+    """Returns the error's message for the page to show. NOT_FOUND is raised again instead."""
     if error.code is Code.NOT_FOUND:
         raise error
     return storable(error.message)
 
 
-class PartAdmin(DefinitionAdmin):
-    #: The label and the route's name of a second way to add one.
+class PluginPartAdmin(DefinitionAdmin):
+    """The base for tools, MCP servers and skills, any of which may belong to a plugin."""
+
+    #: The label and URL name of a second way to add a row, such as an import.
     other_way: ClassVar[tuple[str, str] | None] = None
     list_before_template = "admin/purpose_and_import.html"  # type: ignore[assignment]
 
@@ -59,7 +62,7 @@ class PartAdmin(DefinitionAdmin):
 
 
 @admin.register(Tool)
-class ToolAdmin(PartAdmin):
+class ToolAdmin(PluginPartAdmin):
     purpose = (
         "What agents and programs may do in other systems. A tool's host must also be listed under Egress."
     )
@@ -81,7 +84,8 @@ class ToolAdmin(PartAdmin):
         return [*super().routes(), ("import/", "import", self.import_openapi)]
 
     def import_openapi(self, request: HttpRequest) -> HttpResponse:
-        (actor := actor_of(request)).require(self.needs)
+        actor = actor_of(request)
+        actor.require(self.needs)
         title, problem = "Import from OpenAPI", ""
         form = OpenApiForm(actor, None, request.POST if "document" in request.POST else None)
         try:
@@ -96,13 +100,13 @@ class ToolAdmin(PartAdmin):
                     messages.warning(request, caution)
                 return redirect(self.url("changelist"))
         except SoitError as error:
-            problem = _mendable(error)
+            problem = _message_for(error)
         about = "An OpenAPI 3 description, in JSON or YAML. You choose its operations next."
         return self.page(request, "admin/upload.html", title, about=about, problem=problem)
 
 
 @admin.register(McpServer)
-class McpServerAdmin(PartAdmin, ConnectedAdmin):  # type: ignore[misc]
+class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
     purpose = (
         "Servers whose tools agents may call. Each tool is pinned, and refused if it changes until "
         "you accept that."
@@ -114,13 +118,13 @@ class McpServerAdmin(PartAdmin, ConnectedAdmin):  # type: ignore[misc]
 
     def probe(self, actor: Actor, row: McpServer) -> Finding:
         finding = connection_test.probe(actor, row)
-        # Saving could not read it, and whoever has mended that wants its tools next.
+        # If the tools could not be read earlier, read them now that the connection works.
         if finding.ok and (row.pinned_at is None or row.last_error):
             sync.sync(actor, row, quietly=True)
         return finding
 
     def may_edit(self, request: HttpRequest, row: Any) -> bool:
-        # Of a plugin's server too, its tools' effects are the owner's to set.
+        # Even a plugin's server is editable, because the owner sets the effects of its tools.
         return DefinitionAdmin.may_edit(self, request, row)
 
     def state(self, server: McpServer) -> str:
@@ -161,12 +165,12 @@ class McpServerAdmin(PartAdmin, ConnectedAdmin):  # type: ignore[misc]
             elif not sync.sync(actor, server, quietly=True).last_error:
                 messages.success(request, "Its tools have been read.")
         except SoitError as error:
-            messages.error(request, _mendable(error))
+            messages.error(request, _message_for(error))
         return redirect(self.url("change", server.id))
 
 
 @admin.register(Skill)
-class SkillAdmin(PartAdmin):
+class SkillAdmin(PluginPartAdmin):
     purpose = (
         "Instructions that an agent is told of, and reads when it needs them. Their files are text, "
         "and never run."
@@ -182,7 +186,8 @@ class SkillAdmin(PartAdmin):
         return [*super().routes(), ("upload/", "upload", self.upload)]
 
     def upload(self, request: HttpRequest) -> HttpResponse:
-        (actor := actor_of(request)).require(self.needs)
+        actor = actor_of(request)
+        actor.require(self.needs)
         problem = ""
         try:
             if (upload := _file_in(request)) is not None:
@@ -191,7 +196,7 @@ class SkillAdmin(PartAdmin):
                     messages.warning(request, warning)
                 return self.saved(request, skill)
         except SoitError as error:
-            problem = _mendable(error)
+            problem = _message_for(error)
         about = "A SKILL.md, or a zip of its folder. It replaces a skill of the same name."
         return self.page(request, "admin/upload.html", "Upload a skill", about=about, problem=problem)
 
@@ -203,7 +208,8 @@ class PluginAdmin(DefinitionAdmin):
     list_display = ("name", "version", "enabled", "description")
 
     def add(self, request: HttpRequest) -> HttpResponse:
-        (actor := actor_of(request)).require(self.needs)
+        actor = actor_of(request)
+        actor.require(self.needs)
         problem = ""
         try:
             if (archive := _file_in(request, "archive")) is not None and "archive" in request.POST:
@@ -219,7 +225,7 @@ class PluginAdmin(DefinitionAdmin):
                     request, "admin/plugin_review.html", title, plan=plan, archive=Carried.wrap(archive)
                 )
         except SoitError as error:
-            problem = _mendable(error)
+            problem = _message_for(error)
         about = "A plugin's zip. You see what it asks for before anything is installed."
         return self.page(request, "admin/upload.html", "Install a plugin", about=about, problem=problem)
 
@@ -239,5 +245,5 @@ class PluginAdmin(DefinitionAdmin):
                 installer.change(actor, plugin, {"enabled": "enable" in request.POST})
             messages.success(request, f"Saved {plugin}.")
         except SoitError as error:
-            messages.error(request, _mendable(error))
+            messages.error(request, _message_for(error))
         return redirect(request.path)

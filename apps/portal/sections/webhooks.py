@@ -49,7 +49,7 @@ class WebhookAdmin(DefinitionAdmin):
     list_display = ("name", "address", "format")
 
     def address(self, webhook: Webhook) -> str:
-        return webhook.url + "/…" * bool(webhook.path_secret_id)
+        return webhook.url + ("/…" if webhook.path_secret_id else "")
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [*super().routes(), ("<object_id>/test/", "test", require_POST(self.send_test))]

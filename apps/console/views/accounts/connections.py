@@ -1,4 +1,4 @@
-"""The accounts of a member's own that tools act with."""
+"""Pages where members link their own OAuth accounts, so that tools can act as them."""
 
 from urllib.parse import parse_qs, urlsplit
 
@@ -21,19 +21,21 @@ from apps.tools.oauth import consent, setups
 def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     if name := request.POST.get("disconnect"):
-        consent.disconnect(actor, offer := consent.find_offer(actor, name))
+        offer = consent.find_offer(actor, name)
+        consent.disconnect(actor, offer)
         messages.success(
             request, f"Your tokens for {offer.setup.place} are deleted. You can also withdraw consent there."
         )
         return redirect("console:connections")
     if name := request.POST.get("connect"):
         try:
-            url = consent.begin(actor, offer := consent.find_offer(actor, name))
+            offer = consent.find_offer(actor, name)
+            url = consent.begin(actor, offer)
         except SoitError as error:
             messages.error(request, storable(error.message))
             return redirect("console:connections")
         scopes = parse_qs(urlsplit(url).query).get("scope", [""])[-1].split()
-        # A link, since the content security policy lets no form lead to another site.
+        # Show a link instead of redirecting: the content security policy stops forms from leaving the site.
         return render(
             request,
             "console/consent.html",
@@ -63,6 +65,6 @@ def callback(request: HttpRequest, credential: Credential) -> HttpResponse:
 
 
 def client_metadata(request: HttpRequest) -> HttpResponse:
-    """For an authorization server that takes a URL as a client's id."""
+    """Serves the client metadata, for authorization servers that take its URL as the client id."""
     public = {"client_id": setups.client_metadata_url(), "token_endpoint_auth_method": "none"}
     return JsonResponse({**setups.client_metadata(), **public})

@@ -69,7 +69,8 @@ def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> Http
 @require_POST
 def revoke_key(request: HttpRequest, key_id: str) -> HttpResponse:
     actor = actor_of(request)
-    keys.revoke_key(actor, key := keys.find_key(actor, key_id))
+    key = keys.find_key(actor, key_id)
+    keys.revoke_key(actor, key)
     messages.success(request, f"Revoked {key}.")
     return redirect("console:api_keys")
 
@@ -83,7 +84,7 @@ def workspaces(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def switch(request: HttpRequest) -> HttpResponse:
-    """Whoever switches in the admin stays there, if their role in the other workspace opens it."""
+    """Switches workspace. From the admin, the user stays in the admin if their new role allows it."""
     wanted = request.POST.get("to", "")
     roles = {member.workspace_id: member.role for member in memberships_of(actor_of(request).user_id)}
     if wanted not in roles:
@@ -96,7 +97,8 @@ def switch(request: HttpRequest) -> HttpResponse:
 def leave(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return render(request, "console/leave.html")
-    members.leave(actor := actor_of(request))
+    actor = actor_of(request)
+    members.leave(actor)
     messages.success(request, f"You have left {actor.workspace}.")
     return redirect("console:home")
 

@@ -1,4 +1,4 @@
-"""A person's sessions, second factor and account. These pages open even if no workspace does."""
+"""Pages for a user's sessions, second factor and account. They work without a workspace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ SHOWN_ATTEMPTS = 20
 
 
 class AccountForm(ServiceForm):
-    """Passes its fields to a service, which records failed attempts too."""
+    """Passes its fields to a service. Not atomic, since the service records failed attempts too."""
 
     is_atomic = False
 
@@ -53,6 +53,8 @@ class CodeForm(AccountForm):
 
 
 class PresenceForm(AccountForm):
+    """Asks for the password again before a sensitive change, unless the sign-in is recent."""
+
     password = forms.CharField(
         required=False,
         strip=False,
@@ -139,7 +141,7 @@ def second_factor(request: HttpRequest, credential: Credential) -> HttpResponse:
 
 @account_page
 def verify(request: HttpRequest, credential: Credential, token: str) -> HttpResponse:
-    """Only a button uses the link up, since mail scanners open links too."""
+    """Verifies an email address. Only a POST uses up the token, since mail scanners open links too."""
     if request.method != "POST":
         return render(request, "account/verify.html", {"account": credential.user})
     services.verify_email(credential.user, token)

@@ -1,4 +1,4 @@
-"""The steps of signing in that follow allauth's first page, and the way back in without a password."""
+"""The sign-in steps after allauth's first page (second factor, SSO), and password reset."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -60,7 +60,7 @@ def reset(request: HttpRequest, token: str) -> HttpResponse:
 
 
 def to_provider(request: HttpRequest, provider_id: str) -> HttpResponseBase:
-    # allauth would take scopes and further parameters for the provider from the link.
+    # Keep only `next`: allauth would pass scopes and other query parameters on to the provider.
     request.GET = QueryDict(urlencode({"next": request.GET.get("next", "")}))
     return _exchange(oidc.login, request, provider_id)
 
