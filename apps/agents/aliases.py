@@ -1,4 +1,4 @@
-"""The names under which a model sees its tools. Pure."""
+"""The names under which a model sees its tools. No I/O."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ _LEGAL = re.compile(rf"[a-zA-Z_][a-zA-Z0-9_-]{{0,{MAX_LENGTH - 1}}}")
 
 
 def aliases_for(plain_names: Mapping[str, str]) -> dict[str, str]:
-    """From each ref to its plain name, where that is legal and unique, or else to a stable alias."""
+    """Maps each ref to its plain name if that is legal and unique, or else to a stable alias."""
     counts = Counter(plain_names.values())
     derived = {ref: _derive(ref, name) for ref, name in plain_names.items()}
     taken = set(derived.values())

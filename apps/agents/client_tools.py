@@ -1,4 +1,7 @@
-"""Tools that a run's caller carries out itself. A call passes the gates, and then waits as a question."""
+"""Tools that a run's caller executes itself.
+
+A call passes the gates, and then waits for its result as a question to the caller.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ from apps.ports.targets import Asking, Builtin
 from apps.tenancy.models import Workspace
 from apps.tools.schemas.validation import check_arguments
 
-#: The key of the one thing that such a call asks for.
+#: The key under which a client tool's question asks for the result.
 ASK = "client"
 
 _ANSWER = {

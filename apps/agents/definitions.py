@@ -1,4 +1,4 @@
-"""An agent's draft as the manifest and the API have it."""
+"""An agent's draft, as manifests and the API read and write it."""
 
 from typing import Any
 
@@ -61,14 +61,14 @@ class _Agents(VersionedSection[Agent]):
     diffed_elsewhere = ("instructions", "tools", "agents", "skills", "workflows", "knowledge", "memory")
 
     def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
-        """With the model's fallbacks and each MCP tool's pin, as they are now."""
+        """Builds a version's spec, with the model's current fallbacks and each MCP tool's current pin."""
         named = [ref for given in Agent(**definition).refs for ref in expanded(given)]
         model = Model.lookup(definition["model"])
         allowlist = [*dict.fromkeys([named[0], *(model.fallback_refs if model else []), *named[1:]])]
         added = {name: definition[name] for name in ("skills", "workflows", "knowledge", "memory")}
         added["pins"] = pins_of(allowlist)
         frozen = {name: value for name, value in definition.items() if name not in ("restricted", *added)}
-        # Empty, they are left out, so that a version from before they existed keeps its digest.
+        # Empty fields are left out, so that a version from before they existed keeps its digest.
         return {**frozen, "allowlist": allowlist, **{name: value for name, value in added.items() if value}}
 
     def with_model(self, definition: dict[str, Any], model: str) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The agent loop. It runs from the top each time a run is taken; recorded steps answer from the journal."""
+"""The agent loop.
+
+It starts from the top whenever a worker takes the run. Recorded steps return their outcomes from the journal.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -60,14 +63,14 @@ class _Loop:
         )
         last, lacking = self.agent["max_iterations"], "no answer"
         for turn in range(1, last + 1):
-            answer = _whole(await self._ask(model_key(turn), self._request))
+            answer = _require_usable(await self._ask(model_key(turn), self._request))
             if calls := answer["tool_calls"]:
                 # After the last turn no model would see the results, so its calls are not made.
                 if turn < last:
                     branches = (
                         self._call(tool_key(turn, number), call) for number, call in enumerate(calls, 1)
                     )
-                    self.transcript.add_turn(answer, _affordable(await together(branches)))
+                    self.transcript.add_turn(answer, _raise_if_over_budget(await together(branches)))
             elif self.agent["verify"] and (objection := await self._verify(turn, answer["text"])):
                 self.transcript.add_turn(answer)
                 self.transcript.add_user(objection)
@@ -128,7 +131,7 @@ class _Loop:
         return outcome.result
 
     async def _call(self, key: str, call: dict[str, Any]) -> Outcome:
-        # A name that was not offered is on no allowlist, so the gate refuses it, on the record.
+        # A name that was not offered is on no allowlist, so the gate refuses the call and records that.
         ref = self.offered.get(call["name"], {}).get("ref", f"tool:unknown:{call['name'][:64]}")
         if ref == ANY_SKILL and isinstance(given := arguments_of(call), dict):
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
@@ -147,8 +150,8 @@ class _Loop:
         )
 
 
-def _affordable(outcomes: list[Outcome]) -> list[Outcome]:
-    """A spent budget ends the run. Telling the model would only spend more."""
+def _raise_if_over_budget(outcomes: list[Outcome]) -> list[Outcome]:
+    """Returns the outcomes, or raises if a budget is spent: telling the model would only spend more."""
     for outcome in outcomes:
         if outcome.error is not None and outcome.error.code is Code.BUDGET_EXCEEDED:
             raise outcome.error
@@ -160,7 +163,7 @@ def _message_in(arguments: Any) -> Any:
     return arguments["input"]
 
 
-def _whole(answer: dict[str, Any]) -> dict[str, Any]:
+def _require_usable(answer: dict[str, Any]) -> dict[str, Any]:
     if (fault := fault_in(answer)) is not None:
         raise fault
     if len(answer["tool_calls"]) > MAX_CALLS_IN_A_TURN:

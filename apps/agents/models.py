@@ -10,7 +10,7 @@ KIND = "agent"
 
 
 class Agent(Subject):
-    """Its own fields are the draft. Runs use only published versions."""
+    """An agent. Its fields are the draft, and runs use only its published versions."""
 
     id_prefix = "agt"
 
@@ -44,7 +44,7 @@ class Agent(Subject):
 
     @property
     def refs(self) -> list[str]:
-        """What the draft names."""
+        """The refs of the model, tools and other definitions that the draft uses."""
         return [
             f"model:{self.model}",
             *self.tools,

@@ -15,12 +15,12 @@ from apps.tools.http.request import offered_schema
 from apps.tools.models import Skill, Tool, name_in
 from apps.tools.skills import definitions
 
-#: How many of a thread's earlier runs a model is reminded of.
+#: How many of a thread's earlier runs go into the model's history.
 HISTORY_RUNS = 100
-#: What the loader of skills is offered under. Each call of it goes to the skill that it names.
+#: The ref of the tool that loads skills. Each call is routed to the skill that it names.
 ANY_SKILL = f"{definitions.PREFIX}*"
 
-#: The key of what a caller brought: its own `tools`, its `context`, and `earlier` messages from elsewhere.
+#: The pinned key for what the caller supplied: its own `tools`, its `context` and `earlier` messages.
 CLIENT = "client"
 
 #: The arguments of an agent that is called as a tool.
@@ -55,7 +55,7 @@ def plain_name(subject: Subject) -> str:
 
 
 def as_tool(subject: Subject, spec: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The description and the schema of arguments under which a subject is called."""
+    """Returns the description and argument schema with which a subject is offered as a tool."""
     if subject.kind == KNOWLEDGE_BASE:
         return retrieval.description_of(subject, spec), QUERY_SCHEMA
     if subject.kind == KIND:

@@ -47,7 +47,7 @@ class Transcript:
         return [*self._system, *(message for run in self._runs for message in run)]
 
     def begin_run(self, text: str, earlier: Sequence[Message] = (), context: str = "") -> None:
-        """A caller's `context` has a user's authority, and never the instructions'."""
+        """Starts a run's messages. The caller's `context` goes in as user text, never as instructions."""
         self._runs += [list(earlier), []] if earlier else [[]]
         self.add_user(f"{context}\n\n{text}" if context else text)
 
@@ -55,7 +55,7 @@ class Transcript:
         self._runs[-1].append({"role": "user", "content": text})
 
     def add_turn(self, answer: dict[str, Any], results: Sequence[Outcome] = ()) -> None:
-        """A model's answer, and the outcome of each tool call in it."""
+        """Adds a model's answer, and the outcome of each tool call in it."""
         message: Message = {"role": "assistant", "content": answer["text"]}
         if calls := [self._call(call) for call in answer["tool_calls"]]:
             message |= {"content": answer["text"] or None, "tool_calls": calls}
@@ -87,9 +87,10 @@ class Transcript:
         return bool(results)
 
     def add_history(self, run_ids: Sequence[str]) -> bool:
-        """Failed runs too: the model should know of a write that was made before the failure.
+        """Adds the messages of the thread's earlier runs. Returns False if some have been erased.
 
-        False if some have been erased. No more are while this run goes on.
+        Failed runs count too: the model should know of a write that was made before the failure. No more of
+        these runs are erased while the current run lasts.
         """
         runs = list(Run.objects.filter(id__in=run_ids, erased_at=None).order_by("id"))
         contents = Contents(runs)
@@ -98,15 +99,15 @@ class Transcript:
             # Of a turn's model steps (its fallbacks and shorter tries), the one that answered counts.
             key = "/".join(step.key.split("/")[:2])
             if not step.has_ended:
-                # Whatever a person says of it later, each resume must see the same history.
+                # Even if a person resolves the call later, each resume must see the same history.
                 outcomes[step.run_id][key] = Outcome(error=SoitError(Code.TOOL_CALL_IN_DOUBT, _IN_DOUBT))
             elif step.status == Status.SUCCEEDED or not key.endswith("/model"):
                 outcomes[step.run_id][key] = outcome_of(step, contents)
-        # A retry stands in for its source, with whatever it did not get as far as taking over.
+        # A retry replaces its source run, and keeps the source's steps that it never reached.
         for run in runs:
             if run.origin == Origin.RETRY and run.source_id in outcomes:
                 outcomes[run.id] = {**outcomes.pop(run.source_id or ""), **outcomes[run.id]}
-        # A message that no model ever took would only be turned down again.
+        # Skip runs whose message no model accepted: it would only be refused again.
         for run in (run for run in runs if model_key(1) in outcomes.get(run.id, ())):
             brought = contents.value(run.id, run.pinned_digest).get(CLIENT, {})
             self.begin_run(contents.value(run.id, run.input_digest), brought.get("earlier", []))
@@ -114,7 +115,7 @@ class Transcript:
         return len(runs) == len(run_ids)
 
     def _add_recorded(self, outcomes: Mapping[str, Outcome], *, has_answer: bool) -> None:
-        """Leaves out answers that fell short when they were verified."""
+        """Adds an earlier run's turns, without the answers that failed verification."""
         turn = 1
         while (outcome := outcomes.get(model_key(turn))) is not None:
             numbers = range(1, len(outcome.result["tool_calls"]) + 1)
@@ -145,7 +146,7 @@ class Transcript:
 
 
 def arguments_of(call: dict[str, Any]) -> Any:
-    """Text that is not JSON stays text, for the schema gate to refuse."""
+    """Parses a tool call's arguments. Text that is not JSON stays text, for the schema gate to refuse."""
     try:
         return read_json(call["arguments"].strip() or "{}")
     except Invalid:

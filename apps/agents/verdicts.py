@@ -1,4 +1,4 @@
-"""The verify pass: what a model is asked about its own answer, and how its verdict is read. Pure."""
+"""The verify pass: what a model is asked about its own answer, and how its verdict is read. No I/O."""
 
 import json
 import re
@@ -29,12 +29,12 @@ def question(conversation: list[Message], answer: str) -> list[Message]:
 
 
 def opens_with_a_verdict(reply: str) -> bool:
-    """If so, it does not matter whether the rest was cut off."""
+    """Whether the reply starts with PASS or FAIL, in which case a truncated reply is still usable."""
     return bool(_OPENING.search(reply))
 
 
 def objection_in(verdict: str) -> str | None:
-    """What to tell the agent, or None if the answer stands. Only a clear FAIL sends it back."""
+    """Returns the feedback for the agent, or None if its answer stands. Only a clear FAIL rejects it."""
     _, text = think_tags.split(verdict)
     if (match := _OPENING.search(text) or _SHOUTED.search(text)) is None or match[1].upper() == "PASS":
         return None

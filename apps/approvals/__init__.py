@@ -1,1 +1,1 @@
-"""People's decisions on calls that a rule holds back."""
+"""People's decisions on calls that a rule says must be approved."""

@@ -7,7 +7,7 @@ from apps.tenancy.models import Scoped
 
 class Approval(Scoped):
     id_prefix = "apr"
-    #: Begins the `target` of a request that a workflow's node makes. The node's key follows.
+    #: The prefix of `target` when a workflow node asks for the approval. The node's key follows.
     OF_A_NODE = "approval:"
 
     class State(models.TextChoices):
@@ -15,22 +15,22 @@ class Approval(Scoped):
         APPROVED = "approved"
         REJECTED = "rejected"
         EXPIRED = "expired"
-        #: Its run ended, or the call changed and was asked for afresh.
+        #: Its run ended, or the call changed and a new approval was requested.
         WITHDRAWN = "withdrawn"
 
     run = models.ForeignKey(Run, models.PROTECT, related_name="approvals")
     step = models.ForeignKey(Step, models.PROTECT, related_name="+")
     target = models.CharField(max_length=254)
-    #: Of what is shown to approvers, which is kept with the run's content.
+    #: The digest of what approvers are shown, which is stored with the run's content.
     digest = models.CharField(max_length=64)
     arguments_hash = models.CharField(max_length=64)
     definition_digest = models.CharField(max_length=64)
     #: One `Requirement` for each rule that asked. All must be met.
     requirements = models.JSONField()
     revision = models.PositiveIntegerField()
-    #: It may still say pending or approved after its time is up. `status` does not.
+    #: May still say pending or approved after `expires_at`. `status` takes expiry into account.
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    #: For the decision, and once it is approved, for the call.
+    #: The deadline for the decision and then, once approved, for making the call.
     expires_at = models.DateTimeField("expires")
     used_at = models.DateTimeField(null=True)
 
@@ -53,6 +53,7 @@ class Approval(Scoped):
 
     @classmethod
     def having(cls, status: str) -> models.Q:
+        """A filter for approvals whose `status` property has this value."""
         overdue = models.Q(state__in=OPEN, used_at=None, expires_at__lte=timezone.now())
         return (
             models.Q(state=status) | overdue

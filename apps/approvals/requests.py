@@ -1,4 +1,4 @@
-"""An approval as the call's holder deals with it: asking for it, checking it, and using it."""
+"""The calling side of an approval: requesting it, checking it and using it."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,9 +25,9 @@ State = Approval.State
 @dataclass(frozen=True)
 class Ask:
     requirements: Sequence[Requirement]
-    #: As they would be sent.
+    #: The arguments as they would be sent.
     arguments: Any
-    #: Where they would go, and in what form.
+    #: Where the arguments would be sent, and in what form.
     request: dict[str, Any]
     definition: dict[str, Any]
     revision: int
@@ -55,7 +55,7 @@ def draft(run: Run, step: Step, ask: Ask) -> Approval:
 
 
 def store(approval: Approval, ask: Ask) -> None:
-    """Call it in the commit that makes its step wait."""
+    """Saves and announces an approval request. Call it in the commit that makes its step wait."""
     run, shown = approval.run, {name: getattr(ask, name) for name in ("arguments", "request", "definition")}
     withdraw(approval.step)
     approval.digest = content.save(run, shown, f"{approval.step.key}-approval")
@@ -101,6 +101,7 @@ def refusal_by(approval: Approval) -> SoitError | None:
 
 
 def covers(approval: Approval, run: Run, ask: Ask) -> bool:
+    """Whether the approval was granted for these arguments, this definition and these requirements."""
     given = requirements_of(approval)
     return (
         approval.state == State.APPROVED
@@ -111,7 +112,10 @@ def covers(approval: Approval, run: Run, ask: Ask) -> bool:
 
 
 def use(approval: Approval) -> bool:
-    """In the admission's transaction. False if it has expired. The call's later attempts go under it too."""
+    """Marks the approval as used, or returns False if it has expired.
+
+    Call it in the admission's transaction. The approval also covers the call's later attempts.
+    """
     unexpired = Approval.objects.filter(id=approval.id).exclude(Approval.having(State.EXPIRED))
     return bool(unexpired.update(used_at=approval.used_at or timezone.now()))
 

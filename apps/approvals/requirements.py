@@ -1,4 +1,4 @@
-"""Who must approve. Pure."""
+"""Who must approve a call. No I/O."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Person:
 
 @dataclass(frozen=True)
 class Requirement:
-    """One rule's, as it stood when the call was made."""
+    """The approvers that one rule requires, as the rule stood when the call was made."""
 
     rule: str
     description: str
@@ -41,7 +41,7 @@ class Requirement:
         return self.names(person) and (self.allow_self_approval or person.user_id != principal_id)
 
     def is_met_by(self, earlier: "Requirement") -> bool:
-        """Whoever could satisfy `earlier` could satisfy this."""
+        """Whether any approval that satisfies `earlier` also satisfies this requirement."""
         lists = ("roles", "groups", "members")
         return (
             earlier.rule == self.rule

@@ -25,7 +25,7 @@ from apps.tenancy.roles import Action
 
 State = Approval.State
 
-#: Who is named is not a column, so a list looks for it only among the pending and this many others.
+#: Approvers cannot be filtered in SQL, so a list checks only pending approvals and this many recent ones.
 RECENT = 200
 
 
@@ -34,7 +34,10 @@ class NoteSerializer(Strict):
 
 
 def visible_approvals(actor: Actor, **narrowing: str) -> QuerySet[Approval]:
-    """Of a restricted subject's, an approver sees those that name them and the ones that they voted on."""
+    """The approvals that the actor may see.
+
+    For a subject that is hidden from the actor, these are the approvals that name them or that they voted on.
+    """
     approvals = (
         Approval.objects.filter(**narrowing).select_related("run__version", "step").prefetch_related("votes")
     )
@@ -73,14 +76,14 @@ def is_named(person: Person, approval: Approval) -> bool:
 
 
 def rules_for(person: Person, approval: Approval) -> list[str]:
-    """Those towards which their approval would count."""
+    """The rules towards which this person's approval would count."""
     return [
         need.rule for need in requirements_of(approval) if need.accepts(person, approval.run.principal_id)
     ]
 
 
 def standing_votes(approval: Approval) -> list[Vote]:
-    """Until it is decided, a vote counts only while its voter could still cast it."""
+    """The approval's votes. While it is pending, a vote counts only if its voter could still cast it."""
     votes = list(approval.votes.all())
     if votes and approval.state == State.PENDING:
         people = {person.user_id: person for person in everyone()}
@@ -95,14 +98,14 @@ def still_needed(requirement: Requirement, votes: Sequence[Vote]) -> int:
 
 @transaction.atomic
 def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Approval:
-    """One rejection decides. Approving takes every rule's quorum."""
+    """Records the actor's vote. One rejection decides, while approval needs every rule's quorum."""
     rules = _require_approver(actor, approval, approves=approves)
     note = scrub_all(validated(NoteSerializer, data)["note"])
-    line = control.lock_line(approval.run)
+    lineage = control.lock_line(approval.run)
     approval = Approval.objects.select_for_update(no_key=True).get(id=approval.id)
     if approval.status != State.PENDING:
         raise SoitError(Code.CONFLICT, f"This request is already {approval.status}.")
-    if line[-1].has_ended:
+    if lineage[-1].has_ended:
         raise SoitError(Code.CONFLICT, "This request's run has ended, so there is nothing to decide.")
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
@@ -113,14 +116,14 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
     elif not any(still_needed(requirement, votes) for requirement in requirements):
         approval.state, approval.expires_at = State.APPROVED, timezone.now() + life_of(requirements)
     approval.save(update_fields=["state", "expires_at"])
-    run, action = line[-1], "approval.approved" if approves else "approval.rejected"
+    run, action = lineage[-1], "approval.approved" if approves else "approval.rejected"
     audit.event(actor, action, approval, {"note": note, "status": approval.state}, run_id=run.id).save()
     if approval.state != State.PENDING:
         facts = {"approval_id": approval.id, "target": approval.target, "status": approval.state}
         outbox.publish("approval.decided", {**facts_of(run), **facts, "decided_by": actor.email})
         # An approved direct call is sent when its caller repeats it.
         if not (approves and run.is_direct and not run.origin):
-            control.requeue(line)
+            control.requeue(lineage)
     return find(actor, approval.id)
 
 

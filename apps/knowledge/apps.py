@@ -21,7 +21,7 @@ class KnowledgeConfig(AppConfig):
             indexes.MODE: executor(reindex.execute, base_runs.takes_no_input, reindex.on_retry),
         }.items():
             executors.register(mode, made)
-            # The base holds what has been done, so a retry takes nothing from the record.
+            # The base's own rows record the progress, so a retry reuses no steps.
             retry_reuse.rules[mode] = lambda *_: set()
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)

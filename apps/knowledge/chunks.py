@@ -20,7 +20,7 @@ class Passage:
 
     @property
     def with_heading(self) -> str:
-        """What is searched. The titles that its text begins with are not said twice."""
+        """The text that is searched: the heading's titles, except those it begins with, and the passage."""
         text = " ".join(self.piece.text.split())
         titles = self.piece.heading.split(" > ")
         own = next((at for at in range(len(titles)) if text.startswith(" ".join(titles[at:]))), len(titles))

@@ -1,4 +1,4 @@
-"""A knowledge base as the manifest and the API have it."""
+"""A knowledge base, as manifests and the API read and write it."""
 
 from collections.abc import Collection
 from datetime import timedelta

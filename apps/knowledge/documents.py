@@ -1,4 +1,4 @@
-"""Adds, retries and deletes documents. Every door comes through here."""
+"""Adds, retries and deletes documents, for every entry point."""
 
 import hashlib
 import re
@@ -34,10 +34,10 @@ QUEUED, PROCESSING, READY, FAILED = STATUSES = ("queued", "processing", "ready",
 
 @dataclass
 class Standing:
-    """A document, by its newest edition. An older one may still answer."""
+    """A document's status, taken from its newest edition. An older edition may still be the live one."""
 
     document: Document
-    #: It was given again, and nothing has changed.
+    #: The same file was uploaded again, so nothing changed.
     unchanged: bool = False
 
     @cached_property
@@ -68,7 +68,7 @@ def of_base(base: KnowledgeBase) -> QuerySet[Document]:
 
 
 def standings(documents: list[Document]) -> list[Standing]:
-    """Without any that has been deleted since it was read."""
+    """Returns the status of each document, except any that was deleted after it was read."""
     return [standing for document in documents if (standing := Standing(document)).editions]
 
 
@@ -79,7 +79,7 @@ def find(base: KnowledgeBase, document_id: str) -> Standing:
 
 
 def add_uploads(actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = "") -> list[Standing]:
-    """All are checked before any is added."""
+    """Adds uploaded files as documents. All are checked before any is added."""
     if not uploads:
         raise Invalid({"file": "Send one or more files as the multipart field `file`."})
     names = [_checked(name or upload.name) for upload in uploads]
@@ -91,7 +91,7 @@ def add_uploads(actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name:
 
 
 def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> Standing:
-    """A file of the same name is its new version."""
+    """Adds a file as a document, or as a new edition of the document with the same name."""
     rights.require(actor, base, Level.EDIT)
     edition = Edition(workspace_id=base.workspace_id, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
     known = Edition.objects.filter(document__base=base, document__name=name, sha256=edition.sha256).first()
@@ -104,7 +104,7 @@ def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> Stan
     rights.require(actor, base, Level.EDIT)
     parts = urlsplit(url)
     # A query may hold a token, and may be all that tells two documents apart.
-    mark = f" ({hashlib.sha256(parts.query.encode()).hexdigest()[:8]})" * bool(parts.query)
+    mark = f" ({hashlib.sha256(parts.query.encode()).hexdigest()[:8]})" if parts.query else ""
     name = _checked(name or (parts.netloc + unquote(parts.path).rstrip("/"))[-200:] + mark)
     edition = Edition(
         workspace_id=base.workspace_id, url=parts._replace(query="", fragment="").geturl()[:2000]
@@ -145,7 +145,10 @@ def delete(actor: Actor, base: KnowledgeBase, document_id: str) -> None:
 
 
 def withdraw(editions: QuerySet[Edition]) -> None:
-    """With their base locked. They answer no more, and the clock removes them."""
+    """Takes editions out of search and cancels their runs.
+
+    Lock their base first. The clock removes their data later.
+    """
     for run_id in Run.objects.filter(id__in=editions.values("run_id"), ended_at=None).values_list(
         "id", flat=True
     ):
@@ -164,7 +167,7 @@ def _add(
 ) -> Standing:
     is_kept = False
     try:
-        # Where it can be, the file is written before the base is locked.
+        # Where possible, write the file before locking the base.
         if is_likely_new:
             store()
         with transaction.atomic():
@@ -181,7 +184,7 @@ def _add(
 
 
 def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Standing | None:
-    """None unless the document already has this very file."""
+    """Handles a file that the document already has, by retrying or reverting if needed. Otherwise None."""
     if (document := of_base(base).filter(name=name).first()) is None:
         return None
     if (standing := Standing(document, unchanged=True)).latest.sha256 == sha256:
@@ -218,7 +221,7 @@ def _locked(base: KnowledgeBase) -> KnowledgeBase:
 
 
 def _checked(name: str) -> str:
-    # macOS spells accents apart, and Windows separates folders otherwise.
+    # macOS decomposes accents, and Windows separates folders with backslashes.
     name = unicodedata.normalize("NFC", name).replace("\\", "/").strip()
     if not 0 < len(name) <= MAX_NAME or re.search("[\x00-\x1f\x7f\ud800-\udfff]", name):
         raise Invalid({"name": f"Give the document a name of up to {MAX_NAME} characters, on one line."})

@@ -1,4 +1,4 @@
-"""Which index answers for a base, which is being built, and the version that says so. Lock the base first."""
+"""Tracks a base's live index and the one being built, and publishes them. Lock the base first."""
 
 from datetime import timedelta
 from functools import partial
@@ -21,7 +21,7 @@ from apps.tenancy.actors import Actor
 MODE = "indexing"
 MAX_QUERY = 4000
 MAX_TOP_K, DEFAULT_TOP_K = 100, 5
-#: For the queries that began while it still answered.
+#: How long a retired index is kept, for the queries that began while it was live.
 KEPT_FOR = timedelta(minutes=2)
 
 QUERY_SCHEMA = {
@@ -45,14 +45,14 @@ QUERY_SCHEMA = {
 
 
 def target_of(base: KnowledgeBase) -> Index | None:
-    """The index of its embedding model."""
+    """The index for the base's current embedding model, whether live or still being built."""
     return base.indexes.filter(model=base.embedding_model or "").exclude(state=State.GONE).first()
 
 
 def follow(actor: Actor, base: KnowledgeBase) -> None:
-    """After a change to its definition, with the workspace locked."""
+    """Updates a base's indexes and version after its definition changed. Lock the workspace first."""
     target = target_of(base)
-    is_news = base.published is None or base.published.spec["embedding_model"] != base.embedding_model
+    is_new_model = base.published is None or base.published.spec["embedding_model"] != base.embedding_model
     if target is None and base.embedding_model:
         batch_size = Model.find(base.embedding_model).provider.kind_class.embedding_batch_size
         target = Index.objects.create(base=base, model=base.embedding_model, batch_size=batch_size)
@@ -61,7 +61,7 @@ def follow(actor: Actor, base: KnowledgeBase) -> None:
     if target is not None and not lacking(target).exists():
         make_live(target)
     publish(actor, base)
-    if is_news:
+    if is_new_model:
         catch_up(actor, base)
 
 
@@ -84,7 +84,7 @@ def publish(actor: Actor, base: KnowledgeBase) -> None:
 
 
 def catch_up(actor: Actor, base: KnowledgeBase) -> None:
-    """Has a run embed what its model's index lacks, unless one is at it."""
+    """Starts a run to embed what the current model's index lacks, unless one is already running."""
     target = target_of(base)
     if target is None or (target.run and not target.run.has_ended):
         return
@@ -97,13 +97,16 @@ def catch_up(actor: Actor, base: KnowledgeBase) -> None:
 
 @transaction.atomic
 def resume(actor: Actor, base: KnowledgeBase) -> None:
-    """Locks the base itself."""
+    """Restarts the base's unfinished indexing. Unlike the other functions here, it locks the base itself."""
     rights.require(actor, base, Level.EDIT)
     catch_up(actor, base.locked())
 
 
 def lacking(index: Index) -> QuerySet[Edition]:
-    """Chunks are embedded in their order, so an edition's last one tells."""
+    """The live editions that the index has not fully embedded.
+
+    Chunks are embedded in order, so only an edition's last chunk is checked.
+    """
     editions = Edition.objects.filter(base_id=index.base_id, state=State.LIVE)
     with_last = editions.alias(last=F("number").bitleftshift(POSITION_BITS) + F("chunk_count") - 1)
     return with_last.exclude(Exists(index.vectors.filter(number=OuterRef("last"))))

@@ -1,4 +1,4 @@
-"""An agent's notes about one user: the two tools that reach them, and that user's own view."""
+"""An agent's notes about a user: the `remember` and `recall` tools, and the user's access to them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +59,7 @@ def own_notes(actor: Actor) -> QuerySet[Note]:
 
 @transaction.atomic
 def erase(actor: Actor, note_id: str | None = None, **narrowing: str) -> None:
-    """One of the actor's own notes, or with no id all of them that fit."""
+    """Erases one of the actor's own notes or, with no id, all that match the filters."""
     actor.require_scope(Action.RUN)
     notes = own_notes(actor).filter(**narrowing, **({} if note_id is None else {"id": storable(note_id)}))
     if count := notes.delete()[0]:
@@ -77,8 +77,11 @@ def _notes_for(run: Run) -> QuerySet[Note]:
     return Note.objects.filter(agent_id=run.subject_id or "", **whose).order_by("-id")
 
 
-def _repeats_anothers(run: Run) -> bool:
-    """A retry or a replay acts for whoever asked for it, and its note would be about someone else."""
+def _repeats_another_principals_run(run: Run) -> bool:
+    """Whether the run retries or replays another principal's run.
+
+    It acts for whoever repeated it, so its note would be stored under the wrong person.
+    """
     earlier = run.source
     while earlier is not None and earlier.principal_id == run.principal_id:
         earlier = earlier.source
@@ -91,7 +94,10 @@ class _Recall(Builtin):
 
     @property
     def is_untrusted(self) -> bool:
-        """Otherwise a stranger's text could leave one run as a note, and enter the next as trusted."""
+        """Whether any note is untrusted.
+
+        Otherwise a note could carry untrusted text into a run as trusted.
+        """
         return any(note.untrusted for note in self.notes)
 
     def check(self, arguments: Any) -> None:
@@ -118,7 +124,7 @@ class _Remember(Builtin):
         check_arguments(OFFERS[REMEMBER][2], arguments)
 
     async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
-        if await in_database(_repeats_anothers, self.run):
+        if await in_database(_repeats_another_principals_run, self.run):
             return self.reply({"note_id": None})
         note = await in_database(self._keep, attempt.step_id, storable(arguments["text"].strip()))
         return self.reply({"note_id": note.id})

@@ -9,13 +9,13 @@ from apps.ledger.models import KNOWLEDGE_BASE, Run, Step, Subject
 from apps.tenancy.models import Scoped
 
 KIND = KNOWLEDGE_BASE
-#: A chunk's number is its edition's, shifted by this, plus its position.
+#: A chunk's number is its edition's number, shifted left by this, plus its position.
 POSITION_BITS = 20
 REMEMBER, RECALL = MEMORY_REFS = ("memory:remember", "memory:recall")
 
 
 class KnowledgeBase(Subject):
-    """It has no draft. Each change is published at once."""
+    """A searchable set of documents. It has no draft: each change is published at once."""
 
     id_prefix = "kb"
 
@@ -44,12 +44,12 @@ class KnowledgeBase(Subject):
 
     @cached_property
     def salt(self) -> bytes:
-        """Keys its terms, so that the index spells out no word, and no two bases share a row of it."""
+        """The key for hashing terms, so that the index reveals no word and no two bases share a row."""
         return keyring.decrypt(self.sealed_salt, owner=self.id)
 
     def locked(self) -> "KnowledgeBase":
-        """Read afresh. Changes to what answers take turns, until the transaction ends."""
-        # Only the row that saving it locks first.
+        """Locks the base until the transaction ends, and returns a fresh copy."""
+        # Lock only the parent row, which `save()` also locks first.
         Subject.objects.select_for_update(no_key=True).get(id=self.id)
         return KnowledgeBase.objects.get(id=self.id)
 
@@ -66,7 +66,7 @@ class State(models.TextChoices):
     WAITING = "waiting"
     BUILDING = "building"
     LIVE = "live"
-    #: Nothing more is written for it, and what it has is being removed.
+    #: Withdrawn: nothing more is written for it, and its data is being removed.
     GONE = "gone"
 
 
@@ -84,7 +84,7 @@ class Document(Scoped):
 
 
 class Edition(Scoped):
-    """One version of a document. At most one answers, while at most one more is made ready."""
+    """One version of a document. At most one edition is live, and at most one more is being prepared."""
 
     id_prefix = "edn"
 
@@ -102,7 +102,7 @@ class Edition(Scoped):
     size = models.PositiveBigIntegerField(null=True)
     format = models.CharField(max_length=16, blank=True)
     pages = models.PositiveIntegerField(null=True)
-    #: 0 until all of them are stored.
+    #: 0 until all chunks are stored.
     chunk_count = models.PositiveIntegerField(default=0)
     warnings = models.JSONField(default=list)
     #: In percent.
@@ -142,9 +142,9 @@ class Chunk(Scoped):
     edition = models.ForeignKey(Edition, models.PROTECT, related_name="chunks")
     number = models.BigIntegerField(unique=True)
     page = models.PositiveIntegerField(null=True)
-    #: Its text, its heading and its table's columns.
+    #: Its text, its heading and its table's columns, encrypted.
     sealed = models.BinaryField()
-    #: The keys of its postings, once it has them; and how many words it has.
+    #: The term keys of its postings, once it is indexed. `length` is its word count.
     keys = models.BinaryField(null=True)
     length = models.PositiveIntegerField(default=0)
 
@@ -154,7 +154,11 @@ class Chunk(Scoped):
 
 
 class Posting(models.Model):
-    """There are a hundred for each chunk, so it has no id and no workspace. Its term is keyed by its base."""
+    """One term's occurrences in one chunk.
+
+    A chunk has about a hundred, so there is no id or workspace column. The term is hashed with its base's
+    salt.
+    """
 
     pk = models.CompositePrimaryKey("term", "chunk", "count", "length")
     term = models.BigIntegerField()
@@ -179,7 +183,7 @@ class Index(Scoped):
     state = models.CharField(max_length=16, choices=State, default=State.BUILDING)
     batch_size = models.PositiveSmallIntegerField()
     dimensions = models.PositiveIntegerField(null=True)
-    #: The run that is to embed whatever it lacks.
+    #: The run that embeds the chunks that the index lacks.
     run = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
     remove_after = models.DateTimeField(null=True)
 
@@ -193,11 +197,11 @@ class Vector(Scoped):
     id_prefix = "vec"
 
     index = models.ForeignKey(Index, models.PROTECT, related_name="vectors", db_index=False)
-    #: Its chunk's.
+    #: The chunk's number.
     number = models.BigIntegerField()
-    #: Little-endian 32-bit floats, of length one.
+    #: Little-endian 32-bit floats, normalized to unit length.
     data = models.BinaryField()
-    #: The one that has its copy.
+    #: The name of the vector store that has a copy, if any.
     store = models.CharField(max_length=32, blank=True)
 
     class Meta(Scoped.Meta):
@@ -206,7 +210,7 @@ class Vector(Scoped):
 
 
 class Citation(Scoped):
-    """A passage that a search gave. It outlasts its document, and its text is in its run's output."""
+    """A passage that a search returned. It outlasts its document, and its text is in the run's output."""
 
     id_prefix = "cit"
 
@@ -227,7 +231,7 @@ class Note(Scoped):
     end_user = models.CharField(max_length=256, blank=True)
     step = models.OneToOneField(Step, models.PROTECT, related_name="+")
     sealed = models.BinaryField()
-    #: Its run had read a stranger's text.
+    #: The run that wrote the note had read untrusted text.
     untrusted = models.BooleanField()
 
     class Meta(Scoped.Meta):

@@ -1,4 +1,4 @@
-"""Removes all that is stored for what is gone, in short transactions. Doing it twice is harmless."""
+"""Removes the data of withdrawn editions and indexes, in short transactions. Safe to repeat."""
 
 import logging
 
@@ -18,7 +18,7 @@ _VECTORS_AT_ONCE = 1000
 
 
 def try_to_remove(edition: Edition) -> None:
-    """What an outage or a backup leaves, the clock removes later."""
+    """Removes an edition if possible. If an outage or a backup prevents it, the clock does it later."""
     try:
         remove_edition(edition)
     except SoitError as error:

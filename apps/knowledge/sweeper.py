@@ -1,4 +1,4 @@
-"""The clock's work on bases. It may take long, so it has a thread of its own."""
+"""The clock's cleanup of knowledge bases. It may take long, so it has a thread of its own."""
 
 import logging
 import threading
@@ -41,7 +41,7 @@ def sweep_if_due() -> None:
 
 
 def sweep(*, is_whole: bool = True) -> bool:
-    """False if anything is left for later."""
+    """Removes withdrawn data and, if `is_whole`, copies missing vectors. False if any of that failed."""
     with unscoped():
         editions = list(Edition.objects.filter(state=State.GONE).order_by("id")[:1000])
         old = list(Index.objects.filter(remove_after__lte=Now()))

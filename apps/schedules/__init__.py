@@ -1,1 +1,1 @@
-"""What starts runs with nobody there: the clock, and signed webhooks."""
+"""Starts runs unattended: on cron schedules, and from signed webhooks."""

@@ -1,4 +1,4 @@
-"""Schedules and triggers as the manifest and the API have them."""
+"""Schedules and triggers, as manifests and the API read and write them."""
 
 from collections.abc import Callable, Collection
 from itertools import islice
@@ -29,7 +29,7 @@ from apps.tenancy.roles import Action
 
 S = TypeVar("S", bound=Starter)
 
-#: What a trigger's `input` template sees.
+#: The variables of a trigger's `input` template.
 OF_A_DELIVERY = ("body", "id")
 
 
@@ -129,7 +129,7 @@ def url_of(trigger: Trigger) -> str:
 
 
 def status_of(row: Starter) -> tuple[str, str]:
-    """With the reason, if it is stopped."""
+    """Returns the status of a schedule or trigger and, if it is stopped, the reason."""
     if not row.enabled:
         return "paused", ""
     reason = getattr(row, "stopped", "") or principals.obstacle_to(row)
@@ -159,7 +159,7 @@ class _Starters(Section[S]):
         changed = {name for name, value in self.describe(row).items() if before.get(name) != value}
         if "run_as" in changed:
             row.principal_id = principals.find(row.run_as).user_id
-        # Whoever may change it may pause it, whomever it runs as.
+        # Anyone who may edit the row may pause it, whichever principal it runs as.
         if changed and (row.enabled or changed != {"enabled"}):
             principals.rebind(row)
             principals.require_to_act_for(actor, row)
@@ -168,12 +168,12 @@ class _Starters(Section[S]):
         self.follow(row, changed)
 
     def follow(self, row: S, changed: set[str]) -> None:
-        """Brings what is derived from the definition up to date."""
+        """Updates the fields that are derived from the definition."""
 
 
 class _Schedules(_Starters[Schedule]):
     def authorise(self, actor: Actor, row: Schedule | None) -> None:
-        """A grant on its subject may allow what the role does not."""
+        """Requires the right to edit. A grant on the schedule's subject may allow what the role does not."""
         if row is not None:
             rights.require(actor, row.subject, Level.EDIT)
         elif not rights.may_edit_any(actor):
@@ -192,13 +192,13 @@ class _Schedules(_Starters[Schedule]):
 
 
 def restart(schedule: Schedule) -> None:
-    """From now. The times that passed while it was paused or stopped were not missed."""
+    """Sets the next firing from now. Times that passed while paused or stopped do not count as missed."""
     upcoming = times.times_after(schedule.cron, schedule.timezone, timezone.now())
     schedule.next_at, schedule.stopped = next(upcoming, None) if schedule.enabled else None, ""
 
 
 SCHEDULES = _Schedules("schedules", Schedule, ScheduleSerializer, Action.BUILD)
-# It opens a door to the outside, and names a secret.
+# A trigger needs GOVERN because it opens a public endpoint and names a secret.
 TRIGGERS = _Starters("triggers", Trigger, TriggerSerializer, Action.GOVERN)
 
 

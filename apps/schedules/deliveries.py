@@ -25,7 +25,7 @@ from apps.secrets.models import Secret
 
 TOLERANCE_SECONDS = 300
 
-# With a dot in it, a signature for one id, time and body could also be read as one for others.
+# No dots: they separate the signed id, time and body, so one signature could fit another delivery.
 _ID = re.compile(r"[!-\-/-~]{1,255}")
 
 
@@ -63,7 +63,7 @@ def _verified_id(trigger: Trigger, headers: Mapping[str, str], body: bytes) -> s
 
 @transaction.atomic
 def _start(trigger_id: str, delivery_id: str, body: bytes) -> Run:
-    # Two copies of a delivery take turns.
+    # The row lock serializes duplicate deliveries.
     if (trigger := Trigger.objects.select_for_update(no_key=True).filter(id=trigger_id).first()) is None:
         raise SoitError(Code.NOT_FOUND, "The trigger has just been deleted.")
     if (earlier := trigger.receipts.filter(delivery_id=delivery_id).first()) is not None:

@@ -6,7 +6,7 @@ from apps.tenancy.models import Named, Scoped
 
 
 class Starter(Named):
-    """Starts runs of one agent or workflow, for one principal."""
+    """The base of schedules and triggers, which start runs of one agent or workflow as one principal."""
 
     description = models.TextField(blank=True)
     agent = models.CharField(max_length=64, null=True)  # noqa: DJ001
@@ -36,9 +36,9 @@ class Schedule(Starter):
     timezone = models.CharField(max_length=64, default="UTC")
     overlap = models.BooleanField(default=False)
     catch_up = models.BooleanField(default=False)
-    #: The first time that has neither fired nor been skipped. None while it is paused or stopped.
+    #: The next due time that has neither fired nor been skipped. None while paused or stopped.
     next_at = models.DateTimeField(null=True)
-    #: Why the clock stopped it.
+    #: Why the clock stopped the schedule, if it did.
     stopped = models.TextField(blank=True)
 
     class Meta(Starter.Meta):
@@ -59,7 +59,7 @@ class Firing(Scoped):
     #: None for "run now".
     due_at = models.DateTimeField(null=True)
     run = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
-    #: Why it has no run.
+    #: Why no run was started.
     reason = models.CharField(max_length=16, choices=Reason, blank=True)
     message = models.TextField(blank=True)
     count = models.PositiveIntegerField(default=1)
@@ -77,7 +77,7 @@ class Trigger(Starter):
 
 
 class Receipt(Scoped):
-    """A delivery that started a run."""
+    """Records that a webhook delivery started a run, so that a duplicate starts no other."""
 
     id_prefix = "rcp"
 
@@ -90,7 +90,10 @@ class Receipt(Scoped):
 
 
 def users_of(ref: str) -> list[str]:
-    """A member or a service account is not listed: nothing may stand in the way of removing one."""
+    """Lists the schedules and triggers that use `ref`.
+
+    Use as a principal does not count: nothing may block removing a member or a service account.
+    """
     kind, _, name = ref.partition(":")
     if kind == "secret":
         return [f"trigger {row}" for row in Trigger.objects.filter(secret_id=name)]

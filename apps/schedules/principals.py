@@ -1,4 +1,4 @@
-"""Whom a schedule or a trigger runs as, and who may have it do so."""
+"""The principal that a schedule or trigger runs as, and who may act for that principal."""
 
 from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
@@ -16,7 +16,7 @@ def name_of(actor: Actor) -> str:
 
 
 def find(name: str) -> Membership:
-    """By a member's address, or a service account's name."""
+    """Finds a membership by a member's email address or a service account's name."""
     known = {member.user.email: member for member in Membership.of_people()}
     known |= {account.name: account.member for account in ServiceAccount.objects.select_related("member")}
     if name not in known:
@@ -26,7 +26,10 @@ def find(name: str) -> Membership:
 
 
 def rebind(row: Starter) -> bool:
-    """To whoever now has the name of a principal who has gone. Only ever at a person's request."""
+    """If the row's principal has left, binds the row to whoever now has that name.
+
+    Returns whether it did. Call it only at a person's request.
+    """
     if present_actor(row.principal_id) is not None:
         return False
     try:
@@ -37,7 +40,7 @@ def rebind(row: Starter) -> bool:
 
 
 def actor_for(row: Starter) -> Actor:
-    """Raises unless its principal may run its subject, as things stand."""
+    """Returns the row's principal as an actor. Raises unless they may still run its subject."""
     if (actor := present_actor(row.principal_id)) is None:
         raise SoitError(Code.FORBIDDEN, f"{row.run_as} is no longer a member of this workspace.")
     if not rights.may(actor, subject := row.subject, Level.RUN):
@@ -62,7 +65,10 @@ def may_act_for(actor: Actor, row: Starter) -> bool:
 
 
 def require_to_act_for(actor: Actor, row: Starter) -> None:
-    """Whoever decides what it starts, or when, borrows its principal's rights."""
+    """Raises unless the actor may act for the row's principal.
+
+    Deciding what a schedule or trigger starts, or when, borrows that principal's rights.
+    """
     actor.require_scope(Action.BUILD)
     if (key := actor.api_key) and (key.allowed_models is not None or key.allowed_tools is not None):
         message = "Its runs would not be held to this key's allowed models and tools. Use a key without them."

@@ -1,4 +1,4 @@
-"""Starts what is due. A schedule's row is locked, and its next time moved, in the run's own commit."""
+"""Fires due schedules. The transaction that creates a run also locks its schedule and moves `next_at`."""
 
 import logging
 from collections import deque
@@ -29,11 +29,11 @@ from apps.tenancy.identity import present_actor
 
 logger = logging.getLogger(__name__)
 
-#: A time that no clock has seen for this long was missed.
+#: A due time that is older than this counts as missed.
 GRACE = timedelta(seconds=60)
-#: How many missed times are caught up on: the latest.
+#: The most missed times that are caught up on. The latest are kept.
 MAX_CATCH_UP = 100
-#: How many are gone through in one tick.
+#: The most due times of one schedule that a tick examines.
 _MAX_COUNTED = 20_000
 
 Reason = Firing.Reason
@@ -54,7 +54,7 @@ def fire_due() -> None:
 
 
 def skip_missed_firings() -> None:
-    """After a restore, nobody knows which of the times since the backup have fired. None is caught up on."""
+    """Skips all overdue times after a restore, since nobody knows which fired after the backup."""
     schedules = Schedule.objects.select_for_update(no_key=True).annotate(now=Now())
     for schedule in schedules.filter(next_at__lte=Now()).order_by("id"):
         first = schedule.next_at or schedule.now
@@ -65,7 +65,10 @@ def skip_missed_firings() -> None:
 
 @transaction.atomic
 def run_now(actor: Actor, schedule: Schedule, labels: Labels) -> Run:
-    """As its principal, even while it is paused or its last run goes on. Its times stay as they are."""
+    """Starts a run at once, as the schedule's principal, and leaves its due times unchanged.
+
+    This works even while the schedule is paused or its last run is unfinished.
+    """
     SCHEDULES.authorise(actor, schedule)
     principals.require_to_act_for(actor, schedule)
     holds.refuse_if_restored()
@@ -82,7 +85,7 @@ def run_now(actor: Actor, schedule: Schedule, labels: Labels) -> Run:
 
 @transaction.atomic
 def resume(actor: Actor, schedule: Schedule) -> Schedule:
-    """Takes one up again that was paused or stopped."""
+    """Resumes a paused or stopped schedule."""
     schedule, _ = SCHEDULES.save(actor, {"enabled": True}, schedule, partial=True)
     is_rebound = principals.rebind(schedule)
     principals.require_to_act_for(actor, schedule)
@@ -103,7 +106,7 @@ def _fire(schedule_id: str) -> None:
         actor = principals.actor_for(schedule)
     except SoitError as error:
         return _stop(schedule, error.message)
-    if (due := _past_the_missed(schedule, schedule.now)) is not None and not _waits_its_turn(
+    if (due := _skip_missed(schedule, schedule.now)) is not None and not _waits_its_turn(
         schedule, due, schedule.now
     ):
         _fire_at(schedule, actor, due)
@@ -117,26 +120,29 @@ def _due_times(schedule: Schedule, now: datetime) -> deque[datetime]:
     return deque(islice(takewhile(lambda time: time <= now, upcoming), _MAX_COUNTED))
 
 
-def _past_the_missed(schedule: Schedule, now: datetime) -> datetime | None:
-    """Skips what is not to be run any more, and returns the time that is due after that, if any."""
+def _skip_missed(schedule: Schedule, now: datetime) -> datetime | None:
+    """Skips the missed times that will not be run, and returns the next due time, if any."""
     first, due = schedule.next_at or now, _due_times(schedule, now)
     kept = MAX_CATCH_UP if schedule.catch_up else sum(now - time <= GRACE for time in due)
     if missed := [due.popleft() for _ in range(len(due) - kept)]:
         since = f", from {as_utc(first)} to {as_utc(missed[-1])}" if len(missed) > 1 else ""
         _skip(schedule, first, Reason.MISSED, f"It could not be run in time{since}.", len(missed))
         _move_past(schedule, missed[-1])
-    # If the count was cut short, the next tick goes on with it.
+    # If the list was cut off at `_MAX_COUNTED`, the next tick continues.
     return due[0] if due and len(due) + len(missed) < _MAX_COUNTED else None
 
 
 def _waits_its_turn(schedule: Schedule, due: datetime, now: datetime) -> bool:
-    """Missed times are caught up on one after the other. A run that began later than one is no overlap."""
-    going = _going(schedule) if schedule.catch_up else None
-    return going is not None and (going.created_at > due or now - due > GRACE)
+    """Whether a catch-up firing must wait for the unfinished run, since missed times run one by one.
+
+    A run that began after the due time does not count as an overlap.
+    """
+    unfinished = _unfinished_run(schedule) if schedule.catch_up else None
+    return unfinished is not None and (unfinished.created_at > due or now - due > GRACE)
 
 
-def _going(schedule: Schedule) -> Run | None:
-    """The run that a new one must not overlap."""
+def _unfinished_run(schedule: Schedule) -> Run | None:
+    """The unfinished run that a new run must not overlap, if any."""
     if schedule.overlap:
         return None
     return Run.objects.filter(id__in=schedule.firings.values("run_id"), ended_at=None).order_by("id").first()
@@ -144,10 +150,10 @@ def _going(schedule: Schedule) -> Run | None:
 
 def _fire_at(schedule: Schedule, actor: Actor, due: datetime) -> None:
     if schedule.firings.filter(due_at=due).exists():
-        # An edit that read the row before this time fired has put it back.
+        # An edit that read the row before this time fired has written the old `next_at` back.
         return None
-    if (going := _going(schedule)) is not None:
-        return _skip(schedule, due, Reason.OVERLAP, f"Its run {going.id} had not ended.")
+    if (unfinished := _unfinished_run(schedule)) is not None:
+        return _skip(schedule, due, Reason.OVERLAP, f"Its run {unfinished.id} had not ended.")
     try:
         run = _start(schedule, actor, Labels(), due)
     except SoitError as error:
@@ -173,17 +179,19 @@ def _skip(schedule: Schedule, due: datetime, reason: str, message: str, count: i
     facts = {"reason": reason, "message": storable(message), "count": count}
     before = schedule.firings.order_by("id").last()
     if schedule.firings.get_or_create(due_at=due, defaults=facts)[1]:
-        # A run that waits for days would otherwise bring a mail every minute.
-        is_news = before is None or before.reason != reason
-        _tell(schedule, "schedule.skipped", {**facts, "due_at": as_utc(due)}, notifies=is_news)
+        # Notify only of a new reason, or a run that waits for days would cause a mail every minute.
+        is_new_reason = before is None or before.reason != reason
+        _audit_and_notify(
+            schedule, "schedule.skipped", {**facts, "due_at": as_utc(due)}, notifies=is_new_reason
+        )
 
 
 def _stop(schedule: Schedule, reason: str) -> None:
     Schedule.objects.filter(id=schedule.id).update(next_at=None, stopped=reason)
-    _tell(schedule, "schedule.stopped", {"message": reason}, notifies=True)
+    _audit_and_notify(schedule, "schedule.stopped", {"message": reason}, notifies=True)
 
 
-def _tell(schedule: Schedule, action: str, details: dict[str, object], *, notifies: bool) -> None:
+def _audit_and_notify(schedule: Schedule, action: str, details: dict[str, object], *, notifies: bool) -> None:
     audit.record(audit.SYSTEM, action, schedule, details)
     if notifies:
         principal = actor.email if (actor := present_actor(schedule.principal_id)) else schedule.run_as

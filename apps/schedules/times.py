@@ -1,4 +1,4 @@
-"""Cron expressions in a time zone. Pure."""
+"""Cron expressions in a time zone. No I/O."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +21,10 @@ _SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def times_after(cron: str, zone: str, after: datetime) -> Iterator[datetime]:
-    """In UTC. A fixed time of day that a change of clocks leaves out or repeats comes once."""
+    """Yields the firing times after `after`, in UTC.
+
+    A fixed time of day that daylight saving skips or repeats fires once.
+    """
     with suppress(OverflowError):
         for time in CronSim(_SHORTHANDS.get(cron, cron), after.astimezone(ZoneInfo(zone))):
             # From within a repeated hour, the first of its two passes would come again.

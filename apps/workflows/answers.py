@@ -1,4 +1,4 @@
-"""What an `llm` node asks its model, and what it makes of the answer. Pure."""
+"""Builds an `llm` node's request, and turns the model's answer into its outcome. No I/O."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def question(
         raise Invalid({"prompt": "It is empty."})
     request = {name: node[name] for name in ("temperature", "reasoning_effort") if name in node}
     if (schema := node.get("output_schema")) is not None:
-        # Many servers take the format, and show the model nothing of it.
+        # Many servers accept `response_format` but never show the schema to the model.
         instructions += f"\n\nAnswer with one JSON object, and nothing else. Its schema: {as_text(schema)}"
         models = {ref_of(node), *pinned["fallbacks"].get(ref_of(node), [])}
         shape = {"name": "answer", "schema": _closed(portable({**schema, "type": "object"}))}
@@ -59,7 +59,7 @@ def _unusable(message: str, details: dict[str, Any] | None = None) -> Outcome:
 
 
 def _closed(schema: Any) -> Any:
-    """Anthropic takes only objects that allow no further fields."""
+    """Adds `additionalProperties: false` to the schema's objects, as Anthropic requires."""
     if isinstance(schema, list):
         return list(map(_closed, schema))
     if not isinstance(schema, dict):

@@ -1,4 +1,4 @@
-"""A workflow's draft as the manifest and the API have it."""
+"""A workflow's draft, as manifests and the API read and write it."""
 
 from copy import deepcopy
 from typing import Any, cast
@@ -50,7 +50,7 @@ class _Workflows(VersionedSection[Workflow]):
     diffed_elsewhere = ("input_schema", "nodes", "edges", "output")
 
     def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
-        """With each model's fallbacks and each MCP tool's pin, as they are now."""
+        """Builds a version's spec, with each model's current fallbacks and each MCP tool's current pin."""
         named = Workflow(**definition).refs
         fallbacks = [other for ref in named if ref.startswith("model:") for other in fallbacks_of(ref)]
         allowlist = [*dict.fromkeys([*named, *fallbacks])]

@@ -1,4 +1,4 @@
-"""Runs jobs at once, and starts each that waits again when what it waits for may have come."""
+"""Runs a workflow's jobs concurrently, and restarts a waiting job when its wait may be over."""
 
 import asyncio
 from collections import deque
@@ -16,9 +16,9 @@ from apps.workflows.jobs import Job, carry_out
 from apps.workflows.walk import Stop
 
 MAX_IN_FLIGHT = 128
-#: A wait this short costs less than giving the run up and taking it again.
+#: A wait this short costs less than releasing the run's lease and taking it again.
 LINGER = timedelta(seconds=1)
-#: Nothing marks a run that is held when a hold is lifted.
+#: Lifting a hold does not mark a leased run as due, so a job that waits on a hold polls.
 HOLD_POLL = timedelta(seconds=1)
 
 
@@ -31,11 +31,11 @@ class _Waiting:
 class Dispatcher:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        #: Jobs that may show a failure which has already happened. No other starts until they are through.
+        #: Jobs that may reveal a failure that has already happened. Other jobs wait for these.
         self._first: deque[Job] = deque()
         self._others: deque[Job] = deque()
         self._urgent: set[Job] = set()
-        #: Each with the count of wake-ups at its start.
+        #: Each running job, with the value of `_wake_ups` when it started.
         self._in_flight: dict[asyncio.Task[Outcome], tuple[Job, int]] = {}
         self._waiting: dict[Job, _Waiting] = {}
         self._wake_ups = 0
@@ -50,7 +50,7 @@ class Dispatcher:
         (self._first if job in self._urgent else self._others).append(job)
 
     def stop(self, stop: Stop) -> None:
-        """Forgets what has not left yet."""
+        """Drops the queued and waiting jobs under the stop's key, and queues the stop itself."""
         self._first, self._others = (
             deque(job for job in queue if not job.key.startswith(stop.key))
             for queue in (self._first, self._others)
@@ -73,7 +73,10 @@ class Dispatcher:
                 self._start(self._others.popleft())
 
     async def next(self) -> list[tuple[Job, Outcome | Suspended]]:
-        """The jobs that have ended or must wait, which may be none. Raises if the run is to be given up."""
+        """Waits, and returns the jobs that have ended or suspended, if any.
+
+        Raises if the worker should release the run.
+        """
         journal, now = self._journal, timezone.now()
         waits = [one.suspension for one in self._waiting.values()]
         if not (self._in_flight or journal.is_due.is_set()) and not any(
@@ -118,7 +121,7 @@ class Dispatcher:
             if suspension.waiting_on is None:
                 raise
             if wake_ups != self._wake_ups:
-                # It may have looked just before its answer came, and that mark is gone.
+                # The job may have checked just before its answer came, and that wake-up is used up.
                 self._journal.is_due.set()
             return job, suspension
         self._urgent.discard(job)

@@ -1,4 +1,4 @@
-"""What the console's editor asks of the server. The definition is the manifest's, as JSON or as YAML."""
+"""The server side of the console's workflow editor, which uses the manifest's format in JSON or YAML."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def definition_of(workflow: Workflow | None) -> dict[str, Any]:
 
 
 def stamp_of(workflow: Workflow | None) -> str:
-    """Changes whenever the draft does."""
+    """A digest of the draft, used to detect concurrent edits."""
     return digest(definition_of(workflow)) if workflow else ""
 
 
@@ -50,7 +50,7 @@ def choices_for(actor: Actor) -> dict[str, Any]:
 
 
 def read(text: str) -> dict[str, Any]:
-    """Raises unless it can at least be drawn."""
+    """Parses a YAML definition. Raises unless the editor can at least draw it."""
     if not isinstance(definition := yaml_files.read(text.encode(errors="replace")), dict):
         raise Invalid({"": "A workflow is a mapping, with a name and nodes."})
     _require_drawable(definition, "")

@@ -1,6 +1,7 @@
-"""The interpreter. It runs from the top each time a run is taken; recorded steps answer from the journal.
+"""The workflow interpreter. It starts from the top whenever a worker takes the run.
 
-All that is on the record is gone through before anything new begins, so a failure stops a resumed run too.
+Recorded steps return their outcomes from the journal. All of them are read before anything new begins, so a
+recorded failure also stops a resumed run.
 """
 
 import asyncio
@@ -24,12 +25,12 @@ from apps.workflows.jobs import Call, Job, cancel_children
 from apps.workflows.step_recorder import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled
 
-#: The most that is gathered for one commit, and the longest that the event loop is kept from other work.
+#: The most writes buffered for one commit, and the longest time between yields to the event loop.
 MAX_UNWRITTEN = 400
 MAX_BUSY_SECONDS = 0.02
 
-#: They say that the record cannot be relied on, so no edge leads on from them.
-_OF_THE_LEDGER = (Code.REPLAY_DIVERGED, Code.SNAPSHOT_MISSING)
+#: These errors mean that the ledger cannot be relied on, so no error edge may handle them.
+_LEDGER_ERRORS = (Code.REPLAY_DIVERGED, Code.SNAPSHOT_MISSING)
 
 
 async def execute(journal: Journal) -> Any:
@@ -50,12 +51,12 @@ class _Execution:
         self.journal, self.inputs, self.past = journal, inputs, past
         self.is_recorded = journal.run.origin == Origin.RECORDED
         self.recorder, self.dispatcher = Recorder(journal), Dispatcher(journal)
-        #: Ready, and not on the record.
+        #: Nodes that are ready and have no recorded outcome.
         self.fresh: deque[Visit] = deque()
         #: A recorded replay puts off failures, and then calls that its source never made, until nothing
         #: else is left. Which branch got how far before a failure was a matter of timing.
         self.failures: list[tuple[Visit, Outcome]] = []
-        self.strays: list[Call] = []
+        self.unrecorded_calls: list[Call] = []
         run = {**journal.pinned["run"], "scheduled_for": journal.pinned["scheduled_for"]}
         graph, values = Graph(journal.run.version.spec), {"input": journal.input, "run": run}
         self.walk = Walk(graph, values, self.recorder, self._stop)
@@ -81,13 +82,13 @@ class _Execution:
             await self.recorder.flush()
             if self.walk.outcome is not None:
                 return self.walk.outcome
-            self._heed()
+            self._raise_if_interrupted()
             if self.dispatcher.is_idle:
-                self._release()
+                self._release_deferred()
                 continue
             self.dispatcher.start()
             for job, result in await self.dispatcher.next():
-                self._take(job, result)
+                self._handle_result(job, result)
 
     async def _advance(self) -> None:
         busy_since = time.monotonic()
@@ -100,10 +101,10 @@ class _Execution:
                 await self.recorder.flush()
             if time.monotonic() - busy_since > MAX_BUSY_SECONDS:
                 await asyncio.sleep(0)
-                self._heed()
+                self._raise_if_interrupted()
                 busy_since = time.monotonic()
 
-    def _heed(self) -> None:
+    def _raise_if_interrupted(self) -> None:
         if self.journal.halt:
             raise Halted(self.journal.halt)
         if loop.stopping.is_set():
@@ -126,7 +127,7 @@ class _Execution:
     def _begin(self, visit: Visit) -> None:
         kind, step = visit.node.type, self.journal.steps.get(visit.key)
         if step is not None and step.status in CUT_SHORT:
-            return self._meet_closed(step)
+            return self._fail_at_closed_step(step)
         if visit.is_skipped:
             return self._compute(visit, visit.key, None, Outcome(skipped=True))
         try:
@@ -144,21 +145,28 @@ class _Execution:
         return self.walk.enter(visit, request) if whole is None else self._settle(visit, whole)
 
     def _request(self, visit: Visit) -> Any:
-        """What was recorded is used again: each process goes through an object's keys in its own order."""
+        """Returns the node's request, preferring the recorded one.
+
+        Rendering it again could differ, because the order of an object's keys varies between processes.
+        """
         replay_source = self.journal.replay_source
-        then = (
+        recorded = (
             replay_source.steps.get(visit.key)
             if replay_source.is_retry and not self.journal.has_new_input
             else None
         )
         if visit.node.type in (Type.CONDITION, Type.TRANSFORM):
-            if then and then.outcome and then.step.status == Status.SUCCEEDED:
-                return then.outcome.result
+            if recorded and recorded.outcome and recorded.step.status == Status.SUCCEEDED:
+                return recorded.outcome.result
         elif visit.node.type == Type.FOREACH:
-            # One whose own template failed has recorded what that read, which is no list.
+            # A loop whose template failed has recorded the values that it read, and not a list.
             if isinstance(items := self.inputs.get(visit.key), list):
                 return items
-        elif not (then and then.step.type == StepType.NODE and then.step.error_code == Code.VALIDATION_ERROR):
+        elif not (
+            recorded
+            and recorded.step.type == StepType.NODE
+            and recorded.step.error_code == Code.VALIDATION_ERROR
+        ):
             for key in (visit.key, f"{visit.key}/fallback-1"):
                 if key in self.inputs:
                     return self.inputs[key]
@@ -166,12 +174,12 @@ class _Execution:
 
     def _dispatch(self, call: Call) -> None:
         replay_source = self.journal.replay_source
-        if self.is_recorded and not ((then := replay_source.steps.get(call.key)) and then.outcome):
-            self.strays.append(call)
+        if self.is_recorded and not ((recorded := replay_source.steps.get(call.key)) and recorded.outcome):
+            self.unrecorded_calls.append(call)
         else:
             self.dispatcher.add(call, goes_first=call.key in replay_source.taken)
 
-    def _take(self, job: Job, result: Outcome | Suspended) -> None:
+    def _handle_result(self, job: Job, result: Outcome | Suspended) -> None:
         is_stopped = job not in self.walk.stops and self.walk.is_stopped(job.key)
         if isinstance(result, Suspended):
             if not is_stopped:
@@ -186,11 +194,11 @@ class _Execution:
             self._settle(job.visit, result)
 
     def _compute(self, visit: Visit, key: str, read: Any, outcome: Outcome) -> None:
-        then = self.journal.replay_source.steps.get(key) if self.is_recorded else None
+        recorded = self.journal.replay_source.steps.get(key) if self.is_recorded else None
         if (
-            then
-            and then.outcome
-            and (then.outcome.status, then.outcome.stored) != (outcome.status, outcome.stored)
+            recorded
+            and recorded.outcome
+            and (recorded.outcome.status, recorded.outcome.stored) != (outcome.status, outcome.stored)
         ):
             outcome = Outcome(error=diverged(key, "The node does not end as it did."))
         self.recorder.note(key, visit.node.target, read, outcome)
@@ -198,27 +206,28 @@ class _Execution:
             self._settle(visit, outcome)
 
     def _settle(self, visit: Visit, outcome: Outcome) -> None:
-        if (error := outcome.error) is not None and error.code in _OF_THE_LEDGER:
+        if (error := outcome.error) is not None and error.code in _LEDGER_ERRORS:
             raise error
         if error is not None and self.is_recorded and not is_handled(visit.node, error):
             self.failures.append((visit, outcome))
         else:
             self.walk.settle(visit, outcome)
 
-    def _meet_closed(self, step: Step) -> None:
-        """A failure closed it, and this time another has hidden that one."""
+    def _fail_at_closed_step(self, step: Step) -> None:
+        """Fails the run at a step that an earlier failure closed, when another failure now hides that one."""
         self.walk.stop_everything(SoitError(Code(step.error_code), step.error_message, {"node": step.key}))
 
-    def _release(self) -> None:
+    def _release_deferred(self) -> None:
+        """Lets a recorded replay continue with its earliest deferred failure, or else an unrecorded call."""
         if self.failures:
             steps = self.journal.replay_source.steps
             self.failures.sort(key=lambda one: str(one[0].key in steps and steps[one[0].key].step.ended_at))
             self.walk.settle(*self.failures.pop(0))
         else:
-            self.dispatcher.add(self.strays.pop(0))
+            self.dispatcher.add(self.unrecorded_calls.pop(0))
 
     def _stop(self, stop: Stop) -> None:
         self.fresh = deque(visit for visit in self.fresh if not visit.key.startswith(stop.key))
         self.failures = [one for one in self.failures if not one[0].key.startswith(stop.key)]
-        self.strays = [call for call in self.strays if not call.key.startswith(stop.key)]
+        self.unrecorded_calls = [call for call in self.unrecorded_calls if not call.key.startswith(stop.key)]
         self.dispatcher.stop(stop)

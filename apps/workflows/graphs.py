@@ -1,4 +1,4 @@
-"""A checked definition as a graph, and the keys of its steps. Pure.
+"""A validated definition as a graph, and the keys of its steps. No I/O.
 
 A node's step has the node's id as its key. In a `foreach` the key is `LOOP/INDEX/NODE`.
 """
@@ -12,7 +12,7 @@ from typing import Any
 from apps.ledger.models import KNOWLEDGE_BASE
 
 ON_ERROR = "error"
-#: An `llm` node's outcome is this step under its key, since the model's own may have needed a fallback.
+#: An `llm` node's outcome is the step `KEY/answer`, since the model's step may have needed a fallback.
 ANSWER = "answer"
 
 
@@ -33,7 +33,7 @@ class Type(StrEnum):
 @dataclass(eq=False)
 class Node:
     spec: Mapping[str, Any]
-    #: Each with the id that it leads to, and its `when`.
+    #: Outgoing edges, as pairs of the target node's id and the edge's `when`.
     edges: list[tuple[str, Any]] = field(default_factory=list)
     incoming: int = 0
 
@@ -47,7 +47,7 @@ class Node:
 
     @property
     def target(self) -> str:
-        """Of a step of its own, as opposed to a call's."""
+        """The `target` of a step that the node records itself, as opposed to a call's step."""
         return f"node:{self.type}"
 
     @property
@@ -64,7 +64,7 @@ class Node:
 
 
 class Graph:
-    """Of a workflow, or of a `foreach` node."""
+    """The nodes and edges of a workflow, or of a `foreach` node's body."""
 
     def __init__(self, spec: Mapping[str, Any]) -> None:
         self.output = spec.get("output")
@@ -76,7 +76,7 @@ class Graph:
         self.ends = [node for node in self.nodes.values() if not node.edges]
 
     def path_to(self, key: str) -> list[tuple[str, Node]]:
-        """The loops that a step is in, outermost first, and then its node. Each with its own key."""
+        """Returns (key, node) for each loop around a step, outermost first, and then for its own node."""
         parts, path, graph = key.split("/"), [], self
         for place in range(0, len(parts), 2):
             if (node := graph.nodes.get(parts[place])) is None:
@@ -95,7 +95,7 @@ def every_node(nodes: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]
 
 
 def ref_of(node: Mapping[str, Any]) -> str:
-    """What the node calls, or nothing."""
+    """The ref that the node calls, or an empty string."""
     if node["type"] in (Type.AGENT, Type.WORKFLOW):
         return f"{node['type']}:{node[node['type']]}"
     if node["type"] == Type.RETRIEVE:

@@ -36,7 +36,7 @@ Job = Call | Stop
 
 
 async def carry_out(journal: Journal, job: Job) -> Outcome:
-    """May be called again after it has raised `Suspended`."""
+    """Runs a job. It may be called again for the same job after raising `Suspended`."""
     if isinstance(job, Stop):
         return await in_database(_close, journal, job)
     node, key = job.visit.node, job.key
@@ -60,14 +60,14 @@ def cancel_children(journal: Journal, prefix: str = "") -> None:
 
 
 def _close(journal: Journal, stop: Stop) -> Outcome:
-    """Once no call under it is in flight."""
+    """Cancels the open steps and child runs under a stop's key. Call it once none is in flight."""
     cause = f"the node {stop.error.details['node']}" if "node" in stop.error.details else "the run"
     reason = SoitError(Code.CANCELED, f"It was not finished, since {cause} failed.")
     finish.close_calls(journal, reason, Status.CANCELED, stop.key)
     cancel_children(journal, stop.key)
     if (wait := children.collect_all(journal, Status.CANCELED, stop.key)) is not None:
         raise wait
-    # A run may fail with a call in doubt. It must not go on as if that had not happened.
+    # A run may fail with a call in doubt, but it must not continue until that is resolved.
     if stop.key and (call_id := _in_doubt_under(journal, stop.key)):
         raise Suspended(Status.PAUSED, {"kind": "tool_call", "id": call_id, "reason": "in_doubt"})
     return Outcome()

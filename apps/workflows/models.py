@@ -15,7 +15,7 @@ def any_object() -> dict[str, Any]:
 
 
 class Workflow(Subject):
-    """Its own fields are the draft."""
+    """A workflow. Its fields are the draft."""
 
     id_prefix = "wfl"
 

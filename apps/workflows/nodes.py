@@ -1,4 +1,4 @@
-"""The fields of each type of node, and of an edge. What is left out stays out, and is not filled in."""
+"""Serializers for each type of node, and for edges. Omitted fields are not filled with defaults."""
 
 import re
 from datetime import UTC, datetime
@@ -42,7 +42,7 @@ class Template(serializers.JSONField):
 
 class Expression(Prose):
     def to_internal_value(self, data: Any) -> str:
-        # YAML reads a bare `true` as no text.
+        # YAML reads a bare `true` as a boolean.
         return super().to_internal_value(str(data).lower() if isinstance(data, bool) else data)
 
 

@@ -18,7 +18,7 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     names = [ref.removeprefix("model:") for ref in run.version.allowlist if ref.startswith("model:")]
     models = list(Model.objects.filter(name__in=names).select_related("provider")) if names else []
     own = {"id": run.id, "started_at": as_utc(run.created_at)}
-    # Its calls must be the recorded ones, wherever it is to take answers from the record.
+    # A run that reuses recorded answers must make the same calls, so it sees its source's `run` values.
     is_afresh = run.origin == Origin.LIVE and not run.from_step
     return {
         "run": own if is_afresh or of_source is None else of_source["run"],

@@ -1,4 +1,4 @@
-"""What each type of node makes of its templates. Pure. Raises `Invalid`."""
+"""Renders a node's templates into its request. No I/O. Raises `Invalid`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +12,12 @@ from apps.workflows.graphs import Type
 from apps.workflows.nodes import problem_with_wait
 from apps.workflows.walk import Visit, laps_of
 
-#: A step that computes shows the values that it read, if they are this small.
+#: A step that makes no call records the values that it read, up to this size.
 _SHOWN_BYTES = 4096
 
 
 def request_of(visit: Visit, pinned: dict[str, Any]) -> Any:
-    """Its step's input. For a condition or a transform, its output."""
+    """Returns the input of the node's step or, for a condition or a transform, its output."""
     if visit.node.type == Type.LLM:
         texts = (_text(visit, name) if name in visit.node.spec else "" for name in ("instructions", "prompt"))
         return answers.question(visit.node.spec, *texts, pinned=pinned)
@@ -42,7 +42,7 @@ def values_read(visit: Visit) -> dict[str, Any]:
         for _, path in templates.paths_read(sources)
     }
     try:
-        return dict(templates.Scales(_SHOWN_BYTES).add(read, ""))
+        return dict(templates.SizeLimit(_SHOWN_BYTES).add(read, ""))
     except Invalid:
         return dict.fromkeys(read, "…")
 

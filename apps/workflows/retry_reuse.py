@@ -1,6 +1,6 @@
-"""Which of a stopped run's outcomes its retry takes over.
+"""Decides which of a stopped run's outcomes its retry reuses.
 
-Branches run at once, so the order of steps does not show which failures the run went on from. The graph does.
+Branches run concurrently, so only the graph, not the order of steps, shows which failures were handled.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -27,11 +27,11 @@ def inherited_keys(run: Run, steps: Sequence[Step], outcomes: Mapping[str, Outco
 
 @dataclass(frozen=True)
 class Past:
-    """By key, what a retry with a new input must know of the steps before it."""
+    """What a retry with a new input must know about the earlier runs' steps, as sets of step keys."""
 
-    #: They may have changed something.
+    #: Steps that may have made a write.
     written: Set[str] = frozenset()
-    #: Children with an approval that was given for another input.
+    #: Child runs that contain an approval given for another input.
     approved: Set[str] = frozenset()
 
 
@@ -53,7 +53,7 @@ def past_of(journal: Journal) -> Past:
 
 
 def require_approvals_in_reach(replay_source: ReplaySource) -> None:
-    """A live replay asks for each approval anew, which it cannot do inside what it takes over whole."""
+    """Refuses a live replay that would reuse a step with an approval inside, which it must ask for again."""
     for key, one in replay_source.steps.items():
         if key in replay_source.taken and _hides_approval(one.step):
             message = (
@@ -63,12 +63,15 @@ def require_approvals_in_reach(replay_source: ReplaySource) -> None:
 
 
 def allow_for_new_input(replay_source: ReplaySource, past: Past, visit: Visit, request: Any) -> None:
-    """What the new input changes is done again, unless a write could repeat. Approvals are asked anew."""
+    """Stops reusing a node that the new input changes, or raises if a write could repeat.
+
+    Approvals are always requested again.
+    """
     node, key = visit.node, visit.key
-    if (then := replay_source.steps.get(key)) is None:
+    if (recorded := replay_source.steps.get(key)) is None:
         return
     is_approved = node.type == Type.APPROVAL or key in past.approved
-    if not is_approved and then.is_same_call(ref_of(node.spec) or node.target, request):
+    if not is_approved and recorded.is_same_call(ref_of(node.spec) or node.target, request):
         return
     is_one_step = node.type not in (Type.FOREACH, Type.LLM)
     own = {key} if is_one_step else {one for one in replay_source.steps if f"{one}/".startswith(f"{key}/")}
@@ -102,7 +105,7 @@ def _is_inherited(run: Run, graph: Graph, step: Step, outcomes: Mapping[str, Out
         return outcome is not None
     if was_failed_by_a_person(step) or (node.type == Type.TOOL and AttemptResult.UNUSABLE in step.endings):
         return True
-    # What was still open when the run broke off was closed with the run's own error.
+    # Steps that were still open when the run failed were closed with the run's own error.
     if ends_the_run(error) or (step.error and step.error == run.error):
         return False
     return is_handled(node, error) or any(

@@ -12,6 +12,6 @@ from apps.workflows.models import Workflow
 
 @transaction.atomic
 def try_draft(actor: Actor, workflow: Workflow, run_input: Any, labels: Labels) -> Run:
-    """Always in a sandbox: only a published version changes things."""
+    """Runs the draft, always in a sandbox: only a published version may have real effects."""
     version = WORKFLOWS.freeze_for_trial(actor, workflow)
     return start_run(actor, workflow, run_input, labels, version=version, sandbox=True)

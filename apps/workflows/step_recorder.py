@@ -1,4 +1,4 @@
-"""Records the steps that send nothing. They are gathered, and committed together before any call."""
+"""Records the steps that make no call. They are buffered, and committed together before the next call."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +32,7 @@ class Recorder:
             await in_database(self._commit, pending)
 
     def note(self, key: str, target: str, read: Any, outcome: Outcome) -> Step:
-        """A step that ends as it begins."""
+        """Buffers a step that begins and ends at once."""
         step = self._add(key, target, read, is_skipped=outcome.skipped)
 
         def write(commit: Commit) -> None:
@@ -46,7 +46,7 @@ class Recorder:
         return step
 
     def begin_loop(self, visit: Visit, items: list[Any]) -> Outcome | None:
-        """Returns its outcome, if the whole loop is taken from the record."""
+        """Begins a loop's step. Returns its outcome if the whole loop is reused from the source run."""
         if visit.key in self._journal.steps:
             return None
         if (outcome := self._taken_whole(visit.key, visit.node, items)) is None:
@@ -82,7 +82,7 @@ class Recorder:
         ):
             return None
         recorded: Recorded | None = replay_source.inherited(key, target, items)
-        # A run that took a loop over has none of the steps inside it.
+        # A source run that itself reused the loop has none of the steps inside it.
         if self._journal.run.origin == Origin.RECORDED and not replay_source.difference(key, target, items):
             recorded = recorded or (
                 replay_source.steps[key] if replay_source.steps[key].step.source_id else None
@@ -95,6 +95,7 @@ class Recorder:
         return recorded.outcome
 
     def _fold(self, step: Step, prefixes: tuple[str, ...]) -> None:
+        """Marks the steps under `prefixes` as folded into `step`, so that resuming does not read them."""
         journal = self._journal
         keys = [key for key in list(journal.steps) if key.startswith(prefixes)]
         ids = [journal.steps.pop(key).id for key in keys]
@@ -102,7 +103,7 @@ class Recorder:
             journal.outcomes.pop(key, None)
 
         def write(commit: Commit) -> None:
-            # Whoever takes it over does not see the steps that brought the text in.
+            # A run that reuses this step does not see the folded steps that brought untrusted text in.
             commit.set(step, decisions={"untrusted": True} if journal.run.untrusted else {})
             for first in range(0, len(ids), _IDS_IN_A_QUERY):
                 inner = Step.objects.filter(id__in=ids[first : first + _IDS_IN_A_QUERY])

@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 
 VARIABLES = ("input", "run", "nodes")
 IN_A_LOOP = (*VARIABLES, "item", "index")
-#: The fields of a node that hold templates, but for a loop's `output`. In the last two, braces are optional.
+#: The node fields that hold templates, except a loop's `output`. In the last two, braces are optional.
 FIELDS = (
     *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message", "query"),
     *("seconds", "until", "when", "items"),
@@ -33,7 +33,7 @@ def template_in(node: Mapping[str, Any], name: str) -> Any:
 
 
 def render(template: Any, values: Mapping[str, Any], place: str) -> Any:
-    scales = Scales()
+    size_limit = SizeLimit()
 
     def value_of(source: str, where: str) -> Any:
         try:
@@ -43,14 +43,14 @@ def render(template: Any, values: Mapping[str, Any], place: str) -> Any:
         if value is expressions.ABSENT and "?" not in source:
             message = f"{_quoted(source)} has no value. If it may be missing, write a.?b in place of a.b."
             raise Invalid({where: message})
-        return scales.add(value, where)
+        return size_limit.add(value, where)
 
     result = expressions.fill(template, value_of, place)
     return None if result is expressions.ABSENT else result
 
 
 def paths_read(template: Any) -> Iterator[tuple[str, Path]]:
-    """Each with the place of its expression."""
+    """Yields each path that the template reads, with the place of its expression."""
     for place, source in expressions.expressions_in(template):
         yield from ((place, path) for path in paths_in(source))
 
@@ -74,8 +74,8 @@ def value_at(values: Any, path: Path) -> Any:
     return values
 
 
-class Scales:
-    """Keeps what a run builds from its own values bounded. A chain of nodes could double one each time."""
+class SizeLimit:
+    """Limits the size and depth of the values that a run builds, which each node could otherwise double."""
 
     def __init__(self, most: int = MAX_REPLY_BYTES) -> None:
         self._left = most
@@ -95,7 +95,10 @@ class Scales:
 
 
 def _narrowed(values: Mapping[str, Any], paths: tuple[Path, ...]) -> dict[str, Any]:
-    """CEL copies all that it is handed, which would make each expression cost as much as the whole run."""
+    """Keeps only the values under `paths`.
+
+    CEL copies all that it is given, so each expression would otherwise cost as much as the run's whole state.
+    """
     return {**dict.fromkeys(values), **_only(values, list(paths))}
 
 

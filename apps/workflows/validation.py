@@ -1,4 +1,4 @@
-"""Checks a graph as it is saved. Each problem has its place, and names its node."""
+"""Validates a graph when it is saved. Each problem has its path in the definition, and names its node."""
 
 from collections import ChainMap
 from collections.abc import Mapping
@@ -21,12 +21,12 @@ MAX_LOOP_DEPTH = 3
 
 _PARTS = {"nodes": ["status", "output", "error"], "run": ["id", "started_at", "scheduled_for"]}
 
-#: For each id that exists where a template stands, whether the template may read it.
+#: For each node id in a template's scope, whether the template may read that node.
 Readable = Mapping[str, bool]
 
 
 def checked(given: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """The `nodes` and `edges` as they are stored. Raises `Invalid`."""
+    """Returns the validated `nodes` and `edges`, as they are stored. Raises `Invalid`."""
     check = _Check(context)
     graph = check.graph(given, "", {}, 0)
     if check.problems:
@@ -75,7 +75,7 @@ class _Check:
         return "" if given["nodes"] else "Add at least one node."
 
     def _node(self, given: Any, place: str) -> dict[str, Any]:
-        """Of one that is refused, its id and type, so that what refers to it is no second mistake."""
+        """Validates a node. An invalid one keeps its id and type, so that references to it are not errors."""
         known = (
             {name: given[name] for name in ("id", "type") if name in given}
             if isinstance(given, dict)
@@ -106,7 +106,7 @@ class _Check:
         return list(edges.values())
 
     def _upstream(self, index_of: Mapping[str, int], edges: list[Any], places: list[str]) -> dict[str, int]:
-        """For each node, one bit for each that it comes after."""
+        """Maps each node to a bit mask of the nodes that come before it."""
         before: dict[str, list[str]] = {name: [] for name in index_of}
         for edge in edges:
             before[edge["to"]].append(edge["from"])

@@ -29,7 +29,7 @@ from apps.tenancy.models import Workspace
 from apps.workflows.graphs import Node, Type
 from apps.workflows.nodes import DEFAULT_APPROVAL_SECONDS, time_in
 
-#: The key of the one thing that an `input` node asks for.
+#: The key under which an `input` node's question asks for its answer.
 _ASK = "input"
 
 
@@ -45,7 +45,7 @@ def wait(journal: Journal, key: str, node: Node, request: dict[str, Any]) -> Out
 
 def _from_the_record(journal: Journal, step: Step, node: Node, request: Any) -> Recorded | None:
     run, replay_source, identity = journal.run, journal.replay_source, (step.key, step.target, request)
-    # Or whoever may run a workflow could repeat what was approved once, as often as they liked.
+    # Otherwise anyone who may run a workflow could replay a single approval as often as they liked.
     if node.type == Type.APPROVAL and not (replay_source.is_retry or run.sandbox):
         return None
     if recorded := replay_source.inherited(*identity):

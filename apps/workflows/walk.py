@@ -1,4 +1,4 @@
-"""Which nodes are ready, and what a failure stops. It makes no call, and writes only through its `Record`."""
+"""Decides which nodes are ready and what a failure stops. It writes only through its `Record`."""
 
 from collections import ChainMap, deque
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from apps.workflows import templates
 from apps.workflows.graphs import ON_ERROR, Graph, Node, Type
 from apps.workflows.nodes import DEFAULT_CONCURRENCY
 
-#: Of one loop, times those of the loops around it.
+#: The limit on a loop's item count, multiplied by the counts of the loops around it.
 MAX_ITEMS = 100_000
-#: The results of this many items are recorded as one step, so that resuming reads that one alone.
+#: The results of this many items are recorded as one step, so that resuming reads only that step.
 BATCH = 100
 
 
@@ -22,19 +22,21 @@ class Lap:
     """One pass over a graph: the workflow's own, or a loop's for one item."""
 
     graph: Graph
-    #: Of its steps' keys.
+    #: The prefix of its steps' keys.
     prefix: str
     #: What its templates see.
     values: dict[str, Any]
     loop: "Loop | None" = None
     settled: int = 0
-    #: By id, how many of a node's incoming edges are settled; and the nodes with one that is live.
+    #: By node id, how many incoming edges have settled. `live` has the nodes with an edge that was taken.
     arrived: dict[str, int] = field(default_factory=dict)
     live: set[str] = field(default_factory=set)
 
 
 @dataclass(eq=False)
 class Visit:
+    """One node in one pass over its graph."""
+
     lap: Lap
     node: Node
 
@@ -53,18 +55,18 @@ class Visit:
 class Loop:
     visit: Visit
     items: list[Any]
-    #: How many laps it and the loops around it make.
+    #: Its item count, multiplied by the counts of the loops around it.
     laps: int
     begun: int = 0
     results: dict[int, Any] = field(default_factory=dict)
     #: By the index of a batch's first item, how many of its items have ended.
     ended: dict[int, int] = field(default_factory=dict)
-    scales: templates.Scales = field(default_factory=templates.Scales)
+    size_limit: templates.SizeLimit = field(default_factory=templates.SizeLimit)
 
 
 @dataclass(eq=False)
 class Stop:
-    """Nothing new begins under its `key`. Once what is open there has been closed, `then` goes on."""
+    """Blocks new steps under `key` after a failure. `then` is called once the open ones are closed."""
 
     key: str
     error: SoitError
@@ -84,7 +86,7 @@ class Walk:
         self._record, self._on_stop = record, on_stop
         self.ready: deque[Visit] = deque()
         self.stops: list[Stop] = []
-        #: The run's.
+        #: The run's outcome, once it has one.
         self.outcome: Outcome | None = None
         self._begin(Lap(graph, "", {**values, "nodes": ChainMap()}))
 
@@ -126,7 +128,7 @@ class Walk:
     def _finish(self, lap: Lap) -> None:
         try:
             output = _output_of(lap)
-            (lap.loop.scales if lap.loop else templates.Scales()).add(output, "output")
+            (lap.loop.size_limit if lap.loop else templates.SizeLimit()).add(output, "output")
         except Invalid as error:
             return self._fail(lap, named(lap.prefix.rstrip("/"), error) if lap.loop else error)
         if lap.loop is None:
@@ -162,7 +164,7 @@ class Walk:
         self.settle(loop.visit, outcome)
 
     def _fail(self, lap: Lap, error: SoitError) -> None:
-        """Stops all that the failure will end, at once: up to whatever goes on from it."""
+        """Stops everything that the failure ends, up to the loop that handles it or else the whole run."""
         if (loop := lap.loop) is None:
             self.stop_everything(error)
         elif loop.visit.node.goes_on_after_errors and not ends_the_run(error):
@@ -190,7 +192,7 @@ def laps_of(visit: Visit, items: Any) -> int:
 
 
 def ends_the_run(error: SoitError) -> bool:
-    """Going on from a spent budget would only hide that the rest was never done."""
+    """Whether no edge may handle the error. Continuing past a spent budget would hide the undone work."""
     return error.code is Code.BUDGET_EXCEEDED
 
 

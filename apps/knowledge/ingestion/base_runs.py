@@ -20,7 +20,7 @@ from apps.policy.deferrals import Deferral
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_actor_behind
 
-#: Apart from the database threads, which renew leases. With one, other writers get their turn on SQLite.
+#: Separate from the database threads, which renew leases. One thread leaves other writers a turn on SQLite.
 WRITER = ThreadPoolExecutor(1, thread_name_prefix="indexing")
 COPIERS = ThreadPoolExecutor(2, thread_name_prefix="copying")
 
@@ -28,7 +28,7 @@ COPIERS = ThreadPoolExecutor(2, thread_name_prefix="copying")
 def start(
     actor: Actor, base: KnowledgeBase, mode: str, run_input: Any, pinned: dict[str, Any], after: Run | None
 ) -> Run:
-    """It is the retry of the run that it comes `after`."""
+    """Queues a run on the base, as a retry of `after` if that is given."""
     run = run_queue.draft_run(
         actor, run_queue.Labels(), None, mode=mode, name=base.name, subject=base, version=base.published
     )
@@ -46,8 +46,8 @@ def takes_no_input(run: Run, given: Any) -> Any:
     raise Invalid({"": "This run takes none."})
 
 
-def editor_behind(run: Run, base: KnowledgeBase) -> Actor:
-    """Raises once the run's principal may no longer change the base, and parks the run under a hold."""
+def require_editor(run: Run, base: KnowledgeBase) -> Actor:
+    """Returns the run's actor. Raises if they may no longer edit the base, and suspends under a hold."""
     actor = require_actor_behind(run.principal_id, run.api_key_id)
     rights.require(actor, base, Level.EDIT)
     try:
@@ -62,13 +62,13 @@ def withdrawn() -> SoitError:
 
 
 def is_wanted(edition: Edition) -> bool:
-    """If so, it stays so until the transaction ends."""
+    """Whether the edition has not been withdrawn. Locks it, so that this lasts for the transaction."""
     kept = Edition.objects.filter(id=edition.id).exclude(state=State.GONE)
     return bool(kept.select_for_update(no_key=True).values_list("id"))
 
 
-def heed(journal: Journal) -> None:
-    """Between two pieces of long work."""
+def raise_if_interrupted(journal: Journal) -> None:
+    """Raises if the run is halted or the worker is stopping. Call it between pieces of long work."""
     if journal.halt:
         raise Halted(journal.halt)
     if loop.stopping.is_set():
@@ -76,7 +76,7 @@ def heed(journal: Journal) -> None:
 
 
 def write(journal: Journal, change: Callable[[], object]) -> None:
-    """Only while the run is ours. It may be made twice."""
+    """Commits `change`, only if this worker still has the run's lease. It must be safe to repeat."""
     commit = Commit(journal.run, HALTS)
     commit.in_transaction_hooks.append(change)
     commit.apply()
@@ -95,7 +95,7 @@ def begin(journal: Journal, key: str, request: Any) -> None:
 
 
 def end(journal: Journal, key: str, outcome: Outcome, change: Callable[[], object] | None = None) -> None:
-    """The `change` is made in the same commit."""
+    """Ends a step, and makes `change` in the same commit."""
     commit = Commit(journal.run, HALTS)
     local_steps.end(commit, journal.steps[key], outcome)
     commit.in_transaction_hooks += [change] if change else []

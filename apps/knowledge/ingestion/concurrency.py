@@ -1,4 +1,4 @@
-"""Lets a few of a workspace's ingestions run at a time, so that a large upload holds up no other run."""
+"""Limits a workspace's concurrent ingestions, so that a large upload does not delay other runs."""
 
 from django.db import transaction
 from django.db.models import Count, Q
@@ -13,7 +13,7 @@ AT_ONCE = 3
 
 
 def join(edition: Edition, run: Run) -> None:
-    """In the transaction that creates the run."""
+    """Queues an edition for an ingestion slot. Call it in the transaction that creates the run."""
     Run.objects.filter(id=run.id).update(due_at=None)
     edition.run, edition.state = run, State.WAITING if edition.state != State.LIVE else State.LIVE
     edition.save()
@@ -23,14 +23,17 @@ def join(edition: Edition, run: Run) -> None:
 
 
 def pass_on(done: Run | None = None) -> None:
-    """Callers that race may start one too many. One that is parked holds up only its own base's."""
+    """Starts waiting ingestions while slots are free.
+
+    Callers that race may start one too many. A suspended ingestion takes a slot only from its own base.
+    """
     begun = Edition.objects.filter(state=State.BUILDING, run__ended_at=None).exclude(run=done)
     busy = begun.filter(Q(run__lease_expires_at__isnull=False) | Q(run__due_at__lte=Now()))
     full = begun.values("base").annotate(count=Count("id")).filter(count__gte=AT_ONCE).values("base")
     waiting = Edition.objects.filter(state=State.WAITING).exclude(base__in=full).select_related("run")
     while (edition := waiting.order_by("id").first()) is not None and busy.count() < AT_ONCE:
         with transaction.atomic():
-            # The run first, as in every commit. A retry may have put another in its place meanwhile.
+            # Lock the run first, as every commit does. A retry may have replaced it meanwhile.
             _wake(edition.run)
             Edition.objects.filter(id=edition.id, run=edition.run, state=State.WAITING).update(
                 state=State.BUILDING
@@ -38,7 +41,7 @@ def pass_on(done: Run | None = None) -> None:
 
 
 def pass_on_everywhere() -> None:
-    """For the clock: a worker may die before it has passed its turn on."""
+    """Fills free slots in every workspace. The clock calls it, since a worker may die before it does so."""
     with unscoped():
         waiting = Edition.objects.filter(state=State.WAITING).values_list("workspace_id", flat=True)
         workspace_ids = list(waiting.distinct())

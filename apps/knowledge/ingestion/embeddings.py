@@ -23,7 +23,7 @@ COPY_KEY = "store"
 
 
 async def fill(journal: Journal, index: Index, edition: Edition) -> None:
-    """Goes on from where anyone left off, and stops once the index or the edition is no longer wanted."""
+    """Embeds the chunks that have no vector yet. Stops if the index or the edition is withdrawn."""
     while texts := await in_database(_next_batch, index, edition):
         first = min(texts) - edition.first
         call = ports.Call(
@@ -34,7 +34,7 @@ async def fill(journal: Journal, index: Index, edition: Edition) -> None:
             models.resolve,
             # So that the ledger keeps nothing of a document that is deleted.
             record_as={"document_id": edition.document_id, "first_chunk": first, "chunks": len(texts)},
-            store_result=partial(_put_away, index, edition, list(texts)),
+            store_result=partial(_store_result, index, edition, list(texts)),
         )
         if (outcome := await ports.call(journal, call)).error:
             raise outcome.error
@@ -52,7 +52,7 @@ def require_fit(index: Index, dimensions: int) -> None:
 
 
 async def copy(journal: Journal, index: Index, editions: list[Edition] | None = None) -> None:
-    """To the vector store, if there is one. If that is down, the clock does it later."""
+    """Copies vectors to the vector store, if there is one. If it is down, the clock copies them later."""
     if COPY_KEY in journal.outcomes or not await in_database(_has_store, index):
         return
     await in_database(base_runs.begin, journal, COPY_KEY, {"index": index.id})
@@ -63,7 +63,7 @@ async def copy(journal: Journal, index: Index, editions: list[Edition] | None = 
         for edition in editions or await in_database(lambda: [*vectors.uncopied_editions(index, store)]):
             while count := await in_threads(base_runs.COPIERS, vectors.copy_some, index, store, edition.span):
                 copied += count
-                base_runs.heed(journal)
+                base_runs.raise_if_interrupted(journal)
         outcome = Outcome({"store": store.name, "vectors": copied})
     except StoreDown as error:
         outcome = Outcome(error=error)
@@ -81,11 +81,11 @@ def _wanted(index: Index) -> Any:
 
 
 def _next_batch(index: Index, edition: Edition) -> dict[int, str]:
-    """Texts by chunk number."""
+    """The next texts to embed, by chunk number."""
     last = index.vectors.filter(number__range=edition.span).aggregate(last=Max("number"))["last"]
     start = 0 if last is None else last + 1 - edition.first
     passages = chunks.passages_of(edition, start, index.batch_size)
-    # Looked at last: a batch that was read while it was being removed would not be whole.
+    # Checked after the read: a batch that was read during a removal would be incomplete.
     if not (
         _wanted(index).exists() and Edition.objects.filter(id=edition.id).exclude(state=State.GONE).exists()
     ):
@@ -93,7 +93,7 @@ def _next_batch(index: Index, edition: Edition) -> dict[int, str]:
     return {passage.chunk.number: passage.with_heading for passage in passages}
 
 
-def _put_away(index: Index, edition: Edition, numbers: list[int], result: Any) -> PutAway:
+def _store_result(index: Index, edition: Edition, numbers: list[int], result: Any) -> PutAway:
     dimensions = len(result["embeddings"][0])
     rows = [
         Vector(index=index, number=number, data=vectors.packed(vector))

@@ -31,7 +31,7 @@ KEY = "read"
 
 _STORED_AT_ONCE = 200
 _LAST_LINE_BYTES = MIB
-#: It gets no key and no password.
+#: The only environment variables that the parser inherits, so that it gets no key or password.
 _PASSED_ON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 
 _parsers = asyncio.Semaphore(2)
@@ -41,17 +41,17 @@ async def read(journal: Journal, edition: Edition, name: str) -> None:
     await in_database(base_runs.begin, journal, KEY, {"sha256": edition.sha256, "size": edition.size})
     with tempfile.TemporaryFile() as lines:
         async with _parsers:
-            base_runs.heed(journal)
+            base_runs.raise_if_interrupted(journal)
             await _parse(journal, edition, name, lines)
         found = _outcome_in(lines)
-        # An earlier holder may have left some, and cut them otherwise.
+        # An earlier worker may have stored some chunks, and split them differently.
         await in_threads(
             base_runs.WRITER, base_runs.write, journal, Chunk.objects.filter(edition=edition).delete
         )
         lines.seek(0)
         pieces = enumerate(Piece(**json.loads(line)) for line in islice(lines, found["chunks"]))
         while await in_threads(base_runs.WRITER, _store_some, journal, edition, pieces):
-            base_runs.heed(journal)
+            base_runs.raise_if_interrupted(journal)
     facts = {name: found[name] for name in ("format", "pages", "warnings")} | {"chunk_count": found["chunks"]}
     keep = partial(Edition.objects.filter(id=edition.id).update, **facts, progress=10)
     await in_database(base_runs.end, journal, KEY, Outcome(found), keep)
@@ -70,7 +70,7 @@ async def _parse(journal: Journal, edition: Edition, name: str, lines: IO[bytes]
     try:
         while child.poll() is None:
             await asyncio.sleep(0.02)
-            base_runs.heed(journal)
+            base_runs.raise_if_interrupted(journal)
             if time.monotonic() > deadline:
                 raise _too_much(f"more than {seconds} s", "SOIT_PARSE_SECONDS")
     finally:

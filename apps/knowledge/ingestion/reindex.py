@@ -1,4 +1,4 @@
-"""The run that embeds a whole base for a new model. The old index answers until this one's last commit."""
+"""The run that embeds a whole base for a new model. The old index stays live until its last commit."""
 
 from functools import partial
 from typing import Any
@@ -37,7 +37,7 @@ async def execute(journal: Journal) -> dict[str, Any]:
             done = Outcome({"embedding_model": index.model})
             await in_database(base_runs.end, journal, KEY, done, partial(_switch, journal))
         except _Incomplete:
-            base_runs.heed(journal)
+            base_runs.raise_if_interrupted(journal)
     return dict(journal.outcomes[KEY].result)
 
 
@@ -55,7 +55,7 @@ def _wanted(journal: Journal) -> Index:
     wanted = Index.objects.filter(id=journal.pinned["index"]).exclude(state=State.GONE)
     if (index := wanted.select_related("base").first()) is None:
         raise base_runs.withdrawn()
-    base_runs.editor_behind(journal.run, index.base)
+    base_runs.require_editor(journal.run, index.base)
     return index
 
 
@@ -67,8 +67,8 @@ def _next(journal: Journal, index: Index, after: str) -> Edition | None:
 def _switch(journal: Journal) -> None:
     Workspace(id=journal.run.workspace_id).lock()
     base = KnowledgeBase(id=journal.run.subject_id or "").locked()
-    # A document may have become ready behind its back.
+    # Another document may have become ready while this run was embedding.
     if indexes.lacking(index := _wanted(journal)).exists():
         raise _Incomplete
     indexes.make_live(index)
-    indexes.publish(base_runs.editor_behind(journal.run, base), base)
+    indexes.publish(base_runs.require_editor(journal.run, base), base)

@@ -68,7 +68,7 @@ async def _ingest(journal: Journal) -> dict[str, Any]:
         await in_database(finish.close_calls, journal, base_runs.withdrawn(), Status.CANCELED, "embed/")
         await in_database(base_runs.begin, journal, "index", {"chunks": edition.chunk_count})
         for start in range(0, edition.chunk_count, _INDEXED_AT_ONCE):
-            base_runs.heed(journal)
+            base_runs.raise_if_interrupted(journal)
             await in_threads(base_runs.WRITER, _index_some, journal, edition, name, start)
         switch = partial(_switch, journal.run, edition, index)
         await in_database(base_runs.end, journal, "index", Outcome({"chunks": edition.chunk_count}), switch)
@@ -82,12 +82,12 @@ async def _ingest(journal: Journal) -> dict[str, Any]:
 
 
 def _take(journal: Journal) -> tuple[Edition, Index | None]:
-    """Its edition, and the index that its version embeds for."""
+    """Returns the run's edition, now marked as building, and the index that its version embeds for."""
     own = Edition.objects.filter(id=journal.pinned["edition"])
     own.filter(state=State.WAITING).update(state=State.BUILDING)
     if (edition := own.exclude(state=State.GONE).select_related("base", "document").first()) is None:
         raise base_runs.withdrawn()
-    base_runs.editor_behind(journal.run, edition.base)
+    base_runs.require_editor(journal.run, edition.base)
     assert journal.run.version is not None
     return edition, Index.objects.filter(id=journal.run.version.spec["embeds_for"]).first()
 
@@ -127,7 +127,7 @@ def _switch(run: Run, edition: Edition, index: Index | None) -> None:
     base = edition.base.locked()
     if not base_runs.is_wanted(edition):
         raise base_runs.withdrawn()
-    actor = base_runs.editor_behind(run, base)
+    actor = base_runs.require_editor(run, base)
     Edition.objects.filter(document=edition.document, state=State.LIVE).update(
         state=State.GONE, document=None
     )

@@ -1,4 +1,8 @@
-"""Takes a line of JSON and then the file. Writes a line for each chunk, and a last one with the outcome."""
+"""The parser process.
+
+Reads a line of JSON and then the file from stdin. Writes a line for each chunk, and a last line with the
+outcome.
+"""
 
 import json
 import os
@@ -16,7 +20,7 @@ MAX_CHUNKS = 100_000
 
 
 def main() -> None:
-    # A library may print.
+    # Keep stdout for results only, since a library may print.
     out = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     job = json.loads(sys.stdin.buffer.readline())

@@ -13,14 +13,14 @@ _SPACES = re.compile(r"[^\S\n]+")
 
 
 class Unreadable(Exception):
-    """Its message names the cause, and says what to do."""
+    """A file cannot be parsed. The message names the cause, and says what to do."""
 
 
 @dataclass(frozen=True)
 class Block:
     text: str
     page: int | None = None
-    #: For a heading. The lower, the more it spans.
+    #: A heading's level. Lower levels contain higher ones.
     level: float | None = None
     is_row: bool = False
     #: For a row below its table's header, that header.
@@ -51,7 +51,7 @@ def tidy(text: str) -> str:
 
 
 def line_of(cells: Sequence[str]) -> str:
-    """Empty cells keep their place, so that the others stay under their columns."""
+    """Joins a row's cells. Empty cells keep their place, so that the others stay under their columns."""
     texts = [" ".join(tidy(cell).split()) for cell in cells]
     while texts and not texts[-1]:
         texts.pop()
@@ -59,7 +59,10 @@ def line_of(cells: Sequence[str]) -> str:
 
 
 def table(rows: Iterable[Sequence[str]]) -> Iterator[Block]:
-    """Its header is its first row with several cells, unless a later row of labels shows otherwise."""
+    """Yields a table's rows, each with its header.
+
+    The header is the first row with several cells, until a later row of labels replaces it.
+    """
     columns, width, widest, below, has_numbers, follows_gap = "", 0, 0, 0, False, False
     for cells in rows:
         if not (line := line_of(cells)):

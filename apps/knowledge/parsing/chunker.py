@@ -1,4 +1,4 @@
-"""Gathers blocks into chunks. One never spans two sections or two pages. Pure."""
+"""Groups blocks into chunks. A chunk never spans two sections or two pages. No I/O."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from apps.knowledge.parsing.blocks import Block, tidy
 
-#: Of UTF-8, which follows a model's tokens more closely than characters do. It is some 400 tokens.
+#: UTF-8 bytes, which track a model's tokens more closely than characters do. About 400 tokens.
 MAX_BYTES = 1600
 MAX_LABEL = 300
 
@@ -19,7 +19,7 @@ _BREAKS = [
 
 @dataclass
 class Piece:
-    #: It begins with whatever separates it from the one before, so that they add up to the document.
+    #: Begins with its separator from the previous piece, so that the pieces add up to the document.
     text: str
     page: int | None
     heading: str
@@ -54,7 +54,7 @@ def pieces_of(blocks: Iterable[Block]) -> Iterator[Piece]:
 
 
 def _parts(text: str) -> Iterator[str]:
-    """Of about equal size, so that the last is no scrap."""
+    """Splits long text into parts of about equal size, so that the last is not tiny."""
     start, left = 0, len(text.encode())
     while left > MAX_BYTES:
         share = min(MAX_BYTES, left // -(-left // MAX_BYTES) * 6 // 5)

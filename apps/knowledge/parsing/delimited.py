@@ -10,7 +10,7 @@ from io import StringIO
 from apps.knowledge.parsing.blocks import Block, table
 
 _SAMPLE = 65536
-#: Of equals the first wins, since a comma is also a decimal point.
+#: On a tie the first wins. The comma comes late, since it is also a decimal point.
 _DELIMITERS = "\t;,|"
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 
@@ -31,7 +31,7 @@ def read(text: str) -> Iterator[Block]:
 
 
 def is_a_table(text: str) -> bool:
-    """Prose has commas too, but a space after each, and not equally many on every line."""
+    """Whether text looks like CSV. Prose has commas too, but with a space after, and unevenly per line."""
     lines = [line for line in text[:_SAMPLE].split("\n") if line.strip()]
     return len(lines) > 2 and any(
         _agreement(text, one) >= 0.9 * len(lines) and f"{one} " not in lines[0] and one != lines[0][0]

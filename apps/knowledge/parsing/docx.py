@@ -25,7 +25,7 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
         has_text |= bool(block.text.strip())
         yield block
     if not has_text:
-        # A header over a pasted scan is no document.
+        # A file with only a header over a pasted scan counts as empty.
         return
     for title, pattern in {"Notes": "(foot|end)notes", "Headers and footers": "(head|foot)er"}.items():
         texts = dict.fromkeys(block.text.strip() for part in parts(pattern) for block in reader.blocks(part))
@@ -46,7 +46,7 @@ def _is_hidden(element: Element) -> bool:
 
 
 def _nearest(element: Element, tag: str) -> Iterator[Element]:
-    """Content controls may wrap any of them."""
+    """Yields the nearest descendants with this tag, which content controls may wrap."""
     for child in _children(element):
         yield from [child] if child.tag == tag else _nearest(child, tag)
 
@@ -84,9 +84,9 @@ class _Reader:
         if element.tag == "t" or element.tag in _SIGNS:
             return _SIGNS.get(element.tag) or element.text or ""
         text = "".join(self._words(child, boxes) for child in _children(element))
-        # Or 10 to the 6th would read as 106, and a twelfth as 112.
+        # Otherwise 10 to the 6th would read as 106, and a twelfth as 112.
         if element.tag == "r" and value_at(element, "rPr/vertAlign") == "superscript":
-            return "^" * bool(re.fullmatch(r"\W?\d+", text)) + text
+            return f"^{text}" if re.fullmatch(r"\W?\d+", text) else text
         if element.tag in _IN_EQUATIONS and text:
             return _IN_EQUATIONS[element.tag] + (text if text.isalnum() else f"({text})")
         return text
@@ -108,7 +108,7 @@ class _Reader:
         return None
 
     def _with_styles(self, paragraph: Element) -> list[Element]:
-        """It, its style, and those that this is based on."""
+        """The paragraph, its style, and the styles that this style is based on."""
         chain, style_id = [paragraph], value_at(paragraph, "pPr/pStyle")
         while (style := self._styles.get(style_id)) is not None and style not in chain:
             chain.append(style)

@@ -1,4 +1,4 @@
-"""Tells a file's format by its content, and only where that leaves a choice by its name."""
+"""Detects a file's format from its content, and from its name only if the content is ambiguous."""
 
 import re
 import zipfile

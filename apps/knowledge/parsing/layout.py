@@ -1,4 +1,4 @@
-"""From a page's lines, in the order in which they were drawn, to its paragraphs. Pure.
+"""Groups a page's lines, given in the order in which they were drawn, into paragraphs. No I/O.
 
 That order is usually the right one, columns included. It is changed only where positions clearly disagree.
 """
@@ -45,7 +45,7 @@ class Line:
         return min(word.left for word in self.words), max(word.right for word in self.words)
 
     def gap_to(self, other: "Line") -> float:
-        """Sideways. Below zero, one is over the other."""
+        """The horizontal gap to another line, which is negative if they overlap."""
         (left, right), (other_left, other_right) = self.span, other.span
         return max(left, other_left) - min(right, other_right)
 
@@ -78,7 +78,7 @@ def paragraphs(drawn: list[Line], body_size: float, page: int) -> Iterator[Block
 
 
 def _in_place(drawn: list[Line]) -> list[Line]:
-    """Browsers draw some elements last, and reports may draw a table column by column."""
+    """Puts lines in reading order. Browsers draw some elements last, and reports draw tables by column."""
     lines: list[Line] = []
     for stretch in _descents(drawn):
         level = [[at for at, other in enumerate(lines) if other.is_level_with(line)] for line in stretch]
@@ -110,7 +110,7 @@ def _place(lines: list[Line], line: Line, *, is_a_cell: bool) -> None:
 
 
 def _by_columns(lines: list[Line]) -> Iterator[Line]:
-    """Parts columns of prose that were drawn across the page, a line of each at a time."""
+    """Separates columns of prose that were drawn across the page, a line of each at a time."""
     gutters = Counter(round(word.left) for line in lines for word in _after_gaps(line))
     edge = next((left - 1 for left, count in gutters.most_common(1) if count >= 3), None)
     if edge is None:
@@ -139,7 +139,7 @@ def _leaves_clear(line: Line, edge: float) -> bool:
 
 
 def _is_prose(lines: list[Line]) -> bool:
-    """Its sentences run on from line to line, as those in a table's cells do not."""
+    """Whether sentences run on from line to line, which they do not in a table's cells."""
     texts = [line.text for line in lines]
     run_on = sum(above[-1] not in ".?!" and below[0].islower() for above, below in pairwise(texts))
     return len(texts) >= 3 and median(map(len, texts)) >= _PROSE and run_on >= len(texts) / 3

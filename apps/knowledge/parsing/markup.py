@@ -1,4 +1,4 @@
-"""HTML, and Markdown by way of it."""
+"""Reads HTML, and Markdown by converting it to HTML."""
 
 import re
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ _FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?)\n(?:---|\.\.\.)\n", re.DOTALL)
 def html_of(markdown: str) -> str:
     from markdown_it import MarkdownIt
 
-    # Its closing dashes would make a heading of it.
+    # Fence the front matter, whose closing dashes would make it a heading.
     text = _FRONT_MATTER.sub(r"~~~~~\n\1\n~~~~~\n", markdown)
     # A footnote would pass for the definition of a link.
     text = re.sub(r"(?m)^(?=\[\^[^\]\n]+\]:)", r"\\", text)
@@ -104,7 +104,7 @@ def _blocks(node: LexborNode) -> Iterator[Block]:
 
 
 def _parts(node: LexborNode) -> Iterator[str | Block]:
-    """Text that runs on, and the blocks that interrupt it."""
+    """Yields inline text, and the blocks that interrupt it."""
     for child in _shown(node):
         tag = child.tag or ""
         if child.is_text_node:
@@ -112,8 +112,9 @@ def _parts(node: LexborNode) -> Iterator[str | Block]:
         elif tag in ("br", "img"):
             yield "\n" if tag == "br" else f" {child.attributes.get('alt') or ''} "
         elif tag == "sup":
-            # Or 10 to the 6th would read as 106.
-            yield "^" * bool(re.match(r"\W?\d+$", text := _flat(child))) + text
+            # Otherwise 10 to the 6th would read as 106.
+            text = _flat(child)
+            yield f"^{text}" if re.match(r"\W?\d+$", text) else text
         elif tag == "pre":
             yield Block(child.text())
         elif re.fullmatch("h[1-6]", tag):
@@ -134,7 +135,7 @@ def _parts(node: LexborNode) -> Iterator[str | Block]:
 def _numbered(items: LexborNode) -> Iterator[Block]:
     number = _count(items, "start")
     for item in _shown(items):
-        label = f"{number}. " * (item.tag == "li")
+        label = f"{number}. " if item.tag == "li" else ""
         number += bool(label)
         for block in _blocks(item):
             yield replace(block, text=label + block.text.strip())
@@ -148,7 +149,7 @@ def _rows(node: LexborNode) -> Iterator[LexborNode]:
 
 
 def _grid(node: LexborNode) -> Iterator[list[str]]:
-    """A merged cell's text is in its first place, and its others are empty."""
+    """Yields a table's rows. A merged cell's text is in its first position, and the rest are empty."""
     free_from: dict[int, int] = {}
     for number, row in enumerate(_rows(node)):
         cells: list[str] = []

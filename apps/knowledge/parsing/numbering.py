@@ -17,7 +17,7 @@ class Numbering:
             for kind in rules.iter("abstractNum")
             for level in kind.iter("lvl")
         }
-        #: Lists of one kind count on from each other, unless one restarts.
+        #: Lists that share a definition continue each other's numbering, unless one restarts.
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)
         self._begun: set[tuple[str, int]] = set()
 

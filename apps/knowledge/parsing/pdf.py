@@ -17,7 +17,7 @@ from apps.knowledge.parsing.text_layer import TextLayer
 
 _STREAM = re.compile(rb">>\s*stream\r?\n")
 _DEFLATED = re.compile(rb"/Filter\s*\[?\s*(/ASCII85Decode\s*)?/FlateDecode")
-#: Between a scan's margins, so few characters are only a stamp.
+#: A page with fewer characters between its margins may be a scan with only a stamp on it.
 _FEW_CHARACTERS = 12
 _SAMPLED_PAGES = 12
 
@@ -53,7 +53,8 @@ def _opened(data: bytes) -> Any:
     except pdfium.PdfiumError as error:
         is_locked = error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
         raise protected("PDF") if is_locked else damaged("PDF") from None
-    # PDFium would quietly read what there is. One that only forbids printing is encrypted too.
+    # PDFium would silently read part of a damaged file. Encrypted streams cannot be checked, and a PDF that
+    # only forbids printing is encrypted too.
     is_plain = raw.FPDF_GetSecurityHandlerRevision(document) < 0
     if b"%%EOF" not in data.rstrip(b"\x00 \r\n")[-65536:] or (is_plain and _has_a_broken_stream(data)):
         raise damaged("PDF")
@@ -61,7 +62,7 @@ def _opened(data: bytes) -> Any:
 
 
 def _has_a_broken_stream(data: bytes) -> bool:
-    """Pictures and fonts aside."""
+    """Whether a compressed stream fails to inflate. Pictures, fonts and attachments are not checked."""
     position = 0
     while (found := _STREAM.search(data, position)) and (end := data.find(b"endstream", found.end())) >= 0:
         about = data[max(position, found.start() - 2000) : found.start()].rpartition(b" obj")[2]
@@ -119,4 +120,4 @@ def _why_unread(unread: dict[int, str], pages: int) -> str:
 
 def _pages(numbers: list[int]) -> str:
     more = f" and {len(numbers) - 10} more" if len(numbers) > 10 else ""
-    return f"page{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{more}"
+    return f"page{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"

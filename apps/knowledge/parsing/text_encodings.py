@@ -1,4 +1,4 @@
-"""Finds the encoding of a text file. Pure."""
+"""Finds the encoding of a text file. No I/O."""
 
 import codecs
 import re
@@ -34,7 +34,7 @@ _STRAY = re.compile("[\udc80-\udcff]")
 
 
 def text_in(data: bytes, declared: str, findings: Findings) -> str:
-    """`declared` is the encoding that a server gave for it."""
+    """Decodes a text file. `declared` is the encoding that a server gave for it."""
     text = _COLOURS.sub("", _decoded(data, declared, findings).lstrip("\ufeff").rstrip("\x00\x1a"))
     if len(_CONTROL.findall(text)) > max(1, len(text) // 50):
         raise Unreadable(
@@ -73,7 +73,7 @@ def _decoded(data: bytes, declared: str, findings: Findings) -> str:
 
 
 def _unmarked_utf16(data: bytes) -> str:
-    """By where the zeros are. Even a Chinese table has commas and line ends."""
+    """Detects UTF-16 with no BOM by where the zero bytes are. Even Chinese has commas and line ends."""
     sample = data[:65536].rstrip(b"\x00")
     even, odd = sample[::2].count(0), sample[1::2].count(0)
     if max(even, odd) <= max(3 * min(even, odd), len(sample) // 200, 1):

@@ -28,7 +28,7 @@ class TextLayer:
         slants = Counter(slant for match, slant in found for _ in match[0])
         usual = max(slants, key=slants.__getitem__, default=0)
         self._turn = cmath.rect(1, -math.pi / 2 * round(usual / (math.pi / 2)))
-        #: As if the page were turned so that most of its text is upright.
+        #: Positioned as if the page were turned so that most of its text is upright.
         self.lines = [self._line(match) for match, slant in found if abs(slant - usual) < 0.2]
         #: Watermarks, and labels along an edge.
         self.slanted = [self._line(match).text for match, slant in found if abs(slant - usual) >= 0.2]
@@ -43,7 +43,7 @@ class TextLayer:
         self.inner_length = sum(map(len, inner))
 
     def is_garbled(self) -> bool:
-        """Its fonts do not say which letters they draw."""
+        """Whether the page's fonts fail to say which letters they draw."""
         drawn = [found.start() for found in re.finditer(r"\S", self._text)]
         sample = drawn[:: len(drawn) // 200 + 1]
         lost = sum(
@@ -55,7 +55,7 @@ class TextLayer:
 
     def _line(self, match: re.Match[str]) -> Line:
         spans = [word.span() for word in re.compile(r"\S+").finditer(self._text, *match.span())]
-        # The smaller of its two ends, so that a large first letter makes no heading.
+        # Use the smaller of the line's two ends, so that a large first letter does not make a heading.
         size = round(min(abs(self._type(index)) for index in (match.start(), spans[-1][1] - 1)), 1)
         baseline = (self._origin(match.start()) * self._turn).imag
         return Line([self._word(start, end, size) for start, end in spans], size, baseline)

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, fromstring
 
 
 def parts_of(archive: zipfile.ZipFile, pattern: str) -> Iterator[Element]:
-    """Without namespaces, in which alone the strict and the transitional format differ."""
+    """Yields the matching XML parts without namespaces, so strict and transitional files read alike."""
     for name in sorted(archive.namelist()):
         if re.fullmatch(rf"word/{pattern}\d*\.xml", name):
             root = fromstring(archive.read(name))  # noqa: S314

@@ -12,7 +12,7 @@ from openpyxl.utils.escape import unescape
 
 from apps.knowledge.parsing.blocks import Block, Findings, table
 
-#: In a number's format, what is shown as it is: a currency or a unit.
+#: The literal text in a number format, such as a currency or a unit.
 _LITERAL = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|(R?[$€£¥₹₩])')
 
 
@@ -36,19 +36,19 @@ def _rows(sheet: Any, as_written: Any, findings: Findings) -> Iterator[list[str]
     # Some programs state a wrong size, which would cut the sheet short.
     sheet.reset_dimensions()
     as_written.reset_dimensions()
-    unworked = 0
+    uncalculated = 0
     for cells, written in zip(sheet.iter_rows(), as_written.iter_rows(), strict=True):
         end = next((at for at in range(len(written), 0, -1) if written[at - 1].value is not None), 0)
-        unworked += sum(
+        uncalculated += sum(
             other.data_type == "f" and cell.value is None and cell.data_type != "str"
             for cell, other in zip(cells[:end], written, strict=False)
         )
         yield [
             "" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in cells[:end]
         ]
-    if unworked:
+    if uncalculated:
         findings.warnings.append(
-            f"Formulas with no saved result are left out: {unworked} in {sheet.title!r}. "
+            f"Formulas with no saved result are left out: {uncalculated} in {sheet.title!r}. "
             "Open the workbook, and save it again."
         )
 
@@ -60,10 +60,10 @@ def _shown(value: Any, number_format: str) -> str:
         return str(value.date() if value.time() == time() else value.replace(microsecond=0))
     if isinstance(value, timedelta):
         hours, seconds = divmod(round(value.total_seconds()), 3600)
-        return f"{hours}:{seconds // 60:02}:{seconds % 60:02}".removesuffix(":00" * (not seconds % 60))
+        return f"{hours}:{seconds // 60:02}:{seconds % 60:02}".removesuffix("" if seconds % 60 else ":00")
     if not isinstance(value, int | float):
         return str(unescape(str(value)))
-    # Without its colours, its padding and what it has for negative numbers.
+    # Drop the format's colours, its padding and its section for negative numbers.
     pattern = re.sub(r"\[(?!\$)[^\]]*\]|[_*].", "", number_format).partition(";")[0]
     digits = _LITERAL.sub(lambda found: " " * len(found[0]), pattern)
     if "%" in digits:

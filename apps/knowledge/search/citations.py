@@ -1,4 +1,4 @@
-"""The passages that searches gave: recorded by each search, and gathered for the runs above it."""
+"""Records the passages that each search returned, and collects them for its parent runs."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
 
 KEY = "cite"
-#: Of one run's, only the first are gathered.
+#: Citations are collected from only this many of a run's searches.
 MAX_SEARCHES = 50
 
 
@@ -41,7 +41,7 @@ def record(journal: Journal, results: Sequence[dict[str, Any]]) -> None:
 
 
 def searches_in(run: Run, steps: Sequence[Step]) -> dict[str, str]:
-    """The id of each search that answered it, or that it is, by the key of the step."""
+    """Maps step keys to the ids of the run's successful searches, or to its own id if it is a search."""
     if run.mode == KIND:
         return {KEY: run.id} if run.status == Status.SUCCEEDED else {}
     answered = (
@@ -51,7 +51,7 @@ def searches_in(run: Run, steps: Sequence[Step]) -> dict[str, str]:
 
 
 def counts_of(search_ids: Collection[str]) -> dict[str, tuple[int, int]]:
-    """For each search that got so far, how many passages it gave and how many citations it has."""
+    """For each search that reached its `cite` step, the counts of its passages and its citations."""
     if not search_ids:
         return {}
     given = Step.objects.filter(run_id__in=search_ids, key=KEY).values_list("run_id", "decisions")
@@ -60,7 +60,10 @@ def counts_of(search_ids: Collection[str]) -> dict[str, tuple[int, int]]:
 
 
 def gathered(actor: Actor, run: Run, steps: Sequence[Step]) -> list[dict[str, Any]]:
-    """Its children's too, each passage once. Only for a reader of the run's content."""
+    """The citations of a run and its descendants, each passage once.
+
+    Call it only for an actor who may read the run's content.
+    """
     ids = list(searches_in(run, steps).values())
     while len(ids) < MAX_SEARCHES and (below := _other_children(steps)):
         answered = Step.objects.filter(run_id__in=below, type=StepType.CHILD, status=Status.SUCCEEDED)

@@ -35,9 +35,9 @@ class Entry:
 
 @dataclass(frozen=True)
 class Query:
-    #: Of each term that the base has, rarest first.
+    #: The weight of each query term that occurs in the base, rarest first.
     weights: Mapping[int, float]
-    #: Those that are read whole. The others only add to the scores of what these find.
+    #: The terms whose postings are all read. The others only add to the scores of what these find.
     leading: Sequence[int]
     average_length: float
 
@@ -48,7 +48,7 @@ def entries_of(base: KnowledgeBase, texts: Iterable[tuple[Chunk, str]]) -> list[
 
 
 def add(base: KnowledgeBase, entries: Sequence[Entry]) -> None:
-    """In a transaction, for chunks that have no postings yet."""
+    """Indexes chunks that have no postings yet. Call it in a transaction."""
     rows = []
     for entry in entries:
         chunk, counts = entry.chunk, entry.counts
@@ -61,7 +61,7 @@ def add(base: KnowledgeBase, entries: Sequence[Entry]) -> None:
 
 
 def remove(base: KnowledgeBase, chunks: Sequence[Chunk]) -> None:
-    """In a transaction, for neighbouring chunks in their order."""
+    """Removes the postings of consecutive chunks, given in order. Call it in a transaction."""
     if indexed := [chunk for chunk in chunks if chunk.keys is not None]:
         keys, first, last = _listed(_count(base, indexed, -1)), indexed[0].number, indexed[-1].number
         _execute(f"DELETE FROM {_POSTINGS} WHERE term IN ({keys}) AND chunk BETWEEN {first:d} AND {last:d}")
@@ -77,7 +77,7 @@ def query_of(base: KnowledgeBase, text: str) -> Query:
     read = 0
     for key in rarest:
         read += totals[key]
-        # With too few, the chunks that have all of them would not stand out.
+        # With too few leading terms, the chunks that have all of them would not stand out.
         if not leading or read <= POSTINGS_READ or (len(leading) < 3 and totals[key] <= chunks / 4):
             leading.append(key)
     weights = {key: rarity(totals[key], chunks) for key in rarest}
@@ -89,7 +89,7 @@ def rarity(having: int, among: int) -> float:
 
 
 def best(query: Query, hidden: Collection[int], count: int) -> dict[int, float]:
-    """Scores by chunk number, best first. `hidden` has the numbers of the editions that do not answer."""
+    """Returns scores by chunk number, best first, without the editions whose numbers are in `hidden`."""
     shown = f"(chunk >> {POSITION_BITS}) NOT IN ({_listed([-1, *hidden])})"
     if len(query.leading) == len(query.weights):
         return _scores(query, query.leading, shown, count)
@@ -115,7 +115,7 @@ def _scores(query: Query, keys: Collection[int], condition: str, count: int) -> 
 
 
 def _count(base: KnowledgeBase, chunks: Sequence[Chunk], sign: int) -> Collection[int]:
-    """Returns the keys whose totals have changed."""
+    """Adds the chunks to the term totals, or subtracts them. Returns the keys that changed."""
     changes = Counter(key for chunk in chunks for (key,) in struct.iter_unpack("<q", chunk.keys or b""))
     changes[_key(base, _CHUNKS)] = len(chunks)
     changes[_key(base, _WORDS)] = sum(chunk.length for chunk in chunks)
@@ -133,11 +133,11 @@ def _key(base: KnowledgeBase, term: str) -> int:
 
 
 def _insert(sql: str, rows: Sequence[tuple[int, ...]]) -> None:
-    # In order, so that two writers lock rows alike.
+    # Sorted, so that two writers lock rows in the same order.
     rows = sorted(rows)
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
-            # It would keep each long statement in its cache.
+            # SQLite would keep each long statement in its cache.
             cursor.executemany(sql.format(f"({','.join(['%s'] * len(rows[0]))})"), rows)
         else:
             cursor.execute(sql.format(",".join(map(str, rows))))

@@ -9,7 +9,7 @@ from apps.knowledge import chunks
 from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
 from apps.knowledge.search import keywords, vectors
 
-#: From each of the two rankings.
+#: How many chunks are taken from each of the two rankings.
 CANDIDATES = 100
 
 _HAS_UNSEEN_CHUNKS = Q(state__in=[State.BUILDING, State.GONE]) | Q(state=State.WAITING, chunk_count__gt=0)
@@ -22,14 +22,14 @@ def search(
         unready = base.editions.filter(_HAS_UNSEEN_CHUNKS)
         hidden = set(unready.values_list("number", flat=True))
         results = _search(base, text, count, index, vector, hidden)
-        # If one took another's place meanwhile, both may have been missed.
+        # If a new edition went live during the search, both it and the old one may have been missed.
         if not (hidden and Edition.objects.filter(number__in=hidden, state=State.LIVE).exists()):
             break
     return results
 
 
 def fused(*rankings: Mapping[int, float]) -> dict[int, float]:
-    """The mean of the scores, once each ranking's are spread from 0 to 1."""
+    """Merges rankings by the mean of their scores, each scaled to the range 0 to 1."""
     numbers = {number for ranking in rankings for number in ranking}
     total = dict.fromkeys(numbers, 0.0)
     for ranking in filter(None, rankings):

@@ -32,7 +32,7 @@ _searchers = ThreadPoolExecutor(4, thread_name_prefix="search")
 
 
 def start(actor: Actor, base: KnowledgeBase, query: dict[str, Any], labels: run_queue.Labels) -> Run:
-    """For a caller who waits, and so is told of a limit or a hold at once."""
+    """Starts a search for a caller who waits, so a limit or a hold is reported at once."""
     require_key_for(actor, base)
     return ledger_start.start_run(actor, base, query, labels, brought={"is_awaited": True})
 
@@ -47,7 +47,7 @@ def read_input(run: Run, given: Any) -> dict[str, Any]:
 
 
 def description_of(base: Subject, spec: dict[str, Any]) -> str:
-    """For a model."""
+    """The description that a model sees for the base's search tool."""
     about = f" {spec['description']}" if spec.get("description") else ""
     return f"Search the documents of {base.name}.{about} Name the document and page that you answer from."
 
@@ -66,11 +66,14 @@ async def execute(journal: Journal) -> dict[str, Any]:
         embed = ports.Call(
             "embed", StepType.MODEL, f"model:{source['model']}", {"input": [text]}, models.resolve
         )
-        index_id, vector = source["index"], vectors.packed((await _made(journal, embed))["embeddings"][0])
+        index_id, vector = (
+            source["index"],
+            vectors.packed((await _result_of(journal, embed))["embeddings"][0]),
+        )
     asked = {"query": text, "top_k": max(top_k, RERANKED) if spec["rerank_model"] else top_k}
     resolve = partial(_resolve, run.subject_id or "", index_id, vector)
     search = ports.Call("search", StepType.RETRIEVAL, f"{KIND}:{run.name}", asked, resolve)
-    results = (await _made(journal, search))["results"]
+    results = (await _result_of(journal, search))["results"]
     if spec["rerank_model"] and results:
         results = await _reranked(journal, spec, results, top_k)
     await in_database(citations.record, journal, results)
@@ -87,11 +90,11 @@ async def _reranked(journal: Journal, spec: dict[str, Any], results: list[Any], 
     # The search's step already holds the passages.
     record = {**request, "documents": len(results)}
     call = ports.Call("rerank", StepType.MODEL, ref, request, models.resolve, record, fallbacks)
-    ranking = (await _made(journal, call))["results"]
+    ranking = (await _result_of(journal, call))["results"]
     return [{**results[one["index"]], "score": one["score"]} for one in ranking]
 
 
-async def _made(journal: Journal, call: ports.Call) -> Any:
+async def _result_of(journal: Journal, call: ports.Call) -> Any:
     if (outcome := await ports.call(journal, call)).error:
         raise outcome.error
     return outcome.result
@@ -107,14 +110,14 @@ class _Search(Builtin):
     base: KnowledgeBase
     index_id: str
     vector: bytes
-    has_strangers_text: bool
+    has_untrusted_text: bool
 
     max_attempts = 2
     error_code = Code.SERVICE_UNAVAILABLE
 
     @property
     def is_untrusted(self) -> bool:
-        return self.has_strangers_text
+        return self.has_untrusted_text
 
     async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
         try:

@@ -1,4 +1,4 @@
-"""From text to the terms that keyword search matches. Pure."""
+"""Splits text into the terms that keyword search matches. No I/O."""
 
 import unicodedata
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import Stemmer
 NO_STEMMING = "none"
 LANGUAGES: list[str] = sorted({*Stemmer.algorithms(), NO_STEMMING} - {"porter", "dutch_porter"})
 
-#: No space marks their words, or in Korean their endings.
+#: Scripts with no spaces between words or, in Korean, before word endings.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]"
 _WORD = regex.compile(rf"({_UNSPACED}+)|({_LETTER}+)(?:['\u2019]s\b)?", regex.VERSION1)
@@ -22,7 +22,7 @@ _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{M}+")
 
 
 def terms_in(text: str, language: str) -> list[str]:
-    """Words by their stems, and compounds as one word too. Of unspaced scripts, characters and pairs."""
+    """Returns word stems, and compounds as one word too. Unspaced scripts give characters and pairs."""
     terms, words, text = [], [], unicodedata.normalize("NFKC", text).casefold()
     for unspaced, word in _WORD.findall(text):
         if word:
@@ -30,7 +30,7 @@ def terms_in(text: str, language: str) -> list[str]:
         else:
             terms += [*unspaced, *(unspaced[at : at + 2] for at in range(len(unspaced) - 1))]
     words += [regex.sub("[-,\u2010]", "", compound) for compound in _COMPOUND.findall(text)]
-    # One may not be shared between threads.
+    # A stemmer cannot be shared between threads.
     stem: Callable[[str], str] = str if language == NO_STEMMING else Stemmer.Stemmer(language).stemWord
     for word in words:
         # A stemmer may need the accents, and whoever searches may not type them.

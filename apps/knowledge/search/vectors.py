@@ -27,10 +27,10 @@ def nearest(index: Index, query: bytes, hidden: Collection[int], count: int) -> 
     """Cosines by chunk number, best first."""
     vectors, found, after = _shown(index.vectors.all(), hidden), {}, -1
     if (store := store_for(index)) is not None and store.exists():
-        # It may still hold some of a document that is being removed.
+        # The store may still have vectors of a document that is being removed.
         copied = store.nearest(_matrix([query])[0].tolist(), asked := count * (2 if hidden else 1))
         found = cosines(index, query, [one for one in copied if one >> POSITION_BITS not in hidden])
-        # An approximate search can come back short, and then all are compared after all.
+        # An approximate search can return too few. In that case, compare every vector here.
         if len(copied) == asked or len(copied) >= index.vectors.filter(store=store.name)[:asked].count():
             vectors = vectors.filter(_is_not_in(store))
     while rows := list(_after(vectors, after)[:_COMPARED_AT_ONCE]):
@@ -51,7 +51,7 @@ def prepared_store(index: Index) -> Store | None:
 
 
 def copy_some(index: Index, store: Store, span: tuple[int, int]) -> int:
-    """Returns how many of an edition's vectors it has copied."""
+    """Copies a batch of an edition's vectors to the store, and returns how many."""
     lacking = index.vectors.filter(_is_not_in(store), number__range=span)
     if not (rows := list(_after(lacking, -1)[:_COPIED_AT_ONCE])):
         return 0

@@ -14,7 +14,7 @@ class Store(Protocol):
 
     @property
     def name(self) -> str:
-        """Changes when the operator points to another."""
+        """Identifies the store. It changes when the operator configures a different one."""
 
     def exists(self) -> bool: ...
 

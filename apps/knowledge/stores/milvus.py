@@ -1,4 +1,4 @@
-"""A collection in Milvus for each index. It is the operator's own backend, so egress has no say."""
+"""A Milvus collection for each index. Milvus is the operator's own server, so egress rules do not apply."""
 
 import hashlib
 import logging
@@ -16,7 +16,7 @@ from apps.knowledge.stores.base import StoreDown
 logger = logging.getLogger(__name__)
 
 READ_SECONDS, WRITE_SECONDS = 3, 30
-#: After a failure, calls fail at once for this long. Otherwise each would wait, and in turn.
+#: After a failure, calls fail at once for this long. Otherwise each in turn would wait for a timeout.
 _REST_SECONDS = 2
 _DOWN = "Milvus does not answer. The operator can check it, and SOIT_VECTOR_URL."
 

@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from apps.core.db.locks import lock_names
 from apps.knowledge.models import Index
 
-#: The most that it can index.
+#: The most dimensions that pgvector can index.
 MAX_DIMENSIONS = 4000
 
 
@@ -23,7 +23,7 @@ class PgVector:
 
     @staticmethod
     def can_hold(dimensions: int) -> bool:
-        # The type came with version 0.7.
+        # `halfvec` came with pgvector 0.7.
         is_fit = connection.vendor == "postgresql" and dimensions <= MAX_DIMENSIONS
         return is_fit and bool(_execute("SELECT to_regtype('halfvec')")[0])
 
