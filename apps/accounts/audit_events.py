@@ -18,7 +18,7 @@ def author(user: User) -> audit.Person:
 
 
 def stranger(email: str) -> User:
-    """For an account that does not exist. What is no address may be a password in the wrong field."""
+    """An unsaved user for auditing an unknown account. Non-addresses are hidden: they may be passwords."""
     return User(id="unknown", email=email if is_address(email) else "(not an address)")
 
 
@@ -32,10 +32,11 @@ def record(
 ) -> None:
     events, authors_workspace = [], getattr(getattr(by, "workspace", None), "id", "")
     for workspace_id in (audit.INSTANCE, *terms_by_workspace(user.id)):
-        events.append(event := audit.event(by or author(user), action, user, details, outcome=outcome))
+        event = audit.event(by or author(user), action, user, details, outcome=outcome)
+        events.append(event)
         event.workspace_id = workspace_id
         if authors_workspace and workspace_id not in (audit.INSTANCE, authors_workspace):
-            # Who did it belongs to another workspace, and perhaps to another tenant.
+            # Hide the author, who belongs to another workspace and perhaps to another tenant.
             event.actor = event.actor_id = "elsewhere"
             event.api_key_id = event.address = event.user_agent = ""
     with unscoped():
@@ -43,5 +44,5 @@ def record(
 
 
 def sign_in_history(user: User) -> QuerySet[AuditEvent]:
-    """Read it with the instance in scope."""
+    """The user's sign-in events. Evaluate the queryset with `audit.INSTANCE` in scope."""
     return AuditEvent.objects.filter(actor_id=user.id, action__in=SIGN_IN_ACTIONS)

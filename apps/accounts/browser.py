@@ -83,4 +83,4 @@ class AccountAdapter(DefaultAccountAdapter):
         super().logout(request)
 
     def add_message(self, *args: object, **kwargs: object) -> None:
-        """The page that follows already shows that one is signed in or out."""
+        """Shows no message: the next page already shows that the user is signed in or out."""

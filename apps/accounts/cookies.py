@@ -1,4 +1,4 @@
-"""Django's session store, with each row under the hash of its cookie, so that the table signs nobody in."""
+"""Django's session store, keyed by the cookie's hash so that a leaked table signs nobody in."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def _row_key(cookie: str) -> str:
 
 
 def _row_keys(cookie: str | None) -> list[str]:
-    """Rows of release 0.1 are under the cookie itself."""
+    """The keys that a cookie's row may have. Release 0.1 stored rows under the unhashed cookie."""
     return [_row_key(cookie), cookie] if cookie and cookie.isalnum() else []
 
 

@@ -50,16 +50,16 @@ def begin(user: User, sign_in_id: str, password: str = "") -> Enrolment:
         factor = SecondFactor(user=user, sign_in_id=sign_in_id)
         factor.sealed_secret = keyring.encrypt(os.urandom(20), owner=factor.id)
         factor.save(force_insert=True)
-    return _shown(user, factor)
+    return _enrolment(user, factor)
 
 
 def begun(user: User, sign_in_id: str) -> Enrolment | None:
     factor = SecondFactor.objects.filter(user=user, sign_in_id=sign_in_id, user__mfa_since=None).first()
-    return _shown(user, factor) if factor else None
+    return _enrolment(user, factor) if factor else None
 
 
 def confirm(user: User, sign_in_id: str, code: str) -> list[str]:
-    """Turns it on, ends the other sign-ins, and returns the recovery codes."""
+    """Turns the second factor on, ends the user's other sign-ins, and returns the recovery codes."""
     if begun(user, sign_in_id) is None:
         raise SoitError(Code.CONFLICT, "This sign-in is not setting up a second factor. Begin that first.")
     with proving(user, code, sign_in_id=sign_in_id):
@@ -99,7 +99,7 @@ def recovery_codes_left(user: User) -> int:
 
 @contextmanager
 def proving(user: User, code: str, **which: str) -> Iterator[str]:
-    """Uses up the code, in one transaction with its block. Yields `totp` or `recovery_code`."""
+    """Checks and consumes a code, in one transaction with the block. Yields `totp` or `recovery_code`."""
     with throttle.attempt(throttle.CODES, user.email):
         try:
             with transaction.atomic():
@@ -113,7 +113,7 @@ def proving(user: User, code: str, **which: str) -> Iterator[str]:
 def _use(factor: SecondFactor | None, code: str) -> str:
     if factor is None:
         raise WrongCode
-    code = _bare(code)
+    code = _normalise_code(code)
     if (digest := hash_token(code)) in factor.recovery_hashes:
         factor.recovery_hashes.remove(digest)
         factor.save(update_fields=["recovery_hashes"])
@@ -135,7 +135,7 @@ def _new_recovery_codes(user: User) -> list[str]:
     return ["-".join(re.findall("....", code)) for code in codes]
 
 
-def _bare(code: str) -> str:
+def _normalise_code(code: str) -> str:
     return re.sub(r"[\s-]", "", code).lower()
 
 
@@ -153,7 +153,7 @@ def _totp(factor: SecondFactor) -> TOTP:
     return TOTP(_secret(factor), 6, SHA1(), STEP_SECONDS)  # noqa: S303
 
 
-def _shown(user: User, factor: SecondFactor) -> Enrolment:
+def _enrolment(user: User, factor: SecondFactor) -> Enrolment:
     issuer = f"SOIT {urlsplit(settings.SOIT_PUBLIC_URL).hostname}".replace(":", "")
     url = _totp(factor).get_provisioning_uri(user.email, issuer).replace("=SOIT+", "=SOIT%20")
     return Enrolment(base64.b32encode(_secret(factor)).decode(), url)

@@ -1,4 +1,4 @@
-"""Links to reset a password or verify an address. A mailed one is made as it is sent: no row holds it."""
+"""Password reset and verification links. A link is made as it is mailed, so no outbox row has it."""
 
 from django.conf import settings
 from django.db import transaction
@@ -19,7 +19,7 @@ CONSUMER = "account_mail"
 Purpose = Ticket.Purpose
 
 _PAGES = {Purpose.RESET: "reset_password", Purpose.VERIFICATION: "verify_email"}
-_LETTERS = {
+_MAILS = {
     Purpose.RESET: (
         "Reset your SOIT password",
         "To choose a new password, open this link within 30 minutes:\n\n{url}\n\n"
@@ -33,7 +33,7 @@ _LETTERS = {
 
 
 def ask_for_reset(email: str) -> None:
-    """Does the same whether or not there is such an account. The consumer finds that out."""
+    """Queues a reset mail. It behaves the same for an unknown account, which only `send` skips."""
     _require_mail("Ask whoever runs it to reset your password.")
     if not is_address(email := normalise_email(email)):
         raise Invalid({"email": "Enter a person's email address."})
@@ -69,7 +69,7 @@ def send(event: Event) -> None:
     # A password would let someone in whom the identity provider has since shut out.
     if purpose == Purpose.RESET and not user.has_usable_password():
         return
-    subject, body = _LETTERS[purpose]
+    subject, body = _MAILS[purpose]
     send_mail(user.email, subject, body.format(url=_link(user, purpose, was_mailed=True)), event.id)
 
 

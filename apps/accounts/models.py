@@ -20,7 +20,7 @@ def normalise_email(email: str) -> str:
 
 
 def is_address(email: str) -> bool:
-    """Give it normalised: lowering can make it longer."""
+    """Whether this can be a person's address. Normalise it first: lower-casing can make it longer."""
     try:
         validate_email(email)
     except ValidationError:
@@ -43,13 +43,13 @@ class User(Row, AbstractBaseUser):
     email = models.EmailField(unique=True)
     is_active = models.BooleanField(default=True)
     is_instance_admin = models.BooleanField(default=False)
-    #: It stands behind a service account, and never signs in.
+    #: True for the user behind a service account, which never signs in.
     is_service = models.BooleanField(default=False, db_default=False)
     email_verified_at = models.DateTimeField("address verified", null=True)
     #: Enrolling ends every other sign-in, so while this is set each live one has shown a code.
     mfa_since = models.DateTimeField("second factor since", null=True)
     last_active_at = models.DateTimeField("last active", null=True)
-    #: Until then it can only sign in to call that off.
+    #: When the account will be erased. Until then its user can sign in only to cancel that.
     closes_at = models.DateTimeField("closes", null=True)
 
     _password: str | None
@@ -71,7 +71,7 @@ class User(Row, AbstractBaseUser):
                     listener(self)
 
     def locked(self) -> "User":
-        """Read afresh. Changes to an account, and its new sign-ins, take turns until the transaction ends."""
+        """Locks and re-reads the user's row, which serialises changes to the account and new sign-ins."""
         return User.objects.select_for_update(no_key=True).get(id=self.id)
 
     def has_perm(self, perm: str, obj: object = None) -> bool:
@@ -101,7 +101,7 @@ class SignIn(Row):
     end_reason = models.CharField(max_length=32, blank=True, default="", db_default="")
     last_active_at = models.DateTimeField("last active", null=True)
     idle_minutes = models.PositiveIntegerField(null=True)
-    #: When it ends, unless it is used before.
+    #: When the sign-in ends for being idle, unless it is used before then.
     idle_until = models.DateTimeField(null=True)
     #: The refresh token that was used last.
     last_refresh_id = models.CharField(max_length=40, blank=True, default="", db_default="")
@@ -120,7 +120,7 @@ class SignIn(Row):
 
 
 class InstanceSignIn(SignIn):
-    """Everyone's, as a section of the admin."""
+    """A proxy that gives the admin a section for all users' sign-ins."""
 
     class Meta:
         proxy = True
@@ -136,7 +136,7 @@ class RefreshToken(Row):
 
 
 class Ticket(Row):
-    """A token that is good for one thing, once."""
+    """A single-use token for one purpose."""
 
     id_prefix = "tkt"
 
@@ -151,12 +151,12 @@ class Ticket(Row):
     expires_at = models.DateTimeField()
     #: For a challenge, how the first step was passed.
     method = models.CharField(max_length=16, blank=True)
-    #: Only someone who reads the account's mail can have it.
+    #: True if the token was sent only by mail, so that using it proves the address.
     was_mailed = models.BooleanField(default=False)
 
 
 class SecondFactor(Row):
-    """It counts once its user's `mfa_since` is set."""
+    """A user's TOTP secret and recovery codes. In force only once the user's `mfa_since` is set."""
 
     id_prefix = "mfa"
 
@@ -175,7 +175,7 @@ class SsoIdentity(Row):
     user = models.ForeignKey(User, models.CASCADE, related_name="sso_identities")
     issuer = models.CharField(max_length=255)
     subject = models.CharField(max_length=255)
-    #: As the provider named them at the last sign-in.
+    #: The user's groups, as the identity provider named them at the last sign-in.
     groups = models.JSONField(default=list)
 
     class Meta:
@@ -186,12 +186,12 @@ class SsoIdentity(Row):
 
 
 class Strike(Row):
-    """One attempt that counts against an account or an address."""
+    """A failed or unfinished attempt that counts toward the throttle of an account or an IP address."""
 
     id_prefix = "stk"
 
     key = models.CharField(max_length=64)
-    #: Its outcome is not known yet.
+    #: True while the attempt is still in progress.
     is_open = models.BooleanField(default=False)
 
     class Meta:
@@ -199,7 +199,7 @@ class Strike(Row):
 
 
 def is_live(through: str = "", **more: Any) -> models.Q:
-    """`through` is the path from another model to its sign-ins, with its trailing underscores."""
+    """A filter for live sign-ins. `through` is the lookup path to them, such as `user__sign_ins__`."""
     now = timezone.now()
     tests = {"revoked_at__isnull": True, "expires_at__gt": now, **more}
     is_in_use = models.Q(**{f"{through}idle_until__isnull": True}) | models.Q(

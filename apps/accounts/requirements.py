@@ -16,7 +16,7 @@ class Terms:
     weekly_cutoff: Mapping[str, str] | None = None
 
 
-#: Tenancy, which is higher up, adds a function from a user's id to the terms of each of their workspaces.
+#: Functions from a user's id to their terms by workspace id. `tenancy`, a higher app, registers one.
 sources: list[Callable[[str], Mapping[str, Terms]]] = []
 
 

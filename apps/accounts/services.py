@@ -18,7 +18,7 @@ FRESH = timedelta(minutes=10)
 
 
 def create_user(email: str, password: str | None, *, is_instance_admin: bool = False) -> User:
-    """With no password, it can sign in only through single sign-on."""
+    """Creates a user. Without a password, the user can sign in only through single sign-on."""
     user = User(email=normalise_email(email), is_instance_admin=is_instance_admin)
     user.set_password(password)
     user.save(force_insert=True)
@@ -69,7 +69,7 @@ def is_fresh(sign_in_id: str) -> bool:
 
 
 def confirm_presence(user: User, sign_in_id: str, password: str) -> None:
-    """So that a stolen cookie or an unlocked screen is not enough."""
+    """Requires the password or a recent sign-in, so that a stolen cookie or unlocked screen is not enough."""
     if password:
         confirm_password(user, password, "password")
     elif not is_fresh(sign_in_id):
@@ -89,10 +89,11 @@ def change_password(user: User, current: str, new: str, *, keep_sign_in_id: str)
 
 
 def reset_password(token: str, password: str) -> None:
-    """It signs nobody in, so a second factor is still asked for."""
+    """Sets a password from a reset link. It signs nobody in, so a second factor is still asked for."""
     ticket = tickets.find(Ticket.Purpose.RESET, token)
     check_strength(password, "password")
-    (user := ticket.user).set_password(password)
+    user = ticket.user
+    user.set_password(password)
     with transaction.atomic():
         user.locked()
         tickets.redeem(ticket)
@@ -124,7 +125,7 @@ def mark_verified(user: User) -> None:
 
 
 def verify_email(user: User, token: str) -> None:
-    """Its user must be signed in. Otherwise a click could vouch for an account that a stranger set up."""
+    """Verifies the signed-in user's address. Without a sign-in, a click could verify a stranger's account."""
     ticket = tickets.find(Ticket.Purpose.VERIFICATION, token)
     if ticket.user_id != user.id:
         raise SoitError(Code.FORBIDDEN, "This link is for another account. Sign in with that one.")

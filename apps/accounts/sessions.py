@@ -19,9 +19,9 @@ from apps.core.crypto.tokens import hash_token, new_token
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.http.request_context import client
 
-#: Within this, the token that was used last is taken for a second tab's, and not for a thief's.
+#: Reuse of the latest refresh token within this time is treated as a second tab, and not as theft.
 REFRESH_GRACE = timedelta(seconds=10)
-#: Use is noted no more often than this, so that most requests write nothing.
+#: Activity is recorded no more often than this, so that most requests write nothing.
 NOTED_EVERY = timedelta(minutes=1)
 
 
@@ -38,7 +38,7 @@ def signed_out() -> SoitError:
 
 
 def start(user: User, method: str, second_factor: str | None = None) -> SignIn:
-    """Call it with the user locked."""
+    """Creates and audits a sign-in. Call it with the user locked."""
     now = timezone.now()
     sign_in = SignIn.objects.create(
         user=user,
@@ -58,7 +58,7 @@ def start(user: User, method: str, second_factor: str | None = None) -> SignIn:
 
 
 def tighten(user: User, only: str = "") -> None:
-    """Holds the user's sign-ins to their workspaces' present terms. It never lengthens one."""
+    """Applies the current terms of the user's workspaces to their sign-ins. It never lengthens a sign-in."""
     all_terms, now = terms_by_workspace(user.id).values(), timezone.now()
     for sign_in in live_sign_ins().filter(user=user, **({"id": only} if only else {})):
         sign_in.expires_at = earliest_end(sign_in.created_at, sign_in.expires_at, all_terms)
@@ -119,7 +119,7 @@ def _trade(token: RefreshToken) -> TokenPair | None:
 
 
 def revoke(sign_ins: QuerySet[SignIn], reason: str) -> list[str]:
-    """Returns the ids of those that were live. Call it with their user locked."""
+    """Revokes sign-ins and returns the ids of those that were live. Call it with their user locked."""
     ids = list(live_sign_ins().filter(id__in=sign_ins.values("id")).values_list("id", flat=True))
     SignIn.objects.filter(id__in=ids).update(revoked_at=timezone.now(), end_reason=reason)
     return ids
@@ -135,7 +135,7 @@ def end_one(user: User, sign_in_id: str, reason: str = "revoked", by: Author | N
 
 @transaction.atomic
 def end_all(user: User, reason: str = "revoked", by: Author | None = None, *, but: str = "") -> int:
-    """Returns how many ended. A sign-in that still waits for its code ends too."""
+    """Ends the user's sign-ins, and any that still wait for a code. Returns how many live sign-ins ended."""
     ended = revoke(user.locked().sign_ins.exclude(id=but), reason)
     user.tickets.filter(purpose="challenge").delete()
     for sign_in_id in ended:
@@ -144,7 +144,7 @@ def end_all(user: User, reason: str = "revoked", by: Author | None = None, *, bu
 
 
 def end_everyones(reason: str) -> int:
-    """With every link and challenge. For a restore, beside which nothing runs. Returns how many ended."""
+    """Ends all sign-ins, links and challenges, for an offline restore. Returns how many sign-ins ended."""
     Ticket.objects.all().delete()
     Session.objects.all().delete()
     return SignIn.objects.filter(is_live()).update(revoked_at=timezone.now(), end_reason=reason)

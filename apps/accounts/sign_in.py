@@ -1,4 +1,4 @@
-"""The only way to a sign-in, from every door: a first step, and then a code if the account has a factor."""
+"""The sign-in flow of every entry point: a password or SSO, then a code if there is a second factor."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Challenge:
 
 @transaction.atomic
 def admit(user: User, method: str) -> SignIn | Challenge:
-    """For a user who has just passed the first step."""
+    """Starts a sign-in, or a second-factor challenge, for a user who has passed the password or SSO step."""
     present = user.locked()
     # The password may have been changed, to shut this very caller out, while it was being checked.
     if present.password != user.password or not present.is_active:
@@ -27,7 +27,7 @@ def admit(user: User, method: str) -> SignIn | Challenge:
 
 
 def answer(mfa_token: str, code: str) -> SignIn:
-    """A wrong code leaves the challenge open."""
+    """Answers a challenge and starts the sign-in. A wrong code leaves the challenge open."""
     challenge = tickets.find(Ticket.Purpose.CHALLENGE, mfa_token)
     with factors.proving(challenge.user, code) as kind:
         tickets.redeem(challenge)

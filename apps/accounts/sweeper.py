@@ -1,4 +1,4 @@
-"""Deletes what can no longer let anyone in. The audit keeps the history."""
+"""Deletes expired sign-ins, tokens and throttle rows. The audit keeps the history."""
 
 from datetime import timedelta
 from typing import Any
@@ -11,7 +11,7 @@ from apps.accounts.models import RefreshToken, SignIn, Strike, Ticket
 from apps.accounts.throttle import DAY
 
 KEPT = timedelta(days=7)
-AT_ONCE = 500
+BATCH_SIZE = 500
 
 
 def sweep() -> None:
@@ -27,5 +27,5 @@ def sweep() -> None:
         Session.objects.filter(expire_date__lt=now),
     ]
     for rows in stale:
-        while ids := list(rows.values_list("pk", flat=True)[:AT_ONCE]):
+        while ids := list(rows.values_list("pk", flat=True)[:BATCH_SIZE]):
             rows.model.objects.filter(pk__in=ids).delete()

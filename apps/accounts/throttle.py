@@ -1,4 +1,4 @@
-"""Counts failed attempts by account and by address. An account is any address as typed, real or not.
+"""Throttles failed attempts by account and by IP address. An account is any email as typed, real or not.
 
 The counts are rows, so that every process shares them and a restart forgets none. Call nothing here inside a
 transaction that a failure would roll back.
@@ -24,10 +24,10 @@ from apps.core.errors import Code, SoitError
 from apps.core.http.request_context import client
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-#: How long an attempt waits for others, which may yet succeed, to give their places back.
+#: How long an attempt waits for a slot taken by attempts in progress, which free theirs if they succeed.
 PATIENCE_SECONDS = 10
 
-#: The most strikes, by a window's length in seconds.
+#: The most failed attempts allowed, by the window's length in seconds.
 Allowance = Mapping[int, int]
 
 
@@ -48,26 +48,26 @@ VERIFICATIONS = Kind("verification", {HOUR: 5}, {HOUR: 100})
 
 @contextmanager
 def attempt(kind: Kind, account: str = "") -> Iterator[None]:
-    """Counts if its block raises `SoitError`. The place is taken first, so parallel guesses gain nothing."""
-    strikes = Strike.objects.filter(id__in=_take(kind, account, is_open=True))
+    """Counts a failure if the block raises `SoitError`. Reserves a slot first, to bound parallel guesses."""
+    attempts = Strike.objects.filter(id__in=_reserve_slot(kind, account, is_open=True))
     try:
         yield
     except SoitError:
-        strikes.update(is_open=False)
+        attempts.update(is_open=False)
         raise
-    strikes.delete()
+    attempts.delete()
 
 
 def count(kind: Kind, account: str = "") -> None:
-    """For what counts whatever comes of it, and for a failure that is already known."""
-    _take(kind, account, is_open=False)
+    """Counts an attempt at once: a known failure, or a request that counts whatever its outcome."""
+    _reserve_slot(kind, account, is_open=False)
 
 
 def forgive(kind: Kind, account: str) -> None:
     Strike.objects.filter(key=_account_key(kind, account)).delete()
 
 
-def _take(kind: Kind, account: str, *, is_open: bool) -> list[str]:
+def _reserve_slot(kind: Kind, account: str, *, is_open: bool) -> list[str]:
     allowances = {_account_key(kind, account): kind.by_account} if account else {}
     if address := client.get().address:
         # Whoever has one IPv6 address has its whole /64.
@@ -91,7 +91,7 @@ def _take(kind: Kind, account: str, *, is_open: bool) -> list[str]:
 
 
 def _audit_once(kind: Kind, account: str, key: str) -> None:
-    """An event for each refusal would let anyone fill the audit."""
+    """Audits throttling once in five minutes. An event for each refusal would let anyone fill the audit."""
     marker, since = hash_token(f"audited {key}"), timezone.now() - timedelta(seconds=5 * MINUTE)
     if not Strike.objects.filter(key=marker, created_at__gt=since).exists():
         Strike.objects.create(key=marker)
@@ -105,13 +105,13 @@ def _audit_once(kind: Kind, account: str, key: str) -> None:
 
 
 def _wait_for_room(key: str, allowance: Allowance) -> int | None:
-    """In seconds, if failures fill it. 0 if attempts in flight do, and None if there is room."""
+    """Seconds to wait if failures fill the allowance, 0 if attempts in flight do, None if there is room."""
     now = timezone.now()
     recent = Strike.objects.filter(key=key, created_at__gt=now - timedelta(seconds=max(allowance)))
     ages = [
         ((now - at).total_seconds(), is_open) for at, is_open in recent.values_list("created_at", "is_open")
     ]
-    # One that is still open after a minute died with its process.
+    # An attempt still open after a minute died with its process, and counts as failed.
     failed = sorted(age for age, is_open in ages if not is_open or age > MINUTE)
     waits = [window - failed[most - 1] for window, most in allowance.items() if len(failed) >= most]
     if (wait := max(waits, default=0)) > 0:
@@ -127,5 +127,5 @@ def _account_key(kind: Kind, account: str) -> str:
 
 def _too_many(seconds: int) -> SoitError:
     minutes = math.ceil(seconds / MINUTE)
-    message = f"There have been too many attempts. Try again in {minutes} minute{'s' * (minutes > 1)}."
+    message = f"There have been too many attempts. Try again in {minutes} minute{'s' if minutes > 1 else ''}."
     return SoitError(Code.RATE_LIMITED, message, {"retry_after": seconds})

@@ -29,7 +29,7 @@ def issue(user: User, purpose: Purpose, **fields: Any) -> str:
 
 
 def find(purpose: Purpose, token: str) -> Ticket:
-    """A miss counts against the caller's address."""
+    """Finds a live ticket by its token. A miss counts toward the throttle of the caller's IP address."""
     tickets = Ticket.objects.filter(purpose=purpose, expires_at__gt=timezone.now(), user__is_active=True)
     if (ticket := tickets.filter(token_hash=hash_token(token)).select_related("user").first()) is None:
         throttle.count(throttle.TOKENS)
@@ -38,7 +38,7 @@ def find(purpose: Purpose, token: str) -> Ticket:
 
 
 def redeem(ticket: Ticket) -> None:
-    """Call it in the transaction of what the ticket is for."""
+    """Consumes the ticket. Call it in the transaction of the change that the ticket allows."""
     if not Ticket.objects.filter(id=ticket.id).delete()[0]:
         raise _gone(ticket.purpose)
 

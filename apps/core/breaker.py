@@ -4,7 +4,10 @@ from contextlib import contextmanager
 
 
 class Breaker:
-    """While a service is failing, one thread at a time waits for it. The others fail at once."""
+    """A circuit breaker.
+
+    While a service is failing, one thread at a time tries it and others fail at once.
+    """
 
     def __init__(self) -> None:
         self._failure = ""
@@ -16,7 +19,7 @@ class Breaker:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """A `ConnectionError` from the block is what counts as failing."""
+        """Guards one use of the service. Only a `ConnectionError` from the block counts as a failure."""
         if (failure := self._failure) and not self._trial.acquire(blocking=False):
             raise ConnectionError(failure)
         outcome = ""

@@ -1,3 +1,5 @@
+"""Error codes, and the exceptions that users see."""
+
 from enum import StrEnum
 from typing import Any, Self
 
@@ -55,7 +57,7 @@ class Code(StrEnum):
 
 
 class SoitError(Exception):
-    """An error for a user. The message says what to do next; text from a far side goes in `details`."""
+    """An error for a user. The message says what to do next; text from an upstream goes in `details`."""
 
     def __init__(self, code: Code, message: str, details: dict[str, Any] | None = None) -> None:
         super().__init__(message)

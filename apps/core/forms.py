@@ -17,7 +17,7 @@ from apps.core.limits import MAX_BODY_BYTES
 class ServiceForm(forms.Form):
     #: Titles, each with the fields under it. By default all fields stand in one group.
     groups: ClassVar[Sequence[tuple[str, Sequence[str]]]] = ()
-    #: The field for a place that a service names, where the two differ.
+    #: Maps a path in a service's errors to this form's field, where the two names differ.
     places: ClassVar[Mapping[str, str]] = {}
     #: For a field that is shown only sometimes: the field that decides, and the values that show it.
     shown_when: Mapping[str, tuple[str, Sequence[str]]] = {}
@@ -33,10 +33,13 @@ class ServiceForm(forms.Form):
         raise NotImplementedError
 
     def submit(self) -> bool:
-        """Whether the service took it. If not, its errors are on their fields and nothing was stored."""
+        """Validates and calls the service.
+
+        If False, the errors are on their fields and nothing was stored.
+        """
         if self.is_valid():
             self._attempt()
-        # The page does not show it again, and saving once more would leave it out without a word.
+        # A password is not shown again, so resubmitting the form would silently leave an optional one out.
         for name, field in self.fields.items() if self.errors else ():
             if (
                 isinstance(field.widget, forms.PasswordInput)
@@ -94,7 +97,7 @@ def in_order_of(before: Sequence[str], chosen: Sequence[str]) -> list[str]:
 
 
 class Carried(forms.CharField):
-    """A file, on its way from a form's first step to its second. So nothing is stored before the end."""
+    """A hidden field that carries a file between a form's two steps, so that nothing is stored early."""
 
     widget = forms.HiddenInput
 

@@ -23,7 +23,7 @@ NeedsAThread = SynchronousOnlyOperation
 #: Set once the process has been asked to stop.
 stopping = threading.Event()
 
-_is_hasty = contextvars.ContextVar("is_hasty", default=False)
+_in_snapshot_mode = contextvars.ContextVar("is_hasty", default=False)
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 _database_threads = ThreadPoolExecutor(8, thread_name_prefix="database")
@@ -52,7 +52,7 @@ def current(
 
 @contextmanager
 def before_serving() -> Iterator[None]:
-    """Stops the loop that the block has needed, if any, so that a server's can be adopted."""
+    """Stops any event loop that the block started, so that the server's loop can be adopted afterwards."""
     global _loop
     try:
         yield
@@ -81,7 +81,7 @@ def release_connection() -> None:
 
 
 async def in_database(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """One hop to a database thread, which hands its connection back afterwards."""
+    """Runs `work` in a database thread, which hands its connection back afterwards."""
     return await in_threads(_database_threads, work, *args, **kwargs)
 
 
@@ -99,9 +99,9 @@ async def in_threads(
 
 
 async def from_snapshots(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """For quick work that changes nothing. If it needs the database, it begins again in a thread."""
+    """Runs quick, read-only work on the event loop. If it needs the database, it starts again in a thread."""
     try:
-        with setting(_is_hasty, True):
+        with setting(_in_snapshot_mode, True):
             return work(*args, **kwargs)
     except NeedsAThread:
         pass
@@ -109,15 +109,18 @@ async def from_snapshots(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
 
 
 def is_in_a_transaction() -> bool:
-    return not _is_hasty.get() and database().in_atomic_block
+    return not _in_snapshot_mode.get() and database().in_atomic_block
 
 
 def require_a_thread() -> None:
-    """For work under `from_snapshots` that turns out to be slow."""
-    if _is_hasty.get():
+    """Under `from_snapshots`, restarts the work in a thread. Call it before anything slow."""
+    if _in_snapshot_mode.get():
         raise NeedsAThread
 
 
 async def offload_if_large(value: Any, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """For work that grows with a JSON value, and needs no database. If that is small, a hop costs more."""
+    """Runs `work`, which must not query, in a thread if `value` is large.
+
+    For a small value a hop costs more.
+    """
     return work(*args, **kwargs) if is_small(value) else await asyncio.to_thread(work, *args, **kwargs)

@@ -26,12 +26,12 @@ class Row(models.Model):
             self.id = new_id(self.id_prefix)
 
     def __hash__(self) -> int:
-        """As Django's, which takes five calls."""
+        """The same hash as Django's, without its five function calls."""
         return hash(self.id)
 
     @classmethod
     def draft(cls, **fields: Any) -> Self:
-        """As the constructor, in a third of the time, for the rows that every call makes."""
+        """Builds an unsaved row in a third of the constructor's time, for the rows that every call makes."""
         constants, makers, relations = _defaults_of(cls)
         row, state = cls.__new__(cls), ModelState()
         state.fields_cache = {name: fields.pop(name) for name in relations.intersection(fields)}

@@ -80,5 +80,5 @@ class ScopedManager(models.Manager[M]):
 
 @cache
 def _scoped_query(model: type[models.Model]) -> Query:
-    """Copying it costs a fraction of building it."""
+    """The model's scoped base query, cached because copying it costs a fraction of building it."""
     return ScopedQuerySet(model).filter(_InScope("workspace_id")).query

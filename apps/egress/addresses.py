@@ -1,4 +1,4 @@
-"""Which addresses may be dialled. Pure: it opens no socket.
+"""Decides which IP addresses may be connected to. No I/O.
 
 The table is our own because `ipaddress.is_global` passes several ranges that reach private machines.
 """

@@ -1,4 +1,4 @@
-"""Sends requests along a cleared route, and nowhere else."""
+"""Sends requests along a `Route` that the guard has approved, and nowhere else."""
 
 import asyncio
 import ssl
@@ -68,17 +68,17 @@ class RouteTransport(httpx.AsyncHTTPTransport):
         return await super().handle_async_request(request)
 
 
-#: Transports that no client has, each with the time since when, oldest first. Used on the event loop only.
+#: Idle transports, each with the time when it became idle, oldest first. Used on the event loop only.
 #: A client has one to itself, since the cost of httpcore's own pool grows with the square of its size.
 _idle: dict[tuple[object, ...], deque[tuple[float, httpx.AsyncBaseTransport]]] = {}
 _swept_at = 0.0
 
 
 class Progress:
-    """Whether any byte of a request may have left. Until then, failing is known to have had no effect."""
+    """Tracks whether any byte of a request may have been sent. Until then, a failure had no effect."""
 
     def __init__(self, last_check: Callable[[], None] = lambda: None) -> None:
-        """`last_check` may raise to hold the request back, once its connection has been made."""
+        """`last_check` runs after connecting and before sending, and may raise to stop the request."""
         self.request_left = False
         #: All of the request has gone, and only the answer is outstanding.
         self.awaits_answer = False
@@ -94,14 +94,14 @@ class Progress:
         self.request_left = True
 
     async def _note(self, event: str, info: dict[str, Any]) -> None:
-        # Asking a proxy for a tunnel sends nothing to the far side.
+        # Asking a proxy for a tunnel sends nothing to the upstream.
         if event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
             self._leave()
         self.awaits_answer |= self.request_left and event.endswith("send_request_body.complete")
 
 
 class Client:
-    """For one attempt. It follows no redirect and reads no environment."""
+    """An HTTP client for one attempt. It follows no redirect and reads no environment variable."""
 
     def __init__(self, transport: httpx.AsyncBaseTransport, progress: Progress) -> None:
         self._transport, self._progress = transport, progress
@@ -117,7 +117,7 @@ class Client:
     async def stream(
         self, method: str, url: str | httpx.URL, *, headers: Mapping[str, str] | None = None, **options: Any
     ) -> AsyncIterator[httpx.Response]:
-        """As httpx's own, less the work that that does for cookies, redirects and authentication."""
+        """Like httpx's `stream`, without its work for cookies, redirects and authentication."""
         given = dict(headers.raw if isinstance(headers, httpx.Headers) else headers or {})
         names = set(map(str.lower, headers or ()))
         usual = [pair for pair in self._headers.items() if pair[0].lower() not in names]
@@ -132,7 +132,7 @@ class Client:
             await response.aclose()
 
     def for_others(self) -> httpx.AsyncClient:
-        """For code that expects all of httpx."""
+        """A full `httpx.AsyncClient` on the same transport, for code that needs one."""
 
         async def watch(request: httpx.Request) -> None:
             self._progress.watch(request)
@@ -154,7 +154,7 @@ _parsed = lru_cache(maxsize=256)(httpx.URL)
 async def open_client(
     route: Route | None, progress: Progress, *, fresh: bool, owner: str = ""
 ) -> AsyncIterator[Client]:
-    """With no route it reaches nothing.
+    """Opens a client that reaches only `route`, or nothing if that is None.
 
     `fresh` gives it a connection of its own. A server may close an idle connection just as it is reused,
     and for a write that would look like an unknown outcome. Other connections are shared only with the same

@@ -1,4 +1,4 @@
-"""Clears a URL: its host against the lists, then every address that the host resolves to."""
+"""Checks a URL: its host against the egress lists, then every address that the host resolves to."""
 
 import asyncio
 import socket
@@ -22,12 +22,12 @@ LOOKUP_SECONDS = 5
 
 @dataclass(frozen=True)
 class Route:
-    """Leave to reach one destination, at exactly these addresses."""
+    """Permission to reach one destination, at exactly these addresses."""
 
     destination: Destination
     addresses: tuple[Address, ...]
     verdict: Verdict
-    #: The operator's proxy dials instead, and answers for the addresses of a name.
+    #: The operator's proxy connects instead, and is responsible for checking what a name resolves to.
     via_proxy: bool = False
 
     def require(self, url: object) -> None:

@@ -21,7 +21,7 @@ IDLE_SECONDS = 4
 #: The most that is read ahead of the reader, and the most that may come with no body in it.
 BUFFER_BYTES = 256 * 1024
 
-#: As `loop.create_connection`.
+#: A function with the signature of asyncio's `loop.create_connection`.
 Dialler = Callable[..., Awaitable[tuple[Any, Any]]]
 
 _HEAD = re.compile(rb"[A-Z]+ [!-~]+ HTTP/1\.1\r\n(?:[\w!#$%&'*+.^`|~-]+: [^\0\r\n]*\r\n)+\r\n")
@@ -45,7 +45,7 @@ class KeptTransport(httpx.AsyncBaseTransport):
         data = _encoded(request, await request.aread())
         limits = request.extensions.get("timeout", {})
         connection, self._last = self._last, None
-        if connection is None or not connection.is_fit_for_another():
+        if connection is None or not connection.is_reusable():
             if connection is not None:
                 connection.disown()
             connection = await self._connect(limits.get("connect"))
@@ -95,7 +95,7 @@ def _encoded(request: httpx.Request, body: bytes) -> bytes:
 
 class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
-        #: The one that is under way.
+        #: The reply that is being received, if any.
         self.reply: _Reply | None = None
         self.idle_since = time.monotonic()
         self.is_owned = self._is_open = True
@@ -103,7 +103,7 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
 
-    def is_fit_for_another(self) -> bool:
+    def is_reusable(self) -> bool:
         if self.reply is None and time.monotonic() - self.idle_since > IDLE_SECONDS:
             self.close()
         return self._is_open and self.reply is None
@@ -129,7 +129,7 @@ class _Connection(asyncio.Protocol):
             self.reply.cut_off(exc)
 
     def disown(self) -> None:
-        """Closes it once its reply, if it has one, has ended."""
+        """Closes the connection, as soon as any reply in progress has ended."""
         self.is_owned = False
         if self.reply is None:
             self.close()
@@ -140,10 +140,10 @@ class _Connection(asyncio.Protocol):
 
 
 class _Reply(httpx.AsyncByteStream):
-    """The parser calls its `on_` methods."""
+    """One response and its body stream. The parser calls the `on_` methods."""
 
-    def __init__(self, connection: _Connection, patience: float | None, *, has_body: bool) -> None:
-        self._connection, self._patience, self._has_body = connection, patience, has_body
+    def __init__(self, connection: _Connection, read_timeout: float | None, *, has_body: bool) -> None:
+        self._connection, self._read_timeout, self._has_body = connection, read_timeout, has_body
         self._parser: Any = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(
             lenient_chunked_length=True,
@@ -156,7 +156,7 @@ class _Reply(httpx.AsyncByteStream):
         self._unread = self._since_body = 0
         self._is_whole = self._may_be_kept = False
         self._error: httpx.TransportError | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def feed(self, data: bytes) -> None:
         self._since_body += len(data)
@@ -164,7 +164,7 @@ class _Reply(httpx.AsyncByteStream):
         try:
             self._parser.feed_data(data if self._head is None else self._once_head_is_whole(data))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            # The parser's own words may quote what came.
+            # The parser's own message may quote the response.
             self._may_be_kept = False
             return self._end(httpx.RemoteProtocolError("The answer is not valid HTTP."))
         if self._is_whole:
@@ -173,10 +173,10 @@ class _Reply(httpx.AsyncByteStream):
             return self._end(httpx.RemoteProtocolError("The answer's headers are too long."))
         if self._unread > BUFFER_BYTES and self._pieces:
             self._connection.transport.pause_reading()
-        return self._news.set()
+        return self._changed.set()
 
     def _once_head_is_whole(self, data: bytes) -> bytes:
-        """llhttp refuses two things that other clients accept: a folded line, and a length said twice."""
+        """Buffers the head and mends what only llhttp refuses: folded lines and a repeated Content-Length."""
         self._head = data = (self._head or b"") + data
         if (end := _END_OF_HEAD.search(data)) is None and b"HTTP/".startswith(data[:5]):
             return b""
@@ -237,9 +237,9 @@ class _Reply(httpx.AsyncByteStream):
     async def _wait(self) -> None:
         if self._error is not None:
             raise self._error
-        self._news.clear()
+        self._changed.clear()
         try:
-            await asyncio.wait_for(self._news.wait(), self._patience)
+            await asyncio.wait_for(self._changed.wait(), self._read_timeout)
         except TimeoutError:
             raise httpx.ReadTimeout("") from None
 
@@ -252,4 +252,4 @@ class _Reply(httpx.AsyncByteStream):
         # An answer may come before all of its request has gone.
         if not (self._may_be_kept and connection.is_owned) or connection.transport.get_write_buffer_size():
             connection.close()
-        self._news.set()
+        self._changed.set()

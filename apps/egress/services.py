@@ -1,3 +1,5 @@
+"""Validates and saves the egress lists of workspaces and tenants."""
+
 from typing import Any
 
 from django.conf import settings

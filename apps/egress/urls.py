@@ -61,7 +61,7 @@ def destination_of(url: str) -> Destination:
 
 
 def urls_among(value: Any, mode: str, place: str = "arguments") -> Iterator[tuple[str, str]]:
-    """Each URL at any depth, with its place."""
+    """Yields the path and the text of each URL in a JSON value, at any depth."""
     if mode == UrlArguments.IGNORE:
         return
     if isinstance(value, dict):
@@ -83,7 +83,7 @@ def _urls_in_text(text: str, mode: str) -> Iterator[str]:
         # Text may follow the URL. But to a lenient parser, `https://good.example x@evil.example` is one URL.
         first = joined.split(" ")[0].rstrip(",;!)")
         authority = re.split(r"[/?#]", joined.partition("//")[2], maxsplit=1)[0]
-        yield "https:" * joined.startswith("//") + (joined if "@" in authority else first)
+        yield ("https:" if joined.startswith("//") else "") + (joined if "@" in authority else first)
     if starts_with_url or mode == UrlArguments.PROSE:
         yield from (match[0].rstrip(".,;:!?)]}`*") for match in _IN_PROSE.finditer(text))
 

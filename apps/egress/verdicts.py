@@ -1,3 +1,5 @@
+"""The outcomes of an egress check, and the message for each refusal."""
+
 from enum import StrEnum
 
 from apps.core.errors import Code, SoitError
@@ -41,7 +43,7 @@ REASONS = {
 
 
 class EgressDenied(SoitError):
-    """Names the host alone: the rest of a URL may be private."""
+    """A request that egress refused. It names only the host: the rest of a URL may be private."""
 
     def __init__(self, verdict: Verdict, host: str = "", port: int | None = None) -> None:
         self.verdict = verdict

@@ -37,7 +37,7 @@ class Secret(Named):
 
 
 def _destroy(path: str) -> None:
-    """Deleting a secret must work while Vault is down: it is how a leaked one is taken out of use."""
+    """Deletes a value from Vault, or only warns: a leaked secret must be removable while Vault is down."""
     try:
         if (present := vault.present()) is not None:
             present.destroy(path)

@@ -22,7 +22,7 @@ _readers = ThreadPoolExecutor(vault.THREADS, thread_name_prefix="vault")
 @dataclass(frozen=True)
 class ResolvedSecrets:
     values: Mapping[str, str] = field(repr=False)
-    #: For the ledger: each secret by reference, with the binding that let it go.
+    #: For the ledger: each secret's id and name, and the host binding that allowed sending it.
     records: list[dict[str, str]]
     scrubber: Scrubber
 
@@ -32,14 +32,14 @@ NOTHING = ResolvedSecrets({}, [], Scrubber([]))
 
 @per_revision
 def secrets_snapshot(workspace: Workspace) -> Mapping[str, Secret]:
-    """Still encrypted: a value is opened only for a call to one of its hosts."""
+    """The workspace's secrets by id, still encrypted. A value is decrypted only for a call to its hosts."""
     return {secret.id: secret for secret in Secret.objects.all()}
 
 
 async def release(
     stored: Mapping[str, Secret], secret_ids: Iterable[str], host: str, port: int
 ) -> ResolvedSecrets:
-    """What is to be sent is read afresh, so that sealing Vault stops it at once."""
+    """Reads the values to send to a host. They are never cached, so sealing Vault stops them at once."""
     destination = join_host(host, port)
     sent, records = [stored[secret_id] for secret_id in secret_ids], []
     for secret in sent:

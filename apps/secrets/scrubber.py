@@ -1,4 +1,4 @@
-"""Removes secrets' values from what a far side sends back, in the encodings that servers echo them in."""
+"""Removes secrets' values from what an upstream sends back, in the encodings that servers echo them in."""
 
 import asyncio
 import base64
@@ -25,8 +25,8 @@ class _Form:
         self.anchor = max(_PLAIN.findall(text), key=len, default="")
 
     @property
-    def openings(self) -> list[str]:
-        """Patterns, one of which is found wherever a match begins, even one that the text's end cuts off."""
+    def prefixes(self) -> list[str]:
+        """Cheap patterns for the start of a match, including a match that the end of the text cuts off."""
         if (plain := _PLAIN.match(self._text[:4])) is None:
             return [r"[\\%&+]", re.escape(self._text[:1])]
         return [plain[0], *(rf"{plain[0][:length]}\Z" for length in range(1, len(plain[0])))]
@@ -62,7 +62,7 @@ class Scrubber:
 
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the scrubbed part to pass on, and a tail that may be a secret's start."""
-        if not (self._forms and _openings_of(self._values).search(text)):
+        if not (self._forms and _prefixes_of(self._values).search(text)):
             return text, ""
         matches = [match for form in self._forms for match in form.pattern.finditer(text, partial=True)]
         cut = min((match.start() for match in matches if match.partial), default=len(text))
@@ -80,7 +80,8 @@ class Scrubber:
         if isinstance(value, list):
             return [self._walk(item, keys) for item in value]
         # A secret made of digits can come back as a number.
-        scrubbed = self.text(text := str(value))
+        text = str(value)
+        scrubbed = self.text(text)
         return value if scrubbed == text else scrubbed
 
 
@@ -92,8 +93,8 @@ def _forms_for(values: frozenset[str]) -> list[_Form]:
 
 
 @lru_cache(maxsize=256)
-def _openings_of(values: frozenset[str]) -> re.Pattern[str]:
-    return re.compile("|".join({opening for form in _forms_for(values) for opening in form.openings}))
+def _prefixes_of(values: frozenset[str]) -> re.Pattern[str]:
+    return re.compile("|".join({prefix for form in _forms_for(values) for prefix in form.prefixes}))
 
 
 def _encodings(value: str) -> Iterator[str]:
@@ -109,7 +110,7 @@ def _encodings(value: str) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _spellings(character: str) -> str:
-    """As JSON, a URL or HTML may write it, even when that was then escaped again."""
+    """A regex for a character as JSON, a URL or HTML may write it, even when that was escaped again."""
     code, slashes, units = ord(character), r"\\{1,8}", character.encode("utf-16-be").hex(" ", 2).split()
     entities = [name for name, meaning in html5.items() if meaning == character and name.endswith(";")]
     entities += [f"#0{{0,4}}{code};", f"#x0{{0,4}}{code:x};"]
@@ -120,4 +121,4 @@ def _spellings(character: str) -> str:
         f"(?:&|{slashes}u0026)(?:amp;){{0,2}}(?:{'|'.join(entities)})",
         slashes + regex.escape(json.dumps(character)[1:-1].removeprefix("\\")),
     ]
-    return f"(?:(?i:{'|'.join(escapes)})|{regex.escape(character)}{'|[+]' * (character == ' ')})"
+    return f"(?:(?i:{'|'.join(escapes)})|{regex.escape(character)}{'|[+]' if character == ' ' else ''})"

@@ -1,3 +1,5 @@
+"""Creates, rotates, moves and deletes secrets."""
+
 from typing import Any
 
 from django.db import transaction
@@ -91,11 +93,12 @@ def delete_secret(actor: Actor, secret: Secret) -> None:
 
 @transaction.atomic
 def move_secret(workspace: Workspace, secret_id: str, destination: str) -> bool:
-    """For the operator. The value is read back before the row lets go of it. False if it is there already."""
+    """Moves a value between the database and Vault, checking the copy first. False if it is there already."""
     workspace.lock()
     if (secret := Secret.objects.filter(id=secret_id).first()) is None or secret.store == destination:
         return False
-    store.write(secret, value := store.read(secret), in_database=destination == "database")
+    value = store.read(secret)
+    store.write(secret, value, in_database=destination == "database")
     if store.read(secret) != value:
         raise store.Lost(secret)
     secret.save(update_fields=["ciphertext", "vault_version"])

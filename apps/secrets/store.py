@@ -35,7 +35,7 @@ def read(secret: Secret) -> str:
 
 
 def to_scrub(secret: Secret) -> str:
-    """Empty for one that is lost."""
+    """A secret's value for scrubbing, from the cache if possible. Empty if Vault has lost it."""
     version, value = _last_read.get(secret.id, (0, ""))
     try:
         return value if version == secret.vault_version else read(secret)
@@ -44,12 +44,12 @@ def to_scrub(secret: Secret) -> str:
 
 
 def is_at_hand(secret: Secret) -> bool:
-    """`to_scrub` need not ask Vault."""
+    """Whether `to_scrub` can answer without asking Vault."""
     return secret.vault_version in (None, _last_read.get(secret.id, (0,))[0])
 
 
 def write(secret: Secret, value: str, *, in_database: bool = False) -> None:
-    """It takes effect when the row is saved."""
+    """Stores a new value, which takes effect when the caller saves the row."""
     secret.workspace_id = secret.workspace_id or current_workspace_id()
     if in_database or (present := vault.present()) is None:
         secret.ciphertext, secret.vault_version = keyring.encrypt(value.encode(), owner=secret.id), None

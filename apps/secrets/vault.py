@@ -20,11 +20,11 @@ THREADS = 16
 _TIMEOUT_SECONDS = 3
 #: A token that is refused sooner than this after signing in lacks a right, and has not expired.
 _FRESH_SECONDS = 1
-_LONGEST_NAP_SECONDS = 3600
+_MAX_DELAY_SECONDS = 3600
 
 
 class VaultDown(SoitError):
-    """Its message is for any user. `cause` is for the operator."""
+    """Vault cannot be used. The message is for any user, and `cause` is for the operator."""
 
     def __init__(self, state: str, cause: object) -> None:
         message = f"Vault {state}, so secrets cannot be used. The operator can run `soit check`."
@@ -46,7 +46,7 @@ class Vault:
     _breaker: Breaker = field(default_factory=Breaker, init=False)
     _signing_in: threading.Lock = field(default_factory=threading.Lock, init=False)
     _signed_in_at: float = field(default=float("-inf"), init=False)
-    _complaint: str = field(default="", init=False)
+    _logged_state: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         import requests
@@ -56,7 +56,7 @@ class Vault:
         self._session.mount(self.address, requests.adapters.HTTPAdapter(pool_maxsize=2 * THREADS))
 
     def read(self, path: str, version: int) -> str | None:
-        """None if that version was never there, or has been deleted."""
+        """Reads one version of a value. None if that version never existed, or has been deleted."""
         found = self._ask(
             lambda client: client.secrets.kv.v2.read_secret_version(
                 f"{self.prefix}/{path}", version, self.mount, raise_on_deleted_version=True
@@ -67,7 +67,7 @@ class Vault:
         return value if isinstance(value, str) else None
 
     def write(self, path: str, value: str) -> int:
-        """Returns its version."""
+        """Writes a value and returns its version."""
         written = self._ask(
             lambda client: client.secrets.kv.v2.create_or_update_secret(
                 f"{self.prefix}/{path}", {"value": value}, mount_point=self.mount
@@ -90,13 +90,16 @@ class Vault:
         return dict(facts["data"])
 
     def renew(self) -> float:
-        """Returns how long the token then lasts, in seconds; 0 for ever."""
+        """Renews the token if possible. Returns the seconds that it has left, or 0 if it never expires."""
         if not (facts := self.token_facts()).get("renewable"):
             return float(facts["ttl"])
         return float(self._ask(lambda client: client.auth.token.renew_self())["auth"]["lease_duration"])
 
     def _ask(self, request: Callable[[Any], Any], attempts: int = 1) -> Any:
-        """None for what is not there."""
+        """Sends a request to Vault.
+
+        Returns None if the path does not exist, and raises `VaultDown` on failure.
+        """
         for _ in range(attempts - 1):
             with suppress(VaultDown):
                 return self._ask(request)
@@ -113,7 +116,7 @@ class Vault:
             raise self._down("refuses SOIT's credentials", error) from None
         except (exceptions.VaultError, ConnectionError) as error:
             raise self._down("cannot be reached", error) from None
-        self._complaint = ""
+        self._logged_state = ""
         return answer
 
     def _signed_in(self, request: Callable[[Any], Any]) -> Any:
@@ -132,7 +135,7 @@ class Vault:
             raise ConnectionError(str(error)) from None
 
     def _token_after(self, refused: str) -> str:
-        """Of all the threads that found it refused, one signs in."""
+        """Returns a token to replace a refused one. Only one of the threads that were refused signs in."""
         with self._signing_in:
             if self.token == refused and time.monotonic() - self._signed_in_at > _FRESH_SECONDS:
                 answer = self._client("").auth.approle.login(
@@ -156,8 +159,8 @@ class Vault:
     def _down(self, state: str, error: Exception) -> VaultDown:
         down = VaultDown(state, " ".join(str(error).split())[:300])
         # An outage is logged once, and not for each call.
-        if state != self._complaint:
-            self._complaint = state
+        if state != self._logged_state:
+            self._logged_state = state
             logger.error("%s", down.cause)
         return down
 
@@ -173,19 +176,19 @@ def present() -> Vault | None:
 
 
 def keep_signed_in() -> None:
-    """Renews the token for as long as the process runs, so that it outlasts a quiet night."""
+    """Renews the token for as long as the process runs, so that it does not expire while unused."""
 
     def renew(vault: Vault) -> None:
-        nap: float = 1
+        delay: float = 1
         while True:
             try:
-                nap = min(vault.renew() / 3 or _LONGEST_NAP_SECONDS, _LONGEST_NAP_SECONDS)
+                delay = min(vault.renew() / 3 or _MAX_DELAY_SECONDS, _MAX_DELAY_SECONDS)
             except VaultDown:
-                nap = min(nap, PAUSE_SECONDS)
+                delay = min(delay, PAUSE_SECONDS)
             except Exception:
                 logger.exception("Vault's token could not be renewed")
-                nap = 60
-            time.sleep(nap)
+                delay = 60
+            time.sleep(delay)
 
     if (vault := present()) is not None:
         threading.Thread(target=renew, args=[vault], name="vault", daemon=True).start()

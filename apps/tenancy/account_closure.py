@@ -19,7 +19,7 @@ GRACE = timedelta(days=30)
 
 
 def close(user: User, sign_in_id: str, password: str = "") -> User:
-    """Its sign-ins, keys and runs stop now. Until the grace period ends, `keep` brings everything back."""
+    """Starts closing an account: its sign-ins, keys and runs stop. `keep` undoes it in the grace period."""
     accounts.confirm_presence(user, sign_in_id, password)
     with transaction.atomic():
         for member in _locked_memberships(user):
@@ -73,7 +73,7 @@ def _erase(user: User) -> None:
 
 
 def _locked_memberships(user: User) -> list[Membership]:
-    """Workspaces are locked by id, and before any user."""
+    """Locks the user's workspaces and returns the memberships. Lock order: workspaces by id, then users."""
     memberships = (
         Membership.objects.filter(user=user).select_related("user", "workspace").order_by("workspace_id")
     )

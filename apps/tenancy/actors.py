@@ -1,3 +1,5 @@
+"""The member or key that is acting, and what it may do."""
+
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 

@@ -1,3 +1,5 @@
+"""Authenticates requests by bearer token or session cookie."""
+
 from typing import Any
 
 from django.contrib.sessions.backends.base import SessionBase

@@ -1,4 +1,4 @@
-"""Tells the app that keeps revisions, which is higher up, that the policy has changed."""
+"""Tells `policy`, a higher app that records policy revisions, that a workspace's policy has changed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,12 +13,12 @@ from apps.tenancy.models import Tenant, Workspace
 
 listeners: list[Callable[[Author, Workspace], None]] = []
 
-_is_gathering = ContextVar("is_gathering", default=False)
+_is_deferred = ContextVar("is_gathering", default=False)
 
 
 def policy_changed(author: Author, workspace: Workspace) -> None:
-    """Call it in the change's transaction, with the workspace locked and in scope."""
-    if not _is_gathering.get():
+    """Notifies the listeners. Call it in the change's transaction, with the workspace locked and in scope."""
+    if not _is_deferred.get():
         for listener in listeners:
             listener(author, workspace)
 
@@ -35,9 +35,9 @@ def tenant_policy_changed(
 
 @contextmanager
 def as_one_change(author: Author, workspace: Workspace) -> Iterator[None]:
-    token = _is_gathering.set(True)
+    token = _is_deferred.set(True)
     try:
         yield
     finally:
-        _is_gathering.reset(token)
+        _is_deferred.reset(token)
     policy_changed(author, workspace)

@@ -24,7 +24,7 @@ N = TypeVar("N", bound=Named)
 #: For a reference to a definition that the same manifest got wrong. It is not a second mistake.
 REFERS_TO_REFUSED = "It refers to a definition that has a mistake of its own."
 
-#: Apps higher up add a function here that names whatever of theirs uses a ref.
+#: Higher apps register functions here that take a ref and name their definitions that use it.
 dependants: list[Callable[[str], Iterable[str]]] = []
 
 
@@ -108,7 +108,7 @@ class Section(Generic[N]):
         return self.model.present()
 
     def declared(self, actor: Actor) -> QuerySet[N]:
-        """Those that a manifest speaks for."""
+        """The definitions that a manifest manages."""
         return self.visible(actor)
 
     def find(self, actor: Actor, name_or_id: str) -> N:
@@ -120,7 +120,7 @@ class Section(Generic[N]):
         return False
 
     def authorise(self, actor: Actor, row: N | None) -> None:
-        """To change `row`, or with None to add one."""
+        """Raises unless the actor may change `row`, or add a definition if `row` is None."""
         actor.require(self.action)
 
     def describe(self, row: N) -> dict[str, Any]:
@@ -183,7 +183,7 @@ class Section(Generic[N]):
 
 @cache
 def _writable_fields(serializer: type[NamedDefinition]) -> dict[str, Any]:
-    """Only for reading rows with, which leaves nothing in them."""
+    """The serializer's writable fields. Safe to cache, since representing a row leaves no state in them."""
     return {name: field for name, field in serializer().fields.items() if not field.read_only}
 
 
@@ -197,7 +197,7 @@ def users_of(row: Named) -> list[str]:
 
 @transaction.atomic
 def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Named] = ()) -> None:
-    """`along_with` are others that go in the same transaction, and so may refer to it."""
+    """Deletes a definition that nothing uses, apart from `along_with`, which go in the same transaction."""
     actor.require(action)
     actor.workspace.lock()
     kind = _kind_of(type(row))

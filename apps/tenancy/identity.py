@@ -34,12 +34,12 @@ class Credential:
     method: str = ""
 
     def require_actor(self) -> Actor:
-        """Every door calls this, so none skips what a workspace demands of a sign-in."""
+        """Returns the actor or raises. Every entry point calls this, so none skips the sign-in policy."""
         if self.user.closes_at is not None:
             message = f"Your account is being closed. To keep it, go to {_security_page()}."
             raise SoitError(Code.FORBIDDEN, message)
         if self.actor is not None:
-            _check_terms(self.actor, self.method)
+            _check_sign_in_policy(self.actor, self.method)
             return self.actor
         if self.workspace_asked:
             raise not_found("workspace", self.workspace_asked)
@@ -49,14 +49,16 @@ class Credential:
 def from_authorization(header: str, workspace: str = "") -> Credential:
     if not _is_key(token := _token_in(header)):
         return from_sign_in(sign_in_named_by(token), workspace)
-    return _of_key(_holder_of(_KEY_BY_HASH.all(hash_token(token))), workspace)
+    return _of_key(_actor_of_key(_KEY_BY_HASH.all(hash_token(token))), workspace)
 
 
 async def read_authorization(header: str, workspace: str) -> Credential:
     """As `from_authorization`, for the event loop."""
     if not _is_key(token := _token_in(header)):
         return await in_database(from_authorization, header, workspace)
-    return await from_snapshots(_of_key, _holder_of(await read(_KEY_BY_HASH, hash_token(token))), workspace)
+    return await from_snapshots(
+        _of_key, _actor_of_key(await read(_KEY_BY_HASH, hash_token(token))), workspace
+    )
 
 
 def _token_in(header: str) -> str:
@@ -79,7 +81,10 @@ def _of_key(actor: Actor | None, workspace: str) -> Credential:
 
 
 def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -> Credential:
-    """`workspace` is a name or an id. Of several that fit, the oldest membership wins."""
+    """The credential of a sign-in.
+
+    `workspace` is a name or an id; if several fit, the oldest membership wins.
+    """
     columns = ("method", "last_active_at", "idle_minutes")
     memberships = _memberships().filter(is_live("user__sign_ins__", id=sign_in_id))
     memberships = memberships.annotate(**{f"its_{name}": F(f"user__sign_ins__{name}") for name in columns})
@@ -102,16 +107,16 @@ def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -
 
 
 def present_actor(user_id: str, api_key_id: str = "") -> Actor | None:
-    """A run's principal in the workspace in scope, as they stand now. Signing out does not stop a run."""
+    """Reads a run's principal afresh, in the workspace in scope. Signing out does not stop a run."""
     if api_key_id:
-        return _holder_of(_KEY_BY_ID.all(api_key_id))
+        return _actor_of_key(_KEY_BY_ID.all(api_key_id))
     return next(map(Actor, _MEMBERSHIP.all(user_id)), None)
 
 
 async def read_present_actor(user_id: str, api_key_id: str) -> Actor | None:
     """As `present_actor`, for the event loop."""
     if api_key_id:
-        return _holder_of(await read(_KEY_BY_ID, api_key_id))
+        return _actor_of_key(await read(_KEY_BY_ID, api_key_id))
     return next(map(Actor, await read(_MEMBERSHIP, user_id)), None)
 
 
@@ -133,23 +138,23 @@ def require_actor_behind(user_id: str, api_key_id: str) -> Actor:
 
 
 def recheck(actor: Actor) -> Actor | None:
-    """For what outlasts a request, such as a stream: the same credential, read again."""
+    """Reads the actor's credential again, for work that outlasts a request. None if it is no longer valid."""
     try:
         if actor.sign_in_id:
             return from_sign_in(actor.sign_in_id, actor.workspace.id, is_use=False).require_actor()
     except SoitError:
         return None
-    return _if_on_its_terms(present_actor(actor.user_id, actor.api_key_id))
+    return _if_meets_policy(present_actor(actor.user_id, actor.api_key_id))
 
 
 async def read_again(actor: Actor) -> Actor | None:
     """As `recheck`, for the event loop."""
     if actor.sign_in_id:
         return await in_database(recheck, actor)
-    return _if_on_its_terms(await read_present_actor(actor.user_id, actor.api_key_id))
+    return _if_meets_policy(await read_present_actor(actor.user_id, actor.api_key_id))
 
 
-def _if_on_its_terms(actor: Actor | None) -> Actor | None:
+def _if_meets_policy(actor: Actor | None) -> Actor | None:
     try:
         return actor and Credential(actor.membership.user, actor).require_actor()
     except SoitError:
@@ -186,11 +191,11 @@ _KEY_BY_HASH = UnscopedTemplate(lambda key_hash: _keys(key_hash=key_hash), 1)
 _KEY_BY_ID = UnscopedTemplate(lambda key_id: _keys(id=key_id), 1)
 
 
-def _holder_of(keys: list[ApiKey]) -> Actor | None:
+def _actor_of_key(keys: list[ApiKey]) -> Actor | None:
     return Actor(keys[0].holder, keys[0]) if keys and keys[0].is_live else None
 
 
-def _check_terms(actor: Actor, method: str) -> None:
+def _check_sign_in_policy(actor: Actor, method: str) -> None:
     user, workspace = actor.membership.user, actor.workspace
     if actor.membership.sso_group and method == Method.PASSWORD:
         message = f"You are in {workspace} through single sign-on. Sign in that way, or use an API key."

@@ -33,7 +33,7 @@ from apps.tenancy.models import Invitation, Membership
 from apps.tenancy.roles import Action
 
 LIFE = timedelta(days=14)
-#: An expired one stays in sight for this long, so that its sender can see why nobody came.
+#: An expired invitation stays listed for this long, so that its sender can see why nobody joined.
 KEPT = timedelta(days=30)
 CONSUMER = "invitation_mail"
 
@@ -113,7 +113,7 @@ def withdraw(actor: Actor, invitation: Invitation) -> None:
 
 
 def find(token: str) -> Invitation:
-    """An invitation is good only while its sender could still send it."""
+    """Finds an invitation by its token. It is valid only while its sender could still send it."""
     digest = hash_token(token)
     invitations = Invitation.objects.filter(
         Q(token_hash=digest) | Q(mailed_hash=digest),
@@ -133,7 +133,10 @@ def find(token: str) -> Invitation:
 
 
 def accept(token: str, password: str, code: str = "") -> Membership:
-    """`password` becomes a new account's password, and must match an existing one's, with its `code`."""
+    """Accepts an invitation.
+
+    `password` is set on a new account, or checked, with `code`, on an existing one.
+    """
     invitation = find(token)
     if not User.objects.filter(email=invitation.email).exists():
         accounts.check_strength(password, "password")
@@ -162,7 +165,7 @@ def accept(token: str, password: str, code: str = "") -> Membership:
 
 
 def accept_as(user: User, token: str) -> Membership:
-    """For someone who is signed in, and may have no password."""
+    """Accepts an invitation for a user who is signed in, and may have no password."""
     if (invitation := find(token)).email != user.email:
         raise SoitError(Code.FORBIDDEN, f"This invitation is for {invitation.email}. Sign out first.")
     return _use(invitation, token, user)

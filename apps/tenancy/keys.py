@@ -87,7 +87,7 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
 
 @transaction.atomic
 def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
-    """The new key has the old one's name, limits and length of life, and carries on its spend."""
+    """Replaces a key. The new key keeps the old key's name, limits, lifetime and spend."""
     actor.require(Action.READ)
     if not _is_theirs_to_rotate(actor, old):
         message = "Only a key's holder may rotate it, or an admin a service account's, and not with a key."
@@ -123,7 +123,7 @@ def _issue(actor: Actor, holder: Membership, **fields: Any) -> tuple[ApiKey, str
     key = ApiKey(holder=holder, key_hash=hash_token(token), hint=token[: len(KEY_PREFIX) + 5], **fields)
     key.line = key.line or key.id
     key.save(force_insert=True)
-    # A budget may name it.
+    # A budget may name this key, so the snapshots must be reloaded.
     actor.workspace.raise_revision()
     return key, token
 

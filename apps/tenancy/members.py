@@ -15,7 +15,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
-#: Apps higher up add a function here that deletes what they hold for a member who is leaving.
+#: Higher apps register functions here that delete their data for a member who is leaving.
 on_leaving: list[Callable[[Membership], None]] = []
 
 
@@ -31,11 +31,11 @@ def find_member(id_or_email: str) -> Membership:
 
 
 def join(workspace: Workspace, user: User, role: str, sso_group: str = "") -> Membership:
-    """Call it with the workspace locked and in scope."""
+    """Adds a member. Call it with the workspace locked and in scope."""
     member = Membership.objects.create(user=user, role=role, sso_group=sso_group)
     details = {"role": role, **({"sso_group": sso_group} if sso_group else {})}
     audit.record(audit_events.author(user), "member.joined", member, details)
-    # A budget may already name them.
+    # A budget may already name this member, so the snapshots must be reloaded.
     workspace.raise_revision()
     sessions.tighten(user.locked())
     return member
@@ -45,7 +45,7 @@ def join(workspace: Workspace, user: User, role: str, sso_group: str = "") -> Me
 def change_role(actor: Actor, member: Membership, data: Any) -> Membership:
     actor.require(Action.MANAGE_MEMBERS)
     role = validated(RoleChange, data)["role"]
-    member = _take(actor, member)
+    member = _lock_for_change(actor, member)
     require_over(actor, role)
     if role != member.role:
         if member.sso_group:
@@ -67,7 +67,8 @@ def set_role(author: audit.Author, member: Membership, role: str) -> None:
 
 @transaction.atomic
 def remove_member(actor: Actor, member: Membership) -> None:
-    _keep_an_owner(member := _take(actor, member))
+    member = _lock_for_change(actor, member)
+    _keep_an_owner(member)
     drop(actor, member)
 
 
@@ -76,12 +77,13 @@ def leave(actor: Actor) -> None:
     if actor.api_key:
         raise SoitError(Code.FORBIDDEN, "A key cannot make its holder leave. Sign in to do that.")
     actor.workspace.lock()
-    _keep_an_owner(member := find_member(actor.membership.id))
+    member = find_member(actor.membership.id)
+    _keep_an_owner(member)
     drop(actor, member, "member.left")
 
 
 def drop(author: audit.Author, member: Membership, action: str = "member.removed") -> None:
-    """Their keys, their grants and the invitations that they sent go with them. Lock the workspace first."""
+    """Deletes a membership with its keys, grants and sent invitations. Lock the workspace first."""
     audit.record(author, action, member, {"role": member.role})
     for group in Group.objects.all():
         if member.user.email in group.members:
@@ -110,7 +112,7 @@ def require_over(actor: Actor, role: str) -> None:
         )
 
 
-def _take(actor: Actor, member: Membership) -> Membership:
+def _lock_for_change(actor: Actor, member: Membership) -> Membership:
     # Without the lock, two owners could demote each other at once and leave none.
     actor.workspace.lock()
     member = find_member(member.id)

@@ -30,7 +30,7 @@ class Workspace(Row):
     revision = models.PositiveBigIntegerField(default=1, editable=False)
     #: Counts only the changes to its policy. Each decision records it.
     policy_revision = models.PositiveIntegerField(default=1, editable=False)
-    #: Only what differs from the defaults. It is here so that the read of a credential brings it along.
+    #: Only the settings that differ from the defaults. Stored here so that a credential's query reads it too.
     sign_in_policy = models.JSONField(null=True, editable=False)
 
     class Meta:
@@ -76,7 +76,7 @@ class Scoped(Row):
 class Named(Scoped):
     """Something that a manifest, a route or another definition refers to by name."""
 
-    #: If so, each change to it makes a revision of the policy.
+    #: If True, each change to such a row makes a new policy revision.
     is_policy: ClassVar[bool] = False
 
     name = models.CharField(max_length=64)
@@ -117,7 +117,7 @@ class Membership(Scoped):
 
     user = models.ForeignKey(User, models.PROTECT, related_name="+")
     role = models.CharField(max_length=16, choices=Role)
-    #: The identity provider's group that gave it. If set, the provider decides its role and its end.
+    #: The SSO group that granted this membership. If set, the identity provider decides its role and its end.
     sso_group = models.CharField("SSO group", max_length=255, blank=True, default="", db_default="")
 
     class Meta(Scoped.Meta):
@@ -157,7 +157,7 @@ class ServiceAccount(Named):
         super().save(**kwargs)
 
     def remove(self) -> None:
-        """Its keys and grants go with it. The ledger keeps its name."""
+        """Deletes the service account with its keys and grants. The ledger keeps its name."""
         member = self.member
         self.delete()
         member.delete()
@@ -168,9 +168,9 @@ class Group(Named):
     id_prefix = "grp"
 
     description = models.TextField(blank=True)
-    #: Their email addresses. Whoever leaves the workspace is taken out.
+    #: The members' email addresses. Whoever leaves the workspace is taken out.
     members = models.JSONField(default=list)
-    #: What guardian's grants point at, once it has any. Those have one name space for all tenants.
+    #: The Django group that guardian's grants point at, made on first use. Its name is unique across tenants.
     auth_group = models.OneToOneField(
         AuthGroup, models.SET_NULL, null=True, related_name="wrapper", editable=False
     )
@@ -201,7 +201,7 @@ class ApiKey(Scoped):
 
     holder = models.ForeignKey(Membership, models.CASCADE, related_name="api_keys")
     name = models.CharField(max_length=100)
-    #: The id of the first key of those that replaced each other. Limits and budgets count by it.
+    #: The id of the first key in this key's chain of rotations. Limits and budgets count by it.
     line = models.CharField(max_length=40)
     key_hash = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=16, help_text="The key's first characters, to tell it from others.")
@@ -226,7 +226,7 @@ class ApiKey(Scoped):
 
 
 class SignInPolicy(Workspace):
-    """That part of a workspace, as a section of the admin."""
+    """A proxy that gives the admin a section for a workspace's sign-in policy."""
 
     class Meta:
         proxy = True

@@ -56,7 +56,7 @@ def scope_pages(get_response: Handler) -> Handler:
 
 
 def account_page(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
-    """For a page about one's own account, which opens even if no workspace does. It gets the credential."""
+    """Decorates a view of the user's own account, which needs no workspace. The view gets the credential."""
 
     @never_cache
     @wraps(view)
@@ -108,12 +108,12 @@ def _to_sign_in(request: HttpRequest) -> HttpResponseBase:
 
 
 def _switched(request: HttpRequest, credential: Credential) -> HttpResponseBase:
-    """A link in a notification names its workspace. One that is not the reader's has no effect."""
+    """Switches to the workspace that a link names, if the user is a member, and redirects to the page."""
     query = request.GET.copy()
     asked = query.pop("workspace")[-1]
     if any(member.workspace_id == asked for member in memberships_of(credential.user.id)):
         request.session[WORKSPACE_SESSION_KEY] = asked
-    return HttpResponseRedirect(escape_uri_path(request.path) + f"?{query.urlencode()}" * bool(query))
+    return HttpResponseRedirect(escape_uri_path(request.path) + (f"?{query.urlencode()}" if query else ""))
 
 
 def _check_form(request: HttpRequest, actor: Actor) -> None:

@@ -77,9 +77,13 @@ def would_change(data: Any) -> bool:
 
 @transaction.atomic
 def replace(actor: Actor, data: Any) -> Change:
-    """Stricter terms apply to the sign-ins that exist, and laxer ones to new ones."""
+    """Replaces the policy.
+
+    Stricter terms apply to existing sign-ins too, and laxer terms only to new ones.
+    """
     actor.require(Action.MANAGE_MEMBERS)
-    (workspace := actor.workspace).lock()
+    workspace = actor.workspace
+    workspace.lock()
     policy, before = validated(SignInPolicySerializer, data), present()
     if policy == before:
         return Change.UNCHANGED

@@ -10,14 +10,17 @@ T = TypeVar("T")
 
 
 def per_revision(load: Callable[[Workspace], T]) -> Callable[[Workspace], T]:
-    """Caches `load`. Call it outside transactions only: a revision that is rolled back is used again."""
+    """Caches `load` by revision.
+
+    Use it outside transactions only: a rolled-back revision number is reused.
+    """
     snapshots: dict[str, tuple[int, T]] = {}
 
     def snapshot(workspace: Workspace) -> T:
-        held = snapshots.get(workspace.id)
-        if held is None or held[0] != workspace.revision:
+        cached = snapshots.get(workspace.id)
+        if cached is None or cached[0] != workspace.revision:
             require_a_thread()
-            held = snapshots[workspace.id] = workspace.revision, load(workspace)
-        return held[1]
+            cached = snapshots[workspace.id] = workspace.revision, load(workspace)
+        return cached[1]
 
     return snapshot

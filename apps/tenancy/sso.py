@@ -1,4 +1,4 @@
-"""From what the identity provider vouches for to an account and its memberships.
+"""Turns an identity provider's claims into an account and its memberships.
 
 The provider is the operator's choice, and never a workspace's: accounts span tenants, so whoever picks the
 provider can sign in as anyone.
@@ -30,14 +30,14 @@ from apps.tenancy.roles import Role
 class Claims:
     issuer: str
     subject: str
-    #: Empty unless it is an address.
+    #: Empty unless the claim is a valid email address.
     email: str
     is_verified: bool
     groups: list[str]
 
     @classmethod
     def read(cls, issuer: str, claims: Mapping[str, Any], groups_claim: str) -> "Claims":
-        """`groups_claim` is a claim's name, or a dotted path into one."""
+        """Parses the provider's claims. `groups_claim` is a claim's name, or a dotted path into a claim."""
         groups: Any = claims
         for part in [groups_claim] if groups_claim in claims else groups_claim.split("."):
             groups = groups.get(part) if isinstance(groups, Mapping) else None
@@ -73,7 +73,7 @@ def account_for(claims: Claims) -> User:
 
 @transaction.atomic
 def connect(user: User, sign_in_id: str, claims: Claims) -> None:
-    """For someone who has passed both the provider and the account's own password."""
+    """Links an SSO identity to a user who has passed both the provider and the account's own password."""
     if claims.email != user.email:
         raise SoitError(
             Code.FORBIDDEN, f"The identity provider knows you as {claims.email}. Sign in with that account."
@@ -87,7 +87,7 @@ def connect(user: User, sign_in_id: str, claims: Claims) -> None:
 def _account_for(claims: Claims) -> User:
     workspaces = _lock(claims)
     identity = SsoIdentity.objects.filter(issuer=claims.issuer, subject=claims.subject).first()
-    identity = identity or _link(_first_time(claims, workspaces), claims)
+    identity = identity or _link(_user_for_new_identity(claims, workspaces), claims)
     if not identity.user.is_active:
         raise SoitError(Code.FORBIDDEN, "This account is disabled. Ask whoever runs this instance.")
     _update(identity, claims, workspaces)
@@ -95,7 +95,7 @@ def _account_for(claims: Claims) -> User:
 
 
 def _lock(claims: Claims) -> list[Workspace]:
-    """The workspaces in which this sign-in may change something."""
+    """Locks the identity, and locks and returns the workspaces in which this sign-in may change something."""
     lock_names([f"sso {claims.subject}", f"sso {claims.email}"])
     with unscoped():
         held = Membership.objects.filter(
@@ -103,11 +103,15 @@ def _lock(claims: Claims) -> list[Workspace]:
         ).exclude(sso_group="")
         given = set(held.values_list("workspace_id", flat=True))
     mapping = Workspace.objects.filter(Q(sign_in_policy__has_key="sso_groups") | Q(id__in=given))
-    ids = [workspace.id for workspace in mapping if workspace.id in given or _best(workspace, claims.groups)]
+    ids = [
+        workspace.id
+        for workspace in mapping
+        if workspace.id in given or _best_mapping(workspace, claims.groups)
+    ]
     return list(Workspace.objects.filter(id__in=ids).order_by("id").select_for_update(no_key=True))
 
 
-def _first_time(claims: Claims, workspaces: list[Workspace]) -> User:
+def _user_for_new_identity(claims: Claims, workspaces: list[Workspace]) -> User:
     if not (claims.email and claims.is_verified):
         message = "The identity provider has not verified your email address. Verify it there, and try again."
         raise SoitError(Code.FORBIDDEN, message)
@@ -147,8 +151,8 @@ def _update(identity: SsoIdentity, claims: Claims, workspaces: list[Workspace]) 
 
 
 def place(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:
-    """Gives, changes or ends a membership as the groups say. An invited one stays, and the last owner."""
-    member, best = Membership.objects.filter(user=user).first(), _best(workspace, groups)
+    """Adds, changes or ends a membership to match the groups. Invited members and the last owner stay."""
+    member, best = Membership.objects.filter(user=user).first(), _best_mapping(workspace, groups)
     if member is None:
         if best is not None:
             members.join(workspace, user, best["role"], best["group"])
@@ -163,11 +167,11 @@ def place(author: audit.Author, workspace: Workspace, user: User, groups: Collec
 
 
 def groups_last_seen(user: User) -> list[str] | None:
-    """None while the account has no identity."""
+    """The groups from the user's last single sign-on, or None if the account has no SSO identity."""
     return user.sso_identities.order_by("-id").values_list("groups", flat=True).first()
 
 
-def _best(workspace: Workspace, groups: Collection[str]) -> dict[str, str] | None:
+def _best_mapping(workspace: Workspace, groups: Collection[str]) -> dict[str, str] | None:
     mappings = [
         one for one in (workspace.sign_in_policy or {}).get("sso_groups", []) if one["group"] in groups
     ]

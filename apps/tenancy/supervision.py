@@ -35,7 +35,7 @@ def end_session(actor: Actor, sign_in: SignIn) -> None:
 
 
 def end_sessions(actor: Actor, user: User) -> int:
-    """The actor's own present one stays."""
+    """Ends all of a user's sessions, except the actor's current session."""
     _require_over(actor, user)
     return sessions.end_all(user, by=actor, but=actor.sign_in_id)
 

@@ -47,7 +47,7 @@ def create_tenant(actor: Actor, data: Any) -> Workspace:
         tenant = Tenant.objects.create(name=name)
     except IntegrityError:
         raise _taken("tenant", name) from None
-    workspace = _found(tenant, name, actor.membership.user, actor)
+    workspace = _create_with_owner(tenant, name, actor.membership.user, actor)
     with in_workspace(workspace.id):
         audit.record(actor, "tenant.created", tenant)
     return workspace
@@ -61,7 +61,7 @@ def create_workspace(actor: Actor, data: Any) -> Workspace:
         raise SoitError(Code.FORBIDDEN, "A key works inside its own workspace. Sign in to create another.")
     values = validated(NewWorkspace, data)
     tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
-    return _found(tenant, values["name"], actor.membership.user, actor)
+    return _create_with_owner(tenant, values["name"], actor.membership.user, actor)
 
 
 @transaction.atomic
@@ -72,11 +72,11 @@ def create_first_admin() -> str | None:
     generated = None if settings.SOIT_ADMIN_PASSWORD else secrets.token_urlsafe(15)
     password = generated or settings.SOIT_ADMIN_PASSWORD
     admin = create_user(settings.SOIT_ADMIN_EMAIL, password, is_instance_admin=True)
-    _found(Tenant.objects.create(name=DEFAULT), DEFAULT, admin, audit.SYSTEM)
+    _create_with_owner(Tenant.objects.create(name=DEFAULT), DEFAULT, admin, audit.SYSTEM)
     return generated
 
 
-def _found(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
+def _create_with_owner(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
     try:
         workspace = Workspace.objects.create(tenant=tenant, name=name)
     except IntegrityError:

@@ -29,31 +29,31 @@ class Undecryptable(SoitError):
 
 
 def encrypt(plaintext: bytes, *, owner: str) -> bytes:
-    """`owner` is the id of the row that it belongs to, so that it opens for no other row."""
+    """Encrypts under the first key. `owner` is the row's id, so the result decrypts for no other row."""
     salt = os.urandom(_SALT_BYTES)
     cipher = _cipher(settings.SOIT_ENCRYPTION_KEYS[0], salt)
     return _FORMAT + salt + cipher.encrypt(_NONCE, plaintext, owner.encode())
 
 
 def decrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes:
-    return _opened(bytes(ciphertext), owner)[0]
+    return _decrypt_with_key(bytes(ciphertext), owner)[0]
 
 
 def renewed(ciphertext: bytes | memoryview, *, owner: str) -> bytes | None:
-    """Encrypted under the first key, or None if it already is."""
-    plaintext, key = _opened(bytes(ciphertext), owner)
+    """Re-encrypts a ciphertext under the first key. Returns None if it already uses that key."""
+    plaintext, key = _decrypt_with_key(bytes(ciphertext), owner)
     return None if key == settings.SOIT_ENCRYPTION_KEYS[0] else encrypt(plaintext, owner=owner)
 
 
 def fingerprints() -> list[str]:
-    """They tell whether two processes have the same keys."""
+    """A short hash of each key, to tell whether two processes have the same keys."""
     return [
         HKDF(SHA256(), 8, None, b"soit fingerprint").derive(key.encode()).hex()
         for key in settings.SOIT_ENCRYPTION_KEYS
     ]
 
 
-def _opened(data: bytes, owner: str) -> tuple[bytes, str]:
+def _decrypt_with_key(data: bytes, owner: str) -> tuple[bytes, str]:
     salt, body = data[1 : 1 + _SALT_BYTES], data[1 + _SALT_BYTES :]
     if data.startswith(_FORMAT):
         for key in settings.SOIT_ENCRYPTION_KEYS:

@@ -1,4 +1,4 @@
-"""Signatures as Standard Webhooks lays them down, for what is sent and what is received."""
+"""Standard Webhooks signatures, for outgoing and incoming webhooks."""
 
 import base64
 import hmac

@@ -1,4 +1,4 @@
-"""One spelling for a JSON value, so that equal values have equal digests. Stored digests depend on it."""
+"""Canonical JSON, so that equal values have equal digests. Stored digests depend on this format."""
 
 import hashlib
 import json

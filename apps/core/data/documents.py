@@ -1,4 +1,4 @@
-"""Reads JSON from outside, within the limits, and decodes files as people save them."""
+"""Parses untrusted JSON within the limits, and decodes UTF-8, UTF-16 and UTF-32 files."""
 
 import codecs
 import json
@@ -49,7 +49,7 @@ def read_json(text: str, *, unique_keys: bool = False) -> Any:
 
 
 def read_loosely(text: str) -> Any:
-    """JSON if it is that, and otherwise the text."""
+    """Parses the text as JSON, or returns it unchanged if it is not JSON."""
     try:
         return read_json(text)
     except Invalid:
@@ -57,7 +57,7 @@ def read_loosely(text: str) -> Any:
 
 
 def write_loosely(value: Any) -> str:
-    """On one line, so that `read_loosely` gives it back."""
+    """Writes a value on one line, in a form that `read_loosely` reads back."""
     is_plain = isinstance(value, str) and value.isprintable() and read_loosely(value) == value
     return value if is_plain else json.dumps(value, ensure_ascii=False)
 
@@ -75,12 +75,12 @@ def check_nesting(value: Any) -> None:
 
 
 def is_small(value: Any) -> bool:
-    """Its JSON fits in a row. A large value is not read to its end."""
+    """Whether the value's JSON fits in `MAX_SUMMARY_BYTES`. Stops early on a large value."""
     pending, left = [[value]], MAX_SUMMARY_BYTES
-    for holder in pending:
-        if (left := left - len(holder)) < 0:
+    for container in pending:
+        if (left := left - len(container)) < 0:
             return False
-        for part in holder.values() if isinstance(holder, dict) else holder:
+        for part in container.values() if isinstance(container, dict) else container:
             if (kind := type(part)) is str:
                 left -= len(part)
             elif kind is dict or kind is list:

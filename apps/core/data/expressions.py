@@ -34,7 +34,7 @@ def check(template: Any, variables: tuple[str, ...], place: str = "") -> None:
 
 
 def expressions_in(template: Any, place: str = "") -> Iterator[tuple[str, str]]:
-    """Each one's place and source."""
+    """Yields the place (the path in the template) and the source of each expression."""
     if isinstance(template, dict | list):
         for key, item in template.items() if isinstance(template, dict) else enumerate(template):
             yield from expressions_in(item, join_place(place, key))
@@ -43,12 +43,12 @@ def expressions_in(template: Any, place: str = "") -> Iterator[tuple[str, str]]:
 
 
 def render(template: Any, values: Mapping[str, Any], place: str = "") -> Any:
-    """A string that is one expression keeps its type. Fields and items that are `ABSENT` are left out."""
+    """Evaluates a template. A string that is one expression keeps its type; `ABSENT` values are left out."""
     return fill(template, lambda source, where: evaluate(source, values, where), place)
 
 
 def fill(template: Any, value_of: Callable[[str, str], Any], place: str) -> Any:
-    """As `render`. `value_of` is given each expression and its place."""
+    """Like `render`, but gets each value from `value_of(source, place)`."""
     if isinstance(template, dict):
         fields = {key: fill(item, value_of, join_place(place, key)) for key, item in template.items()}
         return {key: value for key, value in fields.items() if value is not ABSENT}
@@ -77,7 +77,7 @@ def as_text(value: Any) -> str:
 
 
 def _split(text: str, place: str) -> list[str]:
-    """Plain text and expressions by turns, beginning and ending with text."""
+    """Splits a string into alternating text and expressions, beginning and ending with text."""
     parts, position = [], 0
     while (start := text.find("{{", position)) != -1:
         depth = 0
@@ -112,7 +112,10 @@ def evaluate(source: str, values: Mapping[str, Any], place: str) -> Any:
 
 
 def _plain(result: Any) -> Any:
-    """The binding's own `plain_value` crashes the process on a map that holds an optional."""
+    """Converts a CEL result to Python.
+
+    The binding's `plain_value` crashes on a map with an optional in it.
+    """
     value = result.value()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -137,8 +140,8 @@ def _failed(place: str, *, is_missing: bool) -> Invalid:
 
 @lru_cache(maxsize=4096)
 def _compiled(source: str, variables: tuple[str, ...]) -> Any:
-    """Gives a list of the value, or an empty one for an optional that has none."""
-    # By itself first, so that an error speaks of the source alone.
+    """Compiles an expression so that it evaluates to `[value]`, or to `[]` for an empty optional."""
+    # Compile the source alone first, so that an error does not mention the wrapper.
     _environment(variables).compile(source)
     return _environment(variables).compile(f"[dyn({source}\n)].map(v, {_UNWRAPPED})[0]")
 
@@ -149,7 +152,7 @@ def _environment(variables: tuple[str, ...]) -> Any:
 
 
 def environment(types: Mapping[str, str]) -> Any:
-    """`types` gives each variable's, by the name of a `cel.Type`."""
+    """Builds a CEL environment. `types` maps each variable to the name of a `cel.Type`."""
     # A large library, which a process with no expressions never needs.
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_encoders, ext_math, ext_optional, ext_strings

@@ -58,7 +58,7 @@ def redact(value: Any, _depth: int = 0) -> Any:
 
 
 def summarise(value: Any) -> str:
-    """What a ledger row holds for people: redacted, storable and short."""
+    """A redacted, storable and shortened copy of a value, for people to read in a ledger row."""
     if isinstance(value, str):
         # Text past the cut is never shown, so it need not be searched.
         return clip(redact(value[: 8 * MAX_SUMMARY_BYTES]), MAX_SUMMARY_BYTES)

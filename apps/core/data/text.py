@@ -49,7 +49,7 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def all_storable(value: Any) -> Any:
-    """Of a JSON value, keys included. One that needs no change is not copied."""
+    """Applies `storable` to a JSON value, keys included. A value that needs no change is not copied."""
     return map_text(value, storable) if _UNSTORABLE_IN_JSON.search(json.dumps(value)) else value
 
 

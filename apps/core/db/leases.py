@@ -1,7 +1,7 @@
-"""The lease that every kind of background work is held by.
+"""Leases, which give one worker at a time a row of background work.
 
-Whoever takes a row raises its epoch. Each write of a holder is conditional on that epoch, which shuts out
-the holder before.
+Taking a lease raises the row's epoch. Each write by the lease owner is conditional on that epoch, which
+shuts out the previous owner.
 """
 
 import asyncio
@@ -26,20 +26,20 @@ logger = logging.getLogger(__name__)
 
 RENEW_AGAIN_SECONDS = 0.5
 
-# Their own threads, so that commits which wait for a lock cost nobody a lease.
+# Renewals have their own threads, so that commits waiting for a lock cannot make a lease expire.
 _renewers = ThreadPoolExecutor(2, thread_name_prefix="lease")
 
 
 class LeaseLost(Exception):
-    """Another process may hold the work now, so this one must neither send nor record anything more."""
+    """Another process may own the lease now, so this process must neither send nor record anything more."""
 
 
 class Leased(models.Model):
     lease_epoch = models.PositiveIntegerField(default=0)
     lease_expires_at = models.DateTimeField(null=True)
-    #: From when it wants a holder. Taking it clears the mark, so whatever sets it later is not missed.
+    #: When the row next needs a worker. Taking the lease clears this, so a later wake-up is not missed.
     due_at = models.DateTimeField(null=True)
-    #: How many holders in a row went quiet without handing it back.
+    #: How many workers in a row let the lease expire without releasing it.
     lapses = models.PositiveSmallIntegerField(default=0)
 
     class Meta:
@@ -54,7 +54,7 @@ def duration() -> timedelta:
 
 
 def expiry() -> models.Expression:
-    """By the database's clock, the only one that all processes share."""
+    """The expiry of a lease taken now, by the database's clock, the only one that all processes share."""
     return _after(settings.SOIT_LEASE_SECONDS)
 
 
@@ -68,22 +68,22 @@ def lapsed() -> Q:
 
 
 def takeable() -> Q:
-    """Due and free, or with a holder that has gone quiet."""
+    """A filter for rows that are due and not leased, or whose lease has expired."""
     return Q(lease_expires_at=None, due_at__lte=Now()) | lapsed()
 
 
 def unlocked(rows: QuerySet[L]) -> QuerySet[L]:
-    """Locks the rows, passing over any that are locked: their holder may be stalled in mid-commit."""
+    """Locks the rows, skipping any that are already locked: their worker may be stalled in mid-commit."""
     return rows.select_for_update(skip_locked=True, no_key=True, of=["self"])
 
 
 @dataclass
 class Lease(Generic[L]):
-    """The holder's own view. `renewed` is read before the database is asked, so it errs on the short side."""
+    """A worker's view of its lease. `renewed` is read before the query, so the lease seems to end early."""
 
     row: L
     renewed: float = field(default_factory=time.monotonic)
-    #: If it was taken from a holder that went quiet, how long that one had been so.
+    #: If the previous owner's lease expired, the time since that owner last renewed it.
     silence: timedelta | None = None
 
     def check(self) -> None:
@@ -107,7 +107,7 @@ class Lease(Generic[L]):
 
 @transaction.atomic(savepoint=False)
 def take(rows: QuerySet[L], **changes: Any) -> Lease[L] | None:
-    """Takes the first of `rows` that can be taken."""
+    """Leases the first of `rows` that is available."""
     asked = time.monotonic()
     if (found := to_take(rows).first()) is None:
         return None
@@ -117,12 +117,12 @@ def take(rows: QuerySet[L], **changes: Any) -> Lease[L] | None:
 
 
 def to_take(rows: QuerySet[L]) -> QuerySet[Any]:
-    """Locks those that can be taken."""
+    """Locks the rows that are available to lease."""
     return unlocked(rows.filter(takeable())).annotate(now=Now())
 
 
 def claim(found: Any, asked: float, **changes: Any) -> tuple[Lease[Any], dict[str, Any]]:
-    """For a row of `to_take`. Returns its lease, and the changes that its transaction must save."""
+    """Builds the lease for a row from `to_take`. Also returns the changes that the transaction must save."""
     silence = found.lease_expires_at and found.now - found.lease_expires_at + duration()
     changes |= {
         "lease_epoch": found.lease_epoch + 1,

@@ -1,3 +1,5 @@
+"""Advisory locks by name."""
+
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +9,7 @@ from apps.core.db.statements import Statement
 
 
 def lock_names(names: Iterable[str]) -> None:
-    """Until the transaction ends, and always in one order. On SQLite, transactions take turns anyway."""
+    """Takes advisory locks until the transaction ends, in a fixed order. SQLite serialises writers anyway."""
     if wanted := locking(statements.database(), names):
         statements.run(wanted)
 

@@ -1,4 +1,4 @@
-"""What this process knows about the database being away, and how it waits for its return."""
+"""Tracks whether the database is unreachable, and retries work until it is back."""
 
 import logging
 import time
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 ERRORS = (OperationalError, InterfaceError)
 
-#: How long work is tried again: any, and the kind that records what a far side has already done.
+#: Seconds to keep retrying: ordinary work, and work that records what an upstream has already done.
 SHORT_WAIT = 2.0
 LONG_WAIT = 900.0
 
@@ -46,7 +46,7 @@ def unavailable() -> SoitError:
 
 
 def retry_during_outage(work: Callable[[], T], seconds: float) -> T:
-    """Tries `work` again while the database is away. A process that is stopping waits only briefly."""
+    """Retries `work` while the database is unreachable. A process that is stopping waits only briefly."""
     started, pause = time.monotonic(), 0.05
     while True:
         try:
@@ -56,7 +56,8 @@ def retry_during_outage(work: Callable[[], T], seconds: float) -> T:
             if connection.in_atomic_block or time.monotonic() - started > patience:
                 raise
             connection.close()
-            time.sleep(pause := min(2 * pause, 0.5))
+            pause = min(2 * pause, 0.5)
+            time.sleep(pause)
 
 
 def is_not_an_outage(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Compiled queries from the event loop. Those that are wanted at the same time share one round trip."""
+"""Runs compiled queries from the event loop. Concurrent reads share one round trip."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from apps.core.db.statements import CompiledQuery, Statement
 from apps.core.loop import in_database
 
 
-async def read(template: CompiledQuery, *texts: str) -> list[Any]:
-    """Each is a query of its own, which begins after it was asked for."""
+async def read(query: CompiledQuery, *texts: str) -> list[Any]:
+    """Runs a compiled query. A result is never shared, so it is no older than this call."""
     found: list[Any] = []
-    if template.is_compiled and await _gathered(template.statement(texts, found.extend)):
+    if query.is_compiled and await _batcher(query.statement(texts, found.extend)):
         return found
-    return await in_database(template.all, *texts)
+    return await in_database(query.all, *texts)
 
 
 async def _run_all(wanted: list[Statement]) -> list[bool]:
-    """Whether each has been answered. If not, it finds out by itself what is wrong."""
+    """Runs a batch and says whether each read succeeded. A failed read is retried alone, to get its error."""
     try:
         if not await statements.try_on_loop(lambda _: wanted, writes=False):
             await in_database(statements.run, wanted)
@@ -26,4 +26,4 @@ async def _run_all(wanted: list[Statement]) -> list[bool]:
     return [True] * len(wanted)
 
 
-_gathered = Batcher(_run_all)
+_batcher = Batcher(_run_all)

@@ -1,4 +1,4 @@
-"""For the few statements that every call makes. Building a query takes the ORM longer than running it."""
+"""Precompiled SQL for the queries that every call makes. The ORM builds a query slower than it runs one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -18,7 +18,7 @@ Rows = list[tuple[Any, ...]]
 class Statement(NamedTuple):
     sql: str
     values: Sequence[Any] = ()
-    #: Takes its rows, and may raise. A statement that writes has an empty row for each that it wrote.
+    #: A callback for the result's rows, which may raise. A write gives one empty row for each row written.
     then: Callable[[Rows], object] | None = None
 
 
@@ -29,26 +29,32 @@ def database() -> Any:
 
 @cache
 def _for_the_loop() -> Any:
-    """It never connects. On the event loop, Django would make a new one for each task."""
+    """A shared database wrapper that never connects.
+
+    On the event loop, Django would make one for each task.
+    """
     return connections.create_connection(DEFAULT_DB_ALIAS)
 
 
 def run(statements: Sequence[Statement]) -> None:
-    """In order. After a `then` has raised, later statements may have run too, so roll back."""
+    """Runs statements in order. If a `then` raises, later statements may have run too, so roll back."""
     db, pairs = database(), [statement[:2] for statement in statements]
-    _hand_out(statements, db.pipelined(pairs) if db.vendor == "postgresql" else _one_by_one(db, pairs))
+    _run_callbacks(statements, db.pipelined(pairs) if db.vendor == "postgresql" else _one_by_one(db, pairs))
 
 
 async def try_on_loop(build: Callable[[Any], Sequence[Statement]], *, writes: bool) -> bool:
-    """On PostgreSQL, which spares two switches between threads. If it `writes`, it is a transaction."""
+    """Runs statements on the event loop, saving two thread switches. With `writes`, they are a transaction.
+
+    Returns False on SQLite, or if no connection is free.
+    """
     if (db := _for_the_loop()).vendor != "postgresql":
         return False
     statements = build(db)
     pairs = [statement[:2] for statement in statements]
-    return bool(await db.try_on_loop(pairs, partial(_hand_out, statements), writes=writes))
+    return bool(await db.try_on_loop(pairs, partial(_run_callbacks, statements), writes=writes))
 
 
-def _hand_out(statements: Sequence[Statement], results: Iterator[Rows]) -> None:
+def _run_callbacks(statements: Sequence[Statement], results: Iterator[Rows]) -> None:
     for statement, rows in zip(statements, results, strict=True):
         if statement.then is not None:
             statement.then(rows)
@@ -71,7 +77,10 @@ _WORKSPACE = "\uffff workspace"
 
 
 class CompiledQuery:
-    """A query that is compiled once. `build` takes texts, and does nothing with them but filter."""
+    """A query that is compiled once.
+
+    `build` takes `blanks` strings, and may use them only as filter values.
+    """
 
     def __init__(self, build: Callable[..., QuerySet[Any, Any]], blanks: int = 0) -> None:
         self._build = build
@@ -82,7 +91,7 @@ class CompiledQuery:
         return "_compiled" in vars(self)
 
     def statement(self, texts: Sequence[str], then: Callable[[list[Any]], object]) -> Statement:
-        """`then` gets the query's objects, or its tuples."""
+        """Binds the parameters. `then` is called with the query's model instances, or its tuples."""
         sql, values, read = self._compiled
         filled = dict(zip(self._blanks, texts, strict=True))
         if _WORKSPACE in values:

@@ -8,7 +8,7 @@ from django.db import connection, transaction
 
 @contextmanager
 def repeatable_read() -> Iterator[None]:
-    """For reading only. It holds up no writer."""
+    """A read-only transaction with one consistent snapshot. It blocks no writer."""
     if connection.in_atomic_block:
         # A transaction that has begun keeps its own view.
         yield
@@ -16,7 +16,7 @@ def repeatable_read() -> Iterator[None]:
     if connection.vendor != "sqlite":
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            # It locks nothing, so it may think for longer than a commit may.
+            # This transaction locks nothing, so it may stay idle for longer than one that writes.
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield
         return

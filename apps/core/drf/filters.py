@@ -31,5 +31,5 @@ def within(query: dict[str, Any]) -> Q:
 
 
 def not_before(query: dict[str, Any], prefix: str) -> Q:
-    """Beside `within`, for a table whose ids sort by age: it lets a search through their index stop early."""
+    """A lower bound on ids that sort by age. Used with `within`, it lets an index scan stop early."""
     return Q(id__gte=first_id(prefix, query["from"].timestamp() - 3600)) if query.get("from") else Q()

@@ -1,4 +1,4 @@
-"""Validation that every door shares: unknown fields are errors, and each error names its place."""
+"""Validation that every entry point shares: unknown fields are errors, and each error names its path."""
 
 import math
 import re

@@ -17,7 +17,7 @@ Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
-#: Where files are uploaded, which Django keeps on disk.
+#: The routes that take file uploads, which Django keeps on disk.
 _TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/")
 _TAKES_MODEL_REQUESTS = re.compile(r"/api/v1/models/[^/]+/invoke")
 #: The gateway counts a body by itself, to refuse it in its client's protocol.

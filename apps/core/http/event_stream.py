@@ -29,7 +29,7 @@ class EventReader:
         return [event for line in lines if (event := self._read(line)) is not None]
 
     def finish(self) -> list[str]:
-        """For servers that leave out the blank line after their last event."""
+        """Ends the stream, for servers that leave out the blank line after their last event."""
         return self.feed(b"\r\n\n")
 
     def _read(self, line: bytes) -> str | None:

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponseBase
 
 
 class OneHopHandler(ASGIHandler):
-    """Every view is synchronous. Django would still go back to the event loop between middleware and view."""
+    """Runs middleware and view, which are all synchronous, in one thread hop instead of Django's several."""
 
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async=False)

@@ -68,4 +68,4 @@ class HostPattern:
         return named and self.port in (None, port)
 
     def __str__(self) -> str:
-        return "*." * self.wildcard + join_host(self.host, self.port)
+        return ("*." if self.wildcard else "") + join_host(self.host, self.port)

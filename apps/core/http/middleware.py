@@ -1,3 +1,5 @@
+"""Request ids, early checks of a request, and the content security policy."""
+
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -52,7 +54,7 @@ def screen_requests(get_response: Handler) -> Handler:
 
 @contextmanager
 def noting(request: HttpRequest) -> Iterator[str]:
-    """Makes it the request being served, and yields its id."""
+    """Sets the request's id and client in the request context, and yields the id."""
     given = request.headers.get("X-Request-Id", "")
     identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")
     with setting(request_id, identifier), setting(client, _client_of(request)):

@@ -30,7 +30,7 @@ class Source(StrEnum):
     TRIGGER = "trigger"
     SUITE = "suite"
     SYSTEM = "system"
-    #: Of runs from before it was recorded.
+    #: For runs created before the source was recorded.
     UNKNOWN = "unknown"
 
 
@@ -40,12 +40,12 @@ NO_CLIENT = Client()
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 client: ContextVar[Client] = ContextVar("client", default=NO_CLIENT)
-#: Of the trace that the caller says this request belongs to.
+#: The trace that the caller says this request belongs to.
 trace_id: ContextVar[str] = ContextVar("trace_id", default="")
-#: Of the span that further work belongs under.
+#: The parent span for further work.
 span_id: ContextVar[str] = ContextVar("span_id", default="")
 source: ContextVar[str] = ContextVar("source", default=Source.SYSTEM.value)
-#: Of the run that is being worked on.
+#: The run that is being worked on.
 run_id: ContextVar[str] = ContextVar("run_id", default="")
 
 _TRACEPARENT = re.compile(
@@ -55,7 +55,7 @@ _TRACEPARENT = re.compile(
 
 
 class setting(Generic[T]):
-    """For the length of a block."""
+    """Sets a context variable for the length of a `with` block."""
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
         self._variable, self._value = variable, value
@@ -68,7 +68,7 @@ class setting(Generic[T]):
 
 
 def parent_in(traceparent: str) -> tuple[str, str]:
-    """The ids of a trace and a span. Empty if it is not valid: W3C Trace Context says to ignore that."""
+    """The trace id and span id in a `traceparent`. Empty if it is invalid, as W3C Trace Context requires."""
     match = _TRACEPARENT.fullmatch(traceparent.strip())
     if match is None or (match["version"] == "00" and match["more"]):
         return "", ""

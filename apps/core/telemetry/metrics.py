@@ -1,8 +1,8 @@
-"""What this process has counted. No label takes a name or an id, so the number of series is fixed."""
+"""This process's Prometheus metrics. No label takes a name or an id, so the number of series is fixed."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-# Not the library's own, which any other package may add to.
+# Not the library's default registry, which any other package may add to.
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 

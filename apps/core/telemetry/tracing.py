@@ -14,7 +14,7 @@ from apps.core.http.request_context import setting, span_id, trace_id
 
 
 class Span:
-    """Does nothing while tracing is off."""
+    """Wraps an OpenTelemetry span, and does nothing while tracing is off."""
 
     def __init__(self, real: Any = None) -> None:
         self._real = real
@@ -50,7 +50,7 @@ def start(process: str) -> None:
 
 @contextmanager
 def span(name: str, kind: str, *, trace: str | None = None, parent: str = "") -> Iterator[Span]:
-    """Under the present span, unless a `trace` is given. An empty one starts a new trace."""
+    """Opens a span under the current span, or in `trace` if given. An empty `trace` starts a new trace."""
     if trace is None:
         trace, parent = trace_id.get(), span_id.get()
     if not settings.SOIT_OTLP_URL:
@@ -60,9 +60,9 @@ def span(name: str, kind: str, *, trace: str | None = None, parent: str = "") ->
     from opentelemetry import trace as api
 
     trace = trace or os.urandom(16).hex()
-    above = api.SpanContext(int(trace, 16), int(parent or "0", 16), False, api.TraceFlags(1))
+    parent_context = api.SpanContext(int(trace, 16), int(parent or "0", 16), False, api.TraceFlags(1))
     with setting(trace_id, trace):
-        context = api.set_span_in_context(api.NonRecordingSpan(above))
+        context = api.set_span_in_context(api.NonRecordingSpan(parent_context))
         real = _tracer(settings.SOIT_OTLP_URL).start_span(name, context, api.SpanKind[kind])
         try:
             own = real.get_span_context()
@@ -76,7 +76,7 @@ def span(name: str, kind: str, *, trace: str | None = None, parent: str = "") ->
 
 
 def headers() -> dict[str, str]:
-    """What lets a far side join the trace."""
+    """The headers that let an upstream join the trace."""
     if not (settings.SOIT_OTLP_URL and span_id.get()):
         return {}
     return {"traceparent": f"00-{trace_id.get()}-{span_id.get()}-{_is_sampled.get():02x}"}
@@ -100,8 +100,8 @@ def _tracer(url: str) -> Any:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-    class OfTheRun(RandomIdGenerator):
-        """A run has its trace's id from its creation, also when no span is above it."""
+    class ContextTraceIds(RandomIdGenerator):
+        """Uses the trace id in the context: a run gets one at its creation, even with no parent span."""
 
         def generate_trace_id(self) -> int:
             return int(trace_id.get(), 16)
@@ -114,6 +114,6 @@ def _tracer(url: str) -> Any:
         "service.version": settings.SOIT_VERSION,
         "soit.process": _process,
     }
-    provider = TracerProvider(resource=Resource.create(service), id_generator=OfTheRun())
+    provider = TracerProvider(resource=Resource.create(service), id_generator=ContextTraceIds())
     provider.add_span_processor(BatchSpanProcessor(_exporter(url)))
     return provider.get_tracer("soit", settings.SOIT_VERSION)

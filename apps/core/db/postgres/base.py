@@ -21,7 +21,7 @@ PING_SECONDS = 2
 
 class _Connection(psycopg.Connection[Any]):
     @cached_property
-    def pipeline_of_own(self) -> Pipeline:
+    def raw_pipeline(self) -> Pipeline:
         return Pipeline(self)
 
     @classmethod
@@ -36,21 +36,21 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class _Stack(deque[_Connection]):
-    """The connection that was used last has the warmest caches, in the server too."""
+    """Hands out the most recently used connection first: it has the warmest caches, in the server too."""
 
     def popleft(self) -> _Connection:
         return self.pop()
 
 
 class _Pool(ConnectionPool[_Connection]):
-    """The stock pool waits out its whole timeout in an outage, and backs off over each dead connection."""
+    """A pool that fails fast. The stock pool waits out its timeout, and backs off on each dead connection."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pool = _Stack()
 
     def spare(self) -> _Connection | None:
-        """Without waiting, and without a ping."""
+        """Returns an idle connection, or None, without waiting and without a ping."""
         with suppress(PoolTimeout):
             return super().getconn(0.001) if self._pool and not outages.seconds_down() else None
         return None
@@ -110,22 +110,25 @@ class DatabaseWrapper(base.DatabaseWrapper):
         return _Errors(self)
 
     def get_connection_params(self) -> dict[str, Any]:
-        """Only the pool connects, though Django works them out each time that it takes from that."""
+        """Skips the parameters once the pool exists: Django would compute them at each checkout, unused."""
         return {} if self.alias in self._connection_pools else super().get_connection_params()
 
     async def try_on_loop(
-        self, statements: Pairs, judge: Callable[[Iterator[Rows]], None], *, writes: bool
+        self, statements: Pairs, handle_results: Callable[[Iterator[Rows]], None], *, writes: bool
     ) -> bool:
-        """False if no connection is at hand. After an error, the work is for a thread to do again."""
+        """Runs statements on the event loop. False if no connection is free.
+
+        After an error, retry in a thread.
+        """
         pool = self._connection_pools.get(self.alias)
         if pool is None or (spare := pool.spare()) is None:
             return False
-        pipeline, link = spare.pipeline_of_own, spare.pgconn
+        pipeline, link = spare.raw_pipeline, spare.pgconn
         try:
             async with asyncio.timeout(PING_SECONDS):
-                judge(await pipeline.run_on_loop(statements, begins=writes))
+                handle_results(await pipeline.run_on_loop(statements, begins=writes))
             if writes:
-                # With no time limit: whoever gave up on it could not tell whether it was made.
+                # No time limit: after a timeout, the caller could not tell whether the commit happened.
                 list(await pipeline.run_on_loop([("COMMIT", ())]))
             return True
         finally:
@@ -139,7 +142,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         self.ensure_connection()
         self.validate_no_broken_transaction()
         with self.wrap_database_errors:
-            yield from self.connection.pipeline_of_own.run(statements)
+            yield from self.connection.raw_pipeline.run(statements)
 
     @property
     def pool(self) -> Any:

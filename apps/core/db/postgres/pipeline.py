@@ -22,14 +22,14 @@ Pairs = Sequence[tuple[str, Sequence[Any]]]
 Rows = list[tuple[Any, ...]]
 
 _TEXT = PyFormat.TEXT
-#: For each connection. Further statements are planned each time.
+#: The most prepared statements on one connection. Further statements are planned each time.
 MOST_PREPARED = 300
-#: In statements. A plan that was made for a small table would otherwise be kept until that is analysed.
+#: Discard plans after this many statements, or a plan made for a small table stays until it is analysed.
 REPLAN_EVERY = 10_000
 
 
 class Pipeline:
-    """Belongs to one connection."""
+    """Runs batches of statements on one connection, and remembers which statements it has prepared."""
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection, self._values = connection, Transformer(connection)
@@ -37,7 +37,7 @@ class Pipeline:
         self._since_planning = 0
 
     def run(self, statements: Pairs) -> Iterator[Rows]:
-        """All have been carried out, up to any error, before the first one's rows are yielded."""
+        """Runs all the statements, up to any error, and only then yields the rows of each."""
         link, results = self._connection.pgconn, list[PGresult]()
         is_idle = link.transaction_status == pq.TransactionStatus.IDLE
         bound = self._bound(statements)
@@ -52,7 +52,7 @@ class Pipeline:
         return self._answers(purposes, results)
 
     async def run_on_loop(self, statements: Pairs, *, begins: bool = False) -> Iterator[Rows]:
-        """As `run`. If it `begins` a transaction, that is left open."""
+        """Like `run`, on the event loop. With `begins`, it starts a transaction and leaves it open."""
         link, results, loop = self._connection.pgconn, list[PGresult](), asyncio.get_running_loop()
         bound, socket, ready = self._bound(statements), link.socket, asyncio.Event()
         with self._closing_if_cut_off():
@@ -94,7 +94,10 @@ class Pipeline:
                 yield self._rows(result)
 
     def _send(self, bound: list[tuple[bytes, bytes, Sequence[Any]]], *, begins: bool) -> list[bytes | None]:
-        """For each result to come: None for a statement's, the name that it prepares, or else nothing."""
+        """Sends the batch.
+
+        Labels each result to come: None for a query, its name for a PREPARE, else empty.
+        """
         link = self._connection.pgconn
         self._since_planning += len(bound)
         is_idle = link.transaction_status == pq.TransactionStatus.IDLE
@@ -155,7 +158,7 @@ def _receiving(link: PGconn, results: list[PGresult]) -> Iterator[bool]:
 
 @lru_cache(maxsize=2048)
 def _named(sql: str) -> tuple[bytes, bytes]:
-    """Its name, which shows in the server's log, and its text with numbered parameters."""
+    """A statement's prepared name, which shows in the server's log, and its SQL with numbered parameters."""
     numbers = itertools.count(1)
     text = re.sub("%[s%]", lambda found: "%" if found[0] == "%%" else f"${next(numbers)}", sql).encode()
     return text[:36] + b" " + hashlib.sha256(text).hexdigest()[:24].encode(), text

@@ -1,4 +1,4 @@
-"""Each request has a thread of its own, and a new connection would parse the whole schema for it."""
+"""Pools connections: each request has its own thread, and a new connection parses the whole schema."""
 
 import atexit
 import sqlite3
@@ -32,7 +32,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         is_sound = not (found is None or self.in_atomic_block or self.errors_occurred or found.in_transaction)
         if not is_sound or len(self._spare) >= MOST_IDLE:
             return super()._close()  # type: ignore[misc,no-any-return]
-        # One that was not read to its end would show the next user the database as it was then.
+        # A half-read cursor would show the connection's next user an old snapshot of the database.
         for cursor in list(self._cursors):
             cursor.close()
         return self._spare.append(found)
