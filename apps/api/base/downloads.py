@@ -9,7 +9,6 @@ from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 
-from apps.api.base.downloads import download_zip
 from apps.core import loop
 
 _CHUNK_BYTES = 1 << 18
