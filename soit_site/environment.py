@@ -1,4 +1,4 @@
-"""Reads the SOIT_* variables. What is wrong with them is gathered, so that it can all be told at once."""
+"""Reads the SOIT_* variables, and collects their errors so that all can be reported at once."""
 
 import hashlib
 import json
@@ -24,23 +24,23 @@ from apps.core.http.hosts import HostPattern
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
-#: By variable, the first thing that was wrong with it.
+#: The first error found in each variable.
 faults: dict[str, str] = {}
 
 
-def or_else(stand_in: object) -> Callable[[Reader], Reader]:
-    """Notes a reader's fault, and answers with `stand_in`, so that the other variables are read too."""
+def or_else(fallback: object) -> Callable[[Reader], Reader]:
+    """Makes a reader record its error in `faults` and return `fallback`, so that the rest are still read."""
 
     def decorate(read: Reader) -> Reader:
         @wraps(read)
-        def gathering(name: str, *args: Any, **kwargs: Any) -> Any:
+        def wrapper(name: str, *args: Any, **kwargs: Any) -> Any:
             try:
                 return read(name, *args, **kwargs)
             except ImproperlyConfigured as error:
                 faults.setdefault(name, str(error))
-                return stand_in
+                return fallback
 
-        return cast(Reader, gathering)
+        return cast(Reader, wrapper)
 
     return decorate
 
@@ -209,7 +209,7 @@ def split(value: str) -> list[str]:
 
 @or_else([])
 def networks(name: str, default: str) -> list[IPv4Network | IPv6Network]:
-    """An empty variable means none."""
+    """Reads a list of IP ranges. A variable that is set but empty means none, not the default."""
     given = text(name, "" if name in os.environ else default)
     try:
         return [ip_network(item, strict=False) for item in split(given)]
@@ -232,7 +232,7 @@ def hosts_and_ranges(name: str) -> list[str]:
 
 @or_else([])
 def origins(name: str) -> list[str]:
-    """As browsers send them: in lower case, and with no default port."""
+    """Reads a list of origins, as browsers send them: in lower case, and with no default port."""
     found = []
     for entry in split(text(name)):
         if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#@*]+/?", origin := entry.lower()):
@@ -257,7 +257,7 @@ def certificates(name: str) -> str:
 
 @or_else([])
 def public_keys(name: str) -> list[bytes]:
-    """The Ed25519 keys, raw, of a PEM file or of the variable's own text."""
+    """Reads raw Ed25519 public keys from the PEM file that the variable names, or from its own PEM text."""
     if not (value := text(name)):
         return []
     try:
@@ -313,7 +313,7 @@ def key(name: str, file: Path, *, generates: bool) -> str:
     if os.environ.get(f"{name}_FILE", "").strip():
         raise ImproperlyConfigured(f"{name}_FILE names an empty file. Put the key into it.")
     if not file.exists():
-        # Where something else is wrong, this may be neither the right folder nor development.
+        # After another error, the data folder or the environment may be wrong, so generate nothing.
         if faults or not generates:
             return ""
         file.parent.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What production refuses to start with. Each fault comes with its cure."""
+"""Finds the settings that production refuses to start with. Each message says how to fix the fault."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,15 +19,15 @@ _NEW_KEY = "Make one with `openssl rand -hex 32`"
 
 Fault = tuple[str, str]
 
-#: The command notes its own before the settings load, since loading them may list the faults.
+#: Command-line flags to check. Add them before the settings load, since loading may report the faults.
 flags: set[str] = set()
 
 
 def faults(settings: Any) -> dict[str, str]:
-    """By the variable or the flag to change. There are none in development."""
+    """Returns each fault's message, by the variable or flag to change. Development has no faults."""
     if not settings.SOIT_PRODUCTION:
         return {}
-    return dict([*_of_services(settings), *_of_keys(settings), *_of_exposure(settings)])
+    return dict([*_service_faults(settings), *_key_faults(settings), *_exposure_faults(settings)])
 
 
 def refusal(found: Mapping[str, str]) -> str:
@@ -36,7 +36,7 @@ def refusal(found: Mapping[str, str]) -> str:
     return "\n".join([f"The settings have {len(found)} faults:", *(f"- {fault}" for fault in found.values())])
 
 
-def _of_services(settings: Any) -> Iterator[Fault]:
+def _service_faults(settings: Any) -> Iterator[Fault]:
     database, whole = settings.DATABASES["default"], "postgresql://USER:PASSWORD@HOST/DATABASE"
     parts = {
         "host": database.get("HOST") or database["OPTIONS"].get("host"),
@@ -67,17 +67,19 @@ def _of_services(settings: Any) -> Iterator[Fault]:
         )
 
 
-def _of_keys(settings: Any) -> Iterator[Fault]:
+def _key_faults(settings: Any) -> Iterator[Fault]:
     for name, file in KEY_FILES.items():
         if not (value := env.text(name)):
             generated = settings.SOIT_DATA_DIR / "keys" / file
-            cure = f"To keep the one in use, set {name}_FILE={generated}" if generated.exists() else _NEW_KEY
-            yield name, f"{name} is not set, and production generates no key. {cure}."
+            remedy = (
+                f"To keep the one in use, set {name}_FILE={generated}" if generated.exists() else _NEW_KEY
+            )
+            yield name, f"{name} is not set, and production generates no key. {remedy}."
         elif name == "SOIT_SECRET_KEY":
             if weakness := _weakness(value):
                 yield name, f"{name} {weakness}. {_NEW_KEY}."
         elif name != "SOIT_SIGNING_KEY" or not env.is_pem(value):
-            # A weak key may follow a good one, or nobody could move away from it.
+            # Check only the first key: a weak old one must be allowed after it, or nobody could rotate away.
             first = next(iter(env.split(value)), "")
             if weakness := _weakness(first):
                 yield (
@@ -93,7 +95,7 @@ def _weakness(key: str) -> str:
     return "looks like a placeholder" if is_made_up else ""
 
 
-def _of_exposure(settings: Any) -> Iterator[Fault]:
+def _exposure_faults(settings: Any) -> Iterator[Fault]:
     if (public := urlsplit(settings.SOIT_PUBLIC_URL)).scheme != "https" or not public.hostname:
         yield (
             "SOIT_PUBLIC_URL",

@@ -30,7 +30,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
-            # The middleware reads them, as SOIT_TRUSTED_PROXIES says.
+            # Our middleware reads the proxy headers, according to SOIT_TRUSTED_PROXIES.
             proxy_headers=False,
             timeout_graceful_shutdown=GRACE_SECONDS,
             ws_max_size=4096,
@@ -61,7 +61,7 @@ class Server(uvicorn.Server):
             await self.serve([listener])
         finally:
             loop.stopping.set()
-            # The worker's runs are on this loop, so it keeps turning while they settle.
+            # Shut down in a thread: the worker's runs need this event loop while they settle.
             await asyncio.to_thread(background.close)
             # A direct call settles even if it has outlasted its request.
             await lease.until_nothing_is_held()

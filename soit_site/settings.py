@@ -19,7 +19,7 @@ from soit_site import environment as env
 from soit_site import production
 
 django_stubs_ext.monkeypatch()
-# At the default, collecting takes a tenth of the processor's time.
+# At the default thresholds, garbage collection takes a tenth of the CPU time.
 gc.set_threshold(50_000, 20, 20)
 
 SOIT_VERSION = version("soit-site")
@@ -198,8 +198,8 @@ if SOIT_DATABASE_URL:
         "keepalives_count": 5,
         "tcp_user_timeout": 10_000,
         **_given,
-        # A process that stalls in mid-commit must lose its locks before its lease. Its other commits must
-        # stop waiting for them sooner still, or each would take them in turn.
+        # A process that stalls in mid-commit must lose its locks before its lease expires. lock_timeout is
+        # shorter still, or each of its other waiting commits would take the locks in turn.
         "options": f"-c idle_in_transaction_session_timeout={_idle_ms} -c lock_timeout={_idle_ms * 4 // 5} "
         + _given.get("options", ""),
         "pool": {"min_size": 1, "max_size": 10, "timeout": 10},
@@ -261,7 +261,7 @@ ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
-# Those would count for each process, and not for the API. The accounts app throttles every door.
+# allauth's limits are per process and miss the API. The accounts app throttles every entry point.
 ACCOUNT_RATE_LIMITS = False
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"

@@ -41,7 +41,7 @@ def embedded() -> Iterator[None]:
 
 
 def run(concurrency: int) -> None:
-    """Until SIGTERM or SIGINT. Calls in flight then finish, and their runs are handed back."""
+    """Runs a worker until SIGTERM or SIGINT. Calls in flight then finish, and their runs are requeued."""
     loop.current(auto_loop_factory())
     signals.setup_logging.connect(_keep_our_logging)
     signals.worker_shutting_down.connect(_stop_runs)

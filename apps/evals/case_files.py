@@ -1,4 +1,4 @@
-"""Reads cases from CSV and JSON Lines, as spreadsheets and editors save them. Pure."""
+"""Reads cases from CSV and JSON Lines, as spreadsheets and editors save them. No I/O."""
 
 import csv
 import json
@@ -34,14 +34,14 @@ _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 _ROWS_ABOVE_THE_HEADER = 10
 
-#: Each with its place in the file, such as `row 3`. One that cannot be read is its `Invalid`.
+#: Pairs of a position in the file, such as `row 3`, and its case, or an `Invalid` if that is unreadable.
 Entries = Iterator[tuple[str, Any]]
 
 csv.field_size_limit(2**31 - 1)
 
 
 def read(data: bytes, schema: Mapping[str, Any] | None, warnings: list[str]) -> Entries:
-    """`schema` is that of a workflow's input, or None for an agent."""
+    """Parses a file into cases. `schema` is the workflow's input schema, or None for an agent."""
     text = re.sub("\r\n?", "\n", _text_in(data, warnings)).rstrip("\x00\x1a")
     text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
     if text.lstrip().startswith("["):
@@ -95,7 +95,7 @@ def _reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list
 
 
 def _find_header(text: str, delimiters: str) -> tuple[str, int]:
-    """The first row with an input column. A title may stand above it."""
+    """Returns the delimiter and number of the first row with an input column. A title may precede it."""
     found = [
         (number, -len(cells), delimiter)
         for delimiter in delimiters
@@ -126,7 +126,7 @@ def _checked_header(cells: Sequence[str], number: int, warnings: list[str]) -> l
         for name in header
         if header.count(name) > 1 and name in (*COLUMNS, *fields) and name not in _LISTS
     ]
-    # Left out, a misspelt expectation would be one that always holds.
+    # Ignoring a misspelt expectation column would let its cases pass unchecked.
     for name in unknown:
         for meant in get_close_matches(name, COLUMNS, n=1, cutoff=0.6):
             hint = "Name it expect for CEL, or contains for text." if meant == "expect" else ""
@@ -171,7 +171,7 @@ def _case_in(
 
 
 def _field_in(schema: Mapping[str, Any] | None, given: str) -> tuple[str, list[Any]]:
-    """Its name as the schema spells it, and its types."""
+    """Returns an input field's name as the schema spells it, and its declared types."""
     properties = (schema or {}).get("properties", {})
     alike = (name for name in properties if name.lower() == given.lower())
     rule = properties.get(field := given if given in properties else next(alike, given))

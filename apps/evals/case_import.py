@@ -21,7 +21,7 @@ class Imported:
 
 @transaction.atomic
 def import_cases(actor: Actor, suite: Suite, data: bytes) -> Imported:
-    """A case replaces the one of its name. One with no name is named after its input."""
+    """Imports a file's cases, replacing any of the same name. An unnamed case is named after its input."""
     suite, result = cases.locked(actor, suite), Imported()
     found = _read(suite, data, result.warnings)
     present = {case["name"]: case for case in suite.cases}

@@ -1,4 +1,7 @@
-"""Takes one case through its sandbox run and its judge, to a verdict. The caller locks and saves."""
+"""Takes one case through its sandbox run and its judge to a verdict.
+
+The caller locks the report and saves the result.
+"""
 
 import logging
 from typing import Any
@@ -23,13 +26,13 @@ from apps.tenancy.identity import require_actor_behind
 logger = logging.getLogger(__name__)
 
 State = Result.State
-#: In a run's metadata, the id of its report.
+#: The key in a run's metadata that holds its report's id.
 REPORT = "report"
 
 
 def move_on(report: Report, result: Result) -> None:
-    """For one that waits, or whose run has come to rest."""
-    stage = {State.WAITING: _begin, State.RUNNING: _check, State.JUDGING: _hear_judge}[State(result.status)]
+    """Moves a result to its next stage. Call it when the result is waiting, or its run has stopped."""
+    stage = {State.WAITING: _begin, State.RUNNING: _check, State.JUDGING: _read_verdict}[State(result.status)]
     try:
         with (
             request_context.setting(request_context.source, request_context.Source.SUITE.value),
@@ -55,7 +58,7 @@ def give_up(result: Result, error: SoitError) -> None:
 
 
 def _begin(report: Report, result: Result) -> None:
-    # An end user of its own keeps everybody's notes out of the run.
+    # A unique end user keeps real users' memory notes out of the run.
     labels = run_queue.Labels(
         end_user=report.end_user or report.id,
         metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": result.name},
@@ -77,14 +80,15 @@ def _check(report: Report, result: Result) -> None:
     run, case = _find(result.run_id), result.case
     result.cost, result.latency_ms = facts.cost_of(run), run.duration_ms
     _require_success(run, "")
-    if unmade := next(
-        (step for step in facts.mishaps_of(run) if step.target not in case.get("may_fail", ())), None
+    if failed_call := next(
+        (step for step in facts.environment_failures_of(run) if step.target not in case.get("may_fail", ())),
+        None,
     ):
-        # Nothing of the call is told, since it may be a restricted child's.
+        # Give no details of the call, which may belong to a restricted child run.
         message = (
             "One of its calls could not be made. Mend what its run says, or list the tool under may_fail."
         )
-        raise SoitError(Code(unmade.error_code), message)
+        raise SoitError(Code(failed_call.error_code), message)
     found = facts.facts_of(run, result.cost)
     result.checks = [
         _checked(source, expectations.holds(source, found), model_judged=False)
@@ -99,7 +103,7 @@ def _check(report: Report, result: Result) -> None:
     return None
 
 
-def _hear_judge(report: Report, result: Result) -> None:
+def _read_verdict(report: Report, result: Result) -> None:
     run = _find(result.judge_run_id)
     result.judge_cost = facts.cost_of(run)
     check = _checked(result.case["rubric"], None, model_judged=True)
@@ -121,17 +125,17 @@ def _find(run_id: str) -> Run:
     return run
 
 
-def _require_success(run: Run, lead: str) -> None:
+def _require_success(run: Run, prefix: str) -> None:
     if not run.has_ended and (run.waiting_on or {}).get("reason") == "hold":
-        raise SoitError(Code.ON_HOLD, f"{lead}A hold stopped the run. Try again once that is lifted.")
+        raise SoitError(Code.ON_HOLD, f"{prefix}A hold stopped the run. Try again once that is lifted.")
     if not run.has_ended:
         raise SoitError(
             Code.INPUT_REQUIRED,
-            f"{lead}The run stopped for a person ({run.status}), which a case cannot wait for. "
+            f"{prefix}The run stopped for a person ({run.status}), which a case cannot wait for. "
             "Record the result of that call or node in the case.",
         )
     if run.status != Status.SUCCEEDED:
-        raise SoitError(Code(run.error_code), lead + run.error_message)
+        raise SoitError(Code(run.error_code), prefix + run.error_message)
 
 
 def _conclude(result: Result) -> None:

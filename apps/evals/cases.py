@@ -26,7 +26,7 @@ Case = dict[str, Any]
 
 
 def schema_of(suite: Suite) -> dict[str, Any] | None:
-    """Of a workflow's input, as its draft has it."""
+    """Returns the input schema of the draft of the suite's workflow, or None for an agent's suite."""
     workflow = reports.SECTIONS["workflow"].model.lookup(suite.workflow) if suite.workflow else None
     return workflow and workflow.input_schema
 
@@ -60,13 +60,15 @@ def save(actor: Actor, suite: Suite, given: Any, replacing: str | None = None) -
 
 @transaction.atomic
 def remove(actor: Actor, suite: Suite, name: str) -> None:
-    old = find(suite := locked(actor, suite), name)
+    suite = locked(actor, suite)
+    old = find(suite, name)
     store(actor, suite, [case for case in suite.cases if case != old])
 
 
 def locked(actor: Actor, suite: Suite) -> Suite:
     actor.workspace.lock()
-    SUITES.authorise(actor, suite := Suite.find(suite.id))
+    suite = Suite.find(suite.id)
+    SUITES.authorise(actor, suite)
     return suite
 
 
@@ -93,7 +95,10 @@ def require_to_keep(actor: Actor, run: Run) -> None:
 
 @transaction.atomic
 def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tuple[Suite, Case, list[str]]:
-    """With no suite, into its subject's first, which is made if need be. Also returns warnings."""
+    """Saves a run as a case, and returns the suite, the case and any warnings.
+
+    With no `suite`, it uses the subject's first suite, creating one if needed.
+    """
     require_to_keep(actor, run)
     assert run.subject is not None
     actor.workspace.lock()
@@ -101,7 +106,7 @@ def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tupl
     if (suite := locked(actor, suite)).subject != run.subject:
         raise Invalid({"run_id": f"The suite {suite} tests {suite.subject_name}, and this run is not its."})
     case = _case_of(actor, run)
-    case["name"] = _free(name_for(case["input"]), {one["name"] for one in suite.cases})
+    case["name"] = _unused_name(name_for(case["input"]), {one["name"] for one in suite.cases})
     case = save(actor, suite, {**case, **changes})
     audit.event(actor, "run.kept_as_case", suite, {"case": case["name"]}, run_id=run.id).save()
     follows = run.thread is not None and run.thread.runs.filter(id__lt=run.id).exists()
@@ -110,26 +115,26 @@ def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tupl
 
 
 def _new_suite(actor: Actor, run: Run) -> Suite:
-    name = _free(f"{run.name[:52]}-cases", set(Suite.objects.values_list("name", flat=True)), "-")
+    name = _unused_name(f"{run.name[:52]}-cases", set(Suite.objects.values_list("name", flat=True)), "-")
     return SUITES.save(actor, {"name": name, run.mode: run.name})[0]
 
 
-def _free(name: str, taken: set[str], separator: str = " ") -> str:
+def _unused_name(name: str, taken: set[str], separator: str = " ") -> str:
     numbered = (f"{name}{separator}{number}" for number in range(2, len(taken) + 3))
     return next(one for one in (name, *numbered) if one not in taken)
 
 
 def _case_of(actor: Actor, run: Run) -> Case:
-    """It expects the same tools, to the same end, and no others.
+    """Builds a case that expects the run's tool calls, with the same statuses, and no other tools.
 
-    What the answer should say, only a person knows.
+    It expects nothing of the answer, since only a person knows what that should say.
     """
     family = list(runs.visible_runs(actor).filter(id__in=[one.id for one in facts.family_of(run)]))
     steps, contents = facts.steps_of(family), Contents(family)
     unsent = ToolCall.objects.filter(run__in=family, status=ToolCall.State.DRY_RUN)
     dry = set(unsent.values_list("step_id", flat=True))
     unwanted = (CLIENT_TOOL_PREFIX, "tool:unknown:")
-    calls = [step for step in steps if facts.is_a_tools(step) and not step.target.startswith(unwanted)]
+    calls = [step for step in steps if facts.is_tool_call(step) and not step.target.startswith(unwanted)]
     called = list(dict.fromkeys(json.dumps(step.target) for step in calls))
     again = [
         f'calls.exists(c, c.tool == {json.dumps(step.target)} && c.status == "{facts.status_of(step)}")'
@@ -141,20 +146,25 @@ def _case_of(actor: Actor, run: Run) -> Case:
         "input": redact(contents.value(run.id, run.input_digest)),
         "expect": [*dict.fromkeys(again), only],
         "recorded": [one for step in kept if (one := _recording(step, contents))],
-        "may_fail": [step.target for step in facts.mishaps_of(run) if step in calls and step.refused_at],
+        "may_fail": [
+            step.target for step in facts.environment_failures_of(run) if step in calls and step.refused_at
+        ],
         "source_run_id": run.id,
     }
 
 
 def _recording(step: Step, contents: Contents) -> Case | None:
-    """Of what a far side or a person answered. Models, skills and documents are what a case tests."""
+    """Returns a recording of what an upstream tool or a person answered in this step, if either did.
+
+    Models, skills and documents are not recorded, because they are what a case tests.
+    """
     if step.refused_at or step.status not in (Status.SUCCEEDED, Status.FAILED):
         return None
     if step.target == "node:input":
         which: Case = {"node": step.key}
     elif step.target.startswith(("tool:", "mcp_tool:")) and not step.target.startswith(CLIENT_TOOL_PREFIX):
         arguments = contents.value(step.run_id, step.input_digest)
-        # Masked, they would never be matched.
+        # Redacted arguments would never match a real call, so leave them out.
         which = {"tool": step.target, **({"arguments": arguments} if redact(arguments) == arguments else {})}
     else:
         return None

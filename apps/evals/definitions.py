@@ -1,4 +1,4 @@
-"""A suite as the manifest and the API have it."""
+"""Validation, permissions and auditing of suite definitions, for the manifest and the API."""
 
 from collections.abc import Collection
 from typing import Any
@@ -32,7 +32,8 @@ MAX_NAME = 100
 
 class Expectation(Prose):
     def to_internal_value(self, data: Any) -> str:
-        self.run_validators(source := super().to_internal_value(data))
+        source = super().to_internal_value(data)
+        self.run_validators(source)
         if problem := expectations.problem_with(source):
             raise serializers.ValidationError(problem)
         return source
@@ -88,7 +89,7 @@ class CaseSerializer(Definition):
 
 
 def checked_input(kind: str, case: dict[str, Any]) -> dict[str, Any]:
-    """Raises `ValueError`."""
+    """Returns the case with its input normalised. Raises `ValueError` if that does not suit the subject."""
     given = case.get("input", {})
     if kind == "workflow" and not isinstance(given, dict):
         raise ValueError("A workflow's input is an object.")
@@ -112,7 +113,8 @@ class SuiteSerializer(NamedDefinition):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         (kind, _), problems, names = subject_among(attrs), {}, set()
-        for index, case in enumerate(cases := attrs["cases"]):
+        cases = attrs["cases"]
+        for index, case in enumerate(cases):
             if case["name"] in names:
                 problems[f"cases[{index}].name"] = f"{case['name']!r} appears twice. Keep one."
             names.add(case["name"])
@@ -122,7 +124,7 @@ class SuiteSerializer(NamedDefinition):
                 problems[f"cases[{index}].input"] = str(error)
         if attrs["gate"] and not cases:
             problems["gate"] = "A gate with no cases would stop nothing. Add a case first."
-        # An agent's own model would do, but whoever changed that would change a gate's judge.
+        # A gate cannot default to the agent's model: whoever changed that would also change the judge.
         needs_judge = (kind == "workflow" or attrs["gate"]) and any("rubric" in case for case in cases)
         if needs_judge and not attrs["judge_model"]:
             problems["judge_model"] = "With a rubric, a gate or a workflow's suite needs a judge model."
@@ -134,7 +136,7 @@ class SuiteSerializer(NamedDefinition):
 
 
 class _Suites(Section[Suite]):
-    """A suite is as open as what it tests."""
+    """Access to a suite follows access to the agent or workflow that it tests."""
 
     def visible(self, actor: Actor) -> QuerySet[Suite]:
         suites = Suite.objects.all()
@@ -157,24 +159,25 @@ class _Suites(Section[Suite]):
             _require_to_weaken(actor, row, weakening)
 
     def for_the_audit(self, before: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
-        """Cases by name only, since one that was made from a run holds that run's content."""
-        told = dict(changed)
+        """Audits cases by name only, since a case made from a run contains that run's content."""
+        details = dict(changed)
         if "cases" in changed:
             was, now = ({case["name"]: case for case in side.get("cases", ())} for side in (before, changed))
-            told["cases"] = {
+            details["cases"] = {
                 "added": [name for name in now if name not in was],
                 "changed": [name for name in now if was.get(name, now[name]) != now[name]],
                 "removed": [name for name in was if name not in now],
                 "digest": digest(changed["cases"]),
             }
         if before.get("gate") and (found := list(weakenings(before, {**before, **changed}))):
-            told["weakened"] = found
-        return told
+            details["weakened"] = found
+        return details
 
     @transaction.atomic
     def delete(self, actor: Actor, row: Suite, along_with: Collection[Named] = ()) -> None:
         actor.workspace.lock()
-        self.authorise(actor, row := Suite.find(row.id))
+        row = Suite.find(row.id)
+        self.authorise(actor, row)
         if row.gate:
             _require_to_weaken(actor, row, "delete it")
         reports.stop_all(row.reports.all(), "Its suite was deleted.")

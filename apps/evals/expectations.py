@@ -1,4 +1,4 @@
-"""What a case expects of a run, in CEL. Pure."""
+"""Validates and evaluates a case's expectations, which are CEL expressions. No I/O."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def problem_with(source: str) -> str | None:
         return f"This is not valid CEL: {why_invalid(error)}. {hint}"
     if kind not in ("BOOL", "DYN"):
         return "It must be true or false, such as output.contains('30 days')."
-    # Negated, it would hold whatever the agent did.
+    # A bare name never equals a ref, so a negated test would pass whatever the agent did.
     if bare := _BARE_NAME.search(source):
         name = (bare[1] or bare[2])[:64]
         return f"Tools are named by their refs, such as 'tool:http:{name}', and never {name!r}."
@@ -29,8 +29,9 @@ def problem_with(source: str) -> str | None:
 
 
 def holds(source: str, facts: Mapping[str, Any]) -> bool | None:
-    """None if it cannot be worked out."""
-    # CEL would silently end a string at a NUL, and one odd value must not spoil what does not read it.
+    """Returns whether the expectation is true of the facts, or None if it cannot be evaluated."""
+    # CEL silently ends a string at a NUL. Pass only the variables used, so an odd value in another is
+    # harmless.
     data = {name: map_text(value, storable) for name, value in facts.items() if name in source}
     try:
         result = _compiled(source).eval(data=data)

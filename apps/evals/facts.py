@@ -1,4 +1,4 @@
-"""What an ended run did, with all that it started, as expectations see it."""
+"""Collects the facts about an ended run and its descendants that expectations can test."""
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -14,13 +14,13 @@ from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 
 _NOT_TOOLS = (StepType.MODEL, StepType.NODE)
-#: These say more of the workspace, or of the moment, than of the version.
-_MISHAPS = {
+#: Errors caused by the workspace's set-up or a passing outage, not by the version under test.
+_ENVIRONMENT_ERRORS = {
     *(Code.EGRESS_DENIED, Code.SECRET_NOT_FOR_HOST, Code.TOOL_DEFINITION_CHANGED, Code.FORBIDDEN),
     *(Code.BUDGET_EXCEEDED, Code.PRICE_REQUIRED, Code.RATE_LIMITED, Code.SERVICE_UNAVAILABLE),
     *(Code.PROVIDER_ERROR, Code.NOT_IN_ALLOWLIST, Code.NOT_FOUND, Code.CONFLICT, Code.INTERNAL_ERROR),
 }
-_NOT_LET_IN = (401, 402, 403, 407)
+_ACCESS_DENIED_STATUSES = (401, 402, 403, 407)
 _UNANSWERED = (AttemptResult.UNSENT, AttemptResult.DECLINED, AttemptResult.ERRORED, AttemptResult.UNKNOWN)
 
 
@@ -32,8 +32,11 @@ def steps_of(family: Sequence[Run]) -> list[Step]:
     return list(Step.objects.filter(run__in=family).order_by("id"))
 
 
-def is_a_tools(step: Step) -> bool:
-    """Also a call of an agent, a workflow, a knowledge base or a skill, but not a base's own work."""
+def is_tool_call(step: Step) -> bool:
+    """Whether the step calls a tool, an agent, a workflow, a knowledge base or a skill.
+
+    A knowledge base's own retrieval steps do not count.
+    """
     return step.type not in (*_NOT_TOOLS, StepType.RETRIEVAL)
 
 
@@ -41,21 +44,24 @@ def status_of(step: Step) -> str:
     return "refused" if step.refused_at else str(step.status)
 
 
-def mishaps_of(run: Run) -> Iterator[Step]:
-    """An agent goes on without a tool that is down or shut off, and may then pass for the wrong reason."""
+def environment_failures_of(run: Run) -> Iterator[Step]:
+    """Yields the tool calls that failed because the tool was down or not permitted.
+
+    An agent carries on without such a tool, so its case could pass for the wrong reason.
+    """
     failed = Step.objects.filter(Q(run=run) | Q(run__root_id=run.id), status=Status.FAILED).order_by("id")
-    for step in (one for one in failed if is_a_tools(one) and not one.target.startswith("tool:unknown:")):
-        if _was_turned_away(step) if step.endings else step.error_code in _MISHAPS:
+    for step in (one for one in failed if is_tool_call(one) and not one.target.startswith("tool:unknown:")):
+        if _was_denied_or_unanswered(step) if step.endings else step.error_code in _ENVIRONMENT_ERRORS:
             yield step
 
 
-def _was_turned_away(step: Step) -> bool:
+def _was_denied_or_unanswered(step: Step) -> bool:
     error = Contents([step.run], [step.output_digest]).value(step.run_id, step.output_digest)
-    return step.endings[-1] in _UNANSWERED or error["details"].get("status") in _NOT_LET_IN
+    return step.endings[-1] in _UNANSWERED or error["details"].get("status") in _ACCESS_DENIED_STATUSES
 
 
 def cost_of(run: Run) -> str | None:
-    """None if any price is unknown."""
+    """Returns the cost of the run and its descendants, or None if any price is unknown."""
     amounts = CostEntry.objects.filter(Q(run=run) | Q(run__root_id=run.id)).values_list("amount", flat=True)
     return total(list(amounts))
 
@@ -66,9 +72,13 @@ def total(amounts: Sequence[Decimal | str | None]) -> str | None:
 
 
 def facts_of(run: Run, cost: str | None) -> dict[str, Any]:
-    """Raises if its content is gone. An unknown cost is left out, so that nothing can be said of it."""
-    steps = steps_of(family := family_of(run))
-    calls = [step for step in steps if is_a_tools(step)]
+    """Returns the variables that expectations can use. Raises if the run's content is gone.
+
+    An unknown cost is left out, so that no expectation about it can pass.
+    """
+    family = family_of(run)
+    steps = steps_of(family)
+    calls = [step for step in steps if is_tool_call(step)]
     contents = Contents(family, [run.output_digest, *(step.input_digest for step in calls)])
     return {
         "output": contents.value(run.id, run.output_digest),

@@ -1,4 +1,4 @@
-"""Holds a version back until its gating suites have passed and, if it widens access, someone has agreed."""
+"""The release gate: a version stays pending until its gating suites pass and any required review is done."""
 
 from dataclasses import replace
 from typing import Any
@@ -45,7 +45,7 @@ def submit(actor: Actor, subject: Subject, spec: dict[str, Any], is_applied: boo
         )
         audit.record(actor, "release.requested", release, {"digest": version.digest})
         if has_suites:
-            # By then the rest of a manifest is there too.
+            # Wait for the commit, so that the suites see the rest of the manifest being applied.
             transaction.on_commit(lambda: advance(release.id), robust=True)
         else:
             decide(release)
@@ -74,23 +74,26 @@ def advance(release_id: str) -> None:
 
 
 def decide(release: Release) -> None:
-    """By the suites and the policy as they are now. Call it with the workspace locked."""
+    """Publishes the release, blocks it or leaves it waiting, by the current suites and review policy.
+
+    Call it with the workspace locked.
+    """
     subject, version = release.subject, release.version
     suites = list(Suite.of(subject).filter(gate=True))
-    if suites and not release.reports.exists() and (callees := publish_order.goes_first(release)):
+    if suites and not release.reports.exists() and (callees := publish_order.releases_to_wait_for(release)):
         is_soon = all(callee.status == State.CHECKING for callee in callees)
-        return _move(release, State.CHECKING if is_soon else State.AWAITING_REVIEW, WAITS_FOR_A_CALLEE)
+        return _set_status(release, State.CHECKING if is_soon else State.AWAITING_REVIEW, WAITS_FOR_A_CALLEE)
     try:
         with transaction.atomic():
             publisher = require_actor_behind(release.principal_id, release.api_key_id)
             rights.require(publisher, subject, Level.EDIT)
             found = [_report(publisher, release, suite) for suite in suites]
         if any(report.ended_at is None for report in found):
-            return _move(release, State.CHECKING)
+            return _set_status(release, State.CHECKING)
         if failures := [_failure(report) for report in found if report.status != Report.State.PASSED]:
             return end(audit.SYSTEM, release, State.BLOCKED, " ".join(failures))
         if release.review != APPROVED and _needs_review(subject, version.allowlist):
-            return _move(release, State.AWAITING_REVIEW)
+            return _set_status(release, State.AWAITING_REVIEW)
         require_reach(publisher, version.allowlist)
         reports.SECTIONS[subject.kind].require_whole(version)
     except SoitError as error:
@@ -104,7 +107,7 @@ def _needs_review(subject: Subject, allowlist: list[str]) -> bool:
 
 
 def _report(publisher: Actor, release: Release, suite: Suite) -> Report:
-    """A suite that has changed since it ran is run again."""
+    """Returns the release's report for the suite. Starts one if there is none, or the suite has changed."""
     own = release.reports.filter(suite=suite)
     if (report := own.filter(suite_digest=suite.digest).order_by("id").last()) is not None:
         return report
@@ -120,7 +123,7 @@ def _failure(report: Report) -> str:
     return f"{cases - passed} of the {cases} cases of {report.suite_name} did not pass."
 
 
-def _move(release: Release, status: State, reason: str = "") -> None:
+def _set_status(release: Release, status: State, reason: str = "") -> None:
     if (release.status, release.reason) == (status, reason):
         return
     release.status, release.reason = status, reason
@@ -148,7 +151,7 @@ def end(author: audit.Author, release: Release, status: State, reason: str = "")
     release.save()
     if status != State.PUBLISHED:
         audit.record(author, f"release.{status}", release, {"reason": reason})
-    # The clock looks at these again.
+    # Releases that were waiting for a callee go back to `checking`, so that the clock decides them again.
     Release.objects.filter(ended_at=None, reason=WAITS_FOR_A_CALLEE).update(status=State.CHECKING)
     if status != State.WITHDRAWN or author.user_id != release.principal_id:
         outbox.publish("release.ended", {**_facts(release), "status": status.value})

@@ -1,4 +1,4 @@
-"""A model's verdict on a rubric. It is a run of its own, so it passes the gates and has a cost."""
+"""Has a model grade an answer by a rubric. Grading is a run, so it passes the gates and has a cost."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def start(
 
 
 def verdict_in(reply: str) -> bool | None:
-    """None unless it is clear. Doubt is never a pass."""
+    """Returns True for a clear PASS, False for a clear FAIL, and None for any other reply."""
     text = think_tags.split(reply)[1].strip()
     said = {match[1].upper() for match in (_OPENING.search(text), _CLOSING.search(text)) if match}
     if said == {"PASS"}:
@@ -67,7 +67,7 @@ async def _execute(journal: Journal) -> str:
     return str(outcome.result["text"])
 
 
-# With `on_retry` it has no replay, which could put any question to the judge's model.
+# Setting `on_retry` disables replay, which would let a caller put any question to the judge's model.
 EXECUTOR = executors.Executor(
     lambda run, of_source: {}, _execute, lambda run, given: given, on_retry=lambda actor, run: None
 )

@@ -1,3 +1,5 @@
+"""Suites, the release policy, releases, and reports with their results."""
+
 from django.db import models
 
 from apps.core.data.canonical import digest
@@ -28,12 +30,12 @@ class Suite(Named):
 
     @property
     def subject(self) -> Subject | None:
-        """None only while a manifest that defines both is being applied."""
+        """The agent or workflow under test. None only while a manifest that defines both is applied."""
         return Subject.present().filter(kind=self.subject_kind, name=self.subject_name).first()
 
     @property
     def digest(self) -> str:
-        """Of all that has a say in whether a version passes."""
+        """A hash of every field that affects whether a version passes."""
         return digest([self.agent, self.workflow, self.judge_model, float(self.timeout_seconds), self.cases])
 
     @classmethod
@@ -49,7 +51,7 @@ def users_of(ref: str) -> list[str]:
 
 
 class ReleasePolicy(Scoped):
-    """A workspace that has none requires no review."""
+    """Whether releases need review, and by which roles. A workspace with no row requires no review."""
 
     id_prefix = "rpo"
 
@@ -65,11 +67,11 @@ class ReleasePolicy(Scoped):
 
 
 class Asked(Scoped):
-    """Work that goes on after the request, for whoever asked for it."""
+    """Base for releases and reports: background work on a version, on behalf of whoever requested it."""
 
     subject = models.ForeignKey(Subject, models.PROTECT, related_name="+")
     version = models.ForeignKey(SubjectVersion, models.PROTECT, related_name="+")
-    #: The version that was published when it began.
+    #: The version that was published when this work began.
     baseline = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
     principal_id = models.CharField(max_length=40)
     principal = models.CharField(max_length=254)
@@ -81,7 +83,7 @@ class Asked(Scoped):
 
 
 class Release(Asked):
-    """One attempt to publish a version that the gate holds back."""
+    """One attempt to get a pending version through the release gate."""
 
     id_prefix = "rel"
 
@@ -134,10 +136,10 @@ class Report(Asked):
     concurrency = models.PositiveSmallIntegerField()
     timeout_seconds = models.FloatField()
     release = models.ForeignKey(Release, models.PROTECT, null=True, related_name="reports")
-    #: The number of the version that was asked for, None for the draft; and a model in place of its own.
+    #: The requested version's number (None for the draft), and any model that replaces the version's own.
     number = models.PositiveIntegerField(null=True)
     model = models.CharField(max_length=64, blank=True)
-    #: It allows only the model that judges rubrics.
+    #: The version that judge runs use. Its allowlist has only the model that grades rubrics.
     judge = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
 
     key_line = models.CharField(max_length=40, blank=True)
@@ -147,7 +149,7 @@ class Report(Asked):
     metadata = models.JSONField(default=dict)
 
     status = models.CharField(max_length=10, choices=State, default=State.RUNNING)
-    #: Counts of its results.
+    #: How many of its results are decided, and how many there are.
     done = models.PositiveIntegerField(default=0)
     total = models.PositiveIntegerField()
     #: Set when it ends.
@@ -177,7 +179,10 @@ class Report(Asked):
 
 
 class Result(Scoped):
-    """One case on one side of a report. It holds nothing that a run said, so erasure need not find it."""
+    """The outcome of one case for the candidate or the baseline version.
+
+    It stores no run content, so erasure can ignore it.
+    """
 
     id_prefix = "res"
 
@@ -193,13 +198,13 @@ class Result(Scoped):
     position = models.PositiveIntegerField()
     name = models.CharField(max_length=100)
     is_baseline = models.BooleanField()
-    #: As the suite had it. It is dropped once there is a verdict.
+    #: A copy of the suite's case, dropped once there is a verdict.
     case = JSONText(null=True)
     status = models.CharField(max_length=10, choices=State, default=State.WAITING)
     #: Plain ids, since retention may remove the runs.
     run_id = models.CharField(max_length=40, blank=True)
     judge_run_id = models.CharField(max_length=40, blank=True)
-    #: Each with `expectation`, `model_judged`, and `passed`, which is None if it could not be worked out.
+    #: Each has `expectation`, `model_judged`, and `passed`, which is None if it could not be evaluated.
     checks = JSONText(default=list)
     error = JSONText(null=True)
     #: Decimal strings. None if a price is unknown.

@@ -1,4 +1,4 @@
-"""All that a version can get at, itself or through what it calls, and how that differs from another's."""
+"""Works out what a version can access, directly or through its callees, and compares two versions."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,16 +17,20 @@ _PART_OF = {
     "skill": "skills",
 }
 
-#: By part, what is `added`, `removed` and `kept`.
+#: For each of `PARTS`, the names that are `added`, `removed` and `kept`.
 Difference = dict[str, dict[str, list[str]]]
 
 
 def compare(published: SubjectVersion | None, allowlist: list[str]) -> dict[str, Any]:
-    """The `whole` difference, its `own` without what callees reach, and the ids of those `callees`."""
+    """Compares the access that an allowlist gives with the published version's.
+
+    Returns `whole` (including what callees reach), `own` (direct access only) and the ids of the `callees`.
+    """
     sides = published.allowlist if published else [], allowlist
     (before, old), (after, new) = (with_callees(side, _open_to_callers) for side in sides)
     own, whole = _difference(*sides), _difference(before, after)
-    # A callee may have guarded what the version now takes for itself, as with an approval node.
+    # New direct access counts as added even if a callee had it: the callee may guard it with an approval
+    # node.
     for part in PARTS:
         taken = set(own[part]["added"]) if part not in ("hosts", "secrets") else set()
         whole[part]["added"] = sorted({*whole[part]["added"], *taken})
@@ -41,17 +45,21 @@ def widens(found: Difference) -> bool:
 def with_callees(
     allowlist: Iterable[str], refs_of: Callable[[Subject], Iterable[str]]
 ) -> tuple[set[str], list[Subject]]:
-    """Every ref at any depth, and the subjects among them."""
+    """Returns every ref that the allowlist reaches at any depth, and the subjects among them."""
     refs, level, found = set(allowlist), set(allowlist), list[Subject]()
     while names := [ref.partition(":")[2] for ref in level if ref.partition(":")[0] in ALL_KINDS]:
-        found += (callees := [one for one in Subject.present().filter(name__in=names) if one.ref in level])
+        callees = [one for one in Subject.present().filter(name__in=names) if one.ref in level]
+        found += callees
         level = {ref for one in callees for ref in refs_of(one)} - refs
         refs |= level
     return refs, found
 
 
 def _open_to_callers(callee: Subject) -> list[str]:
-    """A search reaches a base's models, and never what it fetches documents with."""
+    """Returns the refs that a caller reaches through this callee.
+
+    A search uses a knowledge base's models, but never the tools that fetch its documents.
+    """
     refs = callee.published.allowlist if callee.published else []
     return [ref for ref in refs if callee.kind != KNOWLEDGE_BASE or ref.startswith("model:")]
 

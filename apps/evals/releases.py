@@ -40,7 +40,7 @@ def find(actor: Actor, release_id: str) -> Release:
 
 
 def outstanding(subject: Subject) -> Release | None:
-    """Its newest, if that is open or blocked, and nothing has been published since it began."""
+    """Returns the subject's newest release, if it is open or blocked and nothing was published since."""
     latest = Release.objects.filter(subject=subject).select_related("version").order_by("id").last()
     if latest is None or latest.status in (State.PUBLISHED, State.WITHDRAWN) or subject.deleted_at:
         return None
@@ -48,13 +48,13 @@ def outstanding(subject: Subject) -> Release | None:
 
 
 def access_for(actor: Actor, release: Release) -> reach.Difference:
-    """If a callee is closed to the reader, only what the version reaches by itself."""
+    """Returns the release's change in access: direct access only, if a callee is hidden from the actor."""
     found = gate.access_of(release)
     return dict(found["own" if set(rights.hidden_from(actor)) & set(found["callees"]) else "whole"])
 
 
 def awaiting(actor: Actor) -> list[Release]:
-    """Those that the actor could review."""
+    """Returns the releases that await a review which the actor may give."""
     waiting = visible(actor).filter(status=State.AWAITING_REVIEW, ended_at=None).order_by("id")
     return [release for release in waiting if may(require_to_review, actor, release)]
 
@@ -103,7 +103,8 @@ def may(check: Callable[[Actor, Release], None], actor: Actor, release: Release)
 
 @transaction.atomic
 def review(actor: Actor, release: Release, data: Any, *, approves: bool) -> None:
-    require_to_review(actor, release := _locked(actor, release))
+    release = _locked(actor, release)
+    require_to_review(actor, release)
     release.review = gate.APPROVED if approves else gate.REJECTED
     release.reviewed_by, release.review_note = actor.email, validated(ReviewSerializer, data)["note"]
     release.save()
@@ -117,7 +118,8 @@ def review(actor: Actor, release: Release, data: Any, *, approves: bool) -> None
 
 @transaction.atomic
 def override(actor: Actor, release: Release, data: Any) -> None:
-    require_to_override(actor, release := _locked(actor, release))
+    release = _locked(actor, release)
+    require_to_override(actor, release)
     reason = validated(OverrideSerializer, data)["reason"]
     reports.SECTIONS[release.subject.kind].require_whole(release.version)
     release.overridden_by, release.override_reason = actor.email, reason
@@ -128,7 +130,8 @@ def override(actor: Actor, release: Release, data: Any) -> None:
 
 @transaction.atomic
 def withdraw(actor: Actor, release: Release) -> None:
-    require_to_withdraw(actor, release := _locked(actor, release))
+    release = _locked(actor, release)
+    require_to_withdraw(actor, release)
     gate.end(actor, release, State.WITHDRAWN, f"{actor.email} withdrew it.")
 
 

@@ -1,4 +1,4 @@
-"""Starts, advances and stops a suite's run. Its state is all in rows, so any process can carry it on."""
+"""Starts, advances and stops suite reports. State is in rows, so any process can continue a report."""
 
 from functools import partial
 from typing import Any
@@ -49,10 +49,10 @@ def require_to_start(actor: Actor, suite: Suite) -> Subject:
 def start(
     actor: Actor, suite: Suite, labels: Labels, version: int | str | None = None, model: str | None = None
 ) -> Report:
-    """By default it tries the draft, for one who may edit that, and otherwise the published version."""
+    """Starts a report. By default it tests the draft if the actor may edit, or else the published version."""
     subject = require_to_start(actor, suite)
     request_hash = digest([suite.id, version, model])
-    repeated = partial(_earlier, actor, labels.idempotency_key, request_hash)
+    repeated = partial(_find_by_idempotency_key, actor, labels.idempotency_key, request_hash)
     if (report := repeated()) is not None:
         return report
     try:
@@ -70,7 +70,7 @@ def start(
         return report
 
 
-def _earlier(actor: Actor, key: str, request_hash: str) -> Report | None:
+def _find_by_idempotency_key(actor: Actor, key: str, request_hash: str) -> Report | None:
     report = Report.objects.filter(principal_id=actor.user_id, idempotency_key=key).first() if key else None
     if report and (report.request_hash != request_hash or not visible(actor).filter(id=report.id).exists()):
         raise SoitError(
@@ -84,7 +84,7 @@ def _earlier(actor: Actor, key: str, request_hash: str) -> Report | None:
 def _candidate(
     actor: Actor, subject: Subject, version: int | str | None, model: str | None
 ) -> tuple[SubjectVersion, int | None]:
-    """What is to run, and the number of the version that it is or was made from."""
+    """Returns the version to test, and the number of the version that it is based on (None for the draft)."""
     section = SECTIONS[subject.kind]
     row = section.model.find(subject.id)
     is_draft = version == DRAFT or (version is None and rights.may(actor, subject, Level.EDIT))
@@ -105,7 +105,7 @@ def _candidate(
 def create(
     actor: Actor, suite: Suite, subject: Subject, version: SubjectVersion, number: int | None, **fields: Any
 ) -> Report:
-    """Call it with the workspace locked. Its first runs start once that has committed."""
+    """Creates a report, whose first runs start after the commit. Call it with the workspace locked."""
     if not suite.cases:
         raise SoitError(Code.CONFLICT, f"The suite {suite} has no cases. Add one first.")
     baseline = subject.published if subject.published and subject.published.digest != version.digest else None
@@ -141,7 +141,11 @@ def create(
 
 
 def _judge(actor: Actor, suite: Suite, subject: Subject, version: SubjectVersion) -> SubjectVersion | None:
-    """A gate names its own. For another suite, the candidate at least does not judge itself."""
+    """Returns the version that grades rubrics, or None if the suite has no rubric.
+
+    A gate must name its judge. Other suites default to the published model, so that a candidate does not
+    judge itself.
+    """
     if not any("rubric" in case for case in suite.cases):
         return None
     model = suite.judge_model or (subject.published or version).spec["model"]
@@ -150,26 +154,26 @@ def _judge(actor: Actor, suite: Suite, subject: Subject, version: SubjectVersion
 
 @transaction.atomic
 def advance(report_id: str) -> None:
-    """Takes in the runs that have come to rest, and starts others in their place."""
+    """Collects the results of runs that have stopped, and starts waiting cases in their place."""
     if (report := _locked(Report.objects.filter(id=report_id)).first()) is None:
         return
     begun = report.results.filter(status__in=UNDER_WAY).values_list("id", "run_id", "judge_run_id")
     under_way, done = {judge or run: result_id for result_id, run, judge in begun}, report.done
     runs = Run.objects.filter(id__in=under_way, ended_at=None).only("status", "due_at")
     busy = {run.id for run in runs if not run.needs_a_person}
-    rested = report.results.filter(id__in=[one for run, one in under_way.items() if run not in busy])
-    count = len(busy) + sum(_move_on(report, result) for result in rested)
+    stopped = report.results.filter(id__in=[one for run, one in under_way.items() if run not in busy])
+    count = len(busy) + sum(_advance_result(report, result) for result in stopped)
     waiting = report.results.filter(status=Result.State.WAITING).order_by("position", "is_baseline")
     while count < report.concurrency and (result := waiting.first()) is not None:
-        count += _move_on(report, result)
+        count += _advance_result(report, result)
     if report.done == report.total:
         _end(report)
     elif report.done != done:
         report.save(update_fields=["done"])
 
 
-def _move_on(report: Report, result: Result) -> bool:
-    """Whether it is still under way."""
+def _advance_result(report: Report, result: Result) -> bool:
+    """Advances and saves a result, and returns whether it is still undecided."""
     case_runner.move_on(report, result)
     result.save()
     report.done += result.status not in UNDECIDED
@@ -192,14 +196,17 @@ def may_cancel(actor: Actor, report: Report) -> bool:
 
 
 def stop_all(reports: QuerySet[Report], reason: str) -> int:
-    """Those that are running. Returns how many there were."""
-    for report in (running := list(_locked(reports))):
+    """Cancels the reports that are still running, and returns how many there were."""
+    running = list(_locked(reports))
+    for report in running:
         error = SoitError(Code.CANCELED, reason)
         for result in report.results.filter(status__in=UNDER_WAY):
             case_runner.give_up(result, error)
             result.save()
-        told = {"code": error.code.value, "message": reason}
-        report.results.filter(status__in=UNDECIDED).update(status=Result.State.ERROR, case=None, error=told)
+        stored_error = {"code": error.code.value, "message": reason}
+        report.results.filter(status__in=UNDECIDED).update(
+            status=Result.State.ERROR, case=None, error=stored_error
+        )
         report.done = report.total
         _end(report, Report.State.CANCELED)
     return len(running)

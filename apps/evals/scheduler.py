@@ -1,4 +1,4 @@
-"""Carries reports and releases on: at once when something has happened, and by the clock if that is lost."""
+"""Advances reports and releases as soon as a run stops, with the clock as a fallback."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def after_run(run: Run) -> None:
     if run.root_id is None and REPORT in run.metadata:
-        _spare_others(carry_on, run.metadata[REPORT])
+        _advance_or_log(carry_on, run.metadata[REPORT])
 
 
 def carry_on(report_id: str) -> None:
@@ -34,19 +34,21 @@ def advance_suites() -> None:
             found = list(rows.values_list("workspace_id", "id"))
         for workspace_id, row_id in found:
             with in_workspace(workspace_id):
-                _spare_others(advance, row_id)
+                _advance_or_log(advance, row_id)
 
 
 @cache
 def _due() -> tuple[QuerySet[Report], QuerySet[Release]]:
     running = Report.objects.filter(ended_at=None)
     is_checked = Q(~Exists(running.filter(release=OuterRef("id"))), status=Release.State.CHECKING)
-    is_reviewed = Exists(ReleasePolicy.objects.filter(workspace=OuterRef("workspace"), require_review=True))
-    waits_in_vain = Q(~is_reviewed, status=Release.State.AWAITING_REVIEW)
-    return running, Release.objects.filter(is_checked | waits_in_vain, ended_at=None)
+    requires_review = Exists(
+        ReleasePolicy.objects.filter(workspace=OuterRef("workspace"), require_review=True)
+    )
+    review_no_longer_required = Q(~requires_review, status=Release.State.AWAITING_REVIEW)
+    return running, Release.objects.filter(is_checked | review_no_longer_required, ended_at=None)
 
 
-def _spare_others(advance: Callable[[str], None], row_id: str) -> None:
+def _advance_or_log(advance: Callable[[str], None], row_id: str) -> None:
     try:
         advance(row_id)
     except outages.ERRORS:

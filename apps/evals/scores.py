@@ -1,4 +1,4 @@
-"""Sets a report's two sides beside each other. Pure."""
+"""Compares and summarises a report's candidate and baseline results. No I/O."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ class Pair:
 
     @property
     def change(self) -> str | None:
-        """None unless both sides have a verdict."""
+        """One of `CHANGES`, or None unless both the candidate and the baseline have a verdict."""
         if self.baseline is None or {self.candidate.status, self.baseline.status} & set(UNDECIDED):
             return None
         if self.baseline.status == State.ERROR or (self.candidate.error or {}).get("code") == Code.CANCELED:

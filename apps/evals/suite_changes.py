@@ -1,11 +1,14 @@
-"""Whether a change to a suite could let through a version that it stopped before. Pure."""
+"""Finds the changes to a suite that could let a version pass that failed before. No I/O."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 
 def weakenings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
-    """Each finishes the sentence "This would …". Only adding cases and expectations is sure not to."""
+    """Yields each way in which the change weakens the suite, worded to follow "This would …".
+
+    Only adding cases and expectations is sure not to weaken it.
+    """
     if not after["gate"]:
         yield "turn its gate off"
     if (before["agent"], before["workflow"]) != (after["agent"], after["workflow"]):

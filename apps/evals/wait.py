@@ -1,3 +1,5 @@
+"""Lets a request wait for a report or a release to finish."""
+
 import asyncio
 from contextlib import suppress
 from typing import Any
@@ -8,7 +10,7 @@ from apps.core import loop
 
 
 def while_any(rows: QuerySet[Any], seconds: float) -> None:
-    """Returns once there are none, or when the time is up."""
+    """Blocks until the queryset is empty or the time is up."""
 
     async def poll() -> None:
         pause = 0.05

@@ -1,4 +1,4 @@
-"""Applies a manifest in one transaction, through the same services as every other door."""
+"""Applies a manifest in one transaction, through the same services as every other entry point."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ class Report:
 def apply(
     actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False, days: int = DEFAULT_DAYS
 ) -> Report:
-    """A dry run that would change the policy also tries that on the calls of the last `days`."""
+    """Applies a manifest. A dry run that changes the policy also backtests it on the last `days` of calls."""
     listings = read_new_servers(actor, manifest)
     if not dry_run:
         return _apply(actor, manifest, listings, prune=prune)
@@ -63,14 +63,14 @@ def apply(
 
 
 def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Report:
-    """Each of `sections` stands in for the workspace's own."""
+    """Backtests a draft policy, in which each of `sections` replaces the workspace's own."""
     actor.require(Action.GOVERN)
     _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True))
     return run_backtest(actor, draft, days)
 
 
 def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Report:
-    """Makes the policy what it was, as a new revision."""
+    """Restores the policy of an earlier revision, as a new revision."""
     actor.require(Action.GOVERN)
     own = {key: section for key, section in revision.document.items() if key not in INHERITED}
     if dry_run:
@@ -88,7 +88,7 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     actor.workspace.lock()
     present = [section for section in SECTIONS if manifest.get(section.key) is not None]
     announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
-    work = _Application(actor, listings, announced)
+    work = _Applier(actor, listings, announced)
     with as_one_change(actor, actor.workspace):
         for single in SINGLES:
             if manifest.get(single.key) is not None:
@@ -142,10 +142,10 @@ def _name_of(item: Any) -> str:
     return str(item.get("name", "")).strip() if isinstance(item, dict) else ""
 
 
-class _Application:
+class _Applier:
     def __init__(self, actor: Actor, listings: dict[str, Listing], announced: set[str]) -> None:
         self.actor, self._listings = actor, listings
-        #: The refs of all that the manifest defines. Agents and workflows may name each other.
+        #: Every ref that the manifest defines, so that an agent or a workflow can name one not yet saved.
         self._announced = announced
         self.report = Report()
         self.problems: dict[str, str] = {}
@@ -154,33 +154,35 @@ class _Application:
         self._granted: list[dict[str, Any]] = []
 
     def replace(self, single: Single, data: Any) -> None:
-        with self._at(single.key):
+        with self._errors_at(single.key):
             change = single.replace(self.actor, data) if single.would_change(data) else Change.UNCHANGED
-            self._note(single.key, single.key, change)
+            self._record_change(single.key, single.key, change)
 
     def save_all(self, section: Section[Any], items: list[Any]) -> None:
         declared = {_name_of(item): item for item in items if _name_of(item)}
         seen: set[str] = set()
         for index, item in enumerate(items):
             place, name = join_place(section.key, index), _name_of(item)
-            with self._at(place, (section.model, name)):
+            with self._errors_at(place, (section.model, name)):
                 if name and name in seen:
                     raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
                 seen.add(name)
                 self.applied[place] = self._save(section, item, declared)
 
     def give_all(self, items: list[Any]) -> None:
-        held = [grants.describe(grant) for grant in grants.visible_grants(self.actor)] if items else []
+        existing = [grants.describe(grant) for grant in grants.visible_grants(self.actor)] if items else []
         for index, item in enumerate(items):
-            with self._at(join_place(GRANTS, index)):
+            with self._errors_at(join_place(GRANTS, index)):
                 wanted = validated(grants.GrantSerializer, item, refused=self._refused)
                 if wanted in self._granted:
                     raise Invalid({"": "This grant appears twice. Keep one."})
                 self._granted.append(wanted)
-                if wanted not in held:
+                if wanted not in existing:
                     grants.give(self.actor, wanted)
-                self._note(
-                    "grant", grants.name_of(wanted), Change.UNCHANGED if wanted in held else Change.CREATED
+                self._record_change(
+                    "grant",
+                    grants.name_of(wanted),
+                    Change.UNCHANGED if wanted in existing else Change.CREATED,
                 )
 
     def prune_grants(self) -> None:
@@ -190,29 +192,32 @@ class _Application:
                 and (described := grants.describe(grant)) not in self._granted
             ):
                 grants.revoke(self.actor, grant)
-                self._note("grant", grants.name_of(described), Change.DELETED)
+                self._record_change("grant", grants.name_of(described), Change.DELETED)
 
     def _is_a_builders_own(self, grant: Grant) -> bool:
-        """A builder gets one for each restricted agent that they make, and cannot list it in advance."""
+        """Whether this is the applying builder's own grant, which pruning must keep.
+
+        Builders get a grant for each restricted agent that they create, and cannot list it in advance.
+        """
         is_theirs = isinstance(grant, MemberGrant) and grant.user_id == self.actor.user_id
         return is_theirs and not self.actor.can(Action.MANAGE_MEMBERS)
 
     def prune(self, sections: list[Section[Any]]) -> None:
         kept = {row.id for row in self.applied.values()}
-        going = [
+        to_delete = [
             (section, row)
             for section in sections
             for row in sorted(section.declared(self.actor), key=str)
             if row.id not in kept
         ]
-        rows = [row for _, row in going]
-        for section, row in going:
+        rows = [row for _, row in to_delete]
+        for section, row in to_delete:
             if isinstance(row, KnowledgeBase) and (count := row.documents.count()):
                 self.report.warnings.append(
                     f"{section.key}: {row.name} is pruned, with its documents ({count})."
                 )
             section.delete(self.actor, row, rows)
-            self._note(section.kind, row.name, Change.DELETED)
+            self._record_change(section.kind, row.name, Change.DELETED)
             if isinstance(row, Subject) and row.restricted:
                 self.report.warnings.append(
                     f"{section.key}: {row.name} is pruned. It is restricted, so a builder's "
@@ -235,7 +240,7 @@ class _Application:
             raise SoitError(Code.FORBIDDEN, message)
         values = {**{name: getattr(row, name) for name in section.sticky if row}, **values}
         wanted = section.describe(section.model(**values))
-        # What is already so needs no right to change it, and an agent that is keeps whatever draft it has.
+        # Skip an unchanged definition, so that it needs no permission and an agent keeps its draft.
         present = row and (versioned.published_definition(row) if versioned else section.describe(row))
         if present and present != wanted and {**present, "restricted": wanted.get("restricted")} == wanted:
             row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
@@ -244,7 +249,7 @@ class _Application:
         if isinstance(row, McpServer) and row.name in self._listings:
             row = pins.record(self.actor, row, self._listings[row.name]) or row
         if versioned is None:
-            self._note(section.kind, row.name, change)
+            self._record_change(section.kind, row.name, change)
             return row
         if row.published is None or row.published.spec != versioned.spec_of(wanted):
             publication = versioned.submit(self.actor, row, wanted)
@@ -256,14 +261,16 @@ class _Application:
         change = Change.UPDATED if publication.is_new and change is Change.UNCHANGED else change
         more = {"release_id": publication.release_id} if publication.release_id else {}
         number = publication.version.number
-        self._note(section.kind, row.name, change, version=number, publish_status=publication.status, **more)
+        self._record_change(
+            section.kind, row.name, change, version=number, publish_status=publication.status, **more
+        )
         return row
 
-    def _note(self, kind: str, name: str, change: Change, **more: Any) -> None:
+    def _record_change(self, kind: str, name: str, change: Change, **more: Any) -> None:
         self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
 
     @contextmanager
-    def _at(self, place: str, definition: object = (object, "")) -> Iterator[None]:
+    def _errors_at(self, place: str, definition: object = (object, "")) -> Iterator[None]:
         try:
             yield
         except Invalid as error:

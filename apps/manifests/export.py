@@ -12,13 +12,13 @@ from apps.tenancy.roles import Action
 
 @transaction.atomic
 def export(actor: Actor) -> dict[str, Any]:
-    """The workspace as a manifest. What has versions appears as published, or else as its draft."""
+    """Returns the workspace as a manifest. A subject appears as published, or else as its draft."""
     actor.require(Action.READ)
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
     for section in SECTIONS:
         manifest[section.key] = [_entry(section, row) for row in sorted(section.declared(actor), key=str)]
-    manifest[GRANTS] = [_given(grants.describe(grant)) for grant in grants.visible_grants(actor)]
+    manifest[GRANTS] = [_without_nulls(grants.describe(grant)) for grant in grants.visible_grants(actor)]
     return manifest
 
 
@@ -26,8 +26,8 @@ def _entry(section: Section[Any], row: Any) -> dict[str, Any]:
     entry = section.describe(row)
     if isinstance(section, VersionedSection):
         entry = section.published_definition(row) or {**entry, "draft": True}
-    return _given(entry)
+    return _without_nulls(entry)
 
 
-def _given(entry: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(entry: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if value is not None}

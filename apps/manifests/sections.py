@@ -1,3 +1,5 @@
+"""The sections of a manifest, and the order in which they are applied."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +71,7 @@ SINGLES = [
     ),
 ]
 
-#: Each may refer to the ones before it.
+#: In the order in which they are applied: a section may refer to those before it.
 SECTIONS: list[Section[Any]] = [
     GROUPS,
     SERVICE_ACCOUNTS,
@@ -80,7 +82,7 @@ SECTIONS: list[Section[Any]] = [
     MCP_SERVERS,
     SKILLS,
     KNOWLEDGE_BASES,
-    # Before those that they test, which must pass them as the same manifest has them.
+    # Before agents and workflows, which must pass the suites as this same manifest defines them.
     SUITES,
     AGENTS,
     WORKFLOWS,
@@ -91,5 +93,5 @@ SECTIONS: list[Section[Any]] = [
     BUDGETS,
     WEBHOOKS,
 ]
-#: Whom they run as may owe the right to a grant in the same manifest.
+#: Applied after grants, because the principal that they run as may need a grant from the same manifest.
 AFTER_GRANTS = (SCHEDULES, TRIGGERS)

@@ -21,7 +21,10 @@ MAX_NEW_SERVERS = 100
 
 
 def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
-    """Under the egress lists that the manifest brings. Mistakes are left for `apply` to name."""
+    """Fetches the tool lists of new MCP servers, under the manifest's own egress lists.
+
+    Invalid definitions are skipped here, and `apply` reports them.
+    """
     items = manifest.get(MCP_SERVERS.key) if isinstance(manifest, dict) else None
     if not (isinstance(items, list) and actor.can(MCP_SERVERS.action)):
         return {}
@@ -37,17 +40,17 @@ def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
                 servers.append(server)
     if len(servers) > MAX_NEW_SERVERS:
         raise Invalid({MCP_SERVERS.key: f"Add up to {MAX_NEW_SERVERS} servers at a time."})
-    around = surroundings_of(actor.workspace, actor.membership)
+    token_context = surroundings_of(actor.workspace, actor.membership)
     if servers and manifest.get("egress") is not None:
         try:
-            around = replace(
-                around,
+            token_context = replace(
+                token_context,
                 egress=drafted(actor, lambda: egress.replace_lists(actor, manifest["egress"]))[1].egress,
             )
         except Invalid:
             return {}
 
     async def read_all() -> list[Listing]:
-        return await asyncio.gather(*(tool_list.read(server, around) for server in servers))
+        return await asyncio.gather(*(tool_list.read(server, token_context) for server in servers))
 
     return dict(zip((server.name for server in servers), loop.run(read_all()), strict=True))

@@ -1,4 +1,4 @@
-"""What is valid in a definition, and still will not work as it stands."""
+"""Warnings about definitions that are valid but will not work as they stand."""
 
 from collections.abc import Iterator
 

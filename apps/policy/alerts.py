@@ -16,8 +16,8 @@ from apps.policy.budgets import Coverage, Exceeded, exact
 from apps.policy.models import Alert, Budget
 
 PERCENTS = (50, 80, 100)
-#: The share of its time that a clock may give to this, however many budgets there are.
-DUTY = 0.05
+#: The largest fraction of the clock's time to spend checking budgets, however many there are.
+MAX_TIME_FRACTION = 0.05
 
 _next_look = 0.0
 
@@ -30,17 +30,17 @@ def announce_thresholds() -> None:
         budgets = list(Budget.objects.exclude(period=Budget.Period.RUN))
     for budget in budgets:
         with in_workspace(budget.workspace_id):
-            _look_at(Coverage.of(budget))
-    _next_look = started + min((time.monotonic() - started) / DUTY, 10)
+            _check_thresholds(Coverage.of(budget))
+    _next_look = started + min((time.monotonic() - started) / MAX_TIME_FRACTION, 10)
 
 
 def announce_refusal(refusal: Exceeded) -> None:
-    """Spend seldom lands on the amount itself, so a budget that has no room for a call counts as full."""
+    """Announces 100% when a budget has no room for a call, since spend seldom lands exactly on the amount."""
     if refusal.is_spent and refusal.coverage.budget.period != Budget.Period.RUN:
         _announce(refusal.coverage, refusal.share, 100, refusal.coverage.usage(refusal.share).spent)
 
 
-def _look_at(coverage: Coverage) -> None:
+def _check_thresholds(coverage: Coverage) -> None:
     rows, budget = coverage.rows(timezone.now().date()), coverage.budget
     shares = (
         rows.values_list("principal_id").annotate(Sum("amount"))

@@ -1,4 +1,4 @@
-"""What a draft of the policy would have done to the calls that were really sent. It sends nothing."""
+"""Works out what a draft policy would have done to past calls. It sends nothing."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -64,25 +64,27 @@ class Report:
 
     @property
     def summary(self) -> str:
-        of = f"of {self.checked:,} call{'s' * (self.checked != 1)}"
+        of = f"of {self.checked:,} call{'s' if self.checked != 1 else ''}"
         parts = [
-            f"In the last {self.days} day{'s' * (self.days != 1)}, {self.outcomes['deny']:,} {of} "
+            f"In the last {self.days} day{'s' if self.days != 1 else ''}, {self.outcomes['deny']:,} {of} "
             "would have been "
             f"denied, and {self.outcomes['require_approval']:,} would have needed approval."
         ]
-        parts += [f"{self.outcomes['delay']:,} would have met a limit."] * bool(self.outcomes["delay"])
-        parts += [f"For {self.already_so:,} of those, the present policy would do the same."] * bool(
-            self.already_so
+        parts += [f"{self.outcomes['delay']:,} would have met a limit."] if self.outcomes["delay"] else []
+        parts += (
+            [f"For {self.already_so:,} of those, the present policy would do the same."]
+            if self.already_so
+            else []
         )
         return " ".join([*parts, f"{self.not_judged:,} could not be judged."])
 
 
-class _Unknown(Exception):
-    """The record lacks something that the draft asks about."""
+class _CannotJudge(Exception):
+    """The recorded call lacks something that the policy needs to judge it."""
 
 
 def drafted(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
-    """Makes a change, reads the policy as it then stands, and takes the change back."""
+    """Runs `change` and rolls it back. Returns its result, and the policy as the change left it."""
     with transaction.atomic():
         found = change(), load(actor.workspace)
         transaction.set_rollback(True)
@@ -90,7 +92,10 @@ def drafted(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
 
 
 def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
-    """The limits and budgets that the draft leaves as they are have already had their say."""
+    """Judges the calls of the last `days` by the draft.
+
+    Unchanged limits and budgets are skipped, because the calls already passed them.
+    """
     actor.require(Action.GOVERN)
     report, since = Report(days), timezone.now() - timedelta(days=days)
     sent = Step.objects.filter(created_at__gte=since).exclude(attempts=[])
@@ -100,13 +105,13 @@ def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
     for step, contents in _oldest_first(ids, draft, present):
         try:
             outcome, reason = _judge(draft, meters, step, contents)
-        except _Unknown:
+        except _CannotJudge:
             report.not_judged += 1
             continue
         report.checked += 1
         report.outcomes[outcome] += 1
         if outcome and not (outcome == "require_approval" and "approval" in step.decisions):
-            with suppress(_Unknown):
+            with suppress(_CannotJudge):
                 if _judge(present, None, step, contents)[0] == outcome:
                     report.already_so += 1
                     reason += " The present policy would do so too."
@@ -132,7 +137,7 @@ def _needs_arguments(draft: Policy, step: Step) -> bool:
 
 def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Contents) -> tuple[str, str]:
     if "policy" not in (decided := step.decisions):
-        raise _Unknown
+        raise _CannotJudge
     try:
         _judge_egress(draft, decided.get("egress"))
         facts = rules.Facts(
@@ -154,7 +159,7 @@ def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Conten
 
 
 def _judge_egress(draft: Policy, decided: dict[str, Any] | None) -> None:
-    """By the addresses that were dialled then, so that no name is looked up."""
+    """Raises if the draft denies the call's egress. Uses the recorded addresses, to avoid DNS look-ups."""
     for place, (scheme, host, port) in enumerate(decided["destinations"] if decided else ()):
         assert decided is not None
         destination, literal = Destination(scheme, host, port), as_address(host)
@@ -166,11 +171,11 @@ def _judge_egress(draft: Policy, decided: dict[str, Any] | None) -> None:
 def _arguments(step: Step, contents: Contents) -> Any:
     # An agent's model step stores only the size of its request.
     if step.type == StepType.MODEL and not step.run.is_direct:
-        raise _Unknown
+        raise _CannotJudge
     try:
         asked = contents.value(step.run_id, step.input_digest)
     except SoitError:
-        raise _Unknown from None
+        raise _CannotJudge from None
     redacted = {
         found["kind"]: found["action"]
         for found in step.findings
@@ -199,24 +204,29 @@ class _Meters:
         covering = {
             limits.counter_of(limit, run): limit for limit in self._limits if limit.covers(step.target)
         }
-        pots = {
-            self._pot(coverage, step): coverage.budget for coverage in self._budgets if coverage.covers(run)
+        buckets = {
+            self._bucket(coverage, step): coverage.budget
+            for coverage in self._budgets
+            if coverage.covers(run)
         }
         for counter, limit in covering.items():
             if self._is_reached(limit, counter, step.created_at):
                 raise SoitError(Code.RATE_LIMITED, f"The limit {limit.name!r} was reached.")
         amount = sum((cost.amount or Decimal(0) for cost in costs), Decimal(0))
-        for pot, budget in pots.items():
+        for bucket, budget in buckets.items():
             if any(cost.amount is None for cost in costs):
                 raise SoitError(
                     Code.PRICE_REQUIRED, f"It has no price, and the budget {budget.name!r} covers it."
                 )
-            if self._spent[pot] + Decimal(step.decisions["policy"]["worst_case"] or amount) > budget.ceiling:
+            if (
+                self._spent[bucket] + Decimal(step.decisions["policy"]["worst_case"] or amount)
+                > budget.ceiling
+            ):
                 raise SoitError(
                     Code.BUDGET_EXCEEDED, f"The budget {budget.name!r} had no room for its worst case."
                 )
-        for pot in pots:
-            self._spent[pot] += amount
+        for bucket in buckets:
+            self._spent[bucket] += amount
         for counter in covering:
             self._minutes[counter] += [step.created_at] * len(step.attempts)
             self._days.update({(counter, day, "calls"): len(step.attempts), (counter, day, "tokens"): tokens})
@@ -229,10 +239,10 @@ class _Meters:
         most = limit.per_minute, limit.per_day, limit.tokens_per_day
         return any(size is not None and count >= size for count, size in zip(used, most, strict=True))
 
-    def _pot(self, coverage: Coverage, step: Step) -> tuple[str, date, str]:
+    def _bucket(self, coverage: Coverage, step: Step) -> tuple[str, date, str]:
         day, share = step.created_at.date(), coverage.share_of(step.run)
-        if (pot := (coverage.budget.name, coverage.first_day(day), share)) not in self._spent:
+        if (bucket := (coverage.budget.name, coverage.first_day(day), share)) not in self._spent:
             earlier = coverage.rows(day).filter(day__lt=day, **({"principal_id": share} if share else {}))
             is_per_run = coverage.budget.period == Budget.Period.RUN
-            self._spent[pot] = exact(None if is_per_run else earlier.aggregate(sum=Sum("amount"))["sum"])
-        return pot
+            self._spent[bucket] = exact(None if is_per_run else earlier.aggregate(sum=Sum("amount"))["sum"])
+        return bucket

@@ -20,8 +20,8 @@ from apps.ledger.models import KINDS, CostEntry, Run, Spend, Step, Subject
 from apps.policy.models import Budget
 from apps.tenancy.models import ApiKey, Group, Membership
 
-_LARGEST_SHARE = Decimal("0.2")
-_AMPLE = 100
+_MAX_SURPLUS_FRACTION = Decimal("0.2")
+_AMPLE_ROOM_FACTOR = 100
 _NOTHING = Func(template="0", output_field=DecimalField())
 
 
@@ -37,15 +37,15 @@ class Usage:
 
 @dataclass(frozen=True)
 class Coverage:
-    """A budget with its names looked up. None leaves it open; an empty collection covers nothing."""
+    """A budget with its names resolved to ids. A filter of None matches all; an empty one matches nothing."""
 
     budget: Budget
-    #: A run must be of each of these, or have been called by one that is.
+    #: A run is covered only if each of these subjects is its own or an ancestor's.
     subject_ids: Collection[str]
     principal_ids: Collection[str] | None
     key_lines: Collection[str] | None
     _queries: dict[tuple[date, bool], CompiledQuery] = field(default_factory=dict, compare=False, repr=False)
-    #: By share, what this process last saw left. It only spares a read: admission checks the budget itself.
+    #: The remainder that this process last saw, by share. It only saves a read: admission checks for itself.
     last_left: dict[str, Decimal] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
@@ -75,7 +75,7 @@ class Coverage:
         )
 
     def share_of(self, run: Run) -> str:
-        """Which of the budget's pots the run draws on."""
+        """Returns the share that the run is charged to: its root run, its principal, or "" if undivided."""
         if self.budget.period == Budget.Period.RUN:
             return run.root_id or run.id
         return run.principal_id if self.budget.per else ""
@@ -85,33 +85,36 @@ class Coverage:
         return starts.get(self.budget.period, date.min)
 
     def rows(self, today: date) -> QuerySet[Spend]:
-        return Spend.objects.filter(self._narrowing(), day__gte=self.first_day(today))
+        return Spend.objects.filter(self._coverage_filter(), day__gte=self.first_day(today))
 
     def usage(self, share: str = "") -> Usage:
         return Usage.of(self.query(timezone.now().date(), bool(share)).all(share))
 
-    def query(self, today: date, is_shared_out: bool) -> CompiledQuery:
-        """Takes a share. In one statement, so that a call which settles meanwhile is counted exactly once."""
-        key = today, is_shared_out
+    def query(self, today: date, is_per_share: bool) -> CompiledQuery:
+        """Returns the query for the spent and reserved totals, whose parameter is a share.
+
+        It is one statement, so that a call which settles meanwhile is counted exactly once.
+        """
+        key = today, is_per_share
         if (query := self._queries.get(key)) is None:
             self._queries.clear()
-            is_of_a_run = self.budget.period == Budget.Period.RUN
-            build = self._sums_of_run if is_of_a_run else partial(self._sums, *key)
+            is_per_run = self.budget.period == Budget.Period.RUN
+            build = self._sums_of_run if is_per_run else partial(self._sums, *key)
             query = self._queries[key] = CompiledQuery(build, 1)
         return query
 
-    def _sums(self, today: date, is_shared_out: bool, share: str) -> QuerySet[Any, Any]:
-        rows = self.rows(today).filter(**({"principal_id": share} if is_shared_out else {}))
+    def _sums(self, today: date, is_per_share: bool, share: str) -> QuerySet[Any, Any]:
+        rows = self.rows(today).filter(**({"principal_id": share} if is_per_share else {}))
         return _summed(rows, Sum("amount"), Sum("reserved"))
 
     def _sums_of_run(self, run_id: str) -> QuerySet[Any, Any]:
-        runs = Run.objects.filter(Q(id=run_id) | Q(root_id=run_id), self._narrowing())
+        runs = Run.objects.filter(Q(id=run_id) | Q(root_id=run_id), self._coverage_filter())
         spent = _summed(CostEntry.objects.filter(run__in=runs), Sum("amount"), _NOTHING)
         held = _summed(Step.objects.filter(run__in=runs).exclude(reserved=None), _NOTHING, Sum("reserved"))
         return spent.union(held, all=True)
 
-    def _narrowing(self) -> Q:
-        """Runs and `Spend` have these columns alike."""
+    def _coverage_filter(self) -> Q:
+        """The filter for what the budget covers. `Run` and `Spend` both have these columns."""
         parts = [
             *(("lineage__contains", subject_id) for subject_id in self.subject_ids),
             ("principal_id__in", self.principal_ids),
@@ -132,7 +135,7 @@ class Exceeded(SoitError):
     def __init__(self, coverage: Coverage, share: str, usage: Usage, worst_case: Decimal) -> None:
         budget = coverage.budget
         self.coverage, self.share = coverage, share
-        #: It would not fit even if every call in flight came to nothing.
+        #: True if the call would not fit even if every call in flight cost nothing.
         self.is_spent = usage.spent + worst_case > budget.ceiling
         held = f", ${money.as_text(usage.reserved)} is reserved" if usage.reserved else ""
         super().__init__(
@@ -157,8 +160,8 @@ def require_price(coverage: Coverage, ref: str, worst_case: Charge) -> Decimal:
 
 
 def had_ample_room(covering: Collection[Coverage], run: Run, amount: Decimal) -> bool:
-    """Whether each had so much left at its last admission that the exact remainder cannot matter."""
-    return all(one.last_left.get(one.share_of(run), 0) > amount * _AMPLE for one in covering)
+    """Whether each budget had so much left at its last admission that the exact remainder cannot matter."""
+    return all(one.last_left.get(one.share_of(run), 0) > amount * _AMPLE_ROOM_FACTOR for one in covering)
 
 
 async def remainder(covering: Collection[Coverage], run: Run) -> Decimal:
@@ -172,10 +175,11 @@ async def remainder(covering: Collection[Coverage], run: Run) -> Decimal:
 
 
 def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus: Decimal) -> Check:
-    """For the admission's commit, which has reserved the worst case on that day.
+    """Builds the budget check for the admission commit, which has reserved `worst_case` on `day`.
 
-    `surplus` is the part of that which the call chose by the remainder. Calls that all read the same
-    remainder would take the whole of it, so one whose share has grown too large is refused, to choose again.
+    `surplus` is the part of `worst_case` that the call sized from the budget's remainder. Concurrent calls
+    that read the same remainder could take all of it, so a call whose surplus is now too large a fraction is
+    refused, and sizes itself again.
     """
     share = coverage.share_of(run)
 
@@ -184,10 +188,10 @@ def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus:
         left = coverage.budget.ceiling - usage.spent - usage.reserved
         if coverage.budget.period != Budget.Period.RUN:
             coverage.last_left[share] = left
-        if left < 0 or surplus > (left + worst_case) * _LARGEST_SHARE:
+        if left < 0 or surplus > (left + worst_case) * _MAX_SURPLUS_FRACTION:
             raise Exceeded(coverage, share, Usage(usage.spent, usage.reserved - worst_case), worst_case)
 
-    # By name, so that processes with different revisions of a budget still take turns.
+    # Lock by name, so that processes with different revisions of a budget still take turns.
     return Check(
         coverage.query(day, bool(share)),
         (share,),

@@ -45,7 +45,8 @@ def problem_with(source: str) -> str | None:
         return f"This is not valid CEL: {why_invalid(error)}. It can use {', '.join(_TYPES)}."
     if kind not in ("BOOL", "DYN"):
         return "It must be true or false, such as args.amount > 100."
-    # These two are maps, so the compiler would let a misspelt field through, to deny every call.
+    # `principal` and `run` are maps, so CEL would compile a misspelt field, and the rule would deny every
+    # call.
     for variable, field in _FIELD.findall(_code_of(_INDEXED.sub(r"\1.\2", source))):
         if field not in (known := FIELDS[variable]):
             return (
@@ -55,7 +56,7 @@ def problem_with(source: str) -> str | None:
 
 
 def bare_tool_names(source: str) -> list[str]:
-    """Those that it compares `tool` with, which is a ref and so never equals them."""
+    """Returns the plain names that a condition compares with `tool`, which is a ref and never equals them."""
     return _COMPARED_TOOL.findall(source)
 
 
@@ -65,12 +66,12 @@ def reads_arguments(source: str) -> bool:
 
 
 def prepared(values: Mapping[str, Any], sources: Iterable[str]) -> Any:
-    """CEL would silently end a string at a NUL."""
+    """Returns the data for `holds`, with strings cleaned because CEL silently ends one at a NUL."""
     return all_storable({**values, "args": values["args"] if any(map(reads_arguments, sources)) else {}})
 
 
 def holds(source: str, data: Mapping[str, Any]) -> bool | None:
-    """None if it cannot be worked out. `data` has been `prepared`."""
+    """Evaluates a condition, or returns None if that fails. `data` must come from `prepared`."""
     if _may_be_slow(source):
         require_a_thread()
     try:

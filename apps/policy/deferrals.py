@@ -1,3 +1,5 @@
+"""Temporary refusals, from a hold or a limit, which a queued run waits out."""
+
 import math
 from datetime import timedelta
 from typing import Any
@@ -12,10 +14,10 @@ LONGEST_WAIT_SECONDS = 300
 
 
 class Deferral(SoitError):
-    """A refusal that will pass. A direct call gets it as an error, and a queued run waits instead."""
+    """A temporary refusal. A direct call gets it as an error, and a queued run waits instead."""
 
     def __init__(self, code: Code, message: str, cause: dict[str, Any], seconds: float | None = None) -> None:
-        """With no `seconds`, it waits for a person."""
+        """`seconds` is the time until a retry. With none, the run waits for a person to lift a hold."""
         advice = {} if seconds is None else {"retry_after": max(1, math.ceil(seconds))}
         super().__init__(code, message, {**cause, **advice})
         self._seconds = seconds
@@ -24,7 +26,7 @@ class Deferral(SoitError):
         if self._seconds is None:
             hold = {"kind": "hold", "id": self.details["hold_id"], "reason": "hold", "message": self.message}
             return Suspended(Status.PAUSED, hold)
-        # An owner may raise a daily limit long before midnight.
+        # Cap the wait, since an owner may raise a daily limit long before it resets at midnight.
         seconds = min(self._seconds, LONGEST_WAIT_SECONDS)
         waiting_on = {"kind": "gate", "reason": gate, "message": self.message, "revision": revision}
         waiting_on |= {"limit": self.details["limit"]} if "limit" in self.details else {}

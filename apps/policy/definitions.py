@@ -1,4 +1,4 @@
-"""Rules, limits and budgets as the manifest and the API have them."""
+"""Validation and saving of rules, limits and budgets, for the manifest and the API."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def _count(most: int = 2**31 - 1) -> serializers.IntegerField:
 
 class Condition(Prose):
     def to_internal_value(self, data: Any) -> str:
-        # YAML reads a bare `true` as no text.
+        # YAML reads a bare `true` as a boolean, not a string.
         source = super().to_internal_value(str(data).lower() if isinstance(data, bool) else data)
         self.run_validators(source)
         if problem := problem_with(source):
@@ -160,7 +160,7 @@ def inherited_limits(tenant_id: str) -> list[Limit]:
 
 @transaction.atomic
 def replace_tenant_limits(actor: Actor, tenant: Tenant, data: Any) -> None:
-    """They apply beside each workspace's own, which can therefore only tighten them."""
+    """Replaces a tenant's limits. They apply on top of each workspace's own, which can only tighten them."""
     actor.require_instance_admin()
     Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
     row = tenant_limits(tenant.id)

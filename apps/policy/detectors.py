@@ -1,10 +1,10 @@
-"""Finds credentials and personal identifiers in text. Pure, and linear in the text's length."""
+"""Finds credentials and personal identifiers in text. No I/O, and linear in the text's length."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-#: No pattern with a space in it is longer than this, but for a private key.
+#: The longest match that can contain a space, apart from a private key.
 LONGEST_SPACED = 64
 
 _CREDENTIALS = (
@@ -63,7 +63,7 @@ def _is_iban(text: str) -> bool:
 @dataclass(frozen=True)
 class _Detector:
     pattern: re.Pattern[str]
-    #: Takes the letters and digits of a match.
+    #: A checksum test, which is given only the letters and digits of a match.
     is_valid: Callable[[str], bool] | None = None
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
@@ -75,7 +75,10 @@ class _Detector:
             position = match.start() + (length or 1)
 
     def _valid_length(self, found: str) -> int:
-        """A match may run on into what follows, such as a card's expiry, so its shorter forms count too."""
+        """Returns the length of the match's longest valid prefix, or 0.
+
+        A match may run on into what follows, such as a card's expiry date.
+        """
         if self.is_valid is None:
             return len(found)
         groups = list(_GROUP.finditer(found))
@@ -85,7 +88,8 @@ class _Detector:
 
 
 def _detector(pattern: str, is_valid: Callable[[str], bool] | None = None) -> _Detector:
-    # In ASCII, so that a letter of a script without spaces does not hide what follows it.
+    # ASCII mode, so that an adjacent letter of a script without spaces, such as Chinese, does not hide a
+    # match.
     return _Detector(re.compile(pattern, re.ASCII), is_valid)
 
 
@@ -107,7 +111,7 @@ DETECTORS = {
 }
 KINDS = tuple(DETECTORS)
 
-#: Whatever a detector finds has one of these in it.
+#: Every match of every detector contains one of these.
 _SIGNS = re.compile(
     r"@|\d(?:[ \u00a0\u202f.()-]{0,2}\d){6}|[A-Za-z]{2}\d\d|[\w.~+/=-]{15}|PRIVATE KEY|eyJ|\\",
     re.ASCII,
@@ -115,5 +119,5 @@ _SIGNS = re.compile(
 
 
 def may_hold_anything(text: str) -> bool:
-    """One quick search, which most short texts fail."""
+    """A cheap pre-check that rules out most short texts before the detectors run."""
     return len(text) > 5 and _SIGNS.search(text) is not None

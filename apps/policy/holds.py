@@ -19,13 +19,16 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action, Role
 
-#: Called in the transaction that lifts a restore's hold.
+#: Hooks called in the transaction that lifts a restore hold.
 on_restore_hold_lifted: list[Callable[[], None]] = []
 
 
 @transaction.atomic
 def place(actor: Actor, target: str, reason: str) -> Hold:
-    """`target` is a ref that the door has looked up, or empty. Stopping what is stopped is no error."""
+    """Places a hold on `target`: a ref that the caller has validated, or "" for the whole workspace.
+
+    Placing a hold that already exists is not an error.
+    """
     actor.require(Action.GOVERN)
     actor.workspace.lock()
     hold, is_new = Hold.objects.get_or_create(
@@ -40,7 +43,10 @@ def place(actor: Actor, target: str, reason: str) -> Hold:
 
 
 def place_after_restore(workspace: Workspace, facts: dict[str, Any]) -> Hold:
-    """Call it in the restore's transaction. A backup may be of a workspace that was still on such a hold."""
+    """Places the restore hold. Call it in the restore's transaction.
+
+    If the backup was itself taken under a restore hold, the earlier backup's time is kept.
+    """
     earlier = Hold.objects.filter(target=Hold.RESTORE).first()
     if earlier is not None and earlier.restore:
         facts = {**facts, "backup_at": earlier.restore["backup_at"]}
@@ -63,7 +69,7 @@ def find(hold_id: str) -> Hold:
 
 
 def may_lift_a_restores(actor: Actor) -> bool:
-    """A key that was revoked after the backup works again, so no key may."""
+    """Whether the actor may lift a restore hold. No API key may, since a restore can revive revoked keys."""
     return actor.role == Role.OWNER and actor.api_key is None
 
 
@@ -80,29 +86,29 @@ def lift(actor: Actor, hold_id: str) -> None:
     audit.record(actor, "hold.lifted", hold)
     hold.delete()
     actor.workspace.raise_revision()
-    transaction.on_commit(_release, robust=True)
+    transaction.on_commit(_requeue_paused_runs, robust=True)
 
 
 def release_runs() -> None:
-    """For the clock: a run may park on a hold just after that was lifted."""
+    """Clock job that requeues runs whose hold is gone: a run may pause on a hold just after it is lifted."""
     with unscoped():
-        _release()
+        _requeue_paused_runs()
 
 
-def _release() -> None:
+def _requeue_paused_runs() -> None:
     is_not_due = Q(due_at=None) | Q(due_at__gt=Now())
-    parked = Run.objects.filter(is_not_due, status=Status.PAUSED, halt="", waiting_on__kind="hold")
-    runs = list(parked.only("id", "workspace_id", "waiting_on"))
-    standing = set(Hold.objects.values_list("id", flat=True)) if runs else set()
+    paused = Run.objects.filter(is_not_due, status=Status.PAUSED, halt="", waiting_on__kind="hold")
+    runs = list(paused.only("id", "workspace_id", "waiting_on"))
+    active_ids = set(Hold.objects.values_list("id", flat=True)) if runs else set()
     for run in runs:
         waiting_on = run.waiting_on or {}
-        if not standing.issuperset(waiting_on.get("holds", [waiting_on["id"]])):
+        if not active_ids.issuperset(waiting_on.get("holds", [waiting_on["id"]])):
             with in_workspace(run.workspace_id), transaction.atomic():
                 control.requeue(control.lock_line(run))
 
 
 def load() -> dict[str, Hold]:
-    """By a tool's or a model's ref, by a subject's id, and for the workspace by nothing."""
+    """Returns the workspace's holds by target ("" for the whole workspace), and also by subject id."""
     holds = {hold.target: hold for hold in Hold.objects.all()}
     subjects = (
         Subject.present().filter(name__in=[target.partition(":")[2] for target in holds]) if holds else []
@@ -118,7 +124,7 @@ def check(holds: Mapping[str, Hold], run: Run, ref: str) -> None:
 
 
 def restored_workspaces() -> QuerySet[Hold, Any]:
-    """The ids of those that a restore still holds, as a subquery."""
+    """Returns a subquery of the ids of the workspaces under a restore hold."""
     return Hold.objects.filter(target=Hold.RESTORE).values("workspace_id")
 
 

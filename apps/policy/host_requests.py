@@ -35,7 +35,10 @@ class AskSerializer(Strict):
 
 
 def entry_for(step: Step) -> tuple[str, bool] | None:
-    """What would have let the step through, and whether that is a private host. None if no entry would."""
+    """Returns the allowlist entry that would have let the step through, and whether its host is private.
+
+    None if no entry would have.
+    """
     return entry_against(step.decisions.get("refusal", {}))
 
 
@@ -104,7 +107,7 @@ def refused_steps(actor: Actor, request: HostRequest) -> list[Step]:
 
 @transaction.atomic
 def decide(actor: Actor, request: HostRequest, *, grant: bool, note: str = "") -> HostRequest:
-    """For everyone who has asked for that host."""
+    """Grants or declines the request, and every other pending request for the same host."""
     actor.require(Action.GOVERN)
     actor.workspace.lock()
     pending = HostRequest.objects.filter(

@@ -1,4 +1,4 @@
-"""Calls a minute, and calls or tokens a day. Every attempt counts."""
+"""Enforces the limits on calls a minute, and on calls or tokens a day. Every attempt counts."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -21,8 +21,8 @@ from apps.policy.models import Limit
 UNREACHABLE_SECONDS = 5
 
 
-def whose(limit: Limit, run: Run) -> dict[str, str]:
-    """The columns of `Spend` that pick out the calls which count together with this run's."""
+def counter_scope(limit: Limit, run: Run) -> dict[str, str]:
+    """Returns the `Spend` filter for the calls that share this run's counter under the limit."""
     if limit.per == Limit.Per.WORKSPACE:
         return {}
     # A member's calls with no key count as those of one more key.
@@ -34,13 +34,15 @@ def whose(limit: Limit, run: Run) -> dict[str, str]:
 
 def counter_of(limit: Limit, run: Run) -> str:
     owner = "tenant" if limit.is_inherited else "own"
-    # The braces keep one workspace's windows on one node of a cluster.
-    return ":".join([f"soit:limit:{{{run.workspace_id}}}", owner, limit.name, *whose(limit, run).values()])
+    # The braces are a Redis Cluster hash tag, which keeps one workspace's windows on one node.
+    return ":".join(
+        [f"soit:limit:{{{run.workspace_id}}}", owner, limit.name, *counter_scope(limit, run).values()]
+    )
 
 
 @asynccontextmanager
 async def within_minute(limits: Sequence[Limit], run: Run) -> AsyncIterator[None]:
-    """The call keeps its place in each window unless the block raises."""
+    """Counts the call against each per-minute limit, and takes the count back if the block raises."""
     by_key = {counter_of(limit, run): limit for limit in limits if limit.per_minute}
     call_id, full = new_id("try"), None
     try:
@@ -63,8 +65,8 @@ async def within_minute(limits: Sequence[Limit], run: Run) -> AsyncIterator[None
 
 
 def check_day(limit: Limit, run: Run, day: date, worst_tokens: int) -> Check:
-    """For the admission's commit, which has counted the call and reserved its tokens."""
-    owner, judge = whose(limit, run), partial(_judge_day, limit, day, worst_tokens)
+    """Builds the daily check for the admission commit, which has counted the call and reserved its tokens."""
+    owner, judge = counter_scope(limit, run), partial(_judge_day, limit, day, worst_tokens)
     return Check(_use_on(day, tuple(owner)), tuple(owner.values()), judge, counter_of(limit, run))
 
 

@@ -10,12 +10,12 @@ from apps.tenancy.models import Named, Scoped, Tenant
 
 
 class Targeted(Named):
-    """Covers the calls that its patterns name, or every call if it has none."""
+    """Base for rules and limits. Each covers the calls that its patterns match, or all if it has none."""
 
     is_policy = True
 
     tools = models.JSONField(default=list)
-    #: The name would hide Django's module in this class.
+    #: Called `models` in the API. Here that name would shadow Django's module.
     model_patterns = models.JSONField(default=list)
 
     class Meta(Named.Meta):
@@ -28,7 +28,7 @@ class Targeted(Named):
 
 @lru_cache(maxsize=4096)
 def matches(ref: str, pattern: str) -> bool:
-    """By its ref or by its plain name."""
+    """Whether a glob pattern matches a tool or a model, by its ref or by its plain name."""
     names = [ref, ref.rpartition(":")[2]]
     if ref.startswith("mcp_tool:"):
         names += [(name := ref.removeprefix("mcp_tool:")), name.replace(":", "__", 1)]
@@ -64,7 +64,7 @@ class Limit(Targeted):
     per_day = models.PositiveIntegerField("calls a day", null=True)
     tokens_per_day = models.PositiveBigIntegerField("tokens a day", null=True)
 
-    #: It is one of the tenant's, and has no row.
+    #: True for a limit inherited from the tenant, which has no row of its own.
     is_inherited = False
 
 
@@ -107,12 +107,12 @@ class Budget(Named):
 
 
 class Alert(Scoped):
-    """That a budget's threshold has been announced, so that it is only once."""
+    """Records that a budget's threshold was announced, so that it is announced only once."""
 
     id_prefix = "alr"
 
     budget = models.ForeignKey(Budget, models.CASCADE, related_name="+")
-    #: The period, the member if each has their own, and the amount: raising that starts afresh.
+    #: Identifies the period, the member if each has a share, and the amount, so raising it resets the alerts.
     span = models.CharField(max_length=128)
     percent = models.PositiveSmallIntegerField()
 
@@ -122,14 +122,14 @@ class Alert(Scoped):
 
 class Hold(Scoped):
     id_prefix = "hld"
-    #: The target of the one that a restore places. It stands beside any other on the whole workspace.
+    #: The target of the restore hold, which can coexist with an emergency stop of the whole workspace.
     RESTORE = "restore"
 
     #: The ref of an agent, a workflow, a tool or a model. Empty for the whole workspace.
     target = models.CharField(max_length=254, blank=True)
     reason = models.TextField(blank=True)
     placed_by = models.CharField(max_length=254)
-    #: For a restore's, what that found: `backup_at`, `seal_faults`, `lost_secrets` and `invitations`.
+    #: For a restore hold, the findings: `backup_at`, `seal_faults`, `lost_secrets` and `invitations`.
     restore = models.JSONField(null=True)
 
     class Meta(Scoped.Meta):
@@ -157,7 +157,7 @@ class Safety(Scoped):
 
 
 class Revision(Scoped):
-    """The whole policy after one change. It never changes."""
+    """An immutable copy of the whole policy after one change."""
 
     id_prefix = "rev"
 
@@ -180,7 +180,7 @@ class HostRequest(Scoped):
         GRANTED = "granted"
         DECLINED = "declined"
 
-    #: As it would be listed.
+    #: The host as it would appear on the allowlist.
     host = models.CharField(max_length=300)
     is_private = models.BooleanField("private", default=False)
     step = models.ForeignKey(Step, models.PROTECT, related_name="+")

@@ -13,7 +13,7 @@ from apps.tenancy.definitions import Change, Section
 from apps.tenancy.models import Workspace
 
 SECTIONS: list[Section[Any]] = [RULES, LIMITS, BUDGETS]
-#: These parts of a document are the tenant's. They are on the record, and a workspace cannot restore them.
+#: The parts of a revision that belong to the tenant. They are recorded, but a workspace cannot restore them.
 INHERITED = ("tenant_egress", "tenant_limits")
 
 
@@ -44,7 +44,7 @@ def record(author: Author, workspace: Workspace) -> None:
     document = document_of(workspace)
     if (latest := Revision.objects.order_by("-number").first()) is None:
         latest = _first(workspace)
-        # A new workspace starts out with its tenant's part.
+        # A new workspace inherits its tenant's settings, so they belong in revision 1.
         if all(change.section in INHERITED for change in differences(latest.document, document)):
             latest.document = document
         latest.save(force_insert=True)

@@ -1,4 +1,4 @@
-"""Judges a call by the rules. Pure, so that a backtest can ask the same of a recorded call."""
+"""Judges a call by the rules. No I/O, so a backtest can judge a recorded call in the same way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Facts:
     groups: Sequence[str]
     #: The key's name, which outlasts its rotation.
     api_key: str
-    #: As it was when the executor made the call.
+    #: Whether the run had read untrusted text when the executor made the call.
     untrusted: bool
 
     def for_conditions(self) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Facts:
 
 
 def judge(rules: Sequence[Rule], facts: Facts) -> list[Rule]:
-    """The rules that want an approval. Raises if any denies, or cannot be worked out."""
+    """Returns the rules that require approval. Raises if a rule denies the call or cannot be evaluated."""
     covering = [rule for rule in rules if rule.covers(facts.ref)]
     values, asking = (
         prepared(facts.for_conditions(), (rule.when for rule in covering)) if covering else {},
@@ -65,7 +65,8 @@ def judge(rules: Sequence[Rule], facts: Facts) -> list[Rule]:
             raise _denial(rule, facts.ref, why)
         if applies and rule.action == Rule.Action.DENY:
             raise _denial(rule, facts.ref, rule.description or "an owner can see it under Admin > Rules.")
-        asking += [rule] * applies
+        if applies:
+            asking.append(rule)
     return asking
 
 

@@ -91,7 +91,7 @@ class Inspector:
 
     @property
     def withholds_stream(self) -> bool:
-        """A classifier judges only a whole answer."""
+        """Whether to buffer a streamed answer, because a blocking classifier must first see all of it."""
         return self._classifier_action(INBOUND) == Action.BLOCK
 
     def by_patterns(self, direction: str, value: Any) -> Screened:
@@ -101,7 +101,7 @@ class Inspector:
         if self.classifier is None or not (action := self._classifier_action(direction)) or screened.blocked:
             return screened
         try:
-            kinds = ["classifier"] * await self.classifier.flags(direction, self.ref, screened.value)
+            kinds = ["classifier"] if await self.classifier.flags(direction, self.ref, screened.value) else []
         except Unavailable:
             kinds = [UNAVAILABLE]
         found = [{"direction": direction, "kind": kind, "action": action, "count": 1} for kind in kinds]

@@ -1,4 +1,4 @@
-"""Applies one direction's settings to a value, or to text as it streams. Pure."""
+"""Applies the inbound or outbound content safety settings to a value or to streaming text. No I/O."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING
 from apps.policy.detectors import DETECTORS, LONGEST_SPACED, may_hold_anything
 
-#: What a model's protocol needs back unchanged, and what holds no text.
+#: Fields that are not screened: a model's protocol needs them back unchanged, or they contain no text.
 PROTOCOL_FIELDS = frozenset(
     {
         "id",
@@ -72,7 +72,7 @@ class Screen:
         return Screened(self._walk(value, counts, skipped, 0), self._findings(counts))
 
     def split(self, text: str) -> tuple[Screened, str]:
-        """For a stream: the part whose findings are all known, screened, and the tail to hold back."""
+        """Splits streaming text into a screened head, and a tail to buffer as it may begin a match."""
         last_break = _LAST_BREAK.match(text, 0, max(0, len(text) - LONGEST_SPACED))
         cut = last_break.end() if last_break else 0
         for start, end, _ in reversed(self._spans(text) if cut else []):
@@ -94,7 +94,7 @@ class Screen:
             for key, item in value.items():
                 name = self._text(key, counts)
                 # Two keys may be redacted to the same words.
-                name += f" {len(fields) + 1}" * (name in fields)
+                name += f" {len(fields) + 1}" if name in fields else ""
                 if skipped and (
                     (key in skipped and not _is_plain_text(value, key)) or _is_encoded_media(value, key)
                 ):
@@ -132,21 +132,21 @@ class Screen:
         return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
 
 
-def _is_plain_text(holder: dict[str, Any], key: str) -> bool:
-    """For a field that is usually signed or encrypted, and that a translation fills with ordinary text."""
+def _is_plain_text(parent: dict[str, Any], key: str) -> bool:
+    """Whether a field that is usually signed or encrypted has plain text, as after a protocol translation."""
     if key == "thinking":
-        return str(holder.get("signature")).startswith(("unsigned", "soit:"))
-    return key == holder.get("type") == "encrypted_content"
+        return str(parent.get("signature")).startswith(("unsigned", "soit:"))
+    return key == parent.get("type") == "encrypted_content"
 
 
-def _is_encoded_media(holder: dict[str, Any], key: str) -> bool:
-    """No detector can read it, and a chance match would only spoil it."""
+def _is_encoded_media(parent: dict[str, Any], key: str) -> bool:
+    """Whether the field is encoded data, which no detector can read and a chance match would corrupt."""
     if key == "data":
-        return holder.get("type") in ("base64", "redacted_thinking", "reasoning.encrypted")
+        return parent.get("type") in ("base64", "redacted_thinking", "reasoning.encrypted")
     return (
         key in ("url", "image_url", "file_data")
-        and isinstance(holder[key], str)
-        and bool(_ENCODED_MEDIA.fullmatch(holder[key]))
+        and isinstance(parent[key], str)
+        and bool(_ENCODED_MEDIA.fullmatch(parent[key]))
     )
 
 

@@ -1,4 +1,4 @@
-"""Sliding windows of a minute: in Redis, or in this process when there is none."""
+"""One-minute sliding windows for rate limits: in Redis, or in this process when there is no Redis."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from apps.core.scope import workspace_id_if_any
 SECONDS = 60
 PATIENCE_SECONDS = 1.5
 
-# For each call, all of its windows take it or none does. The time is Redis's, which all processes share.
+# Each call is counted in all of its windows or in none. It uses Redis's clock, which all processes share.
 _TAKE = """
 local time = redis.call('TIME')
 local now, span, answers = time[1] * 1000 + math.floor(time[2] / 1000), tonumber(ARGV[1]), {}
@@ -51,34 +51,36 @@ class Unreachable(Exception):
 async def take(sizes: Mapping[str, int], call_id: str) -> tuple[str, float] | None:
     """Counts a call in each window. If one is full, returns its key and the seconds until it has room."""
     if not settings.SOIT_REDIS_URL:
-        return _take_here(sizes, call_id)
-    full = await _gathered((call_id, sizes), workspace_id_if_any())
+        return _take_locally(sizes, call_id)
+    full = await _take_batched((call_id, sizes), workspace_id_if_any())
     return (list(sizes)[full[0] - 1], full[1] / 1000) if full else None
 
 
 async def give_back(keys: list[str], call_id: str) -> None:
-    """For a call that a later check refused."""
+    """Removes a call from its windows, after a later check has refused it."""
     for key in keys:
         if settings.SOIT_REDIS_URL:
-            await _ask(_client().zrem(key, call_id))
+            await _await_redis(_client().zrem(key, call_id))
         else:
             _local[key].pop(call_id, None)
 
 
 async def _take_all(calls: list[tuple[str, Mapping[str, int]]]) -> list[Any]:
     keys = list({key for _, sizes in calls for key in sizes})
-    wishes = [
+    requests = [
         (call_id, [(keys.index(key) + 1, size) for key, size in sizes.items()]) for call_id, sizes in calls
     ]
     return list(
-        json.loads(await _ask(_client().eval(_TAKE, len(keys), *keys, SECONDS * 1000, json.dumps(wishes))))
+        json.loads(
+            await _await_redis(_client().eval(_TAKE, len(keys), *keys, SECONDS * 1000, json.dumps(requests)))
+        )
     )
 
 
-_gathered = Batcher(_take_all)
+_take_batched = Batcher(_take_all)
 
 
-def _take_here(sizes: Mapping[str, int], call_id: str) -> tuple[str, float] | None:
+def _take_locally(sizes: Mapping[str, int], call_id: str) -> tuple[str, float] | None:
     now = time.monotonic()
     for key, size in sizes.items():
         window = _local[key]
@@ -91,10 +93,10 @@ def _take_here(sizes: Mapping[str, int], call_id: str) -> tuple[str, float] | No
     return None
 
 
-async def _ask(question: Any) -> Any:
+async def _await_redis(command: Any) -> Any:
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            return await question
+            return await command
     except (redis.RedisError, OSError) as error:
         raise Unreachable from error
 

@@ -10,13 +10,13 @@ from typing import Any
 class Claim:
     #: Each is a name and a digest.
     subjects: list[tuple[str, str]]
-    #: Of a provenance: the ref and the commit that were built.
+    #: For a provenance attestation: the ref and the commit that were built.
     source: tuple[str, str] | None = None
     sbom: Any = None
 
 
 def claims_in(data: bytes) -> list[Claim]:
-    """Of one bundle, or of one on each line as `gh attestation download` writes them. Raises ValueError."""
+    """Parses one bundle, or one a line as `gh attestation download` writes them. Raises ValueError."""
     text = data.decode(json.detect_encoding(data)).strip()
     claims: list[Claim] = []
     decoder = json.JSONDecoder()

@@ -35,7 +35,7 @@ class Image(Artifact):
 
     @classmethod
     def pinned_by(cls, reference: str) -> "Image | None":
-        """None unless it ends in a digest. A tag before the digest is harmless, since engines ignore it."""
+        """Parses NAME@DIGEST, or returns None. A tag before the digest is harmless: engines ignore it."""
         found = re.fullmatch(f"({_IMAGE_NAME})@({_DIGEST})", reference.strip())
         return cls(name=found[1], digest=found[2]) if found else None
 
@@ -49,7 +49,7 @@ class Manifest(BaseModel):
     tag: Annotated[str, Field(pattern=r"^v\S+$")]
     commit: Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
     files: Annotated[list[File], Field(min_length=1)]
-    #: SOIT's own comes first, and then those that the Compose file starts beside it.
+    #: SOIT's own image comes first, and then those that the Compose file starts beside it.
     images: list[Image]
 
 

@@ -1,4 +1,4 @@
-"""Holds a folder, and the images that are about to be deployed, against a release's manifest."""
+"""Checks a folder, and the images that are about to be deployed, against a release's manifest."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class Download:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = _manifest_in(folder)
-        #: A folder among them has no digest.
+        #: The digest of each file, by name. None for a subfolder.
         self.digests = {
             path.name: digest_of(path) if path.is_file() else None
             for path in sorted(folder.iterdir())
@@ -71,7 +71,7 @@ class Download:
             yield from self._attestation(path)
 
     def listed(self, reference: str) -> Image | None:
-        """By its digest alone, so that a copy in another registry is the same image."""
+        """Finds the manifest's image by digest alone, so that a copy in another registry matches."""
         asked = Image.pinned_by(reference)
         return next((one for one in self.manifest.images if asked and one.digest == asked.digest), None)
 
@@ -125,13 +125,13 @@ class Download:
         if self.listed(reference):
             return
         images = self.manifest.images
-        cure = f"SOIT's image is {images[0].reference}" if images else "This release has no image."
+        remedy = f"SOIT's image is {images[0].reference}" if images else "This release has no image."
         if Image.pinned_by(reference):
-            yield f"The manifest does not list {reference}, whatever attests it. {cure}"
+            yield f"The manifest does not list {reference}, whatever attests it. {remedy}"
         elif "@" in reference:
-            yield f"{reference} does not end in a whole digest. {cure}"
+            yield f"{reference} does not end in a whole digest. {remedy}"
         else:
-            yield f"{reference!r} names an image by tag, and a tag can be moved. {cure}"
+            yield f"{reference!r} names an image by tag, and a tag can be moved. {remedy}"
 
     def _attestation(self, path: Path) -> Iterator[str]:
         try:
@@ -156,7 +156,7 @@ class Download:
 
     def _is_another_sbom(self, artifact: Artifact, claim: Claim) -> bool:
         if artifact.sbom not in self.intact:
-            # A missing or changed one is reported as a file.
+            # A missing or changed SBOM is already reported by the check of the files.
             return artifact.sbom is None
         try:
             return bool(json.loads((self.folder / str(artifact.sbom)).read_bytes()) != claim.sbom)

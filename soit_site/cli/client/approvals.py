@@ -54,7 +54,7 @@ def show(approval_id: str, workspace: Workspace = "", as_json: AsJson = False) -
     lines = [
         f"{shown['target']} is {shown['status']}. For {shown['principal']}, in {origin} ({shown['run_id']})."
     ]
-    lines += ["The run has read text from an untrusted source."] * shown["untrusted"]
+    lines += ["The run has read text from an untrusted source."] if shown["untrusted"] else []
     lines += [
         f"Rule {need['rule']}: {need['still_needed']} of {need['count']} still needed."
         for need in shown["requirements"]

@@ -109,7 +109,11 @@ class Client:
             ) from None
 
     def _refresh(self) -> bool:
-        """Sending a refresh token twice ends the sign-in, so commands take turns and send the saved one."""
+        """Renews the access token, and returns whether there is one to retry with.
+
+        Reusing a refresh token ends the session, so concurrent commands take a lock and re-read the saved
+        one.
+        """
         if not self._saved.get("refresh_token"):
             return False
         with login_file().with_suffix(".lock").open("w") as lock:

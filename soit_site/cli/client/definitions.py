@@ -43,7 +43,7 @@ def apply(
     else:
         _print_changes(report)
         for release in (release for release in releases if release["status"] != "published"):
-            evals.tell_of(client, release)
+            evals.print_release(client, release)
     if not dry_run and any(change.get("publish_status") == "blocked" for change in report["changes"]):
         raise typer.Exit(1)
 
@@ -52,7 +52,7 @@ def _version_in(change: dict[str, Any]) -> str:
     if "version" not in change:
         return ""
     status: str = change["publish_status"].replace("_", " ")
-    return f"version {change['version']}" + f", {status}" * (status != "published")
+    return f"version {change['version']}" + (f", {status}" if status != "published" else "")
 
 
 def _print_changes(report: dict[str, Any]) -> None:

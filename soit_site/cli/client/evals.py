@@ -31,7 +31,7 @@ def evaluate(
     try:
         for name in names or _suites_with_cases(client):
             reports.append(
-                report := _ended(client, client.call("POST", f"suites/{segment(name)}/runs", body))
+                report := _wait_for_report(client, client.call("POST", f"suites/{segment(name)}/runs", body))
             )
             if not as_json:
                 print_report(client, report)
@@ -53,7 +53,10 @@ def _write(file: Path, data: bytes) -> None:
 
 
 def is_acceptable(report: dict[str, Any], *, strict: bool) -> bool:
-    """A case that the published version fails too is no regression, though a gate would still block it."""
+    """Whether `soit eval` should exit 0 for this report.
+
+    A case that the published version also fails is tolerated, unless the suite is a gate or `strict` is set.
+    """
     is_lenient = not (strict or report["gate"])
     return report["status"] != "canceled" and all(
         case["candidate"]["status"] == "passed"
@@ -75,13 +78,16 @@ def _suites_with_cases(client: Client) -> list[str]:
     return names
 
 
-def _ended(client: Client, report: dict[str, Any]) -> dict[str, Any]:
-    told = None
+def _wait_for_report(client: Client, report: dict[str, Any]) -> dict[str, Any]:
+    last_progress = None
     try:
         while report["status"] == "running":
-            if (progress := report["progress"]) != told:
+            if (progress := report["progress"]) != last_progress:
                 note(f"{report['suite']}: {progress['done']} of {progress['total']} runs")
-            told, report = progress, client.call("GET", f"reports/{report['id']}", params={"wait": 3})
+            last_progress, report = (
+                progress,
+                client.call("GET", f"reports/{report['id']}", params={"wait": 3}),
+            )
     except KeyboardInterrupt:
         client.call("POST", f"reports/{report['id']}/cancel")
         raise
@@ -117,7 +123,9 @@ def print_report(client: Client, report: dict[str, Any]) -> None:
 def _verdict(result: dict[str, Any]) -> str:
     is_judged = any(check["model_judged"] for check in result["checks"])
     return (
-        "could not run" if result["status"] == "error" else result["status"] + " (model-judged)" * is_judged
+        "could not run"
+        if result["status"] == "error"
+        else result["status"] + (" (model-judged)" if is_judged else "")
     )
 
 
@@ -131,7 +139,7 @@ def _totals(title: str, side: dict[str, Any], cases: int) -> str:
 
 
 def await_gate(client: Client, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Brings each change's `publish_status` up to date, and returns the releases."""
+    """Waits for the release gate, updates each change's `publish_status`, and returns the releases."""
     found = []
     for change in (change for change in changes if "release_id" in change):
         if change["publish_status"] == "checking":
@@ -144,7 +152,7 @@ def await_gate(client: Client, changes: list[dict[str, Any]]) -> list[dict[str, 
     return found
 
 
-def tell_of(client: Client, release: dict[str, Any]) -> None:
+def print_release(client: Client, release: dict[str, Any]) -> None:
     for report in (one for one in release["reports"] if one["status"] == "failed"):
         print_report(client, client.call("GET", f"reports/{report['id']}"))
     say(
@@ -228,6 +236,6 @@ def _act(workspace: str, release_id: str, action: str, body: Any, as_json: bool)
     if as_json:
         print_json(release)
     else:
-        tell_of(client, release)
+        print_release(client, release)
     if action == "/approve" and release["status"] == "blocked":
         raise typer.Exit(1)

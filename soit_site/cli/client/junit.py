@@ -1,4 +1,4 @@
-"""Reports as JUnit XML. Pure."""
+"""Formats suite reports as JUnit XML. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def write(reports: Sequence[dict[str, Any]]) -> bytes:
 def faults_of(result: dict[str, Any]) -> list[str]:
     """Why a case did not pass."""
     unmet = [
-        f"not met{' (model-judged)' * check['model_judged']}: {check['expectation']}"
+        f"not met{' (model-judged)' if check['model_judged'] else ''}: {check['expectation']}"
         for check in result["checks"]
         if check["passed"] is False
     ]

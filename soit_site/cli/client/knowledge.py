@@ -32,14 +32,14 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add documents, or their new versions. Exits 1 if any fails."""
-    named = [(name and prefix + name, place) for source in sources for name, place in _named(source)]
+    named = [(name and prefix + name, place) for source in sources for name, place in _documents_in(source)]
     if not named:
         raise Problem(f"There is no document to add. These are looked for: {' '.join(FORMATS)}.")
     if len({name or source for name, source in named}) < len(named):
         raise Problem("Two of the files would have the same name. Add the folder that holds both.")
     client = Client(workspace)
     route = f"{_route(client, base)}/documents"
-    added = [_sent(client, route, name, source) for name, source in named]
+    added = [_upload(client, route, name, source) for name, source in named]
     for number, document in enumerate(added, 1):
         replaces = document.get("searchable") and not document["unchanged"] and not document["url"]
         while wait and document["status"] in ("queued", "processing"):
@@ -49,7 +49,7 @@ def add(
         if not as_json:
             say(
                 f"[{number}/{len(added)}] {_summary(document)}"
-                + _REPLACES * bool(replaces and document["status"] != "failed")
+                + (_REPLACES if replaces and document["status"] != "failed" else "")
             )
     if as_json:
         print_json({"results": added})
@@ -101,7 +101,7 @@ def fetch_model(name: Annotated[str, typer.Argument(help="Such as Xenova/all-Min
     try:
         say(f"{name} is in {local_models.fetch(name, settings.SOIT_MODELS_DIR)}.")
     except Exception as error:
-        # The hub's client lets the errors of its own transport through.
+        # Hugging Face's client does not wrap the errors of its HTTP library.
         raise Problem(f"{name} could not be fetched: {error}") from None
 
 
@@ -119,15 +119,15 @@ def _route(client: Client, base: str) -> str:
     return f"knowledge-bases/{segment(base)}"
 
 
-def _named(source: str) -> Iterator[tuple[str, str]]:
-    """Each document's name, which for a URL the server chooses, and where it is."""
+def _documents_in(source: str) -> Iterator[tuple[str, str]]:
+    """Yields each document's name and location. A URL's name is empty, because the server chooses it."""
     if source.lower().startswith(("http://", "https://")):
         yield "", source
     elif (root := Path(source)).is_file():
         yield root.name, source
     elif not root.is_dir():
         raise Problem(f"There is no file or folder {source}.")
-    for folder, folders, names in os.walk(source, onerror=_unlisted) if Path(source).is_dir() else ():
+    for folder, folders, names in os.walk(source, onerror=_raise_unreadable) if Path(source).is_dir() else ():
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         # Office keeps a file that begins with ~$ beside each one that is open.
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))):
@@ -137,12 +137,12 @@ def _named(source: str) -> Iterator[tuple[str, str]]:
                 note(f"Skipped {path}: it is not named as a document. To try it, name it by itself.")
 
 
-def _unlisted(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> None:
     raise Problem(f"{error.filename} cannot be read: {error.strerror}.")
 
 
-def _sent(client: Client, route: str, name: str, source: str) -> dict[str, Any]:
-    """What is wrong with one file does not stop the others."""
+def _upload(client: Client, route: str, name: str, source: str) -> dict[str, Any]:
+    """Uploads one document. A bad file is returned as a failed document, so that the others still go."""
     try:
         if not name:
             return dict(client.call("POST", route, {"url": source}))

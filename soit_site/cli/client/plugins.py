@@ -135,7 +135,7 @@ def _show(plan: dict[str, Any], tell: Callable[[str], None]) -> None:
     tell(f"{plan['name']} {plan['version']}, signed by {plan['signed_by'] or 'no trusted key'}")
     tell(f"Digest: {plan['digest']}\nHosts: {', '.join(plan['hosts']) or 'none'}")
     for secret in plan["secrets"]:
-        missing = " (not stored yet)" * (secret["name"] in plan["missing_secrets"])
+        missing = " (not stored yet)" if secret["name"] in plan["missing_secrets"] else ""
         tell(f"Secret: {secret['name']}{missing}, sent to {', '.join(secret['sent_to']) or 'nobody'}")
     for warning in plan["warnings"]:
         note(f"Warning: {warning}")

@@ -29,13 +29,13 @@ class Answer(StrEnum):
 @runs.command()
 def cancel(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> None:
     """Cancel a run and its children. A write in flight still settles."""
-    _steer(run_id, "cancel?wait=30", workspace, as_json)
+    _control_run(run_id, "cancel?wait=30", workspace, as_json)
 
 
 @runs.command()
 def pause(run_id: str, workspace: Workspace = "", as_json: AsJson = False) -> None:
     """Pause a run and its children before their next call."""
-    _steer(run_id, "pause?wait=30", workspace, as_json)
+    _control_run(run_id, "pause?wait=30", workspace, as_json)
 
 
 @runs.command()
@@ -53,10 +53,10 @@ def resume(
         body = {"input": json.loads(given)} if given else {}
     except ValueError:
         raise Problem("""--input takes JSON, such as '{"name": "Ada"}'.""") from None
-    _steer(run_id, "resume", workspace, as_json, {**body, **({"decline": True} if decline else {})})
+    _control_run(run_id, "resume", workspace, as_json, {**body, **({"decline": True} if decline else {})})
 
 
-def _steer(run_id: str, route: str, workspace: str, as_json: bool, body: Any = None) -> None:
+def _control_run(run_id: str, route: str, workspace: str, as_json: bool, body: Any = None) -> None:
     shown = Client(workspace).call("POST", f"runs/{segment(run_id)}/{route}", body)
     if as_json:
         return print_json(shown)

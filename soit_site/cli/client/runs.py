@@ -75,7 +75,7 @@ def report_on(client: Client, started: dict[str, Any], *, wait: bool, as_json: b
 def _follow(client: Client, run_id: str, *, quietly: bool) -> None:
     with closing(client.events(run_id)) as events:
         for event in events:
-            # A repeated key may bring a run whose early pauses are long over.
+            # A repeated idempotency key may return an old run, so check that this pause is still current.
             if (
                 event["type"] in _NEEDS_A_PERSON
                 and client.call("GET", f"runs/{run_id}")["status"] == event["status"]

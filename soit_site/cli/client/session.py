@@ -1,3 +1,5 @@
+"""`soit login` and `soit logout`."""
+
 import sys
 from typing import Annotated
 
@@ -8,7 +10,7 @@ from soit_site.cli.output import AsJson, Problem, note, print_json, say
 
 
 def read_hidden(prompt: str) -> str:
-    """From a hidden prompt or from standard input. Never an argument, which other users can see."""
+    """Reads a secret from a hidden prompt or standard input. Other users could see it in an argument."""
     if sys.stdin.isatty():
         return str(typer.prompt(prompt, hide_input=True, err=True))
     try:

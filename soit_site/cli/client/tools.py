@@ -57,7 +57,7 @@ def _report(server: dict[str, Any], as_json: bool) -> None:
                 ]
             )
         )
-    digest = f" The digest is {server['drift_digest']}." * bool(server["drift"])
+    digest = f" The digest is {server['drift_digest']}." if server["drift"] else ""
     return say(
         f"{server['name']} has {len(server['pinned'])} pinned, and {len(server['drift'])} to review.{digest}"
     )

@@ -82,4 +82,4 @@ def make_admin(
         from apps.accounts.services import set_instance_admin
 
         set_instance_admin(user, not undo)
-        say(f"{user} is {'not ' * undo}an instance admin.")
+        say(f"{user} is {'not ' if undo else ''}an instance admin.")

@@ -55,13 +55,13 @@ def backup(
 
         generated = backup_keys.in_the_data_folder()
         try:
-            with _written(file) as opened:
+            with _open_for_writing(file) as opened:
                 saved = save.save(opened, {} if without_keys else generated, vet, with_secrets=with_secrets)
         except OSError as error:
             raise Problem(f"{file} cannot be written: {error.strerror or error}.") from None
         count = sum(table["rows"] for table in saved.manifest.tables.values())
         lines = [
-            f"Saved {_many(count, 'row')} and {_many(saved.manifest.files, 'file')}, "
+            f"Saved {_counted(count, 'row')} and {_counted(saved.manifest.files, 'file')}, "
             f"as they were at {saved.manifest.made_at[:19]}Z.",
             *backup_keys.advice([] if without_keys else list(generated)),
         ]
@@ -91,7 +91,7 @@ def restore(
     """Restore a backup into an unused database, verify its seal, and put every workspace on hold."""
     _tidy_up_on_sigterm()
     started = time.time()
-    with _read(file) as opened:
+    with _open_for_reading(file) as opened:
         contents = _inspected(opened)
         if keys_to is not None:
             return say(backup_keys.write_out(contents.keys, keys_to))
@@ -104,7 +104,7 @@ def restore(
                 require_fit_settings()
             except Problem as problem:
                 hint = "\nThe backup has keys: `soit restore FILE --keys-to FOLDER` writes them out."
-                raise Problem(f"{problem}{hint * bool(contents.keys)}") from None
+                raise Problem(f"{problem}{hint if contents.keys else ''}") from None
             adopted = backup_keys.adopt(contents.keys)
             restored = backup_restore.restore(
                 opened,
@@ -114,7 +114,7 @@ def restore(
                 accept_faults=accept_faults,
                 lost_keys=lost_keys,
             )
-    return say("\n".join(_account_of(restored)))
+    return say("\n".join(_restore_summary(restored)))
 
 
 def _tidy_up_on_sigterm() -> None:
@@ -122,8 +122,8 @@ def _tidy_up_on_sigterm() -> None:
 
 
 @contextmanager
-def _written(path: Path) -> Iterator[IO[bytes]]:
-    """An earlier backup of that name stays until the new one is whole, and on disk."""
+def _open_for_writing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens the backup's destination. An earlier backup stays until the new one is whole and on disk."""
     from apps.ops.backup.archive import is_a_backup
 
     if path == _STREAM:
@@ -151,8 +151,8 @@ def _written(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _read(path: Path) -> Iterator[IO[bytes]]:
-    """It is read three times, so a pipe is copied first."""
+def _open_for_reading(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a backup for reading. It is read three times, so a pipe is copied to a temporary file first."""
     try:
         with os.fdopen(os.dup(0), "rb") if path == _STREAM else path.open("rb") as file:
             if file.seekable():
@@ -177,28 +177,28 @@ def _inspected(file: IO[bytes]) -> "Contents":
 def _faults(saved: "Saved", with_secrets: bool) -> Iterator[str]:
     if saved.lost_files:
         yield (
-            f"Storage lacks {_many(len(saved.lost_files), 'file')}: {_some(saved.lost_files)}. "
+            f"Storage lacks {_counted(len(saved.lost_files), 'file')}: {_first_few(saved.lost_files)}. "
             "Check SOIT_STORAGE_URL."
         )
     if saved.left_in_vault and with_secrets:
-        yield f"Vault lacks the values of these secrets: {_some(saved.left_in_vault)}."
+        yield f"Vault lacks the values of these secrets: {_first_few(saved.left_in_vault)}."
     if saved.unopened:
-        values = _many(saved.unopened, "value")
+        values = _counted(saved.unopened, "value")
         yield f"SOIT_ENCRYPTION_KEYS cannot open {values}. Check that it is the instance's."
     if saved.unchecked_logs:
-        logs = _many(saved.unchecked_logs, "log")
+        logs = _counted(saved.unchecked_logs, "log")
         yield f"SOIT_SIGNING_KEY cannot check {logs}. Check that it is the instance's."
 
 
-def _account_of(restored: "Restored") -> Iterator[str]:
+def _restore_summary(restored: "Restored") -> Iterator[str]:
     seal, held = restored.seal, restored.held
     if seal.problem_count:
-        yield f"Restored, with {_many(seal.problem_count, 'fault')} in its seal. See the instance's audit."
+        yield f"Restored, with {_counted(seal.problem_count, 'fault')} in its seal. See the instance's audit."
     else:
         yield f"Restored. Verified: {seal.records:,} records in {seal.logs} logs."
     yield "Sealing goes on in new logs, which name the restored checkpoints."
     if restored.changed_values:
-        yield f"In {_many(restored.changed_values, 'value')}, U+FFFD replaces what PostgreSQL cannot hold."
+        yield f"In {_counted(restored.changed_values, 'value')}, U+FFFD replaces what PostgreSQL cannot hold."
     if held.lost_secrets:
         why = f"{held.vault_fault} So these" if held.vault_fault else "Vault lacks their values, so these"
         yield f"{why} secrets cannot be used: {', '.join(held.lost_secrets)}."
@@ -210,9 +210,9 @@ def _account_of(restored: "Restored") -> Iterator[str]:
     yield "Start SOIT. No call, schedule or delivery leaves until an owner lifts that, under Admin > Holds."
 
 
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
-def _some(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+def _first_few(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

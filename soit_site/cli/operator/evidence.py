@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from apps.observe.seal.notes import Checkpoint
 
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 
 
 def verify(
@@ -48,7 +48,7 @@ def verify(
         for problem in facts["problems"]:
             say(" ".join(f"FAILED: {problem['id']} {problem['problem']}.".split()))
         count = facts.get("problem_count", len(facts["problems"]))
-        say(summary if is_sound else f"It does not verify: {count} problem{'s' * (count != 1)}.")
+        say(summary if is_sound else f"It does not verify: {count} problem{'s' if count != 1 else ''}.")
     raise typer.Exit(0 if is_sound else 1)
 
 
@@ -91,11 +91,14 @@ def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[s
     lines = [
         f"Verified: {verdict.files} files, with {verdict.records} sealed records.",
         f"Runs: {', '.join(about['runs'][:3]) or 'none'}"
-        + f" and {len(about['runs']) - 3} more" * (len(about["runs"]) > 3),
+        + (f" and {len(about['runs']) - 3} more" if len(about["runs"]) > 3 else ""),
         f"Exported from {about['workspace']} by {about['exported_by']}, at {about['exported_at']}",
         *(f"Log: {one.origin}, at {one.size} records" for one in checkpoints),
-        *[f"The content of {verdict.erased} records was erased, as sealed tombstones show."]
-        * bool(verdict.erased),
+        *(
+            [f"The content of {verdict.erased} records was erased, as sealed tombstones show."]
+            if verdict.erased
+            else []
+        ),
         *(f"Not checked, as a file manager's own: {name!r}" for name in verdict.passed_over[:20]),
     ]
     return facts, "\n".join(lines)
@@ -131,7 +134,7 @@ def _keys_in(path: Path) -> "list[Ed25519PublicKey]":
 
 
 def _checkpoint_in(path: Path, trusted: "list[Ed25519PublicKey]") -> "Checkpoint":
-    """As it was fetched, or as the body of the webhook that brought it."""
+    """Reads and verifies a checkpoint file: either the checkpoint itself or the webhook body with it."""
     from apps.observe.seal.notes import Checkpoint, Unsound
 
     text = _text_of(path).strip()
@@ -141,7 +144,7 @@ def _checkpoint_in(path: Path, trusted: "list[Ed25519PublicKey]") -> "Checkpoint
             "".join(f"{line.strip()}\n" for line in re.split(r"\r\n|\r|\n", text.strip())), trusted
         )
     except Unsound as error:
-        hint = " If its key has been retired, give that with --key." * ("trusted" in str(error))
+        hint = " If its key has been retired, give that with --key." if "trusted" in str(error) else ""
         raise Problem(f"{path} {error}.{hint}") from None
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Problem(f"{path} is not a checkpoint.") from None
@@ -150,7 +153,7 @@ def _checkpoint_in(path: Path, trusted: "list[Ed25519PublicKey]") -> "Checkpoint
 def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES)
+            data = file.read(_MAX_BYTES)
     except OSError as error:
         raise Problem(f"{path} cannot be read: {error.strerror}.") from None
     try:

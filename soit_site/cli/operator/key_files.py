@@ -48,7 +48,7 @@ def generate_keys(
         kept = [name for name in (*names, TRUSTED_PLUGIN_KEYS) if _is_there(folder / name)]
         for name in (name for name in names if name not in kept):
             _write_once(folder / name, f"{secrets.token_hex(32)}\n".encode())
-        # Trusted keys with no private one beside them are as they should be: its owner has taken it away.
+        # Trusted keys without a private key are normal: its owner has taken it away. Do not make another.
         if TRUSTED_PLUGIN_KEYS not in kept:
             _write_once(folder / TRUSTED_PLUGIN_KEYS, _public_half(folder / PLUGIN_KEY))
     except OSError as error:
@@ -71,7 +71,7 @@ def _is_there(file: Path) -> bool:
 
 
 def _public_half(file: Path) -> bytes:
-    """Of the private key in `file`, which is made if there is none."""
+    """Returns the public half of the private key in `file`, generating that key if there is none."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     new = Ed25519PrivateKey.generate()
     _write_once(file, new.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
@@ -82,7 +82,7 @@ def _public_half(file: Path) -> bytes:
 
 
 def _write_once(file: Path, content: bytes) -> None:
-    """The file appears whole and for its owner only, unless another process made it first."""
+    """Creates the file atomically, readable only by its owner, unless it already exists."""
     with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".draft-") as draft:
         draft.write(content)
         draft.flush()

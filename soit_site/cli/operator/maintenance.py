@@ -98,16 +98,16 @@ def rotate_keys() -> None:
 
         require_fit_settings()
         require_migrated()
-        tally = rotation.rotate(say)
-    say(f"Re-encrypted {tally.values} values and {tally.files} files.")
-    if tally.unopened:
+        totals = rotation.rotate(say)
+    say(f"Re-encrypted {totals.values} values and {totals.files} files.")
+    if totals.unopened:
         raise Problem(
-            f"No key opens {len(tally.unopened)} of them, such as {min(tally.unopened)}. "
+            f"No key opens {len(totals.unopened)} of them, such as {min(totals.unopened)}. "
             "Add the key that they were written with to the end of the list, and rotate again."
         )
-    if tally.missing:
+    if totals.missing:
         raise Problem(
-            f"Storage lacks {len(tally.missing)} of the files, such as {min(tally.missing)}. Check "
+            f"Storage lacks {len(totals.missing)} of the files, such as {min(totals.missing)}. Check "
             "SOIT_STORAGE_URL, and rotate again. Keep the other keys, unless those files are lost for good."
         )
     say("The other keys can now be dropped. Keep them as long as the backups that were made with them.")

@@ -21,7 +21,7 @@ MetricsHost = Annotated[str, typer.Option(envvar="SOIT_METRICS_HOST", help="The 
 
 @contextmanager
 def django_loaded() -> Iterator[None]:
-    """Turns what an operator can mend into a plain message."""
+    """Sets up Django, and turns errors that an operator can fix into plain messages."""
     import django
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
@@ -137,7 +137,7 @@ def clock(metrics_port: MetricsPort = 0, metrics_host: MetricsHost = "127.0.0.1"
 
         require_fit_settings()
         _require_redis("clock")
-        # A handler would run inside the clock's own wait, or inside another handler, and could deadlock.
+        # A signal handler could interrupt the clock's own wait, or another handler, and deadlock.
         signal.pthread_sigmask(signal.SIG_BLOCK, stops := {signal.SIGINT, signal.SIGTERM})
 
         def wait_for_signal() -> None:
@@ -185,7 +185,7 @@ def _begin(process: str, metrics_host: str = "", metrics_port: int = 0) -> None:
 
 
 def _allow_many_sockets() -> None:
-    """An open stream takes two, and the usual soft limit is 1,024."""
+    """Raises the open-file limit. Each stream takes two sockets, and the usual soft limit is 1,024."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -67,7 +67,7 @@ def verify(
     elif problems:
         for problem in problems:
             say(f"FAILED: {problem}")
-        say(f"It does not verify: {len(problems)} problem{'s' * (len(problems) != 1)}.")
+        say(f"It does not verify: {len(problems)} problem{'s' if len(problems) != 1 else ''}.")
     else:
         say(f"Verified against the manifest of {manifest.tag}, commit {manifest.commit}.")
         say(f"Files: {len(download.intact)} of {len(manifest.files)}. Attestations: {len(attested)}.")
