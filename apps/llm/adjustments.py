@@ -1,4 +1,4 @@
-"""What a provider's refusal teaches about a model that the table does not describe. Pure.
+"""Changes to a request that a provider's error asks for, where the model table did not predict it.
 
 Such a refusal costs nothing. The call is sent once more, adjusted, as an attempt of its own.
 """
@@ -8,21 +8,21 @@ from enum import StrEnum
 
 
 class Adjustment(StrEnum):
-    #: As for a deployment of a newer OpenAI model, under a name of its own.
+    #: Switch to the Responses API, as a newer OpenAI model under a custom deployment name may need.
     USE_RESPONSES = "use_responses"
     NO_SAMPLING = "no_sampling"
     #: The output limit that we chose is more than the server allows.
     LEAST_LIMIT = "least_limit"
-    #: The provider no longer takes its own state back, as after its key was replaced with another account's.
+    #: The provider rejects its own `provider_state`, as after its key was replaced with another account's.
     NO_STATE = "no_state"
-    #: The same for a request that is passed through, which is changed only if the error is about its state.
+    #: Like NO_STATE, for a passed-through request. Applied only if the error is about that state.
     NO_CLIENT_STATE = "no_client_state"
 
-    def is_asked_for_by(self, error: str) -> bool:
-        return bool(re.search(_SIGNS[self], error, re.IGNORECASE))
+    def matches_error(self, error: str) -> bool:
+        return bool(re.search(_ERROR_PATTERNS[self], error, re.IGNORECASE))
 
 
-_SIGNS = {
+_ERROR_PATTERNS = {
     Adjustment.USE_RESPONSES: (
         r"v1/responses|Responses API|not a chat model|chatCompletion operation does not work"
     ),
@@ -34,7 +34,7 @@ _SIGNS = {
         r"max_?(completion_|output_?|new_)?tokens|in the completion|in the output"
         r"|request too large"
     ),
-    # Providers have too many ways to say it, and trying without costs nothing.
+    # Matches any error: providers word this in too many ways, and a retry without state costs nothing.
     Adjustment.NO_STATE: "",
     Adjustment.NO_CLIENT_STATE: r"invalid `?(signature|data)|encrypted.content|thought.signature|id 'rs_",
 }

@@ -1,4 +1,4 @@
-"""The images and files in a client's request, in any of the protocols. Pure."""
+"""Finds the images and files in a request of any protocol, and estimates the request's size."""
 
 import json
 from collections.abc import Iterator
@@ -11,26 +11,26 @@ from apps.core.errors import join_place
 from apps.llm.pricing import BYTES_PER_TOKEN
 from apps.llm.response_fields import object_of, text_of
 
-#: What one usually takes, and the most that one is taken to. Its size in bytes says little about either.
+#: (typical, assumed maximum) tokens for one attachment. Its size in bytes says little about either.
 IMAGE_TOKENS = 1_500, 50_000
 FILE_TOKENS = 20_000, 200_000
 
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _LINKS = ("image_url", "file_url", "audio_url", "video_url")
 #: All the fields that `_attachment` reads.
-_TELLING = frozenset({"source", "type", "file", "file_id", "file_data", *_LINKS})
-_HOLD_PARTS = ("messages", "system", "soit", "earlier", "content", "output", "source")
+_ATTACHMENT_FIELDS = frozenset({"source", "type", "file", "file_id", "file_data", *_LINKS})
+_NESTING_FIELDS = ("messages", "system", "soit", "earlier", "content", "output", "source")
 
 
 @dataclass(frozen=True)
 class Attachment:
     place: str
     is_image: bool
-    #: What the provider is to fetch.
+    #: URLs that the provider would fetch.
     urls: list[str]
-    #: It names a file that the provider holds.
+    #: The attachment refers to a file that is stored at the provider.
     is_stored: bool
-    #: How much of the request is the image or the PDF itself.
+    #: Bytes of the request that are the image's or the PDF's own data.
     inline_bytes: int
 
 
@@ -40,10 +40,10 @@ def attachments_in(value: Any, place: str = "") -> Iterator[Attachment]:
             yield from attachments_in(item, join_place(place, index))
     if not isinstance(value, dict):
         return
-    if place and not _TELLING.isdisjoint(value) and (found := _attachment(value, place)):
+    if place and not _ATTACHMENT_FIELDS.isdisjoint(value) and (found := _attachment(value, place)):
         yield found
     # Below the top, `input` is a tool's arguments.
-    for name in _HOLD_PARTS if place else (*_HOLD_PARTS, "input"):
+    for name in _NESTING_FIELDS if place else (*_NESTING_FIELDS, "input"):
         if isinstance(value.get(name), dict | list):
             yield from attachments_in(value[name], join_place(place, name))
 
@@ -64,7 +64,7 @@ def _attachment(value: dict[str, Any], place: str) -> Attachment | None:
 
 
 class Prompt:
-    """The size of a request. It is worked out once, since that reads all of it."""
+    """A request's size in bytes and tokens. Cached, since measuring reads the whole request."""
 
     def __init__(self, request: Any) -> None:
         self._request = request
@@ -80,18 +80,18 @@ class Prompt:
 
     @property
     def most_tokens(self) -> int:
-        """A token for each byte of text. A PDF may take as many as its own bytes."""
+        """An upper bound: a token for each byte of text or inline PDF, and a fixed maximum for the rest."""
         return self.text_bytes + sum(
             IMAGE_TOKENS[1] if one.is_image else FILE_TOKENS[1] if one.urls else one.inline_bytes
             for one in self.attachments
         )
 
     def measure(self) -> None:
-        """Does the reading now, for a caller that is not on the event loop."""
+        """Fills the cached sizes now, while the caller is off the event loop."""
         _ = self.usual_tokens
 
     def mentions(self, text: str) -> bool:
-        """Whether its JSON has this text, with a space after each colon."""
+        """Whether the request's JSON, written with a space after each colon, contains `text`."""
         return text.encode() in self._encoded
 
     @cached_property

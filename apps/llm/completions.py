@@ -12,7 +12,7 @@ from apps.llm.response_fields import object_of, objects_of, text_of
 
 #: Where servers of OpenAI's protocol put reasoning as plain text. Some fill in two of them.
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
-#: And where they put it as a list of parts, which may be signed.
+#: Fields in which they put reasoning as a list of parts, which may be signed.
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 #: Any other field of a message, or of a call, is the provider's own state.
 _STANDARD = ("role", "content", "refusal", "tool_calls", "function_call", "annotations", "audio", "index")
@@ -39,16 +39,17 @@ class ToolCall:
 class Completion:
     def __init__(self, *, reads_think_tags: bool = True) -> None:
         self.usage: Usage | None = None
-        #: In the words of OpenAI's chat format, where that has any for it.
+        #: The finish reason as OpenAI's chat format names it, or the provider's own if there is no
+        #: equivalent.
         self.finish_reason: str | None = None
-        #: The provider's own word, if that says more.
+        #: The provider's own reason for stopping, if it is more specific than `finish_reason`.
         self.stop_reason = ""
         self.has_choice = False
         #: Characters generated so far.
         self.size = 0
         self.texts: list[str] = []
         self.reasonings: list[str] = []
-        #: The part of the reasoning that came between tags.
+        #: The part of the reasoning that came between <think> tags.
         self.tagged_reasonings: list[str] = []
         self.calls: list[ToolCall] = []
         self._tags = think_tags.ThinkTags() if reads_think_tags else None
@@ -60,7 +61,7 @@ class Completion:
         self._by_index: dict[int | None, ToolCall] = {}
 
     def add(self, chunk: dict[str, Any]) -> str:
-        """Takes a chunk of a chat completion, or a whole one. Returns the text that it adds to the answer."""
+        """Adds a chunk of a chat completion, or a whole one. Returns the text that it adds to the answer."""
         self._tier = chunk.get("service_tier") or self._tier
         if chunk.get("usage"):
             self._reported_usage = merge_usage(self._reported_usage, chunk["usage"])
@@ -85,7 +86,7 @@ class Completion:
         return self.add_text(text + text_of(delta.get("refusal")))
 
     def add_text(self, text: str) -> str:
-        """Returns the part of it that belongs to the answer."""
+        """Adds generated text, and returns the part that is answer and not <think> reasoning."""
         self.size += len(text)
         return self._take(*self._tags.feed(text)) if self._tags else self._take("", text)
 
@@ -94,7 +95,8 @@ class Completion:
         self.size += len(text)
 
     def begin_call(self, call_id: str, name: str) -> ToolCall:
-        self.calls.append(call := ToolCall(call_id, name))
+        call = ToolCall(call_id, name)
+        self.calls.append(call)
         self.size += len(name) + len(call_id)
         return call
 
@@ -103,7 +105,7 @@ class Completion:
         self.size += len(text)
 
     def keep_block(self, block: dict[str, Any]) -> None:
-        """For a part of the answer that only its provider reads, and wants back in the same place."""
+        """Records an opaque block with its position, since the provider wants it back in the same place."""
         self._blocks.append({"after_text": self._text_length, "after_calls": len(self.calls), "block": block})
 
     def finish(self) -> str:
@@ -111,7 +113,7 @@ class Completion:
         return self._take(*self._tags.finish()) if self._tags else ""
 
     def state(self) -> dict[str, Any]:
-        """What the provider has put on the answer for its own use. `provider_state` has the format."""
+        """The fields that the provider put on the answer for its own use. See `provider_state`."""
         calls = [call.state for call in self.calls]
         while calls and not calls[-1]:
             calls.pop()
@@ -119,7 +121,10 @@ class Completion:
         return dict(map_text(state, well_formed))
 
     def result(self) -> dict[str, Any]:
-        """What the ledger stores. `arguments` stay the model's own text, which need not be JSON."""
+        """The answer as the ledger stores it.
+
+        `arguments` stay the model's own text, which need not be JSON.
+        """
         calls = [
             {"id": call.id, "name": call.name, "arguments": _joined(call.arguments)} for call in self.calls
         ]
@@ -162,7 +167,10 @@ class Completion:
             self.add_arguments(call, arguments if isinstance(arguments, str) else json.dumps(arguments))
 
     def _continued(self, index: int | None, given_id: str, name: str, arguments: Any) -> ToolCall | None:
-        """The call that a piece belongs to. Servers reuse indexes, and repeat or omit ids."""
+        """The tool call that a delta continues, or None for a new call.
+
+        Servers reuse indexes, and repeat or omit ids.
+        """
         call = self._by_index.get(index)
         if call is not None and given_id and call.id and given_id != call.id:
             if name:
@@ -184,7 +192,7 @@ def _reasoning_in(fields: dict[str, Any]) -> str:
 
 
 def _merge_state(whole: dict[str, Any], more: dict[str, Any]) -> None:
-    """Text is streamed in pieces. Anything else comes whole, and may be repeated."""
+    """Merges a delta into `whole`. Text arrives in pieces; anything else comes whole, and may be repeated."""
     for name, value in more.items():
         had = whole.get(name)
         if isinstance(value, dict) and isinstance(had, dict):
@@ -205,7 +213,10 @@ def _merge_state(whole: dict[str, Any], more: dict[str, Any]) -> None:
 
 
 def _continues(last: Any, item: Any) -> bool:
-    """A part ends with its signature, and an encrypted one always comes whole."""
+    """Whether `item` continues the reasoning part `last`.
+
+    A part ends with its signature, and an encrypted part always comes whole.
+    """
     if not (isinstance(last, dict) and isinstance(item, dict)) or last.get("signature") or "data" in item:
         return False
     return all(last.get(name) == item.get(name) for name in ("type", "index"))

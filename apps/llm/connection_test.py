@@ -31,7 +31,7 @@ _ABOUT_THE_URL = (
 
 
 def probe(actor: Actor, provider: Provider) -> Finding:
-    """Call it outside any transaction."""
+    """Tests the provider's connection and records the finding. Call it outside any transaction."""
     actor.require(Action.GOVERN)
     if provider.kind_class.runs_in_process:
         raise SoitError(Code.CONFLICT, f"{provider.name} runs inside SOIT, so it has no connection to test.")
@@ -41,7 +41,7 @@ def probe(actor: Actor, provider: Provider) -> Finding:
     except SoitError as error:
         finding = Finding.of(error)
     else:
-        message = f"The connection works. It lists {len(names)} model{'s' * (len(names) != 1)}."
+        message = f"The connection works. It lists {len(names)} model{'s' if len(names) != 1 else ''}."
         finding = Finding(Reason.OK, message, names)
     return probes.recorded(actor, provider, "provider.tested", finding)
 

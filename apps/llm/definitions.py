@@ -1,4 +1,4 @@
-"""Providers and models as the manifest and the API have them."""
+"""Serializers for providers and models, shared by manifests and the API."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from apps.tenancy.definitions import NamedDefinition, Reference, Section, Siblin
 from apps.tenancy.roles import Action
 
 MAX_FALLBACKS = 5
-#: For help texts. A test holds it against the model table.
+#: For help texts. A test checks it against the model table.
 EXAMPLE_MODEL = "gpt-6.1-terra"
 
 
@@ -180,7 +180,7 @@ class ModelSerializer(NamedDefinition):
         return attrs
 
     def _check_names(self, name: str, aliases: list[str]) -> None:
-        """Whatever a client sends must mean one model."""
+        """Rejects a name or an alias that already refers to another model."""
         others = dict(Model.objects.values_list("name", "aliases"))
         for other, declared in self.context.get("declared", {}).items():
             others[other] = declared["aliases"] if isinstance(declared.get("aliases"), list) else []

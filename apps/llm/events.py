@@ -18,7 +18,7 @@ DONE = object()
 _CLOSING_SECONDS = 0.05
 
 
-async def let_close(chunks: AsyncGenerator[Any]) -> None:
+async def wait_for_close(chunks: AsyncGenerator[Any]) -> None:
     with suppress(TimeoutError, httpx.HTTPError):
         async with asyncio.timeout(_CLOSING_SECONDS):
             await anext(chunks, None)
@@ -53,5 +53,5 @@ def _read(data: str) -> Any:
 
 
 def is_error(event: dict[str, Any]) -> bool:
-    """In any of the protocols. A whole answer may be one too."""
+    """Whether an event, or a whole response body, reports an error in any of the protocols."""
     return event.get("type") in ("error", "response.failed") or bool(event.get("error"))

@@ -1,4 +1,4 @@
-"""What a provider's error means, and whether trying again could help."""
+"""Turns a provider's errors into `Failure`s, which say whether trying again could help."""
 
 import json
 import math
@@ -30,8 +30,8 @@ _TOO_LONG = re.compile(
     r"|exceeds the context|input token count.{0,40} exceeds|range of input length",
     re.IGNORECASE,
 )
-#: Trouble with the account that providers report as 400 or 429, with the status that it amounts to.
-_ACCOUNT_TROUBLE = {
+#: Account problems that providers report as 400 or 429, keyed by the status that they really mean.
+_ACCOUNT_ERRORS = {
     402: re.compile(
         "insufficient_quota|credit balance is too low|reached your specified API usage limits|Arrearage"
     ),
@@ -45,13 +45,13 @@ _STATUSES = {
     "insufficient_quota": 402,
     "UNAVAILABLE": 503,
 }
-#: OpenAI's words for a wait, where a stream has no header for it.
+#: How OpenAI states a retry delay in an error's message, since a stream has no header for it.
 _TRY_AGAIN = re.compile(r"try again in ((?:[0-9]{1,9}(?:\.[0-9]+)? ?(?:ms|h|m|s))+)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def error_in(body: Any) -> dict[str, Any]:
-    """The object that describes the error, wherever the provider's protocol puts it. It has a `message`."""
+    """Extracts the error object from a body of any protocol. The result always has a `message`."""
     holder = next(iter(objects_of(body)), body)
     error = (
         object_of(holder).get("error") or object_of(object_of(holder).get("response")).get("error") or holder
@@ -63,6 +63,7 @@ def error_in(body: Any) -> dict[str, Any]:
 
 
 def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
+    """The failure for an HTTP response whose status is not 2xx."""
     status = response.status_code
     if status in (400, 413, 422, 500) and (overflow := too_long(model, body)):
         return overflow
@@ -77,17 +78,17 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
     )
     failure = Failure.of_answer(response, error)
-    _note_wait(model, failure, body)
+    _set_retry_after(model, failure, body)
     if meaning != status:
         details["amounts_to"] = meaning
     failure.ending = AttemptResult.DECLINED if status == 408 else ending_of(meaning)
     return failure
 
 
-def _note_wait(model: Model, failure: Failure, body: Any) -> None:
+def _set_retry_after(model: Model, failure: Failure, body: Any) -> None:
     error = error_in(body)
     if failure.retry_after is None:
-        failure.retry_after = model.upstream.wait_asked_in(error)
+        failure.retry_after = model.upstream.retry_after_in(error)
     if failure.retry_after is None and (match := _TRY_AGAIN.search(error["message"][:10_000])):
         spans = re.findall(r"([0-9.]+) ?([a-z]+)", match[1])
         failure.retry_after = sum(float(number) * _SECONDS[unit] for number, unit in spans)
@@ -96,7 +97,8 @@ def _note_wait(model: Model, failure: Failure, body: Any) -> None:
 
 
 def meaning_of(status: int, body: Any) -> int:
-    trouble = next((meant for meant, sign in _ACCOUNT_TROUBLE.items() if sign.search(_text(body))), None)
+    """The status to act on: 401 or 402 for an account problem reported as 400 or 429, else `status`."""
+    trouble = next((meant for meant, sign in _ACCOUNT_ERRORS.items() if sign.search(_text(body))), None)
     return trouble if trouble and status in (400, 429) else status
 
 
@@ -110,8 +112,8 @@ def too_long(model: Model, body: Any) -> Failure | None:
     return Failure(AttemptResult.REJECTED, SoitError(Code.CONTEXT_EXCEEDED, message, {"body": body}))
 
 
-def botched(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
-    """For an answer that the provider gave up on. `result` is as far as it came."""
+def abandoned(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
+    """The failure for an answer that the provider gave up on. `result` is the partial answer."""
     details = fragment_of(result)
     failure = broken(
         model,
@@ -128,35 +130,39 @@ def unfinished(model: Model) -> Failure:
 
 
 def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
-    """Until some of the answer has come, nothing was generated, and so nothing is charged."""
+    """The failure for an error inside a successful HTTP response.
+
+    If the answer has not begun, nothing was generated, and so nothing is charged.
+    """
     if not has_begun and (overflow := too_long(model, event)):
         return overflow
     error = error_in(event)
     names = (error.get(name) for name in ("code", "type", "status"))
     statuses = (name if type(name) is int else _STATUSES.get(text_of(name)) for name in names)
     status = next((one for one in statuses if one and 400 <= one < 600), None)
-    ending = (
+    result = (
         AttemptResult.UNKNOWN
         if has_begun
         else ending_of(status)
         if status and status < 500
         else AttemptResult.ERRORED
     )
-    failure = broken(model, ending, "reported an error while answering. The step's output has it.", event)
+    failure = broken(model, result, "reported an error while answering. The step's output has it.", event)
     if status:
         failure.error.details |= {"amounts_to": status, "request_at_fault": status in (400, 413, 422)}
-    _note_wait(model, failure, event)
+    _set_retry_after(model, failure, event)
     return failure
 
 
 def garbled(model: Model, event: Any, *, has_begun: bool) -> Failure:
-    ending = AttemptResult.UNKNOWN if has_begun else AttemptResult.REJECTED
-    return broken(model, ending, "did not answer in its kind's format. Check its kind and base URL.", event)
+    result = AttemptResult.UNKNOWN if has_begun else AttemptResult.REJECTED
+    return broken(model, result, "did not answer in its kind's format. Check its kind and base URL.", event)
 
 
-def broken(model: Model, ending: AttemptResult, what: str, body: Any = None) -> Failure:
+def broken(model: Model, result: AttemptResult, what: str, body: Any = None) -> Failure:
     return Failure(
-        ending, SoitError(Code.PROVIDER_ERROR, f"The provider {model.provider.name} {what}", {"body": body})
+        result,
+        SoitError(Code.PROVIDER_ERROR, f"The provider {model.provider.name} {what}", {"body": body}),
     )
 
 

@@ -1,4 +1,4 @@
-"""Whether a chat model's answer is whole, and what to tell its user if not. Pure."""
+"""Interprets finish reasons: whether a model's answer is complete, and what to tell the user if not."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 from apps.core.data.text import clip
 from apps.core.errors import Code, SoitError
 
-#: Servers' words for an answer that has ended by itself. Any other word means that it has not.
+#: Finish reasons of an answer that ended normally. Any other reason means that it was cut short.
 _WHOLE = (
     *("", "stop", "tool_calls", "function_call", "tool_call", "tool_use", "end_turn", "stop_sequence"),
     *("eos", "eos_token", "end", "complete", "completed"),
 )
 _TRUNCATED = ("length", "max_tokens")
 _CONTEXT_IS_FULL = ("model_context_window_exceeded", "model_length")
-#: The provider gave up, and may not on another try.
+#: The provider gave up on the answer. Another attempt may succeed.
 _GAVE_UP = ("error", "insufficient_system_resource", "network_error", "server_timeout")
 _FILTERED = ("content_filter", "refusal", "sensitive")
-#: By what set the output limit.
+#: Keyed by what set the output limit.
 _ADVICE = {
     "model": "An owner can raise the model's max_output_tokens, or clear it.",
     "budget": "The budget left room for no more. An owner can raise it, or set max_output_tokens.",
@@ -29,7 +29,7 @@ def gave_up(finish_reason: str | None) -> bool:
 
 
 def normalised(finish_reason: str | None, *, has_calls: bool) -> str:
-    """As one of the four reasons of OpenAI's chat format, for a client that knows no others."""
+    """Maps a finish reason to one of the four in OpenAI's chat format, since clients know no others."""
     reason = (finish_reason or "").lower()
     if reason in _WHOLE:
         return "tool_calls" if has_calls else "stop"
@@ -37,12 +37,15 @@ def normalised(finish_reason: str | None, *, has_calls: bool) -> str:
 
 
 def fragment_of(result: Mapping[str, Any]) -> dict[str, Any]:
-    """For an error's details."""
+    """The finish reason and the partial text, for an error's details."""
     return {"reason": result.get("stop_reason") or result["finish_reason"], "fragment": result["text"]}
 
 
 def fault_in(result: Mapping[str, Any]) -> SoitError | None:
-    """Why a model step's result is no answer to go on with, or None. A cut-off call may still parse."""
+    """The error that makes a model step's result unusable, or None.
+
+    It goes by the finish reason, because a cut-off tool call may still parse.
+    """
     finish, details = (result["finish_reason"] or "").lower(), fragment_of(result)
     code, reason = Code.PROVIDER_ERROR, clip(details["reason"] or "", 64)
     if reason in _CONTEXT_IS_FULL:

@@ -1,4 +1,4 @@
-"""Embedding models in ONNX, from a folder of the operator's. A call never downloads anything."""
+"""Runs ONNX embedding models from the operator's models folder. A call never downloads anything."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _MOST_TOKENS = 512
 
 
 def fetch(name: str, models_folder: Path) -> Path:
-    """From Hugging Face, or the hub that HF_ENDPOINT names."""
+    """Downloads a model from Hugging Face, or from the hub that HF_ENDPOINT names."""
     from huggingface_hub import snapshot_download
 
     wanted = [*_WEIGHTS, *(f"{one}_data" for one in _WEIGHTS), "tokenizer.json", _POOLING, _LENGTHS]
@@ -48,7 +48,10 @@ class Encoder:
         self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
 
     def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
-        """Also returns how many tokens it read. One text at a time needs no padding, and little memory."""
+        """Returns the vectors and the count of tokens read.
+
+        Encoding one text at a time needs no padding, and little memory.
+        """
         import numpy as np
 
         vectors, tokens = [], 0

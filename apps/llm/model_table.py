@@ -1,4 +1,4 @@
-"""What is known about each model, from the table inside LiteLLM, which is read without importing it."""
+"""Each model's capabilities and prices, read from LiteLLM's data file without importing LiteLLM."""
 
 import json
 import re
@@ -16,20 +16,20 @@ Row = Mapping[str, Any]
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _FILE = "litellm/model_prices_and_context_window_backup.json"
-#: A model has these levels only if its row says so. It has the others unless its row denies them.
+#: A model has these levels only if its row says so. It has the other levels unless its row denies them.
 _RARE_EFFORTS = ("xhigh", "max")
 _MODEL_KINDS = {"responses": "chat"}
 
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One model's entry. For a model that is not listed, it has only what its name's family implies."""
+    """One model's entry in the table. An unlisted model has only the facts that its name's family implies."""
 
-    #: Its own row, with the prices. Empty if it is not listed.
+    #: The model's own row, with the prices. Empty if the model is not listed.
     row: Row
     #: The row, completed from the table's rules for families of names.
     facts: Row
-    #: The names of the rules that match it.
+    #: The names of the family rules that match the model.
     families: frozenset[str]
 
     @property
@@ -59,20 +59,23 @@ class Listing:
         return "/v1/chat/completions" in self.row.get("supported_endpoints", ())
 
     def supports(self, feature: str) -> bool | None:
-        """None if the table does not say."""
+        """Whether the model supports the feature, or None if the table does not say."""
         return self.facts.get(f"supports_{feature}")
 
     def lacks(self, feature: str) -> bool:
-        """For a feature that the table states for every listed model that has it."""
+        """Whether the model is listed, but without this feature.
+
+        Use it only for a feature that the table states for every model that has it.
+        """
         return bool(self.row) and not self.supports(feature)
 
     def reasons_at(self, effort: str | None) -> bool:
-        """Whether it is known to reason when it is asked for this effort, or for none in particular."""
+        """Whether the model is known to reason at this effort. None means its default effort."""
         effort = effort or self.facts.get("default_reasoning_effort")
         return bool(self.supports("reasoning")) and effort != "none"
 
     def nearest_effort(self, effort: str) -> str | None:
-        """The closest level that it has, or None if it does not reason."""
+        """The model's closest supported reasoning effort, or None if it does not reason."""
         if self.lacks("reasoning"):
             return None
         if not self.row or effort not in EFFORTS:
@@ -98,7 +101,10 @@ class _Table:
 
 @lru_cache(maxsize=4096)
 def find(name: str, kind: str, *, maker: str | None, makers: frozenset[str]) -> Listing:
-    """`maker` is the table's name for the provider. With none, any of `makers` may list this exact name."""
+    """Looks a model up in the table.
+
+    `maker` is the table's name for the provider. If it is None, any of `makers` may list this exact name.
+    """
     table, row = _table(makers), {}
     for key in (f"{maker}/{name}", name):
         found = table.rows.get(table.aliases.get(key, key), {})

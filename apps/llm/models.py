@@ -18,10 +18,10 @@ class Provider(Named):
     kind = models.CharField(max_length=32, choices=[(kind.name, kind.label) for kind in providers.kinds()])
     base_url = models.CharField("base URL", max_length=2000)
     credential = models.ForeignKey(Secret, models.PROTECT, null=True, related_name="+")
-    #: Its server takes calls without one.
+    #: The provider's server accepts calls without a credential.
     needs_no_credential = models.BooleanField(null=True)
     api_version = models.CharField(max_length=40, null=True)  # noqa: DJ001
-    #: Null leaves it to the kind.
+    #: Null means the default for the provider's kind.
     responses_api = models.BooleanField(null=True)
 
     @property
@@ -30,7 +30,7 @@ class Provider(Named):
 
     @property
     def lacks_credential(self) -> bool:
-        """In production, where one that was forgotten must not pass for one that is not needed."""
+        """True in production if the provider needs a credential and has none, as when it was forgotten."""
         needs_one = self.kind_class.needs_credential and not self.needs_no_credential
         return settings.SOIT_PRODUCTION and self.credential_id is None and needs_one
 
@@ -46,31 +46,31 @@ class Model(Named):
 
     provider = models.ForeignKey(Provider, models.PROTECT, related_name="+")
     model = models.CharField("provider's name for it", max_length=200)
-    #: The listed model that it is, where `model` is a deployment's own name.
+    #: The model's name in the model table, if `model` is a custom deployment name.
     base_model = models.CharField(max_length=200, null=True)  # noqa: DJ001
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.CHAT)
-    #: USD a million tokens, as decimal strings. Null leaves it to the default price, if there is one.
+    #: USD a million tokens, as decimal strings. Null means the default price, if there is one.
     price = models.JSONField(null=True)
     max_output_tokens = models.PositiveIntegerField(null=True)
-    #: Null leaves it to the model table.
+    #: Null means the size in the model table.
     context_tokens = models.PositiveIntegerField(null=True)
     prompt_caching = models.BooleanField(default=True, db_default=True)
     #: Other models' names.
     fallbacks = models.JSONField(default=list)
     aliases = models.JSONField(default=list, db_default=[])
-    #: Those that the provider runs itself, each with `type`, `price` and `max_uses`.
+    #: Tools that the provider runs itself, each with `type`, `price` and `max_uses`.
     provider_tools = models.JSONField(default=list, db_default=[])
     timeout_seconds = models.FloatField(default=DEFAULT_TIMEOUT_SECONDS)
     max_attempts = models.PositiveSmallIntegerField(default=3)
 
     @property
     def upstream(self) -> ProviderKind:
-        """Its provider's rules and prices, as they apply to this model."""
+        """The provider's rules and prices, as they apply to this model."""
         return self.provider.kind_class(self)
 
     @property
     def shutdown_notice(self) -> str:
-        """What to tell an owner if its provider has stopped serving it. Otherwise empty."""
+        """A warning for owners if the model is past its shutdown date. Otherwise empty."""
         listing = self.upstream.listing
         if listing.shutdown_date is None or listing.shutdown_date > timezone.now().date():
             return ""

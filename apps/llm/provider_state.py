@@ -24,7 +24,7 @@ from apps.llm.response_fields import object_of, objects_of, text_of
 if TYPE_CHECKING:
     from apps.llm.models import Model
 
-#: Starts a token: `soit:OWNER:VALUE`.
+#: The prefix of a state token: `soit:OWNER:VALUE`.
 _TOKEN = "soit:"
 #: Holds a token where a protocol has no field for one: on a tool call, or beside plain reasoning.
 TOKEN_FIELD = "soit_state"
@@ -37,8 +37,8 @@ _CARRIERS = {
     "reasoning.text": "signature",
     "reasoning.encrypted": "data",
 }
-#: Where an event or an answer has such parts.
-_HOLDERS = (
+#: The fields of an event or an answer under which such parts are nested.
+_NESTING_FIELDS = (
     *("content", "content_block", "delta", "item", "output", "response", "choices", "message"),
     *("reasoning_details", "thinking_blocks", "tool_calls", "extra_content", "google"),
 )
@@ -51,7 +51,7 @@ def owner_of(model: "Model", api: str) -> str:
 
 
 def keep_usable(request: Object, owner: str) -> bool:
-    """Removes the state that is another's or stale from a request in the chat format. True if any is left."""
+    """Removes stale state, and other owners' state, from a chat-format request. True if any is left."""
     is_any_left = False
     for message in request["messages"]:
         tokens, state = message.pop("state_tokens", []), message.pop("state", None)
@@ -67,13 +67,16 @@ def keep_usable(request: Object, owner: str) -> bool:
 
 
 def prefix_of(request: Object) -> str:
-    """What the state of the answer to this request is bound to."""
+    """The digest of the whole conversation, to which the state of this request's answer is bound."""
     *_, last = _prefixes(request)
     return last
 
 
 def _prefixes(request: Object) -> Iterator[str]:
-    """Before each message, and after the last. A message is read only once its prefix has been handed out."""
+    """Yields the conversation's digest before each message, and after the last.
+
+    A message is hashed only after its prefix is yielded, so the caller may first remove its state.
+    """
     running = hashlib.sha256(json.dumps(_without_markers(request.get("tools", []))).encode())
     for message in request["messages"]:
         yield running.hexdigest()[:32]
@@ -90,12 +93,15 @@ def _prefixes(request: Object) -> Iterator[str]:
 
 
 def _without_markers(parts: list[Object]) -> list[Object]:
-    """Clients move their cache markers from turn to turn, and providers allow that."""
+    """Strips cache markers, since clients move them from turn to turn and providers allow that."""
     return [{name: value for name, value in part.items() if name != "cache_control"} for part in parts]
 
 
 def in_order(message: Object) -> Iterator[tuple[str, Any]]:
-    """An earlier answer's parts as they first came. Each is a `block`, some `text`, or a `call`'s number."""
+    """Yields an earlier answer's parts in their original order.
+
+    Each is `("block", block)`, `("text", text)` or `("call", index)`.
+    """
     text, calls = message["content"] or "", len(message.get("tool_calls", []))
     told, made = 0, 0
     end = {"after_text": len(text), "after_calls": calls}
@@ -114,13 +120,16 @@ def of_call(message: Object, number: int) -> Object:
 
 
 def call_with_state(message: Object, number: int) -> Object:
-    """In the chat format, with the fields that its provider put on it and no others."""
+    """A tool call in the chat format, with the fields that its provider put on it and no others."""
     call = message["tool_calls"][number]
     return {**of_call(message, number), **{name: call[name] for name in ("id", "type", "function")}}
 
 
 def as_token(state: Object) -> str:
-    """Encrypted, so that a client can neither read what content safety withheld, nor forge a block."""
+    """Encodes state as a token for the client.
+
+    It is encrypted, so that a client can neither read what content safety withheld, nor forge a block.
+    """
     sealed = keyring.encrypt(json.dumps(state).encode(), owner=state["owner"])
     return label_of(state["owner"]) + base64.b64encode(sealed).decode()
 
@@ -146,11 +155,11 @@ def label(value: Any, owner: str) -> None:
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, dict):
             field = _carrier_in(part)
-            # Without any, a reasoning item still has an id that only its provider knows.
+            # Even with no encrypted content, a reasoning item has an id that only its provider knows.
             has_state = text_of(part.get(field)) or ("summary" in part and field == "encrypted_content")
             if has_state and not is_token(part.get(field)):
                 part[field] = label_of(owner) + text_of(part.get(field))
-            for name in _HOLDERS:
+            for name in _NESTING_FIELDS:
                 label(part.get(name), owner)
 
 
@@ -159,7 +168,7 @@ def label_of(owner: str) -> str:
 
 
 def own_parts(parts: Any, owner: str, *, owns_unlabelled: bool) -> list[Any]:
-    """Of a list in a request that is passed through, all but the parts that carry another's state."""
+    """Filters a list in a passed-through request, dropping the parts that carry another owner's state."""
     kept = []
     for part in parts:
         field = _carrier_in(object_of(part))

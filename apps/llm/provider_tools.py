@@ -1,4 +1,4 @@
-"""Tools that a provider runs itself. No gate sees their calls, so a model must list and price each. Pure."""
+"""Tools that a provider runs itself. No gate sees their calls, so a model must list and price each."""
 
 import copy
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.llm.request_fields import Object, not_carried, objects_in
+from apps.llm.request_fields import Object, objects_in, untranslatable
 from apps.llm.response_fields import object_of, objects_of, text_of
 
 if TYPE_CHECKING:
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 #: What one use may add to the prompt, for a call's worst case.
 TOKENS_PER_USE = 20_000
 #: The fields below which a request may declare tools.
-_HOLDERS = ("tools", "input", "messages", "content", "soit", "earlier")
+_NESTING_FIELDS = ("tools", "input", "messages", "content", "soit", "earlier")
 
 
 @dataclass(frozen=True)
 class Offer:
-    """Such a tool, in a request."""
+    """A provider-run tool that a request offers to the model."""
 
     place: str
     kind: str
@@ -36,12 +36,12 @@ class Offer:
 
 
 def declared_in(holder: Object, turns: str = "", place: str = "") -> Iterator[tuple[str, Object]]:
-    """Every tool with its place. Some are inside others, or are added in the course of the conversation."""
+    """Yields each declared tool with its path, including nested tools and those added mid-conversation."""
     for where, tool in objects_in(holder, "tools", place):
         yield where, tool
         yield from declared_in(tool, "", where)
     for index, turn in enumerate(objects_of(holder.get(turns))):
-        # That is a list of what a server has, from an earlier answer.
+        # `mcp_list_tools` declares nothing: it is an earlier answer's listing of a server's tools.
         if turn.get("type") != "mcp_list_tools":
             yield from declared_in(turn, "content", f"{place or turns}[{index}]")
     if definition := _defined_in(holder):
@@ -53,7 +53,7 @@ def _defined_in(block: Object) -> Object:
     return object_of(object_of(block.get("tool")).get("definition"))
 
 
-def naming_stored_things(request: Object) -> Iterator[str]:
+def stored_resource_places(request: Object) -> Iterator[str]:
     """The places of tools that name a container or a file at the provider."""
     for place, tool in declared_in(request, "input"):
         parts = [object_of(tool.get(name)) for name in ("container", "environment", "input_image_mask")]
@@ -71,9 +71,9 @@ def listed_among(model: "Model", offers: Iterable[Offer]) -> list[Object]:
 
 
 def refusal_of(model: "Model", offer: Offer) -> SoitError:
-    """For one that cannot be sent, and that `tool_choice` demands."""
+    """The error for a tool that `tool_choice` demands but that cannot be sent."""
     if find(model, offer.kind):
-        return not_carried(offer.place, offer.kind)
+        return untranslatable(offer.place, offer.kind)
     message = (
         f"tool_choice demands {offer.kind[:64]!r}, which the provider would run itself, and the model "
         f"{model.name} does not list it. An owner can add it to the model's provider_tools, with its price."
@@ -82,7 +82,7 @@ def refusal_of(model: "Model", offer: Offer) -> SoitError:
 
 
 def demanded_among(offers: Collection[Offer], request: Object) -> Offer | None:
-    """One of them, if the request's `tool_choice` cannot be met without them."""
+    """One of `offers`, if the request's `tool_choice` cannot be met without them. Otherwise None."""
     choice = object_of(request.get("tool_choice"))
     allowed = object_of(choice.get("allowed_tools")) or choice
     if {"required", "any"} & {
@@ -108,12 +108,12 @@ def _names(choice: Object, offer: Offer) -> bool:
 
 
 def without(offers: Collection[Offer], request: Object) -> Object:
-    """A copy of the request that offers none of them."""
+    """A copy of the request without the tools in `offers`."""
     switches = {offer.place for offer in offers if offer.tool is None}
     kept = _without({id(offer.tool) for offer in offers if offer.tool}, request)
     kept = {name: value for name, value in kept.items() if name not in switches}
     if any(offer.kind.startswith("tool_search") for offer in offers):
-        # Nothing would load them now.
+        # With tool search removed, nothing would load deferred tools.
         for _, tool in declared_in(kept):
             tool.pop("defer_loading", None)
     choice = kept["tool_choice"] = copy.deepcopy(kept.get("tool_choice"))
@@ -139,11 +139,14 @@ def _without(tool_ids: set[int], value: Any) -> Any:
         return [after for before, after in pairs if not _was_emptied(object_of(before), object_of(after))]
     if not isinstance(value, dict):
         return value
-    return {name: _without(tool_ids, one) if name in _HOLDERS else one for name, one in value.items()}
+    return {name: _without(tool_ids, one) if name in _NESTING_FIELDS else one for name, one in value.items()}
 
 
 def _was_emptied(before: Object, after: Object) -> bool:
-    """A message or a group that held only such tools. A search's result must stay, to answer its call."""
+    """Whether removing tools emptied this message or group.
+
+    A tool search's result never counts, since it must stay to answer its call.
+    """
     return "call_id" not in before and any(
         before.get(name) and not after[name] for name in ("content", "tools")
     )

@@ -1,4 +1,7 @@
-"""Reads parts of what a client sent. One of the wrong type is an error that names its place."""
+"""Strict readers for a client's request.
+
+A field of the wrong type raises `Invalid` with the field's path, which this app calls its `place`.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,14 +19,14 @@ def text_in(holder: Object, name: str, place: str = "", default: str | None = No
 
 
 def object_in(holder: Object, name: str, place: str = "") -> Object:
-    """Empty if it is absent."""
+    """The object in a field, or {} if the field is absent."""
     if not isinstance(value := holder.get(name), dict | None):
         raise Invalid({join_place(place, name): "Expected an object."})
     return value or {}
 
 
 def objects_in(holder: Object, name: str, place: str = "") -> Iterator[tuple[str, Object]]:
-    """Each with its own place."""
+    """Yields each object in a list field, with its path."""
     place = join_place(place, name)
     if not isinstance(items := holder.get(name), list | None):
         raise Invalid({place: "Expected a list."})
@@ -34,7 +37,7 @@ def objects_in(holder: Object, name: str, place: str = "") -> Iterator[tuple[str
 
 
 def parts_in(holder: Object, name: str, place: str = "") -> Iterator[tuple[str, Object]]:
-    """For content that is a list of parts, or plain text."""
+    """Like `objects_in`, for content that may also be plain text, which becomes one text part."""
     if isinstance(text := holder.get(name), str):
         return iter([(join_place(place, name), {"type": "text", "text": text})])
     return objects_in(holder, name, place)
@@ -46,7 +49,7 @@ def whole_number_in(holder: Object, name: str, most: int = 10**9, *, least: int 
     return value
 
 
-def not_carried(place: str, what: Any) -> Invalid:
+def untranslatable(place: str, what: Any) -> Invalid:
     return Invalid(
         {
             place: f"{str(what)[:64]!r} cannot be translated for this model's provider. "

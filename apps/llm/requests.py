@@ -1,4 +1,4 @@
-"""What a program may ask of each kind of model."""
+"""Serializers for the input of a direct call to each kind of model."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Reads parts of what a provider sent. One of the wrong type counts as empty."""
+"""Lenient readers for a provider's response. A value of the wrong type counts as empty."""
 
 from typing import Any
 

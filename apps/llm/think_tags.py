@@ -1,4 +1,4 @@
-"""Separates the reasoning that some models write between <think> tags from their answer. Pure."""
+"""Separates the reasoning that some models write between <think> tags from their answer."""
 
 import re
 
@@ -8,7 +8,10 @@ _ONLY_CLOSING = re.compile(r"^</think>|</think>$", re.MULTILINE)
 
 
 class ThinkTags:
-    """Takes a text in pieces. Only tags at its start count: later ones are part of the answer."""
+    """Splits streamed text into reasoning and answer.
+
+    Only tags at the text's start count: later tags are part of the answer.
+    """
 
     def __init__(self) -> None:
         self._held = ""
@@ -51,7 +54,10 @@ def split(text: str) -> tuple[str, str]:
 
 
 def split_unopened(text: str) -> tuple[str, str]:
-    """The same, for a server whose template puts the opening tag in the prompt. A tag in code is not one."""
+    """Like `split`, for a server whose template puts the opening tag in the prompt.
+
+    A closing tag inside a code fence does not count.
+    """
     match = _ONLY_CLOSING.search(text)
     before = text[: match.start()] if match else ""
     if match is None or OPENING in before or before.count("```") % 2:

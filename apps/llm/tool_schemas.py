@@ -1,4 +1,4 @@
-"""A tool's schema in a form that providers accept. Arguments are still checked against the original. Pure."""
+"""Rewrites a tool's schema so that providers accept it. Arguments are still checked against the original."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ _GEMINI_CANNOT = ("anyOf", "oneOf", "allOf", "$ref", "const", "prefixItems", "pa
 
 
 def portable(schema: Schema) -> Schema:
-    """A plain object at the root, and `items` in every array."""
+    """Rewrites a schema to have a plain object at its root, and `items` in every array."""
     root = {
         name: rule for name, rule in _flattened(schema, schema, 0).items() if name not in _NOT_AT_THE_ROOT
     }
@@ -91,7 +91,10 @@ def _with_items(schema: Schema) -> Schema:
 
 
 def _as_openapi(schema: Schema) -> Schema:
-    """Raises ValueError where Gemini's subset of OpenAPI would mislead the model about a value's shape."""
+    """Converts a schema to Gemini's subset of OpenAPI.
+
+    Raises ValueError where the subset would mislead the model about a value's shape.
+    """
     kind = schema.get("type")
     is_open_object = kind == "object" and not schema.get("properties")
     has_other_choices = any(not isinstance(choice, str) for choice in schema.get("enum", []))

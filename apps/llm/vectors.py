@@ -1,4 +1,4 @@
-"""Reads the answers of embedding and reranking models. What is not whole raises ValueError."""
+"""Reads the answers of embedding and reranking models. An incomplete answer raises ValueError."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ def checked_vectors(vectors: list[Any], texts: int) -> list[list[float]]:
 
 
 def ranking_in(body: Any, documents: int) -> list[dict[str, Any]]:
-    """Best first. Cohere, Jina, vLLM and llama.cpp answer with `results`, and Voyage with `data`."""
+    """The ranking, best first.
+
+    Cohere, Jina, vLLM and llama.cpp answer with `results`, and Voyage with `data`.
+    """
     items = body["results"] if "results" in body else body["data"]
     scores = {item["index"]: float(item.get("relevance_score", item.get("score"))) for item in items}
     if (

@@ -1,6 +1,6 @@
-"""From what a provider reports of a call to what the ledger charges for it. Pure."""
+"""Turns the usage that a provider reports into the charge that the ledger records. No I/O."""
 
-from apps.llm.pricing.charges import charge_for, most_for
+from apps.llm.pricing.charges import charge_for, max_charge_for
 from apps.llm.pricing.prices import MILLION, Price
 from apps.llm.pricing.usage import (
     BYTES_PER_TOKEN,
@@ -22,8 +22,8 @@ __all__ = [
     "charge_for",
     "count",
     "estimate_tokens",
+    "max_charge_for",
     "merge_usage",
-    "most_for",
     "read_gemini_usage",
     "read_message_usage",
     "read_response_usage",

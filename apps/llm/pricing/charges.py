@@ -9,7 +9,7 @@ from apps.ledger.charges import Charge
 from apps.llm.pricing.prices import MILLION, Price, Rates
 from apps.llm.pricing.usage import COUNTS, Usage
 
-#: Each part that may have a rate of its own, with the count that includes it.
+#: Maps each kind of token that may have its own rate to the count that includes it.
 _WITHIN = {
     "hour_cache_write": "cache_write",
     "half_day_cache_write": "cache_write",
@@ -19,7 +19,7 @@ _WITHIN = {
     "audio_output": "output",
     "image_output": "output",
 }
-#: With no rate of their own, these cost what the table or the docs say. Any other part is then a guess.
+#: These parts have a known default if they have no rate. Any other part without a rate is a guess.
 _HAVE_A_DEFAULT = ("input", "output", "cache_read", "cache_write", "reasoning", "hour_cache_write")
 _ALWAYS_SHOWN = COUNTS[:5]
 
@@ -27,7 +27,7 @@ _ALWAYS_SHOWN = COUNTS[:5]
 def charge_for(
     usage: Usage, price: Price | None, *, estimated: bool = False, at: datetime | None = None
 ) -> Charge:
-    """`at` is when the call was made, for a provider with off-peak hours."""
+    """Prices a call's usage. `at` is when the call was made, for a provider with off-peak hours."""
     counts = {name: getattr(usage, name) for name in COUNTS}
     quantities = {name: number for name, number in counts.items() if number or name in _ALWAYS_SHOWN}
     if usage.stated_cost is not None:
@@ -52,8 +52,8 @@ def charge_for(
     return Charge("model", _basis_of(shown), money.rounded(amount), quantities, shown, estimated)
 
 
-def most_for(bound: Usage, price: Price | None) -> Charge:
-    """Each side of the call at its dearest rate.
+def max_charge_for(bound: Usage, price: Price | None) -> Charge:
+    """The most that a call can cost, with its input and its output each at the highest possible rate.
 
     `bound` has the most input and output tokens. A rare part, such as audio, counts if `bound` has any of it.
     """
@@ -79,7 +79,7 @@ def _basis_of(rates: Mapping[str, str]) -> str:
 
 
 def _cost_of(usage: Usage, rates: Rates) -> tuple[Decimal, bool]:
-    """Its amount, and whether that rests on a guess."""
+    """The cost of `usage`, and whether that cost rests on a guess."""
     tokens = {
         part: getattr(usage, f"{part}_tokens") for part in ("input", "cache_read", "cache_write", "output")
     }

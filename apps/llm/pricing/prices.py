@@ -36,14 +36,14 @@ _ABOVE = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 
 @dataclass(frozen=True)
 class Rates:
-    """Those that apply to one call."""
+    """The rates that apply to one call."""
 
     by_part: Mapping[str, Decimal]
-    #: As a cost entry records them.
+    #: The rates as text, as a cost entry records them.
     shown: dict[str, str]
     #: Something that changes the price was reported, and we can only guess by how much.
     is_guess: bool = False
-    #: The parts whose rates are the table's, beside an owner's price.
+    #: The parts priced from the model table because the owner's price has no field for them.
     borrowed: frozenset[str] = frozenset()
 
 
@@ -53,7 +53,7 @@ class Price:
     own: Mapping[str, str] | None
     #: The model's row in the table. Empty if it has none.
     row: Row = field(default_factory=dict)
-    #: What the provider's address adds to its list prices, as for a region.
+    #: A multiplier on list prices for the provider's base URL, such as a regional surcharge.
     uplift: Decimal = Decimal(1)
     #: Finds the list price of another model of the same provider.
     of_other: "Callable[[str], Price | None]" = lambda name: None
@@ -69,7 +69,7 @@ class Price:
         return all(needed <= one.keys() and any(one.values()) for one in rates)
 
     def rates_for(self, prompt_tokens: int) -> dict[str, str]:
-        """At the standard tier, in peak hours."""
+        """The rates, as text, for a prompt of this size at the standard tier in peak hours."""
         return dict(self.rates(prompt_tokens).shown)
 
     def rates(
@@ -84,7 +84,7 @@ class Price:
         is_off_peak = at is not None and self.own is None and _is_off_peak(self.row, at)
         if (rates := self._known.get(key := (threshold, tier, surcharges, is_off_peak))) is None:
             rates = self._work_out(*key)
-            # A provider could name a new tier in every answer.
+            # Guesses are not cached: a provider could name a new tier in every answer and grow the cache.
             if not rates.is_guess:
                 self._known[key] = rates
         return rates
@@ -110,7 +110,7 @@ class Price:
             return Rates(rates, {**_as_text(rates), **notes, "source": model_table.source()}, is_guess)
         rates = {part: Decimal(rate) for part, rate in self.own.items() if part != "source"}
         if notes:
-            # An owner's price says nothing of tiers, so it is taken to move as the list price does.
+            # An owner's price has no tiers, so scale it by the same ratio as the list price.
             rates = {part: rate * _ratio(listed, standard, part) for part, rate in rates.items()}
         shown = {**self.own, **(_as_text(rates) if notes else {}), **notes}
         is_free = not any(rates.values())
@@ -139,7 +139,10 @@ class Price:
         return rates | _read(self.row, _above(threshold))
 
     def _at_tier(self, standard: dict[str, Decimal], threshold: int, tier: str) -> dict[str, Decimal] | None:
-        """None if the tier is not listed. A part that it leaves out moves with its input or output."""
+        """The rates at a service tier, or None if the tier is not listed.
+
+        A part that the tier leaves out is scaled like the tier's input or output rate.
+        """
         stated = _read(self.row, f"{_above(threshold)}_{tier}")
         if "input" not in stated:
             return None
@@ -167,7 +170,7 @@ def _as_text(rates: Mapping[str, Decimal]) -> dict[str, str]:
 
 
 def _is_off_peak(row: Row, at: datetime) -> bool:
-    """`at` is in UTC. A span such as `10:00-00:00` runs through midnight."""
+    """Whether `at`, in UTC, is off-peak. A span such as `10:00-00:00` runs through midnight."""
     if (pricing := row.get("off_peak_pricing")) is None:
         return False
     now = f"{at:%H:%M}"

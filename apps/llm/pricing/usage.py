@@ -11,7 +11,7 @@ BYTES_PER_TOKEN = 4
 # No model takes this many, and a count past it could overflow the ledger's amounts.
 _MOST_TOKENS = 10**9
 _MOST_DOLLARS = 10**6
-#: Providers' words for a service tier, as the price table has them. The standard one has no name.
+#: Maps providers' names for a service tier to the model table's. The standard tier is "".
 _TIERS = {
     **dict.fromkeys(["auto", "default", "standard", "on_demand", "unspecified"], ""),
     "fast": "priority",
@@ -24,7 +24,10 @@ _ANTHROPIC_PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_
 
 @dataclass(frozen=True)
 class Usage:
-    """The first four counts do not overlap. The other counts of tokens are each part of one of them."""
+    """A call's token counts.
+
+    The first four do not overlap. Each other count of tokens is part of one of those four.
+    """
 
     input_tokens: int = 0
     cache_read_tokens: int = 0
@@ -45,7 +48,8 @@ class Usage:
     surcharges: tuple[str, ...] = ()
     #: In USD, if the provider says what it charged.
     stated_cost: Decimal | None = None
-    #: If the call took several passes, each is priced by itself. The counts above are then their sums.
+    #: If the provider ran a model several times for the call, each pass is priced separately. The counts
+    #: above are then their sums.
     passes: tuple["Usage", ...] = ()
     #: For a pass, the model that made it, if that is not the call's own.
     model: str = ""
@@ -59,12 +63,12 @@ COUNTS = tuple(field.name for field in fields(Usage) if field.type is int)
 
 
 def read_usage(usage: Any, tier: Any = None) -> Usage | None:
-    """Reads a chat completion's `usage`, whose prompt count includes the cache. None if it tells nothing."""
+    """Reads a chat completion's `usage`, whose prompt count includes the cache. None if it is empty."""
     return _read_openai(object_of(usage), "prompt_tokens", "completion_tokens", tier)
 
 
 def read_response_usage(response: dict[str, Any]) -> Usage | None:
-    """Takes a whole response of the Responses API."""
+    """Reads the usage from a whole response of the Responses API."""
     usage = object_of(response.get("usage"))
     return _read_openai(usage, "input_tokens", "output_tokens", response.get("service_tier"))
 
@@ -83,7 +87,7 @@ def _read_openai(usage: dict[str, Any], prompt_name: str, output_name: str, tier
     )
     written, reasoning = min(written, prompt - cached), count(made, "reasoning_tokens")
     if reasoning and count(usage, "total_tokens") == prompt + output + reasoning:
-        # Some servers count reasoning beside the completion. Their total gives them away.
+        # Some servers leave reasoning out of the completion count, which shows in their total.
         output += reasoning
     fresh, reasoning = prompt - cached - written, min(reasoning, output)
     audio_output = min(count(made, "audio_tokens"), output - reasoning)
@@ -115,7 +119,7 @@ def _stated_cost(usage: dict[str, Any]) -> Decimal | None:
 
 
 def read_message_usage(message: dict[str, Any]) -> Usage | None:
-    """Takes a whole message of Anthropic's, which counts the cache beside the input."""
+    """Reads the usage from a whole Anthropic message, whose input count excludes cached tokens."""
     usage = object_of(message.get("usage"))
     total, listed = _read_anthropic_pass(usage), objects_of(usage.get("iterations"))
     passes = [
@@ -167,7 +171,7 @@ def _sum(passes: list[Usage], name: str) -> int:
 
 
 def read_gemini_usage(usage: dict[str, Any]) -> Usage | None:
-    """Reads `usageMetadata`, which counts thinking beside the answer, and the cache inside the prompt."""
+    """Reads `usageMetadata`, whose answer count excludes thinking and prompt count includes the cache."""
 
     def of_modality(name: str, modality: str) -> int:
         return sum(
@@ -197,14 +201,14 @@ def read_gemini_usage(usage: dict[str, Any]) -> Usage | None:
 
 
 def merge_usage(earlier: dict[str, Any], later: Any) -> dict[str, Any]:
-    """Joins two reports of one call. Counts are cumulative, so a later null or zero changes nothing."""
+    """Merges two usage reports of one call. Counts are cumulative, so a later null or zero is ignored."""
     merged = dict(earlier)
     for name, value in object_of(later).items():
         if isinstance(value, dict):
             merged[name] = merge_usage(object_of(earlier.get(name)), value)
         elif value or name not in earlier:
             merged[name] = value
-    # Unless the later report shares the whole prompt out anew, as when all of it turns out to be cached.
+    # A zero does count if the later report splits the whole prompt anew, as when all of it was cached.
     shares = {name: count(later, name) for name in _ANTHROPIC_PROMPT}
     if sum(shares.values()) >= sum(count(earlier, name) for name in _ANTHROPIC_PROMPT):
         merged |= {name: number for name, number in shares.items() if object_of(later).get(name) is not None}

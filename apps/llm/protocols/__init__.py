@@ -1,4 +1,4 @@
-"""The protocols in which outside programs ask a chat model. Pure."""
+"""The protocols in which clients of /v1 call a chat model. No I/O."""
 
 from typing import Any
 

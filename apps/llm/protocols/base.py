@@ -1,3 +1,5 @@
+"""The interface that each client protocol implements, and the types that it uses."""
+
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -27,22 +29,22 @@ class Fragment:
 
     holder: Object
     field: str
-    #: Names the text. Of those that have the same first item, one is streamed at a time.
+    #: Identifies the text. Of the channels that share a first item, only one is streamed at a time.
     channel: tuple[Any, ...]
-    #: Makes an event that carries just some more of the text.
+    #: Builds an event that carries only the given continuation of the text.
     alone: Callable[[str], Event]
     #: For a call, its id and name if the event gives them. Servers reuse a channel for the next call.
     labels: frozenset[str] = frozenset()
 
 
 @dataclass
-class Passage:
-    """One request's way to a provider that speaks its protocol."""
+class PassThroughContext:
+    """The context for passing one request through to a provider that speaks its protocol."""
 
     provider: ProviderKind
     #: The provider, as `provider_state` names it.
     owner: str
-    #: It stands in for the model that the client named.
+    #: The model is a fallback for the one that the client named.
     is_fallback: bool
     #: The provider has refused the state in this request.
     drops_state: bool
@@ -55,13 +57,13 @@ class Passage:
     def leave_out(self, holder: Object, *names: str) -> None:
         self.ignored.update(name for name in names if holder.pop(name, None) is not None)
 
-    def has_made(self, label: Any) -> bool:
-        """Whether an earlier answer is this provider's. Only a fallback's answer has a label."""
+    def wrote_answer(self, label: Any) -> bool:
+        """Whether this provider wrote the earlier answer with `label`. Only a fallback's answer has one."""
         return bool(label == provider_state.label_of(self.owner)) if label else not self.is_fallback
 
     def own_parts(self, parts: list[Any], label: Any = None) -> list[Any]:
-        """Without those that carry another provider's state. `label` is their message's."""
-        owner, owns_unlabelled = ("", False) if self.drops_state else (self.owner, self.has_made(label))
+        """Drops the parts that carry another provider's state. `label` is their message's label."""
+        owner, owns_unlabelled = ("", False) if self.drops_state else (self.owner, self.wrote_answer(label))
         kept = provider_state.own_parts(parts, owner, owns_unlabelled=owns_unlabelled)
         self.sends_state |= any(map(provider_state.carries_state, kept))
         if self.drops_state and len(kept) < len(parts):
@@ -82,13 +84,14 @@ class Assembler(ABC):
 
     @abstractmethod
     def result(self) -> Object:
-        """As far as it has come."""
+        """The answer so far."""
 
 
 class Writer(ABC):
-    """Tells in a protocol's events what a model answered in another."""
+    """Writes this protocol's stream events for an answer that came in another protocol."""
 
-    #: The client asked for reasoning. Any other may not expect a part for it, and gets state on its calls.
+    #: The client asked for reasoning. Otherwise it may not expect a reasoning part, so provider state goes on
+    #: its tool calls.
     expects_reasoning = False
 
     @abstractmethod
@@ -99,23 +102,23 @@ class Writer(ABC):
 
     @abstractmethod
     def end(self, finish_reason: str, usage: Usage) -> Iterable[Event]:
-        """`finish_reason` is in the words of OpenAI's chat format."""
+        """The closing events. `finish_reason` is one of those in OpenAI's chat format."""
 
 
 class Protocol(ABC):
     name: ClassVar[str]
     #: The same protocol, as a provider speaks it.
     api: ClassVar[type[Api]]
-    #: The fields that hold its output limit.
+    #: The request fields that set the output limit.
     limit_fields: ClassVar[tuple[str, ...]]
-    #: Its own names for fields of the chat format.
+    #: Maps fields of the chat format to this protocol's names for them.
     own_names: ClassVar[dict[str, str]] = {}
-    #: Fields that point at what the provider holds, which every caller of its credential would share.
+    #: Fields that refer to data stored at the provider, which all users of its credential would share.
     shared_state: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def check(self, request: Object) -> None:
-        """Only as far as the gates need. The rest is for the provider, or the translation, to judge."""
+        """Validates only what the gates need. The provider, or the translation, checks the rest."""
 
     @abstractmethod
     def is_native_to(self, provider: ProviderKind, request: Object) -> bool:
@@ -123,26 +126,26 @@ class Protocol(ABC):
 
     @abstractmethod
     def limit_in(self, request: Object) -> int | None:
-        """The most output tokens that it asks for."""
+        """The output token limit that the request asks for."""
 
     def answers_wanted(self, request: Object) -> int:
         return 1
 
     @abstractmethod
     def provider_tools(self, request: Object) -> Iterable[Offer]:
-        """The tools in it that the provider would run itself."""
+        """The tools in the request that the provider would run itself."""
 
     @abstractmethod
-    def native_body(self, arguments: Object, passage: Passage) -> Object:
-        """May change `arguments`."""
+    def native_body(self, arguments: Object, context: PassThroughContext) -> Object:
+        """Builds the body for a provider that speaks this protocol. May mutate `arguments`."""
 
     def labeller(self, owner: str) -> Callable[[Object], None]:
-        """Marks the state in one answer, whole or event by event, as `owner`'s."""
+        """Returns a function that labels the state in one answer, whole or event by event, as `owner`'s."""
         return partial(provider_state.label, owner=owner)
 
     @abstractmethod
     def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
-        """Raises `Invalid` for what the chat format cannot carry."""
+        """Translates a request to the chat format. Raises `Invalid` for what that cannot express."""
 
     @abstractmethod
     def writer(self, model: str, request: Object, translation: Translation) -> Writer: ...
@@ -152,14 +155,14 @@ class Protocol(ABC):
 
     @abstractmethod
     def is_whole(self, body: Object) -> bool:
-        """It is a whole answer in this protocol."""
+        """Whether `body` is a complete, non-streamed answer in this protocol."""
 
     @abstractmethod
     def is_opening(self, event: Event) -> bool:
-        """It holds nothing of the answer. Such events are held back, so that another attempt can follow."""
+        """Whether the event precedes any content. Such events are buffered, so that a retry is possible."""
 
     def is_last(self, event: Event) -> bool:
-        """Such an event is held back until the call has been settled."""
+        """Whether the event ends the stream. It is withheld until the call has been settled."""
         return False
 
     @abstractmethod
@@ -167,15 +170,15 @@ class Protocol(ABC):
 
     @abstractmethod
     def ends_texts(self, event: Event) -> Iterable[Any]:
-        """The first items of the channels on which nothing more will come."""
+        """The first item of each `Fragment.channel` that this event ends."""
 
     @abstractmethod
     def events_of(self, result: Object) -> Iterable[Event]:
-        """A whole answer as a stream, but for its last event."""
+        """Turns a whole answer into stream events, all but the last."""
 
     @abstractmethod
     def last_event(self, result: Object) -> Event | None:
-        """None for `[DONE]`."""
+        """The event that ends the answer's stream, or None if that is `[DONE]`."""
 
     @abstractmethod
     def usage(self, result: Object) -> Usage | None: ...
@@ -186,7 +189,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def gist(self, result: Object) -> tuple[str, list[str]]:
-        """Its text, and the names of the tools that it calls."""
+        """The answer's text, and the names of the tools that it calls."""
 
     def turns(self, request: Object) -> Any:
         return request.get("messages")

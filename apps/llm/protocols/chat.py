@@ -12,7 +12,15 @@ from apps.llm import provider_state
 from apps.llm.completions import REASONING_FIELDS, Completion
 from apps.llm.pricing import Usage, count, merge_usage, read_usage
 from apps.llm.protocols import chat_translated, translation
-from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer, without_mark
+from apps.llm.protocols.base import (
+    Assembler,
+    Event,
+    Fragment,
+    PassThroughContext,
+    Protocol,
+    Writer,
+    without_mark,
+)
 from apps.llm.protocols.pieces import fresh_id
 from apps.llm.protocols.translation import Translation
 from apps.llm.provider_tools import Offer
@@ -23,7 +31,7 @@ from apps.llm.upstream.adaptation import schema_instruction
 from apps.llm.upstream.chat import ChatApi
 
 MAX_CHOICES = 128
-#: The ways in which servers of this protocol are asked to run a tool themselves.
+#: Request fields that ask a server to run a tool itself, each with the kind of tool.
 SWITCHES = {
     "web_search_options": "web_search",
     "enable_search": "web_search",
@@ -67,28 +75,28 @@ class Chat(Protocol):
             if request.get(name) not in (None, False, []):
                 yield Offer(name, kind)
 
-    def native_body(self, arguments: Object, passage: Passage) -> Object:
-        provider = passage.provider
+    def native_body(self, arguments: Object, context: PassThroughContext) -> Object:
+        provider = context.provider
         body = {
             name: value for name, value in without_mark(arguments).items() if name not in self.limit_fields
         }
         options = body.pop("stream_options", None) or {}
-        passage.leave_out(body, *provider.refused_settings(text_of(body.get("reasoning_effort"))))
+        context.leave_out(body, *provider.refused_settings(text_of(body.get("reasoning_effort"))))
         for message in body["messages"]:
             if message.get("role") == "assistant":
-                _keep_own_state(message, passage)
+                _keep_own_state(message, context)
                 provider.complete_message(message)
         schema = object_of(object_of(body.get("response_format")).get("json_schema")).get("schema")
         if schema and not provider.takes_schema:
-            passage.ignored.add("json_schema")
+            context.ignored.add("json_schema")
             body["response_format"] = {"type": "json_object"}
             body["messages"].insert(0, {"role": "system", "content": schema_instruction(schema)})
         streaming = {"stream": True, "stream_options": {**options, "include_usage": True}}
         return {
             **body,
-            **dict.fromkeys(provider.limit_fields() if passage.limit else (), passage.limit),
+            **dict.fromkeys(provider.limit_fields() if context.limit else (), context.limit),
             "model": provider.model.model,
-            **(streaming if passage.streams else {}),
+            **(streaming if context.streams else {}),
         }
 
     def labeller(self, owner: str) -> Callable[[Object], None]:
@@ -125,7 +133,7 @@ class Chat(Protocol):
         )
 
     def fragments(self, event: Event) -> Iterator[Fragment]:
-        if (delta := _of_text_alone(event)) is None:
+        if (delta := _text_only_delta(event)) is None:
             return _fragments(event)
         alone = partial(_within, partial(_more, event, 0), delta, "content", False)
         return iter([Fragment(delta, "content", (0, "content"), alone)])
@@ -152,27 +160,28 @@ class Chat(Protocol):
         return read_usage(result.get("usage"), result.get("service_tier"))
 
     def uses(self, request: Object, result: Object) -> Counter[str]:
-        """The answer does not say, so each counts once."""
+        """Counts each of the provider's tools in the request once, since the answer reports no uses."""
         return Counter({offer.kind for offer in self.provider_tools(request)})
 
     def gist(self, result: Object) -> tuple[str, list[str]]:
-        (completion := Completion()).add(result)
+        completion = Completion()
+        completion.add(result)
         completion.finish()
         return "".join(completion.texts), [call.name for call in completion.calls]
 
 
-def _keep_own_state(message: Object, passage: Passage) -> None:
+def _keep_own_state(message: Object, context: PassThroughContext) -> None:
     label = message.pop(provider_state.TOKEN_FIELD, None)
-    is_its_own = passage.has_made(label) and passage.provider.takes_plain_reasoning
+    is_its_own = context.wrote_answer(label) and context.provider.takes_plain_reasoning
     for name in message.keys() & {"reasoning_details", "thinking_blocks"}:
         if isinstance(parts := message[name], list) and parts:
-            message[name] = passage.own_parts(parts, label)
+            message[name] = context.own_parts(parts, label)
             is_its_own &= len(message[name]) == len(parts)
             if not message[name]:
                 del message[name]
     for call in objects_of(message.get("tool_calls")):
         if signed := provider_state.signature_holder(call):
-            call["extra_content"]["google"] = next(iter(passage.own_parts([signed])), {})
+            call["extra_content"]["google"] = next(iter(context.own_parts([signed])), {})
     for name in () if is_its_own else REASONING_FIELDS:
         message.pop(name, None)
 
@@ -182,8 +191,8 @@ def _chunk(like: Object, *choices: Object) -> Event:
     return {**envelope, "object": "chat.completion.chunk", "choices": list(choices)}
 
 
-def _of_text_alone(event: Event) -> Object | None:
-    """Its delta, if it only adds to the first choice's text. Nearly all do, and they take a shorter way."""
+def _text_only_delta(event: Event) -> Object | None:
+    """The event's delta, if it only adds text to the first choice. This is the fast path for most events."""
     match event:
         case {"choices": [{"index": 0, "delta": {"content": str(text)} as delta} as choice]}:
             is_all = text and len(delta) == 1 and not (choice.get("finish_reason") or event.get("usage"))
@@ -202,7 +211,7 @@ def _fragments(event: Event) -> Iterator[Fragment]:
 def _texts_in(
     holder: Object, path: tuple[Any, ...], wrap: Callable[[Object], Event], labels: frozenset[str]
 ) -> Iterator[Fragment]:
-    """Any text at the top of a delta, and below that the fields that servers are known to stream."""
+    """Yields a delta's fragments: any top-level text, and nested fields that servers are known to stream."""
     is_top = len(path) == 1
     if "tool_calls" in path:
         labels |= {label for name in ("id", "name") if (label := text_of(holder.get(name)))}
@@ -234,7 +243,10 @@ def _within(wrap: Callable[[Object], Event], like: Object, name: str, is_listed:
 
 
 class _Choice:
-    """Text and function calls go to a `Completion`, which knows servers' quirks. All else is merged."""
+    """Assembles one choice from its deltas.
+
+    Text and function calls go to a `Completion`, which knows servers' quirks. All else is merged.
+    """
 
     def __init__(self) -> None:
         self.completion = Completion(reads_think_tags=False)
@@ -293,7 +305,7 @@ class _Assembler(Assembler):
         self._whole |= {name: event[name] for name in _ENVELOPE if event.get(name)}
         if event.get("usage"):
             self._whole["usage"] = merge_usage(self._whole.get("usage", {}), event["usage"])
-        if (delta := _of_text_alone(event)) is not None and 0 in self._choices:
+        if (delta := _text_only_delta(event)) is not None and 0 in self._choices:
             self.size += len(delta["content"])
             return self._choices[0].completion.add_text(delta["content"])
         texts = {

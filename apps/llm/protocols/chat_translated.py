@@ -10,15 +10,15 @@ from apps.llm.protocols import translation as parts
 from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
 from apps.llm.protocols.translation import ClientTool, Translation
-from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.request_fields import Object, object_in, objects_in, parts_in, text_in, untranslatable
 from apps.llm.response_fields import object_of
 
-#: Each would change what the answer is, so none can be left out as a mere hint.
-_NOT_CARRIED = ("audio", "functions", "function_call", "logprobs", "logit_bias")
+#: Fields that cannot be translated. Each would change the answer, so none may just be dropped.
+_UNTRANSLATABLE = ("audio", "functions", "function_call", "logprobs", "logit_bias")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _KNOWN = (
     *("messages", "max_tokens", "max_completion_tokens", "n", "stream_options", "parallel_tool_calls"),
-    *("response_format", "stop", "reasoning_effort", *_NOT_CARRIED),
+    *("response_format", "stop", "reasoning_effort", *_UNTRANSLATABLE),
 )
 _KNOWN_IN_A_MESSAGE = (
     *("role", "content", "refusal", "tool_calls", "tool_call_id", "cache_control"),
@@ -27,17 +27,17 @@ _KNOWN_IN_A_MESSAGE = (
 
 
 def untranslatable_in(request: Object) -> str:
-    """The first field that no other protocol can carry, or nothing."""
+    """The name of the first field that no other protocol can express, or ""."""
     if request.get("n") not in (None, 1):
         return "n"
-    return next((name for name in _NOT_CARRIED if request.get(name)), "")
+    return next((name for name in _UNTRANSLATABLE if request.get(name)), "")
 
 
 def translate(request: Object) -> Translation:
     if name := untranslatable_in(request):
-        raise not_carried(name, "n above 1" if name == "n" else name)
+        raise untranslatable(name, "n above 1" if name == "n" else name)
     if object_of(request.get("reasoning")).get("max_tokens") is not None:
-        raise not_carried("reasoning.max_tokens", "A limit on reasoning")
+        raise untranslatable("reasoning.max_tokens", "A limit on reasoning")
     translation = Translation()
     for place, tool in objects_in(request, "tools"):
         named, declared, where = _tool_in(tool, place)
@@ -47,7 +47,7 @@ def translate(request: Object) -> Translation:
         _add(translation, message, place)
     return translation.finish(
         request,
-        # No provider keeps a translated call, so only a wish to have it kept goes unmet.
+        # No provider stores a translated call, so `store` is reported as ignored only if it is true.
         _KNOWN if request.get("store") else (*_KNOWN, "store"),
         tool_choice=_choice(translation, request.get("tool_choice")),
         response_format=_shape(object_in(request, "response_format")),
@@ -64,15 +64,15 @@ def _add(translation: Translation, message: Object, place: str) -> None:
         {**_part(where, part), **parts.cache_marker(part)}
         for where, part in parts_in(message, "content", place)
     ]
-    translation.note_others(message, _KNOWN_IN_A_MESSAGE)
+    translation.ignore_unknown(message, _KNOWN_IN_A_MESSAGE)
     if role == "tool":
         translation.add_result(text_in(message, "tool_call_id", place), content)
         return translation.mark(message)
     if role not in _ROLES:
-        raise not_carried(f"{place}.role", role)
+        raise untranslatable(f"{place}.role", role)
     for name in ("audio", "function_call"):
         if message.get(name):
-            raise not_carried(f"{place}.{name}", name)
+            raise untranslatable(f"{place}.{name}", name)
     if refusal := text_in(message, "refusal", place, ""):
         content.append(parts.text_part(refusal))
     if content:
@@ -95,7 +95,7 @@ def _part(place: str, part: Object) -> Object:
     if (kind := part.get("type")) in ("text", "refusal"):
         return parts.text_part(text_in(part, str(kind), place))
     if kind not in ("image_url", "file"):
-        raise not_carried(place, kind)
+        raise untranslatable(place, kind)
     inner, place = object_in(part, kind, place), f"{place}.{kind}"
     if kind == "file":
         return parts.file_part(text_in(inner, "file_data", place), text_in(inner, "filename", place, ""))
@@ -103,9 +103,9 @@ def _part(place: str, part: Object) -> Object:
 
 
 def _tool_in(holder: Object, place: str) -> tuple[ClientTool, Object, str]:
-    """The tool that a declaration, a call or a choice names, with the object that does so and its place."""
+    """Reads the tool in a declaration, a call or a choice. Also returns the inner object and its path."""
     if (kind := holder.get("type", "function")) not in ("function", "custom"):
-        raise not_carried(place, kind)
+        raise untranslatable(place, kind)
     inner, place = object_in(holder, kind, place), f"{place}.{kind}"
     return ClientTool(text_in(inner, "name", place), kind), inner, place
 
@@ -119,7 +119,7 @@ def _choice(translation: Translation, given: Any) -> Any:
     elif isinstance(given, dict):
         return parts.forcing(_tool_in(given, "tool_choice")[0])
     if given not in (None, "auto", "none", "required"):
-        raise not_carried("tool_choice", given)
+        raise untranslatable("tool_choice", given)
     return given
 
 
@@ -129,12 +129,12 @@ def _shape(given: Object) -> Object | None:
         more = {name: shape.get(name) for name in ("name", "description", "strict")}
         return parts.shaped(object_in(shape, "schema", place), place, **more)
     if kind not in ("text", "json_object"):
-        raise not_carried("response_format", kind)
+        raise untranslatable("response_format", kind)
     return None if kind == "text" else {"type": kind}
 
 
 class ChatWriter(Writer):
-    # A field beside the text is in no client's way.
+    # Reasoning goes in an extra field of the delta, which any client can ignore.
     expects_reasoning = True
 
     def __init__(self, model: str, translation: Translation) -> None:

@@ -13,7 +13,7 @@ from apps.core.errors import Invalid
 from apps.llm import provider_tools
 from apps.llm.pricing import Usage, count, merge_usage, read_message_usage
 from apps.llm.protocols import messages_native, messages_translated
-from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer
+from apps.llm.protocols.base import Assembler, Event, Fragment, PassThroughContext, Protocol, Writer
 from apps.llm.protocols.translation import Translation
 from apps.llm.provider_tools import Offer
 from apps.llm.providers import ProviderKind
@@ -46,7 +46,7 @@ class Messages(Protocol):
         return provider.api is MessagesApi
 
     def limit_in(self, request: Object) -> int | None:
-        """Zero asks only for the prompt to be cached."""
+        """The request's `max_tokens`. Zero is valid, and asks only for the prompt to be cached."""
         return whole_number_in(request, "max_tokens", least=0)
 
     def provider_tools(self, request: Object) -> Iterator[Offer]:
@@ -56,8 +56,8 @@ class Messages(Protocol):
         if request.get("mcp_servers"):
             yield Offer("mcp_servers", "mcp")
 
-    def native_body(self, arguments: Object, passage: Passage) -> Object:
-        return messages_native.body_for(arguments, passage)
+    def native_body(self, arguments: Object, context: PassThroughContext) -> Object:
+        return messages_native.body_for(arguments, context)
 
     def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
         return messages_translated.translate(arguments, provider)
@@ -173,7 +173,10 @@ class _Assembler(Assembler):
 
 
 def _input_from(text: str) -> Object:
-    """The protocol has room only for an object, and what the model wrote is not to be lost."""
+    """Parses a tool call's input.
+
+    The protocol allows only an object, so anything else is wrapped in one and not lost.
+    """
     try:
         value = read_json(text.strip() or "{}")
     except Invalid:

@@ -1,10 +1,13 @@
-"""Anthropic's messages, for Anthropic. A client that names a model by an alias cannot know what it takes."""
+"""Fits a passed-through Messages request to its Anthropic model.
+
+A client that names a model by an alias cannot know which settings the model accepts.
+"""
 
 from itertools import takewhile
 
 from apps.llm import provider_tools
 from apps.llm.pricing import count
-from apps.llm.protocols.base import Passage, without_mark
+from apps.llm.protocols.base import PassThroughContext, without_mark
 from apps.llm.protocols.messages_translated import UNSIGNED
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
@@ -14,17 +17,17 @@ from apps.llm.upstream.messages import LEAST_THINKING_TOKENS, effort_for
 _TAKE_MAX_USES = ("web_search", "web_fetch", "advisor")
 
 
-def body_for(arguments: Object, passage: Passage) -> Object:
-    """With no limit, it is for counting the request's tokens."""
-    body, provider = without_mark(arguments), passage.provider
-    has_lost_thinking = _keep_own_thinking(body, passage)
-    passage.leave_out(body, *provider.refused_settings(None))
-    _fit_thinking(body, passage, has_lost_thinking=has_lost_thinking)
+def body_for(arguments: Object, context: PassThroughContext) -> Object:
+    """Builds the request's body. A token-counting request has no `context.limit`."""
+    body, provider = without_mark(arguments), context.provider
+    has_lost_thinking = _keep_own_thinking(body, context)
+    context.leave_out(body, *provider.refused_settings(None))
+    _fit_thinking(body, context, has_lost_thinking=has_lost_thinking)
     if provider.listing.lacks("output_config") and isinstance(output := body.get("output_config"), dict):
-        passage.leave_out(output, "effort")
+        context.leave_out(output, "effort")
     if provider.listing.lacks("mid_conversation_system"):
         body["messages"] = [
-            _as_a_users(one, passage) if _is_late_system(one) else one for one in body["messages"]
+            _as_user_message(one, context) if _is_late_system(one) else one for one in body["messages"]
         ]
     body["messages"] = [message for message in body["messages"] if message]
     for _, tool in provider_tools.declared_in(body, "messages"):
@@ -34,17 +37,17 @@ def body_for(arguments: Object, passage: Passage) -> Object:
     return {
         **body,
         "model": provider.model.model,
-        **({} if passage.limit is None else {"max_tokens": passage.limit}),
-        **({"stream": True} if passage.streams else {}),
+        **({} if context.limit is None else {"max_tokens": context.limit}),
+        **({"stream": True} if context.streams else {}),
     }
 
 
-def _keep_own_thinking(body: Object, passage: Passage) -> bool:
-    """Removes another model's. True if that leaves a turn that is under way without any."""
+def _keep_own_thinking(body: Object, context: PassThroughContext) -> bool:
+    """Removes other models' thinking blocks. True if the tool-use turn in progress then has no thinking."""
     answers = [message for message in body["messages"] if message.get("role") == "assistant"]
     for message in answers:
         if isinstance(blocks := message.get("content"), list) and blocks:
-            message["content"] = passage.own_parts(
+            message["content"] = context.own_parts(
                 [one for one in blocks if object_of(one).get("signature") != UNSIGNED]
             )
             if not message["content"]:
@@ -54,20 +57,20 @@ def _keep_own_thinking(body: Object, passage: Passage) -> bool:
     return bool(turn) and not any(found & {"thinking", "redacted_thinking"} for found in turn)
 
 
-def _fit_thinking(body: Object, passage: Passage, *, has_lost_thinking: bool) -> None:
-    listing, limit, thinking = passage.provider.listing, passage.limit, object_of(body.get("thinking"))
+def _fit_thinking(body: Object, context: PassThroughContext, *, has_lost_thinking: bool) -> None:
+    listing, limit, thinking = context.provider.listing, context.limit, object_of(body.get("thinking"))
     if (
         thinking.get("type") == "enabled"
         and listing.supports("adaptive_thinking")
         and listing.lacks("legacy_thinking")
     ):
         effort = effort_for(count(thinking, "budget_tokens"))
-        passage.leave_out(thinking, "budget_tokens")
+        context.leave_out(thinking, "budget_tokens")
         thinking["type"], body["output_config"] = (
             "adaptive",
             {"effort": effort, **object_of(body.get("output_config"))},
         )
-    # The API refuses a budget that fills the limit, which the client did not know of.
+    # The API refuses a thinking budget that fills the output limit, and the client did not set this limit.
     if limit and limit != body.get("max_tokens") and count(thinking, "budget_tokens") >= limit:
         thinking["budget_tokens"] = max(limit // 2, LEAST_THINKING_TOKENS)
     is_refused = {
@@ -76,7 +79,7 @@ def _fit_thinking(body: Object, passage: Passage, *, has_lost_thinking: bool) ->
         "disabled": listing.facts.get("thinking_always_on"),
     }
     if is_refused.get(text_of(thinking.get("type"))):
-        passage.leave_out(body, "thinking")
+        context.leave_out(body, "thinking")
         management = object_of(body.get("context_management"))
         edits = [
             one for one in objects_of(management.get("edits")) if "thinking" not in text_of(one.get("type"))
@@ -84,17 +87,20 @@ def _fit_thinking(body: Object, passage: Passage, *, has_lost_thinking: bool) ->
         if edits:
             management["edits"] = edits
         else:
-            passage.leave_out(body, "context_management")
+            context.leave_out(body, "context_management")
 
 
 def _is_late_system(message: Object) -> bool:
-    """One that changes the tools has no other form, and is left for the provider to judge."""
+    """Whether this is a mid-conversation system message of text only.
+
+    One that changes the tools cannot become a user message, so it is left for the provider to judge.
+    """
     blocks = objects_of(message.get("content"))
     return message.get("role") == "system" and all(block.get("type") == "text" for block in blocks)
 
 
-def _as_a_users(message: Object, passage: Passage) -> Object:
-    passage.leave_out(message, *(message.keys() - {"role", "content"}))
+def _as_user_message(message: Object, context: PassThroughContext) -> Object:
+    context.leave_out(message, *(message.keys() - {"role", "content"}))
     content = message.get("content")
     blocks = [{"type": "text", "text": content}] if text_of(content) else objects_of(content)
     said = [{**block, "text": as_reminder(text_of(block.get("text")))} for block in blocks]

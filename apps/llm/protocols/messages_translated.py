@@ -11,11 +11,11 @@ from apps.llm.protocols.pieces import Piece, fresh_id
 from apps.llm.protocols.translation import MARK, ClientTool, Translation
 from apps.llm.provider_state import TOKEN_FIELD
 from apps.llm.providers import ProviderKind
-from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.request_fields import Object, object_in, objects_in, parts_in, text_in, untranslatable
 from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.llm.upstream.messages import effort_for
 
-#: Stands for the signature of thinking whose provider wants nothing back.
+#: The placeholder signature for thinking whose provider needs no state back.
 UNSIGNED = "unsigned"
 
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -35,9 +35,9 @@ _PROVIDER_TOOL_BLOCKS = ("server_tool_use", "mcp_tool_use", "_tool_result")
 
 def translate(request: Object, provider: ProviderKind) -> Translation:
     if request.get("prefill"):
-        raise not_carried("prefill", "prefill")
+        raise untranslatable("prefill", "prefill")
     if request.get("max_tokens") == 0:
-        raise not_carried("max_tokens", "Warming the cache")
+        raise untranslatable("max_tokens", "Warming the cache")
     translation = Translation()
     translation.ignored |= request[MARK].get("headers", {}).keys() & {"anthropic-beta"}
     reader = _Reader(translation, request)
@@ -46,7 +46,7 @@ def translate(request: Object, provider: ProviderKind) -> Translation:
         reader.add(message, place)
     translation.keep_tools(reader.offered)
     choice = object_in(request, "tool_choice")
-    translation.note_others(object_in(request, "output_config"), ("effort", "format"))
+    translation.ignore_unknown(object_in(request, "output_config"), ("effort", "format"))
     budget = count(request, "thinking", "budget_tokens")
     takes_budget = "thinking_budget" in provider.optional_fields and provider.listing.supports("reasoning")
     if budget and not takes_budget:
@@ -76,9 +76,9 @@ class _Reader:
 
     def add(self, message: Object, place: str) -> None:
         if (role := message.get("role")) not in ("user", "assistant", "system"):
-            raise not_carried(f"{place}.role", role)
+            raise untranslatable(f"{place}.role", role)
         translation, content = self._translation, []
-        translation.note_others(message, ("role", "content"))
+        translation.ignore_unknown(message, ("role", "content"))
         for where, block in parts_in(message, "content", place):
             if (kind := text_of(block.get("type"))) == "tool_result":
                 said = [parts.text_part("The tool reported an error.")] if block.get("is_error") else []
@@ -122,7 +122,8 @@ class _Reader:
         elif kind == "compaction" and text_of(block.get("content")):
             yield parts.text_part(block["content"])
         elif kind == "tool_reference":
-            self.offered.add(name := ClientTool(text_in(block, "tool_name", place)).function_name)
+            name = ClientTool(text_in(block, "tool_name", place)).function_name
+            self.offered.add(name)
             yield parts.text_part(f"The tool {name} is now available.")
         elif kind in ("tool_addition", "tool_removal"):
             tool, place = object_in(block, "tool", place), f"{place}.tool"
@@ -132,7 +133,7 @@ class _Reader:
                 name = ClientTool(text_in(tool, "name", place)).function_name
             (self.offered.add if kind == "tool_addition" else self.offered.discard)(name)
         else:
-            raise not_carried(place, kind)
+            raise untranslatable(place, kind)
 
     def _document(self, block: Object, place: str) -> Iterator[Object]:
         if about := "\n".join(
@@ -152,7 +153,7 @@ class _Reader:
 
     def _declare(self, tool: Object, place: str) -> str:
         if tool.get("type") not in (None, "custom"):
-            raise not_carried(place, tool["type"])
+            raise untranslatable(place, tool["type"])
         named = ClientTool(text_in(tool, "name", place))
         self._translation.add_function(named, {**tool, "defer_loading": None}, place, "input_schema")
         return named.function_name
@@ -168,12 +169,15 @@ def _choice(choice: Object) -> Any:
     if (kind := choice.get("type")) == "tool":
         return parts.forcing(ClientTool(text_in(choice, "name", "tool_choice")))
     if choice and str(kind) not in _CHOICES:
-        raise not_carried("tool_choice", kind)
+        raise untranslatable("tool_choice", kind)
     return _CHOICES.get(str(kind))
 
 
 def _effort(translation: Translation, request: Object, provider: ProviderKind) -> str | None:
-    """Claude Code asks every model to think, and some servers refuse an effort for a model that cannot."""
+    """The reasoning effort to send, or None if the model is not known to reason.
+
+    Claude Code asks every model to think, and some servers refuse an effort for a model that cannot.
+    """
     thinking = object_in(request, "thinking")
     efforts = [
         object_of(one.get("output_config")).get("effort")

@@ -1,4 +1,4 @@
-"""A completion as it grows, in an order that every protocol can tell: one text or one call at a time."""
+"""Splits a growing completion into pieces that any protocol can stream: one text or call at a time."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -38,13 +38,13 @@ class StateTokens:
         if piece.kind in self._due:
             self._due.remove(piece.kind)
             if not self._sent:
-                yield from self._news()
+                yield from self._if_changed()
 
     def at_the_end(self) -> Iterator[Piece]:
         if "call" not in self._due:
-            yield from self._news()
+            yield from self._if_changed()
 
-    def _news(self) -> Iterator[Piece]:
+    def _if_changed(self) -> Iterator[Piece]:
         if (state := self._state()) != self._sent:
             self._sent = state
             yield Piece("state", provider_state.as_token(state))
@@ -54,20 +54,23 @@ class Pieces:
     def __init__(
         self, completion: Completion, stand_ins: argument_names.StandIns, used_ids: Iterable[str]
     ) -> None:
-        """Some providers number their calls anew in each answer, and clients drop a call with a used id."""
+        """`used_ids` are the call ids already in the conversation.
+
+        Some providers restart their numbering in each answer, and clients drop a call with a used id.
+        """
         self._completion, self._stand_ins = completion, stand_ins
         self._reasonings = self._texts = self._calls = 0
-        #: How many pieces of the open call's arguments have been told. None if no call is open.
+        #: How many pieces of the open call's arguments have been yielded. None if no call is open.
         self._arguments: int | None = None
         self._ids = set(used_ids)
 
     def news(self, *, has_ended: bool = False) -> Iterator[Piece]:
         if self._arguments is None:
-            yield from self._prose()
+            yield from self._new_text()
         calls = self._completion.calls
         while self._calls < len(calls):
             call = calls[self._calls]
-            # Stand-ins can be put back only in whole arguments.
+            # Real argument names (see `argument_names`) can be restored only once the arguments are complete.
             if not (has_ended or (any(call.arguments) and call.name not in self._stand_ins)):
                 return
             if self._arguments is None:
@@ -85,9 +88,9 @@ class Pieces:
             if not (has_ended or (call is not calls[-1] and call.is_complete)):
                 return
             self._calls, self._arguments = self._calls + 1, None
-        yield from self._prose()
+        yield from self._new_text()
 
-    def _prose(self) -> Iterator[Piece]:
+    def _new_text(self) -> Iterator[Piece]:
         reasonings, texts = self._completion.reasonings, self._completion.texts
         reasoning, text = "".join(reasonings[self._reasonings :]), "".join(texts[self._texts :])
         self._reasonings, self._texts = len(reasonings), len(texts)

@@ -1,4 +1,4 @@
-"""The events in which the Responses API tells of an item."""
+"""Builds the Responses API's stream events for a response and its output items."""
 
 from collections.abc import Iterator
 

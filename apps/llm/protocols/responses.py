@@ -9,7 +9,15 @@ from apps.core.errors import Invalid
 from apps.llm import provider_tools
 from apps.llm.pricing import Usage, count, read_response_usage
 from apps.llm.protocols import response_events, responses_translated
-from apps.llm.protocols.base import Assembler, Event, Fragment, Passage, Protocol, Writer, without_mark
+from apps.llm.protocols.base import (
+    Assembler,
+    Event,
+    Fragment,
+    PassThroughContext,
+    Protocol,
+    Writer,
+    without_mark,
+)
 from apps.llm.protocols.responses_translated import items_in
 from apps.llm.protocols.translation import MARK, Translation
 from apps.llm.provider_tools import Offer
@@ -60,33 +68,33 @@ class Responses(Protocol):
             if not _is_run_by_the_client(tool)
         )
 
-    def native_body(self, arguments: Object, passage: Passage) -> Object:
-        body, mark, provider = without_mark(arguments), arguments[MARK], passage.provider
+    def native_body(self, arguments: Object, context: PassThroughContext) -> Object:
+        body, mark, provider = without_mark(arguments), arguments[MARK], context.provider
         if "earlier" in mark and mark["held_by"] != provider.model.provider.id:
-            body["input"] = [*_for_a_stranger(mark["earlier"]), *items_in(body)]
+            body["input"] = [*_for_another_provider(mark["earlier"]), *items_in(body)]
             del body["previous_response_id"]
         if isinstance(items := body.get("input"), list):
-            body["input"] = list(_own_items(items, passage))
+            body["input"] = list(_own_items(items, context))
         if listed := provider_tools.listed_among(provider.model, self.provider_tools(arguments)):
             # The API has one limit for all of its tools.
             most = min(tool["max_uses"] for tool in listed)
             body["max_tool_calls"] = min(body.get("max_tool_calls") or most, most)
-        passage.leave_out(
+        context.leave_out(
             body, *provider.refused_settings(text_of(object_of(body.get("reasoning")).get("effort")))
         )
         if provider.listing.lacks("reasoning"):
-            passage.leave_out(body, "reasoning")
+            context.leave_out(body, "reasoning")
             if isinstance(body.get("include"), list):
                 body["include"] = [
                     one for one in body["include"] if one != responses_translated.ENCRYPTED_REASONING
                 ]
-        if not passage.streams:
+        if not context.streams:
             body.pop("stream_options", None)
         return {
             **body,
             "model": provider.model.model,
-            **({"max_output_tokens": passage.limit} if passage.limit else {}),
-            **({"stream": True} if passage.streams else {}),
+            **({"max_output_tokens": context.limit} if context.limit else {}),
+            **({"stream": True} if context.streams else {}),
         }
 
     def translate(self, arguments: Object, provider: ProviderKind) -> Translation:
@@ -147,23 +155,29 @@ class Responses(Protocol):
         return request.get("input")
 
 
-def _for_a_stranger(items: list[Object]) -> Iterator[Object]:
-    """A provider would look for another's ids in its own store, and cannot read another's reasoning."""
+def _for_another_provider(items: list[Object]) -> Iterator[Object]:
+    """Prepares earlier items for a provider that did not produce them.
+
+    It would look their ids up in its own store, and cannot read another provider's reasoning.
+    """
     return (_without_id(item) for item in items if item.get("type") != "reasoning")
 
 
-def _own_items(items: list[Object], passage: Passage) -> Iterator[Object]:
-    """Without another provider's reasoning, or the ids for which the provider would ask to see that."""
+def _own_items(items: list[Object], context: PassThroughContext) -> Iterator[Object]:
+    """Drops another provider's reasoning, and the ids of the items that followed it.
+
+    Given those ids, the provider would demand the missing reasoning.
+    """
     lost_reasoning = False
     for item in items:
-        kept = [] if responses_translated.is_foreign_reasoning(item) else passage.own_parts([item])
+        kept = [] if responses_translated.is_translated_reasoning(item) else context.own_parts([item])
         if item.get("type") == "reasoning":
             lost_reasoning = not kept
         yield from map(_without_id, kept) if lost_reasoning else kept
 
 
 def _without_id(item: Object) -> Object:
-    """For a message or a call, which is whole without one."""
+    """Removes the id from a message or a tool call, which is valid without one."""
     is_whole = item.get("type", "message") == "message" or "call_id" in item
     return {name: value for name, value in item.items() if name != "id"} if is_whole else item
 
@@ -179,7 +193,10 @@ def _more(like: Event, text: str) -> Event:
 
 
 class _Assembler(Assembler):
-    """The last event has it all, though some servers leave out the items that they have already sent."""
+    """Takes the answer from the last event.
+
+    Finished items are collected too, since some servers leave them out of that event.
+    """
 
     def __init__(self) -> None:
         self._response: Object = {}

@@ -14,11 +14,11 @@ from apps.llm.protocols.base import Event, Writer
 from apps.llm.protocols.pieces import Piece, fresh_id
 from apps.llm.protocols.translation import MARK, ClientTool, Translation
 from apps.llm.provider_state import TOKEN_FIELD
-from apps.llm.request_fields import Object, not_carried, object_in, objects_in, parts_in, text_in
+from apps.llm.request_fields import Object, object_in, objects_in, parts_in, text_in, untranslatable
 from apps.llm.response_fields import object_of, text_of
 
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
-#: Starts the id of a response or of reasoning that no provider holds.
+#: Id prefixes for a response or a reasoning item that SOIT made and no provider stores.
 OWN_RESPONSE, _OWN_REASONING = "resp_soit", "rs_soit"
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -52,15 +52,15 @@ def items_in(request: Object) -> list[Object]:
     return [item for _, item in objects_in(request, "input")]
 
 
-def is_foreign_reasoning(item: Object) -> bool:
-    """To a provider, which would refuse an id that it does not know."""
+def is_translated_reasoning(item: Object) -> bool:
+    """Whether SOIT made this reasoning item in a translation. A provider would refuse its unknown id."""
     return str(item.get("id")).startswith(_OWN_REASONING)
 
 
 def translate(request: Object) -> Translation:
     translation, reasoning, text = Translation(), object_in(request, "reasoning"), object_in(request, "text")
     if reasoning.get("max_tokens") is not None:
-        raise not_carried("reasoning.max_tokens", "A limit on reasoning")
+        raise untranslatable("reasoning.max_tokens", "A limit on reasoning")
     _declare(translation, request)
     if instructions := text_in(request, "instructions", default=""):
         translation.add("system", [parts.text_part(instructions)], "instructions")
@@ -68,7 +68,7 @@ def translate(request: Object) -> Translation:
     items += [(f"input[{index}]", item) for index, item in enumerate(items_in(request))]
     for place, item in items:
         if item.get("type") == "configuration_update":
-            translation.note_others(item, ("type", "id", "reasoning"))
+            translation.ignore_unknown(item, ("type", "id", "reasoning"))
             reasoning = {**reasoning, **object_in(item, "reasoning", place)}
         else:
             _add(translation, item, place)
@@ -99,7 +99,7 @@ def _declare(translation: Translation, holder: Object, place: str = "", namespac
             names += _declare(translation, tool, where, text_in(tool, "name", where))
             continue
         if kind not in ("function", "custom", "tool_search"):
-            raise not_carried(where, kind)
+            raise untranslatable(where, kind)
         named = (
             _TOOL_SEARCH
             if kind == "tool_search"
@@ -120,10 +120,11 @@ def _add(translation: Translation, item: Object, place: str) -> None:
     is_the_providers = kind in _PROVIDER_TOOL_ITEMS or item.get("execution") == "server"
     if kind == "message":
         if (role := text_in(item, "role", place)) not in _ROLES:
-            raise not_carried(f"{place}.role", role)
+            raise untranslatable(f"{place}.role", role)
         translation.add(_ROLES[role], _parts(item, "content", place), place)
     elif kind == "agent_message":
-        # Between Codex's agents. Only OpenAI would have encrypted a part of it.
+        # A message between Codex's agents. `encrypted_content` is read as text, since only OpenAI would
+        # really have encrypted it.
         said = objects_in(item, "content", place)
         texts = [
             text_in(part, "encrypted_content" if "encrypted_content" in part else "text", at)
@@ -148,7 +149,7 @@ def _add(translation: Translation, item: Object, place: str) -> None:
             text_in(item, "call_id", place), [parts.text_part(f"Tools now available: {found}.")]
         )
     else:
-        raise not_carried(place, kind)
+        raise untranslatable(place, kind)
 
 
 def _call_in(item: Object, place: str) -> tuple[ClientTool, str]:
@@ -179,7 +180,7 @@ def _part(place: str, part: Object) -> Object:
     if kind == "input_file":
         source = text_in(part, "file_url" if part.get("file_url") else "file_data", place)
         return parts.file_part(source, text_in(part, "filename", place, ""))
-    raise not_carried(place, kind)
+    raise untranslatable(place, kind)
 
 
 def _choice(translation: Translation, given: Any) -> Any:
@@ -190,7 +191,7 @@ def _choice(translation: Translation, given: Any) -> Any:
         translation.keep_tools([_named_in(tool, place).function_name for place, tool in allowed])
         given = given.get("mode")
     if given not in (None, "auto", "none", "required"):
-        raise not_carried("tool_choice", kind or given)
+        raise untranslatable("tool_choice", kind or given)
     return given
 
 
@@ -199,7 +200,7 @@ def _shape(given: Object) -> Object | None:
         more = {name: given.get(name) for name in ("name", "description", "strict")}
         return parts.shaped(object_in(given, "schema", "text.format"), "text.format", **more)
     if kind not in ("text", "json_object"):
-        raise not_carried("text.format", kind)
+        raise untranslatable("text.format", kind)
     return None if kind == "text" else {"type": kind}
 
 

@@ -1,4 +1,4 @@
-"""A client's request on its way into OpenAI's chat format, which every translation goes by way of."""
+"""Builds a request in OpenAI's chat format, the intermediate form of every translation."""
 
 import json
 import re
@@ -13,7 +13,8 @@ from apps.llm import provider_state
 from apps.llm.request_fields import Object, object_in, text_in
 from apps.llm.response_fields import object_of
 
-#: The key, in a call's arguments, of what a door adds to the client's request. It is never sent.
+#: The key in a call's arguments for what an entry point adds to the client's request. It is never sent
+#: upstream.
 MARK = "soit"
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -22,14 +23,14 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "stop": (str, list),
     "reasoning_effort": (str,),
 }
-#: They keep their names, and reach a provider whose kind lists them among its `optional_fields`.
+#: Fields copied unchanged. They reach only a provider whose kind lists them in `optional_fields`.
 _OPTIONAL = (
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier", "user"),
     *("service_tier", "verbosity", "moderation", "cache_control"),
     *("inference_geo", "provider", "storage_routing", "thinking_budget"),
 )
 _USABLE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
-#: A tool in this namespace is one in none.
+#: A tool in this namespace is treated as having no namespace.
 _DEFAULT_NAMESPACE = "functions"
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -59,7 +60,7 @@ def image_part(url: str, detail: Any = None) -> Object:
 
 
 def file_part(source: str, filename: str = "") -> Object:
-    """`source` is a URL, a data URL, or a PDF's bare base64."""
+    """A file content part. `source` is a URL, a data URL, or a PDF's bare base64."""
     if source.startswith(("http://", "https://")):
         found = {"file_url": source}
     else:
@@ -88,7 +89,7 @@ def given(**fields: Any) -> Object:
 
 
 def cache_marker(holder: Object) -> Object:
-    """In Anthropic's form. One that came in OpenAI's keeps that too."""
+    """The object's cache marker as Anthropic's `cache_control`. A marker in OpenAI's form is kept too."""
     if isinstance(holder.get("cache_control"), dict):
         return {"cache_control": holder["cache_control"]}
     if marker := holder.get("prompt_cache_breakpoint"):
@@ -121,8 +122,8 @@ class Translation:
     def client_tool(self, function_name: str) -> ClientTool:
         return self._client_tools.get(function_name) or ClientTool(function_name)
 
-    def note_others(self, holder: Object, known: Collection[str]) -> None:
-        """Any other field of `holder` is left out."""
+    def ignore_unknown(self, holder: Object, known: Collection[str]) -> None:
+        """Records the fields of `holder` that are not `known` as ignored."""
         self.ignored |= {
             name for name, value in holder.items() if name not in known and value not in (None, [])
         }
@@ -135,8 +136,11 @@ class Translation:
             "parameters": object_in(declared, schema_field, place),
             **({"strict": True} if declared.get("strict") else {}),
         }
-        self.note_others(declared, ("type", "name", "description", "strict", "cache_control", schema_field))
-        self._client_tools[name := tool.function_name] = tool
+        self.ignore_unknown(
+            declared, ("type", "name", "description", "strict", "cache_control", schema_field)
+        )
+        name = tool.function_name
+        self._client_tools[name] = tool
         self._tools[name] = {
             "type": "function",
             "function": {"name": name, **function},
@@ -144,7 +148,7 @@ class Translation:
         }
 
     def add_custom_tool(self, tool: ClientTool, declared: Object, place: str) -> None:
-        """It takes free text, so its function has one argument. Nothing holds the model to its grammar."""
+        """Declares a free-text tool as a function with one argument. Its grammar is not enforced."""
         shape = object_in(declared, "format", place)
         grammar = shape.get("grammar", shape)
         description = (
@@ -176,7 +180,7 @@ class Translation:
             self._append({"role": role, "content": parts})
 
     def add_state(self, parts: Any) -> None:
-        """Takes the parts of an earlier answer that may carry its provider's state."""
+        """Collects the provider's state tokens from the parts of an earlier answer."""
         if tokens := provider_state.tokens_in(parts):
             self._assistant().setdefault("state_tokens", []).extend(tokens)
 
@@ -193,12 +197,15 @@ class Translation:
         self.mark(*(part for part in parts if part["type"] == "text"))
 
     def mark(self, *holders: Object) -> None:
-        """Puts their cache marker on the last message."""
+        """Copies any cache marker on `holders` to the last message."""
         for holder in holders if self._messages else ():
             self._messages[-1] |= cache_marker(holder)
 
     def finish(self, original: Object, known: Collection[str], **settings: Any) -> "Translation":
-        """`known` are the fields of the `original` request that have been dealt with."""
+        """Assembles `self.request`.
+
+        Fields of `original` that are neither `known` nor common to all protocols are recorded as ignored.
+        """
         for name, kinds in _TYPES.items():
             if (value := settings.get(name)) is not None and type(value) not in kinds:
                 raise Invalid({name: "Expected a number." if float in kinds else "Expected text."})
@@ -208,14 +215,16 @@ class Translation:
                 message["content"] = ""
         if not self._messages:
             raise Invalid({"messages": "Give at least one that has some content."})
-        # Servers refuse an empty list of tools, and a choice among none.
+        # Servers refuse an empty list of tools, and a `tool_choice` without tools.
         offer = {name: settings.pop(name, None) for name in ("tool_choice", "parallel_tool_calls")}
         offer = given(tools=list(self._tools.values()), **offer) if self._tools else {}
         optional = given(**{name: original.get(name) for name in _OPTIONAL})
         if optional.get("service_tier") == "standard_only":
             optional["service_tier"] = "default"
         self.request = {"messages": self._messages, **offer, **optional, **given(**settings)}
-        self.note_others(original, (*known, *_OPTIONAL, MARK, "temperature", "top_p", "tools", "tool_choice"))
+        self.ignore_unknown(
+            original, (*known, *_OPTIONAL, MARK, "temperature", "top_p", "tools", "tool_choice")
+        )
         return self
 
     def _assistant(self) -> Object:

@@ -7,7 +7,10 @@ _FIRST_WITH_RESPONSES = "2025-03-01"
 
 
 class Azure(OpenAI):
-    """The model's name is its deployment's. A base URL that ends in /openai/v1 picks the unversioned API."""
+    """Azure OpenAI, where a model's name is its deployment's.
+
+    A base URL that ends in /openai/v1 picks the unversioned API.
+    """
 
     name = "azure"
     label = "Azure OpenAI"

@@ -1,4 +1,4 @@
-"""What each kind of provider says about itself. The defaults describe a server of OpenAI's protocol."""
+"""The base class of provider kinds. Its defaults describe an OpenAI-compatible server."""
 
 from collections.abc import Collection, Mapping
 from decimal import Decimal
@@ -17,18 +17,18 @@ from apps.llm.upstream.responses import ResponsesApi
 if TYPE_CHECKING:
     from apps.llm.models import Model
 
-#: By name. Defining a subclass adds it.
+#: Provider kinds by name. Defining a subclass registers it.
 KINDS: dict[str, type["ProviderKind"]] = {}
 
 _ROUTES = {"embedding": "embeddings", "rerank": "rerank", "image": "images/generations"}
-#: Its reranking models are served under their own names by compatible servers.
+#: Makers with no provider kind. Compatible servers serve Cohere's reranking models under its names.
 _OTHER_MAKERS = ("cohere",)
 
 
 class ProviderKind:
-    """The class describes the kind. An instance speaks for one model of one provider."""
+    """A kind of provider. Class attributes describe the kind, and an instance is bound to one model."""
 
-    #: As a manifest and the database have it.
+    #: The kind's name in manifests and the database.
     name: ClassVar[str]
     label: ClassVar[str]
     position: ClassVar[int] = 50
@@ -47,14 +47,14 @@ class ProviderKind:
     api: ClassVar[type[Api]] = ChatApi
     #: Whether it has the Responses API, unless its owner says otherwise. None if it cannot have one.
     usually_has_responses_api: ClassVar[bool | None] = False
-    #: It holds an answer to a JSON Schema. If not, it only promises JSON.
+    #: The provider enforces a JSON Schema on an answer. If not, it only promises JSON.
     takes_schema: ClassVar[bool] = True
     takes_documents: ClassVar[bool] = True
     #: It takes a system message after the conversation has begun.
     takes_late_system: ClassVar[bool] = False
     #: It takes an earlier answer's reasoning back as text, in a chat completion.
     takes_plain_reasoning: ClassVar[bool] = True
-    #: It serves open models as they are, so their reasoning may come with only a closing tag.
+    #: The provider serves open models as they are, so reasoning may come with only a closing </think>.
     may_omit_think_opening: ClassVar[bool] = False
     #: The optional fields of a chat request that mean something to it, such as `inference_geo`.
     optional_fields: ClassVar[Collection[str]] = ()
@@ -73,7 +73,7 @@ class ProviderKind:
         self.base = urlsplit(model.provider.base_url)
 
     def url(self, route: str = "") -> str:
-        """Of a route such as `responses`, or else of the usual one for the model's kind."""
+        """The URL of a route such as `responses`, or else of the usual route for the model's kind."""
         return self._url(f"{self.base.path.rstrip('/')}/{route or self.usual_route}")
 
     @property
@@ -86,8 +86,8 @@ class ProviderKind:
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
-    def wait_asked_in(self, error: Mapping[str, Any]) -> float | None:
-        """For a provider that says in an error's body, and not in a header, how many seconds to wait."""
+    def retry_after_in(self, error: Mapping[str, Any]) -> float | None:
+        """The retry delay in seconds, for a provider that gives it in an error's body and not a header."""
         return None
 
     @cached_property
@@ -100,14 +100,14 @@ class ProviderKind:
 
     @cached_property
     def price(self) -> Price | None:
-        """The model's own, or else the default. None is unknown."""
+        """The price that the owner set for the model, or else the default price. None if unknown."""
         free = {"input": "0", "output": "0", "source": self.name} if self.is_free else None
         own = free if self.model.price is None else self.model.price
-        price = Price(own, self.listing.row, self.uplift(), self._price_of_pass)
+        price = Price(own, self.listing.row, self.uplift(), self._price_of_other_model)
         return price if price.is_known else None
 
     def uplift(self) -> Decimal:
-        """What its list prices are multiplied by at this address."""
+        """The multiplier on list prices at the provider's base URL."""
         return Decimal(1)
 
     @property
@@ -116,7 +116,10 @@ class ProviderKind:
         return bool(self.usually_has_responses_api if stated is None else stated)
 
     def api_for(self, request: Mapping[str, Any]) -> type[Api]:
-        """For a request in the chat format. Newer models reason beside tools only on the Responses API."""
+        """Picks the API for a chat-format request.
+
+        Newer models combine reasoning with tools only on the Responses API.
+        """
         if not self.has_responses_api:
             return self.api
         effort = request.get("reasoning_effort")
@@ -136,11 +139,11 @@ class ProviderKind:
         )
 
     def takes_cache_markers(self) -> bool:
-        """Whether it caches only the prompts that `cache_control` marks."""
+        """Whether the provider caches only the prompts that `cache_control` marks."""
         return False
 
     def complete_message(self, message: dict[str, Any]) -> None:
-        """Gives an earlier answer, in a chat completion's request, what the provider insists on."""
+        """Adds any fields that the provider requires on an earlier answer in a chat-completions request."""
 
     def embedding_body(self, texts: list[str], dimensions: int | None = None) -> dict[str, Any]:
         sized = {"dimensions": dimensions} if dimensions else {}
@@ -157,7 +160,7 @@ class ProviderKind:
             name.removeprefix("models/"), self.model.kind, maker=self.maker, makers=makers
         )
 
-    def _price_of_pass(self, name: str) -> Price | None:
+    def _price_of_other_model(self, name: str) -> Price | None:
         if name in (self.model.model, self.model.base_model):
             return self.price
         price = Price(None, self._listing_of(name).row, self.uplift())

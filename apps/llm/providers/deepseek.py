@@ -14,6 +14,6 @@ class DeepSeek(ProviderKind):
     takes_documents = False
 
     def complete_message(self, message: dict[str, Any]) -> None:
-        # It refuses a turn with tool calls that lacks this field, as another model's turn does.
+        # DeepSeek refuses a turn with tool calls but without this field, such as a turn by another model.
         if message.get("tool_calls") and not isinstance(message.get("reasoning_content"), str):
             message["reasoning_content"] = ""

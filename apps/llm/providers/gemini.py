@@ -35,7 +35,7 @@ class Gemini(ProviderKind):
     def headers(self, key: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
 
-    def wait_asked_in(self, error: Mapping[str, Any]) -> float | None:
+    def retry_after_in(self, error: Mapping[str, Any]) -> float | None:
         delays = (text_of(detail.get("retryDelay")) for detail in objects_of(error.get("details")))
         return next((float(one[:-1]) for one in delays if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?s", one)), None)
 

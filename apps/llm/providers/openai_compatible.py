@@ -9,7 +9,7 @@ _CLAUDE = "claude-family-baseline"
 
 
 class OpenAICompatible(ProviderKind):
-    """Any server of OpenAI's protocol. If it serves a listed model, it is held to that maker's rules."""
+    """Any server of OpenAI's protocol. A listed model follows the rules of its maker's provider kind."""
 
     name = "openai_compatible"
     label = "OpenAI-compatible server"
@@ -33,7 +33,10 @@ class OpenAICompatible(ProviderKind):
 
     @cached_property
     def _maker(self) -> ProviderKind:
-        """The table has some makers' models only under their own prefix."""
+        """The provider kind of the model's maker.
+
+        The table lists some makers' models only under the maker's prefix, so each maker is also tried.
+        """
         makers = [kind(self.model) for kind in KINDS.values() if kind.maker]
         exact = (one for one in makers if one.maker == self.listing.maker)
         prefixed = (one for one in makers if one.listing.row)

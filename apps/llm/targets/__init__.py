@@ -1,4 +1,4 @@
-"""A model as `ports` calls it."""
+"""Targets: the adapters through which `ports` calls each kind of model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -42,7 +42,7 @@ def resolve(workspace: Workspace, ref: str) -> ModelTarget:
 
 
 def resolve_for_conversation(workspace: Workspace, ref: str) -> ModelTarget:
-    """For a request that the next one will repeat and extend."""
+    """Resolves a model for a request that the next will extend, so its prompt is cached and state kept."""
     target = resolve(workspace, ref)
     return replace(target, is_continued=True) if isinstance(target, ChatTarget) else target
 

@@ -16,14 +16,14 @@ from apps.ledger.models import Effect, Run
 from apps.llm import failures
 from apps.llm.definitions import MODELS, PROVIDERS
 from apps.llm.models import Model
-from apps.llm.pricing import BYTES_PER_TOKEN, Price, Usage, charge_for, estimate_tokens, most_for
+from apps.llm.pricing import BYTES_PER_TOKEN, Price, Usage, charge_for, estimate_tokens, max_charge_for
 from apps.llm.providers import ProviderKind
 from apps.ports import Attempt, Reply, Target
 from apps.ports.targets import Activity
 
-#: How long an answer that keeps coming may take.
+#: The longest that an answer may take, even if data keeps arriving.
 LONGEST_SECONDS = 3600
-#: A provider's overload lasts some seconds.
+#: The pause before the first retry. A provider's overload usually lasts some seconds.
 FIRST_PAUSE_SECONDS = 3
 # Where OpenTelemetry's conventions have other names than ours.
 _OPERATIONS = {"embedding": "embeddings", "image": "generate_content"}
@@ -103,10 +103,10 @@ class ModelTarget(Target):
         return self._at_most(Usage(estimate_tokens(arguments)))
 
     def _at_most(self, guess: Usage) -> Charge:
-        """Under a budget, each byte of the input is taken for a token."""
+        """The worst-case charge for `guess`. Under a budget, each byte of input counts as a token."""
         if not self.is_bounded:
             return charge_for(guess, self.price)
-        return most_for(replace(guess, input_tokens=guess.input_tokens * BYTES_PER_TOKEN), self.price)
+        return max_charge_for(replace(guess, input_tokens=guess.input_tokens * BYTES_PER_TOKEN), self.price)
 
     @asynccontextmanager
     async def _post(
@@ -117,7 +117,7 @@ class ModelTarget(Target):
         async with attempt.client.stream(
             "POST", self.provider.url(route), json=body, headers={**headers, **(more_headers or {})}
         ) as response:
-            response.stream = _Watched(response, attempt.activity)
+            response.stream = _ActivityStream(response, attempt.activity)
             if not response.is_success:
                 raise failures.turned_down(self.model, response, await parsed(response))
             yield response
@@ -127,8 +127,8 @@ class ModelTarget(Target):
         return Reply(result, charge, has_own_keys=True)
 
 
-class _Watched(httpx.AsyncByteStream):
-    """A response's body, which notes when the provider last sent anything."""
+class _ActivityStream(httpx.AsyncByteStream):
+    """Wraps a response's body to record when the provider last sent anything."""
 
     def __init__(self, response: httpx.Response, activity: Activity) -> None:
         assert isinstance(response.stream, httpx.AsyncByteStream)

@@ -1,4 +1,4 @@
-"""A chat model as `ports` calls it for an agent, a node or a direct call."""
+"""The target for a chat model that an agent, a workflow node or a direct call uses."""
 
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ class ChatTarget(ChatModelTarget):
     takes = "messages"
 
     request: Object = field(default_factory=dict, repr=False)
-    #: Another request will follow on from it, so its prompt is worth caching, and the answer's state keeping.
+    #: Another request will extend this one, so cache the prompt and keep the answer's provider state.
     is_continued: bool = False
 
     def for_protocol(self, call: Call) -> ModelTarget:
@@ -57,7 +57,7 @@ class ChatTarget(ChatModelTarget):
                 attempt.show(text)
         result, charge = self._result_of(exchange), self._charge(completion.usage, completion.size)
         if finishes.gave_up(completion.finish_reason):
-            raise failures.botched(self.model, result, charge)
+            raise failures.abandoned(self.model, result, charge)
         return Reply(result, charge, has_own_keys=True)
 
     def _result_of(self, exchange: ChatExchange) -> Object:

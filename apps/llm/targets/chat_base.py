@@ -1,4 +1,4 @@
-"""What the targets of chat models share: the output limit, the worst case, and learning from a refusal."""
+"""The base of chat targets: the output limit, the worst-case cost, and adjustments after a refusal."""
 
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -17,7 +17,7 @@ from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.adjustments import Adjustment
 from apps.llm.attachments import Prompt
-from apps.llm.pricing import BYTES_PER_TOKEN, MILLION, Usage, charge_for, most_for, read_response_usage
+from apps.llm.pricing import BYTES_PER_TOKEN, MILLION, Usage, charge_for, max_charge_for, read_response_usage
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of
 from apps.llm.targets.base import ModelTarget
@@ -28,13 +28,13 @@ from apps.ports import Attempt, Failure
 
 #: The least output limit that is chosen for a call, and the output that is assumed where there is no limit.
 LEAST_OUTPUT_TOKENS = 4096
-#: The most that is chosen for a model that the table does not list.
+#: The highest output limit that is chosen for a model that the table does not list.
 MOST_UNLISTED_OUTPUT_TOKENS = 128_000
 #: Under a budget, a call that states no limit may use this share of what is left.
 _SHARE_OF_THE_REMAINDER = Decimal("0.1")
 _NO_BOUND = 10**12
-#: Text in a request that makes a dearer part of the price possible.
-_DEARER = {
+#: Text in a request's JSON that signals a more expensive kind of token, with that `Usage` field.
+_COSTLIER_TOKENS = {
     '"ttl": "1h"': "hour_cache_write_tokens",
     '"ttl": "12h"': "half_day_cache_write_tokens",
     '"input_audio"': "audio_input_tokens",
@@ -51,7 +51,7 @@ class ChatModelTarget(ModelTarget):
 
     @property
     def _asked_limit(self) -> int | None:
-        """The caller's own."""
+        """The output limit that the caller asked for, if any."""
         return None
 
     @property
@@ -60,12 +60,15 @@ class ChatModelTarget(ModelTarget):
 
     @property
     def _api(self) -> type[Api]:
-        """The one in which the request is sent."""
+        """The upstream API in which the request is sent."""
         raise NotImplementedError
 
     @cached_property
     def _stated_limit(self) -> int | None:
-        """The caller's, within the owner's, or else within the model's own."""
+        """The explicit output limit: the caller's, or else the owner's `max_output_tokens`.
+
+        The caller's is capped by the owner's or, if there is none, by the model's listed maximum.
+        """
         asked, owners = self._asked_limit, self.model.max_output_tokens
         limit = (
             owners
@@ -76,7 +79,7 @@ class ChatModelTarget(ModelTarget):
 
     @cached_property
     def _limit(self) -> int | None:
-        """What the provider is sent."""
+        """The output limit that is sent to the provider, or None to send none."""
         if (stated := self._stated_limit) is not None:
             return stated
         own = self.provider.listing.max_output_tokens
@@ -95,7 +98,10 @@ class ChatModelTarget(ModelTarget):
 
     @property
     def _most_output(self) -> int:
-        """Outside a budget it is a guess, for daily limits and for an attempt that gets no answer."""
+        """The most output tokens that the call can use.
+
+        Outside a budget this is a guess, used for daily limits and for an attempt that gets no answer.
+        """
         limit = self._limit if self.is_bounded else self._stated_limit
         return (LEAST_OUTPUT_TOKENS if limit is None else limit) * self._answers_wanted
 
@@ -133,17 +139,19 @@ class ChatModelTarget(ModelTarget):
         # Attachments are bounded so loosely that a few would count for more than the context holds.
         context = max(self.provider.listing.context_tokens or 0, self.model.context_tokens or 0) or _NO_BOUND
         tokens = max(self.prompt.text_bytes, min(self.prompt.most_tokens, context))
-        dearer: dict[str, Any] = {part: 1 for sign, part in _DEARER.items() if self.prompt.mentions(sign)}
-        bound = Usage(tokens + unseen_tokens, output_tokens=output_tokens, surcharges=surcharges, **dearer)
-        return most_for(bound, self.price)
+        costlier: dict[str, Any] = {
+            part: 1 for sign, part in _COSTLIER_TOKENS.items() if self.prompt.mentions(sign)
+        }
+        bound = Usage(tokens + unseen_tokens, output_tokens=output_tokens, surcharges=surcharges, **costlier)
+        return max_charge_for(bound, self.price)
 
     def _charge(self, usage: Usage | None, characters: int) -> Charge:
-        """`characters` is the size of the answer, for a provider that reports no usage."""
+        """The charge for an answer. `characters`, its size, gives an estimate if no usage was reported."""
         guess = usage or Usage(self.prompt.usual_tokens, output_tokens=-(-characters // BYTES_PER_TOKEN))
         return charge_for(guess, self.price, estimated=usage is None, at=timezone.now())
 
     def _charge_so_far(self, attempt: Attempt, usage: Usage | None, characters: int) -> Charge:
-        """For an attempt that gets no further."""
+        """The estimated charge if the attempt were cut off now."""
         usage = usage or Usage(self.prompt.usual_tokens)
         possible = tokens_in(time.monotonic() - attempt.activity.started_at)
         if self.is_bounded or not characters:
@@ -205,10 +213,10 @@ class ChatModelTarget(ModelTarget):
             candidates += [one for one in possible if is_open.get(one, True)]
         said = failures.error_in(details["body"])["message"][:10_000]
         return next(
-            (one for one in candidates if one not in self.adjustments and one.is_asked_for_by(said)), ""
+            (one for one in candidates if one not in self.adjustments and one.matches_error(said)), ""
         )
 
     def _adjustments_of(self, exchange: ChatExchange) -> list[Adjustment]:
-        """Those that would change a request of our own making, the most telling first."""
+        """The adjustments that could help a request that SOIT built, the most specific first."""
         with_state = [Adjustment.NO_STATE] if exchange.sends_state else []
         return [Adjustment.USE_RESPONSES, Adjustment.NO_SAMPLING, *with_state]

@@ -1,4 +1,4 @@
-"""An embedding model as `ports` calls it, for SOIT itself or for a client of OpenAI's protocol."""
+"""Targets for an embedding model, called by SOIT itself or by a client of OpenAI's protocol."""
 
 import asyncio
 import base64
@@ -24,8 +24,9 @@ from apps.ports import Attempt, Call, Reply
 #: The longest vectors that a model is taken to make, and the room for one number in indented JSON.
 MOST_DIMENSIONS = 8192
 _BYTES_PER_NUMBER = 40
-#: More floats than this pass the gates and enter the ledger packed, since each number would be read in turn.
-_MOST_LOOSE_NUMBERS = 500_000
+#: Above this many floats, vectors are packed as base64, since the gates and the ledger would otherwise visit
+#: each number.
+_MAX_UNPACKED_FLOATS = 500_000
 
 
 class EmbeddingTarget(ModelTarget):
@@ -84,7 +85,7 @@ class RelayedEmbeddings(EmbeddingTarget):
             body = self.provider.embedding_body(inputs_of(request), request.get("dimensions"))
             attempt.report_ignored(request.keys() - {"input", "dimensions", "encoding_format"})
         data, usage = await self._embed(
-            attempt, body, len(inputs_of(request)), partial(as_asked, request=request)
+            attempt, body, len(inputs_of(request)), partial(encode_as_requested, request=request)
         )
         guess = Usage(estimate_tokens(request["input"]))
         return self._reply(self.listed(data, (usage or guess).input_tokens), usage, guess)
@@ -103,13 +104,16 @@ def _is_tokens(value: Any) -> bool:
     return isinstance(value, list) and set(map(type, value)) == {int}
 
 
-def as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
-    """Some servers answer in one encoding, whichever was asked for."""
+def encode_as_requested(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Validates the vectors and encodes them as the client asked.
+
+    Some servers always answer in one encoding.
+    """
     numbers = vectors.checked_vectors(list(map(_decoded, found)), len(inputs_of(request)))
     fields: list[dict[str, Any]]
     if request.get("encoding_format") == "base64":
         fields = [{"embedding": _encoded(vector, "f")} for vector in numbers]
-    elif len(numbers) * len(numbers[0]) > _MOST_LOOSE_NUMBERS:
+    elif len(numbers) * len(numbers[0]) > _MAX_UNPACKED_FLOATS:
         fields = [{"embedding": _encoded(vector, "d"), "packed": "float64"} for vector in numbers]
     else:
         fields = [{"embedding": vector} for vector in numbers]
@@ -117,7 +121,10 @@ def as_asked(found: list[Any], request: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def as_json(result: dict[str, Any]) -> bytes:
-    """The answer for its client, unpacked. Each vector is written by itself, so other threads get a turn."""
+    """Serializes the result for the client, unpacking packed vectors.
+
+    Each vector is written separately, so that other threads get a turn.
+    """
 
     def written(item: dict[str, Any]) -> str:
         if "packed" in item:

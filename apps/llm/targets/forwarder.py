@@ -1,4 +1,4 @@
-"""Hands a stream's events to a caller, with each text that is spread over them sieved as one."""
+"""Forwards stream events to a client, redacting text that spans several events as one text."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -12,58 +12,65 @@ Channel = tuple[Any, ...]
 
 
 class Forwarder:
-    def __init__(self, protocol: Protocol, outlet: StreamWriter, *, is_translated: bool) -> None:
+    def __init__(self, protocol: Protocol, writer: StreamWriter, *, is_translated: bool) -> None:
         # No provider has signed a translation's thinking, so content safety may change it.
         self._unscreened = PROTOCOL_FIELDS - {"thinking"} if is_translated else PROTOCOL_FIELDS
-        self._protocol, self._outlet = protocol, outlet
+        self._protocol, self._writer = protocol, writer
         self._texts: dict[Channel, tuple[StreamRedactor, Callable[[str], Event]]] = {}
         self._labels: dict[Channel, frozenset[str]] = {}
-        self._holding: set[Channel] = set()
+        self._buffering: set[Channel] = set()
 
     async def forward(self, event: Event) -> None:
-        """Changes the event."""
-        here: dict[Channel, Fragment] = {}
+        """Redacts the event's text in place, and sends the event."""
+        current: dict[Channel, Fragment] = {}
         fragments = list(self._protocol.fragments(event))
         for fragment in fragments:
             channel = fragment.channel
             is_new_call = not fragment.labels <= self._labels.get(channel, frozenset())
             if channel not in self._texts or is_new_call:
                 # Some servers send one text in two fields of each event.
-                await self._release(
-                    channel[0], here, spared=() if is_new_call else [one.channel for one in fragments]
+                await self._flush(
+                    channel[0], current, skipped=() if is_new_call else [one.channel for one in fragments]
                 )
                 self._texts[channel] = (
-                    self._outlet.sieve(screens=fragment.field not in self._unscreened),
+                    self._writer.sieve(screens=fragment.field not in self._unscreened),
                     fragment.alone,
                 )
                 self._labels[channel] = fragment.labels
-            sieve, here[channel] = self._texts[channel][0], fragment
-            fragment.holder[fragment.field] = _passed(sieve, sieve.feed(fragment.holder[fragment.field]))
-            self._holding.add(channel)
+            redactor, current[channel] = self._texts[channel][0], fragment
+            fragment.holder[fragment.field] = _unless_blocked(
+                redactor, redactor.feed(fragment.holder[fragment.field])
+            )
+            self._buffering.add(channel)
         for lane in self._protocol.ends_texts(event):
-            await self._release(lane, here)
-        await self._outlet.pass_on(event)
+            await self._flush(lane, current)
+        await self._writer.pass_on(event)
 
     async def finish(self) -> None:
-        for lane in {channel[0] for channel in self._holding}:
-            await self._release(lane, {})
+        for lane in {channel[0] for channel in self._buffering}:
+            await self._flush(lane, {})
 
-    async def _release(
-        self, lane: Any, here: dict[Channel, Fragment], spared: Collection[Channel] = ()
+    async def _flush(
+        self, lane: Any, current: dict[Channel, Fragment], skipped: Collection[Channel] = ()
     ) -> None:
-        """What was held back joins its text in the event at hand, or else goes ahead of that."""
-        for channel in [channel for channel in self._holding if channel[0] == lane and channel not in spared]:
-            self._holding.remove(channel)
-            sieve, alone = self._texts[channel]
-            if not (rest := _passed(sieve, sieve.rest())):
+        """Flushes the text that the redactors of `lane` have buffered.
+
+        It is appended to its channel's fragment in the current event, or else sent as its own event first.
+        """
+        for channel in [
+            channel for channel in self._buffering if channel[0] == lane and channel not in skipped
+        ]:
+            self._buffering.remove(channel)
+            redactor, alone = self._texts[channel]
+            if not (rest := _unless_blocked(redactor, redactor.rest())):
                 continue
-            if fragment := here.get(channel):
+            if fragment := current.get(channel):
                 fragment.holder[fragment.field] += rest
             else:
-                await self._outlet.pass_on(alone(rest))
+                await self._writer.pass_on(alone(rest))
 
 
-def _passed(sieve: StreamRedactor, text: str) -> str:
-    if sieve.blocking:
-        raise Blocked(sieve.blocking)
+def _unless_blocked(redactor: StreamRedactor, text: str) -> str:
+    if redactor.blocking:
+        raise Blocked(redactor.blocking)
     return text

@@ -1,4 +1,4 @@
-"""An image model as `ports` calls it."""
+"""The target for an image model."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from apps.llm.response_fields import object_of, objects_of
 from apps.llm.targets.base import ModelTarget
 from apps.ports import Attempt, Reply
 
-#: For each image, where the model sets no `max_output_tokens`.
+#: The output tokens assumed for each image, if the model sets no `max_output_tokens`.
 ASSUMED_IMAGE_TOKENS = 8192
 
 

@@ -1,4 +1,4 @@
-"""A local embedding model as `ports` calls it. It makes no request, and passes every other gate."""
+"""The target for a local embedding model. It makes no HTTP request, and passes every gate but egress."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +13,13 @@ from apps.ledger.journal.outcomes import AttemptResult
 from apps.llm.local_models import encoder_for
 from apps.llm.pricing import Usage
 from apps.llm.protocols import MARK
-from apps.llm.targets.embeddings import RelayedEmbeddings, as_asked, inputs_of
+from apps.llm.targets.embeddings import RelayedEmbeddings, encode_as_requested, inputs_of
 from apps.ports import Attempt, Failure, Reply
 
-# The runtime uses every core for one text.
+# One thread is enough: ONNX Runtime uses every core for a single text.
 _thread = ThreadPoolExecutor(1, thread_name_prefix="embedding")
-#: Between two of these, a query gets its turn.
-_TEXTS_IN_A_TURN = 4
+#: Texts are encoded in batches of this size, so that a search query can run between two batches.
+_BATCH_SIZE = 4
 
 
 class LocalEmbeddings(RelayedEmbeddings):
@@ -33,14 +33,12 @@ class LocalEmbeddings(RelayedEmbeddings):
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         texts, vectors, tokens = list(map(well_formed, inputs_of(arguments))), [], 0
-        for start in range(0, len(texts), _TEXTS_IN_A_TURN):
-            found, read = await loop.in_threads(
-                _thread, self._encode, texts[start : start + _TEXTS_IN_A_TURN]
-            )
+        for start in range(0, len(texts), _BATCH_SIZE):
+            found, read = await loop.in_threads(_thread, self._encode, texts[start : start + _BATCH_SIZE])
             vectors += found
             tokens += read
         result = (
-            self.listed(await asyncio.to_thread(as_asked, vectors, arguments), tokens)
+            self.listed(await asyncio.to_thread(encode_as_requested, vectors, arguments), tokens)
             if MARK in arguments
             else {"embeddings": vectors}
         )

@@ -1,4 +1,4 @@
-"""A client's request, for a provider that speaks its protocol."""
+"""The target that passes a client's request through to a provider that speaks its protocol."""
 
 import json
 from collections.abc import AsyncGenerator, Callable
@@ -14,7 +14,7 @@ from apps.ledger.charges import Charge
 from apps.llm import events, failures, provider_state, provider_tools
 from apps.llm.adjustments import Adjustment
 from apps.llm.protocols import CHAT, MARK
-from apps.llm.protocols.base import Assembler, Event, Passage
+from apps.llm.protocols.base import Assembler, Event, PassThroughContext
 from apps.llm.protocols.chat_translated import untranslatable_in
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of
@@ -33,14 +33,14 @@ class PassedThrough(Relayed):
         return provider_state.owner_of(self.model, f"{self._api.route}, passed through")
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        body, passage = await self._body(attempt, arguments, self._limit)
+        body, context = await self._body(attempt, arguments, self._limit)
         assembler = self.protocol.assembler()
         attempt.activity.meter = lambda: self._metered(attempt, assembler)
-        # A client that says what is to happen to stale thinking wants to hear of it.
+        # A client that sets `block_binding` wants the error about stale thinking, not a silent retry.
         wants_errors = "block_binding" in object_of(arguments.get("thinking"))
         helps = {
             Adjustment.USE_RESPONSES: self.protocol is CHAT and not untranslatable_in(arguments),
-            Adjustment.NO_CLIENT_STATE: passage.sends_state and not wants_errors,
+            Adjustment.NO_CLIENT_STATE: context.sends_state and not wants_errors,
         }
         possible = [adjustment for adjustment in helps if helps[adjustment]]
         async with self._ask(attempt, body, self._api.route, possible, self._headers) as response:
@@ -54,9 +54,11 @@ class PassedThrough(Relayed):
     def _headers(self) -> dict[str, str]:
         return dict(self.arguments[MARK].get("headers", {}))
 
-    async def _body(self, attempt: Attempt, arguments: Object, limit: int | None) -> tuple[Object, Passage]:
+    async def _body(
+        self, attempt: Attempt, arguments: Object, limit: int | None
+    ) -> tuple[Object, PassThroughContext]:
         streams = attempt.outlet is not None
-        passage = Passage(
+        context = PassThroughContext(
             self.provider,
             self._owner,
             is_fallback=self.is_fallback,
@@ -68,16 +70,16 @@ class PassedThrough(Relayed):
         def make() -> Object:
             # This also makes a copy, which the protocol may change.
             request, left_out = self._offered(map_text(arguments, well_formed))
-            passage.ignored.update(left_out)
-            # Only a value that restricts nothing has got this far.
-            passage.leave_out(
+            context.ignored.update(left_out)
+            # `check` has refused any value that restricts the call, so these fields are safe to drop.
+            context.leave_out(
                 request, *(name for name in BINDING_FIELDS if name not in self.provider.optional_fields)
             )
-            return self.protocol.native_body(request, passage)
+            return self.protocol.native_body(request, context)
 
         body = await offload_if_large(arguments, make)
-        attempt.report_ignored(passage.ignored)
-        return body, passage
+        attempt.report_ignored(context.ignored)
+        return body, context
 
     def _reply_of(self, attempt: Attempt, result: Object) -> Reply:
         result = without_logprobs(result) if attempt.is_screened else result
@@ -101,7 +103,8 @@ class PassedThrough(Relayed):
             raise failures.reported(self.model, body, has_begun=False)
         if not self.protocol.is_whole(object_of(body)):
             raise failures.garbled(self.model, body, has_begun=False)
-        self._labeller()(answer := cast("Object", body))
+        answer = cast("Object", body)
+        self._labeller()(answer)
         return answer
 
     async def _streamed(self, attempt: Attempt, response: httpx.Response, assembler: Assembler) -> Object:
@@ -119,7 +122,7 @@ class PassedThrough(Relayed):
                         label(chunk)
                         yield chunk
                     if said_done or self.protocol.is_last(chunk):
-                        await events.let_close(chunks)
+                        await events.wait_for_close(chunks)
                         return
 
         result = await self._relay(attempt, checked(), assembler)

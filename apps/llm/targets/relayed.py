@@ -1,4 +1,4 @@
-"""A chat model as `ports` calls it for an outside program, in that program's own protocol."""
+"""The base of the targets that serve a client of /v1 in its own protocol, passed through or translated."""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -23,10 +23,10 @@ from apps.llm.targets.chat_base import ChatModelTarget
 from apps.llm.targets.forwarder import Forwarder
 from apps.ports import Attempt
 
-#: They limit a call's cost or say where its data may go, so a call is not made without them.
+#: Fields that limit a call's cost or where its data may go. A call that cannot honour one is refused.
 BINDING_FIELDS = ("inference_geo", "provider", "storage_routing", "thinking_budget")
-#: A provider that only pings is at work, and its caller should hear of that.
-_MOST_HELD_EVENTS = 8
+#: The most opening events to buffer. A provider that only pings is working, and the client should see that.
+_MAX_BUFFERED_EVENTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Relayed(ChatModelTarget):
 
     @property
     def is_untrusted(self) -> bool:
-        """A provider's own tools bring in strangers' text."""
+        """Whether provider-run tools are sent, since they bring third-party text into the answer."""
         return bool(self._listed)
 
     @cached_property
@@ -62,7 +62,7 @@ class Relayed(ChatModelTarget):
         return [one for one in offers if not (self.is_native and provider_tools.find(self.model, one.kind))]
 
     def _offered(self, arguments: Object) -> tuple[Object, set[str]]:
-        """The request without those tools, and their names."""
+        """The request without its unusable provider-run tools, and the names of those tools."""
         if not (unusable := self._unusable_tools(arguments)):
             return arguments, set()
         return provider_tools.without(unusable, arguments), {offer.label for offer in unusable}
@@ -77,7 +77,7 @@ class Relayed(ChatModelTarget):
         if unusable and (demanded := provider_tools.demanded_among(unusable, arguments)):
             raise provider_tools.refusal_of(self.model, demanded)
         stored = [found.place for found in self.prompt.attachments if found.is_stored]
-        stored += provider_tools.naming_stored_things(arguments)
+        stored += provider_tools.stored_resource_places(arguments)
         for place in [*filter(arguments.get, self.protocol.shared_state), *stored]:
             message = "The provider would keep this for all callers alike. Send the content itself."
             raise Invalid({place: message})
@@ -97,7 +97,7 @@ class Relayed(ChatModelTarget):
         return self.provider.url(self._api.route)
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
-        """The provider would fetch them."""
+        """The URLs in the request that the provider would fetch, each with its path."""
         request, _ = self._offered(arguments)
         linked = [(found.place, url) for found in attachments_in(request) for url in found.urls]
         servers = [("mcp_servers", one.get("url")) for one in objects_of(request.get("mcp_servers"))]
@@ -110,7 +110,7 @@ class Relayed(ChatModelTarget):
         self, output_tokens: int, unseen_tokens: int = 0, surcharges: tuple[str, ...] = ()
     ) -> Charge:
         uses, region = provider_tools.most_uses(self._listed), text_of(self.arguments.get("inference_geo"))
-        # What the provider holds of an earlier response includes reasoning that we never saw.
+        # An earlier response stored at the provider includes reasoning tokens that we never saw.
         unseen = count(self.arguments[MARK], "earlier_tokens") + uses.total() * provider_tools.TOKENS_PER_USE
         # Some models think that much on top of their output limit.
         output_tokens += count(self.arguments, "thinking_budget") * self._answers_wanted
@@ -124,8 +124,8 @@ class Relayed(ChatModelTarget):
         forwarder = attempt.outlet and Forwarder(
             self.protocol, attempt.outlet, is_translated=not self.is_native
         )
-        # Until some of the answer has come the caller is sent nothing, so that another attempt can stand in.
-        # A translation makes no event until then.
+        # Buffer the opening events until content arrives, so that another attempt can still take over.
+        # A translation needs no buffer, since it makes no event until then.
         opening: list[Event] | None = [] if self.is_native else None
         async with aclosing(events):
             async for event in events:
@@ -136,7 +136,7 @@ class Relayed(ChatModelTarget):
                     continue
                 event = without_logprobs(event) if attempt.is_screened else event
                 if opening is not None:
-                    if self.protocol.is_opening(event) and len(opening) < _MOST_HELD_EVENTS:
+                    if self.protocol.is_opening(event) and len(opening) < _MAX_BUFFERED_EVENTS:
                         opening.append(event)
                         continue
                     for held in opening:
@@ -149,7 +149,7 @@ class Relayed(ChatModelTarget):
 
 
 def without_logprobs(value: Any) -> Any:
-    """They spell out, token by token, the very text that content safety may have changed."""
+    """Removes logprobs, which would reveal the very text that content safety may have changed."""
     if isinstance(value, list):
         return list(map(without_logprobs, value))
     if not isinstance(value, dict) or str(value.get("type")).endswith("tool_use"):

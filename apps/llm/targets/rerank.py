@@ -1,4 +1,4 @@
-"""A reranking model as `ports` calls it."""
+"""The target for a reranking model."""
 
 from dataclasses import replace
 from typing import Any

@@ -10,7 +10,7 @@ from apps.llm.targets.translated import Translated
 from apps.llm.targets.utilities import Compacted, Counted, Summarised
 from apps.ports import Call
 
-#: What a door puts for the protocol of a request that does not ask for an answer.
+#: The `protocol` values that an entry point sets for requests that ask for no answer.
 COUNT_TOKENS, INPUT_TOKENS, COMPACT = "count_tokens", "input_tokens", "compact"
 
 #: Each route's protocol, with its targets for a provider that speaks that, and for one that does not.
@@ -23,13 +23,13 @@ _ROUTES: dict[str, tuple[Protocol, type[Relayed], type[Relayed]]] = {
 
 
 def relayed(provider: ProviderKind, call: Call) -> Relayed | None:
-    """None if the request is not for a chat model."""
+    """The target for a client's request, or None if the request is not for a chat model."""
     if (route := _ROUTES.get(call.arguments[MARK]["protocol"])) is None:
         return None
     protocol, passed_through, translated = route
     needs_responses = protocol is CHAT and Adjustment.USE_RESPONSES in call.adjustments
     is_native = protocol.is_native_to(provider, call.arguments) and not needs_responses
-    # What a fallback had compacted in its own way, the model that the client names could not read.
+    # A fallback summarises instead: the model that the client names could not read its native compaction.
     is_native &= not (call.is_fallback and passed_through is Compacted)
     return (passed_through if is_native else translated)(
         provider,

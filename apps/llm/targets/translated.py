@@ -1,4 +1,4 @@
-"""A client's request, for a provider or a model that needs another protocol."""
+"""The target that translates a client's request for a provider or a model that needs another protocol."""
 
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
@@ -76,11 +76,12 @@ class Translated(Relayed):
 
         async with aclosing(exchange.read(response)) as texts:
             async for _ in texts:
-                # The caller is told once the model is at work, since reasoning may show nothing for minutes.
+                # Send the opening events once the model is working, since reasoning may show nothing for
+                # minutes.
                 for event in [*(opening if completion.size else ()), *written(pieces.news())]:
                     yield event
         if finishes.gave_up(completion.finish_reason):
-            raise failures.botched(
+            raise failures.abandoned(
                 self.model, completion.result(), self._charge(completion.usage, completion.size)
             )
         guess = Usage(self.prompt.usual_tokens, output_tokens=-(-completion.size // BYTES_PER_TOKEN))

@@ -1,4 +1,4 @@
-"""Requests on /v1 that are about a conversation, and ask for no answer to it: counting and compacting."""
+"""Targets for the /v1 requests that count a conversation's tokens or compact it."""
 
 from dataclasses import replace
 from decimal import Decimal
@@ -31,7 +31,10 @@ _SUMMARY_HEADING = "This is a summary of the conversation so far:\n\n"
 
 
 class Counted(PassedThrough):
-    """A provider of the same protocol counts for free. For any other it is an estimate, and none is asked."""
+    """Counts a request's tokens.
+
+    A provider of the same protocol counts for free. For any other, SOIT estimates and sends no request.
+    """
 
     @property
     def takes_allowance(self) -> bool:
@@ -70,7 +73,10 @@ class Counted(PassedThrough):
 
 
 class Compacted(PassedThrough):
-    """The route takes no output limit, so under a budget the model's own is reserved."""
+    """Passes compaction through.
+
+    The route takes no output limit, so under a budget the model's maximum is reserved.
+    """
 
     @property
     def takes_allowance(self) -> bool:
@@ -132,7 +138,7 @@ def _as_item(item: Object) -> Object:
 
 
 def _is_summary(item: Object) -> bool:
-    """The new summary covers an earlier one."""
+    """Whether the item is an earlier summary, which the new summary replaces."""
     match _as_item(item):
         case {"content": [{"text": str(text)}]}:
             return text.startswith(_SUMMARY_HEADING)

@@ -77,7 +77,10 @@ def instruct(request: Object, text: str) -> None:
 
 
 def _adapt_media(api: Api, request: Object) -> None:
-    """A refusal would be for good, since a client sends the same history with every later turn."""
+    """Replaces images and documents that the model cannot read with a note.
+
+    A refusal would be permanent, since a client sends the same history with every later turn.
+    """
     provider, unreadable = api.provider, {}
     if not provider.takes_documents or provider.listing.lacks("pdf_input"):
         unreadable["file"] = "document"
@@ -92,7 +95,10 @@ def _adapt_media(api: Api, request: Object) -> None:
 
 
 def _adapt_call_ids(api: Api, request: Object) -> None:
-    """Another provider may have made them, and some providers repeat theirs."""
+    """Replaces tool call ids that are repeated or that this API refuses.
+
+    Another provider may have made them, and some providers repeat theirs.
+    """
     used: set[str] = set()
     renamed: dict[str, str] = {}
     for message in request["messages"]:
@@ -107,7 +113,10 @@ def _adapt_call_ids(api: Api, request: Object) -> None:
 
 
 def _adapt_system_messages(api: Api, request: Object) -> None:
-    """Most servers take one, at the start. For them a later one becomes a part of the user's turn."""
+    """Merges adjacent system messages, and moves later ones into a user turn if need be.
+
+    Most servers accept only one system message, at the start.
+    """
     messages: list[Object] = []
     # Nothing may come between a call and its result.
     waiting: list[Object] = []
@@ -138,7 +147,7 @@ def _place_system_messages(api: Api, messages: list[Object], waiting: list[Objec
 
 
 def as_reminder(text: str) -> str:
-    """A system message's text, for a user's turn."""
+    """Wraps a system message's text so that it can be sent in a user turn."""
     return f"<system-reminder>\n{text}\n</system-reminder>"
 
 

@@ -16,7 +16,7 @@ StandIns = dict[str, dict[str, str]]
 
 
 def replace_in(request: dict[str, Any]) -> StandIns:
-    """Changes the request's tools, and the calls in its messages."""
+    """Renames refused arguments in the request's tools and earlier calls, in place. Returns the renames."""
     stand_ins: StandIns = {}
     for function in (tool["function"] for tool in request.get("tools", [])):
         schema = function["parameters"]

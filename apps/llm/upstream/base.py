@@ -1,3 +1,5 @@
+"""The interface that each upstream API implements."""
+
 import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,13 +14,13 @@ if TYPE_CHECKING:
 class Api(ABC):
     """One exchange in one API: it makes the request's body, and then reads the answer."""
 
-    #: Below the provider's base URL.
+    #: The path below the provider's base URL.
     route: ClassVar[str]
     needs_output_limit: ClassVar[bool] = False
     least_output_limit: ClassVar[int] = 1
     #: Making its body takes long enough to be kept off the event loop.
     is_slow: ClassVar[bool] = False
-    #: It refuses an argument with a name such as `$filter`.
+    #: The API refuses an argument with a name such as `$filter`.
     limits_argument_names: ClassVar[bool] = False
     usable_call_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,64}", re.ASCII)
 
@@ -34,7 +36,7 @@ class Api(ABC):
         return
 
     def output_schema(self, schema: Object) -> Object | None:
-        """An answer's schema in the form that it takes, or None if it cannot hold an answer to this one."""
+        """The answer's schema in the form that this API takes, or None if the API cannot enforce it."""
         return schema if self.provider.takes_schema else None
 
     def takes_cache_breakpoint(self, holder: Object) -> bool:
@@ -43,7 +45,7 @@ class Api(ABC):
 
     @abstractmethod
     def body(self, request: Object, limit: int | None) -> Object:
-        """`request` has been adapted to the provider, and may be changed."""
+        """Builds the HTTP body. `request` has been adapted to the provider, and may be mutated."""
 
     @abstractmethod
     def read(self, chunk: Object) -> str:
@@ -53,7 +55,7 @@ class Api(ABC):
         """
 
     def state(self) -> Object:
-        """What the provider wants back of its answer so far."""
+        """The state in the answer so far that the provider wants back. See `provider_state`."""
         return self.completion.state()
 
     def binds(self, state: Object) -> bool:

@@ -34,7 +34,7 @@ class ChatApi(Api):
         return {**super().state(), **({"tagged_reasoning": thought} if thought else {})}
 
     def binds(self, state: Object) -> bool:
-        """A reseller passes Claude's signed thinking on, with Anthropic's rules for it."""
+        """Whether the state is Claude's signed thinking, which keeps Anthropic's rules through a reseller."""
         fields = state.get("message", {})
         formats = (text_of(part.get("format")) for part in objects_of(fields.get("reasoning_details")))
         return "thinking_blocks" in fields or any(name.startswith("anthropic") for name in formats)
@@ -54,7 +54,7 @@ class ChatApi(Api):
         return sent
 
     def _content(self, message: Object) -> str | list[Object] | None:
-        """As plain text where that says it all, since some servers take nothing else."""
+        """The message's content, as plain text if that loses nothing: some servers take nothing else."""
         if not (parts := parts_of(message["content"])):
             return None if message["content"] is None else ""
         if "cache_control" in message:

@@ -1,4 +1,4 @@
-"""An answer's schema in the subset of JSON Schema that Anthropic can hold a model to. Pure."""
+"""Rewrites an answer's schema into the subset of JSON Schema that Anthropic can enforce."""
 
 import json
 from typing import Any
@@ -8,7 +8,7 @@ Schema = dict[str, Any]
 _KEPT = ("type", "title", "description", "required", "$ref")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _ALTERNATIVES = {"anyOf": "anyOf", "oneOf": "anyOf", "allOf": "allOf"}
-#: They say nothing about a value.
+#: Metadata keywords, which do not constrain a value.
 _NOTES = ("$schema", "$id", "$comment")
 
 
@@ -17,7 +17,7 @@ class _Inexpressible(Exception):
 
 
 def close(schema: Schema) -> tuple[Schema | None, set[str]]:
-    """The schema, or None if it has no such form; and the keywords that are now only in its descriptions."""
+    """Returns the rewritten schema, or None if there is none, and the keywords moved into descriptions."""
     left_out: set[str] = set()
     try:
         _refuse_cycles(schema, schema, (), set())
@@ -48,7 +48,7 @@ def _closed(schema: Schema, left_out: set[str]) -> Schema:
         raise _Inexpressible
     if "object" in closed.get("type", ""):
         others = rest.pop("additionalProperties", True)
-        # An object that is there for its unnamed fields would have to stay empty.
+        # Closing an object that exists for its additional properties would force it to be empty.
         if (
             isinstance(others, dict)
             or "patternProperties" in rest

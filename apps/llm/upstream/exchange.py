@@ -53,7 +53,7 @@ class ChatExchange:
         async with aclosing(events.events_in(response)) as chunks:
             async for chunk in chunks:
                 if is_whole := chunk is events.DONE:
-                    await events.let_close(chunks)
+                    await events.wait_for_close(chunks)
                     break
                 yield self._read(chunk)
                 if completion.size > MAX_REPLY_BYTES:
@@ -63,7 +63,7 @@ class ChatExchange:
         yield completion.finish()
 
     def state(self) -> Object:
-        """What the provider wants back of its answer so far. Empty if there is nothing."""
+        """The state in the answer so far that the provider wants back, with its owner. Empty if none."""
         if not (state := self.api.state()):
             return {}
         return {"owner": self._owner, **({"prefix": self._prefix} if self.api.binds(state) else {}), **state}

@@ -14,8 +14,9 @@ from apps.llm.tool_schemas import gemini_parameters
 from apps.llm.upstream import litellm_loader
 from apps.llm.upstream.base import Api, parts_of, text_in
 
-#: The model lost its way, and may not on another try. LiteLLM reports these as an ordinary stop.
-_BOTCHED = (
+#: Finish reasons for a failed generation, which may succeed on a retry. LiteLLM reports them as an ordinary
+#: stop.
+_FAILED_REASONS = (
     "MALFORMED_FUNCTION_CALL",
     "MALFORMED_RESPONSE",
     "UNEXPECTED_TOOL_CALL",
@@ -64,7 +65,7 @@ class GeminiApi(Api):
         if shape := request.get("response_format"):
             schema = {"responseJsonSchema": shape["json_schema"]["schema"]} if "json_schema" in shape else {}
             body["generationConfig"] = {**config, "responseMimeType": "application/json", **schema}
-        # And it would declare every value of no stated type as an object.
+        # Tools are declared here too, since LiteLLM would declare every untyped value as an object.
         declarations = [self._declaration(tool["function"]) for tool in request.get("tools", [])]
         return {**body, "tools": [{"function_declarations": declarations}]} if declarations else body
 
@@ -87,18 +88,18 @@ class GeminiApi(Api):
         self.completion.usage = read_gemini_usage(self._usage)
         for reason in (text_of(one.get("finishReason")) for one in objects_of(chunk.get("candidates"))):
             if reason == "MAX_TOKENS":
-                # LiteLLM would call an answer with a call in it whole.
+                # LiteLLM would report a cut-off answer as complete if it contains a tool call.
                 self.completion.finish_reason = "length"
             elif reason not in ("", "STOP", "FINISH_REASON_UNSPECIFIED"):
                 self.completion.stop_reason = reason
-                if reason in _BOTCHED:
+                if reason in _FAILED_REASONS:
                     self.completion.finish_reason = "error"
                 elif self.completion.finish_reason != "content_filter":
                     self.completion.finish_reason = reason
         return text
 
     def state(self) -> Object:
-        """Its thoughts come back as their signatures, and not as text."""
+        """The state to send back. Gemini wants only the signatures of its thoughts, and not their text."""
         state = super().state()
         signed = state.pop("message", {}).get("provider_specific_fields")
         return {**state, "message": {"provider_specific_fields": signed}} if signed else state
@@ -112,9 +113,10 @@ class GeminiApi(Api):
 
 
 def _keep_only_signatures(delta: Object) -> None:
-    """LiteLLM repeats a call's signature on the message, and in the call's id."""
+    """Removes the copies of a call's signature that LiteLLM puts on the message and in the call's id."""
     signatures = object_of(delta.pop("provider_specific_fields", None)).get("thought_signatures")
-    for call in (calls := objects_of(delta.get("tool_calls"))):
+    calls = objects_of(delta.get("tool_calls"))
+    for call in calls:
         call["id"] = text_of(call.get("id")).partition("__thought__")[0]
     if signatures and not calls:
         delta["provider_specific_fields"] = {"thought_signatures": signatures}

@@ -39,7 +39,7 @@ class MessagesApi(Api):
     def __init__(self, provider: "ProviderKind") -> None:
         super().__init__(provider)
         self._usage: Object = {}
-        #: These go by a block's index.
+        #: Both keyed by the content block's index.
         self._calls: dict[int, ToolCall] = {}
         self._thinking: dict[int, Object] = {}
 
@@ -88,7 +88,7 @@ class MessagesApi(Api):
         }
 
     def _thinking_for(self, request: Object, limit: int) -> tuple[Object, str | None]:
-        """Its `thinking`, and its effort."""
+        """The body's `thinking` object, and the effort for its `output_config`."""
         listing, effort = self.provider.listing, request.get("reasoning_effort")
         level = "low" if effort == "minimal" else effort
         if effort is None:
@@ -154,7 +154,7 @@ class MessagesApi(Api):
         return ""
 
     def _read_message(self, message: Object) -> str:
-        """Its start, its end, or all of it."""
+        """Reads a message's start, its end, or a whole message. Returns the text that it adds."""
         completion, text = self.completion, ""
         completion.has_choice = True
         self._usage = merge_usage(self._usage, message.get("usage"))
@@ -177,7 +177,7 @@ class MessagesApi(Api):
         elif block.get("type") in ("thinking", "redacted_thinking"):
             self._thinking[index] = dict(block)
             self.completion.add_reasoning(text_of(block.get("thinking")))
-            # It may be under way, and billed, with nothing to show.
+            # Count the answer as begun: thinking may be under way, and billed, with no text to show.
             self.completion.size += 1
         return self.completion.add_text(text_of(block.get("text")))
 
@@ -197,12 +197,15 @@ class MessagesApi(Api):
 
 
 def effort_for(thinking_budget: int) -> str:
-    """Of the levels that every reasoning model has, the highest that fits."""
+    """The highest reasoning effort that fits a thinking budget, of those that every reasoning model has."""
     return next((level for level in ("high", "medium") if THINKING_BUDGETS[level] <= thinking_budget), "low")
 
 
 def _may_think(request: Object) -> bool:
-    """Thinking with a budget cannot begin between a call and its result, as after a fallback it would."""
+    """Whether thinking with a budget may be turned on.
+
+    It cannot begin between a tool call and its result, as it would after a fallback.
+    """
     messages = request["messages"]
     answers = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
     turn = takewhile(lambda place: "tool_calls" in messages[place], reversed(answers))

@@ -24,7 +24,7 @@ class ResponsesApi(Api):
 
     def __init__(self, provider: "ProviderKind") -> None:
         super().__init__(provider)
-        #: These go by an item's place in the output.
+        #: All keyed by an item's index in the output.
         self._calls: dict[int, ToolCall] = {}
         self._begun: set[int] = set()
         self._streamed: set[int] = set()
@@ -98,7 +98,7 @@ class ResponsesApi(Api):
             return ""
         self._begun.add(place)
         if item.get("type") == "reasoning":
-            # It is under way, and billed, with nothing to show yet.
+            # Count the answer as begun: reasoning is under way, and billed, with no text to show yet.
             self.completion.size += 1
         elif item.get("type") == "function_call":
             call = self.completion.begin_call(text_of(item.get("call_id")), text_of(item.get("name")))
@@ -110,7 +110,10 @@ class ResponsesApi(Api):
         return ""
 
     def _end(self, place: int, item: Object) -> str:
-        """Some servers send an item only whole."""
+        """Finishes an output item, reading its content if it was not streamed.
+
+        Some servers send an item only whole.
+        """
         if place in self._done:
             return ""
         self._done.add(place)
@@ -119,7 +122,7 @@ class ResponsesApi(Api):
         whole = "".join(text_of(part.get("text") or part.get("refusal")) for part in said) if is_news else ""
         if item.get("type") == "reasoning":
             self.completion.add_reasoning(whole)
-            # With neither, it could only be looked up at the provider, which has kept nothing.
+            # With neither field, the item could only be looked up at the provider, which stored nothing.
             if item.get("encrypted_content") or item.get("content"):
                 kept = _picked(item, "type", "id", "content", "encrypted_content")
                 self.completion.keep_block({**kept, "summary": objects_of(item.get("summary"))})
@@ -159,13 +162,16 @@ def _items(message: Object) -> Iterator[Object]:
 
 
 def _is_plain(message: Object, role: str) -> bool:
-    """It has this role, and only unmarked text."""
+    """Whether the message has this role, and only text with no cache marker."""
     is_text = all(part.keys() == {"type", "text"} for part in parts_of(message["content"]))
     return message["role"] == role and is_text and _BREAKPOINT not in message
 
 
 def _answer_items(message: Object) -> list[Object]:
-    """The API wants a reasoning item together with the item that followed it, and knows both by id."""
+    """Converts an earlier answer to input items.
+
+    The API wants a reasoning item together with the item that followed it, and knows both by id.
+    """
     parts = list(provider_state.in_order(message))
     has_reasoning = any(kind == "block" and part["type"] == "reasoning" for kind, part in parts)
     items: list[Object] = []
