@@ -1,3 +1,5 @@
+"""The cost of one attempt, whether reserved, reported or estimated."""
+
 import math
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -8,7 +10,7 @@ from apps.ledger.models import CostEntry, Step
 
 #: Faster than hosted models write, so that a call which is charged by its time is not charged too little.
 TOKENS_PER_SECOND = 250
-#: Any other count of tokens is part of one of these.
+#: Every other token count is included in one of these.
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 #: In a worst case, the part of the output that is allowed only because a budget has room for it.
 HEADROOM = "headroom_tokens"
@@ -33,11 +35,11 @@ class Charge:
 
     @property
     def tokens(self) -> int:
-        """As daily limits count them."""
+        """The total tokens, as daily limits count them."""
         return sum(self.quantities.get(name, 0) for name in _TOKENS) - self.quantities.get(HEADROOM, 0)
 
     def cut_to(self, seconds: float) -> "Charge":
-        """A model's worst case, with only the output that this time allowed."""
+        """Reduces a model call's worst case to the output that could be written in `seconds`."""
         allowed = tokens_in(seconds)
         counts = {name: number for name, number in self.quantities.items() if name != HEADROOM}
         if (spared := counts.get("output_tokens", 0) - allowed) <= 0:
@@ -52,7 +54,7 @@ class Charge:
         )
 
     def unbilled(self) -> "Charge":
-        """For an attempt that the far side never took, or turned down."""
+        """A zero charge, for an attempt that never reached the upstream, or that it turned down."""
         return Charge(self.source_kind, "not_billed", Decimal(0))
 
     def as_estimate(self) -> "Charge":

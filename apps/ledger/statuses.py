@@ -1,3 +1,5 @@
+"""The statuses of runs and steps, and the legal moves between them."""
+
 from datetime import datetime
 
 from django.db import models
@@ -20,14 +22,14 @@ class Status(models.TextChoices):
 
 
 WAITING_FOR_A_PERSON = frozenset({Status.PAUSED, Status.WAITING_INPUT, Status.WAITING_APPROVAL})
-#: What a run can be made to become from outside: for good, or at all.
+#: Statuses that can be imposed on a run from outside. CUT_SHORT are final; HALTS adds pausing.
 CUT_SHORT = frozenset({Status.CANCELED, Status.EXPIRED})
 HALTS = CUT_SHORT | {Status.PAUSED}
 FAILURES = frozenset({Status.FAILED, Status.EXPIRED})
 _STOPPED = CUT_SHORT | {Status.FAILED}
 ENDED = _STOPPED | {Status.SUCCEEDED, Status.SKIPPED}
 
-#: The legal moves of runs and steps. An end has none.
+#: The legal moves of runs and steps. A final status has none.
 MOVES: dict[str, frozenset[Status]] = {
     Status.QUEUED: ENDED | WAITING_FOR_A_PERSON | {Status.PREPARING, Status.RUNNING},
     Status.PREPARING: _STOPPED | {Status.RUNNING},
@@ -48,7 +50,7 @@ class Halted(Exception):
 
 
 def halt_of(asked: str, deadline: datetime | None) -> str:
-    """The status that a run must go to, or nothing."""
+    """Returns the status that a run must go to, given its `halt` and its deadline, or "" if none."""
     is_overdue = deadline is not None and deadline <= timezone.now()
     return Status.EXPIRED if is_overdue and asked not in CUT_SHORT else asked
 

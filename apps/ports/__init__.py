@@ -1,4 +1,4 @@
-"""The one governed call. Every model and tool call of every executor and door is `ports.call`."""
+"""The one governed call. Every executor and entry point calls models and tools through `ports.call`."""
 
 from apps.ports.calls import call
 from apps.ports.direct import STEP_KEY, DirectResult, call_directly, register_direct

@@ -24,34 +24,34 @@ _REVISION = CompiledQuery(lambda one: Workspace.objects.filter(id=one).values_li
 
 
 class Outdated(Exception):
-    """What the gates went by changed while they ran, so they must run again."""
+    """Something that the gates relied on changed while they ran, so they must run again."""
 
 
-async def decided_approval(entry: CallRecorder) -> Approval | None:
-    """The approval that the call has, if it ever asked. Raises if it must still wait, or was refused."""
-    return await in_database(_decided_approval, entry) if "approval" in entry.step.decisions else None
+async def decided_approval(recorder: CallRecorder) -> Approval | None:
+    """Returns the call's approval, if it ever asked for one. Raises if it must still wait, or was refused."""
+    return await in_database(_decided_approval, recorder) if "approval" in recorder.step.decisions else None
 
 
-def _decided_approval(entry: CallRecorder) -> Approval:
-    approval, run = requests.latest_for(entry.step), entry.run
+def _decided_approval(recorder: CallRecorder) -> Approval:
+    approval, run = requests.latest_for(recorder.step), recorder.run
     if (error := requests.refusal_by(approval)) is not None:
         raise Refusal("approval", error, approval.revision)
-    lacks_its_caller = run.is_direct and not (run.origin or entry.journal.has_caller or approval.used_at)
+    lacks_its_caller = run.is_direct and not (run.origin or recorder.journal.has_caller or approval.used_at)
     if approval.state == Approval.State.PENDING or lacks_its_caller:
         raise requests.wait_for(approval)
     return approval
 
 
-async def admit(entry: CallRecorder, clearance: Clearance, approval: Approval | None) -> None:
-    if entry.is_continuation:
-        # It has been counted, and if it is held open also charged.
-        clearance = replace(clearance, limits=[], budgets=[] if entry.is_held_open else clearance.budgets)
-    run, admission, ask = entry.run, clearance.admission, clearance.ask
+async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval | None) -> None:
+    if recorder.is_continuation:
+        # The call already counted against the limits. If the upstream kept it open, it was also charged.
+        clearance = replace(clearance, limits=[], budgets=[] if recorder.is_held_open else clearance.budgets)
+    run, admission, ask = recorder.run, clearance.admission, clearance.ask
     if ask is not None and (approval is None or not await in_database(requests.covers, approval, run, ask)):
-        asked = await in_database(requests.draft, run, entry.step, ask)
+        asked = await in_database(requests.draft, run, recorder.step, ask)
         store = partial(requests.store, asked, ask)
         raise await in_database(
-            entry.await_approval, _under(admission, asked), requests.wait_for(asked), store
+            recorder.await_approval, _under(admission, asked), requests.wait_for(asked), store
         )
     in_transaction_hooks = []
     if approval is not None:
@@ -59,7 +59,7 @@ async def admit(entry: CallRecorder, clearance: Clearance, approval: Approval | 
         in_transaction_hooks.append(partial(_use, approval))
     try:
         async with limits.within_minute(clearance.limits, run):
-            await entry.admit(admission, partial(_checks, run, clearance), *in_transaction_hooks)
+            await recorder.admit(admission, partial(_checks, run, clearance), *in_transaction_hooks)
     except Deferral as deferral:
         raise Refusal("limit", deferral, clearance.revision) from None
     except Refusal as refusal:
@@ -71,10 +71,13 @@ async def admit(entry: CallRecorder, clearance: Clearance, approval: Approval | 
         raise
 
 
-def keeps_waiting(entry: CallRecorder) -> bool:
-    """Whether a refusal that will pass parks the call. One with a caller fails, unless it has an approval."""
-    journal = entry.journal
-    return not (journal.has_caller or journal.is_awaited) or entry.step.status == Status.WAITING_APPROVAL
+def keeps_waiting(recorder: CallRecorder) -> bool:
+    """Whether a temporary refusal parks the call instead of failing it.
+
+    A call that someone waits for fails, unless its step is waiting for approval.
+    """
+    journal = recorder.journal
+    return not (journal.has_caller or journal.is_awaited) or recorder.step.status == Status.WAITING_APPROVAL
 
 
 def _under(admission: Admission, approval: Approval) -> Admission:
@@ -90,7 +93,7 @@ def _checks(run: Run, clearance: Clearance, day: date) -> Iterator[Check]:
     workspace, worst_case = clearance.workspace, clearance.admission.worst_case
 
     def require_fresh(rows: list[Any]) -> None:
-        """A look-up or a classifier may have taken long enough for a hold or a budget to be added."""
+        """Rechecks the revision: a hold or a budget may have been added during a slow gate."""
         if rows != [(workspace.revision,)]:
             raise Outdated
 

@@ -23,7 +23,8 @@ async def bound(target: Target, arguments: Any, run: Run, covering: Sequence[bud
         return Bound(target, target.worst_case(arguments))
     largest = target.within(None)
     worst_case = largest.worst_case(arguments)
-    if budgets.had_ample_room(covering, run, most := worst_case.amount or Decimal(0)):
+    most = worst_case.amount or Decimal(0)
+    if budgets.had_ample_room(covering, run, most):
         return Bound(largest, worst_case, most)
     fitted = target.within(await budgets.remainder(covering, run))
     worst_case, least = fitted.worst_case(arguments), target.worst_case(arguments)

@@ -1,4 +1,4 @@
-"""One attempt: one deadline, no transaction, and nothing comes back unscrubbed."""
+"""Sends one attempt under one deadline, outside any transaction, and scrubs all that comes back."""
 
 import asyncio
 import logging
@@ -41,56 +41,61 @@ MAX_LISTENED_FOR = 200
 _listeners: set[asyncio.Task[None]] = set()
 
 
-async def send(entry: CallRecorder, clearance: Clearance, call: Call) -> Reply | Failure:
-    """A read is dropped once its answer is moot. Any other call is waited for, come what may."""
-    exchange, listener = _Exchange(entry, clearance, call), call.listener
+async def send(recorder: CallRecorder, clearance: Clearance, call: Call) -> Reply | Failure:
+    """Sends one attempt, and returns its reply or failure.
+
+    A read is canceled once nobody wants its answer. Any other call is awaited until its timeout.
+    """
+    exchange, listener = _Exchange(recorder, clearance, call), call.listener
     target, progress = clearance.target, exchange.progress
-    cancel_reads = listener.is_gone if listener else entry.journal.cancel_reads
-    moot = [] if entry.changes_things else [asyncio.create_task(cancel_reads.wait())]
+    cancel_reads = listener.is_gone if listener else recorder.journal.cancel_reads
+    cancel_waiters = [] if recorder.changes_things else [asyncio.create_task(cancel_reads.wait())]
     try:
         while (seconds := exchange.seconds_left()) > 0:
             done, _ = await asyncio.wait(
-                [exchange.task, *moot], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+                [exchange.task, *cancel_waiters], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
             )
             if done:
                 break
     finally:
-        for task in moot:
+        for task in cancel_waiters:
             task.cancel()
     if exchange.task.done():
         return await exchange.answer()
     is_under_way = progress.awaits_answer or clearance.route is None
     if target.effect == Effect.WRITE and target.may_answer_late and is_under_way:
-        _listen_on(entry, exchange)
+        _listen_on(recorder, exchange)
         return await exchange.failure(TimeoutError())
     exchange.task.cancel()
     await asyncio.wait([exchange.task])
     return await exchange.answer()
 
 
-async def attach_late(entry: CallRecorder, attempt: int, answer: Reply | Failure) -> None:
-    """For an answer that can no longer be settled."""
-    if entry.tool_call is None or not entry.changes_things:
+async def attach_late(recorder: CallRecorder, attempt: int, answer: Reply | Failure) -> None:
+    """Stores the answer to a call that changes things, when its attempt can no longer be settled."""
+    if recorder.tool_call is None or not recorder.changes_things:
         return
     if isinstance(answer, Reply):
-        ending, outcome = AttemptResult.SUCCEEDED, Outcome(answer.result)
+        attempt_result, outcome = AttemptResult.SUCCEEDED, Outcome(answer.result)
     else:
-        ending, outcome = answer.ending, Outcome(error=answer.error)
-    if ending is not AttemptResult.UNKNOWN:
-        await in_database(doubts.attach_late_answer, entry.run, entry.tool_call, attempt, ending, outcome)
+        attempt_result, outcome = answer.ending, Outcome(error=answer.error)
+    if attempt_result is not AttemptResult.UNKNOWN:
+        await in_database(
+            doubts.attach_late_answer, recorder.run, recorder.tool_call, attempt, attempt_result, outcome
+        )
 
 
 class _Exchange:
-    def __init__(self, entry: CallRecorder, clearance: Clearance, call: Call) -> None:
+    def __init__(self, recorder: CallRecorder, clearance: Clearance, call: Call) -> None:
         listener = call.listener
-        self._entry, self._clearance, self._listener = entry, clearance, listener
+        self._recorder, self._clearance, self._listener = recorder, clearance, listener
         self._activity, self._on_ignored = Activity(), call.on_ignored
         self._scrubber = clearance.secrets.scrubber
-        self._relay = Relay(entry.step, self._scrubber, clearance.inspector)
-        self._outlet = None
+        self._relay = Relay(recorder.step, self._scrubber, clearance.inspector)
+        self._writer = None
         if listener is not None and not clearance.inspector.withholds_stream:
-            self._outlet = StreamWriter(entry.run.id, listener, self._scrubber, clearance.inspector)
-        self.progress = Progress(entry.journal.lease.check)
+            self._writer = StreamWriter(recorder.run.id, listener, self._scrubber, clearance.inspector)
+        self.progress = Progress(recorder.journal.lease.check)
         self.task = asyncio.create_task(self._send())
 
     def seconds_left(self) -> float:
@@ -99,9 +104,9 @@ class _Exchange:
         return min(silence_ends, activity.started_at + target.longest_seconds) - time.monotonic()
 
     async def _send(self) -> Reply:
-        entry, clearance, target = self._entry, self._clearance, self._clearance.target
-        entry.journal.lease.check()
-        caller = " ".join([entry.run.principal_id, entry.run.key_line, entry.run.end_user])
+        recorder, clearance, target = self._recorder, self._clearance, self._clearance.target
+        recorder.journal.lease.check()
+        caller = " ".join([recorder.run.principal_id, recorder.run.key_line, recorder.run.end_user])
         owner = caller if target.keeps_callers_apart else ""
         opener = partial(
             open_client, clearance.route, self.progress, fresh=target.effect == Effect.WRITE, owner=owner
@@ -110,26 +115,26 @@ class _Exchange:
             attempt = Attempt(
                 client,
                 clearance.secrets.values,
-                entry.idempotency_key,
+                recorder.idempotency_key,
                 self._relay.show,
                 deadline=time.monotonic() + target.timeout_seconds,
-                step_id=entry.step.id,
-                number=len(entry.step.attempts),
+                step_id=recorder.step.id,
+                number=len(recorder.step.attempts),
                 caller=caller,
                 open_client=opener,
                 scrub=self._scrubber.value,
-                keep_late=partial(self._keep_late, len(entry.step.attempts)),
+                keep_late=partial(self._keep_late, len(recorder.step.attempts)),
                 token=clearance.token,
                 answered=clearance.answered,
                 activity=self._activity,
                 report_ignored=self._on_ignored,
-                outlet=self._outlet,
+                outlet=self._writer,
                 is_screened=not clearance.inspector.screen(safety.INBOUND).only_observes,
             )
             return await target.send(attempt, clearance.arguments)
 
     async def answer(self) -> Reply | Failure:
-        """Once the task is done."""
+        """Returns the screened reply or the failure. Call it once `task` is done."""
         if (error := TimeoutError() if self.task.cancelled() else self.task.exception()) is not None:
             return await self.failure(error)
         self._relay.finish()
@@ -137,7 +142,7 @@ class _Exchange:
 
     async def _keep_late(self, attempt: int, answer: Reply | Failure) -> None:
         screen = self._screened_reply(answer) if isinstance(answer, Reply) else self.failure(answer)
-        await attach_late(self._entry, attempt, await screen)
+        await attach_late(self._recorder, attempt, await screen)
 
     async def _screened_reply(self, reply: Reply) -> Reply | Failure:
         scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
@@ -147,7 +152,7 @@ class _Exchange:
         return self._withheld(screened, reply.charge)
 
     def _withheld(self, screened: Screened, charge: Charge | None) -> Failure:
-        what = f"{self._entry.step.target} carried out the call, and its answer is withheld"
+        what = f"{self._recorder.step.target} carried out the call, and its answer is withheld"
         failure = Failure(AttemptResult.UNUSABLE, safety.blocked(screened, what), charge=charge)
         failure.findings = screened.findings
         return failure
@@ -162,9 +167,9 @@ class _Exchange:
         if not screened.blocked:
             return asking
         error = safety.blocked(
-            screened, f"{self._entry.step.target} asked for input, and its question is withheld"
+            screened, f"{self._recorder.step.target} asked for input, and its question is withheld"
         )
-        is_under_way = asking.ending is AttemptResult.HELD_OPEN and self._entry.changes_things
+        is_under_way = asking.ending is AttemptResult.HELD_OPEN and self._recorder.changes_things
         failure = Failure(AttemptResult.UNKNOWN if is_under_way else AttemptResult.REJECTED, error)
         failure.findings = screened.findings
         return failure
@@ -176,10 +181,12 @@ class _Exchange:
         if isinstance(error, Blocked):
             return self._withheld(Screened(None, error.findings), so_far)
         if self._listener is not None and self._listener.is_gone.is_set() and self.task.cancelled():
-            ending = AttemptResult.UNKNOWN if self.progress.request_left else AttemptResult.UNSENT
+            attempt_result = AttemptResult.UNKNOWN if self.progress.request_left else AttemptResult.UNSENT
             message = "The caller left, or lost its access, before the answer was complete."
             return Failure(
-                ending, SoitError(Code.CANCELED, message), charge=so_far if ending in BILLED else None
+                attempt_result,
+                SoitError(Code.CANCELED, message),
+                charge=so_far if attempt_result in BILLED else None,
             )
         failure = (
             error
@@ -189,7 +196,7 @@ class _Exchange:
         if failure.ending in BILLED:
             failure.charge = failure.charge or so_far
         details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
-        # Scrubbing and screening come before the cut, which could leave half of a match.
+        # Scrub and screen before truncating, which could leave half of a secret unmatched.
         said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}
         if said:
             screened = await self._clearance.inspector.inbound(said)
@@ -200,15 +207,16 @@ class _Exchange:
         return failure
 
 
-def _listen_on(entry: CallRecorder, exchange: _Exchange) -> None:
+def _listen_on(recorder: CallRecorder, exchange: _Exchange) -> None:
     async def listen(attempt: int, seconds: float) -> None:
         await asyncio.wait([exchange.task], timeout=seconds)
         if not exchange.task.cancel():
             with suppress(*outages.ERRORS):
-                await attach_late(entry, attempt, await exchange.answer())
+                await attach_late(recorder, attempt, await exchange.answer())
 
     seconds = LISTEN_ON_SECONDS if len(_listeners) < MAX_LISTENED_FOR else 0
-    _listeners.add(listener := asyncio.create_task(listen(len(entry.step.attempts), seconds)))
+    listener = asyncio.create_task(listen(len(recorder.step.attempts), seconds))
+    _listeners.add(listener)
     listener.add_done_callback(_listeners.discard)
 
 
@@ -223,7 +231,7 @@ def _interpret(error: BaseException, clearance: Clearance, progress: Progress, a
         )
         return Failure(AttemptResult.UNUSABLE, SoitError(Code.TOO_LARGE, message))
     if not isinstance(error, httpx.HTTPError | TimeoutError):
-        # A traceback can quote what the far side sent.
+        # A traceback can quote what the upstream sent.
         trace = clearance.secrets.scrubber.text("".join(traceback.format_exception(error)))
         logger.error("A call to %s broke: %s", host, trace)
     details = {"cause": str(error) or type(error).__name__}
@@ -233,7 +241,7 @@ def _interpret(error: BaseException, clearance: Clearance, progress: Progress, a
         )
         return Failure(AttemptResult.UNSENT, SoitError(target.error_code, message, details))
     if clearance.route and not progress.request_left:
-        through = " through the proxy" * clearance.route.via_proxy
+        through = " through the proxy" if clearance.route.via_proxy else ""
         message = (
             f"The certificate of {host} is not trusted, or is for another name. "
             "The operator can add a private "

@@ -1,3 +1,5 @@
+"""The path of a governed call, with its retries and fallbacks."""
+
 import asyncio
 import time
 from dataclasses import replace
@@ -28,9 +30,10 @@ MAX_ROUNDS = 10
 
 
 async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -> Outcome:
-    """Journal, gates, admit, send, settle. A refusal or a failure is an outcome; `Suspended` means wait.
+    """Makes a governed call: checks the journal, passes the gates, then admits, sends and settles.
 
-    A door passes the `actor` that it has just authenticated, which saves the first attempt a read.
+    A refusal or a failure is returned as an outcome. Raises `Suspended` if the run must wait. An entry point
+    passes the `actor` that it has just authenticated, which saves the first attempt a read.
     """
     outcome = await _call_one(journal, request, actor)
     for number, ref in enumerate(request.fallbacks if retries.falls_back(outcome) else (), 1):
@@ -60,65 +63,69 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
         request_hash=request_hash,
         is_quiet=request.is_quiet,
     )
-    entry = CallRecorder(journal, step, request.arguments if request.record_as is None else request.record_as)
-    entry.has_fallbacks = bool(request.fallbacks)
-    entry.inherited_key = journal.replay_source.idempotency_key(*identity) or request.idempotency_key
+    recorder = CallRecorder(
+        journal, step, request.arguments if request.record_as is None else request.record_as
+    )
+    recorder.has_fallbacks = bool(request.fallbacks)
+    recorder.inherited_key = journal.replay_source.idempotency_key(*identity) or request.idempotency_key
     if request.key in journal.outcomes:
         outcome = journal.outcomes[request.key]
     elif step.status == Status.PAUSED:
-        raise entry.suspension()
+        raise recorder.suspension()
     elif recorded := journal.replay_source.inherited(*identity):
-        outcome = await in_database(entry.replay_from, recorded)
+        outcome = await in_database(recorder.replay_from, recorded)
     else:
-        outcome = await _make(entry, request, actor)
+        outcome = await _make(recorder, request, actor)
     return journal.replay_source.confirm(request.key, outcome) if run.origin == Origin.RECORDED else outcome
 
 
-async def _make(entry: CallRecorder, request: Call, actor: Actor | None) -> Outcome:
-    journal, run = entry.journal, entry.run
-    # What a call beside this one brings in had no say in this one's arguments.
+async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> Outcome:
+    journal, run = recorder.journal, recorder.run
+    # Read once: untrusted text that a parallel call brings in later did not shape these arguments.
     untrusted = run.untrusted
     while True:
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
             answered = (
-                await in_database(questions.answered, entry) if questions.was_asked(entry.step) else None
+                await in_database(questions.answered, recorder)
+                if questions.was_asked(recorder.step)
+                else None
             )
-            approval = await admission.decided_approval(entry)
+            approval = await admission.decided_approval(recorder)
             clearance = await gates.check_all(run, request, actor, untrusted=untrusted)
-            entry.note(clearance.findings)
-            entry.expect(clearance.target.effect)
-            if (recorded := sandbox.recording_for(entry, request)) is not None:
-                return await in_database(sandbox.play, entry, clearance, recorded)
+            recorder.note(clearance.findings)
+            recorder.expect(clearance.target.effect)
+            if (recorded := sandbox.recording_for(recorder, request)) is not None:
+                return await in_database(sandbox.play, recorder, clearance, recorded)
             if sandbox.stops(run, clearance.target):
-                return await in_database(sandbox.answer, entry, request, clearance)
-            if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in entry.step.endings:
-                raise await in_database(entry.mark_in_doubt)
+                return await in_database(sandbox.answer, recorder, request, clearance)
+            if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in recorder.step.endings:
+                raise await in_database(recorder.mark_in_doubt)
             if clearance.ask is None or approval is not None:
                 cleared, clearance = (
                     clearance,
                     await gates.attach_credentials(clearance, request.ref, answered),
                 )
-                entry.note(clearance.findings[len(cleared.findings) :])
-            await admission.admit(entry, clearance, approval)
+                recorder.note(clearance.findings[len(cleared.findings) :])
+            await admission.admit(recorder, clearance, approval)
         except admission.Outdated:
             actor = None
             continue
         except Refusal as refusal:
-            return await _refuse(entry, refusal)
+            return await _refuse(recorder, refusal)
 
         journal.has_sent = True
-        answer = await telemetry.attempt(entry, clearance, partial(send, entry, clearance, request))
-        entry.note(answer.findings)
+        answer = await telemetry.attempt(recorder, clearance, partial(send, recorder, clearance, request))
+        recorder.note(answer.findings)
         try:
             outcome = await (
-                entry.succeed(Outcome(answer.result), answer.charge)
+                recorder.succeed(Outcome(answer.result), answer.charge)
                 if isinstance(answer, Reply) and not request.store_result
-                else in_database(_record, entry, request, clearance.target, answer)
+                else in_database(_record, recorder, request, clearance.target, answer)
             )
         except LeaseLost:
-            await attach_late(entry, len(entry.step.attempts), answer)
+            await attach_late(recorder, len(recorder.step.attempts), answer)
             raise
         if outcome is not None:
             return outcome
@@ -130,74 +137,85 @@ async def _make(entry: CallRecorder, request: Call, actor: Actor | None) -> Outc
             await _pause(
                 journal,
                 request.key,
-                retries.pause_after(len(entry.step.endings), answer.retry_after, first_seconds),
+                retries.pause_after(len(recorder.step.endings), answer.retry_after, first_seconds),
             )
         actor = None
 
 
-async def _refuse(entry: CallRecorder, refusal: Refusal) -> Outcome:
+async def _refuse(recorder: CallRecorder, refusal: Refusal) -> Outcome:
     error = refusal.error
-    if isinstance(error, Deferral) and admission.keeps_waiting(entry) and entry.run.origin != Origin.RECORDED:
+    if (
+        isinstance(error, Deferral)
+        and admission.keeps_waiting(recorder)
+        and recorder.run.origin != Origin.RECORDED
+    ):
         raise error.wait(refusal.gate, refusal.revision) from error
-    entry.note(refusal.findings)
-    telemetry.refused(entry, refusal)
+    recorder.note(refusal.findings)
+    telemetry.refused(recorder, refusal)
     return await in_database(
-        entry.refuse, refusal.gate, error, refusal.revision, will_pass=isinstance(error, Deferral)
+        recorder.refuse, refusal.gate, error, refusal.revision, will_pass=isinstance(error, Deferral)
     )
 
 
-def _record(entry: CallRecorder, request: Call, target: Target, answer: Reply | Failure) -> Outcome | None:
-    """Returns None if the call is to be tried again."""
+def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply | Failure) -> Outcome | None:
+    """Records how an attempt ended. Returns the outcome, or None if the call is to be tried again."""
     if isinstance(answer, Reply):
         assert request.store_result is not None
         kept = request.store_result(answer.result)
-        return entry.settle(AttemptResult.SUCCEEDED, Outcome(kept.summary), answer.charge, kept.store)
-    if (halt := entry.journal.halt) in CUT_SHORT and not entry.changes_things:
-        entry.abandon(finish.reason_for(halt), Status(halt), answer.ending, answer.charge)
+        return recorder.settle(AttemptResult.SUCCEEDED, Outcome(kept.summary), answer.charge, kept.store)
+    if (halt := recorder.journal.halt) in CUT_SHORT and not recorder.changes_things:
+        recorder.abandon(finish.reason_for(halt), Status(halt), answer.ending, answer.charge)
         raise Halted(halt)
     if request.response_started:
-        entry.has_fallbacks = False
-        return entry.settle(answer.ending, Outcome(error=answer.error), answer.charge)
+        recorder.has_fallbacks = False
+        return recorder.settle(answer.ending, Outcome(error=answer.error), answer.charge)
     if isinstance(answer, Asking):
-        return _await_input(entry, answer)
+        return _await_input(recorder, answer)
     if answer.adjustment:
-        entry.retry(answer.ending, answer.error, answer.charge)
+        recorder.retry(answer.ending, answer.error, answer.charge)
         return None
-    if entry.is_held_open and answer.ending in (AttemptResult.UNSENT, AttemptResult.DECLINED):
-        # Only the input failed to arrive. What becomes of the call itself, nobody knows.
+    if recorder.is_held_open and answer.ending in (AttemptResult.UNSENT, AttemptResult.DECLINED):
+        # Only the input failed to arrive. The outcome of the call itself is unknown.
         answer.ending = AttemptResult.UNKNOWN
-    elif entry.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
-        # This is how a far side says that the key's first request is still being worked on.
+    elif recorder.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
+        # A 409 is how an upstream says that it is still working on the key's first request.
         answer.ending = AttemptResult.DECLINED
-    # An attempt that was rejected, and is not the last, led to an adjustment. That is no failure.
-    so_far = [*(one for one in entry.step.endings[:-1] if one != AttemptResult.REJECTED), answer.ending]
+    # An earlier rejected attempt led to an adjustment, so it does not count as a failed attempt.
+    so_far = [*(one for one in recorder.step.endings[:-1] if one != AttemptResult.REJECTED), answer.ending]
     match retries.what_next(target.effect, so_far, target.max_attempts, answer.retry_after):
         case retries.Next.DOUBT:
-            raise entry.doubt(answer.ending, answer.error, answer.charge)
+            raise recorder.doubt(answer.ending, answer.error, answer.charge)
         case retries.Next.FAIL:
-            return entry.settle(answer.ending, Outcome(error=answer.error), answer.charge)
-    entry.retry(answer.ending, answer.error, answer.charge)
+            return recorder.settle(answer.ending, Outcome(error=answer.error), answer.charge)
+    recorder.retry(answer.ending, answer.error, answer.charge)
     if answer.ending is AttemptResult.WITHDRAWN:
-        entry.journal.lease.renew()
+        recorder.journal.lease.renew()
     return None
 
 
-def _await_input(entry: CallRecorder, asking: Asking) -> Outcome | None:
-    rounds = sum(ending in (AttemptResult.ASKED, AttemptResult.HELD_OPEN) for ending in entry.step.endings)
+def _await_input(recorder: CallRecorder, asking: Asking) -> Outcome | None:
+    rounds = sum(
+        attempt_result in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
+        for attempt_result in recorder.step.endings
+    )
     if rounds < MAX_ROUNDS:
-        if (wait := entry.await_input(asking.ending, asking.asks, asking.state)) is not None:
+        if (wait := recorder.await_input(asking.ending, asking.asks, asking.state)) is not None:
             raise wait
         return None
     error = SoitError(
-        Code.TOOL_ERROR, f"{entry.step.target} asked for more than {MAX_ROUNDS} rounds of input."
+        Code.TOOL_ERROR, f"{recorder.step.target} asked for more than {MAX_ROUNDS} rounds of input."
     )
-    if entry.changes_things and asking.ending is AttemptResult.HELD_OPEN:
-        raise entry.doubt(AttemptResult.UNKNOWN, error, None)
-    return entry.settle(AttemptResult.REJECTED, Outcome(error=error), None)
+    if recorder.changes_things and asking.ending is AttemptResult.HELD_OPEN:
+        raise recorder.doubt(AttemptResult.UNKNOWN, error, None)
+    return recorder.settle(AttemptResult.REJECTED, Outcome(error=error), None)
 
 
 async def _pause(journal: Journal, key: str, seconds: float) -> None:
-    """Cut short when the run is halted or gives up on the call, or when the process must hand it back."""
+    """Sleeps between attempts.
+
+    It ends early if the run is halted or gives up on the call, or if the process is stopping and must release
+    the run.
+    """
     until = time.monotonic() + seconds
     while not journal.is_unwanted(key):
         if (left := until - time.monotonic()) <= 0:

@@ -63,7 +63,7 @@ def _naming(place: str) -> Iterator[None]:
         yield
     except EgressDenied as error:
         unclear = error.verdict in (Verdict.MALFORMED, Verdict.USERINFO)
-        hint = " If it is only text, an owner can set the tool's url_arguments to ignore." * unclear
+        hint = " If it is only text, an owner can set the tool's url_arguments to ignore." if unclear else ""
         raise SoitError(
             error.code, f"{place} is a URL. {error.message}{hint}", {**error.details, "field": place}
         ) from None

@@ -1,4 +1,4 @@
-"""A call that an outside program makes by itself. It is a run of one step, held by the web process."""
+"""Direct calls, which an outside program makes itself. Each is a one-step run, leased by the web process."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -40,7 +40,7 @@ STEP_KEY = "call"
 KEPT_FOR = timedelta(minutes=10)
 
 #: Calls whose caller has been told of an outage, and that still wait to be recorded.
-_unattended: set[asyncio.Task[Outcome]] = set()
+_awaiting_database: set[asyncio.Task[Outcome]] = set()
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class DirectResult:
 
 
 class _KeyTaken(Exception):
-    """Another principal has already sent this idempotency key to a far side."""
+    """Another principal has already sent this idempotency key upstream."""
 
 
 def register_direct(
@@ -60,7 +60,10 @@ def register_direct(
     read_input: Callable[[Run, Any], Any],
     fallbacks_of: Callable[[str], Sequence[str]] = lambda ref: (),
 ) -> None:
-    """Lets a worker make such a call: after a person's answer, or as a retry or a replay."""
+    """Registers an executor for direct calls of this type.
+
+    A worker needs it after a person's answer, and for a retry or a replay.
+    """
 
     async def execute(journal: Journal) -> Any:
         request = Call(
@@ -76,7 +79,10 @@ def register_direct(
 
 
 async def call_directly(actor: Actor, request: Call, labels: run_queue.Labels) -> DirectResult:
-    """What the far side answered, now or to the call that this repeats. Raises if it has no answer."""
+    """Makes a direct call, or collects the earlier call that it repeats.
+
+    Raises if the call was refused or has no outcome yet.
+    """
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
     may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
     may_repeat = may_repeat and bool(
@@ -130,14 +136,14 @@ def _take_if_approved(run: Run) -> Journal | None:
 
 
 async def _send_approved(journal: Journal, request: Call) -> DirectResult:
-    """The gates judge it again, as the call of whoever first made it."""
+    """Sends an approved call. The gates judge it again, as a call of whoever first made it."""
     run = journal.run
     try:
-        outcome = await _attend(journal, request, None)
+        outcome = await _call_for_client(journal, request, None)
     except Suspended as wait:
         if run.lease_expires_at is not None:
             await in_database(_wait_again, journal)
-        # A hold or a limit that will pass uses up neither the approval nor the key.
+        # A hold or a temporary limit uses up neither the approval nor the idempotency key.
         if isinstance(error := wait.__cause__, SoitError):
             raise SoitError(error.code, error.message, {**error.details, "run_id": run.id}) from None
         return await _recorded(run, request, replayed=False)
@@ -161,7 +167,7 @@ async def _make(actor: Actor, request: Call, labels: run_queue.Labels, *, forwar
         await in_database(run_queue.share_thread, run, labels.thread)
     journal = Journal(Lease(run), has_caller=True)
     try:
-        return _answer(run, await _attend(journal, request, actor), replayed=False)
+        return _answer(run, await _call_for_client(journal, request, actor), replayed=False)
     except (Suspended, LeaseLost):
         return await _recorded(run, request, replayed=False)
     except IntegrityError:
@@ -175,14 +181,18 @@ async def _make(actor: Actor, request: Call, labels: run_queue.Labels, *, forwar
         raise
 
 
-async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
-    """In an outage the caller is answered promptly, while the call's outcome waits for the database."""
+async def _call_for_client(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
+    """Makes the call under its lease.
 
-    async def hold() -> Outcome:
+    If the database goes down after sending, the caller gets an error promptly, while a background task waits
+    to record the outcome.
+    """
+
+    async def call_under_lease() -> Outcome:
         async with keep_lease(journal):
             return await call(journal, request, actor=actor)
 
-    work, is_kept = asyncio.create_task(hold()), False
+    work, is_kept = asyncio.create_task(call_under_lease()), False
     while not work.done() and not (journal.has_sent and outages.seconds_down() > outages.SHORT_WAIT):
         await asyncio.wait([work], timeout=0.25)
         if journal.has_sent and not (request.client_connected or is_kept):
@@ -191,7 +201,7 @@ async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outco
                 await in_database(_keep_for_a_repeat, journal.run)
     if work.done() and not (journal.has_sent and isinstance(work.exception(), outages.ERRORS)):
         return work.result()
-    _unattended.add(work)
+    _awaiting_database.add(work)
     work.add_done_callback(_forget)
     message = (
         "The call was sent, and then the database became unavailable. Read its run later, "
@@ -201,7 +211,7 @@ async def _attend(journal: Journal, request: Call, actor: Actor | None) -> Outco
 
 
 def _keep_for_a_repeat(run: Run) -> None:
-    """A client that gave up on a write will not know that it happened."""
+    """Keeps a write as an `OpenCall` after its client hung up, so that a repeat is not sent again."""
     if ToolCall.objects.filter(run=run).exclude(effect=Effect.READ).exists():
         kept = OpenCall(
             run=run, principal_id=run.principal_id, target=run.name, expires_at=timezone.now() + KEPT_FOR
@@ -210,7 +220,7 @@ def _keep_for_a_repeat(run: Run) -> None:
 
 
 def _forget(work: asyncio.Task[Outcome]) -> None:
-    _unattended.discard(work)
+    _awaiting_database.discard(work)
     # The ledger shows how it ended, and reading the exception keeps asyncio from logging it.
     if not work.cancelled():
         work.exception()

@@ -1,4 +1,4 @@
-"""The gates before admission, in their order. Each either passes or raises, and one that breaks refuses."""
+"""The gates before admission, in order. Each passes or raises, and a gate that crashes refuses."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,6 +39,8 @@ CLASSIFIER_PAUSE_SECONDS = 10
 
 @dataclass(frozen=True)
 class Clearance:
+    """What the gates decided about a call that passed them, and all that is needed to send it."""
+
     target: Target
     #: As they are to be sent.
     arguments: Any
@@ -54,8 +56,8 @@ class Clearance:
     admission: Admission
     #: The workspace as it was read for these gates.
     workspace: Workspace
-    surroundings: TokenContext
-    #: How much of its worst case it could do without: the part that was sized by what the budgets had left.
+    token_context: TokenContext
+    #: The part of the worst case that the call could do without, sized by what the budgets had left.
     surplus: Decimal = Decimal(0)
     token: Token | None = None
     answered: Answered | None = None
@@ -66,7 +68,7 @@ class Clearance:
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _LocalResults:
     actor: Actor
     grant_ids: Sequence[str]
     target: Target
@@ -79,22 +81,25 @@ class _Standing:
 
 
 async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
-    """`actor` is given only if it was read for this very request."""
+    """Runs the gates, and raises `Refusal` at the first that refuses.
+
+    Pass `actor` only if it was read for this very request.
+    """
     with gate("identity", None):
         actor = actor or await _actor_behind(run)
     hop = from_snapshots if is_small(call.arguments) else in_database
-    standing = await hop(_local_gates, run, call, actor, untrusted)
-    actor, target, policy, screened = standing.actor, standing.target, standing.policy, standing.screened
+    local = await hop(_local_gates, run, call, actor, untrusted)
+    actor, target, policy, screened = local.actor, local.target, local.policy, local.screened
     revision, arguments = actor.workspace.policy_revision, screened.value
     with gate("egress", revision):
-        route = await destinations.clear(target.url_for(arguments), standing.argument_hosts, policy.egress)
+        route = await destinations.clear(target.url_for(arguments), local.argument_hosts, policy.egress)
     with gate("secrets", revision), _waiting_for_vault():
         to = route and route.destination
-        secrets = await release(standing.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
+        secrets = await release(local.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
     with gate("safety", revision):
         # Last, so that the classifier is shown nothing that could not have left anyway.
         if run.origin != Origin.RECORDED:
-            screened = await standing.inspector.by_classifier(safety.OUTBOUND, screened)
+            screened = await local.inspector.by_classifier(safety.OUTBOUND, screened)
         _refuse_if_blocked(screened, call.ref, revision)
     limits = [limit for limit in policy.limits if limit.covers(call.ref)]
     with gate("budget", revision):
@@ -111,20 +116,18 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
             "groups": policy.groups_of(actor.email),
             "api_key": actor.key_name,
             "api_key_id": actor.api_key_id or None,
-            **({"grant_ids": standing.grant_ids} if standing.grant_ids else {}),
+            **({"grant_ids": local.grant_ids} if local.grant_ids else {}),
         },
         "policy": {
             "revision": revision,
             "run_untrusted": untrusted,
-            "wants_approval": [need.rule for need in standing.ask.requirements] if standing.ask else [],
+            "wants_approval": [need.rule for need in local.ask.requirements] if local.ask else [],
             "worst_case": worst_case.as_json()["amount"],
             "limits": [limit.name for limit in limits],
             "budgets": [coverage.budget.name for coverage in covering],
         },
         **(
-            {"egress": destinations.decision(route, standing.argument_hosts, revision)}
-            if route
-            else _IN_PROCESS
+            {"egress": destinations.decision(route, local.argument_hosts, revision)} if route else _IN_PROCESS
         ),
         "secrets": secrets.records,
         **({"untrusted": True} if target.is_untrusted else {}),
@@ -133,37 +136,37 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         target,
         arguments,
         screened.findings,
-        standing.inspector,
+        local.inspector,
         route,
         secrets,
-        standing.ask,
+        local.ask,
         limits,
         covering,
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
-        TokenContext(actor.membership, policy.egress, standing.secrets),
+        TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
     )
 
 
 async def attach_credentials(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
-    """For a call that is really about to leave: screens a person's input, and fetches its token."""
+    """Screens a person's input and fetches the token, for a call that is really about to be sent."""
     revision, inspector, findings = clearance.revision, clearance.inspector, clearance.findings
     if answered is not None:
         with gate("safety", revision):
             screened = await asyncio.to_thread(inspector.by_patterns, safety.OUTBOUND, answered.answers)
-            _refuse_if_blocked(
-                screened := await inspector.by_classifier(safety.OUTBOUND, screened), ref, revision
-            )
+            screened = await inspector.by_classifier(safety.OUTBOUND, screened)
+            _refuse_if_blocked(screened, ref, revision)
         answered = replace(answered, answers=screened.value)
         clearance = replace(clearance, answered=answered, findings=[*findings, *screened.findings])
     with gate("secrets", revision), _waiting_for_vault():
         try:
-            if (token := await clearance.target.token_from(clearance.surroundings)) is None:
+            if (token := await clearance.target.token_from(clearance.token_context)) is None:
                 return clearance
         except EgressDenied as error:
             raise Refusal("egress", error, revision) from None
-        await (scrubber := clearance.secrets.scrubber.also(token.hidden)).prepare()
+        scrubber = clearance.secrets.scrubber.also(token.hidden)
+        await scrubber.prepare()
     records = [*clearance.secrets.records, *token.secret_records]
     decisions = {**clearance.admission.decisions, "secrets": records, "oauth": token.facts}
     return replace(
@@ -190,8 +193,8 @@ async def _actor_behind(run: Run) -> Actor:
     return await read_present_actor(*whose) or await in_database(require_actor_behind, *whose)
 
 
-def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standing:
-    """The gates that need only the workspace's snapshots and the processor."""
+def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
+    """Runs the gates that need no I/O beyond the workspace's snapshots."""
     workspace, revision = actor.workspace, actor.workspace.policy_revision
     with gate("identity", revision):
         grant_ids = rights.permit(actor, run)
@@ -206,7 +209,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standi
         try:
             target.check(call.arguments)
         except SoitError as error:
-            # It names the argument, and goes into the audit. A name may be just what must not be kept.
+            # The error names the argument and goes into the audit. The name itself may be sensitive.
             screen = Screen(safety.OUTBOUND, policy.safety[safety.OUTBOUND])
             raise SoitError.from_json(screen.apply(error.as_json()).value) from None
     with gate("secrets", revision):
@@ -216,9 +219,8 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standi
             policy.safety["classifier"], policy.egress, secrets
         )
         inspector = safety.Inspector(call.ref, policy.safety, classifier)
-        _refuse_if_blocked(
-            screened := inspector.by_patterns(safety.OUTBOUND, call.arguments), call.ref, revision
-        )
+        screened = inspector.by_patterns(safety.OUTBOUND, call.arguments)
+        _refuse_if_blocked(screened, call.ref, revision)
     try:
         with gate("schema", revision):
             if screened.value != call.arguments:
@@ -234,7 +236,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _Standi
     except Refusal as refusal:
         refusal.findings = screened.findings
         raise
-    return _Standing(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
+    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
 
 
 def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:

@@ -1,4 +1,4 @@
-"""What a test of a connection found, and what to change. No message quotes the far side."""
+"""What a connection test found, and what to change. No message quotes the upstream."""
 
 import ssl
 from collections.abc import Iterator, Sequence
@@ -60,9 +60,9 @@ _OF_CODES = {
 class Finding:
     reason: Reason
     message: str
-    #: The names of the models or the tools that it lists.
+    #: The names of the models or the tools that the upstream lists.
     offered: Sequence[str] = ()
-    #: As a refused step records it.
+    #: The cause of a failure, in the form in which a refused step records it.
     cause: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -79,7 +79,7 @@ class Finding:
             cause["verdict"] = details["reason"]
             reason = _OF_VERDICTS.get(details["reason"], Reason.WRONG_URL)
         else:
-            # Only the fetching of a token fails without saying how.
+            # Only a failure to fetch a token comes with no fault and no known code.
             reason = Reason(details.get("fault") or _OF_CODES.get(error.code, Reason.OAUTH))
         return cls(reason, error.message, cause={**cause, "code": error.code.value})
 

@@ -1,3 +1,5 @@
+"""Turns an error inside a gate into that gate's refusal."""
+
 import logging
 from collections.abc import Sequence
 from contextlib import ContextDecorator
@@ -21,7 +23,7 @@ class Refusal(Exception):
 
 
 class gate(ContextDecorator):
-    """Whatever goes wrong inside is a refusal by this gate."""
+    """A context manager and decorator that turns an error inside it into a `Refusal` by this gate."""
 
     def __init__(self, name: str, revision: int | None) -> None:
         self._name, self._revision = name, revision

@@ -7,5 +7,8 @@ from apps.tenancy.actors import Actor
 
 
 def resolve(actor: Actor, call: ToolCall, data: Any) -> Resolution:
-    """What a person pastes from the far side is scrubbed, as its own answer would have been."""
+    """Resolves a call in doubt.
+
+    What the person pastes is scrubbed of secrets, as the upstream's own answer would have been.
+    """
     return doubts.resolve(actor, call, data, scrub_all)

@@ -1,4 +1,4 @@
-"""What follows a failed attempt. Pure, so its test is the table in docs/reference/ledger.md."""
+"""Decides what follows a failed attempt. No I/O, so its test is the table in docs/reference/ledger.md."""
 
 import random
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from apps.ledger.journal.outcomes import UNCOUNTED, AttemptResult, Outcome
 from apps.ledger.models import Effect
 
 MOST_DOUBLINGS = 5
-#: A far side that asks for a longer wait than this is not tried again.
+#: An upstream that asks for a longer wait than this is not tried again.
 LONGEST_RETRY_AFTER_SECONDS = 60
 
 
@@ -22,13 +22,13 @@ class Next(Enum):
 def what_next(
     effect: str, endings: Sequence[str], max_attempts: int, retry_after: float | None = None
 ) -> Next:
-    """`endings` has one item for each attempt so far."""
+    """Decides whether to retry, fail or mark the call in doubt. `endings` has each attempt's result."""
     last = endings[-1]
     if last in (AttemptResult.REJECTED, AttemptResult.UNUSABLE):
         return Next.FAIL
     if last == AttemptResult.WITHDRAWN:
         return Next.RETRY
-    endings = [ending for ending in endings if ending not in UNCOUNTED]
+    endings = [attempt_result for attempt_result in endings if attempt_result not in UNCOUNTED]
     if effect == Effect.WRITE and last in (AttemptResult.UNKNOWN, AttemptResult.ERRORED):
         return Next.DOUBT if last == AttemptResult.UNKNOWN else Next.FAIL
     if len(endings) < max_attempts and (retry_after or 0) <= LONGEST_RETRY_AFTER_SECONDS:
@@ -37,7 +37,10 @@ def what_next(
 
 
 def falls_back(outcome: Outcome) -> bool:
-    """Only when the provider is at fault. A gate is never routed around, and a bad request stays bad."""
+    """Whether to try the fallbacks, which is only when the provider is at fault.
+
+    A gate is never routed around, and a bad request stays bad.
+    """
     error = outcome.error
     if error is None or outcome.refused or error.code is not Code.PROVIDER_ERROR:
         return False

@@ -1,4 +1,4 @@
-"""What a call gets that has passed the gates and must not be sent: in a sandbox run, or a recorded replay."""
+"""Answers calls that passed the gates but must not be sent: in a sandbox run or a recorded replay."""
 
 from dataclasses import replace
 
@@ -20,34 +20,37 @@ def stops(run: Run, target: Target) -> bool:
     return run.origin == Origin.RECORDED or (run.sandbox and target.effect != Effect.READ)
 
 
-def recording_for(entry: CallRecorder, request: Call) -> Outcome | None:
-    if entry.run.origin == Origin.RECORDED:
+def recording_for(recorder: CallRecorder, request: Call) -> Outcome | None:
+    if recorder.run.origin == Origin.RECORDED:
         return None
-    return recordings.for_call(entry.journal, entry.step, request.arguments)
+    return recordings.for_call(recorder.journal, recorder.step, request.arguments)
 
 
-def play(entry: CallRecorder, clearance: Clearance, recording: Outcome) -> Outcome:
+def play(recorder: CallRecorder, clearance: Clearance, recording: Outcome) -> Outcome:
     admission = clearance.admission
     marked = replace(admission, decisions={**admission.decisions, "recorded": True})
-    return entry.stop_at_boundary(marked, recording)
+    return recorder.end_unsent(marked, recording)
 
 
-def answer(entry: CallRecorder, request: Call, clearance: Clearance) -> Outcome:
-    precedent, identity = entry.journal.replay_source, (request.key, request.ref, request.arguments)
+def answer(recorder: CallRecorder, request: Call, clearance: Clearance) -> Outcome:
+    record, identity = recorder.journal.replay_source, (request.key, request.ref, request.arguments)
     admission = clearance.admission
-    if entry.run.origin == Origin.RECORDED:
-        if difference := precedent.difference(*identity) or _judged_otherwise(
-            precedent.steps[request.key], clearance
+    if recorder.run.origin == Origin.RECORDED:
+        if difference := record.difference(*identity) or _judged_otherwise(
+            record.steps[request.key], clearance
         ):
-            return entry.stop_at_boundary(admission, Outcome(error=diverged(request.key, difference)))
-        return entry.replay_from(precedent.steps[request.key], admission)
-    if entry.run.origin == Origin.REHEARSAL and (recorded := precedent.answer_to(*identity)):
-        return entry.replay_from(recorded, admission)
-    return entry.stop_at_boundary(admission, Outcome(DRY_RUN))
+            return recorder.end_unsent(admission, Outcome(error=diverged(request.key, difference)))
+        return recorder.replay_from(record.steps[request.key], admission)
+    if recorder.run.origin == Origin.REHEARSAL and (recorded := record.answer_to(*identity)):
+        return recorder.replay_from(recorded, admission)
+    return recorder.end_unsent(admission, Outcome(DRY_RUN))
 
 
 def _judged_otherwise(recorded: Recorded, clearance: Clearance) -> str:
-    """Limits and budgets have no say: they depend on the moment, and a recorded replay uses up neither."""
+    """Returns how the gates' present verdict differs from the recorded one, or "".
+
+    Limits and budgets are ignored: they depend on the moment, and a recorded replay uses up neither.
+    """
     then = recorded.original
     if clearance.ask and then.attempts and "approval" not in then.decisions:
         return f"The rule {clearance.ask.requirements[0].rule!r} wants an approval now."

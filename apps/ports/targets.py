@@ -40,7 +40,7 @@ class Token:
     value: str = field(repr=False)
     #: All that must be scrubbed from a reply.
     hidden: Sequence[str] = field(repr=False)
-    #: For the ledger: whose it is, and the secrets that it was got with.
+    #: For the ledger: whose token it is, and the secrets that were used to get it.
     facts: dict[str, Any]
     secret_records: list[dict[str, str]]
     #: Takes a 401 or a 403, and returns the error if another token would not help.
@@ -49,7 +49,7 @@ class Token:
 
 @dataclass
 class Activity:
-    """What a target tells of its attempt while that is under way. The times are the monotonic clock's."""
+    """The progress that a target reports during an attempt. The times are from `time.monotonic`."""
 
     started_at: float = field(default_factory=time.monotonic)
     #: When the upstream last sent something, for a target whose timeout bounds only silence.
@@ -69,9 +69,9 @@ class Attempt:
     #: By the monotonic clock. Work that has not begun by then must not begin.
     deadline: float
     step_id: str
-    #: From 1.
+    #: The attempt's number, counted from 1.
     number: int
-    #: Tells callers apart, for a far side that keeps state for each.
+    #: Tells callers apart, for an upstream that keeps state for each.
     caller: str
     #: Another client like `client`, for a reply that may outlast the attempt.
     open_client: Callable[[], AbstractAsyncContextManager[Client]]
@@ -132,7 +132,7 @@ class Failure(Exception):
 
 
 class Asking(Failure):
-    """The far side wants input. `asks` has a `message` and a `schema` under each of its keys."""
+    """The upstream wants input. `asks` has a `message` and a `schema` under each of its keys."""
 
     def __init__(self, asks: dict[str, Any], state: Any, *, is_held_open: bool) -> None:
         error = SoitError(Code.INPUT_REQUIRED, "The far side asked for input.")
@@ -184,35 +184,35 @@ class Target(Protocol):
 
     @property
     def first_pause_seconds(self) -> float:
-        """Before its second attempt. Each later pause is twice as long."""
+        """The pause before the second attempt. Each later pause is twice as long."""
         return 0.25
 
     @property
     def is_untrusted(self) -> bool:
-        """Its answers may hold a stranger's text."""
+        """Whether the target's answers may contain text from an untrusted source."""
         return False
 
     @property
     def may_answer_late(self) -> bool:
-        """Giving up on it would not stop it, so past its timeout it is still worth listening to."""
+        """Whether the work goes on after a timeout, so that a late answer is worth listening for."""
         return False
 
     @property
     def keeps_callers_apart(self) -> bool:
-        """No connection may serve two callers."""
+        """Whether each caller needs connections of its own."""
         return False
 
     @property
     def traits(self) -> dict[str, str]:
-        """Attributes for its span."""
+        """Attributes for the attempt's tracing span."""
         return {}
 
     def for_protocol(self, call: "Call") -> "Target":
-        """For a target that takes requests in several protocols, or adjusts to its upstream."""
+        """Returns the target adapted to the call's protocol and to its adjustments."""
         return self
 
     def require_usable(self, run: Run) -> None:
-        """Raises if it exists, and may not be called as it stands."""
+        """Raises if the target may not be called in its present state."""
         return
 
     async def token_from(self, around: TokenContext) -> Token | None:
@@ -234,15 +234,18 @@ class Target(Protocol):
 
     @property
     def takes_allowance(self) -> bool:
-        """Once bounded, it chooses its bound by what its budgets have left."""
+        """Whether the bounded target sizes its worst case by what the budgets have left (see `within`)."""
         return False
 
     def within(self, dollars: Decimal | None) -> "Target":
-        """`dollars` is what its budgets have left. With None, it takes the largest bound that it can use."""
+        """Returns the target sized to `dollars`, which is what the budgets have left.
+
+        With None, it takes the largest bound that it can use.
+        """
         return self
 
     def urls_among(self, arguments: Any) -> Iterable[tuple[str, str]]:
-        """The arguments that egress must also clear, each with its place."""
+        """Returns the URLs among the arguments that egress must also check, as (place, URL) pairs."""
         return ()
 
     async def prepare(self) -> None:
@@ -258,7 +261,7 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class Builtin(Target):
-    """Part of the product: free, with no secret, and by default a read that makes no request."""
+    """A target that is part of SOIT: free, with no secret, and by default a read that makes no request."""
 
     ref: str
 
@@ -304,18 +307,18 @@ class Call:
     resolve: Callable[[Workspace, str], Target]
     #: What to store as the step's input, if earlier steps already hold most of the arguments.
     record_as: Any = None
-    #: Refs to try in turn, each as a step of its own, if the far side fails.
+    #: Refs to try in turn, each as a step of its own, if the upstream fails.
     fallbacks: Sequence[str] = ()
     #: Its text is for the executor, and is not shown to watchers as an answer.
     is_quiet: bool = False
-    #: What the far side is shown as the call's key. By default, its step's id.
+    #: The idempotency key to send upstream. By default, the step's id.
     idempotency_key: str = field(default="", kw_only=True)
     #: For a result that belongs in a table, and not in the ledger.
     store_result: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
     #: These are set by `ports.call`. Each adjustment comes from an earlier attempt's `Failure`.
     is_fallback: bool = field(default=False, kw_only=True)
     adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)
-    #: Is told which fields of the request were left out, before any of the answer.
+    #: Called with the request's fields that were left out, before any of the answer is sent.
     on_ignored: Callable[[Iterable[str]], None] = field(default=lambda names: None, kw_only=True)
     listener: Listener | None = None
     #: For a direct call whose client cannot tell its repeats from new calls. Set if that client hangs up.
@@ -327,5 +330,5 @@ class Call:
 
     @property
     def response_started(self) -> bool:
-        """Its caller has part of an answer, or has gone, so neither a retry nor a fallback would serve."""
+        """Whether the caller has part of an answer or has gone, so that no retry or fallback can help."""
         return self.listener is not None and (self.listener.has_begun or self.listener.is_gone.is_set())

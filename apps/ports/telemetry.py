@@ -22,46 +22,51 @@ _USAGE = {
 
 
 async def attempt(
-    entry: CallRecorder, clearance: Clearance, send: Callable[[], Awaitable[Reply | Failure]]
+    recorder: CallRecorder, clearance: Clearance, send: Callable[[], Awaitable[Reply | Failure]]
 ) -> Reply | Failure:
-    started, step = time.monotonic(), entry.step
-    with tracing.span(_name(entry), "CLIENT" if clearance.route else "INTERNAL") as span:
-        span.set(_about(entry) if span.is_recording else {})
+    started, step = time.monotonic(), recorder.step
+    with tracing.span(_name(recorder), "CLIENT" if clearance.route else "INTERNAL") as span:
+        span.set(_about(recorder) if span.is_recording else {})
         answer = await send()
-        ending = answer.ending if isinstance(answer, Failure) else AttemptResult.SUCCEEDED
+        attempt_result = answer.ending if isinstance(answer, Failure) else AttemptResult.SUCCEEDED
         if span.is_recording:
-            span.set(_about_the_attempt(entry, clearance, answer) | {"soit.outcome": str(ending)})
+            span.set(_about_the_attempt(recorder, clearance, answer) | {"soit.outcome": str(attempt_result)})
         if isinstance(answer, Failure) and not isinstance(answer, Asking):
             span.fail(answer.error.code)
-    metrics.ATTEMPTS.labels(step.type, ending).inc()
+    metrics.ATTEMPTS.labels(step.type, attempt_result).inc()
     metrics.ATTEMPT_SECONDS.labels(step.type).observe(time.monotonic() - started)
     return answer
 
 
-def refused(entry: CallRecorder, refusal: Refusal) -> None:
-    with tracing.span(_name(entry), "INTERNAL") as span:
-        span.set({**_about(entry), "soit.outcome": "refused", "soit.gate": refusal.gate})
+def refused(recorder: CallRecorder, refusal: Refusal) -> None:
+    with tracing.span(_name(recorder), "INTERNAL") as span:
+        span.set({**_about(recorder), "soit.outcome": "refused", "soit.gate": refusal.gate})
         span.fail(refusal.error.code)
 
 
-def _name(entry: CallRecorder) -> str:
-    return f"soit.{entry.step.type}.invoke"
+def _name(recorder: CallRecorder) -> str:
+    return f"soit.{recorder.step.type}.invoke"
 
 
-def _about(entry: CallRecorder) -> dict[str, Any]:
-    step = entry.step
+def _about(recorder: CallRecorder) -> dict[str, Any]:
+    step = recorder.step
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": step.id}
     return {
-        **place_of(entry.run),
+        **place_of(recorder.run),
         "soit.step.id": step.id,
         "soit.step.key": step.key,
         **(tool if step.type == StepType.TOOL else {}),
     }
 
 
-def _about_the_attempt(entry: CallRecorder, clearance: Clearance, answer: Reply | Failure) -> dict[str, Any]:
-    """Only here is the target named: one that was refused may be any text that a model or a caller wrote."""
-    step, charge = entry.step, answer.charge
+def _about_the_attempt(
+    recorder: CallRecorder, clearance: Clearance, answer: Reply | Failure
+) -> dict[str, Any]:
+    """Returns a sent attempt's span attributes.
+
+    Only these name the target: a refused ref may be any text that a model or a caller wrote.
+    """
+    step, charge = recorder.step, answer.charge
     # Other targets, such as the one that fetches pages, take their host from their arguments.
     route = clearance.route if step.target.startswith(("model:", "tool:http:", "mcp_tool:")) else None
     counts = charge.quantities if charge and step.type == StepType.MODEL else {}

@@ -12,7 +12,7 @@ from apps.tenancy.roles import ROLE_ACTIONS, Action
 @dataclass(frozen=True)
 class EffectiveAccess:
     member: Membership
-    #: What keeps them out for now, whatever their rights.
+    #: Why the member cannot get in at present, whatever their rights. Empty if they can.
     obstacle: str
     actions: list[str]
     groups: list[str]
@@ -22,7 +22,7 @@ class EffectiveAccess:
 
 def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) -> list[EffectiveAccess]:
     actor.require(Action.AUDIT)
-    held, groups = rights.load(actor.workspace), list(Group.objects.order_by("name"))
+    workspace_rights, groups = rights.load(actor.workspace), list(Group.objects.order_by("name"))
     keys = [
         key
         for key in ApiKey.objects.filter(holder__in=members, revoked_at=None).order_by("id")
@@ -39,7 +39,10 @@ def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) ->
             ],
             [group.name for group in groups if member.user.email in group.members],
             [key for key in keys if key.holder_id == member.id],
-            [(subject, held.of(member.user.email, member.role, subject.id)) for subject in subjects],
+            [
+                (subject, workspace_rights.of(member.user.email, member.role, subject.id))
+                for subject in subjects
+            ],
         )
         for member in members
     ]

@@ -49,7 +49,7 @@ class GrantSerializer(Definition):
 
 
 def describe(grant: Grant) -> dict[str, Any]:
-    """As a manifest has it."""
+    """Returns the grant in the form that a manifest uses."""
     if isinstance(grant, GroupGrant):
         holder = {"group": grant.group.wrapper.name}
     elif grant.user.is_service:
@@ -72,7 +72,7 @@ def name_of(described: dict[str, Any]) -> str:
 
 
 def tables(actor: Actor, **narrowing: Any) -> tuple[QuerySet[Any], ...]:
-    """The grants on what the actor may see."""
+    """Returns querysets of the member grants and group grants on subjects that the actor may see."""
     both = MemberGrant.objects.select_related("user"), GroupGrant.objects.select_related("group__wrapper")
     hidden = rights.hidden_from(actor)
     return tuple(
@@ -116,7 +116,7 @@ def give(actor: Actor, data: Any) -> Grant:
 
 
 def assign(actor: Actor, subject: Subject, level: str, holder: Membership | Group) -> Grant:
-    """Checks nothing. Call it with the workspace locked."""
+    """Creates and audits a grant, with no permission check. Call it with the workspace locked."""
     if isinstance(holder, Group) and holder.auth_group is None:
         holder.auth_group = AuthGroup.objects.create(name=holder.id)
         holder.save(update_fields=["auth_group"])
@@ -138,5 +138,5 @@ def revoke(actor: Actor, grant: Grant) -> None:
 
 
 def forget(member: Membership) -> None:
-    """So that whoever is invited again starts with none."""
+    """Deletes a leaving member's grants, so that they have none if invited again."""
     MemberGrant.objects.filter(user_id=member.user_id).delete()

@@ -12,7 +12,10 @@ from apps.tenancy.definitions import REFERS_TO_REFUSED
 
 
 class SubjectName(serializers.CharField):
-    """A name or an id, read as the name. A manifest's may be `announced`, and come later in it."""
+    """Accepts a subject's name or id, and returns its name.
+
+    A manifest may also name a subject that it defines further down, which the context lists as `announced`.
+    """
 
     def __init__(self, kind: str = "", **kwargs: Any) -> None:
         """By default the kind is the field's name."""
@@ -20,7 +23,8 @@ class SubjectName(serializers.CharField):
         super().__init__(**{"max_length": 100, **kwargs})
 
     def to_internal_value(self, data: Any) -> str:
-        self.run_validators(given := super().to_internal_value(data))
+        given = super().to_internal_value(data)
+        self.run_validators(given)
         kind = self._kind or self.field_name
         subjects = Subject.present().filter(kind=kind)
         if found := subjects.filter(**{"id" if is_id(given) else "name": given}).first():
@@ -35,7 +39,7 @@ class SubjectName(serializers.CharField):
 
 
 def subject_among(values: Mapping[str, Any], kinds: Sequence[str] = KINDS) -> tuple[str, str]:
-    """The kind and the name of the one that is given."""
+    """Returns the kind and name of the subject that `values` names. There must be exactly one."""
     named = [(kind, values[kind]) for kind in kinds if values.get(kind)]
     if len(named) != 1:
         listed = f"{', '.join(kinds[:-1])} and {kinds[-1]}"

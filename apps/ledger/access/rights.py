@@ -52,11 +52,11 @@ def judge(role: str, is_restricted: bool, granted: Iterable[Right]) -> Right:
 
 @dataclass(frozen=True)
 class Rights:
-    """A whole workspace's."""
+    """The restrictions and grants of a whole workspace."""
 
-    #: Deleted subjects too, whose runs stay closed.
+    #: Ids of restricted subjects. Deleted ones are included, so that their runs stay hidden.
     restricted: frozenset[str]
-    #: By a member's address and a subject's id.
+    #: Keyed by the member's email address and the subject's id.
     granted: Mapping[tuple[str, str], Sequence[Right]]
 
     def of(self, email: str, role: str, subject_id: str) -> Right:
@@ -127,14 +127,14 @@ def may_edit_any(actor: Actor) -> bool:
 def _may_with_any(actor: Actor, level: Level) -> bool:
     if actor.role != Role.VIEWER:
         return actor.can(_SCOPE_NEEDED[level])
-    held = (rights for (email, _), rights in _rights(actor).granted.items() if email == actor.email)
-    return any(right.covers(level) for rights in held for right in rights)
+    own_rights = (rights for (email, _), rights in _rights(actor).granted.items() if email == actor.email)
+    return any(right.covers(level) for rights in own_rights for right in rights)
 
 
 def permit(actor: Actor, run: Run) -> list[str]:
-    """Raises unless the run may go on for the actor. Returns the ids of the grants that let it.
+    """Raises unless the actor may execute the run. Returns the ids of the grants that allow it.
 
-    A right to the subject at the top covers what that calls, but for what is restricted itself.
+    The right to run the top-level subject covers the subjects that it calls, except restricted ones.
     """
     if not run.lineage:
         actor.require(Action.RUN)

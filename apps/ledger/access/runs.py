@@ -21,7 +21,10 @@ def visible_runs(actor: Actor) -> QuerySet[Run]:
 
 
 def hidden_run(actor: Actor, through: str = "") -> Exists | None:
-    """True of a restricted subject's runs and of all that those called. None if nothing is hidden."""
+    """A condition that matches runs of subjects hidden from the actor, and their descendants.
+
+    None if nothing is hidden.
+    """
     if not (hidden := rights.hidden_from(actor)):
         return None
     placed = Subject.objects.filter(id__in=hidden).alias(at=StrIndex(OuterRef(f"{through}lineage"), F("id")))

@@ -1,6 +1,6 @@
-"""Cancels, pauses and resumes runs. Each flows to a run's children.
+"""Cancels, pauses and resumes runs, along with their descendants.
 
-A run that nobody holds is moved here and now. One that is held is only marked, and its holder acts on that.
+A run with no lease changes status at once. A leased run only gets `halt` set, for its worker to act on.
 """
 
 from collections.abc import Collection
@@ -43,7 +43,8 @@ def pause(actor: Actor, run: Run) -> None:
 @transaction.atomic
 def resume(actor: Actor, run: Run) -> None:
     ancestors, family = _lock(actor, run, "resumed")
-    _refuse_if_over(run := family[0])
+    run = family[0]
+    _refuse_if_over(run)
     if not (paused := [member for member in family if member.halt == Status.PAUSED]):
         if (run.waiting_on or {}).get("reason") == "in_doubt":
             message = "The run waits for a call in doubt. It goes on once an owner or admin answers for that."
@@ -64,7 +65,7 @@ def resume(actor: Actor, run: Run) -> None:
 
 @transaction.atomic
 def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
-    """For the holder of a run that has no more use for them."""
+    """Cancels child runs that the parent's executor no longer needs."""
     lock_line(parent)
     below = Run.objects.filter(id__in=child_ids, ended_at=None).exclude(halt__in=CUT_SHORT)
     for child in below.select_for_update(no_key=True).order_by("id"):
@@ -87,7 +88,7 @@ def lock_line(run: Run) -> list[Run]:
 
 
 def requeue(locked: list[Run]) -> None:
-    """Has each run looked at again, now that what it waited for has come."""
+    """Marks the locked runs as due, because what they waited for has come. Skips ended and halted runs."""
     for run in locked:
         if run.has_ended or run.halt:
             continue
@@ -104,17 +105,18 @@ def _can_be_steered(run: Run) -> bool:
 
 
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
-    """Its ancestors; and the run with those of its descendants that have not ended, parents first."""
+    """Checks permission, then locks and returns the run's ancestors and its family (see `_family_of`)."""
     require_to_steer(actor, run)
     *ancestors, run = lock_line(run)
     if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
-        refusal = f"A direct call cannot be {verb}. " * (verb != "canceled")
+        refusal = f"A direct call cannot be {verb}. " if verb != "canceled" else ""
         message = f"{refusal}A direct call can be canceled only while it awaits a person."
         raise SoitError(Code.CONFLICT, message)
     return ancestors, _family_of(run)
 
 
 def _family_of(run: Run) -> list[Run]:
+    """Returns the locked run and its unfinished descendants, parents first, locking each."""
     family, level = [], [run]
     # A parent that is locked can start no child, so none is missed.
     while level:
@@ -134,9 +136,9 @@ def _halt(actor: audit.Author, family: list[Run], status: Status, action: str) -
     for run in reversed(family):
         if run.halt in CUT_SHORT:
             continue
-        is_held = run.lease_expires_at is not None
-        # The mark covers a holder that has already made its last check, and is about to park.
-        Run.objects.filter(id=run.id).update(halt=status, due_at=Now() if is_held else None)
-        if not is_held:
+        is_leased = run.lease_expires_at is not None
+        # Setting `due_at` covers a worker that has made its last check and is about to park the run.
+        Run.objects.filter(id=run.id).update(halt=status, due_at=Now() if is_leased else None)
+        if not is_leased:
             finish.halt(Journal(Lease(run)), status)
     audit.event(actor, action, family[0], run_id=family[0].id).save()

@@ -1,4 +1,4 @@
-"""Calls in doubt: a person's answer, and a reply that came too late."""
+"""Records a person's resolution of a call in doubt, and upstream replies that came too late."""
 
 from collections.abc import Callable
 from typing import Any
@@ -65,23 +65,26 @@ def find_call(actor: Actor, call_id: str) -> ToolCall:
 
 
 def in_tree_of(run_id: str) -> Q:
-    """A run's calls, and its descendants' if it is at the top of its tree."""
+    """A filter for a run's tool calls, including its descendants' if it is a root run."""
     return Q(run__in=Run.objects.filter(Q(id=run_id) | Q(root_id=run_id)))
 
 
 @transaction.atomic
 def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]) -> Resolution:
-    """A run that has ended stays as it is, and its retry acts on the answer. Doors call `ports.resolve`."""
+    """Records a person's answer for a call in doubt. Entry points call `ports.resolve` instead.
+
+    A run that has ended stays as it is, and its retry acts on the answer.
+    """
     actor.require(Action.INTERVENE)
     values = validated(ResolveSerializer, data)
     values |= {name: scrub(values[name]) for name in ("result", "note") if name in values}
     answer = values["outcome"]
     if answer != Answer.HAPPENED and values.get("result") is not None:
         raise Invalid({"result": "Only a call that happened has a result. Leave it out."})
-    line = control.lock_line(call.run)
+    locked_runs = control.lock_line(call.run)
     call.refresh_from_db(fields=["status", "attempt_count"])
     _require_open(call, values.get("attempt", call.attempt_count))
-    if answer == Answer.RESEND and not _could_send_again(line):
+    if answer == Answer.RESEND and not _could_send_again(locked_runs):
         message = (
             "Its run has ended and cannot be retried, so nothing would send it. Answer happened or fail."
         )
@@ -106,14 +109,17 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
         "tool_call.resolved",
         {**facts_of(call.run), **facts, "tool_call_id": call.id, "resolved_by": actor.email},
     )
-    control.requeue(line)
+    control.requeue(locked_runs)
     return resolution
 
 
 def attach_late_answer(
-    run: Run, call: ToolCall, attempt: int, ending: AttemptResult, outcome: Outcome
+    run: Run, call: ToolCall, attempt: int, attempt_result: AttemptResult, outcome: Outcome
 ) -> None:
-    """Needs no lease, and decides nothing: it is there for the person who answers."""
+    """Stores a reply that came after its attempt was given up, for the person who resolves the call.
+
+    It needs no lease and changes no status.
+    """
 
     @transaction.atomic
     def attach() -> None:
@@ -126,8 +132,8 @@ def attach_late_answer(
             return
         is_erased = Run.objects.select_for_update(no_key=True).get(id=run.id).erased_at
         digest = "" if is_erased else content.save(run, outcome.stored, f"late-reply-{attempt}")
-        LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=ending, digest=digest)
-        details = {"attempt": attempt, "ending": ending}
+        LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=attempt_result, digest=digest)
+        details = {"attempt": attempt, "ending": attempt_result}
         audit.event(audit.SYSTEM, "tool_call.answered_late", call, details, run_id=run.id).save()
 
     outages.retry_during_outage(attach, outages.LONG_WAIT)
@@ -142,9 +148,9 @@ def _require_open(call: ToolCall, attempt: int) -> None:
         raise SoitError(Code.CONFLICT, "This call has been sent again since. Look at the far side once more.")
 
 
-def _could_send_again(line: list[Run]) -> bool:
-    top = line[0]
-    is_going_on = not (line[-1].has_ended or line[-1].halt in CUT_SHORT)
+def _could_send_again(locked_runs: list[Run]) -> bool:
+    top = locked_runs[0]
+    is_going_on = not (locked_runs[-1].has_ended or locked_runs[-1].halt in CUT_SHORT)
     is_stopped = top.halt in CUT_SHORT or (top.has_ended and top.status != Status.SUCCEEDED)
     return is_going_on or (is_stopped and not top.takes_from_the_record)
 

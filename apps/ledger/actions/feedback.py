@@ -14,7 +14,7 @@ from apps.ledger.models import Feedback, Run
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
-#: From one person on one run.
+#: The most ratings that one person may give one run.
 MOST = 20
 
 
@@ -51,6 +51,7 @@ def give(actor: Actor, run: Run, data: Any, scrub: Callable[[str], str]) -> Feed
 
 
 def standing() -> QuerySet[Feedback]:
+    """Returns each person's latest rating of each run."""
     newer = Feedback.objects.filter(
         run=OuterRef("run"), author_id=OuterRef("author_id"), id__gt=OuterRef("id")
     )

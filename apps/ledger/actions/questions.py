@@ -1,4 +1,4 @@
-"""Input that a far side or an executor has asked for: showing it, answering it, and handing it on."""
+"""Questions that an upstream or an executor asks a person: showing, answering and passing on answers."""
 
 import json
 from dataclasses import dataclass
@@ -24,17 +24,17 @@ from apps.tenancy.actors import Actor
 
 @dataclass(frozen=True)
 class Answered:
-    """What an attempt needs to go on from a question."""
+    """The answer to a question, as the call's next attempt needs it."""
 
     question_id: str
     is_held_open: bool
     state: Any
-    #: For each key that was asked under: its content, or None if the person declined.
+    #: By the key of each request for input: the answer, or None if the person declined.
     answers: dict[str, Any]
 
 
 def open_questions(actor: Actor, run: Run) -> QuerySet[Question]:
-    """Its descendants' too, oldest first."""
+    """Returns the unanswered questions of the run and its descendants, oldest first."""
     ids, level = [run.id], [run.id]
     while level := list(
         visible_runs(actor).filter(parent_id__in=level, ended_at=None).values_list("id", flat=True)
@@ -44,7 +44,7 @@ def open_questions(actor: Actor, run: Run) -> QuerySet[Question]:
 
 
 def asks_of(question: Question) -> dict[str, Any]:
-    """By the far side's own keys, each with `message` and `schema`."""
+    """Returns the question's requests by the upstream's own keys, each with `message` and `schema`."""
     return dict(_stored(question, question.digest)["asks"])
 
 
@@ -52,7 +52,7 @@ def asks_of(question: Question) -> dict[str, Any]:
 def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
     run = question.step.run
     require_to_steer(actor, run)
-    line = control.lock_line(run)
+    locked_runs = control.lock_line(run)
     if not _open().filter(id=question.id).exists():
         raise SoitError(Code.CONFLICT, "This question has been answered, or no longer waits for an answer.")
     digest = content.save(run, answers, f"answer-{question.attempt}")
@@ -62,26 +62,29 @@ def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
     details = {"question_id": question.id, "declined": None in answers.values()}
     action = "tool_call.input_given" if question.tool_call else "run.input_given"
     audit.event(actor, action, question.tool_call or question.step, details, run_id=run.id).save()
-    control.requeue(line)
+    control.requeue(locked_runs)
 
 
 def was_asked(step: Step) -> bool:
     return bool({AttemptResult.ASKED, AttemptResult.HELD_OPEN} & set(step.endings))
 
 
-def answered(entry: CallRecorder) -> Answered | None:
-    """Raises while the question is open. None if the call is to start afresh."""
-    question = Question.objects.filter(step=entry.step).select_related("step__run").latest("attempt")
+def answered(recorder: CallRecorder) -> Answered | None:
+    """Returns the answer to the step's latest question, or None if the call must start afresh.
+
+    Raises `Suspended` while the question is open.
+    """
+    question = Question.objects.filter(step=recorder.step).select_related("step__run").latest("attempt")
     if question.closed_at is None:
         raise wait_for_answer(question)
-    if question.is_held_open and not entry.is_held_open:
+    if question.is_held_open and not recorder.is_held_open:
         return None
     answers = _stored(question, question.answer_digest) if question.answer_digest else {}
     return Answered(question.id, question.is_held_open, _stored(question, question.digest)["state"], answers)
 
 
 def is_still_wanted(step_id: str, attempt: int) -> bool:
-    """For whoever listens on a call that this attempt left open."""
+    """Whether the process that listens on the call which this attempt left open should keep listening."""
     step = Step.objects.get(id=step_id)
     later = {one.get("outcome", AttemptResult.WITHDRAWN) for one in step.attempts[attempt - 1 :]}
     return not (
@@ -92,25 +95,28 @@ def is_still_wanted(step_id: str, attempt: int) -> bool:
 
 
 def is_attended(step_id: str) -> bool:
-    """An attempt is in flight, which will collect what is deposited."""
+    """Whether the step has an attempt in flight, which will `collect` what is deposited."""
     return Step.objects.filter(id=step_id, status=Status.RUNNING).exists()
 
 
 @transaction.atomic
-def deposit(step_id: str, attempt: int, sequel: Any) -> int | None:
-    """Returns the number of the attempt that the question came from, or None if that is not recorded yet."""
+def deposit(step_id: str, attempt: int, message: Any) -> int | None:
+    """Stores the upstream's next message on an open call, for the next attempt to `collect`.
+
+    Returns the number of the attempt that asked the question, or None if the question is not recorded yet.
+    """
     which = Question.objects.filter(step_id=step_id, attempt__gte=attempt, is_held_open=True)
     if (question := which.select_related("step__run").order_by("attempt").first()) is None:
         return None
-    line, this = control.lock_line(question.step.run), Question.objects.filter(id=question.id)
-    this.update(sealed_sequel=keyring.encrypt(json.dumps(sequel).encode(), owner=question.id))
+    locked_runs, this = control.lock_line(question.step.run), Question.objects.filter(id=question.id)
+    this.update(sealed_sequel=keyring.encrypt(json.dumps(message).encode(), owner=question.id))
     if this.filter(closed_at=None).update(closed_at=timezone.now()):
-        control.requeue(line)
+        control.requeue(locked_runs)
     return question.attempt
 
 
 def collect(question_id: str) -> Any:
-    """What was deposited, once, or None. It is kept no longer, since no gate has screened it."""
+    """Returns what `deposit` stored, or None. It is then deleted, since no gate has screened it."""
     this = Question.objects.filter(id=question_id)
     if (sealed := this.values_list("sealed_sequel", flat=True).get()) is None:
         return None

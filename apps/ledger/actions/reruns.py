@@ -26,7 +26,7 @@ class Replay:
     mode: str
     #: A step's key or id.
     from_step: str = ""
-    #: None for the source's own.
+    #: None reuses the source run's input.
     input: Any = None
     version: int | None = None
 
@@ -34,14 +34,17 @@ class Replay:
 def retry(
     actor: Actor, source: Run, labels: Labels, deadline_seconds: float | None = None, run_input: Any = None
 ) -> Run:
-    """Only an executor that can tell which steps a new `run_input` changes should be given one."""
+    """Starts a run that continues a failed, canceled or expired one.
+
+    Pass `run_input` only if the executor can tell which steps a new input changes.
+    """
     require_to_rerun(actor, source)
-    # It uses up the run's only retry.
+    # This uses up the run's only retry, so it also needs the right to control the run.
     require_to_steer(actor, source)
     request = [Origin.RETRY, source.id, deadline_seconds, *([] if run_input is None else [run_input])]
 
     def create() -> Run:
-        # Two requests for the same retry take turns.
+        # The lock serializes concurrent requests for the same retry.
         locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
         if (obstacle := obstacle_to_retry(locked)) is not None:
             raise obstacle
@@ -84,7 +87,7 @@ def replay(
     request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
 
     def create() -> Run:
-        # It takes turns with an erasure of the source.
+        # The lock serializes this with an erasure of the source run.
         locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
         run, run_input = _draft_replay(actor, locked, plan, labels, request)
         return _start(actor, run, run_input, deadline_seconds)
@@ -93,12 +96,12 @@ def replay(
 
 
 def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[ToolCall]:
-    """What the source sent that changes things, from the plan's step on and in its children too."""
+    """Returns the source's write calls that this replay would send again, its children's included."""
     require_to_rerun(actor, source)
     run, _ = _draft_replay(actor, source, plan, Labels(), None)
     replay_source.load(run)
     writes = [] if run.sandbox else writes_with_retries(source, run.from_step)
-    # A child that is closed to the actor would not be started for them either.
+    # A child run that is hidden from the actor would not be started for them either.
     shown = set(visible_calls(actor).filter(id__in=[call.id for call in writes]).values_list("id", flat=True))
     return [call for call in writes if call.id in shown]
 
@@ -149,7 +152,7 @@ def _input_of(run: Run) -> Any:
 
 def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | None) -> Run:
     versions.require_to_try(actor, run.version)
-    # A record with a hole in it is refused now, and uses up no retry.
+    # Load the source's record now, so that an incomplete one is refused without using up the retry.
     replay_source.load(run)
     run_queue.queue(run, run_input, deadline_seconds).apply()
     if (on_retry := executors.for_run(run).on_retry) is not None:
@@ -161,7 +164,7 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
 
 
 def _thread_to_continue(actor: Actor, source: Run) -> Thread | None:
-    """Only if the conversation is the actor's own, and has not moved on."""
+    """Returns the source's thread, if it is the actor's own and has no later run."""
     if source.thread_id is None or source.principal_id != actor.user_id:
         return None
     thread = Thread.objects.select_for_update(no_key=True).get(id=source.thread_id)

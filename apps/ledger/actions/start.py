@@ -43,9 +43,10 @@ def start_run(
     brought: dict[str, Any] | None = None,
     is_untrusted: bool = False,
 ) -> Run:
-    """`thread` continues a conversation, "" starts one, and None runs outside any.
+    """Queues a run of a subject, or returns the run that already has the idempotency key.
 
-    What is `brought` is pinned for the executor.
+    `thread` continues a conversation, "" starts one, and None runs outside any. `brought` is extra data to
+    pin for the executor.
     """
     rights.require(actor, subject, Level.RUN)
     asked = version.digest if isinstance(version, SubjectVersion) else version
@@ -68,7 +69,10 @@ def start_run(
 
 
 def was_started_with(run: Run, run_input: Any) -> bool:
-    """By `start_run`, with no option. It needs none of the run's content."""
+    """Whether `start_run` started the run with this input and no options.
+
+    It compares hashes, and reads no stored content.
+    """
     return run.request_hash == content.fingerprint(run, [run.subject_id, run_input, None, None, False, None])
 
 

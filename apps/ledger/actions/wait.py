@@ -1,3 +1,5 @@
+"""Waits until a run ends or needs a person."""
+
 import asyncio
 from contextlib import suppress
 
@@ -14,7 +16,7 @@ MAX_WAIT_SECONDS = 120
 
 async def wait_for_rest(run_id: str, seconds: float) -> None:
     """Returns once the run has ended or waits for a person, or when the time is up."""
-    # A run that is due has had its answer, or its halt, and only waits for a worker.
+    # A run that is due has already been answered or halted, and only waits for a worker.
     waits = Q(Q(due_at=None) | Q(due_at__gt=Now()), ~Q(halt__in=CUT_SHORT), status__in=WAITING_FOR_A_PERSON)
     at_rest = Run.objects.filter(Q(status__in=ENDED) | waits, id=run_id)
     with suppress(TimeoutError):

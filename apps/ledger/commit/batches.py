@@ -1,6 +1,6 @@
-"""A workspace's commits that are ready at the same time share a transaction.
+"""Batches a workspace's commits that are ready at the same time into one transaction.
 
-Each is as durable as if it had gone alone, and its caller goes on only once it is.
+Each is as durable as if applied alone, and its caller continues only once it is committed.
 """
 
 from typing import Any
@@ -13,20 +13,23 @@ from apps.core.db.statements import Statement
 from apps.core.loop import in_database
 from apps.ledger.commit.commits import Commit, closing
 
-# A row that is locked must hold up only the run that it belongs to.
-_IMPATIENCE = [Statement("SET LOCAL lock_timeout = '200ms'")]
+# One locked row must not delay the batch's other runs, so time out and apply each commit alone.
+_SHORT_LOCK_TIMEOUT = [Statement("SET LOCAL lock_timeout = '200ms'")]
 
 
 async def apply(commit: Commit) -> None:
-    """As `Commit.apply`."""
-    if not (commit.is_batchable and await _gathered(commit, commit.run.workspace_id)):
+    """Like `Commit.apply`, but shares a transaction with other commits when it can."""
+    if not (commit.is_batchable and await _batcher(commit, commit.run.workspace_id)):
         await in_database(commit.apply)
 
 
 async def _apply_all(commits: list[Commit]) -> list[bool]:
-    """Whether each has been made. If not, it finds out by itself whether the fault was its own."""
+    """Applies the commits in one transaction, and returns for each whether it was committed.
+
+    After a failure each is applied alone, which shows whose fault it was.
+    """
     try:
-        if not await statements.try_on_loop(lambda db: _all_of(db, commits), writes=True):
+        if not await statements.try_on_loop(lambda db: _statements_of(db, commits), writes=True):
             await in_database(_in_one_transaction, commits)
     except Exception:
         return [False] * len(commits)
@@ -37,12 +40,12 @@ async def _apply_all(commits: list[Commit]) -> list[bool]:
 
 @transaction.atomic(savepoint=False)
 def _in_one_transaction(commits: list[Commit]) -> None:
-    statements.run(_all_of(statements.database(), commits))
+    statements.run(_statements_of(statements.database(), commits))
 
 
-def _all_of(db: Any, commits: list[Commit]) -> list[Statement]:
+def _statements_of(db: Any, commits: list[Commit]) -> list[Statement]:
     writes = [statement for commit in commits for statement in commit.batch_statements(db)]
-    return [*(_IMPATIENCE if db.vendor == "postgresql" else ()), *writes, *closing(db, commits)]
+    return [*(_SHORT_LOCK_TIMEOUT if db.vendor == "postgresql" else ()), *writes, *closing(db, commits)]
 
 
-_gathered = Batcher(_apply_all)
+_batcher = Batcher(_apply_all)

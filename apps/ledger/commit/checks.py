@@ -1,4 +1,4 @@
-"""What must hold for a commit to be made. Commits that share a transaction share each read."""
+"""Conditions that a commit checks in its transaction. Batched commits share identical queries."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ class Check:
     texts: tuple[str, ...]
     #: Takes the query's results, and refuses by raising.
     judge: Judge
-    #: Commits that name the same lock take turns, from before this read until they end.
+    #: Commits that name the same lock are serialized, from before this query until they end.
     lock: str = ""
 
 

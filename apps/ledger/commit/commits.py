@@ -29,15 +29,16 @@ _SKEW = timedelta(seconds=1)
 
 
 class Commit:
-    """Changes the objects in memory at once, and puts them back if `apply` raises.
+    """Collects changes to a run's rows, and writes them in one transaction.
 
-    That raises `Halted` if the run is to go to one of the statuses that it `abort_on`.
+    The objects in memory change at once, and are restored if `apply` raises. `apply` raises `Halted` if the
+    run has been told to go to a status in `abort_on`.
     """
 
     def __init__(self, run: Run, abort_on: Collection[str] = ()) -> None:
         self.run = run
         self.patience = outages.SHORT_WAIT
-        self._heeds = abort_on
+        self._abort_on = abort_on
         self._is_new = run._state.adding
         self._was_tried = False
         self._new: list[Row] = []
@@ -46,7 +47,7 @@ class Commit:
         #: Called in the transaction, after the run's own writes.
         self.in_transaction_hooks: list[Callable[[], object]] = []
         self.spend: Spend | None = None
-        #: Takes the day of its `spend`. They come last, and so see what this commit adds.
+        #: Takes the day of `spend`, and returns checks. They run last, so they see what this commit adds.
         self.checks: Callable[[date], Iterable[Check]] = lambda day: ()
         self._notices: list[tuple[str, dict[str, Any]]] = []
         self._last_event, self._is_due = 0, False
@@ -85,7 +86,7 @@ class Commit:
         if row is self.run and status in ENDED:
             self.notify(f"run.{status}", error=row.error)
         elif status in ENDED and self.run.lapses:
-            # It has got further, so it is not what its holders died of.
+            # A step has ended, so reset the count of workers that died on this run.
             self.set(self.run, lapses=0)
 
     def taint(self, step: Step) -> None:
@@ -119,14 +120,17 @@ class Commit:
         self.set(self.run, lease_expires_at=None)
 
     def park(self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None) -> None:
-        """With nothing to wait on, the run is only handed to another worker."""
+        """Releases the lease and leaves the run waiting.
+
+        With no `waiting_on`, the run is due at once, for another worker.
+        """
         run, is_news = self.run, waiting_on is None or self.run.waiting_on != waiting_on
         self.release_lease()
         self.set(run, waiting_on=waiting_on)
         if waiting_on is None:
             self.set(run, due_at=Now())
         elif until is not None:
-            # A mark that was set meanwhile stands.
+            # Keep a `due_at` that someone else set meanwhile.
             self.set(run, due_at=until if self._is_new else Coalesce("due_at", Value(until)))
         if status != run.status:
             self.move(run, status, waiting_on=waiting_on)
@@ -135,12 +139,15 @@ class Commit:
 
     @property
     def is_batchable(self) -> bool:
-        """It touches no other run and calls no other code, so it may share a transaction."""
+        """Whether the commit may share a transaction: it touches no other run and calls no other code."""
         asks_consumers = any(outbox.may_ask_for_addressees(event_type) for event_type, _ in self._notices)
         return not (self.in_transaction_hooks or self._also or self._wakes_its_parent or asks_consumers)
 
     def apply(self) -> None:
-        """Rides out an outage. A commit whose answer was lost is recognised, and not made twice."""
+        """Writes the commit, retrying during a database outage.
+
+        If a try was committed but its acknowledgement was lost, the commit is not written twice.
+        """
         try:
             outages.retry_during_outage(self._apply_once, self.patience)
         except Exception:
@@ -149,24 +156,27 @@ class Commit:
                     setattr(row, name, value)
             self._mark_rows(is_adding=True)
             raise
-        self._note()
+        self._report_telemetry()
 
     def batch_statements(self, db: Any) -> Iterator[Statement]:
-        """For a plain one. If their transaction fails, `apply` it. Otherwise call `was_made`."""
+        """Returns a batchable commit's statements.
+
+        Call `was_made` if their transaction commits, and `apply` if it fails.
+        """
         self._was_tried = True
         return self._writes(db)
 
     def was_made(self) -> None:
         self._mark_rows(is_adding=False)
         self._announce()
-        self._note()
+        self._report_telemetry()
 
     def _apply_once(self) -> None:
         again, self._was_tried = self._was_tried, True
         try:
             self._apply_unless_made(again=again)
         except IntegrityError:
-            # A new run has no row to wait on, so its earlier try may have been committed only just now.
+            # A new run has no row to lock, so the earlier try may have committed after we looked for it.
             if not (again and self._is_new and self._has_its_events()):
                 raise
             self._mark_rows(is_adding=False)
@@ -183,8 +193,8 @@ class Commit:
                 statements.run(waiting)
                 self._mark_rows(is_adding=False)
                 waiting = []
-            for sequel in self.in_transaction_hooks:
-                sequel()
+            for hook in self.in_transaction_hooks:
+                hook()
             if waiting := waiting + closing(db, [self]):
                 statements.run(waiting)
             for commit in (self, *self._also):
@@ -209,7 +219,7 @@ class Commit:
         )
 
     def _wake_parent(self, db: Any) -> None:
-        """The parent's row is locked before the child's, here and everywhere."""
+        """Marks the parent as due. A parent's row is locked before its child's, here and everywhere."""
         Run.objects.filter(id=self.run.parent_id, ended_at=None).update(due_at=Now())
         db.on_commit(partial(wake, self.run.workspace_id, self.run.parent_id or ""))
 
@@ -224,7 +234,7 @@ class Commit:
             yield sql.insert(db, run)
         else:
             yield sql.fence(db, run, self._old_status[run], count, self._changes.get(run, {}), _require_a_row)
-            yield sql.standing(run, self._heed)
+            yield sql.read_run_state(run, self._check_run_state)
         for row in self._new:
             yield sql.insert(db, row)
         for number, event in enumerate(self._events, 1):
@@ -238,9 +248,9 @@ class Commit:
                 condition = {"status": self._old_status[row]} if row in self._old_status else {}
                 yield sql.update(db, row, fields, condition, _require_a_row)
 
-    def _heed(self, standing: tuple[int, datetime | None, str, datetime | None]) -> None:
-        self._last_event, due_at, asked, deadline = standing
-        if (halt := halt_of(asked, deadline)) in self._heeds:
+    def _check_run_state(self, state: tuple[int, datetime | None, str, datetime | None]) -> None:
+        self._last_event, due_at, asked, deadline = state
+        if (halt := halt_of(asked, deadline)) in self._abort_on:
             raise Halted(halt)
         self._is_due = due_at is not None and due_at <= timezone.now() + _SKEW
 
@@ -249,21 +259,24 @@ class Commit:
         # Nobody can be watching a new run.
         if not self._is_new:
             live.announce_events(run.id, self._last_event)
-        # A run that became due while it was held was not taken by the worker that was woken for it.
+        # If the run became due while it was leased, the worker woken then could not take it.
         if self._is_due and run.lease_expires_at is None and not run.has_ended:
             wake(run.workspace_id, run.id)
 
     def _mark_rows(self, *, is_adding: bool) -> None:
-        for row in [*self._new, *[self.run] * self._is_new]:
+        for row in [*self._new, *([self.run] if self._is_new else [])]:
             row._state.adding, row._state.db = is_adding, DEFAULT_DB_ALIAS
 
-    def _note(self) -> None:
+    def _report_telemetry(self) -> None:
         ends_it = self.run.has_ended and self._old_status[self.run] not in ENDED
         telemetry.note_commit(self.run, self._new, ends_it=ends_it)
 
 
 def closing(db: Any, commits: Sequence[Commit]) -> list[Statement]:
-    """What other runs contend for comes last, so that its locks are held the shortest time."""
+    """Returns the statements that end a transaction: the `Spend` updates, then the checks.
+
+    Other runs contend for these locks, so they are taken last.
+    """
     spends = sorted((one.spend for one in commits if one.spend is not None), key=lambda spend: spend.key)
     checks = [check for one in commits if one.spend is not None for check in one.checks(one.spend.day)]
     return [*(sql.add_to_spend(db, spend) for spend in spends), *checking(db, checks)]
@@ -275,7 +288,7 @@ def _require_a_row(rows: Rows) -> None:
 
 
 def facts_of(run: Run) -> dict[str, Any]:
-    """What every event in the outbox says of its run."""
+    """The fields that every outbox event includes about its run."""
     return {
         "run_id": run.id,
         "name": run.name,

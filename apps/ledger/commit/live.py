@@ -15,12 +15,12 @@ logger = logging.getLogger(__name__)
 Message = dict[str, Any]
 
 POLL_SECONDS = 1.0
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _CANCEL_AGAIN_SECONDS = 0.25
 _BACKLOG = 10_000
-#: After it has sent, the next messages gather for so long.
+#: After each send, messages accumulate for this long.
 _GATHER_SECONDS = 0.02
-_THOSE_THAT_EXIST = """
+_EXISTING_KEYS_SCRIPT = """
 local found = {}
 for _, key in ipairs(KEYS) do
     if redis.call('EXISTS', key) == 1 then table.insert(found, key) end
@@ -41,7 +41,10 @@ def announce_text(run_id: str, step_id: str, attempt: int, offset: int, text: st
 
 
 def _publish(run_id: str, message: Message) -> None:
-    """From any thread, without waiting. One queue keeps the order, and a slow layer delays no call."""
+    """Queues a message from any thread, without blocking.
+
+    One queue keeps the order, and a slow channel layer delays no call.
+    """
     loop.current().call_soon_threadsafe(_enqueue, run_id, message)
 
 
@@ -68,12 +71,15 @@ async def _send_all() -> None:
 
 
 async def _find_watched(run_ids: set[str], watched: set[str]) -> None:
-    """Most runs have no watcher, and sending to an empty group takes the layer several round trips."""
+    """Adds the runs that have a watcher to `watched`.
+
+    Most have none, and sending to an empty group costs several round trips.
+    """
     layer = _layer()
     if isinstance(layer, InMemoryChannelLayer):
         return watched.update(run_ids & layer.groups.keys())
     by_key = {layer._group_key(run_id): run_id for run_id in run_ids}
-    found = await layer.connection(0).eval(_THOSE_THAT_EXIST, len(by_key), *by_key)
+    found = await layer.connection(0).eval(_EXISTING_KEYS_SCRIPT, len(by_key), *by_key)
     return watched.update(by_key[key] for key in found)
 
 
@@ -82,7 +88,7 @@ class Subscription:
         self.inbox: asyncio.Queue[Message] = asyncio.Queue(_BACKLOG)
 
     async def next(self) -> Message | None:
-        """None means that it is time to look at the ledger anyway."""
+        """Returns the next message, or None when it is time to poll the ledger anyway."""
         try:
             async with asyncio.timeout(POLL_SECONDS):
                 return await self.inbox.get()
@@ -123,7 +129,7 @@ def _layer() -> Any:
 
 async def _try(work: Any) -> bool:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             await work
     except Exception as error:
         logger.warning("Live updates are falling back to polling: %r", error)

@@ -28,21 +28,24 @@ class Reservation:
 
 
 def reserving(run: Run, target: str, worst_case: Charge, calls: int) -> Spend:
-    """What to add to the row of its key, or else that row."""
+    """Returns an unsaved `Spend` that reserves the worst case.
+
+    It is inserted, or added to the existing row with its key.
+    """
     parts = {name: getattr(run, name) for name in ("workspace_id", "principal_id", "key_line", "lineage")}
     day = timezone.now().date()
-    held = {"reserved": worst_case.amount or Decimal(0), "reserved_tokens": worst_case.tokens}
+    reserved = {"reserved": worst_case.amount or Decimal(0), "reserved_tokens": worst_case.tokens}
     key = digest([parts, target, str(day), _PROCESS])
-    return Spend.draft(key=key, day=day, target=target, calls=calls, **held, **parts)
+    return Spend.draft(key=key, day=day, target=target, calls=calls, **reserved, **parts)
 
 
 def settling(reservation: Reservation, charge: Charge) -> Spend:
-    """What to add to the row that holds the reservation."""
-    held = reservation.worst_case
+    """Returns the amounts to add to the reservation's `Spend` row, to replace it with the real charge."""
+    reserved = reservation.worst_case
     return Spend.draft(
         key=reservation.spend_key,
         amount=charge.amount or Decimal(0),
         tokens=charge.tokens,
-        reserved=-(held.amount or Decimal(0)),
-        reserved_tokens=-held.tokens,
+        reserved=-(reserved.amount or Decimal(0)),
+        reserved_tokens=-reserved.tokens,
     )

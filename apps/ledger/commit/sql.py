@@ -34,7 +34,7 @@ def _adding(value_of: Callable[[str], str]) -> str:
 
 _OR_ADD = f' ON CONFLICT ("key") DO UPDATE SET {_adding(lambda name: f"EXCLUDED.{name}")}'
 _ADD = f'UPDATE "ledger_spend" SET {_adding(lambda _: "%s")} WHERE "key" = %s'
-_STANDING = UnscopedTemplate(
+_RUN_STATE = UnscopedTemplate(
     lambda run_id: Run.objects.filter(id=run_id).values_list("event_count", "due_at", "halt", "deadline_at"),
     1,
 )
@@ -48,7 +48,8 @@ class Raw(str):
 
     @classmethod
     def of(cls, sql: str, *values: Any) -> "Raw":
-        (raw := cls(sql)).values = values
+        raw = cls(sql)
+        raw.values = values
         return raw
 
 
@@ -70,22 +71,28 @@ def update(
 
 
 def fence(db: Any, run: Run, status: str, events: int, fields: Mapping[str, Any], then: Then) -> Statement:
-    """Updates the run's row on condition of our epoch. Only reading it would let a stale commit in."""
+    """Updates the run's row only if its lease epoch and status are still ours.
+
+    Merely reading the epoch would let a stale commit in.
+    """
     counted = {"event_count": Raw.of('"event_count" + %s', events), **fields}
     return update(db, run, counted, {"lease_epoch": run.lease_epoch, "status": status}, then)
 
 
-def standing(run: Run, then: Callable[[Any], object]) -> Statement:
-    return _STANDING.statement([run.id], lambda rows: then(rows[0]))
+def read_run_state(run: Run, then: Callable[[Any], object]) -> Statement:
+    return _RUN_STATE.statement([run.id], lambda rows: then(rows[0]))
 
 
 def insert_event(db: Any, event: RunEvent, before_last: int) -> Statement:
-    """Once its run's `event_count` includes it."""
+    """Inserts an event, numbered back from the run's `event_count`, which must already include it."""
     return insert(db, event, number=Raw.of(_NUMBER, event.run_id, before_last))
 
 
 def add_to_spend(db: Any, row: Spend) -> Statement:
-    """One with no day has only the key of a row that is there."""
+    """Upserts a `Spend`.
+
+    One with no `day` is a settlement, which only updates the existing row with its key.
+    """
     if row.day is not None:
         sql, values, _ = insert(db, row)
         return Statement(sql + _OR_ADD, values)
@@ -93,7 +100,7 @@ def add_to_spend(db: Any, row: Spend) -> Statement:
 
 
 def _bound(db: Any, model: Any, fields: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
-    """For each field the SQL that stands for its value, and then the parameters of all."""
+    """Returns each field's SQL placeholder or expression, and the parameters for all of them."""
     marks, values, columns = [], [], _fields(model)
     native = _NATIVE_TO_POSTGRES if db.vendor == "postgresql" else ()
     for name, value in fields.items():
@@ -115,7 +122,7 @@ def _bound(db: Any, model: Any, fields: Mapping[str, Any]) -> tuple[tuple[str, .
 
 
 def _compiled(db: Any, model: Any, expression: Any) -> tuple[str, Any]:
-    """It is kept on the expression, for those that are made once."""
+    """Compiles an expression to SQL and parameters, cached on the expression in case it is reused."""
     if (compiled := vars(expression).get("_soit_sql")) is None or compiled[0] is not model:
         query = UpdateQuery(model)
         resolved = expression.resolve_expression(query, allow_joins=False, for_save=True)
@@ -125,7 +132,7 @@ def _compiled(db: Any, model: Any, expression: Any) -> tuple[str, Any]:
 
 @cache
 def _layout(model: Any, special: Names) -> tuple[Names, Callable[[Any], Any], Names]:
-    """The fields whose values go as they are, what reads those, and the other fields."""
+    """Returns the fields whose values need no conversion, a getter for those values, and the other fields."""
     names = [field.attname for field in model._meta.concrete_fields]
     plain = tuple(name for name in names if _fields(model)[name][1] and name not in special)
     return plain, itemgetter(*plain), tuple(name for name in names if name not in plain)
@@ -133,7 +140,7 @@ def _layout(model: Any, special: Names) -> tuple[Names, Callable[[Any], Any], Na
 
 @cache
 def _fields(model: Any) -> dict[str, tuple[Any, bool]]:
-    """By either name. Each with whether the database takes its values as they are."""
+    """Maps each field's name and attname to the field, and whether its values need no conversion."""
     plain = models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey
     return {
         name: (field, isinstance(field, plain))

@@ -20,7 +20,10 @@ _NAMED_AS = {
 
 @contextmanager
 def working_on(run: Run) -> Iterator[None]:
-    """One span for each stretch in which a process holds the run. A direct call has only its call's."""
+    """Sets the log context, and opens a span for as long as this process works on the run.
+
+    A new direct call gets only its call's span.
+    """
     with (
         request_context.setting(request_context.run_id, run.id),
         request_context.setting(request_context.request_id, run.request_id),

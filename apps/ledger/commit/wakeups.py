@@ -15,7 +15,7 @@ _BACKLOG = 10_000
 
 
 def wake(workspace_id: str, run_id: str) -> None:
-    """Never waits, so a broker that hangs holds up no request and no commit."""
+    """Queues a message for a worker. It never blocks, so a hung broker delays no request or commit."""
     with suppress(queue.Full):
         _outgoing().put_nowait((workspace_id, run_id))
 

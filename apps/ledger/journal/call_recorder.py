@@ -39,7 +39,7 @@ from apps.ledger.storage import content
 
 State = ToolCall.State
 
-#: Apps higher up add a function here, to be called in the commit that closes a step which awaited approval.
+#: Hooks that higher apps add, called in the commit that abandons a step which awaited approval.
 when_abandoned: list[Callable[[Step], None]] = []
 
 _CAUSES = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id", "secret_id")
@@ -62,9 +62,9 @@ class CallRecorder:
         self.run = journal.run
         self.step = step
         self._input = recorded_input
-        #: If so, a direct call's run outlasts this step's failure.
+        #: If true, this step's failure does not end a direct call's run.
         self.has_fallbacks = False
-        #: The idempotency key that the same call had in the run that this one retries, or its executor's.
+        #: The idempotency key that this call had in the run being retried, or else one from the executor.
         self.inherited_key = ""
         self._findings: list[dict[str, Any]] = []
         self.tool_call: ToolCall | None = None
@@ -75,7 +75,7 @@ class CallRecorder:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt, so that the far side can tell a repeat."""
+        """The key sent upstream. It is the same for every attempt, so the upstream can detect a repeat."""
         given = self.run.idempotency_key if self.run.forwards_key else ""
         used = self.tool_call.idempotency_key if self.tool_call else ""
         return used or self.inherited_key or given or self.step.id
@@ -86,7 +86,7 @@ class CallRecorder:
 
     @property
     def may_have_happened(self) -> bool:
-        """An attempt that changes things left and was never answered, by the far side or by a person."""
+        """Whether the call changes things, and has an attempt that neither upstream nor person answered."""
         return self.changes_things and (AttemptResult.UNKNOWN in self.step.endings or self.is_held_open)
 
     @property
@@ -95,34 +95,34 @@ class CallRecorder:
 
     @property
     def is_held_open(self) -> bool:
-        """The far side is in the middle of the call, and waits for input."""
-        return self._last_ending == AttemptResult.HELD_OPEN
+        """Whether the upstream is in the middle of the call, waiting for input."""
+        return self._last_result == AttemptResult.HELD_OPEN
 
     @property
     def is_continuation(self) -> bool:
-        """The next attempt brings the input that the last one asked for, and is no new call."""
-        return self._last_ending in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
+        """Whether the next attempt only brings input that the last one asked for, and is not a new call."""
+        return self._last_result in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
 
     @property
-    def _last_ending(self) -> str:
+    def _last_result(self) -> str:
         return next(
             (one for one in reversed(self.step.endings) if one not in ("", AttemptResult.WITHDRAWN)), ""
         )
 
     def expect(self, effect: str) -> None:
-        """A model's call that is a write can be in doubt, and so is recorded as a tool's is."""
+        """Gives a new step a `ToolCall` unless it is a read, since a model's write can be in doubt too."""
         if self.tool_call is None and effect != Effect.READ and self.step._state.adding:
             self.tool_call = self._new_call()
 
     def note(self, findings: Sequence[dict[str, Any]]) -> None:
-        """For the next commit to record."""
+        """Keeps content safety findings for the next commit to record."""
         self._findings += findings
 
     def refuse(
         self, gate: str, error: SoitError, revision: int | None, *, will_pass: bool = False
     ) -> Outcome:
         commit = self._begin()
-        # The caller may use the key again, unless that would only ask the approvers once more.
+        # Free the idempotency key for reuse, unless a repeat would only ask the approvers again.
         if self.journal.has_caller and gate != "approval":
             has_tried = any(step.attempts for step in self.journal.steps.values())
             if not has_tried or (will_pass and not self.may_have_happened):
@@ -142,12 +142,15 @@ class CallRecorder:
         )
         return self._end(commit, outcome, State.FAILED if self.step.attempts else State.REFUSED)
 
-    def stop_at_boundary(self, admission: Admission, outcome: Outcome) -> Outcome:
-        """For a sandbox run: the call passed the gates, and is not sent."""
+    def end_unsent(self, admission: Admission, outcome: Outcome) -> Outcome:
+        """Ends a call that passed the gates without sending it, in a sandbox run or a recorded replay."""
         return self._end(self._begin_unsent(admission), outcome, State.DRY_RUN)
 
     def replay_from(self, recorded: Recorded, admission: Admission | None = None) -> Outcome:
-        """Answers from the record. With an `admission`, today's gates have let the call through."""
+        """Ends the step with its outcome in the source run.
+
+        An `admission` means that the call also passed the present gates.
+        """
         assert recorded.outcome is not None
         original, commit = recorded.original, self._begin_unsent(admission) if admission else self._begin()
         commit.set(self.step, source=original, refused_at=original.refused_at)
@@ -165,13 +168,16 @@ class CallRecorder:
         checks: Callable[[date], Iterable[Check]],
         *in_transaction_hooks: Callable[[], object],
     ) -> None:
-        """`checks` and `in_transaction_hooks` run in its transaction, and may refuse by raising."""
-        commit = await offload_if_large(self._input, self._admitting, admission)
+        """Commits the start of an attempt, and reserves its worst-case cost.
+
+        `checks` and `in_transaction_hooks` run in that transaction, and may refuse by raising.
+        """
+        commit = await offload_if_large(self._input, self._admission_commit, admission)
         commit.checks = checks
         commit.in_transaction_hooks += in_transaction_hooks
         await batches.apply(commit)
 
-    def _admitting(self, admission: Admission) -> Commit:
+    def _admission_commit(self, admission: Admission) -> Commit:
         commit = self._begin(is_admission=True)
         now = timezone.now()
         attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
@@ -198,7 +204,7 @@ class CallRecorder:
         return commit
 
     def await_approval(self, admission: Admission, wait: Suspended, ask: Callable[[], object]) -> Suspended:
-        """`ask` stores the request, in the same transaction."""
+        """Leaves the step waiting for approval. `ask` stores the approval request in the same transaction."""
         commit = self._begin_unsent(admission)
         commit.in_transaction_hooks.append(ask)
         self._set_tool_call(commit, status=State.WAITING_APPROVAL)
@@ -209,43 +215,49 @@ class CallRecorder:
         return self._leave_open(commit, wait)
 
     async def succeed(self, outcome: Outcome, charge: Charge) -> Outcome:
-        def ending() -> Commit:
-            return self._ending(
+        def build_commit() -> Commit:
+            return self._add_step_end(
                 self._end_attempt(AttemptResult.SUCCEEDED, None, charge), outcome, State.SUCCEEDED
             )
 
-        await batches.apply(await offload_if_large(outcome.stored, ending))
+        await batches.apply(await offload_if_large(outcome.stored, build_commit))
         self.journal.outcomes[self.step.key] = outcome
         return outcome
 
     def settle(
         self,
-        ending: AttemptResult,
+        attempt_result: AttemptResult,
         outcome: Outcome,
         charge: Charge | None,
         *in_transaction_hooks: Callable[[], object],
     ) -> Outcome:
-        commit = self._end_attempt(ending, outcome.error, charge)
+        commit = self._end_attempt(attempt_result, outcome.error, charge)
         commit.in_transaction_hooks += in_transaction_hooks
         is_canceled = outcome.error is not None and outcome.error.code is Code.CANCELED
         state = State.FAILED if outcome.error else State.SUCCEEDED
         return self._end(commit, outcome, state, Status.CANCELED if is_canceled else None)
 
-    def retry(self, ending: AttemptResult, error: SoitError, charge: Charge | None) -> None:
-        commit = self._end_attempt(ending, error, charge)
+    def retry(self, attempt_result: AttemptResult, error: SoitError, charge: Charge | None) -> None:
+        commit = self._end_attempt(attempt_result, error, charge)
         commit.move(self.step, Status.RETRYING, error, attempt=len(self.step.attempts))
         commit.apply()
 
-    def await_input(self, ending: AttemptResult, asks: dict[str, Any], state: Any) -> Suspended | None:
-        """With no `asks`, the far side only wants the call again with its `state`, and nothing waits."""
-        commit = self._end_attempt(ending, None, None)
+    def await_input(
+        self, attempt_result: AttemptResult, asks: dict[str, Any], state: Any
+    ) -> Suspended | None:
+        """Ends an attempt in which the upstream asked for input, and records the question.
+
+        With no `asks`, the upstream only wants the call again with its `state`, so nothing waits and None is
+        returned.
+        """
+        commit = self._end_attempt(attempt_result, None, None)
         kept = content.keep(self.run, {"asks": asks, "state": state}, f"{self.step.key}-question")
         question = Question(
             step=self.step,
             tool_call=self.tool_call,
             attempt=len(self.step.attempts),
             digest=kept.digest,
-            is_held_open=ending is AttemptResult.HELD_OPEN,
+            is_held_open=attempt_result is AttemptResult.HELD_OPEN,
             closed_at=None if asks else timezone.now(),
         )
         commit.add(*kept.rows, question)
@@ -257,27 +269,30 @@ class CallRecorder:
             self._set_tool_call(commit, status=State.WAITING_INPUT)
             if not self.step.target.startswith(CLIENT_TOOL_PREFIX):
                 commit.notify("input.requested", question_id=question.id, tool=self.step.target)
-            # With a key, that is how its caller comes back to it.
+            # A caller that gave an idempotency key finds the call again by that key.
             return self._leave_open(commit, wait, is_found_by_arguments=not self.run.idempotency_key)
         commit.apply()
         return None
 
-    def doubt(self, ending: AttemptResult, error: SoitError, charge: Charge | None) -> Suspended:
-        return self._doubt(self._end_attempt(ending, error, charge))
+    def doubt(self, attempt_result: AttemptResult, error: SoitError, charge: Charge | None) -> Suspended:
+        return self._doubt(self._end_attempt(attempt_result, error, charge))
 
     def mark_in_doubt(self) -> Suspended:
-        """For a call that may have happened, and whose tool has since been declared a write."""
+        """Marks as in doubt a call that may have happened, and whose tool has since been declared a write."""
         return self._doubt(self._begin())
 
     def abandon(
         self,
         error: SoitError,
         status: Status = Status.FAILED,
-        ending: AttemptResult = AttemptResult.UNKNOWN,
+        attempt_result: AttemptResult = AttemptResult.UNKNOWN,
         charge: Charge | None = None,
     ) -> None:
-        """Closes a step that nobody will try again. The rest is for its attempt in flight, if it has one."""
-        commit = self._end_attempt(ending, error, charge) if self.is_in_flight else self._begin()
+        """Closes a step that will not be tried again, or marks it in doubt if it may have happened.
+
+        `attempt_result` and `charge` apply to its attempt in flight, if it has one.
+        """
+        commit = self._end_attempt(attempt_result, error, charge) if self.is_in_flight else self._begin()
         if self.step.status == Status.WAITING_APPROVAL:
             commit.in_transaction_hooks += [partial(hook, self.step) for hook in when_abandoned]
         if self.may_have_happened:
@@ -312,7 +327,10 @@ class CallRecorder:
         )
 
     def _begin(self, *, is_admission: bool = False) -> Commit:
-        """A run that is halted still records what it has begun, and begins nothing."""
+        """Starts a commit, which also creates the step and the run if they are new.
+
+        A halted run may record work that it has begun, but may not begin a step or an attempt.
+        """
         commit = Commit(self.run, HALTS if is_admission or self.step._state.adding else ())
         if self.step._state.adding:
             commit.add(self.step, *([self.tool_call] if self.tool_call else []))
@@ -335,32 +353,36 @@ class CallRecorder:
         self._set_tool_call(commit, effect=admission.effect)
         return commit
 
-    def _end_attempt(self, ending: AttemptResult, error: SoitError | None, charge: Charge | None) -> Commit:
+    def _end_attempt(
+        self, attempt_result: AttemptResult, error: SoitError | None, charge: Charge | None
+    ) -> Commit:
         commit = self._begin()
         commit.patience = outages.LONG_WAIT
         assert self.step.reservation is not None
         reservation = Reservation.from_json(self.step.reservation)
         worst_case, (*earlier, last) = reservation.worst_case, self.step.attempts
-        if self.is_held_open or ending is AttemptResult.HELD_OPEN:
-            # The request that the far side took is charged, since no other may follow. The input is free.
+        if self.is_held_open or attempt_result is AttemptResult.HELD_OPEN:
+            # Charge the request that the upstream took, since no other may follow. Sending input is free.
             charge = worst_case.unbilled() if self.is_held_open else worst_case
         elif charge is None:
             seconds = (timezone.now() - datetime.fromisoformat(last["started_at"])).total_seconds()
             # A write, such as an image, is carried out whether or not anyone waits for it.
             taken = worst_case if self.changes_things else worst_case.cut_to(seconds)
-            charge = taken.as_estimate() if ending in BILLED else worst_case.unbilled()
-        last = {**last, "outcome": ending, **({"error": storable(error.message)} if error else {})}
+            charge = taken.as_estimate() if attempt_result in BILLED else worst_case.unbilled()
+        last = {**last, "outcome": attempt_result, **({"error": storable(error.message)} if error else {})}
         commit.set(self.step, attempts=[*earlier, last], reservation=None, reserved=None)
         commit.spend = commit_spend.settling(reservation, charge)
         commit.add(charge.entry_for(self.step))
         return commit
 
     def _end(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Outcome:
-        self._ending(commit, outcome, state, status).apply()
+        self._add_step_end(commit, outcome, state, status).apply()
         self.journal.outcomes[self.step.key] = outcome
         return outcome
 
-    def _ending(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Commit:
+    def _add_step_end(
+        self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None
+    ) -> Commit:
         error = outcome.error
         ends_run = self.journal.has_caller and not (error and self.has_fallbacks)
         ended = [self.step, self.run] if ends_run else [self.step]
@@ -371,7 +393,7 @@ class CallRecorder:
         if ends_run:
             commit.release_lease()
         self._set_tool_call(commit, status=state)
-        self._drop_sequels(commit)
+        self._drop_deposited_messages(commit)
         if state not in (State.REFUSED, State.REPLAYED):
             self._audit_tool_call(commit, AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED)
         return commit
@@ -386,7 +408,7 @@ class CallRecorder:
         )
         commit.move(self.step, Status.PAUSED, error)
         self._set_tool_call(commit, status=State.IN_DOUBT)
-        self._drop_sequels(commit)
+        self._drop_deposited_messages(commit)
         self._audit_tool_call(commit, AuditOutcome.IN_DOUBT)
         commit.notify(
             "tool_call.in_doubt", tool_call_id=self.tool_call.id, tool=self.step.target, idempotency_key=key
@@ -410,7 +432,7 @@ class CallRecorder:
         commit.apply()
         return wait
 
-    def _drop_sequels(self, commit: Commit) -> None:
+    def _drop_deposited_messages(self, commit: Commit) -> None:
         if AttemptResult.HELD_OPEN in self.step.endings:
             questions = Question.objects.filter(tool_call=self.tool_call)
             commit.in_transaction_hooks.append(partial(questions.update, sealed_sequel=None))

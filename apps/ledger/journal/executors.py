@@ -1,4 +1,4 @@
-"""The registry of executors: each mode of run says here how it is carried out."""
+"""The registry of executors, which carry out runs. There is one for each run mode."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -18,15 +18,15 @@ class Executor:
     execute: Callable[[Journal], Awaitable[Any]]
     #: Checks a run's input, and returns it as the run is to have it. Raises `Invalid`.
     read_input: Callable[[Run, Any], Any]
-    #: For work that changes what SOIT itself stores, and so has no replay. It is called as a retry is
-    #: created, and may refuse that.
+    #: Set for work that changes SOIT's own data, and so cannot be replayed. It is called as a retry is
+    #: created, and may refuse the retry by raising.
     on_retry: Callable[[Actor, Run], None] | None = None
-    #: Its versions describe stored data, so an old one may no longer work.
+    #: Repeat with the published version. These versions describe stored data, so an old one may not work.
     follows_published: bool = False
 
 
 _executors: dict[str, Executor] = {}
-#: By a run's door, who wants to know at once that its worker has let go of it. It may never be told.
+#: Callbacks by entry point (`Run.door`), called when a worker releases a run. Delivery is not guaranteed.
 watchers: dict[str, Callable[[Run], None]] = {}
 
 

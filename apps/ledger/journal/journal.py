@@ -1,4 +1,4 @@
-"""A run as its holder sees it: what it was asked, and what its steps have already recorded."""
+"""A run as its lease owner sees it: its input, and what its steps have already recorded."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -36,9 +36,9 @@ class Suspended(Exception):
 @dataclass(eq=False)
 class Journal:
     lease: Lease[Run]
-    #: It is held for a caller who waits, so its step's first commit creates the run and its last ends it.
+    #: A direct call made for a waiting caller: the step's first commit creates the run, and its last ends it.
     has_caller: bool = False
-    #: Someone waits for its outcome, so a refusal that will pass fails it, and does not park it.
+    #: Someone waits for the outcome, so a temporary refusal fails the call instead of parking the run.
     is_awaited: bool = False
     input: Any = None
     #: What the executor needs beyond its version and input, fixed when the run was created.
@@ -46,7 +46,7 @@ class Journal:
     steps: dict[str, Step] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     replay_source: ReplaySource = field(default_factory=ReplaySource)
-    #: This holder has let a request go.
+    #: A request has been sent under this lease.
     has_sent: bool = False
     #: The status that the run must go to, as last seen between commits.
     halt: str = ""
@@ -54,7 +54,7 @@ class Journal:
     cancel_reads: asyncio.Event = field(default_factory=asyncio.Event)
     #: Set when something that a branch waits for may have come.
     is_due: asyncio.Event = field(default_factory=asyncio.Event)
-    #: Takes a step's key. A call that its executor has given up on is not tried again.
+    #: Takes a step's key. True if the executor has given up on that call, so it is not tried again.
     is_unwanted: Callable[[str], bool] = field(default=lambda _key: False)
 
     @property
@@ -63,7 +63,7 @@ class Journal:
 
     @cached_property
     def has_new_input(self) -> bool:
-        """It is a retry, and was given another input than a run before it had."""
+        """Whether this run is a retry whose input differs from that of an earlier run in its chain."""
         return any(
             canonical(earlier) != canonical(self.input) for earlier in self.replay_source.inputs.values()
         )
@@ -111,7 +111,7 @@ def load_content(journal: Journal) -> None:
 
 
 def recorded_inputs(journal: Journal, also: Iterable[Step]) -> dict[str, Any]:
-    """By key, the input of each step that is open, or that this run's retry has yet to come to."""
+    """Returns stored inputs by step key: of open steps, of `also`, and of steps a retry has yet to reach."""
     earlier = (
         journal.replay_source.steps if journal.replay_source.is_retry and not journal.has_new_input else {}
     )

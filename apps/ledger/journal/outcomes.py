@@ -1,3 +1,5 @@
+"""How attempts and steps end, and reading a step's outcome back from the ledger."""
+
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -14,27 +16,27 @@ class AttemptResult(StrEnum):
     SUCCEEDED = "succeeded"
     #: No connection was made.
     UNSENT = "unsent"
-    #: Its holder did not send it, being no longer sure of its lease or of its token.
+    #: The worker did not send it, being no longer sure of its lease or its token.
     WITHDRAWN = "withdrawn"
-    #: The far side said that it did nothing: 429 or 503.
+    #: The upstream said that it did nothing: 429 or 503.
     DECLINED = "declined"
-    #: An error that may pass: another 5xx.
+    #: An error that may be temporary, such as a 500.
     ERRORED = "errored"
-    #: An error that will not.
+    #: A permanent error.
     REJECTED = "rejected"
     #: It was carried out, but its result could not be kept.
     UNUSABLE = "unusable"
-    #: It left, and no answer came.
+    #: The request was sent, and no answer came.
     UNKNOWN = "unknown"
-    #: The far side wants input first, and then the call again.
+    #: The upstream wants input first, and then the call again.
     ASKED = "asked"
-    #: The far side wants input in the middle of the call, and keeps that open meanwhile.
+    #: The upstream wants input in the middle of the call, and keeps the call open meanwhile.
     HELD_OPEN = "held_open"
 
 
 #: After these failures, the request is taken to have been worked on, and is charged.
 BILLED = (AttemptResult.UNKNOWN, AttemptResult.UNUSABLE)
-#: They use up none of a call's `max_attempts`.
+#: These results do not count towards a call's `max_attempts`.
 UNCOUNTED = (AttemptResult.WITHDRAWN, AttemptResult.ASKED, AttemptResult.HELD_OPEN)
 
 
@@ -44,7 +46,7 @@ class Outcome:
 
     result: Any = None
     error: SoitError | None = None
-    #: A gate stopped it, as opposed to the far side failing.
+    #: A gate refused the call, as opposed to the upstream failing.
     refused: bool = False
     #: Its executor had no need of it.
     skipped: bool = False
@@ -68,14 +70,14 @@ def outcome_of(step: Step, contents: Contents) -> Outcome:
 
 
 def resolution_of(step: Step) -> Resolution | None:
-    """A person's answer that the step has not taken in yet."""
+    """Returns a person's resolution that has not been applied to the step yet, if there is one."""
     if step.status != Status.PAUSED:
         return None
     return Resolution.objects.filter(tool_call__step=step, attempt=len(step.attempts)).first()
 
 
 def outcome_given(resolution: Resolution, step: Step, contents: Contents) -> Outcome | None:
-    """None if the call is to be sent again."""
+    """Returns the outcome that a resolution gives the step, or None if the call is to be sent again."""
     if resolution.outcome == Resolution.Answer.HAPPENED:
         return Outcome(contents.value(step.run_id, resolution.digest))
     if resolution.outcome == Resolution.Answer.FAIL:

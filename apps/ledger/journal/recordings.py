@@ -1,4 +1,4 @@
-"""Results that a sandbox run brings along, and gets in place of a far side's or a person's."""
+"""Canned results that a sandbox run is started with, and gets in place of an upstream's or a person's."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,19 +8,22 @@ from apps.ledger.journal.journal import Journal
 from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Step
 
-#: The key that they are pinned under.
+#: The key of the recordings in the run's pinned data.
 #: Each has `tool` and perhaps `arguments`, or `node`; and `result` or `error`.
 RECORDED = "recorded"
 
 
 def brought_by(journal: Journal) -> dict[str, Any]:
-    """What a child of this run brings along in turn."""
+    """Returns the run's recordings as pinned data, in the form that its child runs inherit."""
     is_there = journal.run.sandbox and isinstance(journal.pinned, dict) and RECORDED in journal.pinned
     return {RECORDED: journal.pinned[RECORDED]} if is_there else {}
 
 
 def for_call(journal: Journal, step: Step, arguments: Any) -> Outcome | None:
-    """Equal calls get their recordings in order, and then the last one again."""
+    """Returns the recording for a tool call, if any.
+
+    Equal calls get their recordings in order, and then the last one again.
+    """
     of_tool = [one for one in brought_by(journal).get(RECORDED, ()) if one.get("tool") == step.target]
     if not of_tool:
         return None

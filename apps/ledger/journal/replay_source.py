@@ -33,12 +33,12 @@ class Recorded:
 
 @dataclass
 class ReplaySource:
-    """Empty for a run that has no source."""
+    """The recorded steps that a retry or a replay can reuse. Empty for a run that has no source."""
 
     steps: dict[str, Recorded] = field(default_factory=dict)
     #: The keys of the steps that are taken from the record as they are, with no gate and no request.
     taken: set[str] = field(default_factory=set)
-    #: For a retry, the key that each tool call already showed to a far side.
+    #: For a retry, the idempotency key that each tool call already sent upstream, by step key.
     idempotency_keys: dict[str, str] = field(default_factory=dict)
     child_ids: dict[str, str] = field(default_factory=dict)
     is_retry: bool = False
@@ -66,7 +66,7 @@ class ReplaySource:
         return self.idempotency_keys[key] if is_same else ""
 
     def answer_to(self, key: str, ref: str, arguments: Any) -> Recorded | None:
-        """What the far side said to the same call, at this step or any other."""
+        """Returns the recorded step in which the upstream answered the same call, under any key."""
         if not self._answered:
             return None
         source = next(iter(self.steps.values())).step.run
@@ -75,7 +75,7 @@ class ReplaySource:
 
     @cached_property
     def _answered(self) -> dict[str, dict[str, Recorded]]:
-        """By the request's hash, and then by key."""
+        """The recorded steps that were sent and have an outcome, by request hash and then by step key."""
         found: dict[str, dict[str, Recorded]] = {}
         for key, recorded in self.steps.items():
             if recorded.outcome and recorded.original.attempts:
@@ -83,7 +83,7 @@ class ReplaySource:
         return found
 
     def difference(self, key: str, ref: str, arguments: Any) -> str:
-        """Why a recorded replay has no answer to this call, or nothing."""
+        """Returns why a recorded replay has no answer to this call, or "" if it has one."""
         if (recorded := self.steps.get(key)) is None:
             return "The record has no such step."
         if recorded.step.target != ref:
@@ -119,18 +119,18 @@ def load(run: Run) -> ReplaySource:
     if run.origin == Origin.RETRY:
         return _for_retry(run.source)
     steps = steps_of(run.source)
-    # A step that holds the first one to be made again is made again too.
+    # A loop or batch that contains `from_step` must run again too.
     earlier = [one for one in steps_before(steps, run.from_step) if not holds(one, run.from_step)]
-    precedent = ReplaySource(taken={step.key for step in earlier})
-    precedent.steps = _read(run.source, earlier if run.origin == Origin.LIVE else steps)
-    precedent.child_ids = {step.key: child for step in steps if (child := (step.source or step).child_id)}
-    if gap := next((step.key for step in earlier if precedent.steps[step.key].outcome is None), None):
+    record = ReplaySource(taken={step.key for step in earlier})
+    record.steps = _read(run.source, earlier if run.origin == Origin.LIVE else steps)
+    record.child_ids = {step.key: child for step in steps if (child := (step.source or step).child_id)}
+    if gap := next((step.key for step in earlier if record.steps[step.key].outcome is None), None):
         raise Invalid({"from_step": f"The record has no outcome for {gap}. Start from that step, or before."})
-    return precedent
+    return record
 
 
 def holds(step: Step, key: str) -> bool:
-    """Whether it is a loop with that step in it, or a batch of a loop's items such as `pay/0-99`."""
+    """Whether `step` is a loop, or a batch of loop items such as `pay/0-99`, that contains step `key`."""
     if step.type != StepType.NODE:
         return False
     if (batch := re.fullmatch(r"(.+/)(\d+)-(\d+)", step.key)) is None:
@@ -140,7 +140,10 @@ def holds(step: Step, key: str) -> bool:
 
 
 def taken_with(step: Step) -> list[Step]:
-    """A run that takes a loop over whole has none of the steps inside it. These are they."""
+    """Returns the source run's steps inside a loop that was reused whole.
+
+    The run that reused the loop has no rows for them.
+    """
     if step.source is None or step.type != StepType.NODE:
         return []
     near = step.source.run.steps.filter(key__startswith=re.sub(r"/\d+-\d+$", "", step.key) + "/")
@@ -163,30 +166,33 @@ def steps_before(steps: list[Step], key: str) -> list[Step]:
 
 
 def _for_retry(source: Run) -> ReplaySource:
-    """Looks through earlier retries too: one may have stopped before it had taken over all that it could."""
+    """Builds a retry's source from the whole chain of retries.
+
+    An earlier retry may have stopped before it had reused all that it could.
+    """
     chain = [source]
     while chain[0].origin == Origin.RETRY and chain[0].source is not None:
         chain.insert(0, chain[0].source)
-    precedent = ReplaySource(is_retry=True)
+    record = ReplaySource(is_retry=True)
     for run in chain:
         steps = steps_of(run)
-        precedent.inputs[run.id] = Contents([run], [run.input_digest]).value(run.id, run.input_digest)
+        record.inputs[run.id] = Contents([run], [run.input_digest]).value(run.id, run.input_digest)
         # A node that was skipped, or whose template failed, must not hide the call that it once made.
-        calls = {key for key, one in precedent.steps.items() if one.step.type != StepType.NODE}
+        calls = {key for key, one in record.steps.items() if one.step.type != StepType.NODE}
         made = [
             one for one in steps if not (one.source_id or (one.type == StepType.NODE and one.key in calls))
         ]
         own = _read(run, made)
         outcomes = {key: recorded.outcome for key, recorded in own.items() if recorded.outcome}
-        precedent.steps |= own
-        precedent.taken = (precedent.taken - own.keys()) | inherited_keys(run, steps, outcomes)
+        record.steps |= own
+        record.taken = (record.taken - own.keys()) | inherited_keys(run, steps, outcomes)
         for key, recorded in own.items():
             step = recorded.step
             if step.type == StepType.TOOL and step.tool_call.idempotency_key:
-                precedent.idempotency_keys[key] = step.tool_call.idempotency_key
+                record.idempotency_keys[key] = step.tool_call.idempotency_key
             if step.child_id:
-                precedent.child_ids[key] = step.child_id
-    return precedent
+                record.child_ids[key] = step.child_id
+    return record
 
 
 def _read(run: Run, steps: list[Step]) -> dict[str, Recorded]:

@@ -1,4 +1,4 @@
-"""Which of a stopped run's outcomes its retry takes over. Pure."""
+"""Decides which of a stopped run's outcomes its retry reuses. No I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,10 +7,10 @@ from apps.ledger.journal.outcomes import AttemptResult, Outcome
 from apps.ledger.models import Effect, Resolution, Run, Step, StepType
 from apps.ledger.statuses import CUT_SHORT, Status
 
-#: Given a run, its steps and the outcomes of those that it made itself, the keys that are taken over.
+#: Takes a run, its steps and the outcomes of those that it made itself. Returns the keys to reuse.
 Rule = Callable[[Run, Sequence[Step], Mapping[str, Outcome]], set[str]]
 
-#: By mode, for an executor whose order of steps does not show what it acted on.
+#: Rules by run mode, for executors whose order of steps does not show which outcomes they acted on.
 rules: dict[str, Rule] = {}
 
 
@@ -30,7 +30,11 @@ def was_failed_by_a_person(step: Step) -> bool:
 
 
 def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) -> bool:
-    """What the executor acted on is, and so is what may have changed something and did not end the run."""
+    """Whether a retry reuses the step's outcome.
+
+    It does if the executor acted on the outcome, or if the call may have changed something and did not end
+    the run.
+    """
     if step.status in CUT_SHORT:
         return False
     later = [
@@ -44,14 +48,14 @@ def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) 
         return bool(later) or run.status != Status.FAILED
     if outcome.error is None or AttemptResult.UNUSABLE in step.endings:
         return True
-    # No executor goes on from this, whatever its other branches began meanwhile.
+    # No executor continues after this error, so later steps are only other branches' work.
     if outcome.error.code is Code.BUDGET_EXCEEDED:
         return False
     ended_the_run = (run.error_code, run.error_message) == (step.error_code, step.error_message)
-    return bool(later) or (_reached_the_far_side(step) and not ended_the_run)
+    return bool(later) or (_reached_upstream(step) and not ended_the_run)
 
 
-def _reached_the_far_side(step: Step) -> bool:
+def _reached_upstream(step: Step) -> bool:
     if step.type != StepType.TOOL or not step.attempts:
         return False
     got_an_error = step.attempts[-1].get("outcome") in (AttemptResult.ERRORED, AttemptResult.REJECTED)

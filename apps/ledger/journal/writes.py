@@ -1,4 +1,4 @@
-"""What a run and its descendants have sent that changes things."""
+"""Finds the calls that change things among those that a run and its descendants sent."""
 
 from django.db.models import QuerySet
 
@@ -9,7 +9,7 @@ from apps.ledger.models import Effect, Origin, Run, ToolCall
 def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
     steps = replay_source.steps_of(run)
     skipped = len(replay_source.steps_before(steps, from_step))
-    # A retry may have stopped before it had taken over all that the runs before it did.
+    # A retry may have stopped before it had reused every step of the runs before it.
     known = {step.key: step for step in steps}
     while run.origin == Origin.RETRY and run.source is not None:
         run = run.source
@@ -28,7 +28,7 @@ def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
 
 
 def writes_with_retries(run: Run, from_step: str = "") -> list[ToolCall]:
-    """Also what its retries went on to do."""
+    """Like `writes_of`, plus the writes that the run's retries went on to send."""
     earlier = {call.id for call in writes_of(run)}
     writes = writes_of(run, from_step)
     while retry := run.successors.filter(origin=Origin.RETRY).first():
@@ -40,7 +40,7 @@ def writes_with_retries(run: Run, from_step: str = "") -> list[ToolCall]:
 
 
 def open_doubts(run: Run) -> QuerySet[ToolCall]:
-    """Its descendants' too."""
+    """Returns the calls in doubt of the run and its descendants."""
     ids, level = [run.id], [run.id]
     while level := list(Run.objects.filter(parent_id__in=level).values_list("id", flat=True)):
         ids += level

@@ -65,7 +65,7 @@ class Afterword(Scoped):
 
     tool_call = models.ForeignKey(ToolCall, models.PROTECT, related_name="%(class)ss", db_index=False)
     attempt = models.PositiveIntegerField()
-    #: Of the result or the error, which is kept with its run's content.
+    #: The digest of the result or the error, which is stored with the run's content.
     digest = models.CharField(max_length=64, blank=True)
 
     class Meta(Scoped.Meta):
@@ -94,7 +94,7 @@ class LateAnswer(Afterword):
 
 
 class Question(Afterword):
-    """The input that a far side asked for at the end of an attempt, or that an executor asks for itself."""
+    """The input that an upstream asked for at the end of an attempt, or that an executor asks for itself."""
 
     id_prefix = "qst"
 
@@ -103,23 +103,24 @@ class Question(Afterword):
         ToolCall, models.PROTECT, null=True, related_name="questions", db_index=False
     )
     is_held_open = models.BooleanField(default=False)
-    #: It has been answered, or the far side has stopped waiting.
+    #: When the question was answered, or the upstream stopped waiting.
     closed_at = models.DateTimeField(null=True)
     answer_digest = models.CharField(max_length=64, blank=True)
     answered_by = models.CharField(max_length=254, blank=True)
-    #: What came next on an open call, on its way from the process that listens to the next attempt.
+    #: The upstream's next message on an open call, encrypted. The listening process leaves it for the next
+    #: attempt.
     sealed_sequel = models.BinaryField(null=True)
 
 
 class OpenCall(Scoped):
-    """A direct call whose caller has no outcome yet. While it stands, an equal call is a repeat of it."""
+    """A direct call whose caller has no outcome yet. While this row exists, an equal call is a repeat."""
 
     id_prefix = "open"
 
     run = models.OneToOneField(Run, models.PROTECT, related_name="+")
     principal_id = models.CharField(max_length=40)
     target = models.CharField(max_length=254)
-    #: For one that is open only because its caller hung up. After this, an equal call is a new one.
+    #: Set if the call is open only because its caller hung up. After this time, an equal call is a new one.
     expires_at = models.DateTimeField(null=True)
 
     class Meta(Scoped.Meta):

@@ -32,14 +32,14 @@ class CostEntry(Scoped):
 class Spend(Scoped):
     """One day's use of one target by one caller. Budgets and daily limits add these up.
 
-    It is kept whether or not any of those exists, so a new one needs no catching up. Each process has rows of
-    its own, so that one which stalls in mid-commit holds up no other.
+    Rows are kept even with no budget or limit, so a new one is exact at once. Each process has its own rows,
+    so a process that stalls in mid-commit blocks no other.
     """
 
     id_prefix = "spd"
 
     key = models.CharField(max_length=64, unique=True)
-    #: In UTC, of the admission.
+    #: The UTC date on which the attempt was admitted.
     day = models.DateField()
     principal_id = models.CharField(max_length=40)
     key_line = models.CharField(max_length=40, blank=True)

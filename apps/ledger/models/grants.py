@@ -12,7 +12,7 @@ from apps.tenancy.models import Scoped
 
 
 class Level(models.TextChoices):
-    """Each includes the ones before it."""
+    """A level of access to a subject. Each level includes the ones before it."""
 
     VIEW = "view"
     RUN = "run"
@@ -24,7 +24,7 @@ class GrantManager(ScopedManager[Any], BaseObjectPermissionManager):
 
 
 class MemberGrant(Scoped, UserObjectPermissionBase):
-    """For a person or a service account."""
+    """A grant to a person or a service account."""
 
     id_prefix = "grt"
 
@@ -66,7 +66,7 @@ def level_of(grant: Grant) -> Level:
 
 
 class Access(Subject):
-    """Who may do what with each, as a section of the admin."""
+    """A proxy that gives the admin a section showing who may do what with each subject."""
 
     class Meta:
         proxy = True

@@ -62,7 +62,7 @@ class Run(Work, Leased):
     subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
     version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
     thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
-    #: The thread with no subject that its caller named. For a direct call, that is also its `thread`.
+    #: The subjectless thread that the caller named. For a direct call, this is also its `thread`.
     conversation = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="calls")
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
@@ -76,7 +76,7 @@ class Run(Work, Leased):
     depth = models.PositiveSmallIntegerField(default=0)
     #: The ids of its subject and of its ancestors' subjects, for the holds and budgets that name any of them.
     lineage = models.TextField(blank=True)
-    #: Text from an untrusted source has entered it; and whether that was so before its first step.
+    #: Whether text from an untrusted source has entered the run; and whether it had before the first step.
     untrusted = models.BooleanField(default=False)
     began_untrusted = models.BooleanField(default=False)
     attempt_no = models.PositiveIntegerField(default=1)
@@ -92,27 +92,29 @@ class Run(Work, Leased):
     trace_id = models.CharField(max_length=32)
     parent_span_id = models.CharField(max_length=16, blank=True, default="", db_default="")
     request_id = models.CharField(max_length=64, blank=True)
-    #: Its `Source`. The column called `source` is the run that it was made from.
+    #: The entry point that started the run, a `Source`. The field `source` is the run that it was made from.
     door = models.CharField(max_length=16, default="unknown", db_default="unknown")
     idempotency_key = models.CharField(max_length=255, blank=True)
-    #: The far side gets the key as it was given. It cannot tell our principals apart, so only one may.
+    #: The upstream gets the caller's idempotency key unchanged. It cannot tell our principals apart, so only
+    #: one of them may forward a given key.
     forwards_key = models.BooleanField(default=False)
 
     sealed_salt = models.BinaryField()
     pinned_digest = models.CharField(max_length=64, blank=True)
     event_count = models.PositiveIntegerField(default=0)
     waiting_on = models.JSONField(null=True)
-    #: When the clock last sent a message for it.
+    #: When the clock last woke a worker for this run.
     woken_at = models.DateTimeField(null=True)
-    #: The status that it was asked to go to. Anyone may set this; its holder reads it in each commit.
+    #: The status that the run was asked to go to. Any process may set it; the lease owner reads it in each
+    #: commit.
     halt = models.CharField(max_length=20, blank=True)
     deadline_at = models.DateTimeField(null=True)
-    #: When its content was erased. As a rule its salt went too.
+    #: When the run's content was erased. Its salt is usually erased too.
     erased_at = models.DateTimeField(null=True)
 
-    #: It was found by its idempotency key, and not started by this request.
+    #: True if the run was found by its idempotency key, and not started by this request.
     is_repeat = False
-    #: This request has just created it, so it has its input and one event, and no more.
+    #: True if this request has just created the run, which so far has only its input and one event.
     is_fresh = False
 
     class Meta(Scoped.Meta):
@@ -171,11 +173,17 @@ class Run(Work, Leased):
 
     @property
     def takes_from_the_record(self) -> bool:
-        """Such a replay has no retry, which would really make the calls that were to be taken over."""
+        """Whether this is a replay that reuses recorded answers.
+
+        Such a replay cannot be retried, because the retry would really send those calls.
+        """
         return bool(self.from_step) or self.origin in (Origin.RECORDED, Origin.REHEARSAL)
 
     def allows(self, ref: str) -> bool:
-        """A caller's own tool is on no allowlist: nothing is sent for it, and only its run resolves it."""
+        """Whether the run's allowlist permits `ref`.
+
+        A client tool needs no entry: nothing is sent for it, and only its own run resolves it.
+        """
         return self.version is None or ref in self.version.allowlist or ref.startswith(CLIENT_TOOL_PREFIX)
 
     @property
@@ -184,12 +192,15 @@ class Run(Work, Leased):
 
     @property
     def needs_a_person(self) -> bool:
-        """One that is due has had its answer, and only waits for a worker."""
+        """Whether the run waits for a person.
+
+        A run that is due has had its answer, and only waits for a worker.
+        """
         return self.status in WAITING_FOR_A_PERSON and (self.due_at is None or self.due_at > timezone.now())
 
     @cached_property
     def salt(self) -> bytes:
-        """Keys this run's digests, so that nobody can confirm a guess at its content from the rows."""
+        """The key of this run's digests, so that nobody can confirm a guess at its content from the rows."""
         if not self.sealed_salt:
             raise self.erased()
         return keyring.decrypt(self.sealed_salt, owner=self.id)
@@ -201,7 +212,7 @@ class Run(Work, Leased):
         return SoitError(Code.SNAPSHOT_MISSING, message, {"run_id": self.id, "erased": True})
 
 
-#: Of a tool that a run's caller offers for that run, and carries out itself.
+#: The ref prefix of a tool that a run's caller offers for that run, and executes itself.
 CLIENT_TOOL_PREFIX = "tool:client:"
 
 
@@ -223,7 +234,7 @@ class Step(Work):
     type = models.CharField(max_length=16, choices=StepType)
     target = models.CharField(max_length=254)
     child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
-    #: If its outcome was taken from the record, the step that really had it.
+    #: If the outcome was reused from an earlier run, the step that first produced it.
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
     #: What the gates decided: `permission`, `policy`, `approval`, `egress` and `secrets`, or `refusal`.
@@ -238,7 +249,7 @@ class Step(Work):
     reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
     #: What content safety found: each with `direction`, `kind`, `action` and `count`, and never the text.
     findings = models.JSONField(default=list)
-    #: Another step holds all that its executor still needs of it, so resuming does not read it.
+    #: Another step has all that the executor still needs from this one, so resuming does not read it.
     is_folded = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
@@ -249,7 +260,7 @@ class Step(Work):
 
     @property
     def endings(self) -> list[str]:
-        """How each attempt ended, since a person last answered for one. Empty text for one in flight."""
+        """How each attempt since a person's last resolution ended. An attempt in flight is ""."""
         endings: list[str] = []
         for attempt in self.attempts:
             endings = [] if "resolution" in attempt else [*endings, attempt.get("outcome", "")]
@@ -272,7 +283,7 @@ class RunEvent(Scoped):
 
 
 class Feedback(Scoped):
-    """What someone thought of a run's answer. Of one person's, the newest counts."""
+    """A person's rating of a run's answer. Only each person's newest rating counts."""
 
     id_prefix = "fbk"
 

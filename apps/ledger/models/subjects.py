@@ -1,4 +1,4 @@
-"""What runs, in its versions, and the conversations with it."""
+"""Subjects (agents, workflows and knowledge bases), their versions, and conversation threads."""
 
 from functools import cache
 from typing import Any, Self
@@ -62,11 +62,11 @@ class Subject(Named):
 
     @property
     def refs(self) -> list[str]:
-        """What its draft names."""
+        """The refs that the subject's draft uses."""
         return []
 
     def remove(self) -> None:
-        """Its runs still point at it, so the row stays and only its name is freed."""
+        """Soft-deletes the subject, which frees its name. The row stays because runs point at it."""
         self.deleted_at = timezone.now()
         self.save()
         self.member_grants.all().delete()
@@ -86,7 +86,7 @@ class SubjectVersion(Scoped):
     spec = JSONText()
     digest = models.CharField(max_length=64)
     published_by = models.CharField(max_length=254)
-    #: The release gate has not let it through, so it runs only in a sandbox.
+    #: The version is pending: the release gate has not let it through, so it runs only in a sandbox.
     is_held = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
@@ -100,7 +100,7 @@ class SubjectVersion(Scoped):
         return "a draft" if self.number == TRIAL else f"version {self.number}"
 
     def save(self, **kwargs: Any) -> None:
-        """What a version says never changes."""
+        """Only ever inserts, because a version's spec never changes."""
         super().save(force_insert=True)
 
     @property
@@ -110,14 +110,17 @@ class SubjectVersion(Scoped):
 
 
 class Thread(Scoped):
-    """One principal's conversation with one subject or, with none, the calls that they named alike."""
+    """One principal's conversation with one subject.
+
+    With no subject, it groups the calls to which the principal gave the same thread name.
+    """
 
     id_prefix = "thr"
 
     subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
     principal_id = models.CharField(max_length=40)
     name = models.CharField(max_length=128, help_text="The id that its caller chose, or else its own.")
-    #: It has collected untrusted text from a run that is not one of its own.
+    #: The thread has collected untrusted text from a run that is not one of its own.
     untrusted = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):

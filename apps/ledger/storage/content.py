@@ -55,7 +55,7 @@ def keep(run: Run, value: Any, name: str) -> Kept:
 
 
 def save(run: Run, value: Any, name: str) -> str:
-    """For what is stored outside a holder's commit. Returns its digest."""
+    """Stores a value at once, outside a lease owner's commit, and returns its digest."""
     kept = keep(run, value, name)
     for row in kept.rows:
         row.save(force_insert=True)
@@ -126,7 +126,7 @@ def _digest(run: Run, data: bytes) -> str:
 
 
 def _store(run: Run, name: str, value: Any, ciphertext: bytes) -> Artifact | None:
-    # Others wait for a transaction's locks, so it does not wait for a bucket that may still hang.
+    # A transaction blocks others with its locks, so inside one do not wait for a bucket that may hang.
     if connection.in_atomic_block and getattr(default_storage, "is_failing", False):
         return None
     shown = _encode(redact(value))
@@ -141,7 +141,7 @@ def _store(run: Run, name: str, value: Any, ciphertext: bytes) -> Artifact | Non
             f"{run.workspace_id}/{run.id}/{artifact.id}", ContentFile(ciphertext)
         )
     except OSError as error:
-        # A call's outcome matters more than a tidy table.
+        # Losing a call's outcome would be worse than keeping a large value in the database.
         logger.error("Artifact storage failed, so the content of %s stays in the database: %s", run.id, error)
         return None
     return artifact

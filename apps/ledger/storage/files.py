@@ -48,7 +48,7 @@ def exists(path: str) -> bool:
 
 
 def present(paths: Iterable[str]) -> set[str]:
-    """Those that exist. It asks once for each folder, since in S3 every question is a request."""
+    """Returns the paths that exist. It lists each folder once, since in S3 every check is a request."""
     wanted, found = set(paths), set[str]()
     for folder in {path.rpartition("/")[0] for path in wanted}:
         with reaching(), suppress(FileNotFoundError):
@@ -57,14 +57,15 @@ def present(paths: Iterable[str]) -> set[str]:
 
 
 class DurableFolder(FileSystemStorage):
-    """A file is on disk before the row that points to it is committed."""
+    """File system storage that syncs each file to disk, before the row that points to it is committed."""
 
     def get_available_name(self, name: str, max_length: int | None = None) -> str:
         return name
 
     def _save(self, name: str, content: Any) -> str:
         Path(self.location).mkdir(mode=0o700, parents=True, exist_ok=True)
-        (file := Path(self.path(name))).parent.mkdir(parents=True, exist_ok=True)
+        file = Path(self.path(name))
+        file.parent.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
         try:
             with open(descriptor, "wb") as opened:  # noqa: PTH123

@@ -15,7 +15,7 @@ from apps.core.breaker import Breaker
 
 
 class Bucket(Storage):
-    """It fails as a folder does, with `OSError`."""
+    """A Django storage on an S3 bucket. It fails with `OSError`, as file system storage does."""
 
     def __init__(self, bucket: str, prefix: str, **connection: str | None) -> None:
         self._bucket, self._prefix, self._breaker = bucket, f"{prefix}/" if prefix else "", Breaker()

@@ -14,7 +14,7 @@ DRAFT = "draft"
 
 @dataclass(frozen=True)
 class Comparison:
-    #: Each a version's number or `draft`. The older one is 0 when there is none before the newer.
+    #: Each is a version number or `draft`. `old` is 0 when no version precedes `new`.
     old: int | str
     new: int | str
     #: A unified diff's lines, from its first hunk on.
@@ -25,7 +25,7 @@ class Comparison:
 
     @property
     def instructions(self) -> list[str]:
-        """For an agent, that is what the lines are of."""
+        """The diff's lines, which for an agent compare its instructions."""
         return self.lines
 
     @property
@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare(section: VersionedSection[Any], subject: Subject, old: str = "", new: str = "") -> Comparison:
-    """By default `new` is the published version, and `old` the one that `new` followed."""
+    """Compares two versions. By default `new` is the published version, and `old` the one before `new`."""
     published = subject.published.number if subject.published else 0
     to = _side(new, "to") if new else published or DRAFT
     since = _side(old, "from") if old else _before(subject, to) if isinstance(to, int) else published
@@ -57,7 +57,10 @@ def compare(section: VersionedSection[Any], subject: Subject, old: str = "", new
 
 
 def _before(subject: Subject, number: int) -> int:
-    """For one that is held back, the one that it would replace."""
+    """Returns the number of the released version before this one, or 0.
+
+    For a pending version, that is the published version which it would replace.
+    """
     if subject.history.filter(number=number, is_held=True).exists():
         return subject.published.number if subject.published else 0
     earlier = subject.history.filter(number__lt=number, is_held=False).order_by("number").last()

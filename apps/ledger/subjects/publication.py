@@ -1,4 +1,4 @@
-"""Makes a version the published one, unless the release gate holds it back."""
+"""Makes a version the published one, unless the release gate keeps it pending."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,28 +18,32 @@ PUBLISHED = "published"
 class Publication:
     version: SubjectVersion
     is_new: bool
-    #: Or `checking`, `blocked` or `awaiting_review`.
+    #: `published`, `checking`, `blocked` or `awaiting_review`.
     status: str = PUBLISHED
-    #: None if nothing stood in its way.
+    #: None if the version did not have to wait at the release gate.
     release_id: str | None = None
 
 
 @dataclass(frozen=True)
 class Gate:
-    #: Takes a spec, and whether a manifest gave it. Returns None if it may be published at once.
+    #: Takes a spec, and whether it came from a manifest. Returns None if it may be published at once.
     submit: Callable[[Actor, Subject, dict[str, Any], bool], Publication | None]
-    #: Ends the subject's open release, for this reason. A manifest ends only one that a manifest began.
+    #: Ends the subject's open release, with a reason. A manifest ends only a release that a manifest began.
     withdraw: Callable[[Actor, Subject, str, bool], None]
-    #: Returns once it is no longer checking, or after some seconds. The other two need the workspace locked.
+    #: Waits until the release is no longer `checking`, or times out. `submit` and `withdraw` need the
+    #: workspace locked.
     wait: Callable[[Actor, Publication, float], Publication]
 
 
-#: An app higher up adds it.
+#: `evals` registers the release gate here.
 gates: list[Gate] = []
 
 
 def version_for(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[SubjectVersion, bool]:
-    """A version that is held back, and whether it is new. Trying the same spec again takes no new number."""
+    """Returns a pending version for the spec, and whether it is new.
+
+    Resubmitting the latest pending spec takes no new number.
+    """
     latest = subject.history.order_by("-number").first()
     if latest is not None and latest.is_held and latest.digest == digest(spec):
         return latest, False
@@ -49,7 +53,7 @@ def version_for(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[S
 
 
 def let_through(author: audit.Author, subject: Subject, version: SubjectVersion, **details: Any) -> None:
-    """Call it with the workspace locked."""
+    """Makes a pending version the published one. Call it with the workspace locked."""
     SubjectVersion.objects.filter(id=version.id).update(is_held=False)
     version.is_held, subject.published = False, version
     subject.save()

@@ -64,7 +64,10 @@ class SubjectSection(Section[S]):
 
 
 def require_reach(actor: Actor, refs: Iterable[str]) -> None:
-    """Whoever writes a caller of a restricted subject steers what it is asked, and where answers go."""
+    """Raises unless the actor may run every restricted subject that `refs` reach, even indirectly.
+
+    Whoever builds a caller of a subject controls what it is asked, and where its answers go.
+    """
     named = set(refs)
     if not (named and Subject.present().filter(restricted=True).exists()):
         return

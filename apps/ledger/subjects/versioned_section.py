@@ -18,19 +18,20 @@ from apps.tenancy.models import Named
 
 
 class VersionedSection(SubjectSection[S]):
-    #: What a diff compares line by line, and the fields that those lines or the allowlist tell of.
+    #: The name of the text that a diff compares line by line; and the fields which that text or the allowlist
+    #: already covers.
     text_name: ClassVar[str]
     diffed_elsewhere: ClassVar[tuple[str, ...]]
 
     def spec_of(self, definition: dict[str, Any]) -> dict[str, Any]:
-        """What a version freezes. It has an `allowlist`."""
+        """Returns the spec that a version freezes from a definition. It must have an `allowlist`."""
         raise NotImplementedError
 
     def text_of(self, definition: dict[str, Any]) -> str:
         raise NotImplementedError
 
     def with_model(self, definition: dict[str, Any], model: str) -> dict[str, Any]:
-        """The same, with another model in place of each of its own."""
+        """Returns the definition with `model` in place of each model that it uses."""
         raise NotImplementedError
 
     def definition_in(self, spec: dict[str, Any]) -> dict[str, Any]:
@@ -48,7 +49,7 @@ class VersionedSection(SubjectSection[S]):
     def publish(
         self, actor: Actor, row: S, definition: dict[str, Any] | None = None
     ) -> tuple[SubjectVersion, bool]:
-        """As `submit`. Returns the version, and whether it is new."""
+        """Like `submit`, but returns the version and whether it is new."""
         publication = self.submit(actor, row, definition)
         return publication.version, publication.is_new
 
@@ -61,7 +62,7 @@ class VersionedSection(SubjectSection[S]):
 
     @transaction.atomic
     def freeze_for_trial(self, actor: Actor, row: S, spec: dict[str, Any] | None = None) -> SubjectVersion:
-        """The draft, or `spec`, as a version that is in no list and can never be published."""
+        """Freezes the draft, or `spec`, as a trial version, which is unlisted and can never be published."""
         row = self._locked(actor, row)
         spec = spec or self.spec_of(self.describe(row))
         require_reach(actor, spec["allowlist"])
@@ -69,7 +70,7 @@ class VersionedSection(SubjectSection[S]):
 
     @transaction.atomic
     def roll_back(self, actor: Actor, row: S, number: int) -> SubjectVersion:
-        """Makes a version that was once published so again, at once, with its allowlist. The draft stays."""
+        """Republishes an earlier published version at once, with its allowlist. The draft is unchanged."""
         row = self._locked(actor, row)
         self.require_whole(version := find_version(row, number))
         restore_version(actor, row, version)
@@ -84,11 +85,11 @@ class VersionedSection(SubjectSection[S]):
             raise SoitError(Code.CONFLICT, message, {"field": "version"}) from None
 
     def follow_pins(self, actor: Actor, digests: Mapping[str, str]) -> None:
-        """Submits each one that is bound to a replaced pin once more, with nothing else changed."""
+        """Resubmits each published subject that pins a ref in `digests`, with only its pins updated."""
         for row in self.model.present().exclude(published=None).order_by("name"):
             spec = row.published.spec if row.published else {}
             if digests.keys() & spec.get("pins", {}).keys():
-                # The version with an earlier change may still be at the gate, and this one replaces it.
+                # This replaces any pending version with an earlier pin change, so update every pin.
                 present = self.spec_of(self.definition_in(spec)).get("pins", {})
                 pins = {ref: present.get(ref, pin) for ref, pin in spec["pins"].items()}
                 _submit(actor, row, {**spec, "pins": pins})
@@ -120,8 +121,8 @@ def _submit(actor: Actor, subject: Subject, spec: dict[str, Any], *, is_applied:
     rights.require(actor, subject, Level.EDIT)
     require_reach(actor, spec["allowlist"])
     for gate in gates if subject.published is None or subject.published.digest != digest(spec) else ():
-        if (held := gate.submit(actor, subject, spec, is_applied)) is not None:
-            return held
+        if (publication := gate.submit(actor, subject, spec, is_applied)) is not None:
+            return publication
     version, is_new = publish_version(actor, subject, spec)
     withdraw_release(actor, subject, f"Version {version.number} was published instead.")
     return Publication(version, is_new)

@@ -25,7 +25,10 @@ def find_version(subject: Subject, number: int | None) -> SubjectVersion:
 
 
 def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[SubjectVersion, bool]:
-    """Past the release gate, with the workspace locked. Returns the version, and whether it is new."""
+    """Publishes a spec without asking the release gate. Returns the version, and whether it is new.
+
+    Call it with the workspace locked.
+    """
     rights.require(actor, subject, Level.EDIT)
     require_reach(actor, spec["allowlist"])
     if subject.published is not None and subject.published.digest == digest(spec):
@@ -36,7 +39,7 @@ def publish_version(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tup
 
 
 def restore_version(actor: Actor, subject: Subject, version: SubjectVersion) -> None:
-    """Call it with the workspace locked."""
+    """Makes an earlier version the published one. Call it with the workspace locked."""
     rights.require(actor, subject, Level.EDIT)
     require_reach(actor, version.allowlist)
     if version.is_held:
@@ -51,7 +54,7 @@ def restore_version(actor: Actor, subject: Subject, version: SubjectVersion) -> 
 
 
 def require_to_try(actor: Actor, version: SubjectVersion | None) -> None:
-    """Even in a sandbox its reads are real, so a draft or a held version is only for its editors."""
+    """Requires the right to edit for a trial or pending version, since even a sandbox's reads are real."""
     if version is not None and (version.is_held or version.number == TRIAL):
         rights.require(actor, version.subject, Level.EDIT)
 

@@ -1,4 +1,4 @@
-"""Child runs. Starting one is a single commit, and the parent holds no worker while it waits."""
+"""Child runs. Starting one is a single commit, and the parent occupies no worker while it waits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ from apps.tenancy.models import Workspace
 MAX_DEPTH = 5
 #: Depth alone would still let each level multiply the runs of the one above.
 MAX_DESCENDANTS = 500
-#: A workflow's children were drawn by a person, and not chosen by a model.
+#: Higher, because a person designed a workflow's children, whereas a model chooses an agent's.
 MAX_DESCENDANTS_OF_WORKFLOW = 20_000
 
 _INHERITED = (
@@ -52,7 +52,8 @@ async def call_child(
 ) -> Outcome:
     """Runs the published version of the subject that `ref` names, such as `agent:triage`.
 
-    `input_of` makes the child's input from the arguments, or raises `Invalid`. By default they are it.
+    `input_of` makes the child's input from the arguments, or raises `Invalid`. By default the arguments are
+    the input.
     """
     request_hash = fingerprint(journal.run, [ref, arguments])
     step = journal.recorded(key, request_hash)
@@ -70,7 +71,10 @@ async def call_child(
 
 
 def collect_all(journal: Journal, status: Status, prefix: str = "") -> Suspended | None:
-    """For a run, or its steps under `prefix`, about to end as `status`. Returns what is still awaited."""
+    """Records the outcomes of ended children, for a run (or its steps under `prefix`) ending as `status`.
+
+    Returns the wait for a child that has not ended, if there is one.
+    """
     waits = []
     for step in journal.open_steps(prefix):
         if step.child_id:
@@ -82,22 +86,22 @@ def collect_all(journal: Journal, status: Status, prefix: str = "") -> Suspended
 
 
 def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any] | None) -> Outcome:
-    parent, precedent, entry = journal.run, journal.replay_source, CallRecorder(journal, step, arguments)
-    if recorded := precedent.inherited(step.key, step.target, arguments):
-        return entry.replay_from(recorded)
+    parent, record, recorder = journal.run, journal.replay_source, CallRecorder(journal, step, arguments)
+    if recorded := record.inherited(step.key, step.target, arguments):
+        return recorder.replay_from(recorded)
     is_recorded = parent.origin == Origin.RECORDED
-    if is_recorded and (difference := precedent.difference(step.key, step.target, arguments)):
+    if is_recorded and (difference := record.difference(step.key, step.target, arguments)):
         raise diverged(step.key, difference)
     try:
         child = _draft_child(parent, step.target)
     except SoitError as error:
-        return _refuse(entry, "allowlist", error)
+        return _refuse(recorder, "allowlist", error)
     try:
         rights.permit(require_actor_behind(parent.principal_id, parent.api_key_id), child)
     except SoitError as error:
-        return _refuse(entry, "identity", error)
-    source = Run.objects.filter(id=precedent.child_ids.get(step.key), subject=child.subject).first()
-    if precedent.is_retry and step.key in precedent.child_ids and source is None:
+        return _refuse(recorder, "identity", error)
+    source = Run.objects.filter(id=record.child_ids.get(step.key), subject=child.subject).first()
+    if record.is_retry and step.key in record.child_ids and source is None:
         message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."
         raise SoitError(Code.JOURNAL_MISMATCH, f"{message} Start a new run.")
     if is_recorded and source is None:
@@ -107,7 +111,7 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     try:
         child_input = run_queue.checked_input(child, input_of(arguments) if input_of else arguments)
     except Invalid as error:
-        return _refuse(entry, "schema", error)
+        return _refuse(recorder, "schema", error)
     creation = run_queue.queue(child, child_input, brought=recordings.brought_by(journal))
     child.request_hash = fingerprint(child, child_input)
     step.child = child
@@ -121,8 +125,8 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     raise _waiting_for(child)
 
 
-def _refuse(entry: CallRecorder, gate: str, error: SoitError) -> Outcome:
-    return entry.refuse(gate, error, Workspace.objects.get(id=entry.run.workspace_id).policy_revision)
+def _refuse(recorder: CallRecorder, gate: str, error: SoitError) -> Outcome:
+    return recorder.refuse(gate, error, Workspace.objects.get(id=recorder.run.workspace_id).policy_revision)
 
 
 def _descend_from(child: Run, source: Run, origin: str) -> None:
@@ -162,12 +166,16 @@ def _draft_child(parent: Run, ref: str) -> Run:
 
 
 def _modes_above(parent: Run) -> list[str]:
-    """Its own, and that of the run at the top of its tree."""
+    """Returns the modes of `parent` and of the root run of its tree."""
     return [parent.mode, *([parent.root.mode] if parent.root else [])]
 
 
 def _collect_when_known(journal: Journal, step: Step) -> Outcome:
-    """A child may end with a write in doubt. Its parent could make that write again, so it waits too."""
+    """Records the child's outcome, or suspends the parent until that is known.
+
+    A child may end with a write in doubt. The parent could repeat that write, so it waits for the resolution
+    too.
+    """
     child = Run.objects.get(id=step.child_id or "")
     if child.error and (call := open_doubts(child).first()) is not None:
         raise Suspended(Status.PAUSED, {"kind": "tool_call", "id": call.id, "reason": "in_doubt"})
@@ -220,7 +228,10 @@ def _outcome_of(child: Run, step: Step) -> Outcome:
 
 
 def _waiting_for(child: Run) -> Suspended:
-    """A parent needs a person whenever its child does, so that whoever waits for it hears of that."""
+    """Returns the parent's wait for a child.
+
+    If the child needs a person, the parent takes its status, so that the parent's caller finds out.
+    """
     if child.needs_a_person:
         reason = (child.waiting_on or {}).get("reason")
         return Suspended(Status(child.status), {"kind": "run", "id": child.id, "reason": reason})

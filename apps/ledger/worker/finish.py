@@ -1,4 +1,4 @@
-"""How a holder lets go of a run: by parking it, or by closing its steps and ending it."""
+"""How a worker releases a run: by parking it, or by closing its steps and ending it."""
 
 from django.db.models import Case, F, When
 from django.db.models.functions import Now
@@ -38,34 +38,34 @@ def calls_in(journal: Journal, *statuses: Status, prefix: str = "") -> list[Call
 
 
 def recover(journal: Journal) -> None:
-    """Deals with what happened while nobody held the run: calls left in flight, and people's answers."""
+    """Handles what happened while the run had no worker: calls left in flight, and people's resolutions."""
     load_steps(journal)
     take_in_answers(journal)
-    for entry in calls_in(journal, Status.RUNNING):
-        if entry.tool_call is not None and entry.tool_call.effect == Effect.WRITE:
-            entry.abandon(cut_off())
-        elif entry.is_in_flight:
-            entry.retry(AttemptResult.UNKNOWN, cut_off(), None)
+    for recorder in calls_in(journal, Status.RUNNING):
+        if recorder.tool_call is not None and recorder.tool_call.effect == Effect.WRITE:
+            recorder.abandon(cut_off())
+        elif recorder.is_in_flight:
+            recorder.retry(AttemptResult.UNKNOWN, cut_off(), None)
 
 
 def take_in_answers(journal: Journal) -> None:
-    for entry in calls_in(journal, Status.PAUSED):
-        if resolution := resolution_of(entry.step):
+    for recorder in calls_in(journal, Status.PAUSED):
+        if resolution := resolution_of(recorder.step):
             contents = Contents([journal.run], [resolution.digest])
-            entry.apply_resolution(resolution, outcome_given(resolution, entry.step, contents))
+            recorder.apply_resolution(resolution, outcome_given(resolution, recorder.step, contents))
 
 
 def close_calls(journal: Journal, error: SoitError, status: Status, prefix: str = "") -> None:
-    """Leaves open only the children, and the calls in doubt."""
+    """Abandons the open steps under `prefix`, except child runs and calls in doubt."""
     unsettled = (Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT)
-    for entry in calls_in(journal, *unsettled, prefix=prefix):
-        entry.abandon(cut_off() if entry.is_in_flight else error, status)
+    for recorder in calls_in(journal, *unsettled, prefix=prefix):
+        recorder.abandon(cut_off() if recorder.is_in_flight else error, status)
 
 
 def give_up(journal: Journal) -> None:
-    """A direct call is never resumed: its caller has gone with the process."""
-    for entry in calls_in(journal, Status.RUNNING, Status.RETRYING):
-        entry.abandon(cut_off())
+    """Fails a direct call whose caller was lost with its process, or parks it if it is in doubt."""
+    for recorder in calls_in(journal, Status.RUNNING, Status.RETRYING):
+        recorder.abandon(cut_off())
     if in_doubt := calls_in(journal, Status.PAUSED):
         return park(journal, in_doubt[0].suspension())
     return finish(journal, Outcome(error=cut_off()))
@@ -81,7 +81,7 @@ def halt(journal: Journal, status: str) -> None:
     if status == Status.PAUSED:
         commit = Commit(journal.run)
         commit.park(Status.PAUSED, PAUSED_BY_A_PERSON)
-        # It may have been resumed meanwhile, and its holder may have cleared that mark.
+        # The run may have been resumed meanwhile, and this worker may have cleared the `due_at` that said so.
         commit.set(journal.run, due_at=Case(When(halt="", then=Now()), default=F("due_at")))
         return commit.apply()
     return finish(journal, Outcome(error=reason_for(status)), Status(status))

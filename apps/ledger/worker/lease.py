@@ -1,4 +1,4 @@
-"""Takes a run's lease and keeps it, and tells its holder when the run is due, halted or lost meanwhile."""
+"""Takes and renews a run's lease, and tells the lease owner when the run is due, halted or lost."""
 
 import asyncio
 import contextvars
@@ -20,17 +20,17 @@ from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
 from apps.ledger.statuses import CUT_SHORT, Status, halt_of
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
-#: What this process holds, and since when.
-_held: dict[Journal, float] = {}
-_lookout: asyncio.Task[None] | None = None
+#: The runs that this process has leased, each with the monotonic time when it began.
+_leased: dict[Journal, float] = {}
+_poller: asyncio.Task[None] | None = None
 
 _TO_TAKE = CompiledQuery(
     lambda run_id: leases.to_take(Run.objects.filter(id=run_id, ended_at=None).select_related("version")), 1
 )
 
-metrics.HELD.set_function(_held.__len__)
+metrics.HELD.set_function(_leased.__len__)
 
 
 @transaction.atomic
@@ -55,7 +55,7 @@ def take(run_id: str) -> Journal | None:
 
 @transaction.atomic
 def take_for_caller(run_id: str) -> Journal | None:
-    """A direct call that awaited approval is sent by the request that repeats it, and by no worker."""
+    """Leases a direct call that awaited approval, for the request that repeats it. No worker sends it."""
     runs = Run.objects.filter(id=run_id, status=Status.WAITING_APPROVAL, lease_expires_at=None, halt="")
     if not runs.update(due_at=Now()) or (journal := take(run_id)) is None:
         return None
@@ -65,35 +65,38 @@ def take_for_caller(run_id: str) -> Journal | None:
 
 @asynccontextmanager
 async def keep_lease(journal: Journal) -> AsyncIterator[None]:
-    global _lookout
-    _held[journal] = time.monotonic()
-    if _lookout is None or _lookout.done():
-        _lookout = asyncio.create_task(_look_out(), context=contextvars.Context())
+    global _poller
+    _leased[journal] = time.monotonic()
+    if _poller is None or _poller.done():
+        _poller = asyncio.create_task(_poll_leased_runs(), context=contextvars.Context())
     try:
         with telemetry.working_on(journal.run):
             async with leases.renewing(journal.lease):
                 yield
     finally:
-        del _held[journal]
+        del _leased[journal]
 
 
 def clear_mark(journal: Journal) -> None:
-    """For a holder that is about to look again at all that it waits for. The mark of a halt stands."""
+    """Clears `due_at` before the lease owner rechecks all that it waits for. A halted run stays due."""
     Run.objects.filter(id=journal.run.id, lease_epoch=journal.run.lease_epoch, halt="").update(due_at=None)
 
 
 async def until_nothing_is_held() -> None:
-    while _held:  # noqa: ASYNC110
+    while _leased:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
 
 
-async def _look_out() -> None:
-    """One query for all of a process's runs. It only makes things prompt: the commits are what is fenced."""
-    while _held:
-        await asyncio.sleep(LOOK_SECONDS)
-        settled_in = time.monotonic() - LOOK_SECONDS
+async def _poll_leased_runs() -> None:
+    """Polls all of this process's leased runs in one query, for halts, wake-ups and lost leases.
+
+    It only makes reactions prompt: correctness comes from the fenced commits.
+    """
+    while _leased:
+        await asyncio.sleep(POLL_SECONDS)
+        leased_before = time.monotonic() - POLL_SECONDS
         journals = [
-            journal for journal, since in _held.items() if since < settled_in and not journal.has_caller
+            journal for journal, since in _leased.items() if since < leased_before and not journal.has_caller
         ]
         with suppress(*outages.ERRORS):
             found = await in_database(_read, [journal.run.id for journal in journals]) if journals else {}

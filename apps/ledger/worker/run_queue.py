@@ -1,4 +1,4 @@
-"""Creates runs, threads and versions."""
+"""Drafts and queues new runs, and finds the earlier run of an idempotency key."""
 
 import os
 import re
@@ -91,7 +91,7 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
 
 
 def _may_reuse(actor: Actor, run: Run) -> bool:
-    """A key that may read only its own runs must not get at its holder's others."""
+    """An API key that may read only its own runs must not reach its owner's other runs."""
     return actor.can(Action.READ) or run.key_line == actor.key_line
 
 
@@ -104,7 +104,10 @@ def share_thread(run: Run, name: str) -> None:
 
 
 def note_collected(run_id: str, name: str) -> None:
-    """A repeat may collect a run's outcome into another conversation than the run's own."""
+    """Marks the named conversation as untrusted if the run whose outcome it collected is.
+
+    A repeated call may collect an outcome into a conversation other than the run's own.
+    """
     if (run := Run.objects.filter(id=run_id, untrusted=True).first()) is not None:
         Thread.objects.filter(id=_conversation(run.principal_id, name).id).update(untrusted=True)
 
@@ -141,7 +144,7 @@ def _pin(run: Run) -> Any:
     if (source := run.source) is None or not source.pinned_digest:
         return executors.for_run(run).pin(run, None)
     earlier = content.Contents([source], [source.pinned_digest]).value(source.id, source.pinned_digest)
-    # These two must make the very requests that are on the record.
+    # A retry or a recorded replay of the same version must make exactly the recorded requests.
     is_faithful = run.origin in (Origin.RETRY, Origin.RECORDED) and run.version_id == source.version_id
     return earlier if is_faithful else executors.for_run(run).pin(run, earlier)
 

@@ -1,4 +1,4 @@
-"""Advances a run: takes it, closes what the last holder left open, runs its executor, records the end."""
+"""Advances a run: leases it, closes what the last worker left open, executes it and records the end."""
 
 import asyncio
 import logging
@@ -23,27 +23,27 @@ from apps.ledger.worker.lease import keep_lease, take
 
 logger = logging.getLogger(__name__)
 
-#: A run fails once it has lost this many holders in a row, with no step ending in between.
+#: A run fails once this many of its leases have lapsed in a row, with no step ending in between.
 MAX_LAPSES = 5
-#: From this many on, a process tries one such run at a time, so that the culprit's neighbours are spared.
+#: After this many lapses a run is suspected of crashing workers, and a process runs one suspect at a time.
 SUSPECT_LAPSES = 3
 
-#: After these, the run is left as it is, for whoever holds it next.
+#: After these errors the run is left as it is, for the next worker.
 INTERRUPTIONS = (LeaseLost, *outages.ERRORS)
 
-#: The suspects that are being let run. Used on the event loop only.
-_on_trial: set[Journal] = set()
+#: The suspect runs that this process is executing. Used on the event loop only.
+_running_suspects: set[Journal] = set()
 
 
 async def advance(run_id: str) -> None:
     try:
         if stopping.is_set() or (journal := await in_database(take, run_id)) is None:
             return
-        async with keep_lease(journal), _in_turn(journal):
+        async with keep_lease(journal), _one_suspect_at_a_time(journal):
             try:
                 await _execute(journal)
             except files.StorageDown as outage:
-                await in_database(finish.park, journal, _until_it_is_back(outage))
+                await in_database(finish.park, journal, _wait_for_storage(outage))
         if (watcher := executors.watchers.get(journal.run.door)) is not None:
             await in_database(watcher, journal.run)
     except INTERRUPTIONS as error:
@@ -59,7 +59,10 @@ async def together(branches: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
 
 
 def most_urgent(stops: Sequence[BaseException]) -> BaseException:
-    """What a run stops with when several of its branches have stopped. Any of them can wake it."""
+    """Chooses the exception that a run stops with when several branches have stopped.
+
+    If it is a wait, any of the waiting branches can wake the run.
+    """
     if not isinstance(first := min(stops, key=_urgency), Suspended):
         return first
     waits = [stop for stop in stops if isinstance(stop, Suspended)]
@@ -77,27 +80,30 @@ def _urgency(stop: BaseException) -> int:
         return 0 if isinstance(stop, INTERRUPTIONS) else 1
     if stop.waiting_on is None:
         return 2
-    # Lifting a hold finds its runs by what they wait on.
+    # A hold outranks other waits, because lifting it finds its runs by their `waiting_on`.
     return 3 if stop.waiting_on["kind"] == "hold" else 5 if stop.status == Status.RUNNING else 4
 
 
 @asynccontextmanager
-async def _in_turn(journal: Journal) -> AsyncIterator[None]:
-    """A suspect waits until no other is on trial. One that ends a step is cleared."""
+async def _one_suspect_at_a_time(journal: Journal) -> AsyncIterator[None]:
+    """Runs at most one run that may have crashed a worker, so that it cannot take others down.
+
+    A run stops being a suspect once it ends a step.
+    """
     lapses = journal.run.lapses
     if not SUSPECT_LAPSES <= lapses < MAX_LAPSES:
         yield
         return
-    # If the process dies meanwhile, that is not this run's doing.
+    # If the process dies while this run waits for its turn, that must not count against the run.
     await in_database(journal.lease.update, lapses=lapses - 1)
-    while any(other.run.lapses for other in _on_trial) and not (journal.halt or stopping.is_set()):  # noqa: ASYNC110
+    while any(other.run.lapses for other in _running_suspects) and not (journal.halt or stopping.is_set()):  # noqa: ASYNC110
         await asyncio.sleep(0.02)
-    _on_trial.add(journal)
+    _running_suspects.add(journal)
     try:
         await in_database(journal.lease.update, lapses=lapses)
         yield
     finally:
-        _on_trial.discard(journal)
+        _running_suspects.discard(journal)
 
 
 async def _execute(journal: Journal) -> None:
@@ -124,13 +130,16 @@ async def _execute(journal: Journal) -> None:
     return await in_database(finish.finish, journal, outcome)
 
 
-def _until_it_is_back(outage: SoitError) -> Suspended:
+def _wait_for_storage(outage: SoitError) -> Suspended:
     waiting_on = {"kind": "gate", "reason": "storage", "message": outage.message, "revision": None}
     return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=files.PAUSE_SECONDS))
 
 
 def _resume(journal: Journal) -> bool:
-    """False for a direct call that lost its caller. A worker carries one on only for a person's sake."""
+    """Recovers the run and loads its journal. Returns False for a direct call that lost its caller.
+
+    A worker continues a direct call only if it is a retry or a replay, or involved a person.
+    """
     run, lapses = journal.run, journal.run.lapses
     finish.recover(journal)
     was_answered = any(

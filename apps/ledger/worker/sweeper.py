@@ -29,7 +29,10 @@ def wake_stalled_runs() -> None:
 
 
 def expire_overdue_runs() -> None:
-    """A child's deadline is never later than its parent's, so each run is marked by itself."""
+    """Marks overdue runs to expire.
+
+    A child's deadline is never later than its parent's, so nothing needs to cascade.
+    """
     overdue = Run.objects.filter(deadline_at__lte=Now(), ended_at=None).exclude(halt__in=CUT_SHORT)
     _mark_and_wake(overdue, halt=Status.EXPIRED, due_at=Now())
 

@@ -10,22 +10,23 @@ class StreamRedactor:
     def __init__(self, scrubber: Scrubber, screen: Screen | None) -> None:
         self._scrubber = scrubber
         self._screen = None if screen is None or screen.only_observes else screen
-        self._held = self._unscreened = ""
-        #: The findings of a text that is blocked. Nothing more gets through then.
+        self._buffered = self._unscreened = ""
+        #: The findings that blocked the text, if any. Nothing more gets through after that.
         self.blocking: list[dict[str, Any]] = []
 
     def feed(self, text: str) -> str:
-        safe, self._held = self._scrubber.split(self._held + text)
+        safe, self._buffered = self._scrubber.split(self._buffered + text)
         if "\ud800" <= safe[-1:] <= "\udbff":
-            safe, self._held = safe[:-1], safe[-1] + self._held
+            safe, self._buffered = safe[:-1], safe[-1] + self._buffered
         if self._screen is None:
             return safe
         screened, self._unscreened = self._screen.split(self._unscreened + safe)
         return self._unless_blocked(screened)
 
     def rest(self) -> str:
-        """What is held, now that the text has ended."""
-        text, self._held, self._unscreened = self._unscreened + self._scrubber.text(self._held), "", ""
+        """Returns the text that was still buffered. Call it when the stream has ended."""
+        text = self._unscreened + self._scrubber.text(self._buffered)
+        self._buffered = self._unscreened = ""
         return text if self._screen is None else self._unless_blocked(self._screen.apply(text))
 
     def _unless_blocked(self, screened: Screened) -> str:

@@ -19,7 +19,7 @@ class Relay:
     def __init__(self, step: Step, scrubber: Scrubber, inspector: Inspector) -> None:
         self._step = step
         self._screen = inspector.screen(INBOUND)
-        self._sieve = StreamRedactor(scrubber, self._screen)
+        self._redactor = StreamRedactor(scrubber, self._screen)
         self._is_silent = step.is_quiet or inspector.withholds_stream
         self._waiting: list[str] = []
         self._shown: list[str] = []
@@ -27,7 +27,7 @@ class Relay:
         self._repeated = time.monotonic()
 
     def show(self, text: str) -> None:
-        """Pieces that arrive together are sieved and announced as one."""
+        """Queues streamed text. Pieces that arrive together are redacted and announced as one."""
         if text and not self._is_silent:
             if not self._waiting:
                 asyncio.get_running_loop().call_soon(self._pass_on)
@@ -35,14 +35,17 @@ class Relay:
 
     def _pass_on(self) -> None:
         text, self._waiting = "".join(self._waiting), []
-        if text and not self._sieve.blocking:
-            self._announce(self._sieve.feed(text))
+        if text and not self._redactor.blocking:
+            self._announce(self._redactor.feed(text))
 
     def finish(self) -> None:
-        """What content safety has yet to judge reaches watchers with the step's end, if it passes."""
+        """Flushes the stream.
+
+        Text that content safety has yet to judge reaches watchers with the step's end, if it passes.
+        """
         self._pass_on()
         if self._screen.only_observes:
-            self._announce(self._sieve.rest())
+            self._announce(self._redactor.rest())
 
     def _announce(self, text: str) -> None:
         if self._is_silent or not (text := well_formed(text)):

@@ -1,4 +1,4 @@
-"""The way from a far side's stream to a caller who waits for it. Nothing gets by unscrubbed or unscreened."""
+"""Passes an upstream's stream to a waiting caller, scrubbed of secrets and screened for safety."""
 
 import asyncio
 from typing import Any, Protocol
@@ -9,13 +9,16 @@ from apps.secrets.scrubber import Scrubber
 
 
 class Listener(Protocol):
-    #: It has been sent something, so no other answer can take this one's place.
+    #: The caller has been sent something, so no other answer can take this one's place.
     has_begun: bool
-    #: Set once it no longer wants the answer, or may no longer have it.
+    #: Set once the caller no longer wants the answer, or has lost its access.
     is_gone: asyncio.Event
 
     async def hear(self, run_id: str, event: dict[str, Any]) -> None:
-        """Returns only once there is room for more, which is what slows the far side down."""
+        """Sends an event to the caller.
+
+        It returns only once there is room for more, which slows the upstream down.
+        """
 
 
 class Blocked(Exception):
@@ -30,7 +33,7 @@ class StreamWriter:
         self._only_observes = self._screen.only_observes
 
     def sieve(self, *, screens: bool) -> StreamRedactor:
-        """For one text that comes in pieces."""
+        """Returns a redactor for one text that arrives in pieces."""
         return StreamRedactor(self._scrubber, self._screen if screens else None)
 
     async def pass_on(self, event: dict[str, Any]) -> None:
