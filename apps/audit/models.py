@@ -17,7 +17,7 @@ class Outcome(models.TextChoices):
 
 
 class AuditEvent(Row):
-    """Holds plain ids, not foreign keys, so that it outlives whatever it describes."""
+    """One audited action. It stores plain ids, not foreign keys, so that it outlives what it describes."""
 
     id_prefix = "aud"
 
@@ -60,7 +60,7 @@ class AuditEvent(Row):
 
 
 class AccountEvent(AuditEvent):
-    """The instance's own events, as a section of the admin."""
+    """The audit events that belong to no workspace. A proxy, so that the admin can list them separately."""
 
     class Meta:
         proxy = True

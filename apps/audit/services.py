@@ -1,3 +1,5 @@
+"""Writes audit events."""
+
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -41,7 +43,7 @@ def event(
     outcome: Outcome = Outcome.SUCCEEDED,
     run_id: str = "",
 ) -> AuditEvent:
-    """An event that is not saved yet, for the ledger to write with its own rows."""
+    """Builds an unsaved audit event, which the ledger can write together with its own rows."""
     return AuditEvent.draft(
         actor_id=author.user_id,
         actor=author.email,
@@ -59,5 +61,5 @@ def event(
 
 
 def record(author: Author, action: str, row: Row, details: dict[str, Any] | None = None) -> None:
-    """Call it in the transaction of the change that it describes."""
+    """Saves an audit event. Call it in the transaction of the change that it describes."""
     event(author, action, row, details).save()

@@ -1,3 +1,5 @@
+"""Notification mail: who receives each event, the topics that a member has muted, and sending."""
+
 from typing import Any
 
 from django.conf import settings
@@ -10,7 +12,7 @@ from apps.approvals.models import Approval
 from apps.approvals.requirements import Person
 from apps.core.drf.serializers import Distinct, Strict, validated
 from apps.core.errors import Code, SoitError
-from apps.notifications.messages import TOPIC_OF, is_worth_telling, message_for
+from apps.notifications.messages import TOPIC_OF, message_for, should_notify
 from apps.notifications.models import NEWS, Preference
 from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
@@ -39,12 +41,8 @@ def mute(actor: Actor, data: Any) -> None:
 
 
 def recipients(event_type: str, data: dict[str, Any]) -> list[str]:
-    """Their memberships' ids."""
-    if (
-        settings.SOIT_MAIL is None
-        or TOPIC_OF[event_type] not in NEWS
-        or not is_worth_telling(event_type, data)
-    ):
+    """Returns the membership ids of the people who should get mail about this event."""
+    if settings.SOIT_MAIL is None or TOPIC_OF[event_type] not in NEWS or not should_notify(event_type, data):
         return []
     muting = [row.member_id for row in Preference.objects.all() if TOPIC_OF[event_type] in row.muted]
     approval = Approval.objects.get(id=data["approval_id"]) if event_type == "approval.requested" else None
@@ -55,7 +53,7 @@ def recipients(event_type: str, data: dict[str, Any]) -> list[str]:
 
 
 def _is_for(person: Person, event_type: str, data: dict[str, Any], approval: Approval | None) -> bool:
-    governs = person.role in (Role.OWNER, Role.ADMIN)
+    is_owner_or_admin = person.role in (Role.OWNER, Role.ADMIN)
     if approval is not None:
         return bool(approvals.rules_for(person, approval))
     if event_type == "release.review_requested":
@@ -65,11 +63,15 @@ def _is_for(person: Person, event_type: str, data: dict[str, Any], approval: App
     if event_type.endswith(".decided"):
         return person.email == data.get("principal", data.get("asked_by")) != data["decided_by"]
     if event_type == "input.requested":
-        # A service account reads no mail, so its runs ask those who may answer for it.
-        return governs if data["principal"].endswith(SERVICE_DOMAIN) else person.email == data["principal"]
+        # A service account reads no mail, so owners and admins are asked in its place.
+        return (
+            is_owner_or_admin
+            if data["principal"].endswith(SERVICE_DOMAIN)
+            else person.email == data["principal"]
+        )
     if event_type.startswith(("run.", "schedule.")):
-        return governs or person.email == data["principal"]
-    return governs or person.email == data.get("member")
+        return is_owner_or_admin or person.email == data["principal"]
+    return is_owner_or_admin or person.email == data.get("member")
 
 
 def send(event: Event) -> None:

@@ -1,4 +1,4 @@
-"""What is said about each event. No input or output is in it."""
+"""The text and link of each event's notification. They never include a run's input or output."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -67,8 +67,12 @@ class Message:
     url: str
 
 
-def is_worth_telling(event_type: str, data: dict[str, Any]) -> bool:
-    """A direct call's caller has its error, a child's goes to its parent, and a sandbox is a trial."""
+def should_notify(event_type: str, data: dict[str, Any]) -> bool:
+    """Whether an event deserves a notification.
+
+    Sandbox runs are only trials, a direct call's caller already has its error or question, and a child run's
+    failure goes to its parent.
+    """
     if TOPIC_OF[event_type] == Topic.INPUT:
         return not (data["mode"] in StepType.values or data["sandbox"])
     if TOPIC_OF[event_type] != Topic.FAILED_RUNS:

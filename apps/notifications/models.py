@@ -15,7 +15,7 @@ class Topic(models.TextChoices):
     CHECKPOINTS = "checkpoints", "The seal's checkpoints, up to one a minute"
 
 
-#: Those that people are told of. Checkpoints go only to a webhook that asks for them.
+#: The topics that people get mail about. Checkpoints go only to a webhook that asks for them.
 NEWS = [topic for topic in Topic.values if topic != Topic.CHECKPOINTS]
 
 
@@ -27,7 +27,7 @@ class Webhook(Named):
         SLACK = "slack", "Slack message"
 
     url = models.CharField("URL", max_length=2000)
-    #: Secrets' names.
+    #: These two store a secret's name, not its row id.
     signing_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
     path_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
     format = models.CharField(max_length=8, choices=Format, default=Format.JSON.value)
@@ -42,11 +42,12 @@ class Preference(Scoped):
     id_prefix = "prf"
 
     member = models.OneToOneField(Membership, models.CASCADE, related_name="+")
-    #: The topics that they want no mail about.
+    #: The topics that the member wants no mail about.
     muted = models.JSONField(default=list)
 
 
 def users_of(ref: str) -> list[str]:
+    """Names the webhooks that use the secret `ref`."""
     kind, _, name = ref.partition(":")
     webhooks = Webhook.objects.all() if kind == "secret" else []
     return [f"webhook {webhook}" for webhook in webhooks if name in webhook.secret_names]

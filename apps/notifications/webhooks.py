@@ -1,4 +1,4 @@
-"""Webhooks: their definition, and their sending, signed as Standard Webhooks lays down."""
+"""Defines webhooks and sends them, signed according to the Standard Webhooks specification."""
 
 import json
 import time
@@ -21,7 +21,7 @@ from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.egress.urls import UrlField
-from apps.notifications.messages import CHECKPOINT, TEST, TOPIC_OF, Message, is_worth_telling, message_for
+from apps.notifications.messages import CHECKPOINT, TEST, TOPIC_OF, Message, message_for, should_notify
 from apps.notifications.models import NEWS, Topic, Webhook
 from apps.outbox.consumers import DeliveryFailed, Event
 from apps.outbox.models import Delivery
@@ -55,7 +55,7 @@ WEBHOOKS = Section("webhooks", Webhook, WebhookSerializer, Action.GOVERN)
 
 
 def subscribers(event_type: str, data: dict[str, Any]) -> list[str]:
-    webhooks = Webhook.objects.all() if is_worth_telling(event_type, data) else []
+    webhooks = Webhook.objects.all() if should_notify(event_type, data) else []
     return [webhook.id for webhook in webhooks if TOPIC_OF[event_type] in webhook.topics]
 
 
@@ -96,7 +96,7 @@ async def send(event: Event) -> None:
             open_client(route, Progress(), fresh=True) as client,
             client.stream("POST", url.geturl(), content=body, headers=headers) as response,
         ):
-            # Its body is not read: it could echo a secret.
+            # The response body is not read, because it could echo a secret.
             if not response.is_success:
                 raise DeliveryFailed(f"{route.destination} answered {response.status_code}.")
     except httpx.HTTPError as error:

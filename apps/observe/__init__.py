@@ -1,1 +1,1 @@
-"""Oversight of the ledger: reading runs, the seal, evidence, retention and figures."""
+"""Oversight of the ledger: reading runs, the seal, evidence, retention and metrics."""

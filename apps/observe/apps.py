@@ -11,7 +11,7 @@ class ObserveConfig(AppConfig):
         from apps.observe.seal import triggers
         from apps.outbox import consumers
 
-        pre_migrate.connect(triggers.make_way, sender=self)
+        pre_migrate.connect(triggers.drop_before_migrating, sender=self)
         post_migrate.connect(triggers.install, sender=self)
         post_migrate.connect(sqlite_stats.describe_tables, sender=self)
         consumers.register(eraser.FILES, consumers.Consumer(eraser.delete_files, types=()))

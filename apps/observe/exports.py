@@ -1,4 +1,4 @@
-"""Runs, steps, costs and audit events as files of any size. One batch is in memory at a time."""
+"""Exports runs, steps, costs and audit events as CSV or JSON Lines, streamed one batch at a time."""
 
 import csv
 import io
@@ -30,8 +30,8 @@ BATCH = 500
 SHAPES = {"runs": RUN, "steps": STEP, "costs": COST, "audit": AUDIT_EVENT}
 CONTENT_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
 
-# Where the list separator is a semicolon or a tab, a spreadsheet also begins a cell after those, and after a
-# line's end, whatever the quotes say.
+# Finds where a spreadsheet could read a formula. Where the list separator is a semicolon or a tab, a cell
+# also begins after those, and after a line break, even inside quotes.
 _FORMULA = re.compile(
     r"""(^|[;\t\r\n])(?=[^\S\t\r\n]{0,64}+"{0,64}+[=+\-@\uff1d\uff0b\uff0d\uff20]|[\s"]{64})|^(?=[\t\r\n])"""
 )
@@ -53,7 +53,10 @@ class Export:
     format: str
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """Oldest first. If the reader loses their access it raises, so that the file does not look whole."""
+        """Yields the file, oldest rows first.
+
+        Raises if the reader loses access, so that a partial file does not look complete.
+        """
         if self.format == "csv":
             yield as_csv([[*self.shape.columns, *self.shape.texts]])
         after = ""

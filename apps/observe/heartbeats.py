@@ -1,4 +1,4 @@
-"""Which processes are running. Each says so three times a lease."""
+"""Tracks which processes are running. Each writes a heartbeat three times per lease duration."""
 
 import logging
 import socket
@@ -17,8 +17,8 @@ from apps.observe.models import Process
 
 logger = logging.getLogger(__name__)
 
-_FORGOTTEN = timedelta(days=1)
-_FAREWELL_SECONDS = 2
+_DELETE_AFTER = timedelta(days=1)
+_SHUTDOWN_SECONDS = 2
 
 
 def alive() -> list[Process]:
@@ -26,34 +26,35 @@ def alive() -> list[Process]:
 
 
 def absent() -> list[str]:
-    """Of the roles that work in the background."""
+    """Returns the background roles, `worker` and `clock`, that no live process has."""
     present = {role for process in alive() for role in process.roles.split()}
     return [role for role in ("worker", "clock") if role not in present]
 
 
 def with_another_vault() -> list[Process]:
-    return [process for process in alive() if process.vault != _place_in_vault()]
+    return [process for process in alive() if process.vault != _vault_path()]
 
 
-def _place_in_vault() -> str:
-    """Without its address, since one Vault may have several."""
+def _vault_path() -> str:
+    """Returns this process's path in Vault. It omits the address, since one Vault may have several."""
     given = settings.SOIT_VAULT
     return "{namespace}/{mount}/{prefix}".format(**given) if given else ""
 
 
 @contextmanager
 def reported(roles: str, is_working: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Writes this process's heartbeat from a background thread while the block runs."""
     own = Process(
         roles=roles,
         host=socket.gethostname(),
         version=settings.SOIT_VERSION,
         keys=keyring.fingerprints(),
-        vault=_place_in_vault(),
+        vault=_vault_path(),
     )
     stop = threading.Event()
 
     def report() -> None:
-        _try(Process.objects.filter(seen_at__lt=Now() - _FORGOTTEN).delete)
+        _try(Process.objects.filter(seen_at__lt=Now() - _DELETE_AFTER).delete)
         while not stop.is_set():
             if is_working():
                 own.seen_at = Now()
@@ -61,12 +62,13 @@ def reported(roles: str, is_working: Callable[[], bool] = lambda: True) -> Itera
             stop.wait(leases.duration().total_seconds() / 3)
         _try(Process.objects.filter(id=own.id).delete)
 
-    (thread := threading.Thread(target=report, name="presence", daemon=True)).start()
+    thread = threading.Thread(target=report, name="presence", daemon=True)
+    thread.start()
     try:
         yield
     finally:
         stop.set()
-        thread.join(_FAREWELL_SECONDS)
+        thread.join(_SHUTDOWN_SECONDS)
 
 
 def _try(write: Callable[[], object]) -> None:

@@ -8,7 +8,7 @@ from apps.tenancy.models import Scoped
 
 
 class Booked(Row):
-    """A workspace's row, or the instance's, which has a log of its own for the events of accounts."""
+    """A row that belongs to a workspace or to the instance, which has its own log for account events."""
 
     workspace_id = models.CharField(max_length=40)
 
@@ -24,19 +24,19 @@ class Booked(Row):
 
 
 class Log(Booked):
-    """A Merkle log. Whoever adds to it holds this row's lock."""
+    """A Merkle log of sealed records. Lock this row before adding leaves."""
 
     id_prefix = "log"
 
     size = models.PositiveBigIntegerField(default=0)
-    #: The newest, signed.
+    #: The latest signed checkpoint.
     checkpoint = models.TextField()
     signed_at = models.DateTimeField()
     #: A digest of the keys that signed it.
     signers = models.CharField(max_length=64)
     #: Its size when a checkpoint was last sent to webhooks.
     announced_size = models.PositiveBigIntegerField(default=0)
-    #: Why nothing more can be added.
+    #: Why sealing has stopped, or empty if it has not.
     fault = models.TextField(blank=True)
     #: When a new log took its place.
     closed_at = models.DateTimeField(null=True)
@@ -58,18 +58,18 @@ class Log(Booked):
 
 
 class Leaf(Booked):
-    """One sealed record. It has that record's id, outlasts it, and was created when that was sealed."""
+    """One sealed record. It shares the record's id and outlives it. `created_at` is the time of sealing."""
 
     log = models.ForeignKey(Log, models.PROTECT, related_name="leaves", db_index=False)
     index = models.PositiveBigIntegerField()
     digest = models.CharField(max_length=64)
     #: How many rows the record was made of.
     parts = models.PositiveIntegerField()
-    #: Of the record's erasable texts, salted.
+    #: The salted digest of the record's erasable texts.
     content_digest = models.CharField(max_length=64, blank=True)
-    #: Its own hash, and then that of each whole subtree which it is the last leaf of.
+    #: The leaf's hash, followed by the hash of each complete subtree that ends with this leaf.
     hashes = models.BinaryField()
-    #: Tombstones' ids. They are only pointers: the tombstone is sealed, and must name the record.
+    #: Tombstone ids. They prove nothing alone: the sealed tombstone must also name the record.
     erased_by = models.CharField(max_length=40, blank=True)
     removed_by = models.CharField(max_length=40, blank=True)
 
@@ -78,14 +78,14 @@ class Leaf(Booked):
 
 
 class Unsealed(Booked):
-    """A record that waits for the sealer, under its own id. A trigger adds it, in the record's commit."""
+    """A record queued for the sealer, under the record's id. A trigger adds it in the record's commit."""
 
     class Meta(Booked.Meta):
         indexes = [models.Index(fields=["workspace_id", "created_at"])]
 
 
 class Tombstone(Booked):
-    """Says what retention or an erasure took away. It is sealed in the commit that does so."""
+    """Lists what retention or an erasure deleted. It is sealed in the same commit as the deletion."""
 
     id_prefix = "tmb"
 
@@ -100,7 +100,7 @@ class Tombstone(Booked):
 
 
 class Retention(Scoped):
-    """A workspace that has none keeps everything."""
+    """A workspace's retention periods. A workspace without this row keeps everything."""
 
     id_prefix = "ret"
 
@@ -118,7 +118,7 @@ class Retention(Scoped):
 
 
 class Erasure(Scoped):
-    """A request to erase the content of one run, or of the runs that one person had begun by then."""
+    """A request to erase the content of one run, or of all the runs that one person had started by then."""
 
     id_prefix = "ers"
 
@@ -128,7 +128,7 @@ class Erasure(Scoped):
     end_user = models.CharField(max_length=256, blank=True)
     asked_by = models.CharField(max_length=254)
     erased_runs = models.PositiveIntegerField(default=0)
-    #: Those that are still needed, as of the last look.
+    #: How many runs the last pass could not erase, because they were still needed.
     waiting_runs = models.PositiveIntegerField(default=0)
     finished_at = models.DateTimeField("finished", null=True)
 
@@ -144,12 +144,12 @@ class Erasure(Scoped):
 
 
 class Tally(Booked):
-    """The counts of one stretch of time, for one kind of run. Its id is a digest of its other columns."""
+    """A rollup: the counts of one time bucket for one kind of run. Its id is a digest of its key columns."""
 
-    #: The stretch's length, in seconds.
+    #: The bucket's length, in seconds.
     grain = models.PositiveIntegerField()
     start = models.DateTimeField()
-    #: If not, it is of all principals and keys together.
+    #: If false, the row sums over all principals and API keys.
     is_detailed = models.BooleanField()
     sandbox = models.BooleanField()
     lineage = models.TextField(blank=True)
@@ -169,7 +169,7 @@ class Process(Row):
 
     id_prefix = "prc"
 
-    #: Of `web`, `worker` and `clock`, with spaces between.
+    #: Any of `web`, `worker` and `clock`, separated by spaces.
     roles = models.CharField(max_length=32)
     host = models.CharField(max_length=255)
     version = models.CharField(max_length=64)

@@ -1,14 +1,14 @@
-"""Tells SQLite's planner what the ledger's tables are like.
+"""Gives SQLite's query planner fixed statistics for the ledger's tables.
 
-With no statistics it takes a workspace for ten rows, and reads all of that workspace's in place of looking
-up fifty by their run. Measured statistics would mislead it too: a column that is mostly null looks useless.
+With no statistics it assumes that a workspace has ten rows, and scans them all instead of looking up
+fifty by their run. Measured statistics would mislead it too: a column that is mostly null looks useless.
 """
 
 from typing import Any
 
 from django.db import connection, transaction
 
-#: The beginnings of the names of those that grow with the runs.
+#: Name prefixes of the tables that grow with the number of runs.
 _TABLES = (
     *("ledger_", "audit_", "observe_", "approvals_", "gateway_"),
     *("knowledge_citation", "schedules_firing", "schedules_receipt"),

@@ -1,4 +1,4 @@
-"""Tries each of the operator's services, as the product would use it."""
+"""Checks each of the operator's services by using it as SOIT would."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ from apps.secrets import store, vault
 from apps.secrets.models import Secret
 
 TIMEOUT_SECONDS = 5
-_NAMED = 10
+_MAX_NAMES = 10
 
 Status = Literal["ok", "warning", "failed"]
 Verdict = tuple[Status, str]
@@ -48,8 +48,9 @@ class Finding:
 
 
 def findings() -> Iterator[Finding]:
-    """Only of the services that are configured."""
-    yield (database := _tried("database", _database, "SOIT_DATABASE_URL"))
+    """Checks each configured service and then, if the database is ready, the stored data."""
+    database = _run_check("database", _database, "SOIT_DATABASE_URL")
+    yield database
     services: list[tuple[str, object, Callable[[], Verdict], str]] = [
         ("redis", settings.SOIT_REDIS_URL, _redis, "SOIT_REDIS_URL"),
         ("storage", True, _storage, "SOIT_STORAGE_URL"),
@@ -60,16 +61,16 @@ def findings() -> Iterator[Finding]:
         ("sign-on", settings.SOIT_OIDC, _identity_provider, "SOIT_OIDC_ISSUER"),
         ("proxy", settings.SOIT_PROXY_URL, _proxy, "SOIT_PROXY_URL"),
     ]
-    yield from (_tried(name, check, setting) for name, is_set, check, setting in services if is_set)
+    yield from (_run_check(name, check, setting) for name, is_set, check, setting in services if is_set)
     if database.status == "ok":
         of_the_data = {"keys": _keys, "files": _files, "secrets": _secrets, "processes": _processes}
         for name, check in {**of_the_data, "providers": _providers}.items():
             with unscoped():
-                finding = _tried(name, check, "the lines above")
+                finding = _run_check(name, check, "the lines above")
             yield finding
 
 
-def _tried(name: str, check: Callable[[], Verdict], setting: str) -> Finding:
+def _run_check(name: str, check: Callable[[], Verdict], setting: str) -> Finding:
     try:
         return Finding(name, *check())
     except vault.VaultDown as error:
@@ -96,20 +97,21 @@ def _database() -> Verdict:
                     "After a crash a write could be sent twice. Turn on fsync and synchronous_commit.",
                 )
     if pending := unapplied_migrations():
-        # As it should be, before the first start and before an upgrade.
+        # Only a warning: this is normal before the first start and before an upgrade.
         return "warning", f"{name}, with {len(pending)} unapplied migrations. Run `soit migrate`."
     return "ok", f"{name}, up to date."
 
 
 def _redis() -> Verdict:
-    patience = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-    with redis.Redis.from_url(settings.SOIT_REDIS_URL, **patience) as client:
+    timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+    with redis.Redis.from_url(settings.SOIT_REDIS_URL, **timeouts) as client:
         client.set(new_id("check"), 1, ex=1)
     return "ok", "A key was written."
 
 
 def _storage() -> Verdict:
-    path = f"checks/{(name := new_id('check'))}"
+    name = new_id("check")
+    path = f"checks/{name}"
     default_storage.save(path, ContentFile(name.encode()))
     try:
         with default_storage.open(path) as file:
@@ -159,7 +161,8 @@ def _identity_provider() -> Verdict:
     assert settings.SOIT_OIDC is not None
     address = f"{settings.SOIT_OIDC['issuer']}/.well-known/openid-configuration"
     with get_adapter().get_requests_session() as session:  # type: ignore[no-untyped-call]
-        (answer := session.get(address, timeout=TIMEOUT_SECONDS)).raise_for_status()
+        answer = session.get(address, timeout=TIMEOUT_SECONDS)
+        answer.raise_for_status()
     return "ok", f"It has its tokens at {answer.json()['token_endpoint']}."
 
 
@@ -199,7 +202,7 @@ def _secrets() -> Verdict:
         except (store.Lost, keyring.Undecryptable):
             lost.append(f"{secret.workspace}/{secret}")
     if lost:
-        return "failed", f"These cannot be read: {_some(lost)}. Check the keys, or enter them again."
+        return "failed", f"These cannot be read: {_short_list(lost)}. Check the keys, or enter them again."
     if settings.SOIT_VAULT and (left := sum(secret.vault_version is None for secret in secrets)):
         return "warning", f"{left} of {len(secrets)} are not in Vault. Run `soit move-secrets`."
     return "ok", f"{len(secrets)} of {len(secrets)} can be read."
@@ -208,21 +211,31 @@ def _secrets() -> Verdict:
 def _processes() -> Verdict:
     alive = heartbeats.alive()
     if strangers := [str(one) for one in alive if not set(one.keys[:1]) <= set(keyring.fingerprints())]:
-        return "failed", f"These encrypt with a key that is not in SOIT_ENCRYPTION_KEYS: {_some(strangers)}."
+        return (
+            "failed",
+            f"These encrypt with a key that is not in SOIT_ENCRYPTION_KEYS: {_short_list(strangers)}.",
+        )
     if others := [str(one) for one in heartbeats.with_another_vault()]:
         status: Status = "failed" if Secret.objects.exclude(vault_version=None).exists() else "warning"
-        return status, f"These have another SOIT_VAULT_URL: {_some(others)}. Give every process the same."
+        return (
+            status,
+            f"These have another SOIT_VAULT_URL: {_short_list(others)}. Give every process the same.",
+        )
     if absent := heartbeats.absent():
         return "warning", f"No {' and no '.join(absent)} has been seen lately."
-    return "ok", f"{_some([f'{one} ({one.version})' for one in alive])}."
+    return "ok", f"{_short_list([f'{one} ({one.version})' for one in alive])}."
 
 
 def _providers() -> Verdict:
     providers = Provider.objects.select_related("workspace").order_by("id")
     if bare := [f"{one.workspace}/{one}" for one in providers if one.lacks_credential]:
-        return "warning", f"These have no credential, and are not marked as needing none: {_some(bare)}."
+        return (
+            "warning",
+            f"These have no credential, and are not marked as needing none: {_short_list(bare)}.",
+        )
     return "ok", "None is refused for lack of a credential."
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+def _short_list(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more

@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 LONGEST_TICK_SECONDS = 1
 
 
-def _seldom(job: Callable[[], object]) -> Callable[[], None]:
-    """At the first tick, and then once a minute."""
+def _once_a_minute(job: Callable[[], object]) -> Callable[[], None]:
+    """Wraps a job so that it runs at the first tick, and then once a minute."""
     due = 0.0
 
     @wraps(job)
@@ -56,14 +56,17 @@ JOBS: list[Callable[[], object]] = [
     knowledge_sweeper.sweep_if_due,
     dispatch.deliver_due,
     dispatch.prune,
-    *map(_seldom, [account_sweeper.sweep, invitations.sweep, account_closure.finish_closures, consent.sweep]),
+    *map(
+        _once_a_minute,
+        [account_sweeper.sweep, invitations.sweep, account_closure.finish_closures, consent.sweep],
+    ),
 ]
-#: They have a thread of their own, so that their backlog delays no lease and no schedule.
+#: These jobs have their own thread, so that their backlog delays no lease and no schedule.
 #: Each does one bounded batch, and returns whether it has more to do.
 BOOKKEEPING: list[Callable[[], object]] = [
     sealer.seal_due,
     retention.sweep_due,
-    *map(_seldom, [logs.sign_with_present_keys, logs.announce_checkpoints, rollups.prune]),
+    *map(_once_a_minute, [logs.sign_with_present_keys, logs.announce_checkpoints, rollups.prune]),
 ]
 
 #: When this process last did all of `JOBS`, in seconds since 1970.
@@ -72,7 +75,7 @@ ticked_at = 0.0
 
 def run(stop: threading.Event) -> None:
     global ticked_at
-    bookkeeper = threading.Thread(target=_keep_books, args=[stop], name="bookkeeper", daemon=True)
+    bookkeeper = threading.Thread(target=_run_bookkeeping, args=[stop], name="bookkeeper", daemon=True)
     bookkeeper.start()
     while not stop.is_set():
         lease = leases.duration().total_seconds()
@@ -81,7 +84,7 @@ def run(stop: threading.Event) -> None:
             ticked_at = time.time()
         else:
             _wait_for_database(stop)
-            # Nobody could renew a lease meanwhile. Holders that are alive get to do so first.
+            # No lease could be renewed during the outage, so give live workers time to renew theirs.
             stop.wait(min(lease / 4, time.monotonic() - started))
         stop.wait(min(LONGEST_TICK_SECONDS, lease / 8))
     dispatch.finish_deliveries()
@@ -92,7 +95,7 @@ def is_ticking() -> bool:
     return not ticked_at or time.time() - ticked_at < 2 * leases.duration().total_seconds()
 
 
-def _keep_books(stop: threading.Event) -> None:
+def _run_bookkeeping(stop: threading.Event) -> None:
     while not stop.is_set():
         if (results := _tick(BOOKKEEPING)) is None:
             _wait_for_database(stop)
@@ -101,7 +104,7 @@ def _keep_books(stop: threading.Event) -> None:
 
 
 def _tick(jobs: list[Callable[[], object]]) -> list[object] | None:
-    """What the jobs returned, or None if the database is away."""
+    """Runs each job once, and returns their results, or None if the database is unavailable."""
     results = []
     for job in jobs:
         try:

@@ -39,7 +39,7 @@ def ready(request: HttpRequest) -> JsonResponse:
         **({"vault": _vault} if settings.SOIT_VAULT else {}),
     }
     for name, check in checks.items():
-        # A check that hangs is waited for again, so that probes cannot pile up behind it.
+        # If a check is still running, wait for it and start no other, so that probes cannot pile up.
         if name not in _running or _running[name].done():
             _running[name] = _threads.submit(_verdict, name, check)
     futures = {name: _running[name] for name in checks}
@@ -79,7 +79,7 @@ def _storage() -> str:
         default_storage.listdir("checks")
         return OK
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Permissions say nothing of a full disk or a stale mount.
+    # Really write: permissions would not reveal a full disk or a stale mount.
     with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
         probe.write(b"ready")
     return OK

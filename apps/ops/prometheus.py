@@ -1,4 +1,4 @@
-"""/metrics: on the web process's own port, and on a port of their own for a worker and a clock."""
+"""Serves /metrics: on the web process's usual port, and on a separate port for a worker or a clock."""
 
 import hmac
 import socket
@@ -46,7 +46,7 @@ def answer(authorization: str) -> tuple[HTTPStatus, bytes]:
     is_right = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
     if token and not is_right:
         return HTTPStatus.UNAUTHORIZED, b"Send SOIT_METRICS_TOKEN as 'Authorization: Bearer <token>'.\n"
-    return HTTPStatus.OK, generate_latest(metrics.REGISTRY) + generate_latest(_OfTheClock())
+    return HTTPStatus.OK, generate_latest(metrics.REGISTRY) + generate_latest(_InstanceCollector())
 
 
 @require_safe
@@ -84,8 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         """Scrapes are not worth a line each."""
 
 
-class _OfTheClock(Collector):
-    """Figures of the whole instance. Only a process that runs the clock gives them."""
+class _InstanceCollector(Collector):
+    """Instance-wide metrics. Only a process that runs the clock reports them."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         if not clock.ticked_at:
@@ -101,10 +101,10 @@ class _OfTheClock(Collector):
 def _backlogs() -> Iterator[GaugeMetricFamily]:
     runs = Run.objects.filter(workspace__in=Workspace.objects.all(), ended_at=None)
     counts = dict(runs.values_list("status").annotate(Count("id")).order_by())
-    going = GaugeMetricFamily("soit_runs_open", "Runs that have not ended.", labels=["status"])
+    open_runs = GaugeMetricFamily("soit_runs_open", "Runs that have not ended.", labels=["status"])
     for status in (one for one in Status.values if one not in ENDED):
-        going.add_metric([status], counts.get(status, 0))
-    yield going
+        open_runs.add_metric([status], counts.get(status, 0))
+    yield open_runs
     counted: dict[str, tuple[str, Any]] = {
         "calls_in_doubt": ("Calls in doubt.", ToolCall.objects.filter(status=ToolCall.State.IN_DOUBT)),
         "deliveries_pending": (

@@ -1,4 +1,4 @@
-"""Re-encrypts all that is stored under the first key, beside running processes. It may be cut off."""
+"""Re-encrypts all stored data with the first key. It can run while SOIT does, and can be interrupted."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,19 +25,19 @@ MOST_PASSES = 10
 
 
 @dataclass
-class Tally:
+class RotationResult:
     values: int = 0
     files: int = 0
-    #: The ids of those that no key opens.
+    #: The ids of the rows whose data no key can decrypt.
     unopened: set[str] = field(default_factory=set)
     #: The paths of files that rows name, and that storage does not have.
     missing: set[str] = field(default_factory=set)
-    #: Found under an old key by the pass under way.
+    #: How many values and files the current pass found under an old key.
     stale: int = 0
 
 
 def encrypted_columns() -> list[tuple[type[models.Model], str]]:
-    """They are known by their names, and each belongs to its row's id."""
+    """Lists the encrypted columns, recognised by name. Each value is bound to its row's id."""
     return [
         (model, column.name)
         for model in apps.get_models()
@@ -46,24 +46,27 @@ def encrypted_columns() -> list[tuple[type[models.Model], str]]:
     ]
 
 
-def rotate(progress: Callable[[str], None]) -> Tally:
-    """Until a whole pass finds nothing, since a row may be busy, or be saved again from memory."""
-    tally = Tally()
+def rotate(progress: Callable[[str], None]) -> RotationResult:
+    """Re-encrypts in passes, until one finds nothing under an old key.
+
+    One pass is not enough: a row may be locked, or be saved again from memory with its old value.
+    """
+    result = RotationResult()
     for number in range(1, MOST_PASSES + 1):
-        _require_agreement()
-        tally.stale = 0
+        _require_same_first_key()
+        result.stale = 0
         with unscoped():
             for model, column in encrypted_columns():
-                _renew_column(model._base_manager.all(), column, tally)
-            _renew_files(tally)
-        progress(f"Pass {number} found {tally.stale} under an old key.")
-        if not tally.stale:
-            _record(tally)
-            return tally
+                _renew_column(model._base_manager.all(), column, result)
+            _renew_files(result)
+        progress(f"Pass {number} found {result.stale} under an old key.")
+        if not result.stale:
+            _record(result)
+            return result
     raise SoitError(Code.CONFLICT, "Data is still being written under an old key. Keep it, and try again.")
 
 
-def _require_agreement() -> None:
+def _require_same_first_key() -> None:
     if others := [one for one in heartbeats.alive() if one.keys[:1] != keyring.fingerprints()[:1]]:
         raise SoitError(
             Code.CONFLICT,
@@ -79,56 +82,56 @@ def _in_batches(rows: QuerySet[Any], *columns: str) -> Iterator[list[tuple[Any, 
         after = batch[-1][0]
 
 
-def _renewed(ciphertext: bytes | None, owner: str, tally: Tally) -> bytes | None:
+def _renewed(ciphertext: bytes | None, owner: str, result: RotationResult) -> bytes | None:
     try:
         renewed = keyring.renewed(ciphertext, owner=owner) if ciphertext else None
     except keyring.Undecryptable:
-        tally.unopened.add(owner)
+        result.unopened.add(owner)
         return None
-    tally.stale += renewed is not None
+    result.stale += renewed is not None
     return renewed
 
 
-def _renew_column(rows: QuerySet[Any], column: str, tally: Tally) -> None:
+def _renew_column(rows: QuerySet[Any], column: str, result: RotationResult) -> None:
     for batch in _in_batches(rows, column):
-        if not (changes := {pk: (old, new) for pk, old in batch if (new := _renewed(old, pk, tally))}):
+        if not (changes := {pk: (old, new) for pk, old in batch if (new := _renewed(old, pk, result))}):
             continue
         with transaction.atomic():
-            # It waits for no lock, so it can be in no deadlock.
+            # Skip locked rows, so that rotation cannot deadlock.
             free = rows.filter(pk__in=changes).select_for_update(no_key=True, skip_locked=True)
             for pk in list(free.values_list("pk", flat=True)):
                 old, new = changes[pk]
-                tally.values += rows.filter(pk=pk, **{column: old}).update(**{column: new})
+                result.values += rows.filter(pk=pk, **{column: old}).update(**{column: new})
 
 
-def _renew_files(tally: Tally) -> None:
+def _renew_files(result: RotationResult) -> None:
     contents = Content.objects.exclude(artifact=None)
     for batch in _in_batches(contents, "artifact__path"):
         for pk, path in batch:
-            _renew_file(contents, pk, path, tally)
+            _renew_file(contents, pk, path, result)
     editions = Edition.objects.exclude(state=State.GONE).exclude(sha256="")
     for batch in _in_batches(editions, "workspace_id"):
         for pk, workspace_id in batch:
-            _renew_file(editions, pk, Edition(id=pk, workspace_id=workspace_id).path, tally)
+            _renew_file(editions, pk, Edition(id=pk, workspace_id=workspace_id).path, result)
 
 
-def _renew_file(kept: QuerySet[Any], pk: str, path: str, tally: Tally) -> None:
+def _renew_file(kept: QuerySet[Any], pk: str, path: str, result: RotationResult) -> None:
     if (stored := files.load(path)) is None and kept.filter(pk=pk).exists():
-        tally.missing.add(path)
-    if (renewed := _renewed(stored, pk, tally)) is None:
+        result.missing.add(path)
+    if (renewed := _renewed(stored, pk, result)) is None:
         return
     with files.reaching():
         try:
             default_storage.save(path, ContentFile(renewed))
         finally:
-            # It was erased meanwhile, and must not be brought back.
+            # If the file was erased meanwhile, do not bring it back.
             if not kept.filter(pk=pk).exists():
                 default_storage.delete(path)
-    tally.files += 1
+    result.files += 1
 
 
-def _record(tally: Tally) -> None:
-    facts = {"values": tally.values, "files": tally.files}
-    facts |= {"unopened": len(tally.unopened), "missing": len(tally.missing)}
+def _record(result: RotationResult) -> None:
+    facts = {"values": result.values, "files": result.files}
+    facts |= {"unopened": len(result.unopened), "missing": len(result.missing)}
     with in_workspace(audit.INSTANCE):
         audit.record(audit.OPERATOR, "keys.rotated", logs.present(), facts)

@@ -25,29 +25,30 @@ def unapplied_migrations() -> list[str]:
 
 @cache
 def _known_migrations() -> list[tuple[str, str]]:
-    """Read once, since every readiness probe asks."""
+    """Lists the migrations on disk. Cached, since every readiness probe needs them."""
     return sorted(MigrationLoader(None).graph.nodes)
 
 
 def migrate() -> str | None:
-    """Also creates the first admin, and returns their password if it was generated just now."""
+    """Migrates and creates the first admin. Returns the admin's password if it was just generated."""
     with _turn(), unscoped():
         if unapplied_migrations():
             call_command("migrate", interactive=False, verbosity=0)
-        # A migration that was cut off at its very end has left them out.
+        # A migration that was interrupted at its very end leaves the triggers missing.
         triggers.install()
         return create_first_admin()
 
 
 @contextmanager
 def _turn() -> Iterator[None]:
+    """Takes the lock that lets only one process migrate or restore at a time."""
     if connection.vendor == "sqlite":
         with (settings.SOIT_DATA_DIR / "migrate.lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
         return
     with connection.cursor() as cursor:
-        # A migration may wait, or think between two statements, for longer than any commit.
+        # A migration may wait for a lock, or idle between statements, longer than the usual timeouts.
         cursor.execute("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0")
         cursor.execute("SELECT pg_advisory_lock(%s)", [_ADVISORY_LOCK])
         try:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from django.conf import settings
 from django.db import connection, transaction
 
-#: The consumer that deletes them.
+#: The outbox consumer that deletes erased files.
 CONSUMER = "erased_files"
 
 _ADVISORY_LOCK = int.from_bytes(b"backup")
@@ -15,7 +15,10 @@ _ADVISORY_LOCK = int.from_bytes(b"backup")
 
 @contextmanager
 def sparing_files() -> Iterator[None]:
-    """It waits for another backup's end. A process that dies lets go."""
+    """Postpones the deletion of erased files while a backup runs.
+
+    It first waits for any other backup to end. The lock is released if the process dies.
+    """
     if connection.vendor == "sqlite":
         with (settings.SOIT_DATA_DIR / "backup.lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -33,7 +36,10 @@ def sparing_files() -> Iterator[None]:
 
 @contextmanager
 def between_backups() -> Iterator[bool]:
-    """False during a backup. Otherwise none begins meanwhile, so its snapshot will have what is seen here."""
+    """Yields whether no backup is running.
+
+    If so, none can start during the block, so the next backup's snapshot includes every erasure seen here.
+    """
     if connection.vendor == "sqlite":
         with (settings.SOIT_DATA_DIR / "backup.lock").open("w") as file:
             try:

@@ -1,4 +1,4 @@
-"""Who gets which events: what apps register, and what the operator has installed."""
+"""The registry of outbox consumers: those that apps register, and those that the operator has installed."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,12 +15,12 @@ ENTRY_POINT_GROUP = "soit.consumers"
 
 
 class DeliveryFailed(Exception):
-    """Its message is shown to the workspace's owners. Any other exception's is only logged."""
+    """A failure whose message is shown to the workspace's owners. Other exceptions' are only logged."""
 
 
 @dataclass(frozen=True)
 class Event:
-    #: The same each time that it is delivered, so that a consumer can tell a repeat.
+    #: The same on every attempt, so that a consumer can detect duplicates.
     id: str
     type: str
     workspace_id: str
@@ -36,7 +36,7 @@ class Consumer:
     #: Patterns such as `run.*`.
     types: Sequence[str] = ("*",)
     timeout_seconds: float = 30
-    #: From an event's type and data, who is to get it. Each has a delivery and a lane of their own.
+    #: Returns the recipients for an event's type and data. Each gets its own delivery and its own queue.
     addressees: Callable[[str, dict[str, Any]], Iterable[str]] = lambda event_type, data: [""]
 
     def wants(self, event_type: str) -> bool:
@@ -80,5 +80,5 @@ def _installed() -> Mapping[str, Consumer]:
 
 
 def _refuse(event: Event) -> None:
-    """Keeps a broken package's events waiting, in sight of the owners, until it is mended."""
+    """Stands in for a consumer that cannot be loaded, so that its events wait where owners can see them."""
     raise DeliveryFailed("The consumer cannot be loaded. The clock's log says why.")

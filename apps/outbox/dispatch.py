@@ -1,4 +1,7 @@
-"""Delivers what is due. Each consumer has a lane of its own, so one that fails or hangs delays no other."""
+"""Delivers due events.
+
+Each consumer and addressee has its own lane (queue), so that one that fails or hangs delays no other.
+"""
 
 import asyncio
 import contextvars
@@ -37,11 +40,11 @@ PRUNED_AT_ONCE = 1000
 #: A consumer's name, and one of its addressees.
 Lane = tuple[str, str]
 
-#: Each gives, as a subquery, the ids of workspaces whose events must wait.
+#: Each function returns a subquery of the ids of workspaces whose events must wait.
 withheld: list[Callable[[], QuerySet[Any, Any]]] = []
 
 _lanes: dict[Lane, set[Future[None]]] = {}
-#: For each lane, a place for each of its threads. One that hangs keeps its place.
+#: Limits each lane's threads. A thread that hangs keeps its slot.
 _threads: dict[Lane, threading.Semaphore] = {}
 
 
@@ -54,7 +57,7 @@ def deliver_due() -> None:
     for lane in lanes:
         busy = _lanes[lane] = {work for work in _lanes.get(lane, ()) if not work.done()}
         while len(busy) < LANE_WIDTH and (lease := _take(lane)) is not None:
-            busy.add(loop.submit(_work_through(lease, present[lane[0]])))
+            busy.add(loop.submit(_drain_lane(lease, present[lane[0]])))
 
 
 def finish_deliveries() -> None:
@@ -81,7 +84,7 @@ def _lane_of(delivery: Delivery) -> Lane:
 def _pending() -> QuerySet[Delivery]:
     pending = Delivery.objects.filter(status=Delivery.State.PENDING)
     for workspaces in withheld:
-        # Deleting erased files sends nothing.
+        # Deleting erased files sends nothing out, so it need not wait.
         pending = pending.filter(~Q(workspace_id__in=workspaces()) | Q(consumer=backup_guard.CONSUMER))
     return pending
 
@@ -98,7 +101,7 @@ def _take(lane: Lane) -> Lease[Delivery] | None:
         return lease
 
 
-async def _work_through(first: Lease[Delivery], consumer: Consumer) -> None:
+async def _drain_lane(first: Lease[Delivery], consumer: Consumer) -> None:
     lease: Lease[Delivery] | None = first
     try:
         while lease is not None:
@@ -111,7 +114,7 @@ async def _work_through(first: Lease[Delivery], consumer: Consumer) -> None:
 
 
 async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
-    """Returns what went wrong, or nothing."""
+    """Makes one delivery attempt, and returns its error message, or an empty string on success."""
     if delivery.attempts > MAX_ATTEMPTS:
         return "The process stopped during its last attempt."
     event = Event(
@@ -142,9 +145,9 @@ async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
 
 
 async def _in_thread(lane: Lane, consumer: Consumer, event: Event) -> Any:
-    """In a daemon thread, because one that hangs must not keep the process from stopping."""
-    places = _threads.setdefault(lane, threading.Semaphore(2 * LANE_WIDTH))
-    if not places.acquire(blocking=False):
+    """Runs a synchronous handler in a daemon thread, so that a hung one cannot block shutdown."""
+    slots = _threads.setdefault(lane, threading.Semaphore(2 * LANE_WIDTH))
+    if not slots.acquire(blocking=False):
         raise DeliveryFailed("Its earlier deliveries still hang.")
     done: Future[Any] = Future()
     done.set_running_or_notify_cancel()
@@ -156,7 +159,7 @@ async def _in_thread(lane: Lane, consumer: Consumer, event: Event) -> Any:
             done.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
         finally:
             connection.close()
-            places.release()
+            slots.release()
 
     threading.Thread(target=contextvars.copy_context().run, args=[handle], name=lane[0], daemon=True).start()
     return await asyncio.wrap_future(done)

@@ -1,4 +1,4 @@
-"""Hands one message to the operator's mail server, for a consumer."""
+"""Sends one message through the operator's mail server, on behalf of an outbox consumer."""
 
 from smtplib import SMTPException
 from urllib.parse import urlsplit

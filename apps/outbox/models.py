@@ -8,7 +8,10 @@ from apps.core.scope import ScopedManager, claim_for_scope
 
 
 class Delivery(Row, Leased):
-    """One event for one consumer. It is that pair's checkpoint, so consumers never wait for each other."""
+    """One event for one consumer.
+
+    Each row tracks its own progress, so consumers never wait for each other.
+    """
 
     id_prefix = "dlv"
 
@@ -22,7 +25,7 @@ class Delivery(Row, Leased):
     type = models.CharField(max_length=64)
     data = models.JSONField()
     consumer = models.CharField(max_length=100)
-    #: For a consumer that passes events on: to which of its own, such as a webhook's id.
+    #: The recipient, such as a webhook's id, for a consumer that has several.
     addressee = models.CharField(max_length=40, blank=True)
     status = models.CharField(max_length=16, choices=State, default=State.PENDING)
     attempts = models.PositiveSmallIntegerField(default=0)

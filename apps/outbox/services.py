@@ -1,3 +1,5 @@
+"""Adds events to the outbox."""
+
 from typing import Any
 
 from django.db.models.functions import Now
@@ -10,7 +12,10 @@ from apps.outbox.models import Delivery
 
 
 def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
-    """An event's rows, not saved yet, for the ledger to write with its own. `data` holds no content."""
+    """Builds an event's unsaved rows, which the ledger can write together with its own.
+
+    `data` must not contain a run's input or output.
+    """
     if not (wanting := {name: one for name, one in consumers.present().items() if one.wants(event_type)}):
         return []
     event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
@@ -31,12 +36,12 @@ def may_ask_for_addressees(event_type: str) -> bool:
 
 
 def publish(event_type: str, data: dict[str, Any]) -> None:
-    """Call it in the transaction of the change that it describes."""
+    """Queues an event for the consumers that want it. Call it in the transaction of the change."""
     Delivery.objects.bulk_create(deliveries(event_type, data))
 
 
 def hand_to(consumer: str, event_type: str, data: dict[str, Any]) -> None:
-    """As `publish`, for work that is one consumer's alone."""
+    """Like `publish`, but queues the event for one named consumer only."""
     Delivery.objects.create(
         consumer=consumer, event_id=new_id("msg"), type=event_type, data=data, due_at=Now()
     )

@@ -1,1 +1,1 @@
-"""Evidence bundles. `layout` and `verifying` load without Django."""
+"""Evidence bundles: signed zip files of sealed runs. `layout` and `verifier` load without Django."""

@@ -1,4 +1,4 @@
-"""What is where in a bundle."""
+"""The names of the files and folders in a bundle."""
 
 from hashlib import sha256
 from typing import Any
@@ -15,12 +15,12 @@ def path(folder: str, record_id: str) -> str:
 
 
 def statement(manifest: bytes) -> str:
-    """What is signed. Its spaces keep it from ever being read as a checkpoint."""
+    """Returns the text that is signed for a manifest. Its spaces keep it from parsing as a checkpoint."""
     return f"soit evidence bundle\n{sha256(manifest).hexdigest()}\n"
 
 
 def revisions_used(run: dict[str, Any]) -> set[int]:
-    """Takes a run's sealed record."""
+    """Returns the numbers of the policy revisions that a run's sealed record refers to."""
     decisions = (
         step["decisions"].get(name) or {} for step in run["steps"] for name in ("policy", "egress", "refusal")
     )

@@ -1,4 +1,4 @@
-"""A bundle's report for people. It is made from the sealed records, so it says what they say."""
+"""A bundle's HTML report. It is rendered from the sealed records, so that it agrees with them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
@@ -14,15 +14,15 @@ from apps.observe.runs.evidence import evidence_of
 from apps.observe.runs.gates import verdicts
 from apps.observe.seal.records import Record
 
-_PLACE = "<!-- runs -->"
+_RUNS_PLACEHOLDER = "<!-- runs -->"
 
 
 def frame(
     manifest: dict[str, Any], log: Log, count: int, revisions: list[dict[str, Any]]
 ) -> tuple[bytes, bytes]:
-    """What comes before the runs, and what after."""
+    """Renders the parts of the report that come before and after the runs."""
     context = {**manifest, "log": log, "count": count, "revisions": revisions}
-    head, _, tail = _rendered("evidence/report.html", context).partition(_PLACE.encode())
+    head, _, tail = _rendered("evidence/report.html", context).partition(_RUNS_PLACEHOLDER.encode())
     return head, tail
 
 
@@ -33,7 +33,7 @@ def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased:
         _rendered(
             "evidence/run.html",
             {
-                **_about(run, beside.get(run.id, [])),
+                **_run_context(run, beside.get(run.id, [])),
                 "evidence": evidence[run.id],
                 "is_erased": run.id in erased,
             },
@@ -42,7 +42,7 @@ def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased:
     )
 
 
-def _about(run: Record, beside: list[Record]) -> dict[str, Any]:
+def _run_context(run: Record, beside: list[Record]) -> dict[str, Any]:
     body, amounts = run.body, [cost["amount"] for cost in run.body["costs"]]
     calls = {call["step_id"]: call for call in body["tool_calls"]}
     votes = [{**vote, **run.texts.get(vote["id"], {})} for vote in body["votes"]]

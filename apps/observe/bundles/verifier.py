@@ -1,4 +1,4 @@
-"""Checks a bundle with nothing but a trusted key. Nothing in it is parsed before its signature has held."""
+"""Verifies a bundle offline against trusted keys. No JSON is parsed until the signature is verified."""
 
 import json
 import lzma
@@ -19,7 +19,7 @@ from apps.observe.bundles import layout
 from apps.observe.seal import merkle, notes
 from apps.observe.seal.notes import Checkpoint, Unsound
 
-_MOST_MANIFEST_BYTES = 256 << 20
+_MAX_MANIFEST_BYTES = 256 << 20
 #: What a damaged, encrypted or unusual zip raises.
 _UNREADABLE = (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error, lzma.LZMAError)
 
@@ -32,15 +32,15 @@ class Verdict:
     records: int = 0
     erased: int = 0
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
-    #: What a file manager added when the bundle was packed again.
+    #: Ignored files, which a file manager added when the bundle was zipped again.
     passed_over: list[str] = field(default_factory=list)
 
     def fault(self, name: str, problem: str) -> None:
         self.problems.append({"id": name, "problem": problem})
 
 
-class _Fails(Exception):
-    """Takes a file's name and its problem. Nothing further can be checked."""
+class _FatalProblem(Exception):
+    """A problem that stops verification. Its arguments are the file's name and the problem."""
 
 
 def verify(file: IO[bytes], trusted: Sequence[Ed25519PublicKey]) -> Verdict:
@@ -48,7 +48,7 @@ def verify(file: IO[bytes], trusted: Sequence[Ed25519PublicKey]) -> Verdict:
     try:
         with ZipFile(file) as archive:
             _Check(archive, trusted, verdict).run()
-    except _Fails as failure:
+    except _FatalProblem as failure:
         verdict.fault(*failure.args)
     except _UNREADABLE:
         verdict.fault("The bundle", "is not a zip file, or is damaged. Download it again")
@@ -60,8 +60,8 @@ class _Check:
         self._archive, self._trusted, self._verdict = archive, trusted, verdict
         members = [one for one in archive.infolist() if not one.is_dir() or one.file_size]
         named = [(one.filename.replace("\\", "/").removeprefix("./"), one) for one in members]
-        verdict.passed_over = [name for name, _ in named if _is_litter(name)]
-        named = [(name, one) for name, one in named if not _is_litter(name)]
+        verdict.passed_over = [name for name, _ in named if _is_macos_metadata(name)]
+        named = [(name, one) for name, one in named if not _is_macos_metadata(name)]
         # A bundle that was unpacked and packed again is inside a folder.
         tops = [
             name.removesuffix(layout.MANIFEST) for name, _ in named if name.endswith(f"/{layout.MANIFEST}")
@@ -79,21 +79,23 @@ class _Check:
             try:
                 self._check_records()
             except (LookupError, TypeError, ValueError) as error:
-                raise _Fails("The bundle", f"has a file that is not as its schema says ({error!r})") from None
+                raise _FatalProblem(
+                    "The bundle", f"has a file that is not as its schema says ({error!r})"
+                ) from None
 
     def _open_manifest(self) -> None:
-        manifest = self._read(layout.MANIFEST, _MOST_MANIFEST_BYTES)
+        manifest = self._read(layout.MANIFEST, _MAX_MANIFEST_BYTES)
         try:
             signed = notes.verified(
                 self._read(layout.SIGNATURE, 1 << 20).decode(errors="replace"), self._trusted
             )
         except Unsound as error:
-            raise _Fails(layout.SIGNATURE, str(error)) from None
+            raise _FatalProblem(layout.SIGNATURE, str(error)) from None
         if signed != layout.statement(manifest):
-            raise _Fails(layout.MANIFEST, "was changed after it was signed")
+            raise _FatalProblem(layout.MANIFEST, "was changed after it was signed")
         self._verdict.manifest = json.loads(manifest)
         if self._verdict.manifest.get("schema") != layout.VERSION:
-            raise _Fails(layout.MANIFEST, "is of a later version. Upgrade soit")
+            raise _FatalProblem(layout.MANIFEST, "is of a later version. Upgrade soit")
         self._listed = self._verdict.manifest.pop("files")
 
     def _check_files(self) -> None:
@@ -107,8 +109,8 @@ class _Check:
         self._verdict.files = len(self._members)
 
     def _check_records(self) -> None:
-        """The manifest is the exporter's word. This holds each record to the log as well."""
-        verdict, buried, revisions = self._verdict, set[str](), set[int]()
+        """Checks each record against the signed log, since the manifest is only the exporter's claim."""
+        verdict, tombstoned, revisions = self._verdict, set[str](), set[int]()
         wanted, without_content = {layout.REPORT, layout.CHECKPOINT}, set[str]()
         wanted |= {layout.path(layout.RECORDS, one) for one in verdict.manifest["runs"]}
         used: set[int] = set()
@@ -119,7 +121,7 @@ class _Check:
                 without_content.add(record_id)
             verdict.records += 1
             if (kind := record["kind"]) == "tombstone":
-                buried.update(record[kind]["record_ids"])
+                tombstoned.update(record[kind]["record_ids"])
             elif kind == "revision":
                 revisions.add(record[kind]["number"])
             elif kind == "run":
@@ -135,13 +137,14 @@ class _Check:
             verdict.fault(name, "is missing")
         for number in sorted(used - revisions - ({1} if layout.FIRST_POLICY in self._listed else set())):
             verdict.fault(f"Revision {number}", "of the policy was used, and is missing")
-        for record_id in sorted(without_content - buried):
+        for record_id in sorted(without_content - tombstoned):
             verdict.fault(layout.path(layout.CONTENT, record_id), "is missing, and no tombstone says why")
         verdict.erased = len(without_content)
 
     def _check_proof(self, record_id: str) -> bool:
-        """Returns whether the record was sealed with content."""
-        proof = json.loads(self._read(name := layout.path(layout.PROOFS, record_id)))
+        """Checks a record's inclusion proof, and returns whether the record was sealed with content."""
+        name = layout.path(layout.PROOFS, record_id)
+        proof = json.loads(self._read(name))
         entry, checkpoint = proof["entry"], self._checkpoint(proof["checkpoint"])
         leaf, hashes = merkle.leaf_hash(canonical(entry)), list(map(b64decode, proof["hashes"]))
         is_included = merkle.is_included(leaf, proof["index"], checkpoint.size, hashes, checkpoint.root)
@@ -157,9 +160,9 @@ class _Check:
             try:
                 checkpoint = Checkpoint.opened(self._read(name).decode(), self._trusted)
             except Unsound as error:
-                raise _Fails(name, str(error)) from None
+                raise _FatalProblem(name, str(error)) from None
             if not checkpoint.origin.startswith(f"soit/{self._verdict.manifest['workspace_id']}/"):
-                raise _Fails(name, "is of another workspace's log")
+                raise _FatalProblem(name, "is of another workspace's log")
             self._verdict.checkpoints[name] = checkpoint
         return self._verdict.checkpoints[name]
 
@@ -176,12 +179,12 @@ class _Check:
 
     def _read(self, name: str, most: int = -1) -> bytes:
         if name not in self._members:
-            hint = ", so this is not an evidence bundle" * (name == layout.MANIFEST)
-            raise _Fails(name, f"is missing{hint}")
+            hint = ", so this is not an evidence bundle" if name == layout.MANIFEST else ""
+            raise _FatalProblem(name, f"is missing{hint}")
         with self._archive.open(self._members[name]) as file:
             return file.read(most)
 
 
-def _is_litter(name: str) -> bool:
+def _is_macos_metadata(name: str) -> bool:
     path = PurePosixPath(name)
     return path.name == ".DS_Store" or (name.startswith("__MACOSX/") and path.name.startswith("._"))

@@ -1,4 +1,4 @@
-"""Writes the bundle of some ended runs."""
+"""Writes an evidence bundle for runs that have ended."""
 
 import json
 import shutil
@@ -30,7 +30,7 @@ from apps.policy.models import Revision
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
-#: Of the runs that filters pick, and of those with their descendants.
+#: The most runs that filters may select, and the most once their descendants are added.
 MOST_ASKED, MOST_RUNS = 1000, 25_000
 _RUNS_AT_ONCE = 100
 
@@ -45,7 +45,7 @@ def of_run(actor: Actor, run: Run) -> IO[bytes]:
 
 
 def of_runs(actor: Actor, filters: Mapping[str, str]) -> IO[bytes]:
-    """Those that have not ended are left out."""
+    """Writes a bundle of the runs that match the filters, leaving out any that have not ended."""
     actor.require(Action.AUDIT)
     ended = narrow(visible_runs(actor), filters).exclude(ended_at=None).order_by("-id")
     if len(ids := sorted(ended.values_list("id", flat=True)[: MOST_ASKED + 1])) > MOST_ASKED:
@@ -64,7 +64,7 @@ def _too_many(most: int) -> SoitError:
 def _pack(actor: Actor, asked: list[str]) -> IO[bytes]:
     run_ids = _with_descendants(asked)
     logs.present()
-    sealer.seal({*run_ids, *(one for some in in_batches(run_ids) for one in _beside(some))})
+    sealer.seal({*run_ids, *(one for batch in in_batches(run_ids) for one in _related_ids(batch))})
     sealer.seal(
         list(Unsealed.objects.filter(id__in=Revision.objects.values("id")).values_list("id", flat=True))
     )
@@ -79,19 +79,20 @@ def _with_descendants(asked: list[str]) -> list[str]:
     found, level = set(asked), asked
     while level:
         below = (
-            Run.objects.filter(parent_id__in=some).values_list("id", flat=True) for some in in_batches(level)
+            Run.objects.filter(parent_id__in=batch).values_list("id", flat=True)
+            for batch in in_batches(level)
         )
-        level = [one for some in below for one in some if one not in found]
+        level = [one for batch in below for one in batch if one not in found]
         found.update(level)
         if len(found) > MOST_RUNS:
             raise _too_many(MOST_RUNS)
     return sorted(found)
 
 
-def _beside(run_ids: list[str]) -> dict[str, str]:
-    """Their audit events and afterwords, each with its run's id."""
+def _related_ids(run_ids: list[str]) -> dict[str, str]:
+    """Maps the ids of these runs' audit events and `LATE_RECORDS` rows to their run's id."""
     events = AuditEvent.objects.filter(run_id__in=run_ids).values_list("id", "run_id")
-    return {**dict(events), **records.afterword_ids(run_ids)}
+    return {**dict(events), **records.late_record_ids(run_ids)}
 
 
 class _Bundle:
@@ -131,12 +132,12 @@ class _Bundle:
     def _add_runs(self, ids: list[str]) -> list[Record]:
         runs = self._add_sealed(ids)
         if lacking := set(ids) - runs.keys():
-            raise _doubtful(min(lacking), "is not in the log")
-        run_of, beside = _beside(ids), defaultdict(list)
-        # What was written a moment ago, and is not sealed yet, is left out.
+            raise _integrity_error(min(lacking), "is not in the log")
+        run_of, related = _related_ids(ids), defaultdict(list)
+        # Very recent records that are not sealed yet are left out.
         for record in self._add_sealed(run_of).values():
-            beside[run_of[record.id]].append(record)
-        self._sections.write(report.sections([runs[one] for one in ids], beside, self._erased))
+            related[run_of[record.id]].append(record)
+        self._sections.write(report.sections([runs[one] for one in ids], related, self._erased))
         return list(runs.values())
 
     def _add_revisions(self, numbers: set[int]) -> list[dict[str, Any]]:
@@ -146,13 +147,13 @@ class _Bundle:
             shown[1] = {"number": 1, "document": revisions.find(self._actor.workspace, "1").document}
             self._add(layout.FIRST_POLICY, canonical(shown[1]))
         if lacking := numbers - shown.keys():
-            raise _doubtful(f"Revision {min(lacking)} of the policy", "is gone, or is not in the log")
+            raise _integrity_error(f"Revision {min(lacking)} of the policy", "is gone, or is not in the log")
         return [shown[number] for number in sorted(shown)]
 
     def _add_sealed(self, ids: Collection[str]) -> dict[str, Record]:
         added = {}
-        for some in in_batches(sorted(ids)):
-            leaves = list(Leaf.objects.filter(id__in=some).order_by("id"))
+        for batch in in_batches(sorted(ids)):
+            leaves = list(Leaf.objects.filter(id__in=batch).order_by("id"))
             found = records.load([leaf.id for leaf in leaves])
             for log_id in {leaf.log_id for leaf in leaves}:
                 self._add_proofs(self._logs[log_id], [leaf for leaf in leaves if leaf.log_id == log_id])
@@ -162,9 +163,9 @@ class _Bundle:
 
     def _add_record(self, leaf: Leaf, record: Record | None) -> Record:
         if record is None:
-            raise _doubtful(leaf.id, "has been removed")
+            raise _integrity_error(leaf.id, "has been removed")
         if problem := verifier.difference(leaf, record) or verifier.content_difference(leaf, record):
-            raise _doubtful(leaf.id, problem)
+            raise _integrity_error(leaf.id, problem)
         self._add(layout.path(layout.RECORDS, leaf.id), record.data)
         if leaf.erased_by:
             self._erased[leaf.id] = leaf.erased_by
@@ -206,6 +207,6 @@ class _Bundle:
         self._files[name] = sha256(data).hexdigest()
 
 
-def _doubtful(what: str, problem: str) -> SoitError:
+def _integrity_error(what: str, problem: str) -> SoitError:
     message = f"{what} {problem}, so no bundle is signed for it. The operator can run `soit verify --ledger`."
     return SoitError(Code.CONFLICT, message)

@@ -1,1 +1,1 @@
-"""The figures of the home page. They come from tallies, so their cost does not grow with the ledger."""
+"""The home page's metrics. They come from rollups, so their cost does not grow with the ledger."""

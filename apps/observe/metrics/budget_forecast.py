@@ -1,4 +1,4 @@
-"""How far each budget is spent, and where its period is heading."""
+"""How much of each budget is spent, and a forecast for the end of its period."""
 
 import calendar
 from collections.abc import Collection
@@ -12,14 +12,14 @@ from django.utils import timezone
 from apps.policy.budgets import Coverage, exact
 from apps.policy.models import Budget
 
-#: Before so much of a period has passed, its pace says little.
-_TELLING = 0.05
+#: No forecast is made until this share of the period has passed.
+_MIN_ELAPSED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Burn:
     budget: Budget
-    #: For a budget that each member has, by the one who has spent most.
+    #: For a per-member budget, the amount of the member who has spent most.
     spent: Decimal
     since: datetime | None
     #: The share of its period that has passed.
@@ -31,9 +31,11 @@ class Burn:
 
     @property
     def projected(self) -> Decimal | None:
-        """What the period comes to at this pace."""
+        """The spend by the end of the period, at the current rate."""
         return (
-            exact(self.spent / Decimal(self.elapsed)) if self.elapsed and self.elapsed >= _TELLING else None
+            exact(self.spent / Decimal(self.elapsed))
+            if self.elapsed and self.elapsed >= _MIN_ELAPSED_SHARE
+            else None
         )
 
     @property
@@ -42,7 +44,7 @@ class Burn:
 
 
 def of_budgets(hidden_subjects: Collection[str] = ()) -> list[Burn]:
-    """The fullest first. Sandbox runs draw on budgets too."""
+    """Returns each budget's usage, the fullest first. Sandbox runs count against budgets too."""
     coverages = map(Coverage.of, Budget.objects.exclude(period=Budget.Period.RUN).order_by("name"))
     burns = (_burn(one) for one in coverages if not {*one.subject_ids} & {*hidden_subjects})
     return sorted(burns, key=lambda burn: -burn.percent)

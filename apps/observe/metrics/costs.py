@@ -1,4 +1,4 @@
-"""A workspace's costs, split by one of their columns."""
+"""A workspace's costs, grouped by a column or by a dimension of the metrics."""
 
 from decimal import Decimal
 from typing import Any
@@ -17,7 +17,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 _COLUMNS = {"source_kind": F("source_kind"), "source": F("source"), "day": TruncDate("created_at")}
-#: As the figures are split. Here `source` is what was called, so theirs has a longer name.
+#: The metrics' dimensions. A cost's `source` is what was called, so the run's is named `run_source`.
 _DIMENSIONS = {"run_source" if name == "source" else name: name for name in DIMENSIONS}
 _OF_RUN = ("run__sandbox", "run__lineage", "run__door", "run__principal_id", "run__key_line", "source")
 
@@ -47,7 +47,8 @@ def split(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     sums = keys.annotate(sum=Sum("amount"), entries=Count("id"), unpriced=Count("id", filter=Q(amount=None)))
     total, names, groups = Decimal(0), Names(actor), dict[str, tuple[Decimal, int, int]]()
     for *key, amount, entries, unpriced in sums.order_by():
-        total += (amount := money.rounded(amount or Decimal(0)))
+        amount = money.rounded(amount or Decimal(0))
+        total += amount
         values = names.values(_DIMENSIONS[name], Key._make([None, *key])) if name in _DIMENSIONS else key
         for value in map(str, values):
             before = groups.get(value, (Decimal(0), 0, 0))

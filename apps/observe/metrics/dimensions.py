@@ -1,4 +1,4 @@
-"""What figures are narrowed and split by, and the names that people know for each."""
+"""The dimensions that metrics are filtered and grouped by, and their readable values."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,12 +20,17 @@ DIMENSIONS = (*OF_SUBJECTS, *OF_TARGETS, "source", *OF_CALLERS)
 
 
 class Names:
+    """Resolves the ids in a rollup's key to the names that people filter and group by."""
+
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
         self._emails: dict[str, str] = {}
 
     def asked_in(self, query: dict[str, Any]) -> dict[str, str]:
-        """The filters, spelt as `values` spells them. The list of runs takes the same other spellings."""
+        """Returns the query's filters, normalised to match what `values` returns.
+
+        It accepts the same alternative forms as the list of runs.
+        """
         asked = {name: query[name] for name in DIMENSIONS if name in query}
         if key := asked.get("key_id"):
             asked["key_id"] = keys_named(key).order_by("id").values_list("line", flat=True).last() or key
@@ -36,7 +41,11 @@ class Names:
         return asked
 
     def values(self, dimension: str, key: Key) -> Sequence[str]:
-        """A run is of each agent and workflow above it, and of each group that its principal is in now."""
+        """Returns a rollup key's values for one dimension.
+
+        A run belongs to every agent and workflow in its lineage, and to every group that its principal is in
+        now.
+        """
         match dimension:
             case "agent" | "workflow":
                 above = (self._subjects.get(one, ("", "")) for one in key.lineage.split())
@@ -56,7 +65,7 @@ class Names:
         return [self._email(key.principal_id)]
 
     def own_subject(self, key: Key) -> tuple[str, str]:
-        """Its kind and its name."""
+        """Returns the kind and name of the run's own subject, which is the last in its lineage."""
         return self._subjects.get(key.lineage.rpartition(" ")[2], ("", ""))
 
     def label(self, dimension: str, value: str) -> str:

@@ -1,4 +1,4 @@
-"""What one run adds to the figures."""
+"""Counts what each run adds to the metrics."""
 
 import math
 from collections import Counter, defaultdict
@@ -14,14 +14,14 @@ from apps.core.data import money
 from apps.ledger.models import CostEntry, Run, Step, StepType
 from apps.ledger.statuses import FAILURES, WAITING_FOR_A_PERSON, Status
 
-#: The shortest stretch of time that is told apart, in seconds.
+#: The shortest time bucket, in seconds.
 FINEST = 300
-#: Each class of durations is this much longer than the one before.
-_WIDENING = 1.2
+#: Each bucket of the duration histogram is this many times longer than the one before.
+_BUCKET_RATIO = 1.2
 TOOK, REFUSED = "took:", "refused:"
-#: These, and the durations, count runs. The others also count for the runs above.
+#: Prefixes of the counters about a run itself. Other counters also count towards its ancestors.
 OF_RUNS = ("runs", "ended", "failed", TOOK)
-#: A parent has its child's status meanwhile, and that is the same wait.
+#: A parent takes its waiting child's status, so it is left out, or the wait would count twice.
 WAITS_FOR_A_PERSON = Q(status__in=WAITING_FOR_A_PERSON, ended_at=None) & (
     Q(waiting_on__kind__isnull=True) | ~Q(waiting_on__kind="run")
 )
@@ -48,7 +48,7 @@ def floored(time: datetime, grain: int) -> datetime:
 
 
 def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
-    """By run. A run counts at its start, and a call or a cost at its own time."""
+    """Returns the counts of each run, by id. A run counts at its start, a call or a cost at its own time."""
     if not ids:
         return {}
     columns = ("id", "status", "created_at", "ended_at", *Key._fields[1:-1])
@@ -66,11 +66,12 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
     for run_id, target, status, gate, attempts, created_at, ended_at in steps.values_list(
         "run_id", "target", "status", "refused_at", "attempts", "created_at", "ended_at"
     ):
-        # There is no end to the names that a model may invent.
-        targets[run_id].add(target := "" if target.startswith("tool:unknown:") else target)
+        # A model may invent any number of tool names, so unknown tools get no rollup of their own.
+        target = "" if target.startswith("tool:unknown:") else target
+        targets[run_id].add(target)
         is_sent = bool(attempts)
         calls = {"calls": is_sent, "failed_calls": is_sent and status in FAILURES, REFUSED + gate: bool(gate)}
-        count(run_id, created_at, target, {name: int(held) for name, held in calls.items()})
+        count(run_id, created_at, target, {name: int(flag) for name, flag in calls.items()})
         if attempts and ended_at:
             took = _class_of(datetime.fromisoformat(attempts[-1]["started_at"]), ended_at)
             count(run_id, created_at, target, {took: 1}, in_both=False)
@@ -83,8 +84,8 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
             "tokens": sum(quantities.get(name, 0) for name in _TOKENS),
         }
         count(run_id, created_at, source, cost)
-    going = [run_id for run_id, _, _, ended_at, *_ in runs.values() if ended_at is None]
-    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__in=going).values_list("id", flat=True))
+    unended_ids = [run_id for run_id, _, _, ended_at, *_ in runs.values() if ended_at is None]
+    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__in=unended_ids).values_list("id", flat=True))
     for run_id, status, created_at, ended_at, *_ in runs.values():
         for target in targets[run_id]:
             whole = {"runs": 1, "ended": int(bool(ended_at)), "failed": int(status in FAILURES)}
@@ -103,19 +104,19 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
 
 
 def percentile(counts: Counts, share: float) -> int | None:
-    """In milliseconds, to within a tenth."""
-    classes = sorted((int(name[len(TOOK) :]), n) for name, n in counts.items() if name.startswith(TOOK))
-    left = math.ceil(share * sum(n for _, n in classes))
-    for number, n in classes:
+    """Estimates a percentile of the durations, in milliseconds, to within 10%."""
+    buckets = sorted((int(name[len(TOOK) :]), n) for name, n in counts.items() if name.startswith(TOOK))
+    left = math.ceil(share * sum(n for _, n in buckets))
+    for number, n in buckets:
         if (left := left - n) <= 0:
-            return round(_WIDENING**number)
+            return round(_BUCKET_RATIO**number)
     return None
 
 
 def least_of(milliseconds: int) -> int:
-    """The shortest duration that is counted alike."""
-    return int(milliseconds / math.sqrt(_WIDENING))
+    """Returns the shortest duration in the histogram bucket that is centred on `milliseconds`."""
+    return int(milliseconds / math.sqrt(_BUCKET_RATIO))
 
 
 def _class_of(start: datetime, end: datetime) -> str:
-    return f"{TOOK}{round(math.log(max((end - start).total_seconds() * 1000, 1), _WIDENING))}"
+    return f"{TOOK}{round(math.log(max((end - start).total_seconds() * 1000, 1), _BUCKET_RATIO))}"

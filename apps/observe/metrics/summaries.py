@@ -1,4 +1,4 @@
-"""The figures of one period, as one reader may see them."""
+"""Sums the metrics of one period, over the runs that the reader may see."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from apps.observe.metrics.run_counts import FINEST, OF_RUNS, REFUSED, Counts, Ke
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
-#: Each with its grain, and how many of those it has. The last is the one that is under way.
+#: Each period's grain and number of time buckets. The last bucket is the current one.
 PERIODS = {"1h": (FINEST, 12), "24h": (HOUR, 24), "7d": (DAY, 7), "30d": (DAY, 30), "90d": (DAY, 90)}
 MOST_GROUPS = 200
 
@@ -124,7 +124,7 @@ def figures(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     hidden, involved = set(rights.hidden_from(actor)), {*asked, split}
     total, series, groups = Sum(), defaultdict[datetime, Sum](Sum), defaultdict[str, Sum](Sum)
     with repeatable_read():
-        live, uncounted = rollups.untallied()
+        live, uncounted = rollups.not_rolled_up()
         since = floored(timezone.now(), grain) - timedelta(seconds=grain * (steps - 1))
         stored = rollups.stored(
             grain,
@@ -142,12 +142,12 @@ def figures(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
                 continue
             if not all(value in names.values(name, key) for name, value in asked.items()):
                 continue
-            if fitting := _fitting(key, counts, asked, names):
-                total.counts.update(fitting)
-                series[floored(key.start, grain)].counts.update(fitting)
+            if matching := _matching_counts(key, counts, asked, names):
+                total.counts.update(matching)
+                series[floored(key.start, grain)].counts.update(matching)
             for value in names.values(split, key):
-                if fitting := _fitting(key, counts, {**asked, split: value}, names):
-                    groups[value].counts.update(fitting)
+                if matching := _matching_counts(key, counts, {**asked, split: value}, names):
+                    groups[value].counts.update(matching)
     starts = [since + timedelta(seconds=grain * step) for step in range(steps)]
     ranked = sorted(groups, key=lambda value: (-groups[value].cost, -groups[value].counts["runs"], value))
     return {
@@ -163,8 +163,12 @@ def figures(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _fitting(key: Key, counts: Counts, asked: dict[str, str], names: Names) -> dict[str, int]:
-    """Each call is in two rows: its target's, and its run's. A child's calls count for those above it too."""
+def _matching_counts(key: Key, counts: Counts, asked: dict[str, str], names: Names) -> dict[str, int]:
+    """Returns the part of a row's counts that applies under the filters.
+
+    Each call is in two rows, its target's and its run's, so only one kind is used. A child run adds its calls
+    and costs to its ancestors, but does not count as a run of theirs.
+    """
     if bool(key.target) != any(name in asked for name in OF_TARGETS):
         return {}
     subjects = [(name, asked[name]) for name in OF_SUBJECTS if name in asked]

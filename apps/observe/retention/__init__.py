@@ -1,1 +1,1 @@
-"""Takes away content and records: by age, once a run has ended, or on request."""
+"""Deletes content and records: by age, as soon as a run has ended, or on request."""

@@ -1,21 +1,25 @@
+"""Splits trees of runs into batches that are small enough for one transaction."""
+
 from collections.abc import Iterator, Sequence
 
 from django.db.models import Count
 
 from apps.ledger.models import Run
 
-#: Of runs in one transaction. A larger tree goes by itself, and whole.
+#: The most runs in one transaction. A larger tree is never split, and gets a batch of its own.
 BATCH = 200
 
 
-def bounded(tops: Sequence[str]) -> Iterator[list[str]]:
-    below = dict(Run.objects.filter(root_id__in=tops).values_list("root_id").annotate(Count("id")).order_by())
+def bounded(root_ids: Sequence[str]) -> Iterator[list[str]]:
+    below = dict(
+        Run.objects.filter(root_id__in=root_ids).values_list("root_id").annotate(Count("id")).order_by()
+    )
     batch, size = list[str](), 0
-    for top in tops:
-        if batch and size + 1 + below.get(top, 0) > BATCH:
+    for root_id in root_ids:
+        if batch and size + 1 + below.get(root_id, 0) > BATCH:
             yield batch
             batch, size = [], 0
-        batch.append(top)
-        size += 1 + below.get(top, 0)
+        batch.append(root_id)
+        size += 1 + below.get(root_id, 0)
     if batch:
         yield batch

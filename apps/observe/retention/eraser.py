@@ -1,4 +1,4 @@
-"""Takes one batch away, in the transaction that seals its tombstone."""
+"""Deletes one batch of content or records, in the transaction that seals its tombstone."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -15,45 +15,49 @@ from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import still_needed
 from apps.observe.retention.still_needed import Trees
 from apps.observe.seal import logs, records, verifier
-from apps.observe.seal.shapes import AFTERWORDS, PARTS, RUN
+from apps.observe.seal.shapes import LATE_RECORDS, PARTS, RUN
 from apps.outbox import services as outbox
 from apps.outbox.consumers import Event
 
-#: The outbox's consumer that deletes files, once the commit that let go of them has been made.
+#: The outbox consumer that deletes files after the deletion of their rows has been committed.
 FILES = "erased_files"
 
 
 def erase_content(
-    tops: Collection[str], reason: str, now: datetime, also: Callable[[QuerySet[Run]], object] | None = None
+    roots: Collection[str], reason: str, now: datetime, also: Callable[[QuerySet[Run]], object] | None = None
 ) -> None:
-    """Of those trees that nothing needs. `also` is called in the transaction, with their runs."""
+    """Erases the content of the given trees of runs, except any that are still needed.
+
+    `also` is called inside the transaction, with the erased runs.
+    """
     with logs.writing() as writer:
-        trees = _locked(Run.objects.filter(id__in=tops, erased_at=None))
-        if not (going := set(trees.values()) - still_needed.needed_for_content(trees, now)):
+        trees = _locked(Run.objects.filter(id__in=roots, erased_at=None))
+        if not (to_delete := set(trees.values()) - still_needed.needed_for_content(trees, now)):
             return
-        runs = still_needed.runs_of(going)
-        _bury(writer, Tombstone.Taken.CONTENT, reason, _record_ids(runs))
+        runs = still_needed.runs_of(to_delete)
+        _write_tombstones(writer, Tombstone.Taken.CONTENT, reason, _record_ids(runs))
         _drop_content(runs)
-        for shape in (shape for shape in (*PARTS.values(), *AFTERWORDS.values()) if shape.texts):
+        for shape in (shape for shape in (*PARTS.values(), *LATE_RECORDS.values()) if shape.texts):
             rows = shape.model.objects.filter(**{f"{shape.to_run}__in": runs})
             rows.update(**dict.fromkeys(shape.texts.values(), ""))
         Question.objects.filter(step__run__in=runs).exclude(sealed_sequel=None).update(sealed_sequel=None)
         runs.update(erased_at=timezone.now(), **dict.fromkeys(RUN.texts.values(), ""))
-        # A call whose caller has not heard of it must still be recognised, or its repeat would be sent.
-        unheard = OpenCall.objects.filter(run=OuterRef("id"), expires_at=None)
-        runs.exclude(Exists(unheard)).update(sealed_salt=b"")
+        # Keep the salt if the caller has not had the outcome: a repeat must be recognised, or it would be
+        # sent again.
+        uncollected = OpenCall.objects.filter(run=OuterRef("id"), expires_at=None)
+        runs.exclude(Exists(uncollected)).update(sealed_salt=b"")
         if also is not None:
             also(runs)
 
 
-def remove_runs(tops: Collection[str], reason: str, now: datetime) -> None:
+def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
     with logs.writing() as writer:
-        trees = _locked(Run.objects.filter(id__in=tops))
-        if not (going := set(trees.values()) - still_needed.needed_for_records(trees, now)):
+        trees = _locked(Run.objects.filter(id__in=roots))
+        if not (to_delete := set(trees.values()) - still_needed.needed_for_records(trees, now)):
             return
-        runs = still_needed.runs_of(going)
+        runs = still_needed.runs_of(to_delete)
         threads = {one for pair in runs.values_list("thread_id", "conversation_id") for one in pair if one}
-        _bury(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
+        _write_tombstones(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
         _drop_content(runs)
         for rows in _dependants(runs):
             _delete(rows)
@@ -61,23 +65,26 @@ def remove_runs(tops: Collection[str], reason: str, now: datetime) -> None:
 
 
 def remove_events(ids: Collection[str], reason: str) -> None:
-    """An event of a run stays as long as that run does."""
+    """Deletes audit events, except those whose run still exists."""
     with logs.writing() as writer:
         events = AuditEvent.objects.filter(id__in=ids).exclude(
             Exists(Run.objects.filter(id=OuterRef("run_id")))
         )
-        if going := list(events.values_list("id", flat=True)):
-            _bury(writer, Tombstone.Taken.RECORDS, reason, going)
-            _delete(AuditEvent.objects.filter(id__in=going))
+        if to_delete := list(events.values_list("id", flat=True)):
+            _write_tombstones(writer, Tombstone.Taken.RECORDS, reason, to_delete)
+            _delete(AuditEvent.objects.filter(id__in=to_delete))
 
 
-def as_sealed(ids: Collection[str], taken: str) -> set[str]:
-    """Those that match the signed log. Otherwise a backdated or edited row would go with a good tombstone."""
-    sound = set()
-    for some in records.in_batches(list(ids)):
-        found, leaves = records.load(some), list(Leaf.objects.filter(id__in=some).select_related("log"))
-        # A closed log may no longer prove anything, and content must still go.
-        vouched = logs.vouched_for(leaves) | {
+def intact_ids(ids: Collection[str], taken: str) -> set[str]:
+    """Returns the ids of the records that still match the signed log.
+
+    Without this check, a backdated or edited row would be deleted under a valid tombstone.
+    """
+    intact = set()
+    for batch in records.in_batches(list(ids)):
+        found, leaves = records.load(batch), list(Leaf.objects.filter(id__in=batch).select_related("log"))
+        # A closed log may no longer prove anything, but content must still be erased.
+        vouched = logs.covered_by_checkpoint(leaves) | {
             leaf.id for leaf in leaves if leaf.log.closed_at and taken == Tombstone.Taken.CONTENT
         }
         for leaf in (leaf for leaf in leaves if leaf.id in vouched and leaf.id in found):
@@ -86,12 +93,12 @@ def as_sealed(ids: Collection[str], taken: str) -> set[str]:
                 verifier.difference(leaf, record)
                 or (record.content and verifier.content_difference(leaf, record))
             ):
-                sound.add(leaf.id)
-    return sound
+                intact.add(leaf.id)
+    return intact
 
 
 def delete_files(event: Event) -> None:
-    """Whole folders, since a commit that was rolled back leaves a file with no row."""
+    """Deletes each run's whole folder, since a rolled-back commit can leave a file that has no row."""
     for folder in (f"{event.workspace_id}/{run_id}" for run_id in event.data["run_ids"]):
         with suppress(FileNotFoundError):
             for name in default_storage.listdir(folder)[1]:
@@ -99,9 +106,9 @@ def delete_files(event: Event) -> None:
             default_storage.delete(folder)
 
 
-def _locked(tops: QuerySet[Run]) -> Trees:
-    """So that no retry, comment or turn of their conversations begins meanwhile."""
-    found = dict(tops.select_for_update(no_key=True).order_by("id").values_list("id", "thread_id"))
+def _locked(roots: QuerySet[Run]) -> Trees:
+    """Locks the trees and their threads, so that no retry, comment or new turn starts meanwhile."""
+    found = dict(roots.select_for_update(no_key=True).order_by("id").values_list("id", "thread_id"))
     threads = Thread.objects.filter(id__in=set(found.values())).select_for_update(no_key=True)
     list(threads.order_by("id").values_list("id"))
     list(
@@ -114,15 +121,15 @@ def _locked(tops: QuerySet[Run]) -> Trees:
 
 
 def _record_ids(runs: QuerySet[Run]) -> list[str]:
-    return sorted([*runs.values_list("id", flat=True), *records.afterword_ids(runs)])
+    return sorted([*runs.values_list("id", flat=True), *records.late_record_ids(runs)])
 
 
-def _bury(writer: logs.Writer, taken: str, reason: str, ids: list[str]) -> None:
+def _write_tombstones(writer: logs.Writer, taken: str, reason: str, ids: list[str]) -> None:
     pointer = "erased_by" if taken == Tombstone.Taken.CONTENT else "removed_by"
-    for some in records.in_batches(ids):
-        stone = Tombstone.objects.create(taken=taken, reason=reason, record_ids=some)
-        writer.add(list(records.load([stone.id]).values()))
-        Leaf.objects.filter(id__in=some).update(**{pointer: stone.id})
+    for batch in records.in_batches(ids):
+        tombstone = Tombstone.objects.create(taken=taken, reason=reason, record_ids=batch)
+        writer.add(list(records.load([tombstone.id]).values()))
+        Leaf.objects.filter(id__in=batch).update(**{pointer: tombstone.id})
 
 
 def _drop_content(runs: QuerySet[Run]) -> None:
@@ -133,7 +140,7 @@ def _drop_content(runs: QuerySet[Run]) -> None:
 
 
 def _dependants(rows: QuerySet[Any], above: tuple[Any, ...] = ()) -> Iterator[QuerySet[Any]]:
-    """All that points at them, in any app, from the furthest inwards; and then they themselves."""
+    """Yields querysets of all rows that refer to `rows`, in any app, deepest first, and then `rows`."""
     above = (*above, rows.model)
     for relation in rows.model._meta.get_fields(include_hidden=True):
         model: Any = relation.related_model

@@ -67,23 +67,25 @@ def find(erasure_id: str) -> Erasure:
 
 
 def carry_out(erasure: Erasure) -> Iterator[None]:
-    """One pass, which yields after each batch. What is still needed waits for the next."""
+    """Makes one pass over an erasure, yielding after each batch. Runs still needed wait for the next pass."""
     waiting, after = 0, ""
-    theirs = Run.objects.filter(_which(erasure), depth=0, created_at__lte=erasure.created_at).order_by("id")
-    while tops := list(theirs.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
-        after = tops[-1]
-        for some in bounded(_with_reruns(tops)):
-            if Run.objects.filter(id__in=some, erased_at=None).exists():
-                eraser.erase_content(some, erasure.id, timezone.now(), partial(_count, erasure))
-            # Retention leaves notes alone, so those of runs that it has erased are still there.
-            Note.objects.filter(step__run__in=still_needed.runs_of(some).exclude(erased_at=None)).delete()
+    theirs = Run.objects.filter(_run_filter(erasure), depth=0, created_at__lte=erasure.created_at).order_by(
+        "id"
+    )
+    while root_ids := list(theirs.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
+        after = root_ids[-1]
+        for batch in bounded(_with_reruns(root_ids)):
+            if Run.objects.filter(id__in=batch, erased_at=None).exists():
+                eraser.erase_content(batch, erasure.id, timezone.now(), partial(_count, erasure))
+            # Retention does not delete notes, so runs that it has already erased may still have some.
+            Note.objects.filter(step__run__in=still_needed.runs_of(batch).exclude(erased_at=None)).delete()
             yield
-        # Looked for again: a replay may have begun just before its source was erased.
-        waiting += Run.objects.filter(id__in=_with_reruns(tops), erased_at=None).count()
+        # Look for reruns again: a replay may have started just before its source was erased.
+        waiting += Run.objects.filter(id__in=_with_reruns(root_ids), erased_at=None).count()
     with transaction.atomic():
-        going_on = Erasure.objects.filter(id=erasure.id, finished_at=None)
+        unfinished = Erasure.objects.filter(id=erasure.id, finished_at=None)
         if (
-            going_on.update(waiting_runs=waiting, finished_at=None if waiting else timezone.now())
+            unfinished.update(waiting_runs=waiting, finished_at=None if waiting else timezone.now())
             and not waiting
         ):
             audit.record(audit.SYSTEM, "erasure.finished", erasure, {"runs": find(erasure.id).erased_runs})
@@ -93,7 +95,7 @@ def _count(erasure: Erasure, runs: QuerySet[Run]) -> None:
     Erasure.objects.filter(id=erasure.id).update(erased_runs=F("erased_runs") + runs.count())
 
 
-def _which(erasure: Erasure) -> Q:
+def _run_filter(erasure: Erasure) -> Q:
     if erasure.run_id:
         return Q(id=erasure.run_id)
     if erasure.member_id:
@@ -102,9 +104,9 @@ def _which(erasure: Erasure) -> Q:
     return Q(end_user=erasure.end_user)
 
 
-def _with_reruns(tops: list[str]) -> list[str]:
-    """A retry or a replay holds a copy of what its source held, whoever asked for it."""
-    found, level = set(tops), set(tops)
+def _with_reruns(root_ids: list[str]) -> list[str]:
+    """Adds the runs' retries and replays, whoever started them, since they contain copied content."""
+    found, level = set(root_ids), set(root_ids)
     while level:
         made = Run.objects.filter(source__in=still_needed.runs_of(level))
         level = set(made.values_list(Coalesce("root_id", "id"), flat=True)) - found
@@ -113,7 +115,7 @@ def _with_reruns(tops: list[str]) -> list[str]:
 
 
 def _principal(given: str) -> str:
-    """Also someone who has left the workspace, or closed their account."""
+    """Returns the user id for an address or an id, even of someone who has left or closed their account."""
     email = normalise_email(given)
     users = User.objects.filter(Q(email=email) | Q(id=given)).values("id")
     found = (

@@ -12,22 +12,23 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
 from apps.tenancy.roles import Action
 
-#: So that nobody can have yesterday's audit removed, and an idempotency key outlasts any sender's retries.
+#: A minimum, so that nobody can delete recent audit events, and idempotency keys outlast any sender's
+#: retries.
 FEWEST_RECORD_DAYS = 30
-_MOST_DAYS = 36_500
+_MAX_DAYS = 36_500
 
 
 class RetentionSerializer(Definition):
     content_days = serializers.IntegerField(
         min_value=1,
-        max_value=_MOST_DAYS,
+        max_value=_MAX_DAYS,
         default=None,
         allow_null=True,
         help_text="Null keeps it with its record.",
     )
     records_days = serializers.IntegerField(
         min_value=FEWEST_RECORD_DAYS,
-        max_value=_MOST_DAYS,
+        max_value=_MAX_DAYS,
         default=None,
         allow_null=True,
         help_text="Null keeps them.",
@@ -58,12 +59,12 @@ def would_change(data: Any) -> bool:
 
 @transaction.atomic
 def replace(actor: Actor, data: Any) -> Change:
-    """It applies to what is stored already, too."""
+    """Replaces the workspace's retention periods. They also apply to what is already stored."""
     actor.require(Action.GOVERN)
     actor.workspace.lock()
-    terms, before = validated(RetentionSerializer, data), present()
-    if terms == before:
+    periods, before = validated(RetentionSerializer, data), present()
+    if periods == before:
         return Change.UNCHANGED
-    row, _ = Retention.objects.update_or_create(workspace=actor.workspace, defaults=terms)
-    audit.record(actor, "retention.updated", row, {**terms, "before": before})
+    row, _ = Retention.objects.update_or_create(workspace=actor.workspace, defaults=periods)
+    audit.record(actor, "retention.updated", row, {**periods, "before": before})
     return Change.UPDATED

@@ -12,31 +12,35 @@ from apps.ledger.models import OpenCall, Run, Step, ToolCall
 from apps.observe.models import Unsealed
 from apps.observe.seal import records
 
-#: How long an ended run waits for the caller who is to collect it, or for the retry that is to send its call.
+#: How long an ended run is kept for its caller to collect the result, or for a retry to resend its call.
 PATIENCE = timedelta(days=7)
-#: Each of these lasts as long as its owner wants, and keeps the record of the run that made it.
+#: Models that retention never deletes, with the lookup to the run that made each row. That run's record is
+#: kept too.
 KEEPERS: dict[Any, str] = {Edition: "run", Index: "run", Note: "step__run"}
 
-#: By the id of each run, that of the top of its tree.
+#: Maps each run's id to the id of its tree's root.
 Trees = dict[str, str]
 
 
-def runs_of(tops: Collection[str]) -> QuerySet[Run]:
-    return Run.objects.filter(Q(id__in=tops) | Q(root_id__in=tops))
+def runs_of(root_ids: Collection[str]) -> QuerySet[Run]:
+    return Run.objects.filter(Q(id__in=root_ids) | Q(root_id__in=root_ids))
 
 
-def trees_of(tops: Collection[str]) -> Trees:
-    return dict(runs_of(tops).values_list("id", Coalesce("root_id", "id")))
+def trees_of(root_ids: Collection[str]) -> Trees:
+    return dict(runs_of(root_ids).values_list("id", Coalesce("root_id", "id")))
 
 
 def needed_for_content(trees: Trees, now: datetime) -> set[str]:
-    """Call it with their tops and their threads locked."""
-    tops = set(trees.values())
-    runs = runs_of(tops)
+    """Returns the roots of the trees whose content is still needed.
+
+    Lock the roots and their threads first.
+    """
+    root_ids = set(trees.values())
+    runs = runs_of(root_ids)
     is_open = Q(status=ToolCall.State.IN_DOUBT) | Q(
         status=ToolCall.State.RESEND, resolutions__created_at__gt=now - PATIENCE
     )
-    uncollected = OpenCall.objects.filter(run__in=tops, run__ended_at__gt=now - PATIENCE).exclude(
+    uncollected = OpenCall.objects.filter(run__in=root_ids, run__ended_at__gt=now - PATIENCE).exclude(
         expires_at__lt=now
     )
     sources, threads = _read_by_live_runs()
@@ -46,17 +50,20 @@ def needed_for_content(trees: Trees, now: datetime) -> set[str]:
         *uncollected.values_list("run_id", flat=True),
         *(
             one
-            for one, thread in Run.objects.filter(id__in=tops).values_list("id", "thread_id")
+            for one, thread in Run.objects.filter(id__in=root_ids).values_list("id", "thread_id")
             if thread in threads
         ),
         *sources,
-        *_unsealed({**records.afterword_ids(runs), **{one: one for one in trees}}),
+        *_unsealed({**records.late_record_ids(runs), **{one: one for one in trees}}),
     ]
     return {trees[one] for one in run_ids if one in trees}
 
 
 def needed_for_records(trees: Trees, now: datetime) -> set[str]:
-    """A run also stays while a retry or a replay of it does."""
+    """Returns the roots of the trees whose records are still needed.
+
+    These are the trees whose content is needed, and the sources of a retry, a replay or a row in `KEEPERS`.
+    """
     runs = runs_of(set(trees.values()))
     run_ids = [
         *(
@@ -71,7 +78,10 @@ def needed_for_records(trees: Trees, now: datetime) -> set[str]:
 
 
 def _read_by_live_runs() -> tuple[set[str], set[str]]:
-    """The runs that those were made from, however far back; and the agents' threads that they remember."""
+    """Returns the ids of the runs and threads that unfinished runs may still read.
+
+    These are their source runs, however far back, and the threads that give agents their history.
+    """
     columns = ("source_id", "thread_id", "subject_id")
     live = Run.objects.filter(ended_at=None).exclude(source=None, thread=None)
     rows: Iterable[tuple[Any, ...]] = live.values_list(*columns)
@@ -82,15 +92,15 @@ def _read_by_live_runs() -> tuple[set[str], set[str]]:
         sources |= further
         rows = (
             row
-            for some in records.in_batches(list(further))
-            for row in Run.objects.filter(id__in=some).values_list(*columns)
+            for batch in records.in_batches(list(further))
+            for row in Run.objects.filter(id__in=batch).values_list(*columns)
         )
     return sources, threads
 
 
 def _unsealed(run_of: dict[str, str]) -> list[str]:
     waiting = (
-        Unsealed.objects.filter(id__in=some).values_list("id", flat=True)
-        for some in records.in_batches(list(run_of))
+        Unsealed.objects.filter(id__in=batch).values_list("id", flat=True)
+        for batch in records.in_batches(list(run_of))
     )
-    return [run_of[one] for some in waiting for one in some]
+    return [run_of[one] for batch in waiting for one in batch]

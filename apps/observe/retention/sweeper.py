@@ -1,4 +1,4 @@
-"""The clock's passes over what is due to go. Each yields after a batch, so that they take turns."""
+"""The clock's retention and erasure passes. Each yields after every batch, so that they take turns."""
 
 import logging
 import time
@@ -35,7 +35,7 @@ class _Pass:
     due: float = 0
 
     def advance(self) -> bool:
-        """Whether it has more to do."""
+        """Runs the next batch if the pass is due, and returns whether there is more to do."""
         if time.monotonic() < self.due:
             return False
         work, self.under_way, started = self.under_way or self.begin(), None, time.monotonic()
@@ -54,76 +54,91 @@ class _Pass:
         return False
 
 
-#: By all that each depends on, so that a change of terms ends the pass that was under way.
+#: Keyed by all that a pass depends on, so that changing the retention periods ends the pass in progress.
 _passes: dict[object, _Pass] = {}
 
 
 def sweep_due() -> bool:
-    """One batch of each pass. Returns whether any has more to do."""
+    """Runs one batch of each pass, and returns whether any has more to do."""
     global _passes
-    _passes = {key: _passes.get(key, fresh) for key, fresh in _wanted()}
+    _passes = {key: _passes.get(key, fresh) for key, fresh in _wanted_passes()}
     return any([one.advance() for one in _passes.values()])  # noqa: C419
 
 
-def erase_due(terms: Retention, now: datetime) -> Iterator[None]:
-    if terms.content_free:
-        age, reason = timedelta(seconds=terms.grace_seconds), "content_free"
-    elif days := terms.content_days or terms.records_days:
-        age, reason = timedelta(days=days), f"{'content' if terms.content_days else 'records'}_days={days}"
+def erase_due(retention: Retention, now: datetime) -> Iterator[None]:
+    if retention.content_free:
+        age, reason = timedelta(seconds=retention.grace_seconds), "content_free"
+    elif days := retention.content_days or retention.records_days:
+        age, reason = (
+            timedelta(days=days),
+            f"{'content' if retention.content_days else 'records'}_days={days}",
+        )
     else:
         return
-    for tops in _sound_trees(
+    for root_ids in _intact_trees(
         Run.objects.filter(erased_at=None, ended_at__isnull=False), now - age, Taken.CONTENT
     ):
-        if tops:
-            eraser.erase_content(tops, reason, now)
+        if root_ids:
+            eraser.erase_content(root_ids, reason, now)
         yield
 
 
-def remove_due(terms: Retention, now: datetime) -> Iterator[None]:
-    if not terms.records_days:
+def remove_due(retention: Retention, now: datetime) -> Iterator[None]:
+    if not retention.records_days:
         return
-    before, reason, after = now - timedelta(days=terms.records_days), f"records_days={terms.records_days}", ""
-    for tops in _sound_trees(Run.objects.all(), before, Taken.RECORDS):
-        if tops:
-            eraser.remove_runs(tops, reason, now)
+    before, reason, after = (
+        now - timedelta(days=retention.records_days),
+        f"records_days={retention.records_days}",
+        "",
+    )
+    for root_ids in _intact_trees(Run.objects.all(), before, Taken.RECORDS):
+        if root_ids:
+            eraser.remove_runs(root_ids, reason, now)
         yield
     # Ids sort by age, so the first batch with nothing that is due is the last.
     events = AuditEvent.objects.order_by("id").values_list("id", "created_at")
     while due := [one for one, created_at in events.filter(id__gt=after)[:BATCH] if created_at < before]:
-        eraser.remove_events(eraser.as_sealed(due, Taken.RECORDS), reason)
+        eraser.remove_events(eraser.intact_ids(due, Taken.RECORDS), reason)
         after = due[-1]
         yield
 
 
-def _sound_trees(runs: QuerySet[Run], before: datetime, taken: str) -> Iterator[list[str]]:
+def _intact_trees(runs: QuerySet[Run], before: datetime, taken: str) -> Iterator[list[str]]:
+    """Yields, in batches, the roots of the trees that ended before `before` and still match the seal."""
     due, after = runs.filter(depth=0, ended_at__lt=before).order_by("ended_at", "id"), Q()
     while found := list(due.filter(after).values_list("id", "ended_at")[:BATCH]):
         last_id, last_end = found[-1]
         after = Q(ended_at__gte=last_end) & (Q(ended_at__gt=last_end) | Q(id__gt=last_id))
-        for tops in bounded([one for one, _ in found]):
-            trees = still_needed.trees_of(tops)
+        for root_ids in bounded([one for one, _ in found]):
+            trees = still_needed.trees_of(root_ids)
             trees |= {
-                one: trees[run] for one, run in records.afterword_ids(still_needed.runs_of(tops)).items()
+                one: trees[run]
+                for one, run in records.late_record_ids(still_needed.runs_of(root_ids)).items()
             }
-            unsound = {trees[one] for one in trees.keys() - eraser.as_sealed(trees, taken)}
-            yield [top for top in tops if top not in unsound]
+            tampered = {trees[one] for one in trees.keys() - eraser.intact_ids(trees, taken)}
+            yield [root_id for root_id in root_ids if root_id not in tampered]
 
 
-def _wanted() -> Iterator[tuple[object, _Pass]]:
+def _wanted_passes() -> Iterator[tuple[object, _Pass]]:
     with unscoped():
-        # A restore may have brought back terms that had since been lengthened.
-        all_terms = list(Retention.objects.exclude(workspace__in=holds.restored_workspaces()))
+        # Skip workspaces on a restore hold: the backup may have shorter periods than were set later.
+        retentions = list(Retention.objects.exclude(workspace__in=holds.restored_workspaces()))
         asked = list(Erasure.objects.filter(finished_at=None))
-    for terms in all_terms:
-        key = terms.id, terms.content_days, terms.records_days, terms.content_free, terms.grace_seconds
-        for job, pause in ((erase_due, 0.5 if terms.content_free else 60), (remove_due, 600)):
-            yield (job, key), _Pass(terms.workspace_id, partial(_from_now, job, terms), pause)
+    for retention in retentions:
+        key = (
+            retention.id,
+            retention.content_days,
+            retention.records_days,
+            retention.content_free,
+            retention.grace_seconds,
+        )
+        for job, pause in ((erase_due, 0.5 if retention.content_free else 60), (remove_due, 600)):
+            yield (job, key), _Pass(retention.workspace_id, partial(_from_now, job, retention), pause)
     for erasure in asked:
         age = (timezone.now() - erasure.created_at).total_seconds()
         fresh = _Pass(erasure.workspace_id, partial(erasures.carry_out, erasure), 1 if age < 60 else 30)
         yield (erasure.id, age < 60), fresh
 
 
-def _from_now(job: Callable[[Retention, datetime], Iterator[None]], terms: Retention) -> Iterator[None]:
-    return job(terms, timezone.now())
+def _from_now(job: Callable[[Retention, datetime], Iterator[None]], retention: Retention) -> Iterator[None]:
+    return job(retention, timezone.now())

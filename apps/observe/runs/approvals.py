@@ -74,7 +74,7 @@ class ShownApproval:
 
     @cached_property
     def call(self) -> dict[str, Any]:
-        """Nothing is hidden from an approver, who would otherwise approve what they had not seen."""
+        """The call to approve, unredacted for an approver, who must see everything that they approve."""
         digest = self.approval.digest
         stored = self.content_visible and Reader(Contents([self.run], [digest]), True).value(self.run, digest)
         return (stored if self.is_approver else redact(stored)) or dict.fromkeys(

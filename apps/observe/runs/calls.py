@@ -1,4 +1,4 @@
-"""A tool call as one reader may see it, with all that a person needs to answer for it."""
+"""A tool call as one reader may see it, with what a person needs to resolve it when it is in doubt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from apps.tenancy.actors import Actor
 
 
 @dataclass(frozen=True)
-class ShownAfterword:
+class ShownLateRecord:
     row: Resolution | LateAnswer
     result: Any
     note: str | None
@@ -43,21 +43,21 @@ class ShownCall:
         return str(attempts[-1].get("error", "")) if attempts else ""
 
     @cached_property
-    def resolutions(self) -> list[ShownAfterword]:
+    def resolutions(self) -> list[ShownLateRecord]:
         return self._shown(self.call.resolutions)
 
     @cached_property
-    def late_replies(self) -> list[ShownAfterword]:
+    def late_replies(self) -> list[ShownLateRecord]:
         return self._shown(self.call.lateanswers)
 
-    def _shown(self, rows: Any) -> list[ShownAfterword]:
+    def _shown(self, rows: Any) -> list[ShownLateRecord]:
         if all(
             attempt.get("outcome") not in (None, AttemptResult.UNKNOWN, AttemptResult.HELD_OPEN)
             for attempt in self.call.step.attempts
         ):
             return []
         return [
-            ShownAfterword(
+            ShownLateRecord(
                 row,
                 redact(self._reader.value(self.run, row.digest)),
                 redact(getattr(row, "note", "")) if self.content_visible else None,
@@ -67,7 +67,7 @@ class ShownCall:
 
 
 def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) -> list[ShownCall]:
-    """Unless they are asked for `whole`, large arguments are shown by their summary."""
+    """Prepares calls for a reader. Large arguments are replaced by their summary unless `whole` is true."""
     prefetch_related_objects(list(calls), "resolutions", "lateanswers")
     readable = [call for call in calls if may_read_content(actor, call.run)]
     digests = [call.step.input_digest for call in readable] + [

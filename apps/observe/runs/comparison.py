@@ -1,4 +1,4 @@
-"""Two runs, step against step."""
+"""Compares two runs step by step."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Pair:
     key: str
     left: ShownStep | None
     right: ShownStep | None
-    #: Of `presence`, `target`, `status`, `input` and `output`.
+    #: Any of `presence`, `target`, `status`, `input` and `output`.
     differences: list[str]
 
 
@@ -30,7 +30,7 @@ class Comparison:
 
 
 def compare(actor: Actor, run: Run, other_id: str = "") -> Comparison:
-    """The other run, by default its source, stands on the left."""
+    """Compares `run`, on the right, with another run on the left, which by default is its source."""
     if not (other_id := other_id.strip() or run.source_id or ""):
         raise Invalid({"with": "This run has no source. Give the id of the run to compare it with."})
     left, right = show_run(actor, find_run(actor, other_id)), show_run(actor, run)
@@ -46,7 +46,7 @@ def compare(actor: Actor, run: Run, other_id: str = "") -> Comparison:
 
 
 def _interleaved(left: list[str], right: list[str]) -> list[str]:
-    """A step that only the right run has comes after the step that it follows there."""
+    """Merges two lists of step keys. A key that only `right` has stays after its predecessor there."""
     after: dict[str, list[str]] = {key: [] for key in ["", *left]}
     last = ""
     for key in right:
@@ -70,5 +70,5 @@ def _content(item: ShownStep, side: str) -> object:
     if item.step.type == StepType.MODEL and isinstance(value, dict) and "finish_reason" in value:
         # Providers make up a new id for every call.
         return value["text"], [(call["name"], call["arguments"]) for call in value["tool_calls"]]
-    # A large value is shown by its beginning, so its artifact's hash stands for the rest.
+    # Only the start of a large value is shown, so compare its artifact's hash too.
     return value, [found.sha256 for found in item.artifacts if found.name.endswith(f"-{side}.json")]

@@ -1,3 +1,5 @@
+"""Reads stored inputs and outputs for display."""
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,7 @@ from apps.ledger.storage.files import StorageDown
 
 @dataclass(frozen=True)
 class Reader:
-    """Opens content for someone who may read it. What is large or gone is shown by its summary."""
+    """Decrypts content for a reader who may see it. Large or missing content is replaced by its summary."""
 
     contents: Contents | None
     opens_artifacts: bool
@@ -25,7 +27,7 @@ class Reader:
             try:
                 return self.contents.value(run.id, digest)
             except StorageDown:
-                # A summary would pass for the whole.
+                # Do not fall back here: the summary would be mistaken for the full value.
                 raise
             except SoitError:
                 pass

@@ -30,7 +30,7 @@ class Conversation:
     tool_calls: int
     untrusted: bool
     last_call_at: datetime
-    #: With that of the agents that it called. None if any price is unknown.
+    #: Includes the cost of the agents that it called. None if any price is unknown.
     cost: str | None
 
 
@@ -49,7 +49,7 @@ class ConversationSerializer(serializers.Serializer[Any]):
 
 @dataclass(frozen=True)
 class Turn:
-    """One of a conversation's runs. For a model's call, with only what it added to the conversation."""
+    """One run of a conversation. For a model call, it has only the messages that the call added."""
 
     shown: ShownRun
     asked: str = ""

@@ -1,4 +1,4 @@
-"""A run as one reader may see it. The API and the pages both show these."""
+"""A run as one reader may see it, for both the API and the console."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from apps.tools.questions import Asked, asked_in
 class ShownStep:
     step: Step
     costs: list[CostEntry]
-    #: Its input and output before redaction: to compare, and never to show.
+    #: The input and output before redaction. Use them to compare steps, and never show them.
     sides: dict[str, Any]
     artifacts: list[Artifact]
     tool_call: ShownCall | None
@@ -79,7 +79,10 @@ class ShownRun:
 
     @cached_property
     def all_costs(self) -> list[CostEntry]:
-        """Of a child that is closed to the reader, only the amounts."""
+        """The run's costs and its descendants'.
+
+        For a child hidden from the reader, only amounts are given.
+        """
         below = self.record.child_costs
         if below and (is_hidden := hidden_run(self._actor)) is not None:
             hidden = set(
@@ -87,7 +90,7 @@ class ShownRun:
                     "id", flat=True
                 )
             )
-            below = [_unnamed(cost) if cost.run_id in hidden else cost for cost in below]
+            below = [_amount_only(cost) if cost.run_id in hidden else cost for cost in below]
         return [*self.record.costs, *below]
 
     @property
@@ -136,7 +139,7 @@ class ShownRun:
 
     @cached_property
     def feedback(self) -> list[dict[str, Any]]:
-        """Each person's newest."""
+        """The latest feedback from each person."""
         return [
             {
                 "id": row.id,
@@ -170,7 +173,7 @@ class ShownRun:
         return totals.charge_summary(self.all_costs)
 
 
-def _unnamed(cost: CostEntry) -> CostEntry:
+def _amount_only(cost: CostEntry) -> CostEntry:
     cost = copy(cost)
     cost.source, cost.quantities, cost.price = "restricted", {}, None
     return cost
@@ -178,7 +181,8 @@ def _unnamed(cost: CostEntry) -> CostEntry:
 
 def show_run(actor: Actor, run: Run) -> ShownRun:
     if run.is_fresh:
-        own = Contents([run], digests := [run.input_digest, run.pinned_digest])
+        digests = [run.input_digest, run.pinned_digest]
+        own = Contents([run], digests)
         stored = {
             one: artifact.path if (row := own.row(run.id, one)) and (artifact := row.artifact) else None
             for one in digests
@@ -190,7 +194,7 @@ def show_run(actor: Actor, run: Run) -> ShownRun:
 
 
 def show_runs(actor: Actor, runs: Sequence[Run], *, opens_artifacts: bool = False) -> list[ShownRun]:
-    """For a list: only each run's own input and output are fetched."""
+    """Prepares runs for a list. It fetches each run's own input and output, and not its steps'."""
     readable = [run for run in runs if may_read_content(actor, run)]
     contents = Contents(
         readable, [digest for run in readable for digest in (run.input_digest, run.output_digest)]

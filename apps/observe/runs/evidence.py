@@ -34,19 +34,23 @@ def evidence_of(record: Record) -> list[Item]:
 
 
 def _each(steps: Iterable[Step], lacks: Callable[[Step], str | None]) -> Missing:
+    """Lists what each step lacks. Returns None if there are no steps to check."""
     found = [(step, lacks(step)) for step in steps]
     return [f"{step.key}: {what}" for step, what in found if what] if found else None
 
 
-def _let_through(record: Record) -> list[Step]:
-    """A step that was taken over without meeting a gate has its evidence in the run that made it."""
+def _permitted_calls(record: Record) -> list[Step]:
+    """Returns the run's calls that passed the gates.
+
+    A step reused from a source run without going through the gates is left out: its evidence is in that run.
+    """
     calls = (step for step in record.steps if step.type != StepType.NODE)
     judged = (step for step in calls if step.source_id is None or step.decisions)
     return [step for step in judged if step.attempts or not step.refused_at]
 
 
 def _only_waited(step: Step) -> bool:
-    """For an approval, which has audit events of its own."""
+    """Whether the step only waited for an approval, which has audit events of its own."""
     return "approval" in step.decisions and not step.attempts
 
 
@@ -71,13 +75,13 @@ def _capability_binding(record: Record) -> Missing:
         return None
     allowed = record.run.version.spec.get("allowlist", []) if record.run.version else []
     return _each(
-        (step for step in _let_through(record) if not step.target.startswith(CLIENT_TOOL_PREFIX)),
+        (step for step in _permitted_calls(record) if not step.target.startswith(CLIENT_TOOL_PREFIX)),
         lambda step: None if step.target in allowed else f"{step.target} on the allowlist",
     )
 
 
 def _permission_scope(record: Record) -> Missing:
-    calls = [step for step in _let_through(record) if step.type != StepType.CHILD]
+    calls = [step for step in _permitted_calls(record) if step.type != StepType.CHILD]
     return _each(
         calls,
         lambda step: None if step.decisions.get("permission", {}).get("role") else "the permitting role",
@@ -164,13 +168,13 @@ def _tool_call(record: Record) -> Missing:
 
 
 def _knowledge_citation(record: Record) -> Missing:
-    fruitful = {key: counts for key, counts in record.searches.items() if counts != (0, 0)}
-    uncited = [key for key, counts in fruitful.items() if counts is None or counts[0] != counts[1]]
-    return [f"{key}: a citation for each passage" for key in uncited] if fruitful else None
+    with_results = {key: counts for key, counts in record.searches.items() if counts != (0, 0)}
+    uncited = [key for key, counts in with_results.items() if counts is None or counts[0] != counts[1]]
+    return [f"{key}: a citation for each passage" for key in uncited] if with_results else None
 
 
 def _child_workflow(record: Record) -> Missing:
-    started = [step for step in _let_through(record) if step.type == StepType.CHILD]
+    started = [step for step in _permitted_calls(record) if step.type == StepType.CHILD]
     return _each(
         started, lambda step: None if step.child_id in record.child_ids else "a child run that points back"
     )

@@ -79,7 +79,10 @@ class RunQuery(PeriodQuery):
 
 
 class _HasLabel(Func):
-    """Django's own JSON look-ups would read the key `0` as an index, and the value `true` as JSON."""
+    """Tests that a run's metadata has a key with a value.
+
+    Django's JSON lookups would read the key `0` as an index, and the value `true` as JSON.
+    """
 
     output_field = BooleanField()
 
@@ -94,7 +97,7 @@ class _HasLabel(Func):
 
 
 def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
-    """Also takes `metadata.KEY`."""
+    """Filters runs by the parameters of `RunQuery`, and by any `metadata.KEY` parameters."""
     labels = {
         name.removeprefix(_METADATA): value
         for name, value in parameters.items()
@@ -117,7 +120,7 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
 
 
 def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
-    """With both an agent and a workflow, the runs of one that the other started."""
+    """Filters by agent and workflow. Given both, it matches the runs of one that the other started."""
     own = []
     for kind in (kind for kind in ("agent", "workflow") if kind in query):
         ids = list(Subject.objects.filter(kind=kind, name=query[kind]).values_list("id", flat=True))
@@ -139,7 +142,7 @@ def _by_caller(query: dict[str, Any]) -> Iterator[Q]:
 
 
 def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
-    """With a model or a tool, a gate and a duration are those of a call to it."""
+    """Filters by the run's calls. With a model or tool, `gate` and the duration apply to a call to it."""
     steps, gate = Step.objects.filter(run=OuterRef("id")), query.get("gate")
     if gate:
         steps = steps.exclude(refused_at="") if gate == "any" else steps.filter(refused_at=gate)
@@ -155,7 +158,9 @@ def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
 
 def _by_outcome(query: dict[str, Any]) -> Iterator[Q]:
     among = {"failed": Q(status__in=FAILURES), "waiting": WAITS_FOR_A_PERSON}
-    yield from (holds if query[name] else ~holds for name, holds in among.items() if name in query)
+    yield from (
+        condition if query[name] else ~condition for name, condition in among.items() if name in query
+    )
     if "rating" in query:
         yield Q(id__in=feedback.standing().filter(rating=query["rating"]).values("run_id"))
     if "min_duration_ms" in query and not query.keys() & {"tool", "model"}:

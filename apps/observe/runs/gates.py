@@ -1,4 +1,4 @@
-"""What each gate made of a call, from the decisions that its step recorded. Pure."""
+"""Derives each gate's verdict on a call from the decisions that its step recorded. No I/O."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ GATES = (
     *("identity", "hold", "allowlist", "schema", "safety", "rules"),
     *("egress", "secrets", "approval", "limit", "budget"),
 )
-#: These are asked only when the call is about to be sent.
+#: These gates are checked only when the call is about to be sent.
 _AT_ADMISSION = ("approval", "limit", "budget")
 
 
@@ -20,7 +20,10 @@ class Verdict:
 
 
 def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> list[Verdict]:
-    """A refusal records only the gate that made it, so no other is said to have passed for that attempt."""
+    """Lists the gates' verdicts on a call.
+
+    A refusal records only the gate that refused, so no other gate is reported as passed for that attempt.
+    """
     found = []
     if "permission" in decisions and "policy" in decisions:
         details = _details(decisions)
@@ -43,11 +46,12 @@ def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> l
 
 
 def _details(decisions: dict[str, Any]) -> dict[str, Any]:
-    """None for a gate that had nothing to judge."""
+    """Returns the text to show beside each gate, or None for a gate that had nothing to check."""
     permission, policy, egress = decisions["permission"], decisions["policy"], decisions.get("egress")
     key = f", with the key {permission['api_key']}" if permission.get("api_key") else ""
+    grant = " and a grant" if permission.get("grant_ids") else ""
     return {
-        "identity": f"the {permission['role']} role{' and a grant' * bool(permission.get('grant_ids'))}{key}",
+        "identity": f"the {permission['role']} role{grant}{key}",
         "rules": f"revision {policy['revision']}",
         "egress": egress
         and f"{egress['host']}, {egress['verdict'].replace('_', ' ')} at revision {egress['revision']}",

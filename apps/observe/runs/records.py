@@ -1,4 +1,4 @@
-"""Everything that the ledger holds about some runs, read in a fixed number of queries."""
+"""Loads everything that the ledger has about some runs, in a fixed number of queries."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,8 @@ class Record:
     audited: set[tuple[str, str]] = field(default_factory=set)
     #: Each digest that has content, with its artifact's path if it has one.
     stored: dict[str, str | None] = field(default_factory=dict)
-    #: By the key of each step that a search answered: its passages and its citations, if it has a record.
+    #: For each step with search results, by key: its numbers of passages and citations, or None if
+    #: unrecorded.
     searches: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     events: int = 0
     last_event: int = 0

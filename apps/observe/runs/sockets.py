@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class RunSocket(AsyncJsonWebsocketConsumer):
-    # The watcher has its own subscription, and this one would fail whenever Redis does.
+    # No channel layer: the watcher has its own subscription, and a layer would fail whenever Redis does.
     channel_layer_alias = "none"
     _relaying: asyncio.Task[None] | None = None
 
@@ -54,7 +54,7 @@ class RunSocket(AsyncJsonWebsocketConsumer):
     async def receive(
         self, text_data: str | None = None, bytes_data: bytes | None = None, **kwargs: Any
     ) -> None:
-        """The socket only speaks."""
+        """Ignores incoming messages: this socket only sends."""
 
     async def disconnect(self, code: int) -> None:
         if self._relaying is not None:

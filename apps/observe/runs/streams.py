@@ -1,4 +1,4 @@
-"""A run's events for one watcher: first what the ledger holds, then what happens, until the run ends."""
+"""Streams a run's events to one watcher: first the recorded events, then live ones, until the run ends."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -31,9 +31,9 @@ def last_event_id(given: str | None) -> int:
 
 
 async def watch(actor: Actor, run_id: str, after: int) -> AsyncGenerator[Event | None]:
-    """Yields None about once a second while nothing happens. Ends with an `error` if access is lost."""
+    """Yields a run's events, and None about once a second while idle. Ends with `error` if access is lost."""
     watcher = _Watcher(actor, run_id, after)
-    async with live.subscribe(run_id) as news:
+    async with live.subscribe(run_id) as subscription:
         message: live.Message | None = None
         while not (watcher.finished or loop.stopping.is_set()):
             try:
@@ -42,12 +42,12 @@ async def watch(actor: Actor, run_id: str, after: int) -> AsyncGenerator[Event |
                 yield {"type": "error", "run_id": run_id, **error.as_json()}
                 return
             except outages.ERRORS:
-                # Nothing is passed on unchecked meanwhile, and the ledger will have what was missed.
+                # Send nothing while access cannot be checked. Missed events are read from the ledger later.
                 events, watcher.is_behind = [], False
             for event in events:
                 yield event
             message = None
-            if not (watcher.finished or watcher.is_behind) and (message := await news.next()) is None:
+            if not (watcher.finished or watcher.is_behind) and (message := await subscription.next()) is None:
                 yield None
 
 
@@ -57,12 +57,12 @@ class _Watcher:
         self._actor, self._run_id, self._last = actor, run_id, after
         self._sees_content = False
         self._read_at = 0.0
-        #: For each step, its newest attempt and the text of it that was passed on. None once it has ended.
+        #: By step id: the latest attempt and its text sent so far. None once the step has ended.
         self._texts: dict[str, tuple[int, str] | None] = {}
 
     async def take(self, message: live.Message | None) -> list[Event]:
         if message is None or message["type"] == "events":
-            # Reading no further than was announced keeps a step's text ahead of its end.
+            # Read no further than was announced, so that a step's text is sent before its end event.
             return await in_database(self._read, message["through"] if message else None)
         events = []
         if message["step_id"] not in self._texts or time.monotonic() - self._read_at > live.POLL_SECONDS:
@@ -97,7 +97,7 @@ class _Watcher:
         return [*self._add_content(run, step, event), event] if self._sees_content else [event]
 
     def _add_content(self, run: Run, step: Step, event: Event) -> list[Event]:
-        """Returns whatever of a model's text the watcher has not had yet."""
+        """Adds the step's content to `event`, and returns a delta for any model text not sent yet."""
         is_end, rest = step.has_ended and event["status"] == step.status, []
         self._texts.setdefault(step.id, (0, ""))
         if step.type != StepType.MODEL:
@@ -110,11 +110,15 @@ class _Watcher:
         return rest
 
     def _new_text(self, step_id: str, attempt: int, offset: int, text: str) -> list[Event]:
-        """The deltas of one attempt always join up: overlaps are cut, and text after a gap waits."""
-        held = self._texts.setdefault(step_id, (0, ""))
-        if not self._sees_content or held is None or attempt < held[0]:
+        """Returns a delta for the part of `text` that is not sent yet.
+
+        An attempt's deltas are contiguous: overlaps are trimmed, and text after a gap is not sent until the
+        gap is filled.
+        """
+        sent = self._texts.setdefault(step_id, (0, ""))
+        if not self._sees_content or sent is None or attempt < sent[0]:
             return []
-        had = held[1] if attempt == held[0] else ""
+        had = sent[1] if attempt == sent[0] else ""
         if offset > len(had) or not (new := text[len(had) - offset :]):
             return []
         self._texts[step_id] = attempt, had + new

@@ -1,4 +1,4 @@
-"""Sums of cost entries. Pure."""
+"""Sums of cost entries. No I/O."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _INPUT = ("input_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 def total(costs: Sequence[CostEntry]) -> str | None:
-    """None if any price is unknown: a partial sum would pass for the whole."""
+    """Returns the total cost, or None if any price is unknown, since a partial sum would mislead."""
     return None if any(cost.amount is None for cost in costs) else _priced(costs)
 
 

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 class Stopped(SoitError):
-    """The log is not what was last signed. Signing more of it would vouch for whatever was done to it."""
+    """The log no longer matches its last checkpoint. Signing more would vouch for the tampering."""
 
     def __init__(self, fault: str) -> None:
         super().__init__(
@@ -64,7 +64,7 @@ class Writer:
 
 
 def entry_of(leaf: Leaf) -> dict[str, Any]:
-    """What the tree holds of a record."""
+    """Returns the entry that the Merkle tree hashes for a record."""
     return {
         "schema": VERSION,
         "id": leaf.id,
@@ -80,6 +80,7 @@ def hash_of(leaf: Leaf) -> bytes:
 
 
 def present() -> Log:
+    """Returns the workspace's open log, creating it if there is none."""
     if (log := Log.objects.filter(closed_at=None).first()) is not None:
         return log
     with transaction.atomic():
@@ -88,7 +89,7 @@ def present() -> Log:
 
 @contextmanager
 def writing() -> Iterator[Writer]:
-    """A transaction, in which nobody else adds to the log. Raises `Stopped`."""
+    """Opens a transaction with the log locked. Raises `Stopped` if it does not match its checkpoint."""
     try:
         with transaction.atomic():
             writer = Writer(_locked())
@@ -106,8 +107,11 @@ def proofs(log: Log, indexes: Collection[int]) -> dict[int, list[bytes]]:
     return {index: merkle.inclusion_proof(index, log.size, known) for index in indexes}
 
 
-def vouched_for(leaves: Sequence[Leaf]) -> set[str]:
-    """The ids of those that a signed checkpoint covers. Each must have been read together with its log."""
+def covered_by_checkpoint(leaves: Sequence[Leaf]) -> set[str]:
+    """Returns the ids of the leaves that a signed checkpoint covers.
+
+    Each leaf must have been read in the same query as its log.
+    """
     found = set()
     for log in {leaf.log for leaf in leaves}:
         own = [leaf for leaf in leaves if leaf.log_id == log.id and leaf.index < log.size]
@@ -124,7 +128,7 @@ def vouched_for(leaves: Sequence[Leaf]) -> set[str]:
 
 @transaction.atomic
 def restart(**details: Any) -> Log:
-    """Leaves the log as it is, and goes on in a new one, whose audit names the old one's checkpoint."""
+    """Closes the log and starts a new one, with an audit event that records the old log's checkpoint."""
     old = _locked()
     Log.objects.filter(id=old.id).update(closed_at=timezone.now(), fault="")
     details |= {"checkpoint": old.checkpoint, "fault": old.fault}
@@ -136,7 +140,7 @@ def restart(**details: Any) -> Log:
 
 
 def sign_with_present_keys() -> None:
-    """So that an old key can be dropped, also from a log that no longer grows."""
+    """Re-signs checkpoints with the current keys, so that an idle log does not depend on an old key."""
     with unscoped():
         stale = list(Log.objects.exclude(signers=keys.fingerprint()).values_list("workspace_id", "id"))
     for workspace_id, log_id in stale:
@@ -176,7 +180,8 @@ def _checked_frontier(log: Log) -> Frontier:
         signed = Checkpoint.opened(log.checkpoint, keys.public())
     except Unsound as error:
         raise Stopped(f"the last checkpoint {error}") from None
-    known = _hashes(log, peaks := merkle.subtrees(0, log.size))
+    peaks = merkle.subtrees(0, log.size)
+    known = _hashes(log, peaks)
     frontier = Frontier(log.size, [known[peak] for peak in peaks])
     has_grown = log.leaves.filter(index__gte=log.size).exists()
     if has_grown or signed != Checkpoint(log.origin, log.size, frontier.root):
@@ -185,7 +190,7 @@ def _checked_frontier(log: Log) -> Frontier:
 
 
 def _hashes(log: Log, wanted: Collection[Subtree]) -> dict[Subtree, bytes]:
-    """Empty for one whose leaf is gone."""
+    """Reads the stored hash of each subtree. The hash is empty if the subtree's last leaf is missing."""
     indexes, stored = sorted({index for index, _ in wanted}), dict[int, bytes]()
     for start in range(0, len(indexes), AT_ONCE):
         rows = log.leaves.filter(index__in=indexes[start : start + AT_ONCE]).values_list("index", "hashes")

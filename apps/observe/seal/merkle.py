@@ -1,4 +1,4 @@
-"""RFC 6962's Merkle tree. Pure."""
+"""RFC 6962's Merkle tree. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from hashlib import sha256
 
 HASH_BYTES = 32
 
-#: A whole subtree, by the index of its last leaf and by its height.
+#: A complete subtree, identified by the index of its last leaf and by its height.
 Subtree = tuple[int, int]
 
 
@@ -26,7 +26,7 @@ def _folded(peaks: Sequence[bytes]) -> bytes:
 
 
 def subtrees(start: int, end: int) -> list[Subtree]:
-    """The fewest that cover a range of leaves, largest first."""
+    """Returns the fewest complete subtrees that cover a range of leaves, largest first."""
     found = []
     while start < end:
         height = (end - start).bit_length() - 1
@@ -47,7 +47,7 @@ class Frontier:
         return _folded(self.peaks) if self.peaks else sha256().digest()
 
     def add(self, leaf: bytes) -> list[bytes]:
-        """Returns the hashes of the subtrees that end with this leaf, by height."""
+        """Appends a leaf, and returns the hashes of the subtrees that end with it, by height."""
         made = [leaf]
         while self.size >> (len(made) - 1) & 1:
             made.append(_joined(self.peaks.pop(), made[-1]))
@@ -57,7 +57,7 @@ class Frontier:
 
 
 def _siblings(index: int, size: int) -> list[tuple[int, int]]:
-    """The range of leaves beside the path at each level, from the leaf upwards."""
+    """Returns the range of leaves under the sibling node at each level, from the leaf up to the root."""
     start, end, found = 0, size, []
     while end - start > 1:
         middle = start + (1 << (end - start - 1).bit_length() - 1)

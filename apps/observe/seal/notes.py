@@ -1,4 +1,4 @@
-"""C2SP's signed notes, and the checkpoints that are written as such. Pure."""
+"""Signed notes and checkpoints, in the C2SP formats that transparency logs use. No I/O."""
 
 import binascii
 import re
@@ -18,7 +18,7 @@ _MOST_SIGNATURES = 100
 
 
 class Unsound(ValueError):
-    """Its message finishes a sentence that begins with what was read."""
+    """A note or a key is invalid. The message has no subject, as in "is not a checkpoint"."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,16 @@ class Checkpoint:
 
 
 def sign(text: str, name: str, keys: Iterable[Ed25519PrivateKey]) -> str:
-    """With every key, so that whoever trusts any one of them can check it."""
+    """Signs a text with every key, so that anyone who trusts one of them can verify it."""
     signatures = (_key_id(name, key.public_key()) + key.sign(text.encode()) for key in keys)
     return f"{text}\n" + "".join(f"\u2014 {name} {b64encode(one).decode()}\n" for one in signatures)
 
 
 def verified(note: str, keys: Sequence[Ed25519PublicKey]) -> str:
-    """Its text, if one of `keys` signed that. Other signatures, such as a witness's, are passed over."""
+    """Returns a note's text if one of `keys` signed it.
+
+    Other signatures, such as a witness's, are ignored.
+    """
     text, blank, lines = note.rpartition("\n\n")
     signatures = [_SIGNATURE.fullmatch(line) for line in lines.removesuffix("\n").split("\n")]
     if not (blank and all(signatures)) or len(signatures) > _MOST_SIGNATURES:
@@ -68,7 +71,7 @@ def as_pem(keys: Iterable[Ed25519PublicKey]) -> str:
 
 def keys_in(pem: str) -> list[Ed25519PublicKey]:
     bodies = re.findall(r"-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", pem, re.DOTALL)
-    # Mail and documents indent a key, or wrap it afresh.
+    # A key pasted from mail or a document may be indented or rewrapped.
     blocks = (
         f"-----BEGIN PUBLIC KEY-----\n{''.join(one.split())}\n-----END PUBLIC KEY-----\n" for one in bodies
     )

@@ -1,4 +1,4 @@
-"""Records as they are sealed, read from the rows as those stand now."""
+"""Builds records, in the form that is sealed, from the current database rows."""
 
 import hashlib
 import hmac
@@ -13,9 +13,9 @@ from apps.core.data.canonical import canonical, digest
 from apps.ledger.actions.doubts import STATE_AFTER
 from apps.ledger.models import Resolution, SubjectVersion, ToolCall
 from apps.ledger.statuses import Status
-from apps.observe.seal.shapes import AFTERWORDS, KINDS, PARTS, VERSION, Values
+from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, VERSION, Values
 
-#: Of ids in one query.
+#: The most ids in one query.
 AT_ONCE = 500
 
 _KIND_OF = {shape.model.id_prefix: kind for kind, shape in KINDS.items()}
@@ -26,9 +26,9 @@ class Record:
     id: str
     kind: str
     body: dict[str, Any]
-    #: By the id of each row that has any, the texts that erasure blanks.
+    #: The erasable texts, by row id. Rows without any are left out.
     texts: dict[str, Values] = field(default_factory=dict)
-    #: Of the run that it is, or that it follows.
+    #: The id of the run, for a run's record or for one of its `LATE_RECORDS`.
     run_id: str = ""
     sealed_salt: bytes = b""
     is_erased: bool = False
@@ -47,7 +47,10 @@ class Record:
 
     @cached_property
     def content(self) -> bytes | None:
-        """Its texts, under a salt that goes when they go. None if it has none, or the salt will not open."""
+        """The erasable texts, with a salt that is erased together with them.
+
+        None if the record has no run, or if the salt cannot be decrypted.
+        """
         if not self.run_id:
             return None
         try:
@@ -71,15 +74,15 @@ def kind_of(record_id: str) -> str:
 
 
 def load(ids: Collection[str]) -> dict[str, Record]:
-    """Those that exist."""
+    """Returns records by id, leaving out any that do not exist."""
     by_kind = defaultdict(list)
     for record_id in ids:
         by_kind[kind_of(record_id)].append(record_id)
     return {
         record.id: record
         for kind in KINDS
-        for some in in_batches(by_kind[kind])
-        for record in (_runs(some) if kind == "run" else _rows(kind, some))
+        for batch in in_batches(by_kind[kind])
+        for record in (_runs(batch) if kind == "run" else _rows(kind, batch))
     }
 
 
@@ -87,11 +90,11 @@ def in_batches(ids: list[str]) -> Iterator[list[str]]:
     return (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
 
 
-def afterword_ids(run_ids: Any) -> dict[str, str]:
-    """Each with its run's id."""
+def late_record_ids(run_ids: Any) -> dict[str, str]:
+    """Maps the ids of these runs' `LATE_RECORDS` rows to their run's id."""
     return {
         row_id: run_id
-        for shape in AFTERWORDS.values()
+        for shape in LATE_RECORDS.values()
         for row_id, run_id in shape.model.objects.filter(**{f"{shape.to_run}__in": run_ids}).values_list(
             "id", shape.to_run
         )
@@ -101,8 +104,8 @@ def afterword_ids(run_ids: Any) -> dict[str, str]:
 def _rows(kind: str, ids: list[str]) -> Iterator[Record]:
     shape = KINDS[kind]
     through = "" if kind == "run" else f"{shape.to_run}__"
-    has_a_run = kind == "run" or kind in AFTERWORDS
-    also = [f"{through}{column}" for column in ("id", "sealed_salt", "erased_at")] * has_a_run
+    has_a_run = kind == "run" or kind in LATE_RECORDS
+    also = [f"{through}{column}" for column in ("id", "sealed_salt", "erased_at")] if has_a_run else []
     for values, texts, of_run in shape.read(shape.model.objects.filter(id__in=ids), also):
         record = Record(values["id"], kind, {kind: values})
         record.note_texts(record.id, texts)
@@ -126,18 +129,24 @@ def _runs(ids: list[str]) -> list[Record]:
             records[run_id].body[part].append(values)
             records[run_id].note_texts(values["id"], texts)
     for record in records.values():
-        _as_at_the_end(record.body)
+        _restore_in_doubt_status(record.body)
     return list(records.values())
 
 
 def _versions(ids: Collection[str]) -> dict[str, Values]:
-    """With the digest of the spec as it stands, so that an edit of that shows in each of its runs."""
+    """Describes versions by id.
+
+    The digest is recomputed, so that an edited spec shows in each of its runs.
+    """
     rows = SubjectVersion.objects.filter(id__in=ids).values_list("id", "number", "spec") if ids else ()
     return {one: {"id": one, "number": number, "digest": digest(spec)} for one, number, spec in rows}
 
 
-def _as_at_the_end(body: dict[str, Any]) -> None:
-    """A call that was in doubt when its run ended is sealed so. Its answer is a record of its own."""
+def _restore_in_doubt_status(body: dict[str, Any]) -> None:
+    """Puts calls that were in doubt when the run ended back in that state, in the record only.
+
+    Their later resolutions are sealed as separate records.
+    """
     paused = {step["id"] for step in body["steps"] if step["status"] == Status.PAUSED}
     for call in (call for call in body["tool_calls"] if call["step_id"] in paused):
         answer = Resolution.objects.filter(tool_call_id=call["id"], attempt=call["attempt_count"]).first()

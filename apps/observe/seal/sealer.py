@@ -1,4 +1,4 @@
-"""Seals what waits. A record is in `Unsealed` from its own commit on, so a late commit is not missed."""
+"""Seals queued records. A record enters `Unsealed` in its own commit, so a late commit is not missed."""
 
 import logging
 from collections.abc import Collection
@@ -16,9 +16,9 @@ BATCH = records.AT_ONCE
 
 
 def seal_due() -> bool:
-    """One batch for each workspace. Returns whether more is waiting."""
+    """Seals one batch for each workspace, and returns whether more is waiting."""
     has_more = False
-    for workspace_id in _workspaces_that_wait():
+    for workspace_id in _workspaces_with_backlog():
         with in_workspace(workspace_id), suppress(logs.Stopped):
             waiting = list(Unsealed.objects.order_by("created_at").values_list("id", flat=True)[:BATCH])
             try:
@@ -34,20 +34,20 @@ def seal_due() -> bool:
 
 
 def seal(ids: Collection[str]) -> None:
-    """Those of them that still wait, now."""
-    for some in records.in_batches(sorted(ids)):
-        if waiting := list(Unsealed.objects.filter(id__in=some).values_list("id", flat=True)):
+    """Seals the given records now, skipping any that are not queued."""
+    for batch in records.in_batches(sorted(ids)):
+        if waiting := list(Unsealed.objects.filter(id__in=batch).values_list("id", flat=True)):
             _seal(waiting)
 
 
 def _seal(ids: list[str]) -> None:
-    # They no longer change, so they are read and hashed before the lock is taken.
+    # Queued records no longer change, so they are read and hashed before the lock is taken.
     found = records.load(ids)
     counts = run_counts.of_runs([one for one, record in found.items() if record.kind == "run"])
-    if unopened := [
+    if undecryptable := [
         one for one, record in found.items() if record.digest and record.run_id and not record.content
     ]:
-        logger.warning("%s is sealed without its content, which cannot be decrypted.", unopened[0])
+        logger.warning("%s is sealed without its content, which cannot be decrypted.", undecryptable[0])
     with logs.writing() as writer:
         waiting = Unsealed.objects.filter(id__in=ids)
         # Another sealer may have come first. And only retention writes tombstones, which it seals itself.
@@ -61,8 +61,8 @@ def _seal(ids: list[str]) -> None:
             rollups.add(part for record in new for part in counts.get(record.id, ()))
 
 
-def _workspaces_that_wait() -> list[str]:
-    """One look-up in the index for each, however long their backlogs are."""
+def _workspaces_with_backlog() -> list[str]:
+    """Lists the workspaces with unsealed records, in one index lookup each, however long the backlog."""
     found: list[str] = []
     ordered = Unsealed.objects.order_by("workspace_id").values_list("workspace_id", flat=True)
     with unscoped():

@@ -1,6 +1,6 @@
 """The columns of each sealed and exported row, in version 1.
 
-Stored seals depend on these lists and on how values are spelt. Neither may change: another column needs a
+Stored seals depend on these lists and on how values are encoded. Neither may change: another column needs a
 version 2 beside them.
 """
 
@@ -42,7 +42,7 @@ def moment(time: datetime) -> str:
 
 
 def plain(value: Any) -> Any:
-    """PostgreSQL respells numbers in JSON, so one with no fraction is always written as an integer."""
+    """Normalises a JSON value. PostgreSQL reformats numbers, so whole floats always become integers."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -50,7 +50,7 @@ def plain(value: Any) -> Any:
     return int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value
 
 
-_SPELLINGS: dict[type, Callable[[Any], Any]] = {
+_ENCODERS: dict[type, Callable[[Any], Any]] = {
     models.DateTimeField: moment,
     models.DecimalField: money.as_text,
     models.JSONField: plain,
@@ -60,12 +60,14 @@ _SPELLINGS: dict[type, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class Shape:
+    """Which columns of a model are sealed and exported, and which texts can be erased."""
+
     model: Any
-    #: Separated by spaces. `name=column` gives a column another name.
+    #: The columns, separated by spaces. `name=column` gives a column another name.
     listed: str
-    #: The look-up from it to its run.
+    #: The ORM lookup from the model to its run.
     to_run: str = "run"
-    #: What erasure blanks, listed likewise.
+    #: The columns that erasure blanks, in the same format as `listed`.
     erasable: str = ""
 
     @cached_property
@@ -80,14 +82,14 @@ class Shape:
         return self.model._meta.get_field({**self.columns, **self.texts}[name])
 
     def read(self, rows: Any, also: Sequence[str] = ()) -> Iterator[tuple[Values, Values, Sequence[Any]]]:
-        """For each row: its sealed values, its texts, and the further columns that were asked for."""
+        """Yields each row's sealed values, its erasable texts, and the extra columns named in `also`."""
         names, texts = list(self.columns), list(self.texts)
-        spelt = [(name, spell) for name in names if (spell := _SPELLINGS.get(type(self.field(name))))]
+        encoders = [(name, encode) for name in names if (encode := _ENCODERS.get(type(self.field(name))))]
         for row in rows.values_list(*self.columns.values(), *self.texts.values(), *map(models.F, also)):
             values = dict(zip(names, row, strict=False))
-            for name, spell in spelt:
+            for name, encode in encoders:
                 if values[name] is not None:
-                    values[name] = spell(values[name])
+                    values[name] = encode(values[name])
             yield values, dict(zip(texts, row[len(names) :], strict=False)), row[len(names) + len(texts) :]
 
 
@@ -127,7 +129,7 @@ AUDIT_EVENT = Shape(
     address user_agent""",
 )
 
-#: What is sealed with a run.
+#: The rows that are sealed as part of their run's record.
 PARTS = {
     "steps": STEP,
     "tool_calls": TOOL_CALL,
@@ -142,19 +144,19 @@ PARTS = {
     "citations": Shape(Citation, "rank document_id chunk_id page"),
     "events": Shape(RunEvent, "number type step_id data"),
 }
-#: What may become known of a run after it has ended, and so is sealed by itself.
-AFTERWORDS = {
+#: Rows that may be added after their run has ended, and so are sealed as records of their own.
+LATE_RECORDS = {
     "resolution": Shape(
         Resolution, "tool_call_id attempt digest outcome resolved_by", "tool_call__run", "note"
     ),
     "late_answer": Shape(LateAnswer, "tool_call_id attempt digest ending", "tool_call__run"),
     "feedback": Shape(Feedback, "run_id rating author_id author", "run", "comment"),
 }
-#: Each kind that has leaves. The prefix of a leaf's id tells which it is.
+#: Every kind of sealed record. The prefix of a leaf's id identifies its kind.
 KINDS = {
     "run": RUN,
     "audit_event": AUDIT_EVENT,
-    **AFTERWORDS,
+    **LATE_RECORDS,
     "revision": Shape(Revision, "workspace_id number author document"),
     "tombstone": Shape(Tombstone, "workspace_id taken reason record_ids"),
 }

@@ -1,4 +1,4 @@
-"""The database's own part: it queues records for the sealer, and refuses changes to audit events.
+"""Database triggers that queue records for the sealer and refuse changes to audit events.
 
 They are installed after migrating, and not by a migration, because SQLite loses a table's triggers whenever
 a migration rebuilds that table.
@@ -23,7 +23,7 @@ class Trigger:
     table: str
     event: str
     condition: str = "1 = 1"
-    #: For one that queues its row: the column with the row's time. Any other refuses.
+    #: The timestamp column, for a trigger that queues its row. If empty, the trigger refuses the change.
     time: str = ""
 
 
@@ -64,7 +64,7 @@ def missing() -> list[Trigger]:
 
 
 def install(**_: Any) -> None:
-    """Also queues what was written while a trigger was not there."""
+    """Creates any missing triggers, and queues the rows that were written while they were missing."""
     if not {"observe_unsealed", "ledger_feedback"} <= set(connection.introspection.table_names()):
         return
     for trigger in missing():
@@ -79,8 +79,8 @@ def install(**_: Any) -> None:
                 )
 
 
-def make_way(plan: Any = (), **_: Any) -> None:
-    """SQLite cannot rebuild a table that a trigger names."""
+def drop_before_migrating(plan: Any = (), **_: Any) -> None:
+    """Drops the triggers before migrating on SQLite, which cannot rebuild a table that a trigger names."""
     if plan and connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             for trigger in _wanted():

@@ -20,7 +20,7 @@ from apps.observe.seal.records import Record
 from apps.observe.seal.shapes import KINDS
 
 BATCH = 200
-#: Beyond these, problems are only counted.
+#: Further problems are counted, but not listed.
 MOST_NAMED = 1000
 
 
@@ -41,7 +41,7 @@ class Report:
 
 
 def check_everything(trusted: Sequence[Ed25519PublicKey], kept: Sequence[Checkpoint] = ()) -> Report:
-    """It only reads, and may run beside the product."""
+    """Verifies every log, also against checkpoints `kept` elsewhere. Read-only, so safe while SOIT runs."""
     report = Report()
     with unscoped():
         found, report.unsealed = list(Log.objects.order_by("id")), Unsealed.objects.count()
@@ -75,7 +75,8 @@ def check_log(
         if leaf.index != expected:
             report.fault(log.origin, f"has lost its leaves from {expected} to {leaf.index - 1}")
             is_intact = False
-        made, expected = b"".join(frontier.add(own_hash := logs.hash_of(leaf))), leaf.index + 1
+        own_hash = logs.hash_of(leaf)
+        made, expected = b"".join(frontier.add(own_hash)), leaf.index + 1
         # After one fault, the hashes above it differ for every later leaf.
         if not bytes(leaf.hashes).startswith(own_hash) or (is_intact and bytes(leaf.hashes) != made):
             report.fault(leaf.id, "has a leaf that was edited")
@@ -98,7 +99,7 @@ def check_log(
 
 
 def find_strays(report: Report) -> None:
-    """Rows that are neither sealed nor waiting to be."""
+    """Reports the rows that are neither sealed nor queued for sealing."""
     known = [
         Exists(table.objects.filter(id=OuterRef("id"), workspace_id=OuterRef("workspace_id")))
         for table in (Leaf, Unsealed)
@@ -112,7 +113,7 @@ def find_strays(report: Report) -> None:
 
 
 def difference(leaf: Leaf, record: Record) -> str:
-    """Of the record itself, or nothing."""
+    """Describes how a record differs from its leaf, ignoring content. Empty if they match."""
     if record.digest == leaf.digest:
         return ""
     if record.parts == leaf.parts:
@@ -132,11 +133,11 @@ def content_difference(leaf: Leaf, record: Record) -> str:
 def _checked_leaves(report: Report, log: Log, last: int) -> Iterator[Leaf]:
     after = -1
     while after < last:
-        # Retention may be at work, and changes a record and its leaf together.
+        # Read in one snapshot, because retention may be changing a record and its leaf together.
         with repeatable_read():
             leaves = list(log.leaves.filter(index__gt=after, index__lte=last).order_by("index")[:BATCH])
             lost = _check_records(report, leaves)
-        # Files are outside that moment, and may have been erased since.
+        # Files are not part of the snapshot, and may have been erased since, so read the leaves again.
         for leaf in Leaf.objects.filter(id__in=lost, erased_by="", removed_by=""):
             report.fault(leaf.id, "has stored content that is gone or was changed")
         yield from leaves
@@ -144,19 +145,19 @@ def _checked_leaves(report: Report, log: Log, last: int) -> Iterator[Leaf]:
 
 
 def _check_records(report: Report, leaves: list[Leaf]) -> set[str]:
-    """Returns those whose only fault is in their stored content."""
+    """Reports faulty records, and returns the ids of those whose only fault is lost stored content."""
     found = records.load([leaf.id for leaf in leaves])
-    buried = _buried({one for leaf in leaves for one in (leaf.erased_by, leaf.removed_by) if one})
+    tombstoned = _tombstoned_ids({one for leaf in leaves for one in (leaf.erased_by, leaf.removed_by) if one})
     lost = _with_lost_content(
         [found[leaf.id] for leaf in leaves if leaf.id in found and leaf.content_digest and not leaf.erased_by]
     )
     for leaf in leaves:
         report.records += 1
         if (record := found.get(leaf.id)) is None:
-            is_buried = leaf.id in buried.get((leaf.removed_by, Tombstone.Taken.RECORDS), ())
-            report.removed += is_buried
-            problem = "" if is_buried else "was removed"
-        elif leaf.erased_by and leaf.id not in buried.get((leaf.erased_by, Tombstone.Taken.CONTENT), ()):
+            is_tombstoned = leaf.id in tombstoned.get((leaf.removed_by, Tombstone.Taken.RECORDS), ())
+            report.removed += is_tombstoned
+            problem = "" if is_tombstoned else "was removed"
+        elif leaf.erased_by and leaf.id not in tombstoned.get((leaf.erased_by, Tombstone.Taken.CONTENT), ()):
             problem = "had its content removed, and no tombstone says so"
         else:
             report.erased += bool(leaf.erased_by)
@@ -167,18 +168,18 @@ def _check_records(report: Report, leaves: list[Leaf]) -> set[str]:
     return lost
 
 
-def _buried(tombstone_ids: set[str]) -> dict[tuple[str, str], set[str]]:
-    """What each sealed tombstone names, by its id and by what it took."""
+def _tombstoned_ids(tombstone_ids: set[str]) -> dict[tuple[str, str], set[str]]:
+    """Returns the record ids that each sealed tombstone lists, keyed by its id and its `taken`."""
     sealed = dict(Leaf.objects.filter(id__in=tombstone_ids).values_list("id", "digest"))
     return {
-        (one, stone["taken"]): set(stone["record_ids"])
+        (one, tombstone["taken"]): set(tombstone["record_ids"])
         for one, record in records.load(tombstone_ids).items()
-        if sealed.get(one) == record.digest and (stone := record.body.get("tombstone"))
+        if sealed.get(one) == record.digest and (tombstone := record.body.get("tombstone"))
     }
 
 
 def _with_lost_content(whole: list[Record]) -> set[str]:
-    """Those that name a whole input or output which does not open to its digest."""
+    """Returns the ids of the records whose stored content is missing or does not match its digest."""
     runs = Run.objects.in_bulk({record.run_id for record in whole})
     stored: set[tuple[str, str]] = set()
     for row in Content.objects.filter(run_id__in=list(runs)).select_related("artifact").iterator(BATCH):

@@ -1,10 +1,10 @@
-"""The file: a plain tar, which ends with a signed digest of all that is before it. It needs no Django.
+"""The backup file: a plain tar that ends with a signed digest of everything before it. No Django needed.
 
 | Member | Holds |
 |---|---|
 | `format` | `soit backup 1` |
 | `keys/NAME` | A key from the data folder |
-| `files/PATH` | A stored file, encrypted as it was. Its user name is the id of the row that it opens for |
+| `files/PATH` | A stored file, encrypted as it was. Its user name is the id of the row that it is bound to |
 | `tables/TABLE/N.jsonl.gz` | The names of some columns, and then rows |
 | `manifest.json` | Versions, time, migrations and checkpoints, and each table's count and digest |
 | `signature` | A signed note with the SHA-256 |
@@ -24,7 +24,7 @@ from typing import IO, Any
 from apps.core.errors import Code, SoitError
 
 FORMAT = 1
-#: Of one member, and of one once it is unpacked. Each is held in memory.
+#: The size limit for one member, packed or unpacked, since each is read into memory.
 MOST_BYTES = 512 << 20
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -54,12 +54,12 @@ class Manifest:
     migrations: list[str]
     #: By table: `rows` and `sha256`.
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
-    #: Each log's newest, if the signing keys could check it.
+    #: Each log's latest checkpoint, if the signing keys could verify it.
     checkpoints: list[str] = field(default_factory=list)
     #: The kinds of record that triggers were queueing for the seal.
     sealed_kinds: list[str] = field(default_factory=list)
     files: int = 0
-    #: How many encrypted values and files the keys opened.
+    #: How many encrypted values and files the keys could decrypt.
     opened: int = 0
     format: int = FORMAT
 
@@ -71,14 +71,14 @@ class Member:
     owner: str = ""
 
     def under(self, folder: str) -> str:
-        """The rest of its name, or nothing if it is elsewhere."""
+        """Returns the member's path inside `folder`, or an empty string if it is not in that folder."""
         return self.name.removeprefix(f"{folder}/") if self.name.startswith(f"{folder}/") else ""
 
 
 @dataclass(frozen=True)
 class Contents:
     manifest: Manifest
-    #: By the name of each one's file in the data folder.
+    #: The keys, by their file name in the data folder.
     keys: dict[str, str]
     signature: str
 
@@ -112,9 +112,10 @@ def is_a_backup(file: IO[bytes]) -> bool:
 
 
 def members(file: IO[bytes]) -> Iterator[Member]:
-    """From its start. Nothing is known to be sound until the last, the signature, has been given."""
+    """Yields the members from the start of the file. Trust none until the last, the signature, is yielded."""
     file.seek(0)
-    digest = hashlib.sha256(start := file.read(2 * _BLOCK))
+    start = file.read(2 * _BLOCK)
+    digest = hashlib.sha256(start)
     if (version := _format_of(start)) is None:
         raise Refused("That is not a file which `soit backup` wrote. If it was compressed since, unpack it.")
     if version > FORMAT:
@@ -133,7 +134,7 @@ def members(file: IO[bytes]) -> Iterator[Member]:
 
 
 def inspect(file: IO[bytes]) -> Contents:
-    """Reads all of it, and raises unless it is whole."""
+    """Reads the whole file and returns its manifest, keys and signature. Raises if it is damaged."""
     texts: dict[str, str] = {}
     for member in members(file):
         if not (member.under("tables") or member.under("files")):
@@ -170,7 +171,7 @@ def _format_of(start: bytes) -> int | None:
 
 
 def _header(block: bytes) -> tarfile.TarInfo:
-    """tarfile's own reader follows links and extended headers, and remembers every member."""
+    """Parses a tar header. tarfile itself would follow links and extended headers, and keep every member."""
     try:
         header = tarfile.TarInfo.frombuf(block, "ascii", "replace")
     except tarfile.HeaderError:

@@ -1,4 +1,4 @@
-"""The world went on after the backup. This stops whatever a restored instance might now do a second time."""
+"""Stops a restored instance from repeating what the original may have done after the backup."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,20 +41,22 @@ _CANCELED = (
 
 @dataclass
 class Aftermath:
+    """What `put_on_hold` did and found, for the operator."""
+
     workspaces: int = 0
     paused_runs: int = 0
     canceled_calls: int = 0
     sign_ins: int = 0
     #: Each as `tenant/workspace/name`.
     lost_secrets: list[str] = field(default_factory=list)
-    #: Why Vault could not be asked for them.
+    #: The error, if Vault could not be asked for the secrets.
     vault_fault: str = ""
 
 
 @transaction.atomic
 def put_on_hold(manifest: Manifest, seal: verifier.Report) -> Aftermath:
     done = Aftermath(sign_ins=sessions.end_everyones("restored"))
-    # Whoever called off their account's closure since gets the time to do so again.
+    # Someone may have cancelled their account's closure after the backup, so restart the grace period.
     User.objects.filter(is_active=True).exclude(closes_at=None).update(
         closes_at=timezone.now() + account_closure.GRACE
     )
@@ -81,7 +83,7 @@ def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done:
 
 
 def _restart_log(**details: object) -> None:
-    """The old log may have grown after the backup. To add to it here would sign two histories."""
+    """Starts a new log. The old one may have grown after the backup, so adding to it would fork it."""
     old = logs.present()
     logs.restart(restored=True, **details)
     naming = AuditEvent.objects.filter(action="seal.restarted", object_id=old.id)
@@ -104,7 +106,10 @@ def _lost_secrets(done: Aftermath) -> list[str]:
 
 
 def _withdraw_invitations() -> list[str]:
-    """The link of one that was withdrawn after the backup would let its holder in, perhaps as an owner."""
+    """Deletes all invitations, and returns the addresses of the unexpired ones.
+
+    An invitation that was withdrawn after the backup would otherwise work again, perhaps for an owner's role.
+    """
     invited = Invitation.objects.filter(expires_at__gt=timezone.now()).values_list("email", flat=True)
     addresses = sorted(invited)
     Invitation.objects.all().delete()
@@ -113,7 +118,7 @@ def _withdraw_invitations() -> list[str]:
 
 def _stop_runs(backup_at: str, done: Aftermath) -> None:
     unended = Run.objects.filter(ended_at=None)
-    # Their holders are gone. A worker closes the calls that they left open, as it does after a crash.
+    # Expire the leases, whose workers are gone. A new worker closes their open calls, as after a crash.
     unended.exclude(lease_expires_at=None).update(
         lease_epoch=F("lease_epoch") + 1, lease_expires_at=timezone.now() - timedelta(days=1), lapses=0
     )
@@ -132,7 +137,7 @@ def _stop_runs(backup_at: str, done: Aftermath) -> None:
 
 
 def _may_yet_be_sent(direct: Run) -> bool:
-    """One that is in flight or in doubt is never sent again, unless a person says so."""
+    """Whether a direct call could still be sent. A call in flight or in doubt is resent only on request."""
     waiting = (Status.WAITING_APPROVAL, Status.WAITING_INPUT, Status.RETRYING)
     return (
         bool(direct.origin)
@@ -144,9 +149,10 @@ def _may_yet_be_sent(direct: Run) -> bool:
 def _halt(run: Run, status: Status, backup_at: str) -> None:
     Run.objects.filter(id=run.id).update(halt=status, due_at=timezone.now())
     audit.event(audit.OPERATOR, f"run.{status}", run, {"backup_at": backup_at}, run_id=run.id).save()
-    # If its content cannot be opened, the mark alone keeps it from going on.
+    # If the run's content cannot be decrypted, the `halt` mark alone keeps it from continuing.
     with suppress(SoitError), transaction.atomic():
-        finish.recover(journal := Journal(Lease(run)))
+        journal = Journal(Lease(run))
+        finish.recover(journal)
         if status == Status.CANCELED:
             return finish.finish(journal, Outcome(error=SoitError(Code.CANCELED, _CANCELED)), status)
         commit = Commit(run)
@@ -157,7 +163,7 @@ def _halt(run: Run, status: Status, backup_at: str) -> None:
 
 
 def _forget_copies_of_vectors() -> None:
-    """A store has none of them, or has gone on since. The clock copies them again."""
+    """Drops the vector store's copies, which may be missing or newer. The clock copies the vectors again."""
     Vector.objects.exclude(store="").update(store="")
     with suppress(StoreDown):
         for index in Index.objects.all():

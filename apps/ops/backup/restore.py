@@ -28,7 +28,7 @@ _FAULTS_NAMED = 20
 class Restored:
     seal: verifier.Report = field(default_factory=verifier.Report)
     held: post_restore.Aftermath = field(default_factory=post_restore.Aftermath)
-    #: How many values lost a character that PostgreSQL cannot hold.
+    #: How many values lost a character that PostgreSQL cannot store.
     changed_values: int = 0
 
 
@@ -48,7 +48,7 @@ def restore(
         raise Damaged("its tables are not those of its migrations")
     with schema._turn(), unscoped():
         target.require_unused()
-        opened = _read_through(file, manifest, tables)
+        opened = _check_members(file, manifest, tables)
         if not lost_keys:
             _require_keys(contents, opened)
         before_writing()
@@ -60,13 +60,13 @@ def restore(
             tell("Verifying its seal.")
             restored.seal = _verified(manifest, lost_keys)
             if restored.seal.problem_count and not (accept_faults or lost_keys):
-                raise _faulty(restored.seal)
+                raise _seal_error(restored.seal)
             restored.held = post_restore.put_on_hold(manifest, restored.seal)
     return restored
 
 
-def _read_through(file: IO[bytes], manifest: Manifest, tables: dict[str, Table]) -> int:
-    """Reads every row. Returns how many encrypted values and files the present keys open."""
+def _check_members(file: IO[bytes], manifest: Manifest, tables: dict[str, Table]) -> int:
+    """Checks every table against the manifest, and counts the values and files that the keys decrypt."""
     opened, counts = 0, Counter[str]()
     digests: defaultdict[str, Any] = defaultdict(hashlib.sha256)
     for member in archive.members(file):
@@ -75,7 +75,8 @@ def _read_through(file: IO[bytes], manifest: Manifest, tables: dict[str, Table])
         elif name := member.under("tables").partition("/")[0]:
             if name not in manifest.tables:
                 raise Damaged(f"its manifest does not list {name}")
-            found = (table := tables[name]).unpacked(member.data)
+            table = tables[name]
+            found = table.unpacked(member.data)
             opened += sum(rows.opens(*one) for row in found for one in table.ciphertexts(row))
             counts[name] += len(found)
             digests[name].update(member.data)
@@ -100,20 +101,20 @@ def _require_keys(contents: Contents, opened: int) -> None:
             f"It {error}. Unless it was tampered with, SOIT_SIGNING_KEY lacks the key that the instance had."
         )
     if faults:
-        cure = (
+        advice = (
             "The backup has keys of its own: `soit restore FILE --keys-to FOLDER` writes them out."
             if contents.keys
             else "The backup has no keys of its own."
         )
         last = "If a key is lost for good, --lost-keys restores what can be read. Nothing was changed."
-        raise Refused("\n".join(["The present keys do not fit this backup.", *faults, cure, last]))
+        raise Refused("\n".join(["The present keys do not fit this backup.", *faults, advice, last]))
 
 
 def _migrate(nodes: list[tuple[str, str]] | None) -> None:
-    """To those, or to the newest. Unlike the command, it adds no permissions and installs no triggers."""
+    """Migrates to `nodes`, or to the latest if None. Unlike `migrate`, it adds no permissions or triggers."""
 
     def settle(action: str, *_: Any) -> None:
-        # PostgreSQL alters no table whose foreign keys still wait to be checked.
+        # PostgreSQL refuses to alter a table that has deferred foreign key checks pending.
         if action == "apply_success" and connection.vendor == "postgresql":
             connection.check_constraints()
 
@@ -129,7 +130,7 @@ def _load(file: IO[bytes], contents: Contents, tables: dict[str, Table]) -> int:
     changed, name = 0, ""
     try:
         with transaction.atomic(), connection.cursor() as cursor:
-            # Migrations make a few content types, whose numbers need not be the backup's.
+            # Migrations create a few content types, whose ids may differ from the backup's.
             for table in tables.values():
                 cursor.execute(f"DELETE FROM {connection.ops.quote_name(table.name)}")  # noqa: S608
             for member in archive.members(file):
@@ -143,8 +144,9 @@ def _load(file: IO[bytes], contents: Contents, tables: dict[str, Table]) -> int:
             for sql in connection.ops.sequence_reset_sql(no_style(), [one.model for one in tables.values()]):
                 cursor.execute(sql)
     except (DataError, IntegrityError, OverflowError) as error:
+        of_table = f" of {name}" if name else ""
         raise Refused(
-            f"This database refuses the backup's rows{f' of {name}' * bool(name)}, so nothing was restored. "
+            f"This database refuses the backup's rows{of_table}, so nothing was restored. "
             f"The backup was made on {contents.manifest.database}. {str(error).splitlines()[0]}"
         ) from None
     ContentType.objects.clear_cache()
@@ -159,7 +161,7 @@ def _store(path: str, data: bytes) -> None:
 
 
 def _verified(manifest: Manifest, lost_keys: bool) -> verifier.Report:
-    # Installing the triggers queues whatever is not sealed, which would vouch for a row that was slipped in.
+    # Find unsealed rows first: installing the triggers queues them, which would vouch for a forged row.
     verifier.find_strays(strays := verifier.Report())
     call_command("migrate", interactive=False, verbosity=0)
     kept = [] if lost_keys else [notes.Checkpoint.opened(one, keys.public()) for one in manifest.checkpoints]
@@ -170,11 +172,12 @@ def _verified(manifest: Manifest, lost_keys: bool) -> verifier.Report:
     return report
 
 
-def _faulty(seal: verifier.Report) -> Refused:
+def _seal_error(seal: verifier.Report) -> Refused:
     named = [f"{one['id']} {one['problem']}." for one in seal.problems[:_FAULTS_NAMED]]
-    named += [f"And {seal.problem_count - len(named)} more."] * (seal.problem_count > len(named))
-    cure = (
+    if seal.problem_count > len(named):
+        named.append(f"And {seal.problem_count - len(named)} more.")
+    advice = (
         "The file is whole, so the instance had these faults when the backup was made. Use an earlier "
         "backup, or restore this one with --accept-faults, which puts them on the record."
     )
-    return Refused("\n".join(["The backup's seal does not verify, so nothing was restored.", *named, cure]))
+    return Refused("\n".join(["The backup's seal does not verify, so nothing was restored.", *named, advice]))

@@ -1,4 +1,4 @@
-"""What an owner is shown before they lift a restore's hold: all that the world may have changed since."""
+"""What an owner reviews before lifting a restore hold: everything that may have changed since the backup."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from apps.schedules.models import Schedule
 from apps.tenancy.models import ApiKey, Membership
 from apps.tools.models import Tool
 
-#: Of runs, and of approvals.
+#: The most runs, and the most approvals, that are listed.
 MOST_SHOWN = 500
 
 State = ToolCall.State
@@ -28,14 +28,14 @@ _UNSETTLED = (State.SENT, State.IN_DOUBT, State.RESEND, State.WAITING_APPROVAL, 
 @dataclass(frozen=True)
 class Interrupted:
     run: Run
-    #: Those that had begun, and had no outcome.
+    #: The tool calls that had started and had no outcome.
     calls: Sequence[ToolCall]
     #: The refs on its allowlist that change things, or that start other runs.
     may_have_called: Sequence[str]
 
     @property
     def goes_on(self) -> bool:
-        """The restore did not stop it, or someone has resumed it since."""
+        """Whether the run will continue: the restore did not stop it, or someone has resumed it since."""
         return not (self.run.has_ended or self.run.halt or self.run.is_direct)
 
 
@@ -46,7 +46,7 @@ class Review:
     seal_faults: int
     run_count: int
     runs: Sequence[Interrupted]
-    #: How many were started since the restore, and wait for the lifting.
+    #: How many runs were started after the restore, and wait for the hold to be lifted.
     new_runs: int
     api_keys: Sequence[ApiKey]
     members: Sequence[Membership]
@@ -59,7 +59,10 @@ class Review:
 
 
 def of(hold: Hold) -> Review | None:
-    """Only for those who may see every run. None for an ordinary hold."""
+    """Builds a restore hold's review, or None for other holds.
+
+    Show it only to people who may see every run.
+    """
     if (facts := hold.restore) is None:
         return None
     backup_at, now = datetime.fromisoformat(facts["backup_at"]), timezone.now()
@@ -95,7 +98,7 @@ def of(hold: Hold) -> Review | None:
 def _interrupted(runs: list[Run]) -> list[Interrupted]:
     harmless = {tool.ref for tool in Tool.present() if tool.effect == Effect.READ}
     calls = defaultdict(list)
-    # A direct call that the restore canceled has been closed, and is still the one to look for.
+    # Include direct calls even if closed: the restore canceled them, but they may have been sent.
     wanted = Q(status__in=_UNSETTLED) | Q(run__version=None)
     for call in ToolCall.objects.filter(wanted, run__in=runs).select_related("step").order_by("id"):
         calls[call.run_id].append(call)

@@ -24,14 +24,14 @@ from apps.core.data.text import map_text, storable
 from apps.core.models import JSONText
 from apps.ops.backup.archive import MOST_BYTES, Damaged, Refused
 
-#: Who is running now means nothing elsewhere, or later.
+#: The table of heartbeats, which would mean nothing in a restored instance.
 LEFT_OUT = "observe_process"
 
 Values = dict[str, Any]
 
 _PART_BYTES = 4 << 20
 _FETCHED_AT_ONCE = 200
-#: By a field's type, how its value is written and read. JSON's columns are taken as text.
+#: The functions that encode and decode a value, by field type. JSON columns are copied as text.
 _SPELLINGS: dict[str, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     "BinaryField": (lambda data: b64encode(data).decode(), b64decode),
     "DateTimeField": (datetime.isoformat, datetime.fromisoformat),
@@ -51,7 +51,7 @@ class Table:
 
     @cached_property
     def fields(self) -> dict[str, Any]:
-        """By column."""
+        """The model's fields, by column name."""
         return {field.column: field for field in self.model._meta.local_concrete_fields}
 
     @property
@@ -69,10 +69,10 @@ class Table:
             yield dict(zip(self.fields, row, strict=True))
 
     def packed(self, rows: Iterable[Values]) -> Iterator[bytes]:
-        """In parts, each of which can be read by itself."""
-        lines, size, spellings = [], 0, self._spellings(0)
+        """Yields the rows as gzipped parts, each of which can be read by itself."""
+        lines, size, converters = [], 0, self._converters(0)
         for row in rows:
-            lines.append(json.dumps([*_respelt(row, spellings).values()], separators=(",", ":")))
+            lines.append(json.dumps([*_converted(row, converters).values()], separators=(",", ":")))
             if (size := size + len(lines[-1])) >= _PART_BYTES:
                 yield self._part(lines)
                 lines, size = [], 0
@@ -80,18 +80,18 @@ class Table:
             yield self._part(lines)
 
     def unpacked(self, part: bytes) -> list[Values]:
-        unpacker, spellings = zlib.decompressobj(wbits=31), self._spellings(1)
+        unpacker, converters = zlib.decompressobj(wbits=31), self._converters(1)
         try:
             text = unpacker.decompress(part, MOST_BYTES)
             columns, *rows = map(json.loads, text.splitlines() if unpacker.eof else ())
             if sorted(columns) != sorted(self.fields):
                 raise Damaged(f"its columns of {self.name} are not those of its migrations")
-            return [_respelt(dict(zip(columns, row, strict=True)), spellings) for row in rows]
+            return [_converted(dict(zip(columns, row, strict=True)), converters) for row in rows]
         except (zlib.error, ValueError, TypeError, ArithmeticError, RecursionError):
             raise Damaged(f"its rows of {self.name} cannot be read") from None
 
     def insert(self, rows: list[Values]) -> int:
-        """Returns how many values had to be changed, since PostgreSQL cannot hold them."""
+        """Inserts rows, and returns how many values were changed because PostgreSQL cannot store them."""
         quote = connection.ops.quote_name
         target = f"{quote(self.name)} ({', '.join(map(quote, self.fields))})"
         with connection.cursor() as cursor:
@@ -101,7 +101,7 @@ class Table:
                     for column, field in self.fields.items()
                     if field.get_internal_type() in _SPELLINGS
                 }
-                adapted = (_respelt(row, adapters) for row in rows)
+                adapted = (_converted(row, adapters) for row in rows)
                 cursor.executemany(
                     f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(self.fields))})",  # noqa: S608
                     [[row[column] for column in self.fields] for row in adapted],
@@ -110,13 +110,13 @@ class Table:
             changed = 0
             with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in rows:
-                    fit = {column: _fit(field, row[column]) for column, field in self.fields.items()}
+                    fit = {column: _for_postgres(field, row[column]) for column, field in self.fields.items()}
                     changed += sum(value is not row[column] for column, value in fit.items())
                     copy.write_row([*fit.values()])
             return changed
 
     def ciphertexts(self, row: Values) -> Iterator[tuple[bytes, str]]:
-        """Each with its owner."""
+        """Yields each encrypted value in a row, with the id of the row that it is bound to."""
         for column in self.encrypted:
             if row[column]:
                 yield row[column], row[self.model._meta.pk.column]
@@ -129,7 +129,7 @@ class Table:
             if isinstance(field, models.BinaryField) and column.startswith(("sealed", "ciphertext"))
         ]
 
-    def _spellings(self, direction: int) -> dict[str, Any]:
+    def _converters(self, direction: int) -> dict[str, Any]:
         kinds = {column: field.get_internal_type() for column, field in self.fields.items()}
         return {column: _SPELLINGS[kind][direction] for column, kind in kinds.items() if kind in _SPELLINGS}
 
@@ -153,7 +153,7 @@ def nodes_of(migrations: Collection[str], whose: str) -> list[tuple[str, str]]:
 
 
 def tables_at(nodes: list[tuple[str, str]]) -> dict[str, Table]:
-    """As they stand after those migrations."""
+    """Returns the tables, by name, as they are after the given migrations."""
     if not nodes:
         return {}
     state = MigrationLoader(None, replace_migrations=False).project_state(nodes)
@@ -173,14 +173,14 @@ def opens(ciphertext: bytes, owner: str) -> bool:
     return True
 
 
-def _respelt(row: Values, spellings: dict[str, Any]) -> Values:
+def _converted(row: Values, converters: dict[str, Any]) -> Values:
     return row | {
-        column: spell(row[column]) for column, spell in spellings.items() if row[column] is not None
+        column: convert(row[column]) for column, convert in converters.items() if row[column] is not None
     }
 
 
-def _fit(field: Any, value: Any) -> Any:
-    """The value itself, unless it has a NUL or half a surrogate pair, which only SQLite keeps."""
+def _for_postgres(field: Any, value: Any) -> Any:
+    """Returns the value, cleaned if it has a NUL or a lone surrogate, which only SQLite can store."""
     if not isinstance(value, str):
         return value
     if not isinstance(field, models.JSONField):

@@ -1,4 +1,4 @@
-"""Writes a backup while the product runs: the rows of one moment, and the files that they name."""
+"""Writes a backup while SOIT runs: a consistent snapshot of the rows, and the files that they name."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
@@ -44,7 +44,10 @@ class Saved:
 def save(
     file: IO[bytes], generated_keys: Mapping[str, str], vet: Callable[[Saved], None], *, with_secrets: bool
 ) -> Saved:
-    """It changes nothing, and files wait to be deleted until it ends. If `vet` raises, it stays unsigned."""
+    """Writes a backup to `file`, and changes nothing else.
+
+    Erased files are not deleted until the copy ends. If `vet` raises, the backup is left unsigned.
+    """
     with sparing_files(), repeatable_read():
         if not (migrations := rows.applied_migrations()):
             raise Refused("This database is empty. Check SOIT_DATABASE_URL and SOIT_DATA_DIR.")
@@ -70,7 +73,10 @@ def save(
 
 
 def _named_files(tables: dict[str, Table]) -> Iterator[tuple[str, str, bool]]:
-    """Each one's path, its owner, and whether it must be there: a document may not be fetched yet."""
+    """Yields each stored file's path, its row's id, and whether it must exist.
+
+    A document that has not been fetched yet has no file.
+    """
     if editions := tables.get("knowledge_edition"):
         kept = editions.rows.exclude(state=State.GONE).values_list("workspace_id", "id", "sha256")
         for workspace_id, edition_id, sha256 in kept.iterator():
@@ -89,7 +95,8 @@ def _add_table(archive: Writer, table: Table, saved: Saved, with_secrets: bool) 
             if table.name == "secrets_secret" and row.get("vault_version") is not None:
                 if with_secrets:
                     _take_from_vault(row)
-                saved.left_in_vault += [row["name"]] * (row["vault_version"] is not None)
+                if row["vault_version"] is not None:
+                    saved.left_in_vault.append(row["name"])
             for ciphertext, owner in table.ciphertexts(row):
                 saved.note_opening(ciphertext, owner)
             count += 1

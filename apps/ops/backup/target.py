@@ -1,4 +1,4 @@
-"""The database that a restore fills. It gets all of the restore or none, whenever that is cut off."""
+"""The database that a restore fills. The restore is all or nothing, even if it is interrupted."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -13,15 +13,21 @@ from apps.ops.backup import rows
 from apps.ops.backup.archive import Refused
 
 _MIGRATIONS = "django_migrations"
-#: What `soit migrate` makes, and what starting it and signing in add.
-_ONE_EACH = ("accounts_user", "tenancy_tenant", "tenancy_workspace", "tenancy_membership", "policy_revision")
-_OF_NO_VALUE = (
+#: An unused instance may have one row in each of these, from `soit migrate`, starting and signing in.
+_ONE_ROW_TABLES = (
+    "accounts_user",
+    "tenancy_tenant",
+    "tenancy_workspace",
+    "tenancy_membership",
+    "policy_revision",
+)
+_DISPOSABLE_TABLES = (
     *("django_content_type", "auth_permission", "django_session", "audit_auditevent", rows.LEFT_OUT),
     *("accounts_signin", "accounts_refreshtoken", "accounts_strike", "outbox_delivery"),
     *("observe_log", "observe_leaf", "observe_unsealed"),
 )
 _FIRST_EVENTS = r"^(user\.created|workspace\.created|session\..*)$"
-_CURE = "Restore into a new database, or with a new SOIT_DATA_DIR. Nothing was changed."
+_ADVICE = "Restore into a new database, or with a new SOIT_DATA_DIR. Nothing was changed."
 
 
 def require_unused() -> None:
@@ -30,15 +36,15 @@ def require_unused() -> None:
     present = {name for name in names if name != _MIGRATIONS and not name.startswith("sqlite_stat")}
     tables = rows.tables_at(rows.nodes_of(rows.applied_migrations(), "This database")) if present else {}
     if foreign := sorted(present - tables.keys()):
-        raise Refused(f"This database is in use: it has the table {foreign[0]}. {_CURE}")
+        raise Refused(f"This database is in use: it has the table {foreign[0]}. {_ADVICE}")
     for table in (tables[name] for name in sorted(present)):
         found = table.rows
         if table.name == "audit_auditevent":
             found = found.exclude(action__regex=_FIRST_EVENTS)
-        elif table.name in _OF_NO_VALUE:
+        elif table.name in _DISPOSABLE_TABLES:
             continue
-        if found[int(table.name in _ONE_EACH) :].exists():
-            raise Refused(f"This database is in use: it has rows in {table.name}. {_CURE}")
+        if found[int(table.name in _ONE_ROW_TABLES) :].exists():
+            raise Refused(f"This database is in use: it has rows in {table.name}. {_ADVICE}")
     if rows.LEFT_OUT in present and (alive := heartbeats.alive()):
         raise Refused(
             f"SOIT is running on this database ({alive[0].roles}, on {alive[0].host}). Stop every process "
@@ -48,7 +54,7 @@ def require_unused() -> None:
 
 @contextmanager
 def replacing() -> Iterator[None]:
-    """Inside it, the database has no tables. Nobody else sees any change until it ends well."""
+    """Gives the block an empty database, which replaces the real one only if the block succeeds."""
     with _in_a_draft() if connection.vendor == "sqlite" else _in_one_transaction():
         yield
 
@@ -65,9 +71,10 @@ def _in_one_transaction() -> Iterator[None]:
 
 @contextmanager
 def _in_a_draft() -> Iterator[None]:
-    """Django cannot migrate SQLite inside a transaction."""
+    """Restores into a temporary database file, because Django cannot migrate SQLite in a transaction."""
     real = Path(connection.settings_dict["NAME"])
-    _remove(draft := real.with_name(f"{real.name}.restoring"))
+    draft = real.with_name(f"{real.name}.restoring")
+    _remove(draft)
     try:
         _switch_to(draft)
         try:
@@ -75,7 +82,7 @@ def _in_a_draft() -> Iterator[None]:
         finally:
             _switch_to(real)
         require_unused()
-        # Unlike a rename, this is a transaction of the real file's, which its write-ahead log cannot undo.
+        # Unlike a rename, this copy is a transaction on the real file, so its write-ahead log cannot undo it.
         with connection.wrap_database_errors, closing(sqlite3.connect(draft)) as source:
             source.backup(connection.connection)
     finally:

@@ -26,7 +26,7 @@ _SCHEDULE = _texts("schedule principal message")
 _RELEASE = {**_texts("release_id subject_kind name principal"), "version": INTEGER}
 _HOST = _texts("request_id host asked_by")
 
-#: By type.
+#: The fields of each event's `data`, by event type.
 DATA: dict[str, dict[str, Schema]] = {
     **{
         f"run.{end}": {**_RUN, "error": or_null(_ERROR)}

@@ -1,4 +1,7 @@
-"""A workspace's manifest, from the serializers that read it. It knows shapes, and `apply` knows the rest."""
+"""The JSON Schema of a workspace's manifest, built from its serializers.
+
+It covers structure only: `manifests.apply` checks the rest.
+"""
 
 from typing import Any
 
@@ -55,6 +58,6 @@ def _of_object(serializer: s.Serializer[Any]) -> Schema:
 
 
 def _within(field: Any) -> Schema:
-    """A key with nothing after it counts as not given."""
+    """Returns a nested field's schema. An optional field allows null, since an empty key counts as absent."""
     schema = _of(field) if field.required and not field.allow_null else or_null(_of(field))
     return {**schema, "description": str(field.help_text)} if field.help_text else schema

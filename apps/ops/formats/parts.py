@@ -1,3 +1,5 @@
+"""Building blocks for JSON Schemas."""
+
 from typing import Any
 
 Schema = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Exported and sealed rows, from the lists of columns that write them."""
+"""The JSON Schemas of exported and sealed rows, built from the column lists in `seal.shapes`."""
 
 from apps.observe.bundles import layout
 from apps.observe.seal.shapes import KINDS, PARTS, VERSION, Shape
