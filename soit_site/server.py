@@ -64,7 +64,7 @@ class Server(uvicorn.Server):
             # Shut down in a thread: the worker's runs need this event loop while they settle.
             await asyncio.to_thread(background.close)
             # A direct call settles even if it has outlasted its request.
-            await lease.until_nothing_is_held()
+            await lease.until_no_leases()
 
 
 def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:

@@ -17,12 +17,12 @@ from soit_site import environment
 from soit_site.server import Server
 from tests.support import openai
 from tests.support.api import Api
-from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
 from tests.support.providers import Provider
 from tests.support.schema import copy_into, postgres
+from tests.support.upstream import Upstream
 from tests.support.workspaces import Workspace
 
 confine_to_loopback()
@@ -97,8 +97,8 @@ def s3_server():
 
 @pytest.fixture
 def shop():
-    with FarSide() as far_side:
-        yield far_side
+    with Upstream() as upstream:
+        yield upstream
 
 
 @pytest.fixture

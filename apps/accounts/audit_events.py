@@ -17,7 +17,7 @@ def author(user: User) -> audit.Person:
     return audit.Person(user.id, user.email)
 
 
-def stranger(email: str) -> User:
+def unknown_user(email: str) -> User:
     """An unsaved user for auditing an unknown account. Non-addresses are hidden: they may be passwords."""
     return User(id="unknown", email=email if is_address(email) else "(not an address)")
 

@@ -62,7 +62,7 @@ def confirm(user: User, sign_in_id: str, code: str) -> list[str]:
     """Turns the second factor on, ends the user's other sign-ins, and returns the recovery codes."""
     if begun(user, sign_in_id) is None:
         raise SoitError(Code.CONFLICT, "This sign-in is not setting up a second factor. Begin that first.")
-    with proving(user, code, sign_in_id=sign_in_id):
+    with consume_code(user, code, sign_in_id=sign_in_id):
         if not live_sign_ins().filter(id=sign_in_id).exists():
             raise sessions.signed_out()
         User.objects.filter(id=user.id).update(mfa_since=timezone.now())
@@ -73,14 +73,14 @@ def confirm(user: User, sign_in_id: str, code: str) -> list[str]:
 
 def renew_recovery_codes(user: User, code: str) -> list[str]:
     _require_enrolled(user)
-    with proving(user, code):
+    with consume_code(user, code):
         audit_events.record(user, "mfa.recovery_codes_renewed")
         return _new_recovery_codes(user)
 
 
 def disable(user: User, code: str) -> None:
     _require_enrolled(user)
-    with proving(user, code):
+    with consume_code(user, code):
         remove(user)
 
 
@@ -98,7 +98,7 @@ def recovery_codes_left(user: User) -> int:
 
 
 @contextmanager
-def proving(user: User, code: str, **which: str) -> Iterator[str]:
+def consume_code(user: User, code: str, **which: str) -> Iterator[str]:
     """Checks and consumes a code, in one transaction with the block. Yields `totp` or `recovery_code`."""
     with throttle.attempt(throttle.CODES, user.email):
         try:

@@ -41,7 +41,7 @@ def ask_for_reset(email: str) -> None:
     with transaction.atomic():
         _queue(Purpose.RESET, email)
         audit_events.record(
-            people().filter(email=email).first() or audit_events.stranger(email), "user.reset_requested"
+            people().filter(email=email).first() or audit_events.unknown_user(email), "user.reset_requested"
         )
 
 

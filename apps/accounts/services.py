@@ -47,7 +47,7 @@ def authenticate(email: str, password: str) -> User:
         elif user.check_password(password):
             return user
         audit_events.record(
-            user or audit_events.stranger(email),
+            user or audit_events.unknown_user(email),
             "session.failed",
             {"reason": "password"},
             outcome=Outcome.FAILED,

@@ -50,14 +50,14 @@ def start(user: User, method: str, second_factor: str | None = None) -> SignIn:
         user_agent=client.get().user_agent,
     )
     User.objects.filter(id=user.id).update(last_active_at=now)
-    tighten(user, sign_in.id)
+    apply_terms(user, sign_in.id)
     sign_in.refresh_from_db()
     details = {"session_id": sign_in.id, "method": method, "second_factor": second_factor}
     audit_events.record(user, "session.started", details)
     return sign_in
 
 
-def tighten(user: User, only: str = "") -> None:
+def apply_terms(user: User, only: str = "") -> None:
     """Applies the current terms of the user's workspaces to their sign-ins. It never lengthens a sign-in."""
     all_terms, now = terms_by_workspace(user.id).values(), timezone.now()
     for sign_in in live_sign_ins().filter(user=user, **({"id": only} if only else {})):

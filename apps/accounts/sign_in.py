@@ -29,6 +29,6 @@ def admit(user: User, method: str) -> SignIn | Challenge:
 def answer(mfa_token: str, code: str) -> SignIn:
     """Answers a challenge and starts the sign-in. A wrong code leaves the challenge open."""
     challenge = tickets.find(Ticket.Purpose.CHALLENGE, mfa_token)
-    with factors.proving(challenge.user, code) as kind:
+    with factors.consume_code(challenge.user, code) as kind:
         tickets.redeem(challenge)
         return sessions.start(challenge.user, challenge.method, kind)

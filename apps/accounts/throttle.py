@@ -95,9 +95,9 @@ def _audit_once(kind: Kind, account: str, key: str) -> None:
     marker, since = hash_token(f"audited {key}"), timezone.now() - timedelta(seconds=5 * MINUTE)
     if not Strike.objects.filter(key=marker, created_at__gt=since).exists():
         Strike.objects.create(key=marker)
-        user = people().filter(email=(email := normalise_email(account))).first() or audit_events.stranger(
-            email
-        )
+        user = people().filter(
+            email=(email := normalise_email(account))
+        ).first() or audit_events.unknown_user(email)
         by = "account" if key == _account_key(kind, account) else "address"
         audit_events.record(
             user, "session.throttled", {"attempts": kind.name, "by": by}, outcome=Outcome.DENIED

@@ -24,7 +24,7 @@ from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
 from apps.ledger.worker.children import call_child
 from apps.ledger.worker.runner import together
 from apps.llm import targets as models
-from apps.llm.finishes import fault_in
+from apps.llm.finishes import incomplete_answer_error
 from apps.tools import targets as tools
 from apps.tools.schemas.validation import check_arguments
 
@@ -97,7 +97,9 @@ class _Loop:
             return {"messages": verdicts.question(self.transcript.messages, answer)}
 
         reply = await self._ask(f"turn-{turn}/verify", request, is_quiet=True)
-        if (fault := fault_in(reply)) is not None and not verdicts.opens_with_a_verdict(reply["text"]):
+        if (fault := incomplete_answer_error(reply)) is not None and not verdicts.opens_with_a_verdict(
+            reply["text"]
+        ):
             raise SoitError(fault.code, f"The check gave no verdict. {fault.message}", fault.details)
         return verdicts.objection_in(reply["text"])
 
@@ -164,7 +166,7 @@ def _message_in(arguments: Any) -> Any:
 
 
 def _require_usable(answer: dict[str, Any]) -> dict[str, Any]:
-    if (fault := fault_in(answer)) is not None:
+    if (fault := incomplete_answer_error(answer)) is not None:
         raise fault
     if len(answer["tool_calls"]) > MAX_CALLS_IN_A_TURN:
         message = f"The model asked for over {MAX_CALLS_IN_A_TURN} tool calls at once, so none was made."

@@ -23,7 +23,7 @@ State = Approval.State
 
 
 @dataclass(frozen=True)
-class Ask:
+class ApprovalRequest:
     requirements: Sequence[Requirement]
     #: The arguments as they would be sent.
     arguments: Any
@@ -37,11 +37,11 @@ def requirements_of(approval: Approval) -> list[Requirement]:
     return [Requirement(**stored) for stored in approval.requirements]
 
 
-def life_of(requirements: Sequence[Requirement]) -> timedelta:
+def lifetime_of(requirements: Sequence[Requirement]) -> timedelta:
     return timedelta(seconds=min(requirement.expires_in_seconds for requirement in requirements))
 
 
-def draft(run: Run, step: Step, ask: Ask) -> Approval:
+def draft(run: Run, step: Step, ask: ApprovalRequest) -> Approval:
     return Approval(
         run=run,
         step=step,
@@ -50,11 +50,11 @@ def draft(run: Run, step: Step, ask: Ask) -> Approval:
         definition_digest=digest(ask.definition),
         requirements=[asdict(requirement) for requirement in ask.requirements],
         revision=ask.revision,
-        expires_at=timezone.now() + life_of(ask.requirements),
+        expires_at=timezone.now() + lifetime_of(ask.requirements),
     )
 
 
-def store(approval: Approval, ask: Ask) -> None:
+def store(approval: Approval, ask: ApprovalRequest) -> None:
     """Saves and announces an approval request. Call it in the commit that makes its step wait."""
     run, shown = approval.run, {name: getattr(ask, name) for name in ("arguments", "request", "definition")}
     withdraw(approval.step)
@@ -100,7 +100,7 @@ def refusal_by(approval: Approval) -> SoitError | None:
     return None
 
 
-def covers(approval: Approval, run: Run, ask: Ask) -> bool:
+def covers(approval: Approval, run: Run, ask: ApprovalRequest) -> bool:
     """Whether the approval was granted for these arguments, this definition and these requirements."""
     given = requirements_of(approval)
     return (

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.approvals.models import Approval, Vote
-from apps.approvals.requests import life_of, requirements_of
+from apps.approvals.requests import lifetime_of, requirements_of
 from apps.approvals.requirements import Person, Requirement
 from apps.audit import services as audit
 from apps.core.drf.serializers import Prose, Strict, validated
@@ -82,7 +82,7 @@ def rules_for(person: Person, approval: Approval) -> list[str]:
     ]
 
 
-def standing_votes(approval: Approval) -> list[Vote]:
+def current_votes(approval: Approval) -> list[Vote]:
     """The approval's votes. While it is pending, a vote counts only if its voter could still cast it."""
     votes = list(approval.votes.all())
     if votes and approval.state == State.PENDING:
@@ -101,7 +101,7 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
     """Records the actor's vote. One rejection decides, while approval needs every rule's quorum."""
     rules = _require_approver(actor, approval, approves=approves)
     note = scrub_all(validated(NoteSerializer, data)["note"])
-    lineage = control.lock_line(approval.run)
+    lineage = control.lock_with_ancestors(approval.run)
     approval = Approval.objects.select_for_update(no_key=True).get(id=approval.id)
     if approval.status != State.PENDING:
         raise SoitError(Code.CONFLICT, f"This request is already {approval.status}.")
@@ -110,11 +110,11 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
     approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)
-    votes, requirements = standing_votes(approval), requirements_of(approval)
+    votes, requirements = current_votes(approval), requirements_of(approval)
     if not approves:
         approval.state = State.REJECTED
     elif not any(still_needed(requirement, votes) for requirement in requirements):
-        approval.state, approval.expires_at = State.APPROVED, timezone.now() + life_of(requirements)
+        approval.state, approval.expires_at = State.APPROVED, timezone.now() + lifetime_of(requirements)
     approval.save(update_fields=["state", "expires_at"])
     run, action = lineage[-1], "approval.approved" if approves else "approval.rejected"
     audit.event(actor, action, approval, {"note": note, "status": approval.state}, run_id=run.id).save()

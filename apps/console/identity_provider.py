@@ -20,7 +20,7 @@ from apps.accounts import browser
 from apps.accounts.models import Method
 from apps.core.errors import Code, SoitError
 from apps.egress import proxy
-from apps.egress.client import new_trust
+from apps.egress.client import new_ssl_context
 from apps.egress.urls import destination_of
 from apps.tenancy import sso
 
@@ -32,7 +32,7 @@ CONNECT_SECONDS = 600
 
 _WAITING_KEY = "sso_to_connect"
 # A separate SSL context, since urllib3 modifies the context that it is given.
-_ssl_context = cache(new_trust)
+_ssl_context = cache(new_ssl_context)
 
 
 class Adapter(DefaultSocialAccountAdapter):

@@ -17,7 +17,7 @@ from apps.core.scope import current_workspace_id
 from apps.core.telemetry import tracing
 from apps.egress import proxy
 from apps.egress.guard import Route
-from apps.egress.keepalive import CONNECT_SECONDS, IDLE_SECONDS, KeptTransport
+from apps.egress.keepalive import CONNECT_SECONDS, IDLE_SECONDS, KeepAliveTransport
 from apps.egress.verdicts import EgressDenied, Verdict
 
 #: An extension that marks a request, such as a handshake, which does none of the call's work.
@@ -181,7 +181,7 @@ async def open_client(
 def _shared_transport(route: Route) -> httpx.AsyncBaseTransport:
     if route.via_proxy:
         return RouteTransport(route)
-    return KeptTransport(route, partial(_trust, settings.SOIT_CA_BUNDLE))
+    return KeepAliveTransport(route, partial(_trust, settings.SOIT_CA_BUNDLE))
 
 
 def _refuse(request: httpx.Request) -> httpx.Response:
@@ -202,11 +202,11 @@ async def _close_idle_transports() -> None:
         await transport.aclose()
 
 
-def new_trust(bundle: str) -> ssl.SSLContext:
+def new_ssl_context(bundle: str) -> ssl.SSLContext:
     context = httpx.create_ssl_context(trust_env=False)
     if bundle:
         context.load_verify_locations(bundle)
     return context
 
 
-_trust = cache(new_trust)
+_trust = cache(new_ssl_context)

@@ -40,7 +40,7 @@ async def resolve(host: str) -> list[Address]:
     return [ip_address(answer[4][0]) for answer in answers]
 
 
-async def clear(url: str, policy: EgressPolicy, resolver: Resolver = resolve) -> Route:
+async def check_url(url: str, policy: EgressPolicy, resolver: Resolver = resolve) -> Route:
     destination = destination_of(url)
     # The lists come first, so that a name which is not allowed is not even looked up.
     if not (listed := policy.judge_host(destination)).allows:

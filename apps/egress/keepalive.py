@@ -31,7 +31,7 @@ _LENGTH = re.compile(rb"(?i)(?<=\n)content-length: *(\d+) *\r?\n")
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
-class KeptTransport(httpx.AsyncBaseTransport):
+class KeepAliveTransport(httpx.AsyncBaseTransport):
     """Dials the route's addresses instead of looking the name up again. TLS still verifies the name."""
 
     def __init__(

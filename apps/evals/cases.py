@@ -80,7 +80,7 @@ def name_for(given: Any) -> str:
     return clip(" ".join(storable(as_text(given)).split()), 60) or "case"
 
 
-def require_to_keep(actor: Actor, run: Run) -> None:
+def require_to_save_as_case(actor: Actor, run: Run) -> None:
     if run.subject is None or run.mode not in KINDS or run.subject.deleted_at:
         raise SoitError(Code.CONFLICT, "Only a run of an agent or a workflow can become a case.")
     rights.require(actor, run.subject, Level.EDIT)
@@ -99,7 +99,7 @@ def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tupl
 
     With no `suite`, it uses the subject's first suite, creating one if needed.
     """
-    require_to_keep(actor, run)
+    require_to_save_as_case(actor, run)
     assert run.subject is not None
     actor.workspace.lock()
     suite = suite or Suite.of(run.subject).first() or _new_suite(actor, run)

@@ -11,7 +11,7 @@ from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.http.body_limit import Application, Message, Receive, Send
 from apps.core.http.instrumentation import note_route
-from apps.core.http.middleware import noting, screen
+from apps.core.http.middleware import bind_request_context, screen
 from apps.core.http.responses import internal_error
 from apps.core.scope import in_workspace
 from apps.gateway import cors, errors
@@ -80,7 +80,7 @@ def in_front_of(django: Application) -> Application:
 
 
 async def _serve(entry_point: EntryPoint, exchange: Exchange, parts: dict[str, Any]) -> None:
-    with noting(exchange.request) as request_id:
+    with bind_request_context(exchange.request) as request_id:
         # Each SDK reads one of these.
         exchange.reply_headers |= dict.fromkeys(["X-Request-Id", "Request-Id"], request_id)
         try:

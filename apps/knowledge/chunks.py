@@ -27,21 +27,21 @@ class Passage:
         return "\n".join([*filter(None, titles[:own]), self.text])
 
 
-def sealed(edition: Edition, position: int, piece: Piece) -> Chunk:
+def encrypt_chunk(edition: Edition, position: int, piece: Piece) -> Chunk:
     chunk = Chunk(edition=edition, number=edition.first + position, page=piece.page)
     content = json.dumps([piece.text, piece.heading, piece.columns], ensure_ascii=False)
     chunk.sealed = keyring.encrypt(content.encode(), owner=chunk.id)
     return chunk
 
 
-def opened(chunk: Chunk) -> Passage:
+def decrypt_chunk(chunk: Chunk) -> Passage:
     text, heading, columns = json.loads(keyring.decrypt(chunk.sealed, owner=chunk.id))
     return Passage(chunk, Piece(text, chunk.page, heading, columns))
 
 
 def passages_of(edition: Edition, start: int, count: int) -> list[Passage]:
     numbers = edition.first + start, edition.first + min(start + count, edition.chunk_count) - 1
-    return [opened(chunk) for chunk in Chunk.objects.filter(number__range=numbers).order_by("number")]
+    return [decrypt_chunk(chunk) for chunk in Chunk.objects.filter(number__range=numbers).order_by("number")]
 
 
 def every_passage(edition: Edition) -> Iterator[Passage]:

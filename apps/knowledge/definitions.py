@@ -46,7 +46,7 @@ def state_of_index(base: KnowledgeBase) -> dict[str, Any]:
     return {
         "status": "ready" if run is None else "failed" if run.has_ended else "building",
         "answers": live and live.model,
-        "lacking": indexes.lacking(target).count() if target and run else 0,
+        "lacking": indexes.unembedded_editions(target).count() if target and run else 0,
         "run_id": run and run.id,
         "error": run and run.error,
     }

@@ -33,7 +33,7 @@ QUEUED, PROCESSING, READY, FAILED = STATUSES = ("queued", "processing", "ready",
 
 
 @dataclass
-class Standing:
+class DocumentStatus:
     """A document's status, taken from its newest edition. An older edition may still be the live one."""
 
     document: Document
@@ -67,18 +67,20 @@ def of_base(base: KnowledgeBase) -> QuerySet[Document]:
     return base.documents.prefetch_related(Prefetch("editions", Edition.objects.select_related("run")))
 
 
-def standings(documents: list[Document]) -> list[Standing]:
+def statuses_of(documents: list[Document]) -> list[DocumentStatus]:
     """Returns the status of each document, except any that was deleted after it was read."""
-    return [standing for document in documents if (standing := Standing(document)).editions]
+    return [standing for document in documents if (standing := DocumentStatus(document)).editions]
 
 
-def find(base: KnowledgeBase, document_id: str) -> Standing:
-    if not (found := standings(list(of_base(base).filter(id=storable(document_id))))):
+def find(base: KnowledgeBase, document_id: str) -> DocumentStatus:
+    if not (found := statuses_of(list(of_base(base).filter(id=storable(document_id))))):
         raise not_found("document", document_id)
     return found[0]
 
 
-def add_uploads(actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = "") -> list[Standing]:
+def add_uploads(
+    actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = ""
+) -> list[DocumentStatus]:
     """Adds uploaded files as documents. All are checked before any is added."""
     if not uploads:
         raise Invalid({"file": "Send one or more files as the multipart field `file`."})
@@ -90,7 +92,7 @@ def add_uploads(actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name:
     return [add_file(actor, base, one, upload.read()) for one, upload in zip(names, uploads, strict=True)]
 
 
-def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> Standing:
+def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> DocumentStatus:
     """Adds a file as a document, or as a new edition of the document with the same name."""
     rights.require(actor, base, Level.EDIT)
     edition = Edition(workspace_id=base.workspace_id, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
@@ -100,7 +102,7 @@ def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> Stand
     return _add(actor, base, name, edition, partial(files.save, edition, data), is_likely_new=known is None)
 
 
-def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> Standing:
+def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> DocumentStatus:
     rights.require(actor, base, Level.EDIT)
     parts = urlsplit(url)
     # A query may hold a token, and may be all that tells two documents apart.
@@ -114,7 +116,7 @@ def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> Stan
 
 
 @transaction.atomic
-def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> Standing:
+def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> DocumentStatus:
     rights.require(actor, base, Level.EDIT)
     base = _locked(base)
     if (standing := find(base, document_id)).status != FAILED:
@@ -164,7 +166,7 @@ def _add(
     store: Callable[[], None],
     *,
     is_likely_new: bool,
-) -> Standing:
+) -> DocumentStatus:
     is_kept = False
     try:
         # Where possible, write the file before locking the base.
@@ -183,11 +185,11 @@ def _add(
             files.remove(edition)
 
 
-def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Standing | None:
+def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> DocumentStatus | None:
     """Handles a file that the document already has, by retrying or reverting if needed. Otherwise None."""
     if (document := of_base(base).filter(name=name).first()) is None:
         return None
-    if (standing := Standing(document, unchanged=True)).latest.sha256 == sha256:
+    if (standing := DocumentStatus(document, unchanged=True)).latest.sha256 == sha256:
         return retry(actor, base, document.id) if standing.status == FAILED else standing
     if standing.live is None or standing.live.sha256 != sha256:
         return None
@@ -196,7 +198,9 @@ def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Sta
     return find(base, document.id)
 
 
-def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]) -> Standing:
+def _queue(
+    actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]
+) -> DocumentStatus:
     document, is_new = Document.objects.get_or_create(base=base, name=name)
     withdraw(document.editions.exclude(state=State.LIVE))
     edition.base, edition.document = base, document
@@ -211,7 +215,7 @@ def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more:
 def _start(actor: Actor, base: KnowledgeBase, edition: Edition, run_input: object, after: Run | None) -> None:
     live = Edition.objects.filter(document=edition.document, state=State.LIVE).values_list("id", flat=True)
     pinned = {"edition": edition.id, "replaces": live.first()}
-    concurrency.join(edition, base_runs.start(actor, base, runs.MODE, run_input, pinned, after))
+    concurrency.enqueue(edition, base_runs.start(actor, base, runs.MODE, run_input, pinned, after))
 
 
 def _locked(base: KnowledgeBase) -> KnowledgeBase:

@@ -58,7 +58,7 @@ def follow(actor: Actor, base: KnowledgeBase) -> None:
         target = Index.objects.create(base=base, model=base.embedding_model, batch_size=batch_size)
     others = base.indexes.exclude(id=target.id if target else "")
     retire(others.filter(state=State.BUILDING) if target else others)
-    if target is not None and not lacking(target).exists():
+    if target is not None and not unembedded_editions(target).exists():
         make_live(target)
     publish(actor, base)
     if is_new_model:
@@ -88,7 +88,7 @@ def catch_up(actor: Actor, base: KnowledgeBase) -> None:
     target = target_of(base)
     if target is None or (target.run and not target.run.has_ended):
         return
-    if target.run or target.state != State.LIVE or lacking(target).exists():
+    if target.run or target.state != State.LIVE or unembedded_editions(target).exists():
         run = base_runs.start(
             actor, base, MODE, {"embedding_model": target.model}, {"index": target.id}, target.run
         )
@@ -102,7 +102,7 @@ def resume(actor: Actor, base: KnowledgeBase) -> None:
     catch_up(actor, base.locked())
 
 
-def lacking(index: Index) -> QuerySet[Edition]:
+def unembedded_editions(index: Index) -> QuerySet[Edition]:
     """The live editions that the index has not fully embedded.
 
     Chunks are embedded in order, so only an edition's last chunk is checked.

@@ -18,7 +18,7 @@ from apps.llm.models import Model, Provider
 from apps.ports import probes
 from apps.ports.probes import Finding, Reason
 from apps.secrets.models import Secret
-from apps.secrets.resolver import release
+from apps.secrets.resolver import resolve_secrets
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -48,8 +48,8 @@ def probe(actor: Actor, provider: Provider) -> Finding:
 
 async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str, Secret]) -> list[str]:
     kind, credential = Model(provider=provider).upstream, provider.credential_id
-    route = await guard.clear(url := kind.models_url(), egress)
-    released = await release(
+    route = await guard.check_url(url := kind.models_url(), egress)
+    released = await resolve_secrets(
         secrets, filter(None, [credential]), route.destination.host, route.destination.port
     )
     key = released.values[credential] if credential else None

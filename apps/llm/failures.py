@@ -14,7 +14,7 @@ from apps.llm.finishes import fragment_of
 from apps.llm.models import Model
 from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.ports import Failure
-from apps.ports.targets import ending_of
+from apps.ports.targets import result_of_status
 
 _HINTS = {
     400: "The request was not accepted. The step's output has the provider's reason.",
@@ -81,7 +81,7 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     _set_retry_after(model, failure, body)
     if meaning != status:
         details["amounts_to"] = meaning
-    failure.ending = AttemptResult.DECLINED if status == 408 else ending_of(meaning)
+    failure.ending = AttemptResult.DECLINED if status == 408 else result_of_status(meaning)
     return failure
 
 
@@ -143,7 +143,7 @@ def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
     result = (
         AttemptResult.UNKNOWN
         if has_begun
-        else ending_of(status)
+        else result_of_status(status)
         if status and status < 500
         else AttemptResult.ERRORED
     )

@@ -41,7 +41,7 @@ def fragment_of(result: Mapping[str, Any]) -> dict[str, Any]:
     return {"reason": result.get("stop_reason") or result["finish_reason"], "fragment": result["text"]}
 
 
-def fault_in(result: Mapping[str, Any]) -> SoitError | None:
+def incomplete_answer_error(result: Mapping[str, Any]) -> SoitError | None:
     """The error that makes a model step's result unusable, or None.
 
     It goes by the finish reason, because a cut-off tool call may still parse.

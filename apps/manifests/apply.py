@@ -20,9 +20,9 @@ from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
 from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SINGLES, Single
 from apps.manifests.servers import read_new_servers
-from apps.manifests.warnings import cautions
+from apps.manifests.warnings import warnings_for
 from apps.policy import backtests
-from apps.policy.backtests import DEFAULT_DAYS, drafted, run_backtest
+from apps.policy.backtests import DEFAULT_DAYS, preview_policy_change, run_backtest
 from apps.policy.models import Revision, Safety
 from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
@@ -52,7 +52,7 @@ def apply(
     listings = read_new_servers(actor, manifest)
     if not dry_run:
         return _apply(actor, manifest, listings, prune=prune)
-    report, draft = drafted(actor, lambda: _apply(actor, manifest, listings, prune=prune))
+    report, draft = preview_policy_change(actor, lambda: _apply(actor, manifest, listings, prune=prune))
     for change in report.changes:
         change.pop("release_id", None)
     if any(
@@ -65,7 +65,9 @@ def apply(
 def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Report:
     """Backtests a draft policy, in which each of `sections` replaces the workspace's own."""
     actor.require(Action.GOVERN)
-    _, draft = drafted(actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True))
+    _, draft = preview_policy_change(
+        actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True)
+    )
     return run_backtest(actor, draft, days)
 
 
@@ -106,7 +108,7 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     policy = load_policy(actor.workspace)
     work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
     work.report.warnings += [
-        f"{place}: {text}" for place, row in work.applied.items() for text in cautions(row, policy)
+        f"{place}: {text}" for place, row in work.applied.items() for text in warnings_for(row, policy)
     ]
     return work.report
 

@@ -61,7 +61,7 @@ SINGLES = [
         sign_in_policy.replace,
         sign_in_policy.SignInPolicySerializer,
     ),
-    Single("retention", periods.present, periods.would_change, periods.replace, periods.RetentionSerializer),
+    Single("retention", periods.current, periods.would_change, periods.replace, periods.RetentionSerializer),
     Single(
         "release_policy",
         review_policy.present,

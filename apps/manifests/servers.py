@@ -9,13 +9,13 @@ from apps.core import loop
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
 from apps.egress import services as egress
-from apps.policy.backtests import drafted
+from apps.policy.backtests import preview_policy_change
 from apps.tenancy.actors import Actor
 from apps.tools.mcp import tool_list
 from apps.tools.mcp.definitions import MCP_SERVERS
 from apps.tools.mcp.tool_list import Listing
 from apps.tools.models import McpServer
-from apps.tools.oauth.consent import surroundings_of
+from apps.tools.oauth.consent import token_context_for
 
 MAX_NEW_SERVERS = 100
 
@@ -40,12 +40,14 @@ def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
                 servers.append(server)
     if len(servers) > MAX_NEW_SERVERS:
         raise Invalid({MCP_SERVERS.key: f"Add up to {MAX_NEW_SERVERS} servers at a time."})
-    token_context = surroundings_of(actor.workspace, actor.membership)
+    token_context = token_context_for(actor.workspace, actor.membership)
     if servers and manifest.get("egress") is not None:
         try:
             token_context = replace(
                 token_context,
-                egress=drafted(actor, lambda: egress.replace_lists(actor, manifest["egress"]))[1].egress,
+                egress=preview_policy_change(actor, lambda: egress.replace_lists(actor, manifest["egress"]))[
+                    1
+                ].egress,
             )
         except Invalid:
             return {}

@@ -22,7 +22,7 @@ from apps.tools.mcp.pins import drift_of
 from apps.tools.models import McpServer, Plugin, Skill, Tool
 
 
-def cautions(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
+def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     if isinstance(row, Model):
         yield from _about_model(row)
     elif isinstance(row, Provider) and row.base_url:

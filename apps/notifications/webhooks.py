@@ -27,7 +27,7 @@ from apps.outbox.consumers import DeliveryFailed, Event
 from apps.outbox.models import Delivery
 from apps.secrets.models import Secret
 from apps.secrets.references import SecretName
-from apps.secrets.resolver import release
+from apps.secrets.resolver import resolve_secrets
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.roles import Action
@@ -80,9 +80,9 @@ async def send(event: Event) -> None:
         return
     webhook, body = post.webhook, _body(post, event)
     try:
-        route = await guard.clear(webhook.url, post.egress)
+        route = await guard.check_url(webhook.url, post.egress)
         to = route.destination
-        values = (await release(post.secrets, webhook.secret_names, to.host, to.port)).values
+        values = (await resolve_secrets(post.secrets, webhook.secret_names, to.host, to.port)).values
     except SoitError as error:
         raise DeliveryFailed(error.message) from None
     by_name = {post.secrets[name].name: values[post.secrets[name].id] for name in webhook.secret_names}

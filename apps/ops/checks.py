@@ -28,7 +28,7 @@ from apps.llm.models import Provider
 from apps.observe import heartbeats
 from apps.observe.models import Log
 from apps.observe.seal import keys
-from apps.observe.seal.notes import Checkpoint, Unsound
+from apps.observe.seal.notes import Checkpoint, InvalidNote
 from apps.ops.schema import unapplied_migrations
 from apps.secrets import store, vault
 from apps.secrets.models import Secret
@@ -180,7 +180,7 @@ def _keys() -> Verdict:
     for log in Log.objects.filter(closed_at=None):
         try:
             Checkpoint.opened(log.checkpoint, keys.public())
-        except Unsound as error:
+        except InvalidNote as error:
             return "failed", f"The checkpoint of {log} {error}. Check SOIT_SIGNING_KEY."
     return "ok", "They open the oldest run and the newest, and have signed every open log."
 

@@ -84,7 +84,7 @@ def _in_batches(rows: QuerySet[Any], *columns: str) -> Iterator[list[tuple[Any, 
 
 def _renewed(ciphertext: bytes | None, owner: str, result: RotationResult) -> bytes | None:
     try:
-        renewed = keyring.renewed(ciphertext, owner=owner) if ciphertext else None
+        renewed = keyring.reencrypt(ciphertext, owner=owner) if ciphertext else None
     except keyring.Undecryptable:
         result.unopened.add(owner)
         return None
@@ -134,4 +134,4 @@ def _record(result: RotationResult) -> None:
     facts = {"values": result.values, "files": result.files}
     facts |= {"unopened": len(result.unopened), "missing": len(result.missing)}
     with in_workspace(audit.INSTANCE):
-        audit.record(audit.OPERATOR, "keys.rotated", logs.present(), facts)
+        audit.record(audit.OPERATOR, "keys.rotated", logs.open_log(), facts)

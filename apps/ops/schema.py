@@ -31,7 +31,7 @@ def _known_migrations() -> list[tuple[str, str]]:
 
 def migrate() -> str | None:
     """Migrates and creates the first admin. Returns the admin's password if it was just generated."""
-    with _turn(), unscoped():
+    with migration_lock(), unscoped():
         if unapplied_migrations():
             call_command("migrate", interactive=False, verbosity=0)
         # A migration that was interrupted at its very end leaves the triggers missing.
@@ -40,7 +40,7 @@ def migrate() -> str | None:
 
 
 @contextmanager
-def _turn() -> Iterator[None]:
+def migration_lock() -> Iterator[None]:
     """Takes the lock that lets only one process migrate or restore at a time."""
     if connection.vendor == "sqlite":
         with (settings.SOIT_DATA_DIR / "migrate.lock").open("w") as file:

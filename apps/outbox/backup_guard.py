@@ -14,7 +14,7 @@ _ADVISORY_LOCK = int.from_bytes(b"backup")
 
 
 @contextmanager
-def sparing_files() -> Iterator[None]:
+def postponing_file_deletion() -> Iterator[None]:
     """Postpones the deletion of erased files while a backup runs.
 
     It first waits for any other backup to end. The lock is released if the process dies.

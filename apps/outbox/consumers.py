@@ -55,7 +55,7 @@ def register(name: str, consumer: Consumer) -> None:
     _registered[name] = consumer
 
 
-def present() -> Mapping[str, Consumer]:
+def registered() -> Mapping[str, Consumer]:
     return {**_installed(), **_registered}
 
 

@@ -50,7 +50,7 @@ _threads: dict[Lane, threading.Semaphore] = {}
 
 def deliver_due() -> None:
     """Starts deliveries, and waits for none of them."""
-    present = consumers.present()
+    present = consumers.registered()
     due = _pending().filter(leases.takeable(), consumer__in=list(present))
     with unscoped():
         lanes = list(due.values_list("consumer", "addressee").distinct())

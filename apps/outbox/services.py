@@ -16,7 +16,7 @@ def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
 
     `data` must not contain a run's input or output.
     """
-    if not (wanting := {name: one for name, one in consumers.present().items() if one.wants(event_type)}):
+    if not (wanting := {name: one for name, one in consumers.registered().items() if one.wants(event_type)}):
         return []
     event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
     now = timezone.now()
@@ -31,7 +31,7 @@ def may_ask_for_addressees(event_type: str) -> bool:
     """Whether `deliveries` may run a consumer's own code, which could be slow."""
     return not consumers.are_loaded() or any(
         one.addressees is not consumers.Consumer.addressees and one.wants(event_type)
-        for one in consumers.present().values()
+        for one in consumers.registered().values()
     )
 
 

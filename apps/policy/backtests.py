@@ -83,7 +83,7 @@ class _CannotJudge(Exception):
     """The recorded call lacks something that the policy needs to judge it."""
 
 
-def drafted(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
+def preview_policy_change(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
     """Runs `change` and rolls it back. Returns its result, and the policy as the change left it."""
     with transaction.atomic():
         found = change(), load(actor.workspace)

@@ -16,7 +16,7 @@ from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy
 from apps.egress.replies import ReplyTooLarge, parsed
 from apps.secrets.models import Secret
-from apps.secrets.resolver import release
+from apps.secrets.resolver import resolve_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +47,11 @@ class Classifier:
         return bool(answer["flagged"])
 
     async def _post(self, body: dict[str, str]) -> Any:
-        route = await guard.clear(self.settings["url"], self.egress)
+        route = await guard.check_url(self.settings["url"], self.egress)
         ids = [secret.id for secret in self.secrets.values() if secret.name == self.settings["secret_id"]]
-        values = (await release(self.secrets, ids, route.destination.host, route.destination.port)).values
+        values = (
+            await resolve_secrets(self.secrets, ids, route.destination.host, route.destination.port)
+        ).values
         headers = {"Authorization": f"Bearer {values[ids[0]]}"} if ids else {}
         async with (
             open_client(route, Progress(), fresh=False) as client,

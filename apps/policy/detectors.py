@@ -118,6 +118,6 @@ _SIGNS = re.compile(
 )
 
 
-def may_hold_anything(text: str) -> bool:
+def may_contain_match(text: str) -> bool:
     """A cheap pre-check that rules out most short texts before the detectors run."""
     return len(text) > 5 and _SIGNS.search(text) is not None

@@ -68,7 +68,7 @@ def find(hold_id: str) -> Hold:
     return hold
 
 
-def may_lift_a_restores(actor: Actor) -> bool:
+def may_lift_restore_hold(actor: Actor) -> bool:
     """Whether the actor may lift a restore hold. No API key may, since a restore can revive revoked keys."""
     return actor.role == Role.OWNER and actor.api_key is None
 
@@ -78,7 +78,7 @@ def lift(actor: Actor, hold_id: str) -> None:
     actor.require(Action.GOVERN)
     actor.workspace.lock()
     if (hold := find(hold_id)).is_of_a_restore:
-        if not may_lift_a_restores(actor):
+        if not may_lift_restore_hold(actor):
             message = "Only an owner may lift the hold of a restore, signed in and not with a key."
             raise SoitError(Code.FORBIDDEN, message)
         for hook in on_restore_hold_lifted:
@@ -104,7 +104,7 @@ def _requeue_paused_runs() -> None:
         waiting_on = run.waiting_on or {}
         if not active_ids.issuperset(waiting_on.get("holds", [waiting_on["id"]])):
             with in_workspace(run.workspace_id), transaction.atomic():
-                control.requeue(control.lock_line(run))
+                control.requeue(control.lock_with_ancestors(run))
 
 
 def load() -> dict[str, Hold]:

@@ -11,7 +11,7 @@ from typing import Any
 from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING
-from apps.policy.detectors import DETECTORS, LONGEST_SPACED, may_hold_anything
+from apps.policy.detectors import DETECTORS, LONGEST_SPACED, may_contain_match
 
 #: Fields that are not screened: a model's protocol needs them back unchanged, or they contain no text.
 PROTOCOL_FIELDS = frozenset(
@@ -115,7 +115,7 @@ class Screen:
         return self._text(value, counts)
 
     def _text(self, text: str, counts: Counter[str]) -> str:
-        if not may_hold_anything(text):
+        if not may_contain_match(text):
             return text
         pieces, position = [], 0
         for start, end, kind in self._spans(text):

@@ -13,8 +13,8 @@ from apps.console.forms.base import RowForm
 from apps.console.presenters import obstacles, remedies
 from apps.core.drf.serializers import Strict, validated
 from apps.egress.policy import load_policy
-from apps.manifests.warnings import cautions
-from apps.policy.backtests import drafted, run_backtest
+from apps.manifests.warnings import warnings_for
+from apps.policy.backtests import preview_policy_change, run_backtest
 from apps.portal.base import EditableAdmin
 from apps.ports.probes import Finding
 from apps.tenancy.actors import Actor
@@ -27,7 +27,7 @@ class DefinitionAdmin(EditableAdmin):
     search_fields = ("name",)
 
     def cautions(self, actor: Actor, row: Any) -> list[str]:
-        return list(cautions(row, load_policy(actor.workspace)))
+        return list(warnings_for(row, load_policy(actor.workspace)))
 
 
 class BacktestedAdmin(DefinitionAdmin):
@@ -37,7 +37,7 @@ class BacktestedAdmin(DefinitionAdmin):
 
     def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]
-        is_valid, draft = drafted(actor, form.submit)
+        is_valid, draft = preview_policy_change(actor, form.submit)
         return {"backtest": run_backtest(actor, draft, days) if is_valid else None, "days": days}
 
 

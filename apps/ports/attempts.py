@@ -128,7 +128,7 @@ class _Exchange:
                 answered=clearance.answered,
                 activity=self._activity,
                 report_ignored=self._on_ignored,
-                outlet=self._writer,
+                stream_writer=self._writer,
                 is_screened=not clearance.inspector.screen(safety.INBOUND).only_observes,
             )
             return await target.send(attempt, clearance.arguments)

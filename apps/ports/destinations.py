@@ -34,9 +34,9 @@ def hosts_among(target: Target, arguments: Any) -> ArgumentHosts:
 async def clear(url: str | None, hosts: ArgumentHosts, policy: EgressPolicy) -> guard.Route | None:
     async def clear_one(place: str, url: str) -> None:
         with _naming(place):
-            await guard.clear(url, policy)
+            await guard.check_url(url, policy)
 
-    route = None if url is None else await guard.clear(url, policy)
+    route = None if url is None else await guard.check_url(url, policy)
     for result in await asyncio.gather(
         *(clear_one(*found) for found in hosts.values()), return_exceptions=True
     ):

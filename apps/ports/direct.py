@@ -20,7 +20,7 @@ from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
 from apps.core.loop import in_database
-from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
 from apps.ledger.journal import executors
 from apps.ledger.journal.journal import Journal, Suspended, load_content, load_steps
 from apps.ledger.journal.outcomes import Outcome
@@ -228,7 +228,7 @@ def _forget(work: asyncio.Task[Outcome]) -> None:
 
 async def _recorded(run: Run, request: Call, *, replayed: bool) -> DirectResult:
     if not run.has_ended or not replayed:
-        await wait_for_rest(run.id, MAX_WAIT_SECONDS)
+        await wait_until_ended_or_blocked(run.id, MAX_WAIT_SECONDS)
     return _answer(
         run, await in_database(_collect, run, client_connected=request.client_connected), replayed=replayed
     )

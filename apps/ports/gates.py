@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from apps.approvals.requests import Ask
+from apps.approvals.requests import ApprovalRequest
 from apps.approvals.requirements import Requirement
 from apps.core.data.documents import is_small
 from apps.core.errors import Code, SoitError
@@ -29,7 +29,7 @@ from apps.ports.refusals import Refusal, gate
 from apps.ports.targets import Call, Target, Token, TokenContext
 from apps.secrets import vault
 from apps.secrets.models import Secret
-from apps.secrets.resolver import NOTHING, ResolvedSecrets, release, secrets_snapshot
+from apps.secrets.resolver import NOTHING, ResolvedSecrets, resolve_secrets, secrets_snapshot
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import read_present_actor, require_actor_behind
 from apps.tenancy.models import Workspace
@@ -50,7 +50,7 @@ class Clearance:
     route: guard.Route | None
     secrets: ResolvedSecrets
     #: None if no rule wants an approval.
-    ask: Ask | None
+    ask: ApprovalRequest | None
     limits: Sequence[Limit]
     budgets: Sequence[budgets.Coverage]
     admission: Admission
@@ -75,7 +75,7 @@ class _LocalResults:
     policy: Policy
     inspector: safety.Inspector
     screened: Screened
-    ask: Ask | None
+    ask: ApprovalRequest | None
     secrets: Mapping[str, Secret]
     argument_hosts: destinations.ArgumentHosts
 
@@ -95,7 +95,7 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         route = await destinations.clear(target.url_for(arguments), local.argument_hosts, policy.egress)
     with gate("secrets", revision), _waiting_for_vault():
         to = route and route.destination
-        secrets = await release(local.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
+        secrets = await resolve_secrets(local.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
     with gate("safety", revision):
         # Last, so that the classifier is shown nothing that could not have left anyway.
         if run.origin != Origin.RECORDED:
@@ -257,10 +257,10 @@ def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:
         raise Refusal("safety", error, revision, screened.findings)
 
 
-def _ask(asking: Sequence[Rule], target: Target, arguments: Any, revision: int) -> Ask | None:
+def _ask(asking: Sequence[Rule], target: Target, arguments: Any, revision: int) -> ApprovalRequest | None:
     requirements = [Requirement.of(rule) for rule in asking]
     return (
-        Ask(requirements, arguments, target.preview(arguments), target.definition, revision)
+        ApprovalRequest(requirements, arguments, target.preview(arguments), target.definition, revision)
         if asking
         else None
     )

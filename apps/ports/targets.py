@@ -84,7 +84,7 @@ class Attempt:
     #: Takes the fields of the request that this attempt leaves out.
     report_ignored: Callable[[Iterable[str]], None]
     #: None unless a caller takes the answer as it arrives.
-    outlet: StreamWriter | None = None
+    stream_writer: StreamWriter | None = None
     #: Content safety may change or withhold the answer, so it must not also come in a form that hides it.
     is_screened: bool = False
 
@@ -128,7 +128,7 @@ class Failure(Exception):
 
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
-        return cls(ending_of(response.status_code), error, retry_after=_retry_after(response.headers))
+        return cls(result_of_status(response.status_code), error, retry_after=_retry_after(response.headers))
 
 
 class Asking(Failure):
@@ -140,7 +140,7 @@ class Asking(Failure):
         self.asks, self.state = asks, state
 
 
-def ending_of(status: int) -> AttemptResult:
+def result_of_status(status: int) -> AttemptResult:
     if status in (429, 503):
         return AttemptResult.DECLINED
     # A gateway that gave up says nothing about the server behind it.
@@ -289,7 +289,7 @@ class Builtin(Target):
 
 
 @dataclass(frozen=True)
-class PutAway:
+class ResultToStore:
     #: Becomes the step's output.
     summary: Any
     #: Called in the commit that settles the call. It must not refuse.
@@ -314,7 +314,7 @@ class Call:
     #: The idempotency key to send upstream. By default, the step's id.
     idempotency_key: str = field(default="", kw_only=True)
     #: For a result that belongs in a table, and not in the ledger.
-    store_result: Callable[[Any], PutAway] | None = field(default=None, kw_only=True)
+    store_result: Callable[[Any], ResultToStore] | None = field(default=None, kw_only=True)
     #: These are set by `ports.call`. Each adjustment comes from an earlier attempt's `Failure`.
     is_fallback: bool = field(default=False, kw_only=True)
     adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)

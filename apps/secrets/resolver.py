@@ -36,7 +36,7 @@ def secrets_snapshot(workspace: Workspace) -> Mapping[str, Secret]:
     return {secret.id: secret for secret in Secret.objects.all()}
 
 
-async def release(
+async def resolve_secrets(
     stored: Mapping[str, Secret], secret_ids: Iterable[str], host: str, port: int
 ) -> ResolvedSecrets:
     """Reads the values to send to a host. They are never cached, so sealing Vault stops them at once."""

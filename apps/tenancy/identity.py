@@ -12,7 +12,7 @@ from apps.accounts.models import Method, User, is_live, live_sign_ins
 from apps.accounts.tokens import sign_in_named_by
 from apps.core.crypto.tokens import hash_token
 from apps.core.db.reads import read
-from apps.core.db.statements import CompiledQuery, UnscopedTemplate
+from apps.core.db.statements import CompiledQuery, UnscopedCompiledQuery
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.http.request_context import client
 from apps.core.loop import from_snapshots, in_database, require_a_thread
@@ -187,8 +187,8 @@ def _keys(**which: str) -> QuerySet[ApiKey]:
 
 
 _MEMBERSHIP = CompiledQuery(lambda user_id: _memberships().filter(user_id=user_id), 1)
-_KEY_BY_HASH = UnscopedTemplate(lambda key_hash: _keys(key_hash=key_hash), 1)
-_KEY_BY_ID = UnscopedTemplate(lambda key_id: _keys(id=key_id), 1)
+_KEY_BY_HASH = UnscopedCompiledQuery(lambda key_hash: _keys(key_hash=key_hash), 1)
+_KEY_BY_ID = UnscopedCompiledQuery(lambda key_id: _keys(id=key_id), 1)
 
 
 def _actor_of_key(keys: list[ApiKey]) -> Actor | None:

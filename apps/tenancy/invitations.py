@@ -66,7 +66,7 @@ def invite(actor: Actor, data: Any) -> IssuedInvitation:
     actor.require(Action.MANAGE_MEMBERS)
     values = validated(NewInvitation, data)
     email = values["email"]
-    members.require_over(actor, values["role"])
+    members.require_may_manage_role(actor, values["role"])
     actor.workspace.lock()
     if Membership.objects.filter(user__email=email).exists():
         raise SoitError(
@@ -107,7 +107,7 @@ def send(event: Event) -> None:
 
 @transaction.atomic
 def withdraw(actor: Actor, invitation: Invitation) -> None:
-    members.require_over(actor, invitation.role)
+    members.require_may_manage_role(actor, invitation.role)
     audit.record(actor, "invitation.withdrawn", invitation)
     invitation.delete()
 
@@ -124,7 +124,7 @@ def find(token: str) -> Invitation:
         invitation = invitations.select_related("workspace", "invited_by", "api_key").first()
     if (
         invitation is None
-        or not members.stands_over(Actor(invitation.invited_by), invitation.role)
+        or not members.may_manage_role(Actor(invitation.invited_by), invitation.role)
         or (invitation.api_key is not None and not invitation.api_key.is_live)
     ):
         throttle.count(throttle.TOKENS)
@@ -159,7 +159,7 @@ def accept(token: str, password: str, code: str = "") -> Membership:
         # Joining shows the account's sessions to new owners, so a password alone must not do it.
         if not code:
             raise NeedsCode(user)
-        with factors.proving(user, code):
+        with factors.consume_code(user, code):
             pass
     return _use(invitation, token, user)
 

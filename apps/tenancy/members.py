@@ -37,7 +37,7 @@ def join(workspace: Workspace, user: User, role: str, sso_group: str = "") -> Me
     audit.record(audit_events.author(user), "member.joined", member, details)
     # A budget may already name this member, so the snapshots must be reloaded.
     workspace.raise_revision()
-    sessions.tighten(user.locked())
+    sessions.apply_terms(user.locked())
     return member
 
 
@@ -46,7 +46,7 @@ def change_role(actor: Actor, member: Membership, data: Any) -> Membership:
     actor.require(Action.MANAGE_MEMBERS)
     role = validated(RoleChange, data)["role"]
     member = _lock_for_change(actor, member)
-    require_over(actor, role)
+    require_may_manage_role(actor, role)
     if role != member.role:
         if member.sso_group:
             message = (
@@ -100,13 +100,13 @@ def is_last_owner(member: Membership) -> bool:
     return member.role == Role.OWNER and not owners.exclude(id=member.id).exists()
 
 
-def stands_over(actor: Actor, role: str) -> bool:
+def may_manage_role(actor: Actor, role: str) -> bool:
     return actor.can(Action.MANAGE_MEMBERS) and (role != Role.OWNER or actor.role == Role.OWNER)
 
 
-def require_over(actor: Actor, role: str) -> None:
+def require_may_manage_role(actor: Actor, role: str) -> None:
     actor.require(Action.MANAGE_MEMBERS)
-    if not stands_over(actor, role):
+    if not may_manage_role(actor, role):
         raise SoitError(
             Code.FORBIDDEN, "Only an owner may make, change or remove an owner.", {"field": "role"}
         )
@@ -116,7 +116,7 @@ def _lock_for_change(actor: Actor, member: Membership) -> Membership:
     # Without the lock, two owners could demote each other at once and leave none.
     actor.workspace.lock()
     member = find_member(member.id)
-    require_over(actor, member.role)
+    require_may_manage_role(actor, member.role)
     return member
 
 

@@ -18,7 +18,7 @@ from apps.core.scope import current_workspace_id, unscoped
 from apps.tenancy import sso
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
-from apps.tenancy.members import stands_over
+from apps.tenancy.members import may_manage_role
 from apps.tenancy.models import Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -94,11 +94,11 @@ def replace(actor: Actor, data: Any) -> Change:
     workspace.save(update_fields=["sign_in_policy"])
     audit.record(actor, "sign_in_policy.updated", workspace, policy)
     for member in Membership.of_people().order_by("user_id"):
-        sessions.tighten(member.user.locked())
+        sessions.apply_terms(member.user.locked())
         is_affected = member.sso_group and policy["sso_groups"] != before["sso_groups"]
-        if is_affected and stands_over(actor, member.role):
+        if is_affected and may_manage_role(actor, member.role):
             seen = sso.groups_last_seen(member.user)
-            sso.place(actor, workspace, member.user, [member.sso_group] if seen is None else seen)
+            sso.sync_membership(actor, workspace, member.user, [member.sso_group] if seen is None else seen)
     return Change.UPDATED
 
 

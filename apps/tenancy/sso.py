@@ -65,7 +65,7 @@ def account_for(claims: Claims) -> User:
     try:
         return _account_for(claims)
     except SoitError as error:
-        tried = audit_events.stranger(claims.email)
+        tried = audit_events.unknown_user(claims.email)
         details = {"reason": "sso", "subject": claims.subject, "message": error.message}
         audit_events.record(tried, "session.failed", details, outcome=Outcome.DENIED)
         raise
@@ -147,10 +147,10 @@ def _update(identity: SsoIdentity, claims: Claims, workspaces: list[Workspace]) 
     identity.save(update_fields=["groups"])
     for workspace in workspaces:
         with in_workspace(workspace.id):
-            place(audit_events.author(identity.user), workspace, identity.user, claims.groups)
+            sync_membership(audit_events.author(identity.user), workspace, identity.user, claims.groups)
 
 
-def place(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:
+def sync_membership(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:
     """Adds, changes or ends a membership to match the groups. Invited members and the last owner stay."""
     member, best = Membership.objects.filter(user=user).first(), _best_mapping(workspace, groups)
     if member is None:

@@ -6,7 +6,7 @@ from apps.accounts import sessions
 from apps.accounts.models import SignIn, User, live_sign_ins, normalise_email, people
 from apps.core.errors import Code, SoitError, not_found
 from apps.tenancy.actors import Actor
-from apps.tenancy.members import find_member, stands_over
+from apps.tenancy.members import find_member, may_manage_role
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action
 
@@ -41,7 +41,7 @@ def end_sessions(actor: Actor, user: User) -> int:
 
 
 def may_end(actor: Actor, user: User) -> bool:
-    return actor.is_instance_admin or stands_over(actor, find_member(user.email).role)
+    return actor.is_instance_admin or may_manage_role(actor, find_member(user.email).role)
 
 
 def _require_over(actor: Actor, user: User) -> None:

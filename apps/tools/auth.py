@@ -120,7 +120,7 @@ def auth_header(
     return {}
 
 
-async def refusal_of_token(
+async def token_failure(
     token: Token | None, response: httpx.Response | None, error: SoitError
 ) -> Failure | None:
     """The failure for a response that rejected the OAuth token, or None.

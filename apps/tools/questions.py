@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.access.runs import may_read_content, require_to_steer
+from apps.ledger.access.runs import may_read_content, require_to_control
 from apps.ledger.actions import questions
 from apps.ledger.models import Question, Run
 from apps.ledger.statuses import Status
@@ -43,7 +43,7 @@ def asked_in(actor: Actor, run: Run) -> list[Asked]:
 
 def find(actor: Actor, run: Run, question_id: str = "") -> Asked:
     """Finds an open question that the actor may answer, by default the oldest."""
-    require_to_steer(actor, run)
+    require_to_control(actor, run)
     found = [one for one in asked_in(actor, run) if question_id in ("", one.question.id)]
     if not found and question_id:
         raise SoitError(Code.CONFLICT, "This question has been answered, or no longer waits for an answer.")

@@ -8,7 +8,7 @@ from apps.core.data.documents import read_json
 from apps.core.data.expressions import as_text
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.journal.outcomes import Outcome
-from apps.llm.finishes import fault_in
+from apps.llm.finishes import incomplete_answer_error
 from apps.llm.tool_schemas import portable
 from apps.tools.schemas.validation import checked_object
 from apps.workflows.graphs import ref_of
@@ -39,7 +39,7 @@ def question(
 def outcome_of(node: Mapping[str, Any], called: Outcome) -> Outcome:
     if called.error is not None:
         return Outcome(error=called.error)
-    if (fault := fault_in(called.result)) is not None:
+    if (fault := incomplete_answer_error(called.result)) is not None:
         return Outcome(error=fault)
     text = called.result["text"]
     if "output_schema" not in node:

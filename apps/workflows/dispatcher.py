@@ -132,8 +132,8 @@ class Dispatcher:
         if is_due := journal.is_due.is_set():
             journal.is_due.clear()
             self._wake_ups += 1
-            await in_database(lease.clear_mark, journal)
-            await in_database(finish.take_in_answers, journal)
+            await in_database(lease.clear_due, journal)
+            await in_database(finish.apply_resolutions, journal)
         for job, waiting in list(self._waiting.items()):
             if is_due or (waiting.look_again_at and waiting.look_again_at <= now):
                 del self._waiting[job]

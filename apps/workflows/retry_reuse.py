@@ -11,7 +11,7 @@ from apps.core.data.canonical import canonical
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.journal.journal import Journal
 from apps.ledger.journal.outcomes import AttemptResult, Outcome
-from apps.ledger.journal.replay_source import Recorded, ReplaySource, steps_of, taken_with
+from apps.ledger.journal.replay_source import Recorded, ReplaySource, steps_of, steps_reused_with
 from apps.ledger.journal.retry_reuse import was_failed_by_a_person
 from apps.ledger.journal.writes import writes_of
 from apps.ledger.models import Effect, Run, Step
@@ -88,7 +88,7 @@ def allow_for_new_input(replay_source: ReplaySource, past: Past, visit: Visit, r
 
 def _hides_approval(step: Step) -> bool:
     child = (step.source or step).child
-    inner = steps_of(child) if child else taken_with(step)
+    inner = steps_of(child) if child else steps_reused_with(step)
     return any(one.target == f"node:{Type.APPROVAL}" or _hides_approval(one) for one in inner)
 
 

@@ -123,7 +123,7 @@ class _Waiter:
             **spec.get("approvers", default_approvers()),
         )
         revision = Workspace.objects.get(id=run.workspace_id).policy_revision
-        ask = approvals.Ask([need], self.request, {}, dict(spec), revision)
+        ask = approvals.ApprovalRequest([need], self.request, {}, dict(spec), revision)
         approval = approvals.draft(run, self.step, ask)
         approval.target = f"{Approval.OF_A_NODE}{self.step.key}"
         commit.set(self.step, decisions={"approval": {"id": approval.id}})

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.support.dialects import use
-from tests.support.far_side import Answer
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 
 TOO_LONG = Answer({"error": {"code": "context_length_exceeded", "message": "Too long."}}, 400)
 

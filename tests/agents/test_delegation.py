@@ -4,9 +4,9 @@ import pytest
 
 from apps.ledger.models import Run
 from apps.ledger.worker import children
-from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer
 
 
 @pytest.fixture(autouse=True)

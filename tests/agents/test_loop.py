@@ -4,9 +4,9 @@ import threading
 import pytest
 
 from tests.support import openai
-from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 
 
 def tool_results(request):

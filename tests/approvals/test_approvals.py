@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.api import Api
-from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7", "amount": 150}
 

@@ -13,7 +13,6 @@ from apps.outbox.models import Delivery
 from tests.architecture.routes import ACCOUNT, API, OPERATORS, PUBLIC
 from tests.support.api import Api
 from tests.support.authenticator import Authenticator, code_at
-from tests.support.far_side import DROP, Answer
 from tests.support.furniture import SHOP_TOKEN, furnish
 from tests.support.graphs import graph, lookup, question, value
 from tests.support.knowledge import Base
@@ -21,6 +20,7 @@ from tests.support.mcp import install, tool
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.plugins import SKILL, files_of, zip_of
+from tests.support.upstream import DROP, Answer
 from tests.support.workspaces import PASSWORD, Workspace
 
 _HELLO = {"input": "Hello"}

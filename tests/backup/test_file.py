@@ -106,7 +106,7 @@ def test_every_column_is_of_a_kind_that_a_backup_can_spell():
         for field in model._meta.local_concrete_fields
     }
 
-    assert {kind for kind in kinds if not any(word in kind for word in plain)} == set(rows._SPELLINGS)
+    assert {kind for kind in kinds if not any(word in kind for word in plain)} == set(rows.CODECS)
 
 
 def test_the_keys_are_written_out_and_no_other_is_overwritten(tmp_path):

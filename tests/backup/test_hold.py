@@ -23,12 +23,12 @@ from apps.tenancy import models
 from apps.tools.mcp import sync
 from apps.tools.models import McpServer
 from tests.support.api import Api
-from tests.support.far_side import Answer, FarSide
 from tests.support.graphs import child, question, refund, value
 from tests.support.knowledge import Base
 from tests.support.mcp import Scripted, install
 from tests.support.network import eventually
 from tests.support.seal import problems, seal_all
+from tests.support.upstream import Answer, Upstream
 from tests.support.workspaces import Workspace
 
 HOLDS = "/admin/policy/hold/"
@@ -38,7 +38,7 @@ def restore(workspace):
     """Returns the hold's route."""
     with workspace.scope(), transaction.atomic():
         row = models.Workspace.objects.get(id=workspace.id)
-        post_restore.hold_workspace(row, timezone.now().isoformat(), 0, post_restore.Aftermath())
+        post_restore.hold_workspace(row, timezone.now().isoformat(), 0, post_restore.HoldSummary())
     [hold] = [one for one in workspace.owner.all("/holds") if one["is_of_a_restore"]]
     return f"/holds/{hold['id']}"
 
@@ -197,7 +197,7 @@ def test_a_trigger_is_refused_until_the_lifting(workspace, api):
 def test_deliveries_wait_in_the_restored_workspace_alone(server):
     restored, other = Workspace(server), Workspace(server)
     hold = restore(restored)
-    with FarSide() as chat:
+    with Upstream() as chat:
         for path, api in (("restored", restored.owner), ("other", other.owner)):
             hook = {"name": "chat", "url": f"{chat.url}/{path}", "format": "slack", "topics": ["failed_runs"]}
             api.apply(egress={"allow_private": [chat.host]}, webhooks=[hook])
@@ -239,7 +239,7 @@ def test_an_erased_file_stays_until_the_backup_has_ended(workspace, api, shop):
     with workspace.scope():
         path = Artifact.objects.first().path
 
-    with backup_guard.sparing_files(), workspace.scope():
+    with backup_guard.postponing_file_deletion(), workspace.scope():
         eraser.erase_content([run_id], "test", timezone.now())
         time.sleep(1.5)
         assert Delivery.objects.get(consumer=eraser.FILES).attempts == 0
@@ -253,7 +253,7 @@ def test_a_deleted_documents_file_stays_until_the_backup_has_ended(workspace, ap
     with workspace.scope():
         path = Edition.objects.get().path
 
-    with backup_guard.sparing_files():
+    with backup_guard.postponing_file_deletion():
         api.ok("DELETE", f"{base.path}/documents/{document['id']}")
         assert (base.found("trains"), default_storage.exists(path)) == ([], True)
 

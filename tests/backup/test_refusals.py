@@ -25,9 +25,9 @@ from tests.backup.scenes import (
 )
 from tests.support import openai
 from tests.support.api import Api
-from tests.support.far_side import Answer, FarSide
 from tests.support.instances import EMAIL, PASSWORD
 from tests.support.network import eventually
+from tests.support.upstream import Answer, Upstream
 
 pytestmark = pytest.mark.lengthy
 
@@ -37,7 +37,7 @@ RELEASES = sorted((Path(__file__).parents[1] / "e2e" / "releases").glob("*.json.
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
     """A stopped instance, with its backup in `file`."""
-    with instance_in(tmp_path_factory.mktemp("old")) as instance, FarSide() as shop, FarSide() as model:
+    with instance_in(tmp_path_factory.mktemp("old")) as instance, Upstream() as shop, Upstream() as model:
         instance.serve()
         model.default = openai.says("Done.")
         shop.will(Answer({"long": "x" * 20_000}))
@@ -158,7 +158,7 @@ def test_a_restore_that_is_killed_leaves_nothing_and_can_be_run_again_through_a_
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name.removesuffix(".json.gz"))
 def test_an_earlier_release_is_backed_up_unmigrated_and_restores_up_to_date(tmp_path, release, shop):
     saved = json.loads(gzip.decompress(release.read_bytes()))
-    # Behind a proxy, the names of its far sides are not looked up.
+    # Behind a proxy, the names of its upstreams are not looked up.
     variables = {**saved["keys"], "SOIT_PROXY_URL": shop.url}
     earlier, new = (instance_in(tmp_path / name, **variables) for name in ("earlier", "new"))
     (data := earlier.folder / "data").mkdir()

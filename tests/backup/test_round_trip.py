@@ -7,10 +7,10 @@ import pytest
 from apps.observe.seal.notes import keys_in
 from tests.backup.scenes import AWKWARD, digests_under, furnished, instance_in, sealed
 from tests.support.api import Api
-from tests.support.far_side import Answer
 from tests.support.knowledge import HANDBOOK, Base
 from tests.support.network import eventually
 from tests.support.seal import bundle, faults_of
+from tests.support.upstream import Answer
 
 
 @pytest.mark.lengthy

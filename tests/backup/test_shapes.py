@@ -11,10 +11,10 @@ import pytest
 from tests.backup.scenes import AWKWARD, furnished, instance_in, members_of, query
 from tests.support import programs
 from tests.support.backends import PRODUCTION, S3, Vault
-from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.knowledge import Base, add_embedder
 from tests.support.network import eventually
+from tests.support.upstream import Answer, Upstream
 
 pytestmark = [pytest.mark.lengthy, pytest.mark.timeout(1200)]
 
@@ -49,7 +49,7 @@ def on_postgres(url, sql):
 @pytest.mark.s3
 def test_from_embedded_to_production_and_back(tmp_path, shop, model):
     file = tmp_path / "backup"
-    with FarSide() as embedder, programs.postgres() as url, programs.redis() as redis, S3() as s3:
+    with Upstream() as embedder, programs.postgres() as url, programs.redis() as redis, S3() as s3:
         with instance_in(tmp_path / "embedded") as embedded:
             embedded.serve()
             api = furnished(embedded, shop, model)

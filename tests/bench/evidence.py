@@ -22,10 +22,10 @@ import psycopg
 
 from tests.support import openai, programs
 from tests.support.api import Pages, http_client
-from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually, free_port
+from tests.support.upstream import Upstream
 
 CHAT = {"model": "fast", "messages": [{"role": "user", "content": "Hello"}]}
 LONG = {"SOIT_ACCESS_TOKEN_MINUTES": "600"}
@@ -35,8 +35,8 @@ def folder(stack):
     return Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
 
-def far_sides(stack):
-    shop, model = stack.enter_context(FarSide()), stack.enter_context(FarSide())
+def upstreams(stack):
+    shop, model = stack.enter_context(Upstream()), stack.enter_context(Upstream())
     model.default = lambda request: (
         openai.says("Done.") if request.json.get("stream") else openai.whole("Done.")
     )
@@ -106,7 +106,7 @@ def pages(database, sizes):
             {"SOIT_DATABASE_URL": stack.enter_context(programs.postgres())} if database == "postgres" else {}
         )
         (shop, model), small = (
-            far_sides(stack),
+            upstreams(stack),
             stack.enter_context(Instance(folder(stack), **LONG, **variables)),
         )
         server = small.serve()
@@ -141,7 +141,7 @@ def sealing(database, sizes, seconds=120):
                 "SOIT_REDIS_URL": stack.enter_context(programs.redis()),
             }
         (shop, model), soit = (
-            far_sides(stack),
+            upstreams(stack),
             stack.enter_context(Instance(folder(stack), **LONG, **variables)),
         )
         soit.serve()

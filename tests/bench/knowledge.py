@@ -21,9 +21,9 @@ import numpy as np
 import psycopg
 
 from tests.support import programs
-from tests.support.far_side import Answer, FarSide
 from tests.support.instances import Instance
 from tests.support.knowledge import Base, add_embedder, extras, json_lines, pdf, public_data
+from tests.support.upstream import Answer, Upstream
 
 VOCABULARY = [f"w{rank}" for rank in range(1, 50_001)]
 ZIPF = list(accumulate(1 / rank for rank in range(1, 50_001)))
@@ -99,13 +99,13 @@ def scale(database):
     def embeds(request):
         ranks = ([int(word[1:]) for word in text.split() if word[0] == "w"] for text in request.json["input"])
         vectors = [table[[0, *some]].sum(axis=0).astype(float).round(3).tolist() for some in ranks]
-        far_side.received.clear()
+        upstream.received.clear()
         return Answer({"data": [{"index": index, "embedding": one} for index, one in enumerate(vectors)]})
 
-    with instance(database) as soit, FarSide() as far_side:
+    with instance(database) as soit, Upstream() as upstream:
         api = soit.admin()
-        add_embedder(api, far_side)
-        far_side.default = embeds
+        add_embedder(api, upstream)
+        upstream.default = embeds
         for size in (10_000, 100_000):
             base, samples = Base.create(api, f"of-{size}", embedding_model="embedder"), []
             for number in range(size // 1000):

@@ -8,10 +8,10 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
-from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.graphs import approval, condition, foreach, graph, lookup, value
 from tests.support.instances import Instance
+from tests.support.upstream import Upstream
 
 MOST_GROWTH = 2
 #: Where a run is to be resumed, it waits for an approval once in this many nodes or items.
@@ -70,7 +70,7 @@ def seconds_for(api, database, definition, size):
 
 def main():
     growths = []
-    with tempfile.TemporaryDirectory() as folder, Instance(Path(folder)) as instance, FarSide() as shop:
+    with tempfile.TemporaryDirectory() as folder, Instance(Path(folder)) as instance, Upstream() as shop:
         instance.serve()
         furnish(api := instance.admin(), shop, shop)
         api = api.with_key("admin")

@@ -1,4 +1,4 @@
-"""Holds what the far side counted against what the ledger says."""
+"""Holds what the upstream counted against what the ledger says."""
 
 import json
 from collections import Counter

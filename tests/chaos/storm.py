@@ -13,9 +13,9 @@ from tests.chaos.fleet import BOUNDARIES
 from tests.chaos.people import People
 from tests.chaos.reckoning import reckon, unrested
 from tests.chaos.world import TOOL_TIMEOUT_SECONDS, World
-from tests.support.far_side import FarSide
 from tests.support.furniture import furnish
 from tests.support.graphs import foreach, graph, refund, value, wait
+from tests.support.upstream import Upstream
 
 CALLERS = 12
 
@@ -46,7 +46,7 @@ def furnish_for_jobs(api, shop, model):
 def storm(fleet, seed, jobs, calm_seconds):
     """Returns the reckoning, and what people did. Faults are on average `calm_seconds` apart."""
     world = World(seed, fleet.trip_in_flight)
-    with FarSide() as shop, FarSide() as model:
+    with Upstream() as shop, Upstream() as model:
         shop.default, model.default = world.refund, world.think
         furnish_for_jobs(api := fleet.instance.admin(), shop, model)
         api.patch("/tools/refund", {"timeout_seconds": TOOL_TIMEOUT_SECONDS})

@@ -10,11 +10,11 @@ import pytest
 from tests.chaos.fleet import Fleet
 from tests.chaos.reckoning import recoveries
 from tests.support.api import Api, Pages
-from tests.support.far_side import Answer
 from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD
 from tests.support.network import eventually
 from tests.support.openai import calls
+from tests.support.upstream import Answer
 
 pytestmark = [pytest.mark.chaos, pytest.mark.postgres, pytest.mark.redis]
 

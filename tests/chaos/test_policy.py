@@ -8,11 +8,11 @@ import pytest
 from tests.chaos.fleet import Fleet
 from tests.support import programs
 from tests.support.api import Api
-from tests.support.far_side import Answer
 from tests.support.furniture import furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
 from tests.support.openai import calls
+from tests.support.upstream import Answer
 
 pytestmark = [pytest.mark.chaos, pytest.mark.postgres, pytest.mark.redis]
 

@@ -1,11 +1,11 @@
-"""The far sides: a model that makes up each job's writes, and a shop that counts them."""
+"""The upstreams: a model that makes up each job's writes, and a shop that counts them."""
 
 import random
 import threading
 import time
 
-from tests.support.far_side import DROP, Answer
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer
 
 TOOL_TIMEOUT_SECONDS = 3
 

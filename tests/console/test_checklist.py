@@ -42,11 +42,11 @@ def test_it_reads_no_table_of_the_ledger_through(workspace, api):
     with workspace.scope():
         actor = api.actor
         with CaptureQueriesContext(connection) as queries:
-            checklist.if_open(actor)
+            checklist.unless_closed(actor)
         statements = [query["sql"] for query in queries]
         checklist.close(actor)
         with CaptureQueriesContext(connection) as once_closed:
-            assert checklist.if_open(actor) is None
+            assert checklist.unless_closed(actor) is None
 
     assert (len(statements) <= 18, len(once_closed)) == (True, 1)
     assert all("LIMIT" in sql for sql in statements if "egress_" not in sql)

@@ -9,10 +9,10 @@ import pytest
 import trustme
 
 from apps.ports import probes
-from tests.support.far_side import DROP, Answer, FarSide
 from tests.support.furniture import MODEL_KEY
 from tests.support.mcp import Scripted, allow
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer, Upstream
 
 MODELS = Answer({"data": [{"id": "fast-1"}, {"id": f"echo {MODEL_KEY}"}]})
 
@@ -48,7 +48,7 @@ def test_each_failure_is_named_and_the_secret_stays_where_it_belongs(
     workspace, api, model, shop, monkeypatch
 ):
     trustme.CA().issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-    with FarSide(tls) as untrusted, FarSide() as unlisted, FarSide() as blocked, socket.socket() as closed:
+    with Upstream(tls) as untrusted, Upstream() as unlisted, Upstream() as blocked, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nobody = f"127.0.0.1:{closed.getsockname()[1]}"
         private = [model.host, shop.host, untrusted.host, nobody]

@@ -5,8 +5,8 @@ import pytest
 
 from apps.tenancy.models import Membership
 from tests.support.api import links_in
-from tests.support.far_side import Answer
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 from tests.support.workspaces import Workspace
 
 MARKUP = "<script>alert(1)</script>"

@@ -4,10 +4,10 @@ import re
 from html import unescape
 
 from tests.support import mcp
-from tests.support.far_side import Answer, FarSide
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.plugins import files_of, zip_of
+from tests.support.upstream import Answer, Upstream
 
 REFUND = ("refund", {"order": "7"})
 
@@ -48,7 +48,7 @@ def test_each_refusal_links_to_its_setting_for_those_who_may_change_it(workspace
         api.post("/apply?prune=true", {"soit": 1, section: rows})
 
     shows(asked("wipe", {}), {"Change the agent support": "Be brief."}, to_builders=True)
-    with FarSide() as unlisted:
+    with Upstream() as unlisted:
         shows(invoked(note=unlisted.url), {f"Allow {unlisted.host}": "under Private hosts"})
 
     key = dev.with_key("run", allowed_tools=[])

@@ -14,13 +14,13 @@ from types import SimpleNamespace
 
 from tests.support import programs
 from tests.support.api import Api, Pages
-from tests.support.far_side import DROP, Answer, FarSide
 from tests.support.furniture import furnish
 from tests.support.graphs import foreach, graph, lookup, question, value
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer, Upstream
 
 FOLDER = Path(__file__).parent / "releases"
 LARGE = {"text": "é" * 10_000}
@@ -151,9 +151,9 @@ def write(folder, proxy, redis):
 
 if __name__ == "__main__":
     commit = subprocess.check_output(["git", "rev-parse", "--short=7", "HEAD"], text=True).strip()
-    with tempfile.TemporaryDirectory() as scratch, FarSide() as far_side, programs.redis() as redis_url:
-        far_side.default = outside
-        written = write(Path(scratch), far_side, redis_url)
+    with tempfile.TemporaryDirectory() as scratch, Upstream() as upstream, programs.redis() as redis_url:
+        upstream.default = outside
+        written = write(Path(scratch), upstream, redis_url)
     (file := FOLDER / f"{version('soit-site')}-{commit}.json.gz").write_bytes(
         gzip.compress(json.dumps(written).encode(), mtime=0)
     )

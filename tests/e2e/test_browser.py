@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support import openai
 from tests.support.browser import fill, sign_in, signed_in_page
-from tests.support.far_side import DROP
 from tests.support.network import eventually
+from tests.support.upstream import DROP
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support import openai
 from tests.support.browser import signed_in_page
-from tests.support.far_side import FarSide
+from tests.support.upstream import Upstream
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.browser
 def test_an_answer_streams_as_text_then_shows_as_markdown_and_loads_no_image(server, api, model):
     begin, go_on, requested = threading.Event(), threading.Event(), []
 
-    with FarSide() as elsewhere, signed_in_page(server, api.email, PASSWORD) as page:
+    with Upstream() as elsewhere, signed_in_page(server, api.email, PASSWORD) as page:
         images = (
             f"![chart]({elsewhere.url}/a.png?leak) ![own]({server}/b.png?leak) ![near](/c.png?leak) "
             f'<img src="{elsewhere.url}/d.png?leak" onerror="document.title = 1">'

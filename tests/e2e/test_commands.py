@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.api import Api
-from tests.support.far_side import DROP
 from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.providers import Turn
+from tests.support.upstream import DROP
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 

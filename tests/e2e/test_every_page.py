@@ -21,10 +21,10 @@ from tests.architecture.test_routes import objects as objects
 from tests.support import mcp
 from tests.support.authenticator import code_at
 from tests.support.browser import fill, signed_in_page
-from tests.support.far_side import DROP, FarSide
 from tests.support.inspection import LOOKS, Inspector, route_of
 from tests.support.knowledge import Base
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Upstream
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -297,7 +297,7 @@ def test_a_page_of_each_kind(workspace, api, model):
 
 
 def test_the_inspector_finds_each_kind_of_fault(server, api):
-    with FarSide() as elsewhere, signed_in_page(server, api.email, PASSWORD, bypass_csp=True) as page:
+    with Upstream() as elsewhere, signed_in_page(server, api.email, PASSWORD, bypass_csp=True) as page:
         inspector = Inspector(page, "broken", LOOKS[-1:])
         page.goto("/nothing")
         inspector.faults.clear()

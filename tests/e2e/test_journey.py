@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import fill, signed_in_page
-from tests.support.far_side import Answer
 from tests.support.mcp import Scripted, tool
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser

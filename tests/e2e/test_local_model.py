@@ -5,8 +5,8 @@ import pytest
 
 from tests.support import local_model
 from tests.support.doors import Doors
-from tests.support.far_side import Answer
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 
 pytestmark = [pytest.mark.local_model, pytest.mark.timeout(300)]
 

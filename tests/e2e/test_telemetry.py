@@ -11,11 +11,11 @@ from apps.core.telemetry import tracing
 from tests.support import programs, schema
 from tests.support.api import http_client
 from tests.support.backends import PRODUCTION
-from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN, furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer, Upstream
 
 TRACE, CALLER, WORD, TOKEN = "ab" * 16, "cd" * 8, "xylophone", "a-token-for-scrapers"
 
@@ -64,7 +64,7 @@ def scraped(port):
 @pytest.mark.redis
 @pytest.mark.promtool
 def test_one_trace_crosses_the_processes_and_each_has_metrics_and_json_logs(tmp_path, model, shop):
-    with schema.postgres() as database, programs.redis() as redis, FarSide() as collector:
+    with schema.postgres() as database, programs.redis() as redis, Upstream() as collector:
         collector.default, ports = Answer(b""), {"worker": free_port(), "clock": free_port()}
         variables = {
             **PRODUCTION,
@@ -133,10 +133,10 @@ def test_one_trace_crosses_the_processes_and_each_has_metrics_and_json_logs(tmp_
 
 
 @pytest.mark.parametrize(("share", "flags"), [("0", "00"), ("1", "01")])
-def test_a_far_side_is_told_whether_the_trace_is_sampled(api, shop, settings, monkeypatch, share, flags):
+def test_an_upstream_is_told_whether_the_trace_is_sampled(api, shop, settings, monkeypatch, share, flags):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "traceidratio")
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", share)
-    with FarSide() as collector:
+    with Upstream() as collector:
         collector.default, settings.SOIT_OTLP_URL = Answer(b""), f"{collector.url}/{share}"
         headers = {"traceparent": f"00-{TRACE}-{CALLER}-01"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.far_side import Answer, FarSide
+from tests.support.upstream import Answer, Upstream
 
 ORDER = {"order": "7"}
 
@@ -55,7 +55,7 @@ def test_a_private_host_must_be_inside_the_operators_networks(api, shop, setting
 
 
 def test_an_argument_that_is_a_url_must_be_allowed_too(api, shop):
-    with FarSide() as other:
+    with Upstream() as other:
         error = api.invoke("refund", {**ORDER, "a": [{"callback": other.url}]}).json()
 
     assert (error["code"], error["details"]["field"]) == ("EGRESS_DENIED", "arguments.a[0].callback")
@@ -64,7 +64,7 @@ def test_an_argument_that_is_a_url_must_be_allowed_too(api, shop):
 
 
 def test_a_proxy_in_the_environment_is_not_used(api, shop, monkeypatch):
-    with FarSide() as proxy:
+    with Upstream() as proxy:
         for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
             monkeypatch.setenv(name, proxy.url)
         for name in ("NO_PROXY", "no_proxy"):

@@ -10,8 +10,8 @@ import pytest
 
 from apps.egress.addresses import judge_address
 from apps.egress.client import RouteTransport
-from apps.egress.guard import clear
-from apps.egress.keepalive import KeptTransport
+from apps.egress.guard import check_url
+from apps.egress.keepalive import KeepAliveTransport
 from apps.egress.models import WorkspaceLists
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import urls_among
@@ -39,7 +39,7 @@ def resolving_to(*addresses):
 
 def verdict_of(url, *addresses):
     try:
-        return asyncio.run(clear(url, POLICY, resolving_to(*addresses))).verdict
+        return asyncio.run(check_url(url, POLICY, resolving_to(*addresses))).verdict
     except EgressDenied as denial:
         return denial.verdict
 
@@ -149,7 +149,7 @@ def test_the_address_that_was_checked_is_the_one_dialled_and_no_other_host_is():
     dialler = Dialler()
 
     async def attempt():
-        route = await clear("http://api.example.com", POLICY, resolving_to(PUBLIC))
+        route = await check_url("http://api.example.com", POLICY, resolving_to(PUBLIC))
         async with httpx.AsyncClient(transport=RouteTransport(route, dialler), trust_env=False) as client:
             await client.get("http://api.example.com/x")
             with pytest.raises(EgressDenied):
@@ -168,8 +168,8 @@ def test_a_kept_connection_is_dialled_to_the_checked_address_and_verifies_the_na
         raise ConnectionRefusedError
 
     async def attempt():
-        route = await clear("https://api.example.com", POLICY, resolving_to(PUBLIC))
-        transport = KeptTransport(route, ssl.create_default_context, refuse)
+        route = await check_url("https://api.example.com", POLICY, resolving_to(PUBLIC))
+        transport = KeepAliveTransport(route, ssl.create_default_context, refuse)
         async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
             with pytest.raises(httpx.ConnectError):
                 await client.get("https://api.example.com/x")

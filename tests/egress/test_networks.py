@@ -7,14 +7,14 @@ import pytest
 import trustme
 
 from apps.egress import proxy
-from apps.egress.guard import clear
+from apps.egress.guard import check_url
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
 from tests.egress.test_guard import POLICY, resolving_to
 from tests.support import programs
 from tests.support.dialects import use
-from tests.support.far_side import FarSide
 from tests.support.network import eventually
+from tests.support.upstream import Upstream
 
 AUTHORITY = trustme.CA()
 
@@ -30,13 +30,13 @@ def secure(api, shop, model):
     """Served over TLS as localhost, with the tool `secure` pointing at it."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     AUTHORITY.issue_cert("localhost").configure_cert(context)
-    with FarSide(tls=context) as far_side:
-        far_side.url = f"https://localhost:{far_side.port}"
+    with Upstream(tls=context) as upstream:
+        upstream.url = f"https://localhost:{upstream.port}"
         api.apply(
-            egress={"allow_private": [shop.host, model.host, far_side.host, f"localhost:{far_side.port}"]},
-            tools=[{"name": "secure", "http": {"url": far_side.url}}],
+            egress={"allow_private": [shop.host, model.host, upstream.host, f"localhost:{upstream.port}"]},
+            tools=[{"name": "secure", "http": {"url": upstream.url}}],
         )
-        yield far_side
+        yield upstream
 
 
 def test_a_private_authority_is_trusted_only_once_it_is_in_the_bundle(api, secure, bundle, settings):
@@ -109,10 +109,10 @@ def test_a_host_can_go_around_the_proxy(api, shop, proxy_log, settings):
 def test_behind_a_proxy_the_lists_still_apply_and_names_are_left_to_it(settings):
     settings.SOIT_PROXY_URL = "http://proxy.example:3128"
 
-    assert asyncio.run(clear("https://api.example.com", POLICY, resolving_to())).via_proxy
+    assert asyncio.run(check_url("https://api.example.com", POLICY, resolving_to())).via_proxy
     for url in ("https://other.example", "https://old.shop.example"):
         with pytest.raises(EgressDenied):
-            asyncio.run(clear(url, POLICY, resolving_to()))
+            asyncio.run(check_url(url, POLICY, resolving_to()))
 
 
 @pytest.mark.parametrize(

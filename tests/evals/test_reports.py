@@ -4,12 +4,12 @@ from decimal import Decimal
 
 from apps.core.http.request_context import Source
 from apps.ledger.journal import executors
-from tests.support.far_side import Answer
 from tests.support.graphs import graph, lookup, refund
 from tests.support.network import eventually
 from tests.support.openai import says
 from tests.support.storage import everything_stored
 from tests.support.suites import BAD, GOOD, POLICY, define, evaluate, parrot, verdicts
+from tests.support.upstream import Answer
 
 
 def test_a_report_sets_the_draft_beside_the_published_version_and_no_write_leaves(api, shop):

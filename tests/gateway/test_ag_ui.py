@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import openai, programs
 from tests.support.doors import events_in, run_of, said
-from tests.support.far_side import DROP, Answer
+from tests.support.upstream import DROP, Answer
 
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 PAINT = {

@@ -5,8 +5,8 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import use
 from tests.support.doors import BODIES, HELLO, error_of, run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, ORDER
+from tests.support.upstream import Answer
 
 LOOKUP = {"type": "function", "function": {"name": "lookup", "parameters": ORDER}}
 PIXEL = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="  # noqa: E501

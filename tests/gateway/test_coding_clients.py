@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.coding_clients import CodingClients
 from tests.support.dialects import use
-from tests.support.far_side import Answer
 from tests.support.providers import Turn
 from tests.support.providers.common import stream
+from tests.support.upstream import Answer
 
 pytestmark = pytest.mark.node
 

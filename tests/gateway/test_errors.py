@@ -8,9 +8,9 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import Anthropic, Gemini, use, use_current
 from tests.support.doors import HELLO, error_of, events_in, run_of
-from tests.support.far_side import Answer
 from tests.support.providers import Turn
 from tests.support.providers.common import stream
+from tests.support.upstream import Answer
 
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 CREATED = {"type": "response.created", "response": {"id": "resp_1", "output": []}}

@@ -6,9 +6,9 @@ import secrets
 import pytest
 
 from tests.support.doors import run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.graphs import refund
+from tests.support.upstream import Answer
 
 DOORS = {
     "chat": lambda doors: doors.post("chat/completions"),

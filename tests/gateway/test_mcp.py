@@ -6,10 +6,10 @@ from apps.ledger.models import OpenCall
 from tests.support import mcp, openai
 from tests.support.api import Api
 from tests.support.doors import events_in, run_of, text_of
-from tests.support.far_side import DROP, Answer
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.seal import days_pass
+from tests.support.upstream import DROP, Answer
 
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 

@@ -5,8 +5,8 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import Anthropic, use
 from tests.support.doors import BODIES, HELLO, run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, ORDER
+from tests.support.upstream import Answer
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 LOOKUP = {"name": "lookup", "input_schema": ORDER, **CACHED}

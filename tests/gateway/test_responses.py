@@ -5,8 +5,8 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import use
 from tests.support.doors import error_of, run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import ORDER
+from tests.support.upstream import Answer
 
 LOOKUP = {"type": "function", "name": "lookup", "parameters": ORDER}
 

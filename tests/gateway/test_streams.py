@@ -6,9 +6,9 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import Anthropic, use
 from tests.support.doors import BODIES, events_in, run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 
 CHAT = "chat/completions"
 #: Each door, with a provider that speaks its protocol and with one that does not.

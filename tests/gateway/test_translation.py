@@ -8,9 +8,9 @@ import pytest
 from tests.support import openai
 from tests.support.dialects import add_fallback, use, use_current
 from tests.support.doors import BODIES, HELLO, error_of, run_of
-from tests.support.far_side import Answer
 from tests.support.furniture import ORDER
 from tests.support.providers import Provider, Turn
+from tests.support.upstream import Answer
 
 CHAT = "chat/completions"
 CALL = ("lookup", {"order": "7"})

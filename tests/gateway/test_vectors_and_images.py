@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.dialects import Gemini, OpenAI, use
 from tests.support.doors import error_of, run_of
-from tests.support.far_side import DROP, Answer
+from tests.support.upstream import DROP, Answer
 
 DRAWN = Answer({"created": 1, "data": [{"b64_json": "AAAA"}, {"b64_json": "BBBB"}]})
 

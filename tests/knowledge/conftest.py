@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.far_side import FarSide
 from tests.support.knowledge import Base, add_embedder
+from tests.support.upstream import Upstream
 
 
 @pytest.fixture
@@ -11,9 +11,9 @@ def base(api):
 
 @pytest.fixture
 def embedder(api):
-    with FarSide() as far_side:
-        add_embedder(api, far_side)
-        yield far_side
+    with Upstream() as upstream:
+        add_embedder(api, upstream)
+        yield upstream
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from apps.knowledge import sweeper
 from apps.knowledge.ingestion import concurrency
 from apps.knowledge.models import Chunk, Edition, Index, Posting, State, Term, Vector
 from apps.ledger.models import Run
-from tests.support.far_side import Answer
 from tests.support.knowledge import HANDBOOK, Base, embeds, held, pdf, public_data, sections
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 
 
 def stored(workspace):

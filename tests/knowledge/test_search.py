@@ -12,9 +12,9 @@ from apps.knowledge.models import Index, KnowledgeBase, Vector
 from apps.knowledge.search import keywords
 from apps.knowledge.search.ranking import fused
 from apps.knowledge.stores import store_for
-from tests.support.far_side import Answer, FarSide
 from tests.support.knowledge import Base, add_embedder, embeds, held, sections
 from tests.support.network import eventually, free_port
+from tests.support.upstream import Answer, Upstream
 
 RETURNS, TRAVEL = "An order may be returned within 30 days.", "Book trains through the office."
 FOUND_BY = {
@@ -162,9 +162,9 @@ def test_a_hold_refuses_a_query_and_a_rule_can_make_it_wait(api, base):
 
 @pytest.fixture
 def newer(api):
-    with FarSide() as far_side:
-        add_embedder(api, far_side, "newer")
-        yield far_side
+    with Upstream() as upstream:
+        add_embedder(api, upstream, "newer")
+        yield upstream
 
 
 def test_the_old_index_answers_until_the_new_one_is_whole(workspace, api, hybrid, embedder, newer):

@@ -4,8 +4,8 @@ from django.conf import settings
 
 from apps.core.limits import MAX_SUMMARY_BYTES
 from apps.ledger.models import Content, Run, Step
-from tests.support.far_side import Answer
 from tests.support.openai import calls
+from tests.support.upstream import Answer
 
 
 def test_a_large_result_reaches_the_model_whole_and_is_kept_as_an_encrypted_artifact(

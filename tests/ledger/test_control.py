@@ -11,9 +11,9 @@ from apps.ledger.models import Run
 from apps.ledger.statuses import Status
 from apps.ledger.worker import finish
 from tests.support import openai
-from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
 

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.far_side import DROP, Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7", "amount": 12}
 
@@ -25,7 +25,7 @@ def told(model):
     return model.received[-1].json["messages"][-1]["content"]
 
 
-def test_the_inbox_has_the_arguments_and_the_key_that_the_far_side_saw(workspace, api, shop, paused):
+def test_the_inbox_has_the_arguments_and_the_key_that_the_upstream_saw(workspace, api, shop, paused):
     [call] = api.all(f"/tool-calls?status=in_doubt&run_id={paused['id']}")
 
     assert paused["waiting_on"] == {"kind": "tool_call", "id": call["id"], "reason": "in_doubt"}

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.support.far_side import DROP, Answer
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
 LOOKUP, REFUND = calls(("lookup", ORDER)), calls(("refund", ORDER))

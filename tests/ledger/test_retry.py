@@ -6,9 +6,9 @@ from django.db import transaction
 from apps.ledger.actions import control, reruns
 from apps.ledger.models import Content, Run, Step
 from apps.ledger.worker.run_queue import Labels
-from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, ending, says, streams
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
 REFUND = calls(("refund", ORDER))

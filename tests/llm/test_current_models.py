@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import openai
 from tests.support.dialects import CURRENT, Anthropic, use, use_current
-from tests.support.far_side import Answer
 from tests.support.providers import Turn
+from tests.support.upstream import Answer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 LOOKUP = ("lookup", {"order": "7"})

@@ -3,9 +3,9 @@ import time
 import pytest
 
 from tests.support.dialects import Anthropic
-from tests.support.far_side import DROP, Answer, FarSide
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer, Upstream
 
 HELLO = [{"role": "user", "content": "Hi"}]
 NOW = {"Retry-After": "0"}
@@ -14,18 +14,18 @@ NOW = {"Retry-After": "0"}
 @pytest.fixture
 def spare(workspace, api, model, shop):
     """A model of another provider, which `fast` falls back to."""
-    with FarSide() as far_side:
-        far_side.default = Anthropic.says("From the spare.")
+    with Upstream() as upstream:
+        upstream.default = Anthropic.says("From the spare.")
         api.apply(
-            egress={"allow_private": [shop.host, model.host, far_side.host]},
-            providers=[{"name": "other", "kind": "anthropic", "base_url": far_side.url}],
+            egress={"allow_private": [shop.host, model.host, upstream.host]},
+            providers=[{"name": "other", "kind": "anthropic", "base_url": upstream.url}],
             models=[
                 {"name": "spare", "provider": "other", "model": "s", "price": {"input": 2, "output": 20}}
             ],
         )
         api.patch("/models/fast", {"fallbacks": ["spare"]})
         workspace.publish()
-        yield far_side
+        yield upstream
 
 
 def test_retries_come_first_then_the_fallback_with_every_attempt_on_the_record(api, model, spare):

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support import openai
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY
 from tests.support.openai import says
+from tests.support.upstream import Answer
 
 
 def test_the_request_streams_asks_for_usage_and_carries_the_key(api, model):

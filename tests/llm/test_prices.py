@@ -11,8 +11,8 @@ from apps.llm.pricing import Usage, charge_for
 from tests.support import openai
 from tests.support.dialects import Anthropic, use
 from tests.support.doors import HELLO, Doors, run_of
-from tests.support.far_side import Answer
 from tests.support.providers.common import table
+from tests.support.upstream import Answer
 
 
 def rates(kind, name, model_kind="chat", prompt_tokens=0):

@@ -13,8 +13,8 @@ from apps.llm.upstream import litellm_loader
 from apps.llm.upstream.exchange import ChatExchange
 from tests.support import openai
 from tests.support.dialects import CURRENT, Anthropic, add_fallback, use, use_current
-from tests.support.far_side import Answer
 from tests.support.providers import Provider, Turn
+from tests.support.upstream import Answer
 
 LOOKUP = ("lookup", {"order": "7"})
 DOWN = Answer(status=503)

@@ -12,9 +12,9 @@ from apps.llm.providers import kinds
 from apps.llm.requests import REASONING_EFFORTS
 from apps.llm.upstream import litellm_loader
 from tests.support.dialects import DIALECTS, Anthropic, Gemini, use
-from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY
 from tests.support.storage import everything_stored
+from tests.support.upstream import Answer, Upstream
 
 KINDS = [kind.name for kind in kinds() if not kind.runs_in_process]
 ORDER = {"order": "7"}
@@ -79,7 +79,7 @@ def test_no_request_skips_the_guard(api, model, kind):
 
     sys.addaudithook(note)
 
-    with FarSide() as elsewhere:
+    with Upstream() as elsewhere:
         api.ok("PUT", "/egress", {"allow_private": [model.host, elsewhere.host]})
         model.will(Answer(status=307, headers={"Location": elsewhere.url}))
         assert "Redirects are not followed" in api.run(f"See {elsewhere.url}/image.png")["error"]["message"]
@@ -127,7 +127,7 @@ def test_no_key_or_address_is_taken_from_the_environment(api, model, monkeypatch
         "OLLAMA",
     ]
 
-    with FarSide() as elsewhere:
+    with Upstream() as elsewhere:
         for maker in makers:
             for name in ("API_KEY", "AUTH_TOKEN", "AD_TOKEN", "ORGANIZATION"):
                 monkeypatch.setenv(f"{maker}_{name}", "from-the-environment")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.dialects import OpenAI, use
-from tests.support.far_side import Answer
+from tests.support.upstream import Answer
 
 PATHS = {
     "gemini": "/v1beta/models/fast-1:batchEmbedContents",

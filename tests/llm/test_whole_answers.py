@@ -9,9 +9,9 @@ import pytest
 from apps.llm.targets import base as model_targets
 from tests.support import openai
 from tests.support.dialects import CURRENT, Anthropic, Gemini, add_fallback, use, use_current
-from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.providers import Provider, Turn
+from tests.support.upstream import Answer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 REAL_PAUSE_SECONDS = model_targets.FIRST_PAUSE_SECONDS

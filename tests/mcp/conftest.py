@@ -6,23 +6,23 @@ from tests.support.oauth import Authorizer, Guarded
 
 @pytest.fixture
 def crm():
-    with Scripted() as far_side:
-        yield far_side
+    with Scripted() as upstream:
+        yield upstream
 
 
 @pytest.fixture(params=ERAS)
 def real(request):
-    with SdkServer(request.param) as far_side:
-        yield far_side
+    with SdkServer(request.param) as upstream:
+        yield upstream
 
 
 @pytest.fixture
 def authorizer():
-    with Authorizer() as far_side:
-        yield far_side
+    with Authorizer() as upstream:
+        yield upstream
 
 
 @pytest.fixture
 def guarded(authorizer):
-    with Guarded(authorizer) as far_side:
-        yield far_side
+    with Guarded(authorizer) as upstream:
+        yield upstream

@@ -4,19 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.far_side import DROP, Answer
 from tests.support.mcp import WITH_SESSIONS, SdkServer, allow, call, code_of, install, text, tool
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer
 
 READ = {"effect": "read"}
 
 
 @pytest.fixture
 def stateful():
-    with SdkServer(WITH_SESSIONS) as far_side:
-        yield far_side
+    with SdkServer(WITH_SESSIONS) as upstream:
+        yield upstream
 
 
 def test_a_real_server_of_either_era_gives_every_kind_of_result(api, real):

@@ -15,8 +15,8 @@ from django.db import connections
 
 from tests.support import programs
 from tests.support.api import http_client
-from tests.support.far_side import Answer, FarSide
 from tests.support.mcp import allow, call
+from tests.support.upstream import Answer, Upstream
 from tests.support.workspaces import Workspace
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(400)]
@@ -123,7 +123,7 @@ def test_the_client_scenarios_pass(server, tmp_path, selection, count):
                 Player(server, **request.json).play()
         return Answer()
 
-    with FarSide() as driver:
+    with Upstream() as driver:
         driver.default = play
         client = f"{sys.executable} -IS {Path(__file__).with_name('relay.py')} {driver.host}"
         options = ["--command", client, "--timeout", "300000", "--output-dir", tmp_path, *selection.split()]

@@ -7,8 +7,8 @@ from tests.support.openai import calls
 
 @pytest.fixture
 def waiting(workspace, api, model):
-    def start(far_side, name):
-        install(api, far_side)
+    def start(upstream, name):
+        install(api, upstream)
         workspace.publish(tools=["mcp_tool:crm:*"])
         model.will(calls((f"crm__{name}", {})))
         run = api.run()

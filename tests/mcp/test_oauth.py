@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.far_side import Answer
 from tests.support.mcp import allow, call, code_of, install, text
 from tests.support.network import eventually
 from tests.support.oauth import CLIENT_SECRET, connect, consent
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
+from tests.support.upstream import Answer
 
 CLIENT = {"type": "oauth2", "client_id": "soit", "secret_id": "client"}
 PERSONAL = {"type": "oauth2", "flow": "authorization_code"}

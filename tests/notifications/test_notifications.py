@@ -1,9 +1,9 @@
 import pytest
 
 from apps.notifications.webhooks import signed_headers
-from tests.support.far_side import DROP, Answer, FarSide
 from tests.support.network import eventually
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer, Upstream
 
 ORDER = {"order": "private-7"}
 SIGNING_SECRET = "whsec_" + "c2lnbmluZy1zZWNyZXQtZm9yLXRlc3Rz"
@@ -11,11 +11,11 @@ SIGNING_SECRET = "whsec_" + "c2lnbmluZy1zZWNyZXQtZm9yLXRlc3Rz"
 
 @pytest.fixture
 def receiver(api, model, shop):
-    with FarSide() as far_side:
-        api.ok("PUT", "/egress", {"allow_private": [model.host, shop.host, far_side.host]})
-        api.post("/secrets", {"name": "signing", "value": SIGNING_SECRET, "hosts": [far_side.host]})
-        api.post("/webhooks", {"name": "ops", "url": f"{far_side.url}/ops", "signing_secret_id": "signing"})
-        yield far_side
+    with Upstream() as upstream:
+        api.ok("PUT", "/egress", {"allow_private": [model.host, shop.host, upstream.host]})
+        api.post("/secrets", {"name": "signing", "value": SIGNING_SECRET, "hosts": [upstream.host]})
+        api.post("/webhooks", {"name": "ops", "url": f"{upstream.url}/ops", "signing_secret_id": "signing"})
+        yield upstream
 
 
 def cause_one_of_each(api, dev, model, shop):

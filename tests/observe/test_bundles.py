@@ -7,10 +7,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from apps.ledger.models import CostEntry
 from apps.observe.bundles import layout, writer
 from apps.observe.seal import keys, notes
-from tests.support.far_side import Answer
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, faults_of, files_in, validator
+from tests.support.upstream import Answer
 
 HOSTILE = "<script>alert(1)</script>\u202e\x00 \ud800"
 

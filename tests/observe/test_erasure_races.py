@@ -7,9 +7,9 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.observe.retention import eraser
-from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.seal import problems, seal_all
+from tests.support.upstream import Answer
 
 
 def test_a_replay_that_begins_during_an_erasure_gets_no_copy_of_the_content(workspace, api):

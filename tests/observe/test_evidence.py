@@ -3,9 +3,9 @@ from django.core.files.storage import default_storage
 
 from apps.audit.models import AuditEvent
 from apps.ledger.models import Artifact, Content, CostEntry, Run, RunEvent, Step, SubjectVersion, ToolCall
-from tests.support.far_side import Answer
 from tests.support.openai import calls
 from tests.support.seal import audit_unguarded
+from tests.support.upstream import Answer
 
 
 def keys(run, status):

@@ -17,10 +17,10 @@ from apps.notifications.messages import TOPIC_OF
 from apps.observe import exports
 from apps.ops.formats.events import DATA
 from apps.tenancy.models import Workspace
-from tests.support.far_side import DROP
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.seal import validator
+from tests.support.upstream import DROP
 
 ROOT = Path(__file__).parents[2]
 

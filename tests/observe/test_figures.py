@@ -19,10 +19,10 @@ from apps.observe.metrics import rollups, run_counts, summaries
 from apps.observe.metrics.dimensions import DIMENSIONS
 from apps.observe.models import Tally
 from tests.support import graphs
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls, whole
 from tests.support.seal import seal_all
+from tests.support.upstream import Answer
 
 
 @pytest.fixture
@@ -126,7 +126,9 @@ def test_many_cost_rows_add_no_work_to_the_figures_and_sum_exactly(workspace, ap
     def measured():
         seal_all(workspace)
         with workspace.scope(), CaptureQueriesContext(connection) as queries:
-            total = summaries.figures(api.actor, validated(summaries.FiguresQuery, {"period": "7d"}))["total"]
+            total = summaries.metrics_for(api.actor, validated(summaries.FiguresQuery, {"period": "7d"}))[
+                "total"
+            ]
             return total["cost"], len(queries), Tally.objects.count()
 
     api.invoke("refund", {"order": "7"})
@@ -161,7 +163,9 @@ def test_many_cost_rows_add_no_work_to_the_figures_and_sum_exactly(workspace, ap
 @given(st.lists(st.integers(20, 10**8), min_size=1, max_size=40))
 def test_a_percentile_is_within_a_tenth(durations):
     start = timezone.now()
-    counts = Counter(run_counts._class_of(start, start + timedelta(milliseconds=one)) for one in durations)
+    counts = Counter(
+        run_counts.duration_bucket(start, start + timedelta(milliseconds=one)) for one in durations
+    )
 
     median = sorted(durations)[(len(durations) - 1) // 2]
 

@@ -99,9 +99,9 @@ def test_a_checkpoint_opens_with_any_key_that_signed_it_and_with_no_other():
     note = (checkpoint := notes.Checkpoint("soit/a", 12, bytes(32))).signed([new, old])
 
     assert [notes.Checkpoint.opened(note, [key.public_key()]) for key in (new, old)] == [checkpoint] * 2
-    with pytest.raises(notes.Unsound, match="not signed by a trusted key"):
+    with pytest.raises(notes.InvalidNote, match="not signed by a trusted key"):
         notes.Checkpoint.opened(note, [other.public_key()])
-    with pytest.raises(notes.Unsound, match="changed after"):
+    with pytest.raises(notes.InvalidNote, match="changed after"):
         notes.Checkpoint.opened(note.replace("\n12\n", "\n11\n"), [new.public_key()])
 
 

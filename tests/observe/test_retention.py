@@ -12,12 +12,12 @@ from apps.observe.seal import records
 from apps.tenancy import account_closure
 from tests.support import graphs
 from tests.support.api import Api
-from tests.support.far_side import DROP, Answer
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, checked, days_pass, faults_of, problems, seal_all
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer
 from tests.support.workspaces import PASSWORD
 
 WORD = "xylophone"

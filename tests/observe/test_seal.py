@@ -18,7 +18,6 @@ from apps.observe.models import Leaf, Log, Tombstone, Unsealed
 from apps.observe.seal import keys, logs, merkle, notes, records, sealer, triggers
 from apps.policy.models import Revision
 from apps.tenancy.models import Workspace
-from tests.support.far_side import DROP, Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.seal import (
@@ -31,6 +30,7 @@ from tests.support.seal import (
     seal_all,
     validator,
 )
+from tests.support.upstream import DROP, Answer
 
 
 @pytest.fixture
@@ -318,7 +318,7 @@ def test_after_the_key_is_lost_sealing_goes_on_in_a_new_log(workspace, api, sett
         log = Log.objects.get()
         Log.objects.update(checkpoint=notes.Checkpoint.opened(log.checkpoint, keys.public()).signed([lost]))
         second = api.run()
-        with pytest.raises(logs.Stopped, match="not signed by a trusted key"):
+        with pytest.raises(logs.SealingStopped, match="not signed by a trusted key"):
             sealer.seal([second["id"]])
         logs.restart()
 

@@ -11,13 +11,13 @@ from apps.secrets import vault
 from apps.secrets.models import Secret
 from soit_site import environment
 from tests.support.api import http_client
-from tests.support.far_side import DROP, Answer, FarSide
 from tests.support.furniture import SHOP_TOKEN, furnish
 from tests.support.instances import Instance
 from tests.support.knowledge import HANDBOOK, Base
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
+from tests.support.upstream import DROP, Answer, Upstream
 
 LARGE = {"text": "é" * 20_000 + "the very end"}
 
@@ -255,7 +255,7 @@ class TestS3:
 def test_a_transaction_does_not_wait_for_a_bucket_that_is_failing(configure, workspace, api, shop):
     shop.default, long = Answer(LARGE), "Long. " * 2000
     api.post("/holds", {"reason": "So that only its start is stored", "agent": "support"})
-    with FarSide() as s3:
+    with Upstream() as s3:
         s3.default = DROP
         configure({"SOIT_STORAGE_URL": f"s3://key:secret@files?endpoint={s3.url}"})
         assert refund(api).is_success

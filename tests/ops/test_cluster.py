@@ -15,11 +15,11 @@ from tests.chaos.world import World
 from tests.support import programs
 from tests.support.api import Api
 from tests.support.backends import PRODUCTION, S3, Vault
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.instances import Instance
 from tests.support.knowledge import HANDBOOK, Base
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 
 pytestmark = [
     pytest.mark.postgres,

@@ -10,11 +10,11 @@ from soit_site import environment
 from tests.support import programs, schema
 from tests.support.api import Pages
 from tests.support.backends import PRODUCTION
-from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.mailbox import Mailbox
 from tests.support.network import eventually, free_port
+from tests.support.upstream import Answer, Upstream
 
 ROOT = Path(__file__).parents[2]
 
@@ -182,7 +182,7 @@ def test_check_passes_on_real_services_and_the_admin_misses_a_worker(
         programs.redis() as redis,
         programs.identity_provider() as issuer,
         Mailbox() as mailbox,
-        FarSide() as collector,
+        Upstream() as collector,
         Instance(tmp_path, **{**PRODUCTION, **vault_server.variables, **s3_server.variables}) as instance,
     ):
         collector.default = Answer(b"")

@@ -6,10 +6,10 @@ from django.db import models
 
 from apps.ops.rotation import encrypted_columns
 from tests.support.authenticator import Authenticator
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN, furnish
 from tests.support.instances import Instance
 from tests.support.knowledge import HANDBOOK, Base
+from tests.support.upstream import Answer
 
 LARGE = {"text": "é" * 20_000}
 NOT_ENCRYPTED = {

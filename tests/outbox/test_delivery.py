@@ -9,9 +9,9 @@ from apps.outbox import consumers, dispatch
 from apps.outbox.consumers import Consumer
 from apps.outbox.models import Delivery
 from apps.outbox.services import publish
-from tests.support.far_side import DROP
 from tests.support.network import eventually
 from tests.support.openai import calls
+from tests.support.upstream import DROP
 
 
 @pytest.fixture

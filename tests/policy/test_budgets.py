@@ -11,9 +11,9 @@ from apps.ledger.commit import spend
 from apps.ledger.models import Spend
 from tests.support.api import Api
 from tests.support.dialects import use
-from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
 CHAT = {"arguments": {"messages": [{"role": "user", "content": "Hi"}]}}

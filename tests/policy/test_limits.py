@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from apps.policy import windows
-from tests.support.far_side import Answer
 from tests.support.network import eventually
 from tests.support.openai import calls
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
 

@@ -4,9 +4,9 @@ import pytest
 
 from apps.ledger.models import Content
 from tests.support.api import Api
-from tests.support.far_side import FarSide
 from tests.support.openai import calls
 from tests.support.storage import everything_stored
+from tests.support.upstream import Upstream
 
 LARGE = {"name": "large", "tools": ["refund"], "when": "args.amount > 100", "action": "deny"}
 
@@ -143,7 +143,7 @@ def test_the_admin_backtests_a_form_without_saving_it(api, history):
 
 def test_a_builder_asks_for_a_host_and_an_owner_grants_it(workspace, api):
     ann, bob = workspace.member("dev"), workspace.member("dev")
-    with FarSide() as other:
+    with Upstream() as other:
         api.post("/tools", {"name": "ping", "http": {"url": other.url}})
         steps = [one.record(one.invoke("ping").json()["details"])["steps"][0]["id"] for one in (ann, bob)]
         assert bob.refused("POST", "/host-requests", {"step_id": steps[0]})["status"] == 403

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.api import Api
-from tests.support.far_side import Answer
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7", "amount": 150}
 LOOKUP, REFUND = calls(("lookup", ORDER)), calls(("refund", ORDER))

@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from apps.approvals.models import Approval
 from tests.support import openai
-from tests.support.far_side import Answer, FarSide
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.storage import everything_stored
+from tests.support.upstream import Answer, Upstream
 
 CARD, EMAIL = "4111 1111 1111 1111", "jane@example.org"
 ORDER = {"order": "7", "note": f"Write to {EMAIL}"}
@@ -92,12 +92,12 @@ def test_a_stream_shows_no_part_of_a_finding(api, model, action, status):
 
 @pytest.fixture
 def classifier(api, model, shop):
-    with FarSide() as far_side:
-        far_side.default = lambda request: Answer({"flagged": "poison" in request.json["text"]})
-        api.ok("PUT", "/egress", {"allow_private": [model.host, shop.host, far_side.host]})
-        api.post("/secrets", {"name": "judge", "value": "judge-token", "hosts": [far_side.host]})
-        api.ok("PUT", "/safety", {"classifier": {"url": far_side.url, "secret_id": "judge"}})
-        yield far_side
+    with Upstream() as upstream:
+        upstream.default = lambda request: Answer({"flagged": "poison" in request.json["text"]})
+        api.ok("PUT", "/egress", {"allow_private": [model.host, shop.host, upstream.host]})
+        api.post("/secrets", {"name": "judge", "value": "judge-token", "hosts": [upstream.host]})
+        api.ok("PUT", "/safety", {"classifier": {"url": upstream.url, "secret_id": "judge"}})
+        yield upstream
 
 
 def test_a_classifier_blocks_in_both_directions(api, model, shop, classifier):

@@ -7,9 +7,9 @@ from django.db.backends.utils import CursorWrapper
 from apps.core.db.postgres.pipeline import Pipeline
 from apps.core.http.request_context import request_id
 from apps.ledger.models import Step
-from tests.support.far_side import DROP, Answer
 from tests.support.network import free_port
 from tests.support.openai import calls, says
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
 

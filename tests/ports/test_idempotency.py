@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.far_side import Answer
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
 

@@ -13,7 +13,7 @@ from deploy.release.programs import Refused
 from deploy.release.scanning import AUDITED, EXCEPTIONS, exceptions_in
 from tests.release.repositories import ROOT, commit, copy_of_the_project
 from tests.support import programs
-from tests.support.far_side import Answer, FarSide
+from tests.support.upstream import Answer, Upstream
 
 
 @pytest.mark.parametrize("name", ["dependencies.yaml", "image.yaml", "secrets.yaml"])
@@ -90,7 +90,7 @@ def test_an_advisory_for_any_pin_fails_the_audit_until_it_has_an_exception(scan,
     def asked(request):
         return request.json["package"]["name"], request.json["version"]
 
-    with FarSide() as osv:
+    with Upstream() as osv:
         osv.default = lambda request: Answer(
             {"vulns": [advisory]} if asked(request) == (package, version) else {}
         )

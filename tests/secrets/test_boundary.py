@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.far_side import Answer, FarSide
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.openai import calls, says
 from tests.support.storage import everything_stored
+from tests.support.upstream import Answer, Upstream
 
 ORDER = {"order": "7"}
 
@@ -65,7 +65,7 @@ def test_a_secret_split_across_streamed_chunks_is_not_shown(api, model):
 
 
 def test_a_secret_is_not_sent_to_a_host_that_it_is_not_bound_to(api, shop):
-    with FarSide() as other:
+    with Upstream() as other:
         api.ok("PUT", "/egress", {"allow_private": [shop.host, other.host]})
         api.patch("/tools/refund", {"http": {"url": other.url}})
         api.patch("/providers/local", {"base_url": other.url})

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 from tests.support import programs
-from tests.support.far_side import Answer, FarSide
+from tests.support.upstream import Answer, Upstream
 
 _CODEX_SETTINGS = (
     "analytics.enabled=false",
@@ -46,7 +46,7 @@ class CodingClients:
         return self._run(start, snippets_for(self._api, model)["codex.sh"])
 
     def _run(self, start, snippet):
-        with FarSide() as proxy:
+        with Upstream() as proxy:
             proxy.default = Answer(status=403)
             environment = {
                 "PATH": "/usr/bin:/bin",

@@ -1,10 +1,10 @@
-"""Answers in each provider's own protocol, for a `FarSide`."""
+"""Answers in each provider's own protocol, for an `Upstream`."""
 
 import json
 
 from tests.support import openai
-from tests.support.far_side import Answer
 from tests.support.providers import Turn
+from tests.support.upstream import Answer
 
 
 class OpenAI:

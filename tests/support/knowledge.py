@@ -11,7 +11,7 @@ import pytest
 from reportlab.pdfgen.canvas import Canvas
 
 from tests.support import programs
-from tests.support.far_side import Answer
+from tests.support.upstream import Answer
 
 ROOT = Path(__file__).parents[2]
 HANDBOOK = """# Handbook
@@ -78,18 +78,18 @@ def embeds(request, dimensions=64):
     return Answer({"data": data, "usage": {"prompt_tokens": 1000 * len(data)}})
 
 
-def held(far_side):
-    """Embeds once the far side is released."""
-    return lambda request: far_side.release.wait(60) and embeds(request)
+def held(upstream):
+    """Embeds once the upstream is released."""
+    return lambda request: upstream.release.wait(60) and embeds(request)
 
 
-def add_embedder(api, far_side, name="embedder"):
+def add_embedder(api, upstream, name="embedder"):
     """Each text costs 0.001."""
-    far_side.default = embeds
+    upstream.default = embeds
     private = api.get("/egress")["allow_private"]
     api.apply(
-        egress={"allow_private": [*private, far_side.host]},
-        providers=[{"name": name, "kind": "openai_compatible", "base_url": f"{far_side.url}/v1"}],
+        egress={"allow_private": [*private, upstream.host]},
+        providers=[{"name": name, "kind": "openai_compatible", "base_url": f"{upstream.url}/v1"}],
         models=[{"name": name, "provider": name, "model": name, "kind": "embedding", "price": {"input": 1}}],
     )
     return name

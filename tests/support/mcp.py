@@ -9,8 +9,8 @@ from typing import Annotated
 
 import uvicorn
 
-from tests.support.far_side import Answer, FarSide
 from tests.support.network import eventually, free_port
+from tests.support.upstream import Answer, Upstream
 
 MODERN, WITH_SESSIONS = ERAS = "2026-07-28", "2025-11-25"
 
@@ -33,7 +33,7 @@ def asks(state="s1", **requests):
     return {"resultType": "input_required", "inputRequests": requests or {"q": form()}, "requestState": state}
 
 
-class Scripted(FarSide):
+class Scripted(Upstream):
     """Speaks the sessionless revision. `results` are for its next calls: results, or whole `Answer`s."""
 
     def __init__(self):
@@ -170,9 +170,9 @@ def allow(api, *hosts):
     api.apply(egress={"allow_private": [*{*api.get("/egress")["allow_private"], *hosts}]})
 
 
-def install(api, far_side, name="crm", **fields):
-    allow(api, far_side.host)
-    return api.post("/mcp-servers", {"name": name, "url": far_side.endpoint, **fields})
+def install(api, upstream, name="crm", **fields):
+    allow(api, upstream.host)
+    return api.post("/mcp-servers", {"name": name, "url": upstream.endpoint, **fields})
 
 
 def call(api, name, server="crm", key=None, **arguments):

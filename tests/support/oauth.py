@@ -7,13 +7,13 @@ import time
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.api import http_client
-from tests.support.far_side import Answer, FarSide
 from tests.support.mcp import Scripted
+from tests.support.upstream import Answer, Upstream
 
 CLIENT_SECRET = "client-9d41c07be2"
 
 
-class Authorizer(FarSide):
+class Authorizer(Upstream):
     """Its refresh tokens work once. Whoever comes to consent is `person`."""
 
     def __init__(self):

@@ -1,8 +1,8 @@
-"""Answers in OpenAI's streaming format, for a `FarSide`."""
+"""Answers in OpenAI's streaming format, for an `Upstream`."""
 
 import json
 
-from tests.support.far_side import Answer
+from tests.support.upstream import Answer
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
 EVENT_STREAM = {"Content-Type": "text/event-stream"}

@@ -25,7 +25,7 @@ def postgres(port=None):
 
 def _template(kind, make):
     sources = [*sorted(ROOT.glob("apps/*/migrations/*.py")), ROOT / "deploy" / "requirements.txt"]
-    sources += [ROOT / "apps" / "observe" / name for name in ("planning.py", "seal/triggers.py")]
+    sources += [ROOT / "apps" / "observe" / name for name in ("sqlite_stats.py", "seal/triggers.py")]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
     (template := ROOT / ".cache" / "schemas" / f"{digest}.{kind}").parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{template}.lock").open("w") as lock:

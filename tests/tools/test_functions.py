@@ -4,9 +4,9 @@ import pytest
 
 from apps.tools.functions.arithmetic import CALCULATE
 from apps.tools.functions.base import FunctionError
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls
+from tests.support.upstream import Answer
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from apps.core.limits import MAX_REPLY_BYTES
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
 

@@ -5,9 +5,9 @@ from email import message_from_bytes
 
 import pytest
 
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.storage import everything_stored
+from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
 

@@ -1,9 +1,9 @@
 import json
 
-from tests.support.far_side import Answer
 from tests.support.graphs import REFUND_ORDER, approval, child, foreach, graph, orders, refund, value
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.upstream import Answer
 
 ASK_SUPPORT = {"type": "agent", "agent": "support", "input": "About {{ input.order }}"}
 

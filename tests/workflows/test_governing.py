@@ -1,9 +1,9 @@
 """What holds for agents holds for workflows."""
 
-from tests.support.far_side import Answer
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.graphs import approval, child, foreach, graph, lookup, orders, refund, value
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 
 
 def test_a_restricted_workflow_and_its_runs_open_only_by_grant(workspace, api, shop):
@@ -85,7 +85,7 @@ def test_a_rule_sees_the_workflow_and_untrusted_text_even_in_a_loop_that_a_retry
     assert (len(shop.received), orders(shop)) == (1, [])
 
 
-def test_a_secret_that_a_far_side_echoes_reaches_no_later_node(workspace, api, shop):
+def test_a_secret_that_an_upstream_echoes_reaches_no_later_node(workspace, api, shop):
     shop.default = lambda request: Answer({"heard": request.headers["Authorization"]})
     api.define({"look": lookup(), "shout": value("{{ nodes.look.output.heard.upperAscii() }}")}, "look>shout")
 

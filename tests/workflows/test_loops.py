@@ -1,9 +1,9 @@
 import threading
 
 from apps.ledger.models import Step
-from tests.support.far_side import DROP, Answer
 from tests.support.graphs import BROKEN, approval, by_order, condition, foreach, lookup, orders, refund, value
 from tests.support.network import eventually
+from tests.support.upstream import DROP, Answer
 
 EACH = refund("{{ item }}")
 REFUSAL = Answer(status=422)

@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from apps.ledger.models import Run
 from apps.ledger.worker.sweeper import wake_stalled_runs
-from tests.support.far_side import Answer
 from tests.support.graphs import orders
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 from tests.workflows.reference import INNER, Failed, interpret, random_graph, without_plans
 
 SEEDS = [

@@ -1,6 +1,5 @@
 import threading
 
-from tests.support.far_side import DROP, Answer
 from tests.support.graphs import (
     BROKEN,
     SLOW,
@@ -18,6 +17,7 @@ from tests.support.graphs import (
     wait,
 )
 from tests.support.network import eventually
+from tests.support.upstream import DROP, Answer
 
 REFUSAL = Answer(status=422)
 

@@ -2,7 +2,6 @@ import threading
 
 import pytest
 
-from tests.support.far_side import DROP, Answer
 from tests.support.graphs import (
     BROKEN,
     REFUND_ORDER,
@@ -18,6 +17,7 @@ from tests.support.graphs import (
 )
 from tests.support.network import eventually
 from tests.support.openai import delta, ending, says, streams
+from tests.support.upstream import DROP, Answer
 
 REFUSAL = Answer({"why": "closed"}, 422)
 

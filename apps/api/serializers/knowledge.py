@@ -33,7 +33,7 @@ class DocumentSerializer(s.Serializer[Any]):
     created_at = s.DateTimeField(source="document.created_at")
     updated_at = s.DateTimeField(source="latest.created_at")
 
-    def get_searchable(self, standing: documents.Standing) -> bool:
+    def get_searchable(self, standing: documents.DocumentStatus) -> bool:
         return standing.live is not None
 
 

@@ -148,7 +148,7 @@ def of(actor: Actor) -> Checklist:
     return Checklist(actor, items)
 
 
-def if_open(actor: Actor) -> Checklist | None:
+def unless_closed(actor: Actor) -> Checklist | None:
     """Returns the checklist unless it is closed, and closes it once every item is done.
 
     It then stays closed, whatever is deleted later, and costs only one query.

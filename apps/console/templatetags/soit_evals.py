@@ -24,4 +24,4 @@ def suite_names(subject: Subject) -> list[str]:
 @register.filter
 def may_keep(actor: Actor, run: Run) -> bool:
     """Whether the actor may save the run as a case in a suite."""
-    return passes(cases.require_to_keep, actor, run)
+    return passes(cases.require_to_save_as_case, actor, run)

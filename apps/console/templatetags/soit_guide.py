@@ -34,7 +34,7 @@ def rule_remedy(context: Any, name: str) -> str:
 
 @register.simple_tag(takes_context=True)
 def open_checklist(context: Any) -> checklist.Checklist | None:
-    return checklist.if_open(context["actor"])
+    return checklist.unless_closed(context["actor"])
 
 
 def _links(found: list[remedies.Remedy]) -> str:

@@ -14,7 +14,7 @@ from apps.console.forms.from_schema import SchemaForm
 from apps.console.presenters import attention
 from apps.evals import releases
 from apps.ledger.access import rights
-from apps.ledger.access.runs import passes, require_to_rerun, require_to_steer, visible_runs
+from apps.ledger.access.runs import passes, require_to_control, require_to_rerun, visible_runs
 from apps.ledger.actions import control, feedback, reruns
 from apps.ledger.actions.doubts import in_tree_of, visible_calls
 from apps.ledger.journal import executors, writes
@@ -82,10 +82,10 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         ):
             return []
         may_retry = (
-            run.error and passes(require_to_steer, actor, run) and reruns.obstacle_to_retry(run) is None
+            run.error and passes(require_to_control, actor, run) and reruns.obstacle_to_retry(run) is None
         )
         return (["retry"] if may_retry else []) + (["replay"] if executors.has_replay(run) else [])
-    if not control.may_steer(actor, run) or run.halt in CUT_SHORT:
+    if not control.may_control(actor, run) or run.halt in CUT_SHORT:
         return []
     if run.is_direct:
         return ["cancel"]
@@ -119,7 +119,7 @@ def answer_form(asked: Asked) -> SchemaForm:
 
 @register.filter
 def may_answer(actor: Actor, run: Run) -> bool:
-    return passes(require_to_steer, actor, run)
+    return passes(require_to_control, actor, run)
 
 
 @register.filter

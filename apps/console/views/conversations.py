@@ -16,7 +16,7 @@ def index(request: HttpRequest) -> HttpResponse:
         threads = threads.filter(id__lt=before)
     found = list(threads.order_by("-id")[: PAGE_SIZE + 1])
     context = {
-        "conversations": conversations.summed_up(actor, found[:PAGE_SIZE]),
+        "conversations": conversations.summarise_threads(actor, found[:PAGE_SIZE]),
         "older": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
     }
     return render(request, "console/conversations.html", context)

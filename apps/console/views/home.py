@@ -38,7 +38,7 @@ def index(request: HttpRequest) -> HttpResponse:
     actor, known = actor_of(request), summaries.FiguresQuery().fields
     given = {name: value for name, value in filled_in(request.GET.dict()).items() if name in known}
     query = validated(summaries.FiguresQuery, given)
-    found, split, names = summaries.figures(actor, query), query["group_by"], Names(actor)
+    found, split, names = summaries.metrics_for(actor, query), query["group_by"], Names(actor)
     asked = names.asked_in(query)
     links = _Links({**asked, "sandbox": str(query["sandbox"]).lower()}, found["since"])
     context = {
@@ -67,7 +67,7 @@ def index(request: HttpRequest) -> HttpResponse:
             for row in found["results"]
         ],
         # A refresh replaces only the metrics.
-        "checklist": None if "X-Soit-Refresh" in request.headers else checklist.if_open(actor),
+        "checklist": None if "X-Soit-Refresh" in request.headers else checklist.unless_closed(actor),
         **_unfinished_runs(actor, links),
     }
     return render(request, "console/home.html", context)
@@ -111,7 +111,7 @@ class _Links:
         }
 
     def slow(self, sums: Point, **more: Any) -> str:
-        return self.to(min_duration_ms=run_counts.least_of(sums["p95_ms"] or 0), **more)
+        return self.to(min_duration_ms=run_counts.bucket_floor_ms(sums["p95_ms"] or 0), **more)
 
 
 def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
@@ -171,7 +171,7 @@ def _unfinished_runs(actor: Actor, links: _Links) -> dict[str, Any]:
     }
 
 
-def _budget_runs_url(one: budget_forecast.Burn) -> str:
+def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}

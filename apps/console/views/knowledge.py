@@ -91,7 +91,7 @@ def _listing(request: HttpRequest, base: KnowledgeBase) -> dict[str, Any]:
     if before := request.GET.get("before"):
         found = found.filter(id__lt=before)
     page = list(found.order_by("-id")[: PAGE_SIZE + 1])
-    standings, state = documents.standings(page[:PAGE_SIZE]), state_of_index(base)
+    standings, state = documents.statuses_of(page[:PAGE_SIZE]), state_of_index(base)
     counts = {name: base.documents.filter(condition).count() for name, condition in _FILTERS.items()}
     is_changing = any(not one.latest.run.has_ended for one in standings) or state["status"] == "building"
     return {

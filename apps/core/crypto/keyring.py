@@ -39,7 +39,7 @@ def decrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes:
     return _decrypt_with_key(bytes(ciphertext), owner)[0]
 
 
-def renewed(ciphertext: bytes | memoryview, *, owner: str) -> bytes | None:
+def reencrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes | None:
     """Re-encrypts a ciphertext under the first key. Returns None if it already uses that key."""
     plaintext, key = _decrypt_with_key(bytes(ciphertext), owner)
     return None if key == settings.SOIT_ENCRYPTION_KEYS[0] else encrypt(plaintext, owner=owner)

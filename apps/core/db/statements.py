@@ -125,7 +125,7 @@ class CompiledQuery:
         return in_workspace(_WORKSPACE)
 
 
-class UnscopedTemplate(CompiledQuery):
+class UnscopedCompiledQuery(CompiledQuery):
     def _scope(self) -> AbstractContextManager[None]:
         return unscoped()
 

@@ -34,7 +34,7 @@ def screen_requests(get_response: Handler) -> Handler:
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         _assume_tls(request)
-        with noting(request) as identifier:
+        with bind_request_context(request) as identifier:
             try:
                 screen(request)
             except SoitError as error:
@@ -53,7 +53,7 @@ def screen_requests(get_response: Handler) -> Handler:
 
 
 @contextmanager
-def noting(request: HttpRequest) -> Iterator[str]:
+def bind_request_context(request: HttpRequest) -> Iterator[str]:
     """Sets the request's id and client in the request context, and yields the id."""
     given = request.headers.get("X-Request-Id", "")
     identifier = given if _CALLERS_ID.fullmatch(given) else new_id("req")

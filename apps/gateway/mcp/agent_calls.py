@@ -19,7 +19,7 @@ from apps.gateway.exchanges import Exchange
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run, visible_runs
 from apps.ledger.actions import start
-from apps.ledger.actions.wait import wait_for_rest
+from apps.ledger.actions.wait import wait_until_ended_or_blocked
 from apps.ledger.journal import writes
 from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Level, OpenCall, Run, Subject
@@ -46,7 +46,7 @@ async def make(
 ) -> ports.DirectResult:
     run = await in_database(_start_or_find, actor, subject, arguments, labels)
     async with exchange.watching():
-        await wait_for_rest(run.id, WAIT_SECONDS)
+        await wait_until_ended_or_blocked(run.id, WAIT_SECONDS)
     outcome = await in_database(_collect, actor, run.id, client_connected=not exchange.is_gone.is_set())
     if labels.thread:
         await in_database(run_queue.note_collected, run.id, labels.thread)

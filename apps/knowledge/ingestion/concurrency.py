@@ -12,17 +12,17 @@ from apps.ledger.models import Run
 AT_ONCE = 3
 
 
-def join(edition: Edition, run: Run) -> None:
+def enqueue(edition: Edition, run: Run) -> None:
     """Queues an edition for an ingestion slot. Call it in the transaction that creates the run."""
     Run.objects.filter(id=run.id).update(due_at=None)
     edition.run, edition.state = run, State.WAITING if edition.state != State.LIVE else State.LIVE
     edition.save()
     if edition.state == State.LIVE:
         _wake(run)
-    transaction.on_commit(pass_on, robust=True)
+    transaction.on_commit(start_waiting, robust=True)
 
 
-def pass_on(done: Run | None = None) -> None:
+def start_waiting(done: Run | None = None) -> None:
     """Starts waiting ingestions while slots are free.
 
     Callers that race may start one too many. A suspended ingestion takes a slot only from its own base.
@@ -47,7 +47,7 @@ def pass_on_everywhere() -> None:
         workspace_ids = list(waiting.distinct())
     for workspace_id in workspace_ids:
         with in_workspace(workspace_id):
-            pass_on()
+            start_waiting()
 
 
 def _wake(run: Run) -> None:

@@ -17,7 +17,7 @@ from apps.ledger.journal.journal import Journal
 from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import StepType
 from apps.llm import targets as models
-from apps.ports.targets import PutAway
+from apps.ports.targets import ResultToStore
 
 COPY_KEY = "store"
 
@@ -93,7 +93,7 @@ def _next_batch(index: Index, edition: Edition) -> dict[int, str]:
     return {passage.chunk.number: passage.with_heading for passage in passages}
 
 
-def _store_result(index: Index, edition: Edition, numbers: list[int], result: Any) -> PutAway:
+def _store_result(index: Index, edition: Edition, numbers: list[int], result: Any) -> ResultToStore:
     dimensions = len(result["embeddings"][0])
     rows = [
         Vector(index=index, number=number, data=vectors.packed(vector))
@@ -108,4 +108,4 @@ def _store_result(index: Index, edition: Edition, numbers: list[int], result: An
             done = (numbers[-1] + 1 - edition.first) / edition.chunk_count
             Edition.objects.filter(id=edition.id, state=State.BUILDING).update(progress=10 + int(70 * done))
 
-    return PutAway({"vectors": len(rows), "dimensions": dimensions}, store)
+    return ResultToStore({"vectors": len(rows), "dimensions": dimensions}, store)

@@ -115,7 +115,7 @@ def _too_much(what: str, setting: str) -> SoitError:
 
 
 def _store_some(journal: Journal, edition: Edition, pieces: Iterator[tuple[int, Piece]]) -> bool:
-    rows = [chunks.sealed(edition, *numbered) for numbered in islice(pieces, _STORED_AT_ONCE)]
+    rows = [chunks.encrypt_chunk(edition, *numbered) for numbered in islice(pieces, _STORED_AT_ONCE)]
 
     def store() -> None:
         if not base_runs.is_wanted(edition):

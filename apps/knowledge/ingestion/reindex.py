@@ -61,14 +61,14 @@ def _wanted(journal: Journal) -> Index:
 
 def _next(journal: Journal, index: Index, after: str) -> Edition | None:
     _wanted(journal)
-    return indexes.lacking(index).filter(id__gt=after).order_by("id").first()
+    return indexes.unembedded_editions(index).filter(id__gt=after).order_by("id").first()
 
 
 def _switch(journal: Journal) -> None:
     Workspace(id=journal.run.workspace_id).lock()
     base = KnowledgeBase(id=journal.run.subject_id or "").locked()
     # Another document may have become ready while this run was embedding.
-    if indexes.lacking(index := _wanted(journal)).exists():
+    if indexes.unembedded_editions(index := _wanted(journal)).exists():
         raise _Incomplete
     indexes.make_live(index)
     indexes.publish(base_runs.require_editor(journal.run, base), base)

@@ -36,7 +36,7 @@ async def execute(journal: Journal) -> dict[str, Any]:
     finally:
         with suppress(*outages.ERRORS):
             if not isinstance(sys.exception(), Suspended | StorageDown):
-                await in_database(concurrency.pass_on, journal.run)
+                await in_database(concurrency.start_waiting, journal.run)
 
 
 def on_retry(actor: Actor, run: Run) -> None:
@@ -47,7 +47,7 @@ def on_retry(actor: Actor, run: Run) -> None:
         raise SoitError(
             Code.CONFLICT, "Its document has been deleted or replaced, so there is nothing to retry."
         )
-    concurrency.join(edition, run)
+    concurrency.enqueue(edition, run)
 
 
 async def _ingest(journal: Journal) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def _search(
 
 
 def _result(chunk: Chunk, score: float, by_words: float, by_meaning: float | None) -> dict[str, Any]:
-    passage = chunks.opened(chunk)
+    passage = chunks.decrypt_chunk(chunk)
     return {
         "document": str(chunk.edition.document),
         "page": chunk.page,

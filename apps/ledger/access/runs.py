@@ -46,7 +46,7 @@ def require_content(actor: Actor, run: Run) -> None:
         raise SoitError(Code.FORBIDDEN, "Only its principal, an auditor, an admin or an owner may read this.")
 
 
-def require_to_steer(actor: Actor, run: Run) -> None:
+def require_to_control(actor: Actor, run: Run) -> None:
     if run.principal_id == actor.user_id:
         rights.permit(actor, run)
     else:

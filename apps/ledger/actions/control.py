@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from apps.audit import services as audit
 from apps.core.db.leases import Lease
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.access.runs import passes, require_to_steer
+from apps.ledger.access.runs import passes, require_to_control
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
@@ -20,8 +20,8 @@ from apps.ledger.worker import finish
 from apps.tenancy.actors import Actor
 
 
-def may_steer(actor: Actor, run: Run) -> bool:
-    return _can_be_steered(run) and passes(require_to_steer, actor, run)
+def may_control(actor: Actor, run: Run) -> bool:
+    return _can_be_steered(run) and passes(require_to_control, actor, run)
 
 
 @transaction.atomic
@@ -66,7 +66,7 @@ def resume(actor: Actor, run: Run) -> None:
 @transaction.atomic
 def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
     """Cancels child runs that the parent's executor no longer needs."""
-    lock_line(parent)
+    lock_with_ancestors(parent)
     below = Run.objects.filter(id__in=child_ids, ended_at=None).exclude(halt__in=CUT_SHORT)
     for child in below.select_for_update(no_key=True).order_by("id"):
         _halt(audit.SYSTEM, _family_of(child), Status.CANCELED, "run.canceled")
@@ -75,11 +75,11 @@ def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
 @transaction.atomic
 def withdraw(run_id: str) -> None:
     """Cancels a run whose work is no longer wanted, unless it has ended."""
-    if not (run := lock_line(Run(id=run_id))[-1]).has_ended and run.halt not in CUT_SHORT:
+    if not (run := lock_with_ancestors(Run(id=run_id))[-1]).has_ended and run.halt not in CUT_SHORT:
         _halt(audit.SYSTEM, _family_of(run), Status.CANCELED, "run.canceled")
 
 
-def lock_line(run: Run) -> list[Run]:
+def lock_with_ancestors(run: Run) -> list[Run]:
     """Locks the run and its ancestors from the top down, and returns them in that order, read afresh."""
     ids = [run.id]
     while parent_id := Run.objects.values_list("parent_id", flat=True).get(id=ids[0]):
@@ -106,8 +106,8 @@ def _can_be_steered(run: Run) -> bool:
 
 def _lock(actor: Actor, run: Run, verb: str) -> tuple[list[Run], list[Run]]:
     """Checks permission, then locks and returns the run's ancestors and its family (see `_family_of`)."""
-    require_to_steer(actor, run)
-    *ancestors, run = lock_line(run)
+    require_to_control(actor, run)
+    *ancestors, run = lock_with_ancestors(run)
     if not _can_be_steered(run) or (run.is_direct and verb != "canceled"):
         refusal = f"A direct call cannot be {verb}. " if verb != "canceled" else ""
         message = f"{refusal}A direct call can be canceled only while it awaits a person."

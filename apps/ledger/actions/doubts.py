@@ -81,7 +81,7 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
     answer = values["outcome"]
     if answer != Answer.HAPPENED and values.get("result") is not None:
         raise Invalid({"result": "Only a call that happened has a result. Leave it out."})
-    locked_runs = control.lock_line(call.run)
+    locked_runs = control.lock_with_ancestors(call.run)
     call.refresh_from_db(fields=["status", "attempt_count"])
     _require_open(call, values.get("attempt", call.attempt_count))
     if answer == Answer.RESEND and not _could_send_again(locked_runs):

@@ -50,7 +50,7 @@ def give(actor: Actor, run: Run, data: Any, scrub: Callable[[str], str]) -> Feed
     return row
 
 
-def standing() -> QuerySet[Feedback]:
+def latest_ratings() -> QuerySet[Feedback]:
     """Returns each person's latest rating of each run."""
     newer = Feedback.objects.filter(
         run=OuterRef("run"), author_id=OuterRef("author_id"), id__gt=OuterRef("id")

@@ -11,7 +11,7 @@ from apps.core import loop
 from apps.core.data.text import storable
 from apps.core.drf.serializers import Number, Strict, validated
 from apps.ledger.access.runs import find_run
-from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_for_rest
+from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
 from apps.ledger.models import Run
 from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
@@ -80,7 +80,7 @@ def after_waiting(actor: Actor, run: Run, seconds: float) -> Run:
     if run.is_fresh and not seconds:
         return run
     if seconds and not run.has_ended:
-        loop.run(wait_for_rest(run.id, seconds))
+        loop.run(wait_until_ended_or_blocked(run.id, seconds))
         find_run(require_still(actor), run.id)
     fresh = Run.objects.select_related("version", "thread").get(id=run.id)
     fresh.is_repeat = run.is_repeat

@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.audit import services as audit
 from apps.core.crypto import keyring
 from apps.core.errors import Code, SoitError
-from apps.ledger.access.runs import require_to_steer, visible_runs
+from apps.ledger.access.runs import require_to_control, visible_runs
 from apps.ledger.actions import control
 from apps.ledger.journal.call_recorder import CallRecorder, wait_for_answer
 from apps.ledger.journal.outcomes import AttemptResult
@@ -51,8 +51,8 @@ def asks_of(question: Question) -> dict[str, Any]:
 @transaction.atomic
 def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
     run = question.step.run
-    require_to_steer(actor, run)
-    locked_runs = control.lock_line(run)
+    require_to_control(actor, run)
+    locked_runs = control.lock_with_ancestors(run)
     if not _open().filter(id=question.id).exists():
         raise SoitError(Code.CONFLICT, "This question has been answered, or no longer waits for an answer.")
     digest = content.save(run, answers, f"answer-{question.attempt}")
@@ -94,7 +94,7 @@ def is_still_wanted(step_id: str, attempt: int) -> bool:
     )
 
 
-def is_attended(step_id: str) -> bool:
+def has_attempt_in_flight(step_id: str) -> bool:
     """Whether the step has an attempt in flight, which will `collect` what is deposited."""
     return Step.objects.filter(id=step_id, status=Status.RUNNING).exists()
 
@@ -108,7 +108,10 @@ def deposit(step_id: str, attempt: int, message: Any) -> int | None:
     which = Question.objects.filter(step_id=step_id, attempt__gte=attempt, is_held_open=True)
     if (question := which.select_related("step__run").order_by("attempt").first()) is None:
         return None
-    locked_runs, this = control.lock_line(question.step.run), Question.objects.filter(id=question.id)
+    locked_runs, this = (
+        control.lock_with_ancestors(question.step.run),
+        Question.objects.filter(id=question.id),
+    )
     this.update(sealed_sequel=keyring.encrypt(json.dumps(message).encode(), owner=question.id))
     if this.filter(closed_at=None).update(closed_at=timezone.now()):
         control.requeue(locked_runs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.access.runs import require_to_rerun, require_to_steer
+from apps.ledger.access.runs import require_to_control, require_to_rerun
 from apps.ledger.actions import start
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.journal import executors, replay_source
@@ -40,7 +40,7 @@ def retry(
     """
     require_to_rerun(actor, source)
     # This uses up the run's only retry, so it also needs the right to control the run.
-    require_to_steer(actor, source)
+    require_to_control(actor, source)
     request = [Origin.RETRY, source.id, deadline_seconds, *([] if run_input is None else [run_input])]
 
     def create() -> Run:

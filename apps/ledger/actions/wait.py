@@ -14,7 +14,7 @@ from apps.ledger.statuses import CUT_SHORT, ENDED, WAITING_FOR_A_PERSON
 MAX_WAIT_SECONDS = 120
 
 
-async def wait_for_rest(run_id: str, seconds: float) -> None:
+async def wait_until_ended_or_blocked(run_id: str, seconds: float) -> None:
     """Returns once the run has ended or waits for a person, or when the time is up."""
     # A run that is due has already been answered or halted, and only waits for a worker.
     waits = Q(Q(due_at=None) | Q(due_at__gt=Now()), ~Q(halt__in=CUT_SHORT), status__in=WAITING_FOR_A_PERSON)

@@ -12,7 +12,7 @@ from django.db import models
 from django.db.models.sql import UpdateQuery
 
 from apps.core.data import money
-from apps.core.db.statements import Rows, Statement, UnscopedTemplate
+from apps.core.db.statements import Rows, Statement, UnscopedCompiledQuery
 from apps.core.scope import claim_for_scope
 from apps.ledger.models import Run, RunEvent, Spend
 from apps.ledger.statuses import Status
@@ -34,7 +34,7 @@ def _adding(value_of: Callable[[str], str]) -> str:
 
 _OR_ADD = f' ON CONFLICT ("key") DO UPDATE SET {_adding(lambda name: f"EXCLUDED.{name}")}'
 _ADD = f'UPDATE "ledger_spend" SET {_adding(lambda _: "%s")} WHERE "key" = %s'
-_RUN_STATE = UnscopedTemplate(
+_RUN_STATE = UnscopedCompiledQuery(
     lambda run_id: Run.objects.filter(id=run_id).values_list("event_count", "due_at", "halt", "deadline_at"),
     1,
 )

@@ -120,7 +120,7 @@ def load(run: Run) -> ReplaySource:
         return _for_retry(run.source)
     steps = steps_of(run.source)
     # A loop or batch that contains `from_step` must run again too.
-    earlier = [one for one in steps_before(steps, run.from_step) if not holds(one, run.from_step)]
+    earlier = [one for one in steps_before(steps, run.from_step) if not contains_step(one, run.from_step)]
     record = ReplaySource(taken={step.key for step in earlier})
     record.steps = _read(run.source, earlier if run.origin == Origin.LIVE else steps)
     record.child_ids = {step.key: child for step in steps if (child := (step.source or step).child_id)}
@@ -129,7 +129,7 @@ def load(run: Run) -> ReplaySource:
     return record
 
 
-def holds(step: Step, key: str) -> bool:
+def contains_step(step: Step, key: str) -> bool:
     """Whether `step` is a loop, or a batch of loop items such as `pay/0-99`, that contains step `key`."""
     if step.type != StepType.NODE:
         return False
@@ -139,7 +139,7 @@ def holds(step: Step, key: str) -> bool:
     return key.startswith(batch[1]) and index.isdecimal() and int(batch[2]) <= int(index) <= int(batch[3])
 
 
-def taken_with(step: Step) -> list[Step]:
+def steps_reused_with(step: Step) -> list[Step]:
     """Returns the source run's steps inside a loop that was reused whole.
 
     The run that reused the loop has no rows for them.
@@ -147,8 +147,8 @@ def taken_with(step: Step) -> list[Step]:
     if step.source is None or step.type != StepType.NODE:
         return []
     near = step.source.run.steps.filter(key__startswith=re.sub(r"/\d+-\d+$", "", step.key) + "/")
-    inner = [one for one in near.select_related("tool_call").order_by("id") if holds(step, one.key)]
-    return [found for one in inner for found in (one, *taken_with(one))]
+    inner = [one for one in near.select_related("tool_call").order_by("id") if contains_step(step, one.key)]
+    return [found for one in inner for found in (one, *steps_reused_with(one))]
 
 
 def steps_of(run: Run) -> list[Step]:

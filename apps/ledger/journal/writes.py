@@ -17,7 +17,9 @@ def writes_of(run: Run, from_step: str = "") -> list[ToolCall]:
             known.setdefault(step.key, step)
     writes = []
     wanted = (
-        found for step in list(known.values())[skipped:] for found in (step, *replay_source.taken_with(step))
+        found
+        for step in list(known.values())[skipped:]
+        for found in (step, *replay_source.steps_reused_with(step))
     )
     for step in dict.fromkeys(step.source or step for step in wanted):
         if step.child is not None:

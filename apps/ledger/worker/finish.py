@@ -40,7 +40,7 @@ def calls_in(journal: Journal, *statuses: Status, prefix: str = "") -> list[Call
 def recover(journal: Journal) -> None:
     """Handles what happened while the run had no worker: calls left in flight, and people's resolutions."""
     load_steps(journal)
-    take_in_answers(journal)
+    apply_resolutions(journal)
     for recorder in calls_in(journal, Status.RUNNING):
         if recorder.tool_call is not None and recorder.tool_call.effect == Effect.WRITE:
             recorder.abandon(cut_off())
@@ -48,7 +48,7 @@ def recover(journal: Journal) -> None:
             recorder.retry(AttemptResult.UNKNOWN, cut_off(), None)
 
 
-def take_in_answers(journal: Journal) -> None:
+def apply_resolutions(journal: Journal) -> None:
     for recorder in calls_in(journal, Status.PAUSED):
         if resolution := resolution_of(recorder.step):
             contents = Contents([journal.run], [resolution.digest])

@@ -77,12 +77,12 @@ async def keep_lease(journal: Journal) -> AsyncIterator[None]:
         del _leased[journal]
 
 
-def clear_mark(journal: Journal) -> None:
+def clear_due(journal: Journal) -> None:
     """Clears `due_at` before the lease owner rechecks all that it waits for. A halted run stays due."""
     Run.objects.filter(id=journal.run.id, lease_epoch=journal.run.lease_epoch, halt="").update(due_at=None)
 
 
-async def until_nothing_is_held() -> None:
+async def until_no_leases() -> None:
     while _leased:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
 

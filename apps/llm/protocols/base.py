@@ -188,7 +188,7 @@ class Protocol(ABC):
         """How often the provider ran each of its own tools."""
 
     @abstractmethod
-    def gist(self, result: Object) -> tuple[str, list[str]]:
+    def text_and_tool_names(self, result: Object) -> tuple[str, list[str]]:
         """The answer's text, and the names of the tools that it calls."""
 
     def turns(self, request: Object) -> Any:

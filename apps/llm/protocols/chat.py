@@ -163,7 +163,7 @@ class Chat(Protocol):
         """Counts each of the provider's tools in the request once, since the answer reports no uses."""
         return Counter({offer.kind for offer in self.provider_tools(request)})
 
-    def gist(self, result: Object) -> tuple[str, list[str]]:
+    def text_and_tool_names(self, result: Object) -> tuple[str, list[str]]:
         completion = Completion()
         completion.add(result)
         completion.finish()

@@ -122,7 +122,7 @@ class Messages(Protocol):
         billed = object_of(object_of(result.get("usage")).get("server_tool_use"))
         return seen | Counter({name.removesuffix("_requests"): count(billed, name) for name in billed})
 
-    def gist(self, result: Object) -> tuple[str, list[str]]:
+    def text_and_tool_names(self, result: Object) -> tuple[str, list[str]]:
         blocks = objects_of(result.get("content"))
         names = [text_of(block.get("name")) for block in blocks if block.get("type") == "tool_use"]
         return "".join(text_of(block.get("text")) for block in blocks), names

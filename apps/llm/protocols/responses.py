@@ -140,7 +140,7 @@ class Responses(Protocol):
         kinds = (text_of(item.get("type")) for item in objects_of(result.get("output")))
         return Counter(kind.removesuffix("_call") for kind in kinds if kind.endswith("_call"))
 
-    def gist(self, result: Object) -> tuple[str, list[str]]:
+    def text_and_tool_names(self, result: Object) -> tuple[str, list[str]]:
         items = objects_of(result.get("output"))
         said = (
             part

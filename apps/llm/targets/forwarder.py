@@ -33,7 +33,7 @@ class Forwarder:
                     channel[0], current, skipped=() if is_new_call else [one.channel for one in fragments]
                 )
                 self._texts[channel] = (
-                    self._writer.sieve(screens=fragment.field not in self._unscreened),
+                    self._writer.new_redactor(screens=fragment.field not in self._unscreened),
                     fragment.alone,
                 )
                 self._labels[channel] = fragment.labels

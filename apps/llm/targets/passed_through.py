@@ -57,7 +57,7 @@ class PassedThrough(Relayed):
     async def _body(
         self, attempt: Attempt, arguments: Object, limit: int | None
     ) -> tuple[Object, PassThroughContext]:
-        streams = attempt.outlet is not None
+        streams = attempt.stream_writer is not None
         context = PassThroughContext(
             self.provider,
             self._owner,

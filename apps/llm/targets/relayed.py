@@ -121,8 +121,8 @@ class Relayed(ChatModelTarget):
 
     async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event], assembler: Assembler) -> Object:
         """Hands the events to the caller, if it takes a stream, and returns the whole answer."""
-        forwarder = attempt.outlet and Forwarder(
-            self.protocol, attempt.outlet, is_translated=not self.is_native
+        forwarder = attempt.stream_writer and Forwarder(
+            self.protocol, attempt.stream_writer, is_translated=not self.is_native
         )
         # Buffer the opening events until content arrives, so that another attempt can still take over.
         # A translation needs no buffer, since it makes no event until then.

@@ -111,7 +111,7 @@ class Summarised(Translated):
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         reply = await super().send(attempt, arguments)
-        response, (summary, _) = reply.result, RESPONSES.gist(reply.result)
+        response, (summary, _) = reply.result, RESPONSES.text_and_tool_names(reply.result)
         if response["status"] != "completed" or not summary.strip():
             failure = failures.broken(
                 self.model, AttemptResult.REJECTED, "gave no whole summary, so nothing was compacted."

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from apps.core.data.canonical import canonical
 from apps.observe.bundles import layout
 from apps.observe.seal import merkle, notes
-from apps.observe.seal.notes import Checkpoint, Unsound
+from apps.observe.seal.notes import Checkpoint, InvalidNote
 
 _MAX_MANIFEST_BYTES = 256 << 20
 #: What a damaged, encrypted or unusual zip raises.
@@ -89,7 +89,7 @@ class _Check:
             signed = notes.verified(
                 self._read(layout.SIGNATURE, 1 << 20).decode(errors="replace"), self._trusted
             )
-        except Unsound as error:
+        except InvalidNote as error:
             raise _FatalProblem(layout.SIGNATURE, str(error)) from None
         if signed != layout.statement(manifest):
             raise _FatalProblem(layout.MANIFEST, "was changed after it was signed")
@@ -159,7 +159,7 @@ class _Check:
         if name not in self._verdict.checkpoints:
             try:
                 checkpoint = Checkpoint.opened(self._read(name).decode(), self._trusted)
-            except Unsound as error:
+            except InvalidNote as error:
                 raise _FatalProblem(name, str(error)) from None
             if not checkpoint.origin.startswith(f"soit/{self._verdict.manifest['workspace_id']}/"):
                 raise _FatalProblem(name, "is of another workspace's log")

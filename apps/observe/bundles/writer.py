@@ -63,7 +63,7 @@ def _too_many(most: int) -> SoitError:
 
 def _pack(actor: Actor, asked: list[str]) -> IO[bytes]:
     run_ids = _with_descendants(asked)
-    logs.present()
+    logs.open_log()
     sealer.seal({*run_ids, *(one for batch in in_batches(run_ids) for one in _related_ids(batch))})
     sealer.seal(
         list(Unsealed.objects.filter(id__in=Revision.objects.values("id")).values_list("id", flat=True))

@@ -17,7 +17,7 @@ _MIN_ELAPSED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Burn:
+class BudgetUsage:
     budget: Budget
     #: For a per-member budget, the amount of the member who has spent most.
     spent: Decimal
@@ -43,14 +43,14 @@ class Burn:
         return self.percent >= 100 or (self.projected or 0) > self.budget.ceiling
 
 
-def of_budgets(hidden_subjects: Collection[str] = ()) -> list[Burn]:
+def of_budgets(hidden_subjects: Collection[str] = ()) -> list[BudgetUsage]:
     """Returns each budget's usage, the fullest first. Sandbox runs count against budgets too."""
     coverages = map(Coverage.of, Budget.objects.exclude(period=Budget.Period.RUN).order_by("name"))
     burns = (_burn(one) for one in coverages if not {*one.subject_ids} & {*hidden_subjects})
     return sorted(burns, key=lambda burn: -burn.percent)
 
 
-def _burn(coverage: Coverage) -> Burn:
+def _burn(coverage: Coverage) -> BudgetUsage:
     budget, now = coverage.budget, timezone.now()
     if budget.per:
         shares = coverage.rows(now.date()).values_list("principal_id").annotate(Sum("amount"))
@@ -58,7 +58,7 @@ def _burn(coverage: Coverage) -> Burn:
     else:
         spent = coverage.usage().spent
     if budget.period == Budget.Period.TOTAL:
-        return Burn(budget, spent, None, None)
+        return BudgetUsage(budget, spent, None, None)
     since = datetime.combine(coverage.first_day(now.date()), time(), UTC)
     days = 1 if budget.period == Budget.Period.DAY else calendar.monthrange(now.year, now.month)[1]
-    return Burn(budget, spent, since, (now - since).total_seconds() / (days * 86400))
+    return BudgetUsage(budget, spent, since, (now - since).total_seconds() / (days * 86400))

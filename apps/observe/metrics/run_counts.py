@@ -73,7 +73,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
         calls = {"calls": is_sent, "failed_calls": is_sent and status in FAILURES, REFUSED + gate: bool(gate)}
         count(run_id, created_at, target, {name: int(flag) for name, flag in calls.items()})
         if attempts and ended_at:
-            took = _class_of(datetime.fromisoformat(attempts[-1]["started_at"]), ended_at)
+            took = duration_bucket(datetime.fromisoformat(attempts[-1]["started_at"]), ended_at)
             count(run_id, created_at, target, {took: 1}, in_both=False)
     for run_id, source, amount, quantities, created_at in CostEntry.objects.filter(
         run_id__in=list(runs)
@@ -93,7 +93,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
             if run_id in waiting:
                 count(run_id, timezone.now(), target, {"waiting": 1}, in_both=False)
         if ended_at and status != Status.CANCELED:
-            count(run_id, created_at, "", {_class_of(created_at, ended_at): 1})
+            count(run_id, created_at, "", {duration_bucket(created_at, ended_at): 1})
     return {
         run_id: [
             (Key._make((start, *runs[run_id][4:], target)), counts)
@@ -113,10 +113,10 @@ def percentile(counts: Counts, share: float) -> int | None:
     return None
 
 
-def least_of(milliseconds: int) -> int:
+def bucket_floor_ms(milliseconds: int) -> int:
     """Returns the shortest duration in the histogram bucket that is centred on `milliseconds`."""
     return int(milliseconds / math.sqrt(_BUCKET_RATIO))
 
 
-def _class_of(start: datetime, end: datetime) -> str:
+def duration_bucket(start: datetime, end: datetime) -> str:
     return f"{TOOK}{round(math.log(max((end - start).total_seconds() * 1000, 1), _BUCKET_RATIO))}"

@@ -117,7 +117,7 @@ class Sum:
         }
 
 
-def figures(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
+def metrics_for(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     actor.require(Action.READ)
     (grain, steps), split, names = PERIODS[query["period"]], query["group_by"], Names(actor)
     asked = names.asked_in(query)

@@ -48,13 +48,13 @@ class RetentionSerializer(Definition):
         return attrs
 
 
-def present() -> dict[str, Any]:
+def current() -> dict[str, Any]:
     defaults = validated(RetentionSerializer, {})
     return dict(Retention.objects.values(*defaults).first() or defaults)
 
 
 def would_change(data: Any) -> bool:
-    return validated(RetentionSerializer, data) != present()
+    return validated(RetentionSerializer, data) != current()
 
 
 @transaction.atomic
@@ -62,7 +62,7 @@ def replace(actor: Actor, data: Any) -> Change:
     """Replaces the workspace's retention periods. They also apply to what is already stored."""
     actor.require(Action.GOVERN)
     actor.workspace.lock()
-    periods, before = validated(RetentionSerializer, data), present()
+    periods, before = validated(RetentionSerializer, data), current()
     if periods == before:
         return Change.UNCHANGED
     row, _ = Retention.objects.update_or_create(workspace=actor.workspace, defaults=periods)

@@ -46,7 +46,7 @@ class _Pass:
                     return True
         except outages.ERRORS:
             raise
-        except logs.Stopped:
+        except logs.SealingStopped:
             pass
         except Exception:
             logger.exception("Retention failed in %s, and will be tried again", self.workspace_id)

@@ -101,7 +101,7 @@ class ShownApproval:
 
     @cached_property
     def _votes(self) -> list[Vote]:
-        return services.standing_votes(self.approval)
+        return services.current_votes(self.approval)
 
 
 def show_approvals(actor: Actor, approvals: Sequence[Approval]) -> list[ShownApproval]:

@@ -65,12 +65,12 @@ def visible_threads(actor: Actor) -> QuerySet[Thread]:
 
 
 def find(actor: Actor, thread_id: str) -> Conversation:
-    for conversation in summed_up(actor, list(visible_threads(actor).filter(id=thread_id))):
+    for conversation in summarise_threads(actor, list(visible_threads(actor).filter(id=thread_id))):
         return conversation
     raise not_found("conversation", thread_id)
 
 
-def summed_up(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
+def summarise_threads(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
     runs = visible_runs(actor).filter(conversation__in=threads)
     counted = runs.values("conversation_id").annotate(
         by=Max("principal"),
@@ -108,7 +108,7 @@ def turn_of(shown: ShownRun) -> Turn:
     turns = protocol.turns(shown.input)
     last: dict[str, Any] = next(reversed(objects_of(turns)), {})
     asked = text_of(turns) or (_text_in(last.get("content")) if last.get("role") == "user" else "")
-    answer, tools = protocol.gist(object_of(shown.output))
+    answer, tools = protocol.text_and_tool_names(object_of(shown.output))
     return Turn(shown, asked, answer, list(map(storable, tools)), is_chat=True)
 
 

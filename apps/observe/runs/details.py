@@ -149,7 +149,7 @@ class ShownRun:
                 "is_own": row.author_id == self._actor.user_id,
                 "created_at": row.created_at,
             }
-            for row in feedback.standing().filter(run=self.run).order_by("id")
+            for row in feedback.latest_ratings().filter(run=self.run).order_by("id")
         ]
 
     @property

@@ -162,7 +162,7 @@ def _by_outcome(query: dict[str, Any]) -> Iterator[Q]:
         condition if query[name] else ~condition for name, condition in among.items() if name in query
     )
     if "rating" in query:
-        yield Q(id__in=feedback.standing().filter(rating=query["rating"]).values("run_id"))
+        yield Q(id__in=feedback.latest_ratings().filter(rating=query["rating"]).values("run_id"))
     if "min_duration_ms" in query and not query.keys() & {"tool", "model"}:
         yield _lasted(query["min_duration_ms"])
     if "active_from" in query:

@@ -103,7 +103,9 @@ class _Watcher:
         if step.type != StepType.MODEL:
             event |= {"input": step.input_summary, **({"output": step.output_summary} if is_end else {})}
         elif is_end and not (step.error or step.is_quiet) and isinstance(answer := _output(run, step), dict):
-            event["text"] = answer.get("text") or "".join(one.gist(answer)[0] for one in PROTOCOLS.values())
+            event["text"] = answer.get("text") or "".join(
+                one.text_and_tool_names(answer)[0] for one in PROTOCOLS.values()
+            )
             rest = self._new_text(step.id, len(step.attempts), 0, event["text"])
         if is_end:
             self._texts[step.id] = None

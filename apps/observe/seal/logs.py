@@ -18,7 +18,7 @@ from apps.core.telemetry import metrics
 from apps.observe.models import Leaf, Log
 from apps.observe.seal import keys, merkle
 from apps.observe.seal.merkle import HASH_BYTES, Frontier, Subtree
-from apps.observe.seal.notes import Checkpoint, Unsound
+from apps.observe.seal.notes import Checkpoint, InvalidNote
 from apps.observe.seal.records import AT_ONCE, Record
 from apps.observe.seal.shapes import VERSION, moment
 from apps.outbox import services as outbox
@@ -28,7 +28,7 @@ from apps.tenancy.models import Workspace
 logger = logging.getLogger(__name__)
 
 
-class Stopped(SoitError):
+class SealingStopped(SoitError):
     """The log no longer matches its last checkpoint. Signing more would vouch for the tampering."""
 
     def __init__(self, fault: str) -> None:
@@ -79,7 +79,7 @@ def hash_of(leaf: Leaf) -> bytes:
     return merkle.leaf_hash(canonical(entry_of(leaf)))
 
 
-def present() -> Log:
+def open_log() -> Log:
     """Returns the workspace's open log, creating it if there is none."""
     if (log := Log.objects.filter(closed_at=None).first()) is not None:
         return log
@@ -96,7 +96,7 @@ def writing() -> Iterator[Writer]:
             if writer.log.fault:
                 Log.objects.filter(id=writer.log.id).update(fault="")
             yield writer
-    except Stopped as stop:
+    except SealingStopped as stop:
         if Log.objects.filter(closed_at=None).exclude(fault=stop.fault).update(fault=stop.fault):
             logger.error("In %s: %s", current_workspace_id(), stop.message)
         raise
@@ -115,7 +115,7 @@ def covered_by_checkpoint(leaves: Sequence[Leaf]) -> set[str]:
     found = set()
     for log in {leaf.log for leaf in leaves}:
         own = [leaf for leaf in leaves if leaf.log_id == log.id and leaf.index < log.size]
-        with suppress(Unsound):
+        with suppress(InvalidNote):
             signed = Checkpoint.opened(log.checkpoint, keys.public())
             paths = proofs(log, [leaf.index for leaf in own])
             found |= {
@@ -144,7 +144,7 @@ def sign_with_present_keys() -> None:
     with unscoped():
         stale = list(Log.objects.exclude(signers=keys.fingerprint()).values_list("workspace_id", "id"))
     for workspace_id, log_id in stale:
-        with in_workspace(workspace_id), transaction.atomic(), suppress(Unsound):
+        with in_workspace(workspace_id), transaction.atomic(), suppress(InvalidNote):
             log = Log.objects.select_for_update(no_key=True).get(id=log_id)
             if (checkpoint := Checkpoint.opened(log.checkpoint, keys.public())).origin == log.origin:
                 _sign(log, checkpoint)
@@ -178,14 +178,14 @@ def _sign(log: Log, checkpoint: Checkpoint) -> None:
 def _checked_frontier(log: Log) -> Frontier:
     try:
         signed = Checkpoint.opened(log.checkpoint, keys.public())
-    except Unsound as error:
-        raise Stopped(f"the last checkpoint {error}") from None
+    except InvalidNote as error:
+        raise SealingStopped(f"the last checkpoint {error}") from None
     peaks = merkle.subtrees(0, log.size)
     known = _hashes(log, peaks)
     frontier = Frontier(log.size, [known[peak] for peak in peaks])
     has_grown = log.leaves.filter(index__gte=log.size).exists()
     if has_grown or signed != Checkpoint(log.origin, log.size, frontier.root):
-        raise Stopped("the log does not match its last checkpoint")
+        raise SealingStopped("the log does not match its last checkpoint")
     return frontier
 
 

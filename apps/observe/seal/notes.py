@@ -17,7 +17,7 @@ _CHECKPOINT = re.compile(r"([^\s+]+)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)
 _MOST_SIGNATURES = 100
 
 
-class Unsound(ValueError):
+class InvalidNote(ValueError):
     """A note or a key is invalid. The message has no subject, as in "is not a checkpoint"."""
 
 
@@ -33,7 +33,7 @@ class Checkpoint:
     @classmethod
     def opened(cls, note: str, keys: Sequence[Ed25519PublicKey]) -> "Checkpoint":
         if (lines := _CHECKPOINT.match(note)) is None:
-            raise Unsound("is not a checkpoint")
+            raise InvalidNote("is not a checkpoint")
         verified(note, keys)
         return cls(lines[1], int(lines[2]), b64decode(lines[3]))
 
@@ -52,7 +52,7 @@ def verified(note: str, keys: Sequence[Ed25519PublicKey]) -> str:
     text, blank, lines = note.rpartition("\n\n")
     signatures = [_SIGNATURE.fullmatch(line) for line in lines.removesuffix("\n").split("\n")]
     if not (blank and all(signatures)) or len(signatures) > _MOST_SIGNATURES:
-        raise Unsound("is not a signed note")
+        raise InvalidNote("is not a signed note")
     is_named = False
     for line in filter(None, signatures):
         with suppress(binascii.Error):
@@ -62,7 +62,7 @@ def verified(note: str, keys: Sequence[Ed25519PublicKey]) -> str:
                 with suppress(InvalidSignature):
                     key.verify(signature[4:], f"{text}\n".encode(errors="replace"))
                     return f"{text}\n"
-    raise Unsound("was changed after it was signed" if is_named else "is not signed by a trusted key")
+    raise InvalidNote("was changed after it was signed" if is_named else "is not signed by a trusted key")
 
 
 def as_pem(keys: Iterable[Ed25519PublicKey]) -> str:
@@ -80,7 +80,7 @@ def keys_in(pem: str) -> list[Ed25519PublicKey]:
     except (ValueError, UnsupportedAlgorithm):
         keys = []
     if not (found := [key for key in keys if isinstance(key, Ed25519PublicKey)]):
-        raise Unsound("holds no Ed25519 public key in PEM")
+        raise InvalidNote("holds no Ed25519 public key in PEM")
     return found
 
 

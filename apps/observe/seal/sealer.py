@@ -19,11 +19,11 @@ def seal_due() -> bool:
     """Seals one batch for each workspace, and returns whether more is waiting."""
     has_more = False
     for workspace_id in _workspaces_with_backlog():
-        with in_workspace(workspace_id), suppress(logs.Stopped):
+        with in_workspace(workspace_id), suppress(logs.SealingStopped):
             waiting = list(Unsealed.objects.order_by("created_at").values_list("id", flat=True)[:BATCH])
             try:
                 _seal(waiting)
-            except (logs.Stopped, *outages.ERRORS):
+            except (logs.SealingStopped, *outages.ERRORS):
                 raise
             except Exception:
                 # The other workspaces still get their turn.

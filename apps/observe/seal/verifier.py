@@ -15,7 +15,7 @@ from apps.ledger.storage.files import StorageDown
 from apps.observe.models import Leaf, Log, Tombstone, Unsealed
 from apps.observe.seal import logs, records, triggers
 from apps.observe.seal.merkle import Frontier
-from apps.observe.seal.notes import Checkpoint, Unsound
+from apps.observe.seal.notes import Checkpoint, InvalidNote
 from apps.observe.seal.records import Record
 from apps.observe.seal.shapes import KINDS
 
@@ -66,7 +66,7 @@ def check_log(
     report.logs += 1
     try:
         own = [Checkpoint.opened(log.checkpoint, trusted)]
-    except Unsound as error:
+    except InvalidNote as error:
         own = []
         report.fault(log.origin, f"has a checkpoint that {error}")
     frontier, sizes = Frontier(), {one.size for one in (*own, *kept)}

@@ -40,7 +40,7 @@ _CANCELED = (
 
 
 @dataclass
-class Aftermath:
+class HoldSummary:
     """What `put_on_hold` did and found, for the operator."""
 
     workspaces: int = 0
@@ -54,8 +54,8 @@ class Aftermath:
 
 
 @transaction.atomic
-def put_on_hold(manifest: Manifest, seal: verifier.Report) -> Aftermath:
-    done = Aftermath(sign_ins=sessions.end_everyones("restored"))
+def put_on_hold(manifest: Manifest, seal: verifier.Report) -> HoldSummary:
+    done = HoldSummary(sign_ins=sessions.end_everyones("restored"))
     # Someone may have cancelled their account's closure after the backup, so restart the grace period.
     User.objects.filter(is_active=True).exclude(closes_at=None).update(
         closes_at=timezone.now() + account_closure.GRACE
@@ -70,7 +70,7 @@ def put_on_hold(manifest: Manifest, seal: verifier.Report) -> Aftermath:
     return done
 
 
-def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done: Aftermath) -> None:
+def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done: HoldSummary) -> None:
     facts, lost = {"backup_at": backup_at, "seal_faults": seal_faults}, _lost_secrets(done)
     _restart_log(**facts)
     holds.place_after_restore(
@@ -84,13 +84,13 @@ def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done:
 
 def _restart_log(**details: object) -> None:
     """Starts a new log. The old one may have grown after the backup, so adding to it would fork it."""
-    old = logs.present()
+    old = logs.open_log()
     logs.restart(restored=True, **details)
     naming = AuditEvent.objects.filter(action="seal.restarted", object_id=old.id)
     sealer.seal(list(naming.values_list("id", flat=True)))
 
 
-def _lost_secrets(done: Aftermath) -> list[str]:
+def _lost_secrets(done: HoldSummary) -> list[str]:
     lost = []
     for secret in Secret.objects.exclude(vault_version=None).order_by("name"):
         try:
@@ -116,7 +116,7 @@ def _withdraw_invitations() -> list[str]:
     return addresses
 
 
-def _stop_runs(backup_at: str, done: Aftermath) -> None:
+def _stop_runs(backup_at: str, done: HoldSummary) -> None:
     unended = Run.objects.filter(ended_at=None)
     # Expire the leases, whose workers are gone. A new worker closes their open calls, as after a crash.
     unended.exclude(lease_expires_at=None).update(

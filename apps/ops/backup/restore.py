@@ -27,7 +27,7 @@ _FAULTS_NAMED = 20
 @dataclass
 class Restored:
     seal: verifier.Report = field(default_factory=verifier.Report)
-    held: post_restore.Aftermath = field(default_factory=post_restore.Aftermath)
+    held: post_restore.HoldSummary = field(default_factory=post_restore.HoldSummary)
     #: How many values lost a character that PostgreSQL cannot store.
     changed_values: int = 0
 
@@ -46,7 +46,7 @@ def restore(
     tables = rows.tables_at(nodes)
     if tables.keys() - {rows.LEFT_OUT} != manifest.tables.keys():
         raise Damaged("its tables are not those of its migrations")
-    with schema._turn(), unscoped():
+    with schema.migration_lock(), unscoped():
         target.require_unused()
         opened = _check_members(file, manifest, tables)
         if not lost_keys:
@@ -96,7 +96,7 @@ def _require_keys(contents: Contents, opened: int) -> None:
     try:
         for note in (contents.signature, *contents.manifest.checkpoints):
             notes.verified(note, keys.public())
-    except notes.Unsound as error:
+    except notes.InvalidNote as error:
         faults.append(
             f"It {error}. Unless it was tampered with, SOIT_SIGNING_KEY lacks the key that the instance had."
         )

@@ -32,7 +32,7 @@ Values = dict[str, Any]
 _PART_BYTES = 4 << 20
 _FETCHED_AT_ONCE = 200
 #: The functions that encode and decode a value, by field type. JSON columns are copied as text.
-_SPELLINGS: dict[str, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+CODECS: dict[str, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     "BinaryField": (lambda data: b64encode(data).decode(), b64decode),
     "DateTimeField": (datetime.isoformat, datetime.fromisoformat),
     "DateField": (date.isoformat, date.fromisoformat),
@@ -99,7 +99,7 @@ class Table:
                 adapters = {
                     column: lambda value, field=field: field.get_db_prep_save(value, connection)
                     for column, field in self.fields.items()
-                    if field.get_internal_type() in _SPELLINGS
+                    if field.get_internal_type() in CODECS
                 }
                 adapted = (_converted(row, adapters) for row in rows)
                 cursor.executemany(
@@ -131,7 +131,7 @@ class Table:
 
     def _converters(self, direction: int) -> dict[str, Any]:
         kinds = {column: field.get_internal_type() for column, field in self.fields.items()}
-        return {column: _SPELLINGS[kind][direction] for column, kind in kinds.items() if kind in _SPELLINGS}
+        return {column: CODECS[kind][direction] for column, kind in kinds.items() if kind in CODECS}
 
     def _part(self, lines: list[str]) -> bytes:
         return gzip.compress("\n".join([json.dumps([*self.fields]), *lines, ""]).encode(), 1, mtime=0)

@@ -19,7 +19,7 @@ from apps.observe.seal.shapes import KINDS
 from apps.ops.backup import rows
 from apps.ops.backup.archive import Manifest, Member, Refused, Writer
 from apps.ops.backup.rows import Table, Values
-from apps.outbox.backup_guard import sparing_files
+from apps.outbox.backup_guard import postponing_file_deletion
 from apps.secrets import store
 from apps.secrets.models import Secret
 
@@ -48,7 +48,7 @@ def save(
 
     Erased files are not deleted until the copy ends. If `vet` raises, the backup is left unsigned.
     """
-    with sparing_files(), repeatable_read():
+    with postponing_file_deletion(), repeatable_read():
         if not (migrations := rows.applied_migrations()):
             raise Refused("This database is empty. Check SOIT_DATABASE_URL and SOIT_DATA_DIR.")
         now = timezone.now().isoformat()
@@ -122,7 +122,7 @@ def _describe_seal(tables: dict[str, Table], saved: Saved) -> None:
         try:
             notes.Checkpoint.opened(checkpoint, keys.public())
             saved.manifest.checkpoints.append(checkpoint)
-        except notes.Unsound:
+        except notes.InvalidNote:
             saved.unchecked_logs += 1
     unwatched = {trigger.table for trigger in triggers.missing() if trigger.time}
     saved.manifest.sealed_kinds = [

@@ -22,7 +22,7 @@ class SealAdmin(ScopedAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         context = {
-            "log": logs.present(),
+            "log": logs.open_log(),
             "closed": Log.objects.exclude(closed_at=None).order_by("-id"),
             "keys": notes.as_pem(keys.public()),
             "unsealed": Unsealed.objects.count(),
@@ -57,7 +57,7 @@ class RetentionForm(RowForm):
     )
 
     def describe(self) -> dict[str, Any]:
-        return periods.present()
+        return periods.current()
 
     def perform(self) -> Any:
         periods.replace(self.actor, self.given(*self.fields))

@@ -168,7 +168,7 @@ class ApiKeyAdmin(EditableAdmin):
         context = {
             "facts": [*self.facts_of(key), *facts],
             "delete_url": key.is_live
-            and members.stands_over(actor_of(request), key.holder.role)
+            and members.may_manage_role(actor_of(request), key.holder.role)
             and self.url("delete", key.id),
             "may_rotate": keys.may_rotate(actor_of(request), key),
         }

@@ -163,7 +163,7 @@ class HoldAdmin(ScopedAdmin):
             is_stopped="" in standing,
             restores_hold=restores_hold,
             restore=restores_hold and review.of(restores_hold),
-            may_lift=holds.may_lift_a_restores(actor_of(request)),
+            may_lift=holds.may_lift_restore_hold(actor_of(request)),
         )
 
     def _change(self, request: HttpRequest) -> None:

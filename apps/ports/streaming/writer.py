@@ -32,7 +32,7 @@ class StreamWriter:
         self._screen = inspector.screen(INBOUND)
         self._only_observes = self._screen.only_observes
 
-    def sieve(self, *, screens: bool) -> StreamRedactor:
+    def new_redactor(self, *, screens: bool) -> StreamRedactor:
         """Returns a redactor for one text that arrives in pieces."""
         return StreamRedactor(self._scrubber, self._screen if screens else None)
 

@@ -15,8 +15,8 @@ from apps.egress.replies import parsed
 from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
 from apps.ports import Attempt, Failure
-from apps.ports.targets import ending_of
-from apps.tools.auth import auth_header, refusal_of_token
+from apps.ports.targets import result_of_status
+from apps.tools.auth import auth_header, token_failure
 from apps.tools.http import bodies, paths
 from apps.tools.models import Tool
 
@@ -80,13 +80,13 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
             "Redirects are not followed: give the tool the final URL."
             if status < 400
             else "That says nothing of the server behind the gateway."
-            if ending_of(status) is AttemptResult.UNKNOWN
+            if result_of_status(status) is AttemptResult.UNKNOWN
             else "The details have its reply."
         )
         error = SoitError(
             Code.TOOL_ERROR, f"{tool.ref} answered {status}. {hint}", {"status": status, "body": result}
         )
-        raise await refusal_of_token(attempt.token, response, error) or Failure.of_answer(response, error)
+        raise await token_failure(attempt.token, response, error) or Failure.of_answer(response, error)
     return result
 
 

@@ -15,9 +15,9 @@ from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
 from apps.ports import Attempt, Failure
 from apps.ports.targets import Asking, Reply
-from apps.tools.auth import auth_header, refusal_of_token
+from apps.tools.auth import auth_header, token_failure
 from apps.tools.mcp import open_calls, results, sdk, sessions, side_streams, transport
-from apps.tools.mcp.transport import Endpoint, Garbled, Message, Refused, Session
+from apps.tools.mcp.transport import Endpoint, Message, Refused, Session, UnreadableReply
 from apps.tools.models import Tool
 
 #: The key for the single question that a server asks while a call's stream stays open.
@@ -47,7 +47,7 @@ class ToolCall:
                 return await self._call(session, map_text(arguments, well_formed), answered)
             except Refused as refusal:
                 raise await self._failure(refusal, session) from None
-        except Garbled:
+        except UnreadableReply:
             raise Failure(AttemptResult.UNKNOWN, self._error("got no answer that could be read.")) from None
 
     async def _session(self) -> Session:
@@ -57,13 +57,13 @@ class ToolCall:
             return await sessions.session_for(
                 self._key, endpoint, server.protocol, must_be_live=self._tool.effect == Effect.WRITE
             )
-        except (Garbled, ReplyTooLarge) as error:
+        except (UnreadableReply, ReplyTooLarge) as error:
             raise Failure(
                 AttemptResult.UNSENT, self._error(f"was not sent: the handshake failed. {error}")
             ) from None
         except Refused as refusal:
             refused = self._error(f"was not sent: its server answered {refusal} to the handshake.", refusal)
-            if failure := await refusal_of_token(attempt.token, refusal.response, refused):
+            if failure := await token_failure(attempt.token, refusal.response, refused):
                 # The call itself was not sent, so the first retry with a new token does not count as an
                 # attempt.
                 if failure.ending is AttemptResult.DECLINED:
@@ -125,7 +125,7 @@ class ToolCall:
             response = {"id": state["request"], "result": results.response_to(answered.answers[_ONLY])}
             endpoint = Endpoint(self._attempt.client, self._server.url, self._auth)
             if not (await transport.tell(endpoint, session, map_text(response, well_formed))).is_success:
-                raise Garbled
+                raise UnreadableReply
 
         try:
             return self._outcome(session, await open_calls.next_message(answered.question_id, send_answer))
@@ -137,7 +137,7 @@ class ToolCall:
             await transport.cancel(endpoint, session, request)
 
     async def _keep_late(self, session: Session, message: Message) -> None:
-        with suppress(Garbled):
+        with suppress(UnreadableReply):
             try:
                 await self._attempt.keep_late(Reply(self._outcome(session, message), self._price))
             except Refused as refusal:
@@ -148,7 +148,7 @@ class ToolCall:
     def _outcome(self, session: Session, message: Message) -> Any:
         if "method" in message:
             if (ask := results.ask_in(message)) is None:
-                raise Garbled
+                raise UnreadableReply
             state = {
                 "url": self._server.url,
                 "version": session.version,
@@ -160,7 +160,7 @@ class ToolCall:
         if result.get("resultType") == "input_required" and session.version == transport.MODERN:
             raise self._asking(result)
         if result.get("resultType", "complete") != "complete":
-            raise Garbled
+            raise UnreadableReply
         if result.get("isError") is True:
             details = {"body": results.for_a_model(results.simplified(result))}
             error = SoitError(
@@ -202,7 +202,7 @@ class ToolCall:
                 else AttemptResult.REJECTED,
                 error,
             )
-        return await refusal_of_token(self._attempt.token, refusal.response, error) or Failure.of_answer(
+        return await token_failure(self._attempt.token, refusal.response, error) or Failure.of_answer(
             refusal.response, error
         )
 

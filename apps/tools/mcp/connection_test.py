@@ -8,7 +8,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 from apps.tools.mcp import tool_list
 from apps.tools.models import McpServer
-from apps.tools.oauth.consent import surroundings_of
+from apps.tools.oauth.consent import token_context_for
 
 
 def probe(actor: Actor, server: McpServer) -> Finding:
@@ -16,7 +16,7 @@ def probe(actor: Actor, server: McpServer) -> Finding:
     actor.require(Action.GOVERN)
     if not server.is_enabled:
         raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
-    context = surroundings_of(actor.workspace, actor.membership)
+    context = token_context_for(actor.workspace, actor.membership)
     found = loop.run(tool_list.read(server, context, probes.TIMEOUT_SECONDS))
     if found.error is not None:
         finding = Finding.of(found.error)

@@ -89,7 +89,7 @@ class _Servers(PartSection[McpServer]):
         server, change = super().save(actor, data, row, **options)
         if change is Change.UPDATED:
             for tool in server.pinned.all():
-                pins.settle(tool, server)
+                pins.apply_settings(tool, server)
             McpServer.objects.filter(id=server.id).update(next_sync_at=timezone.now())
         return server, change
 

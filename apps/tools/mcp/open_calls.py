@@ -16,7 +16,7 @@ from apps.core.db import outages
 from apps.core.loop import in_database
 from apps.ledger.actions import questions
 from apps.ports import Attempt
-from apps.tools.mcp.transport import Garbled, Message
+from apps.tools.mcp.transport import Message, UnreadableReply
 
 LONGEST_WAIT_SECONDS = 3600
 LOOK_SECONDS = 1
@@ -49,7 +49,7 @@ async def next_message(question_id: str, send_answer: Callable[[], Awaitable[Non
         while (message := await in_database(questions.collect, question_id)) is None:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
     if message == _LOST:
-        raise Garbled
+        raise UnreadableReply
     return dict(message)
 
 
@@ -71,7 +71,7 @@ async def _listen(
             if "method" not in message and message is not _LOST:
                 # The server finished without the answer, and the run may never resume to collect the result.
                 with suppress(*outages.ERRORS):
-                    if not await in_database(questions.is_attended, attempt.step_id):
+                    if not await in_database(questions.has_attempt_in_flight, attempt.step_id):
                         await keep_late(message)
             request, number = message, await _deposit(attempt.step_id, number, attempt.scrub(message)) + 1
 

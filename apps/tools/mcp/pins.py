@@ -178,7 +178,7 @@ def _pin(actor: Actor, server: McpServer, differences: list[Difference]) -> None
             one.offered.get("description", ""),
             one.offered.get("inputSchema", {"type": "object"}),
         )
-        settle(tool, server)
+        apply_settings(tool, server)
         replaced |= {tool.ref: tool.pin_digest} if one.pinned is not None else {}
     if differences:
         listed = [
@@ -190,7 +190,7 @@ def _pin(actor: Actor, server: McpServer, differences: list[Difference]) -> None
         listener(actor, replaced)
 
 
-def settle(tool: Tool, server: McpServer) -> None:
+def apply_settings(tool: Tool, server: McpServer) -> None:
     """Saves the tool with the owner's settings for it. The server's own hints set nothing."""
     defaults = {
         "effect": Effect.WRITE.value,

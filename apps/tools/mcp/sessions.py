@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
 from apps.tools.mcp import transport
-from apps.tools.mcp.transport import MODERN, WITH_SESSIONS, Endpoint, Garbled, Refused, Session
+from apps.tools.mcp.transport import MODERN, WITH_SESSIONS, Endpoint, Refused, Session, UnreadableReply
 
 IDLE_SECONDS = 1800
 MAX_SESSIONS = 5000
@@ -16,7 +16,7 @@ _sessions: dict[Hashable, Session] = {}
 _locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
-class Incompatible(Garbled):
+class Incompatible(UnreadableReply):
     def __str__(self) -> str:
         return "It speaks no revision of MCP that this client does."
 
@@ -42,7 +42,7 @@ async def negotiate(endpoint: Endpoint, known_version: str = "") -> Session:
                 and not is_last
             ):
                 continue
-        except Garbled:
+        except UnreadableReply:
             pass
         break
     return await _initialize(endpoint)

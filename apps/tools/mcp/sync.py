@@ -18,7 +18,7 @@ from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action, Role
 from apps.tools.mcp import pins, tool_list
 from apps.tools.models import Connection, McpServer
-from apps.tools.oauth.consent import surroundings_of
+from apps.tools.oauth.consent import token_context_for
 from apps.tools.oauth.setups import setup_of
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def sync(actor: Actor, server: McpServer, *, quietly: bool = False) -> McpServer
     actor.require(Action.GOVERN)
     if not server.is_enabled:
         raise SoitError(Code.CONFLICT, f"{server.name} comes with {server.brought_by}, which is disabled.")
-    found = loop.run(tool_list.read(server, surroundings_of(actor.workspace, actor.membership)))
+    found = loop.run(tool_list.read(server, token_context_for(actor.workspace, actor.membership)))
     if (recorded := pins.record(actor, server, found)) is None:
         raise SoitError(Code.CONFLICT, f"{server.name} was changed while it was being read. Sync it again.")
     if found.error is not None and not quietly:
@@ -61,7 +61,7 @@ def sync_due() -> None:
             if McpServer.objects.filter(id=server.id, next_sync_at=server.next_sync_at).update(
                 next_sync_at=later
             ):
-                _reading.add(loop.submit(_sync(server, surroundings_of(server.workspace, _reader(server)))))
+                _reading.add(loop.submit(_sync(server, token_context_for(server.workspace, _reader(server)))))
 
 
 def _reader(server: McpServer) -> Membership | None:

@@ -20,10 +20,10 @@ from apps.ledger.journal.outcomes import AttemptResult
 from apps.ports import Failure, probes
 from apps.ports.probes import Reason
 from apps.ports.targets import TokenContext
-from apps.secrets.resolver import release
-from apps.tools.auth import auth_header, refusal_of_token
+from apps.secrets.resolver import resolve_secrets
+from apps.tools.auth import auth_header, token_failure
 from apps.tools.mcp import sdk, sessions, transport
-from apps.tools.mcp.transport import Endpoint, Garbled, Refused
+from apps.tools.mcp.transport import Endpoint, Refused, UnreadableReply
 from apps.tools.models import McpServer
 from apps.tools.oauth.setups import setup_of
 from apps.tools.oauth.tokens import token_for
@@ -64,13 +64,15 @@ async def read(server: McpServer, context: TokenContext, seconds: float | None =
 
 
 async def _read(server: McpServer, context: TokenContext, seconds: float) -> Listing:
-    route = await guard.clear(server.url, context.egress)
+    route = await guard.check_url(server.url, context.egress)
     ids = {secret.name: secret.id for secret in context.secrets.values()}
     if missing := [name for name in server.secret_names if name not in ids]:
         message = f"There is no secret {missing[0]!r}. An owner can store it under Admin > Secrets."
         raise _unread(server, probes.fault(Reason.SECRET_MISSING, message))
     host, port = route.destination.host, route.destination.port
-    released = await release(context.secrets, [ids[name] for name in server.sent_secret_names], host, port)
+    released = await resolve_secrets(
+        context.secrets, [ids[name] for name in server.sent_secret_names], host, port
+    )
     token = await token_for(setup, context) if (setup := setup_of(server)) else None
     auth = auth_header(server.auth, lambda name: released.values[ids[name]], token)
     try:
@@ -88,8 +90,8 @@ async def _read(server: McpServer, context: TokenContext, seconds: float) -> Lis
             else probes.turned_down(refusal.status, has_credential=bool(auth), about_the_url=_ABOUT_THE_URL)
         )
         error = _unread(server, why)
-        raise await refusal_of_token(token, refusal.response, error) or error from None
-    except Garbled as garbled:
+        raise await token_failure(token, refusal.response, error) or error from None
+    except UnreadableReply as garbled:
         message = str(garbled) or f"It does not answer as an MCP server does. {_ABOUT_THE_URL}"
         raise _unread(server, probes.fault(Reason.WRONG_PROTOCOL, message)) from None
     except zlib.error:
@@ -112,7 +114,7 @@ async def _pages(endpoint: Endpoint, session: transport.Session) -> list[Any]:
     for _ in range(MAX_TOOLS):
         page = await transport.ask(endpoint, session, "tools/list", params)
         if not isinstance(page.get("tools"), list):
-            raise Garbled
+            raise UnreadableReply
         tools += page["tools"]
         if len(tools) > MAX_TOOLS or (size := size + len(json.dumps(page))) > MAX_BODY_BYTES:
             break

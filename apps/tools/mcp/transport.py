@@ -84,7 +84,7 @@ class Refused(Exception):
         return f"the error {code}" if self.status == 200 and isinstance(code, int) else str(self.status)
 
 
-class Garbled(Exception):
+class UnreadableReply(Exception):
     """The server took the request, and no answer could be read."""
 
 
@@ -123,7 +123,7 @@ async def send_request(
                 yield message
             elif "id" in message:
                 await _reject_request(endpoint, session, message)
-    raise Garbled
+    raise UnreadableReply
 
 
 async def listen(
@@ -167,7 +167,7 @@ def result_of(response: Message) -> Message:
     if "error" in response:
         raise Refused(None, response)
     if not isinstance(result := response.get("result"), dict):
-        raise Garbled
+        raise UnreadableReply
     return result
 
 
@@ -194,7 +194,7 @@ async def _incoming(
         async with opening as response:
             if not response.is_success:
                 # A failure to resume the stream does not show that the call was refused.
-                raise Refused(response, await parsed(response)) if is_first else Garbled
+                raise Refused(response, await parsed(response)) if is_first else UnreadableReply
             if body["method"] == "initialize" and is_first:
                 session.id = _session_id(response)
             if _EVENTS not in response.headers.get("Content-Type", ""):

@@ -21,7 +21,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
 from apps.ports.targets import TokenContext
-from apps.secrets.resolver import release
+from apps.secrets.resolver import resolve_secrets
 from apps.tools.models import Authority, Authorization
 from apps.tools.oauth import setups
 from apps.tools.oauth.discovery import discover
@@ -122,7 +122,7 @@ async def request_token(
     authority: Authority, setup: Setup, context: TokenContext, form: dict[str, str]
 ) -> Issued:
     url = authority.metadata["token_endpoint"]
-    destination = (await guard.clear(url, context.egress)).destination
+    destination = (await guard.check_url(url, context.egress)).destination
     records: list[dict[str, str]] = []
     if "client_id" not in setup.auth:
         client = _registered(authority)
@@ -130,7 +130,7 @@ async def request_token(
         client = {"client_id": setup.auth["client_id"], "client_auth": "none"}
     else:
         [secret_id] = [one.id for one in context.secrets.values() if one.name == setup.auth["secret_id"]]
-        released = await release(context.secrets, [secret_id], destination.host, destination.port)
+        released = await resolve_secrets(context.secrets, [secret_id], destination.host, destination.port)
         records, supported = released.records, authority.metadata.get("client_auths", [])
         only_posts = "client_secret_post" in supported and "client_secret_basic" not in supported
         method = setup.auth.get("client_auth", "client_secret_post" if only_posts else "client_secret_basic")

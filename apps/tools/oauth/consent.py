@@ -25,7 +25,7 @@ from apps.tenancy.models import Membership, Workspace
 from apps.tenancy.roles import Action
 from apps.tools.models import Authority, Authorization, Connection, McpServer, Tool
 from apps.tools.oauth import clients, tokens
-from apps.tools.oauth.setups import Setup, present_setups, redirect_uri
+from apps.tools.oauth.setups import Setup, redirect_uri, setups_in_use
 
 LIFE = timedelta(minutes=10)
 
@@ -48,7 +48,7 @@ class Offer:
         return [one for one in found.wanted_scopes if one not in found.scopes] if found else []
 
 
-def surroundings_of(workspace: Workspace, member: Membership | None) -> TokenContext:
+def token_context_for(workspace: Workspace, member: Membership | None) -> TokenContext:
     return TokenContext(
         member, load_policy(workspace), {secret.id: secret for secret in Secret.objects.all()}
     )
@@ -61,7 +61,7 @@ def offers_to(actor: Actor) -> list[Offer]:
     }
     return [
         Offer(setup, users, own.get(key))
-        for key, (setup, users) in present_setups().items()
+        for key, (setup, users) in setups_in_use().items()
         if setup.is_personal
     ]
 
@@ -88,7 +88,7 @@ def require_to_connect(actor: Actor) -> None:
 def begin(actor: Actor, offer: Offer) -> str:
     """Returns the URL at which the member gives their consent."""
     require_to_connect(actor)
-    setup, context = offer.setup, surroundings_of(actor.workspace, actor.membership)
+    setup, context = offer.setup, token_context_for(actor.workspace, actor.membership)
     authority = loop.run(clients.rediscover(setup, context))
     client_id = loop.run(clients.client_id_at(authority, setup, context))
     scopes = tokens.scopes_to_ask(authority, authority.connections.filter(member=actor.membership).first())
@@ -114,7 +114,7 @@ def begin(actor: Actor, offer: Offer) -> str:
     return url + ("&" if "?" in url else "?") + urlencode({name: one for name, one in query.items() if one})
 
 
-def awaited(user_id: str, state: str) -> Authorization:
+def find_pending(user_id: str, state: str) -> Authorization:
     """Finds the pending consent for `state`, only for the user who began it.
 
     Otherwise a link could connect one person's account to someone else's membership.
@@ -149,7 +149,7 @@ def finish(actor: Actor, pending: Authorization, *, code: str, issuer: str | Non
     }
     issued = loop.run(
         clients.request_token(
-            authority, offer.setup, surroundings_of(actor.workspace, actor.membership), form
+            authority, offer.setup, token_context_for(actor.workspace, actor.membership), form
         )
     )
     with transaction.atomic():
@@ -189,7 +189,7 @@ def sweep() -> None:
     for workspace_id in workspace_ids:
         with in_workspace(workspace_id):
             if (
-                unused := Authority.objects.filter(created_at__lt=old).exclude(key__in=present_setups())
+                unused := Authority.objects.filter(created_at__lt=old).exclude(key__in=setups_in_use())
             ).exists():
                 unused.delete()
 

@@ -24,7 +24,7 @@ def failed(message: str) -> SoitError:
 async def _opened(
     egress: EgressPolicy, method: str, url: str, **options: Any
 ) -> AsyncIterator[httpx.Response]:
-    route = await guard.clear(url, egress)
+    route = await guard.check_url(url, egress)
     options["headers"] = {"Accept": "application/json", **options.get("headers", {})}
     try:
         async with (

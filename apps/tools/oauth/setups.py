@@ -41,7 +41,7 @@ def setup_of(row: Tool | McpServer) -> Setup | None:
     )
 
 
-def present_setups() -> dict[str, tuple[Setup, list[Tool | McpServer]]]:
+def setups_in_use() -> dict[str, tuple[Setup, list[Tool | McpServer]]]:
     """Every setup in the workspace by its key, with the tools and servers that use it."""
     found: dict[str, tuple[Setup, list[Tool | McpServer]]] = {}
     for rows in (McpServer.objects.exclude(auth=None), Tool.objects.filter(server=None).exclude(auth=None)):

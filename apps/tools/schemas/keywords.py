@@ -14,7 +14,7 @@ PATTERN_SECONDS = 0.5
 
 
 @cache
-def mended(draft: type[Validator]) -> Any:
+def with_safe_keywords(draft: type[Validator]) -> Any:
     keywords = {"uniqueItems": _unique_items, "pattern": _pattern, "multipleOf": _multiple_of}
     return extend(draft, keywords)  # type: ignore[no-untyped-call]
 

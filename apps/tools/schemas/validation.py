@@ -19,7 +19,7 @@ from rest_framework import serializers
 from apps.core.data.text import map_text, storable
 from apps.core.errors import Invalid, join_place
 from apps.core.loop import require_a_thread
-from apps.tools.schemas.keywords import mended
+from apps.tools.schemas.keywords import with_safe_keywords
 
 MAX_SCHEMA_BYTES = 256 * 1024
 _QUICK_CHARACTERS = 4000
@@ -65,7 +65,7 @@ def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
         require_a_thread()
     # With `$schema` left in, a reference to the root would switch back to the stock keywords.
     rules = {key: value for key, value in schema.items() if key != "$schema"}
-    errors = mended(_validator_class(schema))(rules, registry=Registry()).iter_errors(arguments)
+    errors = with_safe_keywords(_validator_class(schema))(rules, registry=Registry()).iter_errors(arguments)
     try:
         problems = dict(problem for error in islice(errors, Invalid.SHOWN) for problem in _explain(error))
     except TimeoutError:

@@ -129,13 +129,13 @@ def _keys_in(path: Path) -> "list[Ed25519PublicKey]":
 
     try:
         return notes.keys_in(_text_of(path))
-    except notes.Unsound as error:
+    except notes.InvalidNote as error:
         raise Problem(f"{path} {error}. Admin > Seal has the instance's.") from None
 
 
 def _checkpoint_in(path: Path, trusted: "list[Ed25519PublicKey]") -> "Checkpoint":
     """Reads and verifies a checkpoint file: either the checkpoint itself or the webhook body with it."""
-    from apps.observe.seal.notes import Checkpoint, Unsound
+    from apps.observe.seal.notes import Checkpoint, InvalidNote
 
     text = _text_of(path).strip()
     try:
@@ -143,7 +143,7 @@ def _checkpoint_in(path: Path, trusted: "list[Ed25519PublicKey]") -> "Checkpoint
         return Checkpoint.opened(
             "".join(f"{line.strip()}\n" for line in re.split(r"\r\n|\r|\n", text.strip())), trusted
         )
-    except Unsound as error:
+    except InvalidNote as error:
         hint = " If its key has been retired, give that with --key." if "trusted" in str(error) else ""
         raise Problem(f"{path} {error}.{hint}") from None
     except (ValueError, LookupError, TypeError, RecursionError):

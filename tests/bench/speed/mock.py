@@ -1,4 +1,4 @@
-"""The far side of every contestant: a model, an MCP server and a shop. It counts what it is asked to do."""
+"""The upstream of every contestant: a model, an MCP server and a shop. It counts what it is asked to do."""
 
 import asyncio
 import json

@@ -4,9 +4,9 @@ Each request is held against the official SDK's types and the provider's publish
 answer is given. `Turn` is an answer in whichever protocol it is asked for, with real signatures.
 """
 
-from tests.support.far_side import FarSide
 from tests.support.providers import anthropic, gemini, openai_chat, openai_responses
 from tests.support.providers.common import Asked, Refusal
+from tests.support.upstream import Upstream
 
 #: By the end of a path: the rules, and how a `Turn` is written.
 _ROUTES = {
@@ -29,7 +29,7 @@ class Turn:
         self.text, self.calls, self.thinking, self.cut_off = text, calls, thinking, cut_off
 
 
-class Provider(FarSide):
+class Provider(Upstream):
     def __init__(self, kind="openai_compatible"):
         super().__init__()
         #: Whose rules apply. `openrouter` is a compatible server with rules of its own.

@@ -4,9 +4,9 @@ import json
 import re
 import secrets
 
-from tests.support.far_side import Answer
 from tests.support.providers import sdk_types
 from tests.support.providers.common import halves, require, stream, subschemas
+from tests.support.upstream import Answer
 
 _BINDS_THINKING = re.compile(r"claude-[a-z]+-(5-[5-9]|[6-9])")
 _SCHEMA_KEYWORDS = {

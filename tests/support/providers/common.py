@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib.metadata import distribution
 
-from tests.support.far_side import Answer
+from tests.support.upstream import Answer
 
 _MAKERS = {"azure": "azure/", "gemini": "gemini/", "deepseek": "deepseek/", "qwen": "dashscope/"}
 

@@ -4,9 +4,9 @@ import json
 import re
 
 from tests.support import openai
-from tests.support.far_side import Answer
 from tests.support.providers import sdk_types
 from tests.support.providers.common import check_name, halves, require, subschemas
+from tests.support.upstream import Answer
 
 _FROM_5_6 = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 #: What each kind takes inside a request beyond OpenAI's types. Only OpenAI refuses a field at the top.

@@ -3,10 +3,10 @@
 import json
 import secrets
 
-from tests.support.far_side import Answer
 from tests.support.providers import sdk_types
 from tests.support.providers.common import halves, require, stream
 from tests.support.providers.openai_chat import check_function
+from tests.support.upstream import Answer
 
 #: Codex sends the first, and the API does without the others, although the SDK declares them as required.
 _BEYOND_THE_SDK = ("client_metadata", "strict", "status", "annotations", "detail", "id")

@@ -114,7 +114,7 @@ class DocumentViewSet(ScopedViewSet):
         found = documents.of_base(_base(self.actor, name, Level.VIEW))
         if "name" in (query := validated(_DocumentQuery, request.query_params.dict())):
             found = found.filter(name=query["name"])
-        page = documents.standings([*(self.paginate_queryset(found) or [])])
+        page = documents.statuses_of([*(self.paginate_queryset(found) or [])])
         return self.get_paginated_response(self.get_serializer(page, many=True).data)
 
     @extend_schema(request=_UPLOAD, responses={202: _ADDED})
@@ -172,7 +172,7 @@ class DocumentViewSet(ScopedViewSet):
     def file(self, request: Request, **_: Any) -> FileResponse:
         return _download(self._to_read())
 
-    def _to_read(self) -> documents.Standing:
+    def _to_read(self) -> documents.DocumentStatus:
         retrieval.require_key_for(self.actor, base := _base(self.actor, self.kwargs["name"], Level.VIEW))
         return documents.find(base, self.kwargs["id"])
 
@@ -183,7 +183,7 @@ class DocumentViewSet(ScopedViewSet):
         return standing.live
 
 
-def _download(standing: documents.Standing) -> FileResponse:
+def _download(standing: documents.DocumentStatus) -> FileResponse:
     """The version that answers, if there is one."""
     if not (edition := standing.live or standing.latest).sha256:
         raise SoitError(Code.CONFLICT, "The document has not been fetched, so it has no file.")

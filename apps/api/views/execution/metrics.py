@@ -26,5 +26,5 @@ class FiguresView(ScopedView):
     @extend_schema(parameters=[summaries.FiguresQuery], responses=summaries.FiguresSerializer)
     def get(self, request: Request) -> Response:
         return Response(
-            summaries.figures(self.actor, validated(summaries.FiguresQuery, request.query_params.dict()))
+            summaries.metrics_for(self.actor, validated(summaries.FiguresQuery, request.query_params.dict()))
         )

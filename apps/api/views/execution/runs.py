@@ -98,7 +98,7 @@ class ConversationViewSet(ScopedViewSet):
 
     def list(self, request: Request) -> Response:
         page = self.paginate_queryset(conversations.visible_threads(self.actor))
-        found = conversations.summed_up(self.actor, page or [])
+        found = conversations.summarise_threads(self.actor, page or [])
         return self.get_paginated_response(self.get_serializer(found, many=True).data)
 
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002

@@ -66,7 +66,7 @@ class CheckpointView(ScopedView):
         if of_instance := validated(CheckpointQuery, request.query_params.dict())["instance"]:
             self.actor.require_instance_admin()
         with in_workspace(INSTANCE if of_instance else self.actor.workspace.id):
-            return HttpResponse(logs.present().checkpoint, "text/plain; charset=utf-8")
+            return HttpResponse(logs.open_log().checkpoint, "text/plain; charset=utf-8")
 
 
 class KeyView(ScopedView):

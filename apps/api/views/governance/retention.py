@@ -15,7 +15,7 @@ class RetentionView(ScopedView):
     needs = {"get": Action.READ, "put": Action.GOVERN}
 
     def get(self, request: Request) -> Response:
-        return Response(periods.present())
+        return Response(periods.current())
 
     def put(self, request: Request) -> Response:
         periods.replace(self.actor, request.data)

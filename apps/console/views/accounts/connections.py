@@ -47,7 +47,7 @@ def index(request: HttpRequest) -> HttpResponse:
 
 @account_page
 def callback(request: HttpRequest, credential: Credential) -> HttpResponse:
-    pending = consent.awaited(credential.user.id, request.GET.get("state", ""))
+    pending = consent.find_pending(credential.user.id, request.GET.get("state", ""))
     actor = from_sign_in(credential.sign_in_id, pending.workspace_id).require_actor()
     with in_workspace(actor.workspace.id):
         offer = consent.finish(

@@ -42,14 +42,14 @@ class _Handler(BaseHTTPRequestHandler):
         # Like any server, it does not act on a request whose sender went away halfway.
         if len(body := self.rfile.read(length)) < length:
             return
-        answer = self.server.far_side.answer_to(Received(self.command, self.path, self.headers, body))
+        answer = self.server.upstream.answer_to(Received(self.command, self.path, self.headers, body))
         try:
             if answer is DROP:
                 self.connection.shutdown(socket.SHUT_RDWR)
             else:
                 self._send(answer)
         except OSError:
-            self.server.far_side.was_hung_up_on.set()
+            self.server.upstream.was_hung_up_on.set()
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
@@ -79,11 +79,11 @@ class _Server(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         if isinstance(sys.exception(), ConnectionError):
             return
-        self.far_side.broke = True
+        self.upstream.broke = True
         super().handle_error(request, client_address)
 
 
-class FarSide:
+class Upstream:
     def __init__(self, tls=None):
         self.received = []
         self.default = Answer({"ok": True})
@@ -93,7 +93,7 @@ class FarSide:
         self.was_hung_up_on = threading.Event()
         self._script = deque()
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.far_side = self
+        self._server.upstream = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
