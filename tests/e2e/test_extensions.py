@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.dialects import use
+from tests.support.dialects import use_current
 from tests.support.furniture import furnish
 from tests.support.instances import Instance, install_package
 from tests.support.network import eventually
@@ -151,13 +151,14 @@ def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, 
         instance.serve()
         furnish(api := instance.admin(), shop, model)
         model.will(calls(("refund", {"order": "7"})))
-        for kind in ("openai_compatible", "openai", "deepseek", "qwen", "ollama"):
-            use(api, model, kind)
-            assert api.run()["status"] == "succeeded"
-        use(api, model, "openai", model="gpt-5-mini", price=None)
-        assert api.run()["cost"] == "0.000045"
-        assert "litellm" not in instance.log
-
-        use(api, model, "anthropic")
         assert api.run()["status"] == "succeeded"
-        assert "litellm" in instance.log
+        for kind in ("openai", "azure", "anthropic", "deepseek", "qwen", "ollama"):
+            use_current(api, model, kind)
+            assert api.run()["status"] == "succeeded"
+        use_current(api, model, "openai", model="gpt-5-mini", price=None)
+        assert api.run()["cost"] == "0.000045"
+        assert "litellm\n" not in instance.log
+
+        use_current(api, model, "gemini")
+        assert api.run()["status"] == "succeeded"
+        assert "litellm\n" in instance.log
