@@ -6,7 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos or extras or promtool \
-	or vault or s3 or deployment or release
+	or vault or s3 or deployment or release or lengthy
 PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
 MODEL := .cache/smollm2.gguf
 OIDC := .cache/oidc
@@ -16,7 +16,7 @@ SCANNERS := .cache/scanners
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-lengthy test-all chaos bench bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins \
+.PHONY: run test test-programs test-postgres test-sweeps test-all chaos bench bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins \
 	openapi release scanners audit scan-secrets
 
 run: $(VENV)/runtime.ok
@@ -25,7 +25,7 @@ run: $(VENV)/runtime.ok
 test: $(VENV)/dev.ok
 	$(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)
 
-test-programs: $(VENV)/dev.ok identity-provider extras
+test-programs: $(VENV)/dev.ok identity-provider extras scanners
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	@if command -v npm >/dev/null; then $(MAKE) --silent mcp-programs; fi
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
@@ -33,10 +33,10 @@ test-programs: $(VENV)/dev.ok identity-provider extras
 test-postgres: $(VENV)/dev.ok
 	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
 
-test-lengthy: scanners
-	$(MAKE) test-programs PROGRAMS=lengthy
+test-sweeps:
+	WHOLE_SWEEPS=1 $(MAKE) test-programs PROGRAMS=sweep
 
-test-all: scanners test test-postgres test-programs
+test-all: test test-postgres test-programs
 
 # Needs PostgreSQL and Redis. ARGS=--help lists the options.
 chaos: $(VENV)/dev.ok

@@ -12,7 +12,11 @@ permissions:
 jobs:
   tests:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        check: [lint, sqlite, postgres, programs]
     # .ci/run expects Debian, as root. Some tests kill processes, which an init must reap.
     # The image is named by tag, since the job can only read, and makes nothing that is released.
     container:
@@ -25,7 +29,9 @@ jobs:
       - uses: mamba-org/setup-micromamba@f457c30a868e4760d3a6fcea5f25dc655b8edf39 # v3
         with:
           init-shell: none
-      - name: Lint and test
+      - name: Run the check
+        env:
+          CHECK: ${{ matrix.check }}
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
-          .ci/run
+          .ci/run "$CHECK"

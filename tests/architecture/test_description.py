@@ -15,6 +15,7 @@ from tests.architecture.examples import Examples
 from tests.architecture.fuzzing import Fuzzer, boundary_cases, choose, random_cases, takes_input
 from tests.architecture.routes import API
 from tests.architecture.test_routes import objects  # noqa: F401
+from tests.support import sweeps
 from tests.support.description import contradictions, description
 from tests.support.mcp import Scripted, allow
 from tests.support.network import only_to
@@ -125,10 +126,12 @@ def test_no_time_at_the_end_of_the_calendar_breaks_a_route(server, api, time):
     assert {pair: status for pair, status in statuses.items() if status >= 500} == {}
 
 
+@pytest.mark.sweep
 @pytest.mark.lengthy
 @pytest.mark.timeout(60 * REQUESTS)
 def test_no_generated_request_gets_a_server_error_or_a_reply_that_is_not_described(server, fuzzer):
-    for route, operation in (found := operations(server)):
+    found = operations(server)[:: 1 if sweeps.WHOLE else 4]
+    for route, operation in found:
         cases = [case for mode in GenerationMode for case in boundary_cases(operation, mode)]
         for mode in GenerationMode if takes_input(operation) else ():
             cases += random_cases(operation, mode, REQUESTS // 5, SEED)

@@ -91,9 +91,9 @@ def paths_of(side):
 
 
 @contextmanager
-def inspecting(member, label, looks=LOOKS):
+def inspecting(member, label):
     with signed_in_page(member.url, member.email, PASSWORD) as page:
-        inspector = Inspector(page, label, looks)
+        inspector = Inspector(page, label)
         try:
             yield inspector
         finally:
@@ -203,7 +203,7 @@ def go_through_the_account(inspector, member, links):
     inspector.visit("/accounts/code/")
 
 
-@pytest.mark.lengthy
+@pytest.mark.sweep
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("side", SIDES)
 def test_every_page_of_a_full_workspace(workspace, api, objects, model, shop, mailbox, side):
@@ -233,7 +233,7 @@ def test_every_page_of_a_full_workspace(workspace, api, objects, model, shop, ma
         assert routes - inspector.routes == set()
 
 
-@pytest.mark.lengthy
+@pytest.mark.sweep
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("side", SIDES)
 def test_every_page_of_an_empty_workspace(empty, side):
@@ -244,7 +244,7 @@ def test_every_page_of_an_empty_workspace(empty, side):
                 inspector.visit(path)
 
 
-@pytest.mark.lengthy
+@pytest.mark.sweep
 @pytest.mark.timeout(900)
 def test_every_page_of_an_account_and_of_signing_in(empty, mailbox):
     invitation = empty.owner.post("/invitations", {"email": "guest@example.com", "role": "dev"})
@@ -255,7 +255,7 @@ def test_every_page_of_an_account_and_of_signing_in(empty, mailbox):
         assert routes_with_pages("account") - inspector.routes == set()
 
 
-@pytest.mark.lengthy
+@pytest.mark.sweep
 @pytest.mark.timeout(900)
 def test_menus_refusals_and_forms_that_were_sent(workspace, api):
     api.pages.post("/console/workspaces/", name="a-second-workspace-with-a-long-name")
@@ -291,14 +291,14 @@ def test_the_table_that_leads_the_sweep_has_every_page():
 
 def test_a_page_of_each_kind(workspace, api, model):
     paths = [chat(workspace, model), "/console/", "/admin/tools/tool/", "/admin/tools/tool/add/"]
-    with inspecting(api, "some", LOOKS[::2]) as inspector:
+    with inspecting(api, "some") as inspector:
         for path in paths:
-            inspector.visit(path)
+            inspector.visit(path, looks=LOOKS[::2])
 
 
 def test_the_inspector_finds_each_kind_of_fault(server, api):
     with Upstream() as elsewhere, signed_in_page(server, api.email, PASSWORD, bypass_csp=True) as page:
-        inspector = Inspector(page, "broken", LOOKS[-1:])
+        inspector = Inspector(page, "broken")
         page.goto("/nothing")
         inspector.faults.clear()
         page.evaluate(
@@ -308,7 +308,7 @@ def test_the_inspector_finds_each_kind_of_fault(server, api):
             }""",
             elsewhere.url,
         )
-        inspector.look()
+        inspector.look(looks=LOOKS[-1:])
 
     assert {" ".join(fault.split()[:2]) for fault in inspector.faults} == {
         "image-alt: <img",

@@ -37,6 +37,12 @@ def test_they_pass_actionlint_and_shellcheck():
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
+def test_the_parallel_jobs_run_every_check_of_the_ci_script():
+    [checks] = re.findall(r"\|\| checks=\((.*)\)", (ROOT / ".ci/run").read_text())
+
+    assert JOBS["tests.yml tests"]["strategy"]["matrix"]["check"] == checks.split()
+
+
 def test_no_script_has_text_put_into_it_and_no_failure_is_passed_over():
     assert [step["run"] for step in STEPS if "${{" in step.get("run", "")] == []
     assert [one for one in (*JOBS.values(), *STEPS) if "continue-on-error" in one] == []

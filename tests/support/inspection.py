@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from django.urls import Resolver404, resolve
 
-from tests.support import programs
+from tests.support import programs, sweeps
 
 SIZES = {"wide": {"width": 1280, "height": 800}, "narrow": {"width": 375, "height": 700}}
 LOOKS = [("light", "wide"), ("dark", "wide"), ("dark", "narrow"), ("light", "narrow")]
@@ -45,8 +45,8 @@ def route_of(url):
 class Inspector:
     """With SCREENSHOTS set to a folder, it saves there all that it sees."""
 
-    def __init__(self, page, label, looks=LOOKS):
-        self.page, self.label, self.looks = page, label, looks
+    def __init__(self, page, label):
+        self.page, self.label = page, label
         #: Each fault, with where it was seen.
         self.faults = defaultdict(list)
         #: Those that answered with their own page, and every link on them.
@@ -58,7 +58,7 @@ class Inspector:
         page.on("console", self._on_console)
         page.on("request", self._on_request)
 
-    def visit(self, path, status=200):
+    def visit(self, path, status=200, looks=None):
         if path in self._seen:
             return
         self._seen.add(path)
@@ -67,11 +67,11 @@ class Inspector:
             self._note(f"It answers {response.status}.")
         elif status == 200:
             self.routes.add(route_of(self.page.url))
-        self.look()
+        self.look(looks=looks)
 
     def look(self, state="", looks=None):
         """At the page as it is now. `state` tells it from the page as it loads."""
-        for theme, size in looks or self.looks:
+        for theme, size in looks or sweeps.one_or_all(LOOKS, f"{route_of(self.page.url)} {state}"):
             self.page.emulate_media(color_scheme=theme)
             self.page.set_viewport_size(SIZES[size])
             if self.page.evaluate(_SETTLE) != (theme == "dark"):

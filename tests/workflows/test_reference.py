@@ -12,15 +12,13 @@ from django.utils import timezone
 
 from apps.ledger.models import Run
 from apps.ledger.worker.sweeper import wake_stalled_runs
+from tests.support import sweeps
 from tests.support.graphs import orders
 from tests.support.network import eventually
 from tests.support.upstream import Answer
 from tests.workflows.reference import INNER, Failed, interpret, random_graph, without_plans
 
-SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.lengthy] if seed >= 6 else [])
-    for seed in range(int(os.environ.get("WORKFLOW_SEEDS", "12")))
-]
+SEEDS = range(int(os.environ.get("WORKFLOW_SEEDS", "12" if sweeps.WHOLE else "6")))
 
 
 def crash(workspace):
@@ -68,6 +66,7 @@ def plainly(output):
     return output
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_crashed_run_ends_as_the_reference_says(workspace, api, shop, seed):
     luck, expected = random.Random(seed), []
