@@ -11,10 +11,8 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access import rights
 from apps.ledger.models import ALL_KINDS, Subject
 from apps.llm.models import Model
-from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group, Membership
-from apps.tenancy.roles import Role
 from apps.tools.http.request import offered_schema
 from apps.tools.models import Tool
 from apps.workflows.definitions import WORKFLOWS
@@ -33,6 +31,7 @@ def stamp_of(workflow: Workflow | None) -> str:
 
 
 def choices_for(actor: Actor) -> dict[str, Any]:
+    """The workspace's names for the editor's pickers, and under `fields` the input keys of each ref."""
     subjects = rights.visible(actor, Subject.present()).order_by("name")
     tools = Tool.present().order_by("name")
     schemas = {tool.ref: offered_schema(tool) for tool in tools}
@@ -41,8 +40,6 @@ def choices_for(actor: Actor) -> dict[str, Any]:
         **{kind: [one.name for one in subjects if one.kind == kind] for kind in ALL_KINDS},
         "model": sorted(map(str, Model.objects.filter(kind=Model.Kind.CHAT))),
         "tool": [tool.ref for tool in tools],
-        "reasoning_effort": REASONING_EFFORTS,
-        "roles": Role.values,
         "groups": sorted(map(str, Group.objects.all())),
         "members": sorted(map(str, Membership.of_people())),
         "fields": {ref: [*one.get("properties", one.get("required", []))] for ref, one in schemas.items()},

@@ -20,7 +20,7 @@ from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.worker.runner import INTERRUPTIONS, most_urgent
 from apps.workflows import answers, requests, retry_reuse
 from apps.workflows.dispatcher import Dispatcher
-from apps.workflows.graphs import ANSWER, Graph, Type
+from apps.workflows.graphs import ANSWER, COMPUTED_TYPES, Graph, Type
 from apps.workflows.jobs import Call, Job, cancel_children
 from apps.workflows.step_recorder import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled
@@ -135,7 +135,7 @@ class _Execution:
             call = Call(visit, request, requests.idempotency_key_of(visit))
         except Invalid as error:
             return self._compute(visit, visit.key, requests.values_read(visit), Outcome(error=error))
-        if kind in (Type.CONDITION, Type.TRANSFORM):
+        if kind in COMPUTED_TYPES:
             return self._compute(visit, visit.key, requests.values_read(visit), Outcome(request))
         if self.journal.has_new_input:
             retry_reuse.allow_for_new_input(self.journal.replay_source, self.past, visit, request)
@@ -155,7 +155,7 @@ class _Execution:
             if replay_source.is_retry and not self.journal.has_new_input
             else None
         )
-        if visit.node.type in (Type.CONDITION, Type.TRANSFORM):
+        if visit.node.type in COMPUTED_TYPES:
             if recorded and recorded.outcome and recorded.step.status == Status.SUCCEEDED:
                 return recorded.outcome.result
         elif visit.node.type == Type.FOREACH:

@@ -30,6 +30,12 @@ class Type(StrEnum):
     WAIT = "wait"
 
 
+#: The types of node whose edges may have `when: true` or `when: false`.
+BRANCHING_TYPES = (Type.CONDITION, Type.APPROVAL)
+#: The types of node that make no call and do not wait: their request is their output.
+COMPUTED_TYPES = (Type.CONDITION, Type.TRANSFORM)
+
+
 @dataclass(eq=False)
 class Node:
     spec: Mapping[str, Any]

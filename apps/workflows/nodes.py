@@ -1,14 +1,18 @@
-"""Serializers for each type of node, and for edges. Omitted fields are not filled with defaults."""
+"""Serializers for each type of node, and for edges. Omitted fields are not filled with defaults.
+
+The editor's forms are built from these, with each field's `label`, `help_text` and `style`. See
+`editor_forms.py`.
+"""
 
 import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from rest_framework import serializers
 
 from apps.core.data.text import map_text, storable
 from apps.core.drf.serializers import Definition, Number, Prose
-from apps.knowledge.indexes import MAX_QUERY, MAX_TOP_K
+from apps.knowledge.indexes import DEFAULT_TOP_K, MAX_QUERY, MAX_TOP_K
 from apps.ledger.access.references import SubjectName
 from apps.ledger.actions.options import MAX_DEADLINE_SECONDS
 from apps.ledger.models import KNOWLEDGE_BASE
@@ -23,17 +27,19 @@ DEFAULT_CONCURRENCY = 4
 DEFAULT_APPROVAL_SECONDS = 86400
 ID = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,47}")
 
+_TEMPLATES_HELP = "Text may hold templates, such as {{ input.order }} or {{ nodes.ID.output }}."
+
 
 class Template(serializers.JSONField):
     """Any value, or only one of some `kinds`. Text may stand for any of them."""
 
     def __init__(self, *kinds: type, expected: str = "", **kwargs: Any) -> None:
-        self._kinds, self._expected = kinds, expected
+        self.kinds, self._expected = kinds, expected
         super().__init__(**kwargs)
 
     def to_internal_value(self, data: Any) -> Any:
-        is_of_kind = type(data) in self._kinds or (isinstance(data, str) and "{{" in data)
-        if self._kinds and not is_of_kind:
+        is_of_kind = type(data) in self.kinds or (isinstance(data, str) and "{{" in data)
+        if self.kinds and not is_of_kind:
             raise serializers.ValidationError(f"Expected {self._expected}, or a template that gives one.")
         if map_text(data, storable) != data:
             raise serializers.ValidationError("Remove the NUL character or the lone surrogate.")
@@ -60,26 +66,45 @@ def _text(**kwargs: Any) -> Prose:
 
 
 class NodeSerializer(Definition):
+    #: What the node does, as the heading of its form in the editor.
+    editor_title: ClassVar[str]
+    #: The field whose value the editor shows on the node's box, if any.
+    summary_field: ClassVar[str] = ""
+
     id = Id()
     type = serializers.ChoiceField([kind.value for kind in Type])
-    description = Prose(max_length=2000, required=False, allow_blank=True)
+    description = Prose(max_length=2000, required=False, allow_blank=True, style={"control": "line"})
 
 
 class _Llm(NodeSerializer):
+    editor_title = "Asks a model"
+    summary_field = "model"
+
     model = ModelName()
     instructions = _text(required=False, allow_blank=True)
-    prompt = _text()
-    output_schema = InputSchema(required=False)
+    prompt = _text(help_text=_TEMPLATES_HELP)
+    output_schema = InputSchema(
+        required=False, label="Fields of the answer", help_text="With none, the output is the model's text."
+    )
     temperature = Number(min_value=0, max_value=2, required=False)
-    reasoning_effort = serializers.ChoiceField(REASONING_EFFORTS, required=False)
+    reasoning_effort = serializers.ChoiceField(
+        REASONING_EFFORTS, required=False, style={"blank": "The model's own"}
+    )
 
 
 class _Tool(NodeSerializer):
+    editor_title = "Calls a tool"
+    summary_field = "tool"
+
     tool = ToolRef()
-    arguments = Template(dict, expected="an object", required=False)
-    idempotency_key = serializers.CharField(max_length=1000, required=False)
-    max_attempts = serializers.IntegerField(min_value=1, max_value=10, required=False)
-    timeout_seconds = Number(min_value=0.1, max_value=3600, required=False)
+    arguments = Template(
+        dict, expected="an object", required=False, help_text=_TEMPLATES_HELP, style={"keys_from": "tool"}
+    )
+    idempotency_key = serializers.CharField(
+        max_length=1000, required=False, help_text="For the far side. Empty, each call has its own."
+    )
+    max_attempts = serializers.IntegerField(min_value=1, max_value=10, required=False, label="Attempts")
+    timeout_seconds = Number(min_value=0.1, max_value=3600, required=False, label="Timeout in seconds")
 
     def validate_tool(self, ref: str) -> str:
         if ref.endswith(":*"):
@@ -88,53 +113,115 @@ class _Tool(NodeSerializer):
 
 
 class _Retrieve(NodeSerializer):
-    knowledge = SubjectName(KNOWLEDGE_BASE)
-    query = Prose(max_length=MAX_QUERY)
-    top_k = serializers.IntegerField(min_value=1, max_value=MAX_TOP_K, required=False)
+    editor_title = "Searches a knowledge base"
+    summary_field = "knowledge"
+
+    knowledge = SubjectName(KNOWLEDGE_BASE, label="Knowledge base", style={"source": KNOWLEDGE_BASE})
+    query = Prose(max_length=MAX_QUERY, help_text=_TEMPLATES_HELP)
+    top_k = serializers.IntegerField(
+        min_value=1,
+        max_value=MAX_TOP_K,
+        required=False,
+        label="Passages",
+        help_text=f"{DEFAULT_TOP_K}, unless you say otherwise.",
+    )
 
 
 class _Agent(NodeSerializer):
+    editor_title = "Runs an agent"
+    summary_field = "agent"
+
     agent = SubjectName()
-    input = Template()
+    input = Template(help_text=_TEMPLATES_HELP, style={"control": "loose"})
 
 
 class _Workflow(NodeSerializer):
+    editor_title = "Runs another workflow"
+    summary_field = "workflow"
+
     workflow = SubjectName()
-    input = Template(dict, expected="an object", required=False)
+    input = Template(
+        dict, expected="an object", required=False, help_text=_TEMPLATES_HELP, style={"keys_from": "workflow"}
+    )
 
 
 class _Condition(NodeSerializer):
-    when = Expression(max_length=4000)
+    editor_title = "Chooses a branch"
+    summary_field = "when"
+
+    when = Expression(max_length=4000, label="Condition", help_text="CEL, such as input.amount > 100.")
 
 
 class _Transform(NodeSerializer):
-    value = Template(allow_null=True)
+    editor_title = "Works out a value"
+
+    value = Template(allow_null=True, help_text=_TEMPLATES_HELP)
 
 
 class _Foreach(NodeSerializer):
-    items = Template(list, str, expected="a list")
-    concurrency = serializers.IntegerField(min_value=1, max_value=100, required=False)
-    on_error = serializers.ChoiceField(["stop", "continue"], required=False)
+    editor_title = "Runs nodes for each item of a list"
+
+    items = Template(
+        list,
+        str,
+        expected="a list",
+        help_text="A list, such as {{ input.orders }}. Its nodes see item and index.",
+    )
+    concurrency = serializers.IntegerField(
+        min_value=1,
+        max_value=100,
+        required=False,
+        label="Items at once",
+        help_text=f"{DEFAULT_CONCURRENCY}, unless you say otherwise.",
+    )
+    on_error = serializers.ChoiceField(
+        ["stop", "continue"], required=False, label="When an item fails", style={"blank": "stop"}
+    )
     nodes = serializers.ListField()
     edges = serializers.ListField(required=False)
-    output = Template(required=False)
+    output = Template(
+        required=False, label="Output of each item", help_text="Empty, it is that of its last node."
+    )
 
 
 class _Approval(NodeSerializer):
-    message = _text()
-    approvers = ApproversSerializer(required=False)
-    allow_self_approval = serializers.BooleanField(required=False)
-    expires_in_seconds = serializers.IntegerField(min_value=1, max_value=90 * 86400, required=False)
+    editor_title = "Waits for approval"
+
+    message = _text(help_text=_TEMPLATES_HELP)
+    approvers = ApproversSerializer(
+        required=False,
+        help_text="With nobody ticked, owners and admins.",
+        style={"labels": {"count": "How many"}},
+    )
+    allow_self_approval = serializers.BooleanField(
+        required=False, label="Whoever started the run may approve"
+    )
+    expires_in_seconds = serializers.IntegerField(
+        min_value=1,
+        max_value=90 * 86400,
+        required=False,
+        label="Expires after seconds",
+        help_text="A day, unless you say otherwise.",
+    )
 
 
 class _Input(NodeSerializer):
-    message = _text()
-    schema = InputSchema(required=False)
+    editor_title = "Asks a person"
+
+    message = _text(help_text=_TEMPLATES_HELP)
+    schema = InputSchema(required=False, label="Fields to fill in")
 
 
 class _Wait(NodeSerializer):
+    editor_title = "Waits for a time"
+
     seconds = Template(int, float, expected="a number", required=False)
-    until = serializers.CharField(max_length=4000, required=False)
+    until = serializers.CharField(
+        max_length=4000,
+        required=False,
+        label="Or until",
+        help_text="A time such as 2030-01-31T08:00:00Z, or a template.",
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if len(given := attrs.keys() & {"seconds", "until"}) != 1:

@@ -14,10 +14,12 @@ Path = tuple[str, ...]
 
 VARIABLES = ("input", "run", "nodes")
 IN_A_LOOP = (*VARIABLES, "item", "index")
-#: The node fields that hold templates, except a loop's `output`. In the last two, braces are optional.
+#: The node fields that hold one expression, around which braces are optional.
+BARE_FIELDS = ("when", "items")
+#: The node fields that hold templates, except a loop's `output`.
 FIELDS = (
     *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message", "query"),
-    *("seconds", "until", "when", "items"),
+    *("seconds", "until", *BARE_FIELDS),
 )
 
 _TEXT = r"""[rR](?:"[^"]*"|'[^']*')|"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -28,7 +30,7 @@ _TOKEN = re.compile(rf"{_TEXT}|//[^\n]*|\.\s*\??\s*\w+|(?P<name>\w+)", re.DOTALL
 
 def template_in(node: Mapping[str, Any], name: str) -> Any:
     given = node.get(name)
-    is_bare = name in FIELDS[-2:] and isinstance(given, str) and not given.startswith("{{")
+    is_bare = name in BARE_FIELDS and isinstance(given, str) and not given.startswith("{{")
     return f"{{{{ {given}\n}}}}" if is_bare else given
 
 

@@ -12,7 +12,7 @@ from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, join_place
 from apps.tenancy.definitions import REFERS_TO_REFUSED
 from apps.workflows import templates
-from apps.workflows.graphs import Type
+from apps.workflows.graphs import BRANCHING_TYPES, Type
 from apps.workflows.nodes import SERIALIZERS, EdgeSerializer, NodeSerializer
 
 MAX_NODES = 2000
@@ -163,11 +163,7 @@ def _check_edge(edge: dict[str, Any], types: Mapping[str, Any]) -> None:
     for end in ("from", "to"):
         if (name := edge[end]) not in types:
             raise Invalid({end: f"There is no node {name!r} beside this edge.{suggest(name, list(types))}"})
-    if isinstance(edge.get("when"), bool) and types[edge["from"]] not in (
-        Type.CONDITION,
-        Type.APPROVAL,
-        None,
-    ):
+    if isinstance(edge.get("when"), bool) and types[edge["from"]] not in (*BRANCHING_TYPES, None):
         message = f"The node {edge['from']} is no condition and no approval, so it is never true or false."
         raise Invalid({"when": message})
 

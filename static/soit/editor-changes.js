@@ -1,7 +1,10 @@
-// Changes to a graph: a workflow's definition, or a foreach node. Each is made in place.
+// In-place edits to a graph, which is a workflow's definition or a foreach node.
 
+import { NODE_TYPES } from "./editor-forms.js";
+
+// The values of `when` that an edge from this node may have.
 export function whensFrom(node) {
-  return ["condition", "approval"].includes(node?.type) ? [true, false, "error"] : ["error"];
+  return NODE_TYPES.get(node?.type)?.branches ? [true, false, "error"] : ["error"];
 }
 
 export function connect(graph, from, to) {
@@ -28,7 +31,7 @@ export function removeNode(graph, node) {
   graph.edges = (graph.edges ?? []).filter((edge) => edge.from !== node.id && edge.to !== node.id);
 }
 
-// Edges follow the new id, and so do templates. Returns why it cannot be had, if so.
+// Renames a node, and updates the edges and templates that refer to it. Returns an error message, or "".
 export function rename(graph, node, id) {
   if (!/^[A-Za-z_][\w-]{0,47}$/.test(id)) return "Use up to 48 letters, digits, underscores and dashes, starting with a letter.";
   const has = (other) => (other !== node && other.id === id) || (other !== node && other.nodes?.some(has));
@@ -39,10 +42,10 @@ export function rename(graph, node, id) {
   const inExpression = (text) => text.replace(reference, renamed);
   const follow = (holder, key) => {
     const part = holder[key];
-    const isBare = key === { condition: "when", foreach: "items" }[holder.type];
+    const isBare = NODE_TYPES.get(holder.type)?.fields.some((field) => field.name === key && field.isBare);
     if (typeof part === "string") holder[key] = isBare ? inExpression(part) : part.replace(/\{\{[^]*?(?:\}\}+|$)/g, inExpression);
     else if (part && typeof part === "object" && !JSON.isRawJSON?.(part)) {
-      // A loop with a node of the same id means that one.
+      // Inside a loop that has its own node with this id, the id refers to that node, so leave it.
       const isShadowed = part.type === "foreach" && part.nodes?.some((inner) => inner.id === node.id);
       for (const name of isShadowed ? ["items"] : Object.keys(part)) follow(part, name);
     }

@@ -2,7 +2,7 @@
 
 import { element } from "./elements.js";
 
-// A number that JavaScript would respell or round goes back to the server as it came.
+// Keeps the original digits of a number that JavaScript would round or reformat, such as a 70-bit integer.
 const keepingDigits = (_, value, context) =>
   typeof value === "number" && context && String(value) !== context.source ? JSON.rawJSON(context.source) : value;
 
@@ -29,6 +29,7 @@ export const prose = (value, set) => element("textarea", { rows: 3, value: value
 export const code = (value, set) =>
   element("textarea", { rows: 2, className: "code", spellcheck: false, value: value ?? "", oninput: unlessEmpty(set) });
 
+// Takes any value: the text is read as JSON if it parses, and as a string otherwise.
 export const loose = (value, set) =>
   element("textarea", {
     rows: 1,
@@ -38,8 +39,8 @@ export const loose = (value, set) =>
     oninput: unlessEmpty(set, readLoosely),
   });
 
-export const number = (value, set) =>
-  element("input", { type: "number", step: "any", value: value === undefined ? "" : writeLoosely(value), oninput: unlessEmpty(set, Number) });
+export const number = (bounds) => (value, set) =>
+  element("input", { type: "number", step: "any", ...bounds, value: value === undefined ? "" : writeLoosely(value), oninput: unlessEmpty(set, Number) });
 
 export const tick = (value, set) => element("input", { type: "checkbox", checked: Boolean(value), onchange: (event) => set(event.target.checked) });
 
@@ -83,7 +84,7 @@ function table(rows, cells, changed) {
       input.ariaInvalid = twice[index];
       input.setCustomValidity(twice[index] ? "Two fields have this name." : "");
     });
-    // One of the two values would be lost.
+    // Do not report a change while two rows share a name: one of their values would be lost.
     if (!twice.includes(true)) changed(rows.filter((row) => row.name));
   };
   rows.push({});
@@ -91,7 +92,7 @@ function table(rows, cells, changed) {
   return body;
 }
 
-// An object field by field, with a row ready for each of the `expected`; or else one value.
+// Edits an object as rows of keys and values, or any other value in one box. Each `expected` key gets a row.
 export const value = (expected = []) => (given, set) => {
   const holder = element("div");
   const show = (isFields) => {
@@ -115,7 +116,7 @@ export const value = (expected = []) => (given, set) => {
 
 const TYPES = ["string", "number", "integer", "boolean", "array", "object"];
 
-// The properties of an object's schema. Whatever else the schema says is kept, and shows in the YAML.
+// Edits the properties of a JSON Schema. Its other keywords are kept, and can be edited in the YAML view.
 export function schema(given, set) {
   const { properties, required, ...rest } = isObject(given) ? given : {};
   const [rules, needed] = [isObject(properties) ? properties : {}, Array.isArray(required) ? required : []];

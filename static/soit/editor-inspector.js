@@ -2,7 +2,7 @@
 
 import { rename, connect, whensFrom } from "./editor-changes.js";
 import { pick } from "./editor-fields.js";
-import { nodeFields, TYPES } from "./editor-forms.js";
+import { COMMON_FIELDS, controlFor, NODE_TYPES } from "./editor-forms.js";
 import { button, element } from "./elements.js";
 
 let count = 0;
@@ -18,10 +18,12 @@ function field(label, control, place, help) {
 }
 
 export function fieldsOf(holder, fields, place, editor) {
-  return fields.map(([name, label, control, help]) => {
+  return fields.map((spec) => {
+    const { name, label, help } = spec;
     // The choice of a tool or a workflow decides which rows its arguments have.
-    const set = (value) => editor.change(() => (holder[name] = value), { rebuilds: name === holder.type, of: place + name });
-    return field(label, control(holder[name], set), place + name, help);
+    const rebuilds = fields.some((other) => other.keysFrom?.name === name);
+    const set = (value) => editor.change(() => (holder[name] = value), { rebuilds, of: place + name });
+    return field(label, controlFor(spec, holder, editor.choices)(holder[name], set), place + name, help);
   });
 }
 
@@ -48,11 +50,11 @@ export function ofNode(graph, node, place, editor) {
   const edges = (graph.edges ?? []).filter((edge) => edge.from === node.id).map((edge) => edgeRow(graph, edge, editor));
   const adder = Object.assign(pick(others.map((other) => other.id), "Connect to…")(undefined, join), { ariaLabel: "Connect to" });
   return [
-    element("h2", {}, TYPES[node.type] ?? node.type),
+    element("h2", {}, NODE_TYPES.get(node.type)?.title ?? node.type),
     element("p", { className: "errorlist", "data-rest-of": place }),
     node.type === "foreach" && element("p", {}, button("Open its nodes", () => editor.open(node), "always")),
     id,
-    ...fieldsOf(node, nodeFields(node, editor.choices), `${place}.`, editor),
+    ...fieldsOf(node, NODE_TYPES.get(node.type)?.fields ?? COMMON_FIELDS, `${place}.`, editor),
     field("Then", element("div", { className: "pairs-of" }, edges, adder), `${place}.then`),
     button("Remove the node", () => editor.remove(node), "danger"),
   ].filter(Boolean);

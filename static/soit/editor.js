@@ -1,8 +1,8 @@
-// The workflow editor. It holds one definition, which the server checks, and turns to and from YAML.
+// The workflow editor. It holds one definition. The server validates it, and converts it to and from YAML.
 
 import { addNode, connect, removeNode } from "./editor-changes.js";
 import { parse } from "./editor-fields.js";
-import { TYPES, workflowFields } from "./editor-forms.js";
+import { NODE_TYPES, WORKFLOW_FIELDS } from "./editor-forms.js";
 import { fieldsOf, ofEdge, ofNode } from "./editor-inspector.js";
 import { button, element, shape } from "./elements.js";
 import { draw } from "./graph.js";
@@ -34,8 +34,8 @@ const problemsAt = (place) => Object.entries(problems).filter(([where]) => isUnd
 const wording = (found) => found.map(([, text]) => text.replace(/^In the node \S+: /, "")).join(" ");
 
 const editor = {
-  choices: state.choices ?? {},
-  // Typing in one field is undone as a whole.
+  choices: state.choices,
+  // Applies an edit. Consecutive edits with the same `of`, such as keystrokes in one field, are one undo step.
   change(make, { rebuilds = false, of = null } = {}) {
     if (of === null || of !== lastChanged) history.push(JSON.stringify(definition));
     lastChanged = of;
@@ -58,7 +58,7 @@ function goTo(newPath) {
 }
 
 function choose(item) {
-  // A field that is being left may still have a change to report.
+  // Blur the focused field first, so that its change event fires before the inspector is replaced.
   document.activeElement?.closest("[data-inspector]") && document.activeElement.blur();
   chosen = item;
   inspect();
@@ -67,7 +67,7 @@ function choose(item) {
 
 function inspect() {
   const index = graph().nodes?.indexOf(chosen) ?? -1;
-  const whole = () => [element("h2", {}, "Workflow"), ...fieldsOf(definition, workflowFields("new" in form.dataset, state.mayRestrict), "", editor)];
+  const whole = () => [element("h2", {}, "Workflow"), ...fieldsOf(definition, WORKFLOW_FIELDS, "", editor)];
   inspector.replaceChildren(...(index >= 0 ? ofNode(graph(), chosen, placeOf("nodes", index), editor) : chosen ? ofEdge(graph(), chosen, editor) : whole()));
   if (isLocked) for (const control of inspector.querySelectorAll("input, select, textarea, button:not(.always)")) control.disabled = true;
 }
@@ -78,8 +78,8 @@ function redraw() {
   const asDrawn = (node, index) => {
     const place = placeOf("nodes", index);
     const title = problemsAt(place).map((problem) => [problem[0].slice(place.length + 1), wording([problem])].filter(Boolean).join(": ")).join(" ");
-    const about = node[{ llm: "model", condition: "when", retrieve: "knowledge" }[node.type] ?? node.type];
-    const words = typeof about === "string" && node.type !== "input" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
+    const about = node[NODE_TYPES.get(node.type)?.summaryField];
+    const words = typeof about === "string" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
     return { id: node.id, type: node.type, title, about: title || words, classes: title && "failed", isChosen: node === chosen, hasPort: !isLocked };
   };
   const classesOf = (edge, index) => (edge === chosen ? "chosen" : problemsAt(placeOf("edges", index)).length ? "failed" : "");
@@ -99,13 +99,13 @@ function showProblems() {
   for (const line of inspector.querySelectorAll("[data-rest-of]")) {
     line.textContent = wording(problemsAt(line.dataset.restOf).filter(([where]) => !fields.some((one) => isUnder(where, one.dataset.place))));
   }
-  // While a graph is being drawn it is always unfinished, and its nodes say so themselves.
+  // An unfinished graph always has problems, which its nodes show. List them only after a save, or in the YAML view.
   const listed = Object.entries(problems).filter(([where]) => hasTriedToSave || !yaml.parentElement.hidden || !where);
   part("problems").replaceChildren(...listed.slice(0, 10).map(([where, text]) => element("p", {}, where && element("code", {}, `${where} `), text)));
   part("problems").hidden = !listed.length;
 }
 
-// Returns whether the definition could be read.
+// Posts the definition to be checked or saved. Returns true if the server parsed it and the reply is still current.
 async function send(action) {
   clearTimeout(timer);
   const [number, isOfYaml] = [++asked, isYamlAhead];
@@ -173,7 +173,7 @@ function dragEdge(start) {
   for (const type of ["pointerup", "pointercancel"]) addEventListener(type, end, { signal: dragging.signal });
 }
 
-// On the press, since leaving a field may redraw the canvas before the click is complete.
+// Select on pointerdown, not click: leaving a field may redraw the canvas before the click is complete.
 canvas.addEventListener("pointerdown", (event) => {
   if (event.target.matches(".port")) return dragEdge(event);
   const item = nodeAt(event.target) ?? graph().edges?.[event.target.closest("[data-edge]")?.dataset.edge] ?? null;
@@ -188,7 +188,7 @@ addEventListener("keydown", (event) => {
   if (isOnCanvas && event.key === "Delete" && chosen && !isLocked) editor.remove(chosen);
 });
 
-for (const [type, title] of Object.entries(TYPES)) {
+for (const [type, { title }] of NODE_TYPES) {
   const after = () => (graph().nodes?.includes(chosen) ? chosen : null);
   const add = () => {
     editor.change(() => (chosen = addNode(graph(), type, after())), { rebuilds: true });

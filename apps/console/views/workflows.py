@@ -18,7 +18,7 @@ from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
-from apps.workflows import editor
+from apps.workflows import editor, editor_forms
 from apps.workflows.definitions import WORKFLOWS
 from apps.workflows.models import Workflow
 from apps.workflows.services import try_draft
@@ -42,11 +42,12 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     state = {
         "definition": definition,
         "choices": editor.choices_for(actor) if may_edit else None,
-        "mayRestrict": workflow is None or actor.can(Action.MANAGE_MEMBERS),
     }
+    may_restrict = workflow is None or actor.can(Action.MANAGE_MEMBERS)
     context = {
         "workflow": workflow,
         "state": state,
+        "editor_forms": editor_forms.describe_forms(is_new=workflow is None, may_restrict=may_restrict),
         "yaml": yaml_files.write(definition),
         "stamp": editor.stamp_of(workflow),
         "has_draft": workflow is not None and WORKFLOWS.has_unpublished_changes(workflow),
