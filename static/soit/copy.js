@@ -1,4 +1,4 @@
-// Browsers give the clipboard only to pages on HTTPS or loopback.
+// Enables the Copy buttons. They stay hidden without the clipboard API, which needs HTTPS or a loopback address.
 for (const button of navigator.clipboard ? document.querySelectorAll("[data-copies]") : []) {
   button.hidden = false;
   button.addEventListener("click", async () => {

@@ -1,4 +1,5 @@
-// Labels a list's cells, so that a phone can stack them, and lets a keyboard scroll what overflows.
+// Labels table cells with their headings, so that CSS can stack them on a phone.
+// Also makes overflowing boxes focusable, so that a keyboard can scroll them.
 {
   const label = (table) => {
     const headings = [...table.tHead.rows[0].cells].map((cell) => (cell.querySelector(".unseen") ? "" : cell.textContent.trim()));
@@ -22,7 +23,7 @@
 
   document.addEventListener("DOMContentLoaded", () => {
     fit();
-    // Parts of a live page are replaced as they change. Streaming text adds no element.
+    // Run again when a live page replaces elements, but not for streamed text, which adds only text nodes.
     new MutationObserver((changes) => {
       if (changes.some(({ addedNodes }) => [...addedNodes].some((node) => node instanceof Element))) fit();
     }).observe(document.body, { childList: true, subtree: true });

@@ -1,10 +1,11 @@
-// Shows the fields that apply, grows tables of rows, and asks before a deletion. Without it, forms still work.
+// Shows or hides conditional fields, adds a blank row to tables of inputs, and asks for confirmation.
+// Forms still work without this script.
 {
   const showWhatApplies = () => {
     for (const field of document.querySelectorAll("[data-shown-when]")) {
       const [name, ...values] = field.dataset.shownWhen.split(" ");
       const decider = field.closest("form").elements[name];
-      // A group of radio buttons is a list, and not an element.
+      // For radio buttons, `elements[name]` is a list and has no `closest`.
       const input = decider instanceof RadioNodeList ? decider[0] : decider;
       field.hidden = input.closest(".field").hidden || !values.includes(decider.value);
     }

@@ -1,4 +1,4 @@
-// Closes drop-downs, and keeps the menu's current entry in sight. Without it, both still work.
+// Closes drop-downs, and scrolls the menu to its current entry. Both still work without this script.
 {
   const openDrops = () => document.querySelectorAll("details.drop[open]");
 
@@ -20,7 +20,7 @@
       menu.scrollTop = current.offsetTop - menu.clientHeight / 2;
     }
   };
-  // The admin's theme hides the page until its scripts have run.
+  // Wait for load: Unfold, the admin's theme, hides the page until its scripts have run, so nothing has a size yet.
   addEventListener("load", () => {
     showCurrent();
     document.getElementById("drawer")?.addEventListener("toggle", showCurrent);

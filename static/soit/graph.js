@@ -6,7 +6,7 @@ import { element, shape } from "./elements.js";
 const WIDTH = 176;
 const HEIGHT = 54;
 const MARGIN = 20;
-// Beyond these, the layout would hold up the page for seconds. Nodes are then set in rows, without edges.
+// Laying out a larger graph would freeze the page for seconds, so its nodes are drawn in rows, without edges.
 const MOST_NODES = 300;
 const MOST_EDGES = 600;
 

@@ -1,4 +1,4 @@
-// Keeps the home page's figures current. The server renders them again every few seconds.
+// Refreshes the home page's metrics every few seconds, by fetching the page again.
 
 const EVERY_MS = 3000;
 const pulse = document.querySelector("[data-pulse]");
@@ -9,7 +9,7 @@ async function refresh() {
   const response = await fetch(location.href, { headers: { "X-Soit-Refresh": "1" } });
   if (response.status >= 500) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  // The sign-in has ended, or another tab has switched workspaces.
+  // Reload if the session has ended, or another tab has switched workspaces.
   if (page.querySelector("main")?.dataset.workspace !== workspace) return location.reload();
   const fresh = page.getElementById("figures");
   if (fresh.innerHTML === shown) return;
@@ -28,6 +28,6 @@ for (let state = "Live", pause = EVERY_MS; ; ) {
   if (document.hidden) continue;
   const started = performance.now();
   state = await refresh().then(() => "Live", () => "Out of date: the server does not answer");
-  // A busy server is asked less often.
+  // Poll less often when the server is slow to answer.
   pause = Math.max(EVERY_MS, 10 * (performance.now() - started));
 }

@@ -1,4 +1,4 @@
-// Uploads files one by one with their progress, and keeps the documents current while any is being read.
+// Uploads files one at a time with a progress bar, and polls the list of documents while any is being ingested.
 
 import { element } from "./elements.js";
 
@@ -11,10 +11,10 @@ async function refresh() {
     const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
     const [old, fresh] = [document, page].map((one) => one.getElementById("documents"));
     if (!fresh) return;
-    // Someone may be typing in the filter.
+    // Do not replace the list while the user is typing in its filter.
     if (!old.querySelector("input:focus")) old.replaceWith(fresh);
   } catch {
-    // The server is away, and is asked again.
+    // The server is unreachable. The next poll tries again.
   }
   watch();
 }
@@ -24,7 +24,7 @@ function watch() {
   if (document.querySelector("[data-changing]")) timer = setTimeout(refresh, 1000);
 }
 
-// Resolves to what is worth saying about the file, if anything.
+// Uploads one file. Resolves to [tone, message] for an error or a warning, and otherwise to null.
 function send(file, bar) {
   const most = Number(form.dataset.mostBytes);
   if (file.size > most) return Promise.resolve(["error", `It is over ${most / 2 ** 20} MiB. Split it.`]);

@@ -1,5 +1,5 @@
-// Keeps each [data-live] run current. The server renders it again on every ledger event;
-// only a model's text is written here, as text, while it streams.
+// Keeps each [data-live] run current, by fetching its HTML again on every ledger event.
+// A model's streamed text is the exception: this script inserts it, as plain text.
 
 const headers = { "X-Workspace": document.querySelector("main").dataset.workspace };
 const composer = document.querySelector("[data-composer]");
@@ -24,12 +24,12 @@ async function* events(runId) {
         }
       }
     } catch {
-      // The server is away. The ledger has whatever is missed meanwhile.
+      // The connection failed. Reconnecting with `last_event_id` delivers the events that were missed.
     }
   }
 }
 
-// The chat's end and not the page's: on a phone, the list of chats comes after it.
+// Measure to the end of the chat, not of the page: on a phone, the list of chats is below it.
 const leftToScroll = () => composer.parentElement.getBoundingClientRect().bottom - innerHeight;
 const scrollToTheEnd = () => scrollBy(0, Math.max(0, leftToScroll()));
 
@@ -62,7 +62,7 @@ async function follow({ live: runId, source }) {
     for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
     keepingToTheEnd(() => {
       const focused = document.activeElement;
-      // Someone may be typing in one.
+      // Keep the existing forms, so that what the user has typed is not lost.
       for (const form of old.querySelectorAll("form.asking")) fresh.querySelector(`#${form.id}`)?.replaceWith(form);
       old.replaceWith(fresh);
       focused?.focus({ preventScroll: true });

@@ -1,4 +1,4 @@
-// A run's graph. The page replaces it on every event, so what the reader chose is kept here.
+// Draws a run's graph. The element is replaced on every event, so the selection and scroll position live outside it.
 
 import { draw } from "./graph.js";
 

@@ -1,4 +1,4 @@
-// Shows a schedule's next times as it is typed, and asks before a deletion.
+// Previews a schedule's next times while its cron expression or time zone is edited.
 
 const preview = document.querySelector("[data-preview]");
 if (preview) {

@@ -1,4 +1,4 @@
-// Keeps a report or a release current for as long as the server marks it as changing.
+// Polls a report's or a release's page for as long as it has a [data-changing] element.
 
 async function refresh() {
   const old = document.querySelector("[data-changing]");
@@ -9,12 +9,12 @@ async function refresh() {
     if (!fresh) return;
     for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
     const focused = document.activeElement;
-    // Someone may be typing in one.
+    // Keep the existing inputs, so that what the user has typed is not lost.
     for (const field of old.querySelectorAll("input[id]")) fresh.querySelector(`#${field.id}`)?.replaceWith(field);
     old.replaceWith(fresh);
     focused?.focus({ preventScroll: true });
   } catch {
-    // The server is away, and is asked again.
+    // The server is unreachable. The next poll tries again.
   }
   setTimeout(refresh, 1000);
 }

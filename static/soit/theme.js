@@ -1,4 +1,5 @@
-// Light, dark or the system's. The admin's theme reads the same key, so the two always agree.
+// Switches between the light, dark and system colour schemes.
+// Unfold, the admin's theme, reads the same localStorage key, so the console and the portal agree.
 {
   const KEY = "adminTheme";
   const root = document.documentElement;
@@ -16,7 +17,7 @@
   document.addEventListener("DOMContentLoaded", () => show());
   system.addEventListener("change", () => show());
   addEventListener("storage", () => show());
-  // The admin's theme keeps a copy, which its Ctrl+E changes.
+  // Unfold keeps its own copy of the choice in Alpine, and changes it on Ctrl+E. Follow that copy.
   document.addEventListener("alpine:initialized", () => Alpine.effect(() => show(Alpine.$data(root).adminTheme)));
 
   document.addEventListener("click", (event) => {
