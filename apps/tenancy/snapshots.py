@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from apps.core.loop import require_a_thread
+from apps.core.loop import is_in_a_transaction, require_a_thread
 from apps.tenancy.models import Workspace
 
 T = TypeVar("T")
@@ -12,7 +12,8 @@ T = TypeVar("T")
 def per_revision(load: Callable[[Workspace], T]) -> Callable[[Workspace], T]:
     """Caches `load` by revision.
 
-    Use it outside transactions only: a rolled-back revision number is reused.
+    What is loaded inside a transaction is never cached. The transaction may roll back, and the next change
+    would then reuse its revision number.
     """
     snapshots: dict[str, tuple[int, T]] = {}
 
@@ -20,7 +21,9 @@ def per_revision(load: Callable[[Workspace], T]) -> Callable[[Workspace], T]:
         cached = snapshots.get(workspace.id)
         if cached is None or cached[0] != workspace.revision:
             require_a_thread()
-            cached = snapshots[workspace.id] = workspace.revision, load(workspace)
+            cached = workspace.revision, load(workspace)
+            if not is_in_a_transaction():
+                snapshots[workspace.id] = cached
         return cached[1]
 
     return snapshot
