@@ -17,6 +17,7 @@ from apps.ledger.journal.journal import Suspended
 from apps.ledger.models import Run, Step
 from apps.ledger.statuses import Status
 from apps.ledger.storage import content
+from apps.ledger.waiting import WaitingOn
 from apps.outbox import services as outbox
 
 State = Approval.State
@@ -121,5 +122,5 @@ def use(approval: Approval) -> bool:
 
 
 def wait_for(approval: Approval) -> Suspended:
-    waiting_on = {"kind": "approval", "id": approval.id, "reason": "approval"}
+    waiting_on: WaitingOn = {"kind": "approval", "id": approval.id, "reason": "approval"}
     return Suspended(Status.WAITING_APPROVAL, waiting_on, approval.expires_at)

@@ -13,5 +13,5 @@ class EvalsConfig(AppConfig):
 
         executors.register(judge.MODE, judge.EXECUTOR)
         executors.watchers[Source.SUITE] = scheduler.after_run
-        publication.gates.append(publication.Gate(gate.submit, gate.withdraw, gate.wait))
+        publication.gates.append(publication.ReleaseGate(gate.submit, gate.withdraw, gate.wait))
         dependants.append(models.users_of)

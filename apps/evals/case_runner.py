@@ -126,7 +126,7 @@ def _find(run_id: str) -> Run:
 
 
 def _require_success(run: Run, prefix: str) -> None:
-    if not run.has_ended and (run.waiting_on or {}).get("reason") == "hold":
+    if not run.has_ended and run.wait_reason == "hold":
         raise SoitError(Code.ON_HOLD, f"{prefix}A hold stopped the run. Try again once that is lifted.")
     if not run.has_ended:
         raise SoitError(

@@ -38,7 +38,7 @@ def of(actor: Actor, run: Run) -> list[Wait]:
     ]
     if found or run.has_ended:
         return found
-    reason = (run.waiting_on or {}).get("reason") or "paused"
+    reason = run.wait_reason or "paused"
     message = "The run is on hold." if reason == "hold" else "The run waits for a person."
     return [Wait(reason if reason == "hold" else "paused", run.id, message, page_of("runs", run.id))]
 

@@ -21,6 +21,7 @@ from apps.egress import guard
 from apps.egress.urls import Destination
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.charges import Charge
+from apps.ledger.decisions import EgressDecision
 from apps.ledger.models import Effect, Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.policy import limits, rules, screening, windows
@@ -158,11 +159,12 @@ def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Conten
     return ("require_approval", f"The rule {asking[0].name!r} wants an approval.") if asking else ("", "")
 
 
-def _judge_egress(draft: Policy, decided: dict[str, Any] | None) -> None:
+def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
     """Raises if the draft denies the call's egress. Uses the recorded addresses, to avoid DNS look-ups."""
     for place, (scheme, host, port) in enumerate(decided["destinations"] if decided else ()):
         assert decided is not None
-        destination, literal = Destination(scheme, host, port), as_address(host)
+        destination = Destination(str(scheme), str(host), int(port))
+        literal = as_address(destination.host)
         addresses = [literal] if literal else [] if place else map(ip_address, decided["addresses"])
         if not (verdict := guard.judge(destination, addresses, draft.egress)).allows:
             raise EgressDenied(verdict, str(destination))

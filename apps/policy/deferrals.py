@@ -7,8 +7,10 @@ from typing import Any
 from django.utils import timezone
 
 from apps.core.errors import Code, SoitError
+from apps.ledger.decisions import Gate
 from apps.ledger.journal.journal import Suspended
 from apps.ledger.statuses import Status
+from apps.ledger.waiting import WaitingOn
 
 LONGEST_WAIT_SECONDS = 300
 
@@ -22,12 +24,23 @@ class Deferral(SoitError):
         super().__init__(code, message, {**cause, **advice})
         self._seconds = seconds
 
-    def wait(self, gate: str, revision: int | None) -> Suspended:
+    def wait(self, gate: Gate, revision: int | None) -> Suspended:
         if self._seconds is None:
-            hold = {"kind": "hold", "id": self.details["hold_id"], "reason": "hold", "message": self.message}
+            hold: WaitingOn = {
+                "kind": "hold",
+                "id": self.details["hold_id"],
+                "reason": "hold",
+                "message": self.message,
+            }
             return Suspended(Status.PAUSED, hold)
         # Cap the wait, since an owner may raise a daily limit long before it resets at midnight.
         seconds = min(self._seconds, LONGEST_WAIT_SECONDS)
-        waiting_on = {"kind": "gate", "reason": gate, "message": self.message, "revision": revision}
-        waiting_on |= {"limit": self.details["limit"]} if "limit" in self.details else {}
+        waiting_on: WaitingOn = {
+            "kind": "gate",
+            "reason": gate,
+            "message": self.message,
+            "revision": revision,
+        }
+        if "limit" in self.details:
+            waiting_on["limit"] = self.details["limit"]
         return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=seconds))

@@ -101,7 +101,8 @@ def _requeue_paused_runs() -> None:
     runs = list(paused.only("id", "workspace_id", "waiting_on"))
     active_ids = set(Hold.objects.values_list("id", flat=True)) if runs else set()
     for run in runs:
-        waiting_on = run.waiting_on or {}
+        waiting_on = run.waiting_on
+        assert waiting_on is not None
         if not active_ids.issuperset(waiting_on.get("holds", [waiting_on["id"]])):
             with in_workspace(run.workspace_id), transaction.atomic():
                 control.requeue(control.lock_with_ancestors(run))

@@ -18,6 +18,7 @@ from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger.access import rights
 from apps.ledger.access.runs import require_content, visible_runs
+from apps.ledger.decisions import Gate
 from apps.ledger.models import Step
 from apps.outbox import services as outbox
 from apps.policy.models import HostRequest
@@ -100,7 +101,7 @@ def find(actor: Actor, request_id: str) -> HostRequest:
 def refused_steps(actor: Actor, request: HostRequest) -> list[Step]:
     host = request.step.decisions["refusal"]["host"]
     steps = Step.objects.filter(
-        refused_at="egress", decisions__refusal__host=host, run__in=visible_runs(actor)
+        refused_at=Gate.EGRESS.value, decisions__refusal__host=host, run__in=visible_runs(actor)
     ).select_related("run")
     return list(steps.order_by("-id")[:SHOWN_REFUSALS])
 

@@ -92,7 +92,7 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
                 if questions.was_asked(recorder.step)
                 else None
             )
-            approval = await admission.decided_approval(recorder)
+            approval = await gates.decided_approval(recorder)
             clearance = await gates.check_all(run, request, actor, untrusted=untrusted)
             recorder.note(clearance.findings)
             recorder.expect(clearance.target.effect)
@@ -109,7 +109,7 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
                 )
                 recorder.note(clearance.findings[len(cleared.findings) :])
             await admission.admit(recorder, clearance, approval)
-        except admission.Outdated:
+        except gates.Outdated:
             actor = None
             continue
         except Refusal as refusal:

@@ -11,6 +11,7 @@ from apps.egress import guard
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import Destination, destination_of
 from apps.egress.verdicts import EgressDenied, Verdict
+from apps.ledger.decisions import EgressDecision
 from apps.ports.targets import Target
 
 MAX_ARGUMENT_HOSTS = 100
@@ -45,7 +46,7 @@ async def clear(url: str | None, hosts: ArgumentHosts, policy: EgressPolicy) -> 
     return route
 
 
-def decision(route: guard.Route, hosts: ArgumentHosts, revision: int) -> dict[str, Any]:
+def decision(route: guard.Route, hosts: ArgumentHosts, revision: int) -> EgressDecision:
     return {
         "host": str(route.destination),
         "addresses": [str(address) for address in route.addresses],

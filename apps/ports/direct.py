@@ -250,14 +250,10 @@ def _collect(run: Run, *, client_connected: bool) -> Outcome:
         )
     if run.status == Status.WAITING_APPROVAL:
         message = "This call needs approval. Once it has that, repeat the call and it will be sent."
-        raise SoitError(
-            Code.APPROVAL_REQUIRED, message, {"run_id": run.id, "approval_id": (run.waiting_on or {})["id"]}
-        )
+        raise SoitError(Code.APPROVAL_REQUIRED, message, {"run_id": run.id, "approval_id": run.awaited_id})
     if run.status == Status.WAITING_INPUT:
         message = "The tool asks for input: see the run's `questions`. Give it with POST /runs/{id}/resume."
-        raise SoitError(
-            Code.INPUT_REQUIRED, message, {"run_id": run.id, "question_id": (run.waiting_on or {})["id"]}
-        )
+        raise SoitError(Code.INPUT_REQUIRED, message, {"run_id": run.id, "question_id": run.awaited_id})
     if step.status == Status.PAUSED and step.tool_call.status == ToolCall.State.IN_DOUBT:
         details = {"run_id": run.id, "tool_call_id": step.tool_call.id}
         raise SoitError(Code.TOOL_CALL_IN_DOUBT, step.error_message, details)

@@ -1,24 +1,46 @@
-"""The gates before admission, in order. Each passes or raises, and a gate that crashes refuses."""
+"""Every gate, in order. Each passes or raises, and a gate that crashes refuses.
+
+For each attempt, `calls.py` runs stages 1 to 3, and `admission.py` runs stages 4 to 6.
+
+1. `decided_approval`: approval, if the call has already asked for one.
+2. `check_all`: identity, hold, allowlist, schema, safety (patterns) and rules, which need no I/O and are in
+   `_local_gates`. Then egress, secrets, safety (classifier), budget (the call has a price), and the
+   target's set-up, which is named admit.
+3. `attach_credentials`: safety (a person's input) and secrets (an OAuth token). A call that must first be
+   approved skips this. A call that is not to be sent, as in a sandbox, has ended before it.
+4. `require_approval`: approval.
+5. `within_minute_limits`: limit (calls a minute).
+6. `checks_in_commit`: budget, and then limit (calls and tokens a day), inside the admission's transaction.
+
+The gates' names are `ledger.decisions.Gate`. See docs/guides/extend/gate.md to add one.
+"""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
+from apps.approvals import requests
+from apps.approvals.models import Approval
 from apps.approvals.requests import ApprovalRequest
 from apps.approvals.requirements import Requirement
 from apps.core.data.documents import is_small
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.loop import from_snapshots, in_database
 from apps.egress import guard
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.access import rights
 from apps.ledger.actions.questions import Answered
-from apps.ledger.journal.call_recorder import Admission
+from apps.ledger.commit.checks import Check, CheckFailed
+from apps.ledger.decisions import Decisions, Gate, PermissionDecision
+from apps.ledger.journal.call_recorder import Admission, CallRecorder
 from apps.ledger.models import Origin, Run
-from apps.policy import budgets, holds, rules, safety
+from apps.policy import budgets, holds, limits, rules, safety
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
 from apps.policy.models import Limit, Rule
@@ -35,6 +57,12 @@ from apps.tenancy.identity import read_present_actor, require_actor_behind
 from apps.tenancy.models import Workspace
 
 CLASSIFIER_PAUSE_SECONDS = 10
+
+_REVISION = CompiledQuery(lambda one: Workspace.objects.filter(id=one).values_list("revision"), 1)
+
+
+class Outdated(CheckFailed):
+    """Something that the gates relied on changed while they ran, so they must run again."""
 
 
 @dataclass(frozen=True)
@@ -80,58 +108,77 @@ class _LocalResults:
     argument_hosts: destinations.ArgumentHosts
 
 
+async def decided_approval(recorder: CallRecorder) -> Approval | None:
+    """Returns the call's approval, if it ever asked for one. Raises if it must still wait, or was refused."""
+    return await in_database(_decided_approval, recorder) if "approval" in recorder.step.decisions else None
+
+
+def _decided_approval(recorder: CallRecorder) -> Approval:
+    approval, run = requests.latest_for(recorder.step), recorder.run
+    if (error := requests.refusal_by(approval)) is not None:
+        raise Refusal(Gate.APPROVAL, error, approval.revision)
+    lacks_its_caller = run.is_direct and not (run.origin or recorder.journal.has_caller or approval.used_at)
+    if approval.state == Approval.State.PENDING or lacks_its_caller:
+        raise requests.wait_for(approval)
+    return approval
+
+
 async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
     """Runs the gates, and raises `Refusal` at the first that refuses.
 
     Pass `actor` only if it was read for this very request.
     """
-    with gate("identity", None):
+    with gate(Gate.IDENTITY, None):
         actor = actor or await _actor_behind(run)
     hop = from_snapshots if is_small(call.arguments) else in_database
     local = await hop(_local_gates, run, call, actor, untrusted)
     actor, target, policy, screened = local.actor, local.target, local.policy, local.screened
     revision, arguments = actor.workspace.policy_revision, screened.value
-    with gate("egress", revision):
+    with gate(Gate.EGRESS, revision):
         route = await destinations.clear(target.url_for(arguments), local.argument_hosts, policy.egress)
-    with gate("secrets", revision), _waiting_for_vault():
+    with gate(Gate.SECRETS, revision), _waiting_for_vault():
         to = route and route.destination
         secrets = await resolve_secrets(local.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
-    with gate("safety", revision):
+    with gate(Gate.SAFETY, revision):
         # Last, so that the classifier is shown nothing that could not have left anyway.
         if run.origin != Origin.RECORDED:
             screened = await local.inspector.by_classifier(safety.OUTBOUND, screened)
         _refuse_if_blocked(screened, call.ref, revision)
-    limits = [limit for limit in policy.limits if limit.covers(call.ref)]
-    with gate("budget", revision):
+    covering_limits = [limit for limit in policy.limits if limit.covers(call.ref)]
+    with gate(Gate.BUDGET, revision):
         covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
         target, worst_case, surplus = await allowance.bound(target, arguments, run, covering)
         for coverage in covering:
             budgets.require_price(coverage, call.ref, worst_case)
-    with gate("admit", revision):
+    with gate(Gate.ADMIT, revision):
         await target.prepare()
         await secrets.scrubber.prepare()
-    decisions = {
-        "permission": {
-            "role": actor.role,
-            "groups": policy.groups_of(actor.email),
-            "api_key": actor.key_name,
-            "api_key_id": actor.api_key_id or None,
-            **({"grant_ids": local.grant_ids} if local.grant_ids else {}),
-        },
+    permission: PermissionDecision = {
+        "role": actor.role,
+        "groups": policy.groups_of(actor.email),
+        "api_key": actor.key_name,
+        "api_key_id": actor.api_key_id or None,
+    }
+    if local.grant_ids:
+        permission["grant_ids"] = list(local.grant_ids)
+    decisions: Decisions = {
+        "permission": permission,
         "policy": {
             "revision": revision,
             "run_untrusted": untrusted,
             "wants_approval": [need.rule for need in local.ask.requirements] if local.ask else [],
             "worst_case": worst_case.as_json()["amount"],
-            "limits": [limit.name for limit in limits],
+            "limits": [limit.name for limit in covering_limits],
             "budgets": [coverage.budget.name for coverage in covering],
         },
-        **(
-            {"egress": destinations.decision(route, local.argument_hosts, revision)} if route else _IN_PROCESS
-        ),
-        "secrets": secrets.records,
-        **({"untrusted": True} if target.is_untrusted else {}),
     }
+    if route:
+        decisions["egress"] = destinations.decision(route, local.argument_hosts, revision)
+    else:
+        decisions["in_process"] = True
+    decisions["secrets"] = secrets.records
+    if target.is_untrusted:
+        decisions["untrusted"] = True
     return Clearance(
         target,
         arguments,
@@ -140,7 +187,7 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         route,
         secrets,
         local.ask,
-        limits,
+        covering_limits,
         covering,
         Admission(target.effect, decisions, worst_case),
         actor.workspace,
@@ -149,26 +196,72 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
     )
 
 
+def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
+    """Runs the gates that need no I/O beyond the workspace's snapshots."""
+    workspace, revision = actor.workspace, actor.workspace.policy_revision
+    with gate(Gate.IDENTITY, revision):
+        grant_ids = rights.permit(actor, run)
+    with gate(Gate.HOLD, revision):
+        policy = present_policy(workspace)
+        holds.check(policy.holds, run, call.ref)
+    with gate(Gate.ALLOWLIST, revision):
+        _check_allowlists(run, actor, call.ref)
+        target = call.resolve(workspace, call.ref).for_protocol(call)
+        target.require_usable(run)
+    with gate(Gate.SCHEMA, revision):
+        try:
+            target.check(call.arguments)
+        except SoitError as error:
+            # The error names the argument and goes into the audit. The name itself may be sensitive.
+            screen = Screen(safety.OUTBOUND, policy.safety[safety.OUTBOUND])
+            raise SoitError.from_json(screen.apply(error.as_json()).value) from None
+    with gate(Gate.SECRETS, revision):
+        secrets = secrets_snapshot(workspace)
+    with gate(Gate.SAFETY, revision):
+        classifier = policy.safety["classifier"] and Classifier(
+            policy.safety["classifier"], policy.egress, secrets
+        )
+        inspector = safety.Inspector(call.ref, policy.safety, classifier)
+        screened = inspector.by_patterns(safety.OUTBOUND, call.arguments)
+        _refuse_if_blocked(screened, call.ref, revision)
+    try:
+        with gate(Gate.SCHEMA, revision):
+            if screened.value != call.arguments:
+                target.check(screened.value)
+        with gate(Gate.RULES, revision):
+            groups = policy.groups_of(actor.email)
+            facts = rules.Facts(
+                run, call.ref, target.effect, screened.value, actor.role, groups, actor.key_name, untrusted
+            )
+            ask = _ask(rules.judge(policy.rules, facts), target, screened.value, revision)
+        with gate(Gate.EGRESS, revision):
+            hosts = destinations.hosts_among(target, screened.value)
+    except Refusal as refusal:
+        refusal.findings = screened.findings
+        raise
+    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
+
+
 async def attach_credentials(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
     """Screens a person's input and fetches the token, for a call that is really about to be sent."""
     revision, inspector, findings = clearance.revision, clearance.inspector, clearance.findings
     if answered is not None:
-        with gate("safety", revision):
+        with gate(Gate.SAFETY, revision):
             screened = await asyncio.to_thread(inspector.by_patterns, safety.OUTBOUND, answered.answers)
             screened = await inspector.by_classifier(safety.OUTBOUND, screened)
             _refuse_if_blocked(screened, ref, revision)
         answered = replace(answered, answers=screened.value)
         clearance = replace(clearance, answered=answered, findings=[*findings, *screened.findings])
-    with gate("secrets", revision), _waiting_for_vault():
+    with gate(Gate.SECRETS, revision), _waiting_for_vault():
         try:
             if (token := await clearance.target.token_from(clearance.token_context)) is None:
                 return clearance
         except EgressDenied as error:
-            raise Refusal("egress", error, revision) from None
+            raise Refusal(Gate.EGRESS, error, revision) from None
         scrubber = clearance.secrets.scrubber.also(token.hidden)
         await scrubber.prepare()
     records = [*clearance.secrets.records, *token.secret_records]
-    decisions = {**clearance.admission.decisions, "secrets": records, "oauth": token.facts}
+    decisions: Decisions = {**clearance.admission.decisions, "secrets": records, "oauth": token.facts}
     return replace(
         clearance,
         token=token,
@@ -177,7 +270,46 @@ async def attach_credentials(clearance: Clearance, ref: str, answered: Answered 
     )
 
 
-_IN_PROCESS: dict[str, Any] = {"in_process": True}
+async def require_approval(recorder: CallRecorder, clearance: Clearance, approval: Approval | None) -> None:
+    """Asks for an approval and suspends the run, if a rule wants one that `approval` does not cover."""
+    run, ask = recorder.run, clearance.ask
+    if ask is not None and (approval is None or not await in_database(requests.covers, approval, run, ask)):
+        asked = await in_database(requests.draft, run, recorder.step, ask)
+        admission, store = clearance.admission.with_approval(asked.id), partial(requests.store, asked, ask)
+        raise await in_database(recorder.await_approval, admission, requests.wait_for(asked), store)
+
+
+@asynccontextmanager
+async def within_minute_limits(run: Run, clearance: Clearance) -> AsyncIterator[None]:
+    """Counts the call against the per-minute limits, and takes the count back if the block raises."""
+    try:
+        async with limits.within_minute(clearance.limits, run):
+            yield
+    except Deferral as deferral:
+        raise Refusal(Gate.LIMIT, deferral, clearance.revision) from None
+
+
+def checks_in_commit(run: Run, clearance: Clearance, day: date) -> Iterator[Check]:
+    """Yields the checks that run in the admission's transaction, after it has reserved the worst case."""
+    workspace, worst_case = clearance.workspace, clearance.admission.worst_case
+
+    def require_fresh(rows: list[Any]) -> None:
+        """Rechecks the revision: a hold or a budget may have been added during a slow gate."""
+        if rows != [(workspace.revision,)]:
+            raise Outdated
+
+    def at(name: Gate, check: Check) -> Check:
+        return replace(check, judge=gate(name, clearance.revision)(check.judge))
+
+    yield Check(_REVISION, (workspace.id,), require_fresh)
+    for coverage in clearance.budgets:
+        yield at(
+            Gate.BUDGET,
+            budgets.check(coverage, run, day, budgets.exact(worst_case.amount), clearance.surplus),
+        )
+    for limit in clearance.limits:
+        if limit.per_day or limit.tokens_per_day:
+            yield at(Gate.LIMIT, limits.check_day(limit, run, day, worst_case.tokens))
 
 
 @contextmanager
@@ -191,52 +323,6 @@ def _waiting_for_vault() -> Iterator[None]:
 async def _actor_behind(run: Run) -> Actor:
     whose = run.principal_id, run.api_key_id
     return await read_present_actor(*whose) or await in_database(require_actor_behind, *whose)
-
-
-def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
-    """Runs the gates that need no I/O beyond the workspace's snapshots."""
-    workspace, revision = actor.workspace, actor.workspace.policy_revision
-    with gate("identity", revision):
-        grant_ids = rights.permit(actor, run)
-    with gate("hold", revision):
-        policy = present_policy(workspace)
-        holds.check(policy.holds, run, call.ref)
-    with gate("allowlist", revision):
-        _check_allowlists(run, actor, call.ref)
-        target = call.resolve(workspace, call.ref).for_protocol(call)
-        target.require_usable(run)
-    with gate("schema", revision):
-        try:
-            target.check(call.arguments)
-        except SoitError as error:
-            # The error names the argument and goes into the audit. The name itself may be sensitive.
-            screen = Screen(safety.OUTBOUND, policy.safety[safety.OUTBOUND])
-            raise SoitError.from_json(screen.apply(error.as_json()).value) from None
-    with gate("secrets", revision):
-        secrets = secrets_snapshot(workspace)
-    with gate("safety", revision):
-        classifier = policy.safety["classifier"] and Classifier(
-            policy.safety["classifier"], policy.egress, secrets
-        )
-        inspector = safety.Inspector(call.ref, policy.safety, classifier)
-        screened = inspector.by_patterns(safety.OUTBOUND, call.arguments)
-        _refuse_if_blocked(screened, call.ref, revision)
-    try:
-        with gate("schema", revision):
-            if screened.value != call.arguments:
-                target.check(screened.value)
-        with gate("rules", revision):
-            groups = policy.groups_of(actor.email)
-            facts = rules.Facts(
-                run, call.ref, target.effect, screened.value, actor.role, groups, actor.key_name, untrusted
-            )
-            ask = _ask(rules.judge(policy.rules, facts), target, screened.value, revision)
-        with gate("egress", revision):
-            hosts = destinations.hosts_among(target, screened.value)
-    except Refusal as refusal:
-        refusal.findings = screened.findings
-        raise
-    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
 
 
 def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:
@@ -254,7 +340,7 @@ def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:
         error = safety.blocked(screened, f"The request to {ref} was not sent")
         if screened.blocked == [safety.UNAVAILABLE]:
             error = Deferral(Code.SERVICE_UNAVAILABLE, error.message, {}, CLASSIFIER_PAUSE_SECONDS)
-        raise Refusal("safety", error, revision, screened.findings)
+        raise Refusal(Gate.SAFETY, error, revision, screened.findings)
 
 
 def _ask(asking: Sequence[Rule], target: Target, arguments: Any, revision: int) -> ApprovalRequest | None:

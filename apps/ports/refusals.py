@@ -8,13 +8,15 @@ from typing import Any
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import NeedsAThread
+from apps.ledger.commit.checks import CheckFailed
+from apps.ledger.decisions import Gate
 
 logger = logging.getLogger(__name__)
 
 
-class Refusal(Exception):
+class Refusal(CheckFailed):
     def __init__(
-        self, gate: str, error: SoitError, revision: int | None, findings: Sequence[dict[str, Any]] = ()
+        self, gate: Gate, error: SoitError, revision: int | None, findings: Sequence[dict[str, Any]] = ()
     ) -> None:
         self.gate = gate
         self.error = error
@@ -25,7 +27,7 @@ class Refusal(Exception):
 class gate(ContextDecorator):
     """A context manager and decorator that turns an error inside it into a `Refusal` by this gate."""
 
-    def __init__(self, name: str, revision: int | None) -> None:
+    def __init__(self, name: Gate, revision: int | None) -> None:
         self._name, self._revision = name, revision
 
     def __enter__(self) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from apps.ledger.decisions import Decisions, Gate
 from apps.ledger.journal import recordings
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.outcomes import Outcome
@@ -28,8 +29,8 @@ def recording_for(recorder: CallRecorder, request: Call) -> Outcome | None:
 
 def play(recorder: CallRecorder, clearance: Clearance, recording: Outcome) -> Outcome:
     admission = clearance.admission
-    marked = replace(admission, decisions={**admission.decisions, "recorded": True})
-    return recorder.end_unsent(marked, recording)
+    marked: Decisions = {**admission.decisions, "recorded": True}
+    return recorder.end_unsent(replace(admission, decisions=marked), recording)
 
 
 def answer(recorder: CallRecorder, request: Call, clearance: Clearance) -> Outcome:
@@ -54,6 +55,8 @@ def _judged_otherwise(recorded: Recorded, clearance: Clearance) -> str:
     then = recorded.original
     if clearance.ask and then.attempts and "approval" not in then.decisions:
         return f"The rule {clearance.ask.requirements[0].rule!r} wants an approval now."
-    if then.refused_at in ("", "limit", "budget") or (then.refused_at == "approval" and clearance.ask):
+    if then.refused_at in ("", Gate.LIMIT, Gate.BUDGET) or (
+        then.refused_at == Gate.APPROVAL and clearance.ask
+    ):
         return ""
     return f"The {then.refused_at} gate refused it then, and lets it through now."

@@ -40,7 +40,7 @@ async def attempt(
 
 def refused(recorder: CallRecorder, refusal: Refusal) -> None:
     with tracing.span(_name(recorder), "INTERNAL") as span:
-        span.set({**_about(recorder), "soit.outcome": "refused", "soit.gate": refusal.gate})
+        span.set({**_about(recorder), "soit.outcome": "refused", "soit.gate": refusal.gate.value})
         span.fail(refusal.error.code)
 
 

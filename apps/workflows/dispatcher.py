@@ -99,7 +99,7 @@ class Dispatcher:
 
     def wait(self, job: Job, suspension: Suspended) -> None:
         now = timezone.now()
-        is_on_hold = (suspension.waiting_on or {}).get("kind") == "hold"
+        is_on_hold = suspension.waiting_on is not None and suspension.waiting_on["kind"] == "hold"
         self._waiting[job] = _Waiting(suspension, now + HOLD_POLL if is_on_hold else suspension.until)
 
     async def drain(self) -> list[BaseException]:

@@ -104,7 +104,7 @@ class Recorder:
 
         def write(commit: Commit) -> None:
             # A run that reuses this step does not see the folded steps that brought untrusted text in.
-            commit.set(step, decisions={"untrusted": True} if journal.run.untrusted else {})
+            commit.set_decisions(step, {"untrusted": True} if journal.run.untrusted else {})
             for first in range(0, len(ids), _IDS_IN_A_QUERY):
                 inner = Step.objects.filter(id__in=ids[first : first + _IDS_IN_A_QUERY])
                 commit.in_transaction_hooks.append(partial(inner.update, is_folded=True))

@@ -24,6 +24,7 @@ from apps.ledger.journal.replay_source import Recorded, diverged
 from apps.ledger.models import Origin, Question, Step
 from apps.ledger.statuses import HALTS, Status
 from apps.ledger.storage import content
+from apps.ledger.waiting import WaitingOn
 from apps.policy.definitions import default_approvers
 from apps.tenancy.models import Workspace
 from apps.workflows.graphs import Node, Type
@@ -103,7 +104,7 @@ class _Waiter:
         if until <= timezone.now() or self.journal.run.sandbox:
             return self._end(Outcome({"until": as_utc(until)}))
         message = f"The node {step.key} waits until {until:%Y-%m-%d %H:%M:%S} UTC."
-        waiting_on = {
+        waiting_on: WaitingOn = {
             "kind": "timer",
             "id": step.id,
             "reason": "wait",
@@ -126,7 +127,7 @@ class _Waiter:
         ask = approvals.ApprovalRequest([need], self.request, {}, dict(spec), revision)
         approval = approvals.draft(run, self.step, ask)
         approval.target = f"{Approval.OF_A_NODE}{self.step.key}"
-        commit.set(self.step, decisions={"approval": {"id": approval.id}})
+        commit.set_decisions(self.step, {"approval": {"id": approval.id}})
         commit.in_transaction_hooks.append(partial(approvals.store, approval, ask))
         return self._begin_waiting(commit, approvals.wait_for(approval))
 

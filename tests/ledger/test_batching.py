@@ -12,6 +12,7 @@ from apps.core import loop
 from apps.core.data.documents import is_small
 from apps.core.db.leases import LeaseLost
 from apps.core.scope import ScopeError, in_workspace
+from apps.core.telemetry import metrics
 from apps.ledger.commit import batches
 from apps.ledger.commit.commits import Commit
 from apps.ledger.models import Run, RunEvent
@@ -74,6 +75,16 @@ def test_a_stale_or_halted_commit_fails_alone_and_the_others_are_made_once(runs)
     assert [notes_of(run) for run in runs] == [["a"], [], [], ["a"]]
     assert [run.end_user for run in runs] == ["a", "", "", "a"]
     assert [Run.objects.get(id=run.id).end_user for run in runs] == ["a", "", "", "a"]
+
+
+def test_a_lost_lease_is_an_expected_fallback(runs):
+    expected = metrics.FALLBACKS.labels("commit_batch", "expected")
+    before = expected._value.get()
+    runs[0].lease_epoch -= 1
+
+    assert at_once([noting(runs[0], "a")]) == [LeaseLost]
+
+    assert expected._value.get() == before + 1
 
 
 def test_the_commits_of_one_run_keep_their_order(runs):

@@ -15,7 +15,9 @@ from apps.egress.policy import EgressPolicy
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger.access import rights
+from apps.ledger.decisions import Gate
 from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Step, StepType, Subject
+from apps.ledger.waiting import WaitReason
 from apps.llm.models import Model
 from apps.policy import host_requests
 from apps.policy.definitions import inherited_limits
@@ -42,14 +44,17 @@ class Remedy:
     url: str
 
 
+_CODES_OF_WAITS: dict[WaitReason | None, Code] = {"hold": Code.ON_HOLD, Gate.LIMIT: Code.RATE_LIMITED}
+
+
 def for_run(actor: Actor, run: Run) -> list[Remedy]:
     """Returns the remedies for the run's error, or for whatever the run is waiting on."""
     if not run.error_code:
-        waiting_on = run.waiting_on or {}
-        if waiting_on.get("kind") == "approval":
+        waiting_on = run.waiting_on
+        if waiting_on and waiting_on["kind"] == "approval":
             return for_cause(actor, {"code": Code.APPROVAL_REQUIRED, "approval_id": waiting_on["id"]})
-        code = {"hold": Code.ON_HOLD, "limit": Code.RATE_LIMITED}.get(waiting_on.get("reason", ""))
-        return for_cause(actor, {**waiting_on, "code": code})
+        code = _CODES_OF_WAITS.get(run.wait_reason)
+        return for_cause(actor, {**(waiting_on or {}), "code": code})
     if (step := run.steps.filter(error_code=run.error_code).order_by("id").last()) is not None:
         return for_step(actor, step)
     if run.error_code == Code.OUTPUT_TRUNCATED:
@@ -62,7 +67,7 @@ def for_run(actor: Actor, run: Run) -> list[Remedy]:
 def for_step(actor: Actor, step: Step) -> list[Remedy]:
     if step.child is not None:
         return for_run(actor, step.child) if step.child.error_code else []
-    cause = {"code": step.error_code, **(step.source or step).decisions.get("refusal", {})}
+    cause: Cause = {"code": step.error_code, **(step.source or step).decisions.get("refusal", {})}
     run_remedies = _run_remedies(actor, step.run, step.error_code, step.target, cause.get("gate", ""))
     return [*run_remedies, *for_cause(actor, cause), *_target_remedies(actor, cause, step.target)]
 
@@ -139,14 +144,14 @@ def _target_remedies(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
     elif code == Code.TOOL_DEFINITION_CHANGED:
         if (tool := Tool.lookup(ref)) and tool.drift:
             yield Remedy(f"Review the changes of {tool.server}", _admin_url(tool.server))
-    elif code == Code.FORBIDDEN and cause.get("gate") == "allowlist":
+    elif code == Code.FORBIDDEN and cause.get("gate") == Gate.ALLOWLIST:
         part = Tool.lookup(ref) or Skill.lookup(ref.rpartition(":")[2])
         yield from _change(part.plugin if part and not part.is_enabled else None)
     elif is_misaddressed and (tool := Tool.lookup(ref)):
         yield from _change(tool.plugin or tool.server or tool)
 
 
-def _run_remedies(actor: Actor, run: Run, code: str, ref: str, gate: str = "identity") -> Iterator[Remedy]:
+def _run_remedies(actor: Actor, run: Run, code: str, ref: str, gate: str = Gate.IDENTITY) -> Iterator[Remedy]:
     """Yields remedies in the run's own setup: its subject, its API key and its principal's rights."""
     if code == Code.NOT_IN_ALLOWLIST and ref and run.allows(ref):
         key = ApiKey.objects.filter(id=run.api_key_id).first()
@@ -159,7 +164,7 @@ def _run_remedies(actor: Actor, run: Run, code: str, ref: str, gate: str = "iden
     elif code == Code.TOOL_DEFINITION_CHANGED:
         if not ((tool := Tool.lookup(ref)) and tool.drift):
             yield from _edit(actor, run.subject, "Publish {name} again")
-    elif code == Code.FORBIDDEN and gate == "identity" and actor.can(Action.MANAGE_MEMBERS):
+    elif code == Code.FORBIDDEN and gate == Gate.IDENTITY and actor.can(Action.MANAGE_MEMBERS):
         member = Membership.of_people().filter(user_id=run.principal_id).first()
         if run.subject is not None:
             yield Remedy("Change the grants", reverse("admin:ledger_membergrant_changelist"))

@@ -89,7 +89,7 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         return []
     if run.is_direct:
         return ["cancel"]
-    is_paused = run.halt == Status.PAUSED or (run.waiting_on or {}).get("reason") == "paused"
+    is_paused = run.halt == Status.PAUSED or run.wait_reason == "paused"
     return ["resume" if is_paused else "pause", "cancel"]
 
 

@@ -15,12 +15,12 @@ from apps.core.http.request_context import Source
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run, visible_runs
 from apps.ledger.actions import feedback
+from apps.ledger.decisions import LISTED_GATES
 from apps.ledger.models import Subject
 from apps.ledger.statuses import Status
 from apps.llm.models import Model
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.filters import narrow
-from apps.observe.runs.gates import GATES
 from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group
@@ -93,7 +93,7 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
         "model": Model.objects.order_by("name").values_list("name", flat=True),
         "source": [one.value for one in Source],
         "group": Group.objects.order_by("name").values_list("name", flat=True),
-        "gate": ["any", *GATES],
+        "gate": ["any", *map(str, LISTED_GATES)],
     }
     choices = {name: {one: one for one in found} for name, found in pickers.items()}
     choices |= {

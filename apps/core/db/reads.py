@@ -6,6 +6,7 @@ from apps.core.db import statements
 from apps.core.db.batcher import Batcher
 from apps.core.db.statements import CompiledQuery, Statement
 from apps.core.loop import in_database
+from apps.core.telemetry.fallbacks import note_fallback
 
 
 async def read(query: CompiledQuery, *texts: str) -> list[Any]:
@@ -21,7 +22,8 @@ async def _run_all(wanted: list[Statement]) -> list[bool]:
     try:
         if not await statements.try_on_loop(lambda _: wanted, writes=False):
             await in_database(statements.run, wanted)
-    except Exception:
+    except Exception as error:
+        note_fallback("read_batch", error)
         return [False] * len(wanted)
     return [True] * len(wanted)
 

@@ -27,6 +27,9 @@ REQUEST_SECONDS = _seconds("http_request", "From a request to the end of its ans
 ATTEMPTS = _counter("attempts", "Attempts of governed calls, by how they ended.", "type", "outcome")
 ATTEMPT_SECONDS = _seconds("attempt", "How long the far side took over an attempt.", "type")
 REFUSALS = _counter("refusals", "Calls that a gate refused.", "gate")
+FALLBACKS = _counter(
+    "fast_path_fallbacks", "Times that a fast path failed over to the slow one.", "path", "cause"
+)
 TOKENS = _counter("tokens", "Tokens that were charged.", "kind")
 COST = _counter("cost_usd", "What priced attempts cost.", "kind")
 RUNS = _counter("runs_ended", "Runs that ended.", "mode", "status")

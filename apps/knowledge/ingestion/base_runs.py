@@ -9,6 +9,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.knowledge.models import Edition, KnowledgeBase, State
 from apps.ledger.access import rights
 from apps.ledger.commit.commits import Commit
+from apps.ledger.decisions import Gate
 from apps.ledger.journal import local_steps
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.journal.outcomes import Outcome
@@ -53,7 +54,7 @@ def require_editor(run: Run, base: KnowledgeBase) -> Actor:
     try:
         holds.check(holds.load(), run, base.ref)
     except Deferral as deferral:
-        raise deferral.wait("hold", actor.workspace.policy_revision) from None
+        raise deferral.wait(Gate.HOLD, actor.workspace.policy_revision) from None
     return actor
 
 

@@ -10,6 +10,7 @@ from apps.core.errors import SoitError
 from apps.knowledge.models import KIND, Citation
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.commit.commits import Commit
+from apps.ledger.decisions import Decisions
 from apps.ledger.journal import local_steps
 from apps.ledger.journal.journal import Journal
 from apps.ledger.journal.outcomes import Outcome
@@ -28,7 +29,7 @@ def record(journal: Journal, results: Sequence[dict[str, Any]]) -> None:
         return
     places = [{name: one[name] for name in ("document_id", "chunk_id", "page")} for one in results]
     rows = [Citation(run=journal.run, rank=rank, **place) for rank, place in enumerate(places)]
-    request = {"passages": len(rows)}
+    request: Decisions = {"passages": len(rows)}
     step, commit = (
         local_steps.draft_step(journal, KEY, f"knowledge:{KEY}", request),
         Commit(journal.run, HALTS),

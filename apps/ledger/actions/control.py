@@ -46,14 +46,14 @@ def resume(actor: Actor, run: Run) -> None:
     run = family[0]
     _refuse_if_over(run)
     if not (paused := [member for member in family if member.halt == Status.PAUSED]):
-        if (run.waiting_on or {}).get("reason") == "in_doubt":
+        if run.wait_reason == "in_doubt":
             message = "The run waits for a call in doubt. It goes on once an owner or admin answers for that."
             raise SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"waiting_on": run.waiting_on})
-        if (run.waiting_on or {}).get("reason") == "hold":
+        if run.wait_reason == "hold":
             raise SoitError(
                 Code.ON_HOLD, "The run is on hold. It goes on once that is lifted, under Admin > Holds."
             )
-        if (run.waiting_on or {}).get("reason") == "input":
+        if run.wait_reason == "input":
             raise Invalid({"input": "The run asks for some: see its `questions`. Give it, or set `decline`."})
         raise SoitError(Code.CONFLICT, f"The run is {run.status}, and nobody has paused it.")
     Run.objects.filter(id__in=[member.id for member in paused]).update(halt="")

@@ -9,12 +9,19 @@ from django.db import transaction
 
 from apps.core.db import statements
 from apps.core.db.batcher import Batcher
+from apps.core.db.leases import LeaseLost
 from apps.core.db.statements import Statement
 from apps.core.loop import in_database
+from apps.core.telemetry.fallbacks import note_fallback
+from apps.ledger.commit.checks import CheckFailed
 from apps.ledger.commit.commits import Commit, closing
+from apps.ledger.statuses import Halted
 
 # One locked row must not delay the batch's other runs, so time out and apply each commit alone.
 _SHORT_LOCK_TIMEOUT = [Statement("SET LOCAL lock_timeout = '200ms'")]
+_LOCK_NOT_AVAILABLE = "55P03"
+# Two calls with one idempotency key race to create their run.
+_UNIQUE_VIOLATION = "23505"
 
 
 async def apply(commit: Commit) -> None:
@@ -31,11 +38,23 @@ async def _apply_all(commits: list[Commit]) -> list[bool]:
     try:
         if not await statements.try_on_loop(lambda db: _statements_of(db, commits), writes=True):
             await in_database(_in_one_transaction, commits)
-    except Exception:
+    except Exception as error:
+        note_fallback("commit_batch", error, is_expected=_is_expected(error))
         return [False] * len(commits)
     for commit in commits:
         commit.was_made()
     return [True] * len(commits)
+
+
+def _is_expected(error: Exception) -> bool:
+    """Whether a healthy instance meets this error: a refusal, a race, or a row that another has locked."""
+    sqlstate = getattr(error.__cause__ or error, "sqlstate", None)
+    sqlite_error = getattr(error.__cause__, "sqlite_errorname", None)
+    return (
+        isinstance(error, CheckFailed | LeaseLost | Halted)
+        or sqlstate in (_LOCK_NOT_AVAILABLE, _UNIQUE_VIOLATION)
+        or sqlite_error == "SQLITE_CONSTRAINT_UNIQUE"
+    )
 
 
 @transaction.atomic(savepoint=False)

@@ -12,11 +12,15 @@ from apps.core.db.statements import CompiledQuery, Statement
 Judge = Callable[[list[Any]], object]
 
 
+class CheckFailed(Exception):
+    """The base of the errors with which a check refuses. They are expected, and are not faults."""
+
+
 @dataclass(frozen=True)
 class Check:
     query: CompiledQuery
     texts: tuple[str, ...]
-    #: Takes the query's results, and refuses by raising.
+    #: Takes the query's results, and refuses by raising a `CheckFailed`.
     judge: Judge
     #: Commits that name the same lock are serialized, from before this query until they end.
     lock: str = ""

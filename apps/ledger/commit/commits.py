@@ -20,9 +20,11 @@ from apps.core.models import Row
 from apps.ledger.commit import live, sql, telemetry
 from apps.ledger.commit.checks import Check, checking
 from apps.ledger.commit.wakeups import wake
+from apps.ledger.decisions import Decisions
 from apps.ledger.models import Run, RunEvent, Spend, Step, StepType, Work
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.storage import content
+from apps.ledger.waiting import WaitingOn
 from apps.outbox import services as outbox
 
 _SKEW = timedelta(seconds=1)
@@ -70,6 +72,10 @@ class Commit:
             setattr(row, name, value)
         if not row._state.adding:
             self._changes[row] |= fields
+
+    def set_decisions(self, step: Step, decisions: Decisions) -> None:
+        """Sets `Step.decisions`. Use this and not `set`, whose values mypy cannot check."""
+        self.set(step, decisions=decisions)
 
     def move(self, row: Work, status: Status, error: SoitError | None = None, **data: Any) -> None:
         """Changes the status of the run or of one of its steps, and adds the event that says so."""
@@ -119,7 +125,7 @@ class Commit:
     def release_lease(self) -> None:
         self.set(self.run, lease_expires_at=None)
 
-    def park(self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None) -> None:
+    def park(self, status: Status, waiting_on: WaitingOn | None, until: datetime | None = None) -> None:
         """Releases the lease and leaves the run waiting.
 
         With no `waiting_on`, the run is due at once, for another worker.

@@ -9,6 +9,7 @@ from typing import Any
 from channels.layers import InMemoryChannelLayer, get_channel_layer
 
 from apps.core import loop
+from apps.core.telemetry.fallbacks import note_fallback
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +101,8 @@ class Subscription:
         while True:
             try:
                 await self.inbox.put(await _layer().receive(channel))
-            except Exception:
+            except Exception as error:
+                note_fallback("live_updates", error)
                 await asyncio.sleep(POLL_SECONDS)
 
 

@@ -1,10 +1,10 @@
 """Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Final, cast
 
 from django.utils import timezone
 
@@ -21,6 +21,7 @@ from apps.ledger.commit import spend as commit_spend
 from apps.ledger.commit.checks import Check
 from apps.ledger.commit.commits import Commit
 from apps.ledger.commit.spend import Reservation
+from apps.ledger.decisions import Decisions, Gate, RefusalDecision
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.journal.outcomes import BILLED, AttemptResult, Outcome
 from apps.ledger.journal.replay_source import Recorded
@@ -42,14 +43,33 @@ State = ToolCall.State
 #: Hooks that higher apps add, called in the commit that abandons a step which awaited approval.
 when_abandoned: list[Callable[[Step], None]] = []
 
-_CAUSES = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id", "secret_id")
+_CAUSES: Final = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id", "secret_id")
 
 
 @dataclass(frozen=True)
 class Admission:
     effect: str
-    decisions: dict[str, Any]
+    decisions: Decisions
     worst_case: Charge
+
+    def with_approval(self, approval_id: str) -> "Admission":
+        decisions: Decisions = {**self.decisions, "approval": {"id": approval_id}}
+        return replace(self, decisions=decisions)
+
+
+def _refusal_decision(gate: Gate, error: SoitError, revision: int | None) -> RefusalDecision:
+    refusal: RefusalDecision = {
+        "gate": gate.value,
+        "code": error.code,
+        "reason": error.message,
+        "revision": revision,
+    }
+    for name in _CAUSES:
+        if name in error.details:
+            refusal[name] = error.details[name]
+    if "reason" in error.details:
+        refusal["verdict"] = error.details["reason"]
+    return cast(RefusalDecision, map_text(refusal, storable))
 
 
 def wait_for_answer(question: Question) -> Suspended:
@@ -119,26 +139,23 @@ class CallRecorder:
         self._findings += findings
 
     def refuse(
-        self, gate: str, error: SoitError, revision: int | None, *, will_pass: bool = False
+        self, gate: Gate, error: SoitError, revision: int | None, *, will_pass: bool = False
     ) -> Outcome:
         commit = self._begin()
         # Free the idempotency key for reuse, unless a repeat would only ask the approvers again.
-        if self.journal.has_caller and gate != "approval":
+        if self.journal.has_caller and gate != Gate.APPROVAL:
             has_tried = any(step.attempts for step in self.journal.steps.values())
             if not has_tried or (will_pass and not self.may_have_happened):
                 commit.set(self.run, idempotency_key="")
-        refusal = {"gate": gate, "code": error.code, "reason": error.message, "revision": revision}
-        refusal |= {name: error.details[name] for name in _CAUSES if name in error.details}
-        refusal |= {"verdict": error.details["reason"]} if "reason" in error.details else {}
-        refusal = map_text(refusal, storable)
-        commit.set(self.step, decisions={**self.step.decisions, "refusal": refusal})
-        commit.add(self._audit("call.refused", AuditOutcome.DENIED, refusal))
+        refusal = _refusal_decision(gate, error, revision)
+        commit.set_decisions(self.step, {**self.step.decisions, "refusal": refusal})
+        commit.add(self._audit("call.refused", AuditOutcome.DENIED, dict(refusal)))
         metrics.REFUSALS.labels(gate).inc()
         if self.may_have_happened:
             raise self._doubt(commit)
-        commit.set(self.step, refused_at=gate)
+        commit.set(self.step, refused_at=gate.value)
         outcome = Outcome(
-            error=SoitError(error.code, error.message, {**error.details, "gate": gate}), refused=True
+            error=SoitError(error.code, error.message, {**error.details, "gate": gate.value}), refused=True
         )
         return self._end(commit, outcome, State.FAILED if self.step.attempts else State.REFUSED)
 
@@ -184,10 +201,10 @@ class CallRecorder:
         commit.spend = spend = commit_spend.reserving(
             self.run, self.step.target, admission.worst_case, calls=int(not self.is_continuation)
         )
+        commit.set_decisions(self.step, admission.decisions)
         commit.set(
             self.step,
             attempts=attempts,
-            decisions=admission.decisions,
             uses_secrets=bool(admission.decisions["secrets"]),
             reservation=Reservation(admission.worst_case, spend.key).as_json(),
             reserved=admission.worst_case.amount,
@@ -349,7 +366,7 @@ class CallRecorder:
     def _begin_unsent(self, admission: Admission) -> Commit:
         commit = self._begin()
         used = self.step.decisions.get("secrets", [])
-        commit.set(self.step, decisions={**admission.decisions, "secrets": used})
+        commit.set_decisions(self.step, {**admission.decisions, "secrets": used})
         self._set_tool_call(commit, effect=admission.effect)
         return commit
 

@@ -18,14 +18,13 @@ from apps.ledger.journal.replay_source import ReplaySource
 from apps.ledger.models import Run, Step
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
+from apps.ledger.waiting import WaitingOn
 
 
 class Suspended(Exception):
     """The run can go no further for now. It gives up its worker, and later runs again from the top."""
 
-    def __init__(
-        self, status: Status, waiting_on: dict[str, Any] | None, until: datetime | None = None
-    ) -> None:
+    def __init__(self, status: Status, waiting_on: WaitingOn | None, until: datetime | None = None) -> None:
         self.status = status
         #: None when nothing is awaited, and the run is only handed to another worker.
         self.waiting_on = waiting_on

@@ -9,8 +9,10 @@ from apps.core.crypto import keyring
 from apps.core.data import money
 from apps.core.db.leases import Leased
 from apps.core.errors import Code, SoitError
+from apps.ledger.decisions import Decisions
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
+from apps.ledger.waiting import WaitingOn, WaitReason
 from apps.tenancy.models import Scoped
 
 
@@ -102,7 +104,7 @@ class Run(Work, Leased):
     sealed_salt = models.BinaryField()
     pinned_digest = models.CharField(max_length=64, blank=True)
     event_count = models.PositiveIntegerField(default=0)
-    waiting_on = models.JSONField(null=True)
+    waiting_on: "models.JSONField[WaitingOn | None, WaitingOn | None]" = models.JSONField(null=True)
     #: When the clock last woke a worker for this run.
     woken_at = models.DateTimeField(null=True)
     #: The status that the run was asked to go to. Any process may set it; the lease owner reads it in each
@@ -191,6 +193,16 @@ class Run(Work, Leased):
         return "" if self.has_ended or self.halt == self.status else self.halt
 
     @property
+    def wait_reason(self) -> WaitReason | None:
+        return self.waiting_on.get("reason") if self.waiting_on else None
+
+    @property
+    def awaited_id(self) -> str:
+        """The id of what the run waits for. Ask only when its status says that there is one."""
+        assert self.waiting_on is not None
+        return self.waiting_on["id"]
+
+    @property
     def needs_a_person(self) -> bool:
         """Whether the run waits for a person.
 
@@ -237,8 +249,7 @@ class Step(Work):
     #: If the outcome was reused from an earlier run, the step that first produced it.
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
-    #: What the gates decided: `permission`, `policy`, `approval`, `egress` and `secrets`, or `refusal`.
-    decisions = models.JSONField(default=dict)
+    decisions: "models.JSONField[Decisions, Decisions]" = models.JSONField(default=dict)
     refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
     is_quiet = models.BooleanField(default=False, help_text="Its text is not part of the run's answer.")
     uses_secrets = models.BooleanField(default=False)

@@ -25,7 +25,7 @@ class Publication:
 
 
 @dataclass(frozen=True)
-class Gate:
+class ReleaseGate:
     #: Takes a spec, and whether it came from a manifest. Returns None if it may be published at once.
     submit: Callable[[Actor, Subject, dict[str, Any], bool], Publication | None]
     #: Ends the subject's open release, with a reason. A manifest ends only a release that a manifest began.
@@ -36,7 +36,7 @@ class Gate:
 
 
 #: `evals` registers the release gate here.
-gates: list[Gate] = []
+gates: list[ReleaseGate] = []
 
 
 def version_for(actor: Actor, subject: Subject, spec: dict[str, Any]) -> tuple[SubjectVersion, bool]:

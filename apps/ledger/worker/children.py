@@ -9,6 +9,7 @@ from apps.core.http.request_context import span_id
 from apps.core.loop import in_database
 from apps.ledger.access import rights
 from apps.ledger.commit.commits import Commit
+from apps.ledger.decisions import Gate
 from apps.ledger.journal import executors, recordings
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal, Suspended
@@ -95,11 +96,11 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     try:
         child = _draft_child(parent, step.target)
     except SoitError as error:
-        return _refuse(recorder, "allowlist", error)
+        return _refuse(recorder, Gate.ALLOWLIST, error)
     try:
         rights.permit(require_actor_behind(parent.principal_id, parent.api_key_id), child)
     except SoitError as error:
-        return _refuse(recorder, "identity", error)
+        return _refuse(recorder, Gate.IDENTITY, error)
     source = Run.objects.filter(id=record.child_ids.get(step.key), subject=child.subject).first()
     if record.is_retry and step.key in record.child_ids and source is None:
         message = f"{step.target} has been replaced since, so its run cannot go on from where it stopped."
@@ -111,7 +112,7 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     try:
         child_input = run_queue.checked_input(child, input_of(arguments) if input_of else arguments)
     except Invalid as error:
-        return _refuse(recorder, "schema", error)
+        return _refuse(recorder, Gate.SCHEMA, error)
     creation = run_queue.queue(child, child_input, brought=recordings.brought_by(journal))
     child.request_hash = fingerprint(child, child_input)
     step.child = child
@@ -125,7 +126,7 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
     raise _waiting_for(child)
 
 
-def _refuse(recorder: CallRecorder, gate: str, error: SoitError) -> Outcome:
+def _refuse(recorder: CallRecorder, gate: Gate, error: SoitError) -> Outcome:
     return recorder.refuse(gate, error, Workspace.objects.get(id=recorder.run.workspace_id).policy_revision)
 
 
@@ -196,7 +197,7 @@ def _collect(journal: Journal, step: Step, *, is_cut_short: bool = False) -> Out
     commit = Commit(journal.run)
     commit.keep(outcome.stored, "output", step)
     if child.untrusted:
-        commit.set(step, decisions={"untrusted": True})
+        commit.set_decisions(step, {"untrusted": True})
         commit.taint(step)
     commit.move(step, Status(child.status) if is_cut_short else outcome.status, outcome.error)
     commit.apply()
@@ -233,6 +234,6 @@ def _waiting_for(child: Run) -> Suspended:
     If the child needs a person, the parent takes its status, so that the parent's caller finds out.
     """
     if child.needs_a_person:
-        reason = (child.waiting_on or {}).get("reason")
+        reason = child.wait_reason
         return Suspended(Status(child.status), {"kind": "run", "id": child.id, "reason": reason})
     return Suspended(Status.RUNNING, {"kind": "run", "id": child.id})

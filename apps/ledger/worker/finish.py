@@ -11,9 +11,10 @@ from apps.ledger.journal.outcomes import AttemptResult, Outcome, outcome_given, 
 from apps.ledger.models import Effect, StepType
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.storage.content import Contents
+from apps.ledger.waiting import WaitingOn
 from apps.ledger.worker import children
 
-PAUSED_BY_A_PERSON = {"kind": "person", "reason": "paused"}
+PAUSED_BY_A_PERSON: WaitingOn = {"kind": "person", "reason": "paused"}
 
 
 def cut_off() -> SoitError:

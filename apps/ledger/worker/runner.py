@@ -18,6 +18,7 @@ from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Origin, Step
 from apps.ledger.statuses import Halted, Status
 from apps.ledger.storage import files
+from apps.ledger.waiting import WaitingOn
 from apps.ledger.worker import finish
 from apps.ledger.worker.lease import keep_lease, take
 
@@ -131,7 +132,7 @@ async def _execute(journal: Journal) -> None:
 
 
 def _wait_for_storage(outage: SoitError) -> Suspended:
-    waiting_on = {"kind": "gate", "reason": "storage", "message": outage.message, "revision": None}
+    waiting_on: WaitingOn = {"kind": "gate", "reason": "storage", "message": outage.message, "revision": None}
     return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=files.PAUSE_SECONDS))
 
 

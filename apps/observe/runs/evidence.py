@@ -108,8 +108,8 @@ def _was_bound(secret: dict[str, Any]) -> bool:
 
 def _egress_policy(record: Record) -> Missing:
     def lacks(step: Step) -> str | None:
-        decision = step.decisions.get("egress", {})
-        if not decision.get("verdict"):
+        decision = step.decisions.get("egress")
+        if not (decision and decision.get("verdict")):
             return "an egress decision"
         return None if decision.get("revision") else "the revision of its egress decision"
 

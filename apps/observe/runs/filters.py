@@ -14,10 +14,10 @@ from apps.core.errors import Invalid
 from apps.core.http.request_context import Source
 from apps.ledger.actions import feedback
 from apps.ledger.actions.options import MAX_METADATA_KEYS
+from apps.ledger.decisions import Gate
 from apps.ledger.models import Origin, Run, Step, Subject
 from apps.ledger.statuses import FAILURES, Status
 from apps.observe.metrics.run_counts import WAITS_FOR_A_PERSON
-from apps.observe.runs.gates import GATES
 from apps.policy.budgets import keys_named
 from apps.tenancy.models import Group
 
@@ -55,7 +55,7 @@ class RunQuery(PeriodQuery):
     )
     model = serializers.CharField(required=False, help_text="The name of a model that the run called.")
     gate = serializers.ChoiceField(
-        [*GATES, "admit", "any"], required=False, help_text="One that refused it a call."
+        [*map(str, Gate), "any"], required=False, help_text="One that refused it a call."
     )
     agent = serializers.CharField(required=False)
     workflow = serializers.CharField(required=False)

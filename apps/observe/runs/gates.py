@@ -1,14 +1,8 @@
 """Derives each gate's verdict on a call from the decisions that its step recorded. No I/O."""
 
 from dataclasses import dataclass
-from typing import Any
 
-GATES = (
-    *("identity", "hold", "allowlist", "schema", "safety", "rules"),
-    *("egress", "secrets", "approval", "limit", "budget"),
-)
-#: These gates are checked only when the call is about to be sent.
-_AT_ADMISSION = ("approval", "limit", "budget")
+from apps.ledger.decisions import ADMISSION_GATES, LISTED_GATES, Decisions, Gate
 
 
 @dataclass(frozen=True)
@@ -19,7 +13,7 @@ class Verdict:
     detail: str = ""
 
 
-def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> list[Verdict]:
+def verdicts(decisions: Decisions, *, was_sent: bool, has_ended: bool) -> list[Verdict]:
     """Lists the gates' verdicts on a call.
 
     A refusal records only the gate that refused, so no other gate is reported as passed for that attempt.
@@ -27,16 +21,14 @@ def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> l
     found = []
     if "permission" in decisions and "policy" in decisions:
         details = _details(decisions)
-        asked = (gate for gate in GATES if was_sent or gate not in _AT_ADMISSION)
+        asked = (gate for gate in LISTED_GATES if was_sent or gate not in ADMISSION_GATES)
         found = [
-            Verdict(gate, "passed", details.get(gate, ""))
-            for gate in asked
-            if details.get(gate, "") is not None
+            Verdict(gate, "passed", detail) for gate in asked if (detail := details.get(gate, "")) is not None
         ]
         if not was_sent and (rules := decisions["policy"].get("wants_approval")):
             found.append(
                 Verdict(
-                    "approval", "not_reached" if has_ended else "pending", f"wanted by {', '.join(rules)}"
+                    Gate.APPROVAL, "not_reached" if has_ended else "pending", f"wanted by {', '.join(rules)}"
                 )
             )
     if refusal := decisions.get("refusal"):
@@ -45,21 +37,23 @@ def verdicts(decisions: dict[str, Any], *, was_sent: bool, has_ended: bool) -> l
     return found
 
 
-def _details(decisions: dict[str, Any]) -> dict[str, Any]:
+def _details(decisions: Decisions) -> dict[Gate, str | None]:
     """Returns the text to show beside each gate, or None for a gate that had nothing to check."""
     permission, policy, egress = decisions["permission"], decisions["policy"], decisions.get("egress")
     key = f", with the key {permission['api_key']}" if permission.get("api_key") else ""
     grant = " and a grant" if permission.get("grant_ids") else ""
     return {
-        "identity": f"the {permission['role']} role{grant}{key}",
-        "rules": f"revision {policy['revision']}",
-        "egress": egress
-        and f"{egress['host']}, {egress['verdict'].replace('_', ' ')} at revision {egress['revision']}",
-        "secrets": ", ".join(
+        Gate.IDENTITY: f"the {permission['role']} role{grant}{key}",
+        Gate.RULES: f"revision {policy['revision']}",
+        Gate.EGRESS: f"{egress['host']}, {egress['verdict'].replace('_', ' ')} "
+        f"at revision {egress['revision']}"
+        if egress
+        else None,
+        Gate.SECRETS: ", ".join(
             f"{one['name']}, bound to {one['bound_to']}" for one in decisions.get("secrets", ())
         )
         or None,
-        "approval": "approved" if "approval" in decisions else None,
-        "limit": ", ".join(policy.get("limits", ())) or None,
-        "budget": ", ".join(policy.get("budgets", ())) or None,
+        Gate.APPROVAL: "approved" if "approval" in decisions else None,
+        Gate.LIMIT: ", ".join(policy.get("limits", ())) or None,
+        Gate.BUDGET: ", ".join(policy.get("budgets", ())) or None,
     }
