@@ -6,14 +6,14 @@ from django.conf import settings
 from django.db import transaction
 
 from apps.audit import services as audit
-from apps.core.drf.serializers import Distinct, Host, Strict, validated
+from apps.core.drf.serializers import Distinct, Host, Strict
 from apps.core.http.hosts import HostPattern, as_address
 from apps.egress.addresses import judge_address
 from apps.egress.models import Lists, TenantLists, WorkspaceLists
 from apps.egress.verdicts import REASONS, Verdict
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed, tenant_policy_changed
-from apps.tenancy.definitions import Change
+from apps.tenancy.definitions import Setting
 from apps.tenancy.models import Tenant
 from apps.tenancy.roles import Action
 
@@ -56,30 +56,28 @@ def workspace_lists() -> WorkspaceLists:
     return WorkspaceLists.objects.first() or WorkspaceLists()
 
 
-def present_lists() -> dict[str, Any]:
-    return dict(EgressSerializer(workspace_lists()).data)
-
-
 def tenant_lists(tenant: Tenant) -> TenantLists:
     return TenantLists.objects.filter(tenant=tenant).first() or TenantLists(tenant=tenant)
 
 
-def would_change(data: Any) -> bool:
-    return bool(_assign(workspace_lists(), data))
+class _Egress(Setting):
+    def describe(self) -> dict[str, Any]:
+        return dict(self.serializer(workspace_lists()).data)
+
+    def differs(self, values: dict[str, Any], before: dict[str, Any]) -> bool:
+        """Ignores the order of each list."""
+        return any(set(entries) != set(before[name]) for name, entries in values.items())
+
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        lists = workspace_lists()
+        changes = _assign(lists, values)
+        lists.save()
+        audit.record(actor, "egress.updated", lists, changes)
+        actor.workspace.raise_revision()
+        policy_changed(actor, actor.workspace)
 
 
-@transaction.atomic
-def replace_lists(actor: Actor, data: Any) -> Change:
-    actor.require(Action.GOVERN)
-    actor.workspace.lock()
-    lists = workspace_lists()
-    if not (changes := _assign(lists, data)):
-        return Change.UNCHANGED
-    lists.save()
-    audit.record(actor, "egress.updated", lists, changes)
-    actor.workspace.raise_revision()
-    policy_changed(actor, actor.workspace)
-    return Change.UPDATED
+EGRESS = _Egress("egress", EgressSerializer, Action.GOVERN)
 
 
 @transaction.atomic
@@ -87,15 +85,15 @@ def replace_tenant_lists(actor: Actor, tenant: Tenant, data: Any) -> None:
     actor.require_instance_admin()
     Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
     lists = tenant_lists(tenant)
-    if changes := _assign(lists, data):
+    if changes := _assign(lists, EGRESS.validate(data)):
         lists.save()
         tenant_policy_changed(actor, tenant, "tenant_egress.updated", lists, changes)
 
 
-def _assign(lists: Lists, data: Any) -> dict[str, Any]:
+def _assign(lists: Lists, values: dict[str, Any]) -> dict[str, Any]:
     """Sets the lists, and returns what was added to and removed from each."""
     changes = {}
-    for name, entries in validated(EgressSerializer, data).items():
+    for name, entries in values.items():
         old, new = set(getattr(lists, name)), set(entries)
         if old != new:
             changes[name] = {"added": sorted(new - old), "removed": sorted(old - new)}

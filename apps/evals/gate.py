@@ -8,9 +8,10 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core.errors import SoitError
-from apps.evals import publish_order, reach, reports, review_policy
+from apps.evals import publish_order, reach, reports
 from apps.evals import wait as evals_wait
 from apps.evals.models import Release, Report, Suite
+from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject, SubjectVersion
 from apps.ledger.subjects import publication
@@ -102,7 +103,7 @@ def decide(release: Release) -> None:
 
 
 def _needs_review(subject: Subject, allowlist: list[str]) -> bool:
-    is_required = review_policy.present()["require_review"]
+    is_required = RELEASE_POLICY.describe()["require_review"]
     return bool(is_required) and reach.widens(reach.compare(subject.published, allowlist)["whole"])
 
 
@@ -129,7 +130,7 @@ def _set_status(release: Release, status: State, reason: str = "") -> None:
     release.status, release.reason = status, reason
     release.save()
     if status == State.AWAITING_REVIEW and not reason:
-        roles = review_policy.present()["reviewer_roles"]
+        roles = RELEASE_POLICY.describe()["reviewer_roles"]
         roles = [role for role in roles if role != Role.DEV or not release.subject.restricted]
         outbox.publish("release.review_requested", {**_facts(release), "reviewer_roles": roles})
 

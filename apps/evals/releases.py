@@ -9,8 +9,9 @@ from django.db.models import QuerySet
 from apps.audit import services as audit
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.evals import gate, reach, reports, review_policy
+from apps.evals import gate, reach, reports
 from apps.evals.models import Release
+from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
 from apps.tenancy.actors import Actor
@@ -61,7 +62,7 @@ def awaiting(actor: Actor) -> list[Release]:
 
 def require_to_review(actor: Actor, release: Release) -> None:
     rights.require(actor, release.subject, Level.EDIT)
-    roles = review_policy.present()["reviewer_roles"]
+    roles = RELEASE_POLICY.describe()["reviewer_roles"]
     if actor.role not in roles or actor.is_service:
         raise SoitError(Code.FORBIDDEN, f"A review takes a person with the role {' or '.join(roles)}.")
     if actor.role != Role.DEV:

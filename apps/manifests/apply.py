@@ -18,7 +18,7 @@ from apps.ledger.access import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
-from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SINGLES, Single
+from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
 from apps.policy import backtests
@@ -27,7 +27,7 @@ from apps.policy.models import Revision, Safety
 from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import as_one_change
-from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section
+from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section, Setting
 from apps.tenancy.roles import Action
 from apps.tools.mcp import pins
 from apps.tools.mcp.tool_list import Listing
@@ -92,9 +92,9 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
     work = _Applier(actor, listings, announced)
     with as_one_change(actor, actor.workspace):
-        for single in SINGLES:
-            if manifest.get(single.key) is not None:
-                work.replace(single, manifest[single.key])
+        for setting in SETTINGS:
+            if manifest.get(setting.key) is not None:
+                work.replace(setting, manifest[setting.key])
         for section in (one for one in present if one not in AFTER_GRANTS):
             work.save_all(section, manifest[section.key])
         work.give_all(manifest.get(GRANTS) or [])
@@ -116,7 +116,7 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
 def _check_outline(manifest: Any) -> None:
     if not isinstance(manifest, dict):
         raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
-    known = ["soit", *(single.key for single in SINGLES), *(section.key for section in SECTIONS), GRANTS]
+    known = ["soit", *(setting.key for setting in SETTINGS), *(section.key for section in SECTIONS), GRANTS]
     problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
     if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
         problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
@@ -155,10 +155,10 @@ class _Applier:
         self._refused: set[object] = set()
         self._granted: list[dict[str, Any]] = []
 
-    def replace(self, single: Single, data: Any) -> None:
-        with self._errors_at(single.key):
-            change = single.replace(self.actor, data) if single.would_change(data) else Change.UNCHANGED
-            self._record_change(single.key, single.key, change)
+    def replace(self, setting: Setting, data: Any) -> None:
+        with self._errors_at(setting.key):
+            change = setting.replace(self.actor, data) if setting.would_change(data) else Change.UNCHANGED
+            self._record_change(setting.key, setting.key, change)
 
     def save_all(self, section: Section[Any], items: list[Any]) -> None:
         declared = {_name_of(item): item for item in items if _name_of(item)}

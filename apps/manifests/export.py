@@ -4,7 +4,7 @@ from django.db import transaction
 
 from apps.ledger.access import grants
 from apps.ledger.subjects.versioned_section import VersionedSection
-from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
@@ -15,7 +15,7 @@ def export(actor: Actor) -> dict[str, Any]:
     """Returns the workspace as a manifest. A subject appears as published, or else as its draft."""
     actor.require(Action.READ)
     actor.workspace.lock()
-    manifest: dict[str, Any] = {"soit": FORMAT, **{single.key: single.describe() for single in SINGLES}}
+    manifest: dict[str, Any] = {"soit": FORMAT, **{setting.key: setting.describe() for setting in SETTINGS}}
     for section in SECTIONS:
         manifest[section.key] = [_entry(section, row) for row in sorted(section.declared(actor), key=str)]
     manifest[GRANTS] = [_without_nulls(grants.describe(grant)) for grant in grants.visible_grants(actor)]

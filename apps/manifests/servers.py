@@ -8,7 +8,7 @@ from typing import Any
 from apps.core import loop
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
-from apps.egress import services as egress
+from apps.egress.services import EGRESS
 from apps.policy.backtests import preview_policy_change
 from apps.tenancy.actors import Actor
 from apps.tools.mcp import tool_list
@@ -45,7 +45,7 @@ def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
         try:
             token_context = replace(
                 token_context,
-                egress=preview_policy_change(actor, lambda: egress.replace_lists(actor, manifest["egress"]))[
+                egress=preview_policy_change(actor, lambda: EGRESS.replace(actor, manifest["egress"]))[
                     1
                 ].egress,
             )

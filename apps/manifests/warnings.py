@@ -15,7 +15,7 @@ from apps.notifications.models import Webhook
 from apps.policy.budgets import keys_named
 from apps.policy.conditions import bare_tool_names
 from apps.policy.models import Budget, Rule, Safety, Targeted, matches
-from apps.policy.safety import present_settings
+from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
 from apps.tools.mcp.pins import drift_of
@@ -39,7 +39,7 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     elif isinstance(row, Webhook):
         yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
     elif isinstance(row, Safety):
-        if classifier := present_settings()["classifier"]:
+        if classifier := SAFETY.describe()["classifier"]:
             secrets = list(Secret.objects.filter(name=classifier["secret_id"]))
             yield from _about_destination(classifier["url"], secrets, policy)
     elif isinstance(row, Targeted):

@@ -14,6 +14,7 @@ from apps.core.http.hosts import HostPattern, as_address, join_host
 from apps.egress import services as egress
 from apps.egress.addresses import judge_address
 from apps.egress.policy import load_policy
+from apps.egress.services import EGRESS
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger.access import rights
@@ -116,9 +117,9 @@ def decide(actor: Actor, request: HostRequest, *, grant: bool, note: str = "") -
     if not pending.filter(id=request.id).exists():
         raise SoitError(Code.CONFLICT, "This request has already been decided.")
     if grant:
-        lists = egress.present_lists()
+        lists = EGRESS.describe()
         lists["allow_private" if request.is_private else "allow"].append(request.host)
-        egress.replace_lists(actor, lists)
+        EGRESS.replace(actor, lists)
         asked = request.step.decisions["refusal"]
         destination = Destination("https", HostPattern.parse(asked["host"]).host, asked["port"])
         if load_policy(actor.workspace).judge_host(destination) is Verdict.BLOCKED:

@@ -5,10 +5,10 @@ from typing import Any
 
 from apps.audit.services import SYSTEM, Author
 from apps.core.errors import not_found
-from apps.egress.services import EgressSerializer, present_lists, tenant_lists
-from apps.policy import safety
+from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
 from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
 from apps.policy.models import Revision
+from apps.policy.safety import SAFETY
 from apps.tenancy.definitions import Change, Section
 from apps.tenancy.models import Workspace
 
@@ -29,12 +29,12 @@ class Difference:
 
 def document_of(workspace: Workspace) -> dict[str, Any]:
     return {
-        "egress": present_lists(),
+        "egress": EGRESS.describe(),
         **{
             section.key: [section.describe(row) for row in sorted(section.model.present(), key=str)]
             for section in SECTIONS
         },
-        "safety": safety.present_settings(),
+        "safety": SAFETY.describe(),
         "tenant_egress": dict(EgressSerializer(tenant_lists(workspace.tenant)).data),
         "tenant_limits": tenant_limits(workspace.tenant_id).limits,
     }
@@ -78,7 +78,7 @@ def _first(workspace: Workspace) -> Revision:
     document = {
         "egress": nothing,
         **{section.key: [] for section in SECTIONS},
-        "safety": safety.default_settings(),
+        "safety": SAFETY.defaults(),
         "tenant_egress": nothing,
         "tenant_limits": [],
     }

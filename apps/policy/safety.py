@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import transaction
 from rest_framework import serializers
 
 from apps.audit import services as audit
-from apps.core.drf.serializers import Definition, Distinct, Number, validated
+from apps.core.drf.serializers import Definition, Distinct, Number
 from apps.core.errors import Code, SoitError
 from apps.core.loop import offload_if_large
 from apps.egress.urls import UrlField
@@ -18,7 +17,7 @@ from apps.policy.screening import PROTOCOL_FIELDS, Action, Screen, Screened
 from apps.secrets.references import SecretName
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
-from apps.tenancy.definitions import Change
+from apps.tenancy.definitions import Setting
 from apps.tenancy.roles import Action as Right
 
 OUTBOUND, INBOUND = DIRECTIONS = ("outbound", "inbound")
@@ -48,36 +47,24 @@ class SafetySerializer(Definition):
     classifier = ClassifierSerializer(default=None, allow_null=True)
 
 
-def present_settings() -> dict[str, Any]:
-    row = Safety.objects.first()
-    return dict(row.settings) if row else default_settings()
+class _Safety(Setting):
+    def describe(self) -> dict[str, Any]:
+        row = Safety.objects.first()
+        return dict(row.settings) if row else self.defaults()
+
+    def validate(self, data: Any) -> dict[str, Any]:
+        return dict(self.serializer(super().validate(data)).data)
+
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        row = Safety.objects.first() or Safety()
+        row.settings = values
+        row.save()
+        audit.record(actor, "safety.updated", row, values)
+        actor.workspace.raise_revision()
+        policy_changed(actor, actor.workspace)
 
 
-def default_settings() -> dict[str, Any]:
-    return _normalised({})
-
-
-def would_change(data: Any) -> bool:
-    return _normalised(data) != present_settings()
-
-
-@transaction.atomic
-def replace_settings(actor: Actor, data: Any) -> Change:
-    actor.require(Right.GOVERN)
-    actor.workspace.lock()
-    if not would_change(data):
-        return Change.UNCHANGED
-    row = Safety.objects.first() or Safety()
-    row.settings = _normalised(data)
-    row.save()
-    audit.record(actor, "safety.updated", row, row.settings)
-    actor.workspace.raise_revision()
-    policy_changed(actor, actor.workspace)
-    return Change.UPDATED
-
-
-def _normalised(data: Any) -> dict[str, Any]:
-    return dict(SafetySerializer(validated(SafetySerializer, data)).data)
+SAFETY = _Safety("safety", SafetySerializer, Right.GOVERN)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.egress.policy import EgressPolicy, load_policy
-from apps.policy import holds, safety
+from apps.policy import holds
 from apps.policy.budgets import Coverage
 from apps.policy.definitions import inherited_limits
 from apps.policy.models import Budget, Hold, Limit, Rule
+from apps.policy.safety import SAFETY
 from apps.tenancy.models import Group, Workspace
 from apps.tenancy.snapshots import per_revision
 
@@ -34,7 +35,7 @@ def load(workspace: Workspace) -> Policy:
         limits=[*Limit.objects.order_by("name"), *inherited_limits(workspace.tenant_id)],
         budgets=[Coverage.of(budget) for budget in Budget.objects.order_by("name")],
         holds=holds.load(),
-        safety=safety.present_settings(),
+        safety=SAFETY.describe(),
         groups=list(Group.objects.order_by("name")),
     )
 

@@ -1,5 +1,6 @@
-"""Saves and deletes definitions. The API, the manifest, the admin and the console all come through here."""
+"""Saves definitions and settings. The API, the manifest, the admin and the console all come through here."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -12,8 +13,9 @@ from rest_framework import serializers
 
 from apps.audit import services as audit
 from apps.core.data.text import suggest
-from apps.core.drf.serializers import Definition, Name, validated
+from apps.core.drf.serializers import Definition, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.models import Row
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Named
@@ -179,6 +181,61 @@ class Section(Generic[N]):
             raise Invalid(
                 {"name": f"Allowlists and the ledger rely on names. Add a new {self.kind} instead."}
             )
+
+
+@dataclass(frozen=True)
+class Setting(ABC):
+    """Configuration of which a workspace has exactly one: an object in the manifest and in the API."""
+
+    key: str
+    serializer: type[Strict]
+    action: Action
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The current workspace's values, as a manifest has them."""
+
+    @abstractmethod
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        """Saves and audits `values`, which differ from `before`. The workspace is locked."""
+
+    def validate(self, data: Any) -> dict[str, Any]:
+        return validated(self.serializer, data)
+
+    def defaults(self) -> dict[str, Any]:
+        return self.validate({})
+
+    def differs(self, values: dict[str, Any], before: dict[str, Any]) -> bool:
+        return values != before
+
+    def would_change(self, data: Any) -> bool:
+        return self.differs(self.validate(data), self.describe())
+
+    @transaction.atomic
+    def replace(self, actor: Actor, data: Any) -> Change:
+        """Replaces all the values. Those that `data` leaves out go back to their defaults."""
+        actor.require(self.action)
+        actor.workspace.lock()
+        values, before = self.validate(data), self.describe()
+        if not self.differs(values, before):
+            return Change.UNCHANGED
+        self.store(actor, values, before)
+        return Change.UPDATED
+
+
+@dataclass(frozen=True)
+class RowSetting(Setting):
+    """A setting that is one row of `model`, with a column for each field."""
+
+    model: type[Row]
+
+    def describe(self) -> dict[str, Any]:
+        defaults = self.defaults()
+        return dict(self.model._default_manager.values(*defaults).first() or defaults)
+
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        row, _ = self.model._default_manager.update_or_create(workspace=actor.workspace, defaults=values)
+        audit.record(actor, f"{self.key}.updated", row, {**values, "before": before})
 
 
 @cache

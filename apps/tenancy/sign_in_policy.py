@@ -5,19 +5,18 @@ from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
 
-from django.db import transaction
 from rest_framework import serializers
 
 from apps.accounts import sessions
 from apps.accounts.requirements import DAYS, Terms
 from apps.audit import services as audit
 from apps.core.data.text import suggest
-from apps.core.drf.serializers import Definition, validated
+from apps.core.drf.serializers import Definition
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id, unscoped
 from apps.tenancy import sso
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import Change
+from apps.tenancy.definitions import Setting
 from apps.tenancy.members import may_manage_role
 from apps.tenancy.models import Membership, Workspace
 from apps.tenancy.roles import Action, Role
@@ -66,40 +65,30 @@ class SignInPolicySerializer(Definition):
         return mappings
 
 
-def present() -> dict[str, Any]:
-    stored = Workspace.objects.values_list("sign_in_policy", flat=True).get(id=current_workspace_id())
-    return {**validated(SignInPolicySerializer, {}), **(stored or {})}
+class _SignInPolicy(Setting):
+    def describe(self) -> dict[str, Any]:
+        stored = Workspace.objects.values_list("sign_in_policy", flat=True).get(id=current_workspace_id())
+        return {**self.defaults(), **(stored or {})}
+
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        """Saves the policy. Stricter terms apply to existing sign-ins too, and laxer ones only to new."""
+        workspace = actor.workspace
+        if _owner_groups(values) != _owner_groups(before) and actor.role != Role.OWNER:
+            message = "Only an owner may change which groups make someone an owner."
+            raise SoitError(Code.FORBIDDEN, message, {"field": "sso_groups"})
+        workspace.sign_in_policy = {name: value for name, value in values.items() if value} or None
+        workspace.save(update_fields=["sign_in_policy"])
+        audit.record(actor, "sign_in_policy.updated", workspace, values)
+        for member in Membership.of_people().order_by("user_id"):
+            sessions.apply_terms(member.user.locked())
+            is_affected = member.sso_group and values["sso_groups"] != before["sso_groups"]
+            if is_affected and may_manage_role(actor, member.role):
+                seen = sso.groups_last_seen(member.user)
+                groups = [member.sso_group] if seen is None else seen
+                sso.sync_membership(actor, workspace, member.user, groups)
 
 
-def would_change(data: Any) -> bool:
-    return validated(SignInPolicySerializer, data) != present()
-
-
-@transaction.atomic
-def replace(actor: Actor, data: Any) -> Change:
-    """Replaces the policy.
-
-    Stricter terms apply to existing sign-ins too, and laxer terms only to new ones.
-    """
-    actor.require(Action.MANAGE_MEMBERS)
-    workspace = actor.workspace
-    workspace.lock()
-    policy, before = validated(SignInPolicySerializer, data), present()
-    if policy == before:
-        return Change.UNCHANGED
-    if _owner_groups(policy) != _owner_groups(before) and actor.role != Role.OWNER:
-        message = "Only an owner may change which groups make someone an owner."
-        raise SoitError(Code.FORBIDDEN, message, {"field": "sso_groups"})
-    workspace.sign_in_policy = {name: value for name, value in policy.items() if value} or None
-    workspace.save(update_fields=["sign_in_policy"])
-    audit.record(actor, "sign_in_policy.updated", workspace, policy)
-    for member in Membership.of_people().order_by("user_id"):
-        sessions.apply_terms(member.user.locked())
-        is_affected = member.sso_group and policy["sso_groups"] != before["sso_groups"]
-        if is_affected and may_manage_role(actor, member.role):
-            seen = sso.groups_last_seen(member.user)
-            sso.sync_membership(actor, workspace, member.user, [member.sso_group] if seen is None else seen)
-    return Change.UPDATED
+SIGN_IN_POLICY = _SignInPolicy("sign_in_policy", SignInPolicySerializer, Action.MANAGE_MEMBERS)
 
 
 def terms_for(user_id: str) -> dict[str, Terms]:

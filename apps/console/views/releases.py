@@ -5,8 +5,9 @@ from django.urls import reverse
 
 from apps.console.views.versions import marked
 from apps.core.errors import Invalid
-from apps.evals import releases, reports, review_policy
+from apps.evals import releases, reports
 from apps.evals.models import Release
+from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
 from apps.ledger.subjects.differences import compare
@@ -24,7 +25,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "releases": [*([] if before else rows.filter(ended_at=None)), *ended[:PAGE_SIZE]],
         "yours": releases.awaiting(actor),
         "older": ended[PAGE_SIZE - 1].id if len(ended) > PAGE_SIZE else None,
-        "policy": review_policy.present(),
+        "policy": RELEASE_POLICY.describe(),
     }
     return render(request, "console/releases.html", context)
 
@@ -52,7 +53,7 @@ def detail(request: HttpRequest, release_id: str) -> HttpResponse:
         "diff": diff,
         "lines": marked(diff.lines),
         "text_name": section.text_name,
-        "policy": review_policy.present(),
+        "policy": RELEASE_POLICY.describe(),
         "may_review": releases.may(releases.require_to_review, actor, release),
         "may_override": releases.may(releases.require_to_override, actor, release),
         "may_withdraw": releases.may(releases.require_to_withdraw, actor, release),

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from django.db import transaction
 from rest_framework import serializers
 
-from apps.audit import services as audit
-from apps.core.drf.serializers import Definition, validated
+from apps.core.drf.serializers import Definition
 from apps.observe.models import Retention
-from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import Change
+from apps.tenancy.definitions import RowSetting
 from apps.tenancy.roles import Action
 
 #: A minimum, so that nobody can delete recent audit events, and idempotency keys outlast any sender's
@@ -48,23 +45,5 @@ class RetentionSerializer(Definition):
         return attrs
 
 
-def current() -> dict[str, Any]:
-    defaults = validated(RetentionSerializer, {})
-    return dict(Retention.objects.values(*defaults).first() or defaults)
-
-
-def would_change(data: Any) -> bool:
-    return validated(RetentionSerializer, data) != current()
-
-
-@transaction.atomic
-def replace(actor: Actor, data: Any) -> Change:
-    """Replaces the workspace's retention periods. They also apply to what is already stored."""
-    actor.require(Action.GOVERN)
-    actor.workspace.lock()
-    periods, before = validated(RetentionSerializer, data), current()
-    if periods == before:
-        return Change.UNCHANGED
-    row, _ = Retention.objects.update_or_create(workspace=actor.workspace, defaults=periods)
-    audit.record(actor, "retention.updated", row, {**periods, "before": before})
-    return Change.UPDATED
+#: New periods also apply to what is already stored.
+RETENTION = RowSetting("retention", RetentionSerializer, Action.GOVERN, model=Retention)

@@ -10,7 +10,7 @@ from rest_framework import serializers as s
 from apps.core.drf.serializers import Amount, Strict
 from apps.ledger.access.grants import GrantSerializer
 from apps.ledger.subjects.versioned_section import VersionedSection
-from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SINGLES
+from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.ops.formats.parts import BOOLEAN, Schema, having, list_of, or_null
 
 _SCALARS: dict[type, Schema] = {
@@ -23,7 +23,7 @@ _SCALARS: dict[type, Schema] = {
 
 
 def of_workspace() -> Schema:
-    sections = {single.key: _of(single.serializer()) for single in SINGLES}
+    sections = {setting.key: _of(setting.serializer()) for setting in SETTINGS}
     for section in SECTIONS:
         entry = _of(section.serializer())
         entry["properties"] |= {"draft": BOOLEAN} if isinstance(section, VersionedSection) else {}

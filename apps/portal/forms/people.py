@@ -11,6 +11,7 @@ from apps.tenancy import invitations, members, service_accounts, sign_in_policy,
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Role
+from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
 
 ROLE_HELP = (
     "A viewer reads. An auditor also reads the audit and other people's chats. A dev builds and runs agents. "
@@ -102,12 +103,12 @@ class SignInPolicyForm(RowForm):
         self.offer("timezone", sign_in_policy.time_zones())
 
     def describe(self) -> dict[str, Any]:
-        policy = sign_in_policy.present()
+        policy = SIGN_IN_POLICY.describe()
         return {**policy, "time": "00:00", "timezone": "UTC", **(policy["weekly_cutoff"] or {})}
 
     def perform(self) -> Any:
         policy = self.given("require_mfa", "session_hours", "idle_minutes", "sso_groups")
-        sign_in_policy.replace(
+        SIGN_IN_POLICY.replace(
             self.actor, {**policy, "weekly_cutoff": self.given("day", "time", "timezone") or None}
         )
         return "the sign-in policy"

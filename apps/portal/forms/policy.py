@@ -8,6 +8,7 @@ from apps.ledger.models import Subject
 from apps.policy import definitions, safety
 from apps.policy.detectors import KINDS
 from apps.policy.models import Budget, Limit, Rule
+from apps.policy.safety import SAFETY
 from apps.policy.screening import Action
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
@@ -233,7 +234,7 @@ class SafetyForm(RowForm):
                 )
 
     def describe(self) -> dict[str, Any]:
-        settings = safety.present_settings()
+        settings = SAFETY.describe()
         actions = {f"{side}_{kind}": settings[side][kind] for side in safety.DIRECTIONS for kind in KINDS}
         return {
             "directions": safety.DIRECTIONS,
@@ -249,5 +250,5 @@ class SafetyForm(RowForm):
         classifier = self.given(*self.groups[2][1]) if self.cleaned_data["url"] else None
         if classifier is not None:
             classifier["directions"] = in_order_of(self.initial["directions"], classifier["directions"])
-        safety.replace_settings(self.actor, {**sides, "classifier": classifier})
+        SAFETY.replace(self.actor, {**sides, "classifier": classifier})
         return self.row

@@ -7,6 +7,7 @@ from apps.console.forms.base import RowForm
 from apps.core.forms import Lines
 from apps.egress import services
 from apps.egress.models import TenantLists, WorkspaceLists
+from apps.egress.services import EGRESS
 from apps.portal.base import TenantAdmin
 from apps.portal.definition_admin import BacktestedAdmin
 from apps.tenancy.pages import actor_of
@@ -25,7 +26,7 @@ class ListsForm(RowForm):
     )
 
     def perform(self) -> Any:
-        services.replace_lists(self.actor, self.cleaned_data)
+        EGRESS.replace(self.actor, self.cleaned_data)
         return self.row
 
 

@@ -11,6 +11,7 @@ from django.shortcuts import redirect
 from apps.console.forms.base import RowForm
 from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
 from apps.observe.retention import erasures, periods
+from apps.observe.retention.periods import RETENTION
 from apps.observe.seal import keys, logs, notes
 from apps.portal.base import EditableAdmin, ScopedAdmin
 from apps.tenancy.pages import actor_of
@@ -57,10 +58,10 @@ class RetentionForm(RowForm):
     )
 
     def describe(self) -> dict[str, Any]:
-        return periods.current()
+        return RETENTION.describe()
 
     def perform(self) -> Any:
-        periods.replace(self.actor, self.given(*self.fields))
+        RETENTION.replace(self.actor, self.given(*self.fields))
         return "the retention"
 
 

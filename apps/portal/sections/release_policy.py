@@ -8,6 +8,7 @@ from apps.console.forms.base import RowForm
 from apps.core.forms import in_order_of
 from apps.evals import review_policy
 from apps.evals.models import ReleasePolicy
+from apps.evals.review_policy import RELEASE_POLICY
 from apps.portal.base import EditableAdmin
 from apps.tenancy.pages import actor_of
 
@@ -26,11 +27,11 @@ class ReleasePolicyForm(RowForm):
     )
 
     def describe(self) -> dict[str, Any]:
-        return review_policy.present()
+        return RELEASE_POLICY.describe()
 
     def perform(self) -> Any:
         roles = in_order_of(self.initial["reviewer_roles"], self.cleaned_data["reviewer_roles"])
-        review_policy.replace(self.actor, {**self.cleaned_data, "reviewer_roles": roles})
+        RELEASE_POLICY.replace(self.actor, {**self.cleaned_data, "reviewer_roles": roles})
         return "the release policy"
 
 

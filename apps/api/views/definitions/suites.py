@@ -8,14 +8,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.api.base.sections import SectionViewSet
-from apps.api.base.viewsets import ScopedView, ScopedViewSet
+from apps.api.base.settings import SettingView
+from apps.api.base.viewsets import ScopedViewSet
 from apps.api.serializers import suites as shown
 from apps.core.drf.pagination import PageQuery
 from apps.core.drf.rest import uploaded
 from apps.core.drf.serializers import Strict, validated
-from apps.evals import case_import, cases, releases, reports, review_policy, wait
+from apps.evals import case_import, cases, releases, reports, wait
 from apps.evals.definitions import SUITES, CaseSerializer
 from apps.evals.models import Release, Report
+from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import options
 from apps.ledger.subjects.differences import DRAFT
@@ -196,13 +198,5 @@ class ReleaseViewSet(ScopedViewSet):
         return Response(shown.ReleaseSerializer(self.get_object(), context={"actor": self.actor}).data)
 
 
-class ReleasePolicyView(ScopedView):
-    serializer_class = review_policy.ReleasePolicySerializer
-    needs = {"get": Action.READ, "put": Action.GOVERN}
-
-    def get(self, request: Request) -> Response:
-        return Response(review_policy.present())
-
-    def put(self, request: Request) -> Response:
-        review_policy.replace(self.actor, request.data)
-        return self.get(request)
+class ReleasePolicyView(SettingView):
+    setting = RELEASE_POLICY

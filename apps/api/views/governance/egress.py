@@ -1,22 +1,16 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import ScopedView
 from apps.egress import services
+from apps.egress.services import EGRESS
 from apps.tenancy.roles import Action
 from apps.tenancy.workspaces import find_tenant
 
 
-class EgressView(ScopedView):
-    serializer_class = services.EgressSerializer
-    needs = {"get": Action.READ, "put": Action.GOVERN}
-
-    def get(self, request: Request) -> Response:
-        return Response(self.get_serializer(services.workspace_lists()).data)
-
-    def put(self, request: Request) -> Response:
-        services.replace_lists(self.actor, request.data)
-        return self.get(request)
+class EgressView(SettingView):
+    setting = EGRESS
 
 
 class TenantEgressView(ScopedView):

@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.api.base.sections import SectionViewSet
+from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
 from apps.api.serializers import policy as shown
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
@@ -17,8 +18,9 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Invalid
 from apps.manifests import apply
 from apps.ops.backup import review
-from apps.policy import definitions, holds, host_requests, revisions, safety
+from apps.policy import definitions, holds, host_requests, revisions
 from apps.policy.models import Hold, HostRequest, Revision
+from apps.policy.safety import SAFETY
 from apps.tenancy.roles import Action
 from apps.tenancy.workspaces import find_tenant
 
@@ -47,16 +49,8 @@ class TenantLimitsView(ScopedView):
         return self.get(request, name)
 
 
-class SafetyView(ScopedView):
-    serializer_class = safety.SafetySerializer
-    needs = {"get": Action.READ, "put": Action.GOVERN}
-
-    def get(self, request: Request) -> Response:
-        return Response(safety.present_settings())
-
-    def put(self, request: Request) -> Response:
-        safety.replace_settings(self.actor, request.data)
-        return self.get(request)
+class SafetyView(SettingView):
+    setting = SAFETY
 
 
 class DraftSerializer(Strict):

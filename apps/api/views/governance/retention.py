@@ -4,22 +4,16 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.api.base.viewsets import ScopedView, ScopedViewSet
+from apps.api.base.settings import SettingView
+from apps.api.base.viewsets import ScopedViewSet
 from apps.observe.models import Erasure
-from apps.observe.retention import erasures, periods
+from apps.observe.retention import erasures
+from apps.observe.retention.periods import RETENTION
 from apps.tenancy.roles import Action
 
 
-class RetentionView(ScopedView):
-    serializer_class = periods.RetentionSerializer
-    needs = {"get": Action.READ, "put": Action.GOVERN}
-
-    def get(self, request: Request) -> Response:
-        return Response(periods.current())
-
-    def put(self, request: Request) -> Response:
-        periods.replace(self.actor, request.data)
-        return self.get(request)
+class RetentionView(SettingView):
+    setting = RETENTION
 
 
 class ErasureViewSet(ScopedViewSet):

@@ -2,12 +2,14 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.api.base.viewsets import AccountView, ScopedView, ScopedViewSet
+from apps.api.base.settings import SettingView
+from apps.api.base.viewsets import AccountView, ScopedViewSet
 from apps.api.serializers import workspaces as shown
-from apps.tenancy import sign_in_policy, workspaces
+from apps.tenancy import workspaces
 from apps.tenancy.identity import Credential, memberships_of
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action
+from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
 
 
 def _reachable(credential: Credential) -> list[Membership]:
@@ -68,13 +70,5 @@ class WorkspaceViewSet(ScopedViewSet):
         )
 
 
-class SignInPolicyView(ScopedView):
-    serializer_class = sign_in_policy.SignInPolicySerializer
-    needs = {"get": Action.READ, "put": Action.MANAGE_MEMBERS}
-
-    def get(self, request: Request) -> Response:
-        return Response(sign_in_policy.present())
-
-    def put(self, request: Request) -> Response:
-        sign_in_policy.replace(self.actor, request.data)
-        return self.get(request)
+class SignInPolicyView(SettingView):
+    setting = SIGN_IN_POLICY
