@@ -15,10 +15,9 @@ from apps.audit import services as audit
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import Definition, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.core.models import Row
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
-from apps.tenancy.models import Named
+from apps.tenancy.models import Named, Scoped
 from apps.tenancy.roles import Action
 
 N = TypeVar("N", bound=Named)
@@ -227,14 +226,14 @@ class Setting(ABC):
 class RowSetting(Setting):
     """A setting that is one row of `model`, with a column for each field."""
 
-    model: type[Row]
+    model: type[Scoped]
 
     def describe(self) -> dict[str, Any]:
         defaults = self.defaults()
-        return dict(self.model._default_manager.values(*defaults).first() or defaults)
+        return dict(self.model.objects.values(*defaults).first() or defaults)
 
     def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
-        row, _ = self.model._default_manager.update_or_create(workspace=actor.workspace, defaults=values)
+        row, _ = self.model.objects.update_or_create(workspace=actor.workspace, defaults=values)
         audit.record(actor, f"{self.key}.updated", row, {**values, "before": before})
 
 
