@@ -1,15 +1,13 @@
 from typing import Any
 
-from django import forms
-
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.forms import in_order_of
 from apps.ledger.access import rights
 from apps.ledger.models import KNOWLEDGE_BASE, Subject
 from apps.llm.models import Model
-from apps.llm.requests import REASONING_EFFORTS
 from apps.tenancy.roles import Action
 from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
 
@@ -36,68 +34,31 @@ class AgentForm(SectionForm):
         ("Access", ["restricted"]),
     ]
 
-    description = forms.CharField(
-        required=False,
-        widget=forms.Textarea({"rows": 2}),
-        help_text="For people, and for agents that call it.",
+    description = Derived(rows=2, help_text="For people, and for agents that call it.")
+    model = Derived()
+    instructions = Derived(rows=8, help_text="The model reads these before every message.")
+    tools = Derived(help_text="It can call these and nothing else.")
+    skills = Derived(help_text="It is told of these, and reads one when it asks.")
+    agents = Derived(
+        label="Other agents", help_text="It can hand work to these, and through them reach their tools."
     )
-    model = forms.ChoiceField()
-    instructions = forms.CharField(
-        required=False,
-        widget=forms.Textarea({"rows": 8}),
-        help_text="The model reads these before every message.",
-    )
-    tools = forms.MultipleChoiceField(
-        required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these and nothing else."
-    )
-    skills = forms.MultipleChoiceField(
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="It is told of these, and reads one when it asks.",
-    )
-    agents = forms.MultipleChoiceField(
-        label="Other agents",
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="It can hand work to these, and through them reach their tools.",
-    )
-    workflows = forms.MultipleChoiceField(
-        required=False, widget=forms.CheckboxSelectMultiple, help_text="It can call these as tools."
-    )
-    knowledge = forms.MultipleChoiceField(
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="It can search these, as far as whoever runs it may.",
-    )
-    memory = forms.BooleanField(
-        required=False, help_text="It can keep notes about each user, which they can read and erase."
-    )
-    max_iterations = forms.IntegerField(
-        initial=10, required=False, help_text="The most turns of the model in one run."
-    )
-    deadline_seconds = forms.FloatField(
+    workflows = Derived(help_text="It can call these as tools.")
+    knowledge = Derived(help_text="It can search these, as far as whoever runs it may.")
+    memory = Derived(help_text="It can keep notes about each user, which they can read and erase.")
+    max_iterations = Derived(help_text="The most turns of the model in one run.")
+    deadline_seconds = Derived(
         label="Deadline in seconds",
-        required=False,
         help_text="A run that has not ended by then expires. Waiting counts too. Leave it empty for none.",
     )
-    temperature = forms.FloatField(
-        required=False, help_text="From 0 to 2. Leave it empty for the model's own."
+    temperature = Derived(help_text="From 0 to 2. Leave it empty for the model's own.")
+    reasoning_effort = Derived(blank="The model's own")
+    verify = Derived(
+        label="Verify its answers", help_text="One more model call judges each answer, and may send it back."
     )
-    reasoning_effort = forms.ChoiceField(
-        required=False, choices=[("", "The model's own"), *((effort, effort) for effort in REASONING_EFFORTS)]
-    )
-    verify = forms.BooleanField(
-        label="Verify its answers",
-        required=False,
-        help_text="One more model call judges each answer, and may send it back.",
-    )
-    context_overflow = forms.ChoiceField(
-        label="When a conversation outgrows the model", choices=Agent.Overflow
-    )
-    restricted = forms.BooleanField(
-        required=False,
+    context_overflow = Derived(label="When a conversation outgrows the model", labels=Agent.Overflow)
+    restricted = Derived(
         help_text="Only owners, admins, auditors and those with a grant reach it and its runs. It applies "
-        "at once.",
+        "at once."
     )
 
     def __init__(self, *args: Any) -> None:

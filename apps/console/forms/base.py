@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 from django import forms
 
+from apps.console.forms.derived import Derived
+from apps.core.drf.serializers import Strict
 from apps.core.forms import Lines, ServiceForm, in_order_of
 from apps.tenancy import keys, workspaces
 from apps.tenancy.actors import Actor
@@ -15,9 +17,16 @@ from apps.tenancy.roles import Action
 class RowForm(ServiceForm):
     """A form that creates or changes one row on behalf of an actor."""
 
+    #: The source of its `Derived` fields. Each is found at its path in `places`, or else by its name.
+    serializer: ClassVar[type[Strict]]
+
     def __init__(self, actor: Actor, row: Any = None, data: Any = None) -> None:
         self.actor, self.row = actor, row
         super().__init__(data, initial=self.describe() if row is not None else None)
+        paths = {name: path for path, name in self.places.items()}
+        for name, field in self.fields.items():
+            if isinstance(field, Derived):
+                self.fields[name] = field.build(self.serializer, paths.get(name, name))
         if isinstance(row, Named):
             self.fields["name"].disabled = True
             self.fields["name"].help_text = "Allowlists and the ledger rely on the name, so it cannot change."
@@ -38,6 +47,11 @@ class SectionForm(RowForm):
     section: ClassVar[Section[Any]]
 
     name = forms.CharField(max_length=64, help_text="Letters, digits, dots, dashes and underscores.")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if hasattr(cls, "section"):
+            cls.serializer = cls.section.serializer
 
     def describe(self) -> dict[str, Any]:
         return self.section.describe(self.row)
@@ -62,13 +76,10 @@ _SCOPES = {
 
 
 class KeyForm(RowForm):
+    serializer = keys.NewApiKey
+
     name = forms.CharField(max_length=100, help_text="What the key is for.")
-    scopes = forms.MultipleChoiceField(
-        choices=_SCOPES,
-        initial=["run"],
-        widget=forms.CheckboxSelectMultiple,
-        help_text="Never more than its holder's role.",
-    )
+    scopes = Derived(labels=_SCOPES, initial=["run"], help_text="Never more than its holder's role.")
     expires_in_days = forms.IntegerField(initial=90, min_value=1, max_value=365)
     allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
     allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")

@@ -1,10 +1,8 @@
 from typing import Any
 
-from django import forms
-
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.knowledge.definitions import KNOWLEDGE_BASES
-from apps.knowledge.search.terms import LANGUAGES
 from apps.llm.models import Model
 from apps.tenancy.roles import Action
 
@@ -17,25 +15,18 @@ class KnowledgeBaseForm(SectionForm):
         ("Access", ["untrusted", "restricted"]),
     ]
 
-    description = forms.CharField(
-        required=False, widget=forms.Textarea({"rows": 2}), help_text="It tells an agent when to search here."
-    )
-    language = forms.ChoiceField(
-        choices=[(language, language.capitalize()) for language in LANGUAGES],
-        initial="english",
+    description = Derived(rows=2, help_text="It tells an agent when to search here.")
+    language = Derived(
+        labels=str.capitalize,
         help_text="Whose word endings to ignore. Chinese, Japanese and Korean are found with any choice.",
     )
-    embedding_model = forms.ChoiceField(
-        required=False,
-        help_text="Finds passages by meaning too. A change embeds every document again, at its price.",
+    embedding_model = Derived(
+        help_text="Finds passages by meaning too. A change embeds every document again, at its price."
     )
-    rerank_model = forms.ChoiceField(label="Reranking model", required=False)
-    untrusted = forms.BooleanField(
-        required=False, help_text="Its documents may hold a stranger's text. One fetched by URL always may."
-    )
-    restricted = forms.BooleanField(
-        required=False,
-        help_text="Only owners, admins, auditors and those with a grant reach it, even through an agent.",
+    rerank_model = Derived(label="Reranking model")
+    untrusted = Derived(help_text="Its documents may hold a stranger's text. One fetched by URL always may.")
+    restricted = Derived(
+        help_text="Only owners, admins, auditors and those with a grant reach it, even through an agent."
     )
 
     def __init__(self, *args: Any) -> None:

@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.data.documents import read_loosely, write_loosely
 from apps.core.forms import Column, Rows
 from apps.ledger.access import rights
@@ -17,13 +18,13 @@ from apps.tenancy.roles import Action
 class _StarterForm(SectionForm):
     """The fields that schedules and triggers share: what to run, with which input, and as whom."""
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    description = Derived(rows=1)
     subject = forms.ChoiceField(label="Agent or workflow")
     text = forms.CharField(label="Input", required=False, widget=forms.Textarea({"rows": 3}))
     values = Rows(
         Column("name", "Field"), Column("value", "Value: text, or JSON such as 3 or [1, 2]"), label="Input"
     )
-    run_as = forms.ChoiceField(help_text="Its runs have these rights, and stop when those end.")
+    run_as = Derived(widget=forms.Select, help_text="Its runs have these rights, and stop when those end.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -88,7 +89,7 @@ class ScheduleForm(_StarterForm):
         ("When", ["cron", "timezone", "overlap", "catch_up"]),
     ]
 
-    cron = forms.CharField(
+    cron = Derived(
         initial="0 8 * * 1-5",
         widget=forms.TextInput({"class": "code"}),
         help_text="Minute, hour, day of the month, month, day of the week.",
@@ -96,14 +97,11 @@ class ScheduleForm(_StarterForm):
     timezone = forms.ChoiceField(
         label="Time zone", initial="UTC", choices=lambda: [(zone, zone) for zone in times.zones()]
     )
-    overlap = forms.BooleanField(
-        label="Allow overlaps",
-        required=False,
-        help_text="Otherwise a time is skipped while the last run goes on.",
+    overlap = Derived(
+        label="Allow overlaps", help_text="Otherwise a time is skipped while the last run goes on."
     )
-    catch_up = forms.BooleanField(
-        required=False,
-        help_text="Run the times that were missed while SOIT was down, instead of skipping them.",
+    catch_up = Derived(
+        help_text="Run the times that were missed while SOIT was down, instead of skipping them."
     )
 
 
@@ -111,12 +109,8 @@ class TriggerForm(_StarterForm):
     section = TRIGGERS
     groups = [("", ["name", "description", "subject", "text", "values", "run_as", "secret_id", "untrusted"])]
 
-    secret_id = forms.ChoiceField(label="Signing secret", help_text="The sender signs each delivery with it.")
-    untrusted = forms.BooleanField(
-        initial=True,
-        required=False,
-        help_text="Deliveries may hold a stranger's text. Rules see run.untrusted.",
-    )
+    secret_id = Derived(label="Signing secret", help_text="The sender signs each delivery with it.")
+    untrusted = Derived(help_text="Deliveries may hold a stranger's text. Rules see run.untrusted.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)

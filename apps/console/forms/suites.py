@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.console.forms.from_schema import SchemaForm
 from apps.core.data.expressions import as_text
 from apps.core.data.text import clip, storable
@@ -29,16 +30,15 @@ class SuiteForm(SectionForm):
     section = SUITES
     places = {"agent": "subject", "workflow": "subject"}
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
+    description = Derived(rows=1)
     subject = forms.ChoiceField(label="It tests")
-    gate = forms.BooleanField(
+    gate = Derived(
         label="Gate: publish a version only if every case passes",
-        required=False,
         help_text="From then on, only an owner or admin may remove or loosen a case, or turn this off.",
     )
-    judge_model = forms.ChoiceField(required=False, help_text="It grades the cases that have a rubric.")
-    concurrency = forms.IntegerField(label="Runs at once", initial=4)
-    timeout_seconds = forms.FloatField(label="Longest run, in seconds", initial=300)
+    judge_model = Derived(help_text="It grades the cases that have a rubric.")
+    concurrency = Derived(label="Runs at once", required=True)
+    timeout_seconds = Derived(label="Longest run, in seconds", required=True)
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)

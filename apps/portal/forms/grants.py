@@ -3,20 +3,22 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import RowForm
+from apps.console.forms.derived import Derived
 from apps.ledger.access import grants
 from apps.ledger.models import ALL_KINDS, Level, Subject
 from apps.tenancy.models import Group, Membership, ServiceAccount
 
 
 class GrantForm(RowForm):
+    serializer = grants.GrantSerializer
     places = dict.fromkeys(grants.HOLDERS, "holder")
 
-    agent = forms.ChoiceField(required=False)
-    workflow = forms.ChoiceField(required=False, help_text="Choose this or an agent.")
-    knowledge_base = forms.ChoiceField(required=False, help_text="Or this. To run one is to search it.")
+    agent = Derived(widget=forms.Select)
+    workflow = Derived(widget=forms.Select, help_text="Choose this or an agent.")
+    knowledge_base = Derived(widget=forms.Select, help_text="Or this. To run one is to search it.")
     holder = forms.ChoiceField(label="For")
-    permission = forms.ChoiceField(
-        choices=Level, initial=Level.RUN.value, help_text="Run includes view, and edit includes both."
+    permission = Derived(
+        labels=Level, initial=Level.RUN.value, help_text="Run includes view, and edit includes both."
     )
 
     def __init__(self, *args: Any) -> None:

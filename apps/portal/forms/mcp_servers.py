@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.ledger.models import Effect
 from apps.portal.forms.credentials import new_secret_field, store_secret
 from apps.portal.forms.tool_auth import AuthFields
@@ -21,16 +22,12 @@ class McpServerForm(AuthFields, SectionForm):
     section = MCP_SERVERS
     shown_when = {**AuthFields.shown_when, "new_secret": ("auth_type", ["bearer", "api_key", "basic"])}
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
-    url = forms.CharField(
-        label="URL", help_text="Its streamable HTTP endpoint, such as https://crm.example.com/mcp."
-    )
+    description = Derived(rows=1)
+    url = Derived(label="URL", help_text="Its streamable HTTP endpoint, such as https://crm.example.com/mcp.")
     new_secret = new_secret_field("Or a new token, key or password")
-    untrusted = forms.BooleanField(label="Its results may hold a stranger's text", required=False)
-    timeout_seconds = forms.FloatField(initial=30, required=False, help_text="For one attempt.")
-    sync_seconds = forms.IntegerField(
-        label="Look for drift every", initial=300, required=False, help_text="In seconds."
-    )
+    untrusted = Derived(label="Its results may hold a stranger's text")
+    timeout_seconds = Derived(help_text="For one attempt.")
+    sync_seconds = Derived(label="Look for drift every", help_text="In seconds.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)

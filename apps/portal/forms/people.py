@@ -6,6 +6,7 @@ from django import forms
 
 from apps.accounts.requirements import DAYS
 from apps.console.forms.base import RowForm, SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.forms import Column, Rows
 from apps.tenancy import invitations, members, service_accounts, sign_in_policy, workspaces
 from apps.tenancy.groups import GROUPS
@@ -22,8 +23,8 @@ ROLE_HELP = (
 class GroupForm(SectionForm):
     section = GROUPS
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
-    members = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
+    description = Derived(rows=1)
+    members = Derived()
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -31,15 +32,19 @@ class GroupForm(SectionForm):
 
 
 class MemberForm(RowForm):
-    role = forms.ChoiceField(choices=Role, help_text=ROLE_HELP)
+    serializer = members.RoleChange
+
+    role = Derived(labels=Role, help_text=ROLE_HELP)
 
     def perform(self) -> Any:
         return members.change_role(self.actor, self.row, self.cleaned_data)
 
 
 class InvitationForm(RowForm):
+    serializer = invitations.NewInvitation
+
     email = forms.EmailField()
-    role = forms.ChoiceField(choices=Role, initial=Role.DEV, help_text=ROLE_HELP)
+    role = Derived(labels=Role, initial=Role.DEV, help_text=ROLE_HELP)
 
     def perform(self) -> Any:
         return invitations.invite(self.actor, self.cleaned_data)
@@ -57,15 +62,16 @@ class TenantForm(RowForm):
 class ServiceAccountForm(SectionForm):
     section = service_accounts.SERVICE_ACCOUNTS
 
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 1}))
-    role = forms.ChoiceField(
-        choices=[(role, role.capitalize()) for role in service_accounts.ROLES],
+    description = Derived(rows=1)
+    role = Derived(
+        labels=str.capitalize,
         initial=Role.VIEWER.value,
         help_text="A viewer with a grant can run that one agent, and call nothing else.",
     )
 
 
 class SignInPolicyForm(RowForm):
+    serializer = SIGN_IN_POLICY.serializer
     groups = [
         ("", ["require_mfa", "session_hours", "idle_minutes"]),
         ("Weekly cut-off", ["day", "time", "timezone"]),
@@ -74,22 +80,19 @@ class SignInPolicyForm(RowForm):
     places = {f"weekly_cutoff.{name}": name for name in ("day", "time", "timezone")}
     shown_when = dict.fromkeys(["time", "timezone"], ("day", DAYS))
 
-    require_mfa = forms.BooleanField(
+    require_mfa = Derived(
         label="Require a second factor",
-        required=False,
         help_text="Members without one, and their API keys, are refused until they have set one up.",
     )
-    session_hours = forms.IntegerField(
-        label="Longest session, in hours", required=False, help_text="Leave it empty for the instance's own."
+    session_hours = Derived(
+        label="Longest session, in hours", help_text="Leave it empty for the instance's own."
     )
-    idle_minutes = forms.IntegerField(label="Idle timeout, in minutes", required=False)
-    day = forms.ChoiceField(
-        required=False,
-        choices=[("", "None"), *((day, day.capitalize()) for day in DAYS)],
-        help_text="Every session that began earlier ends then.",
+    idle_minutes = Derived(label="Idle timeout, in minutes")
+    day = Derived(
+        labels=str.capitalize, blank="None", help_text="Every session that began earlier ends then."
     )
-    time = forms.CharField(required=False, widget=forms.TextInput({"type": "time"}))
-    timezone = forms.ChoiceField(label="Time zone", required=False)
+    time = Derived(widget=forms.TextInput({"type": "time"}))
+    timezone = Derived(label="Time zone", widget=forms.Select, required=False)
     sso_groups = Rows(
         Column("group", "Group at the identity provider"),
         Column("role", "Role here", [(role, role) for role in Role.values]),
@@ -104,7 +107,7 @@ class SignInPolicyForm(RowForm):
 
     def describe(self) -> dict[str, Any]:
         policy = SIGN_IN_POLICY.describe()
-        return {**policy, "time": "00:00", "timezone": "UTC", **(policy["weekly_cutoff"] or {})}
+        return {**policy, **(policy["weekly_cutoff"] or {})}
 
     def perform(self) -> Any:
         policy = self.given("require_mfa", "session_hours", "idle_minutes", "sso_groups")

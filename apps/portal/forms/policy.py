@@ -3,23 +3,19 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import RowForm, SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.forms import Column, Lines, Rows, in_order_of
 from apps.ledger.models import Subject
 from apps.policy import definitions, safety
 from apps.policy.detectors import KINDS
 from apps.policy.models import Budget, Limit, Rule
 from apps.policy.safety import SAFETY
-from apps.policy.screening import Action
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
 from apps.tenancy.roles import Role
 
 _APPROVERS = ("roles", "groups", "members", "count")
 _SIZES = ("per_minute", "per_day", "tokens_per_day")
-
-
-def _checkboxes(**options: Any) -> forms.MultipleChoiceField:
-    return forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple, **options)
 
 
 def _members() -> list[str]:
@@ -29,11 +25,11 @@ def _members() -> list[str]:
 class TargetedForm(SectionForm):
     """A form for a rule or a limit. `known` has the tool refs and model names to offer as choices."""
 
-    tools = _checkboxes()
+    tools = Derived()
     tool_patterns = Lines(
         whole=True, label="Or tools that match", help_text="One a line, such as tool:http:* or refund_*."
     )
-    models = _checkboxes()
+    models = Derived()
     model_patterns = Lines(
         whole=True,
         label="Or models that match",
@@ -68,25 +64,23 @@ class RuleForm(TargetedForm):
     places = {f"approvers.{part}": f"approver_{part}" for part in _APPROVERS}
     shown_when = dict.fromkeys(groups[2][1], ("action", [Rule.Action.REQUIRE_APPROVAL.value]))
 
-    description = forms.CharField(
-        required=False, widget=forms.Textarea({"rows": 1}), help_text="Callers and approvers are shown this."
-    )
-    when = forms.CharField(
-        required=False,
+    description = Derived(rows=1, help_text="Callers and approvers are shown this.")
+    when = Derived(
+        initial=None,
         widget=forms.Textarea({"rows": 2, "class": "code", "spellcheck": "false"}),
         help_text="In CEL, over args, tool, model, effect, principal and run. Such as args.amount > 100, or "
         "run.untrusted && effect == 'write'. Leave it empty for always. If it cannot be worked "
         "out, the call is denied.",
     )
-    action = forms.ChoiceField(label="Then", choices=Rule.Action, initial=Rule.Action.REQUIRE_APPROVAL.value)
-    approver_roles = _checkboxes(
-        label="Approvers by role", choices=Role, initial=[Role.OWNER.value, Role.ADMIN.value]
+    action = Derived(label="Then", labels=Rule.Action, initial=Rule.Action.REQUIRE_APPROVAL.value)
+    approver_roles = Derived(
+        label="Approvers by role", labels=Role, initial=[Role.OWNER.value, Role.ADMIN.value]
     )
-    approver_groups = _checkboxes(label="By group")
-    approver_members = _checkboxes(label="By name")
-    approver_count = forms.IntegerField(label="How many must approve", initial=1, required=False)
-    allow_self_approval = forms.BooleanField(label="Callers may approve their own calls", required=False)
-    expires_in_seconds = forms.IntegerField(label="Seconds to decide in", initial=86400, required=False)
+    approver_groups = Derived(label="By group")
+    approver_members = Derived(label="By name")
+    approver_count = Derived(label="How many must approve")
+    allow_self_approval = Derived(label="Callers may approve their own calls")
+    expires_in_seconds = Derived(label="Seconds to decide in")
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -121,10 +115,10 @@ class LimitForm(TargetedForm):
         ("Calls", ["tools", "tool_patterns", "models", "model_patterns"]),
     ]
 
-    per = forms.ChoiceField(label="Counted for", choices=Limit.Per)
-    per_minute = forms.IntegerField(label="Calls a minute", required=False)
-    per_day = forms.IntegerField(label="Calls a day", required=False, help_text="Days are in UTC.")
-    tokens_per_day = forms.IntegerField(label="Tokens a day", required=False)
+    per = Derived(label="Counted for", labels=Limit.Per)
+    per_minute = Derived(label="Calls a minute")
+    per_day = Derived(label="Calls a day", help_text="Days are in UTC.")
+    tokens_per_day = Derived(label="Tokens a day")
 
     def definition(self) -> dict[str, Any]:
         return {**self.given("name", "per", *_SIZES), **self.targets()}
@@ -168,19 +162,15 @@ class BudgetForm(SectionForm):
         ("Only for", ["agent", "workflow", "group", "member", "service_account", "api_key"]),
     ]
 
-    amount = forms.CharField(help_text="In USD. What the period has already spent counts.")
-    period = forms.ChoiceField(choices=Budget.Period, initial=Budget.Period.MONTH.value)
-    per = forms.ChoiceField(
-        label="Shared",
-        required=False,
-        choices={"": "One amount for all", "member": "Each member has their own"},
-    )
-    agent = forms.ChoiceField(required=False, help_text="With all that it calls.")
-    workflow = forms.ChoiceField(required=False, help_text="With all that it calls.")
-    group = forms.ChoiceField(required=False)
-    member = forms.ChoiceField(required=False)
-    service_account = forms.ChoiceField(required=False)
-    api_key = forms.ChoiceField(label="API key", required=False, help_text="Every key of that name.")
+    amount = Derived(help_text="In USD. What the period has already spent counts.")
+    period = Derived(labels=Budget.Period)
+    per = Derived(label="Shared", blank="One amount for all", labels={"member": "Each member has their own"})
+    agent = Derived(widget=forms.Select, help_text="With all that it calls.")
+    workflow = Derived(widget=forms.Select, help_text="With all that it calls.")
+    group = Derived()
+    member = Derived(widget=forms.Select)
+    service_account = Derived()
+    api_key = Derived(label="API key", widget=forms.Select, help_text="Every key of that name.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -196,6 +186,7 @@ class BudgetForm(SectionForm):
 
 
 class SafetyForm(RowForm):
+    serializer = SAFETY.serializer
     groups = [
         ("In what is sent to a model or a tool", [f"outbound_{kind}" for kind in KINDS]),
         ("In what they answer", [f"inbound_{kind}" for kind in KINDS]),
@@ -203,22 +194,17 @@ class SafetyForm(RowForm):
     ]
     places = {f"classifier.{name}": name for name in groups[2][1]}
 
-    url = forms.CharField(
-        label="URL", required=False, help_text="Leave it empty for none. It must pass egress."
+    url = Derived(label="URL", help_text="Leave it empty for none. It must pass egress.")
+    secret_id = Derived(label="Bearer token")
+    action = Derived(label="When it flags something", choices={"block": "Block", "observe": "Observe"})
+    directions = Derived(
+        label="Ask it about", labels={"outbound": "What is sent", "inbound": "What is answered"}
     )
-    secret_id = forms.ChoiceField(label="Bearer token", required=False)
-    action = forms.ChoiceField(
-        label="When it flags something", choices={"block": "Block", "observe": "Observe"}
-    )
-    directions = _checkboxes(
-        label="Ask it about", choices={"outbound": "What is sent", "inbound": "What is answered"}
-    )
-    timeout_seconds = forms.FloatField(required=False)
+    timeout_seconds = Derived()
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.offer("secret_id", Secret.objects.all(), blank="None")
-        choices = [(action.value, action.value.capitalize()) for action in Action]
         labels = {
             "email": "Email addresses",
             "phone": "Phone numbers",
@@ -227,21 +213,17 @@ class SafetyForm(RowForm):
         }
         for direction in safety.DIRECTIONS:
             for kind in KINDS:
-                self.fields[f"{direction}_{kind}"] = forms.ChoiceField(
+                field = Derived(
                     label=labels.get(kind, kind.capitalize()),
-                    choices=choices,
+                    labels=str.capitalize,
                     widget=forms.RadioSelect({"class": "across"}),
                 )
+                self.fields[f"{direction}_{kind}"] = field.build(self.serializer, f"{direction}.{kind}")
 
     def describe(self) -> dict[str, Any]:
         settings = SAFETY.describe()
         actions = {f"{side}_{kind}": settings[side][kind] for side in safety.DIRECTIONS for kind in KINDS}
-        return {
-            "directions": safety.DIRECTIONS,
-            "timeout_seconds": 5,
-            **actions,
-            **(settings["classifier"] or {}),
-        }
+        return {**actions, **(settings["classifier"] or {})}
 
     def perform(self) -> Any:
         sides = {
@@ -249,6 +231,6 @@ class SafetyForm(RowForm):
         }
         classifier = self.given(*self.groups[2][1]) if self.cleaned_data["url"] else None
         if classifier is not None:
-            classifier["directions"] = in_order_of(self.initial["directions"], classifier["directions"])
+            classifier["directions"] = in_order_of(self["directions"].initial, classifier["directions"])
         SAFETY.replace(self.actor, {**sides, "classifier": classifier})
         return self.row

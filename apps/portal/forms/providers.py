@@ -3,9 +3,10 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.forms import Column, Rows
 from apps.llm.definitions import EXAMPLE_MODEL, MODELS, PROVIDERS
-from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
+from apps.llm.models import Model, Provider
 from apps.llm.providers import KINDS, kinds
 from apps.llm.providers.azure import DEFAULT_API_VERSION
 from apps.portal.forms.credentials import new_secret_field, store_secret
@@ -28,15 +29,12 @@ class ProviderForm(SectionForm):
         **dict.fromkeys(["base_url", "credential", "new_key", "needs_no_credential"], ("kind", _REMOTE)),
     }
 
-    kind = forms.ChoiceField(choices=[(kind.name, kind.label) for kind in kinds()])
-    base_url = forms.CharField(
+    kind = Derived(labels=lambda kind: KINDS[kind].label)
+    base_url = Derived(
         label="Base URL",
-        required=False,
         help_text="Such as https://llm.example.com/v1. Leave it empty for the kind's own address.",
     )
-    api_version = forms.CharField(
-        label="API version", required=False, help_text=f"By default {DEFAULT_API_VERSION}."
-    )
+    api_version = Derived(label="API version", help_text=f"By default {DEFAULT_API_VERSION}.")
     responses_api = forms.NullBooleanField(
         label="Responses API",
         required=False,
@@ -47,9 +45,8 @@ class ProviderForm(SectionForm):
     )
     credential = forms.ChoiceField(required=False, help_text="A secret that is bound to the provider's host.")
     new_key = new_secret_field("Or a new API key")
-    needs_no_credential = forms.BooleanField(
+    needs_no_credential = Derived(
         label="It needs no credential",
-        required=False,
         help_text="In production, a provider that has none is refused unless this is ticked.",
     )
 
@@ -92,46 +89,32 @@ class ModelForm(SectionForm):
         "price_call": ("kind", ["rerank", "image"]),
     }
 
-    provider = forms.ChoiceField()
-    model = forms.CharField(help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}.")
-    base_model = forms.CharField(
-        required=False,
-        help_text="Only for a deployment with a name of its own, as on Azure: the model that it serves.",
+    provider = Derived()
+    model = Derived(help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}.")
+    base_model = Derived(
+        help_text="Only for a deployment with a name of its own, as on Azure: the model that it serves."
     )
-    kind = forms.ChoiceField(choices=Model.Kind)
-    price_input = forms.CharField(
-        label="Input",
-        required=False,
-        help_text="Leave them all empty for the default price, where one is known.",
+    kind = Derived(labels=Model.Kind)
+    price_input = Derived(
+        label="Input", help_text="Leave them all empty for the default price, where one is known."
     )
-    price_output = forms.CharField(label="Output", required=False)
-    price_cache_read = forms.CharField(
-        label="Cache read", required=False, help_text="By default, the input price."
-    )
-    price_cache_write = forms.CharField(label="Cache write", required=False)
-    price_reasoning = forms.CharField(
-        label="Reasoning", required=False, help_text="By default, the output price."
-    )
-    price_call = forms.CharField(
-        label="Search or image", required=False, help_text="In USD for each, if it is priced so."
-    )
-    prompt_caching = forms.BooleanField(
+    price_output = Derived(label="Output")
+    price_cache_read = Derived(label="Cache read", help_text="By default, the input price.")
+    price_cache_write = Derived(label="Cache write")
+    price_reasoning = Derived(label="Reasoning", help_text="By default, the output price.")
+    price_call = Derived(label="Search or image", help_text="In USD for each, if it is priced so.")
+    prompt_caching = Derived(
         label="Cache agents' prompts",
-        initial=True,
-        required=False,
         help_text="Claude caches a prompt only when asked. Reading it back costs a tenth or less.",
     )
-    max_output_tokens = forms.IntegerField(
-        required=False,
-        help_text="Reasoning counts too. Leave it empty for as much as the model or a budget allows.",
+    max_output_tokens = Derived(
+        help_text="Reasoning counts too. Leave it empty for as much as the model or a budget allows."
     )
-    context_tokens = forms.IntegerField(required=False, help_text="Only for a model whose size is not known.")
-    timeout_seconds = forms.FloatField(
-        initial=DEFAULT_TIMEOUT_SECONDS,
-        required=False,
-        help_text="How long the provider may be silent. An answer that keeps coming may take an hour.",
+    context_tokens = Derived(help_text="Only for a model whose size is not known.")
+    timeout_seconds = Derived(
+        help_text="How long the provider may be silent. An answer that keeps coming may take an hour."
     )
-    max_attempts = forms.IntegerField(initial=3, required=False)
+    max_attempts = Derived()
     fallbacks = Rows(Column("model", "Model"))
     aliases = Rows(Column("alias", "Alias"), help_text="Other names that clients send for it.")
     provider_tools = Rows(

@@ -4,6 +4,7 @@ from typing import Any
 from django import forms
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.forms import Column, Rows
@@ -13,7 +14,6 @@ from apps.portal.forms.tool_auth import AuthFields
 from apps.secrets.models import Secret
 from apps.tools.definitions import TOOLS
 from apps.tools.functions.registry import installed
-from apps.tools.http.fields import METHODS
 from apps.tools.models import Tool
 from apps.tools.schemas import table
 
@@ -89,25 +89,17 @@ class ToolForm(AuthFields, SectionForm):
         "input_schema": ("schema_form", ["json"]),
     }
 
-    kind = forms.ChoiceField(choices=Tool.Kind.choices[:2], initial=Tool.Kind.HTTP)
-    function = forms.ChoiceField(
-        required=False, help_text="It brings its own description, effect and arguments."
-    )
-    description = forms.CharField(
-        required=False,
-        widget=forms.Textarea({"rows": 2}),
-        help_text="A model reads this to decide when to call it.",
-    )
-    effect = forms.ChoiceField(choices=Effect, initial=Effect.WRITE)
-    untrusted = forms.BooleanField(
+    kind = Derived(labels=Tool.Kind)
+    function = Derived(widget=forms.Select, help_text="It brings its own description, effect and arguments.")
+    description = Derived(rows=2, help_text="A model reads this to decide when to call it.")
+    effect = Derived(labels=Effect, initial=Effect.WRITE)
+    untrusted = Derived(
         label="Its results may hold a stranger's text",
-        required=False,
         help_text="Once a run has read them, rules see run.untrusted as true.",
     )
-    method = forms.ChoiceField(choices=[(method, method) for method in METHODS], initial="POST")
-    url = forms.CharField(
+    method = Derived()
+    url = Derived(
         label="URL",
-        required=False,
         help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
         "the body, or the query for GET and DELETE.",
     )
@@ -134,12 +126,10 @@ class ToolForm(AuthFields, SectionForm):
         Column("description", "Description"),
     )
     input_schema = _json_box("JSON Schema")
-    url_arguments = forms.ChoiceField(label="URLs among the arguments", choices=UrlArguments)
-    timeout_seconds = forms.FloatField(initial=30, required=False, help_text="For one attempt.")
-    max_attempts = forms.IntegerField(required=False, help_text="By default 1 for a write, and otherwise 3.")
-    price = forms.CharField(
-        label="Price of a call", required=False, help_text="In USD. With none, it is free."
-    )
+    url_arguments = Derived(label="URLs among the arguments", labels=UrlArguments)
+    timeout_seconds = Derived(help_text="For one attempt.")
+    max_attempts = Derived(help_text="By default 1 for a write, and otherwise 3.")
+    price = Derived(label="Price of a call", help_text="In USD. With none, it is free.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)

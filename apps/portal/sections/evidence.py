@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.console.forms.base import RowForm
+from apps.console.forms.derived import Derived
 from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
 from apps.observe.retention import erasures, periods
 from apps.observe.retention.periods import RETENTION
@@ -34,26 +35,22 @@ class SealAdmin(ScopedAdmin):
 
 
 class RetentionForm(RowForm):
+    serializer = RETENTION.serializer
     groups = [("Content", ["content_days", "content_free", "grace_seconds"]), ("Records", ["records_days"])]
 
-    content_days = forms.IntegerField(
+    content_days = Derived(
         label="Keep content for, in days",
-        required=False,
         help_text="Inputs, outputs, artifacts and comments. Empty keeps them as long as their records.",
     )
-    content_free = forms.BooleanField(
+    content_free = Derived(
         label="Drop content once a run has ended",
-        required=False,
         help_text="Agents then forget a conversation's earlier turns, and no run can be retried or replayed.",
     )
-    grace_seconds = forms.IntegerField(
-        label="Seconds until then",
-        required=False,
-        help_text="The time that a caller has to fetch its answer.",
+    grace_seconds = Derived(
+        label="Seconds until then", help_text="The time that a caller has to fetch its answer."
     )
-    records_days = forms.IntegerField(
+    records_days = Derived(
         label="Keep records for, in days",
-        required=False,
         help_text=f"Runs, costs and audit events. At least {periods.FEWEST_RECORD_DAYS}, or empty for ever.",
     )
 

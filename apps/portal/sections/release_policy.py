@@ -1,12 +1,11 @@
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
 from apps.console.forms.base import RowForm
+from apps.console.forms.derived import Derived
 from apps.core.forms import in_order_of
-from apps.evals import review_policy
 from apps.evals.models import ReleasePolicy
 from apps.evals.review_policy import RELEASE_POLICY
 from apps.portal.base import EditableAdmin
@@ -14,15 +13,15 @@ from apps.tenancy.pages import actor_of
 
 
 class ReleasePolicyForm(RowForm):
-    require_review = forms.BooleanField(
+    serializer = RELEASE_POLICY.serializer
+
+    require_review = Derived(
         label="Require a second person's review",
-        required=False,
         help_text="Turning this off publishes the versions that only wait for one.",
     )
-    reviewer_roles = forms.MultipleChoiceField(
+    reviewer_roles = Derived(
         label="Who may review",
-        choices=[(role, role.capitalize()) for role in review_policy.ROLES],
-        widget=forms.CheckboxSelectMultiple,
+        labels=str.capitalize,
         help_text="Never the one who published it. An owner can override the gate, with a reason.",
     )
 

@@ -1,14 +1,14 @@
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
 from apps.notifications import webhooks
-from apps.notifications.models import NEWS, Topic, Webhook
+from apps.notifications.models import Topic, Webhook
 from apps.portal.definition_admin import DefinitionAdmin
 from apps.secrets.models import Secret
 from apps.tenancy.pages import actor_of
@@ -17,23 +17,16 @@ from apps.tenancy.pages import actor_of
 class WebhookForm(SectionForm):
     section = webhooks.WEBHOOKS
 
-    url = forms.CharField(
-        label="URL", help_text="Its host must be listed under Egress. Every member can read it."
-    )
-    path_secret_id = forms.ChoiceField(
+    url = Derived(label="URL", help_text="Its host must be listed under Egress. Every member can read it.")
+    path_secret_id = Derived(
         label="Secret rest of the path",
-        required=False,
         help_text="For a URL that is itself a credential, such as Slack's. It is added after the URL.",
     )
-    format = forms.ChoiceField(choices=Webhook.Format)
-    signing_secret_id = forms.ChoiceField(
-        label="Signing secret",
-        required=False,
-        help_text="Needed for JSON. Both must be bound to the URL's host.",
+    format = Derived(labels=Webhook.Format)
+    signing_secret_id = Derived(
+        label="Signing secret", help_text="Needed for JSON. Both must be bound to the URL's host."
     )
-    topics = forms.MultipleChoiceField(
-        choices=Topic, initial=NEWS, required=False, widget=forms.CheckboxSelectMultiple
-    )
+    topics = Derived(labels=Topic)
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
