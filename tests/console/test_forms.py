@@ -165,3 +165,11 @@ def test_a_models_form_takes_aliases_and_provider_tools(api):
     assert (saved.status_code, model["aliases"]) == (302, ["gpt-4o"])
     assert model["provider_tools"] == [{"type": "web_search", "price": "0.01", "max_uses": 5}]
     assert 'value="web_search"' in api.pages.get(path).text
+
+
+def test_a_page_of_the_portal_has_its_styles_scripts_and_menu(empty):
+    html = empty.owner.pages.http.get("/admin/policy/rule/add/").text
+
+    assert "soit/admin.css" in html
+    assert "soit/forms.js" in html
+    assert 'href="/admin/policy/hold/"' in html
