@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos or extras or promtool \
 	or vault or s3 or deployment or release or lengthy
-PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist worksteal
+# One more process than there are cores, since tests also wait.
+PARALLEL ?= --numprocesses $(shell nproc | awk '{ print ($$1 < 4 ? $$1 + 1 : 4) }') --dist worksteal
 MODEL := .cache/smollm2.gguf
 OIDC := .cache/oidc
 MCP := .cache/mcp
@@ -31,7 +32,7 @@ test-programs: $(VENV)/dev.ok identity-provider extras scanners
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
-	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) --ignore tests/e2e -m "not ($(PROGRAMS))" $(ARGS)
+	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)
 
 test-sweeps:
 	WHOLE_SWEEPS=1 $(MAKE) test-programs PROGRAMS=sweep

@@ -30,8 +30,13 @@ property_settings.register_profile("seeded", derandomize=True, database=None, de
 property_settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The long tests go first, so that no worker is left alone with them at the end."""
+    for item in items:
+        # These start the product as processes of its own, or drive a browser.
+        if item.path.parent.name == "e2e":
+            item.add_marker(pytest.mark.lengthy)
+    # The long tests go first, so that no worker is left alone with them at the end.
     items.sort(key=lambda item: item.path.parent.name not in ("architecture", "e2e"))
 
 

@@ -119,7 +119,7 @@ def _use(factor: SecondFactor | None, code: str) -> str:
         factor.save(update_fields=["recovery_hashes"])
         return "recovery_code"
     totp, now = _totp(factor), int(time.time()) // STEP_SECONDS
-    # One step either way allows for a slow hand and for a phone's clock.
+    # Accept the adjacent time steps too, for typing delay and clock skew.
     for step in range(max(now - 1, factor.last_step + 1), now + 2):
         if hmac.compare_digest(totp.generate(step * STEP_SECONDS), code.encode(errors="replace")):
             factor.last_step = step

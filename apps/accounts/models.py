@@ -1,11 +1,13 @@
 from collections.abc import Callable
 from contextlib import nullcontext
+from datetime import datetime
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import models, transaction
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.accounts.devices import device_of
@@ -198,9 +200,8 @@ class Strike(Row):
         indexes = [models.Index(fields=["key", "created_at"])]
 
 
-def is_live(through: str = "", **more: Any) -> models.Q:
+def is_live(now: datetime | Now, through: str = "", **more: Any) -> models.Q:
     """A filter for live sign-ins. `through` is the lookup path to them, such as `user__sign_ins__`."""
-    now = timezone.now()
     tests = {"revoked_at__isnull": True, "expires_at__gt": now, **more}
     is_in_use = models.Q(**{f"{through}idle_until__isnull": True}) | models.Q(
         **{f"{through}idle_until__gt": now}
@@ -209,7 +210,7 @@ def is_live(through: str = "", **more: Any) -> models.Q:
 
 
 def live_sign_ins() -> models.QuerySet[SignIn]:
-    return SignIn.objects.filter(is_live(), user__is_active=True)
+    return SignIn.objects.filter(is_live(timezone.now()), user__is_active=True)
 
 
 def people() -> models.QuerySet[User]:

@@ -147,4 +147,4 @@ def end_everyones(reason: str) -> int:
     """Ends all sign-ins, links and challenges, for an offline restore. Returns how many sign-ins ended."""
     Ticket.objects.all().delete()
     Session.objects.all().delete()
-    return SignIn.objects.filter(is_live()).update(revoked_at=timezone.now(), end_reason=reason)
+    return SignIn.objects.filter(is_live(timezone.now())).update(revoked_at=timezone.now(), end_reason=reason)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, SoitError, not_found
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import CLIENT_TOOL_PREFIX
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Attempt, Failure, Reply, Target
 from apps.ports.targets import Asking, Builtin
 from apps.tenancy.models import Workspace

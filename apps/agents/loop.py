@@ -19,8 +19,8 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
 from apps.knowledge import memory
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.worker.children import call_child
 from apps.ledger.worker.runner import together
 from apps.llm import targets as models

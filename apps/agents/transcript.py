@@ -9,8 +9,8 @@ from apps.agents.pins import CLIENT
 from apps.core.data.canonical import digest
 from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.journal.outcomes import Outcome, outcome_of
 from apps.ledger.models import Origin, Run, Step
+from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.tools.mcp.results import for_a_model

@@ -108,7 +108,7 @@ urlpatterns = [
     path("imports/openapi", tools.OpenApiImportView.as_view()),
     path("imports/skill", tools.SkillUploadView.as_view()),
     path("observe/costs", metrics.CostsView.as_view()),
-    path("observe/figures", metrics.FiguresView.as_view()),
+    path("observe/figures", metrics.MetricsView.as_view()),
     path("exports/evidence", evidence.BundleView.as_view()),
     path("exports/<str:name>", evidence.ExportView.as_view()),
     path("audit/checkpoint", evidence.CheckpointView.as_view()),

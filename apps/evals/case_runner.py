@@ -17,10 +17,10 @@ from apps.evals import judge as evals_judge
 from apps.evals.models import Report, Result
 from apps.ledger.actions import control, start
 from apps.ledger.journal.recordings import RECORDED
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
-from apps.ledger.worker import run_queue
 from apps.tenancy.identity import require_actor_behind
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def give_up(result: Result, error: SoitError) -> None:
 
 def _begin(report: Report, result: Result) -> None:
     # A unique end user keeps real users' memory notes out of the run.
-    labels = run_queue.Labels(
+    labels = Labels(
         end_user=report.end_user or report.id,
         metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": result.name},
     )

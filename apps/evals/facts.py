@@ -8,8 +8,8 @@ from django.db.models import Q
 
 from apps.core.data import money
 from apps.core.errors import Code
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import CostEntry, Run, Step, StepType
+from apps.ledger.outcomes import AttemptResult
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 
@@ -51,13 +51,19 @@ def environment_failures_of(run: Run) -> Iterator[Step]:
     """
     failed = Step.objects.filter(Q(run=run) | Q(run__root_id=run.id), status=Status.FAILED).order_by("id")
     for step in (one for one in failed if is_tool_call(one) and not one.target.startswith("tool:unknown:")):
-        if _was_denied_or_unanswered(step) if step.endings else step.error_code in _ENVIRONMENT_ERRORS:
+        if (
+            _was_denied_or_unanswered(step)
+            if step.attempt_results
+            else step.error_code in _ENVIRONMENT_ERRORS
+        ):
             yield step
 
 
 def _was_denied_or_unanswered(step: Step) -> bool:
     error = Contents([step.run], [step.output_digest]).value(step.run_id, step.output_digest)
-    return step.endings[-1] in _UNANSWERED or error["details"].get("status") in _ACCESS_DENIED_STATUSES
+    return (
+        step.attempt_results[-1] in _UNANSWERED or error["details"].get("status") in _ACCESS_DENIED_STATUSES
+    )
 
 
 def cost_of(run: Run) -> str | None:

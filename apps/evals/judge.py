@@ -8,6 +8,7 @@ from typing import Any
 from apps import ports
 from apps.ledger.journal import executors
 from apps.ledger.journal.journal import Journal
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run, StepType, SubjectVersion
 from apps.ledger.worker import run_queue
 from apps.llm import targets as models
@@ -35,7 +36,7 @@ def start(
     facts: Mapping[str, Any],
     seconds: float,
 ) -> Run:
-    labels = run_queue.Labels(end_user=judged.end_user, metadata=judged.metadata)
+    labels = Labels(end_user=judged.end_user, metadata=judged.metadata)
     fields = {"name": judged.name, "subject": judged.subject, "version": judge}
     run = run_queue.draft_run(actor, labels, None, mode=MODE, sandbox=True, **fields)
     run.began_untrusted = judged.untrusted

@@ -66,7 +66,7 @@ class ReleasePolicy(Scoped):
         return "release policy"
 
 
-class Asked(Scoped):
+class RequestedByActor(Scoped):
     """Base for releases and reports: background work on a version, on behalf of whoever requested it."""
 
     subject = models.ForeignKey(Subject, models.PROTECT, related_name="+")
@@ -82,7 +82,7 @@ class Asked(Scoped):
         abstract = True
 
 
-class Release(Asked):
+class Release(RequestedByActor):
     """One attempt to get a pending version through the release gate."""
 
     id_prefix = "rel"
@@ -118,7 +118,7 @@ class Release(Asked):
         return f"{self.subject.name}, {self.version}"
 
 
-class Report(Asked):
+class Report(RequestedByActor):
     """One run of a suite."""
 
     id_prefix = "rep"

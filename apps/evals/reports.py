@@ -14,11 +14,11 @@ from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.evals import case_runner, scores
 from apps.evals.models import UNDECIDED, UNDER_WAY, Report, Result, Suite
 from apps.ledger.access import rights
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run, Subject, SubjectVersion
 from apps.ledger.subjects.differences import DRAFT
 from apps.ledger.subjects.versioned_section import VersionedSection, trial_of
 from apps.ledger.subjects.versions import find_version, require_to_try
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 from apps.workflows.definitions import WORKFLOWS

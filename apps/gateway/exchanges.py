@@ -160,7 +160,7 @@ class Exchange:
         while not self.is_gone.is_set():
             await asyncio.sleep(RECHECK_SECONDS)
             with suppress(*outages.ERRORS):
-                if actor is not None and await identity.read_again(actor) is None:
+                if actor is not None and await identity.arecheck(actor) is None:
                     self.has_lost_access = True
                     self.is_gone.set()
             self._quiet_ticks += 1

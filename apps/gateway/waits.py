@@ -25,7 +25,7 @@ class Wait:
     row: Any = field(default=None, repr=False)
 
 
-def of(actor: Actor, run: Run) -> list[Wait]:
+def waits_of(actor: Actor, run: Run) -> list[Wait]:
     """What the run waits for. Empty while it can continue by itself. A call in doubt outlasts its run."""
     if not (run.has_ended or run.needs_a_person):
         return []

@@ -16,8 +16,8 @@ from apps.core.loop import in_database
 from apps.knowledge.models import RECALL, REMEMBER, Note
 from apps.knowledge.search.keywords import rarity
 from apps.knowledge.search.terms import terms_in
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect, Run, StepType
+from apps.ledger.outcomes import AttemptResult
 from apps.ports.targets import Builtin
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership

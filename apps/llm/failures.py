@@ -9,7 +9,7 @@ import httpx
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm.finishes import fragment_of
 from apps.llm.models import Model
 from apps.llm.response_fields import object_of, objects_of, text_of

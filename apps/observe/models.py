@@ -7,7 +7,7 @@ from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.models import Scoped
 
 
-class Booked(Row):
+class WorkspaceOrInstanceRow(Row):
     """A row that belongs to a workspace or to the instance, which has its own log for account events."""
 
     workspace_id = models.CharField(max_length=40)
@@ -23,7 +23,7 @@ class Booked(Row):
         super().save(**kwargs)
 
 
-class Log(Booked):
+class Log(WorkspaceOrInstanceRow):
     """A Merkle log of sealed records. Lock this row before adding leaves."""
 
     id_prefix = "log"
@@ -41,7 +41,7 @@ class Log(Booked):
     #: When a new log took its place.
     closed_at = models.DateTimeField(null=True)
 
-    class Meta(Booked.Meta):
+    class Meta(WorkspaceOrInstanceRow.Meta):
         verbose_name = verbose_name_plural = "seal"
         constraints = [
             models.UniqueConstraint(
@@ -57,7 +57,7 @@ class Log(Booked):
         return f"soit/{self.workspace_id}/{self.id}"
 
 
-class Leaf(Booked):
+class Leaf(WorkspaceOrInstanceRow):
     """One sealed record. It shares the record's id and outlives it. `created_at` is the time of sealing."""
 
     log = models.ForeignKey(Log, models.PROTECT, related_name="leaves", db_index=False)
@@ -73,18 +73,18 @@ class Leaf(Booked):
     erased_by = models.CharField(max_length=40, blank=True)
     removed_by = models.CharField(max_length=40, blank=True)
 
-    class Meta(Booked.Meta):
+    class Meta(WorkspaceOrInstanceRow.Meta):
         constraints = [models.UniqueConstraint(fields=["log", "index"], name="one_leaf")]
 
 
-class Unsealed(Booked):
+class Unsealed(WorkspaceOrInstanceRow):
     """A record queued for the sealer, under the record's id. A trigger adds it in the record's commit."""
 
-    class Meta(Booked.Meta):
+    class Meta(WorkspaceOrInstanceRow.Meta):
         indexes = [models.Index(fields=["workspace_id", "created_at"])]
 
 
-class Tombstone(Booked):
+class Tombstone(WorkspaceOrInstanceRow):
     """Lists what retention or an erasure deleted. It is sealed in the same commit as the deletion."""
 
     id_prefix = "tmb"
@@ -143,7 +143,7 @@ class Erasure(Scoped):
         return "done" if self.finished_at else "waiting" if self.waiting_runs else "queued"
 
 
-class Tally(Booked):
+class Tally(WorkspaceOrInstanceRow):
     """A rollup: the counts of one time bucket for one kind of run. Its id is a digest of its key columns."""
 
     #: The bucket's length, in seconds.
@@ -160,7 +160,7 @@ class Tally(Booked):
     target = models.CharField(max_length=254, blank=True)
     counts = JSONText()
 
-    class Meta(Booked.Meta):
+    class Meta(WorkspaceOrInstanceRow.Meta):
         indexes = [models.Index(fields=["workspace_id", "grain", "is_detailed", "start"])]
 
 

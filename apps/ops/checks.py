@@ -210,10 +210,12 @@ def _secrets() -> Verdict:
 
 def _processes() -> Verdict:
     alive = heartbeats.alive()
-    if strangers := [str(one) for one in alive if not set(one.keys[:1]) <= set(keyring.fingerprints())]:
+    if with_unknown_key := [
+        str(one) for one in alive if not set(one.keys[:1]) <= set(keyring.fingerprints())
+    ]:
         return (
             "failed",
-            f"These encrypt with a key that is not in SOIT_ENCRYPTION_KEYS: {_short_list(strangers)}.",
+            f"These encrypt with a key that is not in SOIT_ENCRYPTION_KEYS: {_short_list(with_unknown_key)}.",
         )
     if others := [str(one) for one in heartbeats.with_another_vault()]:
         status: Status = "failed" if Secret.objects.exclude(vault_version=None).exists() else "warning"

@@ -69,7 +69,7 @@ class ConnectedAdmin(DefinitionAdmin):
         if row is not None:
             actor, finding = actor_of(request), context.get("finding")
             causes = [finding.cause] if finding and finding.cause else []
-            causes += obstacles.of(row, load_policy(actor.workspace))
+            causes += obstacles.obstacles_to(row, load_policy(actor.workspace))
             back = urlencode({"next": self.url("change", row.id)})
             found = dict.fromkeys(one for cause in causes for one in remedies.for_cause(actor, cause))
             context |= {

@@ -21,8 +21,8 @@ from apps.egress.replies import ReplyTooLarge
 from apps.ledger.actions import doubts
 from apps.ledger.charges import Charge
 from apps.ledger.journal.call_recorder import CallRecorder
-from apps.ledger.journal.outcomes import BILLED, AttemptResult, Outcome
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
 from apps.policy import safety
 from apps.policy.screening import Screened
 from apps.ports.gates import Clearance

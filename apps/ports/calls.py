@@ -14,8 +14,8 @@ from apps.core.loop import in_database
 from apps.ledger.actions import questions
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import AttemptResult, Outcome
 from apps.ledger.models import Effect, Origin, Step
+from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.storage.content import fingerprint
 from apps.ledger.worker import finish
@@ -100,7 +100,10 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
                 return await in_database(sandbox.play, recorder, clearance, recorded)
             if sandbox.stops(run, clearance.target):
                 return await in_database(sandbox.answer, recorder, request, clearance)
-            if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in recorder.step.endings:
+            if (
+                clearance.target.effect == Effect.WRITE
+                and AttemptResult.UNKNOWN in recorder.step.attempt_results
+            ):
                 raise await in_database(recorder.mark_in_doubt)
             if clearance.ask is None or approval is not None:
                 cleared, clearance = (
@@ -137,7 +140,7 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
             await _pause(
                 journal,
                 request.key,
-                retries.pause_after(len(recorder.step.endings), answer.retry_after, first_seconds),
+                retries.pause_after(len(recorder.step.attempt_results), answer.retry_after, first_seconds),
             )
         actor = None
 
@@ -181,7 +184,10 @@ def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply
         # A 409 is how an upstream says that it is still working on the key's first request.
         answer.ending = AttemptResult.DECLINED
     # An earlier rejected attempt led to an adjustment, so it does not count as a failed attempt.
-    so_far = [*(one for one in recorder.step.endings[:-1] if one != AttemptResult.REJECTED), answer.ending]
+    so_far = [
+        *(one for one in recorder.step.attempt_results[:-1] if one != AttemptResult.REJECTED),
+        answer.ending,
+    ]
     match retries.what_next(target.effect, so_far, target.max_attempts, answer.retry_after):
         case retries.Next.DOUBT:
             raise recorder.doubt(answer.ending, answer.error, answer.charge)
@@ -196,7 +202,7 @@ def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply
 def _await_input(recorder: CallRecorder, asking: Asking) -> Outcome | None:
     rounds = sum(
         attempt_result in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
-        for attempt_result in recorder.step.endings
+        for attempt_result in recorder.step.attempt_results
     )
     if rounds < MAX_ROUNDS:
         if (wait := recorder.await_input(asking.ending, asking.asks, asking.state)) is not None:

@@ -21,10 +21,12 @@ from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
 from apps.core.loop import in_database
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
+from apps.ledger.conversations import note_collected, share_thread
 from apps.ledger.journal import executors
 from apps.ledger.journal.journal import Journal, Suspended, load_content, load_steps
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.labels import Labels
 from apps.ledger.models import Effect, OpenCall, Run, Step, StepType, ToolCall
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.worker import finish, run_queue
@@ -78,7 +80,7 @@ def register_direct(
     )
 
 
-async def call_directly(actor: Actor, request: Call, labels: run_queue.Labels) -> DirectResult:
+async def call_directly(actor: Actor, request: Call, labels: Labels) -> DirectResult:
     """Makes a direct call, or collects the earlier call that it repeats.
 
     Raises if the call was refused or has no outcome yet.
@@ -96,7 +98,7 @@ async def call_directly(actor: Actor, request: Call, labels: run_queue.Labels) -
             )
         finally:
             if labels.thread:
-                await in_database(run_queue.note_collected, earlier.id, labels.thread)
+                await in_database(note_collected, earlier.id, labels.thread)
 
     # A key that looks like an id could be another call's own.
     try:
@@ -112,7 +114,7 @@ def _open_calls(principal_id: str, ref: str) -> QuerySet[OpenCall]:
 _ANY_OPEN_CALL = CompiledQuery(lambda *whose: _open_calls(*whose).values_list("id")[:1], 2)
 
 
-def _repeated(actor: Actor, request: Call, labels: run_queue.Labels) -> Run | None:
+def _repeated(actor: Actor, request: Call, labels: Labels) -> Run | None:
     identity = [request.ref, request.arguments]
     if labels.idempotency_key:
         return run_queue.earlier_run(actor, labels, identity)
@@ -158,13 +160,13 @@ def _wait_again(journal: Journal) -> None:
     finish.park(journal, wait_for(Approval.objects.filter(run=journal.run).latest("id")))
 
 
-async def _make(actor: Actor, request: Call, labels: run_queue.Labels, *, forwards_key: bool) -> DirectResult:
+async def _make(actor: Actor, request: Call, labels: Labels, *, forwards_key: bool) -> DirectResult:
     identity = [request.ref, request.arguments]
     run = run_queue.draft_run(
         actor, labels, identity, mode=request.type, name=request.ref, forwards_key=forwards_key, lease_epoch=1
     )
     if labels.thread:
-        await in_database(run_queue.share_thread, run, labels.thread)
+        await in_database(share_thread, run, labels.thread)
     journal = Journal(Lease(run), has_caller=True)
     try:
         return _answer(run, await _call_for_client(journal, request, actor), replayed=False)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from apps.core.errors import Code
-from apps.ledger.journal.outcomes import UNCOUNTED, AttemptResult, Outcome
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import UNCOUNTED, AttemptResult, Outcome
 
 MOST_DOUBLINGS = 5
 #: An upstream that asks for a longer wait than this is not tried again.

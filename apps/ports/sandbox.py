@@ -5,9 +5,9 @@ from dataclasses import replace
 from apps.ledger.decisions import Decisions, Gate
 from apps.ledger.journal import recordings
 from apps.ledger.journal.call_recorder import CallRecorder
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.journal.replay_source import Recorded, diverged
 from apps.ledger.models import Effect, Origin, Run
+from apps.ledger.outcomes import Outcome
 from apps.ports.gates import Clearance
 from apps.ports.targets import Call, Target
 

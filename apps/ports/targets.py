@@ -17,8 +17,8 @@ from apps.egress.client import Client
 from apps.egress.policy import EgressPolicy
 from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect, Run, StepType
+from apps.ledger.outcomes import AttemptResult
 from apps.ports.streaming.writer import Listener, StreamWriter
 from apps.secrets.models import Secret
 from apps.tenancy.models import Membership, Workspace
@@ -54,7 +54,7 @@ class Activity:
     started_at: float = field(default_factory=time.monotonic)
     #: When the upstream last sent something, for a target whose timeout bounds only silence.
     heard_at: float = 0
-    #: What the attempt will have cost if it gets no further. None leaves that to the ledger.
+    #: Returns the charge if the attempt were to stop now. With None, the ledger works it out.
     meter: Callable[[], Charge | None] = lambda: None
 
 
@@ -135,7 +135,7 @@ class Asking(Failure):
     """The upstream wants input. `asks` has a `message` and a `schema` under each of its keys."""
 
     def __init__(self, asks: dict[str, Any], state: Any, *, is_held_open: bool) -> None:
-        error = SoitError(Code.INPUT_REQUIRED, "The far side asked for input.")
+        error = SoitError(Code.INPUT_REQUIRED, "The remote system asked for input.")
         super().__init__(AttemptResult.HELD_OPEN if is_held_open else AttemptResult.ASKED, error)
         self.asks, self.state = asks, state
 

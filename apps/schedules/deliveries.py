@@ -16,8 +16,8 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.ids import is_id
 from apps.core.scope import in_workspace, unscoped
 from apps.ledger.actions.start import start_run
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run
-from apps.ledger.worker.run_queue import Labels
 from apps.schedules import principals
 from apps.schedules.models import Trigger
 from apps.secrets import store

@@ -16,8 +16,8 @@ from apps.core.errors import Code, SoitError
 from apps.core.http import request_context
 from apps.core.scope import in_workspace, unscoped
 from apps.ledger.actions.start import start_run
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run
-from apps.ledger.worker.run_queue import Labels
 from apps.outbox import services as outbox
 from apps.policy import holds
 from apps.schedules import principals

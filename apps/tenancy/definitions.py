@@ -72,7 +72,7 @@ class Reference(serializers.CharField):
 
 
 class NameOf(Reference):
-    """For a reference that is stored as text: a name or an id, read as the name."""
+    """Accepts a name or an id, and returns the name, for a reference that is stored as text."""
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
         row = super().run_validation(data)

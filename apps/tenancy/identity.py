@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Now
 from django.urls import reverse
 from django.utils import timezone
 
@@ -21,6 +22,8 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.models import ApiKey, Membership
 
 KEY_PREFIX = "soit"
+
+_SIGN_IN_COLUMNS = ("method", "last_active_at", "idle_minutes")
 
 
 @dataclass(frozen=True)
@@ -85,19 +88,15 @@ def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -
 
     `workspace` is a name or an id; if several fit, the oldest membership wins.
     """
-    columns = ("method", "last_active_at", "idle_minutes")
-    memberships = _memberships().filter(is_live("user__sign_ins__", id=sign_in_id))
-    memberships = memberships.annotate(**{f"its_{name}": F(f"user__sign_ins__{name}") for name in columns})
-    if workspace:
-        memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
-    with unscoped():
-        membership = memberships.first()
+    membership = _SIGNED_IN_TO.first(sign_in_id, workspace) if workspace else _SIGNED_IN.first(sign_in_id)
     if membership is not None:
         user, actor = membership.user, Actor(membership, sign_in_id=sign_in_id)
-        method, last_active_at, idle_minutes = (getattr(membership, f"its_{name}") for name in columns)
+        method, last_active_at, idle_minutes = (
+            getattr(membership, f"its_{name}") for name in _SIGN_IN_COLUMNS
+        )
     elif (row := live_sign_ins().filter(id=sign_in_id).select_related("user").first()) is not None:
         user, actor = row.user, None
-        method, last_active_at, idle_minutes = (getattr(row, name) for name in columns)
+        method, last_active_at, idle_minutes = (getattr(row, name) for name in _SIGN_IN_COLUMNS)
     else:
         raise sessions.signed_out()
     if is_use:
@@ -147,8 +146,8 @@ def recheck(actor: Actor) -> Actor | None:
     return _if_meets_policy(present_actor(actor.user_id, actor.api_key_id))
 
 
-async def read_again(actor: Actor) -> Actor | None:
-    """As `recheck`, for the event loop."""
+async def arecheck(actor: Actor) -> Actor | None:
+    """The async form of `recheck`."""
     if actor.sign_in_id:
         return await in_database(recheck, actor)
     return _if_meets_policy(await read_present_actor(actor.user_id, actor.api_key_id))
@@ -186,6 +185,18 @@ def _keys(**which: str) -> QuerySet[ApiKey]:
     return keys.select_related("holder__user", "holder__workspace")
 
 
+def _signed_in(sign_in_id: str, workspace: str = "") -> QuerySet[Membership]:
+    """The oldest membership of a live sign-in's user, annotated with the sign-in's own columns."""
+    memberships = _memberships().filter(is_live(Now(), "user__sign_ins__", id=sign_in_id))
+    columns = {f"its_{name}": F(f"user__sign_ins__{name}") for name in _SIGN_IN_COLUMNS}
+    if workspace:
+        memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
+    annotated: QuerySet[Membership] = memberships.annotate(**columns)
+    return annotated[:1]
+
+
+_SIGNED_IN = UnscopedCompiledQuery(_signed_in, 1)
+_SIGNED_IN_TO = UnscopedCompiledQuery(_signed_in, 2)
 _MEMBERSHIP = CompiledQuery(lambda user_id: _memberships().filter(user_id=user_id), 1)
 _KEY_BY_HASH = UnscopedCompiledQuery(lambda key_hash: _keys(key_hash=key_hash), 1)
 _KEY_BY_ID = UnscopedCompiledQuery(lambda key_id: _keys(id=key_id), 1)

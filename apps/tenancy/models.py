@@ -1,4 +1,5 @@
 from datetime import datetime
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from django.contrib.auth.models import Group as AuthGroup
@@ -6,6 +7,7 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from apps.accounts.models import SERVICE_DOMAIN, User
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import not_found
 from apps.core.ids import is_id
 from apps.core.models import Row
@@ -46,7 +48,7 @@ class Workspace(Row):
     def lock(self) -> None:
         """Makes changes to this workspace take turns, until the transaction ends."""
         # A full FOR UPDATE would also hold up the ledger's inserts, whose foreign keys point here.
-        Workspace.objects.select_for_update(no_key=True).get(id=self.id)
+        Workspace.objects.select_for_update(no_key=True).values_list("id").get(id=self.id)
 
     def raise_revision(self) -> None:
         """Outdates every process's snapshots, so that a change applies to the next call."""
@@ -95,7 +97,8 @@ class Named(Scoped):
 
     @classmethod
     def lookup(cls, name_or_id: str) -> Self | None:
-        return cls.present().filter(**{"id" if is_id(name_or_id) else "name": name_or_id}).first()
+        found: Self | None = _query_by(cls, "id" if is_id(name_or_id) else "name").first(name_or_id)
+        return found
 
     @classmethod
     def find(cls, name_or_id: str) -> Self:
@@ -110,6 +113,12 @@ class Named(Scoped):
 
     def remove(self) -> None:
         self.delete()
+
+
+@cache
+def _query_by(model: type[Named], column: str) -> CompiledQuery:
+    """Compiled, because a manifest looks up every name that it mentions."""
+    return CompiledQuery(lambda value: model.present().filter(**{column: value}), 1)
 
 
 class Membership(Scoped):

@@ -10,7 +10,7 @@ from rest_framework import serializers
 from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, Definition, Distinct
 from apps.core.errors import Code, SoitError
 from apps.egress.urls import UrlField
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Failure
 from apps.ports.targets import Token
 from apps.secrets.references import SecretName

@@ -7,7 +7,7 @@ from typing import Any
 from apps.core.data.documents import read_json
 from apps.core.data.expressions import as_text
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.outcomes import Outcome
 from apps.llm.finishes import incomplete_answer_error
 from apps.llm.tool_schemas import portable
 from apps.tools.schemas.validation import checked_object

@@ -18,7 +18,7 @@ from apps.tools.references import pins_of
 from apps.tools.schemas.validation import InputSchema
 from apps.workflows.graphs import Type, every_node
 from apps.workflows.models import Workflow, any_object
-from apps.workflows.nodes import Template
+from apps.workflows.nodes import ValueTemplate
 from apps.workflows.validation import checked
 
 
@@ -27,7 +27,7 @@ class WorkflowSerializer(NamedDefinition):
     input_schema = InputSchema(default=any_object)
     nodes = serializers.ListField(help_text="Each with `id`, `type` and the fields of that type.")
     edges = serializers.ListField(default=list, help_text="Each with `from`, `to` and optionally `when`.")
-    output = Template(default=None, allow_null=True, help_text="By default, that of the last node.")
+    output = ValueTemplate(default=None, allow_null=True, help_text="By default, that of the last node.")
     deadline_seconds = Deadline()
     restricted = Restricted()
     version = serializers.IntegerField(

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.core.loop import in_database
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.outcomes import Outcome
 from apps.ledger.worker import finish, lease
 from apps.ledger.worker.runner import most_urgent
 from apps.workflows.jobs import Job, carry_out

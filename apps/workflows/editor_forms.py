@@ -20,7 +20,7 @@ from apps.tools.references import ToolRef
 from apps.tools.schemas.validation import InputSchema
 from apps.workflows.definitions import WorkflowSerializer
 from apps.workflows.graphs import BRANCHING_TYPES
-from apps.workflows.nodes import SERIALIZERS, Expression, NodeSerializer, Template
+from apps.workflows.nodes import SERIALIZERS, Expression, NodeSerializer, ValueTemplate
 from apps.workflows.templates import BARE_FIELDS
 
 #: The editor has its own ways to set these: the Id box, the palette and the canvas.
@@ -40,7 +40,7 @@ _CONTROLS: dict[type, str] = {
     ModelName: "pick",
     Prose: "prose",
     SubjectName: "pick",
-    Template: "value",
+    ValueTemplate: "value",
     ToolRef: "pick",
 }
 
@@ -117,7 +117,7 @@ def _describe(name: str, field: Any) -> dict[str, Any]:
 
 
 def _control_for(field: Any) -> str:
-    if isinstance(field, Template) and field.kinds and dict not in field.kinds:
+    if isinstance(field, ValueTemplate) and field.kinds and dict not in field.kinds:
         return "loose"
     for base in type(field).__mro__:
         if base in _CONTROLS:

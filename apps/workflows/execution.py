@@ -13,9 +13,9 @@ from apps.core import loop
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import from_snapshots, in_database
 from apps.ledger.journal.journal import Journal, Suspended, recorded_inputs
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.journal.replay_source import diverged
 from apps.ledger.models import Origin, Step, StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.worker.runner import INTERRUPTIONS, most_urgent
 from apps.workflows import answers, requests, retry_reuse
@@ -41,12 +41,16 @@ async def execute(journal: Journal) -> Any:
     inputs = await from_snapshots(recorded_inputs, journal, unread)
     if journal.run.origin == Origin.LIVE and not steps:
         await in_database(retry_reuse.require_approvals_in_reach, journal.replay_source)
-    past = await in_database(retry_reuse.past_of, journal) if journal.has_new_input else retry_reuse.Past()
+    past = (
+        await in_database(retry_reuse.past_of, journal)
+        if journal.has_new_input
+        else retry_reuse.EarlierSteps()
+    )
     return await _Execution(journal, inputs, past).run()
 
 
 class _Execution:
-    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retry_reuse.Past) -> None:
+    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retry_reuse.EarlierSteps) -> None:
         assert journal.run.version is not None
         self.journal, self.inputs, self.past = journal, inputs, past
         self.is_recorded = journal.run.origin == Origin.RECORDED

@@ -9,9 +9,9 @@ from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.ledger.actions import control
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.journal.writes import open_doubts
 from apps.ledger.models import StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.worker import children, finish
 from apps.llm import targets as models

@@ -30,7 +30,7 @@ ID = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,47}")
 _TEMPLATES_HELP = "Text may hold templates, such as {{ input.order }} or {{ nodes.ID.output }}."
 
 
-class Template(serializers.JSONField):
+class ValueTemplate(serializers.JSONField):
     """Any value, or only one of some `kinds`. Text may stand for any of them."""
 
     def __init__(self, *kinds: type, expected: str = "", **kwargs: Any) -> None:
@@ -97,11 +97,11 @@ class _Tool(NodeSerializer):
     summary_field = "tool"
 
     tool = ToolRef()
-    arguments = Template(
+    arguments = ValueTemplate(
         dict, expected="an object", required=False, help_text=_TEMPLATES_HELP, style={"keys_from": "tool"}
     )
     idempotency_key = serializers.CharField(
-        max_length=1000, required=False, help_text="For the far side. Empty, each call has its own."
+        max_length=1000, required=False, help_text="Sent to the remote system. Empty, each call has its own."
     )
     max_attempts = serializers.IntegerField(min_value=1, max_value=10, required=False, label="Attempts")
     timeout_seconds = Number(min_value=0.1, max_value=3600, required=False, label="Timeout in seconds")
@@ -132,7 +132,7 @@ class _Agent(NodeSerializer):
     summary_field = "agent"
 
     agent = SubjectName()
-    input = Template(help_text=_TEMPLATES_HELP, style={"control": "loose"})
+    input = ValueTemplate(help_text=_TEMPLATES_HELP, style={"control": "loose"})
 
 
 class _Workflow(NodeSerializer):
@@ -140,7 +140,7 @@ class _Workflow(NodeSerializer):
     summary_field = "workflow"
 
     workflow = SubjectName()
-    input = Template(
+    input = ValueTemplate(
         dict, expected="an object", required=False, help_text=_TEMPLATES_HELP, style={"keys_from": "workflow"}
     )
 
@@ -155,13 +155,13 @@ class _Condition(NodeSerializer):
 class _Transform(NodeSerializer):
     editor_title = "Works out a value"
 
-    value = Template(allow_null=True, help_text=_TEMPLATES_HELP)
+    value = ValueTemplate(allow_null=True, help_text=_TEMPLATES_HELP)
 
 
 class _Foreach(NodeSerializer):
     editor_title = "Runs nodes for each item of a list"
 
-    items = Template(
+    items = ValueTemplate(
         list,
         str,
         expected="a list",
@@ -179,7 +179,7 @@ class _Foreach(NodeSerializer):
     )
     nodes = serializers.ListField()
     edges = serializers.ListField(required=False)
-    output = Template(
+    output = ValueTemplate(
         required=False, label="Output of each item", help_text="Empty, it is that of its last node."
     )
 
@@ -215,7 +215,7 @@ class _Input(NodeSerializer):
 class _Wait(NodeSerializer):
     editor_title = "Waits for a time"
 
-    seconds = Template(int, float, expected="a number", required=False)
+    seconds = ValueTemplate(int, float, expected="a number", required=False)
     until = serializers.CharField(
         max_length=4000,
         required=False,

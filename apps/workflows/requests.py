@@ -6,7 +6,7 @@ from typing import Any
 from apps.core.data import expressions
 from apps.core.errors import Invalid
 from apps.knowledge.indexes import DEFAULT_TOP_K
-from apps.ledger.worker.run_queue import Labels
+from apps.ledger.labels import Labels
 from apps.workflows import answers, templates
 from apps.workflows.graphs import Type
 from apps.workflows.nodes import problem_with_wait

@@ -10,11 +10,11 @@ from typing import Any
 from apps.core.data.canonical import canonical
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import AttemptResult, Outcome
 from apps.ledger.journal.replay_source import Recorded, ReplaySource, steps_of, steps_reused_with
 from apps.ledger.journal.retry_reuse import was_failed_by_a_person
 from apps.ledger.journal.writes import writes_of
 from apps.ledger.models import Effect, Run, Step
+from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.workflows.graphs import ANSWER, Graph, Type, ref_of
 from apps.workflows.walk import Visit, ends_the_run, is_handled
 
@@ -26,7 +26,7 @@ def inherited_keys(run: Run, steps: Sequence[Step], outcomes: Mapping[str, Outco
 
 
 @dataclass(frozen=True)
-class Past:
+class EarlierSteps:
     """What a retry with a new input must know about the earlier runs' steps, as sets of step keys."""
 
     #: Steps that may have made a write.
@@ -35,14 +35,14 @@ class Past:
     approved: Set[str] = frozenset()
 
 
-def past_of(journal: Journal) -> Past:
+def past_of(journal: Journal) -> EarlierSteps:
     replay_source, steps = journal.replay_source, journal.replay_source.steps.items()
     stale = {
         run_id
         for run_id, given in replay_source.inputs.items()
         if canonical(given) != canonical(journal.input)
     }
-    return Past(
+    return EarlierSteps(
         {key for key, one in steps if _may_have_written(one, is_taken=key in replay_source.taken)},
         {
             key
@@ -62,7 +62,7 @@ def require_approvals_in_reach(replay_source: ReplaySource) -> None:
             raise Invalid({"from_step": message})
 
 
-def allow_for_new_input(replay_source: ReplaySource, past: Past, visit: Visit, request: Any) -> None:
+def allow_for_new_input(replay_source: ReplaySource, past: EarlierSteps, visit: Visit, request: Any) -> None:
     """Stops reusing a node that the new input changes, or raises if a write could repeat.
 
     Approvals are always requested again.
@@ -103,7 +103,9 @@ def _is_inherited(run: Run, graph: Graph, step: Step, outcomes: Mapping[str, Out
     outcome = outcomes.get(f"{key}/{ANSWER}" if node.type == Type.LLM else step.key)
     if outcome is None or (error := outcome.error) is None:
         return outcome is not None
-    if was_failed_by_a_person(step) or (node.type == Type.TOOL and AttemptResult.UNUSABLE in step.endings):
+    if was_failed_by_a_person(step) or (
+        node.type == Type.TOOL and AttemptResult.UNUSABLE in step.attempt_results
+    ):
         return True
     # Steps that were still open when the run failed were closed with the run's own error.
     if ends_the_run(error) or (step.error and step.error == run.error):

@@ -3,8 +3,8 @@ from typing import Any
 from django.db import transaction
 
 from apps.ledger.actions.start import start_run
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.workflows.definitions import WORKFLOWS
 from apps.workflows.models import Workflow

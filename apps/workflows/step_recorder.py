@@ -8,9 +8,9 @@ from apps.core.loop import in_database
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
 from apps.ledger.journal.local_steps import begin, draft_step, end
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.journal.replay_source import Recorded
 from apps.ledger.models import Origin, Step
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.workflows.graphs import Node
 from apps.workflows.walk import BATCH, Loop, Visit

@@ -19,9 +19,9 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.journal import local_steps, recordings
 from apps.ledger.journal.call_recorder import CallRecorder, wait_for_answer
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.journal.replay_source import Recorded, diverged
 from apps.ledger.models import Origin, Question, Step
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import HALTS, Status
 from apps.ledger.storage import content
 from apps.ledger.waiting import WaitingOn

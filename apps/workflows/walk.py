@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.outcomes import Outcome
 from apps.workflows import templates
 from apps.workflows.graphs import ON_ERROR, Graph, Node, Type
 from apps.workflows.nodes import DEFAULT_CONCURRENCY

@@ -92,6 +92,7 @@ def test_a_reply_that_contradicts_the_description_is_found(server, status, body,
     assert {found.split(": ")[1] for found in contradictions(server, [reply])} == {fault}
 
 
+@pytest.mark.lengthy
 def test_every_operation_answers_as_described(server, fuzzer):
     """Each gets its example, and every fifth that takes a body also a part of a negative case."""
     turns = cycle([8, 0, 0, 0, 0])

@@ -290,6 +290,7 @@ def test_each_scope_opens_what_the_table_says(api, objects, scope):
     assert {route.replace("/api/v1", "") for route in opened} == SCOPES[scope]
 
 
+@pytest.mark.lengthy
 def test_no_route_of_a_workspace_opens_without_the_second_factor_that_it_requires(workspace, api, objects):
     key, pages = api.with_key("admin"), api.pages
     api.ok("PUT", "/sign-in-policy", {"require_mfa": True})
@@ -304,6 +305,7 @@ def test_no_route_of_a_workspace_opens_without_the_second_factor_that_it_require
             assert response.headers["Location"] == "/accounts/security/", route
 
 
+@pytest.mark.lengthy
 def test_every_page_has_a_content_security_policy(api, objects):
     paths = [route.format(**objects, token="x").split()[1] for route in TABLE if route.startswith("GET")]
 

@@ -99,13 +99,13 @@ def test_the_page_resumes_and_cancels_and_nothing_is_sent_before_the_lifting(wor
     kept, dropped, rehearsed = api.flow(), api.flow(), api.flow(sandbox=True)
     hold = restore(workspace)
     assert api.settled(rehearsed)["status"] == "waiting_input"
-    assert "at the lifting" not in api.pages.get(HOLDS).text
+    assert "Resumes when" not in api.pages.get(HOLDS).text
 
     api.pages.post(HOLDS, cancel=dropped["id"])
     api.pages.post(HOLDS, resume=kept["id"])
     api.flow()
     page = api.pages.get(HOLDS).text
-    assert (page.count("Goes on at the lifting"), f"Cancel {kept['id']}" in page) == (1, True)
+    assert (page.count("Resumes when the hold is lifted"), f"Cancel {kept['id']}" in page) == (1, True)
     assert "1 run</a> began after the restore" in page
     assert api.settled(kept)["status"] == "waiting_input"
     assert api.steer(kept, "resume", input={"word": "yes"})["waiting_on"]["reason"] == "hold"
@@ -145,7 +145,7 @@ def test_an_approved_direct_call_is_not_sent_by_its_repeat(workspace, api, shop)
     api.ok("DELETE", hold)
 
     assert (shown["status"], shown["calls"][0]["tool"]) == ("canceled", "tool:http:refund")
-    assert "Look at the far side" in caller.invoke("refund", {"order": "7"}, key="once").text
+    assert "Look at the remote system" in caller.invoke("refund", {"order": "7"}, key="once").text
     assert shop.received == []
 
 

@@ -24,7 +24,6 @@ def instance(tmp_path):
         yield started
 
 
-@pytest.mark.lengthy
 def test_the_tour_holds_and_leaves_nothing_behind(instance):
     instance.environment["TMPDIR"] = str(instance.folder)
     report = json.loads(
@@ -36,7 +35,6 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     assert list(instance.folder.iterdir()) == []
 
 
-@pytest.mark.lengthy
 def test_the_demo_from_first_start_to_a_real_provider(instance, model):
     del instance.environment["SOIT_ADMIN_PASSWORD"]
     server = instance.serve("--demo", migrates=True)

@@ -91,7 +91,6 @@ def test_an_unruly_package_harms_nothing_else(tmp_path, shop):
         assert "confidential" not in instance.log
 
 
-@pytest.mark.lengthy
 def test_a_run_that_keeps_killing_its_worker_fails_saying_so(tmp_path, model, shop):
     source = """
 import os
@@ -145,7 +144,6 @@ NOTES = Consumer(lambda event: write_down(event), types=["run.*"])
         )
 
 
-@pytest.mark.lengthy
 def test_litellm_is_imported_only_for_a_provider_that_needs_it(tmp_path, model, shop):
     with Instance(tmp_path, PYTHONPROFILEIMPORTTIME="1") as instance:
         instance.serve()

@@ -65,7 +65,6 @@ def test_a_real_model_completes_a_tool_call(empty, shop, llama, kind):
 
 
 @pytest.mark.parametrize("kind", ["openai_compatible", "anthropic"])
-@pytest.mark.lengthy
 def test_outside_sdks_get_a_real_models_tool_call(empty, shop, llama, kind):
     from agents import Agent, OpenAIProvider, RunConfig, Runner
     from agents.mcp import MCPServerStreamableHttp

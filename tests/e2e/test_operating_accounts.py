@@ -13,7 +13,6 @@ from tests.support.backends import PRODUCTION
 from tests.support.instances import EMAIL, PASSWORD, Instance
 
 
-@pytest.mark.lengthy
 @pytest.mark.postgres
 @pytest.mark.redis
 def test_in_production_djangos_deployment_check_is_clean_and_plain_http_is_sent_on(tmp_path):
@@ -44,7 +43,6 @@ def test_in_production_djangos_deployment_check_is_clean_and_plain_http_is_sent_
         assert admin.refused("PUT", "/egress", {"allow_private": ["127.0.0.1:80"]})["status"] == 400
 
 
-@pytest.mark.lengthy
 def test_rotating_the_secret_key_loses_nothing_and_an_operator_helps_someone_back_in(tmp_path):
     with Instance(tmp_path, SOIT_SECRET_KEY="old" * 20) as instance:
         server, stranger = instance.serve("--demo"), Api(instance.url)

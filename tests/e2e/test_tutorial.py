@@ -4,8 +4,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support.instances import PASSWORD, SOIT, Instance
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +23,6 @@ def blocks():
     return found
 
 
-@pytest.mark.lengthy
 def test_the_tutorial_prints_what_it_says(tmp_path):
     (tmp_path / ".venv").symlink_to(SOIT.parents[1])
     script = f"echo '{BETWEEN}'\n".join(commands for commands, _ in blocks())

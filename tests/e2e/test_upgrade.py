@@ -20,7 +20,7 @@ from tests.support.knowledge import HANDBOOK, Base
 from tests.support.seal import bundle, faults_of, files_in
 
 RELEASES = [
-    pytest.param(saved, id=name, marks=pytest.mark.lengthy if name in ("0.1.0", "0.1.0-8300360") else ())
+    pytest.param(saved, id=name)
     for path in sorted(FOLDER.glob("*.json.gz"))
     for name, saved in [(path.name.removesuffix(".json.gz"), json.loads(gzip.decompress(path.read_bytes())))]
 ]
@@ -84,7 +84,6 @@ def check_answers(api, answers):
     assert {path: within(api.get(path), old) for path, old in answers.items()} == answers
 
 
-@pytest.mark.lengthy
 @pytest.mark.parametrize("saved", [one for one in RELEASES if "backup" in one.values[0]])
 def test_a_released_backup_is_restored(tmp_path, saved):
     (tmp_path / "backup").write_bytes(base64.b64decode(saved["backup"]))

@@ -5,10 +5,10 @@ from django.db import transaction
 
 from apps.ledger.actions.start import start_run
 from apps.ledger.journal import executors
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run, Subject
 from apps.ledger.subjects.versions import publish_version
 from apps.ledger.worker.children import MAX_DEPTH, call_child
-from apps.ledger.worker.run_queue import Labels
 from tests.support.network import eventually
 
 

@@ -4,8 +4,8 @@ import pytest
 from django.db import transaction
 
 from apps.ledger.actions import control, reruns
+from apps.ledger.labels import Labels
 from apps.ledger.models import Content, Run, Step
-from apps.ledger.worker.run_queue import Labels
 from tests.support.network import eventually
 from tests.support.openai import calls, ending, says, streams
 from tests.support.upstream import DROP, Answer

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from apps.agents.transcript import Transcript
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.outcomes import Outcome
 from apps.llm.models import Model
 from apps.llm.models import Provider as ProviderRow
 from apps.llm.upstream import litellm_loader

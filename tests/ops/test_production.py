@@ -103,7 +103,9 @@ def test_a_setting_may_be_in_a_file_however_that_was_saved(tmp_path, monkeypatch
 
 
 def test_the_manual_has_every_setting_and_no_other():
-    sources = [ROOT / "soit_site" / name for name in ("settings.py", "environment.py", "cli/processes.py")]
+    sources = [
+        ROOT / "soit_site" / name for name in ("settings.py", "environment.py", "cli/operator/processes.py")
+    ]
     read = {name for path in sources for name in re.findall(r'"(SOIT_\w+)"', path.read_text())}
     rows = [
         line.split("|")[1]

@@ -78,9 +78,9 @@ _SCOPES = {
 class KeyForm(RowForm):
     serializer = keys.NewApiKey
 
-    name = forms.CharField(max_length=100, help_text="What the key is for.")
+    name = Derived(help_text="What the key is for.")
     scopes = Derived(labels=_SCOPES, initial=["run"], help_text="Never more than its holder's role.")
-    expires_in_days = forms.IntegerField(initial=90, min_value=1, max_value=365)
+    expires_in_days = Derived(initial=90)
     allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
     allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")
     service_account = forms.ChoiceField(label="Held by", required=False)

@@ -12,8 +12,8 @@ from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import ServiceForm
 from apps.ledger.actions import reruns
+from apps.ledger.labels import Labels
 from apps.ledger.models import TRIAL, Origin, Resolution, Run, ToolCall
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 
 MAX_OFFERED_STEPS = 2000
@@ -24,7 +24,7 @@ class ResolveForm(ServiceForm):
     shown_when = {"reply": ("outcome", [Resolution.Answer.HAPPENED.value])}
 
     outcome = forms.ChoiceField(
-        label="What does the far side show?",
+        label="What does the remote system show?",
         widget=forms.RadioSelect,
         choices=[
             (Resolution.Answer.HAPPENED.value, "It happened. Go on as if it had been answered"),
@@ -32,7 +32,7 @@ class ResolveForm(ServiceForm):
             (Resolution.Answer.FAIL.value, "It did not happen, and should not. Fail the call"),
         ],
         help_text="If the first request is only delayed, or its worker only stalled, it can still arrive. "
-        "Sending again then makes the write twice, unless the far side honours the idempotency key.",
+        "Sending again then makes the write twice, unless the remote system honours the idempotency key.",
     )
     reply = forms.CharField(
         label="Result",

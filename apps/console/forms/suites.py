@@ -12,9 +12,9 @@ from apps.evals import cases, reports
 from apps.evals.definitions import SUITES
 from apps.evals.models import Suite
 from apps.ledger.access import rights
+from apps.ledger.labels import Labels
 from apps.ledger.models import KINDS, Level, Subject
 from apps.ledger.subjects.differences import DRAFT
-from apps.ledger.worker.run_queue import Labels
 from apps.llm.models import Model
 from apps.tenancy.actors import Actor
 

@@ -62,7 +62,7 @@ class Checklist:
         return [(item, self.actor.can(item.needs)) for item in self.items]
 
 
-def of(actor: Actor) -> Checklist:
+def checklist_for(actor: Actor) -> Checklist:
     providers = list(Provider.objects.order_by("id").values_list("id", "base_url")[:_MAX_HOSTS_CHECKED])
     servers = list(McpServer.objects.order_by("id").values_list("id", "url")[:_MAX_HOSTS_CHECKED])
     has_model = Model.objects.filter(kind=Model.Kind.CHAT).exists()
@@ -155,7 +155,7 @@ def unless_closed(actor: Actor) -> Checklist | None:
     """
     if is_closed(actor):
         return None
-    if (checklist := of(actor)).done < len(checklist.items):
+    if (checklist := checklist_for(actor)).done < len(checklist.items):
         return checklist
     close(actor)
     return None

@@ -23,7 +23,7 @@ def for_url(url: str, policy: EgressPolicy) -> Iterator[Cause]:
         }
 
 
-def of(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
+def obstacles_to(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
     if isinstance(row, Provider):
         url, secrets = row.base_url, Secret.objects.filter(id=row.credential_id or "")
     else:

@@ -16,8 +16,7 @@ from apps.evals import releases
 from apps.ledger.access import rights
 from apps.ledger.access.runs import passes, require_to_control, require_to_rerun, visible_runs
 from apps.ledger.actions import control, feedback, reruns
-from apps.ledger.actions.doubts import in_tree_of, visible_calls
-from apps.ledger.journal import executors, writes
+from apps.ledger.actions.doubts import in_tree_of, open_in, visible_calls
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.observe.runs.approvals import ShownApproval, show_approvals
@@ -53,7 +52,7 @@ def may_edit(actor: Actor, subject: Subject | None) -> bool:
 
 @register.filter
 def open_doubts(run: Run, actor: Actor) -> QuerySet[ToolCall]:
-    return visible_calls(actor).filter(id__in=writes.open_doubts(run).values("id")).order_by("id")
+    return open_in(actor, run)
 
 
 @register.simple_tag(takes_context=True)
@@ -84,7 +83,7 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
         may_retry = (
             run.error and passes(require_to_control, actor, run) and reruns.obstacle_to_retry(run) is None
         )
-        return (["retry"] if may_retry else []) + (["replay"] if executors.has_replay(run) else [])
+        return (["retry"] if may_retry else []) + (["replay"] if reruns.can_be_replayed(run) else [])
     if not control.may_control(actor, run) or run.halt in CUT_SHORT:
         return []
     if run.is_direct:

@@ -14,8 +14,8 @@ from apps.core.forms import ServiceForm
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run, visible_runs
 from apps.ledger.actions.start import start_run
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run, Thread
-from apps.ledger.worker.run_queue import Labels
 from apps.observe.runs.details import show_run
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of

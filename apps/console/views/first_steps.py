@@ -9,7 +9,7 @@ from apps.tenancy.pages import actor_of
 def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     if request.method != "POST":
-        context = {"checklist": checklist.of(actor), "is_closed": checklist.is_closed(actor)}
+        context = {"checklist": checklist.checklist_for(actor), "is_closed": checklist.is_closed(actor)}
         return render(request, "console/first_steps.html", context)
     if "show" in request.POST:
         checklist.reopen(actor)

@@ -20,8 +20,8 @@ from apps.knowledge.search import retrieval
 from apps.ledger.access import rights
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.actions.options import after_waiting
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level
-from apps.ledger.worker.run_queue import Labels
 from apps.observe.runs.details import show_run
 from apps.tenancy.pages import actor_of
 

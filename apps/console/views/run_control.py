@@ -10,7 +10,7 @@ from apps.console.forms.runs import ReplayForm
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access.runs import find_run, require_to_rerun
 from apps.ledger.actions import control, reruns
-from apps.ledger.worker.run_queue import Labels
+from apps.ledger.labels import Labels
 from apps.observe.runs import comparison
 from apps.observe.runs.calls import show_calls
 from apps.tenancy.pages import actor_of

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from apps.console.forms.schedules import ScheduleForm, TriggerForm
 from apps.core.errors import Invalid, SoitError
-from apps.ledger.worker.run_queue import Labels
+from apps.ledger.labels import Labels
 from apps.schedules import principals, scheduler
 from apps.schedules.definitions import SCHEDULES, TRIGGERS, preview_of, status_of, url_of
 from apps.schedules.models import Schedule

@@ -14,8 +14,8 @@ from apps.core import loop
 from apps.core.data.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.actions.doubts import visible_calls
+from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action

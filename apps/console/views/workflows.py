@@ -12,9 +12,9 @@ from apps.core.data import yaml_files
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.access import rights
 from apps.ledger.actions.start import start_run
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run
 from apps.ledger.subjects.versions import find_version
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action

@@ -25,7 +25,7 @@ PROCESS = _gauge("info", "The kind and the version of this process.", "process",
 REQUESTS = _counter("http_requests", "HTTP requests that were answered.", "source", "status")
 REQUEST_SECONDS = _seconds("http_request", "From a request to the end of its answer.", "source")
 ATTEMPTS = _counter("attempts", "Attempts of governed calls, by how they ended.", "type", "outcome")
-ATTEMPT_SECONDS = _seconds("attempt", "How long the far side took over an attempt.", "type")
+ATTEMPT_SECONDS = _seconds("attempt", "How long the upstream took to answer an attempt.", "type")
 REFUSALS = _counter("refusals", "Calls that a gate refused.", "gate")
 FALLBACKS = _counter(
     "fast_path_fallbacks", "Times that a fast path failed over to the slow one.", "path", "cause"

@@ -92,4 +92,6 @@ async def _follow(
 
 def _waits_after(actor: Actor, run_id: str, seen: int) -> list[waits.Wait]:
     run = Run.objects.get(id=run_id)
-    return [] if run.event_count > seen or run.has_ended or run.halt in CUT_SHORT else waits.of(actor, run)
+    return (
+        [] if run.event_count > seen or run.has_ended or run.halt in CUT_SHORT else waits.waits_of(actor, run)
+    )

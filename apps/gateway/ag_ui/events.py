@@ -13,8 +13,8 @@ from apps.core.data.redaction import redact
 from apps.gateway import waits
 from apps.gateway.ag_ui.inputs import Input
 from apps.gateway.ag_ui.run_control import DECISION
-from apps.ledger.journal.outcomes import outcome_of
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, Step, StepType
+from apps.ledger.outcomes import outcome_of
 from apps.ledger.statuses import ENDED, Status
 from apps.ledger.storage.content import Contents
 

@@ -14,9 +14,9 @@ from apps.gateway.ag_ui.inputs import Input
 from apps.ledger.access import rights
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.actions import control, reruns, start
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Origin, Run
 from apps.ledger.statuses import Status
-from apps.ledger.worker import run_queue
 from apps.tenancy.actors import Actor
 from apps.tools import questions
 
@@ -28,7 +28,7 @@ DECISION = {
 }
 
 
-def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) -> tuple[Run, int]:
+def run_for(actor: Actor, agent: Agent, given: Input, labels: Labels) -> tuple[Run, int]:
     """Finds or starts the input's run. Also returns how many of its events belong to earlier inputs."""
     rights.require(actor, agent, Level.RUN)
     own = visible_runs(actor).filter(
@@ -40,7 +40,7 @@ def run_for(actor: Actor, agent: Agent, given: Input, labels: run_queue.Labels) 
     started = {run.idempotency_key: run for run in own.filter(idempotency_key__in=keys[-MAX_UNANSWERED:])}
     run, earlier = started.get(keys[-1]) if keys else latest, given.earlier if latest is None else []
     if latest is not None and not latest.has_ended:
-        found = waits.of(actor, latest)
+        found = waits.waits_of(actor, latest)
         earlier = _results_as_messages(found, given)
         _answer(actor, latest, given, found, has_new_message=run is None)
     if run is not None:
@@ -72,7 +72,7 @@ def _resume_or_retry(actor: Actor, run: Run, given: Input, latest: Run | None) -
         run = retry
     is_plain_repeat = run == latest and given.said and not given.resume
     if is_plain_repeat and run.status == Status.FAILED and reruns.obstacle_to_retry(run) is None:
-        return reruns.retry(actor, run, run_queue.Labels()), 0
+        return reruns.retry(actor, run, Labels()), 0
     return run, run.event_count
 
 

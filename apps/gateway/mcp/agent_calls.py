@@ -18,14 +18,14 @@ from apps.gateway import errors, waits
 from apps.gateway.exchanges import Exchange
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run, visible_runs
-from apps.ledger.actions import start
+from apps.ledger.actions import reruns, start
 from apps.ledger.actions.wait import wait_until_ended_or_blocked
-from apps.ledger.journal import writes
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.conversations import note_collected
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, OpenCall, Run, Subject
+from apps.ledger.outcomes import Outcome
 from apps.ledger.storage.content import Contents
 from apps.ledger.subjects import versions
-from apps.ledger.worker import run_queue
 from apps.ports.direct import KEPT_FOR
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
@@ -42,19 +42,19 @@ _CODES = {
 
 
 async def make(
-    exchange: Exchange, actor: Actor, subject: Subject, arguments: Any, labels: run_queue.Labels
+    exchange: Exchange, actor: Actor, subject: Subject, arguments: Any, labels: Labels
 ) -> ports.DirectResult:
     run = await in_database(_start_or_find, actor, subject, arguments, labels)
     async with exchange.watching():
         await wait_until_ended_or_blocked(run.id, WAIT_SECONDS)
     outcome = await in_database(_collect, actor, run.id, client_connected=not exchange.is_gone.is_set())
     if labels.thread:
-        await in_database(run_queue.note_collected, run.id, labels.thread)
+        await in_database(note_collected, run.id, labels.thread)
     return ports.DirectResult(run.id, outcome)
 
 
 @transaction.atomic
-def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: run_queue.Labels) -> Run:
+def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: Labels) -> Run:
     subject = Subject.objects.get(id=subject.id)
     rights.require(actor, subject, Level.RUN)
     if not actor.key_allows(subject.ref):
@@ -66,7 +66,7 @@ def _start_or_find(actor: Actor, subject: Subject, arguments: Any, labels: run_q
     open_calls = OpenCall.objects.filter(principal_id=actor.user_id, run__subject=subject)
     for run in Run.objects.filter(id__in=open_calls.values("run_id")).order_by("id"):
         # An uncollected result expires, unless the run made writes, which a new run would repeat.
-        if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not writes.writes_of(run):
+        if run.ended_at and run.ended_at < timezone.now() - KEPT_FOR and not reruns.has_sent_writes(run):
             open_calls.filter(run=run).delete()
         elif _had_input(run, given):
             if not visible_runs(actor).filter(id=run.id).exists():
@@ -100,7 +100,7 @@ def _collect(actor: Actor, run_id: str, *, client_connected: bool) -> Outcome:
     actor = require_still(actor)
     run = find_run(actor, run_id)
     again = f"Then repeat this call as it is: it will not start the {run.mode} again."
-    for wait in waits.of(actor, run):
+    for wait in waits.waits_of(actor, run):
         code, name = _CODES.get(wait.reason, (Code.CONFLICT, "waits_for"))
         raise SoitError(code, f"{wait.message} {again}", {"run_id": run.id, name: wait.id})
     if not run.has_ended:

@@ -12,8 +12,8 @@ from apps.core.loop import from_snapshots
 from apps.gateway.exchanges import Exchange
 from apps.gateway.v1 import catalogue
 from apps.ledger.actions import options
+from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
-from apps.ledger.worker.run_queue import Labels
 from apps.llm import targets
 from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES
 from apps.llm.protocols.chat import SWITCHES

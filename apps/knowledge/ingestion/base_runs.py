@@ -12,8 +12,9 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.decisions import Gate
 from apps.ledger.journal import local_steps
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Origin, Run
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import HALTS, Halted, Status
 from apps.ledger.worker import run_queue
 from apps.policy import holds
@@ -31,7 +32,7 @@ def start(
 ) -> Run:
     """Queues a run on the base, as a retry of `after` if that is given."""
     run = run_queue.draft_run(
-        actor, run_queue.Labels(), None, mode=mode, name=base.name, subject=base, version=base.published
+        actor, Labels(), None, mode=mode, name=base.name, subject=base, version=base.published
     )
     if after is not None:
         run.source, run.origin, run.attempt_no = after, Origin.RETRY, after.attempt_no + 1

@@ -14,8 +14,8 @@ from apps.knowledge.models import Edition, Index, State, Vector
 from apps.knowledge.search import vectors
 from apps.knowledge.stores import StoreDown, store_for
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import StepType
+from apps.ledger.outcomes import Outcome
 from apps.llm import targets as models
 from apps.ports.targets import ResultToStore
 

@@ -18,8 +18,8 @@ from apps.knowledge import files
 from apps.knowledge.ingestion import base_runs
 from apps.knowledge.models import Edition, State
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import StepType
+from apps.ledger.outcomes import AttemptResult
 from apps.ledger.storage.files import StorageDown
 from apps.ports.targets import Builtin
 

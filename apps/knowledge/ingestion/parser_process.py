@@ -23,7 +23,7 @@ from apps.knowledge.ingestion import base_runs
 from apps.knowledge.models import Chunk, Edition
 from apps.knowledge.parsing.chunker import Piece
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
+from apps.ledger.outcomes import Outcome
 
 logger = logging.getLogger(__name__)
 

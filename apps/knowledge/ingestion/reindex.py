@@ -10,8 +10,8 @@ from apps.knowledge.ingestion import base_runs, embeddings
 from apps.knowledge.models import Edition, Index, KnowledgeBase, State
 from apps.ledger.access import rights
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Level, Run
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.worker import finish
 from apps.tenancy.actors import Actor

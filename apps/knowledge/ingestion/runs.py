@@ -18,8 +18,8 @@ from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
 from apps.knowledge.search import keywords
 from apps.ledger.access import rights
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Level, Run
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.storage.files import StorageDown
 from apps.ledger.worker import finish

@@ -13,8 +13,8 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.decisions import Decisions
 from apps.ledger.journal import local_steps
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Run, Step, StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import HALTS, Status
 from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor

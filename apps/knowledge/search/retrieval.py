@@ -16,9 +16,9 @@ from apps.knowledge.models import KIND, Index, KnowledgeBase
 from apps.knowledge.search import citations, ranking, vectors
 from apps.ledger.actions import start as ledger_start
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run, StepType, Subject
-from apps.ledger.worker import run_queue
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import targets as models
 from apps.ports.targets import Builtin
 from apps.tenancy.actors import Actor
@@ -31,7 +31,7 @@ RERANKED = 30
 _searchers = ThreadPoolExecutor(4, thread_name_prefix="search")
 
 
-def start(actor: Actor, base: KnowledgeBase, query: dict[str, Any], labels: run_queue.Labels) -> Run:
+def start(actor: Actor, base: KnowledgeBase, query: dict[str, Any], labels: Labels) -> Run:
     """Starts a search for a caller who waits, so a limit or a hold is reported at once."""
     require_key_for(actor, base)
     return ledger_start.start_run(actor, base, query, labels, brought={"is_awaited": True})

@@ -58,7 +58,7 @@ def copy_some(index: Index, store: Store, span: tuple[int, int]) -> int:
     numbers, data = zip(*rows, strict=True)
     store.put(numbers, _matrix(data).tolist())
     if index.vectors.filter(number__in=numbers).update(store=store.name) < len(numbers):
-        # They were being removed meanwhile.
+        # Some of these vectors were deleted during the copy, so the store must not keep them.
         store.forget(*span)
     return len(numbers)
 

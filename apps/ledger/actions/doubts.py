@@ -14,8 +14,9 @@ from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.ledger.access.runs import hidden_run, visible_runs
 from apps.ledger.actions import control
 from apps.ledger.commit.commits import facts_of
-from apps.ledger.journal.outcomes import AttemptResult, Outcome
+from apps.ledger.journal import writes
 from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
+from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.ledger.storage import content
 from apps.ledger.storage.content import Contents
@@ -67,6 +68,11 @@ def find_call(actor: Actor, call_id: str) -> ToolCall:
 def in_tree_of(run_id: str) -> Q:
     """A filter for a run's tool calls, including its descendants' if it is a root run."""
     return Q(run__in=Run.objects.filter(Q(id=run_id) | Q(root_id=run_id)))
+
+
+def open_in(actor: Actor, run: Run) -> QuerySet[ToolCall]:
+    """The calls in doubt of a run and its descendants that the actor may see."""
+    return visible_calls(actor).filter(id__in=writes.open_doubts(run).values("id")).order_by("id")
 
 
 @transaction.atomic
@@ -145,7 +151,9 @@ def _require_open(call: ToolCall, attempt: int) -> None:
         why = f"{last.resolved_by} answered {last.outcome!r}" if last else f"its status is {call.status}"
         raise SoitError(Code.CONFLICT, f"This call is not in doubt: {why}.")
     if attempt != call.attempt_count:
-        raise SoitError(Code.CONFLICT, "This call has been sent again since. Look at the far side once more.")
+        raise SoitError(
+            Code.CONFLICT, "This call has been sent again since. Look at the remote system once more."
+        )
 
 
 def _could_send_again(locked_runs: list[Run]) -> bool:

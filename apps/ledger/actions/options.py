@@ -12,8 +12,8 @@ from apps.core.data.text import storable
 from apps.core.drf.serializers import Number, Strict, validated
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
+from apps.ledger.labels import Labels
 from apps.ledger.models import Run
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 

@@ -14,8 +14,8 @@ from apps.core.errors import Code, SoitError
 from apps.ledger.access.runs import require_to_control, visible_runs
 from apps.ledger.actions import control
 from apps.ledger.journal.call_recorder import CallRecorder, wait_for_answer
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Question, Run, Step
+from apps.ledger.outcomes import AttemptResult
 from apps.ledger.statuses import Status
 from apps.ledger.storage import content
 from apps.ledger.storage.content import Contents
@@ -66,7 +66,7 @@ def answer(actor: Actor, question: Question, answers: dict[str, Any]) -> None:
 
 
 def was_asked(step: Step) -> bool:
-    return bool({AttemptResult.ASKED, AttemptResult.HELD_OPEN} & set(step.endings))
+    return bool({AttemptResult.ASKED, AttemptResult.HELD_OPEN} & set(step.attempt_results))
 
 
 def answered(recorder: CallRecorder) -> Answered | None:

@@ -9,13 +9,13 @@ from apps.ledger.access.runs import require_to_control, require_to_rerun
 from apps.ledger.actions import start
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.journal import executors, replay_source
-from apps.ledger.journal.writes import open_doubts, writes_with_retries
+from apps.ledger.journal.writes import open_doubts, writes_of, writes_with_retries
+from apps.ledger.labels import Labels
 from apps.ledger.models import Origin, Run, Thread, ToolCall
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.subjects import versions
 from apps.ledger.worker import run_queue
-from apps.ledger.worker.run_queue import Labels
 from apps.tenancy.actors import Actor
 
 REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
@@ -80,6 +80,14 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
     return None
 
 
+def can_be_replayed(run: Run) -> bool:
+    return executors.for_run(run).on_retry is None
+
+
+def has_sent_writes(run: Run) -> bool:
+    return bool(writes_of(run))
+
+
 def replay(
     actor: Actor, source: Run, plan: Replay, labels: Labels, deadline_seconds: float | None = None
 ) -> Run:
@@ -131,7 +139,7 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
         raise SoitError(
             Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
         )
-    if not executors.has_replay(source):
+    if not can_be_replayed(source):
         raise SoitError(Code.CONFLICT, f"An {source.mode} has no replay. One that failed can be retried.")
     run = _draft(actor, source, labels, request, plan.mode)
     named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None

@@ -8,10 +8,12 @@ from django.db import IntegrityError, transaction
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.ids import is_id
 from apps.ledger.access import rights
+from apps.ledger.conversations import share_thread
+from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run, Subject, SubjectVersion, Thread
 from apps.ledger.storage import content
 from apps.ledger.subjects.versions import find_version, require_to_try
-from apps.ledger.worker.run_queue import Labels, checked_input, draft_run, earlier_run, queue, share_thread
+from apps.ledger.worker.run_queue import checked_input, draft_run, earlier_run, queue
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 

@@ -134,6 +134,6 @@ async def _try(work: Any) -> bool:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             await work
     except Exception as error:
-        logger.warning("Live updates are falling back to polling: %r", error)
+        note_fallback("live_updates", error)
         return False
     return True

@@ -23,7 +23,6 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.commit.spend import Reservation
 from apps.ledger.decisions import Decisions, Gate, RefusalDecision
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import BILLED, AttemptResult, Outcome
 from apps.ledger.journal.replay_source import Recorded
 from apps.ledger.models import (
     CLIENT_TOOL_PREFIX,
@@ -35,6 +34,7 @@ from apps.ledger.models import (
     StepType,
     ToolCall,
 )
+from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
 from apps.ledger.statuses import HALTS, Status
 from apps.ledger.storage import content
 
@@ -107,7 +107,9 @@ class CallRecorder:
     @property
     def may_have_happened(self) -> bool:
         """Whether the call changes things, and has an attempt that neither upstream nor person answered."""
-        return self.changes_things and (AttemptResult.UNKNOWN in self.step.endings or self.is_held_open)
+        return self.changes_things and (
+            AttemptResult.UNKNOWN in self.step.attempt_results or self.is_held_open
+        )
 
     @property
     def is_in_flight(self) -> bool:
@@ -126,7 +128,8 @@ class CallRecorder:
     @property
     def _last_result(self) -> str:
         return next(
-            (one for one in reversed(self.step.endings) if one not in ("", AttemptResult.WITHDRAWN)), ""
+            (one for one in reversed(self.step.attempt_results) if one not in ("", AttemptResult.WITHDRAWN)),
+            "",
         )
 
     def expect(self, effect: str) -> None:
@@ -421,7 +424,8 @@ class CallRecorder:
         error = SoitError(
             Code.TOOL_CALL_IN_DOUBT,
             f"{self.step.target} was sent and no answer came, so it may have happened. Do not repeat it. "
-            f"An owner or admin can look for the idempotency key {key} on the far side, and answer for it.",
+            f"An owner or admin can look for the idempotency key {key} in the remote system, "
+            "and answer for it.",
         )
         commit.move(self.step, Status.PAUSED, error)
         self._set_tool_call(commit, status=State.IN_DOUBT)
@@ -450,7 +454,7 @@ class CallRecorder:
         return wait
 
     def _drop_deposited_messages(self, commit: Commit) -> None:
-        if AttemptResult.HELD_OPEN in self.step.endings:
+        if AttemptResult.HELD_OPEN in self.step.attempt_results:
             questions = Question.objects.filter(tool_call=self.tool_call)
             commit.in_transaction_hooks.append(partial(questions.update, sealed_sequel=None))
 

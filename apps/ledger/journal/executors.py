@@ -38,10 +38,6 @@ def for_run(run: Run) -> Executor:
     return _executors[run.mode]
 
 
-def has_replay(run: Run) -> bool:
-    return for_run(run).on_retry is None
-
-
 def version_to_repeat(run: Run, source: Run) -> SubjectVersion | None:
     is_from_the_record = run.origin == Origin.RECORDED or run.from_step
     follows = for_run(run).follows_published and not is_from_the_record

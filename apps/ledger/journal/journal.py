@@ -13,9 +13,9 @@ from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.loop import require_a_thread
 from apps.ledger.journal import replay_source
-from apps.ledger.journal.outcomes import Outcome, outcome_of
 from apps.ledger.journal.replay_source import ReplaySource
 from apps.ledger.models import Run, Step
+from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.waiting import WaitingOn

@@ -4,8 +4,8 @@ from typing import Any
 
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Step, StepType
+from apps.ledger.outcomes import Outcome
 from apps.ledger.storage.content import fingerprint
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Step
+from apps.ledger.outcomes import Outcome
 
 #: The key of the recordings in the run's pinned data.
 #: Each has `tool` and perhaps `arguments`, or `node`; and `result` or `error`.

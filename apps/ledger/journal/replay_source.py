@@ -8,9 +8,9 @@ from typing import Any
 
 from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.journal.outcomes import Outcome, outcome_given, outcome_of, resolution_of
 from apps.ledger.journal.retry_reuse import inherited_keys
 from apps.ledger.models import Origin, Run, Step, StepType
+from apps.ledger.outcomes import Outcome, outcome_given, outcome_of, resolution_of
 from apps.ledger.statuses import CUT_SHORT
 from apps.ledger.storage.content import Contents, fingerprint
 

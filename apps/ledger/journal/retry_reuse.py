@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from apps.core.errors import Code
-from apps.ledger.journal.outcomes import AttemptResult, Outcome
 from apps.ledger.models import Effect, Resolution, Run, Step, StepType
+from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
 
 #: Takes a run, its steps and the outcomes of those that it made itself. Returns the keys to reuse.
@@ -46,7 +46,7 @@ def is_inherited(run: Run, steps: Sequence[Step], step: Step, outcome: Outcome) 
             return any(other.status == Status.SUCCEEDED for other in later)
         # A failed run's last answer may be the very thing that it could not use.
         return bool(later) or run.status != Status.FAILED
-    if outcome.error is None or AttemptResult.UNUSABLE in step.endings:
+    if outcome.error is None or AttemptResult.UNUSABLE in step.attempt_results:
         return True
     # No executor continues after this error, so later steps are only other branches' work.
     if outcome.error.code is Code.BUDGET_EXCEEDED:

@@ -60,7 +60,7 @@ class CallInDoubt(ToolCall):
         verbose_name_plural = "calls in doubt"
 
 
-class Afterword(Scoped):
+class LateRecord(Scoped):
     """What became known about an attempt after it had no answer. It may come after the run has ended."""
 
     tool_call = models.ForeignKey(ToolCall, models.PROTECT, related_name="%(class)ss", db_index=False)
@@ -74,7 +74,7 @@ class Afterword(Scoped):
         constraints = [models.UniqueConstraint(fields=["tool_call", "attempt"], name="one_%(class)s")]
 
 
-class Resolution(Afterword):
+class Resolution(LateRecord):
     id_prefix = "res"
 
     class Answer(models.TextChoices):
@@ -87,13 +87,13 @@ class Resolution(Afterword):
     resolved_by = models.CharField(max_length=254)
 
 
-class LateAnswer(Afterword):
+class LateAnswer(LateRecord):
     id_prefix = "late"
 
     ending = models.CharField(max_length=16)
 
 
-class Question(Afterword):
+class Question(LateRecord):
     """The input that an upstream asked for at the end of an attempt, or that an executor asks for itself."""
 
     id_prefix = "qst"

@@ -46,7 +46,7 @@ class Work(Scoped):
 
 
 class Origin(models.TextChoices):
-    """How a run came from its source."""
+    """Whether the run is a retry or a replay, and of which kind."""
 
     RETRY = "retry"
     RECORDED = "recorded", "Recorded: every call is answered from the ledger. Nothing is sent or spent"
@@ -270,12 +270,12 @@ class Step(Work):
         return self.target
 
     @property
-    def endings(self) -> list[str]:
+    def attempt_results(self) -> list[str]:
         """How each attempt since a person's last resolution ended. An attempt in flight is ""."""
-        endings: list[str] = []
+        results: list[str] = []
         for attempt in self.attempts:
-            endings = [] if "resolution" in attempt else [*endings, attempt.get("outcome", "")]
-        return endings
+            results = [] if "resolution" in attempt else [*results, attempt.get("outcome", "")]
+        return results
 
 
 class RunEvent(Scoped):

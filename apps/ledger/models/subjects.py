@@ -1,13 +1,10 @@
 """Subjects (agents, workflows and knowledge bases), their versions, and conversation threads."""
 
-from functools import cache
 from typing import Any, Self
 
 from django.db import models
 from django.utils import timezone
 
-from apps.core.db.statements import CompiledQuery
-from apps.core.ids import is_id
 from apps.core.models import JSONText
 from apps.tenancy.models import Named, Scoped
 
@@ -47,11 +44,6 @@ class Subject(Named):
     def present(cls) -> models.QuerySet[Self]:
         return cls.objects.filter(deleted_at=None).select_related("published")
 
-    @classmethod
-    def lookup(cls, name_or_id: str) -> Self | None:
-        found: Self | None = _finder(cls, "id" if is_id(name_or_id) else "name").first(name_or_id)
-        return found
-
     @property
     def ref(self) -> str:
         return f"{self.kind or self._meta.verbose_name}:{self.name}"
@@ -71,11 +63,6 @@ class Subject(Named):
         self.save()
         self.member_grants.all().delete()
         self.group_grants.all().delete()
-
-
-@cache
-def _finder(model: type[Subject], column: str) -> CompiledQuery:
-    return CompiledQuery(lambda text: model.present().filter(**{column: text}).order_by("id")[:1], 1)
 
 
 class SubjectVersion(Scoped):

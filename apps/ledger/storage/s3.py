@@ -76,9 +76,9 @@ class Bucket(Storage):
 
     def is_public(self, name: str) -> bool:
         """Whether a request with no credentials gets that file."""
-        stranger = self._connect(self._config.merge(Config(signature_version=UNSIGNED)))
+        anonymous = self._connect(self._config.merge(Config(signature_version=UNSIGNED)))
         try:
-            stranger.head_object(**self._object(name))
+            anonymous.head_object(**self._object(name))
         except ClientError:
             return False
         return True

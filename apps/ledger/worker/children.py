@@ -13,10 +13,10 @@ from apps.ledger.decisions import Gate
 from apps.ledger.journal import executors, recordings
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal, Suspended
-from apps.ledger.journal.outcomes import AttemptResult, Outcome
 from apps.ledger.journal.replay_source import diverged
 from apps.ledger.journal.writes import open_doubts, writes_of
 from apps.ledger.models import Origin, Run, Step, StepType, Subject, ToolCall
+from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, HALTS, Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.storage.files import StorageDown
@@ -222,7 +222,7 @@ def _outcome_of(child: Run, step: Step) -> Outcome:
     made = [
         {"tool": call.tool, "arguments": clip(call.step.input_summary, 500)}
         for call in writes_of(shown)
-        if call.status == ToolCall.State.SUCCEEDED or AttemptResult.UNUSABLE in call.step.endings
+        if call.status == ToolCall.State.SUCCEEDED or AttemptResult.UNUSABLE in call.step.attempt_results
     ]
     details = {"run_id": shown.id, **({"writes_already_made": made} if made else {})}
     return Outcome(error=SoitError(Code(child.error_code), child.error_message, details))

@@ -7,8 +7,8 @@ from apps.core.errors import Code, SoitError
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal, Suspended, load_steps
-from apps.ledger.journal.outcomes import AttemptResult, Outcome, outcome_given, resolution_of
 from apps.ledger.models import Effect, StepType
+from apps.ledger.outcomes import AttemptResult, Outcome, outcome_given, resolution_of
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.waiting import WaitingOn
@@ -17,7 +17,7 @@ from apps.ledger.worker import children
 PAUSED_BY_A_PERSON: WaitingOn = {"kind": "person", "reason": "paused"}
 
 
-def cut_off() -> SoitError:
+def process_stopped_error() -> SoitError:
     return SoitError(
         Code.SERVICE_UNAVAILABLE, "The process that made this call stopped before it was answered."
     )
@@ -44,9 +44,9 @@ def recover(journal: Journal) -> None:
     apply_resolutions(journal)
     for recorder in calls_in(journal, Status.RUNNING):
         if recorder.tool_call is not None and recorder.tool_call.effect == Effect.WRITE:
-            recorder.abandon(cut_off())
+            recorder.abandon(process_stopped_error())
         elif recorder.is_in_flight:
-            recorder.retry(AttemptResult.UNKNOWN, cut_off(), None)
+            recorder.retry(AttemptResult.UNKNOWN, process_stopped_error(), None)
 
 
 def apply_resolutions(journal: Journal) -> None:
@@ -60,16 +60,16 @@ def close_calls(journal: Journal, error: SoitError, status: Status, prefix: str 
     """Abandons the open steps under `prefix`, except child runs and calls in doubt."""
     unsettled = (Status.RUNNING, Status.RETRYING, Status.WAITING_APPROVAL, Status.WAITING_INPUT)
     for recorder in calls_in(journal, *unsettled, prefix=prefix):
-        recorder.abandon(cut_off() if recorder.is_in_flight else error, status)
+        recorder.abandon(process_stopped_error() if recorder.is_in_flight else error, status)
 
 
 def give_up(journal: Journal) -> None:
     """Fails a direct call whose caller was lost with its process, or parks it if it is in doubt."""
     for recorder in calls_in(journal, Status.RUNNING, Status.RETRYING):
-        recorder.abandon(cut_off())
+        recorder.abandon(process_stopped_error())
     if in_doubt := calls_in(journal, Status.PAUSED):
         return park(journal, in_doubt[0].suspension())
-    return finish(journal, Outcome(error=cut_off()))
+    return finish(journal, Outcome(error=process_stopped_error()))
 
 
 def park(journal: Journal, suspension: Suspended) -> None:

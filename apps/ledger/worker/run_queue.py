@@ -1,8 +1,6 @@
 """Drafts and queues new runs, and finds the earlier run of an idempotency key."""
 
 import os
-import re
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -14,32 +12,12 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http import request_context
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal import executors
-from apps.ledger.models import Origin, Run, Thread
+from apps.ledger.labels import Labels
+from apps.ledger.models import Origin, Run
 from apps.ledger.storage import content
 from apps.ledger.subjects.versions import not_released
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
-
-MAX_THREAD_NAME = 128
-
-_KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
-
-
-@dataclass(frozen=True)
-class Labels:
-    """What a caller attaches to the work that it starts."""
-
-    idempotency_key: str = ""
-    end_user: str = ""
-    metadata: dict[str, str] = field(default_factory=dict)
-    #: The name of a conversation that the caller's other calls may share.
-    thread: str = ""
-
-    def __post_init__(self) -> None:
-        if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
-            raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})
-        if self.thread and not (_KEY.fullmatch(self.thread) and len(self.thread) <= MAX_THREAD_NAME):
-            raise Invalid({"X-Soit-Thread": f"Use up to {MAX_THREAD_NAME} printable ASCII characters."})
 
 
 def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
@@ -93,27 +71,6 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
 def _may_reuse(actor: Actor, run: Run) -> bool:
     """An API key that may read only its own runs must not reach its owner's other runs."""
     return actor.can(Action.READ) or run.key_line == actor.key_line
-
-
-def share_thread(run: Run, name: str) -> None:
-    """Puts a run that is not saved yet into its principal's conversation of this name."""
-    run.conversation = shared = _conversation(run.principal_id, name)
-    run.thread = shared if run.is_direct else run.thread
-    run.began_untrusted |= shared.untrusted or shared.calls.filter(untrusted=True).exists()
-    run.untrusted = run.began_untrusted
-
-
-def note_collected(run_id: str, name: str) -> None:
-    """Marks the named conversation as untrusted if the run whose outcome it collected is.
-
-    A repeated call may collect an outcome into a conversation other than the run's own.
-    """
-    if (run := Run.objects.filter(id=run_id, untrusted=True).first()) is not None:
-        Thread.objects.filter(id=_conversation(run.principal_id, name).id).update(untrusted=True)
-
-
-def _conversation(principal_id: str, name: str) -> Thread:
-    return Thread.objects.get_or_create(principal_id=principal_id, subject=None, name=name)[0]
 
 
 def queue(

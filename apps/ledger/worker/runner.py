@@ -14,8 +14,8 @@ from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database, stopping
 from apps.ledger.journal import executors
 from apps.ledger.journal.journal import Journal, Suspended, load_content
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Origin, Step
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Halted, Status
 from apps.ledger.storage import files
 from apps.ledger.waiting import WaitingOn

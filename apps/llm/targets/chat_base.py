@@ -13,7 +13,7 @@ from django.utils.functional import cached_property
 
 from apps.core.loop import offload_if_large
 from apps.ledger.charges import HEADROOM, Charge, tokens_in
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.adjustments import Adjustment
 from apps.llm.attachments import Prompt

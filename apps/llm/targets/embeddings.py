@@ -13,7 +13,7 @@ from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.egress.replies import parsed
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import failures, vectors
 from apps.llm.pricing import Usage, estimate_tokens
 from apps.llm.protocols import MARK, without_mark

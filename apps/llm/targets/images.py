@@ -6,8 +6,8 @@ from typing import Any
 from apps.core.data.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.models import MAX_IMAGES
 from apps.llm.pricing import Usage, charge_for, count, estimate_tokens

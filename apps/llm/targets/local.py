@@ -9,7 +9,7 @@ from django.conf import settings
 from apps.core import loop
 from apps.core.data.text import well_formed
 from apps.core.errors import Invalid, SoitError
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm.local_models import encoder_for
 from apps.llm.pricing import Usage
 from apps.llm.protocols import MARK

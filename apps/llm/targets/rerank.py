@@ -6,7 +6,7 @@ from typing import Any
 from apps.core.data.text import map_text, well_formed
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import failures, vectors
 from apps.llm.pricing import BYTES_PER_TOKEN, Usage, count, estimate_tokens
 from apps.llm.targets.base import ModelTarget

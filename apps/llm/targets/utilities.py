@@ -7,7 +7,7 @@ from typing import Any
 
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import failures
 from apps.llm.protocols import MESSAGES, RESPONSES
 from apps.llm.protocols.responses_translated import items_in

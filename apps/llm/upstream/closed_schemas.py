@@ -13,7 +13,7 @@ _NOTES = ("$schema", "$id", "$comment")
 
 
 class _Inexpressible(Exception):
-    """In the subset, the schema would rule out answers that are right."""
+    """Raised if the provider's subset of JSON Schema would reject valid answers."""
 
 
 def close(schema: Schema) -> tuple[Schema | None, set[str]]:

@@ -10,7 +10,7 @@ from django.utils.functional import cached_property
 from apps.core.data.text import map_text, well_formed
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.llm import events, failures, provider_state
 from apps.llm.adjustments import Adjustment
 from apps.llm.request_fields import Object

@@ -9,8 +9,8 @@ from django.db.models import prefetch_related_objects
 
 from apps.core.data.redaction import redact
 from apps.ledger.access.runs import may_read_content
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import LateAnswer, Resolution, Run, ToolCall
+from apps.ledger.outcomes import AttemptResult
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
 from apps.tenancy.actors import Actor

@@ -20,8 +20,8 @@ from apps.knowledge.models import Index, Vector
 from apps.knowledge.stores import StoreDown, store_for
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
-from apps.ledger.journal.outcomes import Outcome
 from apps.ledger.models import Run, ToolCall
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.ledger.worker import finish
 from apps.observe.seal import logs, sealer, verifier
@@ -35,7 +35,7 @@ from apps.tenancy.models import Invitation, Workspace
 
 _CANCELED = (
     "The instance was restored from a backup, and this call may have been sent after that was made. "
-    "Look at the far side before you make it again."
+    "Look at the remote system before you make it again."
 )
 
 

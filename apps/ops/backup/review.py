@@ -34,7 +34,7 @@ class Interrupted:
     may_have_called: Sequence[str]
 
     @property
-    def goes_on(self) -> bool:
+    def resumes_when_lifted(self) -> bool:
         """Whether the run will continue: the restore did not stop it, or someone has resumed it since."""
         return not (self.run.has_ended or self.run.halt or self.run.is_direct)
 
@@ -58,7 +58,7 @@ class Review:
     deliveries: int
 
 
-def of(hold: Hold) -> Review | None:
+def review_of(hold: Hold) -> Review | None:
     """Builds a restore hold's review, or None for other holds.
 
     Show it only to people who may see every run.

@@ -50,7 +50,7 @@ class ToolCallAdmin(LedgerAdmin):
 class InDoubtAdmin(ScopedAdmin):
     purpose = (
         "Writes that were sent and never answered. None is sent again until you say so: "
-        "look for its idempotency key on the far side, then open it and answer."
+        "look for its idempotency key in the remote system, then open it and answer."
     )
     list_display = ("tool", "arguments", "idempotency_key", "late_reply", "sent")
     search_fields = ("tool", "=idempotency_key")

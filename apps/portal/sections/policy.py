@@ -162,7 +162,7 @@ class HoldAdmin(ScopedAdmin):
             free=free,
             is_stopped="" in standing,
             restores_hold=restores_hold,
-            restore=restores_hold and review.of(restores_hold),
+            restore=restores_hold and review.review_of(restores_hold),
             may_lift=holds.may_lift_restore_hold(actor_of(request)),
         )
 

@@ -15,8 +15,8 @@ from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Attempt, Failure
 from apps.tools.functions.base import Context, Function, FunctionError
 from apps.tools.models import Tool

@@ -68,7 +68,7 @@ class SecretHeader(Definition):
 
 
 @extend_schema_field(OpenApiTypes.ANY)
-class Template(serializers.Field[Any, Any, Any, Any]):
+class RequestTemplate(serializers.Field[Any, Any, Any, Any]):
     """JSON with CEL over `args` in its strings."""
 
     def to_internal_value(self, data: Any) -> Any:
@@ -100,7 +100,7 @@ def _credentials_in(template: Any, place: str) -> Iterator[tuple[str, str]]:
 
 
 @extend_schema_field(OpenApiTypes.OBJECT)
-class Headers(Template):
+class Headers(RequestTemplate):
     """Each value is a template, or `{secret_id}` with an optional `prefix`."""
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
@@ -134,8 +134,8 @@ class HttpSerializer(Definition):
     method = Method(METHODS, default="POST")
     url = ToolUrl(help_text="Each {name} in the path is filled from the argument of that name.")
     headers = Headers(required=False)
-    query = Template(required=False)
-    body = Template(required=False)
+    query = RequestTemplate(required=False)
+    body = RequestTemplate(required=False)
     encoding = serializers.ChoiceField(
         ENCODINGS, required=False, help_text="Of the body. The default is json."
     )

@@ -12,8 +12,8 @@ from apps.core.data.expressions import ABSENT, as_text, expressions_in, render
 from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Code, Invalid, SoitError
 from apps.egress.replies import parsed
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Attempt, Failure
 from apps.ports.targets import result_of_status
 from apps.tools.auth import auth_header, token_failure

@@ -11,8 +11,8 @@ from apps.core.errors import Code, SoitError
 from apps.egress.replies import ReplyTooLarge
 from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
-from apps.ledger.journal.outcomes import AttemptResult
 from apps.ledger.models import Effect
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Attempt, Failure
 from apps.ports.targets import Asking, Reply
 from apps.tools.auth import auth_header, token_failure

@@ -16,7 +16,7 @@ from apps.core.limits import MAX_BODY_BYTES
 from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.journal.outcomes import AttemptResult
+from apps.ledger.outcomes import AttemptResult
 from apps.ports import Failure, probes
 from apps.ports.probes import Reason
 from apps.ports.targets import TokenContext

@@ -149,7 +149,10 @@ class Tool(Part):
     def lookup(cls, name_or_id: str) -> Self | None:
         """Finds a tool by name, id or ref."""
         tool = super().lookup(name_in(name_or_id))
-        return tool if tool is None or ":" not in name_or_id or tool.ref == name_or_id else None
+        if tool is None:
+            return None
+        models.prefetch_related_objects([tool], "server")
+        return tool if ":" not in name_or_id or tool.ref == name_or_id else None
 
 
 def name_in(ref: str) -> str:

@@ -13,6 +13,7 @@ ignore:
       - apps/core/errors.py, Secret Keyword, 3e04a7fec5
       - apps/demo/articles.py, Secret Keyword, d34788357b
       - apps/demo/seed.py, Secret Keyword, ab4942768f
+      - apps/ledger/decisions.py, Secret Keyword, fe86558143
       - apps/ports/probes.py, Secret Keyword, 369919d645
       - apps/ports/probes.py, Secret Keyword, 7535daba4e
       - apps/ports/probes.py, Secret Keyword, d6927650d1

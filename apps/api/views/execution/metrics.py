@@ -18,7 +18,7 @@ class CostsView(ScopedView):
         return Response(costs.split(self.actor, validated(costs.CostQuery, request.query_params.dict())))
 
 
-class FiguresView(ScopedView):
+class MetricsView(ScopedView):
     """What the home page shows: totals, a series over time, and the same split one way."""
 
     needs = {"get": Action.READ}

@@ -124,7 +124,7 @@ class WholeHoldSerializer(shown.HoldSerializer):
 
     @extend_schema_field(shown.RestoreReviewSerializer(allow_null=True))
     def get_restore(self, hold: Hold) -> Any:
-        return (found := review.of(hold)) and shown.RestoreReviewSerializer(found).data
+        return (found := review.review_of(hold)) and shown.RestoreReviewSerializer(found).data
 
 
 class HoldViewSet(ScopedViewSet):

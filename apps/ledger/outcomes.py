@@ -48,7 +48,7 @@ class Outcome:
     error: SoitError | None = None
     #: A gate refused the call, as opposed to the upstream failing.
     refused: bool = False
-    #: Its executor had no need of it.
+    #: The executor skipped this step.
     skipped: bool = False
 
     @property
