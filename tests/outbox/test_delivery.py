@@ -18,6 +18,11 @@ from tests.support.upstream import DROP
 def consume(workspace, monkeypatch):
     """Adds a consumer, for this test, that takes this workspace's events and returns the list of them."""
     monkeypatch.setattr(consumers, "_registered", {})
+    # The clock announces checkpoints on a timer, so one could arrive in the middle of any test.
+    wants = Consumer.wants
+    monkeypatch.setattr(
+        Consumer, "wants", lambda self, kind: kind != "audit.checkpoint" and wants(self, kind)
+    )
 
     def add(name, then=lambda event: None, **options):
         events = []
