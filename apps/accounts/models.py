@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from contextlib import nullcontext
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -198,6 +198,29 @@ class Strike(Row):
 
     class Meta:
         indexes = [models.Index(fields=["key", "created_at"])]
+
+
+class Submission(Row):
+    """A form that was posted. Its id is a digest of the form's one-time token and its fields."""
+
+    id_prefix = "sub"
+    RESPONSE_KEPT = timedelta(hours=1)
+
+    is_done = models.BooleanField(default=False)
+    #: Encrypted with a key that only the same submission gives.
+    response = models.BinaryField(null=True)
+    #: The workspace that the response shows, if any.
+    workspace_id = models.CharField(max_length=40, blank=True)
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["created_at"],
+                condition=models.Q(response__isnull=False),
+                name="submission_with_response",
+            )
+        ]
 
 
 def is_live(now: datetime | Now, through: str = "", **more: Any) -> models.Q:

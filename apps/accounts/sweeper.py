@@ -1,4 +1,4 @@
-"""Deletes expired sign-ins, tokens and throttle rows. The audit keeps the history."""
+"""Deletes expired sign-ins, tokens, submissions and throttle rows. The audit keeps the history."""
 
 from datetime import timedelta
 from typing import Any
@@ -7,7 +7,7 @@ from django.contrib.sessions.models import Session
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from apps.accounts.models import RefreshToken, SignIn, Strike, Ticket
+from apps.accounts.models import RefreshToken, SignIn, Strike, Submission, Ticket
 from apps.accounts.throttle import DAY
 
 KEPT = timedelta(days=7)
@@ -24,8 +24,11 @@ def sweep() -> None:
         over.filter(refresh_tokens=None),
         Ticket.objects.filter(expires_at__lt=now),
         Strike.objects.filter(created_at__lt=now - timedelta(seconds=DAY)),
+        Submission.objects.filter(expires_at__lt=now),
         Session.objects.filter(expire_date__lt=now),
     ]
     for rows in stale:
         while ids := list(rows.values_list("pk", flat=True)[:BATCH_SIZE]):
             rows.model.objects.filter(pk__in=ids).delete()
+    old = Submission.objects.filter(response__isnull=False, created_at__lt=now - Submission.RESPONSE_KEPT)
+    old.update(response=None)

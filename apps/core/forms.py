@@ -32,6 +32,10 @@ class ServiceForm(forms.Form):
         """Calls the service. What it returns becomes `result`."""
         raise NotImplementedError
 
+    def may_perform(self) -> bool:
+        """A last check, in the transaction of `perform`. If it returns False, it has added an error."""
+        return True
+
     def submit(self) -> bool:
         """Validates and calls the service.
 
@@ -52,7 +56,8 @@ class ServiceForm(forms.Form):
     def _attempt(self) -> None:
         try:
             with transaction.atomic() if self.is_atomic else nullcontext():
-                self.result = self.perform()
+                if self.may_perform():
+                    self.result = self.perform()
         except Invalid as error:
             for place, message in error.problems.items():
                 self._report(place, message)
@@ -127,12 +132,12 @@ class Lines(forms.CharField):
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> Any:
-        text = super().clean(self.prepare_value(value))
-        return (
-            list(filter(None, map(str.strip, text.splitlines())))
-            if self._whole
-            else text.replace(",", " ").split()
-        )
+        return self.split(super().clean(self.prepare_value(value)))
+
+    def split(self, text: str) -> list[str]:
+        if self._whole:
+            return list(filter(None, map(str.strip, text.splitlines())))
+        return text.replace(",", " ").split()
 
 
 @dataclass(frozen=True)

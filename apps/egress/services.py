@@ -83,7 +83,7 @@ EGRESS = _Egress("egress", EgressSerializer, Action.GOVERN)
 @transaction.atomic
 def replace_tenant_lists(actor: Actor, tenant: Tenant, data: Any) -> None:
     actor.require_instance_admin()
-    Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
+    tenant.lock()
     lists = tenant_lists(tenant)
     if changes := _assign(lists, EGRESS.validate(data)):
         lists.save()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
+from apps.core.data.canonical import differ
 from apps.core.errors import Invalid
 from apps.evals import case_files, cases
 from apps.evals.definitions import MAX_CASES
@@ -26,7 +27,7 @@ def import_cases(actor: Actor, suite: Suite, data: bytes) -> Imported:
     found = _read(suite, data, result.warnings)
     present = {case["name"]: case for case in suite.cases}
     result.created = len(found.keys() - present.keys())
-    result.unchanged = sum(present.get(name) == case for name, case in found.items())
+    result.unchanged = sum(not differ(present.get(name), case) for name, case in found.items())
     result.updated = len(found) - result.created - result.unchanged
     cases.store(actor, suite, list((present | found).values()))
     return result

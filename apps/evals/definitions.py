@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.core.data.canonical import canonical, digest
+from apps.core.data.canonical import canonical, differ, digest
 from apps.core.drf.serializers import Definition, Distinct, Number, Prose
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
@@ -165,7 +165,7 @@ class _Suites(Section[Suite]):
             was, now = ({case["name"]: case for case in side.get("cases", ())} for side in (before, changed))
             details["cases"] = {
                 "added": [name for name in now if name not in was],
-                "changed": [name for name in now if was.get(name, now[name]) != now[name]],
+                "changed": [name for name in now if differ(was.get(name, now[name]), now[name])],
                 "removed": [name for name in was if name not in now],
                 "digest": digest(changed["cases"]),
             }

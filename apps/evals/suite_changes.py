@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from apps.core.data.canonical import differ
+
 
 def weakenings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
     """Yields each way in which the change weakens the suite, worded to follow "This would …".
@@ -22,7 +24,7 @@ def weakenings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[
         name = was["name"]
         if (now := present.get(name)) is None:
             yield f"remove the case {name!r}"
-        elif any(was.get(part) != now.get(part) for part in ("input", "recorded")):
+        elif any(differ(was.get(part), now.get(part)) for part in ("input", "recorded")):
             yield f"change what the case {name!r} is given"
         elif set(was.get("expect", ())) - set(now.get("expect", ())):
             yield f"drop an expectation of the case {name!r}"

@@ -162,7 +162,7 @@ def inherited_limits(tenant_id: str) -> list[Limit]:
 def replace_tenant_limits(actor: Actor, tenant: Tenant, data: Any) -> None:
     """Replaces a tenant's limits. They apply on top of each workspace's own, which can only tighten them."""
     actor.require_instance_admin()
-    Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
+    tenant.lock()
     row = tenant_limits(tenant.id)
     limits = [
         LIMITS.describe(Limit(**values)) for values in validated(TenantLimitsSerializer, data)["limits"]

@@ -121,7 +121,7 @@ class EditableAdmin(ScopedAdmin):
         editable, is_post = self.may_edit(request, row), request.method == "POST"
         if is_post and not editable:
             raise PermissionDenied
-        form = self.row_form(actor_of(request), row, request.POST if is_post else None, **self.form_options())
+        form = self.row_form(actor_of(request), row, request.POST if is_post else None)
         if editable and not is_post:
             context["suggested"] = self._prefill(request, form)
         if is_post and "_try" in request.POST:
@@ -143,17 +143,14 @@ class EditableAdmin(ScopedAdmin):
             if not (value := request.GET.get(name, "")[:300]):
                 continue
             if not isinstance(form.fields[name], Lines):
-                form.initial.setdefault(name, value)
+                form.prefilled[name] = form.initial.get(name, value)
             elif value not in (present := form.initial.get(name) or []):
-                form.initial[name] = [*present, value]
+                form.prefilled[name] = [*present, value]
                 added.append((value, form[name].label))
         return added
 
     def may_edit(self, request: HttpRequest, row: Any) -> bool:
         return self.has_add_permission(request)
-
-    def form_options(self) -> dict[str, Any]:
-        return {}
 
     def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         """Previews what saving the form would do, and returns extra context for the page."""

@@ -10,6 +10,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from apps.core.data import expressions
+from apps.core.data.canonical import changes
 from apps.core.data.text import map_text, storable
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Invalid
@@ -156,7 +157,7 @@ class _Starters(Section[S]):
     def check_change(self, actor: Actor, before: dict[str, Any], row: S) -> None:
         rights.require(actor, row.subject, Level.EDIT)
         row.run_as = row.run_as or principals.name_of(actor)
-        changed = {name for name, value in self.describe(row).items() if before.get(name) != value}
+        changed = set(changes(before, self.describe(row)))
         if "run_as" in changed:
             row.principal_id = principals.find(row.run_as).user_id
         # Anyone who may edit the row may pause it, whichever principal it runs as.

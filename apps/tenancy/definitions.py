@@ -12,6 +12,7 @@ from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.data.canonical import changes, differ
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import Definition, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
@@ -150,7 +151,7 @@ class Section(Generic[N]):
         for attribute, value in values.items():
             setattr(row, attribute, value)
         self.check_change(actor, before, row)
-        changed = {name: value for name, value in self.describe(row).items() if before.get(name) != value}
+        changed = changes(before, self.describe(row))
         if not changed:
             return row, Change.UNCHANGED
         change = Change.UPDATED if before else Change.CREATED
@@ -205,7 +206,7 @@ class Setting(ABC):
         return self.validate({})
 
     def differs(self, values: dict[str, Any], before: dict[str, Any]) -> bool:
-        return values != before
+        return differ(values, before)
 
     def would_change(self, data: Any) -> bool:
         return self.differs(self.validate(data), self.describe())

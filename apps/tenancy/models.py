@@ -23,6 +23,10 @@ class Tenant(Row):
     def __str__(self) -> str:
         return self.name
 
+    def lock(self) -> None:
+        """Makes changes to this tenant take turns. Take it before the lock of any of its workspaces."""
+        Tenant.objects.select_for_update(no_key=True).values_list("id").get(id=self.id)
+
 
 class Workspace(Row):
     id_prefix = "wsp"

@@ -18,6 +18,7 @@ SHARED = {
     "accounts.SecondFactor",
     "accounts.SsoIdentity",
     "accounts.Strike",
+    "accounts.Submission",
     "tenancy.SignInPolicy",
     "tenancy.Tenant",
     "tenancy.Workspace",

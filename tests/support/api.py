@@ -5,6 +5,7 @@ import re
 import ssl
 
 import httpx
+from selectolax.lexbor import LexborHTMLParser
 
 from tests.support.graphs import graph
 from tests.support.network import eventually
@@ -163,6 +164,28 @@ class Pages:
         if "soit_csrf" not in self.http.cookies:
             self.get("/accounts/login/")
         return self.http.post(path, data={"csrfmiddlewaretoken": self.http.cookies["soit_csrf"], **fields})
+
+    def form(self, page, action=None):
+        """Opens a page, and returns a function that submits its form, with that page's one-time token."""
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.get(page).text)[1]
+        return lambda **fields: self.http.post(action or page, data={"csrfmiddlewaretoken": token, **fields})
+
+
+def fields_in(html):
+    """What a browser would post for the last form that posts, if nobody touched it."""
+    fields = {}
+    for control in LexborHTMLParser(html).css("form[method=post]")[-1].css("[name]:not([disabled], button)"):
+        given = control.attributes
+        if control.tag == "select":
+            option = control.css_first("[selected]") or control.css_first("option")
+            value = option and (option.attributes.get("value") or "")
+        elif given.get("type") in ("checkbox", "radio"):
+            value = given.get("value", "on") if "checked" in given else None
+        else:
+            value = control.text() if control.tag == "textarea" else given.get("value") or ""
+        if value is not None:
+            fields.setdefault(given["name"], []).append(value)
+    return fields
 
 
 def links_in(html):

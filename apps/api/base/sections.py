@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
 
 
-class SectionViewSet(ScopedViewSet):
+class SectionViewSet(ScopedViewSet, EditableView):
     section: ClassVar[Section[Any]]
     needs = {"list": Action.READ, "retrieve": Action.READ}
 

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.api.base.viewsets import ScopedView
+from apps.api.base.etags import EditableView
 from apps.tenancy.definitions import Setting
 from apps.tenancy.roles import Action
 
 
 # A docstring here would become the description of each route in the OpenAPI document.
-class SettingView(ScopedView):
+class SettingView(EditableView):
     setting: ClassVar[Setting]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -39,6 +39,9 @@ class VersionedViewSet(SectionViewSet):
         **dict.fromkeys(levels, Action.READ_OWN),
     }
 
+    def takes_if_match(self, handler: str) -> bool:
+        return handler == "publish" or super().takes_if_match(handler)
+
     def get_object(self) -> Any:
         rights.require(self.actor, subject := super().get_object(), self.levels.get(self.action, Level.VIEW))
         return subject
@@ -55,7 +58,8 @@ class VersionedViewSet(SectionViewSet):
         subject = self.get_object()
         validated(Strict, request.data)
         seconds = options.seconds_to_wait(request)
-        publication = self.section.submit(self.actor, subject)
+        with self.if_match():
+            publication = self.section.submit(self.actor, subject)
         for gate in gates if publication.release_id and seconds else ():
             publication = gate.wait(self.actor, publication, seconds)
         return _told(publication)

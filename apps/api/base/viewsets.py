@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 from django.http import HttpRequest, HttpResponseBase
 from rest_framework.generics import GenericAPIView
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSetMixin
 
 from apps.accounts.models import User
-from apps.core.errors import Code, SoitError
+from apps.core.errors import Code, Invalid, SoitError
 from apps.core.scope import in_workspace
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import Credential
@@ -55,9 +56,25 @@ class ScopedView(AccountView):
         super().initial(request, *args, **kwargs)
         self.actor = self.credential.require_actor()
         self._scope.enter_context(in_workspace(self.actor.workspace.id))
-        method = str(request.method).lower()
-        if method != "options" and method in self.http_method_names and hasattr(self, method):
-            self.actor.require(self.need(getattr(self, method).__name__))
+        if not (handler := self.handler_name):
+            return
+        self.actor.require(self.need(handler))
+        is_conditional = request.method not in SAFE_METHODS and request.headers.get("If-Match", "*") != "*"
+        if is_conditional and not self.takes_if_match(handler):
+            raise Invalid({"If-Match": "This operation cannot honour it. Leave it out."})
+
+    @property
+    def handler_name(self) -> str:
+        """The name of the method that answers this request, or "" if the view has none for it."""
+        method = str(self.request.method).lower()
+        is_handled = method != "options" and method in self.http_method_names and hasattr(self, method)
+        return str(getattr(self, method).__name__) if is_handled else ""
+
+    def gives_etag(self, handler: str) -> bool:
+        return False
+
+    def takes_if_match(self, handler: str) -> bool:
+        return False
 
     def need(self, handler: str) -> Action:
         return self.needs[handler]

@@ -1,12 +1,13 @@
 """Base classes for the console's and the portal's forms, and the forms that both use."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from django import forms
 
 from apps.console.forms.derived import Derived
 from apps.core.drf.serializers import Strict
-from apps.core.forms import Lines, ServiceForm, in_order_of
+from apps.core.edit_forms import EditForm
+from apps.core.forms import Lines, in_order_of
 from apps.tenancy import keys, workspaces
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
@@ -14,14 +15,14 @@ from apps.tenancy.models import Named, ServiceAccount
 from apps.tenancy.roles import Action
 
 
-class RowForm(ServiceForm):
+class RowForm(EditForm):
     """A form that creates or changes one row on behalf of an actor."""
 
     #: The source of its `Derived` fields. Each is found at its path in `places`, or else by its name.
     serializer: ClassVar[type[Strict]]
 
     def __init__(self, actor: Actor, row: Any = None, data: Any = None) -> None:
-        self.actor, self.row = actor, row
+        self.actor, self.row, self.is_edit = actor, row, row is not None
         super().__init__(data, initial=self.describe() if row is not None else None)
         paths = {name: path for path, name in self.places.items()}
         for name, field in self.fields.items():
@@ -34,6 +35,14 @@ class RowForm(ServiceForm):
     def describe(self) -> dict[str, Any]:
         """Returns the form's initial values for an existing row."""
         return {name: getattr(self.row, name) for name in self.base_fields if hasattr(self.row, name)}
+
+    def reopen(self) -> Self:
+        self.lock()
+        return type(self)(self.actor, type(self.row).objects.filter(id=self.row.id).first() or self.row)
+
+    def lock(self) -> None:
+        """Takes the lock that the form's service takes."""
+        self.actor.workspace.lock()
 
     def offer(self, field: str, rows: Any, blank: str | None = None) -> None:
         """Sets the choices of `field` to the sorted names of `rows`, after an empty one if `blank`."""

@@ -10,8 +10,8 @@ from django import forms
 from apps.core.data.documents import read_json, read_loosely, write_loosely
 from apps.core.data.expressions import as_text
 from apps.core.data.text import map_text, storable
+from apps.core.edit_forms import EditForm
 from apps.core.errors import Invalid
-from apps.core.forms import ServiceForm
 
 MAX_FIELDS = 100
 
@@ -53,7 +53,7 @@ class _TextField(forms.CharField):
         return super().clean(value).replace("\r\n", "\n") or None
 
 
-class SchemaForm(ServiceForm):
+class SchemaForm(EditForm):
     """Passes the filled-in object to `service`. Empty fields are left out of it."""
 
     is_atomic = False

@@ -1,7 +1,5 @@
 """Forms that resolve a call in doubt and replay a run."""
 
-import secrets
-from dataclasses import asdict
 from typing import Any
 
 from django import forms
@@ -82,8 +80,6 @@ class ReplayForm(ServiceForm):
         widget=forms.Textarea({"rows": 3}),
         help_text="Leave it empty for the whole original input.",
     )
-    #: Makes a form that is posted twice start one run.
-    nonce = forms.CharField(widget=forms.HiddenInput, required=False, initial=secrets.token_urlsafe)
 
     def __init__(self, actor: Actor, source: Run, data: Any) -> None:
         super().__init__(data, initial={"version": source.version and source.version.number})
@@ -113,8 +109,7 @@ class ReplayForm(ServiceForm):
         self.writes = reruns.writes_that_would_repeat(self.actor, self.source, plan)
         if self.writes and self.data.get("confirmed") != self.confirmation:
             return None
-        key = values["nonce"] and digest([values["nonce"], asdict(plan)])
-        return reruns.replay(self.actor, self.source, plan, Labels(key))
+        return reruns.replay(self.actor, self.source, plan, Labels())
 
     def _offer(self, field: str, choices: list[tuple[Any, str]]) -> None:
         self.fields[field].choices = choices  # type: ignore[attr-defined]

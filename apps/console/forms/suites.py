@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Self
 
 from django import forms
 
@@ -71,6 +71,7 @@ class CaseForm(SchemaForm):
 
     def __init__(self, actor: Actor, suite: Suite, case: cases.Case | None, data: Any) -> None:
         self.actor, self.suite, self.case = actor, suite, case or {}
+        self.is_edit = case is not None
         schema = cases.schema_of(suite)
         super().__init__({"properties": {}} if schema is None else schema, data, dict, "input")
         if schema is None:
@@ -88,6 +89,11 @@ class CaseForm(SchemaForm):
         ]
         texts = {name: storable(value) for name, value in self.case.items() if isinstance(value, str)}
         self.initial = {**self.initial, **texts, "expect": self._expectation_lines()}
+
+    def reopen(self) -> Self:
+        self.actor.workspace.lock()
+        suite = Suite.find(self.suite.id)
+        return type(self)(self.actor, suite, cases.find(suite, self.case["name"]), None)
 
     def _own_fields(self) -> dict[str, forms.Field]:
         fields: dict[str, forms.Field] = {

@@ -11,7 +11,9 @@ from apps.console.forms.base import RowForm
 from apps.core.errors import Code, SoitError
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run, require_content
+from apps.ledger.models import Step
 from apps.policy import host_requests
+from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 
 
@@ -20,8 +22,12 @@ class AskForm(RowForm):
         required=False, max_length=2000, help_text="What it is for. Owners and admins read this."
     )
 
+    def __init__(self, actor: Actor, step: Step, data: Any) -> None:
+        super().__init__(actor, None, data)
+        self.step = step
+
     def perform(self) -> Any:
-        return host_requests.ask(self.actor, {"step_id": self.row.id, **self.cleaned_data})
+        return host_requests.ask(self.actor, {"step_id": self.step.id, **self.cleaned_data})
 
 
 def ask(request: HttpRequest, run_id: str, step_id: str) -> HttpResponse:

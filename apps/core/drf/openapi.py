@@ -23,6 +23,12 @@ DOWNLOAD = OpenApiParameter(
     "Content-Disposition", str, "header", required=True, response=[200], description="Names the file."
 )
 
+_ETAG = OpenApiParameter(
+    "ETag", str, "header", required=True, response=[200], description="Send it back as If-Match."
+)
+_IF_MATCH = OpenApiParameter(
+    "If-Match", str, "header", description="An ETag. If the object has changed since, the answer is 412."
+)
 _RETRY_AFTER = {"schema": {"type": "integer"}, "description": "Seconds, when it is known how long to wait."}
 
 
@@ -38,14 +44,20 @@ class Schema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         if not getattr(self.view, "workspace_scoped", False):
             return []
-        return [OpenApiParameter("X-Workspace", str, "header", description="A workspace's name or id.")]
+        view: Any = self.view
+        handler = getattr(view, "action", None) or self.method.lower()
+        return [
+            OpenApiParameter("X-Workspace", str, "header", description="A workspace's name or id."),
+            *([_ETAG] if view.gives_etag(handler) else []),
+            *([_IF_MATCH] if view.takes_if_match(handler) else []),
+        ]
 
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         operation = super().get_operation(*args, **kwargs)
         if operation is not None:
             error = self.resolve_serializer(ErrorSerializer, "response").ref
             # Not `default`, which would also claim each success that the operation leaves out.
-            for statuses, meaning in {"4XX": "Refused.", "5XX": "It or a far side failed."}.items():
+            for statuses, meaning in {"4XX": "Refused.", "5XX": "SOIT or an upstream failed."}.items():
                 operation["responses"][statuses] = {
                     "description": meaning,
                     "headers": {"Retry-After": _RETRY_AFTER},

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Any
 
+from apps.core.data.canonical import differ
 from apps.core.errors import Invalid
 from apps.ledger.models import Subject
 from apps.ledger.subjects.versioned_section import VersionedSection
@@ -41,7 +42,7 @@ def compare(section: VersionedSection[Any], subject: Subject, old: str = "", new
     before, after = _spec(section, subject, since), _spec(section, subject, to)
     was, now = section.definition_in(before), section.definition_in(after)
     lines = unified_diff(section.text_of(was).splitlines(), section.text_of(now).splitlines(), lineterm="")
-    changed = [name for name in now if name not in section.diffed_elsewhere and was[name] != now[name]]
+    changed = [name for name in now if name not in section.diffed_elsewhere and differ(was[name], now[name])]
     return Comparison(
         since,
         to,

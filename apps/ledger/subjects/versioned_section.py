@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from django.db import transaction
 
-from apps.core.data.canonical import digest
+from apps.core.data.canonical import differ, digest
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access import rights
@@ -44,7 +44,7 @@ class VersionedSection(SubjectSection[S]):
         return {**self.definition_in(row.published.spec), "restricted": row.restricted}
 
     def has_unpublished_changes(self, row: S) -> bool:
-        return row.published is None or self.spec_of(self.describe(row)) != row.published.spec
+        return row.published is None or differ(self.spec_of(self.describe(row)), row.published.spec)
 
     def publish(
         self, actor: Actor, row: S, definition: dict[str, Any] | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from apps.core.data.canonical import differ
 from apps.core.errors import Invalid
 from apps.ledger.access.runs import find_run
 from apps.ledger.models import Run, StepType
@@ -62,7 +63,7 @@ def _differences(left: ShownStep | None, right: ShownStep | None, sees_content: 
         return ["presence"]
     found = [name for name in ("target", "status") if getattr(left.step, name) != getattr(right.step, name)]
     sides = ("input", "output") if sees_content else ()
-    return found + [side for side in sides if _content(left, side) != _content(right, side)]
+    return found + [side for side in sides if differ(_content(left, side), _content(right, side))]
 
 
 def _content(item: ShownStep, side: str) -> object:

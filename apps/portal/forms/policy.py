@@ -6,6 +6,7 @@ from apps.console.forms.base import RowForm, SectionForm
 from apps.console.forms.derived import Derived
 from apps.core.forms import Column, Lines, Rows, in_order_of
 from apps.ledger.models import Subject
+from apps.llm.models import Model
 from apps.policy import definitions, safety
 from apps.policy.detectors import KINDS
 from apps.policy.models import Budget, Limit, Rule
@@ -13,6 +14,7 @@ from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
 from apps.tenancy.roles import Role
+from apps.tools.models import Tool
 
 _APPROVERS = ("roles", "groups", "members", "count")
 _SIZES = ("per_minute", "per_day", "tokens_per_day")
@@ -23,7 +25,7 @@ def _members() -> list[str]:
 
 
 class TargetedForm(SectionForm):
-    """A form for a rule or a limit. `known` has the tool refs and model names to offer as choices."""
+    """A form for a rule or a limit."""
 
     tools = Derived()
     tool_patterns = Lines(
@@ -36,8 +38,9 @@ class TargetedForm(SectionForm):
         help_text="With no tool and no model here, it covers every call.",
     )
 
-    def __init__(self, *args: Any, known: dict[str, list[str]]) -> None:
+    def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        known = {"tools": [tool.ref for tool in Tool.present()], "models": list(map(str, Model.present()))}
         self._before = {kind: self.initial.get(kind, []) for kind in known}
         for kind, names in known.items():
             self.offer(kind, names)
@@ -82,8 +85,8 @@ class RuleForm(TargetedForm):
     allow_self_approval = Derived(label="Callers may approve their own calls")
     expires_in_seconds = Derived(label="Seconds to decide in")
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._approvers = self.initial.get("approvers", {})
         self.initial.update({f"approver_{part}": value for part, value in self._approvers.items()})
         groups = list(Group.objects.all())
@@ -141,7 +144,11 @@ class TenantLimitsForm(RowForm):
         def cell(value: Any) -> Any:
             return " ".join(value) if isinstance(value, list) else value or ""
 
-        return {"limits": [{name: cell(value) for name, value in limit.items()} for limit in self.row.limits]}
+        limits = definitions.tenant_limits(self.actor.workspace.tenant_id).limits
+        return {"limits": [{name: cell(value) for name, value in limit.items()} for limit in limits]}
+
+    def lock(self) -> None:
+        self.actor.workspace.tenant.lock()
 
     def perform(self) -> Any:
         limits = [

@@ -25,12 +25,21 @@ class ListsForm(RowForm):
         label="Blocked hosts", help_text="A block wins over every list, the workspace's or the tenant's."
     )
 
+    def describe(self) -> dict[str, Any]:
+        return EGRESS.describe()
+
     def perform(self) -> Any:
         EGRESS.replace(self.actor, self.cleaned_data)
         return self.row
 
 
 class TenantListsForm(ListsForm):
+    def describe(self) -> dict[str, Any]:
+        return dict(EGRESS.serializer(services.tenant_lists(self.actor.workspace.tenant)).data)
+
+    def lock(self) -> None:
+        self.actor.workspace.tenant.lock()
+
     def perform(self) -> Any:
         services.replace_tenant_lists(self.actor, self.actor.workspace.tenant, self.cleaned_data)
         return self.row

@@ -45,14 +45,6 @@ from apps.workflows.models import Workflow
 class TargetedAdmin(BacktestedAdmin):
     removal_effect = "It stops applying at once. An earlier revision can bring it back."
 
-    def form_options(self) -> dict[str, Any]:
-        return {
-            "known": {
-                "tools": [tool.ref for tool in Tool.present()],
-                "models": list(map(str, Model.present())),
-            }
-        }
-
     def covers(self, row: Targeted) -> str:
         return ", ".join([*row.tools, *(f"model {name}" for name in row.model_patterns)]) or "every call"
 

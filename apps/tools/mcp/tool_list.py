@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 from rest_framework.serializers import ValidationError
 
+from apps.core.data.canonical import differ
 from apps.core.data.text import clip, map_text, storable, well_formed
 from apps.core.drf.serializers import flatten_errors
 from apps.core.errors import SoitError
@@ -131,7 +132,7 @@ def _listing_of(protocol: str, tools: list[Any]) -> Listing:
             str(tool.get("name")),
             {part: tool[part] for part in _PINNED if tool.get(part) is not None},
         )
-        is_repeat = listing.tools.pop(name, definition) != definition or name in listing.unusable
+        is_repeat = differ(listing.tools.pop(name, definition), definition) or name in listing.unusable
         if (
             problem := "It is listed twice."
             if is_repeat

@@ -7,6 +7,7 @@ from django.db import transaction
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.data.canonical import differ
 from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http.hosts import HostPattern
@@ -189,7 +190,7 @@ def _changes(plugin: Plugin | None, found: Review) -> list[dict[str, Any]]:
                 Change.CREATED
                 if row is None
                 else Change.UNCHANGED
-                if section.describe(row) == definition
+                if not differ(section.describe(row), definition)
                 else Change.UPDATED
             )
             changes.append(

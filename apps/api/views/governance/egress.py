@@ -1,8 +1,8 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import TenantSettingView
 from apps.api.base.settings import SettingView
-from apps.api.base.viewsets import ScopedView
 from apps.egress import services
 from apps.egress.services import EGRESS
 from apps.tenancy.roles import Action
@@ -13,7 +13,7 @@ class EgressView(SettingView):
     setting = EGRESS
 
 
-class TenantEgressView(ScopedView):
+class TenantEgressView(TenantSettingView):
     serializer_class = services.EgressSerializer
     needs = {"get": Action.READ, "put": Action.READ}
 

@@ -3,8 +3,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.sections import SectionViewSet
-from apps.api.base.viewsets import ScopedView
 from apps.api.views.governance.outbox import DeliverySerializer
 from apps.core.drf.serializers import Strict, validated
 from apps.notifications import mail, webhooks
@@ -22,7 +22,7 @@ class WebhookViewSet(SectionViewSet):
         return Response(DeliverySerializer(webhooks.send_test(self.actor, webhook)).data, status=202)
 
 
-class PreferenceView(ScopedView):
+class PreferenceView(EditableView):
     serializer_class = mail.PreferenceSerializer
     needs = {"get": Action.READ, "put": Action.READ}
 

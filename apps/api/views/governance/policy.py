@@ -6,6 +6,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import TenantSettingView
 from apps.api.base.sections import SectionViewSet
 from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
@@ -37,7 +38,7 @@ class BudgetViewSet(SectionViewSet):
     section = definitions.BUDGETS
 
 
-class TenantLimitsView(ScopedView):
+class TenantLimitsView(TenantSettingView):
     serializer_class = definitions.TenantLimitsSerializer
     needs = {"get": Action.READ, "put": Action.READ}
 

@@ -2,13 +2,15 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.secrets import services
 from apps.secrets.models import Secret
 from apps.tenancy.roles import Action
 
 
-class SecretViewSet(ScopedViewSet):
+class SecretViewSet(ScopedViewSet, EditableView):
+    etag_fields = ("id", "hosts", "updated_at")
     serializer_class = services.SecretSerializer
     needs = {
         "list": Action.READ,

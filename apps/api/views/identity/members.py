@@ -6,6 +6,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.sections import SectionViewSet
 from apps.api.base.viewsets import PublicView, ScopedView, ScopedViewSet
 from apps.api.serializers import workspaces as shown
@@ -19,7 +20,8 @@ from apps.tenancy.roles import Action
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 
 
-class MemberViewSet(ScopedViewSet):
+class MemberViewSet(ScopedViewSet, EditableView):
+    etag_fields = ("id", "role")
     serializer_class = shown.MemberSerializer
     needs = {
         "list": Action.READ,

@@ -1,0 +1,68 @@
+"""`ETag` and `If-Match`, so that a program can change an object only if it is as the program read it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from django.db import transaction
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.api.base.viewsets import ScopedView
+from apps.core.data.canonical import digest
+from apps.core.errors import Code, SoitError
+from apps.tenancy.workspaces import find_tenant
+
+_WITH_ETAG = ("get", "put", "retrieve", "update", "partial_update")
+_CONDITIONAL = ("put", "update", "partial_update", "destroy")
+
+
+# A docstring here would become the description of each route in the OpenAPI document.
+class EditableView(ScopedView):
+    #: The fields of its reply that the ETag covers. By default they are those that a caller may write.
+    etag_fields: ClassVar[tuple[str, ...]] = ()
+
+    def gives_etag(self, handler: str) -> bool:
+        return handler in _WITH_ETAG
+
+    def takes_if_match(self, handler: str) -> bool:
+        return handler in _CONDITIONAL
+
+    def lock(self) -> None:
+        """Takes the lock that the object's service takes."""
+        self.actor.workspace.lock()
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if self.handler_name in _CONDITIONAL:
+            self._scope.enter_context(self.if_match())
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Response:
+        if response.status_code == 200 and self.gives_etag(self.handler_name):
+            response["ETag"] = f'"{self._tag_of(response.data)}"'
+        return super().finalize_response(request, response, *args, **kwargs)
+
+    @contextmanager
+    def if_match(self) -> Iterator[None]:
+        """Raises if `If-Match` is stale. Otherwise nobody else can change the object until the block ends."""
+        if (given := self.request.headers.get("If-Match", "*")).strip() == "*":
+            yield
+            return
+        with transaction.atomic():
+            self.lock()
+            read = getattr(self, "retrieve", None) or self.get  # type: ignore[attr-defined]
+            # A proxy that compresses the reply may mark the tag as weak, or add a suffix to it.
+            if self._tag_of(read(self.request, **self.kwargs).data) not in given:
+                message = "This has changed since you read it. Read it again, and repeat your change on that."
+                raise SoitError(Code.PRECONDITION_FAILED, message, {"field": "If-Match"})
+            yield
+
+    def _tag_of(self, shown: Mapping[str, Any]) -> str:
+        writable = (name for name, field in self.get_serializer().fields.items() if not field.read_only)  # type: ignore[attr-defined]
+        return digest({name: shown.get(name) for name in self.etag_fields or ("id", *writable)})[:32]
+
+
+class TenantSettingView(EditableView):
+    def lock(self) -> None:
+        self.actor.require_instance_admin()
+        find_tenant(self.actor, self.kwargs["name"]).lock()

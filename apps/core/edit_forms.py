@@ -1,0 +1,97 @@
+"""A form that edits a stored object, and never undoes a change that was made after it was opened."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from django import forms
+from django.core import signing
+
+from apps.core import conflicts
+from apps.core.conflicts import Conflict, Posted
+from apps.core.forms import Lines, RowsWidget, ServiceForm
+
+_CHANGED = "Nothing was saved, because someone has changed this since you opened it."
+
+
+class EditForm(ServiceForm):
+    """The page carries the stored values that it showed, in the hidden field `opened`.
+
+    If the stored values differ at saving, the form comes back with both people's changes.
+    """
+
+    #: False if the form adds an object, so that there is nothing to conflict with.
+    is_edit = False
+    conflicts: Sequence[Conflict] = ()
+
+    def __init__(self, data: Any = None, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial)
+        #: Values that an unbound form shows in place of the stored ones.
+        self.prefilled: dict[str, Any] = {}
+
+    def reopen(self) -> Self:
+        """Locks the object against other changes, reads it again, and returns an unbound form for it."""
+        raise NotImplementedError
+
+    @property
+    def opened(self) -> str:
+        if not self.is_edit:
+            return ""
+        posted = self.data.get("opened", "") if self.is_bound else ""
+        return str(posted or signing.dumps(self._stored_values(), salt="opened", compress=True))
+
+    def get_initial_for_field(self, field: forms.Field, field_name: str) -> Any:
+        if field_name in self.prefilled:
+            return self.prefilled[field_name]
+        return super().get_initial_for_field(field, field_name)
+
+    def may_perform(self) -> bool:
+        if not (self.is_edit and "opened" in self.data):
+            return True
+        try:
+            opened = signing.loads(self.data["opened"], salt="opened")
+        except signing.BadSignature:
+            opened = {}
+        present = self.reopen()
+        found, merged = [], {}
+        for name, stored in present._stored_values().items():
+            field = present.fields[name]
+            # A field may have appeared since, such as a list that had no choices.
+            before = opened.get(name, _as_posted(field, None))
+            typed = _as_posted(field, field.widget.value_from_datadict(self.data, self.files, name))
+            merged[name] = stored if field.disabled else conflicts.merge(before, stored, typed)
+            if not (field.disabled or conflicts.is_same(stored, before) or conflicts.is_same(stored, typed)):
+                found.append(conflicts.describe(str(present[name].label), before, stored, typed))
+        if found:
+            self._show(present, merged, found)
+        return not found
+
+    def _show(self, present: Self, merged: dict[str, Posted], found: list[Conflict]) -> None:
+        """Becomes the form that is opened now, filled in with the merged values."""
+        self.add_error(None, _CHANGED)
+        self.conflicts, self.prefilled = found, merged
+        self.is_bound, self.initial, self.fields = False, present.initial, present.fields
+        self._bound_fields_cache: dict[str, Any] = {}
+
+    def _stored_values(self) -> dict[str, Posted]:
+        return {
+            name: _as_posted(field, ServiceForm.get_initial_for_field(self, field, name))
+            for name, field in self.fields.items()
+            if not isinstance(field.widget, forms.PasswordInput)
+        }
+
+
+def _as_posted(field: forms.Field, value: Any) -> Posted:
+    """Gives a stored value and a posted one the same form, so that they can be compared."""
+    if isinstance(field, forms.BooleanField):
+        return bool(value)
+    if isinstance(field, Lines):
+        return field.split(_text(field.prepare_value(value)))
+    if isinstance(field, forms.MultipleChoiceField):
+        return [_text(one) for one in value or ()]
+    if isinstance(field.widget, RowsWidget):
+        return [{one.name: _text(row.get(one.name)) for one in field.widget.columns} for row in value or ()]
+    return _text(value)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).replace("\r\n", "\n")
