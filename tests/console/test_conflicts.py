@@ -128,10 +128,7 @@ def test_only_one_of_several_changes_with_the_same_etag_is_made(api):
     assert api.get("/agents/support")["description"] == won.json()["description"]
     assert api.refused("POST", "/agents/support/publish", headers=tag)["status"] == 412
     assert (
-        api.post("/agents/support/publish", headers={"If-Match": f"W/{won.headers['ETag']}"})["version"][
-            "number"
-        ]
-        == 2
+        api.post("/agents/support/publish", headers={"If-Match": f"W/{won.headers['ETag']}"})["version"] == 2
     )
 
 
