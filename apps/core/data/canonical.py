@@ -11,3 +11,13 @@ def canonical(value: Any) -> bytes:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(canonical(value)).hexdigest()
+
+
+def differ(one: Any, other: Any) -> bool:
+    """Compares as JSON. Python's own comparison takes 1, 1.0 and True for the same value."""
+    return canonical(one) != canonical(other)
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """The entries of `after` that `before` does not have. A missing entry counts as null."""
+    return {name: value for name, value in after.items() if differ(before.get(name), value)}
