@@ -23,7 +23,7 @@ DROPPED = "[This call was made. Its result was dropped to fit the model's contex
 #: recorded step is found by its request, which has them.
 _FORMAT_1_FIELDS = {"reasoning": "reasoning_content", "thinking": "thinking_blocks"}
 _USABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
-_IN_DOUBT = "This call was sent and no answer came, so it may have happened. Do not repeat it unasked."
+_IN_DOUBT = "This call was sent and no clear answer came, so it may have happened. Do not repeat it unasked."
 _NOT_CALLED = Outcome(error=SoitError(Code.CONFLICT, "The run ended without a result for this call."))
 
 

@@ -55,5 +55,7 @@ def _for_input(asked: Asked) -> Wait:
 
 
 def _for_doubt(call: ToolCall) -> Wait:
-    message = f"{call.tool} was sent and no answer came. An owner or admin must say whether it happened."
+    message = (
+        f"{call.tool} was sent and no clear answer came. An owner or admin must say whether it happened."
+    )
     return Wait(IN_DOUBT, call.id, message, page_of("in-doubt", call.id), call.step)

@@ -26,7 +26,7 @@ class AttemptResult(StrEnum):
     REJECTED = "rejected"
     #: It was carried out, but its result could not be kept.
     UNUSABLE = "unusable"
-    #: The request was sent, and no answer came.
+    #: The request was sent, and no answer came that says whether it was carried out.
     UNKNOWN = "unknown"
     #: The upstream wants input first, and then the call again.
     ASKED = "asked"

@@ -1,6 +1,6 @@
 """Applies a manifest in one transaction, through the same services as every other entry point."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from django.db import transaction
 
 from apps.audit import services as audit
+from apps.core.data.canonical import differ
 from apps.core.data.redaction import is_sensitive
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, validated
@@ -18,6 +19,8 @@ from apps.ledger.access import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
+from apps.manifests.fields import changed_fields
+from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_deletions
 from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
@@ -43,10 +46,16 @@ class Report:
     changes: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     backtest: backtests.Report | None = None
+    deletions_digest: str = ""
 
 
 def apply(
-    actor: Actor, manifest: Any, *, dry_run: bool = False, prune: bool = False, days: int = DEFAULT_DAYS
+    actor: Actor,
+    manifest: Any,
+    *,
+    dry_run: bool = False,
+    prune: Pruning | None = None,
+    days: int = DEFAULT_DAYS,
 ) -> Report:
     """Applies a manifest. A dry run that changes the policy also backtests it on the last `days` of calls."""
     listings = read_new_servers(actor, manifest)
@@ -66,7 +75,7 @@ def backtest(actor: Actor, sections: dict[str, Any], days: int) -> backtests.Rep
     """Backtests a draft policy, in which each of `sections` replaces the workspace's own."""
     actor.require(Action.GOVERN)
     _, draft = preview_policy_change(
-        actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=True)
+        actor, lambda: _apply(actor, {"soit": FORMAT, **sections}, {}, prune=Pruning())
     )
     return run_backtest(actor, draft, days)
 
@@ -76,15 +85,15 @@ def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Repor
     actor.require(Action.GOVERN)
     own = {key: section for key, section in revision.document.items() if key not in INHERITED}
     if dry_run:
-        return apply(actor, {"soit": FORMAT, **own}, dry_run=True, prune=True)
+        return apply(actor, {"soit": FORMAT, **own}, dry_run=True, prune=Pruning())
     with transaction.atomic():
-        report = apply(actor, {"soit": FORMAT, **own}, prune=True)
+        report = apply(actor, {"soit": FORMAT, **own}, prune=Pruning())
         audit.record(actor, "policy.restored", revision, {"number": revision.number})
     return report
 
 
 @transaction.atomic
-def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: bool) -> Report:
+def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: Pruning | None) -> Report:
     actor.require(Action.BUILD)
     _check_outline(manifest)
     actor.workspace.lock()
@@ -104,7 +113,12 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
             raise Invalid(work.problems)
         if prune and manifest.get(GRANTS) is not None:
             work.prune_grants()
-        work.prune(present[::-1] if prune else [])
+        if prune:
+            work.prune(present[::-1], prune.delete_knowledge)
+        work.report.deletions_digest = digest_of_deletions(work.report.changes)
+        if prune and prune.deletions_digest not in ("", work.report.deletions_digest):
+            message = "What would be deleted has changed since the dry run, so nothing was done. Look again."
+            raise SoitError(Code.CONFLICT, message, {"field": "deletions_digest"})
     policy = load_policy(actor.workspace)
     work.applied |= {"safety.classifier": Safety()} if manifest.get("safety") is not None else {}
     work.report.warnings += [
@@ -157,8 +171,10 @@ class _Applier:
 
     def replace(self, setting: Setting, data: Any) -> None:
         with self._errors_at(setting.key):
+            before = setting.describe()
             change = setting.replace(self.actor, data) if setting.would_change(data) else Change.UNCHANGED
-            self._record_change(setting.key, setting.key, change)
+            fields = changed_fields(before, setting.describe()) if change is Change.UPDATED else []
+            self._record_change(setting.key, setting.key, change, fields=fields)
 
     def save_all(self, section: Section[Any], items: list[Any]) -> None:
         declared = {_name_of(item): item for item in items if _name_of(item)}
@@ -204,22 +220,34 @@ class _Applier:
         is_theirs = isinstance(grant, MemberGrant) and grant.user_id == self.actor.user_id
         return is_theirs and not self.actor.can(Action.MANAGE_MEMBERS)
 
-    def prune(self, sections: list[Section[Any]]) -> None:
-        kept = {row.id for row in self.applied.values()}
-        to_delete = [
-            (section, row)
+    def prune(self, sections: list[Section[Any]], delete_knowledge: Collection[str]) -> None:
+        listed = {row.id for row in self.applied.values()}
+        left_out = [
+            (section, row, affected_by_deleting(row))
             for section in sections
             for row in sorted(section.declared(self.actor), key=str)
-            if row.id not in kept
+            if row.id not in listed
         ]
-        rows = [row for _, row in to_delete]
-        for section, row in to_delete:
-            if isinstance(row, KnowledgeBase) and (count := row.documents.count()):
+        bases = {row.name for _, row, _ in left_out if isinstance(row, KnowledgeBase)}
+        self.report.warnings += [
+            f"knowledge_bases: {name} was named for deletion, but no such base is left out of this section."
+            for name in delete_knowledge
+            if name not in bases
+        ]
+        to_delete = []
+        for section, row, affects in left_out:
+            if "documents" in affects and row.name not in delete_knowledge:
                 self.report.warnings.append(
-                    f"{section.key}: {row.name} is pruned, with its documents ({count})."
+                    f"{section.key}: {row.name} is kept, because it has documents ({affects['documents']}). "
+                    f"To delete them with it, add --delete-knowledge {row.name}, "
+                    f"or delete_knowledge={row.name} in the API."
                 )
+            else:
+                to_delete.append((section, row, affects))
+        rows = [row for _, row, _ in to_delete]
+        for section, row, affects in to_delete:
             section.delete(self.actor, row, rows)
-            self._record_change(section.kind, row.name, Change.DELETED)
+            self._record_change(section.kind, row.name, Change.DELETED, affects=affects)
             if isinstance(row, Subject) and row.restricted:
                 self.report.warnings.append(
                     f"{section.key}: {row.name} is pruned. It is restricted, so a builder's "
@@ -244,16 +272,24 @@ class _Applier:
         wanted = section.describe(section.model(**values))
         # Skip an unchanged definition, so that it needs no permission and an agent keeps its draft.
         present = row and (versioned.published_definition(row) if versioned else section.describe(row))
-        if present and present != wanted and {**present, "restricted": wanted.get("restricted")} == wanted:
+        before = present or (row and section.describe(row))
+        is_different = differ(present, wanted)
+        if (
+            present
+            and is_different
+            and not differ({**present, "restricted": wanted.get("restricted")}, wanted)
+        ):
             row, change = section.save(self.actor, {"restricted": wanted["restricted"]}, row, partial=True)
-        elif row is None or present != wanted:
+        elif is_different:
             row, change = section.save(self.actor, item, row, **context)
         if isinstance(row, McpServer) and row.name in self._listings:
             row = pins.record(self.actor, row, self._listings[row.name]) or row
         if versioned is None:
-            self._record_change(section.kind, row.name, change)
+            fields = changed_fields(before, section.describe(row)) if change is Change.UPDATED else []
+            self._record_change(section.kind, row.name, change, fields=fields)
             return row
-        if row.published is None or row.published.spec != versioned.spec_of(wanted):
+        spec, published_spec = versioned.spec_of(wanted), row.published and row.published.spec
+        if differ(published_spec, spec):
             publication = versioned.submit(self.actor, row, wanted)
         else:
             publication = Publication(row.published, is_new=False)
@@ -261,7 +297,10 @@ class _Applier:
                 self.actor, row, "A manifest went back to the published version.", is_applied=True
             )
         change = Change.UPDATED if publication.is_new and change is Change.UNCHANGED else change
-        more = {"release_id": publication.release_id} if publication.release_id else {}
+        more: dict[str, Any] = {"release_id": publication.release_id} if publication.release_id else {}
+        if change is Change.UPDATED:
+            # With the same definition, a version still changes with what it freezes, such as fallbacks.
+            more["fields"] = changed_fields(before, wanted) or changed_fields(published_spec or spec, spec)
         number = publication.version.number
         self._record_change(
             section.kind, row.name, change, version=number, publish_status=publication.status, **more
@@ -269,7 +308,8 @@ class _Applier:
         return row
 
     def _record_change(self, kind: str, name: str, change: Change, **more: Any) -> None:
-        self.report.changes.append({"kind": kind, "name": name, "action": change.value, **more})
+        given = {key: value for key, value in more.items() if value not in ([], {})}
+        self.report.changes.append({"kind": kind, "name": name, "action": change.value, **given})
 
     @contextmanager
     def _errors_at(self, place: str, definition: object = (object, "")) -> Iterator[None]:

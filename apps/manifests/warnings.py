@@ -10,6 +10,7 @@ from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
 from apps.knowledge.ingestion.fetch import REF as FETCH
 from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
+from apps.ledger.models import Effect
 from apps.llm.models import Model, Provider
 from apps.notifications.models import Webhook
 from apps.policy.budgets import keys_named
@@ -20,6 +21,8 @@ from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
 from apps.tools.mcp.pins import drift_of
 from apps.tools.models import McpServer, Plugin, Skill, Tool
+from apps.workflows.graphs import every_node
+from apps.workflows.models import Workflow
 
 
 def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
@@ -44,6 +47,8 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
             yield from _about_destination(classifier["url"], secrets, policy)
     elif isinstance(row, Targeted):
         yield from _about_patterns(row)
+    elif isinstance(row, Workflow):
+        yield from _about_attempts(row)
     elif isinstance(row, Budget):
         yield from _about_budget(row)
     for name in bare_tool_names(row.when) if isinstance(row, Rule) else ():
@@ -78,6 +83,17 @@ def _about_server(server: McpServer, policy: EgressPolicy) -> Iterator[str]:
         yield f"It offers no tool {name[:128]!r}.{suggest(name, list(server.offered))}"
     if drift := drift_of(server):
         yield f"{len(drift)} of its tools differ from their pins. See Admin > MCP servers."
+
+
+def _about_attempts(workflow: Workflow) -> Iterator[str]:
+    nodes = [node for node in every_node(workflow.nodes) if node.get("max_attempts", 1) > 1]
+    writes = {tool.ref: tool for tool in Tool.present().filter(effect=Effect.WRITE)} if nodes else {}
+    for node in nodes:
+        if (tool := writes.get(node["tool"])) and node["max_attempts"] > (allowed := tool.max_attempts or 1):
+            yield (
+                f"The node {node['id']} asks for {node['max_attempts']} attempts and gets {allowed}, since "
+                f"{tool.ref} is a write. Only the tool's own max_attempts can allow more."
+            )
 
 
 def _about_patterns(row: Targeted) -> Iterator[str]:

@@ -26,6 +26,7 @@ from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
 from apps.policy import safety
 from apps.policy.screening import Screened
 from apps.ports.gates import Clearance
+from apps.ports.retries import may_mean_success
 from apps.ports.streaming.relay import Relay
 from apps.ports.streaming.writer import Blocked, StreamWriter
 from apps.ports.targets import Activity, Asking, Attempt, Call, Failure, Reply
@@ -193,6 +194,8 @@ class _Exchange:
             if isinstance(error, Failure)
             else _interpret(error, self._clearance, self.progress, self._activity)
         )
+        if self._clearance.target.effect == Effect.WRITE:
+            failure = _unknown_if_redirected(failure, self._recorder.step.target)
         if failure.ending in BILLED:
             failure.charge = failure.charge or so_far
         details = await asyncio.to_thread(_scrubbed, failure.error.details, self._scrubber)
@@ -263,6 +266,14 @@ def _interpret(error: BaseException, clearance: Clearance, progress: Progress, a
     else:
         message = f"{host} dropped the connection, or sent an answer that could not be read."
     return Failure(AttemptResult.UNKNOWN, SoitError(target.error_code, message, details))
+
+
+def _unknown_if_redirected(failure: Failure, ref: str) -> Failure:
+    error, status = failure.error, failure.error.details.get("status")
+    if failure.ending is not AttemptResult.REJECTED or not may_mean_success(status):
+        return failure
+    message = f"{ref} answered {status}, a redirect that may mean success. Redirects are not followed."
+    return Failure(AttemptResult.UNKNOWN, SoitError(error.code, message, error.details))
 
 
 def _scrubbed(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:

@@ -36,6 +36,14 @@ def what_next(
     return Next.DOUBT if effect != Effect.READ and AttemptResult.UNKNOWN in endings else Next.FAIL
 
 
+def may_mean_success(status: object) -> bool:
+    """Whether a status is a redirect that a server may send after acting, as 302 is the usual reply to a form.
+
+    Only 307 and 308 say that the request is still to be made.
+    """
+    return status in range(300, 400) and status not in (307, 308)
+
+
 def falls_back(outcome: Outcome) -> bool:
     """Whether to try the fallbacks, which is only when the provider is at fault.
 

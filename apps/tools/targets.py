@@ -244,12 +244,17 @@ def resolve(workspace: Workspace, ref: str) -> Target:
 
 
 def resolve_with(settings: Mapping[str, Any], workspace: Workspace, ref: str) -> Target:
-    """Resolves a tool with the caller's own `timeout_seconds` or `max_attempts`."""
+    """Resolves a tool with the caller's own `timeout_seconds` or `max_attempts`.
+
+    Only the tool's own definition can allow a write more attempts, so a caller can only lower those.
+    """
     target = resolve(workspace, ref)
     if not (settings and isinstance(target, ToolTarget)):
         return target
     tool = copy.copy(target.tool)
     vars(tool).update(settings)
+    if "max_attempts" in settings and target.effect == Effect.WRITE:
+        tool.max_attempts = min(settings["max_attempts"], target.max_attempts)
     return replace(target, tool=tool)
 
 

@@ -103,7 +103,13 @@ class _Tool(NodeSerializer):
     idempotency_key = serializers.CharField(
         max_length=1000, required=False, help_text="Sent to the remote system. Empty, each call has its own."
     )
-    max_attempts = serializers.IntegerField(min_value=1, max_value=10, required=False, label="Attempts")
+    max_attempts = serializers.IntegerField(
+        min_value=1,
+        max_value=10,
+        required=False,
+        label="Attempts",
+        help_text="A write gets no more than its tool allows.",
+    )
     timeout_seconds = Number(min_value=0.1, max_value=3600, required=False, label="Timeout in seconds")
 
     def validate_tool(self, ref: str) -> str:

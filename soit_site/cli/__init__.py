@@ -27,9 +27,14 @@ from soit_site.cli.operator import (
     release,
 )
 from soit_site.cli.output import Problem, report
+from soit_site.cli.repeats import RefusingRepeats
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=RefusingRepeats,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 for command in (

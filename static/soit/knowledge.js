@@ -1,6 +1,7 @@
 // Uploads files one at a time with a progress bar, and polls the list of documents while any is being ingested.
 
 import { element } from "./elements.js";
+import { fetchPage, update } from "./refresh.js";
 
 const form = document.querySelector("[data-upload]");
 let timer;
@@ -8,11 +9,9 @@ let timer;
 async function refresh() {
   clearTimeout(timer);
   try {
-    const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-    const [old, fresh] = [document, page].map((one) => one.getElementById("documents"));
+    const fresh = (await fetchPage(location.href)).getElementById("documents");
     if (!fresh) return;
-    // Do not replace the list while the user is typing in its filter.
-    if (!old.querySelector("input:focus")) old.replaceWith(fresh);
+    update(document.getElementById("documents"), fresh);
   } catch {
     // The server is unreachable. The next poll tries again.
   }
@@ -56,7 +55,8 @@ form?.addEventListener("submit", async (event) => {
     const line = place.appendChild(element("p", {}, bar, ` ${index + 1} of ${files.length}: ${file.name}`));
     const [tone, words] = (await send(file, bar)) ?? [];
     line.replaceWith(...(tone ? [element("p", { className: `notice ${tone}` }, `${file.name}: ${words}`)] : []));
-    if (!document.querySelector("[data-changing]")) await refresh();
+    // Not awaited, since it rests while the tab is hidden, and the uploads must go on.
+    if (!document.querySelector("[data-changing]")) refresh();
   }
   button.disabled = false;
   form.reset();

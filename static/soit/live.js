@@ -1,33 +1,10 @@
 // Keeps each [data-live] run current, by fetching its HTML again on every ledger event.
 // A model's streamed text is the exception: this script inserts it, as plain text.
 
-const headers = { "X-Workspace": document.querySelector("main").dataset.workspace };
-const composer = document.querySelector("[data-composer]");
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+import { fetchPage, pause, update } from "./refresh.js";
+import { readEvents } from "./run-events.js";
 
-async function* events(runId) {
-  let last = 0;
-  for (;; await pause(1000)) {
-    try {
-      const response = await fetch(`/api/v1/runs/${runId}/stream?last_event_id=${last}`, { headers });
-      if (response.status >= 400 && response.status < 500) return;
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      let unfinished = "";
-      for (let chunk; !(chunk = await reader.read()).done; ) {
-        const lines = (unfinished + chunk.value).split("\n");
-        unfinished = lines.pop();
-        for (const line of lines.filter((line) => line.startsWith("data: "))) {
-          const event = JSON.parse(line.slice("data: ".length));
-          last = event.id ?? last;
-          yield event;
-          if (/^run\.(succeeded|failed|canceled|expired)$/.test(event.type)) return;
-        }
-      }
-    } catch {
-      // The connection failed. Reconnecting with `last_event_id` delivers the events that were missed.
-    }
-  }
-}
+const composer = document.querySelector("[data-composer]");
 
 // Measure to the end of the chat, not of the page: on a phone, the list of chats is below it.
 const leftToScroll = () => composer.parentElement.getBoundingClientRect().bottom - innerHeight;
@@ -55,17 +32,10 @@ async function follow({ live: runId, source }) {
   };
 
   const render = async () => {
-    const html = await (await fetch(source)).text();
-    const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(runId);
-    const old = document.getElementById(runId);
+    const fresh = (await fetchPage(source)).getElementById(runId);
     if (!fresh) return;
-    for (const { id } of old.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
     keepingToTheEnd(() => {
-      const focused = document.activeElement;
-      // Keep the existing forms, so that what the user has typed is not lost.
-      for (const form of old.querySelectorAll("form.asking")) fresh.querySelector(`#${form.id}`)?.replaceWith(form);
-      old.replaceWith(fresh);
-      focused?.focus({ preventScroll: true });
+      update(document.getElementById(runId), fresh);
       writeTexts();
     });
     updateComposer();
@@ -82,14 +52,14 @@ async function follow({ live: runId, source }) {
     isRendering = false;
   };
 
-  for await (const event of events(runId)) {
+  await readEvents(runId, (event) => {
     if (event.type === "text.delta") {
       texts.set(event.step_id, (event.offset ? texts.get(event.step_id) : "") + event.text);
       keepingToTheEnd(writeTexts);
     } else {
       refresh();
     }
-  }
+  });
 }
 
 for (const element of document.querySelectorAll("[data-live]")) follow(element.dataset);

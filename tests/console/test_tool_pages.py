@@ -22,7 +22,8 @@ def test_a_form_that_is_posted_twice_makes_one_write(api, shop):
     path = f"/console/tools/{api.get('/tools/refund')['id']}/"
     page = api.pages.get(path).text
     fields = {label: name for name, label in re.findall(r'for="id_(field_\d)">(\w+)', page)}
-    given = {"nonce": re.search(r'name="nonce" value="([^"]+)', page)[1], fields["order"]: "7"}
+    token = re.search(r'name="csrfmiddlewaretoken" value="([^"]+)', page)[1]
+    given = {"csrfmiddlewaretoken": token, fields["order"]: "7"}
 
     for _ in range(2):
         api.pages.post(path, **given)

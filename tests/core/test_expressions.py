@@ -1,7 +1,13 @@
+import json
+import subprocess
+import sys
+
 import pytest
 
-from apps.core.data.expressions import check, render
+from apps.core.data.expressions import check, evaluate, render
 from apps.core.errors import Invalid
+from apps.evals import expectations
+from apps.policy import conditions
 
 ARGS = {"n": 2, "text": "{{ args.n }}", "big": {"z": 1, "a": 2}, "nul": "a\x00b", "list": [1, 2]}
 
@@ -58,3 +64,52 @@ def test_a_template_that_fails_names_its_place_and_no_value(template):
         render({"a": template}, {"args": ARGS})
 
     assert "args.n" not in caught.value.message
+
+
+LETTERS = list("abcdefghij")
+OBJECT = {letter: dict.fromkeys("zyxwv", 1) for letter in "jdagbiechf"}
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ("args.map(k, k)", LETTERS),
+        ("args.filter(k, k != 'a').map(k, k).join()", "bcdefghij"),
+        ("args.map(k, k > 'c', k)", LETTERS[3:]),
+        ("args.map(key, args[key].map(it, it).join())", ["vwxyz"] * 10),
+        ("args.map(map, args[map])[0].map(cel, args.a.filter(k, k == cel)[0])", list("vwxyz")),
+        ("{'q': 1, 'c': 2, 'x': args.?no, 'a': 4, 'm': 5}.map(k, k)", list("acmqx")),
+        ("{30: 1, 4: 2, 100: 3, -1: 4}.map(k, k)", [-1, 4, 30, 100]),
+        ("['z', 'a', 'm'].map(k, k) + (true ? args : {}).map(k, k)", [*"zam", *LETTERS]),
+        ("false ? [] : args.?a.orValue({}) // it's (\n . map (k, k)", list("vwxyz")),
+        ("['a' in args.map(k, k), !args.map(k, true)[0], -args.map(k, 1)[0]]", [True, False, -1]),
+        ("{'in': args['a'].map(k, k)[0], 'no': {}.map(k, k)}", {"in": "v", "no": []}),
+        (
+            r"""['a.map(', r'\', '\'', """ + '"""a".map(""", ' + "args.map(k, k)[0]]",
+            ["a.map(", "\\", "'", 'a".map(', "a"],
+        ),
+        ("args" + ".map(k, k)" * 20, LETTERS),
+    ],
+)
+def test_an_objects_keys_are_visited_in_sorted_order(source, value):
+    assert evaluate(source, {"args": OBJECT}, "") == value
+
+
+def test_rules_and_expectations_have_the_same_order():
+    assert conditions.holds("args.map(k, k).join() == 'abcdefghij'", {"args": OBJECT}) is True
+    assert expectations.holds("output.map(k, k).join() == 'abcdefghij'", {"output": OBJECT}) is True
+
+
+def test_another_process_has_the_same_order():
+    script = (
+        "import json; from apps.core.data.expressions import evaluate; "
+        f"print(json.dumps(evaluate('args.map(k, k)', {{'args': {OBJECT}}}, '')))"
+    )
+
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == LETTERS
+
+
+def test_sorting_costs_a_list_no_iterations_and_hides_no_missing_value():
+    assert evaluate("size(args.map(n, n))", {"args": list(range(9_900))}, "") == 9_900
+    with pytest.raises(Invalid, match="needs a value that was not given"):
+        evaluate("args.absent.map(k, k)", {"args": {}}, "")

@@ -126,10 +126,10 @@ def test_deleting_a_base_removes_all_of_it_unless_an_agent_uses_it(workspace, ap
     assert "agent support" in api.refused("DELETE", hybrid.path)["message"]
     workspace.publish(knowledge=[])
 
-    report = api.post("/apply?prune=true", {"soit": 1, "knowledge_bases": []})
+    report = api.post("/apply?prune=true&delete_knowledge=handbook", {"soit": 1, "knowledge_bases": []})
     sweeper.sweep()
 
-    assert "with its documents (1)" in report["warnings"][0]
+    assert report["changes"][0]["affects"] == {"documents": 1}
     with workspace.scope():
         assert (stored(workspace), Edition.objects.count(), Index.objects.count()) == ((0, 0, 0), 0, 0)
     assert Base.create(api).found("returns") == []

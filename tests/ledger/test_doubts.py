@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import graphs
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.network import eventually
 from tests.support.openai import calls, says
@@ -279,7 +280,23 @@ def test_a_conflict_after_an_unanswered_attempt_is_no_plain_failure(api, shop):
     assert api.invoke("refund", ORDER).json()["code"] == "TOOL_CALL_IN_DOUBT"
 
 
-def test_a_write_that_is_answered_303_is_said_to_be_done(api, shop):
+def test_a_write_that_is_answered_302_is_in_doubt_and_no_retry_sends_it_again(api, shop):
+    shop.will(Answer(status=302, headers={"Location": "/refunds/1"}))
+    api.define({"pay": graphs.refund()})
+
+    run = api.flow()
+    assert run["status"] == "paused"
+    [call] = api.in_doubt()
+    assert "a redirect that may mean success" in api.pages.get(f"/console/in-doubt/{call['id']}/").text
+
+    api.steer(run, "cancel")
+    assert api.refused("POST", f"/runs/{run['id']}/retry")["code"] == "TOOL_CALL_IN_DOUBT"
+    api.resolve("happened")
+    assert (api.steer(run, "retry")["status"], len(shop.received)) == ("succeeded", 1)
+
+
+def test_an_idempotent_call_that_is_answered_303_is_said_to_be_done(api, shop):
+    api.patch("/tools/refund", {"effect": "idempotent"})
     shop.will(Answer(status=303))
 
     assert "was carried out" in api.invoke("refund", ORDER).json()["error"]["message"]

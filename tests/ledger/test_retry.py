@@ -177,6 +177,39 @@ def test_a_retry_acts_for_whoever_asked_and_outside_anothers_thread(workspace, f
     assert (retry["status"], retry["principal"], retry["thread_id"]) == ("succeeded", admin.email, None)
 
 
+def test_nobody_retries_a_turn_once_its_thread_has_moved_on(workspace, api, model, shop):
+    model.will(BAD_REQUEST, REFUND)
+    first = api.run("Refund 7")
+    second = api.run("Refund 7", thread_id=first["thread_id"])
+
+    for member in (api, workspace.member("admin")):
+        error = member.refused("POST", f"/runs/{first['id']}/retry")
+        assert (error["code"], error["details"]["run_id"]) == ("CONFLICT", second["id"])
+    assert (len(shop.received), len(api.all("/runs"))) == (1, 2)
+
+
+def test_a_retry_outside_the_thread_is_not_retried_once_the_thread_has_moved_on(workspace, api, model):
+    model.will(BAD_REQUEST, BAD_REQUEST)
+    admin, first = workspace.member("admin"), api.run()
+    outside = admin.steer(first, "retry")
+
+    api.run(thread_id=first["thread_id"])
+
+    assert "moved on" in admin.refused("POST", f"/runs/{outside['id']}/retry")["message"]
+
+
+def test_a_call_is_not_marked_for_resending_once_its_thread_has_moved_on(api, model, shop):
+    model.will(REFUND)
+    shop.will(DROP)
+    first = api.steer(api.run(), "cancel")
+    api.run(thread_id=first["thread_id"])
+    [call] = api.in_doubt()
+
+    error = api.refused("POST", f"/tool-calls/{call['id']}/resolve", {"outcome": "resend"})
+
+    assert "cannot be retried" in error["message"]
+
+
 def test_only_a_key_that_may_intervene_retries_anothers_run(workspace, api, model):
     model.will(BAD_REQUEST)
     run = workspace.member("dev").run()

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from apps.core.data import yaml_files
+from apps.manifests.fields import changed_fields
+from tests.support.knowledge import Base
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -87,6 +89,108 @@ def test_a_dry_run_reports_and_stores_nothing(empty):
 
     assert actions(empty.owner.post("/apply?dry_run=true", MANIFEST))["agent support"] == "created"
     assert everything_stored(empty) == before
+
+
+def fields(report):
+    return {change["name"]: change["fields"] for change in report["changes"] if "fields" in change}
+
+
+def test_a_dry_run_shows_each_changed_field(owner):
+    changed = MANIFEST.replace("/ping", "/pong").replace("[api.example.com]", "[]")
+    changed = changed.replace("    model: fast\n", "    model: fast\n    description: Helps.\n")
+
+    assert fields(owner.post("/apply?dry_run=true", changed)) == {
+        "egress": [{"field": "allow", "from": ["api.example.com"], "to": []}],
+        "ping": [
+            {
+                "field": "http.url",
+                "from": "https://api.example.com/ping",
+                "to": "https://api.example.com/pong",
+            }
+        ],
+        "support": [{"field": "description", "from": "", "to": "Helps."}],
+    }
+
+
+def test_a_dry_run_shows_why_an_agent_with_the_same_definition_gets_a_version(owner):
+    spare = "  - {name: spare, provider: main, model: s}\ntools:\n"
+    changed = MANIFEST.replace("model: m,", "model: m, fallbacks: [spare],").replace("tools:\n", spare)
+
+    found = fields(owner.post("/apply?dry_run=true", changed))["support"]
+
+    assert "model:spare" in json.dumps([one["to"] for one in found])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "found"),
+    [
+        ({"a": 1}, {"a": None}, [{"field": "x.a", "from": 1, "to": None}]),
+        ({"a": None}, {"b.c": 1}, [{"field": "x.a", "from": None}, {"field": "x['b.c']", "to": 1}]),
+        (
+            [{"id": "a", "n": 1}],
+            [{"id": "b"}, {"id": "a", "n": 2}],
+            [{"field": "x[a].n", "from": 1, "to": 2}, {"field": "x[b]", "to": {"id": "b"}}],
+        ),
+        ([{"id": "a"}, {"id": "b"}], [{"id": "b"}, {"id": "a"}], None),
+        ([1, 2], [1], None),
+    ],
+)
+def test_a_change_is_shown_at_its_own_place_or_else_whole(before, after, found):
+    whole = [{"field": "x", "from": before, "to": after}]
+
+    assert changed_fields({"x": before}, {"x": after}) == (found or whole)
+
+
+@pytest.mark.parametrize("value", [True, 1.0])
+def test_a_value_that_only_python_takes_for_the_same_is_a_change(api, shop, value):
+    def apply(live):
+        return api.apply(
+            tools=[{"name": "pay", "http": {"url": shop.url, "body": {"live": live}}}],
+            workflows=[{"name": "flow", "nodes": [{"id": "a", "type": "transform", "value": live}]}],
+        )
+
+    apply(1)
+    report = apply(value)
+    api.invoke("pay")
+
+    assert [found[0]["field"] for found in fields(report).values()] == ["http.body.live", "nodes[a].value"]
+    assert [repr(one) for one in (shop.received[0].json["live"], api.flow()["output"]["a"])] == [
+        repr(value)
+    ] * 2
+
+
+def test_prune_keeps_a_base_that_has_documents_until_it_is_named(owner):
+    for name in ("handbook", "notes"):
+        Base.create(owner, name).add()
+    Base.create(owner, "unused")
+    none = {"soit": 1, "knowledge_bases": []}
+
+    report = owner.post("/apply?prune=true&delete_knowledge=notes&delete_knowledge=typo", none)
+
+    assert [(one["name"], one.get("affects")) for one in report["changes"]] == [
+        ("notes", {"documents": 1}),
+        ("unused", None),
+    ]
+    assert "typo was named" in report["warnings"][0]
+    assert "handbook is kept, because it has documents (1)" in report["warnings"][1]
+    assert Base(owner).found("returns") == ["An order may be returned within 30 days."]
+    assert owner.refused("POST", "/apply?delete_knowledge=handbook", none)["status"] == 400
+
+
+def test_prune_counts_what_it_affects_and_deletes_no_more_than_was_agreed(owner):
+    none = {"soit": 1, "agents": [], "workflows": []}
+    owner.define({"ask": {"type": "input", "message": "Which?"}})
+    owner.flow()
+    plan = owner.post("/apply?prune=true&dry_run=true", none)
+    agreed = f"/apply?prune=true&deletions_digest={plan['deletions_digest']}"
+    assert [one["affects"] for one in plan["changes"]] == [{"versions": 1, "open_runs": 1}, {"versions": 1}]
+
+    owner.post("/agents", {"name": "colleagues", "model": "fast"})
+    assert owner.refused("POST", agreed, none)["code"] == "CONFLICT"
+    assert len(owner.all("/agents")) == 2
+
+    owner.ok("DELETE", "/agents/colleagues")
+    assert set(actions(owner.post(agreed, none)).values()) == {"deleted"}
 
 
 def test_prune_deletes_only_inside_the_sections_that_are_given(owner):

@@ -120,6 +120,9 @@ def test_a_governed_call_makes_only_these_queries(api, monkeypatch):
         ("write", 2, Answer(status=500), 1, "failed"),
         ("write", 2, Answer(status=502), 1, "in_doubt"),
         ("write", 2, DROP, 1, "in_doubt"),
+        *[("write", 2, Answer(status=status), 1, "in_doubt") for status in (301, 302, 303)],
+        *[("write", 2, Answer(status=status), 1, "failed") for status in (307, 308)],
+        ("read", None, Answer(status=302), 1, "failed"),
         ("read", None, Answer(status=429, headers={"Retry-After": "3600"}), 1, "failed"),
     ],
 )

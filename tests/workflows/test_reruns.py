@@ -266,6 +266,7 @@ def test_a_write_that_waits_to_be_tried_again_is_dropped_when_the_run_fails(api,
         return REFUSAL
 
     by_order(shop, bad=refuse, busy=Answer(status=503, headers={"Retry-After": "8"}))
-    api.define({"look": lookup("bad"), "pay": refund("busy", max_attempts=3)})
+    api.patch("/tools/refund", {"max_attempts": 3})
+    api.define({"look": lookup("bad"), "pay": refund("busy")})
 
     assert (api.ended(api.flow())["status"], orders(shop)) == ("failed", ["busy"])

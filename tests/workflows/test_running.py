@@ -9,6 +9,7 @@ from tests.support.graphs import (
     approval,
     by_order,
     condition,
+    foreach,
     llm,
     lookup,
     orders,
@@ -178,6 +179,18 @@ def test_a_tool_node_has_its_own_key_attempts_and_timeout(api, shop):
     assert sorted(orders(shop, "GET")) == ["busy", "busy", "slow"]
     assert [one.headers["Idempotency-Key"] for one in shop.received if one.method == "POST"] == ["refund-41"]
     assert api.get("/tools/lookup")["timeout_seconds"] == 30
+
+
+@pytest.mark.parametrize(("of_tool", "of_node", "sent"), [(None, 4, 1), (2, 4, 2), (3, 2, 2)])
+def test_a_node_can_only_lower_a_writes_attempts(workspace, api, shop, of_tool, of_node, sent):
+    shop.default = Answer(status=503, headers={"Retry-After": "0"})
+    api.patch("/tools/refund", {"max_attempts": of_tool})
+    dev = workspace.member("dev")
+
+    report = dev.define({"each": foreach("[1]", {"pay": refund(max_attempts=of_node)})})
+
+    assert (dev.flow()["status"], len(shop.received)) == ("failed", sent)
+    assert any("pay asks for 4 attempts" in text for text in report["warnings"]) == (of_node == 4)
 
 
 def test_what_a_template_yields_keeps_its_type_and_stays_text(api):

@@ -67,11 +67,14 @@ def conversation(request: HttpRequest, name: str) -> HttpResponse:
         return redirect(f"{reverse('console:chat', args=[agent.name])}?thread={form.result.thread_id}")
     runs = list(visible_runs(actor).filter(thread=thread).order_by("-id")[: SHOWN_RUNS + 1]) if thread else []
     opening = Run.objects.filter(thread=OuterRef("id")).order_by("id").values("input_summary")[:1]
+    listed = mine.filter(id__lt=before) if (before := request.GET.get("before")) else mine
+    threads = list(listed.annotate(opening=Subquery(opening)).order_by("-id")[: SHOWN_THREADS + 1])
     context = {
         "agent": agent,
         "form": form,
         "thread": thread,
-        "threads": mine.annotate(opening=Subquery(opening)).order_by("-id")[:SHOWN_THREADS],
+        "threads": threads[:SHOWN_THREADS],
+        "older": threads[SHOWN_THREADS - 1].id if len(threads) > SHOWN_THREADS else None,
         "exchanges": [show_run(actor, run) for run in reversed(runs[:SHOWN_RUNS])],
         "has_earlier": len(runs) > SHOWN_RUNS,
     }

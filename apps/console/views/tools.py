@@ -1,7 +1,7 @@
 """The catalogue of tools, and the form that tries one."""
 
 import re
-import secrets
+from http import HTTPStatus
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -11,7 +11,6 @@ from apps import ports
 from apps.agents.definitions import AGENTS
 from apps.console.forms.from_schema import SchemaForm
 from apps.core import loop
-from apps.core.data.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.labels import Labels
@@ -52,12 +51,9 @@ def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
     actor, tool, is_post = actor_of(request), Tool.find(tool_id), request.method == "POST"
     if is_post:
         actor.require(Action.RUN)
-    # The nonce goes into the idempotency key: posting twice makes one call, and posting again
-    # after an approval sends the approved call.
-    nonce = request.POST.get("nonce") or secrets.token_urlsafe()
     schema = offered_schema(tool)
     form = SchemaForm(
-        schema, request.POST if is_post else None, lambda given: _try(actor, tool, given, nonce), "arguments"
+        schema, request.POST if is_post else None, lambda given: _try(actor, tool, given), "arguments"
     )
     done = form.result if form.submit() else None
     if isinstance(done, SoitError) and done.code in _WAITS:
@@ -68,16 +64,20 @@ def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
         "users": _agents_by_ref(actor).get(tool.ref),
         "calls": visible_calls(actor).filter(tool=tool.ref).order_by("-id")[:SHOWN_CALLS],
         "form": form,
-        "nonce": secrets.token_urlsafe() if isinstance(done, ports.DirectResult) else nonce,
         **({"refusal": done} if isinstance(done, SoitError) else {"done": done, "pictures": _pictures(done)}),
     }
-    return render(request, "console/tool.html", context)
+    # The status says that nothing was sent, so that this very form can be submitted again after the approval.
+    is_waiting = isinstance(done, SoitError) and done.code is Code.APPROVAL_REQUIRED
+    return render(
+        request, "console/tool.html", context, status=HTTPStatus.CONFLICT if is_waiting else HTTPStatus.OK
+    )
 
 
-def _try(actor: Actor, tool: Tool, arguments: Any, nonce: str) -> ports.DirectResult | SoitError:
+def _try(actor: Actor, tool: Tool, arguments: Any) -> ports.DirectResult | SoitError:
+    """Gives no idempotency key, so that equal arguments find a call that is still open, from any page."""
     call = ports.Call(ports.STEP_KEY, StepType.TOOL, tool.ref, arguments, targets.resolve)
     try:
-        return loop.run(ports.call_directly(actor, call, Labels(f"try-{digest([nonce, arguments])[:32]}")))
+        return loop.run(ports.call_directly(actor, call, Labels()))
     except SoitError as error:
         if errors := error.details.get("errors"):
             raise Invalid({one["field"]: one["message"] for one in errors}) from None

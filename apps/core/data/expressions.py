@@ -4,10 +4,12 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any
 
+from apps.core.data.key_order import with_sorted_keys
 from apps.core.data.text import map_text, storable, well_formed
 from apps.core.errors import Invalid, join_place
 from apps.core.loop import require_a_thread
@@ -142,20 +144,21 @@ def _failed(place: str, *, is_missing: bool) -> Invalid:
 def _compiled(source: str, variables: tuple[str, ...]) -> Any:
     """Compiles an expression so that it evaluates to `[value]`, or to `[]` for an empty optional."""
     # Compile the source alone first, so that an error does not mention the wrapper.
-    _environment(variables).compile(source)
-    return _environment(variables).compile(f"[dyn({source}\n)].map(v, {_UNWRAPPED})[0]")
+    _environment(variables).written.compile(source)
+    wrapped = f"[dyn({with_sorted_keys(source)}\n)].map(v, {_UNWRAPPED})[0]"
+    return _environment(variables).sorting.compile(wrapped)
 
 
 @cache
-def _environment(variables: tuple[str, ...]) -> Any:
+def _environment(variables: tuple[str, ...]) -> "Environment":
     return environment(dict.fromkeys(variables, "DYN"))
 
 
-def environment(types: Mapping[str, str]) -> Any:
+def environment(types: Mapping[str, str]) -> "Environment":
     """Builds a CEL environment. `types` maps each variable to the name of a `cel.Type`."""
     # A large library, which a process with no expressions never needs.
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_encoders, ext_math, ext_optional, ext_strings
+    from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
 
     extensions = [
         ext_strings.ExtStrings(),
@@ -163,8 +166,28 @@ def environment(types: Mapping[str, str]) -> Any:
         ext_encoders.ExtEncoders(),
         ext_optional.ExtOptional(),
     ]
+    for_sorting = [ext_bindings.ExtBindings(), ext_lists.ExtLists()]
     variables = {name: getattr(cel.Type, kind) for name, kind in types.items()}
-    return cel.NewEnv(variables=variables, extensions=extensions)
+    return Environment(
+        cel.NewEnv(variables=variables, extensions=extensions),
+        cel.NewEnv(variables=variables, extensions=[*extensions, *for_sorting]),
+    )
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Compiles all of SOIT's CEL, so that every expression has one fixed order of an object's keys."""
+
+    #: The language that users write.
+    written: Any
+    #: The same, with the extensions that sorting needs.
+    sorting: Any
+
+    def compile(self, source: str) -> Any:
+        """Raises `RuntimeError` if `source` is not valid."""
+        compiled = self.written.compile(source)
+        rewritten = with_sorted_keys(source)
+        return compiled if rewritten == source else self.sorting.compile(rewritten)
 
 
 def why_invalid(error: RuntimeError) -> str:

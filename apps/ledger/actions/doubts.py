@@ -12,7 +12,7 @@ from apps.core.db import outages
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.ledger.access.runs import hidden_run, visible_runs
-from apps.ledger.actions import control
+from apps.ledger.actions import control, threads
 from apps.ledger.commit.commits import facts_of
 from apps.ledger.journal import writes
 from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
@@ -160,7 +160,7 @@ def _could_send_again(locked_runs: list[Run]) -> bool:
     top = locked_runs[0]
     is_going_on = not (locked_runs[-1].has_ended or locked_runs[-1].halt in CUT_SHORT)
     is_stopped = top.halt in CUT_SHORT or (top.has_ended and top.status != Status.SUCCEEDED)
-    return is_going_on or (is_stopped and not top.takes_from_the_record)
+    return is_going_on or (is_stopped and not top.takes_from_the_record and threads.turn_after(top) is None)
 
 
 def _best_known_result(call: ToolCall) -> Any:

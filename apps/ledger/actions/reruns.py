@@ -6,12 +6,12 @@ from typing import Any
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access.runs import require_to_control, require_to_rerun
-from apps.ledger.actions import start
+from apps.ledger.actions import start, threads
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.journal import executors, replay_source
 from apps.ledger.journal.writes import open_doubts, writes_of, writes_with_retries
 from apps.ledger.labels import Labels
-from apps.ledger.models import Origin, Run, Thread, ToolCall
+from apps.ledger.models import Origin, Run, ToolCall
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.subjects import versions
@@ -46,11 +46,12 @@ def retry(
     def create() -> Run:
         # The lock serializes concurrent requests for the same retry.
         locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        threads.lock_thread_of(locked)
         if (obstacle := obstacle_to_retry(locked)) is not None:
             raise obstacle
         run = _draft(actor, locked, labels, request, Origin.RETRY)
         run.version = executors.version_to_repeat(run, locked)
-        run.thread = _thread_to_continue(actor, locked)
+        run.thread = locked.thread if locked.principal_id == actor.user_id else None
         run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
         given = _input_of(locked) if run_input is None else run_queue.checked_input(run, run_input)
         return _start(actor, run, given, deadline_seconds)
@@ -77,6 +78,9 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
     if earlier := run.successors.filter(origin=Origin.RETRY).first():
         message = f"A run has one retry, and this one's is {earlier.id}. If that failed too, retry it."
         return SoitError(Code.CONFLICT, message, {"run_id": earlier.id})
+    if later := threads.turn_after(run):
+        message = "The chat has moved on, so a retry could do something twice. Send a new message instead."
+        return SoitError(Code.CONFLICT, message, {"run_id": later.id})
     return None
 
 
@@ -169,11 +173,3 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
     details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
     audit.event(actor, action, run, details, run_id=run.id).save()
     return run
-
-
-def _thread_to_continue(actor: Actor, source: Run) -> Thread | None:
-    """Returns the source's thread, if it is the actor's own and has no later run."""
-    if source.thread_id is None or source.principal_id != actor.user_id:
-        return None
-    thread = Thread.objects.select_for_update(no_key=True).get(id=source.thread_id)
-    return None if thread.runs.filter(id__gt=source.id).exists() else thread

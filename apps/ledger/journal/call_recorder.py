@@ -423,7 +423,7 @@ class CallRecorder:
         key = self.idempotency_key
         error = SoitError(
             Code.TOOL_CALL_IN_DOUBT,
-            f"{self.step.target} was sent and no answer came, so it may have happened. Do not repeat it. "
+            f"{self.step.target} was sent and no clear answer came, so it may have happened. Do not repeat it. "
             f"An owner or admin can look for the idempotency key {key} in the remote system, "
             "and answer for it.",
         )

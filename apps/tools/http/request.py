@@ -67,7 +67,7 @@ async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, argu
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
     async with attempt.client.stream(**request) as response:
         result = await parsed(response)
-    if response.status_code == 303 and tool.effect != Effect.READ:
+    if response.status_code == 303 and tool.effect == Effect.IDEMPOTENT:
         message = (
             f"{tool.ref} answered 303, so it was carried out. Its result is elsewhere, and is not fetched."
         )

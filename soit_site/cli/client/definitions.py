@@ -1,12 +1,13 @@
 """Commands for manifests and secrets."""
 
+import json
 import sys
-from pathlib import Path
+from difflib import unified_diff
 from typing import Annotated, Any
 
 import typer
 
-from soit_site.cli.client import evals
+from soit_site.cli.client import evals, manifest_files
 from soit_site.cli.client.connection import Client, Workspace, segment
 from soit_site.cli.client.session import read_hidden
 from soit_site.cli.output import AsJson, Problem, note, print_json, print_table, say
@@ -17,26 +18,37 @@ secrets = typer.Typer(no_args_is_help=True, help="Store, list and delete secrets
 
 
 def apply(
-    file: Annotated[
-        str, typer.Option("--file", "-f", help="A manifest in YAML or JSON, or - for standard input.")
+    files: Annotated[
+        list[str],
+        typer.Option(
+            "--file",
+            "-f",
+            help="A manifest in YAML or JSON, a folder of them, or - for standard input. Repeat for more.",
+        ),
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes without making them.")] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete what the manifest's sections leave out.")
     ] = False,
+    delete_knowledge: Annotated[
+        list[str] | None,
+        typer.Option(help="A knowledge base that --prune may delete with its documents. Repeat for more."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Prune without asking, even at a terminal.")] = False,
     days: Annotated[int, typer.Option(help="How far back a dry run tries a changed policy.")] = 7,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
     """Make the workspace match a manifest: every change, or none. Exits 1 if a version is blocked."""
-    try:
-        manifest = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise Problem(f"{file} cannot be read: {error.strerror}.") from None
-    client = Client(workspace)
-    report = client.call(
-        "POST", "apply", content=manifest, params={"dry_run": dry_run, "prune": prune, "days": days}
-    )
+    if delete_knowledge and not prune:
+        raise typer.BadParameter("It needs --prune.", param_hint="--delete-knowledge")
+    manifest, client = manifest_files.read(files), Client(workspace)
+    params = {"dry_run": dry_run, "prune": prune, "delete_knowledge": delete_knowledge or [], "days": days}
+    if prune and not (dry_run or yes) and _can_ask(files):
+        plan = _send(client, manifest, {**params, "dry_run": True})
+        _confirm_deletions(plan)
+        params["deletions_digest"] = plan["deletions_digest"]
+    report = _send(client, manifest, params)
     releases = evals.await_gate(client, report["changes"])
     if as_json:
         print_json(report)
@@ -48,6 +60,50 @@ def apply(
         raise typer.Exit(1)
 
 
+def _send(client: Client, manifest: manifest_files.Manifest, params: dict[str, Any]) -> dict[str, Any]:
+    try:
+        report = client.call("POST", "apply", content=manifest.content, params=params)
+    except Problem as problem:
+        raise manifest.located_problem(problem) from None
+    return {**report, "warnings": [manifest.located(warning) for warning in report["warnings"]]}
+
+
+def _can_ask(files: list[str]) -> bool:
+    """A script has nobody to answer, and its --prune is its consent."""
+    return sys.stdin.isatty() and sys.stderr.isatty() and manifest_files.STANDARD_INPUT not in files
+
+
+def _confirm_deletions(plan: dict[str, Any]) -> None:
+    if not (deletions := [one for one in plan["changes"] if one["action"] == "deleted"]):
+        return
+    note(f"Pruning deletes {len(deletions)} of the workspace's definitions:")
+    for one in deletions:
+        note(f"  {one['kind']} {one['name']}  {_effects_of(one)}".rstrip())
+    if not typer.confirm("Go on?", err=True):
+        raise Problem("Nothing was changed. Give --yes to prune without being asked.")
+
+
+def _effects_of(change: dict[str, Any]) -> str:
+    counts = (
+        f"{count} {(what.removesuffix('s') if count == 1 else what).replace('_', ' ')}"
+        for what, count in change.get("affects", {}).items()
+    )
+    return f"with {text}" if (text := ", ".join(counts)) else ""
+
+
+def _print_field(field: dict[str, Any]) -> None:
+    old, new = field.get("from"), field.get("to")
+    if isinstance(old, str) and isinstance(new, str) and "\n" in old + new:
+        lines = list(unified_diff(old.split("\n"), new.split("\n"), lineterm="", n=1))[2:]
+        say("\n    ".join([f"  {field['field']}:", *lines]))
+        return
+    sides = (
+        json.dumps(field[side], ensure_ascii=False) if side in field else "(absent)"
+        for side in ("from", "to")
+    )
+    say(f"  {field['field']}: {' -> '.join(sides)}")
+
+
 def _version_in(change: dict[str, Any]) -> str:
     if "version" not in change:
         return ""
@@ -56,7 +112,14 @@ def _version_in(change: dict[str, Any]) -> str:
 
 
 def _print_changes(report: dict[str, Any]) -> None:
-    print_table([[one["action"], one["kind"], one["name"], _version_in(one)] for one in report["changes"]])
+    changes = report["changes"]
+    print_table(
+        [[one["action"], one["kind"], one["name"], _version_in(one) or _effects_of(one)] for one in changes]
+    )
+    for change in (one for one in changes if report["dry_run"] and "fields" in one):
+        say(f"\n{change['kind']} {change['name']}:")
+        for field in change["fields"]:
+            _print_field(field)
     for warning in report["warnings"]:
         note(f"Warning: {warning}")
     if backtest := report["backtest"]:

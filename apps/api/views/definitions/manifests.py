@@ -10,9 +10,10 @@ from rest_framework.response import Response
 from apps.api.base.viewsets import ScopedView
 from apps.api.serializers.policy import BacktestSerializer, Days
 from apps.core.data import yaml_files
-from apps.core.drf.serializers import Strict, validated
+from apps.core.drf.serializers import Name, Strict, validated
 from apps.manifests.apply import apply
 from apps.manifests.export import export
+from apps.manifests.pruning import Pruning
 from apps.tenancy.definitions import Change
 from apps.tenancy.roles import Action
 
@@ -24,7 +25,22 @@ class ApplyQuery(Strict):
     prune = serializers.BooleanField(
         default=False, help_text="Delete what the manifest's sections leave out."
     )
+    delete_knowledge = serializers.ListField(
+        child=Name(),
+        default=list,
+        max_length=1000,
+        help_text="A knowledge base that `prune` may delete although it has documents. Repeat for more.",
+    )
+    deletions_digest = serializers.CharField(
+        default="", help_text="A dry run's. With it, `prune` is refused if it would delete anything else."
+    )
     days = Days()
+
+    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+        for name in ("delete_knowledge", "deletions_digest"):
+            if values[name] and not values["prune"]:
+                raise serializers.ValidationError({name: "This is for pruning. Add prune, or leave it out."})
+        return values
 
 
 class ExportQuery(Strict):
@@ -40,6 +56,20 @@ class ChangeSerializer(serializers.Serializer[Any]):
     version = serializers.IntegerField(required=False)
     publish_status = serializers.CharField(required=False)
     release_id = serializers.CharField(required=False, help_text="If the release gate holds it.")
+    affects = serializers.DictField(
+        child=serializers.IntegerField(),
+        required=False,
+        help_text="For a deletion, counts such as `documents`, `versions` and `open_runs`.",
+    )
+
+    def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
+        # A serializer has a `fields` attribute of its own, so this one cannot be declared.
+        fields = serializers.ListField(
+            child=serializers.DictField(),
+            required=False,
+            help_text="For an update, each changed `field`, with `from` unless it is new and `to` unless it goes.",
+        )
+        return {**super().get_fields(), "fields": fields}
 
 
 class ReportSerializer(serializers.Serializer[Any]):
@@ -47,6 +77,7 @@ class ReportSerializer(serializers.Serializer[Any]):
     changes = ChangeSerializer(many=True)
     warnings = serializers.ListField(child=serializers.CharField())
     backtest = BacktestSerializer(allow_null=True, help_text="For a dry run that would change the policy.")
+    deletions_digest = serializers.CharField(help_text="Stands for the set of definitions that are deleted.")
 
 
 class ApplyView(ScopedView):
@@ -58,8 +89,19 @@ class ApplyView(ScopedView):
         responses=ReportSerializer,
     )
     def post(self, request: Request) -> Response:
-        options = validated(ApplyQuery, request.query_params.dict())
-        report = apply(self.actor, yaml_files.read(request.body), **options)
+        query = request.query_params
+        options = validated(
+            ApplyQuery, {**query.dict(), "delete_knowledge": query.getlist("delete_knowledge")}
+        )
+        report = apply(
+            self.actor,
+            yaml_files.read(request.body),
+            dry_run=options["dry_run"],
+            prune=Pruning(options["delete_knowledge"], options["deletions_digest"])
+            if options["prune"]
+            else None,
+            days=options["days"],
+        )
         return Response(ReportSerializer({"dry_run": options["dry_run"], **vars(report)}).data)
 
 
