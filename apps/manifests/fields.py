@@ -8,7 +8,7 @@ from apps.core.errors import join_place
 
 
 def changed_fields(before: dict[str, Any], after: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each has its `field`, such as `http.body.live`, a `from` unless it is new, and a `to` unless it goes."""
+    """Each has its `field`, such as `http.body.live`, with `from` and `to` where it has a value."""
     return list(_among(_placed(before, ""), _placed(after, "")))
 
 

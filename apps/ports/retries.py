@@ -37,9 +37,9 @@ def what_next(
 
 
 def may_mean_success(status: object) -> bool:
-    """Whether a status is a redirect that a server may send after acting, as 302 is the usual reply to a form.
+    """Whether a status is a redirect that a server may send after acting.
 
-    Only 307 and 308 say that the request is still to be made.
+    302 is the usual reply to a successful POST. Only 307 and 308 say that the request is still to be made.
     """
     return status in range(300, 400) and status not in (307, 308)
 

@@ -151,7 +151,7 @@ class _Execution:
     def _request(self, visit: Visit) -> Any:
         """Returns the node's request, preferring the recorded one.
 
-        Rendering it again could differ, because an earlier release visited an object's keys in no fixed order.
+        Rendering it again could differ, since an earlier release visited an object's keys in no fixed order.
         """
         replay_source = self.journal.replay_source
         recorded = (

@@ -123,7 +123,7 @@ def test_a_script_prunes_without_being_asked_and_names_a_base_to_delete_it(empty
 
 def at_a_terminal(line, typed):
     keyboard, terminal = pty.openpty()
-    with open(keyboard, "r+b", buffering=0) as person, open(terminal, "r+b", buffering=0) as device:
+    with os.fdopen(keyboard, "r+b", buffering=0) as person, os.fdopen(terminal, "r+b", buffering=0) as device:
         person.write(typed)
         done = subprocess.run(
             [SOIT, *line.split()], stdin=device, stdout=device, stderr=device, timeout=100, check=False

@@ -34,6 +34,7 @@ def test_a_real_server_of_either_era_gives_every_kind_of_result(api, real):
 
 
 def test_a_write_that_is_answered_with_a_redirect_is_in_doubt(api, crm):
+    install(api, crm)
     crm.results.append(Answer(status=302, headers={"Location": "/done"}))
 
     assert code_of(call(api, "change")) == "TOOL_CALL_IN_DOUBT"

@@ -423,9 +423,9 @@ class CallRecorder:
         key = self.idempotency_key
         error = SoitError(
             Code.TOOL_CALL_IN_DOUBT,
-            f"{self.step.target} was sent and no clear answer came, so it may have happened. Do not repeat it. "
-            f"An owner or admin can look for the idempotency key {key} in the remote system, "
-            "and answer for it.",
+            f"{self.step.target} was sent and no clear answer came, so it may have happened. "
+            f"Do not repeat it. An owner or admin can look for the idempotency key {key} in the remote "
+            "system, and answer for it.",
         )
         commit.move(self.step, Status.PAUSED, error)
         self._set_tool_call(commit, status=State.IN_DOUBT)

@@ -67,7 +67,7 @@ class ChangeSerializer(serializers.Serializer[Any]):
         fields = serializers.ListField(
             child=serializers.DictField(),
             required=False,
-            help_text="For an update, each changed `field`, with `from` unless it is new and `to` unless it goes.",
+            help_text="For an update, each changed `field`, with `from` and `to` where it has a value.",
         )
         return {**super().get_fields(), "fields": fields}
 
