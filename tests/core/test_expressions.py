@@ -85,8 +85,8 @@ OBJECT = {letter: dict.fromkeys("zyxwv", 1) for letter in "jdagbiechf"}
         ("['a' in args.map(k, k), !args.map(k, true)[0], -args.map(k, 1)[0]]", [True, False, -1]),
         ("{'in': args['a'].map(k, k)[0], 'no': {}.map(k, k)}", {"in": "v", "no": []}),
         (
-            r"""['a.map(', r'\', '\'', """ + '"""a".map(""", ' + "args.map(k, k)[0]]",
-            ["a.map(", "\\", "'", 'a".map(', "a"],
+            r"""['a.map(', r'\d', '\'', """ + '"""a".map(""", ' + "args.map(k, k)[0]]",
+            ["a.map(", r"\d", "'", 'a".map(', "a"],
         ),
         ("args" + ".map(k, k)" * 20, LETTERS),
     ],
