@@ -31,6 +31,26 @@ def test_a_form_that_is_posted_twice_makes_one_write(api, shop):
     assert [one.path for one in shop.received] == ["/orders/7/refunds"]
 
 
+def test_the_very_form_that_asked_for_approval_then_sends_the_call_once(api, shop):
+    api.post(
+        "/rules",
+        {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True},
+    )
+    path = f"/console/tools/{api.get('/tools/refund')['id']}/"
+    page = api.pages.get(path).text
+    given = {
+        "csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="([^"]+)', page)[1],
+        re.search(r'for="id_(field_\d)">order', page)[1]: "7",
+    }
+    assert "needs approval" in api.pages.post(path, **given).text
+    api.decide()
+
+    for _ in range(2):
+        api.pages.post(path, **given)
+
+    assert (len(shop.received), api.pending()) == (1, [])
+
+
 @pytest.mark.parametrize(
     ("rule", "typed", "sent"),
     [

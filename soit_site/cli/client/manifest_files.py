@@ -56,7 +56,7 @@ def read(names: list[str]) -> Manifest:
     except OSError as error:
         raise Problem(f"{error.filename} cannot be read: {error.strerror}.") from None
     if len(files) == 1:
-        return Manifest(*files.values())
+        return Manifest(next(iter(files.values())))
     manifest = Manifest()
     sections: dict[str, Any] = {}
     for file, content in files.items():
