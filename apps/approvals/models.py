@@ -1,7 +1,10 @@
+from functools import cached_property
+
 from django.db import models
 from django.utils import timezone
 
 from apps.ledger.models import Run, Step
+from apps.tenancy.keys import callers_behind
 from apps.tenancy.models import Scoped
 
 
@@ -45,6 +48,11 @@ class Approval(Scoped):
     @property
     def is_of_a_node(self) -> bool:
         return self.target.startswith(self.OF_A_NODE)
+
+    @cached_property
+    def caller_ids(self) -> set[str]:
+        """The users for whom approving this would be self-approval."""
+        return callers_behind(self.run.principal_id, self.run.api_key_id)
 
     @property
     def status(self) -> str:

@@ -37,8 +37,8 @@ class Requirement:
         in_a_group = any(group in self.groups for group in person.groups)
         return person.role in self.roles or person.email in self.members or in_a_group
 
-    def accepts(self, person: Person, principal_id: str) -> bool:
-        return self.names(person) and (self.allow_self_approval or person.user_id != principal_id)
+    def accepts(self, person: Person, caller_ids: Collection[str]) -> bool:
+        return self.names(person) and (self.allow_self_approval or person.user_id not in caller_ids)
 
     def is_met_by(self, earlier: "Requirement") -> bool:
         """Whether any approval that satisfies `earlier` also satisfies this requirement."""

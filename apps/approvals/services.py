@@ -77,9 +77,7 @@ def is_named(person: Person, approval: Approval) -> bool:
 
 def rules_for(person: Person, approval: Approval) -> list[str]:
     """The rules towards which this person's approval would count."""
-    return [
-        need.rule for need in requirements_of(approval) if need.accepts(person, approval.run.principal_id)
-    ]
+    return [need.rule for need in requirements_of(approval) if need.accepts(person, approval.caller_ids)]
 
 
 def current_votes(approval: Approval) -> list[Vote]:
@@ -138,7 +136,7 @@ def _require_approver(actor: Actor, approval: Approval, *, approves: bool) -> li
         who = "; ".join(requirement.who for requirement in requirements_of(approval))
         raise SoitError(Code.FORBIDDEN, f"You are not among this request's approvers: {who}.")
     if not (rules := rules_for(person, approval)) and approves:
-        raise SoitError(
-            Code.FORBIDDEN, "This is your own call, and its rule wants someone else to approve it."
-        )
+        is_direct = actor.user_id == approval.run.principal_id
+        whose = "This is your own call" if is_direct else "You made the key that this call came with"
+        raise SoitError(Code.FORBIDDEN, f"{whose}, and its rule wants someone else to approve it.")
     return rules

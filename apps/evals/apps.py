@@ -6,12 +6,14 @@ class EvalsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.core.http.request_context import Source
-        from apps.evals import gate, judge, models, scheduler
+        from apps.evals import authors, gate, judge, models, scheduler
         from apps.ledger.journal import executors
         from apps.ledger.subjects import publication
         from apps.tenancy.definitions import dependants
 
         executors.register(judge.MODE, judge.EXECUTOR)
         executors.watchers[Source.SUITE] = scheduler.after_run
-        publication.gates.append(publication.ReleaseGate(gate.submit, gate.withdraw, gate.wait))
+        publication.gates.append(
+            publication.ReleaseGate(gate.submit, gate.withdraw, gate.wait, authors.record)
+        )
         dependants.append(models.users_of)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core.errors import SoitError
-from apps.evals import publish_order, reach, reports
+from apps.evals import authors, publish_order, reach, reports
 from apps.evals import wait as evals_wait
 from apps.evals.models import Release, Report, Suite
 from apps.evals.review_policy import RELEASE_POLICY
@@ -29,8 +29,9 @@ WAITS_FOR_A_CALLEE = "Its suites wait for the release of an agent or a workflow 
 
 def submit(actor: Actor, subject: Subject, spec: dict[str, Any], is_applied: bool) -> Publication | None:
     has_suites = Suite.of(subject).filter(gate=True).exists()
-    if not (has_suites or _needs_review(subject, spec["allowlist"])):
+    if not (has_suites or _needs_review(subject, spec)):
         return None
+    authors.record(actor, subject)
     version, is_new = publication.version_for(actor, subject, spec)
     release = Release.objects.filter(subject=subject, ended_at=None, version=version).first()
     if release is None:
@@ -93,7 +94,7 @@ def decide(release: Release) -> None:
             return _set_status(release, State.CHECKING)
         if failures := [_failure(report) for report in found if report.status != Report.State.PASSED]:
             return end(audit.SYSTEM, release, State.BLOCKED, " ".join(failures))
-        if release.review != APPROVED and _needs_review(subject, version.allowlist):
+        if release.review != APPROVED and _needs_review(subject, version.spec):
             return _set_status(release, State.AWAITING_REVIEW)
         require_reach(publisher, version.allowlist)
         reports.SECTIONS[subject.kind].require_whole(version)
@@ -102,9 +103,9 @@ def decide(release: Release) -> None:
     return let_through(publisher, release)
 
 
-def _needs_review(subject: Subject, allowlist: list[str]) -> bool:
+def _needs_review(subject: Subject, spec: dict[str, Any]) -> bool:
     is_required = RELEASE_POLICY.describe()["require_review"]
-    return bool(is_required) and reach.widens(reach.compare(subject.published, allowlist)["whole"])
+    return bool(is_required) and reach.widens(reach.compare(subject.published, spec)["whole"])
 
 
 def _report(publisher: Actor, release: Release, suite: Suite) -> Report:
@@ -132,11 +133,12 @@ def _set_status(release: Release, status: State, reason: str = "") -> None:
     if status == State.AWAITING_REVIEW and not reason:
         roles = RELEASE_POLICY.describe()["reviewer_roles"]
         roles = [role for role in roles if role != Role.DEV or not release.subject.restricted]
-        outbox.publish("release.review_requested", {**_facts(release), "reviewer_roles": roles})
+        who = {"reviewer_roles": roles, "authors": authors.emails_of(release)}
+        outbox.publish("release.review_requested", {**_facts(release), **who})
 
 
 def access_of(release: Release) -> dict[str, Any]:
-    return release.access or reach.compare(release.baseline, release.version.allowlist)
+    return release.access or reach.compare(release.baseline, release.version.spec)
 
 
 def let_through(author: audit.Author, release: Release) -> None:

@@ -118,6 +118,18 @@ class Release(RequestedByActor):
         return f"{self.subject.name}, {self.version}"
 
 
+class DraftAuthor(Scoped):
+    """A user who has edited or submitted a subject's draft since it last matched the published version."""
+
+    id_prefix = "dra"
+
+    subject = models.ForeignKey(Subject, models.CASCADE, related_name="+", db_index=False)
+    user_id = models.CharField(max_length=40)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["subject", "user_id"], name="one_draft_author")]
+
+
 class Report(RequestedByActor):
     """One run of a suite."""
 

@@ -1,14 +1,23 @@
 """Works out what a version can access, directly or through its callees, and compares two versions."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 from apps.egress.urls import destination_of
-from apps.ledger.models import ALL_KINDS, KNOWLEDGE_BASE, Subject, SubjectVersion
+from apps.knowledge.models import REMEMBER
+from apps.ledger.models import ALL_KINDS, KNOWLEDGE_BASE, Effect, Subject, SubjectVersion
 from apps.llm.models import Model
-from apps.tools.models import Tool, name_in
+from apps.tools.models import MCP_PREFIX, Tool, name_in
+from apps.workflows import guards
+from apps.workflows.graphs import Type, every_node
+from apps.workflows.models import Workflow
 
-PARTS = ("tools", "hosts", "secrets", "knowledge", "models", "agents", "workflows", "skills")
+_REACHED = ("tools", "hosts", "secrets", "knowledge", "models", "agents", "workflows", "skills")
+#: The writes that a workflow's approval or condition held back, and no longer does. It has only `added`.
+_UNGUARDED = "unguarded_writes"
+PARTS = (*_REACHED, _UNGUARDED)
+_MAY_WRITE = ("tool:", MCP_PREFIX, REMEMBER)
 _PART_OF = {
     KNOWLEDGE_BASE: "knowledge",
     "model": "models",
@@ -21,20 +30,23 @@ _PART_OF = {
 Difference = dict[str, dict[str, list[str]]]
 
 
-def compare(published: SubjectVersion | None, allowlist: list[str]) -> dict[str, Any]:
-    """Compares the access that an allowlist gives with the published version's.
+def compare(published: SubjectVersion | None, spec: dict[str, Any]) -> dict[str, Any]:
+    """Compares the access that a version's spec gives with the published version's.
 
     Returns `whole` (including what callees reach), `own` (direct access only) and the ids of the `callees`.
     """
-    sides = published.allowlist if published else [], allowlist
+    sides = published.allowlist if published else [], spec["allowlist"]
     (before, old), (after, new) = (with_callees(side, _open_to_callers) for side in sides)
     own, whole = _difference(*sides), _difference(before, after)
     # New direct access counts as added even if a callee had it: the callee may guard it with an approval
     # node.
-    for part in PARTS:
+    for part in _REACHED:
         taken = set(own[part]["added"]) if part not in ("hosts", "secrets") else set()
         whole[part]["added"] = sorted({*whole[part]["added"], *taken})
         whole[part]["kept"] = [name for name in whole[part]["kept"] if name not in taken]
+    unguarded = _unguarded(published, spec)
+    for found in (own, whole):
+        found[_UNGUARDED] = {"added": unguarded, "removed": [], "kept": []}
     return {"whole": whole, "own": own, "callees": sorted({one.id for one in (*old, *new)})}
 
 
@@ -55,6 +67,29 @@ def with_callees(
     return refs, found
 
 
+def _unguarded(published: SubjectVersion | None, spec: dict[str, Any]) -> list[str]:
+    if published is None or "nodes" not in spec:
+        return []
+    ref, workflows = published.subject.ref, Workflow.present().exclude(published=None)
+    specs = {one.ref: one.published.spec for one in workflows if one.published}
+    harmless = {tool.ref for tool in Tool.objects.filter(effect=Effect.READ)}
+
+    def reached_by(callee: str) -> set[str]:
+        return with_callees([callee], _open_to_callers)[0]
+
+    def writes(callee: str) -> bool:
+        return any(one.startswith(_MAY_WRITE) and one not in harmless for one in reached_by(callee))
+
+    def asks(callee: str) -> bool:
+        nodes = [node for one in reached_by(callee) & specs.keys() for node in specs[one]["nodes"]]
+        return any(node["type"] == Type.APPROVAL for node in every_node(nodes))
+
+    is_called = any(ref in other["allowlist"] for other in specs.values())
+    return guards.weakened(
+        published.spec, spec, guards.Callees(cache(writes), cache(asks)), is_called=is_called
+    )
+
+
 def _open_to_callers(callee: Subject) -> list[str]:
     """Returns the refs that a caller reaches through this callee.
 
@@ -72,12 +107,12 @@ def _difference(before: Iterable[str], after: Iterable[str]) -> Difference:
             "removed": sorted(was[part] - now[part]),
             "kept": sorted(was[part] & now[part]),
         }
-        for part in PARTS
+        for part in _REACHED
     }
 
 
 def _parts_of(refs: set[str]) -> dict[str, set[str]]:
-    found = {part: set[str]() for part in PARTS}
+    found = {part: set[str]() for part in _REACHED}
     for ref in refs:
         kind, _, name = ref.partition(":")
         found[_PART_OF.get(kind, "tools")].add(name if kind in _PART_OF else ref)

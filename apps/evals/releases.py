@@ -9,12 +9,13 @@ from django.db.models import QuerySet
 from apps.audit import services as audit
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.evals import gate, reach, reports
+from apps.evals import authors, gate, reach, reports
 from apps.evals.models import Release
 from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
 from apps.tenancy.actors import Actor
+from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action, Role
 
 State = Release.State
@@ -67,8 +68,11 @@ def require_to_review(actor: Actor, release: Release) -> None:
         raise SoitError(Code.FORBIDDEN, f"A review takes a person with the role {' or '.join(roles)}.")
     if actor.role != Role.DEV:
         actor.require_scope(Action.GOVERN)
-    if actor.user_id == release.principal_id or actor.email == release.version.published_by:
-        raise SoitError(Code.FORBIDDEN, "A review takes a second person, and this version is your own.")
+    if actor.email in authors.emails_of(release):
+        message = (
+            "A review takes a second person. You edited this draft or published it, or made the key that did."
+        )
+        raise SoitError(Code.FORBIDDEN, message)
     if release.status != State.AWAITING_REVIEW:
         raise SoitError(Code.CONFLICT, f"The release is {release.status}, and awaits no review.")
     if release.reason:
@@ -77,6 +81,12 @@ def require_to_review(actor: Actor, release: Release) -> None:
         raise SoitError(
             Code.FORBIDDEN, "It calls something restricted, so you cannot see all that it reaches."
         )
+
+
+def has_a_reviewer(release: Release) -> bool:
+    """Whether anyone but its authors has a role that may review."""
+    members = Membership.of_people().filter(role__in=RELEASE_POLICY.describe()["reviewer_roles"])
+    return members.exclude(user__email__in=authors.emails_of(release)).exists()
 
 
 def require_to_override(actor: Actor, release: Release) -> None:

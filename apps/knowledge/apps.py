@@ -7,10 +7,11 @@ class KnowledgeConfig(AppConfig):
     name = "apps.knowledge"
 
     def ready(self) -> None:
-        from apps.knowledge import indexes, memory, models
+        from apps.knowledge import indexes, memory, models, signatures
         from apps.knowledge.ingestion import base_runs, reindex, runs
         from apps.knowledge.search import retrieval
         from apps.ledger.journal import executors, retry_reuse
+        from apps.policy import arguments
         from apps.tenancy import members
         from apps.tenancy.definitions import dependants
 
@@ -25,3 +26,4 @@ class KnowledgeConfig(AppConfig):
             retry_reuse.rules[mode] = lambda *_: set()
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)
+        arguments.sources.append(signatures.signatures)

@@ -7,9 +7,11 @@ class LlmConfig(AppConfig):
     def ready(self) -> None:
         from apps import ports
         from apps.ledger.models import StepType
-        from apps.llm import requests, targets
+        from apps.llm import requests, signatures, targets
         from apps.llm.models import users_of
+        from apps.policy import arguments
         from apps.tenancy.definitions import dependants
 
         dependants.append(users_of)
         ports.register_direct(StepType.MODEL, targets.resolve, requests.read_request, targets.fallbacks_of)
+        arguments.sources.append(signatures.signatures)

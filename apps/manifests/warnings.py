@@ -12,6 +12,7 @@ from apps.knowledge.ingestion.fetch import REF as FETCH
 from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
 from apps.llm.models import Model, Provider
 from apps.notifications.models import Webhook
+from apps.policy import arguments
 from apps.policy.budgets import keys_named
 from apps.policy.conditions import bare_tool_names
 from apps.policy.models import Budget, Rule, Safety, Targeted, matches
@@ -20,6 +21,9 @@ from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
 from apps.tools.mcp.pins import drift_of
 from apps.tools.models import McpServer, Plugin, Skill, Tool
+from apps.tools.signatures import signature_of
+from apps.workflows.definitions import warnings_in
+from apps.workflows.models import Workflow
 
 
 def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
@@ -46,10 +50,23 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
         yield from _about_patterns(row)
     elif isinstance(row, Budget):
         yield from _about_budget(row)
+    yield from _about_guards(row)
     for name in bare_tool_names(row.when) if isinstance(row, Rule) else ():
         yield f"tool is a ref, such as tool:http:{name}, so it never equals {name!r}."
     if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
         yield from _about_approvers(row)
+
+
+def _about_guards(row: Scoped) -> Iterator[str]:
+    if isinstance(row, Rule):
+        yield from arguments.warnings_for(row)
+    elif isinstance(row, Workflow):
+        found = warnings_in({"nodes": row.nodes, "edges": row.edges})
+        yield from (f"{place}: {text}" for place, text in found.items())
+    elif isinstance(row, Tool):
+        for rule in Rule.objects.order_by("name"):
+            if problem := arguments.problem_with(rule, [signature_of(row)]):
+                yield f"The rule {rule} does not fit it. {problem}"
 
 
 def _about_model(model: Model) -> Iterator[str]:

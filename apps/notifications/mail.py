@@ -57,7 +57,8 @@ def _is_for(person: Person, event_type: str, data: dict[str, Any], approval: App
     if approval is not None:
         return bool(approvals.rules_for(person, approval))
     if event_type == "release.review_requested":
-        return person.role in data["reviewer_roles"] and person.email != data["principal"]
+        authors = data.get("authors", [data["principal"]])
+        return person.role in data["reviewer_roles"] and person.email not in authors
     if event_type == "release.ended":
         return bool(person.email == data["principal"])
     if event_type.endswith(".decided"):

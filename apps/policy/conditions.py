@@ -1,7 +1,7 @@
 """A rule's condition, in CEL."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -36,6 +36,15 @@ _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|//[^\n]*
 _INDEXED = re.compile(r"""\b(principal|run)\s*\[\s*['"](\w+)['"]\s*\]""")
 _COMPARED_TOOL = re.compile(r"""(?<![\w.])tool\s*[=!]=\s*['"]([^'":]+)['"]""")
 _FIELD = re.compile(r"(?<![\w.])(principal|run)\s*\.\s*\??(\w+)")
+_NAMED = (
+    r"\s*(?:\.\s*(?P<dotted>\??)\s*(?P<field>\w+)\b(?!\s*\()"
+    r"""|\[\s*(?P<indexed>\??)\s*['"](?P<key>[^'"\\]*)['"]\s*\])"""
+)
+#: A use of one argument, or else a string or a comment, which is matched only to be passed over.
+_ARGUMENT = re.compile(
+    rf"""['"](?P<member>[^'"\\]*)['"]\s+in\s+args\b(?!\s*[.\[])|{_STRING_OR_COMMENT.pattern}"""
+    rf"""|(?P<has>\bhas\s*\(\s*\.?)?(?<![\w)\]]\.)\bargs{_NAMED}(?P<alone>(?=\s*\)))?"""
+)
 
 
 def problem_with(source: str) -> str | None:
@@ -63,6 +72,38 @@ def bare_tool_names(source: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def reads_arguments(source: str) -> bool:
     return re.search(r"\bargs\b", source) is not None
+
+
+def arguments_named(source: str) -> dict[str, bool]:
+    """The arguments that a condition names. Those that it reads without testing for them map to True."""
+    uses = [(name, use) for use in _ARGUMENT.finditer(source) if (name := _name_in(use))]
+    tested = {name for name, use in uses if use["member"] or (use["has"] and use["alone"] is not None)}
+    read = {name for name, use in uses if not (use["dotted"] or use["indexed"])}
+    return {name: name in read - tested for name, _ in uses}
+
+
+def is_settled_without(source: str, lacking: Collection[str], known: Mapping[str, Any]) -> bool:
+    """Whether the `known` variables settle a condition for every call that lacks these arguments."""
+
+    def leave_open(use: re.Match[str]) -> str:
+        # `run` is not given, so whatever reads it has no value yet.
+        is_open = _name_in(use) and _name_in(use) not in lacking
+        return re.sub(r"\bargs\b", "run", use[0]) if is_open else use[0]
+
+    return holds(_ARGUMENT.sub(leave_open, source), {**known, "args": {}}) is not None
+
+
+def mismatch_in(source: str, data: Mapping[str, Any]) -> bool:
+    """Whether a condition fails on this data because an operator or a function gets the wrong type."""
+    try:
+        result = _compiled(source).eval(data=data)
+    except (TypeError, ValueError, RuntimeError, SystemError):
+        return False
+    return str(result.type()) == "ERROR" and "No matching overloads" in result.plain_value()
+
+
+def _name_in(use: re.Match[str]) -> str:
+    return use["member"] or use["field"] or use["key"] or ""
 
 
 def prepared(values: Mapping[str, Any], sources: Iterable[str]) -> Any:

@@ -1,5 +1,6 @@
 """Validation and saving of rules, limits and budgets, for the manifest and the API."""
 
+from itertools import chain
 from typing import Any
 
 from django.db import transaction
@@ -8,10 +9,12 @@ from rest_framework import serializers
 
 from apps.core.data import money
 from apps.core.drf.serializers import Amount, Definition, Distinct, Prose, Strict, validated
+from apps.core.errors import Invalid
 from apps.ledger.access.references import SubjectName
+from apps.policy import arguments
 from apps.policy.budgets import Coverage
 from apps.policy.conditions import problem_with
-from apps.policy.models import Budget, Limit, Rule, TenantLimits
+from apps.policy.models import Budget, Limit, Revision, Rule, TenantLimits
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import tenant_policy_changed
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
@@ -121,6 +124,19 @@ def _usage(budget: Budget, part: str) -> str | None:
 
 
 class _Rules(Section[Rule]):
+    def check_change(self, actor: Actor, before: dict[str, Any], row: Rule) -> None:
+        problem = arguments.problem_with(row)
+        if problem and not self._was_stored(before, row):
+            raise Invalid({"when": problem})
+
+    def _was_stored(self, before: dict[str, Any], row: Rule) -> bool:
+        """Whether the rule has had this condition for these calls before. Any revision can be restored."""
+        wanted = self.describe(row)
+        documents = Revision.objects.order_by("-number").values_list("document", flat=True).iterator()
+        earlier = chain([before], (rule for document in documents for rule in document["rules"]))
+        parts = ("name", "when", "tools", "models")
+        return any(all(rule.get(part) == wanted[part] for part in parts) for rule in earlier)
+
     def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
         """Naming any approvers replaces all of them. Merging would leave the default roles in."""
         if isinstance(given := patch.get("approvers"), dict) and given.keys() - {"count"}:

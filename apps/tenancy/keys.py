@@ -106,6 +106,14 @@ def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
     return key, token
 
 
+def callers_behind(user_id: str, api_key_id: str) -> set[str]:
+    """The ids of the users whose own act this is: its principal, and the maker of a service account's key."""
+    if not api_key_id:
+        return {user_id}
+    makers = ApiKey.objects.filter(id=api_key_id).exclude(maker_id="")
+    return {user_id, *makers.values_list("maker_id", flat=True)}
+
+
 def may_rotate(actor: Actor, key: ApiKey) -> bool:
     successors = ApiKey.objects.filter(line=key.line, id__gt=key.id)
     return key.is_live and _is_theirs_to_rotate(actor, key) and not successors.exists()
@@ -122,6 +130,7 @@ def _issue(actor: Actor, holder: Membership, **fields: Any) -> tuple[ApiKey, str
     token = new_token(KEY_PREFIX)
     key = ApiKey(holder=holder, key_hash=hash_token(token), hint=token[: len(KEY_PREFIX) + 5], **fields)
     key.line = key.line or key.id
+    key.maker_id = actor.user_id if holder.user.is_service else ""
     key.save(force_insert=True)
     # A budget may name this key, so the snapshots must be reloaded.
     actor.workspace.raise_revision()

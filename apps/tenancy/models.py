@@ -213,6 +213,9 @@ class ApiKey(Scoped):
     id_prefix = "key"
 
     holder = models.ForeignKey(Membership, models.CASCADE, related_name="api_keys")
+    #: The id of the user who made a service account's key. They have seen it, so they count as its caller.
+    #: Empty for a member's own key, and for a key from before makers were recorded.
+    maker_id = models.CharField(max_length=40, blank=True, default="", db_default="")
     name = models.CharField(max_length=100)
     #: The id of the first key in this key's chain of rotations. Limits and budgets count by it.
     line = models.CharField(max_length=40)

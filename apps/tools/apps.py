@@ -7,9 +7,11 @@ class ToolsConfig(AppConfig):
     def ready(self) -> None:
         from apps import ports
         from apps.ledger.models import StepType
+        from apps.policy import arguments
         from apps.tenancy.definitions import dependants
-        from apps.tools import targets
+        from apps.tools import signatures, targets
         from apps.tools.parts import users_of
 
         dependants.append(users_of)
         ports.register_direct(StepType.TOOL, targets.resolve, targets.read_arguments)
+        arguments.sources.append(signatures.signatures)

@@ -1,5 +1,6 @@
 """A workflow's draft, as manifests and the API read and write it."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, cast
 
@@ -12,11 +13,13 @@ from apps.ledger.actions.options import Deadline
 from apps.ledger.subjects.sections import Restricted
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.llm.targets import fallbacks_of
+from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NamedDefinition
 from apps.tenancy.roles import Action
 from apps.tools.references import pins_of
 from apps.tools.schemas.validation import InputSchema
-from apps.workflows.graphs import Type, every_node
+from apps.workflows import arguments, guards
+from apps.workflows.graphs import Graph, Type, every_node
 from apps.workflows.models import Workflow, any_object
 from apps.workflows.nodes import ValueTemplate
 from apps.workflows.validation import checked
@@ -57,6 +60,16 @@ class _Workflows(VersionedSection[Workflow]):
         frozen = {name: value for name, value in definition.items() if name != "restricted"}
         return {**frozen, "allowlist": allowlist, "pins": pins_of(allowlist)}
 
+    def check_change(self, actor: Actor, before: dict[str, Any], row: Workflow) -> None:
+        super().check_change(actor, before, row)
+        if problems := arguments.problems_in(row.nodes, [*before.get("nodes", []), *row.published_nodes]):
+            raise Invalid(problems)
+
+    def check_publishing(self, row: Workflow, spec: dict[str, Any]) -> None:
+        # A tool's schema may have changed since the draft was saved.
+        if problems := arguments.problems_in(spec["nodes"], row.published_nodes):
+            raise Invalid(problems)
+
     def with_model(self, definition: dict[str, Any], model: str) -> dict[str, Any]:
         changed = deepcopy(definition)
         for node in every_node(changed["nodes"]):
@@ -67,6 +80,17 @@ class _Workflows(VersionedSection[Workflow]):
     def text_of(self, definition: dict[str, Any]) -> str:
         parts = {name: definition[name] for name in self.diffed_elsewhere}
         return yaml_files.write(parts) if parts["nodes"] else ""
+
+
+def warnings_in(graph: Mapping[str, Any]) -> dict[str, str]:
+    """Returns what is valid in a graph but will not work as it seems to, by place."""
+    nodes = graph["nodes"]
+    idle = {
+        place: f"In the node {node.id}: This approval guards nothing, since no call waits for it. "
+        "Put it on the edge that leads to the call."
+        for place, node in guards.idle_approvals(Graph(graph))
+    }
+    return idle | arguments.problems_in(nodes) | arguments.unknown_in(nodes)
 
 
 WORKFLOWS = _Workflows("workflows", Workflow, WorkflowSerializer, Action.BUILD)

@@ -1,13 +1,13 @@
 """The server side of the console's workflow editor, which uses the manifest's format in JSON or YAML."""
 
+from dataclasses import dataclass
+from difflib import unified_diff
 from typing import Any
 
-from django.db import transaction
-
 from apps.core.data import yaml_files
-from apps.core.data.canonical import digest
+from apps.core.data.canonical import differ
 from apps.core.drf.serializers import validated
-from apps.core.errors import Code, Invalid, SoitError
+from apps.core.errors import Invalid
 from apps.ledger.access import rights
 from apps.ledger.models import ALL_KINDS, Subject
 from apps.llm.models import Model
@@ -15,9 +15,22 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group, Membership
 from apps.tools.http.request import offered_schema
 from apps.tools.models import Tool
-from apps.workflows.definitions import WORKFLOWS
+from apps.tools.schemas.properties import types_in
+from apps.workflows import arguments
+from apps.workflows.definitions import WORKFLOWS, warnings_in
+from apps.workflows.merging import Merge, merge
 from apps.workflows.models import Workflow
 from apps.workflows.validation import checked
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Someone else has saved the draft since the editor was opened."""
+
+    stored: dict[str, Any]
+    #: What they changed, as a unified diff of the YAML.
+    lines: list[str]
+    merge: Merge
 
 
 def definition_of(workflow: Workflow | None) -> dict[str, Any]:
@@ -25,13 +38,8 @@ def definition_of(workflow: Workflow | None) -> dict[str, Any]:
     return {name: value for name, value in described.items() if value is not None}
 
 
-def stamp_of(workflow: Workflow | None) -> str:
-    """A digest of the draft, used to detect concurrent edits."""
-    return digest(definition_of(workflow)) if workflow else ""
-
-
 def choices_for(actor: Actor) -> dict[str, Any]:
-    """The workspace's names for the editor's pickers, and under `fields` the input keys of each ref."""
+    """The workspace's names for the editor's pickers, and in `fields` each ref's input keys and types."""
     subjects = rights.visible(actor, Subject.present()).order_by("name")
     tools = Tool.present().order_by("name")
     schemas = {tool.ref: offered_schema(tool) for tool in tools}
@@ -42,7 +50,7 @@ def choices_for(actor: Actor) -> dict[str, Any]:
         "tool": [tool.ref for tool in tools],
         "groups": sorted(map(str, Group.objects.all())),
         "members": sorted(map(str, Membership.of_people())),
-        "fields": {ref: [*one.get("properties", one.get("required", []))] for ref, one in schemas.items()},
+        "fields": {ref: list(types_in(one).items()) for ref, one in schemas.items()},
     }
 
 
@@ -54,39 +62,42 @@ def read(text: str) -> dict[str, Any]:
     return definition
 
 
-def problems_in(definition: dict[str, Any]) -> dict[str, str]:
+def problems_in(definition: dict[str, Any], workflow: Workflow | None) -> dict[str, str]:
+    """Returns all that would keep the definition from being saved, by place."""
+    stored = [*workflow.nodes, *workflow.published_nodes] if workflow else []
+    problems = arguments.problems_in(definition.get("nodes") or [], stored)
     try:
         validated(WORKFLOWS.serializer, definition)
     except Invalid as error:
-        problems = error.problems
+        problems |= error.problems
     else:
-        return {}
+        return problems
     # A mistake in the name would hide those in the nodes.
     try:
-        checked(
-            {
-                "output": definition.get("output"),
-                **{part: definition.get(part) or [] for part in ("nodes", "edges")},
-            },
-            {},
-        )
+        checked({"output": definition.get("output"), **_graph_in(definition)}, {})
     except Invalid as error:
-        return problems | error.problems
+        problems |= error.problems
     return problems
 
 
-@transaction.atomic
-def save(
-    actor: Actor, workflow: Workflow | None, definition: Any, stamp: str, *, publishes: bool = False
-) -> Workflow:
-    actor.workspace.lock()
-    if workflow is not None and stamp != stamp_of(Workflow.find(workflow.id)):
-        message = "Someone has changed this draft since you opened it. Copy your YAML, and reload the page."
-        raise SoitError(Code.CONFLICT, message)
-    workflow, _ = WORKFLOWS.save(actor, definition, workflow)
-    if publishes:
-        WORKFLOWS.submit(actor, workflow)
-    return Workflow.find(workflow.id)
+def warnings_for(definition: dict[str, Any]) -> dict[str, str]:
+    try:
+        return warnings_in(checked(_graph_in(definition), {}))
+    except Invalid:
+        return {}
+
+
+def conflict_in(workflow: Workflow, opened: dict[str, Any], typed: dict[str, Any]) -> Conflict | None:
+    """Returns what has changed since the editor was opened, if anything has. Lock the workspace first."""
+    if not differ(stored := definition_of(Workflow.find(workflow.id)), opened):
+        return None
+    before, after = (yaml_files.write(side).splitlines() for side in (opened, stored))
+    lines = list(unified_diff(before, after, lineterm=""))[3:]
+    return Conflict(stored, lines, merge(opened, stored, typed))
+
+
+def _graph_in(definition: dict[str, Any]) -> dict[str, Any]:
+    return {part: definition.get(part) or [] for part in ("nodes", "edges")}
 
 
 def _require_drawable(graph: dict[str, Any], place: str) -> None:

@@ -34,6 +34,10 @@ class Workflow(Subject):
         super().save(**kwargs)
 
     @property
+    def published_nodes(self) -> list[Any]:
+        return list(self.published.spec["nodes"]) if self.published else []
+
+    @property
     def refs(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(ref_of, every_node(self.nodes)))))
 

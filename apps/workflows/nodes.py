@@ -5,11 +5,13 @@ The editor's forms are built from these, with each field's `label`, `help_text` 
 """
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from rest_framework import serializers
 
+from apps.approvals.requirements import Requirement
 from apps.core.data.text import map_text, storable
 from apps.core.drf.serializers import Definition, Number, Prose
 from apps.knowledge.indexes import DEFAULT_TOP_K, MAX_QUERY, MAX_TOP_K
@@ -18,7 +20,7 @@ from apps.ledger.actions.options import MAX_DEADLINE_SECONDS
 from apps.ledger.models import KNOWLEDGE_BASE
 from apps.llm.references import ModelName
 from apps.llm.requests import REASONING_EFFORTS
-from apps.policy.definitions import ApproversSerializer
+from apps.policy.definitions import ApproversSerializer, default_approvers
 from apps.tools.references import ToolRef
 from apps.tools.schemas.validation import InputSchema
 from apps.workflows.graphs import ON_ERROR, Type
@@ -132,7 +134,7 @@ class _Agent(NodeSerializer):
     summary_field = "agent"
 
     agent = SubjectName()
-    input = ValueTemplate(help_text=_TEMPLATES_HELP, style={"control": "loose"})
+    input = ValueTemplate(help_text=_TEMPLATES_HELP, style={"control": "text"})
 
 
 class _Workflow(NodeSerializer):
@@ -259,6 +261,17 @@ class EdgeSerializer(Definition):
     def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
         ends = {name: serializers.CharField(max_length=100) for name in ("from", "to")}
         return {**ends, "when": _When(required=False)}
+
+
+def requirement_of(node: Mapping[str, Any], key: str) -> Requirement:
+    """Who must approve at an approval node, whose step has this key."""
+    return Requirement(
+        rule=key,
+        description=node.get("description", ""),
+        allow_self_approval=node.get("allow_self_approval", False),
+        expires_in_seconds=node.get("expires_in_seconds", DEFAULT_APPROVAL_SECONDS),
+        **node.get("approvers", default_approvers()),
+    )
 
 
 def problem_with_wait(name: str, value: Any) -> str:

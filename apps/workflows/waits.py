@@ -12,7 +12,6 @@ from django.utils import timezone
 
 from apps.approvals import requests as approvals
 from apps.approvals.models import Approval
-from apps.approvals.requirements import Requirement
 from apps.core.data.text import as_utc
 from apps.core.errors import Code, SoitError
 from apps.ledger.commit.commits import Commit
@@ -25,10 +24,9 @@ from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import HALTS, Status
 from apps.ledger.storage import content
 from apps.ledger.waiting import WaitingOn
-from apps.policy.definitions import default_approvers
 from apps.tenancy.models import Workspace
 from apps.workflows.graphs import Node, Type
-from apps.workflows.nodes import DEFAULT_APPROVAL_SECONDS, time_in
+from apps.workflows.nodes import requirement_of, time_in
 
 #: The key under which an `input` node's question asks for its answer.
 _ASK = "input"
@@ -116,13 +114,7 @@ class _Waiter:
 
     def _ask_for_approval(self) -> Suspended:
         run, spec, commit = self.journal.run, self.node.spec, self._commit()
-        need = Requirement(
-            rule=self.step.key,
-            description=spec.get("description", ""),
-            allow_self_approval=spec.get("allow_self_approval", False),
-            expires_in_seconds=spec.get("expires_in_seconds", DEFAULT_APPROVAL_SECONDS),
-            **spec.get("approvers", default_approvers()),
-        )
+        need = requirement_of(spec, self.step.key)
         revision = Workspace.objects.get(id=run.workspace_id).policy_revision
         ask = approvals.ApprovalRequest([need], self.request, {}, dict(spec), revision)
         approval = approvals.draft(run, self.step, ask)

@@ -103,7 +103,7 @@ class Walk:
             "error": error and error.as_json(),
         }
         for target, when in node.edges:
-            if _is_live(node, outcome, when):
+            if is_live(node, outcome, when):
                 lap.live.add(target)
             lap.arrived[target] = lap.arrived.get(target, 0) + 1
             if lap.arrived[target] == lap.graph.nodes[target].incoming:
@@ -198,7 +198,7 @@ def ends_the_run(error: SoitError) -> bool:
 
 def is_handled(node: Node, error: SoitError) -> bool:
     return not ends_the_run(error) and any(
-        _is_live(node, Outcome(error=error), when) for _, when in node.edges
+        is_live(node, Outcome(error=error), when) for _, when in node.edges
     )
 
 
@@ -208,7 +208,8 @@ def named(key: str, error: SoitError) -> SoitError:
     return SoitError(error.code, f"The node {key} failed. {error.message}", {**error.details, "node": key})
 
 
-def _is_live(node: Node, outcome: Outcome, when: Any) -> bool:
+def is_live(node: Node, outcome: Outcome, when: Any) -> bool:
+    """Whether a run follows an edge with this `when`, from a node that has ended in this way."""
     if (error := outcome.error) is not None:
         return when == ON_ERROR or (when is False and error.code is Code.APPROVAL_REJECTED)
     verdict = outcome.result if node.type == Type.CONDITION else True

@@ -39,6 +39,24 @@ export const loose = (value, set) =>
     oninput: unlessEmpty(set, readLoosely),
   });
 
+// Takes text, and keeps it as text even if it looks like a number. Another value from the YAML stays editable.
+export const text = (value, set) => (value === undefined || typeof value === "string" ? prose : loose)(value, set);
+
+// What was typed for a field of this JSON type. A field that takes text never gets a number.
+const readAs = (type, typed) => (type === "string" ? typed : readLoosely(typed));
+
+const writeAs = (type, value) => (type === "string" && typeof value === "string" ? value : writeLoosely(value));
+
+// Reads an object's values again as if they had been typed for other fields, such as another tool's.
+export function retyped(given, before, after) {
+  if (!isObject(given)) return given;
+  const convert = (name, value) => {
+    const [was, is] = [before.get(name), after.get(name)];
+    return is && is !== was && (is === "string") !== (typeof value === "string") ? readAs(is, writeAs("string", value)) : value;
+  };
+  return Object.fromEntries(Object.entries(given).map(([name, value]) => [name, convert(name, value)]));
+}
+
 export const number = (bounds) => (value, set) =>
   element("input", { type: "number", step: "any", ...bounds, value: value === undefined ? "" : writeLoosely(value), oninput: unlessEmpty(set, Number) });
 
@@ -92,17 +110,21 @@ function table(rows, cells, changed) {
   return body;
 }
 
-// Edits an object as rows of keys and values, or any other value in one box. Each `expected` key gets a row.
-export const value = (expected = []) => (given, set) => {
+// Edits an object as rows of keys and values, or any other value in one box. `expected` maps keys to their
+// JSON types, and each gets a row.
+export const value = (expected) => (given, set) => {
   const holder = element("div");
   const show = (isFields) => {
     const object = isObject(given) ? given : {};
-    const rows = [...new Set([...Object.keys(object), ...expected])].map((name) => ({ name, value: object[name] }));
+    const rows = [...new Set([...Object.keys(object), ...expected.keys()])].map((name) => ({ name, value: object[name] }));
     const cell = (row, update) => {
-      const control = loose(row.value, (typed) => update((row.value = typed)));
-      return Object.assign(control, { placeholder: "Value", ariaLabel: `Value of ${row.name ?? "the field"}` });
+      const shown = row.value === undefined ? "" : writeAs(expected.get(row.name), row.value);
+      const control = code(shown, (typed) => update((row.typed = typed ?? "")));
+      return Object.assign(control, { rows: 1, placeholder: "Value", ariaLabel: `Value of ${row.name ?? "the field"}` });
     };
     const gather = (named) => {
+      // The row's name decides how its text is read, and may have been typed after the text.
+      for (const row of named) if ("typed" in row) row.value = row.typed === "" ? undefined : readAs(expected.get(row.name), row.typed);
       const filled = named.filter((row) => row.value !== undefined);
       set((given = filled.length ? Object.fromEntries(filled.map((row) => [row.name, row.value])) : undefined));
     };
@@ -110,7 +132,7 @@ export const value = (expected = []) => (given, set) => {
     const toggle = element("button", { type: "button", className: "link", onclick: () => show(!isFields) }, isFields ? "Give one value instead" : "Give fields instead");
     holder.replaceChildren(isFields ? table(rows, cell, gather) : whole(), toggle);
   };
-  show(isObject(given) || (given === undefined && expected.length > 0));
+  show(isObject(given) || (given === undefined && expected.size > 0));
   return holder;
 };
 

@@ -1,7 +1,7 @@
 // Turns the server's description of each field (apps/workflows/editor_forms.py) into a control.
 
 import { element } from "./elements.js";
-import { code, isObject, line, loose, number, pick, prose, schema, several, tick, value } from "./editor-fields.js";
+import { code, isObject, line, loose, number, pick, prose, schema, several, text, tick, value } from "./editor-fields.js";
 
 const forms = JSON.parse(document.getElementById("editor-forms").textContent);
 
@@ -13,7 +13,13 @@ export const COMMON_FIELDS = forms.common;
 // `choices` holds the workspace's names. It is null for a viewer, who is shown only what is already chosen.
 const optionsOf = (field, choices) => (choices && (field.choices ?? choices[field.source])) ?? [];
 
-const expectedKeys = ({ keysFrom }, holder, choices) => keysFrom && choices?.fields[`${keysFrom.prefix}${holder[keysFrom.name]}`];
+// The input keys of the tool or workflow that `holder` names, each with its type. The YAML may give a tool's plain name.
+export function expectedKeys({ keysFrom }, holder, choices) {
+  if (!keysFrom || !choices) return new Map();
+  const name = `${keysFrom.prefix}${holder[keysFrom.name]}`;
+  const ref = choices.tool.find((tool) => tool.replace(/^tool:\w+:/, "") === name) ?? name;
+  return new Map(Object.hasOwn(choices.fields, ref) ? choices.fields[ref] : []);
+}
 
 // The fields of a nested serializer, one below the other.
 const group = (field, choices) => (given, set) => {
@@ -38,6 +44,7 @@ export function controlFor(field, holder, choices) {
     prose: () => prose,
     schema: () => schema,
     several: () => several(optionsOf(field, choices)),
+    text: () => text,
     tick: () => tick,
     value: () => value(expectedKeys(field, holder, choices)),
   };

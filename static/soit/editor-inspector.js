@@ -1,8 +1,8 @@
 // The panel beside the canvas: the fields of the workflow, or of the chosen node or edge.
 
 import { rename, connect, whensFrom } from "./editor-changes.js";
-import { pick } from "./editor-fields.js";
-import { COMMON_FIELDS, controlFor, NODE_TYPES } from "./editor-forms.js";
+import { pick, retyped } from "./editor-fields.js";
+import { COMMON_FIELDS, controlFor, expectedKeys, NODE_TYPES } from "./editor-forms.js";
 import { button, element } from "./elements.js";
 
 let count = 0;
@@ -21,8 +21,13 @@ export function fieldsOf(holder, fields, place, editor) {
   return fields.map((spec) => {
     const { name, label, help } = spec;
     // The choice of a tool or a workflow decides which rows its arguments have.
-    const rebuilds = fields.some((other) => other.keysFrom?.name === name);
-    const set = (value) => editor.change(() => (holder[name] = value), { rebuilds, of: place + name });
+    const rows = fields.find((other) => other.keysFrom?.name === name);
+    const assign = (value) => {
+      const before = rows && expectedKeys(rows, holder, editor.choices);
+      holder[name] = value;
+      if (rows) holder[rows.name] = retyped(holder[rows.name], before, expectedKeys(rows, holder, editor.choices));
+    };
+    const set = (value) => editor.change(() => assign(value), { rebuilds: Boolean(rows), of: place + name });
     return field(label, controlFor(spec, holder, editor.choices)(holder[name], set), place + name, help);
   });
 }
@@ -33,11 +38,16 @@ function edgeRow(graph, edge, editor) {
   const remove = button("Remove", () => editor.remove(edge));
   when.ariaLabel = `When to go to ${edge.to}`;
   remove.ariaLabel = `Remove the edge to ${edge.to}`;
-  return element("div", {}, element("span", {}, `→ ${edge.to}`), when, remove);
+  const target = element("button", { type: "button", className: "link", ariaLabel: `Choose the edge to ${edge.to}`, onclick: () => editor.choose(edge) }, `→ ${edge.to}`);
+  return element("div", {}, element("span", {}, target), when, remove);
 }
 
 export function ofEdge(graph, edge, editor) {
-  return [element("h2", {}, `Edge from ${edge.from}`), element("div", { className: "pairs-of" }, edgeRow(graph, edge, editor))];
+  return [
+    element("h2", {}, `Edge from ${edge.from}`),
+    element("div", { className: "pairs-of" }, edgeRow(graph, edge, editor)),
+    editor.choices && element("p", { className: "help" }, "A node that you add now goes into this edge."),
+  ].filter(Boolean);
 }
 
 export function ofNode(graph, node, place, editor) {

@@ -1,6 +1,6 @@
 // The workflow editor. It holds one definition. The server validates it, and converts it to and from YAML.
 
-import { addNode, connect, removeNode } from "./editor-changes.js";
+import { addNode, connect, obstacleToRemoving, removeNode } from "./editor-changes.js";
 import { parse } from "./editor-fields.js";
 import { NODE_TYPES, WORKFLOW_FIELDS } from "./editor-forms.js";
 import { fieldsOf, ofEdge, ofNode } from "./editor-inspector.js";
@@ -14,12 +14,14 @@ const state = parse(document.getElementById("editor-state").textContent);
 const isLocked = !state.choices;
 const history = [];
 
-let { definition } = state;
+let { definition, warnings } = state;
 const saved = JSON.stringify(definition);
 // The index of each foreach node that has been opened, outermost first.
 let path = [];
 let chosen = null;
 let problems = {};
+// Why the last attempt to remove a node was refused.
+let obstacle = "";
 let lastChanged = null;
 let isYamlAhead = false;
 let hasTriedToSave = false;
@@ -30,25 +32,34 @@ const loopsOnPath = () => path.reduce((loops, index) => [...loops, (loops.at(-1)
 const graph = () => loopsOnPath().at(-1) ?? definition;
 const placeOf = (list, index) => `${path.map((outer) => `nodes[${outer}].`).join("")}${list}[${index}]`;
 const isUnder = (where, place) => where === place || where.startsWith(`${place}.`) || where.startsWith(`${place}[`);
-const problemsAt = (place) => Object.entries(problems).filter(([where]) => isUnder(where, place));
-const wording = (found) => found.map(([, text]) => text.replace(/^In the node \S+: /, "")).join(" ");
+const problemsAt = (place, found = problems) => Object.entries(found).filter(([where]) => isUnder(where, place));
+// Each problem is led by the part of its place that lies under `place`, such as an argument's name.
+const wording = (found, place) =>
+  found.map(([where, text]) => [where.slice(place.length).replace(/^\./, ""), text.replace(/^In the node \S+: /, "")].filter(Boolean).join(": ")).join(" ");
 
 const editor = {
   choices: state.choices,
   // Applies an edit. Consecutive edits with the same `of`, such as keystrokes in one field, are one undo step.
   change(make, { rebuilds = false, of = null } = {}) {
     if (of === null || of !== lastChanged) history.push(JSON.stringify(definition));
-    lastChanged = of;
+    [lastChanged, obstacle] = [of, ""];
     make();
     if (rebuilds) inspect();
     redraw();
     checkSoon();
   },
   remove(item) {
+    const isNode = graph().nodes.includes(item);
+    obstacle = isNode ? obstacleToRemoving(graph(), item) : "";
+    if (obstacle) {
+      showProblems();
+      return part("problems").scrollIntoView({ block: "nearest" });
+    }
     const drop = () => (graph().edges = graph().edges.filter((edge) => edge !== item));
     if (item === chosen) chosen = null;
-    editor.change(graph().nodes.includes(item) ? () => removeNode(graph(), item) : drop, { rebuilds: true });
+    editor.change(isNode ? () => removeNode(graph(), item) : drop, { rebuilds: true });
   },
+  choose,
   open: (node) => goTo([...path, graph().nodes.indexOf(node)]),
 };
 
@@ -77,14 +88,15 @@ function redraw() {
   const focused = canvas.contains(document.activeElement) && document.activeElement.dataset.node;
   const asDrawn = (node, index) => {
     const place = placeOf("nodes", index);
-    const title = problemsAt(place).map((problem) => [problem[0].slice(place.length + 1), wording([problem])].filter(Boolean).join(": ")).join(" ");
+    const problem = wording(problemsAt(place), place);
+    const title = problem || wording(problemsAt(place, warnings), place);
     const about = node[NODE_TYPES.get(node.type)?.summaryField];
     const words = typeof about === "string" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
-    return { id: node.id, type: node.type, title, about: title || words, classes: title && "failed", isChosen: node === chosen, hasPort: !isLocked };
+    return { id: node.id, type: node.type, title, about: title || words, classes: problem ? "failed" : title && "warned", isChosen: node === chosen, hasPort: !isLocked };
   };
   const classesOf = (edge, index) => (edge === chosen ? "chosen" : problemsAt(placeOf("edges", index)).length ? "failed" : "");
   draw(canvas, nodes.map(asDrawn), edges.map((edge, index) => ({ ...edge, classes: classesOf(edge, index) })));
-  if (!nodes.length) canvas.append(element("p", { className: "subtle empty" }, "Add a node from the row above. The next one follows the node that is chosen."));
+  if (!nodes.length) canvas.append(element("p", { className: "subtle empty" }, "Add a node from the row above. The next one goes after the chosen node, or into the chosen edge."));
   if (focused) canvas.querySelector(`[data-node="${focused}"]`)?.focus({ preventScroll: true });
   const crumbs = [definition.name || "Workflow", ...loopsOnPath().map((loop) => loop.id)];
   const crumb = (name, depth) => [depth > 0 && " › ", element("button", { type: "button", className: "link", onclick: () => goTo(path.slice(0, depth)) }, name)];
@@ -95,14 +107,37 @@ function redraw() {
 
 function showProblems() {
   const fields = [...inspector.querySelectorAll("[data-place]")];
-  for (const line of fields) line.textContent = wording(problemsAt(line.dataset.place));
+  for (const line of fields) line.textContent = wording(problemsAt(line.dataset.place), line.dataset.place);
   for (const line of inspector.querySelectorAll("[data-rest-of]")) {
-    line.textContent = wording(problemsAt(line.dataset.restOf).filter(([where]) => !fields.some((one) => isUnder(where, one.dataset.place))));
+    line.textContent = wording(problemsAt(line.dataset.restOf).filter(([where]) => !fields.some((one) => isUnder(where, one.dataset.place))), line.dataset.restOf);
   }
   // An unfinished graph always has problems, which its nodes show. List them only after a save, or in the YAML view.
   const listed = Object.entries(problems).filter(([where]) => hasTriedToSave || !yaml.parentElement.hidden || !where);
+  if (obstacle) listed.unshift(["", obstacle]);
   part("problems").replaceChildren(...listed.slice(0, 10).map(([where, text]) => element("p", {}, where && element("code", {}, `${where} `), text)));
   part("problems").hidden = !listed.length;
+  const warned = Object.values(warnings).slice(0, 10);
+  part("warnings").replaceChildren(...warned.map((text) => element("p", {}, text)));
+  part("warnings").hidden = !warned.length;
+}
+
+// Someone else has saved the draft. Shows what they changed; `merged` has their changes and ours.
+function showConflict({ opened, lines, contested }, merged) {
+  form.elements.opened.value = opened;
+  // An earlier state lacks their changes, so going back to one and saving would undo them unseen.
+  history.length = 0;
+  [definition, path, chosen, isYamlAhead, lastChanged] = [merged, [], null, false, null];
+  inspect();
+  const tags = { "+": "ins", "-": "del" };
+  const diff = lines.map((line) => element(tags[line[0]] ?? "div", {}, line[0] === "@" ? "…" : `${line[0]} ${line.slice(1)}`));
+  const advice = "The editor now has their changes as well as yours. Check it, and save again.";
+  part("conflict").replaceChildren(
+    element("h2", {}, "Not saved: someone has changed this workflow since you opened it"),
+    element("div", { className: "diff", tabIndex: 0 }, diff),
+    element("div", { className: "notice warning" }, [...contested, advice].map((text) => element("p", {}, text))),
+  );
+  part("conflict").hidden = false;
+  part("conflict").focus();
 }
 
 // Posts the definition to be checked or saved. Returns true if the server parsed it and the reply is still current.
@@ -111,6 +146,7 @@ async function send(action) {
   const [number, isOfYaml] = [++asked, isYamlAhead];
   const body = new URLSearchParams(new FormData(form));
   body.set("action", action);
+  if (action === "check") body.delete("opened");
   body.set("definition", isOfYaml ? yaml.value : JSON.stringify(definition));
   const answer = await fetch(location.pathname, { method: "POST", body })
     .then((response) => response.text())
@@ -122,7 +158,11 @@ async function send(action) {
   }
   if (answer.location || number !== asked) return false;
   problems = answer.problems ?? { "": answer.message };
-  if (answer.definition && isOfYaml) {
+  warnings = answer.warnings ?? {};
+  if (answer.conflict) {
+    showConflict(answer.conflict, answer.definition);
+    yaml.value = answer.yaml;
+  } else if (answer.definition && isOfYaml) {
     history.push(JSON.stringify(definition));
     [definition, path, chosen, isYamlAhead, lastChanged] = [answer.definition, [], null, false, null];
     inspect();
@@ -189,9 +229,8 @@ addEventListener("keydown", (event) => {
 });
 
 for (const [type, { title }] of NODE_TYPES) {
-  const after = () => (graph().nodes?.includes(chosen) ? chosen : null);
   const add = () => {
-    editor.change(() => (chosen = addNode(graph(), type, after())), { rebuilds: true });
+    editor.change(() => (chosen = addNode(graph(), type, chosen)), { rebuilds: true });
     canvas.querySelector("[aria-pressed=true]").scrollIntoView({ block: "nearest", inline: "nearest" });
   };
   part("palette")?.append(Object.assign(button(`+ ${type}`, add), { title }));

@@ -9,7 +9,6 @@ class RunGraph extends HTMLElement {
   connectedCallback() {
     const { nodes, edges } = JSON.parse(this.querySelector("script").textContent);
     const canvas = this.querySelector("[data-canvas]");
-    const skipped = new Set(nodes.filter((node) => node.status === "skipped").map((node) => node.id));
     const show = () => {
       for (const drawn of canvas.querySelectorAll("[data-node]")) {
         drawn.setAttribute("aria-pressed", nodes[drawn.dataset.node].id === chosen);
@@ -19,7 +18,7 @@ class RunGraph extends HTMLElement {
     draw(
       canvas,
       nodes.map((node) => ({ ...node, classes: node.status || "idle", tone: node.status, badge: node.status.split("_")[0] })),
-      edges.map((edge) => ({ ...edge, classes: skipped.has(edge.from) || skipped.has(edge.to) ? "skipped" : "" })),
+      edges.map((edge) => ({ ...edge, classes: edge.state })),
     );
     show();
     canvas.scrollTo(scrolled);

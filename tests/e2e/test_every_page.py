@@ -274,7 +274,7 @@ def test_menus_refusals_and_forms_that_were_sent(workspace, api):
         fill(page, {"Email": "guest@example.com"})
         press(inspector, "Save", "saved")
         inspector.visit("/admin/policy/rule/add/")
-        fill(page, {"Name": "large", "When": "args.amount > 100"})
+        fill(page, {"Name": "large", "When": "has(args.amount) && args.amount > 100"})
         press(inspector, "Backtest", "backtested")
         press(inspector, "Save", "saved")
         inspector.visit("/nothing", 404)

@@ -1,6 +1,7 @@
 import re
 
 from tests.support import mcp
+from tests.support.api import fields_in
 from tests.support.graphs import graph, value
 from tests.support.network import eventually
 from tests.support.openai import says
@@ -73,8 +74,8 @@ def test_a_manifest_meets_its_own_suites_and_a_callee_goes_first(api):
     assert {one["action"] for one in api.post("/apply", api.get("/export"))["changes"]} == {"unchanged"}
     assert "used by suite outer" in api.refused("DELETE", "/workflows/flow")["message"]
     definition = f"name: flow\nnodes: [{{id: say, type: transform, value: {BAD}}}]"
-    stamp = re.search(r'name="stamp" value="(.*?)"', api.pages.get("/console/workflows/flow/").text)[1]
-    saved = api.pages.post("/console/workflows/flow/", action="publish", definition=definition, stamp=stamp)
+    opened = fields_in(api.pages.get("/console/workflows/flow/").text)["opened"]
+    saved = api.pages.post("/console/workflows/flow/", action="publish", definition=definition, opened=opened)
     assert ended(api, {"release_id": re.search(r"rel_\w+", saved.text)[0]})["status"] == "blocked"
     assert api.flow()["output"] == GOOD
 

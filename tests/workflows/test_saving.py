@@ -1,5 +1,3 @@
-import re
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +5,7 @@ from hypothesis import strategies as st
 from apps.core.data import expressions, yaml_files
 from apps.core.errors import Invalid
 from apps.workflows import templates
+from tests.support.api import fields_in
 from tests.support.graphs import (
     REFUND_ORDER,
     approval,
@@ -149,17 +148,17 @@ def test_a_test_runs_the_draft_in_a_sandbox_and_makes_no_version(api, shop):
 
 
 def test_the_editor_does_not_save_over_a_draft_that_has_changed_meanwhile(api):
-    api.define({"one": value(1)})
-    stamp = re.search(r'name="stamp" value="(\w+)"', api.pages.get("/console/workflows/flow/").text)[1]
+    api.define({"one": value([1e-7, 1e22, 1.0, 2**70, "no", "\N{GRINNING FACE}\x85\n"])})
+    opened = fields_in(api.pages.get("/console/workflows/flow/").text)["opened"]
 
     def save(number):
         definition = yaml_files.write({"name": "flow", **graph({"one": value(number)})})
         return api.pages.post(
-            "/console/workflows/flow/", action="save", stamp=stamp, definition=definition
+            "/console/workflows/flow/", action="save", opened=opened, definition=definition
         ).json()
 
     assert save(2) == {"location": "/console/workflows/flow/"}
-    assert "Someone has changed this draft" in save(3)["problems"][""]
+    assert save(3)["conflict"]["contested"] == ["You both changed value in the node one. Yours is kept."]
     assert api.get("/workflows/flow")["nodes"][0]["value"] == 2
 
 

@@ -95,3 +95,6 @@ class ApiKeySerializer(RowSerializer):
 
 class IssuedApiKeySerializer(ApiKeySerializer):
     key = serializers.CharField()
+    warnings = serializers.ListField(
+        child=serializers.CharField(), help_text="What nobody can approve, since you count as its caller."
+    )

@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from apps.core.errors import Invalid
-from apps.ledger.models import Step
-from apps.ledger.statuses import Status
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.models import Step, StepType
+from apps.ledger.outcomes import Outcome
+from apps.ledger.statuses import CUT_SHORT, ENDED, Status
 from apps.observe.runs.details import ShownRun, ShownStep
 from apps.workflows.graphs import ANSWER, Graph, Node, Type, ref_of
+from apps.workflows.walk import is_live
 
 _ITEM = re.compile(r"([\w-]+/(0|[1-9][0-9]{0,8})/)+")
 
@@ -44,11 +47,51 @@ class RunGraph:
                 for one in self.nodes
             ],
             "edges": [
-                {"from": one.node.id, "to": target, "when": when}
+                {"from": one.node.id, "to": target, "when": when, "state": self._state(one, when)}
                 for one in self.nodes
                 for target, when in one.node.edges
             ],
         }
+
+    def _state(self, source: ShownNode, when: Any) -> str:
+        """Whether an edge was `taken` or `untaken`, or is `undecided` as far as the reader can know."""
+        if source.status in CUT_SHORT:
+            return "untaken"
+        if (outcome := self._outcome_of(source)) is None:
+            return "undecided"
+        if source.node.type == Type.CONDITION and isinstance(when, bool) and outcome == Outcome(result=None):
+            return "undecided"
+        return "taken" if is_live(source.node, outcome, when) else "untaken"
+
+    def _outcome_of(self, shown: ShownNode) -> Outcome | None:
+        """As much of a node's outcome as its edges depend on."""
+        # A model's own step is not its node's outcome: a fallback or the check of its answer may follow.
+        last = shown.steps[-1] if shown.steps else None
+        if last is None or last.step.type == StepType.MODEL or last.step.status not in ENDED:
+            return None
+        if last.step.status == Status.FAILED:
+            return Outcome(error=SoitError(Code(last.step.error_code), ""))
+        if last.step.status == Status.SKIPPED or shown.node.type != Type.CONDITION:
+            return Outcome(skipped=last.step.status == Status.SKIPPED)
+        return Outcome(last.output if isinstance(last.output, bool) else self._verdict_of(shown.node))
+
+    def _verdict_of(self, condition: Node) -> bool | None:
+        """Infers a condition's output from the nodes after it, if it is erased or hidden from the reader."""
+        for target, when in condition.edges:
+            after = self._by_id[target]
+            if isinstance(when, bool) and after.status == Status.SKIPPED:
+                return not when
+            if isinstance(when, bool) and after.status and self._is_only_way_to(after.node, condition):
+                return when
+        return None
+
+    def _is_only_way_to(self, node: Node, source: Node) -> bool:
+        sources = [one for one in self.nodes for target, _ in one.node.edges if target == node.id]
+        return [one.node for one in sources if one.status != Status.SKIPPED] == [source]
+
+    @cached_property
+    def _by_id(self) -> dict[str, ShownNode]:
+        return {one.node.id: one for one in self.nodes}
 
 
 def graph_of(shown: ShownRun, loop: str, index: str) -> RunGraph:

@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from apps.console.views.versions import marked
 from apps.core.errors import Invalid
-from apps.evals import releases, reports
+from apps.evals import authors, releases, reports
 from apps.evals.models import Release
 from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access import rights
@@ -58,6 +58,8 @@ def detail(request: HttpRequest, release_id: str) -> HttpResponse:
         "may_override": releases.may(releases.require_to_override, actor, release),
         "may_withdraw": releases.may(releases.require_to_withdraw, actor, release),
     }
+    if release.status == Release.State.AWAITING_REVIEW:
+        context |= {"authors": authors.emails_of(release), "has_a_reviewer": releases.has_a_reviewer(release)}
     return render(request, "console/release.html", context)
 
 

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django.contrib import messages
@@ -18,8 +19,9 @@ from apps.ledger.subjects.versions import find_version
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
+from apps.tenancy.submissions import changed_nothing
 from apps.workflows import editor, editor_forms
-from apps.workflows.definitions import WORKFLOWS
+from apps.workflows.definitions import WORKFLOWS, warnings_in
 from apps.workflows.models import Workflow
 from apps.workflows.services import try_draft
 
@@ -36,11 +38,15 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     if request.method == "POST" or workflow is None:
         WORKFLOWS.authorise(actor, workflow)
     if request.method == "POST":
-        return JsonResponse(_check_or_save(request, actor, workflow))
+        answer = _check_or_save(request, actor, workflow)
+        if "location" not in answer:
+            changed_nothing(request)
+        return JsonResponse(answer)
     definition = editor.definition_of(workflow)
     may_edit = workflow is None or rights.may(actor, workflow, Level.EDIT)
     state = {
         "definition": definition,
+        "warnings": warnings_in(definition) if workflow and may_edit else {},
         "choices": editor.choices_for(actor) if may_edit else None,
     }
     may_restrict = workflow is None or actor.can(Action.MANAGE_MEMBERS)
@@ -49,7 +55,7 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
         "state": state,
         "editor_forms": editor_forms.describe_forms(is_new=workflow is None, may_restrict=may_restrict),
         "yaml": yaml_files.write(definition),
-        "stamp": editor.stamp_of(workflow),
+        "opened": json.dumps(definition),
         "has_draft": workflow is not None and WORKFLOWS.has_unpublished_changes(workflow),
     }
     return render(request, "console/workflow.html", context)
@@ -78,21 +84,36 @@ def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None
     """Checks or saves the posted definition, and returns the JSON reply for the editor.
 
     The reply has `location` after a save, or else `problems`, with `definition` if that could be parsed.
+    If someone else has saved meanwhile, it has `conflict`, and `definition` has both people's changes.
     """
     action, answer = request.POST.get("action", "check"), {}
     try:
         definition = editor.read(request.POST.get("definition", ""))
-        answer = {"definition": definition, "yaml": yaml_files.write(definition)}
-        if (problems := editor.problems_in(definition)) or action == "check":
-            return {**answer, "problems": problems}
-        stamp = request.POST.get("stamp", "")
+        answer = _report_on(definition, workflow)
+        if action == "check":
+            return answer
         with transaction.atomic():
-            saved = editor.save(actor, workflow, definition, stamp)
+            actor.workspace.lock()
+            opened = editor.read(request.POST.get("opened", "{}"))
+            if workflow and (conflict := editor.conflict_in(workflow, opened, definition)):
+                told = {
+                    "lines": conflict.lines,
+                    "contested": conflict.merge.contested,
+                    "opened": json.dumps(conflict.stored),
+                }
+                return {**_report_on(conflict.merge.definition, workflow), "conflict": told}
+            if answer["problems"]:
+                return answer
+            saved, _ = WORKFLOWS.save(actor, definition, workflow)
             publication = WORKFLOWS.submit(actor, saved) if action == "publish" else None
     except Invalid as error:
         return {**answer, "problems": error.problems}
     except SoitError as error:
         return {**answer, "problems": {"": error.message}}
+    # The editor lists its warnings itself, but these pages lead away from it.
+    if action == "test" or (publication and publication.release_id):
+        for warning in answer["warnings"].values():
+            messages.warning(request, warning)
     if publication is not None:
         return {"location": after_publishing(request, saved, publication.release_id)}
     messages.success(request, "Saved the draft.")
@@ -100,4 +121,17 @@ def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None
         "location": reverse(
             "console:test_workflow" if action == "test" else "console:workflow", args=[saved.name]
         )
+    }
+
+
+def _report_on(definition: dict[str, Any], workflow: Workflow | None) -> dict[str, Any]:
+    problems = editor.problems_in(definition, workflow)
+    warnings = {
+        place: text for place, text in editor.warnings_for(definition).items() if place not in problems
+    }
+    return {
+        "definition": definition,
+        "yaml": yaml_files.write(definition),
+        "problems": problems,
+        "warnings": warnings,
     }

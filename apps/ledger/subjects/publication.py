@@ -33,6 +33,8 @@ class ReleaseGate:
     #: Waits until the release is no longer `checking`, or times out. `submit` and `withdraw` need the
     #: workspace locked.
     wait: Callable[[Actor, Publication, float], Publication]
+    #: Hears of each change to a draft, and whether the draft had matched the published version until then.
+    note_edit: Callable[[Actor, Subject, bool], None]
 
 
 #: `evals` registers the release gate here.

@@ -14,6 +14,7 @@ from apps.ledger.subjects.publication import Publication, gates
 from apps.ledger.subjects.sections import S, SubjectSection, require_reach
 from apps.ledger.subjects.versions import find_version, publish_version, restore_version
 from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change
 from apps.tenancy.models import Named
 
 
@@ -34,6 +35,9 @@ class VersionedSection(SubjectSection[S]):
         """Returns the definition with `model` in place of each model that it uses."""
         raise NotImplementedError
 
+    def check_publishing(self, row: S, spec: dict[str, Any]) -> None:
+        """May refuse a spec that is about to be submitted."""
+
     def definition_in(self, spec: dict[str, Any]) -> dict[str, Any]:
         """A version's spec as a draft. Fields that it does not have take their defaults."""
         return {name: spec.get(name, default) for name, default in self.describe(self.model()).items()}
@@ -45,6 +49,21 @@ class VersionedSection(SubjectSection[S]):
 
     def has_unpublished_changes(self, row: S) -> bool:
         return row.published is None or differ(self.spec_of(self.describe(row)), row.published.spec)
+
+    @transaction.atomic
+    def save(self, actor: Actor, data: Any, row: S | None = None, **options: Any) -> tuple[S, Change]:
+        before = None if row is None else self._locked(actor, row)
+        row, change = super().save(actor, data, row, **options)
+        if before is None or differ(self._draft_of(before), self._draft_of(row)):
+            is_first_edit = before is not None and not differ(
+                self.describe(before), self.published_definition(before)
+            )
+            for gate in gates:
+                gate.note_edit(actor, row, is_first_edit)
+        return row, change
+
+    def _draft_of(self, row: S) -> dict[str, Any]:
+        return {name: value for name, value in self.describe(row).items() if name != "restricted"}
 
     def publish(
         self, actor: Actor, row: S, definition: dict[str, Any] | None = None
@@ -58,6 +77,7 @@ class VersionedSection(SubjectSection[S]):
         """Freezes the draft, or a manifest's checked `definition`, and hands it to the release gate."""
         row = self._locked(actor, row)
         spec = self.spec_of(definition or self.describe(row))
+        self.check_publishing(row, spec)
         return _submit(actor, row, spec, is_applied=definition is not None)
 
     @transaction.atomic

@@ -42,6 +42,10 @@ class ShownApproval:
         return may_decide and services.is_named(self._person, self.approval)
 
     @property
+    def is_own(self) -> bool:
+        return self._actor.user_id == self.run.principal_id
+
+    @property
     def content_visible(self) -> bool:
         return self.is_approver or may_read_content(self._actor, self.run)
 

@@ -50,7 +50,7 @@ DATA: dict[str, dict[str, Schema]] = {
     },
     "host.requested": _HOST,
     "host.decided": _HOST | _texts("status decided_by"),
-    "release.review_requested": {**_RELEASE, "reviewer_roles": list_of(TEXT)},
+    "release.review_requested": {**_RELEASE, "reviewer_roles": list_of(TEXT), "authors": list_of(TEXT)},
     "release.ended": _RELEASE | _texts("status"),
     "audit.checkpoint": {**_texts("origin checkpoint"), "size": INTEGER},
     "webhook.test": _texts("webhook"),

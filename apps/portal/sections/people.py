@@ -8,6 +8,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from apps.console.forms.base import KeyForm, WorkspaceForm
+from apps.console.views.accounts.profile import about_new_key
 from apps.portal.base import EditableAdmin, ScopedAdmin
 from apps.portal.forms.people import (
     GroupForm,
@@ -155,7 +156,7 @@ class ApiKeyAdmin(EditableAdmin):
         form.initial["service_account"] = request.GET.get("service_account")
         if form.submit():
             return self.page(
-                request, "admin/new_key.html", f"Created {form.result[0]}", new_key=form.result[1]
+                request, "admin/new_key.html", f"Created {form.result[0]}", **about_new_key(*form.result)
             )
         return self.page(request, self.form_template, "Add API key", form=form, editable=True)
 

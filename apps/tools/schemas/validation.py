@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -58,7 +58,10 @@ class InputSchema(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
         return value
 
 
-def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
+def check_arguments(
+    schema: dict[str, Any], arguments: Any, counts: Callable[[ValidationError], bool] | None = None
+) -> None:
+    """Raises `Invalid` for arguments that do not fit. With `counts`, only for the errors that it accepts."""
     if not isinstance(arguments, dict):
         raise Invalid({"arguments": "Expected a JSON object."})
     if len(text := json.dumps(schema)) > _QUICK_CHARACTERS or _MAY_BE_SLOW.search(text):
@@ -66,6 +69,7 @@ def check_arguments(schema: dict[str, Any], arguments: Any) -> None:
     # With `$schema` left in, a reference to the root would switch back to the stock keywords.
     rules = {key: value for key, value in schema.items() if key != "$schema"}
     errors = with_safe_keywords(_validator_class(schema))(rules, registry=Registry()).iter_errors(arguments)
+    errors = filter(counts, errors) if counts else errors
     try:
         problems = dict(problem for error in islice(errors, Invalid.SHOWN) for problem in _explain(error))
     except TimeoutError:

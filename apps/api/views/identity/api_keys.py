@@ -7,7 +7,9 @@ from rest_framework.response import Response
 
 from apps.api.base.viewsets import ScopedViewSet
 from apps.api.serializers import workspaces as shown
+from apps.manifests.key_warnings import warnings_for_key
 from apps.tenancy import keys
+from apps.tenancy.models import ApiKey
 from apps.tenancy.roles import Action
 
 
@@ -30,14 +32,16 @@ class ApiKeyViewSet(ScopedViewSet):
     @extend_schema(request=keys.Rotation, responses={201: shown.IssuedApiKeySerializer})
     @action(["POST"], detail=True)
     def rotate(self, request: Request, name: str) -> Response:
-        key, token = keys.rotate_key(self.actor, keys.find_key(self.actor, name), request.data)
-        return Response({**self.get_serializer(key).data, "key": token}, 201)
+        return self._issued(*keys.rotate_key(self.actor, keys.find_key(self.actor, name), request.data))
 
     @extend_schema(request=keys.NewApiKey, responses={201: shown.IssuedApiKeySerializer})
     def create(self, request: Request) -> Response:
-        row, key = keys.create_key(self.actor, request.data)
-        return Response({**self.get_serializer(row).data, "key": key}, status=201)
+        return self._issued(*keys.create_key(self.actor, request.data))
 
     def destroy(self, request: Request, name: str) -> Response:
         keys.revoke_key(self.actor, keys.find_key(self.actor, name))
         return Response(status=204)
+
+    def _issued(self, key: ApiKey, token: str) -> Response:
+        shown = {**self.get_serializer(key).data, "key": token, "warnings": warnings_for_key(key)}
+        return Response(shown, status=201)

@@ -13,11 +13,13 @@ from django.views.decorators.http import require_POST
 from apps.accounts.services import change_password
 from apps.console.forms.base import KeyForm, RowForm, WorkspaceForm
 from apps.core.errors import not_found
+from apps.manifests.key_warnings import warnings_for_key
 from apps.notifications import mail
 from apps.notifications.models import NEWS, Topic
 from apps.tenancy import keys, members
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
 from apps.tenancy.identity import memberships_of
+from apps.tenancy.models import ApiKey
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import ROLE_ACTIONS, Action
 
@@ -45,25 +47,28 @@ def _bind(form: type[RowForm], request: HttpRequest) -> RowForm:
 
 
 def api_keys(request: HttpRequest) -> HttpResponse:
-    actor, form, new_key = actor_of(request), _bind(KeyForm, request), None
+    form = _bind(KeyForm, request)
     if form.submit():
-        new_key, form = form.result[1], KeyForm(actor)
-    return _keys_page(request, form, new_key)
+        return _keys_page(request, KeyForm(actor_of(request)), **about_new_key(*form.result))
+    return _keys_page(request, form)
 
 
 @require_POST
 def rotate_key(request: HttpRequest, key_id: str) -> HttpResponse:
     actor, overlap = actor_of(request), {"overlap_seconds": request.POST.get("overlap_seconds")}
-    return _keys_page(
-        request, KeyForm(actor), keys.rotate_key(actor, keys.find_key(actor, key_id), overlap)[1]
-    )
+    key, token = keys.rotate_key(actor, keys.find_key(actor, key_id), overlap)
+    return _keys_page(request, KeyForm(actor), **about_new_key(key, token))
 
 
-def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> HttpResponse:
+def about_new_key(key: ApiKey, token: str) -> dict[str, Any]:
+    """The context of `new_key.html`."""
+    return {"new_key": token, "counts_as_yours": bool(key.maker_id), "key_warnings": warnings_for_key(key)}
+
+
+def _keys_page(request: HttpRequest, form: RowForm, **context: Any) -> HttpResponse:
     actor = actor_of(request)
     rows = [(key, keys.may_rotate(actor, key)) for key in keys.visible_keys(actor).order_by("-id")]
-    context = {"form": form, "new_key": new_key, "keys": rows}
-    return render(request, "console/api_keys.html", context)
+    return render(request, "console/api_keys.html", {"form": form, "keys": rows, **context})
 
 
 @require_POST

@@ -1,0 +1,20 @@
+"""The arguments of searches, downloads and memory, against which rules are checked."""
+
+from collections.abc import Iterator
+
+from apps.knowledge.ingestion.fetch import REF as FETCH
+from apps.knowledge.memory import OFFERS
+from apps.knowledge.models import REMEMBER, KnowledgeBase
+from apps.ledger.models import Effect
+from apps.policy.arguments import Signature
+from apps.tools.schemas.properties import required_in, types_in
+
+
+def signatures() -> Iterator[Signature]:
+    bases = list(KnowledgeBase.present())
+    yield from (Signature(base.ref, {"query": "string", "top_k": "integer"}) for base in bases)
+    if bases:
+        yield Signature(FETCH, {"url": "string"})
+    for ref, (_, _, schema) in OFFERS.items():
+        types, effect = types_in(schema), Effect.IDEMPOTENT if ref == REMEMBER else Effect.READ
+        yield Signature(ref, types, optional=types.keys() - required_in(schema), effect=effect)
