@@ -141,6 +141,8 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "apps.tenancy.pages.scope_pages",
+    "apps.console.middleware.frame_errors",
+    "apps.console.middleware.report_consequences",
 ]
 
 ROOT_URLCONF = "soit_site.urls"

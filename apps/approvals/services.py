@@ -107,6 +107,9 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
         raise SoitError(Code.CONFLICT, f"This request is already {approval.status}.")
     if lineage[-1].has_ended:
         raise SoitError(Code.CONFLICT, "This request's run has ended, so there is nothing to decide.")
+    # Deleting cancels the open runs, but one may have been starting at that very moment.
+    if approves and (gone := next((run for run in lineage if run.subject and run.subject.deleted_at), None)):
+        raise SoitError(Code.CONFLICT, f"The {gone.mode} {gone.name} has been deleted. Reject this request.")
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
     approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)

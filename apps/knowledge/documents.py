@@ -143,7 +143,7 @@ def delete(actor: Actor, base: KnowledgeBase, document_id: str) -> None:
         withdraw(standing.document.editions.all())
         Document.objects.filter(id=standing.document.id).delete()
     for edition in standing.editions:
-        removal.try_to_remove(edition)
+        transaction.on_commit(partial(removal.try_to_remove, edition))
 
 
 def withdraw(editions: QuerySet[Edition]) -> None:

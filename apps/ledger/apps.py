@@ -6,7 +6,10 @@ class LedgerConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.ledger.access import grants
+        from apps.ledger.actions import control
+        from apps.ledger.subjects import versioned_section
         from apps.ledger.worker import tasks  # noqa: F401
         from apps.tenancy import members
 
         members.on_leaving.append(grants.forget)
+        versioned_section.on_deleted.append(control.cancel_runs_of)

@@ -15,6 +15,7 @@ from apps.core.errors import Code, Invalid, SoitError, join_place
 from apps.egress.policy import load_policy
 from apps.knowledge.models import KnowledgeBase
 from apps.ledger.access import grants
+from apps.ledger.actions import control
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
@@ -213,10 +214,20 @@ class _Applier:
             if row.id not in kept
         ]
         rows = [row for _, row in to_delete]
+        open_runs = {
+            row.id: list(control.open_runs_of(row).values_list("id", flat=True))
+            for row in rows
+            if isinstance(row, Subject)
+        }
         for section, row in to_delete:
             if isinstance(row, KnowledgeBase) and (count := row.documents.count()):
                 self.report.warnings.append(
                     f"{section.key}: {row.name} is pruned, with its documents ({count})."
+                )
+            if isinstance(section, VersionedSection) and (runs := open_runs[row.id]):
+                self.report.warnings.append(
+                    f"{section.key}: {row.name} is pruned, which cancels its open runs ({len(runs)}): "
+                    f"{', '.join(runs[:20])}{', and more' if len(runs) > 20 else ''}."
                 )
             section.delete(self.actor, row, rows)
             self._record_change(section.kind, row.name, Change.DELETED)

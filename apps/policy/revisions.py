@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.audit.services import SYSTEM, Author
+from apps.core.data.canonical import differ
 from apps.core.errors import not_found
 from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
 from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
@@ -91,11 +92,17 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
         before, after = _by_name(old.get(section, [])), _by_name(new[section])
         for name in sorted({*before, *after}):
             was, now = before.get(name, {}), after.get(name, {})
-            fields = [field for field in {**was, **now} if was.get(field) != now.get(field)]
+            fields = [field for field in {**was, **now} if differ(was.get(field), now.get(field))]
             action = Change.UPDATED if was and now else Change.CREATED if now else Change.DELETED
             sides = ({field: side[field] for field in fields if field in side} for side in (was, now))
             found += [Difference(section, name, action.value, *sides)] if fields else []
     return found
+
+
+def differences_if_restored(workspace: Workspace, revision: Revision) -> list[Difference]:
+    """How restoring a revision would change the policy that is in force now."""
+    found = differences(document_of(workspace), revision.document)
+    return [one for one in found if one.section not in INHERITED]
 
 
 def _by_name(section: Any) -> dict[str, dict[str, Any]]:

@@ -6,20 +6,23 @@ from django.contrib import messages
 from django.contrib.admin.utils import label_for_field, unquote
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
 from django.utils.text import capfirst
 from unfold.admin import ModelAdmin
 
+from apps.console import confirmations
 from apps.console.forms.base import RowForm
-from apps.core.errors import SoitError
+from apps.console.presenters import consequences
+from apps.core.errors import not_found
 from apps.core.forms import Lines
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Named
 from apps.tenancy.pages import SCOPED_PREFIXES, actor_of
 from apps.tenancy.roles import Action
+from apps.tenancy.submissions import changed_nothing
 
 
 class ScopedAdmin(ModelAdmin):
@@ -72,7 +75,9 @@ class ScopedAdmin(ModelAdmin):
         return [(str(label_for_field(name, self.model)), getattr(row, name)) for name in self.facts]
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
-        return get_object_or_404(self.get_queryset(request), id=unquote(object_id))
+        if (row := self.get_queryset(request).filter(id=unquote(object_id)).first()) is None:
+            raise not_found(str(self.opts.verbose_name), object_id)
+        return row
 
     def url(self, name: str, *args: str) -> str:
         return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{name}", args=args)
@@ -93,7 +98,6 @@ class EditableAdmin(ScopedAdmin):
     removal = "Delete"
     #: The fields that query parameters may prefill. For a list field, the value is appended.
     prefillable: ClassVar[tuple[str, ...]] = ()
-    removal_effect = "This cannot be undone. The ledger keeps what it recorded."
 
     def get_ordering(self, request: HttpRequest) -> Any:
         return ("name",) if issubclass(self.model, Named) else self.ordering
@@ -125,8 +129,9 @@ class EditableAdmin(ScopedAdmin):
         if editable and not is_post:
             context["suggested"] = self._prefill(request, form)
         if is_post and "_try" in request.POST:
+            changed_nothing(request)
             context |= self.preview(request, form)
-        elif is_post and form.submit():
+        elif is_post and confirmations.submit(request, form):
             return self.saved(request, form.result)
         for field in form.fields.values():
             field.disabled |= not editable
@@ -172,19 +177,14 @@ class EditableAdmin(ScopedAdmin):
         return []
 
     def confirm_removal(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        actor, row, problem = actor_of(request), self.row(request, object_id), ""
+        actor, row = actor_of(request), self.row(request, object_id)
         actor.require(self.needs)
-        if request.method == "POST":
-            name = str(row)
-            try:
-                self.remove(actor, row)
-            except SoitError as error:
-                problem = error.message
-            else:
-                messages.success(request, f"Removed {name}.")
-                return redirect(self.url("changelist"))
-        context = {"removal": self.removal, "effect": self.removal_effect, "problem": problem}
-        return self.page(request, "admin/confirm.html", f"{self.removal} {row}?", **context)
+        name, asked = str(row), consequences.of_removing(actor, row, self.removal)
+        confirmations.carry_out(
+            request, asked, lambda: self.remove(actor, row), back=self.url("change", row.id)
+        )
+        messages.success(request, f"Removed {name}.")
+        return redirect(self.url("changelist"))
 
     def remove(self, actor: Actor, row: Any) -> None:
         definitions.delete(actor, row, self.needs)

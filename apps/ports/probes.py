@@ -39,6 +39,7 @@ class Reason(StrEnum):
     WRONG_URL = "wrong_url"
     WRONG_PROTOCOL = "wrong_protocol"
     UNAVAILABLE = "unavailable"
+    TOOLS_CHANGED = "tools_changed"
 
 
 _OF_VERDICTS: dict[str, Reason] = {

@@ -192,6 +192,12 @@ class _Schedules(_Starters[Schedule]):
         definitions.delete(actor, row, Action.READ, along_with)
 
 
+class _Triggers(_Starters[Trigger]):
+    def follow(self, row: Trigger, changed: set[str]) -> None:
+        if changed - {"description"}:
+            row.refusal, row.refused_at = "", None
+
+
 def restart(schedule: Schedule) -> None:
     """Sets the next firing from now. Times that passed while paused or stopped do not count as missed."""
     upcoming = times.times_after(schedule.cron, schedule.timezone, timezone.now())
@@ -200,7 +206,7 @@ def restart(schedule: Schedule) -> None:
 
 SCHEDULES = _Schedules("schedules", Schedule, ScheduleSerializer, Action.BUILD)
 # A trigger needs GOVERN because it opens a public endpoint and names a secret.
-TRIGGERS = _Starters("triggers", Trigger, TriggerSerializer, Action.GOVERN)
+TRIGGERS = _Triggers("triggers", Trigger, TriggerSerializer, Action.GOVERN)
 
 
 def preview_of(data: Any) -> dict[str, Any]:

@@ -4,9 +4,11 @@ import hmac
 import re
 import time
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core.crypto import signatures
@@ -25,6 +27,13 @@ from apps.secrets.models import Secret
 
 TOLERANCE_SECONDS = 300
 
+_REFUSALS = {
+    Code.UNAUTHORIZED: Trigger.Refusal.SIGNATURE,
+    Code.FORBIDDEN: Trigger.Refusal.STOPPED,
+    Code.VALIDATION_ERROR: Trigger.Refusal.INPUT,
+}
+_REFUSALS_NOTED_EVERY = timedelta(seconds=10)
+
 # No dots: they separate the signed id, time and body, so one signature could fit another delivery.
 _ID = re.compile(r"[!-\-/-~]{1,255}")
 
@@ -35,7 +44,20 @@ def receive(trigger_id: str, headers: Mapping[str, str], body: bytes) -> Run:
     if trigger is None:
         raise SoitError(Code.NOT_FOUND, "There is no trigger at this address. Check the URL.")
     with in_workspace(trigger.workspace_id):
-        return _start(trigger.id, _verified_id(trigger, headers, body), body)
+        try:
+            return _start(trigger.id, _verified_id(trigger, headers, body), body)
+        except SoitError as error:
+            _note_refusal(trigger, _REFUSALS.get(error.code, Trigger.Refusal.OTHER))
+            raise
+
+
+def _note_refusal(trigger: Trigger, refusal: str) -> None:
+    """Stores only the kind of refusal, since its message may quote the delivery."""
+    now = timezone.now()
+    # Strangers can send these, so a flood of them must not become a flood of writes.
+    if trigger.refused_at is None or now - trigger.refused_at > _REFUSALS_NOTED_EVERY:
+        unchanged = Trigger.objects.filter(id=trigger.id, refused_at=trigger.refused_at)
+        unchanged.update(refusal=refusal, refused_at=now)
 
 
 def _verified_id(trigger: Trigger, headers: Mapping[str, str], body: bytes) -> str:
@@ -77,6 +99,8 @@ def _start(trigger_id: str, delivery_id: str, body: bytes) -> Run:
     run_input, actor = _input_for(trigger, delivery_id, body), principals.actor_for(trigger)
     run = start_run(actor, trigger.subject, run_input, labels, is_untrusted=trigger.untrusted)
     trigger.receipts.create(delivery_id=delivery_id, run=run)
+    if trigger.refusal:
+        Trigger.objects.filter(id=trigger.id).update(refusal="", refused_at=None)
     audit.event(audit.SYSTEM, "trigger.fired", trigger, {"delivery_id": delivery_id}, run_id=run.id).save()
     return run
 

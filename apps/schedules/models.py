@@ -71,9 +71,18 @@ class Firing(Scoped):
 class Trigger(Starter):
     id_prefix = "trg"
 
+    class Refusal(models.TextChoices):
+        SIGNATURE = "signature", "It was not signed with the trigger's secret, or was signed too long ago."
+        STOPPED = "stopped", "The trigger was paused or stopped."
+        INPUT = "input", "It did not fit the input of the agent or workflow."
+        OTHER = "other", "Its run could not be started."
+
     #: A secret's name.
     secret_id = models.CharField(max_length=64)
     untrusted = models.BooleanField(default=True)
+    #: Why and when a delivery was last refused, unless one has been accepted or the trigger changed since.
+    refusal = models.CharField(max_length=16, choices=Refusal, blank=True, default="", db_default="")
+    refused_at = models.DateTimeField(null=True)
 
 
 class Receipt(Scoped):

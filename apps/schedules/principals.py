@@ -3,7 +3,7 @@
 from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access import rights
-from apps.ledger.models import Level
+from apps.ledger.models import Level, Subject
 from apps.schedules.models import Starter
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
@@ -41,9 +41,14 @@ def rebind(row: Starter) -> bool:
 
 def actor_for(row: Starter) -> Actor:
     """Returns the row's principal as an actor. Raises unless they may still run its subject."""
-    if (actor := present_actor(row.principal_id)) is None:
+    return require_to_start(row, present_actor(row.principal_id), row.subject)
+
+
+def require_to_start(row: Starter, actor: Actor | None, subject: Subject) -> Actor:
+    """As `actor_for`, for a caller that has already read the row's principal and subject."""
+    if actor is None:
         raise SoitError(Code.FORBIDDEN, f"{row.run_as} is no longer a member of this workspace.")
-    if not rights.may(actor, subject := row.subject, Level.RUN):
+    if not rights.may(actor, subject, Level.RUN):
         raise SoitError(Code.FORBIDDEN, f"{row.run_as} may not run the {subject.kind} {subject}.")
     return actor
 

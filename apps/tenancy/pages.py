@@ -38,10 +38,6 @@ def scope_pages(get_response: Handler) -> Handler:
         except SoitError:
             # That page says what is in the way, and works without a workspace.
             return redirect("security")
-        try:
-            _check_form(request, actor)
-        except SoitError as error:
-            return error_response(request, error)
         request.actor = actor  # type: ignore[attr-defined]
         with in_workspace(actor.workspace.id):
             response = get_response(request)
@@ -51,6 +47,7 @@ def scope_pages(get_response: Handler) -> Handler:
     def process_exception(request: HttpRequest, exception: Exception) -> HttpResponseBase | None:
         return error_response(request, exception) if isinstance(exception, SoitError) else None
 
+    middleware.process_view = _check_form  # type: ignore[attr-defined]
     middleware.process_exception = process_exception  # type: ignore[attr-defined]
     return middleware
 
@@ -116,7 +113,11 @@ def _switched(request: HttpRequest, credential: Credential) -> HttpResponseBase:
     return HttpResponseRedirect(escape_uri_path(request.path) + (f"?{query.urlencode()}" if query else ""))
 
 
-def _check_form(request: HttpRequest, actor: Actor) -> None:
-    if request.POST.get("workspace_id", actor.workspace.id) != actor.workspace.id:
-        message = "This form belongs to another workspace than the one you have switched to. Reload it."
-        raise SoitError(Code.CONFLICT, message)
+def _check_form(request: HttpRequest, *view: Any) -> HttpResponseBase | None:
+    if not request.path.startswith(SCOPED_PREFIXES):
+        return None
+    workspace_id = actor_of(request).workspace.id
+    if request.POST.get("workspace_id", workspace_id) == workspace_id:
+        return None
+    message = "This form belongs to another workspace than the one you have switched to. Reload it."
+    return error_response(request, SoitError(Code.CONFLICT, message))

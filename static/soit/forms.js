@@ -1,4 +1,4 @@
-// Shows or hides conditional fields, adds a blank row to tables of inputs, and asks for confirmation.
+// Shows or hides conditional fields, and adds a blank row to tables of inputs.
 // Forms still work without this script.
 {
   const showWhatApplies = () => {
@@ -15,11 +15,6 @@
   };
   document.addEventListener("DOMContentLoaded", showWhatApplies);
   document.addEventListener("change", showWhatApplies);
-
-  document.addEventListener("click", (event) => {
-    const question = event.target.closest("[data-confirm]")?.dataset.confirm;
-    if (question && !confirm(question)) event.preventDefault();
-  });
 
   document.addEventListener("input", (event) => {
     const row = event.target.closest("[data-rows] tbody tr:last-child");

@@ -158,7 +158,7 @@ def test_the_last_owner_cannot_go_even_if_two_try_at_once(empty, way_out):
 def test_someone_with_no_workspace_left_still_reaches_their_account(empty):
     pages = empty.member("viewer").pages
 
-    pages.post("/console/workspaces/leave/")
+    pages.confirm("/console/workspaces/leave/")
 
     assert "not a member of any workspace" in pages.get("/console/").text
     assert "Your account is closing" in pages.post("/accounts/close/").text

@@ -116,7 +116,7 @@ def test_an_instance_admin_ends_anyones_sessions(server, empty):
     assert operator.all(f"/audit-events?instance=true&actor={stranger.email}")
     assert empty.owner.refused("GET", "/audit-events?instance=true")["status"] == 403
 
-    operator.pages.post(f"/admin/accounts/instancesignin/{session['id']}/change/")
+    operator.pages.confirm(f"/admin/accounts/instancesignin/{session['id']}/change/")
     again = Api.signed_in(server, stranger.email, PASSWORD)
 
     assert operator.post(f"/accounts/{stranger.email}/sessions/revoke-all") == {"ended": 1}

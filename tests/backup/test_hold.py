@@ -53,7 +53,7 @@ def test_only_an_owner_who_is_signed_in_lifts_it_and_other_holds_stay(workspace,
     assert admin.pages.post(HOLDS, lift=hold.rpartition("/")[2]).status_code == 403
     assert "restored from a backup" in api.invoke("lookup", {"order": "7"}).json()["message"]
 
-    assert api.pages.post(HOLDS, revoke=key.key_id).status_code == 302
+    assert api.pages.confirm(HOLDS, revoke=key.key_id).status_code == 302
     assert key.refused("GET", "/me")["status"] == 401
     assert api.get(hold)["restore"]["api_keys"][0]["revoked_at"]
     api.pages.post(HOLDS, lift=hold.rpartition("/")[2])

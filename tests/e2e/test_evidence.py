@@ -29,6 +29,7 @@ def test_an_auditor_verifies_a_bundle_and_an_operator_the_ledger(tmp_path, model
         soit.serve()
         furnish(api := soit.admin(), shop, model)
         (tmp_path / "bundle.zip").write_bytes(zipped(bundle(api, run := api.run())))
+        (tmp_path / "nothing.zip").write_bytes(api.send("GET", "/exports/evidence?status=failed").content)
         (tmp_path / "kept.txt").write_text(kept := checkpoint(api), "utf-8-sig", newline="\r\n")
         (tmp_path / "hook.json").write_text(json.dumps({"data": {"checkpoint": kept}}))
         both = ("--checkpoint", "kept.txt", "--checkpoint", "hook.json")
@@ -37,6 +38,8 @@ def test_an_auditor_verifies_a_bundle_and_an_operator_the_ledger(tmp_path, model
     nowhere = {"SOIT_DATA_DIR": str(tmp_path / "none"), "SOIT_DATABASE_URL": "not a URL"}
     assert run["id"] in soit.command("verify", "bundle.zip", "--key", "key.pem", **nowhere).stdout
     assert not (tmp_path / "none").exists()
+    nothing = soit.command("verify", "nothing.zip", "--key", "key.pem").stdout
+    assert ("no ended run matched" in nothing, "Verified" in nothing) == (True, False)
     assert "--key" in soit.command("verify", "bundle.zip", expect=1).stderr
     assert "not a zip" in soit.command("verify", "kept.txt", "--key", "key.pem", expect=1).stdout
 

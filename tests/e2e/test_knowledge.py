@@ -54,8 +54,8 @@ def test_a_builder_uploads_searches_and_opens_a_source_from_chat(server, api, mo
         page.get_by_role("button", name="Upload").click()
         expect(page.get_by_text("ready", exact=True)).to_have_count(2)
         expect(page.get_by_text("The file is empty.")).to_be_visible()
-        page.once("dialog", lambda dialog: dialog.accept())
         page.get_by_role("button", name="Delete empty.txt").click()
+        page.get_by_role("button", name="Delete", exact=True).click()
         expect(page.get_by_role("heading", name="2 documents")).to_be_visible()
 
         fill(page, {"Question": "insurance of parcels"})

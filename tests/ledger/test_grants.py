@@ -193,7 +193,7 @@ def test_access_says_who_can_do_what_and_why(workspace, api, restricted):
     ]
     for query in (f"member={viewer.member_id}", f"subject={api.get('/agents/support')['id']}"):
         assert "A grant to the group team." in api.pages.get(f"/admin/ledger/access/?{query}").text
-    api.pages.post("/admin/ledger/membergrant/", revoke=found[viewer.email]["grant_id"])
+    api.pages.confirm("/admin/ledger/membergrant/", revoke=found[viewer.email]["grant_id"])
     assert api.all("/grants") == []
 
 

@@ -156,3 +156,17 @@ def test_the_admin_shows_the_difference_as_text_and_accepts_it(api, crm):
     assert ("&lt;script&gt;alert(1)" in shown, "<script>alert" in shown) == (True, False)
     api.pages.post(f"{page}/pins/", accept="look", digest=api.get("/mcp-servers/crm")["drift_digest"])
     assert api.get("/mcp-servers/crm")["drift"] == []
+
+
+def test_a_connection_test_finds_drift_and_pins_nothing(api, crm):
+    install(api, crm)
+    crm.tools.append(tool("export"))
+    with_a_new_tool = api.post("/mcp-servers/crm/test")
+    crm.tools[0] = POISONED
+
+    with_a_changed_tool = api.post("/mcp-servers/crm/test")
+
+    assert (with_a_new_tool["ok"], "hidden until you accept" in with_a_new_tool["message"]) == (True, True)
+    assert (with_a_changed_tool["ok"], with_a_changed_tool["reason"]) == (False, "tools_changed")
+    assert drift(api.get("/mcp-servers/crm")) == {"look": "changed", "export": "new"}
+    assert code_of(call(api, "look")) == "TOOL_DEFINITION_CHANGED"

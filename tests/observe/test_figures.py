@@ -3,6 +3,7 @@ from collections import Counter
 from datetime import timedelta
 from decimal import Decimal
 from html import unescape
+from urllib.parse import urlencode
 
 import pytest
 from django.db import connection, transaction
@@ -10,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
+from selectolax.lexbor import LexborHTMLParser
 
 from apps.accounts.models import SignIn
 from apps.core.drf.serializers import validated
@@ -19,6 +21,7 @@ from apps.observe.metrics import rollups, run_counts, summaries
 from apps.observe.metrics.dimensions import DIMENSIONS
 from apps.observe.models import Tally
 from tests.support import graphs
+from tests.support.api import text_of
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.openai import calls, whole
 from tests.support.seal import seal_all
@@ -240,3 +243,53 @@ def test_a_run_too_large_to_count_while_it_goes_on_is_said_to_be_missing(workspa
     found = api.get("/observe/figures")
 
     assert (found["total"]["runs"], found["uncounted_runs"]) == (1, 1)
+
+
+def amount_in(text):
+    return Decimal(found[1]) if (found := re.search(r"\$([\d.]+)", text)) else Decimal(0)
+
+
+@pytest.mark.parametrize("dimension", DIMENSIONS)
+def test_each_figure_on_the_home_page_is_the_sum_of_the_rows_that_it_opens(api, fleet, dimension):
+    api.apply(
+        budgets=[
+            {"name": "all", "amount": 5},
+            {"name": "each", "amount": 5, "per": "member"},
+            {"name": "of-flow", "amount": 5, "workflow": "flow"},
+        ]
+    )
+    api.invoke("lookup", {})
+    home = LexborHTMLParser(api.pages.get(f"/console/?group_by={dimension}").text)
+
+    def rows_behind(link, cell):
+        return LexborHTMLParser(api.pages.get(link.attributes["href"]).text).css(f"tbody {cell}")
+
+    def cost_behind(link):
+        return sum(amount_in(cell.text()) for cell in rows_behind(link, "[data-cost]"))
+
+    assert home.css("#figures tbody tr")
+    for row in home.css("#figures tbody tr"):
+        _, runs, _, _, _, refusals, _, _, cost = (cell.css_first("a") for cell in row.css("td"))
+        assert len(rows_behind(runs, "tr")) == int(runs.text())
+        assert cost_behind(cost) == amount_in(cost.attributes["title"])
+        if refusals:
+            assert sum(int(cell.text()) for cell in rows_behind(refusals, "[data-refusals]")) == int(
+                refusals.text()
+            )
+    for budget in home.css("li:has(.meter[role=img])"):
+        assert (
+            Decimal(f"{cost_behind(budget.css_first('a')):.3g}")
+            == amount_in(budget.css_first("span").text())
+            > 0
+        )
+
+
+def test_a_run_that_began_before_the_period_counts_only_what_it_spent_in_it(workspace, api, model):
+    model.will(calls(("refund", {"order": "7"})))
+    run = api.run()
+    with workspace.scope():
+        last = CostEntry.objects.filter(run_id=run["id"]).latest("created_at")
+
+    page = api.pages.get(f"/console/runs/?{urlencode({'active_from': last.created_at.isoformat()})}")
+
+    assert amount_in(text_of(page, "[data-total]")) == amount_in(text_of(page, "[data-cost]")) == last.amount

@@ -327,7 +327,7 @@ def test_terms_and_erasures_that_make_no_sense_are_refused(api):
 
 
 def test_the_admin_sets_the_terms_and_the_manifest_has_them(api):
-    assert api.pages.post("/admin/observe/retention/", content_days=7, records_days=90).status_code == 302
+    assert api.pages.confirm("/admin/observe/retention/", content_days=7, records_days=90).status_code == 302
 
     exported = api.get("/export")
 

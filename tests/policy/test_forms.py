@@ -60,7 +60,7 @@ def test_the_tenant_limits_form_takes_effect(workspace, api):
 def test_a_revision_is_restored_from_its_page(api):
     api.post("/rules", {"name": "no", "action": "deny"})
 
-    api.pages.post("/admin/policy/revision/2/change/")
+    api.pages.confirm("/admin/policy/revision/2/change/")
 
     assert api.all("/rules") == []
 

@@ -165,6 +165,12 @@ class Pages:
             self.get("/accounts/login/")
         return self.http.post(path, data={"csrfmiddlewaretoken": self.http.cookies["soit_csrf"], **fields})
 
+    def confirm(self, path, /, **fields):
+        """Posts a form whose page asks first, and answers yes."""
+        asked = self.post(path, **fields)
+        assert 'name="confirmed"' in asked.text, asked.text[-3000:]
+        return self.http.post(path, data=fields_in(asked.text))
+
     def form(self, page, action=None):
         """Opens a page, and returns a function that submits its form, with that page's one-time token."""
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.get(page).text)[1]
@@ -173,8 +179,12 @@ class Pages:
 
 def fields_in(html):
     """What a browser would post for the last form that posts, if nobody touched it."""
+    return fields_of(LexborHTMLParser(html).css("form[method=post]")[-1])
+
+
+def fields_of(form):
     fields = {}
-    for control in LexborHTMLParser(html).css("form[method=post]")[-1].css("[name]:not([disabled], button)"):
+    for control in form.css("[name]:not([disabled], button)"):
         given = control.attributes
         if control.tag == "select":
             option = control.css_first("[selected]") or control.css_first("option")
@@ -186,6 +196,17 @@ def fields_in(html):
         if value is not None:
             fields.setdefault(given["name"], []).append(value)
     return fields
+
+
+def text_of(response, selector="main"):
+    """What a reader sees in the first element that matches."""
+    return " ".join(LexborHTMLParser(response.text).css_first(selector).text().split())
+
+
+def counts_in(response):
+    """What a confirmation says that it will affect."""
+    rows = LexborHTMLParser(response.text).css("table.affected tr")
+    return {row.css_first("th").text(): row.css_first("td").text() for row in rows}
 
 
 def links_in(html):

@@ -69,6 +69,10 @@ class Inspector:
             self.routes.add(route_of(self.page.url))
         self.look(looks=looks)
 
+    def expect_error_at(self, path):
+        """Allows an error's status for a page that is reached by a click."""
+        self._seen.add(path.partition("#")[0])
+
     def look(self, state="", looks=None):
         """At the page as it is now. `state` tells it from the page as it loads."""
         for theme, size in looks or sweeps.one_or_all(LOOKS, f"{route_of(self.page.url)} {state}"):
@@ -94,9 +98,9 @@ class Inspector:
 
     def _on_console(self, line):
         # Chromium reports an error page's own status, which `visit` judges.
-        is_own_status = line.text.startswith("Failed to load resource") and line.location["url"].endswith(
-            tuple(self._seen)
-        )
+        is_own_status = line.text.startswith("Failed to load resource") and line.location["url"].partition(
+            "#"
+        )[0].endswith(tuple(self._seen))
         if line.type == "error" and not is_own_status:
             self._note(f"The browser's console says: {line.text}")
 

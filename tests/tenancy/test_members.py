@@ -124,8 +124,8 @@ def test_the_admin_invites_withdraws_and_removes(server, empty):
     invited = pages.post("/admin/tenancy/invitation/add/", email="new@example.com", role="viewer").text
     link = re.search(r"/invitations/[\w-]+", invited)[0]
     assert Pages(server).get(link).status_code == 200
-    pages.post(f"/admin/tenancy/invitation/{empty.owner.all('/invitations')[0]['id']}/delete/")
-    pages.post(f"/admin/tenancy/membership/{dev.member_id}/delete/")
+    pages.confirm(f"/admin/tenancy/invitation/{empty.owner.all('/invitations')[0]['id']}/delete/")
+    pages.confirm(f"/admin/tenancy/membership/{dev.member_id}/delete/")
 
     assert Pages(server).get(link).status_code == 404
     assert dev.refused("GET", "/runs")["code"] == "FORBIDDEN"

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -17,12 +17,21 @@ from apps.api.serializers.versions import (
 )
 from apps.core.drf.serializers import Strict, validated
 from apps.ledger.access import rights
-from apps.ledger.actions import options
+from apps.ledger.actions import control, options
 from apps.ledger.models import Level
 from apps.ledger.subjects.differences import compare
 from apps.ledger.subjects.publication import Publication, gates
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.tenancy.roles import Action
+
+_MOST_NAMED = 100
+_CANCELED_RUNS = OpenApiParameter(
+    "X-Soit-Canceled-Runs",
+    str,
+    "header",
+    response=[204],
+    description=f"The ids of the first {_MOST_NAMED} open runs that were canceled, with commas between them.",
+)
 
 
 class VersionedViewSet(SectionViewSet):
@@ -45,6 +54,15 @@ class VersionedViewSet(SectionViewSet):
     def get_object(self) -> Any:
         rights.require(self.actor, subject := super().get_object(), self.levels.get(self.action, Level.VIEW))
         return subject
+
+    @extend_schema(parameters=[_CANCELED_RUNS])
+    def destroy(self, request: Request, name: str) -> Response:
+        """Deletes it, and cancels its open runs."""
+        run_ids = list(control.open_runs_of(self.get_object()).values_list("id", flat=True)[:_MOST_NAMED])
+        response = super().destroy(request, name)
+        if run_ids:
+            response[_CANCELED_RUNS.name] = ",".join(run_ids)
+        return response
 
     @extend_schema(responses=VersionSerializer(many=True))
     @action(["GET"], detail=True)

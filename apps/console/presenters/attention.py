@@ -9,10 +9,8 @@ from django.utils import timezone
 
 from apps.llm.models import Model
 from apps.observe import heartbeats
-from apps.observe.metrics import budget_forecast
 from apps.observe.models import Erasure, Log, Unsealed
 from apps.outbox.models import Delivery
-from apps.schedules.models import Schedule
 from apps.tenancy.models import ApiKey
 
 _SHOWN = 5
@@ -37,6 +35,9 @@ class Notice:
     text: str
     tone: str = "warning"
 
+    def __str__(self) -> str:
+        return self.link + self.text
+
 
 def matters() -> Iterator[Notice]:
     now, seal = timezone.now(), reverse("admin:observe_log_changelist")
@@ -50,22 +51,10 @@ def matters() -> Iterator[Notice]:
         )
     elif Unsealed.objects.filter(created_at__lt=now - _SEAL_IS_LATE).exists():
         yield Notice("Sealing is behind", seal, ". The operator can check that a clock is running.")
-    for one in (one for one in budget_forecast.of_budgets() if one.percent >= 80):
-        url = reverse("admin:policy_budget_change", args=[one.budget.id])
-        yield Notice(
-            f"The budget {one.budget}",
-            url,
-            f" is {one.percent}% spent.",
-            "error" if one.percent >= 100 else "warning",
-        )
     for model in Model.objects.select_related("provider").order_by("name"):
         if notice := model.shutdown_notice:
             url = reverse("admin:llm_model_change", args=[model.id])
             yield Notice(f"The model {model}", url, f" may no longer answer: {notice}")
-    for schedule in Schedule.objects.exclude(stopped="").order_by("name")[:_SHOWN]:
-        yield Notice(
-            f"The schedule {schedule}", reverse("console:schedule", args=[schedule.name]), " has stopped."
-        )
     if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
         url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
         yield Notice("Some events", url, " could not be delivered, and are no longer tried.")

@@ -11,7 +11,7 @@ from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
 from apps.console import menu
 from apps.console.forms.from_schema import SchemaForm
-from apps.console.presenters import attention
+from apps.console.presenters import attention, overview
 from apps.evals import releases
 from apps.ledger.access import rights
 from apps.ledger.access.runs import passes, require_to_control, require_to_rerun, visible_runs
@@ -21,10 +21,8 @@ from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.observe.runs.approvals import ShownApproval, show_approvals
 from apps.policy import host_requests
-from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
-from apps.tools.models import McpServer, Tool
 from apps.tools.questions import Asked
 
 register = template.Library()
@@ -127,30 +125,13 @@ def askable_host(step: Step) -> str:
 
 
 @register.simple_tag
-def other_matters() -> list[attention.Notice]:
-    return list(attention.matters())
+def overview_notices(actor: Actor) -> list[attention.Notice]:
+    return overview.notices(actor)
 
 
 @register.filter
 def may_rate(actor: Actor, run: Run) -> bool:
     return run.has_ended and passes(feedback.require_to_rate, actor, run)
-
-
-@register.simple_tag
-def standing_holds() -> list[Hold]:
-    return list(Hold.objects.order_by("id"))
-
-
-@register.simple_tag
-def drifted_servers() -> list[McpServer]:
-    return list(
-        McpServer.objects.filter(id__in=Tool.objects.exclude(drift="").values("server_id")).only("name")
-    )
-
-
-@register.simple_tag
-def count_host_requests() -> int:
-    return HostRequest.objects.filter(status=HostRequest.State.PENDING).count()
 
 
 def _pending(actor: Actor) -> QuerySet[Approval]:

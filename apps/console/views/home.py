@@ -97,7 +97,7 @@ class _Links:
         A cost or a refusal is counted when it happens, not when its run began.
         """
         return _runs_url(
-            {**self.run_filters(with_children="gate" in more), "active_from": since or self._since, **more}
+            {**self.run_filters(with_children=True), "active_from": since or self._since, **more}
         )
 
     def of(self, sums: Point) -> dict[str, str]:
@@ -175,10 +175,11 @@ def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
-    member = account.member.user_id if account else budget.member
+    member = one.principal_id or (account.member.user_id if account else budget.member)
     return _runs_url(
         {
             **filters,
+            "with_children": "true" if budget.agent or budget.workflow else "",
             "member": member,
             "key_id": budget.api_key,
             "active_from": one.since and as_utc(one.since),

@@ -9,6 +9,8 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from apps.api.serializers.knowledge import NewDocumentSerializer, QuerySerializer
+from apps.console import confirmations
+from apps.console.confirmations import Confirmation
 from apps.console.forms.knowledge import KnowledgeBaseForm
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, SoitError
@@ -69,7 +71,12 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
 
 def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
     base = KNOWLEDGE_BASES.find(actor_of(request), name)
-    standing = documents.find(base, document_id)
+    try:
+        standing = documents.find(base, document_id)
+    except SoitError as error:
+        # Citations in old answers lead here.
+        message = f"This document is not in {base}. It may have been deleted since it was cited."
+        raise SoitError(error.code, message) from None
     context: dict[str, Any] = {"base": base, "standing": standing}
     if (edition := standing.live) is not None:
         asked, offset = request.GET.get("chunk", ""), request.GET.get("offset", "")
@@ -118,10 +125,20 @@ def _act(request: HttpRequest, base: KnowledgeBase) -> str:
         case "retry":
             documents.retry(actor, base, given.get("document", ""))
         case "delete":
-            documents.delete(actor, base, given.get("document", ""))
-            messages.success(request, "Deleted the document, with its chunks, vectors and file.")
+            _delete_document(request, base, given.get("document", ""))
         case "reindex":
             indexes.resume(actor, base)
         case _:
             raise Invalid({"action": "Use one of: search, upload, fetch, retry, delete, reindex."})
     return ""
+
+
+def _delete_document(request: HttpRequest, base: KnowledgeBase, document_id: str) -> None:
+    standing = documents.find(base, document_id)
+    summary = "Its file is removed for good. Passages that earlier searches returned stay in their runs."
+    counts = {"Chunks that searches no longer find": standing.live.chunk_count if standing.live else 0}
+    asked = Confirmation(f"Delete {standing.document}?", "Delete", summary, counts)
+    confirmations.carry_out(
+        request, asked, lambda: documents.delete(actor_of(request), base, document_id), back=request.path
+    )
+    messages.success(request, "Deleted the document, with its chunks, vectors and file.")

@@ -21,6 +21,7 @@ from apps.ledger.statuses import Status
 from apps.llm.models import Model
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.filters import narrow
+from apps.observe.runs.shares import Shares
 from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group
@@ -35,15 +36,13 @@ _MAIN_FILTERS = ("status", "agent", "from", "to")
 
 def index(request: HttpRequest) -> HttpResponse:
     actor, filters = actor_of(request), filled_in(request.GET.dict())
-    before, fields, problem, found = filters.pop("before", ""), _fields(actor, filters), "", []
+    before, fields, problem = filters.pop("before", ""), _fields(actor, filters), ""
     try:
-        runs = narrow(visible_runs(actor), filters).filter(**({"id__lt": before} if before else {}))
-        found = list(runs.order_by("-id")[: PAGE_SIZE + 1])
+        listing = _listing(actor, filters, before)
     except Invalid as error:
-        problem = error.message
+        listing, problem = {}, error.message
     context = {
-        "runs": show_runs(actor, found[:PAGE_SIZE]),
-        "older": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
+        **listing,
         "filters": filters,
         "query": urlencode(filters),
         "problem": problem,
@@ -52,6 +51,20 @@ def index(request: HttpRequest) -> HttpResponse:
         "has_more": bool(filters.keys() - {*_MAIN_FILTERS}),
     }
     return render(request, "console/runs.html", context, status=400 if problem else 200)
+
+
+def _listing(actor: Actor, filters: dict[str, str], before: str) -> dict[str, Any]:
+    runs, shares = narrow(visible_runs(actor), filters), Shares(filters)
+    found = list(runs.filter(**({"id__lt": before} if before else {})).order_by("-id")[: PAGE_SIZE + 1])
+    page = found[:PAGE_SIZE]
+    by_run = shares.of_each(page)
+    return {
+        "runs": [(shown, by_run[shown.run.id]) for shown in show_runs(actor, page)],
+        "older": page[-1].id if len(found) > PAGE_SIZE else None,
+        "shares": shares,
+        "total": shares.of_all(runs) if filters else None,
+        "has_evidence": any(run.has_ended for run in page) or runs.exclude(ended_at=None).exists(),
+    }
 
 
 def detail(request: HttpRequest, run_id: str) -> HttpResponse:

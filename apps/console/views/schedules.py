@@ -7,10 +7,12 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from apps.console import confirmations
 from apps.console.forms.schedules import ScheduleForm, TriggerForm
+from apps.console.presenters import consequences
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.labels import Labels
-from apps.schedules import principals, scheduler
+from apps.schedules import principals, problems, scheduler
 from apps.schedules.definitions import SCHEDULES, TRIGGERS, preview_of, status_of, url_of
 from apps.schedules.models import Schedule
 from apps.tenancy.actors import Actor
@@ -25,10 +27,12 @@ def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     context = {
         "schedules": [
-            (row, status_of(row), row.firings.select_related("run").order_by("id").last())
+            (row, status_of(row), problems.of(row), row.firings.select_related("run").order_by("id").last())
             for row in SCHEDULES.visible(actor).order_by("name")
         ],
-        "triggers": [(row, status_of(row)) for row in TRIGGERS.visible(actor).order_by("name")],
+        "triggers": [
+            (row, status_of(row), problems.of(row)) for row in TRIGGERS.visible(actor).order_by("name")
+        ],
         "may_add": _may_change(actor, SCHEDULES, None),
     }
     return render(request, "console/schedules.html", context)
@@ -68,6 +72,7 @@ def edit(request: HttpRequest, kind: str, name: str | None = None) -> HttpRespon
         past = row.firings if kind == "schedule" else row.receipts
         context |= {
             "status": status_of(row),
+            "problem": problems.of(row),
             "may_start": principals.may_act_for(actor, row),
             "past": past.select_related("run").order_by("-id")[:_SHOWN],
             "url": url_of(row) if kind == "trigger" else "",
@@ -80,7 +85,8 @@ def _act(request: HttpRequest, section: Section[Any], row: Any, action: str) -> 
     if action == "run" and isinstance(row, Schedule):
         return redirect("console:run", scheduler.run_now(actor, row, Labels()).id)
     if action == "delete":
-        section.delete(actor, row)
+        asked = consequences.of_removing(actor, row)
+        confirmations.carry_out(request, asked, lambda: section.delete(actor, row), back=request.path)
         messages.success(request, f"Deleted {row}. Its runs stay in the ledger.")
         return redirect("console:schedules")
     if action == "resume" and isinstance(row, Schedule):

@@ -6,8 +6,10 @@ from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 
 from apps.api.serializers.suites import ShownReport
+from apps.console import confirmations
+from apps.console.confirmations import Confirmation
 from apps.console.forms.suites import CaseForm, StartForm, SuiteForm
-from apps.console.presenters import trend
+from apps.console.presenters import consequences, trend
 from apps.core.errors import Code, Invalid, SoitError
 from apps.evals import case_import, cases, reports
 from apps.evals.definitions import SUITES
@@ -44,9 +46,8 @@ def delete(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
     suite = SUITES.find(actor, name)
     SUITES.authorise(actor, suite)
-    if request.method != "POST":
-        return render(request, "console/delete_suite.html", {"suite": suite})
-    SUITES.delete(actor, suite)
+    asked, back = consequences.of_removing(actor, suite), reverse("console:suite", args=[suite.name])
+    confirmations.carry_out(request, asked, lambda: SUITES.delete(actor, suite), back=back)
     messages.success(request, f"Deleted {suite}.")
     return redirect("console:suites")
 
@@ -95,11 +96,13 @@ def case(request: HttpRequest, name: str) -> HttpResponse:
     SUITES.authorise(actor, suite)
     present = cases.find(suite, request.GET["name"]) if "name" in request.GET else None
     if present and "remove" in request.POST:
-        try:
-            cases.remove(actor, suite, present["name"])
-            messages.success(request, f"Removed the case {present['name']}.")
-        except SoitError as error:
-            messages.error(request, error.message)
+        counts = {"Cases that the suite has left": len(suite.cases) - 1}
+        summary = "Its input and expectations are removed for good. Earlier reports keep its results."
+        asked = Confirmation(f"Remove the case {present['name']}?", "Remove", summary, counts)
+        confirmations.carry_out(
+            request, asked, lambda: cases.remove(actor, suite, present["name"]), back=request.get_full_path()
+        )
+        messages.success(request, f"Removed the case {present['name']}.")
         return redirect("console:suite", suite.name)
     form = CaseForm(actor, suite, present, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit():

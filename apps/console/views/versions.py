@@ -8,9 +8,12 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apps.api.serializers.versions import RollbackSerializer
+from apps.console import confirmations
+from apps.console.presenters import consequences
 from apps.core.drf.serializers import validated
 from apps.ledger.subjects.differences import DRAFT, compare
 from apps.ledger.subjects.sections import SubjectSection
@@ -54,9 +57,8 @@ def delete(request: HttpRequest, name: str, section: SubjectSection[Any]) -> Htt
     actor = actor_of(request)
     subject = section.find(actor, name)
     section.authorise(actor, subject)
-    if request.method != "POST":
-        return render(request, "console/delete_subject.html", {"subject": subject})
-    section.delete(actor, subject)
+    asked, back = consequences.of_removing(actor, subject), reverse(f"console:{subject.kind}", args=[name])
+    confirmations.carry_out(request, asked, lambda: section.delete(actor, subject), back=back)
     messages.success(request, f"Deleted {subject}.")
     return redirect(f"console:{section.key}")
 

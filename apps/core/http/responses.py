@@ -6,6 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.core.data.text import storable
 from apps.core.db import outages
@@ -14,18 +15,46 @@ from apps.core.http.request_context import request_id
 
 logger = logging.getLogger(__name__)
 
+_TITLES = {403: "Not allowed", 404: "Not found", 429: "Too many attempts"}
+
 
 def error_body(error: SoitError) -> dict[str, Any]:
     return {"success": False, **error.as_json(), "request_id": request_id.get()}
 
 
+class ErrorPage(HttpResponse):
+    """An error on a page that needs no database. For a member, the console adds its menu around it."""
+
+    def __init__(self, request: HttpRequest, error: SoitError) -> None:
+        self.error = error
+        headers = {"Retry-After": str(seconds)} if (seconds := error.details.get("retry_after")) else {}
+        content = render_to_string("error.html", error_context(request, error))
+        super().__init__(content, status=error.code.status, headers=headers)
+
+
+def error_context(request: HttpRequest, error: SoitError) -> dict[str, Any]:
+    return {
+        "title": _TITLES.get(error.code.status, "That did not work"),
+        "status": error.code.status,
+        "message": storable(error.message),
+        "request_id": request_id.get(),
+        "back": _previous_page(request),
+    }
+
+
+def _previous_page(request: HttpRequest) -> str:
+    """The path of the page of this site that led here, or "" if there is none."""
+    site = f"{request.scheme}://{request.headers.get('Host', '')}"
+    referrer = request.headers.get("Referer", "")
+    path = referrer.removeprefix(site) if referrer.startswith(f"{site}/") else ""
+    is_this_page = request.method == "GET" and path == request.get_full_path()
+    return path if url_has_allowed_host_and_scheme(path, None) and not is_this_page else ""
+
+
 def error_response(request: HttpRequest, error: SoitError) -> HttpResponse:
-    status = error.code.status
     if request.path.startswith("/api/"):
-        return JsonResponse(error_body(error), status=status)
-    context = {"status": status, "message": storable(error.message), "request_id": request_id.get()}
-    headers = {"Retry-After": str(seconds)} if (seconds := error.details.get("retry_after")) else {}
-    return HttpResponse(render_to_string("error.html", context), status=status, headers=headers)
+        return JsonResponse(error_body(error), status=error.code.status)
+    return ErrorPage(request, error)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

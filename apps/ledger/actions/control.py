@@ -6,6 +6,7 @@ A run with no lease changes status at once. A leased run only gets `halt` set, f
 from collections.abc import Collection
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from apps.audit import services as audit
@@ -14,7 +15,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access.runs import passes, require_to_control
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
-from apps.ledger.models import Run
+from apps.ledger.models import Run, Subject
 from apps.ledger.statuses import CUT_SHORT, WAITING_FOR_A_PERSON, Status
 from apps.ledger.worker import finish
 from apps.tenancy.actors import Actor
@@ -73,10 +74,21 @@ def cancel_children(parent: Run, child_ids: Collection[str]) -> None:
 
 
 @transaction.atomic
-def withdraw(run_id: str) -> None:
+def withdraw(run_id: str, by: audit.Author = audit.SYSTEM) -> None:
     """Cancels a run whose work is no longer wanted, unless it has ended."""
     if not (run := lock_with_ancestors(Run(id=run_id))[-1]).has_ended and run.halt not in CUT_SHORT:
-        _halt(audit.SYSTEM, _family_of(run), Status.CANCELED, "run.canceled")
+        _halt(by, _family_of(run), Status.CANCELED, "run.canceled")
+
+
+def open_runs_of(subject: Subject) -> QuerySet[Run]:
+    """The subject's runs that have not ended, and are not about to."""
+    return Run.objects.filter(subject=subject, ended_at=None).exclude(halt__in=CUT_SHORT).order_by("id")
+
+
+def cancel_runs_of(actor: Actor, subject: Subject) -> None:
+    """Cancels a subject's open runs, whoever started them. Call it in the transaction that deletes it."""
+    for run_id in list(open_runs_of(subject).values_list("id", flat=True)):
+        withdraw(run_id, by=actor)
 
 
 def lock_with_ancestors(run: Run) -> list[Run]:

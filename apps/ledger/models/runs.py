@@ -265,6 +265,13 @@ class Step(Work):
 
     class Meta(Scoped.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]
+        indexes = [
+            models.Index(
+                fields=["workspace", "id"],
+                condition=models.Q(refused_at="budget") | models.Q(refused_at="limit"),
+                name="step_over_budget_or_limit",
+            )
+        ]
 
     def __str__(self) -> str:
         return self.target

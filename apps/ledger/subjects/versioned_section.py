@@ -1,6 +1,6 @@
 """A section whose subjects have a draft and published versions."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from django.db import transaction
@@ -15,6 +15,9 @@ from apps.ledger.subjects.sections import S, SubjectSection, require_reach
 from apps.ledger.subjects.versions import find_version, publish_version, restore_version
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Named
+
+#: Called in the transaction that deletes an agent or a workflow. `actions`, a higher package, adds one.
+on_deleted: list[Callable[[Actor, Subject], None]] = []
 
 
 class VersionedSection(SubjectSection[S]):
@@ -98,6 +101,8 @@ class VersionedSection(SubjectSection[S]):
     def delete(self, actor: Actor, row: S, along_with: Collection[Named] = ()) -> None:
         super().delete(actor, row, along_with)
         withdraw_release(actor, row, f"The {row.kind} was deleted.")
+        for hook in on_deleted:
+            hook(actor, row)
 
     def _locked(self, actor: Actor, row: S) -> S:
         self.authorise(actor, row)

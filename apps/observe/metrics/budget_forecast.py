@@ -24,6 +24,8 @@ class BudgetUsage:
     since: datetime | None
     #: The share of its period that has passed.
     elapsed: float | None
+    #: For a per-member budget, the member who has spent most.
+    principal_id: str = ""
 
     @property
     def percent(self) -> int:
@@ -54,11 +56,12 @@ def _burn(coverage: Coverage) -> BudgetUsage:
     budget, now = coverage.budget, timezone.now()
     if budget.per:
         shares = coverage.rows(now.date()).values_list("principal_id").annotate(Sum("amount"))
-        spent = exact(max((amount for _, amount in shares), default=0))
+        principal_id, most = max(shares, key=lambda share: share[1], default=("", 0))
+        spent = exact(most)
     else:
-        spent = coverage.usage().spent
+        principal_id, spent = "", coverage.usage().spent
     if budget.period == Budget.Period.TOTAL:
-        return BudgetUsage(budget, spent, None, None)
+        return BudgetUsage(budget, spent, None, None, principal_id)
     since = datetime.combine(coverage.first_day(now.date()), time(), UTC)
     days = 1 if budget.period == Budget.Period.DAY else calendar.monthrange(now.year, now.month)[1]
-    return BudgetUsage(budget, spent, since, (now - since).total_seconds() / (days * 86400))
+    return BudgetUsage(budget, spent, since, (now - since).total_seconds() / (days * 86400), principal_id)

@@ -1,5 +1,7 @@
 """How long a workspace keeps content and records."""
 
+from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from rest_framework import serializers
@@ -43,6 +45,14 @@ class RetentionSerializer(Definition):
             message = "Content goes with its record at the latest. Give at most as many days as for records."
             raise serializers.ValidationError({"content_days": message})
         return attrs
+
+
+def content_lifetime(periods: Mapping[str, Any]) -> timedelta:
+    """How long after its end a run keeps its content, under these periods."""
+    if periods["content_free"]:
+        return timedelta(seconds=periods["grace_seconds"])
+    days = periods["content_days"] or periods["records_days"]
+    return timedelta(days=days) if days else timedelta.max
 
 
 #: New periods also apply to what is already stored.

@@ -96,6 +96,12 @@ class _HasLabel(Func):
         return f"EXISTS (SELECT 1 FROM {each}({column}) WHERE key = %s AND value = %s)", self._label  # noqa: S608
 
 
+def query_in(parameters: Mapping[str, str]) -> dict[str, Any]:
+    return validated(
+        RunQuery, {name: value for name, value in parameters.items() if not name.startswith(_METADATA)}
+    )
+
+
 def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     """Filters runs by the parameters of `RunQuery`, and by any `metadata.KEY` parameters."""
     labels = {
@@ -105,9 +111,7 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     }
     if len(labels) > MAX_METADATA_KEYS:
         raise Invalid({"metadata": f"A run has at most {MAX_METADATA_KEYS} keys. Filter by fewer."})
-    query = validated(
-        RunQuery, {name: value for name, value in parameters.items() if not name.startswith(_METADATA)}
-    )
+    query = query_in(parameters)
     runs = runs.filter(
         within(query),
         not_before(query, Run.id_prefix),

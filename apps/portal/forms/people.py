@@ -5,10 +5,12 @@ from typing import Any
 from django import forms
 
 from apps.accounts.requirements import DAYS
+from apps.console.confirmations import ConfirmedForm
 from apps.console.forms.base import RowForm, SectionForm
 from apps.console.forms.derived import Derived
+from apps.console.presenters import consequences
 from apps.core.forms import Column, Rows
-from apps.tenancy import invitations, members, service_accounts, sign_in_policy, workspaces
+from apps.tenancy import invitations, members, service_accounts, sign_in_policy, supervision, workspaces
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Role
@@ -70,7 +72,7 @@ class ServiceAccountForm(SectionForm):
     )
 
 
-class SignInPolicyForm(RowForm):
+class SignInPolicyForm(ConfirmedForm):
     serializer = SIGN_IN_POLICY.serializer
     groups = [
         ("", ["require_mfa", "session_hours", "idle_minutes"]),
@@ -111,7 +113,16 @@ class SignInPolicyForm(RowForm):
 
     def perform(self) -> Any:
         policy = self.given("require_mfa", "session_hours", "idle_minutes", "sso_groups")
+        self.lock()
+        required_mfa = SIGN_IN_POLICY.describe()["require_mfa"]
+        sessions, people = supervision.members_sessions().count(), Membership.objects.count()
         SIGN_IN_POLICY.replace(
             self.actor, {**policy, "weekly_cutoff": self.given("day", "time", "timezone") or None}
+        )
+        self.confirmation = consequences.of_sign_in_policy(
+            self.actor,
+            starts_requiring_mfa=policy["require_mfa"] and not required_mfa,
+            ended_sessions=max(0, sessions - supervision.members_sessions().count()),
+            removed_members=people - Membership.objects.count(),
         )
         return "the sign-in policy"

@@ -6,9 +6,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.accounts.models import InstanceSignIn, SignIn, User, live_sign_ins, people
+from apps.console import confirmations
+from apps.console.presenters import consequences
 from apps.portal.base import InstanceAdmin, ScopedAdmin
 from apps.tenancy import supervision
 from apps.tenancy.pages import actor_of
+
+
+def end_sessions(request: HttpRequest, user: User, *, back: str) -> None:
+    actor = actor_of(request)
+    sessions = live_sign_ins().filter(user=user).exclude(id=actor.sign_in_id)
+    asked = consequences.of_ending_sessions(f"End all of {user}'s sessions?", sessions)
+    ended = confirmations.carry_out(request, asked, lambda: supervision.end_sessions(actor, user), back=back)
+    messages.success(request, f"Ended {ended} of {user}'s sessions.")
 
 
 @admin.register(SignIn)
@@ -36,7 +46,13 @@ class SessionAdmin(ScopedAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if request.method != "POST":
             return super().open(request, object_id)
-        supervision.end_session(actor_of(request), self.row(request, object_id))
+        session = self.row(request, object_id)
+        asked = consequences.of_ending_sessions(
+            f"End this session of {session.user}?", live_sign_ins().filter(id=session.id)
+        )
+        confirmations.carry_out(
+            request, asked, lambda: supervision.end_session(actor_of(request), session), back=request.path
+        )
         messages.success(request, "That session has ended.")
         return redirect(self.url("changelist"))
 
@@ -67,7 +83,5 @@ class AccountAdmin(InstanceAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if request.method != "POST":
             return super().open(request, object_id)
-        user = self.row(request, object_id)
-        ended = supervision.end_sessions(actor_of(request), user)
-        messages.success(request, f"Ended {ended} of {user}'s sessions.")
+        end_sessions(request, self.row(request, object_id), back=request.path)
         return redirect(self.url("changelist"))

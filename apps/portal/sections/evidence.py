@@ -8,8 +8,10 @@ from django.db.models import Min
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from apps.console.confirmations import ConfirmedForm
 from apps.console.forms.base import RowForm
 from apps.console.forms.derived import Derived
+from apps.console.presenters import consequences
 from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
 from apps.observe.retention import erasures, periods
 from apps.observe.retention.periods import RETENTION
@@ -34,7 +36,7 @@ class SealAdmin(ScopedAdmin):
         return self.page(request, "admin/seal.html", "Seal", **context)
 
 
-class RetentionForm(RowForm):
+class RetentionForm(ConfirmedForm):
     serializer = RETENTION.serializer
     groups = [("Content", ["content_days", "content_free", "grace_seconds"]), ("Records", ["records_days"])]
 
@@ -58,7 +60,10 @@ class RetentionForm(RowForm):
         return RETENTION.describe()
 
     def perform(self) -> Any:
+        self.lock()
+        before = RETENTION.describe()
         RETENTION.replace(self.actor, self.given(*self.fields))
+        self.confirmation = consequences.of_retention(before, RETENTION.describe())
         return "the retention"
 
 

@@ -7,7 +7,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
+from apps.console import confirmations
 from apps.console.decision_pages import resolve_or_show
+from apps.console.presenters import consequences
 from apps.core.data import money
 from apps.core.data.text import clip, storable
 from apps.ledger.access import explain, grants
@@ -96,7 +98,9 @@ class GrantAdmin(ScopedAdmin):
         if is_post:
             actor.require(Action.MANAGE_MEMBERS)
         if grant_id := request.POST.get("revoke"):
-            grants.revoke(actor, grants.find(actor, storable(grant_id)))
+            grant = grants.find(actor, storable(grant_id))
+            asked = consequences.of_revoking_grant(grant)
+            confirmations.carry_out(request, asked, lambda: grants.revoke(actor, grant), back=request.path)
             messages.success(request, "Revoked. Runs that relied on it stop at their next call.")
             return redirect(self.url("changelist"))
         if (form := GrantForm(actor, None, request.POST if is_post else None)).submit():

@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -17,7 +17,8 @@ from apps.portal.forms.people import (
     SignInPolicyForm,
     TenantForm,
 )
-from apps.tenancy import invitations, keys, members, supervision
+from apps.portal.sections.accounts import end_sessions
+from apps.tenancy import invitations, keys, members
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import memberships_of
 from apps.tenancy.models import (
@@ -40,7 +41,6 @@ class MemberAdmin(EditableAdmin):
     row_form = MemberForm
     needs = Action.MANAGE_MEMBERS
     removal = "Remove"
-    removal_effect = "They lose access at once, and their API keys and open invitations stop working."
     form_template = "admin/member.html"
     list_display = ("user", "role", "second_factor", "sso_group", "last_active")
     facts = ("created_at", "last_active_at", "sso_group")
@@ -63,8 +63,7 @@ class MemberAdmin(EditableAdmin):
 
     def sign_out(self, request: HttpRequest, object_id: str) -> HttpResponse:
         member = self.row(request, object_id)
-        ended = supervision.end_sessions(actor_of(request), member.user)
-        messages.success(request, f"Ended {ended} of {member}'s sessions.")
+        end_sessions(request, member.user, back=self.url("change", member.id))
         return redirect(self.url("changelist"))
 
     def add(self, request: HttpRequest) -> HttpResponse:
@@ -98,7 +97,6 @@ class InvitationAdmin(EditableAdmin):
     row_form = InvitationForm
     needs = Action.MANAGE_MEMBERS
     removal = "Withdraw"
-    removal_effect = "Its link stops working."
     list_display = ("email", "role", "expires_at")
     ordering = ("-id",)
 
@@ -123,9 +121,6 @@ class ServiceAccountAdmin(EditableAdmin):
     purpose = "Identities for programs. Each has a role and keys of its own, and outlasts whoever set it up."
     row_form = ServiceAccountForm
     needs = Action.MANAGE_MEMBERS
-    removal_effect = (
-        "Its keys stop working at once, and its runs at their next call. The ledger keeps its name."
-    )
     form_template = "admin/service_account.html"
     list_display = ("name", "role", "description", "last_active")
     list_select_related = ("member__user",)
@@ -141,7 +136,6 @@ class ApiKeyAdmin(EditableAdmin):
     row_form = KeyForm
     needs = Action.MANAGE_MEMBERS
     removal = "Revoke"
-    removal_effect = "It stops working at once, and its runs at their next call."
     list_display = ("name", "holder", "state", "last_used_at", "expires_at")
     search_fields = ("name", "holder__user__email", "=hint")
     facts = ("holder", "hint", "created_at", "expires_at", "revoked_at", "last_used_at", "last_used_from")

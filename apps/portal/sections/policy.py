@@ -2,12 +2,15 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.agents.models import Agent
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
 from apps.approvals.services import NoteSerializer
+from apps.console import confirmations
+from apps.console.presenters import consequences
 from apps.core.data import money
 from apps.core.data.text import storable
 from apps.core.drf.serializers import validated
@@ -18,7 +21,7 @@ from apps.ledger.actions import control
 from apps.llm.models import Model
 from apps.manifests import apply
 from apps.ops.backup import review
-from apps.policy import holds, host_requests, revisions
+from apps.policy import backtests, holds, host_requests, revisions
 from apps.policy.budgets import Coverage
 from apps.policy.definitions import inherited_limits, tenant_limits
 from apps.policy.models import (
@@ -38,13 +41,12 @@ from apps.portal.forms import policy
 from apps.tenancy import keys
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
+from apps.tenancy.submissions import changed_nothing
 from apps.tools.models import Tool
 from apps.workflows.models import Workflow
 
 
 class TargetedAdmin(BacktestedAdmin):
-    removal_effect = "It stops applying at once. An earlier revision can bring it back."
-
     def covers(self, row: Targeted) -> str:
         return ", ".join([*row.tools, *(f"model {name}" for name in row.model_patterns)]) or "every call"
 
@@ -89,7 +91,6 @@ class TenantLimitsAdmin(TenantAdmin):
 class BudgetAdmin(BacktestedAdmin):
     purpose = "No call is sent unless its worst case fits every budget that covers it."
     row_form = policy.BudgetForm
-    removal_effect = TargetedAdmin.removal_effect
     list_display = ("name", "covers", "allows", "spent")
 
     def covers(self, budget: Budget) -> str:
@@ -162,13 +163,15 @@ class HoldAdmin(ScopedAdmin):
         actor = actor_of(request)
         actor.require(Action.GOVERN)
         if hold_id := request.POST.get("lift"):
-            is_of_a_restore = holds.find(storable(hold_id)).is_of_a_restore
-            holds.lift(actor, storable(hold_id))
+            if (standing := Hold.objects.filter(id=storable(hold_id)).first()) is None:
+                messages.info(request, "That hold has already been lifted.")
+                return
+            holds.lift(actor, standing.id)
             rest = "The runs that the restore paused wait until someone resumes or cancels them."
             messages.success(
                 request,
                 f"The hold is lifted. {rest}"
-                if is_of_a_restore
+                if standing.is_of_a_restore
                 else "The hold is lifted, and its runs go on.",
             )
             return
@@ -178,16 +181,24 @@ class HoldAdmin(ScopedAdmin):
         given = {name: request.POST[name] for name in ("reason", *HOLD_KINDS) if name in request.POST}
         values = validated(NewHoldSerializer, given)
         named = [values[kind].ref for kind in HOLD_KINDS if values[kind]]
-        if named or "everything" in request.POST:
-            hold = holds.place(actor, named[0] if named else "", values["reason"])
-            messages.success(request, f"No further call is made for {hold}.")
+        if named:
+            hold = holds.place(actor, named[0], values["reason"])
+        elif "everything" in request.POST:
+            asked = consequences.of_stopping_everything()
+            hold = confirmations.carry_out(
+                request, asked, lambda: holds.place(actor, "", values["reason"]), back=request.path
+            )
+        else:
+            return
+        messages.success(request, f"No further call is made for {hold}.")
 
     def _act_on_restore_review(self, request: HttpRequest) -> str:
         """Revokes a key, or cancels or resumes a run, from the review that the restore hold shows."""
         actor = actor_of(request)
         if "revoke" in request.POST:
             key = keys.find_key(actor, storable(request.POST["revoke"]))
-            keys.revoke_key(actor, key)
+            asked = consequences.of_removing(actor, key, "Revoke")
+            confirmations.carry_out(request, asked, lambda: keys.revoke_key(actor, key), back=request.path)
             return f"The key {key} is revoked."
         if "cancel" in request.POST:
             run = find_run(actor, storable(request.POST["cancel"]))
@@ -211,20 +222,9 @@ class RevisionAdmin(ScopedAdmin):
         revision = revisions.find(actor.workspace, unquote(object_id))
         if request.method == "POST":
             actor.require(Action.GOVERN)
-            try:
-                report = apply.restore(actor, revision, dry_run="_try" in request.POST)
-            except SoitError as error:
-                messages.error(request, f"It cannot be restored as it is. {error.message}")
-            else:
-                if "_try" not in request.POST:
-                    messages.success(request, f"The policy is as it was at revision {revision.number}.")
-                    return redirect(self.url("changelist"))
-                if report.backtest is None:
-                    messages.info(
-                        request,
-                        "It changes no rule, limit, budget or egress, so there is nothing to backtest.",
-                    )
-                context["backtest"] = report.backtest
+            if "_try" not in request.POST:
+                return self._restore(request, revision)
+            context["backtest"] = self._backtest(request, revision)
         other = revisions.find(actor.workspace, request.GET.get("from") or str(max(1, revision.number - 1)))
         return self.page(
             request,
@@ -234,8 +234,32 @@ class RevisionAdmin(ScopedAdmin):
             other=other,
             numbers=Revision.objects.order_by("-number").values_list("number", flat=True)[:200],
             differences=revisions.differences(other.document, revision.document),
+            if_restored=revisions.differences_if_restored(actor.workspace, revision),
             **context,
         )
+
+    @transaction.atomic
+    def _restore(self, request: HttpRequest, revision: Revision) -> HttpResponse:
+        actor = actor_of(request)
+        # With the lock, the difference that was confirmed is the one that is applied.
+        actor.workspace.lock()
+        asked = consequences.of_restoring(actor, revision)
+        confirmations.carry_out(request, asked, lambda: apply.restore(actor, revision), back=request.path)
+        messages.success(request, f"The policy is as it was at revision {revision.number}.")
+        return redirect(self.url("changelist"))
+
+    def _backtest(self, request: HttpRequest, revision: Revision) -> backtests.Report | None:
+        changed_nothing(request)
+        try:
+            backtest = apply.restore(actor_of(request), revision, dry_run=True).backtest
+        except SoitError as error:
+            messages.error(request, f"It cannot be restored as it is. {error.message}")
+            return None
+        if backtest is None:
+            messages.info(
+                request, "It changes no rule, limit, budget or egress, so there is nothing to backtest."
+            )
+        return backtest
 
 
 @admin.register(HostRequest)

@@ -119,7 +119,7 @@ class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
     def probe(self, actor: Actor, row: McpServer) -> Finding:
         finding = connection_test.probe(actor, row)
         # If the tools could not be read earlier, read them now that the connection works.
-        if finding.ok and (row.pinned_at is None or row.last_error):
+        if finding.ok and row.pinned_at is None:
             sync.sync(actor, row, quietly=True)
         return finding
 
@@ -204,7 +204,6 @@ class SkillAdmin(PluginPartAdmin):
 @admin.register(Plugin)
 class PluginAdmin(DefinitionAdmin):
     purpose = "Packages of HTTP tools, MCP servers and skills. They hold no code. Add a newer one to upgrade."
-    removal_effect = "Its tools, servers and skills go with it, and so do its earlier versions."
     list_display = ("name", "version", "enabled", "description")
 
     def add(self, request: HttpRequest) -> HttpResponse:

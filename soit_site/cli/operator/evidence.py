@@ -88,9 +88,11 @@ def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[s
     }
     if verdict.problems:
         return facts, ""
+    if not about["runs"]:
+        return facts, "There is nothing to verify: no ended run matched this export. Its signature is good."
     lines = [
         f"Verified: {verdict.files} files, with {verdict.records} sealed records.",
-        f"Runs: {', '.join(about['runs'][:3]) or 'none'}"
+        f"Runs: {', '.join(about['runs'][:3])}"
         + (f" and {len(about['runs']) - 3} more" if len(about["runs"]) > 3 else ""),
         f"Exported from {about['workspace']} by {about['exported_by']}, at {about['exported_at']}",
         *(f"Log: {one.origin}, at {one.size} records" for one in checkpoints),

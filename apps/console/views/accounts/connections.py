@@ -7,6 +7,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from apps.console import confirmations
+from apps.console.confirmations import Confirmation
 from apps.core.data.text import storable
 from apps.core.errors import SoitError
 from apps.core.scope import in_workspace
@@ -22,7 +24,10 @@ def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     if name := request.POST.get("disconnect"):
         offer = consent.find_offer(actor, name)
-        consent.disconnect(actor, offer)
+        summary = "Your tokens are deleted. Your runs and keys cannot call it until you connect again."
+        counts = {"Tools and MCP servers that use it": len(offer.used_by)}
+        asked = Confirmation(f"Disconnect {offer.setup.place}?", "Disconnect", summary, counts)
+        confirmations.carry_out(request, asked, lambda: consent.disconnect(actor, offer), back=request.path)
         messages.success(
             request, f"Your tokens for {offer.setup.place} are deleted. You can also withdraw consent there."
         )

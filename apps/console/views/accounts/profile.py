@@ -8,10 +8,13 @@ from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apps.accounts.services import change_password
+from apps.console import confirmations
 from apps.console.forms.base import KeyForm, RowForm, WorkspaceForm
+from apps.console.presenters import consequences
 from apps.core.errors import not_found
 from apps.notifications import mail
 from apps.notifications.models import NEWS, Topic
@@ -70,7 +73,8 @@ def _keys_page(request: HttpRequest, form: RowForm, new_key: str | None) -> Http
 def revoke_key(request: HttpRequest, key_id: str) -> HttpResponse:
     actor = actor_of(request)
     key = keys.find_key(actor, key_id)
-    keys.revoke_key(actor, key)
+    asked, back = consequences.of_removing(actor, key, "Revoke"), reverse("console:api_keys")
+    confirmations.carry_out(request, asked, lambda: keys.revoke_key(actor, key), back=back)
     messages.success(request, f"Revoked {key}.")
     return redirect("console:api_keys")
 
@@ -95,10 +99,8 @@ def switch(request: HttpRequest) -> HttpResponse:
 
 
 def leave(request: HttpRequest) -> HttpResponse:
-    if request.method != "POST":
-        return render(request, "console/leave.html")
-    actor = actor_of(request)
-    members.leave(actor)
+    actor, back = actor_of(request), reverse("console:workspaces")
+    confirmations.carry_out(request, consequences.of_leaving(actor), lambda: members.leave(actor), back=back)
     messages.success(request, f"You have left {actor.workspace}.")
     return redirect("console:home")
 

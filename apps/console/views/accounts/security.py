@@ -13,6 +13,8 @@ from django.shortcuts import redirect, render
 from apps.accounts import audit_events, factors, links, services, sessions
 from apps.accounts.models import live_sign_ins
 from apps.audit.services import INSTANCE
+from apps.console import confirmations
+from apps.console.presenters import consequences
 from apps.core.data.text import storable
 from apps.core.errors import Invalid
 from apps.core.forms import ServiceForm
@@ -99,13 +101,18 @@ def overview(request: HttpRequest, credential: Credential) -> HttpResponse:
 
 
 def _change(request: HttpRequest, credential: Credential) -> str:
-    user = credential.user
-    if sign_in_id := request.POST.get("end"):
-        sessions.end_one(user, storable(sign_in_id))
+    user, live = credential.user, live_sign_ins().filter(user=credential.user)
+    if sign_in_id := storable(request.POST.get("end", "")):
+        asked = consequences.of_ending_sessions("End this session?", live.filter(id=sign_in_id))
+        confirmations.carry_out(request, asked, lambda: sessions.end_one(user, sign_in_id), back=request.path)
         return "That session has ended."
     match request.POST.get("action"):
         case "end_others":
-            sessions.end_all(user, but=credential.sign_in_id)
+            own = credential.sign_in_id
+            asked = consequences.of_ending_sessions("End all your other sessions?", live.exclude(id=own))
+            confirmations.carry_out(
+                request, asked, lambda: sessions.end_all(user, but=own), back=request.path
+            )
             return "Your other sessions have ended."
         case "verify":
             links.ask_for_verification(user)
@@ -153,7 +160,12 @@ def verify(request: HttpRequest, credential: Credential, token: str) -> HttpResp
 def close(request: HttpRequest, credential: Credential) -> HttpResponse:
     form = PresenceForm(posted(request), account_closure.close, credential)
     if not form.submit():
-        return _page(request, credential, "account/close.html", form=form, days=account_closure.GRACE.days)
+        context = {
+            "days": account_closure.GRACE.days,
+            "sessions": live_sign_ins().filter(user=credential.user).count(),
+            "workspaces": len(memberships_of(credential.user.id)),
+        }
+        return _page(request, credential, "account/close.html", form=form, **context)
     auth.logout(request)
     return render(request, "account/closing.html", {"account": form.result})
 

@@ -1,0 +1,312 @@
+"""Describes what each action that needs a confirmation will affect."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import singledispatch
+from typing import Any
+
+from django.db.models import QuerySet, Sum
+from django.utils import timezone
+
+from apps.accounts.models import SignIn
+from apps.approvals.models import Approval
+from apps.audit.models import AuditEvent
+from apps.console.confirmations import Confirmation
+from apps.core.data import money
+from apps.evals.models import Suite
+from apps.knowledge.models import KnowledgeBase, Note
+from apps.ledger.access import grants
+from apps.ledger.access.runs import visible_runs
+from apps.ledger.actions import control
+from apps.ledger.models import Grant, GroupGrant, MemberGrant, Run, Spend, Subject
+from apps.llm.models import Model
+from apps.notifications.models import Webhook
+from apps.observe.retention.periods import content_lifetime
+from apps.policy import revisions
+from apps.policy.budgets import Coverage
+from apps.policy.models import Budget, Revision, Targeted
+from apps.schedules.models import Schedule, Starter, Trigger
+from apps.secrets.models import Secret
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import Change
+from apps.tenancy.groups import groups_of
+from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount
+from apps.tools.models import McpServer, Plugin, Skill, Tool
+from apps.tools.parts import parts_of
+
+#: A summary, and the counts by their labels.
+Effects = tuple[str, Mapping[str, int | str]]
+
+_RUNS_NAMED = 20
+_RECENT_DAYS = 7
+_FOR_GOOD = "This cannot be undone. The ledger keeps what it recorded."
+_OF_POLICY = "It stops applying at once. An earlier revision can bring it back."
+_STOPPED = "Open runs, which stop at their next call"
+
+
+def of_removing(actor: Actor, row: Any, verb: str = "Delete") -> Confirmation:
+    summary, counts = _effects_of_removing(row)
+    return Confirmation(f"{verb} {row}?", verb, summary, counts, _first_of(actor, _runs_stopped_with(row)))
+
+
+def of_leaving(actor: Actor) -> Confirmation:
+    summary = "You lose access at once. To come back you need a new invitation."
+    runs = _first_of(actor, _runs_stopped_with(actor.membership))
+    return Confirmation(f"Leave {actor.workspace}?", "Leave", summary, _held_by(actor.membership), runs)
+
+
+def of_revoking_grant(grant: Grant) -> Confirmation:
+    summary = "Runs that rely on it stop at their next call. What a role or another grant allows stays."
+    holders = grant.group.wrapper.members if isinstance(grant, GroupGrant) else [grant.user.email]
+    user_ids = Membership.objects.filter(user__email__in=holders).values("user_id")
+    runs = _open_runs().filter(principal_id__in=user_ids, lineage__contains=grant.content_object_id)
+    counts = {"People or programs that hold it": len(holders), "Their open runs of it": runs.count()}
+    name = grants.name_of(grants.describe(grant))
+    return Confirmation(f"Revoke the grant {name}?", "Revoke", summary, counts)
+
+
+def of_ending_sessions(question: str, sessions: QuerySet[SignIn]) -> Confirmation:
+    summary = "Whoever uses one must sign in again. No run and no API key stops."
+    devices = Counter(f"Sessions on {session.device or 'an unknown device'}" for session in sessions)
+    return Confirmation(question, "End", summary, devices or {"Sessions": 0})
+
+
+def of_stopping_everything() -> Confirmation:
+    summary = (
+        "No model or tool is called in this workspace until the hold is lifted. Calls in flight finish, "
+        "runs pause, and direct calls are refused."
+    )
+    counts = {
+        "Open runs, which pause at their next call": _open_runs().count(),
+        "Live API keys, whose calls are refused": _live(ApiKey.objects.all()).count(),
+        "Schedules and triggers, whose runs pause": sum(
+            model.objects.filter(enabled=True).count() for model in (Schedule, Trigger)
+        ),
+    }
+    return Confirmation("Stop everything?", "Stop everything", summary, counts)
+
+
+def of_restoring(actor: Actor, revision: Revision) -> Confirmation:
+    differences = revisions.differences_if_restored(actor.workspace, revision)
+    actions = Counter(one.action for one in differences)
+    counts = {
+        "Rules, limits and budgets that are deleted": actions[Change.DELETED],
+        "That are brought back": actions[Change.CREATED],
+        "Settings that are changed": actions[Change.UPDATED],
+    }
+    summary = "This is how the policy in force now would change. It applies at once, as a new revision."
+    return Confirmation(
+        f"Restore revision {revision.number}?", "Restore", summary, counts, differences=differences
+    )
+
+
+def of_retention(before: Mapping[str, Any], after: Mapping[str, Any]) -> Confirmation | None:
+    """None unless content or records will be kept for a shorter time."""
+    now, counts = timezone.now(), {}
+    if (lifetime := content_lifetime(after)) < content_lifetime(before):
+        # Runs that are still within the grace period lose their content moments later.
+        ended = Run.objects.filter(ended_at__lte=now if after["content_free"] else now - lifetime)
+        counts["Runs that lose their inputs and outputs now"] = ended.filter(erased_at=None).count()
+        if after["content_free"]:
+            counts["Open runs, which lose theirs when they end"] = _open_runs().count()
+    if (days := after["records_days"]) and (not before["records_days"] or days < before["records_days"]):
+        oldest = now - timedelta(days=days)
+        counts["Runs that are removed now, with their costs"] = Run.objects.filter(
+            ended_at__lt=oldest
+        ).count()
+        counts["Audit events that are removed now"] = AuditEvent.objects.filter(created_at__lt=oldest).count()
+    summary = (
+        "It applies at once to what is stored already, and nothing that goes can be brought back. What an "
+        "open run or a call in doubt still needs goes later."
+    )
+    return Confirmation("Shorten the retention?", "Shorten it", summary, counts) if counts else None
+
+
+def of_sign_in_policy(
+    actor: Actor, *, starts_requiring_mfa: bool, ended_sessions: int, removed_members: int
+) -> Confirmation | None:
+    """None if the change shuts nobody out."""
+    lost = {"Sessions that end now": ended_sessions, "Members who are removed": removed_members}
+    counts = {label: count for label, count in lost.items() if count}
+    if not starts_requiring_mfa:
+        question = "Apply this sign-in policy?"
+        return Confirmation(question, "Apply it", "It applies at once.", counts) if counts else None
+    lacking = Membership.of_people().filter(user__mfa_since=None)
+    summary = "Members who have none are refused at once, until they have set one up."
+    if lacking.filter(id=actor.membership.id).exists():
+        summary += " You have none yourself."
+    counts = {
+        "Members without a second factor": lacking.count(),
+        "Their live API keys, which are refused": _live(ApiKey.objects.filter(holder__in=lacking)).count(),
+        "Their open runs": _open_runs().filter(principal_id__in=lacking.values("user_id")).count(),
+        **counts,
+    }
+    return Confirmation("Require a second factor?", "Require it", summary, counts)
+
+
+@singledispatch
+def _effects_of_removing(row: Any) -> Effects:
+    return _FOR_GOOD, {}
+
+
+@_effects_of_removing.register
+def _(row: Subject) -> Effects:
+    runs = control.open_runs_of(row)
+    pending = Approval.objects.filter(Approval.having(Approval.State.PENDING), run__lineage__contains=row.id)
+    return "Nobody will be able to run it. Its runs stay in the ledger.", {
+        "Open runs, which are canceled": runs.count(),
+        "Approvals, which are withdrawn": pending.count(),
+        "Grants, which are deleted": row.member_grants.count() + row.group_grants.count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: KnowledgeBase) -> Effects:
+    return "Its documents are removed for good. Its runs stay in the ledger.", {
+        "Documents": row.documents.count(),
+        "Grants": row.member_grants.count() + row.group_grants.count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Suite) -> Effects:
+    gate = f" It will no longer hold back a bad version of {row.subject_name}." if row.gate else ""
+    return f"Its cases go with it, and its reports stay.{gate}", {
+        "Cases": len(row.cases),
+        "Reports under way, which are canceled": row.reports.filter(ended_at=None).count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Starter) -> Effects:
+    started = row.firings.exclude(run=None) if isinstance(row, Schedule) else row.receipts  # type: ignore[attr-defined]
+    recent = started.filter(created_at__gte=timezone.now() - timedelta(days=_RECENT_DAYS))
+    address = "" if isinstance(row, Schedule) else " Its URL stops working, and a new trigger gets another."
+    return f"It starts no more runs.{address} Its runs stay in the ledger.", {
+        f"Runs that it started in the last {_RECENT_DAYS} days": recent.count(),
+        "Its open runs, which go on": started.filter(run__ended_at=None).count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Membership) -> Effects:
+    return "They lose access at once. To come back they need a new invitation.", _held_by(row)
+
+
+@_effects_of_removing.register
+def _(row: ServiceAccount) -> Effects:
+    counts = {label: count for label, count in _held_by(row.member).items() if count or label == _STOPPED}
+    return "Its keys stop working at once. The ledger keeps its name.", counts
+
+
+@_effects_of_removing.register
+def _(row: ApiKey) -> Effects:
+    return "It stops working at once, and cannot be brought back.", {
+        _STOPPED: _runs_stopped_with(row).count(),
+        **_recent_calls(key_line=row.line),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Invitation) -> Effects:
+    return "Its link stops working.", {}
+
+
+@_effects_of_removing.register
+def _(row: Group) -> Effects:
+    return "Its members stay in the workspace, and lose what was granted to the group.", {
+        "Members": len(row.members),
+        "Grants, which are deleted": GroupGrant.objects.filter(group__wrapper=row).count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Targeted) -> Effects:
+    return _OF_POLICY, {
+        "Tools that it covers": sum(row.covers(tool.ref) for tool in Tool.present()),
+        "Models that it covers": sum(row.covers(model.ref) for model in Model.present()),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Budget) -> Effects:
+    if row.period == Budget.Period.RUN:
+        return _OF_POLICY, {"Open runs that it caps": sum(map(Coverage.of(row).covers, _open_runs()))}
+    return _OF_POLICY, {"Spent under it in this period": f"${money.as_text(Coverage.of(row).usage().spent)}"}
+
+
+@_effects_of_removing.register
+def _(row: Tool | Model | Skill) -> Effects:
+    return _FOR_GOOD, _recent_calls(target=row.ref)
+
+
+@_effects_of_removing.register
+def _(row: McpServer) -> Effects:
+    refs = [tool.ref for tool in row.pinned.all()]
+    return _FOR_GOOD, {"Its tools, which go with it": len(refs), **_recent_calls(target__in=refs)}
+
+
+@_effects_of_removing.register
+def _(row: Plugin) -> Effects:
+    return _FOR_GOOD, {
+        "Its tools, servers and skills, which go with it": len(parts_of(row)),
+        "Its stored versions": row.versions.count(),
+    }
+
+
+@_effects_of_removing.register
+def _(row: Secret) -> Effects:
+    return "Its value is destroyed, and cannot be brought back.", {
+        "Hosts that it is bound to": len(row.hosts)
+    }
+
+
+@_effects_of_removing.register
+def _(row: Webhook) -> Effects:
+    return "Nothing more is announced to it.", {"Topics that it is told of": len(row.topics)}
+
+
+def _held_by(member: Membership) -> dict[str, int]:
+    return {
+        _STOPPED: _runs_stopped_with(member).count(),
+        "Live API keys, which stop working": _live(member.api_keys.all()).count(),
+        "Grants, which are deleted": MemberGrant.objects.filter(user_id=member.user_id).count(),
+        "Places in groups": len(groups_of(member.user.email)),
+        "Open invitations, which stop working": Invitation.objects.filter(
+            invited_by=member, expires_at__gt=timezone.now()
+        ).count(),
+        "Agents' notes, which are erased": Note.objects.filter(principal_id=member.user_id).count(),
+    }
+
+
+def _runs_stopped_with(row: Any) -> QuerySet[Run]:
+    match row:
+        case KnowledgeBase():
+            return Run.objects.none()
+        case Subject():
+            return control.open_runs_of(row)
+        case Membership():
+            return _open_runs().filter(principal_id=row.user_id)
+        case ServiceAccount():
+            return _runs_stopped_with(row.member)
+        case ApiKey():
+            return _open_runs().filter(api_key_id=row.id)
+    return Run.objects.none()
+
+
+def _first_of(actor: Actor, runs: QuerySet[Run]) -> list[Run]:
+    return list(visible_runs(actor).filter(id__in=runs.values("id")).order_by("id")[:_RUNS_NAMED])
+
+
+def _open_runs() -> QuerySet[Run]:
+    return Run.objects.filter(ended_at=None)
+
+
+def _live(keys: QuerySet[ApiKey]) -> QuerySet[ApiKey]:
+    return keys.filter(revoked_at=None, expires_at__gt=timezone.now())
+
+
+def _recent_calls(**narrowing: Any) -> dict[str, int]:
+    rows = Spend.objects.filter(day__gt=timezone.now().date() - timedelta(days=_RECENT_DAYS), **narrowing)
+    return {f"Calls in the last {_RECENT_DAYS} days": rows.aggregate(calls=Sum("calls"))["calls"] or 0}

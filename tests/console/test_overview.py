@@ -1,0 +1,119 @@
+"""The overview lists whatever is refusing or stuck now, and no longer once it is put right."""
+
+import pytest
+
+from tests.schedules.test_triggers import deliver as deliver
+from tests.support.api import fields_in, text_of
+from tests.support.graphs import approval, refund, value
+
+NOTHING = "Nothing, for now."
+ORDER = {"order": "7"}
+
+
+def overview(api):
+    return text_of(api.pages.get("/admin/"), "[aria-label='What needs you']")
+
+
+def test_a_change_of_role_that_leaves_a_rule_no_approver_warns(workspace, api):
+    admin = workspace.member("admin")
+    api.apply(rules=[{"name": "ask", "action": "require_approval", "approvers": {"roles": ["admin"]}}])
+    assert overview(api) == NOTHING
+
+    api.pages.post(f"/admin/tenancy/membership/{admin.member_id}/change/", role="dev")
+
+    assert "The rule ask has no approver" in api.pages.get("/admin/tenancy/membership/").text
+    api.pages.post("/admin/tenancy/group/add/", name="unrelated")
+    assert "no approver" not in api.pages.get("/admin/tenancy/group/").text
+    assert "The rule ask has no approver" in overview(api)
+
+
+def test_a_request_that_only_its_own_caller_could_approve_is_listed(workspace, api):
+    api.define({"check": approval(allow_self_approval=False), "pay": refund()}, "check>pay")
+    api.flow()
+
+    assert f"by {api.email} waits, and too few members may approve it" in overview(api)
+    workspace.member("admin")
+    assert overview(api) == "1 call waits for approval."
+
+
+def test_a_schedule_whose_input_no_longer_fits_is_listed_until_it_does(api):
+    api.define({"one": value()})
+    api.apply(schedules=[{"name": "nightly", "cron": "@yearly", "workflow": "flow"}])
+    api.define({"one": value()}, input_schema={"required": ["order"]})
+
+    assert "The schedule nightly cannot start its runs. Its input does not fit" in overview(api)
+    assert all("order" in text_of(api.pages.get(f"/console/schedules/{page}")) for page in ("", "nightly/"))
+    api.patch("/schedules/nightly", {"input": ORDER})
+    assert overview(api) == NOTHING
+
+
+def test_removing_whoever_a_schedule_runs_as_warns_beforehand(workspace, api):
+    dev = workspace.member("dev")
+    dev.post("/schedules", {"name": "nightly", "cron": "@yearly", "agent": "support", "input": "Hi"})
+
+    asked = api.pages.get(f"/admin/tenancy/membership/{dev.member_id}/delete/")
+
+    assert "Afterwards: The schedule nightly cannot start" in text_of(asked)
+    assert overview(api) == NOTHING
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"),
+    [({"content": ORDER, "secret": "another"}, "not signed"), ({"content": {"x": 1}}, "did not fit")],
+)
+def test_a_trigger_is_listed_from_a_refused_delivery_until_one_is_accepted(api, deliver, sent, reason):
+    assert deliver(**sent).status_code in (400, 401)
+
+    assert "The trigger hook is refusing deliveries" in overview(api)
+    assert reason in text_of(api.pages.get("/console/triggers/hook/"))
+    api.ended({"id": deliver(ORDER, "msg_2").json()["run_id"]})
+    assert overview(api) == NOTHING
+
+
+def test_the_page_that_takes_a_required_field_out_of_a_triggers_input_warns(api, deliver):
+    page = "/console/triggers/hook/"
+    api.patch("/triggers/hook", {"input": {"order": "{{ body.order }}"}})
+    fields = fields_in(api.pages.get(page).text)
+    changed = {name: [one.replace("order", "other") for one in values] for name, values in fields.items()}
+
+    api.pages.http.post(page, data=changed)
+
+    assert "The trigger hook is refusing deliveries" in text_of(api.pages.get(page))
+
+
+@pytest.mark.parametrize("period", ["month", "run"])
+def test_a_budget_is_listed_with_whose_calls_it_refuses_until_it_is_raised(workspace, api, period):
+    dev = workspace.member("dev")
+    api.apply(budgets=[{"name": "cap", "amount": "0.001", "period": period}])
+    assert dev.invoke("refund", ORDER).status_code == 402
+
+    assert f"The budget cap is refusing calls by {dev.email}," in overview(api)
+    api.patch("/budgets/cap", {"amount": "5"})
+    assert overview(api) == NOTHING
+
+
+def test_a_budget_that_refuses_a_model_with_no_price_is_listed_until_it_has_one(api):
+    api.post("/models", {"name": "odd", "provider": "local", "model": "unheard-of"})
+    api.apply(budgets=[{"name": "cap", "amount": "5"}])
+    api.refused(
+        "POST", "/models/odd/invoke", {"arguments": {"messages": [{"role": "user", "content": "Hi"}]}}
+    )
+
+    assert "No price is known for model:odd" in overview(api)
+    api.patch("/models/odd", {"price": {"input": 1, "output": 1}})
+    assert overview(api) == NOTHING
+
+
+def test_a_limit_that_is_reached_is_listed_until_it_is_raised(api):
+    api.apply(limits=[{"name": "daily", "per_day": 1}])
+    assert [api.invoke("refund", ORDER).status_code for _ in range(2)] == [200, 429]
+
+    assert f"The limit daily is refusing calls by {api.email}," in overview(api)
+    api.patch("/limits/daily", {"per_day": 9})
+    assert overview(api) == NOTHING
+
+
+def test_a_provider_whose_host_is_no_longer_allowed_is_listed(api, shop):
+    api.apply(egress={"allow_private": [shop.host]})
+
+    assert "The provider local cannot be called" in overview(api)
