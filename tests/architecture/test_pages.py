@@ -100,27 +100,35 @@ def test_enter_presses_a_preview_where_there_is_one_and_never_a_red_button(api, 
     assert [form.address for form in forms if form.takes_typing and is_red(form.buttons[0])] == []
 
 
-def test_every_error_is_shown_inside_the_menu_with_a_way_on(workspace, api, objects):
-    missing = dict.fromkeys(objects, "gone")
-    errors, ways_on = {}, set()
-    for member, names in ((api, missing), (workspace.member("viewer"), objects)):
-        pages = member.pages
-        for method, route in [*ROUTES, ("GET", "/console/nothing/"), ("GET", "/admin/nothing/")]:
-            path = route.format(**names)
-            if method == "POST":
-                responses = [pages.post(path, workspace_id="another"), pages.http.post(path)]
-                responses += [pages.post(path)] if "{" in route else []
-                responses += [] if f"GET {route}" in PAGES else [pages.http.get(path)]
-            else:
-                responses = [pages.http.get(path)]
-            for response in (one for one in responses if one.status_code >= 400):
-                page = LexborHTMLParser(response.text)
-                links = [link.attributes["href"] for link in page.css("main [data-ways-on] a")]
-                side = "Admin" if path.startswith("/admin/") and member is api else "Console"
-                is_inside = page.css_first(f".side nav[aria-label={side}]") and page.css_first("[role=alert]")
-                errors[method, route, response.status_code] = bool(is_inside and links)
-                ways_on |= {(member, link) for link in links}
+def mistakes(owner, viewer, objects):
+    """Yields each way to get an error from each route, as who made it, the path and the response."""
+    for method, route in ROUTES:
+        who, path = PAGES[f"{method} {route}"], route.format(**objects)
+        asked = [(owner, route.format(**dict.fromkeys(objects, "gone")))] if "{" in route else []
+        asked += [(viewer, path)] if isinstance(who, set) and "viewer" not in who else []
+        for member, place in asked:
+            yield member, place, member.pages.post(place) if method == "POST" else member.pages.http.get(place)
+        if f"GET {route}" not in PAGES:
+            yield owner, path, owner.pages.http.get(path)
+    for path in ("/console/agents/", "/admin/policy/hold/"):
+        yield owner, path, owner.pages.http.get(f"{path}nothing/at/all/")
+        yield owner, path, owner.pages.post(path, workspace_id="another")
+        yield owner, path, owner.pages.http.post(path)
 
-    assert [error for error, is_inside in errors.items() if not is_inside] == []
-    assert {status for _, _, status in errors} >= {403, 404, 405, 409}
+
+def test_every_error_is_shown_inside_the_menu_with_a_way_on(workspace, api, objects):
+    bare, statuses, ways_on = [], set(), set()
+
+    for member, path, response in mistakes(api, workspace.member("viewer"), objects):
+        if response.status_code >= 400:
+            page = LexborHTMLParser(response.text)
+            links = [link.attributes["href"] for link in page.css("main [data-ways-on] a")]
+            side = "Admin" if path.startswith("/admin/") and member is api else "Console"
+            if not (links and page.css_first(f".side nav[aria-label={side}]") and page.css_first("[role=alert]")):
+                bare.append((path, response.status_code))
+            statuses.add(response.status_code)
+            ways_on |= {(member, link) for link in links}
+
+    assert bare == []
+    assert statuses == {403, 404, 405, 409}
     assert [link for member, link in ways_on if member.pages.get(link).status_code != 200] == []

@@ -1,15 +1,16 @@
 """A page says what an action will affect, and asks first."""
 
+from datetime import timedelta
+
 import pytest
 from django.utils import timezone
 
-from apps.ledger.models import Subject
+from apps.ledger.models import Run, Subject
 from apps.policy.revisions import differences
 from tests.support.api import counts_in, fields_in, text_of
 from tests.support.graphs import refund
 from tests.support.knowledge import Base
 from tests.support.openai import calls
-from tests.support.seal import days_pass
 
 ASK = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 RETENTION, SIGN_IN = "/admin/observe/retention/", "/admin/tenancy/signinpolicy/"
@@ -93,7 +94,8 @@ def test_revisions_tell_one_from_true():
 
 def test_only_a_shorter_retention_asks_and_it_counts_what_goes(workspace, api):
     api.run()
-    days_pass(workspace, 10)
+    with workspace.scope():
+        Run.objects.update(ended_at=timezone.now() - timedelta(days=10))
     api.run()
 
     asked = edited(api.pages, RETENTION, content_days="5")

@@ -69,7 +69,7 @@ def of_revoking_grant(grant: Grant) -> Confirmation:
 def of_ending_sessions(question: str, sessions: QuerySet[SignIn]) -> Confirmation:
     summary = "Whoever uses one must sign in again. No run and no API key stops."
     devices = Counter(f"Sessions on {session.device or 'an unknown device'}" for session in sessions)
-    return Confirmation(question, "End", summary, devices or {"Sessions": 0})
+    return Confirmation(question, "End", summary, dict(devices) or {"Sessions": 0})
 
 
 def of_stopping_everything() -> Confirmation:
