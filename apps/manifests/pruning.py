@@ -7,7 +7,8 @@ from typing import Any
 from apps.core.data.canonical import digest
 from apps.evals.models import Suite
 from apps.knowledge.models import KnowledgeBase
-from apps.ledger.models import Run, Subject
+from apps.ledger.actions import control
+from apps.ledger.models import Subject
 from apps.tenancy.definitions import Change
 from apps.tenancy.models import Group, Named, ServiceAccount
 from apps.tools.models import McpServer, Plugin
@@ -45,7 +46,7 @@ def affected_by_deleting(row: Named) -> dict[str, int]:
         counts["api_keys"] = row.member.api_keys.count()
     if isinstance(row, Subject):
         counts["grants"] = row.member_grants.count() + row.group_grants.count()
-        counts["open_runs"] = Run.objects.filter(subject=row, ended_at=None).count()
+        counts["open_runs"] = control.open_runs_of(row).count()
     return {what: count for what, count in counts.items() if count}
 
 
