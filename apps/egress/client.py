@@ -1,4 +1,4 @@
-"""Sends requests along a `Route` that the guard has approved, and nowhere else."""
+"""Sends requests along a `Route` that the guard has approved, and nowhere else. Replies come scrubbed."""
 
 import asyncio
 import ssl
@@ -15,10 +15,12 @@ from django.conf import settings
 
 from apps.core.scope import current_workspace_id
 from apps.core.telemetry import tracing
-from apps.egress import proxy
+from apps.egress import proxy, replies
 from apps.egress.guard import Route
 from apps.egress.keepalive import CONNECT_SECONDS, IDLE_SECONDS, KeepAliveTransport
 from apps.egress.verdicts import EgressDenied, Verdict
+from apps.secrets.resolver import NOTHING, scrubber_for
+from apps.secrets.scrubber import Scrubber
 
 #: An extension that marks a request, such as a handshake, which does none of the call's work.
 PRELIMINARY = "soit_preliminary"
@@ -100,11 +102,22 @@ class Progress:
         self.awaits_answer |= self.request_left and event.endswith("send_request_body.complete")
 
 
+class _ScrubbingTransport(httpx.AsyncBaseTransport):
+    """Stands between a `Client` and the network, so that no reply reaches a caller with a secret in it."""
+
+    def __init__(self, transport: httpx.AsyncBaseTransport, scrubber: Scrubber) -> None:
+        self._transport, self._scrubber = transport, scrubber
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        with replies.scrubbed_errors(self._scrubber):
+            return replies.protect(await self._transport.handle_async_request(request), self._scrubber)
+
+
 class Client:
     """An HTTP client for one attempt. It follows no redirect and reads no environment variable."""
 
-    def __init__(self, transport: httpx.AsyncBaseTransport, progress: Progress) -> None:
-        self._transport, self._progress = transport, progress
+    def __init__(self, transport: httpx.AsyncBaseTransport, progress: Progress, scrubber: Scrubber) -> None:
+        self._transport, self._progress = _ScrubbingTransport(transport, scrubber), progress
         self._headers = {
             "Accept": "*/*",
             "Accept-Encoding": "identity",
@@ -152,20 +165,26 @@ _parsed = lru_cache(maxsize=256)(httpx.URL)
 
 @asynccontextmanager
 async def open_client(
-    route: Route | None, progress: Progress, *, fresh: bool, owner: str = ""
+    route: Route | None, progress: Progress, *, fresh: bool, owner: str = "", scrubber: Scrubber | None = None
 ) -> AsyncIterator[Client]:
     """Opens a client that reaches only `route`, or nothing if that is None.
 
     `fresh` gives it a connection of its own. A server may close an idle connection just as it is reused,
     and for a write that would look like an unknown outcome. Other connections are shared only with the same
     `owner` in the same workspace.
+
+    Replies are scrubbed of the workspace's secrets for the route's host. A caller that has resolved those may
+    pass their `scrubber`, which saves a query.
     """
     if route is None:
-        yield Client(httpx.MockTransport(_refuse), progress)
+        yield Client(httpx.MockTransport(_refuse), progress, NOTHING.scrubber)
         return
+    if scrubber is None:
+        scrubber = await scrubber_for(route.destination.host)
+    await scrubber.prepare()
     if fresh:
         async with RouteTransport(route) as own:
-            yield Client(own, progress)
+            yield Client(own, progress, scrubber)
         return
     await _close_idle_transports()
     # With the addresses in the key, a connection is reused only if this call's own check covered it.
@@ -173,7 +192,7 @@ async def open_client(
     key = asyncio.get_running_loop(), current_workspace_id(), owner, *place
     transport = spare.pop()[1] if (spare := _idle.get(key)) else _shared_transport(route)
     try:
-        yield Client(transport, progress)
+        yield Client(transport, progress, scrubber)
     finally:
         _idle.setdefault(key, deque()).append((time.monotonic(), transport))
 

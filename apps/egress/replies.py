@@ -1,20 +1,37 @@
-"""Reads a reply's body, up to the size limit, whether or not it was compressed."""
+"""The one place where a reply is read: within a size limit, inflated, and with its host's secrets removed.
+
+Every response of the egress client has been through `protect`. Its headers are scrubbed, and its raw body is
+open only to this module. `parsed`, `text_of` and `Events` scrub what they decode. Whoever reads the response
+in httpx's own ways gets scrubbed bytes.
+"""
 
 import asyncio
 import re
 import zlib
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import httpx
 
 from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
-from apps.core.limits import MAX_REPLY_BYTES
+from apps.core.http.event_stream import EventReader
+from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
+from apps.secrets.scrubber import Scrubber
+from apps.secrets.streams import marked, overwritten
 
+T = TypeVar("T")
+
+_BODY = "soit_body"
 # Reading more than this on the event loop would hold up other calls.
 _SMALL_CHARACTERS = 64_000
 _DECLARED_CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]+(?:charset|encoding)=["']?([\w-]+)""", re.IGNORECASE)
+_TEXTUAL = re.compile(r"text/|application/[^;]*(json|xml|yaml|javascript)", re.IGNORECASE)
+_INFLATED = ("gzip", "x-gzip", "deflate")
+_NOT_INFLATED = re.compile(r"br|zstd|compress|gzip|deflate")
+#: Headers that SOIT must understand, or send back as they came.
+_PROTOCOL_HEADERS = (b"content-", b"transfer-encoding", b"retry-after", b"mcp-session-id")
 
 
 class ReplyTooLarge(Exception):
@@ -22,29 +39,163 @@ class ReplyTooLarge(Exception):
         self.limit = limit
 
 
-async def chunks_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> AsyncIterator[bytes]:
-    # Some servers compress even when asked not to. httpx would inflate each chunk without a bound.
-    encoding = response.headers.get("Content-Encoding", "").strip().lower()
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in ("gzip", "deflate") else None
-    declared = response.headers.get("Content-Length", "")
-    if declared.isdecimal() and int(declared) > limit:
-        raise ReplyTooLarge(limit)
-    received = produced = 0
-    async for raw in response.aiter_raw():
-        chunk = inflater.decompress(raw, limit - produced + 1) if inflater else raw
-        received += len(raw)
-        produced += len(chunk)
-        if max(received, produced) > limit:
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: httpx.Response, scrubber: Scrubber) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._raw, self.scrubber = response.stream, scrubber
+        self._encoding = response.headers.get("Content-Encoding", "").strip().lower()
+        self._declared_length = response.headers.get("Content-Length", "")
+        self._content_type = response.headers.get("Content-Type", "")
+        self.on_data: Callable[[], None] = lambda: None
+
+    async def unscrubbed(self, limit: int) -> AsyncIterator[bytes]:
+        # Some servers compress even when asked not to. httpx would inflate each chunk without a bound.
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if self._encoding in _INFLATED else None
+        if self._declared_length.isdecimal() and int(self._declared_length) > limit:
             raise ReplyTooLarge(limit)
-        yield chunk
+        received = produced = 0
+        with scrubbed_errors(self.scrubber):
+            async for raw in self._raw:
+                self.on_data()
+                chunk = inflater.decompress(raw, limit - produced + 1) if inflater else raw
+                received += len(raw)
+                produced += len(chunk)
+                if max(received, produced) > limit:
+                    raise ReplyTooLarge(limit)
+                yield chunk
+        await self.aclose()
+
+    async def scrubbed(self, limit: int) -> AsyncIterator[bytes]:
+        if self._encoding not in _INFLATED and _NOT_INFLATED.search(self._encoding):
+            raise httpx.DecodingError("The answer is compressed in a way that was not asked for.")
+        stream = self.scrubber.distinctive.stream(self._cover)
+        async for chunk in self.unscrubbed(limit):
+            # In Latin-1 each byte is one character.
+            yield (await _sized(chunk, stream.feed, chunk.decode("latin-1"))).encode("latin-1")
+        yield stream.rest().encode("latin-1")
+
+    def _cover(self, removed: str, is_continued: bool) -> str:
+        is_plain_text = _TEXTUAL.match(self._content_type) and "\0" not in removed
+        return (marked if is_plain_text else overwritten)(removed, is_continued)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self.scrubbed(MAX_STREAM_BYTES)
+
+    async def aclose(self) -> None:
+        await self._raw.aclose()
+
+
+def protect(response: httpx.Response, scrubber: Scrubber) -> httpx.Response:
+    """Changes a response that has just arrived, so that no way of reading it shows a secret."""
+    response.stream = body = _Body(response, scrubber)
+    reason = response.extensions.get("reason_phrase", b"")
+    # The other extensions include the connection itself.
+    response.extensions = {_BODY: body}
+    if reason:
+        response.extensions["reason_phrase"] = _in_bytes(scrubber, reason)
+    headers = response.headers.raw
+    if scrubber and scrubber.may_be_in(b"\n".join(map(b": ".join, headers)).decode("latin-1")):
+        response.headers = httpx.Headers([_header(scrubber, name, value) for name, value in headers])
+    # The body comes inflated.
+    response.headers.pop("Content-Encoding", None)
+    return response
+
+
+@contextmanager
+def scrubbed_errors(scrubber: Scrubber) -> Iterator[None]:
+    """Scrubs the block's HTTP errors. A parser's error quotes the line that it could not read."""
+    try:
+        yield
+    except httpx.TransportError as error:
+        if (text := scrubber.text(str(error))) == str(error):
+            raise
+        raise type(error)(text) from None
+
+
+def on_data(response: httpx.Response, callback: Callable[[], None]) -> None:
+    """Calls back whenever some of the body arrives."""
+    _body_of(response).on_data = callback
+
+
+async def bytes_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> bytes:
+    """The body as a file. Whatever is read out of a compressed format must be scrubbed again."""
+    return b"".join([chunk async for chunk in _body_of(response).scrubbed(limit)])
 
 
 async def text_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> str:
-    body = b"".join([chunk async for chunk in chunks_of(response, limit)])
+    text = await _unscrubbed_text(response, limit)
+    return await _sized(text, _body_of(response).scrubber.text, text)
+
+
+async def parsed(
+    response: httpx.Response, limit: int = MAX_REPLY_BYTES, *, issued: tuple[str, ...] = ()
+) -> Any:
+    """The body's JSON, or else its text.
+
+    `issued` names the fields in which the host hands out a credential. They are left as they came, so the
+    caller must treat them as secrets.
+    """
+    text = await _unscrubbed_text(response, limit)
+    return await _sized(text, _read, text, _body_of(response).scrubber, issued)
+
+
+class Events:
+    """Reads a stream of server-sent events. Each comes as its data's JSON, or else as text.
+
+    Each event is scrubbed by itself. Whoever joins texts from several must scrub the result.
+    """
+
+    def __init__(self, response: httpx.Response, reader: EventReader | None = None) -> None:
+        self._body, self._reader = _body_of(response), reader or EventReader()
+        self.bytes_read = 0
+
+    async def each(self, limit: int = MAX_REPLY_BYTES) -> AsyncIterator[Any]:
+        """`limit` is for the whole stream. No one event may be larger than a reply."""
+        unfinished = 0
+        async for chunk in self._body.unscrubbed(limit):
+            self.bytes_read += len(chunk)
+            events = self._reader.feed(chunk)
+            if (unfinished := 0 if events else unfinished + len(chunk)) > MAX_REPLY_BYTES:
+                raise ReplyTooLarge
+            for data in filter(str.strip, events):
+                yield await _sized(data, _read, data, self._body.scrubber)
+
+    async def rest(self) -> list[Any]:
+        """The last event, if the server left out the blank line after it."""
+        events = filter(str.strip, self._reader.finish())
+        return [await _sized(data, _read, data, self._body.scrubber) for data in events]
+
+
+def _body_of(response: httpx.Response) -> _Body:
+    body: _Body = response.extensions[_BODY]
+    return body
+
+
+async def _sized(data: str | bytes, work: Callable[..., T], *arguments: Any) -> T:
+    return work(*arguments) if len(data) < _SMALL_CHARACTERS else await asyncio.to_thread(work, *arguments)
+
+
+def _read(text: str, scrubber: Scrubber, issued: tuple[str, ...] = ()) -> Any:
     try:
-        text = body.decode(response.charset_encoding or _own_charset(response, body), "replace")
+        value = read_json(text)
+    except Invalid:
+        return scrubber.text(text)
+    if not scrubber.may_be_in(text):
+        return value
+    kept = {name: value[name] for name in issued if isinstance(value, dict) and name in value}
+    return {**scrubber.message(value), **kept} if kept else scrubber.message(value)
+
+
+async def _unscrubbed_text(response: httpx.Response, limit: int) -> str:
+    body = _body_of(response)
+    data = b"".join([chunk async for chunk in body.unscrubbed(limit)])
+    if (charset := response.charset_encoding or _own_charset(response, data)) != "utf-8":
+        # In the wrong charset a secret would turn into other characters, from which it could be restored.
+        data = await _sized(data, _in_bytes, body.scrubber.distinctive, data, overwritten)
+    try:
+        text = data.decode(charset, "replace")
     except (LookupError, UnicodeError):
-        text = body.decode("utf-8", "replace")
+        text = data.decode("utf-8", "replace")
     return text.removeprefix("\ufeff")
 
 
@@ -52,13 +203,13 @@ def _own_charset(response: httpx.Response, body: bytes) -> str:
     is_markup = re.search("html|xml", response.headers.get("Content-Type", ""))
     match = _DECLARED_CHARSET.search(body[:1024]) if is_markup else None
     # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    return match[1].decode() if match and b"16" not in match[1] else "utf-8"
+    return match[1].decode().lower() if match and b"16" not in match[1] else "utf-8"
 
 
-async def parsed(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> Any:
-    """The body's JSON, or else its text."""
-    text = await text_of(response, limit)
-    try:
-        return read_json(text) if len(text) < _SMALL_CHARACTERS else await asyncio.to_thread(read_json, text)
-    except Invalid:
-        return text
+def _header(scrubber: Scrubber, name: bytes, value: bytes) -> tuple[bytes, bytes]:
+    for_value = scrubber.distinctive if name.lower().startswith(_PROTOCOL_HEADERS) else scrubber
+    return _in_bytes(scrubber.distinctive, name), _in_bytes(for_value, value)
+
+
+def _in_bytes(scrubber: Scrubber, data: bytes, cover: Callable[[str, bool], str] = marked) -> bytes:
+    return scrubber.text(data.decode("latin-1"), cover).encode("latin-1")

@@ -36,6 +36,8 @@ class Exchange:
         self.headers = self.request.headers
         #: Sent with whatever the answer is.
         self.reply_headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        #: The parts of the request that have no effect, by name.
+        self.ignored: set[str] = set()
         self.has_begun = False
         #: Set once the client has left, or has lost its access.
         self.is_gone = asyncio.Event()

@@ -5,7 +5,7 @@ from apps.tenancy.models import Scoped
 
 
 class StoredName(Scoped):
-    """The id of a stored response, or of one of its items. The run has the content."""
+    """An id in an answer, such as a response's or an item's. The run has its owner and its content."""
 
     id_prefix = "stn"
 
@@ -13,7 +13,7 @@ class StoredName(Scoped):
     run = models.ForeignKey(Run, models.PROTECT, related_name="+")
     #: The provider's id, if the provider stores the response too.
     held_by = models.CharField(max_length=40, blank=True)
-    #: Deleting keeps the row and so its owner, since the provider would still expand the item for anyone.
+    #: It was deleted or never stored, so it cannot be read back. Its maker may still send it with its item.
     is_deleted = models.BooleanField(default=False)
 
     class Meta(Scoped.Meta):

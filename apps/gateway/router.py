@@ -18,7 +18,7 @@ from apps.gateway import cors, errors
 from apps.gateway.ag_ui import endpoint as ag_ui
 from apps.gateway.exchanges import Exchange
 from apps.gateway.mcp import transport as mcp
-from apps.gateway.v1 import catalogue, model_calls, stored_responses
+from apps.gateway.v1 import catalogue, ignored, model_calls, stored_responses
 from apps.llm.protocols import CHAT, MESSAGES
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ class EntryPoint:
     handlers: dict[str, Handler]
     shape: errors.Shape = errors.as_openai
     refuses_other_origins: bool = False
+    #: Under /v1, the query's parameters that it reads. Anthropic's SDKs mark their beta methods with `beta`.
+    parameters: tuple[str, ...] = ("beta",)
     #: Decides whether a request to this path should go to Django instead.
     is_for_django: Callable[[Exchange], Awaitable[bool]] | None = None
 
@@ -45,9 +47,15 @@ ENTRY_POINTS = [
     EntryPoint("/v1/responses/compact", {"POST": model_calls.compact}),
     EntryPoint("/v1/responses/input_tokens", {"POST": model_calls.count_input_tokens}),
     EntryPoint(
-        "/v1/responses/(?P<name>[^/]+)", {"GET": stored_responses.show, "DELETE": stored_responses.forget}
+        "/v1/responses/(?P<name>[^/]+)",
+        {"GET": stored_responses.show, "DELETE": stored_responses.forget},
+        parameters=("stream",),
     ),
-    EntryPoint("/v1/responses/(?P<name>[^/]+)/input_items", {"GET": stored_responses.show_input}),
+    EntryPoint(
+        "/v1/responses/(?P<name>[^/]+)/input_items",
+        {"GET": stored_responses.show_input},
+        parameters=("order",),
+    ),
     EntryPoint("/v1/embeddings", {"POST": model_calls.embed}),
     EntryPoint("/v1/images/generations", {"POST": model_calls.draw}),
     EntryPoint("/v1/models", {"GET": catalogue.index}),
@@ -114,5 +122,7 @@ async def _enter(entry_point: EntryPoint, exchange: Exchange, parts: dict[str, A
         raise SoitError(
             Code.METHOD_NOT_ALLOWED, f"This address takes only {' and '.join(entry_point.handlers)}."
         )
+    if entry_point.path.startswith("/v1"):
+        ignored.note_envelope(exchange, entry_point.parameters)
     with in_workspace(actor.workspace.id):
         return await handler(exchange, actor, **parts)

@@ -59,7 +59,7 @@ async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str
     try:
         async with (
             asyncio.timeout(probes.TIMEOUT_SECONDS),
-            open_client(route, Progress(), fresh=True) as client,
+            open_client(route, Progress(), fresh=True, scrubber=released.scrubber) as client,
             client.stream("GET", url, headers=kind.headers(key)) as response,
         ):
             body = await parsed(response)
@@ -74,8 +74,7 @@ async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str
         )
     if (names := _names_in(body)) is None:
         raise probes.fault(Reason.WRONG_PROTOCOL, f"Its answer is not a list of models. {_ABOUT_THE_URL}")
-    scrubbed = await asyncio.to_thread(released.scrubber.value, names[:MAX_OFFERED])
-    return sorted({clip(storable(name), 200) for name in scrubbed})
+    return sorted({clip(storable(name), 200) for name in names[:MAX_OFFERED]})
 
 
 def _names_in(body: Any) -> list[str] | None:

@@ -7,11 +7,8 @@ from typing import Any
 
 import httpx
 
-from apps.core.data.documents import read_json
-from apps.core.errors import Invalid
-from apps.core.http.event_stream import EventReader
-from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
-from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
+from apps.core.limits import MAX_STREAM_BYTES
+from apps.egress.replies import Events, parsed
 
 DONE = object()
 #: How long a finished stream gets to close, so that its connection can be used again.
@@ -34,22 +31,15 @@ async def events_in(response: httpx.Response) -> AsyncGenerator[Any]:
         yield await parsed(response)
         yield DONE
         return
-    reader, unfinished = EventReader(), 0
-    async for piece in chunks_of(response, MAX_STREAM_BYTES):
-        events = reader.feed(piece)
-        if (unfinished := 0 if events else unfinished + len(piece)) > MAX_REPLY_BYTES:
-            raise ReplyTooLarge
-        for data in filter(str.strip, events):
-            yield _read(data)
-    for data in filter(str.strip, reader.finish()):
-        yield _read(data)
+    events = Events(response)
+    async for event in events.each(MAX_STREAM_BYTES):
+        yield _or_done(event)
+    for event in await events.rest():
+        yield _or_done(event)
 
 
-def _read(data: str) -> Any:
-    try:
-        return DONE if data.strip() == "[DONE]" else read_json(data)
-    except Invalid:
-        return data
+def _or_done(event: Any) -> Any:
+    return DONE if isinstance(event, str) and event.strip() == "[DONE]" else event
 
 
 def is_error(event: dict[str, Any]) -> bool:

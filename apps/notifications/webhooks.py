@@ -96,9 +96,10 @@ async def send(event: Event) -> None:
             open_client(route, Progress(), fresh=True) as client,
             client.stream("POST", url.geturl(), content=body, headers=headers) as response,
         ):
-            # The response body is not read, because it could echo a secret.
             if not response.is_success:
                 raise DeliveryFailed(f"{route.destination} answered {response.status_code}.")
+    except SoitError as error:
+        raise DeliveryFailed(error.message) from None
     except httpx.HTTPError as error:
         raise DeliveryFailed(f"{route.destination} did not answer: {type(error).__name__}.") from None
 

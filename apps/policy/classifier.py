@@ -49,12 +49,10 @@ class Classifier:
     async def _post(self, body: dict[str, str]) -> Any:
         route = await guard.check_url(self.settings["url"], self.egress)
         ids = [secret.id for secret in self.secrets.values() if secret.name == self.settings["secret_id"]]
-        values = (
-            await resolve_secrets(self.secrets, ids, route.destination.host, route.destination.port)
-        ).values
-        headers = {"Authorization": f"Bearer {values[ids[0]]}"} if ids else {}
+        resolved = await resolve_secrets(self.secrets, ids, route.destination.host, route.destination.port)
+        headers = {"Authorization": f"Bearer {resolved.values[ids[0]]}"} if ids else {}
         async with (
-            open_client(route, Progress(), fresh=False) as client,
+            open_client(route, Progress(), fresh=False, scrubber=resolved.scrubber) as client,
             client.stream("POST", self.settings["url"], json=body, headers=headers) as response,
         ):
             return await parsed(response.raise_for_status())

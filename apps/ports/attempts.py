@@ -1,4 +1,8 @@
-"""Sends one attempt under one deadline, outside any transaction, and scrubs all that comes back."""
+"""Sends one attempt under one deadline, outside any transaction, and screens all that comes back.
+
+Egress scrubs what a host sends. The outcome is scrubbed again here, because a target may have joined, decoded
+or computed it, and so put a secret together.
+"""
 
 import asyncio
 import logging
@@ -94,7 +98,7 @@ class _Exchange:
         self._relay = Relay(recorder.step, self._scrubber, clearance.inspector)
         self._writer = None
         if listener is not None and not clearance.inspector.withholds_stream:
-            self._writer = StreamWriter(recorder.run.id, listener, self._scrubber, clearance.inspector)
+            self._writer = StreamWriter(recorder.run.id, listener, clearance.inspector)
         self.progress = Progress(recorder.journal.lease.check)
         self.task = asyncio.create_task(self._send())
 
@@ -109,7 +113,12 @@ class _Exchange:
         caller = " ".join([recorder.run.principal_id, recorder.run.key_line, recorder.run.end_user])
         owner = caller if target.keeps_callers_apart else ""
         opener = partial(
-            open_client, clearance.route, self.progress, fresh=target.effect == Effect.WRITE, owner=owner
+            open_client,
+            clearance.route,
+            self.progress,
+            fresh=target.effect == Effect.WRITE,
+            owner=owner,
+            scrubber=self._scrubber,
         )
         async with opener() as client:
             attempt = Attempt(
@@ -122,7 +131,7 @@ class _Exchange:
                 number=len(recorder.step.attempts),
                 caller=caller,
                 open_client=opener,
-                scrub=self._scrubber.value,
+                scrubber=self._scrubber,
                 keep_late=partial(self._keep_late, len(recorder.step.attempts)),
                 token=clearance.token,
                 answered=clearance.answered,

@@ -21,6 +21,7 @@ from apps.ledger.models import Effect, Run, StepType
 from apps.ledger.outcomes import AttemptResult
 from apps.ports.streaming.writer import Listener, StreamWriter
 from apps.secrets.models import Secret
+from apps.secrets.scrubber import Scrubber
 from apps.tenancy.models import Membership, Workspace
 
 
@@ -57,6 +58,9 @@ class Activity:
     #: Returns the charge if the attempt were to stop now. With None, the ledger works it out.
     meter: Callable[[], Charge | None] = lambda: None
 
+    def note_data(self) -> None:
+        self.heard_at = time.monotonic()
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -75,7 +79,8 @@ class Attempt:
     caller: str
     #: Another client like `client`, for a reply that may outlast the attempt.
     open_client: Callable[[], AbstractAsyncContextManager[Client]]
-    scrub: Callable[[Any], Any]
+    #: For text that the target puts together. What it reads from `client` has been scrubbed.
+    scrubber: Scrubber
     #: Screens an answer that came after the attempt had ended, and keeps it for whoever resolves the call.
     keep_late: "Callable[[Reply | Failure], Awaitable[None]]"
     token: Token | None

@@ -17,6 +17,9 @@ class Secret(Named):
     ciphertext = models.BinaryField()
     vault_version = models.PositiveIntegerField(null=True)
     hosts = models.JSONField()
+    #: See `former_values`. The hosts of them all are also kept in the clear, to save decrypting.
+    sealed_formers = models.BinaryField(null=True)
+    former_hosts = models.JSONField(default=list)
 
     @property
     def vault_path(self) -> str:

@@ -1,14 +1,14 @@
 """Hands out secrets' values, for one destination at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from apps.core.errors import Code, SoitError
 from apps.core.http.hosts import HostPattern, join_host
-from apps.core.loop import in_threads
-from apps.secrets import store, vault
+from apps.core.loop import in_database, in_threads
+from apps.secrets import former_values, store, vault
 from apps.secrets.models import Secret
 from apps.secrets.scrubber import Scrubber
 from apps.tenancy.models import Workspace
@@ -53,25 +53,51 @@ async def resolve_secrets(
         records.append(
             {"secret_id": secret.id, "name": secret.name, "host": destination, "bound_to": binding}
         )
+    return await _opened(stored.values(), sent, records, host)
+
+
+async def scrubber_for(host: str) -> Scrubber:
+    """Scrubs all that a host may have been sent by the workspace that is in scope."""
+    stored = await in_database(lambda: list(Secret.objects.all()))
+    return (await _opened(stored, [], [], host)).scrubber
+
+
+async def _opened(
+    stored: Collection[Secret], sent: list[Secret], records: list[dict[str, str]], host: str
+) -> ResolvedSecrets:
     # A host can echo any secret that it was ever sent, not only this call's.
     others = [
         secret
-        for secret in stored.values()
+        for secret in stored
         if secret not in sent and any(HostPattern.parse(entry).host == host for entry in secret.hosts)
     ]
+    changed = [secret for secret in stored if host in secret.former_hosts]
 
     def opened() -> ResolvedSecrets:
         values = {secret.id: store.read(secret) for secret in sent}
-        return ResolvedSecrets(values, records, Scrubber([*values.values(), *_to_scrub(others)]))
+        former = [value for secret in changed for value in former_values.known_to(secret, host) if value]
+        return ResolvedSecrets(values, records, Scrubber([*values.values(), *_to_scrub(others), *former]))
 
-    if any(secret.vault_version for secret in sent) or not all(map(store.is_at_hand, others)):
-        return await in_threads(_readers, opened)
-    return opened()
+    is_at_hand = vault.present() is None or (
+        not any(secret.vault_version for secret in sent)
+        and all(map(store.is_at_hand, others))
+        and all(former_values.are_at_hand(secret, host) for secret in changed)
+    )
+    return opened() if is_at_hand else await in_threads(_readers, opened)
 
 
 def scrub_all(value: T) -> T:
     """Takes every secret of the workspace out of what a person has written."""
-    return cast(T, Scrubber(_to_scrub(Secret.objects.all())).value(value)) if value else value
+    if not value:
+        return value
+    stored = list(Secret.objects.all())
+    former = {
+        one
+        for secret in stored
+        for host in secret.former_hosts
+        for one in former_values.known_to(secret, host)
+    }
+    return cast(T, Scrubber(_to_scrub(stored)).also(former).value(value))
 
 
 def _to_scrub(secrets: Iterable[Secret]) -> Iterable[str]:

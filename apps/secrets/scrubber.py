@@ -1,124 +1,143 @@
-"""Removes secrets' values from what an upstream sends back, in the encodings that servers echo them in."""
+"""Removes secrets' values from what an upstream sends back, in the forms that servers echo them in."""
 
 import asyncio
-import base64
-import json
 import re
-from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
-from html.entities import html5
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-import regex
+from apps.secrets.forms import forms_of
+from apps.secrets.streams import Cover, Cut, StreamScrubber, Watch, marked, without
 
-SCRUBBED = "[secret]"
+#: A value such as `none` or `1234`, which people give to a server that needs no key.
+_ORDINARY = re.compile(r"[A-Za-z_]{1,12}|[0-9]{1,14}")
+#: A smaller number may well be a count of tokens, or an id of JSON-RPC.
+_DIGITS_OF_A_RARE_NUMBER = 8
+#: The fields whose values a protocol defines.
+_PROTOCOL_FIELDS = frozenset({"type", "object", "role", "status", "method", "finish_reason", "stop_reason"})
 
-_PLAIN = re.compile("[A-Za-z0-9]+")
-
-
-class _Form:
-    """One encoding of a value. Encoders leave letters and digits alone, and escape the rest as they like."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        #: No match is possible in a text that lacks this.
-        self.anchor = max(_PLAIN.findall(text), key=len, default="")
-
-    @property
-    def prefixes(self) -> list[str]:
-        """Cheap patterns for the start of a match, including a match that the end of the text cuts off."""
-        if (plain := _PLAIN.match(self._text[:4])) is None:
-            return [r"[\\%&+]", re.escape(self._text[:1])]
-        return [plain[0], *(rf"{plain[0][:length]}\Z" for length in range(1, len(plain[0])))]
-
-    @cached_property
-    def pattern(self) -> regex.Pattern[str]:
-        return regex.compile("".join(c if _PLAIN.match(c) else _spellings(c) for c in self._text))
+#: Where a text is in a JSON value, whatever its place in any list. The keys are all at `()`.
+_Path = tuple[Any, ...]
 
 
 class Scrubber:
     def __init__(self, values: Iterable[str]) -> None:
         self._values = frozenset(values)
-        self._forms = _forms_for(self._values)
-        self._anchors = [form.anchor for form in self._forms]
+        self._forms = forms_of(self._values)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
 
     def also(self, values: Iterable[str]) -> "Scrubber":
         return Scrubber([*self._values, *filter(None, values)])
 
-    async def prepare(self) -> None:
-        """Compiles its patterns off the event loop. For a long secret that takes a second, once."""
-        if not all("pattern" in vars(form) for form in self._forms):
-            await asyncio.to_thread(lambda: [form.pattern for form in self._forms])
+    @cached_property
+    def distinctive(self) -> "Scrubber":
+        """Without the secrets that are an ordinary word or number, which a format may itself use."""
+        values = [value for value in self._values if not _ORDINARY.fullmatch(value)]
+        return self if len(values) == len(self._values) else Scrubber(values)
 
-    def text(self, text: str) -> str:
-        for form in self._forms:
-            if form.anchor in text:
-                text = form.pattern.sub(SCRUBBED, text)
-        return text
+    async def prepare(self) -> None:
+        """Compiles its patterns off the event loop."""
+        if not self._forms.is_compiled:
+            await asyncio.to_thread(self._forms.compile)
+
+    def text(self, text: str, cover: Cover = marked) -> str:
+        spans = self._forms.spans_in(text) if self else []
+        return without(text, [Cut(*span, False) for span in spans], cover) if spans else text
+
+    def pieces(self, pieces: Sequence[str]) -> list[str]:
+        """Scrubs the text that the pieces make together, and returns it in as many pieces."""
+        watch = self.watch()
+        watch.feed("".join(pieces))
+        return [without(piece, cuts) if (cuts := watch.take(len(piece))) else piece for piece in pieces]
+
+    def stream(self, cover: Cover = marked) -> StreamScrubber:
+        return StreamScrubber(self._forms, cover)
+
+    def watch(self) -> Watch:
+        return Watch(self._forms)
+
+    def may_be_in(self, text: str) -> bool:
+        """A quick test that misses nothing, also in JSON that has not been parsed."""
+        return bool(self._values) and self._forms.may_be_in(text)
 
     def value(self, value: Any, *, keys: bool = True) -> Any:
-        whole = json.dumps(value) if self._forms else ""
-        return self._walk(value, keys) if any(map(whole.__contains__, self._anchors)) else value
+        """Scrubs a JSON value. One with no secret in it is not copied.
 
-    def split(self, text: str) -> tuple[str, str]:
-        """For a stream: the scrubbed part to pass on, and a tail that may be a secret's start."""
-        if not (self._forms and _prefixes_of(self._values).search(text)):
-            return text, ""
-        matches = [match for form in self._forms for match in form.pattern.finditer(text, partial=True)]
-        cut = min((match.start() for match in matches if match.partial), default=len(text))
-        # Never cut through a whole secret.
-        for match in sorted(matches, key=lambda match: -match.start()):
-            if match.start() < cut < match.end():
-                cut = match.start()
-        return self.text(text[:cut]), text[cut:]
+        The texts of one field in a list's items are also read as one, as lines or blocks of text would be.
+        """
+        return self._scrubbed(value, lambda path, text: self.text(text) if path or keys else text)
 
-    def _walk(self, value: Any, keys: bool) -> Any:
-        if value is None or isinstance(value, bool):
+    def message(self, value: Any) -> Any:
+        """Like `value`, for JSON that SOIT or a client has yet to understand.
+
+        A secret that is an ordinary word or number stays in keys, in numbers and in a protocol's own words.
+        """
+
+        def scrub(path: _Path, text: str) -> str:
+            is_count = text.isdecimal() and len(text) < _DIGITS_OF_A_RARE_NUMBER
+            is_structure = not path or path[-1] in _PROTOCOL_FIELDS or (path[-1] is int and is_count)
+            return (self.distinctive if is_structure else self).text(text)
+
+        return self._scrubbed(value, scrub)
+
+    def _scrubbed(self, value: Any, scrub: Callable[[_Path, str], str]) -> Any:
+        if not self:
             return value
+        texts: dict[_Path, list[str]] = defaultdict(list)
+        self._gather(value, (None,), texts)
+        if not self.may_be_in("".join(chain.from_iterable(texts.values()))):
+            return value
+        changed = {}
+        for path, pieces in texts.items():
+            joined = self.distinctive.pieces(pieces) if path and len(pieces) > 1 else pieces
+            changed[path] = [scrub(path, piece) for piece in joined]
+        if changed == texts:
+            return value
+        return self._rebuilt(value, (None,), {path: iter(pieces) for path, pieces in changed.items()})
+
+    def _gather(self, value: Any, path: _Path, texts: dict[_Path, list[str]]) -> None:
+        if isinstance(value, str):
+            texts[path].append(value)
+        elif isinstance(value, dict):
+            texts[()] += value
+            kind = _kind_of(value)
+            for key, item in value.items():
+                self._gather(item, (path, kind, key), texts)
+        elif isinstance(value, list):
+            # A vector has thousands of numbers, and no text.
+            for item in () if _is_vector(value) else value:
+                self._gather(item, path, texts)
+        elif (number := self._as_text(value)) is not None:
+            texts[path, int].append(number)
+
+    def _rebuilt(self, value: Any, path: _Path, texts: dict[_Path, Iterator[str]]) -> Any:
+        """Walks as `_gather` does, and puts each of `texts` where that found it."""
+        if isinstance(value, str):
+            return next(texts[path])
         if isinstance(value, dict):
-            return {self.text(key) if keys else key: self._walk(item, keys) for key, item in value.items()}
+            kind, names = _kind_of(value), [next(texts[()]) for _ in value]
+            items = [self._rebuilt(item, (path, kind, key), texts) for key, item in value.items()]
+            return dict(zip(names, items, strict=True))
         if isinstance(value, list):
-            return [self._walk(item, keys) for item in value]
-        # A secret made of digits can come back as a number.
-        text = str(value)
-        scrubbed = self.text(text)
-        return value if scrubbed == text else scrubbed
+            return value if _is_vector(value) else [self._rebuilt(item, path, texts) for item in value]
+        if (number := self._as_text(value)) is None:
+            return value
+        return value if (text := next(texts[path, int])) == number else text
+
+    def _as_text(self, value: Any) -> str | None:
+        """A secret made of digits can come back as a number. A fraction's digits are mere chance."""
+        if isinstance(value, float):
+            return text if (text := repr(value).removesuffix(".0")) in self._values else None
+        return None if value is None or isinstance(value, bool) else str(value)
 
 
-@lru_cache(maxsize=256)
-def _forms_for(values: frozenset[str]) -> list[_Form]:
-    # Longest first, so that a secret which contains another goes whole.
-    texts = sorted({text for value in values for text in _encodings(value)}, key=len, reverse=True)
-    return [_Form(text) for text in texts]
+def _kind_of(holder: dict[str, Any]) -> str:
+    return kind if isinstance(kind := holder.get("type"), str) else ""
 
 
-@lru_cache(maxsize=256)
-def _prefixes_of(values: frozenset[str]) -> re.Pattern[str]:
-    return re.compile("|".join({prefix for form in _forms_for(values) for prefix in form.prefixes}))
-
-
-def _encodings(value: str) -> Iterator[str]:
-    data = value.encode()
-    yield from (value, data.hex(), data.hex().upper())
-    # Inside a longer base64 text the value may start at any of three offsets. Its first and last
-    # characters then depend on its neighbours, and the ones between do not.
-    for offset in range(3):
-        whole = base64.b64encode(bytes(offset) + data).decode()
-        piece = whole[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
-        yield from (piece, piece.replace("+", "-").replace("/", "_"))
-
-
-@lru_cache(maxsize=1024)
-def _spellings(character: str) -> str:
-    """A regex for a character as JSON, a URL or HTML may write it, even when that was escaped again."""
-    code, slashes, units = ord(character), r"\\{1,8}", character.encode("utf-16-be").hex(" ", 2).split()
-    entities = [name for name, meaning in html5.items() if meaning == character and name.endswith(";")]
-    entities += [f"#0{{0,4}}{code};", f"#x0{{0,4}}{code:x};"]
-    escapes = [
-        "".join(f"{slashes}u{unit}" for unit in units),
-        f"{slashes}x{code:02x}",
-        "".join(f"%(?:25){{0,2}}{byte:02x}" for byte in character.encode()),
-        f"(?:&|{slashes}u0026)(?:amp;){{0,2}}(?:{'|'.join(entities)})",
-        slashes + regex.escape(json.dumps(character)[1:-1].removeprefix("\\")),
-    ]
-    return f"(?:(?i:{'|'.join(escapes)})|{regex.escape(character)}{'|[+]' if character == ' ' else ''})"
+def _is_vector(items: list[Any]) -> bool:
+    return len(items) > 16 and isinstance(items[0], float) and set(map(type, items)) <= {float, int}

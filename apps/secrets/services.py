@@ -9,7 +9,7 @@ from apps.audit import services as audit
 from apps.core.drf.serializers import Distinct, Host, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http.hosts import HostPattern
-from apps.secrets import store
+from apps.secrets import former_values, store
 from apps.secrets.models import Secret
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
@@ -73,13 +73,14 @@ def change_secret(actor: Actor, secret: Secret, data: Any) -> Secret:
     hosts = values.get("hosts", secret.hosts)
     if values.get("name", secret.name) != secret.name:
         raise Invalid({"name": "Definitions refer to a secret by its name. Add a new secret instead."})
-    if "value" in values:
-        store.write(secret, values["value"])
-    elif set(hosts) - set(secret.hosts):
+    if "value" not in values and set(hosts) - set(secret.hosts):
         # Otherwise an admin could read any secret by binding it to a host of their own.
         raise Invalid({"value": "To add a host, enter the secret's value again."})
-    elif hosts == secret.hosts:
+    if "value" not in values and hosts == secret.hosts:
         return secret
+    former_values.remember(secret)
+    if "value" in values:
+        store.write(secret, values["value"])
     secret.hosts = hosts
     secret.save()
     audit.record(actor, "secret.rotated" if "value" in values else "secret.updated", secret, {"hosts": hosts})
@@ -98,10 +99,11 @@ def move_secret(workspace: Workspace, secret_id: str, destination: str) -> bool:
     if (secret := Secret.objects.filter(id=secret_id).first()) is None or secret.store == destination:
         return False
     value = store.read(secret)
+    former_values.move(secret, destination)
     store.write(secret, value, in_database=destination == "database")
     if store.read(secret) != value:
         raise store.Lost(secret)
-    secret.save(update_fields=["ciphertext", "vault_version"])
+    secret.save(update_fields=["ciphertext", "vault_version", "sealed_formers"])
     audit.record(audit.OPERATOR, "secret.moved", secret, {"store": destination})
     workspace.raise_revision()
     return True

@@ -15,6 +15,7 @@ from apps.egress.guard import Route
 from apps.egress.keepalive import BUFFER_BYTES
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import Verdict
+from apps.secrets.resolver import NOTHING
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
@@ -56,7 +57,9 @@ class Server:
     async def client(self, workspace="one", owner="", progress=None):
         route = Route(destination_of(self.url), (ip_address("127.0.0.1"),), Verdict.ALLOWED_PRIVATE)
         with in_workspace(workspace):
-            async with open_client(route, progress or Progress(), fresh=False, owner=owner) as client:
+            async with open_client(
+                route, progress or Progress(), fresh=False, owner=owner, scrubber=NOTHING.scrubber
+            ) as client:
                 yield client
 
     @asynccontextmanager

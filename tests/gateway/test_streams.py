@@ -233,7 +233,7 @@ def test_a_secret_is_caught_in_whichever_field_a_server_streams(api, model, door
 
     text = (response := doors.post(CHAT, stream=True)).text
 
-    assert [piece in text for piece in (*pieces[:2], "[secret]", '"sk-"')] == [False, False, True, True]
+    assert [piece in text for piece in (*pieces[:2], "[secret]", ' or sk-"')] == [False, False, True, True]
     assert MODEL_KEY not in str(run_of(api, response))
 
 

@@ -8,7 +8,7 @@ from apps.core.db import outages
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database, offload_if_large
 from apps.gateway.exchanges import RUN_ID, Exchange
-from apps.gateway.v1 import model_requests, stored_responses
+from apps.gateway.v1 import model_requests, provider_ids, stored_responses
 from apps.gateway.v1.model_requests import ModelRequest
 from apps.gateway.v1.streams import Stream, stream_for
 from apps.llm.models import Model
@@ -31,7 +31,7 @@ async def respond(exchange: Exchange, actor: Actor) -> None:
 
 async def compact(exchange: Exchange, actor: Actor) -> None:
     request = await _with_history(exchange, actor, COMPACT)
-    await exchange.answer((await _call(exchange, actor, request)).outcome.result)
+    await exchange.answer(await _kept(actor, request, await _call(exchange, actor, request), is_stored=False))
 
 
 async def count_input_tokens(exchange: Exchange, actor: Actor) -> None:
@@ -76,9 +76,8 @@ async def draw(exchange: Exchange, actor: Actor) -> None:
 async def _converse(protocol: Protocol, exchange: Exchange, actor: Actor, request: ModelRequest) -> None:
     async def make(stream: Stream | None) -> Any:
         done = await _call(exchange, actor, replace(request, call=replace(request.call, listener=stream)))
-        if protocol is RESPONSES and request.call.arguments.get("store") is not False and not done.replayed:
-            await in_database(stored_responses.keep, actor, done.run_id, done.outcome.result)
-        return done.outcome.result
+        is_stored = protocol is RESPONSES and request.call.arguments.get("store") is not False
+        return await _kept(actor, request, done, is_stored=is_stored)
 
     if not request.streams:
         return await exchange.answer(await make(None))
@@ -108,3 +107,11 @@ async def _call(exchange: Exchange, actor: Actor, request: ModelRequest) -> port
     if (error := done.outcome.error) is not None:
         raise SoitError(error.code, error.message, {**error.details, "run_id": done.run_id})
     return done
+
+
+async def _kept(actor: Actor, request: ModelRequest, done: ports.DirectResult, *, is_stored: bool) -> Any:
+    """Records the ids in the call's answer, and returns that."""
+    answer = done.outcome.result
+    if not done.replayed and (names := provider_ids.made_in(request.call.arguments, answer)):
+        await in_database(stored_responses.keep, actor, done.run_id, answer, names, is_stored=is_stored)
+    return answer

@@ -1,16 +1,16 @@
 """Turns a client's model request into the call that the gates check."""
 
-from collections.abc import Iterable
+import json
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 from apps import ports
 from apps.core.data.text import storable
 from apps.core.errors import Invalid, not_found
-from apps.core.loop import from_snapshots
+from apps.core.loop import from_snapshots, in_database
 from apps.gateway.exchanges import Exchange
-from apps.gateway.v1 import catalogue
+from apps.gateway.v1 import catalogue, ignored, provider_ids
 from apps.ledger.actions import options
 from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
@@ -18,11 +18,10 @@ from apps.llm import targets
 from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES
 from apps.llm.protocols.chat import SWITCHES
 from apps.llm.request_fields import text_in
-from apps.llm.response_fields import object_of, text_of
+from apps.llm.response_fields import object_of
 from apps.llm.targets.relayed import BINDING_FIELDS
+from apps.llm.targets.routes import COMPACT, INPUT_TOKENS
 from apps.tenancy.actors import Actor
-
-IGNORED = "X-Soit-Ignored"
 
 #: With these, some provider or proxy would pick another model, address or account, or could charge more than
 #: was reserved.
@@ -130,25 +129,22 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
         raise Invalid(
             {field: "A model's region is its provider's. Leave this out, and name a model served there."}
         )
-    ignored = [field for field, value in body.items() if _is_ignored(field, value, protocol)]
+    dropped = [field for field, value in body.items() if _is_ignored(field, value, protocol)]
     arguments = {
         field: value
         for field, value in body.items()
-        if field not in ("model", "stream", "end_user", *ignored)
+        if field not in ("model", "stream", "end_user", *dropped)
     }
-    if honoured := _lower_limit(arguments, {field: body[field] for field in ignored}, protocol):
-        ignored.remove(honoured)
-
-    def name_ignored(more: Iterable[str] = ()) -> None:
-        """Lists the ignored fields in a response header. `more` is what the latest attempt left out."""
-        names = sorted({quote(field[:64].lower(), errors="replace") for field in (*ignored, *more)})
-        exchange.reply_headers.pop(IGNORED, None)
-        if names:
-            exchange.reply_headers[IGNORED] = ", ".join(names[:50])
-
-    name_ignored()
+    if honoured := _lower_limit(arguments, {field: body[field] for field in dropped}, protocol):
+        dropped.remove(honoured)
+    if streams and protocol not in PROTOCOLS:
+        dropped.append("stream")
     headers = _anthropic_headers(exchange) if protocol in ("messages", "count_tokens") else {}
+    dropped += ["anthropic-beta"] if exchange.headers.get("anthropic-beta") and not headers else []
+    ignored.note(exchange, dropped)
     arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
+    if mentions := provider_ids.mentions_in(arguments):
+        ignored.note(exchange, await in_database(provider_ids.keep_to_own, actor, mentions))
     call = ports.Call(
         ports.STEP_KEY,
         StepType.MODEL,
@@ -156,7 +152,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
         arguments,
         targets.resolve,
         fallbacks=model.fallback_refs,
-        on_ignored=name_ignored,
+        on_ignored=partial(ignored.show, exchange),
     )
     return ModelRequest(call, _labels(exchange, body), bool(streams))
 
@@ -172,6 +168,9 @@ def _is_ignored(field: str, value: Any, protocol: str) -> bool:
         return value not in _USUAL_TIERS
     if name in _LIMITS:
         return protocol not in PROTOCOLS or name not in PROTOCOLS[protocol].limit_fields
+    if name == "previous_response_id":
+        # Only on these routes is its owner checked.
+        return protocol not in (RESPONSES.name, COMPACT, INPUT_TOKENS)
     if name == "provider":
         # OpenRouter's object says where data may go. A name would pick another account at some proxies.
         return not isinstance(value, dict)
@@ -182,10 +181,10 @@ def _is_ignored(field: str, value: Any, protocol: str) -> bool:
     )
 
 
-def _lower_limit(arguments: dict[str, Any], ignored: dict[str, Any], protocol: str) -> str | None:
+def _lower_limit(arguments: dict[str, Any], dropped: dict[str, Any], protocol: str) -> str | None:
     """Honours the lowest output limit that came under another server's name, and returns that name."""
-    given = {field: value for field, value in ignored.items() if field.upper().lower() in _LIMITS}
-    given["options"] = object_of(ignored.get("options")).get("num_predict")
+    given = {field: value for field, value in dropped.items() if field.upper().lower() in _LIMITS}
+    given["options"] = object_of(dropped.get("options")).get("num_predict")
     limits = {field: value for field, value in given.items() if type(value) is int and 0 < value <= 10**9}
     if not limits or protocol not in PROTOCOLS:
         return None
@@ -205,12 +204,26 @@ def _anthropic_headers(exchange: Exchange) -> dict[str, str]:
 
 
 def _labels(exchange: Exchange, body: dict[str, Any]) -> Labels:
-    """The run's labels, from the request's user and metadata. Values beyond our limits still go upstream."""
-    given = object_of(body.get("metadata"))
-    users = (body.get("end_user"), body.get("safety_identifier"), body.get("user"), given.get("user_id"))
-    fitting = [
-        (name, value) for name, value in given.items() if 0 < len(name) <= 64 and isinstance(value, str)
-    ]
-    metadata = {storable(name): storable(value[:512]) for name, value in fitting[: options.MAX_METADATA_KEYS]}
-    end_user = storable(next(filter(None, map(text_of, users)), "")[:256])
+    """The run's labels, from the request's user and metadata. What they cannot hold in full is named."""
+    given, metadata, unfit = object_of(body.get("metadata")), dict[str, str](), []
+    if not isinstance(body.get("metadata"), dict | None):
+        unfit.append("metadata")
+    for name, value in given.items():
+        text = _as_label(value)
+        if 0 < len(name) <= 64 and len(metadata) < options.MAX_METADATA_KEYS:
+            metadata[storable(name)] = storable(text[:512])
+        if metadata.get(name) != text:
+            unfit.append(f"metadata.{name}")
+    users = {name: body.get(name) for name in ("end_user", "safety_identifier", "user")}
+    users["metadata.user_id"] = given.get("user_id")
+    named = ((field, _as_label(value)) for field, value in users.items() if value not in (None, ""))
+    field, user = next(named, ("", ""))
+    if (end_user := storable(user[:256])) != user:
+        unfit.append(field)
+    ignored.note(exchange, unfit)
     return options.labels_in(exchange.headers, {"end_user": end_user, "metadata": metadata})
+
+
+def _as_label(value: Any) -> str:
+    """A label is text, so any other value is kept as its JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,15 +1,11 @@
 """Stored responses that later requests refer to. A provider sees one account, so SOIT tracks their owners."""
 
-from typing import Any
-
-from django.db.models import QuerySet
-
-from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.limits import MAX_MODEL_REQUEST_BYTES, MIB
 from apps.core.loop import in_database
 from apps.gateway.exchanges import Exchange
 from apps.gateway.models import StoredName
+from apps.gateway.v1.provider_ids import as_name, made_by
 from apps.ledger.models import Step
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
@@ -23,12 +19,17 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 
-def keep(actor: Actor, run_id: str, response: Object) -> None:
-    ref = Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).values_list("target", flat=True).get()
-    provider_ids = [model.provider.id for model in models_in(actor.workspace) if model.ref == ref]
-    held_by = "" if text_of(response.get("id")).startswith(OWN_RESPONSE) else next(iter(provider_ids), "")
-    names = {_name(one.get("id")) for one in (response, *objects_of(response.get("output")))} - {""}
-    StoredName.objects.bulk_create(StoredName(name=name, run_id=run_id, held_by=held_by) for name in names)
+def keep(actor: Actor, run_id: str, answer: Object, names: set[str], *, is_stored: bool) -> None:
+    """Records who made an answer's ids. Unless it `is_stored`, they do not serve to read it back."""
+    held_by = ""
+    if is_stored and not text_of(answer.get("id")).startswith(OWN_RESPONSE):
+        ref = (
+            Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).values_list("target", flat=True).get()
+        )
+        held_by = next((model.provider.id for model in models_in(actor.workspace) if model.ref == ref), "")
+    StoredName.objects.bulk_create(
+        StoredName(name=name, run_id=run_id, held_by=held_by, is_deleted=not is_stored) for name in names
+    )
 
 
 def filled_in(actor: Actor, arguments: Object) -> Object:
@@ -37,7 +38,6 @@ def filled_in(actor: Actor, arguments: Object) -> Object:
     The gates then see the whole conversation, and any model can take it.
     """
     items, mark = items_in(arguments), arguments[MARK]
-    _refuse_others(actor, {_name(item.get("id")) for item in items} - {""})
     if any(map(_is_reference, items)):
         arguments = {
             **arguments,
@@ -81,22 +81,11 @@ async def forget(exchange: Exchange, actor: Actor, name: str) -> None:
     await exchange.answer({"id": name, "object": "response", "deleted": True})
 
 
-def _made_by(actor: Actor) -> QuerySet[StoredName]:
-    return StoredName.objects.filter(run__principal_id=actor.user_id, run__key_line=actor.key_line)
-
-
-def _refuse_others(actor: Actor, names: set[str]) -> None:
-    """Refuses item ids that belong to another caller, since a provider expands any id that it knows."""
-    known = set(StoredName.objects.filter(name__in=names).values_list("name", flat=True)) if names else set()
-    if others := known and known - set(_made_by(actor).filter(name__in=known).values_list("name", flat=True)):
-        raise not_found("item", min(others))
-
-
 def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Object]:
     """Finds the caller's stored name, and returns it with its run's request and response."""
     if (
-        stored := _made_by(actor)
-        .filter(name=_name(name), is_deleted=False)
+        stored := made_by(actor)
+        .filter(name=as_name(name), is_deleted=False)
         .select_related("run")
         .order_by("id")
         .last()
@@ -125,10 +114,6 @@ def _item(actor: Actor, reference: Object) -> Object:
 
 def _is_reference(item: Object) -> bool:
     return item.get("type") == "item_reference" or (item.get("type") is None and "role" not in item)
-
-
-def _name(given: Any) -> str:
-    return storable(text_of(given)[:255])
 
 
 def _as_listed(number: int, item: Object) -> Object:

@@ -13,7 +13,8 @@ from apps.core.errors import Code, SoitError
 from apps.core.http.body_limit import document_too_large
 from apps.core.limits import MAX_DOCUMENT_BYTES
 from apps.core.loop import in_database
-from apps.egress.replies import ReplyTooLarge, chunks_of
+from apps.egress.replies import ReplyTooLarge, bytes_of
+from apps.egress.urls import destination_of
 from apps.knowledge import files
 from apps.knowledge.ingestion import base_runs
 from apps.knowledge.models import Edition, State
@@ -27,14 +28,16 @@ REF = "knowledge:fetch"
 MAX_REDIRECTS = 5
 
 
-async def fetch(journal: Journal, edition: Edition, url: str) -> None:
+async def fetch(journal: Journal, edition: Edition, url: str) -> str:
+    """Stores the document's file, and returns the host that it came from in the end."""
     for hop in range(MAX_REDIRECTS + 1):
         key = f"fetch/{hop}" if hop else "fetch"
         call = ports.Call(key, StepType.TOOL, REF, {"url": url}, lambda *_: _Download(REF, edition))
         if (outcome := await ports.call(journal, call)).error:
             raise outcome.error
-        if not (url := outcome.result.get("moved_to")):
-            return
+        if not outcome.result.get("moved_to"):
+            return destination_of(url).host
+        url = outcome.result["moved_to"]
     raise SoitError(Code.TOOL_ERROR, f"The URL redirects over {MAX_REDIRECTS} times. Give the final one.")
 
 
@@ -57,7 +60,7 @@ class _Download(Builtin):
                 message = f"The URL answered {response.status_code}. Check it, or upload the file."
                 raise ports.Failure.of_answer(response, SoitError(Code.TOOL_ERROR, message))
             try:
-                data = b"".join([chunk async for chunk in chunks_of(response, MAX_DOCUMENT_BYTES)])
+                data = await bytes_of(response, MAX_DOCUMENT_BYTES)
             except ReplyTooLarge:
                 raise ports.Failure(AttemptResult.REJECTED, document_too_large()) from None
         try:

@@ -1,6 +1,7 @@
 """Has a child process parse a document, under caps on time and memory, and stores its chunks."""
 
 import asyncio
+import hashlib
 import json
 import logging
 import os
@@ -19,11 +20,12 @@ from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
 from apps.core.loop import in_database, in_threads
 from apps.knowledge import chunks, files
-from apps.knowledge.ingestion import base_runs
-from apps.knowledge.models import Chunk, Edition
+from apps.knowledge.ingestion import base_runs, scrubbing
+from apps.knowledge.models import Chunk, Edition, State
 from apps.knowledge.parsing.chunker import Piece
 from apps.ledger.journal.journal import Journal
 from apps.ledger.outcomes import Outcome
+from apps.secrets.scrubber import Scrubber
 
 logger = logging.getLogger(__name__)
 
@@ -37,24 +39,41 @@ _PASSED_ON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 _parsers = asyncio.Semaphore(2)
 
 
-async def read(journal: Journal, edition: Edition, name: str) -> None:
+async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber) -> None:
     await in_database(base_runs.begin, journal, KEY, {"sha256": edition.sha256, "size": edition.size})
     with tempfile.TemporaryFile() as lines:
         async with _parsers:
             base_runs.raise_if_interrupted(journal)
             await _parse(journal, edition, name, lines)
         found = _outcome_in(lines)
+        if scrubber and (
+            text := await asyncio.to_thread(scrubbing.text_if_changed, lines, found["chunks"], scrubber)
+        ):
+            await _replace_file(journal, edition, text)
+            found["warnings"].append(scrubbing.WARNING)
         # An earlier worker may have stored some chunks, and split them differently.
         await in_threads(
             base_runs.WRITER, base_runs.write, journal, Chunk.objects.filter(edition=edition).delete
         )
-        lines.seek(0)
-        pieces = enumerate(Piece(**json.loads(line)) for line in islice(lines, found["chunks"]))
+        pieces = enumerate(scrubbing.scrubbed(lines, found["chunks"], scrubber))
         while await in_threads(base_runs.WRITER, _store_some, journal, edition, pieces):
             base_runs.raise_if_interrupted(journal)
     facts = {name: found[name] for name in ("format", "pages", "warnings")} | {"chunk_count": found["chunks"]}
     keep = partial(Edition.objects.filter(id=edition.id).update, **facts, progress=10)
     await in_database(base_runs.end, journal, KEY, Outcome(found), keep)
+    vars(edition).update(facts)
+
+
+async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None:
+    """Stores a text in place of the edition's file, which anyone who can read the base may download."""
+    row = Edition.objects.filter(id=edition.id)
+    # With no digest either file is accepted, should the worker die in between.
+    await in_database(base_runs.write, journal, partial(row.update, sha256=""))
+    await asyncio.to_thread(files.save, edition, text)
+    facts = {"sha256": hashlib.sha256(text).hexdigest(), "size": len(text), "content_type": "text/plain"}
+    if not await in_database(row.exclude(state=State.GONE).update, **facts):
+        await asyncio.to_thread(files.remove, edition)
+        raise base_runs.withdrawn()
     vars(edition).update(facts)
 
 

@@ -23,6 +23,7 @@ from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.ledger.storage.files import StorageDown
 from apps.ledger.worker import finish
+from apps.secrets.resolver import NOTHING, scrubber_for
 from apps.tenancy.actors import Actor
 
 MODE = "ingestion"
@@ -55,13 +56,14 @@ async def _ingest(journal: Journal) -> dict[str, Any]:
     if "compare" in journal.outcomes:
         return dict(journal.outcomes["compare"].result)
     edition, index = await in_database(_take, journal)
+    scrubber = NOTHING.scrubber
     if url and not edition.chunk_count:
-        await fetch.fetch(journal, edition, url)
+        scrubber = await scrubber_for(await fetch.fetch(journal, edition, url))
         edition, index = await in_database(_take, journal)
         if (same := await in_database(_drop_if_unchanged, journal, edition)) is not None:
             return same
     if not edition.chunk_count:
-        await parser_process.read(journal, edition, name)
+        await parser_process.read(journal, edition, name, scrubber)
     if edition.state != State.LIVE:
         if index is not None:
             await embeddings.fill(journal, index, edition)

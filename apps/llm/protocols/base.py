@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
@@ -17,6 +17,8 @@ from apps.llm.request_fields import Object
 from apps.llm.upstream.base import Api
 
 Event = Object
+#: A field of an event that clients join to others: its holder, its name, and the texts that it is a part of.
+Joined = tuple[Object, str, tuple[Hashable, ...]]
 
 
 def without_mark(arguments: Object) -> Object:
@@ -164,6 +166,10 @@ class Protocol(ABC):
     def is_last(self, event: Event) -> bool:
         """Whether the event ends the stream. It is withheld until the call has been settled."""
         return False
+
+    @abstractmethod
+    def joined_in(self, event: Event) -> Iterable[Joined]:
+        """The event's texts and logprobs that a client may join to those of other events. None is empty."""
 
     @abstractmethod
     def fragments(self, event: Event) -> Iterable[Fragment]: ...

@@ -16,6 +16,7 @@ from apps.llm.protocols.base import (
     Assembler,
     Event,
     Fragment,
+    Joined,
     PassThroughContext,
     Protocol,
     Writer,
@@ -132,6 +133,13 @@ class Chat(Protocol):
             for choice in objects_of(event.get("choices"))
         )
 
+    def joined_in(self, event: Event) -> Iterator[Joined]:
+        for choice in objects_of(event.get("choices")):
+            index = count(choice, "index")
+            yield from _joined_in(object_of(choice.get("delta")), (index,))
+            if choice.get("logprobs"):
+                yield choice, "logprobs", (index,)
+
     def fragments(self, event: Event) -> Iterator[Fragment]:
         if (delta := _text_only_delta(event)) is None:
             return _fragments(event)
@@ -227,6 +235,21 @@ def _texts_in(
             yield from _texts_in(
                 item, (*path, name, count(item, "index")), partial(_within, wrap, holder, name, True), labels
             )
+
+
+def _joined_in(holder: Object, path: tuple[Any, ...]) -> Iterator[Joined]:
+    """OpenAI's SDKs append every text of a delta to the one in the same place, even a call's name."""
+    for name, value in holder.items():
+        if isinstance(value, str):
+            if value and name not in ("role", "type"):
+                # Where the content is a list of parts, the answer is their texts.
+                is_answer = path[1:2] == ("content",) and len(path) == 3 and holder.get("type") == "text"
+                yield holder, name, ((path[0], "content") if is_answer else (*path, name),)
+        elif isinstance(value, dict):
+            yield from _joined_in(value, (*path, name))
+        else:
+            for item in objects_of(value):
+                yield from _joined_in(item, (*path, name, count(item, "index")))
 
 
 def _more(like: Event, index: int, delta: Object) -> Event:

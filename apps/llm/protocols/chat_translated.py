@@ -65,6 +65,8 @@ def _add(translation: Translation, message: Object, place: str) -> None:
         for where, part in parts_in(message, "content", place)
     ]
     translation.ignore_unknown(message, _KNOWN_IN_A_MESSAGE)
+    for _, part in parts_in(message, "content", place):
+        translation.ignore_unknown_in_part(part, part["type"])
     if role == "tool":
         translation.add_result(text_in(message, "tool_call_id", place), content)
         return translation.mark(message)
@@ -82,6 +84,7 @@ def _add(translation: Translation, message: Object, place: str) -> None:
         translation.add_state(message.get("reasoning_details"))
     for where, call in objects_in(message, "tool_calls", place):
         tool, made, inside = _tool_in(call, where)
+        translation.ignore_unknown(call, ("id", "index", "type", tool.kind, "cache_control"), "tool_calls")
         if tool.kind == "custom":
             arguments = parts.custom_arguments(text_in(made, "input", inside))
         else:

@@ -13,7 +13,7 @@ from apps.core.errors import Invalid
 from apps.llm import provider_tools
 from apps.llm.pricing import Usage, count, merge_usage, read_message_usage
 from apps.llm.protocols import messages_native, messages_translated
-from apps.llm.protocols.base import Assembler, Event, Fragment, PassThroughContext, Protocol, Writer
+from apps.llm.protocols.base import Assembler, Event, Fragment, Joined, PassThroughContext, Protocol, Writer
 from apps.llm.protocols.translation import Translation
 from apps.llm.provider_tools import Offer
 from apps.llm.providers import ProviderKind
@@ -77,6 +77,18 @@ class Messages(Protocol):
 
     def is_last(self, event: Event) -> bool:
         return event.get("type") == "message_stop"
+
+    def joined_in(self, event: Event) -> Iterator[Joined]:
+        """Clients join a block's deltas to its start, and then the text or the thinking of all blocks."""
+        index = count(event, "index")
+        blocks = objects_of(object_of(event.get("message")).get("content"))
+        for holder in (*blocks, object_of(event.get("content_block"))):
+            for name in filter(lambda name: text_of(holder.get(name)), _STREAMED_FIELDS):
+                yield holder, name, (name, (index, name))
+        delta = object_of(event.get("delta")) if event.get("type") == "content_block_delta" else {}
+        for name, value in delta.items():
+            if name != "type" and text_of(value):
+                yield delta, name, (name, (index, name)) if name in _STREAMED_FIELDS else ((index, name),)
 
     def fragments(self, event: Event) -> Iterator[Fragment]:
         delta = object_of(event.get("delta")) if event.get("type") == "content_block_delta" else {}

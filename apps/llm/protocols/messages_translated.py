@@ -29,6 +29,7 @@ _KNOWN = (
     *("messages", "system", "max_tokens", "stop_sequences", "thinking", "output_config", "output_format"),
     "prefill",
 )
+_KNOWN_IN_A_BLOCK = ("text", "source", "title", "context", "content", "citations", "tool", "tool_name")
 #: What a provider's own tools did, in an earlier turn that was passed through.
 _PROVIDER_TOOL_BLOCKS = ("server_tool_use", "mcp_tool_use", "_tool_result")
 
@@ -47,6 +48,8 @@ def translate(request: Object, provider: ProviderKind) -> Translation:
     translation.keep_tools(reader.offered)
     choice = object_in(request, "tool_choice")
     translation.ignore_unknown(object_in(request, "output_config"), ("effort", "format"))
+    translation.ignore_unknown(choice, ("type", "name", "disable_parallel_tool_use"), "tool_choice")
+    translation.ignore_unknown(object_in(request, "thinking"), ("type", "budget_tokens"), "thinking")
     budget = count(request, "thinking", "budget_tokens")
     takes_budget = "thinking_budget" in provider.optional_fields and provider.listing.supports("reasoning")
     if budget and not takes_budget:
@@ -82,11 +85,13 @@ class _Reader:
         for where, block in parts_in(message, "content", place):
             if (kind := text_of(block.get("type"))) == "tool_result":
                 said = [parts.text_part("The tool reported an error.")] if block.get("is_error") else []
+                translation.ignore_unknown_in_part(block, "tool_use_id", "content", "is_error")
                 translation.add_result(
                     text_in(block, "tool_use_id", where), said + self.parts(block, "content", where)
                 )
                 translation.mark(block)
             elif kind == "tool_use":
+                translation.ignore_unknown_in_part(block, "id", "name", "input")
                 arguments = json.dumps(object_in(block, "input", where), ensure_ascii=False)
                 translation.add_call(
                     text_in(block, "id", where), ClientTool(text_in(block, "name", where)), arguments
@@ -110,6 +115,7 @@ class _Reader:
             found[-1] |= parts.cache_marker(block)
         if block.get("citations"):
             self._translation.ignored.add("citations")
+        self._translation.ignore_unknown_in_part(block, *_KNOWN_IN_A_BLOCK)
         return found
 
     def _parts_of(self, block: Object, place: str) -> Iterator[Object]:

@@ -13,6 +13,7 @@ from apps.llm.protocols.base import (
     Assembler,
     Event,
     Fragment,
+    Joined,
     PassThroughContext,
     Protocol,
     Writer,
@@ -36,6 +37,7 @@ _RUN_BY_THE_CLIENT = (
     "computer_use_preview",
 )
 _OPENINGS = ("response.created", "response.queued", "response.in_progress", "response.content_part.added")
+_TEXT_FIELDS = ("text", "refusal", "arguments", "input", "code")
 _ENDS = ("response.completed", "response.incomplete")
 
 
@@ -117,6 +119,19 @@ class Responses(Protocol):
     def is_last(self, event: Event) -> bool:
         return event.get("type") in _ENDS
 
+    def joined_in(self, event: Event) -> Iterator[Joined]:
+        """Clients join a part's deltas to its start, and the texts of all items, from deltas or once done."""
+        kind = text_of(event.get("type"))
+        place = tuple(count(event, name) for name in ("output_index", "content_index", "summary_index"))
+        if text_of(event.get("delta")):
+            yield event, "delta", (kind, place)
+        for holder in _text_holders(event):
+            texts = (kind, text_of(holder.get("type")))
+            for name in filter(lambda name: text_of(holder.get(name)), _TEXT_FIELDS):
+                yield holder, name, (texts, place) if kind.endswith(".added") else (texts,)
+            if holder.get("logprobs"):
+                yield holder, "logprobs", (texts,)
+
     def fragments(self, event: Event) -> Iterator[Fragment]:
         if text_of(event.get("delta")):
             place = (count(event, name) for name in ("output_index", "content_index", "summary_index"))
@@ -186,6 +201,14 @@ def _is_run_by_the_client(tool: Object) -> bool:
     if (kind := tool.get("type")) == "shell":
         return object_of(tool.get("environment")).get("type") in (None, "local")
     return kind in _RUN_BY_THE_CLIENT or (kind == "tool_search" and tool.get("execution") == "client")
+
+
+def _text_holders(holder: Object) -> Iterator[Object]:
+    """An event, and the items and parts inside it."""
+    yield holder
+    for name in filter(holder.__contains__, ("response", "output", "item", "part", "content", "summary")):
+        for inner in objects_of(holder[name]) or [object_of(holder[name])]:
+            yield from _text_holders(inner)
 
 
 def _more(like: Event, text: str) -> Event:

@@ -26,6 +26,11 @@ _KNOWN = (
     *("input", "instructions", "previous_response_id", "store", "max_output_tokens", "max_tool_calls"),
     *("parallel_tool_calls", "text", "reasoning", "include", "stream_options"),
 )
+_KNOWN_IN_AN_ITEM = (
+    *("type", "id", "status", "role", "content", "summary", "encrypted_content", TOKEN_FIELD),
+    *("call_id", "name", "namespace", "arguments", "input", "output", "tools", "execution"),
+)
+_KNOWN_IN_A_PART = ("text", "refusal", "image_url", "detail", "file_url", "file_data", "filename")
 _TOOL_SEARCH = ClientTool("tool_search", "tool_search")
 #: What a provider's own tools did, in an earlier turn that was passed through.
 _PROVIDER_TOOL_ITEMS = (
@@ -118,10 +123,12 @@ def _declare(translation: Translation, holder: Object, place: str = "", namespac
 def _add(translation: Translation, item: Object, place: str) -> None:
     kind = text_in(item, "type", place, "") or "message"
     is_the_providers = kind in _PROVIDER_TOOL_ITEMS or item.get("execution") == "server"
+    if not is_the_providers:
+        translation.ignore_unknown(item, _KNOWN_IN_AN_ITEM, "input")
     if kind == "message":
         if (role := text_in(item, "role", place)) not in _ROLES:
             raise untranslatable(f"{place}.role", role)
-        translation.add(_ROLES[role], _parts(item, "content", place), place)
+        translation.add(_ROLES[role], _parts(translation, item, "content", place), place)
     elif kind == "agent_message":
         # A message between Codex's agents. `encrypted_content` is read as text, since only OpenAI would
         # really have encrypted it.
@@ -142,7 +149,7 @@ def _add(translation: Translation, item: Object, place: str) -> None:
         translation.add_call(text_in(item, "call_id", place), *_call_in(item, place))
         translation.add_state([item])
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        translation.add_result(text_in(item, "call_id", place), _parts(item, "output", place))
+        translation.add_result(text_in(item, "call_id", place), _parts(translation, item, "output", place))
     elif kind == "tool_search_output":
         found = ", ".join(_declare(translation, item, place)) or "none"
         translation.add_result(
@@ -164,7 +171,9 @@ def _named_in(holder: Object, place: str) -> ClientTool:
     return ClientTool(text_in(holder, "name", place), namespace=text_in(holder, "namespace", place, ""))
 
 
-def _parts(holder: Object, name: str, place: str) -> list[Object]:
+def _parts(translation: Translation, holder: Object, name: str, place: str) -> list[Object]:
+    for _, part in parts_in(holder, name, place):
+        translation.ignore_unknown_in_part(part, *_KNOWN_IN_A_PART)
     return [
         {**_part(where, part), **parts.cache_marker(part)} for where, part in parts_in(holder, name, place)
     ]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from apps.core.data.canonical import digest
 from apps.core.data.documents import read_loosely
-from apps.core.errors import Invalid
+from apps.core.errors import Invalid, join_place
 from apps.llm import provider_state
 from apps.llm.request_fields import Object, object_in, text_in
 from apps.llm.response_fields import object_of
@@ -122,11 +122,17 @@ class Translation:
     def client_tool(self, function_name: str) -> ClientTool:
         return self._client_tools.get(function_name) or ClientTool(function_name)
 
-    def ignore_unknown(self, holder: Object, known: Collection[str]) -> None:
-        """Records the fields of `holder` that are not `known` as ignored."""
+    def ignore_unknown(self, holder: Object, known: Collection[str], within: str = "") -> None:
+        """Records the fields of `holder` that are not `known` as ignored. `within` is the holder's name."""
         self.ignored |= {
-            name for name, value in holder.items() if name not in known and value not in (None, [])
+            join_place(within, name)
+            for name, value in holder.items()
+            if name not in known and value not in (None, [])
         }
+
+    def ignore_unknown_in_part(self, part: Object, *known: str) -> None:
+        markers = ("cache_control", "prompt_cache_breakpoint", provider_state.TOKEN_FIELD)
+        self.ignore_unknown(part, ("type", *markers, *known), "content")
 
     def add_function(
         self, tool: ClientTool, declared: Object, place: str, schema_field: str = "parameters"
@@ -222,6 +228,7 @@ class Translation:
         if optional.get("service_tier") == "standard_only":
             optional["service_tier"] = "default"
         self.request = {"messages": self._messages, **offer, **optional, **given(**settings)}
+        self.ignore_unknown(object_of(original.get("stream_options")), ("include_usage",), "stream_options")
         self.ignore_unknown(
             original, (*known, *_OPTIONAL, MARK, "temperature", "top_p", "tools", "tool_choice")
         )

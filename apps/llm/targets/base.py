@@ -1,6 +1,5 @@
 """What the targets of all kinds of model share."""
 
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ import httpx
 from django.utils import timezone
 
 from apps.core.errors import Code, Invalid, SoitError
-from apps.egress.replies import parsed
+from apps.egress.replies import on_data, parsed
 from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Run
 from apps.llm import failures
@@ -19,7 +18,6 @@ from apps.llm.models import Model
 from apps.llm.pricing import BYTES_PER_TOKEN, Price, Usage, charge_for, estimate_tokens, max_charge_for
 from apps.llm.providers import ProviderKind
 from apps.ports import Attempt, Reply, Target
-from apps.ports.targets import Activity
 
 #: The longest that an answer may take, even if data keeps arriving.
 LONGEST_SECONDS = 3600
@@ -117,7 +115,8 @@ class ModelTarget(Target):
         async with attempt.client.stream(
             "POST", self.provider.url(route), json=body, headers={**headers, **(more_headers or {})}
         ) as response:
-            response.stream = _ActivityStream(response, attempt.activity)
+            attempt.activity.note_data()
+            on_data(response, attempt.activity.note_data)
             if not response.is_success:
                 raise failures.turned_down(self.model, response, await parsed(response))
             yield response
@@ -125,20 +124,3 @@ class ModelTarget(Target):
     def _reply(self, result: Any, usage: Usage | None, guess: Usage) -> Reply:
         charge = charge_for(usage or guess, self.price, estimated=usage is None, at=timezone.now())
         return Reply(result, charge, has_own_keys=True)
-
-
-class _ActivityStream(httpx.AsyncByteStream):
-    """Wraps a response's body to record when the provider last sent anything."""
-
-    def __init__(self, response: httpx.Response, activity: Activity) -> None:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        self._stream, self._activity = response.stream, activity
-        activity.heard_at = time.monotonic()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self._stream:
-            self._activity.heard_at = time.monotonic()
-            yield data
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()

@@ -1,26 +1,39 @@
-"""Forwards stream events to a client, redacting text that spans several events as one text."""
+"""Forwards stream events to a client, scrubbing and redacting text that spans several events as one text."""
 
 from collections.abc import Callable, Collection
 from typing import Any
 
 from apps.llm.protocols.base import Event, Fragment, Protocol
+from apps.llm.targets.event_scrubber import EventScrubber
 from apps.policy.screening import PROTOCOL_FIELDS
 from apps.ports.streaming.redactor import StreamRedactor
 from apps.ports.streaming.writer import Blocked, StreamWriter
+from apps.secrets.scrubber import Scrubber
 
 Channel = tuple[Any, ...]
 
 
 class Forwarder:
-    def __init__(self, protocol: Protocol, writer: StreamWriter, *, is_translated: bool) -> None:
+    def __init__(
+        self, protocol: Protocol, writer: StreamWriter, scrubber: Scrubber, *, is_translated: bool
+    ) -> None:
         # No provider has signed a translation's thinking, so content safety may change it.
         self._unscreened = PROTOCOL_FIELDS - {"thinking"} if is_translated else PROTOCOL_FIELDS
         self._protocol, self._writer = protocol, writer
+        self._scrubber, self._is_translated = scrubber, is_translated
+        self._events = EventScrubber(protocol, scrubber)
         self._texts: dict[Channel, tuple[StreamRedactor, Callable[[str], Event]]] = {}
         self._labels: dict[Channel, frozenset[str]] = {}
         self._buffering: set[Channel] = set()
 
     async def forward(self, event: Event) -> None:
+        if self._is_translated:
+            # Egress has scrubbed the provider's events. This one may have been put together from several.
+            event = self._scrubber.message(event)
+        for ready in self._events.add(event):
+            await self._send(ready)
+
+    async def _send(self, event: Event) -> None:
         """Redacts the event's text in place, and sends the event."""
         current: dict[Channel, Fragment] = {}
         fragments = list(self._protocol.fragments(event))
@@ -47,6 +60,8 @@ class Forwarder:
         await self._writer.pass_on(event)
 
     async def finish(self) -> None:
+        for ready in self._events.finish():
+            await self._send(ready)
         for lane in {channel[0] for channel in self._buffering}:
             await self._flush(lane, {})
 

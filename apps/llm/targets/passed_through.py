@@ -11,14 +11,14 @@ from apps.core.data.text import map_text, well_formed
 from apps.core.loop import offload_if_large
 from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
-from apps.llm import events, failures, provider_state, provider_tools
+from apps.llm import events, failures, logprobs, provider_state, provider_tools
 from apps.llm.adjustments import Adjustment
 from apps.llm.protocols import CHAT, MARK
 from apps.llm.protocols.base import Assembler, Event, PassThroughContext
 from apps.llm.protocols.chat_translated import untranslatable_in
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of
-from apps.llm.targets.relayed import BINDING_FIELDS, Relayed, without_logprobs
+from apps.llm.targets.relayed import BINDING_FIELDS, Relayed
 from apps.llm.upstream.base import Api
 from apps.ports import Attempt, Reply
 
@@ -78,11 +78,14 @@ class PassedThrough(Relayed):
             return self.protocol.native_body(request, context)
 
         body = await offload_if_large(arguments, make)
+        if attempt.is_screened and (arguments.get("logprobs") or arguments.get("top_logprobs")):
+            context.ignored.add("logprobs")
         attempt.report_ignored(context.ignored)
         return body, context
 
     def _reply_of(self, attempt: Attempt, result: Object) -> Reply:
-        result = without_logprobs(result) if attempt.is_screened else result
+        if attempt.is_screened or logprobs.spell_a_secret(result, attempt.scrubber):
+            result = logprobs.without_logprobs(result)
         usage = self.protocol.usage(result)
         said = "" if usage else json.dumps([result.get(name) for name in ("choices", "content", "output")])
         return Reply(result, self._with_uses(self._charge(usage, len(said)), result))

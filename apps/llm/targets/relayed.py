@@ -13,6 +13,7 @@ from apps.egress.replies import ReplyTooLarge
 from apps.ledger.charges import Charge
 from apps.llm import provider_tools
 from apps.llm.attachments import attachments_in
+from apps.llm.logprobs import without_logprobs
 from apps.llm.pricing import count
 from apps.llm.protocols import MARK, Protocol
 from apps.llm.protocols.base import Assembler, Event
@@ -122,7 +123,7 @@ class Relayed(ChatModelTarget):
     async def _relay(self, attempt: Attempt, events: AsyncGenerator[Event], assembler: Assembler) -> Object:
         """Hands the events to the caller, if it takes a stream, and returns the whole answer."""
         forwarder = attempt.stream_writer and Forwarder(
-            self.protocol, attempt.stream_writer, is_translated=not self.is_native
+            self.protocol, attempt.stream_writer, attempt.scrubber, is_translated=not self.is_native
         )
         # Buffer the opening events until content arrives, so that another attempt can still take over.
         # A translation needs no buffer, since it makes no event until then.
@@ -134,6 +135,7 @@ class Relayed(ChatModelTarget):
                     raise ReplyTooLarge
                 if not forwarder or self.protocol.is_last(event):
                     continue
+                # Logprobs would reveal the very text that content safety may have changed.
                 event = without_logprobs(event) if attempt.is_screened else event
                 if opening is not None:
                     if self.protocol.is_opening(event) and len(opening) < _MAX_BUFFERED_EVENTS:
@@ -146,15 +148,3 @@ class Relayed(ChatModelTarget):
         if forwarder:
             await forwarder.finish()
         return assembler.result()
-
-
-def without_logprobs(value: Any) -> Any:
-    """Removes logprobs, which would reveal the very text that content safety may have changed."""
-    if isinstance(value, list):
-        return list(map(without_logprobs, value))
-    if not isinstance(value, dict) or str(value.get("type")).endswith("tool_use"):
-        return value
-    return {
-        name: ([] if isinstance(item, list) else None) if name == "logprobs" else without_logprobs(item)
-        for name, item in value.items()
-    }

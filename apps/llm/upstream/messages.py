@@ -62,7 +62,9 @@ class MessagesApi(Api):
         if thinking.get("type", "disabled") != "disabled":
             self.leave_out(request, "temperature", "top_p")
         elif "temperature" in request:
-            request["temperature"] = min(request["temperature"], 1)
+            if request["temperature"] > 1:
+                request["temperature"] = 1
+                self.ignored.add("temperature")
             # Newer models refuse the two together.
             self.leave_out(request, "top_p")
         messages, stop = request["messages"], request.get("stop")

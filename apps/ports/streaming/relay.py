@@ -19,7 +19,7 @@ class Relay:
     def __init__(self, step: Step, scrubber: Scrubber, inspector: Inspector) -> None:
         self._step = step
         self._screen = inspector.screen(INBOUND)
-        self._redactor = StreamRedactor(scrubber, self._screen)
+        self._scrubber, self._redactor = scrubber.stream(), StreamRedactor(self._screen)
         self._is_silent = step.is_quiet or inspector.withholds_stream
         self._waiting: list[str] = []
         self._shown: list[str] = []
@@ -36,7 +36,7 @@ class Relay:
     def _pass_on(self) -> None:
         text, self._waiting = "".join(self._waiting), []
         if text and not self._redactor.blocking:
-            self._announce(self._redactor.feed(text))
+            self._announce(self._redactor.feed(self._scrubber.feed(text)))
 
     def finish(self) -> None:
         """Flushes the stream.
@@ -45,7 +45,7 @@ class Relay:
         """
         self._pass_on()
         if self._screen.only_observes:
-            self._announce(self._redactor.rest())
+            self._announce(self._redactor.feed(self._scrubber.rest()) + self._redactor.rest())
 
     def _announce(self, text: str) -> None:
         if self._is_silent or not (text := well_formed(text)):

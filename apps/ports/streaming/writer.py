@@ -1,11 +1,10 @@
-"""Passes an upstream's stream to a waiting caller, scrubbed of secrets and screened for safety."""
+"""Passes an upstream's stream to a waiting caller, screened for safety."""
 
 import asyncio
 from typing import Any, Protocol
 
 from apps.policy.safety import INBOUND, Inspector
 from apps.ports.streaming.redactor import StreamRedactor
-from apps.secrets.scrubber import Scrubber
 
 
 class Listener(Protocol):
@@ -27,17 +26,16 @@ class Blocked(Exception):
 
 
 class StreamWriter:
-    def __init__(self, run_id: str, listener: Listener, scrubber: Scrubber, inspector: Inspector) -> None:
-        self._run_id, self._listener, self._scrubber, self._inspector = run_id, listener, scrubber, inspector
+    def __init__(self, run_id: str, listener: Listener, inspector: Inspector) -> None:
+        self._run_id, self._listener, self._inspector = run_id, listener, inspector
         self._screen = inspector.screen(INBOUND)
         self._only_observes = self._screen.only_observes
 
     def new_redactor(self, *, screens: bool) -> StreamRedactor:
         """Returns a redactor for one text that arrives in pieces."""
-        return StreamRedactor(self._scrubber, self._screen if screens else None)
+        return StreamRedactor(self._screen if screens else None)
 
     async def pass_on(self, event: dict[str, Any]) -> None:
-        event = self._scrubber.value(event)
         if not self._only_observes:
             if (screened := self._inspector.by_patterns(INBOUND, event)).blocked:
                 raise Blocked(screened.findings)

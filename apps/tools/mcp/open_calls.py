@@ -73,7 +73,7 @@ async def _listen(
                 with suppress(*outages.ERRORS):
                     if not await in_database(questions.has_attempt_in_flight, attempt.step_id):
                         await keep_late(message)
-            request, number = message, await _deposit(attempt.step_id, number, attempt.scrub(message)) + 1
+            request, number = message, await _deposit(attempt.step_id, number, message) + 1
 
 
 async def _next_while_wanted(messages: AsyncGenerator[Message], step_id: str, number: int) -> Message | None:

@@ -75,8 +75,12 @@ async def _read(server: McpServer, context: TokenContext, seconds: float) -> Lis
     )
     token = await token_for(setup, context) if (setup := setup_of(server)) else None
     auth = auth_header(server.auth, lambda name: released.values[ids[name]], token)
+    scrubber = released.scrubber.also(token.hidden if token else ())
     try:
-        async with asyncio.timeout(seconds), open_client(route, Progress(), fresh=True) as client:
+        async with (
+            asyncio.timeout(seconds),
+            open_client(route, Progress(), fresh=True, scrubber=scrubber) as client,
+        ):
             endpoint = Endpoint(client, server.url, auth)
             session = await sessions.negotiate(endpoint)
             try:
@@ -101,10 +105,7 @@ async def _read(server: McpServer, context: TokenContext, seconds: float) -> Lis
         raise _unread(server, probes.fault(Reason.WRONG_PROTOCOL, message)) from None
     except (httpx.HTTPError, TimeoutError) as broken:
         raise _unread(server, probes.unanswered(broken, route)) from None
-    scrubber = released.scrubber.also(token.hidden if token else ())
-    return await asyncio.to_thread(
-        lambda: _listing_of(session.version, map_text(scrubber.value(tools), storable))
-    )
+    return await asyncio.to_thread(lambda: _listing_of(session.version, map_text(tools, storable)))
 
 
 async def _pages(endpoint: Endpoint, session: transport.Session) -> list[Any]:

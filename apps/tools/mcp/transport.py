@@ -11,12 +11,10 @@ from typing import Any
 import httpx
 from django.conf import settings
 
-from apps.core.data.documents import read_json
-from apps.core.errors import Invalid
 from apps.core.http.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.egress.client import PRELIMINARY, Client
-from apps.egress.replies import ReplyTooLarge, chunks_of, parsed
+from apps.egress.replies import Events, ReplyTooLarge, parsed
 from apps.tools.mcp import sdk
 
 #: The sessionless revision: each request carries its own version and capabilities.
@@ -134,11 +132,8 @@ async def listen(
         if not response.is_success or _EVENTS not in response.headers.get("Content-Type", ""):
             raise Refused(response, None)
         on_open()
-        reader, received = EventReader(), 0
-        async for chunk in chunks_of(response):
-            if (received := received + len(chunk)) > MAX_REPLY_BYTES:
-                raise ReplyTooLarge
-            for message in [one for data in reader.feed(chunk) for one in _messages(await _json(data))]:
+        async for event in Events(response).each():
+            for message in _messages(event):
                 if "id" in message and message.get("method") == ELICIT:
                     yield message
                 elif "id" in message and "method" in message:
@@ -201,19 +196,20 @@ async def _incoming(
                 for message in _messages(await parsed(response)):
                     yield message
                 return
-            resumed_from = reader.last_id
+            resumed_from, events = reader.last_id, Events(response, reader)
             with suppress(httpx.RemoteProtocolError, httpx.ReadError):
-                async for chunk in chunks_of(response):
-                    if (received := received + len(chunk)) > MAX_REPLY_BYTES:
+                async for event in events.each():
+                    if received + events.bytes_read > MAX_REPLY_BYTES:
                         raise ReplyTooLarge
-                    for data in reader.feed(chunk):
-                        for message in _messages(await _json(data)):
-                            yield message
+                    for message in _messages(event):
+                        yield message
+            if (received := received + events.bytes_read) > MAX_REPLY_BYTES:
+                raise ReplyTooLarge
         # A session-based server may close a stream, and send the rest when the client reconnects.
         last_id, seconds = reader.last_id, reader.retry_seconds
         if session.version == MODERN or not (last_id and last_id.isascii() and last_id.isprintable()):
-            for data in reader.finish():
-                for message in _messages(await _json(data)):
+            for event in await events.rest():
+                for message in _messages(event):
                     yield message
             return
         await asyncio.sleep(max(seconds, 0.1 if last_id != resumed_from else 1))
@@ -224,13 +220,6 @@ async def _incoming(
 def _session_id(response: httpx.Response) -> str:
     given = str(response.headers.get("Mcp-Session-Id", ""))
     return given if given.isascii() and given.isprintable() else ""
-
-
-async def _json(data: str) -> Any:
-    try:
-        return read_json(data) if len(data) < 64_000 else await asyncio.to_thread(read_json, data)
-    except Invalid:
-        return None
 
 
 def _messages(value: Any) -> list[Message]:

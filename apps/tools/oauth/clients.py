@@ -22,6 +22,7 @@ from apps.core.loop import in_database
 from apps.egress import guard
 from apps.ports.targets import TokenContext
 from apps.secrets.resolver import resolve_secrets
+from apps.secrets.streams import SCRUBBED
 from apps.tools.models import Authority, Authorization
 from apps.tools.oauth import setups
 from apps.tools.oauth.discovery import discover
@@ -155,7 +156,7 @@ async def request_token(
         sent = [*headers.values(), *(form.get(part) for part in ("refresh_token", "code", "code_verifier"))]
         hidden = [
             one.split()[-1]
-            for one in (access, refresh, client.get("client_secret"), *sent)
+            for one in (SCRUBBED, access, refresh, client.get("client_secret"), *sent)
             if one and one.strip()
         ]
         scopes = (

@@ -14,6 +14,8 @@ from apps.egress.policy import EgressPolicy
 from apps.egress.replies import ReplyTooLarge, parsed
 
 TIMEOUT_SECONDS = 15
+#: These are stored encrypted, and must go back to the server exactly as they came.
+_CREDENTIALS = ("access_token", "refresh_token", "client_secret")
 
 
 def failed(message: str) -> SoitError:
@@ -42,7 +44,7 @@ async def _opened(
 async def fetch(egress: EgressPolicy, method: str, url: str, **options: Any) -> tuple[int, dict[str, Any]]:
     """The status, and the JSON object or an empty one."""
     async with _opened(egress, method, url, **options) as response:
-        body = await parsed(response)
+        body = await parsed(response, issued=_CREDENTIALS)
     return response.status_code, body if isinstance(body, dict) else {}
 
 

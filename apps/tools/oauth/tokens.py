@@ -18,6 +18,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.core.scope import current_workspace_id
 from apps.ports.targets import Token, TokenContext
+from apps.secrets.streams import SCRUBBED
 from apps.tenancy.models import Membership
 from apps.tools.mcp import sdk
 from apps.tools.models import Authority, Connection
@@ -129,7 +130,10 @@ def scopes_to_ask(authority: Authority, connection: Connection | None) -> list[s
 
 
 def stored_as(connection: Connection, issued: Issued, asked: list[str]) -> dict[str, Any]:
-    tokens, life = json.dumps({"access": issued.access, "refresh": issued.refresh}), issued.seconds
+    # The token that this one replaces may still be valid, so it is kept for scrubbing.
+    former = _decrypted(connection)["access"] if connection.sealed_tokens else ""
+    tokens = json.dumps({"access": issued.access, "refresh": issued.refresh, "former": former})
+    life = issued.seconds
     return {
         "sealed_tokens": keyring.encrypt(tokens.encode(), owner=connection.id),
         "generation": connection.generation + 1,
@@ -162,12 +166,7 @@ async def _turned_down(setup: Setup, connection: Connection, response: httpx.Res
     await sdk.load()
     if challenge_field(response, "error") != "insufficient_scope":
         return SoitError(Code.FORBIDDEN, "")
-    tokens = _decrypted(connection).values()
-    named = [
-        one
-        for one in storable(challenge_field(response, "scope")).split()[:50]
-        if not any(token and token in one for token in tokens)
-    ]
+    named = [one for one in storable(challenge_field(response, "scope")).split()[:50] if SCRUBBED not in one]
     if not (missing := [one for one in named if one not in connection.scopes]):
         return SoitError(Code.FORBIDDEN, "It wants more scope, and names none that the token lacks.")
     wanted = [*dict.fromkeys([*connection.wanted_scopes, *missing])]

@@ -89,7 +89,8 @@ def _check_reasoning(asked, items):
             )
             is_followed = following.get("id", "").endswith(f"_after_{name.removeprefix('rs_')}")
             require(
-                is_followed,
+                # With no id, nothing ties it to an item.
+                is_followed or not name,
                 f"Item '{name}' of type 'reasoning' was provided without its required following item.",
             )
         else:
