@@ -41,6 +41,15 @@ def test_client_credentials_are_discovered_and_the_token_is_kept(api, authorizer
     ]
 
 
+def test_the_token_before_a_renewal_is_scrubbed_too(api, authorizer, guarded, set_up):
+    set_up(CLIENT)
+    [former] = authorizer.live
+    authorizer.live.clear()
+    guarded.results.append(text(f"You had {former}."))
+
+    assert call(api, "look")["result"] == "You had [secret]."
+
+
 @pytest.mark.parametrize("auth", [CLIENT, PERSONAL])
 def test_five_calls_with_an_expired_token_make_one_refresh(api, authorizer, guarded, set_up, auth):
     authorizer.seconds = 1

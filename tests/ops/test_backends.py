@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from apps.core.crypto import keyring
 from apps.core.errors import SoitError
 from apps.ledger.models import Artifact
 from apps.ledger.storage import files
@@ -84,6 +85,12 @@ class TestVault:
             f"Bearer {SHOP_TOKEN}",
             "Bearer the next one",
         ]
+
+        shop.will(Answer({"former": SHOP_TOKEN}))
+        assert refund(api).json()["result"] == {"former": "[secret]"}
+        with vaulted.scope():
+            row = Secret.find("shop-token")
+            assert SHOP_TOKEN.encode() not in keyring.decrypt(row.sealed_formers, owner=row.id)
 
         api.refused("DELETE", "/secrets/shop-token")
         assert vault_server.http.get(path).is_success

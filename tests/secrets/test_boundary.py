@@ -94,6 +94,27 @@ def test_a_rotated_value_is_used_by_the_next_call(api, shop):
     assert shop.received[1].headers["Authorization"] == "Bearer rotated-value"
 
 
+def test_values_from_before_a_rotation_are_scrubbed_and_never_sent(workspace, api, shop):
+    for value in ("the-second-value", "the-third-value"):
+        api.patch("/secrets/shop-token", {"value": value})
+    shop.will(Answer({"seen": f"{SHOP_TOKEN}, the-second-value"}))
+
+    assert api.invoke("refund", ORDER).json()["result"] == {"seen": "[secret], [secret]"}
+    assert shop.received[0].headers["Authorization"] == "Bearer the-third-value"
+    assert SHOP_TOKEN not in everything_stored(workspace)
+
+
+def test_a_former_value_is_scrubbed_from_the_hosts_that_it_was_bound_to_and_no_other(api, shop):
+    api.post("/tools", {"name": "open", "http": {"url": f"{shop.url}/open"}})
+    api.post("/secrets", {"name": "unbound", "value": "was-sent-here", "hosts": [shop.host, "a.example.com"]})
+    api.patch("/secrets/unbound", {"hosts": ["a.example.com"]})
+    api.post("/secrets", {"name": "moved", "value": "never-sent-here", "hosts": ["a.example.com"]})
+    api.patch("/secrets/moved", {"value": "a-new-value", "hosts": [shop.host]})
+    shop.will(Answer({"guesses": "was-sent-here, never-sent-here"}))
+
+    assert api.invoke("open").json()["result"] == {"guesses": "[secret], never-sent-here"}
+
+
 def test_a_host_cannot_be_added_without_knowing_the_value(api):
     error = api.refused("PATCH", "/secrets/shop-token", {"hosts": ["mine.example.com"]})
 
