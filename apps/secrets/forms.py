@@ -51,14 +51,14 @@ class _LongForm:
 
     def with_opening(self, text: str, start: int) -> int:
         for character in reversed(self.before):
-            if (found := _pattern_of(character, regex.REVERSE).match(text, 0, start)) is None:
+            if (found := _at_an_edge(character, is_before=True).match(text, 0, start)) is None:
                 break
             start = found.start()
         return start
 
     def _with_closing(self, text: str, end: int) -> int:
         for character in self.after:
-            if (found := _pattern_of(character, 0).match(text, end)) is None:
+            if (found := _at_an_edge(character, is_before=False).match(text, end)) is None:
                 break
             end = found.end()
         return end
@@ -222,8 +222,10 @@ def _encodings(value: str) -> Iterator[tuple[str, int]]:
 
 
 @lru_cache(maxsize=1024)
-def _pattern_of(character: str, flags: int) -> regex.Pattern[str]:
-    return regex.compile(_spellings(character), flags)
+def _at_an_edge(character: str, *, is_before: bool) -> regex.Pattern[str]:
+    """Matches a character next to a form's letters, going outwards from them."""
+    spelled = _spellings(character)
+    return regex.compile(f"(?r){spelled}{_GAP}" if is_before else f"{_GAP}{spelled}")
 
 
 @lru_cache(maxsize=1024)

@@ -75,9 +75,9 @@ def as_the_sdk_joins_it(doors, door):
 
 @pytest.mark.parametrize("kind", INTERLEAVED)
 def test_reasoning_or_a_call_between_two_halves_does_not_let_them_through(api, model, doors, kind):
-    use(api, model, kind, **({"model": "gpt-6.2-sol"} if kind == "openai" else {}))
-    # OpenAI's newest models answer the chat route in its own protocol, which `deepseek` covers.
-    for door in [door for door in BODIES if (kind, door) != ("openai", CHAT)]:
+    # That model has only the Responses API.
+    use(api, model, kind, **({"model": "gpt-5-pro"} if kind == "openai" else {}))
+    for door in BODIES:
         for answer in INTERLEAVED[kind]:
             model.will(answer)
 

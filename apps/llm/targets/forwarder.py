@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+from apps.core.data.text import map_text
 from apps.llm.protocols.base import Event, Fragment, Protocol
 from apps.llm.targets.event_scrubber import EventScrubber
 from apps.policy.screening import PROTOCOL_FIELDS
@@ -29,7 +30,8 @@ class Forwarder:
     async def forward(self, event: Event) -> None:
         if self._is_translated:
             # Egress has scrubbed the provider's events. This one may have been put together from several.
-            event = self._scrubber.message(event)
+            # It is copied, since a translation's events share their parts and are changed in place below.
+            event = self._scrubber.message(map_text(event, str))
         for ready in self._events.add(event):
             await self._send(ready)
 
