@@ -38,12 +38,11 @@ def remember(secret: Secret) -> None:
     newest = Former(
         sorted({HostPattern.parse(entry).host for entry in secret.hosts}), value, secret.vault_version
     )
-    formers = [*(one for one in _stored(secret) if one != newest), newest][-KEPT:]
-    _store(secret, formers if vault.present() is None else [_in_vault(secret, one) for one in formers])
+    _store(secret, [*(one for one in _stored(secret) if one != newest), newest][-KEPT:])
 
 
 def move(secret: Secret, destination: str) -> None:
-    """Moves the former values to Vault or to the database. Call it before moving the present one."""
+    """Moves the former values to Vault or to the database. Call it before writing the present one."""
     if formers := _stored(secret):
         moved = _in_vault if destination == "vault" else _in_database
         _store(secret, [moved(secret, one) for one in formers])

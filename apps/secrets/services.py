@@ -9,7 +9,7 @@ from apps.audit import services as audit
 from apps.core.drf.serializers import Distinct, Host, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http.hosts import HostPattern
-from apps.secrets import former_values, store
+from apps.secrets import former_values, store, vault
 from apps.secrets.models import Secret
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
@@ -80,6 +80,8 @@ def change_secret(actor: Actor, secret: Secret, data: Any) -> Secret:
         return secret
     former_values.remember(secret)
     if "value" in values:
+        if vault.present() is not None:
+            former_values.move(secret, "vault")
         store.write(secret, values["value"])
     secret.hosts = hosts
     secret.save()
