@@ -14,6 +14,7 @@ from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
 from apps.agents.pins import ANY_SKILL, CLIENT, DELEGATION
 from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database
@@ -134,9 +135,10 @@ class _Loop:
 
     async def _call(self, key: str, call: dict[str, Any]) -> Outcome:
         # A name that was not offered is on no allowlist, so the gate refuses the call and records that.
-        ref = self.offered.get(call["name"], {}).get("ref", f"tool:unknown:{call['name'][:64]}")
+        ref = self.offered.get(call["name"], {}).get("ref", INVENTED_TOOL + call["name"][:64])
         if ref == ANY_SKILL and isinstance(given := arguments_of(call), dict):
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
+            ref = ref if self.journal.run.allows(ref) else INVENTED_TOOL + ref
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
         if ref.startswith(("workflow:", f"{KNOWLEDGE_BASE}:")):

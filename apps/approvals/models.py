@@ -1,6 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
+from apps.core.crypto.fields import EncryptedText
 from apps.ledger.models import Run, Step
 from apps.tenancy.models import Scoped
 
@@ -74,7 +75,7 @@ class Vote(Scoped):
     approves = models.BooleanField()
     #: The rules towards whose quorum it counts.
     rules = models.JSONField(default=list)
-    note = models.TextField(blank=True)
+    note = EncryptedText(blank=True)
 
     class Meta(Scoped.Meta):
         ordering = ["id"]

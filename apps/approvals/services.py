@@ -109,7 +109,9 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
         raise SoitError(Code.CONFLICT, "This request's run has ended, so there is nothing to decide.")
     if approval.votes.filter(user_id=actor.user_id).exists():
         raise SoitError(Code.CONFLICT, "You have already approved this request. It waits for others.")
-    approval.votes.create(user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note)
+    vote = approval.votes.create(
+        user_id=actor.user_id, email=actor.email, approves=approves, rules=rules, note=note
+    )
     votes, requirements = current_votes(approval), requirements_of(approval)
     if not approves:
         approval.state = State.REJECTED
@@ -117,7 +119,7 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
         approval.state, approval.expires_at = State.APPROVED, timezone.now() + lifetime_of(requirements)
     approval.save(update_fields=["state", "expires_at"])
     run, action = lineage[-1], "approval.approved" if approves else "approval.rejected"
-    audit.event(actor, action, approval, {"note": note, "status": approval.state}, run_id=run.id).save()
+    audit.event(actor, action, approval, {"vote_id": vote.id, "status": approval.state}, run_id=run.id).save()
     if approval.state != State.PENDING:
         facts = {"approval_id": approval.id, "target": approval.target, "status": approval.state}
         outbox.publish("approval.decided", {**facts_of(run), **facts, "decided_by": actor.email})

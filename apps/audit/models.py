@@ -2,6 +2,8 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedJSON, PartlyEncryptedName
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 
@@ -28,9 +30,9 @@ class AuditEvent(Row):
     action = models.CharField(max_length=64)
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.SUCCEEDED)
     object_id = models.CharField(max_length=40, blank=True)
-    object_name = models.CharField("object", max_length=254, blank=True)
+    object_name = PartlyEncryptedName("object", blank=True, content_prefix=INVENTED_TOOL)
     run_id = models.CharField(max_length=40, blank=True, db_index=True)
-    details = models.JSONField(default=dict)
+    details = EncryptedJSON(default=dict)
     request_id = models.CharField(max_length=64, blank=True)
     address = models.CharField(max_length=64, blank=True, default="", db_default="")
     user_agent = models.CharField(max_length=256, blank=True, default="", db_default="")

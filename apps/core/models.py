@@ -2,10 +2,11 @@ import json
 from functools import cache
 from typing import Any, ClassVar, Self
 
-from django.db import models
+from django.db import models, transaction
 from django.db.models.base import ModelState
 from django.utils import timezone
 
+from apps.core.crypto.fields import check_unique, needs_unique_check
 from apps.core.ids import new_id
 
 
@@ -28,6 +29,13 @@ class Row(models.Model):
     def __hash__(self) -> int:
         """The same hash as Django's, without its five function calls."""
         return hash(self.id)
+
+    def save(self, **kwargs: Any) -> None:
+        if not (self._state.adding and needs_unique_check(self)):
+            return super().save(**kwargs)
+        with transaction.atomic():
+            super().save(**kwargs)
+            return check_unique(self)
 
     @classmethod
     def draft(cls, **fields: Any) -> Self:

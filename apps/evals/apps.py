@@ -6,7 +6,8 @@ class EvalsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.core.http.request_context import Source
-        from apps.evals import gate, judge, models, scheduler
+        from apps.evals import erasure, gate, judge, models, scheduler
+        from apps.ledger import copies
         from apps.ledger.journal import executors
         from apps.ledger.subjects import publication
         from apps.tenancy.definitions import dependants
@@ -15,3 +16,4 @@ class EvalsConfig(AppConfig):
         executors.watchers[Source.SUITE] = scheduler.after_run
         publication.gates.append(publication.ReleaseGate(gate.submit, gate.withdraw, gate.wait))
         dependants.append(models.users_of)
+        copies.registered.append(erasure.COPIES)

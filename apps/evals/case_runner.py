@@ -12,7 +12,7 @@ from apps.core.data.text import clip, storable
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.http import request_context
-from apps.evals import expectations, facts
+from apps.evals import case_access, expectations, facts
 from apps.evals import judge as evals_judge
 from apps.evals.models import Report, Result
 from apps.ledger.actions import control, start
@@ -58,18 +58,21 @@ def give_up(result: Result, error: SoitError) -> None:
 
 
 def _begin(report: Report, result: Result) -> None:
+    actor = require_actor_behind(report.principal_id, report.api_key_id)
+    name = case_access.public_name(result.source_run_id) if result.source_run_id else result.name
     # A unique end user keeps real users' memory notes out of the run.
     labels = Labels(
         end_user=report.end_user or report.id,
-        metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": result.name},
+        metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": name},
     )
     run = start.start_run(
-        require_actor_behind(report.principal_id, report.api_key_id),
+        actor,
         report.subject,
         result.case["input"],
         labels,
         version=report.baseline if result.is_baseline else report.version,
         sandbox=True,
+        is_withheld=not all(case_access.may_read(actor, [result.case])),
         deadline_seconds=report.timeout_seconds,
         brought={RECORDED: result.case[RECORDED]} if RECORDED in result.case else None,
     )

@@ -9,15 +9,17 @@ from django.db import transaction
 from apps.audit import services as audit
 from apps.core.data.expressions import as_text
 from apps.core.data.redaction import redact
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import clip, storable
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.evals import facts, reports
+from apps.evals.case_access import WITHHELD
 from apps.evals.definitions import SUITES, CaseSerializer, checked_input
 from apps.evals.models import Suite
+from apps.evals.recordings import recording_of
 from apps.ledger.access import rights, runs
-from apps.ledger.models import CLIENT_TOOL_PREFIX, KINDS, Level, Run, Step, ToolCall
-from apps.ledger.statuses import Status
+from apps.ledger.models import CLIENT_TOOL_PREFIX, KINDS, Level, Run, ToolCall
 from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
 from apps.tools.schemas.validation import checked_object
@@ -51,6 +53,8 @@ def find(suite: Suite, name: str) -> Case:
 def save(actor: Actor, suite: Suite, given: Any, replacing: str | None = None) -> Case:
     suite = locked(actor, suite)
     case, old = checked(suite, given, schema_of(suite)), replacing and find(suite, replacing)
+    if case.get("withheld") or (old and old.get("withheld")):
+        raise SoitError(Code.FORBIDDEN, WITHHELD)
     if case["name"] != replacing and any(one["name"] == case["name"] for one in suite.cases):
         message = f"There is already a case named {case['name']!r}. Pick another name."
         raise SoitError(Code.CONFLICT, message, {"field": "name"})
@@ -69,7 +73,7 @@ def locked(actor: Actor, suite: Suite) -> Suite:
     actor.workspace.lock()
     suite = Suite.find(suite.id)
     SUITES.authorise(actor, suite)
-    return suite
+    return SUITES.as_seen_by(actor, suite)
 
 
 def store(actor: Actor, suite: Suite, cases: Sequence[Case]) -> None:
@@ -106,9 +110,9 @@ def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tupl
     if (suite := locked(actor, suite)).subject != run.subject:
         raise Invalid({"run_id": f"The suite {suite} tests {suite.subject_name}, and this run is not its."})
     case = _case_of(actor, run)
-    case["name"] = _unused_name(name_for(case["input"]), {one["name"] for one in suite.cases})
+    case["name"] = _unused_name(name_for(case["input"]), {one["name"] for one in Suite.find(suite.id).cases})
     case = save(actor, suite, {**case, **changes})
-    audit.event(actor, "run.kept_as_case", suite, {"case": case["name"]}, run_id=run.id).save()
+    audit.event(actor, "run.kept_as_case", suite, run_id=run.id).save()
     follows = run.thread is not None and run.thread.runs.filter(id__lt=run.id).exists()
     warning = "The run followed others in a conversation, and the case has only its own message."
     return suite, case, [warning] if follows else []
@@ -133,7 +137,7 @@ def _case_of(actor: Actor, run: Run) -> Case:
     steps, contents = facts.steps_of(family), Contents(family)
     unsent = ToolCall.objects.filter(run__in=family, status=ToolCall.State.DRY_RUN)
     dry = set(unsent.values_list("step_id", flat=True))
-    unwanted = (CLIENT_TOOL_PREFIX, "tool:unknown:")
+    unwanted = (CLIENT_TOOL_PREFIX, INVENTED_TOOL)
     calls = [step for step in steps if facts.is_tool_call(step) and not step.target.startswith(unwanted)]
     called = list(dict.fromkeys(json.dumps(step.target) for step in calls))
     again = [
@@ -145,30 +149,9 @@ def _case_of(actor: Actor, run: Run) -> Case:
     return {
         "input": redact(contents.value(run.id, run.input_digest)),
         "expect": [*dict.fromkeys(again), only],
-        "recorded": [one for step in kept if (one := _recording(step, contents))],
+        "recorded": [one for step in kept if (one := recording_of(step, contents))],
         "may_fail": [
             step.target for step in facts.environment_failures_of(run) if step in calls and step.refused_at
         ],
         "source_run_id": run.id,
     }
-
-
-def _recording(step: Step, contents: Contents) -> Case | None:
-    """Returns a recording of what an upstream tool or a person answered in this step, if either did.
-
-    Models, skills and documents are not recorded, because they are what a case tests.
-    """
-    if step.refused_at or step.status not in (Status.SUCCEEDED, Status.FAILED):
-        return None
-    if step.target == "node:input":
-        which: Case = {"node": step.key}
-    elif step.target.startswith(("tool:", "mcp_tool:")) and not step.target.startswith(CLIENT_TOOL_PREFIX):
-        arguments = contents.value(step.run_id, step.input_digest)
-        # Redacted arguments would never match a real call, so leave them out.
-        which = {"tool": step.target, **({"arguments": arguments} if redact(arguments) == arguments else {})}
-    else:
-        return None
-    output = redact(contents.value(step.run_id, step.output_digest))
-    if step.status == Status.FAILED:
-        return {**which, "error": clip(storable(output["message"]), 4000)}
-    return {**which, "result": output}

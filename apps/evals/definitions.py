@@ -1,6 +1,7 @@
 """Validation, permissions and auditing of suite definitions, for the manifest and the API."""
 
 from collections.abc import Collection
+from copy import copy
 from typing import Any
 
 from django.db import transaction
@@ -8,11 +9,11 @@ from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.core.data.canonical import canonical, digest
+from apps.core.data.canonical import canonical
 from apps.core.drf.serializers import Definition, Distinct, Number, Prose
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
-from apps.evals import expectations, reports
+from apps.evals import case_access, expectations, reports
 from apps.evals.models import Suite
 from apps.evals.suite_changes import weakenings
 from apps.ledger.access import rights
@@ -21,7 +22,7 @@ from apps.ledger.models import KINDS, Level, Subject
 from apps.llm.references import ModelName
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import NamedDefinition, Section
+from apps.tenancy.definitions import Change, NamedDefinition, Section
 from apps.tenancy.models import Named
 from apps.tenancy.roles import Action
 
@@ -80,6 +81,10 @@ class CaseSerializer(Definition):
         help_text="The refs of tools that may be down or shut off without that being an error.",
     )
     source_run_id = serializers.CharField(max_length=40, allow_blank=True, required=False)
+    withheld = serializers.BooleanField(
+        required=False,
+        help_text="It stands in for a case whose run you may not read. Sending it keeps that case.",
+    )
 
     def validate_name(self, name: str) -> str:
         return " ".join(name.split())
@@ -90,6 +95,8 @@ class CaseSerializer(Definition):
 
 def checked_input(kind: str, case: dict[str, Any]) -> dict[str, Any]:
     """Returns the case with its input normalised. Raises `ValueError` if that does not suit the subject."""
+    if case.get("withheld"):
+        return case
     given = case.get("input", {})
     if kind == "workflow" and not isinstance(given, dict):
         raise ValueError("A workflow's input is an object.")
@@ -147,6 +154,23 @@ class _Suites(Section[Suite]):
     def is_closed_to(self, actor: Actor, row: Suite) -> bool:
         return (subject := row.subject) is not None and rights.right_to(actor, subject).level is None
 
+    def as_seen_by(self, actor: Actor, row: Suite) -> Suite:
+        seen = copy(row)
+        seen.cases = case_access.as_seen_by(actor, row.cases)
+        return seen
+
+    @transaction.atomic
+    def save(
+        self, actor: Actor, data: Any, row: Suite | None = None, *, partial: bool = False, **context: Any
+    ) -> tuple[Suite, Change]:
+        self.authorise(actor, row)
+        actor.workspace.lock()
+        if isinstance(data, dict) and isinstance(data.get("cases"), list):
+            stored = Suite.find(row.id).cases if row else []
+            data = {**data, "cases": case_access.restored(stored, data["cases"])}
+        saved, change = super().save(actor, data, row, partial=partial, **context)
+        return self.as_seen_by(actor, saved), change
+
     def authorise(self, actor: Actor, row: Suite | None) -> None:
         if row is not None and (subject := row.subject) is not None:
             rights.require(actor, subject, Level.EDIT)
@@ -155,21 +179,26 @@ class _Suites(Section[Suite]):
 
     def check_change(self, actor: Actor, before: dict[str, Any], row: Suite) -> None:
         self.authorise(actor, row)
-        if before.get("gate") and (weakening := next(weakenings(before, self.describe(row)), None)):
+        if not before.get("gate"):
+            return
+        names = [case["name"] for case in case_access.as_seen_by(actor, before["cases"])]
+        if weakening := next(weakenings(before, self.describe(row), list(map(repr, names))), None):
             _require_to_weaken(actor, row, weakening)
 
     def for_the_audit(self, before: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
-        """Audits cases by name only, since a case made from a run contains that run's content."""
+        """Audits cases by their place in the list, from 1, since even a name may be content."""
         details = dict(changed)
         if "cases" in changed:
             was, now = ({case["name"]: case for case in side.get("cases", ())} for side in (before, changed))
             details["cases"] = {
-                "added": [name for name in now if name not in was],
-                "changed": [name for name in now if was.get(name, now[name]) != now[name]],
-                "removed": [name for name in was if name not in now],
-                "digest": digest(changed["cases"]),
+                "added": [place for place, name in enumerate(now, 1) if name not in was],
+                "changed": [
+                    place for place, name in enumerate(now, 1) if was.get(name, now[name]) != now[name]
+                ],
+                "removed": [place for place, name in enumerate(was, 1) if name not in now],
             }
-        if before.get("gate") and (found := list(weakenings(before, {**before, **changed}))):
+        places = [f"number {place}" for place, _ in enumerate(before.get("cases", ()), 1)]
+        if before.get("gate") and (found := list(weakenings(before, {**before, **changed}, places))):
             details["weakened"] = found
         return details
 

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from apps.core.data import money
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.errors import Code
 from apps.ledger.models import CostEntry, Run, Step, StepType
 from apps.ledger.outcomes import AttemptResult
@@ -50,7 +51,7 @@ def environment_failures_of(run: Run) -> Iterator[Step]:
     An agent carries on without such a tool, so its case could pass for the wrong reason.
     """
     failed = Step.objects.filter(Q(run=run) | Q(run__root_id=run.id), status=Status.FAILED).order_by("id")
-    for step in (one for one in failed if is_tool_call(one) and not one.target.startswith("tool:unknown:")):
+    for step in (one for one in failed if is_tool_call(one) and not one.target.startswith(INVENTED_TOOL)):
         if (
             _was_denied_or_unanswered(step)
             if step.attempt_results

@@ -39,7 +39,7 @@ def start(
     labels = Labels(end_user=judged.end_user, metadata=judged.metadata)
     fields = {"name": judged.name, "subject": judged.subject, "version": judge}
     run = run_queue.draft_run(actor, labels, None, mode=MODE, sandbox=True, **fields)
-    run.began_untrusted = judged.untrusted
+    run.began_untrusted, run.is_withheld = judged.untrusted, judged.is_withheld
     material = {"input": case["input"], "calls": facts["calls"], "answer": facts["output"]}
     run_queue.queue(run, {"rubric": case["rubric"], **material}, seconds).apply()
     return run

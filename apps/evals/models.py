@@ -2,8 +2,8 @@
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedJSONText, EncryptedText, SearchableLabels, SearchableText
 from apps.core.data.canonical import digest
-from apps.core.models import JSONText
 from apps.ledger.models import Subject, SubjectVersion
 from apps.tenancy.models import Named, Scoped
 
@@ -18,7 +18,7 @@ class Suite(Named):
     judge_model = models.CharField(max_length=64, null=True)  # noqa: DJ001
     concurrency = models.PositiveSmallIntegerField(default=4)
     timeout_seconds = models.FloatField(default=300)
-    cases = JSONText(default=list)
+    cases = EncryptedJSONText(default=list)
 
     @property
     def subject_kind(self) -> str:
@@ -96,16 +96,16 @@ class Release(RequestedByActor):
 
     status = models.CharField(max_length=20, choices=State, default=State.CHECKING)
     #: Why it was blocked or withdrawn, or what else it waits for.
-    reason = models.TextField(blank=True)
+    reason = SearchableText(blank=True)
     is_applied = models.BooleanField(default=False, help_text="A manifest began it.")
     #: The difference in access, as it was when the release ended.
     access = models.JSONField(null=True)
     #: `approved` or `rejected`.
     review = models.CharField(max_length=10, blank=True)
     reviewed_by = models.CharField(max_length=254, blank=True)
-    review_note = models.TextField(blank=True)
+    review_note = EncryptedText(blank=True)
     overridden_by = models.CharField(max_length=254, blank=True)
-    override_reason = models.TextField(blank=True)
+    override_reason = EncryptedText(blank=True)
 
     class Meta(Scoped.Meta):
         constraints = [
@@ -143,10 +143,10 @@ class Report(RequestedByActor):
     judge = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
 
     key_line = models.CharField(max_length=40, blank=True)
-    idempotency_key = models.CharField(max_length=255, blank=True)
+    idempotency_key = SearchableText(blank=True)
     request_hash = models.CharField(max_length=64, blank=True)
-    end_user = models.CharField(max_length=256, blank=True)
-    metadata = models.JSONField(default=dict)
+    end_user = SearchableText(blank=True)
+    metadata = SearchableLabels(default=dict)
 
     status = models.CharField(max_length=10, choices=State, default=State.RUNNING)
     #: How many of its results are decided, and how many there are.
@@ -179,10 +179,7 @@ class Report(RequestedByActor):
 
 
 class Result(Scoped):
-    """The outcome of one case for the candidate or the baseline version.
-
-    It stores no run content, so erasure can ignore it.
-    """
+    """The outcome of one case for the candidate or the baseline version."""
 
     id_prefix = "res"
 
@@ -196,17 +193,19 @@ class Result(Scoped):
 
     report = models.ForeignKey(Report, models.PROTECT, related_name="results", db_index=False)
     position = models.PositiveIntegerField()
-    name = models.CharField(max_length=100)
+    name = EncryptedText()
+    #: The run that the case was made from, if any. Whoever may not read that may not read the case.
+    source_run_id = models.CharField(max_length=40, blank=True, default="")
     is_baseline = models.BooleanField()
     #: A copy of the suite's case, dropped once there is a verdict.
-    case = JSONText(null=True)
+    case = EncryptedJSONText(null=True)
     status = models.CharField(max_length=10, choices=State, default=State.WAITING)
     #: Plain ids, since retention may remove the runs.
     run_id = models.CharField(max_length=40, blank=True)
     judge_run_id = models.CharField(max_length=40, blank=True)
     #: Each has `expectation`, `model_judged`, and `passed`, which is None if it could not be evaluated.
-    checks = JSONText(default=list)
-    error = JSONText(null=True)
+    checks = EncryptedJSONText(default=list)
+    error = EncryptedJSONText(null=True)
     #: Decimal strings. None if a price is unknown.
     cost = models.CharField(max_length=40, null=True, default="0")  # noqa: DJ001
     judge_cost = models.CharField(max_length=40, null=True, default="0")  # noqa: DJ001
@@ -215,6 +214,10 @@ class Result(Scoped):
     class Meta(Scoped.Meta):
         constraints = [
             models.UniqueConstraint(fields=["report", "position", "is_baseline"], name="one_result_a_side")
+        ]
+        indexes = [
+            models.Index(fields=["source_run_id"], name="result_of_source"),
+            models.Index(fields=["run_id"], name="result_of_run"),
         ]
 
 

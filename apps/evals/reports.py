@@ -130,7 +130,14 @@ def create(
         **fields,
     )
     Result.objects.bulk_create(
-        Result(report=report, position=position, name=case["name"], is_baseline=side, case=case)
+        Result(
+            report=report,
+            position=position,
+            name=case["name"],
+            is_baseline=side,
+            case=case,
+            source_run_id=case.get("source_run_id", ""),
+        )
         for position, case in enumerate(suite.cases)
         for side in sides
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps import ports
 from apps.audit import services as audit
@@ -20,6 +20,7 @@ from apps.ledger.models import Effect, Run, StepType
 from apps.ledger.outcomes import AttemptResult
 from apps.ports.targets import Builtin
 from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_actor_behind
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action
 from apps.tools.schemas.validation import check_arguments
@@ -48,12 +49,20 @@ OFFERS: dict[str, tuple[str, str, dict[str, Any]]] = {
 def call_of(run: Run, key: str, ref: str, arguments: Any) -> ports.Call:
     if ref == REMEMBER:
         return ports.Call(key, StepType.MEMORY_WRITE, ref, arguments, lambda *_: _Remember(ref, run))
-    return ports.Call(key, StepType.RETRIEVAL, ref, arguments, lambda *_: _Recall(ref, list(_notes_for(run))))
+    return ports.Call(
+        key, StepType.RETRIEVAL, ref, arguments, lambda *_: _Recall(ref, list(_recallable(run)))
+    )
 
 
 def own_notes(actor: Actor) -> QuerySet[Note]:
     actor.require(Action.READ_OWN)
     notes = Note.objects.filter(principal_id=actor.user_id).select_related("agent", "step")
+    return _readable(actor, notes)
+
+
+def _readable(actor: Actor, notes: QuerySet[Note]) -> QuerySet[Note]:
+    """Narrows the actor's own notes to those of runs that they may read."""
+    notes = notes if actor.can(Action.AUDIT) else notes.filter(step__run__is_withheld=False)
     return notes if actor.can(Action.READ) else notes.filter(step__run__key_line=actor.key_line)
 
 
@@ -75,6 +84,12 @@ def forget(member: Membership) -> None:
 def _notes_for(run: Run) -> QuerySet[Note]:
     whose = {"principal_id": run.principal_id, "end_user": run.end_user}
     return Note.objects.filter(agent_id=run.subject_id or "", **whose).order_by("-id")
+
+
+def _recallable(run: Run) -> QuerySet[Note]:
+    """The notes that the run wrote, and those that its caller could read without it."""
+    actor, notes = require_actor_behind(run.principal_id, run.api_key_id), _notes_for(run)
+    return notes.filter(Q(step__run=run) | Q(id__in=_readable(actor, notes).values("id")))
 
 
 def _repeats_another_principals_run(run: Run) -> bool:
@@ -133,10 +148,10 @@ class _Remember(Builtin):
     def _keep(self, step_id: str, text: str) -> Note:
         run = self.run
         lock_names([f"notes {run.subject_id} {run.principal_id}"])
-        notes = list(_notes_for(run))
+        notes = _recallable(run)
         if same := next((note for note in notes if note.step_id == step_id or note.text == text), None):
             return same
-        if len(notes) >= MAX_NOTES:
+        if _notes_for(run).count() >= MAX_NOTES:
             message = f"There are {MAX_NOTES} notes already. The user can erase some under Memory."
             raise ports.Failure(AttemptResult.REJECTED, SoitError(Code.TOO_LARGE, message))
         note = Note(agent_id=run.subject_id, principal_id=run.principal_id, end_user=run.end_user)

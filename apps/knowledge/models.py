@@ -5,6 +5,7 @@ from typing import Any
 from django.db import models
 
 from apps.core.crypto import keyring
+from apps.core.crypto.fields import EncryptedJSON, SearchableText
 from apps.ledger.models import KNOWLEDGE_BASE, Run, Step, Subject
 from apps.tenancy.models import Scoped
 
@@ -104,7 +105,7 @@ class Edition(Scoped):
     pages = models.PositiveIntegerField(null=True)
     #: 0 until all chunks are stored.
     chunk_count = models.PositiveIntegerField(default=0)
-    warnings = models.JSONField(default=list)
+    warnings = EncryptedJSON(default=list)
     #: In percent.
     progress = models.PositiveSmallIntegerField(default=0)
 
@@ -228,7 +229,7 @@ class Note(Scoped):
 
     agent = models.ForeignKey(Subject, models.PROTECT, related_name="+")
     principal_id = models.CharField(max_length=40)
-    end_user = models.CharField(max_length=256, blank=True)
+    end_user = SearchableText(blank=True)
     step = models.OneToOneField(Step, models.PROTECT, related_name="+")
     sealed = models.BinaryField()
     #: The run that wrote the note had read untrusted text.

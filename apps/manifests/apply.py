@@ -240,6 +240,7 @@ class _Applier:
                 "Admin > Grants."
             )
             raise SoitError(Code.FORBIDDEN, message)
+        row = row and section.as_seen_by(self.actor, row)
         values = {**{name: getattr(row, name) for name in section.sticky if row}, **values}
         wanted = section.describe(section.model(**values))
         # Skip an unchanged definition, so that it needs no permission and an agent keeps its draft.

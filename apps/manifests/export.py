@@ -17,7 +17,10 @@ def export(actor: Actor) -> dict[str, Any]:
     actor.workspace.lock()
     manifest: dict[str, Any] = {"soit": FORMAT, **{setting.key: setting.describe() for setting in SETTINGS}}
     for section in SECTIONS:
-        manifest[section.key] = [_entry(section, row) for row in sorted(section.declared(actor), key=str)]
+        manifest[section.key] = [
+            _entry(section, section.as_seen_by(actor, row))
+            for row in sorted(section.declared(actor), key=str)
+        ]
     manifest[GRANTS] = [_without_nulls(grants.describe(grant)) for grant in grants.visible_grants(actor)]
     return manifest
 

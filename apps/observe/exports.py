@@ -19,8 +19,9 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import not_found
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
+from apps.ledger.labels import is_erased_form
 from apps.ledger.models import Run
-from apps.observe.runs.filters import narrow
+from apps.observe.runs.filters import for_the_audit, narrow
 from apps.observe.seal.shapes import AUDIT_EVENT, COST, RUN, STEP, Shape, Values
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
@@ -69,6 +70,9 @@ class Export:
             require_still(self.actor).require(Action.AUDIT)
             found = self.shape.read(self.rows.filter(id__gt=after).order_by("id")[:BATCH])
             rows = [values | texts for values, texts, _ in found]
+        for row in (row for row in rows if is_erased_form(row.get("idempotency_key"))):
+            # Its digest would let a reader test a guess at the key.
+            row["idempotency_key"] = ""
         data = as_csv(row.values() for row in rows) if self.format == "csv" else _as_lines(rows)
         return data, rows[-1]["id"] if len(rows) == BATCH else None
 
@@ -88,7 +92,9 @@ def begin(actor: Actor, name: str, parameters: Mapping[str, str]) -> Export:
         query = validated(PartQuery, filters)
         rows = shape.model.objects.filter(within(query), not_before(query, shape.model.id_prefix))
         rows = rows.filter(run_id=query["run_id"]) if "run_id" in query else rows
-    audit.record(actor, f"export.{name}", actor.workspace, {"format": chosen, "filters": filters})
+    audit.record(
+        actor, f"export.{name}", actor.workspace, {"format": chosen, "filters": for_the_audit(filters)}
+    )
     return Export(actor, shape, rows, chosen)
 
 

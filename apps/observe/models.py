@@ -2,6 +2,7 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.models import JSONText, Row
 from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.models import Scoped
@@ -67,10 +68,16 @@ class Leaf(WorkspaceOrInstanceRow):
     parts = models.PositiveIntegerField()
     #: The salted digest of the record's erasable texts.
     content_digest = models.CharField(max_length=64, blank=True)
+    #: The version of `seal.shapes` in which the record was sealed.
+    version = models.PositiveSmallIntegerField(default=1)
+    #: From version 2: the salted digest of the record's labels and error texts, and that salt.
+    labels_digest = models.CharField(max_length=64, blank=True, default="")
+    labels_salt = EncryptedText(blank=True, default="")
     #: The leaf's hash, followed by the hash of each complete subtree that ends with this leaf.
     hashes = models.BinaryField()
     #: Tombstone ids. They prove nothing alone: the sealed tombstone must also name the record.
     erased_by = models.CharField(max_length=40, blank=True)
+    labels_erased_by = models.CharField(max_length=40, blank=True, default="")
     removed_by = models.CharField(max_length=40, blank=True)
 
     class Meta(WorkspaceOrInstanceRow.Meta):
@@ -91,6 +98,7 @@ class Tombstone(WorkspaceOrInstanceRow):
 
     class Taken(models.TextChoices):
         CONTENT = "content"
+        LABELS = "labels"
         RECORDS = "records"
 
     taken = models.CharField(max_length=16, choices=Taken)
@@ -125,9 +133,17 @@ class Erasure(Scoped):
     run_id = models.CharField("run", max_length=40, blank=True)
     member = models.CharField(max_length=254, blank=True)
     member_id = models.CharField(max_length=40, blank=True)
-    end_user = models.CharField(max_length=256, blank=True)
+    #: Once the erasure is done, their pseudonym.
+    end_user = SearchableText(blank=True)
+    #: The key of its pseudonyms. It is dropped at the end, so that nobody can test a guess against them.
+    salt = EncryptedText(blank=True, default="")
     asked_by = models.CharField(max_length=254)
     erased_runs = models.PositiveIntegerField(default=0)
+    #: How many `runs` it found, and how many `labels`, `notes` and `cases` it erased. `kept_runs` and
+    #: `kept_events` count the records that were sealed with their labels in them.
+    counts = models.JSONField(default=dict)
+    #: The ids of some runs: `waiting` ones, `kept` ones, and `near` ones, whose end user is spelled alike.
+    examples = models.JSONField(default=dict)
     #: How many runs the last pass could not erase, because they were still needed.
     waiting_runs = models.PositiveIntegerField(default=0)
     finished_at = models.DateTimeField("finished", null=True)
@@ -136,7 +152,12 @@ class Erasure(Scoped):
         indexes = [models.Index(fields=["id"], condition=models.Q(finished_at=None), name="erasure_open")]
 
     def __str__(self) -> str:
-        return self.run_id or self.member or self.end_user
+        """Never an end user's label, since audit events keep this."""
+        return self.run_id or self.member or "an end user"
+
+    @property
+    def nothing_matched(self) -> bool:
+        return self.finished_at is not None and self.counts.get("runs") == 0
 
     @property
     def status(self) -> str:

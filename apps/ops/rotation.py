@@ -1,6 +1,7 @@
 """Re-encrypts all stored data with the first key. It can run while SOIT does, and can be interrupted."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +12,16 @@ from django.db import models, transaction
 from django.db.models import QuerySet
 
 from apps.audit import services as audit
+from apps.audit.models import AuditEvent
 from apps.core.crypto import keyring
+from apps.core.crypto.columns import Renewal
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
 from apps.knowledge.models import Edition, State
 from apps.ledger.models import Content
 from apps.ledger.storage import files
 from apps.observe import heartbeats
-from apps.observe.seal import logs
+from apps.observe.seal import logs, triggers
 
 BATCH = 100
 MOST_PASSES = 10
@@ -37,7 +40,7 @@ class RotationResult:
 
 
 def encrypted_columns() -> list[tuple[type[models.Model], str]]:
-    """Lists the encrypted columns, recognised by name. Each value is bound to its row's id."""
+    """Lists the encrypted binary columns, recognised by name. Each value is bound to its row's id."""
     return [
         (model, column.name)
         for model in apps.get_models()
@@ -58,6 +61,7 @@ def rotate(progress: Callable[[str], None]) -> RotationResult:
         with unscoped():
             for model, column in encrypted_columns():
                 _renew_column(model._base_manager.all(), column, result)
+            _renew_fields(result)
             _renew_files(result)
         progress(f"Pass {number} found {result.stale} under an old key.")
         if not result.stale:
@@ -102,6 +106,15 @@ def _renew_column(rows: QuerySet[Any], column: str, result: RotationResult) -> N
             for pk in list(free.values_list("pk", flat=True)):
                 old, new = changes[pk]
                 result.values += rows.filter(pk=pk, **{column: old}).update(**{column: new})
+
+
+def _renew_fields(result: RotationResult) -> None:
+    renewal = Renewal()
+    for model in (model for model in apps.get_models() if not model._meta.proxy):
+        renewal.renew(model, triggers.reencrypting_audit if model is AuditEvent else nullcontext)
+    result.stale += renewal.stale
+    result.values += renewal.changed
+    result.unopened |= renewal.unopened
 
 
 def _renew_files(result: RotationResult) -> None:

@@ -20,6 +20,7 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from apps.core import loop
+from apps.core.crypto.fields import Undecrypted
 from apps.core.data.redaction import summarise
 from apps.core.db import leases, outages
 from apps.core.db.leases import Lease, LeaseLost
@@ -117,6 +118,8 @@ async def _attempt(delivery: Delivery, consumer: Consumer) -> str:
     """Makes one delivery attempt, and returns its error message, or an empty string on success."""
     if delivery.attempts > MAX_ATTEMPTS:
         return "The process stopped during its last attempt."
+    if isinstance(delivery.data, Undecrypted):
+        return "Its data cannot be decrypted. The operator can check SOIT_ENCRYPTION_KEYS."
     event = Event(
         delivery.event_id,
         delivery.type,

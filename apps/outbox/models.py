@@ -2,6 +2,7 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedJSON, EncryptedText
 from apps.core.db.leases import Leased
 from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
@@ -23,13 +24,15 @@ class Delivery(Row, Leased):
     workspace_id = models.CharField(max_length=40)
     event_id = models.CharField("event", max_length=40)
     type = models.CharField(max_length=64)
-    data = models.JSONField()
+    data = EncryptedJSON()
+    #: The run that the event is about, if any, so that an erasure can find it.
+    run_id = models.CharField(max_length=40, blank=True, default="")
     consumer = models.CharField(max_length=100)
     #: The recipient, such as a webhook's id, for a consumer that has several.
     addressee = models.CharField(max_length=40, blank=True)
     status = models.CharField(max_length=16, choices=State, default=State.PENDING)
     attempts = models.PositiveSmallIntegerField(default=0)
-    last_error = models.TextField(blank=True)
+    last_error = EncryptedText(blank=True)
     delivered_at = models.DateTimeField("delivered", null=True)
 
     objects: ClassVar[ScopedManager[Self]] = ScopedManager()
@@ -46,6 +49,7 @@ class Delivery(Row, Leased):
                 fields=["consumer", "due_at"], condition=models.Q(status="pending"), name="delivery_pending"
             ),
             models.Index(fields=["delivered_at"]),
+            models.Index(fields=["run_id"], name="delivery_of_run"),
         ]
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ def deliveries(event_type: str, data: dict[str, Any]) -> list[Delivery]:
     if not (wanting := {name: one for name, one in consumers.registered().items() if one.wants(event_type)}):
         return []
     event = {"event_id": new_id("msg"), "type": event_type, "data": map_text(data, storable)}
-    now = timezone.now()
+    event["run_id"], now = data.get("run_id") or "", timezone.now()
     return [
         Delivery(consumer=name, addressee=addressee, created_at=now, due_at=Now(), **event)
         for name, consumer in wanting.items()

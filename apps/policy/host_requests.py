@@ -1,6 +1,7 @@
 """A builder asks for the host of a refused call, and an owner grants or declines it."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from django.db import transaction
@@ -18,7 +19,7 @@ from apps.egress.services import EGRESS
 from apps.egress.urls import Destination
 from apps.egress.verdicts import Verdict
 from apps.ledger.access import rights
-from apps.ledger.access.runs import require_content, visible_runs
+from apps.ledger.access.runs import readable_runs, require_content, visible_runs
 from apps.ledger.decisions import Gate
 from apps.ledger.models import Step
 from apps.outbox import services as outbox
@@ -46,6 +47,9 @@ def entry_for(step: Step) -> tuple[str, bool] | None:
 
 def entry_against(refusal: Mapping[str, Any]) -> tuple[str, bool] | None:
     if refusal.get("verdict") not in (Verdict.NOT_LISTED, Verdict.PRIVATE) or "port" not in refusal:
+        return None
+    if not refusal["host"]:
+        # It has been erased, or is hidden from this reader.
         return None
     host = HostPattern.parse(refusal["host"]).host
     address = as_address("127.0.0.1" if host == "localhost" else host)
@@ -80,7 +84,7 @@ def ask(actor: Actor, data: Any) -> HostRequest:
         defaults={"step": step, "reason": values["reason"]},
     )
     if is_new:
-        audit.event(actor, "host.requested", request, {"reason": request.reason}, run_id=step.run_id).save()
+        audit.event(actor, "host.requested", request, {"step_id": step.id}, run_id=step.run_id).save()
         outbox.publish(
             "host.requested", {"request_id": request.id, "host": request.host, "asked_by": actor.email}
         )
@@ -101,10 +105,13 @@ def find(actor: Actor, request_id: str) -> HostRequest:
 
 def refused_steps(actor: Actor, request: HostRequest) -> list[Step]:
     host = request.step.decisions["refusal"]["host"]
-    steps = Step.objects.filter(
-        refused_at=Gate.EGRESS.value, decisions__refusal__host=host, run__in=visible_runs(actor)
-    ).select_related("run")
-    return list(steps.order_by("-id")[:SHOWN_REFUSALS])
+    runs = readable_runs(actor)
+    steps = (
+        Step.objects.filter(refused_at=Gate.EGRESS.value, run__in=runs).select_related("run").order_by("-id")
+    )
+    # The host is encrypted, so the database cannot compare it.
+    same = (step for step in steps.iterator() if step.decisions["refusal"].get("host") == host)
+    return list(islice(same, SHOWN_REFUSALS))
 
 
 @transaction.atomic
@@ -132,5 +139,5 @@ def decide(actor: Actor, request: HostRequest, *, grant: bool, note: str = "") -
         facts = {"request_id": one.id, "host": one.host, "asked_by": one.asked_by, "status": status}
         outbox.publish("host.decided", {**facts, "decided_by": actor.email})
     pending.update(status=status, decided_by=actor.email, note=note)
-    audit.record(actor, f"host.{status}", request, {"note": note})
+    audit.record(actor, f"host.{status}", request)
     return find(actor, request.id)

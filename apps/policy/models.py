@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedText
 from apps.core.models import JSONText, Row
 from apps.ledger.models import Step
 from apps.tenancy.models import Named, Scoped, Tenant
@@ -127,7 +128,7 @@ class Hold(Scoped):
 
     #: The ref of an agent, a workflow, a tool or a model. Empty for the whole workspace.
     target = models.CharField(max_length=254, blank=True)
-    reason = models.TextField(blank=True)
+    reason = EncryptedText(blank=True)
     placed_by = models.CharField(max_length=254)
     #: For a restore hold, the findings: `backup_at`, `seal_faults`, `lost_secrets` and `invitations`.
     restore = models.JSONField(null=True)
@@ -184,11 +185,11 @@ class HostRequest(Scoped):
     host = models.CharField(max_length=300)
     is_private = models.BooleanField("private", default=False)
     step = models.ForeignKey(Step, models.PROTECT, related_name="+")
-    reason = models.TextField(blank=True)
+    reason = EncryptedText(blank=True)
     asked_by = models.CharField(max_length=254)
     status = models.CharField(max_length=16, choices=State, default=State.PENDING)
     decided_by = models.CharField(max_length=254, blank=True)
-    note = models.TextField(blank=True)
+    note = EncryptedText(blank=True)
 
     def __str__(self) -> str:
         return self.host

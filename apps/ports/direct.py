@@ -101,8 +101,11 @@ async def call_directly(actor: Actor, request: Call, labels: Labels) -> DirectRe
                 await in_database(note_collected, earlier.id, labels.thread)
 
     # A key that looks like an id could be another call's own.
+    forwards_key = not is_id(labels.idempotency_key)
+    if forwards_key and labels.idempotency_key and request.type == StepType.TOOL:
+        forwards_key = not await in_database(run_queue.was_forwarded_and_erased, labels.idempotency_key)
     try:
-        return await _make(actor, request, labels, forwards_key=not is_id(labels.idempotency_key))
+        return await _make(actor, request, labels, forwards_key=forwards_key)
     except _KeyTaken:
         return await _make(actor, request, labels, forwards_key=False)
 

@@ -16,7 +16,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.ids import is_id
 from apps.core.scope import in_workspace, unscoped
 from apps.ledger.actions.start import start_run
-from apps.ledger.labels import Labels
+from apps.ledger.labels import Labels, erased_key
 from apps.ledger.models import Run
 from apps.schedules import principals
 from apps.schedules.models import Trigger
@@ -66,7 +66,9 @@ def _start(trigger_id: str, delivery_id: str, body: bytes) -> Run:
     # The row lock serializes duplicate deliveries.
     if (trigger := Trigger.objects.select_for_update(no_key=True).filter(id=trigger_id).first()) is None:
         raise SoitError(Code.NOT_FOUND, "The trigger has just been deleted.")
-    if (earlier := trigger.receipts.filter(delivery_id=delivery_id).first()) is not None:
+    if (
+        earlier := trigger.receipts.filter(delivery_id__in=[delivery_id, erased_key(delivery_id)]).first()
+    ) is not None:
         earlier.run.is_repeat = True
         return earlier.run
     if not trigger.enabled or principals.obstacle_to(trigger):
@@ -76,8 +78,8 @@ def _start(trigger_id: str, delivery_id: str, body: bytes) -> Run:
     labels = Labels(metadata={"trigger": trigger.name, "delivery_id": delivery_id})
     run_input, actor = _input_for(trigger, delivery_id, body), principals.actor_for(trigger)
     run = start_run(actor, trigger.subject, run_input, labels, is_untrusted=trigger.untrusted)
-    trigger.receipts.create(delivery_id=delivery_id, run=run)
-    audit.event(audit.SYSTEM, "trigger.fired", trigger, {"delivery_id": delivery_id}, run_id=run.id).save()
+    receipt = trigger.receipts.create(delivery_id=delivery_id, run=run)
+    audit.event(audit.SYSTEM, "trigger.fired", trigger, {"receipt_id": receipt.id}, run_id=run.id).save()
     return run
 
 

@@ -1,6 +1,6 @@
 from django.db import models
 
-from apps.core.models import JSONText
+from apps.core.crypto.fields import EncryptedJSONText, EncryptedText, SearchableText
 from apps.ledger.models import KINDS, Run, Subject
 from apps.tenancy.models import Named, Scoped
 
@@ -11,7 +11,7 @@ class Starter(Named):
     description = models.TextField(blank=True)
     agent = models.CharField(max_length=64, null=True)  # noqa: DJ001
     workflow = models.CharField(max_length=64, null=True)  # noqa: DJ001
-    input = JSONText(null=True, default=None)
+    input = EncryptedJSONText(null=True, default=None)
     #: A member's address or a service account's name, and the user that it meant when it was set.
     run_as = models.CharField(max_length=254)
     principal_id = models.CharField(max_length=40)
@@ -39,7 +39,7 @@ class Schedule(Starter):
     #: The next due time that has neither fired nor been skipped. None while paused or stopped.
     next_at = models.DateTimeField(null=True)
     #: Why the clock stopped the schedule, if it did.
-    stopped = models.TextField(blank=True)
+    stopped = EncryptedText(blank=True)
 
     class Meta(Starter.Meta):
         indexes = [models.Index(fields=["next_at"], name="schedule_next")]
@@ -61,7 +61,7 @@ class Firing(Scoped):
     run = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
     #: Why no run was started.
     reason = models.CharField(max_length=16, choices=Reason, blank=True)
-    message = models.TextField(blank=True)
+    message = EncryptedText(blank=True)
     count = models.PositiveIntegerField(default=1)
 
     class Meta(Scoped.Meta):
@@ -82,7 +82,7 @@ class Receipt(Scoped):
     id_prefix = "rcp"
 
     trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="receipts", db_index=False)
-    delivery_id = models.CharField(max_length=255)
+    delivery_id = SearchableText()
     run = models.ForeignKey(Run, models.PROTECT, related_name="+")
 
     class Meta(Scoped.Meta):

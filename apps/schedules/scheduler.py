@@ -192,7 +192,10 @@ def _stop(schedule: Schedule, reason: str) -> None:
 
 
 def _audit_and_notify(schedule: Schedule, action: str, details: dict[str, object], *, notifies: bool) -> None:
-    audit.record(audit.SYSTEM, action, schedule, details)
+    # The message may quote the schedule's input.
+    audit.record(
+        audit.SYSTEM, action, schedule, {name: one for name, one in details.items() if name != "message"}
+    )
     if notifies:
         principal = actor.email if (actor := present_actor(schedule.principal_id)) else schedule.run_as
         outbox.publish(action, {"schedule": schedule.name, "principal": principal, **details})

@@ -12,6 +12,8 @@ from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
+from apps.core.crypto.fields import Encrypted
+from apps.core.data.redaction import REDACTED
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import Definition, Name, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
@@ -115,7 +117,7 @@ class Section(Generic[N]):
     def find(self, actor: Actor, name_or_id: str) -> N:
         if self.is_closed_to(actor, row := self.model.find(name_or_id)):
             raise not_found(self.kind, name_or_id)
-        return row
+        return self.as_seen_by(actor, row)
 
     def is_closed_to(self, actor: Actor, row: N) -> bool:
         return False
@@ -163,7 +165,13 @@ class Section(Generic[N]):
         """May refuse what `row` is about to become. `before` is empty if it is new."""
 
     def for_the_audit(self, before: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
-        return changed
+        """The changes, without those to content, which could never be erased from an audit event."""
+        content = {one.name for one in self.model._meta.fields if isinstance(one, Encrypted)}
+        return {name: REDACTED if value and name in content else value for name, value in changed.items()}
+
+    def as_seen_by(self, actor: Actor, row: N) -> N:
+        """The row, or a copy without the parts that the actor may not read. `save` keeps those parts."""
+        return row
 
     def delete(self, actor: Actor, row: N, along_with: Collection[Named] = ()) -> None:
         delete(actor, row, self.action, along_with)

@@ -31,6 +31,12 @@ class SectionViewSet(ScopedViewSet):
     def list(self, request: Request) -> Response:
         return self.page(self.get_queryset())
 
+    def paginate_queryset(self, queryset: Any) -> Any:
+        rows = super().paginate_queryset(queryset)
+        if queryset.model is not self.section.model:
+            return rows
+        return rows and [self.section.as_seen_by(self.actor, row) for row in rows]
+
     def create(self, request: Request) -> Response:
         row, _ = self.section.save(self.actor, request.data)
         return Response(self.get_serializer(row).data, status=201)

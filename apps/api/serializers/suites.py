@@ -7,9 +7,12 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from apps.evals import reach, releases, scores
+from apps.core.data.paths import map_at
+from apps.core.errors import Code
+from apps.evals import case_access, reach, releases, scores
 from apps.evals.models import Release, Report, Result
 from apps.ledger.access import runs as access_runs
+from apps.ledger.access.withholding import HIDDEN
 from apps.ledger.models import Run
 from apps.tenancy.actors import Actor
 
@@ -24,14 +27,29 @@ class ShownReport:
         """Each result has `output` and `judgement`, from its runs, if the reader may see those."""
         results = list(self.report.results.defer("case"))
         run_ids = [one for result in results for one in (result.run_id, result.judge_run_id) if one]
-        runs = Run.objects.filter(id__in=run_ids, erased_at=None, error_code="", ended_at__isnull=False)
+        columns = ("principal_id", "is_withheld", "output_summary", "error_code", "error_message", "ended_at")
+        runs = Run.objects.only(*columns, "erased_at").in_bulk(run_ids)
+        readable = {one: run for one, run in runs.items() if access_runs.may_read_content(self.actor, run)}
         said = {
-            run.id: run.output_summary
-            for run in runs.only("principal_id", "output_summary")
-            if access_runs.may_read_content(self.actor, run)
+            one: run.output_summary
+            for one, run in readable.items()
+            if run.ended_at and not (run.erased_at or run.error_code)
         }
+        sources, in_part = case_access.readable_sources(
+            self.actor, {one.source_run_id for one in results} - {""}
+        )
         for result in results:
             vars(result).update(output=said.get(result.run_id), judgement=said.get(result.judge_run_id))
+            # An error that the case took from its run is as private as that run's own.
+            last = result.judge_run_id or result.run_id
+            if last and last not in readable and (last not in runs or runs[last].error_code):
+                result.error = map_at(result.error, ["message"], lambda _: HIDDEN)
+            if (source := result.source_run_id) and (source not in sources or not result.name):
+                result.name = case_access.public_name(source)
+            if source and (source not in sources or source in in_part):
+                result.checks = map_at(result.checks, ["*.expectation"], lambda _: HIDDEN)
+                if (result.error or {}).get("code") == Code.VALIDATION_ERROR:
+                    result.error = {**result.error, "message": HIDDEN}
         return scores.pairs_of(results)
 
     @property

@@ -9,7 +9,7 @@ from apps.api.serializers.suites import ShownReport
 from apps.console.forms.suites import CaseForm, StartForm, SuiteForm
 from apps.console.presenters import trend
 from apps.core.errors import Code, Invalid, SoitError
-from apps.evals import case_import, cases, reports
+from apps.evals import case_access, case_import, cases, reports
 from apps.evals.definitions import SUITES
 from apps.evals.models import Suite
 from apps.ledger.access import rights
@@ -101,6 +101,8 @@ def case(request: HttpRequest, name: str) -> HttpResponse:
         except SoitError as error:
             messages.error(request, error.message)
         return redirect("console:suite", suite.name)
+    if present and present.get("withheld"):
+        raise SoitError(Code.FORBIDDEN, case_access.WITHHELD)
     form = CaseForm(actor, suite, present, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit():
         messages.success(request, f"Saved the case {form.result['name']}.")
@@ -119,7 +121,7 @@ def keep_run(request: HttpRequest, run_id: str) -> HttpResponse:
         raise SoitError(Code.CONFLICT, f"This run cannot become a case. {error.message}") from None
     messages.success(
         request,
-        f"Added to {suite}, where all who can read the suite see it. "
+        f"Added to {suite}. Only those who may read the run can read the case. "
         "So far it expects only the same tools: add what the answer must say.",
     )
     for warning in warnings:

@@ -4,7 +4,9 @@ A ciphertext is one format byte, a 24-byte random salt, and AES-256-GCM's output
 that salt. A fresh key for each message removes GCM's limit on how many messages one key may encrypt.
 """
 
+import hmac
 import os
+from functools import cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -30,9 +32,14 @@ class Undecryptable(SoitError):
 
 def encrypt(plaintext: bytes, *, owner: str) -> bytes:
     """Encrypts under the first key. `owner` is the row's id, so the result decrypts for no other row."""
-    salt = os.urandom(_SALT_BYTES)
-    cipher = _cipher(settings.SOIT_ENCRYPTION_KEYS[0], salt)
-    return _FORMAT + salt + cipher.encrypt(_NONCE, plaintext, owner.encode())
+    return _encrypt(settings.SOIT_ENCRYPTION_KEYS[0], os.urandom(_SALT_BYTES), plaintext, owner)
+
+
+def encrypt_repeatably(plaintext: bytes, *, owner: str, within: str, key: str | None = None) -> bytes:
+    """Like `encrypt`, but the salt is a keyed digest of the arguments, so equal ones give equal results."""
+    key = key or settings.SOIT_ENCRYPTION_KEYS[0]
+    salt = hmac.digest(_salting_key(key), f"{within} {owner} ".encode() + plaintext, "sha256")
+    return _encrypt(key, salt[:_SALT_BYTES], plaintext, owner)
 
 
 def decrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes:
@@ -45,12 +52,25 @@ def reencrypt(ciphertext: bytes | memoryview, *, owner: str) -> bytes | None:
     return None if key == settings.SOIT_ENCRYPTION_KEYS[0] else encrypt(plaintext, owner=owner)
 
 
+def is_under_first_key(ciphertext: bytes, *, owner: str) -> bool:
+    return bool(_decrypt_with_key(ciphertext, owner)[1] == settings.SOIT_ENCRYPTION_KEYS[0])
+
+
 def fingerprints() -> list[str]:
     """A short hash of each key, to tell whether two processes have the same keys."""
     return [
         HKDF(SHA256(), 8, None, b"soit fingerprint").derive(key.encode()).hex()
         for key in settings.SOIT_ENCRYPTION_KEYS
     ]
+
+
+def _encrypt(key: str, salt: bytes, plaintext: bytes, owner: str) -> bytes:
+    return _FORMAT + salt + _cipher(key, salt).encrypt(_NONCE, plaintext, owner.encode())
+
+
+@cache
+def _salting_key(key: str) -> bytes:
+    return HKDF(SHA256(), 32, None, b"soit repeatable salt").derive(key.encode())
 
 
 def _decrypt_with_key(data: bytes, owner: str) -> tuple[bytes, str]:

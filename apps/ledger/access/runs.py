@@ -38,10 +38,21 @@ def find_run(actor: Actor, run_id: str) -> Run:
 
 
 def may_read_content(actor: Actor, run: Run) -> bool:
-    return run.principal_id == actor.user_id or actor.can(Action.AUDIT)
+    return (run.principal_id == actor.user_id and not run.is_withheld) or actor.can(Action.AUDIT)
+
+
+def readable_runs(actor: Actor) -> QuerySet[Run]:
+    """The visible runs whose content the actor may read."""
+    runs = visible_runs(actor)
+    return runs if actor.can(Action.AUDIT) else runs.filter(principal_id=actor.user_id, is_withheld=False)
 
 
 def require_content(actor: Actor, run: Run) -> None:
+    if run.is_withheld and not may_read_content(actor, run):
+        message = (
+            "This run was given a copy of someone else's. Only an auditor, an admin or an owner may read it."
+        )
+        raise SoitError(Code.FORBIDDEN, message)
     if not may_read_content(actor, run):
         raise SoitError(Code.FORBIDDEN, "Only its principal, an auditor, an admin or an owner may read this.")
 

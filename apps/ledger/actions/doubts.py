@@ -109,7 +109,12 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
     call.status = STATE_AFTER[answer]
     call.save(update_fields=["status"])
     facts = {"outcome": answer, "tool": call.tool, "idempotency_key": call.idempotency_key}
-    details = {**facts, "attempt": call.attempt_count, "note": resolution.note}
+    details = {
+        "outcome": answer,
+        "tool": call.tool,
+        "attempt": call.attempt_count,
+        "resolution_id": resolution.id,
+    }
     audit.event(actor, "tool_call.resolved", call, details, run_id=call.run_id).save()
     outbox.publish(
         "tool_call.resolved",

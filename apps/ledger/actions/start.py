@@ -44,6 +44,7 @@ def start_run(
     deadline_seconds: float | None = None,
     brought: dict[str, Any] | None = None,
     is_untrusted: bool = False,
+    is_withheld: bool = False,
 ) -> Run:
     """Queues a run of a subject, or returns the run that already has the idempotency key.
 
@@ -59,7 +60,7 @@ def start_run(
         run.version = version if isinstance(version, SubjectVersion) else find_version(subject, version)
         require_to_try(actor, run.version)
         run.sandbox = sandbox
-        run.began_untrusted = is_untrusted
+        run.began_untrusted, run.is_withheld = is_untrusted, is_withheld
         run.thread = None if thread is None else _join_thread(actor, subject, thread)
         if labels.thread:
             share_thread(run, labels.thread)

@@ -11,6 +11,7 @@ from django.db.models import Value
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
+from apps.core.crypto.fields import check_unique, needs_unique_check
 from apps.core.data.text import clip
 from apps.core.db import outages, statements
 from apps.core.db.leases import LeaseLost
@@ -48,6 +49,8 @@ class Commit:
         self._before: dict[Row, dict[str, Any]] = defaultdict(dict)
         #: Called in the transaction, after the run's own writes.
         self.in_transaction_hooks: list[Callable[[], object]] = []
+        if self._is_new and needs_unique_check(run):
+            self.in_transaction_hooks.append(partial(check_unique, run))
         self.spend: Spend | None = None
         #: Takes the day of `spend`, and returns checks. They run last, so they see what this commit adds.
         self.checks: Callable[[date], Iterable[Check]] = lambda day: ()

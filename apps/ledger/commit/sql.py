@@ -11,6 +11,7 @@ from typing import Any
 from django.db import models
 from django.db.models.sql import UpdateQuery
 
+from apps.core.crypto.fields import Encrypted
 from apps.core.data import money
 from apps.core.db.statements import Rows, Statement, UnscopedCompiledQuery
 from apps.core.scope import claim_for_scope
@@ -105,7 +106,10 @@ def _bound(db: Any, model: Any, fields: Mapping[str, Any]) -> tuple[tuple[str, .
     native = _NATIVE_TO_POSTGRES if db.vendor == "postgresql" else ()
     for name, value in fields.items():
         (field, is_plain), kind, mark = columns[name], type(value), "%s"
-        if value is None or kind in (_PLAIN if is_plain else native):
+        if isinstance(field, Encrypted) and value is not None:
+            stored = field.encrypt(value)
+            values.append(json.dumps(stored) if field.is_json else stored)
+        elif value is None or kind in (_PLAIN if is_plain else native):
             values.append(value)
         elif kind is dict or kind is list:
             values.append(json.dumps(value))
@@ -143,7 +147,7 @@ def _fields(model: Any) -> dict[str, tuple[Any, bool]]:
     """Maps each field's name and attname to the field, and whether its values need no conversion."""
     plain = models.CharField, models.TextField, models.IntegerField, models.BooleanField, models.ForeignKey
     return {
-        name: (field, isinstance(field, plain))
+        name: (field, isinstance(field, plain) and not isinstance(field, Encrypted))
         for field in model._meta.concrete_fields
         for name in (field.name, field.attname)
     }

@@ -152,7 +152,8 @@ class CallRecorder:
                 commit.set(self.run, idempotency_key="")
         refusal = _refusal_decision(gate, error, revision)
         commit.set_decisions(self.step, {**self.step.decisions, "refusal": refusal})
-        commit.add(self._audit("call.refused", AuditOutcome.DENIED, dict(refusal)))
+        causes = {name: value for name, value in refusal.items() if name not in ("reason", "host")}
+        commit.add(self._audit("call.refused", AuditOutcome.DENIED, causes))
         metrics.REFUSALS.labels(gate).inc()
         if self.may_have_happened:
             raise self._doubt(commit)

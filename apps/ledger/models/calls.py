@@ -2,6 +2,8 @@
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedText, PartlyEncryptedName, SearchableText
+from apps.core.data.refs import INVENTED_TOOL, without_invented_name
 from apps.ledger.models.runs import Run, Step
 from apps.tenancy.models import Scoped
 
@@ -34,10 +36,10 @@ class ToolCall(Scoped):
 
     step = models.OneToOneField(Step, models.PROTECT, related_name="tool_call")
     run = models.ForeignKey(Run, models.PROTECT, related_name="tool_calls")
-    tool = models.CharField(max_length=254)
+    tool = PartlyEncryptedName(content_prefix=INVENTED_TOOL)
     effect = models.CharField(max_length=16, choices=Effect, blank=True)
     status = models.CharField(max_length=16, choices=State)
-    idempotency_key = models.CharField(max_length=300, blank=True)
+    idempotency_key = SearchableText(blank=True)
     request_hash = models.CharField(max_length=64)
     attempt_count = models.PositiveIntegerField(default=0)
     outbound_started_at = models.DateTimeField(null=True)
@@ -48,7 +50,7 @@ class ToolCall(Scoped):
         ]
 
     def __str__(self) -> str:
-        return self.tool
+        return without_invented_name(self.tool)
 
 
 class CallInDoubt(ToolCall):
@@ -83,7 +85,7 @@ class Resolution(LateRecord):
         FAIL = "fail", "Fail it"
 
     outcome = models.CharField(max_length=16, choices=Answer)
-    note = models.TextField(blank=True)
+    note = EncryptedText(blank=True)
     resolved_by = models.CharField(max_length=254)
 
 

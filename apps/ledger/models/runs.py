@@ -6,7 +6,15 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.crypto import keyring
+from apps.core.crypto.fields import (
+    EncryptedJSON,
+    EncryptedText,
+    PartlyEncryptedName,
+    SearchableLabels,
+    SearchableText,
+)
 from apps.core.data import money
+from apps.core.data.refs import INVENTED_TOOL, without_invented_name
 from apps.core.db.leases import Leased
 from apps.core.errors import Code, SoitError
 from apps.ledger.decisions import Decisions
@@ -21,12 +29,12 @@ class Work(Scoped):
 
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     request_hash = models.CharField(max_length=64)
-    input_summary = models.TextField("input", blank=True)
+    input_summary = EncryptedText("input", blank=True)
     input_digest = models.CharField(max_length=64, blank=True)
-    output_summary = models.TextField("output", blank=True)
+    output_summary = EncryptedText("output", blank=True)
     output_digest = models.CharField(max_length=64, blank=True)
     error_code = models.CharField(max_length=40, blank=True)
-    error_message = models.TextField(blank=True)
+    error_message = EncryptedText(blank=True)
     ended_at = models.DateTimeField("ended", null=True)
 
     class Meta(Scoped.Meta):
@@ -89,14 +97,14 @@ class Run(Work, Leased):
     principal = models.CharField(max_length=254)
     api_key_id = models.CharField(max_length=40, blank=True)
     key_line = models.CharField(max_length=40, blank=True)
-    end_user = models.CharField(max_length=256, blank=True)
-    metadata = models.JSONField(default=dict)
+    end_user = SearchableText(blank=True)
+    metadata = SearchableLabels(default=dict)
     trace_id = models.CharField(max_length=32)
     parent_span_id = models.CharField(max_length=16, blank=True, default="", db_default="")
     request_id = models.CharField(max_length=64, blank=True)
     #: The entry point that started the run, a `Source`. The field `source` is the run that it was made from.
     door = models.CharField(max_length=16, default="unknown", db_default="unknown")
-    idempotency_key = models.CharField(max_length=255, blank=True)
+    idempotency_key = SearchableText(blank=True)
     #: The upstream gets the caller's idempotency key unchanged. It cannot tell our principals apart, so only
     #: one of them may forward a given key.
     forwards_key = models.BooleanField(default=False)
@@ -104,7 +112,9 @@ class Run(Work, Leased):
     sealed_salt = models.BinaryField()
     pinned_digest = models.CharField(max_length=64, blank=True)
     event_count = models.PositiveIntegerField(default=0)
-    waiting_on: "models.JSONField[WaitingOn | None, WaitingOn | None]" = models.JSONField(null=True)
+    waiting_on: "models.Field[WaitingOn | None, WaitingOn | None]" = EncryptedJSON(
+        null=True, content=["message"]
+    )
     #: When the clock last woke a worker for this run.
     woken_at = models.DateTimeField(null=True)
     #: The status that the run was asked to go to. Any process may set it; the lease owner reads it in each
@@ -113,6 +123,10 @@ class Run(Work, Leased):
     deadline_at = models.DateTimeField(null=True)
     #: When the run's content was erased. Its salt is usually erased too.
     erased_at = models.DateTimeField(null=True)
+    #: When an erasure reached its labels and error texts, which retention keeps.
+    labels_erased_at = models.DateTimeField(null=True)
+    #: The run was given a copy of content that its principal may not read, so they may not read its own.
+    is_withheld = models.BooleanField(default=False)
 
     #: True if the run was found by its idempotency key, and not started by this request.
     is_repeat = False
@@ -244,17 +258,20 @@ class Step(Work):
     run = models.ForeignKey(Run, models.PROTECT, related_name="steps", db_index=False)
     key = models.CharField(max_length=255)
     type = models.CharField(max_length=16, choices=StepType)
-    target = models.CharField(max_length=254)
+    target = PartlyEncryptedName(content_prefix=INVENTED_TOOL)
     child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
     #: If the outcome was reused from an earlier run, the step that first produced it.
     source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
-    decisions: "models.JSONField[Decisions, Decisions]" = models.JSONField(default=dict)
+    decisions: "models.Field[Decisions, Decisions]" = EncryptedJSON(
+        default=dict,
+        content=["refusal.reason", "refusal.host", "egress.argument_hosts", "egress.destinations"],
+    )
     refused_at = models.CharField(max_length=16, blank=True, help_text="The gate that refused it.")
     is_quiet = models.BooleanField(default=False, help_text="Its text is not part of the run's answer.")
     uses_secrets = models.BooleanField(default=False)
     #: Each attempt that was admitted: `started_at`; later `outcome`, `error` and a person's `resolution`.
-    attempts = models.JSONField(default=list)
+    attempts = EncryptedJSON(default=list, content=["*.error"])
     #: The worst-case `Charge` of the attempt in flight.
     reservation = models.JSONField(null=True)
     reserved = models.DecimalField(max_digits=28, decimal_places=money.PLACES, null=True)
@@ -267,7 +284,7 @@ class Step(Work):
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]
 
     def __str__(self) -> str:
-        return self.target
+        return without_invented_name(self.target)
 
     @property
     def attempt_results(self) -> list[str]:
@@ -279,7 +296,7 @@ class Step(Work):
 
 
 class RunEvent(Scoped):
-    """The run's stream, numbered from 1 in commit order. It holds no content."""
+    """The run's stream, numbered from 1 in commit order. Its only content is the text of errors and waits."""
 
     id_prefix = "evt"
 
@@ -287,7 +304,7 @@ class RunEvent(Scoped):
     number = models.PositiveIntegerField()
     type = models.CharField(max_length=40)
     step = models.ForeignKey(Step, models.PROTECT, null=True, related_name="+")
-    data = models.JSONField(default=dict)
+    data = EncryptedJSON(default=dict, content=["error.message", "waiting_on.message"])
 
     class Meta(Scoped.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "number"], name="event_number_unique")]
@@ -300,6 +317,6 @@ class Feedback(Scoped):
 
     run = models.ForeignKey(Run, models.PROTECT, related_name="feedback")
     rating = models.SmallIntegerField()
-    comment = models.TextField(blank=True)
+    comment = EncryptedText(blank=True)
     author_id = models.CharField(max_length=40)
     author = models.CharField(max_length=254)

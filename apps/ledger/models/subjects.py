@@ -5,6 +5,7 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
+from apps.core.crypto.fields import SearchableText
 from apps.core.models import JSONText
 from apps.tenancy.models import Named, Scoped
 
@@ -106,7 +107,7 @@ class Thread(Scoped):
 
     subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
     principal_id = models.CharField(max_length=40)
-    name = models.CharField(max_length=128, help_text="The id that its caller chose, or else its own.")
+    name = SearchableText(help_text="The id that its caller chose, or else its own.")
     #: The thread has collected untrusted text from a run that is not one of its own.
     untrusted = models.BooleanField(default=False, db_default=False)
 

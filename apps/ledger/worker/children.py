@@ -39,6 +39,7 @@ _INHERITED = (
     "api_key_id",
     "key_line",
     "sandbox",
+    "is_withheld",
     "deadline_at",
     "end_user",
     "metadata",

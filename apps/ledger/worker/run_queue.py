@@ -12,7 +12,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http import request_context
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal import executors
-from apps.ledger.labels import Labels
+from apps.ledger.labels import Labels, erased_key
 from apps.ledger.models import Origin, Run
 from apps.ledger.storage import content
 from apps.ledger.subjects.versions import not_released
@@ -55,7 +55,8 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
     """The run that this principal already started with this idempotency key."""
     if not labels.idempotency_key:
         return None
-    run = Run.objects.filter(principal_id=actor.user_id, idempotency_key=labels.idempotency_key).first()
+    own, key = Run.objects.filter(principal_id=actor.user_id), labels.idempotency_key
+    run = own.filter(idempotency_key__in=[key, erased_key(key)]).first()
     if run is None:
         return None
     if not (_may_reuse(actor, run) and run.request_hash == content.fingerprint(run, request)):
@@ -66,6 +67,11 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
         )
     run.is_repeat = True
     return run
+
+
+def was_forwarded_and_erased(key: str) -> bool:
+    """Whether an upstream has had this key from a run whose unique constraint no longer covers it."""
+    return Run.objects.filter(forwards_key=True, idempotency_key=erased_key(key)).exists()
 
 
 def _may_reuse(actor: Actor, run: Run) -> bool:

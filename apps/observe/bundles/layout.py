@@ -7,7 +7,7 @@ VERSION = 1
 MANIFEST, SIGNATURE, REPORT, CHECKPOINT = "manifest.json", "manifest.sig", "report.html", "checkpoint.txt"
 #: A workspace's first policy is empty, and has no row to seal until it is changed.
 FIRST_POLICY = "first-policy.json"
-RECORDS, CONTENT, PROOFS, VERSIONS = "records", "content", "proofs", "versions"
+RECORDS, CONTENT, LABELS, PROOFS, VERSIONS = "records", "content", "labels", "proofs", "versions"
 
 
 def path(folder: str, record_id: str) -> str:

@@ -44,22 +44,25 @@ def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased:
 
 def _run_context(run: Record, beside: list[Record]) -> dict[str, Any]:
     body, amounts = run.body, [cost["amount"] for cost in run.body["costs"]]
-    calls = {call["step_id"]: call for call in body["tool_calls"]}
-    votes = [{**vote, **run.texts.get(vote["id"], {})} for vote in body["votes"]]
+
+    def whole(row: dict[str, Any]) -> dict[str, Any]:
+        return {**row, **run.texts.get(row["id"], {}), **run.labels.get(row["id"], {})}
+
+    calls = {call["step_id"]: whole(call) for call in body["tool_calls"]}
+    votes = list(map(whole, body["votes"]))
     later = [{**one.body[one.kind], **one.texts.get(one.id, {}), "kind": one.kind} for one in beside]
     return {
-        "run": {**body["run"], **run.texts.get(run.id, {})},
+        "run": whole(body["run"]),
         "version": body["version"],
         "cost": None if None in amounts else money.as_text(sum(map(Decimal, amounts), Decimal(0))),
         "costs": body["costs"],
         "steps": [
             {
                 **step,
-                **run.texts.get(step["id"], {}),
                 "call": calls.get(step["id"]),
                 "gates": verdicts(step["decisions"], was_sent=bool(step["attempts"]), has_ended=True),
             }
-            for step in body["steps"]
+            for step in map(whole, body["steps"])
         ],
         "approvals": [
             {**approval, "votes": [vote for vote in votes if vote["approval_id"] == approval["id"]]}

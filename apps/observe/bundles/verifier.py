@@ -4,7 +4,7 @@ import json
 import lzma
 import zlib
 from base64 import b64decode
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import file_digest, sha256
@@ -20,6 +20,8 @@ from apps.observe.seal import merkle, notes
 from apps.observe.seal.notes import Checkpoint, InvalidNote
 
 _MAX_MANIFEST_BYTES = 256 << 20
+#: The parts of a record that can be erased: each one's folder, which is also what its tombstone calls it.
+_ERASABLE = (layout.CONTENT, layout.LABELS)
 #: What a damaged, encrypted or unusual zip raises.
 _UNREADABLE = (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error, lzma.LZMAError)
 
@@ -110,18 +112,19 @@ class _Check:
 
     def _check_records(self) -> None:
         """Checks each record against the signed log, since the manifest is only the exporter's claim."""
-        verdict, tombstoned, revisions = self._verdict, set[str](), set[int]()
-        wanted, without_content = {layout.REPORT, layout.CHECKPOINT}, set[str]()
+        verdict, revisions = self._verdict, set[int]()
+        tombstoned, lacking = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        wanted = {layout.REPORT, layout.CHECKPOINT}
         wanted |= {layout.path(layout.RECORDS, one) for one in verdict.manifest["runs"]}
         used: set[int] = set()
         self._checkpoint(layout.CHECKPOINT)
         for name in (name for name in self._listed if name.startswith(f"{layout.RECORDS}/")):
             record_id, record = PurePosixPath(name).stem, json.loads(self._read(name))
-            if self._check_proof(record_id) and layout.path(layout.CONTENT, record_id) not in self._listed:
-                without_content.add(record_id)
+            for folder in self._check_proof(record_id):
+                lacking[folder].add(record_id)
             verdict.records += 1
             if (kind := record["kind"]) == "tombstone":
-                tombstoned.update(record[kind]["record_ids"])
+                tombstoned[record[kind]["taken"]].update(record[kind]["record_ids"])
             elif kind == "revision":
                 revisions.add(record[kind]["number"])
             elif kind == "run":
@@ -137,12 +140,13 @@ class _Check:
             verdict.fault(name, "is missing")
         for number in sorted(used - revisions - ({1} if layout.FIRST_POLICY in self._listed else set())):
             verdict.fault(f"Revision {number}", "of the policy was used, and is missing")
-        for record_id in sorted(without_content - tombstoned):
-            verdict.fault(layout.path(layout.CONTENT, record_id), "is missing, and no tombstone says why")
-        verdict.erased = len(without_content)
+        for folder in _ERASABLE:
+            for record_id in sorted(lacking[folder] - tombstoned[folder]):
+                verdict.fault(layout.path(folder, record_id), "is missing, and no tombstone says why")
+        verdict.erased = len(lacking[layout.CONTENT])
 
-    def _check_proof(self, record_id: str) -> bool:
-        """Checks a record's inclusion proof, and returns whether the record was sealed with content."""
+    def _check_proof(self, record_id: str) -> list[str]:
+        """Checks a record's inclusion proof, and returns the folders that lack a sealed part of it."""
         name = layout.path(layout.PROOFS, record_id)
         proof = json.loads(self._read(name))
         entry, checkpoint = proof["entry"], self._checkpoint(proof["checkpoint"])
@@ -151,9 +155,13 @@ class _Check:
         if entry["id"] != record_id or not is_included:
             self._verdict.fault(name, "does not lead to the checkpoint")
         self._expect(layout.path(layout.RECORDS, record_id), entry["record_sha256"])
-        if (content := layout.path(layout.CONTENT, record_id)) in self._listed:
-            self._expect(content, entry["content_sha256"])
-        return bool(entry["content_sha256"])
+        lacking = []
+        for folder in _ERASABLE:
+            if (part := layout.path(folder, record_id)) in self._listed:
+                self._expect(part, entry.get(f"{folder}_sha256"))
+            elif entry.get(f"{folder}_sha256"):
+                lacking.append(folder)
+        return lacking
 
     def _checkpoint(self, name: str) -> Checkpoint:
         if name not in self._verdict.checkpoints:

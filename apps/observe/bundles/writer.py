@@ -22,7 +22,7 @@ from apps.ledger.access.runs import visible_runs
 from apps.ledger.models import Run, SubjectVersion
 from apps.observe.bundles import layout, report
 from apps.observe.models import Leaf, Log, Unsealed
-from apps.observe.runs.filters import narrow
+from apps.observe.runs.filters import for_the_audit, narrow
 from apps.observe.seal import keys, logs, notes, records, sealer, verifier
 from apps.observe.seal.records import Record, in_batches
 from apps.policy import revisions
@@ -51,7 +51,9 @@ def of_runs(actor: Actor, filters: Mapping[str, str]) -> IO[bytes]:
     if len(ids := sorted(ended.values_list("id", flat=True)[: MOST_ASKED + 1])) > MOST_ASKED:
         raise _too_many(MOST_ASKED)
     file = _pack(actor, ids)
-    audit.record(actor, "evidence.exported", actor.workspace, {"runs": len(ids), "filters": dict(filters)})
+    audit.record(
+        actor, "evidence.exported", actor.workspace, {"runs": len(ids), "filters": for_the_audit(filters)}
+    )
     return file
 
 
@@ -100,7 +102,8 @@ class _Bundle:
         self._actor, self._archive, self._sections = actor, archive, sections
         self._logs = Log.objects.in_bulk()
         self._files: dict[str, str] = {}
-        self._erased: dict[str, str] = {}
+        self._erased: set[str] = set()
+        self._tombstones: set[str] = set()
 
     def write(self, asked: list[str], run_ids: list[str]) -> None:
         [log] = (log for log in self._logs.values() if log.closed_at is None)
@@ -110,7 +113,7 @@ class _Bundle:
             for run in self._add_runs(run_ids[start : start + _RUNS_AT_ONCE]):
                 numbers |= layout.revisions_used(run.body)
                 version_ids |= {run.body["run"]["subject_version_id"]} - {None}
-        self._add_sealed(set(self._erased.values()))
+        self._add_sealed(self._tombstones)
         for version_id, spec in SubjectVersion.objects.filter(id__in=version_ids).values_list("id", "spec"):
             self._add(layout.path(layout.VERSIONS, version_id), canonical(spec))
         workspace = self._actor.workspace
@@ -168,12 +171,21 @@ class _Bundle:
             raise _integrity_error(leaf.id, problem)
         self._add(layout.path(layout.RECORDS, leaf.id), record.data)
         if leaf.erased_by:
-            self._erased[leaf.id] = leaf.erased_by
+            self._erased.add(leaf.id)
+            self._tombstones.add(leaf.erased_by)
         elif leaf.content_digest and record.content:
             self._add(layout.path(layout.CONTENT, leaf.id), record.content)
         else:
             # The report shows only what the seal covers.
             record.texts = {}
+        if leaf.labels_erased_by:
+            self._tombstones.add(leaf.labels_erased_by)
+            # Of what an erasure leaves, only the pseudonym means anything to a reader.
+            record.labels = {leaf.id: {"end_user": record.labels.get(leaf.id, {}).get("end_user", "")}}
+        elif leaf.labels_digest:
+            self._add(layout.path(layout.LABELS, leaf.id), record.labels_with(leaf.labels_salt))
+        else:
+            record.labels = {}
         return record
 
     def _add_proofs(self, log: Log, leaves: Sequence[Leaf]) -> None:

@@ -10,6 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.audit.models import AuditEvent
+from apps.ledger import copies
 from apps.ledger.models import Artifact, Content, OpenCall, Question, Run, Thread
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import still_needed
@@ -21,6 +22,13 @@ from apps.outbox.consumers import Event
 
 #: The outbox consumer that deletes files after the deletion of their rows has been committed.
 FILES = "erased_files"
+
+#: The column of a leaf that names each kind of tombstone.
+_POINTERS: dict[str, str] = {
+    Tombstone.Taken.CONTENT: "erased_by",
+    Tombstone.Taken.LABELS: "labels_erased_by",
+    Tombstone.Taken.RECORDS: "removed_by",
+}
 
 
 def erase_content(
@@ -35,7 +43,7 @@ def erase_content(
         if not (to_delete := set(trees.values()) - still_needed.needed_for_content(trees, now)):
             return
         runs = still_needed.runs_of(to_delete)
-        _write_tombstones(writer, Tombstone.Taken.CONTENT, reason, _record_ids(runs))
+        write_tombstones(writer, Tombstone.Taken.CONTENT, reason, _record_ids(runs))
         _drop_content(runs)
         for shape in (shape for shape in (*PARTS.values(), *LATE_RECORDS.values()) if shape.texts):
             rows = shape.model.objects.filter(**{f"{shape.to_run}__in": runs})
@@ -57,11 +65,14 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
             return
         runs = still_needed.runs_of(to_delete)
         threads = {one for pair in runs.values_list("thread_id", "conversation_id") for one in pair if one}
-        _write_tombstones(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
+        write_tombstones(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
         _drop_content(runs)
         for rows in _dependants(runs):
             _delete(rows)
         _delete(Thread.objects.filter(id__in=threads, runs=None, calls=None))
+    # What is left of their copies, such as the name of a removed case, could no longer be traced to anyone.
+    for kind in copies.registered:
+        kind.erase(to_delete)
 
 
 def remove_events(ids: Collection[str], reason: str) -> None:
@@ -71,7 +82,7 @@ def remove_events(ids: Collection[str], reason: str) -> None:
             Exists(Run.objects.filter(id=OuterRef("run_id")))
         )
         if to_delete := list(events.values_list("id", flat=True)):
-            _write_tombstones(writer, Tombstone.Taken.RECORDS, reason, to_delete)
+            write_tombstones(writer, Tombstone.Taken.RECORDS, reason, to_delete)
             _delete(AuditEvent.objects.filter(id__in=to_delete))
 
 
@@ -124,12 +135,13 @@ def _record_ids(runs: QuerySet[Run]) -> list[str]:
     return sorted([*runs.values_list("id", flat=True), *records.late_record_ids(runs)])
 
 
-def _write_tombstones(writer: logs.Writer, taken: str, reason: str, ids: list[str]) -> None:
-    pointer = "erased_by" if taken == Tombstone.Taken.CONTENT else "removed_by"
+def write_tombstones(writer: logs.Writer, taken: str, reason: str, ids: list[str]) -> None:
+    # Without its salt, the digest of a record's labels confirms no guess.
+    salt = {} if taken == Tombstone.Taken.CONTENT else {"labels_salt": ""}
     for batch in records.in_batches(ids):
         tombstone = Tombstone.objects.create(taken=taken, reason=reason, record_ids=batch)
         writer.add(list(records.load([tombstone.id]).values()))
-        Leaf.objects.filter(id__in=batch).update(**{pointer: tombstone.id})
+        Leaf.objects.filter(id__in=batch).update(**{_POINTERS[taken]: tombstone.id}, **salt)
 
 
 def _drop_content(runs: QuerySet[Run]) -> None:

@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from apps.knowledge.models import Edition, Index, Note
+from apps.ledger import copies
 from apps.ledger.models import OpenCall, Run, Step, ToolCall
 from apps.observe.models import Unsealed
 from apps.observe.seal import records
@@ -62,7 +63,8 @@ def needed_for_content(trees: Trees, now: datetime) -> set[str]:
 def needed_for_records(trees: Trees, now: datetime) -> set[str]:
     """Returns the roots of the trees whose records are still needed.
 
-    These are the trees whose content is needed, and the sources of a retry, a replay or a row in `KEEPERS`.
+    These are the trees whose content is needed, and the sources of a retry, a replay, a test case or a
+    row in `KEEPERS`.
     """
     runs = runs_of(set(trees.values()))
     run_ids = [
@@ -71,6 +73,7 @@ def needed_for_records(trees: Trees, now: datetime) -> set[str]:
             for model, path in KEEPERS.items()
             for one in model.objects.filter(**{f"{path}__in": runs}).values_list(path, flat=True)
         ),
+        *(one for kind in copies.registered for one in kind.sources()),
         *Run.objects.filter(source__in=runs).values_list("source_id", flat=True),
         *Step.objects.filter(source__run__in=runs).values_list("source__run_id", flat=True),
     ]

@@ -9,6 +9,7 @@ from django.db.models import prefetch_related_objects
 
 from apps.core.data.redaction import redact
 from apps.ledger.access.runs import may_read_content
+from apps.ledger.access.withholding import withhold
 from apps.ledger.models import LateAnswer, Resolution, Run, ToolCall
 from apps.ledger.outcomes import AttemptResult
 from apps.ledger.storage.content import Contents
@@ -28,6 +29,10 @@ class ShownCall:
     call: ToolCall
     run: Run
     _reader: Reader
+
+    def __post_init__(self) -> None:
+        if not self.content_visible:
+            withhold(self.call, self.call.step, self.run)
 
     @property
     def content_visible(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from apps.core.data.redaction import redact
 from apps.knowledge.search import citations
 from apps.ledger.access.runs import hidden_run, may_read_content
+from apps.ledger.access.withholding import withhold
 from apps.ledger.actions import feedback
 from apps.ledger.models import Artifact, CostEntry, Run, Step
 from apps.ledger.statuses import Status
@@ -50,6 +51,14 @@ class ShownRun:
     record: records.Record
     _reader: Reader
     _actor: Actor
+
+    def __post_init__(self) -> None:
+        if not self.content_visible:
+            steps = self.record.steps
+            sources = [step.source for step in steps if step.source is not None]
+            withhold(
+                self.run, *steps, *sources, *(step.tool_call for step in steps if hasattr(step, "tool_call"))
+            )
 
     @property
     def run(self) -> Run:
@@ -180,7 +189,7 @@ def _amount_only(cost: CostEntry) -> CostEntry:
 
 
 def show_run(actor: Actor, run: Run) -> ShownRun:
-    if run.is_fresh:
+    if run.is_fresh and not run.is_withheld:
         digests = [run.input_digest, run.pinned_digest]
         own = Contents([run], digests)
         stored = {

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import BooleanField, Exists, F, Func, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from rest_framework import serializers
 
 from apps.accounts.models import User
+from apps.core.data.redaction import REDACTED
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.drf.filters import PeriodQuery, not_before, within
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
@@ -22,6 +24,7 @@ from apps.policy.budgets import keys_named
 from apps.tenancy.models import Group
 
 _METADATA = "metadata."
+_CONTENT = ("end_user", "thread_id", "metadata", "q", "object")
 _COLUMNS = {
     "status": "status",
     "mode": "mode",
@@ -78,22 +81,10 @@ class RunQuery(PeriodQuery):
     request_id = serializers.CharField(required=False)
 
 
-class _HasLabel(Func):
-    """Tests that a run's metadata has a key with a value.
-
-    Django's JSON lookups would read the key `0` as an index, and the value `true` as JSON.
-    """
-
-    output_field = BooleanField()
-
-    def __init__(self, key: str, value: str) -> None:
-        super().__init__("metadata")
-        self._label = key, value
-
-    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
-        column, _ = compiler.compile(self.get_source_expressions()[0])
-        each = "json_each" if connection.vendor == "sqlite" else "jsonb_each_text"
-        return f"EXISTS (SELECT 1 FROM {each}({column}) WHERE key = %s AND value = %s)", self._label  # noqa: S608
+def for_the_audit(parameters: Mapping[str, str]) -> dict[str, str]:
+    """The filters of a search, without the labels and the free text that it looked for."""
+    named = {"metadata" if name.startswith(_METADATA) else name: value for name, value in parameters.items()}
+    return {name: REDACTED if name in _CONTENT else value for name, value in named.items()}
 
 
 def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
@@ -116,7 +107,7 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     if (name := query.get("thread_id")) is not None:
         runs = runs.filter(Q(thread__name=name) | Q(conversation__name=name))
     conditions = [*_by_subject(query), *_by_caller(query), *_by_calls(query), *_by_outcome(query)]
-    return runs.filter(*conditions, *(_HasLabel(key, value) for key, value in labels.items()))
+    return runs.filter(*conditions, *(Q(metadata__has_label=label) for label in labels.items()))
 
 
 def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
@@ -149,7 +140,8 @@ def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:
     if "min_duration_ms" in query and query.keys() & {"tool", "model"}:
         steps = steps.filter(_lasted(query["min_duration_ms"]))
     if tool := query.get("tool"):
-        yield Exists(steps.filter(Q(target=tool) | Q(target__endswith=f":{tool}"), tool_call__isnull=False))
+        is_named = Q(target__in=[tool, INVENTED_TOOL + tool]) | Q(target__endswith=f":{tool}")
+        yield Exists(steps.filter(is_named, tool_call__isnull=False))
     if model := query.get("model"):
         yield Exists(steps.filter(target=f"model:{model}"))
     if gate and not (tool or model):

@@ -10,6 +10,7 @@ from apps.core.errors import Invalid, SoitError
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
 from apps.ledger.access.runs import find_run, may_read_content
+from apps.ledger.access.withholding import withhold
 from apps.ledger.commit import live
 from apps.ledger.models import Run, RunEvent, Step, StepType, Work
 from apps.ledger.statuses import Status
@@ -86,6 +87,8 @@ class _Watcher:
         return events
 
     def _describe(self, run: Run, row: RunEvent) -> list[Event]:
+        if not self._sees_content:
+            withhold(row, *filter(None, [row.step]))
         status = row.type.partition(".")[2]
         event = {"id": row.number, "type": row.type, "run_id": run.id, "status": status, **row.data}
         event["created_at"] = row.created_at.isoformat().replace("+00:00", "Z")

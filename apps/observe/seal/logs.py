@@ -1,6 +1,7 @@
 """A workspace's log: adding to it, signing it, and proving what is in it."""
 
 import logging
+import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,7 +21,7 @@ from apps.observe.seal import keys, merkle
 from apps.observe.seal.merkle import HASH_BYTES, Frontier, Subtree
 from apps.observe.seal.notes import Checkpoint, InvalidNote
 from apps.observe.seal.records import AT_ONCE, Record
-from apps.observe.seal.shapes import VERSION, moment
+from apps.observe.seal.shapes import moment
 from apps.outbox import services as outbox
 from apps.policy import revisions
 from apps.tenancy.models import Workspace
@@ -55,7 +56,11 @@ class Writer:
                 digest=record.digest,
                 parts=record.parts,
                 content_digest=record.content_digest,
+                version=record.version,
             )
+            if record.labels and record.has_decrypted_labels:
+                leaf.labels_salt = secrets.token_hex(32)
+                leaf.labels_digest = record.labels_digest(leaf.labels_salt)
             leaf.hashes = b"".join(self._frontier.add(hash_of(leaf)))
             leaves.append(leaf)
         Leaf.objects.bulk_create(leaves)
@@ -66,12 +71,13 @@ class Writer:
 def entry_of(leaf: Leaf) -> dict[str, Any]:
     """Returns the entry that the Merkle tree hashes for a record."""
     return {
-        "schema": VERSION,
+        "schema": leaf.version,
         "id": leaf.id,
         "sealed_at": moment(leaf.created_at),
         "parts": leaf.parts,
         "record_sha256": leaf.digest,
         "content_sha256": leaf.content_digest or None,
+        **({"labels_sha256": leaf.labels_digest or None} if leaf.version > 1 else {}),
     }
 
 

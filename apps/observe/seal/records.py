@@ -13,7 +13,8 @@ from apps.core.data.canonical import canonical, digest
 from apps.ledger.actions.doubts import STATE_AFTER
 from apps.ledger.models import Resolution, SubjectVersion, ToolCall
 from apps.ledger.statuses import Status
-from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, VERSION, Values
+from apps.observe.models import Leaf
+from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, VERSION, Shape, Values
 
 #: The most ids in one query.
 AT_ONCE = 500
@@ -32,10 +33,16 @@ class Record:
     run_id: str = ""
     sealed_salt: bytes = b""
     is_erased: bool = False
+    version: int = VERSION
+    #: From version 2, a run's labels by row id, which `body` then lacks. Rows without any are left out.
+    labels: dict[str, Values] = field(default_factory=dict)
+    #: False if no key decrypts some part of `body`, or of `labels`.
+    is_decrypted: bool = True
+    has_decrypted_labels: bool = True
 
     @cached_property
     def data(self) -> bytes:
-        return canonical({"schema": VERSION, "kind": self.kind, **self.body})
+        return canonical({"schema": self.version, "kind": self.kind, **self.body})
 
     @property
     def digest(self) -> str:
@@ -64,9 +71,25 @@ class Record:
     def content_digest(self) -> str:
         return hashlib.sha256(self.content).hexdigest() if self.content else ""
 
-    def note_texts(self, row_id: str, texts: Values) -> None:
+    def labels_with(self, salt: str) -> bytes:
+        return canonical({"salt": salt, "labels": self.labels})
+
+    def labels_digest(self, salt: str) -> str:
+        return hashlib.sha256(self.labels_with(salt)).hexdigest()
+
+    def take_row(self, shape: Shape, values: Values, texts: Values) -> None:
+        """Notes a row's erasable texts and, from version 2, moves its labels out of `values`."""
         if any(texts.values()):
-            self.texts[row_id] = texts
+            self.texts[values["id"]] = texts
+        for name, column in shape.encrypted.items():
+            value = values[name]
+            if self.kind != "run" or self.version == 1:
+                self.is_decrypted &= column.is_decrypted(value)
+                continue
+            self.has_decrypted_labels &= column.is_decrypted(value)
+            values[name] = column.without_content(value)
+            if values[name] != value:
+                self.labels.setdefault(values["id"], {})[name] = value
 
 
 def kind_of(record_id: str) -> str:
@@ -106,9 +129,10 @@ def _rows(kind: str, ids: list[str]) -> Iterator[Record]:
     through = "" if kind == "run" else f"{shape.to_run}__"
     has_a_run = kind == "run" or kind in LATE_RECORDS
     also = [f"{through}{column}" for column in ("id", "sealed_salt", "erased_at")] if has_a_run else []
+    versions = dict(Leaf.objects.filter(id__in=ids).values_list("id", "version"))
     for values, texts, of_run in shape.read(shape.model.objects.filter(id__in=ids), also):
-        record = Record(values["id"], kind, {kind: values})
-        record.note_texts(record.id, texts)
+        record = Record(values["id"], kind, {kind: values}, version=versions.get(values["id"], VERSION))
+        record.take_row(shape, values, texts)
         if of_run:
             record.run_id, record.sealed_salt, record.is_erased = of_run[0], bytes(of_run[1]), bool(of_run[2])
         yield record
@@ -127,7 +151,7 @@ def _runs(ids: list[str]) -> list[Record]:
             shape.read(rows, [shape.to_run]), key=lambda row: row[0]["id"]
         ):
             records[run_id].body[part].append(values)
-            records[run_id].note_texts(values["id"], texts)
+            records[run_id].take_row(shape, values, texts)
     for record in records.values():
         _restore_in_doubt_status(record.body)
     return list(records.values())

@@ -20,16 +20,13 @@ def seal_due() -> bool:
     has_more = False
     for workspace_id in _workspaces_with_backlog():
         with in_workspace(workspace_id), suppress(logs.SealingStopped):
-            waiting = list(Unsealed.objects.order_by("created_at").values_list("id", flat=True)[:BATCH])
             try:
-                _seal(waiting)
+                has_more |= _seal_oldest()
             except (logs.SealingStopped, *outages.ERRORS):
                 raise
             except Exception:
                 # The other workspaces still get their turn.
                 logger.exception("Records of %s could not be sealed", workspace_id)
-            else:
-                has_more |= len(waiting) == BATCH
     return has_more
 
 
@@ -40,9 +37,21 @@ def seal(ids: Collection[str]) -> None:
             _seal(waiting)
 
 
-def _seal(ids: list[str]) -> None:
+def _seal_oldest() -> bool:
+    """Seals one batch, and returns whether it was a full one. Records that must wait block no others."""
+    queued, passed = Unsealed.objects.order_by("created_at").values_list("id", flat=True), 0
+    while _seal(waiting := list(queued[passed : passed + BATCH])) == BATCH:
+        passed += BATCH
+    return len(waiting) == BATCH
+
+
+def _seal(ids: list[str]) -> int:
+    """Returns how many records stay queued, because no key decrypts them."""
     # Queued records no longer change, so they are read and hashed before the lock is taken.
     found = records.load(ids)
+    if left := {one for one, record in found.items() if not record.is_decrypted}:
+        logger.warning("%s is not sealed, since it cannot be decrypted.", min(left))
+        ids = [one for one in ids if one not in left]
     counts = run_counts.of_runs([one for one, record in found.items() if record.kind == "run"])
     if undecryptable := [
         one for one, record in found.items() if record.digest and record.run_id and not record.content
@@ -59,6 +68,7 @@ def _seal(ids: list[str]) -> None:
         if new:
             writer.add(new)
             rollups.add(part for record in new for part in counts.get(record.id, ()))
+    return len(left)
 
 
 def _workspaces_with_backlog() -> list[str]:

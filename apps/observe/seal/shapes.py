@@ -1,7 +1,11 @@
-"""The columns of each sealed and exported row, in version 1.
+"""The columns of each sealed and exported row.
 
-Stored seals depend on these lists and on how values are encoded. Neither may change: another column needs a
-version 2 beside them.
+Stored seals depend on these lists, on how values are encoded, and on which parts of them are encrypted. None
+of that may change without a new version.
+
+In version 1, a run's record has its *labels*: what its encrypted columns hold, such as its end user and its
+error texts. Version 2 has the same columns with those parts empty, and seals the labels under a digest of
+their own, so that they can be erased.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +19,7 @@ from django.db import models
 
 from apps.approvals.models import Approval, Vote
 from apps.audit.models import AuditEvent
+from apps.core.crypto.fields import Encrypted, EncryptedJSON, SearchableLabels, Undecrypted
 from apps.core.data import money
 from apps.core.models import JSONText
 from apps.knowledge.models import Citation
@@ -32,7 +37,8 @@ from apps.ledger.models import (
 from apps.observe.models import Tombstone
 from apps.policy.models import Revision
 
-VERSION = 1
+#: The version in which new records are sealed.
+VERSION = 2
 
 Values = dict[str, Any]
 
@@ -43,6 +49,8 @@ def moment(time: datetime) -> str:
 
 def plain(value: Any) -> Any:
     """Normalises a JSON value. PostgreSQL reformats numbers, so whole floats always become integers."""
+    if isinstance(value, Undecrypted):
+        return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -55,6 +63,8 @@ _ENCODERS: dict[type, Callable[[Any], Any]] = {
     models.DecimalField: money.as_text,
     models.JSONField: plain,
     JSONText: plain,
+    EncryptedJSON: plain,
+    SearchableLabels: plain,
 }
 
 
@@ -77,6 +87,11 @@ class Shape:
     @cached_property
     def texts(self) -> dict[str, str]:
         return _named(self.erasable)
+
+    @cached_property
+    def encrypted(self) -> dict[str, Encrypted]:
+        """The sealed columns that hold content, by name."""
+        return {name: field for name in self.columns if isinstance(field := self.field(name), Encrypted)}
 
     def field(self, name: str) -> Any:
         return self.model._meta.get_field({**self.columns, **self.texts}[name])

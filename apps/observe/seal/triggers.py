@@ -5,16 +5,20 @@ a migration rebuilds that table.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import connection, transaction
 
+from apps.audit.models import AuditEvent
+from apps.core.crypto.fields import Encrypted
 from apps.observe.seal.shapes import KINDS
 
 _AUDIT, _RUN = "audit_auditevent", "ledger_run"
 _QUEUE = "INSERT INTO observe_unsealed (id, workspace_id, created_at)"
 _REFUSAL = "Audit events are only ever added. Retention alone removes them."
+_REENCRYPTING = "reencrypting"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,10 @@ class Trigger:
 
 
 def _wanted() -> Iterator[Trigger]:
-    yield Trigger("soit_audit_update", _AUDIT, "UPDATE")
+    kept = [field.column for field in AuditEvent._meta.fields if not isinstance(field, Encrypted)]
+    is_same = " AND ".join(f'NEW."{column}" = OLD."{column}"' for column in kept)
+    is_allowed = f"EXISTS (SELECT 1 FROM observe_unsealed WHERE id = '{_REENCRYPTING}') AND {is_same}"
+    yield Trigger("soit_audit_update", _AUDIT, "UPDATE", f"NOT ({is_allowed})")
     buried = "SELECT 1 FROM observe_leaf WHERE id = OLD.id AND removed_by <> ''"
     yield Trigger("soit_audit_delete", _AUDIT, "DELETE", f"NOT EXISTS ({buried})")
     if connection.vendor == "sqlite":
@@ -49,6 +56,18 @@ def _wanted() -> Iterator[Trigger]:
     )
     for kind in (kind for kind in KINDS if kind not in ("run", "tombstone")):
         yield Trigger(f"soit_queue_{kind}", KINDS[kind].model._meta.db_table, "INSERT", time="created_at")
+
+
+@contextmanager
+def reencrypting_audit() -> Iterator[None]:
+    """Lets the current transaction update the encrypted columns of audit events.
+
+    The trigger looks for a row that is never committed, so no other transaction is let through.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute(f"{_QUEUE} VALUES (%s, '', CURRENT_TIMESTAMP)", [_REENCRYPTING])
+        yield
+        cursor.execute("DELETE FROM observe_unsealed WHERE id = %s", [_REENCRYPTING])
 
 
 def missing() -> list[Trigger]:

@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef
 from apps.core.db.transactions import repeatable_read
 from apps.core.errors import SoitError
 from apps.core.scope import in_workspace, unscoped
+from apps.ledger.labels import is_erased_form
 from apps.ledger.models import Content, Run
 from apps.ledger.storage import content
 from apps.ledger.storage.files import StorageDown
@@ -116,6 +117,8 @@ def difference(leaf: Leaf, record: Record) -> str:
     """Describes how a record differs from its leaf, ignoring content. Empty if they match."""
     if record.digest == leaf.digest:
         return ""
+    if not record.is_decrypted:
+        return "has content that cannot be decrypted"
     if record.parts == leaf.parts:
         return "was edited"
     how = "was added to" if record.parts > leaf.parts else "had rows removed"
@@ -123,6 +126,21 @@ def difference(leaf: Leaf, record: Record) -> str:
 
 
 def content_difference(leaf: Leaf, record: Record) -> str:
+    return _texts_difference(leaf, record) or _labels_difference(leaf, record)
+
+
+def _labels_difference(leaf: Leaf, record: Record) -> str:
+    if leaf.labels_erased_by:
+        left = (value for row in record.labels.values() for value in row.values())
+        return "" if all(map(is_erased_form, left)) else "has labels or error texts again, after its erasure"
+    if not record.has_decrypted_labels:
+        return "has content that cannot be decrypted" if leaf.labels_digest else ""
+    if (record.labels_digest(leaf.labels_salt) if record.labels else "") == leaf.labels_digest:
+        return ""
+    return "was edited: its labels or error texts are not those that were sealed"
+
+
+def _texts_difference(leaf: Leaf, record: Record) -> str:
     if leaf.erased_by:
         return "has content again, after its erasure" if record.texts else ""
     if not leaf.content_digest or record.content_digest == leaf.content_digest:
@@ -147,7 +165,9 @@ def _checked_leaves(report: Report, log: Log, last: int) -> Iterator[Leaf]:
 def _check_records(report: Report, leaves: list[Leaf]) -> set[str]:
     """Reports faulty records, and returns the ids of those whose only fault is lost stored content."""
     found = records.load([leaf.id for leaf in leaves])
-    tombstoned = _tombstoned_ids({one for leaf in leaves for one in (leaf.erased_by, leaf.removed_by) if one})
+    tombstoned = _tombstoned_ids(
+        {one for leaf in leaves for one in (leaf.erased_by, leaf.labels_erased_by, leaf.removed_by) if one}
+    )
     lost = _with_lost_content(
         [found[leaf.id] for leaf in leaves if leaf.id in found and leaf.content_digest and not leaf.erased_by]
     )
@@ -159,6 +179,10 @@ def _check_records(report: Report, leaves: list[Leaf]) -> set[str]:
             problem = "" if is_tombstoned else "was removed"
         elif leaf.erased_by and leaf.id not in tombstoned.get((leaf.erased_by, Tombstone.Taken.CONTENT), ()):
             problem = "had its content removed, and no tombstone says so"
+        elif leaf.labels_erased_by and leaf.id not in tombstoned.get(
+            (leaf.labels_erased_by, Tombstone.Taken.LABELS), ()
+        ):
+            problem = "had its labels removed, and no tombstone says so"
         else:
             report.erased += bool(leaf.erased_by)
             problem = difference(leaf, record) or content_difference(leaf, record)

@@ -14,6 +14,8 @@ from django.core.management.color import no_style
 from django.db import DataError, IntegrityError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
+from apps.core.crypto import columns
+from apps.core.http.request_context import setting
 from apps.core.scope import unscoped
 from apps.observe.seal import keys, notes, records, verifier
 from apps.ops import schema
@@ -56,7 +58,8 @@ def restore(
             tell("Loading it.")
             _migrate(nodes)
             restored.changed_values = _load(file, contents, tables)
-            _migrate(None)
+            with setting(columns.keys_were_checked, True):
+                _migrate(None)
             tell("Verifying its seal.")
             restored.seal = _verified(manifest, lost_keys)
             if restored.seal.problem_count and not (accept_faults or lost_keys):

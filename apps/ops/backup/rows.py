@@ -20,6 +20,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.models.functions import Cast
 
 from apps.core.crypto import keyring
+from apps.core.crypto.fields import Encrypted, ciphertext_in, encrypted_fields, is_token
 from apps.core.data.text import map_text, storable
 from apps.core.models import JSONText
 from apps.ops.backup.archive import MOST_BYTES, Damaged, Refused
@@ -61,7 +62,7 @@ class Table:
     def read(self) -> Iterator[Values]:
         selected = [
             Cast(field.attname, models.TextField())
-            if isinstance(field, models.JSONField | JSONText)
+            if isinstance(field, models.JSONField | JSONText | Encrypted)
             else field.attname
             for field in self.fields.values()
         ]
@@ -116,10 +117,13 @@ class Table:
             return changed
 
     def ciphertexts(self, row: Values) -> Iterator[tuple[bytes, str]]:
-        """Yields each encrypted value in a row, with the id of the row that it is bound to."""
+        """Yields each encrypted value in a row, with the row's id or the column that it is bound to."""
         for column in self.encrypted:
             if row[column]:
                 yield row[column], row[self.model._meta.pk.column]
+        for field in encrypted_fields(self.model):
+            for token in filter(is_token, field.parts_of(field.from_column(row[str(field.column)]))):
+                yield ciphertext_in(token), field.owner
 
     @cached_property
     def encrypted(self) -> list[str]:

@@ -1,5 +1,8 @@
 """The JSON Schemas of exported and sealed rows, built from the column lists in `seal.shapes`."""
 
+from typing import Any
+
+from apps.core.models import JSONText
 from apps.observe.bundles import layout
 from apps.observe.seal.shapes import KINDS, PARTS, VERSION, Shape
 from apps.ops.formats.parts import (
@@ -16,6 +19,7 @@ from apps.ops.formats.parts import (
     when,
 )
 
+_VERSIONS = {"enum": list(range(1, VERSION + 1))}
 _TYPES: dict[str, Schema] = {
     "Integer": INTEGER,
     "Boolean": BOOLEAN,
@@ -38,12 +42,13 @@ def sealed() -> Schema:
         when("kind", kind, having({kind: _row(shape), **(of_run if kind == "run" else {})}))
         for kind, shape in KINDS.items()
     ]
-    return {**having({"schema": {"const": VERSION}, "kind": {"enum": list(KINDS)}}), "allOf": kinds}
+    return {**having({"schema": _VERSIONS, "kind": {"enum": list(KINDS)}}), "allOf": kinds}
 
 
 def proof() -> Schema:
     digests = {"record_sha256": SHA256, "content_sha256": or_null(SHA256)}
-    entry = having({"schema": {"const": VERSION}, "id": TEXT, "sealed_at": TIME, "parts": INTEGER, **digests})
+    entry = having({"schema": _VERSIONS, "id": TEXT, "sealed_at": TIME, "parts": INTEGER, **digests})
+    entry["properties"]["labels_sha256"] = or_null(SHA256)
     return having({"entry": entry, "index": INTEGER, "checkpoint": TEXT, "hashes": list_of(TEXT)})
 
 
@@ -63,6 +68,10 @@ def _row(shape: Shape, *more: str) -> Schema:
     properties = {}
     for name in (*shape.columns, *more):
         field = shape.field(name)
-        schema = next((one for kind, one in _TYPES.items() if kind in type(field).__name__), TEXT)
+        schema = next((one for kind, one in _TYPES.items() if kind in _kind_of(field)), TEXT)
         properties[name] = or_null(schema) if field.null else schema
     return having(properties)
+
+
+def _kind_of(field: Any) -> str:
+    return "JSON" if isinstance(field, JSONText) else str(field.get_internal_type())

@@ -10,6 +10,7 @@ from django.shortcuts import redirect
 
 from apps.console.forms.base import RowForm
 from apps.console.forms.derived import Derived
+from apps.ledger.models import Run
 from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
 from apps.observe.retention import erasures, periods
 from apps.observe.retention.periods import RETENTION
@@ -86,7 +87,7 @@ class ErasureForm(RowForm):
         label="Or an end user", required=False, help_text="As callers gave it in end_user."
     )
     is_sure = forms.BooleanField(
-        label="Erase their inputs, outputs and notes for good. Costs and outcomes stay."
+        label="Erase their inputs, outputs, labels, notes and test cases for good. Costs and outcomes stay."
     )
 
     def perform(self) -> Any:
@@ -99,31 +100,32 @@ class ErasureAdmin(EditableAdmin):
         "Requests to erase one run's content, or one person's. What a live run still needs is erased later."
     )
     row_form = ErasureForm
-    list_display = ("of", "status", "erased_runs", "asked_by", "created_at")
-    facts = (
-        "run_id",
-        "member",
-        "end_user",
-        "status",
-        "erased_runs",
-        "waiting_runs",
-        "asked_by",
-        "created_at",
-        "finished_at",
-    )
-    open = ScopedAdmin.open
+    list_display = ("of", "outcome", "erased_runs", "asked_by", "created_at")
+    prefillable = ("run_id", "end_user")
 
     def of(self, erasure: Erasure) -> str:
-        return str(erasure)
+        return erasure.end_user or str(erasure)
+
+    @admin.display(description="Status")
+    def outcome(self, erasure: Erasure) -> str:
+        return "nothing matched" if erasure.nothing_matched else erasure.status
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        erasure = self.row(request, object_id)
+        context = {
+            "original": erasure,
+            "outcome": self.outcome(erasure),
+            "shown": erasures.ErasureSerializer(erasure).data,
+            "waiting": Run.objects.filter(id__in=erasure.examples.get("waiting", [])).order_by("id"),
+            "add_url": self.url("add") if self.has_add_permission(request) else "",
+        }
+        return self.page(request, "admin/erasure.html", f"Erasure of {self.of(erasure)}", **context)
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [route for route in super().routes() if route[1] != "delete"]
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
-        response: Any = super().edit(request, row, "Erase content", saving="Erase", **context)
-        if request.method == "GET":
-            response.context_data["form"].initial["run_id"] = request.GET.get("run_id", "")
-        return response  # type: ignore[no-any-return]
+        return super().edit(request, row, "Erase content", saving="Erase", **context)
 
     def saved(self, request: HttpRequest, result: Any) -> HttpResponse:
         messages.success(request, "The erasure has begun. Reload this page to see how far it is.")

@@ -43,7 +43,7 @@ class ToolCallAdmin(LedgerAdmin):
     purpose = "Every tool call, sent or refused."
     list_display = ("tool", "status", "attempt_count", "idempotency_key", "created_at")
     list_filter = ("status", "effect", "created_at")
-    search_fields = ("tool", "=idempotency_key")
+    search_fields = ("tool", "idempotency_key__exact")
 
 
 @admin.register(CallInDoubt)
@@ -53,7 +53,7 @@ class InDoubtAdmin(ScopedAdmin):
         "look for its idempotency key in the remote system, then open it and answer."
     )
     list_display = ("tool", "arguments", "idempotency_key", "late_reply", "sent")
-    search_fields = ("tool", "=idempotency_key")
+    search_fields = ("tool", "idempotency_key__exact")
     ordering = ("id",)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[CallInDoubt]:

@@ -2,6 +2,7 @@ from typing import Any, Self
 
 from django.db import models
 
+from apps.core.crypto.fields import EncryptedText
 from apps.core.data.canonical import digest
 from apps.core.models import JSONText
 from apps.egress.urls import UrlArguments
@@ -36,7 +37,7 @@ class McpServer(Part):
     pinned_at = models.DateTimeField(null=True)
     synced_at = models.DateTimeField("last read", null=True)
     next_sync_at = models.DateTimeField(null=True)
-    last_error = models.TextField(blank=True)
+    last_error = EncryptedText(blank=True)
     #: The member whose OAuth connection the clock syncs with, if each member has their own.
     read_as = models.ForeignKey(Membership, models.SET_NULL, null=True, related_name="+")
 

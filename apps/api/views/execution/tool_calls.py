@@ -11,6 +11,7 @@ from apps.api.base.viewsets import ScopedViewSet
 from apps.api.serializers.runs import ToolCallSerializer
 from apps.core.drf.filters import PeriodQuery, within
 from apps.core.drf.serializers import validated
+from apps.ledger.access.runs import readable_runs
 from apps.ledger.actions import doubts
 from apps.ledger.models import ToolCall
 from apps.observe.runs.calls import show_calls
@@ -36,6 +37,8 @@ class ToolCallViewSet(ScopedViewSet):
         query = validated(ToolCallQuery, request.query_params.dict())
         exact = {name: query[name] for name in ("status", "tool", "idempotency_key") if name in query}
         calls = doubts.visible_calls(self.actor).filter(within(query), **exact)
+        if "idempotency_key" in query:
+            calls = calls.filter(run__in=readable_runs(self.actor))
         if run_id := query.get("run_id"):
             calls = calls.filter(doubts.in_tree_of(run_id))
         page = show_calls(self.actor, self.paginate_queryset(calls) or [])
