@@ -91,3 +91,12 @@ def test_replaying_someone_elses_run_keeps_no_note_about_them(workspace, api, mo
     model.will(calls(("remember", {"text": "Is ill."})))
 
     assert (api.steer(run, "replay", mode="live")["status"], api.all("/me/notes")) == ("succeeded", [])
+
+
+def test_a_key_that_reads_only_its_own_runs_recalls_only_their_notes(api, model):
+    key, other = api.with_key("run"), api.with_key("run")
+    remember(other, model, "Another key's.", "Shared.")
+    remember(key, model, "Its own.", "Shared.")
+
+    assert recall(key, model) == ["Shared.", "Its own."]
+    assert "Another key's." in recall(api, model)

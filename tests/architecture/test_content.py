@@ -1,0 +1,146 @@
+"""Every column that can hold text is encrypted, or is declared here to hold no content.
+
+Content is what users, models and tools said. To add a column that may hold some, use a field of
+`apps.core.crypto.fields`. If it belongs to a run, erase it in `apps.observe.retention`.
+"""
+
+from django.apps import apps
+from django.db import models
+
+from apps.core.crypto.fields import Encrypted, encrypted_fields
+from apps.observe.seal.shapes import KINDS, PARTS
+
+#: By model: the columns that hold ids, digests, codes, members' addresses, counts, or the configuration that
+#: builders write.
+NOT_CONTENT = {
+    "audit.AuditEvent": """workspace_id actor_id actor api_key_id action object_id run_id request_id address
+        user_agent""",
+    "outbox.Delivery": "workspace_id event_id type run_id consumer addressee",
+    "accounts.User": "password",
+    "accounts.SignIn": "end_reason last_refresh_id address user_agent",
+    "accounts.RefreshToken": "token_hash",
+    "accounts.Ticket": "token_hash method",
+    "accounts.SecondFactor": "sign_in_id recovery_hashes",
+    "accounts.SsoIdentity": "issuer subject groups",
+    "accounts.Strike": "key",
+    "tenancy.Tenant": "name",
+    "tenancy.Workspace": "name sign_in_policy",
+    "tenancy.Membership": "sso_group",
+    "tenancy.ServiceAccount": "name description",
+    "tenancy.Group": "name description members",
+    "tenancy.Invitation": "token_hash mailed_hash",
+    "tenancy.ApiKey": "name line key_hash hint scopes allowed_models allowed_tools last_used_from",
+    "secrets.Secret": "name hosts",
+    "egress.WorkspaceLists": "allow allow_private block",
+    "egress.TenantLists": "allow allow_private block",
+    "ledger.Subject": "name kind",
+    "ledger.SubjectVersion": "spec digest published_by",
+    "ledger.Thread": "principal_id",
+    "ledger.Run": """request_hash input_digest output_digest error_code mode name from_step diverged_at
+        lineage tenant_id principal_id principal api_key_id key_line trace_id parent_span_id request_id door
+        pinned_digest halt""",
+    "ledger.Step": "request_hash input_digest output_digest error_code key refused_at reservation findings",
+    "ledger.RunEvent": "type",
+    "ledger.Feedback": "author_id author",
+    "ledger.ToolCall": "request_hash",
+    "ledger.Resolution": "digest resolved_by",
+    "ledger.LateAnswer": "digest ending",
+    "ledger.Question": "digest answer_digest answered_by",
+    "ledger.OpenCall": "principal_id target",
+    "ledger.Artifact": "name content_type sha256 path",
+    "ledger.Content": "digest",
+    "ledger.CostEntry": "source source_kind billing_basis currency quantities price",
+    "ledger.Spend": "key principal_id key_line lineage target",
+    "policy.Rule": "name tools model_patterns description when approvers",
+    "policy.Limit": "name tools model_patterns",
+    "policy.TenantLimits": "limits",
+    "policy.Budget": "name amount per agent workflow group member service_account api_key",
+    "policy.Alert": "span",
+    "policy.Hold": "target placed_by restore",
+    "policy.Safety": "settings",
+    "policy.Revision": "document author",
+    "policy.HostRequest": "host asked_by decided_by",
+    "approvals.Approval": "target digest arguments_hash definition_digest requirements",
+    "approvals.Vote": "user_id email rules",
+    "llm.Provider": "name base_url api_version",
+    "llm.Model": "name model base_model price fallbacks aliases provider_tools",
+    "tools.Authority": "key metadata",
+    "tools.Connection": "scopes wanted_scopes secret_records",
+    "tools.Authorization": "state_hash scopes",
+    "tools.Plugin": "name version description",
+    "tools.PluginVersion": "version replaced digest signed_by uploaded_by",
+    "tools.McpServer": "name description url auth tool_settings protocol offered unusable",
+    "tools.Tool": "name function description input_schema http auth price pin",
+    "tools.Skill": "name description instructions files",
+    "knowledge.KnowledgeBase": "description language embedding_model rerank_model",
+    "knowledge.Document": "name",
+    "knowledge.Edition": "url content_type sha256 format",
+    "knowledge.Index": "model",
+    "knowledge.Vector": "store",
+    "knowledge.Citation": "document_id chunk_id",
+    "knowledge.Note": "principal_id",
+    "agents.Agent": "description model instructions tools agents skills workflows knowledge reasoning_effort",
+    "workflows.Workflow": "description input_schema nodes edges output",
+    "schedules.Schedule": "name description agent workflow run_as principal_id cron timezone",
+    "schedules.Trigger": "name description agent workflow run_as principal_id secret_id",
+    "evals.Suite": "name description agent workflow judge_model",
+    "evals.ReleasePolicy": "reviewer_roles",
+    "evals.Release": "principal_id principal api_key_id access review reviewed_by overridden_by",
+    "evals.Report": """principal_id principal api_key_id suite_name suite_digest model key_line request_hash
+        summary""",
+    "evals.Result": "source_run_id run_id judge_run_id cost judge_cost",
+    "observe.Log": "workspace_id checkpoint signers fault",
+    "observe.Leaf": "workspace_id digest content_digest labels_digest erased_by labels_erased_by removed_by",
+    "observe.Unsealed": "workspace_id",
+    "observe.Tombstone": "workspace_id reason record_ids",
+    "observe.Erasure": "run_id member member_id asked_by counts examples",
+    "observe.Tally": "workspace_id lineage door principal_id key_line target counts",
+    "observe.Process": "roles host version keys vault",
+    "notifications.Webhook": "name url signing_secret_id path_secret_id topics",
+    "notifications.Preference": "muted",
+    "gateway.StoredName": "name held_by",
+}
+#: Encrypted JSON whose other parts hold ids, codes and counts. The seal depends on these paths.
+PARTLY_CONTENT = {
+    "ledger.Run.waiting_on": ("message",),
+    "ledger.Step.decisions": (
+        "refusal.reason",
+        "refusal.host",
+        "egress.argument_hosts",
+        "egress.destinations",
+    ),
+    "ledger.Step.attempts": ("*.error",),
+    "ledger.RunEvent.data": ("error.message", "waiting_on.message"),
+}
+OURS = [one for one in apps.get_models() if one.__module__.startswith("apps.") and not one._meta.proxy]
+
+
+def plain_columns(model):
+    """Binary columns have a test of their own, with key rotation."""
+    return {
+        field.name
+        for field in model._meta.local_concrete_fields
+        if field.get_internal_type() in ("CharField", "TextField", "JSONField", "SlugField", "URLField")
+        and not (isinstance(field, Encrypted | models.EmailField) or field.choices or field.primary_key)
+    }
+
+
+def test_a_column_is_encrypted_or_declared_to_hold_no_content():
+    declared = {label: set(names.split()) for label, names in NOT_CONTENT.items()}
+
+    found = {model._meta.label: names for model in OURS if (names := plain_columns(model))}
+
+    assert found == declared
+
+
+def test_json_is_encrypted_whole_unless_its_content_is_declared():
+    fields = [field for model in OURS for field in encrypted_fields(model)]
+
+    assert {str(one): one.content for one in fields if getattr(one, "content", ())} == PARTLY_CONTENT
+
+
+def test_every_encrypted_column_of_a_runs_record_can_be_erased():
+    """Erasure empties a shape's texts and its encrypted columns. Nothing waits once a run has ended."""
+    for shape in (*PARTS.values(), *(one for kind, one in KINDS.items() if kind != "audit_event")):
+        erased = {*shape.texts.values(), *(field.name for field in shape.encrypted.values())}
+        assert {field.name for field in encrypted_fields(shape.model)} - erased <= {"waiting_on"}
