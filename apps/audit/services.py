@@ -51,7 +51,7 @@ def event(
         action=action,
         outcome=outcome,
         object_id=row.id,
-        object_name=clip(str(row), 254),
+        object_name=clip(row.audit_name, 254),
         run_id=run_id,
         details=all_storable(redact(details or {})),
         request_id=request_id.get(),

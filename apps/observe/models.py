@@ -152,7 +152,10 @@ class Erasure(Scoped):
         indexes = [models.Index(fields=["id"], condition=models.Q(finished_at=None), name="erasure_open")]
 
     def __str__(self) -> str:
-        """Never an end user's label, since audit events keep this."""
+        return self.end_user or self.audit_name
+
+    @property
+    def audit_name(self) -> str:
         return self.run_id or self.member or "an end user"
 
     @property

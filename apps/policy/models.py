@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from django.db import models
 
-from apps.core.crypto.fields import EncryptedText
+from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.models import JSONText, Row
 from apps.ledger.models import Step
 from apps.tenancy.models import Named, Scoped, Tenant
@@ -182,7 +182,7 @@ class HostRequest(Scoped):
         DECLINED = "declined"
 
     #: The host as it would appear on the allowlist.
-    host = models.CharField(max_length=300)
+    host = SearchableText()
     is_private = models.BooleanField("private", default=False)
     step = models.ForeignKey(Step, models.PROTECT, related_name="+")
     reason = EncryptedText(blank=True)
@@ -193,6 +193,11 @@ class HostRequest(Scoped):
 
     def __str__(self) -> str:
         return self.host
+
+    @property
+    def audit_name(self) -> str:
+        """Not the host, which a model may have chosen."""
+        return "a request for a host"
 
 
 def users_of(ref: str) -> list[str]:

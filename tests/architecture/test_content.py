@@ -59,7 +59,7 @@ NOT_CONTENT = {
     "policy.Hold": "target placed_by restore",
     "policy.Safety": "settings",
     "policy.Revision": "document author",
-    "policy.HostRequest": "host asked_by decided_by",
+    "policy.HostRequest": "asked_by decided_by",
     "approvals.Approval": "target digest arguments_hash definition_digest requirements",
     "approvals.Vote": "user_id email rules",
     "llm.Provider": "name base_url api_version",

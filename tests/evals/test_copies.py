@@ -6,7 +6,7 @@ from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, days_pass, faults_of, problems, seal_all
 from tests.support.storage import everything_stored
-from tests.support.suites import POLICY, define, evaluate
+from tests.support.suites import GOOD, POLICY, define, evaluate
 from tests.support.upstream import Answer
 
 WORD = "xylophone"
@@ -47,7 +47,7 @@ def test_running_the_suite_shows_no_more_of_a_case(workspace, api, model, kept):
     report = evaluate(dev)
 
     written, copied = (case["candidate"] for case in report["cases"])
-    assert (written["output"], copied["output"], copied["status"]) == ("Done.", None, "passed")
+    assert (written["output"], copied["output"], copied["status"]) == (GOOD, None, "passed")
     assert WORD not in repr([report, dev.record(copied), list(dev.events({"id": copied["run_id"]}))])
     assert dev.refused("POST", f"/runs/{copied['run_id']}/replay", {"mode": "recorded"})["status"] == 403
     assert api.get(f"/runs/{copied['run_id']}")["input"] == WORD

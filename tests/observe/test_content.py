@@ -51,6 +51,7 @@ def test_a_marker_in_every_kind_of_input_is_in_no_table_file_or_audit_event(work
 
     assert len(found_in(everything_stored(workspace))) > 30
     assert found_in_tables() == {}
+    assert said("host") in api.pages.get("/admin/policy/hostrequest/?q=-HOST.example").text
     # Closing a file of SQLite's would drop this process's locks on it. The test of upgrading reads those.
     files = [
         path for path in (settings.SOIT_DATA_DIR / "artifacts" / workspace.id).rglob("*") if path.is_file()
@@ -101,7 +102,8 @@ def test_encrypted_labels_are_still_found_exactly(workspace, api, model):
         assert [one["id"] for one in api.all(f"/runs?{query}")] == [run["id"]]
     assert [one["run_id"] for one in api.all("/tool-calls?idempotency_key=once")] == [call["run_id"]]
     assert len(api.all("/tool-calls?tool=tool:unknown:made_up")) == 1
-    assert "1 tool call" in api.pages.get("/admin/ledger/toolcall/?q=once").text
+    listed = api.pages.get("/admin/ledger/toolcall/?q=once").text
+    assert ("tool:http:refund" in listed, "made_up" in listed) == (True, False)
     assert workspace.member("viewer").all("/tool-calls?idempotency_key=once") == []
 
 

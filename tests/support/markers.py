@@ -38,7 +38,14 @@ def plant_in_runs(api, shop, model):
         rules=[
             {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
         ],
-        webhooks=[{"name": "hook", "url": f"{shop.url}/hook", "topics": ["failed_runs", "in_doubt"]}],
+        webhooks=[
+            {
+                "name": "hook",
+                "url": f"{shop.url}/hook",
+                "signing_secret_id": "signing",
+                "topics": ["failed_runs", "in_doubt"],
+            }
+        ],
     )
     tools = [f"tool:http:{name}" for name in ("lookup", "refund", "visit")]
     api.patch("/agents/support", {"memory": True, "tools": tools, "skills": ["tone"]})

@@ -50,6 +50,10 @@ class ToolCall(Scoped):
         ]
 
     def __str__(self) -> str:
+        return self.tool
+
+    @property
+    def audit_name(self) -> str:
         return without_invented_name(self.tool)
 
 

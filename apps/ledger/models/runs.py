@@ -284,6 +284,10 @@ class Step(Work):
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="step_key_unique")]
 
     def __str__(self) -> str:
+        return self.target
+
+    @property
+    def audit_name(self) -> str:
         return without_invented_name(self.target)
 
     @property

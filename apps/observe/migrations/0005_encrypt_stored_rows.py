@@ -29,7 +29,7 @@ def encrypt(apps: Any, schema_editor: Any) -> None:
         schema_editor.execute("DROP TRIGGER IF EXISTS soit_audit_update ON audit_auditevent")
     link_deliveries(apps)
     link_results(apps)
-    encrypt_names_of_erasures(apps, connection)
+    encrypt_names_in_events(apps, connection)
     for model in models:
         encrypt_table(model)
     drop_old_bytes(models, schema_editor)
@@ -101,8 +101,8 @@ def link_results(apps: Any) -> None:
     for_each(results.filter(source_run_id="").select_related("report"), change)
 
 
-def encrypt_names_of_erasures(apps: Any, connection: Any) -> None:
-    """An erasure's audit events were named after its end user. No other object's name was content."""
+def encrypt_names_in_events(apps: Any, connection: Any) -> None:
+    """An erasure's audit events were named after its end user, and a host request's after its host."""
     model = apps.get_model("audit", "AuditEvent")
     field = model._meta.get_field("object_name")
 
@@ -114,7 +114,7 @@ def encrypt_names_of_erasures(apps: Any, connection: Any) -> None:
                     [field.token_for(event.object_name), event.id],
                 )
 
-    for_each(QuerySet(model).filter(action__startswith="erasure."), change)
+    for_each(QuerySet(model).filter(Q(action__startswith="erasure.") | Q(action__startswith="host.")), change)
 
 
 def drop_old_bytes(models: list[Any], schema_editor: Any) -> None:

@@ -10,6 +10,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        EncryptField(model_name="hostrequest", name="host", field=fields.SearchableText()),
         EncryptField(
             model_name="hold",
             name="reason",

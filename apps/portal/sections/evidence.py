@@ -104,7 +104,7 @@ class ErasureAdmin(EditableAdmin):
     prefillable = ("run_id", "end_user")
 
     def of(self, erasure: Erasure) -> str:
-        return erasure.end_user or str(erasure)
+        return str(erasure)
 
     @admin.display(description="Status")
     def outcome(self, erasure: Erasure) -> str:
@@ -119,7 +119,7 @@ class ErasureAdmin(EditableAdmin):
             "waiting": Run.objects.filter(id__in=erasure.examples.get("waiting", [])).order_by("id"),
             "add_url": self.url("add") if self.has_add_permission(request) else "",
         }
-        return self.page(request, "admin/erasure.html", f"Erasure of {self.of(erasure)}", **context)
+        return self.page(request, "admin/erasure.html", f"Erasure of {erasure}", **context)
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [route for route in super().routes() if route[1] != "delete"]

@@ -251,7 +251,16 @@ class HostRequestAdmin(ScopedAdmin):
     purpose = "Hosts that builders have asked for, from a call that egress refused."
     list_display = ("host", "status", "asked_by", "reason", "created_at")
     list_filter = ("status",)
-    search_fields = ("host", "asked_by")
+    search_fields = ("asked_by",)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        found, has_duplicates = super().get_search_results(request, queryset, search_term)
+        if part := search_term.strip().lower():
+            # Hosts are encrypted, so the database cannot search them.
+            found |= queryset.filter(
+                id__in=[one.id for one in queryset.only("host") if part in one.host.lower()]
+            )
+        return found, has_duplicates
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         actor = actor_of(request)
