@@ -3,6 +3,7 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
+from apps.core.crypto.fields import EncryptedText
 from apps.ledger.models import Run, Step
 from apps.tenancy.keys import callers_behind
 from apps.tenancy.models import Scoped
@@ -82,7 +83,7 @@ class Vote(Scoped):
     approves = models.BooleanField()
     #: The rules towards whose quorum it counts.
     rules = models.JSONField(default=list)
-    note = models.TextField(blank=True)
+    note = EncryptedText(blank=True)
 
     class Meta(Scoped.Meta):
         ordering = ["id"]

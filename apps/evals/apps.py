@@ -6,7 +6,8 @@ class EvalsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.core.http.request_context import Source
-        from apps.evals import authors, gate, judge, models, scheduler
+        from apps.evals import authors, erasure, gate, judge, models, scheduler
+        from apps.ledger import copies
         from apps.ledger.journal import executors
         from apps.ledger.subjects import publication
         from apps.tenancy.definitions import dependants
@@ -17,3 +18,4 @@ class EvalsConfig(AppConfig):
             publication.ReleaseGate(gate.submit, gate.withdraw, gate.wait, authors.record)
         )
         dependants.append(models.users_of)
+        copies.registered.append(erasure.COPIES)
