@@ -22,9 +22,9 @@ from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
 from apps.tools.mcp.pins import drift_of
 from apps.tools.models import McpServer, Plugin, Skill, Tool
-from apps.workflows.graphs import every_node
 from apps.tools.signatures import signature_of
 from apps.workflows.definitions import warnings_in
+from apps.workflows.graphs import every_node
 from apps.workflows.models import Workflow
 
 

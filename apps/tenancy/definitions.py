@@ -12,8 +12,8 @@ from django.db.models import ProtectedError, QuerySet
 from rest_framework import serializers
 
 from apps.audit import services as audit
-from apps.core.data.canonical import changes, differ
 from apps.core.crypto.fields import Encrypted
+from apps.core.data.canonical import changes, differ
 from apps.core.data.redaction import REDACTED
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import Definition, Name, Strict, validated

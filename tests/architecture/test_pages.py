@@ -107,7 +107,11 @@ def mistakes(owner, viewer, objects):
         asked = [(owner, route.format(**dict.fromkeys(objects, "gone")))] if "{" in route else []
         asked += [(viewer, path)] if isinstance(who, set) and "viewer" not in who else []
         for member, place in asked:
-            yield member, place, member.pages.post(place) if method == "POST" else member.pages.http.get(place)
+            yield (
+                member,
+                place,
+                member.pages.post(place) if method == "POST" else member.pages.http.get(place),
+            )
         if f"GET {route}" not in PAGES:
             yield owner, path, owner.pages.http.get(path)
     for path in ("/console/agents/", "/admin/policy/hold/"):
@@ -124,7 +128,9 @@ def test_every_error_is_shown_inside_the_menu_with_a_way_on(workspace, api, obje
             page = LexborHTMLParser(response.text)
             links = [link.attributes["href"] for link in page.css("main [data-ways-on] a")]
             side = "Admin" if path.startswith("/admin/") and member is api else "Console"
-            if not (links and page.css_first(f".side nav[aria-label={side}]") and page.css_first("[role=alert]")):
+            if not (
+                links and page.css_first(f".side nav[aria-label={side}]") and page.css_first("[role=alert]")
+            ):
                 bare.append((path, response.status_code))
             statuses.add(response.status_code)
             ways_on |= {(member, link) for link in links}

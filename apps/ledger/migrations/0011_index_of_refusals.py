@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("ledger", "0009_held_versions"),
+        ("ledger", "0010_encrypted_content"),
         ("tenancy", "0002_identity"),
     ]
 

@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("evals", "0001_initial"),
+        ("evals", "0002_encrypted_content"),
         ("ledger", "0009_held_versions"),
         ("tenancy", "0003_key_makers"),
     ]

@@ -26,6 +26,6 @@ def fill_from_the_audit(apps: Any, editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("evals", "0002_draft_authors"), ("audit", "0003_first_steps")]
+    dependencies = [("evals", "0003_draft_authors"), ("audit", "0003_first_steps")]
 
     operations = [migrations.RunPython(fill_from_the_audit, migrations.RunPython.noop)]
