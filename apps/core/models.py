@@ -30,17 +30,17 @@ class Row(models.Model):
         """The same hash as Django's, without its five function calls."""
         return hash(self.id)
 
-    @property
-    def audit_name(self) -> str:
-        """What audit events call the row. They cannot be erased, so it must not be content."""
-        return str(self)
-
     def save(self, **kwargs: Any) -> None:
         if not (self._state.adding and needs_unique_check(self)):
             return super().save(**kwargs)
         with transaction.atomic():
             super().save(**kwargs)
             return check_unique(self)
+
+    @property
+    def audit_name(self) -> str:
+        """What audit events call the row. They cannot be erased, so it must not be content."""
+        return str(self)
 
     @classmethod
     def draft(cls, **fields: Any) -> Self:

@@ -10,7 +10,7 @@ import hashlib
 import json
 import time
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from cryptography.fernet import Fernet
@@ -68,6 +68,12 @@ def changed_nothing(request: HttpRequest) -> None:
     request.changed_nothing = True  # type: ignore[attr-defined]
 
 
+def forget_pages(workspace_id: str, until: datetime) -> None:
+    """Drops the stored pages of a workspace, which may show content that has been erased."""
+    stored = Submission.objects.filter(response__isnull=False, created_at__lte=until)
+    stored.filter(workspace_id=workspace_id).update(response=None)
+
+
 def _is_submission(request: HttpRequest) -> bool:
     if request.method != "POST" or request.path.startswith("/api/"):
         return False
@@ -115,7 +121,7 @@ def _store(request: HttpRequest, response: HttpResponseBase, row_id: str, cipher
         "browser": _browser_of(request),
         "sign_in_id": sign_in_id,
     }
-    workspace_id = request.actor.workspace.id if hasattr(request, "actor") else ""
+    workspace_id = request.actor.workspace.id if response.content and hasattr(request, "actor") else ""
     # A stranger's row is kept only briefly, so that strangers cannot fill the table.
     expiry = {} if sign_in_id else {"expires_at": timezone.now() + Submission.RESPONSE_KEPT}
     row.update(is_done=True, response=cipher.encrypt(canonical(stored)), workspace_id=workspace_id, **expiry)

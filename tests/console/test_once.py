@@ -12,6 +12,7 @@ from apps.accounts.models import Submission
 from apps.tenancy import submissions
 from tests.support.api import Pages
 from tests.support.network import eventually
+from tests.support.upstream import Answer
 from tests.support.workspaces import PASSWORD
 
 KEYS = "/console/api-keys/"
@@ -118,3 +119,15 @@ def test_a_refused_submission_can_be_repeated_once_it_is_allowed(empty):
     empty.owner.patch(f"/members/{member.member_id}", {"role": "admin"})
 
     assert submit(name="finance").status_code == 302
+
+
+def test_a_repeat_shows_nothing_that_has_been_erased(workspace, api, shop):
+    shop.will(Answer(body={"customer": "xylophone"}))
+    submit = api.pages.form(f"/console/tools/{api.get('/tools/refund')['id']}/")
+    assert "xylophone" in submit(field_0="7").text
+
+    erasure = api.post("/erasures", {"run_id": api.all("/runs")[0]["id"]})
+    eventually(lambda: api.get(f"/erasures/{erasure['id']}")["status"] == "done")
+
+    again = submit(field_0="7")
+    assert (again.status_code, "xylophone" in again.text, len(shop.received)) == (409, False, 1)

@@ -55,9 +55,9 @@ def test_an_empty_workspace_says_what_belongs_on_each_page(empty):
 
 
 def test_a_chat_message_posted_twice_starts_one_run(api, model):
-    first, second = (
-        api.pages.post("/console/chat/support/", message="Hi\r\nthere", nonce="n") for _ in range(2)
-    )
+    submit = api.pages.form("/console/chat/support/")
+
+    first, second = submit(message="Hi\r\nthere"), submit(message="Hi\r\nthere")
 
     assert first.headers["Location"] == second.headers["Location"]
     assert [run["input"] for run in api.all("/runs")] == ["Hi\nthere"]

@@ -85,7 +85,7 @@ def test_the_editors_of_a_draft_from_before_they_were_recorded_come_from_the_aud
     admin.patch("/workflows/flow", UNGUARDED)
     with workspace.scope():
         DraftAuthor.objects.all().delete()
-        import_module("apps.evals.migrations.0003_authors_of_stored_drafts").fill_from_the_audit(apps, None)
+        import_module("apps.evals.migrations.0004_authors_of_stored_drafts").fill_from_the_audit(apps, None)
 
     path = release_by(workspace.member("dev"))
 

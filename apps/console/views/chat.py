@@ -1,4 +1,3 @@
-import secrets
 from typing import Any
 
 from django import forms
@@ -31,8 +30,6 @@ class MessageForm(ServiceForm):
             {"rows": 2, "placeholder": "Message", "aria-label": "Message", "autofocus": True}
         )
     )
-    #: Makes a form that is posted twice start one run.
-    nonce = forms.CharField(widget=forms.HiddenInput, required=False, initial=secrets.token_urlsafe)
 
     def __init__(self, actor: Actor, agent: Agent, thread: Thread | None, data: Any) -> None:
         super().__init__(data)
@@ -40,8 +37,7 @@ class MessageForm(ServiceForm):
 
     def perform(self) -> Run:
         text = self.cleaned_data["message"].replace("\r\n", "\n")
-        labels = Labels(self.cleaned_data["nonce"])
-        return start_run(self.actor, self.agent, text, labels, thread=self.thread.id if self.thread else "")
+        return start_run(self.actor, self.agent, text, Labels(), thread=self.thread.id if self.thread else "")
 
 
 def index(request: HttpRequest) -> HttpResponse:

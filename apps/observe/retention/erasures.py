@@ -23,6 +23,7 @@ from apps.ledger.models import Run
 from apps.observe.models import Erasure
 from apps.observe.retention import eraser, labels, near_matches, still_needed
 from apps.observe.retention.batches import BATCH, bounded
+from apps.tenancy import submissions
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action
@@ -152,6 +153,7 @@ def _end_pass(erasure: Erasure, waiting: int, counts: dict[str, int], examples: 
         row.finished_at, row.salt = timezone.now(), ""
         audit.record(audit.SYSTEM, "erasure.finished", row, {"runs": row.erased_runs})
     row.save()
+    submissions.forget_pages(row.workspace_id, row.finished_at or row.created_at)
 
 
 def _locked(erasure: Erasure) -> Erasure:
