@@ -63,7 +63,7 @@ def _error_of_a_download(request: HttpRequest, response: HttpResponseBase) -> So
         request.actor = credential.require_actor()  # type: ignore[attr-defined]
     except SoitError:
         return None
-    return SoitError.from_json(json.loads(response.getvalue()))  # type: ignore[attr-defined]
+    return SoitError.from_json(json.loads(response.getvalue()))
 
 
 def report_consequences(get_response: Handler) -> Handler:

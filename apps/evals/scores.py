@@ -21,7 +21,7 @@ class Pair:
 
     @property
     def name(self) -> str:
-        return self.candidate.name
+        return str(self.candidate.name)
 
     @property
     def is_model_judged(self) -> bool:

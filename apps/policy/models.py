@@ -192,7 +192,7 @@ class HostRequest(Scoped):
     note = EncryptedText(blank=True)
 
     def __str__(self) -> str:
-        return self.host
+        return str(self.host)
 
     @property
     def audit_name(self) -> str:

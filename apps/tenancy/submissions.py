@@ -78,7 +78,7 @@ def _is_submission(request: HttpRequest) -> bool:
     if request.method != "POST" or request.path.startswith("/api/"):
         return False
     # A shorter token is the cookie's own value, which no page has issued.
-    return len(request.POST.get(_TOKEN, "")) == CSRF_TOKEN_LENGTH
+    return bool(len(request.POST.get(_TOKEN, "")) == CSRF_TOKEN_LENGTH)
 
 
 def _identify(request: HttpRequest) -> tuple[str, Fernet]:

@@ -32,7 +32,7 @@ _REWORDED = {
 def problems_in(nodes: list[Any], stored: Iterable[Mapping[str, Any]] = ()) -> dict[str, str]:
     """Returns what the tools would refuse, by place. A call that is also among `stored` is not checked."""
     accepted = {_identity(node) for node in every_node(stored) if node["type"] == Type.TOOL}
-    found = {}
+    found: dict[str, str] = {}
     for place, node, tool in _calls_in(nodes):
         for schema in _schemas_of(tool) if _identity(node) not in accepted else ():
             given = node.get("arguments") or {}

@@ -42,7 +42,7 @@ class Renewal:
         if not (fields := encrypted_fields(model)):
             return
         texts = (Cast(one.attname, models.TextField()) for one in fields)
-        rows = models.QuerySet(model).order_by("pk").values_list("pk", "workspace_id", *texts)
+        rows: Any = models.QuerySet(model).order_by("pk").values_list("pk", "workspace_id", *texts)
         for batch in _in_batches(rows):
             if not (wanted := {row: found for row in batch if (found := self._changes(fields, row))}):
                 continue

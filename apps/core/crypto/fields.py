@@ -191,7 +191,7 @@ class PartlyEncryptedName(SearchableText):
         return name.startswith((self.content_prefix, PREFIX))
 
 
-class EncryptedJSONText(Encrypted, models.Field):  # type: ignore[type-arg]
+class EncryptedJSONText(Encrypted, models.Field):
     """Any JSON, in a text column."""
 
     is_json = True
@@ -212,7 +212,7 @@ class EncryptedJSONText(Encrypted, models.Field):  # type: ignore[type-arg]
         return self._empty_stand_in()
 
 
-class EncryptedJSON(Encrypted, models.JSONField):  # type: ignore[type-arg]
+class EncryptedJSON(Encrypted, models.JSONField):
     """JSON that is encrypted whole or, with `content`, only at those paths. Filters find the other parts."""
 
     is_json = True
@@ -264,7 +264,7 @@ class SearchableLabels(EncryptedJSON):
         return stand_in
 
 
-class _IsAmong(lookups.Lookup):  # type: ignore[type-arg]
+class _IsAmong(lookups.Lookup):
     """Encrypts its values when the SQL is compiled, since only then is the workspace known."""
 
     lookup_name = "in"
@@ -298,7 +298,7 @@ class _Equals(_IsAmong):
 
 
 @SearchableLabels.register_lookup
-class _HasLabel(lookups.Lookup):  # type: ignore[type-arg]
+class _HasLabel(lookups.Lookup):
     lookup_name = "has_label"
     prepare_rhs = False
 

@@ -12,6 +12,6 @@ class EncryptField(migrations.AlterField):
     `AlterField` would copy its whole table for each field.
     """
 
-    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:  # type: ignore[override]
+    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor != "sqlite":
             super().database_forwards(app_label, schema_editor, *states)

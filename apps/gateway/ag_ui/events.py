@@ -141,7 +141,7 @@ class EventTranslator:
             tool["ref"]: tool["name"] for tool in contents.value(run.id, run.pinned_digest)["tools"]
         }
         # A refused call of a name that was never offered must not pass for one of the front end's.
-        name = self._names.get(step.target, step.target)
+        name = self._names.get(step.target) or step.target
         yield from self._call(call_id, name, redact(contents.value(run.id, step.input_digest)))
         if has_ended:
             outcome = outcome_of(step, contents)

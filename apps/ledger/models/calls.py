@@ -50,7 +50,7 @@ class ToolCall(Scoped):
         ]
 
     def __str__(self) -> str:
-        return self.tool
+        return str(self.tool)
 
     @property
     def audit_name(self) -> str:

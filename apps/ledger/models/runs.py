@@ -291,7 +291,7 @@ class Step(Work):
         ]
 
     def __str__(self) -> str:
-        return self.target
+        return str(self.target)
 
     @property
     def audit_name(self) -> str:

@@ -18,10 +18,15 @@ from apps.core.scope import in_workspace
 MOST_PASSES = 10
 
 
+def rows_of(model: Any) -> Any:
+    """The rows of every workspace."""
+    return QuerySet(model)
+
+
 def encrypt(apps: Any, schema_editor: Any) -> None:
     connection = schema_editor.connection
     models = [model for model in apps.get_models() if encrypted_fields(model) and not model._meta.proxy]
-    if not (models := [model for model in models if QuerySet(model).exists()]):
+    if not (models := [model for model in models if rows_of(model).exists()]):
         return
     require_the_right_keys(apps)
     if connection.vendor == "postgresql":
@@ -37,7 +42,7 @@ def encrypt(apps: Any, schema_editor: Any) -> None:
 
 def require_the_right_keys(apps: Any) -> None:
     """A key that was set by mistake would be dropped again, and all that it encrypted would be lost."""
-    runs = QuerySet(apps.get_model("ledger", "Run")).filter(erased_at=None).order_by("-id")
+    runs = rows_of(apps.get_model("ledger", "Run")).filter(erased_at=None).order_by("-id")
     if columns.keys_were_checked.get() or not (newest := runs.values_list("id", "sealed_salt").first()):
         return
     try:
@@ -70,7 +75,7 @@ def for_each(rows: Any, change: Callable[[Any], None]) -> None:
 
 
 def link_deliveries(apps: Any) -> None:
-    deliveries = QuerySet(apps.get_model("outbox", "Delivery"))
+    deliveries = rows_of(apps.get_model("outbox", "Delivery"))
 
     def change(delivery: Any) -> None:
         if isinstance(delivery.data, dict) and (run_id := delivery.data.get("run_id")):
@@ -81,10 +86,10 @@ def link_deliveries(apps: Any) -> None:
 
 def link_results(apps: Any) -> None:
     """Finds the run that each result's case was made from, by the case's name."""
-    runs, results = QuerySet(apps.get_model("ledger", "Run")), QuerySet(apps.get_model("evals", "Result"))
-    kept = QuerySet(apps.get_model("audit", "AuditEvent")).filter(action="run.kept_as_case").order_by("id")
+    runs, results = rows_of(apps.get_model("ledger", "Run")), rows_of(apps.get_model("evals", "Result"))
+    kept = rows_of(apps.get_model("audit", "AuditEvent")).filter(action="run.kept_as_case").order_by("id")
     sources = {(event.object_id, event.details.get("case")): event.run_id for event in kept.iterator()}
-    for suite in QuerySet(apps.get_model("evals", "Suite")).iterator():
+    for suite in rows_of(apps.get_model("evals", "Suite")).iterator():
         sources |= {(suite.id, case["name"]): case.get("source_run_id") for case in suite.cases}
     # A report forgets its suite when that is deleted.
     of_any_suite = {(None, name): source for (_, name), source in sources.items() if source}
@@ -114,7 +119,7 @@ def encrypt_names_in_events(apps: Any, connection: Any) -> None:
                     [field.token_for(event.object_name), event.id],
                 )
 
-    for_each(QuerySet(model).filter(Q(action__startswith="erasure.") | Q(action__startswith="host.")), change)
+    for_each(rows_of(model).filter(Q(action__startswith="erasure.") | Q(action__startswith="host.")), change)
 
 
 def drop_old_bytes(models: list[Any], schema_editor: Any) -> None:
