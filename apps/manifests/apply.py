@@ -20,7 +20,7 @@ from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
 from apps.manifests.fields import changed_fields
-from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_deletions
+from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_deletions, named_open_runs
 from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
@@ -245,6 +245,12 @@ class _Applier:
             else:
                 to_delete.append((section, row, affects))
         rows = [row for _, row, _ in to_delete]
+        # Before any deletion, since deleting a parent cancels its children's runs.
+        self.report.warnings += [
+            f"{section.key}: {row.name} is pruned, which cancels its open runs: {named_open_runs(row)}."
+            for section, row, affects in to_delete
+            if isinstance(section, VersionedSection) and "open_runs" in affects
+        ]
         for section, row, affects in to_delete:
             section.delete(self.actor, row, rows)
             self._record_change(section.kind, row.name, Change.DELETED, affects=affects)

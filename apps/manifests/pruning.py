@@ -13,6 +13,8 @@ from apps.tenancy.definitions import Change
 from apps.tenancy.models import Group, Named, ServiceAccount
 from apps.tools.models import McpServer, Plugin
 
+MOST_RUNS_NAMED = 20
+
 
 @dataclass(frozen=True)
 class Pruning:
@@ -48,6 +50,11 @@ def affected_by_deleting(row: Named) -> dict[str, int]:
         counts["grants"] = row.member_grants.count() + row.group_grants.count()
         counts["open_runs"] = control.open_runs_of(row).count()
     return {what: count for what, count in counts.items() if count}
+
+
+def named_open_runs(subject: Subject) -> str:
+    ids = list(control.open_runs_of(subject).values_list("id", flat=True)[: MOST_RUNS_NAMED + 1])
+    return ", ".join(ids[:MOST_RUNS_NAMED]) + (", and more" if len(ids) > MOST_RUNS_NAMED else "")
 
 
 def digest_of_deletions(changes: list[dict[str, Any]]) -> str:

@@ -86,7 +86,10 @@ def test_the_confined_server_dials_no_other_port_and_looks_up_no_name(server, ap
 )
 def test_a_reply_that_contradicts_the_description_is_found(server, status, body, fault):
     reply = httpx.Response(
-        status, json=body, request=httpx.Request("GET", f"{server}/api/v1/me/notifications")
+        status,
+        json=body,
+        headers={"ETag": '"1"'},
+        request=httpx.Request("GET", f"{server}/api/v1/me/notifications"),
     )
 
     assert {found.split(": ")[1] for found in contradictions(server, [reply])} == {fault}

@@ -7,7 +7,7 @@ import pytest
 from django.urls import URLResolver, get_resolver, resolve
 from django.utils import timezone
 
-from apps.evals.models import Release, Report
+from apps.evals.models import DraftAuthor, Release, Report
 from apps.observe.models import Erasure
 from apps.outbox.models import Delivery
 from apps.workflows.models import Workflow
@@ -109,6 +109,7 @@ def objects(workspace, api, model, shop):
         flow.versions.update(published_by=colleague.email)
         asked = {"subject": flow, "version": flow.published, "principal_id": colleague.user.id}
         asked |= {"principal": colleague.email, "ended_at": timezone.now()}
+        DraftAuthor.objects.filter(subject=flow).update(user_id=colleague.user.id)
         release = Release.objects.create(status="blocked", **asked)
         report = Report.objects.create(
             suite_name="gone",

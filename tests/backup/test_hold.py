@@ -106,7 +106,7 @@ def test_the_page_resumes_and_cancels_and_nothing_is_sent_before_the_lifting(wor
     api.flow()
     page = api.pages.get(HOLDS).text
     assert (page.count("Resumes when the hold is lifted"), f"Cancel {kept['id']}" in page) == (1, True)
-    assert "1 run</a> began after the restore" in page
+    assert "began after the restore</a>, 1 will go on" in page
     assert api.settled(kept)["status"] == "waiting_input"
     assert api.steer(kept, "resume", input={"word": "yes"})["waiting_on"]["reason"] == "hold"
     assert [run["status"] for run in api.get(hold)["restore"]["runs"]] == [

@@ -168,8 +168,8 @@ def test_only_an_owner_or_admin_weakens_a_gate(workspace, api):
     assert dev.patch("/suites/checks", {"cases": stricter, "concurrency": 2})["cases"] == stricter
     workspace.member("admin").patch("/suites/checks", {"cases": [judged]})
     assert api.all("/audit-events?action=suite.updated")[0]["details"]["changes"]["weakened"] == [
-        "remove the case 'policy'",
-        "remove the case 'more'",
+        "remove the case number 1",
+        "remove the case number 3",
     ]
     assert "would stop nothing" in api.refused("PATCH", "/suites/checks", {"cases": []})["message"]
 

@@ -50,7 +50,7 @@ def test_a_user_sees_and_erases_their_notes(workspace, model):
     _, three, two, _ = dev.all("/me/notes")
 
     dev.ok("DELETE", f"/me/notes/{three['id']}")
-    dev.pages.post("/console/memory/", note=two["id"])
+    dev.pages.confirm("/console/memory/", note=two["id"])
     dev.post("/me/notes/erase", {"end_user": "c1"})
 
     assert [note["text"] for note in dev.all("/me/notes")] == recall(dev, model) == ["<i>One</i>"]

@@ -48,7 +48,8 @@ def test_it_happened_gives_the_run_the_result(api, model, shop, paused):
     assert (told(model), len(shop.received)) == ('{"refund": "r-1"}', 1)
     assert (call["status"], call["resolutions"][0]["resolved_by"]) == ("succeeded", api.email)
     [event] = api.all(f"/audit-events?action=tool_call.resolved&run_id={paused['id']}")
-    assert (event["actor"], event["details"]["note"]) == (api.email, "Seen in the shop.")
+    assert (event["actor"], "Seen in the shop." in repr(event)) == (api.email, False)
+    assert call["resolutions"][0]["note"] == "Seen in the shop."
     assert api.failed_evidence(paused) == api.in_doubt() == []
 
 

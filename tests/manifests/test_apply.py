@@ -154,9 +154,7 @@ def test_a_value_that_only_python_takes_for_the_same_is_a_change(api, shop, valu
     api.invoke("pay")
 
     assert [found[0]["field"] for found in fields(report).values()] == ["http.body.live", "nodes[a].value"]
-    assert [repr(one) for one in (shop.received[0].json["live"], api.flow()["output"]["a"])] == [
-        repr(value)
-    ] * 2
+    assert [repr(one) for one in (shop.received[0].json["live"], api.flow()["output"])] == [repr(value)] * 2
 
 
 def test_prune_keeps_a_base_that_has_documents_until_it_is_named(owner):

@@ -246,7 +246,7 @@ def test_a_run_too_large_to_count_while_it_goes_on_is_said_to_be_missing(workspa
 
 
 def amount_in(text):
-    return Decimal(found[1]) if (found := re.search(r"\$([\d.]+)", text)) else Decimal(0)
+    return Decimal(found[1]) if (found := re.search(r"\$(\d+(?:\.\d+)?)", text)) else Decimal(0)
 
 
 @pytest.mark.parametrize("dimension", DIMENSIONS)

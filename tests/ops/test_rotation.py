@@ -12,7 +12,8 @@ from tests.support.knowledge import HANDBOOK, Base
 from tests.support.upstream import Answer
 
 LARGE = {"text": "é" * 20_000}
-NOT_ENCRYPTED = {
+NOT_UNDER_THE_KEYS = {
+    "accounts.Submission.response",
     "observe.Leaf.hashes",
     "tools.PluginVersion.archive",
     "knowledge.Chunk.keys",
@@ -20,7 +21,7 @@ NOT_ENCRYPTED = {
 }
 
 
-def test_every_binary_column_is_rotated_or_known_not_to_be_encrypted():
+def test_every_binary_column_is_rotated_or_known_not_to_be_under_the_keys():
     binary = {
         str(column)
         for model in apps.get_models()
@@ -28,7 +29,9 @@ def test_every_binary_column_is_rotated_or_known_not_to_be_encrypted():
         if isinstance(column, models.BinaryField)
     }
 
-    assert binary - {f"{model._meta.label}.{name}" for model, name in encrypted_columns()} == NOT_ENCRYPTED
+    assert (
+        binary - {f"{model._meta.label}.{name}" for model, name in encrypted_columns()} == NOT_UNDER_THE_KEYS
+    )
 
 
 @pytest.mark.lengthy

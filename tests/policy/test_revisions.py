@@ -150,7 +150,10 @@ def test_a_builder_asks_for_a_host_and_an_owner_grants_it(workspace, api):
         asked = [
             one.post("/host-requests", {"step_id": step}) for one, step in zip((ann, bob), steps, strict=True)
         ]
-        assert {call["principal"] for call in asked[1]["refused_calls"]} == {ann.email, bob.email}
+        # The host that a call named is content, so a builder sees only their own calls.
+        assert {call["principal"] for call in asked[1]["refused_calls"]} == {bob.email}
+        refused = api.get(f"/host-requests/{asked[1]['id']}")["refused_calls"]
+        assert {call["principal"] for call in refused} == {ann.email, bob.email}
         page = f"/admin/policy/hostrequest/{asked[0]['id']}/change/"
         assert all(one.email in api.pages.get(page).text for one in (ann, bob))
 

@@ -24,7 +24,7 @@ def deny(api, when="true", **fields):
         ("has(args.amount) && args.amount > 100", {}, False),
         ("has(.args.order)", {}, True),
         ("args.order", {}, True),
-        ("args.note.endsWith('x')", {"note": "a\x00x"}, True),
+        ("args.order.endsWith('x')", {"order": "a\x00x"}, True),
         ("tool == 'tool:http:refund' && model == '' && effect == 'write'", {}, True),
         ("principal.role == 'owner' && 'finance' in principal.groups", {}, True),
         ("run.agent == 'support' || run.untrusted || run.sandbox", {}, False),

@@ -5,7 +5,7 @@ import re
 import time
 from collections import deque
 
-from apps.notifications.webhooks import signed_headers
+from apps.core.crypto import signatures
 from tests.support import graphs
 from tests.support.api import Api, links_in
 from tests.support.knowledge import Base
@@ -110,7 +110,8 @@ def plant_in_runs(api, shop, model):
 
 def deliver(api, url):
     body = json.dumps({"text": said("payload")}).encode()
-    headers = signed_headers(_SIGNING, said("delivery"), int(time.time()), body)
+    signed = (said("delivery"), str(int(time.time())))
+    headers = dict(zip(signatures.HEADERS, (*signed, signatures.sign(_SIGNING, *signed, body)), strict=True))
     return Api(api.url).send("POST", url, body, headers=headers)
 
 

@@ -45,7 +45,7 @@ class ResolveSerializer(Strict):
         allow_null=True,
         help_text="With `happened`, what the run gets. By default the late reply, or else a confirmation.",
     )
-    note = Prose(max_length=2000, allow_blank=True, default="", help_text="For the audit.")
+    note = Prose(max_length=2000, allow_blank=True, default="", help_text="It is kept with the resolution.")
     attempt = serializers.IntegerField(
         required=False,
         help_text="The `attempt_count` that you saw. If it was sent again since, this is refused.",
