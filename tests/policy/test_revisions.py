@@ -152,7 +152,7 @@ def test_a_builder_asks_for_a_host_and_an_owner_grants_it(workspace, api):
         ]
         # The host that a call named is content, so a builder sees only their own calls.
         assert {call["principal"] for call in asked[1]["refused_calls"]} == {bob.email}
-        refused = api.get(f"/host-requests/{asked[1]['id']}")["refused_calls"]
+        refused = api.all("/host-requests")[0]["refused_calls"]
         assert {call["principal"] for call in refused} == {ann.email, bob.email}
         page = f"/admin/policy/hostrequest/{asked[0]['id']}/change/"
         assert all(one.email in api.pages.get(page).text for one in (ann, bob))

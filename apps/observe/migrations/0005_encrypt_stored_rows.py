@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db import migrations, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
 
 from apps.core.crypto import columns, keyring
 from apps.core.crypto.fields import encrypted_fields, is_token
@@ -35,9 +36,10 @@ def encrypt(apps: Any, schema_editor: Any) -> None:
     link_deliveries(apps)
     link_results(apps)
     encrypt_names_in_events(apps, connection)
+    encrypt_invented_skills(apps, connection)
     for model in models:
         encrypt_table(model)
-    drop_old_bytes(models, schema_editor)
+    drop_old_bytes([*models, apps.get_model("observe", "Tally")], schema_editor)
 
 
 def require_the_right_keys(apps: Any) -> None:
@@ -108,18 +110,46 @@ def link_results(apps: Any) -> None:
 
 def encrypt_names_in_events(apps: Any, connection: Any) -> None:
     """An erasure's audit events were named after its end user, and a host request's after its host."""
-    model = apps.get_model("audit", "AuditEvent")
-    field = model._meta.get_field("object_name")
+    events = rows_of(apps.get_model("audit", "AuditEvent")).exclude(object_name__startswith="run_")
+    named = events.filter(Q(action__startswith="erasure.") | Q(action__startswith="host."))
+    encrypt_names(named, "object_name", connection)
 
-    def change(event: Any) -> None:
-        if not (is_token(event.object_name) or event.object_name.startswith("run_")):
-            with in_workspace(event.workspace_id), connection.cursor() as cursor:
+
+def encrypt_invented_skills(apps: Any, connection: Any) -> None:
+    """A skill's name that a model invented was stored as if there were such a skill."""
+    steps = rows_of(apps.get_model("ledger", "Step")).filter(target__startswith="skill:")
+    names = steps.annotate(name=Cast("target", TextField())).order_by().values_list("workspace_id", "name")
+    skills = rows_of(apps.get_model("tools", "Skill")).values_list("workspace_id", "name")
+    real = {
+        *names.exclude(refused_at="allowlist").distinct(),
+        *((one, f"skill:{name}") for one, name in skills),
+    }
+    for workspace_id, name in set(names.distinct()) - real:
+        # The run's own rollup counts the refusal too, so no total changes.
+        rows_of(apps.get_model("observe", "Tally")).filter(workspace_id=workspace_id, target=name).delete()
+        # Steps come last, since a second attempt finds the names through them.
+        for label, column in (
+            ("audit.AuditEvent", "object_name"),
+            ("ledger.ToolCall", "tool"),
+            ("ledger.Step", "target"),
+        ):
+            rows = rows_of(apps.get_model(label)).filter(workspace_id=workspace_id, **{column: name})
+            encrypt_names(rows, column, connection)
+
+
+def encrypt_names(rows: Any, column: str, connection: Any) -> None:
+    """Encrypts names that their field would store plain. It decrypts any that it finds encrypted."""
+    meta = rows.model._meta
+
+    def change(row: Any) -> None:
+        if not is_token(row.stored):
+            with in_workspace(row.workspace_id), connection.cursor() as cursor:
                 cursor.execute(
-                    "UPDATE audit_auditevent SET object_name = %s WHERE id = %s",
-                    [field.token_for(event.object_name), event.id],
+                    f"UPDATE {meta.db_table} SET {column} = %s WHERE id = %s",  # noqa: S608
+                    [meta.get_field(column).token_for(row.stored), row.id],
                 )
 
-    for_each(rows_of(model).filter(Q(action__startswith="erasure.") | Q(action__startswith="host.")), change)
+    for_each(rows.only("workspace_id").annotate(stored=Cast(column, TextField())), change)
 
 
 def drop_old_bytes(models: list[Any], schema_editor: Any) -> None:
