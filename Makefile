@@ -29,7 +29,7 @@ test: $(VENV)/dev.ok
 test-programs: $(VENV)/dev.ok identity-provider extras scanners
 	@if command -v llama-server >/dev/null; then $(MAKE) --silent local-model; fi
 	@if command -v npm >/dev/null; then $(MAKE) --silent mcp-programs; fi
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "$(PROGRAMS)" $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "$(PROGRAMS)" $(ARGS)
 
 test-postgres: $(VENV)/dev.ok
 	TEST_DATABASE=postgres $(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)

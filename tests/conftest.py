@@ -37,7 +37,11 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "e2e":
             item.add_marker(pytest.mark.lengthy)
     # The long tests go first, so that no worker is left alone with them at the end.
-    items.sort(key=lambda item: item.path.parent.name not in ("architecture", "e2e"))
+    items.sort(
+        key=lambda item: (
+            item.path.parent.name not in ("architecture", "backup", "chaos", "deploy", "e2e", "ops")
+        )
+    )
 
 
 @pytest.fixture(scope="session")

@@ -34,10 +34,11 @@ def forms(api, objects):  # noqa: F811
 
 
 def test_no_page_is_reached_by_a_repeat_unless_it_refused_the_first(api, objects, forms, monkeypatch):  # noqa: F811
-    reached, resolve_request = Counter(), BaseHandler.resolve_request
+    reached, requests, resolve_request = Counter(), [], BaseHandler.resolve_request
 
     def count(self, request):
         reached[request.path] += request.method == "POST"
+        requests.append(request)
         return resolve_request(self, request)
 
     monkeypatch.setattr(BaseHandler, "resolve_request", count)
@@ -46,8 +47,13 @@ def test_no_page_is_reached_by_a_repeat_unless_it_refused_the_first(api, objects
 
     for path in paths_of("POST", objects):
         fields = fields_in(forms[path]) if path in forms else {"csrfmiddlewaretoken": max(tokens.values())}
-        first, second = (api.pages.http.post(path, data=fields) for _ in range(2))
-        if first.status_code < 400:
+        first = api.pages.http.post(path, data=fields)
+        if 'name="confirmed"' in first.text:
+            fields, reached[path] = fields_in(first.text), 0
+            first = api.pages.http.post(path, data=fields)
+        only_read = hasattr(requests[-1], "changed_nothing")
+        second = api.pages.http.post(path, data=fields)
+        if first.status_code < 400 and not only_read:
             accepted.append(path)
             assert (reached[path], second.status_code) == (1, first.status_code), path
             assert (second.content, second.headers.get("Location")) == (
@@ -67,7 +73,7 @@ def test_every_edit_form_notices_a_change_and_keeps_what_was_typed(api, forms, m
 
     for path, html in edits.items():
         typed = fields_in(html)
-        if "stamp" in typed:
+        if "definition" in typed:
             # The workflow editor, which has its own tests of this.
             continue
         assert "opened" in typed, path

@@ -136,5 +136,5 @@ def test_every_error_is_shown_inside_the_menu_with_a_way_on(workspace, api, obje
             ways_on |= {(member, link) for link in links}
 
     assert bare == []
-    assert statuses == {403, 404, 405, 409}
+    assert statuses == {400, 403, 404, 405, 409}
     assert [link for member, link in ways_on if member.pages.get(link).status_code != 200] == []

@@ -12,6 +12,7 @@ import httpx
 import psycopg
 import redis
 
+from tests.chaos.keys import ENCRYPTION_KEY
 from tests.chaos.tripwire import Tripwire
 from tests.support import programs, schema
 from tests.support.api import http_client
@@ -68,11 +69,17 @@ class Fleet(ExitStack):
         return self
 
     def _start(self):
-        variables = {"SOIT_LEASE_SECONDS": str(self.lease), **self._variables}
+        variables = {
+            "SOIT_LEASE_SECONDS": str(self.lease),
+            **self._variables,
+            "SOIT_ENCRYPTION_KEYS": ENCRYPTION_KEY,
+        }
         if "worker" in self._kinds:
             self.postgres = self.enter_context(schema.postgres())
             self.redis_url = self.enter_context(programs.redis())
             variables |= {"SOIT_DATABASE_URL": self.postgres.url, "SOIT_REDIS_URL": self.redis_url}
+        else:
+            schema.copy_into(self.folder / "data")
         self.members = [Member(self, kind) for kind in self._kinds]
         for tripwire in filter(None, (member.tripwire for member in self.members)):
             self.callback(tripwire.close)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from tests.chaos.keys import idempotency_key_in
 from tests.support.network import eventually
 
 
@@ -50,6 +51,7 @@ class Reckoning:
 def reckon(fleet, effects, started):
     runs = fleet.query("SELECT id, status, error_code FROM ledger_run")
     calls = fleet.query("SELECT idempotency_key, status FROM ledger_toolcall WHERE attempt_count > 0")
+    calls = [(idempotency_key_in(token), status) for token, status in calls]
     # A call that the ledger holds for failed or unsent is not one that it knows may have happened.
     known = {key for key, status in calls if status in ("succeeded", "in_doubt")}
     arrived = {key for _, key in effects}

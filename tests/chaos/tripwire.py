@@ -3,11 +3,17 @@
 That puts a fault on an exact boundary of a call, with no hook in the product.
 """
 
+import re
 import select
 import socket
 import threading
 from collections import deque
 from contextlib import suppress
+
+from tests.chaos.keys import idempotency_key_in
+
+# Only whole parameters, which follow their length. A long one may be cut where a read ends.
+_TOKEN = re.compile(rb"(?<=\0\0\0.)enc1:(?:[\w+/=]{4})+", re.DOTALL)
 
 
 def _bound(text):
@@ -29,7 +35,8 @@ class Tripwire:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def admitted(self, idempotency_key):
-        return any(_bound(idempotency_key) in statement for statement in list(self._admissions))
+        tokens = (token for statement in list(self._admissions) for token in _TOKEN.findall(statement))
+        return any(idempotency_key_in(token.decode()) == idempotency_key for token in tokens)
 
     def close(self):
         self.is_open.set()

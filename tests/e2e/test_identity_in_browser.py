@@ -32,6 +32,7 @@ def test_from_an_invitation_through_enrolment_to_signing_out(server, empty):
         page.get_by_role("link", name="Sign-in policy").click()
         page.get_by_label("Require a second factor").check()
         press(page, "Save")
+        press(page, "Require it")
         expect(page.get_by_text("requires a second factor")).to_be_visible()
         press(page, "Sign out")
 

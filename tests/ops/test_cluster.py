@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.chaos.fleet import Fleet
+from tests.chaos.keys import ENCRYPTION_KEY
 from tests.chaos.people import People
 from tests.chaos.reckoning import reckon, unrested
 from tests.chaos.storm import furnish_for_jobs
@@ -103,7 +104,7 @@ def test_it_restarts_one_by_one_under_load_and_its_backup_restores_into_empty_se
     (folder := tmp_path / "restored").mkdir()
     with Vault() as vault, S3() as s3, programs.postgres() as database, programs.redis() as redis:
         services = {"SOIT_DATABASE_URL": database, "SOIT_REDIS_URL": redis, **vault.variables, **s3.variables}
-        with Instance(folder, **PRODUCTION | services) as restored:
+        with Instance(folder, **PRODUCTION | services | {"SOIT_ENCRYPTION_KEYS": ENCRYPTION_KEY}) as restored:
             assert "Restored. Verified" in restored.command("restore", file).stdout
             restored.serve()
             restored.start("worker")

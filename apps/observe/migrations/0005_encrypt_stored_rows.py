@@ -27,12 +27,12 @@ def rows_of(model: Any) -> Any:
 def encrypt(apps: Any, schema_editor: Any) -> None:
     connection = schema_editor.connection
     models = [model for model in apps.get_models() if encrypted_fields(model) and not model._meta.proxy]
-    if not (models := [model for model in models if rows_of(model).exists()]):
-        return
     require_the_right_keys(apps)
     if connection.vendor == "postgresql":
         # `migrate` puts it back at its end. On SQLite it has already dropped it.
         schema_editor.execute("DROP TRIGGER IF EXISTS soit_audit_update ON audit_auditevent")
+    if not (models := [model for model in models if rows_of(model).exists()]):
+        return
     link_deliveries(apps)
     link_results(apps)
     encrypt_names_in_events(apps, connection)

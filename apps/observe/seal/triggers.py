@@ -125,7 +125,9 @@ def _on_postgres(trigger: Trigger) -> list[str]:
         when, body = "AFTER", f"{_queueing(trigger)}; RETURN NULL"
         each += f" WHEN ({trigger.condition})"
     else:
-        when, body = "BEFORE", f"IF {trigger.condition} THEN {refusing}; END IF; RETURN OLD"
+        # The row that it returns is the one that an update stores.
+        row = "NEW" if trigger.event == "UPDATE" else "OLD"
+        when, body = "BEFORE", f"IF {trigger.condition} THEN {refusing}; END IF; RETURN {row}"
     return [
         f"CREATE OR REPLACE FUNCTION {trigger.name}() RETURNS trigger LANGUAGE plpgsql "
         f"AS $$ BEGIN {body}; END $$",

@@ -45,3 +45,6 @@ ignore:
       - tests/policy/test_detectors.py, Hex High Entropy String, 0e62a76a84
       - tests/policy/test_detectors.py, Base64 High Entropy String, f1df0ccc7f
     reason: They are made up, for the tests of SOIT's own detectors.
+  - findings:
+      - tests/secrets/test_scrubbing.py, Base64 High Entropy String, 3d880b1a5a
+    reason: It is made up, for the tests of scrubbing.

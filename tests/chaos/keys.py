@@ -1,0 +1,21 @@
+"""Reads the idempotency keys of tool calls, which the ledger stores encrypted."""
+
+import json
+from base64 import b64decode
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+ENCRYPTION_KEY = "the-encryption-key-of-a-fleet-under-test"
+
+
+def idempotency_key_in(token):
+    """None if the token is of another column."""
+    data = b64decode(token.removeprefix("enc1:"))
+    key = HKDF(SHA256(), 32, data[1:25], b"soit keyring").derive(ENCRYPTION_KEY.encode())
+    try:
+        return json.loads(AESGCM(key).decrypt(bytes(12), data[25:], b"ledger_toolcall.idempotency_key"))
+    except InvalidTag:
+        return None
