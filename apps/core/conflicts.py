@@ -22,22 +22,17 @@ class Conflict:
 
 def merge(opened: Posted, stored: Posted, typed: Posted) -> Posted:
     """Keeps both people's changes. Where both changed one value, the typed one wins."""
+    if typed == opened:
+        return stored
     if isinstance(opened, list) and isinstance(stored, list) and isinstance(typed, list):
         kept = [entry for entry in typed if entry in stored or entry not in opened]
         return [*kept, *(entry for entry in stored if entry not in opened and entry not in kept)]
-    return stored if typed == opened else typed
-
-
-def is_same(one: Posted, other: Posted) -> bool:
-    """Ignores the order of a list, which checkboxes do not keep."""
-    if isinstance(one, list) and isinstance(other, list):
-        return sorted(map(str, one)) == sorted(map(str, other))
-    return one == other
+    return typed
 
 
 def describe(label: str, opened: Posted, stored: Posted, typed: Posted) -> Conflict:
     before, after = _lines(opened), _lines(stored)
-    if isinstance(stored, list):
+    if isinstance(stored, list) and sorted(before) != sorted(after):
         removed, added = (
             [one for one in before if one not in after],
             [one for one in after if one not in before],

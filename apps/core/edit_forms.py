@@ -8,9 +8,14 @@ from django.core import signing
 
 from apps.core import conflicts
 from apps.core.conflicts import Conflict, Posted
+from apps.core.data.canonical import differ
+from apps.core.errors import Invalid
 from apps.core.forms import Lines, RowsWidget, ServiceForm
 
 _CHANGED = "Nothing was saved, because someone has changed this since you opened it."
+_NOT_TYPED_AGAIN = "What you typed here was not saved. Enter it again, or reopen the page to drop it."
+#: The entry of `opened` that names the password fields which were typed in, and came back empty.
+_TO_RETYPE = " retype"
 
 
 class EditForm(ServiceForm):
@@ -36,8 +41,11 @@ class EditForm(ServiceForm):
     def opened(self) -> str:
         if not self.is_edit:
             return ""
-        posted = self.data.get("opened", "") if self.is_bound else ""
-        return str(posted or signing.dumps(self._stored_values(), salt="opened", compress=True))
+        posted = self._posted_opened()
+        values = posted if self.is_bound and "opened" in self.data else self._stored_values()
+        typed = [name for name in self._passwords() if self.data.get(name)]
+        to_retype = sorted({*typed, *posted.get(_TO_RETYPE, ())})
+        return signing.dumps({**values, _TO_RETYPE: to_retype}, salt="opened", compress=True)
 
     def get_initial_for_field(self, field: forms.Field, field_name: str) -> Any:
         if field_name in self.prefilled:
@@ -47,10 +55,10 @@ class EditForm(ServiceForm):
     def may_perform(self) -> bool:
         if not (self.is_edit and "opened" in self.data):
             return True
-        try:
-            opened = signing.loads(self.data["opened"], salt="opened")
-        except signing.BadSignature:
-            opened = {}
+        opened = self._posted_opened()
+        # An empty password field keeps the old value, so the new one would be lost in silence.
+        if missing := [name for name in opened.get(_TO_RETYPE, ()) if not self.data.get(name)]:
+            raise Invalid(dict.fromkeys(missing, _NOT_TYPED_AGAIN))
         present = self.reopen()
         found, merged = [], {}
         for name, stored in present._stored_values().items():
@@ -59,7 +67,7 @@ class EditForm(ServiceForm):
             before = opened.get(name, _as_posted(field, None))
             typed = _as_posted(field, field.widget.value_from_datadict(self.data, self.files, name))
             merged[name] = stored if field.disabled else conflicts.merge(before, stored, typed)
-            if not (field.disabled or conflicts.is_same(stored, before) or conflicts.is_same(stored, typed)):
+            if not field.disabled and differ(stored, before) and differ(stored, typed):
                 found.append(conflicts.describe(str(present[name].label), before, stored, typed))
         if found:
             self._show(present, merged, found)
@@ -72,11 +80,20 @@ class EditForm(ServiceForm):
         self.is_bound, self.initial, self.fields = False, present.initial, present.fields
         self._bound_fields_cache: dict[str, Any] = {}
 
+    def _posted_opened(self) -> dict[str, Any]:
+        try:
+            return dict(signing.loads(self.data.get("opened", ""), salt="opened"))
+        except signing.BadSignature:
+            return {}
+
+    def _passwords(self) -> list[str]:
+        return [name for name, field in self.fields.items() if isinstance(field.widget, forms.PasswordInput)]
+
     def _stored_values(self) -> dict[str, Posted]:
         return {
             name: _as_posted(field, ServiceForm.get_initial_for_field(self, field, name))
             for name, field in self.fields.items()
-            if not isinstance(field.widget, forms.PasswordInput)
+            if name not in self._passwords()
         }
 
 
@@ -87,7 +104,8 @@ def _as_posted(field: forms.Field, value: Any) -> Posted:
     if isinstance(field, Lines):
         return field.split(_text(field.prepare_value(value)))
     if isinstance(field, forms.MultipleChoiceField):
-        return [_text(one) for one in value or ()]
+        # Checkboxes keep no order.
+        return sorted(_text(one) for one in value or ())
     if isinstance(field.widget, RowsWidget):
         return [{one.name: _text(row.get(one.name)) for one in field.widget.columns} for row in value or ()]
     return _text(value)

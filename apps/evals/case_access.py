@@ -3,8 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
+from apps.core.data.text import storable
 from apps.core.errors import Invalid, SoitError
 from apps.evals import facts
 from apps.evals.recordings import recording_of
@@ -65,17 +67,38 @@ def as_seen_by(actor: Actor, cases: Sequence[Case]) -> list[Case]:
 
 
 def restored(stored: Sequence[Case], given: list[Any]) -> list[Any]:
-    """Puts the stored cases in the place of their stand-ins."""
+    """Puts the stored cases in the place of their stand-ins, each once, so that no error quotes a name."""
     by_name = dict(zip(public_names(stored), stored, strict=True))
     cases = []
     for index, case in enumerate(given):
         if not (isinstance(case, dict) and case.get("withheld")):
             cases.append(case)
         elif case.keys() - {"name", "source_run_id", "withheld"} or str(case.get("name")) not in by_name:
-            message = "A withheld case can only be kept as it is, in the suite that has it, or be left out."
+            message = "A withheld case can only be kept as it is, once, in its own suite, or be left out."
             raise Invalid({f"cases[{index}].withheld": message})
         else:
-            cases.append(by_name[case["name"]])
+            cases.append(by_name.pop(case["name"]))
+    return cases
+
+
+def with_sources(actor: Actor, stored: Sequence[Case], given: list[Any]) -> list[Any]:
+    """Keeps each case tied to the run that it was made from, and refuses one whose run has been erased."""
+    readable = compress(stored, may_read(actor, stored))
+    sources = {case["name"]: source for case in readable if (source := case.get("source_run_id"))}
+    cases = [dict(case) if isinstance(case, dict) else case for case in given]
+    places = {}
+    for index, case in enumerate(cases):
+        if isinstance(case, dict) and (
+            source := case.get("source_run_id") or sources.get(str(case.get("name")))
+        ):
+            case["source_run_id"], places[storable(str(source))] = source, index
+    if (
+        erased := Run.objects.filter(id__in=places)
+        .exclude(labels_erased_at=None)
+        .values_list("id", flat=True)
+    ):
+        message = "The run that this case was made from has been erased. Remove the case."
+        raise Invalid({f"cases[{places[run_id]}].source_run_id": message for run_id in erased})
     return cases
 
 

@@ -167,7 +167,8 @@ class _Suites(Section[Suite]):
         actor.workspace.lock()
         if isinstance(data, dict) and isinstance(data.get("cases"), list):
             stored = Suite.find(row.id).cases if row else []
-            data = {**data, "cases": case_access.restored(stored, data["cases"])}
+            cases = case_access.restored(stored, data["cases"])
+            data = {**data, "cases": case_access.with_sources(actor, stored, cases)}
         saved, change = super().save(actor, data, row, partial=partial, **context)
         return self.as_seen_by(actor, saved), change
 

@@ -15,6 +15,8 @@ from apps.ledger.labels import is_erased_form, pseudonym
 from apps.ledger.models import Run
 from apps.tenancy.models import Workspace
 
+_STOPPED = "One of its cases was erased. Run it again."
+
 
 def _sources() -> set[str]:
     suites = Suite.objects.values_list("cases", flat=True)
@@ -42,11 +44,10 @@ def _erase(run_ids: Collection[str]) -> int:
             audit.record(audit.SYSTEM, "suite.cases_erased", suite, {"removed": places})
             count += len(places)
     copied = Result.objects.filter(source_run_id__in=wanted)
-    reports.stop_all(
-        Report.objects.filter(id__in=copied.values("report_id")), "One of its cases was erased. Run it again."
-    )
+    reports.stop_all(Report.objects.filter(id__in=copied.values("report_id")), _STOPPED)
     for result in Result.objects.filter(Q(source_run_id__in=wanted) | Q(run_id__in=wanted)):
-        changes = {"error": map_at(result.error, ["message"], emptied)} if result.run_id else {}
+        was_stopped = (result.error or {}).get("message") == _STOPPED
+        changes = {} if was_stopped else {"error": map_at(result.error, ["message"], emptied)}
         if result.source_run_id in wanted:
             changes |= {"name": "", "checks": map_at(result.checks, ["*.expectation"], emptied)}
         if changes := {name: value for name, value in changes.items() if value != getattr(result, name)}:

@@ -8,7 +8,7 @@ from django.core.handlers.base import BaseHandler
 from selectolax.lexbor import LexborHTMLParser
 
 from apps.accounts.models import User
-from apps.core import conflicts
+from apps.core import edit_forms
 from tests.architecture.test_routes import GUARDED, objects, removals_last  # noqa: F401
 from tests.support.api import fields_in
 
@@ -73,14 +73,14 @@ def test_every_edit_form_notices_a_change_and_keeps_what_was_typed(api, forms, m
 
     for path, html in edits.items():
         typed = fields_in(html)
-        if "definition" in typed:
+        if 'id="editor"' in html:
             # The workflow editor, which has its own tests of this.
             continue
         assert "opened" in typed, path
         del typed["csrfmiddlewaretoken"]
         with monkeypatch.context() as patch:
             # As if someone had changed every field.
-            patch.setattr(conflicts, "is_same", lambda *values: False)
+            patch.setattr(edit_forms, "differ", lambda *values: True)
             page = api.pages.post(path, **typed).text
         assert CHANGED in page, path
         form = next(one for one in LexborHTMLParser(page).css("form") if one.css_matches("[name=opened]"))

@@ -204,3 +204,32 @@ def test_an_error_never_leads_back_to_another_site(empty, referrer):
     )
 
     assert (page.status_code, "elsewhere" in page.text) == (404, False)
+
+
+def test_a_rollback_says_which_write_it_unguards(api):
+    api.define({"pay": refund()})
+    api.define({"ask": {"type": "approval", "message": "Pay?"}, "pay": refund()}, "ask>pay")
+
+    asked = api.pages.post("/console/workflows/flow/rollback/", version=1)
+
+    assert "pay" in counts_in(asked)["Gains unguarded writes"]
+    assert api.flow()["status"] == "waiting_approval"
+    answer_yes(api.pages, asked)
+    assert api.flow()["status"] == "succeeded"
+
+
+def test_an_erasure_counts_what_it_takes_first(api):
+    for end_user in ("ada", "ada", "bob"):
+        run = api.run(end_user=end_user)
+    api.post("/suites", {"name": "checks", "agent": "support"})
+    api.post("/suites/checks/cases", {"run_id": run["id"]})
+
+    asked = [api.pages.post("/admin/observe/erasure/add/", end_user=one) for one in ("ada", "bob")]
+
+    assert [(counts_in(one)["Runs"], counts_in(one)["Test cases"]) for one in asked] == [
+        ("2", "0"),
+        ("1", "1"),
+    ]
+    assert api.all("/erasures") == []
+    answer_yes(api.pages, asked[0])
+    assert len(api.all("/erasures")) == 1

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from selectolax.lexbor import LexborHTMLParser
 
 from apps.core.conflicts import merge
 from tests.support.api import fields_in
@@ -137,3 +138,43 @@ def test_an_if_match_that_cannot_be_honoured_is_refused(api):
         api.refused("POST", "/apply", {"soit": 1}, headers={"If-Match": '"a"'})["details"]["field"]
         == "If-Match"
     )
+
+
+def opened(api, path):
+    """The fields of the page's edit form."""
+    return edit_form_in(api.pages.get(path).text)
+
+
+def edit_form_in(page):
+    return fields_in(
+        next(one for one in LexborHTMLParser(page).css("form") if one.css_matches("[name=opened]")).html
+    )
+
+
+def test_a_new_order_is_a_change(api):
+    for name in ("aa", "bb"):
+        api.post("/models", {"name": name, "provider": "local", "model": "m"})
+    path = f"/admin/llm/model/{api.patch('/models/fast', {'fallbacks': ['aa', 'bb']})['id']}/change/"
+    typed = {**opened(api, path), "timeout_seconds": "33"}
+    api.patch("/models/fast", {"fallbacks": ["bb", "aa"]})
+
+    page = api.pages.post(path, **typed).text
+    api.pages.post(path, **edit_form_in(page))
+
+    assert "someone has changed this" in page
+    assert [api.get("/models/fast")[name] for name in ("fallbacks", "timeout_seconds")] == [["bb", "aa"], 33]
+
+
+def test_a_secrets_new_value_is_asked_for_again_until_it_is_saved(api, shop):
+    path = f"/admin/secrets/secret/{api.get('/secrets/shop-token')['id']}/change/"
+    api.patch("/secrets/shop-token", {"hosts": [shop.host, "other.example.com"], "value": "the-old-value"})
+    typed = {**opened(api, path), "value": "the-new-value"}
+    api.patch("/secrets/shop-token", {"hosts": [shop.host]})
+
+    conflict = api.pages.post(path, **typed).text
+    again = api.pages.post(path, **edit_form_in(conflict)).text
+    api.pages.post(path, **{**edit_form_in(again), "value": "the-new-value"})
+    api.invoke("lookup", {"order": "7"})
+
+    assert ("was not saved" in again, "the-new-value" in conflict) == (True, False)
+    assert shop.received[-1].headers["Authorization"] == "Bearer the-new-value"

@@ -119,6 +119,8 @@ def test_a_builder_compares_two_versions_and_rolls_back(server, api):
         expect(page.locator(".diff ins mark")).to_have_text("thorough")
         expect(page.locator(".facts")).to_contain_text("0.5")
         page.get_by_role("button", name="Roll back").click()
+        expect(page.get_by_role("heading", name="back to version 1?")).to_be_visible()
+        page.get_by_role("button", name="Roll back").click()
         expect(page.get_by_role("status")).to_contain_text("version 1")
 
     assert api.run()["version"] == 1

@@ -22,7 +22,8 @@ def test_a_misspelt_erasure_leads_to_the_right_one_whose_page_says_what_it_did(w
         main = page.get_by_role("main")
 
         def erase(status):
-            page.get_by_label("for good").check()
+            main.get_by_role("button", name="Erase").click()
+            expect(main).to_contain_text("go for good")
             main.get_by_role("button", name="Erase").click()
             page.wait_for_url("**/change/")
             eventually(lambda: api.all("/erasures")[0]["status"] == status)
@@ -35,20 +36,17 @@ def test_a_misspelt_erasure_leads_to_the_right_one_whose_page_says_what_it_did(w
         fill(page, {"Or an end user": "Cust-7"})
         erase("done")
         expect(main.get_by_role("heading", name="Nothing matched")).to_be_visible()
-        page.screenshot(path="/tmp/shot1.png")
 
         main.get_by_role("link", name="erase cust-7").click()
         erase("waiting")
 
         expect(main).to_contain_text(f"{waiting['id']} has not ended")
         expect(main.locator("dt:text-is('Test cases') + dd")).to_have_text("1")
-        page.screenshot(path="/tmp/shot2.png")
         api.decide()
         eventually(lambda: api.all("/erasures")[0]["status"] == "done")
         page.reload()
         expect(main).to_contain_text("Their costs stay, under the pseudonym erased-")
         expect(main).not_to_contain_text("cust-7")
-        page.screenshot(path="/tmp/shot3.png")
         page.goto("/console/suites/support-cases/")
         expect(main).to_contain_text("No cases yet")
 
@@ -61,5 +59,4 @@ def test_a_viewer_sees_that_a_case_is_there_and_not_what_it_says(workspace, api)
         page.goto("/console/suites/checks/")
 
         expect(page.get_by_role("main")).to_contain_text("made from a run that you may not read")
-        page.screenshot(path="/tmp/shot4.png")
         assert "High Street" not in page.content()

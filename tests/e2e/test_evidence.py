@@ -76,6 +76,7 @@ def test_the_home_page_follows_the_fleet_and_leads_to_a_run_and_its_evidence(ser
         assert faults_of(files_in(download.value.path().read_bytes())) == []
 
         page.get_by_role("link", name="Erase").click()
-        page.get_by_label("for good").check()
+        page.get_by_role("button", name="Erase").click()
+        expect(page.get_by_text("go for good")).to_be_visible()
         page.get_by_role("button", name="Erase").click()
         expect(page.get_by_text("The erasure has begun")).to_be_visible()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.graphs import value
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, days_pass, faults_of, problems, seal_all
@@ -116,3 +117,46 @@ def test_retention_keeps_the_record_that_says_whose_a_case_is(workspace, api, ke
     define(api, POLICY)
     days_pass(workspace, 400)
     assert (api.all("/runs"), WORD in everything_stored(workspace)) == ([], False)
+
+
+def erase_ada(workspace, api):
+    seal_all(workspace)
+    path = f"/erasures/{api.post('/erasures', {'end_user': 'ada'})['id']}"
+    return eventually(lambda: (found := api.get(path))["status"] == "done" and found)
+
+
+def test_a_stand_in_that_is_listed_twice_is_refused_without_its_name(workspace, kept):
+    cases = (dev := workspace.member("dev")).get("/suites/checks")["cases"]
+
+    refusal = dev.refused("PATCH", "/suites/checks", {"cases": [*cases, cases[1]]})
+
+    assert (refusal["status"], WORD in repr(refusal)) == (400, False)
+
+
+def test_a_case_stays_tied_to_its_run_and_no_manifest_brings_it_back(workspace, api, kept):
+    suites, cases = api.get("/export")["suites"], api.get("/suites/checks")["cases"]
+    del cases[1]["source_run_id"]
+    api.patch("/suites/checks", {"cases": cases})
+    assert WORD not in shown_to(workspace.member("viewer"))
+
+    assert erase_ada(workspace, api)["erased_cases"] == 1
+
+    assert "has been erased" in api.refused("POST", "/apply", {"soit": 1, "suites": suites})["message"]
+    assert WORD not in everything_stored(workspace)
+
+
+def test_an_erasure_reaches_the_error_of_a_case_that_could_not_start(workspace, api):
+    def define_flow(kind):
+        owes = {"type": "object", "additionalProperties": {"type": kind}}
+        api.define({"go": value()}, input_schema={"type": "object", "properties": {"owes": owes}})
+
+    define_flow("string")
+    run = api.flow({"owes": {WORD: "5"}}, end_user="ada")
+    api.post("/suites", {"name": "debts", "workflow": "flow"})
+    api.post("/suites/debts/cases", {"run_id": run["id"]})
+    define_flow("number")
+    assert WORD in evaluate(api, "debts")["cases"][0]["candidate"]["error"]["message"]
+
+    erase_ada(workspace, api)
+
+    assert WORD not in everything_stored(workspace)

@@ -14,14 +14,18 @@ from apps.approvals.models import Approval
 from apps.audit.models import AuditEvent
 from apps.console.confirmations import Confirmation
 from apps.core.data import money
-from apps.evals.models import Suite
+from apps.evals import reach
+from apps.evals.models import Release, Suite
 from apps.knowledge.models import KnowledgeBase, Note
 from apps.ledger.access import grants
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.actions import control
 from apps.ledger.models import Grant, GroupGrant, MemberGrant, Run, Spend, Subject
+from apps.ledger.subjects.versions import find_version
 from apps.llm.models import Model
 from apps.notifications.models import Webhook
+from apps.observe.models import Erasure
+from apps.observe.retention import erasures
 from apps.observe.retention.periods import content_lifetime
 from apps.policy import revisions
 from apps.policy.budgets import Coverage
@@ -99,6 +103,38 @@ def of_restoring(actor: Actor, revision: Revision) -> Confirmation:
     return Confirmation(
         f"Restore revision {revision.number}?", "Restore", summary, counts, differences=differences
     )
+
+
+def of_rolling_back(subject: Subject, number: int) -> Confirmation:
+    gained = reach.compare(subject.published, find_version(subject, number).spec)["whole"]
+    counts: dict[str, int | str] = {
+        f"Gains {part.replace('_', ' ')}": ", ".join(found["added"])
+        for part, found in gained.items()
+        if found["added"]
+    }
+    counts["Pending releases, which are withdrawn"] = Release.objects.filter(
+        subject=subject, ended_at=None
+    ).count()
+    summary = (
+        "New runs use it at once, with no suite and no review. Open runs and the draft stay as they are."
+    )
+    return Confirmation(f"Roll {subject} back to version {number}?", "Roll back", summary, counts)
+
+
+def of_erasing(erasure: Erasure) -> Confirmation:
+    runs = Run.objects.filter(erasures.run_filter(erasure))
+    sources = [case.get("source_run_id", "") for suite in Suite.objects.all() for case in suite.cases]
+    erased_sources = set(runs.filter(id__in=set(sources)).values_list("id", flat=True))
+    counts = {
+        "Runs": runs.filter(depth=0).count(),
+        "Agents' notes": Note.objects.filter(step__run__in=runs).count(),
+        "Test cases": sum(source in erased_sources for source in sources),
+    }
+    summary = (
+        "Their inputs, outputs and labels go for good, with those of their children, retries and replays. "
+        "Costs and outcomes stay."
+    )
+    return Confirmation(f"Erase {erasure}?", "Erase", summary, counts)
 
 
 def of_retention(before: Mapping[str, Any], after: Mapping[str, Any]) -> Confirmation | None:

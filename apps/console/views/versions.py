@@ -48,7 +48,13 @@ def restore(request: HttpRequest, name: str, section: VersionedSection[Any]) -> 
     subject = section.find(actor, name)
     section.authorise(actor, subject)
     number = validated(RollbackSerializer, {"version": request.POST.get("version")})["version"]
-    version = section.roll_back(actor, subject, number)
+    asked, back = (
+        consequences.of_rolling_back(subject, number),
+        reverse(f"console:{subject.kind}_versions", args=[name]),
+    )
+    version = confirmations.carry_out(
+        request, asked, lambda: section.roll_back(actor, subject, number), back=back
+    )
     messages.success(request, f"New runs of {subject} now use {version}. The draft is as it was.")
     return redirect(f"console:{subject.kind}_versions", subject.name)
 

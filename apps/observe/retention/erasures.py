@@ -100,7 +100,7 @@ def carry_out(erasure: Erasure) -> Iterator[None]:
     Erasure.objects.filter(id=erasure.id, finished_at=None, salt="").update(salt=secrets.token_hex(32))
     if (erasure := find(erasure.id)).finished_at:
         return
-    whose = _run_filter(erasure) & Q(created_at__lte=erasure.created_at)
+    whose = run_filter(erasure) & Q(created_at__lte=erasure.created_at)
     theirs, after = Run.objects.filter(whose, depth=0).order_by("id").values_list("id", flat=True), ""
     found, waiting, kept, events = set[str](), set[str](), set[str](), 0
     while root_ids := list(theirs.filter(id__gt=after)[:BATCH]):
@@ -170,7 +170,7 @@ def _add(erasure: Erasure, name: str, count: int) -> None:
         Erasure.objects.filter(id=erasure.id).update(counts={**counts, name: counts.get(name, 0) + count})
 
 
-def _run_filter(erasure: Erasure) -> Q:
+def run_filter(erasure: Erasure) -> Q:
     if erasure.run_id:
         return Q(id=erasure.run_id)
     if erasure.member_id:

@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.console.confirmations import ConfirmedForm
-from apps.console.forms.base import RowForm
 from apps.console.forms.derived import Derived
 from apps.console.presenters import consequences
 from apps.ledger.models import Run
@@ -81,7 +80,7 @@ class RetentionAdmin(EditableAdmin):
         return self.edit(request, actor_of(request).workspace, "Retention", purpose=purpose)
 
 
-class ErasureForm(RowForm):
+class ErasureForm(ConfirmedForm):
     run_id = forms.CharField(
         label="A run's id", required=False, help_text="With its children, retries and replays."
     )
@@ -91,12 +90,11 @@ class ErasureForm(RowForm):
     end_user = forms.CharField(
         label="Or an end user", required=False, help_text="As callers gave it in end_user."
     )
-    is_sure = forms.BooleanField(
-        label="Erase their inputs, outputs, labels, notes and test cases for good. Costs and outcomes stay."
-    )
 
     def perform(self) -> Any:
-        return erasures.ask(self.actor, self.given("run_id", "member", "end_user"))
+        erasure = erasures.ask(self.actor, self.given("run_id", "member", "end_user"))
+        self.confirmation = consequences.of_erasing(erasure)
+        return erasure
 
 
 @admin.register(Erasure)
