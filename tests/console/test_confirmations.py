@@ -11,6 +11,7 @@ from tests.support.api import counts_in, fields_in, text_of
 from tests.support.graphs import refund
 from tests.support.knowledge import Base
 from tests.support.openai import calls
+from tests.support.plugins import files_of, zip_of
 
 ASK = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 RETENTION, SIGN_IN = "/admin/observe/retention/", "/admin/tenancy/signinpolicy/"
@@ -233,3 +234,17 @@ def test_an_erasure_counts_what_it_takes_first(api):
     assert api.all("/erasures") == []
     answer_yes(api.pages, asked[0])
     assert len(api.all("/erasures")) == 1
+
+
+def test_a_switch_of_a_plugins_version_names_what_changes(api, shop):
+    for files in (files_of(shop), files_of(shop, "2.0.0", "v2")):
+        api.post("/plugins", zip_of(files))
+    page = f"/admin/tools/plugin/{api.get('/plugins/warehouse')['id']}/change/"
+
+    asked = api.pages.post(page, version="1.0.0")
+
+    assert counts_in(asked) == {"Updated": "tool:stock", "Unchanged": "skill:refunds"}
+    api.invoke("stock")
+    answer_yes(api.pages, asked)
+    api.invoke("stock")
+    assert [one.path for one in shop.received] == ["/v2", "/stock"]

@@ -38,6 +38,7 @@ from apps.tenancy.groups import groups_of
 from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount
 from apps.tools.models import McpServer, Plugin, Skill, Tool
 from apps.tools.parts import parts_of
+from apps.tools.plugins import installer
 
 #: A summary, and the counts by their labels.
 Effects = tuple[str, Mapping[str, int | str]]
@@ -119,6 +120,17 @@ def of_rolling_back(subject: Subject, number: int) -> Confirmation:
         "New runs use it at once, with no suite and no review. Open runs and the draft stay as they are."
     )
     return Confirmation(f"Roll {subject} back to version {number}?", "Roll back", summary, counts)
+
+
+def of_switching(plugin: Plugin, version: str) -> Confirmation:
+    changes = installer.changes_on_switching(plugin, version)
+    counts = {
+        action.value.capitalize(): ", ".join(refs)
+        for action in Change
+        if (refs := [f"{one['kind']}:{one['name']}" for one in changes if one["action"] == action])
+    }
+    summary = "Every agent and workflow that uses the plugin gets this version at once."
+    return Confirmation(f"Switch {plugin} to {version}?", "Switch", summary, counts)
 
 
 def of_erasing(erasure: Erasure) -> Confirmation:

@@ -7,6 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
+from apps.console import confirmations
+from apps.console.presenters import consequences
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import Carried
@@ -239,10 +241,21 @@ class PluginAdmin(DefinitionAdmin):
         actor.require(self.needs)
         try:
             if "version" in request.POST:
-                installer.roll_back(actor, plugin, request.POST["version"])
+                self._switch(request, plugin, storable(request.POST["version"]))
             else:
                 installer.change(actor, plugin, {"enabled": "enable" in request.POST})
             messages.success(request, f"Saved {plugin}.")
         except SoitError as error:
             messages.error(request, _message_for(error))
         return redirect(request.path)
+
+    def _switch(self, request: HttpRequest, plugin: Plugin, version: str) -> None:
+        actor = actor_of(request)
+        asked = consequences.of_switching(plugin, version)
+        switched, _ = confirmations.carry_out(
+            request,
+            asked,
+            lambda: installer.PLUGINS.save(actor, {"version": version}, plugin, partial=True),
+            back=request.path,
+        )
+        installer.read_servers(actor, switched)

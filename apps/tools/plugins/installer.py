@@ -75,11 +75,7 @@ class _Plugins(Section[Plugin]):
         plugin, what = super().save(actor, data, row, **options)
         if before is None or plugin.version != before.version or (plugin.enabled and not before.enabled):
             # Its signature is checked again, since the operator may have stopped trusting the key.
-            _put_in_place(
-                actor,
-                plugin,
-                review(packages.unpack(bytes(plugin.versions.get(version=plugin.version).archive))),
-            )
+            _put_in_place(actor, plugin, _review_upload(plugin.versions.get(version=plugin.version)))
         return plugin, what
 
 
@@ -156,6 +152,13 @@ def roll_back(actor: Actor, plugin: Plugin, version: str | None) -> Plugin:
     return change(actor, plugin, {"version": version})
 
 
+def changes_on_switching(plugin: Plugin, version: str) -> list[dict[str, Any]]:
+    """What a switch to an uploaded version would do, in the form of `Plan.changes`."""
+    if (upload := plugin.versions.filter(version=version).first()) is None:
+        raise Invalid({"version": "This has not been uploaded."})
+    return _changes(plugin, _review_upload(upload))
+
+
 def change(actor: Actor, plugin: Plugin, data: Any, *, partial: bool = True) -> Plugin:
     """Updates a plugin, then syncs its MCP servers. Call it outside any transaction."""
     plugin, _ = PLUGINS.save(actor, data, plugin, partial=partial)
@@ -167,6 +170,10 @@ def read_servers(actor: Actor, plugin: Plugin) -> list[str]:
     """Syncs a plugin's MCP servers, pinning new ones and checking the rest for drift. Returns the errors."""
     servers = plugin.mcpservers.all() if plugin.enabled else []
     return [error for server in servers if (error := sync.sync(actor, server, quietly=True).last_error)]
+
+
+def _review_upload(upload: PluginVersion) -> Review:
+    return review(packages.unpack(bytes(upload.archive)))
 
 
 def _changes(plugin: Plugin | None, found: Review) -> list[dict[str, Any]]:
