@@ -12,10 +12,10 @@ import httpx
 import psycopg
 import redis
 
-from tests.chaos.keys import ENCRYPTION_KEY
 from tests.chaos.tripwire import Tripwire
 from tests.support import programs, schema
 from tests.support.api import http_client
+from tests.support.columns import ENCRYPTION_KEY
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port
 

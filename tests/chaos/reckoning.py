@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from tests.chaos.keys import idempotency_key_in
+from tests.support.columns import idempotency_key_in
 from tests.support.network import eventually
 
 

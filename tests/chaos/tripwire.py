@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from tests.chaos.keys import idempotency_key_in
+from tests.support.columns import idempotency_key_in
 
 # Only whole parameters, which follow their length. A long one may be cut where a read ends.
 _TOKEN = re.compile(rb"(?<=\0\0\0.)enc1:(?:[\w+/=]{4})+", re.DOTALL)

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.chaos.fleet import Fleet
-from tests.chaos.keys import ENCRYPTION_KEY
 from tests.chaos.people import People
 from tests.chaos.reckoning import reckon, unrested
 from tests.chaos.storm import furnish_for_jobs
@@ -16,6 +15,7 @@ from tests.chaos.world import World
 from tests.support import programs
 from tests.support.api import Api
 from tests.support.backends import PRODUCTION, S3, Vault
+from tests.support.columns import ENCRYPTION_KEY
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.instances import Instance
 from tests.support.knowledge import HANDBOOK, Base

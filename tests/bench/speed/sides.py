@@ -15,7 +15,7 @@ import httpx
 import psycopg
 
 from tests.bench.speed import mock, processes
-from tests.support import programs, schema
+from tests.support import columns, programs, schema
 from tests.support.api import http_client
 from tests.support.graphs import graph
 from tests.support.instances import Instance
@@ -162,7 +162,12 @@ class Soit(Side):
             self.database = self.enter_context(psycopg.connect(postgres.url, autocommit=True))
             assert self.ask("SHOW fsync") == self.ask("SHOW synchronous_commit") == [("on",)]
         self.instance = self.enter_context(
-            Instance(self.folder, SOIT_ACCESS_TOKEN_MINUTES="600", **variables)
+            Instance(
+                self.folder,
+                SOIT_ACCESS_TOKEN_MINUTES="600",
+                SOIT_ENCRYPTION_KEYS=columns.ENCRYPTION_KEY,
+                **variables,
+            )
         )
         self.url = self.instance.url
         self.serve()
@@ -200,7 +205,10 @@ class Soit(Side):
         ended = self.ask(
             "SELECT id, output_summary FROM ledger_run WHERE mode = 'workflow' AND status = 'succeeded'"
         )
-        return {run_id: json.loads(output)["number"] for run_id, output in ended}
+        return {
+            run_id: json.loads(columns.value_in(token, "ledger_run.output_summary"))["number"]
+            for run_id, token in ended
+        }
 
 
 def _furnish(api, far):

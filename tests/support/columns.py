@@ -1,4 +1,4 @@
-"""Reads the idempotency keys of tool calls, which the ledger stores encrypted."""
+"""Reads the encrypted columns of an instance that was started with `ENCRYPTION_KEY`."""
 
 import json
 from base64 import b64decode
@@ -8,14 +8,18 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-ENCRYPTION_KEY = "the-encryption-key-of-a-fleet-under-test"
+ENCRYPTION_KEY = "the-encryption-key-of-an-instance-under-test"
 
 
 def idempotency_key_in(token):
+    return value_in(token, "ledger_toolcall.idempotency_key")
+
+
+def value_in(token, column):
     """None if the token is of another column."""
     data = b64decode(token.removeprefix("enc1:"))
     key = HKDF(SHA256(), 32, data[1:25], b"soit keyring").derive(ENCRYPTION_KEY.encode())
     try:
-        return json.loads(AESGCM(key).decrypt(bytes(12), data[25:], b"ledger_toolcall.idempotency_key"))
+        return json.loads(AESGCM(key).decrypt(bytes(12), data[25:], column.encode()))
     except InvalidTag:
         return None
