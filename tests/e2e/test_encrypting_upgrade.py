@@ -51,6 +51,11 @@ def check_that_all_is_as_it_was(instance):
     old, new = files_in(base64.b64decode(SAVED["bundle"])), bundle(api, {"id": SAVED["run_id"]})
     assert (faults_of(old, trusted), faults_of(new, trusted)) == ([], [])
     assert new[name := f"records/{SAVED['run_id']}.json"] == old[name]
+    api.post("/service-accounts", {"name": "watcher", "role": "viewer"})
+    viewer = api.with_key("read", service_account="watcher")
+    for path in (f"/observe/runs/{SAVED['run_id']}/replay", f"/runs/{SAVED['run_id']}/stream"):
+        assert said("skill") in api.send("GET", path).text
+        assert said("skill") not in viewer.send("GET", path).raise_for_status().text
     return api
 
 

@@ -5,10 +5,12 @@ import json
 import pytest
 from django.conf import settings
 from django.db import connection
+from django.db.models import Value
 
 from apps.audit.models import AuditEvent
 from apps.core.crypto.fields import PREFIX
 from apps.ledger.models import Run, Step
+from apps.observe.metrics import run_counts
 from apps.observe.models import Leaf
 from tests.support.markers import (
     END_USER,
@@ -185,3 +187,13 @@ def test_text_that_looks_encrypted_is_only_text(workspace, api):
     assert [
         (one["id"], one["end_user"]) for one in api.get("/runs", params={"end_user": token})["results"]
     ] == [(run["id"], token)]
+
+
+def test_a_name_that_the_upgrade_encrypted_gets_no_rollup(workspace, api):
+    run_id = api.run()["id"]
+    with workspace.scope():
+        token = Step._meta.get_field("target").token_for("skill:invented")
+        Step.objects.filter(run_id=run_id).update(target=Value(token))
+        counted = repr(run_counts.of_runs([run_id]))
+
+    assert ("'calls': 1" in counted, "skill:invented" in counted) == (True, False)

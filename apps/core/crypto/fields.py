@@ -164,8 +164,15 @@ class SearchableText(EncryptedText):
     is_searchable = True
 
 
+class _ContentName(str):
+    """A name that was stored encrypted, so it is content even though it lacks the prefix."""
+
+
 class PartlyEncryptedName(SearchableText):
-    """A name, which is encrypted only if it starts with `content_prefix`. Any filter finds the others."""
+    """A name that is encrypted if it starts with `content_prefix`, or if a migration encrypted it.
+
+    Any filter finds the other names.
+    """
 
     def __init__(self, *args: Any, content_prefix: str, **kwargs: Any) -> None:
         self.content_prefix = content_prefix
@@ -176,7 +183,11 @@ class PartlyEncryptedName(SearchableText):
         return name, path, args, {**kwargs, "content_prefix": self.content_prefix}
 
     def map_content(self, stored: Any, change: Callable[[Any], Any]) -> Any:
-        return change(stored) if stored and self._is_content(stored) else stored
+        return change(stored) if stored and self.is_content(stored) else stored
+
+    def value_in(self, token: str) -> str:
+        name: str = super().value_in(token)
+        return name if self.is_content(name) else _ContentName(name)
 
     def without_content(self, value: Any) -> Any:
         return self.map_content(value, lambda _: self.content_prefix)
@@ -185,10 +196,10 @@ class PartlyEncryptedName(SearchableText):
         return super().get_lookup(lookup_name) or models.TextField.get_lookup(self, lookup_name)
 
     def spellings(self, value: str) -> list[str]:
-        return self.tokens_to_find(value) if self._is_content(value) else [value]
+        return self.tokens_to_find(value) if self.is_content(value) else [value]
 
-    def _is_content(self, name: str) -> bool:
-        return name.startswith((self.content_prefix, PREFIX))
+    def is_content(self, name: str) -> bool:
+        return isinstance(name, _ContentName) or name.startswith((self.content_prefix, PREFIX))
 
 
 class EncryptedJSONText(Encrypted, models.Field):

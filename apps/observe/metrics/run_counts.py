@@ -11,9 +11,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.core.data import money
-from apps.core.data.refs import INVENTED_TOOL
 from apps.ledger.models import CostEntry, Run, Step, StepType
 from apps.ledger.statuses import FAILURES, WAITING_FOR_A_PERSON, Status
+
+_TARGET = Step._meta.get_field("target")
 
 #: The shortest time bucket, in seconds.
 FINEST = 300
@@ -68,7 +69,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
         "run_id", "target", "status", "refused_at", "attempts", "created_at", "ended_at"
     ):
         # A model may invent any number of tool names, so unknown tools get no rollup of their own.
-        target = "" if target.startswith(INVENTED_TOOL) else target
+        target = "" if _TARGET.is_content(target) else target
         targets[run_id].add(target)
         is_sent = bool(attempts)
         calls = {"calls": is_sent, "failed_calls": is_sent and status in FAILURES, REFUSED + gate: bool(gate)}
