@@ -14,7 +14,7 @@ from apps.core.telemetry import metrics
 from apps.evals import scheduler
 from apps.knowledge import sweeper as knowledge_sweeper
 from apps.knowledge.ingestion import concurrency
-from apps.ledger.actions import slow_requests
+from apps.ledger.actions import requests_in_flight
 from apps.ledger.worker import sweeper
 from apps.observe.metrics import rollups
 from apps.observe.retention import sweeper as retention
@@ -64,7 +64,7 @@ JOBS: list[Callable[[], object]] = [
             invitations.sweep,
             account_closure.finish_closures,
             consent.sweep,
-            slow_requests.sweep,
+            requests_in_flight.sweep,
         ],
     ),
 ]

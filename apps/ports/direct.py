@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,12 +14,11 @@ from apps.approvals.requests import wait_for
 from apps.core import full_disk
 from apps.core.db import outages
 from apps.core.db.leases import Lease, LeaseLost
-from apps.core.db.reads import read
 from apps.core.errors import Code, SoitError
 from apps.core.http import load
 from apps.core.http.asgi import cancel_when
 from apps.core.ids import is_id
-from apps.core.loop import in_database, offload_unless
+from apps.core.loop import from_snapshots, in_database, offload_unless
 from apps.ledger.actions import hang_ups
 from apps.ledger.actions.hang_ups import ClientRequest
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
@@ -89,20 +88,38 @@ def register_direct(
     )
 
 
-async def call_directly(actor: Actor, request: Call, labels: Labels) -> DirectResult:
+async def call_directly(
+    actor: Actor, request: Call, labels: Labels, until_answered: AsyncExitStack | None = None
+) -> DirectResult:
     """Makes a direct call, or collects the earlier call that it repeats.
 
-    Raises if the call was refused or has no outcome yet.
+    Raises if the call was refused or has no outcome yet. An entry point that may take a while to answer
+    afterwards passes a stack that it closes then.
     """
     if request.hung_up is None or labels.idempotency_key:
         return await _make_or_collect(actor, request, labels, None)
     content = [request.arguments, labels.end_user, labels.metadata]
-    client = ClientRequest(actor, request.ref, content, request.hung_up, partial(_is_write, actor, request))
-    await hang_ups.wait_for_hang_ups(client.unrecorded_hang_ups(), {})
-    with client.watched_everywhere():
+    client = ClientRequest(actor, request.ref, content, request.hung_up)
+    await hang_ups.wait_for_hang_ups(client.unrecorded_hang_ups())
+    if until_answered is not None:
+        until_answered.enter_context(client.watched())
+    with client.watched():
         done = await _make_or_collect(actor, request, labels, client)
         await _notice_hang_up(client, done.run_id)
     return replace(done, client=client)
+
+
+async def _may_repeat(actor: Actor, request: Call, labels: Labels, client: ClientRequest | None) -> bool:
+    # Someone who may no longer make the call may not collect its result either: the gates refuse them.
+    if not (actor.can(Action.RUN) and actor.key_allows(request.ref)):
+        return False
+    if labels.idempotency_key:
+        return True
+    if client is None or not await from_snapshots(_is_write, actor, request):
+        return await hang_ups.has_open_calls(actor, request.ref)
+    if may_repeat := await client.announce():
+        await client.wait_for_other_processes()
+    return may_repeat
 
 
 def _is_write(actor: Actor, request: Call) -> bool:
@@ -115,18 +132,12 @@ def _is_write(actor: Actor, request: Call) -> bool:
 async def _make_or_collect(
     actor: Actor, request: Call, labels: Labels, client: ClientRequest | None
 ) -> DirectResult:
-    # Someone who may no longer make the call may not collect its result either: the gates refuse them.
-    may_repeat = actor.can(Action.RUN) and actor.key_allows(request.ref)
     # Started first, so that its read shares a round trip with the next one.
     placing = request.find_turn and asyncio.create_task(request.find_turn())
     try:
-        may_repeat = may_repeat and bool(
-            labels.idempotency_key or await read(hang_ups.ANY_EARLIER_REQUEST, actor.user_id, request.ref)
-        )
+        may_repeat = await _may_repeat(actor, request, labels, client)
     finally:
         turn = await placing if placing else None
-    if may_repeat and client is not None:
-        await hang_ups.wait_for_hang_ups([], await in_database(client.ask_other_processes))
     if may_repeat and (earlier := await in_database(_repeated, actor, request, labels, client)):
         if journal := await in_database(_take_if_approved, earlier):
             journal.turn = turn

@@ -48,7 +48,7 @@ NOT_CONTENT = {
     "ledger.LateAnswer": "digest ending",
     "ledger.Question": "digest answer_digest answered_by",
     "ledger.OpenCall": "principal_id target request_digest",
-    "ledger.SlowRequest": "principal_id target request_digest",
+    "ledger.RequestInFlight": "process principal_id target request_digest",
     "ledger.Artifact": "name content_type sha256 path",
     "ledger.Content": "digest",
     "ledger.CostEntry": "source source_kind billing_basis currency quantities price",

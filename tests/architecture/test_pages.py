@@ -24,7 +24,16 @@ DESTRUCTIVE = re.compile(
     r"\.(deleted|revoked|removed|left|erased|restored)$|^invitation.withdrawn|^connection.ended"
 )
 #: Rows that come and go in the ordinary course of work.
-PASSING = {"Hold", "Unsealed", "Tally", "OpenCall", "SlowRequest", "Delivery", "Authorization", "Authority"}
+PASSING = {
+    "Hold",
+    "Unsealed",
+    "Tally",
+    "OpenCall",
+    "RequestInFlight",
+    "Delivery",
+    "Authorization",
+    "Authority",
+}
 #: Red buttons that act at once: each only says no to something that has not happened yet.
 REFUSING = {"Cancel", "Reject", "Decline", "Withdraw", "Publish it anyway"}
 

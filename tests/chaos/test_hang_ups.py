@@ -23,7 +23,7 @@ def test_a_repeat_waits_to_hear_whether_the_first_client_has_left(tmp_path, mode
         second = Api(other.url, first.token)
 
         def questions():
-            return [asked for (asked,) in fleet.query("SELECT asked FROM ledger_slowrequest")]
+            return [asked for (asked,) in fleet.query("SELECT asked FROM ledger_requestinflight")]
 
         def hold_writes(count):
             eventually(lambda: questions() == [])
@@ -31,12 +31,17 @@ def test_a_repeat_waits_to_hear_whether_the_first_client_has_left(tmp_path, mode
             shop.release.clear()
             shop.will(*[shop.hang] * count)
 
+        def stall_and_hang(request):
+            # From the moment of the write, it can neither notice the hang-up nor tell anyone anything.
+            stalling.process.send_signal(signal.SIGSTOP)
+            return shop.hang(request)
+
         for request in (INVOKE, FLOW):
-            hold_writes(1)
+            hold_writes(0)
+            shop.will(stall_and_hang)
             with sent(first, *request):
-                eventually(lambda: shop.received and questions() == [0])
-                # It cannot notice the hang-up, let alone commit it, before the repeat arrives.
-                stalling.process.send_signal(signal.SIGSTOP)
+                eventually(lambda: shop.received)
+                assert questions() == [0]
             repeat = pool.submit(post, second, *request)
             eventually(lambda: 1 in questions())
             stalling.process.send_signal(signal.SIGCONT)
@@ -49,7 +54,7 @@ def test_a_repeat_waits_to_hear_whether_the_first_client_has_left(tmp_path, mode
             eventually(lambda: questions() == [0])
             staying.append(pool.submit(post, second, *request))
             eventually(lambda: len(shop.received) == 2)
-            assert fleet.query("SELECT 1 FROM ledger_slowrequest WHERE confirmed = 1")
+            assert fleet.query("SELECT 1 FROM ledger_requestinflight WHERE confirmed = 1")
             shop.release.set()
 
             assert len({run_id(one.result()) for one in staying}) == 2

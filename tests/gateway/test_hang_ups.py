@@ -13,8 +13,8 @@ import urllib3
 
 from apps.api.base import waiting
 from apps.core.http import handler
-from apps.ledger.actions import hang_ups, slow_requests
-from apps.ledger.models import OpenCall, SlowRequest
+from apps.ledger.actions import hang_ups, requests_in_flight
+from apps.ledger.models import OpenCall, RequestInFlight
 from apps.ledger.worker import run_queue
 from tests.support import openai
 from tests.support.doors import events_in, said
@@ -222,21 +222,37 @@ class TestEither:
         assert len({run_id(one.result()) for one in answers}) == len(shop.received) == 2
         assert open_calls(workspace) == 0
 
+    def test_a_write_is_listed_for_other_processes_before_it_is_sent_and_until_it_is_answered(
+        self, workspace, api, shop, request_
+    ):
+        def listed():
+            with workspace.scope():
+                return RequestInFlight.objects.count()
+
+        shop.will(shop.hang)
+        with sent(api, *request_) as connection:
+            eventually(lambda: shop.received)
+            assert listed() == 1
+            shop.release.set()
+            connection.getresponse()
+
+        eventually(lambda: listed() == 0)
+
     def test_a_request_that_a_dead_process_listed_delays_one_equal_request(
         self, workspace, api, shop, monkeypatch, request_
     ):
-        monkeypatch.setattr(slow_requests, "SECONDS_TO_REPLY", 0.2)
+        monkeypatch.setattr(requests_in_flight, "SECONDS_TO_REPLY", 0.2)
         shop.will(shop.hang)
         with workspace.scope(), sent(api, *request_) as connection:
-            left = eventually(SlowRequest.objects.first)
+            left = eventually(RequestInFlight.objects.first)
             shop.release.set()
             connection.getresponse()
-            eventually(lambda: not SlowRequest.objects.exists())
-            left.id = "slow_left"
+            eventually(lambda: not RequestInFlight.objects.exists())
+            left.id, left.process = "flight_left", "dead"
             left.save(force_insert=True)
 
             assert (post(api, *request_)["idempotent_replay"], len(shop.received)) == (False, 2)
-            assert not SlowRequest.objects.filter(id=left.id).exists()
+            assert not RequestInFlight.objects.filter(id=left.id).exists()
 
     def test_a_request_that_differs_or_has_a_key_is_no_repeat(self, workspace, api, shop, request_):
         path, body = request_

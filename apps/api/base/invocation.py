@@ -18,7 +18,7 @@ from apps import ports
 from apps.api.base.sections import SectionViewSet
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, SoitError
-from apps.core.http.deferred import Deferred, hung_up
+from apps.core.http.deferred import Deferred, before_answering, hung_up
 from apps.ledger.actions import options
 from apps.tenancy.roles import Action
 
@@ -64,7 +64,8 @@ class InvocableViewSet(SectionViewSet, ABC):
         options.seconds_to_wait(request)
         values = validated(InvocationSerializer, request.data)
         call = replace(self.call_to(name, values["arguments"]), hung_up=hung_up(request))
-        make = partial(ports.call_directly, self.actor, call, options.labels_of(request, values))
+        labels = options.labels_of(request, values)
+        make = partial(ports.call_directly, self.actor, call, labels, before_answering(request))
         response = Deferred(make, self._answer_of, outlasts_client=True)
         response.while_answering = lambda made: (
             nullcontext() if made.exception() else made.result().recording_a_hang_up()

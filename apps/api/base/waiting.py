@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.api.serializers.runs import RunSerializer, StartedRunSerializer
+from apps.core import loop
 from apps.core.http.deferred import Deferred, before_answering, hung_up
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import hang_ups, options
@@ -70,21 +71,19 @@ def started(actor: Actor, request: Request, start: Callable[[], Run], seconds: f
     query = {name: value for name, value in request.query_params.items() if name != "wait"}
     content = [actor.key_line, query, request.headers.get("X-Soit-Thread"), request.data]
     client = ClientRequest(actor, request.path[:254], content, hung_up(request))
-    here = client.unrecorded_hang_ups()
-    may_repeat = bool(here or hang_ups.ANY_EARLIER_REQUEST.all(actor.user_id, client.target))
-    elsewhere = client.ask_other_processes() if may_repeat else {}
+    here, until_answered = client.unrecorded_hang_ups(), before_answering(request)
+    # The client may leave at any moment, also while the request passes between a thread and the event loop.
+    until_answered.enter_context(client.watched())
+    may_repeat = loop.run(client.announce()) or bool(here)
     serve = partial(
-        _serve,
-        client,
-        before_answering(request),
-        start=start,
-        seconds=seconds,
-        answer=answer,
-        may_repeat=may_repeat,
+        _serve, client, until_answered, start=start, seconds=seconds, answer=answer, may_repeat=may_repeat
     )
-    if here or elsewhere:
-        return after_waiting(actor, partial(hang_ups.wait_for_hang_ups, here, elsewhere), lambda _: serve())
-    return serve()
+
+    async def wait_for_hang_ups() -> None:
+        await hang_ups.wait_for_hang_ups(here)
+        await client.wait_for_other_processes()
+
+    return after_waiting(actor, wait_for_hang_ups, lambda _: serve()) if may_repeat else serve()
 
 
 def _serve(
@@ -108,8 +107,6 @@ def _serve(
         client.note_answer(run)
         return response
 
-    # The client may leave at any moment, also while the request passes between a thread and the event loop.
-    until_answered.enter_context(client.watched())
     run = _start_or_find(client, start, may_repeat=may_repeat)
     until_answered.push_async_callback(client.record_any_hang_up, partial(client.record, run.id))
     response = after_run(client.actor, run, seconds, answer_if_heard, wait)

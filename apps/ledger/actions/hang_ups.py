@@ -4,7 +4,7 @@ The hang-up leaves an `OpenCall` for the request's run. An equal request gets th
 and the row goes once a client has had its answer.
 
 A client can send its repeat sooner than the hang-up can be committed. So a request first waits for any equal
-one's hang-up: in this process through `_watched`, and in others through `slow_requests`.
+one's hang-up: in this process through `_watched`, and in others through `requests_in_flight`.
 """
 
 import asyncio
@@ -23,38 +23,38 @@ from django.utils.functional import cached_property
 from apps.core.crypto import keyring
 from apps.core.data.canonical import canonical
 from apps.core.db import outages
+from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
-from apps.core.loop import in_database
+from apps.core.http.asgi import cancel_when
+from apps.core.loop import in_database, offload_if_large
 from apps.core.scope import in_workspace
-from apps.ledger.actions import slow_requests
-from apps.ledger.models import OpenCall, Run, SlowRequest
+from apps.ledger.actions import requests_in_flight
+from apps.ledger.models import OpenCall, RequestInFlight, Run
 from apps.tenancy.actors import Actor
 
 #: How long an outcome waits for a client that hung up.
 KEPT_FOR = timedelta(minutes=10)
 #: The longest that a request waits for other requests' hang-ups to be recorded.
 RECORDING_SECONDS = 30
-#: No client's timeout is this short, so other processes need not know of a request until then.
-SLOW_SECONDS = 0.2
-#: A request stays listed for this long after it was last watched, in case it is watched again.
-_LINGER_SECONDS = 0.02
 
 #: This process's requests that a hang-up may yet leave open, by workspace, principal and target.
 _watched: dict[tuple[str, str, str], set["ClientRequest"]] = {}
 _lock = threading.Lock()
-#: The event loop keeps no task alive by itself.
-_listers: set[asyncio.Task[None]] = set()
 
 
-def _earlier_requests(principal_id: str, target: str) -> QuerySet[Any, Any]:
+def _earlier_requests(principal_id: str, target: str, digest: str, process: str) -> QuerySet[Any, Any]:
     whose = {"principal_id": principal_id, "target": target}
-    open_calls = OpenCall.objects.filter(**whose).values_list("id")
-    return open_calls.union(SlowRequest.objects.filter(**whose).values_list("id"), all=True)[:1]
+    elsewhere = RequestInFlight.objects.filter(**whose, request_digest=digest).exclude(process=process)
+    return OpenCall.objects.filter(**whose).values_list("id").union(elsewhere.values_list("id"), all=True)[:1]
 
 
-#: Takes a principal's id and a target. If it finds nothing, a request to that target repeats no other.
-ANY_EARLIER_REQUEST = CompiledQuery(_earlier_requests, 2)
+_ANY_EARLIER_REQUEST = CompiledQuery(_earlier_requests, 4)
+
+
+async def has_open_calls(actor: Actor, target: str) -> bool:
+    """If not, a request to that target that changes nothing repeats no other."""
+    return bool(await read(_ANY_EARLIER_REQUEST, actor.user_id, target, "", ""))
 
 
 @dataclass(eq=False)
@@ -67,9 +67,6 @@ class ClientRequest:
     #: All that a repeat must have in common with it, as JSON values.
     content: Any
     hung_up: asyncio.Event
-    #: Whether the request changes anything. It is called in a database thread.
-    is_write: Callable[[], bool] = lambda: True
-    _lister: asyncio.Task[None] | None = field(default=None, init=False)
     _unwatched: Future[None] = field(init=False)
     _watches: int = field(default=0, init=False)
     _is_recorded: bool = field(default=False, init=False)
@@ -96,25 +93,15 @@ class ClientRequest:
             if not self._watches:
                 self._stop_watching()
 
-    @contextmanager
-    def watched_everywhere(self) -> Iterator[None]:
-        """Like `watched`, for a repeat that reaches another process too. Use it on the event loop."""
-        with self.watched():
-            if self._lister is None:
-                _listers.add(lister := asyncio.create_task(self._list_while_watched()))
-                lister.add_done_callback(_listers.discard)
-                self._lister = lister
-            yield
-
     @asynccontextmanager
     async def recording_a_hang_up(self, record: Callable[[], None]) -> AsyncIterator[None]:
-        """Like `watched_everywhere`, and calls `record` in a database thread once the client hangs up."""
+        """Like `watched`, and calls `record` in a database thread once the client hangs up."""
 
         async def keep() -> None:
             await self.hung_up.wait()
             await self.record_any_hang_up(record)
 
-        with self.watched_everywhere():
+        with self.watched():
             keeper = asyncio.create_task(keep())
             try:
                 yield
@@ -139,10 +126,27 @@ class ClientRequest:
             others = _watched.get(self._key, ())
             return [one._unwatched for one in others if one.has_unrecorded_hang_up]
 
-    def ask_other_processes(self) -> dict[str, int]:
-        """Asks after the clients of equal requests. Wait for the replies before `repeated_run`."""
-        rows = SlowRequest.objects.filter(principal_id=self.actor.user_id, target=self.target)
-        return slow_requests.ask(rows.filter(request_digest__in=self._digests))
+    async def announce(self) -> bool:
+        """Tells other processes of this write, for as long as it is `watched`.
+
+        Returns whether it may repeat an earlier request. If so, `wait_for_other_processes` comes next.
+        """
+        whose, process = (self.actor.user_id, self.target), requests_in_flight.this_process()
+        digests = await offload_if_large(self.content, lambda: self._digests)
+        row = RequestInFlight(
+            principal_id=self.actor.user_id, target=self.target, request_digest=digests[0], process=process
+        )
+        _, *found = await asyncio.gather(
+            requests_in_flight.add(row, hung_up=self.hung_up, until=self._unwatched),
+            *(read(_ANY_EARLIER_REQUEST, *whose, digest, process) for digest in digests),
+        )
+        return any(found)
+
+    async def wait_for_other_processes(self) -> None:
+        """Waits until each equal request's client is known to be connected, or its hang-up is committed."""
+        rows = RequestInFlight.objects.filter(principal_id=self.actor.user_id, target=self.target)
+        if asked := await in_database(requests_in_flight.ask, rows.filter(request_digest__in=self._digests)):
+            await cancel_when(self.hung_up, asyncio.create_task(requests_in_flight.wait_for_replies(asked)))
 
     def require_client(self) -> None:
         """Nothing is started for a client that has left, since its repeat may have been served already."""
@@ -194,24 +198,6 @@ class ClientRequest:
         )
         OpenCall.objects.bulk_create([kept], ignore_conflicts=True)
 
-    async def _list_while_watched(self) -> None:
-        await asyncio.sleep(SLOW_SECONDS)
-        with in_workspace(self.actor.workspace.id), suppress(*outages.ERRORS):
-            if self._unwatched.done() or not (row := await in_database(self._row_if_a_write)):
-                self._lister = None
-                return
-            async with slow_requests.listed(row, self.hung_up):
-                while not self._unwatched.done():
-                    await asyncio.wrap_future(self._unwatched)
-                    await asyncio.sleep(_LINGER_SECONDS)
-                self._lister = None
-
-    def _row_if_a_write(self) -> SlowRequest | None:
-        if not self.is_write():
-            return None
-        digest = self._digests[0]
-        return SlowRequest(principal_id=self.actor.user_id, target=self.target, request_digest=digest)
-
     @cached_property
     def _key(self) -> tuple[str, str, str]:
         return self.actor.workspace.id, self.actor.user_id, self.target
@@ -230,12 +216,9 @@ class ClientRequest:
         self._unwatched.set_result(None)
 
 
-async def wait_for_hang_ups(here: list[Future[None]], elsewhere: dict[str, int]) -> None:
-    """Takes the results of `unrecorded_hang_ups` and `ask_other_processes`."""
-    if here:
-        await asyncio.wait(map(asyncio.wrap_future, here), timeout=RECORDING_SECONDS)
-    if elsewhere:
-        await slow_requests.wait_for_replies(elsewhere)
+async def wait_for_hang_ups(unrecorded: list[Future[None]]) -> None:
+    if unrecorded:
+        await asyncio.wait(map(asyncio.wrap_future, unrecorded), timeout=RECORDING_SECONDS)
 
 
 def close(run: Run) -> None:

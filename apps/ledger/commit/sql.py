@@ -116,6 +116,11 @@ def insert_part(db: Any, row: Part) -> Statement:
     return Statement(f'{sql} ON CONFLICT ("conversation_id", "digest") DO NOTHING', values)
 
 
+def insert_unless_stored(db: Any, row: Any) -> Statement:
+    sql, values, _ = insert(db, row)
+    return Statement(f'{sql} ON CONFLICT ("id") DO NOTHING', values)
+
+
 def hold_parts(db: Any, conversation: Thread, then: Then) -> Statement:
     """Locks a conversation against retention. It matches no row if parts were deleted since it was read."""
     unchanged = {"prunings": conversation.prunings}

@@ -5,8 +5,8 @@ from apps.ledger.models.calls import (
     LateRecord,
     OpenCall,
     Question,
+    RequestInFlight,
     Resolution,
-    SlowRequest,
     ToolCall,
 )
 from apps.ledger.models.contents import Artifact, Content, DigestKey, Part
@@ -49,10 +49,10 @@ __all__ = [
     "Origin",
     "Part",
     "Question",
+    "RequestInFlight",
     "Resolution",
     "Run",
     "RunEvent",
-    "SlowRequest",
     "Spend",
     "Step",
     "StepType",

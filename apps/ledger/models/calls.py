@@ -137,11 +137,12 @@ class OpenCall(Scoped):
         indexes = [models.Index(fields=["principal_id", "target", "request_digest"])]
 
 
-class SlowRequest(Scoped):
-    """A request with no idempotency key, which a process is still serving. See `actions.slow_requests`."""
+class RequestInFlight(Scoped):
+    """A write with no idempotency key, which a process is serving. See `actions.requests_in_flight`."""
 
-    id_prefix = "slow"
+    id_prefix = "flight"
 
+    process = models.CharField(max_length=40, default="", db_default="")
     principal_id = models.CharField(max_length=40)
     target = models.CharField(max_length=254)
     request_digest = models.CharField(max_length=64)
