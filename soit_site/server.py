@@ -101,7 +101,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
     exit_when_overdue()
     # A collection stops every request, so each is kept short, and skips all that has been loaded by now.
     gc.freeze()
-    gc.set_threshold(10_000, 4, 100)
+    gc.set_threshold(3_000, 3, 400)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:

@@ -1,6 +1,7 @@
 """Busy callers stand back for a light request, and only for so long."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -28,9 +29,24 @@ def test_others_stand_back_and_the_light_caller_does_not(clock):
 
 
 def test_light_requests_without_end_leave_a_busy_caller_a_third_of_the_time(clock):
-    began, worked = clock[0], 0
+    began, worked, threads = clock[0], 0, precedence.Threads("busy")
     for _ in range(1000):
-        precedence.stand_back_in_a_thread("busy")
+        if threads.must_stand_back:
+            threads.stand_back()
         clock[0], worked = clock[0] + 0.001, worked + 0.001
 
     assert 0.33 <= worked / (clock[0] - began) < 0.4
+
+
+def test_the_free_time_is_for_one_of_a_callers_threads(clock):
+    threads = precedence.Threads("busy")
+    threads.stand_back()
+
+    with ThreadPoolExecutor(1) as other:
+
+        def who_stands_back():
+            return threads.must_stand_back, other.submit(lambda: threads.must_stand_back).result()
+
+        assert who_stands_back() == (False, True)
+        other.submit(threads.stand_back).result()
+        assert who_stands_back() == (True, False)

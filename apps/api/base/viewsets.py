@@ -49,7 +49,13 @@ class AccountView(GenericAPIView[Any]):
 
     def page_of(self, items: Iterable[Any], serializer: Callable[..., Any]) -> Response:
         """Answers with the items of a page that `paginate_queryset` has picked."""
-        return self.get_paginated_response(serializer(precedence.giving_way(items), many=True).data)
+        # A serializer and a response are both in reference cycles. What they held would be left to the
+        # garbage collector, which stops every request while it works.
+        response = self.get_paginated_response(
+            serializer(many=True).to_representation(precedence.giving_way(items))
+        )
+        response.add_post_render_callback(lambda rendered: delattr(rendered, "data"))
+        return response
 
 
 class ScopedView(AccountView):

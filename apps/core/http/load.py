@@ -68,25 +68,32 @@ class Caller:
     turn_ended: asyncio.Event = field(default_factory=asyncio.Event)
     threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(THREADS_FOR_A_CALLER))
 
+    def __post_init__(self) -> None:
+        self._busy_threads = precedence.Threads(self.name)
+
     @property
     def must_wait(self) -> bool:
         return self.waiting > 0 or self.turns >= _most_turns(self) or self.must_stand_back
 
     @property
     def must_stand_back(self) -> bool:
-        return not (self.is_light or _is_alone(self)) and precedence.must_stand_back(self.name)
+        return self.is_busy and precedence.must_stand_back(self.name)
+
+    @property
+    def is_busy(self) -> bool:
+        return not (self.is_light or _is_alone(self))
 
     @property
     def is_light(self) -> bool:
         return self.is_signed_in and self.requests == 1
 
-    def note_work(self, seconds: float = precedence.LONGEST_SECONDS) -> None:
+    def note_work(self, seconds: float = precedence.WORK_SECONDS) -> None:
         if self.is_light:
             precedence.note_work(self.name, seconds)
 
     def give_way_in_a_thread(self) -> None:
-        if self.must_stand_back and not _holds_others_up():
-            precedence.stand_back_in_a_thread(self.name)
+        if self.is_busy and self._busy_threads.must_stand_back and not _holds_others_up():
+            self._busy_threads.stand_back()
 
 
 class _Turn:

@@ -14,8 +14,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-#: A light request counts as being worked on, and others stand back, for at most this long at a time.
+#: Others stand back for at most this long at a time.
 LONGEST_SECONDS = 0.02
+#: A light request counts as being worked on for at most this long.
+WORK_SECONDS = 0.1
 #: It also counts for the start of a wait, since an upstream that is near answers within this long.
 SHORT_WAIT_SECONDS = 0.003
 #: After standing back for some time, nobody has to for this share of that time.
@@ -58,29 +60,44 @@ def note_work(caller: str, seconds: float) -> None:
 
 
 def must_stand_back(caller: str) -> bool:
-    return _seconds_to_wait(caller, time.monotonic()) > 0
+    return time.monotonic() >= _free_until and _seconds_to_wait(caller, time.monotonic()) > 0
 
 
 async def stand_back(caller: str) -> None:
     began = time.monotonic()
-    while (seconds := _seconds_to_wait(caller, began)) > 0:
+    while began >= _free_until and (seconds := _seconds_to_wait(caller, began)) > 0:
         _changed.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(_changed.wait(), seconds)
     _note_waited_since(began)
 
 
-def stand_back_in_a_thread(caller: str) -> None:
-    began = time.monotonic()
-    with _changed_for_threads:
-        while (seconds := _seconds_to_wait(caller, began)) > 0:
-            _changed_for_threads.wait(seconds)
-    _note_waited_since(began)
+class Threads:
+    """A busy caller's threads. The free time after standing back is for one of them.
+
+    If it were for all, the event loop would wait behind each whenever it asked for the interpreter.
+    """
+
+    def __init__(self, caller: str) -> None:
+        self._caller, self._queue, self._free_thread = caller, threading.Lock(), 0
+
+    @property
+    def must_stand_back(self) -> bool:
+        if self._free_thread == threading.get_ident():
+            return must_stand_back(self._caller)
+        return _seconds_to_wait(self._caller, time.monotonic()) > 0
+
+    def stand_back(self) -> None:
+        with self._queue:
+            began = max(time.monotonic(), _free_until)
+            with _changed_for_threads:
+                while (seconds := _seconds_to_wait(self._caller, began)) > 0:
+                    _changed_for_threads.wait(seconds)
+            self._free_thread = threading.get_ident()
+            _note_waited_since(began)
 
 
 def _seconds_to_wait(caller: str, began: float) -> float:
-    if began < _free_until:
-        return 0
     latest = max((until for name, until in _working_until.items() if name != caller), default=0)
     return min(latest, began + LONGEST_SECONDS) - time.monotonic()
 
