@@ -6,8 +6,10 @@ class SchedulesConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.policy import holds
-        from apps.schedules import models, scheduler
+        from apps.schedules import models, principals, scheduler
+        from apps.tenancy import recovery
         from apps.tenancy.definitions import dependants
 
         dependants.append(models.users_of)
         holds.on_restore_hold_lifted.append(scheduler.skip_missed_firings)
+        recovery.on_takeover.append(principals.pause_all_of)

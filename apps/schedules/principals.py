@@ -1,10 +1,13 @@
 """The principal that a schedule or trigger runs as, and who may act for that principal."""
 
+from apps.accounts.models import User
+from apps.audit import services as audit
 from apps.core.data.text import suggest
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.scope import in_workspace, unscoped
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
-from apps.schedules.models import Starter
+from apps.schedules.models import Schedule, Starter, Trigger
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
 from apps.tenancy.models import Membership, ServiceAccount
@@ -37,6 +40,18 @@ def rebind(row: Starter) -> bool:
     except Invalid:
         return False
     return True
+
+
+def pause_all_of(user: User, author: audit.Author) -> None:
+    """Pauses the schedules and triggers that run as an account that was taken over."""
+    with unscoped():
+        schedules = list(Schedule.objects.filter(principal_id=user.id, enabled=True))
+        triggers = list(Trigger.objects.filter(principal_id=user.id, enabled=True))
+    for row in (*schedules, *triggers):
+        with in_workspace(row.workspace_id):
+            paused = {"enabled": False, **({"next_at": None} if isinstance(row, Schedule) else {})}
+            type(row).objects.filter(id=row.id).update(**paused)
+            audit.record(author, f"{row._meta.model_name}.updated", row, {"changes": {"enabled": False}})
 
 
 def actor_for(row: Starter) -> Actor:

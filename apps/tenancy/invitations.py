@@ -230,8 +230,4 @@ def _no_invitation() -> SoitError:
 
 
 def _who_set_it_up() -> Invalid:
-    message = (
-        "This account's address is not verified. Send true if you set it up yourself. If someone gave you "
-        "its password, send `take_over` and a new password, or they would join too."
-    )
-    return Invalid({"set_up_by_me": message})
+    return recovery.who_set_it_up("send `take_over` and a new password")

@@ -168,9 +168,20 @@ def live_keys_of(user: User) -> list[ApiKey]:
 
 
 def revoke_keys_of(user: User, *, by: audit.Author) -> None:
-    for key in live_keys_of(user):
+    _revoke_everywhere(by, live_keys_of(user))
+
+
+def revoke_keys_made_by(user: User, *, by: audit.Author) -> None:
+    """Revokes the service accounts' keys that the user made, and has therefore seen."""
+    with unscoped():
+        made = list(ApiKey.objects.filter(maker_id=user.id, revoked_at=None, expires_at__gt=timezone.now()))
+    _revoke_everywhere(by, made)
+
+
+def _revoke_everywhere(author: audit.Author, keys: list[ApiKey]) -> None:
+    for key in keys:
         with in_workspace(key.workspace_id):
-            _revoke(by, key)
+            _revoke(author, key)
 
 
 def _revoke(author: audit.Author, key: ApiKey) -> None:

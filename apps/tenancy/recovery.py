@@ -2,9 +2,10 @@
 
 Whoever holds an invitation's passed-on link can create an account for an address that is not theirs. So when
 someone proves such an address without knowing the password, every earlier way in ends. Someone who knows the
-password may have been given it, so the account's keys end then too, unless they say to keep them.
+password may have been given it, so they must say that they set the account up, or else take it over.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db import transaction
@@ -21,6 +22,9 @@ from apps.core.scope import in_workspace, unscoped
 from apps.tenancy import keys, members
 from apps.tenancy.models import Invitation, Membership
 from apps.tenancy.roles import Role
+
+#: Each ends what would otherwise act as the account again, once its memberships are kept.
+on_takeover: list[Callable[[User, audit.Author], None]] = []
 
 
 class MembershipChoice(Strict):
@@ -65,16 +69,24 @@ def reset_password(token: str, password: str, *, keep_api_keys: bool = False) ->
             accounts.mark_verified(user)
 
 
-def verify_email(user: User, token: str, *, keep_api_keys: bool = False) -> None:
+def verify_email(user: User, token: str, *, set_up_by_me: bool = False) -> None:
     """Verifies the signed-in user's address. Without a sign-in, a click could verify a stranger's account."""
     ticket = tickets.find(Ticket.Purpose.VERIFICATION, token)
     if ticket.user_id != user.id:
         raise SoitError(Code.FORBIDDEN, "This link is for another account. Sign in with that one.")
     with transaction.atomic():
-        if user.locked().may_be_squatted and not keep_api_keys:
-            keys.revoke_keys_of(user, by=audit_events.author(user))
+        if user.locked().may_be_squatted and not set_up_by_me:
+            raise who_set_it_up("send this token and a new password to POST /password-reset/confirm")
         tickets.redeem(ticket)
         accounts.mark_verified(user)
+
+
+def who_set_it_up(to_take_over: str) -> Invalid:
+    message = (
+        "This account's address is not verified. Send true if you set it up yourself. If someone gave you "
+        f"its password, {to_take_over}, or they would keep a way in."
+    )
+    return Invalid({"set_up_by_me": message})
 
 
 def end_keys_after_reset_by_operator(user: User) -> None:
@@ -101,6 +113,9 @@ def _take_over(user: User) -> None:
     if present.mfa_since:
         factors.remove(user)
     keys.revoke_keys_of(user, by=author)
+    keys.revoke_keys_made_by(user, by=author)
+    for listener in on_takeover:
+        listener(user, author)
     user.tickets.all().delete()
     User.objects.filter(id=user.id).update(closes_at=None)
     with unscoped():

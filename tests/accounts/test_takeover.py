@@ -98,13 +98,37 @@ def prove_with_the_password(account, proof, workspace, **answer):
         Api(account.server).post("/invitations/accept", body | answer)
 
 
-def test_a_verification_with_a_password_that_may_have_been_handed_over_ends_the_keys(server, empty, account):
-    prove_with_the_password(account, "verification", empty)
+def test_a_password_that_may_have_been_handed_over_verifies_no_address(server, account):
+    token = account.mailed(account.api, "/me/verification")
 
-    assert account.key.refused("GET", "/me")["status"] == 401
-    later = account.api.with_key("read")
-    prove_with_the_password(account, "invitation", empty)
-    assert later.get("/me")["email_verified"]
+    refusal = account.api.refused("POST", "/me/verification/confirm", {"token": token})
+
+    assert (refusal["details"]["field"], account.api.get("/me")["email_verified"]) == ("set_up_by_me", False)
+    assert reset(server, token) == 204
+    assert account.api.refused("GET", "/me")["status"] == 401
+
+
+def test_a_takeover_ends_the_keys_that_the_account_made_and_pauses_what_runs_as_it(account):
+    owner, made = account.workspace.owner, {}
+    owner.post("/service-accounts", {"name": "robot", "role": "admin"})
+    owner.post(
+        "/secrets", {"name": "signing", "value": "whsec_" + "QUJD" * 10, "hosts": ["shop.example.com"]}
+    )
+    owner.define({"hello": {"type": "transform", "value": 1}})
+    for name, api in {"strangers": account.api, "owners": owner}.items():
+        key = {"name": name, "scopes": ["read"], "expires_in_days": 9, "service_account": "robot"}
+        made[name] = Api(account.server, api.post("/api-keys", key)["key"])
+        api.post("/schedules", {"name": name, "cron": "0 0 29 2 *", "workflow": "flow"})
+        api.post("/triggers", {"name": name, "workflow": "flow", "secret_id": "signing"})
+
+    account.taken_over().post(CHOICE, {"keep": [account.workspace.id]})
+
+    assert made["strangers"].refused("GET", "/me")["status"] == 401
+    assert made["owners"].get("/me")["role"] == "admin"
+    for path in ("/schedules", "/triggers"):
+        statuses = {one["name"]: one["status"] for one in owner.all(path)}
+        assert statuses == {"strangers": "paused", "owners": "active"}
+    assert owner.get("/schedules/strangers")["next_run_at"] is None
 
 
 def test_a_password_that_may_have_been_handed_over_accepts_no_mailed_invitation(server, empty, account):
@@ -135,9 +159,7 @@ def test_a_page_that_proves_the_address_asks_who_set_the_account_up(server, empt
 def test_someone_who_set_up_their_own_account_loses_nothing(server, empty, account, proof):
     spare = account.mailed(account.api, "/me/verification")
 
-    prove_with_the_password(
-        account, proof, empty, **{"keep_api_keys" if proof == "verification" else "set_up_by_me": True}
-    )
+    prove_with_the_password(account, proof, empty, set_up_by_me=True)
 
     assert account.api.get("/me")["email_verified"]
     assert reset(server, spare) == 409

@@ -284,7 +284,7 @@ class Examples:
                 return Example(stranger, {"token": self._mailed(member), "password": f"new {PASSWORD}"})
             case "/me/verification/confirm":
                 member.post("/me/verification")
-                return Example(member, {"token": self._mailed(member)})
+                return Example(member, {"token": self._mailed(member), "set_up_by_me": True})
             case "/me/password":
                 return Example(member, {"current_password": PASSWORD, "new_password": f"new {PASSWORD}"})
             case "/me/mfa/confirm":

@@ -53,8 +53,9 @@ class TokenSerializer(Strict):
 
 
 class VerificationSerializer(TokenSerializer):
-    keep_api_keys = serializers.BooleanField(
-        default=False, help_text="Set it if you set up the account yourself. Otherwise its keys are revoked."
+    set_up_by_me = serializers.BooleanField(
+        default=False,
+        help_text="Needed for an account that a passed-on invitation made.",
     )
 
 

@@ -201,7 +201,7 @@ def _verify(request: HttpRequest, credential: Credential, token: str) -> HttpRes
     user = credential.user
     form = FirstProofForm(
         posted(request),
-        lambda: recovery.verify_email(user, token, keep_api_keys=True),
+        lambda: recovery.verify_email(user, token, set_up_by_me=True),
         may_be_squatted=user.may_be_squatted,
     )
     if form.submit():
