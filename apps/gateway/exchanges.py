@@ -29,6 +29,7 @@ RUN_ID = "X-Soit-Run-Id"
 KEEP_ALIVE_SECONDS = 10
 #: How long a client gets to read a stream's last events.
 ENDING_SECONDS = 30
+_MAX_UNSENT_BYTES = 16_384
 
 
 class Exchange:
@@ -49,6 +50,8 @@ class Exchange:
         self.is_quick = False
         self._body: bytes | None = None
         self._written_at = time.monotonic()
+        self._unsent = bytearray()
+        self._sender: asyncio.Task[None] | None = None
 
     async def authenticate(self) -> Actor:
         key = self.headers.get("X-Api-Key", "").strip()
@@ -93,6 +96,8 @@ class Exchange:
         with suppress(TimeoutError):
             async with asyncio.timeout(ENDING_SECONDS):
                 yield
+                if self._sender is not None:
+                    await self._sender
                 await self._send({"type": "http.response.body", "body": b""})
 
     @asynccontextmanager
@@ -157,7 +162,17 @@ class Exchange:
         self._written_at = time.monotonic()
         if not self.has_begun:
             await self._begin(200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+        self._unsent += text.encode()
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_unsent())
+        if len(self._unsent) > _MAX_UNSENT_BYTES:
+            await asyncio.shield(self._sender)
+
+    async def _send_unsent(self) -> None:
+        """Runs once the writer waits for something, so events that arrived together leave together."""
+        while self._unsent:
+            data, self._unsent = bytes(self._unsent), bytearray()
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     def _note_access(self, rights: object) -> None:
         if rights is None:

@@ -205,6 +205,7 @@ class _Exchange:
         return failure
 
     async def failure(self, error: BaseException) -> Failure:
+        self._relay.flush()
         if isinstance(error, Asking):
             return await self._screened(error)
         so_far = self._activity.meter()

@@ -104,7 +104,10 @@ def test_a_governed_call_makes_only_these_queries(api, monkeypatch):
         *("INSERT audit_auditevent", "INSERT ledger_runevent", "INSERT ledger_runevent"),
         *("UPDATE ledger_step", "UPDATE ledger_toolcall", "UPDATE ledger_spend"),
     ]
-    assert statements == read + admit + settle
+    # A write with no idempotency key is also listed for other processes, at the same time as the reads.
+    listing = [one for one in statements if one.endswith(" ledger_requestinflight")]
+    assert listing[0] == "INSERT ledger_requestinflight"
+    assert [one for one in statements if one not in listing] == read + admit + settle
 
 
 @pytest.mark.parametrize(

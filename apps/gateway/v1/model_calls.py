@@ -121,5 +121,5 @@ async def _kept(actor: Actor, request: ModelRequest, done: ports.DirectResult, *
     """Records the ids in the call's answer, and returns that."""
     answer = done.outcome.result
     if not done.replayed and (names := provider_ids.made_in(request.call.arguments, answer)):
-        await in_database(stored_responses.keep, actor, done.run_id, answer, names, is_stored=is_stored)
+        await stored_responses.keep(actor, done.run_id, answer, names, is_stored=is_stored)
     return answer

@@ -8,7 +8,7 @@ from typing import Any
 from apps import ports
 from apps.core.data.text import storable
 from apps.core.errors import Invalid, not_found
-from apps.core.loop import from_snapshots, in_database, offload_unless
+from apps.core.loop import from_snapshots, offload_unless
 from apps.gateway.exchanges import Exchange
 from apps.gateway.v1 import catalogue, ignored, provider_ids, turns
 from apps.ledger import recognition
@@ -158,7 +158,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
     ignored.note(exchange, dropped)
     arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
     if mentions := provider_ids.mentions_in(arguments):
-        ignored.note(exchange, await in_database(provider_ids.keep_to_own, actor, mentions))
+        ignored.note(exchange, await provider_ids.keep_to_own(actor, mentions))
     call = ports.Call(
         ports.STEP_KEY,
         StepType.MODEL,

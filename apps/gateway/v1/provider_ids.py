@@ -5,6 +5,7 @@ records the ids in each answer. Any other id is refused or removed: not knowing 
 another workspace or a stream that was cut may have made it.
 """
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from django.db.models import QuerySet
 
 from apps.core.data.text import storable
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import not_found
 from apps.gateway.models import StoredName
 from apps.llm import provider_state
@@ -26,6 +29,13 @@ _CACHE_HINTS = {"diagnostics": "previous_message_id", "prompt_cache_options": "c
 _POINTERS = {"approval_request_id": "item", "container_id": "container"}
 #: An item with nothing but these has left its content with the provider.
 _LABELS = frozenset({"id", "type", "status", "role", "phase", "name", "call_id", "summary"})
+_NAMES_IN_A_QUERY = 32
+_OWN = CompiledQuery(
+    lambda principal_id, key_line, *names: (
+        _made_by(principal_id, key_line).filter(name__in=names).values_list("name").distinct()
+    ),
+    2 + _NAMES_IN_A_QUERY,
+)
 
 
 @dataclass(frozen=True)
@@ -55,16 +65,22 @@ def mentions_in(request: Object) -> list[Mention]:
     return found
 
 
-def keep_to_own(actor: Actor, mentions: list[Mention]) -> set[str]:
+async def keep_to_own(actor: Actor, mentions: list[Mention]) -> set[str]:
     """Removes the ids that are not the caller's, and returns their fields' names. Raises if one is needed."""
-    names = {mention.name for mention in mentions}
-    own = set(made_by(actor).filter(name__in=names).values_list("name", flat=True)) if names else set()
+    own = await _own_among(actor, sorted({mention.name for mention in mentions}))
     others = [mention for mention in mentions if mention.name not in own]
     for mention in others:
         if not mention.removable_as:
             raise not_found(mention.kind, mention.name)
         del mention.holder[mention.field]
     return {mention.removable_as for mention in others}
+
+
+async def _own_among(actor: Actor, names: list[str]) -> set[str]:
+    padded = names + names[-1:] * (-len(names) % _NAMES_IN_A_QUERY)
+    groups = (padded[start : start + _NAMES_IN_A_QUERY] for start in range(0, len(padded), _NAMES_IN_A_QUERY))
+    found = await asyncio.gather(*(read(_OWN, actor.user_id, actor.key_line, *group) for group in groups))
+    return {name for rows in found for (name,) in rows}
 
 
 def made_in(request: Object, answer: Object) -> set[str]:
@@ -84,7 +100,11 @@ def made_in(request: Object, answer: Object) -> set[str]:
 
 
 def made_by(actor: Actor) -> QuerySet[StoredName]:
-    return StoredName.objects.filter(run__principal_id=actor.user_id, run__key_line=actor.key_line)
+    return _made_by(actor.user_id, actor.key_line)
+
+
+def _made_by(principal_id: str, key_line: str) -> QuerySet[StoredName]:
+    return StoredName.objects.filter(run__principal_id=principal_id, run__key_line=key_line)
 
 
 def as_name(given: Any) -> str:

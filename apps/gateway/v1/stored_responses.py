@@ -1,11 +1,14 @@
 """Stored responses that later requests refer to. A provider sees one account, so SOIT tracks their owners."""
 
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.limits import MAX_MODEL_REQUEST_BYTES, MIB
-from apps.core.loop import in_database
+from apps.core.loop import from_snapshots, in_database
 from apps.gateway.exchanges import Exchange
 from apps.gateway.models import StoredName
 from apps.gateway.v1.provider_ids import as_name, made_by
+from apps.ledger.actions.side_rows import add_rows
 from apps.ledger.models import Step
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
@@ -18,17 +21,23 @@ from apps.llm.targets import models_in
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
+_REF_THAT_ANSWERED = CompiledQuery(
+    lambda run_id: (
+        Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).order_by("id").values_list("target")
+    ),
+    1,
+)
 
-def keep(actor: Actor, run_id: str, answer: Object, names: set[str], *, is_stored: bool) -> None:
+
+async def keep(actor: Actor, run_id: str, answer: Object, names: set[str], *, is_stored: bool) -> None:
     """Records who made an answer's ids. Unless it `is_stored`, they do not serve to read it back."""
     held_by = ""
     if is_stored and not text_of(answer.get("id")).startswith(OWN_RESPONSE):
-        ref = (
-            Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).values_list("target", flat=True).get()
-        )
-        held_by = next((model.provider.id for model in models_in(actor.workspace) if model.ref == ref), "")
-    StoredName.objects.bulk_create(
-        StoredName(name=name, run_id=run_id, held_by=held_by, is_deleted=not is_stored) for name in names
+        (ref,), *_ = await read(_REF_THAT_ANSWERED, run_id)
+        models = await from_snapshots(models_in, actor.workspace)
+        held_by = next((model.provider.id for model in models if model.ref == ref), "")
+    await add_rows(
+        [StoredName(name=name, run_id=run_id, held_by=held_by, is_deleted=not is_stored) for name in names]
     )
 
 

@@ -10,25 +10,22 @@ import asyncio
 import contextvars
 import os
 import secrets
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
-from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from apps.core.db import outages, statements
-from apps.core.db.batcher import Batcher
+from apps.core.db import outages
 from apps.core.db.polls import SharedPoll
 from apps.core.db.statements import Statement
+from apps.core.db.writes import write
 from apps.core.http import load
 from apps.core.loop import in_database
-from apps.core.scope import current_workspace_id, unscoped
-from apps.ledger.commit import sql
+from apps.core.scope import unscoped
+from apps.ledger.actions.side_rows import add_rows
 from apps.ledger.models import RequestInFlight
 
 #: A process that has not replied in this long is taken to be dead.
@@ -36,15 +33,11 @@ SECONDS_TO_REPLY = 10
 #: No request lasts this long, so an older row was left by a process that died.
 LONGEST_LIFE = timedelta(days=1)
 
-#: Others need only see a row. It does not have to outlast a crash, so its commit waits for no disk.
-_WITHOUT_SYNC = Statement("SET LOCAL synchronous_commit = off")
 _DELETE = 'DELETE FROM "ledger_requestinflight" WHERE "id" = %s'
 #: Process ids repeat across containers.
 _NONCE = secrets.token_hex(8)
 #: The event loop keeps no task alive by itself.
 _tasks: set[asyncio.Task[None]] = set()
-
-Write = Callable[[Any], Statement]
 
 
 def this_process() -> str:
@@ -61,7 +54,7 @@ _confirmed: SharedPoll[str, int] = SharedPoll(partial(_column, "confirmed"), sec
 
 def add(row: RequestInFlight, *, hung_up: asyncio.Event, until: Future[None]) -> asyncio.Future[None]:
     """Lists a request, and replies to questions about it. The result is done once others can see the row."""
-    stored = _batcher(partial(sql.insert_unless_stored, row=row), current_workspace_id())
+    stored = add_rows([row], is_durable=False)
     _tasks.add(task := asyncio.create_task(_keep_listed(row, stored, hung_up=hung_up, until=until)))
     task.add_done_callback(_tasks.discard)
     return asyncio.shield(stored)
@@ -85,25 +78,7 @@ async def _keep_listed(
         await stored
         with _asked.watching(row.id, reply):
             await asyncio.wrap_future(until)
-        await _batcher(lambda db: Statement(_DELETE, [row.id]), current_workspace_id())
-
-
-async def _write_all(writes: list[Write]) -> list[None]:
-    def build(db: Any) -> list[Statement]:
-        return [*([_WITHOUT_SYNC] if db.vendor == "postgresql" else []), *(write(db) for write in writes)]
-
-    @transaction.atomic(savepoint=False)
-    def in_a_thread() -> None:
-        statements.run(build(statements.database()))
-
-    with suppress(*outages.ERRORS):
-        if await statements.try_on_loop(build, writes=True):
-            return [None] * len(writes)
-    await in_database(outages.retry_during_outage, in_a_thread, outages.SHORT_WAIT)
-    return [None] * len(writes)
-
-
-_batcher = Batcher(_write_all)
+        await write(lambda db: [Statement(_DELETE, [row.id])], is_durable=False)
 
 
 def ask(rows: QuerySet[RequestInFlight]) -> dict[str, int]:

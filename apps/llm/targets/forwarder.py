@@ -54,9 +54,9 @@ class Forwarder:
                 )
                 self._labels[channel] = fragment.labels
             redactor, current[channel] = self._texts[channel][0], fragment
-            fragment.holder[fragment.field] = _unless_blocked(
-                redactor, await compute(redactor.feed, fragment.holder[fragment.field])
-            )
+            text = fragment.holder[fragment.field]
+            text = await compute(redactor.feed, text) if redactor.screens else redactor.feed(text)
+            fragment.holder[fragment.field] = _unless_blocked(redactor, text)
             self._buffering.add(channel)
         for lane in self._protocol.ends_texts(event):
             await self._flush(lane, current)

@@ -22,6 +22,11 @@ class StreamRedactor:
         #: The findings that blocked the text, if any. Nothing more gets through after that.
         self.blocking: list[dict[str, Any]] = []
 
+    @property
+    def screens(self) -> bool:
+        """If not, feeding it is always quick."""
+        return self._screen is not None
+
     def feed(self, text: str) -> str:
         safe, half = self._half + text, ""
         if "\ud800" <= safe[-1:] <= "\udbff":

@@ -12,6 +12,8 @@ from apps.secrets.scrubber import Scrubber
 #: How often the text so far is repeated, for watchers who came late or missed a message.
 REPEAT_SECONDS = 0.5
 MAX_REPEATED_CHARACTERS = 64_000
+#: After the first piece, text that arrives within this long is announced together.
+_GATHER_SECONDS = 0.05
 
 
 class Relay:
@@ -31,10 +33,10 @@ class Relay:
         """Queues streamed text. Pieces that arrive together are redacted and announced as one."""
         if text and not self._is_silent:
             if not self._waiting:
-                asyncio.get_running_loop().call_soon(self._pass_on)
+                asyncio.get_running_loop().call_later(_GATHER_SECONDS if self._length else 0, self.flush)
             self._waiting.append(text)
 
-    def _pass_on(self) -> None:
+    def flush(self) -> None:
         text, self._waiting = "".join(self._waiting), []
         if text and not (self._redactor.blocking or self._is_silent):
             try:
@@ -44,11 +46,11 @@ class Relay:
                 self._is_silent = True
 
     def finish(self) -> None:
-        """Flushes the stream.
+        """Ends the stream.
 
         Text that content safety has yet to judge reaches watchers with the step's end, if it passes.
         """
-        self._pass_on()
+        self.flush()
         if self._screen.only_observes:
             self._announce(self._redactor.feed(self._scrubber.rest()) + self._redactor.rest())
 
