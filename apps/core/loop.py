@@ -128,6 +128,8 @@ async def in_threads(
     threads: ThreadPoolExecutor, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     context, hop = contextvars.copy_context(), partial(work, *args, **kwargs)
+    # All callers share these threads, so one that stood back in them would hold up the light request itself.
+    context.run(precedence.way_giver.set, lambda: None)
     return await asyncio.get_running_loop().run_in_executor(threads, context.run, _releasing, hop)
 
 

@@ -14,7 +14,8 @@ from websockets.sync.client import connect as open_socket
 
 from apps.api.views.execution.runs import RunViewSet
 from apps.core import loop
-from apps.core.http import handler, load
+from apps.core.http import handler, load, precedence
+from apps.core.http.request_context import setting
 from apps.core.limits import MAX_BODY_BYTES, MIB
 from tests.support import openai
 from tests.support.api import http_client
@@ -213,10 +214,10 @@ def test_a_caller_among_others_stores_large_bodies_at_a_bounded_rate(server, mon
     pauses = []
 
     async def store_four():
-        async with load.request_of("a caller that is not alone"):
-            with monkeypatch.context() as patch:
-                patch.setattr(load, "asyncio", SimpleNamespace(sleep=noting_the_pause))
-                for size in (1000, 8 * MIB, 1000, 8 * MIB):
+        for size in (1000, 8 * MIB, 1000, 8 * MIB):
+            async with load.request_of("a caller that is not alone"):
+                with monkeypatch.context() as patch:
+                    patch.setattr(load, "asyncio", SimpleNamespace(sleep=noting_the_pause))
                     await load.wait_to_store(size)
 
     async def noting_the_pause(seconds):
@@ -225,3 +226,16 @@ def test_a_caller_among_others_stores_large_bodies_at_a_bounded_rate(server, mon
     loop.run(store_four())
 
     assert pauses == [0, 2]
+
+
+def test_a_busy_caller_never_stands_back_in_the_threads_that_commits_need(server):
+    ways = []
+
+    async def hop():
+        with setting(precedence.way_giver, lambda: ways.append(threading.current_thread().name)):
+            await loop.in_database(precedence.give_way)
+            await loop.in_turn(precedence.give_way)
+
+    loop.run(hop())
+
+    assert {name.partition("_")[0] for name in ways} == {"compute"}

@@ -1,17 +1,20 @@
 """A client hangs up with no idempotency key, and sends its request again."""
 
+import asyncio
 import http.client
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 import urllib3
 
 from apps.api.base import waiting
+from apps.core.db import statements, writes
 from apps.core.http import handler
 from apps.ledger.actions import hang_ups, requests_in_flight
 from apps.ledger.models import OpenCall, RequestInFlight
@@ -223,20 +226,45 @@ class TestEither:
         assert open_calls(workspace) == 0
 
     def test_a_write_is_listed_for_other_processes_before_it_is_sent_and_until_it_is_answered(
-        self, workspace, api, shop, request_
+        self, workspace, api, shop, monkeypatch, request_
     ):
+        add_rows, sent_meanwhile = requests_in_flight.add_rows, []
+
         def listed():
             with workspace.scope():
                 return RequestInFlight.objects.count()
 
+        async def late(*rows, **options):
+            await asyncio.sleep(0.5)
+            sent_meanwhile.append(len(shop.received))
+            await add_rows(*rows, **options)
+
+        monkeypatch.setattr(
+            requests_in_flight,
+            "add_rows",
+            lambda *rows, **options: asyncio.ensure_future(late(*rows, **options)),
+        )
         shop.will(shop.hang)
         with sent(api, *request_) as connection:
             eventually(lambda: shop.received)
-            assert listed() == 1
+            assert (listed(), sent_meanwhile) == (1, [0])
             shop.release.set()
             connection.getresponse()
 
         eventually(lambda: listed() == 0)
+
+    def test_a_listing_that_fails_on_the_event_loop_is_written_from_a_thread(
+        self, api, shop, monkeypatch, request_
+    ):
+        async def too_slow(*given, **options):
+            raise TimeoutError
+
+        monkeypatch.setattr(
+            writes, "statements", SimpleNamespace(**{**vars(statements), "try_on_loop": too_slow})
+        )
+        monkeypatch.setattr(writes, "note_fallback", lambda *given: None)
+
+        assert (post(api, *request_)["status"], len(shop.received)) == ("succeeded", 1)
 
     def test_a_request_that_a_dead_process_listed_delays_one_equal_request(
         self, workspace, api, shop, monkeypatch, request_

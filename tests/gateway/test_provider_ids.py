@@ -1,7 +1,10 @@
 """A provider is sent no id that the caller's own calls did not make."""
 
+from threading import current_thread
+
 import pytest
 
+from apps.gateway.v1 import provider_ids
 from tests.support import openai
 from tests.support.dialects import Anthropic, use, use_current
 from tests.support.doors import HELLO, error_of, events_in
@@ -111,3 +114,15 @@ def test_a_response_cannot_be_named_on_a_route_that_does_not_check_it(model, doo
         "previous_response_id",
         False,
     )
+
+
+@pytest.mark.parametrize("count", [600, 20_000])
+def test_many_ids_are_checked_off_the_event_loop(doors, monkeypatch, count):
+    threads, remove = [], provider_ids._remove_others
+    monkeypatch.setattr(
+        provider_ids, "_remove_others", lambda *given: threads.append(current_thread().name) or remove(*given)
+    )
+
+    response = doors.post("responses", input=[{"id": f"msg_{number}"} for number in range(count)])
+
+    assert (response.status_code, [name.partition("_")[0] for name in threads]) == (404, ["compute"])

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from apps.core.db.batcher import Batcher
 from apps.core.db.statements import Statement
 from apps.core.loop import in_database
 from apps.core.scope import current_workspace_id
+from apps.core.telemetry.fallbacks import note_fallback
 
 #: Takes the database's connection. Its statements must be safe to run twice.
 Write = Callable[[Any], Sequence[Statement]]
@@ -34,9 +34,11 @@ async def _write_all(writes: list[Write], *, is_durable: bool) -> list[None]:
     def in_a_thread() -> None:
         statements.run(build(statements.database()))
 
-    with suppress(*outages.ERRORS):
+    try:
         if await statements.try_on_loop(build, writes=True):
             return [None] * len(writes)
+    except Exception as error:
+        note_fallback("commit_batch", error)
     await in_database(outages.retry_during_outage, in_a_thread, outages.SHORT_WAIT)
     return [None] * len(writes)
 

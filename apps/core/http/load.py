@@ -56,8 +56,6 @@ class Caller:
     requests: int = 0
     body_bytes: int = 0
     turns: int = 0
-    #: By the monotonic clock, when it may next store a large body.
-    may_store_at: float = 0
     #: How many of its requests wait for a turn. They stand in one of two queues, so that a flood of new
     #: requests does not hold up the answers to earlier ones.
     waiting: int = 0
@@ -116,6 +114,8 @@ class _Turn:
 _current: ContextVar[_Turn] = ContextVar("turn")
 _callers: dict[str, Caller] = {}
 _total = Caller("")
+#: By caller, when it may next store a large body, by the monotonic clock. It outlasts the caller's requests.
+_may_store_at: dict[str, float] = {}
 #: Stands for the runs that this process executes as a worker.
 _runs = Caller("runs")
 _spare_time = asyncio.Lock()
@@ -205,10 +205,13 @@ async def wait_to_store(size: int) -> None:
     """Paces a caller that is about to write so many bytes to the database, if they are many."""
     turn = _current.get(None)
     if turn is not None and size > LARGE_BODY_BYTES and not _is_alone(turn.caller):
-        start = max(turn.caller.may_store_at, now := time.monotonic())
+        now = time.monotonic()
+        for name in [name for name, at in _may_store_at.items() if at < now]:
+            del _may_store_at[name]
+        start = _may_store_at.get(turn.caller.name, now)
         if start - now > MAX_WAIT_SECONDS:
             raise overloaded("more of your requests' bodies")
-        turn.caller.may_store_at = start + size / _STORED_BYTES_A_SECOND
+        _may_store_at[turn.caller.name] = start + size / _STORED_BYTES_A_SECOND
         await asyncio.sleep(start - now)
 
 

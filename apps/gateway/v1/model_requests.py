@@ -157,8 +157,8 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
     dropped += ["anthropic-beta"] if exchange.headers.get("anthropic-beta") and not headers else []
     ignored.note(exchange, dropped)
     arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
-    if mentions := provider_ids.mentions_in(arguments):
-        ignored.note(exchange, await provider_ids.keep_to_own(actor, mentions))
+    if removed := await provider_ids.keep_to_own(actor, arguments, is_quick=exchange.is_quick):
+        ignored.note(exchange, removed)
     call = ports.Call(
         ports.STEP_KEY,
         StepType.MODEL,

@@ -16,6 +16,8 @@ from apps.core.data.text import storable
 from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import not_found
+from apps.core.http.precedence import giving_way
+from apps.core.loop import in_turn
 from apps.gateway.models import StoredName
 from apps.llm import provider_state
 from apps.llm.protocols.responses_translated import is_translated_reasoning
@@ -29,7 +31,7 @@ _CACHE_HINTS = {"diagnostics": "previous_message_id", "prompt_cache_options": "c
 _POINTERS = {"approval_request_id": "item", "container_id": "container"}
 #: An item with nothing but these has left its content with the provider.
 _LABELS = frozenset({"id", "type", "status", "role", "phase", "name", "call_id", "summary"})
-_NAMES_IN_A_QUERY = 32
+_NAMES_IN_A_QUERY, _MOST_NAMES_ON_THE_LOOP, _MOST_PARAMETERS = 32, 512, 10_000
 _OWN = CompiledQuery(
     lambda principal_id, key_line, *names: (
         _made_by(principal_id, key_line).filter(name__in=names).values_list("name").distinct()
@@ -54,7 +56,7 @@ class Mention:
 
 
 def mentions_in(request: Object) -> list[Mention]:
-    found = [mention for item in objects_of(request.get("input")) for mention in _in_item(item)]
+    found = [mention for item in giving_way(objects_of(request.get("input"))) for mention in _in_item(item)]
     for message in objects_of(request.get("messages")):
         for audio in _fields(message, "audio"):
             found += (Mention(message[audio], field, "audio") for field in _fields(message[audio], "id"))
@@ -65,9 +67,26 @@ def mentions_in(request: Object) -> list[Mention]:
     return found
 
 
-async def keep_to_own(actor: Actor, mentions: list[Mention]) -> set[str]:
+async def keep_to_own(actor: Actor, request: Object, *, is_quick: bool) -> set[str]:
     """Removes the ids that are not the caller's, and returns their fields' names. Raises if one is needed."""
-    own = await _own_among(actor, sorted({mention.name for mention in mentions}))
+    if not is_quick:
+        return await in_turn(_keep_many_to_own, actor, request)
+    if len(mentions := mentions_in(request)) > _MOST_NAMES_ON_THE_LOOP:
+        return await in_turn(_keep_many_to_own, actor, request)
+    names = sorted({mention.name for mention in mentions})
+    return _remove_others(mentions, await _own_among(actor, names)) if names else set()
+
+
+def _keep_many_to_own(actor: Actor, request: Object) -> set[str]:
+    mentions = mentions_in(request)
+    names, own = list({mention.name for mention in mentions}), set[str]()
+    for start in range(0, len(names), _MOST_PARAMETERS):
+        found = made_by(actor).filter(name__in=names[start : start + _MOST_PARAMETERS])
+        own.update(found.values_list("name", flat=True))
+    return _remove_others(mentions, own)
+
+
+def _remove_others(mentions: list[Mention], own: set[str]) -> set[str]:
     others = [mention for mention in mentions if mention.name not in own]
     for mention in others:
         if not mention.removable_as:
