@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from apps import ports
-from apps.agents import client_tools, verdicts
+from apps.agents import verdicts
 from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
 from apps.agents.pins import ANY_SKILL, CLIENT, DELEGATION
@@ -27,6 +27,7 @@ from apps.ledger.worker.runner import together
 from apps.llm import targets as models
 from apps.llm.finishes import incomplete_answer_error
 from apps.tools import targets as tools
+from apps.tools.client import targets as client_tools
 from apps.tools.schemas.validation import check_arguments
 
 MAX_CALLS_IN_A_TURN = 128
@@ -148,7 +149,7 @@ class _Loop:
                 self.journal, memory.call_of(self.journal.run, key, ref, arguments_of(call))
             )
         is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
-        resolve = partial(client_tools.resolve, self.brought["tools"]) if is_callers else tools.resolve
+        resolve = partial(client_tools.resolve_offer, self.brought["tools"]) if is_callers else tools.resolve
         return await ports.call(
             self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), resolve)
         )

@@ -54,6 +54,7 @@ viewsets: dict[str, Any] = {
     "models": providers.ModelViewSet,
     "tools": tools.ToolViewSet,
     "mcp-servers": tools.McpServerViewSet,
+    "client-tools": tools.ClientToolViewSet,
     "skills": tools.SkillViewSet,
     "plugins": tools.PluginViewSet,
     "connections": tools.ConnectionViewSet,

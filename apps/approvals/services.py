@@ -39,7 +39,9 @@ def visible_approvals(actor: Actor, **narrowing: str) -> QuerySet[Approval]:
     For a subject that is hidden from the actor, these are the approvals that name them or that they voted on.
     """
     approvals = (
-        Approval.objects.filter(**narrowing).select_related("run__version", "step").prefetch_related("votes")
+        Approval.objects.filter(**narrowing)
+        .select_related("run__version", "step__tool_call")
+        .prefetch_related("votes")
     )
     if not actor.can(Action.READ):
         return approvals.filter(run__in=visible_runs(actor))

@@ -1,8 +1,11 @@
 """The guided tour. Each stop does something through the API, as any program could, and checks its claims."""
 
+import json
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -51,6 +54,7 @@ class Tour:
             "A write in doubt, and a replay": self._doubt,
             "A backtest": self._backtest,
             "An approval": self._approval,
+            "An outside agent's own tool": self._outside_agent,
             "A budget stop": self._budget,
             "A fallback, a diff and a rollback": self._fallback,
             "A prompt change that the gate blocks": self._gate,
@@ -198,6 +202,37 @@ class Tour:
         stop.claim(
             "The helpdesk has the note that was shown",
             self._ticket(102)["notes"] == [asked["arguments"]["text"]],
+        )
+
+    def _outside_agent(self, stop: Stop) -> None:
+        """The rule of the last stop names `add_note`, so it covers a client's tool of that name too."""
+        question = "Add a note to ticket 104: refunded in full"
+        tools = [{"type": "function", "function": {"name": "add_note", "parameters": {"type": "object"}}}]
+        messages: list[Any] = [{"role": "user", "content": question}]
+
+        def ask() -> Any:
+            body = {"model": "scripted", "messages": messages, "tools": tools}
+            response = self._api.post(self._api.base_url.join("/v1/chat/completions"), json=body)
+            return response.raise_for_status().json()["choices"][0]["message"]
+
+        stop.notes.append(f"An agent that runs its own tools uses SOIT as its model: {question}")
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(ask)
+            while not (answer.done() or self._get("approvals?status=pending")["results"]):
+                time.sleep(0.05)
+            [asked] = self._get("approvals?status=pending")["results"]
+            stop.notes.append(f"{asked['target']} waits, with {asked['arguments']}")
+            stop.claim("The agent does not hear of the call meanwhile", not answer.done())
+            self._post(f"approvals/{asked['id']}/approve")
+        [call] = answer.result()["tool_calls"]
+        stop.claim(
+            "Approved, it arrives as shown", json.loads(call["function"]["arguments"]) == asked["arguments"]
+        )
+        messages += [answer.result(), {"role": "tool", "tool_call_id": call["id"], "content": "Saved."}]
+        ask()
+        [listed] = self._get(f"tool-calls?tool={asked['target']}")["results"]
+        stop.claim(
+            "The ledger has the call, and what the agent reported", listed["report"]["result"] == "Saved."
         )
 
     def _budget(self, stop: Stop) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import io
 import json
 import time
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
@@ -48,6 +48,10 @@ class Exchange:
         self.has_lost_access = False
         #: Whether the body, once it has been read, is small enough to be worked on in the event loop.
         self.is_quick = False
+        #: Breaks a silence while `watching`, once the response has begun or if it `is_waiting`.
+        self.keep_alive: Callable[[], Awaitable[None]] | None = None
+        self.is_waiting = False
+        self._is_watching = False
         self._body: bytes | None = None
         self._written_at = time.monotonic()
         self._unsent = bytearray()
@@ -74,7 +78,8 @@ class Exchange:
 
     async def answer_with(self, data: bytes, status: int = 200) -> None:
         """Responds with JSON that is already encoded."""
-        await self._begin(status, {"Content-Type": "application/json"} if data else {}, len(data))
+        if not self.has_begun:
+            await self._begin(status, {"Content-Type": "application/json"} if data else {}, len(data))
         await self._send({"type": "http.response.body", "body": data})
 
     async def answer_with_page(self, page: HttpResponse) -> None:
@@ -86,6 +91,23 @@ class Exchange:
         text = data if isinstance(data, str) else _as_ascii_json(data)
         is_fit = name.isascii() and name.isprintable()
         await self._write((f"event: {name}\n" if name and is_fit else "") + f"data: {text}\n\n")
+
+    async def write_comment(self) -> None:
+        await self._write(": waiting\n\n")
+
+    @asynccontextmanager
+    async def keeping_alive(self, actor: Actor) -> AsyncIterator[None]:
+        """Like `watching`, for a long wait. A response that is not a stream is kept alive with spaces.
+
+        Its status is then 200, so an error can only cut the connection.
+        """
+        self.is_waiting = True
+        if self._is_watching:
+            yield
+            return
+        self.keep_alive, self._written_at = self._write_a_space, time.monotonic()
+        async with self.watching(actor):
+            yield
 
     @asynccontextmanager
     async def ending(self) -> AsyncIterator[None]:
@@ -107,6 +129,7 @@ class Exchange:
             asyncio.create_task(note_disconnect(self._receive, self.is_gone)),
             asyncio.create_task(self._keep_alive()),
         ]
+        self._is_watching = True
         try:
             with nullcontext() if actor is None else revocations.watching(actor, self._note_access):
                 yield
@@ -114,6 +137,7 @@ class Exchange:
             self.is_gone.set()
             raise
         finally:
+            self._is_watching = False
             for watcher in watchers:
                 watcher.cancel()
 
@@ -168,6 +192,12 @@ class Exchange:
         if len(self._unsent) > _MAX_UNSENT_BYTES:
             await asyncio.shield(self._sender)
 
+    async def _write_a_space(self) -> None:
+        self._written_at = time.monotonic()
+        if not self.has_begun:
+            await self._begin(200, {"Content-Type": "application/json", "X-Accel-Buffering": "no"})
+        await self._send({"type": "http.response.body", "body": b" ", "more_body": True})
+
     async def _send_unsent(self) -> None:
         """Runs once the writer waits for something, so events that arrived together leave together."""
         while self._unsent:
@@ -181,9 +211,9 @@ class Exchange:
 
     async def _keep_alive(self) -> None:
         while not self.is_gone.is_set():
-            silence = time.monotonic() - self._written_at if self.has_begun else 0
+            silence = time.monotonic() - self._written_at if self.has_begun or self.is_waiting else 0
             if silence >= KEEP_ALIVE_SECONDS:
-                await self._write(": waiting\n\n")
+                await (self.keep_alive or self.write_comment)()
             else:
                 await asyncio.sleep(KEEP_ALIVE_SECONDS - silence)
 

@@ -1,5 +1,7 @@
 """Puts runs into conversations. `recognition` finds the conversation of a model call on /v1."""
 
+from django.db.models import Q
+
 from apps.core.ids import is_id
 from apps.ledger.models import Run, Thread
 from apps.ledger.turns import Turn
@@ -17,6 +19,20 @@ def take_turn(run: Run, turn: Turn) -> None:
         turn.conversation.id = run.id_of_own_conversation
     _join(run, turn.conversation, untrusted=turn.is_untrusted)
     run.chain = turn.parts.chain[-1]
+
+
+def follow_answer(run: Run, answer: Run) -> None:
+    """Puts a tool call that is not saved yet into the conversation of the model's answer that has it."""
+    run.conversation_id, run.thread_id = answer.conversation_id, answer.thread_id
+    run.untrusted = run.began_untrusted = answer.untrusted
+
+
+def named(name: str) -> Q:
+    """A filter for the runs that were given this name for their conversation, or that were given none."""
+    if not name:
+        return Q(conversation=None)
+    threads = Thread.objects.filter(Q(name=name) | Q(id=name, name=""), subject=None)
+    return Q(conversation__in=threads)
 
 
 def _join(run: Run, conversation: Thread, *, untrusted: bool) -> None:

@@ -91,6 +91,8 @@ class Decisions(TypedDict, total=False):
     egress: EgressDecision
     #: Takes the place of `egress` for a call that makes no request.
     in_process: bool
+    #: The call has a `Handover`: its client runs it.
+    handed_over: bool
     #: For each secret that was sent: `secret_id`, `name`, `host` and `bound_to`.
     secrets: list[dict[str, str]]
     #: Whose token was sent.

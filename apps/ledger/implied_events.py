@@ -1,7 +1,8 @@
 """The events of an ordinary turn, which have no rows: its run and its step already say all that they would.
 
 A turn that is sent at once implies the first two, and one that then succeeds at once implies all four.
-`Run.implied_events` counts them. Any later event is stored as usual.
+So does a client's tool call that is permitted at once. `Run.implied_events` counts them.
+Any later event is stored as usual.
 """
 
 from collections.abc import Sequence
@@ -27,6 +28,10 @@ class Event(NamedTuple):
 
 def count_with(run: Run, events: Sequence[Event]) -> int:
     """The run's `implied_events` once these are its next events, or 0 if they must be stored."""
+    if run.is_run_by_its_client:
+        return (
+            len(events) if run._state.adding and [(one.type, one.data) for one in events] == _ORDINARY else 0
+        )
     start = run.implied_events
     is_next = run.chain is not None and (run._state.adding or start > 0) and len(events) == 2
     is_ordinary = is_next and [(one.type, one.data) for one in events] == _ORDINARY[start : start + 2]

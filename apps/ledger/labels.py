@@ -11,6 +11,7 @@ from apps.core.errors import Invalid
 MAX_THREAD_NAME = 128
 
 _KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
+_DOLLARS = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
 _ERASED = re.compile(r"erased-[0-9a-f]{16,64}")
 
 
@@ -23,12 +24,16 @@ class Labels:
     metadata: dict[str, str] = field(default_factory=dict)
     #: The name of a conversation that the caller's other calls may share.
     thread: str = ""
+    #: The dollars that the conversation may cost in all.
+    budget: str = ""
 
     def __post_init__(self) -> None:
         if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
             raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})
         if self.thread and not (_KEY.fullmatch(self.thread) and len(self.thread) <= MAX_THREAD_NAME):
             raise Invalid({"X-Soit-Thread": f"Use up to {MAX_THREAD_NAME} printable ASCII characters."})
+        if self.budget and not _DOLLARS.fullmatch(self.budget):
+            raise Invalid({"X-Soit-Budget": "Give an amount of dollars, such as 2.00."})
 
 
 def pseudonym(end_user: str, salt: str) -> str:

@@ -133,6 +133,8 @@ async def place(actor: Actor, request: Request) -> Turn:
         is_a_fork=source is not None,
         is_untrusted=untrusted or bool(source and source.is_untrusted),
         digest_of_answer=request.digest_of_answer,
+        earlier_run_id=earlier.id if earlier else "",
+        judged_length=previous.length if previous and (is_in_it or source) else 0,
     )
 
 

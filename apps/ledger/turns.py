@@ -1,6 +1,6 @@
 """A model call's place in a conversation, which `recognition.place` works out before the gates run."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from django.utils.functional import cached_property
 
 from apps.core.data.parts import Part, Parts
-from apps.ledger.models import Thread
+from apps.ledger.models import Report, Thread
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,12 @@ class Turn:
     is_untrusted: bool
     #: Takes the call's result, and returns the `Answer.digest` that later requests will have for it.
     digest_of_answer: Callable[[Any], int | None]
+    #: The run whose answer it follows, or "" if none was found.
+    earlier_run_id: str
+    #: How many of its first parts `is_untrusted` already accounts for.
+    judged_length: int
+    #: The outcomes of that answer's tool calls that it brings, not saved yet.
+    reports: Sequence[Report] = ()
 
     @cached_property
     def new_parts(self) -> list[Part]:

@@ -17,6 +17,7 @@ from apps.tenancy.definitions import Section, Setting
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
+from apps.tools.client.definitions import CLIENT_TOOLS
 from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
 from apps.tools.plugins.installer import PLUGINS
@@ -40,6 +41,7 @@ SECTIONS: list[Section[Any]] = [
     PLUGINS,
     TOOLS,
     MCP_SERVERS,
+    CLIENT_TOOLS,
     SKILLS,
     KNOWLEDGE_BASES,
     # Before agents and workflows, which must pass the suites as this same manifest defines them.

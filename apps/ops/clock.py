@@ -14,7 +14,7 @@ from apps.core.telemetry import metrics
 from apps.evals import scheduler
 from apps.knowledge import sweeper as knowledge_sweeper
 from apps.knowledge.ingestion import concurrency
-from apps.ledger.actions import requests_in_flight
+from apps.ledger.actions import reports, requests_in_flight
 from apps.ledger.worker import sweeper
 from apps.observe.metrics import rollups
 from apps.observe.retention import sweeper as retention
@@ -49,6 +49,7 @@ JOBS: list[Callable[[], object]] = [
     sweeper.expire_overdue_runs,
     sweeper.wake_stalled_runs,
     holds.release_runs,
+    reports.doubt_overdue,
     schedules_scheduler.fire_due,
     alerts.announce_thresholds,
     sync.sync_due,

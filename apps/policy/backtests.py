@@ -23,7 +23,7 @@ from apps.egress.urls import Destination
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.charges import Charge
 from apps.ledger.decisions import EgressDecision
-from apps.ledger.models import Effect, Step, StepType
+from apps.ledger.models import Effect, Step, StepType, metered_as_handed_over
 from apps.ledger.storage.content import Contents
 from apps.policy import limits, rules, safety, screening, windows
 from apps.policy.budgets import Coverage, exact
@@ -206,13 +206,13 @@ class _Meters:
     def count(self, step: Step) -> None:
         costs, run, day = list(step.costs.all()), step.run, step.created_at.date()
         tokens = sum(Charge("", "", None, cost.quantities).tokens for cost in costs)
-        covering = {
-            limits.counter_of(limit, run): limit for limit in self._limits if limit.covers(step.target)
-        }
+        is_handed_over = "handed_over" in step.decisions
+        target = metered_as_handed_over(step.target) if is_handed_over else step.target
+        covering = {limits.counter_of(limit, run): limit for limit in self._limits if limit.covers(target)}
         buckets = {
             self._bucket(coverage, step): coverage.budget
             for coverage in self._budgets
-            if coverage.covers(run)
+            if coverage.covers(run) and not is_handed_over
         }
         for counter, limit in covering.items():
             if self._is_reached(limit, counter, step.created_at):

@@ -26,6 +26,8 @@ from apps.tenancy.models import ApiKey, Group, Membership
 #: A call that would fit but for other calls' reservations waits this long for those to settle.
 WAIT_SECONDS = 5
 _RETRY_SECONDS = 2
+#: No stored budget can have this name.
+_CALLERS = "this task"
 
 _MAX_SURPLUS_FRACTION = Decimal("0.2")
 _AMPLE_ROOM_FACTOR = 100
@@ -77,6 +79,14 @@ class Coverage:
         if budget.api_key:
             key_lines = set(keys_named(budget.api_key).values_list("line", flat=True))
         return cls(budget, subject_ids, principal_ids, key_lines)
+
+    @classmethod
+    def set_by_the_caller_of(cls, run: Run) -> list["Coverage"]:
+        """The budget that the run's caller gave its conversation, if it did."""
+        if not run.conversation_budget:
+            return []
+        budget = Budget(name=_CALLERS, amount=run.conversation_budget, period=Budget.Period.CONVERSATION)
+        return [cls(budget, (), None, None)]
 
     def covers(self, run: Run) -> bool:
         return (
@@ -207,12 +217,14 @@ class Exceeded(SoitError):
         #: True if the call would not fit even if every call in flight cost nothing.
         self.is_spent = usage.spent + worst_case > budget.ceiling
         held = f", ${money.as_text(usage.reserved)} is reserved" if usage.reserved else ""
+        remedy = "An owner can raise it under Admin > Budgets."
+        if budget.name == _CALLERS:
+            remedy = "Its caller set it, with X-Soit-Budget."
         super().__init__(
             Code.BUDGET_EXCEEDED,
             f"The budget {budget.name!r} is ${budget.amount}. ${money.as_text(usage.spent)} is "
             f"spent{held}, and "
-            f"this call could cost ${money.as_text(worst_case)}. An owner can raise it under "
-            "Admin > Budgets.",
+            f"this call could cost ${money.as_text(worst_case)}. {remedy}",
             {"budget": budget.name},
         )
 

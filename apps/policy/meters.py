@@ -23,7 +23,7 @@ from apps.core.data.canonical import digest
 from apps.core.db.statements import CompiledQuery
 from apps.core.scope import current_workspace_id
 from apps.ledger.commit.checks import CheckFailed
-from apps.ledger.models import SUMS, Run, Spend
+from apps.ledger.models import HANDED_OVER_PREFIX, SUMS, Run, Spend
 from apps.policy.models import Counter, is_targeted
 
 COUNTED = tuple(f"counted_{name}" for name in SUMS)
@@ -82,7 +82,11 @@ class Meter:
 
     def rows(self) -> QuerySet[Spend]:
         """The rows that it covers if their target matches, which only Python can tell."""
-        return Spend.objects.filter(
+        rows = Spend.objects.all()
+        if self.grouping != "target":
+            # Python never sees these rows' targets. Only a pattern covers the calls that clients run.
+            rows = rows.exclude(target__startswith=HANDED_OVER_PREFIX)
+        return rows.filter(
             Q(*((f"{column}__in", values) for column, values in self.among)),
             # SQLite's `contains` ignores case, and `covers` does not.
             *(GreaterThan(StrIndex(column, Value(text)), 0) for column, text in self.containing),

@@ -7,7 +7,7 @@ from django.db import models
 
 from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.models import JSONText, Row
-from apps.ledger.models import Step, dollars
+from apps.ledger.models import CLIENT_TOOL_PREFIX, HANDED_OVER_PREFIX, Step, dollars
 from apps.tenancy.models import Named, Scoped, Tenant
 
 
@@ -28,6 +28,11 @@ class Targeted(Named):
 
 
 def is_targeted(ref: str, tools: Sequence[str], model_patterns: Sequence[str]) -> bool:
+    if ref.startswith(HANDED_OVER_PREFIX):
+        # A limit that was written for what SOIT sends must not start counting what clients run.
+        if not any(pattern.startswith(CLIENT_TOOL_PREFIX) for pattern in tools):
+            return False
+        ref = ref.removeprefix(HANDED_OVER_PREFIX)
     patterns = model_patterns if ref.startswith("model:") else tools
     return not (tools or model_patterns) or any(matches(ref, pattern) for pattern in patterns)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from rest_framework import serializers
@@ -90,6 +90,14 @@ class Inspector:
 
     def screen(self, direction: str) -> Screen:
         return Screen(direction, self.settings[direction])
+
+    def without_outbound_redaction(self) -> "Inspector":
+        """For a call that must reach its client unchanged. What would be redacted is only observed."""
+        actions = {
+            kind: Action.OBSERVE.value if action == Action.REDACT else action
+            for kind, action in self.settings[OUTBOUND].items()
+        }
+        return replace(self, settings={**self.settings, OUTBOUND: actions})
 
     @property
     def withholds_stream(self) -> bool:

@@ -118,8 +118,13 @@ class EditableAdmin(ScopedAdmin):
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
-        context = {"original": row, "delete_url": self.url("delete", row.id), "facts": self.facts_of(row)}
-        return self.edit(request, row, str(row), **context)
+        delete_url = self.url("delete", row.id) if self.is_removable(row) else None
+        return self.edit(
+            request, row, str(row), original=row, delete_url=delete_url, facts=self.facts_of(row)
+        )
+
+    def is_removable(self, row: Any) -> bool:
+        return True
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
         editable, is_post = self.may_edit(request, row), request.method == "POST"

@@ -26,6 +26,7 @@ _MENU = {
         ("Models", "neurology", "llm/model"),
         ("Tools", "build", "tools/tool"),
         ("MCP servers", "hub", "tools/mcpserver"),
+        ("Client tools", "terminal", "tools/clienttool"),
         ("Skills", "menu_book", "tools/skill"),
         ("Plugins", "extension", "tools/plugin"),
         ("Webhooks", "webhook", "notifications/webhook"),

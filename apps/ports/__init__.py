@@ -1,8 +1,8 @@
 """The one governed call. Every executor and entry point calls models and tools through `ports.call`."""
 
 from apps.ports.calls import call
-from apps.ports.direct import STEP_KEY, DirectResult, call_directly, register_direct
-from apps.ports.resolutions import resolve
+from apps.ports.direct import STEP_KEY, DirectResult, call_directly, collect, register_direct
+from apps.ports.resolutions import report, resolve
 from apps.ports.targets import Attempt, Call, Failure, Reply, Target
 
 __all__ = [
@@ -15,6 +15,8 @@ __all__ = [
     "Target",
     "call",
     "call_directly",
+    "collect",
     "register_direct",
+    "report",
     "resolve",
 ]

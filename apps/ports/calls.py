@@ -14,6 +14,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.ledger.actions import questions
 from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.handover_recorder import HANDED_OVER, HandoverRecorder
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.models import Effect, Origin, Step, StepType
 from apps.ledger.outcomes import AttemptResult, Outcome
@@ -76,8 +77,12 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
         request_hash=request_hash,
         is_quiet=request.is_quiet,
     )
-    recorder = CallRecorder(
-        journal, step, request.arguments if request.record_as is None else request.record_as
+    recorder = (
+        HandoverRecorder(journal, step, request.arguments, request.handover)
+        if request.handover
+        else CallRecorder(
+            journal, step, request.arguments if request.record_as is None else request.record_as
+        )
     )
     recorder.has_fallbacks = bool(request.fallbacks)
     recorder.inherited_key = journal.replay_source.idempotency_key(*identity) or request.idempotency_key
@@ -137,6 +142,8 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
                 refusal.error = refusal.error.as_deferral()
             return await _refuse(recorder, refusal)
 
+        if request.handover:
+            return HANDED_OVER
         journal.has_sent = True
         answer = await telemetry.attempt(recorder, clearance, partial(send, recorder, clearance, request))
         recorder.note(answer.findings)

@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import IntegrityError
 
+from apps.approvals import waits
 from apps.approvals.models import Approval
 from apps.approvals.requests import wait_for
 from apps.core import full_disk
@@ -18,7 +19,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.http import load
 from apps.core.http.asgi import cancel_when
 from apps.core.ids import is_id
-from apps.core.loop import from_snapshots, in_database, offload_unless
+from apps.core.loop import from_snapshots, in_database, offload_unless, waits_end
 from apps.ledger.actions import hang_ups
 from apps.ledger.actions.hang_ups import ClientRequest
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
@@ -34,9 +35,11 @@ from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.turns import Turn
 from apps.ledger.worker import finish, run_queue
 from apps.ledger.worker.lease import keep_lease, take_for_caller
+from apps.ports import gates
 from apps.ports.calls import call
 from apps.ports.targets import Call, Target
 from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_still
 from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 
@@ -48,10 +51,14 @@ _awaiting_database: set[asyncio.Task[Outcome]] = set()
 
 @dataclass(frozen=True)
 class DirectResult:
-    run_id: str
+    run: Run
     outcome: Outcome
     replayed: bool = False
     client: ClientRequest | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
 
     def recording_a_hang_up(self) -> AbstractAsyncContextManager[None]:
         """For an entry point that may take a while to answer, in case its client leaves meanwhile."""
@@ -89,29 +96,52 @@ def register_direct(
 
 
 async def call_directly(
-    actor: Actor, request: Call, labels: Labels, until_answered: AsyncExitStack | None = None
+    actor: Actor,
+    request: Call,
+    labels: Labels,
+    *,
+    until_answered: AsyncExitStack | None = None,
+    approval_seconds: float = 0,
 ) -> DirectResult:
     """Makes a direct call, or collects the earlier call that it repeats.
 
-    Raises if the call was refused or has no outcome yet. An entry point that may take a while to answer
-    afterwards passes a stack that it closes then.
+    Raises if the call was refused, or has no outcome after waiting `approval_seconds` for approvers. An entry
+    point that may take a while to answer afterwards passes a stack that it closes then.
     """
-    if request.hung_up is None or labels.idempotency_key:
-        return await _make_or_collect(actor, request, labels, None)
+    make = partial(_through_approval, actor, request, labels, seconds=approval_seconds)
+    if request.hung_up is None or labels.idempotency_key or request.handover:
+        return await make(None)
     content = [request.arguments, labels.end_user, labels.metadata]
     client = ClientRequest(actor, request.ref, content, request.hung_up)
     await hang_ups.wait_for_hang_ups(client.unrecorded_hang_ups())
     if until_answered is not None:
         until_answered.enter_context(client.watched())
     with client.watched():
-        done = await _make_or_collect(actor, request, labels, client)
+        done = await make(client)
         await _notice_hang_up(client, done.run_id)
     return replace(done, client=client)
 
 
+async def _through_approval(
+    actor: Actor, request: Call, labels: Labels, client: ClientRequest | None, *, seconds: float
+) -> DirectResult:
+    try:
+        return await _make_or_collect(actor, request, labels, client)
+    except SoitError as wait:
+        if wait.code is not Code.APPROVAL_REQUIRED or not seconds:
+            raise
+        hung_up = request.hung_up or asyncio.Event()
+        await waits.until_decided([wait.details["approval_id"]], seconds, hung_up=hung_up)
+        # The approval stays unused for a client that has left.
+        if hung_up.is_set() or waits_end.is_set():
+            raise
+        await in_database(require_still, actor)
+        return await collect(await in_database(Run.objects.get, id=wait.details["run_id"]), request, client)
+
+
 async def _may_repeat(actor: Actor, request: Call, labels: Labels, client: ClientRequest | None) -> bool:
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
-    if not (actor.can(Action.RUN) and actor.key_allows(request.ref)):
+    if not (actor.can(Action.RUN) and gates.key_allows(actor, request)):
         return False
     if labels.idempotency_key:
         return True
@@ -138,15 +168,9 @@ async def _make_or_collect(
         may_repeat = await _may_repeat(actor, request, labels, client)
     finally:
         turn = await placing if placing else None
-    if may_repeat and (earlier := await in_database(_repeated, actor, request, labels, client)):
-        if journal := await in_database(_take_if_approved, earlier):
-            journal.turn = turn
+    if may_repeat and (earlier := await _find_repeated(actor, request, labels, client)):
         try:
-            return await (
-                _send_approved(journal, request, client)
-                if journal
-                else _recorded(earlier, request, client, replayed=True)
-            )
+            return await collect(earlier, request, client, turn)
         finally:
             if labels.thread:
                 await in_database(note_collected, earlier.id, labels.thread)
@@ -156,7 +180,7 @@ async def _make_or_collect(
     if client is not None:
         client.require_client()
     # A key that looks like an id could be another call's own.
-    forwards_key = not is_id(labels.idempotency_key)
+    forwards_key = not (is_id(labels.idempotency_key) or request.handover)
     if forwards_key and labels.idempotency_key and request.type == StepType.TOOL:
         forwards_key = not await in_database(run_queue.was_forwarded_and_erased, labels.idempotency_key)
     while True:
@@ -167,6 +191,27 @@ async def _make_or_collect(
         except PartsGone:
             assert request.find_turn is not None
             turn = await request.find_turn()
+
+
+async def collect(
+    run: Run, request: Call, client: ClientRequest | None = None, turn: Turn | None = None
+) -> DirectResult:
+    """Sends an earlier call that has since been approved, or else answers as it stands."""
+    if journal := await in_database(_take_if_approved, run):
+        journal.turn = turn
+        return await _send_approved(journal, request, client)
+    return await _recorded(run, request, client, replayed=True)
+
+
+async def _find_repeated(
+    actor: Actor, request: Call, labels: Labels, client: ClientRequest | None
+) -> Run | None:
+    if request.find_open is not None and not labels.idempotency_key:
+        run = await request.find_open()
+        # An approval for a client's call belongs to its conversation, which the usual search ignores.
+        if run is not None or request.handover:
+            return run
+    return await in_database(_repeated, actor, request, labels, client)
 
 
 def _repeated(actor: Actor, request: Call, labels: Labels, client: ClientRequest | None) -> Run | None:
@@ -226,9 +271,7 @@ async def _make(
     turn: Turn | None,
     forwards_key: bool,
 ) -> DirectResult:
-    identity = [request.ref, request.arguments]
-    fields = {"mode": request.type, "name": request.ref, "forwards_key": forwards_key, "lease_epoch": 1}
-    run = await offload_unless(request.is_quick, run_queue.draft_run, actor, labels, identity, **fields)
+    run = await draft(actor, request, labels, forwards_key=forwards_key)
     if turn is not None:
         take_turn(run, turn)
         request = replace(request, previous=turn.previous)
@@ -236,18 +279,33 @@ async def _make(
         await in_database(share_thread, run, labels.thread)
     journal = Journal(Lease(run), has_caller=True, turn=turn)
     try:
-        return _answer(run, await _call_for_client(journal, request, actor, client), replayed=False)
-    except (Suspended, LeaseLost):
-        return await _recorded(run, request, client, replayed=False)
+        return await make_drafted(journal, request, actor, client)
     except IntegrityError:
         if journal.has_sent or not labels.idempotency_key:
             raise
         # The same key was admitted first by another request.
+        identity = [request.ref, request.arguments]
         if (earlier := await in_database(run_queue.earlier_run, actor, labels, identity)) is not None:
             return await _recorded(earlier, request, client, replayed=True)
         if forwards_key:
             raise _KeyTaken from None
         raise
+
+
+async def draft(actor: Actor, request: Call, labels: Labels, *, forwards_key: bool = False) -> Run:
+    """The run of a direct call, which its first commit saves."""
+    identity = [request.ref, request.arguments]
+    fields = {"mode": request.type, "name": request.ref, "forwards_key": forwards_key, "lease_epoch": 1}
+    return await offload_unless(request.is_quick, run_queue.draft_run, actor, labels, identity, **fields)
+
+
+async def make_drafted(
+    journal: Journal, request: Call, actor: Actor | None, client: ClientRequest | None = None
+) -> DirectResult:
+    try:
+        return _answer(journal.run, await _call_for_client(journal, request, actor, client), replayed=False)
+    except (Suspended, LeaseLost):
+        return await _recorded(journal.run, request, client, replayed=False)
 
 
 async def _call_for_client(
@@ -361,4 +419,4 @@ def _collect(run: Run, *, client_connected: bool) -> Outcome:
 def _answer(run: Run, outcome: Outcome, *, replayed: bool) -> DirectResult:
     if outcome.refused and (error := outcome.error):
         raise SoitError(error.code, error.message, {**error.details, "run_id": run.id})
-    return DirectResult(run.id, outcome, replayed)
+    return DirectResult(run, outcome, replayed)

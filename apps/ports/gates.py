@@ -37,7 +37,7 @@ from apps.ledger.actions.questions import Answered
 from apps.ledger.commit.checks import Check, CheckFailed
 from apps.ledger.decisions import Decisions, Gate, PermissionDecision
 from apps.ledger.journal.call_recorder import Admission, CallRecorder
-from apps.ledger.models import Origin, Run
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Origin, Run, metered_as_handed_over
 from apps.policy import budgets, holds, limits, rules, safety
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
@@ -142,9 +142,12 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         if run.origin != Origin.RECORDED:
             screened = await local.inspector.by_classifier(safety.OUTBOUND, screened)
         _refuse_if_blocked(screened, call.ref, revision)
-    covering_limits = [limit for limit in policy.limits if limit.covers(call.ref)]
+    metered_as = metered_as_handed_over(call.ref) if call.handover else call.ref
+    covering_limits = [limit for limit in policy.limits if limit.covers(metered_as)]
     with gate(Gate.BUDGET, revision):
-        covering = [coverage for coverage in policy.budgets if coverage.covers(run)]
+        # A call that its client runs costs nothing, so even a budget that is spent lets it pass.
+        every = [] if call.handover else [*policy.budgets, *budgets.Coverage.set_by_the_caller_of(run)]
+        covering = [coverage for coverage in every if coverage.covers(run)]
         target, worst_case, surplus = await allowance.bound(
             target, arguments, run, covering, is_quick=call.is_quick
         )
@@ -177,6 +180,8 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
     else:
         decisions["in_process"] = True
     decisions["secrets"] = secrets.records
+    if call.handover:
+        decisions["handed_over"] = True
     if target.is_untrusted:
         decisions["untrusted"] = True
     return Clearance(
@@ -196,6 +201,19 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
     )
 
 
+async def would_ask(run: Run, call: Call, actor: Actor) -> bool:
+    """Whether the call would wait for approval, as far as the gates that need no I/O can tell."""
+
+    def asks() -> bool:
+        covering = (rule for rule in present_policy(actor.workspace).rules if rule.covers(call.ref))
+        if any(rule.action == Rule.Action.REQUIRE_APPROVAL for rule in covering):
+            with suppress(Refusal):
+                return _local_gates(run, call, actor, run.untrusted).ask is not None
+        return False
+
+    return await (compute if call.is_quick else in_turn)(asks)
+
+
 def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
     """Runs the gates that need no I/O beyond the workspace's snapshots."""
     workspace, revision = actor.workspace, actor.workspace.policy_revision
@@ -205,7 +223,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalR
         policy = present_policy(workspace)
         holds.check(policy.holds, run, call.ref)
     with gate(Gate.ALLOWLIST, revision):
-        _check_allowlists(run, actor, call.ref)
+        _check_allowlists(run, actor, call)
         target = call.resolve(workspace, call.ref).for_protocol(call)
         target.require_usable(run)
     with gate(Gate.SCHEMA, revision):
@@ -222,6 +240,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalR
             policy.safety["classifier"], policy.egress, secrets
         )
         inspector = safety.Inspector(call.ref, policy.safety, classifier)
+        inspector = inspector.without_outbound_redaction() if call.handover else inspector
         screened = inspector.by_patterns(safety.OUTBOUND, call.arguments, call.parts)
         _refuse_if_blocked(screened, call.ref, revision)
     try:
@@ -331,14 +350,21 @@ async def _actor_behind(run: Run) -> Actor:
     return await read_present_actor(*whose) or await in_database(require_actor_behind, *whose)
 
 
-def _check_allowlists(run: Run, actor: Actor, ref: str) -> None:
+def _check_allowlists(run: Run, actor: Actor, call: Call) -> None:
+    ref = call.ref
     if not run.allows(ref):
         raise SoitError(
             Code.NOT_IN_ALLOWLIST,
             f"{ref} is not on the allowlist of {run.name}, {run.version}. A builder can add it and publish.",
         )
-    if not actor.key_allows(ref):
+    if not key_allows(actor, call):
         raise SoitError(Code.NOT_IN_ALLOWLIST, f"{ref} is not among this API key's allowed models and tools.")
+
+
+def key_allows(actor: Actor, call: Call) -> bool:
+    """A key's list of tools covers those that its client runs only if it names any of them."""
+    is_exempt = call.handover is not None and not actor.key_names_any(CLIENT_TOOL_PREFIX)
+    return is_exempt or actor.key_allows(call.ref)
 
 
 def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:

@@ -19,7 +19,7 @@ from apps.egress.client import Client
 from apps.egress.policy import EgressPolicy
 from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
-from apps.ledger.models import Effect, Run, StepType
+from apps.ledger.models import Effect, Handover, Run, StepType
 from apps.ledger.outcomes import AttemptResult
 from apps.ledger.turns import Previous, Turn
 from apps.ports.streaming.writer import Listener, StreamWriter
@@ -336,6 +336,10 @@ class Call:
     #: For a direct call on /v1: finds its place in a conversation. `call_directly` then sets `previous`.
     find_turn: Callable[[], Coroutine[Any, Any, Turn]] | None = field(default=None, kw_only=True)
     previous: Previous | None = field(default=None, kw_only=True)
+    #: For a direct call with no idempotency key: finds an open call that it repeats, before the usual search.
+    find_open: Callable[[], Awaitable[Run | None]] | None = field(default=None, kw_only=True)
+    #: For a direct call that its client runs. To "send" it is to record that the client may have it.
+    handover: Handover | None = field(default=None, kw_only=True)
 
     @property
     def is_quick(self) -> bool:

@@ -94,5 +94,9 @@ class Actor:
         patterns = self.api_key.allowed_tools if name == ref else self.api_key.allowed_models
         return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
+    def key_names_any(self, prefix: str) -> bool:
+        """Whether one of the key's `allowed_tools` starts with this."""
+        return any(one.startswith(prefix) for one in (self.api_key and self.api_key.allowed_tools) or ())
+
     def in_scope(self, action: Action) -> bool:
         return self.api_key is None or any(action in SCOPE_ACTIONS[scope] for scope in self.api_key.scopes)

@@ -34,6 +34,7 @@ _BODIES = {
     "POST /knowledge-bases/{base}/query": {"query": "words"},
     "POST /models/{model}/invoke": {"arguments": {"messages": [{"role": "user", "content": "Hi"}]}},
     "POST /tools/{tool}/invoke": {"arguments": {"order": "7"}},
+    "POST /tool-calls/authorize": {"tool": "search"},
     "POST /policy/backtest": {"rules": [{"name": "never", "tools": ["*"], "action": "deny"}]},
     "POST /runs/{run}/feedback": {"rating": 1},
     "POST /runs/{run}/replay": {"mode": "recorded"},
@@ -228,6 +229,9 @@ class Examples:
                 return Example(api, {}, {"run": failed, "flow_run": failed})
             case "GET", "runs", _, "compare":
                 return Example(api, query={"with": self.objects["flow_run"]})
+            case "POST", "tool-calls", _, "report":
+                allowed = api.post("/tool-calls/authorize", {"tool": "search"})
+                return Example(api, {"status": "succeeded"}, {"tool_call": allowed["tool_call_id"]})
             case "POST", "tool-calls", _, "resolve":
                 api.invoke("pay", {"order": name})
                 return Example(api, {"outcome": "happened"}, {"tool_call": api.in_doubt()[0]["id"]})

@@ -145,6 +145,7 @@ API = {
     **collection("/mcp-servers", "{mcp_server}", ADMINS),
     **{f"POST /mcp-servers/{{mcp_server}}/{action}": ADMINS for action in ("sync", "accept", "test")},
     "POST /providers/{provider}/test": ADMINS,
+    **collection("/client-tools", "{client_tool}", ADMINS),
     **collection("/skills", "{skill}", ADMINS),
     **collection("/plugins", "{plugin}", ADMINS),
     "GET /plugins/{plugin}/versions": MEMBERS,
@@ -208,6 +209,8 @@ API = {
     **{f"POST /runs/{{run}}/{action}": ADMINS for action in ("cancel", "pause", "resume", "retry", "replay")},
     "GET /tool-calls": MEMBERS,
     "GET /tool-calls/{tool_call}": MEMBERS,
+    "POST /tool-calls/authorize": BUILDERS,
+    "POST /tool-calls/{tool_call}/report": BUILDERS,
     "POST /tool-calls/{tool_call}/resolve": ADMINS,
     "GET /deliveries": AUDITORS,
     "POST /deliveries/{delivery}/resend": ADMINS,
@@ -367,6 +370,7 @@ PAGES = {
     "POST /admin/tools/mcpserver/{mcp_server}/pins/": ADMINS,
     "POST /admin/tools/mcpserver/{mcp_server}/test/": ADMINS,
     "POST /admin/llm/provider/{provider}/test/": ADMINS,
+    **admin_forms("tools/clienttool", "{client_tool}"),
     **admin_forms("tools/skill", "{skill}"),
     **admin_forms("tools/plugin", "{plugin}"),
     **{
@@ -514,6 +518,7 @@ _RUNS_THINGS = {
     "POST /suites/{suite}/runs",
     "POST /tools/{tool}/invoke",
     "POST /models/{model}/invoke",
+    "POST /tool-calls/authorize",
     "POST /host-requests",
     f"POST {_BASE}/query",
 }

@@ -39,7 +39,10 @@ NOT_CONTENT = {
     "ledger.Thread": "principal_id",
     "ledger.Run": """request_hash input_digest output_digest error_code mode name from_step diverged_at
         lineage tenant_id principal_id principal api_key_id key_line trace_id parent_span_id request_id door
-        pinned_digest halt root_thread_id""",
+        pinned_digest halt root_thread_id conversation_budget""",
+    "ledger.Handover": "answer_run_id claim",
+    "ledger.Report": "digest status request_run_id",
+    "ledger.DeliveredAnswer": "digest",
     "ledger.Step": "request_hash input_digest output_digest error_code key refused_at reservation findings",
     "ledger.RunEvent": "type",
     "ledger.Feedback": "author_id author",
@@ -77,6 +80,7 @@ NOT_CONTENT = {
     "tools.PluginVersion": "version replaced digest signed_by uploaded_by",
     "tools.McpServer": "name description url auth tool_settings protocol offered unusable",
     "tools.Tool": "name function description input_schema http auth price pin",
+    "tools.ClientTool": "name",
     "tools.Skill": "name description instructions files",
     "knowledge.KnowledgeBase": "description language embedding_model rerank_model",
     "knowledge.Document": "name",

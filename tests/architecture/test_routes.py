@@ -124,6 +124,7 @@ def objects(workspace, api, model, shop):
     api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
     api.apply(
         groups=[{"name": "finance"}],
+        client_tools=[{"name": "search", "effect": "read"}],
         service_accounts=[{"name": "robot", "role": "dev"}],
         rules=[{"name": "ask", "tools": ["refund"], "action": "require_approval"}],
         limits=[{"name": "daily", "per_day": 1000}],
@@ -139,6 +140,7 @@ def objects(workspace, api, model, shop):
         "plugin": "plugins/warehouse",
         "mcp_server": "mcp-servers/crm",
         "skill": "skills/tone",
+        "client_tool": "client-tools/search",
         "group": "groups/finance",
         "service_account": "service-accounts/robot",
         "rule": "rules/ask",
@@ -196,6 +198,7 @@ def status_of(route, objects, api, pages):
             {"messages": [{"role": "user", "content": "Hi"}]} if "/models/" in path else {"order": "7"}
         )
         bodies = {"invoke": {"arguments": arguments}, "replay": {"mode": "recorded"}}
+        bodies["authorize"] = {"tool": "search"}
         is_bare = re.search("/runs/.*/(cancel|pause|resume|retry)$|/workflows/.*/replay$", path)
         body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
@@ -252,6 +255,8 @@ def test_each_grant_opens_what_the_table_says_of_a_restricted_agent(workspace, o
     if permission:
         owner.post("/grants", {"agent": "support", "member": member.email, "permission": permission})
     routes = [route for route in GUARDED if about_the_agent(route) or about_its_run(route)]
+    # No grant bears on it: only a call's own caller reports on it.
+    routes.remove("POST /api/v1/tool-calls/{tool_call}/report")
     # The API's removal comes first, and leaves the page nothing to remove.
     removal = {"GET /console/agents/{agent}/delete/", "POST /console/agents/{agent}/delete/"}
 

@@ -47,7 +47,7 @@ def test_a_broken_batch_of_commits_is_counted_and_warned_of_once_without_its_val
     break_batches(monkeypatch, DataError("Failing row contains (hunter2)"), of_writes=True)
     before = count("commit_batch", "error")
 
-    assert api.invoke("refund", ORDER).is_success
+    assert api.invoke("refund", ORDER, key="one").is_success
 
     assert count("commit_batch", "error") - before == 2
     assert [record.levelname for record in logged] == ["WARNING", "DEBUG"]

@@ -26,14 +26,17 @@ def printed_by(command, key, **options):
 
 @pytest.mark.packaging
 def test_the_python_snippets_work(api, key, model, shop, snippets):
-    model.will(*map(openai.says, "ABC"), openai.calls(("refund", {"order": "7"})), openai.says("D"))
+    model.will(*map(openai.says, "ABC"), openai.calls(("refund", {"order": "7"})), *map(openai.says, "DE"))
     confined = "from tests.support.network import confine_to_loopback; confine_to_loopback()"
-    program = [confined, *(snippets[f"{name}.py"] for name in ("openai", "anthropic", "langchain", "agents"))]
+    program = [
+        confined,
+        *(snippets[f"{name}.py"] for name in ("openai", "anthropic", "langchain", "agents", "soit_client")),
+    ]
 
-    assert printed_by([sys.executable, "-c", "\n".join(program)], key) == list("ABCD")
+    assert printed_by([sys.executable, "-c", "\n".join(program)], key) == list("ABCDE")
 
     calls = [(one["model_calls"], one["tool_calls"]) for one in api.all("/conversations")]
-    assert (calls, len(shop.received)) == ([(2, 1), (1, 0), (1, 0), (1, 0)], 1)
+    assert (calls, len(shop.received)) == ([(1, 1), (2, 2), (1, 0), (1, 0), (1, 0)], 1)
 
 
 @pytest.mark.node

@@ -21,12 +21,12 @@ def test_calls_that_share_a_thread_are_one_conversation(api, workspace, model, d
     _, found = api.all("/conversations")
     assert [found[name] for name in ("name", "runs", "model_calls", "tool_calls", "cost")] == [
         "ticket-7",
-        4,
+        5,
         2,
-        1,
+        2,
         "0.0026",
     ]
-    assert len(api.all("/runs?thread_id=ticket-7")) == 4
+    assert len(api.all("/runs?thread_id=ticket-7")) == 5
     assert [message["role"] for message in model.received[2].json["messages"]] == ["system", "user"]
     path = f"/console/conversations/{found['id']}/"
     page, anothers = (member.pages.get(path).text for member in (api, workspace.member("dev")))

@@ -1,10 +1,12 @@
 """Which conversation a model call on /v1 joins, with no header."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from apps.ledger.models import ToolCall
 from tests.support import coding, openai
 from tests.support.doors import events_in, run_of
 
@@ -45,8 +47,8 @@ def test_an_agents_turns_are_one_conversation_in_each_protocol(api, model, doors
     found = api.all("/conversations")
     assert [(one["model_calls"], one["name"]) for one in found] == [(3, one["id"]) for one in found]
     assert len(found) == 2
-    assert len(api.all(f"/runs?thread_id={found[0]['name']}")) == 3
-    assert api.pages.get(f"/console/conversations/{found[0]['id']}/").text.count("Open the run") == 3
+    assert len(api.all(f"/runs?mode=model&thread_id={found[0]['name']}")) == 3
+    assert api.pages.get(f"/console/conversations/{found[0]['id']}/").text.count("Open the run") == 6
 
 
 def test_conversations_that_open_with_the_same_words_are_told_apart_by_their_answers(ask):
@@ -174,7 +176,7 @@ def test_a_call_that_is_tried_again_has_each_attempts_events(api, model, doors, 
 
 @pytest.mark.lengthy
 @pytest.mark.skipif(not AIRLINE.exists(), reason="The public conversations are not beside this checkout.")
-def test_the_fifty_public_conversations_come_out_as_fifty(api, model, doors):
+def test_the_fifty_public_conversations_come_out_as_fifty_with_each_call_once(workspace, api, model, doors):
     recorded = [json.loads(line)["messages"] for line in AIRLINE.read_text().splitlines()]
     for message in (one for messages in recorded for one in messages):
         # OpenAI's SDK has no such field on a tool's result, so the scripted provider refuses it.
@@ -188,6 +190,17 @@ def test_the_fifty_public_conversations_come_out_as_fifty(api, model, doors):
                 model.will(openai.whole("", choices=[{"index": 0, "message": messages[at]}]))
                 response = doors.post(CHAT, messages=messages[:at])
                 assert response.is_success, response.text
+                assert response.json()["choices"][0]["message"] == messages[at]
 
     found = api.all("/conversations")
     assert [one["model_calls"] for one in reversed(found)] == list(map(len, turns))
+    made = [sum(len(one.get("tool_calls") or ()) for one in messages) for messages in recorded]
+    assert ([one["tool_calls"] for one in reversed(found)], sum(made)) == (made, 282)
+    # A result that no later request brings is never reported.
+    unheard = sum(
+        len(messages[places[-1]].get("tool_calls") or ())
+        for messages, places in zip(recorded, turns, strict=True)
+    )
+    with workspace.scope():
+        statuses = Counter(ToolCall.objects.values_list("status", flat=True))
+    assert statuses == Counter(succeeded=282 - unheard, unreported=unheard)

@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 import subprocess
+import sys
 
 from tests.support import programs
 from tests.support.upstream import Answer, Upstream
@@ -18,7 +19,7 @@ _CODEX_SETTINGS = (
 
 def snippets_for(api, model=""):
     page = api.pages.get(f"/console/connect/?model={model}").text
-    assert "Tools that a client runs by itself are not governed." in page
+    assert "Tools that a client runs by itself are governed too." in page
     found = re.findall(r'<pre id="(.*?)".*?>(.*?)</pre>', page, re.DOTALL)
     return {name: html.unescape(text) for name, text in found}
 
@@ -30,6 +31,20 @@ class CodingClients:
         self.folder, self._home = folder / "project", folder / "home"
         self.folder.mkdir()
         self._home.mkdir()
+        self._codex_options = []
+
+    def add_hooks(self, key):
+        """Saves the page's hooks where it says to, with a `soit` command that has this key."""
+        snippets = snippets_for(self._api)
+        for name, path in {"claude-code": ".claude/settings.json", "codex": ".codex/hooks.json"}.items():
+            (self._home / path).parent.mkdir()
+            (self._home / path).write_text(snippets[f"{name}-hooks.json"])
+        (command := self._home / "soit").write_text(
+            f'#!/bin/sh\nSOIT_API_KEY={key.token} exec {shlex.quote(sys.executable)} -m soit_site "$@"\n'
+        )
+        command.chmod(0o700)
+        # A person would trust the hooks in Codex's interactive screen.
+        self._codex_options = ["--dangerously-bypass-hook-trust"]
 
     def claude(self, task, *options, model="fast"):
         program = _program("@anthropic-ai/claude-code-linux-*/claude")
@@ -41,7 +56,7 @@ class CodingClients:
     def codex(self, task, *options, model="fast"):
         program = _program("@openai/codex-linux-*/vendor/*/bin/codex")
         settings = shlex.join(part for one in _CODEX_SETTINGS for part in ("-c", one))
-        arguments = shlex.join([*options, task])
+        arguments = shlex.join([*self._codex_options, *options, task])
         start = f'codex() {{ {program} exec --skip-git-repo-check {settings} "$@" {arguments}; }}'
         return self._run(start, snippets_for(self._api, model)["codex.sh"])
 
@@ -49,7 +64,7 @@ class CodingClients:
         with Upstream() as proxy:
             proxy.default = Answer(status=403)
             environment = {
-                "PATH": "/usr/bin:/bin",
+                "PATH": f"/usr/bin:/bin:{self._home}",
                 "HOME": str(self._home),
                 "SOIT_API_KEY": self._key.token,
                 "HTTP_PROXY": proxy.url,

@@ -96,6 +96,14 @@ def plant_in_runs(api, shop, model):
     chat = {"model": "fast", "messages": [{"role": "user", "content": said("chat")}], "user": END_USER}
     model.will(Answer({"error": {"message": said("upstream")}}, status=400))
     assert not api.send("POST", f"{api.url}/v1/chat/completions", chat).is_success
+    api.post("/rules", {"name": "not-there", "tools": ["tool:client:wipe"], "action": "deny"})
+    model.will(calls(("wipe", {"path": said("wiped")}), ("edit", {"path": said("edited")})), says("Done."))
+    answer = api.post(f"{api.url}/v1/chat/completions", chat)["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": "call_1", "content": said("edit")}
+    api.post(f"{api.url}/v1/chat/completions", {**chat, "messages": [*chat["messages"], answer, result]})
+    local = {"tool": "edit", "arguments": {"path": said("local")}, "call_id": said("id"), **labels}
+    allowed = api.post("/tool-calls/authorize", local, headers={"Idempotency-Key": said("asked")})
+    api.post(f"/tool-calls/{allowed['tool_call_id']}/report", {"status": "failed", "result": said("report")})
 
     api.define({"ask": graphs.question(), "go": graphs.value("{{ input[input.which] }}")}, "ask>go")
     flow = api.flow({"which": said("absent")}, **labels)

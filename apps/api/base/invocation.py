@@ -46,6 +46,14 @@ class AwaitingApprovalSerializer(serializers.Serializer[Any]):
     message = serializers.CharField()
 
 
+def waiting_response(error: SoitError) -> Response:
+    """Answers for a call that waits for a person, and raises any other error."""
+    if error.code not in _WAITS:
+        raise error
+    body = {**error.details, "status": _WAITS[error.code], "message": error.message}
+    return Response(body, 202, headers={"X-Soit-Run-Id": error.details["run_id"]})
+
+
 class InvocableViewSet(SectionViewSet, ABC):
     # The identity gate decides who may invoke, so that its refusal is on the record.
     needs = {**SectionViewSet.needs, "invoke": Action.READ_OWN}
@@ -61,11 +69,18 @@ class InvocableViewSet(SectionViewSet, ABC):
     )
     @action(["POST"], detail=True)
     def invoke(self, request: Request, name: str) -> HttpResponse:
-        options.seconds_to_wait(request)
+        seconds = options.seconds_to_wait(request)
         values = validated(InvocationSerializer, request.data)
         call = replace(self.call_to(name, values["arguments"]), hung_up=hung_up(request))
         labels = options.labels_of(request, values)
-        make = partial(ports.call_directly, self.actor, call, labels, before_answering(request))
+        make = partial(
+            ports.call_directly,
+            self.actor,
+            call,
+            labels,
+            until_answered=before_answering(request),
+            approval_seconds=seconds,
+        )
         response = Deferred(make, self._answer_of, outlasts_client=True)
         response.while_answering = lambda made: (
             nullcontext() if made.exception() else made.result().recording_a_hang_up()
@@ -75,17 +90,14 @@ class InvocableViewSet(SectionViewSet, ABC):
     def _answer_of(self, call: asyncio.Task[ports.DirectResult]) -> Response:
         try:
             done = call.result()
-        except SoitError as wait:
-            if wait.code not in _WAITS:
-                raise
-            body = {**wait.details, "status": _WAITS[wait.code], "message": wait.message}
-            return Response(body, 202, headers={"X-Soit-Run-Id": wait.details["run_id"]})
-        error = done.outcome.error
+        except SoitError as error:
+            return waiting_response(error)
+        failure = done.outcome.error
         result = {
             "run_id": done.run_id,
-            "status": "failed" if error else "succeeded",
+            "status": "failed" if failure else "succeeded",
             "result": done.outcome.result,
-            "error": error and error.as_json(),
+            "error": failure and failure.as_json(),
             "idempotent_replay": done.replayed,
         }
         return Response(result, headers={"X-Soit-Run-Id": done.run_id})

@@ -7,12 +7,14 @@ from rest_framework import serializers as s
 from apps.agents.models import Agent
 from apps.core.drf.serializers import Prose, Strict
 from apps.knowledge.models import KnowledgeBase
+from apps.ledger.models import CLIENT_TOOL_PREFIX
 from apps.llm.models import Model
 from apps.policy.backtests import DEFAULT_DAYS, MAX_DAYS
 from apps.policy.host_requests import refused_steps
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.definitions import Reference
-from apps.tools.models import Tool
+from apps.tools.client import names
+from apps.tools.models import ClientTool, Tool
 from apps.workflows.models import Workflow
 
 
@@ -172,10 +174,22 @@ class HostRequestSerializer(s.Serializer[HostRequest]):
 HOLD_KINDS = ("agent", "workflow", "knowledge_base", "tool", "model")
 
 
+class _AnyTool(Reference):
+    """Also takes a client's tool, by its ref. No client need have offered it yet."""
+
+    def run_validation(self, data: Any = s.empty) -> Any:
+        if isinstance(data, str) and data.startswith(CLIENT_TOOL_PREFIX):
+            name = data.removeprefix(CLIENT_TOOL_PREFIX)
+            if name != names.usable(name):
+                raise s.ValidationError("Give one tool's name after tool:client:, and no pattern.")
+            return ClientTool(name=name)
+        return super().run_validation(data)
+
+
 class NewHoldSerializer(Strict):
     reason = Prose(max_length=500, allow_blank=True, default="")
     agent = Reference(Agent, default=None, allow_null=True)
     workflow = Reference(Workflow, default=None, allow_null=True)
     knowledge_base = Reference(KnowledgeBase, default=None, allow_null=True)
-    tool = Reference(Tool, max_length=210, default=None, allow_null=True)
+    tool = _AnyTool(Tool, max_length=210, default=None, allow_null=True)
     model = Reference(Model, default=None, allow_null=True)

@@ -123,6 +123,13 @@ class LateReplySerializer(s.Serializer[Any]):
     created_at = s.DateTimeField(source="row.created_at")
 
 
+class ReportedOutcomeSerializer(s.Serializer[Any]):
+    status = s.CharField(source="row.status", help_text="`succeeded` or `failed`, in the client's word.")
+    result = s.JSONField(allow_null=True)
+    run_id = BlankAsNull(source="row.request_run_id", help_text="The model call that brought it, if one did.")
+    created_at = s.DateTimeField(source="row.created_at")
+
+
 class StepToolCallSerializer(s.Serializer[Any]):
     id = s.CharField(source="call.id")
     tool = s.CharField(source="call.tool")
@@ -134,6 +141,7 @@ class StepToolCallSerializer(s.Serializer[Any]):
     outbound_started_at = s.DateTimeField(source="call.outbound_started_at", allow_null=True)
     resolutions = ResolutionSerializer(many=True)
     late_replies = LateReplySerializer(many=True)
+    report = ReportedOutcomeSerializer(allow_null=True, help_text="For a call that its client ran.")
 
 
 class ToolCallSerializer(StepToolCallSerializer):
@@ -141,6 +149,7 @@ class ToolCallSerializer(StepToolCallSerializer):
     step_id = s.CharField(source="call.step_id")
     step_key = s.CharField(source="call.step.key")
     principal = s.CharField(source="run.principal")
+    conversation_id = s.CharField(source="run.conversation_id", allow_null=True)
     arguments = s.JSONField(allow_null=True, help_text="Null for a reader who may not see the run's content.")
     attempts = s.ListField(child=s.DictField(), source="call.step.attempts")
     created_at = s.DateTimeField(source="call.created_at")
@@ -243,6 +252,11 @@ class ApprovalSerializer(s.Serializer[Any]):
     revision = s.IntegerField(source="approval.revision")
     expires_at = s.DateTimeField(source="approval.expires_at")
     used_at = s.DateTimeField(source="approval.used_at", allow_null=True)
+    call_status = s.ChoiceField(
+        ToolCall.State.values,
+        allow_null=True,
+        help_text="Whether the call was made. Null unless it is a tool's.",
+    )
     created_at = s.DateTimeField(source="approval.created_at")
 
 

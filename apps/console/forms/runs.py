@@ -48,6 +48,11 @@ class ResolveForm(ServiceForm):
         self.actor, self.call = actor, call
         self._call_state = {"attempt": call.attempt_count, "late_replies": call.lateanswers.count()}
         super().__init__(data, initial=self._call_state)
+        if call.run.is_run_by_its_client:
+            # Only its client could make it again.
+            outcome: Any = self.fields["outcome"]
+            outcome.choices = [one for one in outcome.choices if one[0] != Resolution.Answer.RESEND]
+            outcome.help_text = ""
 
     def submit(self) -> bool:
         is_accepted = super().submit()

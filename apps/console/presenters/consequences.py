@@ -37,7 +37,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
 from apps.tenancy.groups import groups_of
 from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount
-from apps.tools.models import McpServer, Plugin, Skill, Tool
+from apps.tools.models import ClientTool, McpServer, Plugin, Skill, Tool
 from apps.tools.parts import parts_of
 from apps.tools.plugins import installer
 
@@ -309,6 +309,13 @@ def _(row: Budget) -> Effects:
 @_effects_of_removing.register
 def _(row: Tool | Model | Skill) -> Effects:
     return _FOR_GOOD, _recent_calls(target=row.ref)
+
+
+@_effects_of_removing.register
+def _(row: ClientTool) -> Effects:
+    return "It goes back to SOIT's own setting for it, or else counts as an untrusted write.", _recent_calls(
+        target=row.ref
+    )
 
 
 @_effects_of_removing.register

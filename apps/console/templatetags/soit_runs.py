@@ -131,7 +131,7 @@ def overview_notices(actor: Actor) -> list[attention.Notice]:
 
 @register.filter
 def may_rate(actor: Actor, run: Run) -> bool:
-    return run.has_ended and passes(feedback.require_to_rate, actor, run)
+    return run.has_ended and not run.is_run_by_its_client and passes(feedback.require_to_rate, actor, run)
 
 
 def _pending(actor: Actor) -> QuerySet[Approval]:

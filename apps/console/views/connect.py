@@ -19,6 +19,9 @@ SNIPPETS = {
     "langchain.py": "LangChain",
     "claude-code.sh": "Claude Code",
     "codex.sh": "Codex",
+    "soit_client.py": "Your own functions, with soit_client",
+    "claude-code-hooks.json": "Claude Code's hooks, for ~/.claude/settings.json",
+    "codex-hooks.json": "Codex's hooks, for ~/.codex/hooks.json",
     "mcp.json": "Other MCP clients",
     "ag-ui.mjs": "A front end, with AG-UI",
 }

@@ -29,7 +29,7 @@ def detail(request: HttpRequest, thread_id: str) -> HttpResponse:
     found = list(runs.order_by("id")[: PAGE_SIZE + 1])
     context = {
         "conversation": conversation,
-        "turns": map(conversations.turn_of, show_runs(actor, found[:PAGE_SIZE], opens_artifacts=True)),
+        "turns": conversations.turns_of(actor, show_runs(actor, found[:PAGE_SIZE], opens_artifacts=True)),
         "later": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
     }
     return render(request, "console/conversation.html", context)

@@ -77,6 +77,8 @@ def detail(request: HttpRequest, run_id: str) -> HttpResponse:
         "steps_left_out": len(shown.record.steps) - sum(not row.depth for row in rows),
         "costs": shown.all_costs[:MAX_COSTS],
     }
+    if shown.run.is_run_by_its_client:
+        context["own_call"] = next((row.item.tool_call for row in rows if row.item), None)
     if shown.run.mode == KIND:
         context["graph"] = graph_of(shown, request.GET.get("loop", ""), request.GET.get("item", ""))
     return render(request, "console/run.html", context)

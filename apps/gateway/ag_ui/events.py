@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from apps.agents import client_tools
 from apps.approvals.models import Approval
 from apps.core.data.redaction import redact
 from apps.gateway import waits
@@ -17,6 +16,7 @@ from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, Step, StepType
 from apps.ledger.outcomes import outcome_of
 from apps.ledger.statuses import ENDED, Status
 from apps.ledger.storage.content import Contents
+from apps.tools.client import targets as client_tools
 
 Event = dict[str, Any]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from rest_framework.serializers import ValidationError
 
-from apps.agents import client_tools
 from apps.core.data.canonical import digest
 from apps.core.data.text import storable
 from apps.core.errors import Invalid, join_place
 from apps.ledger.labels import MAX_THREAD_NAME
+from apps.tools.client import targets as client_tools
 from apps.tools.schemas.validation import InputSchema
 
 MAX_TOOLS = 128

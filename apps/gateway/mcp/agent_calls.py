@@ -48,7 +48,7 @@ async def make(
     outcome = await in_database(_collect, actor, run.id, client_connected=not exchange.is_gone.is_set())
     if labels.thread:
         await in_database(note_collected, run.id, labels.thread)
-    return ports.DirectResult(run.id, outcome)
+    return ports.DirectResult(run, outcome)
 
 
 @work.atomic

@@ -9,8 +9,10 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import in_database, offload_if_large
 from apps.gateway.exchanges import RUN_ID, Exchange
 from apps.gateway.v1 import model_requests, provider_ids, stored_responses
+from apps.gateway.v1.delivery import Delivery
 from apps.gateway.v1.model_requests import ModelRequest
 from apps.gateway.v1.streams import Stream, stream_for
+from apps.llm.client_calls import CLIENT_CALLS
 from apps.llm.models import Model
 from apps.llm.protocols import RESPONSES, Protocol
 from apps.llm.response_fields import object_of
@@ -32,7 +34,9 @@ async def respond(exchange: Exchange, actor: Actor) -> None:
 async def compact(exchange: Exchange, actor: Actor) -> None:
     request = await _with_history(exchange, actor, COMPACT)
     request = await model_requests.as_turn(request, RESPONSES, actor, is_quick=exchange.is_quick)
-    await exchange.answer(await _kept(actor, request, await _call(exchange, actor, request), is_stored=False))
+    done = await _call(exchange, actor, request)
+    await _keep_ids(actor, request, done, done.outcome.result, is_stored=False)
+    await exchange.answer(done.outcome.result)
 
 
 async def count_input_tokens(exchange: Exchange, actor: Actor) -> None:
@@ -82,17 +86,27 @@ async def draw(exchange: Exchange, actor: Actor) -> None:
 async def _converse(protocol: Protocol, exchange: Exchange, actor: Actor, request: ModelRequest) -> None:
     request = await model_requests.as_turn(request, protocol, actor, is_quick=exchange.is_quick)
 
-    async def make(stream: Stream | None) -> Any:
-        done = await _call(exchange, actor, replace(request, call=replace(request.call, listener=stream)))
+    delivery = Delivery(exchange, actor, protocol, request)
+
+    async def make(stream: Stream | None) -> tuple[Any, Any]:
+        """Returns the model's answer, and the answer for the client."""
+        call = replace(request.call, listener=stream, find_open=delivery.find_held)
+        done = await _call(exchange, actor, replace(request, call=call))
+        answer = delivered = done.outcome.result
+        if uses := await offload_if_large(answer, CLIENT_CALLS[protocol].made_in, answer):
+            if stream is not None:
+                await stream.catch_up(answer)
+            delivered = await delivery.deliver(done, uses)
         is_stored = protocol is RESPONSES and request.call.arguments.get("store") is not False
-        return await _kept(actor, request, done, is_stored=is_stored)
+        await _keep_ids(actor, request, done, delivered, is_stored=is_stored)
+        return answer, delivered
 
     if not request.streams:
-        return await exchange.answer(await make(None))
+        return await exchange.answer((await make(None))[1])
     stream = stream_for(protocol, exchange, request.call.arguments)
     try:
         async with exchange.watching(actor):
-            result = await make(stream)
+            answer, delivered = await make(stream)
         if exchange.has_lost_access:
             raise ended()
     except (SoitError, *outages.ERRORS) as cause:
@@ -106,7 +120,7 @@ async def _converse(protocol: Protocol, exchange: Exchange, actor: Actor, reques
         if not (exchange.has_begun or stream.takes_as_event(error)):
             raise error from None
         return await stream.fail(error)
-    return await stream.finish(result)
+    return await stream.finish(answer, delivered)
 
 
 async def _call(exchange: Exchange, actor: Actor, request: ModelRequest) -> ports.DirectResult:
@@ -117,9 +131,12 @@ async def _call(exchange: Exchange, actor: Actor, request: ModelRequest) -> port
     return done
 
 
-async def _kept(actor: Actor, request: ModelRequest, done: ports.DirectResult, *, is_stored: bool) -> Any:
-    """Records the ids in the call's answer, and returns that."""
-    answer = done.outcome.result
-    if not done.replayed and (names := provider_ids.made_in(request.call.arguments, answer)):
-        await stored_responses.keep(actor, done.run_id, answer, names, is_stored=is_stored)
-    return answer
+async def _keep_ids(
+    actor: Actor, request: ModelRequest, done: ports.DirectResult, delivered: Any, *, is_stored: bool
+) -> None:
+    names = provider_ids.made_in(request.call.arguments, delivered)
+    if names and not (done.replayed and await in_database(stored_responses.has_ids, done.run_id)):
+        is_changed = delivered is not done.outcome.result
+        await stored_responses.keep(
+            actor, done.run_id, delivered, names, is_stored=is_stored, is_changed=is_changed
+        )

@@ -10,11 +10,12 @@ from apps.core.data.text import storable
 from apps.core.errors import Invalid, not_found
 from apps.core.loop import from_snapshots, offload_unless
 from apps.gateway.exchanges import Exchange
-from apps.gateway.v1 import catalogue, ignored, provider_ids, turns
+from apps.gateway.v1 import catalogue, ignored, provider_ids, tool_results, turns
 from apps.ledger import recognition
 from apps.ledger.actions import options
 from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
+from apps.ledger.turns import Turn
 from apps.llm import targets
 from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES, Protocol
 from apps.llm.protocols.chat import SWITCHES
@@ -124,7 +125,10 @@ async def as_turn(request: ModelRequest, protocol: Protocol, actor: Actor, *, is
     described = await offload_unless(
         is_quick, turns.described, protocol, request.call.arguments, key, **where
     )
-    find_turn = partial(recognition.place, actor, described)
+
+    async def find_turn() -> Turn:
+        return await tool_results.read(actor, protocol, await recognition.place(actor, described))
+
     return replace(request, call=replace(request.call, parts=described.parts, find_turn=find_turn))
 
 

@@ -8,6 +8,7 @@ from apps.core.loop import from_snapshots, in_database
 from apps.gateway.exchanges import Exchange
 from apps.gateway.models import StoredName
 from apps.gateway.v1.provider_ids import as_name, made_by
+from apps.ledger.actions import delivered_answers
 from apps.ledger.actions.side_rows import add_rows
 from apps.ledger.models import Step
 from apps.ledger.statuses import Status
@@ -29,16 +30,25 @@ _REF_THAT_ANSWERED = CompiledQuery(
 )
 
 
-async def keep(actor: Actor, run_id: str, answer: Object, names: set[str], *, is_stored: bool) -> None:
-    """Records who made an answer's ids. Unless it `is_stored`, they do not serve to read it back."""
+async def keep(
+    actor: Actor, run_id: str, answer: Object, names: set[str], *, is_stored: bool, is_changed: bool
+) -> None:
+    """Records who made an answer's ids. Unless it `is_stored`, they do not serve to read it back.
+
+    If the gates have changed the answer, the provider's copy is never continued.
+    """
     held_by = ""
-    if is_stored and not text_of(answer.get("id")).startswith(OWN_RESPONSE):
+    if is_stored and not is_changed and not text_of(answer.get("id")).startswith(OWN_RESPONSE):
         (ref,), *_ = await read(_REF_THAT_ANSWERED, run_id)
         models = await from_snapshots(models_in, actor.workspace)
         held_by = next((model.provider.id for model in models if model.ref == ref), "")
     await add_rows(
         [StoredName(name=name, run_id=run_id, held_by=held_by, is_deleted=not is_stored) for name in names]
     )
+
+
+def has_ids(run_id: str) -> bool:
+    return StoredName.objects.filter(run_id=run_id).exists()
 
 
 def refers_to_any(arguments: Object) -> bool:
@@ -108,7 +118,7 @@ def _read(actor: Actor, kind: str, name: str) -> tuple[StoredName, Object, Objec
     digests = [run.input_digest, run.output_digest]
     contents = Contents([run], digests)
     request, response = (contents.value(run.id, digest) for digest in digests)
-    return stored, request, response
+    return stored, request, delivered_answers.find(run) or response
 
 
 def _response(actor: Actor, name: str) -> tuple[StoredName, Object, Object]:

@@ -6,6 +6,7 @@ from typing import Any
 from apps.core.errors import Code, SoitError
 from apps.gateway import errors
 from apps.gateway.exchanges import RUN_ID, Exchange
+from apps.llm.client_calls import CLIENT_CALLS
 from apps.llm.protocols import CHAT, RESPONSES, Protocol
 from apps.llm.protocols.base import Event
 from apps.llm.protocols.pieces import fresh_id
@@ -26,18 +27,25 @@ class Stream:
         self._protocol, self._exchange, self._request = protocol, exchange, request
         self.has_begun = False
         self.is_gone = exchange.is_gone
+        self._calls = CLIENT_CALLS[protocol].new_filter()
+        exchange.keep_alive = self._keep_alive
 
     async def hear(self, run_id: str, event: Event) -> None:
         self._exchange.reply_headers[RUN_ID] = run_id
-        await self._write(event)
-        self.has_begun = self._exchange.has_begun
+        await self._write_unless_held(event)
 
-    async def finish(self, result: dict[str, Any]) -> None:
-        """Ends the stream. A result that arrived whole, or from the ledger, is first sent as events."""
+    async def catch_up(self, answer: dict[str, Any]) -> None:
+        """Sends an answer that arrived whole, or from the ledger, as far as its first tool call."""
+        for event in () if self.has_begun else self._protocol.events_of(answer):
+            await self._write_unless_held(event)
+
+    async def finish(self, answer: dict[str, Any], delivered: dict[str, Any]) -> None:
+        """Ends the stream of the model's `answer`, which the gates have made into `delivered`."""
         async with self._exchange.ending():
-            for event in () if self.has_begun else self._protocol.events_of(result):
+            await self.catch_up(answer)
+            for event in self._calls.rest(answer, delivered):
                 await self._write(event)
-            last = self._protocol.last_event(result)
+            last = self._protocol.last_event(delivered)
             await (self._exchange.write("[DONE]") if last is None else self._write(last))
 
     def takes_as_event(self, error: SoitError) -> bool:
@@ -47,6 +55,16 @@ class Stream:
     async def fail(self, error: SoitError) -> None:
         async with self._exchange.ending():
             await self._write_error(error)
+
+    async def _write_unless_held(self, event: Event) -> None:
+        if (passed := self._calls.add(event)) is not None:
+            await self._write(passed)
+        self._exchange.is_waiting |= self._calls.is_holding
+        self.has_begun = self._exchange.has_begun or self._calls.is_holding
+
+    async def _keep_alive(self) -> None:
+        event = self._calls.keep_alive() if self._calls.is_holding else None
+        await (self._exchange.write_comment() if event is None else self._write(event))
 
     async def _write(self, event: Event) -> None:
         await self._exchange.write(event, str(event.get("type", "")))

@@ -49,7 +49,7 @@ def described(
         chain=parts.chain,
         last_answer=next(_answers_in_request(protocol, parts), None),
         answers=partial(_answers_in_request, protocol, parts),
-        digest_of_answer=partial(_digest_of_result, protocol, parts.key),
+        digest_of_answer=partial(digest_of_result, protocol, parts.key),
         name=name,
         continued_run_id=continued_run_id,
     )
@@ -64,7 +64,7 @@ def _answers_in_request(protocol: Protocol, parts: Parts) -> Iterator[Answer]:
     return _answers(((at, protocol.view(object_of(parts[at].message))) for at in indexes), parts.key)
 
 
-def _digest_of_result(protocol: Protocol, key: bytes, result: Any) -> int:
+def digest_of_result(protocol: Protocol, key: bytes, result: Any) -> int:
     messages = list(enumerate(map(protocol.view, protocol.messages_in(object_of(result)))))
     return next((answer.digest for answer in _answers(reversed(messages), key)), _digest(key, []))
 

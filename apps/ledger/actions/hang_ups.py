@@ -223,4 +223,4 @@ async def wait_for_hang_ups(unrecorded: list[Future[None]]) -> None:
 
 def close(run: Run) -> None:
     """Notes that a client has the run's answer, so that the next equal request is a new one."""
-    OpenCall.objects.filter(run=run).delete()
+    OpenCall.objects.filter(run=run).exclude(request_digest=OpenCall.HELD_ANSWER).delete()

@@ -63,8 +63,8 @@ def labels_of(request: Request, values: dict[str, Any]) -> Labels:
 
 
 def labels_in(headers: Mapping[str, str], values: dict[str, Any]) -> Labels:
-    thread = headers.get("X-Soit-Thread", "").strip()
-    return Labels(idempotency_key_in(headers), values["end_user"], values["metadata"], thread)
+    thread, budget = (headers.get(name, "").strip() for name in ("X-Soit-Thread", "X-Soit-Budget"))
+    return Labels(idempotency_key_in(headers), values["end_user"], values["metadata"], thread, budget)
 
 
 def idempotency_key_in(headers: Mapping[str, str]) -> str:

@@ -85,7 +85,7 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
 
 
 def can_be_replayed(run: Run) -> bool:
-    return executors.for_run(run).on_retry is None
+    return executors.for_run(run).on_retry is None and not run.is_run_by_its_client
 
 
 def has_sent_writes(run: Run) -> bool:
@@ -124,7 +124,10 @@ def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str)
             Code.CONFLICT, f"The {source.subject_kind} {source.name!r} has been deleted, so it cannot run."
         )
     labels = replace(
-        labels, end_user=labels.end_user or source.end_user, metadata=labels.metadata or source.metadata
+        labels,
+        end_user=labels.end_user or source.end_user,
+        metadata=labels.metadata or source.metadata,
+        budget=labels.budget or source.conversation_budget,
     )
     return run_queue.draft_run(
         actor,
@@ -143,6 +146,8 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
         raise SoitError(
             Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
         )
+    if source.is_run_by_its_client:
+        raise SoitError(Code.CONFLICT, "Only its client can run this tool, so the call has no replay.")
     if not can_be_replayed(source):
         raise SoitError(Code.CONFLICT, f"An {source.mode} has no replay. One that failed can be retried.")
     run = _draft(actor, source, labels, request, plan.mode)

@@ -26,7 +26,7 @@ from apps.ledger.commit.checks import Check, PartsGone, checking
 from apps.ledger.commit.spend import shares_of
 from apps.ledger.commit.wakeups import wake
 from apps.ledger.decisions import Decisions
-from apps.ledger.models import Part, Run, RunEvent, Spend, Step, StepType, Thread, Work
+from apps.ledger.models import Part, Report, Run, RunEvent, Spend, Step, StepType, Thread, Work
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
 from apps.ledger.storage import content
 from apps.ledger.turns import Turn
@@ -69,6 +69,8 @@ class Commit:
         self._also: list[Commit] = []
         #: The conversation whose stored parts the new run refers to.
         self._joined: Thread | None = None
+        #: The outcomes of earlier tool calls that the new run's request brings.
+        self._reports: Sequence[Report] = ()
         #: It has so much to write that a batch, or the event loop, should not wait for it.
         self.is_large = False
 
@@ -138,6 +140,9 @@ class Commit:
             self.add(turn.conversation)
         else:
             self._joined = turn.conversation
+        self._reports = turn.reports
+        for report in turn.reports:
+            report.request_run_id = self.run.id
         self.is_large = turn.new_bytes > content.MAX_ROW_BYTES
         return self._attach(content.keep_turn(self.run, turn, f"{step.key}-input"), "input", [step, self.run])
 
@@ -287,6 +292,8 @@ class Commit:
             yield sql.read_run_state(run, self._check_run_state)
         for row in self._new:
             yield sql.insert_part(db, row) if isinstance(row, Part) else sql.insert(db, row)
+        for report in self._reports:
+            yield from sql.add_report(db, report)
         for number, event in enumerate(() if self._implied else self._event_rows, 1):
             yield (
                 sql.insert(db, event, number=number)

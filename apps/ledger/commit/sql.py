@@ -15,7 +15,18 @@ from apps.core.crypto.fields import Encrypted
 from apps.core.data import money
 from apps.core.db.statements import Rows, Statement, UnscopedCompiledQuery
 from apps.core.scope import claim_for_scope
-from apps.ledger.models import SUMS, ConversationSpend, Part, Run, RunEvent, Spend, Thread, TreeSpend
+from apps.ledger.models import (
+    SUMS,
+    ConversationSpend,
+    Part,
+    Report,
+    Run,
+    RunEvent,
+    Spend,
+    Thread,
+    ToolCall,
+    TreeSpend,
+)
 from apps.ledger.statuses import Status
 
 Names = tuple[str, ...]
@@ -119,6 +130,17 @@ def insert_part(db: Any, row: Part) -> Statement:
 def insert_unless_stored(db: Any, row: Any) -> Statement:
     sql, values, _ = insert(db, row)
     return Statement(f'{sql} ON CONFLICT ("id") DO NOTHING', values)
+
+
+def add_report(db: Any, report: Report) -> list[Statement]:
+    """A retried request, or the client's own code, may have reported on the call already."""
+    sql, values, _ = insert(db, report)
+    return [
+        update(
+            db, report.tool_call, {"status": report.status}, {"status": ToolCall.State.UNREPORTED.value}, None
+        ),
+        Statement(f'{sql} ON CONFLICT ("tool_call_id", "attempt") DO NOTHING', values),
+    ]
 
 
 def hold_parts(db: Any, conversation: Thread, then: Then) -> Statement:

@@ -102,6 +102,11 @@ class CallRecorder:
         return used or self.inherited_key or given or self.step.id
 
     @property
+    def metered_as(self) -> str:
+        """The target under which budgets and limits count the call."""
+        return str(self.step.target)
+
+    @property
     def changes_things(self) -> bool:
         return self.tool_call is not None and self.tool_call.effect != Effect.READ
 
@@ -208,7 +213,7 @@ class CallRecorder:
         now = timezone.now()
         attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
         commit.spend = spend = commit_spend.reserving(
-            self.run, self.step.target, admission.worst_case, calls=int(not self.is_continuation)
+            self.run, self.metered_as, admission.worst_case, calls=int(not self.is_continuation)
         )
         commit.set_decisions(self.step, admission.decisions)
         commit.set(

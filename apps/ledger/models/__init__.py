@@ -12,7 +12,19 @@ from apps.ledger.models.calls import (
 from apps.ledger.models.contents import Artifact, Content, DigestKey, Part
 from apps.ledger.models.costs import SUMS, ConversationSpend, CostEntry, Spend, TreeSpend, dollars
 from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
-from apps.ledger.models.runs import CLIENT_TOOL_PREFIX, Feedback, Origin, Run, RunEvent, Step, StepType, Work
+from apps.ledger.models.handovers import DeliveredAnswer, Handover, Report
+from apps.ledger.models.runs import (
+    CLIENT_TOOL_PREFIX,
+    HANDED_OVER_PREFIX,
+    Feedback,
+    Origin,
+    Run,
+    RunEvent,
+    Step,
+    StepType,
+    Work,
+    metered_as_handed_over,
+)
 from apps.ledger.models.subjects import (
     ALL_KINDS,
     KINDS,
@@ -26,6 +38,7 @@ from apps.ledger.models.subjects import (
 __all__ = [
     "ALL_KINDS",
     "CLIENT_TOOL_PREFIX",
+    "HANDED_OVER_PREFIX",
     "KINDS",
     "KNOWLEDGE_BASE",
     "SUMS",
@@ -36,11 +49,13 @@ __all__ = [
     "Content",
     "ConversationSpend",
     "CostEntry",
+    "DeliveredAnswer",
     "DigestKey",
     "Effect",
     "Feedback",
     "Grant",
     "GroupGrant",
+    "Handover",
     "LateAnswer",
     "LateRecord",
     "Level",
@@ -49,6 +64,7 @@ __all__ = [
     "Origin",
     "Part",
     "Question",
+    "Report",
     "RequestInFlight",
     "Resolution",
     "Run",
@@ -64,4 +80,5 @@ __all__ = [
     "Work",
     "dollars",
     "level_of",
+    "metered_as_handed_over",
 ]

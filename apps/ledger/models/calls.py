@@ -28,6 +28,8 @@ class ToolCall(Scoped):
         WAITING_APPROVAL = "waiting_approval"
         WAITING_INPUT = "waiting_input"
         SENT = "sent"
+        #: A client was given it to run, and has not said what came of it. Nobody waits for that.
+        UNREPORTED = "unreported"
         SUCCEEDED = "succeeded"
         FAILED = "failed"
         IN_DOUBT = "in_doubt"
@@ -122,6 +124,8 @@ class OpenCall(Scoped):
     """A run whose caller has no outcome yet. While this row exists, an equal request is a repeat."""
 
     id_prefix = "open"
+    #: As `request_digest`, marks a model call whose answer is held. See `actions.held_answers`.
+    HELD_ANSWER = "held answer"
 
     run = models.OneToOneField(Run, models.PROTECT, related_name="+")
     principal_id = models.CharField(max_length=40)

@@ -82,6 +82,8 @@ class Run(Work, Leased):
     conversation = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="calls")
     #: For a child, the `spending_thread_id` of the run at the top of its tree.
     root_thread_id = models.CharField(max_length=40, blank=True, default="", db_default="")
+    #: The dollars that its caller allows its whole conversation, or "".
+    conversation_budget = models.CharField(max_length=32, blank=True, default="", db_default="")
     #: For a turn of a conversation, until it is erased: the digests by which `recognition` finds it.
     chain = models.BigIntegerField(null=True)
     answer_digest = models.BigIntegerField(null=True)
@@ -218,6 +220,11 @@ class Run(Work, Leased):
         return self.version_id is None
 
     @property
+    def is_run_by_its_client(self) -> bool:
+        """Whether it is one tool call that SOIT judges, and that a client makes."""
+        return self.is_direct and self.name.startswith(CLIENT_TOOL_PREFIX)
+
+    @property
     def spending_thread_id(self) -> str:
         """The conversation that a budget for each conversation charges it to, or "" if it is in none."""
         return self.root_thread_id if self.depth else self.conversation_id or self.thread_id or ""
@@ -283,8 +290,14 @@ class Run(Work, Leased):
         return SoitError(Code.SNAPSHOT_MISSING, message, {"run_id": self.id, "erased": True})
 
 
-#: The ref prefix of a tool that a run's caller offers for that run, and executes itself.
+#: The ref prefix of a tool that a client runs itself.
 CLIENT_TOOL_PREFIX = "tool:client:"
+HANDED_OVER_PREFIX = "handed over:"
+
+
+def metered_as_handed_over(ref: str) -> str:
+    """The target under which a call with a `Handover` is counted, since most limits do not cover those."""
+    return HANDED_OVER_PREFIX + ref
 
 
 class StepType(models.TextChoices):

@@ -67,5 +67,14 @@ def request_from(outline: dict[str, Any], conversation_id: str) -> dict[str, Any
     return parts.joined(outline["envelope"], outline["layout"], values)
 
 
+def part_from(outline: dict[str, Any], conversation_id: str, index: int) -> Any:
+    """One part of the request, or None if it is gone."""
+    rows = Part.objects.filter(conversation=conversation_id, digest=numbers_in(outline)[index])
+    if (row := rows.first()) is None:
+        return None
+    value = json.loads(packing.unpack(row.ciphertext, owner=row.id))
+    return cache_marks.restore(value, dict(outline["changes"]).get(index, []))
+
+
 def _check(digests: Iterable[bytes]) -> str:
     return b64encode(hashlib.sha256(b"".join(digests)).digest()).decode()

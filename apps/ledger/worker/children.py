@@ -159,6 +159,7 @@ def _draft_child(parent: Run, ref: str) -> Run:
         parent=parent,
         root_id=root_id,
         root_thread_id=parent.spending_thread_id,
+        conversation_budget=parent.conversation_budget,
         depth=parent.depth + 1,
         lineage=f"{parent.lineage} {subject.id}",
         began_untrusted=parent.untrusted,

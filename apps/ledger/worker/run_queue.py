@@ -33,6 +33,7 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             key_line=actor.key_line,
             idempotency_key=labels.idempotency_key,
             end_user=labels.end_user,
+            conversation_budget=labels.budget,
             metadata=redact(labels.metadata),
             trace_id=request_context.trace_id.get() or os.urandom(16).hex(),
             parent_span_id=request_context.span_id.get(),

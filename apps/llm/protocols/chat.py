@@ -154,12 +154,12 @@ class Chat(Protocol):
             delta, index = dict(object_of(choice.get("message"))), count(choice, "index")
             if calls := objects_of(delta.get("tool_calls")):
                 delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
-            yield _chunk(result, {"index": index, "delta": delta, "finish_reason": None})
-            yield _chunk(
+            yield chunk_like(result, {"index": index, "delta": delta, "finish_reason": None})
+            yield chunk_like(
                 result, {"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
             )
         if result.get("usage"):
-            yield {**_chunk(result), "usage": result["usage"]}
+            yield {**chunk_like(result), "usage": result["usage"]}
 
     def last_event(self, result: Object) -> None:
         return None
@@ -200,7 +200,7 @@ def _keep_own_state(message: Object, context: PassThroughContext) -> None:
         message.pop(name, None)
 
 
-def _chunk(like: Object, *choices: Object) -> Event:
+def chunk_like(like: Object, *choices: Object) -> Event:
     envelope = {name: like[name] for name in _ENVELOPE if name in like}
     return {**envelope, "object": "chat.completion.chunk", "choices": list(choices)}
 
@@ -259,7 +259,7 @@ def _joined_in(holder: Object, path: tuple[Any, ...]) -> Iterator[Joined]:
 
 
 def _more(like: Event, index: int, delta: Object) -> Event:
-    return _chunk(like, {"index": index, "delta": delta, "finish_reason": None})
+    return chunk_like(like, {"index": index, "delta": delta, "finish_reason": None})
 
 
 def _within(wrap: Callable[[Object], Event], like: Object, name: str, is_listed: bool, value: Any) -> Event:

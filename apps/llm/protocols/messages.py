@@ -51,7 +51,7 @@ class Messages(Protocol):
 
     def provider_tools(self, request: Object) -> Iterator[Offer]:
         for place, tool in provider_tools.declared_in(request, "messages"):
-            if not str(tool.get("type") or "custom").startswith(_RUN_BY_THE_CLIENT):
+            if not is_run_by_the_client(tool):
                 yield Offer(place, str(tool["type"]), tool)
         if request.get("mcp_servers"):
             yield Offer("mcp_servers", "mcp")
@@ -103,21 +103,19 @@ class Messages(Protocol):
         return [0] if event.get("type") in ("content_block_stop", "message_delta") else []
 
     def events_of(self, result: Object) -> Iterator[Event]:
-        ending = {name: result.get(name) for name in ("stop_reason", "stop_sequence")}
-        usage = {"input_tokens": 0, "output_tokens": 0, **object_of(result.get("usage"))}
+        closing = closing_event(result)
         yield {
             "type": "message_start",
-            "message": {**result, **dict.fromkeys(ending), "content": [], "usage": usage},
+            "message": {
+                **result,
+                **dict.fromkeys(closing["delta"]),
+                "content": [],
+                "usage": closing["usage"],
+            },
         }
         for index, block in enumerate(objects_of(result.get("content"))):
-            streamed = _STREAMED_FIELDS.get(str(block.get("type")), ())
-            start = {**block, **dict.fromkeys(streamed, ""), **({"input": {}} if "input" in block else {})}
-            yield {"type": "content_block_start", "index": index, "content_block": start}
-            yield from (_delta(index, f"{name}_delta", name, text_of(block.get(name))) for name in streamed)
-            if "input" in block:
-                yield _delta(index, "input_json_delta", "partial_json", json.dumps(block["input"]))
-            yield {"type": "content_block_stop", "index": index}
-        yield {"type": "message_delta", "delta": ending, "usage": usage}
+            yield from events_of_block(index, block)
+        yield closing
 
     def last_event(self, result: Object) -> Event:
         return {"type": "message_stop"}
@@ -146,6 +144,26 @@ class Messages(Protocol):
         return "".join(text_of(block.get("text")) for block in blocks), names
 
 
+def is_run_by_the_client(tool: Object) -> bool:
+    return str(tool.get("type") or "custom").startswith(_RUN_BY_THE_CLIENT)
+
+
+def events_of_block(index: int, block: Object) -> Iterator[Event]:
+    streamed = _STREAMED_FIELDS.get(str(block.get("type")), ())
+    start = {**block, **dict.fromkeys(streamed, ""), **({"input": {}} if "input" in block else {})}
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    yield from (_delta(index, f"{name}_delta", name, text_of(block.get(name))) for name in streamed)
+    if "input" in block:
+        yield _delta(index, "input_json_delta", "partial_json", json.dumps(block["input"]))
+    yield {"type": "content_block_stop", "index": index}
+
+
+def closing_event(result: Object) -> Event:
+    ending = {name: result.get(name) for name in ("stop_reason", "stop_sequence")}
+    usage = {"input_tokens": 0, "output_tokens": 0, **object_of(result.get("usage"))}
+    return {"type": "message_delta", "delta": ending, "usage": usage}
+
+
 def _delta(index: int, kind: str, field: str, text: str) -> Event:
     return {"type": "content_block_delta", "index": index, "delta": {"type": kind, field: text}}
 
@@ -160,6 +178,7 @@ class _Assembler(Assembler):
         kind, index, delta = event.get("type"), count(event, "index"), object_of(event.get("delta"))
         if kind == "message_start":
             self._message = copy.deepcopy(object_of(event.get("message")))
+            self._blocks |= enumerate(objects_of(self._message.get("content")))
         elif kind == "content_block_start":
             self._blocks[index] = copy.deepcopy(object_of(event.get("content_block")))
             self.size += len(json.dumps(self._blocks[index]))

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from apps.core.errors import Invalid
-from apps.llm import provider_tools
+from apps.llm import notices, provider_tools
 from apps.llm.pricing import Usage, count, read_response_usage
 from apps.llm.protocols import response_events, responses_translated, views
 from apps.llm.protocols.base import (
@@ -67,7 +68,7 @@ class Responses(Protocol):
         return (
             Offer(place, str(tool.get("type")), tool)
             for place, tool in declared
-            if not _is_run_by_the_client(tool)
+            if not is_run_by_the_client(tool)
         )
 
     def native_body(self, arguments: Object, context: PassThroughContext) -> Object:
@@ -76,7 +77,7 @@ class Responses(Protocol):
             body["input"] = [*_for_another_provider(mark["earlier"]), *items_in(body)]
             del body["previous_response_id"]
         if isinstance(items := body.get("input"), list):
-            body["input"] = list(_own_items(items, context))
+            body["input"] = list(_own_items(_untied(items), context))
         if listed := provider_tools.listed_among(provider.model, self.provider_tools(arguments)):
             # The API has one limit for all of its tools.
             most = min(tool["max_uses"] for tool in listed)
@@ -184,6 +185,28 @@ def _for_another_provider(items: list[Object]) -> Iterator[Object]:
     return (_without_id(item) for item in items if item.get("type") != "reasoning")
 
 
+def _untied(items: list[Object]) -> list[Object]:
+    """Treats an answer from which the gates took a call as another provider's.
+
+    Its reasoning is tied to the item that came next, which may be gone.
+    """
+    answers = (list(row) for _, row in groupby(items, _is_of_an_answer))
+    return [
+        item
+        for answer in answers
+        for item in (_for_another_provider(answer) if any(map(_is_a_notice, answer)) else answer)
+    ]
+
+
+def _is_of_an_answer(item: Object) -> bool:
+    kind = text_of(item.get("type"))
+    return item.get("role") == views.ASSISTANT or kind == "reasoning" or kind.endswith("_call")
+
+
+def _is_a_notice(item: Object) -> bool:
+    return item.get("role") == views.ASSISTANT and notices.is_in(item.get("content"))
+
+
 def _own_items(items: list[Object], context: PassThroughContext) -> Iterator[Object]:
     """Drops another provider's reasoning, and the ids of the items that followed it.
 
@@ -203,7 +226,7 @@ def _without_id(item: Object) -> Object:
     return {name: value for name, value in item.items() if name != "id"} if is_whole else item
 
 
-def _is_run_by_the_client(tool: Object) -> bool:
+def is_run_by_the_client(tool: Object) -> bool:
     if (kind := tool.get("type")) == "shell":
         return object_of(tool.get("environment")).get("type") in (None, "local")
     return kind in _RUN_BY_THE_CLIENT or (kind == "tool_search" and tool.get("execution") == "client")

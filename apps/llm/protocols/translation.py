@@ -10,6 +10,7 @@ from apps.core.data.canonical import digest
 from apps.core.data.documents import read_loosely
 from apps.core.errors import Invalid, join_place
 from apps.llm import provider_state
+from apps.llm.protocols.views import qualified
 from apps.llm.request_fields import Object, object_in, text_in
 from apps.llm.response_fields import object_of
 
@@ -30,8 +31,6 @@ _OPTIONAL = (
     *("inference_geo", "provider", "storage_routing", "thinking_budget"),
 )
 _USABLE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
-#: A tool in this namespace is treated as having no namespace.
-_DEFAULT_NAMESPACE = "functions"
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -45,7 +44,7 @@ class ClientTool:
 
     @property
     def function_name(self) -> str:
-        name = self.name if self.namespace in ("", _DEFAULT_NAMESPACE) else f"{self.namespace}__{self.name}"
+        name = qualified(self.namespace, self.name)
         if _USABLE_NAME.fullmatch(name):
             return name
         return f"{re.sub('[^a-zA-Z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"

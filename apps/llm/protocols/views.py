@@ -11,6 +11,8 @@ from apps.llm.response_fields import object_of, objects_of, text_of
 
 ASSISTANT = "assistant"
 INSTRUCTING = ("system", "developer")
+#: A tool in this namespace is treated as having no namespace.
+_DEFAULT_NAMESPACE = "functions"
 
 
 class ToolUse(NamedTuple):
@@ -23,6 +25,8 @@ class ToolUse(NamedTuple):
 class ToolResult(NamedTuple):
     call_id: str
     text: str
+    #: Only Anthropic's protocol, and some of OpenAI's own tools, can say so.
+    is_error: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ def of_chat_message(message: Object) -> Message:
         _tool_use(call.get("id"), object_of(call.get("function") or call.get("custom")))
         for call in objects_of(message.get("tool_calls"))
     ]
+    if older := object_of(message.get("function_call")):
+        calls.append(_tool_use("", older))
     return Message(role, text or text_of(message.get("refusal")), calls)
 
 
@@ -48,7 +54,7 @@ def of_anthropic_message(message: Object) -> Message:
     blocks = objects_of(message.get("content"))
     calls = [_tool_use(one.get("id"), one) for one in blocks if one.get("type") == "tool_use"]
     results = [
-        ToolResult(text_of(one.get("tool_use_id")), _text_in(one.get("content")))
+        ToolResult(text_of(one.get("tool_use_id")), _text_in(one.get("content")), one.get("is_error") is True)
         for one in blocks
         if one.get("type") == "tool_result"
     ]
@@ -60,12 +66,26 @@ def of_response_item(item: Object) -> Message:
     if role := text_of(item.get("role")):
         return Message(role, _text_in(item.get("content")))
     if kind.endswith(("_output", "_response")):
-        result = ToolResult(text_of(item.get("call_id")), _text_in(item.get("output")))
+        result = ToolResult(
+            text_of(item.get("call_id")), _text_in(item.get("output")), item.get("status") == "failed"
+        )
         return Message("tool", tool_results=[result])
     if "call_id" in item:
-        return Message(ASSISTANT, tool_calls=[_tool_use(item["call_id"], {"name": kind, **item})])
+        return Message(
+            ASSISTANT, tool_calls=[_tool_use(item["call_id"], {**item, "name": name_of_item(item)})]
+        )
     # Reasoning, or a tool that the provider ran. A compaction stands for all that came before it.
     return Message(ASSISTANT, text_of(item.get("encrypted_content")) if kind == "compaction" else "")
+
+
+def name_of_item(call: Object) -> str:
+    """The name of the tool that an item of the Responses API calls. OpenAI's own tools have only a type."""
+    name = text_of(call.get("name")) or text_of(call.get("type")).removesuffix("_call")
+    return qualified(text_of(call.get("namespace")), name)
+
+
+def qualified(namespace: str, name: str) -> str:
+    return name if namespace in ("", _DEFAULT_NAMESPACE) else f"{namespace}__{name}"
 
 
 def _tool_use(call_id: Any, call: Object) -> ToolUse:

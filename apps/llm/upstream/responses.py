@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from apps.llm import provider_state
+from apps.llm import notices, provider_state
 from apps.llm.completions import ToolCall
 from apps.llm.pricing import count, read_response_usage
 from apps.llm.request_fields import Object
@@ -172,6 +172,9 @@ def _answer_items(message: Object) -> list[Object]:
 
     The API wants a reasoning item together with the item that followed it, and knows both by id.
     """
+    if notices.is_in(message["content"]):
+        # The gates took a call out of this answer, and its reasoning is tied to the items that it had.
+        message = {**message, "state": {}}
     parts = list(provider_state.in_order(message))
     has_reasoning = any(kind == "block" and part["type"] == "reasoning" for kind, part in parts)
     items: list[Object] = []

@@ -18,6 +18,7 @@ from apps.core.errors import Invalid, not_found
 from apps.knowledge.models import Note
 from apps.ledger import copies
 from apps.ledger.access.runs import find_run
+from apps.ledger.actions import handovers
 from apps.ledger.labels import pseudonym
 from apps.ledger.models import Run
 from apps.observe.models import Erasure
@@ -183,13 +184,15 @@ def run_filter(erasure: Erasure) -> Q:
 def _with_copies(root_ids: list[str], erasure: Erasure) -> list[str]:
     """Adds the runs that hold copies of these runs' content, whoever started them.
 
-    They are retries, replays, the runs of test cases, and a conversation's later turns.
+    They are retries, replays, the runs of test cases and a conversation's later turns. A model's answer and
+    the tool calls in it are copies of one another.
     """
     found, level = set(root_ids), set(root_ids)
     while level:
         made = Run.objects.filter(source__in=still_needed.runs_of(level))
         given = {one for kind in copies.registered for one in kind.runs_given(level)}
         given |= parts.later_turns_holding(still_needed.runs_of(level), erasure.created_at)
+        given |= handovers.runs_tied_to(still_needed.runs_of(level))
         level = {*made.values_list(Coalesce("root_id", "id"), flat=True), *given} - found
         found |= level
     return sorted(found)

@@ -38,7 +38,7 @@ def needed_for_content(trees: Trees, now: datetime) -> set[str]:
     """
     root_ids = set(trees.values())
     runs = runs_of(root_ids)
-    is_open = Q(status=ToolCall.State.IN_DOUBT) | Q(
+    is_open = Q(status__in=[ToolCall.State.SENT, ToolCall.State.IN_DOUBT]) | Q(
         status=ToolCall.State.RESEND, resolutions__created_at__gt=now - PATIENCE
     )
     uncollected = OpenCall.objects.filter(run__in=root_ids, run__ended_at__gt=now - PATIENCE).exclude(

@@ -12,7 +12,7 @@ from apps.approvals.requests import requirements_of
 from apps.approvals.requirements import Person, Requirement
 from apps.core.data.redaction import redact
 from apps.ledger.access.runs import may_read_content
-from apps.ledger.models import Run, Step
+from apps.ledger.models import Handover, Run, Step
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
 from apps.tenancy.actors import Actor
@@ -60,6 +60,11 @@ class ShownApproval:
         return self.may_reject and bool(services.rules_for(self._person, self.approval))
 
     @property
+    def call_status(self) -> str | None:
+        step = self.approval.step
+        return step.tool_call.status if hasattr(step, "tool_call") else None
+
+    @property
     def needs(self) -> list[Need]:
         return [
             Need(need, services.still_needed(need, self._votes)) for need in requirements_of(self.approval)
@@ -95,6 +100,11 @@ class ShownApproval:
         while run.parent is not None:
             run = run.parent
             parents.append({"run_id": run.id, "name": run.name, "input": run.input_summary})
+        answers = Handover.in_answers().filter(tool_call__run=self.run).values("answer_run_id")
+        parents += [
+            {"run_id": run.id, "name": run.name, "input": run.input_summary}
+            for run in (Run.objects.filter(id__in=answers) if self.run.is_run_by_its_client else ())
+        ]
         return {
             "input": self.run.input_summary,
             "parents": parents,

@@ -14,6 +14,7 @@ from apps.ledger.models import LateAnswer, Resolution, Run, ToolCall
 from apps.ledger.outcomes import AttemptResult
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
+from apps.observe.runs.reports import ShownReport, show_reports
 from apps.tenancy.actors import Actor
 
 
@@ -29,6 +30,8 @@ class ShownCall:
     call: ToolCall
     run: Run
     _reader: Reader
+    #: What its client said came of it, if the client ran it.
+    report: ShownReport | None = None
 
     def __post_init__(self) -> None:
         if not self.content_visible:
@@ -55,8 +58,13 @@ class ShownCall:
     def late_replies(self) -> list[ShownLateRecord]:
         return self._shown(self.call.lateanswers)
 
+    @property
+    def known_result(self) -> Any:
+        """For a call that its client ran: what that reported, or else what a person answered for it."""
+        return next((one.result for one in (self.report, *self.resolutions) if one is not None), None)
+
     def _shown(self, rows: Any) -> list[ShownLateRecord]:
-        if all(
+        if not self.run.is_run_by_its_client and all(
             attempt.get("outcome") not in (None, AttemptResult.UNKNOWN, AttemptResult.HELD_OPEN)
             for attempt in self.call.step.attempts
         ):
@@ -79,7 +87,13 @@ def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) 
         row.digest for call in readable for rows in (call.resolutions, call.lateanswers) for row in rows.all()
     ]
     contents = Contents([call.run for call in readable], digests)
+    reports = show_reports(actor, calls, whole=whole)
     return [
-        ShownCall(call, call.run, Reader(contents if may_read_content(actor, call.run) else None, whole))
+        ShownCall(
+            call,
+            call.run,
+            Reader(contents if may_read_content(actor, call.run) else None, whole),
+            reports.get(call.id),
+        )
         for call in calls
     ]

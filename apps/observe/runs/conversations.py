@@ -14,9 +14,10 @@ from apps.core.data import money
 from apps.core.data.text import storable
 from apps.core.errors import not_found
 from apps.ledger.access.runs import visible_runs
-from apps.ledger.models import CostEntry, StepType, Thread
+from apps.ledger.models import CostEntry, StepType, Thread, ToolCall
 from apps.llm.protocols import protocol_of
 from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.observe.runs.calls import ShownCall, show_calls
 from apps.observe.runs.details import ShownRun
 from apps.tenancy.actors import Actor
 
@@ -56,6 +57,8 @@ class Turn:
     answer: str = ""
     wanted_tools: Sequence[str] = ()
     is_chat: bool = False
+    #: For a tool call that the client ran.
+    call: ShownCall | None = None
 
 
 def visible_threads(actor: Actor) -> QuerySet[Thread]:
@@ -102,7 +105,13 @@ def summarise_threads(actor: Actor, threads: Sequence[Thread]) -> list[Conversat
     ]
 
 
-def turn_of(shown: ShownRun) -> Turn:
+def turns_of(actor: Actor, shown: Sequence[ShownRun]) -> list[Turn]:
+    own = ToolCall.objects.filter(run__in=[one.run for one in shown if one.run.is_run_by_its_client])
+    calls = {one.run.id: one for one in show_calls(actor, list(own.select_related("step", "run")))}
+    return [Turn(one, call=calls[one.run.id]) if one.run.id in calls else _turn_of(one) for one in shown]
+
+
+def _turn_of(shown: ShownRun) -> Turn:
     if (protocol := protocol_of(shown.input)) is None:
         return Turn(shown)
     turns = protocol.turns(shown.input)

@@ -21,6 +21,7 @@ from apps.observe.runs.approvals import ShownApproval, show_approvals
 from apps.observe.runs.calls import ShownCall
 from apps.observe.runs.contents import Reader
 from apps.observe.runs.evidence import Item, evidence_of
+from apps.observe.runs.reports import show_reports
 from apps.tenancy.actors import Actor
 from apps.tools.questions import Asked, asked_in
 
@@ -124,6 +125,14 @@ class ShownRun:
         costs = defaultdict(list)
         for cost in self.record.costs:
             costs[cost.step_id].append(cost)
+        calls = {step.id: step.tool_call for step in steps if hasattr(step, "tool_call")}
+        reports = (
+            show_reports(self._actor, list(calls.values()), whole=False) if run.is_run_by_its_client else {}
+        )
+        shown_calls = {
+            step_id: ShownCall(call, run, self._reader, reports.get(call.id))
+            for step_id, call in calls.items()
+        }
         return [
             ShownStep(
                 step,
@@ -134,7 +143,7 @@ class ShownRun:
                     for digest in (step.input_digest, step.output_digest)
                     if (found := reader.artifact(run, digest))
                 ],
-                ShownCall(step.tool_call, run, self._reader) if hasattr(step, "tool_call") else None,
+                shown_calls.get(step.id),
             )
             for step in steps
         ]

@@ -6,7 +6,8 @@ from typing import Any
 
 from apps.core.data.canonical import digest
 from apps.core.http.hosts import HostPattern
-from apps.ledger.models import CLIENT_TOOL_PREFIX, Step, StepType, ToolCall
+from apps.ledger.actions.reports import WITHOUT_AN_OUTCOME
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage import files as storage_files
 from apps.observe.runs.records import Record
@@ -142,7 +143,8 @@ def _cost_attribution(record: Record) -> Missing:
                 return f"a price for {step.target}"
         return None
 
-    return _each((step for step in record.steps if step.attempts), lacks)
+    sent = (step for step in record.steps if step.attempts and "handed_over" not in step.decisions)
+    return _each(sent, lacks)
 
 
 def _trace_timeline(record: Record) -> Missing:
@@ -156,11 +158,7 @@ def _tool_call(record: Record) -> Missing:
     def lacks(step: Step) -> str | None:
         if not hasattr(step, "tool_call"):
             return "its tool call"
-        return (
-            "a known outcome"
-            if step.tool_call.status in (ToolCall.State.SENT, ToolCall.State.IN_DOUBT)
-            else None
-        )
+        return "a known outcome" if step.tool_call.status in WITHOUT_AN_OUTCOME else None
 
     return _each(
         (step for step in record.steps if step.type == StepType.TOOL or hasattr(step, "tool_call")), lacks
@@ -181,6 +179,8 @@ def _child_workflow(record: Record) -> Missing:
 
 
 def _replay_ready(record: Record) -> Missing:
+    if record.run.is_run_by_its_client:
+        return None
     parts = (_trace_timeline, _cost_attribution, _knowledge_citation, _tool_call, _audit_record)
     missing = [what for check in parts for what in check(record) or []]
     run = record.run

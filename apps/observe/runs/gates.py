@@ -43,6 +43,7 @@ def _details(decisions: Decisions) -> dict[Gate, str | None]:
     key = f", with the key {permission['api_key']}" if permission.get("api_key") else ""
     grant = " and a grant" if permission.get("grant_ids") else ""
     return {
+        Gate.SCHEMA: None if "handed_over" in decisions else "",
         Gate.IDENTITY: f"the {permission['role']} role{grant}{key}",
         Gate.RULES: f"revision {policy['revision']}",
         Gate.EGRESS: f"{egress['host']}, {egress['verdict'].replace('_', ' ')} "

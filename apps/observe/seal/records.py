@@ -12,7 +12,8 @@ from django.utils.functional import cached_property
 from apps.core.crypto import keyring
 from apps.core.data.canonical import canonical, digest
 from apps.ledger.actions.doubts import STATE_AFTER
-from apps.ledger.models import Resolution, SubjectVersion, ToolCall
+from apps.ledger.actions.reports import WITHOUT_AN_OUTCOME
+from apps.ledger.models import Report, Resolution, SubjectVersion, ToolCall
 from apps.ledger.statuses import Status
 from apps.observe.models import Leaf
 from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, VERSION, Shape, Values
@@ -157,6 +158,7 @@ def _runs(ids: list[str]) -> list[Record]:
             records[run_id].take_row(shape, values, texts)
     for record in records.values():
         _restore_in_doubt_status(record.body)
+    _restore_handed_over_status([record.body for record in records.values()])
     return list(records.values())
 
 
@@ -179,3 +181,24 @@ def _restore_in_doubt_status(body: dict[str, Any]) -> None:
         answer = Resolution.objects.filter(tool_call_id=call["id"], attempt=call["attempt_count"]).first()
         if answer is not None and STATE_AFTER.get(answer.outcome) == call["status"]:
             call["status"] = ToolCall.State.IN_DOUBT.value
+
+
+def _restore_handed_over_status(bodies: list[dict[str, Any]]) -> None:
+    """Gives a call that a client was to run the status `sent`, in the record only.
+
+    What became of it is sealed separately. A status that no such record bears out shows as a change.
+    """
+    steps = {step["id"] for body in bodies for step in body["steps"] if _was_handed_over(step)}
+    if not (calls := [call for body in bodies for call in body["tool_calls"] if call["step_id"] in steps]):
+        return
+    of_these = {"tool_call__in": [call["id"] for call in calls if call["status"] not in WITHOUT_AN_OUTCOME]}
+    resolved = Resolution.objects.filter(**of_these).values_list("tool_call_id", "outcome")
+    known = dict(Report.objects.filter(**of_these).values_list("tool_call_id", "status"))
+    known |= {call_id: STATE_AFTER[outcome] for call_id, outcome in resolved}
+    for call in calls:
+        if call["status"] in (*WITHOUT_AN_OUTCOME, known.get(call["id"])):
+            call["status"] = ToolCall.State.SENT.value
+
+
+def _was_handed_over(step: Values) -> bool:
+    return step["status"] == Status.SUCCEEDED and "handed_over" in step["decisions"]

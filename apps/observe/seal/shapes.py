@@ -25,9 +25,11 @@ from apps.core.models import JSONText
 from apps.knowledge.models import Citation
 from apps.ledger.models import (
     CostEntry,
+    DeliveredAnswer,
     Feedback,
     LateAnswer,
     Question,
+    Report,
     Resolution,
     Run,
     RunEvent,
@@ -165,6 +167,10 @@ LATE_RECORDS = {
         Resolution, "tool_call_id attempt digest outcome resolved_by", "tool_call__run", "note"
     ),
     "late_answer": Shape(LateAnswer, "tool_call_id attempt digest ending", "tool_call__run"),
+    "report": Shape(
+        Report, "tool_call_id attempt digest status request_run_id part position", "tool_call__run"
+    ),
+    "delivered_answer": Shape(DeliveredAnswer, "run_id digest"),
     "feedback": Shape(Feedback, "run_id rating author_id author", "run", "comment"),
 }
 #: Every kind of sealed record. The prefix of a leaf's id identifies its kind.

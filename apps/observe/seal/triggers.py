@@ -84,9 +84,10 @@ def missing() -> list[Trigger]:
 
 def install(**_: Any) -> None:
     """Creates any missing triggers, and queues the rows that were written while they were missing."""
-    if not {"observe_unsealed", "ledger_feedback"} <= set(connection.introspection.table_names()):
+    tables = set(connection.introspection.table_names())
+    if not {"observe_unsealed", "ledger_feedback"} <= tables:
         return
-    for trigger in missing():
+    for trigger in (one for one in missing() if one.table in tables):
         with transaction.atomic(), connection.cursor() as cursor:
             for statement in _on_sqlite(trigger) if connection.vendor == "sqlite" else _on_postgres(trigger):
                 cursor.execute(statement)

@@ -14,7 +14,7 @@ from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
 from apps.tenancy.roles import Role
-from apps.tools.models import Tool
+from apps.tools.models import ClientTool, Tool
 
 _APPROVERS = ("roles", "groups", "members", "count")
 _SIZES = ("per_minute", "per_day", "tokens_per_day")
@@ -40,7 +40,8 @@ class TargetedForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        known = {"tools": [tool.ref for tool in Tool.present()], "models": list(map(str, Model.present()))}
+        tools = [*Tool.present(), *ClientTool.objects.order_by("name")]
+        known = {"tools": [tool.ref for tool in tools], "models": list(map(str, Model.present()))}
         self._before = {kind: self.initial.get(kind, []) for kind in known}
         for kind, names in known.items():
             self.offer(kind, names)

@@ -42,7 +42,7 @@ from apps.tenancy import keys
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 from apps.tenancy.submissions import changed_nothing
-from apps.tools.models import Tool
+from apps.tools.models import ClientTool, Tool
 from apps.workflows.models import Workflow
 
 
@@ -147,12 +147,14 @@ class HoldAdmin(ScopedAdmin):
             kind: [row for row in model.present().order_by("name") if row.ref not in standing]
             for kind, model in kinds.items()
         }
+        offered = ClientTool.objects.exclude(name__contains="*").order_by("name")
         return self.page(
             request,
             "admin/holds.html",
             "Holds",
             holds=standing.values(),
             free=free,
+            client_tools=[row for row in offered if row.ref not in standing],
             is_stopped="" in standing,
             restores_hold=restores_hold,
             restore=restores_hold and review.review_of(restores_hold),

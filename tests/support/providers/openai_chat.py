@@ -162,6 +162,8 @@ def answer(asked, turn):
         for index, (name, arguments) in enumerate(turn.calls)
     ]
     message = {"role": "assistant", "content": turn.text or None, **({"tool_calls": calls} if calls else {})}
+    if details := [detail for delta in deltas for detail in delta.get("reasoning_details", ())]:
+        message["reasoning_details"] = details
     return Answer(
         {**openai.whole("").body, "choices": [{"index": 0, "message": message, "finish_reason": reason}]}
     )

@@ -18,6 +18,7 @@ from apps.ledger.models import StepType
 from apps.ports.probes import ConnectionTestSerializer
 from apps.tenancy.roles import Action
 from apps.tools import targets
+from apps.tools.client import definitions as client_tools
 from apps.tools.definitions import TOOLS
 from apps.tools.functions.registry import installed
 from apps.tools.mcp import connection_test, pins
@@ -86,6 +87,15 @@ class McpServerViewSet(SectionViewSet):
     @action(["POST"], detail=True)
     def accept(self, request: Request, name: str) -> Response:
         return Response(self.get_serializer(pins.accept(self.actor, self.get_object(), request.data)).data)
+
+
+class ClientToolViewSet(SectionViewSet):
+    """The tools that clients have offered, with the settings that apply. Deleting one resets it."""
+
+    section = client_tools.CLIENT_TOOLS
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        return client_tools.shown(self.actor, super().paginate_queryset(queryset))
 
 
 class SkillViewSet(SectionViewSet):

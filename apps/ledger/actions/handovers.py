@@ -1,0 +1,146 @@
+"""Finds the calls that were handed to clients, and lets a hook or a program claim one."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from apps.core.data.canonical import digest
+from apps.core.data.parts import as_number
+from apps.core.db.reads import read
+from apps.core.db.statements import CompiledQuery
+from apps.core.errors import Code, SoitError
+from apps.ledger.models import Effect, Handover, OpenCall, Run, ToolCall
+from apps.ledger.statuses import ENDED
+from apps.ledger.storage.content import Contents, fingerprint
+from apps.tenancy.actors import Actor
+
+State = ToolCall.State
+
+#: A client runs a call soon after the answer that has it. Only so many, and so recent, can still be claimed.
+_MOST_CLAIMABLE, _CLAIMABLE_FOR = 256, timedelta(hours=1)
+
+_IN_ANSWER = CompiledQuery(
+    lambda run_id: (
+        Handover.in_answers().filter(answer_run_id=run_id).select_related("tool_call").order_by("position")
+    ),
+    1,
+)
+
+
+@dataclass(frozen=True)
+class LocalCall:
+    """A call that a program or a hook is about to run."""
+
+    ref: str
+    arguments: dict[str, Any]
+    #: The arguments that have their default values, which a model may have left out.
+    defaults: Collection[str]
+    #: The provider's id for it, if a model made it and the caller knows that.
+    call_id: str
+    #: As `Handover.report_within`.
+    report_within: float | None
+
+
+def digest_of_call_id(call_id: str) -> int:
+    return as_number(hashlib.sha256(call_id.encode(errors="surrogatepass")).digest())
+
+
+async def in_answer(run_id: str) -> list[Handover]:
+    """The handovers of the calls in a model's answer that have been judged, each with its tool call."""
+    return await read(_IN_ANSWER, run_id)
+
+
+def runs_tied_to(runs: QuerySet[Run]) -> set[str]:
+    """The ids of the calls in these runs' answers, and of the answers that have these runs as calls."""
+    calls = Handover.in_answers().filter(answer_run_id__in=runs.values("id"))
+    answers = Handover.in_answers().filter(tool_call__run__in=runs).values("answer_run_id")
+    return {
+        *calls.values_list("tool_call__run_id", flat=True),
+        *Run.objects.filter(id__in=answers).values_list("id", flat=True),
+    }
+
+
+def awaiting_repeat(
+    actor: Actor, ref: str, arguments: Any, *, conversation: Q, other_than: Collection[str] = ()
+) -> Run | None:
+    """An equal call of this conversation that needed approval, and whose client has yet to hear the answer.
+
+    `conversation` is a filter on runs.
+    """
+    open_calls = OpenCall.objects.filter(principal_id=actor.user_id, target=ref, expires_at=None)
+    is_unheard = ~Q(status__in=ENDED) | Q(error_code=Code.APPROVAL_REJECTED)
+    runs = Run.objects.filter(conversation, is_unheard, id__in=open_calls.values("run_id"))
+    # A call that has an idempotency key is only for whoever repeats that.
+    runs = runs.filter(idempotency_key="")
+    for run in runs.exclude(id__in=other_than).order_by("id"):
+        if run.sealed_salt and run.request_hash == fingerprint(run, [ref, arguments]):
+            return run
+    return None
+
+
+def claimed_with(actor: Actor, key: str) -> ToolCall | None:
+    claimed = Handover.objects.filter(~Q(claim=""), claim=_claim(actor, key)).select_related("tool_call__run")
+    return next((handover.tool_call for handover in claimed), None) if key else None
+
+
+def claim(actor: Actor, conversation: Q, local: LocalCall, *, key: str) -> ToolCall | None:
+    """Takes a call that the gates have permitted in a model's answer, so that it is not judged twice.
+
+    It is found by the provider's id for it, since a client may rewrite a call before its hook sees it. With
+    no id, the tool and the arguments must be equal. Each call can be claimed once.
+    """
+    runs = Run.objects.filter(conversation, principal_id=actor.user_id)
+    recent = Handover.in_answers().filter(
+        tool_call__run__in=runs.filter(ended_at__gt=timezone.now() - _CLAIMABLE_FOR), is_permitted=True
+    )
+    recent = recent.select_related("tool_call__run").order_by("-id")
+    if local.call_id:
+        # Providers repeat ids, so only the newest counts.
+        candidates = list(recent.filter(call_id_digest=digest_of_call_id(local.call_id))[:1])
+    else:
+        unclaimed = recent.filter(claim="", tool_call__tool=local.ref, tool_call__status=State.UNREPORTED)
+        candidates = [one for one in unclaimed[:_MOST_CLAIMABLE] if is_equal(one.tool_call, local)]
+    for handover in reversed(candidates):
+        if _take(handover, _claim(actor, key or handover.id), local.report_within):
+            return handover.tool_call
+    return None
+
+
+def having_call_id(call_id: str) -> Q:
+    """A filter for the permitted tool calls that have this id of a provider's."""
+    handovers = Handover.objects.filter(call_id_digest=digest_of_call_id(call_id), is_permitted=True)
+    return Q(Exists(handovers.filter(tool_call=OuterRef("id"))))
+
+
+def is_equal(call: ToolCall, local: LocalCall) -> bool:
+    """Compares values and not their JSON, since a framework may have made 5.0 of the model's 5."""
+    run = call.run
+    try:
+        stored = Contents([run], [run.input_digest]).value(run.id, run.input_digest)
+    except SoitError:
+        return False
+    defaults = {name: local.arguments[name] for name in local.defaults if name in local.arguments}
+    return call.tool == local.ref and isinstance(stored, dict) and {**defaults, **stored} == local.arguments
+
+
+def _claim(actor: Actor, key: str) -> str:
+    return digest([actor.workspace.id, actor.user_id, key])
+
+
+@transaction.atomic
+def _take(handover: Handover, claim: str, report_within: float | None) -> bool:
+    call = ToolCall.objects.select_for_update(no_key=True).get(id=handover.tool_call_id)
+    unclaimed = Handover.objects.filter(id=handover.id, claim="")
+    if call.status != State.UNREPORTED or not unclaimed.update(claim=claim):
+        return False
+    if report_within is not None and call.effect == Effect.WRITE:
+        ToolCall.objects.filter(id=call.id).update(status=State.SENT)
+        report_by = timezone.now() + timedelta(seconds=report_within)
+        Handover.objects.filter(id=handover.id).update(report_by=report_by)
+    return True

@@ -1,0 +1,1 @@
+"""Tools that clients run themselves: their names, their settings, the inventory and their targets."""

@@ -1,0 +1,18 @@
+import re
+
+from apps.core.data.canonical import digest
+from apps.ledger.models import CLIENT_TOOL_PREFIX
+
+MAX_LENGTH = 128
+_UNUSUAL = re.compile(r"[^A-Za-z0-9_.-]")
+
+
+def usable(name: str) -> str:
+    """The name as it is, if providers would accept it. Any other is made safe, and stays distinct."""
+    if 0 < len(name) <= MAX_LENGTH and not _UNUSUAL.search(name):
+        return name
+    return f"{_UNUSUAL.sub('_', name[: MAX_LENGTH - 9])}_{digest(name)[:8]}"
+
+
+def ref_of(name: str) -> str:
+    return CLIENT_TOOL_PREFIX + usable(name)
