@@ -14,6 +14,7 @@ RUN python -m venv --without-pip /opt/soit \
         --requirement deploy/requirements.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY apps apps/
+COPY soit_client soit_client/
 COPY soit_site soit_site/
 COPY static static/
 COPY templates templates/

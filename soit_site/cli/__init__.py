@@ -9,6 +9,7 @@ from soit_site.cli.client import (
     approvals,
     definitions,
     evals,
+    hook,
     knowledge,
     plugins,
     run_control,
@@ -54,7 +55,7 @@ app.add_typer(release.release, name="release")
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 )(processes.manage)
-for client in (session.login, session.logout, definitions.apply, definitions.export, runs.run):
+for client in (session.login, session.logout, definitions.apply, definitions.export, runs.run, hook.hook):
     app.command()(client)
 app.command("eval")(evals.evaluate)
 app.add_typer(evals.suites, name="suites")

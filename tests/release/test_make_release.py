@@ -99,9 +99,10 @@ def test_the_wheel_and_the_archive_hold_the_project(built):
     with tarfile.open(built.folder / ARCHIVE) as archive, zipfile.ZipFile(built.folder / WHEEL) as wheel:
         assert archive.getnames() == [f"soit-{VERSION}/{name}" for name in tracked]
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == {
-            name if name.startswith(("apps/", "soit_site/")) else f"soit_site/{name}"
+            name if name.startswith(("apps/", "soit_client/", "soit_site/")) else f"soit_site/{name}"
             for name in tracked
-            if name.startswith(("apps/", "soit_site/", "static/", "templates/"))
+            if name.startswith(("apps/", "soit_client/", "soit_site/", "static/", "templates/"))
+            and name != "soit_client/pyproject.toml"
         }
 
 

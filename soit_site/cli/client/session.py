@@ -34,14 +34,14 @@ def login(
             if sys.stdin.isatty()
             else sys.stdin.buffer.readline().decode().strip()
         )
-    client.token, client.workspace = "", workspace
+    client.connection.token, client.connection.workspace = "", workspace
     pair = client.call("POST", "login", {"email": email, "password": read_hidden("Password")})
     if "mfa_token" in pair:
         if not (code or sys.stdin.isatty()):
             raise Problem("This account has a second factor. Give its code with --code.")
         answer = {"mfa_token": pair["mfa_token"], "code": code or typer.prompt("Code", err=True)}
         pair = client.call("POST", "login/mfa", answer)
-    client.token = pair["access_token"]
+    client.connection.token = pair["access_token"]
     me = client.call("GET", "me")
     tokens = {name: pair[name] for name in ("access_token", "refresh_token")}
     save_login({"url": client.url, "workspace": workspace, **tokens})
