@@ -13,13 +13,14 @@ class Client:
     def __init__(self, fleet, token):
         self._doors = [(web, Api(web.url, token)) for web in fleet.of("serve")]
 
-    def send(self, method, path, body=None, *, key=None, **options):
+    def send(self, method, path, body=None, *, key=None, thread=None, **options):
         """Repeats a request that got no answer or a 503, as a client with an idempotency key may.
 
         The path is under /api/v1, unless it is the gateway's. There, a 503 that names a run is its outcome.
         """
         is_gateway = path.startswith(("/v1/", "/mcp"))
         headers = {"Idempotency-Key": key} if key else {}
+        headers |= {"X-Soit-Thread": thread} if thread else {}
         headers |= {} if body is None else {"Content-Type": "application/json"}
         for _ in range(600):
             web, api = random.choice(self._doors)

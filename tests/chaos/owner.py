@@ -80,7 +80,8 @@ class Owner:
             return
         plan = random.Random(f"{self._seed} answer {call['arguments']}")
         happened = self._world.has_seen(call["arguments"]["order"])
-        outcome = "happened" if happened else plan.choice(["resend", "resend", "fail"])
+        otherwise = ["fail"] if call["tool"].startswith("tool:client:") else ["resend", "resend", "fail"]
+        outcome = "happened" if happened else plan.choice(otherwise)
         body = {"outcome": outcome, "attempt": call["attempt_count"]}
         self.deeds[f"answer {outcome}"] += "id" in self.client.ask(
             "POST", f"/tool-calls/{call['id']}/resolve", body

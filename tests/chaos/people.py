@@ -1,5 +1,6 @@
 """The callers, who start, stop and wait for work of every kind."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ CHUNKS_OF_A_DOCUMENT = 3
 class People:
     def __init__(self, fleet, world, keys, seed):
         """`keys` is what `furnish_for_jobs` returned."""
-        self._fleet, self._seed = fleet, seed
+        self._fleet, self._world, self._seed = fleet, world, seed
         self.owner = Owner(fleet, world, keys, seed)
         self._client, self._thrifty = (Client(fleet, key.token) for key in keys)
         #: The runs whose start was acknowledged, and those whose caller was told that they had succeeded.
@@ -33,6 +34,8 @@ class People:
                 self._spend_the_allowance,
                 self._start_a_spree,
                 self._add_a_document,
+                self._write_locally,
+                self._run_an_outside_agent,
             ],
         ]
 
@@ -101,6 +104,53 @@ class People:
         assert response.status_code in (200, 503), response.text
         if (result := response.json().get("result")) and not result.get("isError"):
             self._note(result["_meta"]["soit/run_id"], has_succeeded=True)
+
+    def _write_locally(self, job, plan):
+        """It has the write authorised, makes it, and usually reports it."""
+        order = {"order": job, **({"amount": LARGE} if plan.random() < 0.3 else {})}
+
+        def authorise():
+            body = {"tool": "refund", "arguments": order, "report_within_seconds": 3600}
+            return self._client.ask("POST", "/tool-calls/authorize?wait=3", body, key=job, also=[403])
+
+        while (answer := authorise()).get("status") == "waiting_approval" or answer.get("code") == "CONFLICT":
+            time.sleep(0.2)
+        if answer.get("status") == "authorized":
+            self._world.note_write(order, job)
+            if plan.random() < 0.8:
+                self._client.ask(
+                    "POST", f"/tool-calls/{answer['tool_call_id']}/report", {"status": "succeeded"}
+                )
+                self.deeds["report a write"] += 1
+            # A program that crashed here would ask again.
+            if authorise().get("status") == "authorized":
+                self._world.note_write(order, job)
+
+    def _run_an_outside_agent(self, job, plan):
+        """It sends no idempotency key, and runs whatever calls it is given."""
+        messages = [{"role": "user", "content": f"{job}.outside"}]
+        body = {
+            "model": "fast",
+            "messages": messages,
+            "tools": [{"type": "function", "function": {"name": "refund"}}],
+        }
+        while True:
+            response = self._client.send("POST", "/v1/chat/completions", body, thread=job)
+            if response.status_code in (400, 409, 429, 503):
+                time.sleep(0.2)
+                continue
+            messages.append(message := response.raise_for_status().json()["choices"][0]["message"])
+            if not message.get("tool_calls"):
+                return
+            for call in message["tool_calls"]:
+                listed = self._client.ask("GET", f"/tool-calls?thread_id={job}&call_id={call['id']}")[
+                    "results"
+                ]
+                self._world.note_write(
+                    json.loads(call["function"]["arguments"]), listed[0]["idempotency_key"]
+                )
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": "Refunded."})
+                self.deeds["run a model's call"] += 1
 
     def _ask_a_model(self, job, plan):
         self._chat(self._client, job, stream=plan.random() < 0.5)

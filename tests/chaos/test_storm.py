@@ -14,7 +14,11 @@ WRITES = 200
 def assert_all_kinds_were_done(people):
     deeds = people.deeds + people.owner.deeds
     kinds = "start a workflow", "write over mcp", "ask a model", "add a document", "approve", "retry"
-    assert [kind for kind in (*kinds, "be refused by the allowance") if not deeds[kind]] == []
+    assert [
+        kind
+        for kind in (*kinds, "be refused by the allowance", "write locally", "run a model's call")
+        if not deeds[kind]
+    ] == []
     assert people.succeeded
 
 

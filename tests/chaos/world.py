@@ -58,10 +58,15 @@ class World:
         return embeds(request)
 
     def take_effect(self, request):
-        order = request.path.split("/")[2]
-        self.effects.append((order, request.headers["Idempotency-Key"]))
-        if request.body and request.json.get("amount") == LARGE:
-            self.large.append(order)
+        amount = request.body and request.json.get("amount")
+        self.note_write(
+            {"order": request.path.split("/")[2], "amount": amount}, request.headers["Idempotency-Key"]
+        )
+
+    def note_write(self, arguments, key):
+        self.effects.append((arguments["order"], key))
+        if arguments.get("amount") == LARGE:
+            self.large.append(arguments["order"])
 
     def refund(self, request):
         key, luck = request.headers["Idempotency-Key"], self._luck.random()
