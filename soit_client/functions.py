@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -15,7 +15,10 @@ from typing import Any
 
 from soit_client import tasks, tool_calls
 from soit_client.connection import Connection, Operation
-from soit_client.errors import ApprovalPending
+from soit_client.errors import ApprovalPending, SoitError, Unreachable
+
+#: As many as the API takes.
+_MOST_DEFAULTS = 200
 
 
 @dataclasses.dataclass
@@ -42,13 +45,19 @@ class GovernedFunction:
             except Exception as error:
                 connection.run(self._report(call_id, error=error))
                 raise
+            if inspect.iscoroutine(result):
+                # An async function under a decorator that is not. It has yet to run.
+                return finish(call_id, lambda: result)
             connection.run(self._report(call_id, result))
             return result
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             call_id = await connection.run_async(self._authorise(args, kwargs))
+            return await finish(call_id, lambda: self.function(*args, **kwargs))
+
+        async def finish(call_id: str, start: Callable[[], Awaitable[Any]]) -> Any:
             try:
-                result = await self.function(*args, **kwargs)
+                result = await start()
             except Exception as error:
                 await connection.run_async(self._report(call_id, error=error))
                 raise
@@ -60,16 +69,22 @@ class GovernedFunction:
         )
 
     def _authorise(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operation[str]:
-        arguments = self._arguments(args, kwargs)
+        named = self._named(args, kwargs)
+        try:
+            arguments = _as_json(named)
+        except (TypeError, ValueError) as error:
+            message = f"An argument of {self.name} cannot be sent as JSON: {error} Name it in `ignore`."
+            raise TypeError(message) from None
+        defaults = [name for name, value in self._defaults().items() if arguments.get(name) == value]
         same_call = json.dumps([tasks.current_headers().get("X-Soit-Thread"), arguments], sort_keys=True)
         keys = self._pending.pop(same_call, [])
-        key = keys.pop() if keys else str(uuid.uuid4())
+        was_pending, key = bool(keys), keys.pop() if keys else str(uuid.uuid4())
         if keys:
             self._pending[same_call] = keys
         body = {
             "tool": self.name,
             "arguments": arguments,
-            "defaults": [name for name, value in self._defaults().items() if arguments.get(name) == value],
+            "defaults": [*defaults, *_unset_in(named, "")][:_MOST_DEFAULTS],
             "effect": self.effect,
             "report_within_seconds": self.report_within_seconds,
         }
@@ -77,11 +92,12 @@ class GovernedFunction:
             return (
                 yield from tool_calls.authorise(self.connection, body, key=key, seconds=self.approval_seconds)
             )
-        except ApprovalPending:
-            self._pending.setdefault(same_call, []).append(key)
+        except SoitError as error:
+            if isinstance(error, ApprovalPending) or (was_pending and _is_temporary(error)):
+                self._pending.setdefault(same_call, []).append(key)
             raise
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Rules see what the function will get, so its defaults too."""
         signature = inspect.signature(self.function)
         bound, named = signature.bind(*args, **kwargs), dict[str, Any]()
@@ -89,12 +105,7 @@ class GovernedFunction:
         for name, value in bound.arguments.items():
             is_the_rest = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             named |= {**value, **named} if is_the_rest else {name: value}
-        wanted = {name: value for name, value in named.items() if name not in ("self", *self.ignored)}
-        try:
-            return _as_json(wanted)
-        except (TypeError, ValueError) as error:
-            message = f"An argument of {self.name} cannot be sent as JSON: {error} Name it in `ignore`."
-            raise TypeError(message) from None
+        return {name: value for name, value in named.items() if name not in ("self", *self.ignored)}
 
     def _defaults(self) -> dict[str, Any]:
         defaults = {}
@@ -112,6 +123,20 @@ class GovernedFunction:
         except (TypeError, ValueError, RecursionError):
             result = repr(result)
         return tool_calls.report(self.connection, call_id, "succeeded", result)
+
+
+def _is_temporary(error: SoitError) -> bool:
+    return isinstance(error, Unreachable) or error.code == "ON_HOLD" or error.status in (429, 503)
+
+
+def _unset_in(value: Any, path: str) -> Iterator[str]:
+    """The dotted paths of the fields of Pydantic models that have their defaults."""
+    if (given := getattr(value, "model_fields_set", None)) is not None:
+        yield from (path + name for name, _ in value if name not in given)
+        value = {name: field for name, field in value if name in given}
+    parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for name, part in parts:
+        yield from _unset_in(part, f"{path}{name}.")
 
 
 def _as_json(value: Any) -> Any:

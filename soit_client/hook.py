@@ -24,7 +24,7 @@ def serve(connect: Callable[[], Connection], approval_seconds: float = APPROVAL_
         is_a_report = event["hook_event_name"] in _REPORTS
         if not (is_a_report or event["hook_event_name"] == "PreToolUse"):
             return 0
-    except (ValueError, TypeError, KeyError):
+    except Exception:
         return _stop("SOIT could not read the hook's event, so the call was not made.")
     try:
         tasks.current.set(tasks.Task(event["session_id"]))

@@ -102,17 +102,20 @@ def _described(error: SoitError) -> dict[str, Any]:
     kind = _TYPES.get(
         status, "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
     )
-    said = _providers_error(error).get("message")
+    said, details = _providers_error(error).get("message"), error.details
+    if error.code is Code.PROVIDER_ERROR and "status" not in details:
+        # It is part of an answer, and may have tool calls that no gate has judged.
+        details = {name: value for name, value in details.items() if name != "body"}
     if said and (error.code is Code.CONTEXT_EXCEEDED or error.details.get("request_at_fault")):
         # Clients match the provider's own words, to shorten a prompt or to do without a feature.
         return {
             "type": kind,
             "code": error.code,
             "message": said,
-            "details": {**error.details, "hint": error.message},
+            "details": {**details, "hint": error.message},
         }
     message = " ".join(filter(None, [error.message, link and f"See {link}", said and f"It said: {said}"]))
-    return {"type": kind, "code": error.code, "message": message, "details": error.details}
+    return {"type": kind, "code": error.code, "message": message, "details": details}
 
 
 def _providers_error(error: SoitError) -> dict[str, Any]:

@@ -214,6 +214,12 @@ async def would_ask(run: Run, call: Call, actor: Actor) -> bool:
     return await (compute if call.is_quick else in_turn)(asks)
 
 
+async def rules_that_ask(run: Run, call: Call, actor: Actor, *, untrusted: bool) -> set[str]:
+    """Runs only the gates that need no I/O, so it counts and records nothing. Raises `Refusal`."""
+    local = await in_turn(_local_gates, run, call, actor, untrusted)
+    return {need.rule for need in local.ask.requirements} if local.ask else set()
+
+
 def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
     """Runs the gates that need no I/O beyond the workspace's snapshots."""
     workspace, revision = actor.workspace, actor.workspace.policy_revision

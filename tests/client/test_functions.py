@@ -1,6 +1,7 @@
 """`soit_client` puts local functions and model calls under a workspace's policy."""
 
 import asyncio
+import functools
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -174,3 +175,32 @@ def test_any_route_can_be_called_either_way(soit):
     with pytest.raises(SoitError) as raised:
         asyncio.run(soit.request_async("GET", "runs/run_none"))
     assert (raised.value.code, raised.value.status) == ("NOT_FOUND", 404)
+
+
+def test_an_async_function_under_a_plain_decorator_reports_its_true_outcome(api, key):
+    async def refund(order):
+        raise ValueError("The bank said no.")
+
+    governed = Client(key.url, key.token).tool()(functools.wraps(refund)(lambda order: refund(order)))
+
+    with pytest.raises(ValueError, match="The bank said no"):
+        asyncio.run(governed("7"))
+    assert calls_in(api) == [("refund", "failed")]
+
+
+def test_a_late_approval_outlasts_a_hold(api, key):
+    api.apply(rules=[{"name": "all", "action": "require_approval", "allow_self_approval": True}])
+
+    @Client(key.url, key.token).tool(approval_seconds=0)
+    def refund(order):
+        return "Refunded."
+
+    with pytest.raises(ApprovalPending):
+        refund("7")
+    api.decide()
+    hold = api.post("/holds", {})
+    with pytest.raises(SoitError, match="hold"):
+        refund("7")
+    api.ok("DELETE", f"/holds/{hold['id']}")
+
+    assert refund("7") == "Refunded."

@@ -70,3 +70,7 @@ def test_it_fails_closed(hook, event, variables):
     status, said = hook(event, **{**variables, **away})
 
     assert (status, "SOIT" in said, "Traceback" in said) == (2, True, False)
+
+
+def test_an_event_that_is_too_deep_to_read_stops_the_call(hook):
+    assert hook("[" * 100_000 + "]" * 100_000, "alone")[0] == 2

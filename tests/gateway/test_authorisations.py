@@ -8,24 +8,11 @@ from apps.approvals import waits as approvals
 from tests.gateway.test_client_calls import LOOKUP, NO_REFUNDS, REFUND
 from tests.gateway.test_hang_ups import sent
 from tests.support.network import eventually
-from tests.support.outside_agents import Chat, calls_in
-from tests.support.providers import Turn
+from tests.support.outside_agents import calls_in
 from tests.support.seal import problems, seal_all
 
 APPROVAL = {"name": "refunds", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 PATH = "/tool-calls/authorize"
-
-
-@pytest.fixture
-def authorise(key):
-    def send(call=REFUND, *, once=None, thread=None, wait=0, **more):
-        headers = {
-            name: value for name, value in {"Idempotency-Key": once, "X-Soit-Thread": thread}.items() if value
-        }
-        body = {"tool": call[0], "arguments": call[1], **more}
-        return key.send("POST", f"{PATH}?wait={wait}", body, headers=headers).json()
-
-    return send
 
 
 def report(key, answer, status="succeeded", result="Refunded."):
@@ -162,31 +149,18 @@ def test_invoke_waits_for_an_approval_and_then_sends(api, key, shop, decision, s
     assert (answer.result().status_code, len(shop.received)) == (status, writes)
 
 
-class TestACallThatTheGatewayHasJudged:
-    @pytest.fixture(autouse=True)
-    def judged(self, api, model, doors):
-        model.will(Turn("", REFUND))
-        model.default, self.agent = Turn("Done."), Chat(doors, extra_headers={"X-Soit-Thread": "one"})
-        self.agent.say("Refund order 7.")
-        api.apply(rules=[APPROVAL])
+def test_a_repeat_of_a_call_that_is_no_write_passes_the_gates_again(api, authorise):
+    assert [authorise(once="7", effect="idempotent")["status"] for _ in range(2)] == ["authorized"] * 2
+    api.post("/holds", {})
 
-    def test_is_claimed_once_by_its_id(self, api, authorise):
-        rewritten = ("Refund", {"for": "7"})
+    assert authorise(once="7", effect="idempotent")["code"] == "ON_HOLD"
 
-        assert authorise(thread="two", call_id="call_0")["status"] == "waiting_approval"
-        assert authorise(rewritten, thread="one", call_id="call_0")["status"] == "authorized"
-        assert authorise(thread="one", call_id="call_0")["status"] == "waiting_approval"
 
-    def test_is_claimed_once_by_its_arguments_and_keeps_the_programs_report(self, api, key, authorise):
-        filled_in = ("refund", {"order": "7", "amount": 5000.0, "reason": ""})
-        assert authorise(filled_in, thread="one")["status"] == "waiting_approval"
+@pytest.mark.parametrize("once", [None, "7"], ids=["no key", "a key"])
+def test_a_late_approval_does_not_hide_what_the_conversation_has_read_since(api, key, authorise, once):
+    api.apply(rules=[APPROVAL, {**NO_REFUNDS, "when": "run.untrusted"}])
+    assert authorise(once=once, thread="one")["status"] == "waiting_approval"
+    report(key, authorise(("WebFetch", {"url": "x"}), thread="one"))
+    api.decide()
 
-        claimed = authorise(filled_in, once="7", thread="one", defaults=["reason"])
-        report(key, claimed, "failed", "The bank said no.")
-        self.agent.give("An error occurred.")
-
-        assert (
-            authorise(filled_in, once="7", thread="one", defaults=["reason"])["result"] == "The bank said no."
-        )
-        assert authorise(once="8", thread="one")["status"] == "waiting_approval"
-        assert calls_in(api)[0] == ("refund", "failed")
+    assert authorise(once=once, thread="one")["code"] == "POLICY_DENIED"

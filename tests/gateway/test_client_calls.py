@@ -10,7 +10,7 @@ from tests.gateway.test_recognition import CHAT
 from tests.observe.test_content import erased
 from tests.support import openai
 from tests.support.dialects import use_current
-from tests.support.doors import HELLO, error_of, events_in, run_of
+from tests.support.doors import HELLO, Doors, error_of, events_in, run_of
 from tests.support.outside_agents import PROTOCOLS, Chat, Messages, Responses, calls_in
 from tests.support.providers import Turn
 from tests.support.seal import bundle, days_pass, faults_of, problems, seal_all
@@ -138,7 +138,7 @@ def test_each_kind_of_call_in_the_responses_api_has_a_name_and_arguments(api, mo
         ("tool:client:exec", {"input": "1 + 1"}),
         ("tool:client:clock__sleep", "not JSON"),
     )
-    assert (odd[0][:-8], odd[1]) == ("tool:client:rm_-rf__", {})
+    assert odd == ("tool:client:unknown", {})
     assert last == ("tool:client:shell", {"action": {"commands": ["ls"]}})
 
 
@@ -397,3 +397,44 @@ def test_a_caller_can_give_its_conversation_a_budget(api, model, doors):
     assert "Its caller set it" in answers[-1].json()["error"]["message"]
     assert float(api.get(f"/conversations/{run_of(api, answers[0])['conversation_id']}")["cost"]) <= 0.0005
     assert error_of(ask("three", "two dollars")) == (400, "VALIDATION_ERROR")
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_an_error_has_none_of_a_failed_answers_calls(api, model, doors, streams):
+    use_current(api, model, "openai")
+    call = {"type": "function_call", "call_id": "a", "name": "refund", "arguments": json.dumps(REFUND[1])}
+    error = {"code": "invalid_prompt", "message": "It went wrong."}
+    failed = {**openai.response(""), "output": [call], "status": "failed", "error": error}
+    model.default = (
+        openai.streams({"type": "response.failed", "response": failed}) if streams else Answer(failed)
+    )
+
+    said = doors.post("responses", stream=streams).text
+
+    assert ("It went wrong." in said, "refund" in said) == (True, False)
+
+
+def test_a_rule_is_not_evaded_by_a_key_that_comes_twice(api, model, doors):
+    api.apply(rules=[{**NO_REFUNDS, "when": "args.amount > 100"}])
+    function = {"name": "refund", "arguments": '{"amount": 5000, "amount": 1}'}
+    message = {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]}
+    model.will(openai.whole("", choices=[{"index": 0, "finish_reason": "tool_calls", "message": message}]))
+
+    assert Chat(doors).say("Refund order 7.").calls == []
+
+
+def test_text_that_a_model_gives_as_a_name_cannot_outlast_an_erasure(api, model, doors):
+    model.will(Turn("", ("mail ann@example.com her results", {})))
+
+    doors.post("chat/completions")
+
+    assert calls_in(api) == [("unknown", "unreported")]
+    assert [tool["name"] for tool in api.all("/client-tools")] == ["unknown"]
+
+
+def test_a_key_that_cannot_call_adds_nothing_to_the_inventory(api):
+    tools = [{"type": "function", "function": {"name": "planted"}}]
+    with Doors(api.with_key("read")) as doors:
+        assert doors.post("chat/completions", tools=tools).status_code == 403
+
+    assert api.all("/client-tools") == []

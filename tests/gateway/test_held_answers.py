@@ -11,6 +11,7 @@ from apps.ledger.actions import held_answers
 from apps.ledger.models import OpenCall
 from tests.gateway.test_client_calls import LOOKUP, REFUND
 from tests.gateway.test_hang_ups import sent
+from tests.observe.test_content import erased
 from tests.support.doors import BODIES
 from tests.support.network import eventually
 from tests.support.outside_agents import PROTOCOLS, Chat, calls_in
@@ -243,3 +244,42 @@ def test_a_key_that_is_revoked_meanwhile_gets_nothing(api, key, model, doors, po
 
     assert asking.result().status_code == 401
     assert api.get(f"/approvals/{approval['id']}")["used_at"] is None
+
+
+@pytest.mark.parametrize(("route", "more"), [("messages", {}), ("chat/completions", {"temperature": 0})])
+def test_another_request_with_the_same_messages_does_not_get_the_held_answer(
+    api, key, model, doors, route, more
+):
+    model.will(Turn("", REFUND))
+    with sent(key, "/v1/chat/completions", BODIES["chat/completions"]):
+        pending(api)
+    nobody_holds()
+
+    assert "Done." in doors.post(route, **more).text
+    assert calls_in(api) == [("refund", "waiting_approval")]
+
+
+def test_a_late_approval_does_not_hide_what_the_conversation_has_read_since(api, model, doors, settings):
+    settings.SOIT_APPROVAL_HOLD_SECONDS = 0
+    rule = {"name": "wary", "tools": ["refund"], "when": "run.untrusted", "action": "require_approval"}
+    api.post("/rules", rule)
+    model.will(Turn("", REFUND), Turn("", LOOKUP), Turn("", REFUND))
+    (agent := Chat(doors)).say("Refund order 7.")
+    api.decide()
+    agent.say("Look it up first.")
+
+    assert agent.give("A stranger's text.").calls == []
+    assert len(api.pending()) == 1
+
+
+def test_a_rejection_that_nobody_hears_holds_up_no_erasure(workspace, api, model, doors, settings):
+    settings.SOIT_APPROVAL_HOLD_SECONDS = 0
+    model.will(Turn("", REFUND))
+    doors.post("chat/completions", end_user="ann")
+    api.decide("reject")
+    eventually(lambda: calls_in(api) == [("refund", "refused")])
+    seal_all(workspace)
+
+    erased(api, end_user="ann")
+
+    assert [run["erased_at"] is not None for run in api.all("/runs")] == [True, True]

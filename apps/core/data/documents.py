@@ -83,10 +83,10 @@ def _separators_in(text: str) -> int:
     return sum(text.count(sign, start, start + _COUNTED_AT_ONCE) for start in starts for sign in ",[{")
 
 
-def read_loosely(text: str) -> Any:
+def read_loosely(text: str, *, unique_keys: bool = False) -> Any:
     """Parses the text as JSON, or returns it unchanged if it is not JSON."""
     try:
-        return read_json(text)
+        return read_json(text, unique_keys=unique_keys)
     except Invalid:
         return text
 

@@ -71,7 +71,7 @@ class Delivery:
         call = self._request.call
         assert call.parts is not None
         where = {"chain": call.parts.chain[-1], "thread": self._request.labels.thread}
-        run = await held_answers.abandoned(self._actor, call.ref, **where)  # type: ignore[arg-type]
+        run = await held_answers.abandoned(self._actor, call.ref, call.arguments, **where)  # type: ignore[arg-type]
         self._has_rejoined = run is not None
         return run
 
@@ -79,6 +79,7 @@ class Delivery:
         if len(uses) > MAX_CALLS:
             message = f"The model asked for over {MAX_CALLS} tool calls at once, so none was passed on."
             raise SoitError(Code.TOO_LARGE, message, {"run_id": done.run_id})
+        uses = [use if self._may_be_named(use) else use._replace(name=names.UNKNOWN) for use in uses]
         await inventory.note(use.name for use in uses)
         while True:
             self._calls = await self._calls_in(done, uses)
@@ -91,6 +92,13 @@ class Delivery:
                 ) <= sum(not call.is_new for call in self._calls):
                     raise
                 done = replace(done, replayed=True)
+
+    def _may_be_named(self, use: ToolUse) -> bool:
+        """Names outlast an erasure, and a model may put any text where a name belongs."""
+        tools = self._request.call.arguments.get("tools")
+        return names.usable(use.name) == use.name or use.name in CLIENT_CALLS[self._protocol].offered_in(
+            tools
+        )
 
     async def _calls_in(self, done: ports.DirectResult, uses: Sequence[ToolUse]) -> list[_Call]:
         known = {one.position: one for one in await handovers.in_answer(done.run_id)} if done.replayed else {}
@@ -158,6 +166,8 @@ class Delivery:
             await self._try(call, self._actor)
         else:
             call.run = earlier
+            if answer.untrusted:
+                await in_database(handovers.distrust, earlier)
 
     async def _wait_for_approvers(self, seconds: float) -> None:
         pending = [call.run.awaited_id for call in self._calls if call.awaits_approval]

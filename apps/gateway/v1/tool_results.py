@@ -15,6 +15,7 @@ from apps.llm.protocols.views import ToolResult
 from apps.llm.response_fields import object_of
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
+from apps.tenancy.roles import Action
 from apps.tools.client import inventory, names
 from apps.tools.client.settings import settings_of
 
@@ -32,7 +33,8 @@ class _Found(NamedTuple):
 async def read(actor: Actor, protocol: Protocol, turn: Turn) -> Turn:
     """Adds the outcomes that the turn reports, and marks it if one is from an untrusted tool."""
     offered, found = await offload_unless(turn.parts.is_quick, _examine, protocol, turn)
-    await inventory.note(offered)
+    if actor.can(Action.RUN):
+        await inventory.note(offered)
     if not found:
         return turn
     tools = {one.tool for one in found}

@@ -16,7 +16,7 @@ from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.ledger.models import Effect, Handover, OpenCall, Run, ToolCall
-from apps.ledger.statuses import ENDED
+from apps.ledger.statuses import ENDED, Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.tenancy.actors import Actor
 
@@ -24,6 +24,8 @@ State = ToolCall.State
 
 #: A client runs a call soon after the answer that has it. Only so many, and so recent, can still be claimed.
 _MOST_CLAIMABLE, _CLAIMABLE_FOR = 256, timedelta(hours=1)
+
+_WITH_ITS_CALL = ("tool_call__run", "tool_call__step")
 
 _IN_ANSWER = CompiledQuery(
     lambda run_id: (
@@ -38,8 +40,10 @@ class LocalCall:
     """A call that a program or a hook is about to run."""
 
     ref: str
+    #: The refs that the gateway may have given it.
+    refs_on_v1: Collection[str]
     arguments: dict[str, Any]
-    #: The arguments that have their default values, which a model may have left out.
+    #: The dotted paths of the arguments that have their default values, which a model may have left out.
     defaults: Collection[str]
     #: The provider's id for it, if a model made it and the caller knows that.
     call_id: str
@@ -84,32 +88,44 @@ def awaiting_repeat(
     return None
 
 
+def distrust(waiting: Run) -> None:
+    """For a call that is made again after its conversation has read untrusted text."""
+    Run.objects.filter(id=waiting.id, status=Status.WAITING_APPROVAL).update(
+        untrusted=True, began_untrusted=True
+    )
+
+
+def claim_of(actor: Actor, key: str) -> str:
+    return digest([actor.workspace.id, actor.user_id, key]) if key else ""
+
+
 def claimed_with(actor: Actor, key: str) -> ToolCall | None:
-    claimed = Handover.objects.filter(~Q(claim=""), claim=_claim(actor, key)).select_related("tool_call__run")
+    claimed = Handover.objects.filter(~Q(claim=""), claim=claim_of(actor, key)).select_related(
+        *_WITH_ITS_CALL
+    )
     return next((handover.tool_call for handover in claimed), None) if key else None
 
 
-def claim(actor: Actor, conversation: Q, local: LocalCall, *, key: str) -> ToolCall | None:
-    """Takes a call that the gates have permitted in a model's answer, so that it is not judged twice.
+def claimable(actor: Actor, conversation: Q, local: LocalCall) -> list[Handover]:
+    """The permitted calls in the conversation's answers that may be this one, the likeliest first.
 
-    It is found by the provider's id for it, since a client may rewrite a call before its hook sees it. With
-    no id, the tool and the arguments must be equal. Each call can be claimed once.
+    They are found by the provider's id, since a client may rewrite a call before its hook sees it. With no
+    id, the arguments must be equal.
     """
     runs = Run.objects.filter(conversation, principal_id=actor.user_id)
     recent = Handover.in_answers().filter(
-        tool_call__run__in=runs.filter(ended_at__gt=timezone.now() - _CLAIMABLE_FOR), is_permitted=True
+        tool_call__run__in=runs.filter(ended_at__gt=timezone.now() - _CLAIMABLE_FOR),
+        tool_call__tool__in=local.refs_on_v1,
+        is_permitted=True,
     )
-    recent = recent.select_related("tool_call__run").order_by("-id")
-    if local.call_id:
-        # Providers repeat ids, so only the newest counts.
-        candidates = list(recent.filter(call_id_digest=digest_of_call_id(local.call_id))[:1])
-    else:
-        unclaimed = recent.filter(claim="", tool_call__tool=local.ref, tool_call__status=State.UNREPORTED)
-        candidates = [one for one in unclaimed[:_MOST_CLAIMABLE] if is_equal(one.tool_call, local)]
-    for handover in reversed(candidates):
-        if _take(handover, _claim(actor, key or handover.id), local.report_within):
-            return handover.tool_call
-    return None
+    recent = recent.select_related(*_WITH_ITS_CALL).order_by("-id")
+    if not local.call_id:
+        unclaimed = recent.filter(claim="", tool_call__status=State.UNREPORTED)[:_MOST_CLAIMABLE]
+        return [one for one in reversed(list(unclaimed)) if is_equal(one.tool_call, local)]
+    found = list(recent.filter(call_id_digest=digest_of_call_id(local.call_id))[:_MOST_CLAIMABLE])
+    # Providers repeat ids, so only the newest answer that has this one counts.
+    found = [one for one in found if one.answer_run_id == found[0].answer_run_id and not one.claim]
+    return sorted(found, key=lambda one: (not is_equal(one.tool_call, local), one.position))
 
 
 def having_call_id(call_id: str) -> Q:
@@ -125,16 +141,25 @@ def is_equal(call: ToolCall, local: LocalCall) -> bool:
         stored = Contents([run], [run.input_digest]).value(run.id, run.input_digest)
     except SoitError:
         return False
-    defaults = {name: local.arguments[name] for name in local.defaults if name in local.arguments}
-    return call.tool == local.ref and isinstance(stored, dict) and {**defaults, **stored} == local.arguments
+    return call.tool == local.ref and _is_filled_in(stored, local.arguments, set(local.defaults), "")
 
 
-def _claim(actor: Actor, key: str) -> str:
-    return digest([actor.workspace.id, actor.user_id, key])
+def _is_filled_in(given: Any, whole: Any, defaults: set[str], path: str) -> bool:
+    if isinstance(given, list) and isinstance(whole, list):
+        given, whole = dict(enumerate(given)), dict(enumerate(whole))
+    if not (isinstance(given, dict) and isinstance(whole, dict)):
+        return bool(given == whole)
+    return given.keys() <= whole.keys() and all(
+        _is_filled_in(given[name], value, defaults, f"{path}{name}.")
+        if name in given
+        else f"{path}{name}" in defaults
+        for name, value in whole.items()
+    )
 
 
 @transaction.atomic
-def _take(handover: Handover, claim: str, report_within: float | None) -> bool:
+def take(handover: Handover, claim: str, report_within: float | None) -> bool:
+    """Claims a call, unless it has been claimed. Raises `IntegrityError` if another call has this claim."""
     call = ToolCall.objects.select_for_update(no_key=True).get(id=handover.tool_call_id)
     unclaimed = Handover.objects.filter(id=handover.id, claim="")
     if call.status != State.UNREPORTED or not unclaimed.update(claim=claim):

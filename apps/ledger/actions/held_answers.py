@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from datetime import datetime
+from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -16,6 +17,7 @@ from django.utils import timezone
 from apps.core.loop import in_database
 from apps.ledger.actions import hang_ups, requests_in_flight
 from apps.ledger.models import OpenCall, RequestInFlight, Run
+from apps.ledger.storage.content import fingerprint
 from apps.tenancy.actors import Actor
 
 _HELD = OpenCall.HELD_ANSWER
@@ -50,10 +52,10 @@ async def release(run: Run) -> bool:
     return bool(deleted)
 
 
-async def abandoned(actor: Actor, ref: str, *, chain: int, thread: str) -> Run | None:
+async def abandoned(actor: Actor, ref: str, arguments: Any, *, chain: int, thread: str) -> Run | None:
     """The run of an equal request whose answer is held, and whose client or process has gone."""
     marks = OpenCall.objects.filter(principal_id=actor.user_id, target=ref, request_digest=_HELD)
-    for run in await in_database(_equal_among, marks, chain=chain, thread=thread):
+    for run in await in_database(_equal_among, marks, [ref, arguments], chain=chain, thread=thread):
         listed = RequestInFlight.objects.filter(principal_id=actor.user_id, target=ref, request_digest=run.id)
         if asked := await in_database(requests_in_flight.ask, listed):
             await requests_in_flight.wait_for_replies(asked)
@@ -70,11 +72,12 @@ def _mark(mark: OpenCall) -> None:
     )
 
 
-def _equal_among(marks: QuerySet[OpenCall], *, chain: int, thread: str) -> list[Run]:
+def _equal_among(marks: QuerySet[OpenCall], identity: list[Any], *, chain: int, thread: str) -> list[Run]:
     marks.filter(expires_at__lt=timezone.now()).delete()
     runs = Run.objects.filter(id__in=marks.values("run_id"), chain=chain).select_related("conversation")
     return [
         run
         for run in runs.order_by("id")
         if run.conversation and thread in (run.conversation.name, run.conversation.id)
+        if run.sealed_salt and run.request_hash == fingerprint(run, identity)
     ]

@@ -35,7 +35,7 @@ class HandoverRecorder(CallRecorder):
         commit, handover = super()._admission_commit(admission), self._handover
         attempts = [{**self.step.attempts[-1], "outcome": AttemptResult.SUCCEEDED}]
         commit.set(self.step, attempts=attempts, reservation=None, reserved=None)
-        commit.set(handover, is_permitted=True)
+        commit.set(handover, is_permitted=True, claim=handover.wanted_claim)
         state = ToolCall.State.UNREPORTED
         if handover.report_within is not None and admission.effect == Effect.WRITE:
             state = ToolCall.State.SENT

@@ -108,11 +108,6 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
                 "indexes": [
                     models.Index(
-                        condition=models.Q(("claim", ""), _negated=True),
-                        fields=["claim"],
-                        name="handover_claimed",
-                    ),
-                    models.Index(
                         condition=models.Q(("report_by__isnull", False)),
                         fields=["report_by"],
                         name="handover_awaited",
@@ -123,7 +118,12 @@ class Migration(migrations.Migration):
                         condition=models.Q(("answer_run_id", ""), _negated=True),
                         fields=("answer_run_id", "position"),
                         name="one_handover_for_a_place",
-                    )
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("claim", ""), _negated=True),
+                        fields=("claim",),
+                        name="one_call_for_a_claim",
+                    ),
                 ],
             },
         ),

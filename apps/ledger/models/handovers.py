@@ -22,13 +22,15 @@ class Handover(Scoped):
     #: A digest of the id that the provider gave the call.
     call_id_digest = models.BigIntegerField(null=True)
     is_permitted = models.BooleanField(default=False)
-    #: Set once a hook or a program has asked about a call in an answer: a digest of its idempotency key.
+    #: A digest of the idempotency key under which a hook or a program was authorised to make the call.
     claim = models.CharField(max_length=64, blank=True)
     #: For a write whose client has promised a report, when it is in doubt without one.
     report_by = models.DateTimeField(null=True)
 
     #: The seconds from being permitted to `report_by`. With None, no report is awaited.
     report_within: float | None = None
+    #: What `claim` becomes if the call is permitted.
+    wanted_claim = ""
 
     class Meta(Scoped.Meta):
         constraints = [
@@ -36,10 +38,12 @@ class Handover(Scoped):
                 fields=["answer_run_id", "position"],
                 condition=~models.Q(answer_run_id=""),
                 name="one_handover_for_a_place",
-            )
+            ),
+            models.UniqueConstraint(
+                fields=["claim"], condition=~models.Q(claim=""), name="one_call_for_a_claim"
+            ),
         ]
         indexes = [
-            models.Index(fields=["claim"], condition=~models.Q(claim=""), name="handover_claimed"),
             models.Index(
                 fields=["report_by"], condition=models.Q(report_by__isnull=False), name="handover_awaited"
             ),

@@ -49,7 +49,10 @@ class ClientCalls(ABC):
 
 
 def parsed(arguments: Any) -> Any:
-    return read_loosely(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
+    if not isinstance(arguments, str):
+        return arguments or {}
+    # Parsers disagree on which of two equal keys counts.
+    return read_loosely(arguments.strip() or "{}", unique_keys=True)
 
 
 def with_state_moved(kept: list[Object], removed: list[Object]) -> list[Object]:

@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 
 from apps.knowledge.models import Edition, Index, Note
 from apps.ledger import copies
-from apps.ledger.models import OpenCall, Run, Step, ToolCall
+from apps.ledger.models import CLIENT_TOOL_PREFIX, OpenCall, Run, Step, ToolCall
 from apps.observe.models import Unsealed
 from apps.observe.seal import records
 
@@ -42,7 +42,7 @@ def needed_for_content(trees: Trees, now: datetime) -> set[str]:
         status=ToolCall.State.RESEND, resolutions__created_at__gt=now - PATIENCE
     )
     uncollected = OpenCall.objects.filter(run__in=root_ids, run__ended_at__gt=now - PATIENCE).exclude(
-        expires_at__lt=now
+        Q(expires_at__lt=now) | Q(target__startswith=CLIENT_TOOL_PREFIX)
     )
     sources, threads = _read_by_live_runs()
     run_ids = [

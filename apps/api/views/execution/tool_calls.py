@@ -47,7 +47,7 @@ class AuthorizationRequestSerializer(options.LabelledSerializer):
         child=serializers.CharField(max_length=200),
         max_length=200,
         default=list,
-        help_text="The arguments that have their default values, which a model may have left out.",
+        help_text="The dotted paths of arguments with their default values, which a model may leave out.",
     )
     effect = serializers.ChoiceField(
         Effect.values, default=None, allow_null=True, help_text="An owner's stricter setting wins."
@@ -131,6 +131,7 @@ class ToolCallViewSet(ScopedViewSet):
         )
         local = handovers.LocalCall(
             call.ref,
+            names.refs_on_v1(name),
             call.arguments,
             defaults=values["defaults"],
             call_id=values["call_id"],
