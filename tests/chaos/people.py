@@ -4,6 +4,7 @@ import json
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos.client import Client
@@ -114,17 +115,20 @@ class People:
             return self._client.ask("POST", "/tool-calls/authorize?wait=3", body, key=job, also=[403])
 
         while (answer := authorise()).get("status") == "waiting_approval" or answer.get("code") == "CONFLICT":
+            if "approval_id" in answer:
+                self.owner.decide(answer["approval_id"], job)
             time.sleep(0.2)
         if answer.get("status") == "authorized":
-            self._world.note_write(order, job)
-            if plan.random() < 0.8:
+            key = self._client.ask("GET", f"/tool-calls/{answer['tool_call_id']}")["idempotency_key"]
+            self._world.note_write(order, key)
+            if plan.random() < self._world.REPORTED:
                 self._client.ask(
                     "POST", f"/tool-calls/{answer['tool_call_id']}/report", {"status": "succeeded"}
                 )
                 self.deeds["report a write"] += 1
             # A program that crashed here would ask again.
             if authorise().get("status") == "authorized":
-                self._world.note_write(order, job)
+                self._world.note_write(order, key)
 
     def _run_an_outside_agent(self, job, plan):
         """It sends no idempotency key, and runs whatever calls it is given."""
@@ -135,7 +139,7 @@ class People:
             "tools": [{"type": "function", "function": {"name": "refund"}}],
         }
         while True:
-            response = self._client.send("POST", "/v1/chat/completions", body, thread=job)
+            response = self._chat_through_approvals(body, job)
             if response.status_code in (400, 409, 429, 503):
                 time.sleep(0.2)
                 continue
@@ -151,6 +155,15 @@ class People:
                 )
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": "Refunded."})
                 self.deeds["run a model's call"] += 1
+
+    def _chat_through_approvals(self, body, job):
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(self._client.send, "POST", "/v1/chat/completions", body, thread=job)
+            while not wait([answer], timeout=1).done:
+                for approval in self._client.all("/approvals?status=pending"):
+                    if (order := approval["arguments"]["order"]).startswith(f"{job}."):
+                        self.owner.decide(approval["id"], order)
+        return answer.result()
 
     def _ask_a_model(self, job, plan):
         self._chat(self._client, job, stream=plan.random() < 0.5)

@@ -13,6 +13,9 @@ TOOL_TIMEOUT_SECONDS = 3
 
 
 class World:
+    #: The share of local writes whose outcome is reported.
+    REPORTED = 0.8
+
     def __init__(self, seed, on_write):
         self._seed, self._on_write = seed, on_write
         self._luck = random.Random(f"{seed} world")

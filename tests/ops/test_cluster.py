@@ -38,6 +38,8 @@ RECEIPT = {"receipt": "x" * 140_000}
 class SoundWorld(World):
     """Its shop always answers, at a length that goes to S3. So any call in doubt is the product's doing."""
 
+    REPORTED = 1
+
     def refund(self, request):
         assert request.headers["Authorization"] == f"Bearer {SHOP_TOKEN}"
         self.take_effect(request)
