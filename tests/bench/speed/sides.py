@@ -216,7 +216,10 @@ class Soit(Side):
 def furnish(api, far):
     """Returns the callers' key."""
     api.post("/secrets", {"name": "token", "value": mock.SECRET, "hosts": [far.host]})
-    auth, everything = {"type": "bearer", "secret_id": "token"}, {"models": ["*"], "tools": ["*"]}
+    auth, everything = (
+        {"type": "bearer", "secret_id": "token"},
+        {"models": ["*"], "tools": ["*", "tool:client:*"]},
+    )
     numbered = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
     reads = ["input", *(f"nodes.n{number}.output" for number in range(4))]
     nodes = {
@@ -251,6 +254,7 @@ def furnish(api, far):
             {"name": "step", "effect": "idempotent", "input_schema": numbered, "auth": auth}
             | {"http": {"url": f"{far.url}/step"}, "price": {"call": "0.001"}}
         ],
+        client_tools=[{"name": "tool_*", "effect": "read"}],
         mcp_servers=[
             {"name": "mock", "url": f"{far.url}/mcp", "auth": auth, "tools": {"echo": {"effect": "read"}}}
         ],
@@ -273,7 +277,7 @@ def furnish(api, far):
     )
     allowed = {
         "allowed_models": ["fast", "compatible", "gpt", "claude"],
-        "allowed_tools": ["tool:http:step", "mcp_tool:mock:*", "workflow:*", "agent:*"],
+        "allowed_tools": ["tool:http:step", "mcp_tool:mock:*", "tool:client:*", "workflow:*", "agent:*"],
     }
     return api.with_key("run", **allowed).token
 
