@@ -100,7 +100,9 @@ def test_bodies_are_bounded_together_and_the_heaviest_caller_is_refused(workspac
     eventually(lambda: load._total.body_bytes == 0)
 
 
-def test_one_callers_slow_pages_leave_threads_for_others(workspace, empty, monkeypatch):
+@pytest.mark.parametrize(("is_alone", "threads"), [(True, 6), (False, 3)])
+def test_one_callers_slow_pages_leave_threads_for_others(workspace, empty, monkeypatch, is_alone, threads):
+    monkeypatch.setattr(load, "_is_alone", lambda caller: is_alone)
     release, entered, original = threading.Event(), [], RunViewSet.list
 
     @wraps(original)
@@ -114,11 +116,9 @@ def test_one_callers_slow_pages_leave_threads_for_others(workspace, empty, monke
     with ThreadPoolExecutor(80) as pool:
         try:
             slow = [pool.submit(workspace.owner.all, "/runs") for _ in range(80)]
-            eventually(
-                lambda: held_by(workspace).requests == 80 and len(entered) >= load.THREADS_FOR_A_CALLER
-            )
+            eventually(lambda: held_by(workspace).requests == 80 and len(entered) >= threads)
             assert empty.owner.all("/runs") == []
-            assert len(entered) == load.THREADS_FOR_A_CALLER
+            assert len(entered) == threads
         finally:
             release.set()
     assert [one.result() for one in slow] == [[]] * 80

@@ -11,7 +11,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -26,6 +26,8 @@ from apps.core.telemetry import metrics
 
 #: Fewer than the pool's database connections, so that one caller's pages leave some for commits.
 THREADS_FOR_A_CALLER = 6
+#: For a workspace that shares the process. Each thread that it runs makes another's request wait longer.
+THREADS_WHILE_SHARING = 3
 #: How long a request may wait to start, or for a thread.
 MAX_WAIT_SECONDS = 20
 RETRY_AFTER_SECONDS = 2
@@ -65,6 +67,9 @@ class Caller:
     large_body: asyncio.Lock = field(default_factory=asyncio.Lock)
     turn_ended: asyncio.Event = field(default_factory=asyncio.Event)
     threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(THREADS_FOR_A_CALLER))
+    threads_while_sharing: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(THREADS_WHILE_SHARING)
+    )
 
     def __post_init__(self) -> None:
         self._busy_threads = precedence.Threads(self.name)
@@ -268,16 +273,16 @@ def counted_body() -> Iterator[Body]:
 @asynccontextmanager
 async def own_thread(*, may_refuse: bool) -> AsyncIterator[None]:
     """Waits until the present caller may use one more thread."""
-    threads = _current.get().caller.threads
-    try:
-        async with asyncio.timeout(MAX_WAIT_SECONDS if may_refuse else None):
-            await threads.acquire()
-    except TimeoutError:
-        raise overloaded("more of your requests") from None
-    try:
+    caller = _current.get().caller
+    async with AsyncExitStack() as held:
+        try:
+            async with asyncio.timeout(MAX_WAIT_SECONDS if may_refuse else None):
+                if caller.is_signed_in and not _is_alone(caller):
+                    await held.enter_async_context(caller.threads_while_sharing)
+                await held.enter_async_context(caller.threads)
+        except TimeoutError:
+            raise overloaded("more of your requests") from None
         yield
-    finally:
-        threads.release()
 
 
 def _holds_others_up() -> bool:
