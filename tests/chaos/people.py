@@ -5,7 +5,6 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos.client import Client
 from tests.chaos.owner import Owner
