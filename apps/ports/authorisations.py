@@ -86,9 +86,10 @@ def _run_with(actor: Actor, key: str) -> Run | None:
 
 async def _claim(actor: Actor, request: Call, labels: Labels, local: LocalCall) -> Authorisation | None:
     """Finds the call among those that were permitted in the conversation's model answers."""
-    if (key := labels.idempotency_key) and await in_database(_run_with, actor, key):
+    key = labels.idempotency_key
+    if key and await in_database(_run_with, actor, key) is not None:
         return None
-    if labels.thread and not (key and await in_database(handovers.claimed_with, actor, key)):
+    if labels.thread and (not key or await in_database(handovers.claimed_with, actor, key) is None):
         for one in await in_database(handovers.claimable, actor, conversations.named(labels.thread), local):
             take = partial(handovers.take, one, handovers.claim_of(actor, key or one.id), local.report_within)
             if await _still_passes(actor, request, one.tool_call) and await in_database(take):
