@@ -9,7 +9,7 @@ from functools import wraps
 from django.db import close_old_connections, connection
 
 from apps.accounts import sweeper as account_sweeper
-from apps.core.db import leases, outages
+from apps.core.db import leases, outages, stalls
 from apps.core.telemetry import metrics
 from apps.evals import scheduler
 from apps.knowledge import sweeper as knowledge_sweeper
@@ -46,6 +46,8 @@ def _once_a_minute(job: Callable[[], object]) -> Callable[[], None]:
 
 
 JOBS: list[Callable[[], object]] = [
+    # First, since the others may wait for the locks that it frees.
+    stalls.end_stalled_sessions,
     sweeper.expire_overdue_runs,
     sweeper.wake_stalled_runs,
     holds.release_runs,

@@ -1,13 +1,17 @@
 """Compiled queries, and on PostgreSQL the pipeline that sends them."""
 
+from contextlib import closing
+
 import pytest
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 
-from apps.core.db import statements
+from apps.core.db import stalls, statements
+from apps.core.db.postgres import timeouts
 from apps.core.db.postgres.pipeline import MOST_PREPARED
 from apps.core.db.statements import CompiledQuery, Statement
 from apps.core.scope import ScopeError
 from apps.tenancy.models import Membership, Tenant
+from tests.support.network import eventually
 from tests.support.workspaces import Workspace
 
 on_postgres = pytest.mark.skipif(connection.vendor != "postgresql", reason="It is about the pipeline.")
@@ -86,3 +90,29 @@ def test_a_connection_that_has_lost_its_statements_is_replaced(server):
 
     connection.close()
     assert rows_of("SELECT 'lost'") == [("lost",)]
+
+
+@on_postgres
+def test_a_process_that_stalls_halfway_through_a_batch_loses_its_locks(empty, monkeypatch):
+    def is_locked():
+        return rows_of("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = 4711")
+
+    with closing(connection.connect_apart()) as stalled, closing(connection.connect_apart()) as copying:
+        stalled.execute(f"SET {timeouts.IDLE} = 50")
+        stalled.pgconn.enter_pipeline_mode()
+        for statement in (b"BEGIN", b"SELECT pg_advisory_xact_lock(4711)"):
+            stalled.pgconn.send_query_params(statement, None)
+        stalled.pgconn.flush()
+        eventually(is_locked)
+        copying.execute("CREATE TEMPORARY TABLE numbers (number int)")
+        with copying.cursor().copy("COPY numbers FROM STDIN") as copy:
+            rows_of("SELECT pg_sleep(0.3)")
+            stalls.end_stalled_sessions()
+            assert is_locked(), "Neither PostgreSQL nor the clock ends it before its time."
+
+            monkeypatch.setattr(connection.connection, "timeouts", {timeouts.IDLE: 250})
+            stalls.end_stalled_sessions()
+
+            eventually(lambda: not is_locked())
+            copy.write_row([1])
+        assert copying.execute("SELECT * FROM numbers").fetchall() == [(1,)]
