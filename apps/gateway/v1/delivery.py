@@ -214,8 +214,8 @@ class Delivery:
         assert parts is not None
 
         def changed() -> tuple[Object, int]:
-            notice = "\n\n".join(map(_notice_for, removed.values()))
-            delivered = CLIENT_CALLS[self._protocol].without(answer, list(removed), notice)
+            texts = {position: _notice_for(call) for position, call in removed.items()}
+            delivered = CLIENT_CALLS[self._protocol].without(answer, texts)
             return delivered, turns.digest_of_result(self._protocol, parts.key, delivered)
 
         kept: Object = await in_database(

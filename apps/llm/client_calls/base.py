@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from apps.core.data.documents import read_loosely
@@ -41,8 +41,8 @@ class ClientCalls(ABC):
         """Arguments that are not JSON stay text."""
 
     @abstractmethod
-    def without(self, answer: Object, positions: Collection[int], notice: str) -> Object:
-        """A copy of the answer that has the notice, and lacks the calls at these places in `made_in`."""
+    def without(self, answer: Object, notices: Mapping[int, str]) -> Object:
+        """A copy of the answer with a notice instead of each of the calls at these places in `made_in`."""
 
     @abstractmethod
     def new_filter(self) -> CallFilter: ...
@@ -53,6 +53,10 @@ def parsed(arguments: Any) -> Any:
         return arguments or {}
     # Parsers disagree on which of two equal keys counts.
     return read_loosely(arguments.strip() or "{}", unique_keys=True)
+
+
+def as_one(notices: Iterable[str]) -> str:
+    return "\n\n".join(notices)
 
 
 def with_state_moved(kept: list[Object], removed: list[Object]) -> list[Object]:

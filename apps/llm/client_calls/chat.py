@@ -1,8 +1,8 @@
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count as numbers
 from typing import Any
 
-from apps.llm.client_calls.base import CallFilter, ClientCalls, parsed, with_state_moved
+from apps.llm.client_calls.base import CallFilter, ClientCalls, as_one, parsed, with_state_moved
 from apps.llm.pricing import count
 from apps.llm.protocols.base import Event
 from apps.llm.protocols.chat import chunk_like
@@ -23,13 +23,14 @@ class ChatCalls(ClientCalls):
         messages = (object_of(choice.get("message")) for choice in objects_of(answer.get("choices")))
         return [_use_of(call) for message in messages for call in _calls_of(message)]
 
-    def without(self, answer: Object, positions: Collection[int], notice: str) -> Object:
+    def without(self, answer: Object, notices: Mapping[int, str]) -> Object:
         places, choices = numbers(), []
         for choice in objects_of(answer.get("choices")):
-            calls = _calls_of(object_of(choice.get("message")))
-            removed = [call for call in calls if next(places) in positions]
-            kept = [call for call in calls if not any(call is other for other in removed)]
-            choices.append(_changed(choice, with_state_moved(kept, removed), notice) if removed else choice)
+            calls = {next(places): call for call in _calls_of(object_of(choice.get("message")))}
+            removed = [call for place, call in calls.items() if place in notices]
+            kept = with_state_moved([call for place, call in calls.items() if place not in notices], removed)
+            notice = as_one(notices[place] for place in calls if place in notices)
+            choices.append(_changed(choice, kept, notice) if removed else choice)
         return {**answer, "choices": choices}
 
     def new_filter(self) -> CallFilter:

@@ -1,7 +1,7 @@
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from apps.llm.client_calls.base import CallFilter, ClientCalls, with_state_moved
+from apps.llm.client_calls.base import CallFilter, ClientCalls, as_one, with_state_moved
 from apps.llm.pricing import count
 from apps.llm.protocols.base import Event
 from apps.llm.protocols.messages import closing_event, events_of_block, is_run_by_the_client
@@ -20,17 +20,17 @@ class MessagesCalls(ClientCalls):
             ToolUse(text_of(one.get("id")), text_of(one.get("name")), one.get("input", {})) for one in calls
         ]
 
-    def without(self, answer: Object, positions: Collection[int], notice: str) -> Object:
+    def without(self, answer: Object, notices: Mapping[int, str]) -> Object:
         blocks = objects_of(answer.get("content"))
         places = [place for place, block in enumerate(blocks) if _is_a_call(block)]
-        gone = [places[position] for position in positions]
+        gone = [places[position] for position in notices]
         kept = [place for place in places if place not in gone]
         moved = with_state_moved([blocks[place] for place in kept], [blocks[place] for place in gone])
         calls = dict(zip(kept, moved, strict=True))
         later = [
             calls.get(at, block) for at, block in enumerate(blocks) if at >= places[0] and at not in gone
         ]
-        content = [*blocks[: places[0]], {"type": "text", "text": notice}, *later]
+        content = [*blocks[: places[0]], {"type": "text", "text": as_one(notices.values())}, *later]
         waits_for_nothing = not kept and answer.get("stop_reason") == "tool_use"
         return {**answer, "content": content, **({"stop_reason": "end_turn"} if waits_for_nothing else {})}
 

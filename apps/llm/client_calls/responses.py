@@ -1,7 +1,7 @@
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from apps.llm.client_calls.base import CallFilter, ClientCalls, parsed, with_state_moved
+from apps.llm.client_calls.base import CallFilter, ClientCalls, as_one, parsed, with_state_moved
 from apps.llm.pricing import count
 from apps.llm.protocols import response_events
 from apps.llm.protocols.base import Event
@@ -30,15 +30,15 @@ class ResponsesCalls(ClientCalls):
         items = objects_of(answer.get("output"))
         return [_use_of(items[place]) for place in _places_of_calls(items)]
 
-    def without(self, answer: Object, positions: Collection[int], notice: str) -> Object:
+    def without(self, answer: Object, notices: Mapping[int, str]) -> Object:
         items = objects_of(answer.get("output"))
         places, first = _places_of_calls(items), _first_held(items)
-        gone = [places[position] for position in positions]
+        gone = [places[position] for position in notices]
         kept = [place for place in places if place not in gone]
         moved = with_state_moved([items[place] for place in kept], [items[place] for place in gone])
         calls = dict(zip(kept, moved, strict=True))
         later = [calls.get(at, item) for at, item in enumerate(items) if at >= first and at not in gone]
-        text = {"type": "output_text", "text": notice, "annotations": []}
+        text = {"type": "output_text", "text": as_one(notices.values()), "annotations": []}
         message = {"id": fresh_id("msg_"), "type": "message", "role": "assistant", "status": "completed"}
         return {**answer, "output": [*items[:first], {**message, "content": [text]}, *later]}
 
