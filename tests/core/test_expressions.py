@@ -95,6 +95,15 @@ def test_an_objects_keys_are_visited_in_sorted_order(source, value):
     assert evaluate(source, {"args": OBJECT}, "") == value
 
 
+@pytest.mark.parametrize("stopped", ["args.a.exists(x, size(x) > 0)", "!args.a.all(x, size(x) == 0)"])
+@pytest.mark.parametrize("macro", ["map(y, y)", "filter(y, true)"])
+def test_a_macro_that_stopped_early_leaves_nothing_for_the_next(stopped, macro):
+    assert evaluate(f"{stopped} ? args.b.{macro} : []", {"args": {"a": [[1], [2]], "b": [7, 8]}}, "") == [
+        7,
+        8,
+    ]
+
+
 def test_rules_and_expectations_have_the_same_order():
     assert conditions.holds("args.map(k, k).join() == 'abcdefghij'", {"args": OBJECT}) is True
     assert expectations.holds("output.map(k, k).join() == 'abcdefghij'", {"output": OBJECT}) is True

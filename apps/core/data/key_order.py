@@ -14,15 +14,17 @@ from dataclasses import dataclass
 
 _MACROS = ("map", "filter")
 # These go around what a macro is called on. A list passes through as it is.
-_BEFORE = "cel.bind(it, dyn("
-_AFTER = "), type(it) == type({}) ? it.map(key, key).sort() : it)"
+# A value is named by mapping a list of one. `cel.bind` would take the item at which an earlier `exists` or
+# `all` stopped for its own value.
+_BEFORE = "[dyn("
+_AFTER = ")].map(it, type(it) == type({}) ? it.map(key, key).sort() : it)[0]"
 _SLICE = 250
 # These go before the sorting, after it, and after the macro. Adding `[]` refuses what is not a list.
 _SLICING = (
-    "cel.bind(all__, ",
-    f" + [], lists.range((size(all__) + {_SLICE - 1}) / {_SLICE}).map(slice__, all__.slice("
+    "[",
+    f" + []].map(all__, lists.range((size(all__) + {_SLICE - 1}) / {_SLICE}).map(slice__, all__.slice("
     f"slice__ * {_SLICE}, math.least(size(all__), (slice__ + 1) * {_SLICE}))",
-    ").flatten())",
+    ").flatten())[0]",
 )
 
 _TOKEN = re.compile(
@@ -54,7 +56,7 @@ def code_tokens(source: str) -> list[re.Match[str]]:
 
 
 def with_sorted_keys(source: str, *, in_slices: bool) -> str:
-    """`source` must be valid CEL. The result needs the bindings and lists extensions."""
+    """`source` must be valid CEL. The result needs the lists extension."""
     tokens = code_tokens(source)
     inserts: dict[int, str] = defaultdict(str)
     opening, middle, closing = _SLICING if in_slices else ("", "", "")
