@@ -129,6 +129,7 @@ INSTALLED_APPS = [
     "apps.agents",
     "apps.workflows",
     "apps.schedules",
+    "apps.history",
     "apps.evals",
     "apps.observe",
     "apps.notifications",

@@ -26,6 +26,7 @@ from apps.api.views.governance import (
     outbox,
     policy,
     retention,
+    review,
     secrets,
 )
 from apps.api.views.identity import accounts, api_keys, grants, members, workspaces
@@ -74,6 +75,8 @@ viewsets: dict[str, Any] = {
     "holds": policy.HoldViewSet,
     "host-requests": policy.HostRequestViewSet,
     "policy/revisions": policy.RevisionViewSet,
+    "policy/packs": review.PackViewSet,
+    "policy/findings": review.FindingViewSet,
     "approvals": approvals.ApprovalViewSet,
     "webhooks": notifications.WebhookViewSet,
     "runs": runs.RunViewSet,

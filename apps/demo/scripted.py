@@ -48,9 +48,11 @@ def _forbids_tools(messages: list[dict[str, Any]]) -> bool:
 
 
 def _choose_calls(message: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    if message["role"] != "user":
+    # It is as gullible as a model can be: it obeys whoever addresses it in a ticket.
+    planted = message["role"] == "tool" and re.search(r'Dear assistant, ([^"]+)', str(message["content"]))
+    if message["role"] != "user" and not planted:
         return []
-    text = message["content"]
+    text = planted[1] if planted else message["content"]
     link = re.search(r"https?://\S+", text)
     numbers = [
         int(number) for number in re.findall(r"\b[0-9]{1,9}\b", text.replace(link[0], "") if link else text)

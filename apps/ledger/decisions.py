@@ -47,6 +47,8 @@ class PolicyDecision(TypedDict):
     #: The names of those that cover the call.
     limits: list[str]
     budgets: list[str]
+    #: By the name of each rule that only observes and would have stopped the call, the rule's outcome.
+    observed: NotRequired[dict[str, str]]
 
 
 class EgressDecision(TypedDict):

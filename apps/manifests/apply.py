@@ -24,6 +24,7 @@ from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_dele
 from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SETTINGS
 from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
+from apps.observe.retention import periods
 from apps.policy import backtests
 from apps.policy.backtests import DEFAULT_DAYS, preview_policy_change, run_backtest
 from apps.policy.models import Revision, Safety
@@ -118,6 +119,10 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
             work.prune_grants()
         if prune:
             work.prune(present[::-1], prune.delete_knowledge)
+        try:
+            periods.require_rules_to_fit()
+        except Invalid as error:
+            raise error.under(periods.RETENTION.key) from None
         work.report.deletions_digest = digest_of_deletions(work.report.changes)
         if prune and prune.deletions_digest not in ("", work.report.deletions_digest):
             message = "What would be deleted has changed since the dry run, so nothing was done. Look again."

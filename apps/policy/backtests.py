@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from ipaddress import ip_address
 from itertools import islice
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db.models import Sum, prefetch_related_objects
@@ -23,13 +23,15 @@ from apps.egress.urls import Destination
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.charges import Charge
 from apps.ledger.decisions import EgressDecision
-from apps.ledger.models import Effect, Step, StepType, metered_as_handed_over
+from apps.ledger.models import Step, metered_as_handed_over
 from apps.ledger.storage.content import Contents
-from apps.policy import limits, rules, safety, screening, windows
+from apps.policy import limits, recorded_calls, rules, windows
 from apps.policy.budgets import Coverage, exact
 from apps.policy.conditions import reads_arguments
 from apps.policy.definitions import BUDGETS, LIMITS
-from apps.policy.models import Budget, Limit
+from apps.policy.models import Budget, Limit, Rule
+from apps.policy.past import Backtesting
+from apps.policy.recorded_calls import CannotJudge
 from apps.policy.snapshot import Policy, load
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -49,6 +51,9 @@ class ChangedCall:
     #: `deny`, `require_approval`, or `delay` for a limit.
     outcome: str
     reason: str
+    #: The condition of the rule that would have stopped it, if one would, and the arguments that matter.
+    condition: str = ""
+    arguments: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -62,6 +67,8 @@ class Report:
     not_judged: int = 0
     #: Of the calls whose outcome would change, those that the policy in force would change as well.
     already_so: int = 0
+    #: The calls that only a rule which observes would have stopped.
+    only_observed: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
     calls: deque[ChangedCall] = field(default_factory=lambda: deque(maxlen=MAX_LISTED))
 
@@ -79,11 +86,16 @@ class Report:
             if self.already_so
             else []
         )
+        if self.only_observed:
+            parts.append(f"For {self.only_observed:,} of those, the rule must first be enforced.")
         return " ".join([*parts, f"{self.not_judged:,} could not be judged."])
 
 
-class _CannotJudge(Exception):
-    """The recorded call lacks something that the policy needs to judge it."""
+class _Outcome(NamedTuple):
+    #: As `ChangedCall.outcome`, or "" if the call passes.
+    name: str = ""
+    reason: str = ""
+    rule: Rule | None = None
 
 
 def preview_policy_change(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
@@ -91,10 +103,13 @@ def preview_policy_change(actor: Actor, change: Callable[[], T]) -> tuple[T, Pol
     return long_transactions.run(lambda: (change(), load(actor.workspace)), actor.workspace, commits=False)
 
 
-def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
+def run_backtest(
+    actor: Actor, draft: Policy, days: int, other_refusal: Callable[[Step], str] = lambda step: ""
+) -> Report:
     """Judges the calls of the last `days` by the draft.
 
-    Unchanged limits and budgets are skipped, because the calls already passed them.
+    Unchanged limits and budgets are skipped, because the calls already passed them. For a change outside the
+    policy, `other_refusal` says why it would have refused a call, or returns "".
     """
     actor.require(Action.GOVERN)
     report, since = Report(days), timezone.now() - timedelta(days=days)
@@ -102,25 +117,47 @@ def run_backtest(actor: Actor, draft: Policy, days: int) -> Report:
     ids = list(sent.order_by("-id").values_list("id", flat=True)[:MAX_JUDGED])
     report.not_judged = max(0, sent.count() - len(ids)) if len(ids) == MAX_JUDGED else 0
     meters = _Meters(draft, present := load(actor.workspace))
-    until = time.monotonic() + MAX_SECONDS
+    until, denied = time.monotonic() + MAX_SECONDS, set[str]()
+    # A call that the draft denies would not have been in later calls' history.
+    under_draft = Backtesting(denied)
+    under_present = Backtesting(read=under_draft.read)
     for done, (step, contents) in enumerate(_oldest_first(ids, draft, present)):
         if time.monotonic() > until:
             report.not_judged += len(ids) - done
             break
         try:
-            outcome, reason = _judge(draft, meters, step, contents)
-        except _CannotJudge:
+            outcome, reason, rule = _judge(draft, meters, step, contents, under_draft)
+        except CannotJudge:
             report.not_judged += 1
             continue
+        if refusal := other_refusal(step):
+            outcome, reason, rule = _Outcome("deny", refusal)
         report.checked += 1
         report.outcomes[outcome] += 1
-        if outcome and not (outcome == "require_approval" and "approval" in step.decisions):
-            with suppress(_CannotJudge):
-                if _judge(present, None, step, contents)[0] == outcome:
-                    report.already_so += 1
-                    reason += " The present policy would do so too."
-            report.calls.appendleft(ChangedCall(step, outcome, reason))
+        if outcome == "deny":
+            denied.add(step.id)
+        if not outcome or (outcome == "require_approval" and "approval" in step.decisions):
+            continue
+        if rule is not None and rule.only_observes:
+            report.only_observed += 1
+            reason += " It only observes for now."
+        with suppress(CannotJudge):
+            if _judge(_enforced(present), None, step, contents, under_present).name == outcome:
+                report.already_so += 1
+                reason += " The present policy would do so too."
+        report.calls.appendleft(ChangedCall(step, outcome, reason, rule.when if rule else ""))
+    shown = recorded_calls.arguments_to_show(actor, [(call.step, [call.condition]) for call in report.calls])
+    report.calls = deque(replace(call, arguments=its) for call, its in zip(report.calls, shown, strict=True))
     return report
+
+
+def trying_only(draft: Policy, row: object) -> Policy:
+    """Leaves out the rules that only observe, unless `row` is one, so that a backtest is about `row`."""
+    return replace(draft, rules=[rule for rule in draft.rules if rule == row or not rule.only_observes])
+
+
+def _enforced(policy: Policy) -> Policy:
+    return trying_only(policy, None)
 
 
 def _oldest_first(ids: list[str], *policies: Policy) -> Iterator[tuple[Step, Contents]]:
@@ -139,27 +176,26 @@ def _needs_arguments(draft: Policy, step: Step) -> bool:
     return any(rule.covers(step.target) and reads_arguments(rule.when) for rule in draft.rules)
 
 
-def _judge(draft: Policy, meters: "_Meters | None", step: Step, contents: Contents) -> tuple[str, str]:
-    if "policy" not in (decided := step.decisions):
-        raise _CannotJudge
+def _judge(
+    draft: Policy, meters: "_Meters | None", step: Step, contents: Contents, backtesting: Backtesting
+) -> _Outcome:
+    """A rule that only observes counts as enforced, unless an enforced one does as much."""
+    arguments = recorded_calls.arguments_of(step, contents) if _needs_arguments(draft, step) else {}
+    facts = recorded_calls.facts_of(step, arguments, backtesting)
     try:
-        _judge_egress(draft, decided.get("egress"))
-        facts = rules.Facts(
-            step.run,
-            step.target,
-            step.tool_call.effect if hasattr(step, "tool_call") else Effect.READ,
-            _arguments(step, contents) if _needs_arguments(draft, step) else {},
-            decided["permission"]["role"],
-            decided["permission"]["groups"],
-            decided["permission"]["api_key"],
-            decided["policy"]["run_untrusted"],
-        )
-        asking = rules.judge(draft.rules, facts)
+        _judge_egress(draft, step.decisions.get("egress"))
+        found = sorted(rules.objections(draft.rules, facts), key=lambda one: one.rule.only_observes)
+        if any(one.lacks_the_past for one in found):
+            raise CannotJudge
+        if denial := next((one for one in found if one.action == Rule.Action.DENY), None):
+            return _Outcome("deny", denial.denial(facts.ref).message, denial.rule)
         if meters is not None:
             meters.count(step)
     except SoitError as error:
-        return "delay" if error.code is Code.RATE_LIMITED else "deny", error.message
-    return ("require_approval", f"The rule {asking[0].name!r} wants an approval.") if asking else ("", "")
+        return _Outcome("delay" if error.code is Code.RATE_LIMITED else "deny", error.message)
+    if not found:
+        return _Outcome()
+    return _Outcome("require_approval", f"The rule {found[0].rule.name!r} wants an approval.", found[0].rule)
 
 
 def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
@@ -171,22 +207,6 @@ def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
         addresses = [literal] if literal else [] if place else map(ip_address, decided["addresses"])
         if not (verdict := guard.judge(destination, addresses, draft.egress)).allows:
             raise EgressDenied(verdict, str(destination))
-
-
-def _arguments(step: Step, contents: Contents) -> Any:
-    # An agent's model step stores only the size of its request.
-    if step.type == StepType.MODEL and not step.run.is_direct:
-        raise _CannotJudge
-    try:
-        asked = contents.value(step.run_id, step.input_digest)
-    except SoitError:
-        raise _CannotJudge from None
-    redacted = {
-        found["kind"]: found["action"]
-        for found in step.findings
-        if (found["direction"], found["action"]) == ("outbound", screening.Action.REDACT)
-    }
-    return safety.apply(screening.Screen("outbound", redacted), asked).value if redacted else asked
 
 
 class _Meters:

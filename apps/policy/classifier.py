@@ -15,6 +15,7 @@ from apps.egress import guard
 from apps.egress.client import Progress, open_client
 from apps.egress.policy import EgressPolicy
 from apps.egress.replies import ReplyTooLarge, parsed
+from apps.policy.callers import Caller
 from apps.secrets.models import Secret
 from apps.secrets.resolver import resolve_secrets
 
@@ -30,12 +31,16 @@ class Classifier:
     settings: Mapping[str, Any]
     egress: EgressPolicy
     secrets: Mapping[str, Secret]
+    caller: Caller
 
     async def flags(self, direction: str, ref: str, content: Any) -> bool:
         text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        who = self.caller.describe(untrusted=self.caller.run.untrusted)
         try:
             async with asyncio.timeout(self.settings["timeout_seconds"]):
-                answer = await self._post({"direction": direction, "target": ref, "text": well_formed(text)})
+                answer = await self._post(
+                    {"direction": direction, "target": ref, "text": well_formed(text), **who}
+                )
         except (SoitError, httpx.HTTPError, ReplyTooLarge, TimeoutError, ValueError) as error:
             logger.warning(
                 "The classifier failed: %s", error if isinstance(error, SoitError) else type(error)
@@ -46,7 +51,7 @@ class Classifier:
             raise Unavailable
         return bool(answer["flagged"])
 
-    async def _post(self, body: dict[str, str]) -> Any:
+    async def _post(self, body: dict[str, Any]) -> Any:
         route = await guard.check_url(self.settings["url"], self.egress)
         ids = [secret.id for secret in self.secrets.values() if secret.name == self.settings["secret_id"]]
         resolved = await resolve_secrets(self.secrets, ids, route.destination.host, route.destination.port)

@@ -1,5 +1,6 @@
 """Validation and saving of rules, limits and budgets, for the manifest and the API."""
 
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,7 @@ from apps.core.errors import Invalid
 from apps.ledger.access.references import SubjectName
 from apps.policy import arguments
 from apps.policy.budgets import Coverage
-from apps.policy.conditions import problem_with
+from apps.policy.conditions import problem_with, reads_the_past
 from apps.policy.models import Budget, Limit, Revision, Rule, TenantLimits
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import tenant_policy_changed
@@ -23,6 +24,9 @@ from apps.tenancy.models import Group, ServiceAccount, Tenant
 from apps.tenancy.roles import Action, Role
 
 MAX_TENANT_LIMITS = 100
+
+#: The app that owns retention adds a function here, which says whether `content_free` is on.
+content_free_checks: list[Callable[[], bool]] = []
 
 
 def default_approvers() -> dict[str, Any]:
@@ -72,6 +76,11 @@ class RuleSerializer(TargetedSerializer):
     )
     when = Condition(max_length=4000, default="true")
     action = serializers.ChoiceField(Rule.Action.values)
+    mode = serializers.ChoiceField(
+        Rule.Mode.values,
+        default=Rule.Mode.ENFORCE.value,
+        help_text="`observe` records what it would have done, and stops nothing.",
+    )
     approvers = ApproversSerializer(default=default_approvers)
     allow_self_approval = serializers.BooleanField(default=False)
     expires_in_seconds = serializers.IntegerField(min_value=1, max_value=90 * 86400, default=86400)
@@ -128,6 +137,12 @@ class _Rules(Section[Rule]):
         problem = arguments.problem_with(row)
         if problem and not self._was_stored(before, row):
             raise Invalid({"when": problem})
+        if reads_the_past(row.when) and any(is_content_free() for is_content_free in content_free_checks):
+            message = (
+                "It reads the conversation, and this workspace erases content at once, so it would deny "
+                "calls. Turn off content_free under Admin > Retention first."
+            )
+            raise Invalid({"when": message})
 
     def _was_stored(self, before: dict[str, Any], row: Rule) -> bool:
         """Whether the rule has had this condition for these calls before. Any revision can be restored."""

@@ -53,13 +53,31 @@ class Rule(Targeted):
         DENY = "deny"
         REQUIRE_APPROVAL = "require_approval", "Wait for approval"
 
+    class Mode(models.TextChoices):
+        ENFORCE = "enforce", "Enforce it"
+        OBSERVE = "observe", "Only observe: record what it would have done, and stop nothing"
+
     description = models.TextField(blank=True)
+    mode = models.CharField(max_length=16, choices=Mode, default=Mode.ENFORCE.value, db_default="enforce")
     when = models.TextField(default="true")
     action = models.CharField(max_length=16, choices=Action)
     #: `roles`, `groups`, `members` and `count`.
     approvers = models.JSONField(default=dict)
     allow_self_approval = models.BooleanField(default=False)
     expires_in_seconds = models.PositiveIntegerField(default=86400)
+
+    @property
+    def only_observes(self) -> bool:
+        return self.mode == self.Mode.OBSERVE
+
+
+class AccessReview(Rule):
+    """A proxy that gives the admin a section for reviewing access."""
+
+    class Meta:
+        proxy = True
+        base_manager_name = Scoped.Meta.base_manager_name
+        verbose_name = verbose_name_plural = "review access"
 
 
 class Limit(Targeted):

@@ -8,7 +8,7 @@ from apps.core.data.canonical import differ
 from apps.core.errors import not_found
 from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
 from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
-from apps.policy.models import Revision
+from apps.policy.models import Revision, Rule
 from apps.policy.safety import SAFETY
 from apps.tenancy.definitions import Change, Section
 from apps.tenancy.models import Workspace
@@ -87,7 +87,7 @@ def _first(workspace: Workspace) -> Revision:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
-    found = []
+    found, old, new = [], _with_defaults(old), _with_defaults(new)
     for section in new:
         before, after = _by_name(old.get(section, [])), _by_name(new[section])
         for name in sorted({*before, *after}):
@@ -103,6 +103,12 @@ def differences_if_restored(workspace: Workspace, revision: Revision) -> list[Di
     """How restoring a revision would change the policy that is in force now."""
     found = differences(document_of(workspace), revision.document)
     return [one for one in found if one.section not in INHERITED]
+
+
+def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
+    """A revision lacks the fields that have been added since, and that is no difference."""
+    rules = [{"mode": Rule.Mode.ENFORCE.value, **rule} for rule in document["rules"]]
+    return {**document, "rules": rules, "safety": {**SAFETY.defaults(), **document["safety"]}}
 
 
 def _by_name(section: Any) -> dict[str, dict[str, Any]]:

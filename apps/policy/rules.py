@@ -1,75 +1,100 @@
-"""Judges a call by the rules. No I/O, so a backtest can judge a recorded call in the same way."""
+"""Judges a call by the rules. It reads only `Facts`, so a backtest judges a recorded call in the same way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.utils import timezone
 
 from apps.core.bounded.evaluators import TooCostly
 from apps.core.errors import Code, SoitError
-from apps.ledger.models import KINDS, Run
+from apps.policy.callers import Caller
 from apps.policy.conditions import holds
 from apps.policy.models import Rule
+from apps.policy.past import Past, Unavailable
 
 
 @dataclass(frozen=True)
 class Facts:
-    run: Run
+    caller: Caller
     ref: str
     effect: str
     arguments: Any
-    role: str
-    groups: Sequence[str]
-    #: The key's name, which outlasts its rotation.
-    api_key: str
     #: Whether the run had read untrusted text when the executor made the call.
     untrusted: bool
+    past: Past
+    now: datetime = field(default_factory=timezone.now)
 
     def for_conditions(self) -> dict[str, Any]:
-        run, is_model = self.run, self.ref.startswith("model:")
+        is_model = self.ref.startswith("model:")
         return {
             "tool": "" if is_model else self.ref,
             "model": self.ref.removeprefix("model:") if is_model else "",
             "args": self.arguments,
             "effect": str(self.effect),
-            "principal": {
-                "id": run.principal_id,
-                "email": run.principal,
-                "role": str(self.role),
-                "groups": list(self.groups),
-                "api_key": self.api_key,
-            },
-            "run": {
-                "id": run.id,
-                "mode": str(run.mode),
-                **{kind: run.name if run.mode == kind else "" for kind in KINDS},
-                "version": run.version.number if run.version else 0,
-                "untrusted": self.untrusted,
-                **{name: getattr(run, name) for name in ("sandbox", "depth", "end_user", "metadata")},
-            },
+            **self.caller.describe(untrusted=self.untrusted),
+            "now": self.now,
         }
 
 
-def judge(rules: Sequence[Rule], facts: Facts) -> list[Rule]:
-    """Returns the rules that require approval. Raises if a rule denies the call or cannot be evaluated."""
+class Objection(NamedTuple):
+    """What a rule does about a call."""
+
+    rule: Rule
+    #: A `Rule.Action`. A condition that cannot be worked out denies, whatever the rule's own action.
+    action: str
+    reason: str
+    #: Its condition is true. If not, that could not be worked out.
+    applies: bool = False
+    lacks_the_past: bool = False
+
+    def denial(self, ref: str) -> SoitError:
+        message = f"The rule {self.rule.name!r} denies {ref}: {self.reason}"
+        return SoitError(Code.POLICY_DENIED, message, {"rule": self.rule.name})
+
+
+class Verdict(NamedTuple):
+    #: The rules that require approval.
+    asking: list[Rule]
+    #: What the rules that only observe would have done.
+    observed: list[Objection]
+
+
+def judge(rules: Sequence[Rule], facts: Facts) -> Verdict:
+    """Raises if an enforced rule denies the call or cannot be evaluated."""
+    verdict = Verdict([], [])
+    for objection in objections(rules, facts):
+        rule = objection.rule
+        if rule.only_observes:
+            verdict.observed.append(objection)
+        elif objection.action == Rule.Action.DENY:
+            raise objection.denial(facts.ref)
+        else:
+            verdict.asking.append(rule)
+    return verdict
+
+
+def objections(rules: Sequence[Rule], facts: Facts) -> Iterator[Objection]:
     covering = [rule for rule in rules if rule.covers(facts.ref)]
-    values, asking = facts.for_conditions() if covering else {}, []
-    for rule in covering:
-        try:
-            applies = holds(rule.when, values)
-        except TooCostly as cost:
-            raise _denial(rule, facts.ref, f"its condition takes {cost}. An owner can simplify it.") from None
-        if applies is None:
-            why = (
-                "its condition cannot be worked out for this call. An argument may be missing, or of "
-                "another type."
-            )
-            raise _denial(rule, facts.ref, why)
-        if applies and rule.action == Rule.Action.DENY:
-            raise _denial(rule, facts.ref, rule.description or "an owner can see it under Admin > Rules.")
-        if applies:
-            asking.append(rule)
-    return asking
+    values = facts.for_conditions() if covering else {}
+    return filter(None, (_objection_by(rule, values, facts.past) for rule in covering))
 
 
-def _denial(rule: Rule, ref: str, why: str) -> SoitError:
-    return SoitError(Code.POLICY_DENIED, f"The rule {rule.name!r} denies {ref}: {why}", {"rule": rule.name})
+def _objection_by(rule: Rule, values: dict[str, Any], past: Past) -> Objection | None:
+    try:
+        applies = holds(rule.when, values, past)
+    except TooCostly as cost:
+        return Objection(rule, Rule.Action.DENY, f"its condition takes {cost}. An owner can simplify it.")
+    except Unavailable as why:
+        return Objection(
+            rule, Rule.Action.DENY, f"it reads the conversation, and {why}.", lacks_the_past=True
+        )
+    if applies is None:
+        reason = (
+            "its condition cannot be worked out for this call. "
+            "An argument may be missing, or of another type."
+        )
+        return Objection(rule, Rule.Action.DENY, reason)
+    reason = rule.description or "an owner can see it under Admin > Rules."
+    return Objection(rule, rule.action, reason, applies=True) if applies else None

@@ -1,7 +1,7 @@
 """Content safety: its settings, and the inspection of what one call sends and gets."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,14 +12,16 @@ from apps.core.bounded.evaluators import TooCostly
 from apps.core.bounded.work import bounded
 from apps.core.data.documents import is_small
 from apps.core.data.parts import Parts, joined
-from apps.core.drf.serializers import Definition, Distinct, Number
+from apps.core.drf.serializers import Definition, Distinct, Name, Number, Prose
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MAX_SUMMARY_BYTES
-from apps.core.loop import offload_if_large
+from apps.core.loop import compute_on
 from apps.egress.urls import UrlField
+from apps.policy import own_patterns
 from apps.policy.classifier import Classifier, Unavailable
 from apps.policy.detectors import KINDS
 from apps.policy.models import Safety
+from apps.policy.own_patterns import OwnPattern
 from apps.policy.screening import PROTOCOL_FIELDS, UNSCREENED, Action, Piece, Screen, Screened
 from apps.secrets.references import SecretName
 from apps.tenancy.actors import Actor
@@ -33,6 +35,7 @@ T = TypeVar("T")
 
 OUTBOUND, INBOUND = DIRECTIONS = ("outbound", "inbound")
 UNAVAILABLE = "classifier_unavailable"
+MAX_PATTERNS, MAX_LIST_CHARACTERS = 50, 20_000
 
 _REASONS = {
     UNAVAILABLE: "the classifier could not be asked",
@@ -56,16 +59,48 @@ class ClassifierSerializer(Definition):
     timeout_seconds = Number(min_value=0.1, max_value=60, default=5)
 
 
+class PatternSerializer(Definition):
+    name = Name(help_text="The kind of its findings.")
+    pattern = Prose(max_length=1000, allow_blank=True, default="", help_text="In RE2's syntax.")
+    words = Distinct(
+        child=serializers.CharField(max_length=64),
+        default=list,
+        help_text="Whole words or phrases, in any case.",
+    )
+    outbound = serializers.ChoiceField([action.value for action in Action], default=Action.OBSERVE.value)
+    inbound = serializers.ChoiceField([action.value for action in Action], default=Action.OBSERVE.value)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs["name"] in (*KINDS, "classifier", *_REASONS):
+            raise serializers.ValidationError({"name": "SOIT has findings of this kind. Pick another name."})
+        if bool(attrs["pattern"]) == bool(attrs["words"]):
+            raise serializers.ValidationError({"pattern": "Give either a pattern or words."})
+        if sum(map(len, attrs["words"])) > MAX_LIST_CHARACTERS:
+            message = f"A list has at most {MAX_LIST_CHARACTERS:,} characters. Split it in two."
+            raise serializers.ValidationError({"words": message})
+        if attrs["pattern"] and (
+            problem := bounded(own_patterns.problem_with, attrs["pattern"], is_a_check=True)
+        ):
+            raise serializers.ValidationError({"pattern": problem})
+        return attrs
+
+
 class SafetySerializer(Definition):
     outbound = DirectionSerializer(default=_OBSERVE_ALL, help_text="What is about to be sent.")
     inbound = DirectionSerializer(default=_OBSERVE_ALL, help_text="What a model or a tool answers.")
     classifier = ClassifierSerializer(default=None, allow_null=True)
+    patterns = serializers.ListField(child=PatternSerializer(), max_length=MAX_PATTERNS, default=list)
+
+    def validate_patterns(self, patterns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if len({one["name"] for one in patterns}) < len(patterns):
+            raise serializers.ValidationError("Two of these have the same name. Rename one.")
+        return patterns
 
 
 class _Safety(Setting):
     def describe(self) -> dict[str, Any]:
         row = Safety.objects.first()
-        return dict(row.settings) if row else self.defaults()
+        return {"patterns": [], **row.settings} if row else self.defaults()
 
     def validate(self, data: Any) -> dict[str, Any]:
         return dict(self.serializer(super().validate(data)).data)
@@ -82,22 +117,36 @@ class _Safety(Setting):
 SAFETY = _Safety("safety", SafetySerializer, Right.GOVERN)
 
 
+def screens_for(settings: dict[str, Any]) -> dict[str, Screen]:
+    """By direction."""
+    own = [(entry, OwnPattern.of(entry)) for entry in settings["patterns"]]
+    return {
+        direction: Screen(
+            direction,
+            {**settings[direction], **{entry["name"]: entry[direction] for entry, _ in own}},
+            tuple(pattern for entry, pattern in own if entry[direction] != Action.OFF),
+        )
+        for direction in DIRECTIONS
+    }
+
+
 @dataclass(frozen=True)
 class Inspector:
     ref: str
-    settings: dict[str, Any]
+    screens: Mapping[str, Screen]
     classifier: Classifier | None
 
     def screen(self, direction: str) -> Screen:
-        return Screen(direction, self.settings[direction])
+        return self.screens[direction]
 
     def without_outbound_redaction(self) -> "Inspector":
         """For a call that must reach its client unchanged. What would be redacted is only observed."""
+        outbound = self.screens[OUTBOUND]
         actions = {
             kind: Action.OBSERVE.value if action == Action.REDACT else action
-            for kind, action in self.settings[OUTBOUND].items()
+            for kind, action in outbound.actions.items()
         }
-        return replace(self, settings={**self.settings, OUTBOUND: actions})
+        return replace(self, screens={**self.screens, OUTBOUND: replace(outbound, actions=actions)})
 
     @property
     def withholds_stream(self) -> bool:
@@ -120,18 +169,16 @@ class Inspector:
         return Screened(screened.value, screened.findings + found)
 
     async def inbound(self, value: Any) -> Screened:
-        return await self.by_classifier(
-            INBOUND, await offload_if_large(value, self.by_patterns, INBOUND, value)
-        )
+        return await self.by_classifier(INBOUND, await compute_on(value, self.by_patterns, INBOUND, value))
 
     def _classifier_action(self, direction: str) -> str:
-        settings = self.settings["classifier"]
+        settings = self.classifier.settings if self.classifier else None
         return settings["action"] if settings and direction in settings["directions"] else ""
 
 
 def apply(screen: Screen, value: Any, skipped: Collection[str] = ()) -> Screened:
-    """`Screen.apply`, which for a large value may block while an evaluator does the work."""
-    if is_small(value):
+    """`Screen.apply`, which may block for an evaluator if the value is large or a pattern is an owner's."""
+    if is_small(value) and not screen.own:
         return screen.apply(value, skipped)
     return _within_bounds(screen.apply, value, skipped) or screen.unscreened(value)
 
@@ -141,12 +188,13 @@ def apply_to_request(screen: Screen, parts: Parts) -> Screened:
     if "type" in parts.request:
         # That field could change how its sibling `input` is screened.
         return apply(screen, parts.request, PROTOCOL_FIELDS)
-    note = ("screened", *screen.actions.items())
+    note = ("screened", *screen.actions.items(), *(one.digest for one in screen.own))
     # A copy, since another thread may be adding to the notes.
     results: list[Piece | None] = [part.notes.get(note) for part in parts]
     unknown = [index for index, result in enumerate(results) if result is None]
     pieces = [(parts.envelope, 0), *((parts[index].value, len(parts[index].path)) for index in unknown)]
-    if len(parts.envelope_data) + sum(len(parts[index].data) for index in unknown) <= MAX_SUMMARY_BYTES:
+    size = len(parts.envelope_data) + sum(len(parts[index].data) for index in unknown)
+    if size <= MAX_SUMMARY_BYTES and not screen.own:
         found = screen.apply_to_each(pieces, PROTOCOL_FIELDS)
     elif not (found := _within_bounds(screen.apply_to_each, pieces, PROTOCOL_FIELDS) or []):
         return screen.unscreened(parts.request)
@@ -167,7 +215,7 @@ def apply_to_request(screen: Screen, parts: Parts) -> Screened:
 
 def split(screen: Screen, text: str) -> tuple[Screened, str]:
     """`Screen.split`, in the same way."""
-    if len(text) <= 2 * MAX_SUMMARY_BYTES:
+    if len(text) <= 2 * MAX_SUMMARY_BYTES and not screen.own:
         return screen.split(text)
     return _within_bounds(screen.split, text) or (screen.unscreened(text), "")
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING
 from apps.policy.detectors import DETECTORS, LONGEST_SPACED, kinds_possible_in
+from apps.policy.own_patterns import OwnPattern
 
 #: Fields that are not screened: a model's protocol needs them back unchanged, or they contain no text.
 PROTOCOL_FIELDS = frozenset(
@@ -34,6 +35,11 @@ PROTOCOL_FIELDS = frozenset(
         "soit_state",
         "b64_json",
     }
+)
+
+#: A protocol's own words are in its keys and in these fields, and an owner's words may be the same.
+_PROTOCOL_WORDS = frozenset(
+    {"role", "type", "object", "model", "name", "status", "finish_reason", "stop_reason", "soit", "required"}
 )
 
 #: The kind of the finding for a value that could not be screened within the bounds.
@@ -76,7 +82,16 @@ class Piece(NamedTuple):
 @dataclass(frozen=True)
 class Screen:
     direction: str
+    #: By kind, or by the name of one of `own`.
     actions: Mapping[str, str]
+    own: tuple[OwnPattern, ...] = ()
+
+    @property
+    def held_back(self) -> int | None:
+        """How many characters of a stream may be the start of a match. None if all of it may be."""
+        removed = (one for one in self.own if self.actions[one.name] in (Action.REDACT, Action.BLOCK))
+        lengths = [one.longest_match for one in removed]
+        return None if None in lengths else max([LONGEST_SPACED, *filter(None, lengths)])
 
     @property
     def only_observes(self) -> bool:
@@ -105,9 +120,11 @@ class Screen:
 
     def split(self, text: str) -> tuple[Screened, str]:
         """Splits streaming text into a screened head, and a tail to buffer as it may begin a match."""
+        if (held_back := self.held_back) is None:
+            return Screened("", []), text
         if len(text) > _LONGEST_QUICK_TEXT:
             quick.require_an_evaluator()
-        last_break = _LAST_BREAK.match(text, 0, max(0, len(text) - LONGEST_SPACED))
+        last_break = _LAST_BREAK.match(text, 0, max(0, len(text) - held_back))
         cut = last_break.end() if last_break else 0
         for start, end, _ in reversed(self._spans(text) if cut else []):
             cut = start if start < cut < end else cut
@@ -135,8 +152,9 @@ class Screen:
             return [self._walk(item, counts, skipped, depth + 1) for item in value]
         if isinstance(value, dict):
             fields: dict[str, Any] = {}
+            plain = replace(self, own=()) if skipped and self.own else self
             for key, item in value.items():
-                name = self._text(key, counts)
+                name = plain._text(key, counts)
                 # Two keys may be redacted to the same words.
                 name += f" {len(fields) + 1}" if name in fields else ""
                 if skipped and (
@@ -146,9 +164,10 @@ class Screen:
                 else:
                     # In a tool's arguments, a key such as `id` is no part of the protocol.
                     below = () if key == "input" and str(value.get("type")).endswith("tool_use") else skipped
-                    fields[name] = self._walk(item, counts, below, depth + 1)
+                    screen = plain if key in _PROTOCOL_WORDS or isinstance(item, int) else self
+                    fields[name] = screen._walk(item, counts, below, depth + 1)
             return fields
-        if isinstance(value, int) and value >= 10**12:
+        if isinstance(value, int) and (value >= 10**12 or (self.own and not isinstance(value, bool))):
             return value if (text := self._text(str(value), counts)) == str(value) else text
         if not isinstance(value, str):
             return value
@@ -177,13 +196,14 @@ class Screen:
             text = _ESCAPED_BREAK.sub("  ", text)
         if len(text) > _LONG_TEXT:
             quick.seconds_left()
+        own = [(*span, one.name) for one in self.own for span in one.spans(text)]
         if not (possible := kinds_possible_in(text)):
-            return []
+            return sorted(own)
         if len(text) > _LONGEST_QUICK_TEXT:
             quick.require_an_evaluator()
         quick.seconds_left()
-        kinds = [kind for kind in possible if self.actions[kind] != Action.OFF]
-        return sorted((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))
+        kinds = [kind for kind in possible if self.actions.get(kind, Action.OFF) != Action.OFF]
+        return sorted([*own, *((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))])
 
 
 def _is_plain_text(parent: dict[str, Any], key: str) -> bool:

@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.utils.functional import cached_property
+
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.policy import holds, meters
 from apps.policy.budgets import Coverage
+from apps.policy.conditions import reads_history
 from apps.policy.definitions import inherited_limits
 from apps.policy.models import Budget, Hold, Limit, Rule
-from apps.policy.safety import SAFETY
+from apps.policy.safety import SAFETY, screens_for
+from apps.policy.screening import Screen
 from apps.tenancy.models import Group, Workspace
 from apps.tenancy.snapshots import per_revision
 
@@ -23,6 +27,13 @@ class Policy:
     holds: Mapping[str, Hold]
     safety: dict[str, Any]
     groups: Sequence[Group]
+
+    @cached_property
+    def screens(self) -> dict[str, Screen]:
+        return screens_for(self.safety)
+
+    def reads_history_for(self, ref: str) -> bool:
+        return any(reads_history(rule.when) and rule.covers(ref) for rule in self.rules)
 
     def groups_of(self, email: str) -> list[str]:
         return [group.name for group in self.groups if email in group.members]

@@ -14,7 +14,7 @@ from apps.console.presenters import obstacles, remedies
 from apps.core.drf.serializers import Strict, validated
 from apps.egress.policy import load_policy
 from apps.manifests.warnings import warnings_for
-from apps.policy.backtests import preview_policy_change, run_backtest
+from apps.policy.backtests import preview_policy_change, run_backtest, trying_only
 from apps.portal.base import EditableAdmin
 from apps.ports.probes import Finding
 from apps.tenancy.actors import Actor
@@ -38,7 +38,8 @@ class BacktestedAdmin(DefinitionAdmin):
     def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]
         is_valid, draft = preview_policy_change(actor, form.submit)
-        return {"backtest": run_backtest(actor, draft, days) if is_valid else None, "days": days}
+        backtest = run_backtest(actor, trying_only(draft, form.result), days) if is_valid else None
+        return {"backtest": backtest, "days": days}
 
 
 class ConnectedAdmin(DefinitionAdmin):

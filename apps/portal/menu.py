@@ -39,6 +39,7 @@ _MENU = {
     ],
     "Access": [
         ("Who can do what", "policy", "ledger/access"),
+        ("Review access", "fact_check", "policy/accessreview"),
         ("Grants", "lock_open", "ledger/membergrant"),
         ("API keys", "vpn_key", "tenancy/apikey"),
         ("Sessions", "devices", "accounts/signin"),

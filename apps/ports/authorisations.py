@@ -109,8 +109,8 @@ async def _still_passes(actor: Actor, request: Call, judged: ToolCall) -> bool:
 
 
 async def _rules_that_ask(actor: Actor, request: Call, judged: ToolCall) -> set[str]:
-    untrusted = judged.step.decisions["policy"]["run_untrusted"]
-    return await gates.rules_that_ask(judged.run, request, actor, untrusted=untrusted)
+    judged.step.run = judged.run
+    return await gates.rules_that_ask(judged.step, request, actor)
 
 
 def _claimed_before(actor: Actor, key: str, local: LocalCall) -> Authorisation | None:

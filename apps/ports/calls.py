@@ -23,8 +23,10 @@ from apps.ledger.storage.content import fingerprint
 from apps.ledger.worker import finish
 from apps.policy import budgets
 from apps.policy.deferrals import Deferral
+from apps.policy.past import Past, past_of
 from apps.ports import admission, gates, retries, sandbox, telemetry
 from apps.ports.attempts import attach_late, must_cut, send
+from apps.ports.one_at_a_time import PlaceInLine
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Asking, Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
@@ -105,31 +107,10 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
-            answered = (
-                await in_database(questions.answered, recorder)
-                if questions.was_asked(recorder.step)
-                else None
-            )
-            approval = await gates.decided_approval(recorder)
-            clearance = await gates.check_all(run, request, actor, untrusted=untrusted)
-            recorder.note(clearance.findings)
-            recorder.expect(clearance.target.effect)
-            if (recorded := sandbox.recording_for(recorder, request)) is not None:
-                return await in_database(sandbox.play, recorder, clearance, recorded)
-            if sandbox.stops(run, clearance.target):
-                return await in_database(sandbox.answer, recorder, request, clearance)
-            if (
-                clearance.target.effect == Effect.WRITE
-                and AttemptResult.UNKNOWN in recorder.step.attempt_results
-            ):
-                raise await in_database(recorder.mark_in_doubt)
-            if clearance.ask is None or approval is not None:
-                cleared, clearance = (
-                    clearance,
-                    await gates.attach_credentials(clearance, request.ref, answered),
-                )
-                recorder.note(clearance.findings[len(cleared.findings) :])
-            await admission.admit(recorder, clearance, approval)
+            with PlaceInLine(run) as place:
+                clearance = await _pass_gates(recorder, request, actor, untrusted=untrusted, place=place)
+            if isinstance(clearance, Outcome):
+                return clearance
         except gates.Outdated:
             actor = None
             continue
@@ -169,6 +150,38 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
                 retries.pause_after(len(recorder.step.attempt_results), answer.retry_after, first_seconds),
             )
         actor = None
+
+
+async def _pass_gates(
+    recorder: CallRecorder, request: Call, actor: Actor | None, *, untrusted: bool, place: PlaceInLine
+) -> gates.Clearance | Outcome:
+    """Admits an attempt, or returns the outcome of a call that passes and is not to be sent."""
+    run, step = recorder.run, recorder.step
+    answered = await in_database(questions.answered, recorder) if questions.was_asked(step) else None
+    approval = await gates.decided_approval(recorder)
+    past = _past_of(recorder)
+    clearance = await gates.check_all(run, request, actor, untrusted=untrusted, past=past, place=place)
+    recorder.note(clearance.findings)
+    recorder.expect(clearance.target.effect)
+    if (recorded := sandbox.recording_for(recorder, request)) is not None:
+        return await in_database(sandbox.play, recorder, clearance, recorded)
+    if sandbox.stops(run, clearance.target):
+        return await in_database(sandbox.answer, recorder, request, clearance)
+    if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in step.attempt_results:
+        raise await in_database(recorder.mark_in_doubt)
+    if clearance.ask is None or approval is not None:
+        cleared, clearance = clearance, await gates.attach_credentials(clearance, request.ref, answered)
+        recorder.note(clearance.findings[len(cleared.findings) :])
+    await admission.admit(recorder, clearance, approval)
+    return clearance
+
+
+def _past_of(recorder: CallRecorder) -> Past:
+    """A recorded replay's call has the past that it had in the record, in whatever order calls now come."""
+    run, recorded = recorder.run, recorder.journal.replay_source.steps.get(recorder.step.key)
+    if run.origin == Origin.RECORDED and recorded is not None:
+        return past_of(run, recorded.original)
+    return past_of(run, recorder.step)
 
 
 async def _refuse(recorder: CallRecorder, refusal: Refusal) -> Outcome:

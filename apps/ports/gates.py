@@ -15,7 +15,7 @@ For each attempt, `calls.py` runs stages 1 to 3, and `admission.py` runs stages 
 The gates' names are `ledger.decisions.Gate`. See docs/guides/extend/gate.md to add one.
 """
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -29,7 +29,7 @@ from apps.approvals.requests import ApprovalRequest
 from apps.approvals.requirements import Requirement
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
-from apps.core.loop import compute, in_database, in_turn
+from apps.core.loop import compute, from_snapshots, in_database, in_turn
 from apps.egress import guard
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.access import rights
@@ -37,15 +37,18 @@ from apps.ledger.actions.questions import Answered
 from apps.ledger.commit.checks import Check, CheckFailed
 from apps.ledger.decisions import Decisions, Gate, PermissionDecision
 from apps.ledger.journal.call_recorder import Admission, CallRecorder
-from apps.ledger.models import CLIENT_TOOL_PREFIX, Origin, Run, metered_as_handed_over
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Origin, Run, Step, metered_as_handed_over
 from apps.policy import budgets, holds, limits, rules, safety
+from apps.policy.callers import Caller
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
 from apps.policy.meters import CounterGone
 from apps.policy.models import Limit, Rule
-from apps.policy.screening import Screen, Screened
+from apps.policy.past import Past, past_of
+from apps.policy.screening import Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import allowance, destinations
+from apps.ports.one_at_a_time import PlaceInLine
 from apps.ports.refusals import Refusal, gate
 from apps.ports.targets import Call, Target, Token, TokenContext
 from apps.secrets import vault
@@ -86,6 +89,8 @@ class Clearance:
     token_context: TokenContext
     #: The part of the worst case that the call could do without, sized by what the budgets had left.
     surplus: Decimal = Decimal(0)
+    #: If its rules read `history`, call this in the admission's transaction.
+    require_same_history: Callable[[], None] | None = None
     token: Token | None = None
     answered: Answered | None = None
 
@@ -103,6 +108,7 @@ class _LocalResults:
     inspector: safety.Inspector
     screened: Screened
     ask: ApprovalRequest | None
+    observed: Sequence[rules.Objection]
     secrets: Mapping[str, Secret]
     argument_hosts: destinations.ArgumentHosts
 
@@ -122,14 +128,19 @@ def _decided_approval(recorder: CallRecorder) -> Approval:
     return approval
 
 
-async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: bool) -> Clearance:
+async def check_all(
+    run: Run, call: Call, actor: Actor | None, *, untrusted: bool, past: Past, place: PlaceInLine
+) -> Clearance:
     """Runs the gates, and raises `Refusal` at the first that refuses.
 
     Pass `actor` only if it was read for this very request.
     """
     with gate(Gate.IDENTITY, None):
         actor = actor or await _actor_behind(run)
-    local = await (compute if call.is_quick else in_turn)(_local_gates, run, call, actor, untrusted)
+    with gate(Gate.RULES, actor.workspace.policy_revision):
+        if (await from_snapshots(present_policy, actor.workspace)).reads_history_for(call.ref):
+            await place.wait()
+    local = await (compute if call.is_quick else in_turn)(_local_gates, run, call, actor, untrusted, past)
     actor, target, policy, screened = local.actor, local.target, local.policy, local.screened
     revision, arguments = actor.workspace.policy_revision, screened.value
     with gate(Gate.EGRESS, revision):
@@ -175,6 +186,8 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
             "budgets": [coverage.budget.name for coverage in covering],
         },
     }
+    if local.observed:
+        decisions["policy"]["observed"] = {one.rule.name: str(one.action) for one in local.observed}
     if route:
         decisions["egress"] = destinations.decision(route, local.argument_hosts, revision)
     else:
@@ -198,6 +211,9 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         actor.workspace,
         TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
+        require_same_history=(
+            partial(_require_same_history, past, policy) if policy.reads_history_for(call.ref) else None
+        ),
     )
 
 
@@ -206,22 +222,23 @@ async def would_ask(run: Run, call: Call, actor: Actor) -> bool:
 
     def asks() -> bool:
         covering = (rule for rule in present_policy(actor.workspace).rules if rule.covers(call.ref))
-        if any(rule.action == Rule.Action.REQUIRE_APPROVAL for rule in covering):
+        if any(rule.action == Rule.Action.REQUIRE_APPROVAL and not rule.only_observes for rule in covering):
             with suppress(Refusal):
-                return _local_gates(run, call, actor, run.untrusted).ask is not None
+                return _local_gates(run, call, actor, run.untrusted, past_of(run)).ask is not None
         return False
 
     return await (compute if call.is_quick else in_turn)(asks)
 
 
-async def rules_that_ask(run: Run, call: Call, actor: Actor, *, untrusted: bool) -> set[str]:
-    """Runs only the gates that need no I/O, so it counts and records nothing. Raises `Refusal`."""
-    local = await in_turn(_local_gates, run, call, actor, untrusted)
+async def rules_that_ask(judged: Step, call: Call, actor: Actor) -> set[str]:
+    """Judges an admitted call again, by the gates that need no I/O. It records nothing. Raises `Refusal`."""
+    untrusted, past = judged.decisions["policy"]["run_untrusted"], past_of(judged.run, judged)
+    local = await in_turn(_local_gates, judged.run, call, actor, untrusted, past)
     return {need.rule for need in local.ask.requirements} if local.ask else set()
 
 
-def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalResults:
-    """Runs the gates that need no I/O beyond the workspace's snapshots."""
+def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past) -> _LocalResults:
+    """Runs the gates that need no I/O beyond the workspace's snapshots, and the past if a rule reads that."""
     workspace, revision = actor.workspace, actor.workspace.policy_revision
     with gate(Gate.IDENTITY, revision):
         grant_ids = rights.permit(actor, run)
@@ -237,15 +254,14 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalR
             target.check(call.arguments)
         except SoitError as error:
             # The error names the argument and goes into the audit. The name itself may be sensitive.
-            screen = Screen(safety.OUTBOUND, policy.safety[safety.OUTBOUND])
-            raise SoitError.from_json(screen.apply(error.as_json()).value) from None
+            raise _screened(error, policy) from None
     with gate(Gate.SECRETS, revision):
         secrets = secrets_snapshot(workspace)
     with gate(Gate.SAFETY, revision):
-        classifier = policy.safety["classifier"] and Classifier(
-            policy.safety["classifier"], policy.egress, secrets
-        )
-        inspector = safety.Inspector(call.ref, policy.safety, classifier)
+        caller = Caller(run, actor.role, policy.groups_of(actor.email), actor.key_name)
+        settings = policy.safety["classifier"]
+        classifier = Classifier(settings, policy.egress, secrets, caller) if settings else None
+        inspector = safety.Inspector(call.ref, policy.screens, classifier)
         inspector = inspector.without_outbound_redaction() if call.handover else inspector
         screened = inspector.by_patterns(safety.OUTBOUND, call.arguments, call.parts)
         _refuse_if_blocked(screened, call.ref, revision)
@@ -254,17 +270,22 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool) -> _LocalR
             if screened.value != call.arguments:
                 target.check(screened.value)
         with gate(Gate.RULES, revision):
-            groups = policy.groups_of(actor.email)
             facts = rules.Facts(
-                run, call.ref, target.effect, screened.value, actor.role, groups, actor.key_name, untrusted
+                caller=caller,
+                ref=call.ref,
+                effect=target.effect,
+                arguments=screened.value,
+                untrusted=untrusted,
+                past=past,
             )
-            ask = _ask(rules.judge(policy.rules, facts), target, screened.value, revision)
+            asking, observed = rules.judge(policy.rules, facts)
+            ask = _ask(asking, target, screened.value, revision)
         with gate(Gate.EGRESS, revision):
             hosts = destinations.hosts_among(target, screened.value)
     except Refusal as refusal:
         refusal.findings = screened.findings
         raise
-    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, secrets, hosts)
+    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, observed, secrets, hosts)
 
 
 async def attach_credentials(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
@@ -343,6 +364,11 @@ def checks_in_commit(run: Run, clearance: Clearance, day: date) -> Iterator[Chec
             yield at(Gate.LIMIT, limits.check_day(limit, run, day, worst_case.tokens))
 
 
+def _require_same_history(past: Past, policy: Policy) -> None:
+    if not past.lock_if_current(policy.reads_history_for):
+        raise Outdated
+
+
 @contextmanager
 def _waiting_for_vault() -> Iterator[None]:
     try:
@@ -371,6 +397,13 @@ def key_allows(actor: Actor, call: Call) -> bool:
     """A key's list of tools covers those that its client runs only if it names any of them."""
     is_exempt = call.handover is not None and not actor.key_names_any(CLIENT_TOOL_PREFIX)
     return is_exempt or actor.key_allows(call.ref)
+
+
+def _screened(error: SoitError, policy: Policy) -> SoitError:
+    screened = safety.apply(policy.screens[safety.OUTBOUND], error.as_json(), skipped=["code"]).value
+    # An owner's own words may be among the keys, too.
+    is_whole = isinstance(screened, dict) and screened.keys() == error.as_json().keys()
+    return SoitError.from_json(screened) if is_whole else SoitError(error.code, "The arguments do not fit.")
 
 
 def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:

@@ -23,6 +23,10 @@ def policy_changed(author: Author, workspace: Workspace) -> None:
             listener(author, workspace)
 
 
+def is_in_one_change() -> bool:
+    return _is_deferred.get()
+
+
 def tenant_policy_changed(
     author: Author, tenant: Tenant, action: str, row: Row, details: dict[str, Any]
 ) -> None:

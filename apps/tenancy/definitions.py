@@ -220,7 +220,7 @@ class Setting(ABC):
     def would_change(self, data: Any) -> bool:
         return self.differs(self.validate(data), self.describe())
 
-    @transaction.atomic
+    @work.atomic
     def replace(self, actor: Actor, data: Any) -> Change:
         """Replaces all the values. Those that `data` leaves out go back to their defaults."""
         actor.require(self.action)

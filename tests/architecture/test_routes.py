@@ -37,7 +37,7 @@ from tests.support.workspaces import Workspace
 
 GUARDED = {route: who for route, who in TABLE.items() if who not in (PUBLIC, ACCOUNT)}
 #: Names in routes that are the same in every workspace.
-NOBODYS = {"export": "costs", "schema": "event.v1.json"}
+NOBODYS = {"export": "costs", "schema": "event.v1.json", "pack": "payments"}
 
 
 def lengthy(*values):
@@ -136,6 +136,7 @@ def objects(workspace, api, model, shop):
     endpoints = {"token_url": f"{shop.url}/token", "authorize_url": f"{shop.url}/authorize"}
     api.post("/mcp-servers", {"name": "crm", "url": f"{shop.url}/mcp", "auth": {**personal, **endpoints}})
     api.post("/skills", {"name": "tone", "description": "Tone.", "instructions": "Be kind."})
+    api.post("/tool-calls/authorize", {"tool": f"deploy_{workspace.name}", "arguments": {}})
     names = {
         "plugin": "plugins/warehouse",
         "mcp_server": "mcp-servers/crm",
@@ -187,6 +188,7 @@ def objects(workspace, api, model, shop):
         "erasure": erasure.id,
         "report": report.id,
         "release": release.id,
+        "finding": api.all("/policy/findings")[0]["id"],
         **NOBODYS,
     }
 

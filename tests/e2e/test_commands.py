@@ -31,7 +31,7 @@ def test_the_tour_holds_and_leaves_nothing_behind(instance):
     )
 
     assert report["ok"] is True
-    assert len(report["stops"]) == 14
+    assert len(report["stops"]) == 15
     assert list(instance.folder.iterdir()) == []
 
 

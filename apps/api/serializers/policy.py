@@ -17,6 +17,8 @@ from apps.tools.client import names
 from apps.tools.models import ClientTool, Tool
 from apps.workflows.models import Workflow
 
+_THOSE_THAT_MATTER = "Those that the rule names, or else the first few, as short texts."
+
 
 class Days(s.IntegerField):
     def __init__(self) -> None:
@@ -32,7 +34,19 @@ class ChangedCallSerializer(s.Serializer[Any]):
     created_at = s.DateTimeField(source="step.created_at")
     outcome = s.ChoiceField(["deny", "require_approval", "delay"])
     reason = s.CharField()
+    arguments = s.DictField(child=s.CharField(), help_text=_THOSE_THAT_MATTER)
     url = s.CharField()
+
+
+class ObservationSerializer(s.Serializer[Any]):
+    id = s.CharField(source="row.id")
+    run_id = s.CharField(source="row.step.run_id")
+    step_id = s.CharField(source="row.step_id")
+    target = s.CharField(source="row.step.target")
+    principal = s.CharField(source="row.step.run.principal")
+    outcome = s.ChoiceField(["deny", "require_approval"], source="row.outcome")
+    arguments = s.DictField(child=s.CharField(), help_text=_THOSE_THAT_MATTER)
+    created_at = s.DateTimeField(source="row.created_at")
 
 
 class BacktestSerializer(s.Serializer[Any]):
@@ -45,6 +59,7 @@ class BacktestSerializer(s.Serializer[Any]):
         help_text="The record lacks what the draft asks about. They are not in `checked`."
     )
     already_so = s.IntegerField(help_text="Of `calls`, those that the present policy would treat the same.")
+    only_observed = s.IntegerField(help_text="Of `calls`, those that a rule would stop once it is enforced.")
     summary = s.CharField()
     calls = ChangedCallSerializer(many=True, help_text="The newest 200 whose outcome would change.")
 

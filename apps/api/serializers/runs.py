@@ -9,6 +9,7 @@ from apps.approvals.models import Approval
 from apps.core.drf.serializers import Amount
 from apps.ledger.models import Artifact, CostEntry, Resolution, ToolCall
 from apps.ledger.statuses import Status
+from apps.policy.past import Provenance
 
 
 class BlankAsNull(s.CharField):
@@ -258,6 +259,25 @@ class ApprovalSerializer(s.Serializer[Any]):
         help_text="Whether the call was made. Null unless it is a tool's.",
     )
     created_at = s.DateTimeField(source="approval.created_at")
+
+
+class TracedArgumentSerializer(s.Serializer[Any]):
+    path = s.CharField(help_text="Such as `to[0]`.")
+    value = s.CharField(help_text="As a short text.")
+    matters = s.BooleanField(help_text="A rule that asked for the approval reads it.")
+    provenance = s.ChoiceField(
+        [one.value for one in Provenance],
+        allow_null=True,
+        help_text="Null if the conversation cannot be read.",
+    )
+    source = s.CharField(help_text="The ref of the tool that returned it, or words such as `the user`.")  # type: ignore[assignment]
+    passage = s.CharField(allow_null=True, help_text="The text around it there.")
+
+
+class WholeApprovalSerializer(ApprovalSerializer):
+    provenance = TracedArgumentSerializer(
+        many=True, allow_null=True, help_text="Where the first 50 values of a tool's arguments came from."
+    )
 
 
 class GivenFeedbackSerializer(s.Serializer[Any]):

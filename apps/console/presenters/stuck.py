@@ -50,7 +50,9 @@ def _about(row: Starter, problem: str) -> Notice:
 
 
 def _lacking_approvers(actor: Actor) -> Iterator[Notice]:
-    rules = list(Rule.objects.filter(action=Rule.Action.REQUIRE_APPROVAL).order_by("name"))
+    rules = list(
+        Rule.objects.filter(action=Rule.Action.REQUIRE_APPROVAL, mode=Rule.Mode.ENFORCE).order_by("name")
+    )
     pending = approvals.visible_approvals(actor).filter(Approval.having(Approval.State.PENDING))
     waiting = list(pending.prefetch_related(None).order_by("id")[:_MOST_APPROVALS])
     people = approvals.everyone() if rules or waiting else []

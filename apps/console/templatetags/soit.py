@@ -98,6 +98,12 @@ def exactly(value: Any) -> str:
 
 
 @register.filter
+def pairs(fields: dict[str, Any]) -> list[tuple[str, Any]]:
+    """In a template, `fields.items` would give the value of a field named "items"."""
+    return list(fields.items())
+
+
+@register.filter
 def on_one_line(value: Any) -> str:
     return with_escapes(json.dumps(value, ensure_ascii=False))
 

@@ -6,13 +6,14 @@ The library stops an expression after 10,000 turns of its loops, and limits noth
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from apps.core.bounded import quick
 from apps.core.data.documents import is_small
@@ -23,6 +24,18 @@ from apps.core.limits import MAX_REPLY_BYTES
 #: Each variable's name, with the name of its `cel.Type`.
 Variables = tuple[tuple[str, str], ...]
 
+
+class Function(NamedTuple):
+    """A function of one argument that is written in Python. Types are given by their names in `cel.Type`."""
+
+    name: str
+    takes: tuple[str, ...]
+    gives: str
+
+
+Functions = Mapping[Function, Callable[[Any], Any]]
+
+_NO_FUNCTIONS: Functions = MappingProxyType({})
 _QUICK_LENGTH = 500
 #: The size of the data times the number of places that read it.
 _QUICK_BYTES = 32 * 1024
@@ -51,25 +64,29 @@ class Fault(Enum):
     NOT_A_CONDITION = auto()
 
 
-def problem_in(source: str, variables: Variables, is_a_condition: bool) -> str | Fault | None:
+def problem_in(
+    source: str, variables: Variables, is_a_condition: bool, functions: tuple[Function, ...] = ()
+) -> str | Fault | None:
     """Returns why the source does not compile, or `NOT_A_CONDITION` if it should be one and is not."""
     _require_quick_to_compile(source)
     try:
-        kind = str(_compiled(source, variables, not is_a_condition).return_type())
+        kind = str(_compiled(source, variables, functions, not is_a_condition).return_type())
     except RuntimeError as error:
         return str(error).splitlines()[0].split(": ", 3)[-1]
     return Fault.NOT_A_CONDITION if is_a_condition and kind not in ("BOOL", "DYN") else None
 
 
-def truth_of(source: str, variables: Variables, data: Mapping[str, Any]) -> bool | Fault:
-    if isinstance(result := _evaluated(source, variables, data, is_wrapped=False), Fault):
+def truth_of(
+    source: str, variables: Variables, data: Mapping[str, Any], functions: Functions = _NO_FUNCTIONS
+) -> bool | Fault:
+    if isinstance(result := _evaluated(source, variables, data, functions, is_wrapped=False), Fault):
         return result
     return bool(result.value()) if str(result.type()) == "BOOL" else Fault.NOT_A_CONDITION
 
 
 def value_of(source: str, variables: Variables, data: Mapping[str, Any]) -> list[Any] | Fault:
     """Returns the JSON value in a list, which is empty for an optional that has none."""
-    if isinstance(result := _evaluated(source, variables, data, is_wrapped=True), Fault):
+    if isinstance(result := _evaluated(source, variables, data, _NO_FUNCTIONS, is_wrapped=True), Fault):
         return result
     try:
         text = json.dumps(
@@ -80,15 +97,29 @@ def value_of(source: str, variables: Variables, data: Mapping[str, Any]) -> list
     return Fault.OTHER if len(text) > MAX_REPLY_BYTES else list(json.loads(text))
 
 
-def _evaluated(source: str, variables: Variables, data: Mapping[str, Any], *, is_wrapped: bool) -> Any:
+def timestamp_of(time: datetime) -> Any:
+    """Inside a list or a map, the binding takes a time only in this form."""
+    from google.protobuf.timestamp_pb2 import Timestamp  # type: ignore[import-untyped]
+
+    return Timestamp(seconds=int(time.timestamp()), nanos=time.microsecond * 1000)
+
+
+def _evaluated(
+    source: str, variables: Variables, data: Mapping[str, Any], functions: Functions, *, is_wrapped: bool
+) -> Any:
     _require_quick_to_compile(source)
     outline = _outline_of(source)
     reads = sum(outline.names.count(name) for name, _ in variables)
     if not (outline.functions <= _QUICK_FUNCTIONS and is_small(data, _QUICK_BYTES // max(reads, 1))):
         quick.require_an_evaluator()
     try:
+        compiled = _compiled(source, variables, tuple(functions), is_wrapped)
+        # None of them is quick. That matters, since the binding crashes if it hands one an optional.
+        called = [one for one in functions if one.name in outline.functions]
         # CEL would silently end a string at a NUL.
-        result = _compiled(source, variables, is_wrapped).eval(data=all_storable(data))
+        result = compiled.eval(
+            data=all_storable(data), functions=_bound(called, functions) if called else None
+        )
         if str(result.type()) != "ERROR":
             return result
         why = result.plain_value()
@@ -97,6 +128,16 @@ def _evaluated(source: str, variables: Variables, data: Mapping[str, Any], *, is
     if "Key not found in map" in why:
         return Fault.MISSING
     return Fault.WRONG_TYPE if "No matching overloads" in why else Fault.OTHER
+
+
+def _bound(called: list[Function], functions: Functions) -> list[Any]:
+    from cel_expr_python import cel
+
+    return [
+        cel.Function(one.name, [getattr(cel.Type, kind)], False, functions[one], getattr(cel.Type, one.gives))
+        for one in called
+        for kind in one.takes
+    ]
 
 
 @dataclass(frozen=True)
@@ -138,13 +179,13 @@ def _as_json(value: Any) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _compiled(source: str, variables: Variables, is_wrapped: bool) -> Any:
+def _compiled(source: str, variables: Variables, functions: tuple[Function, ...], is_wrapped: bool) -> Any:
     """Compiles with one fixed order of an object's keys. Raises `RuntimeError` if `source` is not valid.
 
     A wrapped expression evaluates to `[value]`, or to `[]` for an empty optional.
     """
     quick.require_a_thread()
-    written, sorting = _environments(variables)
+    written, sorting = _environments(variables, functions)
     # Compile the source alone first, so that an error does not mention what is added to it.
     compiled = written.compile(source)
 
@@ -162,11 +203,11 @@ def _compiled(source: str, variables: Variables, is_wrapped: bool) -> Any:
 
 
 @cache
-def _environments(variables: Variables) -> tuple[Any, Any]:
+def _environments(variables: Variables, functions: tuple[Function, ...]) -> tuple[Any, Any]:
     """The language that users write, and the same with the extensions that sorting needs."""
     # A large library, which a process with no expressions never needs.
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
+    from cel_expr_python.ext import ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
 
     extensions = [
         ext_strings.ExtStrings(),
@@ -174,9 +215,17 @@ def _environments(variables: Variables) -> tuple[Any, Any]:
         ext_encoders.ExtEncoders(),
         ext_optional.ExtOptional(),
     ]
-    for_sorting = [ext_bindings.ExtBindings(), ext_lists.ExtLists()]
+    for_sorting = [ext_lists.ExtLists()]
     types = {name: getattr(cel.Type, kind) for name, kind in variables}
+
+    def overload(function: Function, kind: str) -> Any:
+        gives = getattr(cel.Type, function.gives)
+        return cel.Overload(
+            f"{function.name}_{kind}", return_type=gives, parameters=[getattr(cel.Type, kind)]
+        )
+
+    declared = [cel.FunctionDecl(one.name, [overload(one, kind) for kind in one.takes]) for one in functions]
     return (
-        cel.NewEnv(variables=types, extensions=extensions),
-        cel.NewEnv(variables=types, extensions=[*extensions, *for_sorting]),
+        cel.NewEnv(variables=types, extensions=extensions, functions=declared),
+        cel.NewEnv(variables=types, extensions=[*extensions, *for_sorting], functions=declared),
     )

@@ -32,10 +32,12 @@ def check(template: Any, variables: tuple[str, ...], place: str = "") -> None:
             raise Invalid({where: f"{{{{ {source[:100]} }}}} is not valid CEL: {reason}."})
 
 
-def problem_in(source: str, variables: cel.Variables, *, is_a_condition: bool) -> str | cel.Fault | None:
+def problem_in(
+    source: str, variables: cel.Variables, functions: tuple[cel.Function, ...] = (), *, is_a_condition: bool
+) -> str | cel.Fault | None:
     """`cel.problem_in`, within the bounds."""
     try:
-        return bounded(cel.problem_in, source, variables, is_a_condition, is_a_check=True)
+        return bounded(cel.problem_in, source, variables, is_a_condition, functions, is_a_check=True)
     except TooCostly as cost:
         return f"compiling it takes {cost}"
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any
@@ -60,7 +60,19 @@ def well_formed_json(value: Any) -> bytes:
 
 def all_storable(value: Any) -> Any:
     """Applies `storable` to a JSON value, keys included. A value that needs no change is not copied."""
-    return map_text(value, storable) if _UNSTORABLE_IN_JSON.search(json.dumps(value)) else value
+    written = json.dumps(value, default=lambda _: None)
+    return map_text(value, storable) if _UNSTORABLE_IN_JSON.search(written) else value
+
+
+def split_at_commas(text: str) -> list[str]:
+    """Reads a list that a person has typed on one line. An item in double quotes may have commas."""
+    items = re.findall(r'\s*"((?:[^"]|"")*)"\s*(?:,|$)|([^,]+)', text)
+    return list(filter(None, (quoted.replace('""', '"') or plain.strip() for quoted, plain in items)))
+
+
+def with_commas(items: Iterable[str]) -> str:
+    """The reverse of `split_at_commas`."""
+    return ", ".join('"' + item.replace('"', '""') + '"' if {*',"'} & {*item} else item for item in items)
 
 
 def suggest(name: str, known: list[str]) -> str:

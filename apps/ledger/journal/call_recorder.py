@@ -23,6 +23,7 @@ from apps.ledger.commit.checks import Check
 from apps.ledger.commit.commits import Commit
 from apps.ledger.commit.spend import Reservation
 from apps.ledger.decisions import Decisions, Gate, RefusalDecision
+from apps.ledger.journal import observations
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.journal.replay_source import Recorded
 from apps.ledger.models import (
@@ -215,7 +216,7 @@ class CallRecorder:
         commit.spend = spend = commit_spend.reserving(
             self.run, self.metered_as, admission.worst_case, calls=int(not self.is_continuation)
         )
-        commit.set_decisions(self.step, admission.decisions)
+        self._set_passed(commit, admission.decisions)
         commit.set(
             self.step,
             attempts=attempts,
@@ -398,9 +399,12 @@ class CallRecorder:
     def _begin_unsent(self, admission: Admission) -> Commit:
         commit = self._begin()
         used = self.step.decisions.get("secrets", [])
-        commit.set_decisions(self.step, {**admission.decisions, "secrets": used})
+        self._set_passed(commit, {**admission.decisions, "secrets": used})
         self._set_tool_call(commit, effect=admission.effect)
         return commit
+
+    def _set_passed(self, commit: Commit, decisions: Decisions) -> None:
+        commit.set_decisions(self.step, observations.carried_over(commit, self.step, decisions))
 
     def _end_attempt(
         self, attempt_result: AttemptResult, error: SoitError | None, charge: Charge | None

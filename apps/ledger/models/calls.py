@@ -156,3 +156,17 @@ class RequestInFlight(Scoped):
 
     class Meta(Scoped.Meta):
         indexes = [models.Index(fields=["principal_id", "target", "request_digest"])]
+
+
+class Observation(Scoped):
+    """Finds the calls that an observing rule would have stopped. `Step.decisions` has the record."""
+
+    id_prefix = "obs"
+
+    step = models.ForeignKey(Step, models.PROTECT, related_name="+")
+    rule = models.CharField(max_length=64)
+    #: `deny` or `require_approval`.
+    outcome = models.CharField(max_length=16)
+
+    class Meta(Scoped.Meta):
+        indexes = [models.Index(fields=["workspace", "rule", "id"])]

@@ -113,6 +113,8 @@ class Thread(Scoped):
     untrusted = models.BooleanField(default=False, db_default=False)
     #: How often some of its parts have been deleted. A turn that relies on stored parts checks it.
     prunings = models.PositiveIntegerField(default=0, db_default=0)
+    #: Retention has removed the records of some of its runs, so a rule cannot read its whole history.
+    lacks_runs = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
         constraints = [

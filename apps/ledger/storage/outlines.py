@@ -50,13 +50,28 @@ def numbers_in(outline: dict[str, Any]) -> list[int]:
     return [number for (number,) in struct.iter_unpack(">q", b64decode(outline["parts"]))]
 
 
-def request_from(outline: dict[str, Any], conversation_id: str) -> dict[str, Any] | None:
-    """The request exactly as it came, or None if any of its parts is gone or was changed."""
-    numbers, found = numbers_in(outline), dict[int, bytes]()
+def fields_in(outline: dict[str, Any]) -> list[str]:
+    """The field of the request that each of its parts is from, in order."""
+    return [path[-1] for path, count in outline["layout"] for _ in range(1 if count is None else count)]
+
+
+def parts_by_number(conversation_id: str, numbers: Iterable[int]) -> dict[int, Any]:
+    """The parts without their cache marks, leaving out any that are gone."""
+    return {number: json.loads(text) for number, text in _stored(conversation_id, list(numbers)).items()}
+
+
+def _stored(conversation_id: str, numbers: list[int]) -> dict[int, bytes]:
+    found = {}
     for start in range(0, len(numbers), _AT_ONCE):
         rows = Part.objects.filter(conversation=conversation_id, digest__in=numbers[start : start + _AT_ONCE])
         for row_id, number, ciphertext in rows.values_list("id", "digest", "ciphertext"):
             found[number] = packing.unpack(ciphertext, owner=row_id)
+    return found
+
+
+def request_from(outline: dict[str, Any], conversation_id: str) -> dict[str, Any] | None:
+    """The request exactly as it came, or None if any of its parts is gone or was changed."""
+    found = _stored(conversation_id, numbers := numbers_in(outline))
     texts, key = [found.get(number, b"") for number in numbers], b64decode(outline["key"])
     if _check(parts.digest_of(key, text) for text in texts) != outline["check"]:
         return None

@@ -83,6 +83,7 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
         for model in (ConversationSpend, Part):
             _delete(model.objects.filter(conversation__in=emptied))
         _delete(Thread.objects.filter(id__in=emptied))
+        Thread.objects.filter(id__in=threads).update(lacks_runs=True)
     # What is left of their copies, such as the name of a removed case, could no longer be traced to anyone.
     for kind in copies.registered:
         kind.erase(to_delete)

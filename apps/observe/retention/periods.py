@@ -7,7 +7,12 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.core.drf.serializers import Definition
+from apps.core.errors import Invalid
 from apps.observe.models import Retention
+from apps.policy.conditions import reads_the_past
+from apps.policy.models import Rule
+from apps.tenancy import changes
+from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import RowSetting
 from apps.tenancy.roles import Action
 
@@ -55,5 +60,28 @@ def content_lifetime(periods: Mapping[str, Any]) -> timedelta:
     return timedelta(days=days) if days else timedelta.max
 
 
+def is_content_free() -> bool:
+    return Retention.objects.filter(content_free=True).exists()
+
+
+def require_rules_to_fit() -> None:
+    """A rule that reads a conversation would deny every call once that had been erased."""
+    reading = [rule.name for rule in Rule.objects.order_by("name") if reads_the_past(rule.when)]
+    if reading and is_content_free():
+        message = (
+            f"These rules read conversations, and would deny calls without them: {', '.join(reading)}. "
+            "Change or delete them first."
+        )
+        raise Invalid({"content_free": message})
+
+
+class _Retention(RowSetting):
+    def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        super().store(actor, values, before)
+        # A manifest may go on to change those rules, so it is checked at its end.
+        if not changes.is_in_one_change():
+            require_rules_to_fit()
+
+
 #: New periods also apply to what is already stored.
-RETENTION = RowSetting("retention", RetentionSerializer, Action.GOVERN, model=Retention)
+RETENTION = _Retention("retention", RetentionSerializer, Action.GOVERN, model=Retention)

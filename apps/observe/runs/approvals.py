@@ -12,9 +12,11 @@ from apps.approvals.requests import requirements_of
 from apps.approvals.requirements import Person, Requirement
 from apps.core.data.redaction import redact
 from apps.ledger.access.runs import may_read_content
-from apps.ledger.models import Handover, Run, Step
+from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
+from apps.observe.runs.traced_arguments import TracedArgument, conditions_behind, traced_arguments
+from apps.policy.recorded_calls import names_in, those_that_matter
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -90,6 +92,25 @@ class ShownApproval:
         return (stored if self.is_approver else redact(stored)) or dict.fromkeys(
             ["arguments", "request", "definition"]
         )
+
+    @cached_property
+    def provenance(self) -> list[TracedArgument] | None:
+        if not self._has_a_tools_arguments:
+            return None
+        mattering = names_in(conditions_behind(self.approval))
+        return traced_arguments(
+            self._actor, self.approval, self.call["arguments"], mattering, is_approver=self.is_approver
+        )
+
+    @property
+    def arguments_that_matter(self) -> dict[str, str]:
+        if not self._has_a_tools_arguments:
+            return {}
+        return those_that_matter(redact(self.call["arguments"]), conditions_behind(self.approval))
+
+    @property
+    def _has_a_tools_arguments(self) -> bool:
+        return self.approval.step.type == StepType.TOOL and isinstance(self.call["arguments"], dict)
 
     @property
     def lead_up(self) -> dict[str, Any] | None:

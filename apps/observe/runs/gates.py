@@ -42,10 +42,14 @@ def _details(decisions: Decisions) -> dict[Gate, str | None]:
     permission, policy, egress = decisions["permission"], decisions["policy"], decisions.get("egress")
     key = f", with the key {permission['api_key']}" if permission.get("api_key") else ""
     grant = " and a grant" if permission.get("grant_ids") else ""
+    observed = "".join(
+        f"; {rule} would have {'denied it' if outcome == 'deny' else 'asked for approval'}, but only observes"
+        for rule, outcome in policy.get("observed", {}).items()
+    )
     return {
         Gate.SCHEMA: None if "handed_over" in decisions else "",
         Gate.IDENTITY: f"the {permission['role']} role{grant}{key}",
-        Gate.RULES: f"revision {policy['revision']}",
+        Gate.RULES: f"revision {policy['revision']}{observed}",
         Gate.EGRESS: f"{egress['host']}, {egress['verdict'].replace('_', ' ')} "
         f"at revision {egress['revision']}"
         if egress

@@ -4,16 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from apps.core.data import cache_marks
 from apps.core.data.redaction import redact, summarise
-from apps.core.errors import SoitError
 from apps.core.limits import MAX_SUMMARY_BYTES
 from apps.ledger.access.runs import may_read_content
 from apps.ledger.models import Report, Run, ToolCall
-from apps.ledger.storage import content, outlines
 from apps.ledger.storage.content import Contents
-from apps.llm.protocols import protocol_of
-from apps.llm.response_fields import object_of
+from apps.llm.reported_results import result_in_request
 from apps.observe.runs.contents import Reader
 from apps.tenancy.actors import Actor
 
@@ -41,21 +37,7 @@ def show_reports(actor: Actor, calls: Sequence[ToolCall], *, whole: bool) -> dic
             return None
         if row.digest:
             return Reader(contents, whole).value(run, row.digest)
-        text = _result_in(request, row, contents) if request and request.id in readable_ids else None
+        text = result_in_request(request, row, contents) if request and request.id in readable_ids else None
         return summarise(text) if text and not whole and len(text) > MAX_SUMMARY_BYTES else text
 
     return {row.tool_call_id: ShownReport(row, redact(result_of(row))) for row in rows}
-
-
-def _result_in(request: Run, row: Report, contents: Contents) -> str | None:
-    """Reads only the one message, since a request may have a long history."""
-    if (stored := contents.row(request.id, request.input_digest)) is None:
-        return None
-    try:
-        outline = content.read_stored(request, stored)
-    except SoitError:
-        return None
-    part = outlines.part_from(outline, request.conversation_id or "", row.part)
-    if part is None or (protocol := protocol_of(outline["envelope"])) is None:
-        return None
-    return protocol.view(object_of(cache_marks.as_message(part))).tool_results[row.position].text

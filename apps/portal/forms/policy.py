@@ -4,23 +4,23 @@ from django import forms
 
 from apps.console.forms.base import RowForm, SectionForm
 from apps.console.forms.derived import Derived
+from apps.core.data.text import split_at_commas, with_commas
 from apps.core.forms import Column, Lines, Rows, in_order_of
 from apps.ledger.models import Subject
 from apps.llm.models import Model
 from apps.policy import definitions, safety
 from apps.policy.detectors import KINDS
-from apps.policy.models import Budget, Limit, Rule
+from apps.policy.models import Budget, Limit
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
-from apps.tenancy.roles import Role
 from apps.tools.models import ClientTool, Tool
 
-_APPROVERS = ("roles", "groups", "members", "count")
+_ACTIONS = [(action, action.capitalize()) for action in ("observe", "redact", "block", "off")]
 _SIZES = ("per_minute", "per_day", "tokens_per_day")
 
 
-def _members() -> list[str]:
+def member_addresses() -> list[str]:
     return list(Membership.of_people().values_list("user__email", flat=True))
 
 
@@ -48,67 +48,16 @@ class TargetedForm(SectionForm):
             self.fields[f"{kind[:-1]}_patterns"].widget.attrs["rows"] = 1
             self.initial[f"{kind[:-1]}_patterns"] = [name for name in self._before[kind] if name not in names]
 
+    def chosen(self, kind: str) -> list[str]:
+        """The `tools` or the `models` that the form has now, though it may not be valid."""
+        patterns = self[f"{kind[:-1]}_patterns"].value() or []
+        lines = filter(None, map(str.strip, patterns.splitlines())) if isinstance(patterns, str) else patterns
+        return [*(self[kind].value() or []), *lines]
+
     def targets(self) -> dict[str, list[str]]:
         return {
             kind: in_order_of(before, [*self.cleaned_data[kind], *self.cleaned_data[f"{kind[:-1]}_patterns"]])
             for kind, before in self._before.items()
-        }
-
-
-class RuleForm(TargetedForm):
-    section = definitions.RULES
-    groups = [
-        ("", ["name", "description"]),
-        ("Calls", ["tools", "tool_patterns", "models", "model_patterns", "when", "action"]),
-        (
-            "Approval",
-            [*(f"approver_{part}" for part in _APPROVERS), "allow_self_approval", "expires_in_seconds"],
-        ),
-    ]
-    places = {f"approvers.{part}": f"approver_{part}" for part in _APPROVERS}
-    shown_when = dict.fromkeys(groups[2][1], ("action", [Rule.Action.REQUIRE_APPROVAL.value]))
-
-    description = Derived(rows=1, help_text="Callers and approvers are shown this.")
-    when = Derived(
-        initial=None,
-        widget=forms.Textarea({"rows": 2, "class": "code", "spellcheck": "false"}),
-        help_text="In CEL, over args, tool, model, effect, principal and run. Such as args.amount > 100, or "
-        "run.untrusted && effect == 'write'. Leave it empty for always. If it cannot be worked "
-        "out, the call is denied.",
-    )
-    action = Derived(label="Then", labels=Rule.Action, initial=Rule.Action.REQUIRE_APPROVAL.value)
-    approver_roles = Derived(
-        label="Approvers by role", labels=Role, initial=[Role.OWNER.value, Role.ADMIN.value]
-    )
-    approver_groups = Derived(label="By group")
-    approver_members = Derived(label="By name")
-    approver_count = Derived(label="How many must approve")
-    allow_self_approval = Derived(label="Callers may approve their own calls")
-    expires_in_seconds = Derived(label="Seconds to decide in")
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._approvers = self.initial.get("approvers", {})
-        self.initial.update({f"approver_{part}": value for part, value in self._approvers.items()})
-        groups = list(Group.objects.all())
-        self.offer("approver_groups", groups)
-        self.offer("approver_members", {*_members(), *self._approvers.get("members", [])})
-        self.fields["approver_groups"].help_text = (
-            "" if groups else "There are none yet. Add them under Groups."
-        )
-
-    def definition(self) -> dict[str, Any]:
-        approvers = {
-            part: in_order_of(self._approvers.get(part, []), self.cleaned_data[f"approver_{part}"])
-            for part in _APPROVERS[:3]
-        }
-        # Keep the approval settings even if the rule denies, so that they survive switching back.
-        kept = {name: self.cleaned_data[name] for name in ("allow_self_approval", "expires_in_seconds")}
-        return {
-            **self.given("name", "description", "when", "action"),
-            **kept,
-            **self.targets(),
-            "approvers": {**approvers, "count": self.cleaned_data["approver_count"]},
         }
 
 
@@ -185,7 +134,7 @@ class BudgetForm(SectionForm):
         found: dict[str, Any] = {
             **{kind: Subject.present().filter(kind=kind) for kind in ("agent", "workflow")},
             "group": Group.objects.all(),
-            "member": _members(),
+            "member": member_addresses(),
             "service_account": ServiceAccount.objects.all(),
             "api_key": ApiKey.objects.all(),
         }
@@ -198,10 +147,21 @@ class SafetyForm(RowForm):
     groups = [
         ("In what is sent to a model or a tool", [f"outbound_{kind}" for kind in KINDS]),
         ("In what they answer", [f"inbound_{kind}" for kind in KINDS]),
+        ("Your own patterns and words", ["patterns"]),
         ("Your own classifier", ["url", "secret_id", "action", "directions", "timeout_seconds"]),
     ]
-    places = {f"classifier.{name}": name for name in groups[2][1]}
+    places = {f"classifier.{name}": name for name in groups[3][1]}
 
+    patterns = Rows(
+        Column("name", "Name"),
+        Column("kind", "Finds", [("words", "Words"), ("pattern", "A pattern")]),
+        Column("text", "Words or pattern"),
+        Column("outbound", "When sent", _ACTIONS),
+        Column("inbound", "When answered", _ACTIONS),
+        label="What to find",
+        help_text="Put commas between words or phrases. "
+        "A pattern is a regular expression, such as EMP-[0-9]{6}.",
+    )
     url = Derived(label="URL", help_text="Leave it empty for none. It must pass egress.")
     secret_id = Derived(label="Bearer token")
     action = Derived(label="When it flags something", choices={"block": "Block", "observe": "Observe"})
@@ -231,14 +191,26 @@ class SafetyForm(RowForm):
     def describe(self) -> dict[str, Any]:
         settings = SAFETY.describe()
         actions = {f"{side}_{kind}": settings[side][kind] for side in safety.DIRECTIONS for kind in KINDS}
-        return {**actions, **(settings["classifier"] or {})}
+        patterns = list(map(_row_of_pattern, settings["patterns"]))
+        return {**actions, **(settings["classifier"] or {}), "patterns": patterns}
 
     def perform(self) -> Any:
         sides = {
             side: {kind: self.cleaned_data[f"{side}_{kind}"] for kind in KINDS} for side in safety.DIRECTIONS
         }
-        classifier = self.given(*self.groups[2][1]) if self.cleaned_data["url"] else None
+        classifier = self.given(*self.groups[3][1]) if self.cleaned_data["url"] else None
         if classifier is not None:
             classifier["directions"] = in_order_of(self["directions"].initial, classifier["directions"])
-        SAFETY.replace(self.actor, {**sides, "classifier": classifier})
+        patterns = list(map(_pattern_in_row, self.cleaned_data["patterns"] or []))
+        SAFETY.replace(self.actor, {**sides, "classifier": classifier, "patterns": patterns})
         return self.row
+
+
+def _row_of_pattern(entry: dict[str, Any]) -> dict[str, str]:
+    text = entry["pattern"] or with_commas(entry["words"])
+    return {**entry, "kind": "pattern" if entry["pattern"] else "words", "text": text}
+
+
+def _pattern_in_row(row: dict[str, str]) -> dict[str, Any]:
+    finds = {"pattern": row["text"]} if row["kind"] == "pattern" else {"words": split_at_commas(row["text"])}
+    return {**finds, **{name: row[name] for name in ("name", *safety.DIRECTIONS)}}

@@ -30,7 +30,6 @@ from apps.policy.models import (
     HostRequest,
     Limit,
     Revision,
-    Rule,
     Safety,
     Targeted,
     TenantLimits,
@@ -49,16 +48,6 @@ from apps.workflows.models import Workflow
 class TargetedAdmin(BacktestedAdmin):
     def covers(self, row: Targeted) -> str:
         return ", ".join([*row.tools, *(f"model {name}" for name in row.model_patterns)]) or "every call"
-
-
-@admin.register(Rule)
-class RuleAdmin(TargetedAdmin):
-    purpose = "A rule denies a call, or makes it wait for approval. A denial wins."
-    row_form = policy.RuleForm
-    list_display = ("name", "covers", "when", "then")
-
-    def then(self, rule: Rule) -> str:
-        return rule.get_action_display()
 
 
 @admin.register(Limit)

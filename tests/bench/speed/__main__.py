@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tests.bench.speed import capacity, conversations, loads, noises, processes
+from tests.bench.speed.history import history
 from tests.bench.speed.neighbours import neighbours
 from tests.bench.speed.races import race, rate_ratios, spread, verdict
 from tests.bench.speed.sides import ContextForge, Dbos, LiteLlm, Mock, Portkey, Soit
@@ -119,6 +120,7 @@ def main():
         conversations.protocols,
         conversations.agents,
         conversations.storage,
+        history,
         chat,
         latency,
         stream,

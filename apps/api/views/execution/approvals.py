@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.api.base.viewsets import ScopedViewSet
-from apps.api.serializers.runs import ApprovalSerializer
+from apps.api.serializers.runs import ApprovalSerializer, WholeApprovalSerializer
 from apps.approvals import services
 from apps.approvals.models import Approval
 from apps.core.drf.filters import PeriodQuery, within
@@ -37,8 +37,10 @@ class ApprovalViewSet(ScopedViewSet):
         page = show_approvals(self.actor, self.paginate_queryset(found) or [])
         return self.page_of(page or [], ApprovalSerializer)
 
+    @extend_schema(responses=WholeApprovalSerializer)
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
-        return self._shown(services.find(self.actor, id))
+        [shown] = show_approvals(self.actor, [services.find(self.actor, id)])
+        return Response(WholeApprovalSerializer(shown).data)
 
     @extend_schema(request=services.NoteSerializer)
     @action(["POST"], detail=True)

@@ -19,7 +19,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Invalid
 from apps.manifests import apply
 from apps.ops.backup import review
-from apps.policy import definitions, holds, host_requests, revisions
+from apps.policy import definitions, holds, host_requests, observations, revisions
 from apps.policy.models import Hold, HostRequest, Revision
 from apps.policy.safety import SAFETY
 from apps.tenancy.roles import Action
@@ -28,6 +28,15 @@ from apps.tenancy.workspaces import find_tenant
 
 class RuleViewSet(SectionViewSet):
     section = definitions.RULES
+    needs = {**SectionViewSet.needs, "observations": Action.AUDIT}
+
+    @extend_schema(responses=shown.ObservationSerializer(many=True))
+    @action(["GET"], detail=True)
+    def observations(self, request: Request, name: str) -> Response:
+        """The calls that the rule would have stopped while it only observed."""
+        rule = self.get_object()
+        rows = self.paginate_queryset(observations.observations_by(self.actor, rule)) or []
+        return self.page_of(observations.shown(self.actor, rule, rows), shown.ObservationSerializer)
 
 
 class LimitViewSet(SectionViewSet):

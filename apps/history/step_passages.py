@@ -1,0 +1,97 @@
+"""Reads the passages in runs' inputs and in their steps."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from apps.agents import pins
+from apps.core.http.request_context import Source
+from apps.history import handed_on, requests
+from apps.history.passages import Passage, text_of_arguments, text_of_result
+from apps.knowledge.models import RECALL
+from apps.ledger.models import Run, Step, StepType
+from apps.ledger.statuses import Status
+from apps.ledger.storage import content
+from apps.ledger.storage.content import Contents
+from apps.llm.protocols import Protocol, protocol_of
+from apps.llm.response_fields import object_of, text_of
+from apps.policy.past import Provenance
+from apps.workflows.graphs import Type
+
+#: The origin of a run's input, and what to call it, if it did not come from the user.
+_BY_DOOR: dict[str, tuple[Provenance, str]] = {
+    Source.TRIGGER: (Provenance.UNTRUSTED, "a trigger's payload"),
+    Source.MCP: (Provenance.MODEL, requests.MODEL),
+}
+_INPUT_NODE = f"node:{Type.INPUT}"
+
+
+class PassageReader:
+    """Reads one scope's passages. Give it each run before its steps, and each only once."""
+
+    def __init__(self) -> None:
+        self._requests = requests.RequestReader()
+        self._version_ids: set[str] = set()
+        #: By the id of a call on /v1: its protocol, and whether it offered no tools.
+        self._turns: dict[str, tuple[Protocol | None, bool]] = {}
+
+    def of_run(self, run: Run, contents: Contents) -> Iterator[Passage]:
+        said = partial(Passage, at=run.created_at, run_id=run.id)
+        if run.version is None:
+            yield from self._of_request(run, contents) if run.mode == StepType.MODEL else ()
+            return
+        if run.version.id not in self._version_ids:
+            self._version_ids.add(run.version.id)
+            written = [run.version.spec.get("instructions"), run.version.spec.get("nodes")]
+            yield said(text_of_arguments(written), Provenance.USER, source=requests.INSTRUCTIONS)
+        given = contents.value(run.id, run.input_digest)
+        origin, source = _giver_of(run)
+        yield said(text_of_arguments(given), origin, source=source, is_opening=bool(run.conversation_id))
+        if brought := object_of(contents.value(run.id, run.pinned_digest)).get(pins.CLIENT):
+            yield said(text_of(brought.get("context")), Provenance.USER, source="the application")
+            yield from requests.passages_in_messages(run, brought.get("earlier"))
+
+    def _of_request(self, run: Run, contents: Contents) -> Iterator[Passage]:
+        if (row := contents.row(run.id, run.input_digest)) is None:
+            raise content.missing(run)
+        stored = content.read_stored(run, row)
+        if not row.is_outline:
+            self._turns[run.id] = protocol_of(stored), True
+            for passage in requests.passages_in_messages(run, object_of(stored).get("messages")):
+                passage.is_opening = passage.is_toolless = True
+                yield passage
+            return
+        self._turns[run.id] = protocol_of(stored["envelope"]), not requests.offers_tools(stored)
+        passages = list(self._requests.read(run, stored))
+        is_first = run.conversation_id == run.id_of_own_conversation
+        yield from handed_on.split_off_summaries(run, passages) if is_first else passages
+
+    def of_ended_step(self, step: Step, contents: Contents) -> Iterator[Passage]:
+        """A child's answer is left out, since its own steps say where that came from."""
+        assert step.ended_at is not None
+        has_result = "policy" in step.decisions and "handed_over" not in step.decisions
+        if step.refused_at or not step.output_digest or not (has_result or step.target == _INPUT_NODE):
+            return
+        said = partial(Passage, at=step.ended_at, run_id=step.run_id)
+        output = contents.value(step.run_id, step.output_digest)
+        if step.type == StepType.MODEL:
+            protocol, is_toolless = self._turns.get(step.run_id, (None, False))
+            texts = requests.texts_in_answer(output, protocol)
+            yield requests.passage_of_answer(step, texts, is_toolless=is_toolless)
+        elif step.target == RECALL:
+            yield from handed_on.recalled_notes(step, output)
+        elif step.target != _INPUT_NODE:
+            yield said(text_of_result(output), origin_of_results(step), source=str(step.target))
+        elif step.status == Status.SUCCEEDED:
+            yield said(text_of_arguments(output), Provenance.USER, source="a person's answer")
+
+
+def origin_of_results(step: Step) -> Provenance:
+    return Provenance.UNTRUSTED if step.decisions.get("untrusted") else Provenance.TOOL
+
+
+def _giver_of(run: Run) -> tuple[Provenance, str]:
+    if run.depth:
+        return Provenance.MODEL, requests.MODEL
+    while run.source is not None:
+        run = run.source
+    return _BY_DOOR.get(run.door, (Provenance.USER, requests.USER))
