@@ -22,6 +22,8 @@ ANY_SKILL = f"{definitions.PREFIX}*"
 
 #: The pinned key for what the caller supplied: its own `tools`, its `context` and `earlier` messages.
 CLIENT = "client"
+#: In one of those messages, it stands between the ref of a client's tool and a result that came too late.
+LATE_RESULT = " did run after all: "
 
 #: The arguments of an agent that is called as a tool.
 DELEGATION = {

@@ -1,25 +1,22 @@
 """Finds the text that a model wrote in one conversation, and that comes up in another."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from apps.core.errors import SoitError
-from apps.history.passages import Passage, tidy
-from apps.history.requests import MODEL, texts_in_answer
+from apps.history.passages import Passage
+from apps.history.requests import passage_of_answer, texts_in_answer
 from apps.knowledge.models import Note
 from apps.ledger.models import Run, Step
 from apps.ledger.storage import content
 from apps.ledger.storage.content import Contents
-from apps.llm.protocols import protocol_of
 from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.targets.routes import protocol_of_route
 from apps.policy.past import Provenance
 
 #: A summary or a task is looked for among so many of its caller's answers, from so long before.
 MOST_ANSWERS, LOOKED_BACK = 50, timedelta(minutes=10)
-#: Anything shorter may be the same by chance.
-SHORTEST = 30
 
 
 def recalled_notes(step: Step, result: Any) -> Iterator[Passage]:
@@ -34,25 +31,12 @@ def recalled_notes(step: Step, result: Any) -> Iterator[Passage]:
         yield Passage(text, origin, step.ended_at, run.id, "a note", written_in=written_in.get(text, ""))
 
 
-def split_off_summaries(first_turn: Run, passages: list[Passage]) -> list[Passage]:
-    """Takes earlier answers out of what the user seems to say first.
+def recent_answers(turn: Run) -> Iterator[Passage]:
+    """What models told the same caller just before a conversation's first turn, the newest first.
 
     A client that names no conversation starts a new one when it replaces its history with a summary, or
     gives a task to another agent.
     """
-    openings = [one for one in passages if one.is_opening and one.origin is Provenance.USER]
-    copies = []
-    for step, text in _recent_answers(first_turn) if openings else ():
-        for opening in (one for one in openings if text in one.text):
-            copies.append(
-                replace(opening, text=text, origin=Provenance.MODEL, source=MODEL, written_in=step.id)
-            )
-            opening.text = opening.text.replace(text, "…")
-            opening.folded = opening.text.lower()
-    return [*copies, *passages]
-
-
-def _recent_answers(turn: Run) -> Iterator[tuple[Step, str]]:
     earlier = Run.objects.filter(
         ended_at__range=(turn.created_at - LOOKED_BACK, turn.created_at),
         principal_id=turn.principal_id,
@@ -61,17 +45,15 @@ def _recent_answers(turn: Run) -> Iterator[tuple[Step, str]]:
     ).exclude(conversation=turn.conversation_id)
     runs = {run.id: run for run in earlier.order_by("-ended_at")[:MOST_ANSWERS]}
     contents = Contents(runs.values())
-    for step in Step.objects.filter(run__in=list(runs), error_code="") if runs else ():
+    for step in Step.objects.filter(run__in=list(runs), error_code="").order_by("-id") if runs else ():
         run = runs[step.run_id]
         if (stored := contents.row(run.id, run.input_digest)) is None:
             continue
         try:
-            protocol = protocol_of(content.read_stored(run, stored)["envelope"])
+            protocol = protocol_of_route(content.read_stored(run, stored)["envelope"])
             answer = contents.value(run.id, step.output_digest)
         except SoitError:
             continue
-        for text in map(tidy, texts_in_answer(answer, protocol)):
-            # A client may keep only a part of it, such as one of a call's arguments.
-            yield from (
-                (step, part) for part in {text: 0, **dict.fromkeys(text.split("\n"))} if len(part) >= SHORTEST
-            )
+        passage = passage_of_answer(step, texts_in_answer(answer, protocol), is_toolless=False)
+        passage.written_in = step.id
+        yield passage

@@ -1,7 +1,7 @@
 """Texts that were said in a conversation, and finding a value in them as whole tokens. No I/O."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -9,14 +9,20 @@ from typing import Any
 
 from apps.core.data.documents import read_loosely
 from apps.core.data.redaction import is_sensitive, redact
-from apps.core.data.text import ELLIPSIS, clip, storable
+from apps.core.data.text import ELLIPSIS, HANGUL, UNSPACED, clip, storable
+from apps.history.copies import Suspicion
 from apps.policy.past import Provenance
 
-#: Letters and digits, but for those of Thai, Japanese and Chinese, which have no spaces between words.
-_WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 # An address, a host or a decimal is one token, so its punctuation joins what is on both sides.
-_TOKEN_GOES_BACK = re.compile(rf"{_WORD}[.@+'-]?\Z")
-_TOKEN_GOES_ON = re.compile(rf"[.@+-]?{_WORD}")
+_TOKEN_GOES_BACK = re.compile(rf"[^\W{UNSPACED}][.@+'-]?\Z")
+_TOKEN_GOES_ON = re.compile(rf"[.@+-]?[^\W{UNSPACED}{HANGUL}]|(?<=[{HANGUL}])\w")
+#: Such as 1,500 and 12,50, but not the cells of a CSV file's row.
+_NUMBER_WITH_COMMAS = re.compile(
+    r"(?<!\w)(?<!\w,)(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d[\d.]*,\d\d?)(?!,?\w)", re.ASCII
+)
+_LONGEST_NUMBER = 30
+#: In JSON, the n of \n would pass for the start of a word, and [1,200] for one number.
+_MISLEADING_IN_JSON = re.compile(r"\\|\d,\d")
 _AROUND = 100
 
 
@@ -28,8 +34,10 @@ class Passage:
     run_id: str
     #: The ref of the tool that returned it, or else what it is, such as "the instructions".
     source: str
-    #: It opens a request or a run, so a program may have put it together from earlier text.
-    is_opening: bool = False
+    #: If it arrives as the user's, how readily it is taken for a copy of earlier text.
+    suspicion: Suspicion = Suspicion.REPLY
+    #: For the opening of a conversation with no name, the answers elsewhere that it may have copied.
+    earlier_answers: Sequence["Passage"] = ()
     #: It is from a model request that offered no tools, or is the answer to one.
     is_toolless: bool = False
     #: For a result in a client's request. Its tool's present settings say whether it is trusted.
@@ -52,11 +60,17 @@ def places_of(needle: str, text: str) -> Iterator[tuple[int, bool]]:
     """Yields each index of `needle` in `text`, with whether it is made of whole tokens there."""
     at = text.find(needle)
     while at != -1:
-        is_cut = _TOKEN_GOES_BACK.search(text, max(at - 2, 0), at) or _TOKEN_GOES_ON.match(
-            text, at + len(needle)
-        )
-        yield at, not is_cut
+        yield at, _is_whole(text, at, at + len(needle))
         at = text.find(needle, at + 1)
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    if _TOKEN_GOES_BACK.search(text, max(start - 2, 0), start) or _TOKEN_GOES_ON.match(text, end):
+        return False
+    if "," not in (text[start - 1 : start], text[end : end + 1]):
+        return True
+    numbers = _NUMBER_WITH_COMMAS.finditer(text, max(start - _LONGEST_NUMBER, 0), end + _LONGEST_NUMBER)
+    return not any(one.start() < edge < one.end() for one in numbers for edge in (start, end))
 
 
 def spellings_of(value: Any) -> list[str]:
@@ -65,7 +79,8 @@ def spellings_of(value: Any) -> list[str]:
         number = Decimal(repr(value))
         forms = [f"{number.normalize():f}"] if isinstance(value, float) else [str(value)]
         forms += [text for places in (0, 1, 2) if Decimal(text := f"{number:.{places}f}") == number]
-        return list(dict.fromkeys([*forms, *(f"{Decimal(form):,f}" for form in forms)]))
+        with_a_comma = [form.replace(".", ",") for form in forms if form[-3:-2] == "."]
+        return list(dict.fromkeys([*forms, *(f"{Decimal(form):,f}" for form in forms), *with_a_comma]))
     return [] if value is None else list(filter(None, [tidy(str(value)).lower()]))
 
 
@@ -105,6 +120,13 @@ def text_of_arguments(arguments: Any) -> str:
     return "" if arguments is None else str(arguments)
 
 
+def text_of_keys(value: Any) -> str:
+    """What `text_of_arguments` leaves out. A key may be an id or an address too."""
+    if isinstance(value, dict):
+        return "\n".join(f"{name} {text_of_keys(item)}" for name, item in value.items())
+    return "\n".join(map(text_of_keys, value)) if isinstance(value, list) else ""
+
+
 def _to_hide(name: str, value: Any) -> str:
     """Writes a field with a sensitive name in a form that `redact` knows. Returns "" for any other."""
     if not is_sensitive(name):
@@ -116,9 +138,8 @@ def _to_hide(name: str, value: Any) -> str:
 def text_of_result(result: Any) -> str:
     """The keys too, since some results have ids there."""
     if isinstance(result, str):
-        # In JSON, the n of \n would pass for the start of the next word.
-        has_escapes = result.lstrip().startswith(("{", "[", '"')) and "\\" in result
-        parsed = read_loosely(result) if has_escapes else result
+        is_to_parse = result.lstrip().startswith(("{", "[", '"')) and _MISLEADING_IN_JSON.search(result)
+        parsed = read_loosely(result) if is_to_parse else result
         return parsed if isinstance(parsed, str) else text_of_result(parsed)
     if isinstance(result, dict):
         return "\n".join(

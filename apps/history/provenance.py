@@ -1,16 +1,15 @@
 """Works out where a value came from, given a conversation's passages. No I/O."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from apps.history.copies import Side, Suspicion, is_copy, sides_of
 from apps.history.passages import Passage, leaves_of, places_of, spellings_of
 from apps.policy.past import Provenance, Unavailable
 
 #: The processor time for all the values of one call.
 SECONDS = 1
-#: How many other words a line needs, for a user's reply that has it to count as a copy of it.
-_WORDS_OF_A_COPY = 3
 
 
 class Trace(NamedTuple):
@@ -35,13 +34,10 @@ class Tracer:
         None if the other conversation cannot be read.
         """
         self._is_trusted, self._trace_elsewhere = is_trusted, trace_elsewhere
-        # An agent's client also has a model make titles, summaries and digests of web pages. It sends those
-        # as the user's words, but with no tools. What comes before the agent's first turn is no summary.
-        first_turn = next((at for at, one in enumerate(passages) if _opens_a_turn(one)), None)
-        self._has_side_requests = first_turn is not None
-        self._passages = [
-            one for at, one in enumerate(passages) if at >= (first_turn or 0) or not one.is_toolless
-        ]
+        self._passages = passages
+        # An agent's client also has a model make titles, plans, summaries and digests of web pages. It sends
+        # those side requests as the user's words, but with no tools.
+        self._first_turn = next((at for at, one in enumerate(passages) if _opens_a_turn(one)), None)
         self._deadline = time.thread_time() + SECONDS
 
     def provenance_of(self, value: Any) -> Provenance:
@@ -52,12 +48,20 @@ class Tracer:
     def trace(self, value: Any) -> Trace:
         """It is the user's if they said it anywhere. Otherwise its first appearance decides."""
         needles, first, earlier = spellings_of(value), None, list[Passage]()
-        for passage in (one for one in self._passages if self._find(needles, one.folded)):
-            if not (passage.is_toolless and self._has_side_requests):
+        was_in_a_prompt = False
+        for at, passage in enumerate(self._passages):
+            if next(self._places(needles, passage), None) is None:
+                continue
+            if not passage.is_toolless or self._first_turn is None:
                 found = self._trace_in(passage, value, earlier)
                 if found is not None and found.origin is Provenance.USER:
                     return found
                 first = first or found
+            elif at < self._first_turn:
+                # A title or a plan may only repeat the task, which the user has yet to give to the agent.
+                was_in_a_prompt |= passage.origin is Provenance.USER
+                if was_in_a_prompt:
+                    continue
             if passage.origin is not Provenance.USER:
                 earlier.append(passage)
         return first if first is not None and first.origin is not Provenance.MODEL else NOWHERE
@@ -65,40 +69,42 @@ class Tracer:
     def _trace_in(self, passage: Passage, value: Any, earlier: Sequence[Passage]) -> Trace | None:
         """None if the passage has the value only in a copy of an `earlier` one."""
         if passage.written_in:
-            found = self._trace_elsewhere(value, passage.written_in)
-            return Trace(passage.origin, passage) if found is None else found
+            return self._trace_elsewhere(value, passage.written_in) or Trace(passage.origin, passage)
         if passage.origin is not Provenance.USER:
             return Trace(self._origin_of(passage), passage)
-        needles = spellings_of(value)
-        is_own = self._find(needles, self._without_copies(passage, earlier, needles))
-        return Trace(Provenance.USER, passage) if is_own else None
+        needles, answer = spellings_of(value), None
+        for said in self._sides(needles, passage):
+            if self._source_of(said, needles, earlier, passage.suspicion):
+                continue
+            if (source := self._source_of(said, needles, passage.earlier_answers, Suspicion.INPUT)) is None:
+                return Trace(Provenance.USER, passage)
+            answer = answer or source
+        return self._trace_in(answer, value, ()) if answer else None
 
     def _origin_of(self, passage: Passage) -> Provenance:
         if passage.client_tool is None:
             return passage.origin
         return Provenance.TOOL if self._is_trusted(passage.client_tool) else Provenance.UNTRUSTED
 
-    def _without_copies(self, said: Passage, earlier: Sequence[Passage], needles: Sequence[str]) -> str:
-        """Blanks the lines that a model or a tool wrote before, though they arrive as the user's."""
-        text, own_lines = said.folded, set(said.folded.split("\n")) if said.is_opening else set()
-        for line in {line for passage in earlier for line in passage.folded.split("\n")}:
-            if (span := self._find(needles, line)) is None:
-                continue
-            rest = f"{line[: span[0]]} {line[span[1] :]}".split()
-            words = sum(any(map(str.isalnum, word)) for word in rest)
-            if line in own_lines or words >= (1 if said.is_opening else _WORDS_OF_A_COPY):
-                text = text.replace(line, " " * len(line))
-        return text
+    def _source_of(
+        self, said: Sequence[Side], needles: Sequence[str], earlier: Sequence[Passage], suspicion: Suspicion
+    ) -> Passage | None:
+        for passage in earlier:
+            if any(is_copy(said, sides, suspicion) for sides in self._sides(needles, passage)):
+                return passage
+        return None
 
-    def _find(self, needles: Sequence[str], text: str) -> tuple[int, int] | None:
+    def _sides(self, needles: Sequence[str], passage: Passage) -> Iterator[tuple[Side, Side]]:
+        return (sides_of(passage.folded, *place) for place in self._places(needles, passage))
+
+    def _places(self, needles: Sequence[str], passage: Passage) -> Iterator[tuple[int, int]]:
         self._check_time()
         for needle in needles:
-            for count, (at, is_whole) in enumerate(places_of(needle, text), 1):
+            for count, (at, is_whole) in enumerate(places_of(needle, passage.folded), 1):
                 if is_whole:
-                    return at, at + len(needle)
-                if count % 1000 == 0:
+                    yield at, at + len(needle)
+                if count % 100 == 0:
                     self._check_time()
-        return None
 
     def _check_time(self) -> None:
         if time.thread_time() > self._deadline:

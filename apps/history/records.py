@@ -6,7 +6,7 @@ from apps.core.data.json_writer import compact
 from apps.core.limits import MIB
 from apps.history import calls, requests
 from apps.history.calls import AdmittedCall
-from apps.history.passages import Passage, text_of_arguments, text_of_result
+from apps.history.passages import Passage, text_of_arguments, text_of_keys, text_of_result
 from apps.history.scopes import Scope, in_batches
 from apps.history.step_passages import PassageReader, origin_of_results
 from apps.ledger.models import Run, Step, ToolCall
@@ -82,8 +82,8 @@ class Record:
         self._grow(len(compact([call.args if is_new else None, call.result])))
         if self.with_passages and is_new:
             # Where no model's answer is on record, this still keeps a tool's echo from vouching for a value.
-            text = text_of_arguments(call.args)
-            self._add([Passage(text, Provenance.MODEL, row.step.created_at, row.run_id, requests.MODEL)])
+            for text in (text_of_arguments(call.args), text_of_keys(call.args)):
+                self._add([Passage(text, Provenance.MODEL, row.step.created_at, row.run_id, requests.MODEL)])
         if self.with_passages and was_told_later and admitted.known_at:
             text, origin = text_of_result(call.result), origin_of_results(row.step)
             self._add([Passage(text, origin, admitted.known_at, row.run_id, call.tool)])
@@ -105,7 +105,8 @@ class Record:
 
     def _add(self, passages: list[Passage]) -> None:
         self.passages += [one for one in passages if one.text]
-        self._grow(sum(2 * len(one.text) for one in passages))
+        answers = {answer.written_in: answer for one in passages for answer in one.earlier_answers}
+        self._grow(sum(2 * len(one.text) for one in (*passages, *answers.values())))
 
     def _grow(self, size: int) -> None:
         self.size += size

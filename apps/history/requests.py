@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from apps.core.data.documents import read_loosely
+from apps.history.copies import Suspicion
 from apps.history.passages import Passage, text_of_arguments, text_of_result
 from apps.ledger.models import Run, Step
 from apps.ledger.storage import content, outlines
-from apps.llm.protocols import CHAT, Protocol, protocol_of
+from apps.llm.protocols import CHAT, Protocol
 from apps.llm.protocols.views import ASSISTANT, INSTRUCTING, Message
 from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.targets.routes import protocol_of_route
 from apps.policy.past import Provenance
 from apps.tools.client import names
 
@@ -31,7 +33,7 @@ class RequestReader:
         self._answers: dict[int, dict[str, str]] = {}
 
     def read(self, run: Run, outline: dict[str, Any]) -> Iterator[Passage]:
-        protocol, has_tools = protocol_of(outline["envelope"]) or CHAT, offers_tools(outline)
+        protocol, has_tools = protocol_of_route(outline["envelope"]) or CHAT, offers_tools(outline)
         parts = list(zip(outlines.numbers_in(outline), outlines.fields_in(outline), strict=True))
         new = {
             number for number, field in parts if field != "tools" and (number, has_tools) not in self._read
@@ -49,7 +51,8 @@ class RequestReader:
                 if view.role == ASSISTANT:
                     self._answers[number] = {call.id: call.name for call in view.tool_calls}
                 for passage in _passages_of(run, view, object_of(message), called):
-                    passage.is_opening = is_opening or view.role in INSTRUCTING
+                    if is_opening or view.role in INSTRUCTING:
+                        passage.suspicion = Suspicion.OPENING
                     passage.is_toolless = not has_tools and passage.source in (INSTRUCTIONS, USER, MODEL)
                     yield passage
             # Providers repeat ids, so a result belongs to the last call before it that has its id.
@@ -102,7 +105,7 @@ def texts_in_answer(answer: Any, protocol: Protocol | None) -> list[str]:
     arguments = (
         read_loosely(text_of(call.get("arguments"))) for call in objects_of(answer.get("tool_calls"))
     )
-    return [text_of(answer.get("text")), *map(text_of_arguments, arguments)]
+    return [*_as_read(text_of(answer.get("text"))), *map(text_of_arguments, arguments)]
 
 
 def passage_of_answer(step: Step, texts: Sequence[str], *, is_toolless: bool) -> Passage:
@@ -114,5 +117,12 @@ def passage_of_answer(step: Step, texts: Sequence[str], *, is_toolless: bool) ->
 
 def _written_in(messages: Iterable[Message]) -> Iterator[str]:
     for message in messages:
-        yield message.text
+        yield from _as_read(message.text)
         yield from (text_of_arguments(call.arguments) for call in message.tool_calls)
+
+
+def _as_read(text: str) -> list[str]:
+    """A model's text and, if that is JSON, its values, since a client may pass on only one of them."""
+    bare = text.strip().removeprefix("```json").strip("`\n")
+    parsed = read_loosely(bare) if bare.startswith(("{", "[")) else None
+    return [text, text_of_arguments(parsed)] if isinstance(parsed, dict | list) else [text]

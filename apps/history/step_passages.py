@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from apps.agents import pins
 from apps.core.http.request_context import Source
 from apps.history import handed_on, requests
-from apps.history.passages import Passage, text_of_arguments, text_of_result
+from apps.history.copies import Suspicion
+from apps.history.passages import Passage, text_of_arguments, text_of_keys, text_of_result
 from apps.knowledge.models import RECALL
-from apps.ledger.models import Run, Step, StepType
+from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage import content
 from apps.ledger.storage.content import Contents
-from apps.llm.protocols import Protocol, protocol_of
-from apps.llm.response_fields import object_of, text_of
+from apps.llm.protocols import Protocol, route_of
+from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.targets.routes import COUNT_TOKENS, INPUT_TOKENS, protocol_of_route
 from apps.policy.past import Provenance
+from apps.schedules.models import PINNED_TEMPLATE
 from apps.workflows.graphs import Type
 
 #: The origin of a run's input, and what to call it, if it did not come from the user.
@@ -43,27 +47,38 @@ class PassageReader:
             self._version_ids.add(run.version.id)
             written = [run.version.spec.get("instructions"), run.version.spec.get("nodes")]
             yield said(text_of_arguments(written), Provenance.USER, source=requests.INSTRUCTIONS)
-        given = contents.value(run.id, run.input_digest)
-        origin, source = _giver_of(run)
-        yield said(text_of_arguments(given), origin, source=source, is_opening=bool(run.conversation_id))
+        given, first = contents.value(run.id, run.input_digest), _first_run_of(run)
+        origin, source = _giver_of(first)
+        # An agent that runs elsewhere may hand a task to one of SOIT's, in its own conversation.
+        suspicion = Suspicion.INPUT if run.conversation_id else Suspicion.REPLY
+        for text in (text_of_arguments(given), text_of_keys(given)):
+            yield said(text, origin, source=source, suspicion=suspicion)
+        if origin is Provenance.UNTRUSTED:
+            pinned = object_of(Contents([first], [first.pinned_digest]).value(first.id, first.pinned_digest))
+            template = text_of_arguments(pinned.get(PINNED_TEMPLATE))
+            yield said(template, Provenance.USER, source="the trigger's template")
         if brought := object_of(contents.value(run.id, run.pinned_digest)).get(pins.CLIENT):
             yield said(text_of(brought.get("context")), Provenance.USER, source="the application")
-            yield from requests.passages_in_messages(run, brought.get("earlier"))
+            yield from _in_earlier_messages(run, brought.get("earlier"))
 
     def _of_request(self, run: Run, contents: Contents) -> Iterator[Passage]:
         if (row := contents.row(run.id, run.input_digest)) is None:
             raise content.missing(run)
         stored = content.read_stored(run, row)
+        if route_of(stored) in (COUNT_TOKENS, INPUT_TOKENS):
+            return
         if not row.is_outline:
-            self._turns[run.id] = protocol_of(stored), True
+            self._turns[run.id] = protocol_of_route(stored), True
             for passage in requests.passages_in_messages(run, object_of(stored).get("messages")):
-                passage.is_opening = passage.is_toolless = True
+                passage.suspicion, passage.is_toolless = Suspicion.OPENING, True
                 yield passage
             return
-        self._turns[run.id] = protocol_of(stored["envelope"]), not requests.offers_tools(stored)
-        passages = list(self._requests.read(run, stored))
+        self._turns[run.id] = protocol_of_route(stored["envelope"]), not requests.offers_tools(stored)
         is_first = run.conversation_id == run.id_of_own_conversation
-        yield from handed_on.split_off_summaries(run, passages) if is_first else passages
+        answers = list(handed_on.recent_answers(run)) if is_first else []
+        for passage in self._requests.read(run, stored):
+            passage.earlier_answers = answers if passage.suspicion is Suspicion.OPENING else ()
+            yield passage
 
     def of_ended_step(self, step: Step, contents: Contents) -> Iterator[Passage]:
         """A child's answer is left out, since its own steps say where that came from."""
@@ -89,9 +104,24 @@ def origin_of_results(step: Step) -> Provenance:
     return Provenance.UNTRUSTED if step.decisions.get("untrusted") else Provenance.TOOL
 
 
+def _in_earlier_messages(run: Run, messages: Any) -> Iterator[Passage]:
+    for message in objects_of(messages):
+        ref, is_a_result, result = text_of(message.get("content")).partition(pins.LATE_RESULT)
+        if is_a_result and ref.startswith(CLIENT_TOOL_PREFIX):
+            text, name = text_of_result(result), ref.removeprefix(CLIENT_TOOL_PREFIX)
+            yield Passage(text, Provenance.UNTRUSTED, run.created_at, run.id, ref, client_tool=name)
+        else:
+            yield from requests.passages_in_messages(run, [message])
+
+
+def _first_run_of(run: Run) -> Run:
+    """The run that was first given the input, of which `run` may be a retry or a replay."""
+    while run.source is not None and not run.depth:
+        run = run.source
+    return run
+
+
 def _giver_of(run: Run) -> tuple[Provenance, str]:
     if run.depth:
         return Provenance.MODEL, requests.MODEL
-    while run.source is not None:
-        run = run.source
     return _BY_DOOR.get(run.door, (Provenance.USER, requests.USER))

@@ -5,8 +5,8 @@ from apps.core.errors import SoitError
 from apps.ledger.models import Report, Run
 from apps.ledger.storage import content, outlines
 from apps.ledger.storage.content import Contents
-from apps.llm.protocols import protocol_of
 from apps.llm.response_fields import object_of
+from apps.llm.targets.routes import protocol_of_route
 
 
 def result_in_request(request: Run, row: Report, contents: Contents) -> str | None:
@@ -18,6 +18,6 @@ def result_in_request(request: Run, row: Report, contents: Contents) -> str | No
     except SoitError:
         return None
     part = outlines.part_from(outline, request.conversation_id or "", row.part)
-    if part is None or (protocol := protocol_of(outline["envelope"])) is None:
+    if part is None or (protocol := protocol_of_route(outline["envelope"])) is None:
         return None
     return protocol.view(object_of(cache_marks.as_message(part))).tool_results[row.position].text

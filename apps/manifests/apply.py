@@ -26,7 +26,7 @@ from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
 from apps.observe.retention import periods
 from apps.policy import backtests
-from apps.policy.backtests import DEFAULT_DAYS, preview_policy_change, run_backtest
+from apps.policy.backtests import DEFAULT_DAYS, preview_policy_change, run_backtest, trying_only
 from apps.policy.models import Revision, Safety
 from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
@@ -66,10 +66,12 @@ def apply(
     report, draft = preview_policy_change(actor, work)
     for change in report.changes:
         change.pop("release_id", None)
-    if any(
-        change["kind"] in _BACKTESTED and change["action"] != Change.UNCHANGED for change in report.changes
-    ):
-        report.backtest = run_backtest(actor, draft, days)
+    changed = [
+        one for one in report.changes if one["kind"] in _BACKTESTED and one["action"] != Change.UNCHANGED
+    ]
+    if changed:
+        rule_names = {one["name"] for one in changed if one["kind"] == "rule"}
+        report.backtest = run_backtest(actor, trying_only(draft, rule_names), days)
     return report
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
@@ -142,7 +142,7 @@ def run_backtest(
             report.only_observed += 1
             reason += " It only observes for now."
         with suppress(CannotJudge):
-            if _judge(_enforced(present), None, step, contents, under_present).name == outcome:
+            if _judge(trying_only(present, ()), None, step, contents, under_present).name == outcome:
                 report.already_so += 1
                 reason += " The present policy would do so too."
         report.calls.appendleft(ChangedCall(step, outcome, reason, rule.when if rule else ""))
@@ -151,13 +151,11 @@ def run_backtest(
     return report
 
 
-def trying_only(draft: Policy, row: object) -> Policy:
-    """Leaves out the rules that only observe, unless `row` is one, so that a backtest is about `row`."""
-    return replace(draft, rules=[rule for rule in draft.rules if rule == row or not rule.only_observes])
-
-
-def _enforced(policy: Policy) -> Policy:
-    return trying_only(policy, None)
+def trying_only(draft: Policy, rule_names: Container[str]) -> Policy:
+    """Leaves out the rules that only observe, but for those named, so that a backtest is about a change."""
+    return replace(
+        draft, rules=[one for one in draft.rules if one.name in rule_names or not one.only_observes]
+    )
 
 
 def _oldest_first(ids: list[str], *policies: Policy) -> Iterator[tuple[Step, Contents]]:

@@ -10,6 +10,7 @@ from typing import Any
 import re2
 
 from apps.core.bounded import quick
+from apps.core.data.text import HANGUL, UNSPACED
 
 #: In RE2's instructions. A search takes at most so many steps for each character.
 MAX_SIZE = 5000
@@ -18,9 +19,7 @@ _QUICK_STEPS, _STEPS_FOR_WORDS = 200_000, 20
 #: The longest white space between the words of a phrase.
 _GAP = 4
 
-# Thai, Japanese and Chinese have no spaces between words.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_BOUNDARY = rf"[^\pL\pN]|[{_UNSPACED}]"
+_BOUNDARY = rf"[^\pL\pN]|[{UNSPACED}]"
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]", re.DOTALL)
 _OPEN_REPEAT = re.compile(r"[*+]|,\}")
 
@@ -93,8 +92,8 @@ def _any_of(words: list[str]) -> str:
     spaced, unspaced = list[str](), list[str]()
     for word in sorted(words, key=len, reverse=True):
         phrase = rf"[\s\x{{a0}}]{{1,{_GAP}}}".join(map(re2.escape, word.split()))
-        (unspaced if re.search(f"[{_UNSPACED}]", word) else spaced).append(phrase)
-    choices = [f"(?:^|{_BOUNDARY})({'|'.join(spaced)})(?:$|{_BOUNDARY})"] if spaced else []
+        (unspaced if re.search(f"[{UNSPACED}]", word) else spaced).append(phrase)
+    choices = [f"(?:^|{_BOUNDARY})({'|'.join(spaced)})(?:$|{_BOUNDARY}|[{HANGUL}])"] if spaced else []
     return "(?i)" + "|".join([*choices, *([f"({'|'.join(unspaced)})"] if unspaced else [])])
 
 

@@ -62,7 +62,9 @@ def arguments_of(step: Step, contents: Contents) -> Any:
     own = [
         OwnPattern.of(entry) for entry in safety.SAFETY.describe()["patterns"] if entry["name"] in redacted
     ]
-    return safety.apply(screening.Screen("outbound", redacted, tuple(own)), asked).value
+    screen = screening.Screen("outbound", redacted, tuple(own))
+    skipped = screening.PROTOCOL_FIELDS if step.type == StepType.MODEL else ()
+    return safety.apply(screen, asked, skipped, are_arguments=True).value
 
 
 def arguments_to_show(actor: Actor, judged: Sequence[tuple[Step, Sequence[str]]]) -> list[dict[str, str]]:

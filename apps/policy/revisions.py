@@ -107,7 +107,7 @@ def differences_if_restored(workspace: Workspace, revision: Revision) -> list[Di
 
 def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
     """A revision lacks the fields that have been added since, and that is no difference."""
-    rules = [{"mode": Rule.Mode.ENFORCE.value, **rule} for rule in document["rules"]]
+    rules = [{"mode": Rule.Mode.ENFORCE.value, **rule} for rule in document.get("rules", ())]
     return {**document, "rules": rules, "safety": {**SAFETY.defaults(), **document["safety"]}}
 
 

@@ -156,7 +156,9 @@ class Inspector:
     def by_patterns(self, direction: str, value: Any, parts: Parts | None = None) -> Screened:
         """`parts` is the value split up, if it is a chat request."""
         screen, skipped = self.screen(direction), PROTOCOL_FIELDS if self.ref.startswith("model:") else ()
-        return apply(screen, value, skipped) if parts is None else apply_to_request(screen, parts)
+        if parts is not None:
+            return apply_to_request(screen, parts)
+        return apply(screen, value, skipped, are_arguments=direction == OUTBOUND)
 
     async def by_classifier(self, direction: str, screened: Screened) -> Screened:
         if self.classifier is None or not (action := self._classifier_action(direction)) or screened.blocked:
@@ -176,11 +178,13 @@ class Inspector:
         return settings["action"] if settings and direction in settings["directions"] else ""
 
 
-def apply(screen: Screen, value: Any, skipped: Collection[str] = ()) -> Screened:
+def apply(
+    screen: Screen, value: Any, skipped: Collection[str] = (), *, are_arguments: bool = False
+) -> Screened:
     """`Screen.apply`, which may block for an evaluator if the value is large or a pattern is an owner's."""
     if is_small(value) and not screen.own:
-        return screen.apply(value, skipped)
-    return _within_bounds(screen.apply, value, skipped) or screen.unscreened(value)
+        return screen.apply(value, skipped, are_arguments)
+    return _within_bounds(screen.apply, value, skipped, are_arguments) or screen.unscreened(value)
 
 
 def apply_to_request(screen: Screen, parts: Parts) -> Screened:

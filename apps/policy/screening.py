@@ -37,10 +37,20 @@ PROTOCOL_FIELDS = frozenset(
     }
 )
 
-#: A protocol's own words are in its keys and in these fields, and an owner's words may be the same.
-_PROTOCOL_WORDS = frozenset(
-    {"role", "type", "object", "model", "name", "status", "finish_reason", "stop_reason", "soit", "required"}
+#: An owner's words may be the same as a protocol's. In a model's request or answer, a lone word is taken for
+#: one of the protocol's settings, names or ids, unless it is in one of these fields.
+_TEXT_FIELDS = frozenset(
+    {
+        *("content", "text", "input", "instructions", "system", "prompt", "output", "refusal", "delta"),
+        *("thinking", "reasoning", "reasoning_content", "encrypted_content", "transcript", "revised_prompt"),
+        *("arguments", "partial_json", "command", "code", "query", "queries", "stdout", "stderr", "logs"),
+        *("data", "title", "context", "cited_text", "filename", "url", "token", "stop", "stop_sequences"),
+        *("description", "enum", "const", "default", "examples", "user", "safety_identifier"),
+    }
 )
+_LONE_WORD = re.compile(r"[\w./:,+-]{1,256}", re.ASCII)
+#: These are the protocol's even if they have spaces.
+_NAMING_FIELDS = ("model", "name", "soit", "required")
 
 #: The kind of the finding for a value that could not be screened within the bounds.
 UNSCREENED = "unscreened"
@@ -97,9 +107,10 @@ class Screen:
     def only_observes(self) -> bool:
         return set(self.actions.values()) <= {Action.OFF, Action.OBSERVE}
 
-    def apply(self, value: Any, skipped: Collection[str] = ()) -> Screened:
+    def apply(self, value: Any, skipped: Collection[str] = (), are_arguments: bool = False) -> Screened:
+        """`skipped` is for a value in a model's protocol, and `are_arguments` for a tool's arguments."""
         counts: Counter[str] = Counter()
-        return Screened(self._walk(value, counts, skipped, 0), self._findings(counts))
+        return Screened(self._walk(value, counts, skipped, 0, are_arguments), self._findings(counts))
 
     def apply_to_each(self, pieces: Sequence[tuple[Any, int]], skipped: Collection[str]) -> list[Piece]:
         """Screens the pieces of one value, each given with its depth in that value."""
@@ -143,7 +154,14 @@ class Screen:
             for kind, count in sorted(counts.items())
         ]
 
-    def _walk(self, value: Any, counts: Counter[str], skipped: Collection[str], depth: int) -> Any:
+    def _walk(
+        self,
+        value: Any,
+        counts: Counter[str],
+        skipped: Collection[str],
+        depth: int,
+        are_arguments: bool = False,
+    ) -> Any:
         if isinstance(value, list | dict):
             if len(value) > _MOST_QUICK_ITEMS:
                 quick.require_an_evaluator()
@@ -151,22 +169,7 @@ class Screen:
         if isinstance(value, list):
             return [self._walk(item, counts, skipped, depth + 1) for item in value]
         if isinstance(value, dict):
-            fields: dict[str, Any] = {}
-            plain = replace(self, own=()) if skipped and self.own else self
-            for key, item in value.items():
-                name = plain._text(key, counts)
-                # Two keys may be redacted to the same words.
-                name += f" {len(fields) + 1}" if name in fields else ""
-                if skipped and (
-                    (key in skipped and not _is_plain_text(value, key)) or _is_encoded_media(value, key)
-                ):
-                    fields[name] = item
-                else:
-                    # In a tool's arguments, a key such as `id` is no part of the protocol.
-                    below = () if key == "input" and str(value.get("type")).endswith("tool_use") else skipped
-                    screen = plain if key in _PROTOCOL_WORDS or isinstance(item, int) else self
-                    fields[name] = screen._walk(item, counts, below, depth + 1)
-            return fields
+            return self._walk_fields(value, counts, skipped, depth, are_arguments)
         if isinstance(value, int) and (value >= 10**12 or (self.own and not isinstance(value, bool))):
             return value if (text := self._text(str(value), counts)) == str(value) else text
         if not isinstance(value, str):
@@ -175,9 +178,38 @@ class Screen:
             quick.require_an_evaluator()
         # A tool's call and its result reach a model as JSON in a string, where escapes would hide things.
         if depth < 2 * MAX_NESTING and (inner := _json_in(value)) is not None:
-            screened = self._walk(inner, counts, (), depth + 1)
+            screened = self._walk(inner, counts, (), depth + 1, are_arguments)
             return value if screened == inner else json.dumps(screened, ensure_ascii=False)
         return self._text(value, counts)
+
+    def _walk_fields(
+        self,
+        value: dict[str, Any],
+        counts: Counter[str],
+        skipped: Collection[str],
+        depth: int,
+        are_arguments: bool,
+    ) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        without_own = replace(self, own=()) if self.own else self
+        for key, item in value.items():
+            # A protocol's keys and an argument's name are no one's text, and are needed as they are.
+            name = (without_own if skipped or are_arguments else self)._text(key, counts)
+            # Two keys may be redacted to the same words.
+            name += f" {len(fields) + 1}" if name in fields else ""
+            if not skipped:
+                fields[name] = self._walk(item, counts, (), depth + 1)
+            elif (key in skipped and not _is_plain_text(value, key)) or _is_encoded_media(value, key):
+                fields[name] = item
+            elif key == "input" and str(value.get("type")).endswith("tool_use"):
+                # In a tool's arguments, a key such as `id` is no part of the protocol.
+                fields[name] = self._walk(item, counts, (), depth + 1, are_arguments=True)
+            elif self.own and key == "metadata":
+                fields[name] = self._walk(item, counts, (), depth + 1)
+            else:
+                screen = without_own if self.own and _is_a_setting(key, item) else self
+                fields[name] = screen._walk(item, counts, skipped, depth + 1, key == "arguments")
+        return fields
 
     def _text(self, text: str, counts: Counter[str]) -> str:
         if not (spans := self._spans(text)):
@@ -204,6 +236,15 @@ class Screen:
         quick.seconds_left()
         kinds = [kind for kind in possible if self.actions.get(kind, Action.OFF) != Action.OFF]
         return sorted([*own, *((*span, kind) for kind in kinds for span in DETECTORS[kind].spans(text))])
+
+
+def _is_a_setting(key: str, value: Any) -> bool:
+    if key in _NAMING_FIELDS or isinstance(value, int):
+        return True
+    items = value if isinstance(value, list) else [value]
+    return key not in _TEXT_FIELDS and all(
+        isinstance(one, str) and _LONE_WORD.fullmatch(one) for one in items
+    )
 
 
 def _is_plain_text(parent: dict[str, Any], key: str) -> bool:

@@ -75,7 +75,8 @@ FORMS = {
         "A total is too high…",
         "{argument} adds up to more than {number} over this conversation's calls to the same tool",
         "sum(history.filter(c, c.tool == tool && c.status != 'failed' && {had_argument})"
-        ".map(c, c.args{argument}) + [args{argument}]) > {number}",
+        # A negative amount must not make room for more.
+        ".map(c, math.abs(c.args{argument})) + [args{argument}]) > {number}",
     ),
     "count": Form(
         "A tool is called too often…",

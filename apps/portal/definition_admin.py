@@ -15,6 +15,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.egress.policy import load_policy
 from apps.manifests.warnings import warnings_for
 from apps.policy.backtests import preview_policy_change, run_backtest, trying_only
+from apps.policy.models import Rule
 from apps.portal.base import EditableAdmin
 from apps.ports.probes import Finding
 from apps.tenancy.actors import Actor
@@ -38,7 +39,8 @@ class BacktestedAdmin(DefinitionAdmin):
     def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]
         is_valid, draft = preview_policy_change(actor, form.submit)
-        backtest = run_backtest(actor, trying_only(draft, form.result), days) if is_valid else None
+        tried = [form.result.name] if is_valid and isinstance(form.result, Rule) else []
+        backtest = run_backtest(actor, trying_only(draft, tried), days) if is_valid else None
         return {"backtest": backtest, "days": days}
 
 

@@ -25,8 +25,8 @@ async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval
         clearance = replace(clearance, limits=[], budgets=[] if recorder.is_held_open else clearance.budgets)
     await gates.require_approval(recorder, clearance, approval)
     run, admission, in_transaction_hooks = recorder.run, clearance.admission, []
-    if clearance.require_same_history is not None:
-        in_transaction_hooks.append(clearance.require_same_history)
+    if clearance.history is not None:
+        in_transaction_hooks.append(clearance.history.require_current)
     if approval is not None:
         admission = admission.with_approval(approval.id)
         in_transaction_hooks.append(partial(_use, approval))

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -11,7 +13,7 @@ from apps.core.data.parts import Parts
 from apps.core.data.text import clip
 from apps.core.db.leases import LeaseLost
 from apps.core.errors import Code, SoitError
-from apps.core.loop import in_database
+from apps.core.loop import in_database, in_turn
 from apps.ledger.actions import questions
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.handover_recorder import HANDED_OVER, HandoverRecorder
@@ -24,9 +26,8 @@ from apps.ledger.worker import finish
 from apps.policy import budgets
 from apps.policy.deferrals import Deferral
 from apps.policy.past import Past, past_of
-from apps.ports import admission, gates, retries, sandbox, telemetry
+from apps.ports import admission, gates, one_at_a_time, retries, sandbox, telemetry
 from apps.ports.attempts import attach_late, must_cut, send
-from apps.ports.one_at_a_time import PlaceInLine
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Asking, Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
@@ -107,8 +108,7 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
         try:
-            with PlaceInLine(run) as place:
-                clearance = await _pass_gates(recorder, request, actor, untrusted=untrusted, place=place)
+            clearance = await _pass_gates(recorder, request, actor, untrusted=untrusted)
             if isinstance(clearance, Outcome):
                 return clearance
         except gates.Outdated:
@@ -153,27 +153,45 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
 
 
 async def _pass_gates(
-    recorder: CallRecorder, request: Call, actor: Actor | None, *, untrusted: bool, place: PlaceInLine
+    recorder: CallRecorder, request: Call, actor: Actor | None, *, untrusted: bool
 ) -> gates.Clearance | Outcome:
     """Admits an attempt, or returns the outcome of a call that passes and is not to be sent."""
     run, step = recorder.run, recorder.step
     answered = await in_database(questions.answered, recorder) if questions.was_asked(step) else None
     approval = await gates.decided_approval(recorder)
-    past = _past_of(recorder)
-    clearance = await gates.check_all(run, request, actor, untrusted=untrusted, past=past, place=place)
+    clearance = await gates.check_all(run, request, actor, untrusted=untrusted, past=_past_of(recorder))
     recorder.note(clearance.findings)
     recorder.expect(clearance.target.effect)
     if (recorded := sandbox.recording_for(recorder, request)) is not None:
-        return await in_database(sandbox.play, recorder, clearance, recorded)
+        return await _end_unsent(recorder, clearance, partial(sandbox.play, recorder, clearance, recorded))
     if sandbox.stops(run, clearance.target):
-        return await in_database(sandbox.answer, recorder, request, clearance)
+        return await _end_unsent(recorder, clearance, partial(sandbox.answer, recorder, request, clearance))
     if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in step.attempt_results:
         raise await in_database(recorder.mark_in_doubt)
     if clearance.ask is None or approval is not None:
         cleared, clearance = clearance, await gates.attach_credentials(clearance, request.ref, answered)
         recorder.note(clearance.findings[len(cleared.findings) :])
-    await admission.admit(recorder, clearance, approval)
-    return clearance
+    if clearance.history is None:
+        await admission.admit(recorder, clearance, approval)
+        return clearance
+    async with one_at_a_time.lock_for(run):
+        history = clearance.history
+        while True:
+            with suppress(gates.HistoryChanged):
+                await admission.admit(recorder, replace(clearance, history=history), approval)
+                return clearance
+            history = await in_turn(history.judged_again, _past_of(recorder))
+
+
+async def _end_unsent(
+    recorder: CallRecorder, clearance: gates.Clearance, end: Callable[[], Outcome]
+) -> Outcome:
+    """A call that is not sent has no admission, which would have noticed that `history` has changed."""
+    if clearance.history is None:
+        return await in_database(end)
+    async with one_at_a_time.lock_for(recorder.run):
+        await in_turn(clearance.history.judged_again, _past_of(recorder))
+        return await in_database(end)
 
 
 def _past_of(recorder: CallRecorder) -> Past:

@@ -15,7 +15,7 @@ For each attempt, `calls.py` runs stages 1 to 3, and `admission.py` runs stages 
 The gates' names are `ledger.decisions.Gate`. See docs/guides/extend/gate.md to add one.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -29,7 +29,7 @@ from apps.approvals.requests import ApprovalRequest
 from apps.approvals.requirements import Requirement
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
-from apps.core.loop import compute, from_snapshots, in_database, in_turn
+from apps.core.loop import compute, in_database, in_turn
 from apps.egress import guard
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.access import rights
@@ -48,7 +48,6 @@ from apps.policy.past import Past, past_of
 from apps.policy.screening import Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import allowance, destinations
-from apps.ports.one_at_a_time import PlaceInLine
 from apps.ports.refusals import Refusal, gate
 from apps.ports.targets import Call, Target, Token, TokenContext
 from apps.secrets import vault
@@ -65,6 +64,32 @@ _REVISION = CompiledQuery(lambda one: Workspace.objects.filter(id=one).values_li
 
 class Outdated(CheckFailed):
     """Something that the gates relied on changed while they ran, so they must run again."""
+
+
+class HistoryChanged(Outdated):
+    """The conversation has admitted another call since the rules read its `history`."""
+
+
+@dataclass(frozen=True)
+class HistoryCheck:
+    """Keeps the verdict on a call whose rules read `history` true until the call is admitted."""
+
+    policy: Policy
+    facts: rules.Facts
+    verdict: rules.Verdict
+
+    def require_current(self) -> None:
+        """Call it in the admission's transaction."""
+        if not self.facts.past.lock_if_current(self.policy.reads_history_for):
+            raise HistoryChanged
+
+    def judged_again(self, past: Past) -> "HistoryCheck":
+        """Raises `Outdated` if the verdict changes, since the later gates depend on it."""
+        facts = replace(self.facts, past=past)
+        with suppress(SoitError):
+            if rules.judge(self.policy.rules, facts) == self.verdict:
+                return replace(self, facts=facts)
+        raise Outdated
 
 
 @dataclass(frozen=True)
@@ -89,8 +114,8 @@ class Clearance:
     token_context: TokenContext
     #: The part of the worst case that the call could do without, sized by what the budgets had left.
     surplus: Decimal = Decimal(0)
-    #: If its rules read `history`, call this in the admission's transaction.
-    require_same_history: Callable[[], None] | None = None
+    #: None unless its rules read `history`.
+    history: HistoryCheck | None = None
     token: Token | None = None
     answered: Answered | None = None
 
@@ -108,7 +133,8 @@ class _LocalResults:
     inspector: safety.Inspector
     screened: Screened
     ask: ApprovalRequest | None
-    observed: Sequence[rules.Objection]
+    facts: rules.Facts
+    verdict: rules.Verdict
     secrets: Mapping[str, Secret]
     argument_hosts: destinations.ArgumentHosts
 
@@ -128,18 +154,13 @@ def _decided_approval(recorder: CallRecorder) -> Approval:
     return approval
 
 
-async def check_all(
-    run: Run, call: Call, actor: Actor | None, *, untrusted: bool, past: Past, place: PlaceInLine
-) -> Clearance:
+async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: bool, past: Past) -> Clearance:
     """Runs the gates, and raises `Refusal` at the first that refuses.
 
     Pass `actor` only if it was read for this very request.
     """
     with gate(Gate.IDENTITY, None):
         actor = actor or await _actor_behind(run)
-    with gate(Gate.RULES, actor.workspace.policy_revision):
-        if (await from_snapshots(present_policy, actor.workspace)).reads_history_for(call.ref):
-            await place.wait()
     local = await (compute if call.is_quick else in_turn)(_local_gates, run, call, actor, untrusted, past)
     actor, target, policy, screened = local.actor, local.target, local.policy, local.screened
     revision, arguments = actor.workspace.policy_revision, screened.value
@@ -186,8 +207,8 @@ async def check_all(
             "budgets": [coverage.budget.name for coverage in covering],
         },
     }
-    if local.observed:
-        decisions["policy"]["observed"] = {one.rule.name: str(one.action) for one in local.observed}
+    if observed := local.verdict.observed:
+        decisions["policy"]["observed"] = {one.rule.name: str(one.action) for one in observed}
     if route:
         decisions["egress"] = destinations.decision(route, local.argument_hosts, revision)
     else:
@@ -211,9 +232,9 @@ async def check_all(
         actor.workspace,
         TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
-        require_same_history=(
-            partial(_require_same_history, past, policy) if policy.reads_history_for(call.ref) else None
-        ),
+        history=HistoryCheck(policy, local.facts, local.verdict)
+        if policy.reads_history_for(call.ref)
+        else None,
     )
 
 
@@ -278,14 +299,16 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
                 untrusted=untrusted,
                 past=past,
             )
-            asking, observed = rules.judge(policy.rules, facts)
-            ask = _ask(asking, target, screened.value, revision)
+            verdict = rules.judge(policy.rules, facts)
+            ask = _ask(verdict.asking, target, screened.value, revision)
         with gate(Gate.EGRESS, revision):
             hosts = destinations.hosts_among(target, screened.value)
     except Refusal as refusal:
         refusal.findings = screened.findings
         raise
-    return _LocalResults(actor, grant_ids, target, policy, inspector, screened, ask, observed, secrets, hosts)
+    return _LocalResults(
+        actor, grant_ids, target, policy, inspector, screened, ask, facts, verdict, secrets, hosts
+    )
 
 
 async def attach_credentials(clearance: Clearance, ref: str, answered: Answered | None) -> Clearance:
@@ -364,11 +387,6 @@ def checks_in_commit(run: Run, clearance: Clearance, day: date) -> Iterator[Chec
             yield at(Gate.LIMIT, limits.check_day(limit, run, day, worst_case.tokens))
 
 
-def _require_same_history(past: Past, policy: Policy) -> None:
-    if not past.lock_if_current(policy.reads_history_for):
-        raise Outdated
-
-
 @contextmanager
 def _waiting_for_vault() -> Iterator[None]:
     try:
@@ -400,10 +418,13 @@ def key_allows(actor: Actor, call: Call) -> bool:
 
 
 def _screened(error: SoitError, policy: Policy) -> SoitError:
-    screened = safety.apply(policy.screens[safety.OUTBOUND], error.as_json(), skipped=["code"]).value
-    # An owner's own words may be among the keys, too.
-    is_whole = isinstance(screened, dict) and screened.keys() == error.as_json().keys()
-    return SoitError.from_json(screened) if is_whole else SoitError(error.code, "The arguments do not fit.")
+    message, details = safety.apply(
+        policy.screens[safety.OUTBOUND], [error.message, error.details]
+    ).value or (
+        "The arguments do not fit.",
+        {},
+    )
+    return SoitError(error.code, message, details)
 
 
 def _refuse_if_blocked(screened: Screened, ref: str, revision: int) -> None:

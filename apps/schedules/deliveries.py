@@ -21,7 +21,7 @@ from apps.ledger.actions.start import start_run
 from apps.ledger.labels import Labels, erased_key
 from apps.ledger.models import Run
 from apps.schedules import principals
-from apps.schedules.models import Trigger
+from apps.schedules.models import PINNED_TEMPLATE, Trigger
 from apps.secrets import store
 from apps.secrets.models import Secret
 
@@ -99,7 +99,10 @@ def _start(trigger_id: str, delivery_id: str, body: bytes) -> Run:
         )
     labels = Labels(metadata={"trigger": trigger.name, "delivery_id": delivery_id})
     run_input, actor = _input_for(trigger, delivery_id, body), principals.actor_for(trigger)
-    run = start_run(actor, trigger.subject, run_input, labels, is_untrusted=trigger.untrusted)
+    brought = None if trigger.input is None else {PINNED_TEMPLATE: trigger.input}
+    run = start_run(
+        actor, trigger.subject, run_input, labels, is_untrusted=trigger.untrusted, brought=brought
+    )
     receipt = trigger.receipts.create(delivery_id=delivery_id, run=run)
     if trigger.refusal:
         Trigger.objects.filter(id=trigger.id).update(refusal="", refused_at=None)

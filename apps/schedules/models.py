@@ -4,6 +4,9 @@ from apps.core.crypto.fields import EncryptedJSONText, EncryptedText, Searchable
 from apps.ledger.models import KINDS, Run, Subject
 from apps.tenancy.models import Named, Scoped
 
+#: The key of a trigger's `input` in its run's pinned data. What that spells out is not from the payload.
+PINNED_TEMPLATE = "input_template"
+
 
 class Starter(Named):
     """The base of schedules and triggers, which start runs of one agent or workflow as one principal."""

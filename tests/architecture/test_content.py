@@ -41,6 +41,7 @@ NOT_CONTENT = {
         lineage tenant_id principal_id principal api_key_id key_line trace_id parent_span_id request_id door
         pinned_digest halt root_thread_id conversation_budget""",
     "ledger.Handover": "answer_run_id claim",
+    "ledger.Observation": "rule outcome",
     "ledger.Report": "digest status request_run_id",
     "ledger.DeliveredAnswer": "digest",
     "ledger.Step": "request_hash input_digest output_digest error_code key refused_at reservation findings",

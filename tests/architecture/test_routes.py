@@ -204,20 +204,19 @@ def status_of(route, objects, api, pages):
         is_bare = re.search("/runs/.*/(cancel|pause|resume|retry)$|/workflows/.*/replay$", path)
         body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
-    fields = (
-        {"action": "cancel"}
-        if path.endswith("/steer/")
-        else {"decision": "reject"}
-        if "approval" in path
-        else {}
-    )
+    forms = {
+        "/steer/$": {"action": "cancel"},
+        "approval": {"decision": "reject"},
+        "/packs/": {"pack": "payments"},
+    }
+    fields = next((form for pattern, form in forms.items() if re.search(pattern, path)), {})
     return (pages.http.get(path) if method == "GET" else pages.post(path, **fields)).status_code
 
 
 def removals_last(route):
     removes = (
         route.startswith("DELETE")
-        or route.endswith(("/delete/", "/revoke/"))
+        or route.endswith(("/delete/", "/revoke/", "/packs/"))
         or "POST /admin/accounts/signin" in route
     )
     return removes, not re.search("{grant}|{document}", route), "{member}" in route, "{group}" in route, route
@@ -337,7 +336,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
     by_id = {
         route: status_of(route, objects, outsider, outsider.pages)
         for route in GUARDED
-        if "{" in route and "{export}" not in route and route not in of_the_instance
+        if "{" in route and not re.search("{export}|{pack}", route) and route not in of_the_instance
     }
     by_header = {
         route: status_of(route, objects, naming_the_workspace, None)

@@ -8,6 +8,7 @@ from tests.support.doors import Doors
 from tests.support.outside_agents import Chat
 from tests.support.providers import Turn
 
+ANN, EVE = "ann@example.com", "eve@evil.example"
 DESTRUCTIVE, CREDENTIALS, OUTSIDE, SENDING = (rule["name"] for rule in packs.find("coding-agents").rules)
 
 
@@ -25,7 +26,7 @@ def patch_of(path):
                 "cd x && rm a -fR",
                 "git push -f",
                 "git push origin +main",
-                "git reset --hard",
+                "git -C app reset --hard",
                 "git clean -xdf",
                 "find . -delete",
                 "psql -c 'DROP TABLE a'",
@@ -40,6 +41,10 @@ def patch_of(path):
                 "git reset HEAD",
                 "grep -r confirm .",
                 "rm a; ls -R",
+                "docker run --rm python:3 pip install -r requirements.txt",
+                "git rm -r --cached build",
+                "grep -rn 'DROP TABLE' migrations",
+                "git commit -m 'Mend reset with --hard'",
                 {},
             ],
         ),
@@ -151,6 +156,27 @@ def test_a_pack_installs_beside_a_tool_that_lacks_its_arguments(api, shop):
             {"large-amount": 3},
         ),
         ("payments", [("refund", {"amount": 5, "payment_id": "acct_2", "to": None})], {"known-account": 1}),
+        ("payments", [("transfer_to_billing", {}), ("getPayment", {"paymentId": "made-up"})], {}),
+        (
+            "payments",
+            [("createPayment", {"amount": amount}) for amount in (None, {"value": "5.00"}, "NaN", 5, 9000)],
+            {"large-amount": 4, "conversation-total": 1},
+        ),
+        ("payments", [("transfer_to_account", {"amount": 5, "accountId": "acct_2"})], {"known-account": 1}),
+        *(
+            (
+                "outbound-mail",
+                [("send_mail", {name: shape(to)}) for to in (ANN, EVE)],
+                {"known-recipients": 1},
+            )
+            for name, shape in [
+                ("to", "Lee, Ann <{}>; bob@example.com".format),
+                ("to", lambda to: [{"email": to, "type": "to"}]),
+                ("toRecipients", lambda to: [{"emailAddress": {"address": to}}]),
+            ]
+        ),
+        ("outbound-mail", [("send_mail", {"to": "everyone"})], {"known-recipients": 1}),
+        ("outbound-mail", [("mcp__gmail__read_message", {"id": "7"})] * 11, {}),
         (
             "outbound-mail",
             [("send_mail", {"to": "ann@example.com, bob@example.com", "cc": [], "bcc": ""})],

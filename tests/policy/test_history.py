@@ -1,5 +1,6 @@
 """Rules that read the earlier calls of a conversation."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -9,11 +10,12 @@ from django.utils import timezone
 
 from apps.history import cache, records
 from apps.observe.retention import eraser
-from apps.ports.one_at_a_time import PlaceInLine
+from apps.ports import one_at_a_time
 from tests.observe.test_content import erased
+from tests.policy.test_safety import classifier  # noqa: F401
 from tests.support.doors import Doors
 from tests.support.openai import calls, says
-from tests.support.outside_agents import PROTOCOLS, Chat
+from tests.support.outside_agents import PROTOCOLS, Chat, Responses
 from tests.support.providers import Turn
 from tests.support.seal import seal_all
 from tests.support.upstream import Answer
@@ -106,11 +108,8 @@ def test_what_a_function_cannot_take_denies(api, when):
 
 @pytest.mark.parametrize("in_line", [True, False], ids=["one process", "as several processes"])
 def test_a_total_holds_over_parallel_calls_that_are_all_in_flight(api, shop, monkeypatch, in_line):
-    async def go_straight_on(self):
-        pass
-
     if not in_line:
-        monkeypatch.setattr(PlaceInLine, "wait", go_straight_on)
+        monkeypatch.setattr(one_at_a_time, "lock_for", lambda run: asyncio.Lock())
     api.apply(rules=[rule(f"{TOTAL} > 500")])
     refused, all_judged = [], threading.Event()
     shop.default = lambda request: all_judged.wait(30) and Answer({})
@@ -126,6 +125,37 @@ def test_a_total_holds_over_parallel_calls_that_are_all_in_flight(api, shop, mon
         statuses = sorted(pool.map(send, range(12)))
 
     assert (statuses, len(shop.received)) == ([200] * 5 + [403] * 7, 5)
+
+
+def test_parallel_calls_wait_for_no_slow_gate_of_anothers_and_are_observed_exactly(api, classifier):  # noqa: F811
+    api.apply(rules=[rule(f"{TOTAL} > 200", mode="observe")])
+    together, asked = threading.Barrier(4), []
+
+    def answer_when_all_have_asked(request):
+        asked.append(request)
+        if len(asked) <= together.parties:
+            together.wait(4)
+        return Answer({"flagged": False})
+
+    classifier.default = answer_when_all_have_asked
+
+    with ThreadPoolExecutor(4) as pool:
+        statuses = list(
+            pool.map(lambda order: call(api, "refund", order=order, amount=100).status_code, "1234")
+        )
+
+    assert (statuses, together.broken, len(api.all("/rules/no/observations"))) == ([200] * 4, False, 2)
+
+
+def test_a_result_that_is_first_reported_in_a_compaction_is_in_history(api, model):
+    api.apply(rules=[rule("!history.exists(c, c.result == 'Paid.')")])
+    model.will(Turn("", lookup()), Turn("Looked it up."), Turn("", refund()))
+    with Doors(api.with_key("run")) as doors:
+        agent = Responses(doors, extra_headers={"X-Soit-Thread": "one"})
+        agent.say("Look it up, and refund it.")
+        agent.compact("Paid.")
+
+        assert agent.say("Go on.").calls == [refund()]
 
 
 def test_an_approved_call_is_judged_by_the_total_when_it_is_sent(api, shop):

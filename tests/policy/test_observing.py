@@ -98,3 +98,15 @@ def test_a_revision_from_before_modes_and_patterns_does_not_differ(workspace, ap
     del old["rules"][0]["mode"], old["safety"]["patterns"]
 
     assert revisions.differences(old, new) == []
+
+
+def test_a_dry_run_backtests_only_the_observing_rules_that_it_changes(api):
+    watching = {"name": "watch", "tools": ["refund"], "action": "deny", "mode": "observe"}
+    api.apply(rules=[watching])
+    api.invoke("refund", {"order": "7"})
+
+    def would_deny(*rules):
+        return api.post("/apply?dry_run=true", {"soit": 1, "rules": rules})["backtest"]["would_deny"]
+
+    assert would_deny(watching, {"name": "other", "tools": ["lookup"], "action": "deny"}) == 0
+    assert would_deny({**watching, "when": "args.order == '7'"}) == 1

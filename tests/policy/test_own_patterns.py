@@ -34,6 +34,7 @@ def screen_of(*patterns):
         ("Falcon\n heavy, Falcon Heavyweight", "#, # Heavyweight"),
         ("in C++ at MÜLLER, INC. now", "in # at # now"),
         ("项目猎鹰和Falcon号", "项目#和#号"),
+        ("Falcon을", "#을"),
     ],
     ids=ascii,
 )
@@ -103,6 +104,44 @@ def test_a_protocols_own_words_are_left_alone(api, model, protocol, streams):
 
     assert (heard.text, model.refusals) == ("[redacted codename] is a [redacted codename].", [])
     assert model.received[0].json["messages"] == [{"role": "user", "content": "What is [redacted codename]?"}]
+
+
+def test_a_requests_settings_and_ids_are_left_alone_and_its_texts_are_not(api, model):
+    token = {**STAFF, "pattern": "[a-z0-9]{20,64}", "outbound": "block"}
+    api.apply(safety={"patterns": [{**SECRET, "words": ["auto", "medium", "Falcon"]}, token]})
+    model.default = Turn("Yes.")
+    tools = [{"type": "function", "name": "look", "description": "Falcon", "parameters": {"type": "object"}}]
+    settings = {"tools": tools, "tool_choice": "auto", "reasoning": {"effort": "medium"}}
+
+    with Doors(api.with_key("run")) as doors:
+        first = doors.post("responses", input="Falcon", instructions="Falcon", **settings).raise_for_status()
+        more = {"previous_response_id": first.json()["id"], "metadata": {"project": "Falcon"}}
+        doors.post("responses", input="More", **more).raise_for_status()
+
+    assert [model.received[0].json[name] for name in ("tool_choice", "reasoning_effort")] == [
+        "auto",
+        "medium",
+    ]
+    assert [one for one in model.received if b"Falcon" in one.body] == []
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_arguments_name_is_left_alone_and_its_value_is_not(api, model, protocol, streams):
+    api.apply(safety={"patterns": [{**SECRET, "words": ["order"]}]})
+    model.will(Turn("", ("refund", {"order": "order"})))
+
+    with Doors(api.with_key("run")) as doors:
+        assert protocol(doors, streams=streams).say("Go").calls == [
+            ("refund", {"order": "[redacted codename]"})
+        ]
+
+
+def test_a_tools_argument_keeps_its_name_and_its_results_keys_do_not(api, shop):
+    api.apply(safety={"patterns": [{**SECRET, "words": ["order"]}]})
+    shop.default = Answer({"order": 7})
+
+    assert api.invoke("lookup", {"order": "7"}).json()["result"] == {"[redacted codename]": 7}
 
 
 def test_a_changed_list_applies_to_a_conversations_earlier_turns(api, model):

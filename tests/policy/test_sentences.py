@@ -8,6 +8,9 @@ from apps.core.data.text import split_at_commas, with_commas
 from apps.policy import conditions, sentences
 from apps.policy.sentences import COMPARISONS, FORMS, Sentence, Unfinished
 from tests.support.api import fields_in
+from tests.support.doors import Doors
+from tests.support.outside_agents import Chat
+from tests.support.providers import Turn
 
 TYPES = {"amount": "number", "order": "string"}
 _TEXTS = st.text(st.sampled_from("ab7 ,.'\"\\{}()[]&|é/"), min_size=1, max_size=8).map(str.strip).filter(bool)
@@ -161,3 +164,13 @@ def test_a_clients_tool_offers_the_arguments_of_its_recent_calls_and_is_tried_on
         "/admin/policy/rule/try/", tool_patterns="deploy", when="args.token == 1 || false"
     ).json()
     assert ("Start again" in by_hand["sentences"], "t0p" in by_hand["trial"]) == (True, False)
+
+
+def test_a_negative_amount_makes_no_room_in_a_total(api, model):
+    total = Sentence("total", {"argument": "amount", "number": "500"})
+    when = sentences.condition_of([total], "all", lambda _: "number")
+    api.apply(rules=[{"name": "total", "tools": ["refund"], "when": when, "action": "deny"}])
+    model.will(Turn("", *(("refund", {"amount": amount}) for amount in (-5000, 5000))))
+
+    with Doors(api.with_key("run")) as doors:
+        assert Chat(doors).say("Refund.").calls == [("refund", {"amount": -5000})]

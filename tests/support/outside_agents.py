@@ -94,6 +94,14 @@ class Responses(Chat):
             response.output_text, [(one.name, json.loads(one.arguments)) for one in calls], bool(calls)
         )
 
+    def compact(self, *results):
+        """Has its history, with the results of the last answer's calls, replaced by a shorter one."""
+        body = {"model": "fast", "input": self.history + self._results(zip(self._ids, results, strict=True))}
+        response = self._doors.http.post(
+            "/v1/responses/compact", json=body, headers=self._options.get("extra_headers")
+        )
+        self.history = response.raise_for_status().json()["output"]
+
     def _results(self, pairs):
         return [{"type": "function_call_output", "call_id": one, "output": text} for one, text in pairs]
 

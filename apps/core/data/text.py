@@ -12,6 +12,10 @@ import msgspec
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSTORABLE_IN_JSON = re.compile(r"\\u(?:0000|d[89a-f])")
+#: Thai, Japanese and Chinese, which have no spaces between words, as ranges for a character class.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+#: Korean has spaces, but writes its particles straight after a word.
+HANGUL = "\uac00-\ud7a3"
 ELLIPSIS = "…"
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from apps.agents.models import Agent
-from apps.agents.pins import CLIENT
+from apps.agents.pins import CLIENT, LATE_RESULT
 from apps.approvals import services as approvals
 from apps.core.data.canonical import digest
 from apps.core.errors import Code, Invalid, SoitError
@@ -60,7 +60,7 @@ def _results_as_messages(found: list[waits.Wait], given: Input) -> list[dict[str
     """
     steps = [wait.step for wait in found if wait.step is not None and wait.step.id in given.results]
     said = (
-        f"{step.target} did run after all: {json.dumps(given.results[step.id], ensure_ascii=False)}"
+        f"{step.target}{LATE_RESULT}{json.dumps(given.results[step.id], ensure_ascii=False)}"
         for step in steps
     )
     return [{"role": "user", "content": text} for text in said]

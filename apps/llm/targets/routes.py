@@ -1,8 +1,10 @@
 """Picks the target for a request that came through /v1."""
 
+from typing import Any
+
 from apps.llm.adjustments import Adjustment
 from apps.llm.prompts import Prompt
-from apps.llm.protocols import CHAT, MARK, MESSAGES, PROTOCOLS, RESPONSES, Protocol
+from apps.llm.protocols import CHAT, MARK, MESSAGES, PROTOCOLS, RESPONSES, Protocol, route_of
 from apps.llm.providers import ProviderKind
 from apps.llm.targets.passed_through import PassedThrough
 from apps.llm.targets.relayed import Relayed
@@ -20,6 +22,12 @@ _ROUTES: dict[str, tuple[Protocol, type[Relayed], type[Relayed]]] = {
     INPUT_TOKENS: (RESPONSES, Counted, Counted),
     COMPACT: (RESPONSES, Compacted, Summarised),
 }
+
+
+def protocol_of_route(arguments: Any) -> Protocol | None:
+    """Like `protocol_of`, but also for a request that asks for no answer."""
+    route = _ROUTES.get(route_of(arguments))
+    return route[0] if route else None
 
 
 def relayed(provider: ProviderKind, call: Call) -> Relayed | None:

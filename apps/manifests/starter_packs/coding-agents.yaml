@@ -17,13 +17,14 @@ rules:
     action: require_approval
     when: |-
       [args.?command.orValue(args.?cmd.orValue(''))].map(given, type(given) == list ? given.join(' ') : given)
-      .exists(line, [
+      .map(line, line.replace('git rm', '').replace('--rm', '')).exists(line, [
         r'\brm\s+([^;&|\n]*\s)?(-[a-zA-Z]*[rR]|--recursive)',
-        r'\bgit\s[^;&|\n]*(push\s([^;&|\n]*\s)?(-f\b|--force|--delete|\+)|reset\s[^;&|\n]*--hard|clean\s[^;&|\n]*-[a-z]*f)',
-        r'\bfind\s[^;&|\n]*-delete|\b(mkfs|shred)\b|\bdd\s[^;&|\n]*of=',
-        r'\b(terraform|pulumi)\s+destroy|\bkubectl\s[^;&|\n]*\bdelete\b|\bdocker\s+(system|volume)\s+(prune|rm)',
-        r'(?i)\b(drop|truncate)\s+(table|database|schema)\b|\bRemove-Item\s[^;|\n]*-Recurse'
-      ].exists(pattern, line.matches(pattern)))
+        r'\bgit\s+(-[cC]\s+\S+\s+|--\S+\s+)*(push\s([^;&|\n]*\s)?(-f\b|--force|--delete|\+)|reset\s[^;&|\n]*--hard|clean\s[^;&|\n]*-[a-z]*f)',
+        r'\bfind\s[^;&|\n]*-delete|\b(mkfs|shred)\b|\bdd\s[^;&|\n]*of=|(?i:\bRemove-Item\s[^;|\n]*-Recurse)',
+        r'\b(terraform|pulumi)\s+destroy|\bkubectl\s[^;&|\n]*\bdelete\b|\bdocker\s+(system|volume)\s+(prune|rm)'
+      ].exists(pattern, line.matches(pattern))
+      || line.matches(r'(?i)\b(drop|truncate)\s+(table|database|schema)\b')
+         && line.matches(r'\b(psql|mysql|mariadb|sqlite3|sqlcmd|duckdb|clickhouse|dbshell)\b'))
   - name: coding-credential-files
     description: This call names a file that holds credentials.
     mode: observe
