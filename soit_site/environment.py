@@ -263,6 +263,19 @@ def hosts_and_ranges(name: str) -> list[str]:
 
 
 @or_else([])
+def tenants_and_hosts(name: str) -> list[tuple[str, str]]:
+    pairs = [(tenant, host) for tenant, _, host in (entry.partition("=") for entry in split(text(name)))]
+    for tenant, host in pairs:
+        try:
+            HostPattern.parse(host if tenant else "")
+        except ValueError:
+            raise ImproperlyConfigured(
+                f"{name} must list entries such as acme=aiplatform.googleapis.com, not {tenant!r}."
+            ) from None
+    return pairs
+
+
+@or_else([])
 def origins(name: str) -> list[str]:
     """Reads a list of origins, as browsers send them: in lower case, and with no default port."""
     found = []

@@ -176,12 +176,13 @@ class RowsWidget(forms.Widget):
 
 
 class Rows(forms.Field):
-    """A small table. A row whose first cell is empty is left out, and the first cells must differ."""
+    """A small table. A row whose first cell is empty is left out. If `keyed`, the first cells must differ."""
 
-    def __init__(self, *columns: Column, **kwargs: Any) -> None:
+    def __init__(self, *columns: Column, keyed: bool = True, **kwargs: Any) -> None:
+        self._is_keyed = keyed
         super().__init__(required=False, widget=RowsWidget(columns), **kwargs)
 
     def validate(self, value: Any) -> None:
-        firsts = [next(iter(row.values())) for row in value or []]
+        firsts = [next(iter(row.values())) for row in value or []] if self._is_keyed else []
         if repeated := next((first for first in firsts if firsts.count(first) > 1), None):
             raise forms.ValidationError(f"{repeated!r} appears twice. Keep one.")

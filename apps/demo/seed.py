@@ -16,7 +16,7 @@ from apps.demo.helpdesk import token_for
 from apps.egress import services as egress
 from apps.knowledge import documents
 from apps.knowledge.definitions import KNOWLEDGE_BASES
-from apps.llm.definitions import PROVIDERS
+from apps.llm.provider_definitions import PROVIDERS
 from apps.manifests.apply import apply
 from apps.manifests.sections import SECTIONS
 from apps.secrets import services as secrets

@@ -122,7 +122,8 @@ def _parts_of(refs: set[str]) -> dict[str, set[str]]:
             urls.append(tool.server.url if tool.server else (tool.http or {}).get("url"))
             found["secrets"] |= set((tool.server or tool).secret_names)
     for model in Model.objects.filter(name__in=found["models"]).select_related("provider__credential"):
-        urls.append(model.provider.base_url)
-        found["secrets"] |= {model.provider.credential.name} if model.provider.credential else set()
+        for url, secrets in (pair for one in model.deployed for pair in one.provider.destinations()):
+            urls.append(url)
+            found["secrets"] |= {secret.name for secret in secrets}
     found["hosts"] = {str(destination_of(url)) for url in urls if url}
     return found

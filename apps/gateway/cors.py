@@ -4,8 +4,20 @@ from django.conf import settings
 
 from apps.core.errors import Code, SoitError
 from apps.gateway.exchanges import RUN_ID, Exchange
+from apps.ports.receipts import BUDGET_LEFT, COST
 
-_EXPOSED = f"{RUN_ID}, X-Request-Id, X-Soit-Ignored, X-Should-Retry, Retry-After, WWW-Authenticate"
+_EXPOSED = ", ".join(
+    [
+        RUN_ID,
+        COST,
+        BUDGET_LEFT,
+        "X-Request-Id",
+        "X-Soit-Ignored",
+        "X-Should-Retry",
+        "Retry-After",
+        "WWW-Authenticate",
+    ]
+)
 
 
 def admit(exchange: Exchange, *, refuses_others: bool) -> None:

@@ -93,6 +93,8 @@ class Decisions(TypedDict, total=False):
     egress: EgressDecision
     #: Takes the place of `egress` for a call that makes no request.
     in_process: bool
+    #: For a pool, or a model that passes names through: where its last attempt went, as `provider/model`.
+    deployment: str
     #: The call has a `Handover`: its client runs it.
     handed_over: bool
     #: For each secret that was sent: `secret_id`, `name`, `host` and `bound_to`.

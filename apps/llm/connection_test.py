@@ -11,12 +11,17 @@ from apps.core.data.text import clip, storable
 from apps.core.errors import Code, SoitError
 from apps.egress import guard
 from apps.egress.client import Progress, open_client
-from apps.egress.policy import EgressPolicy, load_policy
+from apps.egress.policy import load_policy
 from apps.egress.replies import ReplyTooLarge, parsed
 from apps.llm import failures
+from apps.llm.auth import machine, tokens
+from apps.llm.auth.headers import authenticated, with_owners
 from apps.llm.models import Model, Provider
-from apps.ports import probes
+from apps.llm.providers.base import Outgoing, ProviderKind
+from apps.llm.response_fields import objects_of, text_of
+from apps.ports import Failure, probes
 from apps.ports.probes import Finding, Reason
+from apps.ports.targets import Token, TokenContext
 from apps.secrets.models import Secret
 from apps.secrets.resolver import resolve_secrets
 from apps.tenancy.actors import Actor
@@ -37,7 +42,11 @@ def probe(actor: Actor, provider: Provider) -> Finding:
         raise SoitError(Code.CONFLICT, f"{provider.name} runs inside SOIT, so it has no connection to test.")
     secrets = {secret.id: secret for secret in Secret.objects.all()}
     try:
-        names = loop.run(_models_of(provider, load_policy(actor.workspace), secrets))
+        if provider.uses_machine_identity:
+            machine.require(actor.workspace.tenant.name, Model(provider=provider).upstream.models_urls())
+        names = loop.run(
+            _models_of(provider.loaded(), TokenContext(None, load_policy(actor.workspace), secrets))
+        )
     except SoitError as error:
         finding = Finding.of(error)
     else:
@@ -46,21 +55,31 @@ def probe(actor: Actor, provider: Provider) -> Finding:
     return probes.recorded(actor, provider, "provider.tested", finding)
 
 
-async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str, Secret]) -> list[str]:
-    kind, credential = Model(provider=provider).upstream, provider.credential_id
-    route = await guard.check_url(url := kind.models_url(), egress)
+async def _models_of(provider: Provider, context: TokenContext) -> list[str]:
+    kind = Model(provider=provider).upstream
+    await kind.prepare()
+    if (token := await tokens.token_for(kind, context)) is not None and token.error is not None:
+        raise token.error
+    names = [name for url in kind.models_urls() for name in await _listed_at(url, kind, context, token)]
+    return sorted({clip(storable(name), 200) for name in names[:MAX_OFFERED]})
+
+
+async def _listed_at(url: str, kind: ProviderKind, context: TokenContext, token: Token | None) -> list[str]:
+    route, provider = await guard.check_url(url, context.egress), kind.model.provider
     released = await resolve_secrets(
-        secrets, filter(None, [credential]), route.destination.host, route.destination.port
+        context.secrets, provider.secret_ids, route.destination.host, route.destination.port
     )
-    key = released.values[credential] if credential else None
-    if key and not (key.isascii() and key.isprintable()):
-        message = "The secret has a line break or a character that a header cannot carry. Enter it again."
-        raise probes.fault(Reason.SECRET_UNUSABLE, message)
+    try:
+        request = Outgoing("GET", url, with_owners(provider, {}, released.values))
+        headers = authenticated(kind, request, b"", released.values, token)
+    except Failure as failure:
+        raise probes.fault(Reason.SECRET_UNUSABLE, failure.error.message) from None
+    scrubber = released.scrubber.also(token.hidden if token else ())
     try:
         async with (
             asyncio.timeout(probes.TIMEOUT_SECONDS),
-            open_client(route, Progress(), fresh=True, scrubber=released.scrubber) as client,
-            client.stream("GET", url, headers=kind.headers(key)) as response,
+            open_client(route, Progress(), fresh=True, scrubber=scrubber) as client,
+            client.stream("GET", url, headers=headers) as response,
         ):
             body = await parsed(response)
     except (httpx.HTTPError, TimeoutError) as error:
@@ -70,11 +89,14 @@ async def _models_of(provider: Provider, egress: EgressPolicy, secrets: dict[str
     if not response.is_success:
         status = failures.meaning_of(response.status_code, body)
         raise probes.turned_down(
-            response.status_code, amounts_to=status, has_credential=bool(key), about_the_url=_ABOUT_THE_URL
+            response.status_code,
+            amounts_to=status,
+            has_credential=bool(token or provider.secret_ids),
+            about_the_url=_ABOUT_THE_URL,
         )
     if (names := _names_in(body)) is None:
         raise probes.fault(Reason.WRONG_PROTOCOL, f"Its answer is not a list of models. {_ABOUT_THE_URL}")
-    return sorted({clip(storable(name), 200) for name in names[:MAX_OFFERED]})
+    return names
 
 
 def _names_in(body: Any) -> list[str] | None:
@@ -83,6 +105,12 @@ def _names_in(body: Any) -> list[str] | None:
             names = (one.get("id") or one.get("name") for one in models if isinstance(one, dict))
             found = [name.removeprefix("models/") for name in names if isinstance(name, str)]
             return found if found or not models else None
+        case {"inferenceProfileSummaries": list(models)} | {"modelSummaries": list(models)}:
+            return [
+                text_of(one.get("inferenceProfileId") or one.get("modelId")) for one in objects_of(models)
+            ]
+        case {"publisherModels": list(models)}:
+            return [text_of(one.get("name")).rpartition("/")[2] for one in objects_of(models)]
         case {"object": "list", "data": None}:
             # Ollama, before a model has been pulled.
             return []

@@ -1,72 +1,20 @@
-"""Serializers for providers and models, shared by manifests and the API."""
+"""The serializer for models, shared by manifests and the API."""
 
 from typing import Any
 
 from rest_framework import serializers
 
 from apps.core.drf.serializers import Amount, Definition, Distinct, Number
-from apps.egress.urls import UrlField
 from apps.ledger.models import KNOWLEDGE_BASE
+from apps.llm import names
 from apps.llm.local_models import HUB_NAME
 from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
-from apps.llm.providers import KINDS, kinds
-from apps.secrets.references import SecretReference
-from apps.tenancy.definitions import NamedDefinition, Reference, Section, Sibling, users_of
+from apps.tenancy.definitions import NamedDefinition, NameOf, Reference, Section, Sibling, users_of
 from apps.tenancy.roles import Action
 
-MAX_FALLBACKS = 5
+MAX_FALLBACKS, MAX_DEPLOYMENTS = 5, 50
 #: For help texts. A test checks it against the model table.
 EXAMPLE_MODEL = "gpt-6.1-terra"
-
-
-class ProviderSerializer(NamedDefinition):
-    kind = serializers.ChoiceField([kind.name for kind in kinds()])
-    base_url = UrlField(
-        required=False, allow_blank=True, help_text="Only openai_compatible and azure have no default."
-    )
-    credential = SecretReference(default=None, allow_null=True)
-    needs_no_credential = serializers.BooleanField(
-        default=None, allow_null=True, help_text="In production, a provider with no credential must say so."
-    )
-    api_version = serializers.RegexField(
-        r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(-preview)?$",
-        error_messages={"invalid": "Give one such as 2024-10-21."},
-        default=None,
-        allow_null=True,
-        help_text="For azure.",
-    )
-    responses_api = serializers.BooleanField(
-        default=None,
-        allow_null=True,
-        help_text="Whether it has OpenAI's Responses API. By default, openai and azure do.",
-    )
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        kind, present = KINDS[attrs["kind"]], Provider.lookup(attrs["name"])
-        if (
-            present
-            and present.kind_class.runs_in_process != kind.runs_in_process
-            and Model.objects.filter(provider=present)
-        ):
-            raise serializers.ValidationError({"kind": "Its models would not work. Add another provider."})
-        if kind.runs_in_process:
-            if given := [name for name in attrs.keys() - {"name", "kind"} if attrs[name]]:
-                raise serializers.ValidationError(
-                    dict.fromkeys(given, f"A provider of kind {kind.name} takes none.")
-                )
-            return {**attrs, "base_url": ""}
-        if not (url := attrs.get("base_url") or kind.default_url):
-            raise serializers.ValidationError(
-                {"base_url": f"A provider of kind {kind.name} has no default. Give its URL."}
-            )
-        if Provider(**attrs).lacks_credential:
-            message = "In production a provider needs one: {secret_id: NAME}. Or set needs_no_credential."
-            raise serializers.ValidationError({"credential": message})
-        if attrs["api_version"] and not kind.takes_api_version:
-            raise serializers.ValidationError({"api_version": f"A provider of kind {kind.name} takes none."})
-        if attrs["responses_api"] and kind.usually_has_responses_api is None:
-            raise serializers.ValidationError({"responses_api": f"A provider of kind {kind.name} has none."})
-        return {**attrs, "base_url": url.rstrip("/")}
 
 
 class ModelPriceSerializer(Definition):
@@ -90,10 +38,36 @@ class ProviderToolSerializer(Definition):
     max_uses = serializers.IntegerField(min_value=1, max_value=100, default=5, help_text="In one call.")
 
 
+class DeploymentSerializer(Definition):
+    provider = NameOf(Provider)
+    model = serializers.CharField(max_length=200, help_text="The provider's name for it.")
+    weight = serializers.IntegerField(
+        min_value=0,
+        max_value=1_000_000,
+        default=1,
+        help_text="Its share of conversations. With 0, it takes only what the others fail.",
+    )
+    base_model = serializers.CharField(max_length=200, default=None, allow_null=True)
+    price = ModelPriceSerializer(default=None, allow_null=True, help_text="By default, the model's.")
+
+
 class ModelSerializer(NamedDefinition):
-    provider = Reference(Provider)
+    always_answered = ("provider", "model")
+
+    provider = Reference(
+        Provider, default=None, allow_null=True, help_text="A pool answers with its first deployment's."
+    )
     model = serializers.CharField(
-        max_length=200, help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}."
+        max_length=200,
+        default=None,
+        allow_null=True,
+        help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}. With a *, it passes names through.",
+    )
+    deployments = serializers.ListField(
+        child=DeploymentSerializer(),
+        max_length=MAX_DEPLOYMENTS,
+        default=list,
+        help_text="Makes it a pool, in place of provider and model.",
     )
     base_model = serializers.CharField(
         max_length=200,
@@ -130,7 +104,7 @@ class ModelSerializer(NamedDefinition):
             r"^[!-~]{1,200}$", error_messages={"invalid": "Use up to 200 ASCII characters, with no space."}
         ),
         default=list,
-        help_text="Other names that clients of /v1 send for it.",
+        help_text="Other names that clients of /v1 send for it. One * in each stands for any text.",
     )
     provider_tools = serializers.ListField(
         child=ProviderToolSerializer(),
@@ -150,25 +124,27 @@ class ModelSerializer(NamedDefinition):
         return price.rates_for(0) if (price := model.upstream.price) else None
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        kind, provider = attrs["kind"], attrs["provider"]
-        if kind not in provider.kind_class.model_kinds:
-            raise serializers.ValidationError(
-                {"kind": f"A provider of kind {provider.kind} has no {kind} models."}
-            )
+        kind, attrs = attrs["kind"], _with_first_deployment(attrs)
+        model = Model(**attrs)
+        for one in model.deployed:
+            if problems := _deployment_problems(one):
+                raise serializers.ValidationError(
+                    {"deployments": {one.place: problems}} if one.whole else problems
+                )
+        if model.deployments and (problem := _pool_problem(model)):
+            raise serializers.ValidationError({"deployments": problem})
         present = Model.lookup(attrs["name"])
         if present is not None and present.kind != kind and (users := users_of(present)):
             raise serializers.ValidationError(
                 {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
             )
-        if provider.kind_class.runs_in_process and not HUB_NAME.fullmatch(attrs["model"]):
-            raise serializers.ValidationError({"model": "Give a name such as Xenova/all-MiniLM-L6-v2."})
-        if present is not None and present.model != attrs["model"] and (bases := _embedded_by(present)):
+        if present is not None and _makes_other_vectors(model, present) and (bases := _embedded_by(present)):
             message = (
                 f"The vectors of {', '.join(bases)} came from {present.model}. Add another model for them."
             )
-            raise serializers.ValidationError({"model": message})
-        if attrs["price"] is not None and (problems := _price_problems(kind, attrs["price"])):
-            raise serializers.ValidationError({"price": problems})
+            raise serializers.ValidationError({"deployments" if model.deployments else "model": message})
+        if attrs["price"] is not None and (missing := _price_problems(kind, attrs["price"])):
+            raise serializers.ValidationError({"price": missing})
         if problem := self._fallback_problem(attrs["name"], kind, attrs["fallbacks"]):
             raise serializers.ValidationError({"fallbacks": problem})
         types = [tool["type"] for tool in attrs["provider_tools"]]
@@ -176,14 +152,26 @@ class ModelSerializer(NamedDefinition):
             raise serializers.ValidationError(
                 {"provider_tools": "Only a chat model has these, and each type once."}
             )
-        self._check_names(attrs["name"], attrs["aliases"])
+        if (
+            present is not None
+            and model.passes_names_through > present.passes_names_through
+            and users_of(present)
+        ):
+            message = (
+                f"Only clients of /v1 can use a name with a *, and {users_of(present)[0]} uses this model."
+            )
+            raise serializers.ValidationError({"model": message})
+        if problem := _alias_problem(model):
+            raise serializers.ValidationError({"aliases": problem})
+        self._check_names(attrs["name"], model.other_names)
         return attrs
 
     def _check_names(self, name: str, aliases: list[str]) -> None:
         """Rejects a name or an alias that already refers to another model."""
-        others = dict(Model.objects.values_list("name", "aliases"))
+        others = {one.name: one.other_names for one in Model.objects.only("name", "aliases", "model")}
         for other, declared in self.context.get("declared", {}).items():
-            others[other] = declared["aliases"] if isinstance(declared.get("aliases"), list) else []
+            given = declared["aliases"] if isinstance(declared.get("aliases"), list) else []
+            others[other] = Model(aliases=given, model=str(declared.get("model"))).other_names
         for other, its_aliases in others.items():
             if other != name and name in its_aliases:
                 raise serializers.ValidationError({"name": f"This is an alias of the model {other}."})
@@ -209,6 +197,69 @@ class ModelSerializer(NamedDefinition):
         return None
 
 
+def _with_first_deployment(attrs: dict[str, Any]) -> dict[str, Any]:
+    lone = [name for name in ("provider", "model") if attrs[name] is not None]
+    if not attrs["deployments"]:
+        if lacking := {"provider", "model"}.difference(lone):
+            raise serializers.ValidationError(
+                dict.fromkeys(sorted(lacking), "This is required, unless it has deployments.")
+            )
+        return attrs
+    first = attrs["deployments"][0]
+    # What the API answered can be sent back.
+    if others := [name for name in lone if str(attrs[name]) != first[name]]:
+        raise serializers.ValidationError(
+            {others[0]: "A pool has this in each of its deployments. Leave it out."}
+        )
+    return {**attrs, "provider": Provider.find(first["provider"]), "model": first["model"]}
+
+
+def _deployment_problems(model: Model) -> dict[str, Any]:
+    provider = model.provider
+    if model.kind not in provider.kind_class.model_kinds:
+        return {
+            "provider" if model.whole else "kind": [
+                f"A provider of kind {provider.kind} has no {model.kind} models."
+            ]
+        }
+    if provider.kind_class.runs_in_process and model.whole:
+        return {"provider": ["A local model cannot be in a pool."]}
+    if provider.kind_class.runs_in_process and not HUB_NAME.fullmatch(model.model):
+        return {"model": ["Give a name such as Xenova/all-MiniLM-L6-v2."]}
+    if model.model.count(names.WILDCARD) != model.passes_names_through:
+        return {"model": ["Give a name one * at most, and in a pool give each the same number."]}
+    if model.passes_names_through and model.base_model:
+        return {"base_model": ["A model that passes names through has none."]}
+    own_price = model.deployments[model.place]["price"] if model.whole else None
+    problems = _price_problems(model.kind, own_price) if own_price is not None else {}
+    return {"price": problems} if problems else {}
+
+
+def _pool_problem(pool: Model) -> str | None:
+    deployed = pool.deployed
+    if pool.kind == Model.Kind.IMAGE:
+        return "An image is asked for once, so its model is no pool."
+    if len({one.as_deployment.name for one in deployed}) < len(deployed):
+        return "Two of these have the same provider and model. Keep one, with their weights added."
+    if not any(one.weight for one in deployed):
+        return "Give at least one a weight above 0."
+    if pool.kind == Model.Kind.EMBEDDING and not pool.counts_alike:
+        return "Their vectors must agree, so all must serve one model. If they do, give that as base_model."
+    return None
+
+
+def _alias_problem(model: Model) -> str | None:
+    if any(alias.count(names.WILDCARD) > 1 for alias in model.aliases):
+        return "An alias has one * at most."
+    if model.passes_names_through and not all(map(names.is_pattern, model.aliases)):
+        return "It passes names through, so each alias needs a *, whose text is passed on."
+    return None
+
+
+def _makes_other_vectors(model: Model, present: Model) -> bool:
+    return model.model != present.model and model.upstream.original_name != present.upstream.original_name
+
+
 def _embedded_by(model: Model) -> list[str]:
     users = users_of(model) if model.kind == Model.Kind.EMBEDDING else []
     return [user for user in users if user.startswith(KNOWLEDGE_BASE)]
@@ -222,5 +273,17 @@ def _price_problems(kind: str, price: dict[str, str]) -> dict[str, list[str]]:
     return {part: ["This is required. Give 0 if it is free."] for part in needed if part not in price}
 
 
-PROVIDERS = Section("providers", Provider, ProviderSerializer, Action.GOVERN)
-MODELS = Section("models", Model, ModelSerializer, Action.GOVERN)
+class _Models(Section[Model]):
+    def describe(self, row: Model) -> dict[str, Any]:
+        return {**super().describe(row), **({"provider": None, "model": None} if row.deployments else {})}
+
+    def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+        """Giving deployments replaces a lone provider, and the reverse."""
+        if patch.get("deployments"):
+            before = {**before, "provider": None, "model": None}
+        elif patch.get("provider") and patch.get("model"):
+            before = {**before, "deployments": []}
+        return super()._patched(before, patch)
+
+
+MODELS = _Models("models", Model, ModelSerializer, Action.GOVERN)

@@ -9,6 +9,7 @@ import httpx
 
 from apps.core.limits import MAX_STREAM_BYTES
 from apps.egress.replies import Events, parsed
+from apps.llm.upstream import aws_events
 
 DONE = object()
 #: How long a finished stream gets to close, so that its connection can be used again.
@@ -22,7 +23,8 @@ async def wait_for_close(chunks: AsyncGenerator[Any]) -> None:
 
 
 def is_stream(response: httpx.Response) -> bool:
-    return "event-stream" in response.headers.get("Content-Type", "").lower()
+    content_type = response.headers.get("Content-Type", "").lower()
+    return "event-stream" in content_type or aws_events.CONTENT_TYPE in content_type
 
 
 async def events_in(response: httpx.Response) -> AsyncGenerator[Any]:
@@ -31,7 +33,8 @@ async def events_in(response: httpx.Response) -> AsyncGenerator[Any]:
         yield await parsed(response)
         yield DONE
         return
-    events = Events(response)
+    is_binary = aws_events.CONTENT_TYPE in response.headers["Content-Type"].lower()
+    events = Events(response, aws_events.AwsEventReader() if is_binary else None)
     async for event in events.each(MAX_STREAM_BYTES):
         yield _or_done(event)
     for event in await events.rest():

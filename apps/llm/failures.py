@@ -36,14 +36,19 @@ _ACCOUNT_ERRORS = {
         "insufficient_quota|credit balance is too low|reached your specified API usage limits|Arrearage"
     ),
     401: re.compile("API_KEY_INVALID|API key not valid|API key expired"),
+    404: re.compile("provided model identifier is invalid|with on-demand throughput isn.{1,6}t supported"),
 }
 #: The status that an error inside a stream stands for, by its type or its code.
 _STATUSES = {
     **dict.fromkeys(["overloaded_error", "server_is_overloaded", "slow_down"], 529),
-    **dict.fromkeys(["rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"], 429),
-    **dict.fromkeys(["invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT"], 400),
+    **dict.fromkeys(
+        ["rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED", "throttlingException"], 429
+    ),
+    **dict.fromkeys(
+        ["invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT", "validationException"], 400
+    ),
     "insufficient_quota": 402,
-    "UNAVAILABLE": 503,
+    **dict.fromkeys(["UNAVAILABLE", "serviceUnavailableException"], 503),
 }
 #: How OpenAI states a retry delay in an error's message, since a stream has no header for it.
 _TRY_AGAIN = re.compile(r"try again in ((?:[0-9]{1,9}(?:\.[0-9]+)? ?(?:ms|h|m|s))+)")
@@ -81,7 +86,10 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     _set_retry_after(model, failure, body)
     if meaning != status:
         details["amounts_to"] = meaning
-    failure.ending = AttemptResult.DECLINED if status == 408 else result_of_status(meaning)
+    # With 424, Bedrock says that the model itself failed.
+    failure.ending = {408: AttemptResult.DECLINED, 424: AttemptResult.ERRORED}.get(
+        status
+    ) or result_of_status(meaning)
     return failure
 
 
@@ -97,7 +105,7 @@ def _set_retry_after(model: Model, failure: Failure, body: Any) -> None:
 
 
 def meaning_of(status: int, body: Any) -> int:
-    """The status to act on: 401 or 402 for an account problem reported as 400 or 429, else `status`."""
+    """The status to act on: 401, 402 or 404 for an account problem reported as 400 or 429, else `status`."""
     trouble = next((meant for meant, sign in _ACCOUNT_ERRORS.items() if sign.search(_text(body))), None)
     return trouble if trouble and status in (400, 429) else status
 

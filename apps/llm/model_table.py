@@ -16,6 +16,7 @@ Row = Mapping[str, Any]
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _FILE = "litellm/model_prices_and_context_window_backup.json"
+_BETAS_FILE = "litellm/anthropic_beta_headers_config.json"
 #: A model has these levels only if its row says so. It has the other levels unless its row denies them.
 _RARE_EFFORTS = ("xhigh", "max")
 _MODEL_KINDS = {"responses": "chat"}
@@ -100,16 +101,18 @@ class _Table:
 
 
 @lru_cache(maxsize=4096)
-def find(name: str, kind: str, *, maker: str | None, makers: frozenset[str]) -> Listing:
-    """Looks a model up in the table.
+def find(
+    name: str, kind: str, *, keys: tuple[str, ...], sellers: frozenset[str], makers: frozenset[str]
+) -> Listing:
+    """Looks a model up in the table, under the first of `keys` that one of `sellers` lists.
 
-    `maker` is the table's name for the provider. If it is None, any of `makers` may list this exact name.
+    Both `sellers` and `makers` are the table's names for providers. Only the rows of `makers` are read.
     """
     table, row = _table(makers), {}
-    for key in (f"{maker}/{name}", name):
+    for key in keys:
         found = table.rows.get(table.aliases.get(key, key), {})
         mode = found.get("mode", "")
-        if _MODEL_KINDS.get(mode, mode) == kind and maker in (found["litellm_provider"], None):
+        if _MODEL_KINDS.get(mode, mode) == kind and found["litellm_provider"] in sellers:
             row = dict(found)
             break
     rules = [
@@ -120,8 +123,18 @@ def find(name: str, kind: str, *, maker: str | None, makers: frozenset[str]) -> 
     ]
     implied = {fact: value for rule in rules for fact, value in rule["model_info"].items()}
     # A reseller's row often leaves its capabilities to the maker's own.
-    original = table.rows.get(name.rpartition("/")[2], {}) if row else {}
+    original = table.rows.get(name.rpartition("/")[2].partition("@")[0], {}) if row else {}
     return Listing(row, {**implied, **original, **row}, frozenset(rule["name"] for rule in rules))
+
+
+def betas_at(host: str) -> Mapping[str, str | None]:
+    """For each of Anthropic's betas, the name under which a host such as `bedrock` has it."""
+    return _betas()[host]
+
+
+@cache
+def _betas() -> Mapping[str, Mapping[str, str | None]]:
+    return dict(json.loads(distribution("litellm").locate_file(_BETAS_FILE).read_text()))
 
 
 @cache

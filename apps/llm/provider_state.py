@@ -150,7 +150,7 @@ def _opened(token: str, owner: str) -> Object | None:
 def label(value: Any, owner: str) -> None:
     """Marks the state in an event or an answer that is passed through as `owner`'s.
 
-    This is for a fallback. The client will send that state to the model that it names, which is another.
+    This is for a fallback or a pool, since the client's next turn may take that state to another provider.
     """
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, dict):

@@ -17,4 +17,8 @@ class ModelName(Reference):
         if (model := super().run_validation(data)) is not None and model.kind != self._kind:
             wanted = f"{'an' if self._kind == Model.Kind.EMBEDDING else 'a'} {self._kind} model"
             raise serializers.ValidationError(f"{model} is of kind {model.kind}. Choose {wanted}.")
+        if model is not None and model.passes_names_through:
+            raise serializers.ValidationError(
+                f"{model} passes on the names that clients of /v1 send. Choose another."
+            )
         return model and model.name

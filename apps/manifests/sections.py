@@ -7,7 +7,8 @@ from apps.egress.services import EGRESS
 from apps.evals.definitions import SUITES
 from apps.evals.review_policy import RELEASE_POLICY
 from apps.knowledge.definitions import KNOWLEDGE_BASES
-from apps.llm.definitions import MODELS, PROVIDERS
+from apps.llm.definitions import MODELS
+from apps.llm.provider_definitions import PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.observe.retention.periods import RETENTION
 from apps.policy.definitions import BUDGETS, LIMITS, RULES

@@ -16,7 +16,7 @@ from apps.notifications.models import Webhook
 from apps.policy import arguments
 from apps.policy.budgets import keys_named
 from apps.policy.conditions import bare_tool_names
-from apps.policy.models import Budget, Rule, Safety, Targeted, matches
+from apps.policy.models import Budget, Limit, Rule, Safety, Targeted, matches
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
@@ -30,9 +30,10 @@ from apps.workflows.models import Workflow
 
 def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     if isinstance(row, Model):
-        yield from _about_model(row)
-    elif isinstance(row, Provider) and row.base_url:
-        yield from _about_destination(row.base_url, [row.credential] if row.credential else [], policy)
+        yield from dict.fromkeys(warning for one in row.deployed for warning in _about_model(one))
+    elif isinstance(row, Provider):
+        for url, secrets in row.destinations():
+            yield from _about_destination(url, secrets, policy)
     elif isinstance(row, Tool) and row.http:
         yield from _about_destination(
             row.http["url"], list(Secret.objects.filter(name__in=row.sent_secret_names)), policy
@@ -50,6 +51,7 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
             yield from _about_destination(classifier["url"], secrets, policy)
     elif isinstance(row, Targeted):
         yield from _about_patterns(row)
+        yield from _about_key(row.api_key if isinstance(row, Limit) else None)
     elif isinstance(row, Workflow):
         yield from _about_attempts(row)
     elif isinstance(row, Budget):
@@ -75,11 +77,11 @@ def _about_guards(row: Scoped) -> Iterator[str]:
 
 def _about_model(model: Model) -> Iterator[str]:
     provider = model.upstream
-    if provider.price is None:
+    if provider.price is None and not model.passes_names_through:
         yield (
             f"The model {model.name} has no price and no default is known, so its cost will show as unknown."
         )
-    if notice := model.shutdown_notice:
+    if notice := (model.whole or model).shutdown_notice:
         yield f"The model {model.name} may no longer answer: {notice}"
     is_priced = model.price is not None and model.price.get("input", "0") != "0"
     if (
@@ -131,15 +133,21 @@ def _about_approvers(rule: Rule) -> Iterator[str]:
         yield "Its approvers' own calls cannot be approved: too few others may, and self-approval is off."
 
 
+def _about_key(name_or_id: str | None) -> Iterator[str]:
+    if name_or_id and not keys_named(name_or_id).exists():
+        yield f"No API key has the name or id {name_or_id!r}, so it covers nothing yet."
+
+
 def _about_budget(budget: Budget) -> Iterator[str]:
-    if budget.api_key and not keys_named(budget.api_key).exists():
-        yield f"No API key has the name or id {budget.api_key!r}, so it covers nothing yet."
+    yield from _about_key(budget.api_key)
     if budget.group and not Group.find(budget.group).members:
         yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
         yield f"{budget.member} is not a member, so it covers nothing yet."
     if unpriced := [
-        model.name for model in Model.objects.select_related("provider") if model.upstream.price is None
+        model.name
+        for model in Model.objects.select_related("provider")
+        if not model.passes_names_through and any(one.upstream.price is None for one in model.deployed)
     ]:
         yield f"It refuses calls to a model with no known price: {', '.join(sorted(unpriced))}."
 

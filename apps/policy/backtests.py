@@ -217,7 +217,9 @@ class _Meters:
         self._budgets = [
             found for found in draft.budgets if BUDGETS.describe(found.budget) not in same_budgets
         ]
-        self._minutes: dict[str, deque[datetime]] = defaultdict(deque)
+        #: When each attempt of the last minute began, with its tokens.
+        self._minutes: dict[str, deque[tuple[datetime, int]]] = defaultdict(deque)
+        self._ends: dict[str, list[datetime]] = defaultdict(list)
         self._days: Counter[tuple[str, date, str]] = Counter()
         self._spent: dict[tuple[str, date, str], Decimal] = {}
 
@@ -226,7 +228,11 @@ class _Meters:
         tokens = sum(Charge("", "", None, cost.quantities).tokens for cost in costs)
         is_handed_over = "handed_over" in step.decisions
         target = metered_as_handed_over(step.target) if is_handed_over else step.target
-        covering = {limits.counter_of(limit, run): limit for limit in self._limits if limit.covers(target)}
+        covering = {
+            limits.counter_of(limit, run): limit
+            for limit in self._limits
+            if limit.covers(target) and limit.covers_key(run.key_line)
+        }
         buckets = {
             self._bucket(coverage, step): coverage.budget
             for coverage in self._budgets
@@ -251,16 +257,27 @@ class _Meters:
         for bucket in buckets:
             self._spent[bucket] += amount
         for counter in covering:
-            self._minutes[counter] += [step.created_at] * len(step.attempts)
+            self._minutes[counter] += [(step.created_at, 0)] * (len(step.attempts) - 1) + [
+                (step.created_at, tokens)
+            ]
+            self._ends[counter].append(step.ended_at or timezone.now())
             self._days.update({(counter, day, "calls"): len(step.attempts), (counter, day, "tokens"): tokens})
 
     def _is_reached(self, limit: Limit, counter: str, at: datetime) -> bool:
         minute = self._minutes[counter]
-        while minute and (at - minute[0]).total_seconds() >= windows.SECONDS:
+        while minute and (at - minute[0][0]).total_seconds() >= windows.SECONDS:
             minute.popleft()
-        used = len(minute), self._days[counter, at.date(), "calls"], self._days[counter, at.date(), "tokens"]
-        most = limit.per_minute, limit.per_day, limit.tokens_per_day
-        return any(size is not None and count >= size for count, size in zip(used, most, strict=True))
+        in_flight = self._ends[counter] = [end for end in self._ends[counter] if end > at]
+        used = {
+            "per_minute": len(minute),
+            "tokens_per_minute": sum(tokens for _, tokens in minute) if limit.tokens_per_minute else 0,
+            "at_once": len(in_flight),
+            "per_day": self._days[counter, at.date(), "calls"],
+            "tokens_per_day": self._days[counter, at.date(), "tokens"],
+        }
+        return any(
+            (size := getattr(limit, name)) is not None and count >= size for name, count in used.items()
+        )
 
     def _bucket(self, coverage: Coverage, step: Step) -> tuple[str, date, str]:
         day, share = step.created_at.date(), coverage.share_of(step.run)

@@ -274,12 +274,19 @@ async def _read_usage(coverage: Coverage, run: Run, today: date) -> Usage:
             return gauge.usage(await read(gauge.query, *gauge.parameters))
 
 
-def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus: Decimal) -> Check:
+def check(
+    coverage: Coverage,
+    run: Run,
+    day: date,
+    worst_case: Decimal,
+    surplus: Decimal,
+    note_left: Callable[[Decimal], None],
+) -> Check:
     """Builds the budget check for the admission commit, which has reserved `worst_case` on `day`.
 
     `surplus` is the part of `worst_case` that the call sized from the budget's remainder. Concurrent calls
     that read the same remainder could take all of it, so a call whose surplus is now too large a fraction is
-    refused, and sizes itself again.
+    refused, and sizes itself again. `note_left` is told what the budget had left for a call that fits.
     """
     share, gauge = coverage.share_of(run), coverage.gauge(run, day)
 
@@ -290,6 +297,7 @@ def check(coverage: Coverage, run: Run, day: date, worst_case: Decimal, surplus:
             coverage.last_left[share] = left
         if left < 0 or surplus > (left + worst_case) * _MAX_SURPLUS_FRACTION:
             raise Exceeded(coverage, run, Usage(usage.spent, usage.reserved - worst_case), worst_case)
+        note_left(left + worst_case)
 
     # Lock by name, so that processes with different revisions of a budget still take turns.
     return Check(gauge.query, gauge.parameters, judge, f"{run.workspace_id} {coverage.budget.name} {share}")

@@ -91,10 +91,17 @@ class LimitSerializer(TargetedSerializer):
     per_minute = _count(1_000_000)
     per_day = _count()
     tokens_per_day = _count(10**15)
+    tokens_per_minute = _count(10**12)
+    at_once = _count(1_000_000)
+    api_key = serializers.CharField(
+        max_length=100, default=None, allow_null=True, help_text="Covers only this key: an id, or a name."
+    )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if not (attrs["per_minute"] or attrs["per_day"] or attrs["tokens_per_day"]):
-            raise serializers.ValidationError({"per_minute": "Give this, per_day or tokens_per_day."})
+        if not any(attrs[size] for size in Limit.SIZES):
+            raise serializers.ValidationError(
+                {"per_minute": "Give this, tokens_per_minute, at_once, per_day or tokens_per_day."}
+            )
         return attrs
 
 

@@ -87,11 +87,19 @@ class Limit(Targeted):
         WORKSPACE = "workspace", "Everyone"
         PRINCIPAL = "principal", "Each member"
         KEY = "key", "Each key"
+        END_USER = "end_user", "Each end user"
 
     per = models.CharField(max_length=16, choices=Per, default=Per.WORKSPACE.value)
     per_minute = models.PositiveIntegerField("calls a minute", null=True)
     per_day = models.PositiveIntegerField("calls a day", null=True)
     tokens_per_day = models.PositiveBigIntegerField("tokens a day", null=True)
+    tokens_per_minute = models.PositiveBigIntegerField("tokens a minute", null=True)
+    at_once = models.PositiveIntegerField("calls at once", null=True)
+    api_key = models.CharField("API key", max_length=100, null=True)  # noqa: DJ001
+
+    SIZES = ("per_minute", "tokens_per_minute", "at_once", "per_day", "tokens_per_day")
+    #: The lines of the keys that `api_key` names, once the policy is loaded. None covers every caller.
+    key_lines: tuple[str, ...] | None = None
 
     #: True for a limit inherited from the tenant, which has no row of its own.
     is_inherited = False
@@ -99,6 +107,35 @@ class Limit(Targeted):
     @property
     def is_daily(self) -> bool:
         return bool(self.per_day or self.tokens_per_day)
+
+    def allowance(self, size: str) -> str:
+        """Such as "60 calls a minute", for one of `SIZES`."""
+        return f"{getattr(self, size)} {self._meta.get_field(size).verbose_name}"  # type: ignore[union-attr]
+
+    def covers_key(self, key_line: str) -> bool:
+        return self.key_lines is None or key_line in self.key_lines
+
+
+class FailingDeployment(Scoped):
+    """A model's deployment whose last attempt failed. The row goes when it answers again."""
+
+    id_prefix = "fdp"
+
+    key = models.CharField(max_length=64)
+    ref = models.CharField(max_length=254)
+    name = models.CharField(max_length=500)
+    #: In a row.
+    failures = models.PositiveIntegerField(default=0)
+    failed_probes = models.PositiveIntegerField(default=0)
+    reason = models.CharField(max_length=64)
+    #: Null until it is rested. Once this has passed, one call may try it.
+    resting_until = models.DateTimeField(null=True)
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["workspace", "key"], name="one_failing_deployment")]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class TenantLimits(Row):

@@ -8,7 +8,7 @@ from apps.core.data.canonical import differ
 from apps.core.errors import not_found
 from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
 from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
-from apps.policy.models import Revision, Rule
+from apps.policy.models import Limit, Revision, Rule
 from apps.policy.safety import SAFETY
 from apps.tenancy.definitions import Change, Section
 from apps.tenancy.models import Workspace
@@ -108,7 +108,12 @@ def differences_if_restored(workspace: Workspace, revision: Revision) -> list[Di
 def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
     """A revision lacks the fields that have been added since, and that is no difference."""
     rules = [{"mode": Rule.Mode.ENFORCE.value, **rule} for rule in document.get("rules", ())]
-    return {**document, "rules": rules, "safety": {**SAFETY.defaults(), **document["safety"]}}
+    limits = {
+        name: [{**dict.fromkeys([*Limit.SIZES, "api_key"]), **limit} for limit in section]
+        for name, section in document.items()
+        if name.endswith("limits")
+    }
+    return {**document, **limits, "rules": rules, "safety": {**SAFETY.defaults(), **document["safety"]}}
 
 
 def _by_name(section: Any) -> dict[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from django.utils.functional import cached_property
 
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.policy import holds, meters
-from apps.policy.budgets import Coverage
+from apps.policy.budgets import Coverage, keys_named
 from apps.policy.conditions import reads_history
 from apps.policy.definitions import inherited_limits
 from apps.policy.models import Budget, Hold, Limit, Rule
@@ -40,10 +40,14 @@ class Policy:
 
 
 def load(workspace: Workspace) -> Policy:
+    limits = [*Limit.objects.order_by("name"), *inherited_limits(workspace.tenant_id)]
+    for limit in limits:
+        if limit.api_key:
+            limit.key_lines = tuple(sorted(set(keys_named(limit.api_key).values_list("line", flat=True))))
     return Policy(
         egress=load_policy(workspace),
         rules=list(Rule.objects.order_by("name")),
-        limits=[*Limit.objects.order_by("name"), *inherited_limits(workspace.tenant_id)],
+        limits=limits,
         budgets=[Coverage.of(budget) for budget in Budget.objects.order_by("name")],
         holds=holds.load(),
         safety=SAFETY.describe(),

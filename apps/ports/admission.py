@@ -3,23 +3,66 @@
 import asyncio
 import random
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 from apps.approvals import requests
 from apps.approvals.models import Approval
 from apps.core.http import load
-from apps.core.loop import in_database, stopping
+from apps.core.loop import in_database, in_turn, stopping
 from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.models import Origin
+from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Status
 from apps.policy import alerts, budgets
-from apps.ports import gates
+from apps.policy.limits import Places
+from apps.policy.past import Past, past_of
+from apps.ports import gates, one_at_a_time
 from apps.ports.gates import Clearance, Outdated
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Call
 
 
-async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval | None) -> None:
+class Admitted(NamedTuple):
+    clearance: Clearance
+    places: Places
+    #: What the tightest budget had left for the attempt, or None if none covers it.
+    budget_left: Decimal | None
+
+
+async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval | None) -> Admitted:
+    """If the call's rules read `history`, they judge it again each time that another call gets in first."""
+    if (history := clearance.history) is None:
+        return await _admit(recorder, clearance, approval)
+    async with one_at_a_time.lock_for(recorder.run):
+        while True:
+            with suppress(gates.HistoryChanged):
+                return await _admit(recorder, replace(clearance, history=history), approval)
+            history = await in_turn(history.judged_again, past_for(recorder))
+
+
+def past_for(recorder: CallRecorder) -> Past:
+    """A recorded replay's call has the past that it had in the record, in whatever order calls now come."""
+    run, recorded = recorder.run, recorder.journal.replay_source.steps.get(recorder.step.key)
+    if run.origin == Origin.RECORDED and recorded is not None:
+        return past_of(run, recorded.original)
+    return past_of(run, recorder.step)
+
+
+async def end_unsent(recorder: CallRecorder, clearance: Clearance, end: Callable[[], Outcome]) -> Outcome:
+    """A call that is not sent has no admission, which would have noticed that `history` has changed."""
+    if clearance.history is None:
+        return await in_database(end)
+    async with one_at_a_time.lock_for(recorder.run):
+        await in_turn(clearance.history.judged_again, past_for(recorder))
+        return await in_database(end)
+
+
+async def _admit(recorder: CallRecorder, clearance: Clearance, approval: Approval | None) -> Admitted:
     if recorder.is_continuation:
         # The call already counted against the limits. If the upstream kept it open, it was also charged.
         clearance = replace(clearance, limits=[], budgets=[] if recorder.is_held_open else clearance.budgets)
@@ -30,11 +73,11 @@ async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval
     if approval is not None:
         admission = admission.with_approval(approval.id)
         in_transaction_hooks.append(partial(_use, approval))
+    left: list[Decimal] = []
     try:
-        async with gates.within_minute_limits(run, clearance):
-            await recorder.admit(
-                admission, partial(gates.checks_in_commit, run, clearance), *in_transaction_hooks
-            )
+        async with gates.within_minute_limits(run, clearance) as places:
+            checks = partial(gates.checks_in_commit, run, clearance, left.append)
+            await recorder.admit(admission, checks, *in_transaction_hooks)
     except Refusal as refusal:
         if isinstance(refusal.error, budgets.Exceeded):
             if clearance.surplus:
@@ -42,6 +85,7 @@ async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval
                 raise Outdated from None
             await in_database(alerts.announce_refusal, refusal.error)
         raise
+    return Admitted(clearance, places, min(left, default=None))
 
 
 async def wait_for_room(refusal: budgets.Exceeded, call: Call, *, until: float) -> bool:

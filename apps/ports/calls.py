@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -13,8 +11,9 @@ from apps.core.data.parts import Parts
 from apps.core.data.text import clip
 from apps.core.db.leases import LeaseLost
 from apps.core.errors import Code, SoitError
-from apps.core.loop import in_database, in_turn
+from apps.core.loop import in_database
 from apps.ledger.actions import questions
+from apps.ledger.charges import Charge
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.handover_recorder import HANDED_OVER, HandoverRecorder
 from apps.ledger.journal.journal import Journal, Suspended
@@ -25,10 +24,11 @@ from apps.ledger.storage.content import fingerprint
 from apps.ledger.worker import finish
 from apps.policy import budgets
 from apps.policy.deferrals import Deferral
-from apps.policy.past import Past, past_of
-from apps.ports import admission, gates, one_at_a_time, retries, sandbox, telemetry
+from apps.ports import admission, gates, retries, sandbox, telemetry
+from apps.ports.admission import Admitted
 from apps.ports.attempts import attach_late, must_cut, send
 from apps.ports.refusals import Refusal
+from apps.ports.routing import Routing
 from apps.ports.targets import Asking, Call, Failure, Reply, Target
 from apps.tenancy.actors import Actor
 
@@ -46,13 +46,12 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
         request = replace(
             request, parts=await loop.offload_if_huge(request.arguments, Parts, request.arguments, key)
         )
-    outcome = await _call_one(journal, request, actor)
+    outcome = await _call_one(journal, request, actor, has_fallback=bool(request.fallbacks))
     for number, ref in enumerate(request.fallbacks if retries.falls_back(outcome) else (), 1):
         if request.response_started:
             break
-        other = await _call_one(
-            journal, replace(request, key=f"{request.key}/fallback-{number}", ref=ref, is_fallback=True), None
-        )
+        stand_in = replace(request, key=f"{request.key}/fallback-{number}", ref=ref, is_fallback=True)
+        other = await _call_one(journal, stand_in, None, has_fallback=number < len(request.fallbacks))
         if other.error is None:
             return other
         # The caller is told why its own target failed, unless a shorter request could still be answered.
@@ -63,7 +62,7 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
     return outcome
 
 
-async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
+async def _call_one(journal: Journal, request: Call, actor: Actor | None, *, has_fallback: bool) -> Outcome:
     run, identity = journal.run, (request.key, request.ref, request.arguments)
     if run._state.adding:
         # A direct call's run has just been made from this very request.
@@ -96,21 +95,26 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Out
     elif recorded := journal.replay_source.inherited(*identity):
         outcome = await in_database(recorder.replay_from, recorded)
     else:
-        outcome = await _make(recorder, request, actor)
+        routing = Routing(recorder, request, has_fallback=has_fallback)
+        try:
+            outcome = await _make(recorder, routing, actor)
+        finally:
+            await routing.release()
     return journal.replay_source.confirm(request.key, outcome) if run.origin == Origin.RECORDED else outcome
 
 
-async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> Outcome:
-    journal, run = recorder.journal, recorder.run
+async def _make(recorder: CallRecorder, routing: Routing, actor: Actor | None) -> Outcome:
+    journal, run, request = recorder.journal, recorder.run, routing.call
     # Read once: untrusted text that a parallel call brings in later did not shape these arguments.
     untrusted, waits_until = run.untrusted, 0.0
     while True:
         if loop.stopping.is_set() and not journal.has_caller:
             raise Suspended(Status.RUNNING, None)
+        await routing.release()
         try:
-            clearance = await _pass_gates(recorder, request, actor, untrusted=untrusted)
-            if isinstance(clearance, Outcome):
-                return clearance
+            admitted = await _pass_gates(recorder, routing, actor, untrusted=untrusted)
+            if isinstance(admitted, Outcome):
+                return admitted
         except gates.Outdated:
             actor = None
             continue
@@ -124,82 +128,79 @@ async def _make(recorder: CallRecorder, request: Call, actor: Actor | None) -> O
             return await _refuse(recorder, refusal)
 
         if request.handover:
+            await admitted.places.end(None)
             return HANDED_OVER
-        journal.has_sent = True
-        answer = await telemetry.attempt(recorder, clearance, partial(send, recorder, clearance, request))
-        recorder.note(answer.findings)
-        try:
-            outcome = await (
-                recorder.succeed(Outcome(answer.result), answer.charge)
-                if isinstance(answer, Reply) and not request.store_result
-                else in_database(_record, recorder, request, clearance.target, answer)
+        answer = await _send(recorder, routing, admitted)
+        if isinstance(answer, Outcome):
+            return answer
+        if not (answer.adjustment or routing.moves_on_after(answer)):
+            attempts, first_seconds = (
+                len(recorder.step.attempt_results),
+                admitted.clearance.target.first_pause_seconds,
             )
-        except LeaseLost:
-            await attach_late(recorder, len(recorder.step.attempts), answer)
-            raise
-        if outcome is not None:
-            return outcome
-        assert isinstance(answer, Failure)
-        if answer.adjustment:
-            request = replace(request, adjustments=request.adjustments | {answer.adjustment})
-        else:
-            first_seconds = clearance.target.first_pause_seconds
             await _pause(
-                journal,
-                request.key,
-                retries.pause_after(len(recorder.step.attempt_results), answer.retry_after, first_seconds),
+                journal, request.key, retries.pause_after(attempts, answer.retry_after, first_seconds)
             )
         actor = None
 
 
 async def _pass_gates(
-    recorder: CallRecorder, request: Call, actor: Actor | None, *, untrusted: bool
-) -> gates.Clearance | Outcome:
+    recorder: CallRecorder, routing: Routing, actor: Actor | None, *, untrusted: bool
+) -> Admitted | Outcome:
     """Admits an attempt, or returns the outcome of a call that passes and is not to be sent."""
-    run, step = recorder.run, recorder.step
+    run, step, request = recorder.run, recorder.step, routing.call
     answered = await in_database(questions.answered, recorder) if questions.was_asked(step) else None
     approval = await gates.decided_approval(recorder)
-    clearance = await gates.check_all(run, request, actor, untrusted=untrusted, past=_past_of(recorder))
+    clearance = await gates.check_all(
+        run, request, actor, untrusted=untrusted, past=admission.past_for(recorder)
+    )
     recorder.note(clearance.findings)
     recorder.expect(clearance.target.effect)
+    end_unsent = partial(admission.end_unsent, recorder, clearance)
     if (recorded := sandbox.recording_for(recorder, request)) is not None:
-        return await _end_unsent(recorder, clearance, partial(sandbox.play, recorder, clearance, recorded))
+        return await end_unsent(partial(sandbox.play, recorder, clearance, recorded))
     if sandbox.stops(run, clearance.target):
-        return await _end_unsent(recorder, clearance, partial(sandbox.answer, recorder, request, clearance))
+        return await end_unsent(partial(sandbox.answer, recorder, request, clearance))
     if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in step.attempt_results:
         raise await in_database(recorder.mark_in_doubt)
+    await routing.confirm(clearance.target.timeout_seconds)
+    # Going straight to a fallback must not go round an approval.
+    if clearance.ask is None and (resting := routing.reason_to_skip()):
+        return await end_unsent(partial(recorder.end_unsent, clearance.admission, Outcome(error=resting)))
     if clearance.ask is None or approval is not None:
         cleared, clearance = clearance, await gates.attach_credentials(clearance, request.ref, answered)
         recorder.note(clearance.findings[len(cleared.findings) :])
-    if clearance.history is None:
-        await admission.admit(recorder, clearance, approval)
-        return clearance
-    async with one_at_a_time.lock_for(run):
-        history = clearance.history
-        while True:
-            with suppress(gates.HistoryChanged):
-                await admission.admit(recorder, replace(clearance, history=history), approval)
-                return clearance
-            history = await in_turn(history.judged_again, _past_of(recorder))
+    return await admission.admit(recorder, clearance, approval)
 
 
-async def _end_unsent(
-    recorder: CallRecorder, clearance: gates.Clearance, end: Callable[[], Outcome]
-) -> Outcome:
-    """A call that is not sent has no admission, which would have noticed that `history` has changed."""
-    if clearance.history is None:
-        return await in_database(end)
-    async with one_at_a_time.lock_for(recorder.run):
-        await in_turn(clearance.history.judged_again, _past_of(recorder))
-        return await in_database(end)
-
-
-def _past_of(recorder: CallRecorder) -> Past:
-    """A recorded replay's call has the past that it had in the record, in whatever order calls now come."""
-    run, recorded = recorder.run, recorder.journal.replay_source.steps.get(recorder.step.key)
-    if run.origin == Origin.RECORDED and recorded is not None:
-        return past_of(run, recorded.original)
-    return past_of(run, recorder.step)
+async def _send(recorder: CallRecorder, routing: Routing, admitted: Admitted) -> Outcome | Failure:
+    """Sends and records an attempt. Returns its failure if the call is to be tried again."""
+    request, clearance = routing.call, admitted.clearance
+    recorder.journal.has_sent, recorder.last_charge = True, None
+    try:
+        if request.receipt:
+            request.receipt.note_admission(admitted.budget_left)
+        answer = await telemetry.attempt(recorder, clearance, partial(send, recorder, clearance, request))
+        recorder.note(answer.findings)
+        await routing.note(answer)
+        try:
+            outcome = await (
+                recorder.succeed(Outcome(answer.result), answer.charge)
+                if isinstance(answer, Reply) and not request.store_result
+                else in_database(_record, recorder, routing, clearance.target, answer)
+            )
+        except LeaseLost:
+            await attach_late(recorder, len(recorder.step.attempts), answer)
+            raise
+    finally:
+        charge: Charge | None = recorder.last_charge
+        await admitted.places.end(charge.tokens if charge else None)
+    if request.receipt and charge:
+        request.receipt.note_end(charge)
+    if outcome is not None:
+        return outcome
+    assert isinstance(answer, Failure)
+    return answer
 
 
 async def _refuse(recorder: CallRecorder, refusal: Refusal) -> Outcome:
@@ -217,8 +218,11 @@ async def _refuse(recorder: CallRecorder, refusal: Refusal) -> Outcome:
     )
 
 
-def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply | Failure) -> Outcome | None:
+def _record(
+    recorder: CallRecorder, routing: Routing, target: Target, answer: Reply | Failure
+) -> Outcome | None:
     """Records how an attempt ended. Returns the outcome, or None if the call is to be tried again."""
+    request = routing.call
     if isinstance(answer, Reply):
         assert request.store_result is not None
         kept = request.store_result(answer.result)
@@ -231,7 +235,7 @@ def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply
         return recorder.settle(answer.ending, Outcome(error=answer.error), answer.charge)
     if isinstance(answer, Asking):
         return _await_input(recorder, answer)
-    if answer.adjustment:
+    if answer.adjustment or (routing.moves_on_after(answer) and not must_cut(recorder.journal)):
         recorder.retry(answer.ending, answer.error, answer.charge)
         return None
     if recorder.is_held_open and answer.ending in (AttemptResult.UNSENT, AttemptResult.DECLINED):
@@ -245,7 +249,7 @@ def _record(recorder: CallRecorder, request: Call, target: Target, answer: Reply
         *(one for one in recorder.step.attempt_results[:-1] if one != AttemptResult.REJECTED),
         answer.ending,
     ]
-    max_attempts = 0 if must_cut(recorder.journal) else target.max_attempts
+    max_attempts = 0 if must_cut(recorder.journal) or routing.gives_way_to_a_fallback else target.max_attempts
     match retries.what_next(target.effect, so_far, max_attempts, answer.retry_after):
         case retries.Next.DOUBT:
             raise recorder.doubt(answer.ending, answer.error, answer.charge)

@@ -9,13 +9,13 @@ For each attempt, `calls.py` runs stages 1 to 3, and `admission.py` runs stages 
 3. `attach_credentials`: safety (a person's input) and secrets (an OAuth token). A call that must first be
    approved skips this. A call that is not to be sent, as in a sandbox, has ended before it.
 4. `require_approval`: approval.
-5. `within_minute_limits`: limit (calls a minute).
+5. `within_minute_limits`: limit (calls and tokens a minute, and calls at once).
 6. `checks_in_commit`: budget, and then limit (calls and tokens a day), inside the admission's transaction.
 
 The gates' names are `ledger.decisions.Gate`. See docs/guides/extend/gate.md to add one.
 """
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -175,7 +175,9 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
             screened = await local.inspector.by_classifier(safety.OUTBOUND, screened)
         _refuse_if_blocked(screened, call.ref, revision)
     metered_as = metered_as_handed_over(call.ref) if call.handover else call.ref
-    covering_limits = [limit for limit in policy.limits if limit.covers(metered_as)]
+    covering_limits = [
+        limit for limit in policy.limits if limit.covers(metered_as) and limit.covers_key(run.key_line)
+    ]
     with gate(Gate.BUDGET, revision):
         # A call that its client runs costs nothing, so even a budget that is spent lets it pass.
         every = [] if call.handover else [*policy.budgets, *budgets.Coverage.set_by_the_caller_of(run)]
@@ -214,6 +216,8 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
     else:
         decisions["in_process"] = True
     decisions["secrets"] = secrets.records
+    if target.deployment:
+        decisions["deployment"] = target.deployment.name
     if call.handover:
         decisions["handed_over"] = True
     if target.is_untrusted:
@@ -228,7 +232,12 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         local.ask,
         covering_limits,
         covering,
-        Admission(target.effect, decisions, worst_case),
+        Admission(
+            target.effect,
+            decisions,
+            worst_case,
+            any(one.is_daily and one.per == Limit.Per.END_USER for one in covering_limits),
+        ),
         actor.workspace,
         TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
@@ -268,7 +277,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
         holds.check(policy.holds, run, call.ref)
     with gate(Gate.ALLOWLIST, revision):
         _check_allowlists(run, actor, call)
-        target = call.resolve(workspace, call.ref).for_protocol(call)
+        target = call.resolve(workspace, call.ref)
         target.require_usable(run)
     with gate(Gate.SCHEMA, revision):
         try:
@@ -349,16 +358,19 @@ async def require_approval(recorder: CallRecorder, clearance: Clearance, approva
 
 
 @asynccontextmanager
-async def within_minute_limits(run: Run, clearance: Clearance) -> AsyncIterator[None]:
-    """Counts the call against the per-minute limits, and takes the count back if the block raises."""
+async def within_minute_limits(run: Run, clearance: Clearance) -> AsyncIterator[limits.Places]:
+    """Counts the call against the limits that are not daily, and takes the count back if the block raises."""
+    places = limits.Places(clearance.limits, run, clearance.admission.worst_case.tokens)
     try:
-        async with limits.within_minute(clearance.limits, run):
-            yield
+        async with places.taken():
+            yield places
     except Deferral as deferral:
         raise Refusal(Gate.LIMIT, deferral, clearance.revision) from None
 
 
-def checks_in_commit(run: Run, clearance: Clearance, day: date) -> Iterator[Check]:
+def checks_in_commit(
+    run: Run, clearance: Clearance, note_left: Callable[[Decimal], None], day: date
+) -> Iterator[Check]:
     """Yields the checks that run in the admission's transaction, after it has reserved the worst case."""
     workspace, worst_case = clearance.workspace, clearance.admission.worst_case
 
@@ -380,7 +392,7 @@ def checks_in_commit(run: Run, clearance: Clearance, day: date) -> Iterator[Chec
     for coverage in clearance.budgets:
         yield at(
             Gate.BUDGET,
-            budgets.check(coverage, run, day, budgets.exact(worst_case.amount), clearance.surplus),
+            budgets.check(coverage, run, day, budgets.exact(worst_case.amount), clearance.surplus, note_left),
         )
     for limit in clearance.limits:
         if limit.is_daily:

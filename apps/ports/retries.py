@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from apps.core.errors import Code
+from apps.core.errors import Code, SoitError
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import UNCOUNTED, AttemptResult, Outcome
 
@@ -49,10 +49,11 @@ def falls_back(outcome: Outcome) -> bool:
 
     A gate is never routed around, and a bad request stays bad.
     """
-    error = outcome.error
-    if error is None or outcome.refused or error.code is not Code.PROVIDER_ERROR:
-        return False
-    return not error.details.get("request_at_fault")
+    return outcome.error is not None and not outcome.refused and is_providers_fault(outcome.error)
+
+
+def is_providers_fault(error: SoitError) -> bool:
+    return error.code is Code.PROVIDER_ERROR and not error.details.get("request_at_fault")
 
 
 def pause_after(attempt: int, retry_after: float | None, first_seconds: float) -> float:

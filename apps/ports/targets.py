@@ -22,6 +22,8 @@ from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Handover, Run, StepType
 from apps.ledger.outcomes import AttemptResult
 from apps.ledger.turns import Previous, Turn
+from apps.policy.deployments import Deployment
+from apps.ports.receipts import Receipt
 from apps.ports.streaming.writer import Listener, StreamWriter
 from apps.secrets.models import Secret
 from apps.secrets.scrubber import Scrubber
@@ -49,6 +51,8 @@ class Token:
     secret_records: list[dict[str, str]]
     #: Takes a 401 or a 403, and returns the error if another token would not help.
     turned_down: Callable[[httpx.Response], Awaitable[SoitError | None]]
+    #: Why there is no value, if that is the upstream's failure and not a refusal. The attempt fails with it.
+    error: SoitError | None = None
 
 
 @dataclass
@@ -97,13 +101,16 @@ class Attempt:
     is_screened: bool = False
 
     def header_value(self, secret_id: str) -> str:
-        value = self.secrets[secret_id]
-        if not (value.isascii() and value.isprintable()):
-            message = "The secret has a line break or a character that a header cannot carry. Enter it again."
-            raise Failure(
-                AttemptResult.REJECTED, SoitError(Code.VALIDATION_ERROR, message, {"secret_id": secret_id})
-            )
-        return value
+        return fit_for_a_header(self.secrets[secret_id], secret_id)
+
+
+def fit_for_a_header(value: str, secret_id: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        message = "The secret has a line break or a character that a header cannot carry. Enter it again."
+        raise Failure(
+            AttemptResult.REJECTED, SoitError(Code.VALIDATION_ERROR, message, {"secret_id": secret_id})
+        )
+    return value
 
 
 @dataclass(frozen=True)
@@ -214,6 +221,18 @@ class Target(Protocol):
     def traits(self) -> dict[str, str]:
         """Attributes for the attempt's tracing span."""
         return {}
+
+    @property
+    def deployment(self) -> Deployment | None:
+        """Where it sends the call, if its ref alone does not say."""
+        return None
+
+    def deployments_for(self, call: "Call") -> Sequence[Deployment]:
+        return ()
+
+    def at(self, deployment: Deployment) -> "Target":
+        """Returns the target that sends to one of `deployments_for`."""
+        return self
 
     def for_protocol(self, call: "Call") -> "Target":
         """Returns the target adapted to the call's protocol and to its adjustments."""
@@ -328,6 +347,7 @@ class Call:
     adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)
     #: Called with the request's fields that were left out, before any of the answer is sent.
     on_ignored: Callable[[Iterable[str]], None] = field(default=lambda names: None, kw_only=True)
+    receipt: Receipt | None = field(default=None, kw_only=True)
     listener: Listener | None = None
     #: For a direct call that may be a write. Set if its client hangs up, so that a repeat is recognised.
     hung_up: asyncio.Event | None = None

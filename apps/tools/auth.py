@@ -13,8 +13,8 @@ from apps.egress.urls import UrlField
 from apps.ledger.outcomes import AttemptResult
 from apps.ports import Failure
 from apps.ports.targets import Token
+from apps.secrets.headers import HeaderName
 from apps.secrets.references import SecretName
-from apps.tools.http.fields import HeaderName
 
 CLIENT_CREDENTIALS, AUTHORIZATION_CODE = FLOWS = "client_credentials", "authorization_code"
 CLIENT_AUTHS = ("client_secret_basic", "client_secret_post", "private_key_jwt")

@@ -24,5 +24,7 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
         "run": own if is_afresh or of_source is None else of_source["run"],
         "scheduled_for": of_source["scheduled_for"] if of_source else None,
         "fallbacks": {model.ref: model.fallback_refs for model in models},
-        "schemaless": [model.ref for model in models if not model.provider.kind_class.takes_schema],
+        "schemaless": [
+            model.ref for model in models if not all(one.upstream.takes_schema for one in model.deployed)
+        ],
     }

@@ -20,6 +20,7 @@ from apps.core.drf.serializers import validated
 from apps.core.errors import Code, SoitError
 from apps.core.http.deferred import Deferred, before_answering, hung_up
 from apps.ledger.actions import options
+from apps.ports.receipts import Receipt
 from apps.tenancy.roles import Action
 
 _WAITS = {Code.APPROVAL_REQUIRED: "waiting_approval", Code.INPUT_REQUIRED: "waiting_input"}
@@ -71,7 +72,8 @@ class InvocableViewSet(SectionViewSet, ABC):
     def invoke(self, request: Request, name: str) -> HttpResponse:
         seconds = options.seconds_to_wait(request)
         values = validated(InvocationSerializer, request.data)
-        call = replace(self.call_to(name, values["arguments"]), hung_up=hung_up(request))
+        receipt = Receipt({})
+        call = replace(self.call_to(name, values["arguments"]), hung_up=hung_up(request), receipt=receipt)
         labels = options.labels_of(request, values)
         make = partial(
             ports.call_directly,
@@ -81,13 +83,13 @@ class InvocableViewSet(SectionViewSet, ABC):
             until_answered=before_answering(request),
             approval_seconds=seconds,
         )
-        response = Deferred(make, self._answer_of, outlasts_client=True)
+        response = Deferred(make, partial(self._answer_of, receipt), outlasts_client=True)
         response.while_answering = lambda made: (
             nullcontext() if made.exception() else made.result().recording_a_hang_up()
         )
         return response
 
-    def _answer_of(self, call: asyncio.Task[ports.DirectResult]) -> Response:
+    def _answer_of(self, receipt: Receipt, call: asyncio.Task[ports.DirectResult]) -> Response:
         try:
             done = call.result()
         except SoitError as error:
@@ -100,4 +102,4 @@ class InvocableViewSet(SectionViewSet, ABC):
             "error": failure and failure.as_json(),
             "idempotent_replay": done.replayed,
         }
-        return Response(result, headers={"X-Soit-Run-Id": done.run_id})
+        return Response(result, headers={"X-Soit-Run-Id": done.run_id, **receipt.headers})

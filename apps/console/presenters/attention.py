@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apps.llm.models import Model
 from apps.observe import heartbeats
+from apps.observe.metrics import deployments
 from apps.observe.models import Erasure, Log, Unsealed
 from apps.outbox.models import Delivery
 from apps.tenancy.models import ApiKey
@@ -55,6 +56,9 @@ def matters() -> Iterator[Notice]:
         if notice := model.shutdown_notice:
             url = reverse("admin:llm_model_change", args=[model.id])
             yield Notice(f"The model {model}", url, f" may no longer answer: {notice}")
+    for model, row in deployments.resting():
+        url = reverse("admin:llm_model_change", args=[model.id])
+        yield Notice(f"The model {model}", url, f" is resting its deployment {row}. {row.reason}.")
     if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
         url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
         yield Notice("Some events", url, " could not be delivered, and are no longer tried.")

@@ -1,6 +1,6 @@
 """Finds the settings that would block calls to a provider or an MCP server, without sending any."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from apps.console.presenters.remedies import Cause
 from apps.core.errors import Code
@@ -25,11 +25,13 @@ def for_url(url: str, policy: EgressPolicy) -> Iterator[Cause]:
 
 def obstacles_to(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
     if isinstance(row, Provider):
-        url, secrets = row.base_url, Secret.objects.filter(id=row.credential_id or "")
-    else:
-        url, secrets = row.url, Secret.objects.filter(name__in=row.sent_secret_names)
-    if not url:
-        return
+        for url, secrets in row.destinations():
+            yield from _obstacles_at(url, secrets, policy)
+    elif row.url:
+        yield from _obstacles_at(row.url, Secret.objects.filter(name__in=row.sent_secret_names), policy)
+
+
+def _obstacles_at(url: str, secrets: Iterable[Secret], policy: EgressPolicy) -> Iterator[Cause]:
     yield from for_url(url, policy)
     to = destination_of(url)
     for secret in secrets:

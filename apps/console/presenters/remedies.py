@@ -139,6 +139,8 @@ def _target_remedies(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:
             yield Remedy(f"Set the price of {model}", _admin_url(model))
         elif model and code == Code.OUTPUT_TRUNCATED:
             yield Remedy(f"Change the limits of {model}", _admin_url(model))
+        elif model and model.deployments and (is_misaddressed or code == Code.PROVIDER_ERROR):
+            yield Remedy(f"Check the deployments of {model}", _admin_url(model))
         elif model and (is_misaddressed or code == Code.PROVIDER_ERROR):
             yield Remedy(f"Check the provider {model.provider}", _admin_url(model.provider))
     elif code == Code.TOOL_DEFINITION_CHANGED:

@@ -35,6 +35,7 @@ def index(request: HttpRequest) -> HttpResponse:
     models = {
         one.name: one
         for one in Model.objects.filter(kind=Model.Kind.CHAT).select_related("provider").order_by("name")
+        if not one.passes_names_through
     }
     model = models.get(request.GET.get("model", "")) or next(iter(models.values()), None)
     context_tokens = model and model.upstream.context_tokens

@@ -127,6 +127,8 @@ class Parts(Sequence[Part]):
         """Equal parts come to equally many tokens only in requests that have the same of this."""
         mark = self.request.get("soit", {})
         settings = [mark.get("protocol"), mark.get("headers"), *map(self.request.get, _SHAPING)]
+        # It picks the provider's model, for a model that passes names through.
+        settings += [mark["matched"]] if "matched" in mark else []
         return as_number(digest_of(self.key, compact(settings)))
 
     def _part(self, path: Path, value: Any) -> Part:

@@ -65,6 +65,14 @@ class Schema(AutoSchema):
                 }
         return operation
 
+    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
+        """A serializer's `always_answered` fields may be left out of a request, but are in every reply."""
+        schema = super()._map_basic_serializer(serializer, direction)  # type: ignore[no-untyped-call]
+        for name in getattr(serializer, "always_answered", ()) if direction == "response" else ():
+            schema["required"] = sorted({*schema["required"], name})
+            del schema["properties"][name]["nullable"]
+        return schema
+
     def _map_serializer_field(self, field: Any, direction: Any, bypass_extensions: bool = False) -> Any:
         schema = super()._map_serializer_field(field, direction, bypass_extensions)  # type: ignore[no-untyped-call]
         # Replies also hold names that nobody gave, such as those of an MCP server's tools.

@@ -1,10 +1,11 @@
 """The models that a caller may use, by every name that they answer to."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from apps.core.errors import not_found
 from apps.core.loop import in_database
 from apps.gateway.exchanges import Exchange
+from apps.llm import names
 from apps.llm.models import Model
 from apps.llm.targets import models_in
 from apps.tenancy.actors import Actor
@@ -13,9 +14,33 @@ from apps.tenancy.roles import Action
 from apps.tenancy.snapshots import per_revision
 
 
+class Catalogue(NamedTuple):
+    by_name: dict[str, Model]
+    #: The longest first, which is the most specific.
+    by_pattern: dict[str, Model]
+
+    def find(self, name: str) -> tuple[Model, str]:
+        """The model, and if it passes names through, the text that its pattern's `*` stands for."""
+        if name in self.by_name:
+            return self.by_name[name], ""
+        for pattern, model in self.by_pattern.items():
+            if (matched := names.matched_by(pattern, name)) is None:
+                continue
+            if not model.passes_names_through:
+                return model, ""
+            if names.can_be_passed_on(matched):
+                return model, matched
+        raise not_found("model", name)
+
+
 @per_revision
-def by_name(workspace: Workspace) -> dict[str, Model]:
-    return {name: model for model in models_in(workspace) for name in (model.name, *model.aliases)}
+def catalogue_of(workspace: Workspace) -> Catalogue:
+    models = models_in(workspace)
+    own = {model.name: model for model in models if not model.passes_names_through}
+    others = {name: model for model in models for name in model.other_names}
+    patterns = sorted(filter(names.is_pattern, others), key=lambda pattern: (-len(pattern), pattern))
+    by_pattern = {pattern: others.pop(pattern) for pattern in patterns}
+    return Catalogue(own | others, by_pattern)
 
 
 async def index(exchange: Exchange, actor: Actor) -> None:
@@ -25,13 +50,14 @@ async def index(exchange: Exchange, actor: Actor) -> None:
 
 
 async def show(exchange: Exchange, actor: Actor, name: str) -> None:
-    if (found := (await _open_to(actor)).get(name)) is None:
+    model, _ = (await in_database(catalogue_of, actor.workspace)).find(name)
+    if not (actor.can(Action.RUN) and actor.key_allows(model.ref)):
         raise not_found("model", name)
-    await exchange.answer(found)
+    await exchange.answer(_described(name, model))
 
 
 async def _open_to(actor: Actor) -> dict[str, dict[str, Any]]:
-    models = await in_database(by_name, actor.workspace) if actor.can(Action.RUN) else {}
+    models = (await in_database(catalogue_of, actor.workspace)).by_name if actor.can(Action.RUN) else {}
     return {
         name: _described(name, model) for name, model in sorted(models.items()) if actor.key_allows(model.ref)
     }

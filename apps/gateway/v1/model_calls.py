@@ -127,6 +127,9 @@ async def _call(exchange: Exchange, actor: Actor, request: ModelRequest) -> port
     done = await ports.call_directly(actor, request.call, request.labels)
     exchange.reply_headers[RUN_ID] = done.run_id
     if (error := done.outcome.error) is not None:
+        if request.call.receipt and request.call.receipt.ended_attempts > 1:
+            # SOIT has tried again, and each of an SDK's own retries would repeat all of that.
+            exchange.reply_headers["X-Should-Retry"] = "false"
         raise SoitError(error.code, error.message, {**error.details, "run_id": done.run_id})
     return done
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from apps import ports
 from apps.core.data.text import storable
-from apps.core.errors import Invalid, not_found
+from apps.core.errors import Invalid
 from apps.core.loop import from_snapshots, offload_unless
 from apps.gateway.exchanges import Exchange
 from apps.gateway.v1 import catalogue, ignored, provider_ids, tool_results, turns
@@ -17,12 +17,14 @@ from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
 from apps.ledger.turns import Turn
 from apps.llm import targets
+from apps.llm.names import MATCHED
 from apps.llm.protocols import MARK, MESSAGES, PROTOCOLS, RESPONSES, Protocol
 from apps.llm.protocols.chat import SWITCHES
 from apps.llm.request_fields import text_in
 from apps.llm.response_fields import object_of
 from apps.llm.targets.relayed import BINDING_FIELDS
 from apps.llm.targets.routes import COMPACT, INPUT_TOKENS
+from apps.ports.receipts import Receipt
 from apps.tenancy.actors import Actor
 
 #: With these, some provider or proxy would pick another model, address or account, or could charge more than
@@ -137,8 +139,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
     name, streams = text_in(body, "model"), body.get("stream")
     if not isinstance(streams, bool | None):
         raise Invalid({"stream": "Give true or false."})
-    if (model := (await from_snapshots(catalogue.by_name, actor.workspace)).get(name)) is None:
-        raise not_found("model", name)
+    model, matched = (await from_snapshots(catalogue.catalogue_of, actor.workspace)).find(name)
     if model.kind != kind:
         raise Invalid(
             {"model": f"{model.name} is of kind {model.kind}, and this address takes one of kind {kind}."}
@@ -161,6 +162,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
     dropped += ["anthropic-beta"] if exchange.headers.get("anthropic-beta") and not headers else []
     ignored.note(exchange, dropped)
     arguments[MARK] = {"protocol": protocol, **({"headers": headers} if headers else {})}
+    arguments[MARK] |= {MATCHED: matched} if matched else {}
     if removed := await provider_ids.keep_to_own(actor, arguments, is_quick=exchange.is_quick):
         ignored.note(exchange, removed)
     call = ports.Call(
@@ -171,6 +173,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
         targets.resolve,
         fallbacks=model.fallback_refs,
         on_ignored=partial(ignored.show, exchange),
+        receipt=Receipt(exchange.reply_headers),
     )
     return ModelRequest(call, _labels(exchange, body, protocol), bool(streams))
 

@@ -24,7 +24,9 @@ from apps.tenancy.roles import Action
 
 _REF_THAT_ANSWERED = CompiledQuery(
     lambda run_id: (
-        Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED).order_by("id").values_list("target")
+        Step.objects.filter(run_id=run_id, status=Status.SUCCEEDED)
+        .order_by("id")
+        .values_list("target", "decisions__deployment")
     ),
     1,
 )
@@ -39,9 +41,12 @@ async def keep(
     """
     held_by = ""
     if is_stored and not is_changed and not text_of(answer.get("id")).startswith(OWN_RESPONSE):
-        (ref,), *_ = await read(_REF_THAT_ANSWERED, run_id)
+        (ref, deployment), *_ = await read(_REF_THAT_ANSWERED, run_id)
         models = await from_snapshots(models_in, actor.workspace)
-        held_by = next((model.provider.id for model in models if model.ref == ref), "")
+        providers = (one.provider for model in models if model.ref == ref for one in model.deployed)
+        held_by = next(
+            (one.id for one in providers if not deployment or deployment.startswith(f"{one.name}/")), ""
+        )
     await add_rows(
         [StoredName(name=name, run_id=run_id, held_by=held_by, is_deleted=not is_stored) for name in names]
     )

@@ -31,12 +31,13 @@ class Reservation:
         return cls(Charge.from_json(data["worst_case"]), data["spend_key"])
 
 
-def reserving(run: Run, target: str, worst_case: Charge, calls: int) -> Spend:
+def reserving(run: Run, target: str, worst_case: Charge, *, calls: int, by_end_user: bool = False) -> Spend:
     """Returns an unsaved `Spend` that reserves the worst case.
 
     It is inserted, or added to the existing row with its key.
     """
     parts = {name: getattr(run, name) for name in DIMENSIONS}
+    parts |= {"end_user_digest": run.end_user_digest} if by_end_user else {}
     day = timezone.now().date()
     reserved = {"reserved": worst_case.amount or Decimal(0), "reserved_tokens": worst_case.tokens}
     key = digest([parts, target, str(day), _PROCESS])

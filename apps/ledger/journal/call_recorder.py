@@ -53,6 +53,8 @@ class Admission:
     effect: str
     decisions: Decisions
     worst_case: Charge
+    #: A daily limit for each end user covers the call.
+    counts_end_user: bool = False
 
     def with_approval(self, approval_id: str) -> "Admission":
         decisions: Decisions = {**self.decisions, "approval": {"id": approval_id}}
@@ -88,6 +90,8 @@ class CallRecorder:
         self.has_fallbacks = False
         #: The idempotency key that this call had in the run being retried, or else one from the executor.
         self.inherited_key = ""
+        #: Of the attempt that ended last.
+        self.last_charge: Charge | None = None
         self._findings: list[dict[str, Any]] = []
         self.tool_call: ToolCall | None = None
         if step._state.adding:
@@ -212,9 +216,14 @@ class CallRecorder:
     def _admission_commit(self, admission: Admission) -> Commit:
         commit = self._begin(is_admission=True)
         now = timezone.now()
-        attempts = [*self.step.attempts, {"started_at": now.isoformat()}]
+        where = {"deployment": name} if (name := admission.decisions.get("deployment")) else {}
+        attempts = [*self.step.attempts, {"started_at": now.isoformat(), **where}]
         commit.spend = spend = commit_spend.reserving(
-            self.run, self.metered_as, admission.worst_case, calls=int(not self.is_continuation)
+            self.run,
+            self.metered_as,
+            admission.worst_case,
+            calls=int(not self.is_continuation),
+            by_end_user=admission.counts_end_user,
         )
         self._set_passed(commit, admission.decisions)
         commit.set(
@@ -426,6 +435,7 @@ class CallRecorder:
         commit.set(self.step, attempts=[*earlier, last], reservation=None, reserved=None)
         commit.spend = commit_spend.settling(reservation, charge)
         commit.add(charge.entry_for(self.step))
+        self.last_charge = charge
         return commit
 
     def _end(self, commit: Commit, outcome: Outcome, state: State, status: Status | None = None) -> Outcome:

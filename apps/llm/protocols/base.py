@@ -47,8 +47,8 @@ class PassThroughContext:
     provider: ProviderKind
     #: The provider, as `provider_state` names it.
     owner: str
-    #: The model is a fallback for the one that the client named.
-    is_fallback: bool
+    #: As a fallback or in a pool, it shares its conversations with other providers.
+    is_one_of_several: bool
     #: The provider has refused the state in this request.
     drops_state: bool
     limit: int | None
@@ -61,8 +61,8 @@ class PassThroughContext:
         self.ignored.update(name for name in names if holder.pop(name, None) is not None)
 
     def wrote_answer(self, label: Any) -> bool:
-        """Whether this provider wrote the earlier answer with `label`. Only a fallback's answer has one."""
-        return bool(label == provider_state.label_of(self.owner)) if label else not self.is_fallback
+        """Whether this provider wrote the earlier answer with `label`. A lone provider labels none."""
+        return bool(label == provider_state.label_of(self.owner)) if label else not self.is_one_of_several
 
     def own_parts(self, parts: list[Any], label: Any = None) -> list[Any]:
         """Drops the parts that carry another provider's state. `label` is their message's label."""

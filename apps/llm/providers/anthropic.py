@@ -21,8 +21,8 @@ class Anthropic(ProviderKind):
     def url(self, route: str = "") -> str:
         return self._url(f"{self._root}/{route or self.usual_route}")
 
-    def models_url(self) -> str:
-        return self._url(f"{self._root}/models", "limit=1000")
+    def models_urls(self) -> list[str]:
+        return [self._url(f"{self._root}/models", "limit=1000")]
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": API_VERSION, **({"x-api-key": key} if key else {})}

@@ -1,13 +1,14 @@
 """The base class of provider kinds. Its defaults describe an OpenAI-compatible server."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
 from django.utils.functional import cached_property
 
 from apps.llm import model_table
+from apps.llm.auth.exchange import Issued, TokenEndpoint
 from apps.llm.model_table import Listing
 from apps.llm.pricing import Price
 from apps.llm.upstream.base import Api
@@ -23,6 +24,15 @@ KINDS: dict[str, type["ProviderKind"]] = {}
 _ROUTES = {"embedding": "embeddings", "rerank": "rerank", "image": "images/generations"}
 #: Makers with no provider kind. Compatible servers serve Cohere's reranking models under its names.
 _OTHER_MAKERS = ("cohere",)
+
+
+class Outgoing(NamedTuple):
+    """A request to a provider, before it says who is calling."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: Any = None
 
 
 class ProviderKind:
@@ -42,6 +52,12 @@ class ProviderKind:
     is_free: ClassVar[bool] = False
     runs_in_process: ClassVar[bool] = False
     takes_api_version: ClassVar[bool] = False
+    #: Which of `region` and `project` a provider of this kind must give.
+    settings: ClassVar[Collection[str]] = ()
+    #: The fields that its `auth` may have.
+    auth_fields: ClassVar[Collection[str]] = ()
+    #: Its key in `auth.machine.SOURCES`, if it can use the machine's own identity.
+    cloud: ClassVar[str] = ""
 
     #: The API in which its chat models are asked, unless one needs the Responses API.
     api: ClassVar[type[Api]] = ChatApi
@@ -49,6 +65,8 @@ class ProviderKind:
     usually_has_responses_api: ClassVar[bool | None] = False
     #: The provider enforces a JSON Schema on an answer. If not, it only promises JSON.
     takes_schema: ClassVar[bool] = True
+    #: It counts a request's tokens, if that is in its own protocol.
+    counts_tokens: ClassVar[bool] = True
     takes_documents: ClassVar[bool] = True
     #: The most tokens in one image. This is gpt-4o-mini's: 2,833, and 5,667 for each of 8 tiles.
     most_image_tokens: ClassVar[int] = 48_169
@@ -68,7 +86,22 @@ class ProviderKind:
     embedding_batch_size: ClassVar[int] = 32
 
     def __init_subclass__(cls) -> None:
-        KINDS[cls.name] = cls
+        # A class with no name of its own serves some of its parent's models.
+        if "name" in vars(cls):
+            KINDS[cls.name] = cls
+
+    @classmethod
+    def for_model(cls, model: "Model") -> "ProviderKind":
+        return cls(model)
+
+    @classmethod
+    def default_url_in(cls, region: str | None) -> str:
+        return cls.default_url
+
+    @classmethod
+    def problems_with_auth(cls, auth: Mapping[str, Any]) -> dict[str, str]:
+        """By field, what is wrong with an `auth` that has only `auth_fields`."""
+        return {}
 
     def __init__(self, model: "Model") -> None:
         self.model = model
@@ -82,11 +115,40 @@ class ProviderKind:
     def usual_route(self) -> str:
         return _ROUTES.get(self.model.kind, self.api.route)
 
-    def models_url(self) -> str:
-        return self.url("models")
+    def models_urls(self) -> list[str]:
+        """Where it lists its models."""
+        return [self.url("models")]
+
+    def request_for(self, route: str, body: Any, headers: Mapping[str, str], ignored: set[str]) -> Outgoing:
+        """Addresses a body that is in its API's usual form, and adds what that leaves out to `ignored`."""
+        return Outgoing("POST", self.url(route), headers, body)
+
+    async def prepare(self) -> None:
+        """Slow set-up that the first request needs."""
+        return
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def with_key(self, request: Outgoing, data: bytes, key: str | None) -> dict[str, str]:
+        """All of the request's headers, where the credential is used as it is. `data` is its body."""
+        given = set(map(str.lower, request.headers))
+        return {
+            **{name: one for name, one in self.headers(key).items() if name.lower() not in given},
+            **request.headers,
+        }
+
+    def with_token(self, request: Outgoing, data: bytes, token: str) -> dict[str, str]:
+        return {**request.headers, "Authorization": f"Bearer {token}"}
+
+    @property
+    def token_url(self) -> str:
+        """Where its credential is exchanged for a token, or "" if it is not."""
+        return ""
+
+    async def issue_token(self, credential: Sequence[str], endpoint: TokenEndpoint) -> Issued:
+        """`credential` is the secret's value alone, or else the parts of the machine's identity."""
+        raise NotImplementedError
 
     def retry_after_in(self, error: Mapping[str, Any]) -> float | None:
         """The retry delay in seconds, for a provider that gives it in an error's body and not a header."""
@@ -95,6 +157,11 @@ class ProviderKind:
     @cached_property
     def listing(self) -> Listing:
         return self._listing_of(self.model.base_model or self.model.model)
+
+    @cached_property
+    def original_name(self) -> str:
+        """The maker's name for the model, which is the same wherever it is hosted."""
+        return self.model.base_model or self.model.model
 
     @property
     def context_tokens(self) -> int | None:
@@ -147,20 +214,25 @@ class ProviderKind:
     def complete_message(self, message: dict[str, Any]) -> None:
         """Adds any fields that the provider requires on an earlier answer in a chat-completions request."""
 
+    @property
+    def texts_per_request(self) -> int:
+        """If an attempt has more texts to embed than this, it makes several requests."""
+        return self.max_embedding_inputs
+
     def embedding_body(self, texts: list[str], dimensions: int | None = None) -> dict[str, Any]:
         sized = {"dimensions": dimensions} if dimensions else {}
         return {"model": self.model.model, "input": texts, "encoding_format": "float", **sized}
 
-    def read_embeddings(self, body: Any) -> tuple[list[Any], Any]:
+    def read_embeddings(self, body: Any, headers: Mapping[str, str]) -> tuple[list[Any], Any]:
         """The vectors in the order of their texts, and the usage."""
         items = sorted(body["data"], key=lambda item: item.get("index", 0))
         return [item["embedding"] for item in items], body.get("usage")
 
     def _listing_of(self, name: str) -> Listing:
         makers = frozenset([*(kind.maker for kind in KINDS.values() if kind.maker), *_OTHER_MAKERS])
-        return model_table.find(
-            name.removeprefix("models/"), self.model.kind, maker=self.maker, makers=makers
-        )
+        name, sellers = name.removeprefix("models/"), frozenset([self.maker]) if self.maker else makers
+        keys = (f"{self.maker}/{name}", name)
+        return model_table.find(name, self.model.kind, keys=keys, sellers=sellers, makers=makers)
 
     def _price_of_other_model(self, name: str) -> Price | None:
         if name in (self.model.model, self.model.base_model):

@@ -31,8 +31,8 @@ class Gemini(ProviderKind):
             return self._url(f"{path}:{self.api.route}", "alt=sse")
         return self._url(f"{path}:batchEmbedContents")
 
-    def models_url(self) -> str:
-        return self._url(f"{self._root}/models", "pageSize=1000")
+    def models_urls(self) -> list[str]:
+        return [self._url(f"{self._root}/models", "pageSize=1000")]
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
@@ -49,7 +49,7 @@ class Gemini(ProviderKind):
         }
         return {"requests": [{**each, "content": {"parts": [{"text": text}]}} for text in texts]}
 
-    def read_embeddings(self, body: Any) -> tuple[list[Any], Any]:
+    def read_embeddings(self, body: Any, headers: Mapping[str, str]) -> tuple[list[Any], Any]:
         usage = {"prompt_tokens": count(body, "usageMetadata", "promptTokenCount")}
         return [item["values"] for item in body["embeddings"]], usage
 

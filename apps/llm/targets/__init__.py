@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from apps.core.errors import not_found
-from apps.llm.models import Model
+from apps.llm.models import Model, Provider
 from apps.llm.providers import ProviderKind
 from apps.llm.targets.base import ModelTarget
 from apps.llm.targets.chat import ChatTarget
@@ -25,14 +25,23 @@ _TARGETS: dict[str, type[ModelTarget]] = {
 
 @per_revision
 def _targets(workspace: Workspace) -> Mapping[str, ModelTarget]:
-    providers = (model.upstream for model in Model.objects.select_related("provider"))
-    return {one.model.ref: _target_for(one) for one in providers}
+    providers = {
+        provider.name: provider.loaded() for provider in Provider.objects.select_related("credential")
+    }
+    by_id, models = {provider.id: provider for provider in providers.values()}, list(Model.objects.all())
+    for model in models:
+        # They share their provider's row, and so its token.
+        model.provider = by_id[model.provider_id]
+        model.deployed = model.deployed_at(providers)
+    return {model.ref: _target_for([one.upstream for one in model.deployed]) for model in models}
 
 
-def _target_for(provider: ProviderKind) -> ModelTarget:
-    # The first price reads the model table, which must not happen on the event loop.
-    _ = provider.price
-    return LocalEmbeddings(provider) if provider.runs_in_process else _TARGETS[provider.model.kind](provider)
+def _target_for(pool: list[ProviderKind]) -> ModelTarget:
+    for provider in pool:
+        # The first price reads the model table, which must not happen on the event loop.
+        _ = provider.price
+    first = pool[0]
+    return (LocalEmbeddings if first.runs_in_process else _TARGETS[first.model.kind])(first, pool=pool)
 
 
 def resolve(workspace: Workspace, ref: str) -> ModelTarget:
@@ -48,7 +57,7 @@ def resolve_for_conversation(workspace: Workspace, ref: str) -> ModelTarget:
 
 
 def models_in(workspace: Workspace) -> list[Model]:
-    return [target.model for target in _targets(workspace).values()]
+    return [target.model.whole or target.model for target in _targets(workspace).values()]
 
 
 def fallbacks_of(ref: str) -> list[str]:

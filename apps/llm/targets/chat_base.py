@@ -152,7 +152,12 @@ class ChatModelTarget(ModelTarget):
     def _counted_start(self) -> tuple[int, int]:
         """How many of the request's first parts this very model has counted, and as how many tokens."""
         previous, model = self.previous, self.model
-        if previous is None or previous.ref != model.ref or not previous.input_tokens:
+        if (
+            previous is None
+            or previous.ref != model.ref
+            or not previous.input_tokens
+            or not model.counts_alike
+        ):
             return 0, 0
         is_unchanged = max(model.updated_at, model.provider.updated_at) < previous.created_at
         return (previous.length, previous.input_tokens) if is_unchanged else (0, 0)
@@ -185,6 +190,7 @@ class ChatModelTarget(ModelTarget):
         )
 
     async def prepare(self) -> None:
+        await super().prepare()
         await self._api.prepare()
 
     async def _exchange_for(self, request: Object, *, caches_prompt: bool = False) -> ChatExchange:

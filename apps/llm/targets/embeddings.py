@@ -19,7 +19,7 @@ from apps.llm.pricing import Usage, estimate_tokens
 from apps.llm.protocols import MARK, without_mark
 from apps.llm.request_fields import whole_number_in
 from apps.llm.targets.base import ModelTarget
-from apps.ports import Attempt, Call, Reply
+from apps.ports import Attempt, Call, Failure, Reply
 
 #: The longest vectors that a model is taken to make, and the room for one number in indented JSON.
 MOST_DIMENSIONS = 8192
@@ -40,21 +40,47 @@ class EmbeddingTarget(ModelTarget):
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         texts = map_text(arguments["input"], well_formed)
         check = partial(vectors.checked_vectors, texts=len(texts))
-        found, usage = await self._embed(attempt, self.provider.embedding_body(texts), len(texts), check)
+        found, usage = await self._embed(attempt, self._bodies_for(texts), len(texts), check)
         return self._reply({"embeddings": found}, usage, Usage(estimate_tokens(texts)))
 
+    def _bodies_for(self, texts: list[str], dimensions: int | None = None) -> list[Any]:
+        size = self.provider.texts_per_request
+        return [
+            self.provider.embedding_body(texts[at : at + size], dimensions)
+            for at in range(0, len(texts), size)
+        ]
+
     async def _embed(
-        self, attempt: Attempt, body: Any, inputs: int, read: Callable[[list[Any]], list[Any]]
+        self, attempt: Attempt, bodies: list[Any], inputs: int, read: Callable[[list[Any]], list[Any]]
     ) -> tuple[list[Any], Usage | None]:
-        async with self._post(attempt, body) as response:
-            answer = await parsed(response, MAX_REPLY_BYTES + inputs * MOST_DIMENSIONS * _BYTES_PER_NUMBER)
+        """Sends the requests one after another. If one fails, those before it are still charged."""
+        found, usages, answer = list[Any](), list[Usage | None](), None
         try:
-            found, reported = self.provider.read_embeddings(answer)
-            return await in_turn(read, found), vectors.input_usage(reported)
+            for body in bodies:
+                async with self._post(attempt, body) as response:
+                    answer = await parsed(
+                        response, MAX_REPLY_BYTES + inputs * MOST_DIMENSIONS * _BYTES_PER_NUMBER
+                    )
+                more, reported = self.provider.read_embeddings(answer, response.headers)
+                found += more
+                usages.append(vectors.input_usage(reported))
+            return await in_turn(read, found), _total_of(usages)
+        except Failure as failure:
+            if usage := _total_of(usages):
+                failure.charge = self._reply(None, usage, usage).charge
+            raise
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
             raise failures.broken(
                 self.model, AttemptResult.REJECTED, "did not answer with a vector for each text.", answer
             ) from None
+
+
+def _total_of(usages: list[Usage | None]) -> Usage | None:
+    """None unless each request's usage is known."""
+    known = [one for one in usages if one is not None]
+    if not known or len(known) < len(usages):
+        return None
+    return known[0] if len(known) == 1 else Usage(sum(one.input_tokens for one in known))
 
 
 class RelayedEmbeddings(EmbeddingTarget):
@@ -80,12 +106,12 @@ class RelayedEmbeddings(EmbeddingTarget):
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         request = map_text(without_mark(arguments), well_formed)
         if self.provider.takes_openai_embeddings:
-            body = {**request, "model": self.model.model}
+            bodies = [{**request, "model": self.model.model}]
         else:
-            body = self.provider.embedding_body(inputs_of(request), request.get("dimensions"))
+            bodies = self._bodies_for(inputs_of(request), request.get("dimensions"))
             attempt.report_ignored(request.keys() - {"input", "dimensions", "encoding_format"})
         data, usage = await self._embed(
-            attempt, body, len(inputs_of(request)), partial(encode_as_requested, request=request)
+            attempt, bodies, len(inputs_of(request)), partial(encode_as_requested, request=request)
         )
         guess = Usage(estimate_tokens(request["input"]))
         return self._reply(self.listed(data, (usage or guess).input_tokens), usage, guess)

@@ -61,7 +61,7 @@ class PassedThrough(Relayed):
         context = PassThroughContext(
             self.provider,
             self._owner,
-            is_fallback=self.is_fallback,
+            is_one_of_several=self.is_one_of_several,
             drops_state=Adjustment.NO_CLIENT_STATE in self.adjustments,
             limit=limit,
             streams=streams,
@@ -134,4 +134,4 @@ class PassedThrough(Relayed):
         return result
 
     def _labeller(self) -> Callable[[Object], None]:
-        return self.protocol.labeller(self._owner) if self.is_fallback else lambda value: None
+        return self.protocol.labeller(self._owner) if self.is_one_of_several else lambda value: None

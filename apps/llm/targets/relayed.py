@@ -36,7 +36,8 @@ class Relayed(ChatModelTarget):
     arguments: Object = field(repr=False)
     #: The provider speaks the protocol.
     is_native: bool
-    is_fallback: bool
+    #: As a fallback or in a pool, it shares its conversations with other providers.
+    is_one_of_several: bool
     #: What has been worked out from `arguments`. The copies that a budget makes of the target share it.
     _known: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -91,7 +92,7 @@ class Relayed(ChatModelTarget):
         for place in [*filter(arguments.get, self.protocol.shared_state), *stored]:
             message = "The provider would keep this for all callers alike. Send the content itself."
             raise Invalid({place: message})
-        if self.is_fallback and any(
+        if self.is_one_of_several and any(
             one.get("type") == "compaction" for one in objects_of(arguments.get("input"))
         ):
             raise Invalid({"input": "Only the provider that compacted this conversation can read it."})

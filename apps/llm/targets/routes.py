@@ -37,8 +37,10 @@ def relayed(provider: ProviderKind, call: Call) -> Relayed | None:
     protocol, passed_through, translated = route
     needs_responses = protocol is CHAT and Adjustment.USE_RESPONSES in call.adjustments
     is_native = protocol.is_native_to(provider, call.arguments) and not needs_responses
-    # A fallback summarises instead: the model that the client names could not read its native compaction.
-    is_native &= not (call.is_fallback and passed_through is Compacted)
+    is_native &= provider.counts_tokens or passed_through is not Counted
+    is_one_of_several = call.is_fallback or bool(provider.model.deployments)
+    # It summarises instead, since the provider of the next turn could not read its native compaction.
+    is_native &= not (is_one_of_several and passed_through is Compacted)
     return (passed_through if is_native else translated)(
         provider,
         protocol=protocol,
@@ -47,5 +49,5 @@ def relayed(provider: ProviderKind, call: Call) -> Relayed | None:
         previous=call.previous,
         adjustments=call.adjustments,
         is_native=is_native,
-        is_fallback=call.is_fallback,
+        is_one_of_several=is_one_of_several,
     )

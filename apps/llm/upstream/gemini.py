@@ -37,6 +37,7 @@ class GeminiApi(Api):
     route = "streamGenerateContent"
     is_slow = True
     limits_argument_names = True
+    litellm_provider: Any = "gemini"
 
     _usage: Object = {}
 
@@ -55,10 +56,12 @@ class GeminiApi(Api):
             request["reasoning_effort"] = "high"
         given = {one: request[one] for one in (*_SETTINGS, "tool_choice") if one in request}
         parameters = litellm_loader.litellm().get_optional_params(
-            model=name, custom_llm_provider="gemini", drop_params=True, max_tokens=limit, **given
+            model=name, custom_llm_provider=self.litellm_provider, drop_params=True, max_tokens=limit, **given
         )
         messages = list(map(_message, request["messages"]))
-        body: Object = dict(transform_request_body(messages, name, dict(parameters), "gemini", {}, None))
+        body: Object = dict(
+            transform_request_body(messages, name, dict(parameters), self.litellm_provider, {}, None)
+        )
         config = body.get("generationConfig", {})
         self.ignored |= {one for one, field in _SETTINGS.items() if one in given and field not in config}
         # For a model that it does not know, LiteLLM would only mention the answer's schema in the prompt.

@@ -37,6 +37,7 @@ def litellm() -> Any:
     os.environ.update(_SWITCHES)
     warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier")
     import litellm
+    from litellm.llms.bedrock.chat import converse_transformation, invoke_handler  # noqa: F401
     from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler, HTTPHandler
     from litellm.llms.vertex_ai.gemini import transformation, vertex_and_google_ai_studio_gemini  # noqa: F401
 

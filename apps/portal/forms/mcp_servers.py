@@ -69,5 +69,5 @@ class McpServerForm(AuthFields, SectionForm):
         plain = self.given("name", "description", "url", "untrusted", "timeout_seconds", "sync_seconds")
         auth = self.auth()
         if auth and (value := self.given("new_secret").get("new_secret")):
-            auth["secret_id"] = store_secret(self.actor, plain["name"], value, plain["url"], "url")
+            auth["secret_id"] = store_secret(self.actor, plain["name"], value, [plain["url"]], "url")
         return {**plain, "auth": auth, "tools": settings}

@@ -17,7 +17,6 @@ from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
 from apps.tools.models import ClientTool, Tool
 
 _ACTIONS = [(action, action.capitalize()) for action in ("observe", "redact", "block", "off")]
-_SIZES = ("per_minute", "per_day", "tokens_per_day")
 
 
 def member_addresses() -> list[str]:
@@ -64,17 +63,20 @@ class TargetedForm(SectionForm):
 class LimitForm(TargetedForm):
     section = definitions.LIMITS
     groups = [
-        ("", ["name", "per", *_SIZES]),
+        ("", ["name", "per", "api_key", *Limit.SIZES]),
         ("Calls", ["tools", "tool_patterns", "models", "model_patterns"]),
     ]
 
     per = Derived(label="Counted for", labels=Limit.Per)
     per_minute = Derived(label="Calls a minute")
+    api_key = Derived(label="Only for this key", help_text="Its name or id. Leave it empty for every caller.")
+    tokens_per_minute = Derived(label="Tokens a minute")
+    at_once = Derived(label="Calls at once")
     per_day = Derived(label="Calls a day", help_text="Days are in UTC.")
     tokens_per_day = Derived(label="Tokens a day")
 
     def definition(self) -> dict[str, Any]:
-        return {**self.given("name", "per", *_SIZES), **self.targets()}
+        return {**self.given("name", "per", "api_key", *Limit.SIZES), **self.targets()}
 
 
 class TenantLimitsForm(RowForm):
@@ -83,7 +85,10 @@ class TenantLimitsForm(RowForm):
         Column("tools", "Tools"),
         Column("models", "Models"),
         Column("per", "Counted for", Limit.Per.choices),
+        Column("api_key", "Only for this key"),
         Column("per_minute", "Calls a minute"),
+        Column("tokens_per_minute", "Tokens a minute"),
+        Column("at_once", "Calls at once"),
         Column("per_day", "Calls a day"),
         Column("tokens_per_day", "Tokens a day"),
         help_text="Tools and models are patterns, with spaces between them. With neither, it covers every "

@@ -4,29 +4,38 @@ from django import forms
 
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
-from apps.core.forms import Column, Rows
-from apps.llm.definitions import EXAMPLE_MODEL, MODELS, PROVIDERS
+from apps.llm.auth.fields import ProviderAuthSerializer
 from apps.llm.models import Model, Provider
+from apps.llm.provider_definitions import PROVIDERS
 from apps.llm.providers import KINDS, kinds
 from apps.llm.providers.azure import DEFAULT_API_VERSION
 from apps.portal.forms.credentials import new_secret_field, store_secret
+from apps.portal.forms.headers import as_headers, as_rows, header_rows
 from apps.secrets.models import Secret
 
-_PRICES = {
-    part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
-}
-_FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools", "context_tokens")
 _REMOTE = [kind.name for kind in kinds() if not kind.runs_in_process]
 _OPENAI_LIKE = [kind.name for kind in kinds() if kind.usually_has_responses_api is not None]
+_AUTH = {f"auth.{name}": name for name in ProviderAuthSerializer().fields.keys()}  # noqa: SIM118
+
+
+def _of_kinds_with(name: str) -> tuple[str, list[str]]:
+    return "kind", [kind.name for kind in kinds() if name in (*kind.settings, *kind.auth_fields)]
 
 
 class ProviderForm(SectionForm):
     section = PROVIDERS
-    field_order = ["name", "kind", "base_url", "credential", "new_key", "needs_no_credential"]
+    field_order = [
+        *("name", "kind", "region", "project", "base_url", "access_key_id", "tenant_id", "client_id"),
+        *("credential", "new_key", "role_arn", "external_id", "machine_identity", "needs_no_credential"),
+    ]
+    places = _AUTH
     shown_when = {
         "api_version": ("kind", [kind.name for kind in kinds() if kind.takes_api_version]),
         "responses_api": ("kind", _OPENAI_LIKE),
-        **dict.fromkeys(["base_url", "credential", "new_key", "needs_no_credential"], ("kind", _REMOTE)),
+        **dict.fromkeys(
+            ["base_url", "credential", "new_key", "needs_no_credential", "headers"], ("kind", _REMOTE)
+        ),
+        **{name: _of_kinds_with(name) for name in ("region", "project", *_AUTH.values())},
     }
 
     kind = Derived(labels=lambda kind: KINDS[kind].label)
@@ -45,6 +54,25 @@ class ProviderForm(SectionForm):
     )
     credential = forms.ChoiceField(required=False, help_text="A secret that is bound to the provider's host.")
     new_key = new_secret_field("Or a new API key")
+    region = Derived(help_text="Such as us-east-1 on Bedrock, or europe-west4 or global on Vertex.")
+    project = Derived(
+        help_text="The project's id. The key is a service account's JSON file: paste all of it."
+    )
+    access_key_id = Derived(
+        label="Access key id",
+        help_text="The key is then its secret access key. Leave it empty for a Bedrock API key.",
+    )
+    role_arn = Derived(label="Role to assume", help_text="Optional. Its ARN.")
+    external_id = Derived(label="External id", help_text="Only for a role that asks for one.")
+    tenant_id = Derived(label="Entra directory id", help_text="Leave it empty to use an API key.")
+    client_id = Derived(label="Entra application id", help_text="The key is then its client secret.")
+    scope = Derived(label="Entra scope", help_text="Only for a national cloud.")
+    token_url = Derived(label="Token URL", help_text="Only if tokens do not come from the usual address.")
+    machine_identity = Derived(
+        label="Use this machine's own identity",
+        help_text="In place of a key. The operator must first allow that for your tenant and these hosts.",
+    )
+    headers = header_rows([])
     needs_no_credential = Derived(
         label="It needs no credential",
         help_text="In production, a provider that has none is refused unless this is ticked.",
@@ -52,117 +80,36 @@ class ProviderForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("credential", Secret.objects.all(), blank="None")
+        secrets = sorted(map(str, Secret.objects.all()))
+        self.offer("credential", secrets, blank="None")
+        self.fields["headers"] = header_rows(secrets, label="Extra headers")
+        self.fields[
+            "new_key"
+        ].help_text = (
+            "It is stored as a new secret, goes only to this provider's hosts, and is never shown again."
+        )
 
     def describe(self) -> dict[str, Any]:
         # A default address is left blank, so that it follows a change of kind.
-        base_url = "" if self.row.base_url == self.row.kind_class.default_url else self.row.base_url
+        base_url = "" if self.row.base_url == self.row.default_url else self.row.base_url
         responses_api = {None: "", True: "true", False: "false"}[self.row.responses_api]
         shown = {"credential": self.row.credential, "base_url": base_url, "responses_api": responses_api}
-        return {**super().describe(), **shown}
+        return {**super().describe(), **self.row.auth, **shown, "headers": as_rows(self.row.headers)}
 
     def definition(self) -> dict[str, Any]:
         definition = {**super().definition(), "credential": self.given(secret_id="credential") or None}
         definition["needs_no_credential"] = definition.get("needs_no_credential") or None
+        definition["auth"] = {name: value for name in _AUTH.values() if (value := definition.pop(name, None))}
+        definition["headers"] = as_headers(definition.get("headers", []))
         if key := definition.pop("new_key", None):
-            url = definition.get("base_url") or KINDS[definition["kind"]].default_url
-            stored = store_secret(self.actor, definition["name"], key, url, "base_url")
+            stored = store_secret(self.actor, definition["name"], key, self._urls_in(definition), "base_url")
             definition["credential"] = {"secret_id": stored}
         return definition
 
-
-class ModelForm(SectionForm):
-    section = MODELS
-    groups = [
-        ("", ["name", "provider", "model", "base_model", "kind"]),
-        ("Price, in USD a million tokens", [*_PRICES.values(), "prompt_caching"]),
-        (
-            "Limits and failures",
-            ["max_output_tokens", "context_tokens", "timeout_seconds", "max_attempts", "fallbacks"],
-        ),
-        ("For programs that call /v1", ["aliases", "provider_tools"]),
-    ]
-    places = {f"price.{part}": field for part, field in _PRICES.items()}
-    shown_when = {
-        **dict.fromkeys(_FOR_CHAT, ("kind", ["chat"])),
-        **dict.fromkeys(["price_output", "max_output_tokens"], ("kind", ["chat", "image"])),
-        "price_call": ("kind", ["rerank", "image"]),
-    }
-
-    provider = Derived()
-    model = Derived(help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}.")
-    base_model = Derived(
-        help_text="Only for a deployment with a name of its own, as on Azure: the model that it serves."
-    )
-    kind = Derived(labels=Model.Kind)
-    price_input = Derived(
-        label="Input", help_text="Leave them all empty for the default price, where one is known."
-    )
-    price_output = Derived(label="Output")
-    price_cache_read = Derived(label="Cache read", help_text="By default, the input price.")
-    price_cache_write = Derived(label="Cache write")
-    price_reasoning = Derived(label="Reasoning", help_text="By default, the output price.")
-    price_call = Derived(label="Search or image", help_text="In USD for each, if it is priced so.")
-    prompt_caching = Derived(
-        label="Cache agents' prompts",
-        help_text="Claude caches a prompt only when asked. Reading it back costs a tenth or less.",
-    )
-    max_output_tokens = Derived(
-        help_text="Reasoning counts too. Leave it empty for as much as the model or a budget allows."
-    )
-    context_tokens = Derived(help_text="Only for a model whose size is not known.")
-    timeout_seconds = Derived(
-        help_text="How long the provider may be silent. An answer that keeps coming may take an hour."
-    )
-    max_attempts = Derived()
-    fallbacks = Rows(Column("model", "Model"))
-    aliases = Rows(Column("alias", "Alias"), help_text="Other names that clients send for it.")
-    provider_tools = Rows(
-        Column("type", "Type"),
-        Column("price", "USD for each use"),
-        Column("max_uses", "Uses in one call"),
-        help_text="Those that the provider runs itself, such as web_search. Any other is left out.",
-    )
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        # Always show a field that has a value, since a manifest may set one that this kind would hide.
-        self.shown_when = {
-            name: rule
-            for name, rule in self.shown_when.items()
-            if self.initial.get(name) in (None, []) or self.initial["kind"] in rule[1]
-        }
-        providers = list(Provider.objects.all())
-        self.offer("provider", providers)
-        if not providers:
-            self.fields["provider"].help_text = "There are none yet. Add one under Providers first."
-        if self.row is None:
-            self.fields[
-                "name"
-            ].help_text = "What agents call it, such as fast. Letters, digits, dots and dashes."
-        others = sorted(model.name for model in Model.objects.all() if model != self.row)
-        self.fields["fallbacks"] = Rows(
-            Column("model", "Model", [("", "None"), *((name, name) for name in others)]),
-            help_text=(
-                "Tried in order when the provider fails. An agent gains them when it is next published."
-            ),
-        )
-
-    def describe(self) -> dict[str, Any]:
-        prices = {_PRICES[part]: amount for part, amount in (self.row.price or {}).items()}
-        lists = {
-            "fallbacks": [{"model": name} for name in self.row.fallbacks],
-            "aliases": [{"alias": alias} for alias in self.row.aliases],
-        }
-        return {**super().describe(), **prices, **lists}
-
-    def definition(self) -> dict[str, Any]:
-        plain = [name for name in self.fields if name not in _PRICES.values()]
-        tools = self.given("provider_tools").get("provider_tools", [])
-        return {
-            **self.given(*plain),
-            "price": self.given(**_PRICES) or None,
-            "fallbacks": [row["model"] for row in self.cleaned_data["fallbacks"]],
-            "aliases": [row["alias"] for row in self.cleaned_data["aliases"]],
-            "provider_tools": [{name: cell for name, cell in row.items() if cell} for row in tools],
-        }
+    def _urls_in(self, definition: dict[str, Any]) -> list[str]:
+        """All that a new key is used at. Saving the definition then reports what is wrong with it."""
+        kind, region = KINDS[definition["kind"]], definition.get("region")
+        url = definition.get("base_url") or kind.default_url_in(region if "region" in kind.settings else None)
+        auth = {} if kind.problems_with_auth(definition["auth"]) else definition["auth"]
+        draft = Provider(kind=kind.name, base_url=url, region=region, auth=auth, credential_id="new")
+        return [url, *draft.urls, *kind(Model(provider=draft)).models_urls()]

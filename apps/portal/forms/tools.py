@@ -10,6 +10,7 @@ from apps.core.errors import Invalid
 from apps.core.forms import Column, Rows
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
+from apps.portal.forms.headers import as_headers, as_rows, header_rows
 from apps.portal.forms.tool_auth import AuthFields
 from apps.secrets.models import Secret
 from apps.tools.definitions import TOOLS
@@ -50,14 +51,6 @@ def _template_form(label: str) -> forms.ChoiceField:
 def _template_rows(label: str) -> Rows:
     return Rows(
         Column("name", "Name"), Column("value", "Value"), label=label, help_text="Such as {{ args.order }}."
-    )
-
-
-def _header_rows(secrets: list[str]) -> Rows:
-    return Rows(
-        Column("name", "Name"),
-        Column("value", "Value, or the secret's prefix"),
-        Column("secret", "Secret", [("", "None"), *((name, name) for name in secrets)]),
     )
 
 
@@ -103,7 +96,7 @@ class ToolForm(AuthFields, SectionForm):
         help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
         "the body, or the query for GET and DELETE.",
     )
-    headers = _header_rows([])
+    headers = header_rows([])
     query_form, query_rows, query_json = (
         _template_form("Query"),
         _template_rows("Parameters"),
@@ -135,7 +128,7 @@ class ToolForm(AuthFields, SectionForm):
         super().__init__(*args)
         secrets = sorted(map(str, Secret.objects.all()))
         self.offer("function", installed())
-        self.fields["headers"] = _header_rows(secrets)
+        self.fields["headers"] = header_rows(secrets)
         self.fields["kind"].disabled = self.row is not None
 
     def describe(self) -> dict[str, Any]:
@@ -150,7 +143,7 @@ class ToolForm(AuthFields, SectionForm):
                 if part in http
                 for name, value in _template_fields(part, http[part]).items()
             },
-            "headers": [_header_row(name, value) for name, value in http.get("headers", {}).items()],
+            "headers": as_rows(http.get("headers", {})),
             **self.auth_fields(tool.auth),
             "schema_form": "table" if table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
@@ -187,7 +180,7 @@ class ToolForm(AuthFields, SectionForm):
     def _http(self) -> dict[str, Any]:
         http = self.given("method", "url", "encoding")
         if rows := self.cleaned_data["headers"]:
-            http["headers"] = {row["name"]: _header_value(row) for row in rows}
+            http["headers"] = as_headers(rows)
         for part in _TEMPLATED:
             if self.is_shown(f"{part}_rows"):
                 http[part] = {row["name"]: row["value"] for row in self.cleaned_data[f"{part}_rows"]}
@@ -218,15 +211,3 @@ def _template_fields(part: str, template: Any) -> dict[str, Any]:
         f"{part}_rows": rows,
         f"{part}_json": _as_json(template),
     }
-
-
-def _header_row(name: str, value: Any) -> dict[str, str]:
-    if isinstance(value, str):
-        return {"name": name, "value": value, "secret": ""}
-    return {"name": name, "value": value.get("prefix", ""), "secret": value["secret_id"]}
-
-
-def _header_value(row: dict[str, str]) -> Any:
-    if not row["secret"]:
-        return row["value"]
-    return {"secret_id": row["secret"], **({"prefix": row["value"]} if row["value"] else {})}

@@ -54,10 +54,13 @@ class TargetedAdmin(BacktestedAdmin):
 class LimitAdmin(TargetedAdmin):
     purpose = "How many calls, or tokens, may go. A run waits for room, and a direct call gets 429."
     row_form = policy.LimitForm
-    list_display = ("name", "covers", "counted_for", "per_minute", "per_day", "tokens_per_day")
+    list_display = ("name", "covers", "counted_for", "allows")
 
     def counted_for(self, limit: Limit) -> str:
-        return limit.get_per_display()
+        return limit.get_per_display() + (f", with the key {limit.api_key}" if limit.api_key else "")
+
+    def allows(self, limit: Limit) -> str:
+        return ", ".join(limit.allowance(name) for name in Limit.SIZES if getattr(limit, name))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         if inherited := inherited_limits(actor_of(request).workspace.tenant_id):

@@ -10,7 +10,8 @@ from urllib.parse import quote
 from apps.core.data.canonical import digest
 from apps.core.data.redaction import is_sensitive
 from apps.core.errors import Invalid
-from apps.tools.http.fields import METHODS, OWN_HEADERS
+from apps.secrets.headers import OWN_HEADERS
+from apps.tools.http.fields import METHODS
 from apps.tools.openapi.schemas import Schemas, Unsupported, follow
 
 _ENCODINGS = {"json": "json", "x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}

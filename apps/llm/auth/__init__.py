@@ -1,0 +1,1 @@
+"""How a provider proves who is calling, where that takes more than sending its credential in a header."""

@@ -1,0 +1,168 @@
+from typing import Any
+
+from django import forms
+
+from apps.console.forms.base import SectionForm
+from apps.console.forms.derived import Derived
+from apps.core.forms import Column, Rows
+from apps.llm.definitions import EXAMPLE_MODEL, MODELS
+from apps.llm.models import Model, Provider
+
+_PRICES = {
+    part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
+}
+_FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools", "context_tokens")
+_DEPLOYMENT_CELLS = ("provider", "model", "weight", "base_model")
+#: The parts of a deployment's price that its row shows. It keeps the others.
+_IN_A_ROW = ("input", "output")
+
+
+class ModelForm(SectionForm):
+    section = MODELS
+    groups = [
+        ("", ["name", "served_by", "provider", "model", "deployments", "base_model", "kind"]),
+        ("Price, in USD a million tokens", [*_PRICES.values(), "prompt_caching"]),
+        (
+            "Limits and failures",
+            ["max_output_tokens", "context_tokens", "timeout_seconds", "max_attempts", "fallbacks"],
+        ),
+        ("For programs that call /v1", ["aliases", "provider_tools"]),
+    ]
+    places = {f"price.{part}": field for part, field in _PRICES.items()}
+    shown_when = {
+        **dict.fromkeys(_FOR_CHAT, ("kind", ["chat"])),
+        **dict.fromkeys(["price_output", "max_output_tokens"], ("kind", ["chat", "image"])),
+        "price_call": ("kind", ["rerank", "image"]),
+    }
+
+    served_by = forms.ChoiceField(
+        choices=[("one", "One provider"), ("pool", "A pool of deployments")], initial="one", required=False
+    )
+    provider = Derived()
+    model = Derived(
+        help_text=f"The provider's name for it, such as {EXAMPLE_MODEL}. With a *, as in claude-*, clients "
+        "of /v1 may send any name that fits."
+    )
+    deployments = Rows()
+    base_model = Derived(
+        help_text="Only for a deployment with a name of its own, as on Azure: the model that it serves."
+    )
+    kind = Derived(labels=Model.Kind)
+    price_input = Derived(
+        label="Input", help_text="Leave them all empty for the default price, where one is known."
+    )
+    price_output = Derived(label="Output")
+    price_cache_read = Derived(label="Cache read", help_text="By default, the input price.")
+    price_cache_write = Derived(label="Cache write")
+    price_reasoning = Derived(label="Reasoning", help_text="By default, the output price.")
+    price_call = Derived(label="Search or image", help_text="In USD for each, if it is priced so.")
+    prompt_caching = Derived(
+        label="Cache agents' prompts",
+        help_text="Claude caches a prompt only when asked. Reading it back costs a tenth or less.",
+    )
+    max_output_tokens = Derived(
+        help_text="Reasoning counts too. Leave it empty for as much as the model or a budget allows."
+    )
+    context_tokens = Derived(help_text="Only for a model whose size is not known.")
+    timeout_seconds = Derived(
+        help_text="How long the provider may be silent. An answer that keeps coming may take an hour."
+    )
+    max_attempts = Derived()
+    fallbacks = Rows(Column("model", "Model"))
+    aliases = Rows(
+        Column("alias", "Alias"), help_text="Other names that clients send for it. A * stands for any text."
+    )
+    provider_tools = Rows(
+        Column("type", "Type"),
+        Column("price", "USD for each use"),
+        Column("max_uses", "Uses in one call"),
+        help_text="Those that the provider runs itself, such as web_search. Any other is left out.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        # Always show a field that has a value, since a manifest may set one that this kind would hide.
+        self.shown_when = {
+            name: rule
+            for name, rule in self.shown_when.items()
+            if self.initial.get(name) in (None, []) or self.initial["kind"] in rule[1]
+        }
+        self.shown_when |= {
+            **dict.fromkeys(["provider", "model"], ("served_by", ["one"])),
+            "deployments": ("served_by", ["pool"]),
+        }
+        providers = list(Provider.objects.all())
+        self.fields["deployments"] = _deployment_rows(sorted(map(str, providers)))
+        self.offer("provider", providers)
+        if not providers:
+            self.fields["provider"].help_text = "There are none yet. Add one under Providers first."
+        if self.row is None:
+            self.fields[
+                "name"
+            ].help_text = "What agents call it, such as fast. Letters, digits, dots and dashes."
+        others = sorted(model.name for model in Model.objects.all() if model != self.row)
+        self.fields["fallbacks"] = Rows(
+            Column("model", "Model", [("", "None"), *((name, name) for name in others)]),
+            help_text=(
+                "Tried in order when the provider fails. An agent gains them when it is next published."
+            ),
+        )
+
+    def is_shown(self, name: str) -> bool:
+        if name in ("provider", "model"):
+            return bool(self["served_by"].value() != "pool")
+        return super().is_shown(name)
+
+    def describe(self) -> dict[str, Any]:
+        prices = {_PRICES[part]: amount for part, amount in (self.row.price or {}).items()}
+        lists = {
+            "fallbacks": [{"model": name} for name in self.row.fallbacks],
+            "aliases": [{"alias": alias} for alias in self.row.aliases],
+            "deployments": list(map(_as_row, self.row.deployments)),
+            "served_by": "pool" if self.row.deployments else "one",
+        }
+        return {**super().describe(), **prices, **lists}
+
+    def definition(self) -> dict[str, Any]:
+        plain = [name for name in self.fields if name not in (*_PRICES.values(), "served_by")]
+        tools = self.given("provider_tools").get("provider_tools", [])
+        return {
+            **self.given(*plain),
+            "deployments": list(map(self._deployment_in, self.given("deployments").get("deployments", []))),
+            "price": self.given(**_PRICES) or None,
+            "fallbacks": [row["model"] for row in self.cleaned_data["fallbacks"]],
+            "aliases": [row["alias"] for row in self.cleaned_data["aliases"]],
+            "provider_tools": [{name: cell for name, cell in row.items() if cell} for row in tools],
+        }
+
+    def _deployment_in(self, row: dict[str, str]) -> dict[str, Any]:
+        same = (one for one in (self.row.deployments if self.row else ()) if _is_same(one, row))
+        kept = next((one["price"] or {} for one in same), {})
+        shown = {part: row[part].strip() for part in _IN_A_ROW if row[part].strip()}
+        unshown = {part: amount for part, amount in kept.items() if part not in _IN_A_ROW}
+        has_lost_its_price = not shown and kept.keys() & set(_IN_A_ROW)
+        cells = {name: row[name].strip() for name in _DEPLOYMENT_CELLS}
+        price = None if has_lost_its_price else {**unshown, **shown} or None
+        return {**{name: cell for name, cell in cells.items() if cell}, "price": price}
+
+
+def _is_same(deployment: dict[str, Any], row: dict[str, str]) -> bool:
+    return all(deployment[name] == row[name].strip() for name in ("provider", "model"))
+
+
+def _as_row(deployment: dict[str, Any]) -> dict[str, str]:
+    cells = {name: "" if deployment[name] is None else str(deployment[name]) for name in _DEPLOYMENT_CELLS}
+    return {**cells, **{part: (deployment["price"] or {}).get(part, "") for part in _IN_A_ROW}}
+
+
+def _deployment_rows(providers: list[str]) -> Rows:
+    return Rows(
+        Column("provider", "Provider", [("", "None"), *((name, name) for name in providers)]),
+        Column("model", "Its name for the model"),
+        Column("weight", "Weight"),
+        Column("base_model", "Base model"),
+        Column("input", "Input price"),
+        Column("output", "Output price"),
+        keyed=False,
+        help_text="Conversations are shared out by weight, by default 1. The last three are optional.",
+    )
