@@ -17,10 +17,12 @@ from soit_site import environment
 from soit_site.server import Server
 from tests.support import openai, programs
 from tests.support.api import Api
+from tests.support.doors import Doors
 from tests.support.furniture import furnish
 from tests.support.mailbox import Mailbox
 from tests.support.network import confine_to_loopback
 from tests.support.providers import Provider
+from tests.support.providers.issuers import Issuer
 from tests.support.schema import copy_into, postgres
 from tests.support.upstream import Upstream
 from tests.support.workspaces import Workspace
@@ -119,6 +121,28 @@ def model():
     with Provider() as provider:
         provider.default = openai.says("Done.")
         yield provider
+
+
+@pytest.fixture
+def doors_for():
+    with ExitStack() as stack:
+        yield lambda api: stack.enter_context(Doors(api))
+
+
+@pytest.fixture
+def key(api):
+    return api.with_key("run")
+
+
+@pytest.fixture
+def doors(doors_for, key):
+    return doors_for(key)
+
+
+@pytest.fixture
+def issuer():
+    with Issuer() as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

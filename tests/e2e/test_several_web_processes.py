@@ -2,16 +2,23 @@
 
 import os
 import signal
-from contextlib import suppress
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
+from apps.ports import health
+from tests.llm.test_pools import make_pool
 from tests.support import programs, schema
-from tests.support.api import http_client
+from tests.support.api import Api, http_client
+from tests.support.doors import Doors
+from tests.support.furniture import furnish
 from tests.support.instances import Instance
 from tests.support.network import eventually, free_port, is_listening
+from tests.support.upstream import Answer
 
 
 def children_of(process):
@@ -47,6 +54,36 @@ def test_they_share_the_port_are_replaced_and_stop_together(tmp_path):
         assert 'process="web"' in eventually(lambda: metrics_on(port), seconds=60)
         supervisor.terminate()
         assert (supervisor.wait(60), is_listening(instance.port)) == (0, False)
+
+
+@pytest.mark.postgres
+@pytest.mark.redis
+def test_each_process_knows_of_a_rest_and_of_the_calls_in_flight(tmp_path, shop, model):
+    with ExitStack() as stack:
+        shared = {
+            "SOIT_DATABASE_URL": stack.enter_context(schema.postgres()).url,
+            "SOIT_REDIS_URL": stack.enter_context(programs.redis()),
+        }
+        first, second = (stack.enter_context(Instance(tmp_path, **shared)) for _ in range(2))
+        for instance in (first, second):
+            instance.serve()
+        furnish(api := first.admin(), shop, model)
+        sick, well = make_pool(api, stack, 1, 0)
+        sick.default = Answer("", 500)
+        token = api.with_key("run").token
+        doors = [stack.enter_context(Doors(Api(one.url, token))) for one in (first, second)]
+
+        assert [doors[at].post("messages").status_code for at in (0, 1, 0)] == [200] * 3
+        time.sleep(health.REFRESH_SECONDS)
+        assert ([one.post("messages").status_code for one in doors], len(sick.received)) == ([200] * 2, 3)
+
+        api.post("/limits", {"name": "one", "at_once": 1})
+        well.will(well.hang)
+        slow = stack.enter_context(ThreadPoolExecutor()).submit(doors[0].post, "messages")
+        eventually(lambda: len(well.received) == 6)
+        assert doors[1].post("messages").status_code == 429
+        well.release.set()
+        assert (slow.result().status_code, doors[1].post("messages").status_code) == (200, 200)
 
 
 def test_several_need_redis(tmp_path):

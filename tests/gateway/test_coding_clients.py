@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.clouds import use_cloud
 from tests.support.coding_clients import CodingClients
 from tests.support.dialects import use
 from tests.support.providers import Turn
@@ -88,6 +89,21 @@ def test_claude_code_finishes_a_task(api, model, clients, kind, name, as_itself,
     last = model.received[-1].body.decode()
     assert (done.stdout.splitlines()[-1], len(model.received)) == ("It is jam.", 3)
     assert [one in last for one in (WORD, "42th", state, "soit:")] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("way", ["bedrock role", "vertex"])
+def test_claude_code_finishes_a_task_through_a_cloud(api, model, issuer, clients, way):
+    use_cloud(api, model, issuer, way, price=None, aliases=["claude-*"])
+    model.will(
+        Turn("Let me look.", ("Read", {"file_path": str(clients.folder / "note.txt")})), Turn("It is jam.")
+    )
+
+    done = clients.claude("What is the word?", "--model", "claude-sonnet-5-5")
+
+    check_that_all_went_well(done, api, model)
+    last = model.received[-1].body.decode()
+    assert (done.stdout.splitlines()[-1], len(model.received)) == ("It is jam.", 2)
+    assert [one in last for one in (WORD, '"signature"', '"cache_control"')] == [True] * 3
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from tests.support.furniture import MODEL_KEY
 from tests.support.storage import everything_stored
 from tests.support.upstream import Answer, Upstream
 
-KINDS = [kind.name for kind in kinds() if not kind.runs_in_process]
+#: The clouds are in test_clouds.py.
+KINDS = [kind.name for kind in kinds() if not (kind.runs_in_process or kind.cloud)]
 ORDER = {"order": "7"}
 PATHS = {
     "anthropic": "/v1/messages",

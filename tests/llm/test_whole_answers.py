@@ -294,13 +294,13 @@ def asks_to_wait(delay):
     return Answer({"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": details}}, 429)
 
 
-def test_a_wait_in_an_errors_body_is_kept_to_and_past_a_minute_the_call_falls_back(api, model):
+def test_a_wait_in_an_errors_body_is_kept_to_unless_there_is_a_fallback(api, model):
     use_current(api, model, "gemini")
+    model.will(asks_to_wait("1.2s"), Turn("Waited."), asks_to_wait("61s"))
+    started = time.monotonic()
+
+    assert (api.run()["output"], time.monotonic() - started >= 1.2) == ("Waited.", True)
     with Provider() as other:
         add_fallback(api, other, "deepseek")
         api.patch("/models/fast", {"max_attempts": 3})
-        model.will(asks_to_wait("1.2s"), Turn("Waited."), asks_to_wait("61s"))
-        started = time.monotonic()
-
-        assert (api.run()["output"], time.monotonic() - started >= 1.2) == ("Waited.", True)
-        assert (api.run()["output"], len(model.received)) == ("Spare.", 3)
+        assert ([api.run()["output"] for _ in range(2)], len(model.received)) == (["Spare."] * 2, 3)

@@ -1,11 +1,15 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
-from apps.policy import windows
+from apps.ledger.models import Spend
+from apps.policy import limits, windows
+from tests.support.doors import BODIES
 from tests.support.network import eventually
 from tests.support.openai import calls
-from tests.support.upstream import Answer
+from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
 
@@ -99,3 +103,88 @@ def test_a_limit_that_is_met_between_attempts_leaves_the_key_free(api, shop):
     api.ok("DELETE", "/limits/pace")
 
     assert api.invoke("refund", ORDER, key="k").json()["status"] == "succeeded"
+
+
+def statuses_of(doors, times, **fields):
+    return [doors.post("chat/completions", **fields).status_code for _ in range(times)]
+
+
+def test_tokens_a_minute_count_what_was_used_and_not_the_worst_case(api, doors):
+    limit(api, models=["fast"], tokens_per_minute=300)
+
+    assert statuses_of(doors, 4, max_tokens=5000) == [200, 200, 200, 429]
+
+    refused = doors.post("chat/completions")
+    assert "300 tokens a minute" in refused.text
+    assert 0 < int(refused.headers["Retry-After"]) <= 60
+
+
+@pytest.mark.parametrize("size", [{"at_once": 2}, {"tokens_per_minute": 9000}])
+def test_calls_in_flight_keep_others_out_until_they_end(api, doors, model, monkeypatch, size):
+    monkeypatch.setattr(limits, "PLACE_SECONDS", 0.9)
+    limit(api, models=["fast"], **size)
+    model.will(model.hang, model.hang)
+
+    with ThreadPoolExecutor(2) as pool:
+        slow = [
+            pool.submit(statuses_of, doors, 1, max_tokens=5000, stream=streams) for streams in (False, True)
+        ]
+        eventually(lambda: len(model.received) == 2)
+        time.sleep(1)
+        assert statuses_of(doors, 1) == [429]
+        model.release.set()
+        assert [one.result() for one in slow] == [[200], [200]]
+
+    assert statuses_of(doors, 3) == [200] * 3
+
+
+def test_a_place_is_freed_however_its_call_ends(api, doors, model):
+    limit(api, models=["fast"], tools=["tool:client:*"], at_once=1)
+    model.will(DROP, Answer("", 400), calls(("lookup", ORDER), ("refund", ORDER)), model.hang)
+    assert statuses_of(doors, 1) == [400]
+    assert doors.post("chat/completions", stream=True).text.count('"name"') == 2
+    with pytest.raises(httpx.ReadTimeout):
+        doors.http.post(
+            "/v1/chat/completions", json={**BODIES["chat/completions"], "stream": True}, timeout=1
+        )
+
+    eventually(lambda: statuses_of(doors, 1) == [200], seconds=10)
+
+
+@pytest.mark.parametrize(
+    "size", [{"per_minute": 2}, {"tokens_per_minute": 200}, {"per_day": 2}, {"tokens_per_day": 200}]
+)
+def test_each_end_user_has_a_limit_of_their_own(workspace, api, doors, size):
+    limit(api, models=["fast"], per="end_user", **size)
+
+    found = [statuses_of(doors, 3, **who) for who in ({"user": "customer-ann"}, {"user": "customer-bob"}, {})]
+
+    assert found == [[200, 200, 429]] * 3
+    with workspace.scope():
+        assert "customer-ann" not in f"{list(Spend.objects.values())} {list(windows._local)}"
+
+
+@pytest.mark.parametrize("size", ["per_minute", "per_day"])
+def test_a_limit_may_cover_one_key(api, size):
+    batch, other = api.with_key("run", name="batch"), api.with_key("run")
+    limit(api, api_key="batch", **{size: 2})
+
+    assert [sent_of(one, 3) for one in (other, batch, api)] == [3, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("fields", "delayed"),
+    [
+        ({"tokens_per_minute": 200}, 2),
+        ({"per_minute": 1, "per": "end_user"}, 2),
+        ({"per_minute": 1, "api_key": "none"}, 0),
+        ({"at_once": 1}, 0),
+    ],
+)
+def test_a_backtest_counts_the_same_things(api, doors, fields, delayed):
+    for user in "abab":
+        doors.post("chat/completions", user=user)
+
+    report = api.post("/policy/backtest", {"limits": [{"name": "pace", **fields}]})
+
+    assert (report["checked"], len(report["calls"])) == (4, delayed)

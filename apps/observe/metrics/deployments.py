@@ -25,6 +25,7 @@ class Health(models.TextChoices):
     FAILING = "failing"
     RESTING = "resting"
     DUE = "due", "To be tried again"
+    UNWATCHED = "unwatched", "Not watched"
 
 
 @dataclass
@@ -32,6 +33,8 @@ class DeploymentReport:
     provider: str
     model: str
     weight: int
+    #: It is in a pool or has a fallback, so its failures are counted.
+    is_watched: bool
     failing: FailingDeployment | None
     attempts: int = 0
     #: Of each attempt that succeeded, from its start to the end of its answer.
@@ -42,7 +45,7 @@ class DeploymentReport:
     @property
     def health(self) -> Health:
         if self.failing is None:
-            return Health.HEALTHY
+            return Health.HEALTHY if self.is_watched else Health.UNWATCHED
         if self.failing.resting_until is None:
             return Health.FAILING
         return Health.RESTING if self.failing.resting_until > timezone.now() else Health.DUE
@@ -66,7 +69,14 @@ class DeploymentReport:
 
 def reports_on(model: Model) -> list[DeploymentReport]:
     """A model that passes names through has a report for each name that was sent lately."""
-    failing = {row.key: row for row in FailingDeployment.objects.filter(ref=model.ref)}
+    is_watched, rows = (
+        len(model.deployments) > 1 or bool(model.fallbacks),
+        FailingDeployment.objects.filter(ref=model.ref),
+    )
+    # Another model's list of fallbacks may have rested it.
+    failing = {
+        row.key: row for row in (rows if is_watched else rows.filter(resting_until__gt=timezone.now()))
+    }
     by_name = defaultdict(list)
     for attempts, ended_at in _recent_calls(model):
         for attempt in (one for one in attempts if one.get("outcome")):
@@ -81,7 +91,13 @@ def reports_on(model: Model) -> list[DeploymentReport]:
         answered = [seconds for seconds in seen if seconds is not None]
         reports.append(
             DeploymentReport(
-                one.provider.name, one.model, one.weight, failing.get(deployment.key), len(seen), answered
+                one.provider.name,
+                one.model,
+                one.weight,
+                is_watched,
+                failing.get(deployment.key),
+                len(seen),
+                answered,
             )
         )
     if total := sum(len(report.seconds) for report in reports):
@@ -91,8 +107,8 @@ def reports_on(model: Model) -> list[DeploymentReport]:
 
 
 def resting() -> list[tuple[Model, FailingDeployment]]:
-    """Those that are rested and have not answered since, but for any that a model no longer has."""
-    rows = list(FailingDeployment.objects.exclude(resting_until=None).order_by("ref", "name"))
+    """Those that are resting now, but for any that a model no longer has."""
+    rows = list(FailingDeployment.objects.filter(resting_until__gt=timezone.now()).order_by("ref", "name"))
     by_ref = {
         one.ref: one
         for one in Model.objects.filter(name__in=[row.ref.removeprefix("model:") for row in rows])

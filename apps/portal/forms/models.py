@@ -158,7 +158,7 @@ def _as_row(deployment: dict[str, Any]) -> dict[str, str]:
 def _deployment_rows(providers: list[str]) -> Rows:
     return Rows(
         Column("provider", "Provider", [("", "None"), *((name, name) for name in providers)]),
-        Column("model", "Its name for the model"),
+        Column("model", "Model"),
         Column("weight", "Weight"),
         Column("base_model", "Base model"),
         Column("input", "Input price"),

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.bench.speed import capacity, conversations, loads, noises, processes
 from tests.bench.speed.history import history
 from tests.bench.speed.neighbours import neighbours
-from tests.bench.speed.races import race, rate_ratios, spread, verdict
+from tests.bench.speed.races import one_round, race, rate_ratios, spread, verdict
 from tests.bench.speed.sides import ContextForge, Dbos, LiteLlm, Mock, Portkey, Soit
 
 
@@ -21,6 +21,18 @@ def chat(far, options):
         ours, litellm, portkey = race(far, [soit, one, other], loads.Chat, 16, options)
     yield verdict("times LiteLLM's rate:", rate_ratios(ours, litellm), least=4)
     print(f"  times Portkey's rate: {spread(rate_ratios(ours, portkey))}")
+
+
+def pool(far, options):
+    """Chat completions through a pool of three deployments, against a plain model"""
+    with Soit(far) as soit:
+        for at_once, count in ((16, 1000), (1, 400)):
+            ratios = []
+            for number in range(2 * options.rounds + 1):
+                kinds = [loads.Chat, loads.PooledChat][:: 1 if number % 2 else -1]
+                rates = {kind: one_round(far, soit, kind, count, at_once).rate for kind in kinds}
+                ratios.append(rates[loads.PooledChat] / rates[loads.Chat])
+            yield verdict(f"times the plain rate, {at_once} at once:", ratios[1:], least=0.9)
 
 
 def latency(far, options):
@@ -122,6 +134,7 @@ def main():
         conversations.storage,
         history,
         chat,
+        pool,
         latency,
         stream,
         mcp,

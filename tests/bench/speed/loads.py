@@ -50,6 +50,11 @@ class Chat(Caller):
         assert json.loads(text)["choices"][0]["message"]["content"] == mock.ANSWER, text
 
 
+class PooledChat(Chat):
+    def body(self):
+        return {**super().body(), "model": "pool"}
+
+
 class Stream(Chat):
     async def call(self):
         _, text = await self.post("/v1/chat/completions", {**self.body(), "stream": True})

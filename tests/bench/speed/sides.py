@@ -246,6 +246,8 @@ def furnish(api, far):
         ],
         models=[
             {"name": "fast", "provider": "mock", "model": "fast-1", "price": price, "timeout_seconds": 600},
+            {"name": "pool", "price": price}
+            | {"deployments": [{"provider": "mock", "model": f"fast-{number}"} for number in (1, 2, 3)]},
             {"name": "compatible", "provider": "mock", "model": "fast-1", "price": price},
             {"name": "gpt", "provider": "responding", "model": "gpt-1", "price": price},
             {"name": "claude", "provider": "anthropic", "model": "claude-1", "price": price},
@@ -276,7 +278,7 @@ def furnish(api, far):
         workflows=[{"name": "flow", **graph(nodes, "n0>n1 n1>n2 n2>n3 n3>n4")}],
     )
     allowed = {
-        "allowed_models": ["fast", "compatible", "gpt", "claude"],
+        "allowed_models": ["fast", "pool", "compatible", "gpt", "claude"],
         "allowed_tools": ["tool:http:step", "mcp_tool:mock:*", "tool:client:*", "workflow:*", "agent:*"],
     }
     return api.with_key("run", **allowed).token

@@ -4,7 +4,7 @@ Each request is held against the official SDK's types and the provider's publish
 answer is given. `Turn` is an answer in whichever protocol it is asked for, with real signatures.
 """
 
-from tests.support.providers import anthropic, gemini, openai_chat, openai_responses
+from tests.support.providers import anthropic, bedrock, gemini, openai_chat, openai_responses, vertex
 from tests.support.providers.common import Asked, Refusal
 from tests.support.upstream import Upstream
 
@@ -20,6 +20,7 @@ _ROUTES = {
     ":streamGenerateContent": (gemini.check, gemini.answer),
     ":batchEmbedContents": (gemini.check_embeddings, None),
 }
+_CLOUDS = {"bedrock": bedrock, "vertex": vertex}
 
 
 class Turn:
@@ -42,14 +43,30 @@ class Provider(Upstream):
         self.refusals = []
         #: The answers that a test wrote out. It takes their signatures back too.
         self.scripted = []
+        #: An `issuers.Issuer`, whose keys and tokens it then demands.
+        self.issuer = None
+
+    def _answer_as(self, cloud, request):
+        try:
+            write = cloud.check(self, request)
+        except Refusal as refusal:
+            self.received.append(request)
+            self.refusals.append(refusal.message)
+            return cloud.refusal(refusal)
+        answer = super().answer_to(request)
+        return write(answer) if isinstance(answer, Turn) else answer
 
     def answer_to(self, request):
+        if self.kind in _CLOUDS:
+            return self._answer_as(_CLOUDS[self.kind], request)
         path = request.path.partition("?")[0]
         check, write = next((pair for end, pair in _ROUTES.items() if path.endswith(end)), (None, None))
         if check is None or request.method != "POST":
             return super().answer_to(request)
         asked = Asked(self, request)
         try:
+            if self.issuer is not None:
+                self.issuer.check_bearer(request)
             check(asked)
         except Refusal as refusal:
             self.received.append(request)

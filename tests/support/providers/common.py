@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib.metadata import distribution
 
-from tests.support.upstream import Answer
+from tests.support.upstream import Answer, Received
 
 _MAKERS = {"azure": "azure/", "gemini": "gemini/", "deepseek": "deepseek/", "qwen": "dashscope/"}
 
@@ -14,6 +14,12 @@ def table():
     """Read apart from the product's own reader, so that a fault in that is not repeated here."""
     file = distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
     return json.loads(file.read_text())
+
+
+@cache
+def betas_at(host):
+    file = distribution("litellm").locate_file("litellm/anthropic_beta_headers_config.json")
+    return set(json.loads(file.read_text())[host].values())
 
 
 class Refusal(Exception):
@@ -112,3 +118,16 @@ def stream(events):
     lines = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
     body = "".join(f"{line}data: {json.dumps(event)}\n\n" for line, event in zip(lines, events, strict=True))
     return Answer(body, headers={"Content-Type": "text/event-stream"})
+
+
+def events_in(answer):
+    return [
+        json.loads(line.removeprefix("data: "))
+        for line in answer.body.splitlines()
+        if line.startswith("data: ")
+    ]
+
+
+def as_makers(request, body, path="/v1/messages"):
+    """A cloud's request as the model's maker would get it, with no header that changes from call to call."""
+    return Received(request.method, path, {}, json.dumps(body).encode())

@@ -14,6 +14,7 @@ _EXTENSIONS = {
     "deepseek": ["reasoning_content"],
     "qwen": ["reasoning_content", "cache_control"],
     "ollama": ["reasoning"],
+    "vertex": ["reasoning_content"],
     "openrouter": ["reasoning", "reasoning_details", "cache_control"],
     "openai_compatible": ["reasoning_content", "reasoning", "reasoning_details", "extra_content"],
 }
