@@ -4,6 +4,7 @@ import base64
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 from django import forms
@@ -159,7 +160,8 @@ class RowsWidget(forms.Widget):
 
     def value_from_datadict(self, data: Any, files: Any, name: str) -> list[dict[str, str]]:
         names = [column.name for column in self.columns]
-        cells = zip(*(data.getlist(f"{name}-{column}") for column in names), strict=False)
+        # A page from before an upgrade may lack a column, and its rows must not be lost for that.
+        cells = zip_longest(*(data.getlist(f"{name}-{column}") for column in names), fillvalue="")
         return [
             dict(zip(names, (first.strip(), *rest), strict=True)) for first, *rest in cells if first.strip()
         ]

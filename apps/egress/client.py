@@ -179,6 +179,8 @@ async def open_client(
     if route is None:
         yield Client(httpx.MockTransport(_refuse), progress, NOTHING.scrubber)
         return
+    if not (route.addresses or route.via_proxy):
+        raise httpx.ConnectError("The name could not be looked up.")
     if scrubber is None:
         scrubber = await scrubber_for(route.destination.host)
     await scrubber.prepare()

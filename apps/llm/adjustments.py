@@ -11,6 +11,8 @@ class Adjustment(StrEnum):
     #: Switch to the Responses API, as a newer OpenAI model under a custom deployment name may need.
     USE_RESPONSES = "use_responses"
     NO_SAMPLING = "no_sampling"
+    #: Some of Bedrock's models can call tools only in an answer that is not streamed.
+    NO_STREAM = "no_stream"
     #: The output limit that we chose is more than the server allows.
     LEAST_LIMIT = "least_limit"
     #: The provider rejects its own `provider_state`, as after its key was replaced with another account's.
@@ -30,6 +32,7 @@ _ERROR_PATTERNS = {
         r"unsupported (parameter|value)\W{1,4}(temperature|top_p|stop)\b"
         r"|(temperature|top_p)\W{1,3}is deprecated"
     ),
+    Adjustment.NO_STREAM: r"support tool use in streaming mode",
     Adjustment.LEAST_LIMIT: (
         r"max_?(completion_|output_?|new_)?tokens|in the completion|in the output"
         r"|request too large"

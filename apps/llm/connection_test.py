@@ -94,7 +94,8 @@ async def _listed_at(url: str, kind: ProviderKind, context: TokenContext, token:
             has_credential=bool(token or provider.secret_ids),
             about_the_url=_ABOUT_THE_URL,
         )
-    if (names := _names_in(body)) is None:
+    # Google leaves out a list that is empty.
+    if (names := [] if body == {} and kind.cloud else _names_in(body)) is None:
         raise probes.fault(Reason.WRONG_PROTOCOL, f"Its answer is not a list of models. {_ABOUT_THE_URL}")
     return names
 

@@ -145,7 +145,7 @@ class ModelSerializer(NamedDefinition):
             raise serializers.ValidationError({"deployments" if model.deployments else "model": message})
         if attrs["price"] is not None and (missing := _price_problems(kind, attrs["price"])):
             raise serializers.ValidationError({"price": missing})
-        if problem := self._fallback_problem(attrs["name"], kind, attrs["fallbacks"]):
+        if problem := self._fallback_problem(model):
             raise serializers.ValidationError({"fallbacks": problem})
         types = [tool["type"] for tool in attrs["provider_tools"]]
         if types and (kind != Model.Kind.CHAT or len(set(types)) < len(types)):
@@ -180,7 +180,8 @@ class ModelSerializer(NamedDefinition):
                     {"aliases": f"{shared[0]!r} already names the model {other}."}
                 )
 
-    def _fallback_problem(self, name: str, kind: str, fallbacks: list[str]) -> str | None:
+    def _fallback_problem(self, model: Model) -> str | None:
+        name, kind, fallbacks = model.name, model.kind, model.fallbacks
         if name in fallbacks or len(fallbacks) > MAX_FALLBACKS:
             return f"List up to {MAX_FALLBACKS} other models."
         if fallbacks and kind == Model.Kind.IMAGE:
@@ -194,6 +195,9 @@ class ModelSerializer(NamedDefinition):
             )
             if its_kind != kind:
                 return f"{other} is not of kind {kind}, so it cannot stand in."
+            its_name = declared[other].get("model") if other in declared else Model.find(other).model
+            if names.is_pattern(str(its_name)) and not model.passes_names_through:
+                return f"{other} passes names through, so it can stand in only for a model that does too."
         return None
 
 
@@ -257,7 +261,8 @@ def _alias_problem(model: Model) -> str | None:
 
 
 def _makes_other_vectors(model: Model, present: Model) -> bool:
-    return model.model != present.model and model.upstream.original_name != present.upstream.original_name
+    """A pool serves one model everywhere, so it is enough that it keeps one of the present names."""
+    return {one.model for one in model.deployed}.isdisjoint(one.model for one in present.deployed)
 
 
 def _embedded_by(model: Model) -> list[str]:

@@ -36,6 +36,7 @@ _ACCOUNT_ERRORS = {
         "insufficient_quota|credit balance is too low|reached your specified API usage limits|Arrearage"
     ),
     401: re.compile("API_KEY_INVALID|API key not valid|API key expired"),
+    429: re.compile("exceeds the service quota"),
     404: re.compile("provided model identifier is invalid|with on-demand throughput isn.{1,6}t supported"),
 }
 #: The status that an error inside a stream stands for, by its type or its code.
@@ -84,6 +85,8 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     )
     failure = Failure.of_answer(response, error)
     _set_retry_after(model, failure, body)
+    # It alone is over the account's limit on tokens a minute.
+    failure.is_about_this_request = status == 429 and "Request too large" in _text(body)
     if meaning != status:
         details["amounts_to"] = meaning
     # With 424, Bedrock says that the model itself failed.
@@ -105,7 +108,7 @@ def _set_retry_after(model: Model, failure: Failure, body: Any) -> None:
 
 
 def meaning_of(status: int, body: Any) -> int:
-    """The status to act on: 401, 402 or 404 for an account problem reported as 400 or 429, else `status`."""
+    """The status to act on: the real one for an account problem reported as 400 or 429, else `status`."""
     trouble = next((meant for meant, sign in _ACCOUNT_ERRORS.items() if sign.search(_text(body))), None)
     return trouble if trouble and status in (400, 429) else status
 
@@ -129,7 +132,13 @@ def abandoned(model: Model, result: dict[str, Any], charge: Charge) -> Failure:
         f"gave up on its answer, with the reason {details['reason']!r}. Try again.",
     )
     failure.error.details |= details
-    failure.charge = charge
+    failure.charge, failure.is_about_this_request = charge, True
+    return failure
+
+
+def untranslatable(model: Model, why: str) -> Failure:
+    failure = broken(model, AttemptResult.REJECTED, "has no form for this request.", why)
+    failure.is_about_this_request = True
     return failure
 
 

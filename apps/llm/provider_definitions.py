@@ -70,6 +70,9 @@ class ProviderSerializer(NamedDefinition):
                 )
             return {**attrs, "base_url": ""}
         _check_cloud(Provider(**attrs))
+        if present and _is_at_its_regions_address(present) and attrs.get("base_url") == present.base_url:
+            # What the API answered may be sent back with another region.
+            attrs = {**attrs, "base_url": ""}
         if not (url := attrs.get("base_url") or kind.default_url_in(attrs["region"])):
             raise serializers.ValidationError(
                 {"base_url": f"A provider of kind {kind.name} has no default. Give its URL."}
@@ -113,11 +116,13 @@ class _Providers(Section[Provider]):
         except SoitError as error:
             raise Invalid({"auth.machine_identity": error.message}) from None
 
-    def _patched(self, before: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
-        """A cloud's own address follows a change of region."""
-        if before["region"] and before["base_url"] == KINDS[before["kind"]].default_url_in(before["region"]):
-            before = {**before, "base_url": ""}
-        return super()._patched(before, patch)
+    def describe(self, row: Provider) -> dict[str, Any]:
+        """Leaves out a cloud's own address, so that it follows a change of region."""
+        return {**super().describe(row), **({"base_url": ""} if _is_at_its_regions_address(row) else {})}
+
+
+def _is_at_its_regions_address(provider: Provider) -> bool:
+    return bool(provider.region) and provider.base_url == provider.default_url
 
 
 PROVIDERS = _Providers("providers", Provider, ProviderSerializer, Action.GOVERN)

@@ -65,6 +65,7 @@ class Places:
                         limit,
                         name,
                     )
+        self._worst_tokens = worst_tokens
         self._keeper: asyncio.Task[None] | None = None
 
     @asynccontextmanager
@@ -92,7 +93,7 @@ class Places:
         except Exception:
             await self._set(per_minute=0, tokens_per_minute=0, at_once=0)
             raise
-        if any(name == "at_once" for _, name in self._entries.values()):
+        if any(name != "per_minute" for _, name in self._entries.values()):
             self._keeper = asyncio.create_task(self._keep())
 
     async def end(self, tokens: int | None) -> None:
@@ -104,7 +105,7 @@ class Places:
     async def _keep(self) -> None:
         while True:
             await asyncio.sleep(PLACE_SECONDS / 3)
-            await self._set(at_once=1)
+            await self._set(at_once=1, tokens_per_minute=self._worst_tokens)
 
     async def _set(self, **weights: int) -> None:
         entries = [

@@ -46,12 +46,20 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
         request = replace(
             request, parts=await loop.offload_if_huge(request.arguments, Parts, request.arguments, key)
         )
-    outcome = await _call_one(journal, request, actor, has_fallback=bool(request.fallbacks))
+    outcome = await _call_one(
+        journal, replace(request, later_fallbacks=request.fallbacks) if request.fallbacks else request, actor
+    )
     for number, ref in enumerate(request.fallbacks if retries.falls_back(outcome) else (), 1):
         if request.response_started:
             break
-        stand_in = replace(request, key=f"{request.key}/fallback-{number}", ref=ref, is_fallback=True)
-        other = await _call_one(journal, stand_in, None, has_fallback=number < len(request.fallbacks))
+        stand_in = replace(
+            request,
+            key=f"{request.key}/fallback-{number}",
+            ref=ref,
+            is_fallback=True,
+            later_fallbacks=request.fallbacks[number:],
+        )
+        other = await _call_one(journal, stand_in, None)
         if other.error is None:
             return other
         # The caller is told why its own target failed, unless a shorter request could still be answered.
@@ -62,7 +70,7 @@ async def call(journal: Journal, request: Call, *, actor: Actor | None = None) -
     return outcome
 
 
-async def _call_one(journal: Journal, request: Call, actor: Actor | None, *, has_fallback: bool) -> Outcome:
+async def _call_one(journal: Journal, request: Call, actor: Actor | None) -> Outcome:
     run, identity = journal.run, (request.key, request.ref, request.arguments)
     if run._state.adding:
         # A direct call's run has just been made from this very request.
@@ -95,7 +103,7 @@ async def _call_one(journal: Journal, request: Call, actor: Actor | None, *, has
     elif recorded := journal.replay_source.inherited(*identity):
         outcome = await in_database(recorder.replay_from, recorded)
     else:
-        routing = Routing(recorder, request, has_fallback=has_fallback)
+        routing = Routing(recorder, request)
         try:
             outcome = await _make(recorder, routing, actor)
         finally:
@@ -139,7 +147,13 @@ async def _make(recorder: CallRecorder, routing: Routing, actor: Actor | None) -
                 admitted.clearance.target.first_pause_seconds,
             )
             await _pause(
-                journal, request.key, retries.pause_after(attempts, answer.retry_after, first_seconds)
+                journal,
+                request.key,
+                retries.pause_after(
+                    attempts,
+                    None if routing.can_retry_elsewhere(answer) else answer.retry_after,
+                    first_seconds,
+                ),
             )
         actor = None
 
@@ -163,7 +177,7 @@ async def _pass_gates(
         return await end_unsent(partial(sandbox.answer, recorder, request, clearance))
     if clearance.target.effect == Effect.WRITE and AttemptResult.UNKNOWN in step.attempt_results:
         raise await in_database(recorder.mark_in_doubt)
-    await routing.confirm(clearance.target.timeout_seconds)
+    await routing.confirm(clearance)
     # Going straight to a fallback must not go round an approval.
     if clearance.ask is None and (resting := routing.reason_to_skip()):
         return await end_unsent(partial(recorder.end_unsent, clearance.admission, Outcome(error=resting)))
@@ -244,13 +258,16 @@ def _record(
     elif recorder.may_have_happened and answer.error.details.get("status") == HTTPStatus.CONFLICT:
         # A 409 is how an upstream says that it is still working on the key's first request.
         answer.ending = AttemptResult.DECLINED
-    # An earlier rejected attempt led to an adjustment, so it does not count as a failed attempt.
+    is_retried_elsewhere = routing.can_retry_elsewhere(answer)
+    # An earlier rejected attempt led to an adjustment or a move, so it does not count as a failed attempt.
     so_far = [
         *(one for one in recorder.step.attempt_results[:-1] if one != AttemptResult.REJECTED),
-        answer.ending,
+        AttemptResult.DECLINED if is_retried_elsewhere else answer.ending,
     ]
     max_attempts = 0 if must_cut(recorder.journal) or routing.gives_way_to_a_fallback else target.max_attempts
-    match retries.what_next(target.effect, so_far, max_attempts, answer.retry_after):
+    match retries.what_next(
+        target.effect, so_far, max_attempts, None if is_retried_elsewhere else answer.retry_after
+    ):
         case retries.Next.DOUBT:
             raise recorder.doubt(answer.ending, answer.error, answer.charge)
         case retries.Next.FAIL:

@@ -32,12 +32,21 @@ def hosts_among(target: Target, arguments: Any) -> ArgumentHosts:
     return hosts
 
 
-async def clear(url: str | None, hosts: ArgumentHosts, policy: EgressPolicy) -> guard.Route | None:
+async def clear(
+    url: str | None, hosts: ArgumentHosts, policy: EgressPolicy, *, may_be_down: bool = False
+) -> guard.Route | None:
+    """With `may_be_down`, a name that cannot be looked up is no refusal: its route leads nowhere."""
+
     async def clear_one(place: str, url: str) -> None:
         with _naming(place):
             await guard.check_url(url, policy)
 
-    route = None if url is None else await guard.check_url(url, policy)
+    try:
+        route = None if url is None else await guard.check_url(url, policy)
+    except EgressDenied as error:
+        if not (url and may_be_down and error.verdict is Verdict.UNRESOLVED):
+            raise
+        route = guard.Route(to := destination_of(url), (), policy.judge_host(to))
     for result in await asyncio.gather(
         *(clear_one(*found) for found in hosts.values()), return_exceptions=True
     ):

@@ -114,6 +114,8 @@ class Clearance:
     token_context: TokenContext
     #: The part of the worst case that the call could do without, sized by what the budgets had left.
     surplus: Decimal = Decimal(0)
+    #: The call has a later fallback that its caller may use, and that is not held.
+    has_fallback: bool = False
     #: None unless its rules read `history`.
     history: HistoryCheck | None = None
     token: Token | None = None
@@ -165,7 +167,10 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
     actor, target, policy, screened = local.actor, local.target, local.policy, local.screened
     revision, arguments = actor.workspace.policy_revision, screened.value
     with gate(Gate.EGRESS, revision):
-        route = await destinations.clear(target.url_for(arguments), local.argument_hosts, policy.egress)
+        can_go_elsewhere = bool(call.later_fallbacks or target.deployment)
+        route = await destinations.clear(
+            target.url_for(arguments), local.argument_hosts, policy.egress, may_be_down=can_go_elsewhere
+        )
     with gate(Gate.SECRETS, revision), _waiting_for_vault():
         to = route and route.destination
         secrets = await resolve_secrets(local.secrets, target.secret_ids, to.host, to.port) if to else NOTHING
@@ -241,6 +246,10 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         actor.workspace,
         TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
+        has_fallback=any(
+            run.allows(ref) and actor.key_allows(ref) and ref not in policy.holds
+            for ref in call.later_fallbacks
+        ),
         history=HistoryCheck(policy, local.facts, local.verdict)
         if policy.reads_history_for(call.ref)
         else None,

@@ -22,6 +22,8 @@ FAILURES_TO_REST = 3
 #: Each failed probe doubles a rest, up to the second figure.
 FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 30, 300
 LONGEST_RETRY_AFTER_SECONDS = 3600
+#: In one workspace. Further deployments' failures are not counted.
+MOST_FAILING = 500
 #: How soon a process learns what another has seen.
 REFRESH_SECONDS = 0.25
 
@@ -124,6 +126,8 @@ def _count_failure(
     row = FailingDeployment.objects.filter(key=deployment.key).first() or FailingDeployment(
         key=deployment.key, ref=deployment.ref, name=deployment.name
     )
+    if row._state.adding and not _make_room():
+        return None
     was_rested, now = row.resting_until is not None, timezone.now()
     row.failures, row.failed_probes, row.reason = row.failures + 1, row.failed_probes + is_probe, reason
     seconds = min(retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
@@ -139,3 +143,12 @@ def _count_failure(
             audit.SYSTEM, "deployment.rested", row, {"model": row.ref, "reason": reason, "seconds": seconds}
         )
     return row.resting_until
+
+
+def _make_room() -> bool:
+    """Callers choose the names that a model passes through, and a deleted model's rows are never cleared."""
+    now = timezone.now()
+    FailingDeployment.objects.filter(created_at__lt=now - timedelta(days=1)).exclude(
+        resting_until__gt=now
+    ).delete()
+    return FailingDeployment.objects.count() < MOST_FAILING

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from http import HTTPStatus
 
 from django.utils import timezone
 
@@ -14,7 +15,7 @@ from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.outcomes import AttemptResult
 from apps.policy.deployments import Deployment
 from apps.ports import health, retries
-from apps.ports.gates import Outdated
+from apps.ports.gates import Clearance, Outdated
 from apps.ports.targets import Call, Failure, Reply, Target
 from apps.tenancy.models import Workspace
 
@@ -22,8 +23,10 @@ from apps.tenancy.models import Workspace
 class Routing:
     """One step's way through its target's deployments. It does nothing for a target that has none."""
 
-    def __init__(self, recorder: CallRecorder, call: Call, *, has_fallback: bool) -> None:
-        self._recorder, self._call, self._has_fallback = recorder, call, has_fallback
+    def __init__(self, recorder: CallRecorder, call: Call) -> None:
+        self._recorder, self._call = recorder, call
+        #: As of the last pass through the gates.
+        self._has_fallback = self._shows_health = False
         self._deployments: Sequence[Deployment] = ()
         self._chosen: Deployment | None = None
         self._probe: health.Probe | None = None
@@ -44,34 +47,48 @@ class Routing:
     @property
     def _is_watched(self) -> bool:
         """A deployment is rested only if there is somewhere else to go."""
-        return len(self._deployments) > 1 or (self._has_fallback and bool(self._deployments))
+        return len(self._deployments) > 1 or bool(self._call.later_fallbacks and self._deployments)
 
     def _choice(self) -> Deployment | None:
         if len(self._deployments) < 2:
             return next(iter(self._deployments), None)
         if self._stays and self._chosen in self._deployments:
             return self._chosen
-        run, tried = self._recorder.run, self._tried
+        run, tried, refusing = self._recorder.run, self._tried, self._refusing
         conversation = run.spending_thread_id or run.root_id or run.id
         return min(
             self._deployments,
-            key=lambda one: (health.is_resting(one), tried.count(one.name), distance(conversation, one)),
+            key=lambda one: (
+                one.name in refusing,
+                health.is_resting(one),
+                tried.count(one.name),
+                distance(conversation, one),
+            ),
         )
 
     @property
     def _tried(self) -> list[str]:
         return [attempt.get("deployment", "") for attempt in self._recorder.step.attempts]
 
-    async def confirm(self, seconds: float) -> None:
-        """Raises `Outdated` if another deployment should be chosen. A probe may take `seconds`."""
+    @property
+    def _refusing(self) -> list[str]:
+        """The deployments that have turned this call down for good."""
+        attempts = self._recorder.step.attempts
+        last_outcomes = {attempt.get("deployment", ""): attempt.get("outcome") for attempt in attempts}
+        return [name for name, outcome in last_outcomes.items() if outcome == AttemptResult.REJECTED]
+
+    async def confirm(self, clearance: Clearance) -> None:
+        """Raises `Outdated` if another deployment should be chosen."""
+        self._shows_health = clearance.target.shows_health
+        self._has_fallback = clearance.has_fallback and self._shows_health
         if self._chosen is None or not self._is_watched:
             return
         await health.refresh()
         if self._choice() != self._chosen:
             raise Outdated
         is_due = health.rest_of(self._chosen) is not None and not health.is_resting(self._chosen)
-        if is_due:
-            self._probe = await health.claim_probe(self._chosen, seconds)
+        if is_due and self._shows_health:
+            self._probe = await health.claim_probe(self._chosen, clearance.target.timeout_seconds)
             if self._probe is None:
                 raise Outdated
 
@@ -101,17 +118,13 @@ class Routing:
         if isinstance(answer, Failure) and answer.adjustment:
             key = chosen.key if chosen else ""
             self._adjustments[key] = self._adjustments.get(key, frozenset()) | {answer.adjustment}
-        if chosen is None or not self._is_watched:
+        if chosen is None or not (self._is_watched and self._shows_health):
             return
         if isinstance(answer, Reply):
             # An answer to a request that left before a rest began says nothing about now.
             if self._probe or not health.is_resting(chosen) or self._are_all_resting:
                 await health.note_answer(chosen)
-        elif retries.is_providers_fault(answer.error) and not answer.adjustment:
-            status = answer.error.details.get("amounts_to", answer.error.details.get("status"))
-            reason = (
-                f"It answered {status}" if status else _REASONS.get(answer.ending, "Its answer was an error")
-            )
+        elif reason := _sign_of_sickness(answer, chosen):
             await health.note_failure(chosen, reason, answer.retry_after, is_probe=self._probe is not None)
         else:
             return
@@ -130,12 +143,33 @@ class Routing:
         others = (one for one in self._deployments if one.name not in tried and one != self._chosen)
         return retries.is_providers_fault(failure.error) and not all(map(health.is_resting, others))
 
+    def can_retry_elsewhere(self, failure: Failure) -> bool:
+        """Whether this deployment's refusal, or its wish for a long wait, need not end the call."""
+        refusing = self._refusing
+        others = (one for one in self._deployments if one.name not in refusing and one != self._chosen)
+        return retries.is_providers_fault(failure.error) and not all(map(health.is_resting, others))
+
     @property
     def gives_way_to_a_fallback(self) -> bool:
         return self._has_fallback and self._are_all_resting
 
 
 _REASONS = {AttemptResult.UNSENT: "It could not be reached", AttemptResult.UNKNOWN: "It gave no whole answer"}
+
+
+def _sign_of_sickness(failure: Failure, deployment: Deployment) -> str:
+    """What to tell an owner, or "" if one caller's request could have caused the failure."""
+    details = failure.error.details
+    status = details.get("amounts_to", details.get("status"))
+    is_mistyped = deployment.matched and status == HTTPStatus.NOT_FOUND
+    if (
+        not retries.is_providers_fault(failure.error)
+        or failure.adjustment
+        or failure.is_about_this_request
+        or is_mistyped
+    ):
+        return ""
+    return f"It answered {status}" if status else _REASONS.get(failure.ending, "Its answer was an error")
 
 
 def distance(conversation: str, deployment: Deployment) -> float:

@@ -140,6 +140,8 @@ class Failure(Exception):
         self.findings: Sequence[dict[str, Any]] = ()
         #: If the upstream refused something that the target can change, the target's name for that change.
         self.adjustment = ""
+        #: Another attempt or provider may do better, but this one would still answer other requests.
+        self.is_about_this_request = False
 
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
@@ -226,6 +228,11 @@ class Target(Protocol):
     def deployment(self) -> Deployment | None:
         """Where it sends the call, if its ref alone does not say."""
         return None
+
+    @property
+    def shows_health(self) -> bool:
+        """Whether its attempts tell if the deployment can give answers."""
+        return True
 
     def deployments_for(self, call: "Call") -> Sequence[Deployment]:
         return ()
@@ -344,6 +351,7 @@ class Call:
     store_result: Callable[[Any], ResultToStore] | None = field(default=None, kw_only=True)
     #: These are set by `ports.call`. Each adjustment comes from an earlier attempt's `Failure`.
     is_fallback: bool = field(default=False, kw_only=True)
+    later_fallbacks: Sequence[str] = field(default=(), kw_only=True)
     adjustments: frozenset[str] = field(default=frozenset(), kw_only=True)
     #: Called with the request's fields that were left out, before any of the answer is sent.
     on_ignored: Callable[[Iterable[str]], None] = field(default=lambda names: None, kw_only=True)

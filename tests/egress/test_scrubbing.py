@@ -125,6 +125,14 @@ def try_a_provider(api, shop, model):
     return api.post("/providers/local/test")
 
 
+def sign_in_to_a_cloud(api, shop, model):
+    auth = {"tenant_id": "acme", "client_id": "soit", "token_url": f"{shop.url}/token"}
+    api.post("/secrets", {"name": "client", "value": CLIENT_SECRET, "hosts": [shop.host, model.host]})
+    api.patch("/providers/local", {"kind": "azure", "auth": auth, "credential": {"secret_id": "client"}})
+    shop.default = Answer({"error": SHOP_TOKEN}, 400)
+    return api.run()
+
+
 def ask_the_classifier(api, shop, model):
     api.apply(safety={"classifier": {"url": shop.url, "directions": ["outbound"]}})
     shop.default = Answer({"flagged": False, "why": SHOP_TOKEN})
@@ -156,6 +164,7 @@ def get_a_token(api, shop, model):
 #: Each module that opens a client, and what makes it get an answer that has a secret.
 CALLERS = {
     "ports/attempts.py": call_a_tool,
+    "llm/auth/exchange.py": sign_in_to_a_cloud,
     "llm/connection_test.py": try_a_provider,
     "policy/classifier.py": ask_the_classifier,
     "notifications/webhooks.py": send_a_webhook,

@@ -68,6 +68,7 @@ def test_only_v1_can_use_a_model_that_passes_names_through(api):
 
     assert "clients of /v1" in api.refused("PATCH", "/agents/support", {"model": "any"})["message"]
     assert "client of /v1" in api.refused("POST", "/models/any/invoke", call)["message"]
+    assert "can stand in only" in api.refused("PATCH", "/models/fast", {"fallbacks": ["any"]})["message"]
     assert "agent support uses" in api.refused("PATCH", "/models/fast", {"model": "fast-*"})["message"]
 
 

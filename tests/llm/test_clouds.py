@@ -7,6 +7,7 @@ import pytest
 
 from apps.llm.auth import machine
 from tests.support import clouds
+from tests.support.api import form_with
 from tests.support.clouds import use_cloud
 from tests.support.dialects import add_fallback
 from tests.support.doors import Doors
@@ -21,6 +22,7 @@ CHAT_MODELS = [
     ("bedrock", "us.anthropic.claude-sonnet-5-5"),
     ("bedrock", "us.amazon.nova-pro-v1:0"),
     ("bedrock", "openai.gpt-oss-120b-1:0"),
+    ("bedrock", "us.meta.llama4-maverick-17b-instruct-v1:0"),
     ("vertex", "claude-sonnet-5-5@default"),
     ("vertex", "gemini-3.8-flash"),
     ("vertex", "meta/llama-4-maverick-17b-128e-instruct-maas"),
@@ -76,6 +78,28 @@ def test_an_agents_prompt_is_marked_for_caching(api, model, issuer, way, name, m
     use_cloud(api, model, issuer, way, name)
 
     assert (api.run()["output"], marker in model.received[0].body) == ("Done.", True)
+
+
+def test_a_model_that_will_not_stream_its_tools_is_asked_again(api, model, issuer):
+    use_cloud(api, model, issuer, "bedrock", "us.writer.palmyra-x5-v1:0")
+
+    assert api.run()["output"] == "Done."
+    assert [one.path.rpartition("/")[2] for one in model.received] == ["converse-stream", "converse"]
+
+
+@pytest.mark.parametrize("roles", [["assistant", "user"], ["system", "assistant", "user"], ["system"]])
+def test_converse_is_sent_only_what_it_takes(api, doors, model, issuer, roles):
+    use_cloud(api, model, issuer, "bedrock", "us.amazon.nova-pro-v1:0")
+
+    response = doors.post(
+        "chat/completions", temperature=1.5, messages=[{"role": one, "content": "Hi"} for one in roles]
+    )
+
+    assert (response.status_code, response.headers["X-Soit-Ignored"], model.refusals) == (
+        200,
+        "temperature",
+        [],
+    )
 
 
 def test_converses_cached_tokens_have_their_own_prices(api, model, issuer):
@@ -158,7 +182,9 @@ def test_a_list_price_is_that_of_the_region(api, kind, region, name, price):
     api.post("/providers", {"name": "cloud", "kind": kind, "region": region, "project": project})
 
     assert (
-        api.post("/models", {"name": "m", "provider": "cloud", "model": name})["effective_price"]["input"]
+        api.post(
+            "/models", {"name": "m", "provider": "cloud", "model": name, "base_model": "the-makers-name"}
+        )["effective_price"]["input"]
         == price
     )
 
@@ -373,10 +399,32 @@ def test_a_provider_that_cannot_work_is_refused(api, given, hint):
 
 def test_a_clouds_address_follows_its_region(api):
     api.post("/providers", {"name": "cloud", "kind": "vertex", "region": "global", "project": "acme"})
+    exported = api.send("GET", "/export").json()["providers"][0]
 
-    urls = [api.patch("/providers/cloud", {"region": region})["base_url"] for region in ("eu", "us-east5")]
+    patched = api.patch("/providers/cloud", {"region": "eu"})
+    put = api.ok("PUT", "/providers/cloud", {**patched, "region": "us-east5"})
+    api.apply(providers=[{**exported, "region": "us"}])
 
-    assert urls == ["https://aiplatform.eu.rep.googleapis.com", "https://us-east5-aiplatform.googleapis.com"]
+    assert [one["base_url"] for one in (patched, put, api.get("/providers/cloud"))] == [
+        "https://aiplatform.eu.rep.googleapis.com",
+        "https://us-east5-aiplatform.googleapis.com",
+        "https://aiplatform.us.rep.googleapis.com",
+    ]
+
+
+def test_the_form_keeps_headers_and_auth_and_refuses_a_broken_url(api, model, issuer):
+    use_cloud(api, model, issuer, "bedrock role")
+    before = api.patch("/providers/local", {"headers": {"X-Team": "blue", "X-Key": {"secret_id": "cloud"}}})
+    url = f"/admin/llm/provider/{before['id']}/change/"
+    fields = form_with(api, url, "kind")
+
+    assert (
+        api.pages.post(url, **{**fields, "base_url": "https://[x", "new_key": "sk-123456"}).status_code == 200
+    )
+    assert (api.pages.post(url, **form_with(api, url, "kind")).status_code, api.get("/providers/local")) == (
+        302,
+        before,
+    )
 
 
 @pytest.mark.parametrize("way", ["bedrock", None])
@@ -410,7 +458,7 @@ def test_extra_headers_are_sent_with_their_secrets(api, model, issuer, shop, way
                 {"modelSummaries": [{"modelId": "a"}]},
             ],
         ),
-        ("vertex", [{"publisherModels": [{"name": f"publishers/any/models/{name}"}]} for name in "ab"]),
+        ("vertex", [{"publisherModels": [{"name": f"publishers/any/models/{name}"} for name in "ab"]}, {}]),
         ("entra", [{"data": [{"id": "a"}, {"id": "b"}]}]),
     ],
 )

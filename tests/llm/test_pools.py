@@ -1,5 +1,6 @@
 """Pools of deployments, and resting those that fail."""
 
+import socket
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +9,19 @@ from contextlib import ExitStack
 import pytest
 from django.utils import timezone
 
+from apps.egress import guard
 from apps.policy.deployments import Deployment
 from apps.policy.models import FailingDeployment
 from apps.ports import health
 from apps.ports.routing import distance
-from tests.support.api import text_of
-from tests.support.dialects import add_fallback
+from tests.support.api import form_with, text_of
+from tests.support.clouds import use_cloud
+from tests.support.dialects import add_fallback, use_current
+from tests.support.doors import HELLO
 from tests.support.network import eventually
 from tests.support.outside_agents import PROTOCOLS
 from tests.support.providers import Provider, Turn
+from tests.support.providers.common import stream
 from tests.support.upstream import DROP, Answer
 
 NOW = {"Retry-After": "0"}
@@ -310,6 +315,131 @@ def test_retries_by_soit_and_by_an_sdk_do_not_multiply(api, doors, model, sdk, m
         create(model="fast", max_tokens=5, messages=[{"role": "user", "content": "Hi"}])
 
     assert len(model.received) == 3
+
+
+@pytest.mark.parametrize("is_pooled", [True, False], ids=["pool", "fallback"])
+def test_a_name_that_cannot_be_looked_up_is_a_failure_and_not_a_refusal(
+    api, spare, pool_of, monkeypatch, is_pooled
+):
+    async def no_such_name(host):
+        raise socket.gaierror
+
+    monkeypatch.setattr(guard.check_url, "__defaults__", (no_such_name,))
+    provider = "p0" if is_pooled and pool_of(1, 0) else "local"
+    api.apply(egress={**api.get("/egress"), "allow": ["region.example.test"]})
+    api.patch(f"/providers/{provider}", {"base_url": "https://region.example.test/v1", "credential": None})
+
+    runs = [api.run() for _ in range(3)]
+
+    assert ({run["output"] for run in runs}, health_of(api)[0]) == (
+        {"Done." if is_pooled else "Spare."},
+        "resting",
+    )
+    assert "fail" not in {item["status"] for item in runs[0]["evidence"]}
+
+
+@pytest.mark.parametrize(
+    "refusal", [Answer("", 401), Answer("", 429, {"Retry-After": "600"})], ids=["401", "429"]
+)
+def test_one_deployments_refusal_does_not_end_anothers_retries(api, pool_of, refusal):
+    servers = pool_of(1, 0, max_attempts=5)
+    servers[0].will(BUSY, BUSY)
+    servers[1].default = refusal
+
+    assert (api.run()["output"], counts_of(servers)) == ("Done.", [3, 1])
+
+
+def test_a_caller_that_may_not_use_the_fallback_is_retried_and_sent_as_before(api, doors_for, model, spare):
+    doors = doors_for(api.with_key("run", allowed_models=["fast"]))
+    model.will(Answer("", 429, {"Retry-After": "0.2"}), Turn("Done."), BUSY, BUSY, BUSY)
+    assert (doors.post("messages").status_code, spare.received) == (200, [])
+
+    assert (api.run()["output"], health_of(api)) == ("Spare.", ["resting"])
+    assert (doors.post("messages").status_code, len(spare.received)) == (200, 1)
+
+
+@pytest.mark.parametrize("cause", ["too large", "given up", "no form"])
+def test_one_callers_requests_rest_nobody(api, doors, model, issuer, spare, cause):
+    content = "Hi"
+    if cause == "too large":
+        model.default = Answer({"error": {"message": "Request too large on tokens per min (TPM)."}}, 429, NOW)
+    elif cause == "given up":
+        use_current(api, model, "gemini")
+        model.default = stream([{"candidates": [{"index": 0, "finishReason": "MALFORMED_FUNCTION_CALL"}]}])
+    else:
+        use_cloud(api, model, issuer, "bedrock", "us.amazon.nova-pro-v1:0")
+        content = [{"type": "image_url", "image_url": {"url": f"{model.url}/a.png"}}]
+    api.patch("/models/fast", {"max_attempts": 1})
+
+    for _ in range(3):
+        doors.post("chat/completions", messages=[{"role": "user", "content": content}])
+
+    assert (len(spare.received), health_of(api)) == (3, ["healthy"])
+
+
+def test_counting_tokens_says_nothing_of_health(workspace, api, doors, model, spare, monkeypatch):
+    api.patch("/models/fast", {"max_attempts": 1})
+    model.default = BUSY
+
+    def count():
+        assert doors.anthropic.messages.count_tokens(model="fast", messages=HELLO).input_tokens
+
+    for _ in range(4):
+        doors.post("messages")
+        count()
+    end_rests(workspace, monkeypatch)
+    count()
+
+    [report] = api.get("/models/fast/health")["deployments"]
+    assert (report["health"], report["attempts"], len(model.received)) == ("due", 3, 3)
+
+
+def test_names_that_callers_make_up_leave_few_rows(workspace, api, doors, model, spare, monkeypatch):
+    monkeypatch.setattr(health, "MOST_FAILING", 2)
+    api.post("/models", {"name": "any", "provider": "local", "model": "gpt-*", "fallbacks": ["spare"]})
+    counts = []
+
+    for status in (404, 401):
+        model.default = Answer("", status)
+        for number in range(4):
+            doors.post("messages", model=f"gpt-{number}")
+        with workspace.scope():
+            counts.append(FailingDeployment.objects.count())
+
+    assert counts == [0, 2]
+
+
+def test_a_pool_is_not_asked_to_compact_in_its_own_way(doors, pool_of):
+    [server] = pool_of(1, kind="openai", model="gpt-6.2-sol")
+
+    response = doors.post("responses", context_management=[{"type": "compaction", "compact_threshold": 1000}])
+
+    assert (response.headers["X-Soit-Ignored"], b"compaction" in server.received[0].body) == (
+        "context_management",
+        False,
+    )
+
+
+def test_the_form_keeps_all_of_a_deployments_price(api):
+    price = {"input": "3", "output": "15", "cache_read": "0.3", "cache_write": "3.75"}
+    url = f"/admin/llm/model/{api.patch('/models/fast', {'deployments': [deployment(price=price)]})['id']}/change/"
+    fields = form_with(api, url, "kind")
+    fields["deployments-model"][0] = "fast-2"
+
+    api.pages.post(url, **fields)
+
+    assert api.get("/models/fast")["deployments"] == [
+        deployment(model="fast-2", price=price, weight=1, base_model=None)
+    ]
+
+
+def test_a_knowledge_bases_model_may_become_a_pool_of_itself_only(api):
+    api.post("/models", {"name": "v", **deployment(model="a"), "base_model": "small", "kind": "embedding"})
+    api.post("/knowledge-bases", {"name": "docs", "embedding_model": "v"})
+
+    for change in ({"model": "b"}, {"deployments": [deployment(model="b")]}):
+        assert "The vectors of" in api.refused("PATCH", "/models/v", change)["message"]
+    assert api.patch("/models/v", {"deployments": [deployment(model=name) for name in "ba"]})["deployments"]
 
 
 def deployment(provider="local", model="fast-1", **more):

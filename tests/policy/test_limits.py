@@ -122,6 +122,7 @@ def test_tokens_a_minute_count_what_was_used_and_not_the_worst_case(api, doors):
 @pytest.mark.parametrize("size", [{"at_once": 2}, {"tokens_per_minute": 9000}])
 def test_calls_in_flight_keep_others_out_until_they_end(api, doors, model, monkeypatch, size):
     monkeypatch.setattr(limits, "PLACE_SECONDS", 0.9)
+    monkeypatch.setattr(windows, "SECONDS", 0.9)
     limit(api, models=["fast"], **size)
     model.will(model.hang, model.hang)
 

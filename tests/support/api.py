@@ -211,3 +211,9 @@ def counts_in(response):
 
 def links_in(html):
     return {link.replace("&amp;", "&") for link in re.findall(r'(?:href|src)="([/?][^"#]*)"', html)}
+
+
+def form_with(api, url, field):
+    """The fields of the page's form that has this one."""
+    forms = map(fields_of, LexborHTMLParser(api.pages.get(url).text).css("form[method=post]"))
+    return next(fields for fields in forms if field in fields)

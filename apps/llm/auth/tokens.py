@@ -10,6 +10,7 @@ import httpx
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
 from apps.egress import guard
+from apps.egress.verdicts import EgressDenied, Verdict
 from apps.llm.auth import machine
 from apps.llm.auth.exchange import Issued, NoToken, TokenEndpoint
 from apps.llm.models import Provider
@@ -77,7 +78,12 @@ async def _issue(kind: ProviderKind, context: TokenContext) -> tuple[Issued, lis
         own = await machine.identity_at(kind.cloud)
         if not kind.token_url:
             return own, []
-    route = await guard.check_url(kind.token_url, context.egress)
+    try:
+        route = await guard.check_url(kind.token_url, context.egress)
+    except EgressDenied as error:
+        if error.verdict is not Verdict.UNRESOLVED:
+            raise
+        raise NoToken(f"No token could be had. {error.message}", may_pass=True) from None
     ids, to = [provider.credential_id] if provider.credential_id else [], route.destination
     secrets = await resolve_secrets(context.secrets, ids, to.host, to.port)
     credential = own.parts if own else list(secrets.values.values())

@@ -156,6 +156,9 @@ class ProviderKind:
 
     @cached_property
     def listing(self) -> Listing:
+        # A cloud prices its own name for a model, where a pool's `base_model` may be the maker's.
+        if self.cloud and (own := self._listing_of(self.model.model)).row:
+            return own
         return self._listing_of(self.model.base_model or self.model.model)
 
     @cached_property

@@ -19,7 +19,7 @@ from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of
 from apps.llm.upstream import hosted_claude
 from apps.llm.upstream.base import Api
-from apps.llm.upstream.converse import ConverseApi
+from apps.llm.upstream.converse import ConverseApi, UnstreamedConverseApi
 from apps.llm.upstream.messages import MessagesApi
 
 if TYPE_CHECKING:
@@ -106,6 +106,11 @@ class Bedrock(ProviderKind):
             f"{base}/inference-profiles?maxResults=1000",
             f"{base}/foundation-models?byInferenceType=ON_DEMAND",
         ]
+
+    def api_for(self, request: Mapping[str, Any]) -> type[Api]:
+        """These makers' models would refuse to stream a tool call. Any other is asked again if it does."""
+        cannot_stream = request.get("tools") and self.original_name.startswith(("meta.", "mistral."))
+        return UnstreamedConverseApi if cannot_stream else self.api
 
     def takes_cache_markers(self) -> bool:
         # Bedrock's other models cache by themselves, and refuse a marker.

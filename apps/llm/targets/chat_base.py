@@ -23,6 +23,7 @@ from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of
 from apps.llm.targets.base import ModelTarget
 from apps.llm.upstream.base import Api
+from apps.llm.upstream.converse import ConverseApi, UnstreamedConverseApi
 from apps.llm.upstream.exchange import ChatExchange
 from apps.llm.upstream.responses import ResponsesApi
 from apps.ports import Attempt, Failure
@@ -185,6 +186,8 @@ class ChatModelTarget(ModelTarget):
         return self.prompt.parts.is_quick
 
     def _api_for(self, request: Object) -> type[Api]:
+        if Adjustment.NO_STREAM in self.adjustments:
+            return UnstreamedConverseApi
         return (
             ResponsesApi if Adjustment.USE_RESPONSES in self.adjustments else self.provider.api_for(request)
         )
@@ -228,6 +231,7 @@ class ChatModelTarget(ModelTarget):
             candidates.append(Adjustment.LEAST_LIMIT)
         is_open = {
             Adjustment.USE_RESPONSES: self.provider.has_responses_api and route != ResponsesApi.route,
+            Adjustment.NO_STREAM: route == ConverseApi.route,
             Adjustment.NO_STATE: details.get("request_at_fault"),
         }
         if failure.ending is AttemptResult.REJECTED:
@@ -240,4 +244,4 @@ class ChatModelTarget(ModelTarget):
     def _adjustments_of(self, exchange: ChatExchange) -> list[Adjustment]:
         """The adjustments that could help a request that SOIT built, the most specific first."""
         with_state = [Adjustment.NO_STATE] if exchange.sends_state else []
-        return [Adjustment.USE_RESPONSES, Adjustment.NO_SAMPLING, *with_state]
+        return [Adjustment.USE_RESPONSES, Adjustment.NO_STREAM, Adjustment.NO_SAMPLING, *with_state]

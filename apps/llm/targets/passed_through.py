@@ -13,7 +13,7 @@ from apps.egress.replies import parsed
 from apps.ledger.charges import Charge
 from apps.llm import events, failures, logprobs, provider_state, provider_tools
 from apps.llm.adjustments import Adjustment
-from apps.llm.protocols import CHAT, MARK
+from apps.llm.protocols import CHAT, MARK, RESPONSES
 from apps.llm.protocols.base import Assembler, Event, PassThroughContext
 from apps.llm.protocols.chat_translated import untranslatable_in
 from apps.llm.request_fields import Object
@@ -75,6 +75,9 @@ class PassedThrough(Relayed):
             context.leave_out(
                 request, *(name for name in BINDING_FIELDS if name not in self.provider.optional_fields)
             )
+            if self.model.deployments and self.protocol is RESPONSES:
+                # It asks for a compaction that the pool's other deployments could not read.
+                context.leave_out(request, "context_management")
             return self.protocol.native_body(request, context)
 
         body = await offload_unless(self.prompt.parts.is_quick, make)

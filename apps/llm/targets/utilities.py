@@ -37,6 +37,10 @@ class Counted(PassedThrough):
     """
 
     @property
+    def shows_health(self) -> bool:
+        return False
+
+    @property
     def takes_allowance(self) -> bool:
         return False
 

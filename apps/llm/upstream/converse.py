@@ -1,5 +1,6 @@
 """Bedrock's Converse API. LiteLLM translates the messages and the settings, and reads the stream."""
 
+import json
 from typing import Any
 
 from django.utils.functional import cached_property
@@ -9,7 +10,7 @@ from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
 from apps.llm.upstream import litellm_loader
 from apps.llm.upstream.adaptation import instruct
-from apps.llm.upstream.base import Api, parts_of
+from apps.llm.upstream.base import Api, parts_of, text_in
 
 _SETTINGS = ("temperature", "top_p", "stop", "reasoning_effort", "tool_choice")
 _EVENTS = (
@@ -28,6 +29,8 @@ _FINISH_REASONS = {
     **dict.fromkeys(["malformed_model_output", "malformed_tool_use"], "error"),
 }
 _USUAL_REASONS = ("end_turn", "stop_sequence", "tool_use", "max_tokens")
+#: Converse refuses a conversation that a user does not open.
+_OPENING = "(The conversation begins.)"
 
 
 class ConverseApi(Api):
@@ -55,10 +58,16 @@ class ConverseApi(Api):
         self.leave_out(request, *set(_SETTINGS).difference(config.get_supported_openai_params(name)))
         for tool in request.get("tools", []):
             self.leave_out(tool["function"], "strict")
+        if request.get("temperature", 0) > 1:
+            request["temperature"] = 1
+            self.ignored.add("temperature")
         given = {one: request[one] for one in (*_SETTINGS, "tools") if one in request}
         given |= {"max_tokens": limit} if limit else {}
         parameters = config.map_openai_params(given, {}, name, drop_params=True)
         messages: Any = list(map(self._message, request["messages"]))
+        first = next((at for at, one in enumerate(messages) if one["role"] != "system"), len(messages))
+        if [one["role"] for one in messages[first : first + 1]] != ["user"]:
+            messages.insert(first, {"role": "user", "content": _OPENING})
         return dict(config.transform_request(name, messages, parameters, {"drop_params": True}, {}))
 
     def _message(self, message: Object) -> Object:
@@ -67,7 +76,14 @@ class ConverseApi(Api):
             link = part.get("file", {}).get("file_url") or part.get("image_url", {}).get("url", "data:")
             if not link.startswith("data:"):
                 raise ValueError("Bedrock does not fetch links. Send the image or the document itself.")
-        return {**message, **{name: state[name] for name in state.keys() & {"thinking_blocks"}}}
+        if message["role"] == "tool" and not text_in(message["content"]).strip():
+            # It refuses blank text.
+            message["content"] = "(No output.)"
+        # LiteLLM would send reasoning that has no signature as part of the answer.
+        signed = [
+            one for one in objects_of(state.get("thinking_blocks")) if one.get("signature") or one.get("data")
+        ]
+        return {**message, "thinking_blocks": signed} if signed else message
 
     def read(self, chunk: Object) -> str:
         [(name, event)] = chunk.items()
@@ -98,6 +114,24 @@ class ConverseApi(Api):
         from litellm.llms.bedrock.chat.invoke_handler import AWSEventStreamDecoder
 
         return AWSEventStreamDecoder(self._name)
+
+
+class UnstreamedConverseApi(ConverseApi):
+    route = "converse"
+
+    def read(self, chunk: Object) -> str:
+        """Reads the whole answer as the events that a stream would have had."""
+        events: list[Object] = [{"messageStart": {"role": "assistant"}}]
+        for index, block in enumerate(chunk["output"]["message"]["content"]):
+            where = {"contentBlockIndex": index}
+            if call := block.get("toolUse"):
+                start = {"toolUse": {"toolUseId": call["toolUseId"], "name": call["name"]}}
+                events.append({"contentBlockStart": {**where, "start": start}})
+                block = {"toolUse": {"input": json.dumps(call["input"])}}
+            elif reasoning := block.get("reasoningContent"):
+                block = {"reasoningContent": reasoning.get("reasoningText", reasoning)}
+            events += [{"contentBlockDelta": {**where, "delta": block}}, {"contentBlockStop": where}]
+        return "".join(map(super().read, [*events, {"messageStop": chunk}, {"metadata": chunk}]))
 
 
 def _usage_in(usage: Object) -> Usage | None:

@@ -10,7 +10,6 @@ from apps.core.data.text import map_text, well_formed
 from apps.core.limits import MAX_REPLY_BYTES
 from apps.core.loop import in_turn
 from apps.egress.replies import ReplyTooLarge
-from apps.ledger.outcomes import AttemptResult
 from apps.llm import events, failures, provider_state
 from apps.llm.adjustments import Adjustment
 from apps.llm.request_fields import Object
@@ -43,9 +42,7 @@ class ChatExchange:
                 return await in_turn(self.api.body, request, limit)
             return self.api.body(request, limit)
         except Exception as error:
-            raise failures.broken(
-                self._model, AttemptResult.REJECTED, "has no form for this request.", str(error)
-            ) from None
+            raise failures.untranslatable(self._model, str(error)) from None
 
     async def read(self, response: httpx.Response) -> AsyncGenerator[str]:
         """Adds each event to `completion`, and yields the text that it adds."""

@@ -78,7 +78,10 @@ def reports_on(model: Model) -> list[DeploymentReport]:
         row.key: row for row in (rows if is_watched else rows.filter(resting_until__gt=timezone.now()))
     }
     by_name = defaultdict(list)
-    for attempts, ended_at in _recent_calls(model):
+    for attempts, ended_at, is_in_process in _recent_calls(model):
+        if is_in_process and not model.provider.kind_class.runs_in_process:
+            # SOIT itself estimated a count of tokens.
+            continue
         for attempt in (one for one in attempts if one.get("outcome")):
             name = attempt.get("deployment") or ("" if model.deployments else model.as_deployment.name)
             has_answered = attempt["outcome"] == AttemptResult.SUCCEEDED and ended_at is not None
@@ -121,12 +124,12 @@ def resting() -> list[tuple[Model, FailingDeployment]]:
     ]
 
 
-def _recent_calls(model: Model) -> Iterable[tuple[Any, Any]]:
+def _recent_calls(model: Model) -> Iterable[tuple[Any, Any, Any]]:
     newest = Step.objects.order_by("-id")
     oldest_id = newest.values_list("id", flat=True)[RECENT_STEPS : RECENT_STEPS + 1].first() or ""
-    return newest.filter(id__gt=oldest_id, target=model.ref).values_list("attempts", "ended_at")[
-        :RECENT_CALLS
-    ]
+    return newest.filter(id__gt=oldest_id, target=model.ref).values_list(
+        "attempts", "ended_at", "decisions__in_process"
+    )[:RECENT_CALLS]
 
 
 def _with_names_sent(model: Model, deployment_names: list[str]) -> list[Model]:

@@ -13,7 +13,7 @@ _PRICES = {
 }
 _FOR_CHAT = ("price_cache_read", "price_cache_write", "price_reasoning", "provider_tools", "context_tokens")
 _DEPLOYMENT_CELLS = ("provider", "model", "weight", "base_model")
-#: The parts of a deployment's price that its row shows. It keeps the others.
+#: The parts of a deployment's price that have a column of their own.
 _IN_A_ROW = ("input", "output")
 
 
@@ -128,31 +128,28 @@ class ModelForm(SectionForm):
         tools = self.given("provider_tools").get("provider_tools", [])
         return {
             **self.given(*plain),
-            "deployments": list(map(self._deployment_in, self.given("deployments").get("deployments", []))),
+            "deployments": list(map(_deployment_in, self.given("deployments").get("deployments", []))),
             "price": self.given(**_PRICES) or None,
             "fallbacks": [row["model"] for row in self.cleaned_data["fallbacks"]],
             "aliases": [row["alias"] for row in self.cleaned_data["aliases"]],
             "provider_tools": [{name: cell for name, cell in row.items() if cell} for row in tools],
         }
 
-    def _deployment_in(self, row: dict[str, str]) -> dict[str, Any]:
-        same = (one for one in (self.row.deployments if self.row else ()) if _is_same(one, row))
-        kept = next((one["price"] or {} for one in same), {})
-        shown = {part: row[part].strip() for part in _IN_A_ROW if row[part].strip()}
-        unshown = {part: amount for part, amount in kept.items() if part not in _IN_A_ROW}
-        has_lost_its_price = not shown and kept.keys() & set(_IN_A_ROW)
-        cells = {name: row[name].strip() for name in _DEPLOYMENT_CELLS}
-        price = None if has_lost_its_price else {**unshown, **shown} or None
-        return {**{name: cell for name, cell in cells.items() if cell}, "price": price}
 
-
-def _is_same(deployment: dict[str, Any], row: dict[str, str]) -> bool:
-    return all(deployment[name] == row[name].strip() for name in ("provider", "model"))
+def _deployment_in(row: dict[str, str]) -> dict[str, Any]:
+    others = (pair.partition("=") for pair in row["others"].replace(",", " ").split())
+    price = {
+        **{part: amount for part, _, amount in others},
+        **{part: row[part] for part in _IN_A_ROW if row[part].strip()},
+    }
+    return {**{name: row[name] for name in _DEPLOYMENT_CELLS if row[name].strip()}, "price": price or None}
 
 
 def _as_row(deployment: dict[str, Any]) -> dict[str, str]:
     cells = {name: "" if deployment[name] is None else str(deployment[name]) for name in _DEPLOYMENT_CELLS}
-    return {**cells, **{part: (deployment["price"] or {}).get(part, "") for part in _IN_A_ROW}}
+    price = deployment["price"] or {}
+    others = " ".join(f"{part}={amount}" for part, amount in price.items() if part not in _IN_A_ROW)
+    return {**cells, **{part: price.get(part, "") for part in _IN_A_ROW}, "others": others}
 
 
 def _deployment_rows(providers: list[str]) -> Rows:
@@ -163,6 +160,8 @@ def _deployment_rows(providers: list[str]) -> Rows:
         Column("base_model", "Base model"),
         Column("input", "Input price"),
         Column("output", "Output price"),
+        Column("others", "Other prices"),
         keyed=False,
-        help_text="Conversations are shared out by weight, by default 1. The last three are optional.",
+        help_text="Conversations are shared out by weight, by default 1. The later columns are optional. "
+        "Write other prices like cache_read=0.3 cache_write=3.75.",
     )

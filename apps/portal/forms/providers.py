@@ -97,7 +97,7 @@ class ProviderForm(SectionForm):
         return {**super().describe(), **self.row.auth, **shown, "headers": as_rows(self.row.headers)}
 
     def definition(self) -> dict[str, Any]:
-        definition = {**super().definition(), "credential": self.given(secret_id="credential") or None}
+        definition = {**self.given(*self.fields), "credential": self.given(secret_id="credential") or None}
         definition["needs_no_credential"] = definition.get("needs_no_credential") or None
         definition["auth"] = {name: value for name in _AUTH.values() if (value := definition.pop(name, None))}
         definition["headers"] = as_headers(definition.get("headers", []))
@@ -112,4 +112,7 @@ class ProviderForm(SectionForm):
         url = definition.get("base_url") or kind.default_url_in(region if "region" in kind.settings else None)
         auth = {} if kind.problems_with_auth(definition["auth"]) else definition["auth"]
         draft = Provider(kind=kind.name, base_url=url, region=region, auth=auth, credential_id="new")
-        return [url, *draft.urls, *kind(Model(provider=draft)).models_urls()]
+        try:
+            return [url, *draft.urls, *kind(Model(provider=draft)).models_urls()]
+        except ValueError:
+            return [url]

@@ -44,14 +44,19 @@ def check(provider, request):
     if request.method == "GET":
         return None
     found = re.fullmatch(
-        r"/model/([^/:]+)/(invoke|invoke-with-response-stream|converse-stream)", request.path
+        r"/model/([^/:]+)/(invoke|invoke-with-response-stream|converse-stream|converse)", request.path
     )
     require(found, "UnknownOperationException", status=404)
     model, route = unquote(found[1]), found[2]
     model = provider.deployments.get(model, model)
     if route == "converse-stream":
         _check_converse(model, request.json)
+        cannot_stream = "toolConfig" in request.json and re.search(r"meta\.|mistral\.|writer\.", model)
+        require(not cannot_stream, "This model doesn't support tool use in streaming mode.")
         return _converse
+    if route == "converse":
+        _check_converse(model, request.json)
+        return _whole
     if claude := re.search(r"anthropic\.(claude.*?)(-v\d(:\d)?)?$", model):
         return _claude(provider, request, claude[1], streams=route != "invoke")
     require("embed" in model and route == "invoke", "The provided model identifier is invalid.")
@@ -89,6 +94,8 @@ def _check_converse(model, body):
 
     report = ParamValidator().validate({"modelId": model, **body}, _converse_shape())
     require(not report.has_errors(), report.generate_report())
+    require(body.get("inferenceConfig", {}).get("temperature", 0) <= 1, "temperature must be at most 1.")
+    require(body["messages"], "A conversation must start with a user message.")
     roles = [message["role"] for message in body["messages"]]
     require(
         roles == (["user", "assistant"] * len(roles))[: len(roles)], "A conversation must alternate roles."
@@ -104,6 +111,19 @@ def _check_converse(model, body):
         require("toolSpec" in tool or "nova" not in model, "extraneous key [cachePoint] is not permitted")
         check_name(tool["toolSpec"]["name"], "toolSpec.name")
     require("nova" in model or "cachePoint" not in json.dumps(body), "You invoked an unsupported model.")
+
+
+def _whole(turn):
+    uses = (
+        {"toolUseId": f"tooluse_{at}", "name": name, "input": given}
+        for at, (name, given) in enumerate(turn.calls)
+    )
+    content = [*([{"text": turn.text}] if turn.text else []), *({"toolUse": one} for one in uses)]
+    ending = {
+        "stopReason": "tool_use" if turn.calls else "end_turn",
+        "usage": {"inputTokens": 100, "outputTokens": 10},
+    }
+    return Answer({"output": {"message": {"role": "assistant", "content": content}}, **ending})
 
 
 def _converse(turn):
