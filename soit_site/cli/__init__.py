@@ -10,6 +10,7 @@ from soit_site.cli.client import (
     definitions,
     evals,
     hook,
+    imports,
     knowledge,
     plugins,
     run_control,
@@ -62,6 +63,7 @@ app.add_typer(evals.suites, name="suites")
 app.add_typer(evals.releases, name="releases")
 app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(definitions.secrets, name="secrets")
+app.add_typer(imports.imports, name="import")
 app.add_typer(tools.tools, name="tools")
 app.add_typer(knowledge.knowledge, name="knowledge")
 app.add_typer(plugins.plugin, name="plugin")
