@@ -22,7 +22,7 @@ from apps.policy import alerts, budgets
 from apps.policy.limits import Places
 from apps.policy.past import Past, past_of
 from apps.ports import gates, one_at_a_time
-from apps.ports.gates import Clearance, Outdated
+from apps.ports.clearance import Clearance, HistoryChanged, Outdated
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Call
 
@@ -40,7 +40,7 @@ async def admit(recorder: CallRecorder, clearance: Clearance, approval: Approval
         return await _admit(recorder, clearance, approval)
     async with one_at_a_time.lock_for(recorder.run):
         while True:
-            with suppress(gates.HistoryChanged):
+            with suppress(HistoryChanged):
                 return await _admit(recorder, replace(clearance, history=history), approval)
             history = await in_turn(history.judged_again, past_for(recorder))
 

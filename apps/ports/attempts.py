@@ -31,7 +31,7 @@ from apps.ledger.models import Effect
 from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
 from apps.policy import safety
 from apps.policy.screening import Screened
-from apps.ports.gates import Clearance
+from apps.ports.clearance import Clearance
 from apps.ports.retries import may_mean_success
 from apps.ports.streaming.relay import Relay
 from apps.ports.streaming.writer import Blocked, StreamWriter

@@ -27,6 +27,7 @@ from apps.policy.deferrals import Deferral
 from apps.ports import admission, gates, retries, sandbox, telemetry
 from apps.ports.admission import Admitted
 from apps.ports.attempts import attach_late, must_cut, send
+from apps.ports.clearance import Outdated
 from apps.ports.refusals import Refusal
 from apps.ports.routing import Routing
 from apps.ports.targets import Asking, Call, Failure, Reply, Target
@@ -123,7 +124,7 @@ async def _make(recorder: CallRecorder, routing: Routing, actor: Actor | None) -
             admitted = await _pass_gates(recorder, routing, actor, untrusted=untrusted)
             if isinstance(admitted, Outcome):
                 return admitted
-        except gates.Outdated:
+        except Outdated:
             actor = None
             continue
         except Refusal as refusal:

@@ -30,11 +30,10 @@ from apps.approvals.requirements import Requirement
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.loop import compute, in_database, in_turn
-from apps.egress import guard
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.access import rights
 from apps.ledger.actions.questions import Answered
-from apps.ledger.commit.checks import Check, CheckFailed
+from apps.ledger.commit.checks import Check
 from apps.ledger.decisions import Decisions, Gate, PermissionDecision
 from apps.ledger.journal.call_recorder import Admission, CallRecorder
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Origin, Run, Step, metered_as_handed_over
@@ -48,11 +47,12 @@ from apps.policy.past import Past, past_of
 from apps.policy.screening import Screened
 from apps.policy.snapshot import Policy, present_policy
 from apps.ports import allowance, destinations
+from apps.ports.clearance import Clearance, HistoryCheck, Outdated
 from apps.ports.refusals import Refusal, gate
-from apps.ports.targets import Call, Target, Token, TokenContext
+from apps.ports.targets import Call, Target, TokenContext
 from apps.secrets import vault
 from apps.secrets.models import Secret
-from apps.secrets.resolver import NOTHING, ResolvedSecrets, resolve_secrets, secrets_snapshot
+from apps.secrets.resolver import NOTHING, resolve_secrets, secrets_snapshot
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import read_present_actor, require_actor_behind
 from apps.tenancy.models import Workspace
@@ -60,70 +60,6 @@ from apps.tenancy.models import Workspace
 CLASSIFIER_PAUSE_SECONDS = 10
 
 _REVISION = CompiledQuery(lambda one: Workspace.objects.filter(id=one).values_list("revision"), 1)
-
-
-class Outdated(CheckFailed):
-    """Something that the gates relied on changed while they ran, so they must run again."""
-
-
-class HistoryChanged(Outdated):
-    """The conversation has admitted another call since the rules read its `history`."""
-
-
-@dataclass(frozen=True)
-class HistoryCheck:
-    """Keeps the verdict on a call whose rules read `history` true until the call is admitted."""
-
-    policy: Policy
-    facts: rules.Facts
-    verdict: rules.Verdict
-
-    def require_current(self) -> None:
-        """Call it in the admission's transaction."""
-        if not self.facts.past.lock_if_current(self.policy.reads_history_for):
-            raise HistoryChanged
-
-    def judged_again(self, past: Past) -> "HistoryCheck":
-        """Raises `Outdated` if the verdict changes, since the later gates depend on it."""
-        facts = replace(self.facts, past=past)
-        with suppress(SoitError):
-            if rules.judge(self.policy.rules, facts) == self.verdict:
-                return replace(self, facts=facts)
-        raise Outdated
-
-
-@dataclass(frozen=True)
-class Clearance:
-    """What the gates decided about a call that passed them, and all that is needed to send it."""
-
-    target: Target
-    #: As they are to be sent.
-    arguments: Any
-    findings: Sequence[dict[str, Any]]
-    inspector: safety.Inspector
-    #: None for a call that makes no request.
-    route: guard.Route | None
-    secrets: ResolvedSecrets
-    #: None if no rule wants an approval.
-    ask: ApprovalRequest | None
-    limits: Sequence[Limit]
-    budgets: Sequence[budgets.Coverage]
-    admission: Admission
-    #: The workspace as it was read for these gates.
-    workspace: Workspace
-    token_context: TokenContext
-    #: The part of the worst case that the call could do without, sized by what the budgets had left.
-    surplus: Decimal = Decimal(0)
-    #: The call has a later fallback that its caller may use, and that is not held.
-    has_fallback: bool = False
-    #: None unless its rules read `history`.
-    history: HistoryCheck | None = None
-    token: Token | None = None
-    answered: Answered | None = None
-
-    @property
-    def revision(self) -> int:
-        return self.workspace.policy_revision
 
 
 @dataclass(frozen=True)

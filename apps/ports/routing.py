@@ -15,7 +15,7 @@ from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.outcomes import AttemptResult
 from apps.policy.deployments import Deployment
 from apps.ports import health, retries
-from apps.ports.gates import Clearance, Outdated
+from apps.ports.clearance import Clearance, Outdated
 from apps.ports.targets import Call, Failure, Reply, Target
 from apps.tenancy.models import Workspace
 

@@ -8,7 +8,7 @@ from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.replay_source import Recorded, diverged
 from apps.ledger.models import Effect, Origin, Run
 from apps.ledger.outcomes import Outcome
-from apps.ports.gates import Clearance
+from apps.ports.clearance import Clearance
 from apps.ports.targets import Call, Target
 
 DRY_RUN = {

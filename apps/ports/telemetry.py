@@ -9,7 +9,7 @@ from apps.ledger.commit.telemetry import place_of
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.models import StepType
 from apps.ledger.outcomes import AttemptResult
-from apps.ports.gates import Clearance
+from apps.ports.clearance import Clearance
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Asking, Failure, Reply
 
