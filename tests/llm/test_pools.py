@@ -422,7 +422,8 @@ def test_a_pool_is_not_asked_to_compact_in_its_own_way(doors, pool_of):
 
 def test_the_form_keeps_all_of_a_deployments_price(api):
     price = {"input": "3", "output": "15", "cache_read": "0.3", "cache_write": "3.75"}
-    url = f"/admin/llm/model/{api.patch('/models/fast', {'deployments': [deployment(price=price)]})['id']}/change/"
+    pool = api.patch("/models/fast", {"deployments": [deployment(price=price)]})
+    url = f"/admin/llm/model/{pool['id']}/change/"
     fields = form_with(api, url, "kind")
     fields["deployments-model"][0] = "fast-2"
 

@@ -1,4 +1,4 @@
-"""Amazon Bedrock: signatures, Claude through InvokeModel, Converse, embeddings and the binary event stream."""
+"""Amazon Bedrock: signatures, Claude through InvokeModel, Converse, embeddings and event streams."""
 
 import base64
 import json
