@@ -170,3 +170,13 @@ def test_the_pages_ask_before_deleting_a_secret_and_an_auditor_only_reads(worksp
     api.pages.confirm(page, mode="enforce")
 
     assert "spare" not in [secret["name"] for secret in api.all("/secrets")]
+
+
+def test_a_finding_opens_whatever_digits_its_id_starts_with(api, monkeypatch):
+    """Django's admin would read `_22` in an id as an escaped quotation mark."""
+    monkeypatch.setattr("apps.review.findings.digest", lambda parts: "22" + "0" * 30)
+    api.invoke("refund", {"order": "7"})
+
+    [finding] = findings(api, "uncovered_write")
+
+    assert api.pages.http.get(f"/admin/policy/accessreview/{finding['id']}/change/").status_code == 200

@@ -3,7 +3,6 @@ from itertools import groupby
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.utils import unquote
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -30,7 +29,7 @@ class ReviewAdmin(ScopedAdmin):
         actor = actor_of(request)
         if request.method == "POST":
             actor.require(Action.GOVERN)
-        finding = services.find(actor, unquote(object_id))
+        finding = services.find(actor, object_id)
         if request.method != "POST":
             backtest = services.backtest(actor, finding)
             return self.page(
