@@ -219,6 +219,12 @@ class Examples:
                 self._egress_may_differ = True
                 asked = api.post("/host-requests", {"step_id": self._refused_step(name)})
                 return Example(api, {}, {"host_request": asked["id"]})
+            case _, "policy", "findings", _, *action:
+                # A finding's id changes with what the other examples do to the usual workspace.
+                (owner := Workspace(api.url).owner).post("/tool-calls/authorize", {"tool": "deploy"})
+                return Example(
+                    owner, {} if action else NOT_SET, {"finding": owner.all("/policy/findings")[0]["id"]}
+                )
             case "POST", "policy", "revisions", _, "restore":
                 return Example(api, objects={"revision": api.all("/policy/revisions?limit=1")[0]["id"]})
             case "POST", "runs", _, ("cancel" | "pause" | "resume") as action:

@@ -195,7 +195,7 @@ def test_a_devs_refund_waits_an_owner_approves_it_and_the_chat_finishes(server, 
         add_in_admin(owner, "Rules", {"Name": "large-refunds", "When": "args.amount > 100"})
         owner.get_by_label("tool:http:refund").check()
         owner.get_by_role("button", name="Backtest").click()
-        expect(owner.get_by_role("status")).to_contain_text("1 would have needed approval")
+        expect(owner.get_by_role("status").first).to_contain_text("1 would have needed approval")
         save(owner)
 
         chat = sign_in(owner.context.browser.new_page(base_url=server), dev.email, PASSWORD)

@@ -51,8 +51,8 @@ def connect_a_model(page, model):
     press(page, "Save")
     press(page, "Test connection")
     sees(page, "The connection works")
-    press(page, "Add a model")
-    fill(page, {"Name": "fast", "Input": "1", "Output": "10"})
+    follow(page, "Add a model")
+    fill(page, {"Name": "fast", "Model": "fast-1", "Input": "1", "Output": "10"})
     press(page, "Save")
 
 

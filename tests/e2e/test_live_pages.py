@@ -66,8 +66,12 @@ def test_only_the_shared_scripts_read_a_page_again_or_open_a_stream():
     def using(pattern):
         return {name for name, text in scripts.items() if re.search(pattern, text)}
 
-    # A schedule's preview is fetched only when its user types.
-    assert using(r"DOMParser|fetch\(location\.href|setInterval") == {"refresh.js", "schedule.js"}
+    # A schedule's preview and a rule's trial are fetched only when their user types.
+    assert using(r"DOMParser|fetch\(location\.href|setInterval") == {
+        "refresh.js",
+        "rule-builder.js",
+        "schedule.js",
+    }
     assert using(r"getReader|EventSource|WebSocket") == {"run-events.js"}
 
 

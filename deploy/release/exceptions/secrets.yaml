@@ -14,6 +14,7 @@ ignore:
       - apps/demo/articles.py, Secret Keyword, d34788357b
       - apps/demo/seed.py, Secret Keyword, ab4942768f
       - apps/ledger/decisions.py, Secret Keyword, fe86558143
+      - apps/review/findings.py, Secret Keyword, 1608c1ba4b
       - apps/ports/probes.py, Secret Keyword, 369919d645
       - apps/ports/probes.py, Secret Keyword, 7535daba4e
       - apps/ports/probes.py, Secret Keyword, d6927650d1
@@ -50,3 +51,10 @@ ignore:
   - findings:
       - tests/secrets/test_scrubbing.py, Base64 High Entropy String, 3d880b1a5a
     reason: It is made up, for the tests of scrubbing.
+  - findings:
+      - "*, AWS Access Key, 25910f981e"
+    reason: It is the example key id of AWS's own documentation.
+  - findings:
+      - tests/litellm_import/test_keys.py, Hex High Entropy String, eee76f91a2
+      - tests/support/providers/issuers.py, AWS Access Key, f0edeed157
+    reason: They are made up, for the tests of the import and for the scripted clouds.
