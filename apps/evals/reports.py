@@ -15,6 +15,7 @@ from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.evals import case_runner, scores
 from apps.evals.models import UNDECIDED, UNDER_WAY, Report, Result, Suite
 from apps.ledger.access import rights
+from apps.ledger.access.runs import within_reach
 from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run, Subject, SubjectVersion
 from apps.ledger.subjects.differences import DRAFT
@@ -31,7 +32,7 @@ def visible(actor: Actor) -> QuerySet[Report]:
     actor.require(Action.READ_OWN)
     rows = Report.objects.exclude(subject_id__in=rights.hidden_from(actor))
     rows = rows.select_related("subject", "baseline", "judge")
-    return rows if actor.can(Action.READ) else rows.filter(key_line=actor.key_line)
+    return rows.filter(within_reach(actor))
 
 
 def find(actor: Actor, report_id: str) -> Report:

@@ -63,7 +63,7 @@ def own_notes(actor: Actor) -> QuerySet[Note]:
 def _readable(actor: Actor, notes: QuerySet[Note]) -> QuerySet[Note]:
     """Narrows the actor's own notes to those of runs that they may read."""
     notes = notes if actor.can(Action.AUDIT) else notes.filter(step__run__is_withheld=False)
-    return notes if actor.can(Action.READ) else notes.filter(step__run__key_line=actor.key_line)
+    return notes if actor.in_scope(Action.READ) else notes.filter(step__run__key_line=actor.key_line)
 
 
 @transaction.atomic

@@ -32,7 +32,7 @@ def muted_by(actor: Actor) -> list[str]:
 
 @transaction.atomic
 def mute(actor: Actor, data: Any) -> None:
-    actor.require(Action.READ)
+    actor.require(Action.SELF_SERVICE)
     if actor.api_key:
         raise SoitError(Code.FORBIDDEN, "A key cannot silence its holder's mail. Sign in to change this.")
     Preference.objects.update_or_create(

@@ -66,7 +66,7 @@ def find_key(actor: Actor, key_id: str) -> ApiKey:
 @transaction.atomic
 def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
     """Returns the row and the key itself, which is not kept."""
-    actor.require(Action.READ)
+    actor.require(Action.SELF_SERVICE)
     if actor.api_key:
         # Otherwise a stolen key could outlive its expiry, its limits and its revocation.
         raise SoitError(Code.FORBIDDEN, "A key cannot create keys. Sign in to create one.")
@@ -90,7 +90,7 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
 @transaction.atomic
 def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
     """Replaces a key. The new key keeps the old key's name, limits, lifetime and spend."""
-    actor.require(Action.READ)
+    actor.require(Action.SELF_SERVICE)
     if not _is_theirs_to_rotate(actor, old):
         message = "Only a key's holder may rotate it, or an admin a service account's, and not with a key."
         raise SoitError(Code.FORBIDDEN, message)

@@ -6,6 +6,9 @@ from django.db import models
 
 
 class Role(models.TextChoices):
+    """In rising order: of several that the identity provider's groups map to, the last wins."""
+
+    USER = "user"
     VIEWER = "viewer"
     AUDITOR = "auditor"
     DEV = "dev"
@@ -24,6 +27,7 @@ class Action(Enum):
     """Each value finishes the sentence "You may not …"."""
 
     READ_OWN = "read your own runs"
+    SELF_SERVICE = "manage your own keys and settings, or read your own spend"
     READ = "read definitions, runs and costs"
     AUDIT = "read the audit or the content of other people's runs"
     RUN = "run agents or call tools and models"
@@ -33,9 +37,12 @@ class Action(Enum):
     MANAGE_MEMBERS = "manage members, groups, grants or service accounts"
 
 
-_READER = frozenset({Action.READ_OWN, Action.READ})
+_MEMBER = frozenset({Action.READ_OWN, Action.SELF_SERVICE})
+_READER = _MEMBER | {Action.READ}
 
 ROLE_ACTIONS: dict[str, frozenset[Action]] = {
+    # A user runs only what a grant gives them. See `ledger.access.rights`.
+    Role.USER: _MEMBER | {Action.RUN},
     Role.VIEWER: _READER,
     Role.AUDITOR: _READER | {Action.AUDIT},
     Role.DEV: _READER | {Action.RUN, Action.BUILD},

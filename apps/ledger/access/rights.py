@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from django.db.models import QuerySet
@@ -38,16 +38,16 @@ def judge(role: str, is_restricted: bool, granted: Iterable[Right]) -> Right:
         return Right(Level.VIEW, "An auditor sees everything, and no grant lets one run or edit.")
     if role in _SEE_EVERYTHING:
         return Right(Level.EDIT, f"The {role} role reaches everything.")
-    best = (
-        Right(None, "It is restricted, and they have no grant.")
-        if is_restricted
-        else Right(
-            Level.EDIT if role == Role.DEV else Level.VIEW, f"The {role} role, since it is not restricted."
-        )
-    )
+    if is_restricted:
+        best = Right(None, "It is restricted, and they have no grant.")
+    elif role == Role.USER:
+        best = Right(None, "A user has only what they are given, and they have no grant.")
+    else:
+        level = Level.EDIT if role == Role.DEV else Level.VIEW
+        best = Right(level, f"The {role} role, since it is not restricted.")
     for right in granted:
         best = best if best.covers(right.level) else right
-    return best
+    return replace(best, level=Level.RUN) if role == Role.USER and best.covers(Level.RUN) else best
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ def may(actor: Actor, subject: Subject, level: Level) -> bool:
 
 def require(actor: Actor, subject: Subject, level: Level) -> None:
     actor.require(Action.READ_OWN)
-    if (right := right_to(actor, subject)).level is None:
+    right = right_to(actor, subject)
+    if right.level is None and subject.restricted:
         raise not_found(subject.kind, subject.name)
     if not right.covers(level):
         raise _refusal(actor, f"the {subject.kind} {subject.name}", level)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import StrIndex
 
 from apps.core.errors import Code, SoitError, not_found
@@ -17,7 +17,17 @@ def visible_runs(actor: Actor) -> QuerySet[Run]:
     runs = Run.objects.select_related("subject", "version", "thread")
     if (is_hidden := hidden_run(actor)) is not None:
         runs = runs.exclude(is_hidden)
-    return runs if actor.can(Action.READ) else runs.filter(key_line=actor.key_line)
+    return runs.filter(within_reach(actor))
+
+
+def within_reach(actor: Actor, through: str = "") -> Q:
+    """A filter for rows with a principal and a key, such as runs.
+
+    A user reaches only their own, and a key that may not read only those that it made.
+    """
+    if not actor.in_scope(Action.READ):
+        return Q(**{f"{through}key_line": actor.key_line})
+    return Q() if actor.can(Action.READ) else Q(**{f"{through}principal_id": actor.user_id})
 
 
 def hidden_run(actor: Actor, through: str = "") -> Exists | None:

@@ -93,7 +93,7 @@ def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
         thread = found
     else:
         raise not_found("thread", name)
-    if not actor.can(Action.READ) and thread.runs.exclude(key_line=actor.key_line).exists():
+    if not actor.in_scope(Action.READ) and thread.runs.exclude(key_line=actor.key_line).exists():
         message = "This thread has runs that this key may not read. Start a new thread."
         raise SoitError(Code.FORBIDDEN, message, {"field": "thread_id"})
     if busy := thread.runs.filter(ended_at=None).first():

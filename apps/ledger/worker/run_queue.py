@@ -78,7 +78,7 @@ def was_forwarded_and_erased(key: str) -> bool:
 
 def _may_reuse(actor: Actor, run: Run) -> bool:
     """An API key that may read only its own runs must not reach its owner's other runs."""
-    return actor.can(Action.READ) or run.key_line == actor.key_line
+    return actor.in_scope(Action.READ) or run.key_line == actor.key_line
 
 
 def queue(

@@ -27,6 +27,7 @@ from apps.tenancy.roles import Role
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
 
 ROLE_HELP = (
+    "A user chats, and calls only what a grant gives them. "
     "A viewer reads. An auditor also reads the audit and other people's chats. A dev builds and runs agents. "
     "An admin also governs, and only an owner manages owners."
 )

@@ -171,7 +171,7 @@ def finish(actor: Actor, pending: Authorization, *, code: str, issuer: str | Non
 
 @transaction.atomic
 def disconnect(actor: Actor, offer: Offer) -> None:
-    actor.require(Action.READ)
+    actor.require(Action.SELF_SERVICE)
     if actor.api_key:
         raise SoitError(Code.FORBIDDEN, "A key cannot change its holder's connections. Sign in to do that.")
     if offer.connection is not None:

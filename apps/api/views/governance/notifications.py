@@ -24,7 +24,7 @@ class WebhookViewSet(SectionViewSet):
 
 class PreferenceView(EditableView):
     serializer_class = mail.PreferenceSerializer
-    needs = {"get": Action.READ, "put": Action.READ}
+    needs = {"get": Action.SELF_SERVICE, "put": Action.SELF_SERVICE}
 
     def get(self, request: Request) -> Response:
         return Response({"muted": mail.muted_by(self.actor)})

@@ -16,11 +16,11 @@ from apps.tenancy.roles import Action
 class ApiKeyViewSet(ScopedViewSet):
     serializer_class = shown.ApiKeySerializer
     needs = {
-        "list": Action.READ,
-        "retrieve": Action.READ,
-        "admitted": Action.READ,
-        "create": Action.READ,
-        "rotate": Action.READ,
+        "list": Action.SELF_SERVICE,
+        "retrieve": Action.SELF_SERVICE,
+        "admitted": Action.SELF_SERVICE,
+        "create": Action.SELF_SERVICE,
+        "rotate": Action.SELF_SERVICE,
         "destroy": Action.READ_OWN,
     }
 

@@ -53,7 +53,7 @@ class MemberViewSet(ScopedViewSet, EditableView):
 
 
 class LeaveView(ScopedView):
-    needs = {"post": Action.READ}
+    needs = {"post": Action.SELF_SERVICE}
 
     @extend_schema(request=None, responses={204: None})
     def post(self, request: Request) -> Response:
