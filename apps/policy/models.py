@@ -101,9 +101,6 @@ class Limit(Targeted):
     #: The lines of the keys that `api_key` names, once the policy is loaded. None covers every caller.
     key_lines: tuple[str, ...] | None = None
 
-    #: True for a limit inherited from the tenant, which has no row of its own.
-    is_inherited = False
-
     @property
     def is_daily(self) -> bool:
         return bool(self.per_day or self.tokens_per_day)

@@ -19,6 +19,7 @@ from apps.core.errors import not_found
 from apps.core.forms import Lines
 from apps.tenancy import definitions
 from apps.tenancy.actors import Actor
+from apps.tenancy.levels import Level
 from apps.tenancy.models import Named
 from apps.tenancy.pages import SCOPED_PREFIXES, actor_of
 from apps.tenancy.roles import Action
@@ -34,6 +35,7 @@ class ScopedAdmin(ModelAdmin):
     #: True if the section is a single page, instead of a list with a page for each row.
     is_one_page = False
     facts_template = "admin/facts.html"
+    level: ClassVar[Level] = Level.WORKSPACE
 
     actions = None
     ordering: ClassVar[Any] = ("-id",)
@@ -43,10 +45,17 @@ class ScopedAdmin(ModelAdmin):
     def get_urls(self) -> list[Any]:
         prefix = f"{self.opts.app_label}_{self.opts.model_name}"
         return [
-            path(route, self.admin_site.admin_view(view), name=f"{prefix}_{name}")
+            path(route, self.admin_site.admin_view(self._at_its_level(view)), name=f"{prefix}_{name}")
             for route, name, view in self.routes()
             if not (route and self.is_one_page)
         ]
+
+    def _at_its_level(self, view: Any) -> Any:
+        def checked(request: HttpRequest, **kwargs: Any) -> Any:
+            self.level.require(actor_of(request).workspace)
+            return view(request, **kwargs)
+
+        return checked
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [("", "changelist", self.changelist_view), ("<object_id>/change/", "change", self.open)]
@@ -197,6 +206,8 @@ class EditableAdmin(ScopedAdmin):
 
 class InstanceAdmin(ScopedAdmin):
     """A section that shows every tenant's rows, so only an instance admin may open it."""
+
+    level = Level.BOTH
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [(route, name, self._guarded(view)) for route, name, view in super().routes()]

@@ -1,7 +1,10 @@
 """The look and the menu of /admin/."""
 
+from functools import partial
 from typing import Any
 
+from django.apps import apps
+from django.contrib import admin
 from django.http import HttpRequest
 
 _MENU = {
@@ -83,8 +86,10 @@ _TEAL = {
 }
 
 
-def _is_instance_admin(request: HttpRequest) -> bool:
-    return bool(request.actor.is_instance_admin)  # type: ignore[attr-defined]
+def _is_shown(group: str, path: str, request: HttpRequest) -> bool:
+    actor = request.actor  # type: ignore[attr-defined]
+    section: Any = admin.site.get_model_admin(apps.get_model(path.replace("/", ".")))
+    return bool(section.level.serves(actor.workspace) and (group != "Instance" or actor.is_instance_admin))
 
 
 UNFOLD: dict[str, Any] = {
@@ -101,8 +106,12 @@ UNFOLD: dict[str, Any] = {
                 {
                     "title": group,
                     "items": [
-                        {"title": title, "icon": icon, "link": f"/admin/{path}/"}
-                        | ({"permission": _is_instance_admin} if group == "Instance" else {})
+                        {
+                            "title": title,
+                            "icon": icon,
+                            "link": f"/admin/{path}/",
+                            "permission": partial(_is_shown, group, path),
+                        }
                         for title, icon, path in items
                     ],
                 }

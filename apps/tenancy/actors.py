@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from apps.accounts import sessions
 from apps.core.errors import Code, SoitError
 from apps.core.scope import ScopeError, current_workspace_id
+from apps.tenancy.levels import not_here
 from apps.tenancy.models import ApiKey, Membership, Workspace
 from apps.tenancy.roles import ROLE_ACTIONS, SCOPE_ACTIONS, Action
 
@@ -51,7 +52,7 @@ class Actor:
         return self.membership.user.is_service
 
     def can(self, action: Action) -> bool:
-        return action in ROLE_ACTIONS[self.role] and self.in_scope(action)
+        return action in ROLE_ACTIONS[self.role] and self.in_scope(action) and self._is_possible_here(action)
 
     def require(self, action: Action) -> None:
         if current_workspace_id() != self.workspace.id:
@@ -62,7 +63,12 @@ class Actor:
                 f"With the {self.role} role you may not {action.value}. "
                 "An owner can change your role under Admin > Members.",
             )
+        if not self._is_possible_here(action):
+            raise not_here(self.workspace)
         self.require_scope(action)
+
+    def _is_possible_here(self, action: Action) -> bool:
+        return action not in (Action.RUN, Action.BUILD) or not self.workspace.is_management
 
     def require_scope(self, action: Action) -> None:
         if not self.in_scope(action):

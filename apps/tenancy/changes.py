@@ -30,7 +30,7 @@ def is_in_one_change() -> bool:
 def tenant_policy_changed(
     author: Author, tenant: Tenant, action: str, row: Row, details: dict[str, Any]
 ) -> None:
-    for workspace in tenant.workspaces.order_by("id"):
+    for workspace in tenant.workspaces.filter(is_management=False).order_by("id"):
         with in_workspace(workspace.id):
             audit.record(author, action, row, details)
             workspace.raise_revision()

@@ -94,7 +94,7 @@ def _of_key(actor: Actor | None, workspace: str) -> Credential:
 def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -> Credential:
     """The credential of a sign-in.
 
-    `workspace` is a name or an id; if several fit, the oldest membership wins.
+    `workspace` is a name or an id; if several fit, the oldest membership of an ordinary workspace wins.
     """
     membership = _SIGNED_IN_TO.first(sign_in_id, workspace) if workspace else _SIGNED_IN.first(sign_in_id)
     if membership is not None:
@@ -204,7 +204,7 @@ def _signed_in(sign_in_id: str, workspace: str = "") -> QuerySet[Membership]:
     if workspace:
         memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
     annotated: QuerySet[Membership] = memberships.annotate(**columns)
-    return annotated[:1]
+    return annotated.order_by("workspace__is_management", "id")[:1]
 
 
 _SIGNED_IN = UnscopedCompiledQuery(_signed_in, 1)

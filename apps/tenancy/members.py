@@ -110,6 +110,9 @@ def drop(author: audit.Author, member: Membership, action: str = "member.removed
 
 
 def is_last_owner(member: Membership) -> bool:
+    if member.workspace.is_management:
+        # An instance admin can always give a tenant another.
+        return False
     owners = Membership.objects.filter(role=Role.OWNER, user__is_active=True, user__closes_at=None)
     others = owners.filter(is_suspended=False).exclude(id=member.id)
     return member.role == Role.OWNER and not member.is_suspended and not others.exists()

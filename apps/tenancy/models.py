@@ -15,6 +15,11 @@ from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.roles import Role
 
 
+def management_id_of(tenant_id: str) -> str:
+    """It shares its tenant's ULID, so it needs no query, and sorts and locks before the others."""
+    return f"wsp_{tenant_id.partition('_')[2]}"
+
+
 class Tenant(Row):
     id_prefix = "ten"
 
@@ -25,6 +30,21 @@ class Tenant(Row):
     def __str__(self) -> str:
         return self.name
 
+    def save(self, **kwargs: Any) -> None:
+        is_new = self._state.adding
+        with transaction.atomic():
+            super().save(**kwargs)
+            if is_new:
+                self.workspaces.create(id=self.management_id, name=f"tenant:{self}", is_management=True)
+
+    @property
+    def management_id(self) -> str:
+        return management_id_of(self.id)
+
+    @property
+    def management(self) -> "Workspace":
+        return self.workspaces.get(id=self.management_id)
+
     def lock(self) -> None:
         """Makes changes to this tenant take turns. Take it before the lock of any of its workspaces."""
         Tenant.objects.select_for_update(no_key=True).values_list("id").get(id=self.id)
@@ -34,7 +54,10 @@ class Workspace(Row):
     id_prefix = "wsp"
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="workspaces")
-    name = models.CharField(max_length=64)
+    name = models.CharField(max_length=80)
+    #: Each tenant has one such workspace. Nothing runs there, its members are the tenant's admins, and its
+    #: policy binds the tenant's other workspaces.
+    is_management = models.BooleanField(default=False, db_default=False, editable=False)
     revision = models.PositiveBigIntegerField(default=1, editable=False)
     #: Counts only the changes to its policy. Each decision records it.
     policy_revision = models.PositiveIntegerField(default=1, editable=False)
@@ -47,6 +70,10 @@ class Workspace(Row):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def management_id(self) -> str:
+        return management_id_of(self.tenant_id)
 
     @property
     def requires_mfa(self) -> bool:
@@ -67,7 +94,12 @@ class Workspace(Row):
 
     def raise_revision(self) -> None:
         """Outdates every process's snapshots, so that a change applies to the next call."""
-        Workspace.objects.filter(id=self.id).update(revision=models.F("revision") + 1)
+        outdated = Workspace.objects.filter(id=self.id)
+        if self.is_management:
+            outdated = Workspace.objects.filter(tenant_id=self.tenant_id)
+            # An update would lock them in no certain order.
+            list(outdated.order_by("id").select_for_update(no_key=True).values_list("id"))
+        outdated.update(revision=models.F("revision") + 1)
 
 
 class Scoped(Row):
@@ -95,6 +127,8 @@ class Named(Scoped):
 
     #: If True, each change to such a row makes a new policy revision.
     is_policy: ClassVar[bool] = False
+    #: True for a row of the tenant's management workspace, as one of its other workspaces has loaded it.
+    is_inherited = False
 
     name = models.CharField(max_length=64)
     updated_at = models.DateTimeField("changed", auto_now=True)

@@ -12,13 +12,13 @@ from apps.accounts.services import create_user
 from apps.audit import services as audit
 from apps.core.drf.serializers import Name, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.core.ids import is_id
 from apps.core.scope import in_workspace
 from apps.tenancy import tenant_groups
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action, Role
+from apps.tenancy.tenants import find_tenant
 
 DEFAULT = "default"
 
@@ -30,13 +30,6 @@ class NewTenant(Strict):
 class NewWorkspace(Strict):
     name = Name()
     tenant = serializers.CharField(required=False, help_text="For an instance admin: another tenant.")
-
-
-def find_tenant(actor: Actor, name: str) -> Tenant:
-    tenant = Tenant.objects.filter(**{"id" if is_id(name) else "name": name}).first()
-    if tenant is None or not (actor.is_instance_admin or tenant.id == actor.workspace.tenant_id):
-        raise not_found("tenant", name)
-    return tenant
 
 
 @transaction.atomic
@@ -63,6 +56,8 @@ def create_workspace(actor: Actor, data: Any) -> Workspace:
         raise SoitError(Code.FORBIDDEN, "A key works inside its own workspace. Sign in to create another.")
     values = validated(NewWorkspace, data)
     tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
+    if tenant.id != actor.workspace.tenant_id and not actor.is_instance_admin:
+        raise not_found("tenant", values["tenant"])
     workspace = _create_with_owner(tenant, values["name"], actor.membership.user, actor)
     actor.require_live_sign_in()
     return workspace

@@ -10,7 +10,7 @@ from schemathesis.core import NOT_SET
 
 from apps.notifications.webhooks import signed_headers
 from apps.outbox.models import Delivery
-from tests.architecture.routes import ACCOUNT, API, OPERATORS, PUBLIC
+from tests.architecture.routes import ACCOUNT, API, OPERATORS, PUBLIC, TENANT_ADMINS, TENANT_READERS
 from tests.support.api import Api
 from tests.support.authenticator import Authenticator, code_at
 from tests.support.furniture import SHOP_TOKEN, furnish
@@ -102,7 +102,7 @@ class Examples:
             return Example(owner, body, objects, lasts=path != "/sign-in-policy")
         if found := self._of_its_own(route) or self._of_a_collection(method, path, is_varied):
             return found
-        caller = self.operator if API[route] == OPERATORS else self.api
+        caller = self.operator if API[route] in (OPERATORS, TENANT_ADMINS, TENANT_READERS) else self.api
         return Example(caller, _BODIES.get(route, NOT_SET))
 
     def note(self, route, reply):

@@ -10,6 +10,9 @@ BUILDERS = {"dev", "admin", "owner"}
 ADMINS = {"admin", "owner"}
 OWNERS = {"owner"}
 OPERATORS = set()
+#: Roles in the tenant's management workspace. No role in an ordinary workspace opens these routes.
+TENANT_ADMINS = {"tenant admin"}
+TENANT_READERS = {"tenant admin", "tenant auditor"}
 
 
 def collection(path, item, writers):

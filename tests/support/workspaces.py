@@ -18,10 +18,10 @@ PASSWORD = "correct horse battery"
 
 
 class Member(Api):
-    def __init__(self, workspace, role, **user):
+    def __init__(self, workspace, role, of_the_tenant=False, **user):
         self.email = f"{role}-{secrets.token_hex(4)}@example.com"
         self.user = create_user(self.email, PASSWORD, **user)
-        with in_workspace(workspace.id):
+        with in_workspace(workspace.tenant.management_id if of_the_tenant else workspace.id):
             self.member_id = models.Membership.objects.create(user=self.user, role=role).id
         self.tokens = Api(workspace.url).post("/login", {"email": self.email, "password": PASSWORD})
         super().__init__(workspace.url, self.tokens["access_token"])
@@ -36,14 +36,22 @@ class Member(Api):
 
 
 class Workspace:
-    def __init__(self, url):
+    def __init__(self, url, tenant=None):
         self.url, self.name = url, f"w{secrets.token_hex(4)}"
-        self.tenant = models.Tenant.objects.create(name=self.name)
+        self.tenant = tenant or models.Tenant.objects.create(name=self.name)
         self.id = models.Workspace.objects.create(tenant=self.tenant, name=self.name).id
         self.owner = self.member("owner")
 
     def member(self, role, **user):
         return Member(self, role, **user)
+
+    def tenant_admin(self, role="admin"):
+        """A member of the tenant's management workspace, and of no other."""
+        return Member(self, role, of_the_tenant=True)
+
+    def sibling(self):
+        """Another workspace of the same tenant."""
+        return Workspace(self.url, self.tenant)
 
     def allow_groups(self, *names):
         """Lets its tenant map these groups of the identity provider."""

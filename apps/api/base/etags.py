@@ -11,7 +11,8 @@ from apps.api.base.viewsets import ScopedView
 from apps.core.bounded import work
 from apps.core.data.canonical import digest
 from apps.core.errors import Code, SoitError
-from apps.tenancy.workspaces import find_tenant
+from apps.tenancy.levels import Level
+from apps.tenancy.tenants import find_tenant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -70,6 +71,8 @@ class EditableView(ScopedView):
 
 
 class TenantSettingView(EditableView):
+    level = Level.BOTH
+
     def lock(self) -> None:
         self.actor.require_instance_admin()
         find_tenant(self.actor, self.kwargs["name"]).lock()

@@ -21,6 +21,7 @@ from apps.core.limits import MAX_PUBLIC_BODY_BYTES
 from apps.core.scope import in_workspace
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import Credential
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
@@ -62,6 +63,7 @@ class ScopedView(AccountView):
     workspace_scoped = True
     #: The permission that each handler needs. A handler that is not listed fails for everybody.
     needs: ClassVar[Mapping[str, Action]]
+    level: ClassVar[Level] = Level.WORKSPACE
     actor: Actor
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
@@ -84,7 +86,8 @@ class ScopedView(AccountView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        self.actor = self.credential.require_actor()
+        self.actor = self.find_actor()
+        self.level.require(self.actor.workspace)
         self._scope.enter_context(in_workspace(self.actor.workspace.id))
         if not (handler := self.handler_name):
             return
@@ -92,6 +95,9 @@ class ScopedView(AccountView):
         is_conditional = request.method not in SAFE_METHODS and request.headers.get("If-Match", "*") != "*"
         if is_conditional and not self.takes_if_match(handler):
             raise Invalid({"If-Match": "This operation cannot honour it. Leave it out."})
+
+    def find_actor(self) -> Actor:
+        return self.credential.require_actor()
 
     @property
     def handler_name(self) -> str:

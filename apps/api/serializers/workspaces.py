@@ -23,7 +23,7 @@ class WorkspaceSerializer(RowSerializer):
 
 
 class CreatedTenantSerializer(TenantSerializer):
-    workspace = WorkspaceSerializer(source="workspaces.first")
+    workspace = WorkspaceSerializer(source="workspaces.last")
 
 
 class MemberSerializer(RowSerializer):

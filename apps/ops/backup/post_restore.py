@@ -31,7 +31,7 @@ from apps.policy import holds
 from apps.secrets import store, vault
 from apps.secrets.models import Secret
 from apps.tenancy import account_closure
-from apps.tenancy.models import Invitation, Workspace
+from apps.tenancy.models import Invitation, Membership, Workspace
 
 _CANCELED = (
     "The instance was restored from a backup, and this call may have been sent after that was made. "
@@ -73,6 +73,9 @@ def put_on_hold(manifest: Manifest, seal: verifier.Report) -> HoldSummary:
 def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done: HoldSummary) -> None:
     facts, lost = {"backup_at": backup_at, "seal_faults": seal_faults}, _lost_secrets(done)
     _restart_log(**facts)
+    if workspace.is_management and not Membership.objects.exists():
+        # It has no keys that the restore could revive, and nobody who could lift a hold.
+        return
     holds.place_after_restore(
         workspace, {**facts, "lost_secrets": lost, "invitations": _withdraw_invitations()}
     )

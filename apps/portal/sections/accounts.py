@@ -10,6 +10,7 @@ from apps.console import confirmations
 from apps.console.presenters import consequences
 from apps.portal.base import InstanceAdmin, ScopedAdmin
 from apps.tenancy import supervision
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
@@ -23,6 +24,7 @@ def end_sessions(request: HttpRequest, user: User, *, back: str) -> None:
 
 @admin.register(SignIn)
 class SessionAdmin(ScopedAdmin):
+    level = Level.BOTH
     purpose = (
         "Where this workspace's members are signed in now. Ending a session stops no run and no API key."
     )

@@ -12,10 +12,12 @@ from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
 from apps.core.scope import current_workspace_id, in_workspace
 from apps.portal.base import InstanceAdmin, ScopedAdmin
+from apps.tenancy.levels import Level
 
 
 @admin.register(AuditEvent)
 class AuditEventAdmin(ScopedAdmin):
+    level = Level.BOTH
     purpose = (
         "Every sign-in, privileged change, tool call and refusal in this workspace. The database refuses to "
         "change an event, and each is sealed."

@@ -10,6 +10,7 @@ from apps.egress.models import TenantLists, WorkspaceLists
 from apps.egress.services import EGRESS
 from apps.portal.base import TenantAdmin
 from apps.portal.definition_admin import BacktestedAdmin
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
@@ -47,6 +48,7 @@ class TenantListsForm(ListsForm):
 
 @admin.register(WorkspaceLists)
 class EgressAdmin(BacktestedAdmin):
+    level = Level.BOTH
     is_one_page = True
     row_form = ListsForm
     prefillable = ("allow", "allow_private")

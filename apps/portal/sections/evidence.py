@@ -17,11 +17,13 @@ from apps.observe.retention import erasures, periods
 from apps.observe.retention.periods import RETENTION
 from apps.observe.seal import keys, logs, notes
 from apps.portal.base import EditableAdmin, ScopedAdmin
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
 @admin.register(Log)
 class SealAdmin(ScopedAdmin):
+    level = Level.BOTH
     is_one_page = True
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
@@ -69,6 +71,7 @@ class RetentionForm(ConfirmedForm):
 
 @admin.register(Retention)
 class RetentionAdmin(EditableAdmin):
+    level = Level.BOTH
     is_one_page = True
     row_form = RetentionForm
 

@@ -8,11 +8,13 @@ from django.views.decorators.http import require_POST
 from apps.ops.deliveries import send_again
 from apps.outbox.models import Delivery
 from apps.portal.base import ScopedAdmin
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
 @admin.register(Delivery)
 class DeliveryAdmin(ScopedAdmin):
+    level = Level.BOTH
     purpose = (
         "Each event, for each webhook, mail recipient and installed consumer. "
         "One that failed 64 times is a dead letter: open it to send it again."

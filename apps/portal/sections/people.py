@@ -23,6 +23,7 @@ from apps.portal.sections.accounts import end_sessions
 from apps.tenancy import invitations, keys, members
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import memberships_of
+from apps.tenancy.levels import Level
 from apps.tenancy.models import (
     ApiKey,
     Group,
@@ -36,10 +37,12 @@ from apps.tenancy.models import (
 )
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
+from apps.tenancy.tenants import workspaces_of
 
 
 @admin.register(Membership)
 class MemberAdmin(EditableAdmin):
+    level = Level.BOTH
     purpose = "The people in this workspace. Adding one gives you an invitation link to pass on."
     row_form = MemberForm
     needs = Action.MANAGE_MEMBERS
@@ -101,6 +104,7 @@ class GroupAdmin(EditableAdmin):
 
 @admin.register(Invitation)
 class InvitationAdmin(EditableAdmin):
+    level = Level.BOTH
     purpose = "Invitations that nobody has accepted yet. Each link works once, for 14 days."
     row_form = InvitationForm
     needs = Action.MANAGE_MEMBERS
@@ -126,6 +130,7 @@ class InvitationAdmin(EditableAdmin):
 
 @admin.register(ServiceAccount)
 class ServiceAccountAdmin(EditableAdmin):
+    level = Level.BOTH
     purpose = "Identities for programs. Each has a role and keys of its own, and outlasts whoever set it up."
     row_form = ServiceAccountForm
     needs = Action.MANAGE_MEMBERS
@@ -140,6 +145,7 @@ class ServiceAccountAdmin(EditableAdmin):
 
 @admin.register(ApiKey)
 class ApiKeyAdmin(EditableAdmin):
+    level = Level.BOTH
     purpose = "The keys of every member and service account. Only their hashes are stored."
     row_form = KeyForm
     needs = Action.MANAGE_MEMBERS
@@ -183,6 +189,7 @@ class ApiKeyAdmin(EditableAdmin):
 
 @admin.register(SignInPolicy)
 class SignInPolicyAdmin(EditableAdmin):
+    level = Level.BOTH
     is_one_page = True
     row_form = SignInPolicyForm
     needs = Action.MANAGE_MEMBERS
@@ -196,6 +203,7 @@ class SignInPolicyAdmin(EditableAdmin):
 
 @admin.register(TenantSsoGroups)
 class TenantSsoGroupsAdmin(TenantAdmin):
+    level = Level.BOTH
     row_form = TenantSsoGroupsForm
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
@@ -210,6 +218,7 @@ class TenantSsoGroupsAdmin(TenantAdmin):
 class AddOnlyAdmin(EditableAdmin):
     """The base for tenants and workspaces, which can be added but never changed."""
 
+    level = Level.BOTH
     needs = Action.MANAGE_MEMBERS
     search_fields = ("name",)
     ordering = ("name",)
@@ -221,9 +230,11 @@ class AddOnlyAdmin(EditableAdmin):
     def workspaces(self, request: HttpRequest) -> QuerySet[Workspace]:
         """Returns every workspace for an instance admin, or else the actor's own in this tenant."""
         if (actor := actor_of(request)).is_instance_admin:
-            return Workspace.objects.all()
+            return Workspace.objects.filter(is_management=False)
+        if actor.workspace.is_management:
+            return workspaces_of(actor.workspace.tenant_id)
         own = [member.workspace_id for member in memberships_of(actor.user_id)]
-        return Workspace.objects.filter(id__in=own, tenant_id=actor.workspace.tenant_id)
+        return Workspace.objects.filter(id__in=own, tenant_id=actor.workspace.tenant_id, is_management=False)
 
 
 @admin.register(Workspace)

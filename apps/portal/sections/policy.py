@@ -38,6 +38,7 @@ from apps.portal.base import ScopedAdmin, TenantAdmin
 from apps.portal.definition_admin import BacktestedAdmin, DefinitionAdmin
 from apps.portal.forms import policy
 from apps.tenancy import keys
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 from apps.tenancy.submissions import changed_nothing
@@ -46,6 +47,8 @@ from apps.workflows.models import Workflow
 
 
 class TargetedAdmin(BacktestedAdmin):
+    level = Level.BOTH
+
     def covers(self, row: Targeted) -> str:
         return ", ".join([*row.tools, *(f"model {name}" for name in row.model_patterns)]) or "every call"
 
@@ -81,6 +84,7 @@ class TenantLimitsAdmin(TenantAdmin):
 
 @admin.register(Budget)
 class BudgetAdmin(BacktestedAdmin):
+    level = Level.BOTH
     purpose = "No call is sent unless its worst case fits every budget that covers it."
     row_form = policy.BudgetForm
     list_display = ("name", "covers", "allows", "spent")
@@ -110,6 +114,7 @@ class BudgetAdmin(BacktestedAdmin):
 
 @admin.register(Safety)
 class SafetyAdmin(DefinitionAdmin):
+    level = Level.BOTH
     is_one_page = True
     row_form = policy.SafetyForm
 
@@ -124,6 +129,7 @@ class SafetyAdmin(DefinitionAdmin):
 
 @admin.register(Hold)
 class HoldAdmin(ScopedAdmin):
+    level = Level.BOTH
     is_one_page = True
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
@@ -205,6 +211,7 @@ class HoldAdmin(ScopedAdmin):
 
 @admin.register(Revision)
 class RevisionAdmin(ScopedAdmin):
+    level = Level.BOTH
     purpose = (
         "Each change to egress, rules, limits, budgets or content safety. Open one to compare or restore it."
     )

@@ -13,11 +13,13 @@ from apps.portal.forms.models import ModelForm
 from apps.portal.forms.providers import ProviderForm
 from apps.ports.probes import Finding
 from apps.tenancy.actors import Actor
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
 @admin.register(Provider)
 class ProviderAdmin(ConnectedAdmin):
+    level = Level.BOTH
     purpose = "Where models are served. A provider's host must also be listed under Egress."
     row_form = ProviderForm
     list_display = ("name", "kind", "base_url", "credential")
@@ -59,6 +61,7 @@ class ProviderAdmin(ConnectedAdmin):
 
 @admin.register(Model)
 class ModelAdmin(DefinitionAdmin):
+    level = Level.BOTH
     purpose = "The models that agents may be given, each with its provider and its price."
     row_form = ModelForm
     prefillable = ("provider", "model")

@@ -8,6 +8,7 @@ from apps.core.forms import Lines
 from apps.portal.base import EditableAdmin
 from apps.secrets import services
 from apps.secrets.models import Secret
+from apps.tenancy.levels import Level
 
 
 class SecretForm(RowForm):
@@ -34,6 +35,7 @@ class SecretForm(RowForm):
 
 @admin.register(Secret)
 class SecretAdmin(EditableAdmin):
+    level = Level.BOTH
     purpose = (
         "Credentials for providers and tools. A value is sent only to its hosts, and nobody can read it back."
     )

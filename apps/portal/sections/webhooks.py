@@ -11,6 +11,7 @@ from apps.notifications import webhooks
 from apps.notifications.models import Topic, Webhook
 from apps.portal.definition_admin import DefinitionAdmin
 from apps.secrets.models import Secret
+from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
@@ -36,6 +37,7 @@ class WebhookForm(SectionForm):
 
 @admin.register(Webhook)
 class WebhookAdmin(DefinitionAdmin):
+    level = Level.BOTH
     purpose = "Where approvals, calls in doubt, budget alerts and failed runs are announced, beside mail."
     row_form = WebhookForm
     form_template = "admin/webhook.html"

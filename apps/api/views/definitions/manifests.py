@@ -15,6 +15,7 @@ from apps.manifests.apply import apply
 from apps.manifests.export import export
 from apps.manifests.pruning import Pruning
 from apps.tenancy.definitions import Change
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 YAML = "application/yaml"
@@ -81,6 +82,7 @@ class ReportSerializer(serializers.Serializer[Any]):
 
 
 class ApplyView(ScopedView):
+    level = Level.BOTH
     needs = {"post": Action.BUILD}
 
     @extend_schema(
@@ -106,6 +108,7 @@ class ApplyView(ScopedView):
 
 
 class ExportView(ScopedView):
+    level = Level.BOTH
     needs = {"get": Action.READ}
 
     @extend_schema(

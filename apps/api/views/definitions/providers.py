@@ -19,10 +19,12 @@ from apps.llm.provider_definitions import PROVIDERS
 from apps.llm.requests import REQUESTS
 from apps.observe.metrics import deployments
 from apps.ports.probes import ConnectionTestSerializer
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
 class ProviderViewSet(SectionViewSet):
+    level = Level.BOTH
     section = PROVIDERS
 
     @extend_schema(request=None, responses=ConnectionTestSerializer)
@@ -52,6 +54,7 @@ class ModelHealthSerializer(s.Serializer[Any]):
 
 
 class ModelViewSet(InvocableViewSet):
+    level = Level.BOTH
     section = MODELS
     needs = {**InvocableViewSet.needs, "health": Action.READ}
 

@@ -10,6 +10,7 @@ from apps.audit.models import INSTANCE, AuditEvent
 from apps.audit.search import EventQuery, search
 from apps.core.drf.serializers import validated
 from apps.core.scope import in_workspace
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
@@ -42,6 +43,7 @@ class AuditQuery(EventQuery):
 
 
 class AuditEventViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = AuditEventSerializer
     needs = {"list": Action.AUDIT}
 

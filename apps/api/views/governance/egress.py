@@ -5,11 +5,13 @@ from apps.api.base.etags import TenantSettingView
 from apps.api.base.settings import SettingView
 from apps.egress import services
 from apps.egress.services import EGRESS
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
-from apps.tenancy.workspaces import find_tenant
+from apps.tenancy.tenants import find_tenant
 
 
 class EgressView(SettingView):
+    level = Level.BOTH
     setting = EGRESS
 
 

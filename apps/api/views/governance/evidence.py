@@ -16,6 +16,7 @@ from apps.observe import exports
 from apps.observe.bundles import writer
 from apps.observe.runs.filters import RunQuery
 from apps.observe.seal import keys, logs, notes
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 _TEXT = {(200, "text/plain"): OpenApiTypes.STR}
@@ -24,6 +25,7 @@ _TEXT = {(200, "text/plain"): OpenApiTypes.STR}
 class BundleView(ScopedView):
     """One bundle of all the ended runs that fit."""
 
+    level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
     @extend_schema(parameters=[RunQuery, DOWNLOAD], responses=ZIP_RESPONSE)
@@ -34,6 +36,7 @@ class BundleView(ScopedView):
 class ExportView(ScopedView):
     """`runs` also takes the filters of the list of runs, and `audit` those of the audit's."""
 
+    level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
     @extend_schema(
@@ -59,6 +62,7 @@ class CheckpointQuery(Strict):
 
 
 class CheckpointView(ScopedView):
+    level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
     @extend_schema(parameters=[CheckpointQuery], responses=_TEXT)
@@ -72,6 +76,7 @@ class CheckpointView(ScopedView):
 class KeyView(ScopedView):
     """The public keys that sign checkpoints and bundles, as PEM, newest first."""
 
+    level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
     @extend_schema(responses=_TEXT)

@@ -8,10 +8,12 @@ from apps.api.base.sections import SectionViewSet
 from apps.api.views.governance.outbox import DeliverySerializer
 from apps.core.drf.serializers import Strict, validated
 from apps.notifications import mail, webhooks
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
 class WebhookViewSet(SectionViewSet):
+    level = Level.BOTH
     section = webhooks.WEBHOOKS
 
     @extend_schema(request=None, responses={202: DeliverySerializer})
@@ -23,6 +25,7 @@ class WebhookViewSet(SectionViewSet):
 
 
 class PreferenceView(EditableView):
+    level = Level.BOTH
     serializer_class = mail.PreferenceSerializer
     needs = {"get": Action.SELF_SERVICE, "put": Action.SELF_SERVICE}
 

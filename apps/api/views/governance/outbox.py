@@ -10,6 +10,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import not_found
 from apps.ops.deliveries import send_again
 from apps.outbox.models import Delivery
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
@@ -41,6 +42,7 @@ class DeliveryQuery(PeriodQuery):
 
 
 class DeliveryViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = DeliverySerializer
     lookup_field = "id"
     needs = {"list": Action.AUDIT, "resend": Action.GOVERN}

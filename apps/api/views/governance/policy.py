@@ -22,11 +22,13 @@ from apps.ops.backup import review
 from apps.policy import definitions, holds, host_requests, observations, revisions
 from apps.policy.models import Hold, HostRequest, Revision
 from apps.policy.safety import SAFETY
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
-from apps.tenancy.workspaces import find_tenant
+from apps.tenancy.tenants import find_tenant
 
 
 class RuleViewSet(SectionViewSet):
+    level = Level.BOTH
     section = definitions.RULES
     needs = {**SectionViewSet.needs, "observations": Action.AUDIT}
 
@@ -40,10 +42,12 @@ class RuleViewSet(SectionViewSet):
 
 
 class LimitViewSet(SectionViewSet):
+    level = Level.BOTH
     section = definitions.LIMITS
 
 
 class BudgetViewSet(SectionViewSet):
+    level = Level.BOTH
     section = definitions.BUDGETS
 
 
@@ -60,6 +64,7 @@ class TenantLimitsView(TenantSettingView):
 
 
 class SafetyView(SettingView):
+    level = Level.BOTH
     setting = SAFETY
 
 
@@ -74,6 +79,7 @@ class DraftSerializer(Strict):
 
 
 class BacktestView(ScopedView):
+    level = Level.BOTH
     needs = {"post": Action.GOVERN}
 
     @extend_schema(request=DraftSerializer, responses=shown.BacktestSerializer)
@@ -97,6 +103,7 @@ class RestoreQuery(Strict):
 
 
 class RevisionViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.RevisionSerializer
     needs = {**dict.fromkeys(["list", "retrieve", "diff"], Action.READ), "restore": Action.GOVERN}
 
@@ -138,6 +145,7 @@ class WholeHoldSerializer(shown.HoldSerializer):
 
 
 class HoldViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.HoldSerializer
     lookup_field = "id"
     needs = {"list": Action.READ, "retrieve": Action.AUDIT, "create": Action.GOVERN, "destroy": Action.GOVERN}

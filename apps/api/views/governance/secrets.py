@@ -6,10 +6,12 @@ from apps.api.base.etags import EditableView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.secrets import services
 from apps.secrets.models import Secret
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
 class SecretViewSet(ScopedViewSet, EditableView):
+    level = Level.BOTH
     etag_fields = ("id", "hosts", "updated_at")
     serializer_class = services.SecretSerializer
     needs = {

@@ -15,6 +15,7 @@ from apps.core.drf.serializers import Password, Strict, validated
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
 from apps.tenancy import account_closure, recovery, supervision
+from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
@@ -240,6 +241,7 @@ class ClosureView(AccountView):
 class SessionViewSet(ScopedViewSet):
     """The live sessions of the workspace's members."""
 
+    level = Level.BOTH
     serializer_class = shown.SessionSerializer
     lookup_field = "id"
     needs = {"list": Action.AUDIT, "destroy": Action.MANAGE_MEMBERS}
@@ -255,6 +257,7 @@ class SessionViewSet(ScopedViewSet):
 class AccountViewSet(ScopedViewSet):
     """Every account of the instance, for an instance admin."""
 
+    level = Level.BOTH
     serializer_class = shown.AccountSerializer
     needs = dict.fromkeys(["list", "sessions", "revoke_sessions"], Action.READ)
 

@@ -9,11 +9,13 @@ from apps.api.base.viewsets import ScopedViewSet
 from apps.api.serializers import workspaces as shown
 from apps.manifests.key_warnings import warnings_for_key
 from apps.tenancy import keys
+from apps.tenancy.levels import Level
 from apps.tenancy.models import ApiKey
 from apps.tenancy.roles import Action
 
 
 class ApiKeyViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.ApiKeySerializer
     needs = {
         "list": Action.SELF_SERVICE,

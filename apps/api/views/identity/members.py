@@ -15,12 +15,14 @@ from apps.core.drf.serializers import Password, Strict, validated
 from apps.core.errors import not_found
 from apps.tenancy import invitations, members, supervision
 from apps.tenancy.groups import GROUPS
+from apps.tenancy.levels import Level
 from apps.tenancy.models import Invitation, Membership
 from apps.tenancy.roles import Action
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 
 
 class MemberViewSet(ScopedViewSet, EditableView):
+    level = Level.BOTH
     etag_fields = ("id", "role")
     serializer_class = shown.MemberSerializer
     needs = {
@@ -53,6 +55,7 @@ class MemberViewSet(ScopedViewSet, EditableView):
 
 
 class LeaveView(ScopedView):
+    level = Level.BOTH
     needs = {"post": Action.SELF_SERVICE}
 
     @extend_schema(request=None, responses={204: None})
@@ -64,6 +67,7 @@ class LeaveView(ScopedView):
 
 
 class ServiceAccountViewSet(SectionViewSet):
+    level = Level.BOTH
     section = SERVICE_ACCOUNTS
 
 
@@ -72,6 +76,7 @@ class GroupViewSet(SectionViewSet):
 
 
 class InvitationViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.InvitationSerializer
     needs = {"list": Action.AUDIT, "create": Action.MANAGE_MEMBERS, "destroy": Action.MANAGE_MEMBERS}
 

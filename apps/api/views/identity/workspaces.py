@@ -8,9 +8,11 @@ from apps.api.base.viewsets import AccountView, ScopedViewSet
 from apps.api.serializers import workspaces as shown
 from apps.tenancy import tenant_groups, workspaces
 from apps.tenancy.identity import Credential, memberships_of
+from apps.tenancy.levels import Level
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
+from apps.tenancy.tenants import find_tenant
 
 
 def _reachable(credential: Credential) -> list[Membership]:
@@ -40,6 +42,7 @@ class MeView(AccountView):
 
 
 class TenantViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.TenantSerializer
     needs = {"list": Action.READ, "create": Action.READ}
 
@@ -57,6 +60,7 @@ class TenantViewSet(ScopedViewSet):
 
 
 class WorkspaceViewSet(ScopedViewSet):
+    level = Level.BOTH
     serializer_class = shown.WorkspaceSerializer
     needs = {"list": Action.READ, "create": Action.READ}
 
@@ -72,6 +76,7 @@ class WorkspaceViewSet(ScopedViewSet):
 
 
 class SignInPolicyView(SettingView):
+    level = Level.BOTH
     setting = SIGN_IN_POLICY
 
 
@@ -80,8 +85,8 @@ class TenantSsoGroupsView(TenantSettingView):
     needs = {"get": Action.READ, "put": Action.READ}
 
     def get(self, request: Request, name: str) -> Response:
-        return Response({"groups": workspaces.find_tenant(self.actor, name).sso_groups})
+        return Response({"groups": find_tenant(self.actor, name).sso_groups})
 
     def put(self, request: Request, name: str) -> Response:
-        tenant_groups.replace(self.actor, workspaces.find_tenant(self.actor, name), request.data)
+        tenant_groups.replace(self.actor, find_tenant(self.actor, name), request.data)
         return self.get(request, name)
