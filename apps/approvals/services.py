@@ -61,7 +61,8 @@ def find(actor: Actor, approval_id: str) -> Approval:
 
 
 def person_of(actor: Actor) -> Person:
-    return Person(actor.user_id, actor.email, actor.role, groups_of(actor.email))
+    # A group's service accounts are not among its approvers.
+    return Person(actor.user_id, actor.email, actor.role, [] if actor.is_service else groups_of(actor.email))
 
 
 def everyone() -> list[Person]:

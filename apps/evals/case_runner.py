@@ -64,6 +64,7 @@ def _begin(report: Report, result: Result) -> None:
     labels = Labels(
         end_user=report.end_user or report.id,
         metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": name},
+        tags=tuple(report.tags),
     )
     run = start.start_run(
         actor,

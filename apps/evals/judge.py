@@ -36,7 +36,7 @@ def start(
     facts: Mapping[str, Any],
     seconds: float,
 ) -> Run:
-    labels = Labels(end_user=judged.end_user, metadata=judged.metadata)
+    labels = Labels.taken_from(judged)
     fields = {"name": judged.name, "subject": judged.subject, "version": judge}
     run = run_queue.draft_run(actor, labels, None, mode=MODE, sandbox=True, **fields)
     run.began_untrusted, run.is_withheld = judged.untrusted, judged.is_withheld

@@ -159,6 +159,7 @@ class Report(RequestedByActor):
     request_hash = models.CharField(max_length=64, blank=True)
     end_user = SearchableText(blank=True)
     metadata = SearchableLabels(default=dict)
+    tags = models.JSONField(default=list, db_default=[])
 
     status = models.CharField(max_length=10, choices=State, default=State.RUNNING)
     #: How many of its results are decided, and how many there are.

@@ -9,8 +9,11 @@ from typing import Any
 from apps.core.errors import Invalid
 
 MAX_THREAD_NAME = 128
+MAX_TAGS = 10
+TAG_FORM = "A tag has up to 64 letters, digits and . _ - : = /, and starts with a letter or a digit."
 
 _KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
+_TAG = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:=/-]{0,63}")
 _DOLLARS = re.compile(r"[0-9]{1,12}(\.[0-9]{1,12})?")
 _ERASED = re.compile(r"erased-[0-9a-f]{16,64}")
 
@@ -26,6 +29,13 @@ class Labels:
     thread: str = ""
     #: The dollars that the conversation may cost in all.
     budget: str = ""
+    #: Names for costs and budgets to go by. Unlike `metadata`, they are not content.
+    tags: tuple[str, ...] = ()
+
+    @classmethod
+    def taken_from(cls, run: Any) -> "Labels":
+        """The labels of a run that is made on behalf of this one."""
+        return cls(end_user=run.end_user, metadata=run.metadata, tags=tuple(run.tags))
 
     def __post_init__(self) -> None:
         if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
@@ -34,6 +44,17 @@ class Labels:
             raise Invalid({"X-Soit-Thread": f"Use up to {MAX_THREAD_NAME} printable ASCII characters."})
         if self.budget and not _DOLLARS.fullmatch(self.budget):
             raise Invalid({"X-Soit-Budget": "Give an amount of dollars, such as 2.00."})
+
+
+def is_tag(value: Any) -> bool:
+    return isinstance(value, str) and _TAG.fullmatch(value) is not None
+
+
+def checked_tags(given: Any, field: str) -> tuple[str, ...]:
+    """The distinct tags in a list, sorted. A mistake is reported under `field`."""
+    if not (isinstance(given, list) and all(map(is_tag, given)) and len(set(given)) <= MAX_TAGS):
+        raise Invalid({field: f"List up to {MAX_TAGS} tags. {TAG_FORM}"})
+    return tuple(sorted(set(given)))
 
 
 def pseudonym(end_user: str, salt: str) -> str:

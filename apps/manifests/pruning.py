@@ -43,7 +43,7 @@ def affected_by_deleting(row: Named) -> dict[str, int]:
             "skills": row.skills.count(),
         }
     elif isinstance(row, Group):
-        counts["members"] = len(row.members)
+        counts["members"] = len(row.principals)
     elif isinstance(row, ServiceAccount):
         counts["api_keys"] = row.member.api_keys.count()
     if isinstance(row, Subject):

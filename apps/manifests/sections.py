@@ -35,8 +35,8 @@ SETTINGS: list[Setting] = [EGRESS, SAFETY, SIGN_IN_POLICY, RETENTION, RELEASE_PO
 
 #: In the order in which they are applied: a section may refer to those before it.
 SECTIONS: list[Section[Any]] = [
-    GROUPS,
     SERVICE_ACCOUNTS,
+    GROUPS,
     PROVIDERS,
     MODELS,
     PLUGINS,

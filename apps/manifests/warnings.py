@@ -140,7 +140,7 @@ def _about_key(name_or_id: str | None) -> Iterator[str]:
 
 def _about_budget(budget: Budget) -> Iterator[str]:
     yield from _about_key(budget.api_key)
-    if budget.group and not Group.find(budget.group).members:
+    if budget.group and not Group.find(budget.group).principals:
         yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
         yield f"{budget.member} is not a member, so it covers nothing yet."

@@ -36,7 +36,7 @@ class Policy:
         return any(reads_history(rule.when) and rule.covers(ref) for rule in self.rules)
 
     def groups_of(self, email: str) -> list[str]:
-        return [group.name for group in self.groups if email in group.members]
+        return [group.name for group in self.groups if email in group.principals]
 
 
 def load(workspace: Workspace) -> Policy:

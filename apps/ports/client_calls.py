@@ -13,7 +13,7 @@ from apps.tenancy.actors import Actor
 
 async def draft(actor: Actor, request: Call, answer: Run) -> Run:
     """The call's own run, not saved yet, in the conversation of the model call whose answer has it."""
-    run = await direct.draft(actor, request, Labels(end_user=answer.end_user, metadata=answer.metadata))
+    run = await direct.draft(actor, request, Labels.taken_from(answer))
     follow_answer(run, answer)
     return run
 

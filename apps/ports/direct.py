@@ -19,7 +19,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.http import load
 from apps.core.http.asgi import cancel_when
 from apps.core.ids import is_id
-from apps.core.loop import from_snapshots, in_database, offload_unless, waits_end
+from apps.core.loop import compute, from_snapshots, in_database, in_turn, waits_end
 from apps.ledger.actions import hang_ups
 from apps.ledger.actions.hang_ups import ClientRequest
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
@@ -111,7 +111,7 @@ async def call_directly(
     make = partial(_through_approval, actor, request, labels, seconds=approval_seconds)
     if request.hung_up is None or labels.idempotency_key or request.handover:
         return await make(None)
-    content = [request.arguments, labels.end_user, labels.metadata]
+    content = [request.arguments, labels.end_user, labels.metadata, *labels.tags]
     client = ClientRequest(actor, request.ref, content, request.hung_up)
     await hang_ups.wait_for_hang_ups(client.unrecorded_hang_ups())
     if until_answered is not None:
@@ -296,7 +296,8 @@ async def draft(actor: Actor, request: Call, labels: Labels, *, forwards_key: bo
     """The run of a direct call, which its first commit saves."""
     identity = [request.ref, request.arguments]
     fields = {"mode": request.type, "name": request.ref, "forwards_key": forwards_key, "lease_epoch": 1}
-    return await offload_unless(request.is_quick, run_queue.draft_run, actor, labels, identity, **fields)
+    do = compute if request.is_quick else in_turn
+    return await do(run_queue.draft_run, actor, labels, identity, **fields)
 
 
 async def make_drafted(

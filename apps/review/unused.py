@@ -136,7 +136,7 @@ def _grants(actor: Actor, usage: Usage) -> Iterator[Finding]:
         level = level_of(grant)
         if level == Level.VIEW or grant.id in usage.grant_ids:
             continue
-        holders = grant.group.wrapper.members if isinstance(grant, GroupGrant) else [grant.user.email]
+        holders = grant.group.wrapper.principals if isinstance(grant, GroupGrant) else [grant.user.email]
         edits = AuditEvent.objects.filter(object_id=grant.content_object_id, actor__in=holders)
         if level == Level.EDIT and edits.filter(created_at__gte=usage.since).exists():
             continue

@@ -166,7 +166,7 @@ def _fire_at(schedule: Schedule, actor: Actor, due: datetime) -> None:
 
 def _start(schedule: Schedule, actor: Actor, labels: Labels, due: datetime | None) -> Run:
     metadata = {**labels.metadata, "schedule": schedule.name}
-    labels = Labels(labels.idempotency_key, labels.end_user, metadata, budget=labels.budget)
+    labels = Labels(labels.idempotency_key, labels.end_user, metadata, budget=labels.budget, tags=labels.tags)
     brought = {"scheduled_for": as_utc(due or timezone.now())}
     with request_context.setting(request_context.source, request_context.Source.SCHEDULE.value):
         return start_run(actor, schedule.subject, input_of(schedule), labels, brought=brought)

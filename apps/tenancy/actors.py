@@ -48,6 +48,11 @@ class Actor:
         return self.api_key.name if self.api_key else ""
 
     @property
+    def cost_center(self) -> str:
+        """The key's, or else its holder's, who is a member or a service account."""
+        return (self.api_key.cost_center if self.api_key else "") or self.membership.cost_center
+
+    @property
     def is_service(self) -> bool:
         return self.membership.user.is_service
 

@@ -1,4 +1,4 @@
-"""Named sets of members, for grants, approvers and budgets."""
+"""Named sets of members and service accounts, for grants, approvers and budgets."""
 
 from typing import Any
 
@@ -6,9 +6,11 @@ from rest_framework import serializers
 
 from apps.accounts.models import normalise_email
 from apps.core.drf.serializers import Distinct, Prose
-from apps.tenancy.definitions import NamedDefinition, Section
-from apps.tenancy.models import Group, Membership
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import NamedDefinition, NameOf, Section
+from apps.tenancy.models import Group, Membership, ServiceAccount, Workspace
 from apps.tenancy.roles import Action
+from apps.tenancy.snapshots import per_revision
 
 
 class MemberEmail(serializers.CharField):
@@ -32,10 +34,27 @@ class MemberEmail(serializers.CharField):
 class GroupSerializer(NamedDefinition):
     description = Prose(max_length=2000, allow_blank=True, default="")
     members = Distinct(child=MemberEmail(must_belong=True), default=list, help_text="Addresses or ids.")
+    service_accounts = Distinct(child=NameOf(ServiceAccount), default=list, help_text="Names or ids.")
 
 
 GROUPS = Section("groups", Group, GroupSerializer, Action.MANAGE_MEMBERS)
 
 
 def groups_of(email: str) -> list[str]:
-    return sorted(group.name for group in Group.objects.all() if email in group.members)
+    return sorted(group.name for group in Group.objects.all() if email in group.principals)
+
+
+def _names_by_principal(workspace: Workspace) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for group in sorted(Group.objects.all(), key=str):
+        for email in group.principals:
+            found.setdefault(email, []).append(group.name)
+    return found
+
+
+_snapshot = per_revision(_names_by_principal)
+
+
+def present_groups(actor: Actor) -> list[str]:
+    """As `groups_of`, from the snapshot of the revision that was read with the actor."""
+    return list(_snapshot(actor.workspace).get(actor.email, ()))

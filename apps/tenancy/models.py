@@ -170,6 +170,11 @@ def _query_by(model: type[Named], column: str) -> CompiledQuery:
     return CompiledQuery(lambda value: model.present().filter(**{column: value}), 1)
 
 
+def cost_center_field() -> "models.CharField[str, str]":
+    """The name under which costs are charged back, or "" for none."""
+    return models.CharField("cost centre", max_length=64, blank=True, default="", db_default="")
+
+
 class Membership(Scoped):
     id_prefix = "mem"
 
@@ -181,6 +186,7 @@ class Membership(Scoped):
     admitted_by_key = models.CharField(max_length=40, blank=True, default="", db_default="")
     #: True from a takeover of the account until its new holder keeps or leaves. Meanwhile it gives no access.
     is_suspended = models.BooleanField("suspended", default=False, db_default=False)
+    cost_center = cost_center_field()
 
     class Meta(Scoped.Meta):
         verbose_name = "member"
@@ -205,6 +211,7 @@ class ServiceAccount(Named):
 
     description = models.TextField(blank=True)
     role = models.CharField(max_length=16, choices=Role)
+    cost_center = cost_center_field()
     member = models.OneToOneField(Membership, models.PROTECT, related_name="service_account", editable=False)
 
     @transaction.atomic
@@ -214,13 +221,16 @@ class ServiceAccount(Named):
             user.set_unusable_password()
             user.save(force_insert=True)
             self.member = Membership(user=user)
-        self.member.role = self.role
+        self.member.role, self.member.cost_center = self.role, self.cost_center
         self.member.save()
         super().save(**kwargs)
 
     def remove(self) -> None:
         """Deletes the service account with its keys and grants. The ledger keeps its name."""
         member = self.member
+        for group in Group.objects.all():
+            if group.service_principals.pop(self.name, None):
+                group.save()
         self.delete()
         member.delete()
         member.user.delete()
@@ -232,10 +242,26 @@ class Group(Named):
     description = models.TextField(blank=True)
     #: The members' email addresses. Whoever leaves the workspace is taken out.
     members = models.JSONField(default=list)
+    #: The address of each service account in it, by the account's name.
+    service_principals = models.JSONField(default=dict, db_default={}, editable=False)
     #: The Django group that guardian's grants point at, made on first use. Its name is unique across tenants.
     auth_group = models.OneToOneField(
         AuthGroup, models.SET_NULL, null=True, related_name="wrapper", editable=False
     )
+
+    @property
+    def service_accounts(self) -> list[str]:
+        return sorted(self.service_principals)
+
+    @service_accounts.setter
+    def service_accounts(self, names: list[str]) -> None:
+        accounts = ServiceAccount.objects.filter(name__in=names)
+        self.service_principals = dict(accounts.values_list("name", "member__user__email"))
+
+    @property
+    def principals(self) -> list[str]:
+        """The addresses of its members and of its service accounts."""
+        return [*self.members, *self.service_principals.values()]
 
     def remove(self) -> None:
         AuthGroup.objects.filter(id=self.auth_group_id or 0).delete()
@@ -274,6 +300,7 @@ class ApiKey(Scoped):
     # Null leaves the key unlimited; an empty list allows nothing.
     allowed_models = models.JSONField(null=True)
     allowed_tools = models.JSONField(null=True)
+    cost_center = cost_center_field()
     expires_at = models.DateTimeField("expires")
     revoked_at = models.DateTimeField("revoked", null=True)
     last_used_at = models.DateTimeField("last used", null=True)

@@ -3,6 +3,7 @@
 from rest_framework import serializers
 
 from apps.core.drf.serializers import Prose
+from apps.tenancy.cost_centers import CostCenter
 from apps.tenancy.definitions import NamedDefinition, Section
 from apps.tenancy.models import ServiceAccount
 from apps.tenancy.roles import Action, Role
@@ -13,6 +14,7 @@ ROLES = [role for role in Role.values if role != Role.OWNER]
 class ServiceAccountSerializer(NamedDefinition):
     description = Prose(max_length=2000, allow_blank=True, default="")
     role = serializers.ChoiceField(ROLES)
+    cost_center = CostCenter(default="")
     principal = serializers.CharField(
         source="member.user.email", read_only=True, help_text="Its name in the ledger."
     )

@@ -26,11 +26,12 @@ NOT_CONTENT = {
     "accounts.Strike": "key",
     "tenancy.Tenant": "name sso_groups",
     "tenancy.Workspace": "name sign_in_policy",
-    "tenancy.Membership": "sso_group admitted_by_key",
-    "tenancy.ServiceAccount": "name description",
-    "tenancy.Group": "name description members",
+    "tenancy.Membership": "cost_center sso_group admitted_by_key",
+    "tenancy.ServiceAccount": "name description cost_center",
+    "tenancy.Group": "name description members service_principals",
     "tenancy.Invitation": "token_hash mailed_hash",
-    "tenancy.ApiKey": "name line key_hash hint scopes allowed_models allowed_tools last_used_from maker_id",
+    "tenancy.ApiKey": """name line key_hash hint scopes allowed_models allowed_tools last_used_from maker_id
+        cost_center""",
     "secrets.Secret": "name hosts former_hosts",
     "egress.WorkspaceLists": "allow allow_private block",
     "egress.TenantLists": "allow allow_private block",
@@ -39,7 +40,7 @@ NOT_CONTENT = {
     "ledger.Thread": "principal_id",
     "ledger.Run": """request_hash input_digest output_digest error_code mode name from_step diverged_at
         lineage tenant_id principal_id principal api_key_id key_line trace_id parent_span_id request_id door
-        pinned_digest halt root_thread_id conversation_budget""",
+        pinned_digest halt root_thread_id conversation_budget cost_center groups tags""",
     "ledger.Handover": "answer_run_id claim",
     "ledger.Observation": "rule outcome",
     "ledger.Report": "digest status request_run_id",
@@ -100,7 +101,7 @@ NOT_CONTENT = {
     "evals.ReleasePolicy": "reviewer_roles",
     "evals.Release": "principal_id principal api_key_id access review reviewed_by overridden_by",
     "evals.Report": """principal_id principal api_key_id suite_name suite_digest model key_line request_hash
-        summary""",
+        summary tags""",
     "evals.Result": "source_run_id run_id judge_run_id cost judge_cost",
     "observe.Log": "workspace_id checkpoint signers fault",
     "observe.Leaf": "workspace_id digest content_digest labels_digest erased_by labels_erased_by removed_by",

@@ -69,7 +69,12 @@ def started(actor: Actor, request: Request, start: Callable[[], Run], seconds: f
     if options.idempotency_key_in(request.headers):
         return after_run(actor, start(), seconds, answer)
     query = {name: value for name, value in request.query_params.items() if name != "wait"}
-    content = [actor.key_line, query, request.headers.get("X-Soit-Thread"), request.data]
+    content = [
+        actor.key_line,
+        query,
+        *map(request.headers.get, ("X-Soit-Thread", "X-Soit-Tags")),
+        request.data,
+    ]
     client = ClientRequest(actor, request.path[:254], content, hung_up(request))
     here, until_answered = client.unrecorded_hang_ups(), before_answering(request)
     # The client may leave at any moment, also while the request passes between a thread and the event loop.

@@ -72,7 +72,7 @@ def of_leaving_suspended(member: Membership) -> Confirmation:
 
 def of_revoking_grant(grant: Grant) -> Confirmation:
     summary = "Runs that rely on it stop at their next call. What a role or another grant allows stays."
-    holders = grant.group.wrapper.members if isinstance(grant, GroupGrant) else [grant.user.email]
+    holders = grant.group.wrapper.principals if isinstance(grant, GroupGrant) else [grant.user.email]
     user_ids = Membership.objects.filter(user__email__in=holders).values("user_id")
     runs = _open_runs().filter(principal_id__in=user_ids, lineage__contains=grant.content_object_id)
     counts = {"People or programs that hold it": len(holders), "Their open runs of it": runs.count()}
@@ -286,7 +286,7 @@ def _(row: Invitation) -> Effects:
 @_effects_of_removing.register
 def _(row: Group) -> Effects:
     return "Its members stay in the workspace, and lose what was granted to the group.", {
-        "Members": len(row.members),
+        "Members": len(row.principals),
         "Grants, which are deleted": GroupGrant.objects.filter(group__wrapper=row).count(),
     }
 

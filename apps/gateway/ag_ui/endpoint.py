@@ -38,7 +38,8 @@ async def serve(exchange: Exchange, actor: Actor) -> None:
     if not (name := exchange.request.GET.get("agent") or storable(text_of(props.get("agent")))):
         raise Invalid({"agent": "Name the agent in ?agent= or in forwardedProps.agent."})
     values = validated(
-        options.LabelledSerializer, {one: props[one] for one in ("end_user", "metadata") if one in props}
+        options.LabelledSerializer,
+        {one: props[one] for one in ("end_user", "metadata", "tags") if one in props},
     )
     labels = options.labels_in(exchange.headers, values)
     run, skip_count = await in_database(

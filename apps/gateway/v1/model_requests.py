@@ -152,7 +152,7 @@ async def read(exchange: Exchange, actor: Actor, protocol: str, kind: str) -> Mo
     arguments = {
         field: value
         for field, value in body.items()
-        if field not in ("model", "stream", "end_user", *dropped)
+        if field not in ("model", "stream", "end_user", "tags", *dropped)
     }
     if honoured := _lower_limit(arguments, {field: body[field] for field in dropped}, protocol):
         dropped.remove(honoured)
@@ -246,7 +246,9 @@ def _labels(exchange: Exchange, body: dict[str, Any], protocol: str) -> Labels:
     if (end_user := storable(user[:256])) != user:
         unfit.append(field)
     ignored.note(exchange, unfit)
-    labels = options.labels_in(exchange.headers, {"end_user": end_user, "metadata": metadata})
+    labels = options.labels_in(
+        exchange.headers, {"end_user": end_user, "metadata": metadata, "tags": body.get("tags")}
+    )
     return replace(labels, thread=session) if session and not labels.thread else labels
 
 

@@ -37,7 +37,7 @@ def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) ->
                 for action in Action
                 if action in ROLE_ACTIONS[member.role]
             ],
-            [group.name for group in groups if member.user.email in group.members],
+            [group.name for group in groups if member.user.email in group.principals],
             [key for key in keys if key.holder_id == member.id],
             [
                 (subject, workspace_rights.of(member.user.email, member.role, subject.id))

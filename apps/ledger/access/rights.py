@@ -71,7 +71,7 @@ def load(workspace: Workspace) -> Rights:
         )
     for shared in GroupGrant.objects.select_related("permission", "group__wrapper").order_by("id"):
         right = Right(level_of(shared), f"A grant to the group {shared.group.wrapper}.", shared.id)
-        for email in shared.group.wrapper.members:
+        for email in shared.group.wrapper.principals:
             granted[email, shared.content_object_id].append(right)
     return Rights(
         frozenset(Subject.objects.filter(restricted=True).values_list("id", flat=True)), dict(granted)

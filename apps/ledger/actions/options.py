@@ -10,8 +10,9 @@ from rest_framework.request import Request
 from apps.core.data.text import storable
 from apps.core.drf.serializers import Number, Strict, validated
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS
-from apps.ledger.labels import Labels
+from apps.ledger.labels import MAX_TAGS, TAG_FORM, Labels, checked_tags
 
+TAGS_HEADER = "X-Soit-Tags"
 MAX_METADATA_KEYS = 16
 MAX_DEADLINE_SECONDS = 366 * 86400
 
@@ -24,6 +25,12 @@ class LabelledSerializer(Strict):
     end_user = serializers.CharField(max_length=256, allow_blank=True, default="")
     metadata = serializers.DictField(
         child=serializers.CharField(max_length=512, allow_blank=True, trim_whitespace=False), default=dict
+    )
+    tags = serializers.ListField(
+        child=serializers.CharField(max_length=64),
+        default=list,
+        max_length=MAX_TAGS,
+        help_text=f"For costs and budgets, with any in the header {TAGS_HEADER}. {TAG_FORM}",
     )
 
     def validate_metadata(self, metadata: dict[str, str]) -> dict[str, str]:
@@ -64,7 +71,15 @@ def labels_of(request: Request, values: dict[str, Any]) -> Labels:
 
 def labels_in(headers: Mapping[str, str], values: dict[str, Any]) -> Labels:
     thread, budget = (headers.get(name, "").strip() for name in ("X-Soit-Thread", "X-Soit-Budget"))
-    return Labels(idempotency_key_in(headers), values["end_user"], values["metadata"], thread, budget)
+    tags = _tags_in(headers, values.get("tags"))
+    return Labels(idempotency_key_in(headers), values["end_user"], values["metadata"], thread, budget, tags)
+
+
+def _tags_in(headers: Mapping[str, str], in_body: Any) -> tuple[str, ...]:
+    tags = () if in_body is None else checked_tags(in_body, "tags")
+    if listed := headers.get(TAGS_HEADER):
+        return checked_tags([*tags, *filter(None, map(str.strip, listed.split(",")))], TAGS_HEADER)
+    return tags
 
 
 def idempotency_key_in(headers: Mapping[str, str]) -> str:

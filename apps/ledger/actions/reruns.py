@@ -127,6 +127,7 @@ def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str)
         labels,
         end_user=labels.end_user or source.end_user,
         metadata=labels.metadata or source.metadata,
+        tags=labels.tags or tuple(source.tags),
         budget=labels.budget or source.conversation_budget,
     )
     return run_queue.draft_run(

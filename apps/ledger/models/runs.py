@@ -18,11 +18,14 @@ from apps.core.data import money
 from apps.core.data.refs import INVENTED_TOOL, without_invented_name
 from apps.core.db.leases import Leased
 from apps.core.errors import Code, SoitError
+from apps.core.models import JSONText
 from apps.ledger.decisions import Decisions
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
 from apps.ledger.waiting import WaitingOn, WaitReason
-from apps.tenancy.models import Scoped
+from apps.tenancy.models import Scoped, cost_center_field
+
+NO_NAMES = models.Value("[]", models.TextField())
 
 
 class Work(Scoped):
@@ -116,6 +119,11 @@ class Run(Work, Leased):
     key_line = models.CharField(max_length=40, blank=True)
     end_user = SearchableText(blank=True)
     metadata = SearchableLabels(default=dict)
+    #: With the principal, the key and the end user, what its costs are charged to. They are set when the run
+    #: is made, and never change. The lists are sorted.
+    cost_center = cost_center_field()
+    groups = JSONText(default=list, db_default=NO_NAMES)
+    tags = JSONText(default=list, db_default=NO_NAMES)
     trace_id = models.CharField(max_length=32)
     parent_span_id = models.CharField(max_length=16, blank=True, default="", db_default="")
     request_id = models.CharField(max_length=64, blank=True)

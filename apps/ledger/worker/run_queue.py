@@ -18,6 +18,7 @@ from apps.ledger.models import Origin, Run
 from apps.ledger.storage import content
 from apps.ledger.subjects.versions import not_released
 from apps.tenancy.actors import Actor
+from apps.tenancy.groups import present_groups
 from apps.tenancy.roles import Action
 
 
@@ -33,6 +34,9 @@ def draft_run(actor: Actor, labels: Labels, request: Any, **fields: Any) -> Run:
             key_line=actor.key_line,
             idempotency_key=labels.idempotency_key,
             end_user=labels.end_user,
+            cost_center=actor.cost_center,
+            groups=present_groups(actor),
+            tags=list(labels.tags),
             conversation_budget=labels.budget,
             metadata=redact(labels.metadata),
             trace_id=request_context.trace_id.get() or os.urandom(16).hex(),

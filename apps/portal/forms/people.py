@@ -22,7 +22,7 @@ from apps.tenancy import (
     workspaces,
 )
 from apps.tenancy.groups import GROUPS
-from apps.tenancy.models import Membership, Workspace
+from apps.tenancy.models import Membership, ServiceAccount, Workspace
 from apps.tenancy.roles import Role
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
 
@@ -38,10 +38,12 @@ class GroupForm(SectionForm):
 
     description = Derived(rows=1)
     members = Derived()
+    service_accounts = Derived(help_text="They count for rules, grants and budgets, and never approve.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.offer("members", Membership.of_people())
+        self.offer("service_accounts", ServiceAccount.objects.all())
 
 
 class MemberForm(RowForm):
@@ -107,6 +109,7 @@ class ServiceAccountForm(SectionForm):
         initial=Role.VIEWER.value,
         help_text="A viewer with a grant can run that one agent, and call nothing else.",
     )
+    cost_center = Derived(label="Cost centre")
 
 
 class SignInPolicyForm(ConfirmedForm):

@@ -99,7 +99,7 @@ class GroupAdmin(EditableAdmin):
     search_fields = ("name",)
 
     def size(self, group: Group) -> int:
-        return len(group.members)
+        return len(group.principals)
 
 
 @admin.register(Invitation)
