@@ -78,6 +78,8 @@ class RefusalDecision(TypedDict):
     rule: NotRequired[str]
     limit: NotRequired[str | int]
     budget: NotRequired[str]
+    #: What is named is the tenant's, and not the workspace's own of that name.
+    inherited: NotRequired[bool]
     hold_id: NotRequired[str]
     approval_id: NotRequired[str]
     secret_id: NotRequired[str]

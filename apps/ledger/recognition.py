@@ -5,7 +5,6 @@ principal and the end user, so nobody else's calls can match them.
 """
 
 import hmac
-import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -13,21 +12,18 @@ from typing import Any, NamedTuple
 from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Cast
 
-from apps.core.crypto import keyring
 from apps.core.data.parts import Parts
 from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery
 from apps.core.loop import in_database, in_turn
+from apps.ledger import digest_keys
 from apps.ledger.conversations import is_untrusted, named_conversation
-from apps.ledger.models import DigestKey, Part, Run, Thread
+from apps.ledger.models import Part, Run, Thread
 from apps.ledger.turns import Answer, Previous, Turn
 from apps.tenancy.actors import Actor
 
 #: A request is compared with earlier ones at only so many of its last parts.
 MOST_PLACES = 500
-
-#: By workspace. A key never changes.
-_keys: dict[str, bytes] = {}
 
 
 class _Earlier(NamedTuple):
@@ -72,23 +68,7 @@ _AUTHORS_IN = CompiledQuery(
 
 async def key_for(actor: Actor, end_user: str) -> bytes:
     """The key of the digests of this principal's calls for this end user."""
-    if (key := _keys.get(actor.workspace.id)) is None:
-        key = _keys[actor.workspace.id] = await in_database(_workspace_key)
-    return hmac.digest(key, f"{actor.user_id} {end_user}".encode(), "sha256")
-
-
-def _workspace_key() -> bytes:
-    fresh = DigestKey()
-    fresh.sealed_key = keyring.encrypt(os.urandom(32), owner=fresh.id)
-    if not DigestKey.objects.exists():
-        DigestKey.objects.bulk_create([fresh], ignore_conflicts=True)
-    stored = DigestKey.objects.get()
-    try:
-        return keyring.decrypt(stored.sealed_key, owner=stored.id)
-    except keyring.Undecryptable:
-        # Its encryption key is lost, and so are the conversations that it would recognise.
-        stored.delete()
-        return _workspace_key()
+    return hmac.digest(await digest_keys.load(), f"{actor.user_id} {end_user}".encode(), "sha256")
 
 
 class Request(NamedTuple):

@@ -11,7 +11,8 @@ from apps.llm.definitions import MODELS
 from apps.llm.provider_definitions import PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.observe.retention.periods import RETENTION
-from apps.policy.definitions import BUDGETS, LIMITS, RULES
+from apps.policy.budget_definitions import BUDGETS
+from apps.policy.definitions import LIMITS, RULES
 from apps.policy.safety import SAFETY
 from apps.schedules.definitions import SCHEDULES, TRIGGERS
 from apps.tenancy.definitions import Section, Setting

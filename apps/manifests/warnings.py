@@ -16,7 +16,7 @@ from apps.notifications.models import Webhook
 from apps.policy import arguments
 from apps.policy.budgets import keys_named
 from apps.policy.conditions import bare_tool_names
-from apps.policy.models import Budget, Limit, Rule, Safety, Targeted, matches
+from apps.policy.models import Budget, Limit, Rule, Safety, Targeted, is_targeted, matches
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
 from apps.tenancy.models import Group, Membership, Scoped
@@ -139,7 +139,10 @@ def _about_key(name_or_id: str | None) -> Iterator[str]:
 
 
 def _about_budget(budget: Budget) -> Iterator[str]:
+    if budget.workspace.is_management:
+        return
     yield from _about_key(budget.api_key)
+    yield from _about_patterns(Limit(model_patterns=budget.model_patterns))
     if budget.group and not Group.find(budget.group).principals:
         yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
@@ -147,9 +150,12 @@ def _about_budget(budget: Budget) -> Iterator[str]:
     if unpriced := [
         model.name
         for model in Model.objects.select_related("provider")
-        if not model.passes_names_through and any(one.upstream.price is None for one in model.deployed)
+        if is_targeted(model.ref, (), budget.model_patterns)
+        and not model.passes_names_through
+        and any(one.upstream.price is None for one in model.deployed)
     ]:
-        yield f"It refuses calls to a model with no known price: {', '.join(sorted(unpriced))}."
+        effect = "does not count" if budget.only_alerts else "refuses"
+        yield f"It {effect} calls to a model with no known price: {', '.join(sorted(unpriced))}."
 
 
 def _about_destination(url: str, secrets: list[Secret], policy: EgressPolicy) -> Iterator[str]:

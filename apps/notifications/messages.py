@@ -9,6 +9,7 @@ from apps.approvals.models import Approval
 from apps.ledger.models import StepType
 from apps.notifications.models import Topic
 from apps.outbox.consumers import Event
+from apps.policy.models import Budget
 from apps.tenancy.models import Workspace
 
 TEST, CHECKPOINT = "webhook.test", "audit.checkpoint"
@@ -84,12 +85,22 @@ def message_for(event: Event) -> Message:
     data, workspace = event.data, Workspace.objects.get(id=event.workspace_id)
     target = data.get("target", "")
     node = target.removeprefix(Approval.OF_A_NODE)
+    is_refusing = data.get("percent") == 100 and data.get("mode") != Budget.Mode.ALERT
+    is_for_a_member = data.get("member") and not workspace.is_management
     extras = {
         "purpose": f"to call {target}" if node == target else f"at the node {node} of {data['name']}",
         "request": f"the call to {target}" if node == target else f"the node {node} of {data['name']}",
-        "whose": f" of {data['member']}" if data.get("member") else "",
-        "budget_page": "console/runs/" if data.get("member") else "admin/policy/budget/",
-        "state": "has no more room" if data.get("percent") == 100 else f"has reached {data.get('percent')}%",
+        "whose": _whose_budget(data),
+        "budget_page": "console/runs/" if is_for_a_member else "admin/policy/budget/",
+        "state": "has no more room" if is_refusing else f"has reached {data.get('percent')}%",
     }
     text, path = (template.format(**data, **extras) for template in _WORDING[event.type])
     return Message(workspace.name, text, f"{settings.SOIT_PUBLIC_URL}/{path}?workspace={workspace.id}")
+
+
+def _whose_budget(data: dict[str, Any]) -> str:
+    if data.get("member"):
+        return f" of {data['member']}"
+    if (per := data.get("per")) == Budget.Per.END_USER:
+        return " of an end user"
+    return f" of the {Budget.Per(per).label} {data[per]}" if per and data[per] else ""

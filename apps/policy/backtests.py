@@ -6,13 +6,12 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
-from decimal import Decimal
 from ipaddress import ip_address
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from django.conf import settings
-from django.db.models import Sum, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from apps.core import long_transactions
@@ -25,11 +24,10 @@ from apps.ledger.charges import Charge
 from apps.ledger.decisions import EgressDecision
 from apps.ledger.models import Step, metered_as_handed_over
 from apps.ledger.storage.content import Contents
-from apps.policy import limits, recorded_calls, rules, windows
-from apps.policy.budgets import Coverage, exact
+from apps.policy import budget_replay, limits, recorded_calls, rules, windows
 from apps.policy.conditions import reads_arguments
-from apps.policy.definitions import BUDGETS, LIMITS
-from apps.policy.models import Budget, Limit, Rule
+from apps.policy.definitions import LIMITS
+from apps.policy.models import Limit, Rule
 from apps.policy.past import Backtesting
 from apps.policy.recorded_calls import CannotJudge
 from apps.policy.snapshot import Policy, load
@@ -212,16 +210,13 @@ class _Meters:
 
     def __init__(self, draft: Policy, present: Policy) -> None:
         same_limits = [LIMITS.describe(limit) for limit in present.limits]
-        same_budgets = [BUDGETS.describe(coverage.budget) for coverage in present.budgets]
         self._limits = [limit for limit in draft.limits if LIMITS.describe(limit) not in same_limits]
-        self._budgets = [
-            found for found in draft.budgets if BUDGETS.describe(found.budget) not in same_budgets
-        ]
+        self._budgets = budget_replay.changed(draft.budgets, present.budgets)
         #: When each attempt of the last minute began, with its tokens.
         self._minutes: dict[str, deque[tuple[datetime, int]]] = defaultdict(deque)
         self._ends: dict[str, list[datetime]] = defaultdict(list)
         self._days: Counter[tuple[str, date, str]] = Counter()
-        self._spent: dict[tuple[str, date, str], Decimal] = {}
+        self._spending = budget_replay.BudgetReplay()
 
     def count(self, step: Step) -> None:
         costs, run, day = list(step.costs.all()), step.run, step.created_at.date()
@@ -233,29 +228,11 @@ class _Meters:
             for limit in self._limits
             if limit.covers(target) and limit.covers_key(run.key_line)
         }
-        buckets = {
-            self._bucket(coverage, step): coverage.budget
-            for coverage in self._budgets
-            if coverage.covers(run) and not is_handed_over
-        }
         for counter, limit in covering.items():
             if self._is_reached(limit, counter, step.created_at):
                 raise SoitError(Code.RATE_LIMITED, f"The limit {limit.name!r} was reached.")
-        amount = sum((cost.amount or Decimal(0) for cost in costs), Decimal(0))
-        for bucket, budget in buckets.items():
-            if any(cost.amount is None for cost in costs):
-                raise SoitError(
-                    Code.PRICE_REQUIRED, f"It has no price, and the budget {budget.name!r} covers it."
-                )
-            if (
-                self._spent[bucket] + Decimal(step.decisions["policy"]["worst_case"] or amount)
-                > budget.ceiling
-            ):
-                raise SoitError(
-                    Code.BUDGET_EXCEEDED, f"The budget {budget.name!r} had no room for its worst case."
-                )
-        for bucket in buckets:
-            self._spent[bucket] += amount
+        if not is_handed_over:
+            self._spending.count(step, self._budgets)
         for counter in covering:
             self._minutes[counter] += [(step.created_at, 0)] * (len(step.attempts) - 1) + [
                 (step.created_at, tokens)
@@ -278,12 +255,3 @@ class _Meters:
         return any(
             (size := getattr(limit, name)) is not None and count >= size for name, count in used.items()
         )
-
-    def _bucket(self, coverage: Coverage, step: Step) -> tuple[str, date, str]:
-        day, share = step.created_at.date(), coverage.share_of(step.run)
-        if (bucket := (coverage.budget.name, coverage.first_day(day), share)) not in self._spent:
-            earlier = coverage.meter(day).rows().filter(day__lt=day)
-            earlier = earlier.filter(principal_id=share) if share else earlier
-            starts_empty = coverage.budget.period in Budget.WITHOUT_A_TOTAL
-            self._spent[bucket] = exact(None if starts_empty else earlier.aggregate(sum=Sum("amount"))["sum"])
-        return bucket

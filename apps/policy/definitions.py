@@ -1,4 +1,4 @@
-"""Validation and saving of rules, limits and budgets, for the manifest and the API."""
+"""Validation and saving of rules and limits, for the manifest and the API."""
 
 from collections.abc import Callable
 from itertools import chain
@@ -8,19 +8,16 @@ from django.db import transaction
 from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
-from apps.core.data import money
-from apps.core.drf.serializers import Amount, Definition, Distinct, Prose, Strict, validated
+from apps.core.drf.serializers import Definition, Distinct, Prose, Strict, validated
 from apps.core.errors import Invalid
-from apps.ledger.access.references import SubjectName
 from apps.policy import arguments
-from apps.policy.budgets import Coverage
 from apps.policy.conditions import problem_with, reads_the_past
-from apps.policy.models import Budget, Limit, Revision, Rule, TenantLimits
+from apps.policy.models import Limit, Revision, Rule, TenantLimits
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import tenant_policy_changed
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
 from apps.tenancy.groups import MemberEmail
-from apps.tenancy.models import Group, ServiceAccount, Tenant
+from apps.tenancy.models import Group, Tenant
 from apps.tenancy.roles import Action, Role
 
 MAX_TENANT_LIMITS = 100
@@ -105,40 +102,6 @@ class LimitSerializer(TargetedSerializer):
         return attrs
 
 
-class BudgetSerializer(NamedDefinition):
-    amount = Amount(help_text="USD.")
-    period = serializers.ChoiceField(Budget.Period.values, default=Budget.Period.MONTH.value)
-    per = serializers.ChoiceField(
-        ["member"], default=None, allow_null=True, help_text="Gives each their own."
-    )
-    agent = SubjectName(default=None, allow_null=True)
-    workflow = SubjectName(default=None, allow_null=True)
-    group = NameOf(Group, default=None, allow_null=True)
-    member = MemberEmail(default=None, allow_null=True)
-    service_account = NameOf(ServiceAccount, default=None, allow_null=True)
-    api_key = serializers.CharField(
-        max_length=100, default=None, allow_null=True, help_text="An id, or the name of any number of keys."
-    )
-    spent = serializers.SerializerMethodField(
-        help_text="In this period, by all that it covers. Null for `run` and `conversation`."
-    )
-    reserved = serializers.SerializerMethodField(help_text="By calls in flight.")
-
-    def get_spent(self, budget: Budget) -> str | None:
-        return _usage(budget, "spent")
-
-    def get_reserved(self, budget: Budget) -> str | None:
-        return _usage(budget, "reserved")
-
-
-def _usage(budget: Budget, part: str) -> str | None:
-    return (
-        None
-        if budget.period in Budget.WITHOUT_A_TOTAL
-        else money.as_text(getattr(Coverage.of(budget).usage(), part))
-    )
-
-
 class _Rules(Section[Rule]):
     def check_change(self, actor: Actor, before: dict[str, Any], row: Rule) -> None:
         problem = arguments.problem_with(row)
@@ -168,7 +131,6 @@ class _Rules(Section[Rule]):
 
 RULES = _Rules("rules", Rule, RuleSerializer, Action.GOVERN, merges=("approvers",))
 LIMITS = Section("limits", Limit, LimitSerializer, Action.GOVERN)
-BUDGETS = Section("budgets", Budget, BudgetSerializer, Action.GOVERN)
 
 
 @extend_schema_serializer(exclude_fields=["id", "created_at", "updated_at"])

@@ -13,6 +13,7 @@ from apps.core.errors import Code
 from apps.core.ids import new_id
 from apps.ledger.commit.checks import Check
 from apps.ledger.models import Run
+from apps.ledger.spend_dimensions import dimensions_of
 from apps.policy import windows
 from apps.policy.deferrals import Deferral
 from apps.policy.meters import Meter, Reading, Sums
@@ -42,7 +43,7 @@ def meter_of(limit: Limit, day: date) -> Meter:
 
 def counter_of(limit: Limit, run: Run) -> str:
     owner = "tenant" if limit.is_inherited else "own"
-    share = [getattr(run, column) for column in _PER[limit.per]]
+    share = map(dimensions_of(run).__getitem__, _PER[limit.per])
     # The braces are a Redis Cluster hash tag, which keeps one workspace's windows on one node.
     return ":".join([f"soit:limit:{{{run.workspace_id}}}", owner, limit.name, *share])
 
@@ -120,7 +121,7 @@ class Places:
 
 def check_day(limit: Limit, run: Run, day: date, worst_tokens: int) -> Check:
     """Builds the daily check for the admission commit, which has counted the call and reserved its tokens."""
-    reading = Reading(meter_of(limit, day), run)
+    reading = Reading(meter_of(limit, day), dimensions_of(run))
 
     def judge(rows: list[Any]) -> None:
         _judge_day(limit, day, worst_tokens, reading.total(rows))

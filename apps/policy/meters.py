@@ -2,15 +2,18 @@
 
 A total is a `Counter`, plus the few `Spend` rows that have changed since `counters.py` last added them to
 it. One statement reads both, so the total is exact at any moment. Without a counter, every row is added up.
+
+A tenant's meter covers the rows of all its workspaces, and has its counters in the management workspace.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, dataclass
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from django.db.models import BooleanField, CharField, Func, Q, QuerySet, Sum, TextField, Value
@@ -20,11 +23,12 @@ from django.utils.functional import cached_property
 
 from apps.core.data import money
 from apps.core.data.canonical import digest
-from apps.core.db.statements import CompiledQuery
-from apps.core.scope import current_workspace_id
+from apps.core.db.statements import CompiledQuery, UnscopedCompiledQuery
+from apps.core.scope import current_workspace_id, unscoped
 from apps.ledger.commit.checks import CheckFailed
-from apps.ledger.models import HANDED_OVER_PREFIX, SUMS, Run, Spend
+from apps.ledger.models import HANDED_OVER_PREFIX, SUMS, Spend
 from apps.policy.models import Counter, is_targeted
+from apps.tenancy.models import Workspace, management_id_of
 
 COUNTED = tuple(f"counted_{name}" for name in SUMS)
 #: The share of the row that says in what state a meter's counters are. It counts nothing.
@@ -32,6 +36,8 @@ HEAD = ""
 
 #: By workspace, the keys of the meters whose counters were complete when this process last looked.
 _complete: dict[str, set[str]] = defaultdict(set)
+
+_MOST_RIVALS = 1000
 
 _ADDED, _TAKEN_AWAY = slice(2, 2 + len(SUMS)), slice(2 + len(SUMS), 2 + 2 * len(SUMS))
 _GROUPS = slice(_TAKEN_AWAY.stop, None)
@@ -73,17 +79,30 @@ class Meter:
     #: Patterns for the target, as a limit has them.
     tools: tuple[str, ...] = ()
     model_patterns: tuple[str, ...] = ()
-    #: The columns that divide it into shares. `Run` has them too.
+    #: The columns that divide it into shares.
     per: tuple[str, ...] = ()
+    #: The tenant whose workspaces it covers, or "" for only the workspace in scope.
+    tenant_id: str = ""
 
     @cached_property
     def key(self) -> str:
         return digest([str(self.first_day), str(self.last_day), *astuple(self)[2:]])
 
+    @property
+    def home(self) -> str:
+        """The id of the workspace that has its counters."""
+        return management_id_of(self.tenant_id) if self.tenant_id else current_workspace_id()
+
+    def scope(self) -> AbstractContextManager[None]:
+        """Where to evaluate `rows` and `counters`, which keep to the tenant by their own filters."""
+        return unscoped() if self.tenant_id else nullcontext()
+
     def rows(self) -> QuerySet[Spend]:
         """The rows that it covers if their target matches, which only Python can tell."""
         rows = Spend.objects.all()
-        if self.grouping != "target":
+        if self.tenant_id:
+            rows = rows.filter(workspace__in=Workspace.objects.filter(tenant_id=self.tenant_id))
+        if not self._judges_targets:
             # Python never sees these rows' targets. Only a pattern covers the calls that clients run.
             rows = rows.exclude(target__startswith=HANDED_OVER_PREFIX)
         return rows.filter(
@@ -101,24 +120,63 @@ class Meter:
             and self.covers_target(row["target"])
         )
 
+    def reads(self, column: str) -> bool:
+        return column in self.per or column in dict((*self.among, *self.containing))
+
     def covers_target(self, ref: str) -> bool:
         return is_targeted(ref, self.tools, self.model_patterns)
 
     def counters(self) -> QuerySet[Counter]:
-        return Counter.objects.filter(meter=self.key)
+        counters = Counter.objects.filter(meter=self.key)
+        return counters.filter(workspace_id=self.home) if self.tenant_id else counters
 
     def by_share(self) -> dict[str, Sums]:
         """The present total of each share that has seen a call."""
-        rows = list(_query(self, uses_counter=True))
-        return _add_up(self, rows if _has_counter(rows) else list(_query(self, uses_counter=False)))
+        return self._totals(None)
+
+    def largest_share(self) -> tuple[str, Sums] | None:
+        """The share that has spent most, without reading every share's counter."""
+        with self.scope():
+            ahead = self.counters().exclude(share=HEAD).order_by("-amount").values_list("share", flat=True)
+            pending = self.rows().filter(is_pending=True).values_list("is_pending", *self.per).distinct()
+            rivals = {*ahead[:1], *(share_of(row[1:]) for row in pending[:_MOST_RIVALS])}
+        totals = self._totals(rivals if len(rivals) < _MOST_RIVALS else None)
+        return max(totals.items(), key=lambda one: one[1].amount, default=None)
+
+    def _totals(self, shares: Collection[str] | None) -> dict[str, Sums]:
+        """With `shares`, the totals of the others may be too low."""
+        with self.scope():
+            rows = list(_query(self, uses_counter=True, shares=shares))
+            return _add_up(self, rows if _has_counter(rows) else list(_query(self, uses_counter=False)))
+
+    def sums_of_rows(self, columns: Sequence[str], **filters: Any) -> dict[str, Sums]:
+        """Adds up `SUMS` or `COUNTED` by share, from every row."""
+        found: dict[str, Sums] = defaultdict(Sums)
+        rows = self.rows().filter(**filters).values_list(*self.groups).annotate(*sums_of(columns))
+        with self.scope():
+            for row in rows:
+                if share := self.share_in(row[: len(self.groups)]):
+                    found[share] = found[share].plus(row[len(self.groups) :])
+        return found
 
     def total(self) -> Sums:
         return reduce(Sums.plus, self.by_share().values(), Sums())
 
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The columns by which SQL adds up rows: `per`, and the target if Python must judge it."""
+        wanted = ("target", *self.per) if self._judges_targets else self.per
+        return tuple(dict.fromkeys(wanted)) or ("workspace_id",)
+
+    def share_in(self, group: Sequence[str]) -> str | None:
+        """The share of the rows that have these values of `groups`, or None if it does not cover them."""
+        values = dict(zip(self.groups, group, strict=True))
+        is_covered = not self._judges_targets or self.covers_target(values["target"])
+        return share_of(values[column] for column in self.per) if is_covered else None
+
     @property
-    def grouping(self) -> str:
-        """The column by which SQL adds up rows: their target if Python must judge it, else a constant."""
-        return "target" if self.tools or self.model_patterns else "workspace_id"
+    def _judges_targets(self) -> bool:
+        return bool(self.tools or self.model_patterns)
 
     @cached_property
     def _among(self) -> list[tuple[str, frozenset[str]]]:
@@ -154,11 +212,11 @@ class Reading:
     Both kinds also look for the counter, so a process learns that it came or went with no query of its own.
     """
 
-    def __init__(self, meter: Meter, run: Run) -> None:
-        self._meter, self._complete = meter, _complete[run.workspace_id]
+    def __init__(self, meter: Meter, dimensions: Mapping[str, str]) -> None:
+        self._meter, self._complete = meter, _complete[meter.home]
         self._uses_counter = meter.key in self._complete
         self.query = _compiled(meter, self._uses_counter)
-        values = [getattr(run, column) for column in meter.per]
+        values = [dimensions[column] for column in meter.per]
         self.parameters = (share_of(values), *values)
 
     def total(self, rows: list[Any]) -> Sums:
@@ -173,25 +231,31 @@ class Reading:
 
 @lru_cache(maxsize=4096)
 def _compiled(meter: Meter, uses_counter: bool) -> CompiledQuery:
-    return CompiledQuery(partial(_query, meter, uses_counter), 1 + len(meter.per))
+    def build(share: str, *values: str) -> QuerySet[Any, Any]:
+        return _query(meter, uses_counter, [share], dict(zip(meter.per, values, strict=True)))
+
+    return (UnscopedCompiledQuery if meter.tenant_id else CompiledQuery)(build, 1 + len(meter.per))
 
 
-def _query(meter: Meter, uses_counter: bool, share: str | None = None, *values: str) -> QuerySet[Any, Any]:
-    """Reads counters and sums of rows in one statement, for one share or else for all.
+def _query(
+    meter: Meter,
+    uses_counter: bool,
+    shares: Collection[str] | None = None,
+    columns_of_share: Mapping[str, str] | None = None,
+) -> QuerySet[Any, Any]:
+    """Reads counters and sums of rows in one statement, for some shares or else for all.
 
     Its columns are a counter's share (else null), `is_complete`, the sums to add, the sums to take away,
-    `Meter.grouping` and `Meter.per`. Python subtracts, since SQLite would do it in floats.
+    and `Meter.groups`. Python subtracts, since SQLite would do it in floats.
     """
-    counters, rows = meter.counters(), meter.rows()
+    counters, rows = meter.counters(), meter.rows().filter(**columns_of_share or {})
     if not uses_counter:
         counters = counters.filter(share=HEAD)
-    elif share is not None:
-        counters = counters.filter(share__in=[HEAD, share])
-    if share is not None:
-        rows = rows.filter(**dict(zip(meter.per, values, strict=True)))
+    elif shares is not None:
+        counters = counters.filter(share__in=[HEAD, *shares])
     if uses_counter:
         rows = rows.filter(is_pending=True)
-    groups = [meter.grouping, *meter.per]
+    groups = meter.groups
     taken_away = sums_of(COUNTED) if uses_counter else _zeros()
     selected = [
         _constant("NULL", TextField()),
@@ -212,11 +276,8 @@ def _has_counter(rows: list[Any]) -> bool:
 def _add_up(meter: Meter, rows: list[Any]) -> dict[str, Sums]:
     found: dict[str, Sums] = defaultdict(Sums)
     for row in rows:
-        share, added, taken_away, (target, *values) = row[0], row[_ADDED], row[_TAKEN_AWAY], row[_GROUPS]
-        if share is None and meter.covers_target(target):
-            share = share_of(values)
-        if share:
-            found[share] = found[share].plus(added).minus(taken_away)
+        if share := (meter.share_in(row[_GROUPS]) if row[0] is None else row[0]):
+            found[share] = found[share].plus(row[_ADDED]).minus(row[_TAKEN_AWAY])
     totals = {share: sums.rounded() for share, sums in found.items()}
     return {share: sums for share, sums in totals.items() if any(sums)}
 

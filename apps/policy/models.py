@@ -8,7 +8,7 @@ from django.db import models
 from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.models import JSONText, Row
 from apps.ledger.models import CLIENT_TOOL_PREFIX, HANDED_OVER_PREFIX, Step, dollars
-from apps.tenancy.models import Named, Scoped, Tenant
+from apps.tenancy.models import Named, Scoped, Tenant, Workspace
 
 
 class Targeted(Named):
@@ -156,8 +156,20 @@ class Budget(Named):
         RUN = "run", "Each run, with its children"
         CONVERSATION = "conversation", "Each conversation"
         DAY = "day", "Each day (UTC)"
+        WEEK = "week", "Each week, from Monday (UTC)"
         MONTH = "month", "Each month (UTC)"
         TOTAL = "total", "In total"
+
+    class Per(models.TextChoices):
+        MEMBER = "member", "member"
+        COST_CENTER = "cost_center", "cost centre"
+        END_USER = "end_user", "end user"
+        MODEL = "model", "model"
+        WORKSPACE = "workspace", "workspace"
+
+    class Mode(models.TextChoices):
+        ENFORCE = "enforce", "Enforce it: refuse the calls that do not fit"
+        ALERT = "alert", "Only alert: announce 50, 80 and 100%, and refuse nothing"
 
     #: Under these periods each run or conversation has the whole amount, so the budget has no total.
     WITHOUT_A_TOTAL = (Period.RUN, Period.CONVERSATION)
@@ -171,10 +183,34 @@ class Budget(Named):
     member = models.CharField(max_length=254, null=True)  # noqa: DJ001
     service_account = models.CharField(max_length=64, null=True)  # noqa: DJ001
     api_key = models.CharField("API key", max_length=100, null=True)  # noqa: DJ001
+    cost_center = models.CharField("cost centre", max_length=64, null=True)  # noqa: DJ001
+    tag = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    #: As its author wrote it, so it is configuration, like an end user that a rule names.
+    end_user = models.CharField(max_length=256, null=True)  # noqa: DJ001
+    #: For a tenant's budget, the one workspace that it covers. Called `workspace` in the API.
+    only_workspace = models.ForeignKey(
+        Workspace, models.PROTECT, null=True, related_name="+", verbose_name="workspace"
+    )
+    mode = models.CharField(max_length=16, choices=Mode, default=Mode.ENFORCE.value, db_default="enforce")
+    #: Called `models` in the API.
+    model_patterns = models.JSONField(default=list, db_default=[])
 
     @property
     def ceiling(self) -> Decimal:
         return Decimal(self.amount)
+
+    @property
+    def has_a_total(self) -> bool:
+        return self.period not in self.WITHOUT_A_TOTAL
+
+    @property
+    def only_alerts(self) -> bool:
+        return self.mode == self.Mode.ALERT
+
+    @property
+    def per_label(self) -> str:
+        """Who or what each has the full amount, such as "cost centre"."""
+        return self.Per(self.per).label if self.per else ""
 
 
 class Counter(Scoped):
@@ -210,7 +246,7 @@ class Alert(Scoped):
     id_prefix = "alr"
 
     budget = models.ForeignKey(Budget, models.CASCADE, related_name="+")
-    #: Identifies the period, the member if each has a share, and the amount, so raising it resets the alerts.
+    #: Identifies the period, the share if there are several, and the amount, so raising it resets the alerts.
     span = models.CharField(max_length=128)
     percent = models.PositiveSmallIntegerField()
 

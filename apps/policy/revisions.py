@@ -7,8 +7,9 @@ from apps.audit.services import SYSTEM, Author
 from apps.core.data.canonical import differ
 from apps.core.errors import not_found
 from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
-from apps.policy.definitions import BUDGETS, LIMITS, RULES, tenant_limits
-from apps.policy.models import Limit, Revision, Rule
+from apps.policy.budget_definitions import BUDGETS
+from apps.policy.definitions import LIMITS, RULES, tenant_limits
+from apps.policy.models import Budget, Limit, Revision, Rule
 from apps.policy.safety import SAFETY
 from apps.tenancy.definitions import Change, Section
 from apps.tenancy.models import Workspace
@@ -113,7 +114,15 @@ def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
         for name, section in document.items()
         if name.endswith("limits")
     }
-    return {**document, **limits, "rules": rules, "safety": {**SAFETY.defaults(), **document["safety"]}}
+    new_in_budgets = {"mode": Budget.Mode.ENFORCE.value, "models": []}
+    budgets = [{**new_in_budgets, **budget} for budget in document.get("budgets", ())]
+    return {
+        **document,
+        **limits,
+        "rules": rules,
+        "budgets": budgets,
+        "safety": {**SAFETY.defaults(), **document["safety"]},
+    }
 
 
 def _by_name(section: Any) -> dict[str, dict[str, Any]]:

@@ -6,12 +6,13 @@ from typing import Any
 
 from django.utils.functional import cached_property
 
+from apps.core.scope import in_workspace
 from apps.egress.policy import EgressPolicy, load_policy
 from apps.policy import holds, meters
-from apps.policy.budgets import Coverage, keys_named
+from apps.policy.budgets import Coverage, binding, keys_named
 from apps.policy.conditions import reads_history
 from apps.policy.definitions import inherited_limits
-from apps.policy.models import Budget, Hold, Limit, Rule
+from apps.policy.models import Hold, Limit, Rule
 from apps.policy.safety import SAFETY, screens_for
 from apps.policy.screening import Screen
 from apps.tenancy.models import Group, Workspace
@@ -48,7 +49,7 @@ def load(workspace: Workspace) -> Policy:
         egress=load_policy(workspace),
         rules=list(Rule.objects.order_by("name")),
         limits=limits,
-        budgets=[Coverage.of(budget) for budget in Budget.objects.order_by("name")],
+        budgets=binding(workspace),
         holds=holds.load(),
         safety=SAFETY.describe(),
         groups=list(Group.objects.order_by("name")),
@@ -59,6 +60,9 @@ def _load_for_calls(workspace: Workspace) -> Policy:
     policy = load(workspace)
     if policy.budgets or policy.limits:
         meters.note_complete_counters()
+    if any(one.budget.is_inherited for one in policy.budgets):
+        with in_workspace(workspace.management_id):
+            meters.note_complete_counters()
     return policy
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from apps.core.loop import offload_unless
 from apps.ledger.charges import Charge
-from apps.ledger.models import Run
 from apps.policy import budgets
 from apps.ports.targets import Target
 
@@ -19,7 +18,7 @@ class Bound(NamedTuple):
 
 
 async def bound(
-    target: Target, arguments: Any, run: Run, covering: Sequence[budgets.Coverage], *, is_quick: bool
+    target: Target, arguments: Any, covering: Sequence[budgets.Claim], *, is_quick: bool
 ) -> Bound:
     async def worst_case_of(one: Target) -> Charge:
         return await offload_unless(is_quick, one.worst_case, arguments)
@@ -30,8 +29,8 @@ async def bound(
     largest = target.within(None)
     worst_case = await worst_case_of(largest)
     most = worst_case.amount or Decimal(0)
-    if budgets.had_ample_room(covering, run, most):
+    if budgets.had_ample_room(covering, most):
         return Bound(largest, worst_case, most)
-    fitted = target.within(await budgets.remainder(covering, run))
+    fitted = target.within(await budgets.remainder(covering))
     worst_case, least = await worst_case_of(fitted), await worst_case_of(target)
     return Bound(fitted, worst_case, (worst_case.amount or Decimal(0)) - (least.amount or Decimal(0)))

@@ -66,7 +66,7 @@ class Clearance:
     #: None if no rule wants an approval.
     ask: ApprovalRequest | None
     limits: Sequence[Limit]
-    budgets: Sequence[budgets.Coverage]
+    budgets: Sequence[budgets.Claim]
     admission: Admission
     #: The workspace as it was read for these gates.
     workspace: Workspace

@@ -31,6 +31,7 @@ from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.loop import compute, in_database, in_turn
 from apps.egress.verdicts import EgressDenied
+from apps.ledger import digest_keys
 from apps.ledger.access import rights
 from apps.ledger.actions.questions import Answered
 from apps.ledger.commit.checks import Check
@@ -42,7 +43,7 @@ from apps.policy.callers import Caller
 from apps.policy.classifier import Classifier
 from apps.policy.deferrals import Deferral
 from apps.policy.meters import CounterGone
-from apps.policy.models import Limit, Rule
+from apps.policy.models import Rule
 from apps.policy.past import Past, past_of
 from apps.policy.screening import Screened
 from apps.policy.snapshot import Policy, present_policy
@@ -120,14 +121,16 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         limit for limit in policy.limits if limit.covers(metered_as) and limit.covers_key(run.key_line)
     ]
     with gate(Gate.BUDGET, revision):
+        if run.end_user:
+            await digest_keys.load()
         # A call that its client runs costs nothing, so even a budget that is spent lets it pass.
         every = [] if call.handover else [*policy.budgets, *budgets.Coverage.set_by_the_caller_of(run)]
-        covering = [coverage for coverage in every if coverage.covers(run)]
+        covering = [claim for coverage in every if (claim := coverage.claim_on(run, call.ref))]
         target, worst_case, surplus = await allowance.bound(
-            target, arguments, run, covering, is_quick=call.is_quick
+            target, arguments, covering, is_quick=call.is_quick
         )
-        for coverage in covering:
-            budgets.require_price(coverage, call.ref, worst_case)
+        for claim in covering:
+            budgets.require_price(claim.budget, call.ref, worst_case)
     with gate(Gate.ADMIT, revision):
         await target.prepare()
         await secrets.scrubber.prepare()
@@ -147,7 +150,7 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
             "wants_approval": [need.rule for need in local.ask.requirements] if local.ask else [],
             "worst_case": worst_case.as_json()["amount"],
             "limits": [limit.name for limit in covering_limits],
-            "budgets": [coverage.budget.name for coverage in covering],
+            "budgets": [claim.budget.name for claim in covering],
         },
     }
     if observed := local.verdict.observed:
@@ -173,12 +176,7 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         local.ask,
         covering_limits,
         covering,
-        Admission(
-            target.effect,
-            decisions,
-            worst_case,
-            any(one.is_daily and one.per == Limit.Per.END_USER for one in covering_limits),
-        ),
+        Admission(target.effect, decisions, worst_case),
         actor.workspace,
         TokenContext(actor.membership, policy.egress, local.secrets),
         surplus=surplus,
@@ -334,10 +332,10 @@ def checks_in_commit(
         return replace(check, judge=judge)
 
     yield Check(_REVISION, (workspace.id,), require_fresh)
-    for coverage in clearance.budgets:
+    for claim in clearance.budgets:
         yield at(
             Gate.BUDGET,
-            budgets.check(coverage, run, day, budgets.exact(worst_case.amount), clearance.surplus, note_left),
+            budgets.check(claim, day, budgets.exact(worst_case.amount), clearance.surplus, note_left),
         )
     for limit in clearance.limits:
         if limit.is_daily:

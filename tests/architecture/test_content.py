@@ -57,7 +57,7 @@ NOT_CONTENT = {
     "ledger.Artifact": "name content_type sha256 path",
     "ledger.Content": "digest",
     "ledger.CostEntry": "source source_kind billing_basis currency quantities price",
-    "ledger.Spend": "end_user_digest key principal_id key_line lineage target",
+    "ledger.Spend": "end_user_digest key principal_id key_line lineage target cost_center groups tags",
     "ledger.TreeSpend": "key lineage",
     "ledger.ConversationSpend": "key key_line lineage",
     "ledger.Part": "first_run_id",
@@ -66,7 +66,8 @@ NOT_CONTENT = {
     "policy.FailingDeployment": "key ref name reason",
     "policy.Limit": "api_key name tools model_patterns",
     "policy.TenantLimits": "limits",
-    "policy.Budget": "name amount per agent workflow group member service_account api_key",
+    "policy.Budget": """name amount per agent workflow group member service_account api_key cost_center tag
+        end_user model_patterns""",
     "policy.Alert": "span",
     "policy.Hold": "target placed_by restore",
     "policy.Safety": "settings",

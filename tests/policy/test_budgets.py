@@ -14,6 +14,7 @@ from tests.support.api import Api
 from tests.support.dialects import use
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.spending import sent_of
 from tests.support.upstream import Answer
 
 ORDER = {"order": "7"}
@@ -28,10 +29,6 @@ def dear_refunds(api):
 
 def budget(api, amount="0.25", **fields):
     return api.post("/budgets", {"name": "cap", "amount": amount, **fields})
-
-
-def sent_of(api, times):
-    return sum(api.invoke("refund", ORDER).is_success for _ in range(times))
 
 
 def test_exactly_what_fits_is_sent_however_many_ask_at_once(api, shop):
@@ -64,7 +61,9 @@ def test_a_new_budget_counts_what_is_spent_and_what_is_in_flight(api, shop, monk
     assert api.invoke("refund", ORDER, key="k").is_success
 
 
-@pytest.mark.parametrize(("period", "days", "room"), [("day", 1, 2), ("month", 31, 2), ("total", 400, 0)])
+@pytest.mark.parametrize(
+    ("period", "days", "room"), [("day", 1, 2), ("week", 7, 2), ("month", 31, 2), ("total", 400, 0)]
+)
 def test_a_period_starts_afresh(workspace, api, period, days, room):
     budget(api, period=period)
     assert sent_of(api, 3) == 2
@@ -188,7 +187,7 @@ def test_each_alert_is_given_once(api):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"amount": "$5"}, {"period": "week"}, {"agent": "nobody"}, {"group": "none"}, {"per": "key"}]
+    "fields", [{"amount": "$5"}, {"period": "year"}, {"agent": "nobody"}, {"group": "none"}, {"per": "key"}]
 )
 def test_a_bad_budget_is_refused_by_field(api, fields):
     assert api.refused("POST", "/budgets", {"name": "b", "amount": 1, **fields})["details"]["field"] in fields

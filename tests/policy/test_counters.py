@@ -18,6 +18,7 @@ from django.utils import timezone
 from apps.core.db import statements
 from apps.ledger.commit import spend, sql
 from apps.ledger.models import Run, Spend, TreeSpend
+from apps.ledger.spend_dimensions import dimensions_of
 from apps.ops import clock
 from apps.policy import counters, meters
 from apps.policy.meters import CounterGone, Meter, Reading, Sums, share_of
@@ -33,8 +34,12 @@ COLUMNS = {
     "principal_id": ["ann", "bob", "ann b"],
     "key_line": ["", "b", "b b"],
     "lineage": ["", "boss", "boss clerk", "Boss"],
+    "cost_center": ["", "sales"],
+    "groups": [[], ["red"], ["blue", "red-2"]],
+    "tags": [[]],
+    "end_user": [""],
 }
-#: Each with a plain statement of what it covers. Some have shapes that no budget has yet, such as a week.
+#: Each with a plain statement of what it covers.
 METERS = {
     Meter(date.min, date.max): lambda call: True,
     Meter(MONDAY, MONDAY): lambda call: call.day == MONDAY,
@@ -45,6 +50,10 @@ METERS = {
     Meter(date.min, date.max, per=("principal_id", "key_line")): lambda call: True,
     Meter(date.min, date.max, per=("lineage",), model_patterns=("f*",)): lambda call: (
         call.target == "model:fast"
+    ),
+    Meter(date.min, date.max, per=("target",), model_patterns=("*",)): lambda call: "model" in call.target,
+    Meter(date.min, date.max, containing=(("groups", ",red,"),), per=("cost_center",)): lambda call: (
+        "red" in call.groups
     ),
     Meter(date.min, date.max, tools=("refund",)): lambda call: call.target == "tool:http:refund",
     Meter(date.min, date.max, containing=(("lineage", "boss"),)): lambda call: "boss" in call.lineage,
@@ -125,7 +134,11 @@ class Traffic:
             share = share_of(getattr(call, column) for column in meter.per)
             expected[share] = expected[share].plus(call.sums)
         assert meter.by_share() == expected
-        caller = self._caller()
+        largest = meter.largest_share()
+        assert (largest[1].amount if largest else 0) == max(
+            (one.amount for one in expected.values()), default=0
+        )
+        caller = dimensions_of(self._caller(), "model:fast")
         try:
             total = (reading := Reading(meter, caller)).total(reading.query.all(*reading.parameters))
         except CounterGone:
@@ -210,7 +223,7 @@ def test_a_call_whose_counter_has_gone_is_judged_without_it(workspace, api, no_c
 
 def work_to_read(meter, run):
     """SQLite's instructions, or PostgreSQL's pages."""
-    reading = Reading(meter, run)
+    reading = Reading(meter, dimensions_of(run))
     text, values, _ = reading.query.statement(reading.parameters, list)
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":

@@ -16,9 +16,9 @@ from apps.policy.detectors import KINDS
         ),
         (
             "policy/budget",
-            {"amount": "2.50", "period": "day", "agent": "support"},
+            {"amount": "2.50", "period": "day", "agent": "support", "mode": "alert", "models": "f*\nslow"},
             "budgets",
-            {"amount": "2.5", "period": "day", "agent": "support", "group": None},
+            {"amount": "2.5", "period": "day", "agent": "support", "group": None, "models": ["f*", "slow"]},
         ),
         (
             "notifications/webhook",

@@ -301,7 +301,7 @@ def _(row: Targeted) -> Effects:
 
 @_effects_of_removing.register
 def _(row: Budget) -> Effects:
-    if row.period in Budget.WITHOUT_A_TOTAL:
+    if not row.has_a_total:
         return _OF_POLICY, {"Open runs that it caps": sum(map(Coverage.of(row).covers, _open_runs()))}
     return _OF_POLICY, {"Spent under it in this period": f"${money.as_text(Coverage.of(row).usage().spent)}"}
 

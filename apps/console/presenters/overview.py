@@ -26,7 +26,7 @@ def notices(actor: Actor) -> list[Notice]:
     found = [
         *_waiting_for_people(actor),
         *stuck.now(actor),
-        *refusals.by_budgets(),
+        *refusals.by_budgets(actor.workspace),
         *refusals.by_limits(actor.workspace),
         *_unreachable(actor),
         *attention.matters(),

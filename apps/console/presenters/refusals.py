@@ -15,9 +15,9 @@ from apps.ledger.decisions import Gate
 from apps.ledger.models import Run, Step
 from apps.llm.models import Model
 from apps.observe.metrics import budget_forecast
-from apps.policy.budgets import Coverage
+from apps.policy.budgets import binding
 from apps.policy.definitions import inherited_limits
-from apps.policy.models import Budget, Limit
+from apps.policy.models import Limit
 from apps.tenancy.models import Workspace
 from apps.tools.models import Tool
 
@@ -33,28 +33,36 @@ class _Refusal(NamedTuple):
     principal: str
     target: str
     code: str
+    is_inherited: bool
 
 
-def by_budgets() -> Iterator[Notice]:
+def by_budgets(workspace: Workspace) -> Iterator[Notice]:
     """Also warns of a budget that is nearly spent, before it refuses anything."""
     refusals, today = _recent(Gate.BUDGET), timezone.now().date()
     percents = {one.budget.id: one.percent for one in budget_forecast.of_budgets()}
-    for budget in Budget.objects.order_by("name"):
+    for coverage in binding(workspace):
+        budget, title = coverage.budget, f"The budget {coverage.budget}"
         url, percent = reverse("admin:policy_budget_change", args=[budget.id]), percents.get(budget.id)
-        found = [one for one in refusals[budget.name] if one.at >= budget.updated_at]
+        if budget.is_inherited:
+            title, url = f"The tenant's budget {budget}", reverse("admin:policy_budget_changelist")
+        found = [
+            one
+            for one in refusals[budget.name]
+            if one.at >= budget.updated_at and one.is_inherited == budget.is_inherited
+        ]
         unpriced = [one for one in found if one.code == Code.PRICE_REQUIRED]
-        first_day = Coverage(budget, (), None, None).first_day(today)
+        first_day = coverage.first_day(today)
         if over := [one for one in found if one.code != Code.PRICE_REQUIRED and one.at.date() >= first_day]:
             spent = "" if percent is None else f"It is {percent}% spent. "
             text = f" is refusing {_whose(over)} {spent}A call is sent only if its worst case fits."
-            yield Notice(f"The budget {budget}", url, text, "error")
+            yield Notice(title, url, text, "error")
         elif percent is not None and percent >= 80:
             tone = "error" if percent >= 100 else "warning"
-            yield Notice(f"The budget {budget}", url, f" is {percent}% spent.", tone)
+            yield Notice(title, url, f" is {percent}% spent.", tone)
         if unpriced := _not_changed_since(unpriced):
             targets = ", ".join(sorted({one.target for one in unpriced}))
             text = f" is refusing {_whose(unpriced)} No price is known for {targets}."
-            yield Notice(f"The budget {budget}", url, text, "error")
+            yield Notice(title, url, text, "error")
 
 
 def by_limits(workspace: Workspace) -> Iterator[Notice]:
@@ -90,7 +98,8 @@ def _recent(gate: Gate) -> defaultdict[str, list[_Refusal]]:
         "decisions", "created_at", "ended_at", "run__principal", "target"
     )[:_MOST_READ]:
         if name := (refusal := decisions.get("refusal", {})).get(gate.value):
-            found[str(name)].append(_Refusal(ended_at or created_at, principal, target, refusal["code"]))
+            at, is_inherited = ended_at or created_at, refusal.get("inherited", False)
+            found[str(name)].append(_Refusal(at, principal, target, refusal["code"], is_inherited))
     return found
 
 

@@ -89,7 +89,7 @@ def _policy_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
             for need in approval.requirements if approval and not approval.is_of_a_node else ():
                 yield from _change(Rule.lookup(need["rule"]))
         case Code.BUDGET_EXCEEDED | Code.RATE_LIMITED if "budget" in cause:
-            yield from _change(Budget.lookup(cause.get("budget", "")))
+            yield from _change(None if cause.get("inherited") else Budget.lookup(cause["budget"]))
         case Code.RATE_LIMITED if name := cause.get("limit"):
             yield from _change(Limit.lookup(name))
             if actor.is_instance_admin and name in map(str, inherited_limits(actor.workspace.tenant_id)):

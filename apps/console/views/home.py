@@ -23,6 +23,7 @@ from apps.ledger.statuses import Status
 from apps.observe.metrics import budget_forecast, run_counts, summaries
 from apps.observe.metrics.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
 from apps.observe.runs.filters import narrow
+from apps.policy.models import Budget
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import ServiceAccount
 from apps.tenancy.pages import actor_of
@@ -175,7 +176,9 @@ def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
     filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
-    member = one.principal_id or (account.member.user_id if account else budget.member)
+    member = (one.share if budget.per == Budget.Per.MEMBER else "") or (
+        account.member.user_id if account else budget.member
+    )
     return _runs_url(
         {
             **filters,

@@ -11,9 +11,7 @@ from django.utils import timezone
 from apps.core.data.canonical import digest
 from apps.ledger.charges import Charge
 from apps.ledger.models import ConversationSpend, Run, Spend, TreeSpend
-
-#: The columns that `Spend` copies from the run. A budget can filter or divide by any of them.
-DIMENSIONS = ("workspace_id", "principal_id", "key_line", "lineage")
+from apps.ledger.spend_dimensions import dimensions_of
 
 _PROCESS = os.urandom(8).hex()
 
@@ -31,17 +29,14 @@ class Reservation:
         return cls(Charge.from_json(data["worst_case"]), data["spend_key"])
 
 
-def reserving(run: Run, target: str, worst_case: Charge, *, calls: int, by_end_user: bool = False) -> Spend:
+def reserving(run: Run, target: str, worst_case: Charge, *, calls: int) -> Spend:
     """Returns an unsaved `Spend` that reserves the worst case.
 
     It is inserted, or added to the existing row with its key.
     """
-    parts = {name: getattr(run, name) for name in DIMENSIONS}
-    parts |= {"end_user_digest": run.end_user_digest} if by_end_user else {}
-    day = timezone.now().date()
+    parts, day = dimensions_of(run, target), timezone.now().date()
     reserved = {"reserved": worst_case.amount or Decimal(0), "reserved_tokens": worst_case.tokens}
-    key = digest([parts, target, str(day), _PROCESS])
-    return Spend(key=key, day=day, target=target, calls=calls, **reserved, **parts)
+    return Spend(key=digest([parts, str(day), _PROCESS]), day=day, calls=calls, **reserved, **parts)
 
 
 def settling(reservation: Reservation, charge: Charge) -> Spend:

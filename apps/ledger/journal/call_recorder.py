@@ -45,7 +45,17 @@ State = ToolCall.State
 #: Hooks that higher apps add, called in the commit that abandons a step which awaited approval.
 when_abandoned: list[Callable[[Step], None]] = []
 
-_CAUSES: Final = ("host", "port", "rule", "limit", "budget", "hold_id", "approval_id", "secret_id")
+_CAUSES: Final = (
+    "host",
+    "port",
+    "rule",
+    "limit",
+    "budget",
+    "inherited",
+    "hold_id",
+    "approval_id",
+    "secret_id",
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +63,6 @@ class Admission:
     effect: str
     decisions: Decisions
     worst_case: Charge
-    #: A daily limit for each end user covers the call.
-    counts_end_user: bool = False
 
     def with_approval(self, approval_id: str) -> "Admission":
         decisions: Decisions = {**self.decisions, "approval": {"id": approval_id}}
@@ -219,11 +227,7 @@ class CallRecorder:
         where = {"deployment": name} if (name := admission.decisions.get("deployment")) else {}
         attempts = [*self.step.attempts, {"started_at": now.isoformat(), **where}]
         commit.spend = spend = commit_spend.reserving(
-            self.run,
-            self.metered_as,
-            admission.worst_case,
-            calls=int(not self.is_continuation),
-            by_end_user=admission.counts_end_user,
+            self.run, self.metered_as, admission.worst_case, calls=int(not self.is_continuation)
         )
         self._set_passed(commit, admission.decisions)
         commit.set(

@@ -60,7 +60,7 @@ class Part(Scoped):
 
 
 class DigestKey(Scoped):
-    """The workspace's key for the digests by which conversations are recognised."""
+    """The workspace's key for the digests by which conversations and end users are recognised."""
 
     id_prefix = "dgk"
 

@@ -59,8 +59,11 @@ class Spend(Scoped):
     key_line = models.CharField(max_length=40, blank=True)
     lineage = models.TextField(blank=True)
     target = models.CharField(max_length=254)
-    #: Set only under a daily limit for each end user, since it takes a row for each of them.
     end_user_digest = models.CharField(max_length=32, blank=True, db_default="", default="")
+    cost_center = models.CharField(max_length=64, blank=True, db_default="", default="")
+    #: Each name stands between commas, as in ",red,blue,".
+    groups = models.TextField(blank=True, db_default="", default="")
+    tags = models.TextField(blank=True, db_default="", default="")
 
     calls = models.BigIntegerField(default=0)
     tokens = models.BigIntegerField(default=0)

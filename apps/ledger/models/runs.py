@@ -233,11 +233,6 @@ class Run(Work, Leased):
         return self.is_direct and self.name.startswith(CLIENT_TOOL_PREFIX)
 
     @property
-    def end_user_digest(self) -> str:
-        """Stands for the end user where content may not be. It is never empty."""
-        return keyring.digests(f"{self.workspace_id} {self.end_user}".encode(errors="replace"))[0][:32]
-
-    @property
     def spending_thread_id(self) -> str:
         """The conversation that a budget for each conversation charges it to, or "" if it is in none."""
         return self.root_thread_id if self.depth else self.conversation_id or self.thread_id or ""

@@ -1,14 +1,13 @@
 """How much of each budget is spent, and a forecast for the end of its period."""
 
-import calendar
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 from django.utils import timezone
 
-from apps.policy.budgets import Coverage, exact
+from apps.policy.budgets import Coverage, days_of, exact
 from apps.policy.models import Budget
 
 #: No forecast is made until this share of the period has passed.
@@ -18,13 +17,13 @@ _MIN_ELAPSED_SHARE = 0.05
 @dataclass(frozen=True)
 class BudgetUsage:
     budget: Budget
-    #: For a per-member budget, the amount of the member who has spent most.
+    #: For a budget with `per`, the amount of the share that has spent most.
     spent: Decimal
     since: datetime | None
     #: The share of its period that has passed.
     elapsed: float | None
-    #: For a per-member budget, the member who has spent most.
-    principal_id: str = ""
+    #: For a budget with `per`, that share.
+    share: str = ""
 
     @property
     def percent(self) -> int:
@@ -54,9 +53,9 @@ def of_budgets(hidden_subjects: Collection[str] = ()) -> list[BudgetUsage]:
 def _burn(coverage: Coverage) -> BudgetUsage:
     budget, now = coverage.budget, timezone.now()
     shares = coverage.spent_by_share().items()
-    principal_id, spent = max(shares, key=lambda share: share[1], default=("", exact(0)))
+    share, spent = max(shares, key=lambda one: one[1], default=("", exact(0)))
     if budget.period == Budget.Period.TOTAL:
-        return BudgetUsage(budget, spent, None, None, principal_id)
-    since = datetime.combine(coverage.first_day(now.date()), time(), UTC)
-    days = 1 if budget.period == Budget.Period.DAY else calendar.monthrange(now.year, now.month)[1]
-    return BudgetUsage(budget, spent, since, (now - since).total_seconds() / (days * 86400), principal_id)
+        return BudgetUsage(budget, spent, None, None, share)
+    first, last = days_of(budget.period, now.date())
+    since = datetime.combine(first, time(), UTC)
+    return BudgetUsage(budget, spent, since, (now - since) / (last - first + timedelta(days=1)), share)

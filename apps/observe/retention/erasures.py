@@ -24,6 +24,7 @@ from apps.ledger.models import Run
 from apps.observe.models import Erasure
 from apps.observe.retention import eraser, labels, near_matches, parts, still_needed
 from apps.observe.retention.batches import BATCH, bounded
+from apps.policy import counters
 from apps.tenancy import submissions
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
@@ -117,6 +118,8 @@ def carry_out(erasure: Erasure) -> Iterator[None]:
         waiting.update(left.values_list("id", flat=True))
     for kind in () if erasure.run_id else copies.registered:
         kind.erase_labels(whose, erasure.salt)
+    if erasure.end_user and not waiting:
+        counters.forget_end_user(erasure.end_user)
     near = near_matches.runs_of_similar(erasure.end_user) if erasure.end_user and not found else []
     examples = {
         "waiting": sorted(waiting)[:MOST_EXAMPLES],

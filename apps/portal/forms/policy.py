@@ -6,14 +6,13 @@ from apps.console.forms.base import RowForm, SectionForm
 from apps.console.forms.derived import Derived
 from apps.core.data.text import split_at_commas, with_commas
 from apps.core.forms import Column, Lines, Rows, in_order_of
-from apps.ledger.models import Subject
 from apps.llm.models import Model
 from apps.policy import definitions, safety
 from apps.policy.detectors import KINDS
-from apps.policy.models import Budget, Limit
+from apps.policy.models import Limit
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
-from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
+from apps.tenancy.models import Membership
 from apps.tools.models import ClientTool, Tool
 
 _ACTIONS = [(action, action.capitalize()) for action in ("observe", "redact", "block", "off")]
@@ -115,36 +114,6 @@ class TenantLimitsForm(RowForm):
         ]
         definitions.replace_tenant_limits(self.actor, self.actor.workspace.tenant, {"limits": limits})
         return self.row
-
-
-class BudgetForm(SectionForm):
-    section = definitions.BUDGETS
-    groups = [
-        ("", ["name", "amount", "period", "per"]),
-        ("Only for", ["agent", "workflow", "group", "member", "service_account", "api_key"]),
-    ]
-
-    amount = Derived(help_text="In USD. What the period has already spent counts.")
-    period = Derived(labels=Budget.Period)
-    per = Derived(label="Shared", blank="One amount for all", labels={"member": "Each member has their own"})
-    agent = Derived(widget=forms.Select, help_text="With all that it calls.")
-    workflow = Derived(widget=forms.Select, help_text="With all that it calls.")
-    group = Derived()
-    member = Derived(widget=forms.Select)
-    service_account = Derived()
-    api_key = Derived(label="API key", widget=forms.Select, help_text="Every key of that name.")
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        found: dict[str, Any] = {
-            **{kind: Subject.present().filter(kind=kind) for kind in ("agent", "workflow")},
-            "group": Group.objects.all(),
-            "member": member_addresses(),
-            "service_account": ServiceAccount.objects.all(),
-            "api_key": ApiKey.objects.all(),
-        }
-        for field, rows in found.items():
-            self.offer(field, {*map(str, rows), self.initial.get(field)} - {None}, blank="Any")
 
 
 class SafetyForm(RowForm):

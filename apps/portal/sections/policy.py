@@ -11,7 +11,6 @@ from apps.approvals.services import NoteSerializer
 from apps.console import confirmations
 from apps.console.presenters import consequences
 from apps.core.bounded import work
-from apps.core.data import money
 from apps.core.data.text import storable
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError
@@ -22,10 +21,8 @@ from apps.llm.models import Model
 from apps.manifests import apply
 from apps.ops.backup import review
 from apps.policy import backtests, holds, host_requests, revisions
-from apps.policy.budgets import Coverage
 from apps.policy.definitions import inherited_limits, tenant_limits
 from apps.policy.models import (
-    Budget,
     Hold,
     HostRequest,
     Limit,
@@ -80,36 +77,6 @@ class TenantLimitsAdmin(TenantAdmin):
         return self.edit(
             request, tenant_limits(actor_of(request).workspace.tenant_id), "Tenant limits", purpose=purpose
         )
-
-
-@admin.register(Budget)
-class BudgetAdmin(BacktestedAdmin):
-    level = Level.BOTH
-    purpose = "No call is sent unless its worst case fits every budget that covers it."
-    row_form = policy.BudgetForm
-    list_display = ("name", "covers", "allows", "spent")
-
-    def covers(self, budget: Budget) -> str:
-        parts = [
-            f"{kind} {name}"
-            for kind in ("agent", "workflow", "group", "member", "service_account", "api_key")
-            if (name := getattr(budget, kind))
-        ]
-        return (
-            ", ".join(parts).replace("api_key", "key", 1).replace("service_account", "service account", 1)
-            or "the workspace"
-        )
-
-    def allows(self, budget: Budget) -> str:
-        period = "in total" if budget.period == Budget.Period.TOTAL else f"a {budget.period}"
-        return f"${budget.amount} {period}" + (", for each member" if budget.per else "")
-
-    def spent(self, budget: Budget) -> str:
-        if budget.period in Budget.WITHOUT_A_TOTAL:
-            return ""
-        spent = Coverage.of(budget).usage().spent
-        share = " by all" if budget.per else f" ({spent / budget.ceiling:.0%})" if budget.ceiling else ""
-        return f"${money.as_text(spent)}{share}"
 
 
 @admin.register(Safety)

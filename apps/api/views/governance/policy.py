@@ -20,6 +20,7 @@ from apps.core.errors import Invalid
 from apps.manifests import apply
 from apps.ops.backup import review
 from apps.policy import definitions, holds, host_requests, observations, revisions
+from apps.policy.budget_definitions import BUDGETS
 from apps.policy.models import Hold, HostRequest, Revision
 from apps.policy.safety import SAFETY
 from apps.tenancy.levels import Level
@@ -48,7 +49,7 @@ class LimitViewSet(SectionViewSet):
 
 class BudgetViewSet(SectionViewSet):
     level = Level.BOTH
-    section = definitions.BUDGETS
+    section = BUDGETS
 
 
 class TenantLimitsView(TenantSettingView):
