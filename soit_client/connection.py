@@ -73,13 +73,16 @@ class Connection:
 
     def send(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response:
         """Raises unless the reply is a success."""
+        return self._checked(self.send_unchecked(request, stream=stream))
+
+    def send_unchecked(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response:
         try:
             response = self._http.send(request, stream=stream)
             if not response.is_success:
                 response.read()
         except httpx.HTTPError as error:
             raise self._unreachable(error) from None
-        return self._checked(response)
+        return response
 
     def call(self, request: httpx.Request) -> Operation[Any]:
         """Sends one request, and returns the JSON of its reply."""

@@ -119,6 +119,7 @@ INSTALLED_APPS = [
     "apps.outbox",
     "apps.accounts",
     "apps.tenancy",
+    "apps.authserver",
     "apps.secrets",
     "apps.egress",
     "apps.ledger",

@@ -1,9 +1,10 @@
 from allauth.account import views as account
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 
-from apps.console.views.accounts import connections, invitations, security, sign_in
+from apps.authserver import endpoints as oauth
+from apps.console.views.accounts import app_consent, connections, invitations, security, sign_in
 from apps.core.http import responses
 from apps.ops import health, prometheus
 
@@ -29,6 +30,14 @@ urlpatterns = [
     path("accounts/<provider_id>/login/", sign_in.to_provider, name="openid_connect_login"),
     path("accounts/<provider_id>/callback/", sign_in.from_provider, name="openid_connect_callback"),
     path("invitations/<token>", invitations.accept, name="invitation"),
+    path(".well-known/oauth-authorization-server", oauth.server_metadata),
+    re_path(r"^\.well-known/oauth-protected-resource(?P<path>/.*)?$", oauth.resource_metadata),
+    path("oauth/register", oauth.register),
+    path("oauth/authorize", app_consent.authorize),
+    path("oauth/device-authorization", oauth.device_authorization),
+    path("oauth/token", oauth.token),
+    path("oauth/revoke", oauth.revoke),
+    path("device", app_consent.device),
     path("oauth/callback", connections.callback, name="oauth_callback"),
     path("client-metadata.json", connections.client_metadata, name="oauth_client"),
     path("health/live", health.live),

@@ -96,8 +96,16 @@ class Method(models.TextChoices):
     SSO = "sso", "Single sign-on"
 
 
+class TokenScope(models.TextChoices):
+    """What a sign-in's tokens may do. All but `ACCOUNT` are limited to one membership."""
+
+    ACCOUNT = "account", "Do all that the person can"
+    RUN = "run", "Call models, tools and agents"
+    MCP = "mcp", "Call tools and agents over MCP"
+
+
 class SignIn(Row):
-    """One sign-in. Its tokens and its cookie work only while it is live."""
+    """One sign-in, by a person or by an app for them. Its tokens and its cookie work only while it lives."""
 
     id_prefix = "ses"
 
@@ -116,6 +124,19 @@ class SignIn(Row):
     last_refresh_id = models.CharField(max_length=40, blank=True, default="", db_default="")
     address = models.CharField(max_length=64, blank=True)
     user_agent = models.CharField(max_length=256, blank=True)
+    scope = models.CharField(
+        max_length=16, choices=TokenScope, default=TokenScope.ACCOUNT.value, db_default="account"
+    )
+    #: For an app, the sign-in that let it in. Revoking that one revokes this one.
+    parent_id = models.CharField(max_length=40, blank=True, default="", db_default="")
+    client_id = models.CharField(max_length=40, blank=True, default="", db_default="")
+    #: The app's name, as it gave it.
+    app = models.CharField(max_length=100, blank=True, default="", db_default="")
+    #: The membership that a limited sign-in acts as. Whoever leaves and joins again has another.
+    member_id = models.CharField(max_length=40, blank=True, default="", db_default="")
+    workspace_id = models.CharField(max_length=40, blank=True, default="", db_default="")
+    #: If set, its tokens work only at this MCP server's own address.
+    mcp_server = models.CharField("MCP server", max_length=64, blank=True, default="", db_default="")
 
     class Meta:
         verbose_name = "session"
@@ -125,7 +146,15 @@ class SignIn(Row):
 
     @property
     def device(self) -> str:
-        return device_of(self.user_agent)
+        return f"App: {self.app}" if self.app else device_of(self.user_agent)
+
+    @property
+    def may(self) -> str:
+        return f"Call the tools of {self.mcp_server}" if self.mcp_server else self.get_scope_display()
+
+    @property
+    def is_limited(self) -> bool:
+        return self.scope != TokenScope.ACCOUNT
 
 
 class InstanceSignIn(SignIn):
@@ -142,6 +171,16 @@ class RefreshToken(Row):
     sign_in = models.ForeignKey(SignIn, models.CASCADE, related_name="refresh_tokens")
     token_hash = models.CharField(max_length=64, unique=True)
     used_at = models.DateTimeField(null=True)
+
+
+class AccessToken(Row):
+    """A limited sign-in's access token. Those of other sign-ins are signed, and not stored."""
+
+    id_prefix = "atk"
+
+    sign_in = models.ForeignKey(SignIn, models.CASCADE, related_name="access_tokens")
+    token_hash = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField(db_index=True)
 
 
 class Ticket(Row):

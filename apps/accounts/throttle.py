@@ -43,6 +43,10 @@ CODES = Kind("code", {5 * MINUTE: 5, DAY: 30}, {5 * MINUTE: 100})
 TOKENS = Kind("token", {5 * MINUTE: 20}, {5 * MINUTE: 100})
 RESETS = Kind("reset", {HOUR: 5}, {HOUR: 100})
 VERIFICATIONS = Kind("verification", {HOUR: 5}, {HOUR: 100})
+REGISTRATIONS = Kind("app registration", {}, {5 * MINUTE: 100, DAY: 2000})
+DEVICE_REQUESTS = Kind("device request", {}, {5 * MINUTE: 100})
+DEVICE_CODES = Kind("device code", {5 * MINUTE: 10, DAY: 50}, {5 * MINUTE: 100})
+CONSENTS = Kind("consent", {HOUR: 60, DAY: 200}, {5 * MINUTE: 1000})
 
 
 @contextmanager

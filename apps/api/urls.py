@@ -100,6 +100,7 @@ urlpatterns = [
     path("me/password", accounts.PasswordView.as_view()),
     path("me/mfa", accounts.FactorView.as_view()),
     path("me/closure", accounts.ClosureView.as_view()),
+    path("me/tokens", accounts.AgentTokenView.as_view()),
     path("me/leave", members.LeaveView.as_view()),
     path("sign-in-policy", workspaces.SignInPolicyView.as_view()),
     path("invitations/accept", members.AcceptInvitationView.as_view()),

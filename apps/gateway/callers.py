@@ -42,8 +42,8 @@ def headers_of(scope: Message) -> Headers:
 
 def authorization_in(authorization: str, api_key: str) -> str:
     """Anthropic's clients send X-Api-Key, some beside an unrelated Authorization."""
-    is_ours = api_key.startswith(f"{identity.KEY_PREFIX}_")
-    return f"Bearer {api_key}" if is_ours or (api_key and not authorization) else authorization
+    is_the_one = identity.is_ours(api_key) or (api_key and not authorization)
+    return f"Bearer {api_key}" if is_the_one else authorization
 
 
 def has_credential(headers: Headers) -> bool:
@@ -67,9 +67,9 @@ def forget(headers: Headers) -> None:
     _names.pop(_hash_of(headers), None)
 
 
-async def identify(headers: Headers) -> str | None:
+async def identify(headers: Headers, path: str) -> str | None:
     """The id of the request's workspace, or of its user if that has none. None for a stranger."""
-    credential = await _credential_in(headers)
+    credential = await _credential_in(headers, path)
     if credential is None:
         forget(headers)
         return None
@@ -90,14 +90,14 @@ def stranger_at(address: str) -> str:
     return Client(address).network
 
 
-async def _credential_in(headers: Headers) -> Credential | None:
+async def _credential_in(headers: Headers, path: str) -> Credential | None:
     workspace = storable(_text(headers, b"x-workspace"))
     authorization = _text(headers, b"authorization")
     for header in dict.fromkeys(
         [authorization_in(authorization, _text(headers, b"x-api-key")), authorization]
     ):
         with suppress(SoitError):
-            return await identity.read_authorization(header, workspace)
+            return await identity.read_authorization(header, workspace, path=path)
     if session_key := parse_cookie(_text(headers, b"cookie")).get(settings.SESSION_COOKIE_NAME):
         with suppress(SoitError):
             return await in_database(from_session, SessionStore(session_key), workspace, is_use=False)

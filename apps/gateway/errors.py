@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.authserver import discovery
 from apps.core.errors import Code, SoitError
 from apps.core.http.request_context import request_id
 from apps.core.http.responses import error_body
@@ -40,8 +41,7 @@ async def answer(exchange: Exchange, error: SoitError, shape: Shape) -> None:
     if not _is_retryable(error):
         headers["X-Should-Retry"] = "false"
     if status == HTTPStatus.UNAUTHORIZED:
-        was_tried = "Authorization" in exchange.headers
-        headers["WWW-Authenticate"] = 'Bearer realm="soit"' + (', error="invalid_token"' if was_tried else "")
+        headers["WWW-Authenticate"] = discovery.challenge_for(exchange.request)
     is_anthropic = shape is as_openai and "Anthropic-Version" in exchange.headers
     await exchange.answer((as_anthropic if is_anthropic else shape)(error), status)
 

@@ -61,7 +61,8 @@ class Exchange:
         key = self.headers.get("X-Api-Key", "").strip()
         authorization = authorization_in(self.headers.get("Authorization", ""), key)
         workspace = storable(self.headers.get("X-Workspace", "").strip())
-        return (await identity.read_authorization(authorization, workspace)).require_actor()
+        credential = await identity.read_authorization(authorization, workspace, path=self.request.path)
+        return credential.require_actor()
 
     async def json(self) -> Any:
         body = await self._read()

@@ -108,7 +108,7 @@ async def _name_of(scope: Message, headers: callers.Headers) -> str | None:
     async with load.request_of(remembered or f"unchecked {callers.stranger_at(address)}"):
         # A key notes where it was last used from.
         with request_context.setting(request_context.client, Client(address)):
-            return await callers.identify(headers)
+            return await callers.identify(headers, scope["path"])
 
 
 def _limit_for_a_stranger(path: str) -> bodies.Limit | None:

@@ -9,6 +9,7 @@ from functools import wraps
 from django.db import close_old_connections, connection
 
 from apps.accounts import sweeper as account_sweeper
+from apps.authserver import sweeper as app_sweeper
 from apps.core.db import leases, outages, stalls
 from apps.core.telemetry import metrics
 from apps.evals import scheduler
@@ -64,6 +65,7 @@ JOBS: list[Callable[[], object]] = [
         _once_a_minute,
         [
             account_sweeper.sweep,
+            app_sweeper.sweep,
             invitations.sweep,
             account_closure.finish_closures,
             consent.sweep,

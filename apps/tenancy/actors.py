@@ -4,11 +4,31 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from apps.accounts import sessions
+from apps.accounts.models import TokenScope
 from apps.core.errors import Code, SoitError
 from apps.core.scope import ScopeError, current_workspace_id
 from apps.tenancy.levels import not_here
 from apps.tenancy.models import ApiKey, Membership, Workspace
-from apps.tenancy.roles import ROLE_ACTIONS, SCOPE_ACTIONS, Action
+from apps.tenancy.roles import ROLE_ACTIONS, SCOPE_ACTIONS, Action, Scope
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Where the tokens of a limited sign-in are accepted."""
+
+    scope: str
+    mcp_server: str = ""
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        if self.scope == TokenScope.RUN:
+            return "/v1", "/mcp"
+        return (f"/mcp/{self.mcp_server}" if self.mcp_server else "/mcp",)
+
+    def covers(self, path: str) -> bool:
+        if self.scope == TokenScope.RUN and path == "/api/v1/me":
+            return True
+        return any(path == root or path.startswith(f"{root}/") for root in self.roots)
 
 
 @dataclass(frozen=True)
@@ -18,6 +38,8 @@ class Actor:
     membership: Membership
     api_key: ApiKey | None = None
     sign_in_id: str = ""
+    #: Set for an app's limited sign-in, which may do no more than a key with the `run` scope.
+    audience: Audience | None = None
 
     @property
     def workspace(self) -> Workspace:
@@ -53,6 +75,13 @@ class Actor:
         return (self.api_key.cost_center if self.api_key else "") or self.membership.cost_center
 
     @property
+    def scopes(self) -> list[str] | None:
+        """What narrows the role, or None if nothing does."""
+        if self.audience:
+            return [Scope.RUN]
+        return self.api_key.scopes if self.api_key else None
+
+    @property
     def is_service(self) -> bool:
         return self.membership.user.is_service
 
@@ -77,6 +106,8 @@ class Actor:
 
     def require_scope(self, action: Action) -> None:
         if not self.in_scope(action):
+            if self.audience:
+                raise SoitError(Code.FORBIDDEN, f"An app's token may not {action.value}. Sign in to do that.")
             scope = next(name for name, actions in SCOPE_ACTIONS.items() if action in actions)
             raise SoitError(
                 Code.FORBIDDEN, f"This key may not {action.value}. Use one with the {scope} scope."
@@ -96,7 +127,7 @@ class Actor:
     @property
     def is_instance_admin(self) -> bool:
         # A key belongs to one workspace, so it never carries powers over the others.
-        return self.membership.user.is_instance_admin and self.api_key is None
+        return self.membership.user.is_instance_admin and self.api_key is None and self.audience is None
 
     def key_allows(self, ref: str) -> bool:
         if self.api_key is None:
@@ -110,4 +141,4 @@ class Actor:
         return any(one.startswith(prefix) for one in (self.api_key and self.api_key.allowed_tools) or ())
 
     def in_scope(self, action: Action) -> bool:
-        return self.api_key is None or any(action in SCOPE_ACTIONS[scope] for scope in self.api_key.scopes)
+        return (scopes := self.scopes) is None or any(action in SCOPE_ACTIONS[scope] for scope in scopes)

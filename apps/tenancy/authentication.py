@@ -33,7 +33,7 @@ class TokenOrCookie(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Credential] | None:
         workspace = request.headers.get("X-Workspace", "").strip()
         if header := request.headers.get("Authorization"):
-            credential = identity.from_authorization(header, workspace)
+            credential = identity.from_authorization(header, workspace, path=request.path)
             return credential.user, credential
         if (cookie := from_session(request.session, workspace)) is None:
             return None

@@ -1,6 +1,7 @@
 """From a credential to an actor, in one read that also brings the workspace's revision."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from django.conf import settings
 from django.db.models import F, Q, QuerySet
@@ -9,8 +10,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts import sessions
-from apps.accounts.models import Method, User, is_live, live_sign_ins
-from apps.accounts.tokens import sign_in_named_by
+from apps.accounts.models import Method, SignIn, TokenScope, User, is_live, live_sign_ins
+from apps.accounts.tokens import LIMITED_PREFIX, sign_in_named_by
 from apps.core.crypto.tokens import hash_token
 from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery, UnscopedCompiledQuery
@@ -18,12 +19,13 @@ from apps.core.errors import Code, SoitError, not_found
 from apps.core.http.request_context import client
 from apps.core.loop import from_snapshots, in_database, require_a_thread
 from apps.core.scope import unscoped
-from apps.tenancy.actors import Actor
+from apps.tenancy.actors import Actor, Audience
 from apps.tenancy.models import ApiKey, Membership
 
 KEY_PREFIX = "soit"
 
 _SIGN_IN_COLUMNS = ("method", "last_active_at", "idle_minutes")
+_APP_COLUMNS = (*_SIGN_IN_COLUMNS, "id", "scope", "mcp_server")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Credential:
 
     user: User
     actor: Actor | None
+    #: Empty for a key and for an app's limited sign-in, which cannot act on the account.
     sign_in_id: str = ""
     workspace_asked: str = ""
     method: str = ""
@@ -57,19 +60,29 @@ class Credential:
         raise SoitError(Code.FORBIDDEN, "You are not a member of any workspace. Ask an owner to invite you.")
 
 
-def from_authorization(header: str, workspace: str = "") -> Credential:
-    if not _is_key(token := _token_in(header)):
+def from_authorization(header: str, workspace: str = "", *, path: str = "") -> Credential:
+    """`path` is where the request went. Without it, no app's token is accepted."""
+    if _is_limited(token := _token_in(header)):
+        return _of_app(_APP_BY_TOKEN.all(hash_token(token)), workspace, path)
+    if not _is_key(token):
         return from_sign_in(sign_in_named_by(token), workspace)
     return _of_key(_actor_of_key(_KEY_BY_HASH.all(hash_token(token))), workspace)
 
 
-async def read_authorization(header: str, workspace: str) -> Credential:
+async def read_authorization(header: str, workspace: str, *, path: str) -> Credential:
     """As `from_authorization`, for the event loop."""
-    if not _is_key(token := _token_in(header)):
+    if _is_limited(token := _token_in(header)):
+        return await from_snapshots(_of_app, await read(_APP_BY_TOKEN, hash_token(token)), workspace, path)
+    if not _is_key(token):
         return await in_database(from_authorization, header, workspace)
     return await from_snapshots(
         _of_key, _actor_of_key(await read(_KEY_BY_HASH, hash_token(token))), workspace
     )
+
+
+def is_ours(token: str) -> bool:
+    """Whether this looks like one of our keys, or like an app's token."""
+    return _is_key(token) or _is_limited(token)
 
 
 def _token_in(header: str) -> str:
@@ -81,6 +94,38 @@ def _token_in(header: str) -> str:
 
 def _is_key(token: str) -> bool:
     return token.startswith(f"{KEY_PREFIX}_")
+
+
+def _is_limited(token: str) -> bool:
+    return token.startswith(f"{LIMITED_PREFIX}_")
+
+
+def _of_app(found: list[Any], workspace: str, path: str) -> Credential:
+    if not found:
+        message = "This token is unknown, expired or revoked. Refresh it, or sign in again."
+        raise SoitError(Code.UNAUTHORIZED, message)
+    member = found[0]
+    audience = (actor := _actor_of_app(member)).audience
+    assert audience is not None
+    if not audience.covers(path):
+        raise SoitError(Code.UNAUTHORIZED, f"This token works only at {' and '.join(audience.roots)}.")
+    sessions.note_use(member.its_id, member.its_last_active_at, member.its_idle_minutes)
+    _note_use(member.user)
+    matches = workspace in ("", actor.workspace.id, actor.workspace.name)
+    return Credential(
+        member.user, actor if matches else None, workspace_asked=workspace, method=member.its_method
+    )
+
+
+def _actor_of_app(member: Any) -> Actor:
+    return Actor(member, sign_in_id=member.its_id, audience=Audience(member.its_scope, member.its_mcp_server))
+
+
+def app_actors(sign_in_ids: list[str]) -> list[Actor]:
+    """The actors of those limited sign-ins that still work."""
+    with unscoped():
+        members = list(_apps(id__in=sign_in_ids))
+    return [actor for one in members if (actor := _if_meets_policy(_actor_of_app(one), one.its_method))]
 
 
 def _of_key(actor: Actor | None, workspace: str) -> Credential:
@@ -102,7 +147,7 @@ def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -
         method, last_active_at, idle_minutes = (
             getattr(membership, f"its_{name}") for name in _SIGN_IN_COLUMNS
         )
-    elif (row := live_sign_ins().filter(id=sign_in_id).select_related("user").first()) is not None:
+    elif (row := _unlimited_sign_ins().filter(id=sign_in_id).select_related("user").first()) is not None:
         user, actor = row.user, None
         method, last_active_at, idle_minutes = (getattr(row, name) for name in _SIGN_IN_COLUMNS)
     else:
@@ -148,6 +193,8 @@ def require_actor_behind(user_id: str, api_key_id: str) -> Actor:
 
 def recheck(actor: Actor) -> Actor | None:
     """Reads the actor's credential again, for work that outlasts a request. None if it is no longer valid."""
+    if actor.audience:
+        return next(iter(app_actors([actor.sign_in_id])), None)
     try:
         if actor.sign_in_id:
             return from_sign_in(actor.sign_in_id, actor.workspace.id, is_use=False).require_actor()
@@ -159,7 +206,8 @@ def recheck(actor: Actor) -> Actor | None:
 def valid_actors(credential_ids: list[str]) -> list[Actor]:
     """As `recheck`, for many keys and sign-ins at once. A sign-in gives an actor in each workspace."""
     found = [_if_meets_policy(_actor_of_key([key])) for key in _keys(id__in=credential_ids)]
-    signed_in = _memberships().filter(is_live(Now(), "user__sign_ins__", id__in=credential_ids))
+    found += app_actors(credential_ids)
+    signed_in = _memberships().filter(_is_unlimited(id__in=credential_ids))
     for one in signed_in.annotate(its_id=F("user__sign_ins__id"), its_method=F("user__sign_ins__method")):
         found.append(_if_meets_policy(Actor(one, sign_in_id=one.its_id), one.its_method))
     return [actor for actor in found if actor is not None]
@@ -197,9 +245,24 @@ def _keys(**which: str | list[str]) -> QuerySet[ApiKey]:
     return keys.select_related("holder__user", "holder__workspace")
 
 
+def _unlimited_sign_ins() -> QuerySet[SignIn]:
+    return live_sign_ins().filter(scope=TokenScope.ACCOUNT)
+
+
+def _is_unlimited(**which: Any) -> Q:
+    """A filter for the memberships of these live sign-ins' users."""
+    return is_live(Now(), "user__sign_ins__", scope=TokenScope.ACCOUNT.value, **which)
+
+
+def _apps(**which: Any) -> QuerySet[Any]:
+    """The membership of each live, limited sign-in, annotated with the sign-in's own columns."""
+    memberships = _memberships().filter(is_live(Now(), "user__sign_ins__", member_id=F("id"), **which))
+    return memberships.annotate(**{f"its_{name}": F(f"user__sign_ins__{name}") for name in _APP_COLUMNS})
+
+
 def _signed_in(sign_in_id: str, workspace: str = "") -> QuerySet[Membership]:
     """The oldest membership of a live sign-in's user, annotated with the sign-in's own columns."""
-    memberships = _memberships().filter(is_live(Now(), "user__sign_ins__", id=sign_in_id))
+    memberships = _memberships().filter(_is_unlimited(id=sign_in_id))
     columns = {f"its_{name}": F(f"user__sign_ins__{name}") for name in _SIGN_IN_COLUMNS}
     if workspace:
         memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
@@ -209,6 +272,9 @@ def _signed_in(sign_in_id: str, workspace: str = "") -> QuerySet[Membership]:
 
 _SIGNED_IN = UnscopedCompiledQuery(_signed_in, 1)
 _SIGNED_IN_TO = UnscopedCompiledQuery(_signed_in, 2)
+_APP_BY_TOKEN = UnscopedCompiledQuery(
+    lambda token_hash: _apps(access_tokens__token_hash=token_hash, access_tokens__expires_at__gt=Now()), 1
+)
 _MEMBERSHIP = CompiledQuery(lambda user_id: _memberships().filter(user_id=user_id), 1)
 _KEY_BY_HASH = UnscopedCompiledQuery(lambda key_hash: _keys(key_hash=key_hash), 1)
 _KEY_BY_ID = UnscopedCompiledQuery(lambda key_id: _keys(id=key_id), 1)

@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from apps.accounts import sessions
 from apps.accounts.models import SignIn, User, live_sign_ins, normalise_email, people
 from apps.core.errors import Code, SoitError, not_found
+from apps.core.scope import current_workspace_id
 from apps.tenancy.actors import Actor
 from apps.tenancy.members import find_member, may_manage_role
 from apps.tenancy.models import Membership
@@ -12,8 +13,10 @@ from apps.tenancy.roles import Action
 
 
 def members_sessions() -> QuerySet[SignIn]:
+    """Without the apps that they have let into other workspaces."""
     users = Membership.objects.filter(is_suspended=False).values("user_id")
-    return live_sign_ins().filter(user__in=users).select_related("user")
+    sign_ins = live_sign_ins().filter(user__in=users, workspace_id__in=["", current_workspace_id()])
+    return sign_ins.select_related("user")
 
 
 def find_session(among: QuerySet[SignIn], sign_in_id: str) -> SignIn:

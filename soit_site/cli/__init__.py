@@ -56,7 +56,15 @@ app.add_typer(release.release, name="release")
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 )(processes.manage)
-for client in (session.login, session.logout, definitions.apply, definitions.export, runs.run, hook.hook):
+for client in (
+    session.login,
+    session.logout,
+    session.token,
+    definitions.apply,
+    definitions.export,
+    runs.run,
+    hook.hook,
+):
     app.command()(client)
 app.command("eval")(evals.evaluate)
 app.add_typer(evals.suites, name="suites")

@@ -67,6 +67,7 @@ API = {
     "DELETE /me/sessions/{session}": ACCOUNT,
     "DELETE /me/closure": ACCOUNT,
     "POST /me/leave": MEMBERS,
+    "POST /me/tokens": MEMBERS,
     "GET /sessions": AUDITORS,
     "DELETE /sessions/{session}": ADMINS,
     "POST /members/{member}/sessions/revoke-all": ADMINS,
@@ -247,6 +248,11 @@ PAGES = {
     },
     **{f"GET /accounts/{page}/": PUBLIC for page in ("login", "logout", "inactive")},
     "GET /invitations/{token}": PUBLIC,
+    **{f"GET /.well-known/oauth-{kind}": PUBLIC for kind in ("authorization-server", "protected-resource")},
+    **{f"POST /oauth/{path}": PUBLIC for path in ("register", "device-authorization", "token", "revoke")},
+    # It checks the app's request first, and then asks for a sign-in.
+    "GET /oauth/authorize": PUBLIC,
+    "GET /device": ACCOUNT,
     **{
         f"GET /accounts/{page}": PUBLIC
         for page in (
@@ -526,6 +532,7 @@ _SIGNED_IN_ONLY = {
     "POST /api-keys",
     "PUT /me/notifications",
     "POST /me/leave",
+    "POST /me/tokens",
     "POST /connections/{connection}/authorize",
     "DELETE /connections/{connection}",
 }

@@ -17,7 +17,13 @@ NOT_CONTENT = {
         user_agent""",
     "outbox.Delivery": "workspace_id event_id type run_id consumer addressee",
     "accounts.User": "password",
-    "accounts.SignIn": "end_reason last_refresh_id address user_agent",
+    "accounts.SignIn": """end_reason last_refresh_id address user_agent parent_id client_id app member_id
+        workspace_id mcp_server""",
+    "accounts.AccessToken": "token_hash",
+    "authserver.Client": "name redirect_uris secret_hash",
+    "authserver.AuthorizationCode": """code_hash client_id member_id mcp_server redirect_uri challenge
+        traded_for""",
+    "authserver.DeviceRequest": "device_code_hash user_code_hash address",
     "accounts.RefreshToken": "token_hash",
     "accounts.Submission": "workspace_id",
     "accounts.Ticket": "token_hash method",

@@ -73,7 +73,8 @@ def test_it_challenges_a_stranger_and_checks_the_origin(api, doors, doors_for, s
     stranger = doors_for(Api(api.url, "soit_wrong")).rpc("ping")
     assert (stranger.status_code, stranger.headers["WWW-Authenticate"]) == (
         401,
-        'Bearer realm="soit", error="invalid_token"',
+        'Bearer realm="soit", error="invalid_token", '
+        f'resource_metadata="{api.url}/.well-known/oauth-protected-resource/mcp", scope="mcp"',
     )
     page = {"Origin": "https://app.example.com"}
 

@@ -1,14 +1,11 @@
-import re
 
 import pytest
 from django.db import connection
-from django.db.backends.utils import CursorWrapper
 
-from apps.core.db.postgres.pipeline import Pipeline
-from apps.core.http.request_context import request_id
 from apps.ledger.models import Step
 from tests.support.network import free_port
 from tests.support.openai import calls, says
+from tests.support.queries import statements_of
 from tests.support.upstream import DROP, Answer
 
 ORDER = {"order": "7"}
@@ -69,28 +66,11 @@ def test_a_call_whose_step_cannot_be_committed_is_not_sent(workspace, api, shop)
     assert api.all("/runs") == []
 
 
-def test_a_governed_call_makes_only_these_queries(api, monkeypatch):
+def test_a_governed_call_makes_only_these_queries(api):
     caller = api.with_key("run")
     caller.invoke("refund", ORDER)
-    statements, execute, bind = [], CursorWrapper._execute, Pipeline._bound
-
-    def note(sql):
-        if request_id.get() == "counted" and (found := re.search(r'(?:^UPDATE|INTO|FROM) "(\w+)', sql)):
-            statements.append(f"{sql.lstrip('(').split()[0]} {found[1]}")
-
-    def counting(cursor, sql, *args):
-        note(sql)
-        return execute(cursor, sql, *args)
-
-    def counting_many(pipeline, pairs):
-        for sql, _ in pairs:
-            note(sql)
-        return bind(pipeline, pairs)
-
-    monkeypatch.setattr(CursorWrapper, "_execute", counting)
-    monkeypatch.setattr(Pipeline, "_bound", counting_many)
-    caller.post("/tools/refund/invoke", {"arguments": ORDER}, headers={"X-Request-Id": "counted"})
-    monkeypatch.undo()
+    with statements_of("counted") as statements:
+        caller.post("/tools/refund/invoke", {"arguments": ORDER}, headers={"X-Request-Id": "counted"})
 
     # The second looks for an earlier call that this one repeats.
     read = ["SELECT tenancy_apikey", "SELECT ledger_opencall"]

@@ -5,6 +5,7 @@ from typing import Any
 from rest_framework import serializers as s
 
 from apps.accounts.models import SignIn
+from apps.api.serializers.runs import BlankAsNull
 from apps.tenancy import recovery
 from apps.tenancy.models import Membership
 
@@ -14,6 +15,13 @@ class TokenPairSerializer(s.Serializer[Any]):
     refresh_token = s.CharField()
     token_type = s.CharField()
     expires_in = s.IntegerField()
+
+
+class AgentTokenSerializer(s.Serializer[Any]):
+    access_token = s.CharField()
+    token_type = s.CharField()
+    expires_in = s.IntegerField()
+    scope = s.CharField()
 
 
 class ChallengeSerializer(s.Serializer[Any]):
@@ -45,6 +53,11 @@ class SessionSerializer(s.Serializer[Any]):
     current = s.SerializerMethodField(help_text="This request came with it.")
     method = s.CharField()
     device = s.CharField()
+    scope = s.CharField(help_text="`account` for all of the person's rights, `run` or `mcp` for an app's.")
+    app = BlankAsNull(help_text="The name that the app gave itself, if an app holds the session.")
+    parent_id = BlankAsNull(help_text="The session that let the app in. Ending it ends this one.")
+    workspace_id = BlankAsNull(help_text="The only workspace that the app can act in.")
+    mcp_server = BlankAsNull(help_text="The only MCP server whose tools the app can call.")
     address = s.CharField()
     user_agent = s.CharField()
     created_at = s.DateTimeField()

@@ -81,7 +81,7 @@ def of_revoking_grant(grant: Grant) -> Confirmation:
 
 
 def of_ending_sessions(question: str, sessions: QuerySet[SignIn]) -> Confirmation:
-    summary = "Whoever uses one must sign in again. No run and no API key stops."
+    summary = "Whoever uses one must sign in again, as must the apps it let in. No run and no API key stops."
     devices = Counter(f"Sessions on {session.device or 'an unknown device'}" for session in sessions)
     return Confirmation(question, "End", summary, dict(devices) or {"Sessions": 0})
 

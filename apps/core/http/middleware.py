@@ -25,6 +25,8 @@ _CONTENT_POLICY = (
     "font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _STRICT = _CONTENT_POLICY.format(scripts="", styles="")
+# Browsers apply `form-action` to every redirect that follows a form, an app's own included.
+_FOR_CONSENT = _STRICT.replace("form-action 'self'; ", "")
 # The admin's theme is built on Alpine, which evaluates its attributes, and it sets its colours inline.
 _FOR_THE_ADMIN = _CONTENT_POLICY.format(scripts=" 'unsafe-eval'", styles=" 'unsafe-inline'")
 
@@ -44,12 +46,16 @@ def screen_requests(get_response: Handler) -> Handler:
         if request.resolver_match is not None:
             note_route(getattr(request, "scope", {}), request.resolver_match.route)
         response["X-Request-Id"] = identifier
-        response["Content-Security-Policy"] = (
-            _FOR_THE_ADMIN if request.path.startswith("/admin/") else _STRICT
-        )
+        response["Content-Security-Policy"] = _content_policy_for(request.path)
         return response
 
     return middleware
+
+
+def _content_policy_for(path: str) -> str:
+    if path.startswith("/admin/"):
+        return _FOR_THE_ADMIN
+    return _FOR_CONSENT if path == "/oauth/authorize" else _STRICT
 
 
 @contextmanager

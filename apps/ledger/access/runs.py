@@ -23,8 +23,10 @@ def visible_runs(actor: Actor) -> QuerySet[Run]:
 def within_reach(actor: Actor, through: str = "") -> Q:
     """A filter for rows with a principal and a key, such as runs.
 
-    A user reaches only their own, and a key that may not read only those that it made.
+    A user and an app's token reach only their own, and a key that may not read only those that it made.
     """
+    if actor.audience:
+        return Q(**{f"{through}key_line": "", f"{through}principal_id": actor.user_id})
     if not actor.in_scope(Action.READ):
         return Q(**{f"{through}key_line": actor.key_line})
     return Q() if actor.can(Action.READ) else Q(**{f"{through}principal_id": actor.user_id})

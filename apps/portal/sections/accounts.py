@@ -26,13 +26,17 @@ def end_sessions(request: HttpRequest, user: User, *, back: str) -> None:
 class SessionAdmin(ScopedAdmin):
     level = Level.BOTH
     purpose = (
-        "Where this workspace's members are signed in now. Ending a session stops no run and no API key."
+        "Where this workspace's members are signed in now, and the apps that they have let in. "
+        "Ending a session stops no run and no API key."
     )
     facts_template = "admin/session.html"
-    list_display = ("user", "device", "address", "last_active_at", "expires_at")
-    search_fields = ("user__email", "=address")
+    list_display = ("user", "device", "may", "address", "last_active_at", "expires_at")
+    list_filter = ("scope",)
+    search_fields = ("user__email", "=address", "app")
     facts = (
         "user",
+        "device",
+        "may",
         "method",
         "address",
         "user_agent",
@@ -41,6 +45,9 @@ class SessionAdmin(ScopedAdmin):
         "idle_until",
         "expires_at",
     )
+
+    def may(self, session: SignIn) -> str:
+        return session.may
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[SignIn]:
         return supervision.members_sessions().order_by("-id")

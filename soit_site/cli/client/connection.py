@@ -15,7 +15,7 @@ import typer
 
 from apps.core.http.event_stream import EventReader
 from soit_client.connection import DEFAULT_URL, Connection
-from soit_client.errors import SoitError
+from soit_client.errors import SoitError, not_soit
 from soit_site.cli.output import Problem
 
 Workspace = Annotated[
@@ -51,6 +51,7 @@ class Client:
     def __init__(self, workspace: str = "", url: str = "", *, use_key: bool = True) -> None:
         saved = saved_login()
         self.url = (url or os.environ.get("SOIT_URL") or saved.get("url") or DEFAULT_URL).strip().rstrip("/")
+        self._takes_key = use_key
         key = os.environ.get("SOIT_API_KEY", "").strip() if use_key else ""
         # A saved token goes only to the instance that issued it.
         self._saved = saved if saved.get("url") == self.url and not key else {}
@@ -74,6 +75,16 @@ class Client:
                 if error.status != 401 or not self._refresh():
                     raise
             return connection.send(connection.build(method, path, **options), stream=stream)
+
+    def post_form(self, path: str, **fields: str) -> dict[str, Any]:
+        """Calls the OAuth server, whose refusals are JSON with an `error`."""
+        with self._as_problems():
+            request = self.connection.build("POST", f"{self.url}/oauth/{path}", data=fields)
+            response = self.connection.send_unchecked(request)
+            answer = self.connection.json_of(response)
+            if not isinstance(answer, dict) or not (response.is_success or "error" in answer):
+                raise not_soit(response, self.url)
+        return answer
 
     def renewed(self) -> Connection:
         """The connection, for use without `send`, which would renew a saved sign-in when it is refused."""
@@ -131,5 +142,5 @@ class Client:
             message = "".join(f"\n  {one['field']}: {one['message']}" for one in errors)
         if error.code == "UNAUTHORIZED" and path not in ("login", "login/mfa"):
             state = message if self.connection.token else "You are not signed in."
-            message = f"{state} Run `soit login`, or set SOIT_API_KEY."
+            message = f"{state} Run `soit login`{', or set SOIT_API_KEY' if self._takes_key else ''}."
         return Problem(f"{error.code}: {message}", error.body)

@@ -8,9 +8,10 @@ from rest_framework.viewsets import ViewSetMixin
 
 from apps.accounts import audit_events, factors, fields, links, services, sessions, sign_in
 from apps.accounts.models import Method, SignIn, live_sign_ins, people
-from apps.api.base.viewsets import AccountView, PublicView, ScopedViewSet
+from apps.api.base.viewsets import AccountView, PublicView, ScopedView, ScopedViewSet
 from apps.api.serializers import accounts as shown
 from apps.audit.services import INSTANCE
+from apps.authserver import app_sessions
 from apps.core.drf.serializers import Password, Strict, validated
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
@@ -236,6 +237,15 @@ class ClosureView(AccountView):
     def delete(self, request: Request) -> Response:
         account_closure.keep(self.signed_in_user())
         return Response(status=204)
+
+
+class AgentTokenView(ScopedView):
+    needs = {"post": Action.SELF_SERVICE}
+
+    @extend_schema(request=None, responses={201: shown.AgentTokenSerializer})
+    def post(self, request: Request) -> Response:
+        """A short-lived token for a coding agent. It acts as you, in this workspace, at /v1 and /mcp only."""
+        return Response(app_sessions.token_for_agents(self.actor), status=201)
 
 
 class SessionViewSet(ScopedViewSet):

@@ -36,7 +36,7 @@ class MeView(AccountView):
             "role": actor and actor.role,
             "workspace": actor and actor.membership,
             "workspaces": _reachable(credential),
-            "scopes": actor and actor.api_key and actor.api_key.scopes,
+            "scopes": actor and actor.scopes,
         }
         return Response(shown.MeSerializer(me).data)
 

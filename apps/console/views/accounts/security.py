@@ -106,17 +106,16 @@ def overview(request: HttpRequest, credential: Credential) -> HttpResponse:
         history = list(audit_events.sign_in_history(user).order_by("-id")[:SHOWN_ATTEMPTS])
     with unscoped():
         suspended = [(one, recovery.other_owners(one)) for one in recovery.suspended_memberships(user)]
+    memberships, live = memberships_of(user.id), list(live_sign_ins().filter(user=user).order_by("-id"))
+    places = {one.id: one.workspace for one in memberships}
     context = {
         "suspended": suspended,
-        "sessions": live_sign_ins().filter(user=user).order_by("-id"),
+        "sessions": [one for one in live if not one.app],
+        "apps": [(one, places.get(one.member_id)) for one in live if one.app],
         "history": history,
         "codes_left": factors.recovery_codes_left(user),
         "has_mail": settings.SOIT_MAIL is not None,
-        "others": [
-            one
-            for one in memberships_of(user.id)
-            if not credential.actor or one != credential.actor.membership
-        ],
+        "others": [one for one in memberships if not credential.actor or one != credential.actor.membership],
     }
     return _page(request, credential, "account/security.html", **context)
 
