@@ -153,6 +153,7 @@ MIDDLEWARE = [
     "apps.tenancy.pages.scope_pages",
     "apps.console.middleware.frame_errors",
     "apps.console.middleware.report_consequences",
+    "apps.console.user_pages.close_other_pages",
 ]
 
 ROOT_URLCONF = "soit_site.urls"

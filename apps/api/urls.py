@@ -97,6 +97,7 @@ urlpatterns = [
     path("refresh", accounts.RefreshView.as_view()),
     path("logout", accounts.LogoutView.as_view()),
     path("me", workspaces.MeView.as_view()),
+    path("me/access", grants.OwnAccessView.as_view()),
     path("me/password", accounts.PasswordView.as_view()),
     path("me/mfa", accounts.FactorView.as_view()),
     path("me/closure", accounts.ClosureView.as_view()),

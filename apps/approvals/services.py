@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apps.approvals.models import Approval, Vote
@@ -43,9 +43,13 @@ def visible_approvals(actor: Actor, **narrowing: str) -> QuerySet[Approval]:
         .select_related("run__version", "step__tool_call")
         .prefetch_related("votes")
     )
-    if not actor.can(Action.READ):
+    if not actor.in_scope(Action.READ):
         return approvals.filter(run__in=visible_runs(actor))
-    if (is_hidden := hidden_run(actor, "run__")) is None:
+    if actor.can(Action.READ):
+        is_hidden: Any = hidden_run(actor, "run__")
+    else:
+        is_hidden = ~Exists(visible_runs(actor).filter(id=OuterRef("run_id")))
+    if is_hidden is None:
         return approvals
     closed, person = Approval.objects.filter(is_hidden, **narrowing).only("requirements"), person_of(actor)
     looked_at = [*closed.filter(Approval.having(State.PENDING)), *closed.order_by("-id")[:RECENT]]

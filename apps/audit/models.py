@@ -61,6 +61,28 @@ class AuditEvent(Row):
         super().save(force_insert=True)
 
 
+class ContentRead(Row):
+    """One run of a `content.read` event, which may be about many. It is deleted with its event.
+
+    The event is the record. These rows let a search by run find it, and spare a repeat a second event.
+    """
+
+    id_prefix = "crd"
+
+    workspace_id = models.CharField(max_length=40)
+    event_id = models.CharField(max_length=40, db_index=True)
+    run_id = models.CharField(max_length=40)
+    actor_id = models.CharField(max_length=40)
+    api_key_id = models.CharField(max_length=40, blank=True)
+    via = models.CharField(max_length=16)
+
+    objects: ClassVar[ScopedManager[Self]] = ScopedManager()
+
+    class Meta:
+        base_manager_name = "objects"
+        indexes = [models.Index(fields=["run_id", "actor_id"])]
+
+
 class AccountEvent(AuditEvent):
     """The audit events that belong to no workspace. A proxy, so that the admin can list them separately."""
 

@@ -5,10 +5,10 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from rest_framework import serializers
 
-from apps.audit.models import AuditEvent, Outcome
+from apps.audit.models import AuditEvent, ContentRead, Outcome
 from apps.core.drf.filters import PeriodQuery, not_before, within
 
-_EXACT = ("outcome", "run_id", "address", "request_id")
+_EXACT = ("outcome", "address", "request_id")
 
 
 class EventQuery(PeriodQuery):
@@ -30,6 +30,8 @@ def search(query: dict[str, Any]) -> QuerySet[AuditEvent]:
         not_before(query, AuditEvent.id_prefix),
         **{name: query[name] for name in _EXACT if name in query},
     )
+    if "run_id" in query:
+        events = events.filter(_about_run(query["run_id"]))
     if action := query.get("action"):
         events = events.filter(
             Q(action__startswith=action[:-1]) if action.endswith("*") else Q(action=action)
@@ -39,6 +41,12 @@ def search(query: dict[str, Any]) -> QuerySet[AuditEvent]:
     if name := query.get("object"):
         events = events.filter(Q(object_id=name) | Q(object_name=name))
     if part := query.get("q"):
-        ids = Q(run_id=part) | Q(request_id=part) | Q(address=part)
+        ids = _about_run(part) | Q(request_id=part) | Q(address=part)
         events = events.filter(Q(actor__icontains=part) | Q(object_name__icontains=part) | ids)
     return events
+
+
+def _about_run(run_id: str) -> Q:
+    # A list and not a subquery, so that the database can use an index for both halves.
+    among_others = list(ContentRead.objects.filter(run_id=run_id).values_list("event_id", flat=True))
+    return Q(run_id=run_id) | Q(id__in=among_others)

@@ -6,8 +6,10 @@ from typing import Any
 
 from django.urls import reverse
 
+from apps.console.user_pages import OPEN_TO_USERS
 from apps.ledger.access import rights
 from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ MENU = {
 def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, Any]]:
     """Builds the menu. `page` is the current URL name, and `waiting` has the badge counts by URL name."""
     nearest = max((item for group in MENU.values() for item in group), key=lambda e: e.match_length(page))
-    return [
+    every: list[dict[str, Any]] = [
         {
             "title": title,
             "items": [
@@ -66,7 +68,7 @@ def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, A
                     "icon": item.icon,
                     "link": reverse(f"console:{item.page}"),
                     "active": item is nearest and item.match_length(page) > 0,
-                    "has_permission": item.is_visible_to(actor),
+                    "has_permission": item.is_visible_to(actor) and _is_of_use(actor, item.page, waiting),
                     "waiting": waiting.get(item.page),
                 }
                 for item in items
@@ -74,3 +76,11 @@ def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, A
         }
         for title, items in MENU.items()
     ]
+    return [group for group in every if any(item["has_permission"] for item in group["items"])]
+
+
+def _is_of_use(actor: Actor, page: str, waiting: dict[str, int]) -> bool:
+    """A user's menu is short. It has a page of decisions only while one waits for them."""
+    if actor.can(Action.READ):
+        return True
+    return page in OPEN_TO_USERS and page != "doubts" and (page != "approvals" or bool(waiting.get(page)))

@@ -14,6 +14,7 @@ from apps.core.http.middleware import Handler
 from apps.core.http.responses import ErrorPage, error_context
 from apps.core.scope import in_workspace
 from apps.tenancy.pages import actor_of, credential_of
+from apps.tenancy.roles import Action
 
 #: The menu needs the database, which may be the very thing that has failed.
 _UNFRAMED = (Code.INTERNAL_ERROR, Code.SERVICE_UNAVAILABLE)
@@ -70,7 +71,11 @@ def report_consequences(get_response: Handler) -> Handler:
     """Shows a view's question as a page, and warns of whatever a submitted form has left stuck."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        if request.method != "POST" or not hasattr(request, "actor"):
+        if (
+            request.method != "POST"
+            or not hasattr(request, "actor")
+            or not actor_of(request).can(Action.READ)
+        ):
             return get_response(request)
         before = stuck.because_of_settings(actor_of(request))
         response = get_response(request)

@@ -11,7 +11,7 @@ from apps.core.errors import Invalid, SoitError
 from apps.evals import facts
 from apps.evals.recordings import recording_of
 from apps.ledger.access import rights
-from apps.ledger.access.runs import hidden_run, readable_runs
+from apps.ledger.access.runs import readable_runs, unreadable_below
 from apps.ledger.models import Run
 from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
@@ -38,15 +38,11 @@ def public_names(cases: Sequence[Case]) -> list[str]:
 
 
 def readable_sources(actor: Actor, run_ids: set[str]) -> tuple[set[str], set[str]]:
-    """Returns the runs whose content the actor may read, and those of them that have a hidden descendant."""
+    """Returns the runs that the actor may read, and those of them with a descendant that they may not."""
     if not run_ids or (actor.can(Action.AUDIT) and not rights.hidden_from(actor)):
         return run_ids, set()
     readable = set(readable_runs(actor).filter(id__in=run_ids).values_list("id", flat=True))
-    if (is_hidden := hidden_run(actor)) is None:
-        return readable, set()
-    return readable, set(
-        Run.objects.filter(is_hidden, root_id__in=readable).values_list("root_id", flat=True)
-    )
+    return readable, set(unreadable_below(actor, readable).values_list("root_id", flat=True))
 
 
 def may_read(actor: Actor, cases: Sequence[Case]) -> list[bool]:

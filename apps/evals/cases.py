@@ -134,7 +134,7 @@ def _case_of(actor: Actor, run: Run) -> Case:
 
     It expects nothing of the answer, since only a person knows what that should say.
     """
-    family = list(runs.visible_runs(actor).filter(id__in=[one.id for one in facts.family_of(run)]))
+    family = list(runs.readable_runs(actor).filter(id__in=[one.id for one in facts.family_of(run)]))
     steps, contents = facts.steps_of(family), Contents(family)
     unsent = ToolCall.objects.filter(run__in=family, status=ToolCall.State.DRY_RUN)
     dry = set(unsent.values_list("step_id", flat=True))

@@ -17,7 +17,7 @@ from apps.core.limits import MIB
 from apps.evals import case_access, expectations, reports
 from apps.evals.models import Suite
 from apps.evals.suite_changes import weakenings
-from apps.ledger.access import rights
+from apps.ledger.access import readings, rights
 from apps.ledger.access.references import SubjectName, subject_among
 from apps.ledger.models import KINDS, Level, Subject
 from apps.llm.references import ModelName
@@ -153,11 +153,13 @@ class _Suites(Section[Suite]):
         return suites
 
     def is_closed_to(self, actor: Actor, row: Suite) -> bool:
-        return (subject := row.subject) is not None and rights.right_to(actor, subject).level is None
+        return (subject := row.subject) is not None and rights.is_hidden(actor, subject)
 
     def as_seen_by(self, actor: Actor, row: Suite) -> Suite:
         seen = copy(row)
         seen.cases = case_access.as_seen_by(actor, row.cases)
+        sources = {case.get("source_run_id", "") for case in seen.cases if not case.get("withheld")}
+        readings.record_ids(actor, sources - {""}, readings.Via.SUITE)
         return seen
 
     @work.atomic

@@ -22,7 +22,7 @@ from apps.ledger.subjects.differences import DRAFT
 from apps.ledger.subjects.versioned_section import VersionedSection, trial_of
 from apps.ledger.subjects.versions import find_version, require_to_try
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
+from apps.tenancy.roles import Action, Role
 from apps.workflows.definitions import WORKFLOWS
 
 SECTIONS: dict[str, VersionedSection[Any]] = {"agent": AGENTS, "workflow": WORKFLOWS}
@@ -45,6 +45,8 @@ def require_to_start(actor: Actor, suite: Suite) -> Subject:
     if (subject := suite.subject) is None:
         raise not_found("suite", suite.name)
     rights.require(actor, subject, Level.RUN)
+    if actor.role == Role.USER:
+        actor.require(Action.READ)
     return subject
 
 

@@ -6,12 +6,14 @@ class LlmConfig(AppConfig):
 
     def ready(self) -> None:
         from apps import ports
+        from apps.ledger.access.targets import tables
         from apps.ledger.models import StepType
         from apps.llm import requests, signatures, targets
-        from apps.llm.models import users_of
+        from apps.llm.models import Model, users_of
         from apps.policy import arguments
         from apps.tenancy.definitions import dependants
 
         dependants.append(users_of)
+        tables["model"] = Model
         ports.register_direct(StepType.MODEL, targets.resolve, requests.read_request, targets.fallbacks_of)
         arguments.sources.append(signatures.signatures)

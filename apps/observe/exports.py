@@ -19,6 +19,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import not_found
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
+from apps.ledger.access import readings
 from apps.ledger.labels import is_erased_form
 from apps.ledger.models import Run
 from apps.observe.runs.filters import for_the_audit, narrow
@@ -70,6 +71,9 @@ class Export:
             require_still(self.actor).require(Action.AUDIT)
             found = self.shape.read(self.rows.filter(id__gt=after).order_by("id")[:BATCH])
             rows = [values | texts for values, texts, _ in found]
+            if self.shape in (RUN, STEP):
+                run_ids = [row["id" if self.shape is RUN else "run_id"] for row in rows]
+                readings.record_ids(self.actor, run_ids, readings.Via.EXPORT)
         for row in (row for row in rows if is_erased_form(row.get("idempotency_key"))):
             # Its digest would let a reader test a guess at the key.
             row["idempotency_key"] = ""

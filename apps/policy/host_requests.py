@@ -92,7 +92,7 @@ def ask(actor: Actor, data: Any) -> HostRequest:
 
 
 def visible_requests(actor: Actor) -> QuerySet[HostRequest]:
-    actor.require(Action.READ)
+    actor.require(Action.SELF_SERVICE)
     requests = HostRequest.objects.select_related("step")
     return requests if actor.can(Action.AUDIT) else requests.filter(asked_by=actor.email)
 

@@ -8,7 +8,7 @@ from typing import Any
 from apps.core.data.redaction import redact
 from apps.core.data.text import clip
 from apps.core.errors import SoitError
-from apps.ledger.access.runs import may_read_content
+from apps.ledger.access import readings
 from apps.ledger.models import Effect, Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.policy import rules, safety, screening
@@ -69,11 +69,9 @@ def arguments_of(step: Step, contents: Contents) -> Any:
 
 def arguments_to_show(actor: Actor, judged: Sequence[tuple[Step, Sequence[str]]]) -> list[dict[str, str]]:
     """For each step, given with the conditions that stopped it, the arguments that matter to those."""
-    wanted = {
-        step
-        for step, conditions in judged
-        if may_read_content(actor, step.run) and (step.type != StepType.MODEL or names_in(conditions))
-    }
+    telling = [step for step, conditions in judged if step.type != StepType.MODEL or names_in(conditions)]
+    opened = set(readings.opened(actor, [step.run for step in telling], readings.Via.BACKTEST))
+    wanted = {step for step in telling if step.run in opened}
     contents = Contents([step.run for step in wanted], [step.input_digest for step in wanted])
 
     def shown(step: Step, conditions: Sequence[str]) -> dict[str, str]:

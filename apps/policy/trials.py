@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.data.redaction import redact
+from apps.ledger.access import readings
 from apps.ledger.models import Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.policy import arguments, recorded_calls, rules
@@ -34,6 +35,7 @@ class Trial:
 class RecentCalls:
     def __init__(self, actor: Actor) -> None:
         actor.require(Action.AUDIT)
+        self._actor = actor
         steps = Step.objects.order_by("-id").values_list("id", "target", "refused_at", "ended_at")[
             :_LOOKED_AT
         ]
@@ -54,8 +56,9 @@ class RecentCalls:
         return [(step, contents) for step in steps]
 
     def try_out(self, rule: Rule) -> Iterator[Trial]:
-        backtesting = Backtesting()
-        for step, contents in self.covered_by(rule):
+        backtesting, covered = Backtesting(), self.covered_by(rule)
+        readings.record(self._actor, [step.run for step, _ in covered], readings.Via.BACKTEST)
+        for step, contents in covered:
             with suppress(CannotJudge):
                 is_needed = step.type != StepType.MODEL or reads_arguments(rule.when)
                 given = recorded_calls.arguments_of(step, contents) if is_needed else {}

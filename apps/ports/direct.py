@@ -20,6 +20,7 @@ from apps.core.http import load
 from apps.core.http.asgi import cancel_when
 from apps.core.ids import is_id
 from apps.core.loop import compute, from_snapshots, in_database, in_turn, waits_end
+from apps.ledger.access import rights
 from apps.ledger.actions import hang_ups
 from apps.ledger.actions.hang_ups import ClientRequest
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS, wait_until_ended_or_blocked
@@ -41,7 +42,7 @@ from apps.ports.targets import Call, Target
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 from apps.tenancy.models import Workspace
-from apps.tenancy.roles import Action
+from apps.tenancy.roles import Action, Role
 
 STEP_KEY = "call"
 
@@ -142,6 +143,8 @@ async def _through_approval(
 async def _may_repeat(actor: Actor, request: Call, labels: Labels, client: ClientRequest | None) -> bool:
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
     if not (actor.can(Action.RUN) and gates.key_allows(actor, request)):
+        return False
+    if actor.role == Role.USER and not await from_snapshots(rights.may_call, actor, request.ref):
         return False
     if labels.idempotency_key:
         return True

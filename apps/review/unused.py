@@ -7,13 +7,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from apps.audit.models import AuditEvent
+from apps.audit.models import AuditEvent, ContentRead
 from apps.core.errors import SoitError
 from apps.core.http.hosts import HostPattern
 from apps.egress.services import EGRESS
 from apps.egress.urls import destination_of
 from apps.ledger.access import grants
-from apps.ledger.models import Grant, GroupGrant, Level, Step, level_of
+from apps.ledger.models import CallGrant, Grant, Level, Run, Step, emails_of, level_of
 from apps.llm.models import Provider
 from apps.notifications.models import Webhook
 from apps.policy.models import Revision, Rule
@@ -131,14 +131,9 @@ def _called_with(key: ApiKey, step: Step) -> bool:
 
 
 def _grants(actor: Actor, usage: Usage) -> Iterator[Finding]:
-    """Reading leaves no record, so a grant to view is never known to be unused."""
+    """Reading a definition leaves no record, so a grant to view is never known to be unused."""
     for grant in grants.visible_grants(actor, created_at__lt=usage.since):
-        level = level_of(grant)
-        if level == Level.VIEW or grant.id in usage.grant_ids:
-            continue
-        holders = grant.group.wrapper.principals if isinstance(grant, GroupGrant) else [grant.user.email]
-        edits = AuditEvent.objects.filter(object_id=grant.content_object_id, actor__in=holders)
-        if level == Level.EDIT and edits.filter(created_at__gte=usage.since).exists():
+        if level_of(grant) == Level.VIEW or grant.id in usage.grant_ids or _has_built_with(grant, usage):
             continue
         name = grants.name_of(grants.describe(grant))
         revoke = partial(grants.revoke, grant=grant)
@@ -146,6 +141,18 @@ def _grants(actor: Actor, usage: Usage) -> Iterator[Finding]:
         yield Finding(
             Kind.UNUSED_GRANT, name, [_since(grant.created_at, "no call has needed it")], fix, grant.id
         )
+
+
+def _has_built_with(grant: Grant, usage: Usage) -> bool:
+    """Whether a holder has changed its subject or, with a grant to debug, read someone else's run of it."""
+    if isinstance(grant, CallGrant) or level_of(grant) == Level.RUN:
+        return False
+    theirs = AuditEvent.objects.filter(actor__in=emails_of(grant), created_at__gte=usage.since)
+    if theirs.filter(object_id=grant.content_object_id).exists():
+        return True
+    read = ContentRead.objects.filter(event_id__in=theirs.values("id")).values("run_id")
+    of_it = Run.objects.filter(id__in=read, lineage__contains=grant.content_object_id)
+    return level_of(grant) == Level.DEBUG and of_it.exists()
 
 
 def _relied_on(grant: Grant, step: Step) -> bool:

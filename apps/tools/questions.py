@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import readings
 from apps.ledger.access.runs import may_read_content, require_to_control
 from apps.ledger.actions import questions
 from apps.ledger.models import Question, Run
@@ -38,7 +39,9 @@ def asked_in(actor: Actor, run: Run) -> list[Asked]:
         or not may_read_content(actor, run)
     ):
         return []
-    return [Asked(question, questions.asks_of(question)) for question in questions.open_questions(actor, run)]
+    found = list(questions.open_questions(actor, run))
+    opened = readings.opened(actor, [question.step.run for question in found], readings.Via.RUN)
+    return [Asked(question, questions.asks_of(question)) for question in found if question.step.run in opened]
 
 
 def find(actor: Actor, run: Run, question_id: str = "") -> Asked:

@@ -1,5 +1,6 @@
 """Every route, with the least role that may use it. `{x}` stands for one of the workspace's own objects."""
 
+#: And `user`, whose routes are at the end.
 ROLES = ("viewer", "auditor", "dev", "admin", "owner")
 
 PUBLIC = "anyone"
@@ -85,6 +86,7 @@ API = {
     "POST /logout": ACCOUNT,
     "POST /me/password": ACCOUNT,
     "GET /me": MEMBERS,
+    "GET /me/access": MEMBERS,
     "GET /tenants": MEMBERS,
     "POST /tenants": OPERATORS,
     "GET /tenants/{tenant}/egress": MEMBERS,
@@ -489,7 +491,17 @@ RUNNING = VIEWING | {
     "POST /console/chat/{agent}/",
 }
 EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
-GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING}
+DEBUGGING = EDITING | {
+    "GET /api/v1/runs/{run}/artifacts/{artifact}",
+    "POST /api/v1/runs/{run}/replay",
+    "POST /console/runs/{run}/keep/",
+    *(
+        f"{method} /console/runs/{{run}}/{page}/"
+        for method in ("GET", "POST")
+        for page in ("replay", "steps/{step}/ask")
+    ),
+}
+GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING, "debug": DEBUGGING}
 
 #: Likewise for a grant on the workflow, which the schedule and the trigger start, and the suite tests.
 OF_THE_WORKFLOW = {
@@ -548,6 +560,7 @@ _RUNS_THINGS = {
 }
 _READS_ITS_OWN = {
     "GET /me",
+    "GET /me/access",
     "GET /runs",
     "GET /reports",
     "GET /conversations",
@@ -572,3 +585,37 @@ SCOPES = {
     "admin": {route for route, who in API.items() if isinstance(who, set) and "owner" in who}
     - _SIGNED_IN_ONLY,
 }
+
+#: All that opens to the user role with no grant. The table's runs and keys are someone else's.
+USERS = {
+    *(
+        route.replace(" ", " /api/v1")
+        for route in (
+            *_READS_ITS_OWN,
+            *(_SIGNED_IN_ONLY - {"POST /workspaces"}),
+            *("GET /api-keys", "GET /connections", "GET /me/notifications"),
+            *("GET /host-requests", "POST /host-requests", "POST /tool-calls/authorize"),
+        )
+    ),
+    *(
+        f"GET /console/{page}"
+        for page in (
+            *("", "chat/", "runs/", "conversations/", "approvals/", "in-doubt/"),
+            *("connect/", "connections/", "workspaces/leave/"),
+        )
+    ),
+    *(
+        f"{method} /console/{page}/"
+        for method in ("GET", "POST")
+        for page in ("api-keys", "workspaces", "password", "notifications", "memory")
+    ),
+}
+#: And what opens once they are given the agent, the workflow, the knowledge base, the model and the tool.
+GIVEN_TO_USERS = {
+    *(route.replace(" ", " /api/v1") for route in _RUNS_THINGS - {"POST /suites/{suite}/runs"}),
+    *(
+        f"{method} /console/{page}/"
+        for method in ("GET", "POST")
+        for page in ("chat/{agent}", "workflows/{workflow}/run")
+    ),
+} - USERS

@@ -15,6 +15,7 @@ from apps.observe.seal.shapes import KINDS, PARTS
 NOT_CONTENT = {
     "audit.AuditEvent": """workspace_id actor_id actor api_key_id action object_id run_id request_id address
         user_agent""",
+    "audit.ContentRead": "workspace_id event_id run_id actor_id api_key_id via",
     "outbox.Delivery": "workspace_id event_id type run_id consumer addressee",
     "accounts.User": "password",
     "accounts.SignIn": """end_reason last_refresh_id address user_agent parent_id client_id app member_id
@@ -41,6 +42,7 @@ NOT_CONTENT = {
     "secrets.Secret": "name hosts former_hosts",
     "egress.WorkspaceLists": "allow allow_private block",
     "egress.TenantLists": "allow allow_private block",
+    "ledger.CallGrant": "target target_id",
     "ledger.Subject": "name kind",
     "ledger.SubjectVersion": "spec digest published_by",
     "ledger.Thread": "principal_id",

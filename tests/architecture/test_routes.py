@@ -15,6 +15,7 @@ from tests.architecture.routes import (
     ACCOUNT,
     API,
     BASE_GRANTS,
+    GIVEN_TO_USERS,
     GRANTS,
     OF_THE_BASE,
     OF_THE_WORKFLOW,
@@ -23,6 +24,7 @@ from tests.architecture.routes import (
     ROLES,
     SCOPES,
     TABLE,
+    USERS,
     WORKFLOW_GRANTS,
     about_its_run,
     about_the_agent,
@@ -248,8 +250,21 @@ def opened_by(routes, objects, api, pages=None):
     return {route for route, status in statuses.items() if status not in (403, 404)}
 
 
-@pytest.mark.parametrize("permission", GRANTS)
-@pytest.mark.parametrize("role", ["viewer", "dev"])
+def test_a_user_gets_what_the_table_says(workspace, api, objects):
+    user = workspace.member("user")
+    assert opened_by(GIVEN_TO_USERS, objects, user, user.pages) == set()
+    given = {"agent": "support", "workflow": "flow", "knowledge_base": "handbook", "model": "*", "tool": "*"}
+    api.apply(
+        grants=[{kind: name, "member": user.email, "permission": "run"} for kind, name in given.items()]
+    )
+
+    assert opened_by(GUARDED, objects, user, user.pages) == USERS | GIVEN_TO_USERS
+
+
+@pytest.mark.parametrize(
+    ("role", "permission"),
+    [*(("viewer", one) for one in GRANTS), *(("dev", one) for one in (None, "run", "debug"))],
+)
 def test_each_grant_opens_what_the_table_says_of_a_restricted_agent(workspace, objects, role, permission):
     member, owner = workspace.member(role), workspace.owner
     owner.patch("/agents/support", {"restricted": True})

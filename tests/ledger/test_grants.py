@@ -18,6 +18,7 @@ def grant(api, member, permission, agent="support"):
 @pytest.mark.parametrize(
     ("role", "when_open", "when_restricted", "with_run_granted"),
     [
+        ("user", None, None, "run"),
         ("viewer", "view", None, "run"),
         ("auditor", "view", "view", "view"),
         ("dev", "edit", None, "run"),

@@ -11,7 +11,7 @@ from apps.core.data.paths import map_at
 from apps.core.errors import Code
 from apps.evals import case_access, reach, releases, scores
 from apps.evals.models import Release, Report, Result
-from apps.ledger.access import runs as access_runs
+from apps.ledger.access import readings
 from apps.ledger.access.withholding import HIDDEN
 from apps.ledger.models import Run
 from apps.tenancy.actors import Actor
@@ -28,8 +28,8 @@ class ShownReport:
         results = list(self.report.results.defer("case"))
         run_ids = [one for result in results for one in (result.run_id, result.judge_run_id) if one]
         columns = ("principal_id", "is_withheld", "output_summary", "error_code", "error_message", "ended_at")
-        runs = Run.objects.only(*columns, "erased_at").in_bulk(run_ids)
-        readable = {one: run for one, run in runs.items() if access_runs.may_read_content(self.actor, run)}
+        runs = Run.objects.only(*columns, "erased_at", "principal", "lineage").in_bulk(run_ids)
+        readable = {run.id: run for run in readings.opened(self.actor, runs.values(), readings.Via.SUITE)}
         said = {
             one: run.output_summary
             for one, run in readable.items()
@@ -38,6 +38,7 @@ class ShownReport:
         sources, in_part = case_access.readable_sources(
             self.actor, {one.source_run_id for one in results} - {""}
         )
+        readings.record_ids(self.actor, sources, readings.Via.SUITE)
         for result in results:
             vars(result).update(output=said.get(result.run_id), judgement=said.get(result.judge_run_id))
             # An error that the case took from its run is as private as that run's own.

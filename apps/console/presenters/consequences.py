@@ -19,8 +19,9 @@ from apps.evals.models import Release, Suite
 from apps.knowledge.models import KnowledgeBase, Note
 from apps.ledger.access import grants
 from apps.ledger.access.runs import visible_runs
+from apps.ledger.access.targets import present_grants
 from apps.ledger.actions import control
-from apps.ledger.models import Grant, GroupGrant, MemberGrant, Run, Spend, Subject
+from apps.ledger.models import CallGrant, Grant, GroupGrant, MemberGrant, Run, Spend, Subject, emails_of
 from apps.ledger.subjects.versions import find_version
 from apps.llm.models import Model
 from apps.notifications.models import Webhook
@@ -72,10 +73,12 @@ def of_leaving_suspended(member: Membership) -> Confirmation:
 
 def of_revoking_grant(grant: Grant) -> Confirmation:
     summary = "Runs that rely on it stop at their next call. What a role or another grant allows stays."
-    holders = grant.group.wrapper.principals if isinstance(grant, GroupGrant) else [grant.user.email]
+    holders = emails_of(grant)
     user_ids = Membership.objects.filter(user__email__in=holders).values("user_id")
-    runs = _open_runs().filter(principal_id__in=user_ids, lineage__contains=grant.content_object_id)
-    counts = {"People or programs that hold it": len(holders), "Their open runs of it": runs.count()}
+    counts = {"People or programs that hold it": len(holders)}
+    if not isinstance(grant, CallGrant):
+        runs = _open_runs().filter(principal_id__in=user_ids, lineage__contains=grant.content_object_id)
+        counts["Their open runs of it"] = runs.count()
     name = grants.name_of(grants.describe(grant))
     return Confirmation(f"Revoke the grant {name}?", "Revoke", summary, counts)
 
@@ -287,7 +290,8 @@ def _(row: Invitation) -> Effects:
 def _(row: Group) -> Effects:
     return "Its members stay in the workspace, and lose what was granted to the group.", {
         "Members": len(row.principals),
-        "Grants, which are deleted": GroupGrant.objects.filter(group__wrapper=row).count(),
+        "Grants, which are deleted": GroupGrant.objects.filter(group__wrapper=row).count()
+        + present_grants().filter(group=row).count(),
     }
 
 
@@ -308,7 +312,11 @@ def _(row: Budget) -> Effects:
 
 @_effects_of_removing.register
 def _(row: Tool | Model | Skill) -> Effects:
-    return _FOR_GOOD, _recent_calls(target=row.ref)
+    given = present_grants().filter(target_id=row.id).count()
+    return _FOR_GOOD, {
+        **_recent_calls(target=row.ref),
+        **({"Grants, which are deleted": given} if given else {}),
+    }
 
 
 @_effects_of_removing.register
@@ -348,7 +356,8 @@ def _held_by(member: Membership) -> dict[str, int]:
     return {
         _STOPPED: _runs_stopped_with(member).count(),
         "Live API keys, which stop working": _live(member.api_keys.all()).count(),
-        "Grants, which are deleted": MemberGrant.objects.filter(user_id=member.user_id).count(),
+        "Grants, which are deleted": MemberGrant.objects.filter(user_id=member.user_id).count()
+        + present_grants().filter(member=member).count(),
         "Places in groups": len(groups_of(member.user.email)),
         "Open invitations, which stop working": Invitation.objects.filter(
             invited_by=member, expires_at__gt=timezone.now()

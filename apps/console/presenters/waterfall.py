@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
+from apps.ledger.access import readings
 from apps.ledger.access.runs import visible_runs
+from apps.ledger.access.withholding import withhold
 from apps.ledger.models import Run, Step
 from apps.ledger.statuses import Status
 from apps.observe.runs.details import ShownRun, ShownStep
@@ -54,10 +56,14 @@ def _steps_below(actor: Actor, level: list[Step]) -> dict[str, list[Step]]:
     """Returns the steps of the descendant runs that the actor may see, by run id."""
     found, room = defaultdict(list), MAX_NESTED_STEPS
     while room and (child_ids := [step.child_id for step in level if step.child_id]):
-        children = visible_runs(actor).filter(id__in=child_ids).values("id")
+        children = visible_runs(actor).filter(id__in=child_ids)
         level = list(
             Step.objects.filter(run__in=children).select_related("tool_call").order_by("run_id", "id")[:room]
         )
+        # A step's row shows the texts of its errors and refusals.
+        shown = children.filter(id__in={step.run_id for step in level})
+        opened = {run.id for run in readings.opened(actor, shown, readings.Via.RUN)}
+        withhold(*(step for step in level if step.run_id not in opened))
         room -= len(level)
         for step in level:
             found[step.run_id].append(step)

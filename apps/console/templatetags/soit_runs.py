@@ -19,7 +19,7 @@ from apps.ledger.actions import control, feedback, reruns
 from apps.ledger.actions.doubts import in_tree_of, open_in, visible_calls
 from apps.ledger.models import Level, Origin, Run, Step, Subject, ToolCall
 from apps.ledger.statuses import CUT_SHORT, Status
-from apps.observe.runs.approvals import ShownApproval, show_approvals
+from apps.observe.runs.approvals import ShownApproval, count_to_approve, show_approvals
 from apps.policy import host_requests
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -57,7 +57,8 @@ def open_doubts(run: Run, actor: Actor) -> QuerySet[ToolCall]:
 def run_link(context: Any, run_id: str, *words: object) -> str:
     """Links to a run, or gives plain text if the reader may not see the run."""
     actor, text = context["actor"], "".join(map(str, words))
-    if rights.hidden_from(actor) and not visible_runs(actor).filter(id=run_id).exists():
+    sees_all = actor.can(Action.READ) and not rights.hidden_from(actor)
+    if not sees_all and not visible_runs(actor).filter(id=run_id).exists():
         return text
     return format_html('<a href="{}">{}</a>', reverse("console:run", args=[run_id]), text)
 
@@ -93,13 +94,15 @@ def actions_for(run: Run, actor: Actor) -> list[str]:
 @register.simple_tag
 def count_pending(actor: Actor) -> int:
     """Counts the pending approvals that the actor may approve."""
-    return sum(shown.may_approve for shown in show_approvals(actor, list(_pending(actor)[:100])))
+    return count_to_approve(actor, list(_pending(actor)[:100]))
 
 
 @register.simple_tag
 def console_menu(actor: Actor, page: str) -> list[dict[str, Any]]:
     waiting = {"approvals": count_pending(actor), "doubts": count_in_doubt(actor)}
-    return menu.groups(actor, page, {**waiting, "releases": len(releases.awaiting(actor))})
+    if actor.can(Action.READ):
+        waiting["releases"] = len(releases.awaiting(actor))
+    return menu.groups(actor, page, waiting)
 
 
 @register.filter

@@ -10,6 +10,7 @@ from apps.ledger.access import rights
 from apps.ledger.models import Level
 from apps.llm.models import Model
 from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
 
 #: Each has a template of this name, which the tests run as it is shown.
 SNIPPETS = {
@@ -35,7 +36,7 @@ def index(request: HttpRequest) -> HttpResponse:
     models = {
         one.name: one
         for one in Model.objects.filter(kind=Model.Kind.CHAT).select_related("provider").order_by("name")
-        if not one.passes_names_through
+        if not one.passes_names_through and (actor.can(Action.READ) or rights.may_call(actor, one.ref))
     }
     model = models.get(request.GET.get("model", "")) or next(iter(models.values()), None)
     context_tokens = model and model.upstream.context_tokens

@@ -14,6 +14,7 @@ from django.urls import reverse
 from apps.console.presenters import checklist
 from apps.console.presenters.charts import Chart, Plot, Point
 from apps.console.templatetags.soit import duration, percent, short_usd
+from apps.console.views import user_home
 from apps.core.data.text import as_utc
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
@@ -27,6 +28,7 @@ from apps.policy.models import Budget
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import ServiceAccount
 from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Role
 
 _WAITS = {
     Status.WAITING_APPROVAL: "For approval",
@@ -36,6 +38,8 @@ _WAITS = {
 
 
 def index(request: HttpRequest) -> HttpResponse:
+    if actor_of(request).role == Role.USER:
+        return user_home.index(request)
     actor, known = actor_of(request), summaries.FiguresQuery().fields
     given = {name: value for name, value in filled_in(request.GET.dict()).items() if name in known}
     query = validated(summaries.FiguresQuery, given)

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from apps.console.forms.base import RowForm
 from apps.core.errors import Code, SoitError
-from apps.ledger.access import rights
+from apps.ledger.access import readings, rights
 from apps.ledger.access.runs import find_run, require_content
 from apps.ledger.models import Step
 from apps.policy import host_requests
@@ -38,6 +38,7 @@ def ask(request: HttpRequest, run_id: str, step_id: str) -> HttpResponse:
     step = get_object_or_404(run.steps, id=step_id)
     if (entry := host_requests.entry_for(step)) is None:
         raise SoitError(Code.CONFLICT, "This step was not refused for a host that an owner could list.")
+    readings.record(actor, [run], readings.Via.RUN)
     form = AskForm(actor, step, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit():
         messages.success(request, f"Owners and admins have been asked for {entry[0]}.")

@@ -8,7 +8,8 @@ from django.views.decorators.http import require_POST
 
 from apps.console.forms.runs import ReplayForm
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.access.runs import find_run, require_to_rerun
+from apps.ledger.access import readings
+from apps.ledger.access.runs import find_run, require_to_rerun, visible_runs
 from apps.ledger.actions import control, reruns
 from apps.ledger.labels import Labels
 from apps.observe.runs import comparison
@@ -42,6 +43,7 @@ def replay(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     source = find_run(actor, run_id)
     require_to_rerun(actor, source)
+    readings.record(actor, [source], readings.Via.REPLAY)
     form = ReplayForm(actor, source, request.POST if request.method == "POST" else None)
     if form.is_bound and form.submit() and form.result is not None:
         return redirect("console:compare_runs", form.result.id)
@@ -55,7 +57,7 @@ def compare(request: HttpRequest, run_id: str) -> HttpResponse:
     context = {
         "run": run,
         "other": other or run.source_id or "",
-        "successors": run.successors.order_by("-id")[:20],
+        "successors": visible_runs(actor).filter(source=run).order_by("-id")[:20],
     }
     try:
         found = comparison.compare(actor, run, other) if context["other"] else None

@@ -12,7 +12,7 @@ from apps.console.presenters.run_graph import graph_of
 from apps.core.drf.filters import filled_in
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http.request_context import Source
-from apps.ledger.access import rights
+from apps.ledger.access import explain, rights
 from apps.ledger.access.runs import find_run, visible_runs
 from apps.ledger.actions import feedback
 from apps.ledger.decisions import LISTED_GATES
@@ -26,6 +26,7 @@ from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Group
 from apps.tenancy.pages import actor_of
+from apps.tenancy.roles import Action
 from apps.workflows.models import KIND
 
 PAGE_SIZE = 50
@@ -110,6 +111,10 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
         "group": Group.objects.order_by("name").values_list("name", flat=True),
         "gate": ["any", *map(str, LISTED_GATES)],
     }
+    if not actor.can(Action.READ):
+        given = explain.open_to(actor)
+        pickers |= {kind: [one.name for one in given[kind]] for kind in ("agent", KIND, "model")}
+        del pickers["group"]
     choices = {name: {one: one for one in found} for name, found in pickers.items()}
     choices |= {
         "sandbox": {"false": "Real runs", "true": "Sandbox runs"},
@@ -123,7 +128,16 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
         "min_duration_ms": "At least, in ms",
     }
     names = dict.fromkeys(
-        [*choices, "tool", "member", "key_id", "end_user", "min_duration_ms", "trace_id", *filters]
+        [
+            *choices,
+            "tool",
+            *(["member"] if actor.can(Action.READ) else []),
+            "key_id",
+            "end_user",
+            "min_duration_ms",
+            "trace_id",
+            *filters,
+        ]
     )
     return [
         {

@@ -10,7 +10,6 @@ from apps.ledger.access import rights
 from apps.ledger.models import Effect, Level, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
-from apps.tenancy.roles import Action
 from apps.tenancy.snapshots import per_revision
 from apps.tools.http.request import offered_schema
 from apps.tools.models import McpServer, Tool
@@ -26,7 +25,7 @@ class Offer:
         if isinstance(self.source, Subject):
             return actor.key_allows(self.source.ref) and rights.may(actor, self.source, Level.RUN)
         is_usable = self.source.is_enabled and not self.source.drift
-        return is_usable and actor.can(Action.RUN) and actor.key_allows(self.source.ref)
+        return is_usable and rights.may_call(actor, self.source.ref) and actor.key_allows(self.source.ref)
 
 
 def all_in(actor: Actor, server: str) -> dict[str, Offer]:
@@ -45,7 +44,7 @@ def find(actor: Actor, server: str, name: str) -> Offer | None:
     """Finds an offer by name or ref, even one the actor may not call, so the gates record the refusal."""
     offers = all_in(actor, server)
     offer = offers.get(name) or next((one for one in offers.values() if one.source.ref == name), None)
-    if offer and isinstance(offer.source, Subject) and rights.right_to(actor, offer.source).level is None:
+    if offer and isinstance(offer.source, Subject) and rights.is_hidden(actor, offer.source):
         return None
     return offer
 

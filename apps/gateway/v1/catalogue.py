@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 from apps.core.errors import not_found
 from apps.core.loop import in_database
 from apps.gateway.exchanges import Exchange
+from apps.ledger.access import rights
 from apps.llm import names
 from apps.llm.models import Model
 from apps.llm.targets import models_in
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
-from apps.tenancy.roles import Action
 from apps.tenancy.snapshots import per_revision
 
 
@@ -44,23 +44,25 @@ def catalogue_of(workspace: Workspace) -> Catalogue:
 
 
 async def index(exchange: Exchange, actor: Actor) -> None:
-    listed = list((await _open_to(actor)).values())
+    listed = await in_database(_open_to, actor)
     ends = {"first_id": listed[0]["id"], "last_id": listed[-1]["id"]} if listed else {}
     await exchange.answer({"object": "list", "data": listed, "has_more": False, **ends})
 
 
 async def show(exchange: Exchange, actor: Actor, name: str) -> None:
     model, _ = (await in_database(catalogue_of, actor.workspace)).find(name)
-    if not (actor.can(Action.RUN) and actor.key_allows(model.ref)):
+    if not await in_database(_is_open, actor, model):
         raise not_found("model", name)
     await exchange.answer(_described(name, model))
 
 
-async def _open_to(actor: Actor) -> dict[str, dict[str, Any]]:
-    models = (await in_database(catalogue_of, actor.workspace)).by_name if actor.can(Action.RUN) else {}
-    return {
-        name: _described(name, model) for name, model in sorted(models.items()) if actor.key_allows(model.ref)
-    }
+def _open_to(actor: Actor) -> list[dict[str, Any]]:
+    models = sorted(catalogue_of(actor.workspace).by_name.items())
+    return [_described(name, model) for name, model in models if _is_open(actor, model)]
+
+
+def _is_open(actor: Actor, model: Model) -> bool:
+    return rights.may_call(actor, model.ref) and actor.key_allows(model.ref)
 
 
 def _described(name: str, model: Model) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Who can do what in a workspace, and why."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from apps.ledger.access import rights
-from apps.ledger.models import Subject
+from apps.ledger.access import rights, targets
+from apps.ledger.models import ALL_KINDS, CallGrant, Level, Subject
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import ApiKey, Group, Membership
-from apps.tenancy.roles import ROLE_ACTIONS, Action
+from apps.tenancy.models import ApiKey, Group, Membership, Named
+from apps.tenancy.roles import ROLE_ACTIONS, Action, Role
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class EffectiveAccess:
     groups: list[str]
     keys: list[ApiKey]
     subjects: list[tuple[Subject, rights.Right]]
+    #: For a user, the grants that let them call models and tools directly.
+    calls: list[CallGrant]
 
 
 def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) -> list[EffectiveAccess]:
@@ -43,9 +46,23 @@ def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) ->
                 (subject, workspace_rights.of(member.user.email, member.role, subject.id))
                 for subject in subjects
             ],
+            list(workspace_rights.calls.get(member.user.email, ())) if member.role == Role.USER else [],
         )
         for member in members
     ]
+
+
+def open_to(actor: Actor) -> dict[str, list[Any]]:
+    """By kind, the published subjects that the actor may run, and the models and tools that they may call."""
+    actor.require(Action.READ_OWN)
+    found: dict[str, list[Named]] = {kind: [] for kind in ALL_KINDS}
+    for subject in Subject.present().exclude(published=None).order_by("name"):
+        if rights.may(actor, subject, Level.RUN):
+            found[subject.kind].append(subject)
+    for kind in targets.KINDS:
+        rows = targets.tables[kind].present().order_by("name")
+        found[kind] = [row for row in rows if rights.may_call(actor, row.ref) and actor.key_allows(row.ref)]
+    return found
 
 
 def _obstacle(member: Membership) -> str:

@@ -1,15 +1,26 @@
-"""What a member may do with a subject, and why. The gates, the lists and the admin all ask here."""
+"""What a member may do with a subject, a model or a tool, and why. The gates and the lists all ask here."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from django.db.models import QuerySet
 
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.loop import is_in_a_transaction
-from apps.ledger.models import GroupGrant, Level, MemberGrant, Run, Subject, level_of
+from apps.ledger.access import targets
+from apps.ledger.models import (
+    CLIENT_TOOL_PREFIX,
+    CallGrant,
+    GroupGrant,
+    Level,
+    MemberGrant,
+    Run,
+    Subject,
+    emails_of,
+    level_of,
+)
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action, Role
@@ -18,7 +29,12 @@ from apps.tenancy.snapshots import per_revision
 S = TypeVar("S", bound=Subject)
 
 _ORDER = [None, *Level]
-_SCOPE_NEEDED = {Level.VIEW: Action.READ, Level.RUN: Action.RUN, Level.EDIT: Action.BUILD}
+_SCOPE_NEEDED = {
+    Level.VIEW: Action.READ,
+    Level.RUN: Action.RUN,
+    Level.EDIT: Action.BUILD,
+    Level.DEBUG: Action.AUDIT,
+}
 _SEE_EVERYTHING = (Role.OWNER, Role.ADMIN, Role.AUDITOR)
 
 
@@ -58,6 +74,10 @@ class Rights:
     restricted: frozenset[str]
     #: Keyed by the member's email address and the subject's id.
     granted: Mapping[tuple[str, str], Sequence[Right]]
+    #: By email address, the grants on models and tools.
+    calls: Mapping[str, Sequence[CallGrant]] = field(default_factory=dict)
+    #: By email address, the ids of the subjects that they have a grant to debug.
+    debugged: Mapping[str, set[str]] = field(default_factory=dict)
 
     def of(self, email: str, role: str, subject_id: str) -> Right:
         return judge(role, subject_id in self.restricted, self.granted.get((email, subject_id), ()))
@@ -73,9 +93,15 @@ def load(workspace: Workspace) -> Rights:
         right = Right(level_of(shared), f"A grant to the group {shared.group.wrapper}.", shared.id)
         for email in shared.group.wrapper.principals:
             granted[email, shared.content_object_id].append(right)
-    return Rights(
-        frozenset(Subject.objects.filter(restricted=True).values_list("id", flat=True)), dict(granted)
-    )
+    calls, debugged = defaultdict(list), defaultdict(set)
+    for grant in targets.present_grants().order_by("id"):
+        for email in emails_of(grant):
+            calls[email].append(grant)
+    for (email, subject_id), held in granted.items():
+        if any(right.covers(Level.DEBUG) for right in held):
+            debugged[email].add(subject_id)
+    restricted = frozenset(Subject.objects.filter(restricted=True).values_list("id", flat=True))
+    return Rights(restricted, dict(granted), calls=dict(calls), debugged=dict(debugged))
 
 
 _snapshot = per_revision(load)
@@ -93,16 +119,21 @@ def right_to(actor: Actor, subject: Subject) -> Right:
     return judge(actor.role, subject.restricted, _rights(actor).granted.get((actor.email, subject.id), ()))
 
 
+def is_hidden(actor: Actor, subject: Subject) -> bool:
+    """A user is told that an unrestricted subject exists, so that they can ask for it."""
+    return subject.restricted and right_to(actor, subject).level is None
+
+
 def may(actor: Actor, subject: Subject, level: Level) -> bool:
     return actor.in_scope(_SCOPE_NEEDED[level]) and right_to(actor, subject).covers(level)
 
 
 def require(actor: Actor, subject: Subject, level: Level) -> None:
     actor.require(Action.READ_OWN)
-    right = right_to(actor, subject)
-    if right.level is None and subject.restricted:
+    if is_hidden(actor, subject):
         raise not_found(subject.kind, subject.name)
-    if not right.covers(level):
+    # A user runs what they are given, and does not read its definition.
+    if not right_to(actor, subject).covers(level) or (actor.role == Role.USER and level != Level.RUN):
         raise _refusal(actor, f"the {subject.kind} {subject.name}", level)
     actor.require_scope(_SCOPE_NEEDED[level])
 
@@ -115,6 +146,30 @@ def hidden_from(actor: Actor) -> list[str]:
 
 def visible(actor: Actor, subjects: QuerySet[S]) -> QuerySet[S]:
     return subjects.exclude(id__in=hidden_from(actor))
+
+
+def debugged_by(actor: Actor) -> tuple[set[str], frozenset[str]]:
+    """The ids of the subjects whose runs a grant lets the actor read, and of the other restricted ones."""
+    if actor.role == Role.USER or not actor.in_scope(_SCOPE_NEEDED[Level.DEBUG]):
+        return set(), frozenset()
+    rights = _rights(actor)
+    debugged = rights.debugged.get(actor.email, set())
+    return debugged, rights.restricted - debugged if debugged else frozenset()
+
+
+def may_call(actor: Actor, ref: str) -> bool:
+    """Whether the actor may call a model or a tool directly. A key may narrow that further."""
+    return actor.can(Action.RUN) and _grants_to_call(actor, ref) is not None
+
+
+def _grants_to_call(actor: Actor, ref: str) -> list[str] | None:
+    """The id of the grant that a direct call relies on, if it needs one. None if that is lacking."""
+    if actor.role != Role.USER or ref.startswith(CLIENT_TOOL_PREFIX):
+        return []
+    kind, name = targets.kind_of(ref), targets.name_in(ref)
+    return next(
+        ([one.id] for one in _rights(actor).calls.get(actor.email, ()) if one.covers(kind, name)), None
+    )
 
 
 def may_run_any(actor: Actor) -> bool:
@@ -135,11 +190,14 @@ def _may_with_any(actor: Actor, level: Level) -> bool:
 def permit(actor: Actor, run: Run) -> list[str]:
     """Raises unless the actor may execute the run. Returns the ids of the grants that allow it.
 
-    The right to run the top-level subject covers the subjects that it calls, except restricted ones.
+    The right to run the top-level subject covers the subjects that it calls, except restricted ones, and its
+    models and tools. Likewise the right to call a model covers its fallbacks.
     """
     if not run.lineage:
         actor.require(Action.RUN)
-        return []
+        if (relied_on := _grants_to_call(actor, run.name)) is None:
+            raise _refusal(actor, f"the {targets.kind_of(run.name)} {targets.name_in(run.name)}", Level.RUN)
+        return relied_on
     actor.require_scope(Action.RUN)
     rights, (top, *below) = _rights(actor), run.lineage.split()
     grant_ids = []
@@ -156,6 +214,13 @@ def permit(actor: Actor, run: Run) -> list[str]:
 
 
 def _refusal(actor: Actor, name: str, level: Level) -> SoitError:
+    if actor.role == Role.USER:
+        message = (
+            f"You have not been given {name}. An owner or admin can give it to you under Admin > Grants."
+            if level == Level.RUN
+            else f"With the user role you may not {level} {name}. An owner or admin can change your role."
+        )
+        return SoitError(Code.FORBIDDEN, message)
     remedy = (
         "change your role under Admin > Members"
         if actor.role == Role.AUDITOR

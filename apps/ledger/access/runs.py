@@ -1,6 +1,6 @@
 """Which runs an actor may see and act on, and whose content."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import StrIndex
@@ -39,8 +39,12 @@ def hidden_run(actor: Actor, through: str = "") -> Exists | None:
     """
     if not (hidden := rights.hidden_from(actor)):
         return None
-    placed = Subject.objects.filter(id__in=hidden).alias(at=StrIndex(OuterRef(f"{through}lineage"), F("id")))
-    return Exists(placed.filter(at__gt=0))
+    return _descends_from(hidden, through)
+
+
+def _descends_from(subject_ids: Collection[str], through: str = "") -> Exists:
+    subjects = Subject.objects.filter(id__in=subject_ids)
+    return Exists(subjects.alias(at=StrIndex(OuterRef(f"{through}lineage"), F("id"))).filter(at__gt=0))
 
 
 def find_run(actor: Actor, run_id: str) -> Run:
@@ -49,14 +53,38 @@ def find_run(actor: Actor, run_id: str) -> Run:
     return run
 
 
+def is_own_content(actor: Actor, run: Run) -> bool:
+    return run.principal_id == actor.user_id and not run.is_withheld
+
+
 def may_read_content(actor: Actor, run: Run) -> bool:
-    return (run.principal_id == actor.user_id and not run.is_withheld) or actor.can(Action.AUDIT)
+    """It only decides. To show the content, use `readings.opened`, which also audits.
+
+    A grant to debug a subject opens its runs and what they call, but none in or under another restricted one.
+    """
+    if is_own_content(actor, run) or actor.can(Action.AUDIT):
+        return True
+    debugged, closed = rights.debugged_by(actor)
+    lineage = set(run.lineage.split())
+    return bool(lineage & debugged) and not (lineage & closed or run.is_withheld)
 
 
 def readable_runs(actor: Actor) -> QuerySet[Run]:
     """The visible runs whose content the actor may read."""
     runs = visible_runs(actor)
-    return runs if actor.can(Action.AUDIT) else runs.filter(principal_id=actor.user_id, is_withheld=False)
+    if actor.can(Action.AUDIT):
+        return runs
+    is_open = Q(principal_id=actor.user_id)
+    debugged, closed = rights.debugged_by(actor)
+    if debugged:
+        is_open |= Q(_descends_from(debugged)) & ~Q(_descends_from(closed))
+    return runs.filter(is_open, is_withheld=False)
+
+
+def unreadable_below(actor: Actor, root_ids: Collection[str]) -> QuerySet[Run]:
+    """The descendants of these runs that are hidden from the actor, or whose content is."""
+    below = Run.objects.filter(root_id__in=root_ids)
+    return below.exclude(id__in=readable_runs(actor).filter(root_id__in=root_ids).values("id"))
 
 
 def require_content(actor: Actor, run: Run) -> None:
@@ -66,7 +94,9 @@ def require_content(actor: Actor, run: Run) -> None:
         )
         raise SoitError(Code.FORBIDDEN, message)
     if not may_read_content(actor, run):
-        raise SoitError(Code.FORBIDDEN, "Only its principal, an auditor, an admin or an owner may read this.")
+        builders = f", or someone with a grant to debug {run.name}" if run.subject_id else ""
+        message = f"Only its principal, an auditor, an admin or an owner may read this{builders}."
+        raise SoitError(Code.FORBIDDEN, message)
 
 
 def require_to_control(actor: Actor, run: Run) -> None:
@@ -78,10 +108,16 @@ def require_to_control(actor: Actor, run: Run) -> None:
 
 def require_to_rerun(actor: Actor, run: Run) -> None:
     if run.subject is None:
-        actor.require(Action.RUN)
+        rights.permit(actor, run)
     else:
         rights.require(actor, run.subject, Level.RUN)
     require_content(actor, run)
+    if is_own_content(actor, run) or actor.can(Action.AUDIT):
+        return
+    # A replay copies the children's content too, into runs that are the actor's own.
+    if unreadable_below(actor, [run.root_id or run.id]).filter(lineage__startswith=run.lineage).exists():
+        message = "This run called something restricted. To replay it, you need a grant to debug that too."
+        raise SoitError(Code.FORBIDDEN, message)
 
 
 def passes(check: Callable[[Actor, Run], None], actor: Actor, run: Run) -> bool:

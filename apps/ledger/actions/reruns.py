@@ -5,6 +5,7 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import readings
 from apps.ledger.access.runs import require_to_control, require_to_rerun
 from apps.ledger.actions import start, threads
 from apps.ledger.actions.doubts import visible_calls
@@ -178,4 +179,6 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
     action = "run.retried" if run.origin == Origin.RETRY else "run.replayed"
     details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
     audit.event(actor, action, run, details, run_id=run.id).save()
+    # The new run is the actor's own, and so is its copy of the source's content.
+    readings.record(actor, filter(None, [run.source]), readings.Via.REPLAY)
     return run

@@ -12,7 +12,17 @@ from apps.ledger.models.calls import (
 )
 from apps.ledger.models.contents import Artifact, Content, DigestKey, Part
 from apps.ledger.models.costs import SUMS, ConversationSpend, CostEntry, Spend, TreeSpend, dollars
-from apps.ledger.models.grants import Access, Grant, GroupGrant, Level, MemberGrant, level_of
+from apps.ledger.models.grants import (
+    Access,
+    CallGrant,
+    Grant,
+    GroupGrant,
+    Level,
+    MemberGrant,
+    emails_of,
+    holder_of,
+    level_of,
+)
 from apps.ledger.models.handovers import DeliveredAnswer, Handover, Report
 from apps.ledger.models.runs import (
     CLIENT_TOOL_PREFIX,
@@ -46,6 +56,7 @@ __all__ = [
     "TRIAL",
     "Access",
     "Artifact",
+    "CallGrant",
     "CallInDoubt",
     "Content",
     "ConversationSpend",
@@ -81,6 +92,8 @@ __all__ = [
     "TreeSpend",
     "Work",
     "dollars",
+    "emails_of",
+    "holder_of",
     "level_of",
     "metered_as_handed_over",
 ]

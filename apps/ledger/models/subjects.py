@@ -32,7 +32,11 @@ class Subject(Named):
 
     class Meta(Scoped.Meta):
         default_permissions = ("view",)
-        permissions = [("run_subject", "Can run subject"), ("edit_subject", "Can edit subject")]
+        permissions = [
+            ("run_subject", "Can run subject"),
+            ("edit_subject", "Can edit subject"),
+            ("debug_subject", "Can debug subject"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["workspace", "kind", "name"],

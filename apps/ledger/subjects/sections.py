@@ -35,7 +35,7 @@ class SubjectSection(Section[S]):
         return rights.visible(actor, self.model.present())
 
     def is_closed_to(self, actor: Actor, row: S) -> bool:
-        return rights.right_to(actor, row).level is None
+        return rights.is_hidden(actor, row)
 
     def authorise(self, actor: Actor, row: S | None) -> None:
         if row is None:

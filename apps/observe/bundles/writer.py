@@ -18,6 +18,7 @@ from apps.core.data.canonical import canonical
 from apps.core.data.text import as_utc
 from apps.core.db.transactions import repeatable_read
 from apps.core.errors import Code, SoitError
+from apps.ledger.access import readings
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.models import Run, SubjectVersion
 from apps.observe.bundles import layout, report
@@ -73,6 +74,7 @@ def _pack(actor: Actor, asked: list[str]) -> IO[bytes]:
     file = TemporaryFile()  # noqa: SIM115
     with repeatable_read(), ZipFile(file, "w", ZIP_DEFLATED) as archive, TemporaryFile() as sections:
         _Bundle(actor, archive, sections).write(asked, run_ids)
+    readings.record_ids(actor, run_ids, readings.Via.BUNDLE)
     file.seek(0)
     return file
 

@@ -9,7 +9,7 @@ from django.core.files.storage import default_storage
 from django.db.models import Exists, F, OuterRef, QuerySet, Sum
 from django.utils import timezone
 
-from apps.audit.models import AuditEvent
+from apps.audit.models import AuditEvent, ContentRead
 from apps.ledger import copies
 from apps.ledger.models import Artifact, Content, ConversationSpend, OpenCall, Part, Question, Run, Thread
 from apps.observe.models import Leaf, Tombstone
@@ -98,6 +98,7 @@ def remove_events(ids: Collection[str], reason: str) -> None:
         if to_delete := list(events.values_list("id", flat=True)):
             write_tombstones(writer, Tombstone.Taken.RECORDS, reason, to_delete)
             _delete(AuditEvent.objects.filter(id__in=to_delete))
+            _delete(ContentRead.objects.filter(event_id__in=to_delete))
 
 
 def intact_ids(ids: Collection[str], taken: str) -> set[str]:

@@ -11,6 +11,7 @@ from apps.approvals.models import Approval, Vote
 from apps.approvals.requests import requirements_of
 from apps.approvals.requirements import Person, Requirement
 from apps.core.data.redaction import redact
+from apps.ledger.access import readings
 from apps.ledger.access.runs import may_read_content
 from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
@@ -117,15 +118,15 @@ class ShownApproval:
         if not self.content_visible:
             return None
         steps = Step.objects.filter(run=self.run, id__lt=self.approval.step_id).order_by("-id")[:SHOWN_STEPS]
-        parents, run = [], self.run
+        before, run = [], self.run
         while run.parent is not None:
-            run = run.parent
-            parents.append({"run_id": run.id, "name": run.name, "input": run.input_summary})
-        answers = Handover.in_answers().filter(tool_call__run=self.run).values("answer_run_id")
-        parents += [
-            {"run_id": run.id, "name": run.name, "input": run.input_summary}
-            for run in (Run.objects.filter(id__in=answers) if self.run.is_run_by_its_client else ())
-        ]
+            before.append(run := run.parent)
+        if self.run.is_run_by_its_client:
+            answers = Handover.in_answers().filter(tool_call__run=self.run).values("answer_run_id")
+            before += Run.objects.filter(id__in=answers)
+        before = [one for one in before if self.is_approver or may_read_content(self._actor, one)]
+        readings.record(self._actor, before, readings.Via.APPROVAL)
+        parents = [{"run_id": one.id, "name": one.name, "input": one.input_summary} for one in before]
         return {
             "input": self.run.input_summary,
             "parents": parents,
@@ -141,6 +142,16 @@ class ShownApproval:
 
 
 def show_approvals(actor: Actor, approvals: Sequence[Approval]) -> list[ShownApproval]:
+    shown = _as_seen_by(actor, approvals)
+    readings.record(actor, [one.run for one in shown if one.content_visible], readings.Via.APPROVAL)
+    return shown
+
+
+def count_to_approve(actor: Actor, approvals: Sequence[Approval]) -> int:
+    return sum(shown.may_approve for shown in _as_seen_by(actor, approvals))
+
+
+def _as_seen_by(actor: Actor, approvals: Sequence[Approval]) -> list[ShownApproval]:
     if not approvals:
         return []
     person = services.person_of(actor)

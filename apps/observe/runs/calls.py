@@ -8,7 +8,7 @@ from django.db.models import prefetch_related_objects
 from django.utils.functional import cached_property
 
 from apps.core.data.redaction import redact
-from apps.ledger.access.runs import may_read_content
+from apps.ledger.access import readings
 from apps.ledger.access.withholding import withhold
 from apps.ledger.models import LateAnswer, Resolution, Run, ToolCall
 from apps.ledger.outcomes import AttemptResult
@@ -82,7 +82,8 @@ class ShownCall:
 def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) -> list[ShownCall]:
     """Prepares calls for a reader. Large arguments are replaced by their summary unless `whole` is true."""
     prefetch_related_objects(list(calls), "resolutions", "lateanswers")
-    readable = [call for call in calls if may_read_content(actor, call.run)]
+    opened = set(readings.opened(actor, [call.run for call in calls], readings.Via.TOOL_CALL))
+    readable = [call for call in calls if call.run in opened]
     digests = [call.step.input_digest for call in readable] + [
         row.digest for call in readable for rows in (call.resolutions, call.lateanswers) for row in rows.all()
     ]
@@ -92,7 +93,7 @@ def show_calls(actor: Actor, calls: Sequence[ToolCall], *, whole: bool = False) 
         ShownCall(
             call,
             call.run,
-            Reader(contents if may_read_content(actor, call.run) else None, whole),
+            Reader(contents if call.run in opened else None, whole),
             reports.get(call.id),
         )
         for call in calls

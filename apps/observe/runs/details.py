@@ -10,7 +10,8 @@ from django.utils.functional import cached_property
 
 from apps.core.data.redaction import redact
 from apps.knowledge.search import citations
-from apps.ledger.access.runs import hidden_run, may_read_content
+from apps.ledger.access import readings
+from apps.ledger.access.runs import hidden_run
 from apps.ledger.access.withholding import withhold
 from apps.ledger.actions import feedback
 from apps.ledger.models import Artifact, CostEntry, Run, Step
@@ -208,20 +209,20 @@ def show_run(actor: Actor, run: Run) -> ShownRun:
         }
         record = records.Record(run, stored=stored, events=run.event_count, last_event=run.event_count)
         return ShownRun(record, Reader(own, opens_artifacts=True), actor)
-    contents = Contents([run]) if may_read_content(actor, run) else None
+    contents = Contents([run]) if readings.opened(actor, [run], readings.Via.RUN) else None
     return ShownRun(records.load([run])[0], Reader(contents, opens_artifacts=True), actor)
 
 
 def show_runs(actor: Actor, runs: Sequence[Run], *, opens_artifacts: bool = False) -> list[ShownRun]:
     """Prepares runs for a list. It fetches each run's own input and output, and not its steps'."""
-    readable = [run for run in runs if may_read_content(actor, run)]
+    readable = set(readings.opened(actor, runs, readings.Via.RUN if opens_artifacts else readings.Via.LIST))
     contents = Contents(
         readable, [digest for run in readable for digest in (run.input_digest, run.output_digest)]
     )
     return [
         ShownRun(
             record,
-            Reader(contents if may_read_content(actor, record.run) else None, opens_artifacts),
+            Reader(contents if record.run in readable else None, opens_artifacts),
             actor,
         )
         for record in records.load(runs)

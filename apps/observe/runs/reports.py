@@ -6,7 +6,7 @@ from typing import Any
 
 from apps.core.data.redaction import redact, summarise
 from apps.core.limits import MAX_SUMMARY_BYTES
-from apps.ledger.access.runs import may_read_content
+from apps.ledger.access import readings
 from apps.ledger.models import Report, Run, ToolCall
 from apps.ledger.storage.content import Contents
 from apps.llm.reported_results import result_in_request
@@ -27,7 +27,7 @@ def show_reports(actor: Actor, calls: Sequence[ToolCall], *, whole: bool) -> dic
     if not runs or not (rows := list(Report.objects.filter(tool_call__in=list(runs)))):
         return {}
     requests = Run.objects.in_bulk([row.request_run_id for row in rows if row.request_run_id])
-    readable = [run for run in (*runs.values(), *requests.values()) if may_read_content(actor, run)]
+    readable = readings.opened(actor, [*runs.values(), *requests.values()], readings.Via.TOOL_CALL)
     digests = [*(row.digest for row in rows), *(run.input_digest for run in requests.values())]
     contents, readable_ids = Contents(readable, digests), {run.id for run in readable if not run.erased_at}
 

@@ -13,6 +13,7 @@ from apps.core.http import load
 from apps.core.loop import in_database
 from apps.core.scope import in_workspace
 from apps.ledger import implied_events
+from apps.ledger.access import readings
 from apps.ledger.access.runs import find_run, may_read_content
 from apps.ledger.access.withholding import withhold
 from apps.ledger.commit import live
@@ -96,7 +97,10 @@ class _Watcher:
         with in_workspace(self._actor.workspace.id):
             actor = require_still(self._actor)
             run = find_run(actor, self._run_id)
-            self._sees_content, self._read_at = may_read_content(actor, run), time.monotonic()
+            sees_content = may_read_content(actor, run)
+            if sees_content and not self._sees_content:
+                readings.record(actor, [run], readings.Via.STREAM)
+            self._sees_content, self._read_at = sees_content, time.monotonic()
             through = min(through or run.event_count, run.event_count)
             rows = run.events.filter(number__gt=self._last, number__lte=through).select_related("step")
             implied = [one for one in implied_events.of(run, self._last) if one.number <= through]

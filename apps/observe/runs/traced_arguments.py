@@ -11,6 +11,7 @@ from apps.core.data.text import clip
 from apps.history.ledger_past import LedgerPast
 from apps.history.passages import excerpt_of, leaves_of
 from apps.history.provenance import Trace
+from apps.ledger.access import readings
 from apps.ledger.access.runs import readable_runs
 from apps.policy.models import Revision
 from apps.policy.past import Question, Unavailable
@@ -64,6 +65,7 @@ def traced_arguments(
     run_ids = {trace.passage.run_id for trace in traces.values() if trace.passage}
     if not is_approver:
         run_ids = set(readable_runs(actor).filter(id__in=run_ids).values_list("id", flat=True))
+    readings.record_ids(actor, run_ids, readings.Via.APPROVAL)
 
     def traced(place: int, name: str, path: str, value: Any) -> TracedArgument:
         origin, passage = traces.get(place, (None, None))

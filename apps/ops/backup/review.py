@@ -9,11 +9,13 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.approvals.models import OPEN, Approval
+from apps.ledger.access import readings
 from apps.ledger.models import Effect, Run, ToolCall
 from apps.outbox import backup_guard
 from apps.outbox.models import Delivery
 from apps.policy.models import Budget, Hold
 from apps.schedules.models import Schedule
+from apps.tenancy.actors import Actor
 from apps.tenancy.models import ApiKey, Membership
 from apps.tools.models import Tool
 
@@ -58,7 +60,7 @@ class Review:
     deliveries: int
 
 
-def review_of(hold: Hold) -> Review | None:
+def review_of(actor: Actor, hold: Hold) -> Review | None:
     """Builds a restore hold's review, or None for other holds.
 
     Show it only to people who may see every run.
@@ -73,12 +75,14 @@ def review_of(hold: Hold) -> Review | None:
         created_at__lt=hold.created_at,
     )
     approvals = Approval.objects.filter(state__in=OPEN, used_at=None, expires_at__gt=now)
+    interrupted = _interrupted(list(runs.select_related("version").order_by("sandbox", "id")[:MOST_SHOWN]))
+    readings.record(actor, [one.run for one in interrupted if one.calls], readings.Via.TOOL_CALL)
     return Review(
         backup_at=backup_at,
         restored_at=hold.created_at,
         seal_faults=facts["seal_faults"],
         run_count=runs.count(),
-        runs=_interrupted(list(runs.select_related("version").order_by("sandbox", "id")[:MOST_SHOWN])),
+        runs=interrupted,
         new_runs=Run.objects.filter(created_at__gte=hold.created_at, ended_at=None, parent=None, halt="")
         .exclude(sandbox=True)
         .count(),

@@ -12,7 +12,7 @@ from apps.console.decision_pages import resolve_or_show
 from apps.console.presenters import consequences
 from apps.core.data import money
 from apps.core.data.text import clip, storable
-from apps.ledger.access import explain, grants
+from apps.ledger.access import explain, grants, readings
 from apps.ledger.models import Access, CallInDoubt, CostEntry, MemberGrant, Run, Subject, ToolCall
 from apps.portal.base import ScopedAdmin
 from apps.portal.forms.grants import GrantForm
@@ -40,8 +40,18 @@ class RunAdmin(LedgerAdmin):
     search_fields = ("=id", "name", "principal")
 
 
+class CallsAdmin(ScopedAdmin):
+    """A list of tool calls, which shows some of what was said in them."""
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listed = super().get_changelist_instance(request)
+        run_ids = [call.run_id for call in listed.result_list]
+        readings.record_ids(actor_of(request), run_ids, readings.Via.TOOL_CALL)
+        return listed
+
+
 @admin.register(ToolCall)
-class ToolCallAdmin(LedgerAdmin):
+class ToolCallAdmin(CallsAdmin, LedgerAdmin):
     purpose = "Every tool call, sent or refused."
     list_display = ("tool", "status", "attempt_count", "idempotency_key", "created_at")
     list_filter = ("status", "effect", "created_at")
@@ -49,7 +59,7 @@ class ToolCallAdmin(LedgerAdmin):
 
 
 @admin.register(CallInDoubt)
-class InDoubtAdmin(ScopedAdmin):
+class InDoubtAdmin(CallsAdmin):
     purpose = (
         "Writes that were sent and never answered. None is sent again until you say so: "
         "look for its idempotency key in the remote system, then open it and answer."

@@ -122,7 +122,7 @@ class HoldAdmin(ScopedAdmin):
             client_tools=[row for row in offered if row.ref not in standing],
             is_stopped="" in standing,
             restores_hold=restores_hold,
-            restore=restores_hold and review.review_of(restores_hold),
+            restore=restores_hold and review.review_of(actor_of(request), restores_hold),
             may_lift=holds.may_lift_restore_hold(actor_of(request)),
         )
 

@@ -179,7 +179,7 @@ class ConnectionViewSet(ScopedViewSet):
     """The accounts of your own that tools act with. `{name}` is an id, or a server's or a tool's name."""
 
     serializer_class = shown.OfferSerializer
-    needs = dict.fromkeys(["list", "authorize", "destroy"], Action.READ)
+    needs = dict.fromkeys(["list", "authorize", "destroy"], Action.SELF_SERVICE)
 
     def list(self, request: Request) -> Response:
         return Response(

@@ -16,6 +16,7 @@ from apps.api.base.waiting import shown_run
 from apps.api.serializers.runs import ComparisonSerializer, RecordSerializer, RunSerializer
 from apps.core.drf.openapi import DOWNLOAD, EVENT
 from apps.core.errors import not_found
+from apps.ledger.access import readings
 from apps.ledger.access.runs import find_run, require_content, visible_runs
 from apps.ledger.actions import options
 from apps.ledger.storage import content
@@ -75,6 +76,7 @@ class RunViewSet(ScopedViewSet):
         require_content(self.actor, run)
         if (row := run.artifacts.filter(id=artifact).first()) is None:
             raise not_found("artifact", artifact)
+        readings.record(self.actor, [run], readings.Via.ARTIFACT)
         headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
         return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
 

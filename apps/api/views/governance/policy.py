@@ -142,7 +142,8 @@ class WholeHoldSerializer(shown.HoldSerializer):
 
     @extend_schema_field(shown.RestoreReviewSerializer(allow_null=True))
     def get_restore(self, hold: Hold) -> Any:
-        return (found := review.review_of(hold)) and shown.RestoreReviewSerializer(found).data
+        found = review.review_of(self.context["actor"], hold)
+        return found and shown.RestoreReviewSerializer(found).data
 
 
 class HoldViewSet(ScopedViewSet):
@@ -156,7 +157,7 @@ class HoldViewSet(ScopedViewSet):
 
     @extend_schema(responses=WholeHoldSerializer)
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
-        return Response(WholeHoldSerializer(holds.find(id)).data)
+        return Response(WholeHoldSerializer(holds.find(id), context={"actor": self.actor}).data)
 
     @extend_schema(request=NewHoldSerializer, responses={201: shown.HoldSerializer})
     def create(self, request: Request) -> Response:
@@ -179,7 +180,12 @@ class HostRequestQuery(Strict, PageQuery):
 class HostRequestViewSet(ScopedViewSet):
     serializer_class = shown.HostRequestSerializer
     lookup_field = "id"
-    needs = {"list": Action.READ, "create": Action.READ_OWN, "grant": Action.GOVERN, "decline": Action.GOVERN}
+    needs = {
+        "list": Action.SELF_SERVICE,
+        "create": Action.READ_OWN,
+        "grant": Action.GOVERN,
+        "decline": Action.GOVERN,
+    }
 
     @extend_schema(parameters=[HostRequestQuery])
     def list(self, request: Request) -> Response:

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.agents.definitions import AGENTS
-from apps.api.base.viewsets import ScopedViewSet
+from apps.api.base.viewsets import ScopedView, ScopedViewSet
 from apps.core.drf.serializers import validated
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.ledger.access import explain, grants
@@ -41,8 +41,9 @@ class GrantViewSet(ScopedViewSet):
 
     @extend_schema(parameters=[GrantQuery])
     def list(self, request: Request) -> Response:
-        named = _subjects_in(self.actor, validated(GrantQuery, request.query_params.dict()))
-        return self.page(grants.tables(self.actor, **({"content_object__in": named} if named else {})))
+        if named := _subjects_in(self.actor, validated(GrantQuery, request.query_params.dict())):
+            return self.page(grants.subject_tables(self.actor, content_object__in=named))
+        return self.page(grants.tables(self.actor))
 
     def retrieve(self, request: Request, id: str) -> Response:  # noqa: A002
         return Response(self.get_serializer(grants.find(self.actor, id)).data)
@@ -73,6 +74,12 @@ class StandingSerializer(serializers.Serializer[Any]):
     subjects = serializers.SerializerMethodField(
         help_text="Each with `ref`, `permission`, `why` and `grant_id`."
     )
+    calls = serializers.SerializerMethodField(
+        help_text="For a user, the models and tools that they are given: `model` or `tool`, and `grant_id`."
+    )
+
+    def get_calls(self, standing: explain.EffectiveAccess) -> list[dict[str, Any]]:
+        return [{grant.kind: grant.target, "grant_id": grant.id} for grant in standing.calls]
 
     def get_api_key_ids(self, standing: explain.EffectiveAccess) -> list[str]:
         return [key.id for key in standing.keys]
@@ -106,3 +113,21 @@ class AccessViewSet(ScopedViewSet):
         subjects = _subjects_in(self.actor, query) or Subject.present().order_by("name")
         standings = explain.explain(self.actor, [*(self.paginate_queryset(members) or [])], [*subjects])
         return self.page_of(standings, StandingSerializer)
+
+
+class OwnAccessSerializer(serializers.Serializer[Any]):
+    agents = serializers.ListField(child=serializers.CharField(), source="agent")
+    workflows = serializers.ListField(child=serializers.CharField(), source="workflow")
+    knowledge_bases = serializers.ListField(child=serializers.CharField(), source="knowledge_base")
+    models = serializers.ListField(child=serializers.CharField(), source="model")
+    tools = serializers.ListField(child=serializers.CharField(), source="tool")
+
+
+class OwnAccessView(ScopedView):
+    """The names of all that the caller may run, or call directly."""
+
+    serializer_class = OwnAccessSerializer
+    needs = {"get": Action.READ_OWN}
+
+    def get(self, request: Request) -> Response:
+        return Response(self.get_serializer(explain.open_to(self.actor)).data)
