@@ -135,6 +135,7 @@ INSTALLED_APPS = [
     "apps.evals",
     "apps.observe",
     "apps.notifications",
+    "apps.oversight",
     "apps.gateway",
     "apps.console",
 ]

@@ -28,6 +28,7 @@ from apps.api.views.governance import (
     retention,
     review,
     secrets,
+    siem,
 )
 from apps.api.views.identity import accounts, api_keys, grants, members, workspaces
 
@@ -79,6 +80,7 @@ viewsets: dict[str, Any] = {
     "policy/findings": review.FindingViewSet,
     "approvals": approvals.ApprovalViewSet,
     "webhooks": notifications.WebhookViewSet,
+    "siem-streams": siem.SiemStreamViewSet,
     "runs": runs.RunViewSet,
     "conversations": runs.ConversationViewSet,
     "erasures": retention.ErasureViewSet,

@@ -11,6 +11,7 @@ from apps.llm.definitions import MODELS
 from apps.llm.provider_definitions import PROVIDERS
 from apps.notifications.webhooks import WEBHOOKS
 from apps.observe.retention.periods import RETENTION
+from apps.oversight.siem.streams import SIEM_STREAMS
 from apps.policy.budget_definitions import BUDGETS
 from apps.policy.definitions import LIMITS, RULES
 from apps.policy.safety import SAFETY
@@ -56,6 +57,7 @@ SECTIONS: list[Section[Any]] = [
     LIMITS,
     BUDGETS,
     WEBHOOKS,
+    SIEM_STREAMS,
 ]
 #: Applied after grants, because the principal that they run as may need a grant from the same manifest.
 AFTER_GRANTS = (SCHEDULES, TRIGGERS)

@@ -12,7 +12,7 @@ from apps.knowledge.ingestion.fetch import REF as FETCH
 from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
 from apps.ledger.models import Effect
 from apps.llm.models import Model, Provider
-from apps.notifications.models import Webhook
+from apps.notifications.models import Endpoint
 from apps.policy import arguments
 from apps.policy.budgets import keys_named
 from apps.policy.conditions import bare_tool_names
@@ -43,7 +43,7 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     elif isinstance(row, Plugin):
         unread = row.mcpservers.filter(pinned_at=None)
         yield from (f"Its MCP server {server} has no pinned tools yet. Sync it." for server in unread)
-    elif isinstance(row, Webhook):
+    elif isinstance(row, Endpoint):
         yield from _about_destination(row.url, list(Secret.objects.filter(name__in=row.secret_names)), policy)
     elif isinstance(row, Safety):
         if classifier := SAFETY.describe()["classifier"]:

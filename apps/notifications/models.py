@@ -19,23 +19,31 @@ class Topic(models.TextChoices):
 NEWS = [topic for topic in Topic.values if topic != Topic.CHECKPOINTS]
 
 
-class Webhook(Named):
+class Endpoint(Named):
+    """A URL that SOIT posts events to."""
+
+    url = models.CharField("URL", max_length=2000)
+    #: These two store a secret's name, not its row id.
+    signing_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    path_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
+
+    class Meta(Named.Meta):
+        abstract = True
+
+    @property
+    def secret_names(self) -> list[str]:
+        return [name for name in (self.signing_secret_id, self.path_secret_id) if name]
+
+
+class Webhook(Endpoint):
     id_prefix = "whk"
 
     class Format(models.TextChoices):
         JSON = "json", "JSON"
         SLACK = "slack", "Slack message"
 
-    url = models.CharField("URL", max_length=2000)
-    #: These two store a secret's name, not its row id.
-    signing_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
-    path_secret_id = models.CharField(max_length=64, null=True)  # noqa: DJ001
     format = models.CharField(max_length=8, choices=Format, default=Format.JSON.value)
     topics = models.JSONField(default=list)
-
-    @property
-    def secret_names(self) -> list[str]:
-        return [name for name in (self.signing_secret_id, self.path_secret_id) if name]
 
 
 class Preference(Scoped):

@@ -21,6 +21,7 @@ from apps.observe.metrics import rollups
 from apps.observe.retention import sweeper as retention
 from apps.observe.seal import logs, sealer
 from apps.outbox import dispatch
+from apps.oversight.siem import sender as siem
 from apps.policy import alerts, counters, holds
 from apps.schedules import scheduler as schedules_scheduler
 from apps.tenancy import account_closure, invitations
@@ -61,6 +62,7 @@ JOBS: list[Callable[[], object]] = [
     knowledge_sweeper.sweep_if_due,
     dispatch.deliver_due,
     dispatch.prune,
+    siem.send_due,
     *map(
         _once_a_minute,
         [
@@ -101,6 +103,7 @@ def run(stop: threading.Event) -> None:
             stop.wait(min(lease / 4, time.monotonic() - started))
         stop.wait(min(LONGEST_TICK_SECONDS, lease / 8))
     dispatch.finish_deliveries()
+    siem.finish()
     bookkeeper.join()
 
 

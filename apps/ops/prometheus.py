@@ -31,6 +31,8 @@ from apps.ledger.statuses import ENDED, Status
 from apps.observe.models import Log, Unsealed
 from apps.ops import clock
 from apps.outbox.models import Delivery
+from apps.oversight.models import Cursor
+from apps.oversight.siem import backlog
 from apps.tenancy.models import Workspace
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -146,3 +148,5 @@ def _backlogs() -> Iterator[GaugeMetricFamily]:
     oldest = Unsealed.objects.order_by("created_at").values_list("created_at", flat=True).first()
     lag = (timezone.now() - oldest).total_seconds() if oldest else 0
     yield GaugeMetricFamily("soit_seal_lag_seconds", "The age of the oldest record that is not sealed.", lag)
+    lags = [backlog.backlog_of(one)[1] for one in Cursor.objects.select_related("workspace")]
+    yield GaugeMetricFamily("soit_siem_lag_seconds", "The lag of the slowest SIEM stream.", max([0, *lags]))

@@ -53,6 +53,7 @@ _MENU = {
         ("Tool calls", "call_made", "ledger/toolcall"),
         ("Costs", "payments", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
+        ("SIEM streams", "stream", "oversight/siemstream"),
         ("Seal", "verified", "observe/log"),
         ("Retention", "auto_delete", "observe/retention"),
         ("Erasures", "ink_eraser", "observe/erasure"),

@@ -145,7 +145,9 @@ class Failure(Exception):
 
     @classmethod
     def of_answer(cls, response: httpx.Response, error: SoitError) -> "Failure":
-        return cls(result_of_status(response.status_code), error, retry_after=_retry_after(response.headers))
+        return cls(
+            result_of_status(response.status_code), error, retry_after=retry_after_in(response.headers)
+        )
 
 
 class Asking(Failure):
@@ -166,7 +168,7 @@ def result_of_status(status: int) -> AttemptResult:
     return AttemptResult.ERRORED if status >= 500 else AttemptResult.REJECTED
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def retry_after_in(headers: httpx.Headers) -> float | None:
     value = headers.get("Retry-After", "").strip()
     try:
         if (milliseconds := headers.get("Retry-After-Ms", "")).isdecimal():

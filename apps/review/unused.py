@@ -16,6 +16,7 @@ from apps.ledger.access import grants
 from apps.ledger.models import CallGrant, Grant, Level, Run, Step, emails_of, level_of
 from apps.llm.models import Provider
 from apps.notifications.models import Webhook
+from apps.oversight.models import SiemStream
 from apps.policy.models import Revision, Rule
 from apps.policy.safety import SAFETY
 from apps.review.findings import DAYS, Finding, Kind, listed
@@ -29,7 +30,7 @@ from apps.tenancy.models import ApiKey
 from apps.tools.models import Authority, McpServer, Tool
 
 #: These use a secret with no step in the ledger.
-_USERS_OFF_THE_LEDGER = ("webhook ", "trigger ", "the content classifier")
+_USERS_OFF_THE_LEDGER = ("webhook ", "siem_stream ", "trigger ", "the content classifier")
 
 
 def findings(actor: Actor, usage: Usage) -> Iterator[Finding]:
@@ -80,6 +81,7 @@ def _hosts_off_the_ledger() -> Iterator[HostPattern]:
     settings = [
         SAFETY.describe()["classifier"],
         list(Webhook.objects.values_list("url")),
+        list(SiemStream.objects.values_list("url")),
         list(McpServer.objects.values_list("url", "auth")),
         list(Tool.objects.values_list("auth")),
         list(Authority.objects.values_list()),

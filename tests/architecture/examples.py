@@ -8,7 +8,7 @@ from typing import Any
 
 from schemathesis.core import NOT_SET
 
-from apps.notifications.webhooks import signed_headers
+from apps.notifications.endpoints import signed_headers
 from apps.outbox.models import Delivery
 from tests.architecture.routes import ACCOUNT, API, OPERATORS, PUBLIC, TENANT_ADMINS, TENANT_READERS
 from tests.support.api import Api
@@ -30,6 +30,7 @@ _BODIES = {
     "POST /workflows/{workflow}/rollback": {"version": 1},
     "POST /api-keys": {"name": "key", "scopes": ["read"], "expires_in_days": 1},
     "POST /erasures": {"end_user": "nobody"},
+    "POST /siem-streams/{siem_stream}/resend": {"since": "2026-01-01T00:00:00Z"},
     "POST /holds": {"agent": "idle"},
     "POST /knowledge-bases/{base}/query": {"query": "words"},
     "POST /models/{model}/invoke": {"arguments": {"messages": [{"role": "user", "content": "Hi"}]}},

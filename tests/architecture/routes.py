@@ -119,6 +119,9 @@ API = {
         for route, who in collection(f"/{kind}s", f"{{{kind}}}", ADMINS).items()
     },
     "POST /webhooks/{webhook}/test": ADMINS,
+    **collection("/siem-streams", "{siem_stream}", ADMINS),
+    "GET /siem-streams/{siem_stream}/status": AUDITORS,
+    **{f"POST /siem-streams/{{siem_stream}}/{action}": ADMINS for action in ("test", "resend")},
     "GET /safety": MEMBERS,
     "PUT /safety": ADMINS,
     "GET /holds": MEMBERS,
@@ -409,6 +412,8 @@ PAGES = {
     **admin_forms("policy/budget", "{budget}"),
     **admin_forms("notifications/webhook", "{webhook}"),
     "POST /admin/notifications/webhook/{webhook}/test/": ADMINS,
+    **admin_forms("oversight/siemstream", "{siem_stream}"),
+    **{f"POST /admin/oversight/siemstream/{{siem_stream}}/{page}/": ADMINS for page in ("test", "resend")},
     **{f"GET /admin/policy/{page}/": AUDITORS for page in ("safety", "hold", "tenantlimits")},
     **{f"POST /admin/policy/{page}/": ADMINS for page in ("safety", "hold")},
     "POST /admin/policy/tenantlimits/": OPERATORS,

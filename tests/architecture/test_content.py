@@ -120,6 +120,8 @@ NOT_CONTENT = {
     "observe.Tally": "workspace_id lineage door principal_id key_line target counts",
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics",
+    "oversight.SiemStream": "name url signing_secret_id path_secret_id headers topics",
+    "oversight.Cursor": "positions",
     "notifications.Preference": "muted",
     "gateway.StoredName": "name held_by",
 }

@@ -132,6 +132,7 @@ def objects(workspace, api, model, shop):
         limits=[{"name": "daily", "per_day": 1000}],
         budgets=[{"name": "monthly", "amount": 100}],
         webhooks=[{"name": "chat", "url": "https://unlisted.example.com/", "format": "slack", "topics": []}],
+        siem_streams=[{"name": "siem", "url": "https://unlisted.example.com/", "topics": ["findings"]}],
     )
     api.post("/plugins", zip_of(files_of(shop)))
     personal = {"type": "oauth2", "flow": "authorization_code", "client_id": "soit"}
@@ -150,6 +151,7 @@ def objects(workspace, api, model, shop):
         "limit": "limits/daily",
         "budget": "budgets/monthly",
         "webhook": "webhooks/chat",
+        "siem_stream": "siem-streams/siem",
         "secret": "secrets/shop-token",
         "provider": "providers/local",
         "model": "models/fast",

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.knowledge.models import Edition
 from apps.knowledge.sweeper import sweep
 from apps.ledger.models import Artifact, Spend
-from apps.notifications.webhooks import signed_headers
+from apps.notifications.endpoints import signed_headers
 from apps.observe.retention import eraser
 from apps.ops.backup import post_restore
 from apps.outbox import backup_guard

@@ -1,6 +1,6 @@
 import pytest
 
-from apps.notifications.webhooks import signed_headers
+from apps.notifications.endpoints import signed_headers
 from tests.support.network import eventually
 from tests.support.storage import everything_stored
 from tests.support.upstream import DROP, Answer, Upstream

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from apps.notifications.webhooks import signed_headers
+from apps.notifications.endpoints import signed_headers
 from tests.support.api import Api
 from tests.support.graphs import orders, refund, value
 

@@ -5,6 +5,7 @@ from apps.core.scope import unscoped
 from apps.ledger.models import Content
 from apps.ledger.storage.content import read
 from apps.observe.models import Log
+from apps.oversight.models import Cursor
 from apps.policy.models import Counter
 from tests.support.seal import seal_all
 
@@ -13,8 +14,9 @@ def everything_stored(workspace):
     """Every row of a workspace as text, with its content decrypted, and its artifacts' files."""
     # Otherwise the sealer could change something between two of these.
     seal_all(workspace)
-    # The clock writes logs and counters in its own time.
-    scoped = [one for one in apps.get_models() if hasattr(one, "workspace_id") and one not in (Log, Counter)]
+    # The clock writes logs, counters and cursors in its own time.
+    own_time = (Log, Counter, Cursor)
+    scoped = [one for one in apps.get_models() if hasattr(one, "workspace_id") and one not in own_time]
     with unscoped():
         rows = [
             list(model.objects.filter(workspace_id=workspace.id).order_by("id").values()) for model in scoped

@@ -12,11 +12,13 @@ from apps.observe import heartbeats
 from apps.observe.metrics import deployments
 from apps.observe.models import Erasure, Log, Unsealed
 from apps.outbox.models import Delivery
+from apps.oversight.models import SiemStream
 from apps.tenancy.models import ApiKey
 
 _SHOWN = 5
 _SEAL_IS_LATE = timedelta(minutes=1)
 _KEY_NOTICE = timedelta(days=7)
+_FAILURES_OF_A_STREAM = 3
 _STALLED = {
     "worker": (
         "admin:ledger_run_changelist",
@@ -62,6 +64,9 @@ def matters() -> Iterator[Notice]:
     if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
         url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
         yield Notice("Some events", url, " could not be delivered, and are no longer tried.")
+    for stream in SiemStream.objects.filter(cursor__failures__gte=_FAILURES_OF_A_STREAM).order_by("name"):
+        url = reverse("admin:oversight_siemstream_change", args=[stream.id])
+        yield Notice(f"The SIEM stream {stream}", url, " is failing. Its events wait until it works again.")
     for erasure in Erasure.objects.filter(finished_at=None, waiting_runs__gt=0).order_by("id")[:_SHOWN]:
         url = reverse("admin:observe_erasure_change", args=[erasure.id])
         yield Notice(

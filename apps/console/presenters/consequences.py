@@ -28,6 +28,8 @@ from apps.notifications.models import Webhook
 from apps.observe.models import Erasure
 from apps.observe.retention import erasures
 from apps.observe.retention.periods import content_lifetime
+from apps.oversight.models import SiemStream
+from apps.oversight.siem import backlog
 from apps.policy import revisions
 from apps.policy.budgets import Coverage
 from apps.policy.models import Budget, Revision, Targeted
@@ -350,6 +352,12 @@ def _(row: Secret) -> Effects:
 @_effects_of_removing.register
 def _(row: Webhook) -> Effects:
     return "Nothing more is announced to it.", {"Topics that it is told of": len(row.topics)}
+
+
+@_effects_of_removing.register
+def _(row: SiemStream) -> Effects:
+    waiting = backlog.status_of(row).waiting_records
+    return "Nothing more is sent to it.", {"Records that it has not got to, and never will": waiting}
 
 
 def _held_by(member: Membership) -> dict[str, int]:

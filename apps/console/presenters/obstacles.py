@@ -1,4 +1,4 @@
-"""Finds the settings that would block calls to a provider or an MCP server, without sending any."""
+"""Finds the settings that would block requests to a provider, an MCP server or a SIEM. It sends none."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +8,7 @@ from apps.core.http.hosts import join_host
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.llm.models import Provider
+from apps.notifications.models import Endpoint
 from apps.secrets.models import Secret
 from apps.tools.models import McpServer
 
@@ -23,10 +24,12 @@ def for_url(url: str, policy: EgressPolicy) -> Iterator[Cause]:
         }
 
 
-def obstacles_to(row: Provider | McpServer, policy: EgressPolicy) -> Iterator[Cause]:
+def obstacles_to(row: Provider | McpServer | Endpoint, policy: EgressPolicy) -> Iterator[Cause]:
     if isinstance(row, Provider):
         for url, secrets in row.destinations():
             yield from _obstacles_at(url, secrets, policy)
+    elif isinstance(row, Endpoint):
+        yield from _obstacles_at(row.url, Secret.objects.filter(name__in=row.secret_names), policy)
     elif row.url:
         yield from _obstacles_at(row.url, Secret.objects.filter(name__in=row.sent_secret_names), policy)
 

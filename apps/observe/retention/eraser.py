@@ -90,9 +90,9 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
 
 
 def remove_events(ids: Collection[str], reason: str) -> None:
-    """Deletes audit events, except those whose run still exists."""
+    """Deletes audit events, except those whose run still exists, and those that are awaited."""
     with logs.writing() as writer:
-        events = AuditEvent.objects.filter(id__in=ids).exclude(
+        events = AuditEvent.objects.filter(id__in=set(ids) - still_needed.awaited(ids)).exclude(
             Exists(Run.objects.filter(id=OuterRef("run_id")))
         )
         if to_delete := list(events.values_list("id", flat=True)):

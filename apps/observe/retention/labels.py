@@ -21,7 +21,7 @@ from apps.schedules.models import Receipt
 
 _IN_DELIVERIES = ("error.message", "idempotency_key")
 #: Where the audit events of earlier releases have content.
-_IN_OLD_EVENTS = {
+IN_OLD_EVENTS = {
     "approval.approved": "note",
     "approval.rejected": "note",
     "call.refused": "reason",
@@ -58,9 +58,9 @@ def sealed_with_labels(runs: QuerySet[Run]) -> list[str]:
 
 
 def count_events_with_content(runs: QuerySet[Run]) -> int:
-    events = AuditEvent.objects.filter(run_id__in=runs.values("id"), action__in=_IN_OLD_EVENTS)
+    events = AuditEvent.objects.filter(run_id__in=runs.values("id"), action__in=IN_OLD_EVENTS)
     return sum(
-        bool(details.get(_IN_OLD_EVENTS[action]))
+        bool(details.get(IN_OLD_EVENTS[action]))
         for action, details in events.values_list("action", "details")
     )
 

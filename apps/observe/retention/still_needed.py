@@ -1,6 +1,6 @@
 """Which trees of runs are still needed. A tree is a run that no other started, with all that it started."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,6 +18,8 @@ PATIENCE = timedelta(days=7)
 #: Models that retention never deletes, with the lookup to the run that made each row. That run's record is
 #: kept too.
 KEEPERS: dict[Any, str] = {Edition: "run", Index: "run", Note: "step__run"}
+#: Higher apps register functions here that pick, from records' ids, those that they have yet to read.
+awaited_by: list[Callable[[Collection[str]], Iterable[str]]] = []
 
 #: Maps each run's id to the id of its tree's root.
 Trees = dict[str, str]
@@ -64,7 +66,7 @@ def needed_for_records(trees: Trees, now: datetime) -> set[str]:
     """Returns the roots of the trees whose records are still needed.
 
     These are the trees whose content is needed, and the sources of a retry, a replay, a test case or a
-    row in `KEEPERS`.
+    row in `KEEPERS`, and those that are awaited.
     """
     runs = runs_of(set(trees.values()))
     run_ids = [
@@ -76,8 +78,13 @@ def needed_for_records(trees: Trees, now: datetime) -> set[str]:
         *(one for kind in copies.registered for one in kind.sources()),
         *Run.objects.filter(source__in=runs).values_list("source_id", flat=True),
         *Step.objects.filter(source__run__in=runs).values_list("source__run_id", flat=True),
+        *awaited(trees),
     ]
     return needed_for_content(trees, now) | {trees[one] for one in run_ids if one in trees}
+
+
+def awaited(record_ids: Collection[str]) -> set[str]:
+    return {one for pick in awaited_by for one in pick(record_ids)}
 
 
 def _read_by_live_runs() -> tuple[set[str], set[str]]:
