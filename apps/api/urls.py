@@ -29,8 +29,9 @@ from apps.api.views.governance import (
     review,
     secrets,
     siem,
+    tenant_policy,
 )
-from apps.api.views.identity import accounts, api_keys, grants, members, workspaces
+from apps.api.views.identity import accounts, api_keys, grants, members, tenants, workspaces
 
 router = SimpleRouter(trailing_slash=False)
 viewsets: dict[str, Any] = {
@@ -92,6 +93,8 @@ for prefix, viewset in viewsets.items():
     router.register(prefix, viewset, basename=prefix)
 router.register("runs", run_control.RunControlViewSet, basename="run-control")
 
+_OF_A_TENANT = "tenants/<str:name>/workspaces/<str:workspace>"
+
 urlpatterns = [
     path("openapi.json", SpectacularJSONAPIView.as_view()),
     path("login", accounts.LoginView.as_view()),
@@ -108,8 +111,18 @@ urlpatterns = [
     path("sign-in-policy", workspaces.SignInPolicyView.as_view()),
     path("invitations/accept", members.AcceptInvitationView.as_view()),
     path("egress", egress.EgressView.as_view()),
-    path("tenants/<str:name>/egress", egress.TenantEgressView.as_view()),
-    path("tenants/<str:name>/limits", policy.TenantLimitsView.as_view()),
+    path("tenants/<str:name>/apply", manifests.TenantApplyView.as_view()),
+    path("tenants/<str:name>/export", manifests.TenantExportView.as_view()),
+    path("tenants/<str:name>/policy", tenant_policy.PolicyView.as_view()),
+    path("tenants/<str:name>/egress", tenant_policy.EgressView.as_view()),
+    path("tenants/<str:name>/limits", tenant_policy.LimitsView.as_view()),
+    path("tenants/<str:name>/retention", tenant_policy.RetentionView.as_view()),
+    path("tenants/<str:name>/admins", tenants.AdminsView.as_view()),
+    path("tenants/<str:name>/workspaces", tenants.WorkspacesView.as_view()),
+    path(f"{_OF_A_TENANT}/service-accounts", tenants.ServiceAccountsView.as_view()),
+    path(f"{_OF_A_TENANT}/service-accounts/<str:account>", tenants.ServiceAccountView.as_view()),
+    path(f"{_OF_A_TENANT}/api-keys", tenants.KeysView.as_view()),
+    path(f"{_OF_A_TENANT}/api-keys/<str:key>", tenants.KeyView.as_view()),
     path("tenants/<str:name>/sso-groups", workspaces.TenantSsoGroupsView.as_view()),
     path("safety", policy.SafetyView.as_view()),
     path("policy/backtest", policy.BacktestView.as_view()),

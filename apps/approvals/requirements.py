@@ -31,7 +31,7 @@ class Requirement:
         settings = {
             name: getattr(rule, name) for name in ("description", "allow_self_approval", "expires_in_seconds")
         }
-        return cls(rule=rule.name, **settings, **rule.approvers)
+        return cls(rule=rule.full_name, **settings, **rule.approvers)
 
     def names(self, person: Person) -> bool:
         in_a_group = any(group in self.groups for group in person.groups)

@@ -68,7 +68,9 @@ def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, A
                     "icon": item.icon,
                     "link": reverse(f"console:{item.page}"),
                     "active": item is nearest and item.match_length(page) > 0,
-                    "has_permission": item.is_visible_to(actor) and _is_of_use(actor, item.page, waiting),
+                    "has_permission": item.is_visible_to(actor)
+                    and _is_of_use(actor, item.page, waiting)
+                    and not actor.workspace.is_management,
                     "waiting": waiting.get(item.page),
                 }
                 for item in items

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from django.db import IntegrityError, connection, transaction
-from django.db.models import Model
+from django.db.models import QuerySet
 
 from apps.core.bounded.work import in_tries
 from apps.core.db.sqlite.staging import CannotStage, Stage
@@ -32,17 +32,17 @@ class _TryAgain(BaseException):
     """It is no `Exception`, so that the work cannot take it for its own."""
 
 
-def run(work: Callable[[], T], guard: Model, *, commits: bool = True) -> T:
+def run(work: Callable[[], T], guard: QuerySet[Any], *, commits: bool = True) -> T:
     """Does `work` in a transaction, which is rolled back unless it `commits`.
 
-    `guard` is a row that is changed with anything that the work relies on.
+    `guard` has the rows of which one is changed with anything that the work relies on.
     """
     if connection.in_atomic_block:
         return _plainly(work, commits)
     return in_tries(work, lambda one_try: _transact(one_try, guard, commits))
 
 
-def _transact(work: Callable[[], T], guard: Model, commits: bool) -> T:
+def _transact(work: Callable[[], T], guard: QuerySet[Any], commits: bool) -> T:
     if connection.vendor != "sqlite":
         return _plainly(work, commits)
     problem = "The workspace kept being changed while this large change was prepared. Try again."
@@ -97,18 +97,18 @@ def _plainly(work: Callable[[], T], commits: bool) -> T:
     return result
 
 
-def _staged(work: Callable[[], T], guard: Model, commits: bool) -> T:
-    stage, guard_row = Stage(), type(guard)._base_manager.filter(pk=guard.pk).values()
+def _staged(work: Callable[[], T], guard: QuerySet[Any], commits: bool) -> T:
+    stage, guard_rows = Stage(), guard.order_by("pk").values()
     with stage.opened():
         with stage.writing(), _collecting_last_steps() as steps:
-            before = guard_row.get()
+            before = list(guard_rows.all())
             result = work()
             hooks, connection.run_on_commit = connection.run_on_commit, []
         if not commits:
             return result
         try:
             with transaction.atomic():
-                if guard_row.get() != before:
+                if list(guard_rows.all()) != before:
                     raise _TryAgain
                 stage.merge()
                 _take(steps)

@@ -25,6 +25,7 @@ from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Role
+from apps.tenancy.tenants import tenant_actor
 from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
 
@@ -69,10 +70,11 @@ def start_demo() -> None:
 
 def _allow(actor: Actor, host: str, *, instead_of: str) -> None:
     # On the tenant's list, so that the helpdesk stays reachable when a manifest replaces the workspace's.
-    tenant = actor.workspace.tenant
-    lists = dict(egress.EgressSerializer(egress.tenant_lists(tenant)).data)
-    private = [entry for entry in lists["allow_private"] if entry != instead_of]
-    egress.replace_tenant_lists(actor, tenant, {**lists, "allow_private": [*private, host]})
+    tenants = tenant_actor(actor, actor.workspace.tenant_id)
+    with in_workspace(tenants.workspace.id):
+        lists = egress.TENANT_EGRESS.describe()
+        private = [entry for entry in lists["allow_private"] if entry != instead_of]
+        egress.TENANT_EGRESS.replace(tenants, {**lists, "allow_private": [*private, host]})
 
 
 def _absent_definitions(host: str) -> dict[str, Any]:

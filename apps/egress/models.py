@@ -1,20 +1,16 @@
 from django.db import models
 
-from apps.core.models import Row
-from apps.tenancy.models import Scoped, Tenant
+from apps.tenancy.models import Scoped
 
 
-class Lists(models.Model):
+class WorkspaceLists(Scoped):
+    id_prefix = "egw"
+
     allow = models.JSONField(default=list)
     allow_private = models.JSONField(default=list)
     block = models.JSONField(default=list)
-
-    class Meta:
-        abstract = True
-
-
-class WorkspaceLists(Scoped, Lists):
-    id_prefix = "egw"
+    #: For a tenant's lists. If False, its workspaces' own `allow` and `allow_private` count for nothing.
+    workspaces_may_add = models.BooleanField(default=True, db_default=True)
 
     class Meta(Scoped.Meta):
         verbose_name = verbose_name_plural = "egress"
@@ -22,15 +18,3 @@ class WorkspaceLists(Scoped, Lists):
 
     def __str__(self) -> str:
         return "egress"
-
-
-class TenantLists(Row, Lists):
-    id_prefix = "egt"
-
-    tenant = models.OneToOneField(Tenant, models.PROTECT, related_name="+")
-
-    class Meta:
-        verbose_name = verbose_name_plural = "tenant egress"
-
-    def __str__(self) -> str:
-        return "tenant egress"

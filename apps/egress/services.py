@@ -3,18 +3,20 @@
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from rest_framework import serializers
 
 from apps.audit import services as audit
 from apps.core.drf.serializers import Distinct, Host, Strict
+from apps.core.errors import Invalid
 from apps.core.http.hosts import HostPattern, as_address
 from apps.egress.addresses import judge_address
-from apps.egress.models import Lists, TenantLists, WorkspaceLists
+from apps.egress.models import WorkspaceLists
 from apps.egress.verdicts import REASONS, Verdict
 from apps.tenancy.actors import Actor
-from apps.tenancy.changes import policy_changed, tenant_policy_changed
+from apps.tenancy.changes import policy_changed
 from apps.tenancy.definitions import Setting
-from apps.tenancy.models import Tenant
+from apps.tenancy.inheritance import inherited
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 
 
@@ -52,12 +54,19 @@ class EgressSerializer(Strict):
     block = Distinct(child=Host(), default=list, help_text="Wins over both other lists.")
 
 
+class TenantEgressSerializer(EgressSerializer):
+    workspaces_may_add = serializers.BooleanField(
+        default=True, help_text="With false, its workspaces can reach only the hosts that are listed here."
+    )
+
+
 def workspace_lists() -> WorkspaceLists:
     return WorkspaceLists.objects.first() or WorkspaceLists()
 
 
-def tenant_lists(tenant: Tenant) -> TenantLists:
-    return TenantLists.objects.filter(tenant=tenant).first() or TenantLists(tenant=tenant)
+def tenant_lists(workspace: Workspace) -> WorkspaceLists:
+    """The lists that a workspace inherits."""
+    return next(iter(inherited(WorkspaceLists, workspace)), WorkspaceLists())
 
 
 class _Egress(Setting):
@@ -66,36 +75,40 @@ class _Egress(Setting):
 
     def differs(self, values: dict[str, Any], before: dict[str, Any]) -> bool:
         """Ignores the order of each list."""
-        return any(set(entries) != set(before[name]) for name, entries in values.items())
+        return bool(_changes(before, values))
 
     def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
-        lists = workspace_lists()
-        changes = _assign(lists, values)
-        lists.save()
+        changes = _changes(before, values)
+        _refuse_idle_additions(actor.workspace, changes)
+        lists, _ = WorkspaceLists.objects.update_or_create(workspace=actor.workspace, defaults=values)
         audit.record(actor, "egress.updated", lists, changes)
         actor.workspace.raise_revision()
         policy_changed(actor, actor.workspace)
 
 
 EGRESS = _Egress("egress", EgressSerializer, Action.GOVERN)
+TENANT_EGRESS = _Egress("egress", TenantEgressSerializer, Action.GOVERN)
 
 
-@transaction.atomic
-def replace_tenant_lists(actor: Actor, tenant: Tenant, data: Any) -> None:
-    actor.require_instance_admin()
-    tenant.lock()
-    lists = tenant_lists(tenant)
-    if changes := _assign(lists, EGRESS.validate(data)):
-        lists.save()
-        tenant_policy_changed(actor, tenant, "tenant_egress.updated", lists, changes)
+def egress_setting(workspace: Workspace) -> Setting:
+    return TENANT_EGRESS if workspace.is_management else EGRESS
 
 
-def _assign(lists: Lists, values: dict[str, Any]) -> dict[str, Any]:
-    """Sets the lists, and returns what was added to and removed from each."""
+def _changes(before: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """For a list, what was added and removed. For any other field, its new value."""
     changes = {}
-    for name, entries in values.items():
-        old, new = set(getattr(lists, name)), set(entries)
-        if old != new:
-            changes[name] = {"added": sorted(new - old), "removed": sorted(old - new)}
-            setattr(lists, name, entries)
+    for name, new in values.items():
+        if not isinstance(new, list):
+            changes |= {name: new} if new != before[name] else {}
+        elif (old := set(before[name])) != set(new):
+            changes[name] = {"added": sorted(set(new) - old), "removed": sorted(old - set(new))}
     return changes
+
+
+def _refuse_idle_additions(workspace: Workspace, changes: dict[str, Any]) -> None:
+    """Refuses a host that the tenant would not let the workspace reach."""
+    if (tenants := tenant_lists(workspace)).workspaces_may_add:
+        return
+    for name in changes.keys() & {"allow", "allow_private"}:
+        if idle := [host for host in changes[name]["added"] if host not in getattr(tenants, name)]:
+            raise Invalid({name: f"Only the tenant's admins can allow a host. Ask them to add {idle[0]}."})

@@ -10,6 +10,7 @@ class Verdict(StrEnum):
     ALLOWED_PRIVATE = "allowed_private"
     BLOCKED = "blocked"
     NOT_LISTED = "not_listed"
+    NOT_LISTED_BY_TENANT = "not_listed_by_tenant"
     MALFORMED = "malformed_url"
     SCHEME = "scheme"
     USERINFO = "userinfo"
@@ -28,6 +29,7 @@ REASONS = {
         "it is on the workspace's or the tenant's block list. An owner can see both under Admin > Egress."
     ),
     Verdict.NOT_LISTED: "it is not on this workspace's allowlist. An owner can add it under Admin > Egress.",
+    Verdict.NOT_LISTED_BY_TENANT: "it is not on the tenant's allowlist, which only its admins can add to.",
     Verdict.MALFORMED: "it is not a well-formed URL. Check its host and port.",
     Verdict.SCHEME: "only http:// and https:// URLs are allowed.",
     Verdict.USERINFO: "a URL may not hold a user name or a password. Store the credential as a secret.",

@@ -21,6 +21,7 @@ from apps.core.loop import offload_unless
 from apps.gateway.callers import authorization_in
 from apps.tenancy import identity, revocations
 from apps.tenancy.actors import Actor
+from apps.tenancy.levels import Level
 
 T = TypeVar("T")
 
@@ -62,7 +63,9 @@ class Exchange:
         authorization = authorization_in(self.headers.get("Authorization", ""), key)
         workspace = storable(self.headers.get("X-Workspace", "").strip())
         credential = await identity.read_authorization(authorization, workspace, path=self.request.path)
-        return credential.require_actor()
+        actor = credential.require_actor()
+        Level.WORKSPACE.require(actor.workspace)
+        return actor
 
     async def json(self) -> Any:
         body = await self._read()

@@ -8,12 +8,14 @@ class LlmConfig(AppConfig):
         from apps import ports
         from apps.ledger.access.targets import tables
         from apps.ledger.models import StepType
-        from apps.llm import requests, signatures, targets
+        from apps.llm import offers, requests, signatures, targets
         from apps.llm.models import Model, users_of
         from apps.policy import arguments
+        from apps.tenancy import changes
         from apps.tenancy.definitions import dependants
 
         dependants.append(users_of)
         tables["model"] = Model
+        changes.listeners.append(offers.update_copies)
         ports.register_direct(StepType.MODEL, targets.resolve, requests.read_request, targets.fallbacks_of)
         arguments.sources.append(signatures.signatures)

@@ -38,6 +38,7 @@ _ABOUT_THE_URL = (
 def probe(actor: Actor, provider: Provider) -> Finding:
     """Tests the provider's connection and records the finding. Call it outside any transaction."""
     actor.require(Action.GOVERN)
+    provider.require_its_own()
     if provider.kind_class.runs_in_process:
         raise SoitError(Code.CONFLICT, f"{provider.name} runs inside SOIT, so it has no connection to test.")
     secrets = {secret.id: secret for secret in Secret.objects.all()}

@@ -5,11 +5,14 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.core.drf.serializers import Amount, Definition, Distinct, Number
+from apps.core.errors import Invalid
 from apps.ledger.models import KNOWLEDGE_BASE
 from apps.llm import names
 from apps.llm.local_models import HUB_NAME
-from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Provider
-from apps.tenancy.definitions import NamedDefinition, NameOf, Reference, Section, Sibling, users_of
+from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Offer, Provider
+from apps.llm.offer_fields import OfferableSection, OfferableSerializer
+from apps.tenancy.actors import Actor
+from apps.tenancy.definitions import NameOf, Reference, Sibling, users_of
 from apps.tenancy.roles import Action
 
 MAX_FALLBACKS, MAX_DEPLOYMENTS = 5, 50
@@ -51,7 +54,7 @@ class DeploymentSerializer(Definition):
     price = ModelPriceSerializer(default=None, allow_null=True, help_text="By default, the model's.")
 
 
-class ModelSerializer(NamedDefinition):
+class ModelSerializer(OfferableSerializer):
     always_answered = ("provider", "model")
 
     provider = Reference(
@@ -278,7 +281,22 @@ def _price_problems(kind: str, price: dict[str, str]) -> dict[str, list[str]]:
     return {part: ["This is required. Give 0 if it is free."] for part in needed if part not in price}
 
 
-class _Models(Section[Model]):
+def _offer_problems(model: Model) -> dict[str, str]:
+    """On the tenant's provider, a price that the workspace chose would get round the tenant's budgets."""
+    for one in (one for one in model.deployed if one.provider.offer):
+        if one.provider.offer != Offer.OPEN:
+            return {"provider": f"The tenant does not offer {one.provider} for this workspace's own models."}
+        for name in (name for name in ("price", "base_model", "provider_tools") if getattr(one, name)):
+            return {name: f"Only the tenant sets this for {one.provider}. Leave it out."}
+    return {}
+
+
+class _Models(OfferableSection[Model]):
+    def check_change(self, actor: Actor, before: dict[str, Any], row: Model) -> None:
+        super().check_change(actor, before, row)
+        if problems := _offer_problems(row):
+            raise Invalid(problems)
+
     def describe(self, row: Model) -> dict[str, Any]:
         return {**super().describe(row), **({"provider": None, "model": None} if row.deployments else {})}
 

@@ -8,6 +8,7 @@ from django.utils import timezone
 from django.utils.functional import cached_property
 
 from apps.core.data.canonical import digest
+from apps.core.errors import Code, SoitError
 from apps.llm import names, providers
 from apps.llm.providers import ProviderKind
 from apps.policy.deployments import Deployment
@@ -19,7 +20,44 @@ DEFAULT_TIMEOUT_SECONDS = 600
 MAX_IMAGES = 10
 
 
-class Provider(Named):
+class Offer(models.TextChoices):
+    """The state of a workspace's copy of its tenant's provider or model."""
+
+    OPEN = "open", "Offered by the tenant"
+    BEHIND_MODELS = "behind_models", "Only for the tenant's models"
+    WITHDRAWN = "withdrawn", "Withdrawn by the tenant"
+
+
+class Offerable(Named):
+    """A provider or a model. `offers.py` copies a tenant's into the workspaces that it is offered to."""
+
+    is_policy = True
+
+    #: In a management workspace: patterns for the names of workspaces.
+    offered_to = models.JSONField(default=list, db_default=[])
+    #: Empty unless it is such a copy.
+    offer = models.CharField(
+        "from the tenant", max_length=16, choices=Offer, blank=True, default="", db_default=""
+    )
+
+    class Meta(Named.Meta):
+        abstract = True
+
+    @property
+    def is_tenants(self) -> bool:
+        return self.offer not in ("", Offer.WITHDRAWN)
+
+    def require_its_own(self) -> None:
+        if self.is_tenants:
+            message = f"{self} is the tenant's {self._meta.verbose_name}, which only its admins manage."
+            raise SoitError(Code.FORBIDDEN, message)
+
+    def remove(self) -> None:
+        self.require_its_own()
+        super().remove()
+
+
+class Provider(Offerable):
     id_prefix = "prv"
 
     kind = models.CharField(max_length=32, choices=[(kind.name, kind.label) for kind in providers.kinds()])
@@ -88,7 +126,7 @@ class Provider(Named):
         return settings.SOIT_PRODUCTION and self.credential_id is None and needs_one
 
 
-class Model(Named):
+class Model(Offerable):
     id_prefix = "mdl"
 
     class Kind(models.TextChoices):
@@ -142,6 +180,12 @@ class Model(Named):
             )
             one.place, one.weight = place, deployment["weight"]
         return copies or [self]
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the tenant no longer offers it, or for the workspace's own model, its provider."""
+        closed = (Offer.WITHDRAWN,) if self.offer else (Offer.WITHDRAWN, Offer.BEHIND_MODELS)
+        return self.offer == Offer.WITHDRAWN or self.provider.offer in closed
 
     @property
     def passes_names_through(self) -> bool:

@@ -9,15 +9,16 @@ from apps.egress.urls import UrlField
 from apps.llm.auth import machine
 from apps.llm.auth.fields import ProviderAuthSerializer
 from apps.llm.models import Model, Provider, users_of
+from apps.llm.offer_fields import OfferableSection, OfferableSerializer
 from apps.llm.providers import KINDS, kinds
 from apps.secrets.headers import Headers
 from apps.secrets.references import SecretReference
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import NamedDefinition, Section
+from apps.tenancy.models import TENANT_PREFIX
 from apps.tenancy.roles import Action
 
 
-class ProviderSerializer(NamedDefinition):
+class ProviderSerializer(OfferableSerializer):
     kind = serializers.ChoiceField([kind.name for kind in kinds()])
     base_url = UrlField(
         required=False, allow_blank=True, help_text="Only openai_compatible and azure have no default."
@@ -109,8 +110,17 @@ def _check_cloud(provider: Provider) -> None:
         )
 
 
-class _Providers(Section[Provider]):
+class _Providers(OfferableSection[Provider]):
+    def authorise(self, actor: Actor, row: Provider | None) -> None:
+        super().authorise(actor, row)
+        if row is not None:
+            # Before its name, which no workspace could have chosen, is found wrong.
+            row.require_its_own()
+
     def check_change(self, actor: Actor, before: dict[str, Any], row: Provider) -> None:
+        super().check_change(actor, before, row)
+        if actor.workspace.is_management and len(row.name) > (most := 64 - len(TENANT_PREFIX)):
+            raise Invalid({"name": f"A tenant's provider has a name of up to {most} characters."})
         try:
             machine.require(actor.workspace.tenant.name, row.urls if row.uses_machine_identity else ())
         except SoitError as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core import long_transactions
+from apps.core.data import variables
 from apps.core.data.canonical import differ
 from apps.core.data.redaction import is_sensitive
 from apps.core.data.text import suggest
@@ -19,9 +20,18 @@ from apps.ledger.access import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versioned_section import VersionedSection, withdraw_release
+from apps.manifests import workspaces
 from apps.manifests.fields import changed_fields
 from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_deletions, named_open_runs
-from apps.manifests.sections import AFTER_GRANTS, FORMAT, GRANTS, SECTIONS, SETTINGS
+from apps.manifests.sections import (
+    AFTER_GRANTS,
+    FORMAT,
+    GRANTS,
+    OF_A_TENANT,
+    OF_A_WORKSPACE,
+    Outline,
+    outline_for,
+)
 from apps.manifests.servers import read_new_servers
 from apps.manifests.warnings import warnings_for
 from apps.observe.retention import periods
@@ -32,6 +42,7 @@ from apps.policy.revisions import INHERITED
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import as_one_change
 from apps.tenancy.definitions import REFERS_TO_REFUSED, Change, Section, Setting
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 from apps.tools.mcp import pins
 from apps.tools.mcp.tool_list import Listing
@@ -59,10 +70,11 @@ def apply(
     days: int = DEFAULT_DAYS,
 ) -> Report:
     """Applies a manifest. A dry run that changes the policy also backtests it on the last `days` of calls."""
-    listings = read_new_servers(actor, manifest)
+    manifest = variables.filled_in(manifest)
+    listings = {} if actor.workspace.is_management else read_new_servers(actor, manifest)
     work = partial(_apply, actor, manifest, listings, prune=prune)
     if not dry_run:
-        return long_transactions.run(work, actor.workspace)
+        return long_transactions.run(work, actor.workspace.governed())
     report, draft = preview_policy_change(actor, work)
     for change in report.changes:
         change.pop("release_id", None)
@@ -96,18 +108,25 @@ def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Repor
         audit.record(actor, "policy.restored", revision, {"number": revision.number})
         return report
 
-    return long_transactions.run(apply_and_audit, actor.workspace)
+    return long_transactions.run(apply_and_audit, actor.workspace.governed())
+
+
+def needed_to_apply(workspace: Workspace) -> Action:
+    """Each section then checks what it needs."""
+    return Action.GOVERN if workspace.is_management else Action.BUILD
 
 
 def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: Pruning | None) -> Report:
-    actor.require(Action.BUILD)
-    _check_outline(manifest)
+    actor.require(needed_to_apply(actor.workspace))
+    _check_outline(manifest, outline := outline_for(actor.workspace))
     actor.workspace.lock()
-    present = [section for section in SECTIONS if manifest.get(section.key) is not None]
+    present = [section for section in outline.sections if manifest.get(section.key) is not None]
     announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
     work = _Applier(actor, listings, announced)
+    # First, since a new workspace gets its first revision at once, and the other sections may name it.
+    work.add_workspaces(manifest.get(workspaces.WORKSPACES) or [])
     with as_one_change(actor, actor.workspace):
-        for setting in SETTINGS:
+        for setting in outline.settings:
             if manifest.get(setting.key) is not None:
                 work.replace(setting, manifest[setting.key])
         for section in (one for one in present if one not in AFTER_GRANTS):
@@ -137,23 +156,17 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     return work.report
 
 
-def _check_outline(manifest: Any) -> None:
+def _check_outline(manifest: Any, outline: Outline) -> None:
     if not isinstance(manifest, dict):
         raise Invalid({"": f"A manifest is a mapping that starts with 'soit: {FORMAT}'."})
-    known = ["soit", *(setting.key for setting in SETTINGS), *(section.key for section in SECTIONS), GRANTS]
+    known = ["soit", variables.SECTION, *outline.keys]
     problems = {key[:100]: _unknown_section(key, known) for key in manifest if key not in known}
     if str(manifest.get("soit")) not in (str(FORMAT), f"{FORMAT}.0"):
         problems["soit"] = f"Start the manifest with 'soit: {FORMAT}', the format that this version reads."
-    for section in SECTIONS:
-        items = manifest.get(section.key)
+    for key in [*(section.key for section in outline.sections), outline.other]:
+        items, first = manifest.get(key), "agent" if key == GRANTS else "name"
         if items is not None and not (isinstance(items, list) and len(items) <= MAX_DEFINITIONS):
-            problems[section.key] = (
-                f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- name:'."
-            )
-    if (items := manifest.get(GRANTS)) is not None and not (
-        isinstance(items, list) and len(items) <= MAX_DEFINITIONS
-    ):
-        problems[GRANTS] = f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- agent:'."
+            problems[key] = f"Expected a list of up to {MAX_DEFINITIONS}, each starting with '- {first}:'."
     if problems:
         raise Invalid(problems)
 
@@ -161,6 +174,10 @@ def _check_outline(manifest: Any) -> None:
 def _unknown_section(key: str, known: list[str]) -> str:
     if key == "secrets" or is_sensitive(key):
         return PLAINTEXT_CREDENTIAL
+    if key in OF_A_WORKSPACE.keys:
+        return "This belongs in a workspace's manifest, and not in a tenant's."
+    if key in OF_A_TENANT.keys:
+        return "This belongs in a tenant's manifest. Apply that with --tenant."
     return "Unknown section." + (suggest(key, known) or f" The sections are: {', '.join(known)}.")
 
 
@@ -196,6 +213,12 @@ class _Applier:
                     raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
                 seen.add(name)
                 self.applied[place] = self._save(section, item, declared)
+
+    def add_workspaces(self, items: list[Any]) -> None:
+        for index, item in enumerate(items):
+            with self._errors_at(join_place(workspaces.WORKSPACES, index)):
+                for kind, name, change in workspaces.save(self.actor, item):
+                    self._record_change(kind, name, change)
 
     def give_all(self, items: list[Any]) -> None:
         existing = [grants.describe(grant) for grant in grants.visible_grants(self.actor)] if items else []

@@ -2,12 +2,19 @@ from typing import Any
 
 from django.db import transaction
 
+from apps.egress.services import TENANT_EGRESS
 from apps.ledger.access import grants
 from apps.ledger.subjects.versioned_section import VersionedSection
-from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SETTINGS
+from apps.manifests import workspaces
+from apps.manifests.sections import FORMAT, GRANTS, outline_for
+from apps.observe.retention.periods import TENANT_RETENTION
+from apps.policy import revisions
+from apps.policy.models import Hold, Safety
+from apps.policy.safety import SAFETY
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
 from apps.tenancy.roles import Action
+from apps.tenancy.tenants import workspaces_of
 
 
 @transaction.atomic
@@ -15,14 +22,36 @@ def export(actor: Actor) -> dict[str, Any]:
     """Returns the workspace as a manifest. A subject appears as published, or else as its draft."""
     actor.require(Action.READ)
     actor.workspace.lock()
-    manifest: dict[str, Any] = {"soit": FORMAT, **{setting.key: setting.describe() for setting in SETTINGS}}
-    for section in SECTIONS:
+    outline = outline_for(actor.workspace)
+    manifest: dict[str, Any] = {"soit": FORMAT, **{one.key: one.describe() for one in outline.settings}}
+    for section in outline.sections:
         manifest[section.key] = [
             _entry(section, section.as_seen_by(actor, row))
             for row in sorted(section.declared(actor), key=str)
         ]
-    manifest[GRANTS] = [_without_nulls(grants.describe(grant)) for grant in grants.visible_grants(actor)]
-    return manifest
+    if not actor.workspace.is_management:
+        manifest[GRANTS] = [_without_nulls(grants.describe(grant)) for grant in grants.visible_grants(actor)]
+        return manifest
+    if not Safety.objects.exists():
+        # Its defaults would bind every workspace.
+        del manifest[SAFETY.key]
+    others = sorted(workspaces_of(actor.workspace.tenant_id), key=str)
+    return {**manifest, workspaces.WORKSPACES: list(map(workspaces.describe, others))}
+
+
+def tenant_policy() -> dict[str, Any]:
+    """What binds a tenant's workspaces, and they may see. Call it with the management workspace in scope."""
+    holds = Hold.objects.exclude(target=Hold.RESTORE).order_by("id")
+    return {
+        TENANT_EGRESS.key: TENANT_EGRESS.describe(),
+        SAFETY.key: SAFETY.describe() if Safety.objects.exists() else None,
+        TENANT_RETENTION.key: TENANT_RETENTION.describe(),
+        **{
+            section.key: [_entry(section, row) for row in sorted(section.model.present(), key=str)]
+            for section in revisions.SECTIONS
+        },
+        "holds": [{"target": one.target, "reason": one.reason, "placed_by": one.placed_by} for one in holds],
+    }
 
 
 def _entry(section: Section[Any], row: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from apps.ledger.access import rights
 from apps.ledger.models import Level
 from apps.policy.models import Rule
 from apps.tenancy.actors import Actor
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.models import ApiKey
 from apps.tenancy.roles import Action
 from apps.workflows.graphs import Type, every_node
@@ -36,8 +37,9 @@ def warnings_for_key(key: ApiKey) -> list[str]:
 def _approvals_met_by(program: Actor) -> Iterator[tuple[str, Requirement]]:
     if not program.in_scope(Action.RUN):
         return
-    for rule in Rule.objects.filter(action=Rule.Action.REQUIRE_APPROVAL).order_by("name"):
-        yield f"the rule {rule}", Requirement.of(rule)
+    for rule in [*inherited(Rule, program.workspace), *Rule.objects.order_by("name")]:
+        if rule.action == Rule.Action.REQUIRE_APPROVAL:
+            yield f"the rule {rule.full_name}", Requirement.of(rule)
     for workflow in Workflow.present().order_by("name"):
         if workflow.published and rights.may(program, workflow, Level.RUN):
             for node in every_node(workflow.published.spec["nodes"]):

@@ -43,14 +43,10 @@ def read_new_servers(actor: Actor, manifest: Any) -> dict[str, Listing]:
     token_context = token_context_for(actor.workspace, actor.membership)
     if servers and manifest.get("egress") is not None:
         try:
-            token_context = replace(
-                token_context,
-                egress=preview_policy_change(actor, lambda: EGRESS.replace(actor, manifest["egress"]))[
-                    1
-                ].egress,
-            )
+            _, draft = preview_policy_change(actor, lambda: EGRESS.replace(actor, manifest["egress"]))
         except Invalid:
             return {}
+        token_context = replace(token_context, egress=draft[actor.workspace].egress)
 
     async def read_all() -> list[Listing]:
         return await asyncio.gather(*(tool_list.read(server, token_context) for server in servers))

@@ -1,25 +1,31 @@
 """Warnings about definitions that are valid but will not work as they stand."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from apps.approvals.requirements import Requirement
 from apps.approvals.services import everyone
 from apps.core.data.text import suggest
+from apps.core.scope import in_workspace
 from apps.egress.policy import EgressPolicy
 from apps.egress.urls import destination_of
 from apps.egress.verdicts import EgressDenied
 from apps.knowledge.ingestion.fetch import REF as FETCH
 from apps.knowledge.models import MEMORY_REFS, KnowledgeBase
 from apps.ledger.models import Effect
-from apps.llm.models import Model, Provider
+from apps.llm import offers
+from apps.llm.models import Model, Offerable, Provider
 from apps.notifications.models import Endpoint
+from apps.observe.retention.periods import is_content_free
 from apps.policy import arguments
 from apps.policy.budgets import keys_named
-from apps.policy.conditions import bare_tool_names
+from apps.policy.conditions import bare_tool_names, reads_the_past
 from apps.policy.models import Budget, Limit, Rule, Safety, Targeted, is_targeted, matches
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
+from apps.tenancy.inheritance import workspace_in_scope
 from apps.tenancy.models import Group, Membership, Scoped
+from apps.tenancy.tenants import workspaces_of
 from apps.tools.mcp.pins import drift_of
 from apps.tools.models import McpServer, Plugin, Skill, Tool
 from apps.tools.signatures import signature_of
@@ -29,7 +35,12 @@ from apps.workflows.models import Workflow
 
 
 def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
-    if isinstance(row, Model):
+    is_tenants = workspace_in_scope().is_management if isinstance(row, Offerable | Targeted) else False
+    if isinstance(row, Offerable) and is_tenants:
+        yield from offers.warnings_about(row)
+    if isinstance(row, Targeted) and is_tenants:
+        yield from _about_every_workspace(row)
+    elif isinstance(row, Model):
         yield from dict.fromkeys(warning for one in row.deployed for warning in _about_model(one))
     elif isinstance(row, Provider):
         for url, secrets in row.destinations():
@@ -50,7 +61,7 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
             secrets = list(Secret.objects.filter(name=classifier["secret_id"]))
             yield from _about_destination(classifier["url"], secrets, policy)
     elif isinstance(row, Targeted):
-        yield from _about_patterns(row)
+        yield from dict(_unmatched_patterns(row)).values()
         yield from _about_key(row.api_key if isinstance(row, Limit) else None)
     elif isinstance(row, Workflow):
         yield from _about_attempts(row)
@@ -59,8 +70,31 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
     yield from _about_guards(row)
     for name in bare_tool_names(row.when) if isinstance(row, Rule) else ():
         yield f"tool is a ref, such as tool:http:{name}, so it never equals {name!r}."
-    if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL:
+    if isinstance(row, Rule) and row.action == Rule.Action.REQUIRE_APPROVAL and not is_tenants:
         yield from _about_approvers(row)
+
+
+def _about_every_workspace(row: Targeted) -> Iterator[str]:
+    """For a tenant's rule or limit: the patterns that match nowhere, and where a rule will not work."""
+    unmatched, problems = None, defaultdict(list)
+    for workspace in workspaces_of(row.workspace.tenant_id):
+        with in_workspace(workspace.id):
+            here = dict(_unmatched_patterns(row))
+            found = _problems_here(row) if isinstance(row, Rule) else []
+        unmatched = (
+            here if unmatched is None else {key: text for key, text in unmatched.items() if key in here}
+        )
+        for problem in filter(None, found):
+            problems[problem].append(workspace.name)
+    yield from (unmatched or {}).values()
+    yield from (f"In {', '.join(sorted(names))}: {problem}" for problem, names in problems.items())
+
+
+def _problems_here(rule: Rule) -> list[str]:
+    found = [arguments.problem_with(rule)]
+    if reads_the_past(rule.when) and is_content_free():
+        found.append("It reads the conversation, which content_free erases, so it will deny calls.")
+    return [*found, *(_about_approvers(rule) if rule.action == Rule.Action.REQUIRE_APPROVAL else ())]
 
 
 def _about_guards(row: Scoped) -> Iterator[str]:
@@ -114,14 +148,16 @@ def _about_attempts(workflow: Workflow) -> Iterator[str]:
             )
 
 
-def _about_patterns(row: Targeted) -> Iterator[str]:
+def _unmatched_patterns(row: Targeted) -> Iterator[tuple[str, str]]:
+    """Each with its warning."""
     for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
         refs = [found.ref for found in kind.present()] if patterns else []
         refs += [skill.ref for skill in Skill.objects.only("name")] if patterns and kind is Tool else []
         refs += [*MEMORY_REFS, FETCH, *(base.ref for base in KnowledgeBase.present())] if kind is Tool else []
         for pattern in patterns:
             if not any(matches(ref, pattern) for ref in refs):
-                yield f"No {kind._meta.verbose_name} matches {pattern!r}.{suggest(pattern, refs)}"
+                warning = f"No {kind._meta.verbose_name} matches {pattern!r}."
+                yield warning, warning + suggest(pattern, refs)
 
 
 def _about_approvers(rule: Rule) -> Iterator[str]:
@@ -142,7 +178,7 @@ def _about_budget(budget: Budget) -> Iterator[str]:
     if budget.workspace.is_management:
         return
     yield from _about_key(budget.api_key)
-    yield from _about_patterns(Limit(model_patterns=budget.model_patterns))
+    yield from dict(_unmatched_patterns(Limit(model_patterns=budget.model_patterns))).values()
     if budget.group and not Group.find(budget.group).principals:
         yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():

@@ -116,6 +116,8 @@ class Retention(Scoped):
     records_days = models.PositiveIntegerField(null=True)
     content_free = models.BooleanField(default=False)
     grace_seconds = models.PositiveIntegerField()
+    #: For a tenant's periods: no workspace's `records_days` counts as less than this.
+    min_records_days = models.PositiveIntegerField(null=True)
 
     class Meta(Scoped.Meta):
         verbose_name_plural = "retention"

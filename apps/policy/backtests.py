@@ -1,8 +1,9 @@
 """Works out what a draft policy would have done to past calls. It sends nothing."""
 
+import heapq
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
@@ -17,6 +18,7 @@ from django.utils import timezone
 from apps.core import long_transactions
 from apps.core.errors import Code, SoitError
 from apps.core.http.hosts import as_address
+from apps.core.scope import in_workspace, unscoped
 from apps.egress import guard
 from apps.egress.urls import Destination
 from apps.egress.verdicts import EgressDenied
@@ -25,6 +27,7 @@ from apps.ledger.decisions import EgressDecision
 from apps.ledger.models import Step, metered_as_handed_over
 from apps.ledger.storage.content import Contents
 from apps.policy import budget_replay, limits, recorded_calls, rules, windows
+from apps.policy.budget_replay import BudgetReplay
 from apps.policy.conditions import reads_arguments
 from apps.policy.definitions import LIMITS
 from apps.policy.models import Limit, Rule
@@ -32,6 +35,7 @@ from apps.policy.past import Backtesting
 from apps.policy.recorded_calls import CannotJudge
 from apps.policy.snapshot import Policy, load
 from apps.tenancy.actors import Actor
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 
 T = TypeVar("T")
@@ -96,76 +100,131 @@ class _Outcome(NamedTuple):
     rule: Rule | None = None
 
 
-def preview_policy_change(actor: Actor, change: Callable[[], T]) -> tuple[T, Policy]:
+#: A policy that is not in force, for each workspace that it would bind.
+Draft = Mapping[Workspace, Policy]
+
+
+def preview_policy_change(actor: Actor, change: Callable[[], T]) -> tuple[T, Draft]:
     """Runs `change` and rolls it back. Returns its result, and the policy as the change left it."""
-    return long_transactions.run(lambda: (change(), load(actor.workspace)), actor.workspace, commits=False)
+    governed = actor.workspace.governed()
+
+    def draft() -> Draft:
+        return {one: _policy_of(one) for one in governed.filter(is_management=False)}
+
+    return long_transactions.run(lambda: (change(), draft()), governed, commits=False)
+
+
+def _policy_of(workspace: Workspace) -> Policy:
+    with in_workspace(workspace.id):
+        return load(workspace)
 
 
 def run_backtest(
-    actor: Actor, draft: Policy, days: int, other_refusal: Callable[[Step], str] = lambda step: ""
+    actor: Actor, draft: Draft, days: int, other_refusal: Callable[[Step], str] = lambda step: ""
 ) -> Report:
-    """Judges the calls of the last `days` by the draft.
+    """Judges the calls of the last `days` by the draft, oldest first, in all of its workspaces together.
 
     Unchanged limits and budgets are skipped, because the calls already passed them. For a change outside the
     policy, `other_refusal` says why it would have refused a call, or returns "".
     """
     actor.require(Action.GOVERN)
     report, since = Report(days), timezone.now() - timedelta(days=days)
-    sent = Step.objects.filter(created_at__gte=since).exclude(attempts=[])
-    ids = list(sent.order_by("-id").values_list("id", flat=True)[:MAX_JUDGED])
-    report.not_judged = max(0, sent.count() - len(ids)) if len(ids) == MAX_JUDGED else 0
-    meters = _Meters(draft, present := load(actor.workspace))
-    until, denied = time.monotonic() + MAX_SECONDS, set[str]()
-    # A call that the draft denies would not have been in later calls' history.
-    under_draft = Backtesting(denied)
-    under_present = Backtesting(read=under_draft.read)
-    for done, (step, contents) in enumerate(_oldest_first(ids, draft, present)):
+    with unscoped():
+        sent = Step.objects.filter(workspace__in=list(draft), created_at__gte=since).exclude(attempts=[])
+        found = list(sent.order_by("-id").values_list("workspace_id", "id")[:MAX_JUDGED])
+        report.not_judged = max(0, sent.count() - len(found)) if len(found) == MAX_JUDGED else 0
+    ids: dict[str, list[str]] = defaultdict(list)
+    for workspace_id, step_id in reversed(found):
+        ids[workspace_id].append(step_id)
+    # One for all, since a tenant's budget is spent by all of its workspaces.
+    spending = BudgetReplay()
+    trials = {one.id: _Trial(one, policy, spending) for one, policy in draft.items() if one.id in ids}
+    calls = (trial.oldest_first(ids[workspace_id]) for workspace_id, trial in trials.items())
+    until = time.monotonic() + MAX_SECONDS
+    for done, (step, contents) in enumerate(heapq.merge(*calls, key=lambda call: call[0].id)):
         if time.monotonic() > until:
-            report.not_judged += len(ids) - done
+            report.not_judged += len(found) - done
             break
+        with in_workspace(step.workspace_id):
+            trials[step.workspace_id].judge(step, contents, report, other_refusal)
+    report.calls = deque(_as_shown_to(actor, report.calls))
+    return report
+
+
+def _as_shown_to(actor: Actor, calls: Sequence[ChangedCall]) -> list[ChangedCall]:
+    if actor.workspace.is_management:
+        # A model may have chosen the host, which makes that content.
+        hidden = "Egress to one of its hosts would be denied."
+        return [
+            replace(call, reason=hidden) if call.reason.startswith("Egress to") else call for call in calls
+        ]
+    shown = recorded_calls.arguments_to_show(actor, [(call.step, [call.condition]) for call in calls])
+    return [replace(call, arguments=its) for call, its in zip(calls, shown, strict=True)]
+
+
+class _Trial:
+    """A backtest's progress through one workspace's calls."""
+
+    def __init__(self, workspace: Workspace, draft: Policy, spending: BudgetReplay) -> None:
+        self._workspace, self._draft, self._present = workspace, draft, _policy_of(workspace)
+        self._meters = _Meters(draft, self._present, spending)
+        # A call that the draft denies would not have been in later calls' history.
+        self._denied = set[str]()
+        self._under_draft = Backtesting(self._denied)
+        self._under_present = Backtesting(read=self._under_draft.read)
+
+    def oldest_first(self, ids: list[str]) -> Iterator[tuple[Step, Contents]]:
+        remaining, policies = iter(ids), (self._draft, self._present)
+        while batch := list(islice(remaining, _BATCH)):
+            with in_workspace(self._workspace.id):
+                chosen = Step.objects.filter(id__in=batch).select_related("run__version", "tool_call")
+                prefetch_related_objects(steps := list(chosen.order_by("id")), "costs")
+                opened = [step for step in steps if any(_needs_arguments(one, step) for one in policies)]
+                contents = Contents([step.run for step in opened], [step.input_digest for step in opened])
+            for step in steps:
+                step.workspace = self._workspace
+                yield step, contents
+
+    def judge(
+        self, step: Step, contents: Contents, report: Report, other_refusal: Callable[[Step], str]
+    ) -> None:
         try:
-            outcome, reason, rule = _judge(draft, meters, step, contents, under_draft)
+            outcome, reason, rule = _judge(self._draft, self._meters, step, contents, self._under_draft)
         except CannotJudge:
             report.not_judged += 1
-            continue
+            return
         if refusal := other_refusal(step):
             outcome, reason, rule = _Outcome("deny", refusal)
         report.checked += 1
         report.outcomes[outcome] += 1
         if outcome == "deny":
-            denied.add(step.id)
+            self._denied.add(step.id)
         if not outcome or (outcome == "require_approval" and "approval" in step.decisions):
-            continue
+            return
         if rule is not None and rule.only_observes:
             report.only_observed += 1
             reason += " It only observes for now."
         with suppress(CannotJudge):
-            if _judge(trying_only(present, ()), None, step, contents, under_present).name == outcome:
+            if (
+                _judge(_enforcing(self._present, ()), None, step, contents, self._under_present).name
+                == outcome
+            ):
                 report.already_so += 1
                 reason += " The present policy would do so too."
         report.calls.appendleft(ChangedCall(step, outcome, reason, rule.when if rule else ""))
-    shown = recorded_calls.arguments_to_show(actor, [(call.step, [call.condition]) for call in report.calls])
-    report.calls = deque(replace(call, arguments=its) for call, its in zip(report.calls, shown, strict=True))
-    return report
 
 
-def trying_only(draft: Policy, rule_names: Container[str]) -> Policy:
+def with_only(draft: Draft, rules: Sequence[Rule]) -> Draft:
+    return {workspace: replace(policy, rules=rules) for workspace, policy in draft.items()}
+
+
+def trying_only(draft: Draft, rule_names: Container[str]) -> Draft:
     """Leaves out the rules that only observe, but for those named, so that a backtest is about a change."""
-    return replace(
-        draft, rules=[one for one in draft.rules if one.name in rule_names or not one.only_observes]
-    )
+    return {workspace: _enforcing(policy, rule_names) for workspace, policy in draft.items()}
 
 
-def _oldest_first(ids: list[str], *policies: Policy) -> Iterator[tuple[Step, Contents]]:
-    remaining = reversed(ids)
-    while batch := list(islice(remaining, _BATCH)):
-        steps = list(
-            Step.objects.filter(id__in=batch).select_related("run__version", "tool_call").order_by("id")
-        )
-        prefetch_related_objects(steps, "costs")
-        opened = [step for step in steps if any(_needs_arguments(policy, step) for policy in policies)]
-        contents = Contents([step.run for step in opened], [step.input_digest for step in opened])
-        yield from ((step, contents) for step in steps)
+def _enforcing(policy: Policy, names: Container[str]) -> Policy:
+    return replace(policy, rules=[one for one in policy.rules if one.name in names or not one.only_observes])
 
 
 def _needs_arguments(draft: Policy, step: Step) -> bool:
@@ -191,7 +250,7 @@ def _judge(
         return _Outcome("delay" if error.code is Code.RATE_LIMITED else "deny", error.message)
     if not found:
         return _Outcome()
-    return _Outcome("require_approval", f"The rule {found[0].rule.name!r} wants an approval.", found[0].rule)
+    return _Outcome("require_approval", f"{found[0].rule.title} wants an approval.", found[0].rule)
 
 
 def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
@@ -208,7 +267,7 @@ def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
 class _Meters:
     """Counts the calls against the new and changed limits and budgets."""
 
-    def __init__(self, draft: Policy, present: Policy) -> None:
+    def __init__(self, draft: Policy, present: Policy, spending: BudgetReplay) -> None:
         same_limits = [LIMITS.describe(limit) for limit in present.limits]
         self._limits = [limit for limit in draft.limits if LIMITS.describe(limit) not in same_limits]
         self._budgets = budget_replay.changed(draft.budgets, present.budgets)
@@ -216,7 +275,7 @@ class _Meters:
         self._minutes: dict[str, deque[tuple[datetime, int]]] = defaultdict(deque)
         self._ends: dict[str, list[datetime]] = defaultdict(list)
         self._days: Counter[tuple[str, date, str]] = Counter()
-        self._spending = budget_replay.BudgetReplay()
+        self._spending = spending
 
     def count(self, step: Step) -> None:
         costs, run, day = list(step.costs.all()), step.run, step.created_at.date()

@@ -33,6 +33,10 @@ class Classifier:
     secrets: Mapping[str, Secret]
     caller: Caller
 
+    def action_for(self, direction: str) -> str:
+        """Empty if it is not asked about this direction."""
+        return self.settings["action"] if direction in self.settings["directions"] else ""
+
     async def flags(self, direction: str, ref: str, content: Any) -> bool:
         text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
         who = self.caller.describe(untrusted=self.caller.run.untrusted)

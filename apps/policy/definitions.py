@@ -4,23 +4,24 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from django.db import transaction
 from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
-from apps.core.drf.serializers import Definition, Distinct, Prose, Strict, validated
+from apps.core.bounded import work
+from apps.core.drf.serializers import Definition, Distinct, Name, Prose, Strict, validated
 from apps.core.errors import Invalid
 from apps.policy import arguments
 from apps.policy.conditions import problem_with, reads_the_past
-from apps.policy.models import Limit, Revision, Rule, TenantLimits
+from apps.policy.models import Limit, Revision, Rule
 from apps.tenancy.actors import Actor
-from apps.tenancy.changes import tenant_policy_changed
+from apps.tenancy.changes import as_one_change
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
 from apps.tenancy.groups import MemberEmail
-from apps.tenancy.models import Group, Tenant
+from apps.tenancy.inheritance import workspace_in_scope
+from apps.tenancy.models import Group
 from apps.tenancy.roles import Action, Role
 
-MAX_TENANT_LIMITS = 100
+MAX_TENANT_LIMITS = 2000
 
 #: The app that owns retention adds a function here, which says whether `content_free` is on.
 content_free_checks: list[Callable[[], bool]] = []
@@ -56,9 +57,18 @@ class TargetedSerializer(NamedDefinition):
     )
 
 
+class _ApproverGroup(NameOf):
+    """In a tenant's rule it stands for the group of this name in each workspace, so it need not exist."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        if workspace_in_scope().is_management:
+            return Name().run_validation(data)
+        return super().run_validation(data)
+
+
 class ApproversSerializer(Definition):
     roles = Distinct(child=serializers.ChoiceField(Role.values), default=list)
-    groups = Distinct(child=NameOf(Group), default=list)
+    groups = Distinct(child=_ApproverGroup(Group), default=list)
     members = Distinct(child=MemberEmail(), default=list)
     count = serializers.IntegerField(min_value=1, max_value=20, default=1)
 
@@ -110,7 +120,7 @@ class _Rules(Section[Rule]):
         if reads_the_past(row.when) and any(is_content_free() for is_content_free in content_free_checks):
             message = (
                 "It reads the conversation, and this workspace erases content at once, so it would deny "
-                "calls. Turn off content_free under Admin > Retention first."
+                "calls. Turn off content_free under Admin > Retention first, or ask the tenant's admins to."
             )
             raise Invalid({"when": message})
 
@@ -135,7 +145,7 @@ LIMITS = Section("limits", Limit, LimitSerializer, Action.GOVERN)
 
 @extend_schema_serializer(exclude_fields=["id", "created_at", "updated_at"])
 class TenantLimitSerializer(LimitSerializer):
-    """It has no row of its own."""
+    """A limit as a manifest has it."""
 
 
 class TenantLimitsSerializer(Strict):
@@ -147,27 +157,14 @@ class TenantLimitsSerializer(Strict):
         return limits
 
 
-def tenant_limits(tenant_id: str) -> TenantLimits:
-    return TenantLimits.objects.filter(tenant_id=tenant_id).first() or TenantLimits(tenant_id=tenant_id)
-
-
-def inherited_limits(tenant_id: str) -> list[Limit]:
-    limits = [Limit(**validated(LimitSerializer, item)) for item in tenant_limits(tenant_id).limits]
-    for limit in limits:
-        limit.is_inherited = True
-    return limits
-
-
-@transaction.atomic
-def replace_tenant_limits(actor: Actor, tenant: Tenant, data: Any) -> None:
-    """Replaces a tenant's limits. They apply on top of each workspace's own, which can only tighten them."""
-    actor.require_instance_admin()
-    tenant.lock()
-    row = tenant_limits(tenant.id)
-    limits = [
-        LIMITS.describe(Limit(**values)) for values in validated(TenantLimitsSerializer, data)["limits"]
-    ]
-    if limits != row.limits:
-        row.limits = limits
-        row.save()
-        tenant_policy_changed(actor, tenant, "tenant_limits.updated", row, {"limits": limits})
+@work.atomic
+def replace_limits(actor: Actor, data: Any) -> None:
+    """Makes the limits exactly those in `data`, as one revision."""
+    actor.require(LIMITS.action)
+    actor.workspace.lock()
+    wanted = [Limit(**values) for values in validated(TenantLimitsSerializer, data)["limits"]]
+    with as_one_change(actor, actor.workspace):
+        for limit in Limit.objects.exclude(name__in=[one.name for one in wanted]):
+            LIMITS.delete(actor, limit)
+        for limit in wanted:
+            LIMITS.save(actor, LIMITS.describe(limit), Limit.lookup(limit.name))

@@ -16,6 +16,7 @@ from apps.ledger.statuses import Status
 from apps.policy.deferrals import Deferral
 from apps.policy.models import Hold
 from apps.tenancy.actors import Actor
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -86,7 +87,9 @@ def lift(actor: Actor, hold_id: str) -> None:
     audit.record(actor, "hold.lifted", hold)
     hold.delete()
     actor.workspace.raise_revision()
-    transaction.on_commit(_requeue_paused_runs, robust=True)
+    transaction.on_commit(
+        release_runs if actor.workspace.is_management else _requeue_paused_runs, robust=True
+    )
 
 
 def release_runs() -> None:
@@ -99,7 +102,9 @@ def _requeue_paused_runs() -> None:
     is_not_due = Q(due_at=None) | Q(due_at__gt=Now())
     paused = Run.objects.filter(is_not_due, status=Status.PAUSED, halt="", waiting_on__kind="hold")
     runs = list(paused.only("id", "workspace_id", "waiting_on"))
-    active_ids = set(Hold.objects.values_list("id", flat=True)) if runs else set()
+    with unscoped():
+        # The tenant's holds are not in the run's workspace.
+        active_ids = set(Hold.objects.values_list("id", flat=True)) if runs else set()
     for run in runs:
         waiting_on = run.waiting_on
         assert waiting_on is not None
@@ -108,9 +113,14 @@ def _requeue_paused_runs() -> None:
                 control.requeue(control.lock_with_ancestors(run))
 
 
-def load() -> dict[str, Hold]:
-    """Returns the workspace's holds by target ("" for the whole workspace), and also by subject id."""
-    holds = {hold.target: hold for hold in Hold.objects.all()}
+def of_tenant(workspace: Workspace) -> list[Hold]:
+    """After a restore, each workspace has a hold of its own."""
+    return [hold for hold in inherited(Hold, workspace) if not hold.is_of_a_restore]
+
+
+def load(workspace: Workspace) -> dict[str, Hold]:
+    """Returns the holds in force by target ("" for the whole workspace), and also by subject id."""
+    holds = {hold.target: hold for hold in [*Hold.objects.select_related("workspace"), *of_tenant(workspace)]}
     subjects = (
         Subject.present().filter(name__in=[target.partition(":")[2] for target in holds]) if holds else []
     )
@@ -141,4 +151,9 @@ def _refusal(hold: Hold) -> Deferral:
         if hold.is_of_a_restore
         else f"{hold.placed_by} has put {hold} on hold{reason}"
     )
-    return Deferral(Code.ON_HOLD, f"{what}. An owner can lift it under Admin > Holds.", {"hold_id": hold.id})
+    remedy = (
+        "Only the tenant's admins can lift it."
+        if hold.is_inherited
+        else "An owner can lift it under Admin > Holds."
+    )
+    return Deferral(Code.ON_HOLD, f"{what}. {remedy}", {"hold_id": hold.id})

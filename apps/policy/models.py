@@ -6,9 +6,9 @@ from functools import lru_cache
 from django.db import models
 
 from apps.core.crypto.fields import EncryptedText, SearchableText
-from apps.core.models import JSONText, Row
+from apps.core.models import JSONText
 from apps.ledger.models import CLIENT_TOOL_PREFIX, HANDED_OVER_PREFIX, Step, dollars
-from apps.tenancy.models import Named, Scoped, Tenant, Workspace
+from apps.tenancy.models import Named, Scoped, Workspace
 
 
 class Targeted(Named):
@@ -70,6 +70,11 @@ class Rule(Targeted):
     def only_observes(self) -> bool:
         return self.mode == self.Mode.OBSERVE
 
+    @property
+    def title(self) -> str:
+        """How a sentence about it starts."""
+        return f"The tenant's rule {self.name!r}" if self.is_inherited else f"The rule {self.name!r}"
+
 
 class AccessReview(Rule):
     """A proxy that gives the admin a section for reviewing access."""
@@ -78,6 +83,15 @@ class AccessReview(Rule):
         proxy = True
         base_manager_name = Scoped.Meta.base_manager_name
         verbose_name = verbose_name_plural = "review access"
+
+
+class TenantPolicy(Rule):
+    """A proxy that gives the admin a section for what a workspace inherits."""
+
+    class Meta:
+        proxy = True
+        base_manager_name = Scoped.Meta.base_manager_name
+        verbose_name = verbose_name_plural = "tenant policy"
 
 
 class Limit(Targeted):
@@ -133,19 +147,6 @@ class FailingDeployment(Scoped):
 
     def __str__(self) -> str:
         return self.name
-
-
-class TenantLimits(Row):
-    id_prefix = "tlm"
-
-    tenant = models.OneToOneField(Tenant, models.PROTECT, related_name="+")
-    limits = models.JSONField(default=list)
-
-    class Meta:
-        verbose_name = verbose_name_plural = "tenant limits"
-
-    def __str__(self) -> str:
-        return "tenant limits"
 
 
 class Budget(Named):
@@ -270,7 +271,10 @@ class Hold(Scoped):
         constraints = [models.UniqueConstraint(fields=["workspace", "target"], name="one_hold")]
 
     def __str__(self) -> str:
-        return "the restored workspace" if self.is_of_a_restore else self.target or "the whole workspace"
+        if self.is_of_a_restore:
+            return "the restored workspace"
+        is_tenants = self.is_inherited or self.workspace.is_management
+        return self.target or ("the whole tenant" if is_tenants else "the whole workspace")
 
     @property
     def is_of_a_restore(self) -> bool:

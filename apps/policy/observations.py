@@ -12,6 +12,7 @@ from apps.policy.definitions import RULES
 from apps.policy.models import Rule
 from apps.policy.recorded_calls import arguments_to_show
 from apps.tenancy.actors import Actor
+from apps.tenancy.models import TENANT_PREFIX
 from apps.tenancy.roles import Action
 
 
@@ -23,10 +24,13 @@ class ObservedCall:
 
 def observations_by(actor: Actor, rule: Rule) -> QuerySet[Observation]:
     actor.require(Action.AUDIT)
+    rows, name = Observation.objects.all(), rule.name
+    if actor.workspace.is_management:
+        # Bypass the scoped manager, since they are in the tenant's other workspaces.
+        rows = QuerySet(Observation).filter(workspace__in=actor.workspace.governed())
+        name = TENANT_PREFIX + name
     # An earlier rule may have had the same name.
-    return Observation.objects.filter(rule=rule.name, created_at__gte=rule.created_at).select_related(
-        "step__run"
-    )
+    return rows.filter(rule=name, created_at__gte=rule.created_at).select_related("step__run", "workspace")
 
 
 def counts_for(actor: Actor, rule: Rule) -> dict[str, int]:
@@ -35,6 +39,8 @@ def counts_for(actor: Actor, rule: Rule) -> dict[str, int]:
 
 
 def shown(actor: Actor, rule: Rule, rows: Sequence[Observation]) -> list[ObservedCall]:
+    if actor.workspace.is_management:
+        return [ObservedCall(row, {}) for row in rows]
     arguments = arguments_to_show(actor, [(row.step, [rule.when]) for row in rows])
     return list(map(ObservedCall, rows, arguments))
 

@@ -11,7 +11,7 @@ from apps.core.errors import SoitError
 from apps.ledger.access import readings
 from apps.ledger.models import Effect, Step, StepType
 from apps.ledger.storage.content import Contents
-from apps.policy import rules, safety, screening
+from apps.policy import joined_safety, rules, safety, screening
 from apps.policy.callers import Caller
 from apps.policy.conditions import arguments_named
 from apps.policy.own_patterns import OwnPattern
@@ -59,9 +59,8 @@ def arguments_of(step: Step, contents: Contents) -> Any:
     }
     if not redacted:
         return asked
-    own = [
-        OwnPattern.of(entry) for entry in safety.SAFETY.describe()["patterns"] if entry["name"] in redacted
-    ]
+    patterns = joined_safety.in_force(step.workspace)["patterns"]
+    own = [OwnPattern.of(entry) for entry in patterns if entry["name"] in redacted]
     screen = screening.Screen("outbound", redacted, tuple(own))
     skipped = screening.PROTOCOL_FIELDS if step.type == StepType.MODEL else ()
     return safety.apply(screen, asked, skipped, are_arguments=True).value

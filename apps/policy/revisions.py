@@ -1,22 +1,25 @@
 """Keeps the whole policy after each change to it, and says how two revisions differ."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from apps.audit import services as audit
 from apps.audit.services import SYSTEM, Author
 from apps.core.data.canonical import differ
 from apps.core.errors import not_found
-from apps.egress.services import EGRESS, EgressSerializer, tenant_lists
+from apps.egress.services import TENANT_EGRESS, egress_setting, tenant_lists
+from apps.policy import joined_safety
 from apps.policy.budget_definitions import BUDGETS
-from apps.policy.definitions import LIMITS, RULES, tenant_limits
+from apps.policy.definitions import LIMITS, RULES
 from apps.policy.models import Budget, Limit, Revision, Rule
 from apps.policy.safety import SAFETY
 from apps.tenancy.definitions import Change, Section
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.models import Workspace
 
 SECTIONS: list[Section[Any]] = [RULES, LIMITS, BUDGETS]
 #: The parts of a revision that belong to the tenant. They are recorded, but a workspace cannot restore them.
-INHERITED = ("tenant_egress", "tenant_limits")
+INHERITED = ("tenant_egress", "tenant_rules", "tenant_limits", "tenant_budgets", "tenant_safety")
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,25 @@ class Difference:
 
 def document_of(workspace: Workspace) -> dict[str, Any]:
     return {
-        "egress": EGRESS.describe(),
+        "egress": egress_setting(workspace).describe(),
         **{
             section.key: [section.describe(row) for row in sorted(section.model.present(), key=str)]
             for section in SECTIONS
         },
         "safety": SAFETY.describe(),
-        "tenant_egress": dict(EgressSerializer(tenant_lists(workspace.tenant)).data),
-        "tenant_limits": tenant_limits(workspace.tenant_id).limits,
+        **({} if workspace.is_management else inherited_by(workspace)),
+    }
+
+
+def inherited_by(workspace: Workspace) -> dict[str, Any]:
+    """The parts of the document that `INHERITED` names."""
+    return {
+        "tenant_egress": dict(TENANT_EGRESS.serializer(tenant_lists(workspace)).data),
+        **{
+            f"tenant_{section.key}": [section.describe(row) for row in inherited(section.model, workspace)]
+            for section in SECTIONS
+        },
+        "tenant_safety": joined_safety.of_tenant(workspace),
     }
 
 
@@ -50,9 +64,17 @@ def record(author: Author, workspace: Workspace) -> None:
         if all(change.section in INHERITED for change in differences(latest.document, document)):
             latest.document = document
         latest.save(force_insert=True)
-    if differences(latest.document, document):
+    if changes := differences(latest.document, document):
+        _audit_inherited(author, workspace, changes)
         Revision.objects.create(number=latest.number + 1, document=document, author=author.email)
         Workspace.objects.filter(id=workspace.id).update(policy_revision=latest.number + 1)
+
+
+def _audit_inherited(author: Author, workspace: Workspace, changes: list[Difference]) -> None:
+    """Tells a workspace's auditors of what its tenant has changed."""
+    for section in INHERITED:
+        if found := [asdict(change) for change in changes if change.section == section]:
+            audit.record(author, f"{section}.updated", workspace.tenant, {"changes": found})
 
 
 def renew(author: Author, workspace: Workspace) -> None:
@@ -76,14 +98,16 @@ def find(workspace: Workspace, number_or_id: str) -> Revision:
 
 def _first(workspace: Workspace) -> Revision:
     """The empty policy that a workspace starts with."""
-    nothing: dict[str, list[str]] = {"allow": [], "allow_private": [], "block": []}
     document = {
-        "egress": nothing,
+        "egress": egress_setting(workspace).defaults(),
         **{section.key: [] for section in SECTIONS},
         "safety": SAFETY.defaults(),
-        "tenant_egress": nothing,
-        "tenant_limits": [],
     }
+    if not workspace.is_management:
+        document |= {name: [] for name in INHERITED} | {
+            "tenant_egress": TENANT_EGRESS.defaults(),
+            "tenant_safety": {},
+        }
     return Revision(number=1, document=document, author=SYSTEM.email, created_at=workspace.created_at)
 
 
@@ -119,6 +143,7 @@ def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
     return {
         **document,
         **limits,
+        "tenant_egress": {"workspaces_may_add": True, **document.get("tenant_egress", {})},
         "rules": rules,
         "budgets": budgets,
         "safety": {**SAFETY.defaults(), **document["safety"]},

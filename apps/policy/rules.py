@@ -50,8 +50,11 @@ class Objection(NamedTuple):
     lacks_the_past: bool = False
 
     def denial(self, ref: str) -> SoitError:
-        message = f"The rule {self.rule.name!r} denies {ref}: {self.reason}"
-        return SoitError(Code.POLICY_DENIED, message, {"rule": self.rule.name})
+        name, is_tenants = self.rule.name, self.rule.is_inherited
+        message = f"{self.rule.title} denies {ref}: {self.reason}"
+        return SoitError(
+            Code.POLICY_DENIED, message, {"rule": name, **({"inherited": True} if is_tenants else {})}
+        )
 
 
 class Verdict(NamedTuple):
@@ -96,5 +99,6 @@ def _objection_by(rule: Rule, values: dict[str, Any], past: Past) -> Objection |
             "An argument may be missing, or of another type."
         )
         return Objection(rule, Rule.Action.DENY, reason)
-    reason = rule.description or "an owner can see it under Admin > Rules."
+    page = "Tenant policy" if rule.is_inherited else "Rules"
+    reason = rule.description or f"an owner can see it under Admin > {page}."
     return Objection(rule, rule.action, reason, applies=True) if applies else None

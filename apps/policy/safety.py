@@ -1,7 +1,7 @@
 """Content safety: its settings, and the inspection of what one call sends and gets."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ from apps.secrets.references import SecretName
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.definitions import Setting
+from apps.tenancy.inheritance import workspace_in_scope
 from apps.tenancy.roles import Action as Right
 
 logger = logging.getLogger(__name__)
@@ -105,6 +106,11 @@ class _Safety(Setting):
     def validate(self, data: Any) -> dict[str, Any]:
         return dict(self.serializer(super().validate(data)).data)
 
+    def differs(self, values: dict[str, Any], before: dict[str, Any]) -> bool:
+        """A tenant's binds its workspaces only once it is saved, though it may then equal the defaults."""
+        is_unset = workspace_in_scope().is_management and not Safety.objects.exists()
+        return is_unset or super().differs(values, before)
+
     def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
         row = Safety.objects.first() or Safety()
         row.settings = values
@@ -134,7 +140,7 @@ def screens_for(settings: dict[str, Any]) -> dict[str, Screen]:
 class Inspector:
     ref: str
     screens: Mapping[str, Screen]
-    classifier: Classifier | None
+    classifiers: Sequence[Classifier]
 
     def screen(self, direction: str) -> Screen:
         return self.screens[direction]
@@ -151,7 +157,7 @@ class Inspector:
     @property
     def withholds_stream(self) -> bool:
         """Whether to buffer a streamed answer, because a blocking classifier must first see all of it."""
-        return self._classifier_action(INBOUND) == Action.BLOCK
+        return any(one.action_for(INBOUND) == Action.BLOCK for one in self.classifiers)
 
     def by_patterns(self, direction: str, value: Any, parts: Parts | None = None) -> Screened:
         """`parts` is the value split up, if it is a chat request."""
@@ -161,21 +167,19 @@ class Inspector:
         return apply(screen, value, skipped, are_arguments=direction == OUTBOUND)
 
     async def by_classifier(self, direction: str, screened: Screened) -> Screened:
-        if self.classifier is None or not (action := self._classifier_action(direction)) or screened.blocked:
-            return screened
-        try:
-            kinds = ["classifier"] if await self.classifier.flags(direction, self.ref, screened.value) else []
-        except Unavailable:
-            kinds = [UNAVAILABLE]
-        found = [{"direction": direction, "kind": kind, "action": action, "count": 1} for kind in kinds]
-        return Screened(screened.value, screened.findings + found)
+        for classifier in self.classifiers:
+            if screened.blocked or not (action := classifier.action_for(direction)):
+                continue
+            try:
+                kinds = ["classifier"] if await classifier.flags(direction, self.ref, screened.value) else []
+            except Unavailable:
+                kinds = [UNAVAILABLE]
+            found = [{"direction": direction, "kind": kind, "action": action, "count": 1} for kind in kinds]
+            screened = Screened(screened.value, screened.findings + found)
+        return screened
 
     async def inbound(self, value: Any) -> Screened:
         return await self.by_classifier(INBOUND, await compute_on(value, self.by_patterns, INBOUND, value))
-
-    def _classifier_action(self, direction: str) -> str:
-        settings = self.classifier.settings if self.classifier else None
-        return settings["action"] if settings and direction in settings["directions"] else ""
 
 
 def apply(

@@ -8,14 +8,15 @@ from django.utils.functional import cached_property
 
 from apps.core.scope import in_workspace
 from apps.egress.policy import EgressPolicy, load_policy
-from apps.policy import holds, meters
+from apps.egress.services import tenant_lists
+from apps.policy import holds, joined_safety, meters
 from apps.policy.budgets import Coverage, binding, keys_named
 from apps.policy.conditions import reads_history
-from apps.policy.definitions import inherited_limits
 from apps.policy.models import Hold, Limit, Rule
-from apps.policy.safety import SAFETY, screens_for
+from apps.policy.safety import screens_for
 from apps.policy.screening import Screen
-from apps.tenancy.models import Group, Workspace
+from apps.tenancy.inheritance import inherited
+from apps.tenancy.models import TENANT_PREFIX, Group, Workspace
 from apps.tenancy.snapshots import per_revision
 
 
@@ -27,6 +28,8 @@ class Policy:
     budgets: Sequence[Coverage]
     holds: Mapping[str, Hold]
     safety: dict[str, Any]
+    #: The settings of the tenant's and the workspace's, each with the lists that its requests must pass.
+    classifiers: Sequence[tuple[dict[str, Any], EgressPolicy]]
     groups: Sequence[Group]
 
     @cached_property
@@ -41,19 +44,32 @@ class Policy:
 
 
 def load(workspace: Workspace) -> Policy:
-    limits = [*Limit.objects.order_by("name"), *inherited_limits(workspace.tenant_id)]
+    limits = [*Limit.objects.order_by("name"), *inherited(Limit, workspace)]
     for limit in limits:
         if limit.api_key:
             limit.key_lines = tuple(sorted(set(keys_named(limit.api_key).values_list("line", flat=True))))
+    egress, safety = load_policy(workspace), joined_safety.in_force(workspace)
     return Policy(
-        egress=load_policy(workspace),
-        rules=list(Rule.objects.order_by("name")),
+        egress=egress,
+        rules=[*inherited(Rule, workspace), *Rule.objects.order_by("name")],
         limits=limits,
         budgets=binding(workspace),
-        holds=holds.load(),
-        safety=SAFETY.describe(),
+        holds=holds.load(workspace),
+        safety=safety,
+        classifiers=[
+            *_tenants_classifier(workspace),
+            *([(safety["classifier"], egress)] if safety["classifier"] else []),
+        ],
         groups=list(Group.objects.order_by("name")),
     )
+
+
+def _tenants_classifier(workspace: Workspace) -> list[tuple[dict[str, Any], EgressPolicy]]:
+    """It goes by the tenant's lists alone, so that no workspace can block it."""
+    if not (settings := joined_safety.of_tenant(workspace).get("classifier")):
+        return []
+    secret = settings["secret_id"] and TENANT_PREFIX + settings["secret_id"]
+    return [({**settings, "secret_id": secret}, EgressPolicy.of(tenant_lists(workspace)))]
 
 
 def _load_for_calls(workspace: Workspace) -> Policy:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 from urllib.parse import urlencode
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -19,6 +20,7 @@ from apps.policy.models import Rule
 from apps.portal.base import EditableAdmin
 from apps.ports.probes import Finding
 from apps.tenancy.actors import Actor
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.pages import actor_of
 
 
@@ -35,6 +37,12 @@ class BacktestedAdmin(DefinitionAdmin):
     """A section whose form can be backtested against recorded calls before it is saved."""
 
     form_template = "admin/backtested_form.html"
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        if rows := inherited(self.model, actor_of(request).workspace):
+            kind, names = self.opts.verbose_name_plural, ", ".join(map(str, rows))
+            messages.info(request, f"The tenant's {kind} apply as well: {names}. See Tenant policy.")
+        return super().changelist_view(request)
 
     def preview(self, request: HttpRequest, form: RowForm) -> dict[str, Any]:
         actor, days = actor_of(request), validated(_Span, {"days": request.POST.get("days") or None})["days"]

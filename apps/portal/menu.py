@@ -60,10 +60,9 @@ _MENU = {
         ("Outbox", "outbox", "outbox/delivery"),
     ],
     "Tenant": [
+        ("Tenant policy", "account_balance", "policy/tenantpolicy"),
         ("Tenants", "domain", "tenancy/tenant"),
         ("Workspaces", "workspaces", "tenancy/workspace"),
-        ("Tenant egress", "domain", "egress/tenantlists"),
-        ("Tenant limits", "domain", "policy/tenantlimits"),
         ("Tenant SSO groups", "domain", "tenancy/tenantssogroups"),
     ],
     "Instance": [

@@ -4,14 +4,17 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
+from django.template.response import TemplateResponse
 from django.urls import include, path, re_path
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import RedirectView
 from unfold.sites import UnfoldAdminSite
 
+from apps.policy.models import Hold
 from apps.portal.base import ScopedAdmin
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
+from apps.tenancy.tenant_workspaces import summaries_of
 
 
 class Portal(UnfoldAdminSite):
@@ -32,6 +35,18 @@ class Portal(UnfoldAdminSite):
             return view(request, *args, **kwargs)
 
         return csrf_protect(guarded)
+
+    def index(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        if not (workspace := actor_of(request).workspace).is_management:
+            return super().index(request, extra_context)
+        context = {
+            "title": self.index_title,
+            "holds": Hold.objects.order_by("id"),
+            "summaries": summaries_of(workspace.tenant_id),
+        }
+        return TemplateResponse(
+            request, "admin/tenant_overview.html", {**self.each_context(request), **context}
+        )
 
     def get_urls(self) -> list[Any]:
         """Leaves out Django's autocomplete, history and password views, which ignore workspaces."""

@@ -154,7 +154,7 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         },
     }
     if observed := local.verdict.observed:
-        decisions["policy"]["observed"] = {one.rule.name: str(one.action) for one in observed}
+        decisions["policy"]["observed"] = {one.rule.full_name: str(one.action) for one in observed}
     if route:
         decisions["egress"] = destinations.decision(route, local.argument_hosts, revision)
     else:
@@ -232,9 +232,10 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
         secrets = secrets_snapshot(workspace)
     with gate(Gate.SAFETY, revision):
         caller = Caller(run, actor.role, policy.groups_of(actor.email), actor.key_name)
-        settings = policy.safety["classifier"]
-        classifier = Classifier(settings, policy.egress, secrets, caller) if settings else None
-        inspector = safety.Inspector(call.ref, policy.screens, classifier)
+        classifiers = [
+            Classifier(settings, egress, secrets, caller) for settings, egress in policy.classifiers
+        ]
+        inspector = safety.Inspector(call.ref, policy.screens, classifiers)
         inspector = inspector.without_outbound_redaction() if call.handover else inspector
         screened = inspector.by_patterns(safety.OUTBOUND, call.arguments, call.parts)
         _refuse_if_blocked(screened, call.ref, revision)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from apps.core.data.canonical import digest
@@ -53,7 +53,7 @@ class AddRule(Fix):
 
     def backtest(self, actor: Actor) -> backtests.Report:
         rule, draft = backtests.preview_policy_change(actor, lambda: self._saved(actor, Rule.Mode.ENFORCE))
-        return backtests.run_backtest(actor, replace(draft, rules=[rule]), backtests.MAX_DAYS)
+        return backtests.run_backtest(actor, backtests.with_only(draft, [rule]), backtests.MAX_DAYS)
 
     def _saved(self, actor: Actor, mode: Rule.Mode) -> Rule:
         # It may have been accepted earlier, to observe.
@@ -75,7 +75,7 @@ class RemoveHost(Fix):
 
     def backtest(self, actor: Actor) -> backtests.Report:
         _, draft = backtests.preview_policy_change(actor, lambda: self.make(actor, only_observes=False))
-        return backtests.run_backtest(actor, replace(draft, rules=[]), backtests.MAX_DAYS)
+        return backtests.run_backtest(actor, backtests.with_only(draft, []), backtests.MAX_DAYS)
 
 
 @dataclass
@@ -94,5 +94,5 @@ class Remove(Fix):
         def refusal(step: Step) -> str:
             return f"It relied on {self.row}." if self.was_used_by(step) else ""
 
-        draft = replace(load(actor.workspace), rules=[])
+        draft = backtests.with_only({actor.workspace: load(actor.workspace)}, [])
         return backtests.run_backtest(actor, draft, backtests.MAX_DAYS, refusal)

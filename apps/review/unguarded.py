@@ -12,6 +12,7 @@ from apps.knowledge.models import RECALL, KnowledgeBase
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Effect, Run, Subject, ToolCall
 from apps.policy.conditions import reads_provenance
 from apps.policy.models import Rule
+from apps.policy.snapshot import present_policy
 from apps.review.findings import DAYS, Finding, Kind, counted, listed
 from apps.review.fixes import AddRule
 from apps.review.usage import Usage
@@ -65,7 +66,10 @@ class _Callees:
 
 
 def findings(workspace: Workspace, usage: Usage) -> Iterator[Finding]:
-    callees, rules = _Callees.of(workspace), list(Rule.objects.filter(mode=Rule.Mode.ENFORCE))
+    callees, rules = (
+        _Callees.of(workspace),
+        [rule for rule in present_policy(workspace).rules if not rule.only_observes],
+    )
     for ref, callers in usage.calls.items():
         if callees.traits_of(ref).writes and not any(rule.covers(ref) for rule in rules):
             who = listed([address for address, _ in callers.most_common()])

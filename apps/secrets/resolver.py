@@ -11,6 +11,7 @@ from apps.core.loop import in_database, in_threads
 from apps.secrets import former_values, store, vault
 from apps.secrets.models import Secret
 from apps.secrets.scrubber import Scrubber
+from apps.tenancy.inheritance import inherited, workspace_in_scope
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
 
@@ -32,8 +33,17 @@ NOTHING = ResolvedSecrets({}, [], Scrubber([]))
 
 @per_revision
 def secrets_snapshot(workspace: Workspace) -> Mapping[str, Secret]:
-    """The workspace's secrets by id, still encrypted. A value is decrypted only for a call to its hosts."""
-    return {secret.id: secret for secret in Secret.objects.all()}
+    """The secrets by id, still encrypted. A value is decrypted only for a call to its hosts."""
+    return {secret.id: secret for secret in _own_and_tenants(workspace)}
+
+
+def _own_and_tenants(workspace: Workspace) -> list[Secret]:
+    """The tenant's are for its providers and its classifier, and for scrubbing."""
+    tenants = inherited(Secret, workspace)
+    for secret in tenants:
+        # No definition of the workspace's can give such a name.
+        secret.name = secret.full_name
+    return [*Secret.objects.all(), *tenants]
 
 
 async def resolve_secrets(
@@ -58,7 +68,7 @@ async def resolve_secrets(
 
 async def scrubber_for(host: str) -> Scrubber:
     """Scrubs all that a host may have been sent by the workspace that is in scope."""
-    stored = await in_database(lambda: list(Secret.objects.all()))
+    stored = await in_database(lambda: _own_and_tenants(workspace_in_scope()))
     return (await _opened(stored, [], [], host)).scrubber
 
 

@@ -40,6 +40,8 @@ class Actor:
     sign_in_id: str = ""
     #: Set for an app's limited sign-in, which may do no more than a key with the `run` scope.
     audience: Audience | None = None
+    #: A tenant's admin or key that manages this workspace's service accounts, and is no member of it.
+    is_from_the_tenant: bool = False
 
     @property
     def workspace(self) -> Workspace:

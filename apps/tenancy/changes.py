@@ -1,15 +1,12 @@
-"""Tells `policy`, a higher app that records policy revisions, that a workspace's policy has changed."""
+"""Tells higher apps that a workspace's policy has changed, or that its tenant's has."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
-from apps.audit import services as audit
 from apps.audit.services import Author
-from apps.core.models import Row
 from apps.core.scope import in_workspace
-from apps.tenancy.models import Tenant, Workspace
+from apps.tenancy.models import Workspace
 
 listeners: list[Callable[[Author, Workspace], None]] = []
 
@@ -17,24 +14,17 @@ _is_deferred = ContextVar("is_gathering", default=False)
 
 
 def policy_changed(author: Author, workspace: Workspace) -> None:
-    """Notifies the listeners. Call it in the change's transaction, with the workspace locked and in scope."""
-    if not _is_deferred.get():
-        for listener in listeners:
-            listener(author, workspace)
+    """Notifies the listeners, for each workspace that the change affects. Call it in its transaction."""
+    if _is_deferred.get():
+        return
+    for affected in workspace.governed().order_by("id").select_for_update(no_key=True):
+        with in_workspace(affected.id):
+            for listener in listeners:
+                listener(author, affected)
 
 
 def is_in_one_change() -> bool:
     return _is_deferred.get()
-
-
-def tenant_policy_changed(
-    author: Author, tenant: Tenant, action: str, row: Row, details: dict[str, Any]
-) -> None:
-    for workspace in tenant.workspaces.filter(is_management=False).order_by("id"):
-        with in_workspace(workspace.id):
-            audit.record(author, action, row, details)
-            workspace.raise_revision()
-            policy_changed(author, workspace)
 
 
 @contextmanager

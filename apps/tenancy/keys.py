@@ -12,7 +12,7 @@ from apps.accounts.models import User
 from apps.audit import services as audit
 from apps.core.crypto.tokens import hash_token, new_token
 from apps.core.drf.serializers import Strict, validated
-from apps.core.errors import Code, SoitError, not_found
+from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.scope import in_workspace, unscoped
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Reference
@@ -67,13 +67,15 @@ def find_key(actor: Actor, key_id: str) -> ApiKey:
 def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
     """Returns the row and the key itself, which is not kept."""
     actor.require(Action.SELF_SERVICE)
-    if actor.api_key:
+    if actor.api_key and not actor.is_from_the_tenant:
         # Otherwise a stolen key could outlive its expiry, its limits and its revocation.
         raise SoitError(Code.FORBIDDEN, "A key cannot create keys. Sign in to create one.")
     values = validated(NewApiKey, data)
     if account := values.pop("service_account"):
         actor.require(Action.MANAGE_MEMBERS)
         values["service_account"] = account.name
+    elif actor.is_from_the_tenant:
+        raise Invalid({"service_account": "A tenant makes keys only for service accounts. Name one."})
     key, token = _issue(
         actor,
         account.member if account else actor.membership,

@@ -43,12 +43,18 @@ def lock_memberships(user: User) -> list[Membership]:
 
 
 def join(
-    workspace: Workspace, user: User, role: str, *, sso_group: str = "", key_line: str = ""
+    workspace: Workspace,
+    user: User,
+    role: str,
+    *,
+    sso_group: str = "",
+    key_line: str = "",
+    by: audit.Author | None = None,
 ) -> Membership:
     """Adds a member. Call it with the workspace locked and in scope."""
     member = Membership.objects.create(user=user, role=role, sso_group=sso_group, admitted_by_key=key_line)
     details = {"role": role, **({"sso_group": sso_group} if sso_group else {})}
-    audit.record(audit_events.author(user), "member.joined", member, details)
+    audit.record(by or audit_events.author(user), "member.joined", member, details)
     # A budget may already name this member, so the snapshots must be reloaded.
     workspace.raise_revision()
     sessions.apply_terms(user.locked())

@@ -14,6 +14,9 @@ from apps.core.models import Row
 from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.roles import Role
 
+#: Starts the name of what is the tenant's. No name that people choose has a colon.
+TENANT_PREFIX = "tenant:"
+
 
 def management_id_of(tenant_id: str) -> str:
     """It shares its tenant's ULID, so it needs no query, and sorts and locks before the others."""
@@ -35,7 +38,9 @@ class Tenant(Row):
         with transaction.atomic():
             super().save(**kwargs)
             if is_new:
-                self.workspaces.create(id=self.management_id, name=f"tenant:{self}", is_management=True)
+                self.workspaces.create(
+                    id=self.management_id, name=f"{TENANT_PREFIX}{self}", is_management=True
+                )
 
     @property
     def management_id(self) -> str:
@@ -92,11 +97,16 @@ class Workspace(Row):
         # A full FOR UPDATE would also hold up the ledger's inserts, whose foreign keys point here.
         Workspace.objects.select_for_update(no_key=True).values_list("id").get(id=self.id)
 
+    def governed(self) -> "models.QuerySet[Workspace]":
+        """The workspaces that a change to this one affects: itself, or all of the tenant that it manages."""
+        return Workspace.objects.filter(
+            **{"tenant_id": self.tenant_id} if self.is_management else {"id": self.id}
+        )
+
     def raise_revision(self) -> None:
         """Outdates every process's snapshots, so that a change applies to the next call."""
-        outdated = Workspace.objects.filter(id=self.id)
+        outdated = self.governed()
         if self.is_management:
-            outdated = Workspace.objects.filter(tenant_id=self.tenant_id)
             # An update would lock them in no certain order.
             list(outdated.order_by("id").select_for_update(no_key=True).values_list("id"))
         outdated.update(revision=models.F("revision") + 1)
@@ -104,6 +114,9 @@ class Workspace(Row):
 
 class Scoped(Row):
     """A workspace's row. It can be read or written only with that workspace in scope."""
+
+    #: True for a row of the tenant's management workspace, as one of its other workspaces has loaded it.
+    is_inherited = False
 
     workspace = models.ForeignKey(Workspace, models.PROTECT, related_name="+", editable=False)
 
@@ -125,10 +138,8 @@ class Scoped(Row):
 class Named(Scoped):
     """Something that a manifest, a route or another definition refers to by name."""
 
-    #: If True, each change to such a row makes a new policy revision.
+    #: If True, each change to such a row is told to the listeners in `changes.py`.
     is_policy: ClassVar[bool] = False
-    #: True for a row of the tenant's management workspace, as one of its other workspaces has loaded it.
-    is_inherited = False
 
     name = models.CharField(max_length=64)
     updated_at = models.DateTimeField("changed", auto_now=True)
@@ -154,6 +165,11 @@ class Named(Scoped):
         if (row := cls.lookup(name_or_id)) is None:
             raise not_found(str(cls._meta.verbose_name), name_or_id)
         return row
+
+    @property
+    def full_name(self) -> str:
+        """Tells an inherited definition from the workspace's own of the same name."""
+        return f"{TENANT_PREFIX}{self.name}" if self.is_inherited else self.name
 
     @property
     def ref(self) -> str:

@@ -23,6 +23,17 @@ from apps.tenancy.identity import Credential, memberships_of
 from apps.tenancy.roles import Action
 
 SCOPED_PREFIXES = ("/admin/", "/console/")
+#: The pages of the console that also open in a management workspace.
+_ABOUT_ONESELF = (
+    "workspaces",
+    "switch",
+    "leave",
+    "password",
+    "notifications",
+    "api_keys",
+    "revoke_key",
+    "rotate_key",
+)
 
 
 def scope_pages(get_response: Handler) -> Handler:
@@ -116,7 +127,10 @@ def _switched(request: HttpRequest, credential: Credential) -> HttpResponseBase:
 def _check_form(request: HttpRequest, *view: Any) -> HttpResponseBase | None:
     if not request.path.startswith(SCOPED_PREFIXES):
         return None
-    workspace_id = actor_of(request).workspace.id
+    workspace_id, match = actor_of(request).workspace.id, request.resolver_match
+    is_console = match is not None and match.namespace == "console" and match.url_name not in _ABOUT_ONESELF
+    if is_console and actor_of(request).workspace.is_management:
+        return redirect("admin:index")
     if request.POST.get("workspace_id", workspace_id) == workspace_id:
         return None
     message = "This form belongs to another workspace than the one you have switched to. Reload it."

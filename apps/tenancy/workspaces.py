@@ -42,7 +42,7 @@ def create_tenant(actor: Actor, data: Any) -> Workspace:
         tenant = Tenant.objects.create(name=name)
     except IntegrityError:
         raise _taken("tenant", name) from None
-    workspace = _create_with_owner(tenant, name, actor.membership.user, actor)
+    workspace = create_with_owner(tenant, name, actor.membership.user, actor)
     with in_workspace(workspace.id):
         audit.record(actor, "tenant.created", tenant)
     return workspace
@@ -53,12 +53,15 @@ def create_workspace(actor: Actor, data: Any) -> Workspace:
     if not actor.is_instance_admin:
         actor.require(Action.MANAGE_MEMBERS)
     if actor.api_key:
-        raise SoitError(Code.FORBIDDEN, "A key works inside its own workspace. Sign in to create another.")
+        raise SoitError(
+            Code.FORBIDDEN,
+            "Sign in to create a workspace, or use a tenant's key at /tenants/{name}/workspaces.",
+        )
     values = validated(NewWorkspace, data)
     tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
     if tenant.id != actor.workspace.tenant_id and not actor.is_instance_admin:
         raise not_found("tenant", values["tenant"])
-    workspace = _create_with_owner(tenant, values["name"], actor.membership.user, actor)
+    workspace = create_with_owner(tenant, values["name"], actor.membership.user, actor)
     actor.require_live_sign_in()
     return workspace
 
@@ -71,11 +74,13 @@ def create_first_admin() -> str | None:
     generated = None if settings.SOIT_ADMIN_PASSWORD else secrets.token_urlsafe(15)
     password = generated or settings.SOIT_ADMIN_PASSWORD
     admin = create_user(settings.SOIT_ADMIN_EMAIL, password, is_instance_admin=True, is_from_operator=True)
-    _create_with_owner(Tenant.objects.create(name=DEFAULT), DEFAULT, admin, audit.SYSTEM)
+    create_with_owner(Tenant.objects.create(name=DEFAULT), DEFAULT, admin, audit.SYSTEM)
     return generated
 
 
-def _create_with_owner(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
+def create_with_owner(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
+    # Otherwise a change to the tenant's policy that is under way would miss it.
+    tenant.management.lock()
     try:
         workspace = Workspace.objects.create(tenant=tenant, name=name)
     except IntegrityError:

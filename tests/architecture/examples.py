@@ -172,6 +172,24 @@ class Examples:
         match route.split()[0], *route.split("/")[1:]:
             case "POST", "tenants":
                 return Example(self.operator, {"name": f"{self.workspace.name}-{name}"})
+            case "POST", "tenants", _, "apply":
+                return Example(
+                    self.operator, {"soit": 1, "service_accounts": [{"name": name, "role": "viewer"}]}
+                )
+            case "POST", "tenants", _, "admins":
+                return Example(self.operator, {"email": self.workspace.member("viewer").email})
+            case "POST", "tenants", _, "workspaces":
+                return Example(self.operator, {"name": name, "owners": [api.email]})
+            case method, "tenants", _, "workspaces", _, ("service-accounts" | "api-keys") as kind, *_ if (
+                method != "GET"
+            ):
+                body = {"name": name, "role": "viewer"}
+                if kind == "api-keys":
+                    body = {**_BODIES["POST /api-keys"], "service_account": "robot"}
+                if method == "POST":
+                    return Example(self.operator, body)
+                made = api.post(f"/{kind}", body)["id"]
+                return Example(self.operator, objects={"tenants_account": made, "tenants_key": made})
             case "POST", "responses":
                 return Example(api, _HELLO, query={"agent": "support"})
             case "DELETE", "me", "notes", _:

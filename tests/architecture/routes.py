@@ -90,7 +90,24 @@ API = {
     "GET /tenants": MEMBERS,
     "POST /tenants": OPERATORS,
     "GET /tenants/{tenant}/egress": MEMBERS,
-    "PUT /tenants/{tenant}/egress": OPERATORS,
+    "PUT /tenants/{tenant}/egress": TENANT_ADMINS,
+    "GET /tenants/{tenant}/retention": MEMBERS,
+    "PUT /tenants/{tenant}/retention": TENANT_ADMINS,
+    "GET /tenants/{tenant}/policy": MEMBERS,
+    "POST /tenants/{tenant}/apply": TENANT_ADMINS,
+    "GET /tenants/{tenant}/export": TENANT_READERS,
+    **{
+        f"{method} /tenants/{{tenant}}/{path}": who
+        for path in (
+            "admins",
+            "workspaces",
+            "workspaces/{workspace}/service-accounts",
+            "workspaces/{workspace}/api-keys",
+        )
+        for method, who in (("GET", TENANT_READERS), ("POST", TENANT_ADMINS))
+    },
+    "DELETE /tenants/{tenant}/workspaces/{workspace}/service-accounts/{tenants_account}": TENANT_ADMINS,
+    "DELETE /tenants/{tenant}/workspaces/{workspace}/api-keys/{tenants_key}": TENANT_ADMINS,
     "GET /tenants/{tenant}/sso-groups": MEMBERS,
     "PUT /tenants/{tenant}/sso-groups": OPERATORS,
     "GET /workspaces": MEMBERS,
@@ -112,7 +129,7 @@ API = {
     "GET /me/notifications": MEMBERS,
     "PUT /me/notifications": MEMBERS,
     "GET /tenants/{tenant}/limits": MEMBERS,
-    "PUT /tenants/{tenant}/limits": OPERATORS,
+    "PUT /tenants/{tenant}/limits": TENANT_ADMINS,
     **{
         route: who
         for kind in ("group", "rule", "limit", "budget", "webhook")
@@ -414,9 +431,9 @@ PAGES = {
     "POST /admin/notifications/webhook/{webhook}/test/": ADMINS,
     **admin_forms("oversight/siemstream", "{siem_stream}"),
     **{f"POST /admin/oversight/siemstream/{{siem_stream}}/{page}/": ADMINS for page in ("test", "resend")},
-    **{f"GET /admin/policy/{page}/": AUDITORS for page in ("safety", "hold", "tenantlimits")},
+    **{f"GET /admin/policy/{page}/": AUDITORS for page in ("safety", "hold", "tenantpolicy")},
     **{f"POST /admin/policy/{page}/": ADMINS for page in ("safety", "hold")},
-    "POST /admin/policy/tenantlimits/": OPERATORS,
+    "POST /admin/policy/tenantpolicy/": OPERATORS,
     **admin_list("policy/revision", "{revision}"),
     **admin_list("policy/hostrequest", "{host_request}"),
     **admin_list("approvals/approval", "{approval}"),
@@ -457,8 +474,6 @@ PAGES = {
     "POST /admin/egress/workspacelists/": ADMINS,
     "GET /admin/tenancy/tenantssogroups/": AUDITORS,
     "POST /admin/tenancy/tenantssogroups/": OPERATORS,
-    "GET /admin/egress/tenantlists/": AUDITORS,
-    "POST /admin/egress/tenantlists/": OPERATORS,
     **admin_list("ledger/run", "{run}"),
     **admin_list("ledger/toolcall", "{tool_call}"),
     **admin_list("ledger/callindoubt", "{tool_call}"),

@@ -27,8 +27,6 @@ SHARED = {
     "tenancy.Tenant",
     "tenancy.TenantSsoGroups",
     "tenancy.Workspace",
-    "egress.TenantLists",
-    "policy.TenantLimits",
     "observe.Process",
     # Their keys are hashed with a secret of one base.
     "knowledge.Posting",

@@ -192,6 +192,8 @@ def objects(workspace, api, model, shop):
         "erasure": erasure.id,
         "report": report.id,
         "release": release.id,
+        "tenants_account": (spare := api.post("/service-accounts", {"name": "spare", "role": "dev"}))["id"],
+        "tenants_key": api.with_key("read", service_account=spare["name"]).key_id,
         "finding": api.all("/policy/findings")[0]["id"],
         **NOBODYS,
     }

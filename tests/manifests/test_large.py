@@ -82,7 +82,7 @@ def test_an_apply_is_judged_again_if_the_workspace_changed_meanwhile(api, shop, 
 
 def run_long(workspace, work):
     with workspace.scope():
-        return long_transactions.run(work, Workspace.objects.get(id=workspace.id))
+        return long_transactions.run(work, Workspace.objects.filter(id=workspace.id))
 
 
 def in_another_thread(workspace, change):

@@ -45,18 +45,6 @@ def test_the_safety_form_takes_effect(api, shop):
     assert shop.received == []
 
 
-def test_the_tenant_limits_form_takes_effect(workspace, api):
-    cells = {"name": "pace", "tools": "refund", "per": "workspace", "per_day": 1}
-    row = {"models": "", "per_minute": "", "tokens_per_day": "", **cells}
-    operator = workspace.member("admin", is_instance_admin=True)
-
-    operator.pages.post(
-        "/admin/policy/tenantlimits/", **{f"limits-{name}": cell for name, cell in row.items()}
-    )
-
-    assert [api.invoke("refund", {"order": "7"}).status_code for _ in range(2)] == [200, 429]
-
-
 def test_a_revision_is_restored_from_its_page(api):
     api.post("/rules", {"name": "no", "action": "deny"})
 

@@ -138,6 +138,9 @@ class Api:
             assert response.headers["Content-Type"] == "text/event-stream"
             yield from (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: "))
 
+    def in_workspace(self, name):
+        return Api(self.url, self.token, name)
+
     def with_key(self, *scopes, **limits):
         key = self.post("/api-keys", {"name": "test", "scopes": scopes, "expires_in_days": 1, **limits})
         api = Api(self.url, key["key"])

@@ -11,8 +11,6 @@ from apps.api.base.viewsets import ScopedView
 from apps.core.bounded import work
 from apps.core.data.canonical import digest
 from apps.core.errors import Code, SoitError
-from apps.tenancy.levels import Level
-from apps.tenancy.tenants import find_tenant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -68,11 +66,3 @@ class EditableView(ScopedView):
     def _tag_of(self, shown: Mapping[str, Any]) -> str:
         writable = (name for name, field in self.get_serializer().fields.items() if not field.read_only)  # type: ignore[attr-defined]
         return digest({name: shown.get(name) for name in self.etag_fields or ("id", *writable)})[:32]
-
-
-class TenantSettingView(EditableView):
-    level = Level.BOTH
-
-    def lock(self) -> None:
-        self.actor.require_instance_admin()
-        find_tenant(self.actor, self.kwargs["name"]).lock()

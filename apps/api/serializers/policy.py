@@ -1,11 +1,13 @@
 """Backtests, revisions, holds and host requests as the API shows them."""
 
+from contextlib import suppress
 from typing import Any
 
 from rest_framework import serializers as s
 
 from apps.agents.models import Agent
 from apps.core.drf.serializers import Prose, Strict
+from apps.core.scope import in_workspace
 from apps.knowledge.models import KnowledgeBase
 from apps.ledger.models import CLIENT_TOOL_PREFIX
 from apps.llm.models import Model
@@ -13,6 +15,7 @@ from apps.policy.backtests import DEFAULT_DAYS, MAX_DAYS
 from apps.policy.host_requests import refused_steps
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.definitions import Reference
+from apps.tenancy.inheritance import workspace_in_scope
 from apps.tools.client import names
 from apps.tools.models import ClientTool, Tool
 from apps.workflows.models import Workflow
@@ -30,6 +33,7 @@ class Days(s.IntegerField):
 class ChangedCallSerializer(s.Serializer[Any]):
     run_id = s.CharField(source="step.run_id")
     step_id = s.CharField(source="step.id")
+    workspace = s.CharField(source="step.workspace.name")
     target = s.CharField(source="step.target")
     created_at = s.DateTimeField(source="step.created_at")
     outcome = s.ChoiceField(["deny", "require_approval", "delay"])
@@ -42,6 +46,7 @@ class ObservationSerializer(s.Serializer[Any]):
     id = s.CharField(source="row.id")
     run_id = s.CharField(source="row.step.run_id")
     step_id = s.CharField(source="row.step_id")
+    workspace = s.CharField(source="row.workspace.name")
     target = s.CharField(source="row.step.target")
     principal = s.CharField(source="row.step.run.principal")
     outcome = s.ChoiceField(["deny", "require_approval"], source="row.outcome")
@@ -189,7 +194,18 @@ class HostRequestSerializer(s.Serializer[HostRequest]):
 HOLD_KINDS = ("agent", "workflow", "knowledge_base", "tool", "model")
 
 
-class _AnyTool(Reference):
+class _Held(Reference):
+    """For a tenant's hold, it is whatever has this name in any of its workspaces."""
+
+    def run_validation(self, data: Any = s.empty) -> Any:
+        if isinstance(data, str) and (workspace := workspace_in_scope()).is_management:
+            for one in workspace.governed():
+                with in_workspace(one.id), suppress(s.ValidationError):
+                    return super().run_validation(data)
+        return super().run_validation(data)
+
+
+class _AnyTool(_Held):
     """Also takes a client's tool, by its ref. No client need have offered it yet."""
 
     def run_validation(self, data: Any = s.empty) -> Any:
@@ -203,8 +219,8 @@ class _AnyTool(Reference):
 
 class NewHoldSerializer(Strict):
     reason = Prose(max_length=500, allow_blank=True, default="")
-    agent = Reference(Agent, default=None, allow_null=True)
-    workflow = Reference(Workflow, default=None, allow_null=True)
-    knowledge_base = Reference(KnowledgeBase, default=None, allow_null=True)
+    agent = _Held(Agent, default=None, allow_null=True)
+    workflow = _Held(Workflow, default=None, allow_null=True)
+    knowledge_base = _Held(KnowledgeBase, default=None, allow_null=True)
     tool = _AnyTool(Tool, max_length=210, default=None, allow_null=True)
-    model = Reference(Model, default=None, allow_null=True)
+    model = _Held(Model, default=None, allow_null=True)

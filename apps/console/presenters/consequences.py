@@ -14,6 +14,7 @@ from apps.approvals.models import Approval
 from apps.audit.models import AuditEvent
 from apps.console.confirmations import Confirmation
 from apps.core.data import money
+from apps.core.scope import in_workspace, unscoped
 from apps.evals import reach
 from apps.evals.models import Release, Suite
 from apps.knowledge.models import KnowledgeBase, Note
@@ -39,7 +40,7 @@ from apps.tenancy import keys
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
 from apps.tenancy.groups import groups_of
-from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount
+from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount, Workspace
 from apps.tools.models import ClientTool, McpServer, Plugin, Skill, Tool
 from apps.tools.parts import parts_of
 from apps.tools.plugins import installer
@@ -91,19 +92,21 @@ def of_ending_sessions(question: str, sessions: QuerySet[SignIn]) -> Confirmatio
     return Confirmation(question, "End", summary, dict(devices) or {"Sessions": 0})
 
 
-def of_stopping_everything() -> Confirmation:
+def of_stopping_everything(workspace: Workspace) -> Confirmation:
+    where = "any workspace of the tenant" if workspace.is_management else "this workspace"
     summary = (
-        "No model or tool is called in this workspace until the hold is lifted. Calls in flight finish, "
+        f"No model or tool is called in {where} until the hold is lifted. Calls in flight finish, "
         "runs pause, and direct calls are refused."
     )
-    counts = {
-        "Open runs, which pause at their next call": _open_runs().count(),
-        "Live API keys, whose calls are refused": _live(ApiKey.objects.all()).count(),
-        "Schedules and triggers, whose runs pause": sum(
-            model.objects.filter(enabled=True).count() for model in (Schedule, Trigger)
-        ),
-    }
-    return Confirmation("Stop everything?", "Stop everything", summary, counts)
+    counts = Counter[str]()
+    for one in workspace.governed().filter(is_management=False):
+        with in_workspace(one.id):
+            counts["Open runs, which pause at their next call"] += _open_runs().count()
+            counts["Live API keys, whose calls are refused"] += _live(ApiKey.objects.all()).count()
+            counts["Schedules and triggers, whose runs pause"] += sum(
+                model.objects.filter(enabled=True).count() for model in (Schedule, Trigger)
+            )
+    return Confirmation("Stop everything?", "Stop everything", summary, dict(counts))
 
 
 def of_restoring(actor: Actor, revision: Revision) -> Confirmation:
@@ -163,21 +166,24 @@ def of_erasing(erasure: Erasure) -> Confirmation:
     return Confirmation(f"Erase {erasure}?", "Erase", summary, counts)
 
 
-def of_retention(before: Mapping[str, Any], after: Mapping[str, Any]) -> Confirmation | None:
+def of_retention(
+    workspace: Workspace, before: Mapping[str, Any], after: Mapping[str, Any]
+) -> Confirmation | None:
     """None unless content or records will be kept for a shorter time."""
     now, counts = timezone.now(), {}
-    if (lifetime := content_lifetime(after)) < content_lifetime(before):
-        # Runs that are still within the grace period lose their content moments later.
-        ended = Run.objects.filter(ended_at__lte=now if after["content_free"] else now - lifetime)
-        counts["Runs that lose their inputs and outputs now"] = ended.filter(erased_at=None).count()
-        if after["content_free"]:
-            counts["Open runs, which lose theirs when they end"] = _open_runs().count()
-    if (days := after["records_days"]) and (not before["records_days"] or days < before["records_days"]):
-        oldest = now - timedelta(days=days)
-        counts["Runs that are removed now, with their costs"] = Run.objects.filter(
-            ended_at__lt=oldest
-        ).count()
-        counts["Audit events that are removed now"] = AuditEvent.objects.filter(created_at__lt=oldest).count()
+    with unscoped():
+        runs = Run.objects.filter(workspace__in=workspace.governed())
+        events = AuditEvent.objects.filter(workspace_id__in=workspace.governed().values("id"))
+        if (lifetime := content_lifetime(after)) < content_lifetime(before):
+            # Runs that are still within the grace period lose their content moments later.
+            ended = runs.filter(ended_at__lte=now if after["content_free"] else now - lifetime)
+            counts["Runs that lose their inputs and outputs now"] = ended.filter(erased_at=None).count()
+            if after["content_free"]:
+                counts["Open runs, which lose theirs when they end"] = runs.filter(ended_at=None).count()
+        if (days := after["records_days"]) and (not before["records_days"] or days < before["records_days"]):
+            oldest = now - timedelta(days=days)
+            counts["Runs that are removed now, with their costs"] = runs.filter(ended_at__lt=oldest).count()
+            counts["Audit events that are removed now"] = events.filter(created_at__lt=oldest).count()
     summary = (
         "It applies at once to what is stored already, and nothing that goes can be brought back. What an "
         "open run or a call in doubt still needs goes later."

@@ -13,6 +13,7 @@ from apps.evals.models import Release
 from apps.ledger.models import Run, ToolCall
 from apps.ledger.statuses import Status
 from apps.llm.models import Provider
+from apps.policy.holds import of_tenant
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Membership
@@ -36,7 +37,7 @@ def notices(actor: Actor) -> list[Notice]:
 
 def _waiting_for_people(actor: Actor) -> Iterator[Notice]:
     """Each count is that of the rows which its link opens."""
-    if holds := list(Hold.objects.order_by("id")):
+    if holds := [*of_tenant(actor.workspace), *Hold.objects.order_by("id")]:
         yield Notice("On hold", _list_of("policy_hold"), f": {', '.join(map(str, holds))}.", "error")
     if count := Approval.objects.filter(Approval.having(Approval.State.PENDING)).count():
         url = _list_of("approvals_approval", "?status=pending")

@@ -16,8 +16,8 @@ from apps.ledger.models import Run, Step
 from apps.llm.models import Model
 from apps.observe.metrics import budget_forecast
 from apps.policy.budgets import binding
-from apps.policy.definitions import inherited_limits
 from apps.policy.models import Limit
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.models import Workspace
 from apps.tools.models import Tool
 
@@ -73,14 +73,14 @@ def by_limits(workspace: Workspace) -> Iterator[Notice]:
         if waiting_on and "limit" in waiting_on:
             waiting[waiting_on["limit"]].append(principal)
     own = {limit.name: limit for limit in Limit.objects.all()}
-    inherited = {limit.name for limit in inherited_limits(workspace.tenant_id)}
+    tenants = {limit.name for limit in inherited(Limit, workspace)}
     for name in sorted({*refusals, *waiting}):
         since, url = now - _RECENT_FOR_A_MINUTES_LIMIT, reverse("admin:policy_limit_changelist")
         if (limit := own.get(name)) is not None:
             midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
             since = max(limit.updated_at, midnight if limit.per_day or limit.tokens_per_day else since)
             url = reverse("admin:policy_limit_change", args=[limit.id])
-        elif name not in inherited:
+        elif name not in tenants:
             continue
         if found := [one for one in refusals[name] if one.at >= since]:
             yield Notice(f"The limit {name}", url, f" is refusing {_whose(found)}")

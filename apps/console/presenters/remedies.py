@@ -20,11 +20,11 @@ from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Step, StepType, Subje
 from apps.ledger.waiting import WaitReason
 from apps.llm.models import Model
 from apps.policy import host_requests
-from apps.policy.definitions import inherited_limits
 from apps.policy.models import Budget, Limit, Rule
 from apps.secrets.models import Secret
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import ApiKey, Membership
+from apps.tenancy.inheritance import inherited
+from apps.tenancy.models import TENANT_PREFIX, ApiKey, Membership
 from apps.tenancy.roles import Action, Role
 from apps.tools.models import Skill, Tool
 
@@ -82,6 +82,8 @@ def for_rule(actor: Actor, name: str) -> list[Remedy]:
 
 def _policy_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
     match cause["code"]:
+        case Code.POLICY_DENIED if cause.get("inherited") or cause.get("rule", "").startswith(TENANT_PREFIX):
+            yield _tenants_policy()
         case Code.POLICY_DENIED:
             yield from _change(Rule.lookup(cause.get("rule", "")))
         case Code.APPROVAL_REQUIRED | Code.APPROVAL_REJECTED | Code.APPROVAL_EXPIRED:
@@ -92,8 +94,8 @@ def _policy_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
             yield from _change(None if cause.get("inherited") else Budget.lookup(cause["budget"]))
         case Code.RATE_LIMITED if name := cause.get("limit"):
             yield from _change(Limit.lookup(name))
-            if actor.is_instance_admin and name in map(str, inherited_limits(actor.workspace.tenant_id)):
-                yield Remedy("Change the tenant's limits", reverse("admin:policy_tenantlimits_changelist"))
+            if name in map(str, inherited(Limit, actor.workspace)):
+                yield _tenants_policy()
         case Code.ON_HOLD:
             yield Remedy("Open the holds", reverse("admin:policy_hold_changelist"))
         case Code.CONTENT_BLOCKED:
@@ -121,11 +123,15 @@ def _host_remedies(actor: Actor, cause: Cause) -> Iterator[Remedy]:
         )
     elif cause.get("verdict") == Verdict.BLOCKED:
         destination = Destination("https", HostPattern.parse(cause["host"]).host, cause.get("port", 443))
-        inherited = EgressPolicy.of(egress.tenant_lists(actor.workspace.tenant))
-        if inherited.judge_host(destination) is not Verdict.BLOCKED:
-            yield Remedy("Change the blocked hosts", lists)
-        elif actor.is_instance_admin:
-            yield Remedy("Change the tenant's blocked hosts", reverse("admin:egress_tenantlists_changelist"))
+        tenants = EgressPolicy.of(egress.tenant_lists(actor.workspace))
+        is_tenants = tenants.judge_host(destination) is Verdict.BLOCKED
+        yield _tenants_policy() if is_tenants else Remedy("Change the blocked hosts", lists)
+    elif cause.get("verdict") == Verdict.NOT_LISTED_BY_TENANT:
+        yield _tenants_policy()
+
+
+def _tenants_policy() -> Remedy:
+    return Remedy("See the tenant's policy", reverse("admin:policy_tenantpolicy_changelist"))
 
 
 def _target_remedies(actor: Actor, cause: Cause, ref: str) -> Iterator[Remedy]:

@@ -21,4 +21,5 @@ def differ(one: Any, other: Any) -> bool:
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """The entries of `after` that `before` does not have. A missing entry counts as null."""
-    return {name: value for name, value in after.items() if differ(before.get(name), value)}
+    entries = {**dict.fromkeys(before), **after}
+    return {name: value for name, value in entries.items() if differ(before.get(name), value)}

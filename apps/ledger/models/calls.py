@@ -164,7 +164,7 @@ class Observation(Scoped):
     id_prefix = "obs"
 
     step = models.ForeignKey(Step, models.PROTECT, related_name="+")
-    rule = models.CharField(max_length=64)
+    rule = models.CharField(max_length=80)
     #: `deny` or `require_approval`.
     outcome = models.CharField(max_length=16)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from apps.core.errors import not_found
+from apps.llm import offers
 from apps.llm.models import Model, Provider
 from apps.llm.providers import ProviderKind
 from apps.llm.targets.base import ModelTarget
@@ -28,6 +29,7 @@ def _targets(workspace: Workspace) -> Mapping[str, ModelTarget]:
     providers = {
         provider.name: provider.loaded() for provider in Provider.objects.select_related("credential")
     }
+    offers.lend_credentials(workspace, providers)
     by_id, models = {provider.id: provider for provider in providers.values()}, list(Model.objects.all())
     for model in models:
         # They share their provider's row, and so its token.

@@ -122,6 +122,10 @@ class ModelTarget(Target):
         return replace(self, is_bounded=True)
 
     def require_usable(self, run: Run) -> None:
+        if self.model.is_withdrawn:
+            what = f"the model {self.model}" if self.model.offer else f"the provider {self.model.provider}"
+            message = f"The tenant no longer offers {what} to this workspace. Its admins can offer it again."
+            raise SoitError(Code.FORBIDDEN, message)
         if (provider := self.model.provider).lacks_credential:
             raise SoitError(
                 Code.FORBIDDEN,

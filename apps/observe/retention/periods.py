@@ -1,6 +1,6 @@
 """How long a workspace keeps content and records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from apps.policy.models import Rule
 from apps.tenancy import changes
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import RowSetting
+from apps.tenancy.inheritance import inherited, workspace_in_scope
 from apps.tenancy.roles import Action
 
 #: A minimum, so that nobody can delete recent audit events, and idempotency keys outlast any sender's
@@ -52,6 +53,39 @@ class RetentionSerializer(Definition):
         return attrs
 
 
+class TenantRetentionSerializer(RetentionSerializer):
+    min_records_days = serializers.IntegerField(
+        min_value=FEWEST_RECORD_DAYS,
+        max_value=_MAX_DAYS,
+        default=None,
+        allow_null=True,
+        help_text="No workspace removes its records sooner.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs["records_days"] and (attrs["min_records_days"] or 0) > attrs["records_days"]:
+            raise serializers.ValidationError({"min_records_days": "Give at most as many as records_days."})
+        return super().validate(attrs)
+
+
+def joined(workspace_id: str, rows: Sequence[Retention]) -> Retention:
+    """The periods in force under a workspace's row and its tenant's: the shorter of each."""
+    content = [days for row in rows if (days := row.content_days)]
+    records = min((row.records_days for row in rows if row.records_days), default=None)
+    kept = records and max(records, *(row.min_records_days or 0 for row in rows))
+    if records and kept != records:
+        # The minimum is for records. Their content goes when it would have.
+        content.append(records)
+    graces = [row.grace_seconds for row in rows if row.content_free]
+    return Retention(
+        workspace_id=workspace_id,
+        content_days=min(content, default=None),
+        records_days=kept,
+        content_free=bool(graces),
+        grace_seconds=min(graces, default=0),
+    )
+
+
 def content_lifetime(periods: Mapping[str, Any]) -> timedelta:
     """How long after its end a run keeps its content, under these periods."""
     if periods["content_free"]:
@@ -61,13 +95,15 @@ def content_lifetime(periods: Mapping[str, Any]) -> timedelta:
 
 
 def is_content_free() -> bool:
-    return Retention.objects.filter(content_free=True).exists()
+    rows = [*Retention.objects.all(), *inherited(Retention, workspace_in_scope())]
+    return any(row.content_free for row in rows)
 
 
 def require_rules_to_fit() -> None:
     """A rule that reads a conversation would deny every call once that had been erased."""
-    reading = [rule.name for rule in Rule.objects.order_by("name") if reads_the_past(rule.when)]
-    if reading and is_content_free():
+    rules = [*Rule.objects.order_by("name"), *inherited(Rule, workspace_in_scope())]
+    reading = [rule.full_name for rule in rules if reads_the_past(rule.when)]
+    if reading and Retention.objects.filter(content_free=True).exists():
         message = (
             f"These rules read conversations, and would deny calls without them: {', '.join(reading)}. "
             "Change or delete them first."
@@ -77,6 +113,10 @@ def require_rules_to_fit() -> None:
 
 class _Retention(RowSetting):
     def store(self, actor: Actor, values: dict[str, Any], before: dict[str, Any]) -> None:
+        floors = [row.min_records_days or 0 for row in inherited(Retention, actor.workspace)]
+        days = values["records_days"]
+        if days not in (None, before["records_days"]) and days < max(floors, default=0):
+            raise Invalid({"records_days": f"The tenant keeps records for at least {floors[0]} days."})
         super().store(actor, values, before)
         # A manifest may go on to change those rules, so it is checked at its end.
         if not changes.is_in_one_change():
@@ -85,3 +125,4 @@ class _Retention(RowSetting):
 
 #: New periods also apply to what is already stored.
 RETENTION = _Retention("retention", RetentionSerializer, Action.GOVERN, model=Retention)
+TENANT_RETENTION = _Retention("retention", TenantRetentionSerializer, Action.GOVERN, model=Retention)

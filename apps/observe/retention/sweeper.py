@@ -15,10 +15,11 @@ from apps.core.db import outages
 from apps.core.scope import in_workspace, unscoped
 from apps.ledger.models import Run
 from apps.observe.models import Erasure, Retention, Tombstone
-from apps.observe.retention import eraser, erasures, still_needed
+from apps.observe.retention import eraser, erasures, periods, still_needed
 from apps.observe.retention.batches import BATCH, bounded
 from apps.observe.seal import logs, records
 from apps.policy import holds
+from apps.tenancy.models import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -119,14 +120,26 @@ def _intact_trees(runs: QuerySet[Run], before: datetime, taken: str) -> Iterator
             yield [root_id for root_id in root_ids if root_id not in tampered]
 
 
+def _periods_in_force() -> list[Retention]:
+    rows = {row.workspace_id: row for row in Retention.objects.all()}
+    tenants = Workspace.objects.filter(id__in=rows, is_management=True).values("tenant_id")
+    governed = Workspace.objects.filter(Q(id__in=rows) | Q(tenant_id__in=tenants))
+    # Skip workspaces on a restore hold: the backup may have shorter periods than were set later.
+    held = {hold["workspace_id"] for hold in holds.restored_workspaces()} if rows else set()
+    return [
+        periods.joined(one.id, [rows[source] for source in {one.id, one.management_id} & rows.keys()])
+        for one in governed.exclude(id__in=held)
+        if not (one.management_id in held and one.management_id in rows)
+    ]
+
+
 def _wanted_passes() -> Iterator[tuple[object, _Pass]]:
     with unscoped():
-        # Skip workspaces on a restore hold: the backup may have shorter periods than were set later.
-        retentions = list(Retention.objects.exclude(workspace__in=holds.restored_workspaces()))
+        retentions = _periods_in_force()
         asked = list(Erasure.objects.filter(finished_at=None))
     for retention in retentions:
         key = (
-            retention.id,
+            retention.workspace_id,
             retention.content_days,
             retention.records_days,
             retention.content_free,

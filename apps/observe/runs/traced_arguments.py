@@ -17,6 +17,7 @@ from apps.policy.models import Revision
 from apps.policy.past import Question, Unavailable
 from apps.policy.recorded_calls import as_short_text
 from apps.tenancy.actors import Actor
+from apps.tenancy.models import TENANT_PREFIX
 
 MOST_VALUES = 50
 
@@ -43,7 +44,13 @@ def conditions_behind(approval: Approval) -> list[str]:
     """The conditions of the rules that asked, as they were then."""
     asking = {requirement["rule"] for requirement in approval.requirements}
     documents = Revision.objects.filter(number=approval.revision).values_list("document", flat=True)
-    return [rule["when"] for document in documents for rule in document["rules"] if rule["name"] in asking]
+    return [
+        rule["when"]
+        for document in documents
+        for prefix, section in (("", "rules"), (TENANT_PREFIX, "tenant_rules"))
+        for rule in document.get(section, ())
+        if prefix + rule["name"] in asking
+    ]
 
 
 def traced_arguments(

@@ -13,6 +13,7 @@ SCHEMAS: dict[str, Callable[[], dict[str, Any]]] = {
     "proof.v1.json": records.proof,
     "bundle-manifest.v1.json": records.bundle_manifest,
     "manifest.v1.json": manifest.of_workspace,
+    "tenant-manifest.v1.json": manifest.of_tenant,
     "event.v1.json": events.of_webhooks,
     "run-event.v1.json": events.of_streams,
 }

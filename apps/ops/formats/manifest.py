@@ -1,16 +1,18 @@
-"""The JSON Schema of a workspace's manifest, built from its serializers.
+"""The JSON Schemas of a workspace's and a tenant's manifest, built from their serializers.
 
-It covers structure only: `manifests.apply` checks the rest.
+They cover structure only: `manifests.apply` checks the rest.
 """
 
 from typing import Any
 
 from rest_framework import serializers as s
 
+from apps.core.data import variables
 from apps.core.drf.serializers import Amount, Strict
 from apps.ledger.access.grants import GrantSerializer
 from apps.ledger.subjects.versioned_section import VersionedSection
-from apps.manifests.sections import FORMAT, GRANTS, SECTIONS, SETTINGS
+from apps.manifests.sections import FORMAT, OF_A_TENANT, OF_A_WORKSPACE, Outline
+from apps.manifests.workspaces import WorkspaceEntry
 from apps.ops.formats.parts import BOOLEAN, Schema, having, list_of, or_null
 
 _SCALARS: dict[type, Schema] = {
@@ -23,12 +25,20 @@ _SCALARS: dict[type, Schema] = {
 
 
 def of_workspace() -> Schema:
-    sections = {setting.key: _of(setting.serializer()) for setting in SETTINGS}
-    for section in SECTIONS:
+    return _of_manifest(OF_A_WORKSPACE, GrantSerializer())
+
+
+def of_tenant() -> Schema:
+    return _of_manifest(OF_A_TENANT, WorkspaceEntry())
+
+
+def _of_manifest(outline: Outline, other: s.Serializer[Any]) -> Schema:
+    sections = {setting.key: _of(setting.serializer()) for setting in outline.settings}
+    for section in outline.sections:
         entry = _of(section.serializer())
         entry["properties"] |= {"draft": BOOLEAN} if isinstance(section, VersionedSection) else {}
         sections[section.key] = list_of(entry)
-    sections[GRANTS] = list_of(_of(GrantSerializer()))
+    sections |= {outline.other: list_of(_of(other)), variables.SECTION: {"type": "object"}}
     whole = having({"soit": {"const": FORMAT}}, **{key: or_null(one) for key, one in sections.items()})
     return {**whole, "additionalProperties": False}
 

@@ -1,12 +1,13 @@
 from typing import Any
 
 from django import forms
+from django.db.models import Q
 
-from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.core.forms import Column, Rows
 from apps.llm.definitions import EXAMPLE_MODEL, MODELS
-from apps.llm.models import Model, Provider
+from apps.llm.models import Model, Offer, Provider
+from apps.portal.forms.offers import OfferableForm
 
 _PRICES = {
     part: f"price_{part}" for part in ("input", "output", "cache_read", "cache_write", "reasoning", "call")
@@ -17,10 +18,10 @@ _DEPLOYMENT_CELLS = ("provider", "model", "weight", "base_model")
 _IN_A_ROW = ("input", "output")
 
 
-class ModelForm(SectionForm):
+class ModelForm(OfferableForm):
     section = MODELS
     groups = [
-        ("", ["name", "served_by", "provider", "model", "deployments", "base_model", "kind"]),
+        ("", ["name", "served_by", "provider", "model", "deployments", "base_model", "kind", "offered_to"]),
         ("Price, in USD a million tokens", [*_PRICES.values(), "prompt_caching"]),
         (
             "Limits and failures",
@@ -91,7 +92,8 @@ class ModelForm(SectionForm):
             **dict.fromkeys(["provider", "model"], ("served_by", ["one"])),
             "deployments": ("served_by", ["pool"]),
         }
-        providers = list(Provider.objects.all())
+        in_use = [one.provider_id for one in self.row.deployed] if self.row else []
+        providers = list(Provider.objects.filter(Q(offer__in=["", Offer.OPEN]) | Q(id__in=in_use)))
         self.fields["deployments"] = _deployment_rows(sorted(map(str, providers)))
         self.offer("provider", providers)
         if not providers:

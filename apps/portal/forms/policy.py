@@ -12,6 +12,7 @@ from apps.policy.detectors import KINDS
 from apps.policy.models import Limit
 from apps.policy.safety import SAFETY
 from apps.secrets.models import Secret
+from apps.tenancy.inheritance import named_in_governed
 from apps.tenancy.models import Membership
 from apps.tools.models import ClientTool, Tool
 
@@ -38,8 +39,12 @@ class TargetedForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        tools = [*Tool.present(), *ClientTool.objects.order_by("name")]
-        known = {"tools": [tool.ref for tool in tools], "models": list(map(str, Model.present()))}
+        tools = [
+            *named_in_governed(self.actor.workspace, Tool),
+            *named_in_governed(self.actor.workspace, ClientTool),
+        ]
+        models = named_in_governed(self.actor.workspace, Model)
+        known = {"tools": [tool.ref for tool in tools], "models": list(map(str, models))}
         self._before = {kind: self.initial.get(kind, []) for kind in known}
         for kind, names in known.items():
             self.offer(kind, names)
@@ -76,44 +81,6 @@ class LimitForm(TargetedForm):
 
     def definition(self) -> dict[str, Any]:
         return {**self.given("name", "per", "api_key", *Limit.SIZES), **self.targets()}
-
-
-class TenantLimitsForm(RowForm):
-    limits = Rows(
-        Column("name", "Name"),
-        Column("tools", "Tools"),
-        Column("models", "Models"),
-        Column("per", "Counted for", Limit.Per.choices),
-        Column("api_key", "Only for this key"),
-        Column("per_minute", "Calls a minute"),
-        Column("tokens_per_minute", "Tokens a minute"),
-        Column("at_once", "Calls at once"),
-        Column("per_day", "Calls a day"),
-        Column("tokens_per_day", "Tokens a day"),
-        help_text="Tools and models are patterns, with spaces between them. With neither, it covers every "
-        "call.",
-    )
-
-    def describe(self) -> dict[str, Any]:
-        def cell(value: Any) -> Any:
-            return " ".join(value) if isinstance(value, list) else value or ""
-
-        limits = definitions.tenant_limits(self.actor.workspace.tenant_id).limits
-        return {"limits": [{name: cell(value) for name, value in limit.items()} for limit in limits]}
-
-    def lock(self) -> None:
-        self.actor.workspace.tenant.lock()
-
-    def perform(self) -> Any:
-        limits = [
-            {
-                name: text.split() if name in ("tools", "models") else text.strip() or None
-                for name, text in row.items()
-            }
-            for row in self.cleaned_data["limits"] or []
-        ]
-        definitions.replace_tenant_limits(self.actor, self.actor.workspace.tenant, {"limits": limits})
-        return self.row
 
 
 class SafetyForm(RowForm):

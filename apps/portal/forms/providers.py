@@ -2,7 +2,6 @@ from typing import Any
 
 from django import forms
 
-from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.llm.auth.fields import ProviderAuthSerializer
 from apps.llm.models import Model, Provider
@@ -11,6 +10,7 @@ from apps.llm.providers import KINDS, kinds
 from apps.llm.providers.azure import DEFAULT_API_VERSION
 from apps.portal.forms.credentials import new_secret_field, store_secret
 from apps.portal.forms.headers import as_headers, as_rows, header_rows
+from apps.portal.forms.offers import OfferableForm
 from apps.secrets.models import Secret
 
 _REMOTE = [kind.name for kind in kinds() if not kind.runs_in_process]
@@ -22,7 +22,7 @@ def _of_kinds_with(name: str) -> tuple[str, list[str]]:
     return "kind", [kind.name for kind in kinds() if name in (*kind.settings, *kind.auth_fields)]
 
 
-class ProviderForm(SectionForm):
+class ProviderForm(OfferableForm):
     section = PROVIDERS
     field_order = [
         *("name", "kind", "region", "project", "base_url", "access_key_id", "tenant_id", "client_id"),
@@ -80,6 +80,10 @@ class ProviderForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        if "offered_to" in self.fields:
+            self.fields[
+                "offered_to"
+            ].help_text += " They can then add their own models on it, at list prices."
         secrets = sorted(map(str, Secret.objects.all()))
         self.offer("credential", secrets, blank="None")
         self.fields["headers"] = header_rows(secrets, label="Extra headers")

@@ -1,14 +1,13 @@
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
 from apps.console.forms.base import RowForm
 from apps.core.forms import Lines
 from apps.egress import services
-from apps.egress.models import TenantLists, WorkspaceLists
-from apps.egress.services import EGRESS
-from apps.portal.base import TenantAdmin
+from apps.egress.models import WorkspaceLists
 from apps.portal.definition_admin import BacktestedAdmin
 from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
@@ -25,24 +24,22 @@ class ListsForm(RowForm):
     block = Lines(
         label="Blocked hosts", help_text="A block wins over every list, the workspace's or the tenant's."
     )
+    workspaces_may_add = forms.BooleanField(
+        label="Workspaces may allow other hosts",
+        required=False,
+        help_text="Without this, they can reach only the hosts that are listed here.",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if not self.actor.workspace.is_management:
+            del self.fields["workspaces_may_add"]
 
     def describe(self) -> dict[str, Any]:
-        return EGRESS.describe()
+        return services.egress_setting(self.actor.workspace).describe()
 
     def perform(self) -> Any:
-        EGRESS.replace(self.actor, self.cleaned_data)
-        return self.row
-
-
-class TenantListsForm(ListsForm):
-    def describe(self) -> dict[str, Any]:
-        return dict(EGRESS.serializer(services.tenant_lists(self.actor.workspace.tenant)).data)
-
-    def lock(self) -> None:
-        self.actor.workspace.tenant.lock()
-
-    def perform(self) -> Any:
-        services.replace_tenant_lists(self.actor, self.actor.workspace.tenant, self.cleaned_data)
+        services.egress_setting(self.actor.workspace).replace(self.actor, self.cleaned_data)
         return self.row
 
 
@@ -54,21 +51,16 @@ class EgressAdmin(BacktestedAdmin):
     prefillable = ("allow", "allow_private")
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        inherited = services.tenant_lists(actor_of(request).workspace.tenant)
+        workspace = actor_of(request).workspace
+        inherited = services.tenant_lists(workspace)
         facts = [
             (f"{field.label}, from the tenant", ", ".join(entries))
             for name, field in ListsForm.base_fields.items()
-            if (entries := getattr(inherited, name))
+            if isinstance(field, Lines) and (entries := getattr(inherited, name))
         ]
         purpose = "No model or tool call leaves for a host that is not listed here or for the tenant."
+        if workspace.is_management:
+            purpose = "These lists apply in every workspace of the tenant."
+        elif not inherited.workspaces_may_add:
+            purpose = "Only the hosts that the tenant lists can be reached. Here you can block some of those."
         return self.edit(request, services.workspace_lists(), "Egress", purpose=purpose, facts=facts)
-
-
-@admin.register(TenantLists)
-class TenantEgressAdmin(TenantAdmin):
-    row_form = TenantListsForm
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        tenant = actor_of(request).workspace.tenant
-        purpose = f"These lists apply to every workspace of the tenant {tenant}. An instance admin sets them."
-        return self.edit(request, services.tenant_lists(tenant), "Tenant egress", purpose=purpose)

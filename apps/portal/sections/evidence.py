@@ -14,9 +14,10 @@ from apps.console.presenters import consequences
 from apps.ledger.models import Run
 from apps.observe.models import Erasure, Log, Retention, Tombstone, Unsealed
 from apps.observe.retention import erasures, periods
-from apps.observe.retention.periods import RETENTION
+from apps.observe.retention.periods import RETENTION, TENANT_RETENTION
 from apps.observe.seal import keys, logs, notes
 from apps.portal.base import EditableAdmin, ScopedAdmin
+from apps.tenancy.definitions import Setting
 from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
@@ -39,8 +40,11 @@ class SealAdmin(ScopedAdmin):
 
 
 class RetentionForm(ConfirmedForm):
-    serializer = RETENTION.serializer
-    groups = [("Content", ["content_days", "content_free", "grace_seconds"]), ("Records", ["records_days"])]
+    serializer = TENANT_RETENTION.serializer
+    groups = [
+        ("Content", ["content_days", "content_free", "grace_seconds"]),
+        ("Records", ["records_days", "min_records_days"]),
+    ]
 
     content_days = Derived(
         label="Keep content for, in days",
@@ -57,15 +61,27 @@ class RetentionForm(ConfirmedForm):
         label="Keep records for, in days",
         help_text=f"Runs, costs and audit events. At least {periods.FEWEST_RECORD_DAYS}, or empty for ever.",
     )
+    min_records_days = Derived(
+        label="Keep records for at least, in days", help_text="No workspace can then remove them sooner."
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if self.setting is RETENTION:
+            del self.fields["min_records_days"]
+
+    @property
+    def setting(self) -> Setting:
+        return TENANT_RETENTION if self.actor.workspace.is_management else RETENTION
 
     def describe(self) -> dict[str, Any]:
-        return RETENTION.describe()
+        return self.setting.describe()
 
     def perform(self) -> Any:
         self.lock()
-        before = RETENTION.describe()
-        RETENTION.replace(self.actor, self.given(*self.fields))
-        self.confirmation = consequences.of_retention(before, RETENTION.describe())
+        before = self.describe()
+        self.setting.replace(self.actor, self.given(*self.fields))
+        self.confirmation = consequences.of_retention(self.actor.workspace, before, self.describe())
         return "the retention"
 
 

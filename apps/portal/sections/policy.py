@@ -21,7 +21,6 @@ from apps.llm.models import Model
 from apps.manifests import apply
 from apps.ops.backup import review
 from apps.policy import backtests, holds, host_requests, revisions
-from apps.policy.definitions import inherited_limits, tenant_limits
 from apps.policy.models import (
     Hold,
     HostRequest,
@@ -29,12 +28,12 @@ from apps.policy.models import (
     Revision,
     Safety,
     Targeted,
-    TenantLimits,
 )
-from apps.portal.base import ScopedAdmin, TenantAdmin
+from apps.portal.base import ScopedAdmin
 from apps.portal.definition_admin import BacktestedAdmin, DefinitionAdmin
 from apps.portal.forms import policy
 from apps.tenancy import keys
+from apps.tenancy.inheritance import named_in_governed
 from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
@@ -62,22 +61,6 @@ class LimitAdmin(TargetedAdmin):
     def allows(self, limit: Limit) -> str:
         return ", ".join(limit.allowance(name) for name in Limit.SIZES if getattr(limit, name))
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        if inherited := inherited_limits(actor_of(request).workspace.tenant_id):
-            messages.info(request, f"The tenant's limits apply as well: {', '.join(map(str, inherited))}.")
-        return super().changelist_view(request)
-
-
-@admin.register(TenantLimits)
-class TenantLimitsAdmin(TenantAdmin):
-    row_form = policy.TenantLimitsForm
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        purpose = "Each workspace of the tenant has these limits beside its own. An instance admin sets them."
-        return self.edit(
-            request, tenant_limits(actor_of(request).workspace.tenant_id), "Tenant limits", purpose=purpose
-        )
-
 
 @admin.register(Safety)
 class SafetyAdmin(DefinitionAdmin):
@@ -103,21 +86,23 @@ class HoldAdmin(ScopedAdmin):
         if request.method == "POST":
             self._change(request)
             return redirect(self.url("changelist"))
+        workspace = actor_of(request).workspace
         standing = {hold.target: hold for hold in Hold.objects.order_by("id")}
         restores_hold = standing.pop(Hold.RESTORE, None)
         kinds: dict[str, Any] = dict(
             zip(HOLD_KINDS, [Agent, Workflow, KnowledgeBase, Tool, Model], strict=True)
         )
         free = {
-            kind: [row for row in model.present().order_by("name") if row.ref not in standing]
+            kind: [row for row in named_in_governed(workspace, model) if row.ref not in standing]
             for kind, model in kinds.items()
         }
-        offered = ClientTool.objects.exclude(name__contains="*").order_by("name")
+        offered = [row for row in named_in_governed(workspace, ClientTool) if "*" not in row.name]
         return self.page(
             request,
             "admin/holds.html",
             "Holds",
             holds=standing.values(),
+            tenants_holds=holds.of_tenant(workspace),
             free=free,
             client_tools=[row for row in offered if row.ref not in standing],
             is_stopped="" in standing,
@@ -151,7 +136,7 @@ class HoldAdmin(ScopedAdmin):
         if named:
             hold = holds.place(actor, named[0], values["reason"])
         elif "everything" in request.POST:
-            asked = consequences.of_stopping_everything()
+            asked = consequences.of_stopping_everything(actor.workspace)
             hold = confirmations.carry_out(
                 request, asked, lambda: holds.place(actor, "", values["reason"]), back=request.path
             )

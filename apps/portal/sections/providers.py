@@ -6,7 +6,7 @@ from django.shortcuts import redirect
 
 from apps.core.errors import SoitError
 from apps.llm import connection_test, listed_models
-from apps.llm.models import Model, Provider
+from apps.llm.models import Model, Offerable, Provider
 from apps.observe.metrics import deployments
 from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
 from apps.portal.forms.models import ModelForm
@@ -17,8 +17,27 @@ from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
 
+class OfferableAdmin(DefinitionAdmin):
+    """A workspace sees what its tenant offers it, and cannot change that."""
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        if actor_of(request).workspace.is_management:
+            return (*self.list_display, "offered_to_whom")
+        return (*self.list_display, *(["offer"] if self.model.objects.exclude(offer="").exists() else []))
+
+    @admin.display(description="offered to")
+    def offered_to_whom(self, row: Offerable) -> str:
+        return ", ".join("every workspace" if name == "*" else name for name in row.offered_to) or "none"
+
+    def may_edit(self, request: HttpRequest, row: Any) -> bool:
+        return super().may_edit(request, row) and not (row and row.is_tenants)
+
+    def is_removable(self, row: Any) -> bool:
+        return not row.is_tenants
+
+
 @admin.register(Provider)
-class ProviderAdmin(ConnectedAdmin):
+class ProviderAdmin(OfferableAdmin, ConnectedAdmin):
     level = Level.BOTH
     purpose = "Where models are served. A provider's host must also be listed under Egress."
     row_form = ProviderForm
@@ -60,7 +79,7 @@ class ProviderAdmin(ConnectedAdmin):
 
 
 @admin.register(Model)
-class ModelAdmin(DefinitionAdmin):
+class ModelAdmin(OfferableAdmin):
     level = Level.BOTH
     purpose = "The models that agents may be given, each with its provider and its price."
     row_form = ModelForm

@@ -44,7 +44,7 @@ class Imported:
 
 def import_operations(actor: Actor, data: Any) -> list[Imported]:
     """Returns every operation of the description."""
-    return long_transactions.run(lambda: _import_operations(actor, data), actor.workspace)
+    return long_transactions.run(lambda: _import_operations(actor, data), actor.workspace.governed())
 
 
 def _import_operations(actor: Actor, data: Any) -> list[Imported]:

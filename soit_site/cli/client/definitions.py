@@ -14,6 +14,8 @@ from soit_site.cli.output import AsJson, Problem, note, print_json, print_table,
 
 SHOWN_CALLS = 10
 
+Tenant = Annotated[str, typer.Option(help="A tenant, in place of a workspace.", show_default=False)]
+
 secrets = typer.Typer(no_args_is_help=True, help="Store, list and delete secrets.")
 
 
@@ -36,19 +38,28 @@ def apply(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Prune without asking, even at a terminal.")] = False,
     days: Annotated[int, typer.Option(help="How far back a dry run tries a changed policy.")] = 7,
+    var: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE, for one of its variables. Repeat for more.")
+    ] = None,
+    var_file: Annotated[
+        list[str] | None, typer.Option(help="A mapping of variables to values, in YAML or JSON. --var wins.")
+    ] = None,
     workspace: Workspace = "",
+    tenant: Tenant = "",
     as_json: AsJson = False,
 ) -> None:
-    """Make the workspace match a manifest: every change, or none. Exits 1 if a version is blocked."""
+    """Make a workspace or a tenant match a manifest: all of it, or none. Exits 1 if a version is blocked."""
     if delete_knowledge and not prune:
         raise typer.BadParameter("It needs --prune.", param_hint="--delete-knowledge")
     manifest, client = manifest_files.read(files), Client(workspace)
+    manifest.set_variables(var_file or [], var or [])
+    route = _route("apply", tenant)
     params = {"dry_run": dry_run, "prune": prune, "delete_knowledge": delete_knowledge or [], "days": days}
     if prune and not (dry_run or yes) and _can_ask(files):
-        plan = _send(client, manifest, {**params, "dry_run": True})
+        plan = _send(client, route, manifest, {**params, "dry_run": True})
         _confirm_deletions(plan)
         params["deletions_digest"] = plan["deletions_digest"]
-    report = _send(client, manifest, params)
+    report = _send(client, route, manifest, params)
     releases = evals.await_gate(client, report["changes"])
     if as_json:
         print_json(report)
@@ -60,9 +71,15 @@ def apply(
         raise typer.Exit(1)
 
 
-def _send(client: Client, manifest: manifest_files.Manifest, params: dict[str, Any]) -> dict[str, Any]:
+def _route(name: str, tenant: str) -> str:
+    return f"tenants/{segment(tenant)}/{name}" if tenant else name
+
+
+def _send(
+    client: Client, route: str, manifest: manifest_files.Manifest, params: dict[str, Any]
+) -> dict[str, Any]:
     try:
-        report = client.call("POST", "apply", content=manifest.content, params=params)
+        report = client.call("POST", route, content=manifest.content, params=params)
     except Problem as problem:
         raise manifest.located_problem(problem) from None
     return {**report, "warnings": [manifest.located(warning) for warning in report["warnings"]]}
@@ -130,13 +147,15 @@ def _print_changes(report: dict[str, Any]) -> None:
         say("This was a dry run: nothing was changed.")
 
 
-def export(workspace: Workspace = "", as_json: AsJson = False) -> None:
-    """Print the workspace as a manifest. It holds no secret's value."""
+def export(workspace: Workspace = "", tenant: Tenant = "", as_json: AsJson = False) -> None:
+    """Print a workspace or a tenant as a manifest. It holds no secret's value."""
     client = Client(workspace)
     if as_json:
-        print_json(client.call("GET", "export"))
+        print_json(client.call("GET", _route("export", tenant)))
     else:
-        sys.stdout.buffer.write(client.send("GET", "export", params={"format": "yaml"}).content)
+        sys.stdout.buffer.write(
+            client.send("GET", _route("export", tenant), params={"format": "yaml"}).content
+        )
 
 
 @secrets.command("set")

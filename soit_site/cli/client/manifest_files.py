@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from apps.core.data import yaml_files
+from apps.core.data import variables, yaml_files
 from apps.core.errors import Invalid
 from soit_site.cli.output import Problem, note
 
@@ -24,6 +24,19 @@ class Manifest:
     content: bytes = b""
     #: For a place in the joined manifest, such as `tools[7]`: its file, and its place there.
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def set_variables(self, files: list[str], assignments: list[str]) -> None:
+        """Puts their values in the place of the defaults, so that they are in no URL."""
+        if not (files or assignments):
+            return
+        manifest = _parsed("The manifest", self.content)
+        try:
+            given = variables.assigned(manifest, assignments)
+            for values in [*map(_values_in, files), given]:
+                manifest = variables.with_values(manifest, values)
+        except Invalid as error:
+            raise Problem(error.message) from None
+        self.content = _as_json(manifest)
 
     def located(self, text: str) -> str:
         """Rewrites a place at the start of a message as a place in the file that it came from."""
@@ -63,8 +76,24 @@ def read(names: list[str]) -> Manifest:
         for key, value in _parsed(file, content).items():
             _add(sections, manifest.origins, file=file, key=key, value=value)
     _require_distinct_names(sections, manifest.origins)
-    manifest.content = json.dumps(sections, ensure_ascii=False).encode(errors="backslashreplace")
+    manifest.content = _as_json(sections)
     return manifest
+
+
+def _as_json(manifest: dict[str, Any]) -> bytes:
+    return json.dumps(manifest, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _values_in(file: str) -> dict[str, Any]:
+    try:
+        values = yaml_files.read(Path(file).read_bytes())
+    except OSError as error:
+        raise Problem(f"{file} cannot be read: {error.strerror}.") from None
+    except Invalid as error:
+        raise Problem(f"{file}: {error.message}") from None
+    if not isinstance(values, dict):
+        raise Problem(f"{file} is no mapping. Give each variable a line, as NAME: VALUE.")
+    return values
 
 
 def _contents_of(names: list[str]) -> dict[str, bytes]:

@@ -7,11 +7,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.tenants import TenantView
 from apps.api.base.viewsets import ScopedView
 from apps.api.serializers.policy import BacktestSerializer, Days
-from apps.core.data import yaml_files
+from apps.core.data import variables, yaml_files
 from apps.core.drf.serializers import Name, Strict, validated
-from apps.manifests.apply import apply
+from apps.manifests.apply import apply, needed_to_apply
 from apps.manifests.export import export
 from apps.manifests.pruning import Pruning
 from apps.tenancy.definitions import Change
@@ -36,6 +37,12 @@ class ApplyQuery(Strict):
         default="", help_text="A dry run's. With it, `prune` is refused if it would delete anything else."
     )
     days = Days()
+    var = serializers.ListField(
+        child=serializers.CharField(trim_whitespace=False),
+        default=list,
+        max_length=1000,
+        help_text="`NAME=VALUE`, for one of the manifest's variables. Repeat for more.",
+    )
 
     def validate(self, values: dict[str, Any]) -> dict[str, Any]:
         for name in ("delete_knowledge", "deletions_digest"):
@@ -83,21 +90,25 @@ class ReportSerializer(serializers.Serializer[Any]):
 
 class ApplyView(ScopedView):
     level = Level.BOTH
-    needs = {"post": Action.BUILD}
+
+    def need(self, handler: str) -> Action:
+        return needed_to_apply(self.actor.workspace)
 
     @extend_schema(
         request={"application/json": OpenApiTypes.OBJECT, YAML: OpenApiTypes.OBJECT},
         parameters=[ApplyQuery],
         responses=ReportSerializer,
     )
-    def post(self, request: Request) -> Response:
+    def post(self, request: Request, **path: str) -> Response:
         query = request.query_params
         options = validated(
-            ApplyQuery, {**query.dict(), "delete_knowledge": query.getlist("delete_knowledge")}
+            ApplyQuery,
+            {**query.dict(), **{name: query.getlist(name) for name in ("delete_knowledge", "var")}},
         )
+        manifest = yaml_files.read(request.body)
         report = apply(
             self.actor,
-            yaml_files.read(request.body),
+            variables.with_values(manifest, variables.assigned(manifest, options["var"])),
             dry_run=options["dry_run"],
             prune=Pruning(options["delete_knowledge"], options["deletions_digest"])
             if options["prune"]
@@ -115,10 +126,18 @@ class ExportView(ScopedView):
         parameters=[ExportQuery],
         responses={(200, "application/json"): OpenApiTypes.OBJECT, (200, YAML): OpenApiTypes.OBJECT},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: Request, **path: str) -> HttpResponse:
         accepted = "yaml" if "yaml" in request.headers.get("Accept", "") else "json"
         wanted = validated(ExportQuery, request.query_params.dict()).get("format", accepted)
         manifest = export(self.actor)
         if wanted == "yaml":
             return HttpResponse(yaml_files.write(manifest), content_type=f"{YAML}; charset=utf-8")
         return Response(manifest)
+
+
+class TenantApplyView(TenantView, ApplyView):
+    pass
+
+
+class TenantExportView(TenantView, ExportView):
+    pass

@@ -6,7 +6,6 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.api.base.etags import TenantSettingView
 from apps.api.base.sections import SectionViewSet
 from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
@@ -25,7 +24,6 @@ from apps.policy.models import Hold, HostRequest, Revision
 from apps.policy.safety import SAFETY
 from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
-from apps.tenancy.tenants import find_tenant
 
 
 class RuleViewSet(SectionViewSet):
@@ -50,18 +48,6 @@ class LimitViewSet(SectionViewSet):
 class BudgetViewSet(SectionViewSet):
     level = Level.BOTH
     section = BUDGETS
-
-
-class TenantLimitsView(TenantSettingView):
-    serializer_class = definitions.TenantLimitsSerializer
-    needs = {"get": Action.READ, "put": Action.READ}
-
-    def get(self, request: Request, name: str) -> Response:
-        return Response({"limits": definitions.tenant_limits(find_tenant(self.actor, name).id).limits})
-
-    def put(self, request: Request, name: str) -> Response:
-        definitions.replace_tenant_limits(self.actor, find_tenant(self.actor, name), request.data)
-        return self.get(request, name)
 
 
 class SafetyView(SettingView):

@@ -9,12 +9,10 @@ from apps.api.base.viewsets import ScopedViewSet
 from apps.observe.models import Erasure
 from apps.observe.retention import erasures
 from apps.observe.retention.periods import RETENTION
-from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
 
 class RetentionView(SettingView):
-    level = Level.BOTH
     setting = RETENTION
 
 

@@ -2,7 +2,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.api.base.etags import TenantSettingView
+from apps.api.base.etags import EditableView
 from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import AccountView, ScopedViewSet
 from apps.api.serializers import workspaces as shown
@@ -66,7 +66,7 @@ class WorkspaceViewSet(ScopedViewSet):
 
     def list(self, request: Request) -> Response:
         ids = [membership.workspace_id for membership in _reachable(self.credential)]
-        return self.page(Workspace.objects.filter(id__in=ids).select_related("tenant"))
+        return self.page(Workspace.objects.filter(id__in=ids, is_management=False).select_related("tenant"))
 
     @extend_schema(request=workspaces.NewWorkspace)
     def create(self, request: Request) -> Response:
@@ -80,9 +80,14 @@ class SignInPolicyView(SettingView):
     setting = SIGN_IN_POLICY
 
 
-class TenantSsoGroupsView(TenantSettingView):
+class TenantSsoGroupsView(EditableView):
+    level = Level.BOTH
     serializer_class = tenant_groups.TenantSsoGroupsSerializer
     needs = {"get": Action.READ, "put": Action.READ}
+
+    def lock(self) -> None:
+        self.actor.require_instance_admin()
+        find_tenant(self.actor, self.kwargs["name"]).lock()
 
     def get(self, request: Request, name: str) -> Response:
         return Response({"groups": find_tenant(self.actor, name).sso_groups})

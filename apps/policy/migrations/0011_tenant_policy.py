@@ -1,0 +1,46 @@
+from django.db import migrations
+from ulid import ULID
+
+
+def move_limits(apps, schema_editor):
+    """A tenant's limits become those of its management workspace."""
+    Limit = apps.get_model("policy", "Limit")
+    Limit.objects.bulk_create(
+        Limit(
+            id=f"lim_{ULID()}",
+            workspace_id=f"wsp_{row.tenant_id.partition('_')[2]}",
+            created_at=row.created_at,
+            **{"model_patterns" if name == "models" else name: value for name, value in limit.items()},
+        )
+        for row in apps.get_model("policy", "TenantLimits").objects.all()
+        for limit in row.limits
+    )
+    # PostgreSQL alters no table while a constraint waits to be checked.
+    schema_editor.connection.check_constraints([Limit._meta.db_table])
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("policy", "0010_more_budgets"),
+        ("tenancy", "0006_management_workspaces"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="TenantPolicy",
+            fields=[],
+            options={
+                "verbose_name": "tenant policy",
+                "verbose_name_plural": "tenant policy",
+                "proxy": True,
+                "base_manager_name": "objects",
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("policy.rule",),
+        ),
+        migrations.RunPython(move_limits),
+        migrations.DeleteModel(
+            name="TenantLimits",
+        ),
+    ]
