@@ -10,7 +10,8 @@ from apps.accounts.services import disconnect_sso
 from apps.tenancy.sso_claims import Claims
 from soit_site import environment
 from tests.support import programs
-from tests.support.api import Api, Pages, counts_in, http_client
+from tests.support.api import Api, Pages, counts_in, http_client, links_in
+from tests.support.apps import App, query_of
 from tests.support.authenticator import Authenticator
 from tests.support.network import eventually, free_port
 from tests.support.workspaces import PASSWORD, Workspace
@@ -338,3 +339,19 @@ def test_revoking_a_key_lists_those_who_joined_through_a_group_that_it_mapped(em
     admitted = empty.owner.get(f"/api-keys/{key.key_id}/admitted")
     assert [member["email"] for member in admitted["members"]] == [intruder.claims["email"]]
     assert admitted["sso_groups"] == [other]
+
+
+def test_the_command_and_an_mcp_client_sign_in_by_way_of_the_provider(server, empty, groups, person):
+    ada, command, app = person(groups=groups["dev"]), App(server, "soit-cli"), App(server)
+    to_provider = next(
+        link for link in links_in(Pages(server).get(command.address()).text) if "/sso/" in link
+    )
+
+    page = ada.sign_in(query_of(to_provider)["next"])
+
+    assert "Sign in the soit command?" in page.text
+    terminal = Api(server, command.sign_in(ada.pages).token)
+    agent = Api(server, terminal.post("/me/tokens")["access_token"])
+    assert (agent.get("/me")["role"], app.sign_in(ada.pages).rpc().status_code) == ("dev", 200)
+    ada.sign_in(groups=[])
+    assert (agent.send("GET", "/me").status_code, app.rpc().status_code) == (401, 401)

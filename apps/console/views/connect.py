@@ -13,7 +13,15 @@ from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 
 #: Each has a template of this name, which the tests run as it is shown.
-SNIPPETS = {
+WITH_A_SIGN_IN = {
+    "login.sh": "First, sign in the soit command",
+    "claude-code-login.sh": "Models for Claude Code",
+    "claude-code-mcp-login.sh": "Tools for Claude Code",
+    "codex-login.sh": "Models for Codex",
+    "codex-mcp-login.sh": "Tools for Codex",
+    "mcp-login.json": "Tools for other MCP clients",
+}
+WITH_A_KEY = {
     "openai.py": "OpenAI SDK",
     "anthropic.py": "Anthropic SDK",
     "agents.py": "OpenAI Agents SDK",
@@ -43,13 +51,22 @@ def index(request: HttpRequest) -> HttpResponse:
     agents = Agent.present().exclude(published=None).order_by("name")
     facts = {
         "url": settings.SOIT_PUBLIC_URL,
+        "workspace_id": actor.workspace.id,
         "model": model.name if model else "MODEL",
         "context_tokens": str(context_tokens or ASSUMED_CONTEXT_TOKENS),
         "agent": next((agent.name for agent in agents if rights.may(actor, agent, Level.RUN)), "AGENT"),
     }
-    snippets = [
-        (name, title, render_to_string(f"console/snippets/{name}.txt", facts).strip())
-        for name, title in SNIPPETS.items()
-    ]
-    shown = {"models": list(models), "snippets": snippets, "is_context_assumed": model and not context_tokens}
+    shown = {
+        "models": list(models),
+        "with_a_sign_in": _rendered(WITH_A_SIGN_IN, facts),
+        "with_a_key": _rendered(WITH_A_KEY, facts),
+        "is_context_assumed": model and not context_tokens,
+    }
     return render(request, "console/connect.html", {**facts, **shown})
+
+
+def _rendered(snippets: dict[str, str], facts: dict[str, str]) -> list[tuple[str, str, str]]:
+    return [
+        (name, title, render_to_string(f"console/snippets/{name}.txt", facts).strip())
+        for name, title in snippets.items()
+    ]
