@@ -105,8 +105,6 @@ def token(request: HttpRequest) -> HttpResponse:
             headers, body, status = endpoint.create_token_response(**given)
         except errors.OAuth2Error as error:
             headers, body, status = error.headers, error.json, error.status_code
-    if status != HTTPStatus.OK and json.loads(body)["error"] in ("invalid_grant", "invalid_client"):
-        throttle.count(throttle.TOKENS)
     return _reply(headers, body, status)
 
 

@@ -20,4 +20,4 @@ def test_a_double_click_on_allow_takes_one_code_to_the_app(server, empty):
         page.wait_for_url(f"{listener.url}/**")
 
         assert app.trade(query_of(page.url)["code"]).is_success
-        assert AuthorizationCode.objects.filter(client_id=app.client_id).count() == 1
+    assert AuthorizationCode.objects.filter(client_id=app.client_id).count() == 1

@@ -84,6 +84,8 @@ def test_a_user_calls_what_they_were_given_and_no_more(server, workspace, app, d
     workspace.owner.post("/grants", {"agent": "support", "member": user.email, "permission": "run"})
     assert listed() == [True, True]
     assert "Done." in app.rpc("tools/call", name="support", arguments={"input": "Hi"}).text
+    assert "Notebook" in user.pages.get("/accounts/security/").text
+    assert "soit token" in user.pages.get("/console/connect/").text
 
 
 def test_a_call_costs_a_token_the_same_queries_as_a_key(workspace, app, key, doors_for):
