@@ -15,6 +15,7 @@ from apps.core.data.text import suggest
 from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.errors import Code, Invalid, SoitError, join_place
 from apps.egress.policy import load_policy
+from apps.evals.definitions import SUITES
 from apps.knowledge.models import KnowledgeBase
 from apps.ledger.access import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
@@ -78,6 +79,9 @@ def apply(
     report, draft = preview_policy_change(actor, work)
     for change in report.changes:
         change.pop("release_id", None)
+        if change["kind"] == SUITES.kind and "fields" in change:
+            # The report shows its cases, and the audit of that reading has just been rolled back.
+            SUITES.find(actor, change["name"])
     changed = [
         one for one in report.changes if one["kind"] in _BACKTESTED and one["action"] != Change.UNCHANGED
     ]

@@ -82,12 +82,15 @@ def test_no_route_shows_someone_elses_content_without_auditing_it(workspace, api
     objects, pages = objects_in(api, run), reader.pages
     asked = {path: lambda path=path: pages.http.get(path) for one in READS for path in filled(one, objects)}
     [case], steer = api.get("/suites/checks")["cases"], f"/runs/{run['id']}"
-    changed = {"soit": 1, "suites": [{"name": "checks", "agent": "support", "cases": []}], "rules": [rule]}
+    changed = {"soit": 1, "suites": [{"name": "checks", "agent": "support", "cases": []}]}
     asked |= {
         "a case": lambda: pages.http.get("/console/suites/checks/case/", params={"name": case["name"]}),
         "a comparison": lambda: reader.send("GET", f"{steer}/compare?with={objects['flow_run'][0]}"),
         "a backtest": lambda: reader.send("POST", "/policy/backtest", {"rules": [rule]}),
         "a dry run": lambda: reader.send("POST", "/apply?dry_run=true", changed),
+        "a dry run of a rule": lambda: reader.send(
+            "POST", "/apply?dry_run=true", {"soit": 1, "rules": [rule]}
+        ),
         "a trial": lambda: pages.post("/admin/policy/rule/try/", tools="tool:http:lookup", when=rule["when"]),
         "a replay": lambda: reader.send("POST", f"{steer}/replay?wait=50", {"mode": "recorded"}),
         "a new case": lambda: reader.send("POST", "/suites/checks/cases", {"run_id": run["id"]}),

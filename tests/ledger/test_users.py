@@ -113,6 +113,17 @@ def test_a_model_brings_its_other_names_and_its_fallbacks(api, user, doors_for, 
     assert listed(doors)[0] == ["main", "usual"]
 
 
+def test_a_model_that_passes_names_through_is_given_with_all_of_them(api, user, doors_for, model):
+    api.post("/models", {"name": "any", "provider": "local", "model": "*", "aliases": ["local/*"]})
+    doors = doors_for(user)
+    assert doors.post("chat/completions", model="local/new").status_code == 403
+
+    give(api, user, model="any")
+
+    assert doors.post("chat/completions", model="local/new").status_code == 200
+    assert [request.json["model"] for request in model.received] == ["new"]
+
+
 def test_a_pattern_covers_later_models_and_a_name_does_not_outlive_its_model(api, user):
     add_model(api, "large")
     give(api, user, model="large")

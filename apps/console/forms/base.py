@@ -12,7 +12,7 @@ from apps.tenancy import keys, workspaces
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
 from apps.tenancy.models import Named, ServiceAccount
-from apps.tenancy.roles import Action
+from apps.tenancy.roles import Action, Role
 
 
 class RowForm(EditForm):
@@ -84,6 +84,12 @@ _SCOPES = {
 }
 
 
+_SCOPES_OF_USERS = {
+    "run": "run: use what you have been given",
+    "read": "read: read all of your runs and spend",
+}
+
+
 class KeyForm(RowForm):
     serializer = keys.NewApiKey
 
@@ -100,6 +106,8 @@ class KeyForm(RowForm):
         self.offer("service_account", accounts, blank="You")
         if not accounts:
             del self.fields["service_account"]
+        if self.actor.role == Role.USER:
+            self.fields["scopes"].choices = _SCOPES_OF_USERS.items()  # type: ignore[attr-defined]
 
     def perform(self) -> Any:
         return keys.create_key(self.actor, {name: value or None for name, value in self.cleaned_data.items()})

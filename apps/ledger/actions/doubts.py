@@ -11,7 +11,7 @@ from apps.audit import services as audit
 from apps.core.db import outages
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.ledger.access.runs import hidden_run, visible_runs
+from apps.ledger.access.runs import hidden_run, within_reach
 from apps.ledger.actions import control, threads
 from apps.ledger.commit.commits import facts_of
 from apps.ledger.journal import writes
@@ -53,9 +53,7 @@ class ResolveSerializer(Strict):
 
 
 def visible_calls(actor: Actor) -> QuerySet[ToolCall]:
-    calls = ToolCall.objects.select_related("step", "run")
-    if not actor.can(Action.READ):
-        return calls.filter(run__in=visible_runs(actor))
+    calls = ToolCall.objects.select_related("step", "run").filter(within_reach(actor, "run__"))
     return calls if (is_hidden := hidden_run(actor, "run__")) is None else calls.exclude(is_hidden)
 
 

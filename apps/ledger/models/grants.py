@@ -84,7 +84,8 @@ class CallGrant(Scoped):
         ]
 
     def __str__(self) -> str:
-        return f"run on {self.target} for {self.member or f'the group {self.group}'}"
+        what = f"every {self.kind}" if self.target == "*" else f"the {self.kind} {self.target}"
+        return f"run on {what} for {self.member or f'the group {self.group}'}"
 
     def covers(self, kind: str, name: str) -> bool:
         return kind == self.kind and (
@@ -104,7 +105,7 @@ def level_of(grant: Grant) -> Level:
 def holder_of(grant: Grant) -> Group | User:
     if isinstance(grant, CallGrant):
         return grant.member.user if grant.member else cast(Group, grant.group)
-    return cast(Group | User, grant.group.wrapper if isinstance(grant, GroupGrant) else grant.user)
+    return grant.group.wrapper if isinstance(grant, GroupGrant) else grant.user
 
 
 def emails_of(grant: Grant) -> list[str]:

@@ -120,7 +120,8 @@ class ShownApproval:
         steps = Step.objects.filter(run=self.run, id__lt=self.approval.step_id).order_by("-id")[:SHOWN_STEPS]
         before, run = [], self.run
         while run.parent is not None:
-            before.append(run := run.parent)
+            run = run.parent
+            before.append(run)
         if self.run.is_run_by_its_client:
             answers = Handover.in_answers().filter(tool_call__run=self.run).values("answer_run_id")
             before += Run.objects.filter(id__in=answers)

@@ -51,7 +51,7 @@ class CallsAdmin(ScopedAdmin):
 
 
 @admin.register(ToolCall)
-class ToolCallAdmin(CallsAdmin, LedgerAdmin):
+class ToolCallAdmin(CallsAdmin, LedgerAdmin):  # type: ignore[misc]
     purpose = "Every tool call, sent or refused."
     list_display = ("tool", "status", "attempt_count", "idempotency_key", "created_at")
     list_filter = ("status", "effect", "created_at")
