@@ -14,7 +14,11 @@ _SIZES = {
     "tpm": ("tokens_per_minute", 10**12),
     "max_parallel_requests": ("at_once", 1_000_000),
 }
-_PERIODS = {"1d": "day", "24h": "day", "daily": "day", "30d": "month", "1mo": "month", "monthly": "month"}
+_PERIODS = {
+    **dict.fromkeys(["1d", "24h", "daily"], "day"),
+    **dict.fromkeys(["7d", "1w", "weekly"], "week"),
+    **dict.fromkeys(["30d", "1mo", "monthly"], "month"),
+}
 
 
 def limits(values: Values, configuration: Configuration, models: list[Model]) -> list[dict[str, Any]]:
@@ -72,7 +76,7 @@ def _budget(values: Values, amount: Setting, duration: Setting) -> dict[str, str
     period = _PERIODS.get(values.text(duration) or "") if duration else "total"
     if period is None:
         for setting in (amount, duration):
-            setting.refuse("A budget is for a day, a month or all time. Add one with the nearest period.")
+            setting.refuse("A budget is for a day, a week, a month or all time. Add one with the nearest.")
         return None
     if duration:
         duration.note(f"The budget starts again with each calendar {period}, in UTC.")

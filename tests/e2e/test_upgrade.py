@@ -150,13 +150,20 @@ INSERT INTO accounts_user (id, created_at, email, password, is_active, is_instan
 INSERT INTO tenancy_membership (id, created_at, role, user_id, workspace_id)
     SELECT 'mem_2', '2027-01-01', 'dev', 'usr_2', id FROM tenancy_workspace;
 """
+# A budget for the group of the member who made the release's calls.
+_BUDGET_OF_A_GROUP = """
+INSERT INTO policy_budget (id, created_at, updated_at, name, amount, period, "group", workspace_id)
+    SELECT 'bgt' || substr(id, 4), created_at, updated_at, name, '1', 'total', name, workspace_id
+    FROM tenancy_group;
+"""
 
 
-def test_the_upgrade_keeps_mappings_and_learns_whom_keys_let_in_and_who_the_first_admin_is(tmp_path):
+def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_the_first_admin(tmp_path):
     [saved] = [one.values[0] for one in RELEASES if one.id == "0.1.0-8300360"]
     (path := tmp_path / "data" / "soit.sqlite3").parent.mkdir()
     with closing(sqlite3.connect(path)) as database:
-        database.executescript(saved["database"] + _NEVER_EXPIRE + _SHARED_INSTANCE)
+        database.executescript(saved["database"] + _NEVER_EXPIRE + _SHARED_INSTANCE + _BUDGET_OF_A_GROUP)
+        assert database.execute("SELECT ROUND(SUM(amount), 9) FROM ledger_spend").fetchall() == [(0.003,)]
 
     with Instance(tmp_path, **saved["keys"]) as instance:
         instance.serve()
@@ -167,6 +174,8 @@ def test_the_upgrade_keeps_mappings_and_learns_whom_keys_let_in_and_who_the_firs
         admin.ok("PUT", "/sign-in-policy", admin.get("/sign-in-policy"))
         admitted = admin.get(f"/api-keys/{admin.all('/api-keys')[0]['id']}/admitted")
         assert [member["email"] for member in admitted["members"]] == ["new@example.com"]
+        admin.patch("/groups/team", {"members": []})
+        assert admin.get("/budgets/team")["spent"] == "0.003"
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT email FROM accounts_user WHERE is_from_operator").fetchall() == [
             (EMAIL,)

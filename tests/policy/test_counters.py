@@ -16,6 +16,7 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.core.db import statements
+from apps.core.scope import in_workspace
 from apps.ledger.commit import spend, sql
 from apps.ledger.models import Run, Spend, TreeSpend
 from apps.ledger.spend_dimensions import dimensions_of
@@ -23,6 +24,7 @@ from apps.ops import clock
 from apps.policy import counters, meters
 from apps.policy.meters import CounterGone, Meter, Reading, Sums, share_of
 from apps.policy.models import Counter
+from apps.tenancy.models import Workspace
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.spending import history
@@ -158,11 +160,11 @@ class Traffic:
 
 @pytest.mark.parametrize("seed", range(3))
 def test_counters_equal_the_plain_sums_whatever_calls_and_clocks_do(empty, no_clock, monkeypatch, seed):
-    traffic, snapshot = Traffic(seed, empty.id, monkeypatch), counters.repeatable_read
+    traffic, at_one_moment = Traffic(seed, empty.id, monkeypatch), counters.repeatable_read
 
     @contextmanager
     def snapshot_and_interfere():
-        with snapshot():
+        with at_one_moment():
             yield
         traffic.interfere()
 
@@ -257,6 +259,29 @@ def test_a_long_history_costs_a_call_nothing_once_the_clock_has_counted_it(empty
 
     assert max(counted) < 40 < min(plain)
     assert [empty.owner.get(f"/budgets/{name}")["spent"] for name in ("all", "each")] == ["0.005"] * 2
+
+
+def test_a_tenants_budget_reads_one_counter_and_no_idle_workspaces_rows(empty):
+    today, run, admin = timezone.now().date(), Run(workspace_id=empty.id), empty.tenant_admin()
+    ids = [Workspace.objects.create(tenant=empty.tenant, name=f"w{number}").id for number in range(40)]
+    with connection.cursor() as cursor:
+        for one in ids:
+            cursor.execute(history(one, today, rows=4000 if one == ids[0] else 20))
+    admin.post("/budgets", {"name": "all", "amount": 1})
+
+    with empty.scope():
+        [meter] = counters.wanted_meters(today)
+        with meter.scope():
+            eventually(lambda: not meter.rows().filter(is_pending=True)[counters.FEW_ROWS :].exists())
+            eventually(meter.counters().filter(is_complete=True).exists)
+        meters._complete.pop(meter.home, None)
+        plain = work_to_read(meter, run)
+        with in_workspace(meter.home):
+            meters.note_complete_counters()
+        counted = work_to_read(meter, run)
+
+    assert counted < plain / 10
+    assert admin.get("/budgets/all")["spent"] == "0.00478"
 
 
 def test_an_upgrade_gives_an_open_run_what_it_has_spent_and_reserved(

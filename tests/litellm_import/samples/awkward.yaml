@@ -28,4 +28,4 @@ router_settings:
   model_group_alias: {twice: busy, two words: busy, anything: "*"}
   fallbacks: [{art: [twice]}, {busy: [busy, "*"]}]
 
-litellm_settings: {max_budget: 10, budget_duration: 7d}
+litellm_settings: {max_budget: 10, budget_duration: 10d}
