@@ -41,6 +41,7 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
 from apps.tenancy.groups import groups_of
 from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount, Workspace
+from apps.tenancy.tenants import workspaces_of
 from apps.tools.models import ClientTool, McpServer, Plugin, Skill, Tool
 from apps.tools.parts import parts_of
 from apps.tools.plugins import installer
@@ -313,6 +314,9 @@ def _(row: Targeted) -> Effects:
 
 @_effects_of_removing.register
 def _(row: Budget) -> Effects:
+    if row.workspace.is_management and not row.has_a_total:
+        workspaces = 1 if row.only_workspace_id else workspaces_of(row.workspace.tenant_id).count()
+        return _OF_POLICY, {"Workspaces that it binds": workspaces}
     if not row.has_a_total:
         return _OF_POLICY, {"Open runs that it caps": sum(map(Coverage.of(row).covers, _open_runs()))}
     return _OF_POLICY, {"Spent under it in this period": f"${money.as_text(Coverage.of(row).usage().spent)}"}

@@ -9,10 +9,13 @@ from django.db.models import Case, QuerySet, TextField, Value, When
 PRINCIPALS_AT_ONCE = 400
 
 
+def _rows(apps: Any, name: str) -> Any:
+    return QuerySet(apps.get_model(name))
+
+
 def stamp_groups(apps: Any, schema_editor: Any) -> None:
-    spends, groups, members = (
-        QuerySet(apps.get_model(name)) for name in ("ledger.Spend", "tenancy.Group", "tenancy.Membership")
-    )
+    spends, groups = _rows(apps, "ledger.Spend"), _rows(apps, "tenancy.Group")
+    members = _rows(apps, "tenancy.Membership")
     names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for workspace_id, name, emails in sorted(groups.values_list("workspace_id", "name", "members")):
         for email in emails:
