@@ -119,6 +119,8 @@ urlpatterns = [
     path("tenants/<str:name>/retention", tenant_policy.RetentionView.as_view()),
     path("tenants/<str:name>/admins", tenants.AdminsView.as_view()),
     path("tenants/<str:name>/workspaces", tenants.WorkspacesView.as_view()),
+    path("tenants/<str:name>/audit-events", audit.TenantEventsView.as_view()),
+    path(f"{_OF_A_TENANT}/policy", tenants.WorkspacePolicyView.as_view()),
     path(f"{_OF_A_TENANT}/service-accounts", tenants.ServiceAccountsView.as_view()),
     path(f"{_OF_A_TENANT}/service-accounts/<str:account>", tenants.ServiceAccountView.as_view()),
     path(f"{_OF_A_TENANT}/api-keys", tenants.KeysView.as_view()),

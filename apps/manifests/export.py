@@ -2,17 +2,16 @@ from typing import Any
 
 from django.db import transaction
 
-from apps.egress.services import TENANT_EGRESS
 from apps.ledger.access import grants
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.manifests import workspaces
 from apps.manifests.sections import FORMAT, GRANTS, outline_for
-from apps.observe.retention.periods import TENANT_RETENTION
 from apps.policy import revisions
 from apps.policy.models import Hold, Safety
 from apps.policy.safety import SAFETY
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Section
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
 from apps.tenancy.tenants import workspaces_of
 
@@ -39,13 +38,13 @@ def export(actor: Actor) -> dict[str, Any]:
     return {**manifest, workspaces.WORKSPACES: list(map(workspaces.describe, others))}
 
 
-def tenant_policy() -> dict[str, Any]:
-    """What binds a tenant's workspaces, and they may see. Call it with the management workspace in scope."""
+def policy_of(workspace: Workspace) -> dict[str, Any]:
+    """Its own policy. A workspace may see this much of its tenant's, and the reverse. Have it in scope."""
+    settings = (one for one in outline_for(workspace).settings if one.key in ("egress", "retention"))
     holds = Hold.objects.exclude(target=Hold.RESTORE).order_by("id")
     return {
-        TENANT_EGRESS.key: TENANT_EGRESS.describe(),
+        **{setting.key: setting.describe() for setting in settings},
         SAFETY.key: SAFETY.describe() if Safety.objects.exists() else None,
-        TENANT_RETENTION.key: TENANT_RETENTION.describe(),
         **{
             section.key: [_entry(section, row) for row in sorted(section.model.present(), key=str)]
             for section in revisions.SECTIONS

@@ -95,7 +95,10 @@ API = {
     "PUT /tenants/{tenant}/retention": TENANT_ADMINS,
     "GET /tenants/{tenant}/policy": MEMBERS,
     "POST /tenants/{tenant}/apply": TENANT_ADMINS,
-    "GET /tenants/{tenant}/export": TENANT_READERS,
+    **{
+        f"GET /tenants/{{tenant}}/{path}": TENANT_READERS
+        for path in ("export", "audit-events", "workspaces/{workspace}/policy")
+    },
     **{
         f"{method} /tenants/{{tenant}}/{path}": who
         for path in (

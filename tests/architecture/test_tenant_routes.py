@@ -11,7 +11,7 @@ from tests.support.workspaces import Workspace
 
 OF_THE_TENANT = {route: who for route, who in GUARDED.items() if who in (TENANT_ADMINS, TENANT_READERS)}
 #: The objects of a workspace that its tenant's admins may name.
-SHARED = {"tenant", "workspace", "tenants_account", "tenants_key", *NOBODYS}
+SHARED = {"tenant", "workspace", "event", "tenants_account", "tenants_key", *NOBODYS}
 
 
 def naming_a_workspaces_object(routes):

@@ -254,3 +254,31 @@ def test_a_rule_is_checked_against_each_workspaces_tools(workspace, admin):
     assert misspelt.startswith(f"rules[0]: In {workspace.name}:")
     assert "ammount" in misspelt
     assert unmatched.startswith("rules[1]: No tool matches 'refnud'.")
+
+
+def test_the_tenant_reads_every_workspaces_audit_and_policy_without_content(
+    workspace, api, admin, other, model
+):
+    model.will(openai.calls(("invented_private_name", {})), openai.says("Done."))
+    api.run(end_user="customer-7")
+    api.apply(budgets=[{"name": "one", "amount": 5, "end_user": "customer-7"}])
+    other.invoke("lookup", {"order": "https://private-host.example.com/"})
+    api.post("/erasures", {"end_user": "customer-8"})
+    other.patch("/agents/support", {"instructions": "Private instructions."})
+    place = f"{admin.route}/workspaces/{workspace.name}"
+
+    events = admin.all(f"{admin.route}/audit-events?limit=200")
+    pages = [admin.pages.get(f"/admin/audit/auditevent/{event['id']}/change/") for event in events[:12]]
+    pages += [
+        admin.pages.get(f"/admin/{page}/")
+        for page in ("audit/auditevent", f"tenancy/workspace/{workspace.id}/change")
+    ]
+
+    assert {event["workspace"] for event in events} >= {workspace.name, other.workspace.name}
+    assert [budget["name"] for budget in admin.get(f"{place}/policy")["budgets"]] == ["one"]
+    shown = f"{events} {admin.get(f'{place}/policy')} {[page.raise_for_status().text for page in pages]}"
+    assert [
+        text for text in ("invented_private", "customer-", "private-host", "Private") if text in shown
+    ] == []
+    only = admin.all(f"{admin.route}/audit-events?workspace={workspace.name}")
+    assert {event["workspace"] for event in only} == {workspace.name}

@@ -2,24 +2,28 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import admin
+from django.contrib.admin.utils import unquote
 from django.db import models
+from django.db.models import Q
 from django.http import HttpRequest
 
 from apps.audit.models import INSTANCE, AccountEvent, AuditEvent, Outcome
 from apps.audit.search import EventQuery, search
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
-from apps.core.errors import Invalid
-from apps.core.scope import current_workspace_id, in_workspace
+from apps.core.errors import SoitError, not_found
+from apps.core.scope import in_workspace, unscoped
+from apps.oversight import tenant_audit
 from apps.portal.base import InstanceAdmin, ScopedAdmin
 from apps.tenancy.levels import Level
+from apps.tenancy.pages import actor_of
 
 
 @admin.register(AuditEvent)
 class AuditEventAdmin(ScopedAdmin):
     level = Level.BOTH
     purpose = (
-        "Every sign-in, privileged change, tool call and refusal in this workspace. The database refuses to "
+        "Every sign-in, privileged change, tool call and refusal. The database refuses to "
         "change an event, and each is sealed."
     )
     facts = (
@@ -43,11 +47,10 @@ class AuditEventAdmin(ScopedAdmin):
             name.removesuffix("__exact"): value for name, value in filled_in(request.GET.dict()).items()
         }
         before, is_own, problem, found = filters.pop("before", ""), self.model is AuditEvent, "", []
+        workspaces = actor_of(request).workspace.governed().order_by("name") if self._spans(request) else []
         try:
-            events = search(validated(EventQuery, filters)).filter(**({"id__lt": before} if before else {}))
-            with in_workspace(current_workspace_id() if is_own else INSTANCE):
-                found = list(events.order_by("-id")[: self.list_per_page + 1])
-        except Invalid as error:
+            found = self._newest(request, filters, Q(id__lt=before) if before else Q())
+        except SoitError as error:
             problem = error.message
         context = {
             "purpose": self.purpose,
@@ -56,9 +59,36 @@ class AuditEventAdmin(ScopedAdmin):
             "outcomes": Outcome.values,
             "events": [(event, self.url("change", event.id)) for event in found[: self.list_per_page]],
             "older": found[-2].id if len(found) > self.list_per_page else None,
-            "export": f"/api/v1/exports/audit?{urlencode({**filters, 'format': ''})}" if is_own else "",
+            "export": f"/api/v1/exports/audit?{urlencode({**filters, 'format': ''})}"
+            if is_own and not workspaces
+            else "",
+            "workspaces": workspaces,
         }
         return self.page(request, "admin/audit.html", "Audit" if is_own else "Account events", **context)
+
+    def _spans(self, request: HttpRequest) -> bool:
+        """A tenant's audit covers all of its workspaces."""
+        return self.model is AuditEvent and actor_of(request).workspace.is_management
+
+    def _newest(self, request: HttpRequest, filters: dict[str, str], older: Q) -> list[AuditEvent]:
+        actor, count = actor_of(request), self.list_per_page + 1
+        if self._spans(request):
+            events = tenant_audit.events_for(actor, validated(tenant_audit.TenantEventQuery, filters))
+            with unscoped():
+                return tenant_audit.shown(actor, events.filter(older).order_by("-id")[:count])
+        events = search(validated(EventQuery, filters))
+        with in_workspace(actor.workspace.id if self.model is AuditEvent else INSTANCE):
+            return list(events.filter(older).order_by("-id")[:count])
+
+    def row(self, request: HttpRequest, object_id: str) -> Any:
+        if not self._spans(request):
+            return super().row(request, object_id)
+        events = tenant_audit.events_for(actor := actor_of(request), {})
+        with unscoped():
+            found = tenant_audit.shown(actor, events.filter(id=unquote(object_id)))
+        if not found:
+            raise not_found("audit event", object_id)
+        return found[0]
 
 
 @admin.register(AccountEvent)

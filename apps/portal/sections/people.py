@@ -19,6 +19,7 @@ from apps.portal.forms.people import (
     TenantForm,
     TenantSsoGroupsForm,
 )
+from apps.portal.policy_summary import summary_of
 from apps.portal.sections.accounts import end_sessions
 from apps.tenancy import invitations, keys, members
 from apps.tenancy.actors import Actor
@@ -246,15 +247,20 @@ class WorkspaceAdmin(AddOnlyAdmin):
     list_display = ("name", "tenant", "created_at")
     facts = ("id", "tenant", "created_at")
 
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row, own = self.row(request, object_id), actor_of(request).workspace
+        policy = summary_of(row.id) if own.id == row.management_id else {}
+        return self.page(
+            request, "admin/workspace.html", str(row), original=row, facts=self.facts_of(row), **policy
+        )
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Workspace]:
         return self.workspaces(request).order_by("name")
 
 
 @admin.register(Tenant)
 class TenantListAdmin(AddOnlyAdmin):
-    purpose = (
-        "A tenant's egress lists and limits apply to all of its workspaces. Only an instance admin adds one."
-    )
+    purpose = "A tenant's policy binds all of its workspaces. Only an instance admin adds one."
     row_form = TenantForm
     list_display = ("name", "created_at")
     facts = ("id", "created_at")

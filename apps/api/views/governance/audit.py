@@ -5,11 +5,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.tenants import TenantView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.audit.models import INSTANCE, AuditEvent
 from apps.audit.search import EventQuery, search
 from apps.core.drf.serializers import validated
-from apps.core.scope import in_workspace
+from apps.core.scope import in_workspace, unscoped
+from apps.oversight import tenant_audit
 from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
 
@@ -54,3 +56,24 @@ class AuditEventViewSet(ScopedViewSet):
             self.actor.require_instance_admin()
         with in_workspace(INSTANCE if query["instance"] else self.actor.workspace.id):
             return self.page(search(query))
+
+
+class TenantEventSerializer(AuditEventSerializer):
+    workspace = serializers.CharField()
+
+    class Meta(AuditEventSerializer.Meta):
+        fields = (*AuditEventSerializer.Meta.fields, "workspace")  # type: ignore[assignment]
+
+
+class TenantEventsView(TenantView):
+    serializer_class = TenantEventSerializer
+    needs = {"get": Action.AUDIT}
+
+    @extend_schema(parameters=[tenant_audit.TenantEventQuery], responses=TenantEventSerializer(many=True))
+    def get(self, request: Request, name: str) -> Response:
+        """The events of all of the tenant's workspaces, without content."""
+        query = validated(tenant_audit.TenantEventQuery, request.query_params.dict())
+        events = tenant_audit.events_for(self.actor, query)
+        with unscoped():
+            page = self.paginate_queryset(events) or []
+        return self.page_of(tenant_audit.shown(self.actor, page), self.get_serializer)

@@ -7,10 +7,12 @@ from drf_spectacular.utils import extend_schema
 
 from apps.api.base.tenants import TenantSettingView
 from apps.egress.services import TENANT_EGRESS
-from apps.manifests.export import tenant_policy
+from apps.manifests.export import policy_of
 from apps.observe.retention.periods import TENANT_RETENTION
+from apps.oversight.audit_facts import masked
 from apps.policy import definitions
 from apps.policy.models import Limit
+from apps.tenancy.inheritance import workspace_in_scope
 
 
 class EgressView(TenantSettingView):
@@ -53,4 +55,4 @@ class PolicyView(TenantSettingView):
         return False
 
     def describe(self) -> dict[str, Any]:
-        return tenant_policy()
+        return dict(masked(policy_of(workspace_in_scope())))

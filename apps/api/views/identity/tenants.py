@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,7 +10,9 @@ from rest_framework.response import Response
 from apps.api.base.tenants import TenantView
 from apps.api.serializers import workspaces as shown
 from apps.core.errors import not_found
+from apps.manifests.export import policy_of
 from apps.manifests.key_warnings import warnings_for_key
+from apps.oversight.audit_facts import masked
 from apps.tenancy import keys, tenant_workspaces
 from apps.tenancy.actors import Actor
 from apps.tenancy.levels import Level
@@ -55,6 +58,15 @@ class _InWorkspaceView(TenantView):
         return tenant_workspaces.acting_in(
             actor, tenant_workspaces.find_workspace(actor, self.kwargs["workspace"])
         )
+
+
+class WorkspacePolicyView(_InWorkspaceView):
+    needs = {"get": Action.READ}
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request, name: str, workspace: str) -> Response:
+        """The workspace's own policy, as a manifest has it."""
+        return Response(masked(policy_of(self.actor.workspace)))
 
 
 class ServiceAccountsView(_InWorkspaceView):

@@ -1,0 +1,43 @@
+"""One workspace's policy at a glance, for its tenant's admins. Or a tenant's, for its workspaces."""
+
+from typing import Any
+
+from django.contrib import admin
+
+from apps.core.data.redaction import REDACTED
+from apps.core.scope import in_workspace
+from apps.egress.services import workspace_lists
+from apps.observe.models import Retention
+from apps.policy.detectors import KINDS
+from apps.policy.models import Budget, Hold, Limit, Rule, Safety
+from apps.policy.safety import INBOUND, OUTBOUND
+
+
+def summary_of(workspace_id: str) -> dict[str, Any]:
+    """The context of `admin/policy_summary.html`."""
+    with in_workspace(workspace_id):
+        safety = next((row.settings for row in Safety.objects.all()), {})
+        return {
+            "holds": list(
+                Hold.objects.exclude(target=Hold.RESTORE).select_related("workspace").order_by("id")
+            ),
+            "tables": [_table(model) for model in (Rule, Budget, Limit)],
+            "egress": workspace_lists(),
+            "safety": safety,
+            "findings": safety and [(kind, safety[OUTBOUND][kind], safety[INBOUND][kind]) for kind in KINDS],
+            "retention": Retention.objects.first(),
+        }
+
+
+def _table(model: Any) -> dict[str, Any]:
+    """The rows as their own section lists them."""
+    section, rows = admin.site.get_model_admin(model), list(model.objects.order_by("name"))
+    columns = [str(name) for name in section.list_display if name not in ("name", "spent")]
+    for row in rows:
+        if getattr(row, "end_user", None):
+            row.end_user = REDACTED
+    return {
+        "title": model._meta.verbose_name_plural,
+        "columns": columns,
+        "rows": [(row.name, [getattr(section, name)(row) for name in columns]) for row in rows],
+    }
