@@ -74,13 +74,15 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
         yield from _about_approvers(row)
 
 
-def _about_every_workspace(row: Targeted) -> Iterator[str]:
+def _about_every_workspace(row: Targeted | Budget) -> Iterator[str]:
     """For a tenant's rule or limit: the patterns that match nowhere, and where a rule will not work."""
     unmatched, problems = None, defaultdict(list)
     for workspace in workspaces_of(row.workspace.tenant_id):
         with in_workspace(workspace.id):
             here = dict(_unmatched_patterns(row))
             found = _problems_here(row) if isinstance(row, Rule) else []
+            if isinstance(row, Budget) and row.only_workspace_id in (None, workspace.id):
+                found += _about_prices(row)
         unmatched = (
             here if unmatched is None else {key: text for key, text in unmatched.items() if key in here}
         )
@@ -148,9 +150,10 @@ def _about_attempts(workflow: Workflow) -> Iterator[str]:
             )
 
 
-def _unmatched_patterns(row: Targeted) -> Iterator[tuple[str, str]]:
+def _unmatched_patterns(row: Targeted | Budget) -> Iterator[tuple[str, str]]:
     """Each with its warning."""
-    for patterns, kind in ((row.tools, Tool), (row.model_patterns, Model)):
+    tools = row.tools if isinstance(row, Targeted) else []
+    for patterns, kind in ((tools, Tool), (row.model_patterns, Model)):
         refs = [found.ref for found in kind.present()] if patterns else []
         refs += [skill.ref for skill in Skill.objects.only("name")] if patterns and kind is Tool else []
         refs += [*MEMORY_REFS, FETCH, *(base.ref for base in KnowledgeBase.present())] if kind is Tool else []
@@ -176,13 +179,18 @@ def _about_key(name_or_id: str | None) -> Iterator[str]:
 
 def _about_budget(budget: Budget) -> Iterator[str]:
     if budget.workspace.is_management:
+        yield from _about_every_workspace(budget)
         return
     yield from _about_key(budget.api_key)
-    yield from dict(_unmatched_patterns(Limit(model_patterns=budget.model_patterns))).values()
+    yield from dict(_unmatched_patterns(budget)).values()
     if budget.group and not Group.find(budget.group).principals:
         yield f"The group {budget.group} has no members, so it covers nothing yet."
     if budget.member and not Membership.objects.filter(user__email=budget.member).exists():
         yield f"{budget.member} is not a member, so it covers nothing yet."
+    yield from _about_prices(budget)
+
+
+def _about_prices(budget: Budget) -> Iterator[str]:
     if unpriced := [
         model.name
         for model in Model.objects.select_related("provider")

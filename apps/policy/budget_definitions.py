@@ -9,7 +9,6 @@ from rest_framework import serializers
 from apps.core.data import money
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import Amount, Distinct, Name
-from apps.core.scope import current_workspace_id
 from apps.ledger.access.references import SubjectName
 from apps.ledger.labels import TAG_FORM, is_tag
 from apps.policy.budgets import Coverage
@@ -17,7 +16,8 @@ from apps.policy.models import Budget
 from apps.tenancy.cost_centers import CostCenter
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
 from apps.tenancy.groups import MemberEmail
-from apps.tenancy.models import Group, ServiceAccount, Workspace
+from apps.tenancy.inheritance import workspace_in_scope
+from apps.tenancy.models import Group, ServiceAccount
 from apps.tenancy.roles import Action
 from apps.tenancy.tenants import workspaces_of
 
@@ -27,15 +27,11 @@ OF_ONE_WORKSPACE = ("agent", "workflow", "service_account", "api_key", "end_user
 _ANY: dict[str, Any] = {"default": None, "allow_null": True}
 
 
-def _in_scope() -> Workspace:
-    return Workspace.objects.get(id=current_workspace_id())
-
-
 class _GroupName(NameOf):
     """For a tenant's budget, any name: it stands for the group that has it in each workspace."""
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
-        if data not in (None, serializers.empty) and _in_scope().is_management:
+        if data not in (None, serializers.empty) and workspace_in_scope().is_management:
             return Name().run_validation(data)
         return super().run_validation(data)
 
@@ -46,7 +42,7 @@ class _TenantsWorkspace(serializers.CharField):
     def run_validation(self, data: Any = serializers.empty) -> Any:
         if (given := super().run_validation(data)) is None:
             return None
-        workspaces = workspaces_of(_in_scope().tenant_id)
+        workspaces = workspaces_of(workspace_in_scope().tenant_id)
         if (found := workspaces.filter(Q(id=given) | Q(name=given)).first()) is None:
             hint = suggest(given, list(map(str, workspaces))) or " Add it first."
             raise serializers.ValidationError(f"The tenant has no workspace {given!r}.{hint}")
@@ -122,7 +118,7 @@ class BudgetSerializer(NamedDefinition):
 
 
 def _out_of_place(data: Mapping[str, Any]) -> dict[str, list[str]]:
-    if _in_scope().is_management:
+    if workspace_in_scope().is_management:
         message = "Each workspace has its own, so a tenant's budget cannot name one. Add the budget there."
         return {name: [message] for name in OF_ONE_WORKSPACE if data.get(name)}
     uses = {"workspace": data.get("workspace"), "per": data.get("per") == Budget.Per.WORKSPACE}

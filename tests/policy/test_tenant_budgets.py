@@ -158,6 +158,36 @@ def test_it_cannot_name_what_belongs_to_one_workspace_or_to_another_tenant(admin
         assert "The tenant has no workspace" in error["message"]
 
 
+def test_a_dry_run_backtests_it_on_all_workspaces_together_and_warns_of_each(admin, pair):
+    for one in (*pair, *pair):
+        sent_of(one.owner, 1)
+    pair[1].owner.patch("/models/fast", {"price": None})
+    budgets = [{"name": "cap", "amount": "0.3"}, {"name": "typo", "amount": 1, "models": ["fsat"]}]
+
+    report = admin.post(f"/tenants/{pair[0].tenant}/apply?dry_run=true", {"soit": 1, "budgets": budgets})
+
+    assert [call["reason"] for call in report["backtest"]["calls"]] == [
+        "The tenant's budget 'cap' had no room for its worst case."
+    ]
+    unpriced, unmatched = map(str, report["warnings"])
+    assert f"In {pair[1].name}: It refuses calls to a model with no known price: fast." in unpriced
+    assert "No model matches 'fsat'" in unmatched
+    assert admin.all("/budgets") == []
+
+
+def test_a_manifest_can_add_a_workspace_with_its_budget(workspace, admin):
+    manifest = {
+        "soit": 1,
+        "workspaces": [{"name": "research", "owners": [workspace.owner.email]}],
+        "budgets": [{"name": "cap", "amount": 5, "workspace": "research"}],
+    }
+
+    for query in ("?dry_run=true", ""):
+        admin.post(f"/tenants/{workspace.tenant}/apply{query}", manifest)
+
+    assert admin.get("/budgets/cap")["workspace"] == "research"
+
+
 def test_the_tenants_form_saves_it_and_a_workspaces_list_names_it(workspace, admin, api):
     fields = {
         "amount": "5",

@@ -1,15 +1,11 @@
-from typing import Any
-
-from django.contrib import admin, messages
-from django.http import HttpRequest
+from django.contrib import admin
 
 from apps.core.data import money
-from apps.policy.budgets import Coverage, binding
+from apps.policy.budgets import Coverage
 from apps.policy.models import Budget
 from apps.portal.definition_admin import BacktestedAdmin
 from apps.portal.forms.budgets import BudgetForm
 from apps.tenancy.levels import Level
-from apps.tenancy.pages import actor_of
 
 #: By the field that narrows a budget, what the list calls it.
 _FILTERS = {
@@ -49,10 +45,3 @@ class BudgetAdmin(BacktestedAdmin):
         spent = Coverage.of(budget).usage().spent
         share = " by all" if budget.per else f" ({spent / budget.ceiling:.0%})" if budget.ceiling else ""
         return f"${money.as_text(spent)}{share}"
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        inherited = [one.budget for one in binding(actor_of(request).workspace) if one.budget.is_inherited]
-        if inherited and request.method == "GET":
-            named = "; ".join(f"{one}, {self.allows(one)}" for one in inherited)
-            messages.info(request, f"The tenant's budgets apply as well, and its admins set them: {named}.")
-        return super().changelist_view(request)
