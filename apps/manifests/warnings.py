@@ -75,13 +75,13 @@ def warnings_for(row: Scoped, policy: EgressPolicy) -> Iterator[str]:
 
 
 def _about_every_workspace(row: Targeted | Budget) -> Iterator[str]:
-    """For a tenant's rule or limit: the patterns that match nowhere, and where a rule will not work."""
+    """For a tenant's rule, limit or budget: the patterns that match nowhere, and where it will not work."""
     unmatched, problems = None, defaultdict(list)
     for workspace in workspaces_of(row.workspace.tenant_id):
         with in_workspace(workspace.id):
             here = dict(_unmatched_patterns(row))
             found = _problems_here(row) if isinstance(row, Rule) else []
-            if isinstance(row, Budget) and row.only_workspace_id in (None, workspace.id):
+            if isinstance(row, Budget) and row.binds(workspace):
                 found += _about_prices(row)
         unmatched = (
             here if unmatched is None else {key: text for key, text in unmatched.items() if key in here}

@@ -25,6 +25,7 @@ from apps.ledger.spend_dimensions import dimensions_of, listed
 from apps.policy.deferrals import Deferral
 from apps.policy.meters import CounterGone, Meter, Reading, Sums, values_of
 from apps.policy.models import Budget, is_targeted
+from apps.tenancy.inheritance import inherited
 from apps.tenancy.models import ApiKey, ServiceAccount, Workspace
 
 #: A call that would fit but for other calls' reservations waits this long for those to settle.
@@ -240,19 +241,15 @@ class Claim(NamedTuple):
 
 
 def of_tenant(workspace: Workspace) -> list[Coverage]:
-    """The budgets of the workspace's tenant."""
+    """All the budgets of the workspace's tenant, whichever workspaces they bind."""
     with in_workspace(workspace.management_id):
-        budgets = list(Budget.objects.select_related("workspace", "only_workspace").order_by("name"))
-    for budget in budgets:
-        budget.is_inherited = not workspace.is_management
-    return list(map(Coverage.of, budgets))
+        return list(map(Coverage.of, Budget.objects.select_related("workspace")))
 
 
 def binding(workspace: Workspace) -> list[Coverage]:
-    """The budgets of the workspace in scope, and then those of its tenant that cover it."""
-    own = map(Coverage.of, Budget.objects.select_related("workspace").order_by("name"))
-    inherited = () if workspace.is_management else of_tenant(workspace)
-    return [*own, *(one for one in inherited if one.budget.only_workspace_id in (None, workspace.id))]
+    """The budgets of the workspace in scope, and then those that it inherits."""
+    own = Budget.objects.select_related("workspace").order_by("name")
+    return list(map(Coverage.of, [*own, *inherited(Budget, workspace)]))
 
 
 def days_of(period: str, today: date) -> tuple[date, date]:

@@ -200,6 +200,9 @@ class Budget(Named):
     def ceiling(self) -> Decimal:
         return Decimal(self.amount)
 
+    def binds(self, workspace: Workspace) -> bool:
+        return self.only_workspace_id in (None, workspace.id)
+
     @property
     def has_a_total(self) -> bool:
         return self.period not in self.WITHOUT_A_TOTAL

@@ -14,7 +14,7 @@ def inherited(model: type[S], workspace: Workspace) -> list[S]:
     if workspace.is_management:
         return []
     with in_workspace(workspace.management_id):
-        rows = sorted(model.objects.all(), key=str)
+        rows = sorted((row for row in model.objects.all() if row.binds(workspace)), key=str)
     for row in rows:
         row.is_inherited = True
     return rows

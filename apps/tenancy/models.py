@@ -134,6 +134,10 @@ class Scoped(Row):
         claim_for_scope(self)
         return super().delete(*args, **kwargs)
 
+    def binds(self, workspace: Workspace) -> bool:
+        """For a row of a management workspace, whether this other workspace of the tenant inherits it."""
+        return True
+
 
 class Named(Scoped):
     """Something that a manifest, a route or another definition refers to by name."""

@@ -201,5 +201,5 @@ def test_the_tenants_form_saves_it_and_a_workspaces_list_names_it(workspace, adm
 
     assert {name: admin.get("/budgets/cap")[name] for name in fields} == fields
     assert f"workspace {workspace.name}, group team" in admin.pages.get("/admin/policy/budget/").text
-    assert "cap, $5 a week" in api.pages.get("/admin/policy/budget/").text
-    assert "cap, $5" not in workspace.sibling().owner.pages.get("/admin/policy/budget/").text
+    assert "apply as well: cap" in api.pages.get("/admin/policy/budget/").text
+    assert "apply as well" not in workspace.sibling().owner.pages.get("/admin/policy/budget/").text
