@@ -17,7 +17,7 @@ SCANNERS := .cache/scanners
 # The linters load the settings, which would otherwise create ./.soit.
 SCRATCH := SOIT_DATA_DIR=.cache/lint
 
-.PHONY: run test test-programs test-postgres test-sweeps test-all chaos bench bench-growth bench-workflows bench-knowledge bench-evidence extras local-model identity-provider mcp-programs lint format wheel pins \
+.PHONY: run test test-programs test-postgres test-sweeps test-all chaos bench bench-growth bench-workflows bench-knowledge bench-evidence bench-costs extras local-model identity-provider mcp-programs lint format wheel pins \
 	openapi release scanners audit scan-secrets
 
 run: $(VENV)/runtime.ok
@@ -61,6 +61,10 @@ bench-knowledge: $(VENV)/dev.ok extras
 # Needs PostgreSQL and Redis. ARGS=--help lists the options.
 bench-evidence: $(VENV)/dev.ok
 	$(BIN)/python -m tests.bench.evidence $(ARGS)
+
+# Needs PostgreSQL, and 15 GB of disk. ARGS=--help lists the options.
+bench-costs: $(VENV)/dev.ok
+	$(BIN)/python -m tests.bench.costs $(ARGS)
 
 # They stay out of the environment, so that the other tests see the product without them.
 extras: $(EXTRAS)/ok

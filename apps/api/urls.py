@@ -17,7 +17,7 @@ from apps.api.views.definitions import (
     tools,
     workflows,
 )
-from apps.api.views.execution import approvals, metrics, responses, run_control, runs, tool_calls
+from apps.api.views.execution import approvals, costs, metrics, responses, run_control, runs, tool_calls
 from apps.api.views.governance import (
     audit,
     egress,
@@ -132,7 +132,12 @@ urlpatterns = [
     path("functions", tools.FunctionsView.as_view()),
     path("imports/openapi", tools.OpenApiImportView.as_view()),
     path("imports/skill", tools.SkillUploadView.as_view()),
-    path("observe/costs", metrics.CostsView.as_view()),
+    path("observe/costs", costs.CostsView.as_view()),
+    path("observe/statements", costs.StatementsView.as_view()),
+    path("observe/statements/<str:month>", costs.StatementView.as_view()),
+    path("tenants/<str:name>/costs", costs.TenantCostsView.as_view()),
+    path("tenants/<str:name>/statements", costs.TenantStatementsView.as_view()),
+    path("tenants/<str:name>/statements/<str:month>", costs.TenantStatementView.as_view()),
     path("observe/figures", metrics.MetricsView.as_view()),
     path("exports/evidence", evidence.BundleView.as_view()),
     path("exports/<str:name>", evidence.ExportView.as_view()),

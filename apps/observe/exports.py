@@ -23,13 +23,20 @@ from apps.ledger.access import readings
 from apps.ledger.labels import is_erased_form
 from apps.ledger.models import Run
 from apps.observe.runs.filters import for_the_audit, narrow
-from apps.observe.seal.shapes import AUDIT_EVENT, COST, RUN, STEP, Shape, Values
+from apps.observe.seal.shapes import AUDIT_EVENT, COST, RUN, STAMP, STEP, Shape, Values
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 from apps.tenancy.roles import Action
 
 BATCH = 500
-SHAPES = {"runs": RUN, "steps": STEP, "costs": COST, "audit": AUDIT_EVENT}
+SHAPES = {
+    "runs": RUN.with_columns(STAMP.listed),
+    "steps": STEP,
+    "costs": COST.with_columns(
+        " ".join(f"{name}=run__{name}" for name in f"principal key_line end_user {STAMP.listed}".split())
+    ),
+    "audit": AUDIT_EVENT,
+}
 CONTENT_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
 
 # Finds where a spreadsheet could read a formula. Where the list separator is a semicolon or a tab, a cell
@@ -71,8 +78,8 @@ class Export:
             require_still(self.actor).require(Action.AUDIT)
             found = self.shape.read(self.rows.filter(id__gt=after).order_by("id")[:BATCH])
             rows = [values | texts for values, texts, _ in found]
-            if self.shape in (RUN, STEP):
-                run_ids = [row["id" if self.shape is RUN else "run_id"] for row in rows]
+            if self.shape.texts:
+                run_ids = [row["id" if self.shape.model is Run else "run_id"] for row in rows]
                 readings.record_ids(self.actor, run_ids, readings.Via.EXPORT)
         for row in (row for row in rows if is_erased_form(row.get("idempotency_key"))):
             # Its digest would let a reader test a guess at the key.

@@ -3,6 +3,7 @@ from typing import Any, ClassVar, Self
 from django.db import models
 
 from apps.core.crypto.fields import EncryptedText, SearchableText
+from apps.core.data import money
 from apps.core.models import JSONText, Row
 from apps.core.scope import ScopedManager, claim_for_scope
 from apps.tenancy.models import Scoped
@@ -182,12 +183,81 @@ class Tally(WorkspaceOrInstanceRow):
     door = models.CharField(max_length=16)
     principal_id = models.CharField(max_length=40, blank=True)
     key_line = models.CharField(max_length=40, blank=True)
+    groups = models.TextField(blank=True, default="", db_default="")
     #: Empty for whole runs.
     target = models.CharField(max_length=254, blank=True)
     counts = JSONText()
 
     class Meta(WorkspaceOrInstanceRow.Meta):
         indexes = [models.Index(fields=["workspace_id", "grain", "is_detailed", "start"])]
+
+
+class CostSum(Scoped):
+    """The sum of one day's or month's costs that have the same stamps. It outlasts the costs' own records.
+
+    Several rows may have the same stamps, so readers always add them up.
+    """
+
+    id_prefix = "csm"
+
+    class Kind(models.IntegerChoices):
+        """A cost with an end user is in two rows, so that only a query about end users reads one for each."""
+
+        NO_END_USER = 0
+        ALL_END_USERS = 1
+        ONE_END_USER = 2
+
+    kind = models.PositiveSmallIntegerField(choices=Kind)
+    is_month = models.BooleanField()
+    #: The UTC date, or the first of the month.
+    day = models.DateField()
+    source = models.CharField(max_length=254)
+    source_kind = models.CharField(max_length=16)
+
+    # These are copied from the costs' runs.
+    sandbox = models.BooleanField()
+    lineage = models.TextField(blank=True)
+    door = models.CharField(max_length=16)
+    principal_id = models.CharField(max_length=40)
+    principal = models.CharField(max_length=254)
+    key_line = models.CharField(max_length=40, blank=True)
+    cost_center = models.CharField(max_length=64, blank=True)
+    groups = JSONText()
+    tags = JSONText()
+    end_user = SearchableText(blank=True)
+
+    amount = models.DecimalField(max_digits=38, decimal_places=money.PLACES)
+    entries = models.BigIntegerField()
+    unpriced = models.BigIntegerField()
+
+    class Meta(Scoped.Meta):
+        indexes = [
+            models.Index(fields=["workspace", "kind", "is_month", "day"], name="cost_sum_by_day"),
+            models.Index(
+                fields=["end_user", "day"], condition=~models.Q(end_user=""), name="cost_sum_by_end_user"
+            ),
+        ]
+
+
+class Statement(Scoped):
+    """A closed month's costs. In a management workspace, they are the whole tenant's. It never changes."""
+
+    id_prefix = "stm"
+
+    #: Such as 2026-03.
+    month = models.CharField(max_length=7)
+    total = models.CharField(max_length=40)
+    lines = JSONText()
+    #: Kept as it was first written, so that no later release changes a byte of it.
+    csv = models.TextField()
+    #: How many entries this statement and all earlier ones have charged, by the month of their date.
+    charged = JSONText()
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["workspace", "month"], name="one_statement")]
+
+    def __str__(self) -> str:
+        return self.month
 
 
 class Process(Row):

@@ -17,6 +17,7 @@ from apps.knowledge import sweeper as knowledge_sweeper
 from apps.knowledge.ingestion import concurrency
 from apps.ledger.actions import reports, requests_in_flight
 from apps.ledger.worker import sweeper
+from apps.observe.costs import statements
 from apps.observe.metrics import rollups
 from apps.observe.retention import sweeper as retention
 from apps.observe.seal import logs, sealer
@@ -82,6 +83,7 @@ BOOKKEEPING: list[Callable[[], object]] = [
     sealer.seal_due,
     retention.sweep_due,
     *map(_once_a_minute, [logs.sign_with_present_keys, logs.announce_checkpoints, rollups.prune]),
+    _once_a_minute(statements.close_due),
 ]
 
 #: When this process last did all of `JOBS`, in seconds since 1970.

@@ -51,7 +51,9 @@ _MENU = {
     "Ledger": [
         ("Runs", "timeline", "ledger/run"),
         ("Tool calls", "call_made", "ledger/toolcall"),
-        ("Costs", "payments", "ledger/costentry"),
+        ("Costs", "payments", "observe/costsum"),
+        ("Statements", "receipt_long", "observe/statement"),
+        ("Cost entries", "list", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
         ("SIEM streams", "stream", "oversight/siemstream"),
         ("Seal", "verified", "observe/log"),

@@ -4,6 +4,11 @@ from typing import Any
 
 from rest_framework import serializers
 
+from apps.core.drf.serializers import Strict
+from apps.core.errors import Code, SoitError
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
 #: In a filter or a statement, what has no cost centre. None can have this name.
 UNALLOCATED = "(unallocated)"
 
@@ -23,3 +28,14 @@ class CostCenter(serializers.CharField):
 
     def to_representation(self, value: Any) -> Any:
         return value or None
+
+
+class CostCenterChange(Strict):
+    cost_center = CostCenter(required=False)
+
+
+def require_may_assign(actor: Actor) -> None:
+    """Otherwise anyone could charge their calls to another team, and escape their own team's budget."""
+    if not actor.can(Action.MANAGE_MEMBERS):
+        message = "Only an admin or an owner may choose a cost centre. Without one, a key has its holder's."
+        raise SoitError(Code.FORBIDDEN, message, {"field": "cost_center"})

@@ -15,6 +15,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.scope import in_workspace, unscoped
 from apps.tenancy.actors import Actor
+from apps.tenancy.cost_centers import CostCenter, CostCenterChange, require_may_assign
 from apps.tenancy.definitions import Reference
 from apps.tenancy.identity import KEY_PREFIX
 from apps.tenancy.models import ApiKey, Membership, ServiceAccount
@@ -44,6 +45,7 @@ class NewApiKey(Strict):
     service_account = Reference(
         ServiceAccount, default=None, allow_null=True, help_text="Its holder. By default, yourself."
     )
+    cost_center = CostCenter(default="", help_text="In place of its holder's. Only an admin may give one.")
 
 
 class Rotation(Strict):
@@ -76,6 +78,8 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
         values["service_account"] = account.name
     elif actor.is_from_the_tenant:
         raise Invalid({"service_account": "A tenant makes keys only for service accounts. Name one."})
+    if values["cost_center"]:
+        require_may_assign(actor)
     key, token = _issue(
         actor,
         account.member if account else actor.membership,
@@ -83,10 +87,25 @@ def create_key(actor: Actor, data: Any) -> tuple[ApiKey, str]:
         scopes=sorted(set(values["scopes"])),
         allowed_models=values["allowed_models"],
         allowed_tools=values["allowed_tools"],
+        cost_center=values["cost_center"],
         expires_at=timezone.now() + timedelta(days=values["expires_in_days"]),
     )
     audit.record(actor, "api_key.created", key, values)
     return key, token
+
+
+@transaction.atomic
+def change_key(actor: Actor, key: ApiKey, data: Any) -> ApiKey:
+    """Sets the cost centre of a key, and of the others in its chain of rotations."""
+    require_may_assign(actor)
+    values = validated(CostCenterChange, data)
+    actor.workspace.lock()
+    key = find_key(actor, key.id)
+    if (name := values.get("cost_center", key.cost_center)) != key.cost_center:
+        audit.record(actor, "api_key.cost_center_changed", key, {"from": key.cost_center, "to": name})
+        ApiKey.objects.filter(line=key.line).update(cost_center=name)
+        key.cost_center = name
+    return key
 
 
 @transaction.atomic
@@ -98,10 +117,12 @@ def rotate_key(actor: Actor, old: ApiKey, data: Any) -> tuple[ApiKey, str]:
         raise SoitError(Code.FORBIDDEN, message)
     values, now = validated(Rotation, data), timezone.now()
     actor.workspace.lock()
-    if ApiKey.objects.filter(line=old.line).latest("id") != old or not find_key(actor, old.id).is_live:
+    old = find_key(actor, old.id)
+    if ApiKey.objects.filter(line=old.line).latest("id") != old or not old.is_live:
         raise SoitError(Code.CONFLICT, "This key has ended, or has already been rotated.")
     kept = {
-        name: getattr(old, name) for name in ("name", "line", "scopes", "allowed_models", "allowed_tools")
+        name: getattr(old, name)
+        for name in ("name", "line", "scopes", "allowed_models", "allowed_tools", "cost_center")
     }
     key, token = _issue(actor, old.holder, **kept, expires_at=now + (old.expires_at - old.created_at))
     old.expires_at = min(old.expires_at, now + timedelta(seconds=values["overlap_seconds"]))

@@ -13,6 +13,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import unscoped
 from apps.tenancy.actors import Actor
+from apps.tenancy.cost_centers import CostCenterChange
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -22,6 +23,10 @@ on_leaving: list[Callable[[Membership], None]] = []
 
 class RoleChange(Strict):
     role = serializers.ChoiceField(Role.values)
+
+
+class MemberChange(CostCenterChange):
+    role = serializers.ChoiceField(Role.values, required=False)
 
 
 def find_member(id_or_email: str) -> Membership:
@@ -62,10 +67,12 @@ def join(
 
 
 @transaction.atomic
-def change_role(actor: Actor, member: Membership, data: Any) -> Membership:
+def change_member(actor: Actor, member: Membership, data: Any) -> Membership:
+    """Changes their role, their cost centre or both."""
     actor.require(Action.MANAGE_MEMBERS)
-    role = validated(RoleChange, data)["role"]
+    values = validated(MemberChange, data)
     member = _lock_for_change(actor, member)
+    role = values.get("role", member.role)
     require_may_manage_role(actor, role)
     if role != member.role:
         if member.sso_group:
@@ -76,7 +83,15 @@ def change_role(actor: Actor, member: Membership, data: Any) -> Membership:
             raise SoitError(Code.CONFLICT, message, {"field": "role"})
         _keep_an_owner(member)
         set_role(actor, member, role)
+    set_cost_center(actor, member, values.get("cost_center", member.cost_center))
     return member
+
+
+def set_cost_center(author: audit.Author, member: Membership, name: str) -> None:
+    if name != member.cost_center:
+        audit.record(author, "member.cost_center_changed", member, {"from": member.cost_center, "to": name})
+        member.cost_center = name
+        member.save(update_fields=["cost_center"])
 
 
 def set_role(author: audit.Author, member: Membership, role: str) -> None:

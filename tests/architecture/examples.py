@@ -44,6 +44,7 @@ _BODIES = {
     "POST /me/notes/erase": {"end_user": "nobody"},
     "PUT /tenants/{tenant}/limits": {"limits": [{"name": "daily", "per_day": 10}]},
     "PATCH /members/{member}": {"role": "dev"},
+    "PATCH /api-keys/{key}": {"cost_center": "CC-1"},
 }
 #: Each replaces what governs a whole workspace, so it gets one that has nothing to call.
 _SETTINGS = (

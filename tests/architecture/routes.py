@@ -126,6 +126,7 @@ API = {
     "POST /api-keys": MEMBERS,
     "GET /api-keys/{key}": AUDITORS,
     "GET /api-keys/{key}/admitted": AUDITORS,
+    "PATCH /api-keys/{key}": ADMINS,
     "DELETE /api-keys/{key}": ADMINS,
     # Only its holder may, and the table's key is someone else's.
     "POST /api-keys/{key}/rotate": set(),
@@ -262,6 +263,11 @@ API = {
     "GET /retention": MEMBERS,
     "PUT /retention": ADMINS,
     "GET /observe/figures": MEMBERS,
+    **{f"GET /observe/{path}": AUDITORS for path in ("statements", "statements/{month}")},
+    **{
+        f"GET /tenants/{{tenant}}/{path}": TENANT_READERS
+        for path in ("costs", "statements", "statements/{month}")
+    },
     "GET /schemas": PUBLIC,
     "GET /schemas/{schema}": PUBLIC,
 }
@@ -447,8 +453,6 @@ PAGES = {
     "POST /admin/tenancy/membership/{member}/sign-out/": ADMINS,
     **admin_forms("tenancy/serviceaccount", "{service_account}"),
     **admin_forms("tenancy/apikey", "{key}"),
-    # A key cannot be changed, so its page only shows it.
-    "POST /admin/tenancy/apikey/{key}/change/": AUDITORS,
     **admin_list("tenancy/tenant", "{tenant}"),
     **admin_list("tenancy/workspace", "{workspace}"),
     **{f"{method} /admin/tenancy/tenant/add/": OPERATORS for method in ("GET", "POST")},
@@ -485,6 +489,8 @@ PAGES = {
     "POST /admin/outbox/delivery/{delivery}/resend/": ADMINS,
     **admin_list("ledger/costentry", "{cost}"),
     **admin_list("audit/auditevent", "{event}"),
+    "GET /admin/observe/costsum/": AUDITORS,
+    **admin_list("observe/statement", "{month}"),
     **admin_list("observe/erasure", "{erasure}"),
     **{f"{method} /admin/observe/erasure/add/": ADMINS for method in ("GET", "POST")},
     **{f"GET /admin/observe/{page}/": AUDITORS for page in ("log", "retention")},
@@ -616,7 +622,7 @@ USERS = {
         for route in (
             *_READS_ITS_OWN,
             *(_SIGNED_IN_ONLY - {"POST /workspaces"}),
-            *("GET /api-keys", "GET /connections", "GET /me/notifications"),
+            *("GET /api-keys", "GET /connections", "GET /me/notifications", "GET /observe/costs"),
             *("GET /host-requests", "POST /host-requests", "POST /tool-calls/authorize"),
         )
     ),

@@ -115,7 +115,10 @@ NOT_CONTENT = {
     "observe.Unsealed": "workspace_id",
     "observe.Tombstone": "workspace_id reason record_ids",
     "observe.Erasure": "run_id member member_id asked_by counts examples",
-    "observe.Tally": "workspace_id lineage door principal_id key_line target counts",
+    "observe.Tally": "workspace_id lineage door principal_id key_line groups target counts",
+    "observe.CostSum": """source source_kind lineage door principal_id principal key_line cost_center groups
+        tags""",
+    "observe.Statement": "month total lines csv charged",
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics",
     "oversight.SiemStream": "name url signing_secret_id path_secret_id headers topics",

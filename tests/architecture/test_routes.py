@@ -39,7 +39,7 @@ from tests.support.workspaces import Workspace
 
 GUARDED = {route: who for route, who in TABLE.items() if who not in (PUBLIC, ACCOUNT)}
 #: Names in routes that are the same in every workspace.
-NOBODYS = {"export": "costs", "schema": "event.v1.json", "pack": "payments"}
+NOBODYS = {"export": "costs", "schema": "event.v1.json", "pack": "payments", "month": "2020-01"}
 
 
 def lengthy(*values):
@@ -355,7 +355,9 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
     by_id = {
         route: status_of(route, objects, outsider, outsider.pages)
         for route in GUARDED
-        if "{" in route and not re.search("{export}|{pack}", route) and route not in of_the_instance
+        if "{" in route
+        and not re.search("{export}|{pack}|observe/statements?/{month}", route)
+        and route not in of_the_instance
     }
     by_header = {
         route: status_of(route, objects, naming_the_workspace, None)

@@ -5,12 +5,14 @@ import stat
 import pytest
 
 from apps.observe.seal.notes import keys_in
-from tests.backup.scenes import AWKWARD, digests_under, furnished, instance_in, sealed
+from tests.backup.scenes import AWKWARD, digests_under, furnished, instance_in, query, sealed
 from tests.support.api import Api
 from tests.support.knowledge import HANDBOOK, Base
 from tests.support.network import eventually
 from tests.support.seal import bundle, faults_of
 from tests.support.upstream import Answer
+
+JANUARY = "/observe/statements/2020-01?format=csv"
 
 
 @pytest.mark.lengthy
@@ -25,6 +27,11 @@ def test_a_restored_instance_has_everything_and_repeats_no_write_unasked(tmp_pat
         key, waiting = api.with_key("read"), api.flow()
         invitation = api.post("/invitations", {"email": "gone@example.com", "role": "owner"})
         checkpoint, record = sealed(old, api), api.record(ended)
+        query(old, "UPDATE observe_costsum SET day = '2020-01-01'")
+        statement = api.send("GET", JANUARY).content
+        assert b"tool:http:lookup" in statement
+        # So that only the stored statement has them.
+        query(old, "DELETE FROM observe_costsum")
 
         assert "holds the data folder's keys" in old.command("backup", file).stdout
 
@@ -45,6 +52,7 @@ def test_a_restored_instance_has_everything_and_repeats_no_write_unasked(tmp_pat
         assert Api(new.url).refused("POST", "/invitations/accept", joining)["status"] == 404
         api = new.admin()
         assert api.record(ended) == record
+        assert api.send("GET", JANUARY).content == statement
         assert api.send("GET", f"{Base(api).path}/documents/{document['id']}/file").text == HANDBOOK
         assert api.invoke("lookup", {"order": "2"}).json()["code"] == "ON_HOLD"
 

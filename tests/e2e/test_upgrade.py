@@ -8,6 +8,7 @@ import gzip
 import json
 import sqlite3
 from contextlib import closing
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -84,6 +85,43 @@ def check_answers(api, answers):
     assert {path: within(api.get(path), old) for path, old in answers.items()} == answers
 
 
+def costs_in(database):
+    """The sums of the entries themselves, by member and source."""
+    rows = database.execute(
+        "SELECT principal, source, total(amount), count(*) FROM ledger_costentry "
+        "JOIN ledger_run ON ledger_run.id = run_id GROUP BY 1, 2"
+    )
+    return {(member, source): (round(amount, 12), count) for member, source, amount, count in rows}
+
+
+def added_up(rows):
+    found = {}
+    for row in rows:
+        amount, count = found.get(key := (row["member"], row["source"]), (0, 0))
+        found[key] = round(amount + float(row["amount"]), 12), count + row["entries"]
+    return found
+
+
+def check_costs(api, saved, path):
+    """The release's totals are unchanged. Its runs that were in flight have since added to them."""
+    with closing(sqlite3.connect(":memory:")) as released, closing(sqlite3.connect(path)) as present:
+        released.executescript(saved["database"])
+        [(last,)] = released.execute("SELECT max(created_at) FROM ledger_costentry")
+        before, now = costs_in(released), costs_in(present)
+    report, until = (
+        "/observe/costs?group_by=member,source",
+        datetime.fromisoformat(last) + timedelta(seconds=1),
+    )
+    assert added_up(api.all(f"{report}&to={until.isoformat()}")) == before
+    for by in ("day", "month", "end_user", "cost_center"):
+        assert added_up(api.all(f"{report},{by}")) == now
+    assert (
+        added_up(api.all(f"{report}&group=team")) == {key: now[key] for key in now if key[0] == EMAIL} != {}
+    )
+    statements = [api.get(f"/observe/statements/{one['month']}") for one in api.all("/observe/statements")]
+    assert added_up(line for one in statements for line in one["lines"]) == now
+
+
 @pytest.mark.parametrize("saved", [one for one in RELEASES if "backup" in one.values[0]])
 def test_a_released_backup_is_restored(tmp_path, saved):
     (tmp_path / "backup").write_bytes(base64.b64decode(saved["backup"]))
@@ -133,6 +171,7 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
             check_that_runs_in_each_state_go_on(key, saved["runs"], shop)
         if "waiting_run_id" in saved:
             check_that_work_goes_on(key, saved["waiting_run_id"])
+        check_costs(key, saved, tmp_path / "data" / "soit.sqlite3")
         kept = []
         if "checkpoint" in saved:
             (tmp_path / "checkpoint").write_text(saved["checkpoint"])

@@ -74,6 +74,9 @@ class RunSerializer(s.Serializer[Any]):
     api_key_id = BlankAsNull(source="run.api_key_id")
     end_user = BlankAsNull(source="run.end_user")
     metadata = s.DictField(source="run.metadata")
+    cost_center = BlankAsNull(source="run.cost_center", help_text="As it was when the run was made.")
+    groups = s.ListField(child=s.CharField(), source="run.groups", help_text="Its principal's, likewise.")
+    tags = s.ListField(child=s.CharField(), source="run.tags")
     trace_id = s.CharField(source="run.trace_id")
     request_id = BlankAsNull(source="run.request_id")
     source = s.CharField(source="run.door", help_text="Where it came in, such as `gateway`.")  # type: ignore[assignment]

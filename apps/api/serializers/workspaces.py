@@ -4,6 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from apps.tenancy.cost_centers import CostCenter
 from apps.tenancy.roles import Action
 
 
@@ -30,6 +31,7 @@ class MemberSerializer(RowSerializer):
     user_id = serializers.CharField()
     email = serializers.CharField(source="user.email")
     role = serializers.CharField()
+    cost_center = CostCenter()
     sso_group = serializers.CharField(
         help_text="The group that gave them their role. Empty if they were invited."
     )
@@ -92,6 +94,7 @@ class ApiKeySerializer(RowSerializer):
     expires_at = serializers.DateTimeField()
     revoked_at = serializers.DateTimeField(allow_null=True)
     service_account = serializers.CharField(source="holder.service_account", allow_null=True)
+    cost_center = CostCenter(help_text="Null if it has its holder's.")
     last_used_at = serializers.DateTimeField(allow_null=True, help_text="To the minute.")
     last_used_from = serializers.CharField()
 

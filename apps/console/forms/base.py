@@ -99,6 +99,7 @@ class KeyForm(RowForm):
     allowed_models = Lines(help_text="Names or patterns, one a line. Leave it empty for any.")
     allowed_tools = Lines(help_text="Refs or patterns, such as tool:http:*. Leave it empty for any.")
     service_account = forms.ChoiceField(label="Held by", required=False)
+    cost_center = Derived(label="Cost centre", help_text="Leave it empty for its holder's.")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -108,6 +109,8 @@ class KeyForm(RowForm):
             del self.fields["service_account"]
         if self.actor.role == Role.USER:
             self.fields["scopes"].choices = _SCOPES_OF_USERS.items()  # type: ignore[attr-defined]
+        if not self.actor.can(Action.MANAGE_MEMBERS):
+            del self.fields["cost_center"]
 
     def perform(self) -> Any:
         return keys.create_key(self.actor, {name: value or None for name, value in self.cleaned_data.items()})

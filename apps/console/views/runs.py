@@ -124,6 +124,7 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
     labels = {
         "gate": "Refused by",
         "key_id": "API key",
+        "cost_center": "Cost centre",
         "sandbox": "Kind",
         "min_duration_ms": "At least, in ms",
     }
@@ -134,6 +135,8 @@ def _fields(actor: Actor, filters: dict[str, str]) -> list[dict[str, Any]]:
             *(["member"] if actor.can(Action.READ) else []),
             "key_id",
             "end_user",
+            "cost_center",
+            "tag",
             "min_duration_ms",
             "trace_id",
             *filters,

@@ -11,7 +11,7 @@ from apps.observe.metrics.run_counts import Key
 from apps.policy.budgets import keys_named
 from apps.tenancy.actors import Actor
 from apps.tenancy.keys import visible_keys
-from apps.tenancy.models import Group, Membership
+from apps.tenancy.models import Membership
 from apps.tools.models import Tool
 
 OF_SUBJECTS = ("agent", "workflow")
@@ -44,8 +44,8 @@ class Names:
     def values(self, dimension: str, key: Key) -> Sequence[str]:
         """Returns a rollup key's values for one dimension.
 
-        A run belongs to every agent and workflow in its lineage, and to every group that its principal is in
-        now.
+        A run belongs to every agent and workflow in its lineage, and to every group that its principal was in
+        then.
         """
         match dimension:
             case "agent" | "workflow":
@@ -60,9 +60,7 @@ class Names:
             case "key_id":
                 return [key.key_line] if key.key_line else []
             case "group":
-                return [
-                    name for name, members in self._groups.items() if self._email(key.principal_id) in members
-                ]
+                return key.groups.split()
         return [self._email(key.principal_id)]
 
     def own_subject(self, key: Key) -> tuple[str, str]:
@@ -83,10 +81,6 @@ class Names:
     @cached_property
     def _subjects(self) -> dict[str, tuple[str, str]]:
         return {one: (kind, name) for one, kind, name in Subject.objects.values_list("id", "kind", "name")}
-
-    @cached_property
-    def _groups(self) -> dict[str, set[str]]:
-        return {group.name: set(group.members) for group in Group.objects.all()}
 
     @cached_property
     def _keys(self) -> dict[str, str]:

@@ -35,7 +35,7 @@ def add(parts: Iterable[Part]) -> None:
         for grain in (grain for grain, kept in KEPT.items() if key.start > now - kept):
             detailed = key._replace(start=floored(key.start, grain))
             wider[grain, True, detailed].update(counts)
-            wider[grain, False, detailed._replace(principal_id="", key_line="")].update(counts)
+            wider[grain, False, detailed._replace(principal_id="", key_line="", groups="")].update(counts)
     rows = {}
     for (grain, is_detailed, key), counts in wider.items():
         row_id = digest([current_workspace_id(), grain, is_detailed, key.start.timestamp(), *key[1:]])[:40]

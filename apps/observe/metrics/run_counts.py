@@ -37,6 +37,8 @@ class Key(NamedTuple):
     door: str
     principal_id: str
     key_line: str
+    #: Names, separated by spaces.
+    groups: str
     #: Empty for the run as a whole.
     target: str
 
@@ -54,7 +56,8 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
     if not ids:
         return {}
     columns = ("id", "status", "created_at", "ended_at", *Key._fields[1:-1])
-    runs = {row[0]: row for row in Run.objects.filter(id__in=ids).values_list(*columns)}
+    found = Run.objects.filter(id__in=ids).values_list(*columns)
+    runs = {row[0]: (*row, " ".join(groups)) for *row, groups in found}
     counted: dict[str, dict[tuple[datetime, str], Counts]] = {one: defaultdict(Counter) for one in runs}
     targets: dict[str, set[str]] = {one: {""} for one in runs}
 

@@ -12,6 +12,7 @@ from django.utils import timezone
 from apps.audit.models import AuditEvent, ContentRead
 from apps.ledger import copies
 from apps.ledger.models import Artifact, Content, ConversationSpend, OpenCall, Part, Question, Run, Thread
+from apps.observe.costs import sums
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import parts, still_needed
 from apps.observe.retention.still_needed import Trees
@@ -75,6 +76,7 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
         write_tombstones(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
         _drop_content(runs)
         _keep_opening_costs(runs)
+        sums.rename_end_users(runs, lambda _: sums.REMOVED)
         for rows in _dependants(runs):
             _delete(rows)
         emptied = list(

@@ -1,6 +1,7 @@
 """Erases what retention keeps of a run: its labels and error texts, and the copies of them in other rows."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -11,6 +12,7 @@ from apps.core.data.paths import emptied, map_at
 from apps.core.data.refs import without_invented_name
 from apps.ledger.labels import erased_key, pseudonym
 from apps.ledger.models import Run, Thread
+from apps.observe.costs import sums
 from apps.observe.models import Erasure, Leaf, Tombstone
 from apps.observe.retention import eraser, still_needed
 from apps.observe.seal import logs, records
@@ -72,6 +74,7 @@ def _erase_sealed(ids: list[str], salt: str) -> None:
             "idempotency_key": run.idempotency_key and erased_key(run.idempotency_key),
         }
 
+    sums.rename_end_users(Run.objects.filter(id__in=ids), partial(pseudonym, salt=salt))
     _empty(RUN, Run.objects.filter(id__in=ids), what_is_left)
     for shape in (shape for shape in PARTS.values() if shape.encrypted):
         _empty(shape, shape.model.objects.filter(**{f"{shape.to_run}__in": ids}))

@@ -7,7 +7,6 @@ from typing import Any
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from rest_framework import serializers
 
-from apps.accounts.models import User
 from apps.core.data.redaction import REDACTED
 from apps.core.data.refs import INVENTED_TOOL
 from apps.core.drf.filters import PeriodQuery, not_before, within
@@ -19,9 +18,9 @@ from apps.ledger.actions.options import MAX_METADATA_KEYS
 from apps.ledger.decisions import Gate
 from apps.ledger.models import Origin, Run, Step, Subject
 from apps.ledger.statuses import FAILURES, Status
+from apps.observe.costs import stamps
 from apps.observe.metrics.run_counts import WAITS_FOR_A_PERSON
-from apps.policy.budgets import keys_named
-from apps.tenancy.models import Group
+from apps.tenancy.cost_centers import UNALLOCATED
 
 _METADATA = "metadata."
 _CONTENT = ("end_user", "thread_id", "metadata", "q", "object")
@@ -67,7 +66,9 @@ class RunQuery(PeriodQuery):
     )
     source = serializers.ChoiceField([one.value for one in Source], required=False)  # type: ignore[assignment]
     member = serializers.CharField(required=False, help_text="Its principal's address or id.")
-    group = serializers.CharField(required=False, help_text="One that its principal is in now.")
+    group = serializers.CharField(required=False, help_text="One that its principal was in then.")
+    tag = serializers.CharField(required=False)
+    cost_center = serializers.CharField(required=False, help_text=f"A name, or {UNALLOCATED}.")
     key_id = serializers.CharField(
         required=False, help_text="A key's name or id, with those that it replaced."
     )
@@ -110,7 +111,7 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     )
     if (name := query.get("thread_id")) is not None:
         runs = runs.filter(Q(thread__name=name) | Q(conversation__name=name) | Q(conversation__id=name))
-    conditions = [*_by_subject(query), *_by_caller(query), *_by_calls(query), *_by_outcome(query)]
+    conditions = [*_by_subject(query), *stamps.conditions(query), *_by_calls(query), *_by_outcome(query)]
     return runs.filter(*conditions, *(Q(metadata__has_label=label) for label in labels.items()))
 
 
@@ -123,17 +124,6 @@ def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
         own += ids
     if own and not query.get("with_children"):
         yield Q(subject_id__in=own)
-
-
-def _by_caller(query: dict[str, Any]) -> Iterator[Q]:
-    if member := query.get("member"):
-        users = User.objects.filter(email=member.lower()).values("id")
-        yield Q(principal=member.lower()) | Q(principal_id=member) | Q(principal_id__in=users)
-    if name := query.get("group"):
-        members = group.members if (group := Group.lookup(name)) else []
-        yield Q(principal_id__in=User.objects.filter(email__in=members).values("id"))
-    if key := query.get("key_id"):
-        yield Q(key_line=key) | Q(key_line__in=keys_named(key).values("line"))
 
 
 def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:

@@ -16,7 +16,7 @@ from apps.ledger.actions.reports import WITHOUT_AN_OUTCOME
 from apps.ledger.models import Report, Resolution, SubjectVersion, ToolCall
 from apps.ledger.statuses import Status
 from apps.observe.models import Leaf
-from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, VERSION, Shape, Values
+from apps.observe.seal.shapes import KINDS, LATE_RECORDS, PARTS, STAMP, VERSION, Shape, Values
 
 T = TypeVar("T")
 
@@ -148,6 +148,9 @@ def _runs(ids: list[str]) -> list[Record]:
     for record in records.values():
         record.body |= {part: [] for part in PARTS}
         record.body["version"] = versions.get(record.body["run"]["subject_version_id"])
+    stamped = [record.id for record in records.values() if record.version >= 3]
+    for values, _, _ in STAMP.read(STAMP.model.objects.filter(id__in=stamped)):
+        records[values["id"]].body["stamp"] = values
     for part, shape in PARTS.items():
         rows = shape.model.objects.filter(**{f"{shape.to_run}__in": list(records)})
         # Sorted here, since databases collate differently.

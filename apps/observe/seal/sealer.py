@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from apps.core.db import outages
 from apps.core.scope import in_workspace, unscoped
+from apps.observe.costs import sums
 from apps.observe.metrics import rollups, run_counts
 from apps.observe.models import Leaf, Unsealed
 from apps.observe.seal import logs, records
@@ -68,6 +69,7 @@ def _seal(ids: list[str]) -> int:
         if new:
             writer.add(new)
             rollups.add(part for record in new for part in counts.get(record.id, ()))
+            sums.add([record.id for record in new if record.id in counts])
     return len(left)
 
 

@@ -5,11 +5,11 @@ of that may change without a new version.
 
 In version 1, a run's record has its *labels*: what its encrypted columns hold, such as its end user and its
 error texts. Version 2 has the same columns with those parts empty, and seals the labels under a digest of
-their own, so that they can be erased.
+their own, so that they can be erased. Version 3 adds the run's `STAMP`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -40,7 +40,7 @@ from apps.observe.models import Tombstone
 from apps.policy.models import Revision
 
 #: The version in which new records are sealed.
-VERSION = 2
+VERSION = 3
 
 Values = dict[str, Any]
 
@@ -96,7 +96,14 @@ class Shape:
         return {name: field for name in self.columns if isinstance(field := self.field(name), Encrypted)}
 
     def field(self, name: str) -> Any:
-        return self.model._meta.get_field({**self.columns, **self.texts}[name])
+        *relations, column = {**self.columns, **self.texts}[name].split("__")
+        model = self.model
+        for relation in relations:
+            model = model._meta.get_field(relation).related_model
+        return model._meta.get_field(column)
+
+    def with_columns(self, more: str) -> "Shape":
+        return replace(self, listed=f"{self.listed} {more}")
 
     def read(self, rows: Any, also: Sequence[str] = ()) -> Iterator[tuple[Values, Values, Sequence[Any]]]:
         """Yields each row's sealed values, its erasable texts, and the extra columns named in `also`."""
@@ -126,6 +133,8 @@ RUN = Shape(
     deadline_at""",
     erasable=_SUMMARIES,
 )
+#: What a run's costs are charged to, apart from what `RUN` has.
+STAMP = Shape(Run, "cost_center groups tags", "id")
 STEP = Shape(
     Step,
     f"""run_id key type target {_WORK} child_run_id=child_id source_step_id=source_id decisions refused_at

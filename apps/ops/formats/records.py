@@ -4,7 +4,7 @@ from typing import Any
 
 from apps.core.models import JSONText
 from apps.observe.bundles import layout
-from apps.observe.seal.shapes import KINDS, PARTS, VERSION, Shape
+from apps.observe.seal.shapes import KINDS, PARTS, STAMP, VERSION, Shape
 from apps.ops.formats.parts import (
     AMOUNT,
     BOOLEAN,
@@ -42,7 +42,9 @@ def sealed() -> Schema:
         when("kind", kind, having({kind: _row(shape), **(of_run if kind == "run" else {})}))
         for kind, shape in KINDS.items()
     ]
-    return {**having({"schema": _VERSIONS, "kind": {"enum": list(KINDS)}}), "allOf": kinds}
+    record = having({"schema": _VERSIONS, "kind": {"enum": list(KINDS)}})
+    record["properties"]["stamp"] = _row(STAMP)
+    return {**record, "allOf": kinds}
 
 
 def proof() -> Schema:

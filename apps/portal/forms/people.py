@@ -14,6 +14,7 @@ from apps.core.forms import Column, Lines, Rows
 from apps.core.scope import unscoped
 from apps.tenancy import (
     invitations,
+    keys,
     members,
     service_accounts,
     sign_in_policy,
@@ -21,6 +22,7 @@ from apps.tenancy import (
     tenant_groups,
     workspaces,
 )
+from apps.tenancy.cost_centers import CostCenterChange
 from apps.tenancy.groups import GROUPS
 from apps.tenancy.models import Membership, ServiceAccount, Workspace
 from apps.tenancy.roles import Role
@@ -31,6 +33,7 @@ ROLE_HELP = (
     "A viewer reads. An auditor also reads the audit and other people's chats. A dev builds and runs agents. "
     "An admin also governs, and only an owner manages owners."
 )
+_COST_CENTER_HELP = "Calls are charged to it from now on, unless their key has its own. Earlier costs stay."
 
 
 class GroupForm(SectionForm):
@@ -47,12 +50,24 @@ class GroupForm(SectionForm):
 
 
 class MemberForm(RowForm):
-    serializer = members.RoleChange
+    serializer = members.MemberChange
 
     role = Derived(labels=Role, help_text=ROLE_HELP)
+    cost_center = Derived(label="Cost centre", help_text=_COST_CENTER_HELP)
 
     def perform(self) -> Any:
-        return members.change_role(self.actor, self.row, self.cleaned_data)
+        return members.change_member(self.actor, self.row, self.cleaned_data)
+
+
+class KeyCostCenterForm(RowForm):
+    serializer = CostCenterChange
+
+    cost_center = Derived(
+        label="Cost centre", help_text="Leave it empty for its holder's. Earlier costs stay where they are."
+    )
+
+    def perform(self) -> Any:
+        return keys.change_key(self.actor, self.row, self.cleaned_data)
 
 
 class InvitationForm(RowForm):
@@ -109,7 +124,7 @@ class ServiceAccountForm(SectionForm):
         initial=Role.VIEWER.value,
         help_text="A viewer with a grant can run that one agent, and call nothing else.",
     )
-    cost_center = Derived(label="Cost centre")
+    cost_center = Derived(label="Cost centre", help_text=_COST_CENTER_HELP)
 
 
 class SignInPolicyForm(ConfirmedForm):

@@ -13,6 +13,7 @@ from apps.portal.base import EditableAdmin, ScopedAdmin, TenantAdmin
 from apps.portal.forms.people import (
     GroupForm,
     InvitationForm,
+    KeyCostCenterForm,
     MemberForm,
     ServiceAccountForm,
     SignInPolicyForm,
@@ -49,7 +50,7 @@ class MemberAdmin(EditableAdmin):
     needs = Action.MANAGE_MEMBERS
     removal = "Remove"
     form_template = "admin/member.html"
-    list_display = ("user", "role_shown", "second_factor", "sso_group", "last_active")
+    list_display = ("user", "role_shown", "cost_center", "second_factor", "sso_group", "last_active")
     facts = ("created_at", "last_active_at", "sso_group")
     list_filter = ("role",)
     search_fields = ("user__email",)
@@ -93,7 +94,7 @@ class MemberAdmin(EditableAdmin):
 
 @admin.register(Group)
 class GroupAdmin(EditableAdmin):
-    purpose = "Named sets of members. A grant, a rule's approvers and a budget can each name one."
+    purpose = "Named sets of members and service accounts. Grants, rules and budgets can name one."
     row_form = GroupForm
     needs = Action.MANAGE_MEMBERS
     list_display = ("name", "description", "size")
@@ -136,7 +137,7 @@ class ServiceAccountAdmin(EditableAdmin):
     row_form = ServiceAccountForm
     needs = Action.MANAGE_MEMBERS
     form_template = "admin/service_account.html"
-    list_display = ("name", "role", "description", "last_active")
+    list_display = ("name", "role", "cost_center", "description", "last_active")
     list_select_related = ("member__user",)
     search_fields = ("name",)
 
@@ -148,10 +149,11 @@ class ServiceAccountAdmin(EditableAdmin):
 class ApiKeyAdmin(EditableAdmin):
     level = Level.BOTH
     purpose = "The keys of every member and service account. Only their hashes are stored."
-    row_form = KeyForm
+    row_form = KeyCostCenterForm
     needs = Action.MANAGE_MEMBERS
+    form_template = "admin/key.html"
     removal = "Revoke"
-    list_display = ("name", "holder", "state", "last_used_at", "expires_at")
+    list_display = ("name", "holder", "cost_center", "state", "last_used_at", "expires_at")
     search_fields = ("name", "holder__user__email", "=hint")
     facts = ("holder", "hint", "created_at", "expires_at", "revoked_at", "last_used_at", "last_used_from")
 
@@ -166,7 +168,7 @@ class ApiKeyAdmin(EditableAdmin):
             return self.page(
                 request, "admin/new_key.html", f"Created {form.result[0]}", **about_new_key(*form.result)
             )
-        return self.page(request, self.form_template, "Add API key", form=form, editable=True)
+        return self.page(request, "admin/form.html", "Add API key", form=form, editable=True)
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         key = self.row(request, object_id)
@@ -182,7 +184,7 @@ class ApiKeyAdmin(EditableAdmin):
             "admitted": keys.admitted_by(key),
             "may_rotate": keys.may_rotate(actor_of(request), key),
         }
-        return self.page(request, "admin/key.html", str(key), original=key, removal=self.removal, **context)
+        return self.edit(request, key, str(key), original=key, **context)
 
     def remove(self, actor: Actor, row: ApiKey) -> None:
         keys.revoke_key(actor, row)

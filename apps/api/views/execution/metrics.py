@@ -1,4 +1,4 @@
-"""Costs, and the home page's metrics."""
+"""The home page's metrics."""
 
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
@@ -6,16 +6,8 @@ from rest_framework.response import Response
 
 from apps.api.base.viewsets import ScopedView
 from apps.core.drf.serializers import validated
-from apps.observe.metrics import costs, summaries
+from apps.observe.metrics import summaries
 from apps.tenancy.roles import Action
-
-
-class CostsView(ScopedView):
-    needs = {"get": Action.READ}
-
-    @extend_schema(parameters=[costs.CostQuery], responses=costs.CostsSerializer)
-    def get(self, request: Request) -> Response:
-        return Response(costs.split(self.actor, validated(costs.CostQuery, request.query_params.dict())))
 
 
 class MetricsView(ScopedView):

@@ -5,16 +5,19 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.api.serializers import workspaces as shown
 from apps.manifests.key_warnings import warnings_for_key
 from apps.tenancy import keys
+from apps.tenancy.cost_centers import CostCenterChange
 from apps.tenancy.levels import Level
 from apps.tenancy.models import ApiKey
 from apps.tenancy.roles import Action
 
 
-class ApiKeyViewSet(ScopedViewSet):
+class ApiKeyViewSet(ScopedViewSet, EditableView):
+    etag_fields = ("id", "cost_center")
     level = Level.BOTH
     serializer_class = shown.ApiKeySerializer
     needs = {
@@ -23,6 +26,7 @@ class ApiKeyViewSet(ScopedViewSet):
         "admitted": Action.SELF_SERVICE,
         "create": Action.SELF_SERVICE,
         "rotate": Action.SELF_SERVICE,
+        "partial_update": Action.MANAGE_MEMBERS,
         "destroy": Action.READ_OWN,
     }
 
@@ -40,6 +44,11 @@ class ApiKeyViewSet(ScopedViewSet):
     @extend_schema(request=keys.NewApiKey, responses={201: shown.IssuedApiKeySerializer})
     def create(self, request: Request) -> Response:
         return self._issued(*keys.create_key(self.actor, request.data))
+
+    @extend_schema(request=CostCenterChange)
+    def partial_update(self, request: Request, name: str) -> Response:
+        key = keys.change_key(self.actor, keys.find_key(self.actor, name), request.data)
+        return Response(self.get_serializer(key).data)
 
     def destroy(self, request: Request, name: str) -> Response:
         keys.revoke_key(self.actor, keys.find_key(self.actor, name))

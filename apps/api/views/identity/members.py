@@ -23,7 +23,7 @@ from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 
 class MemberViewSet(ScopedViewSet, EditableView):
     level = Level.BOTH
-    etag_fields = ("id", "role")
+    etag_fields = ("id", "role", "cost_center")
     serializer_class = shown.MemberSerializer
     needs = {
         "list": Action.READ,
@@ -39,9 +39,9 @@ class MemberViewSet(ScopedViewSet, EditableView):
     def retrieve(self, request: Request, name: str) -> Response:
         return Response(self.get_serializer(members.find_member(name)).data)
 
-    @extend_schema(request=members.RoleChange)
+    @extend_schema(request=members.MemberChange)
     def partial_update(self, request: Request, name: str) -> Response:
-        member = members.change_role(self.actor, members.find_member(name), request.data)
+        member = members.change_member(self.actor, members.find_member(name), request.data)
         return Response(self.get_serializer(member).data)
 
     def destroy(self, request: Request, name: str) -> Response:

@@ -1,0 +1,1 @@
+"""Chargeback: what costs add up to by their stamps, and monthly statements."""

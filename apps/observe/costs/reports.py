@@ -1,0 +1,180 @@
+"""A workspace's or a tenant's costs, filtered and grouped by any of their dimensions."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from itertools import product
+from typing import Any
+
+from django.db.models import Q
+from django.http import QueryDict
+from rest_framework import serializers
+
+from apps.core.db.transactions import repeatable_read
+from apps.core.drf.filters import PeriodQuery
+from apps.core.errors import Invalid, not_found
+from apps.core.scope import unscoped
+from apps.ledger.access.runs import hidden_run, within_reach
+from apps.observe.costs import reading
+from apps.observe.costs.dimensions import COLUMNS, HIDDEN, Dimensions, hidden_name, is_hidden_name
+from apps.observe.costs.sums import Total
+from apps.tenancy.actors import Actor
+from apps.tenancy.cost_centers import UNALLOCATED
+from apps.tenancy.roles import Action
+from apps.tenancy.tenants import workspaces_of
+
+MOST_ROWS = 10_000
+#: Grouped by one of these alone, the costs that have no such value get no row.
+_ONLY_WITH_A_VALUE = ("agent", "workflow", "model", "tool", "key_id", "group")
+
+Values = tuple[str | None, ...]
+
+
+def _filter(help_text: str | None = None) -> Any:
+    return serializers.CharField(required=False, max_length=256, help_text=help_text)
+
+
+class CostQuery(PeriodQuery):
+    before = None  # type: ignore[assignment]
+    group_by = serializers.CharField(
+        default="source_kind", help_text=f"One or more of these, with commas: {', '.join(COLUMNS)}."
+    )
+    limit = serializers.IntegerField(
+        min_value=1, max_value=MOST_ROWS, default=MOST_ROWS, help_text="Keeps this many of the dearest rows."
+    )
+    sandbox = serializers.BooleanField(required=False, help_text="By default both kinds of run count.")
+    cost_center = _filter(f"A name, or {UNALLOCATED}.")
+    workspace = _filter("A name or an id.")
+    member = _filter("An address, a user's id or a service account's name.")
+    group = _filter("One that the member was in then.")
+    key_id = _filter("A key's name or id, with those that it replaced.")
+    end_user = _filter("A name, or what a tenant's admins see in its place.")
+    tag = _filter()
+    agent = _filter()
+    workflow = _filter()
+    model = _filter()
+    tool = _filter("A ref or a name.")
+    source = _filter("The ref that was called.")
+    source_kind = _filter()
+    run_source = _filter("The entry point, such as `gateway`.")
+
+    def validate_group_by(self, given: str) -> str:
+        names = [name.strip() for name in given.split(",")]
+        if not set(names) <= COLUMNS.keys():
+            raise serializers.ValidationError(f"Use one or more of these, with commas: {', '.join(COLUMNS)}.")
+        return ",".join(dict.fromkeys(names))
+
+
+class TotalSerializer(serializers.Serializer[Any]):
+    amount = serializers.CharField(help_text="USD, of the entries that have a price.")
+    entries = serializers.IntegerField()
+    unpriced_entries = serializers.IntegerField()
+
+
+class RestSerializer(TotalSerializer):
+    rows = serializers.IntegerField()
+
+
+class CostsSerializer(serializers.Serializer[Any]):
+    total = serializers.CharField(help_text="USD, of the entries that have a price. Each counts once.")
+    entries = serializers.IntegerField()
+    unpriced_entries = serializers.IntegerField()
+    rows_overlap = serializers.BooleanField(
+        help_text="Some cost is in several rows, as that of a member of two groups is."
+    )
+    results = serializers.ListField(
+        child=serializers.DictField(),
+        help_text="Each with its `group_by` values, `amount`, `entries` and `unpriced_entries`.",
+    )
+    rest = RestSerializer(allow_null=True, help_text="The sum of the rows that `limit` left out.")
+
+
+def parameters_in(given: QueryDict) -> dict[str, str]:
+    """A query string's parameters. Only `group_by` may be repeated, which adds to it."""
+    if repeated := [name for name, values in given.lists() if len(values) > 1 and name != "group_by"]:
+        raise Invalid({repeated[0][:100]: "Give it once."})
+    return {name: ",".join(filter(None, values)) for name, values in given.lists()}
+
+
+def report(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
+    """Answers a `CostQuery`. In a management workspace it covers the whole tenant."""
+    actor.require(Action.SELF_SERVICE)
+    by = query["group_by"].split(",")
+    whole, rows, overlap = Total(), defaultdict[Values, Total](Total), False
+    for values, total in _parts(actor, query, by):
+        whole.add(total)
+        overlap |= any(len(several) > 1 for several in values)
+        for key in product(*(several or [None] for several in values)):
+            rows[key].add(total)
+        reading.require_few(rows)
+    if query["group_by"] in _ONLY_WITH_A_VALUE:
+        rows.pop((None,), None)
+    dearest, limit, rest = (
+        sorted(rows, key=lambda key: (-rows[key].amount, _order(key))),
+        query["limit"],
+        Total(),
+    )
+    for key in dearest[limit:]:
+        rest.add(rows[key])
+    return {
+        **summary(whole),
+        "rows_overlap": overlap,
+        "results": [
+            {**dict(zip(by, key, strict=True)), **rows[key].as_json()}
+            for key in sorted(dearest[:limit], key=_order)
+        ],
+        "rest": {"rows": len(dearest) - limit, **rest.as_json()} if len(dearest) > limit else None,
+    }
+
+
+def summary(total: Total) -> dict[str, Any]:
+    shown = total.as_json()
+    return {"total": shown.pop("amount"), **shown}
+
+
+def _order(key: Values) -> list[tuple[bool, str]]:
+    return [(value is None, value or "") for value in key]
+
+
+def _parts(actor: Actor, query: dict[str, Any], by: list[str]) -> list[tuple[list[Any], Total]]:
+    """The costs that match, as sums. Each comes with its values for every dimension in `by`."""
+    workspaces, is_tenant = _workspaces(actor, query.get("workspace")), actor.workspace.is_management
+    dimensions, columns = Dimensions(workspaces, hides_end_users=is_tenant), {COLUMNS[name] for name in by}
+    conditions: list[Any] = [within_reach(actor)]
+    if (is_hidden := hidden_run(actor)) is not None:
+        conditions.append(~is_hidden)
+    end_user = query.get("end_user", "")
+    if by_hidden_name := is_hidden_name(end_user):
+        columns.add("end_user")
+    elif end_user and is_tenant:
+        # Even an empty answer would tell whether there is such a person.
+        raise Invalid(
+            {"end_user": f"Names are content. Group by end_user, and give one of its {HIDDEN} values."}
+        )
+    elif end_user:
+        conditions.append(Q(end_user=end_user))
+    with unscoped() if is_tenant else nullcontext(), repeatable_read():
+        selection = reading.Selection(
+            list(workspaces),
+            since=query.get("from", reading.EARLIEST),
+            until=query.get("to", reading.LATEST),
+            conditions=[*conditions, *dimensions.conditions(query)],
+            names_an_end_user=bool(end_user),
+        )
+        return [
+            ([dimensions.values(name, row) for name in by], total)
+            for row, total in reading.totals(selection, columns)
+            if not by_hidden_name or hidden_name(row) == end_user
+        ]
+
+
+def _workspaces(actor: Actor, asked: str | None) -> dict[str, str]:
+    """The names of the workspaces whose costs the actor asks for, by id."""
+    own = actor.workspace
+    found = (
+        dict(workspaces_of(own.tenant_id).values_list("id", "name"))
+        if own.is_management
+        else {own.id: own.name}
+    )
+    if asked and not (found := {one: name for one, name in found.items() if asked in (one, name)}):
+        raise not_found("workspace", asked)
+    return found
