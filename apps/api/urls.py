@@ -126,6 +126,7 @@ urlpatterns = [
     path(f"{_OF_A_TENANT}/api-keys", tenants.KeysView.as_view()),
     path(f"{_OF_A_TENANT}/api-keys/<str:key>", tenants.KeyView.as_view()),
     path("tenants/<str:name>/sso-groups", workspaces.TenantSsoGroupsView.as_view()),
+    path("tenant-access", tenants.TenantAccessView.as_view()),
     path("safety", policy.SafetyView.as_view()),
     path("policy/backtest", policy.BacktestView.as_view()),
     path("me/notifications", notifications.PreferenceView.as_view()),

@@ -22,6 +22,7 @@ from apps.tenancy.groups import GROUPS
 from apps.tenancy.models import Workspace
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
+from apps.tenancy.tenant_access import TENANT_ACCESS
 from apps.tools.client.definitions import CLIENT_TOOLS
 from apps.tools.definitions import TOOLS
 from apps.tools.mcp.definitions import MCP_SERVERS
@@ -35,7 +36,7 @@ GRANTS = "grants"
 
 
 #: The sections that are one object, and not a list.
-SETTINGS: list[Setting] = [EGRESS, SAFETY, SIGN_IN_POLICY, RETENTION, RELEASE_POLICY]
+SETTINGS: list[Setting] = [EGRESS, SAFETY, SIGN_IN_POLICY, RETENTION, RELEASE_POLICY, TENANT_ACCESS]
 
 #: In the order in which they are applied: a section may refer to those before it.
 SECTIONS: list[Section[Any]] = [

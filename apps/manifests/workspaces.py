@@ -5,6 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from apps.core.data.canonical import differ
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, join_place
 from apps.core.scope import in_workspace
@@ -40,7 +41,10 @@ def save(actor: Actor, item: Any) -> Iterator[tuple[str, str, Change]]:
     for index, account in enumerate(entry["service_accounts"]):
         try:
             with in_workspace(workspace.id):
-                _, change = SERVICE_ACCOUNTS.save(visitor, account, ServiceAccount.lookup(account["name"]))
+                row, change = ServiceAccount.lookup(account["name"]), Change.UNCHANGED
+                wanted = SERVICE_ACCOUNTS.describe(ServiceAccount(**account))
+                if row is None or differ(SERVICE_ACCOUNTS.describe(row), wanted):
+                    _, change = SERVICE_ACCOUNTS.save(visitor, account, row)
         except Invalid as error:
             raise error.under(join_place("service_accounts", index)) from None
         yield SERVICE_ACCOUNTS.kind, f"{workspace}/{account['name']}", change

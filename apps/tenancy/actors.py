@@ -101,6 +101,16 @@ class Actor:
             )
         if not self._is_possible_here(action):
             raise not_here(self.workspace)
+        if (
+            self.is_from_the_tenant
+            and action is Action.MANAGE_MEMBERS
+            and not self.workspace.tenant_manages_accounts
+        ):
+            message = (
+                f"The workspace {self.workspace} does not let its tenant manage its service accounts. "
+                "Its admins can allow that under Admin > Tenant policy."
+            )
+            raise SoitError(Code.FORBIDDEN, message)
         self.require_scope(action)
 
     def _is_possible_here(self, action: Action) -> bool:

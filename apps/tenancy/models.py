@@ -63,6 +63,8 @@ class Workspace(Row):
     #: Each tenant has one such workspace. Nothing runs there, its members are the tenant's admins, and its
     #: policy binds the tenant's other workspaces.
     is_management = models.BooleanField(default=False, db_default=False, editable=False)
+    #: See `tenant_access.py`.
+    tenant_manages_accounts = models.BooleanField(default=False, db_default=False, editable=False)
     revision = models.PositiveBigIntegerField(default=1, editable=False)
     #: Counts only the changes to its policy. Each decision records it.
     policy_revision = models.PositiveIntegerField(default=1, editable=False)

@@ -72,6 +72,8 @@ def add_workspace(actor: Actor, data: Any) -> Workspace:
     values = validated(TenantWorkspace, data)
     first, *others = dict.fromkeys(_person(actor, email, "owners") for email in values["owners"])
     workspace = workspaces.create_with_owner(actor.workspace.tenant, values["name"], first, actor)
+    workspace.tenant_manages_accounts = True
+    workspace.save(update_fields=["tenant_manages_accounts"])
     with in_workspace(workspace.id):
         for owner in others:
             members.join(workspace, owner, Role.OWNER, by=actor)

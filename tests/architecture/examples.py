@@ -55,6 +55,7 @@ _SETTINGS = (
     "/sign-in-policy",
     "/release-policy",
     "/sso-groups",
+    "/tenant-access",
 )
 
 

@@ -94,6 +94,8 @@ API = {
     "GET /tenants/{tenant}/retention": MEMBERS,
     "PUT /tenants/{tenant}/retention": TENANT_ADMINS,
     "GET /tenants/{tenant}/policy": MEMBERS,
+    "GET /tenant-access": MEMBERS,
+    "PUT /tenant-access": ADMINS,
     "POST /tenants/{tenant}/apply": TENANT_ADMINS,
     **{
         f"GET /tenants/{{tenant}}/{path}": TENANT_READERS
@@ -443,6 +445,7 @@ PAGES = {
     **{f"GET /admin/policy/{page}/": AUDITORS for page in ("safety", "hold", "tenantpolicy")},
     **{f"POST /admin/policy/{page}/": ADMINS for page in ("safety", "hold")},
     "POST /admin/policy/tenantpolicy/": OPERATORS,
+    "POST /admin/policy/tenantpolicy/access/": ADMINS,
     **admin_list("policy/revision", "{revision}"),
     **admin_list("policy/hostrequest", "{host_request}"),
     **admin_list("approvals/approval", "{approval}"),

@@ -125,6 +125,7 @@ def objects(workspace, api, model, shop):
     colleague.post("/tools/lookup/invoke", {"arguments": {"order": "7"}}, headers={"X-Soit-Thread": "t"})
     api.post("/models", {"name": "spare", "provider": "local", "model": "m"})
     api.apply(
+        tenant_access={"service_accounts": True},
         groups=[{"name": "finance"}],
         client_tools=[{"name": "search", "effect": "read"}],
         service_accounts=[{"name": "robot", "role": "dev"}],

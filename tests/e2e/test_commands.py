@@ -226,3 +226,21 @@ def test_the_readmes_steps_give_the_sample_agent_a_current_model_that_uses_a_too
         assert (b"101" in model.received[-1].body, model.refusals) == (True, [])
 
     assert [run["cost"] for run in instance.admin().all("/runs")[:2]] == ["0.0006", "0.0003"]
+
+
+def test_a_tenants_manifest_is_applied_with_variables(instance):
+    instance.serve(migrates=True)
+    instance.command("login", "--email", EMAIL, stdin=f"{PASSWORD}\n")
+    manifest = (
+        "soit: 1\nvariables: {stage: , calls: 1}\nlimits:\n- name: ${var.stage}\n  per_day: ${var.calls}\n"
+    )
+    (instance.folder / "tenant.yaml").write_text(manifest)
+    (instance.folder / "live.yaml").write_text("stage: live\ncalls: 5\n")
+    apply = ("apply", "--tenant", "default", "-f", "tenant.yaml")
+
+    assert "--var stage=VALUE" in instance.command(*apply, expect=1).stderr
+    assert "Did you mean 'stage'" in instance.command(*apply, "--var", "stag=x", expect=1).stderr
+    instance.command(*apply, "--var-file", "live.yaml", "--var", "calls=9")
+
+    [limit] = json.loads(instance.command("export", "--tenant", "default", "--json").stdout)["limits"]
+    assert (limit["name"], limit["per_day"]) == ("live", 9)

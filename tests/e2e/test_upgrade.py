@@ -189,6 +189,14 @@ INSERT INTO accounts_user (id, created_at, email, password, is_active, is_instan
 INSERT INTO tenancy_membership (id, created_at, role, user_id, workspace_id)
     SELECT 'mem_2', '2027-01-01', 'dev', 'usr_2', id FROM tenancy_workspace;
 """
+_OF_THE_TENANT = """
+DELETE FROM egress_tenantlists;
+INSERT INTO egress_tenantlists SELECT 'egt_1', created_at, '["a.example.com"]', '[]', '["b.example.com"]', id
+    FROM tenancy_tenant WHERE name = 'default';
+INSERT INTO policy_tenantlimits SELECT 'tlm_1', created_at, '[{"name": "pace", "tools": [], "models": ["f*"],
+    "per": "key", "per_minute": 5, "per_day": null, "tokens_per_day": null}]', id
+    FROM tenancy_tenant WHERE name = 'default';
+"""
 # A budget for the group of the member who made the release's calls.
 _BUDGET_OF_A_GROUP = """
 INSERT INTO policy_budget (id, created_at, updated_at, name, amount, period, "group", workspace_id)
@@ -201,7 +209,9 @@ def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_t
     [saved] = [one.values[0] for one in RELEASES if one.id == "0.1.0-8300360"]
     (path := tmp_path / "data" / "soit.sqlite3").parent.mkdir()
     with closing(sqlite3.connect(path)) as database:
-        database.executescript(saved["database"] + _NEVER_EXPIRE + _SHARED_INSTANCE + _BUDGET_OF_A_GROUP)
+        database.executescript(
+            saved["database"] + _NEVER_EXPIRE + _SHARED_INSTANCE + _OF_THE_TENANT + _BUDGET_OF_A_GROUP
+        )
         assert database.execute("SELECT ROUND(SUM(amount), 9) FROM ledger_spend").fetchall() == [(0.003,)]
 
     with Instance(tmp_path, **saved["keys"]) as instance:
@@ -210,6 +220,14 @@ def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_t
 
         groups = [admin.get(f"/tenants/{name}/sso-groups")["groups"] for name in ("default", "second")]
         assert groups == [["staff"], []]
+        policy = admin.get("/tenants/default/policy")
+        assert (policy["egress"]["allow"], policy["egress"]["block"]) == (
+            ["a.example.com"],
+            ["b.example.com"],
+        )
+        assert [(one["models"], one["per"], one["per_minute"]) for one in policy["limits"]] == [
+            (["f*"], "key", 5)
+        ]
         admin.ok("PUT", "/sign-in-policy", admin.get("/sign-in-policy"))
         admitted = admin.get(f"/api-keys/{admin.all('/api-keys')[0]['id']}/admitted")
         assert [member["email"] for member in admitted["members"]] == ["new@example.com"]

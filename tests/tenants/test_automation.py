@@ -40,6 +40,7 @@ def test_a_tenants_key_sets_up_a_workspace_from_nothing(server, api, admin, robo
 
 def test_it_makes_no_key_for_a_person_or_for_the_tenant(workspace, api, admin, robot):
     own, place = api.with_key("read"), f"{admin.route}/workspaces/{workspace.name}/api-keys"
+    api.apply(tenant_access={"service_accounts": True})
     its_own = {**KEY, "service_account": "terraform"}
 
     assert robot.refused("POST", place, KEY)["details"]["field"] == "service_account"
@@ -50,6 +51,23 @@ def test_it_makes_no_key_for_a_person_or_for_the_tenant(workspace, api, admin, r
     )
     assert robot.all(place) == []
     assert robot.refused("DELETE", f"{place}/{own.key_id}")["status"] == 404
+
+
+def test_it_gets_no_key_to_a_workspace_that_has_not_allowed_that(workspace, api, admin, robot):
+    api.apply(service_accounts=[{"name": "reader", "role": "auditor"}])
+    place, key = f"{admin.route}/workspaces/{workspace.name}", {**KEY, "service_account": "reader"}
+    entry = {"name": workspace.name, "service_accounts": [{"name": "spy", "role": "admin"}]}
+
+    for path, body in (
+        (f"{place}/api-keys", key),
+        (f"{place}/service-accounts", entry["service_accounts"][0]),
+        (f"{admin.route}/apply", {"soit": 1, "workspaces": [entry]}),
+    ):
+        assert "does not let its tenant" in robot.refused("POST", path, body)["message"]
+    robot.post(f"{admin.route}/apply", robot.get(f"{admin.route}/export"))
+
+    api.pages.post("/admin/policy/tenantpolicy/access/", allow="")
+    assert robot.post(f"{place}/api-keys", key)["key"]
 
 
 def test_nobody_from_outside_the_tenant_is_made_a_member(server, admin):

@@ -88,7 +88,8 @@ class ModelAdmin(OfferableAdmin):
     form_template = "admin/model.html"
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
-        if row is not None:
+        # Each workspace watches a tenant's model for itself.
+        if row is not None and not actor_of(request).workspace.is_management:
             context |= {
                 "deployments": deployments.reports_on(row),
                 "recent_calls": f"{deployments.RECENT_CALLS:,}",

@@ -17,12 +17,19 @@ from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
 from apps.tenancy.models import Membership
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Role
+from apps.tenancy.tenant_access import TENANT_ACCESS
 from apps.tenancy.tenants import tenant_actor
 
 
 @admin.register(TenantPolicy)
 class TenantPolicyAdmin(ScopedAdmin):
-    is_one_page = True
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [("", "changelist", self.changelist_view), ("access/", "access", self.set_access)]
+
+    def set_access(self, request: HttpRequest) -> Any:
+        if request.method == "POST":
+            TENANT_ACCESS.replace(actor_of(request), {"service_accounts": "allow" in request.POST})
+        return redirect(self.url("changelist"))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         actor = actor_of(request)

@@ -62,6 +62,7 @@ class ModelViewSet(InvocableViewSet):
     @action(["GET"], detail=True)
     def health(self, request: Request, name: str) -> Response:
         """Each deployment's health, share and latency."""
+        Level.WORKSPACE.require(self.actor.workspace)
         model = self.get_object()
         validated(Strict, request.query_params.dict())
         return Response(ModelHealthSerializer({"deployments": deployments.reports_on(model)}).data)

@@ -7,6 +7,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.settings import SettingView
 from apps.api.base.tenants import TenantView
 from apps.api.serializers import workspaces as shown
 from apps.core.errors import not_found
@@ -19,6 +20,7 @@ from apps.tenancy.levels import Level
 from apps.tenancy.models import Membership, ServiceAccount
 from apps.tenancy.roles import Action
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS, ServiceAccountSerializer
+from apps.tenancy.tenant_access import TENANT_ACCESS
 from apps.tenancy.tenants import workspaces_of
 
 
@@ -123,3 +125,7 @@ class KeyView(_InWorkspaceView):
             raise not_found("API key", key)
         keys.revoke_key(self.actor, found)
         return Response(status=204)
+
+
+class TenantAccessView(SettingView):
+    setting = TENANT_ACCESS
