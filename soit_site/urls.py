@@ -7,6 +7,7 @@ from apps.authserver import endpoints as oauth
 from apps.console.views.accounts import app_consent, connections, invitations, security, sign_in
 from apps.core.http import responses
 from apps.ops import health, prometheus
+from apps.scim import entry as scim
 
 urlpatterns = [
     path("", RedirectView.as_view(url="/console/")),
@@ -40,6 +41,7 @@ urlpatterns = [
     path("device", app_consent.device),
     path("oauth/callback", connections.callback, name="oauth_callback"),
     path("client-metadata.json", connections.client_metadata, name="oauth_client"),
+    path("scim/v2/<path:path>", scim.view),
     path("health/live", health.live),
     path("health/ready", health.ready),
     path("metrics", prometheus.view),

@@ -31,11 +31,15 @@ from apps.api.views.governance import (
     siem,
     tenant_policy,
 )
-from apps.api.views.identity import accounts, api_keys, grants, members, tenants, workspaces
+from apps.api.views.identity import accounts, api_keys, grants, members, provisioning, tenants, workspaces
 
 router = SimpleRouter(trailing_slash=False)
 viewsets: dict[str, Any] = {
     "tenants": workspaces.TenantViewSet,
+    "tenants/(?P<name>[^/]+)/scim-tokens": provisioning.ScimTokenViewSet,
+    "tenants/(?P<name>[^/]+)/provisioned-users": provisioning.ProvisionedUserViewSet,
+    "tenants/(?P<name>[^/]+)/provisioned-groups": provisioning.ProvisionedGroupViewSet,
+    "tenants/(?P<name>[^/]+)/ownerless-workspaces": provisioning.OwnerlessWorkspaceViewSet,
     "workspaces": workspaces.WorkspaceViewSet,
     "members": members.MemberViewSet,
     "groups": members.GroupViewSet,

@@ -15,9 +15,11 @@ from apps.core.data.text import storable
 from apps.core.errors import SoitError
 from apps.core.http.asgi import Message
 from apps.core.http.request_context import Client, client_address
+from apps.core.http.responses import SCIM_PREFIX
 from apps.core.loop import in_database
 from apps.tenancy import identity
 from apps.tenancy.authentication import from_session
+from apps.tenancy.directory import tokens
 from apps.tenancy.identity import Credential
 
 Headers = Mapping[bytes, bytes]
@@ -69,13 +71,11 @@ def forget(headers: Headers) -> None:
 
 async def identify(headers: Headers, path: str) -> str | None:
     """The id of the request's workspace, or of its user if that has none. None for a stranger."""
-    credential = await _credential_in(headers, path)
-    if credential is None:
+    if (name := await _name_in(headers, path)) is None:
         forget(headers)
         return None
     if len(_names) >= _MOST_REMEMBERED:
         _names.clear()
-    name = credential.actor.workspace.id if credential.actor else credential.user.id
     _names[_hash_of(headers)] = name, time.monotonic()
     return name
 
@@ -88,6 +88,15 @@ def address_of(scope: Message, headers: Headers) -> str:
 def stranger_at(address: str) -> str:
     """A stranger's name."""
     return Client(address).network
+
+
+async def _name_in(headers: Headers, path: str) -> str | None:
+    if path.startswith(SCIM_PREFIX) and tokens.secret_in(authorization := _text(headers, b"authorization")):
+        with suppress(SoitError):
+            return (await in_database(tokens.authenticate, authorization)).workspace_id
+    if (credential := await _credential_in(headers, path)) is None:
+        return None
+    return credential.actor.workspace.id if credential.actor else credential.user.id
 
 
 async def _credential_in(headers: Headers, path: str) -> Credential | None:

@@ -9,6 +9,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.http import bodies, load, request_context
 from apps.core.http.asgi import Application, Message, Receive, Send
 from apps.core.http.request_context import Client
+from apps.core.http.responses import SCIM_PREFIX
 from apps.core.limits import MAX_PUBLIC_BODY_BYTES
 from apps.gateway import callers, router
 from apps.observe.runs import sockets
@@ -113,7 +114,7 @@ async def _name_of(scope: Message, headers: callers.Headers) -> str | None:
 
 def _limit_for_a_stranger(path: str) -> bodies.Limit | None:
     """None if the route needs a sign-in."""
-    if path.startswith(SCOPED_PREFIXES):
+    if path.startswith((*SCOPED_PREFIXES, SCIM_PREFIX)):
         return None
     if not path.startswith("/api/"):
         return bodies.Limit.of(MAX_PUBLIC_BODY_BYTES)

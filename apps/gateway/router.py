@@ -13,7 +13,7 @@ from apps.core.http import bodies
 from apps.core.http.asgi import Application, Message, Receive, Send
 from apps.core.http.instrumentation import note_route
 from apps.core.http.middleware import bind_request_context, screen
-from apps.core.http.responses import ErrorPage, internal_error
+from apps.core.http.responses import error_response, internal_error
 from apps.core.scope import in_workspace
 from apps.gateway import cors, errors
 from apps.gateway.ag_ui import endpoint as ag_ui
@@ -98,7 +98,7 @@ async def refuse(scope: Message, send: Send, error: SoitError) -> None:
         elif scope["path"].startswith("/api/"):
             await errors.answer(exchange, error, errors.as_api)
         else:
-            await exchange.answer_with_page(ErrorPage(exchange.request, error))
+            await exchange.answer_with_page(error_response(exchange.request, error))
 
 
 def authenticates_first(scope: Message) -> bool:

@@ -26,6 +26,7 @@ from apps.manifests.fields import changed_fields
 from apps.manifests.pruning import Pruning, affected_by_deleting, digest_of_deletions, named_open_runs
 from apps.manifests.sections import (
     AFTER_GRANTS,
+    BEFORE_SETTINGS,
     FORMAT,
     GRANTS,
     OF_A_TENANT,
@@ -130,10 +131,12 @@ def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: 
     # First, since a new workspace gets its first revision at once, and the other sections may name it.
     work.add_workspaces(manifest.get(workspaces.WORKSPACES) or [])
     with as_one_change(actor, actor.workspace):
+        for section in (one for one in present if one in BEFORE_SETTINGS):
+            work.save_all(section, manifest[section.key])
         for setting in outline.settings:
             if manifest.get(setting.key) is not None:
                 work.replace(setting, manifest[setting.key])
-        for section in (one for one in present if one not in AFTER_GRANTS):
+        for section in (one for one in present if one not in (*BEFORE_SETTINGS, *AFTER_GRANTS)):
             work.save_all(section, manifest[section.key])
         work.give_all(manifest.get(GRANTS) or [])
         for section in (one for one in present if one in AFTER_GRANTS):

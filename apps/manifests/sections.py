@@ -64,6 +64,8 @@ SECTIONS: list[Section[Any]] = [
 ]
 #: Applied after grants, because the principal that they run as may need a grant from the same manifest.
 AFTER_GRANTS = (SCHEDULES, TRIGGERS)
+#: Applied before the settings, because the sign-in policy may put people in a group of the same manifest.
+BEFORE_SETTINGS = (SERVICE_ACCOUNTS, GROUPS)
 
 
 class Outline(NamedTuple):

@@ -40,6 +40,11 @@ _MENU = {
         ("Invitations", "mail", "tenancy/invitation"),
         ("Service accounts", "smart_toy", "tenancy/serviceaccount"),
     ],
+    "Provisioning": [
+        ("SCIM tokens", "sync", "tenancy/scimtoken"),
+        ("Provisioned people", "contacts", "tenancy/directoryuser"),
+        ("Provisioned groups", "groups", "tenancy/directorygroup"),
+    ],
     "Access": [
         ("Who can do what", "policy", "ledger/access"),
         ("Review access", "fact_check", "policy/accessreview"),

@@ -35,9 +35,29 @@ class GroupSerializer(NamedDefinition):
     description = Prose(max_length=2000, allow_blank=True, default="")
     members = Distinct(child=MemberEmail(must_belong=True), default=list, help_text="Addresses or ids.")
     service_accounts = Distinct(child=NameOf(ServiceAccount), default=list, help_text="Names or ids.")
+    mapped_members = serializers.ListField(
+        child=serializers.CharField(),
+        read_only=True,
+        help_text="The members whom the identity provider's groups put there. Only it takes them out.",
+    )
 
 
-GROUPS = Section("groups", Group, GroupSerializer, Action.MANAGE_MEMBERS)
+class _Groups(Section[Group]):
+    """A definition has only the members who were put in by hand, so applying one never undoes a mapping."""
+
+    def describe(self, row: Group) -> dict[str, Any]:
+        return {**super().describe(row), "members": _by_hand(row)}
+
+    def check_change(self, actor: Actor, before: dict[str, Any], row: Group) -> None:
+        row.members = [*_by_hand(row), *row.mapped_members]
+
+
+def _by_hand(group: Group) -> list[str]:
+    mapped = set(group.mapped_members)
+    return [email for email in group.members if email not in mapped]
+
+
+GROUPS = _Groups("groups", Group, GroupSerializer, Action.MANAGE_MEMBERS)
 
 
 def groups_of(email: str) -> list[str]:

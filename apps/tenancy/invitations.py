@@ -27,8 +27,9 @@ from apps.core.scope import in_workspace, unscoped
 from apps.outbox import services as outbox
 from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
-from apps.tenancy import members, recovery
+from apps.tenancy import mappings, members, recovery
 from apps.tenancy.actors import Actor
+from apps.tenancy.directory.lookup import require_not_deactivated
 from apps.tenancy.models import ApiKey, Invitation, Membership
 from apps.tenancy.roles import Action
 
@@ -73,6 +74,7 @@ def invite(actor: Actor, data: Any) -> IssuedInvitation:
         raise SoitError(
             Code.CONFLICT, f"{email} is already a member. Change their role instead.", {"field": "email"}
         )
+    require_not_deactivated(actor.workspace, email)
     for earlier in Invitation.objects.filter(email=email):
         withdraw(actor, earlier)
     token = new_token("soiti")
@@ -221,6 +223,8 @@ def _use(invitation: Invitation, token: str, user: User) -> Membership:
         member = members.join(invitation.workspace, user, invitation.role, key_line=key.line if key else "")
         if invitation.mailed_hash == hash_token(token):
             accounts.mark_verified(user)
+        # Afterwards, since it locks the tenant's other workspaces. If it fails, their next sign-in does it.
+        transaction.on_commit(lambda: mappings.sync_newcomer(invitation.workspace.tenant, user), robust=True)
     return member
 
 

@@ -14,6 +14,7 @@ from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import unscoped
 from apps.tenancy.actors import Actor
 from apps.tenancy.cost_centers import CostCenterChange
+from apps.tenancy.directory.lookup import require_not_deactivated
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -57,6 +58,8 @@ def join(
     by: audit.Author | None = None,
 ) -> Membership:
     """Adds a member. Call it with the workspace locked and in scope."""
+    if not (user.is_instance_admin and workspace.is_management):
+        require_not_deactivated(workspace, user.email)
     member = Membership.objects.create(user=user, role=role, sso_group=sso_group, admitted_by_key=key_line)
     details = {"role": role, **({"sso_group": sso_group} if sso_group else {})}
     audit.record(by or audit_events.author(user), "member.joined", member, details)
@@ -123,6 +126,7 @@ def drop(author: audit.Author, member: Membership, action: str = "member.removed
     for group in Group.objects.all():
         if member.user.email in group.members:
             group.members.remove(member.user.email)
+            group.mapped_members = [one for one in group.mapped_members if one != member.user.email]
             group.save()
     for forget in on_leaving:
         forget(member)

@@ -11,14 +11,13 @@ from apps.accounts import sessions
 from apps.accounts.requirements import DAYS, Terms
 from apps.audit import services as audit
 from apps.core.data.text import suggest
-from apps.core.drf.serializers import Definition
+from apps.core.drf.serializers import Definition, Distinct
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id, unscoped
-from apps.tenancy import sso, tenant_groups
+from apps.tenancy import mappings, tenant_groups
 from apps.tenancy.actors import Actor
-from apps.tenancy.definitions import Setting
-from apps.tenancy.members import may_manage_role
-from apps.tenancy.models import Membership, Workspace
+from apps.tenancy.definitions import NameOf, Setting
+from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
 
@@ -47,7 +46,21 @@ class CutoffSerializer(Definition):
 
 class MappingSerializer(Definition):
     group = serializers.CharField(max_length=255, help_text="Exactly as the identity provider names it.")
-    role = serializers.ChoiceField(Role.values)
+    role = serializers.ChoiceField(
+        [*Role.values, mappings.NO_ROLE], help_text="With none, it lets nobody in, and only fills groups."
+    )
+    member_of = Distinct(
+        child=NameOf(Group),
+        required=False,
+        help_text="The groups here that its people are put in.",
+    )
+
+    def validate(self, values: dict[str, Any]) -> dict[str, Any]:
+        if values["role"] == mappings.NO_ROLE and not values.get("member_of"):
+            raise serializers.ValidationError(
+                "This mapping would do nothing. Give it a role, or a group here."
+            )
+        return {name: value for name, value in values.items() if value}
 
 
 class SignInPolicySerializer(Definition):
@@ -59,17 +72,17 @@ class SignInPolicySerializer(Definition):
     weekly_cutoff = CutoffSerializer(default=None, allow_null=True)
     sso_groups = serializers.ListField(child=MappingSerializer(), max_length=200, default=list)
 
-    def validate_sso_groups(self, mappings: list[dict[str, str]]) -> list[dict[str, str]]:
-        if len({mapping["group"] for mapping in mappings}) < len(mappings):
+    def validate_sso_groups(self, given: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if len({mapping["group"] for mapping in given}) < len(given):
             raise serializers.ValidationError("A group appears twice. Keep one.")
-        allowed = tenant_groups.mappable_groups(current_workspace_id()) if mappings else None
-        for mapping in mappings:
+        allowed = tenant_groups.mappable_groups(current_workspace_id()) if given else None
+        for mapping in given:
             if allowed is not None and mapping["group"] not in allowed:
                 raise serializers.ValidationError(
                     f"This tenant may not map the group {mapping['group']!r}. An instance admin can allow it "
-                    "under Admin > Tenant SSO groups."
+                    "under Admin > Tenant SSO groups, or the identity provider can send it by SCIM."
                 )
-        return mappings
+        return given
 
 
 class _SignInPolicy(Setting):
@@ -89,9 +102,8 @@ class _SignInPolicy(Setting):
         audit.record(actor, "sign_in_policy.updated", workspace, values)
         for member in Membership.of_people().order_by("user_id"):
             sessions.apply_terms(member.user.locked())
-            is_affected = member.sso_group and values["sso_groups"] != before["sso_groups"]
-            if is_affected and may_manage_role(actor, member.role):
-                sso.apply_changed_mappings(actor, workspace, member)
+        if values["sso_groups"] != before["sso_groups"]:
+            mappings.apply_changed_mappings(actor, workspace, spares_owners=actor.role != Role.OWNER)
 
 
 SIGN_IN_POLICY = _SignInPolicy("sign_in_policy", SignInPolicySerializer, Action.MANAGE_MEMBERS)

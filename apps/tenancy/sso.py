@@ -4,7 +4,7 @@ The provider is the operator's choice, and never a workspace's: accounts span te
 provider can sign in as anyone.
 """
 
-from collections.abc import Collection
+from dataclasses import dataclass
 
 from django.db import transaction
 from django.db.models import Q
@@ -13,19 +13,28 @@ from django.utils import timezone
 from apps.accounts import audit_events
 from apps.accounts import services as accounts
 from apps.accounts.models import Method, SignIn, SsoIdentity, User, people
-from apps.audit import services as audit
 from apps.audit.models import Outcome
 from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
-from apps.tenancy import members, recovery
-from apps.tenancy.models import Invitation, Membership, Workspace
-from apps.tenancy.roles import Role
+from apps.tenancy import mappings, recovery
+from apps.tenancy.directory import lookup
+from apps.tenancy.directory import users as directory
+from apps.tenancy.models import DirectoryAccount, DirectoryUser, Invitation, Membership, Tenant, Workspace
 from apps.tenancy.sso_claims import Claims
 
 
 class NeedsPassword(Exception):
     """An account has this address, and nobody has shown that the address is its owner's."""
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """Where a sign-in may change something."""
+
+    workspaces: list[Workspace]
+    #: Those whose directories have the person.
+    tenants: list[Tenant]
 
 
 def account_for(claims: Claims) -> User:
@@ -45,8 +54,8 @@ def connect(user: User, sign_in_id: str, claims: Claims) -> None:
         raise SoitError(
             Code.FORBIDDEN, f"The identity provider knows you as {claims.email}. Sign in with that account."
         )
-    workspaces = _lock(claims)
-    _update(_link(user, claims), claims, workspaces)
+    reach = _lock(claims)
+    _update(_link(user, claims), claims, reach)
     SignIn.objects.filter(id=sign_in_id).update(method=Method.SSO)
 
 
@@ -65,32 +74,54 @@ def take_over(claims: Claims) -> User:
 
 @transaction.atomic
 def _account_for(claims: Claims) -> User:
-    workspaces = _lock(claims)
+    reach = _lock(claims)
     identity = SsoIdentity.objects.filter(issuer=claims.issuer, subject=claims.subject).first()
-    identity = identity or _link(_user_for_new_identity(claims, workspaces), claims)
+    identity = identity or _link(_user_for_new_identity(claims, reach.workspaces), claims)
     if not identity.user.is_active:
         raise SoitError(Code.FORBIDDEN, "This account is disabled. Ask whoever runs this instance.")
-    _update(identity, claims, workspaces)
+    _update(identity, claims, reach)
     return User.objects.get(id=identity.user_id)
 
 
-def _lock(claims: Claims) -> list[Workspace]:
-    """Locks the identity, and locks and returns the workspaces in which this sign-in may change something."""
+def _lock(claims: Claims) -> _Reach:
+    """Locks the identity, and the workspaces in which this sign-in may change something."""
     lock_names([f"sso {claims.subject}", f"sso {claims.email}"])
-    if claims.groups is None:
-        return []
+    known = User.objects.filter(sso_identities__issuer=claims.issuer, sso_identities__subject=claims.subject)
+    user = known.first() or User.objects.filter(email=claims.email).first() or User(email=claims.email)
+    tenants = _tenants_that_list(user, claims)
+    ids = [] if claims.groups is None else _mapping_workspaces(user, claims.groups)
+    reached = Workspace.objects.filter(Q(id__in=ids) | Q(tenant__in=tenants))
+    return _Reach(list(reached.order_by("id").select_for_update(no_key=True)), tenants)
+
+
+def _tenants_that_list(user: User, claims: Claims) -> list[Tenant]:
     with unscoped():
-        held = Membership.objects.filter(
-            Q(user__sso_identities__subject=claims.subject) | Q(user__email=claims.email)
-        ).exclude(sso_group="")
-        given = set(held.values_list("workspace_id", flat=True))
-    mapping = Workspace.objects.filter(Q(sign_in_policy__has_key="sso_groups") | Q(id__in=given))
-    ids = [
-        workspace.id
-        for workspace in mapping
-        if workspace.id in given or _best_mapping(workspace, claims.groups)
-    ]
-    return list(Workspace.objects.filter(id__in=ids).order_by("id").select_for_update(no_key=True))
+        entries = DirectoryUser.objects.filter(lookup.with_addresses({user.email, claims.email} - {""}))
+        rows = (entries, DirectoryAccount.objects.filter(user_id=user.id))
+        ids = {one for found in rows for one in found.values_list("workspace__tenant_id", flat=True)}
+    seen = {user.id: claims.groups} if claims.groups is not None else lookup.last_claims([user])
+    return [one for one in Tenant.objects.filter(id__in=ids) if lookup.belonging(one.id, [user], seen)]
+
+
+def _mapping_workspaces(user: User, groups: list[str]) -> list[str]:
+    """The ids of the workspaces that map one of these groups, or may have given them something before."""
+    with unscoped():
+        held = dict(Membership.objects.filter(user_id=user.id).values_list("workspace_id", "sso_group"))
+    ids = [workspace_id for workspace_id, group in held.items() if group]
+    for workspace in Workspace.objects.filter(sign_in_policy__has_key="sso_groups"):
+        named = {one["group"] for one in workspace.sso_mappings}.intersection(groups)
+        if workspace.id in held or (named and lookup.claimable(workspace.tenant_id, named)):
+            ids.append(workspace.id)
+    return ids
+
+
+def _is_given_a_role(claims: Claims, workspaces: list[Workspace]) -> bool:
+    user = User(email=claims.email)
+    standings = {
+        tenant.id: lookup.standings(tenant, [user], {user.id: claims.groups or []})[user.id]
+        for tenant in Tenant.objects.filter(id__in={workspace.tenant_id for workspace in workspaces})
+    }
+    return any(mappings.best_mapping(one, standings[one.tenant_id].groups) for one in workspaces)
 
 
 def _user_for_new_identity(claims: Claims, workspaces: list[Workspace]) -> User:
@@ -109,17 +140,17 @@ def _user_for_new_identity(claims: Claims, workspaces: list[Workspace]) -> User:
         return user
     with unscoped():
         is_invited = Invitation.objects.filter(email=claims.email, expires_at__gt=timezone.now()).exists()
-    if claims.groups is None and not is_invited:
+    if is_invited or _is_given_a_role(claims, workspaces):
+        return accounts.create_user(claims.email, None)
+    if claims.groups is None:
         message = (
             "The identity provider left out your groups, as Entra ID does when there are over 200. Ask an "
             "owner to invite you, or the provider's admin to send only the groups that are assigned to SOIT."
         )
         raise SoitError(Code.FORBIDDEN, message)
-    if not (workspaces or is_invited):
-        raise SoitError(
-            Code.FORBIDDEN, "None of your groups has a role here. Ask an owner to map one, or to invite you."
-        )
-    return accounts.create_user(claims.email, None)
+    raise SoitError(
+        Code.FORBIDDEN, "None of your groups has a role here. Ask an owner to map one, or to invite you."
+    )
 
 
 def _link(user: User, claims: Claims) -> SsoIdentity:
@@ -133,47 +164,37 @@ def _link(user: User, claims: Claims) -> SsoIdentity:
         raise SoitError(Code.FORBIDDEN, message)
     accounts.mark_verified(user)
     audit_events.record(user, "user.sso_connected", {"issuer": claims.issuer, "subject": claims.subject})
-    # Until a token has their groups, they are taken to be in those that gave them their roles.
-    with unscoped():
-        held = Membership.objects.filter(user=user).exclude(sso_group="")
-        groups = sorted(set(held.values_list("sso_group", flat=True)))
+    groups = _groups_behind_roles(user)
     return SsoIdentity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject, groups=groups)
 
 
-def _update(identity: SsoIdentity, claims: Claims, workspaces: list[Workspace]) -> None:
+def _groups_behind_roles(user: User) -> list[str]:
+    """Until a token has their groups, they are taken to be in those whose claims gave them their roles."""
+    with unscoped():
+        held = list(Membership.objects.filter(user=user).exclude(sso_group="").select_related("workspace"))
+    # A tenant's token chooses the names in its directory, which must not pass for claims in another tenant.
+    return sorted(
+        {
+            member.sso_group
+            for member in held
+            if lookup.claimable(member.workspace.tenant_id, [member.sso_group])
+            and member.sso_group not in lookup.group_names(member.workspace.management_id)
+        }
+    )
+
+
+def _update(identity: SsoIdentity, claims: Claims, reach: _Reach) -> None:
+    user, verified = identity.user, claims.email if claims.is_verified else ""
+    for tenant in reach.tenants:
+        directory.note_sign_in(tenant, user, verified, has_groups=claims.groups is not None)
     if claims.groups is None:
-        audit_events.record(identity.user, "user.sso_groups_missing", {"subject": claims.subject})
+        audit_events.record(user, "user.sso_groups_missing", {"subject": claims.subject})
+        for tenant in reach.tenants:
+            mappings.sync_tenant(audit_events.author(user), tenant, [user])
         return
     identity.groups = claims.groups
     identity.save(update_fields=["groups"])
-    for workspace in workspaces:
+    for workspace in reach.workspaces:
         with in_workspace(workspace.id):
-            sync_membership(audit_events.author(identity.user), workspace, identity.user, claims.groups)
-
-
-def sync_membership(author: audit.Author, workspace: Workspace, user: User, groups: Collection[str]) -> None:
-    """Adds, changes or ends a membership to match the groups. Invited members and the last owner stay."""
-    member, best = Membership.objects.filter(user=user).first(), _best_mapping(workspace, groups)
-    if member is None:
-        if best is not None:
-            key_line = workspace.groups_mapped_by_keys.get(best["group"], "")
-            members.join(workspace, user, best["role"], sso_group=best["group"], key_line=key_line)
-    elif not member.sso_group or members.is_last_owner(member):
-        return
-    elif best is None:
-        members.drop(author, member)
-    else:
-        Membership.objects.filter(id=member.id).update(sso_group=best["group"])
-        if best["role"] != member.role:
-            members.set_role(author, member, best["role"])
-
-
-def apply_changed_mappings(author: audit.Author, workspace: Workspace, member: Membership) -> None:
-    """Syncs a membership with the groups of its user's last single sign-on, or else with its own group."""
-    seen = member.user.sso_identities.order_by("-id").values_list("groups", flat=True).first()
-    sync_membership(author, workspace, member.user, [member.sso_group] if seen is None else seen)
-
-
-def _best_mapping(workspace: Workspace, groups: Collection[str]) -> dict[str, str] | None:
-    mappings = [one for one in workspace.sso_mappings if one["group"] in groups]
-    return max(mappings, key=lambda mapping: Role.values.index(mapping["role"]), default=None)
+            if workspace.sso_mappings or Membership.objects.filter(user=user).exclude(sso_group="").exists():
+                mappings.sync_sign_in(workspace, user, claims.groups)

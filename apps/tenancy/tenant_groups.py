@@ -11,9 +11,10 @@ from rest_framework import serializers
 from apps.audit import services as audit
 from apps.core.drf.serializers import Definition, validated
 from apps.core.scope import in_workspace
-from apps.tenancy import sso
+from apps.tenancy import mappings
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import Membership, Tenant, Workspace
+from apps.tenancy.directory import lookup
+from apps.tenancy.models import Tenant, Workspace
 
 
 class TenantSsoGroupsSerializer(Definition):
@@ -27,8 +28,12 @@ class TenantSsoGroupsSerializer(Definition):
 
 def mappable_groups(workspace_id: str) -> list[str] | None:
     """None if the workspace may map any group, since its tenant is the only one."""
-    tenant = Tenant.objects.get(workspaces=workspace_id)
-    return tenant.sso_groups if Tenant.objects.exclude(id=tenant.id).exists() else None
+    workspace = Workspace.objects.get(id=workspace_id)
+    if (claimable := lookup.claimable_groups(workspace.tenant_id)) is None:
+        return None
+    # A mapping may outlast its group in the directory, and must not make the policy impossible to save.
+    mapped = {one["group"] for one in workspace.sso_mappings}
+    return sorted(claimable | lookup.group_names(workspace.management_id) | mapped)
 
 
 @transaction.atomic
@@ -61,15 +66,16 @@ def _store(actor: Actor, tenant: Tenant, workspaces: list[Workspace], groups: se
     for workspace in workspaces:
         with in_workspace(workspace.id):
             audit.record(actor, "tenant_sso_groups.updated", tenant, changes)
-            _drop_forbidden_mappings(actor, workspace)
+            _drop_mappings(actor, workspace, before - groups)
 
 
-def _drop_forbidden_mappings(actor: Actor, workspace: Workspace) -> None:
-    allowed = mappable_groups(workspace.id)
-    kept = [one for one in workspace.sso_mappings if allowed is None or one["group"] in allowed]
-    if kept == workspace.sso_mappings:
+def _drop_mappings(actor: Actor, workspace: Workspace, taken_away: set[str]) -> None:
+    """The mapping of a group that the directory has stays, though claims no longer count for it."""
+    is_mapped = any(one["group"] in taken_away for one in workspace.sso_mappings)
+    if not is_mapped or lookup.claimable_groups(workspace.tenant_id) is None:
         return
+    forbidden = taken_away - lookup.group_names(workspace.management_id)
+    kept = [one for one in workspace.sso_mappings if one["group"] not in forbidden]
     workspace.sign_in_policy = {**workspace.sign_in_policy, "sso_groups": kept}
     workspace.save(update_fields=["sign_in_policy"])
-    for member in Membership.of_people().exclude(sso_group=""):
-        sso.apply_changed_mappings(actor, workspace, member)
+    mappings.apply_changed_mappings(actor, workspace)

@@ -14,6 +14,7 @@ from tests.support.api import Api, Pages, counts_in, http_client, links_in
 from tests.support.apps import App, query_of
 from tests.support.authenticator import Authenticator
 from tests.support.network import eventually, free_port
+from tests.support.scim import Provider
 from tests.support.workspaces import PASSWORD, Workspace
 
 pytestmark = pytest.mark.oidc
@@ -100,6 +101,17 @@ def test_groups_give_change_and_take_away_a_role(empty, groups, person):
     assert "not a member of any workspace" in ada.sign_in(groups=[]).text
     actions = [event["action"] for event in empty.owner.all("/audit-events")]
     assert {"member.joined", "member.role_changed", "member.removed", "session.started"} <= set(actions)
+
+
+def test_scim_gives_a_role_and_a_deactivation_outlasts_the_claims(empty, groups, person):
+    idp, ada = Provider(empty), person(groups=[groups["viewer"]])
+    idp.add_group(groups["dev"], user := idp.add_user("E1", ada.claims["email"]))
+
+    ada.sign_in()
+    assert ada.me["role"] == "dev"
+    idp.set(user, active=False)
+    assert ada.me["code"] == "UNAUTHORIZED"
+    assert "not a member of any workspace" in ada.sign_in().text
 
 
 def test_a_changed_mapping_applies_at_once_and_only_owners_map_owners(empty, groups, person):

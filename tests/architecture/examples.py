@@ -20,6 +20,7 @@ from tests.support.mcp import install, tool
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.plugins import SKILL, files_of, zip_of
+from tests.support.scim import provisioned
 from tests.support.upstream import DROP, Answer
 from tests.support.workspaces import PASSWORD, Workspace
 
@@ -192,6 +193,16 @@ class Examples:
                     return Example(self.operator, body)
                 made = api.post(f"/{kind}", body)["id"]
                 return Example(self.operator, objects={"tenants_account": made, "tenants_key": made})
+            case "POST", "tenants", _, "scim-tokens":
+                return Example(self.operator, {"name": name})
+            case "DELETE", "tenants", _, "scim-tokens" | "provisioned-users", _:
+                return Example(self.operator, objects=provisioned(self.workspace))
+            case "POST", "tenants", _, "ownerless-workspaces":
+                ownerless = self.workspace.tenant.workspaces.create(name=name)
+                return Example(
+                    self.operator,
+                    {"workspace": ownerless.name, "email": self.workspace.sibling().owner.email},
+                )
             case "POST", "responses":
                 return Example(api, _HELLO, query={"agent": "support"})
             case "DELETE", "me", "notes", _:

@@ -113,6 +113,14 @@ API = {
     },
     "DELETE /tenants/{tenant}/workspaces/{workspace}/service-accounts/{tenants_account}": TENANT_ADMINS,
     "DELETE /tenants/{tenant}/workspaces/{workspace}/api-keys/{tenants_key}": TENANT_ADMINS,
+    **{
+        f"GET /tenants/{{tenant}}/{path}": TENANT_READERS
+        for path in ("scim-tokens", "provisioned-users", "provisioned-groups", "ownerless-workspaces")
+    },
+    "POST /tenants/{tenant}/scim-tokens": TENANT_ADMINS,
+    "DELETE /tenants/{tenant}/scim-tokens/{scim_token}": TENANT_ADMINS,
+    "DELETE /tenants/{tenant}/provisioned-users/{provisioned_user}": TENANT_ADMINS,
+    "POST /tenants/{tenant}/ownerless-workspaces": TENANT_ADMINS,
     "GET /tenants/{tenant}/sso-groups": MEMBERS,
     "PUT /tenants/{tenant}/sso-groups": OPERATORS,
     "GET /workspaces": MEMBERS,
@@ -281,6 +289,8 @@ PAGES = {
     },
     **{f"GET /accounts/{page}/": PUBLIC for page in ("login", "logout", "inactive")},
     "GET /invitations/{token}": PUBLIC,
+    # One view serves all of SCIM, and takes only a SCIM token.
+    "GET /scim/v2/Users": PUBLIC,
     **{f"GET /.well-known/oauth-{kind}": PUBLIC for kind in ("authorization-server", "protected-resource")},
     **{f"POST /oauth/{path}": PUBLIC for path in ("register", "device-authorization", "token", "revoke")},
     # It checks the app's request first, and then asks for a sign-in.
@@ -482,6 +492,24 @@ PAGES = {
     "POST /admin/tenancy/invitation/{invitation}/change/": AUDITORS,
     "GET /admin/egress/workspacelists/": AUDITORS,
     "POST /admin/egress/workspacelists/": ADMINS,
+    **{
+        route: TENANT_READERS if who == AUDITORS else TENANT_ADMINS
+        for route, who in {
+            **admin_list("tenancy/scimtoken", "{scim_token}"),
+            **admin_list("tenancy/directoryuser", "{provisioned_user}"),
+            **admin_list("tenancy/directorygroup", "{provisioned_group}"),
+            **{
+                f"{method} /admin/tenancy/{page}/": ADMINS
+                for method in ("GET", "POST")
+                for page in (
+                    "scimtoken/add",
+                    "scimtoken/{scim_token}/delete",
+                    "directoryuser/owner",
+                    "directoryuser/{provisioned_user}/delete",
+                )
+            },
+        }.items()
+    },
     "GET /admin/tenancy/tenantssogroups/": AUDITORS,
     "POST /admin/tenancy/tenantssogroups/": OPERATORS,
     **admin_list("ledger/run", "{run}"),

@@ -24,6 +24,8 @@ from tests.architecture.routes import (
     ROLES,
     SCOPES,
     TABLE,
+    TENANT_ADMINS,
+    TENANT_READERS,
     USERS,
     WORKFLOW_GRANTS,
     about_its_run,
@@ -34,6 +36,7 @@ from tests.support.graphs import BROKEN
 from tests.support.knowledge import Base
 from tests.support.openai import calls
 from tests.support.plugins import files_of, zip_of
+from tests.support.scim import provisioned
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -196,6 +199,7 @@ def objects(workspace, api, model, shop):
         "tenants_account": (spare := api.post("/service-accounts", {"name": "spare", "role": "dev"}))["id"],
         "tenants_key": api.with_key("read", service_account=spare["name"]).key_id,
         "finding": api.all("/policy/findings")[0]["id"],
+        **provisioned(workspace),
         **NOBODYS,
     }
 
@@ -352,13 +356,19 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
         for route in GUARDED
         if "{account}" in route or re.search("instancesignin|accountevent|/accounts(/user/)?$", route)
     ]
-    assert {status_of(route, objects, outsider, outsider.pages) for route in of_the_instance} == {403}
+    # So do a tenant's own pages, in an ordinary workspace.
+    closed = of_the_instance + [
+        route
+        for route, who in GUARDED.items()
+        if "/admin/" in route and who in (TENANT_ADMINS, TENANT_READERS)
+    ]
+    assert {status_of(route, objects, outsider, outsider.pages) for route in closed} == {403}
     by_id = {
         route: status_of(route, objects, outsider, outsider.pages)
         for route in GUARDED
         if "{" in route
         and not re.search("{export}|{pack}|observe/statements?/{month}", route)
-        and route not in of_the_instance
+        and route not in closed
     }
     by_header = {
         route: status_of(route, objects, naming_the_workspace, None)
@@ -368,7 +378,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(server, workspace, object
     lists = [
         route.split()[1]
         for route, who in GUARDED.items()
-        if route.startswith("GET") and "{" not in route and who != OPERATORS
+        if route.startswith("GET") and "{" not in route and who != OPERATORS and route not in closed
     ] + [f"/api/v1/exports/{name}" for name in ("runs", "steps", "costs", "audit")]
     shown = "".join(outsider.pages.get(path).raise_for_status().text for path in lists)
 

@@ -34,6 +34,18 @@ def test_each_of_the_tenants_roles_gets_what_the_table_says(workspace, objects):
     assert wrong == {}
 
 
+def test_the_tenants_own_pages_open_as_the_table_says_and_not_to_another_tenant(server, workspace, objects):  # noqa: F811
+    routes = sorted((route for route in OF_THE_TENANT if "/admin/" in route), key=removals_last)
+    outsider = Workspace(server).tenant_admin("owner")
+
+    assert {status_of(route, objects, outsider, outsider.pages) for route in routes if "{" in route} == {404}
+    for role in ("auditor", "admin"):
+        member = workspace.tenant_admin(role)
+        assert {route: status_of(route, objects, member, member.pages) for route in routes} == {
+            route: 200 if f"tenant {role}" in OF_THE_TENANT[route] else 403 for route in routes
+        }
+
+
 def test_a_tenants_admin_reaches_no_workspaces_objects_and_no_content(workspace, api, objects):  # noqa: F811
     api.run("Words of a customer.", end_user="customer-7")
     admin, before = workspace.tenant_admin("owner"), everything_stored(workspace)

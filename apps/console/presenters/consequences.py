@@ -40,7 +40,16 @@ from apps.tenancy import keys
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import Change
 from apps.tenancy.groups import groups_of
-from apps.tenancy.models import ApiKey, Group, Invitation, Membership, ServiceAccount, Workspace
+from apps.tenancy.models import (
+    ApiKey,
+    DirectoryUser,
+    Group,
+    Invitation,
+    Membership,
+    ScimToken,
+    ServiceAccount,
+    Workspace,
+)
 from apps.tenancy.tenants import workspaces_of
 from apps.tools.models import ClientTool, McpServer, Plugin, Skill, Tool
 from apps.tools.parts import parts_of
@@ -288,6 +297,19 @@ def _(row: ApiKey) -> Effects:
         **_recent_calls(key_line=row.line),
         **({"SSO groups that it mapped, which stay mapped": groups} if groups else {}),
     }
+
+
+@_effects_of_removing.register
+def _(row: ScimToken) -> Effects:
+    return "It stops working at once. The people and groups that it has provisioned stay as they are.", {}
+
+
+@_effects_of_removing.register
+def _(row: DirectoryUser) -> Effects:
+    return (
+        "They can then join again, by invitation or single sign-on, though they were deactivated.",
+        {},
+    )
 
 
 @_effects_of_removing.register

@@ -16,11 +16,28 @@ from apps.core.http.request_context import request_id
 
 logger = logging.getLogger(__name__)
 
+SCIM_PREFIX, SCIM_TYPE = "/scim/", "application/scim+json"
+
+_SCIM_TYPES = {Code.VALIDATION_ERROR: {"scimType": "invalidValue"}, Code.CONFLICT: {"scimType": "uniqueness"}}
 _TITLES = {403: "Not allowed", 404: "Not found", 429: "Too many attempts"}
 
 
 def error_body(error: SoitError) -> dict[str, Any]:
     return {"success": False, **error.as_json(), "request_id": request_id.get()}
+
+
+def scim_error_response(error: SoitError) -> HttpResponse:
+    """The error as RFC 7644 has it."""
+    body = {
+        "schemas": ["urn:ietf:params:scim:api:messages:2.0:Error"],
+        "status": str(error.code.status),
+        "detail": error.message,
+        **_SCIM_TYPES.get(error.code, {}),
+    }
+    headers = {"Retry-After": str(seconds)} if (seconds := error.details.get("retry_after")) else {}
+    if error.code is Code.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = 'Bearer realm="soit"'
+    return JsonResponse(body, status=error.code.status, content_type=SCIM_TYPE, headers=headers)
 
 
 class ErrorPage(HttpResponse):
@@ -55,6 +72,8 @@ def _previous_page(request: HttpRequest) -> str:
 def error_response(request: HttpRequest, error: SoitError) -> HttpResponse:
     if request.path.startswith("/api/"):
         return JsonResponse(error_body(error), status=error.code.status)
+    if request.path.startswith(SCIM_PREFIX):
+        return scim_error_response(error)
     return ErrorPage(request, error)
 
 

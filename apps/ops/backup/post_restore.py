@@ -31,6 +31,7 @@ from apps.policy import holds
 from apps.secrets import store, vault
 from apps.secrets.models import Secret
 from apps.tenancy import account_closure
+from apps.tenancy.directory import tokens
 from apps.tenancy.models import Invitation, Membership, Workspace
 
 _CANCELED = (
@@ -73,6 +74,8 @@ def put_on_hold(manifest: Manifest, seal: verifier.Report) -> HoldSummary:
 def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done: HoldSummary) -> None:
     facts, lost = {"backup_at": backup_at, "seal_faults": seal_faults}, _lost_secrets(done)
     _restart_log(**facts)
+    # One that was revoked after the backup would otherwise work again, and no hold stops SCIM.
+    tokens.revoke_all(audit.OPERATOR)
     if workspace.is_management and not Membership.objects.exists():
         # It has no keys that the restore could revive, and nobody who could lift a hold.
         return

@@ -24,6 +24,7 @@ from apps.tenancy import (
 )
 from apps.tenancy.cost_centers import CostCenterChange
 from apps.tenancy.groups import GROUPS
+from apps.tenancy.mappings import NO_ROLE
 from apps.tenancy.models import Membership, ServiceAccount, Workspace
 from apps.tenancy.roles import Role
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
@@ -45,7 +46,15 @@ class GroupForm(SectionForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("members", Membership.of_people())
+        mapped = self.row.mapped_members if self.row else []
+        self.offer("members", set(map(str, Membership.of_people())).difference(mapped))
+        if mapped:
+            more = f" and {len(mapped) - 20} more" if mapped[20:] else ""
+            self.fields[
+                "members"
+            ].help_text = (
+                f"The identity provider's groups also put these here: {', '.join(mapped[:20])}{more}."
+            )
         self.offer("service_accounts", ServiceAccount.objects.all())
 
 
@@ -152,10 +161,11 @@ class SignInPolicyForm(ConfirmedForm):
     timezone = Derived(label="Time zone", widget=forms.Select, required=False)
     sso_groups = Rows(
         Column("group", "Group at the identity provider"),
-        Column("role", "Role here", [(role, role) for role in Role.values]),
-        label="Roles for groups",
-        help_text="Applied at each sign-in. The highest role wins, and members who were invited are left "
-        "alone.",
+        Column("role", "Role here", [(role, role) for role in (*Role.values, NO_ROLE)]),
+        Column("member_of", "Groups here, with commas between"),
+        label="Roles and groups for the provider's groups",
+        help_text="Applied at each sign-in, and at once to changes by SCIM. The highest role wins, and "
+        "members who were invited keep theirs. The role none only puts members in groups.",
     )
 
     def __init__(self, *args: Any) -> None:
@@ -166,16 +176,24 @@ class SignInPolicyForm(ConfirmedForm):
 
     def _offer_groups(self, allowed: list[str]) -> None:
         field = self.fields["sso_groups"]
-        group, role = field.widget.columns
-        field.widget.columns = [replace(group, choices=[(name, name) for name in ["", *allowed]]), role]
-        field.help_text += " An instance admin lists the groups to choose from under Tenant SSO groups."
+        group, *others = field.widget.columns
+        field.widget.columns = [replace(group, choices=[(name, name) for name in ["", *allowed]]), *others]
+        field.help_text += (
+            " You can choose the groups that SCIM has sent, and those that an instance admin lists under "
+            "Tenant SSO groups."
+        )
 
     def describe(self) -> dict[str, Any]:
         policy = SIGN_IN_POLICY.describe()
-        return {**policy, **(policy["weekly_cutoff"] or {})}
+        rows = [{**one, "member_of": ", ".join(one.get("member_of", ()))} for one in policy["sso_groups"]]
+        return {**policy, **(policy["weekly_cutoff"] or {}), "sso_groups": rows}
 
     def perform(self) -> Any:
-        policy = self.given("require_mfa", "session_hours", "idle_minutes", "sso_groups")
+        policy = self.given("require_mfa", "session_hours", "idle_minutes")
+        policy["sso_groups"] = [
+            {**row, "member_of": row["member_of"].replace(",", " ").split()}
+            for row in self.cleaned_data["sso_groups"]
+        ]
         self.lock()
         required_mfa = SIGN_IN_POLICY.describe()["require_mfa"]
         sessions, people = supervision.members_sessions().count(), Membership.objects.count()
