@@ -8,7 +8,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("tenancy", "0007_cost_centers"),
+        ("tenancy", "0008_tenant_access"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
