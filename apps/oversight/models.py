@@ -4,7 +4,7 @@ from apps.core.crypto.fields import EncryptedText
 from apps.core.db.leases import Leased
 from apps.core.models import JSONText
 from apps.notifications.models import Endpoint
-from apps.tenancy.models import Scoped
+from apps.tenancy.models import Scoped, Workspace
 
 
 class Topic(models.TextChoices):
@@ -52,6 +52,14 @@ class Cursor(Scoped, Leased):
     failures = models.PositiveIntegerField(default=0)
     last_error = EncryptedText(blank=True)
     last_error_at = models.DateTimeField(null=True)
+
+
+class SignedReport(Workspace):
+    """A proxy that gives the admin a section for the report of a period."""
+
+    class Meta:
+        proxy = True
+        verbose_name = verbose_name_plural = "signed report"
 
 
 def users_of(ref: str) -> list[str]:

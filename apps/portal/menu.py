@@ -61,6 +61,7 @@ _MENU = {
         ("Cost entries", "list", "ledger/costentry"),
         ("Audit", "history", "audit/auditevent"),
         ("SIEM streams", "stream", "oversight/siemstream"),
+        ("Signed report", "contract", "oversight/signedreport"),
         ("Seal", "verified", "observe/log"),
         ("Retention", "auto_delete", "observe/retention"),
         ("Erasures", "ink_eraser", "observe/erasure"),

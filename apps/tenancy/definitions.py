@@ -143,9 +143,10 @@ class Section(Generic[N]):
         self.authorise(actor, row)
         actor.workspace.lock()
         before: dict[str, Any] = {}
+        access: dict[str, Any] = {}
         if row is not None:
             row = self.model.find(row.id)
-            before = self.describe(row)
+            before, access = self.describe(row), _access_given_by(row)
             if isinstance(data, dict):
                 data = self._patched(before, data) if partial else {"name": row.name, **data}
         values = validated(self.serializer, data, **context)
@@ -159,7 +160,9 @@ class Section(Generic[N]):
             return row, Change.UNCHANGED
         change = Change.UPDATED if before else Change.CREATED
         row.save()
-        audit.record(actor, f"{self.kind}.{change}", row, {"changes": self.for_the_audit(before, changed)})
+        audit.record(
+            actor, f"{self.kind}.{change}", row, {"changes": self.for_the_audit(before, changed), **access}
+        )
         _note_change(actor, row)
         return row, change
 
@@ -270,7 +273,7 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
     if users := users_of(row):
         going = {f"{_kind_of(type(other))} {other}" for other in (row, *along_with)}
         users = [user for user in users if user not in going]
-    audit.record(actor, f"{kind}.deleted", row)
+    audit.record(actor, f"{kind}.deleted", row, _access_given_by(row))
     if not users:
         try:
             row.remove()
@@ -280,6 +283,11 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
         message = f"The {kind} {row.name!r} is used by {', '.join(sorted(users))}. Remove it there first."
         raise SoitError(Code.CONFLICT, message)
     _note_change(actor, row)
+
+
+def _access_given_by(row: Named) -> dict[str, Any]:
+    """For the audit, which must show who had access even once retention has removed earlier events."""
+    return {"before": {name: getattr(row, name) for name in row.gives_access}} if row.gives_access else {}
 
 
 def _note_change(actor: Actor, row: Named) -> None:

@@ -147,6 +147,8 @@ class Named(Scoped):
 
     #: If True, each change to such a row is told to the listeners in `changes.py`.
     is_policy: ClassVar[bool] = False
+    #: The fields that give someone access. A change to the row audits what they were before.
+    gives_access: ClassVar[tuple[str, ...]] = ()
 
     name = models.CharField(max_length=64)
     updated_at = models.DateTimeField("changed", auto_now=True)
@@ -231,6 +233,7 @@ class ServiceAccount(Named):
     """A program's own identity. Behind it stands a member who can never sign in."""
 
     id_prefix = "svc"
+    gives_access = ("role",)
 
     description = models.TextField(blank=True)
     role = models.CharField(max_length=16, choices=Role)
@@ -261,6 +264,7 @@ class ServiceAccount(Named):
 
 class Group(Named):
     id_prefix = "grp"
+    gives_access = ("members", "service_accounts")
 
     description = models.TextField(blank=True)
     #: The members' email addresses. Whoever leaves the workspace is taken out.

@@ -28,6 +28,7 @@ SHARED = {
     "tenancy.TenantSsoGroups",
     "tenancy.Workspace",
     "observe.Process",
+    "oversight.SignedReport",
     # Their keys are hashed with a secret of one base.
     "knowledge.Posting",
     "knowledge.Term",

@@ -447,3 +447,21 @@ def test_a_manifest_declares_a_bounded_number_of_streams(empty):
     assert "allowlist" in json.dumps(report["warnings"])
     assert "siem_streams" in empty.owner.send("GET", "/export").text
     assert status(empty.owner, "s0")["state"] == "ok"
+
+
+def test_the_admin_adds_tests_and_rewinds_a_stream(empty):
+    api, pages = empty.owner, "/admin/oversight/siemstream"
+    with Splunk() as splunk:
+        api.post("/secrets", {"name": "hec", "value": TOKEN, "hosts": [splunk.host]})
+        seal_all(empty)
+        header = {"headers-name": "Authorization", "headers-value": "Splunk ", "headers-secret": "hec"}
+        fields = {"name": "siem", "format": "splunk", "url": splunk.url + splunk.path, "topics": ["audit"]}
+        page = api.pages.post(f"{pages}/add/", **fields, **header).headers["Location"].removesuffix("change/")
+
+        assert "allowlist" in api.pages.post(f"{page}test/").text
+        api.ok("PUT", "/egress", {"allow_private": [splunk.host]})
+        assert "It works" in api.pages.post(f"{page}test/").text
+        api.pages.post(f"{page}resend/", since="yesterday")
+        assert "Give the date and the time" in api.pages.get(f"{page}change/").text
+        api.pages.post(f"{page}resend/", since="2020-01-01T00:00")
+        splunk.awaited("secret.created")

@@ -29,8 +29,9 @@ class Siem(Upstream):
 
     def connect(self, api, name="siem", **fields):
         """Adds a stream to this receiver, in the caller's workspace."""
-        hosts = [*api.get("/egress")["allow_private"], self.host]
-        api.ok("PUT", "/egress", {"allow_private": hosts})
+        own = api.actor.workspace
+        path = f"/tenants/{own.tenant_id}/egress" if own.is_management else "/egress"
+        api.ok("PUT", path, {"allow_private": [*api.get(path)["allow_private"], self.host]})
         api.post("/secrets", {"name": name, "value": TOKEN, "hosts": [self.host]})
         headers = {
             self.header: {"secret_id": name, "prefix": self.prefix} if self.prefix else {"secret_id": name}

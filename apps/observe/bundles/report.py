@@ -22,7 +22,7 @@ def frame(
 ) -> tuple[bytes, bytes]:
     """Renders the parts of the report that come before and after the runs."""
     context = {**manifest, "log": log, "count": count, "revisions": revisions}
-    head, _, tail = _rendered("evidence/report.html", context).partition(_RUNS_PLACEHOLDER.encode())
+    head, _, tail = rendered("evidence/report.html", context).partition(_RUNS_PLACEHOLDER.encode())
     return head, tail
 
 
@@ -30,7 +30,7 @@ def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased:
     rows = list(Run.objects.filter(id__in=[run.id for run in runs]).select_related("version"))
     evidence = {record.run.id: evidence_of(record) for record in ledger_records.load(rows)}
     return b"".join(
-        _rendered(
+        rendered(
             "evidence/run.html",
             {
                 **_run_context(run, beside.get(run.id, [])),
@@ -72,5 +72,5 @@ def _run_context(run: Record, beside: list[Record]) -> dict[str, Any]:
     }
 
 
-def _rendered(template: str, context: dict[str, Any]) -> bytes:
+def rendered(template: str, context: dict[str, Any]) -> bytes:
     return render_to_string(template, context).encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Verifies a bundle offline against trusted keys. No JSON is parsed until the signature is verified."""
+"""Verifies a bundle or a report offline, against trusted keys. It parses no JSON that is not signed."""
 
 import json
 import lzma
@@ -29,6 +29,8 @@ _UNREADABLE = (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.err
 @dataclass
 class Verdict:
     problems: list[dict[str, str]] = field(default_factory=list)
+    #: One of `layout.KINDS`, once the signature has been verified.
+    kind: str = ""
     manifest: dict[str, Any] = field(default_factory=dict)
     files: int = 0
     records: int = 0
@@ -79,7 +81,10 @@ class _Check:
         self._check_files()
         if not self._verdict.problems:
             try:
-                self._check_records()
+                if self._verdict.kind == layout.OF_RUNS:
+                    self._check_records()
+                else:
+                    self._check_report()
             except (LookupError, TypeError, ValueError) as error:
                 raise _FatalProblem(
                     "The bundle", f"has a file that is not as its schema says ({error!r})"
@@ -93,7 +98,10 @@ class _Check:
             )
         except InvalidNote as error:
             raise _FatalProblem(layout.SIGNATURE, str(error)) from None
-        if signed != layout.statement(manifest):
+        self._verdict.kind = next(
+            (one for one in layout.KINDS if signed == layout.statement(manifest, one)), ""
+        )
+        if not self._verdict.kind:
             raise _FatalProblem(layout.MANIFEST, "was changed after it was signed")
         self._verdict.manifest = json.loads(manifest)
         if self._verdict.manifest.get("schema") != layout.VERSION:
@@ -109,6 +117,13 @@ class _Check:
             elif self._digest(name) != digest:
                 self._verdict.fault(name, "was changed")
         self._verdict.files = len(self._members)
+
+    def _check_report(self) -> None:
+        """A report has no sealed records. The server checked those, and signed what it found."""
+        for workspace in self._verdict.manifest["workspaces"]:
+            where = f"in {workspace['name']}, as the report itself says"
+            for fault in workspace["seal_faults"]:
+                self._verdict.fault(fault["id"], f"{fault['problem']}, {where}")
 
     def _check_records(self) -> None:
         """Checks each record against the signed log, since the manifest is only the exporter's claim."""
@@ -187,7 +202,7 @@ class _Check:
 
     def _read(self, name: str, most: int = -1) -> bytes:
         if name not in self._members:
-            hint = ", so this is not an evidence bundle" if name == layout.MANIFEST else ""
+            hint = ", so this is not an evidence bundle or a report" if name == layout.MANIFEST else ""
             raise _FatalProblem(name, f"is missing{hint}")
         with self._archive.open(self._members[name]) as file:
             return file.read(most)

@@ -12,6 +12,7 @@ SCHEMAS: dict[str, Callable[[], dict[str, Any]]] = {
     "sealed-record.v1.json": records.sealed,
     "proof.v1.json": records.proof,
     "bundle-manifest.v1.json": records.bundle_manifest,
+    "report-manifest.v1.json": records.report_manifest,
     "manifest.v1.json": manifest.of_workspace,
     "tenant-manifest.v1.json": manifest.of_tenant,
     "event.v1.json": events.of_webhooks,

@@ -66,6 +66,28 @@ def bundle_manifest() -> Schema:
     )
 
 
+def report_manifest() -> Schema:
+    workspace = {
+        **dict.fromkeys(["id", "name", "folder"], TEXT),
+        **dict.fromkeys(["removed_by_retention", "seal_fault_count"], INTEGER),
+        "revisions": list_of(INTEGER),
+        "seal_faults": list_of(having({"id": TEXT, "problem": TEXT})),
+        "checkpoint": or_null(TEXT),
+        "counts": {"type": "object", "additionalProperties": INTEGER},
+    }
+    return having(
+        {
+            "schema": {"const": layout.VERSION},
+            "kind": {"const": layout.OF_A_PERIOD},
+            **dict.fromkeys(["tenant", "exported_by"], TEXT),
+            **dict.fromkeys(["from", "to", "exported_at"], TIME),
+            "workspace": or_null(TEXT),
+            "workspaces": list_of(having(workspace)),
+            "files": {"type": "object", "additionalProperties": SHA256},
+        }
+    )
+
+
 def _row(shape: Shape, *more: str) -> Schema:
     properties = {}
     for name in (*shape.columns, *more):

@@ -49,7 +49,7 @@ class SiemStreamForm(SectionForm):
         return {**super().describe(), "headers": as_rows(self.row.headers)}
 
     def definition(self) -> dict[str, Any]:
-        definition = super().definition()
+        definition = self.given(*self.fields)
         return {**definition, "headers": as_headers(definition.get("headers", []))}
 
 

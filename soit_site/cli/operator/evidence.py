@@ -1,4 +1,4 @@
-"""Commands that check evidence: a bundle anywhere, and the ledger on the server."""
+"""Commands that check evidence: a bundle or a report anywhere, and the ledger on the server."""
 
 import json
 import re
@@ -20,7 +20,9 @@ _MAX_BYTES = 1 << 20
 
 
 def verify(
-    bundle: Annotated[Path | None, typer.Argument(help="An evidence bundle.", show_default=False)] = None,
+    bundle: Annotated[
+        Path | None, typer.Argument(help="An evidence bundle, or a signed report.", show_default=False)
+    ] = None,
     key: Annotated[
         list[Path] | None,
         typer.Option(help="Public keys in PEM that you trust. May be repeated.", show_default=False),
@@ -34,7 +36,7 @@ def verify(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check an evidence bundle, with no server; or the whole ledger. Exits 1 if anything does not hold."""
+    """Check an evidence bundle or a signed report, with no server; or the ledger. Exits 1 on any fault."""
     if ledger == (bundle is not None) or (checkpoint and not ledger):
         raise Problem(
             "Use `soit verify BUNDLE.zip --key KEY.pem`, or `soit verify --ledger [--checkpoint FILE]`."
@@ -70,7 +72,7 @@ def restart_seal(
 
 
 def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[str, Any], str]:
-    from apps.observe.bundles import verifier
+    from apps.observe.bundles import layout, verifier
 
     if not trusted:
         raise Problem(
@@ -88,6 +90,9 @@ def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[s
     }
     if verdict.problems:
         return facts, ""
+    ignored = [f"Not checked, as a file manager's own: {name!r}" for name in verdict.passed_over[:20]]
+    if verdict.kind == layout.OF_A_PERIOD:
+        return facts, "\n".join([*_about_a_report(about, verdict.files), *ignored])
     if not about["runs"]:
         return facts, "There is nothing to verify: no ended run matched this export. Its signature is good."
     lines = [
@@ -101,9 +106,20 @@ def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[s
             if verdict.erased
             else []
         ),
-        *(f"Not checked, as a file manager's own: {name!r}" for name in verdict.passed_over[:20]),
+        *ignored,
     ]
     return facts, "\n".join(lines)
+
+
+def _about_a_report(about: dict[str, Any], files: int) -> list[str]:
+    whose = f"workspace {about['workspace']}" if about["workspace"] else f"tenant {about['tenant']}"
+    removed = sum(one["removed_by_retention"] for one in about["workspaces"])
+    return [
+        f"Verified: the report on the {whose}, in {files} files.",
+        f"Period: from {about['from']} until {about['to']}",
+        f"Made for {about['exported_by']}, at {about['exported_at']}",
+        *([f"Retention had removed {removed} of the period's audit events."] if removed else []),
+    ]
 
 
 def _check_ledger(trusted: "list[Ed25519PublicKey]", paths: list[Path]) -> tuple[dict[str, Any], str]:

@@ -1,0 +1,1 @@
+"""Signed reports of a period, for auditors. `observe.bundles.verifier` checks them."""

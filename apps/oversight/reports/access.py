@@ -1,0 +1,185 @@
+"""Who had access during a period: the audit's events are replayed, and then compared with today's rows."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from apps.core.models import Row
+from apps.ledger.access import grants
+from apps.ledger.models import ALL_KINDS, CallGrant, GroupGrant, MemberGrant
+from apps.observe.seal.shapes import Values, moment
+from apps.oversight.reports.records import Period
+from apps.oversight.reports.spans import Span, Spans
+from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
+
+COLUMNS = ("Kind", "Who", "Access", "From", "Given by", "Until", "Ended by")
+
+#: A group's fields, and what each lists.
+_IN_GROUPS = {"members": "member", "service_accounts": "service_account"}
+_KINDS = ("member", "service_account", "group", "grant", "api_key", "workspace")
+#: The events that are replayed, of whatever time.
+EVENTS = Q(action__in=[f"{kind}.deleted" for kind in ALL_KINDS]) | Q(
+    *(Q(action__startswith=f"{kind}.") for kind in _KINDS), _connector=Q.OR
+)
+
+
+class Access:
+    def __init__(self, period: Period) -> None:
+        self.spans, self._present = Spans(period), dict(_present_spans())
+        self._founding: Values = {}
+
+    def take(self, event: Values) -> None:
+        kind, _, change = event["action"].partition(".")
+        if kind in _KINDS:
+            getattr(self, f"_of_{kind}")(change, event, event["details"])
+        if change == "deleted" and kind in (*ALL_KINDS, "group", "service_account"):
+            self._end_dependants(f"{kind}:{event['object_name']}", event)
+
+    def rows(self, now: str) -> Iterator[list[str]]:
+        self.spans.reconcile(self._present)
+        return self.spans.rows(now)
+
+    def _of_workspace(self, change: str, event: Values, details: Values) -> None:
+        if change == "created":
+            self._founding = event
+
+    def _of_member(self, change: str, event: Values, details: Values) -> None:
+        key, email = event["object_id"], event["object_name"]
+        if change in ("role_changed", "removed", "left") and key not in self.spans.open:
+            # A workspace's first owner has no event of their own, and retention may have removed another's.
+            span = _member(email, details.get("from") or details["role"])
+            self.spans.open[key] = _from(self._founding, span) if self._is_founder(email) else span
+        if change in ("joined", "role_changed"):
+            self.spans.begin(key, _from(event, _member(email, details.get("to") or details["role"])))
+        elif change in ("removed", "left"):
+            self._end(key, event)
+            self._end_dependants(f"member:{email}", event)
+
+    def _of_service_account(self, change: str, event: Values, details: Values) -> None:
+        key, name = event["object_id"], event["object_name"]
+        role, before = details.get("changes", {}).get("role"), details.get("before", {}).get("role")
+        if change != "created" and (role or change == "deleted"):
+            self.spans.open.setdefault(key, _service_account(name, before or "not recorded"))
+        if role:
+            self.spans.begin(key, _from(event, _service_account(name, role)))
+        elif change == "deleted":
+            self._end(key, event)
+
+    def _of_group(self, change: str, event: Values, details: Values) -> None:
+        name = event["object_name"]
+        for field, kind in _IN_GROUPS.items():
+            # The identity provider adds and removes people. Anything else gives a whole list.
+            added, removed = (
+                details.get(one, ()) if kind == "member" else () for one in ("added", "removed")
+            )
+            for one in (*removed, *details.get("before", {}).get(field, ())):
+                self.spans.open.setdefault(*_in_group(name, f"{kind}:{one}"))
+            if (listed := details.get("changes", {}).get(field)) is not None:
+                start = _in_group(name, f"{kind}:")[0]
+                known = {key.removeprefix(start) for key in self.spans.open if key.startswith(start)}
+                added, removed = listed, known - set(listed)
+            for one in removed:
+                self._end(_in_group(name, f"{kind}:{one}")[0], event)
+            for key, span in (_in_group(name, f"{kind}:{one}") for one in added):
+                self.spans.open.setdefault(key, _from(event, span))
+
+    def _of_grant(self, change: str, event: Values, details: Values) -> None:
+        if change == "created":
+            self.spans.begin(event["object_id"], _from(event, _grant(details)))
+        elif change == "deleted":
+            self.spans.open.setdefault(event["object_id"], _grant(details))
+            self._end(event["object_id"], event)
+
+    def _of_api_key(self, change: str, event: Values, details: Values) -> None:
+        key, time = event["object_id"], datetime.fromisoformat(event["created_at"])
+        if change == "created":
+            account = details.get("service_account")
+            holder = f"service_account:{account}" if account else f"member:{event['actor']}"
+            expires = moment(time + timedelta(days=details["expires_in_days"]))
+            span = _key(holder, event["object_name"], details["scopes"])
+            self.spans.begin(key, _from(event, replace(span, expires=expires)))
+        elif change in ("rotated", "revoked"):
+            unknown = Span("API key", "Not recorded", f"The key “{event['object_name']}”")
+            old = self.spans.open.setdefault(key, replace(self._present.get(key, unknown)))
+            if change == "revoked":
+                self._end(key, event)
+            else:
+                self._rotate(old, event, time)
+
+    def _rotate(self, old: Span, event: Values, time: datetime) -> None:
+        new = _from(event, replace(old, end="", expires=""))
+        if old.start and old.expires:
+            lifetime = datetime.fromisoformat(old.expires) - datetime.fromisoformat(old.start)
+            new.expires = moment(time + lifetime)
+        self.spans.begin(event["details"]["new_key_id"], new)
+        overlap = moment(time + timedelta(seconds=event["details"]["overlap_seconds"]))
+        old.expires = min(old.expires or overlap, overlap)
+
+    def _is_founder(self, email: str) -> bool:
+        return bool(self._founding and self._founding["details"].get("owner") == email)
+
+    def _end(self, key: str, event: Values) -> None:
+        self.spans.end(key, event["created_at"], event["actor"])
+
+    def _end_dependants(self, ref: str, event: Values) -> None:
+        self.spans.end_all(lambda span: ref in span.depends_on, event["created_at"], event["actor"])
+
+
+def _present_spans() -> Iterator[tuple[str, Span]]:
+    def since(row: Row, span: Span) -> tuple[str, Span]:
+        return row.id, replace(span, start=moment(row.created_at))
+
+    for member in Membership.of_people():
+        yield since(member, _member(member.user.email, member.role))
+    for account in ServiceAccount.objects.all():
+        yield since(account, _service_account(account.name, account.role))
+    for group in Group.objects.all():
+        for field, kind in _IN_GROUPS.items():
+            yield from (_in_group(group.name, f"{kind}:{one}") for one in getattr(group, field))
+    for table in (MemberGrant, GroupGrant, CallGrant):
+        yield from (since(grant, _grant(grants.describe(grant))) for grant in table.objects.select_related())
+    for key in ApiKey.objects.select_related("holder__user", "holder__service_account"):
+        user = key.holder.user
+        holder = (
+            f"service_account:{key.holder.service_account}" if user.is_service else f"member:{user.email}"
+        )
+        end = moment(key.revoked_at) if key.revoked_at else ""
+        yield since(key, replace(_key(holder, key.name, key.scopes), expires=moment(key.expires_at), end=end))
+
+
+def _from(event: Values, span: Span) -> Span:
+    return replace(span, start=event["created_at"], given_by=event["actor"])
+
+
+def _who(ref: str) -> str:
+    kind, _, name = ref.partition(":")
+    return name if kind == "member" else f"The {kind.replace('_', ' ')} {name}"
+
+
+def _member(email: str, role: str) -> Span:
+    return Span("Member", email, f"The role {role}")
+
+
+def _service_account(name: str, role: str) -> Span:
+    return Span("Service account", _who(f"service_account:{name}"), f"The role {role}")
+
+
+def _in_group(group: str, ref: str) -> tuple[str, Span]:
+    return f"{group} {ref}", Span(
+        "Group", _who(ref), f"In the group {group}", depends_on=(f"group:{group}", ref)
+    )
+
+
+def _grant(described: Values) -> Span:
+    given = {kind: name for kind, name in described.items() if name and kind != "permission"}
+    [holder] = (f"{kind}:{given.pop(kind)}" for kind in grants.HOLDERS if kind in given)
+    subject = next(f"{kind}:{name}" for kind, name in given.items())
+    what = f"May {described['permission'].replace('_', ' ')} {_who(subject).replace('The', 'the', 1)}"
+    return Span("Grant", _who(holder), what, depends_on=(holder, subject))
+
+
+def _key(holder: str, name: str, scopes: Collection[str]) -> Span:
+    what = f"The key “{name}”, for {', '.join(sorted(set(scopes)))}"
+    return Span("API key", _who(holder), what, depends_on=(holder,))
