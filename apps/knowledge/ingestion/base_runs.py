@@ -53,7 +53,7 @@ def require_editor(run: Run, base: KnowledgeBase) -> Actor:
     actor = require_actor_behind(run.principal_id, run.api_key_id)
     rights.require(actor, base, Level.EDIT)
     try:
-        holds.check(holds.load(), run, base.ref)
+        holds.check(holds.load(actor.workspace), run, base.ref)
     except Deferral as deferral:
         raise deferral.wait(Gate.HOLD, actor.workspace.policy_revision) from None
     return actor
