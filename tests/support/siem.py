@@ -29,8 +29,8 @@ class Siem(Upstream):
 
     def connect(self, api, name="siem", **fields):
         """Adds a stream to this receiver, in the caller's workspace."""
-        own = api.actor.workspace
-        path = f"/tenants/{own.tenant_id}/egress" if own.is_management else "/egress"
+        own = api.get("/me")["workspace"]["name"]
+        path = f"/tenants/{own.removeprefix('tenant:')}/egress" if own.startswith("tenant:") else "/egress"
         api.ok("PUT", path, {"allow_private": [*api.get(path)["allow_private"], self.host]})
         api.post("/secrets", {"name": name, "value": TOKEN, "hosts": [self.host]})
         headers = {

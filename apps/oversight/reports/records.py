@@ -57,28 +57,32 @@ class Records:
         self.removed = 0
 
     def audit_events(self, wanted: Q) -> Iterator[list[Values]]:
-        """Oldest first."""
+        """Oldest first. One that was edited, or cannot be decrypted, is a fault and is left out."""
         ids, after = AuditEvent.objects.order_by("id").values_list("id", flat=True), ""
         newest = ids.last() or ""
         while after < newest:
             last = next(iter(ids.filter(id__gt=after)[WINDOW - 1 : WINDOW]), newest)
             found = list(ids.filter(wanted, id__gt=after, id__lte=last))
             for batch in records.in_batches(found):
-                yield self.checked(batch)
+                yield self.checked(batch, only_intact=True)
             yield []
             after = last
 
-    def checked(self, ids: list[str]) -> list[Values]:
+    def checked(self, ids: list[str], *, only_intact: bool = False) -> list[Values]:
         """The sealed columns of these records, in the same order."""
         # The queue is read first, since a record leaves it in the commit that gives it a leaf.
         queued = set(Unsealed.objects.filter(id__in=ids).values_list("id", flat=True))
         leaves = {leaf.id: leaf for leaf in Leaf.objects.filter(id__in=ids).select_related("log")}
         found, covered = records.load(ids), logs.covered_by_checkpoint(list(leaves.values()))
-        for record in found.values():
-            if record.id in covered:
-                self._fault(record.id, verifier.difference(leaves[record.id], record))
-            elif record.id not in queued:
-                self._fault(record.id, "is not in a signed log")
+        for record in list(found.values()):
+            if not record.is_decrypted:
+                change = "cannot be decrypted"
+            else:
+                change = verifier.difference(leaves[record.id], record) if record.id in leaves else ""
+            is_vouched_for = record.id in covered or record.id in queued
+            self._fault(record.id, change or ("" if is_vouched_for else "is not in a signed log"))
+            if change and only_intact:
+                del found[record.id]
         return [found[one].body[found[one].kind] for one in ids if one in found]
 
     def look_for_missing(self, period: Period) -> Iterator[None]:

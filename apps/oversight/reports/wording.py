@@ -49,6 +49,8 @@ _VALUES = {
     ("mode", "enforce"): "Enforced",
     ("mode", "observe"): "Only observed: it stops nothing",
     ("when", "true"): "Always",
+    ("content_days", None): "As long as its record",
+    ("records_days", None): "For ever",
 }
 #: What only a rule that asks for approval uses.
 _OF_APPROVALS = ("approvers", "allow_self_approval", "expires_in_seconds")
@@ -144,7 +146,7 @@ def _value(key: str, value: Any) -> str:
         return ", ".join(
             f"({_value(key, one)})" if isinstance(one, dict) else _value(key, one) for one in value
         )
-    return "" if value is None else _VALUES.get((key, value)) or with_escapes(str(value))
+    return _VALUES.get((key, value)) or ("" if value is None else with_escapes(str(value)))
 
 
 def _words(name: str) -> str:
