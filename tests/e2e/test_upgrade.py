@@ -166,6 +166,9 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
         # What was stored before there was a seal is sealed too.
         trusted = keys_in(admin.send("GET", "/audit/key").text)
         assert faults_of(bundle(admin, admin.all("/runs")[-1]), trusted) == []
+        report = files_in(admin.send("GET", "/audit/report?from=2020-01-01").content)
+        assert faults_of(report, trusted) == []
+        assert all(text.encode() in report["access.csv"] for text in (EMAIL, "In the group team", "The key"))
         if "runs" in saved:
             assert faults_of(files_in(base64.b64decode(saved["bundle"])), trusted) == []
             check_that_runs_in_each_state_go_on(key, saved["runs"], shop)
