@@ -1,5 +1,7 @@
 """Budgets by cost centre, tag, model, end user and group, and those that only alert."""
 
+import html
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from importlib import import_module
@@ -201,6 +203,21 @@ def test_a_budget_that_only_alerts_refuses_and_shrinks_nothing(workspace, api, m
 @pytest.mark.parametrize("day", [date(2029, 12, 31), date(2030, 1, 6)])
 def test_a_week_runs_from_monday_to_sunday(day):
     assert days_of("week", day) == (date(2029, 12, 31), date(2030, 1, 6))
+
+
+def test_the_home_page_links_a_budget_to_the_runs_that_it_covers(api):
+    sales = charged_to(api, "sales")
+    ids = [
+        caller.post("/tools/refund/invoke", {"arguments": {"order": "7"}, "tags": tags})["run_id"]
+        for caller, tags in ((sales, ["eu"]), (sales, ["eu"]), (sales, []), (api, ["eu"]))
+    ]
+    budget(api, "1", tag="eu", per="cost_center", period="week")
+
+    home = api.pages.get("/console/").text
+
+    assert "By the cost centre that has spent most" in home
+    runs = api.pages.get(html.unescape(re.search(r'href="([^"]+)">cap<', home)[1])).text
+    assert [one in runs for one in ids] == [True, True, False, False]
 
 
 def test_a_backtest_judges_each_kind(api):

@@ -21,6 +21,7 @@ from apps.core.drf.serializers import validated
 from apps.ledger.access import rights
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.statuses import Status
+from apps.llm.models import Model
 from apps.observe.metrics import budget_forecast, run_counts, summaries
 from apps.observe.metrics.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
 from apps.observe.runs.filters import narrow
@@ -179,15 +180,20 @@ def _unfinished_runs(actor: Actor, links: _Links) -> dict[str, Any]:
 def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
     budget = one.budget
     account = ServiceAccount.lookup(budget.service_account) if budget.service_account else None
-    filters = {name: getattr(budget, name) for name in (*OF_SUBJECTS, "group")}
-    member = (one.share if budget.per == Budget.Per.MEMBER else "") or (
-        account.member.user_id if account else budget.member
-    )
+    names = (*OF_SUBJECTS, "group", "cost_center", "tag", "end_user")
+    filters = {name: getattr(budget, name) for name in names}
+    filters["member"] = account.member.user_id if account else budget.member
+    if len(budget.model_patterns) == 1 and (model := Model.lookup(budget.model_patterns[0])):
+        filters["model"] = model.name
+    # The runs cannot be found by an end user's digest.
+    if one.share and budget.per and budget.per != Budget.Per.END_USER:
+        filters[budget.per] = (
+            one.share.removeprefix("model:") if budget.per == Budget.Per.MODEL else one.share
+        )
     return _runs_url(
         {
             **filters,
             "with_children": "true" if budget.agent or budget.workflow else "",
-            "member": member,
             "key_id": budget.api_key,
             "active_from": one.since and as_utc(one.since),
         }
