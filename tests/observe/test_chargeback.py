@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from apps.ledger.models import Run
-from apps.observe.costs import reading
+from apps.observe.costs import reports
 from apps.observe.models import CostSum
 from tests.observe.test_retention import erased
 from tests.support.api import Api, fields_in, form_with, text_of
@@ -188,7 +188,7 @@ def test_a_long_answer_keeps_its_dearest_rows_and_a_bad_query_is_refused(api, mo
         ("bob", api.email, "0.004")
     ]
     assert found["rest"] == {"rows": 2, "amount": "0.004", "entries": 2, "unpriced_entries": 0}
-    monkeypatch.setattr(reading, "MOST_SUMS", 2)
+    monkeypatch.setattr(reports, "MOST_SUMS", 2)
     for query in ("group_by=member,colour", "group_by=end_user", "tag=a&tag=b", "colour=red"):
         assert api.refused("GET", f"/observe/costs?{query}")["details"]["field"] == query.partition("=")[0]
 

@@ -16,6 +16,7 @@ from apps.ledger.storage import content
 from apps.ledger.subjects.versions import find_version, require_to_try
 from apps.ledger.worker.run_queue import checked_input, draft_run, earlier_run, queue
 from apps.tenancy.actors import Actor
+from apps.tenancy.groups import present_groups
 from apps.tenancy.roles import Action
 
 
@@ -23,6 +24,8 @@ def start_once(actor: Actor, labels: Labels, request: Any, create: Callable[[], 
     """Calls `create` in a transaction, unless the idempotency key already has a run."""
     if (run := earlier_run(actor, labels, request)) is not None:
         return run
+    # A snapshot that is loaded in the transaction could not be kept.
+    present_groups(actor)
     try:
         return work.atomic(create)()
     except (IntegrityError, SoitError):

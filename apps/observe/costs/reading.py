@@ -21,10 +21,14 @@ from apps.observe.models import CostSum, Leaf, Unsealed
 from apps.observe.seal.records import in_batches
 
 EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-#: The most different sums that a reader may ask for.
-MOST_SUMS = 200_000
 #: An id has the time at which it was made. This allows for a clock that was set back.
 _ID_SLACK_SECONDS = 3600
+
+
+class TooManySums(Invalid):
+    def __init__(self, most: int) -> None:
+        message = f"That makes over {most:,} rows. Group by less, or add a filter or a shorter period."
+        super().__init__({"group_by": message})
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,13 @@ class Selection:
     names_an_end_user: bool = False
 
 
-def totals(selection: Selection, columns: Collection[str]) -> Iterator[tuple[dict[str, Any], Total]]:
+def totals(
+    selection: Selection, columns: Collection[str], *, most: int | None = None
+) -> Iterator[tuple[dict[str, Any], Total]]:
     """Yields values of `columns`, each with a part of its total. Call it under `repeatable_read`.
 
     The columns are those of `CostSum`, and `month`. The values always have `workspace_id` too.
+    Raises `TooManySums` if one query has over `most`.
     """
     names = sorted({"workspace_id", *("day" if name == "month" else name for name in columns)})
     # Left encrypted, so that each name is decrypted once however many rows have it.
@@ -51,8 +58,9 @@ def totals(selection: Selection, columns: Collection[str]) -> Iterator[tuple[dic
     decrypt = {model: cache(model._meta.get_field("end_user").decrypt) for model in (CostSum, Run)}
     for rows in _sources(selection, by_day="day" in columns, by_end_user=by_end_user):
         chosen = rows.filter(*selection.conditions, workspace_id__in=selection.workspace_ids)
-        found = list(added_up(chosen, selected)[: MOST_SUMS + 1])
-        require_few(found)
+        found = list(added_up(chosen, selected)[: most and most + 1])
+        if most and len(found) > most:
+            raise TooManySums(most)
         for row in found:
             values = dict(zip(names, row, strict=False))
             if "end_user" in values:
@@ -60,12 +68,6 @@ def totals(selection: Selection, columns: Collection[str]) -> Iterator[tuple[dic
             if "month" in columns:
                 values["month"] = values["day"].isoformat()[:7]
             yield values, Total.of(*row[-3:])
-
-
-def require_few(sums: Collection[Any]) -> None:
-    if len(sums) > MOST_SUMS:
-        message = f"That makes over {MOST_SUMS:,} rows. Group by less, or add a filter or a shorter period."
-        raise Invalid({"group_by": message})
 
 
 def next_month(day: date) -> date:

@@ -22,7 +22,8 @@ from apps.tenancy.cost_centers import UNALLOCATED
 from apps.tenancy.roles import Action
 from apps.tenancy.tenants import workspaces_of
 
-MOST_ROWS = 10_000
+#: The most rows in an answer, and the most that they may be picked from.
+MOST_ROWS, MOST_SUMS = 10_000, 200_000
 #: Grouped by one of these alone, the costs that have no such value get no row.
 _ONLY_WITH_A_VALUE = ("agent", "workflow", "model", "tool", "key_id", "group")
 
@@ -105,7 +106,8 @@ def report(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
         overlap |= any(len(several) > 1 for several in values)
         for key in product(*(several or [None] for several in values)):
             rows[key].add(total)
-        reading.require_few(rows)
+        if len(rows) > MOST_SUMS:
+            raise reading.TooManySums(MOST_SUMS)
     if query["group_by"] in _ONLY_WITH_A_VALUE:
         rows.pop((None,), None)
     dearest, limit, rest = (
@@ -162,7 +164,7 @@ def _parts(actor: Actor, query: dict[str, Any], by: list[str]) -> list[tuple[lis
         )
         return [
             ([dimensions.values(name, row) for name in by], total)
-            for row, total in reading.totals(selection, columns)
+            for row, total in reading.totals(selection, columns, most=MOST_SUMS)
             if not by_hidden_name or hidden_name(row) == end_user
         ]
 
