@@ -1,5 +1,6 @@
 """Writes audit events."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -63,3 +64,8 @@ def event(
 def record(author: Author, action: str, row: Row, details: dict[str, Any] | None = None) -> None:
     """Saves an audit event. Call it in the transaction of the change that it describes."""
     event(author, action, row, details).save()
+
+
+def record_each(author: Author, action: str, rows: Iterable[tuple[Row, dict[str, Any]]]) -> None:
+    """As `record`, for many rows, each with its details."""
+    AuditEvent.objects.bulk_create([event(author, action, row, details) for row, details in rows])

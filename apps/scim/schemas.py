@@ -103,7 +103,10 @@ def configuration() -> dict[str, Any]:
 
 
 def resource_types() -> list[dict[str, Any]]:
-    extensions = {User: [{"schema": EnterpriseUser.__schema__, "required": False}], Group: []}
+    extensions: dict[Any, list[Any]] = {
+        User: [{"schema": EnterpriseUser.__schema__, "required": False}],
+        Group: [],
+    }
     return [
         {
             "schemas": [scim.ResourceType.__schema__],

@@ -29,7 +29,7 @@ from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
 from apps.tenancy import mappings, members, recovery
 from apps.tenancy.actors import Actor
-from apps.tenancy.directory.lookup import require_not_deactivated
+from apps.tenancy.directory.lookup import require_active_address
 from apps.tenancy.models import ApiKey, Invitation, Membership
 from apps.tenancy.roles import Action
 
@@ -74,7 +74,7 @@ def invite(actor: Actor, data: Any) -> IssuedInvitation:
         raise SoitError(
             Code.CONFLICT, f"{email} is already a member. Change their role instead.", {"field": "email"}
         )
-    require_not_deactivated(actor.workspace, email)
+    require_active_address(actor.workspace, email)
     for earlier in Invitation.objects.filter(email=email):
         withdraw(actor, earlier)
     token = new_token("soiti")

@@ -114,21 +114,34 @@ def _sync(
 ) -> None:
     """Adds, changes or ends memberships. Invited members and the last owner keep their roles."""
     held = {member.user_id: member for member in Membership.of_people().filter(user__in=users)}
-    staying: dict[str, Collection[str]] = {}
-    for user in users:
-        member, groups = held.get(user.id), standings[user.id].groups
-        best = best_mapping(workspace, groups)
-        if member is None:
-            if best is None or user.id not in may_join:
-                continue
-            line = workspace.groups_mapped_by_keys.get(best["group"], "")
-            members.join(workspace, user, best["role"], sso_group=best["group"], key_line=line, by=author)
-        elif _follows_mappings(member, spares_owners=spares_owners):
-            if best is None:
-                members.drop(author, member)
-                continue
-            _change(author, member, best)
-        staying[user.email] = groups
+    best = {user.id: best_mapping(workspace, standings[user.id].groups) for user in users}
+    lines = workspace.groups_mapped_by_keys
+    joining = [
+        Membership(
+            user=user,
+            role=found["role"],
+            sso_group=found["group"],
+            admitted_by_key=lines.get(found["group"], ""),
+        )
+        for user in users
+        if user.id not in held and user.id in may_join and (found := best[user.id])
+    ]
+    members.join_all(author, workspace, joining)
+    leaving = []
+    # Owners come last, and go one at a time, so that each is judged by the owners who are left.
+    for member in sorted(held.values(), key=lambda one: one.role == Role.OWNER):
+        if not _follows_mappings(member, spares_owners=spares_owners):
+            continue
+        if found := best[member.user_id]:
+            _change(author, member, found)
+            continue
+        del held[member.user_id]
+        if member.role == Role.OWNER:
+            members.drop(author, member)
+        else:
+            leaving.append(member)
+    members.drop_all(author, leaving)
+    staying = {one.user.email: standings[one.user_id].groups for one in (*held.values(), *joining)}
     _place_in_groups(author, workspace, staying)
 
 

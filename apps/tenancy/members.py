@@ -1,6 +1,6 @@
 """Adds members, changes their roles and removes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -14,9 +14,12 @@ from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import unscoped
 from apps.tenancy.actors import Actor
 from apps.tenancy.cost_centers import CostCenterChange
-from apps.tenancy.directory.lookup import require_not_deactivated
+from apps.tenancy.directory.lookup import require_active
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
+
+#: The settings of a sign-in policy that bear on its members' sessions.
+SESSION_TERMS = ("session_hours", "idle_minutes", "weekly_cutoff")
 
 #: Higher apps register functions here that delete their data for a member who is leaving.
 on_leaving: list[Callable[[Membership], None]] = []
@@ -58,15 +61,36 @@ def join(
     by: audit.Author | None = None,
 ) -> Membership:
     """Adds a member. Call it with the workspace locked and in scope."""
-    if not (user.is_instance_admin and workspace.is_management):
-        require_not_deactivated(workspace, user.email)
-    member = Membership.objects.create(user=user, role=role, sso_group=sso_group, admitted_by_key=key_line)
-    details = {"role": role, **({"sso_group": sso_group} if sso_group else {})}
-    audit.record(by or audit_events.author(user), "member.joined", member, details)
-    # A budget may already name this member, so the snapshots must be reloaded.
-    workspace.raise_revision()
-    sessions.apply_terms(user.locked())
+    member = Membership(user=user, role=role, sso_group=sso_group, admitted_by_key=key_line)
+    join_all(by or audit_events.author(user), workspace, [member])
     return member
+
+
+def join_all(author: audit.Author, workspace: Workspace, joining: Sequence[Membership]) -> None:
+    """As `join`, for unsaved memberships."""
+    if not joining:
+        return
+    users = [member.user for member in joining]
+    # An instance admin manages every tenant in any case.
+    require_active(
+        workspace, [one for one in users if not (one.is_instance_admin and workspace.is_management)]
+    )
+    Membership.objects.bulk_create(joining)
+    audit.record_each(
+        author,
+        "member.joined",
+        [
+            (one, {"role": one.role, **({"sso_group": one.sso_group} if one.sso_group else {})})
+            for one in joining
+        ],
+    )
+    # A budget may already name these members, so the snapshots must be reloaded.
+    workspace.raise_revision()
+    rows = User.objects.filter(id__in=[user.id for user in users]).order_by("id")
+    locked = list(rows.select_for_update(no_key=True))
+    policy = Workspace.objects.values_list("sign_in_policy", flat=True).get(id=workspace.id) or {}
+    for user in locked if policy.keys() & set(SESSION_TERMS) else ():
+        sessions.apply_terms(user)
 
 
 @transaction.atomic
@@ -122,16 +146,25 @@ def leave(actor: Actor) -> None:
 
 def drop(author: audit.Author, member: Membership, action: str = "member.removed") -> None:
     """Deletes a membership with its keys, grants and sent invitations. Lock the workspace first."""
-    audit.record(author, action, member, {"role": member.role})
+    drop_all(author, [member], action)
+
+
+def drop_all(author: audit.Author, leaving: Sequence[Membership], action: str = "member.removed") -> None:
+    """As `drop`, for members of one workspace."""
+    if not leaving:
+        return
+    audit.record_each(author, action, [(member, {"role": member.role}) for member in leaving])
+    addresses = {member.user.email for member in leaving}
     for group in Group.objects.all():
-        if member.user.email in group.members:
-            group.members.remove(member.user.email)
-            group.mapped_members = [one for one in group.mapped_members if one != member.user.email]
+        if not addresses.isdisjoint(group.members):
+            group.members = [one for one in group.members if one not in addresses]
+            group.mapped_members = [one for one in group.mapped_members if one not in addresses]
             group.save()
-    for forget in on_leaving:
-        forget(member)
-    member.delete()
-    member.workspace.raise_revision()
+    for member in leaving:
+        for forget in on_leaving:
+            forget(member)
+    Membership.objects.filter(id__in=[member.id for member in leaving]).delete()
+    leaving[0].workspace.raise_revision()
 
 
 def is_last_owner(member: Membership) -> bool:

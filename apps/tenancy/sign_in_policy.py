@@ -17,6 +17,7 @@ from apps.core.scope import current_workspace_id, unscoped
 from apps.tenancy import mappings, tenant_groups
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NameOf, Setting
+from apps.tenancy.members import SESSION_TERMS
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
 
@@ -116,8 +117,7 @@ def terms_for(user_id: str) -> dict[str, Terms]:
                 "workspace_id", "workspace__sign_in_policy"
             )
         )
-    names = ("session_hours", "idle_minutes", "weekly_cutoff")
-    return {workspace_id: Terms(*map((policy or {}).get, names)) for workspace_id, policy in rows}
+    return {workspace_id: Terms(*map((policy or {}).get, SESSION_TERMS)) for workspace_id, policy in rows}
 
 
 def _owner_groups(policy: dict[str, Any]) -> set[str]:

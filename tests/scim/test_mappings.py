@@ -3,6 +3,7 @@
 import pytest
 
 from apps.tenancy.directory import lookup
+from apps.tenancy.models import Membership
 from tests.support.api import Api, fields_in
 from tests.support.scim import address, path_of, roles_in, sign_in
 from tests.support.workspaces import PASSWORD
@@ -164,3 +165,21 @@ def test_claims_fill_our_groups_too_and_the_forms_keep_that(empty, staff):
 
     sign_in(email, [])
     assert [owner.get("/groups/crew")[name] for name in ("members", "mapped_members")] == [[], []]
+
+
+def test_one_of_a_groups_owners_stays_when_all_leave_and_goes_when_others_come(empty, idp):
+    people, sibling = [empty.member("dev") for _ in range(3)], empty.sibling()
+    *first, later = (idp.user(one.email) for one in people)
+    group = idp.add_group("Owners", *first)
+    map_groups(sibling, Owners="owner")
+    idp.set(idp.user(sibling.owner.email), active=False)
+
+    def owners():
+        with sibling.scope():
+            return [one.user.email for one in Membership.objects.filter(role="owner")]
+
+    idp.set(group, members=[])
+    [last] = owners()
+    idp.join(group, idp.user(last))
+    idp.set(group, members=[{"value": later["id"]}])
+    assert owners() == [people[2].email]

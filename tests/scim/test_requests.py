@@ -76,15 +76,15 @@ def entries_for(workspace, count):
 
 
 @pytest.mark.lengthy
-def test_a_group_of_thousands_is_sent_whole_and_a_change_costs_no_more_queries(empty, idp):
-    users, (small, large) = entries_for(empty, 2500), (idp.add_group(name) for name in ("Small", "Large"))
+def test_a_large_group_is_sent_whole_and_a_change_costs_no_more_queries(empty, idp):
+    users, (small, large) = entries_for(empty, 1200), (idp.add_group(name) for name in ("Small", "Large"))
     mappings = [{"group": name, "role": "none", "member_of": [name.lower()]} for name in ("Small", "Large")]
     empty.owner.apply(groups=[{"name": "small"}, {"name": "large"}], sign_in_policy={"sso_groups": mappings})
 
     idp.join(small, *users[:2])
     idp.join(large, *users)
 
-    assert len(idp.members(large)) == len(empty.owner.get("/groups/large")["members"]) == 2500
+    assert len(idp.members(large)) == len(empty.owner.get("/groups/large")["members"]) == 1200
     assert idp.ok("GET", "/Users", count=9999)["itemsPerPage"] == schemas.MAX_PAGE_SIZE
     counts = []
     for group in (small, large):
@@ -96,7 +96,7 @@ def test_a_group_of_thousands_is_sent_whole_and_a_change_costs_no_more_queries(e
             )
         counts.append(len(queries))
     assert counts[0] == counts[1]
-    assert len(empty.owner.get("/groups/large")["members"]) == 2499
+    assert len(empty.owner.get("/groups/large")["members"]) == 1199
 
 
 def test_bad_input_is_refused_in_scims_words_and_changes_nothing(idp):

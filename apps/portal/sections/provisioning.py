@@ -64,7 +64,7 @@ class DirectoryUserAdmin(EditableAdmin):
     row_form = NewOwnerForm
     needs = Action.MANAGE_MEMBERS
     removal = "Forget"
-    list_before_template = "admin/provisioned_people.html"
+    list_before_template: Any = "admin/provisioned_people.html"
     list_display = ("user_name", "email", "state", "is_provisioned", "updated_at")
     list_filter = ("is_active", "is_provisioned")
     search_fields = ("user_name", "email", "=external_id")

@@ -132,8 +132,17 @@ def entry_with_account_at(management_id: str, email: str) -> DirectoryUser | Non
         return linked or entries_at([email]).get(email)
 
 
-def require_not_deactivated(workspace: Workspace, email: str) -> None:
-    entry = entry_with_account_at(workspace.management_id, email)
+def require_active(workspace: Workspace, users: Collection[User]) -> None:
+    entries = entries_of(workspace.management_id, users)
+    for user in users:
+        _refuse_if_inactive(entries.get(user.id), user.email)
+
+
+def require_active_address(workspace: Workspace, email: str) -> None:
+    _refuse_if_inactive(entry_with_account_at(workspace.management_id, email), email)
+
+
+def _refuse_if_inactive(entry: DirectoryUser | None, email: str) -> None:
     if entry is not None and not entry.is_active:
         message = (
             f"The identity provider has deactivated {email} in this tenant. Reactivate them there first."
