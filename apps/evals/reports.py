@@ -65,7 +65,7 @@ def start(
         actor.workspace.lock()
         locked_suite, locked_subject = Suite.find(suite.id), Subject.find(subject.id)
         tried, number = _candidate(actor, locked_subject, version, model)
-        fields = {"idempotency_key": labels.idempotency_key, "request_hash": request_hash}
+        fields: dict[str, Any] = {"idempotency_key": labels.idempotency_key, "request_hash": request_hash}
         fields |= {"end_user": labels.end_user, "tags": list(labels.tags), "model": model or ""}
         return create(actor, locked_suite, locked_subject, tried, number, metadata=labels.metadata, **fields)
 

@@ -10,10 +10,12 @@ from django.db.models import Case, QuerySet, TextField, Value, When
 PRINCIPALS_AT_ONCE = 400
 
 
+def _rows(apps: Any, name: str) -> Any:
+    return QuerySet(apps.get_model(name))
+
+
 def stamp_groups(apps: Any, schema_editor: Any) -> None:
-    runs, groups, users = (
-        QuerySet(apps.get_model(name)) for name in ("ledger.Run", "tenancy.Group", "accounts.User")
-    )
+    runs, groups, users = (_rows(apps, name) for name in ("ledger.Run", "tenancy.Group", "accounts.User"))
     names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for workspace_id, name, members in sorted(groups.values_list("workspace_id", "name", "members")):
         for email in members:

@@ -92,7 +92,10 @@ def added_up(rows: QuerySet[Any], columns: Sequence[Any]) -> QuerySet[Any]:
     if rows.model is CostEntry:
         counts = [Count("*"), Count("id", filter=Q(amount=None))]
     grouped = rows.order_by().values_list(*columns)
-    return grouped.annotate(its_amount=Sum("amount"), its_entries=counts[0], its_unpriced=counts[1])
+    summed: QuerySet[Any] = grouped.annotate(
+        its_amount=Sum("amount"), its_entries=counts[0], its_unpriced=counts[1]
+    )
+    return summed
 
 
 def add(run_ids: Collection[str]) -> None:
@@ -152,8 +155,8 @@ def _store(totals: dict[Key, Total]) -> None:
     keys = {_id_of(key): key for key in totals}
     for ids in in_batches(list(keys)):
         rows = CostSum.objects.filter(id__in=ids).values_list("id", "amount", "entries", "unpriced")
-        for row_id, *stored in rows:
-            totals[keys[row_id]].add(Total.of(*stored))
+        for row_id, amount, entries, unpriced in rows:
+            totals[keys[row_id]].add(Total.of(amount, entries, unpriced))
     CostSum.objects.bulk_create(
         (
             CostSum(id=row_id, amount=one.amount, entries=one.entries, unpriced=one.unpriced, **key._asdict())

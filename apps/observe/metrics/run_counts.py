@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from django.utils import timezone
@@ -57,7 +57,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
         return {}
     columns = ("id", "status", "created_at", "ended_at", *Key._fields[1:-1])
     found = Run.objects.filter(id__in=ids).values_list(*columns)
-    runs = {row[0]: (*row, " ".join(groups)) for *row, groups in found}
+    runs: dict[str, Any] = {row[0]: (*row, " ".join(groups)) for *row, groups in found}
     counted: dict[str, dict[tuple[datetime, str], Counts]] = {one: defaultdict(Counter) for one in runs}
     targets: dict[str, set[str]] = {one: {""} for one in runs}
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -31,11 +32,15 @@ SUMS = {"its_amount": Sum("amount"), "its_entries": Sum("entries"), "its_unprice
 AT_ONCE = 2000
 
 
+def _rows(apps: Any, name: str) -> Any:
+    return QuerySet(apps.get_model(name))
+
+
 def _store(sums: Any, found: Any, **same: Any) -> None:
     def rows() -> Iterator[Any]:
         for values in found.order_by().iterator(AT_ONCE):
             values = {name.removeprefix("its_"): value for name, value in values.items()} | same
-            values["amount"] = money.rounded(values["amount"] or 0)
+            values["amount"] = money.rounded(values["amount"] or Decimal(0))
             values["end_user"] = str(values.get("end_user", ""))
             values.setdefault("kind", ONE_END_USER if values["end_user"] else NO_END_USER)
             yield sums.model(id=new_id("csm"), **values)
@@ -47,7 +52,7 @@ def _store(sums: Any, found: Any, **same: Any) -> None:
 
 def sum_costs(apps: Any, editor: Any) -> None:
     names = ("tenancy.Workspace", "ledger.CostEntry", "observe.Leaf", "observe.CostSum")
-    workspaces, costs, leaves, sums = (QuerySet(apps.get_model(name)) for name in names)
+    workspaces, costs, leaves, sums = (_rows(apps, name) for name in names)
     sealed = costs.filter(Exists(leaves.filter(id=OuterRef("run_id")))).annotate(
         day=TruncDate("created_at", tzinfo=UTC), **{name: F(f"run__{name}") for name in (*OF_RUN, "end_user")}
     )
@@ -69,7 +74,7 @@ def sum_costs(apps: Any, editor: Any) -> None:
 def stamp_rollups(apps: Any, editor: Any) -> None:
     """Gives the home page's rollups the groups that their runs have just been given."""
     groups, users, rollups = (
-        QuerySet(apps.get_model(name)) for name in ("tenancy.Group", "accounts.User", "observe.Tally")
+        _rows(apps, name) for name in ("tenancy.Group", "accounts.User", "observe.Tally")
     )
     names = defaultdict(list)
     for workspace_id, name, members in sorted(groups.values_list("workspace_id", "name", "members")):
