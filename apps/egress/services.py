@@ -96,7 +96,7 @@ def egress_setting(workspace: Workspace) -> Setting:
 
 def _changes(before: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     """For a list, what was added and removed. For any other field, its new value."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, new in values.items():
         if not isinstance(new, list):
             changes |= {name: new} if new != before[name] else {}

@@ -6,7 +6,7 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.core.data.canonical import differ
-from apps.core.drf.serializers import validated
+from apps.core.drf.serializers import Definition, Distinct, Name, validated
 from apps.core.errors import Invalid, join_place
 from apps.core.scope import in_workspace
 from apps.tenancy import tenant_workspaces
@@ -20,10 +20,9 @@ from apps.tenancy.tenants import workspaces_of
 WORKSPACES = "workspaces"
 
 
-class WorkspaceEntry(tenant_workspaces.TenantWorkspace):
-    owners = serializers.ListField(
-        child=serializers.EmailField(), default=list, max_length=100, help_text="Used only when it is added."
-    )
+class WorkspaceEntry(Definition):
+    name = Name()
+    owners = Distinct(child=serializers.EmailField(), default=list, help_text="Used only when it is added.")
     service_accounts = serializers.ListField(child=ServiceAccountSerializer(), default=list, max_length=100)
 
 

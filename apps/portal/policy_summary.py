@@ -16,7 +16,7 @@ from apps.policy.safety import INBOUND, OUTBOUND
 def summary_of(workspace_id: str) -> dict[str, Any]:
     """The context of `admin/policy_summary.html`."""
     with in_workspace(workspace_id):
-        safety = next((row.settings for row in Safety.objects.all()), {})
+        safety: dict[str, Any] = next((row.settings for row in Safety.objects.all()), {})
         return {
             "holds": list(
                 Hold.objects.exclude(target=Hold.RESTORE).select_related("workspace").order_by("id")

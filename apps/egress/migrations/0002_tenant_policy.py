@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def move_lists(apps, schema_editor):
+def move_lists(apps: Any, schema_editor: Any) -> None:
     """A tenant's lists become those of its management workspace."""
     WorkspaceLists = apps.get_model("egress", "WorkspaceLists")
     WorkspaceLists.objects.bulk_create(

@@ -1,8 +1,10 @@
+from typing import Any
+
 from django.db import migrations
 from ulid import ULID
 
 
-def move_limits(apps, schema_editor):
+def move_limits(apps: Any, schema_editor: Any) -> None:
     """A tenant's limits become those of its management workspace."""
     Limit = apps.get_model("policy", "Limit")
     Limit.objects.bulk_create(

@@ -37,7 +37,7 @@ class OfferableAdmin(DefinitionAdmin):
 
 
 @admin.register(Provider)
-class ProviderAdmin(OfferableAdmin, ConnectedAdmin):
+class ProviderAdmin(OfferableAdmin, ConnectedAdmin):  # type: ignore[misc]
     level = Level.BOTH
     purpose = "Where models are served. A provider's host must also be listed under Egress."
     row_form = ProviderForm

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def add_management_workspaces(apps, schema_editor):
+def add_management_workspaces(apps: Any, schema_editor: Any) -> None:
     Workspace = apps.get_model("tenancy", "Workspace")
     Workspace.objects.bulk_create(
         Workspace(
