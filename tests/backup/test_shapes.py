@@ -55,6 +55,7 @@ def test_from_embedded_to_production_and_back(tmp_path, shop, model):
             api = furnished(embedded, shop, model)
             api.apply(groups=[{"name": "team"}, {"name": "others"}])
             grant = api.post("/grants", {"agent": "support", "group": "team", "permission": "run"})
+            of_a_model = api.post("/grants", {"model": "fast", "group": "team", "permission": "run"})
             Base.create(api, embedding_model=add_embedder(api, embedder)).add()
             api.patch("/providers/embedder", {"credential": {"secret_id": "model-key"}})
             api.patch("/secrets/model-key", {"hosts": [model.host, embedder.host], "value": "another value"})
@@ -83,7 +84,7 @@ def test_from_embedded_to_production_and_back(tmp_path, shop, model):
             with running(production) as api:
                 lift(api)
                 assert [api.record(run) for run in (ended, chat)] == records
-                assert api.get(f"/grants/{grant['id']}") == grant
+                assert [api.get(f"/grants/{one['id']}") for one in (grant, of_a_model)] == [grant, of_a_model]
                 api.post("/grants", {"agent": "support", "group": "others", "permission": "view"})
                 copied = "SELECT bool_and(store = 'pgvector') FROM knowledge_vector"
                 eventually(lambda: on_postgres(url, copied) == [(True,)], seconds=90)

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.audit.models import ContentRead
 from apps.ledger.models import Feedback, Run, Thread
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import batches
@@ -103,7 +104,7 @@ def test_old_records_go_in_bounded_batches_and_the_seal_still_verifies(workspace
     for _ in range(4):
         api.invoke("lookup", {"order": "7"})
     days_pass(workspace, 29)
-    count = len(api.all("/runs"))
+    count = len(workspace.member("auditor").all("/runs"))
 
     # A replay goes in the first pass, and only then its source.
     for _ in range(2):
@@ -113,6 +114,7 @@ def test_old_records_go_in_bounded_batches_and_the_seal_still_verifies(workspace
     assert problems(workspace) == []
     with workspace.scope():
         assert not Thread.objects.exists()
+        assert not ContentRead.objects.exists()
         taken = [
             [one for one in stone.record_ids if one.startswith("run_")] for stone in Tombstone.objects.all()
         ]

@@ -173,3 +173,16 @@ def test_a_pool_and_its_fallback_are_offered_whole(api, admin, cloud):
 
 def test_only_a_tenant_offers(api):
     assert api.refused("PATCH", "/models/fast", {"offered_to": ["*"]})["details"]["field"] == "offered_to"
+
+
+def test_a_user_can_be_given_an_offered_model_and_keeps_it_when_the_tenant_changes_it(
+    workspace, api, admin, cloud
+):
+    user, offer = workspace.member("user"), {**SHARED, "offered_to": [workspace.name]}
+    admin.apply(models=[offer])
+    assert ask(user).status_code == 403
+
+    api.post("/grants", {"model": "shared", "member": user.email, "permission": "run"})
+    admin.apply(models=[{**offer, "model": "big-2"}])
+
+    assert ask(user).status_code == 200
