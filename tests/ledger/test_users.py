@@ -210,6 +210,22 @@ def test_a_user_sees_their_own_runs_from_every_key_and_nobody_elses(api, user, d
     )
 
 
+def test_a_users_costs_are_only_their_own_whatever_they_ask_for(api, user, doors_for):
+    give(api, user, model="fast")
+    for caller in (api, api, user):
+        doors_for(caller).post("chat/completions", user="ann")
+
+    def costs(reader, query):
+        found = reader.get(f"/observe/costs?{query}")
+        return found["total"], [row["member"] for row in found["results"]]
+
+    for reader in (user, user.with_key("read")):
+        assert costs(reader, "group_by=member") == ("0.0002", [user.email])
+        assert costs(reader, "group_by=member,end_user&end_user=ann") == ("0.0002", [user.email])
+        assert costs(reader, f"group_by=member&member={api.email}") == ("0", [])
+    assert costs(api, "group_by=member")[0] == "0.0006"
+
+
 def test_a_user_whom_a_rule_names_decides_that_request(api, user, model):
     api.apply(rules=[{**ASK, "approvers": {"members": [user.email]}}])
     model.will(calls(("refund", {"order": "7"})))
