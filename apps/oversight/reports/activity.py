@@ -11,6 +11,7 @@ from apps.observe.seal.shapes import Values
 from apps.oversight.reports import wording
 from apps.oversight.reports.records import Period
 from apps.oversight.reports.sheets import Sheet
+from apps.policy import revisions
 
 COLUMNS = ("Time", "Who", "What", "About", "Details", "Run", "Audit event")
 
@@ -28,8 +29,9 @@ _ROUTINE = (
 )
 _ROUTINE_KINDS = ("run", "input", "document", "deployment")
 #: The revisions give these in full.
-_IN_REVISIONS = ("rule.", "limit.", "budget.", "egress.", "safety.", "tenant_rules.", "tenant_limits.")
-_IN_REVISIONS += ("tenant_budgets.", "tenant_egress.", "tenant_safety.")
+_IN_REVISIONS = tuple(
+    f"{section}." for section in ("rule", "limit", "budget", "egress", "safety", *revisions.INHERITED)
+)
 _APPROVALS = ("approval.", "host.", "release.approved", "release.rejected")
 _OVERRIDES = ("release.overridden", "tool_call.resolved", "hold.lifted", "policy.restored", "seal.restarted")
 _REFUSALS = ("call.refused", "release.blocked", "session.failed")

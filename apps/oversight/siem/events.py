@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -103,7 +102,7 @@ def _audit_events(ids: list[str]) -> dict[str, Values]:
     return {values["id"]: values for values, _, _ in AUDIT_EVENT.read(AuditEvent.objects.filter(id__in=ids))}
 
 
-def _with_findings() -> QuerySet[Step, Any]:
+def _with_findings() -> Any:
     steps = Step.objects.exclude(findings=[]).annotate(time=Coalesce("ended_at", "created_at"))
     return steps.values("findings", "time", *_OF_A_STEP.values())
 

@@ -115,7 +115,7 @@ def _for_otlp(events: Sequence[Event]) -> bytes:
 
 
 def _from_otlp(body: bytes, content_type: str) -> Receipt:
-    from google.protobuf import json_format, message
+    from google.protobuf import json_format, message  # type: ignore[import-untyped]
     from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
     answer = ExportLogsServiceResponse()

@@ -60,7 +60,7 @@ class SiemStreamAdmin(ConnectedAdmin):
     about_the_test = "It sends one event, named siem_stream.test."
     row_form = SiemStreamForm
     form_template = "admin/siem_stream.html"
-    list_before_template = "admin/siem_purpose.html"
+    list_before_template: Any = "admin/siem_purpose.html"
     list_display = ("name", "url", "format", "state")
 
     def state(self, stream: SiemStream) -> str:
