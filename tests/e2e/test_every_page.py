@@ -14,11 +14,13 @@ from django.urls import URLResolver, get_resolver
 from apps.accounts import tickets
 from apps.accounts.cookies import SessionStore
 from apps.accounts.models import User
+from apps.authserver.discovery import DEVICE_GRANT
 from apps.console import identity_provider
 from apps.tenancy.sso_claims import Claims
 from tests.architecture.routes import PAGES
 from tests.architecture.test_routes import objects as objects
 from tests.support import mcp
+from tests.support.apps import App
 from tests.support.authenticator import code_at
 from tests.support.browser import fill, signed_in_page
 from tests.support.inspection import LOOKS, Inspector, route_of
@@ -42,6 +44,7 @@ NOT_PAGES = re.compile(
             *("console/schedule-preview/", "console/runs/<run_id>/exchange/"),
             # For programs
             *("api/.*", "admin/jsi18n/", "health/.*", "metrics", r"client-metadata\.json"),
+            *(r"\\?\.well-known/.*", "scim/.*"),
         ]
     )
 )
@@ -176,6 +179,18 @@ def await_single_sign_on(cookie, email):
     connection.close()
 
 
+def let_apps_in(inspector, url):
+    website = App(url, client_name="A long name " * 8, redirect_uris=["https://app.example.com/callback"])
+    inspector.visit(website.address(code_challenge=None), 400)
+    inspector.visit(website.address())
+    asked = (command := App(url, "soit-cli")).post("device-authorization").json()
+    inspector.visit("/device")
+    fill(inspector.page, {"Code": asked["user_code"]})
+    press(inspector, "Continue", "asked")
+    press(inspector, "Allow", "allowed")
+    assert command.post("token", grant_type=DEVICE_GRANT, device_code=asked["device_code"]).is_success
+
+
 def go_through_the_account(inspector, member, links):
     """It ends signed out."""
     page = inspector.page
@@ -183,6 +198,7 @@ def go_through_the_account(inspector, member, links):
     press(inspector, "Begin", "begun")
     fill(page, {"Code": code_at(page.get_by_label("Key").input_value(), time.time())})
     press(inspector, "Turn on", "recovery codes")
+    let_apps_in(inspector, member.url)
     for path in ("/accounts/security/", "/accounts/verify/x", "/accounts/close/", "/accounts/logout/"):
         inspector.visit(path)
 

@@ -24,6 +24,10 @@ ignore:
       - soit_site/production.py, Secret Keyword, e5e9fa1ba3
     reason: They are names, labels and messages with a word such as secret in them, and hold no value.
   - findings:
+      - docs/guides/connect/without-keys.md, Secret Keyword, 7f242f1f9f
+      - templates/console/snippets/claude-code-login.sh.txt, Secret Keyword, 34b2458b17
+    reason: They are the command that Claude Code's apiKeyHelper runs.
+  - findings:
       - apps/core/ids.py, Base64 High Entropy String, 3ea6cf17f9
       - tests/support/fetch_model.py, Base64 High Entropy String, bed3655d44
     reason: They are the alphabet of ids, and the name of a public model.
