@@ -45,7 +45,6 @@ _BODIES = {
     "POST /me/notes/erase": {"end_user": "nobody"},
     "PUT /tenants/{tenant}/limits": {"limits": [{"name": "daily", "per_day": 10}]},
     "PATCH /members/{member}": {"role": "dev"},
-    "PATCH /api-keys/{key}": {"cost_center": "CC-1"},
 }
 #: Each replaces what governs a whole workspace, so it gets one that has nothing to call.
 _SETTINGS = (
@@ -240,6 +239,8 @@ class Examples:
                 self.crm.tools[0] = tool("look", description=name)
                 api.post("/mcp-servers/served/sync")
                 return Example(api, {"tools": ["look"]})
+            case "PATCH", "api-keys", _:
+                return Example(api, {"cost_center": "CC-1"}, lasts=True)
             case "POST", "api-keys", _, "rotate":
                 return Example(api, {}, {"key": api.with_key("read").key_id})
             case "POST", "approvals", _, _:

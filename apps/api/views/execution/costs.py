@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -69,7 +69,7 @@ class StatementsView(ScopedView):
     level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
-    @extend_schema(responses=StatementsSerializer)
+    @extend_schema(operation_id="observe_statements_list", responses=StatementsSerializer)
     def get(self, request: Request, **_: str) -> Response:
         validated(Strict, request.query_params.dict())
         results = [
@@ -103,6 +103,7 @@ class TenantCostsView(TenantView, CostsView):
     """The costs of all of the tenant's workspaces. End users are told apart, but not named."""
 
 
+@extend_schema_view(get=extend_schema(operation_id="tenants_statements_list"))
 class TenantStatementsView(TenantView, StatementsView):
     """The statements of all of the tenant's workspaces together."""
 
