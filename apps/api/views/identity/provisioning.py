@@ -77,7 +77,7 @@ class OwnerlessWorkspaceViewSet(_TenantViewSet):
         """The workspaces whose last owner has been deactivated."""
         return self.page(owners.ownerless(self.tenant).select_related("tenant"))
 
-    @extend_schema(request=owners.NewOwner, responses=MemberSerializer)
+    @extend_schema(request=owners.NewOwner, responses={200: MemberSerializer})
     def create(self, request: Request, name: str) -> Response:
         """Gives one of them an owner."""
         member = owners.name_owner(self.actor, request.data)
