@@ -6,14 +6,18 @@ from rest_framework import serializers
 
 from apps.core.drf.serializers import Amount, Definition, Distinct, Number
 from apps.core.errors import Invalid
+from apps.core.scope import in_workspace
 from apps.ledger.models import KNOWLEDGE_BASE
 from apps.llm import names
 from apps.llm.local_models import HUB_NAME
 from apps.llm.models import DEFAULT_TIMEOUT_SECONDS, Model, Offer, Provider
 from apps.llm.offer_fields import OfferableSection, OfferableSerializer
+from apps.llm.offers import is_offered
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NameOf, Reference, Sibling, users_of
+from apps.tenancy.models import Workspace
 from apps.tenancy.roles import Action
+from apps.tenancy.tenants import workspaces_of
 
 MAX_FALLBACKS, MAX_DEPLOYMENTS = 5, 50
 #: For help texts. A test checks it against the model table.
@@ -137,15 +141,8 @@ class ModelSerializer(OfferableSerializer):
         if model.deployments and (problem := _pool_problem(model)):
             raise serializers.ValidationError({"deployments": problem})
         present = Model.lookup(attrs["name"])
-        if present is not None and present.kind != kind and (users := users_of(present)):
-            raise serializers.ValidationError(
-                {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
-            )
-        if present is not None and _makes_other_vectors(model, present) and (bases := _embedded_by(present)):
-            message = (
-                f"The vectors of {', '.join(bases)} came from {present.model}. Add another model for them."
-            )
-            raise serializers.ValidationError({"deployments" if model.deployments else "model": message})
+        if present is not None and (problems := _problems_for_users(model, present)):
+            raise serializers.ValidationError(problems)
         if attrs["price"] is not None and (missing := _price_problems(kind, attrs["price"])):
             raise serializers.ValidationError({"price": missing})
         if problem := self._fallback_problem(model):
@@ -155,15 +152,6 @@ class ModelSerializer(OfferableSerializer):
             raise serializers.ValidationError(
                 {"provider_tools": "Only a chat model has these, and each type once."}
             )
-        if (
-            present is not None
-            and model.passes_names_through > present.passes_names_through
-            and users_of(present)
-        ):
-            message = (
-                f"Only clients of /v1 can use a name with a *, and {users_of(present)[0]} uses this model."
-            )
-            raise serializers.ValidationError({"model": message})
         if problem := _alias_problem(model):
             raise serializers.ValidationError({"aliases": problem})
         self._check_names(attrs["name"], model.other_names)
@@ -263,6 +251,30 @@ def _alias_problem(model: Model) -> str | None:
     return None
 
 
+def _problems_for_users(model: Model, present: Model) -> dict[str, str]:
+    """Why `model` cannot take the place of `present` in the definitions that use that."""
+    if present.kind != model.kind and (users := users_of(present)):
+        return {"kind": f"It is used as a {present.kind} model by {', '.join(users)}."}
+    if _makes_other_vectors(model, present) and (bases := _embedded_by(present)):
+        message = f"The vectors of {', '.join(bases)} came from {present.model}. Add another model for them."
+        return {"deployments" if model.deployments else "model": message}
+    if model.passes_names_through > present.passes_names_through and (users := users_of(present)):
+        return {"model": f"Only clients of /v1 can use a name with a *, and {users[0]} uses this model."}
+    return {}
+
+
+def _problems_for_copies(model: Model, management: Workspace) -> dict[str, str]:
+    """The same for a tenant's model, in each workspace that it is offered to."""
+    _ = model.deployed
+    for workspace in (one for one in workspaces_of(management.tenant_id) if is_offered(model, one)):
+        with in_workspace(workspace.id):
+            copy = Model.objects.exclude(offer="").filter(name=model.name).first()
+            problems = _problems_for_users(model, copy) if copy else {}
+        if problems:
+            return {field: f"In {workspace}: {text}" for field, text in problems.items()}
+    return {}
+
+
 def _makes_other_vectors(model: Model, present: Model) -> bool:
     """A pool serves one model everywhere, so it is enough that it keeps one of the present names."""
     return {one.model for one in model.deployed}.isdisjoint(one.model for one in present.deployed)
@@ -294,7 +306,10 @@ def _offer_problems(model: Model) -> dict[str, str]:
 class _Models(OfferableSection[Model]):
     def check_change(self, actor: Actor, before: dict[str, Any], row: Model) -> None:
         super().check_change(actor, before, row)
-        if problems := _offer_problems(row):
+        # The row may have been described as it was.
+        vars(row).pop("deployed", None)
+        is_tenants = actor.workspace.is_management
+        if problems := _problems_for_copies(row, actor.workspace) if is_tenants else _offer_problems(row):
             raise Invalid(problems)
 
     def describe(self, row: Model) -> dict[str, Any]:

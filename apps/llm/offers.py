@@ -28,6 +28,11 @@ def is_offered(row: Offerable, workspace: Workspace) -> bool:
     return any(fnmatchcase(workspace.name, pattern) for pattern in row.offered_to)
 
 
+def are_for_chosen_workspaces() -> bool:
+    rows: list[Offerable] = [*Provider.objects.all(), *Model.objects.all()]
+    return any(row.offered_to and "*" not in row.offered_to for row in rows)
+
+
 def update_copies(author: audit.Author, workspace: Workspace) -> None:
     """Call it with the workspace locked and in scope."""
     tenants_providers = inherited(Provider, workspace)

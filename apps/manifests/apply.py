@@ -124,7 +124,7 @@ def needed_to_apply(workspace: Workspace) -> Action:
 def _apply(actor: Actor, manifest: Any, listings: dict[str, Listing], *, prune: Pruning | None) -> Report:
     actor.require(needed_to_apply(actor.workspace))
     _check_outline(manifest, outline := outline_for(actor.workspace))
-    actor.workspace.lock()
+    actor.workspace.lock_governed()
     present = [section for section in outline.sections if manifest.get(section.key) is not None]
     announced = {f"{section.kind}:{_name_of(item)}" for section in present for item in manifest[section.key]}
     work = _Applier(actor, listings, announced)

@@ -38,15 +38,19 @@ def export(actor: Actor) -> dict[str, Any]:
     return {**manifest, workspaces.WORKSPACES: list(map(workspaces.describe, others))}
 
 
-def policy_of(workspace: Workspace) -> dict[str, Any]:
-    """Its own policy. A workspace may see this much of its tenant's, and the reverse. Have it in scope."""
+def policy_of(workspace: Workspace, reader: Workspace) -> dict[str, Any]:
+    """Its own policy, as its tenant sees it, or as one of its workspaces does. Have it in scope."""
     settings = (one for one in outline_for(workspace).settings if one.key in ("egress", "retention"))
     holds = Hold.objects.exclude(target=Hold.RESTORE).order_by("id")
     return {
         **{setting.key: setting.describe() for setting in settings},
         SAFETY.key: SAFETY.describe() if Safety.objects.exists() else None,
         **{
-            section.key: [_entry(section, row) for row in sorted(section.model.present(), key=str)]
+            section.key: [
+                _entry(section, row)
+                for row in sorted(section.model.present(), key=str)
+                if reader.is_management or row.binds(reader)
+            ]
             for section in revisions.SECTIONS
         },
         "holds": [{"target": one.target, "reason": one.reason, "placed_by": one.placed_by} for one in holds],

@@ -22,6 +22,8 @@ _CONTROLS = frozenset(
         "siem_stream",
     ]
 )
+#: Starts the actions whose object is a document. Its name and its address may tell what it says.
+OF_DOCUMENTS = "document."
 _CONTENT = frozenset({"end_user", "filters", "note"})
 
 
@@ -29,6 +31,8 @@ def without_content(event: Values) -> Values:
     """Takes the columns of `shapes.AUDIT_EVENT`."""
     action, name = event["action"], AUDIT_EVENT.field("object_name").without_content(event["object_name"])
     details = {key: value for key, value in event["details"].items() if key != IN_OLD_EVENTS.get(action)}
+    if action.startswith(OF_DOCUMENTS):
+        name, details = REDACTED, {key: value for key, value in details.items() if key != "url"}
     if isinstance(details.get("changes"), dict) and action.partition(".")[0] not in _CONTROLS:
         details["changed"] = sorted(details.pop("changes"))
     return {**event, "object_name": name, "details": masked(details)}

@@ -10,7 +10,7 @@ from apps.audit.models import AuditEvent
 from apps.audit.search import EventQuery, search
 from apps.core.errors import not_found
 from apps.core.scope import unscoped
-from apps.oversight.audit_facts import without_content
+from apps.oversight.audit_facts import OF_DOCUMENTS, without_content
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -26,7 +26,9 @@ def events_for(actor: Actor, query: dict[str, Any]) -> QuerySet[AuditEvent]:
     if "workspace" in query and not (workspaces := workspaces.filter(name=query["workspace"])):
         raise not_found("workspace", query["workspace"])
     with unscoped():
-        return search(query).filter(workspace_id__in=[one.id for one in workspaces])
+        events = search(query).filter(workspace_id__in=[one.id for one in workspaces])
+    # A search would let a hidden name be guessed.
+    return events.exclude(action__startswith=OF_DOCUMENTS) if query.keys() & {"q", "object"} else events
 
 
 def shown(actor: Actor, events: Iterable[AuditEvent]) -> list[Any]:

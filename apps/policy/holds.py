@@ -71,7 +71,9 @@ def find(hold_id: str) -> Hold:
 
 def may_lift_restore_hold(actor: Actor) -> bool:
     """Whether the actor may lift a restore hold. No API key may, since a restore can revive revoked keys."""
-    return actor.role == Role.OWNER and actor.api_key is None
+    # A tenant need not have an owner.
+    roles = (Role.OWNER, Role.ADMIN) if actor.workspace.is_management else (Role.OWNER,)
+    return actor.role in roles and actor.api_key is None
 
 
 @transaction.atomic

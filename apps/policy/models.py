@@ -340,6 +340,11 @@ class HostRequest(Scoped):
         return "a request for a host"
 
 
+def has_budgets_by_workspace() -> bool:
+    enforced = Budget.objects.filter(mode=Budget.Mode.ENFORCE)
+    return enforced.filter(models.Q(per="workspace") | models.Q(only_workspace__isnull=False)).exists()
+
+
 def users_of(ref: str) -> list[str]:
     kind, _, name = ref.replace(" ", "_").partition(":")
     users = [f"budget {budget}" for budget in Budget.objects.filter(**{kind: name})] if kind in _NAMED else []

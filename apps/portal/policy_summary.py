@@ -11,9 +11,10 @@ from apps.observe.models import Retention
 from apps.policy.detectors import KINDS
 from apps.policy.models import Budget, Hold, Limit, Rule, Safety
 from apps.policy.safety import INBOUND, OUTBOUND
+from apps.tenancy.models import Workspace
 
 
-def summary_of(workspace_id: str) -> dict[str, Any]:
+def summary_of(workspace_id: str, reader: Workspace) -> dict[str, Any]:
     """The context of `admin/policy_summary.html`."""
     with in_workspace(workspace_id):
         safety: dict[str, Any] = next((row.settings for row in Safety.objects.all()), {})
@@ -21,7 +22,8 @@ def summary_of(workspace_id: str) -> dict[str, Any]:
             "holds": list(
                 Hold.objects.exclude(target=Hold.RESTORE).select_related("workspace").order_by("id")
             ),
-            "tables": [_table(model) for model in (Rule, Budget, Limit)],
+            "is_restored": Hold.objects.filter(target=Hold.RESTORE).exists(),
+            "tables": [_table(model, reader) for model in (Rule, Budget, Limit)],
             "egress": workspace_lists(),
             "safety": safety,
             "findings": safety and [(kind, safety[OUTBOUND][kind], safety[INBOUND][kind]) for kind in KINDS],
@@ -29,9 +31,10 @@ def summary_of(workspace_id: str) -> dict[str, Any]:
         }
 
 
-def _table(model: Any) -> dict[str, Any]:
+def _table(model: Any, reader: Workspace) -> dict[str, Any]:
     """The rows as their own section lists them."""
-    section, rows = admin.site.get_model_admin(model), list(model.objects.order_by("name"))
+    section = admin.site.get_model_admin(model)
+    rows = [row for row in model.objects.order_by("name") if row.binds(reader)]
     columns = [str(name) for name in section.list_display if name not in ("name", "spent")]
     for row in rows:
         if getattr(row, "end_user", None):

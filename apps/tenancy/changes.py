@@ -17,7 +17,7 @@ def policy_changed(author: Author, workspace: Workspace) -> None:
     """Notifies the listeners, for each workspace that the change affects. Call it in its transaction."""
     if _is_deferred.get():
         return
-    for affected in workspace.governed().order_by("id").select_for_update(no_key=True):
+    for affected in workspace.lock_governed():
         with in_workspace(affected.id):
             for listener in listeners:
                 listener(author, affected)

@@ -100,6 +100,10 @@ class Workspace(Row):
         # A full FOR UPDATE would also hold up the ledger's inserts, whose foreign keys point here.
         Workspace.objects.select_for_update(no_key=True).values_list("id").get(id=self.id)
 
+    def lock_governed(self) -> list["Workspace"]:
+        """Locks in the order of ids, as everything does that locks several."""
+        return list(self.governed().order_by("id").select_for_update(no_key=True))
+
     def governed(self) -> "models.QuerySet[Workspace]":
         """The workspaces that a change to this one affects: itself, or all of the tenant that it manages."""
         return Workspace.objects.filter(
@@ -111,7 +115,7 @@ class Workspace(Row):
         outdated = self.governed()
         if self.is_management:
             # An update would lock them in no certain order.
-            list(outdated.order_by("id").select_for_update(no_key=True).values_list("id"))
+            self.lock_governed()
         outdated.update(revision=models.F("revision") + 1)
 
 

@@ -1,6 +1,8 @@
 """Creates tenants and workspaces, and the first of each."""
 
 import secrets
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -18,9 +20,13 @@ from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action, Role
-from apps.tenancy.tenants import find_tenant
+from apps.tenancy.tenants import find_tenant, tenant_actor
 
 DEFAULT = "default"
+
+#: Higher apps register functions here, which are called with a management workspace in scope. Each tells
+#: whether the tenant treats one workspace differently from another.
+by_workspace: list[Callable[[], bool]] = []
 
 
 class NewTenant(Strict):
@@ -61,9 +67,21 @@ def create_workspace(actor: Actor, data: Any) -> Workspace:
     tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
     if tenant.id != actor.workspace.tenant_id and not actor.is_instance_admin:
         raise not_found("tenant", values["tenant"])
+    _require_free_to_add(actor, tenant)
     workspace = create_with_owner(tenant, values["name"], actor.membership.user, actor)
     actor.require_live_sign_in()
     return workspace
+
+
+def _require_free_to_add(actor: Actor, tenant: Tenant) -> None:
+    """A new workspace would have a budget of its own, or whatever is offered to the name that it chose."""
+    with in_workspace(tenant.management_id):
+        if not any(differs() for differs in by_workspace):
+            return None
+        with suppress(SoitError):
+            return tenant_actor(actor, tenant.id).require(Action.MANAGE_MEMBERS)
+    message = "The tenant's budgets or models go by workspace, so only its admins can add one. Ask them."
+    raise SoitError(Code.FORBIDDEN, message)
 
 
 @transaction.atomic

@@ -6,6 +6,7 @@ import pytest
 
 from tests.architecture.routes import TENANT_ADMINS, TENANT_READERS
 from tests.architecture.test_routes import GUARDED, NOBODYS, objects, removals_last, status_of  # noqa: F401
+from tests.support.api import links_in
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -46,6 +47,7 @@ def test_the_tenants_own_pages_open_as_the_table_says_and_not_to_another_tenant(
         }
 
 
+@pytest.mark.lengthy
 def test_a_tenants_admin_reaches_no_workspaces_objects_and_no_content(workspace, api, objects):  # noqa: F811
     api.run("Words of a customer.", end_user="customer-7")
     admin, before = workspace.tenant_admin("owner"), everything_stored(workspace)
@@ -68,6 +70,14 @@ def test_a_tenants_admin_reaches_no_workspaces_objects_and_no_content(workspace,
     } == {}
     assert admin.in_workspace(workspace.id).refused("GET", "/runs")["status"] == 404
     assert {str(one.url): one.status_code for one in readable if one.status_code >= 500} == {}
+    links = {
+        link
+        for one in readable
+        if "/admin/" in one.url.path
+        for link in links_in(one.text)
+        if link.startswith("/admin/")
+    }
+    assert {link for link in links if not admin.pages.get(link).is_success} == set()
     content = ("Words of a customer.", "customer-7", "long long", "unlisted.example.com", "Be brief.")
     assert {(str(one.url), text) for one in readable for text in content if text in one.text} == set()
     assert everything_stored(workspace) == before

@@ -2,6 +2,7 @@
 
 import pytest
 
+from apps.core import long_transactions
 from tests.support import openai
 from tests.support.storage import everything_stored
 from tests.support.upstream import Answer
@@ -186,3 +187,62 @@ def test_a_user_can_be_given_an_offered_model_and_keeps_it_when_the_tenant_chang
     admin.apply(models=[{**offer, "model": "big-2"}])
 
     assert ask(user).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"models": [{**SHARED, "offered_to": ["prod-*"]}]},
+        {"budgets": [{"name": "each", "amount": 5, "per": "workspace"}]},
+    ],
+)
+def test_no_workspace_gets_more_by_adding_another(api, admin, cloud, sections):
+    admin.apply(**sections)
+
+    assert "only its admins" in api.refused("POST", "/workspaces", {"name": "prod-mine"})["message"]
+    assert admin.post("/workspaces", {"name": "prod-ours"})["name"] == "prod-ours"
+
+
+def test_a_model_does_not_change_under_what_a_workspace_built_on_it(workspace, api, admin, cloud):
+    embedder = {
+        "name": "embed",
+        "provider": "cloud",
+        "model": "e-1",
+        "kind": "embedding",
+        "offered_to": ["*"],
+    }
+    admin.apply(models=[{**SHARED, "offered_to": ["*"]}, embedder])
+    api.apply(
+        agents=[{"name": "helper", "model": "shared"}],
+        knowledge_bases=[{"name": "docs", "embedding_model": "embed"}],
+    )
+
+    assert admin.refused("PATCH", "/models/shared", {"kind": "embedding"})["message"].startswith(
+        f"kind: In {workspace.name}:"
+    )
+    assert "The vectors of" in admin.refused("PATCH", "/models/embed", {"model": "e-2"})["message"]
+    admin.ok("DELETE", "/models/embed")
+    assert "The vectors of" in admin.refused("POST", "/models", {**embedder, "model": "e-2"})["message"]
+
+
+def test_a_large_change_to_many_workspaces_never_needs_sqlites_lock(
+    workspace, api, admin, cloud, monkeypatch
+):
+    monkeypatch.setattr(long_transactions, "MAX_LOCKED_SECONDS", 0)
+    rules = [{"name": "none", "when": "false", "action": "deny"}]
+    new = {
+        "name": "new",
+        "owners": [api.email, admin.email],
+        "service_accounts": [{"name": "ci", "role": "dev"}],
+    }
+
+    admin.apply(
+        workspaces=[new],
+        rules=rules,
+        models=[{**SHARED, "offered_to": ["*"]}],
+        egress=admin.get(f"{admin.route}/egress"),
+    )
+    api.apply(rules=rules, budgets=[{"name": "all", "amount": 5}], egress={"block": ["example.com"]})
+
+    assert [ask(one).status_code for one in (api, api.in_workspace("new"))] == [200, 200]
+    assert [rule["name"] for rule in api.all("/policy/revisions")[0]["document"]["tenant_rules"]] == ["none"]

@@ -1,12 +1,16 @@
 """A tenant's policy binds all of its workspaces, which can only tighten it."""
 
 import pytest
+from django.db import transaction
 
+from apps.core.scope import in_workspace
 from apps.ledger.models import Run
 from apps.observe.models import Retention
 from apps.observe.retention.periods import joined
+from apps.policy import holds
 from tests.support import openai
 from tests.support.furniture import furnish
+from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.upstream import Answer, Upstream
 from tests.support.workspaces import Workspace
@@ -282,3 +286,43 @@ def test_the_tenant_reads_every_workspaces_audit_and_policy_without_content(
     ] == []
     only = admin.all(f"{admin.route}/audit-events?workspace={workspace.name}")
     assert {event["workspace"] for event in only} == {workspace.name}
+
+
+def test_a_workspace_is_told_nothing_of_anothers_budget(api, admin, other):
+    admin.apply(budgets=[{"name": "theirs", "amount": 5, "workspace": other.workspace.name}])
+
+    def seen_by(member):
+        return f"{member.get(f'{admin.route}/policy')} {member.pages.get('/admin/policy/tenantpolicy/').text}"
+
+    assert ("theirs" in seen_by(api), seen_by(other).count("theirs")) == (False, 2)
+
+
+def test_the_tenants_audit_has_no_documents_name(api, admin):
+    Base.create(api).add("layoffs.md")
+
+    assert "layoffs" not in str(admin.all(f"{admin.route}/audit-events?action=document.*")[0])
+    assert admin.all(f"{admin.route}/audit-events?q=layoffs") == []
+
+
+def test_a_tenants_later_rule_does_not_stop_a_content_free_workspaces_applies(api, admin):
+    api.apply(retention={"content_free": True})
+
+    [warning] = admin.apply(rules=[{"name": "seen", "when": "size(history) > 9", "action": "deny"}])[
+        "warnings"
+    ]
+
+    assert "it will deny calls" in warning
+    api.apply(groups=[{"name": "finance"}], retention={"content_free": True, "grace_seconds": 9})
+
+
+def test_a_restored_tenant_leaves_its_workspaces_their_own_retention(workspace, api, admin):
+    admin.apply(retention={"content_days": 1})
+    with in_workspace(workspace.tenant.management_id), transaction.atomic():
+        hold = holds.place_after_restore(workspace.tenant.management, {"backup_at": "2027-01-01T00:00:00"})
+    api.apply(retention={"content_free": True, "grace_seconds": 2})
+
+    run = api.run()
+
+    assert run["status"] == "succeeded"
+    eventually(lambda: api.get(f"/runs/{run['id']}")["erased_at"])
+    admin.ok("DELETE", f"/holds/{hold.id}")

@@ -1,6 +1,6 @@
 """How long a workspace keeps content and records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -99,9 +99,9 @@ def is_content_free() -> bool:
     return any(row.content_free for row in rows)
 
 
-def require_rules_to_fit() -> None:
+def require_rules_to_fit(rules: Iterable[Rule] | None = None) -> None:
     """A rule that reads a conversation would deny every call once that had been erased."""
-    rules = [*Rule.objects.order_by("name"), *inherited(Rule, workspace_in_scope())]
+    rules = Rule.objects.order_by("name") if rules is None else rules
     reading = [rule.full_name for rule in rules if reads_the_past(rule.when)]
     if reading and Retention.objects.filter(content_free=True).exists():
         message = (
@@ -118,6 +118,8 @@ class _Retention(RowSetting):
         if days not in (None, before["records_days"]) and days < max(floors, default=0):
             raise Invalid({"records_days": f"The tenant keeps records for at least {floors[0]} days."})
         super().store(actor, values, before)
+        if not before["content_free"]:
+            require_rules_to_fit(inherited(Rule, actor.workspace))
         # A manifest may go on to change those rules, so it is checked at its end.
         if not changes.is_in_one_change():
             require_rules_to_fit()

@@ -126,10 +126,12 @@ def _periods_in_force() -> list[Retention]:
     governed = Workspace.objects.filter(Q(id__in=rows) | Q(tenant_id__in=tenants))
     # Skip workspaces on a restore hold: the backup may have shorter periods than were set later.
     held = {hold["workspace_id"] for hold in holds.restored_workspaces()} if rows else set()
+    for workspace_id in held & rows.keys():
+        # A held tenant's periods wait too, but for the one that keeps records.
+        rows[workspace_id] = Retention(min_records_days=rows[workspace_id].min_records_days)
     return [
         periods.joined(one.id, [rows[source] for source in {one.id, one.management_id} & rows.keys()])
         for one in governed.exclude(id__in=held)
-        if not (one.management_id in held and one.management_id in rows)
     ]
 
 

@@ -251,7 +251,7 @@ class WorkspaceAdmin(AddOnlyAdmin):
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row, own = self.row(request, object_id), actor_of(request).workspace
-        policy = summary_of(row.id) if own.id == row.management_id else {}
+        policy = summary_of(row.id, own) if own.id == row.management_id else {}
         return self.page(
             request, "admin/workspace.html", str(row), original=row, facts=self.facts_of(row), **policy
         )

@@ -47,7 +47,7 @@ class TenantPolicyAdmin(ScopedAdmin):
             "Tenant policy",
             admins=[one for one in people if one.role in (Role.OWNER, Role.ADMIN)],
             is_among_them=is_among_them,
-            **summary_of(workspace.management_id),
+            **summary_of(workspace.management_id, workspace),
             models=Model.objects.filter(offer=Offer.OPEN).order_by("name"),
             providers=Provider.objects.filter(offer=Offer.OPEN).order_by("name"),
         )

@@ -55,4 +55,4 @@ class PolicyView(TenantSettingView):
         return False
 
     def describe(self) -> dict[str, Any]:
-        return dict(masked(policy_of(workspace_in_scope())))
+        return dict(masked(policy_of(workspace_in_scope(), self.actor.workspace)))

@@ -68,7 +68,7 @@ class WorkspacePolicyView(_InWorkspaceView):
     @extend_schema(responses=OpenApiTypes.OBJECT)
     def get(self, request: Request, name: str, workspace: str) -> Response:
         """The workspace's own policy, as a manifest has it."""
-        return Response(masked(policy_of(self.actor.workspace)))
+        return Response(masked(policy_of(self.actor.workspace, self.actor.workspace)))
 
 
 class ServiceAccountsView(_InWorkspaceView):

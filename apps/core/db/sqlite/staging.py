@@ -15,11 +15,13 @@ from typing import Any
 from django.apps import apps
 from django.db import IntegrityError, connection, transaction
 
-from apps.core.scope import ScopedManager, current_workspace_id, workspace_id_if_any
+from apps.core.scope import ScopedManager, workspace_id_if_any
 
 #: The most rows to copy from one table. Copies are in memory.
 MAX_COPIED_ROWS = 50_000
 
+#: What `workspace_id_if_any` gives when every workspace is in scope.
+_EVERY = ""
 _WRITE = re.compile(r'(?:INSERT(?: OR IGNORE)? INTO|UPDATE|DELETE FROM) "(\w+)"')
 _PLAIN_INSERT = re.compile(r'INSERT INTO "\w+" \([^()]*\) VALUES (?!.*(?:ON CONFLICT|SELECT))', re.DOTALL)
 _NO_WRITE = ("SELECT", "(", "SAVEPOINT", "RELEASE", "ROLLBACK TO")
@@ -38,9 +40,8 @@ class Stage:
     """Use `writing` and then `merge`, both inside `opened`."""
 
     def __init__(self) -> None:
-        self._workspace_id = current_workspace_id()
-        #: Whether each copy has the earlier rows. One that is only added to, such as the audit's, needs none.
-        self._is_filled: dict[str, bool] = {}
+        #: For each copy, the workspaces whose earlier rows it has. One that is only added to needs none.
+        self._filled: dict[str, set[str]] = {}
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -60,6 +61,8 @@ class Stage:
         mode, db.transaction_mode = db.transaction_mode, "DEFERRED"
         try:
             with transaction.atomic(), db.execute_wrapper(self._redirect):
+                # This is rolled back to a savepoint together with the copying that it lists.
+                _execute('CREATE TEMP TABLE "filled for" (copy, workspace)')
                 yield
                 self._keep_only_changes()
         finally:
@@ -68,7 +71,7 @@ class Stage:
 
     def merge(self) -> None:
         """Makes the changes in the real tables. Raises `IntegrityError` if another's change is in the way."""
-        for table in self._is_filled:
+        for table in self._filled:
             key, *others = _columns_of(table)
             listed, old, new = ", ".join([key, *others]), f'"old {table}"', f'"new {table}"'
             was_there, stays = f"{key} IN (SELECT {key} FROM {old})", f"{key} IN (SELECT {key} FROM {new})"
@@ -90,50 +93,58 @@ class Stage:
         elif not sql.startswith(_NO_WRITE):
             raise CannotStage
         if not _PLAIN_INSERT.match(sql):
-            for table in [table for table in self._is_filled if f'"{table}"' in sql]:
+            for table in [table for table in self._filled if f'"{table}"' in sql]:
                 self._copy_rows(table)
         result = execute(sql, *arguments)
         if sql.startswith("ROLLBACK TO"):
             # That also undid any copying since the savepoint.
             left = {name for (name,) in _execute("SELECT name FROM temp.sqlite_master")}
-            self._is_filled = {table: f"all {table}" in left for table in self._is_filled if table in left}
+            self._filled = {table: set() for table in self._filled if table in left}
+            for table, workspace_id in _execute('SELECT * FROM "filled for"'):
+                self._filled[table].add(workspace_id)
         return result
 
     def _copy_schema(self, table: str) -> None:
-        if table in self._is_filled:
+        if table in self._filled:
             return
         if table not in _models():
             raise CannotStage
         for (sql,) in _execute(_TABLE_AND_INDEXES, table):
             _execute(_CREATE.sub(r"CREATE \1 temp.", sql, count=1))
-        self._is_filled[table] = False
+        self._filled[table] = set()
 
     def _copy_rows(self, table: str) -> None:
-        model = _models()[table]
-        is_scoped = isinstance(model._base_manager, ScopedManager)
-        if is_scoped and workspace_id_if_any() != self._workspace_id:
-            raise CannotStage
-        if self._is_filled[table]:
+        """Copies the rows that a statement can see, in the scope that it has."""
+        model, key = _models()[table], _columns_of(table)[0]
+        workspace_id = workspace_id_if_any() if isinstance(model._base_manager, ScopedManager) else _EVERY
+        if self._filled[table] & {workspace_id, _EVERY}:
             return
-        listed, where, values = ", ".join(_columns_of(table)), "", []
-        if is_scoped:
+        listed, where, values = ", ".join(_columns_of(table)), "WHERE 1", []
+        if workspace_id != _EVERY:
             # A model that extends another has its workspace in the other's table, under the same id.
             owner = model._meta.get_field("workspace").model._meta.db_table
-            where = f'WHERE {_columns_of(table)[0]} IN (SELECT id FROM main."{owner}" WHERE workspace_id = ?)'
-            values = [self._workspace_id]
-        rows = f'SELECT {listed} FROM main."{table}" {where}'
+            where, values = (
+                f'WHERE {key} IN (SELECT id FROM main."{owner}" WHERE workspace_id = ?)',
+                [workspace_id],
+            )
         if _execute(f'SELECT 1 FROM main."{table}" {where} LIMIT 1 OFFSET {MAX_COPIED_ROWS}', *values):
             raise CannotStage
-        _execute(f'CREATE TEMP TABLE "all {table}" AS {rows}', *values)
+        rows = f'SELECT {listed} FROM main."{table}" {where}'
+        if not self._filled[table]:
+            _execute(f'CREATE TEMP TABLE "all {table}" AS {rows} AND 0', *values)
+        elif workspace_id == _EVERY:
+            rows += f' AND {key} NOT IN (SELECT {key} FROM "all {table}")'
         try:
-            _execute(f'INSERT INTO temp."{table}" ({listed}) SELECT * FROM "all {table}"')
+            _execute(f'INSERT INTO temp."{table}" ({listed}) {rows}', *values)
         except IntegrityError:
             raise CannotStage from None
-        self._is_filled[table] = True
+        _execute(f'INSERT INTO "all {table}" {rows}', *values)
+        _execute('INSERT INTO "filled for" VALUES (?, ?)', table, workspace_id)
+        self._filled[table].add(workspace_id)
 
     def _keep_only_changes(self) -> None:
         """Replaces each copy with two tables: its changed rows as they were, and as they are."""
-        for table, is_filled in self._is_filled.items():
+        for table, is_filled in self._filled.items():
             key, listed = _columns_of(table)[0], ", ".join(_columns_of(table))
             now = f'SELECT {listed} FROM temp."{table}"'
             before = f'SELECT * FROM "all {table}"' if is_filled else f"{now} WHERE 0"
