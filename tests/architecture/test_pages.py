@@ -89,6 +89,8 @@ def test_no_button_destroys_anything_before_its_page_has_asked(workspace, api, o
         response = pages.http.post(address, data=fields)
         if is_question := 'name="confirmed"' in response.text and "/replay/" not in address:
             questions.add(text_of(response, "main h1"))
+        if address.endswith("/tenantpolicy/"):
+            pages.get(f"/admin/?workspace={workspace.id}")
         rows_now, harms_now = what_exists(workspace, people)
         if rows - rows_now or harms_now - harms or (red and not is_question and label not in REFUSING):
             unasked.append((address, label, response.status_code, rows - rows_now))

@@ -58,7 +58,9 @@ def methods_of(view):
     if hasattr(view, "actions"):
         return {method.upper() for method in view.actions} - {"HEAD"}
     return {
-        method for method in ("GET", "POST", "PUT", "PATCH", "DELETE") if hasattr(view.cls, method.lower())
+        method
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+        if hasattr(view.cls, method.lower()) and method.lower() in view.cls.http_method_names
     }
 
 

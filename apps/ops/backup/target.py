@@ -11,6 +11,7 @@ from apps.core.db.sqlite.base import close_idle
 from apps.observe import heartbeats
 from apps.ops.backup import rows
 from apps.ops.backup.archive import Refused
+from apps.tenancy.models import TENANT_PREFIX
 
 _MIGRATIONS = "django_migrations"
 #: An unused instance may have one row in each of these, from `soit migrate`, starting and signing in.
@@ -41,6 +42,9 @@ def require_unused() -> None:
         found = table.rows
         if table.name == "audit_auditevent":
             found = found.exclude(action__regex=_FIRST_EVENTS)
+        elif table.name == "tenancy_workspace":
+            # A tenant comes with its management workspace.
+            found = found.exclude(name__startswith=TENANT_PREFIX)
         elif table.name in _DISPOSABLE_TABLES:
             continue
         if found[int(table.name in _ONE_ROW_TABLES) :].exists():

@@ -8,7 +8,8 @@ from django.db.models import Q
 
 from apps.core.models import Row
 from apps.ledger.access import grants
-from apps.ledger.models import ALL_KINDS, CallGrant, GroupGrant, MemberGrant
+from apps.ledger.access.targets import present_grants
+from apps.ledger.models import ALL_KINDS, GroupGrant, MemberGrant
 from apps.observe.seal.shapes import Values, moment
 from apps.oversight.reports.records import Period
 from apps.oversight.reports.spans import Span, Spans
@@ -138,8 +139,8 @@ def _present_spans() -> Iterator[tuple[str, Span]]:
     for group in Group.objects.all():
         for field, kind in _IN_GROUPS.items():
             yield from (_in_group(group.name, f"{kind}:{one}") for one in getattr(group, field))
-    for table in (MemberGrant, GroupGrant, CallGrant):
-        yield from (since(grant, _grant(grants.describe(grant))) for grant in table.objects.select_related())
+    for given in (MemberGrant.objects.all(), GroupGrant.objects.all(), present_grants()):
+        yield from (since(grant, _grant(grants.describe(grant))) for grant in given.select_related())
     for key in ApiKey.objects.select_related("holder__user", "holder__service_account"):
         user = key.holder.user
         holder = (
