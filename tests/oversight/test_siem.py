@@ -11,6 +11,7 @@ from apps.audit.models import AuditEvent
 from apps.ledger.models import Run, Step
 from apps.notifications.endpoints import signed_headers
 from apps.observe.models import Unsealed
+from apps.ops import clock
 from apps.ops.backup.post_restore import HoldSummary, hold_workspace
 from apps.oversight.models import Cursor
 from apps.oversight.siem import receivers, sender
@@ -49,6 +50,10 @@ def caught_up(api, name="siem"):
 
 def failing(api):
     return eventually(lambda: (found := status(api))["state"] == "failing" and found)
+
+
+def is_at_rest(workspace):
+    return all(turn.done() for turn, own in {**sender._turns}.items() if own.id == workspace.id)
 
 
 def ids(events):
@@ -131,7 +136,7 @@ def test_a_batch_whose_sender_died_is_sent_again_and_the_late_answer_changes_not
     siem.release.set()
 
     eventually(lambda: ids(siem.named("thing.noted")) == [wanted, wanted])
-    eventually(lambda: all(turn.done() for turn in [*sender._turns]))
+    eventually(lambda: is_at_rest(empty))
     assert status(api)["delivered"] == before + 1
 
 
@@ -391,14 +396,14 @@ def test_after_a_restore_it_waits_for_the_hold_and_then_sends_both_logs(empty, s
     seal_all(empty)
     with empty.scope(), transaction.atomic():
         hold_workspace(api.actor.workspace, timezone.now().isoformat(), 0, HoldSummary())
-    eventually(lambda: all(turn.done() for turn in [*sender._turns]))
-    siem.default = siem.take
     [after] = noted(empty)
     with empty.scope():
-        eventually(lambda: not Unsealed.objects.exists())
+        eventually(lambda: not Unsealed.objects.exists() and is_at_rest(empty))
+        siem.default, turns = siem.take, Cursor.objects.get().lease_epoch
         Cursor.objects.update(due_at=timezone.now() - timedelta(seconds=1))
-    sender.send_due()
-    assert all(turn.done() for turn in [*sender._turns])
+        ticked = clock.ticked_at
+        eventually(lambda: clock.ticked_at > ticked + 0.3)
+        assert Cursor.objects.get().lease_epoch == turns
     assert (status(api)["state"], siem.events) == ("on_hold", [])
 
     api.ok("DELETE", f"/holds/{api.all('/holds')[0]['id']}")
