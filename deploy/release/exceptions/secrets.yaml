@@ -14,6 +14,7 @@ ignore:
       - apps/demo/articles.py, Secret Keyword, d34788357b
       - apps/demo/seed.py, Secret Keyword, ab4942768f
       - apps/ledger/decisions.py, Secret Keyword, fe86558143
+      - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
       - apps/review/findings.py, Secret Keyword, 1608c1ba4b
       - apps/ports/probes.py, Secret Keyword, 369919d645
       - apps/ports/probes.py, Secret Keyword, 7535daba4e
