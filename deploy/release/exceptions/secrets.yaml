@@ -15,6 +15,8 @@ ignore:
       - apps/demo/seed.py, Secret Keyword, ab4942768f
       - apps/ledger/decisions.py, Secret Keyword, fe86558143
       - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
+      - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
+      - apps/portal/sections/budgets.py, Secret Keyword, a62f2225bf
       - apps/review/findings.py, Secret Keyword, 1608c1ba4b
       - apps/ports/probes.py, Secret Keyword, 369919d645
       - apps/ports/probes.py, Secret Keyword, 7535daba4e
@@ -63,3 +65,6 @@ ignore:
       - tests/litellm_import/test_keys.py, Hex High Entropy String, eee76f91a2
       - tests/support/providers/issuers.py, AWS Access Key, f0edeed157
     reason: They are made up, for the tests of the import and for the scripted clouds.
+  - findings:
+      - docs/guides/govern/siem.md, Base64 High Entropy String, 7c522b4c85
+    reason: It is the id of an event, in an example.
