@@ -105,6 +105,9 @@ def restore(actor: Actor, revision: Revision, *, dry_run: bool = False) -> Repor
     """Restores the policy of an earlier revision, as a new revision."""
     actor.require(Action.GOVERN)
     own = {key: section for key, section in revision.document.items() if key not in INHERITED}
+    if actor.workspace.is_management and not Safety.objects.exists():
+        # A tenant's content safety has never been saved, and saving even its defaults would bind.
+        del own["safety"]
     if dry_run:
         return apply(actor, {"soit": FORMAT, **own}, dry_run=True, prune=Pruning())
 

@@ -223,6 +223,11 @@ def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_t
 
         groups = [admin.get(f"/tenants/{name}/sso-groups")["groups"] for name in ("default", "second")]
         assert groups == [["staff"], []]
+        admin.post("/tenants/default/admins", {"email": EMAIL})
+        assert admin.in_workspace("tenant:default").post("/policy/revisions/1/restore")["changes"] == [
+            {"kind": kind, "name": name, "action": "unchanged"}
+            for kind, name in (("egress", "egress"), ("limit", "pace"))
+        ]
         policy = admin.get("/tenants/default/policy")
         assert (policy["egress"]["allow"], policy["egress"]["block"]) == (
             ["a.example.com"],

@@ -21,8 +21,31 @@ def move_limits(apps: Any, schema_editor: Any) -> None:
     schema_editor.connection.check_constraints([Limit._meta.db_table])
 
 
+def record_first_revisions(apps: Any, schema_editor: Any) -> None:
+    """Without this, the next change would seem to have added what the tenant already had."""
+    Revision = apps.get_model("policy", "Revision")
+    limits = dict(apps.get_model("policy", "TenantLimits").objects.values_list("tenant_id", "limits"))
+    for workspace in apps.get_model("tenancy", "Workspace").objects.filter(is_management=True):
+        egress = {"allow": [], "allow_private": [], "block": [], "workspaces_may_add": True}
+        lists = apps.get_model("egress", "WorkspaceLists").objects.filter(workspace=workspace)
+        if (stored := lists.values(*egress).first()) or limits.get(workspace.tenant_id):
+            its_limits = sorted(limits.get(workspace.tenant_id, []), key=lambda limit: limit["name"])
+            document = {
+                "egress": stored or egress,
+                "rules": [],
+                "limits": its_limits,
+                "budgets": [],
+                "safety": {},
+            }
+            Revision.objects.create(
+                id=f"rev_{ULID()}", workspace=workspace, number=1, document=document, author="system"
+            )
+    schema_editor.connection.check_constraints([Revision._meta.db_table])
+
+
 class Migration(migrations.Migration):
     dependencies = [
+        ("egress", "0002_tenant_policy"),
         ("policy", "0010_more_budgets"),
         ("tenancy", "0006_management_workspaces"),
     ]
@@ -42,6 +65,7 @@ class Migration(migrations.Migration):
             bases=("policy.rule",),
         ),
         migrations.RunPython(move_limits),
+        migrations.RunPython(record_first_revisions),
         migrations.DeleteModel(
             name="TenantLimits",
         ),
