@@ -1,4 +1,7 @@
-"""Audit events as they may leave the workspace: with nothing that a user, a model or a tool said."""
+"""Audit events as they may leave the workspace: with nothing that a user, a model or a tool said.
+
+A rule is policy, so it leaves as its author wrote it, even if its condition names an end user.
+"""
 
 from typing import Any
 

@@ -44,11 +44,13 @@ class Cursor(Scoped, Leased):
     stream = models.OneToOneField(SiemStream, models.CASCADE, related_name="cursor")
     #: A `Position` for each log's id. A log that is not here began later, and is sent from its start.
     positions = models.JSONField(default=dict)
+    #: A `Pause` for the id of each log whose next event could not be sent. The other logs go on.
+    pauses = models.JSONField(default=dict)
     delivered = models.PositiveBigIntegerField(default=0)
     delivered_at = models.DateTimeField(null=True)
     #: How many events an OTLP receiver said that it dropped from requests that it accepted.
     rejected = models.PositiveBigIntegerField(default=0)
-    #: In a row.
+    #: In a row, of those that pause the whole stream.
     failures = models.PositiveIntegerField(default=0)
     last_error = EncryptedText(blank=True)
     last_error_at = models.DateTimeField(null=True)

@@ -10,6 +10,7 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.generic import RedirectView
 from unfold.sites import UnfoldAdminSite
 
+from apps.console.presenters import attention
 from apps.policy.models import Hold
 from apps.portal.base import ScopedAdmin
 from apps.tenancy.pages import actor_of
@@ -42,6 +43,7 @@ class Portal(UnfoldAdminSite):
         context = {
             "title": self.index_title,
             "holds": Hold.objects.order_by("id"),
+            "notices": list(attention.failing_streams()),
             "summaries": summaries_of(workspace.tenant_id),
         }
         return TemplateResponse(

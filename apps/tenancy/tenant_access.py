@@ -27,7 +27,7 @@ class _TenantAccess(Setting):
         Workspace.objects.filter(id=actor.workspace.id).update(
             tenant_manages_accounts=values["service_accounts"]
         )
-        audit.record(actor, "tenant_access.updated", actor.workspace, values)
+        audit.record(actor, "tenant_access.updated", actor.workspace, {**values, "before": before})
 
 
 TENANT_ACCESS = _TenantAccess("tenant_access", TenantAccessSerializer, Action.MANAGE_MEMBERS)

@@ -125,7 +125,7 @@ NOT_CONTENT = {
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics",
     "oversight.SiemStream": "name url signing_secret_id path_secret_id headers topics",
-    "oversight.Cursor": "positions",
+    "oversight.Cursor": "positions pauses",
     "notifications.Preference": "muted",
     "gateway.StoredName": "name held_by",
 }

@@ -3,12 +3,15 @@
 import random
 from datetime import timedelta
 from decimal import Decimal
+from urllib.parse import urlencode
 
 import pytest
 
+from apps.accounts.models import User
 from apps.ledger.models import Run
 from apps.observe.costs import reports
 from apps.observe.models import CostSum
+from apps.tenancy import account_closure
 from tests.observe.test_retention import erased
 from tests.support.api import Api, fields_in, form_with, text_of
 from tests.support.costs import costs_dated, grouped, months_ago, refund
@@ -243,6 +246,56 @@ def test_a_tenant_sees_all_of_its_workspaces_and_no_end_users_name(workspace, ap
     assert admin.refused("GET", f"{path}?workspace={empty.name}")["status"] == 404
     assert api.refused("GET", f"/observe/costs?workspace={sibling.name}")["status"] == 404
     assert [one.refused("GET", path)["status"] for one in (api, empty.tenant_admin())] == [403, 404]
+
+
+def test_one_hidden_end_user_is_found_however_many_others_there_are(workspace, api, monkeypatch):
+    for name in "aabcd":
+        refund(api, end_user=name)
+    found = grouped(admin := workspace.tenant_admin(), "end_user")
+    monkeypatch.setattr(reports, "MOST_SUMS", 2)
+
+    for _ in range(2):
+        for reader in (admin, api):
+            assert list(grouped(reader, "day", end_user=max(found, key=found.get)).values()) == [2]
+            assert grouped(reader, "day", end_user=f"hidden-{'0' * 16}") == {}
+        seal_all(workspace)
+
+
+def test_a_period_says_which_removed_costs_it_cannot_place(workspace, api):
+    start, end = months_ago(3), months_ago(2)
+    for time in (start + timedelta(hours=12), start + timedelta(days=9), end + timedelta(hours=1)):
+        with costs_dated(time):
+            refund(api, tags=["old"])
+    period = {"from": f"{start:%Y-%m-%d}T00:00:00-05:00", "to": f"{end:%Y-%m-%d}T00:00:00-05:00"}
+
+    def costs(**filters):
+        answer = api.get("/observe/costs", params={**period, **filters})
+        return answer["total"], [(one["day"], one["amount"]) for one in answer["incomplete_days"]]
+
+    assert costs() == ("0.006", [])
+    api.apply(retention={"records_days": 30})
+    days_pass(workspace, 31)
+    with costs_dated(start + timedelta(hours=13)):
+        refund(api, tags=["kept"])
+
+    for _ in range(2):
+        assert costs() == ("0.004", [(f"{day:%Y-%m-%d}", "0.002") for day in (start, end)])
+        assert costs(tag="kept") == ("0.002", [])
+        seal_all(workspace)
+    assert costs(**{"from": f"{start:%Y-%m-%d}", "to": f"{end:%Y-%m-%d}"}) == ("0.006", [])
+    page = api.pages.get(f"/admin/observe/costsum/?{urlencode(period)}")
+    assert f"up to $0.002 short. The period has only a part of 1 {start:%B %Y}" in text_of(page)
+
+
+def test_a_closed_account_is_not_shown_by_its_address(workspace, api):
+    refund(dev := workspace.member("dev"))
+    User.objects.filter(id=dev.user.id).update(closes_at=months_ago(1))
+    account_closure.finish_closures()
+    closed = f"{dev.user.id.lower()}@closed.invalid"
+
+    for _ in range(2):
+        assert grouped(api, "member") == grouped(api, "member", member=closed) == {closed: 1}
+        seal_all(workspace)
 
 
 def test_a_reader_gets_only_the_costs_of_runs_that_they_may_see(workspace, api):

@@ -7,21 +7,23 @@ from datetime import timedelta
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 from selectolax.lexbor import LexborHTMLParser
 from typer.testing import CliRunner
 
 from apps.audit.models import AuditEvent
+from apps.core.data.redaction import REDACTED
 from apps.core.errors import SoitError
 from apps.observe.bundles import layout, verifier
 from apps.observe.models import Leaf
 from apps.observe.seal import keys, logs, notes
 from apps.observe.seal import records as sealed
 from apps.oversight.reports import records, writer
+from apps.policy.models import Revision
 from apps.tenancy import members
 from soit_site.cli import app
-from tests.support import markers
+from tests.support import markers, mcp, plugins
 from tests.support.seal import audit_unguarded, days_pass, faults_of, files_in, seal_all, validator, zipped
 from tests.support.upstream import DROP
 from tests.support.workspaces import Workspace
@@ -312,6 +314,143 @@ def test_records_that_were_tampered_with_are_named_and_the_report_does_not_verif
         f"{deleted.id} was sealed, and is gone",
     ]
     assert "Do not rely on this report" in text_of(files)
+
+
+@pytest.mark.parametrize("change", ["deleted", "postdated"])
+@pytest.mark.parametrize("which", ["in force at the start", "in the middle", "last"])
+def test_a_revision_that_was_taken_out_of_the_period_is_a_fault(empty, which, change):
+    api, rule = empty.owner, {"name": "no", "action": "deny"}
+    api.post("/rules", rule)
+    start = now()
+    api.ok("DELETE", "/rules/no")
+    api.post("/rules", rule)
+    seal_all(empty)
+    with empty.scope(), connection.cursor() as cursor:
+        taken = Revision.objects.get(
+            number={"in force at the start": 2, "in the middle": 3, "last": 4}[which]
+        )
+        how = "DELETE FROM {}" if change == "deleted" else "UPDATE {} SET created_at = '2999-01-01 00:00:00'"
+        cursor.execute(f"{how.format(Revision._meta.db_table)} WHERE id = %s", [taken.id])
+
+    files = report(api, start)
+
+    faults = " ".join(faults_of(files))
+    if change == "deleted":
+        assert f"{taken.id} was sealed, and is gone" in faults
+        assert (f"and revision {taken.number} is gone" in faults) == (which != "last")
+    assert faults
+    assert "Do not rely on this report" in text_of(files)
+
+
+def test_a_refusal_that_was_edited_into_everyday_work_is_caught_or_said_to_be_unchecked(
+    empty, tmp_path, monkeypatch
+):
+    with empty.scope():
+        for action in ("tool.called", "call.refused"):
+            (event := AuditEvent(actor="ann", action=action)).save()
+    seal_all(empty)
+    with empty.scope(), audit_unguarded():
+        AuditEvent.objects.filter(id=event.id).update(action="tool.called")
+
+    [fault] = faults_of(files := report(empty.owner))
+    assert fault.startswith(f"{event.id} was edited")
+    assert "not checked" not in text_of(files)
+
+    monkeypatch.setattr(records, "MOST_UNLISTED_CHECKED", 0)
+    files, key = report(empty.owner), empty.owner.send("GET", "/audit/key").text
+    count = 2 + len(empty.owner.all("/audit-events?action=session.started"))
+    assert f": {count} were not checked against the seal" in text_of(files)
+    assert f"Not checked against the seal: {count} of" in verified(tmp_path, files, key).output
+
+
+def test_a_grant_ends_with_its_model_or_tool_however_that_goes(workspace, api, shop):
+    admin, model = workspace.tenant_admin(), api.get("/export")["models"][0]
+    api.apply(groups=[{"name": "team"}], models=[{**model, "name": "spare"}])
+    provider = {"name": "cloud", "kind": "openai", "base_url": shop.url, "needs_no_credential": True}
+    shared = {"name": "shared", "provider": "cloud", "model": "big", "offered_to": ["*"]}
+    admin.apply(providers=[provider], models=[shared])
+    package = plugins.zip_of(plugins.files_of(shop))
+    api.send("POST", "/plugins", files={"file": ("plugin.zip", package)}).raise_for_status()
+    with mcp.Scripted() as crm:
+        mcp.install(api, crm)
+        api.post("/tools", {"name": "spare", "http": {"method": "GET", "url": shop.url}})
+        ended = ["tool:http:spare", "tool:http:stock", "mcp_tool:crm:look", "mcp_tool:crm:change"]
+        given = {"model": ["spare", "shared", "fast"], "tool": [*ended, "mcp_tool:crm:*"]}
+        for kind, name in ((kind, name) for kind, names in given.items() for name in names):
+            api.post("/grants", {kind: name, "group": "team", "permission": "run"})
+        crm.tools.pop()
+        api.post("/mcp-servers/crm/sync")
+        api.post("/mcp-servers/crm/accept")
+    for path in ("models/spare", "tools/spare", "plugins/warehouse"):
+        api.ok("DELETE", f"/{path}")
+    admin.patch("/models/shared", {"offered_to": []})
+    later = now()
+    api.ok("DELETE", "/mcp-servers/crm")
+
+    def grants_since(start):
+        found = rows(report(api, start), "access", "Who", "Access", "Ended by")
+        return {what.split()[-1]: by for who, what, by in found if who == "The group team"}
+
+    left = {"fast": "", "mcp_tool:crm:*": ""}
+    assert grants_since(LONG_AGO) == {
+        **dict.fromkeys([*ended, "spare"], api.email),
+        "shared": admin.email,
+        **left,
+    }
+    assert grants_since(later) == {"mcp_tool:crm:look": api.email, **left}
+
+
+def test_a_role_is_not_backdated_once_the_event_that_gave_it_is_removed(empty):
+    api, promoted = empty.owner, joined(empty, "viewer")
+    api.patch(f"/members/{promoted}", {"role": "admin"})
+    for role in ("viewer", "dev"):
+        api.apply(service_accounts=[{"name": "bot", "role": role}], retention={"records_days": 30})
+    days_pass(empty, 31)
+    newcomer = joined(empty, "dev")
+
+    since = dict(rows(report(api), "access", "Who", "From"))
+
+    assert since[promoted] == since["The service account bot"] == "Before the records begin"
+    assert since[newcomer].startswith("2")
+
+
+def test_scim_tokens_are_listed_as_access(empty):
+    admin, path = empty.tenant_admin(), f"/tenants/{empty.name}/scim-tokens"
+    old, revoked, _ = (admin.post(path, {"name": name}) for name in ("old", "revoked", "live"))
+    admin.ok("DELETE", f"{path}/{old['id']}")
+    start = now()
+    admin.ok("DELETE", f"{path}/{revoked['id']}")
+
+    name = f"workspaces/{empty.tenant.management_id}/access"
+    found = rows(report(admin, start), name, "Kind", "Access", "Given by", "Ended by")
+
+    assert [(what.split()[2], *by) for kind, what, *by in found if kind == "SCIM token"] == [
+        ("“revoked”,", admin.email, admin.email),
+        ("“live”,", admin.email, ""),
+    ]
+
+
+def test_controls_say_what_they_do_and_hide_an_end_user_except_in_a_rule(empty):
+    api, budget = empty.owner, {"name": "theirs", "amount": "5", "mode": "alert"}
+    api.apply(budgets=[{**budget, "end_user": "Lovelace"}])
+    start = now()
+    api.apply(budgets=[{**budget, "end_user": "Babbage"}], tenant_access={"service_accounts": True})
+    api.post("/rules", {"name": "not-him", "action": "deny", "when": "run.end_user == 'Zedekiah'"})
+
+    files = report(api, start)
+
+    controls = rows(files, "controls", "Control", "Set by", "Terms")
+    assert [row[1:] for row in controls if row[0] == "What the tenant may manage"] == [
+        ("The workspace", f"Service accounts: {answer}") for answer in ("no", "yes")
+    ]
+    assert "Only alerts: it stops nothing" in text_of(files)
+    assert rows(files, "policy-changes", "Before", "After")[0] == (f"End user: {REDACTED}",) * 2
+    assert [name in b"".join(files.values()) for name in (b"Lovelace", b"Babbage", b"Zedekiah")] == [
+        False,
+        False,
+        True,
+    ]
+    assert "A rule is shown as its author wrote it" in text_of(files)
 
 
 def test_it_says_what_retention_has_removed_and_outlives_a_new_log(empty):

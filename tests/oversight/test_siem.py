@@ -220,6 +220,44 @@ def test_an_event_that_is_refused_goes_without_its_details_and_holds_up_no_other
     assert details == [*[{"text": "fine"}] * 20, {"omitted": True}, *[{"text": "fine"}] * 20]
 
 
+@pytest.mark.parametrize("refusal", [400, 403])
+def test_an_event_that_is_refused_for_what_a_caller_chose_goes_with_only_its_ids(empty, siem, refusal):
+    siem.default = lambda request: Answer(status=refusal) if b"odd-" in request.body else siem.take(request)
+    siem.connect(empty.owner)
+    chosen = dict.fromkeys(("user_agent", "request_id", "object_name", "actor", "address"), "odd-text")
+    wanted = [*noted(empty, outcome="denied", details={"a": 1}, **chosen), *noted(empty, details={"a": 1})]
+
+    bare, whole = siem.awaited("thing.noted", 2)
+
+    assert ids([bare, whole]) == wanted
+    assert (bare["outcome"], bare["workspace_id"], bare["details"]) == ("denied", empty.id, {"omitted": True})
+    assert (list(bare), whole["details"]) == (list(whole), {"a": 1})
+    after = caught_up(empty.owner)
+    assert (after["state"], f"{wanted[0]} was sent only in part" in after["last_error"]) == ("ok", True)
+
+
+def test_a_workspace_whose_events_are_all_refused_delays_no_other_and_loses_none(empty, siem, monkeypatch):
+    monkeypatch.setattr(sender, "pause_after", lambda failures, _: timedelta(hours=failures >= 3))
+    siem.default = lambda request: Answer(status=403) if b"thing.odd" in request.body else siem.take(request)
+    sibling, management = empty.sibling(), empty.tenant.management
+    siem.connect(admin := empty.tenant_admin())
+    noted(empty, action="thing.odd", details={"a": 1})
+    eventually(lambda: status(admin)["failures"] == 3)
+
+    noted(sibling)
+    siem.awaited("thing.noted")
+    eventually(lambda: is_at_rest(management))
+
+    stuck = status(admin)
+    assert (stuck["state"], stuck["failures"]) == ("failing", 3)
+    assert stuck["next_attempt_at"] > (timezone.now() + timedelta(minutes=50)).isoformat()
+    assert "is failing" in admin.pages.get("/admin/").text
+    siem.default = siem.take
+    assert admin.post("/siem-streams/siem/test")["ok"]
+    assert siem.awaited("thing.odd")[0]["details"] == {"a": 1}
+    assert caught_up(admin)["state"] == "ok"
+
+
 def test_otlp_records_are_described_and_a_partial_success_is_reported_and_not_repeated(empty):
     with Otlp() as otlp:
         otlp.connect(api := empty.owner)
@@ -387,6 +425,23 @@ def test_retention_keeps_a_record_until_the_tenants_stream_has_sent_it(workspace
 
     days_pass(workspace, 31)
     assert api.all("/runs") == api.all("/audit-events?action=thing.noted") == []
+
+
+def test_a_workspaces_own_stream_keeps_a_record_only_until_the_tenants_period_ends(workspace, api, siem):
+    workspace.tenant_admin().ok("PUT", f"/tenants/{workspace.name}/retention", {"records_days": 60})
+    api.ok("PUT", "/retention", {"records_days": 30})
+    siem.default = DOWN
+    siem.connect(api)
+    api.run()
+    noted(workspace)
+
+    def kept_after(days):
+        days_pass(workspace, days)
+        return len(api.all("/runs")), len(api.all("/audit-events?action=thing.noted"))
+
+    assert [kept_after(59), kept_after(61)] == [(1, 1), (0, 0)]
+    siem.default = siem.take
+    assert caught_up(api)["state"] == "ok"
 
 
 def test_after_a_restore_it_waits_for_the_hold_and_then_sends_both_logs(empty, siem):

@@ -13,6 +13,7 @@ from apps.observe.metrics import deployments
 from apps.observe.models import Erasure, Log, Unsealed
 from apps.outbox.models import Delivery
 from apps.oversight.models import SiemStream
+from apps.oversight.siem.backlog import failures_of
 from apps.tenancy.models import ApiKey
 
 _SHOWN = 5
@@ -64,9 +65,7 @@ def matters() -> Iterator[Notice]:
     if Delivery.objects.filter(delivered_at=None, status=Delivery.State.DEAD).exists():
         url = f"{reverse('admin:outbox_delivery_changelist')}?status__exact=dead"
         yield Notice("Some events", url, " could not be delivered, and are no longer tried.")
-    for stream in SiemStream.objects.filter(cursor__failures__gte=_FAILURES_OF_A_STREAM).order_by("name"):
-        url = reverse("admin:oversight_siemstream_change", args=[stream.id])
-        yield Notice(f"The SIEM stream {stream}", url, " is failing. Its events wait until it works again.")
+    yield from failing_streams()
     for erasure in Erasure.objects.filter(finished_at=None, waiting_runs__gt=0).order_by("id")[:_SHOWN]:
         url = reverse("admin:observe_erasure_change", args=[erasure.id])
         yield Notice(
@@ -76,3 +75,10 @@ def matters() -> Iterator[Notice]:
     for key in in_use.filter(expires_at__range=(now, now + _KEY_NOTICE)).order_by("expires_at")[:_SHOWN]:
         url = reverse("admin:tenancy_apikey_change", args=[key.id])
         yield Notice(f"The key {key}", url, f" is in use, and expires on {key.expires_at:%Y-%m-%d}.")
+
+
+def failing_streams() -> Iterator[Notice]:
+    streams = SiemStream.objects.select_related("cursor").order_by("name")
+    for stream in (one for one in streams if failures_of(one.cursor) >= _FAILURES_OF_A_STREAM):
+        url = reverse("admin:oversight_siemstream_change", args=[stream.id])
+        yield Notice(f"The SIEM stream {stream}", url, " is failing. Its events wait until it works again.")

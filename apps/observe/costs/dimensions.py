@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q
 from django.utils.functional import cached_property
 
+from apps.accounts.models import CLOSED_DOMAIN, User
 from apps.core.crypto import keyring
 from apps.ledger.models import KINDS, Subject
 from apps.observe.costs import stamps
@@ -66,6 +67,8 @@ class Dimensions:
                 return [value.removeprefix("model:")] if value.startswith("model:") else []
             case "tool":
                 return [value] if value.startswith(_TOOLS) else []
+            case "member":
+                return [self._closed_accounts.get(row["principal_id"], value)]
             case "workspace":
                 return [self._workspaces[value]]
             case "end_user" if self._hides_end_users:
@@ -86,6 +89,12 @@ class Dimensions:
         for kind in (kind for kind in KINDS if kind in query):
             ids = [one for one, subject in self._subjects.items() if subject == (kind, query[kind])]
             yield _any([Q(lineage__contains=one) for one in ids])
+
+    @cached_property
+    def _closed_accounts(self) -> dict[str, str]:
+        """What has taken the place of each one's address, by its id."""
+        closed = User.objects.filter(is_active=False, email__endswith=f"@{CLOSED_DOMAIN}")
+        return dict(closed.values_list("id", "email"))
 
     @cached_property
     def _subjects(self) -> dict[str, tuple[str, str]]:

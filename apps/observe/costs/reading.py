@@ -5,7 +5,7 @@ ends, and for the runs that are not sealed yet.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ from apps.core.errors import Invalid
 from apps.core.ids import first_id
 from apps.ledger.models import CostEntry, Run
 from apps.observe.costs.sums import Kind, Total, added_up, stamped_costs
-from apps.observe.models import CostSum, Leaf, Unsealed
+from apps.observe.models import CostSum, Leaf, Tombstone, Unsealed
 from apps.observe.seal.records import in_batches
 
 EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -57,8 +57,7 @@ def totals(
     by_end_user = selection.names_an_end_user or "end_user" in columns
     decrypt = {model: cache(model._meta.get_field("end_user").decrypt) for model in (CostSum, Run)}
     for rows in _sources(selection, by_day="day" in columns, by_end_user=by_end_user):
-        chosen = rows.filter(*selection.conditions, workspace_id__in=selection.workspace_ids)
-        found = list(added_up(chosen, selected)[: most and most + 1])
+        found = list(added_up(_chosen(rows, selection), selected)[: most and most + 1])
         if most and len(found) > most:
             raise TooManySums(most)
         for row in found:
@@ -70,6 +69,35 @@ def totals(
             yield values, Total.of(*row[-3:])
 
 
+def end_users(selection: Selection) -> Iterator[dict[str, Any]]:
+    """Yields the `workspace_id` and `end_user` of the period's costs, a few at a time, and with repeats."""
+    for rows in _sources(selection, by_day=False, by_end_user=True):
+        named = rows.filter(workspace_id__in=selection.workspace_ids).exclude(end_user="")
+        yield from named.order_by().values("workspace_id", "end_user").distinct().iterator()
+
+
+def left_out(selection: Selection) -> Iterator[tuple[date, Total]]:
+    """Yields, for a day that the period has only a part of, the costs that `totals` could not place.
+
+    Retention has removed their entries, so only their day is known.
+    """
+    since, until = _bounds(selection)
+    days = sorted({end.date() for end in (since, until) if since < until and end != midnight(end.date())})
+    removals = Tombstone.objects.filter(
+        workspace_id__in=selection.workspace_ids, taken=Tombstone.Taken.RECORDS
+    )
+    for day in days if days and removals.exists() else ():
+        whole_day = replace(selection, since=midnight(day), until=midnight(day + timedelta(days=1)))
+        removed = Total()
+        for _, total in totals(whole_day, []):
+            removed.add(total)
+        for entries in _entries_between(whole_day.since, whole_day.until):
+            for _, *sums in added_up(_chosen(entries, selection), ["workspace_id"]):
+                removed.add(Total.of(*sums), -1)
+        if removed.entries > 0:
+            yield day, removed
+
+
 def next_month(day: date) -> date:
     return (day.replace(day=1) + timedelta(days=31)).replace(day=1)
 
@@ -78,11 +106,17 @@ def midnight(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
 
 
+def _chosen(rows: QuerySet[Any], selection: Selection) -> QuerySet[Any]:
+    return rows.filter(*selection.conditions, workspace_id__in=selection.workspace_ids)
+
+
+def _bounds(selection: Selection) -> list[datetime]:
+    return [min(max(one, EARLIEST), LATEST).astimezone(UTC) for one in (selection.since, selection.until)]
+
+
 def _sources(selection: Selection, *, by_day: bool, by_end_user: bool) -> Iterator[QuerySet[Any]]:
     """Yields sums and cost entries that have each of the period's costs exactly once between them."""
-    since, until = (
-        min(max(one, EARLIEST), LATEST).astimezone(UTC) for one in (selection.since, selection.until)
-    )
+    since, until = _bounds(selection)
     first, end = (since + timedelta(days=1, microseconds=-1)).date(), until.date()
     if first >= end:
         yield from _entries_between(since, until)

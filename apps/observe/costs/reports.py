@@ -1,7 +1,8 @@
 """A workspace's or a tenant's costs, filtered and grouped by any of their dimensions."""
 
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,7 @@ from rest_framework import serializers
 from apps.core.db.transactions import repeatable_read
 from apps.core.drf.filters import PeriodQuery
 from apps.core.errors import Invalid, not_found
-from apps.core.scope import unscoped
+from apps.core.scope import in_workspace, unscoped
 from apps.ledger.access.runs import hidden_run, within_reach
 from apps.observe.costs import reading
 from apps.observe.costs.dimensions import COLUMNS, HIDDEN, Dimensions, hidden_name, is_hidden_name
@@ -28,6 +29,8 @@ MOST_ROWS, MOST_SUMS = 10_000, 200_000
 _ONLY_WITH_A_VALUE = ("agent", "workflow", "model", "tool", "key_id", "group")
 
 Values = tuple[str | None, ...]
+#: A sum of costs, after its values for each dimension that they are grouped by.
+Part = tuple[list[Any], Total]
 
 
 def _filter(help_text: str | None = None) -> Any:
@@ -75,6 +78,10 @@ class RestSerializer(TotalSerializer):
     rows = serializers.IntegerField()
 
 
+class DayTotalSerializer(TotalSerializer):
+    day = serializers.DateField(help_text="In UTC.")
+
+
 class CostsSerializer(serializers.Serializer[Any]):
     total = serializers.CharField(help_text="USD, of the entries that have a price. Each counts once.")
     entries = serializers.IntegerField()
@@ -87,6 +94,11 @@ class CostsSerializer(serializers.Serializer[Any]):
         help_text="Each with its `group_by` values, `amount`, `entries` and `unpriced_entries`.",
     )
     rest = RestSerializer(allow_null=True, help_text="The sum of the rows that `limit` left out.")
+    incomplete_days = DayTotalSerializer(
+        many=True,
+        help_text="Each day that the period has only a part of, and from which retention has removed costs. "
+        "Their times are no longer known, so they are summed here and counted nowhere else.",
+    )
 
 
 def parameters_in(given: QueryDict) -> dict[str, str]:
@@ -101,7 +113,8 @@ def report(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     actor.require(Action.SELF_SERVICE)
     by = query["group_by"].split(",")
     whole, rows, overlap = Total(), defaultdict[Values, Total](Total), False
-    for values, total in _parts(actor, query, by):
+    parts, incomplete_days = _read(actor, query, by)
+    for values, total in parts:
         whole.add(total)
         overlap |= any(len(several) > 1 for several in values)
         for key in product(*(several or [None] for several in values)):
@@ -125,6 +138,7 @@ def report(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
             for key in sorted(dearest[:limit], key=_order)
         ],
         "rest": {"rows": len(dearest) - limit, **rest.as_json()} if len(dearest) > limit else None,
+        "incomplete_days": incomplete_days,
     }
 
 
@@ -137,36 +151,45 @@ def _order(key: Values) -> list[tuple[bool, str]]:
     return [(value is None, value or "") for value in key]
 
 
-def _parts(actor: Actor, query: dict[str, Any], by: list[str]) -> list[tuple[list[Any], Total]]:
-    """The costs that match, as sums. Each comes with its values for every dimension in `by`."""
+def _read(actor: Actor, query: dict[str, Any], by: list[str]) -> tuple[list[Part], list[dict[str, Any]]]:
+    """The costs that match, and the `incomplete_days`."""
     workspaces, is_tenant = _workspaces(actor, query.get("workspace")), actor.workspace.is_management
     dimensions, columns = Dimensions(workspaces, hides_end_users=is_tenant), {COLUMNS[name] for name in by}
     conditions: list[Any] = [within_reach(actor)]
     if (is_hidden := hidden_run(actor)) is not None:
         conditions.append(~is_hidden)
+    if "member" in by:
+        columns.add("principal_id")
     end_user = query.get("end_user", "")
-    if by_hidden_name := is_hidden_name(end_user):
-        columns.add("end_user")
-    elif end_user and is_tenant:
+    if end_user and is_tenant and not is_hidden_name(end_user):
         # Even an empty answer would tell whether there is such a person.
         raise Invalid(
             {"end_user": f"Names are content. Group by end_user, and give one of its {HIDDEN} values."}
         )
-    elif end_user:
-        conditions.append(Q(end_user=end_user))
-    with unscoped() if is_tenant else nullcontext(), repeatable_read():
+    with ExitStack() as stack:
+        stack.enter_context(unscoped() if is_tenant else nullcontext())
+        stack.enter_context(repeatable_read())
         selection = reading.Selection(
             list(workspaces),
             since=query.get("from", reading.EARLIEST),
             until=query.get("to", reading.LATEST),
-            conditions=[*conditions, *dimensions.conditions(query)],
             names_an_end_user=bool(end_user),
         )
-        return [
+        conditions += dimensions.conditions(query)
+        if is_hidden_name(end_user):
+            found = next((one for one in reading.end_users(selection) if hidden_name(one) == end_user), None)
+            selection = replace(selection, workspace_ids=[found["workspace_id"]] if found else [])
+            # A name is encrypted for its workspace, and so can be looked for only there.
+            stack.enter_context(in_workspace(found["workspace_id"]) if found else nullcontext())
+            end_user = found["end_user"] if found else ""
+        if end_user:
+            conditions.append(Q(end_user=end_user))
+        selection = replace(selection, conditions=conditions)
+        parts = [
             ([dimensions.values(name, row) for name in by], total)
             for row, total in reading.totals(selection, columns, most=MOST_SUMS)
-            if not by_hidden_name or hidden_name(row) == end_user
         ]
+        return parts, [{"day": day, **total.as_json()} for day, total in reading.left_out(selection)]
 
 
 def _workspaces(actor: Actor, asked: str | None) -> dict[str, str]:

@@ -91,10 +91,10 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
         kind.erase(to_delete)
 
 
-def remove_events(ids: Collection[str], reason: str) -> None:
+def remove_events(ids: Collection[str], reason: str, now: datetime) -> None:
     """Deletes audit events, except those whose run still exists, and those that are awaited."""
     with logs.writing() as writer:
-        events = AuditEvent.objects.filter(id__in=set(ids) - still_needed.awaited(ids)).exclude(
+        events = AuditEvent.objects.filter(id__in=set(ids) - still_needed.awaited(ids, now)).exclude(
             Exists(Run.objects.filter(id=OuterRef("run_id")))
         )
         if to_delete := list(events.values_list("id", flat=True)):

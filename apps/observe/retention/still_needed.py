@@ -19,7 +19,8 @@ PATIENCE = timedelta(days=7)
 #: kept too.
 KEEPERS: dict[Any, str] = {Edition: "run", Index: "run", Note: "step__run"}
 #: Higher apps register functions here that pick, from records' ids, those that they have yet to read.
-awaited_by: list[Callable[[Collection[str]], Iterable[str]]] = []
+#: Each is also given the time.
+awaited_by: list[Callable[[Collection[str], datetime], Iterable[str]]] = []
 
 #: Maps each run's id to the id of its tree's root.
 Trees = dict[str, str]
@@ -78,13 +79,13 @@ def needed_for_records(trees: Trees, now: datetime) -> set[str]:
         *(one for kind in copies.registered for one in kind.sources()),
         *Run.objects.filter(source__in=runs).values_list("source_id", flat=True),
         *Step.objects.filter(source__run__in=runs).values_list("source__run_id", flat=True),
-        *awaited(trees),
+        *awaited(trees, now),
     ]
     return needed_for_content(trees, now) | {trees[one] for one in run_ids if one in trees}
 
 
-def awaited(record_ids: Collection[str]) -> set[str]:
-    return {one for pick in awaited_by for one in pick(record_ids)}
+def awaited(record_ids: Collection[str], now: datetime) -> set[str]:
+    return {one for pick in awaited_by for one in pick(record_ids, now)}
 
 
 def _read_by_live_runs() -> tuple[set[str], set[str]]:

@@ -99,7 +99,7 @@ def remove_due(retention: Retention, now: datetime) -> Iterator[None]:
     # Ids sort by age, so the first batch with nothing that is due is the last.
     events = AuditEvent.objects.order_by("id").values_list("id", "created_at")
     while due := [one for one, created_at in events.filter(id__gt=after)[:BATCH] if created_at < before]:
-        eraser.remove_events(eraser.intact_ids(due, Taken.RECORDS), reason)
+        eraser.remove_events(eraser.intact_ids(due, Taken.RECORDS), reason, now)
         after = due[-1]
         yield
 

@@ -69,7 +69,7 @@ def bundle_manifest() -> Schema:
 def report_manifest() -> Schema:
     workspace = {
         **dict.fromkeys(["id", "name", "folder"], TEXT),
-        **dict.fromkeys(["removed_by_retention", "seal_fault_count"], INTEGER),
+        **dict.fromkeys(["removed_by_retention", "unchecked_events", "seal_fault_count"], INTEGER),
         "revisions": list_of(INTEGER),
         "seal_faults": list_of(having({"id": TEXT, "problem": TEXT})),
         "checkpoint": or_null(TEXT),

@@ -11,17 +11,22 @@ from apps.ledger.access import grants
 from apps.ledger.access.targets import present_grants
 from apps.ledger.models import ALL_KINDS, GroupGrant, MemberGrant
 from apps.observe.seal.shapes import Values, moment
-from apps.oversight.reports.records import Period
+from apps.oversight.reports.records import Period, retention_has_removed_records
 from apps.oversight.reports.spans import Span, Spans
-from apps.tenancy.models import ApiKey, Group, Membership, ServiceAccount
+from apps.tenancy.models import ApiKey, Group, Membership, ScimToken, ServiceAccount
+from apps.tools.models.tools import MCP_PREFIX, Tool, name_in
 
 COLUMNS = ("Kind", "Who", "Access", "From", "Given by", "Until", "Ended by")
 
 #: A group's fields, and what each lists.
 _IN_GROUPS = {"members": "member", "service_accounts": "service_account"}
-_KINDS = ("member", "service_account", "group", "grant", "api_key", "workspace")
+_KINDS = ("member", "service_account", "group", "grant", "api_key", "scim_token", "workspace")
+#: Deleting one of these ends the grants, keys and places in groups that depend on it.
+_DEPENDED_ON = (*ALL_KINDS, "model", "tool", "mcp_server", "group", "service_account")
+#: The other events that can take a model or a tool away, and the one that can bring a model back.
+_OF_TARGETS = ("plugin.deleted", "mcp_server.pinned", "model.withdrawn", "model.offered")
 #: The events that are replayed, of whatever time.
-EVENTS = Q(action__in=[f"{kind}.deleted" for kind in ALL_KINDS]) | Q(
+EVENTS = Q(action__in=[*(f"{kind}.deleted" for kind in _DEPENDED_ON), *_OF_TARGETS]) | Q(
     *(Q(action__startswith=f"{kind}.") for kind in _KINDS), _connector=Q.OR
 )
 
@@ -30,17 +35,39 @@ class Access:
     def __init__(self, period: Period) -> None:
         self.spans, self._present = Spans(period), dict(_present_spans())
         self._founding: Values = {}
+        #: By grant, the event by which the tenant withdrew its model. One that is in use keeps its grants.
+        self._withdrawals: dict[str, Values] = {}
 
     def take(self, event: Values) -> None:
         kind, _, change = event["action"].partition(".")
         if kind in _KINDS:
             getattr(self, f"_of_{kind}")(change, event, event["details"])
-        if change == "deleted" and kind in (*ALL_KINDS, "group", "service_account"):
+        if change == "deleted" and kind in _DEPENDED_ON:
             self._end_dependants(f"{kind}:{event['object_name']}", event)
+        if event["action"] in _OF_TARGETS:
+            self._of_targets(change, event, event["details"])
 
     def rows(self, now: str) -> Iterator[list[str]]:
+        for key in self._withdrawals.keys() - self._present.keys():
+            self._end(key, self._withdrawals[key])
         self.spans.reconcile(self._present)
         return self.spans.rows(now)
+
+    def _of_targets(self, change: str, event: Values, details: Values) -> None:
+        name = event["object_name"]
+        if change == "deleted":
+            for part in details.get("before", {}).get("callable_parts", ()):
+                self._end_dependants(part, event)
+        elif change == "pinned":
+            for one in (one for one in details["changes"] if one["change"] == Tool.Drift.REMOVED):
+                self._end_dependants(f"tool:{name}:{one['tool']}", event)
+        elif change == "withdrawn":
+            for key in (key for key, span in self.spans.open.items() if f"model:{name}" in span.depends_on):
+                self._withdrawals.setdefault(key, event)
+        else:
+            self._withdrawals = {
+                key: one for key, one in self._withdrawals.items() if one["object_id"] != event["object_id"]
+            }
 
     def _of_workspace(self, change: str, event: Values, details: Values) -> None:
         if change == "created":
@@ -109,6 +136,15 @@ class Access:
             else:
                 self._rotate(old, event, time)
 
+    def _of_scim_token(self, change: str, event: Values, details: Values) -> None:
+        key = event["object_id"]
+        span = self._present.get(key) or _scim_token(event["object_name"])
+        if change == "created":
+            self.spans.begin(key, _from(event, span))
+        elif change == "revoked":
+            self.spans.open.setdefault(key, span)
+            self._end(key, event)
+
     def _rotate(self, old: Span, event: Values, time: datetime) -> None:
         new = _from(event, replace(old, end="", expires=""))
         if old.start and old.expires:
@@ -132,10 +168,14 @@ def _present_spans() -> Iterator[tuple[str, Span]]:
     def since(row: Row, span: Span) -> tuple[str, Span]:
         return row.id, replace(span, start=moment(row.created_at))
 
+    has_gaps = retention_has_removed_records()
     for member in Membership.of_people():
-        yield since(member, _member(member.user.email, member.role))
+        yield since(member, replace(_member(member.user.email, member.role), may_be_later=has_gaps))
     for account in ServiceAccount.objects.all():
-        yield since(account, _service_account(account.name, account.role))
+        yield since(account, replace(_service_account(account.name, account.role), may_be_later=has_gaps))
+    for token in ScimToken.objects.all():
+        expires, end = (moment(time) if time else "" for time in (token.expires_at, token.revoked_at))
+        yield since(token, replace(_scim_token(token.name), expires=expires, end=end))
     for group in Group.objects.all():
         for field, kind in _IN_GROUPS.items():
             yield from (_in_group(group.name, f"{kind}:{one}") for one in getattr(group, field))
@@ -178,7 +218,20 @@ def _grant(described: Values) -> Span:
     [holder] = (f"{kind}:{given.pop(kind)}" for kind in grants.HOLDERS if kind in given)
     subject = next(f"{kind}:{name}" for kind, name in given.items())
     what = f"May {described['permission'].replace('_', ' ')} {_who(subject).replace('The', 'the', 1)}"
-    return Span("Grant", _who(holder), what, depends_on=(holder, subject))
+    return Span("Grant", _who(holder), what, depends_on=(holder, *_needed_by(subject)))
+
+
+def _needed_by(subject: str) -> list[str]:
+    """What a grant on this goes with. A grant has a tool's ref, and an event has its name."""
+    kind, _, ref = subject.partition(":")
+    if kind != "tool" or "*" in ref:
+        return [subject]
+    server = [f"mcp_server:{ref.split(':')[1]}"] if ref.startswith(MCP_PREFIX) else []
+    return [f"tool:{name_in(ref)}", *server]
+
+
+def _scim_token(name: str) -> Span:
+    return Span("SCIM token", "The identity provider", f"The token “{name}”, to provision people and groups")
 
 
 def _key(holder: str, name: str, scopes: Collection[str]) -> Span:

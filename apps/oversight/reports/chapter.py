@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from apps.audit.models import AuditEvent
 from apps.core.db.transactions import repeatable_read
 from apps.observe.bundles import layout
 from apps.observe.bundles.report import rendered
@@ -59,7 +60,8 @@ class Chapter:
         happened = activity.Activity(period, sheets)
         # The longest list is sent as it is read, so that the download does not fall silent.
         with archive.writing(self._folder + sheets["refusals"].file_name) as write:
-            for batch in records.audit_events(activity.listed_in(period) | access.EVENTS | settings.EVENTS):
+            wanted = activity.listed_in(period) | access.EVENTS | settings.EVENTS
+            for batch in records.audit_events(wanted, checking=period):
                 happened.take(events := [without_content(one) for one in batch])
                 for event in (event for event in events if event["created_at"] <= now):
                     who.take(event)
@@ -72,7 +74,7 @@ class Chapter:
         for rows in terms.changes():
             sheets["policy-changes"].extend(rows)
             yield
-        yield from records.look_for_missing(period)
+        yield from records.look_for_missing(AuditEvent, period)
         sheets["access"].extend(who.rows(now))
         sheets["holds-and-streams"].extend(row for one in all_settings for row in one.rows(now))
         first, last = terms.in_force(all_settings)
@@ -81,6 +83,7 @@ class Chapter:
         self.summary |= {
             "revisions": terms.numbers,
             "removed_by_retention": records.removed,
+            "unchecked_events": records.unchecked,
             "seal_fault_count": records.fault_count,
             "seal_faults": records.faults,
             "checkpoint": Log.objects.filter(closed_at=None).values_list("checkpoint", flat=True).first(),

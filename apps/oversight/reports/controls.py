@@ -3,6 +3,8 @@
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from django.db.models import Q
@@ -43,10 +45,12 @@ class Controls:
     def changes(self) -> Iterator[list[list[str]]]:
         """Yields the policy's changes in batches. Exhaust it before asking what was in force."""
         ids = Revision.objects.order_by("number").values_list("id", flat=True)
+        since = self._workspace.created_at
         if first := ids.filter(Q(created_at__lt=self._period.start) | Q(number=1)).last():
             for revision in self._records.checked([first]):
                 self._first = self._last = revision["document"]
                 self.numbers = [revision["number"]] * 2
+                since = min(datetime.fromisoformat(revision["created_at"]), self._period.start)
         during = ids.filter(created_at__lt=self._period.end)
         while batch := list(during.filter(number__gt=self.numbers[1])[:_REVISIONS_AT_ONCE]):
             rows = []
@@ -56,6 +60,21 @@ class Controls:
                 ]
                 self._last, self.numbers[1] = revision["document"], revision["number"]
             yield rows
+        self._check_the_sequence()
+        for _ in self._records.look_for_missing(Revision, Period(since, self._period.end)):
+            yield []
+
+    def _check_the_sequence(self) -> None:
+        """A revision that was deleted, or given another time or number, would take its changes with it."""
+        first, last = self.numbers
+        rows = Revision.objects.order_by("number").values_list("number", "id")
+        following = list(rows.filter(number__gt=last)[:1])
+        skipped = rows.filter(number__gt=first, number__lt=last, created_at__gte=self._period.end)
+        self._records.checked([one for _, one in (*skipped[:_REVISIONS_AT_ONCE], *following)])
+        used = [(first - 1, ""), *rows.filter(number__range=(first, last)), *following]
+        for (before, _), (number, revision_id) in pairwise(used):
+            if number != before + 1:
+                self._records.fault(revision_id, f"is revision {number}, and revision {number - 1} is gone")
 
     def in_force(self, settings: Sequence[Settings]) -> list[list[Control]]:
         """At the period's start, and at its end."""
@@ -83,9 +102,7 @@ def _restricts(item: Values) -> bool:
 
 def _change(revision: Values, difference: revisions.Difference) -> list[str]:
     title, is_inherited = wording.control_named(difference.section)
-    old, new = (
-        masked({k: v for k, v in side.items() if k != "name"}) for side in (difference.old, difference.new)
-    )
+    old, new = ({k: v for k, v in side.items() if k != "name"} for side in (difference.old, difference.new))
     is_an_update = bool(old and new)
     if is_an_update:
         old, new = _differing(old, new), _differing(new, old)
@@ -95,7 +112,7 @@ def _change(revision: Values, difference: revisions.Difference) -> list[str]:
         wording.of_the_tenant(title) if is_inherited else title,
         difference.name,
         {"created": "Added", "deleted": "Removed"}.get(difference.action, "Changed"),
-        *(wording.in_a_line(side, with_empty=is_an_update) for side in (old, new)),
+        *(wording.in_a_line(masked(side), with_empty=is_an_update) for side in (old, new)),
         str(revision["number"]),
     ]
 

@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from apps.audit.models import AuditEvent
 from apps.core.ids import first_id
+from apps.core.models import Row
 from apps.core.scope import current_workspace_id, in_workspace
 from apps.observe.models import Leaf, Tombstone, Unsealed
 from apps.observe.seal import logs, records, verifier
@@ -17,6 +18,8 @@ from apps.tenancy.models import Workspace
 
 #: The most rows that one query looks at, however few of them it wants.
 WINDOW = 20_000
+#: The most of a period's audit events that are checked although no list has them. Nothing is sent meanwhile.
+MOST_UNLISTED_CHECKED = 50_000
 MOST_FAULTS_NAMED = 100
 
 
@@ -30,6 +33,11 @@ class Period:
     def bounds(self) -> tuple[str, str]:
         """As sealed records write times, which sort as text."""
         return moment(self.start), moment(self.end)
+
+    def ids_of(self, model: type[Row]) -> Q:
+        """Picks the rows that were made in it by their ids, which their leaves have too."""
+        low, high = (first_id(model.id_prefix, time.timestamp()) for time in (self.start, self.end))
+        return Q(id__gte=low, id__lt=high)
 
 
 def retention_has_removed_records() -> bool:
@@ -55,16 +63,30 @@ class Records:
         self.faults: list[dict[str, str]] = []
         #: How many of the period's audit events retention has removed.
         self.removed = 0
+        #: How many of the period's audit events no list has, and so were read only to be checked.
+        self._unlisted = 0
 
-    def audit_events(self, wanted: Q) -> Iterator[list[Values]]:
-        """Oldest first. One that was edited, or cannot be decrypted, is a fault and is left out."""
+    @property
+    def unchecked(self) -> int:
+        return max(self._unlisted - MOST_UNLISTED_CHECKED, 0)
+
+    def audit_events(self, wanted: Q, *, checking: Period | None = None) -> Iterator[list[Values]]:
+        """Oldest first. One that was edited, or cannot be decrypted, is a fault and is left out.
+
+        The other events of `checking` are checked too, since an edit may be why one is not wanted.
+        """
         ids, after = AuditEvent.objects.order_by("id").values_list("id", flat=True), ""
         newest = ids.last() or ""
         while after < newest:
             last = next(iter(ids.filter(id__gt=after)[WINDOW - 1 : WINDOW]), newest)
-            found = list(ids.filter(wanted, id__gt=after, id__lte=last))
-            for batch in records.in_batches(found):
+            window = ids.filter(id__gt=after, id__lte=last)
+            for batch in records.in_batches(list(window.filter(wanted))):
                 yield self.checked(batch, only_intact=True)
+            unlisted = list(window.filter(checking.ids_of(AuditEvent), ~wanted)) if checking else []
+            for batch in records.in_batches(unlisted[: max(MOST_UNLISTED_CHECKED - self._unlisted, 0)]):
+                self.checked(batch)
+                yield []
+            self._unlisted += len(unlisted)
             yield []
             after = last
 
@@ -80,17 +102,16 @@ class Records:
             else:
                 change = verifier.difference(leaves[record.id], record) if record.id in leaves else ""
             is_vouched_for = record.id in covered or record.id in queued
-            self._fault(record.id, change or ("" if is_vouched_for else "is not in a signed log"))
+            self.fault(record.id, change or ("" if is_vouched_for else "is not in a signed log"))
             if change and only_intact:
                 del found[record.id]
         return [found[one].body[found[one].kind] for one in ids if one in found]
 
-    def look_for_missing(self, period: Period) -> Iterator[None]:
-        """Finds the audit events of the period that were sealed and are gone."""
-        low, high = (first_id(AuditEvent.id_prefix, time.timestamp()) for time in (period.start, period.end))
+    def look_for_missing(self, model: type[Row], period: Period) -> Iterator[None]:
+        """Finds the model's rows of the period that were sealed and are gone."""
         for log in positions.logs_of(Workspace.objects.filter(id=current_workspace_id())):
-            gone = Leaf.objects.filter(log_id=log.id, id__gte=low, id__lt=high).exclude(
-                Exists(AuditEvent.objects.filter(id=OuterRef("id")))
+            gone = Leaf.objects.filter(period.ids_of(model), log_id=log.id).exclude(
+                Exists(model._default_manager.filter(id=OuterRef("id")))
             )
             for start in range(positions.first_sealed_since(log, period.start).leaf, log.size, WINDOW):
                 window = gone.filter(index__gte=start, index__lt=start + WINDOW)
@@ -104,9 +125,9 @@ class Records:
         buried = {one for stone in stones if stone["taken"] == "records" for one in stone["record_ids"]}
         self.removed += len(buried & tombstone_ids.keys())
         for record_id in sorted(tombstone_ids.keys() - buried):
-            self._fault(record_id, "was sealed, and is gone")
+            self.fault(record_id, "was sealed, and is gone")
 
-    def _fault(self, record_id: str, problem: str) -> None:
+    def fault(self, record_id: str, problem: str) -> None:
         if problem:
             self.fault_count += 1
             if len(self.faults) < MOST_FAULTS_NAMED:

@@ -1,6 +1,7 @@
 """The controls that no revision holds: some settings, holds and streams. Their audit events are replayed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from django.db.models import Q
 
@@ -15,10 +16,11 @@ from apps.policy.models import Hold
 from apps.tenancy.definitions import Setting
 from apps.tenancy.models import Workspace
 from apps.tenancy.sign_in_policy import SIGN_IN_POLICY
+from apps.tenancy.tenant_access import TENANT_ACCESS
 
 COLUMNS = ("Kind", "Name", "Terms", "From", "Set by", "Until", "Ended by")
 
-_OF_A_WORKSPACE: list[Setting] = [RETENTION, SIGN_IN_POLICY, RELEASE_POLICY]
+_OF_A_WORKSPACE: list[Setting] = [RETENTION, SIGN_IN_POLICY, RELEASE_POLICY, TENANT_ACCESS]
 _OF_A_TENANT: list[Setting] = [TENANT_RETENTION, SIGN_IN_POLICY]
 _OF_STREAMS = [f"siem_stream.{change}" for change in ("created", "updated", "deleted")]
 #: The events that are replayed, of whatever time.
@@ -86,7 +88,8 @@ class Settings:
             if not (self._is_inherited and hold.is_of_a_restore):
                 yield hold.id, self._hold(hold.audit_name, moment(hold.created_at), hold.placed_by)
         for stream in SiemStream.objects.all():
-            yield stream.id, self._stream(stream.name, vars(stream), moment(stream.created_at))
+            span = self._stream(stream.name, vars(stream), moment(stream.created_at))
+            yield stream.id, replace(span, may_be_later=self._has_gaps)
 
     def _hold(self, target: str, start: str = "", by: str = "") -> Span:
         return Span(self._kind("Hold"), target, "No calls are allowed", start, by)

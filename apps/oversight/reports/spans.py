@@ -27,6 +27,8 @@ class Span:
     expires: str = ""
     #: The things whose deletion ends it, each as `kind:name`.
     depends_on: tuple[str, ...] = ()
+    #: `start` is when its row was made, and retention may have removed the event of a change since.
+    may_be_later: bool = False
 
     @property
     def until(self) -> str:
@@ -61,7 +63,10 @@ class Spans:
             self.end(key, _UNRECORDED, "")
         for key, row in present.items():
             if (span := self.open.get(key)) is not None and span.what == row.what:
-                self.open[key] = replace(row, start=span.start or row.start, given_by=span.given_by)
+                dated = span if span.start else row
+                self.open[key] = replace(
+                    row, start=dated.start, may_be_later=dated.may_be_later, given_by=span.given_by
+                )
             elif not (row.end and key in self._ended_keys):
                 self.end(key, _UNRECORDED, "")
                 self.open[key] = row
@@ -79,7 +84,8 @@ class Spans:
                 )
             else:
                 until, by = "Has not ended", ""
-            start = time_in_words(span.start) if span.start else "Before the records begin"
+            is_dated = span.start and not span.may_be_later
+            start = time_in_words(span.start) if is_dated else "Before the records begin"
             yield [span.kind, span.who, span.what, start, span.given_by, until, by]
 
     def _overlaps(self, span: Span) -> bool:

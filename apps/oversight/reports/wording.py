@@ -16,6 +16,7 @@ _CONTROLS = {
     "retention": "Retention",
     "sign_in_policy": "Sign-in policy",
     "release_policy": "Release policy",
+    "tenant_access": "What the tenant may manage",
 }
 _LABELS = {
     "allow": "Allowed",
@@ -46,6 +47,7 @@ _LABELS = {
 _VALUES = {
     ("action", "deny"): "Refuse the call",
     ("action", "require_approval"): "Wait for a person's approval",
+    ("mode", "alert"): "Only alerts: it stops nothing",
     ("mode", "enforce"): "Enforced",
     ("mode", "observe"): "Only observed: it stops nothing",
     ("when", "true"): "Always",
@@ -105,7 +107,7 @@ def time_in_words(time: str) -> str:
 
 def control_named(section: str) -> tuple[str, bool]:
     """The title of a section of a revision, and whether the tenant sets it."""
-    own = section.removeprefix(INHERITED)
+    own = _own_name(section)
     return _CONTROLS.get(own) or _words(own), own != section
 
 
@@ -114,7 +116,7 @@ def of_the_tenant(title: str) -> str:
 
 
 def place_of(section: str) -> tuple[int, bool]:
-    own = section.removeprefix(INHERITED)
+    own = _own_name(section)
     return [*_CONTROLS, own].index(own), own == section
 
 
@@ -135,6 +137,11 @@ def terms_of(fields: Mapping[str, Any], *, with_empty: bool = False) -> list[tup
 
 def in_a_line(fields: Mapping[str, Any], *, with_empty: bool = False) -> str:
     return "; ".join(f"{label}: {text}" for label, text in terms_of(fields, with_empty=with_empty))
+
+
+def _own_name(section: str) -> str:
+    """`tenant_access` is the workspace's own, despite its name."""
+    return section if section in _CONTROLS else section.removeprefix(INHERITED)
 
 
 def _value(key: str, value: Any) -> str:

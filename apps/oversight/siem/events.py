@@ -41,6 +41,11 @@ _TEXTS = [
     "address",
     "user_agent",
 ]
+#: What is left of an event as a last resort. Nobody but SOIT chooses any of these.
+_BARE = (
+    *("id", "type", "time", "action", "outcome"),
+    *("workspace_id", "actor_id", "api_key_id", "object_id", "run_id"),
+)
 _OF_A_STEP = {
     "object_id": "id",
     "object_name": "target",
@@ -76,6 +81,12 @@ def for_a_test(actor: Actor) -> Event:
 
 def without_details(event: Event) -> Event:
     return {**event, "details": {"omitted": True}}
+
+
+def shorter_forms(event: Event) -> list[Event]:
+    """What to offer a receiver that refuses the event, with the fullest first."""
+    bare = without_details({name: value if name in _BARE else "" for name, value in event.items()})
+    return [without_details(event), bare] if event["details"] else [bare]
 
 
 def _between(

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from apps.core.scope import in_workspace, unscoped
 from apps.observe.models import Leaf, Log
@@ -21,6 +22,13 @@ class Position(NamedTuple):
     leaf: int = 0
     #: If that is a run, the id of the last of its findings that has been sent.
     after: str = ""
+
+
+class Pause(NamedTuple):
+    #: In a row.
+    failures: int = 0
+    #: In seconds since 1970.
+    until: float = 0
 
 
 class LogHead(NamedTuple):
@@ -48,6 +56,16 @@ def position_in(cursor: Cursor, log_id: str) -> Position:
 
 def behind(cursor: Cursor, logs: list[LogHead]) -> list[LogHead]:
     return [log for log in logs if position_in(cursor, log.id).leaf < log.size]
+
+
+def pause_in(cursor: Cursor, log_id: str) -> Pause:
+    return Pause(*cursor.pauses.get(log_id, ()))
+
+
+def ready(cursor: Cursor, logs: list[LogHead]) -> list[LogHead]:
+    """Those that are behind and not paused."""
+    now = timezone.now().timestamp()
+    return [log for log in behind(cursor, logs) if pause_in(cursor, log.id).until <= now]
 
 
 def first_sealed_since(log: LogHead, time: datetime) -> Position:

@@ -94,7 +94,7 @@ def probe(actor: Actor, stream: SiemStream) -> Finding:
             finding = Finding(Reason.WRONG_PROTOCOL, f"It dropped the test event. {receipt.message}".strip())
         else:
             finding = Finding(Reason.OK, "It works. The receiver took an event named siem_stream.test.")
-            Cursor.objects.filter(stream=stream, lease_expires_at=None).update(due_at=Now())
+            Cursor.objects.filter(stream=stream, lease_expires_at=None).update(due_at=Now(), pauses={})
     return probes.recorded(actor, stream, "siem_stream.tested", finding)
 
 
@@ -116,5 +116,5 @@ def resend(actor: Actor, stream: SiemStream, data: Any) -> None:
 def _restart(stream: SiemStream, **changes: Any) -> None:
     """Ends any turn that is in progress, and any pause after a failure."""
     Cursor.objects.filter(stream=stream).update(
-        lease_epoch=F("lease_epoch") + 1, lease_expires_at=None, due_at=Now(), **changes
+        lease_epoch=F("lease_epoch") + 1, lease_expires_at=None, due_at=Now(), pauses={}, **changes
     )

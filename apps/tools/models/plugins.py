@@ -5,11 +5,18 @@ from apps.tenancy.models import Named, Scoped
 
 class Plugin(Named):
     id_prefix = "plg"
+    gives_access = ("callable_parts",)
 
     #: The installed version.
     version = models.CharField(max_length=64)
     enabled = models.BooleanField(default=True)
     description = models.TextField(blank=True)
+
+    @property
+    def callable_parts(self) -> list[str]:
+        """Its tools and MCP servers, each as `kind:name`. The grants on them go when it is deleted."""
+        tools, servers = self.tools.order_by("name"), self.mcpservers.order_by("name")
+        return [*(f"tool:{one.name}" for one in tools), *(one.ref for one in servers)]
 
 
 class PluginVersion(Scoped):

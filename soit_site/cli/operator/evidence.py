@@ -114,11 +114,21 @@ def _check_bundle(path: Path, trusted: "list[Ed25519PublicKey]") -> tuple[dict[s
 def _about_a_report(about: dict[str, Any], files: int) -> list[str]:
     whose = f"workspace {about['workspace']}" if about["workspace"] else f"tenant {about['tenant']}"
     removed = sum(one["removed_by_retention"] for one in about["workspaces"])
+    unchecked = sum(one["unchecked_events"] for one in about["workspaces"])
     return [
         f"Verified: the report on the {whose}, in {files} files.",
         f"Period: from {about['from']} until {about['to']}",
         f"Made for {about['exported_by']}, at {about['exported_at']}",
         *([f"Retention had removed {removed} of the period's audit events."] if removed else []),
+        *(
+            [
+                f"Not checked against the seal: {unchecked} of the period's everyday events, such as allowed "
+                "calls. A refusal that was edited to look like one is not listed. "
+                "`soit verify --ledger` checks them."
+            ]
+            if unchecked
+            else []
+        ),
     ]
 
 
