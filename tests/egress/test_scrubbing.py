@@ -147,6 +147,12 @@ def send_a_webhook(api, shop, model):
     return delivery
 
 
+def try_a_siem(api, shop, model):
+    shop.default = Answer(SHOP_TOKEN, status=400)
+    api.post("/siem-streams", {"name": "siem", "url": shop.url})
+    return api.post("/siem-streams/siem/test")
+
+
 def list_a_servers_tools(api, shop, model):
     with mcp.Scripted() as server:
         server.tools = [mcp.tool("look", description=SHOP_TOKEN)]
@@ -168,6 +174,7 @@ CALLERS = {
     "llm/connection_test.py": try_a_provider,
     "policy/classifier.py": ask_the_classifier,
     "notifications/webhooks.py": send_a_webhook,
+    "oversight/siem/receivers.py": try_a_siem,
     "tools/mcp/tool_list.py": list_a_servers_tools,
     "tools/oauth/fetch.py": get_a_token,
 }
