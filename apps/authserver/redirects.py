@@ -8,10 +8,9 @@ from oauthlib.uri_validate import is_absolute_uri
 MAX_LENGTH = 500
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
-#: A browser handles these itself, so none is an app's own scheme.
-_BROWSERS_SCHEMES = re.compile(
-    r"about|blob|chrome|data|file|filesystem|ftps?|intent|jar|javascript|mailto|vbscript|view-source|wss?"
-)
+#: Many other schemes, such as `microsoft-edge`, open a website. These editors have no reverse-domain one.
+_EDITORS_SCHEMES = ("cursor", "jetbrains", "kiro", "vscode", "vscode-insiders", "vscodium", "windsurf", "zed")
+_REVERSE_DOMAIN = re.compile(r"[a-z]+(\.[a-z0-9-]+)+")
 
 
 def fault_in(uri: str) -> str:
@@ -24,7 +23,9 @@ def fault_in(uri: str) -> str:
         return (
             "" if parts.hostname in LOOPBACK else "Use https. Only 127.0.0.1, [::1] and localhost need not."
         )
-    return "Use https, or a scheme of the app's own." if _BROWSERS_SCHEMES.fullmatch(parts.scheme) else ""
+    if parts.scheme in _EDITORS_SCHEMES or _REVERSE_DOMAIN.fullmatch(parts.scheme):
+        return ""
+    return "Use https, a loopback address, or a reverse-domain scheme such as com.example.app."
 
 
 def matches(given: str, registered: str) -> bool:
@@ -43,10 +44,10 @@ def is_loopback(uri: str) -> bool:
     return (parts := _split(uri)) is not None and parts.scheme == "http" and parts.hostname in LOOPBACK
 
 
-def place_of(uri: str) -> str:
-    """What a person should check before they agree: the host, or an app's own scheme."""
+def website_of(uri: str) -> str:
+    """The host, or "" if the address is for a program on the person's own device."""
     parts = urlsplit(uri)
-    return parts.netloc if parts.scheme in ("http", "https") else f"{parts.scheme}:"
+    return parts.netloc if parts.scheme == "https" else ""
 
 
 def _split(uri: str) -> SplitResult | None:

@@ -59,6 +59,8 @@ def test_only_allowed_origins_can_read_the_answers(app, settings):
         ("https://app.example.com/cb?tenant=1", True),
         ("cursor://anysphere.cursor-mcp/oauth/callback", True),
         ("com.example.app:/cb", True),
+        *((f"{scheme}://a.example/cb", False) for scheme in ("x-safari-https", "googlechromes", "smb")),
+        *((uri, False) for uri in ("microsoft-edge:https://a.example/cb", "web+foo:cb", "web+a.b:cb")),
         *((f"http://{host}/cb", False) for host in ("example.com", "localhost.example.com", "localhost:x")),
         *(
             (f"https://{rest}", False)
@@ -157,6 +159,7 @@ def test_a_native_app_gets_its_code(server, empty, uri):
 
     back = answer(empty.owner.pages, app.address(redirect_uri=None, resource=None)).headers["Location"]
 
+    assert f"<code>{uri}</code>" in empty.owner.pages.get(app.address(redirect_uri=None)).text
     assert back.startswith(f"{uri}?code=")
     assert app.trade(query_of(back)["code"], redirect_uri="").is_success
 

@@ -28,7 +28,7 @@ def authorize(request: HttpRequest) -> HttpResponseBase:
     if redirects.is_loopback(ask.redirect_uri):
         return _leave_for(back)
     # Anyone can register an address, so a redirect with no click would lend this site's name to any link.
-    context = {"ask": ask, "back": back, "place": redirects.place_of(ask.redirect_uri)}
+    context = {"ask": ask, "back": back, "website": redirects.website_of(ask.redirect_uri)}
     return render(request, "account/app_fault.html", context, status=400)
 
 
@@ -46,8 +46,7 @@ def _ask(request: HttpRequest, credential: Credential, ask: consent.Ask) -> Http
     context = {
         "account": credential.user,
         "ask": ask,
-        "place": redirects.place_of(ask.redirect_uri),
-        "is_a_website": ask.redirect_uri.lower().startswith("https:"),
+        "website": redirects.website_of(ask.redirect_uri),
         "choices": consent.choices_for(credential),
         "chosen": chosen,
         "refusal": refusal,
