@@ -15,6 +15,7 @@ from apps.core.http import request_context
 from apps.evals import case_access, expectations, facts
 from apps.evals import judge as evals_judge
 from apps.evals.models import Report, Result
+from apps.ledger.access import readings
 from apps.ledger.actions import control, start
 from apps.ledger.journal.recordings import RECORDED
 from apps.ledger.labels import Labels
@@ -66,6 +67,10 @@ def _begin(report: Report, result: Result) -> None:
         metadata={**report.metadata, REPORT: report.id, "suite": report.suite_name, "case": name},
         tags=tuple(report.tags),
     )
+    [is_readable] = case_access.may_read(actor, [result.case])
+    if is_readable and result.source_run_id:
+        # The new run is the actor's own, and so is its copy of the source's content.
+        readings.record_copies(actor, [result.source_run_id], readings.Via.SUITE)
     run = start.start_run(
         actor,
         report.subject,
@@ -73,7 +78,7 @@ def _begin(report: Report, result: Result) -> None:
         labels,
         version=report.baseline if result.is_baseline else report.version,
         sandbox=True,
-        is_withheld=not all(case_access.may_read(actor, [result.case])),
+        is_withheld=not is_readable,
         deadline_seconds=report.timeout_seconds,
         brought={RECORDED: result.case[RECORDED]} if RECORDED in result.case else None,
     )

@@ -159,7 +159,7 @@ class _Suites(Section[Suite]):
         seen = copy(row)
         seen.cases = case_access.as_seen_by(actor, row.cases)
         sources = {case.get("source_run_id", "") for case in seen.cases if not case.get("withheld")}
-        readings.record_ids(actor, sources - {""}, readings.Via.SUITE)
+        readings.record_copies(actor, sources - {""}, readings.Via.SUITE)
         return seen
 
     @work.atomic

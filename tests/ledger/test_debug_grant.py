@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.network import eventually
 from tests.support.openai import calls, says
 
 
@@ -96,3 +97,25 @@ def test_an_approval_does_not_show_a_builder_what_the_calling_run_was_asked(work
 
     assert builder.get(path)["arguments"] == {"order": "7"}
     assert ["confidential" in str(reader.get(path)) for reader in (api, builder)] == [True, False]
+
+
+def test_a_replay_and_a_release_gate_audit_every_run_that_they_copy(workspace, api, builder, model):
+    workspace.add_boss()
+    model.will(calls(("support", {"input": "Hi"})), calls(("lookup", {"order": "7"})))
+    run = api.run(agent="boss")
+    [child] = api.all(f"/runs?parent_run_id={run['id']}")
+    api.post("/suites", {"name": "checks", "agent": "boss"})
+    api.post("/suites/checks/cases", {"run_id": run["id"]})
+    api.patch("/suites/checks", {"gate": True})
+    grant(api, builder, agent="boss")
+
+    def ways():
+        path = f"/audit-events?action=content.read&actor={builder.email}&run_id="
+        return [{one["details"]["via"] for one in api.all(path + source["id"])} for source in (run, child)]
+
+    builder.steer(run, "replay", mode="recorded")
+    assert ways() == [{"replay"}] * 2
+
+    builder.patch("/agents/boss", {"instructions": "New."})
+    builder.post("/agents/boss/publish", {})
+    eventually(lambda: ways() == [{"replay", "suite"}] * 2)

@@ -38,7 +38,7 @@ class ShownReport:
         sources, in_part = case_access.readable_sources(
             self.actor, {one.source_run_id for one in results} - {""}
         )
-        readings.record_ids(self.actor, sources, readings.Via.SUITE)
+        readings.record_copies(self.actor, sources, readings.Via.SUITE)
         for result in results:
             vars(result).update(output=said.get(result.run_id), judgement=said.get(result.judge_run_id))
             # An error that the case took from its run is as private as that run's own.

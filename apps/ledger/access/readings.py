@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.audit.models import ContentRead
-from apps.ledger.access.runs import is_own_content, may_read_content
+from apps.ledger.access.runs import is_own_content, may_read_content, readable_runs
 from apps.ledger.models import Run
 from apps.tenancy.actors import Actor
 
@@ -56,6 +56,17 @@ def record_ids(actor: Actor, run_ids: Iterable[str], via: Via) -> None:
         found = Run.objects.only("principal_id", "principal", "is_withheld").in_bulk(ids)
         others = (one for one in ids if one not in found or not is_own_content(actor, found[one]))
         _record(actor, {one: found.get(one) for one in others}, via)
+
+
+def record_copies(actor: Actor, run_ids: Iterable[str], via: Via) -> None:
+    """For a replay or a suite's case, which also copies the runs that its source started."""
+    copied = set(run_ids)
+    for ids in _in_batches(copied):
+        roots = {root or one for one, root in Run.objects.filter(id__in=ids).values_list("id", "root_id")}
+        parents = dict(readable_runs(actor).filter(root_id__in=roots).values_list("id", "parent_id"))
+        while children := {one for one, parent in parents.items() if parent in copied} - copied:
+            copied |= children
+    record_ids(actor, copied, via)
 
 
 def _record(actor: Actor, runs: Mapping[str, Run | None], via: Via) -> None:

@@ -180,5 +180,5 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
     details = {"source_run_id": run.source_id, "mode": run.origin, "from_step": run.from_step or None}
     audit.event(actor, action, run, details, run_id=run.id).save()
     # The new run is the actor's own, and so is its copy of the source's content.
-    readings.record(actor, filter(None, [run.source]), readings.Via.REPLAY)
+    readings.record_copies(actor, filter(None, [run.source_id]), readings.Via.REPLAY)
     return run
