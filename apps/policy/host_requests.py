@@ -66,7 +66,7 @@ def entry_against(refusal: Mapping[str, Any]) -> tuple[str, bool] | None:
 @transaction.atomic
 def ask(actor: Actor, data: Any) -> HostRequest:
     if not rights.may_run_any(actor):
-        actor.require(Action.RUN)
+        rights.require_to_call_any(actor)
     actor.require_scope(Action.RUN)
     values = validated(AskSerializer, data)
     if (step := Step.objects.filter(id=values["step_id"], run__in=visible_runs(actor)).first()) is None:

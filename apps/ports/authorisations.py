@@ -7,8 +7,9 @@ from functools import partial
 from django.db import IntegrityError
 
 from apps.core.errors import Code, SoitError
-from apps.core.loop import in_database
+from apps.core.loop import from_snapshots, in_database
 from apps.ledger import conversations
+from apps.ledger.access import rights
 from apps.ledger.actions import handovers, reports
 from apps.ledger.actions.handovers import LocalCall
 from apps.ledger.labels import Labels
@@ -38,8 +39,9 @@ async def authorise(
     handover.report_within = local.report_within
     handover.wanted_claim = handovers.claim_of(actor, labels.idempotency_key)
     request = replace(request, handover=handover)
+    may_call = actor.can(Action.RUN) or await from_snapshots(rights.may_call_any, actor)
     try:
-        judged = await _claim(actor, request, labels, local) if actor.can(Action.RUN) else None
+        judged = await _claim(actor, request, labels, local) if may_call else None
         done = judged or await _judge(actor, request, labels, local, seconds=seconds)
     except IntegrityError:
         # Another request has just been authorised under this key.

@@ -42,7 +42,7 @@ from apps.ports.targets import Call, Target
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
 from apps.tenancy.models import Workspace
-from apps.tenancy.roles import Action, Role
+from apps.tenancy.roles import Action
 
 STEP_KEY = "call"
 
@@ -142,9 +142,9 @@ async def _through_approval(
 
 async def _may_repeat(actor: Actor, request: Call, labels: Labels, client: ClientRequest | None) -> bool:
     # Someone who may no longer make the call may not collect its result either: the gates refuse them.
-    if not (actor.can(Action.RUN) and gates.key_allows(actor, request)):
+    if not (actor.in_scope(Action.RUN) and gates.key_allows(actor, request)):
         return False
-    if actor.role == Role.USER and not await from_snapshots(rights.may_call, actor, request.ref):
+    if actor.role in rights.CALL_BY_GRANT and not await from_snapshots(rights.may_call, actor, request.ref):
         return False
     if labels.idempotency_key:
         return True

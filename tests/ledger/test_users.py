@@ -156,8 +156,27 @@ def test_the_tools_that_a_users_client_runs_need_no_grant_and_still_obey_rules(a
     assert user.post("/tool-calls/authorize", {"tool": "edit", "arguments": {}})["tool_call_id"]
 
 
+@pytest.mark.parametrize("role", ["viewer", "auditor"])
+def test_a_reader_calls_the_models_and_tools_that_they_are_given(workspace, api, doors_for, role):
+    reader = workspace.member(role)
+    doors = doors_for(reader.with_key("run"))
+    assert (doors.post("chat/completions").status_code, listed(doors)[0]) == (403, [])
+
+    model_grant = give(api, reader, model="fast")
+    give(api, reader, tool="lookup")
+
+    assert doors.post("chat/completions").status_code == 200
+    assert doors_for(reader.with_key("read")).post("chat/completions").status_code == 403
+    assert listed(doors) == (["fast"], ["lookup"])
+    reader.invoke("lookup", {"order": "7"})
+    call_id = reader.post("/tool-calls/authorize", {"tool": "edit", "arguments": {}})["tool_call_id"]
+    assert reader.post(f"/tool-calls/{call_id}/report", {"status": "succeeded"})["status"] == "succeeded"
+    api.ok("DELETE", f"/grants/{model_grant}")
+    assert WHO_GIVES in doors.post("chat/completions").json()["error"]["message"]
+
+
 def test_a_grant_that_could_not_work_is_refused(workspace, api, user):
-    viewer = workspace.member("viewer")
+    auditor = workspace.member("auditor")
     give(api, user, tool="lookup")
     mistakes = {
         "Did you mean": {"model": "fsat"},
@@ -166,7 +185,7 @@ def test_a_grant_that_could_not_work_is_refused(workspace, api, user):
         "only be given to run": {"model": "fast", "permission": "edit"},
         "exactly one": {"model": "fast", "agent": "support"},
         "A user can only run": {"agent": "support", "permission": "debug"},
-        "A viewer calls no model": {"model": "fast", "member": viewer.email},
+        "An auditor can only view": {"agent": "support", "member": auditor.email},
         "already have": {"tool": "tool:http:lookup"},
     }
 

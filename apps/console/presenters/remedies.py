@@ -174,7 +174,7 @@ def _run_remedies(actor: Actor, run: Run, code: str, ref: str, gate: str = Gate.
             yield from _edit(actor, run.subject, "Publish {name} again")
     elif code == Code.FORBIDDEN and gate == Gate.IDENTITY and actor.can(Action.MANAGE_MEMBERS):
         member = Membership.of_people().filter(user_id=run.principal_id).first()
-        if run.subject is not None or (member and member.role == Role.USER):
+        if run.subject is not None or (member and member.role in rights.CALL_BY_GRANT):
             yield Remedy("Change the grants", reverse("admin:ledger_membergrant_changelist"))
         if member and (member.role != Role.OWNER or actor.role == Role.OWNER):
             yield Remedy(f"Change the role of {member}", _admin_url(member))

@@ -12,12 +12,12 @@ from apps.agents.definitions import AGENTS
 from apps.console.forms.from_schema import SchemaForm
 from apps.core import loop
 from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import rights
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
-from apps.tenancy.roles import Action
 from apps.tools import targets
 from apps.tools.http.request import offered_schema
 from apps.tools.mcp.results import CONTENT
@@ -50,7 +50,7 @@ def index(request: HttpRequest) -> HttpResponse:
 def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
     actor, tool, is_post = actor_of(request), Tool.find(tool_id), request.method == "POST"
     if is_post:
-        actor.require(Action.RUN)
+        rights.require_to_call_any(actor)
     schema = offered_schema(tool)
     form = SchemaForm(
         schema, request.POST if is_post else None, lambda given: _try(actor, tool, given), "arguments"
@@ -60,6 +60,7 @@ def detail(request: HttpRequest, tool_id: str) -> HttpResponse:
         return redirect("console:run", done.details["run_id"])
     context = {
         "tool": tool,
+        "may_call": rights.may_call(actor, tool.ref),
         "schema": schema,
         "users": _agents_by_ref(actor).get(tool.ref),
         "calls": visible_calls(actor).filter(tool=tool.ref).order_by("-id")[:SHOWN_CALLS],

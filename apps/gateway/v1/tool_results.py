@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from apps.core.loop import from_snapshots, offload_unless
+from apps.ledger.access import rights
 from apps.ledger.actions import handovers
 from apps.ledger.models import Handover, Report, ToolCall
 from apps.ledger.turns import Turn
@@ -33,7 +34,7 @@ class _Found(NamedTuple):
 async def read(actor: Actor, protocol: Protocol, turn: Turn) -> Turn:
     """Adds the outcomes that the turn reports, and marks it if one is from an untrusted tool."""
     offered, found = await offload_unless(turn.parts.is_quick, _examine, protocol, turn)
-    if actor.can(Action.RUN):
+    if actor.can(Action.RUN) or await from_snapshots(rights.may_call_any, actor):
         await inventory.note(offered)
     if not found:
         return turn

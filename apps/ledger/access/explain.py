@@ -7,7 +7,7 @@ from apps.ledger.access import rights, targets
 from apps.ledger.models import ALL_KINDS, CallGrant, Level, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import ApiKey, Group, Membership, Named
-from apps.tenancy.roles import ROLE_ACTIONS, Action, Role
+from apps.tenancy.roles import ROLE_ACTIONS, Action
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class EffectiveAccess:
     groups: list[str]
     keys: list[ApiKey]
     subjects: list[tuple[Subject, rights.Right]]
-    #: For a user, the grants that let them call models and tools directly.
+    #: The grants that let them call models and tools directly, unless their role does.
     calls: list[CallGrant]
 
 
@@ -46,7 +46,9 @@ def explain(actor: Actor, members: list[Membership], subjects: list[Subject]) ->
                 (subject, workspace_rights.of(member.user.email, member.role, subject.id))
                 for subject in subjects
             ],
-            list(workspace_rights.calls.get(member.user.email, ())) if member.role == Role.USER else [],
+            list(workspace_rights.calls.get(member.user.email, ()))
+            if member.role in rights.CALL_BY_GRANT
+            else [],
         )
         for member in members
     ]

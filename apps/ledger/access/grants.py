@@ -41,7 +41,7 @@ class GrantSerializer(Definition):
     agent = SubjectName("agent", default=None, allow_null=True)
     workflow = SubjectName("workflow", default=None, allow_null=True)
     knowledge_base = SubjectName("knowledge_base", default=None, allow_null=True)
-    model = targets.TargetName(help_text="For a user to call directly: a name, or a pattern with `*`.")
+    model = targets.TargetName(help_text="To call directly: a name, or a pattern with `*`.")
     tool = targets.TargetName(help_text="Likewise: a name, a ref, or a pattern of refs.")
     permission = serializers.ChoiceField(Level.values, help_text="Each includes the ones before it.")
     member = MemberEmail(must_belong=True, default=None, allow_null=True)
@@ -150,12 +150,10 @@ def _holder_in(values: dict[str, Any]) -> Membership | Group:
 
 def _pointless(role: str, kind: str, level: str) -> str:
     """Why someone with this role could not use the grant, or ""."""
-    if role == Role.AUDITOR and level != Level.VIEW:
+    if role == Role.AUDITOR and level != Level.VIEW and kind not in targets.KINDS:
         return "An auditor can only view."
     if role == Role.USER and level != Level.RUN:
         return "A user can only run."
-    if role == Role.VIEWER and kind in targets.KINDS:
-        return "A viewer calls no model or tool directly, but a user can."
     return ""
 
 

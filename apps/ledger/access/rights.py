@@ -36,6 +36,8 @@ _SCOPE_NEEDED = {
     Level.DEBUG: Action.AUDIT,
 }
 _SEE_EVERYTHING = (Role.OWNER, Role.ADMIN, Role.AUDITOR)
+#: These call a model or a tool directly only by a grant.
+CALL_BY_GRANT = (Role.USER, Role.VIEWER, Role.AUDITOR)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,10 @@ _snapshot = per_revision(load)
 def _rights(actor: Actor) -> Rights:
     if actor.role in _SEE_EVERYTHING:
         return Rights(frozenset(), {})
+    return _all_rights(actor)
+
+
+def _all_rights(actor: Actor) -> Rights:
     return (load if is_in_a_transaction() else _snapshot)(actor.workspace)
 
 
@@ -159,16 +165,28 @@ def debugged_by(actor: Actor) -> tuple[set[str], frozenset[str]]:
 
 def may_call(actor: Actor, ref: str) -> bool:
     """Whether the actor may call a model or a tool directly. A key may narrow that further."""
-    return actor.can(Action.RUN) and _grants_to_call(actor, ref) is not None
+    return may_call_any(actor) and _grants_to_call(actor, ref) is not None
+
+
+def may_call_any(actor: Actor) -> bool:
+    """Whether the actor makes direct calls at all. A viewer or an auditor does once they have a grant to."""
+    if actor.can(Action.RUN):
+        return True
+    return actor.in_scope(Action.RUN) and bool(_all_rights(actor).calls.get(actor.email))
+
+
+def require_to_call_any(actor: Actor) -> None:
+    if not may_call_any(actor):
+        actor.require(Action.RUN)
 
 
 def _grants_to_call(actor: Actor, ref: str) -> list[str] | None:
     """The id of the grant that a direct call relies on, if it needs one. None if that is lacking."""
-    if actor.role != Role.USER or ref.startswith(CLIENT_TOOL_PREFIX):
+    if actor.role not in CALL_BY_GRANT or ref.startswith(CLIENT_TOOL_PREFIX):
         return []
     kind, name = targets.kind_of(ref), targets.name_in(ref)
     return next(
-        ([one.id] for one in _rights(actor).calls.get(actor.email, ()) if one.covers(kind, name)), None
+        ([one.id] for one in _all_rights(actor).calls.get(actor.email, ()) if one.covers(kind, name)), None
     )
 
 
@@ -194,9 +212,9 @@ def permit(actor: Actor, run: Run) -> list[str]:
     models and tools. Likewise the right to call a model covers its fallbacks.
     """
     if not run.lineage:
-        actor.require(Action.RUN)
+        require_to_call_any(actor)
         if (relied_on := _grants_to_call(actor, run.name)) is None:
-            raise _refusal(actor, f"the {targets.kind_of(run.name)} {targets.name_in(run.name)}", Level.RUN)
+            raise _not_given(f"the {targets.kind_of(run.name)} {targets.name_in(run.name)}")
         return relied_on
     actor.require_scope(Action.RUN)
     rights, (top, *below) = _rights(actor), run.lineage.split()
@@ -213,14 +231,15 @@ def permit(actor: Actor, run: Run) -> list[str]:
     return grant_ids
 
 
+def _not_given(name: str) -> SoitError:
+    message = f"You have not been given {name}. An owner or admin can give it to you under Admin > Grants."
+    return SoitError(Code.FORBIDDEN, message)
+
+
 def _refusal(actor: Actor, name: str, level: Level) -> SoitError:
     if actor.role == Role.USER:
-        message = (
-            f"You have not been given {name}. An owner or admin can give it to you under Admin > Grants."
-            if level == Level.RUN
-            else f"With the user role you may not {level} {name}. An owner or admin can change your role."
-        )
-        return SoitError(Code.FORBIDDEN, message)
+        message = f"With the user role you may not {level} {name}. An owner or admin can change your role."
+        return _not_given(name) if level == Level.RUN else SoitError(Code.FORBIDDEN, message)
     remedy = (
         "change your role under Admin > Members"
         if actor.role == Role.AUDITOR

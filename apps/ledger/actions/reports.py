@@ -12,12 +12,12 @@ from apps.audit.models import Outcome as AuditOutcome
 from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError
 from apps.core.scope import in_workspace, unscoped
+from apps.ledger.access import rights
 from apps.ledger.commit.commits import facts_of
 from apps.ledger.models import Handover, Report, Run, ToolCall
 from apps.ledger.storage import content
 from apps.outbox import services as outbox
 from apps.tenancy.actors import Actor
-from apps.tenancy.roles import Action
 
 State = ToolCall.State
 
@@ -36,7 +36,7 @@ class ReportSerializer(Strict):
 @transaction.atomic
 def report(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]) -> None:
     """Entry points call `ports.report` instead. A repeat of a report changes nothing."""
-    actor.require(Action.RUN)
+    rights.require_to_call_any(actor)
     values = validated(ReportSerializer, data)
     if call.run.principal_id != actor.user_id:
         raise SoitError(Code.FORBIDDEN, "Only the caller that was allowed to run this call can report on it.")

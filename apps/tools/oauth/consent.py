@@ -75,7 +75,7 @@ def find_offer(actor: Actor, name: str) -> Offer:
 
 
 def may_connect(actor: Actor) -> bool:
-    return actor.api_key is None and rights.may_run_any(actor)
+    return actor.api_key is None and (rights.may_run_any(actor) or rights.may_call_any(actor))
 
 
 def require_to_connect(actor: Actor) -> None:

@@ -20,6 +20,7 @@ from apps.core.drf.serializers import Number, validated
 from apps.core.errors import SoitError
 from apps.core.http.deferred import Deferred, hung_up
 from apps.ledger import conversations
+from apps.ledger.access import rights
 from apps.ledger.access.runs import readable_runs
 from apps.ledger.actions import doubts, handovers, options, reports
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Effect, StepType, ToolCall
@@ -82,8 +83,8 @@ class ToolCallViewSet(ScopedViewSet):
     serializer_class = ToolCallSerializer
     lookup_field = "id"
     # The identity gate decides who may have a call authorised, so that its refusal is on the record.
-    needs = dict.fromkeys(["list", "retrieve", "authorize"], Action.READ_OWN)
-    needs |= {"report": Action.RUN, "resolve": Action.INTERVENE}
+    needs = dict.fromkeys(["list", "retrieve", "authorize", "report"], Action.READ_OWN)
+    needs |= {"resolve": Action.INTERVENE}
 
     @extend_schema(parameters=[ToolCallQuery])
     def list(self, request: Request) -> Response:
@@ -118,7 +119,7 @@ class ToolCallViewSet(ScopedViewSet):
             validated(AuthorizationRequestSerializer, request.data),
         )
         name = values["tool"].removeprefix(CLIENT_TOOL_PREFIX)
-        if self.actor.can(Action.RUN) and (unlisted := inventory.unlisted([name])):
+        if rights.may_call_any(self.actor) and (unlisted := inventory.unlisted([name])):
             inventory.add(unlisted)
         resolve = partial(targets.resolve, declared_effect=values["effect"])
         call = ports.Call(
@@ -157,6 +158,7 @@ class ToolCallViewSet(ScopedViewSet):
     @action(["POST"], detail=True)
     def report(self, request: Request, id: str) -> Response:  # noqa: A002
         """Records the outcome of a call that the caller ran itself."""
+        rights.require_to_call_any(self.actor)
         ports.report(self.actor, doubts.find_call(self.actor, id), request.data)
         return self.retrieve(request, id)
 
