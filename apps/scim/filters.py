@@ -1,5 +1,7 @@
 """Turns a SCIM filter into a query."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +29,11 @@ MAX_LENGTH = 2000
 
 _LOOKUPS = {"eq": "exact", "co": "contains", "sw": "startswith", "ew": "endswith"}
 _LOOKUPS |= {"gt": "gt", "ge": "gte", "lt": "lt", "le": "lte"}
+#: A string, which is passed over, or an operator and a word that is not one of JSON's own.
+_BARE_VALUE = re.compile(
+    r'"(?:\\.|[^"\\])*"|(\s(?:eq|ne|co|sw|ew)\s+)(?!(?:true|false|null)(?![^\s)\]]))([^\s"()\[\]]+)',
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,8 @@ def parse(model: Any, text: str) -> ScimFilter[Any]:
         raise InvalidFilterException(
             detail=f"A filter can have at most {MAX_LENGTH:,} characters and 50 brackets."
         )
+    # Microsoft's reference leaves out the quotes, as in `externalId eq jyoung`.
+    text = _BARE_VALUE.sub(lambda found: found[1] + json.dumps(found[2]) if found[1] else found[0], text)
     return ScimFilter[model](_qualified(model, ScimFilter(text).ast))
 
 

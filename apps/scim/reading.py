@@ -74,7 +74,7 @@ def patch(target: scim.Resource[Any], changes: list[Operation]) -> list[str]:
     model: Any = type(target)
     known, ignored = [], []
     for one in changes:
-        if (path := _path_in(model, one.path)) is None:
+        if (path := path_in(model, one.path)) is None:
             ignored.append(one.path)
             continue
         binding = path.resolve()
@@ -88,7 +88,7 @@ def patch(target: scim.Resource[Any], changes: list[Operation]) -> list[str]:
     return ignored
 
 
-def _path_in(model: Any, text: str) -> "scim.Path[Any] | None":
+def path_in(model: Any, text: str) -> "scim.Path[Any] | None":
     """Entra ID may leave out an extension's name, as in `manager`."""
     extensions = [] if ":" in text else model.get_extension_models()
     for spelling in (text, *(f"{urn}:{text}" for urn in extensions)):

@@ -19,7 +19,7 @@ from apps.scim.collection import Collection
 from apps.scim.groups import Groups
 from apps.scim.users import Users
 from apps.tenancy.directory import links, tokens
-from apps.tenancy.directory.changes import changing
+from apps.tenancy.models import ScimToken
 
 _Handlers = Mapping[str, Callable[[], HttpResponse]]
 
@@ -36,7 +36,7 @@ def answer(request: HttpRequest, path: str) -> HttpResponse:
             "groups": Groups(tenant, author),
         }
         with in_workspace(token.workspace_id), schemas.POLICY:
-            response = _dispatch(request, _route(request, path, collections))
+            response = _dispatch(request, _route(request, path, collections, token))
     except SoitError as error:
         return error_response(request, error)
     except scim.SCIMException as error:
@@ -59,11 +59,13 @@ def _dispatch(request: HttpRequest, handlers: _Handlers) -> HttpResponse:
     return response
 
 
-def _route(request: HttpRequest, path: str, collections: dict[str, Collection[Any]]) -> _Handlers:
+def _route(
+    request: HttpRequest, path: str, collections: dict[str, Collection[Any]], token: ScimToken
+) -> _Handlers:
     first, _, rest = path.strip("/").partition("/")
     endpoint = first.lower()
     if collection := collections.get(endpoint):
-        return _handlers_of(collection, request, rest)
+        return _handlers_of(collection, request, rest, token)
     if endpoint == ".search" and not rest:
         return {"POST": lambda: _search(list(collections.values()), _body_of(request))}
     if endpoint == "serviceproviderconfig" and not rest:
@@ -77,7 +79,9 @@ def _route(request: HttpRequest, path: str, collections: dict[str, Collection[An
     )
 
 
-def _handlers_of(collection: Collection[Any], request: HttpRequest, resource_id: str) -> _Handlers:
+def _handlers_of(
+    collection: Collection[Any], request: HttpRequest, resource_id: str, token: ScimToken
+) -> _Handlers:
     query = request.GET.dict()
     if resource_id == ".search":
         return {"POST": lambda: _search([collection], _body_of(request))}
@@ -90,14 +94,14 @@ def _handlers_of(collection: Collection[Any], request: HttpRequest, resource_id:
 
     def put() -> HttpResponse:
         body = _body_of(request)
-        with changing(collection.tenant):
+        with tokens.changing_with(token):
             links.list_members(collection.tenant)
             row = collection.put(collection.find(resource_id) if resource_id else None, body)
         return show(row, HTTPStatus.OK if resource_id else HTTPStatus.CREATED)
 
     def patch() -> HttpResponse:
         body = _body_of(request)
-        with changing(collection.tenant):
+        with tokens.changing_with(token):
             links.list_members(collection.tenant)
             collection.patch(row := collection.find(resource_id), body)
         # Otherwise each change to a large group would be answered with all of its members.
@@ -105,7 +109,7 @@ def _handlers_of(collection: Collection[Any], request: HttpRequest, resource_id:
         return _no_content() if is_silent else show(row)
 
     def delete() -> HttpResponse:
-        with changing(collection.tenant):
+        with tokens.changing_with(token):
             collection.delete(collection.find(resource_id))
         return _no_content()
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from scim2_models import InvalidValueException, ResponseParameters
 
 from apps.core.data.documents import is_small
-from apps.scim import filters, reading, schemas
+from apps.scim import filters, lenient, reading, schemas
 from apps.scim.collection import Collection
 from apps.tenancy.directory import users as directory
 from apps.tenancy.models import DirectoryMember, DirectoryUser
@@ -52,18 +52,19 @@ class Users(Collection[DirectoryUser]):
     def put(self, row: DirectoryUser | None, body: dict[str, Any]) -> DirectoryUser:
         # Okta sends back the groups that it has read, which may be many.
         _require_small({**body, "groups": None})
-        user, row = reading.resource(schemas.User, body), row or DirectoryUser()
+        user, left_out = lenient.user(body)
+        row = row or DirectoryUser()
         if user.active is None:
             user.active = row.is_active
-        self.ignored += user.unknown_attributes
+        self.ignored += left_out
         self._save(row, user)
         return row
 
     def patch(self, row: DirectoryUser, body: dict[str, Any]) -> None:
         operations = reading.operations(body, most=MAX_OPERATIONS)
         _require_small([one.value for one in operations])
-        user = schemas.User.model_validate(row.attributes)
-        self.ignored += reading.patch(user, operations)
+        user, left_out = lenient.patched(row.attributes, operations)
+        self.ignored += left_out
         self._save(row, user)
 
     def delete(self, row: DirectoryUser) -> None:

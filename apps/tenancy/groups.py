@@ -33,7 +33,9 @@ class MemberEmail(serializers.CharField):
 
 class GroupSerializer(NamedDefinition):
     description = Prose(max_length=2000, allow_blank=True, default="")
-    members = Distinct(child=MemberEmail(must_belong=True), default=list, help_text="Addresses or ids.")
+    members = Distinct(
+        child=MemberEmail(must_belong=True), default=list, help_text="Those listed by hand: addresses or ids."
+    )
     service_accounts = Distinct(child=NameOf(ServiceAccount), default=list, help_text="Names or ids.")
     mapped_members = serializers.ListField(
         child=serializers.CharField(),
@@ -41,20 +43,19 @@ class GroupSerializer(NamedDefinition):
         help_text="The members whom the identity provider's groups put there. Only it takes them out.",
     )
 
+    def to_representation(self, instance: Group) -> dict[str, Any]:
+        # So that a program which sends back what it read does not list the mapped members by hand.
+        return {**super().to_representation(instance), "members": instance.members_by_hand}
+
 
 class _Groups(Section[Group]):
-    """A definition has only the members who were put in by hand, so applying one never undoes a mapping."""
+    """A definition has only the members who are listed by hand, so applying one never undoes a mapping."""
 
     def describe(self, row: Group) -> dict[str, Any]:
-        return {**super().describe(row), "members": _by_hand(row)}
+        return {**super().describe(row), "members": row.members_by_hand}
 
     def check_change(self, actor: Actor, before: dict[str, Any], row: Group) -> None:
-        row.members = [*_by_hand(row), *row.mapped_members]
-
-
-def _by_hand(group: Group) -> list[str]:
-    mapped = set(group.mapped_members)
-    return [email for email in group.members if email not in mapped]
+        row.set_members(by_hand=row.members, mapped=row.mapped_members)
 
 
 GROUPS = _Groups("groups", Group, GroupSerializer, Action.MANAGE_MEMBERS)

@@ -30,7 +30,7 @@ def best_mapping(workspace: Workspace, groups: Collection[str]) -> dict[str, Any
 
 def sync_sign_in(workspace: Workspace, user: User, claimed: list[str]) -> None:
     """Applies fresh claims. Call it with the workspace locked and in scope."""
-    standings = lookup.standings(workspace.tenant, [user], {user.id: claimed})
+    standings = lookup.standings(workspace.tenant, [user], {user.id: claimed}, are_fresh=True)
     is_own = bool(lookup.belonging(workspace.tenant_id, [user], {user.id: claimed}))
     _sync(audit_events.author(user), workspace, [user], standings, may_join={user.id} if is_own else ())
 
@@ -164,14 +164,12 @@ def _place_in_groups(
     for group in Group.objects.all():
         sources = {one["group"] for one in workspace.sso_mappings if group.name in one.get("member_of", ())}
         due = {email for email, groups in theirs.items() if not sources.isdisjoint(groups)}
-        added, removed = due - set(group.members), (theirs.keys() & group.mapped_members) - due
-        if added or removed:
-            for name in ("members", "mapped_members"):
-                setattr(
-                    group,
-                    name,
-                    [*(one for one in getattr(group, name) if one not in removed), *sorted(added)],
-                )
-            group.save()
-            audit.record(author, "group.synced", group, {"added": sorted(added), "removed": sorted(removed)})
+        had, mapped = set(group.members), (set(group.mapped_members) - theirs.keys()) | due
+        if mapped == set(group.mapped_members):
+            continue
+        group.set_members(by_hand=group.members_by_hand, mapped=sorted(mapped))
+        group.save()
+        if (has := set(group.members)) != had:
+            details = {"added": sorted(has - had), "removed": sorted(had - has)}
+            audit.record(author, "group.synced", group, details)
             workspace.raise_revision()

@@ -157,8 +157,10 @@ def drop_all(author: audit.Author, leaving: Sequence[Membership], action: str = 
     addresses = {member.user.email for member in leaving}
     for group in Group.objects.all():
         if not addresses.isdisjoint(group.members):
-            group.members = [one for one in group.members if one not in addresses]
-            group.mapped_members = [one for one in group.mapped_members if one not in addresses]
+            group.set_members(
+                by_hand=[one for one in group.members_by_hand if one not in addresses],
+                mapped=[one for one in group.mapped_members if one not in addresses],
+            )
             group.save()
     for member in leaving:
         for forget in on_leaving:

@@ -273,8 +273,10 @@ class Group(Named):
     description = models.TextField(blank=True)
     #: The members' email addresses. Whoever leaves the workspace is taken out.
     members = models.JSONField(default=list)
-    #: Those of `members` whom a mapping of the identity provider's groups put here, and will take out.
+    #: Those of `members` whom a mapping of the identity provider's groups puts here.
     mapped_members = models.JSONField(default=list, db_default=[], editable=False)
+    #: Those of `mapped_members` who are listed by hand too, and so stay when the mapping drops them.
+    also_by_hand = models.JSONField(default=list, db_default=[], editable=False)
     #: The address of each service account in it, by the account's name.
     service_principals = models.JSONField(default=dict, db_default={}, editable=False)
     #: The Django group that guardian's grants point at, made on first use. Its name is unique across tenants.
@@ -290,6 +292,15 @@ class Group(Named):
     def service_accounts(self, names: list[str]) -> None:
         accounts = ServiceAccount.objects.filter(name__in=names)
         self.service_principals = dict(accounts.values_list("name", "member__user__email"))
+
+    @property
+    def members_by_hand(self) -> list[str]:
+        only_mapped = set(self.mapped_members).difference(self.also_by_hand)
+        return [email for email in self.members if email not in only_mapped]
+
+    def set_members(self, *, by_hand: list[str], mapped: list[str]) -> None:
+        self.members, self.mapped_members = list(dict.fromkeys([*by_hand, *mapped])), mapped
+        self.also_by_hand = sorted(set(by_hand).intersection(mapped))
 
     @property
     def principals(self) -> list[str]:
@@ -400,6 +411,8 @@ class DirectoryUser(Scoped):
     is_deleted = models.BooleanField(default=False)
     #: The names of the groups that SCIM has taken them out of, for which their claims no longer count.
     left_groups = models.JSONField(default=list)
+    #: True from their leaving the tenant until a sign-in next claims groups. Meanwhile no claim counts.
+    has_stale_claims = models.BooleanField(default=False)
     updated_at = models.DateTimeField("changed", auto_now=True)
 
     class Meta(Scoped.Meta):

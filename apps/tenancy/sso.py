@@ -118,7 +118,7 @@ def _mapping_workspaces(user: User, groups: list[str]) -> list[str]:
 def _is_given_a_role(claims: Claims, workspaces: list[Workspace]) -> bool:
     user = User(email=claims.email)
     standings = {
-        tenant.id: lookup.standings(tenant, [user], {user.id: claims.groups or []})[user.id]
+        tenant.id: lookup.standings(tenant, [user], {user.id: claims.groups or []}, are_fresh=True)[user.id]
         for tenant in Tenant.objects.filter(id__in={workspace.tenant_id for workspace in workspaces})
     }
     return any(mappings.best_mapping(one, standings[one.tenant_id].groups) for one in workspaces)

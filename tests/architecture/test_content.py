@@ -35,7 +35,7 @@ NOT_CONTENT = {
     "tenancy.Workspace": "name sign_in_policy",
     "tenancy.Membership": "cost_center sso_group admitted_by_key",
     "tenancy.ServiceAccount": "name description cost_center",
-    "tenancy.Group": "name description members mapped_members service_principals",
+    "tenancy.Group": "name description members mapped_members also_by_hand service_principals",
     "tenancy.ScimToken": "name token_hash hint",
     "tenancy.DirectoryUser": "user_name name_key email all_emails external_id attributes left_groups",
     "tenancy.DirectoryGroup": "display_name name_key external_id former_names",

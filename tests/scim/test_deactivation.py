@@ -13,7 +13,7 @@ from apps.ops.backup import post_restore
 from apps.tenancy.models import Membership
 from tests.support.api import Api
 from tests.support.apps import App
-from tests.support.scim import Provider, address, path_of, roles_in, sign_in
+from tests.support.scim import USER, Provider, address, path_of, roles_in, sign_in
 from tests.support.workspaces import PASSWORD, Workspace
 
 
@@ -162,6 +162,9 @@ def test_of_two_users_with_one_address_the_account_is_the_one_named_by_it(empty,
 
     idp.set(second, active=False)
     assert roles_in(empty) == {ada.email: "dev"}
+    assert idp.events("scim_user.deactivated")[0]["details"]["still_active_as"] == [ada.email]
+    page = idp.admin.pages.get(f"/admin/tenancy/directoryuser/{second['id']}/change/")
+    assert f"still active as {ada.email}" in page.text
     idp.set(second, active=True)
     idp.set(own, active=False)
     assert roles_in(empty) == {}
@@ -186,24 +189,61 @@ def test_whoever_accepts_an_invitation_as_they_are_deactivated_is_out(server, em
     assert roles_in(empty) == {}
 
 
-def test_a_last_owner_goes_too_and_a_tenant_admin_names_another(empty, idp):
-    dev, alone, path = empty.member("dev"), empty.sibling(), f"{idp.tenant}/ownerless-workspaces"
-    assert idp.admin.refused("POST", path, {"workspace": empty.name, "email": dev.email})["status"] == 400
+def test_two_users_cannot_share_an_address_that_is_the_name_of_neither(empty, idp):
+    ada = empty.member("dev")
+    first, second = idp.add_user("admin-ada", ada.email), idp.add_user("ada")
+    emails = {"emails": [{"value": ada.email}]}
 
-    for workspace in (empty, alone):
+    assert idp.refused("POST", "/Users", {"schemas": [USER], "userName": "x", **emails})[0] == 409
+    assert idp.refused("PUT", path_of(second), {**second, **emails})[0] == 409
+    idp.set(first, active=False)
+    assert roles_in(empty) == {}
+    idp.set(second, **emails)
+    assert idp.refused("PUT", path_of(first), {**first, "active": True})[0] == 409
+
+
+def test_a_last_owner_goes_too_and_a_tenant_admin_promotes_only_an_invited_admin(server, empty, idp):
+    dev, admin, mapped = (empty.member(role) for role in ("dev", "admin", "admin"))
+    alone, trusting, path = empty.sibling(), empty.sibling(), f"{idp.tenant}/ownerless-workspaces"
+    trusting.owner.apply(tenant_access={"service_accounts": True})
+    with empty.scope():
+        Membership.objects.filter(user=mapped.user).update(sso_group="Admins")
+
+    def name(caller, workspace, email):
+        return caller.send("POST", path, {"workspace": workspace.name, "email": email}).status_code
+
+    assert name(idp.admin, empty, admin.email) == 400
+    for workspace in (empty, trusting, alone):
         idp.set(idp.user(workspace.owner.email), active=False)
 
     assert empty.owner.refused("GET", "/me")["status"] == 401
     assert idp.events("scim_user.deactivated")[0]["details"]["left_without_an_owner"] == [alone.name]
-    assert [one["id"] for one in idp.admin.all(path)] == [alone.id, empty.id]
-    # While it has members, a tenant admin cannot use this to get at its content.
-    assert (
-        idp.admin.refused("POST", path, {"workspace": empty.name, "email": idp.admin.email})["status"] == 400
-    )
-    assert idp.admin.refused("POST", path, {"workspace": alone.name, "email": address()})["status"] == 400
+    assert {one["id"] for one in idp.admin.all(path)} == {alone.id, empty.id, trusting.id}
     for workspace in (empty, alone):
-        assert idp.admin.post(path, {"workspace": workspace.name, "email": dev.email})["role"] == "owner"
-    assert (idp.admin.all(path), dev.get("/me")["role"]) == ([], "owner")
+        assert [name(idp.admin, workspace, one.email) for one in (idp.admin, dev, mapped)] == [403] * 3
+    assert (name(idp.admin, empty, admin.email), name(idp.admin, trusting, dev.email)) == (200, 200)
+    operator = Workspace(server).member("dev", is_instance_admin=True)
+    assert [name(operator, alone, email) for email in (address(), dev.email)] == [400, 200]
+    assert (idp.admin.all(path), admin.get("/me")["role"]) == ([], "owner")
+
+
+def test_a_token_cannot_bring_back_its_own_maker(empty, idp):
+    successor, email = Provider(empty), idp.admin.email
+    user, other, group = idp.user(email), idp.add_user("other"), idp.add_group("Admins")
+    again = {"schemas": [USER], "userName": email}
+
+    idp.set(user, active=False)
+    requests = [
+        ("PUT", path_of(user), {**user, "active": True}),
+        ("PUT", path_of(other), {**other, "emails": [{"value": email}]}),
+        ("PUT", path_of(group), {**group, "members": [{"value": user["id"]}]}),
+    ]
+    assert [idp.refused(*one)[0] for one in requests] == [403] * 3
+    idp.join(group, other)
+    idp.ok("DELETE", path_of(user))
+    assert idp.refused("POST", "/Users", again)[0] == 403
+
+    assert successor.ok("POST", "/Users", again)["active"] is True
 
 
 def test_the_service_accounts_keys_that_they_made_go_on_and_are_named(empty, idp):

@@ -3,6 +3,7 @@
 import pytest
 
 from apps.tenancy.directory import lookup
+from apps.tenancy.groups import groups_of
 from apps.tenancy.models import Membership
 from tests.support.api import Api, fields_in
 from tests.support.scim import address, path_of, roles_in, sign_in
@@ -135,7 +136,7 @@ def test_mappings_fill_our_groups_and_a_manifest_does_not_empty_them(empty, idp)
     owner.apply(**manifest)
     assert {one["action"] for one in owner.apply(**manifest)["changes"]} <= {"unchanged"}
     ours = owner.get("/groups/approvers")
-    assert (ours["members"], ours["mapped_members"]) == ([bob.email, ada.email], [ada.email])
+    assert (ours["members"], ours["mapped_members"]) == ([bob.email], sorted([ada.email, bob.email]))
     assert owner.ok("PUT", "/groups/approvers", ours) == ours
     assert ada.email not in owner.send("GET", "/export").text
     assert len(roles_in(empty)) == 2
@@ -150,6 +151,63 @@ def test_mappings_fill_our_groups_and_a_manifest_does_not_empty_them(empty, idp)
     }
     for wrong in ({"role": "none"}, {"role": "dev", "member_of": ["nothing"]}):
         assert owner.refused("PUT", "/sign-in-policy", {"sso_groups": [{"group": "Finance", **wrong}]})
+
+
+def test_a_place_by_hand_and_one_by_a_mapping_each_outlast_the_other(empty, idp):
+    ada, owner = empty.member("dev"), empty.owner
+    group = idp.add_group("Finance", user := idp.user(ada.email))
+    policy = {"sso_groups": [{"group": "Finance", "role": "none", "member_of": ["approvers"]}]}
+
+    def list_by_hand(*members):
+        applied = owner.apply(groups=[{"name": "approvers", "members": members}], sign_in_policy=policy)
+        return next(one["action"] for one in applied["changes"] if one["name"] == "approvers")
+
+    def is_in():
+        with empty.scope():
+            return groups_of(ada.email) == ["approvers"]
+
+    list_by_hand()
+    assert [list_by_hand(ada.email) for _ in range(2)] == ["updated", "unchanged"]
+    idp.leave(group, user)
+    assert is_in()
+    idp.join(group, user)
+    assert (list_by_hand(), is_in()) == ("updated", True)
+    idp.leave(group, user)
+    assert not is_in()
+
+
+@pytest.mark.parametrize("how", ["deactivated", "deleted", "forgotten"])
+def test_claims_from_before_someone_left_give_them_nothing_when_they_return(empty, idp, staff, how):
+    email, admins = address(), f"{empty.name} admins"
+    empty.allow_groups(staff, admins)
+    map_groups(empty, **{admins: "admin", staff: "user"})
+    sign_in(email, [admins, staff])
+    user, group = idp.user(email), idp.add_group(staff)
+
+    idp.ok("DELETE", path_of(user)) if how == "deleted" else idp.set(user, active=False)
+    if how == "forgotten":
+        idp.admin.ok("DELETE", f"{idp.tenant}/provisioned-users/{user['id']}")
+    idp.join(group, idp.set(user, active=True) if how == "deactivated" else idp.add_user(email))
+
+    assert roles_in(empty) == {email: "user"}
+    sign_in(email, None)
+    assert roles_in(empty) == {email: "user"}
+    for claims in ([admins, staff], None):
+        sign_in(email, claims)
+        assert roles_in(empty) == {email: "admin"}
+
+
+def test_someone_who_is_created_again_stays_out_of_the_groups_that_they_had_left(empty, idp, staff):
+    map_groups(empty, **{staff: "admin"})
+    sign_in(email := address(), [staff])
+    user = idp.user(email)
+    idp.leave(idp.add_group(staff, user), user)
+
+    idp.ok("DELETE", path_of(user))
+    idp.add_user(email)
+    sign_in(email, [staff])
+
+    assert roles_in(empty) == {}
 
 
 def test_claims_fill_our_groups_too_and_the_forms_keep_that(empty, staff):

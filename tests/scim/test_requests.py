@@ -84,7 +84,7 @@ def test_a_large_group_is_sent_whole_and_a_change_costs_no_more_queries(empty, i
     idp.join(small, *users[:2])
     idp.join(large, *users)
 
-    assert len(idp.members(large)) == len(empty.owner.get("/groups/large")["members"]) == 1200
+    assert len(idp.members(large)) == len(empty.owner.get("/groups/large")["mapped_members"]) == 1200
     assert idp.ok("GET", "/Users", count=9999)["itemsPerPage"] == schemas.MAX_PAGE_SIZE
     counts = []
     for group in (small, large):
@@ -96,7 +96,7 @@ def test_a_large_group_is_sent_whole_and_a_change_costs_no_more_queries(empty, i
             )
         counts.append(len(queries))
     assert counts[0] == counts[1]
-    assert len(empty.owner.get("/groups/large")["members"]) == 1199
+    assert len(empty.owner.get("/groups/large")["mapped_members"]) == 1199
 
 
 def test_bad_input_is_refused_in_scims_words_and_changes_nothing(idp):
@@ -110,11 +110,7 @@ def test_bad_input_is_refused_in_scims_words_and_changes_nothing(idp):
             {**user, "userName": name}
             for name in (" ", None, 7, ["a"], "a" * 256, "İ" * 200, "a\0", "\ud800")
         ),
-        *(
-            {**user, name: value}
-            for name in ("emails", "name", "active", ENTERPRISE)
-            for value in ("maybe", [[7]])
-        ),
+        *({**user, name: value} for name in ("emails", "active") for value in ("maybe", [[7]])),
         {**user, "title": "x" * 40_000},
         {**user, "externalId": "x" * 256},
     ]
@@ -166,3 +162,30 @@ def test_bad_input_is_refused_in_scims_words_and_changes_nothing(idp):
     assert idp.refused("DELETE", "/Users")[0] == 405
     assert (idp.read(ada), idp.read(group)) == before
     assert [idp.ok("GET", path)["totalResults"] for path in ("/Users", "/Groups")] == [3, 1]
+
+
+def test_an_invalid_attribute_that_has_no_effect_is_left_out_and_named(idp):
+    twice = [{"value": one, "primary": True} for one in "12"]
+    wrong = {"profileUrl": "intranet/ada", "phoneNumbers": twice, "roles": twice, "name": "Ada"}
+    sent = {"active": False, "title": "Gone", **wrong, ENTERPRISE: {"employeeNumber": 7, "division": "R"}}
+
+    for method in ("PUT", "PATCH"):
+        user = idp.add_user(method)
+        flat = {**wrong, f"{ENTERPRISE}:employeeNumber": 7, **sent, ENTERPRISE: {"division": "R"}}
+        body = {**user, **sent} if method == "PUT" else patch_of({"op": "replace", "value": flat})
+        response = idp.send(method, path_of(user), body)
+
+        left_out, stored = [*wrong, f"{ENTERPRISE}:employeeNumber"], idp.read(user)
+        assert response.headers["X-Soit-Ignored"].split(", ") == left_out
+        assert idp.events("scim_user.deactivated")[0]["details"]["ignored"] == left_out
+        assert (stored["active"], stored["title"], stored[ENTERPRISE]) == (False, "Gone", {"division": "R"})
+        assert not stored.keys() & wrong
+
+
+def test_a_filters_value_may_lack_its_quotes(idp):
+    for name in ("jyoung", "007", "trueman", "a eq b"):
+        idp.add_user(name, externalId=name)
+
+    for value in ("jyoung", "007", "trueman", '"a eq b"'):
+        [found] = idp.find(f"(externalId eq {value}) and active eq true")
+        assert found["userName"] == value.strip('"')

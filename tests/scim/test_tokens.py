@@ -50,22 +50,22 @@ def test_a_token_ends_when_it_expires_or_its_makers_account_is_taken_over(empty,
 
 
 def test_the_pages_make_a_token_show_what_it_provisioned_and_revoke_it(empty, idp):
-    pages, dev, tokens = idp.admin.pages, empty.member("dev"), "/admin/tenancy/scimtoken/"
+    pages, admin, tokens = idp.admin.pages, empty.member("admin"), "/admin/tenancy/scimtoken/"
     made = LexborHTMLParser(pages.post(f"{tokens}add/", name="Okta").text)
     idp.http.headers["Authorization"] = f"Bearer {made.css_first('#scim-token').attributes['value']}"
-    group = idp.add_group("<b>Devs</b>", user := idp.user(dev.email))
-    empty.owner.apply(sign_in_policy={"sso_groups": [{"group": "<b>Devs</b>", "role": "dev"}]})
+    group = idp.add_group("<b>Devs</b>", user := idp.user(admin.email))
+    empty.owner.apply(sign_in_policy={"sso_groups": [{"group": "<b>Devs</b>", "role": "admin"}]})
     idp.set(idp.user(empty.owner.email), active=False)
 
     people = "/admin/tenancy/directoryuser/"
     shown = text_of(pages.get(f"{people}{user['id']}/change/"), "body")
-    assert f"Dev of {empty.name}" in shown
+    assert f"Admin of {empty.name}" in shown
     assert "<b>Devs</b>" in shown
     shown = text_of(pages.get(f"/admin/tenancy/directorygroup/{group['id']}/change/"), "body")
-    assert f"In {empty.name}: the role dev" in shown
+    assert f"In {empty.name}: the role admin" in shown
     assert f"{empty.name} has no owner" in text_of(pages.get(people), "body")
-    assert pages.post(f"{people}owner/", workspace=empty.name, email=dev.email).status_code == 302
-    assert dev.get("/me")["role"] == "owner"
+    assert pages.post(f"{people}owner/", workspace=empty.name, email=admin.email).status_code == 302
+    assert admin.get("/me")["role"] == "owner"
 
     pages.confirm(f"{tokens}{idp.admin.all(f'{idp.tenant}/scim-tokens')[0]['id']}/delete/")
     assert idp.refused("GET", "/Users") == (401, None)

@@ -47,7 +47,7 @@ class GroupForm(SectionForm):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         mapped = self.row.mapped_members if self.row else []
-        self.offer("members", set(map(str, Membership.of_people())).difference(mapped))
+        self.offer("members", set(map(str, Membership.of_people())))
         if mapped:
             more = f" and {len(mapped) - 20} more" if mapped[20:] else ""
             self.fields[

@@ -87,6 +87,8 @@ class DirectoryUserAdmin(EditableAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         entry, tenant = self.row(request, object_id), actor_of(request).workspace.tenant
         state = entry.state if entry.is_provisioned else "a member whom the provider has not sent"
+        if not entry.is_active and (others := users.still_active_as(tenant, entry)):
+            state += f", but the account with their address is still active as {', '.join(others)}"
         return self.page(
             request,
             "admin/provisioned_person.html",
@@ -105,7 +107,8 @@ class DirectoryUserAdmin(EditableAdmin):
     def name_owner(self, request: HttpRequest) -> HttpResponse:
         actor_of(request).require(self.needs)
         purpose = (
-            "For a workspace whose last owner was deactivated. Its audit log records who named the new one."
+            "For a workspace whose last owner was deactivated. Choose one of its invited admins, or ask an "
+            "instance admin to choose someone else. Its audit log records who named the new owner."
         )
         return self.edit(request, None, "Name an owner", purpose=purpose)
 

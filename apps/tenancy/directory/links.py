@@ -71,6 +71,11 @@ def _gives_way(holder: DirectoryUser, entry: DirectoryUser, address: str) -> boo
 
 
 def link(user: User, entry: DirectoryUser) -> None:
+    if former := DirectoryUser.objects.filter(accounts__user=user).exclude(id=entry.id).first():
+        # The account's claims outlive an entry, so what overrules them must too.
+        entry.left_groups = sorted({*entry.left_groups, *former.left_groups})
+        entry.has_stale_claims |= former.has_stale_claims
+        entry.save(update_fields=["left_groups", "has_stale_claims"])
     DirectoryUser.objects.filter(accounts__user=user, is_provisioned=False).exclude(id=entry.id).delete()
     DirectoryAccount.objects.update_or_create(user=user, defaults={"entry": entry})
 

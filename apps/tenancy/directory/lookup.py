@@ -89,7 +89,7 @@ def entries_of(management_id: str, users: Collection[User]) -> dict[str, Directo
 
 
 def standings(
-    tenant: Tenant, users: Collection[User], claims: Mapping[str, Iterable[str]]
+    tenant: Tenant, users: Collection[User], claims: Mapping[str, Iterable[str]], *, are_fresh: bool = False
 ) -> dict[str, Standing]:
     """By user id. Where SCIM has put someone in a group or taken them out, their `claims` have no say."""
     entries, allowed = entries_of(tenant.management_id, users), claimable_groups(tenant.id)
@@ -106,6 +106,7 @@ def standings(
         if (entry := entries.get(user.id)) is None:
             found[user.id] = Standing(claimed=claimed)
         elif entry.is_active:
+            claimed = claimed if are_fresh or not entry.has_stale_claims else frozenset()
             found[user.id] = Standing(frozenset(provisioned[entry.id]), claimed - set(entry.left_groups))
         else:
             found[user.id] = Standing()

@@ -20,7 +20,7 @@ from apps.tenancy.tenants import workspaces_of
 
 class NewOwner(Strict):
     workspace = serializers.CharField(max_length=80, help_text="Its name or id.")
-    email = Address(help_text="One of its members. If it has none left, any of the tenant's people.")
+    email = Address(help_text="One of its invited admins. An instance admin can choose others.")
 
 
 def ownerless(tenant: Tenant) -> QuerySet[Workspace]:
@@ -47,7 +47,16 @@ def name_owner(actor: Actor, data: Any) -> Membership:
 
 def _make_owner(actor: Actor, workspace: Workspace, email: str) -> Membership:
     present = Membership.of_people().filter(is_suspended=False, user__closes_at=None)
-    if member := present.filter(user__email=email).first():
+    member = present.filter(user__email=email).first()
+    # A tenant's admin can empty a workspace and fill its mapped groups by SCIM, so neither may earn anything.
+    is_its_own_choice = member is not None and member.role == Role.ADMIN and not member.sso_group
+    if not (is_its_own_choice or workspace.tenant_manages_accounts or actor.is_instance_admin):
+        message = (
+            f"An owner reads the content of {workspace}, so you can only choose one of its admins whose role "
+            "does not come from a group. An instance admin can choose someone else."
+        )
+        raise SoitError(Code.FORBIDDEN, message, {"field": "email"})
+    if member:
         # No mapping decides their role any more.
         member.sso_group = ""
         member.save(update_fields=["sso_group"])

@@ -1,5 +1,7 @@
 """The bearer tokens with which an identity provider calls /scim/v2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -17,6 +19,8 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.scope import in_workspace, unscoped
 from apps.tenancy.actors import Actor
+from apps.tenancy.directory import lookup
+from apps.tenancy.directory.changes import changing
 from apps.tenancy.levels import Level
 from apps.tenancy.models import ScimToken
 from apps.tenancy.roles import Action
@@ -96,7 +100,7 @@ def secret_in(authorization: str) -> str:
 def authenticate(authorization: str) -> ScimToken:
     with unscoped():
         found = live().filter(token_hash=hash_token(secret_in(authorization)))
-        if (token := found.select_related("workspace__tenant").first()) is None:
+        if (token := found.select_related("workspace__tenant", "maker").first()) is None:
             message = (
                 "Send a SCIM token that has not expired or been revoked, as 'Authorization: Bearer <token>'. "
                 "A tenant's admin creates one under Admin > SCIM tokens."
@@ -105,6 +109,28 @@ def authenticate(authorization: str) -> ScimToken:
         if token.last_used_at is None or token.last_used_at < timezone.now() - sessions.NOTED_EVERY:
             found.update(last_used_at=timezone.now())
     return token
+
+
+@contextmanager
+def changing_with(token: ScimToken) -> Iterator[None]:
+    """As `changing`. A token outlasts its maker, who has seen it, so it may not bring them back."""
+    with changing(token.workspace.tenant):
+        before = _groups_of_deactivated_maker(token)
+        yield
+        if before is None:
+            return
+        if (after := _groups_of_deactivated_maker(token)) is None or after - before:
+            message = (
+                f"This token was made by {token.maker.email}, who is deactivated, so it cannot bring them "
+                "back or put them in a group. Replace it under Admin > SCIM tokens."
+            )
+            raise SoitError(Code.FORBIDDEN, message)
+
+
+def _groups_of_deactivated_maker(token: ScimToken) -> set[str] | None:
+    """None unless they are deactivated."""
+    entry = lookup.entries_of(token.workspace_id, [token.maker]).get(token.maker_id)
+    return None if entry is None or entry.is_active else set(entry.places.values_list("group_id", flat=True))
 
 
 def base_url() -> str:

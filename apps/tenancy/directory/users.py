@@ -46,10 +46,15 @@ def save(
     entry.describe_as(attributes)
     entry.is_provisioned = True
     _take_user_name(entry, is_new=is_new)
-    entry.save()
     is_another_claim = entry.addresses != addresses or (entry.is_active and not was_active)
+    if is_another_claim and entry.is_active:
+        _refuse_a_shared_address(entry)
+    entry.save()
     if is_another_claim:
         links.claim_addresses(tenant, entry)
+    if is_new and (users := links.accounts_of(tenant, [entry.id])) and not _memberships(tenant, users):
+        # They may have left before, and been forgotten.
+        _stop_counting_claims(entry)
     details: dict[str, Any] = {"ignored": ignored} if ignored else {}
     if is_new:
         action = "created"
@@ -107,10 +112,11 @@ def note_sign_in(tenant: Tenant, user: User, verified_email: str, *, has_groups:
         links.link(user, entry)
         if not entry.is_active:
             _shut_out(audit_events.author(user), tenant, entry, entry.addresses)
-        elif has_groups and entry.left_groups:
+        elif has_groups and (entry.left_groups or entry.has_stale_claims):
             # Fresh claims count again for a group that SCIM no longer has.
             entry.left_groups = sorted(lookup.group_names(tenant.management_id) & set(entry.left_groups))
-            entry.save(update_fields=["left_groups"])
+            entry.has_stale_claims = False
+            entry.save(update_fields=["left_groups", "has_stale_claims"])
 
 
 def memberships_of(tenant: Tenant, entries: Collection[DirectoryUser]) -> dict[str, list[Membership]]:
@@ -132,6 +138,32 @@ def credentials_seen_by(tenant: Tenant, entry: DirectoryUser) -> list[str]:
         )
         seen = [f"API key {key} ({key.id}) in {key.workspace}" for key in keys.order_by("id") if key.is_live]
     return seen + [f"SCIM token {token} ({token.id})" for token in tokens.live().filter(maker_id__in=made_by)]
+
+
+def still_active_as(tenant: Tenant, entry: DirectoryUser) -> list[str]:
+    """The names of the other active entries that stand for the accounts at this one's addresses."""
+    holders = (lookup.entry_with_account_at(tenant.management_id, one) for one in entry.addresses)
+    return sorted({one.user_name for one in holders if one and one.is_active and one.id != entry.id})
+
+
+def _stop_counting_claims(entry: DirectoryUser) -> None:
+    entry.has_stale_claims = True
+    entry.save(update_fields=["has_stale_claims"])
+
+
+def _refuse_a_shared_address(entry: DirectoryUser) -> None:
+    """Unless a userName says whose the account is, the provider could deactivate the wrong one of two."""
+    if entry.email in ("", entry.name_key):
+        return
+    active = present().filter(is_provisioned=True, is_active=True).exclude(id=entry.id)
+    if not active.filter(name_key=entry.email).exists() and (
+        other := active.filter(email=entry.email).first()
+    ):
+        message = (
+            f"The user {other.user_name!r} ({other.id}) has the address {entry.email}, and only one user can "
+            "stand for its account. Give one of them another address, or do not provision it."
+        )
+        raise SoitError(Code.CONFLICT, message)
 
 
 def _pin_accounts(tenant: Tenant, entry: DirectoryUser) -> None:
@@ -161,6 +193,7 @@ def _shut_out(
     author: audit.Author, tenant: Tenant, entry: DirectoryUser, addresses: set[str]
 ) -> dict[str, Any]:
     """Ends an inactive entry's memberships and invitations, and returns details for the audit."""
+    _stop_counting_claims(entry)
     users = links.accounts_of(tenant, [entry.id])
     _withdraw_invitations(author, tenant, addresses | {user.email for user in users})
     ended, ownerless = [one for one in _memberships(tenant, users) if not _is_foothold(one)], []
@@ -175,6 +208,7 @@ def _shut_out(
         "removed_from": [member.workspace.name for member in ended],
         "left_without_an_owner": ownerless,
         "to_rotate": credentials_seen_by(tenant, entry),
+        "still_active_as": still_active_as(tenant, entry),
     }
     return {name: value for name, value in details.items() if value}
 

@@ -18,6 +18,11 @@ class Migration(migrations.Migration):
             name="mapped_members",
             field=models.JSONField(db_default=[], default=list, editable=False),
         ),
+        migrations.AddField(
+            model_name="group",
+            name="also_by_hand",
+            field=models.JSONField(db_default=[], default=list, editable=False),
+        ),
         migrations.CreateModel(
             name="DirectoryGroup",
             fields=[
@@ -75,6 +80,7 @@ class Migration(migrations.Migration):
                 ("is_provisioned", models.BooleanField(default=True, verbose_name="sent by the provider")),
                 ("is_deleted", models.BooleanField(default=False)),
                 ("left_groups", models.JSONField(default=list)),
+                ("has_stale_claims", models.BooleanField(default=False)),
                 ("updated_at", models.DateTimeField(auto_now=True, verbose_name="changed")),
                 (
                     "workspace",
