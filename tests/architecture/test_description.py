@@ -112,10 +112,11 @@ def test_every_operation_answers_as_described(server, fuzzer):
 @pytest.mark.parametrize(
     "time", ["0001-01-01T00:00:00Z", "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59Z"]
 )
-def test_no_time_at_the_end_of_the_calendar_breaks_a_route(server, api, time):
+def test_no_time_at_the_end_of_the_calendar_breaks_a_route(server, workspace, time):
     """Generated times seldom come near either end."""
+    api = workspace.member("owner", is_instance_admin=True)
     asked = [
-        (route.split()[1].format(export=export), one.name)
+        (route.split()[1].format(export=export, tenant=workspace.name), one.name)
         for route, operation in operations(server)
         for one in operation.query
         if one.definition["schema"].get("format") == "date-time"

@@ -137,8 +137,8 @@ def objects(workspace, api, model, shop):
         rules=[{"name": "ask", "tools": ["refund"], "action": "require_approval"}],
         limits=[{"name": "daily", "per_day": 1000}],
         budgets=[{"name": "monthly", "amount": 100}],
-        webhooks=[{"name": "chat", "url": "https://unlisted.example.com/", "format": "slack", "topics": []}],
-        siem_streams=[{"name": "siem", "url": "https://unlisted.example.com/", "topics": ["findings"]}],
+        webhooks=[{"name": "chat", "url": "https://receiver.example.com/", "format": "slack", "topics": []}],
+        siem_streams=[{"name": "siem", "url": "https://receiver.example.com/", "topics": ["findings"]}],
     )
     api.post("/plugins", zip_of(files_of(shop)))
     personal = {"type": "oauth2", "flow": "authorization_code", "client_id": "soit"}

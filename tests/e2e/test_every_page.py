@@ -17,7 +17,7 @@ from apps.accounts.models import User
 from apps.authserver.discovery import DEVICE_GRANT
 from apps.console import identity_provider
 from apps.tenancy.sso_claims import Claims
-from tests.architecture.routes import PAGES
+from tests.architecture.routes import PAGES, TENANT_ADMINS, TENANT_READERS
 from tests.architecture.test_routes import objects as objects
 from tests.support import mcp
 from tests.support.apps import App
@@ -86,11 +86,19 @@ def part_of(route):
     return next((side for side in SIDES if route.startswith(f"{side}/")), "account")
 
 
-def paths_of(side):
-    """With the names of `objects` in braces."""
+def paths_of(side, *, of_the_tenant=False):
+    """With the names of `objects` in braces. A tenant's pages open only in its management workspace."""
     routes = routes_with_pages(side)
     # The table gives that one a workspace's event. A link leads to one of an account.
-    return [path for path in listed("GET") if route_of(path) in routes and "/accountevent/{" not in path]
+    paths = [path for path in listed("GET") if route_of(path) in routes and "/accountevent/{" not in path]
+    return [
+        path for path in paths if (PAGES[f"GET {path}"] in (TENANT_ADMINS, TENANT_READERS)) == of_the_tenant
+    ]
+
+
+def enter_the_tenant(inspector):
+    inspector.page.goto("/admin/policy/tenantpolicy/")
+    press(inspector, "Become an admin of the tenant", "the tenant's overview")
 
 
 @contextmanager
@@ -246,6 +254,10 @@ def test_every_page_of_a_full_workspace(workspace, api, objects, model, shop, ma
         ):
             inspector.visit(link)
             inspector.links.remove(link)
+        if side == "admin":
+            enter_the_tenant(inspector)
+            for path in [*paths_of(side, of_the_tenant=True), "/admin/tenancy/workspace/{workspace}/change/"]:
+                inspector.visit(path.format(**names))
 
         assert routes - inspector.routes == set()
 
@@ -258,6 +270,10 @@ def test_every_page_of_an_empty_workspace(empty, side):
     with inspecting(empty.owner, "empty") as inspector:
         for path in paths_of(side):
             if "{" not in path:
+                inspector.visit(path)
+        if side == "admin":
+            enter_the_tenant(inspector)
+            for path in (path for path in paths_of(side, of_the_tenant=True) if "{" not in path):
                 inspector.visit(path)
 
 
