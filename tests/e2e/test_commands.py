@@ -229,7 +229,7 @@ def test_the_readmes_steps_give_the_sample_agent_a_current_model_that_uses_a_too
 
 
 def test_a_tenants_manifest_is_applied_with_variables(instance):
-    instance.serve(migrates=True)
+    instance.serve()
     instance.command("login", "--email", EMAIL, stdin=f"{PASSWORD}\n")
     manifest = (
         "soit: 1\nvariables: {stage: , calls: 1}\nlimits:\n- name: ${var.stage}\n  per_day: ${var.calls}\n"
