@@ -94,7 +94,9 @@ def probe(actor: Actor, stream: SiemStream) -> Finding:
             finding = Finding(Reason.WRONG_PROTOCOL, f"It dropped the test event. {receipt.message}".strip())
         else:
             finding = Finding(Reason.OK, "It works. The receiver took an event named siem_stream.test.")
-            Cursor.objects.filter(stream=stream, lease_expires_at=None).update(due_at=Now(), pauses={})
+            if Cursor.objects.filter(stream=stream).exclude(failures=0, pauses={}).exists():
+                # A turn that is in progress would write its pauses back.
+                _restart(stream)
     return probes.recorded(actor, stream, "siem_stream.tested", finding)
 
 
