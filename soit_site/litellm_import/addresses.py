@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
 from apps.core.http.hosts import as_address, join_host, normalise_host
+from soit_site.litellm_import import credentials
 from soit_site.litellm_import.tree import Setting
 from soit_site.litellm_import.values import Missing, Unreadable, Values
 
@@ -40,7 +41,7 @@ def _cleaned(values: Values, setting: Setting) -> Address:
     # A password with a / or a ? in it is parsed as a host and a path or a query.
     if parts.scheme not in _PORTS or " " in text or "@" in parts.path + parts.query + parts.fragment:
         raise Unreadable(_NOT_A_URL)
-    if values.may_hold_credential(f"{parts.hostname}{parts.path}"):
+    if values.may_hold_credential(f"{parts.hostname}{parts.path}") or credentials.looks_random(parts.path):
         raise Unreadable("The URL seems to hold a key, so it is not printed.")
     query = dict(parse_qsl(parts.query, keep_blank_values=True))
     version = query.pop("api-version", None)

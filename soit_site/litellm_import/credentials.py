@@ -11,6 +11,10 @@ _KEY_PREFIX = re.compile(
     r"(?<![A-Za-z0-9_-])(?:sk-[\w-]{4}|(?:AIza|eyJ|ABSK|gsk_|hf_|ghp_|xai-|pplx-|nvapi-|csk-)\w{16})"
 )
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*[0-9])[A-Za-z0-9]{16}")
+#: A UUID, or base64 whose dashes and underscores break up its runs.
+_RANDOM_IN_PARTS = re.compile(
+    r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}|(?<![\w-])(?=[\w-]*[a-z])(?=[\w-]*[A-Z])(?=[\w-]*[0-9])[\w-]{24}"
+)
 _SETTING_NAME = re.compile(r"[\w*][\w*./-]{0,79}", re.ASCII)
 #: A shorter value, such as the stand-in key `ollama`, also occurs in ordinary names.
 _SHORTEST_SOUGHT = 16
@@ -22,6 +26,10 @@ def is_credential_name(name: str) -> bool:
 
 def has_key_prefix(text: str) -> bool:
     return _KEY_PREFIX.search(text) is not None
+
+
+def looks_random(text: str) -> bool:
+    return bool(_RANDOM_RUN.search(text) or _RANDOM_IN_PARTS.search(text))
 
 
 def is_printable_name(name: str) -> bool:

@@ -1,5 +1,7 @@
 """The importer prints no key, wherever the configuration has one."""
 
+import uuid
+
 import pytest
 
 from tests.litellm_import.conftest import entry
@@ -20,6 +22,9 @@ KEY = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
         {"api_base": f"https://llm.example.com/v1?code={KEY}#{KEY}"},
         {"api_base": f"https://llm.example.com/{KEY}/v1", "api_key": KEY},
         {"api_base": f"https://llm.example.com/sk-{KEY}/v1"},
+        {"api_base": f"https://llm.example.com/{KEY}/v1"},
+        {"api_base": f"https://llm.example.com/{uuid.UUID(KEY)}/v1"},
+        {"api_base": f"https://llm.example.com/{KEY[:10]}_{KEY[10:20].upper()}-{KEY[20:]}/v1"},
         {"api_base": "os.environ/URL_WITH_USER"},
         {"api_base": KEY},
         {"extra_headers": {"Authorization": f"Bearer {KEY}", "X-Gate": KEY, KEY: "a"}},
