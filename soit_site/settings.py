@@ -151,6 +151,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "apps.console.time_zone.use_readers_zone",
     "apps.tenancy.pages.scope_pages",
     "apps.console.middleware.frame_errors",
     "apps.console.middleware.report_consequences",

@@ -106,7 +106,9 @@ UNFOLD: dict[str, Any] = {
     "SITE_FAVICONS": [{"rel": "icon", "href": "/static/soit/icon.svg"}],
     "COLORS": {"primary": _TEAL},
     "STYLES": ["/static/soit/parts.css", "/static/soit/frame.css", "/static/soit/admin.css"],
-    "SCRIPTS": [f"/static/soit/{name}.js" for name in ("theme", "frame", "fit", "forms")],
+    "SCRIPTS": [
+        f"/static/soit/{name}.js" for name in ("theme", "frame", "time-zone", "copy", "fit", "forms")
+    ],
     "SIDEBAR": {
         "navigation": [
             {"items": [{"title": "Overview", "icon": "home", "link": "/admin/"}]},

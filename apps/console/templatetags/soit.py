@@ -1,6 +1,7 @@
-"""Filters that format money, times and JSON. Only `prose` returns HTML; the rest are escaped."""
+"""Filters that format money, times and JSON. Only `prose` and the Copy buttons are HTML; the rest are escaped."""
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import unified_diff
@@ -8,6 +9,7 @@ from typing import Any
 
 from django import template
 from django.conf import settings
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -43,11 +45,53 @@ def duration(milliseconds: int | None) -> str:
     return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
 
 
+def _local(time: datetime, clock: str) -> str:
+    # The first and last days of the calendar cannot be moved to every zone.
+    with suppress(OverflowError):
+        time = time.astimezone(timezone.get_current_timezone())
+    return f"{time.day} {time:%b %Y}, {time:{clock} %Z}"
+
+
+@register.filter
+def to_the_second(time: datetime | None) -> str:
+    return _local(time, "%H:%M:%S") if time else ""
+
+
+@register.filter
+def in_utc(time: datetime | str) -> str:
+    """Formats a time for signed evidence, which reads the same whoever asked for it."""
+    exact = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return f"{exact.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@register.simple_tag
+def time_zone() -> str:
+    """The name of the reader's time zone."""
+    return timezone.get_current_timezone_name().replace("_", " ")
+
+
+@register.simple_tag
+def copy_button(element_id: str = "", label: str = "Copy") -> SafeString:
+    """A button that copies the element with this id, or else the element just before it.
+
+    Put a `<pre>` or a field and its button in a `<div class="copyable">`.
+    """
+    return format_html(
+        '<button type="button" class="button copy" data-copies="{}">{}</button>', element_id, label
+    )
+
+
+@register.filter
+def copyable(text: Any) -> SafeString:
+    """A key, a URL or a command within a line, with its Copy button."""
+    return format_html("<code>{}</code>{}", text, copy_button())
+
+
 @register.filter
 def shown(value: Any) -> str:
-    """Formats any value from the ledger as redacted text."""
+    """Formats any value from the ledger as redacted text, and a time in the reader's zone."""
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+        return _local(value, "%H:%M")
     if isinstance(value, dict | list):
         return storable(json.dumps(redact(value), indent=2, ensure_ascii=False))
     return "" if value is None else storable(redact(str(value)))
@@ -74,7 +118,7 @@ def shown_time(text: str) -> str:
 def for_a_time_field(given: str) -> str:
     try:
         time = datetime.fromisoformat(given)
-        return (time.astimezone(UTC) if time.tzinfo else time).isoformat(timespec="seconds")[:19]
+        return (timezone.localtime(time) if time.tzinfo else time).isoformat(timespec="seconds")[:19]
     except (ValueError, OverflowError):
         return ""
 

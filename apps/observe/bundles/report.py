@@ -1,10 +1,12 @@
 """A bundle's HTML report. It is rendered from the sealed records, so that it agrees with them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC
 from decimal import Decimal
 from typing import Any
 
 from django.template.loader import render_to_string
+from django.utils import timezone
 
 from apps.core.data import money
 from apps.ledger.models import Run
@@ -73,4 +75,5 @@ def _run_context(run: Record, beside: list[Record]) -> dict[str, Any]:
 
 
 def rendered(template: str, context: dict[str, Any]) -> bytes:
-    return render_to_string(template, context).encode(errors="replace")
+    with timezone.override(UTC):
+        return render_to_string(template, context).encode(errors="replace")

@@ -1,3 +1,3 @@
 """The admin's lists spell a time as the console does."""
 
-DATETIME_FORMAT = "Y-m-d H:i:s e"
+DATETIME_FORMAT = "j M Y, H:i T"

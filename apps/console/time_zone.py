@@ -1,0 +1,41 @@
+"""The reader's time zone, which `static/soit/time-zone.js` reports in a cookie.
+
+It is active while a page is served, so pages show times in it and read typed times in it. The API never uses it.
+"""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, HttpResponseBase
+from django.utils import timezone
+from rest_framework.fields import DateTimeField
+
+from apps.core.http.middleware import Handler
+from apps.schedules import times
+
+COOKIE = "soit_time_zone"
+_PAGES = ("/admin/", "/console/", "/accounts/", "/invitations/", "/oauth/authorize", "/device")
+
+
+def use_readers_zone(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        name = request.COOKIES.get(COOKIE, "")
+        if not request.path.startswith(_PAGES) or name not in times.zones():
+            return get_response(request)
+        with timezone.override(ZoneInfo(name)):
+            return get_response(request)
+
+    return middleware
+
+
+def _in_utc(self: DateTimeField, value: datetime) -> datetime:
+    """Reads a time that names no zone in the active one, and gives every time in UTC."""
+    try:
+        return (value if timezone.is_aware(value) else timezone.make_aware(value)).astimezone(UTC)
+    except OverflowError:
+        self.fail("overflow")
+
+
+# Pages use serializers too: for exports, revisions and audit records. Left alone, each would write its times in
+# the zone of whoever opened the page. Django REST framework has no setting for this.
+DateTimeField.enforce_timezone = _in_utc  # type: ignore[method-assign]
