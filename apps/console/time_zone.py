@@ -1,6 +1,6 @@
 """The reader's time zone, which `static/soit/time-zone.js` reports in a cookie.
 
-It is active while a page is served, so pages show times in it and read typed times in it. The API never uses it.
+While a page is served, times are shown in it and typed times are read in it. The API never uses it.
 """
 
 from datetime import UTC, datetime
@@ -36,6 +36,6 @@ def _in_utc(self: DateTimeField, value: datetime) -> datetime:
         self.fail("overflow")
 
 
-# Pages use serializers too: for exports, revisions and audit records. Left alone, each would write its times in
+# Pages use serializers too: for exports, revisions and audit records. Left alone, each would write times in
 # the zone of whoever opened the page. Django REST framework has no setting for this.
 DateTimeField.enforce_timezone = _in_utc  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""Filters that format money, times and JSON. Only `prose` and the Copy buttons are HTML; the rest are escaped."""
+"""Filters that format money, times and JSON. Only `prose` and the Copy buttons give HTML."""
 
 import json
 from contextlib import suppress
