@@ -105,7 +105,12 @@ UNFOLD: dict[str, Any] = {
     "SITE_HEADER": "SOIT",
     "SITE_FAVICONS": [{"rel": "icon", "href": "/static/soit/icon.svg"}],
     "COLORS": {"primary": _TEAL},
-    "STYLES": ["/static/soit/parts.css", "/static/soit/frame.css", "/static/soit/admin.css"],
+    "STYLES": [
+        "/static/soit/parts.css",
+        "/static/soit/approvals.css",
+        "/static/soit/frame.css",
+        "/static/soit/admin.css",
+    ],
     "SCRIPTS": [
         f"/static/soit/{name}.js" for name in ("theme", "frame", "time-zone", "copy", "fit", "forms")
     ],

@@ -12,6 +12,10 @@ import msgspec
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSTORABLE_IN_JSON = re.compile(r"\\u(?:0000|d[89a-f])")
+#: Fillers and variation selectors, which Python calls printable though they show as nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 #: Thai, Japanese and Chinese, which have no spaces between words, as ranges for a character class.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 #: Korean has spaces, but writes its particles straight after a word.
@@ -40,7 +44,8 @@ def clip(text: str, max_bytes: int) -> str:
 
 def with_escapes(text: str) -> str:
     """Spells out the characters that show as nothing, or that reorder what is around them."""
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+    escaped = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+    return _BLANK.sub(lambda found: json.dumps(found[0])[1:-1], escaped)
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
