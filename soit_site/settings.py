@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.db.outages import is_not_an_outage
 from apps.core.limits import MAX_BODY_BYTES
-from apps.portal.menu import UNFOLD as UNFOLD
+from apps.portal.theme import UNFOLD as UNFOLD
 from soit_site import celery as celery
 from soit_site import environment as env
 from soit_site import production

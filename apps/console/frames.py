@@ -32,8 +32,7 @@ def nearest_section(request: HttpRequest) -> dict[str, Any]:
         item
         for group in groups
         for item in group["items"]
-        if item["has_permission"]
-        and request.path.startswith(item["link"])
+        if request.path.startswith(item["link"])
         and (request.method != "GET" or request.get_full_path() != item["link"])
     ]
     home = {"title": "Home", "link": reverse("console:home")}

@@ -1,4 +1,4 @@
-"""The console's menu, in the same shape as the admin theme's, so that one template draws both."""
+"""The console's menu, in the same shape as the admin's, so that one template draws both."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,17 +68,17 @@ def groups(actor: Actor, page: str, waiting: dict[str, int]) -> list[dict[str, A
                     "icon": item.icon,
                     "link": reverse(f"console:{item.page}"),
                     "active": item is nearest and item.match_length(page) > 0,
-                    "has_permission": item.is_visible_to(actor)
-                    and _is_of_use(actor, item.page, waiting)
-                    and not actor.workspace.is_management,
                     "waiting": waiting.get(item.page),
                 }
                 for item in items
+                if item.is_visible_to(actor)
+                and _is_of_use(actor, item.page, waiting)
+                and not actor.workspace.is_management
             ],
         }
         for title, items in MENU.items()
     ]
-    return [group for group in every if any(item["has_permission"] for item in group["items"])]
+    return [group for group in every if group["items"]]
 
 
 def _is_of_use(actor: Actor, page: str, waiting: dict[str, int]) -> bool:

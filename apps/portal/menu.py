@@ -1,137 +1,152 @@
-"""The look and the menu of /admin/."""
+"""The admin's menu: its areas, one for each job, and the pages in each."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 from django.apps import apps
 from django.contrib import admin
-from django.http import HttpRequest
 
-_MENU = {
-    "Decide": [
-        ("Approvals", "approval", "approvals/approval"),
-        ("Calls in doubt", "help", "ledger/callindoubt"),
-        ("Host requests", "dns", "policy/hostrequest"),
-        ("Holds", "front_hand", "policy/hold"),
-    ],
-    "Policy": [
-        ("Rules", "gavel", "policy/rule"),
-        ("Budgets", "savings", "policy/budget"),
-        ("Limits", "speed", "policy/limit"),
-        ("Egress", "shield", "egress/workspacelists"),
-        ("Content safety", "privacy_tip", "policy/safety"),
-        ("Release policy", "rocket_launch", "evals/releasepolicy"),
-        ("Revisions", "difference", "policy/revision"),
-    ],
-    "Models and tools": [
-        ("Secrets", "key", "secrets/secret"),
-        ("Providers", "cloud", "llm/provider"),
-        ("Models", "neurology", "llm/model"),
-        ("Tools", "build", "tools/tool"),
-        ("MCP servers", "hub", "tools/mcpserver"),
-        ("Client tools", "terminal", "tools/clienttool"),
-        ("Skills", "menu_book", "tools/skill"),
-        ("Plugins", "extension", "tools/plugin"),
-        ("Webhooks", "webhook", "notifications/webhook"),
-    ],
-    "People": [
-        ("Members", "person", "tenancy/membership"),
-        ("Groups", "group", "tenancy/group"),
-        ("Invitations", "mail", "tenancy/invitation"),
-        ("Service accounts", "smart_toy", "tenancy/serviceaccount"),
-    ],
-    "Provisioning": [
-        ("SCIM tokens", "sync", "tenancy/scimtoken"),
-        ("Provisioned people", "contacts", "tenancy/directoryuser"),
-        ("Provisioned groups", "groups", "tenancy/directorygroup"),
-    ],
-    "Access": [
-        ("Who can do what", "policy", "ledger/access"),
-        ("Review access", "fact_check", "policy/accessreview"),
-        ("Grants", "lock_open", "ledger/membergrant"),
-        ("API keys", "vpn_key", "tenancy/apikey"),
-        ("Sessions", "devices", "accounts/signin"),
-        ("Sign-in policy", "passkey", "tenancy/signinpolicy"),
-    ],
-    "Ledger": [
-        ("Runs", "timeline", "ledger/run"),
-        ("Tool calls", "call_made", "ledger/toolcall"),
-        ("Costs", "payments", "observe/costsum"),
-        ("Statements", "receipt_long", "observe/statement"),
-        ("Cost entries", "list", "ledger/costentry"),
-        ("Audit", "history", "audit/auditevent"),
-        ("SIEM streams", "stream", "oversight/siemstream"),
-        ("Signed report", "contract", "oversight/signedreport"),
-        ("Seal", "verified", "observe/log"),
-        ("Retention", "auto_delete", "observe/retention"),
-        ("Erasures", "ink_eraser", "observe/erasure"),
-        ("Outbox", "outbox", "outbox/delivery"),
-    ],
-    "Tenant": [
-        ("Tenant policy", "account_balance", "policy/tenantpolicy"),
-        ("Tenants", "domain", "tenancy/tenant"),
-        ("Workspaces", "workspaces", "tenancy/workspace"),
-        ("Tenant SSO groups", "domain", "tenancy/tenantssogroups"),
-    ],
-    "Instance": [
-        ("Accounts", "badge", "accounts/user"),
-        ("All sessions", "devices", "accounts/instancesignin"),
-        ("Account events", "history", "audit/accountevent"),
-    ],
-}
-_TEAL = {
-    "50": "#f0fdfa",
-    "100": "#ccfbf1",
-    "200": "#99f6e4",
-    "300": "#5eead4",
-    "400": "#2dd4bf",
-    "500": "#14b8a6",
-    "600": "#0f766e",
-    "700": "#115e59",
-    "800": "#134e4a",
-    "900": "#0f3d3a",
-    "950": "#042f2e",
-}
+from apps.portal.base import InstanceAdmin
+from apps.tenancy.actors import Actor
 
 
-def _is_shown(group: str, path: str, request: HttpRequest) -> bool:
-    actor = request.actor  # type: ignore[attr-defined]
-    section: Any = admin.site.get_model_admin(apps.get_model(path.replace("/", ".")))
-    return bool(section.level.serves(actor.workspace) and (group != "Instance" or actor.is_instance_admin))
+@dataclass(frozen=True)
+class Area:
+    title: str
+    icon: str
+    #: Each page's title, and the model that its section is registered for.
+    pages: dict[str, str]
 
 
-UNFOLD: dict[str, Any] = {
-    "SITE_TITLE": "SOIT",
-    "SITE_HEADER": "SOIT",
-    "SITE_FAVICONS": [{"rel": "icon", "href": "/static/soit/icon.svg"}],
-    "COLORS": {"primary": _TEAL},
-    "STYLES": [
-        "/static/soit/parts.css",
-        "/static/soit/approvals.css",
-        "/static/soit/frame.css",
-        "/static/soit/admin.css",
-    ],
-    "SCRIPTS": [
-        f"/static/soit/{name}.js" for name in ("theme", "frame", "time-zone", "copy", "fit", "forms")
-    ],
-    "SIDEBAR": {
-        "navigation": [
-            {"items": [{"title": "Overview", "icon": "home", "link": "/admin/"}]},
-            *(
-                {
-                    "title": group,
-                    "items": [
-                        {
-                            "title": title,
-                            "icon": icon,
-                            "link": f"/admin/{path}/",
-                            "permission": partial(_is_shown, group, path),
-                        }
-                        for title, icon, path in items
-                    ],
-                }
-                for group, items in _MENU.items()
-            ),
-        ]
-    },
-}
+#: One area is open at a time. With eight pages at most in each, the menu fits a window of 800 pixels.
+AREAS = [
+    Area(
+        "Decisions",
+        "approval",
+        {
+            "Approvals": "approvals.approval",
+            "Calls in doubt": "ledger.callindoubt",
+            "Host requests": "policy.hostrequest",
+            "Holds": "policy.hold",
+        },
+    ),
+    Area(
+        "Policy",
+        "gavel",
+        {
+            "Rules": "policy.rule",
+            "Limits": "policy.limit",
+            "Egress": "egress.workspacelists",
+            "Content safety": "policy.safety",
+            "Release policy": "evals.releasepolicy",
+            "Tenant policy": "policy.tenantpolicy",
+            "Revisions": "policy.revision",
+        },
+    ),
+    Area(
+        "Spending",
+        "payments",
+        {
+            "Costs": "observe.costsum",
+            "Budgets": "policy.budget",
+            "Statements": "observe.statement",
+            "Cost entries": "ledger.costentry",
+        },
+    ),
+    Area(
+        "Models and tools",
+        "build",
+        {
+            "Providers": "llm.provider",
+            "Models": "llm.model",
+            "Tools": "tools.tool",
+            "MCP servers": "tools.mcpserver",
+            "Client tools": "tools.clienttool",
+            "Skills": "tools.skill",
+            "Plugins": "tools.plugin",
+            "Secrets": "secrets.secret",
+        },
+    ),
+    Area(
+        "People",
+        "group",
+        {
+            "Members": "tenancy.membership",
+            "Groups": "tenancy.group",
+            "Invitations": "tenancy.invitation",
+            "Service accounts": "tenancy.serviceaccount",
+            "Provisioned people": "tenancy.directoryuser",
+            "Provisioned groups": "tenancy.directorygroup",
+            "SCIM tokens": "tenancy.scimtoken",
+        },
+    ),
+    Area(
+        "Access",
+        "key",
+        {
+            "Who can do what": "ledger.access",
+            "Review access": "policy.accessreview",
+            "Grants": "ledger.membergrant",
+            "API keys": "tenancy.apikey",
+            "Sessions": "accounts.signin",
+            "Sign-in policy": "tenancy.signinpolicy",
+            "Tenant SSO groups": "tenancy.tenantssogroups",
+        },
+    ),
+    Area(
+        "Records",
+        "history",
+        {
+            "Audit": "audit.auditevent",
+            "Runs": "ledger.run",
+            "Tool calls": "ledger.toolcall",
+            "Signed report": "oversight.signedreport",
+            "Seal": "observe.log",
+            "Retention": "observe.retention",
+            "Erasures": "observe.erasure",
+        },
+    ),
+    Area(
+        "Settings",
+        "settings",
+        {
+            "Workspaces": "tenancy.workspace",
+            "Tenants": "tenancy.tenant",
+            "Webhooks": "notifications.webhook",
+            "SIEM streams": "oversight.siemstream",
+            "Outbox": "outbox.delivery",
+        },
+    ),
+    Area(
+        "Instance",
+        "dns",
+        {
+            "Accounts": "accounts.user",
+            "All sessions": "accounts.instancesignin",
+            "Account events": "audit.accountevent",
+        },
+    ),
+]
+
+
+def groups(actor: Actor, path: str) -> list[dict[str, Any]]:
+    """Builds the menu of the pages that the actor may open. `path` is the current page's."""
+    overview = {"title": "Overview", "icon": "home", "link": "/admin/", "active": path == "/admin/"}
+    every: list[dict[str, Any]] = [{"items": [overview]}]
+    for area in AREAS:
+        if items := _items(area, actor, path):
+            is_open = any(item["active"] for item in items)
+            every.append({"title": area.title, "icon": area.icon, "items": items, "is_open": is_open})
+    return every
+
+
+def _items(area: Area, actor: Actor, path: str) -> list[dict[str, Any]]:
+    items = []
+    for title, model in area.pages.items():
+        section: Any = admin.site.get_model_admin(apps.get_model(model))
+        if section.level.serves(actor.workspace) and (
+            actor.is_instance_admin or not isinstance(section, InstanceAdmin)
+        ):
+            link = f"/admin/{model.replace('.', '/')}/"
+            items.append({"title": title, "link": link, "active": path.startswith(link), "section": section})
+    return items

@@ -12,6 +12,7 @@ from unfold.sites import UnfoldAdminSite
 
 from apps.console.presenters import attention
 from apps.policy.models import Hold
+from apps.portal import menu
 from apps.portal.base import ScopedAdmin
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
@@ -28,6 +29,9 @@ class Portal(UnfoldAdminSite):
 
     def has_permission(self, request: HttpRequest) -> bool:
         return actor_of(request).can(Action.AUDIT)
+
+    def get_sidebar_list(self, request: HttpRequest) -> list[dict[str, Any]]:
+        return menu.groups(actor_of(request), request.path)
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:

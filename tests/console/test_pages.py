@@ -122,4 +122,6 @@ def test_the_switcher_keeps_its_side_where_the_other_role_opens_it(server, empty
     ],
 )
 def test_the_menu_marks_where_a_page_belongs(api, path, entries):
-    assert re.findall(r'data-icon="\w+" aria-current="page">([^<]+)', api.pages.get(path).text) == entries
+    menu = api.pages.get(path).text.partition("<main")[0]
+
+    assert re.findall(r'aria-current="page">([^<]+)', menu) == entries

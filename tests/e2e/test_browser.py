@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import openai
-from tests.support.browser import fill, sign_in, signed_in_page
+from tests.support.browser import fill, open_from_menu, sign_in, signed_in_page
 from tests.support.network import eventually
 from tests.support.upstream import DROP
 from tests.support.workspaces import PASSWORD
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.browser
 
 
 def add_in_admin(page, section, values):
-    page.locator("#nav-sidebar-inner").get_by_role("link", name=section).first.click()
+    open_from_menu(page, section)
     if section != "Egress":
         page.locator(".empty").get_by_role("link", name="Add").click()
     fill(page, values)

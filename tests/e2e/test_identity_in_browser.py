@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.accounts.test_takeover import Unverified
 from tests.support.authenticator import code_at
-from tests.support.browser import fill, signed_in_page
+from tests.support.browser import fill, open_from_menu, signed_in_page
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -30,7 +30,7 @@ def test_from_an_invitation_through_enrolment_to_signing_out(server, empty):
         fill(page, {"Email": email.upper(), "Role": "admin"})
         press(page, "Save")
         link = page.get_by_label("Invitation link").input_value()
-        page.get_by_role("link", name="Sign-in policy").click()
+        open_from_menu(page, "Sign-in policy")
         page.get_by_label("Require a second factor").check()
         press(page, "Save")
         press(page, "Require it")

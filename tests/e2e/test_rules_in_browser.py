@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.policy.test_history import call
-from tests.support.browser import fill, signed_in_page
+from tests.support.browser import fill, open_from_menu, signed_in_page
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -75,7 +75,7 @@ def test_an_owner_installs_a_pack_and_accepts_a_finding(workspace, api, shop):
         page.get_by_label("Payments").get_by_role("button", name="Install").dblclick()
         expect(page.get_by_label("Payments").get_by_text("observing")).to_have_count(3)
 
-        page.get_by_role("link", name="Review access").click()
+        open_from_menu(page, "Review access")
         page.get_by_role("link", name="tool:client:deploy").click()
         expect(page.get_by_text("1 would have needed approval")).to_be_visible()
         page.get_by_role("button", name="Accept").dblclick()

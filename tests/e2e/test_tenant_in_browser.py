@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import fill, signed_in_page
+from tests.support.browser import fill, open_from_menu, signed_in_page
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
@@ -22,7 +22,8 @@ def test_a_tenants_admin_binds_and_supplies_its_workspaces(workspace, api, model
         page.goto("/admin/policy/tenantpolicy/")
         page.get_by_role("button", name="Become an admin of the tenant").dblclick()
         expect(page.get_by_role("heading", name=f"The tenant {workspace.name}")).to_be_visible()
-        expect(page.get_by_role("navigation").get_by_role("link", name="Tools")).to_have_count(0)
+        tools = page.get_by_role("navigation").get_by_role("link", name="Tools", include_hidden=True)
+        expect(tools).to_have_count(0)
 
         page.goto("/admin/policy/rule/add/")
         fill(page, {"Name": "large-refunds", "When": "args.amount > 100"})
@@ -40,8 +41,8 @@ def test_a_tenants_admin_binds_and_supplies_its_workspaces(workspace, api, model
         fill(page, {"Name": "shared", "Model": "big-1", "Offered to": "*", "Input": "1", "Output": "2"})
         page.get_by_role("button", name="Save").click()
         expect(page.get_by_role("row", name="shared")).to_contain_text("every workspace")
-        follow("Audit")
-        follow("Holds")
+        open_from_menu(page, "Audit")
+        open_from_menu(page, "Holds")
 
         page.goto(f"/admin/policy/tenantpolicy/?workspace={workspace.id}")
         expect(page.get_by_role("row", name="large-refunds")).to_contain_text("args.amount > 100")

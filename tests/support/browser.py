@@ -39,6 +39,15 @@ def sign_in(page, email, password):
     return page
 
 
+def open_from_menu(page, title):
+    """Opens the admin's page with this title, as a person does: its area first, and then the page."""
+    menu = page.get_by_role("navigation", name="Admin")
+    area = menu.locator("details", has=page.get_by_role("link", name=title, exact=True, include_hidden=True))
+    if area.get_attribute("open") is None:
+        area.locator("summary").click()
+    menu.get_by_role("link", name=title, exact=True).click()
+
+
 def fill(page, values):
     """Sets the field with each label: types into it, or picks from it."""
     for label, value in values.items():
