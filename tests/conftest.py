@@ -10,6 +10,8 @@ from django.conf import settings
 from django.db import connection
 from hypothesis import settings as property_settings
 
+from apps.audit import services as audit
+from apps.audit.wording import SENTENCES
 from apps.core import loop
 from apps.llm.targets import base as model_targets
 from apps.ops import schema
@@ -84,6 +86,21 @@ def replies_are_as_described(request, monkeypatch):
     monkeypatch.setitem(Api.gathering, url, replies := [])
     yield
     assert description.contradictions(url, [*replies]) == []
+
+
+@pytest.fixture(autouse=True)
+def audited_actions_have_sentences(monkeypatch):
+    """Many actions' names are computed, so this watches those that the tests cause."""
+    build, actions = audit.event, set()
+
+    def watched(author, action, *args, **kwargs):
+        actions.add(action)
+        return build(author, action, *args, **kwargs)
+
+    monkeypatch.setattr(audit, "event", watched)
+    yield
+    unworded = {action for action in actions - SENTENCES.keys() if not action.startswith("test.")}
+    assert not unworded, "Give each a sentence in apps/audit/wording.py."
 
 
 @pytest.fixture

@@ -1,14 +1,23 @@
 """Finds audit events by actor, object, action, outcome and time."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import Q, QuerySet
 from rest_framework import serializers
 
+from apps.audit import wording
 from apps.audit.models import AuditEvent, ContentRead, Outcome
 from apps.core.drf.filters import PeriodQuery, not_before, within
 
 _EXACT = ("outcome", "address", "request_id")
+#: A longer text is looked for only as a whole.
+_MOST_WORDS = 20
+#: Sentences are full of these, so they narrow nothing.
+_FILLERS = frozenset(["a", "an", "the", "to", "of"])
+
+#: Higher apps register functions here that take a word, and match more events that a reader sees it in.
+word_matchers: list[Callable[[str], Q]] = []
 
 
 class EventQuery(PeriodQuery):
@@ -17,7 +26,10 @@ class EventQuery(PeriodQuery):
     )
     actor = serializers.CharField(required=False, help_text="An email address, or a user's or a key's id.")
     object = serializers.CharField(required=False, help_text="Its id or its name.")
-    q = serializers.CharField(required=False, help_text="Part of an actor's address or an object's name.")
+    q = serializers.CharField(
+        required=False,
+        help_text="Words that must all be in the actor, the object's name, the action or its sentence.",
+    )
     outcome = serializers.ChoiceField(Outcome.values, required=False)
     run_id = serializers.CharField(required=False)
     address = serializers.CharField(required=False)
@@ -42,8 +54,27 @@ def search(query: dict[str, Any]) -> QuerySet[AuditEvent]:
         events = events.filter(Q(object_id=name) | Q(object_name=name))
     if part := query.get("q"):
         ids = _about_run(part) | Q(request_id=part) | Q(address=part)
-        events = events.filter(Q(actor__icontains=part) | Q(object_name__icontains=part) | ids)
+        events = events.filter(_named(part) | _with_every_word(part) | ids)
     return events
+
+
+def _named(part: str) -> Q:
+    return Q(actor__icontains=part) | Q(object_name__icontains=part)
+
+
+def _with_every_word(text: str) -> Q:
+    words = {word.strip('.,:;"“”()') for word in text.lower().split()} - {"", *_FILLERS}
+    return Q(*map(_with_word, sorted(words))) if len(words) <= _MOST_WORDS else Q()
+
+
+def _with_word(word: str) -> Q:
+    found = _named(word) | Q(action__contains=word) | Q(action__in=wording.actions_with(word))
+    for column, labels in (("actor", wording.ACTORS), ("outcome", wording.OUTCOMES)):
+        values = [value for value, label in labels.items() if wording.has_word(label, word)]
+        found |= Q(**{f"{column}__in": values})
+    for matcher in word_matchers:
+        found |= matcher(word)
+    return found
 
 
 def _about_run(run_id: str) -> Q:

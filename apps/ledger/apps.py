@@ -5,10 +5,13 @@ class LedgerConfig(AppConfig):
     name = "apps.ledger"
 
     def ready(self) -> None:
+        from apps.audit import search
+        from apps.ledger import audited_refusals
         from apps.ledger.access import grants
         from apps.ledger.actions import control
         from apps.ledger.subjects import versioned_section
         from apps.tenancy import members
 
+        search.word_matchers.append(audited_refusals.refused_by)
         members.on_leaving.append(grants.forget)
         versioned_section.on_deleted.append(control.cancel_runs_of)

@@ -26,6 +26,7 @@ UNFOLD: dict[str, Any] = {
         "/static/soit/approvals.css",
         "/static/soit/frame.css",
         "/static/soit/admin.css",
+        "/static/soit/governing.css",
     ],
     "SCRIPTS": [
         f"/static/soit/{name}.js" for name in ("theme", "frame", "time-zone", "copy", "fit", "forms")

@@ -97,11 +97,9 @@ def test_the_audit_is_searched_by_actor_object_action_outcome_and_time(workspace
         "action=secret": [],
         f"action=secret.*&from={soon}": [],
     }.items():
-        assert [event["action"] for event in api.all(f"/audit-events?{query}")] == actions
-        assert (
-            re.findall(r'/change/">([a-z.]+)<', api.pages.get(f"/admin/audit/auditevent/?{query}").text)
-            == actions
-        )
+        events, page = api.all(f"/audit-events?{query}"), api.pages.get(f"/admin/audit/auditevent/?{query}")
+        assert [event["action"] for event in events] == actions
+        assert re.findall(r"/(aud_\w+)/change/", page.text) == [event["id"] for event in events]
     assert "from: " in api.pages.get("/admin/audit/auditevent/?from=yesterday").text
 
 

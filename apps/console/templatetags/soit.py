@@ -148,11 +148,6 @@ def pairs(fields: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 @register.filter
-def on_one_line(value: Any) -> str:
-    return with_escapes(json.dumps(value, ensure_ascii=False))
-
-
-@register.filter
 def words(name: str) -> str:
     return name.replace("_", " ")
 

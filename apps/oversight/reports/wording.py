@@ -128,11 +128,15 @@ def gate_in_words(gate: str) -> str:
     return _GATES.get(gate) or _words(gate)
 
 
+def label_of(key: str) -> str:
+    return _LABELS.get(key) or _words(key)
+
+
 def terms_of(fields: Mapping[str, Any], *, with_empty: bool = False) -> list[tuple[str, str]]:
     """Labels with their values. Fields that are not set are left out, unless `with_empty`."""
     unused = _OF_APPROVALS if fields.get("action") == "deny" else ()
-    terms = ((key, _value(key, value)) for key, value in fields.items() if key not in unused)
-    return [(_LABELS.get(key) or _words(key), text or "none") for key, text in terms if text or with_empty]
+    terms = ((key, value_in_words(key, value)) for key, value in fields.items() if key not in unused)
+    return [(label_of(key), text or "none") for key, text in terms if text or with_empty]
 
 
 def in_a_line(fields: Mapping[str, Any], *, with_empty: bool = False) -> str:
@@ -144,14 +148,15 @@ def _own_name(section: str) -> str:
     return section if section in _CONTROLS else section.removeprefix(INHERITED)
 
 
-def _value(key: str, value: Any) -> str:
+def value_in_words(key: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, dict):
         return ", ".join(f"{label}: {text}" for label, text in terms_of(value))
     if isinstance(value, list):
         return ", ".join(
-            f"({_value(key, one)})" if isinstance(one, dict) else _value(key, one) for one in value
+            f"({value_in_words(key, one)})" if isinstance(one, dict) else value_in_words(key, one)
+            for one in value
         )
     return _VALUES.get((key, value)) or ("" if value is None else with_escapes(str(value)))
 

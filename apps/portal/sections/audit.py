@@ -5,10 +5,13 @@ from django.contrib import admin
 from django.contrib.admin.utils import unquote
 from django.db import models
 from django.db.models import Q
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 
-from apps.audit.models import INSTANCE, AccountEvent, AuditEvent, Outcome
+from apps.api.views.governance.audit import AuditEventSerializer
+from apps.audit.models import INSTANCE, AccountEvent, AuditEvent
 from apps.audit.search import EventQuery, search
+from apps.audit.wording import OUTCOMES
+from apps.console.presenters.audit_sentences import changes_in, sentence_of
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError, not_found
@@ -26,20 +29,6 @@ class AuditEventAdmin(ScopedAdmin):
         "Every sign-in, privileged change, tool call and refusal. The database refuses to "
         "change an event, and each is sealed."
     )
-    facts = (
-        "created_at",
-        "action",
-        "outcome",
-        "actor",
-        "api_key_id",
-        "object_name",
-        "object_id",
-        "run_id",
-        "details",
-        "address",
-        "user_agent",
-        "request_id",
-    )
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         # Bookmarks may hold Django's own spelling of a filter.
@@ -56,8 +45,12 @@ class AuditEventAdmin(ScopedAdmin):
             "purpose": self.purpose,
             "filters": filters,
             "problem": problem,
-            "outcomes": Outcome.values,
-            "events": [(event, self.url("change", event.id)) for event in found[: self.list_per_page]],
+            "outcomes": OUTCOMES.items(),
+            "events": [
+                (event, sentence_of(event), self.url("change", event.id))
+                for event in found[: self.list_per_page]
+            ],
+            "has_more_filters": bool(filters.keys() - {"q", "outcome", "workspace"}),
             "older": found[-2].id if len(found) > self.list_per_page else None,
             "export": f"/api/v1/exports/audit?{urlencode({**filters, 'format': ''})}"
             if is_own and not workspaces
@@ -65,6 +58,13 @@ class AuditEventAdmin(ScopedAdmin):
             "workspaces": workspaces,
         }
         return self.page(request, "admin/audit.html", "Audit" if is_own else "Account events", **context)
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        event = self.row(request, object_id)
+        sentence = sentence_of(event)
+        context = {"original": event, "sentence": sentence, "lines": changes_in(event)}
+        record = dict(AuditEventSerializer(event).data)
+        return self.page(request, "admin/audit_event.html", str(sentence), record=record, **context)
 
     def _spans(self, request: HttpRequest) -> bool:
         """A tenant's audit covers all of its workspaces."""

@@ -4,12 +4,14 @@ from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.html import format_html
 
 from apps.agents.models import Agent
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
 from apps.approvals.services import NoteSerializer
 from apps.console import confirmations
-from apps.console.presenters import consequences
+from apps.console.presenters import changes, consequences
+from apps.console.presenters.audit_sentences import actor_name
 from apps.core.bounded import work
 from apps.core.data.text import storable
 from apps.core.drf.serializers import validated
@@ -167,8 +169,34 @@ class RevisionAdmin(ScopedAdmin):
     purpose = (
         "Each change to egress, rules, limits, budgets or content safety. Open one to compare or restore it."
     )
-    list_display = ("__str__", "author", "created_at")
+    list_display = ("revision", "what_changed", "by", "created_at")
     ordering = ("-number",)
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        shown, workspace = list(changelist.result_list), actor_of(request).workspace
+        earlier = Revision.objects.filter(number__in=[one.number - 1 for one in shown])
+        documents = dict(earlier.values_list("number", "document"))
+        for one in shown:
+            before = documents.get(one.number - 1)
+            one.changes = None if before is None else revisions.differences(before, one.document)
+            one.is_in_force = one.number == workspace.policy_revision
+        return changelist
+
+    @admin.display(ordering="number")
+    def revision(self, revision: Any) -> str:
+        badge = ' <span class="soit"><span class="badge succeeded">In force</span></span>'
+        return format_html(
+            '<span class="unbroken">{}</span>' + (badge if revision.is_in_force else ""), revision
+        )
+
+    def what_changed(self, revision: Any) -> str:
+        if revision.changes is None:
+            return "The policy that the workspace began with." if revision.number == 1 else ""
+        return changes.in_brief(revision.changes) or "Nothing: it is the same as the one before."
+
+    def by(self, revision: Revision) -> str:
+        return actor_name(revision.author)
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         actor, context = actor_of(request), {}
@@ -184,6 +212,7 @@ class RevisionAdmin(ScopedAdmin):
             "admin/revision.html",
             str(revision),
             revision=revision,
+            author=actor_name(revision.author),
             other=other,
             numbers=Revision.objects.order_by("-number").values_list("number", flat=True)[:200],
             differences=revisions.differences(other.document, revision.document),

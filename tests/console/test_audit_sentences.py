@@ -1,0 +1,121 @@
+"""The audit and the revisions, as their reader sees them."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from selectolax.lexbor import LexborHTMLParser
+
+from apps.audit.models import AuditEvent
+from apps.audit.wording import SENTENCES
+from apps.console.presenters import changes
+from apps.console.presenters.audit_sentences import sentence_of
+from apps.ledger.audited_refusals import GATE_NAMES
+from apps.ledger.decisions import Gate
+from apps.policy.revisions import Difference
+from tests.support.api import text_of
+
+APPS = Path(__file__).parents[2] / "apps"
+AUDIT = "/admin/audit/auditevent/"
+_WRITERS = re.compile(r"audit\.(record|record_each|event)|audit_events\.record|probes\.recorded")
+
+
+def listed(api, words):
+    page = LexborHTMLParser(api.pages.http.get(AUDIT, params={"q": words}).text)
+    return [" ".join(one.text().split()) for one in page.css(".audited")]
+
+
+def test_every_action_that_the_source_spells_out_has_a_sentence():
+    """A fixture in conftest.py checks those whose names are computed."""
+    sources = [text for path in APPS.rglob("*.py") if _WRITERS.search(text := path.read_text())]
+    actions = {
+        node.value
+        for source in sources
+        for call in ast.walk(ast.parse(source))
+        if isinstance(call, ast.Call) and _WRITERS.fullmatch(ast.unparse(call.func))
+        for argument in call.args[1:3]
+        for node in ast.walk(argument)
+        if isinstance(node, ast.Constant) and re.fullmatch(r"[a-z_]+\.[a-z_]+", str(node.value))
+    }
+
+    assert len(actions) > 80
+    assert actions - SENTENCES.keys() == set()
+    assert GATE_NAMES.keys() == set(Gate)
+
+
+def test_every_sentence_reads_without_codes_even_if_its_details_are_gone():
+    for action in [*SENTENCES, "retired_kind.renamed"]:
+        sentence = sentence_of(AuditEvent(actor="system", action=action, object_name="it", details={}))
+
+        assert not re.search(r"[_{}]|\w\.\w|None", f"{sentence} {sentence.reason}"), action
+
+
+def test_a_refusal_names_its_gate_and_its_reason_and_the_raw_record_is_folded(workspace, api):
+    dev = workspace.member("dev")
+    api.apply(
+        rules=[{"name": "no-lookups", "tools": ["lookup"], "action": "deny"}],
+        budgets=[{"name": "tiny", "amount": "0.001"}],
+    )
+    dev.invoke("lookup", {"order": "7"})
+    dev.invoke("refund", {"order": "7"})
+    refused = f"{dev.email} was refused a call to the tool"
+    by_budget = f"{refused} refund. Budget gate The budget “tiny” had no room for it."
+    by_rule = f"{refused} lookup. Rules gate The rule “no-lookups” forbids it."
+
+    assert listed(api, "refused") == [by_budget, by_rule]
+    assert listed(api, "Refused budget") == [by_budget]
+    assert listed(api, f"{refused} lookup.") == [by_rule]
+    assert listed(api, f"refused {api.email}") == []
+    [event] = api.all("/audit-events?q=refused+rule")
+    page = api.pages.get(f"{AUDIT}{event['id']}/change/")
+    assert "Gate Rules Reason The rule “no-lookups” forbids it." in " ".join(
+        one.text() for one in LexborHTMLParser(page.text).css(".facts > *")
+    )
+    assert '"code": "POLICY_DENIED"' in text_of(page, "details.record:not([open])")
+
+
+def test_the_search_finds_an_action_by_its_sentence_or_its_code(api):
+    api.patch("/secrets/shop-token", {"value": "another value"})
+    api.post("/holds", {"tool": "refund", "reason": "<b>Too many</b> {who}"})
+    rotated = f"{api.email} gave the secret shop-token a new value."
+
+    assert listed(api, "new value") == listed(api, "secret.rotated") == [rotated]
+    assert listed(api, "hold") == [
+        f"{api.email} placed a hold on the tool refund. Reason: <b>Too many</b> {{who}}"
+    ]
+    assert listed(api, "%") == listed(api, " ".join(map(str, range(500)))) == []
+
+
+def test_revisions_say_what_changed_and_which_is_in_force(api):
+    api.apply(budgets=[{"name": "monthly", "amount": 100}])
+    api.patch("/budgets/monthly", {"amount": 250})
+
+    rows = LexborHTMLParser(api.pages.get("/admin/policy/revision/").text).css("#result_list .data-row")
+    newest, before, *_, first = (" ".join(row.text().split()) for row in rows)
+
+    assert "In force" in newest
+    assert "Changes the budget monthly. Amount changes from $100 to $250." in newest
+    assert ("Adds the budget monthly." in before, "In force" in before) == (True, False)
+    assert "The policy that the workspace began with." in first
+    assert listed(api, "changed budget") == [f"{api.email} changed the budget monthly. Amount is now $250."]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ({"allow": ["a.example"]}, {"allow": ["b.example"]}, "Allowed: added b.example; removed a.example."),
+        ({"tools": ["a", "b"]}, {"tools": ["b", "a"]}, "Tools: put in another order."),
+        ({"per_day": None}, {"per_day": 5}, "Calls a day changes from none to 5."),
+        ({"when": "true"}, {"when": "a >\u202e 1"}, "Condition changes from Always to “a >\\u202e 1”."),
+        (
+            {"outbound": {"email": "observe", "card": "block"}},
+            {"outbound": {"email": "block", "card": "block"}},
+            "In what is sent, email changes from observe to block.",
+        ),
+    ],
+)
+def test_a_difference_is_a_sentence_for_each_field(old, new, line):
+    described = changes.describe(Difference("tenant_rules", "large", "updated", old, new))
+
+    assert (described.title, described.lines) == ("Changes the tenant's rule large", [line])
