@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils import timezone
 from rest_framework.fields import DateTimeField
 
+from apps.core.data.zones import zones
 from apps.core.http.middleware import Handler
-from apps.schedules import times
 
 COOKIE = "soit_time_zone"
 _PAGES = ("/admin/", "/console/", "/accounts/", "/invitations/", "/oauth/authorize", "/device")
@@ -20,7 +20,7 @@ _PAGES = ("/admin/", "/console/", "/accounts/", "/invitations/", "/oauth/authori
 def use_readers_zone(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         name = request.COOKIES.get(COOKIE, "")
-        if not request.path.startswith(_PAGES) or name not in times.zones():
+        if not request.path.startswith(_PAGES) or name not in zones():
             return get_response(request)
         with timezone.override(ZoneInfo(name)):
             return get_response(request)

@@ -184,6 +184,7 @@ class Tally(WorkspaceOrInstanceRow):
     principal_id = models.CharField(max_length=40, blank=True)
     key_line = models.CharField(max_length=40, blank=True)
     groups = models.TextField(blank=True, default="", db_default="")
+    cost_center = models.CharField(max_length=64, blank=True, default="", db_default="")
     #: Empty for whole runs.
     target = models.CharField(max_length=254, blank=True)
     counts = JSONText()

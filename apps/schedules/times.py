@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from apps.core.data.text import suggest
+from apps.core.data.zones import zones
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -53,9 +53,3 @@ def problem_with_zone(zone: str) -> str:
 
 def described(cron: str) -> str:
     return CronSim(_SHORTHANDS.get(cron, cron), _SOME_TIME).explain()
-
-
-@cache
-def zones() -> list[str]:
-    # `localtime` would mean something else on each machine.
-    return sorted(available_timezones() - {"localtime"})

@@ -1,9 +1,7 @@
 """What a workspace demands of its members' sign-ins, and whom single sign-on lets in."""
 
 from datetime import datetime
-from functools import cache
 from typing import Any
-from zoneinfo import available_timezones
 
 from rest_framework import serializers
 
@@ -11,6 +9,7 @@ from apps.accounts import sessions
 from apps.accounts.requirements import DAYS, Terms
 from apps.audit import services as audit
 from apps.core.data.text import suggest
+from apps.core.data.zones import zones
 from apps.core.drf.serializers import Definition, Distinct
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id, unscoped
@@ -20,11 +19,6 @@ from apps.tenancy.definitions import NameOf, Setting
 from apps.tenancy.members import SESSION_TERMS
 from apps.tenancy.models import Group, Membership, Workspace
 from apps.tenancy.roles import Action, Role
-
-
-@cache
-def time_zones() -> list[str]:
-    return sorted((available_timezones() | {"UTC"}) - {"localtime"})
 
 
 class CutoffSerializer(Definition):
@@ -39,8 +33,8 @@ class CutoffSerializer(Definition):
             raise serializers.ValidationError('Give a time of day in quotes, such as "18:30".') from None
 
     def validate_timezone(self, given: str) -> str:
-        if given not in time_zones():
-            hint = suggest(given, time_zones()) or " Give one such as Europe/Berlin."
+        if given not in zones():
+            hint = suggest(given, zones()) or " Give one such as Europe/Berlin."
             raise serializers.ValidationError(f"There is no such time zone.{hint}")
         return given
 

@@ -118,7 +118,7 @@ NOT_CONTENT = {
     "observe.Unsealed": "workspace_id",
     "observe.Tombstone": "workspace_id reason record_ids",
     "observe.Erasure": "run_id member member_id asked_by counts examples",
-    "observe.Tally": "workspace_id lineage door principal_id key_line groups target counts",
+    "observe.Tally": "workspace_id lineage door principal_id key_line groups cost_center target counts",
     "observe.CostSum": """source source_kind lineage door principal_id principal key_line cost_center groups
         tags""",
     "observe.Statement": "month total lines csv charged",

@@ -5,10 +5,11 @@ from django import forms
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.core.data.documents import read_loosely, write_loosely
+from apps.core.data.zones import zones
 from apps.core.forms import Column, Rows
 from apps.ledger.access import rights
 from apps.ledger.models import KINDS, Level, Subject
-from apps.schedules import principals, times
+from apps.schedules import principals
 from apps.schedules.definitions import SCHEDULES, TRIGGERS
 from apps.secrets.models import Secret
 from apps.tenancy.models import Membership, ServiceAccount
@@ -95,7 +96,7 @@ class ScheduleForm(_StarterForm):
         help_text="Minute, hour, day of the month, month, day of the week.",
     )
     timezone = forms.ChoiceField(
-        label="Time zone", initial="UTC", choices=lambda: [(zone, zone) for zone in times.zones()]
+        label="Time zone", initial="UTC", choices=lambda: [(zone, zone) for zone in zones()]
     )
     overlap = Derived(
         label="Allow overlaps", help_text="Otherwise a time is skipped while the last run goes on."

@@ -1,8 +1,11 @@
 """The home dashboard. Each metric links to the runs behind it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,20 +13,22 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.console.presenters import checklist
-from apps.console.presenters.charts import Chart, Plot, Point
+from apps.console.presenters.charts import Chart, Layer, Plot, Point
 from apps.console.templatetags.soit import duration, percent, short_usd
 from apps.console.views import user_home
 from apps.core.data.text import as_utc
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
+from apps.core.errors import Invalid
 from apps.ledger.access import rights
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.statuses import Status
 from apps.llm.models import Model
-from apps.observe.metrics import budget_forecast, run_counts, summaries
-from apps.observe.metrics.dimensions import DIMENSIONS, OF_SUBJECTS, OF_TARGETS, Names
+from apps.observe.metrics import budget_forecast, periods, run_counts, summaries
+from apps.observe.metrics.dimensions import OF_SUBJECTS, OF_TARGETS, Names
 from apps.observe.runs.filters import narrow
 from apps.policy.models import Budget
 from apps.tenancy.actors import Actor
@@ -36,30 +41,57 @@ _WAITS = {
     Status.WAITING_INPUT: "For input",
     Status.PAUSED: "Paused, held or in doubt",
 }
+_DIMENSIONS = {
+    "agent": "Agent",
+    "model": "Model",
+    "group": "Team (group)",
+    "cost_center": "Cost centre",
+    "member": "Member",
+    "workflow": "Workflow",
+    "tool": "Tool",
+    "source": "Source",
+    "key_id": "Key",
+}
+#: How many parts of the cost have a colour of their own.
+_COLOURS = 5
+_RANGE = ("first_day", "last_day")
 
 
 def index(request: HttpRequest) -> HttpResponse:
     if actor_of(request).role == Role.USER:
         return user_home.index(request)
-    actor, known = actor_of(request), summaries.FiguresQuery().fields
+    actor, known = actor_of(request), summaries.FiguresQuery().fields.keys() - {"timezone"}
     given = {name: value for name, value in filled_in(request.GET.dict()).items() if name in known}
-    query = validated(summaries.FiguresQuery, given)
+    query, problems = _query_in(given)
     found, split, names = summaries.metrics_for(actor, query), query["group_by"], Names(actor)
     asked = names.asked_in(query)
-    links = _Links({**asked, "sandbox": str(query["sandbox"]).lower()}, found["since"])
+    filters = {**asked, "sandbox": str(query["sandbox"]).lower()}
+    links = _Links(filters, found["since"], "" if "period" in query else found["until"])
+    plot, most = Plot(found["series"], found["step_seconds"]), Decimal(found["total"]["cost"])
+    first, end = (timezone.localtime(datetime.fromisoformat(found[name])) for name in ("since", "until"))
+    cost_chart = _cost_chart(plot, links)
     context = {
         **found,
         "query": query,
-        "periods": list(summaries.PERIODS),
-        "dimensions": [(name, _label(name)) for name in DIMENSIONS if _is_compatible(name, asked)],
-        "split": _label(split),
+        "periods": periods.NAMES.items(),
+        "first_day": given.get("first_day", first.date().isoformat()),
+        "last_day": given.get("last_day", (end - timedelta(seconds=1)).date().isoformat()),
+        "kept": [(name, value) for name, value in given.items() if name not in ("period", *_RANGE)],
+        "problems": problems,
+        "dimensions": [(name, label) for name, label in _DIMENSIONS.items() if _is_compatible(name, asked)],
+        "split": _DIMENSIONS[split],
         "narrowings": [
-            (_label(name), names.label(name, value), _home_url({**given, name: ""}))
+            (_DIMENSIONS[name], names.label(name, value), _home_url({**given, name: ""}))
             for name, value in asked.items()
         ],
         "of_calls": any(name in asked for name in OF_TARGETS),
         "links": links.of(found["total"]),
-        "charts": list(_charts(found, links)),
+        "cost_chart": cost_chart,
+        "charts": list(_charts(plot, links)),
+        "steps": [
+            (plot.label(point), point, [layer.value(point) for layer in cost_chart.layers])
+            for point in found["series"]
+        ],
         "gates": _gates(found["total"]["refusals"], links),
         "budgets": [
             (one, _budget_runs_url(one)) for one in budget_forecast.of_budgets(rights.hidden_from(actor))
@@ -67,6 +99,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "rows": [
             (
                 row,
+                float(Decimal(row["cost"]) / most) if most else None,
                 links.narrowed(split, row[split]).of(row),
                 _home_url({**given, split: row[split], "group_by": _next_dimension(split, asked)}),
             )
@@ -79,14 +112,24 @@ def index(request: HttpRequest) -> HttpResponse:
     return render(request, "console/home.html", context)
 
 
+def _query_in(given: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """Validates the query. A wrong range of days is reported beside its fields, over the default period."""
+    given = {**given, "timezone": timezone.get_current_timezone_name()}
+    try:
+        return validated(summaries.FiguresQuery, given), []
+    except Invalid as error:
+        others = {name: value for name, value in given.items() if name not in _RANGE}
+        return validated(summaries.FiguresQuery, others), list(error.problems.values())
+
+
 class _Links:
     """Builds links to the list of runs, with the dashboard's filters and period."""
 
-    def __init__(self, filters: dict[str, str], since: str) -> None:
-        self.filters, self._since = filters, since
+    def __init__(self, filters: dict[str, str], since: str, until: str) -> None:
+        self.filters, self._since, self._until = filters, since, until
 
     def narrowed(self, name: str, value: str) -> "_Links":
-        return _Links({**self.filters, name: value}, self._since)
+        return _Links({**self.filters, name: value}, self._since, self._until)
 
     def run_filters(self, *, with_children: bool = False) -> dict[str, str]:
         """Returns the filters, widened to child runs where their calls count for a parent subject."""
@@ -95,16 +138,15 @@ class _Links:
         return {**self.filters, **({"with_children": "true"} if is_wider else {})}
 
     def to(self, **more: Any) -> str:
-        return _runs_url({**self.run_filters(), "from": self._since, **more})
+        return _runs_url({**self.run_filters(), "from": self._since, "to": self._until, **more})
 
     def active(self, since: str = "", **more: Any) -> str:
         """Links to the runs that were active in the period, even those that began before it.
 
         A cost or a refusal is counted when it happens, not when its run began.
         """
-        return _runs_url(
-            {**self.run_filters(with_children=True), "active_from": since or self._since, **more}
-        )
+        period = {"active_from": since or self._since, "to": self._until}
+        return _runs_url({**self.run_filters(with_children=True), **period, **more})
 
     def of(self, sums: Point) -> dict[str, str]:
         return {
@@ -120,33 +162,58 @@ class _Links:
         return self.to(min_duration_ms=run_counts.bucket_floor_ms(sums["p95_ms"] or 0), **more)
 
 
-def _charts(found: dict[str, Any], links: _Links) -> Iterator[Chart]:
-    plot = Plot(found["series"], found["step_seconds"])
+def _cost_chart(plot: Plot, links: _Links) -> Chart:
+    totals = defaultdict[str, Decimal](Decimal)
+    for point in plot.series:
+        for name, cost in point["cost_by"].items():
+            totals[name] += Decimal(cost)
+    dearest = sorted(totals, key=lambda name: (-totals[name], name))[:_COLOURS]
 
+    def cost_of(name: str, point: Point) -> Decimal:
+        return Decimal(point["cost_by"].get(name, 0))
+
+    def rest(point: Point) -> Decimal:
+        return Decimal(point["cost"]) - sum(cost_of(name, point) for name in dearest)
+
+    layers = [Layer(name, partial(cost_of, name), f"part-{place}") for place, name in enumerate(dearest)]
+    if layers and any(map(rest, plot.series)):
+        layers.append(Layer("Everything else", rest, "rest"))
+    return plot.chart(
+        "Cost",
+        lambda point: Decimal(point["cost"]),
+        written=short_usd,
+        url=lambda point: links.active(point["since"], to=point["until"]),
+        layers=layers,
+    )
+
+
+def _charts(plot: Plot, links: _Links) -> Iterator[Chart]:
     def during(point: Point) -> dict[str, str]:
-        end = datetime.fromisoformat(point["since"]) + timedelta(seconds=plot.step_seconds)
-        return {"from": point["since"], "to": as_utc(end)}
-
-    def cost_url(point: Point) -> str:
-        return links.active(point["since"], to=during(point)["to"])
+        return {"from": point["since"], "to": point["until"]}
 
     yield plot.chart(
-        "Runs", lambda point: point["runs"], "{:,}".format, lambda point: links.to(**during(point))
+        "Runs",
+        itemgetter("runs"),
+        written="{:,.0f}".format,
+        url=lambda point: links.to(**during(point)),
+        whole_numbers=True,
     )
     yield plot.chart(
         "Failure rate",
-        lambda point: point["failure_rate"],
-        percent,
-        lambda point: links.to(failed="true", **during(point)),
+        itemgetter("failure_rate"),
+        written=percent,
+        url=lambda point: links.to(failed="true", **during(point)),
+        colour="bad",
     )
     yield plot.chart(
-        "Latency, 95th percentile and median",
-        lambda point: point["p95_ms"],
-        duration,
-        lambda point: links.slow(point, **during(point)),
-        ("median", lambda point: point["p50_ms"]),
+        "Latency, 95th percentile",
+        itemgetter("p95_ms"),
+        written=lambda milliseconds: duration(int(milliseconds)),
+        url=lambda point: links.slow(point, **during(point)),
+        layers=[Layer("Median", itemgetter("p50_ms"), "part-0")],
+        colour="faint",
+        whole_numbers=True,
     )
-    yield plot.chart("Cost", lambda point: Decimal(point["cost"]), short_usd, cost_url)
 
 
 def _gates(refusals: dict[str, int], links: _Links) -> list[tuple[str, int, str, str]]:
@@ -198,10 +265,6 @@ def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
             "active_from": one.since and as_utc(one.since),
         }
     )
-
-
-def _label(dimension: str) -> str:
-    return dimension.removesuffix("_id").capitalize()
 
 
 def _is_compatible(dimension: str, asked: dict[str, str]) -> bool:

@@ -10,13 +10,14 @@ from apps.ledger.models import Subject
 from apps.observe.metrics.run_counts import Key
 from apps.policy.budgets import keys_named
 from apps.tenancy.actors import Actor
+from apps.tenancy.cost_centers import UNALLOCATED
 from apps.tenancy.keys import visible_keys
 from apps.tenancy.models import Membership
 from apps.tools.models import Tool
 
 OF_SUBJECTS = ("agent", "workflow")
 OF_TARGETS = ("model", "tool")
-OF_CALLERS = ("key_id", "group", "member")
+OF_CALLERS = ("key_id", "group", "cost_center", "member")
 DIMENSIONS = (*OF_SUBJECTS, *OF_TARGETS, "source", *OF_CALLERS)
 
 
@@ -61,6 +62,8 @@ class Names:
                 return [key.key_line] if key.key_line else []
             case "group":
                 return key.groups.split()
+            case "cost_center":
+                return [key.cost_center or UNALLOCATED]
         return [self._email(key.principal_id)]
 
     def own_subject(self, key: Key) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from django.db.models import Q
 from django.utils import timezone
@@ -12,14 +12,16 @@ from apps.core.data.canonical import digest
 from apps.core.scope import current_workspace_id, unscoped
 from apps.ledger.models import Run
 from apps.observe.metrics import run_counts
+from apps.observe.metrics.periods import DAY, HOUR, Period
 from apps.observe.metrics.run_counts import FINEST, Counts, Key, Part, floored
-from apps.observe.models import Tally, Unsealed
+from apps.observe.models import CostSum, Tally, Unsealed
 from apps.observe.seal.records import in_batches
 from apps.tenancy.models import Workspace
 
-HOUR, DAY = 3600, 86400
-#: How long rollups are kept, by grain (the length of a time bucket, in seconds).
-KEPT = {FINEST: timedelta(hours=2), HOUR: timedelta(days=2), DAY: timedelta(days=100)}
+#: Every time zone is a whole number of quarter hours from UTC.
+QUARTER = 900
+#: How long rollups are kept, by grain (the length of a time bucket, in seconds). A day's are kept for good.
+KEPT = {FINEST: timedelta(hours=2), QUARTER: timedelta(days=400), HOUR: timedelta(days=400)}
 #: Runs that are not rolled up yet are counted from their own rows, smallest first, up to these limits.
 MAX_LIVE_RUNS, MOST_EVENTS = 2000, 20_000
 PRUNED_AT_ONCE = 5000
@@ -32,10 +34,11 @@ def add(parts: Iterable[Part]) -> None:
         sums[key].update(counts)
     wider = defaultdict[tuple[int, bool, Key], Counts](Counter)
     for key, counts in sums.items():
-        for grain in (grain for grain, kept in KEPT.items() if key.start > now - kept):
+        for grain in (DAY, *(grain for grain, kept in KEPT.items() if key.start > now - kept)):
             detailed = key._replace(start=floored(key.start, grain))
             wider[grain, True, detailed].update(counts)
-            wider[grain, False, detailed._replace(principal_id="", key_line="", groups="")].update(counts)
+            of_everyone = detailed._replace(principal_id="", key_line="", cost_center="", groups="")
+            wider[grain, False, of_everyone].update(counts)
     rows = {}
     for (grain, is_detailed, key), counts in wider.items():
         row_id = digest([current_workspace_id(), grain, is_detailed, key.start.timestamp(), *key[1:]])[:40]
@@ -49,13 +52,70 @@ def add(parts: Iterable[Part]) -> None:
 
 
 def stored(
-    grain: int, since: datetime, *, sandbox: bool, is_detailed: bool, with_targets: bool
-) -> Iterator[Part]:
-    rows = Tally.objects.filter(grain=grain, is_detailed__in=[is_detailed], start__gte=since, sandbox=sandbox)
-    for *key, counts in (rows if with_targets else rows.filter(target="")).values_list(
-        *Key._fields, "counts"
-    ):
-        yield Key._make(key), counts
+    period: Period, *, sandbox: bool, is_detailed: bool, with_targets: bool
+) -> Iterator[tuple[int, Key, Counts]]:
+    """Yields counts, each with the number of the period's step that it adds to. Some counts are negative."""
+    uses = defaultdict[int, dict[datetime, list[tuple[int, int]]]](lambda: defaultdict(list))
+    for step, (since, until) in enumerate(pairwise(period.bounds)):
+        signs = {(FINEST, since): 1} if period.step_seconds == FINEST else _buckets(since, until)
+        for (grain, start), sign in signs.items():
+            uses[grain][start].append((step, sign))
+    rows = Tally.objects.filter(is_detailed__in=[is_detailed], sandbox=sandbox)
+    rows = rows if with_targets else rows.filter(target="")
+    for grain, by_start in uses.items():
+        for starts in in_batches(list(by_start)):
+            for *key, counts in rows.filter(grain=grain, start__in=starts).values_list(
+                *Key._fields, "counts"
+            ):
+                for step, sign in by_start[key[0]]:
+                    signed = counts if sign == 1 else Counter({name: sign * n for name, n in counts.items()})
+                    yield step, Key._make(key), signed
+
+
+def _buckets(since: datetime, until: datetime) -> dict[tuple[int, datetime], int]:
+    """The buckets to add (1) and to subtract (-1) for a stretch of time, by grain and start.
+
+    It takes whole UTC days, and corrects each end by hours and then by quarter hours. So a day in Berlin is
+    three buckets and not 24, and where only a day's rollups exist, that day still counts exactly once.
+    """
+    signs = Counter[tuple[int, datetime]]()
+
+    def cover(start: datetime, end: datetime, grain: int, sign: int) -> None:
+        for offset in range(0, int(abs(end - start).total_seconds()), grain):
+            signs[grain, min(start, end) + timedelta(seconds=offset)] += sign if start < end else -sign
+
+    cover(_nearest(since, DAY), _nearest(until, DAY), DAY, 1)
+    for end, sign in ((since, -1), (until, 1)):
+        if end >= _oldest_exact_day():
+            cover(_nearest(end, DAY), _nearest(end, HOUR), HOUR, sign)
+            cover(_nearest(end, HOUR), end, QUARTER, sign)
+    return {bucket: sign for bucket, sign in signs.items() if sign}
+
+
+def _nearest(time: datetime, grain: int) -> datetime:
+    return floored(time + timedelta(seconds=grain / 2), grain)
+
+
+def _oldest_exact_day() -> datetime:
+    return floored(timezone.now() - KEPT[QUARTER], DAY) + timedelta(days=1)
+
+
+def gaps_in(period: Period) -> dict[str, datetime | None]:
+    """Says where the rollups cannot answer for the period, as `FiguresSerializer` describes."""
+    since, rows = period.bounds[0], Tally.objects.filter(is_detailed__in=[False]).order_by("start")
+    first_day, first_quarter = (
+        rows.filter(grain=grain).values_list("start", flat=True).first() for grain in (DAY, QUARTER)
+    )
+    counted = first_day or floored(timezone.now(), DAY)
+    costs = CostSum.objects.filter(kind__in=CostSum.Kind.values, is_month__in=[False])
+    is_missing = since < counted and costs.filter(day__gte=since.date(), day__lt=counted.date()).exists()
+    exact = floored(first_quarter or timezone.now(), DAY)
+    exact = max(exact + timedelta(days=1) if counted < exact else counted, _oldest_exact_day())
+    cuts = [bound for bound in period.bounds if counted < bound < exact and period.step_seconds != FINEST]
+    # Every release has kept the hours of the last two days.
+    hours_since = timezone.now() - timedelta(days=1.5)
+    is_cut = any(cut != floored(cut, HOUR if cut > hours_since else DAY) for cut in cuts)
+    return {"missing_before": counted if is_missing else None, "utc_days_before": exact if is_cut else None}
 
 
 def not_rolled_up() -> tuple[list[Part], int]:

@@ -37,6 +37,7 @@ class Key(NamedTuple):
     door: str
     principal_id: str
     key_line: str
+    cost_center: str
     #: Names, separated by spaces.
     groups: str
     #: Empty for the run as a whole.

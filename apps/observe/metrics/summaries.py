@@ -1,35 +1,43 @@
 """Sums the metrics of one period, over the runs that the reader may see."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.utils import timezone
 from rest_framework import serializers
 
 from apps.core.data import money
 from apps.core.data.text import as_utc
+from apps.core.data.zones import zones
 from apps.core.db.transactions import repeatable_read
 from apps.core.drf.serializers import Strict
 from apps.core.http.request_context import Source
 from apps.ledger.access import rights
-from apps.observe.metrics import rollups
+from apps.observe.metrics import periods, rollups
 from apps.observe.metrics.dimensions import DIMENSIONS, OF_CALLERS, OF_SUBJECTS, OF_TARGETS, Names
-from apps.observe.metrics.rollups import DAY, HOUR
-from apps.observe.metrics.run_counts import FINEST, OF_RUNS, REFUSED, Counts, Key, floored, percentile
+from apps.observe.metrics.periods import Period
+from apps.observe.metrics.run_counts import OF_RUNS, REFUSED, Counts, Key, percentile
 from apps.tenancy.actors import Actor
+from apps.tenancy.cost_centers import UNALLOCATED
 from apps.tenancy.roles import Action
 
-#: Each period's grain and number of time buckets. The last bucket is the current one.
-PERIODS = {"1h": (FINEST, 12), "24h": (HOUR, 24), "7d": (DAY, 7), "30d": (DAY, 30), "90d": (DAY, 90)}
 MOST_GROUPS = 200
+MOST_DAYS = 3660
 
 
 class FiguresQuery(Strict):
-    period = serializers.ChoiceField(list(PERIODS), default="24h")
+    period = serializers.ChoiceField(
+        list(periods.NAMES), required=False, help_text="By default `24h`. `month` is the calendar's."
+    )
+    first_day = serializers.DateField(required=False, help_text="With `last_day`, in place of `period`.")
+    last_day = serializers.DateField(required=False, help_text="It is included.")
+    timezone = serializers.CharField(default="UTC", help_text="Where days begin, such as Europe/Berlin.")
     group_by = serializers.ChoiceField(DIMENSIONS, default="agent")
     sandbox = serializers.BooleanField(default=False, help_text="Sandbox runs, in place of the others.")
     agent = serializers.CharField(required=False)
@@ -41,13 +49,28 @@ class FiguresQuery(Strict):
         required=False, help_text="An API key's id. It stands for those that it replaced too."
     )
     group = serializers.CharField(required=False)
+    cost_center = serializers.CharField(required=False, help_text=f"A name, or {UNALLOCATED}.")
     member = serializers.CharField(required=False, help_text="An address.")
+
+    def validate_timezone(self, name: str) -> str:
+        if name not in zones():
+            raise serializers.ValidationError("Give the name of a time zone, such as Europe/Berlin.")
+        return name
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if "model" in attrs and "tool" in attrs:
             raise serializers.ValidationError(
                 {"tool": "A call is to a model or to a tool. Give one of the two."}
             )
+        first, last = attrs.get("first_day"), attrs.get("last_day")
+        if not (first or last):
+            return {"period": "24h", **attrs}
+        if "period" in attrs:
+            raise serializers.ValidationError({"period": "Give a period, or a first and a last day."})
+        if not (first and last and first <= last):
+            raise serializers.ValidationError({"last_day": "Give a first day, and a last day not before it."})
+        if first.year < 2000 or last.year > 2999 or (last - first).days >= MOST_DAYS:
+            raise serializers.ValidationError({"first_day": "Give at most ten years, from 2000 to 2999."})
         return attrs
 
 
@@ -70,6 +93,12 @@ class SumSerializer(serializers.Serializer[Any]):
 
 class StepSumSerializer(SumSerializer):
     since = serializers.DateTimeField()
+    until = serializers.DateTimeField()
+    cost_by = serializers.DictField(
+        child=serializers.CharField(),
+        help_text="The cost by `group_by`, unless that is about who called. No cost is in it twice: one that "
+        "belongs to two rows is under both names, as in `boss + support`.",
+    )
 
 
 class GroupSumSerializer(SumSerializer):
@@ -81,7 +110,15 @@ class GroupSumSerializer(SumSerializer):
 
 class FiguresSerializer(serializers.Serializer[Any]):
     since = serializers.DateTimeField()
-    step_seconds = serializers.IntegerField()
+    until = serializers.DateTimeField()
+    step_seconds = serializers.IntegerField(help_text="A step's usual length. Each has its own `until`.")
+    missing_before = serializers.DateTimeField(
+        allow_null=True, help_text="The period has costs before this time, but no figures are kept of them."
+    )
+    utc_days_before = serializers.DateTimeField(
+        allow_null=True, help_text="Before this time only UTC days are known. Each counts where its noon is."
+    )
+    rows_overlap = serializers.BooleanField(help_text="Something is in several rows, and once in the total.")
     uncounted_runs = serializers.IntegerField(help_text="Above 0, the figures fall short for the moment.")
     total = SumSerializer()
     series = StepSumSerializer(many=True)
@@ -91,14 +128,16 @@ class FiguresSerializer(serializers.Serializer[Any]):
 @dataclass
 class Sum:
     counts: Counts = field(default_factory=Counter)
+    cost_by: Counts = field(default_factory=Counter)
 
     @property
     def cost(self) -> Decimal:
-        return Decimal(self.counts["cost"]).scaleb(-money.PLACES)
+        return _dollars(self.counts["cost"])
 
     @property
     def refusals(self) -> dict[str, int]:
-        gates = {name.removeprefix(REFUSED): n for name, n in self.counts.items() if name.startswith(REFUSED)}
+        counts = +self.counts
+        gates = {name.removeprefix(REFUSED): n for name, n in counts.items() if name.startswith(REFUSED)}
         return dict(sorted(gates.items(), key=lambda item: (-item[1], item[0])))
 
     def as_json(self) -> dict[str, Any]:
@@ -119,48 +158,85 @@ class Sum:
 
 def metrics_for(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:
     actor.require(Action.READ)
-    (grain, steps), split, names = PERIODS[query["period"]], query["group_by"], Names(actor)
-    asked = names.asked_in(query)
-    hidden, involved = set(rights.hidden_from(actor)), {*asked, split}
-    total, series, groups = Sum(), defaultdict[datetime, Sum](Sum), defaultdict[str, Sum](Sum)
-    with repeatable_read():
-        live, uncounted = rollups.not_rolled_up()
-        since = floored(timezone.now(), grain) - timedelta(seconds=grain * (steps - 1))
+    period, split, names = _period_of(query), query["group_by"], Names(actor)
+    asked, hidden = names.asked_in(query), set(rights.hidden_from(actor))
+    total, series, groups = Sum(), [Sum() for _ in period.bounds[1:]], defaultdict[str, Sum](Sum)
+    shared = Sum()
+
+    def rows(steps: Period, involved: set[str]) -> Iterator[tuple[int, Key, Counts]]:
         stored = rollups.stored(
-            grain,
-            since,
+            steps,
             sandbox=query["sandbox"],
             is_detailed=bool(involved & {*OF_CALLERS}),
             with_targets=bool(involved & {*OF_TARGETS}),
         )
-        for key, counts in chain(stored, live):
-            if (
-                key.start < since
-                or key.sandbox != query["sandbox"]
-                or hidden.intersection(key.lineage.split())
-            ):
-                continue
-            if not all(value in names.values(name, key) for name, value in asked.items()):
-                continue
+        unstored = (
+            (bisect_right(steps.bounds, key.start) - 1, key, counts)
+            for key, counts in live
+            if steps.bounds[0] <= key.start < steps.bounds[-1] and key.sandbox == query["sandbox"]
+        )
+        for step, key, counts in chain(stored, unstored):
+            is_visible = hidden.isdisjoint(key.lineage.split())
+            if is_visible and all(value in names.values(name, key) for name, value in asked.items()):
+                yield step, key, counts
+
+    # There are many more rollups by caller, so those are read for the whole period and not for each step.
+    is_stacked = split not in OF_CALLERS
+    with repeatable_read():
+        live, uncounted = rollups.not_rolled_up()
+        for step, key, counts in rows(period, {*asked, split} if is_stacked else {*asked}):
             if matching := _matching_counts(key, counts, asked, names):
-                total.counts.update(matching)
-                series[floored(key.start, grain)].counts.update(matching)
-            for value in names.values(split, key):
-                if matching := _matching_counts(key, counts, {**asked, split: value}, names):
-                    groups[value].counts.update(matching)
-    starts = [since + timedelta(seconds=grain * step) for step in range(steps)]
-    ranked = sorted(groups, key=lambda value: (-groups[value].cost, -groups[value].counts["runs"], value))
+                series[step].counts.update(matching)
+            if is_stacked and counts.get("cost") and (values := sorted(names.values(split, key))):
+                matching = _matching_counts(key, counts, {**asked, split: values[0]}, names)
+                series[step].cost_by[" + ".join(values)] += matching.get("cost", 0)
+        for _, key, counts in rows(period.as_one_step(), {*asked, split}):
+            values = list(names.values(split, key))
+            for value in values:
+                matching = _matching_counts(key, counts, {**asked, split: value}, names)
+                groups[value].counts.update(matching)
+                if len(values) > 1:
+                    shared.counts.update(matching)
+        gaps = rollups.gaps_in(period)
+    for one in series:
+        total.counts.update(one.counts)
+    ranked = sorted(
+        (value for value in groups if +groups[value].counts),
+        key=lambda value: (-groups[value].cost, -groups[value].counts["runs"], value),
+    )
     return {
-        "since": as_utc(since),
-        "step_seconds": grain,
+        "since": as_utc(period.bounds[0]),
+        "until": as_utc(period.bounds[-1]),
+        "step_seconds": period.step_seconds,
+        **{name: time and as_utc(time) for name, time in gaps.items()},
+        "rows_overlap": bool(+shared.counts),
         "uncounted_runs": uncounted,
         "total": total.as_json(),
-        "series": [{"since": as_utc(start), **series[start].as_json()} for start in starts],
+        "series": [
+            {
+                "since": as_utc(since),
+                "until": as_utc(until),
+                **one.as_json(),
+                "cost_by": {name: money.as_text(_dollars(n)) for name, n in (+one.cost_by).items()},
+            }
+            for one, (since, until) in zip(series, pairwise(period.bounds), strict=True)
+        ],
         "results": [
             {split: value, "label": names.label(split, value), **groups[value].as_json()}
             for value in ranked[:MOST_GROUPS]
         ],
     }
+
+
+def _period_of(query: dict[str, Any]) -> Period:
+    zone = ZoneInfo(query["timezone"])
+    if "period" in query:
+        return periods.named(query["period"], zone, timezone.now())
+    return periods.of_days(query["first_day"], query["last_day"], zone)
+
+
+def _dollars(count: int) -> Decimal:
+    return Decimal(count).scaleb(-money.PLACES)
 
 
 def _matching_counts(key: Key, counts: Counts, asked: dict[str, str], names: Names) -> dict[str, int]:

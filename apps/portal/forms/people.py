@@ -10,6 +10,7 @@ from apps.console.confirmations import ConfirmedForm
 from apps.console.forms.base import RowForm, SectionForm
 from apps.console.forms.derived import Derived
 from apps.console.presenters import consequences
+from apps.core.data.zones import zones
 from apps.core.forms import Column, Lines, Rows
 from apps.core.scope import unscoped
 from apps.tenancy import (
@@ -17,7 +18,6 @@ from apps.tenancy import (
     keys,
     members,
     service_accounts,
-    sign_in_policy,
     supervision,
     tenant_groups,
     workspaces,
@@ -170,7 +170,7 @@ class SignInPolicyForm(ConfirmedForm):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.offer("timezone", sign_in_policy.time_zones())
+        self.offer("timezone", zones())
         if (allowed := tenant_groups.mappable_groups(self.actor.workspace.id)) is not None:
             self._offer_groups(allowed)
 
