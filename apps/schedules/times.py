@@ -20,13 +20,17 @@ _SHORTHANDS = {
 _SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
+def spelled_out(cron: str) -> str:
+    return _SHORTHANDS.get(cron, cron)
+
+
 def times_after(cron: str, zone: str, after: datetime) -> Iterator[datetime]:
     """Yields the firing times after `after`, in UTC.
 
     A fixed time of day that daylight saving skips or repeats fires once.
     """
     with suppress(OverflowError):
-        for time in CronSim(_SHORTHANDS.get(cron, cron), after.astimezone(ZoneInfo(zone))):
+        for time in CronSim(spelled_out(cron), after.astimezone(ZoneInfo(zone))):
             # From within a repeated hour, the first of its two passes would come again.
             if (time := time.astimezone(UTC)) > after:
                 yield (after := time)
@@ -52,4 +56,4 @@ def problem_with_zone(zone: str) -> str:
 
 
 def described(cron: str) -> str:
-    return CronSim(_SHORTHANDS.get(cron, cron), _SOME_TIME).explain()
+    return CronSim(spelled_out(cron), _SOME_TIME).explain()

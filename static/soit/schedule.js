@@ -1,16 +1,18 @@
-// Previews a schedule's next times while its cron expression or time zone is edited.
+// Previews a schedule's next times while the fields that say when it runs are edited.
 
 const preview = document.querySelector("[data-preview]");
 if (preview) {
-  const fields = [document.getElementById("id_cron"), document.getElementById("id_timezone")];
+  const group = document.getElementById("id_repeats").closest("[data-group]");
   let latest = 0;
   const update = async () => {
     const asked = ++latest;
+    // Not FormData, which leaves out the disabled fields of a reader who may not edit.
+    const fields = [...group.querySelectorAll("select, input:not([type=checkbox]), input:checked")];
     const query = new URLSearchParams(fields.map((field) => [field.name, field.value]));
     const response = await fetch(`${preview.dataset.preview}?${query}`);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (asked === latest && response.ok && !response.redirected) preview.replaceChildren(...page.body.children);
   };
-  for (const field of fields) field.addEventListener("input", update);
+  group.addEventListener("input", update);
   update();
 }

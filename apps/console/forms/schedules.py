@@ -4,8 +4,8 @@ from django import forms
 
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
+from apps.console.forms.recurrence import RecurrenceForm, fields_for
 from apps.core.data.documents import read_loosely, write_loosely
-from apps.core.data.zones import zones
 from apps.core.forms import Column, Rows
 from apps.ledger.access import rights
 from apps.ledger.models import KINDS, Level, Subject
@@ -45,7 +45,11 @@ class _StarterForm(SectionForm):
                 else ref.startswith("agent:")
             )
         ]
-        self.shown_when = {"text": ("subject", takes_text), "values": ("subject", [*refs - {*takes_text}])}
+        self.shown_when = {
+            **self.shown_when,
+            "text": ("subject", takes_text),
+            "values": ("subject", [*refs - {*takes_text}]),
+        }
         self.places = {"input": "text" if self["subject"].value() in takes_text else "values"}  # type: ignore[misc]
         others = (
             [*Membership.of_people(), *ServiceAccount.objects.all()]
@@ -83,27 +87,27 @@ class _StarterForm(SectionForm):
         return {**given, kind: name, "input": text or values or None}
 
 
-class ScheduleForm(_StarterForm):
+class ScheduleForm(_StarterForm, RecurrenceForm):
     section = SCHEDULES
     groups = [
         ("", ["name", "description", "subject", "text", "values", "run_as"]),
-        ("When", ["cron", "timezone", "overlap", "catch_up"]),
+        ("When", [*RecurrenceForm.base_fields, "overlap", "catch_up"]),
     ]
 
-    cron = Derived(
-        initial="0 8 * * 1-5",
-        widget=forms.TextInput({"class": "code"}),
-        help_text="Minute, hour, day of the month, month, day of the week.",
-    )
-    timezone = forms.ChoiceField(
-        label="Time zone", initial="UTC", choices=lambda: [(zone, zone) for zone in zones()]
-    )
     overlap = Derived(
         label="Allow overlaps", help_text="Otherwise a time is skipped while the last run goes on."
     )
     catch_up = Derived(
         help_text="Run the times that were missed while SOIT was down, instead of skipping them."
     )
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), **fields_for(self.row.cron)}
+
+    def definition(self) -> dict[str, Any]:
+        plain = RecurrenceForm.base_fields.keys() - {"timezone"}
+        others = {name: value for name, value in super().definition().items() if name not in plain}
+        return {**others, "cron": self.chosen_cron(self.row.cron if self.row else "")}
 
 
 class TriggerForm(_StarterForm):

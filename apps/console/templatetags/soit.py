@@ -1,7 +1,6 @@
 """Filters that format money, times and JSON. Only `prose` and the Copy buttons give HTML."""
 
 import json
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import unified_diff
@@ -19,6 +18,7 @@ from apps.core.data import money
 from apps.core.data.documents import read_loosely
 from apps.core.data.redaction import redact
 from apps.core.data.text import storable, with_escapes
+from apps.core.data.zones import time_in_words
 from apps.tenancy import supervision
 from apps.tools.mcp.results import for_a_model
 
@@ -45,16 +45,9 @@ def duration(milliseconds: int | None) -> str:
     return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
 
 
-def _local(time: datetime, clock: str) -> str:
-    # The first and last days of the calendar cannot be moved to every zone.
-    with suppress(OverflowError):
-        time = time.astimezone(timezone.get_current_timezone())
-    return f"{time.day} {time:%b %Y}, {time:{clock} %Z}"
-
-
 @register.filter
 def to_the_second(time: datetime | None) -> str:
-    return _local(time, "%H:%M:%S") if time else ""
+    return time_in_words(time, with_seconds=True) if time else ""
 
 
 @register.filter
@@ -91,7 +84,7 @@ def copyable(text: Any) -> SafeString:
 def shown(value: Any) -> str:
     """Formats any value from the ledger as redacted text, and a time in the reader's zone."""
     if isinstance(value, datetime):
-        return _local(value, "%H:%M")
+        return time_in_words(value)
     if isinstance(value, dict | list):
         return storable(json.dumps(redact(value), indent=2, ensure_ascii=False))
     return "" if value is None else storable(redact(str(value)))

@@ -1,18 +1,19 @@
 """Schedules and triggers."""
 
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 
 from apps.console import confirmations
+from apps.console.forms.recurrence import RecurrenceForm
 from apps.console.forms.schedules import ScheduleForm, TriggerForm
 from apps.console.presenters import consequences
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.labels import Labels
-from apps.schedules import principals, problems, scheduler
+from apps.schedules import principals, problems, recurrence, scheduler
 from apps.schedules.definitions import SCHEDULES, TRIGGERS, preview_of, status_of, url_of
 from apps.schedules.models import Schedule
 from apps.tenancy.actors import Actor
@@ -27,7 +28,13 @@ def index(request: HttpRequest) -> HttpResponse:
     actor = actor_of(request)
     context = {
         "schedules": [
-            (row, status_of(row), problems.of(row), row.firings.select_related("run").order_by("id").last())
+            (
+                row,
+                recurrence.sentence(row.cron),
+                status_of(row),
+                problems.of(row),
+                row.firings.select_related("run").order_by("id").last(),
+            )
             for row in SCHEDULES.visible(actor).order_by("name")
         ],
         "triggers": [
@@ -39,14 +46,16 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def preview(request: HttpRequest) -> HttpResponse:
-    asked = {name: request.GET.get(name, "") for name in ("cron", "timezone")}
-    try:
-        found = preview_of(asked)
-    except Invalid as error:
-        return render(request, "console/schedule_preview.html", {"problems": error.problems.values()})
-    zone = ZoneInfo(asked["timezone"].strip())
-    times = [f"{time.astimezone(zone):%a %Y-%m-%d %H:%M %Z}" for time in found["times"]]
-    return render(request, "console/schedule_preview.html", {**found, "times": times})
+    form = RecurrenceForm(request.GET)
+    context: dict[str, Any] = {"problems": [f"{one.label}: {one.errors[0]}" for one in form if one.errors]}
+    if form.is_valid():
+        cron, zone = form.chosen_cron(), form.cleaned_data["timezone"]
+        try:
+            found = preview_of({"cron": cron, "timezone": zone})
+            context = {"times": found["times"], "sentence": recurrence.sentence(cron), "zone": zone}
+        except Invalid as error:
+            context = {"problems": error.problems.values()}
+    return render(request, "console/schedule_preview.html", context)
 
 
 def edit(request: HttpRequest, kind: str, name: str | None = None) -> HttpResponse:
@@ -75,6 +84,7 @@ def edit(request: HttpRequest, kind: str, name: str | None = None) -> HttpRespon
             "problem": problems.of(row),
             "may_start": principals.may_act_for(actor, row),
             "past": past.select_related("run").order_by("-id")[:_SHOWN],
+            "zone": row.timezone if kind == "schedule" else timezone.get_current_timezone_name(),
             "url": url_of(row) if kind == "trigger" else "",
         }
     return render(request, "console/schedule.html", context)
