@@ -17,9 +17,10 @@ from apps.accounts.models import SignIn
 from apps.core.drf.serializers import validated
 from apps.core.ids import new_id
 from apps.ledger.models import CostEntry, Run, Step
-from apps.observe.metrics import rollups, run_counts, summaries
+from apps.observe.metrics import periods, rollups, run_counts, summaries
 from apps.observe.metrics.dimensions import DIMENSIONS
 from apps.observe.models import Tally
+from apps.tenancy.cost_centers import UNALLOCATED
 from tests.support import graphs
 from tests.support.api import text_of
 from tests.support.furniture import SHOP_TOKEN
@@ -56,7 +57,7 @@ def test_the_figures_are_the_same_before_and_after_sealing_and_equal_the_raw_sum
     early = api.get("/observe/figures")
     seal_all(workspace)
 
-    for period in summaries.PERIODS:
+    for period in periods.NAMES:
         found = api.get(f"/observe/figures?period={period}")
         assert (found["total"], found["results"]) == (early["total"], early["results"])
         assert sum(Decimal(point["cost"]) for point in found["series"]) == Decimal(found["total"]["cost"])
@@ -82,7 +83,7 @@ def test_each_split_agrees_with_the_costs_and_with_the_runs_that_it_links_to(wor
         )["results"]
         labels[split] = {row["label"] for row in rows}
         assert {row[split]: row["cost"] for row in rows if row["cost"] != "0"} == {
-            next(iter(row.values())): row["amount"] for row in raw if row["amount"] != "0"
+            next(iter(row.values())) or UNALLOCATED: row["amount"] for row in raw if row["amount"] != "0"
         }
         page = api.pages.get(f"/console/?group_by={split}").text
         linked = re.findall(r'class="named">.*\s+<td class="number"><a href="/console/runs/\?([^"]+)', page)
@@ -99,6 +100,7 @@ def test_each_split_agrees_with_the_costs_and_with_the_runs_that_it_links_to(wor
         "source": {"api", "gateway"},
         "key_id": {"test"},
         "group": {"team"},
+        "cost_center": {UNALLOCATED},
         "member": {api.email, fleet.email},
     }
     assert (
@@ -160,7 +162,7 @@ def test_many_cost_rows_add_no_work_to_the_figures_and_sum_exactly(workspace, ap
     with workspace.scope():
         Tally.objects.filter(grain=run_counts.FINEST).update(start=timezone.now() - timedelta(days=1))
         rollups.prune()
-        assert {row.grain for row in Tally.objects.all()} == {rollups.HOUR, rollups.DAY}
+        assert {row.grain for row in Tally.objects.all()} == {rollups.QUARTER, periods.HOUR, periods.DAY}
 
 
 @given(st.lists(st.integers(20, 10**8), min_size=1, max_size=40))
@@ -267,9 +269,9 @@ def test_each_figure_on_the_home_page_is_the_sum_of_the_rows_that_it_opens(api, 
     def cost_behind(link):
         return sum(amount_in(cell.text()) for cell in rows_behind(link, "[data-cost]"))
 
-    assert home.css("#figures tbody tr")
-    for row in home.css("#figures tbody tr"):
-        _, runs, _, _, _, refusals, _, _, cost = (cell.css_first("a") for cell in row.css("td"))
+    assert home.css("[data-split] tbody tr")
+    for row in home.css("[data-split] tbody tr"):
+        _, runs, _, _, _, refusals, _, _, cost, _ = (cell.css_first("a") for cell in row.css("td"))
         assert len(rows_behind(runs, "tr")) == int(runs.text())
         assert cost_behind(cost) == amount_in(cost.attributes["title"])
         if refusals:
