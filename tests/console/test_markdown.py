@@ -166,7 +166,7 @@ def test_a_conversation_of_an_outside_program_renders_its_answers_too(api, model
 
     page = api.pages.get(f"/console/conversations/{api.all('/conversations')[0]['id']}/").text
 
-    assert [node.text() for node in LexborHTMLParser(page).css(".said *:not(p)")] == ["Late", "Image: map"]
+    assert [node.text() for node in LexborHTMLParser(page).css(".prose *:not(p)")] == ["Late", "Image: map"]
 
 
 def test_json_and_nested_images_are_shown_as_they_are():

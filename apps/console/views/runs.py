@@ -19,6 +19,7 @@ from apps.ledger.decisions import LISTED_GATES
 from apps.ledger.models import Subject
 from apps.ledger.statuses import Status
 from apps.llm.models import Model
+from apps.observe.runs import totals, transcript
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.filters import narrow
 from apps.observe.runs.shares import Shares
@@ -71,9 +72,15 @@ def _listing(actor: Actor, filters: dict[str, str], before: str) -> dict[str, An
 def detail(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     shown = show_run(actor, find_run(actor, run_id))
+    turns = transcript.of_run(actor, shown.run)
     rows = waterfall.rows_of(actor, shown)
     context: dict[str, object] = {
         "shown": shown,
+        "turns": turns,
+        "cause": turns[0].cause,
+        "setbacks": [] if shown.run.error else [call for turn in turns for call in turn.setbacks],
+        "tokens": totals.tokens_of(shown.all_costs),
+        "evidence_lacking": sum(item.status == "fail" for item in shown.evidence),
         "timeline": rows,
         "steps_left_out": len(shown.record.steps) - sum(not row.depth for row in rows),
         "costs": shown.all_costs[:MAX_COSTS],

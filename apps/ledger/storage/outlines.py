@@ -7,7 +7,8 @@ import hashlib
 import json
 import struct
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from apps.core.crypto import packing
@@ -60,6 +61,25 @@ def parts_by_number(conversation_id: str, numbers: Iterable[int]) -> dict[int, A
     return {number: json.loads(text) for number, text in _stored(conversation_id, list(numbers)).items()}
 
 
+def parts_at(wanted: Sequence[tuple[str, dict[str, Any], Iterable[int]]]) -> list[dict[int, Any]]:
+    """Reads some parts of several requests, with one query for each conversation.
+
+    Takes each request's conversation, its outline and the indexes of the parts. Returns each request's parts
+    by index, without their cache marks, and leaving out any that are gone.
+    """
+    numbered = []
+    by_conversation: dict[str, set[int]] = defaultdict(set)
+    for conversation_id, outline, indexes in wanted:
+        numbers = numbers_in(outline)
+        numbered.append((conversation_id, chosen := {index: numbers[index] for index in indexes}))
+        by_conversation[conversation_id].update(chosen.values())
+    stored = {one: parts_by_number(one, numbers) for one, numbers in by_conversation.items()}
+    return [
+        {index: stored[one][number] for index, number in chosen.items() if number in stored[one]}
+        for one, chosen in numbered
+    ]
+
+
 def _stored(conversation_id: str, numbers: list[int]) -> dict[int, bytes]:
     found = {}
     for start in range(0, len(numbers), _AT_ONCE):
@@ -80,15 +100,6 @@ def request_from(outline: dict[str, Any], conversation_id: str) -> dict[str, Any
         cache_marks.restore(json.loads(text), changes.get(index, [])) for index, text in enumerate(texts)
     )
     return parts.joined(outline["envelope"], outline["layout"], values)
-
-
-def part_from(outline: dict[str, Any], conversation_id: str, index: int) -> Any:
-    """One part of the request, or None if it is gone."""
-    rows = Part.objects.filter(conversation=conversation_id, digest=numbers_in(outline)[index])
-    if (row := rows.first()) is None:
-        return None
-    value = json.loads(packing.unpack(row.ciphertext, owner=row.id))
-    return cache_marks.restore(value, dict(outline["changes"]).get(index, []))
 
 
 def _check(digests: Iterable[bytes]) -> str:

@@ -11,14 +11,10 @@ from django.db.models.functions import Coalesce
 from rest_framework import serializers
 
 from apps.core.data import money
-from apps.core.data.text import storable
 from apps.core.errors import not_found
 from apps.ledger.access.runs import visible_runs
-from apps.ledger.models import CostEntry, StepType, Thread, ToolCall
-from apps.llm.protocols import protocol_of
-from apps.llm.response_fields import object_of, objects_of, text_of
-from apps.observe.runs.calls import ShownCall, show_calls
-from apps.observe.runs.details import ShownRun
+from apps.ledger.models import CostEntry, Run, StepType, Thread
+from apps.observe.runs import totals
 from apps.tenancy.actors import Actor
 
 
@@ -48,34 +44,31 @@ class ConversationSerializer(serializers.Serializer[Any]):
     last_call_at = serializers.DateTimeField()
 
 
-@dataclass(frozen=True)
-class Turn:
-    """One run of a conversation. For a model call, it has only the messages that the call added."""
-
-    shown: ShownRun
-    asked: str = ""
-    answer: str = ""
-    wanted_tools: Sequence[str] = ()
-    is_chat: bool = False
-    #: For a tool call that the client ran.
-    call: ShownCall | None = None
+def visible_threads(actor: Actor, *, chats: bool = False) -> QuerySet[Thread]:
+    """The conversations of outside programs or, with `chats`, those with SOIT's own agents."""
+    has_runs = Exists(visible_runs(actor).filter(**{_link(chats): OuterRef("id")}))
+    return Thread.objects.filter(has_runs, subject__isnull=not chats).select_related("subject")
 
 
-def visible_threads(actor: Actor) -> QuerySet[Thread]:
-    return Thread.objects.filter(
-        Exists(visible_runs(actor).filter(conversation=OuterRef("id"))), subject=None
-    )
-
-
-def find(actor: Actor, thread_id: str) -> Conversation:
-    for conversation in summarise_threads(actor, list(visible_threads(actor).filter(id=thread_id))):
+def find(actor: Actor, thread_id: str, *, chats: bool = False) -> Conversation:
+    found = list(visible_threads(actor, chats=chats).filter(id=thread_id))
+    for conversation in summarise_threads(actor, found):
         return conversation
     raise not_found("conversation", thread_id)
 
 
+def runs_in(actor: Actor, threads: Sequence[Thread]) -> QuerySet[Run]:
+    """The threads are all chats, or none is."""
+    return visible_runs(actor).filter(**{f"{_link(_are_chats(threads))}__in": [one.id for one in threads]})
+
+
+def tokens_in(actor: Actor, thread: Thread) -> dict[str, int]:
+    return totals.tokens_of(list(_costs_of(runs_in(actor, [thread])).only("quantities", "source_kind")))
+
+
 def summarise_threads(actor: Actor, threads: Sequence[Thread]) -> list[Conversation]:
-    runs = visible_runs(actor).filter(conversation__in=threads)
-    counted = runs.values("conversation_id").annotate(
+    runs, link = runs_in(actor, threads), _link(_are_chats(threads))
+    counted = runs.values(link).annotate(
         by=Max("principal"),
         total=Count("id"),
         models=Count("id", filter=Q(mode=StepType.MODEL)),
@@ -83,12 +76,13 @@ def summarise_threads(actor: Actor, threads: Sequence[Thread]) -> list[Conversat
         tainted=Count("id", filter=Q(untrusted=True)),
         last=Max("created_at"),
     )
-    costs = CostEntry.objects.filter(Q(run__in=runs) | Q(run__root__in=runs))
-    priced = costs.values(thread=Coalesce("run__root__conversation_id", "run__conversation_id")).annotate(
-        total=Sum("amount"), unknown=Count("id", filter=Q(amount=None))
+    priced = (
+        _costs_of(runs)
+        .values(thread=Coalesce(f"run__root__{link}", f"run__{link}"))
+        .annotate(total=Sum("amount"), unknown=Count("id", filter=Q(amount=None)))
     )
     amounts = {row["thread"]: None if row["unknown"] else _as_text(row["total"]) for row in priced}
-    rows = {row["conversation_id"]: row for row in counted}
+    rows = {row[link]: row for row in counted}
     return [
         Conversation(
             thread,
@@ -105,20 +99,16 @@ def summarise_threads(actor: Actor, threads: Sequence[Thread]) -> list[Conversat
     ]
 
 
-def turns_of(actor: Actor, shown: Sequence[ShownRun]) -> list[Turn]:
-    own = ToolCall.objects.filter(run__in=[one.run for one in shown if one.run.is_run_by_its_client])
-    calls = {one.run.id: one for one in show_calls(actor, list(own.select_related("step", "run")))}
-    return [Turn(one, call=calls[one.run.id]) if one.run.id in calls else _turn_of(one) for one in shown]
+def _are_chats(threads: Sequence[Thread]) -> bool:
+    return any(thread.subject_id for thread in threads)
 
 
-def _turn_of(shown: ShownRun) -> Turn:
-    if (protocol := protocol_of(shown.input)) is None:
-        return Turn(shown)
-    turns = protocol.turns(shown.input)
-    last = protocol.view(next(reversed(objects_of(turns)), {}))
-    asked = text_of(turns) or (last.text if last.role == "user" else "")
-    answer, tools = protocol.text_and_tool_names(object_of(shown.output))
-    return Turn(shown, asked, answer, list(map(storable, tools)), is_chat=True)
+def _link(chats: bool) -> str:
+    return "thread_id" if chats else "conversation_id"
+
+
+def _costs_of(runs: QuerySet[Run]) -> QuerySet[CostEntry]:
+    return CostEntry.objects.filter(Q(run__in=runs) | Q(run__root__in=runs))
 
 
 def _as_text(amount: Decimal) -> str:

@@ -1,8 +1,27 @@
 """Derives each gate's verdict on a call from the decisions that its step recorded. No I/O."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from apps.ledger.decisions import ADMISSION_GATES, LISTED_GATES, Decisions, Gate
+
+#: Each gate's name for people, and what it means that a call passed it. `{}` is the verdict's detail.
+_WORDS: dict[str, tuple[str, str]] = {
+    Gate.IDENTITY: ("Permission", "The caller may do this, by {}."),
+    Gate.HOLD: ("Holds", "No hold stops it."),
+    Gate.ALLOWLIST: ("Allowlist", "It is among what this caller may use."),
+    Gate.SCHEMA: ("Arguments", "They have the form that it takes."),
+    Gate.SAFETY: ("Content safety", "Nothing in the request had to be blocked."),
+    Gate.RULES: ("Rules", "No rule denies it, in the policy's {}."),
+    Gate.EGRESS: ("Destination", "It may go to {}."),
+    Gate.SECRETS: ("Secrets", "It may carry {}."),
+    Gate.APPROVAL: ("Approval", "It was approved."),
+    Gate.LIMIT: ("Limits", "It is within {}."),
+    Gate.BUDGET: ("Budgets", "Its worst case fits {}."),
+    Gate.ADMIT: ("Set-up", ""),
+}
+_DONE = {"observe": "let through", "redact": "redacted", "block": "blocked"}
 
 
 @dataclass(frozen=True)
@@ -11,6 +30,28 @@ class Verdict:
     #: `passed`, `refused`, `pending` or `not_reached`.
     status: str
     detail: str = ""
+
+    @property
+    def label(self) -> str:
+        return _WORDS[self.gate][0]
+
+    @property
+    def sentence(self) -> str:
+        if self.status == "passed":
+            return _WORDS[self.gate][1].format(self.detail)
+        if self.status == "refused":
+            return self.detail
+        ending = "It is waiting for that." if self.status == "pending" else "It ended without one."
+        return f"An approval is {self.detail}. {ending}"
+
+
+def findings_in_words(findings: Sequence[dict[str, Any]]) -> list[str]:
+    return [
+        f"Found in the {'request' if found['direction'] == 'outbound' else 'answer'} and "
+        f"{_DONE[found['action']]}: {found['kind'].replace('_', ' ')}"
+        + (f", {found['count']} times." if found["count"] > 1 else ".")
+        for found in findings
+    ]
 
 
 def verdicts(decisions: Decisions, *, was_sent: bool, has_ended: bool) -> list[Verdict]:

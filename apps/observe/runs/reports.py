@@ -9,7 +9,7 @@ from apps.core.limits import MAX_SUMMARY_BYTES
 from apps.ledger.access import readings
 from apps.ledger.models import Report, Run, ToolCall
 from apps.ledger.storage.content import Contents
-from apps.llm.reported_results import result_in_request
+from apps.llm.reported_results import results_in_requests
 from apps.observe.runs.contents import Reader
 from apps.tenancy.actors import Actor
 
@@ -30,14 +30,17 @@ def show_reports(actor: Actor, calls: Sequence[ToolCall], *, whole: bool) -> dic
     readable = readings.opened(actor, [*runs.values(), *requests.values()], readings.Via.TOOL_CALL)
     digests = [*(row.digest for row in rows), *(run.input_digest for run in requests.values())]
     contents, readable_ids = Contents(readable, digests), {run.id for run in readable if not run.erased_at}
+    texts = results_in_requests(
+        [(requests[row.request_run_id], row) for row in rows if row.request_run_id in readable_ids], contents
+    )
 
     def result_of(row: Report) -> Any:
-        run, request = runs[row.tool_call_id], requests.get(row.request_run_id)
+        run = runs[row.tool_call_id]
         if run.id not in readable_ids:
             return None
         if row.digest:
             return Reader(contents, whole).value(run, row.digest)
-        text = result_in_request(request, row, contents) if request and request.id in readable_ids else None
+        text = texts.get(row.id)
         return summarise(text) if text and not whole and len(text) > MAX_SUMMARY_BYTES else text
 
     return {row.tool_call_id: ShownReport(row, redact(result_of(row))) for row in rows}

@@ -29,6 +29,12 @@ def usage_summary(costs: Sequence[CostEntry]) -> dict[str, int]:
     }
 
 
+def tokens_of(costs: Sequence[CostEntry]) -> dict[str, int]:
+    """The usage, with `input` for all of the prompt's tokens, whether or not a cache had them."""
+    usage = usage_summary(costs)
+    return {**usage, "input": sum(usage[name] for name in _INPUT)}
+
+
 def charge_summary(costs: Sequence[CostEntry]) -> dict[str, Any]:
     sources = sorted({cost.source for cost in costs})
     return {
