@@ -125,6 +125,8 @@ urlpatterns = [
     path("tenants/<str:name>/admins", tenants.AdminsView.as_view()),
     path("tenants/<str:name>/workspaces", tenants.WorkspacesView.as_view()),
     path("tenants/<str:name>/audit-events", audit.TenantEventsView.as_view()),
+    path("workspace", workspaces.WorkspaceView.as_view()),
+    path(_OF_A_TENANT, tenants.OneWorkspaceView.as_view()),
     path(f"{_OF_A_TENANT}/policy", tenants.WorkspacePolicyView.as_view()),
     path(f"{_OF_A_TENANT}/service-accounts", tenants.ServiceAccountsView.as_view()),
     path(f"{_OF_A_TENANT}/service-accounts/<str:account>", tenants.ServiceAccountView.as_view()),

@@ -25,7 +25,12 @@ _NOT_COPIED = ("id", "workspace", "created_at", "updated_at", "name", "offer", "
 
 
 def is_offered(row: Offerable, workspace: Workspace) -> bool:
-    return any(fnmatchcase(workspace.name, pattern) for pattern in row.offered_to)
+    return any(_matches(workspace, pattern) for pattern in row.offered_to)
+
+
+def _matches(workspace: Workspace, pattern: str) -> bool:
+    """An offer to a name follows a workspace that is renamed. A wildcard matches only its present name."""
+    return fnmatchcase(workspace.name, pattern) or pattern in workspace.names
 
 
 def are_for_chosen_workspaces() -> bool:
@@ -120,7 +125,7 @@ def warnings_about(row: Offerable) -> Iterator[str]:
     """For a provider or a model of the tenant's."""
     workspaces = list(workspaces_of(row.workspace.tenant_id))
     for pattern in row.offered_to:
-        if not any(fnmatchcase(one.name, pattern) for one in workspaces):
+        if not any(_matches(one, pattern) for one in workspaces):
             yield f"No workspace matches {pattern!r} yet."
     if isinstance(row, Model) and not row.offered_to:
         yield "It is offered to no workspace. List some under offered_to, or * for all."

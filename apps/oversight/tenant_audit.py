@@ -22,8 +22,10 @@ class TenantEventQuery(EventQuery):
 def events_for(actor: Actor, query: dict[str, Any]) -> QuerySet[AuditEvent]:
     """Read it under `unscoped`, and show only what `shown` makes of the rows."""
     actor.require(Action.AUDIT)
-    workspaces = actor.workspace.governed()
-    if "workspace" in query and not (workspaces := workspaces.filter(name=query["workspace"])):
+    workspaces = list(actor.workspace.governed())
+    if "workspace" in query:
+        workspaces = [one for one in workspaces if one.answers_to(query["workspace"])]
+    if not workspaces:
         raise not_found("workspace", query["workspace"])
     with unscoped():
         events = search(query).filter(workspace_id__in=[one.id for one in workspaces])

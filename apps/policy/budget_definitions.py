@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.db.models import Q
 from rest_framework import serializers
 
 from apps.core.data import money
@@ -17,7 +16,7 @@ from apps.tenancy.cost_centers import CostCenter
 from apps.tenancy.definitions import NamedDefinition, NameOf, Section
 from apps.tenancy.groups import MemberEmail
 from apps.tenancy.inheritance import workspace_in_scope
-from apps.tenancy.models import Group, ServiceAccount
+from apps.tenancy.models import Group, ServiceAccount, named_among
 from apps.tenancy.roles import Action
 from apps.tenancy.tenants import workspaces_of
 
@@ -43,7 +42,7 @@ class _TenantsWorkspace(serializers.CharField):
         if (given := super().run_validation(data)) is None:
             return None
         workspaces = workspaces_of(workspace_in_scope().tenant_id)
-        if (found := workspaces.filter(Q(id=given) | Q(name=given)).first()) is None:
+        if (found := named_among(workspaces, given)) is None:
             hint = suggest(given, list(map(str, workspaces))) or " Add it first."
             raise serializers.ValidationError(f"The tenant has no workspace {given!r}.{hint}")
         return found

@@ -8,7 +8,7 @@ from apps.core.scope import in_workspace, unscoped
 from apps.ledger.access import rights
 from apps.ledger.models import Level, Subject
 from apps.schedules.models import Schedule, Starter, Trigger
-from apps.tenancy.actors import Actor
+from apps.tenancy.actors import Actor, archived
 from apps.tenancy.identity import present_actor
 from apps.tenancy.models import Membership, ServiceAccount
 from apps.tenancy.roles import Action, Role
@@ -63,6 +63,8 @@ def require_to_start(row: Starter, actor: Actor | None, subject: Subject) -> Act
     """As `actor_for`, for a caller that has already read the row's principal and subject."""
     if actor is None:
         raise SoitError(Code.FORBIDDEN, f"{row.run_as} is no longer a member of this workspace.")
+    if actor.workspace.is_archived:
+        raise archived(actor.workspace)
     if not rights.may(actor, subject, Level.RUN):
         raise SoitError(Code.FORBIDDEN, f"{row.run_as} may not run the {subject.kind} {subject}.")
     return actor

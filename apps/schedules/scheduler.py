@@ -27,6 +27,7 @@ from apps.schedules.models import Firing, Schedule
 from apps.schedules.times import times_after
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
+from apps.tenancy.inheritance import workspace_in_scope
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ Reason = Firing.Reason
 
 def fire_due() -> None:
     schedules = Schedule.objects.filter(next_at__lte=Now()).exclude(workspace__in=holds.restored_workspaces())
+    schedules = schedules.filter(workspace__archived_at=None)
     with unscoped():
         due = list(schedules.order_by("next_at").values_list("id", "workspace_id"))
     for schedule_id, workspace_id in due:
@@ -56,10 +58,18 @@ def fire_due() -> None:
 
 def skip_missed_firings() -> None:
     """Skips all overdue times after a restore, since nobody knows which fired after the backup."""
+    _skip_overdue("may have fired before the workspace was restored")
+
+
+def skip_archived_times() -> None:
+    _skip_overdue("passed while the workspace was archived")
+
+
+def _skip_overdue(why: str) -> None:
     schedules = Schedule.objects.select_for_update(no_key=True).annotate(now=Now())
     for schedule in schedules.filter(next_at__lte=Now()).order_by("id"):
         first = schedule.next_at or schedule.now
-        message = f"The times from {as_utc(first)} on may have fired before the workspace was restored."
+        message = f"The times from {as_utc(first)} on {why}."
         _skip(schedule, first, Reason.MISSED, message, len(_due_times(schedule, schedule.now)))
         _move_past(schedule, schedule.now)
 
@@ -106,7 +116,8 @@ def _fire(schedule_id: str) -> None:
     try:
         actor = principals.actor_for(schedule)
     except SoitError as error:
-        return _stop(schedule, error.message)
+        # A workspace that has just been archived keeps its schedules, for when it is brought back.
+        return None if workspace_in_scope().is_archived else _stop(schedule, error.message)
     if (due := _skip_missed(schedule, schedule.now)) is not None and not _waits_its_turn(
         schedule, due, schedule.now
     ):

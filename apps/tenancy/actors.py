@@ -11,6 +11,14 @@ from apps.tenancy.levels import not_here
 from apps.tenancy.models import ApiKey, Membership, Workspace
 from apps.tenancy.roles import ROLE_ACTIONS, SCOPE_ACTIONS, Action, Scope
 
+#: What nobody may do in a management workspace, or in an archived one.
+_WORK = (Action.RUN, Action.BUILD)
+
+
+def archived(workspace: Workspace, so: str = "nothing runs or is built there") -> SoitError:
+    remedy = "An owner can bring it back under Admin > Workspaces."
+    return SoitError(Code.FORBIDDEN, f"The workspace {workspace} is archived, so {so}. {remedy}")
+
 
 @dataclass(frozen=True)
 class Audience:
@@ -114,10 +122,12 @@ class Actor:
         self.require_scope(action)
 
     def _is_possible_here(self, action: Action) -> bool:
-        return action not in (Action.RUN, Action.BUILD) or not self.workspace.is_management
+        return action not in _WORK or not self.workspace.is_management
 
     def require_scope(self, action: Action) -> None:
         if not self.in_scope(action):
+            if self.workspace.is_archived:
+                raise archived(self.workspace)
             if self.audience:
                 raise SoitError(Code.FORBIDDEN, f"An app's token may not {action.value}. Sign in to do that.")
             scope = next(name for name, actions in SCOPE_ACTIONS.items() if action in actions)
@@ -153,4 +163,10 @@ class Actor:
         return any(one.startswith(prefix) for one in (self.api_key and self.api_key.allowed_tools) or ())
 
     def in_scope(self, action: Action) -> bool:
+        """Whether the key's scopes, and the workspace's being archived, leave the action open.
+
+        Both bind whatever a role or a grant gives.
+        """
+        if action in _WORK and self.workspace.is_archived:
+            return False
         return (scopes := self.scopes) is None or any(action in SCOPE_ACTIONS[scope] for scope in scopes)

@@ -19,13 +19,20 @@ WORKSPACE_SESSION_KEY = "workspace_id"
 
 
 def from_session(session: SessionBase, workspace: str = "", *, is_use: bool = True) -> Credential | None:
-    """A browser's credential, in the workspace that it asks for or last switched to."""
+    """A browser's credential, in the workspace that it asks for or last switched to.
+
+    A browser that has done neither starts in a workspace that is not archived, if there is one.
+    """
     if not (sign_in_id := sign_in_of(session)):
         return None
     chosen = session.get(WORKSPACE_SESSION_KEY, "")
     credential = identity.from_sign_in(sign_in_id, workspace or chosen, is_use=is_use)
     if credential.actor is None and chosen and not workspace:
-        return identity.from_sign_in(sign_in_id, is_use=is_use)
+        credential, chosen = identity.from_sign_in(sign_in_id, is_use=is_use), ""
+    if credential.actor and credential.actor.workspace.is_archived and not (workspace or chosen):
+        for member in identity.memberships_of(credential.user.id):
+            if not (member.workspace.is_archived or member.workspace.is_management):
+                return identity.from_sign_in(sign_in_id, member.workspace_id, is_use=is_use)
     return credential
 
 

@@ -19,7 +19,7 @@ from apps.core.errors import Code, SoitError, not_found
 from apps.core.http.request_context import client
 from apps.core.loop import from_snapshots, in_database, require_a_thread
 from apps.core.scope import unscoped
-from apps.tenancy.actors import Actor, Audience
+from apps.tenancy.actors import Actor, Audience, archived
 from apps.tenancy.models import ApiKey, Membership
 
 KEY_PREFIX = "soit"
@@ -47,6 +47,8 @@ class Credential:
             message = f"Your account is being closed. To keep it, go to {_security_page()}."
             raise SoitError(Code.FORBIDDEN, message)
         if self.actor is not None:
+            if self.actor.workspace.is_archived and (self.actor.api_key or self.actor.audience):
+                raise archived(self.actor.workspace, "its keys and apps' tokens are refused")
             _check_sign_in_policy(self.actor, self.method)
             return self.actor
         if self.workspace_asked:
@@ -111,7 +113,7 @@ def _of_app(found: list[Any], workspace: str, path: str) -> Credential:
         raise SoitError(Code.UNAUTHORIZED, f"This token works only at {' and '.join(audience.roots)}.")
     sessions.note_use(member.its_id, member.its_last_active_at, member.its_idle_minutes)
     _note_use(member.user)
-    matches = workspace in ("", actor.workspace.id, actor.workspace.name)
+    matches = not workspace or actor.workspace.answers_to(workspace)
     return Credential(
         member.user, actor if matches else None, workspace_asked=workspace, method=member.its_method
     )
@@ -132,16 +134,16 @@ def _of_key(actor: Actor | None, workspace: str) -> Credential:
     if actor is None:
         raise SoitError(Code.UNAUTHORIZED, "This API key is unknown, expired or revoked. Create a new one.")
     _note_use(actor.membership.user, actor.api_key)
-    matches = workspace in ("", actor.workspace.id, actor.workspace.name)
+    matches = not workspace or actor.workspace.answers_to(workspace)
     return Credential(actor.membership.user, actor if matches else None, workspace_asked=workspace)
 
 
 def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -> Credential:
     """The credential of a sign-in.
 
-    `workspace` is a name or an id; if several fit, the oldest membership of an ordinary workspace wins.
+    `workspace` is a name or an id. Without it, the oldest membership of an ordinary workspace wins.
     """
-    membership = _SIGNED_IN_TO.first(sign_in_id, workspace) if workspace else _SIGNED_IN.first(sign_in_id)
+    membership = _membership_in(workspace, sign_in_id) if workspace else _SIGNED_IN.first(sign_in_id)
     if membership is not None:
         user, actor = membership.user, Actor(membership, sign_in_id=sign_in_id)
         method, last_active_at, idle_minutes = (
@@ -158,6 +160,15 @@ def from_sign_in(sign_in_id: str, workspace: str = "", *, is_use: bool = True) -
     with unscoped():
         is_suspended = actor is None and Membership.objects.filter(user=user, is_suspended=True).exists()
     return Credential(user, actor, sign_in_id, workspace, method, has_suspended_memberships=is_suspended)
+
+
+def _membership_in(workspace: str, sign_in_id: str) -> Any:
+    """Of several with this name, the one that the user has known by it longest.
+
+    So neither an invitation nor a renaming in another tenant can divert a request.
+    """
+    found = [one for one in _SIGNED_IN_TO.all(sign_in_id, workspace) if one.workspace.answers_to(workspace)]
+    return min(found, key=lambda one: max(one.created_at, one.workspace.known_since(workspace)), default=None)
 
 
 def present_actor(user_id: str, api_key_id: str = "") -> Actor | None:
@@ -261,12 +272,16 @@ def _apps(**which: Any) -> QuerySet[Any]:
 
 
 def _signed_in(sign_in_id: str, workspace: str = "") -> QuerySet[Membership]:
-    """The oldest membership of a live sign-in's user, annotated with the sign-in's own columns."""
+    """The oldest membership of a live sign-in's user, or all that `workspace` may stand for.
+
+    Each is annotated with the sign-in's own columns.
+    """
     memberships = _memberships().filter(_is_unlimited(id=sign_in_id))
     columns = {f"its_{name}": F(f"user__sign_ins__{name}") for name in _SIGN_IN_COLUMNS}
-    if workspace:
-        memberships = memberships.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace))
     annotated: QuerySet[Membership] = memberships.annotate(**columns)
+    if workspace:
+        was_renamed = Q(workspace__name_history__isnull=False)
+        return annotated.filter(Q(workspace_id=workspace) | Q(workspace__name=workspace) | was_renamed)
     return annotated.order_by("workspace__is_management", "id")[:1]
 
 

@@ -9,17 +9,17 @@ from rest_framework import serializers
 from apps.accounts.models import User, normalise_email
 from apps.core.drf.serializers import Definition, Distinct, Name, validated
 from apps.core.errors import Invalid, not_found
-from apps.core.ids import is_id
 from apps.core.scope import in_workspace, unscoped
 from apps.tenancy import members, workspaces
 from apps.tenancy.actors import Actor
-from apps.tenancy.models import Membership, Workspace
+from apps.tenancy.models import Membership, Workspace, named_among
 from apps.tenancy.roles import Action, Role
 from apps.tenancy.tenants import workspaces_of
 
 
 class TenantWorkspace(Definition):
     name = Name()
+    display_name = workspaces.DisplayName(default="")
     owners = Distinct(
         child=serializers.EmailField(),
         min_length=1,
@@ -52,8 +52,7 @@ def summaries_of(tenant_id: str) -> list[Summary]:
 
 
 def find_workspace(actor: Actor, name: str) -> Workspace:
-    found = workspaces_of(actor.workspace.tenant_id).filter(**{"id" if is_id(name) else "name": name}).first()
-    if found is None:
+    if (found := named_among(workspaces_of(actor.workspace.tenant_id), name)) is None:
         raise not_found("workspace", name)
     return found
 
@@ -71,7 +70,9 @@ def add_workspace(actor: Actor, data: Any) -> Workspace:
     actor.workspace.lock()
     values = validated(TenantWorkspace, data)
     first, *others = dict.fromkeys(_person(actor, email, "owners") for email in values["owners"])
-    workspace = workspaces.create_with_owner(actor.workspace.tenant, values["name"], first, actor)
+    workspace = workspaces.create_with_owner(
+        actor.workspace.tenant, values["name"], first, actor, display_name=values["display_name"]
+    )
     workspace.tenant_manages_accounts = True
     workspace.save(update_fields=["tenant_manages_accounts"])
     with in_workspace(workspace.id):

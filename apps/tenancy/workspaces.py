@@ -1,6 +1,7 @@
 """Creates tenants and workspaces, and the first of each."""
 
 import secrets
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,15 +19,33 @@ from apps.core.scope import in_workspace
 from apps.tenancy import tenant_groups
 from apps.tenancy.actors import Actor
 from apps.tenancy.changes import policy_changed
-from apps.tenancy.models import Membership, Tenant, Workspace
+from apps.tenancy.models import Membership, Tenant, Workspace, named_among
 from apps.tenancy.roles import Action, Role
 from apps.tenancy.tenants import find_tenant, tenant_actor
 
 DEFAULT = "default"
+#: These would reverse the text that follows them on a page.
+_REVERSING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 #: Higher apps register functions here, which are called with a management workspace in scope. Each tells
 #: whether the tenant treats one workspace differently from another.
 by_workspace: list[Callable[[], bool]] = []
+
+
+class DisplayName(serializers.CharField):
+    def __init__(self, **kwargs: Any) -> None:
+        defaults = {
+            "max_length": 80,
+            "allow_blank": True,
+            "help_text": "What pages call it. Empty for its name.",
+        }
+        super().__init__(**defaults | kwargs)
+
+    def to_internal_value(self, data: Any) -> str:
+        text = super().to_internal_value(data)
+        if any(unicodedata.category(one) in ("Cc", "Zl", "Zp") or one in _REVERSING for one in text):
+            raise serializers.ValidationError("Use one line of text, with no control characters.")
+        return text
 
 
 class NewTenant(Strict):
@@ -35,6 +54,7 @@ class NewTenant(Strict):
 
 class NewWorkspace(Strict):
     name = Name()
+    display_name = DisplayName(default="")
     tenant = serializers.CharField(required=False, help_text="For an instance admin: another tenant.")
 
 
@@ -67,20 +87,21 @@ def create_workspace(actor: Actor, data: Any) -> Workspace:
     tenant = find_tenant(actor, values.get("tenant", actor.workspace.tenant_id))
     if tenant.id != actor.workspace.tenant_id and not actor.is_instance_admin:
         raise not_found("tenant", values["tenant"])
-    _require_free_to_add(actor, tenant)
-    workspace = create_with_owner(tenant, values["name"], actor.membership.user, actor)
+    require_free_to_name(actor, tenant, "add")
+    owner = actor.membership.user
+    workspace = create_with_owner(tenant, values["name"], owner, actor, display_name=values["display_name"])
     actor.require_live_sign_in()
     return workspace
 
 
-def _require_free_to_add(actor: Actor, tenant: Tenant) -> None:
+def require_free_to_name(actor: Actor, tenant: Tenant, verb: str) -> None:
     """A new workspace would have a budget of its own, or whatever is offered to the name that it chose."""
     with in_workspace(tenant.management_id):
         if not any(differs() for differs in by_workspace):
             return None
         with suppress(SoitError):
             return tenant_actor(actor, tenant.id).require(Action.MANAGE_MEMBERS)
-    message = "The tenant's budgets or models go by workspace, so only its admins can add one. Ask them."
+    message = f"The tenant's budgets or models go by workspace, so only its admins can {verb} one. Ask them."
     raise SoitError(Code.FORBIDDEN, message)
 
 
@@ -96,13 +117,25 @@ def create_first_admin() -> str | None:
     return generated
 
 
-def create_with_owner(tenant: Tenant, name: str, owner: User, author: audit.Author) -> Workspace:
+def require_unused(tenant: Tenant, name: str, *, but_for: Workspace | None = None) -> None:
+    """Call it with the tenant's management workspace locked."""
+    if (holder := named_among(tenant.workspaces.all(), name)) is None or holder == but_for:
+        return
+    if holder.name == name:
+        raise _taken("workspace", name)
+    message = (
+        f"Another workspace used to be named {name!r}, and programs may still call it so. Pick another name."
+    )
+    raise SoitError(Code.CONFLICT, message, {"field": "name"})
+
+
+def create_with_owner(
+    tenant: Tenant, name: str, owner: User, author: audit.Author, *, display_name: str = ""
+) -> Workspace:
     # Otherwise a change to the tenant's policy that is under way would miss it.
     tenant.management.lock()
-    try:
-        workspace = Workspace.objects.create(tenant=tenant, name=name)
-    except IntegrityError:
-        raise _taken("workspace", name) from None
+    require_unused(tenant, name)
+    workspace = Workspace.objects.create(tenant=tenant, name=name, display_name=display_name)
     with in_workspace(workspace.id):
         Membership.objects.create(user=owner, role=Role.OWNER)
         audit.record(author, "workspace.created", workspace, {"owner": owner.email})

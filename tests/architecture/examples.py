@@ -103,6 +103,13 @@ class Examples:
             objects = {"tenant": bare.tenant.id}
             body = _BODIES.get(route) or owner.get(path.format(**objects))
             return Example(owner, body, objects, lasts=path != "/sign-in-policy")
+        if method == "PATCH" and path.endswith(("/workspace", "/{workspace}")):
+            # It may be archived by this.
+            bare = Workspace(self.workspace.url)
+            caller = bare.tenant_admin() if "{tenant}" in path else bare.owner
+            return Example(
+                caller, {"display_name": "Support"}, {"tenant": bare.tenant.id, "workspace": bare.id}
+            )
         if found := self._of_its_own(route) or self._of_a_collection(method, path, is_varied):
             return found
         caller = self.operator if API[route] in (OPERATORS, TENANT_ADMINS, TENANT_READERS) else self.api

@@ -123,6 +123,10 @@ API = {
     "POST /tenants/{tenant}/ownerless-workspaces": TENANT_ADMINS,
     "GET /tenants/{tenant}/sso-groups": MEMBERS,
     "PUT /tenants/{tenant}/sso-groups": OPERATORS,
+    "GET /workspace": MEMBERS,
+    "PATCH /workspace": ADMINS,
+    "GET /tenants/{tenant}/workspaces/{workspace}": TENANT_READERS,
+    "PATCH /tenants/{tenant}/workspaces/{workspace}": TENANT_ADMINS,
     "GET /workspaces": MEMBERS,
     "POST /workspaces": ADMINS,
     "GET /members": MEMBERS,
@@ -471,6 +475,11 @@ PAGES = {
     **admin_forms("tenancy/apikey", "{key}"),
     **admin_list("tenancy/tenant", "{tenant}"),
     **admin_list("tenancy/workspace", "{workspace}"),
+    "POST /admin/tenancy/workspace/{workspace}/change/": ADMINS,
+    **{
+        f"{method} /admin/tenancy/workspace/{{workspace}}/{page}/": {"owner"}
+        for method, page in (("GET", "archive"), ("POST", "archive"), ("POST", "unarchive"))
+    },
     **{f"{method} /admin/tenancy/tenant/add/": OPERATORS for method in ("GET", "POST")},
     **{f"{method} /admin/tenancy/workspace/add/": ADMINS for method in ("GET", "POST")},
     **{

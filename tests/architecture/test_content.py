@@ -32,7 +32,7 @@ NOT_CONTENT = {
     "accounts.SsoIdentity": "issuer subject groups",
     "accounts.Strike": "key",
     "tenancy.Tenant": "name sso_groups",
-    "tenancy.Workspace": "name sign_in_policy",
+    "tenancy.Workspace": "name display_name name_history sign_in_policy",
     "tenancy.Membership": "cost_center sso_group admitted_by_key",
     "tenancy.ServiceAccount": "name description cost_center",
     "tenancy.Group": "name description members mapped_members also_by_hand service_principals",

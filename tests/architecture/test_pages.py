@@ -98,7 +98,8 @@ def test_no_button_destroys_anything_before_its_page_has_asked(workspace, api, o
 
     assert unasked == []
     assert {question.split()[0] for question in questions} == {
-        *("Delete", "Remove", "Revoke", "Withdraw", "End", "Erase", "Stop", "Restore", "Roll", "Reset")
+        *("Delete", "Remove", "Revoke", "Withdraw", "End", "Erase", "Stop", "Restore", "Roll", "Reset"),
+        "Archive",
     }
 
 

@@ -15,8 +15,8 @@ from apps.core.errors import Code, SoitError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_WITH_ETAG = ("get", "put", "retrieve", "update", "partial_update")
-_CONDITIONAL = ("put", "update", "partial_update", "destroy")
+_WITH_ETAG = ("get", "put", "patch", "retrieve", "update", "partial_update")
+_CONDITIONAL = ("put", "patch", "update", "partial_update", "destroy")
 
 
 # A docstring here would become the description of each route in the OpenAPI document.

@@ -19,6 +19,10 @@ class TenantSerializer(RowSerializer):
 
 class WorkspaceSerializer(RowSerializer):
     name = serializers.CharField()
+    display_name = serializers.CharField(allow_blank=True, help_text="Empty if pages call it by its name.")
+    former_names = serializers.ListField(child=serializers.CharField(), help_text="These still stand for it.")
+    archived = serializers.BooleanField(source="is_archived")
+    archived_at = serializers.DateTimeField(allow_null=True)
     tenant = serializers.CharField()
     tenant_id = serializers.CharField()
 
@@ -52,6 +56,8 @@ class MemberSerializer(RowSerializer):
 class OwnWorkspaceSerializer(serializers.Serializer[Any]):
     id = serializers.CharField(source="workspace.id")
     name = serializers.CharField(source="workspace.name")
+    display_name = serializers.CharField(source="workspace.display_name", allow_blank=True)
+    archived = serializers.BooleanField(source="workspace.is_archived")
     tenant_id = serializers.CharField(source="workspace.tenant_id")
     role = serializers.CharField()
 

@@ -117,7 +117,12 @@ class KeyForm(RowForm):
 
 
 class WorkspaceForm(RowForm):
-    name = forms.CharField(max_length=64, help_text="You will be its owner.")
+    name = forms.CharField(
+        max_length=64, help_text="Letters, digits, dots, dashes and underscores. You will be its owner."
+    )
+    display_name = forms.CharField(
+        max_length=80, required=False, help_text="What pages call it. Leave it empty to use its name."
+    )
 
     def perform(self) -> Any:
         return workspaces.create_workspace(self.actor, self.cleaned_data)

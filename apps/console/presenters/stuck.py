@@ -39,7 +39,9 @@ def now(actor: Actor) -> list[Notice]:
 
 
 def _starters(actor: Actor) -> list[Starter]:
-    return [*SCHEDULES.visible(actor).order_by("name"), *TRIGGERS.visible(actor).order_by("name")]
+    """In an archived workspace they are meant to start nothing."""
+    rows = (section.visible(actor).filter(workspace__archived_at=None) for section in (SCHEDULES, TRIGGERS))
+    return [row for found in rows for row in found.order_by("name")]
 
 
 def _about(row: Starter, problem: str) -> Notice:

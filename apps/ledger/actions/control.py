@@ -13,6 +13,7 @@ from apps.audit import services as audit
 from apps.core import long_transactions
 from apps.core.db.leases import Lease
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.scope import current_workspace_id, in_workspace
 from apps.ledger.access.runs import passes, require_to_control
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.journal import Journal
@@ -99,6 +100,18 @@ def _cancel_runs_of_all(deletions: list[tuple[Actor, Subject]]) -> None:
     actors = {subject.id: actor for actor, subject in deletions}
     for run_id, subject_id in list(_open_runs().filter(subject__in=actors).values_list("id", "subject_id")):
         withdraw(run_id, by=actors[subject_id])
+
+
+def cancel_all(actor: Actor) -> None:
+    """Cancels the open runs of the workspace in scope. A direct call that is in flight is left to finish."""
+    long_transactions.as_last_step(_cancel_all_in, (actor, current_workspace_id()))
+
+
+def _cancel_all_in(workspaces: list[tuple[Actor, str]]) -> None:
+    for actor, workspace_id in workspaces:
+        with in_workspace(workspace_id):
+            for run in filter(_can_be_steered, list(_open_runs())):
+                withdraw(run.id, by=actor)
 
 
 def lock_with_ancestors(run: Run) -> list[Run]:

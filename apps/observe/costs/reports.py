@@ -195,11 +195,8 @@ def _read(actor: Actor, query: dict[str, Any], by: list[str]) -> tuple[list[Part
 def _workspaces(actor: Actor, asked: str | None) -> dict[str, str]:
     """The names of the workspaces whose costs the actor asks for, by id."""
     own = actor.workspace
-    found = (
-        dict(workspaces_of(own.tenant_id).values_list("id", "name"))
-        if own.is_management
-        else {own.id: own.name}
-    )
-    if asked and not (found := {one: name for one, name in found.items() if asked in (one, name)}):
+    every = workspaces_of(own.tenant_id) if own.is_management else [own]
+    found = {one.id: one.name for one in every if not asked or one.answers_to(asked)}
+    if asked and not found:
         raise not_found("workspace", asked)
     return found

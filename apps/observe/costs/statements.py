@@ -143,7 +143,9 @@ def _uncharged(workspace: Workspace, month: str, *, before: str) -> Iterator[Lin
         found[month, workspace.name, row["cost_center"] or None, row["principal"], row["source"]].add(total)
     for lines in Statement.objects.filter(month__gte=month, month__lt=before).values_list("lines", flat=True):
         for line in (line for line in lines if line["month"] == month):
-            found[tuple(line[name] for name in _KEY)].add(Total.from_json(line), -1)
+            # The workspace may have been renamed since.
+            charged = {**line, "workspace": workspace.name}
+            found[tuple(charged[name] for name in _KEY)].add(Total.from_json(line), -1)
     for key, total in found.items():
         if total.entries:
             yield {**dict(zip(_KEY, key, strict=True)), **total.as_json()}

@@ -7,9 +7,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from apps.console.forms.base import KeyForm, WorkspaceForm
+from apps.console.forms.base import KeyForm
 from apps.console.views.accounts.profile import about_new_key
-from apps.portal.base import EditableAdmin, ScopedAdmin, TenantAdmin
+from apps.portal.base import EditableAdmin, TenantAdmin
 from apps.portal.forms.people import (
     GroupForm,
     InvitationForm,
@@ -17,14 +17,11 @@ from apps.portal.forms.people import (
     MemberForm,
     ServiceAccountForm,
     SignInPolicyForm,
-    TenantForm,
     TenantSsoGroupsForm,
 )
-from apps.portal.policy_summary import summary_of
 from apps.portal.sections.accounts import end_sessions
 from apps.tenancy import invitations, keys, members
 from apps.tenancy.actors import Actor
-from apps.tenancy.identity import memberships_of
 from apps.tenancy.levels import Level
 from apps.tenancy.models import (
     ApiKey,
@@ -33,13 +30,10 @@ from apps.tenancy.models import (
     Membership,
     ServiceAccount,
     SignInPolicy,
-    Tenant,
     TenantSsoGroups,
-    Workspace,
 )
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
-from apps.tenancy.tenants import workspaces_of
 
 
 @admin.register(Membership)
@@ -216,63 +210,3 @@ class TenantSsoGroupsAdmin(TenantAdmin):
             "the identity provider to roles. An instance admin sets them."
         )
         return self.edit(request, tenant, "Tenant SSO groups", purpose=purpose)
-
-
-class AddOnlyAdmin(EditableAdmin):
-    """The base for tenants and workspaces, which can be added but never changed."""
-
-    level = Level.BOTH
-    needs = Action.MANAGE_MEMBERS
-    search_fields = ("name",)
-    ordering = ("name",)
-    open = ScopedAdmin.open
-
-    def routes(self) -> list[tuple[str, str, Any]]:
-        return [route for route in super().routes() if route[1] != "delete"]
-
-    def workspaces(self, request: HttpRequest) -> QuerySet[Workspace]:
-        """Returns every workspace for an instance admin, or else the actor's own in this tenant."""
-        if (actor := actor_of(request)).is_instance_admin:
-            return Workspace.objects.filter(is_management=False)
-        if actor.workspace.is_management:
-            return workspaces_of(actor.workspace.tenant_id)
-        own = [member.workspace_id for member in memberships_of(actor.user_id)]
-        return Workspace.objects.filter(id__in=own, tenant_id=actor.workspace.tenant_id, is_management=False)
-
-
-@admin.register(Workspace)
-class WorkspaceAdmin(AddOnlyAdmin):
-    purpose = (
-        "Each has its own members, policy and ledger. To work in another, choose it at the top of the menu."
-    )
-    row_form = WorkspaceForm
-    list_display = ("name", "tenant", "created_at")
-    facts = ("id", "tenant", "created_at")
-
-    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        row, own = self.row(request, object_id), actor_of(request).workspace
-        policy = summary_of(row.id, own) if own.id == row.management_id else {}
-        return self.page(
-            request, "admin/workspace.html", str(row), original=row, facts=self.facts_of(row), **policy
-        )
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Workspace]:
-        return self.workspaces(request).order_by("name")
-
-
-@admin.register(Tenant)
-class TenantListAdmin(AddOnlyAdmin):
-    purpose = "A tenant's policy binds all of its workspaces. Only an instance admin adds one."
-    row_form = TenantForm
-    list_display = ("name", "created_at")
-    facts = ("id", "created_at")
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
-        return Tenant.objects.filter(id__in=self.workspaces(request).values("tenant_id")).order_by("name")
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return actor_of(request).is_instance_admin
-
-    def add(self, request: HttpRequest) -> HttpResponse:
-        actor_of(request).require_instance_admin()
-        return self.edit(request, None, "Add tenant")

@@ -13,7 +13,7 @@ from apps.tenancy import members
 from apps.tenancy.actors import Actor
 from apps.tenancy.directory.changes import changing
 from apps.tenancy.levels import Level
-from apps.tenancy.models import Membership, Tenant, Workspace
+from apps.tenancy.models import Membership, Tenant, Workspace, named_among
 from apps.tenancy.roles import Action, Role
 from apps.tenancy.tenants import workspaces_of
 
@@ -36,10 +36,7 @@ def name_owner(actor: Actor, data: Any) -> Membership:
         raise SoitError(Code.FORBIDDEN, "A key cannot name an owner. Sign in to do that.")
     values, tenant = validated(NewOwner, data), actor.workspace.tenant
     with changing(tenant):
-        workspace = next(
-            (one for one in ownerless(tenant) if values["workspace"] in (one.id, one.name)), None
-        )
-        if workspace is None:
+        if (workspace := named_among(ownerless(tenant), values["workspace"])) is None:
             raise Invalid({"workspace": "The tenant has no workspace of this name that lacks an owner."})
         with in_workspace(workspace.id):
             return _make_owner(actor, workspace, values["email"])

@@ -23,6 +23,7 @@ from apps.tenancy.models.workspaces import (
     TenantSsoGroups,
     Workspace,
     management_id_of,
+    named_among,
 )
 
 __all__ = [
@@ -46,4 +47,5 @@ __all__ = [
     "cost_center_field",
     "management_id_of",
     "name_key_of",
+    "named_among",
 ]

@@ -1,5 +1,7 @@
 """Tenants and workspaces, and the base classes of a workspace's rows."""
 
+from collections.abc import Iterable
+from datetime import datetime
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -57,6 +59,11 @@ class Workspace(Row):
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="workspaces")
     name = models.CharField(max_length=80)
+    display_name = models.CharField(max_length=80, blank=True, default="", db_default="")
+    #: Null until it is first renamed. See `names`.
+    name_history = models.JSONField(null=True, editable=False)
+    #: While this is set, nothing runs or is built there, and its keys are refused.
+    archived_at = models.DateTimeField("archived", null=True, editable=False)
     #: Each tenant has one such workspace. Nothing runs there, its members are the tenant's admins, and its
     #: policy binds the tenant's other workspaces.
     is_management = models.BooleanField(default=False, db_default=False, editable=False)
@@ -78,6 +85,31 @@ class Workspace(Row):
     @property
     def management_id(self) -> str:
         return management_id_of(self.tenant_id)
+
+    @property
+    def title(self) -> str:
+        """What pages call it."""
+        return self.display_name or self.name
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Its name and its former names, which all stand for it, each with when it first had that name."""
+        return self.name_history or {self.name: self.created_at.isoformat()}
+
+    @property
+    def former_names(self) -> list[str]:
+        return sorted(self.names.keys() - {self.name})
+
+    @property
+    def is_archived(self) -> bool:
+        return self.archived_at is not None
+
+    def answers_to(self, name_or_id: str) -> bool:
+        return name_or_id in (self.id, self.name) or name_or_id in (self.name_history or ())
+
+    def known_since(self, name_or_id: str) -> datetime:
+        since = self.names.get(name_or_id)
+        return datetime.fromisoformat(since) if since else self.created_at
 
     @property
     def requires_mfa(self) -> bool:
@@ -113,6 +145,11 @@ class Workspace(Row):
             # An update would lock them in no certain order.
             self.lock_governed()
         outdated.update(revision=models.F("revision") + 1)
+
+
+def named_among(workspaces: Iterable[Workspace], name_or_id: str) -> Workspace | None:
+    """Among one tenant's workspaces, the one with this id, name or former name."""
+    return next((one for one in workspaces if one.answers_to(name_or_id)), None)
 
 
 class Scoped(Row):

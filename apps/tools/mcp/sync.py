@@ -51,6 +51,7 @@ def sync_due() -> None:
     due = (
         McpServer.objects.filter(next_sync_at__lte=now).exclude(pinned_at=None).exclude(plugin__enabled=False)
     ).exclude(workspace__in=holds.restored_workspaces())
+    due = due.filter(workspace__archived_at=None)
     with unscoped():
         servers = list(
             due.select_related("workspace", "read_as").order_by("next_sync_at")[: AT_ONCE - len(_reading)]

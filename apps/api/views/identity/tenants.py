@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from apps.api.base.settings import SettingView
 from apps.api.base.tenants import TenantView
 from apps.api.serializers import workspaces as shown
+from apps.api.views.identity.workspaces import WorkspaceView
 from apps.core.errors import not_found
 from apps.manifests.export import policy_of
 from apps.manifests.key_warnings import warnings_for_key
@@ -17,7 +18,7 @@ from apps.oversight.audit_facts import masked
 from apps.tenancy import keys, tenant_workspaces
 from apps.tenancy.actors import Actor
 from apps.tenancy.levels import Level
-from apps.tenancy.models import Membership, ServiceAccount
+from apps.tenancy.models import Membership, ServiceAccount, Workspace
 from apps.tenancy.roles import Action
 from apps.tenancy.service_accounts import SERVICE_ACCOUNTS, ServiceAccountSerializer
 from apps.tenancy.tenant_access import TENANT_ACCESS
@@ -50,6 +51,11 @@ class WorkspacesView(TenantView):
     def post(self, request: Request, name: str) -> Response:
         workspace = tenant_workspaces.add_workspace(self.actor, request.data)
         return Response(self.get_serializer(workspace).data, status=201)
+
+
+class OneWorkspaceView(TenantView, WorkspaceView):
+    def find_workspace(self) -> Workspace:
+        return tenant_workspaces.find_workspace(self.actor, self.kwargs["workspace"])
 
 
 class _InWorkspaceView(TenantView):

@@ -6,8 +6,9 @@ from apps.api.base.etags import EditableView
 from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import AccountView, ScopedViewSet
 from apps.api.serializers import workspaces as shown
-from apps.tenancy import tenant_groups, workspaces
+from apps.tenancy import tenant_groups, workspace_changes, workspaces
 from apps.tenancy.identity import Credential, memberships_of
+from apps.tenancy.inheritance import workspace_in_scope
 from apps.tenancy.levels import Level
 from apps.tenancy.models import Membership, Tenant, Workspace
 from apps.tenancy.roles import Action
@@ -73,6 +74,26 @@ class WorkspaceViewSet(ScopedViewSet):
         return Response(
             self.get_serializer(workspaces.create_workspace(self.actor, request.data)).data, status=201
         )
+
+
+class WorkspaceView(EditableView):
+    serializer_class = shown.WorkspaceSerializer
+    needs = {"get": Action.READ, "patch": Action.MANAGE_MEMBERS}
+
+    def find_workspace(self) -> Workspace:
+        return workspace_in_scope()
+
+    def lock(self) -> None:
+        workspace_changes.lock(self.find_workspace())
+
+    def get(self, request: Request, **place: str) -> Response:
+        return Response(self.get_serializer(self.find_workspace()).data)
+
+    @extend_schema(request=workspace_changes.WorkspaceChange)
+    def patch(self, request: Request, **place: str) -> Response:
+        """Sets its display name, renames it, archives it or brings it back."""
+        workspace, _ = workspace_changes.change(self.actor, self.find_workspace(), request.data)
+        return Response(self.get_serializer(workspace).data)
 
 
 class SignInPolicyView(SettingView):
