@@ -7,6 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from django.utils import timezone
+
 from apps.audit.models import AuditEvent, ContentRead
 from apps.core.errors import SoitError
 from apps.core.http.hosts import HostPattern
@@ -42,7 +44,7 @@ def findings(actor: Actor, usage: Usage) -> Iterator[Finding]:
 
 
 def _since(created_at: datetime, use: str) -> str:
-    return f"It has been here since {created_at:%-d %B %Y}, and {use} in {DAYS} days."
+    return f"It has been here since {timezone.localtime(created_at):%-d %B %Y}, and {use} in {DAYS} days."
 
 
 def _tools(usage: Usage) -> Iterator[Finding]:
@@ -118,11 +120,12 @@ def _keys(actor: Actor, usage: Usage) -> Iterator[Finding]:
         if key.is_live:
             holder = getattr(key.holder, "service_account", key.holder)
             last = (
-                f"was last used on {key.last_used_at:%-d %B %Y}"
+                f"was last used on {timezone.localtime(key.last_used_at):%-d %B %Y}"
                 if key.last_used_at
                 else "has never been used"
             )
-            evidence = f"It is held by {holder}, was made on {key.created_at:%-d %B %Y}, and {last}."
+            made = timezone.localtime(key.created_at)
+            evidence = f"It is held by {holder}, was made on {made:%-d %B %Y}, and {last}."
             description = f"The key {key}, which starts with {key.hint}, is revoked."
             fix = Remove(description, key, partial(keys.revoke_key, key=key), partial(_called_with, key))
             yield Finding(Kind.UNUSED_KEY, key.name, [evidence], fix, key.id)

@@ -6,6 +6,7 @@ from functools import cache
 
 from django.utils import timezone
 
+from apps.core.data.zones import time_in_words
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.models import Run, Subject, SubjectVersion
 from apps.ledger.subjects.versions import find_version
@@ -42,7 +43,7 @@ def in_history(row: Starter) -> str:
     if isinstance(row, Trigger):
         if row.refused_at is None or timezone.now() - row.refused_at > REFUSAL_SHOWN:
             return ""
-        when = f"{row.refused_at:%Y-%m-%d %H:%M} UTC"
+        when = time_in_words(row.refused_at)
         return f"Its last delivery was refused, at {when}. {row.get_refusal_display()}"
     assert isinstance(row, Schedule)
     if not row.enabled:

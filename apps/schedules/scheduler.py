@@ -12,6 +12,7 @@ from django.utils import timezone
 from apps.audit import services as audit
 from apps.core.bounded import work
 from apps.core.data.text import as_utc, storable
+from apps.core.data.zones import time_in_words
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.http import request_context
@@ -69,7 +70,7 @@ def _skip_overdue(why: str) -> None:
     schedules = Schedule.objects.select_for_update(no_key=True).annotate(now=Now())
     for schedule in schedules.filter(next_at__lte=Now()).order_by("id"):
         first = schedule.next_at or schedule.now
-        message = f"The times from {as_utc(first)} on {why}."
+        message = f"The times from {time_in_words(first, schedule.timezone)} on {why}."
         _skip(schedule, first, Reason.MISSED, message, len(_due_times(schedule, schedule.now)))
         _move_past(schedule, schedule.now)
 
@@ -137,7 +138,8 @@ def _skip_missed(schedule: Schedule, now: datetime) -> datetime | None:
     first, due = schedule.next_at or now, _due_times(schedule, now)
     kept = MAX_CATCH_UP if schedule.catch_up else sum(now - time <= GRACE for time in due)
     if missed := [due.popleft() for _ in range(len(due) - kept)]:
-        since = f", from {as_utc(first)} to {as_utc(missed[-1])}" if len(missed) > 1 else ""
+        start, end = (time_in_words(time, schedule.timezone) for time in (first, missed[-1]))
+        since = f", from {start} to {end}" if len(missed) > 1 else ""
         _skip(schedule, first, Reason.MISSED, f"It could not be run in time{since}.", len(missed))
         _move_past(schedule, missed[-1])
     # If the list was cut off at `_MAX_COUNTED`, the next tick continues.

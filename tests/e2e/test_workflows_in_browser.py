@@ -138,10 +138,11 @@ def test_editing_loses_no_field_and_a_new_id_changes_only_what_reads_that_node(p
 def test_a_schedule_is_previewed_saved_and_run_now(page, api):
     page.get_by_role("link", name="Schedules").click()
     page.get_by_role("link", name="New schedule").click()
-    fill(page, {"Name": "digest", "Input": "Summarise.", "Time zone": "Asia/Tokyo", "Cron": "30 25 * * *"})
+    fill(page, {"Name": "digest", "Input": "Summarise.", "Time zone": "Asia/Tokyo"})
+    fill(page, {"Repeats": "By a cron expression", "Cron": "30 25 * * *"})
     expect(page.locator("[data-preview]")).to_contain_text("Bad hour")
     fill(page, {"Cron": "30 7 1 1 *"})
-    expect(page.locator("[data-preview]")).to_contain_text("-01-01 07:30 JST")
+    expect(page.locator("[data-preview]")).to_contain_text(re.compile(r"1 Jan \d+, 07:30 JST"))
     press(page, "Save")
 
     press(page, "Run now")

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from django.urls import Resolver404, resolve
 
 from tests.support import programs, sweeps
+from tests.support.copy_buttons import without_copy
 
 SIZES = {"wide": {"width": 1280, "height": 800}, "narrow": {"width": 375, "height": 700}}
 LOOKS = [("light", "wide"), ("dark", "wide"), ("dark", "narrow"), ("light", "narrow")]
@@ -88,6 +89,8 @@ class Inspector:
             # The menu is the same on each page, and is most of axe-core's work.
             for fault in self.page.evaluate(_AXE, [] if state else [".side"]):
                 self._note(fault, f"{state} {theme} {size}")
+        for element in without_copy(self.page.content()):
+            self._note(f"It has no Copy button: {element}", state)
         self.links.update(self.page.evaluate(_LINKS))
 
     def _place(self):

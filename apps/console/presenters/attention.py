@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.timezone import localtime
 
 from apps.llm.models import Model
 from apps.observe import heartbeats
@@ -74,7 +75,9 @@ def matters() -> Iterator[Notice]:
     in_use = ApiKey.objects.filter(revoked_at=None, last_used_at__gt=now - _KEY_NOTICE)
     for key in in_use.filter(expires_at__range=(now, now + _KEY_NOTICE)).order_by("expires_at")[:_SHOWN]:
         url = reverse("admin:tenancy_apikey_change", args=[key.id])
-        yield Notice(f"The key {key}", url, f" is in use, and expires on {key.expires_at:%Y-%m-%d}.")
+        yield Notice(
+            f"The key {key}", url, f" is in use, and expires on {localtime(key.expires_at):%-d %b %Y}."
+        )
 
 
 def failing_streams() -> Iterator[Notice]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.timezone import localtime
 
 from apps.console.presenters.attention import Notice
 from apps.core.errors import Code
@@ -110,7 +111,7 @@ def _not_changed_since(refusals: Sequence[_Refusal]) -> list[_Refusal]:
 
 
 def _whose(refusals: Sequence[_Refusal]) -> str:
-    last = f"{max(one.at for one in refusals):%H:%M} UTC"
+    last = f"{localtime(max(one.at for one in refusals)):%H:%M %Z}"
     return f"calls by {_named([one.principal for one in refusals])}, most recently at {last}."
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from apps.console.templatetags.soit import duration, usd
+from apps.console.templatetags.soit import duration, short_usd, shown
 from apps.evals.models import Report
 
 SLOTS = 30
@@ -40,7 +40,7 @@ def trends_of(reports: Sequence[Report]) -> list[Trend]:
         return []
     return [
         _trend("Cases passed", ended, _passed, top=1),
-        _trend("Cost", ended, lambda side, _: (float(side["cost"] or 0), usd(side["cost"]))),
+        _trend("Cost", ended, lambda side, _: (float(side["cost"] or 0), short_usd(side["cost"]))),
         _trend("Median latency", ended, _latency),
     ]
 
@@ -64,7 +64,7 @@ def _trend(
     bars = [
         Bar(
             report.id,
-            f"{report.created_at:%Y-%m-%d %H:%M} UTC, {report.candidate}: {said}",
+            f"{shown(report.created_at)}, {report.candidate}: {said}",
             round(place * slot, 2),
             round(max(100 * value / highest, 2), 2),
             report.status if top else "",

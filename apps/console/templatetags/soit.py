@@ -122,10 +122,13 @@ def percent(share: float | None) -> str:
 
 
 @register.filter
-def short_usd(amount: str | Decimal) -> str:
+def short_usd(amount: str | Decimal | None) -> str:
     """Formats dollars to the cent, or to three significant digits when under a dollar."""
+    if amount is None:
+        return "unknown"
     value = Decimal(amount)
-    return f"${value:,.2f}" if value >= 1 or not value else usd(Decimal(f"{value:.3g}"))
+    value = value if value >= 1 else Decimal(f"{value:.3g}")
+    return f"${value:,.2f}" if value >= 1 or value == round(value, 2) else usd(value)
 
 
 @register.filter

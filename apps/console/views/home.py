@@ -52,6 +52,7 @@ _DIMENSIONS = {
     "source": "Source",
     "key_id": "Key",
 }
+_SOURCES = {"api": "API", "mcp": "MCP", "ag_ui": "AG-UI"}
 #: How many parts of the cost have a colour of their own.
 _COLOURS = 5
 _RANGE = ("first_day", "last_day")
@@ -69,7 +70,7 @@ def index(request: HttpRequest) -> HttpResponse:
     links = _Links(filters, found["since"], "" if "period" in query else found["until"])
     plot, most = Plot(found["series"], found["step_seconds"]), Decimal(found["total"]["cost"])
     first, end = (timezone.localtime(datetime.fromisoformat(found[name])) for name in ("since", "until"))
-    cost_chart = _cost_chart(plot, links)
+    cost_chart = _cost_chart(plot, links, split)
     context = {
         **found,
         "query": query,
@@ -81,7 +82,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "dimensions": [(name, label) for name, label in _DIMENSIONS.items() if _is_compatible(name, asked)],
         "split": _DIMENSIONS[split],
         "narrowings": [
-            (_DIMENSIONS[name], names.label(name, value), _home_url({**given, name: ""}))
+            (_DIMENSIONS[name], _in_words(name, names.label(name, value)), _home_url({**given, name: ""}))
             for name, value in asked.items()
         ],
         "of_calls": any(name in asked for name in OF_TARGETS),
@@ -98,7 +99,7 @@ def index(request: HttpRequest) -> HttpResponse:
         ],
         "rows": [
             (
-                row,
+                {**row, "label": _in_words(split, row["label"])},
                 float(Decimal(row["cost"]) / most) if most else None,
                 links.narrowed(split, row[split]).of(row),
                 _home_url({**given, split: row[split], "group_by": _next_dimension(split, asked)}),
@@ -162,7 +163,7 @@ class _Links:
         return self.to(min_duration_ms=run_counts.bucket_floor_ms(sums["p95_ms"] or 0), **more)
 
 
-def _cost_chart(plot: Plot, links: _Links) -> Chart:
+def _cost_chart(plot: Plot, links: _Links, split: str) -> Chart:
     totals = defaultdict[str, Decimal](Decimal)
     for point in plot.series:
         for name, cost in point["cost_by"].items():
@@ -175,7 +176,10 @@ def _cost_chart(plot: Plot, links: _Links) -> Chart:
     def rest(point: Point) -> Decimal:
         return Decimal(point["cost"]) - sum(cost_of(name, point) for name in dearest)
 
-    layers = [Layer(name, partial(cost_of, name), f"part-{place}") for place, name in enumerate(dearest)]
+    layers = [
+        Layer(_in_words(split, name), partial(cost_of, name), f"part-{place}")
+        for place, name in enumerate(dearest)
+    ]
     if layers and any(map(rest, plot.series)):
         layers.append(Layer("Everything else", rest, "rest"))
     return plot.chart(
@@ -265,6 +269,10 @@ def _budget_runs_url(one: budget_forecast.BudgetUsage) -> str:
             "active_from": one.since and as_utc(one.since),
         }
     )
+
+
+def _in_words(dimension: str, label: str) -> str:
+    return _SOURCES.get(label, label.capitalize()) if dimension == "source" else label
 
 
 def _is_compatible(dimension: str, asked: dict[str, str]) -> bool:

@@ -8,6 +8,7 @@ from apps.core.errors import SoitError
 from apps.llm import connection_test, listed_models
 from apps.llm.models import Model, Offerable, Provider
 from apps.observe.metrics import deployments
+from apps.portal.columns import url_column
 from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
 from apps.portal.forms.models import ModelForm
 from apps.portal.forms.providers import ProviderForm
@@ -41,7 +42,7 @@ class ProviderAdmin(OfferableAdmin, ConnectedAdmin):  # type: ignore[misc]
     level = Level.BOTH
     purpose = "Where models are served. A provider's host must also be listed under Egress."
     row_form = ProviderForm
-    list_display = ("name", "kind", "base_url", "credential")
+    list_display = ("name", "kind", url_column("base_url", "base URL"), "credential")
     form_template = "admin/provider.html"
     about_the_test = "It asks for the list of models, and costs nothing. Save any change first."
 

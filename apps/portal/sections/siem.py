@@ -13,6 +13,7 @@ from apps.console.presenters import siem
 from apps.core.errors import Invalid
 from apps.oversight.models import SiemStream, Topic
 from apps.oversight.siem import backlog, streams
+from apps.portal.columns import url_column
 from apps.portal.definition_admin import ConnectedAdmin
 from apps.portal.forms.headers import as_headers, as_rows, header_rows
 from apps.ports.probes import Finding
@@ -61,7 +62,7 @@ class SiemStreamAdmin(ConnectedAdmin):
     row_form = SiemStreamForm
     form_template = "admin/siem_stream.html"
     list_before_template: Any = "admin/siem_purpose.html"
-    list_display = ("name", "url", "format", "state")
+    list_display = ("name", url_column("url", "URL"), "format", "state")
 
     def state(self, stream: SiemStream) -> str:
         return siem.in_words(backlog.status_of(stream))

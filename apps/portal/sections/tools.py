@@ -12,6 +12,7 @@ from apps.console.presenters import consequences
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import Carried
+from apps.portal.columns import url_cell, url_column
 from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
 from apps.portal.forms.mcp_servers import McpServerForm
 from apps.portal.forms.skills import SkillForm
@@ -80,7 +81,7 @@ class ToolAdmin(PluginPartAdmin):
         return tool.effect
 
     def target(self, tool: Tool) -> str:
-        return f"{tool.http['method']} {tool.http['url']}" if tool.http else f"function {tool.function}"
+        return url_cell(tool.http["url"], tool.http["method"]) if tool.http else f"function {tool.function}"
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [*super().routes(), ("import/", "import", self.import_openapi)]
@@ -115,7 +116,7 @@ class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
     )
     row_form = McpServerForm
     form_template = "admin/mcp_server.html"
-    list_display = ("name", "url", "state", "synced_at")
+    list_display = ("name", url_column("url", "URL"), "state", "synced_at")
     about_the_test = "It reads the list of tools, and calls none. Save any change first."
 
     def probe(self, actor: Actor, row: McpServer) -> Finding:

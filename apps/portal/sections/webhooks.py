@@ -9,6 +9,7 @@ from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.notifications import webhooks
 from apps.notifications.models import Topic, Webhook
+from apps.portal.columns import url_cell
 from apps.portal.definition_admin import DefinitionAdmin
 from apps.secrets.models import Secret
 from apps.tenancy.levels import Level
@@ -44,7 +45,7 @@ class WebhookAdmin(DefinitionAdmin):
     list_display = ("name", "address", "format")
 
     def address(self, webhook: Webhook) -> str:
-        return webhook.url + ("/…" if webhook.path_secret_id else "")
+        return f"{webhook.url}/…" if webhook.path_secret_id else url_cell(webhook.url)
 
     def routes(self) -> list[tuple[str, str, Any]]:
         return [*super().routes(), ("<object_id>/test/", "test", require_POST(self.send_test))]
