@@ -8,6 +8,7 @@ from django.http import HttpRequest
 from apps.approvals import services as approvals
 from apps.console.forms.runs import ResolveForm
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.ledger.actions.doubts import find_call
 from apps.ledger.models import Resolution
 from apps.observe.runs.approvals import show_approvals
@@ -43,7 +44,7 @@ def decide_or_show(request: HttpRequest, approval_id: str) -> dict[str, Any] | N
     except SoitError as error:
         if error.code is Code.FORBIDDEN:
             raise
-        messages.error(request, error.message)
+        messages.error(request, message_for_a_page(error))
     else:
         waits = decided.status == decided.State.PENDING
         messages.success(

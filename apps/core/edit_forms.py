@@ -10,7 +10,7 @@ from apps.core import conflicts
 from apps.core.conflicts import Conflict, Posted
 from apps.core.data.canonical import differ
 from apps.core.errors import Invalid
-from apps.core.forms import Lines, RowsWidget, ServiceForm
+from apps.core.forms import ServiceForm, as_posted
 
 _CHANGED = "Nothing was saved, because someone has changed this since you opened it."
 _NOT_TYPED_AGAIN = "What you typed here was not saved. Enter it again, or reopen the page to drop it."
@@ -64,8 +64,8 @@ class EditForm(ServiceForm):
         for name, stored in present._stored_values().items():
             field = present.fields[name]
             # A field may have appeared since, such as a list that had no choices.
-            before = opened.get(name, _as_posted(field, None))
-            typed = _as_posted(field, field.widget.value_from_datadict(self.data, self.files, name))
+            before = opened.get(name, as_posted(field, None))
+            typed = as_posted(field, field.widget.value_from_datadict(self.data, self.files, name))
             merged[name] = stored if field.disabled else conflicts.merge(before, stored, typed)
             if not field.disabled and differ(stored, before) and differ(stored, typed):
                 found.append(conflicts.describe(str(present[name].label), before, stored, typed))
@@ -91,25 +91,7 @@ class EditForm(ServiceForm):
 
     def _stored_values(self) -> dict[str, Posted]:
         return {
-            name: _as_posted(field, ServiceForm.get_initial_for_field(self, field, name))
+            name: as_posted(field, ServiceForm.get_initial_for_field(self, field, name))
             for name, field in self.fields.items()
             if name not in self._passwords()
         }
-
-
-def _as_posted(field: forms.Field, value: Any) -> Posted:
-    """Gives a stored value and a posted one the same form, so that they can be compared."""
-    if isinstance(field, forms.BooleanField):
-        return bool(value)
-    if isinstance(field, Lines):
-        return field.split(_text(field.prepare_value(value)))
-    if isinstance(field, forms.MultipleChoiceField):
-        # Checkboxes keep no order.
-        return sorted(_text(one) for one in value or ())
-    if isinstance(field.widget, RowsWidget):
-        return [{one.name: _text(row.get(one.name)) for one in field.widget.columns} for row in value or ()]
-    return _text(value)
-
-
-def _text(value: Any) -> str:
-    return "" if value is None else str(value).replace("\r\n", "\n")

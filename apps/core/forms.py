@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -10,13 +10,22 @@ from typing import Any, ClassVar
 from django import forms
 
 from apps.core.bounded import work
+from apps.core.conflicts import Posted
 from apps.core.errors import Busy, Invalid, SoitError
+from apps.core.form_errors import in_labels, label_for
 from apps.core.limits import MAX_BODY_BYTES
+
+#: Titles, each with its fields. A field comes with the condition under which it is shown.
+Layout = list[tuple[str, list[tuple[forms.BoundField, str]]]]
 
 
 class ServiceForm(forms.Form):
     #: Titles, each with the fields under it. By default all fields stand in one group.
     groups: ClassVar[Sequence[tuple[str, Sequence[str]]]] = ()
+    #: The fields that most people leave as they are. They stand under "More settings", in their groups.
+    folded: ClassVar[Collection[str]] = ()
+    #: A few words on what is folded, shown while it is.
+    about_folded: ClassVar[str] = ""
     #: Maps a path in a service's errors to this form's field, where the two names differ.
     places: ClassVar[Mapping[str, str]] = {}
     #: For a field that is shown only sometimes: the field that decides, and the values that show it.
@@ -79,10 +88,35 @@ class ServiceForm(forms.Form):
             if self.cleaned_data[name] not in (None, "") and self.is_shown(name)
         }
 
-    def layout(self) -> Iterator[tuple[str, list[tuple[forms.BoundField, str]]]]:
+    def layout(self) -> Layout:
+        return self._grouped([name for name in self.fields if name not in self.folded])
+
+    def folded_layout(self) -> Layout:
+        return self._grouped(self.folded)
+
+    def must_unfold(self) -> bool:
+        """Whether a folded field has an error, or a value other than its default."""
+        names = [name for name in self.folded if name in self.fields and self.is_shown(name)]
+        return any(name in self.errors or not _has_its_default(self[name]) for name in names)
+
+    def marked(self) -> list[forms.BoundField]:
+        """The fields with errors, in the page's order."""
+        groups = [*self.layout(), *self.folded_layout()]
+        return [field for _, fields in groups for field, _ in fields if field.errors]
+
+    def labels(self) -> dict[str, str]:
+        """Each field's label, by its name here and by its name in the service's errors."""
+        own = {name: str(self[name].label) for name in self.fields}
+        placed = {place: own[name] for place, name in self.places.items() if name in own}
+        return {place.rpartition(".")[2]: label for place, label in placed.items()} | own | placed
+
+    def _grouped(self, wanted: Collection[str]) -> Layout:
+        layout = []
         for title, names in self.groups or [("", list(self.fields))]:
-            shown = [name for name in names if name in self.fields and not self[name].is_hidden]
-            yield title, [(self[name], self._condition(name)) for name in shown]
+            shown = [name for name in names if name in wanted and name in self.fields]
+            if fields := [(self[name], self._condition(name)) for name in shown if not self[name].is_hidden]:
+                layout.append((title, fields))
+        return layout
 
     def _condition(self, name: str) -> str:
         decider, values = self.shown_when.get(name, ("", ()))
@@ -92,11 +126,25 @@ class ServiceForm(forms.Form):
         stem = place
         while stem and (name := self.places.get(stem, stem)) not in self.fields:
             stem = stem[: max(stem.rfind("."), stem.rfind("["), 0)]
-        detail = place.removeprefix(stem).lstrip(".")
-        if detail.startswith("[") and (number := detail[1:].partition("]")[0]).isdigit():
-            detail = f"Entry {int(number) + 1}"
+        labels, field = self.labels(), self.fields[name] if stem else None
+        columns = field.widget.columns if field and isinstance(field.widget, RowsWidget) else ()
+        own = {column.name: column.label for column in columns}
         is_visible = stem and self.is_shown(name) and not self[name].is_hidden
-        self.add_error(name if is_visible else None, f"{detail}: {message}" if detail else message)
+        # Beside its field, an error names only the part of it that is wrong.
+        where = [] if is_visible or not stem else [labels[name]]
+        if part := place.removeprefix(stem).lstrip("."):
+            where.append(label_for(part, own))
+        message = in_labels(message, labels | own)
+        self.add_error(name if is_visible else None, f"{', '.join(where)}: {message}" if where else message)
+
+
+def _has_its_default(bound: forms.BoundField) -> bool:
+    field = bound.field
+    value, default = as_posted(field, bound.value()), as_posted(field, field.initial)
+    if isinstance(field, forms.IntegerField) and isinstance(value, str) and isinstance(default, str):
+        value, default = value.removesuffix(".0"), default.removesuffix(".0")
+    # The service fills in an empty field's default.
+    return value in ("", default)
 
 
 def in_order_of(before: Sequence[str], chosen: Sequence[str]) -> list[str]:
@@ -188,3 +236,21 @@ class Rows(forms.Field):
         firsts = [next(iter(row.values())) for row in value or []] if self._is_keyed else []
         if repeated := next((first for first in firsts if firsts.count(first) > 1), None):
             raise forms.ValidationError(f"{repeated!r} appears twice. Keep one.")
+
+
+def as_posted(field: forms.Field, value: Any) -> Posted:
+    """Gives a stored value and a posted one the same form, so that they can be compared."""
+    if isinstance(field, forms.BooleanField):
+        return bool(value)
+    if isinstance(field, Lines):
+        return field.split(_text(field.prepare_value(value)))
+    if isinstance(field, forms.MultipleChoiceField):
+        # Checkboxes keep no order.
+        return sorted(_text(one) for one in value or ())
+    if isinstance(field.widget, RowsWidget):
+        return [{one.name: _text(row.get(one.name)) for one in field.widget.columns} for row in value or ()]
+    return _text(value)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).replace("\r\n", "\n")

@@ -16,6 +16,9 @@
   document.addEventListener("DOMContentLoaded", showWhatApplies);
   document.addEventListener("change", showWhatApplies);
 
+  // The browser cannot point out an invalid field that is folded away.
+  document.addEventListener("invalid", (event) => event.target.closest("details.more")?.setAttribute("open", ""), true);
+
   document.addEventListener("input", (event) => {
     const row = event.target.closest("[data-rows] tbody tr:last-child");
     if (!row) return;

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import fill, signed_in_page
+from tests.support.browser import fill, signed_in_page, unfolded
 from tests.support.mcp import allow, asks, text, tool
 from tests.support.oauth import Authorizer, Guarded
 from tests.support.openai import calls
@@ -48,7 +48,7 @@ def test_an_owner_adds_a_server_connects_tries_a_tool_answers_it_and_accepts_a_c
             },
         )
         authorizer.refuses_resource = True
-        page.get_by_label("Send no resource").check()
+        unfolded(page.get_by_label("Send no resource")).check()
         press(page, "Save")
         page.wait_for_url("**/change/")
         expect(page.get_by_label("Send no resource")).to_be_checked()

@@ -100,7 +100,7 @@ def test_the_audit_is_searched_by_actor_object_action_outcome_and_time(workspace
         events, page = api.all(f"/audit-events?{query}"), api.pages.get(f"/admin/audit/auditevent/?{query}")
         assert [event["action"] for event in events] == actions
         assert re.findall(r"/(aud_\w+)/change/", page.text) == [event["id"] for event in events]
-    assert "from: " in api.pages.get("/admin/audit/auditevent/?from=yesterday").text
+    assert "From: " in api.pages.get("/admin/audit/auditevent/?from=yesterday").text
 
 
 def test_the_manifests_schema_takes_real_manifests_and_no_misspelt_one(api):

@@ -51,8 +51,16 @@ def open_from_menu(page, title):
 def fill(page, values):
     """Sets the field with each label: types into it, or picks from it."""
     for label, value in values.items():
-        field = page.get_by_label(label, exact=True).first
+        field = unfolded(page.get_by_label(label, exact=True).first)
         if field.evaluate("field => field.tagName") == "SELECT":
             field.select_option(value)
         else:
             field.fill(value)
+
+
+def unfolded(field):
+    """Opens "More settings" if the field is folded under it, and returns the field."""
+    field.wait_for(state="attached")
+    if (summary := field.locator("xpath=ancestor::details[not(@open)]/summary")).count():
+        summary.first.click()
+    return field

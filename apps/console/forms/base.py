@@ -92,6 +92,8 @@ _SCOPES_OF_USERS = {
 
 class KeyForm(RowForm):
     serializer = keys.NewApiKey
+    folded = ("allowed_models", "allowed_tools", "cost_center")
+    about_folded = "Only some models or tools"
 
     name = Derived(help_text="What the key is for.")
     scopes = Derived(labels=_SCOPES, initial=["run"], help_text="Never more than its holder's role.")

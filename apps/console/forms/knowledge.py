@@ -14,6 +14,8 @@ class KnowledgeBaseForm(SectionForm):
         ("Search", ["language", "embedding_model", "rerank_model"]),
         ("Access", ["untrusted", "restricted"]),
     ]
+    folded = ("language", "rerank_model")
+    about_folded = "Language, reranking"
 
     description = Derived(rows=2, help_text="It tells an agent when to search here.")
     language = Derived(

@@ -15,6 +15,7 @@ from apps.console.forms.knowledge import KnowledgeBaseForm
 from apps.core import loop
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.core.limits import MAX_DOCUMENT_BYTES
 from apps.knowledge import chunks, documents, indexes
 from apps.knowledge.definitions import KNOWLEDGE_BASES, state_of_index
@@ -62,7 +63,7 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
         try:
             return redirect(reverse("console:knowledge_base", args=[base.name]) + _act(request, base))
         except SoitError as error:
-            messages.error(request, error.message)
+            messages.error(request, message_for_a_page(error))
             context["given"] = request.POST
     searches = visible_runs(actor).filter(subject=base, mode=KIND)
     if search := searches.filter(id=request.GET.get("search", "")).first():

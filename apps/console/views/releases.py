@@ -5,6 +5,7 @@ from django.urls import reverse
 
 from apps.console.views.versions import marked
 from apps.core.errors import Invalid
+from apps.core.form_errors import message_for_a_page
 from apps.evals import authors, releases, reports
 from apps.evals.models import Release
 from apps.evals.review_policy import RELEASE_POLICY
@@ -37,7 +38,7 @@ def detail(request: HttpRequest, release_id: str) -> HttpResponse:
         try:
             _act(request, release)
         except Invalid as error:
-            messages.error(request, error.message)
+            messages.error(request, message_for_a_page(error))
         return redirect("console:release", release.id)
     section, before = (
         reports.SECTIONS[release.subject.kind],

@@ -8,6 +8,7 @@ from django.views.decorators.http import require_POST
 
 from apps.console.forms.runs import ReplayForm
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.ledger.access import readings
 from apps.ledger.access.runs import find_run, require_to_rerun, visible_runs
 from apps.ledger.actions import control, reruns
@@ -33,7 +34,7 @@ def steer(request: HttpRequest, run_id: str) -> HttpResponse:
     except SoitError as error:
         if error.code.status != Code.CONFLICT.status:
             raise
-        messages.error(request, error.message)
+        messages.error(request, message_for_a_page(error))
     if "in_chat" in request.POST and run.thread_id:
         return redirect(f"{reverse('console:chat', args=[run.name])}?thread={run.thread_id}")
     return redirect("console:run", run.id)

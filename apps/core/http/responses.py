@@ -12,6 +12,7 @@ from apps.core import full_disk
 from apps.core.data.text import storable
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.core.http.request_context import request_id
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def error_context(request: HttpRequest, error: SoitError) -> dict[str, Any]:
     return {
         "title": _TITLES.get(error.code.status, "That did not work"),
         "status": error.code.status,
-        "message": storable(error.message),
+        "message": storable(message_for_a_page(error)),
         "request_id": request_id.get(),
         "back": _previous_page(request),
     }

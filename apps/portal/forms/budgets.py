@@ -22,6 +22,8 @@ class BudgetForm(SectionForm):
         ("Only for these callers", _WHO),
         ("Only for these calls", ["agent", "workflow", "models", "tag"]),
     ]
+    folded = (*_WHO, *groups[2][1])
+    about_folded = "Only for some callers, agents, models or tags"
 
     amount = Derived(help_text="In USD. What the period has already spent counts.")
     period = Derived(labels=Budget.Period)

@@ -13,13 +13,15 @@ from apps.tools.mcp.pins import suggested_effect
 _AFTER_THE_SECRET = AuthFields.names.index("secret") + 1
 _AUTH = [*AuthFields.names[:_AFTER_THE_SECRET], "new_secret", *AuthFields.names[_AFTER_THE_SECRET:]]
 _GROUPS = [
-    ("", ["name", "description", "url", *_AUTH]),
-    ("Calls", ["untrusted", "timeout_seconds", "sync_seconds"]),
+    ("", ["name", "description", "url", *_AUTH, "untrusted"]),
+    ("Calls", ["timeout_seconds", "sync_seconds"]),
 ]
 
 
 class McpServerForm(AuthFields, SectionForm):
     section = MCP_SERVERS
+    folded = (*AuthFields.folded, "timeout_seconds", "sync_seconds")
+    about_folded = "Timeout, how often its tools are read"
     shown_when = {**AuthFields.shown_when, "new_secret": ("auth_type", ["bearer", "api_key", "basic"])}
 
     description = Derived(rows=1)
@@ -46,10 +48,7 @@ class McpServerForm(AuthFields, SectionForm):
             self.fields[name] = forms.ChoiceField(
                 label=tool.own_name, choices=Effect, initial=tool.effect, required=False, help_text=hint
             )
-
-    def layout(self) -> Any:
         self.groups = [*_GROUPS, ("The effect of each tool", list(self._tools))]  # type: ignore[misc]
-        return super().layout()
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self.auth_fields(self.row.auth)}

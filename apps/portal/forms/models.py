@@ -29,6 +29,12 @@ class ModelForm(OfferableForm):
         ),
         ("For programs that call /v1", ["aliases", "provider_tools"]),
     ]
+    folded = (
+        *("base_model", "price_cache_read", "price_cache_write", "price_reasoning", "prompt_caching"),
+        *groups[2][1],
+        *groups[3][1],
+    )
+    about_folded = "Cache prices, limits, fallbacks, aliases"
     places = {f"price.{part}": field for part, field in _PRICES.items()}
     shown_when = {
         **dict.fromkeys(_FOR_CHAT, ("kind", ["chat"])),

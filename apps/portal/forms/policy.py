@@ -70,6 +70,8 @@ class LimitForm(TargetedForm):
         ("", ["name", "per", "api_key", *Limit.SIZES]),
         ("Calls", ["tools", "tool_patterns", "models", "model_patterns"]),
     ]
+    folded = ("api_key", "tokens_per_minute", "tokens_per_day", "at_once", *groups[1][1])
+    about_folded = "Tokens, calls at once, only some tools, models or keys"
 
     per = Derived(label="Counted for", labels=Limit.Per)
     per_minute = Derived(label="Calls a minute")
@@ -91,6 +93,8 @@ class SafetyForm(RowForm):
         ("Your own patterns and words", ["patterns"]),
         ("Your own classifier", ["url", "secret_id", "action", "directions", "timeout_seconds"]),
     ]
+    folded = (*groups[2][1], *groups[3][1])
+    about_folded = "Your own patterns, words and classifier"
     places = {f"classifier.{name}": name for name in groups[3][1]}
 
     patterns = Rows(

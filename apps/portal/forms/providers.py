@@ -28,6 +28,11 @@ class ProviderForm(OfferableForm):
         *("name", "kind", "region", "project", "base_url", "access_key_id", "tenant_id", "client_id"),
         *("credential", "new_key", "role_arn", "external_id", "machine_identity", "needs_no_credential"),
     ]
+    folded = (
+        *("role_arn", "external_id", "machine_identity", "needs_no_credential"),
+        *("api_version", "responses_api", "scope", "token_url", "headers"),
+    )
+    about_folded = "Other ways to authenticate, API versions, extra headers"
     places = _AUTH
     shown_when = {
         "api_version": ("kind", [kind.name for kind in kinds() if kind.takes_api_version]),

@@ -28,6 +28,8 @@ class RuleForm(TargetedForm):
             [*(f"approver_{part}" for part in _APPROVERS), "allow_self_approval", "expires_in_seconds"],
         ),
     ]
+    folded = ("approver_groups", "approver_members", "approver_count", "expires_in_seconds")
+    about_folded = "Approvers by group or by name, how many, how long they have"
     places = {f"approvers.{part}": f"approver_{part}" for part in _APPROVERS}
     shown_when = dict.fromkeys(groups[3][1], ("action", [Rule.Action.REQUIRE_APPROVAL.value]))
 

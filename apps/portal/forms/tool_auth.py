@@ -1,6 +1,7 @@
 """The authentication fields that the forms for tools, MCP servers and OpenAPI imports share."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 from django import forms
 
@@ -20,6 +21,15 @@ _TYPES = {
 
 class AuthFields(RowForm):
     names = ("auth_type", "username", *OAUTH_PARTS[:2], "secret", "header", *OAUTH_PARTS[2:])
+    #: Most servers need none of these.
+    folded: ClassVar[Collection[str]] = (
+        "client_auth",
+        "omit_resource",
+        "resource",
+        "issuer",
+        "token_url",
+        "authorize_url",
+    )
     places = {
         "auth": "auth_type",
         "auth.secret_id": "secret",
@@ -62,7 +72,8 @@ class AuthFields(RowForm):
         help_text="Microsoft Entra ID needs this. The scopes then say what the token is for.",
     )
     resource = forms.CharField(
-        required=False, help_text="This and the rest are needed only if they cannot be discovered."
+        required=False,
+        help_text="This, the issuer and the URLs are needed only if they cannot be discovered.",
     )
     issuer = forms.CharField(required=False)
     token_url = forms.CharField(label="Token URL", required=False)

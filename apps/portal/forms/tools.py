@@ -66,6 +66,8 @@ class ToolForm(AuthFields, SectionForm):
         ("Arguments", ["schema_form", "arguments", "input_schema", "url_arguments"]),
         ("Limits and price", ["timeout_seconds", "max_attempts", "price"]),
     ]
+    folded = (*AuthFields.folded, "headers", *groups[2][1], "url_arguments", *groups[4][1])
+    about_folded = "Headers, query and body, timeout, attempts, price"
     places = {
         **{f"http.{part}": part for part in ("method", "url", "headers", "encoding")},
         **{f"http.{part}": f"{part}_form" for part in _TEMPLATED},

@@ -15,6 +15,7 @@ from apps.console.presenters.audit_sentences import changes_in, sentence_of
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError, not_found
+from apps.core.form_errors import message_for_a_page
 from apps.core.scope import in_workspace, unscoped
 from apps.oversight import tenant_audit
 from apps.portal.base import InstanceAdmin, ScopedAdmin
@@ -40,7 +41,7 @@ class AuditEventAdmin(ScopedAdmin):
         try:
             found = self._newest(request, filters, Q(id__lt=before) if before else Q())
         except SoitError as error:
-            problem = error.message
+            problem = message_for_a_page(error, {"q": "Search"})
         context = {
             "purpose": self.purpose,
             "filters": filters,

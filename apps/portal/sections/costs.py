@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.core.scope import unscoped
 from apps.observe.costs import reports, statements
 from apps.observe.costs.reading import next_month
@@ -61,7 +62,7 @@ class CostsAdmin(ScopedAdmin):
             by, report = query["group_by"].split(","), reports.report(actor, query)
             context = {"report": report, "rows": _rows(actor, report["results"], by, filters)}
         except SoitError as error:
-            context = {"problem": error.message}
+            context = {"problem": message_for_a_page(error, _LABELS)}
         offered = {
             name: label
             for name, label in _LABELS.items()

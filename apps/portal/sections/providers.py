@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.core.errors import SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.llm import connection_test, listed_models
 from apps.llm.models import Model, Offerable, Provider
 from apps.observe.metrics import deployments
@@ -67,7 +68,7 @@ class ProviderAdmin(OfferableAdmin, ConnectedAdmin):  # type: ignore[misc]
             try:
                 added = listed_models.add(actor, provider, request.POST.getlist("listed"))
             except SoitError as error:
-                messages.error(request, f"No model was added. {error.message}")
+                messages.error(request, f"No model was added. {message_for_a_page(error)}")
             else:
                 told = f"Added {', '.join(map(str, added))}." if added else "It already has those models."
                 messages.success(request, told)

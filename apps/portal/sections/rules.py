@@ -6,6 +6,7 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
 from apps.core.errors import SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.manifests import packs
 from apps.policy import arguments, conditions, observations
 from apps.policy.models import Rule
@@ -58,7 +59,7 @@ class RuleAdmin(TargetedAdmin):
             try:
                 enforced = observations.enforce(actor, rule, request.POST.get("seen", ""))
             except SoitError as error:
-                messages.error(request, error.message)
+                messages.error(request, message_for_a_page(error))
             else:
                 messages.success(request, f"{enforced} is enforced from the next call on.")
                 for caution in self.cautions(actor, enforced):
@@ -92,7 +93,7 @@ class RuleAdmin(TargetedAdmin):
             try:
                 report = packs.install(actor, pack)
             except SoitError as error:
-                messages.error(request, f"{pack.title} was not installed. {error.message}")
+                messages.error(request, f"{pack.title} was not installed. {message_for_a_page(error)}")
             else:
                 messages.success(
                     request, f"{pack.title} is installed. Its new rules only observe until you enforce them."

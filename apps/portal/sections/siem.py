@@ -25,6 +25,8 @@ from apps.tenancy.pages import actor_of
 
 class SiemStreamForm(SectionForm):
     section = streams.SIEM_STREAMS
+    folded = ("signing_secret_id", "path_secret_id")
+    about_folded = "Signing, a secret path"
 
     format = Derived(labels=SiemStream.Format)
     url = Derived(label="URL", help_text="With its path. Its host must be listed under Egress.")
