@@ -164,7 +164,11 @@ SENTENCES = {
     "scim_user.forgotten": "{who} forgot the provisioned person {name}",
     "scim_user.reactivated": "{who} reactivated the provisioned person {name}",
     "tenant.created": "{who} created the tenant {name}",
+    "workspace.archived": "{who} archived the workspace {name}",
     "workspace.created": "{who} created the workspace {name}",
+    "workspace.renamed": "{who} renamed the workspace {from} to {to}",
+    "workspace.unarchived": "{who} brought the workspace {name} back from the archive",
+    "workspace.updated": "{who} changed the workspace {name}",
     # Accounts
     "mfa.enrolled": "{who} set up a second factor",
     "mfa.recovery_codes_renewed": "{who} made new recovery codes",

@@ -10,6 +10,7 @@ from apps.console.views import (
     connect,
     conversations,
     doubts,
+    find,
     first_steps,
     home,
     hosts,
@@ -44,6 +45,7 @@ def _version_pages(section: VersionedSection[Any]) -> list[URLPattern]:
 
 urlpatterns = [
     path("", home.index, name="home"),
+    path("find/", find.index, name="find"),
     path("first-steps/", first_steps.index, name="first_steps"),
     path("agents/", agents.index, name="agents"),
     path("new-agent/", agents.edit, name="new_agent"),

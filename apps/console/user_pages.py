@@ -17,7 +17,7 @@ OPEN_TO_USERS = frozenset(
         *("runs", "run", "steer_run", "rate_run", "replay_run", "compare_runs", "answer_run", "ask_for_host"),
         *("approvals", "approval", "doubts", "doubt"),
         *("connect", "api_keys", "revoke_key", "rotate_key", "connections", "memory"),
-        *("notifications", "password", "workspaces", "switch", "leave"),
+        *("find", "notifications", "password", "workspaces", "switch", "leave"),
     }
 )
 

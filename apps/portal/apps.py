@@ -15,3 +15,8 @@ class PortalConfig(admin_apps.SimpleAdminConfig):
         super().ready()
         for module in pkgutil.iter_modules(sections.__path__):
             import_module(f"{sections.__name__}.{module.name}")
+
+        from apps.console.search import sources
+        from apps.portal import search
+
+        sources.append(search.find)

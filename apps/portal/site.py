@@ -11,6 +11,7 @@ from django.views.generic import RedirectView
 from unfold.sites import UnfoldAdminSite
 
 from apps.console.presenters import attention
+from apps.console.views import find
 from apps.policy.models import Hold
 from apps.portal import menu
 from apps.portal.base import ScopedAdmin
@@ -64,6 +65,7 @@ class Portal(UnfoldAdminSite):
         home = self.admin_view(lambda request, **kwargs: RedirectView.as_view(url="/admin/")(request))
         return [
             path("", self.admin_view(self.index), name="index"),
+            path("find/", self.admin_view(find.index), name="find"),
             path("login/", home, name="login"),
             path("jsi18n/", self.admin_view(self.i18n_javascript), name="jsi18n"),
             *models,

@@ -25,6 +25,7 @@ from apps.tenancy.roles import Action
 SCOPED_PREFIXES = ("/admin/", "/console/")
 #: The pages of the console that also open in a management workspace.
 _ABOUT_ONESELF = (
+    "find",
     "workspaces",
     "switch",
     "leave",

@@ -73,9 +73,10 @@ def change(actor: Actor, workspace: Workspace, data: Any) -> tuple[Workspace, Ch
         if "display_name" in changed:
             row.display_name = changed["display_name"]
             row.save(update_fields=["display_name"])
-            changes = {"display_name": row.display_name}
             before = {"display_name": present["display_name"]}
-            audit.record(actor, "workspace.updated", row, {"changes": changes, "before": before})
+            audit.record(
+                actor, "workspace.updated", row, {"display_name": row.display_name, "before": before}
+            )
         if "archived" in changed:
             _set_archived(actor, row, archived=changed["archived"])
     return row, Change.UPDATED if changed else Change.UNCHANGED
@@ -94,7 +95,7 @@ def _rename(actor: Actor, row: Workspace, name: str) -> None:
         raise Invalid({"name": message})
     row.name, row.name_history = name, names
     row.save(update_fields=["name", "name_history"])
-    audit.record(actor, "workspace.renamed", row, {"changes": {"name": name}, "before": {"name": before}})
+    audit.record(actor, "workspace.renamed", row, {"from": before, "to": name})
     # The tenant's offers match names, and its budgets show them.
     management = row.tenant.management
     management.raise_revision()

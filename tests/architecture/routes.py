@@ -315,6 +315,8 @@ PAGES = {
         )
     },
     **{f"GET /accounts/{page}": ACCOUNT for page in ("security/", "second-factor/", "close/", "connect/")},
+    "GET /console/find/": MEMBERS,
+    "GET /admin/find/": AUDITORS,
     "GET /console/workspaces/leave/": MEMBERS,
     "GET /console/": MEMBERS,
     "GET /console/agents/": MEMBERS,
@@ -673,7 +675,7 @@ USERS = {
         f"GET /console/{page}"
         for page in (
             *("", "chat/", "runs/", "conversations/", "approvals/", "in-doubt/"),
-            *("connect/", "connections/", "workspaces/leave/"),
+            *("find/", "connect/", "connections/", "workspaces/leave/"),
         )
     ),
     *(

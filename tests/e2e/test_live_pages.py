@@ -66,8 +66,9 @@ def test_only_the_shared_scripts_read_a_page_again_or_open_a_stream():
     def using(pattern):
         return {name for name, text in scripts.items() if re.search(pattern, text)}
 
-    # A schedule's preview and a rule's trial are fetched only when their user types.
+    # A schedule's preview, a rule's trial and suggestions are fetched only when their user types.
     assert using(r"DOMParser|fetch\(location\.href|setInterval") == {
+        "find.js",
         "refresh.js",
         "rule-builder.js",
         "schedule.js",

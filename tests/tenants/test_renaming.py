@@ -20,7 +20,7 @@ def test_pages_show_the_display_name_as_text_and_programs_keep_the_name(workspac
     for side in ("/console/", "/admin/"):
         assert "Support <b>EMEA</b>" in text_of(api.pages.get(side), ".switcher summary")
     [event] = api.all("/audit-events?action=workspace.updated")
-    assert event["details"]["changes"] == {"display_name": "Support <b>EMEA</b>"}
+    assert event["details"] == {"display_name": "Support <b>EMEA</b>", "before": {"display_name": ""}}
 
 
 @pytest.mark.parametrize(

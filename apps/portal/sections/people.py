@@ -106,6 +106,7 @@ class InvitationAdmin(EditableAdmin):
     needs = Action.MANAGE_MEMBERS
     removal = "Withdraw"
     list_display = ("email", "role", "expires_at")
+    search_fields = ("email",)
     ordering = ("-id",)
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:

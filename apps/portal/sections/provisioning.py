@@ -33,6 +33,7 @@ class ScimTokenAdmin(EditableAdmin):
     removal = "Revoke"
     list_display = ("name", "state", "maker", "last_used_at", "expires_at")
     list_select_related = ("maker",)
+    search_fields = ("name",)
     facts = ("hint", "maker", "created_at", "expires_at", "revoked_at", "last_used_at")
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
