@@ -7,11 +7,11 @@ from typing import Any
 from django.db import transaction
 from rest_framework import serializers
 
+from apps.core.data.terms import LANGUAGES
 from apps.core.drf.serializers import Prose
 from apps.core.errors import Invalid
 from apps.knowledge import documents, indexes
 from apps.knowledge.models import KnowledgeBase, State
-from apps.knowledge.search.terms import LANGUAGES
 from apps.ledger.subjects.sections import Restricted, SubjectSection
 from apps.llm.models import Model
 from apps.llm.references import ModelName

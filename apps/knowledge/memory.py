@@ -9,13 +9,13 @@ from django.db.models import Q, QuerySet
 from apps import ports
 from apps.audit import services as audit
 from apps.core.crypto import keyring
+from apps.core.data.terms import terms_in
 from apps.core.data.text import as_utc, storable
 from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.loop import in_database
 from apps.knowledge.models import RECALL, REMEMBER, Note
 from apps.knowledge.search.keywords import rarity
-from apps.knowledge.search.terms import terms_in
 from apps.ledger.models import Effect, Run, StepType
 from apps.ledger.outcomes import AttemptResult
 from apps.ports.targets import Builtin

@@ -24,6 +24,11 @@ def of_end_user(end_user: str) -> str:
     return hmac.new(_key(), f"end user {end_user}".encode(errors="replace"), "sha256").hexdigest()[:32]
 
 
+def derived(purpose: str) -> bytes:
+    """A key of the workspace in scope that serves one purpose."""
+    return hmac.digest(_key(), f"key for {purpose}".encode(), "sha256")
+
+
 def _key() -> bytes:
     if (key := _keys.get(current_workspace_id())) is None:
         key = _stored_key()

@@ -22,7 +22,8 @@ from apps.core.scope import in_workspace
 from apps.ledger.access import readings
 from apps.ledger.labels import is_erased_form
 from apps.ledger.models import Run
-from apps.observe.runs.filters import for_the_audit, narrow
+from apps.observe.runs import listing
+from apps.observe.runs.filters import for_the_audit
 from apps.observe.seal.shapes import AUDIT_EVENT, COST, RUN, STAMP, STEP, Shape, Values
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import require_still
@@ -96,7 +97,7 @@ def begin(actor: Actor, name: str, parameters: Mapping[str, str]) -> Export:
     chosen = validated(FormatQuery, {"format": parameters.get("format")})["format"]
     rows: QuerySet[Any]
     if name == "runs":
-        rows = narrow(Run.objects.all(), filters)
+        rows = listing.to_export(actor, filters)
     elif name == "audit":
         rows = search.search(validated(search.EventQuery, filters))
     else:

@@ -6,6 +6,7 @@ from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.data import money
 from apps.core.models import JSONText, Row
 from apps.core.scope import ScopedManager, claim_for_scope
+from apps.ledger.models import Run
 from apps.tenancy.models import Scoped
 
 
@@ -259,6 +260,61 @@ class Statement(Scoped):
 
     def __str__(self) -> str:
         return self.month
+
+
+class RunIndex(Scoped):
+    """A workspace's index of the runs that have ended, and how far it has followed the seal's logs."""
+
+    id_prefix = "rix"
+
+    #: Stands for the workspace in the index's other tables, in far fewer bytes than its id.
+    number = models.PositiveIntegerField(unique=True)
+    log_id = models.CharField(max_length=40, blank=True)
+    position = models.PositiveBigIntegerField(default=0)
+    #: How many runs it has numbered.
+    size = models.PositiveBigIntegerField(default=0)
+    #: Over the runs whose records are kept: `runs`, `tokens`, `unpriced`, and `cost` as in `IndexedRun`.
+    sums = JSONText(default=dict)
+
+    class Meta(Scoped.Meta):
+        verbose_name_plural = "run indexes"
+        constraints = [models.UniqueConstraint(fields=["workspace"], name="one_run_index")]
+
+    @property
+    def numbers(self) -> range:
+        """The numbers of its runs. No block of postings has those of two workspaces."""
+        return range(self.number << 36, (self.number << 36) + self.size)
+
+
+class IndexedRun(models.Model):
+    """A run's entry in its workspace's index. It has no workspace column, so reach it through its run."""
+
+    number = models.BigIntegerField(primary_key=True)
+    run = models.OneToOneField(Run, models.DO_NOTHING, related_name="indexed", db_constraint=False)
+    index_number = models.PositiveIntegerField()
+    #: With its children's, in the smallest unit of `money`.
+    cost = models.BigIntegerField()
+    #: In milliseconds.
+    duration = models.BigIntegerField()
+    tokens = models.BigIntegerField()
+    #: The keyed digests of its terms, by which an erasure finds its postings.
+    keys = models.BinaryField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["index_number", column, "number"], name=f"indexed_run_by_{column}")
+            for column in ("cost", "duration", "tokens")
+        ]
+
+
+class RunPosting(models.Model):
+    """The runs in one block that have one term. The term is hashed with its workspace's key."""
+
+    #: The block comes first, so that new runs touch only the end of the table.
+    pk = models.CompositePrimaryKey("block", "term")
+    block = models.BigIntegerField()
+    term = models.BigIntegerField()
+    positions = models.BinaryField()
 
 
 class Process(Row):

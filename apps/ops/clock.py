@@ -18,6 +18,7 @@ from apps.knowledge.ingestion import concurrency
 from apps.ledger.actions import reports, requests_in_flight
 from apps.ledger.worker import sweeper
 from apps.observe.costs import statements
+from apps.observe.index import indexer
 from apps.observe.metrics import rollups
 from apps.observe.retention import sweeper as retention
 from apps.observe.seal import logs, sealer
@@ -85,6 +86,8 @@ BOOKKEEPING: list[Callable[[], object]] = [
     *map(_once_a_minute, [logs.sign_with_present_keys, logs.announce_checkpoints, rollups.prune]),
     _once_a_minute(statements.close_due),
 ]
+#: The index of runs has a third thread, so that long texts do not delay the seal.
+INDEXING: list[Callable[[], object]] = [indexer.index_due]
 
 #: When this process last did all of `JOBS`, in seconds since 1970.
 ticked_at = 0.0
@@ -92,8 +95,12 @@ ticked_at = 0.0
 
 def run(stop: threading.Event) -> None:
     global ticked_at
-    bookkeeper = threading.Thread(target=_run_bookkeeping, args=[stop], name="bookkeeper", daemon=True)
-    bookkeeper.start()
+    threads = [
+        threading.Thread(target=_run_bookkeeping, args=[stop], name="bookkeeper", daemon=True),
+        threading.Thread(target=_run_indexing, args=[stop], name="indexer", daemon=True),
+    ]
+    for thread in threads:
+        thread.start()
     while not stop.is_set():
         lease = leases.duration().total_seconds()
         started = time.monotonic()
@@ -106,7 +113,8 @@ def run(stop: threading.Event) -> None:
         stop.wait(min(LONGEST_TICK_SECONDS, lease / 8))
     dispatch.finish_deliveries()
     siem.finish()
-    bookkeeper.join()
+    for thread in threads:
+        thread.join()
 
 
 def is_ticking() -> bool:
@@ -119,6 +127,15 @@ def _run_bookkeeping(stop: threading.Event) -> None:
             _wait_for_database(stop)
         # Even with a backlog, other writers get a turn at SQLite's one lock.
         stop.wait(0.01 if any(results or ()) else LONGEST_TICK_SECONDS)
+
+
+def _run_indexing(stop: threading.Event) -> None:
+    while not stop.is_set():
+        started = time.thread_time()
+        if (results := _tick(INDEXING)) is None:
+            _wait_for_database(stop)
+        # With a backlog it takes at most half of a core, which it may be sharing with calls.
+        stop.wait(max(time.thread_time() - started, 0.01 if any(results or ()) else LONGEST_TICK_SECONDS))
 
 
 def _tick(jobs: list[Callable[[], object]]) -> list[object] | None:

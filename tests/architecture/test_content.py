@@ -122,6 +122,7 @@ NOT_CONTENT = {
     "observe.CostSum": """source source_kind lineage door principal_id principal key_line cost_center groups
         tags""",
     "observe.Statement": "month total lines csv charged",
+    "observe.RunIndex": "log_id sums",
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics",
     "oversight.SiemStream": "name url signing_secret_id path_secret_id headers topics",

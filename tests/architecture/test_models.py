@@ -32,6 +32,9 @@ SHARED = {
     # Their keys are hashed with a secret of one base.
     "knowledge.Posting",
     "knowledge.Term",
+    # Each workspace has a range of their numbers, and its own key. They only ever lead to scoped runs.
+    "observe.IndexedRun",
+    "observe.RunPosting",
 }
 SCOPED = [model for model in OURS if model._meta.label not in SHARED]
 

@@ -16,6 +16,11 @@ class PageQuery(serializers.Serializer[Any]):
     before = serializers.CharField(max_length=40, required=False)
 
 
+def link_to_page_after(request: Request, last_id: str) -> str:
+    here = f"{request.META['soit.stated_scheme']}://{request.get_host()}{request.get_full_path()}"
+    return replace_query_param(here, "before", last_id)
+
+
 class NewestFirst(BasePagination):
     """Pages by id, so that rows which arrive meanwhile neither repeat nor hide others."""
 
@@ -31,9 +36,7 @@ class NewestFirst(BasePagination):
             rows.sort(key=lambda row: row.pk, reverse=True)
         if len(rows) > limit:
             del rows[limit:]
-            scheme = request.META["soit.stated_scheme"]
-            here = f"{scheme}://{request.get_host()}{request.get_full_path()}"
-            self.next = replace_query_param(here, "before", rows[-1].pk)
+            self.next = link_to_page_after(request, rows[-1].pk)
         return rows
 
     def get_paginated_response(self, data: Any) -> Response:

@@ -12,8 +12,8 @@ from functools import cache, partial
 
 from django.db import connection
 
+from apps.core.data.terms import terms_in
 from apps.knowledge.models import POSITION_BITS, Chunk, KnowledgeBase, Posting, Term
-from apps.knowledge.search.terms import terms_in
 
 K1, B = 1.2, 0.75
 #: How many postings a query reads to find its candidates, however large the base is.

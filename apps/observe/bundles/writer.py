@@ -19,11 +19,11 @@ from apps.core.data.text import as_utc
 from apps.core.db.transactions import repeatable_read
 from apps.core.errors import Code, SoitError
 from apps.ledger.access import readings
-from apps.ledger.access.runs import visible_runs
 from apps.ledger.models import Run, SubjectVersion
 from apps.observe.bundles import layout, report
 from apps.observe.models import Leaf, Log, Unsealed
-from apps.observe.runs.filters import for_the_audit, narrow
+from apps.observe.runs import listing
+from apps.observe.runs.filters import for_the_audit
 from apps.observe.seal import keys, logs, notes, records, sealer, verifier
 from apps.observe.seal.records import Record, in_batches
 from apps.policy import revisions
@@ -48,7 +48,7 @@ def of_run(actor: Actor, run: Run) -> IO[bytes]:
 def of_runs(actor: Actor, filters: Mapping[str, str]) -> IO[bytes]:
     """Writes a bundle of the runs that match the filters, leaving out any that have not ended."""
     actor.require(Action.AUDIT)
-    ended = narrow(visible_runs(actor), filters).exclude(ended_at=None).order_by("-id")
+    ended = listing.to_export(actor, filters).exclude(ended_at=None).order_by("-id")
     if len(ids := sorted(ended.values_list("id", flat=True)[: MOST_ASKED + 1])) > MOST_ASKED:
         raise _too_many(MOST_ASKED)
     file = _pack(actor, ids)

@@ -13,6 +13,7 @@ from apps.audit.models import AuditEvent, ContentRead
 from apps.ledger import copies
 from apps.ledger.models import Artifact, Content, ConversationSpend, OpenCall, Part, Question, Run, Thread
 from apps.observe.costs import sums
+from apps.observe.index import entries
 from apps.observe.models import Leaf, Tombstone
 from apps.observe.retention import parts, still_needed
 from apps.observe.retention.still_needed import Trees
@@ -76,6 +77,7 @@ def remove_runs(roots: Collection[str], reason: str, now: datetime) -> None:
         write_tombstones(writer, Tombstone.Taken.RECORDS, reason, _record_ids(runs))
         _drop_content(runs)
         _keep_opening_costs(runs)
+        entries.subtract(runs)
         sums.rename_end_users(runs, lambda _: sums.REMOVED)
         for rows in _dependants(runs):
             _delete(rows)
@@ -169,6 +171,7 @@ def _drop_content(runs: QuerySet[Run]) -> None:
     for run_ids in records.in_batches(list(runs.filter(erased_at=None).values_list("id", flat=True))):
         outbox.hand_to(FILES, "files.erased", {"run_ids": run_ids})
     parts.drop_unless_still_held(runs)
+    entries.erase_words(runs)
     _delete(Content.objects.filter(run__in=runs))
     _delete(Artifact.objects.filter(run__in=runs))
 

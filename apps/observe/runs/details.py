@@ -110,6 +110,10 @@ class ShownRun:
         return totals.total(self.all_costs)
 
     @property
+    def tokens(self) -> int:
+        return totals.usage_summary(self.record.costs)["total_tokens"]
+
+    @property
     def cost_is_estimated(self) -> bool:
         return any(cost.estimated for cost in self.all_costs)
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import BigIntegerField, Count, Q, QuerySet, Sum
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from apps.core.data import money
 from apps.core.drf.filters import within
 from apps.ledger.models import CostEntry, Run, Step, StepType
 from apps.observe.runs.filters import query_in
-
-#: A longer list is not added up, since that would read too much of the ledger.
-MOST_ADDED_UP = 10_000
+from apps.observe.runs.totals import TOKENS
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Share:
     #: Of the entries that have a price.
     cost: Decimal = field(default_factory=Decimal)
     unpriced: int = 0
+    tokens: int = 0
     refusals: int = 0
 
 
@@ -45,14 +46,10 @@ class Shares:
             shares[run_id].refusals = count
         return shares
 
-    def of_all(self, runs: QuerySet[Run]) -> tuple[int, Share] | None:
-        """The number of runs on all pages, and their sum. None if there are too many."""
-        ids = runs.values("id")
-        if (count := ids[: MOST_ADDED_UP + 1].count()) > MOST_ADDED_UP:
-            return None
-        total = _share_of(self._costs(ids).aggregate(**_cost_sums()))
-        total.refusals = self._refusals(ids).count()
-        return count, total
+    def of_all(self, run_ids: Sequence[str]) -> Share:
+        total = _share_of(self._costs(run_ids).aggregate(**_cost_sums()))
+        total.refusals = self._refusals(run_ids).count()
+        return total
 
     def _costs(self, run_ids: Any) -> QuerySet[CostEntry]:
         return CostEntry.objects.filter(self._calls("source"), run_id__in=run_ids)
@@ -75,8 +72,10 @@ class Shares:
 
 
 def _cost_sums() -> dict[str, Any]:
-    return {"cost": Sum("amount"), "unpriced": Count("id", filter=Q(amount=None))}
+    tokens = {name: Sum(Cast(KT(f"quantities__{name}"), BigIntegerField())) for name in TOKENS}
+    return {"cost": Sum("amount"), "unpriced": Count("id", filter=Q(amount=None)), **tokens}
 
 
 def _share_of(sums: Mapping[str, Any]) -> Share:
-    return Share(money.rounded(sums["cost"] or Decimal(0)), sums["unpriced"])
+    tokens = sum(sums[name] or 0 for name in TOKENS)
+    return Share(money.rounded(sums["cost"] or Decimal(0)), sums["unpriced"], tokens)

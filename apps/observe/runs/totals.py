@@ -9,6 +9,8 @@ from apps.core.data import money
 from apps.ledger.models import CostEntry
 
 _INPUT = ("input_tokens", "cache_read_tokens", "cache_write_tokens")
+#: The quantities that add up to a call's tokens. Reasoning is part of the output.
+TOKENS = (*_INPUT, "output_tokens")
 
 
 def total(costs: Sequence[CostEntry]) -> str | None:
@@ -23,7 +25,7 @@ def usage_summary(costs: Sequence[CostEntry]) -> dict[str, int]:
     kinds = Counter(cost.source_kind for cost in costs)
     return {
         **{name: sums[name] for name in (*_INPUT, "output_tokens", "reasoning_tokens")},
-        "total_tokens": sum(sums[name] for name in (*_INPUT, "output_tokens")),
+        "total_tokens": sum(sums[name] for name in TOKENS),
         "model_calls": kinds["model"],
         "tool_calls": len(costs) - kinds["model"],
     }

@@ -25,7 +25,7 @@ _ONE_ROW_TABLES = (
 _DISPOSABLE_TABLES = (
     *("django_content_type", "auth_permission", "django_session", "audit_auditevent", rows.LEFT_OUT),
     *("accounts_signin", "accounts_refreshtoken", "accounts_strike", "outbox_delivery"),
-    *("observe_log", "observe_leaf", "observe_unsealed"),
+    *("observe_log", "observe_leaf", "observe_unsealed", "observe_runindex"),
 )
 _FIRST_EVENTS = r"^(user\.created|workspace\.created|session\..*)$"
 _ADVICE = "Restore into a new database, or with a new SOIT_DATA_DIR. Nothing was changed."

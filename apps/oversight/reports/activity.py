@@ -35,7 +35,7 @@ _IN_REVISIONS = tuple(
 _APPROVALS = ("approval.", "host.", "release.approved", "release.rejected")
 _OVERRIDES = ("release.overridden", "tool_call.resolved", "hold.lifted", "policy.restored", "seal.restarted")
 _REFUSALS = ("call.refused", "release.blocked", "session.failed")
-_READS = ("content.read", "export.", "evidence.exported", "report.exported")
+_READS = ("content.", "export.", "evidence.exported", "report.exported")
 #: Of use only to a program, or already in another column.
 _LEFT_OUT = ("code", "gate", "checkpoint", "digest", "run_ids", "name", "before")
 _OF_AN_APPROVAL = ("state", "used_at", "expires_at", "run__principal", "run__principal_id", "run__api_key_id")

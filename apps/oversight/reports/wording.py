@@ -76,6 +76,7 @@ _ACTIONS = {
     "approval.rejected": "Rejected",
     "call.refused": "A call was refused",
     "content.read": "Read someone else's content",
+    "content.searched": "Searched other people's content",
     "hold.lifted": "Lifted a hold",
     "hold.placed": "Placed a hold",
     "policy.restored": "Restored an earlier policy",

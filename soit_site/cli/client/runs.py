@@ -110,16 +110,19 @@ def list_runs(
     context: typer.Context,
     status: Annotated[str, typer.Option(help="Such as failed.")] = "",
     name: Annotated[str, typer.Option("--agent", "--workflow", help="Only its runs.")] = "",
+    search: Annotated[str, typer.Option(help="Words that were all asked or answered.")] = "",
+    sort: Annotated[str, typer.Option(help="newest, cost, duration or tokens.")] = "",
     limit: int = 20,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
-    """List the newest runs."""
+    """List or search runs, the newest first."""
     if context.invoked_subcommand:
         # Options that came before the subcommand count for it too.
         context.default_map = {context.invoked_subcommand: context.params}
         return None
-    filters = {key: value for key, value in {"status": status, "name": name}.items() if value}
+    given = {"status": status, "name": name, "q": search, "sort": sort}
+    filters = {key: value for key, value in given.items() if value}
     page = Client(workspace).call("GET", "runs", params={**filters, "limit": limit})
     if as_json:
         return print_json(page)

@@ -1,9 +1,11 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import Any
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
+from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
@@ -13,32 +15,59 @@ from rest_framework.response import Response
 from apps.api.base.downloads import ZIP_RESPONSE, download_zip
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
 from apps.api.base.waiting import shown_run
-from apps.api.serializers.runs import ComparisonSerializer, RecordSerializer, RunSerializer
+from apps.api.serializers.runs import (
+    ComparisonSerializer,
+    RecordSerializer,
+    RunSerializer,
+    RunTotalSerializer,
+)
 from apps.core.drf.openapi import DOWNLOAD, EVENT
+from apps.core.drf.pagination import NewestFirst, link_to_page_after
 from apps.core.errors import not_found
 from apps.ledger.access import readings
-from apps.ledger.access.runs import find_run, require_content, visible_runs
+from apps.ledger.access.runs import find_run, require_content
 from apps.ledger.actions import options
 from apps.ledger.storage import content
 from apps.observe.bundles import writer
 from apps.observe.runs import conversations, streams
 from apps.observe.runs.comparison import compare
 from apps.observe.runs.details import show_run, show_runs
-from apps.observe.runs.filters import RunQuery, narrow
+from apps.observe.runs.listing import Listing, ListQuery
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 
+class RunPages(NewestFirst):
+    """Describes what a list of runs has beside its results."""
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        described = super().get_paginated_response_schema(schema)
+        about = "With `q` or `sort`. If true, many runs are not in the index yet, and are left out."
+        described["properties"] |= {
+            "is_catching_up": {"type": "boolean", "description": about},
+            "total": AutoSchema()._map_basic_serializer(RunTotalSerializer, "response"),
+        }
+        return described
+
+
 class RunViewSet(ScopedViewSet):
+    pagination_class = RunPages
     serializer_class = RunSerializer
     lookup_field = "id"
     needs = dict.fromkeys(["list", "retrieve", "stream", "artifact", "compare"], Action.READ_OWN)
     needs |= {"evidence": Action.AUDIT}
 
-    @extend_schema(parameters=[RunQuery], description="Also takes `metadata.KEY=VALUE`.")
+    @extend_schema(parameters=[ListQuery], description="Also takes `metadata.KEY=VALUE`.")
     def list(self, request: Request) -> Response:
-        page = self.paginate_queryset(narrow(visible_runs(self.actor), request.query_params.dict()))
-        return self.page_of(show_runs(self.actor, page or []), RunSerializer)
+        found = Listing(self.actor, request.query_params.dict())
+        response = self.page_of(show_runs(self.actor, found.page), RunSerializer)
+        if found.has_more:
+            response.data["next"] = link_to_page_after(request, found.page[-1].id)
+        if found.uses_the_index:
+            response.data["is_catching_up"] = found.is_catching_up
+        if (total := found.total()) is not None:
+            response.data["total"] = RunTotalSerializer(total).data
+        return response
 
     @extend_schema(parameters=[options.WaitQuery])
     def retrieve(self, request: Request, id: str) -> HttpResponse:  # noqa: A002

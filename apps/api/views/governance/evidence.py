@@ -14,7 +14,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.scope import in_workspace
 from apps.observe import exports
 from apps.observe.bundles import writer
-from apps.observe.runs.filters import RunQuery
+from apps.observe.runs.listing import SearchQuery
 from apps.observe.seal import keys, logs, notes
 from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
@@ -28,7 +28,7 @@ class BundleView(ScopedView):
     level = Level.BOTH
     needs = {"get": Action.AUDIT}
 
-    @extend_schema(parameters=[RunQuery, DOWNLOAD], responses=ZIP_RESPONSE)
+    @extend_schema(parameters=[SearchQuery, DOWNLOAD], responses=ZIP_RESPONSE)
     def get(self, request: Request) -> StreamingHttpResponse:
         return download_zip(writer.of_runs(self.actor, request.query_params.dict()), "evidence.zip")
 

@@ -17,6 +17,7 @@ _COMPOUND = regex.compile(
     rf"(?<!{_LETTER})(?:{_LETTER}++(?:[-\u2010]{_LETTER}++)+|\d{{1,3}}(?:,\d{{3}})+|\p{{L}}(?:\+\+|#))",
     regex.VERSION1,
 )
+_JOINERS = regex.compile("[-,\u2010]")
 _STROKED = str.maketrans("øłđ\u0131", "oldi")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{M}+")
 
@@ -29,13 +30,34 @@ def terms_in(text: str, language: str) -> list[str]:
             words.append(word)
         else:
             terms += [*unspaced, *(unspaced[at : at + 2] for at in range(len(unspaced) - 1))]
-    words += [regex.sub("[-,\u2010]", "", compound) for compound in _COMPOUND.findall(text)]
-    # A stemmer cannot be shared between threads.
-    stem: Callable[[str], str] = str if language == NO_STEMMING else Stemmer.Stemmer(language).stemWord
+    words += [_JOINERS.sub("", compound) for compound in _COMPOUND.findall(text)]
+    stem = _stemmer(language)
     for word in words:
         # A stemmer may need the accents, and whoever searches may not type them.
         terms += [stem(word)] if word.isascii() else {_unaccented(stem(word)), stem(_unaccented(word))}
     return terms
+
+
+def terms_to_find(text: str, language: str) -> list[str]:
+    """Returns terms that `terms_in` gives for any text with all of these words, whatever its accents.
+
+    A compound such as "follow-up" is found by its parts. One with a digit, such as "A-17", must be whole.
+    """
+    terms, words, text = [], [], unicodedata.normalize("NFKC", text).casefold()
+    for unspaced, word in _WORD.findall(text):
+        if word:
+            words.append(word)
+        else:
+            terms += [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
+    whole = (one for one in _COMPOUND.findall(text) if not _JOINERS.sub("", one).isalpha())
+    words += [_JOINERS.sub("", compound) for compound in whole]
+    stem = _stemmer(language)
+    return list(dict.fromkeys([*terms, *(stem(_unaccented(word)) for word in words)]))
+
+
+def _stemmer(language: str) -> Callable[[str], str]:
+    # A stemmer cannot be shared between threads.
+    return str if language == NO_STEMMING else Stemmer.Stemmer(language).stemWord
 
 
 def _unaccented(word: str) -> str:

@@ -1,0 +1,67 @@
+"""Finds the runs that have every word of a search, among those whose content the reader may read."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from django.db.models import QuerySet
+
+from apps.core.data.terms import terms_to_find
+from apps.core.errors import Invalid
+from apps.ledger.access import rights
+from apps.ledger.models import Run
+from apps.observe.index import entries, postings
+from apps.observe.index.postings import Hits
+from apps.observe.models import RunIndex
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+#: So many hits are named in one query.
+FEW = 2000
+#: If the filters let too few of so many hits through, it is quicker to start from the filters.
+_MOST_TRIED = 20_000
+
+
+def hits_for(actor: Actor, index: RunIndex | None, text: str) -> Hits:
+    """The runs with these words. It may have some that the actor may not read, so filter what it leads to."""
+    if not (terms := terms_to_find(text, entries.LANGUAGE)):
+        raise Invalid({"q": "Give at least one word or number to search for."})
+    if index is None:
+        return Hits({})
+    # This saves trying each of other people's runs, and the time that it would take tells nothing of them.
+    owners = [] if actor.can(Action.AUDIT) else [actor.user_id, *rights.debugged_by(actor)[0]]
+    return postings.find(index.numbers, terms, [*map(entries.owner_term, owners)])
+
+
+def newest_among(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
+    """The ids of the runs that are hits, the last to be indexed first."""
+    runs, numbers = runs.order_by("-indexed__number"), iter(hits)
+    found: list[str] = []
+    tried, size = 0, min(most, FEW)
+    while len(found) < most and (some := list(islice(numbers, size))):
+        if tried >= _MOST_TRIED:
+            rest = runs.filter(indexed__number__range=(min(hits.blocks) * postings.BLOCK, some[0]))
+            return [*found, *_walk(hits, rest, most - len(found))]
+        found += runs.filter(indexed__number__in=some).values_list("id", flat=True)
+        tried, size = tried + len(some), min(4 * size, FEW)
+    return found[:most]
+
+
+def first_among(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
+    """The ids of the runs that are hits, in the queryset's own order."""
+    if len(hits) <= FEW:
+        return list(runs.filter(indexed__number__in=list(hits)).values_list("id", flat=True)[:most])
+    return _walk(hits, runs, most)
+
+
+def _walk(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
+    return list(islice((run_id for run_id, number in _rows(runs) if number in hits), most))
+
+
+def _rows(runs: QuerySet[Run]) -> Iterator[tuple[str, int]]:
+    """Reads in growing slices, since PostgreSQL would work out all of the rows to give the first."""
+    rows, start, size = runs.values_list("id", "indexed__number"), 0, 500
+    while True:
+        yield from (some := list(rows[start : start + size]))
+        if len(some) < size:
+            return
+        start, size = start + size, min(4 * size, 200_000)

@@ -1,0 +1,188 @@
+"""A list of runs for one reader: searched, filtered, sorted and added up. The API and the console share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from django.db.models import Q, QuerySet
+from django.utils.functional import cached_property
+from rest_framework import serializers
+
+from apps.audit import services as audit
+from apps.core.data import money
+from apps.core.drf.filters import not_before
+from apps.core.drf.serializers import validated
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import rights
+from apps.ledger.access.runs import hidden_run, readable_runs, visible_runs, within_reach
+from apps.ledger.models import Run
+from apps.observe.index import indexer, search
+from apps.observe.models import IndexedRun, RunIndex
+from apps.observe.runs.filters import RunQuery, for_the_audit, narrow, query_in
+from apps.observe.runs.shares import Share, Shares
+from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
+
+NEWEST = "newest"
+#: The others are columns of `IndexedRun`.
+SORTS = (NEWEST, "cost", "duration", "tokens")
+#: How many matching runs a total adds up, by the kind that was asked for.
+MOST_ADDED_UP = {"quick": 1000, "long": 10_000}
+#: A quick total looks through at most so many runs beyond the first page.
+MOST_LOOKED_AT = 20_000
+MOST_EXPORTED = 10_000
+SEARCHED = "content.searched"
+
+
+class SearchQuery(RunQuery):
+    q = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        max_length=200,
+        help_text="Words that were all asked or answered in the run. It finds only runs that have ended, "
+        "and whose content you may read.",
+    )
+
+
+class ListQuery(SearchQuery):
+    sort = serializers.ChoiceField(
+        SORTS,
+        default=NEWEST,
+        help_text="The others put the highest first, and list only runs that have ended.",
+    )
+    total = serializers.ChoiceField(
+        list(MOST_ADDED_UP), required=False, help_text="Adds up the newest 1,000 or 10,000 runs that match."
+    )
+
+
+@dataclass(frozen=True)
+class Total:
+    runs: int
+    share: Share
+    #: `newest` if older runs may match too. `ended` is all of the workspace's runs that have ended.
+    covers: Literal["all", "newest", "ended"]
+
+
+class Listing:
+    def __init__(self, actor: Actor, parameters: Mapping[str, str]) -> None:
+        own = {name: value for name, value in parameters.items() if name in ("q", "sort", "total")}
+        self._actor, self._asked = actor, validated(ListQuery, own)
+        self.filters = {name: value for name, value in parameters.items() if name not in own}
+        self._query = query_in(self.filters)
+        self.words, self.sort = self._asked.get("q", ""), self._asked["sort"]
+        self._runs = narrow(readable_runs(actor) if self.words else visible_runs(actor), self.filters)
+        self._hits = search.hits_for(actor, self._index, self.words) if self.words else None
+        # Even a count, or no match at all, tells something of other people's content.
+        if self.words and (actor.can(Action.AUDIT) or rights.debugged_by(actor)[0]):
+            audit.record(actor, SEARCHED, actor.workspace, {"filters": for_the_audit(self.filters)})
+
+    @cached_property
+    def _index(self) -> RunIndex | None:
+        return RunIndex.objects.first()
+
+    @cached_property
+    def shares(self) -> Shares:
+        return Shares(self.filters)
+
+    @property
+    def uses_the_index(self) -> bool:
+        return bool(self.words) or self.sort != NEWEST
+
+    @cached_property
+    def is_catching_up(self) -> bool:
+        return indexer.is_catching_up(self._index)
+
+    @property
+    def page(self) -> list[Run]:
+        return self._page_and_one[: self._query["limit"]]
+
+    @property
+    def has_more(self) -> bool:
+        return len(self._page_and_one) > self._query["limit"]
+
+    def all_runs(self) -> QuerySet[Run]:
+        """Every run that matches, in no order."""
+        if self._hits is None:
+            return self._runs
+        if len(ids := search.newest_among(self._hits, self._runs, MOST_EXPORTED + 1)) > MOST_EXPORTED:
+            message = f"Over {MOST_EXPORTED:,} runs have these words. Add a word, or give `from` and `to`."
+            raise SoitError(Code.TOO_LARGE, message)
+        return self._runs.filter(id__in=ids)
+
+    def total(self, by_default: str = "") -> Total | None:
+        """Adds up the runs on all pages, or as many as it can in a time that does not grow with the ledger."""
+        if not (kind := self._asked.get("total", by_default)):
+            return None
+        most = MOST_ADDED_UP[kind]
+        if whole := self._total_of_the_workspace(most):
+            return whole
+        if not (self.has_more or "before" in self._query):
+            ids, is_all = [run.id for run in self.page], True
+        elif self._hits is not None:
+            ids, is_all = search.newest_among(self._hits, self._runs, most + 1), True
+        else:
+            ids, is_all = self._newest_ids(most + 1, is_quick=kind == "quick")
+        share = self.shares.of_all(ids[:most])
+        return Total(len(ids[:most]), share, "all" if is_all and len(ids) <= most else "newest")
+
+    @cached_property
+    def _page_and_one(self) -> list[Run]:
+        most, before = self._query["limit"] + 1, self._query.get("before")
+        if not self.uses_the_index:
+            return list(self._runs.filter(Q(id__lt=before) if before else Q()).order_by("-id")[:most])
+        if self._index is None:
+            return []
+        last = self._entry_of(before) if before else None
+        if self._hits is None:
+            ids = list(self._sorted(self._index, last).values_list("id", flat=True)[:most])
+        elif self.sort == NEWEST:
+            ids = search.newest_among(self._hits.below(last.number) if last else self._hits, self._runs, most)
+        else:
+            ids = search.first_among(self._hits, self._sorted(self._index, last), most)
+        found = visible_runs(self._actor).in_bulk(ids)
+        # A run that was indexed meanwhile may have moved another one into two slices of a walk.
+        return [found[one] for one in dict.fromkeys(ids) if one in found]
+
+    def _entry_of(self, run_id: str) -> IndexedRun:
+        run = visible_runs(self._actor).filter(id=run_id)
+        if (entry := IndexedRun.objects.filter(run__in=run).first()) is None:
+            raise Invalid({"before": "The last page ended with a run that is not here. Start again."})
+        return entry
+
+    def _sorted(self, index: RunIndex, last: IndexedRun | None) -> QuerySet[Run]:
+        column, after = f"indexed__{self.sort}", Q()
+        if last is not None:
+            value = getattr(last, self.sort)
+            is_later = Q(**{f"{column}__lt": value}) | Q(indexed__number__lt=last.number)
+            after = Q(**{f"{column}__lte": value}) & is_later
+        runs = self._runs.filter(after, indexed__index_number=index.number)
+        return runs.order_by(f"-{column}", "-indexed__number")
+
+    def _newest_ids(self, most: int, *, is_quick: bool) -> tuple[list[str], bool]:
+        """Also returns whether it looked through all runs."""
+        runs = self._runs if self.sort == NEWEST else self._runs.filter(indexed__isnull=False)
+        ids, one_page = runs.order_by("-id").values_list("id", flat=True), self._query["limit"] + 1
+        if not is_quick:
+            return list(ids[:most]), True
+        if len(first := list(ids[:one_page])) < one_page:
+            return first, True
+        older = Run.objects.filter(not_before(self._query, Run.id_prefix), id__lt=first[-1]).order_by("-id")
+        floor = older.values_list("id", flat=True)[MOST_LOOKED_AT:].first()
+        return list(ids.filter(id__gt=floor or "")[:most]), floor is None
+
+    def _total_of_the_workspace(self, most: int) -> Total | None:
+        """The index's own sums, if the list is of a whole workspace that is too large to add up now."""
+        if self.words or self.filters.keys() - {"limit", "before"} or self._index is None:
+            return None
+        sums, sees_all = self._index.sums, not within_reach(self._actor) and hidden_run(self._actor) is None
+        if not sees_all or sums.get("runs", 0) <= most or self.is_catching_up:
+            return None
+        cost = Decimal(sums.get("cost", 0)).scaleb(-money.PLACES)
+        return Total(sums["runs"], Share(cost, sums.get("unpriced", 0), sums.get("tokens", 0)), "ended")
+
+
+def to_export(actor: Actor, parameters: Mapping[str, str]) -> QuerySet[Run]:
+    """The runs that match the parameters of `SearchQuery`."""
+    validated(SearchQuery, {name: parameters[name] for name in parameters.keys() & {"sort", "total"}})
+    return Listing(actor, parameters).all_runs()
