@@ -6,7 +6,6 @@ from rest_framework import serializers as s
 
 from apps.api.serializers.knowledge import CitationSerializer
 from apps.approvals.models import Approval
-from apps.core.data import money
 from apps.core.drf.serializers import Amount
 from apps.ledger.models import Artifact, CostEntry, Resolution, ToolCall
 from apps.ledger.statuses import Status
@@ -106,20 +105,6 @@ class RunSerializer(s.Serializer[Any]):
     findings = FindingSerializer(many=True)
     created_at = s.DateTimeField(source="run.created_at")
     ended_at = s.DateTimeField(source="run.ended_at", allow_null=True)
-
-
-class RunTotalSerializer(s.Serializer[Any]):
-    covers = s.CharField(
-        help_text="`all` the runs that match; or the `newest` of them, and older ones may match too; or "
-        "all of the workspace's runs that have `ended`."
-    )
-    runs = s.IntegerField()
-    cost = s.SerializerMethodField(help_text="USD, of these runs' own calls that have a price.")
-    unpriced_entries = s.IntegerField(source="share.unpriced")
-    tokens = s.IntegerField(source="share.tokens")
-
-    def get_cost(self, total: Any) -> str:
-        return money.as_text(total.share.cost)
 
 
 class StartedRunSerializer(RunSerializer):

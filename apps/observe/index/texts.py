@@ -84,9 +84,9 @@ class Texts:
         given, result = (self._side(run, side) for side in ("input", "output"))
         if run.mode != StepType.MODEL:
             more = _answers_in_steps(run) if self._with_steps else []
-            return Said(_plain([given]), _plain([result]), _plain(more))
+            return Said(plain([given]), plain([result]), plain(more))
         if not isinstance(given, dict):
-            return Said(_plain([given]), _plain([_answer_in(result, None)]))
+            return Said(plain([given]), plain([_answer_in(result, None)]))
         if (row := self._contents.row(run.id, run.input_digest)) and row.is_outline:
             protocol = protocol_of(given["envelope"])
             new = list(self._new_messages(run, given, protocol or CHAT))[::-1]
@@ -94,9 +94,9 @@ class Texts:
             protocol = protocol_of(given)
             new = _messages_in((protocol or CHAT).turns(given) if protocol else _prompt_in(given), protocol)
         return Said(
-            _plain([one.text for one in new if one.role == "user"]),
-            _plain([_answer_in(result, protocol)]),
-            _plain([one.text for one in new if one.role == ASSISTANT]),
+            plain([one.text for one in new if one.role == "user"]),
+            plain([_answer_in(result, protocol)]),
+            plain([one.text for one in new if one.role == ASSISTANT]),
         )
 
     def _side(self, run: Run, side: str) -> Any:
@@ -108,7 +108,7 @@ class Texts:
         return getattr(run, f"{side}_summary") or None
 
     def _new_messages(self, run: Run, outline: dict[str, Any], protocol: Protocol) -> Iterator[Message]:
-        """Yields what follows the last answer, and any earlier messages that no other turn had. Last first."""
+        """Yields what follows the last answer, and earlier messages that no other turn had. Last first."""
         parts = zip(outlines.numbers_in(outline), outlines.fields_in(outline), strict=True)
         numbers = [number for number, field in parts if field in ("messages", "input")]
         bytes_left, is_past_an_answer = self._most_bytes, False
@@ -153,7 +153,8 @@ def _answers_in_steps(run: Run) -> list[str]:
     return answers
 
 
-def _plain(values: Sequence[Any]) -> str:
+def plain(values: Sequence[Any]) -> str:
+    """Redacts the values, and writes them as lines of text."""
     text = "\n".join(line for value in values for line in _lines(redact(value))).strip()
     if len(text) > MOST_CHARACTERS:
         text = f"{text[: MOST_CHARACTERS // 2]} … {text[-MOST_CHARACTERS // 2 :]}"

@@ -1,9 +1,9 @@
-"""A list of runs for one reader: searched, filtered, sorted and added up. The API and the console share it."""
+"""A list of runs for one reader: searched, filtered, sorted and added up."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from django.db.models import Q, QuerySet
 from django.utils.functional import cached_property
@@ -63,6 +63,15 @@ class Total:
     #: `newest` if older runs may match too. `ended` is all of the workspace's runs that have ended.
     covers: Literal["all", "newest", "ended"]
 
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "covers": self.covers,
+            "runs": self.runs,
+            "cost": money.as_text(self.share.cost),
+            "unpriced_entries": self.share.unpriced,
+            "tokens": self.share.tokens,
+        }
+
 
 class Listing:
     def __init__(self, actor: Actor, parameters: Mapping[str, str]) -> None:
@@ -111,7 +120,7 @@ class Listing:
         return self._runs.filter(id__in=ids)
 
     def total(self, by_default: str = "") -> Total | None:
-        """Adds up the runs on all pages, or as many as it can in a time that does not grow with the ledger."""
+        """Adds up the runs on all pages, or as many as it can in a bounded time."""
         if not (kind := self._asked.get("total", by_default)):
             return None
         most = MOST_ADDED_UP[kind]

@@ -77,5 +77,5 @@ def _cost_sums() -> dict[str, Any]:
 
 
 def _share_of(sums: Mapping[str, Any]) -> Share:
-    tokens = sum(sums[name] or 0 for name in TOKENS)
+    tokens = sum(int(sums[name] or 0) for name in TOKENS)
     return Share(money.rounded(sums["cost"] or Decimal(0)), sums["unpriced"], tokens)

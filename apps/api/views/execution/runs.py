@@ -5,7 +5,6 @@ from typing import Any
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
-from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
@@ -19,7 +18,6 @@ from apps.api.serializers.runs import (
     ComparisonSerializer,
     RecordSerializer,
     RunSerializer,
-    RunTotalSerializer,
 )
 from apps.core.drf.openapi import DOWNLOAD, EVENT
 from apps.core.drf.pagination import NewestFirst, link_to_page_after
@@ -36,6 +34,21 @@ from apps.observe.runs.listing import Listing, ListQuery
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
+_TOTAL = {
+    "type": "object",
+    "description": "With `total`. The cost and tokens are those of the runs' own calls.",
+    "required": ["covers", "runs", "cost", "unpriced_entries", "tokens"],
+    "properties": {
+        "covers": {
+            "type": "string",
+            "description": "`all` the runs that match; the `newest` of them, and older ones may match too; "
+            "or all of the workspace's runs that have `ended`.",
+        },
+        "cost": {"type": "string", "description": "USD, of the entries that have a price."},
+        **{name: {"type": "integer"} for name in ("runs", "unpriced_entries", "tokens")},
+    },
+}
+
 
 class RunPages(NewestFirst):
     """Describes what a list of runs has beside its results."""
@@ -45,7 +58,7 @@ class RunPages(NewestFirst):
         about = "With `q` or `sort`. If true, many runs are not in the index yet, and are left out."
         described["properties"] |= {
             "is_catching_up": {"type": "boolean", "description": about},
-            "total": AutoSchema()._map_basic_serializer(RunTotalSerializer, "response"),
+            "total": _TOTAL,
         }
         return described
 
@@ -66,7 +79,7 @@ class RunViewSet(ScopedViewSet):
         if found.uses_the_index:
             response.data["is_catching_up"] = found.is_catching_up
         if (total := found.total()) is not None:
-            response.data["total"] = RunTotalSerializer(total).data
+            response.data["total"] = total.as_json()
         return response
 
     @extend_schema(parameters=[options.WaitQuery])

@@ -1,0 +1,395 @@
+"""Searching, sorting and adding up runs."""
+
+import csv
+import io
+from contextlib import nullcontext
+from datetime import timedelta
+from decimal import Decimal
+from urllib.parse import quote
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+from hypothesis import given
+from hypothesis import strategies as st
+from selectolax.lexbor import LexborHTMLParser
+
+from apps.core.data.terms import terms_in, terms_to_find
+from apps.ledger.models import Run
+from apps.observe.index import entries, indexer, postings, search, texts
+from apps.observe.models import IndexedRun, Retention, RunIndex, RunPosting
+from apps.observe.retention import sweeper
+from apps.observe.runs import listing
+from apps.observe.seal import logs, sealer
+from tests.support import openai
+from tests.support.network import eventually
+from tests.support.openai import says
+from tests.support.workspaces import Workspace
+
+
+def index(workspace):
+    """Does the clock's work now."""
+    with workspace.scope():
+        sealer.seal(list(Run.objects.values_list("id", flat=True)))
+        while Run.objects.filter(indexed=None).exclude(ended_at=None).exists():
+            indexer.index_batch()
+
+
+def found(api, words, more=""):
+    return [run["id"] for run in api.get(f"/runs?q={quote(words)}{more}")["results"]]
+
+
+def pages_of(api, path):
+    ids = []
+    while path:
+        page = api.get(path)
+        ids, path = ids + [run["id"] for run in page["results"]], page["next"]
+    return ids
+
+
+def postings_of(workspace):
+    with workspace.scope():
+        numbers = RunIndex.objects.get().numbers
+    blocks = (numbers.start // postings.BLOCK, numbers.stop // postings.BLOCK)
+    return {row.term: bytes(row.positions) for row in RunPosting.objects.filter(block__range=blocks)}
+
+
+def call(api, route, **body):
+    api.post(f"{api.url}/v1/{route}", {"model": "fast", **body})
+    return api.get("/runs?limit=1")["results"][0]["id"]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "matches"),
+    [
+        ("Refunds were delayed", "delay REFUND", True),
+        ("Refunds were delayed", "refund invoice", False),
+        ("Un café à Zürich", "cafe zurich", True),
+        ("Un cafe a Zurich", "café Zürich", True),
+        ("我想申请退款", "申请退款", True),
+        ("我想申请退款", "款", True),
+        ("我想申请退款", "退货", False),
+        ("订单A-1001在哪里", "a-1001", True),
+        ("Order ORD-2024-77", "ord202477", True),
+        ("Order ORD-2024-77", "77", True),
+        ("Order B-1001 is a problem", "A-1001", False),
+        ("a follow up", "follow-up", True),
+        ("written in C", "C++", False),
+        ("Write to ann@example.com", "ann@example.com", True),
+    ],
+)
+def test_a_text_matches_if_it_has_every_word(text, words, matches):
+    assert (set(terms_to_find(words, "english")) <= set(terms_in(text, "english"))) == matches
+
+
+@given(st.text())
+def test_any_text_finds_itself(text):
+    assert set(terms_to_find(text, "english")) <= set(terms_in(text, "english"))
+
+
+def test_postings_agree_with_plain_sets_across_blocks_and_both_encodings(workspace):
+    numbers = range(2**62, 2**62 + 2 * postings.BLOCK + 100)
+    having = {n: {f"by{by}" for by in (2, 3, 15, 17, 5000) if n % by == 0} for n in numbers}
+
+    def check():
+        for words in (["by2"], ["by15"], ["by17"], ["by2", "by3"], ["by5000", "by2"], ["by2", "none"]):
+            hits = postings.find(numbers, words)
+            expected = [n for n in reversed(having) if having[n].issuperset(words)]
+            assert (list(hits), len(hits)) == (expected, len(expected))
+            assert list(hits.below(numbers[5000])) == [n for n in expected if n < numbers[5000]]
+
+    with workspace.scope(), transaction.atomic():
+        keys = {n: postings.keys_of(terms) for n, terms in having.items()}
+        for start in range(0, len(numbers), 700):
+            postings.add({n: keys[n] for n in numbers[start : start + 700]})
+        check()
+        postings.remove({n: keys[n] for n in numbers[100:5000] if having.pop(n)})
+        check()
+        postings.remove({n: keys[n] for n in having})
+        assert not RunPosting.objects.filter(block__gte=numbers.start // postings.BLOCK).exists()
+
+
+def test_the_clock_indexes_what_agents_and_workflows_were_asked_and_answered(api, model):
+    model.will(says("It left Lyon."), says("A heron."))
+    run = api.run("Where is order A-1001? password=swordfish")["id"]
+    api.define({"ask": {"type": "llm", "model": "fast", "prompt": "Name a bird"}}, output="finished")
+    flow = api.flow({"customer": {"number": 90210}, "token": "marlin"})["id"]
+
+    assert eventually(lambda: found(api, "90210")) == found(api, "heron finished") == [flow]
+    assert found(api, "a-1001 LYON orders") == [run]
+    for words in ("Lyon heron", "swordfish", "marlin", "bird"):
+        assert found(api, words) == []
+    assert api.refused("GET", "/runs?q=%3F!")["details"]["field"] == "q"
+    assert len(found(api, " ")) == 2
+
+
+@pytest.mark.parametrize(
+    ("route", "field", "more"),
+    [
+        ("chat/completions", "messages", {}),
+        ("messages", "messages", {"max_tokens": 9}),
+        ("responses", "input", {}),
+    ],
+)
+def test_a_turn_is_found_only_by_what_is_new_in_it(workspace, api, model, route, field, more):
+    model.will(*map(openai.whole, ("Walrus", "Narwhal", "Puffin", "Orca")))
+    history = [{"role": "system", "content": "Secretive"}] if route != "messages" else []
+    turns = []
+    for asked, answer in (("Apple", "Walrus"), ("Banana", "Narwhal"), ("Apple", "Puffin")):
+        history.append(user(asked))
+        turns.append(call(api, route, **{field: history}, **more))
+        history.append({"role": "assistant", "content": answer})
+    unseen = [user("Cherry"), {"role": "assistant", "content": "Otter"}, user("Damson")]
+    brought = call(api, route, **{field: unseen}, **more)
+    index(workspace)
+
+    assert found(api, "apple") == [turns[2], turns[0]]
+    assert found(api, "walrus") == [turns[0]]
+    assert found(api, "banana narwhal") == [turns[1]]
+    assert found(api, "cherry otter damson orca") == [brought]
+    assert found(api, "secretive") == []
+
+
+def test_other_shapes_of_a_model_call_are_found(workspace, api, model):
+    model.default = lambda request: says("Ibis") if request.json.get("stream") else openai.whole("Ibis")
+    plain = call(api, "responses", input="Quince")
+    api.ask("fast", messages=[user("Medlar")])
+    huge = call(
+        api, "chat/completions", messages=[user(f"Start {'filler ' * 30_000} buried {'pad ' * 9000} end")]
+    )
+    index(workspace)
+
+    assert (found(api, "quince ibis"), len(found(api, "medlar ibis"))) == ([plain], 1)
+    assert (found(api, "start end"), found(api, "buried")) == ([huge], [])
+
+
+@pytest.mark.parametrize("narrows_by_owner", [True, False])
+def test_a_run_that_the_reader_may_not_read_neither_matches_nor_counts(
+    server, workspace, api, monkeypatch, narrows_by_owner
+):
+    if not narrows_by_owner:
+        find = postings.find
+        monkeypatch.setattr(postings, "find", lambda numbers, terms, _: find(numbers, terms))
+    dev, debugger, viewer, auditor = map(workspace.member, ("dev", "dev", "viewer", "auditor"))
+    api.apply(grants=[{"agent": "support", "member": debugger.email, "level": "debug"}])
+    theirs, withheld, own = (one.run("Merger plans")["id"] for one in (api, dev, dev))
+    narrow_key, stranger = dev.with_key("run"), Workspace(server).owner
+    keyed = narrow_key.run("Merger plans")["id"]
+    index(workspace)
+    with workspace.scope():
+        Run.objects.filter(id=withheld).update(is_withheld=True)
+
+    for reader, expected in (
+        (auditor, [keyed, own, withheld, theirs]),
+        (debugger, [keyed, own, theirs]),
+        (dev, [keyed, own]),
+        (narrow_key, [keyed]),
+        (viewer, []),
+        (stranger, []),
+    ):
+        for sort in listing.SORTS:
+            assert sorted(pages_of(reader, f"/runs?q=merger&limit=1&sort={sort}")) == sorted(expected)
+        assert reader.get("/runs?q=merger&limit=1&total=quick")["total"]["runs"] == len(expected)
+    assert "Merger" not in viewer.pages.get("/console/runs/").text
+    assert "No run matches" in viewer.pages.get("/console/runs/?q=merger").text
+
+
+def test_a_search_of_other_peoples_content_is_audited_without_its_words(workspace, api):
+    dev, auditor = workspace.member("dev"), workspace.member("auditor")
+
+    for reader in (dev, auditor):
+        reader.get("/runs?q=merger&status=failed")
+        reader.get("/runs?sort=cost")
+
+    [event] = api.all("/audit-events?action=content.searched")
+    assert (event["actor"], event["details"]) == (auditor.email, {"filters": {"status": "failed"}})
+
+
+def test_an_erasure_leaves_the_index_as_if_the_run_had_said_nothing(workspace, api):
+    kept = api.run("Shared words")["id"]
+    index(workspace)
+    before, erased = postings_of(workspace), api.run("Shared diagnosis")["id"]
+    index(workspace)
+    assert found(api, "shared") == [erased, kept]
+
+    api.post("/erasures", {"run_id": erased})
+    eventually(lambda: api.get(f"/runs/{erased}")["erased_at"])
+
+    assert (found(api, "shared"), postings_of(workspace)) == ([kept], before)
+    assert IndexedRun.objects.get(run_id=erased).keys == b""
+    assert erased in pages_of(api, "/runs?sort=cost")
+
+
+def test_a_run_that_is_erased_while_it_is_being_read_stays_out(workspace, api, monkeypatch):
+    keys_for = entries.keys_for
+
+    def erasing(run, said):
+        if run.workspace_id == workspace.id:
+            list(sweeper.erase_due(Retention(content_days=1), timezone.now() + timedelta(days=2)))
+        return keys_for(run, said)
+
+    monkeypatch.setattr(entries, "keys_for", erasing)
+    run = api.run("Diagnosis")
+    index(workspace)
+
+    assert api.get(f"/runs/{run['id']}")["erased_at"]
+    assert postings_of(workspace) == {}
+
+
+def test_retention_takes_runs_out_of_the_index_and_its_sums(workspace, api):
+    run = api.run("Diagnosis")["id"]
+    index(workspace)
+
+    with workspace.scope():
+        assert RunIndex.objects.get().sums["tokens"] > 0
+        list(sweeper.remove_due(Retention(records_days=30), timezone.now() + timedelta(days=31)))
+        assert not any(RunIndex.objects.get().sums.values())
+
+    assert (postings_of(workspace), IndexedRun.objects.filter(run_id=run).exists()) == ({}, False)
+
+
+def test_a_content_free_workspace_has_no_words_indexed(workspace, api):
+    api.apply(retention={"content_free": True, "grace_seconds": 3600})
+    run = api.run("Diagnosis")["id"]
+    index(workspace)
+
+    assert (postings_of(workspace), pages_of(api, "/runs?sort=cost")) == ({}, [run])
+    assert "keeps no content" in api.pages.get("/console/runs/?q=diagnosis").text
+
+
+def test_stored_runs_are_caught_up_with_across_logs_and_the_list_says_so(workspace, api, monkeypatch):
+    monkeypatch.setattr(indexer, "_workspaces_with_backlog", list)
+    monkeypatch.setattr(indexer, "_USUAL_BACKLOG", 0)
+    monkeypatch.setattr(indexer, "MOST_TERMS", 1)
+    old = [api.run("Stored")["id"] for _ in range(3)]
+    with workspace.scope():
+        sealer.seal(old)
+        logs.restart()
+    new = api.run("Stored")["id"]
+
+    assert api.get("/runs?q=stored") == {"results": [], "next": None, "is_catching_up": True}
+    assert "still being added" in api.pages.get("/console/runs/?sort=cost").text
+    index(workspace)
+    assert found(api, "stored") == [new, *reversed(old)]
+
+
+def test_a_run_that_cannot_be_read_holds_up_no_other(workspace, api, monkeypatch):
+    of = texts.Texts.of
+    monkeypatch.setattr(
+        texts.Texts, "of", lambda self, run: 1 / 0 if run.input_summary == "Odd" else of(self, run)
+    )
+    _, later = api.run("Odd"), api.run("Even")
+    index(workspace)
+
+    assert found(api, "even") == [later["id"]]
+
+
+def test_each_tenant_gets_one_batch_a_turn_however_many_workspaces_it_has(monkeypatch):
+    served = []
+    monkeypatch.setattr(indexer, "_workspaces_with_backlog", lambda: [["a1", "a2", "a3"], ["b"]])
+    monkeypatch.setattr(indexer, "in_workspace", lambda one: served.append(one) or nullcontext())
+    monkeypatch.setattr(indexer, "index_batch", lambda: True)
+
+    assert all(indexer.index_due() for _ in range(3))
+    assert sorted(served) == ["a1", "a2", "a3", "b", "b", "b"]
+
+
+@pytest.fixture
+def priced(workspace, api, model):
+    """Five runs, oldest first. Two of them cost the same."""
+    api.patch("/models/fast", {"price": {"input": 1, "output": 10}})
+    runs = []
+    for word, tokens_in, out in (
+        ("odd", 100, 50),
+        ("even", 900, 1),
+        ("odd", 10, 200),
+        ("even", 100, 50),
+        ("odd", 1, 1),
+    ):
+        model.will(says("Done.", usage={"prompt_tokens": tokens_in, "completion_tokens": out}))
+        runs.append(api.run(f"All {word}", end_user=word))
+    index(workspace)
+    return runs
+
+
+@pytest.mark.parametrize("few", [search.FEW, 1])
+def test_every_order_pages_through_each_run_once_with_any_search(api, priced, monkeypatch, few):
+    monkeypatch.setattr(search, "FEW", few)
+    monkeypatch.setattr(search, "_MOST_TRIED", few)
+    ids = [run["id"] for run in priced]
+    took = {one.run_id: (one.duration, one.number) for one in IndexedRun.objects.filter(run_id__in=ids)}
+    orders = {
+        "newest": ids[::-1],
+        "cost": [ids[at] for at in (2, 1, 3, 0, 4)],
+        "tokens": [ids[at] for at in (1, 2, 3, 0, 4)],
+        "duration": sorted(ids, key=took.get, reverse=True),
+    }
+
+    assert [run["tokens"] for run in priced] == [150, 901, 210, 150, 2]
+    for sort, order in orders.items():
+        assert pages_of(api, f"/runs?sort={sort}&limit=1") == order
+        for query in ("q=odd", "q=all&end_user=odd"):
+            assert pages_of(api, f"/runs?sort={sort}&limit=2&{query}") == [
+                one for one in order if one in ids[::2]
+            ]
+    assert api.refused("GET", "/runs?sort=name")["details"]["field"] == "sort"
+    assert api.refused("GET", "/runs?sort=cost&before=run_1")["details"]["field"] == "before"
+
+
+def test_a_parent_is_sorted_by_its_cost_with_its_children(workspace, api, priced, model):
+    api.define({"ask": {"type": "agent", "agent": "support", "input": "Hi"}})
+    model.will(says("Done.", usage={"prompt_tokens": 10_000, "completion_tokens": 1}))
+    api.flow()
+    index(workspace)
+
+    runs = api.all("/runs?sort=cost")
+
+    assert {run["name"] for run in runs[:2]} == {"flow", "support"}
+    assert (costs := [Decimal(run["cost"]) for run in runs]) == sorted(costs, reverse=True)
+
+
+def test_a_total_is_true_or_says_what_it_covers(workspace, api, priced, monkeypatch):
+    def total(reader, query):
+        answer = reader.get(f"/runs?limit=1&{query}")["total"]
+        return answer["covers"], answer["runs"], answer["tokens"], Decimal(answer["cost"])
+
+    def of(*places):
+        runs = [priced[at] for at in places]
+        return len(runs), sum(run["tokens"] for run in runs), sum(Decimal(run["cost"]) for run in runs)
+
+    assert total(api, "total=quick") == ("all", *of(0, 1, 2, 3, 4))
+    assert total(api, "total=quick&q=odd&sort=cost") == ("all", *of(0, 2, 4))
+    monkeypatch.setattr(listing, "MOST_LOOKED_AT", 0)
+    assert total(api, "total=quick&end_user=odd") == ("newest", *of(2, 4))
+    monkeypatch.setitem(listing.MOST_ADDED_UP, "quick", 2)
+    assert total(api, "total=quick&q=all") == ("newest", *of(3, 4))
+    assert total(api, "total=long&end_user=odd") == ("all", *of(0, 2, 4))
+    assert total(api, "total=quick") == ("ended", *of(0, 1, 2, 3, 4))
+    page = LexborHTMLParser(api.pages.get("/console/runs/?q=all&limit=1").text)
+    assert "At least 2 runs match" in page.css_first("[data-total]").text()
+    # The workspace's own sums have runs that these readers may not see.
+    api.patch("/agents/support", {"restricted": True})
+    for reader in (workspace.member("dev"), workspace.member("user"), api.with_key("run")):
+        assert total(reader, "total=quick") == ("all", 0, 0, 0)
+
+
+def test_an_export_has_what_the_search_found(api, priced):
+    rows = csv.DictReader(io.StringIO(api.send("GET", "/exports/runs?format=csv&q=even").text))
+
+    assert [row["id"] for row in rows] == [priced[1]["id"], priced[3]["id"]]
+    assert api.refused("GET", "/exports/runs?format=csv&sort=cost")["details"]["field"] == "sort"
+
+
+def test_a_row_shows_the_words_that_matched_as_text(workspace, api, model):
+    model.will(says("我想申请退款了"))
+    api.run(f"{'Long story. ' * 50}<script>Refunded</script> refuse")
+    index(workspace)
+
+    page = LexborHTMLParser(api.pages.get(f"/console/runs/?q={quote('refunds 退款')}").text)
+
+    assert [mark.text() for mark in page.css("tbody mark")] == ["Refunded", "退款"]
+    assert page.css_first(".asked").text().strip().endswith("story. <script>Refunded</script> refuse")
