@@ -194,6 +194,7 @@ SENTENCES = {
     "user.verification_requested": "{who} asked for a link to verify their email address",
     # Records
     "content.read": "{who} read someone else's content",
+    "content.searched": "{who} searched other people's content",
     "delivery.sent_again": "{who} sent a delivery again",
     "erasure.finished": "{who} finished erasing the content of {name}",
     "erasure.requested": "{who} asked to erase the content of {name}",

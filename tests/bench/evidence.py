@@ -16,6 +16,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psycopg
@@ -57,9 +58,10 @@ def ten_runs(api, model):
     return api.run()
 
 
-def fill(soit, count):
+def fill(soit, count, options):
     """With the server stopped."""
     command = [sys.executable, "-m", "tests.bench.ledger_filling", str(count)]
+    command += ["--seal-in-full"] if options.seal_in_full else []
     subprocess.run(
         command, env={**soit.environment, "DJANGO_SETTINGS_MODULE": "soit_site.settings"}, check=True
     )
@@ -79,7 +81,10 @@ def readings(soit, model):
     soit.serve()
     api, pages = soit.admin(), Pages.signed_in(soit.url, EMAIL, PASSWORD)
     run = [ten_runs(api, model) for _ in range(5)][-1]
+    api.run("A quokka")
     eventually(lambda: gauge(soit.url, "records_unsealed") == 0)
+    eventually(lambda: api.all("/runs?q=quokka"))
+    assert (len(api.all("/runs?q=order+north")), api.all("/runs?q=north+south")) == (50, [])
     figures, raw = (
         api.get("/observe/figures?period=90d")["total"],
         api.get("/observe/costs", timeout=600)["total"],
@@ -87,19 +92,43 @@ def readings(soit, model):
     print(
         f"{figures['runs']} runs cost {figures['cost']} on the home page, and {raw} by their rows", flush=True
     )
-    assert figures["cost"] == raw
+    assert figures["cost"] == raw == api.get("/runs?total=quick")["total"]["cost"]
+    first, last = (datetime.now(UTC).date() - timedelta(days=days) for days in (25, 5))
     paths = {
-        "home, 24 hours": "/console/",
+        "home, 24 hours": "/console/?period=24h",
+        "home, today": "/console/?period=today",
+        "home, this month": "/console/?period=month",
         "home, 30 days": "/console/?period=30d",
-        "home, 30 days by member": "/console/?period=30d&group_by=member",
+        "home, a range": f"/console/?first_day={first}&last_day={last}",
+        **{
+            f"home, 30 days by {split}": f"/console/?period=30d&group_by={split}"
+            for split in ("model", "group", "member")
+        },
         "the list of runs": "/console/runs/",
+        **{f"runs by {sort}": f"/console/runs/?sort={sort}" for sort in ("cost", "duration", "tokens")},
+        "failed runs": "/console/runs/?status=failed",
+        "an agent's runs by cost": "/console/runs/?agent=support&sort=cost",
+        "search, a rare word": "/console/runs/?q=quokka",
+        "search, a word in 1%": "/console/runs/?q=seldom",
+        "search, two common words": "/console/runs/?q=order+north",
+        "search, two common words that never meet": "/console/runs/?q=north+south",
+        "search, a common word by duration": "/console/runs/?q=north&sort=duration",
+        "search in the API": "/api/v1/runs?q=order+north",
+        "the admin's overview": "/admin/",
+        "budgets": "/admin/policy/budget/",
+        "costs": "/admin/observe/costsum/",
+        "the audit": "/admin/audit/auditevent/",
+        "the audit's search": "/admin/audit/auditevent/?q=refused",
+        "the audit's search, no match": "/admin/audit/auditevent/?q=quokka",
+        "the admin's search": "/admin/search/?q=support",
+        "the admin's search for a run": f"/admin/search/?q={run['id']}",
         "a run's page": f"/console/runs/{run['id']}/",
         "a bundle": f"/api/v1/runs/{run['id']}/evidence",
     }
     return {name: (pages, path) for name, path in paths.items()}
 
 
-def pages(database, sizes):
+def pages(database, options):
     """Both ledgers are served at once, and asked in shuffled turns."""
     with ExitStack() as stack:
         variables = (
@@ -115,12 +144,14 @@ def pages(database, sizes):
         ten_runs(api, model)
         server.terminate()
         server.wait()
-        fill(small, sizes[0])
-        fill(large := copy_of(small, stack), sizes[1] - sizes[0])
+        fewer, more_runs = options.runs
+        fill(small, fewer, options)
+        large = copy_of(small, stack)
+        fill(large, more_runs - fewer, options)
         sides, chance = [readings(soit, model) for soit in (small, large)], random.Random(1)
         for name in sides[0]:
             times = [[], []]
-            for side in chance.sample([0, 1] * 30, 60):
+            for side in chance.sample([0, 1] * options.requests, 2 * options.requests):
                 client, path = sides[side][name]
                 started = time.perf_counter()
                 client.get(path).raise_for_status()
@@ -131,7 +162,7 @@ def pages(database, sizes):
             )
 
 
-def sealing(database, sizes, seconds=120):
+def sealing(database, options, seconds=120):
     """Sixteen callers keep the gateway busy. A backlog that grows would show in the second half."""
     with ExitStack() as stack:
         variables, port = {}, free_port()
@@ -175,8 +206,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--part", choices=parts, action="append")
     parser.add_argument("--database", choices=["sqlite", "postgres"], action="append")
-    parser.add_argument("--runs", type=int, nargs=2, default=[100_000, 1_000_000])
+    parser.add_argument("--runs", type=int, nargs=2, default=[100_000, 1_000_000], help="The two sizes.")
+    parser.add_argument("--requests", type=int, default=30, help="For each page and size.")
+    parser.add_argument("--seal-in-full", action="store_true", help="Slower, and measures the seal's rate.")
     chosen = parser.parse_args()
     for name in chosen.part or parts:
         for database in chosen.database or ["sqlite", "postgres"]:
-            parts[name](database, chosen.runs)
+            parts[name](database, chosen)

@@ -136,7 +136,7 @@ def test_a_members_cost_opens_rows_that_add_up_to_it(api, model):
         expect(page.locator("[data-total]")).to_contain_text("6 runs, costing $0.06.")
         inspector.look("rows")
 
-        assert sorted(page.locator("[data-cost]").all_inner_texts()) == ["$0"] * 3 + ["$0.02"] * 3
+        assert sorted(page.locator("[data-cost]").all_inner_texts()) == ["$0.00"] * 3 + ["$0.02"] * 3
 
 
 def test_what_is_gone_or_in_use_is_said_inside_the_page(workspace, api, model):

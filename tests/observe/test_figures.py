@@ -267,7 +267,7 @@ def test_each_figure_on_the_home_page_is_the_sum_of_the_rows_that_it_opens(api, 
         return LexborHTMLParser(api.pages.get(link.attributes["href"]).text).css(f"tbody {cell}")
 
     def cost_behind(link):
-        return sum(amount_in(cell.text()) for cell in rows_behind(link, "[data-cost]"))
+        return sum(amount_in(cell.attributes["title"]) for cell in rows_behind(link, "[data-cost]"))
 
     assert home.css("[data-split] tbody tr")
     for row in home.css("[data-split] tbody tr"):

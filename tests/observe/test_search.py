@@ -175,7 +175,7 @@ def test_a_run_that_the_reader_may_not_read_neither_matches_nor_counts(
         find = postings.find
         monkeypatch.setattr(postings, "find", lambda numbers, terms, _: find(numbers, terms))
     dev, debugger, viewer, auditor = map(workspace.member, ("dev", "dev", "viewer", "auditor"))
-    api.apply(grants=[{"agent": "support", "member": debugger.email, "level": "debug"}])
+    api.apply(grants=[{"agent": "support", "member": debugger.email, "permission": "debug"}])
     theirs, withheld, own = (one.run("Merger plans")["id"] for one in (api, dev, dev))
     narrow_key, stranger = dev.with_key("run"), Workspace(server).owner
     keyed = narrow_key.run("Merger plans")["id"]

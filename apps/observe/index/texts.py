@@ -16,6 +16,7 @@ from apps.core.data.text import storable
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import SoitError
 from apps.ledger.models import Content, Part, Run, Step, StepType
+from apps.ledger.statuses import Status
 from apps.ledger.storage import content, outlines
 from apps.llm.protocols import CHAT, Protocol, protocol_of
 from apps.llm.protocols.views import ASSISTANT, Message
@@ -52,7 +53,7 @@ _PART = CompiledQuery(
 _MODELS_OUTPUTS = CompiledQuery(
     lambda run_id: Content.objects.filter(
         run_id=run_id,
-        digest__in=Step.objects.filter(run_id=run_id, type=StepType.MODEL, is_quiet=False)
+        digest__in=Step.objects.filter(run_id=run_id, type=StepType.MODEL, is_quiet=False, error_code="")
         .order_by("id")
         .values("output_digest")[:MOST_STEPS],
     ),
@@ -81,7 +82,8 @@ class Texts:
     def of(self, run: Run) -> Said:
         if run.erased_at:
             return Said()
-        given, result = (self._side(run, side) for side in ("input", "output"))
+        given = self._side(run, "input")
+        result = self._side(run, "output") if run.status == Status.SUCCEEDED else None
         if run.mode != StepType.MODEL:
             more = _answers_in_steps(run) if self._with_steps else []
             return Said(plain([given]), plain([result]), plain(more))
@@ -136,13 +138,15 @@ def _prompt_in(arguments: dict[str, Any]) -> Any:
 
 def _messages_in(value: Any, protocol: Protocol | None) -> list[Message]:
     items = value[-MOST_MESSAGES:] if isinstance(value, list) else [value]
-    return [(protocol or CHAT).view(one) for one in objects_of([*map(cache_marks.as_message, items)])]
+    messages = objects_of([*map(cache_marks.as_message, items)])
+    # A compaction is opaque, and stands for earlier turns.
+    return [(protocol or CHAT).view(one) for one in messages if one.get("type") != "compaction"]
 
 
 def _answer_in(result: Any, protocol: Protocol | None) -> str:
     if protocol is None or isinstance(result, str):
         return text_of(result) or text_of(object_of(result).get("text"))
-    return "\n".join(protocol.view(one).text for one in protocol.messages_in(object_of(result)))
+    return "\n".join(one.text for one in _messages_in(protocol.messages_in(object_of(result)), protocol))
 
 
 def _answers_in_steps(run: Run) -> list[str]:
