@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.inspection import inspecting
+from tests.e2e.test_every_page import inspecting
 from tests.support.network import eventually
 from tests.support.openai import says
 
