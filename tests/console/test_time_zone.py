@@ -29,7 +29,7 @@ def test_a_page_shows_and_reads_times_in_the_readers_zone_and_the_api_does_not(a
     assert run["id"] not in pages.get(f"/api/v1/runs?from={earlier}").text
     for nonsense in ("", "../../etc/passwd", "localtime"):
         pages.http.cookies.set(COOKIE, nonsense)
-        assert "UTC time" in text_of(pages.get("/console/"), ".when")
+        assert "UTC time" in text_of(pages.get("/console/"), "[data-zone]")
 
 
 def test_what_a_page_serializes_or_signs_is_in_utc():

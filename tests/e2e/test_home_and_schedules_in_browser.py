@@ -23,7 +23,7 @@ def press(page, name):
 
 
 def test_the_home_page_has_any_range_in_the_readers_zone_and_a_split(page, api):
-    expect(page.locator(".when")).to_contain_text("Pacific/Chatham time")
+    expect(page.locator("[data-zone]")).to_contain_text("Pacific/Chatham time")
     api.apply(groups=[{"name": "support-team", "members": [api.email]}])
     refund(api)
 
