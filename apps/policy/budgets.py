@@ -175,11 +175,13 @@ class Coverage:
         End users are too many to list, so of those it has only the one who has spent most.
         """
         meter = self.meter(timezone.now().date())
-        if self.budget.per == Budget.Per.END_USER:
-            totals = dict([largest] if (largest := meter.largest_share()) else [])
-        else:
-            totals = meter.by_share()
+        totals = meter.largest_shares(1) if self.budget.per == Budget.Per.END_USER else meter.by_share()
         return {" ".join(values_of(share)): sums.amount for share, sums in totals.items()}
+
+    def largest_shares(self, count: int) -> dict[str, Usage]:
+        """The shares that have spent most in the present period, in falling order, by `Claim.share`."""
+        totals = self.meter(timezone.now().date()).largest_shares(count)
+        return {" ".join(values_of(share)): _usage(sums) for share, sums in totals.items()}
 
     def _meter_for_total(self, today: date) -> Meter:
         meter = self.meter(today)

@@ -134,14 +134,14 @@ class Meter:
         """The present total of each share that has seen a call."""
         return self._totals(None)
 
-    def largest_share(self) -> tuple[str, Sums] | None:
-        """The share that has spent most, without reading every share's counter."""
+    def largest_shares(self, count: int) -> dict[str, Sums]:
+        """The shares that have spent most, in falling order, without reading every share's counter."""
         with self.scope():
             ahead = self.counters().exclude(share=HEAD).order_by("-amount").values_list("share", flat=True)
             pending = self.rows().filter(is_pending=True).values_list("is_pending", *self.per).distinct()
-            rivals = {*ahead[:1], *(share_of(row[1:]) for row in pending[:_MOST_RIVALS])}
+            rivals = {*ahead[:count], *(share_of(row[1:]) for row in pending[:_MOST_RIVALS])}
         totals = self._totals(rivals if len(rivals) < _MOST_RIVALS else None)
-        return max(totals.items(), key=lambda one: one[1].amount, default=None)
+        return dict(sorted(totals.items(), key=lambda one: (-one[1].amount, one[0]))[:count])
 
     def _totals(self, shares: Collection[str] | None) -> dict[str, Sums]:
         """With `shares`, the totals of the others may be too low."""

@@ -32,6 +32,14 @@ class DefinitionAdmin(EditableAdmin):
     def cautions(self, actor: Actor, row: Any) -> list[str]:
         return list(warnings_for(row, load_policy(actor.workspace)))
 
+    def show_stored(self, request: HttpRequest, row: Any, **context: Any) -> HttpResponse:
+        """The row's page, as the answer to another of its forms."""
+        context |= {"original": row, "delete_url": self.url("delete", row.id)}
+        # Render as a GET, so that the form shows the stored values. It posts to the change page.
+        shown = copy.copy(request)
+        shown.method = "GET"
+        return self.edit(shown, row, str(row), form_action=self.url("change", row.id), **context)
+
 
 class BacktestedAdmin(DefinitionAdmin):
     """A section whose form can be backtested against recorded calls before it is saved."""
@@ -69,12 +77,7 @@ class ConnectedAdmin(DefinitionAdmin):
         if request.method != "POST":
             return redirect(self.url("change", row.id))
         finding = self.probe(actor_of(request), row)
-        row = self.row(request, object_id)
-        context = {"original": row, "delete_url": self.url("delete", row.id), "finding": finding}
-        # Render as a GET, so that the form shows the stored values. It posts to the change page.
-        shown = copy.copy(request)
-        shown.method = "GET"
-        return self.edit(shown, row, str(row), form_action=self.url("change", row.id), **context)
+        return self.show_stored(request, self.row(request, object_id), finding=finding)
 
     def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
         if row is not None:

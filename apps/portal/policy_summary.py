@@ -35,7 +35,9 @@ def _table(model: Any, reader: Workspace) -> dict[str, Any]:
     """The rows as their own section lists them."""
     section = admin.site.get_model_admin(model)
     rows = [row for row in model.objects.order_by("name") if row.binds(reader)]
-    columns = [str(name) for name in section.list_display if name not in ("name", "spent")]
+    columns = [
+        str(name) for name in section.list_display if name not in ("name", "spent", "reserved", "forecast")
+    ]
     for row in rows:
         if getattr(row, "end_user", None):
             row.end_user = REDACTED

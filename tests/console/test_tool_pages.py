@@ -2,6 +2,9 @@ import re
 
 import pytest
 
+from tests.support import mcp
+from tests.support.api import fields_in, text_of
+
 
 def test_the_catalogue_shows_users_and_calls_and_only_builders_get_the_form(workspace, api):
     run_id = api.invoke("lookup", {"order": "7"}).json()["run_id"]
@@ -69,3 +72,34 @@ def test_what_is_typed_is_sent_with_its_type(api, shop, rule, typed, sent):
     api.pages.post(f"/console/tools/{tool['id']}/", field_0=typed)
 
     assert shop.received[0].body.replace(b" ", b"") == b'{"a":%s}' % sent
+
+
+def test_a_tool_is_tried_on_its_page_in_the_admin_once_and_through_the_gates(workspace, api, shop):
+    page = f"/admin/tools/tool/{api.get('/tools/refund')['id']}/change/"
+    action = page.replace("/change/", "/try/")
+    [order] = re.findall(r'for="id_(field_\d)">order', api.pages.get(page).text)
+    call = api.pages.form(page, action)
+
+    done, _ = call(**{order: "7"}), call(**{order: "7"})
+    api.post("/rules", {"name": "never", "tools": ["refund"], "action": "deny"})
+    refused = api.pages.form(page, action)(**{order: "8"})
+
+    assert [one.path for one in shop.received] == ["/orders/7/refunds"]
+    assert text_of(done, "details.trial[open] [aria-label=Result]").startswith("Result Open the run")
+    assert "never" in text_of(refused, "details.trial[open] [role=alert]")
+    assert fields_in(done.text)["url"] == [api.get("/tools/refund")["http"]["url"]]
+    assert "Try it" not in workspace.member("auditor").pages.get(page).text
+
+
+def test_any_tool_of_an_mcp_server_is_tried_on_the_servers_page_and_no_other(api, shop):
+    with mcp.Scripted() as crm:
+        crm.tools.append(mcp.tool("zap"))
+        page = f"/admin/tools/mcpserver/{mcp.install(api, crm)['id']}/change/"
+        chosen = re.search(r'<option value="(\w+)">zap<', api.pages.get(page).text)[1]
+        action = page.replace("/change/", "/try/?tool=")
+
+        done = api.pages.post(action + chosen)
+        other = api.pages.post(action + api.get("/tools/refund")["id"], field_0="7", field_1="7")
+
+        assert (len(crm.calls), shop.received, other.status_code) == (1, [], 302)
+    assert text_of(done, "details.trial[open] h2") == "zap"

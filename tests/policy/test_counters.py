@@ -136,10 +136,9 @@ class Traffic:
             share = share_of(getattr(call, column) for column in meter.per)
             expected[share] = expected[share].plus(call.sums)
         assert meter.by_share() == expected
-        largest = meter.largest_share()
-        assert (largest[1].amount if largest else 0) == max(
-            (one.amount for one in expected.values()), default=0
-        )
+        amounts = sorted((one.amount for one in expected.values()), reverse=True)
+        for count in (1, 3):
+            assert [one.amount for one in meter.largest_shares(count).values()] == amounts[:count]
         caller = dimensions_of(self._caller(), "model:fast")
         try:
             total = (reading := Reading(meter, caller)).total(reading.query.all(*reading.parameters))

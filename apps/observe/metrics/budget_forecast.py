@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from django.utils import timezone
 
-from apps.policy.budgets import Coverage, days_of, exact
+from apps.policy.budgets import Coverage, Usage, days_of, exact
 from apps.policy.models import Budget
 
 #: No forecast is made until this share of the period has passed.
@@ -24,10 +24,30 @@ class BudgetUsage:
     elapsed: float | None
     #: For a budget with `per`, that share.
     share: str = ""
+    reserved: Decimal = Decimal(0)
+    #: When its period ends.
+    until: datetime | None = None
 
     @property
     def percent(self) -> int:
         return int(100 * self.spent / self.budget.ceiling) if self.budget.ceiling else 100
+
+    @property
+    def percent_with_reserved(self) -> int:
+        return int(100 * (self.spent + self.reserved) / self.budget.ceiling) if self.budget.ceiling else 100
+
+    @property
+    def left(self) -> Decimal:
+        return max(self.budget.ceiling - self.spent - self.reserved, Decimal(0))
+
+    @property
+    def runs_out_at(self) -> datetime | None:
+        """When the amount will be spent at the current rate, if that is still to come in this period."""
+        is_of_all_shares = self.budget.per and not self.share
+        if is_of_all_shares or self.percent >= 100 or not (self.since and self.until and self.projected):
+            return None
+        share_of_period = float(self.budget.ceiling / self.projected)
+        return self.since + (self.until - self.since) * share_of_period if share_of_period < 1 else None
 
     @property
     def projected(self) -> Decimal | None:
@@ -51,11 +71,26 @@ def of_budgets(hidden_subjects: Collection[str] = ()) -> list[BudgetUsage]:
 
 
 def _burn(coverage: Coverage) -> BudgetUsage:
-    budget, now = coverage.budget, timezone.now()
-    shares = coverage.spent_by_share().items()
-    share, spent = max(shares, key=lambda one: one[1], default=("", exact(0)))
-    if budget.period == Budget.Period.TOTAL:
-        return BudgetUsage(budget, spent, None, None, share)
-    first, last = days_of(budget.period, now.date())
-    since = datetime.combine(first, time(), UTC)
-    return BudgetUsage(budget, spent, since, (now - since) / (last - first + timedelta(days=1)), share)
+    if not coverage.budget.per:
+        return usage_now(coverage.budget, coverage.usage())
+    share, usage = next(iter(coverage.largest_shares(1).items()), ("", Usage(exact(0), exact(0))))
+    return usage_now(coverage.budget, usage, share)
+
+
+def usage_now(budget: Budget, usage: Usage, share: str = "") -> BudgetUsage:
+    """Places a usage in the budget's present period."""
+    since = until = elapsed = None
+    if budget.period != Budget.Period.TOTAL:
+        now = timezone.now()
+        first, last = days_of(budget.period, now.date())
+        since, until = (datetime.combine(day, time(), UTC) for day in (first, last + timedelta(days=1)))
+        elapsed = (now - since) / (until - since)
+    return BudgetUsage(
+        budget=budget,
+        spent=usage.spent,
+        reserved=usage.reserved,
+        share=share,
+        since=since,
+        until=until,
+        elapsed=elapsed,
+    )

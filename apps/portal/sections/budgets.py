@@ -1,11 +1,16 @@
-from django.contrib import admin
+from typing import Any
 
-from apps.core.data import money
-from apps.policy.budgets import Coverage
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+
+from apps.console.templatetags.soit import short_usd
+from apps.observe.metrics import budget_shares
 from apps.policy.models import Budget
 from apps.portal.definition_admin import BacktestedAdmin
 from apps.portal.forms.budgets import BudgetForm
 from apps.tenancy.levels import Level
+from apps.tenancy.pages import actor_of
 
 #: By the field that narrows a budget, what the list calls it.
 _FILTERS = {
@@ -27,7 +32,20 @@ class BudgetAdmin(BacktestedAdmin):
     level = Level.BOTH
     purpose = "No call is sent unless its worst case fits every budget that covers it and is enforced."
     row_form = BudgetForm
-    list_display = ("name", "covers", "allows", "spent")
+    list_display = ("name", "covers", "allows", "spent", "reserved", "forecast")
+    form_template = "admin/budget.html"
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listed = super().get_changelist_instance(request)
+        for budget in listed.result_list:
+            budget.report = budget_shares.report_on(actor_of(request), budget, most=1)
+        return listed
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        actor = actor_of(request)
+        if row is not None and (report := budget_shares.report_on(actor, row)):
+            context["report"] = budget_shares.with_end_users_named(actor, report)
+        return super().edit(request, row, title, **context)
 
     def covers(self, budget: Budget) -> str:
         parts = [f"{label} {value}" for name, label in _FILTERS.items() if (value := getattr(budget, name))]
@@ -39,9 +57,11 @@ class BudgetAdmin(BacktestedAdmin):
         each = f", for each {budget.per_label}" if budget.per else ""
         return f"${budget.amount} {period}{each}" + (" (only alerts)" if budget.only_alerts else "")
 
-    def spent(self, budget: Budget) -> str:
-        if not budget.has_a_total:
-            return ""
-        spent = Coverage.of(budget).usage().spent
-        share = " by all" if budget.per else f" ({spent / budget.ceiling:.0%})" if budget.ceiling else ""
-        return f"${money.as_text(spent)}{share}"
+    def spent(self, budget: Any) -> str:
+        return render_to_string("admin/budget_spent.html", {"budget": budget, "report": budget.report})
+
+    def reserved(self, budget: Any) -> str:
+        return short_usd(budget.report.whole.reserved) if budget.report else ""
+
+    def forecast(self, budget: Any) -> str:
+        return render_to_string("admin/budget_forecast.html", {"budget": budget, "report": budget.report})

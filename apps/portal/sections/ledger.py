@@ -3,30 +3,24 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from apps.console import confirmations
 from apps.console.decision_pages import resolve_or_show
 from apps.console.presenters import consequences
+from apps.console.templatetags.soit import short_usd
 from apps.core.data import money
 from apps.core.data.text import clip, storable
 from apps.ledger.access import explain, grants, readings
 from apps.ledger.models import Access, CallInDoubt, CostEntry, MemberGrant, Run, Subject, ToolCall
 from apps.portal.base import ScopedAdmin
 from apps.portal.forms.grants import GrantForm
+from apps.portal.ledger_admin import LedgerAdmin
 from apps.tenancy.models import Membership
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
-
-
-class LedgerAdmin(ScopedAdmin):
-    """A list whose rows each open their run's page in the console."""
-
-    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        row = self.row(request, object_id)
-        return redirect("console:run", getattr(row, "run_id", row.id))
 
 
 @admin.register(Run)
@@ -35,9 +29,22 @@ class RunAdmin(LedgerAdmin):
         "Every agent run and direct call. "
         "They appear as soon as someone chats in the console or uses the API."
     )
-    list_display = ("id", "name", "status", "principal", "created_at")
+    list_display = ("id", "name", "status", "principal", "cost", "created_at")
     list_filter = ("status", "mode", "created_at")
     search_fields = ("=id", "name", "principal")
+    costs_by = "run_id"
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listed = super().get_changelist_instance(request)
+        costs = CostEntry.objects.filter(run_id__in=[run.id for run in listed.result_list])
+        amounts = dict(costs.values_list("run_id").annotate(Sum("amount")))
+        for run in listed.result_list:
+            run.own_cost = amounts.get(run.id, 0)
+        return listed
+
+    def cost(self, run: Any) -> str:
+        """Its own calls' only, since its children have rows too."""
+        return "unknown" if run.own_cost is None else short_usd(run.own_cost)
 
 
 class CallsAdmin(ScopedAdmin):
@@ -93,6 +100,7 @@ class CostAdmin(LedgerAdmin):
     list_display = ("source", "usd", "estimated", "billing_basis", "created_at")
     list_filter = ("source_kind", "estimated", "created_at")
     search_fields = ("source",)
+    costs_by = "id"
 
     @admin.display(description="USD", ordering="amount")
     def usd(self, cost: CostEntry) -> str:

@@ -9,9 +9,12 @@ from django.views.decorators.http import require_POST
 
 from apps.console import confirmations
 from apps.console.presenters import consequences
+from apps.console.tool_trials import try_tool
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.form_errors import message_for_a_page
 from apps.core.forms import Carried
+from apps.ledger.access import rights
 from apps.portal.columns import url_cell, url_column
 from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
 from apps.portal.forms.mcp_servers import McpServerForm
@@ -43,7 +46,7 @@ def _message_for(error: SoitError) -> str:
     """Returns the error's message for the page to show. NOT_FOUND is raised again instead."""
     if error.code is Code.NOT_FOUND:
         raise error
-    return storable(error.message)
+    return storable(message_for_a_page(error))
 
 
 class PluginPartAdmin(DefinitionAdmin):
@@ -64,17 +67,52 @@ class PluginPartAdmin(DefinitionAdmin):
         self.row_form.section.delete(actor, row)  # type: ignore[attr-defined]
 
 
+class TriableAdmin(PluginPartAdmin):
+    """A section whose rows' pages have the console's form for trying a tool."""
+
+    def tool_to_try(self, request: HttpRequest, row: Any) -> Tool | None:
+        raise NotImplementedError
+
+    def routes(self) -> list[tuple[str, str, Any]]:
+        return [*super().routes(), ("<object_id>/try/", "try", self.try_it)]
+
+    def try_it(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        if request.method != "POST":
+            return redirect(self.url("change", row.id))
+        rights.require_to_call_any(actor_of(request))
+        if (tool := self.tool_to_try(request, row)) is None:
+            messages.error(request, "Nothing was called, because that tool is no longer here.")
+            return redirect(self.url("change", row.id))
+        trial = try_tool(request, tool, request.POST)
+        if trial.waiting_run_id:
+            return redirect("console:run", trial.waiting_run_id)
+        response = self.show_stored(request, row, trial=trial)
+        response.status_code = trial.status
+        return response
+
+    def edit(self, request: HttpRequest, row: Any, title: str, **context: Any) -> HttpResponse:
+        if row is not None and (tool := self.tool_to_try(request, row)):
+            context["trial"] = context.get("trial") or try_tool(request, tool)
+            context["try_url"] = f"{self.url('try', row.id)}?tool={tool.id}"
+        return super().edit(request, row, title, **context)
+
+
 @admin.register(Tool)
-class ToolAdmin(PluginPartAdmin):
+class ToolAdmin(TriableAdmin):
     purpose = (
         "What agents and programs may do in other systems. A tool's host must also be listed under Egress."
     )
     other_way = "Import from OpenAPI", "admin:tools_tool_import"
     row_form = ToolForm
+    form_template = "admin/tool.html"
     list_display = ("name", "its_effect", "target", "plugin")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tool]:
         return super().get_queryset(request).filter(server=None)
+
+    def tool_to_try(self, request: HttpRequest, row: Tool) -> Tool:
+        return row
 
     @admin.display(description="effect", ordering="effect")
     def its_effect(self, tool: Tool) -> str:
@@ -109,7 +147,7 @@ class ToolAdmin(PluginPartAdmin):
 
 
 @admin.register(McpServer)
-class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
+class McpServerAdmin(TriableAdmin, ConnectedAdmin):  # type: ignore[misc]
     purpose = (
         "Servers whose tools agents may call. Each tool is pinned, and refused if it changes until "
         "you accept that."
@@ -130,6 +168,12 @@ class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
         # Even a plugin's server is editable, because the owner sets the effects of its tools.
         return DefinitionAdmin.may_edit(self, request, row)
 
+    def tool_to_try(self, request: HttpRequest, row: McpServer) -> Tool | None:
+        tools = row.pinned.order_by("name")
+        chosen = request.GET.get("tool")
+        tool: Tool | None = (tools.filter(id=storable(chosen)) if chosen else tools).first()
+        return tool
+
     def state(self, server: McpServer) -> str:
         if drift := pins.drift_of(server):
             return f"{len(drift)} to review"
@@ -145,6 +189,7 @@ class McpServerAdmin(PluginPartAdmin, ConnectedAdmin):  # type: ignore[misc]
                 "drift": pins.drift_of(row),
                 "drift_digest": pins.drift_digest(row),
                 "is_personal": is_personal,
+                "tools_to_try": row.pinned.order_by("name"),
             }
         return super().edit(request, row, title, **context)
 

@@ -10,13 +10,15 @@ from apps.api.base.sections import SectionViewSet
 from apps.api.base.settings import SettingView
 from apps.api.base.viewsets import ScopedView, ScopedViewSet
 from apps.api.serializers import policy as shown
+from apps.api.serializers.budgets import BudgetUsageSerializer
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
 from apps.api.views.definitions.manifests import ReportSerializer
 from apps.approvals.services import NoteSerializer
 from apps.core.drf.pagination import PageQuery
 from apps.core.drf.serializers import Strict, validated
-from apps.core.errors import Invalid
+from apps.core.errors import Code, Invalid, SoitError
 from apps.manifests import apply
+from apps.observe.metrics import budget_shares
 from apps.ops.backup import review
 from apps.policy import definitions, holds, host_requests, observations, revisions
 from apps.policy.budget_definitions import BUDGETS
@@ -48,6 +50,17 @@ class LimitViewSet(SectionViewSet):
 class BudgetViewSet(SectionViewSet):
     level = Level.BOTH
     section = BUDGETS
+    needs = {**SectionViewSet.needs, "usage": Action.AUDIT}
+
+    @extend_schema(responses=BudgetUsageSerializer)
+    @action(["GET"], detail=True)
+    def usage(self, request: Request, name: str) -> Response:
+        """What is spent and reserved in this period, with a forecast, as a whole and for each share."""
+        budget = self.get_object()
+        if (report := budget_shares.report_on(self.actor, budget)) is None:
+            message = f"Each {budget.period} has this budget's whole amount, so it has no total."
+            raise SoitError(Code.CONFLICT, message)
+        return Response(BudgetUsageSerializer(budget_shares.with_end_users_named(self.actor, report)).data)
 
 
 class SafetyView(SettingView):

@@ -1,0 +1,81 @@
+"""The form that tries a tool with a real, governed call. The console and the admin both show it."""
+
+import re
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpRequest
+
+from apps import ports
+from apps.console.forms.from_schema import SchemaForm
+from apps.core import loop
+from apps.core.errors import Code, Invalid, SoitError
+from apps.ledger.access import rights
+from apps.ledger.labels import Labels
+from apps.ledger.models import StepType
+from apps.tenancy.actors import Actor
+from apps.tenancy.pages import actor_of
+from apps.tools import targets
+from apps.tools.http.request import offered_schema
+from apps.tools.mcp.results import CONTENT
+from apps.tools.models import Tool
+
+_WAITS = (Code.INPUT_REQUIRED, Code.TOOL_CALL_IN_DOUBT)
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What `tool_trial.html` and `tool_trial_result.html` draw."""
+
+    tool: Tool
+    may_call: bool
+    form: SchemaForm
+    done: ports.DirectResult | None
+    refusal: SoitError | None
+
+    @property
+    def waiting_run_id(self) -> str:
+        """The run on whose page a person must answer before the call can end, or ""."""
+        return self.refusal.details["run_id"] if self.refusal and self.refusal.code in _WAITS else ""
+
+    @property
+    def status(self) -> int:
+        """A conflict says that nothing was sent, so the same form can be submitted after the approval."""
+        is_waiting = self.refusal and self.refusal.code is Code.APPROVAL_REQUIRED
+        return HTTPStatus.CONFLICT if is_waiting else HTTPStatus.OK
+
+    @property
+    def pictures(self) -> list[str]:
+        result = self.done and self.done.outcome.result
+        blocks = result.get(CONTENT) if isinstance(result, dict) else None
+        return [
+            f"data:{block['mimeType']};base64,{block['data']}"
+            for block in (blocks if isinstance(blocks, list) else ())
+            if isinstance(block, dict)
+            and block.get("mimeType") in _PICTURES
+            and re.fullmatch(r"[A-Za-z0-9+/=]+", str(block.get("data", "")))
+        ]
+
+
+def try_tool(request: HttpRequest, tool: Tool, posted: Any = None) -> Trial:
+    """Calls the tool with the arguments that were `posted`. With none, it only makes the empty form."""
+    actor = actor_of(request)
+    if posted is not None:
+        rights.require_to_call_any(actor)
+    form = SchemaForm(offered_schema(tool), posted, lambda given: _call(actor, tool, given), "arguments")
+    result = form.result if form.submit() else None
+    done, refusal = (None, result) if isinstance(result, SoitError) else (result, None)
+    return Trial(tool=tool, may_call=rights.may_call(actor, tool.ref), form=form, done=done, refusal=refusal)
+
+
+def _call(actor: Actor, tool: Tool, arguments: Any) -> ports.DirectResult | SoitError:
+    """Gives no idempotency key, so that equal arguments find a call that is still open, from any page."""
+    call = ports.Call(ports.STEP_KEY, StepType.TOOL, tool.ref, arguments, targets.resolve)
+    try:
+        return loop.run(ports.call_directly(actor, call, Labels()))
+    except SoitError as error:
+        if errors := error.details.get("errors"):
+            raise Invalid({one["field"]: one["message"] for one in errors}) from None
+        return error

@@ -1,0 +1,78 @@
+"""The base class for lists of the ledger's rows, which must open as quickly with millions as with a few."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Q, QuerySet, Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from apps.ledger.models import CostEntry
+from apps.observe.costs import reports
+from apps.policy.budgets import exact
+from apps.portal.base import ScopedAdmin
+from apps.tenancy.pages import actor_of
+
+#: A list's total covers at most this many of its rows. The Costs page has totals of any size.
+MOST_ADDED_UP = 2000
+
+
+@dataclass(frozen=True)
+class Totals:
+    rows: int
+    noun: str
+    #: True if the list has more rows than were added up.
+    is_partial: bool
+    amount: Decimal
+    unpriced: int
+    this_month: str
+
+
+class LedgerAdmin(ScopedAdmin):
+    """A list whose rows each open their run's page in the console. It never counts all of its rows."""
+
+    change_list_template = "admin/ledger_list.html"
+    show_full_result_count = False
+    list_max_show_all = 0
+    #: For a list with a total, the column of `CostEntry` that holds its rows' ids.
+    costs_by = ""
+
+    def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        row = self.row(request, object_id)
+        return redirect("console:run", getattr(row, "run_id", row.id))
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        asked, paginator = request.GET.get("p", ""), Paginator(queryset, per_page)
+        page = int(asked) if asked.isascii() and asked.isdigit() and len(asked) < 10 else 1
+        # One row beyond the page tells whether there is another.
+        paginator.count = queryset.order_by("-id").values("id")[: max(page, 1) * per_page + 1].count()
+        return paginator
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listed = super().get_changelist_instance(request)
+        listed.full_result_count = listed.result_count or int(listed.root_queryset.exists())
+        if self.costs_by and listed.result_count:
+            listed.totals = self._totals(request, listed.queryset)
+        return listed
+
+    def _totals(self, request: HttpRequest, rows: QuerySet[Any]) -> Totals:
+        newest = rows.order_by("-id").values("id")
+        count = newest[: MOST_ADDED_UP + 1].count()
+        sums = CostEntry.objects.filter(**{f"{self.costs_by}__in": newest[:MOST_ADDED_UP]}).aggregate(
+            total=Sum("amount"), unpriced=Count("id", filter=Q(amount=None))
+        )
+        first_day = timezone.localtime().replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+        month = reports.report(actor_of(request), {"group_by": "source_kind", "limit": 1, "from": first_day})
+        return Totals(
+            rows=min(count, MOST_ADDED_UP),
+            noun=str(self.opts.verbose_name if count == 1 else self.opts.verbose_name_plural),
+            is_partial=count > MOST_ADDED_UP,
+            amount=exact(sums["total"]),
+            unpriced=sums["unpriced"],
+            this_month=month["total"],
+        )
