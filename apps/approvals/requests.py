@@ -38,6 +38,11 @@ def requirements_of(approval: Approval) -> list[Requirement]:
     return [Requirement(**stored) for stored in approval.requirements]
 
 
+def schema_in(definition: dict[str, Any] | None) -> Any:
+    """The JSON Schema of the arguments, if the definition that an approval is bound to has one."""
+    return (definition or {}).get("input_schema") or (definition or {}).get("parameters")
+
+
 def lifetime_of(requirements: Sequence[Requirement]) -> timedelta:
     return timedelta(seconds=min(requirement.expires_in_seconds for requirement in requirements))
 

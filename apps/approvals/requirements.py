@@ -25,12 +25,13 @@ class Requirement:
     count: int
     allow_self_approval: bool
     expires_in_seconds: int
+    #: The names of the arguments that notifications may show.
+    notify_arguments: Sequence[str] = ()
 
     @classmethod
     def of(cls, rule: Any) -> "Requirement":
-        settings = {
-            name: getattr(rule, name) for name in ("description", "allow_self_approval", "expires_in_seconds")
-        }
+        names = ("description", "allow_self_approval", "expires_in_seconds", "notify_arguments")
+        settings = {name: getattr(rule, name) for name in names}
         return cls(rule=rule.full_name, **settings, **rule.approvers)
 
     def names(self, person: Person) -> bool:

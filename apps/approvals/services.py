@@ -104,8 +104,11 @@ def still_needed(requirement: Requirement, votes: Sequence[Vote]) -> int:
 
 
 @transaction.atomic
-def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Approval:
-    """Records the actor's vote. One rejection decides, while approval needs every rule's quorum."""
+def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool, via: str = "") -> Approval:
+    """Records the actor's vote. One rejection decides, while approval needs every rule's quorum.
+
+    `via` tells the audit of a vote that was cast outside SOIT.
+    """
     rules = _require_approver(actor, approval, approves=approves)
     note = scrub_all(validated(NoteSerializer, data)["note"])
     lineage = control.lock_with_ancestors(approval.run)
@@ -129,7 +132,8 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
         approval.state, approval.expires_at = State.APPROVED, timezone.now() + lifetime_of(requirements)
     approval.save(update_fields=["state", "expires_at"])
     run, action = lineage[-1], "approval.approved" if approves else "approval.rejected"
-    audit.event(actor, action, approval, {"vote_id": vote.id, "status": approval.state}, run_id=run.id).save()
+    details = {"vote_id": vote.id, "status": approval.state, **({"via": via} if via else {})}
+    audit.event(actor, action, approval, details, run_id=run.id).save()
     if approval.state != State.PENDING:
         facts = {"approval_id": approval.id, "target": approval.target, "status": approval.state}
         outbox.publish("approval.decided", {**facts_of(run), **facts, "decided_by": actor.email})
@@ -137,6 +141,12 @@ def decide(actor: Actor, approval: Approval, data: Any, *, approves: bool) -> Ap
         if not (approves and run.is_direct and not run.origin):
             control.requeue(lineage)
     return find(actor, approval.id)
+
+
+def receipt_for(approval: Approval) -> str:
+    """What to tell someone whose vote has just been recorded."""
+    is_pending = approval.status == State.PENDING
+    return "Your approval counts, and more are needed." if is_pending else f"It is {approval.status}."
 
 
 def _require_approver(actor: Actor, approval: Approval, *, approves: bool) -> list[str]:

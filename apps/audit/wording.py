@@ -160,6 +160,8 @@ SENTENCES = {
     "scim_group.members_removed": "{who} removed people from the provisioned group {name}",
     "scim_token.created": "{who} created the SCIM token {name}",
     "scim_token.revoked": "{who} revoked the SCIM token {name}",
+    "slack_link.created": "{who} linked the Slack account {name}",
+    "slack_link.deleted": "{who} unlinked the Slack account {name} from {member}",
     "scim_user.deactivated": "{who} deactivated the provisioned person {name}",
     "scim_user.forgotten": "{who} forgot the provisioned person {name}",
     "scim_user.reactivated": "{who} reactivated the provisioned person {name}",

@@ -46,10 +46,7 @@ def decide_or_show(request: HttpRequest, approval_id: str) -> dict[str, Any] | N
             raise
         messages.error(request, message_for_a_page(error))
     else:
-        waits = decided.status == decided.State.PENDING
-        messages.success(
-            request, "Your approval counts, and more are needed." if waits else f"It is {decided.status}."
-        )
+        messages.success(request, approvals.receipt_for(decided))
     return None
 
 

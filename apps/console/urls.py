@@ -27,7 +27,7 @@ from apps.console.views import (
     versions,
     workflows,
 )
-from apps.console.views.accounts import connections, profile
+from apps.console.views.accounts import connections, profile, slack
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.workflows.definitions import WORKFLOWS
@@ -107,6 +107,8 @@ urlpatterns = [
     path("approvals/", approvals.index, name="approvals"),
     path("approvals/<approval_id>/", approvals.detail, name="approval"),
     path("notifications/", profile.notifications, name="notifications"),
+    path("slack/link/<token>/", slack.link, name="link_slack"),
+    path("slack/links/<link_id>/unlink/", slack.unlink, name="unlink_slack"),
     path("in-doubt/", doubts.index, name="doubts"),
     path("in-doubt/<call_id>/", doubts.detail, name="doubt"),
     path("api-keys/", profile.api_keys, name="api_keys"),

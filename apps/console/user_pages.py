@@ -18,6 +18,7 @@ OPEN_TO_USERS = frozenset(
         *("approvals", "approval", "doubts", "doubt"),
         *("connect", "api_keys", "revoke_key", "rotate_key", "connections", "memory"),
         *("find", "notifications", "password", "workspaces", "switch", "leave"),
+        *("link_slack", "unlink_slack"),
     }
 )
 

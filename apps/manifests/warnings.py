@@ -164,6 +164,9 @@ def _unmatched_patterns(row: Targeted | Budget) -> Iterator[tuple[str, str]]:
 
 
 def _about_approvers(rule: Rule) -> Iterator[str]:
+    yield from arguments.warnings_about_notifying(rule)
+    if rule.notify_arguments and is_content_free():
+        yield "Its notifications will show no arguments, since content_free is on."
     need = Requirement.of(rule)
     able = sum(need.names(person) for person in everyone())
     if able < need.count:

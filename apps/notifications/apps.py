@@ -6,7 +6,9 @@ class NotificationsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.notifications import mail, messages, models, webhooks
+        from apps.notifications.slack import links
         from apps.outbox import consumers
+        from apps.tenancy import keys
         from apps.tenancy.definitions import dependants
 
         types = list(messages.TOPIC_OF)
@@ -15,3 +17,4 @@ class NotificationsConfig(AppConfig):
             "webhooks", consumers.Consumer(webhooks.send, types, addressees=webhooks.subscribers)
         )
         dependants.append(models.users_of)
+        keys.ended_with_keys.append(links.end_links_of)

@@ -12,11 +12,14 @@ from apps.approvals.models import Approval
 from apps.approvals.requirements import Person
 from apps.core.drf.serializers import Distinct, Strict, validated
 from apps.core.errors import Code, SoitError
-from apps.notifications.messages import TOPIC_OF, message_for, should_notify
+from apps.ledger.access import readings
+from apps.notifications.arguments import NOT_ALL_SHOWN
+from apps.notifications.messages import REQUESTED, TOPIC_OF, Message, message_for, should_notify
 from apps.notifications.models import NEWS, Preference
 from apps.outbox.consumers import Event
 from apps.outbox.mail import send_mail
 from apps.tenancy.actors import Actor
+from apps.tenancy.identity import present_actor
 from apps.tenancy.models import Membership
 from apps.tenancy.roles import Action, Role
 
@@ -45,7 +48,7 @@ def recipients(event_type: str, data: dict[str, Any]) -> list[str]:
     if settings.SOIT_MAIL is None or TOPIC_OF[event_type] not in NEWS or not should_notify(event_type, data):
         return []
     muting = [row.member_id for row in Preference.objects.all() if TOPIC_OF[event_type] in row.muted]
-    approval = Approval.objects.get(id=data["approval_id"]) if event_type == "approval.requested" else None
+    approval = Approval.objects.get(id=data["approval_id"]) if event_type == REQUESTED else None
     users = [person.user_id for person in approvals.everyone() if _is_for(person, event_type, data, approval)]
     return list(
         Membership.objects.filter(user_id__in=users).exclude(id__in=muting).values_list("id", flat=True)
@@ -79,10 +82,21 @@ def send(event: Event) -> None:
     if (member := Membership.objects.filter(id=event.addressee).select_related("user").first()) is None:
         return
     message = message_for(event)
+    arguments = _arguments_for(member, message, event) if message.arguments.values else ""
     choices = f"{settings.SOIT_PUBLIC_URL}/console/notifications/?workspace={event.workspace_id}"
     send_mail(
         member.user.email,
         f"[{message.workspace}] {message.text}",
-        f"{message.text}.\n\n{message.url}\n\nTo choose what you are told of: {choices}\n",
+        f"{message.text}.\n\n{arguments}{message.url}\n\nTo choose what you are told of: {choices}\n",
         f"{event.id}.{member.id}",
     )
+
+
+def _arguments_for(member: Membership, message: Message, event: Event) -> str:
+    """A paragraph of the mail, unless the member has stopped being an approver since it was queued."""
+    actor, approval = present_actor(member.user_id), Approval.objects.get(id=event.data["approval_id"])
+    if actor is None or not approvals.is_named(approvals.person_of(actor), approval):
+        return ""
+    readings.record(actor, [approval.run], readings.Via.MAIL)
+    lines = "".join(f"{one.label}: {one.value}\n" for one in message.arguments.values)
+    return f"{lines}\n" if message.arguments.is_complete else f"{lines}\n{NOT_ALL_SHOWN}\n\n"

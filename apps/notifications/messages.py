@@ -1,22 +1,26 @@
-"""The text and link of each event's notification. They never include a run's input or output."""
+"""The text and link of each event's notification. Their only content is the arguments that a rule names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
 
 from apps.approvals.models import Approval
 from apps.ledger.models import StepType
+from apps.notifications.arguments import ShownArguments, arguments_to_show
 from apps.notifications.models import Topic
 from apps.outbox.consumers import Event
 from apps.policy.models import Budget
 from apps.tenancy.models import Workspace
 
 TEST, CHECKPOINT = "webhook.test", "audit.checkpoint"
+REQUESTED, DECIDED = "approval.requested", "approval.decided"
+#: No event: the wording of a request whose message in Slack is updated.
+CLOSED = "approval.closed"
 
 TOPIC_OF = {
-    "approval.requested": Topic.APPROVALS,
-    "approval.decided": Topic.APPROVALS,
+    REQUESTED: Topic.APPROVALS,
+    DECIDED: Topic.APPROVALS,
     "tool_call.in_doubt": Topic.IN_DOUBT,
     "budget.alert": Topic.BUDGETS,
     "run.failed": Topic.FAILED_RUNS,
@@ -31,8 +35,9 @@ TOPIC_OF = {
     CHECKPOINT: Topic.CHECKPOINTS,
 }
 _WORDING = {
-    "approval.requested": ("{principal} needs approval {purpose}", "console/approvals/{approval_id}/"),
-    "approval.decided": ("{decided_by} {status} {request}", "console/approvals/{approval_id}/"),
+    REQUESTED: ("{principal} needs approval {purpose}", "console/approvals/{approval_id}/"),
+    CLOSED: ("{principal} asked for approval {purpose}", "console/approvals/{approval_id}/"),
+    DECIDED: ("{decided_by} {status} {request}", "console/approvals/{approval_id}/"),
     "tool_call.in_doubt": ("A call to {tool} is in doubt", "console/in-doubt/{tool_call_id}/"),
     "budget.alert": (
         "The budget {budget}{whose} {state}: ${spent} of ${amount} is spent",
@@ -66,6 +71,7 @@ class Message:
     workspace: str
     text: str
     url: str
+    arguments: ShownArguments = field(default_factory=ShownArguments)
 
 
 def should_notify(event_type: str, data: dict[str, Any]) -> bool:
@@ -95,7 +101,9 @@ def message_for(event: Event) -> Message:
         "state": "has no more room" if is_refusing else f"has reached {data.get('percent')}%",
     }
     text, path = (template.format(**data, **extras) for template in _WORDING[event.type])
-    return Message(workspace.name, text, f"{settings.SOIT_PUBLIC_URL}/{path}?workspace={workspace.id}")
+    url = f"{settings.SOIT_PUBLIC_URL}/{path}?workspace={workspace.id}"
+    approval = Approval.objects.filter(id=data["approval_id"]).first() if event.type == REQUESTED else None
+    return Message(workspace.name, text, url, arguments_to_show(approval) if approval else ShownArguments())
 
 
 def _whose_budget(data: dict[str, Any]) -> str:

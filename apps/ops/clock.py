@@ -17,6 +17,7 @@ from apps.knowledge import sweeper as knowledge_sweeper
 from apps.knowledge.ingestion import concurrency
 from apps.ledger.actions import reports, requests_in_flight
 from apps.ledger.worker import sweeper
+from apps.notifications.slack import posts as slack_posts
 from apps.observe.costs import statements
 from apps.observe.index import indexer
 from apps.observe.metrics import rollups
@@ -62,6 +63,7 @@ JOBS: list[Callable[[], object]] = [
     concurrency.pass_on_everywhere,
     scheduler.advance_suites,
     knowledge_sweeper.sweep_if_due,
+    slack_posts.update_closed,
     dispatch.deliver_due,
     dispatch.prune,
     siem.send_due,

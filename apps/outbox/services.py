@@ -40,8 +40,13 @@ def publish(event_type: str, data: dict[str, Any]) -> None:
     Delivery.objects.bulk_create(deliveries(event_type, data))
 
 
-def hand_to(consumer: str, event_type: str, data: dict[str, Any]) -> None:
+def hand_to(consumer: str, event_type: str, data: dict[str, Any], *, addressee: str = "") -> None:
     """Like `publish`, but queues the event for one named consumer only."""
     Delivery.objects.create(
-        consumer=consumer, event_id=new_id("msg"), type=event_type, data=data, due_at=Now()
+        consumer=consumer,
+        addressee=addressee,
+        event_id=new_id("msg"),
+        type=event_type,
+        data=data,
+        due_at=Now(),
     )

@@ -95,6 +95,15 @@ def warnings_for(rule: Rule) -> Iterator[str]:
                 )
 
 
+def warnings_about_notifying(rule: Rule) -> Iterator[str]:
+    names = [name for name in rule.notify_arguments if name != Rule.EVERY_ARGUMENT]
+    covered = _covered_by(rule) if names else []
+    known = sorted({name for one in covered for name in one.types})
+    if covered and not any(one.is_open for one in covered):
+        for name in (name for name in names if name not in known):
+            yield f"Nothing that it covers has an argument {name!r} to show.{suggest(name, known)}"
+
+
 def _covered_by(rule: Rule, among: Iterable[Signature] | None = None) -> list[Signature]:
     found = [one for source in sources for one in source()] if among is None else among
     return [one for one in found if rule.covers(one.ref)]

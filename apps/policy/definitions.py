@@ -91,6 +91,11 @@ class RuleSerializer(TargetedSerializer):
     approvers = ApproversSerializer(default=default_approvers)
     allow_self_approval = serializers.BooleanField(default=False)
     expires_in_seconds = serializers.IntegerField(min_value=1, max_value=90 * 86400, default=86400)
+    notify_arguments = Distinct(
+        child=serializers.CharField(max_length=200),
+        default=list,
+        help_text="The arguments that its notifications show, by name. `*` is all of them.",
+    )
 
 
 class LimitSerializer(TargetedSerializer):

@@ -48,6 +48,8 @@ def matches(ref: str, pattern: str) -> bool:
 
 class Rule(Targeted):
     id_prefix = "rul"
+    #: In `notify_arguments`, it stands for all of them.
+    EVERY_ARGUMENT = "*"
 
     class Action(models.TextChoices):
         DENY = "deny"
@@ -65,6 +67,7 @@ class Rule(Targeted):
     approvers = models.JSONField(default=dict)
     allow_self_approval = models.BooleanField(default=False)
     expires_in_seconds = models.PositiveIntegerField(default=86400)
+    notify_arguments = models.JSONField(default=list, db_default=[])
 
     @property
     def only_observes(self) -> bool:

@@ -132,7 +132,11 @@ def differences_if_restored(workspace: Workspace, revision: Revision) -> list[Di
 
 def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
     """A revision lacks the fields that have been added since, and that is no difference."""
-    rules = [{"mode": Rule.Mode.ENFORCE.value, **rule} for rule in document.get("rules", ())]
+    new_in_rules = {"mode": Rule.Mode.ENFORCE.value, "notify_arguments": []}
+    rules = {
+        name: [{**new_in_rules, **rule} for rule in document.get(name, ())]
+        for name in ("rules", "tenant_rules")
+    }
     limits = {
         name: [{**dict.fromkeys([*Limit.SIZES, "api_key"]), **limit} for limit in section]
         for name, section in document.items()
@@ -144,7 +148,7 @@ def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
         **document,
         **limits,
         "tenant_egress": {"workspaces_may_add": True, **document.get("tenant_egress", {})},
-        "rules": rules,
+        **rules,
         "budgets": budgets,
         "safety": {**SAFETY.defaults(), **document["safety"]},
     }

@@ -1,5 +1,6 @@
 """Creates and revokes API keys."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +21,9 @@ from apps.tenancy.definitions import Reference
 from apps.tenancy.identity import KEY_PREFIX
 from apps.tenancy.models import ApiKey, Membership, ServiceAccount
 from apps.tenancy.roles import Action, Role, Scope
+
+#: Each ends something else that acts as a person without a sign-in, when a reset revokes their keys.
+ended_with_keys: list[Callable[[User, audit.Author], None]] = []
 
 
 class NewApiKey(Strict):
@@ -192,6 +196,8 @@ def live_keys_of(user: User) -> list[ApiKey]:
 
 def revoke_keys_of(user: User, *, by: audit.Author) -> None:
     _revoke_everywhere(by, live_keys_of(user))
+    for end in ended_with_keys:
+        end(user, by)
 
 
 def revoke_keys_made_by(user: User, *, by: audit.Author) -> None:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
+from urllib.parse import parse_qsl
 
 from schemathesis.core import NOT_SET
 
@@ -21,6 +22,7 @@ from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.plugins import SKILL, files_of, zip_of
 from tests.support.scim import provisioned
+from tests.support.slack import CHANNEL, click_body, linked_to_slack, signed
 from tests.support.upstream import DROP, Answer
 from tests.support.workspaces import PASSWORD, Workspace
 
@@ -69,6 +71,8 @@ class Example:
     headers: dict = field(default_factory=dict)
     #: It can be sent again after a success.
     lasts: bool = False
+    #: For a body that is neither JSON nor bytes.
+    media_type: str | None = None
 
 
 class Examples:
@@ -302,6 +306,8 @@ class Examples:
                 member = self.workspace.member("viewer")
                 session = member.all("/me/sessions")[0]["id"]
                 return Example(api, objects={"member": member.member_id, "session": session})
+            case "DELETE", "slack", "links", _:
+                return Example(api, objects=linked_to_slack(self.workspace, api))
             case "PUT", "me", "notifications":
                 return Example(api, api.get("/me/notifications"))
         return None
@@ -346,6 +352,15 @@ class Examples:
             case "/me/closure" if method == "DELETE":
                 member.post("/me/closure")
                 return Example(Api.signed_in(member.url, **login))
+            case "/slack/actions":
+                secrets = dict.fromkeys(["token_secret_id", "signing_secret_id"], "shop-token")
+                app = {"name": self._name(), "url": self.shop.url, "format": "slack_app", "topics": []}
+                webhook = self.api.post("/webhooks", {**app, **secrets, "channel": CHANNEL})
+                button = {"action_id": "reject", "value": f"{webhook['id']} {self.objects['approval']}"}
+                headers = signed(body := click_body(button, "UNOBODY"), SHOP_TOKEN)
+                return Example(
+                    stranger, dict(parse_qsl(body)), headers=headers, media_type=headers.pop("Content-Type")
+                )
             case "/hooks/{trigger}":
                 return Example(
                     stranger, {}, headers=signed_headers(SHOP_TOKEN, self._name(), int(time.time()), b"{}")

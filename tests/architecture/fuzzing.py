@@ -148,7 +148,7 @@ class Fuzzer:
             body=(
                 body := example.body if one.body is NOT_SET else _placed(example.body, one.place, one.body)
             ),
-            media_type=None if body is NOT_SET else one.media_type or _media_type(body),
+            media_type=None if body is NOT_SET else one.media_type or example.media_type or _media_type(body),
         )
         response = case.call(example.caller.url, self.session, timeout=150, allow_redirects=False)
         for fault in faults(case, response):

@@ -146,6 +146,9 @@ API = {
     "POST /api-keys/{key}/rotate": set(),
     "GET /me/notifications": MEMBERS,
     "PUT /me/notifications": MEMBERS,
+    "GET /slack/links": MEMBERS,
+    "DELETE /slack/links/{slack_link}": ADMINS,
+    "POST /slack/actions": PUBLIC,
     "GET /tenants/{tenant}/limits": MEMBERS,
     "PUT /tenants/{tenant}/limits": TENANT_ADMINS,
     **{
@@ -399,6 +402,8 @@ PAGES = {
     "GET /console/approvals/": MEMBERS,
     "GET /console/approvals/{approval}/": MEMBERS,
     "POST /console/approvals/{approval}/": ADMINS,
+    **{f"{method} /console/slack/link/{{slack_offer}}/": MEMBERS for method in ("GET", "POST")},
+    "POST /console/slack/links/{slack_link}/unlink/": ADMINS,
     "GET /console/in-doubt/": MEMBERS,
     "GET /console/in-doubt/{tool_call}/": MEMBERS,
     "POST /console/in-doubt/{tool_call}/": ADMINS,
@@ -671,6 +676,7 @@ USERS = {
             *_READS_ITS_OWN,
             *(_SIGNED_IN_ONLY - {"POST /workspaces"}),
             *("GET /api-keys", "GET /connections", "GET /me/notifications", "GET /observe/costs"),
+            "GET /slack/links",
             *("GET /host-requests", "POST /host-requests", "POST /tool-calls/authorize"),
         )
     ),
@@ -686,6 +692,7 @@ USERS = {
         for method in ("GET", "POST")
         for page in ("api-keys", "workspaces", "password", "notifications", "memory")
     ),
+    *(f"{method} /console/slack/link/{{slack_offer}}/" for method in ("GET", "POST")),
 }
 #: And what opens once they are given the agent, the workflow, the knowledge base, the model and the tool.
 GIVEN_TO_USERS = {

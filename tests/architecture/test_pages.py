@@ -33,6 +33,7 @@ PASSING = {
     "Delivery",
     "Authorization",
     "Authority",
+    "SlackLinkOffer",
 }
 #: Red buttons that act at once: each only says no to something that has not happened yet.
 REFUSING = {"Cancel", "Reject", "Decline", "Withdraw", "Publish it anyway"}

@@ -37,6 +37,7 @@ from tests.support.knowledge import Base
 from tests.support.openai import calls
 from tests.support.plugins import files_of, zip_of
 from tests.support.scim import provisioned
+from tests.support.slack import linked_to_slack
 from tests.support.storage import everything_stored
 from tests.support.workspaces import Workspace
 
@@ -201,6 +202,7 @@ def objects(workspace, api, model, shop):
         "tenants_account": (spare := api.post("/service-accounts", {"name": "spare", "role": "dev"}))["id"],
         "tenants_key": api.with_key("read", service_account=spare["name"]).key_id,
         "finding": api.all("/policy/findings")[0]["id"],
+        **linked_to_slack(workspace, colleague),
         **provisioned(workspace),
         **NOBODYS,
     }
@@ -245,7 +247,7 @@ def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
     ):
         status = status_of(route, objects, member, member.pages)
         # Someone else's key is not even visible to those who may not list it.
-        refusals = (403, 404) if re.search("{key}|{host_request}|{note}", route) else (403,)
+        refusals = (403, 404) if re.search("{key}|{host_request}|{note}|{slack_link}", route) else (403,)
         if (status in (200, 201, 202, 204, 302, 400, 409)) != (role in GUARDED[route]) or (
             role not in GUARDED[route] and status not in refusals
         ):

@@ -32,6 +32,7 @@ class Via(StrEnum):
     ARTIFACT = "artifact"
     TOOL_CALL = "tool_call"
     APPROVAL = "approval"
+    MAIL = "mail"
     REPLAY = "replay"
     SUITE = "suite"
     BACKTEST = "backtest"

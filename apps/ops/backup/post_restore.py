@@ -24,6 +24,7 @@ from apps.ledger.models import Run, ToolCall
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
 from apps.ledger.worker import finish
+from apps.notifications.slack import links as slack_links
 from apps.observe.seal import logs, sealer, verifier
 from apps.ops.backup.archive import Manifest
 from apps.outbox.models import Delivery
@@ -76,6 +77,7 @@ def hold_workspace(workspace: Workspace, backup_at: str, seal_faults: int, done:
     _restart_log(**facts)
     # One that was revoked after the backup would otherwise work again, and no hold stops SCIM.
     tokens.revoke_all(audit.OPERATOR)
+    slack_links.end_all_links(audit.OPERATOR)
     if workspace.is_management and not Membership.objects.exists():
         # It has no keys that the restore could revive, and nobody who could lift a hold.
         return

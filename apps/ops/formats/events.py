@@ -59,8 +59,9 @@ DATA: dict[str, dict[str, Schema]] = {
 
 
 def of_webhooks() -> Schema:
+    shown = {"arguments": list_of(having(_texts("name label value"))), "arguments_complete": BOOLEAN}
     envelope = having(
-        {"type": TEXT, "timestamp": TIME, "data": having({}, **_texts("workspace_id summary url"))}
+        {"type": TEXT, "timestamp": TIME, "data": having({}, **_texts("workspace_id summary url"), **shown)}
     )
     return {
         **envelope,

@@ -32,6 +32,7 @@ _LABELS = {
     "grace_seconds": "Seconds allowed to fetch an answer",
     "inbound": "In what comes back",
     "min_records_days": "Fewest days that records are kept",
+    "notify_arguments": "Arguments shown in notifications",
     "outbound": "In what is sent",
     "per": "Counted for each",
     "per_day": "Calls a day",
@@ -55,7 +56,7 @@ _VALUES = {
     ("records_days", None): "For ever",
 }
 #: What only a rule that asks for approval uses.
-_OF_APPROVALS = ("approvers", "allow_self_approval", "expires_in_seconds")
+_OF_APPROVALS = ("approvers", "allow_self_approval", "expires_in_seconds", "notify_arguments")
 _GATES = {
     "identity": "The caller had no permission",
     "hold": "A hold was in place",

@@ -6,7 +6,7 @@ from django.http import QueryDict
 from django.utils.functional import cached_property
 
 from apps.console.forms.derived import Derived
-from apps.core.forms import in_order_of
+from apps.core.forms import Lines, in_order_of
 from apps.policy import definitions
 from apps.policy.models import Rule
 from apps.portal.forms.policy import TargetedForm, member_addresses
@@ -15,6 +15,7 @@ from apps.tenancy.models import Group
 from apps.tenancy.roles import Role
 
 _APPROVERS = ("roles", "groups", "members", "count")
+_SETTINGS = ("allow_self_approval", "expires_in_seconds", "notify_arguments")
 
 
 class RuleForm(TargetedForm):
@@ -25,7 +26,7 @@ class RuleForm(TargetedForm):
         ("Condition", ["when", "action", "mode"]),
         (
             "Approval",
-            [*(f"approver_{part}" for part in _APPROVERS), "allow_self_approval", "expires_in_seconds"],
+            [*(f"approver_{part}" for part in _APPROVERS), *_SETTINGS],
         ),
     ]
     folded = ("approver_groups", "approver_members", "approver_count", "expires_in_seconds")
@@ -52,6 +53,12 @@ class RuleForm(TargetedForm):
     approver_count = Derived(label="How many must approve")
     allow_self_approval = Derived(label="Callers may approve their own calls")
     expires_in_seconds = Derived(label="Seconds to decide in")
+    notify_arguments = Lines(
+        label="Arguments shown in notifications",
+        whole=True,
+        help_text="Their names, one a line, or * for all. Everyone in a Slack channel can read them, "
+        "and mail cannot be erased. Leave it empty to show none.",
+    )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -87,7 +94,7 @@ class RuleForm(TargetedForm):
             for part in _APPROVERS[:3]
         }
         # Keep the approval settings even if the rule denies, so that they survive switching back.
-        kept = {name: self.cleaned_data[name] for name in ("allow_self_approval", "expires_in_seconds")}
+        kept = {name: self.cleaned_data[name] for name in _SETTINGS}
         return {
             **self.given("name", "description", "when", "action", "mode"),
             **kept,

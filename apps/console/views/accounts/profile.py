@@ -19,6 +19,7 @@ from apps.core.errors import not_found
 from apps.manifests.key_warnings import warnings_for_key
 from apps.notifications import mail
 from apps.notifications.models import NEWS, Topic
+from apps.notifications.slack import links
 from apps.tenancy import keys, members
 from apps.tenancy.authentication import WORKSPACE_SESSION_KEY
 from apps.tenancy.identity import memberships_of
@@ -144,6 +145,11 @@ def notifications(request: HttpRequest) -> HttpResponse:
     if form.is_bound and form.submit():
         messages.success(request, "Saved.")
         return redirect("console:notifications")
-    return render(
-        request, "console/notifications.html", {"form": form, "is_on": settings.SOIT_MAIL is not None}
-    )
+    linked = list(links.visible_links(actor).order_by("-id"))
+    context = {
+        "form": form,
+        "is_on": settings.SOIT_MAIL is not None,
+        "slack_links": linked,
+        "slack_apps": links.apps_in_use() if linked else (),
+    }
+    return render(request, "console/notifications.html", context)
