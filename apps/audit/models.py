@@ -18,6 +18,12 @@ class Outcome(models.TextChoices):
     IN_DOUBT = "in_doubt"
 
 
+#: The conditions of two partial indexes. A query must repeat one to use it.
+DENIED = models.Q(outcome="denied")
+#: As `run_id=""`, for which SQLite would choose the index on runs, and read every workspace's events.
+ABOUT_NO_RUN = models.Q(run_id__lte="")
+
+
 class AuditEvent(Row):
     """One audited action. It stores plain ids, not foreign keys, so that it outlives what it describes."""
 
@@ -51,6 +57,8 @@ class AuditEvent(Row):
                 condition=models.Q(action="evidence.exported"),
                 name="audit_of_evidence",
             ),
+            models.Index(fields=["workspace_id", "id"], condition=DENIED, name="audit_denied"),
+            models.Index(fields=["workspace_id", "id"], condition=ABOUT_NO_RUN, name="audit_about_no_run"),
         ]
 
     def __str__(self) -> str:

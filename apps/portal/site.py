@@ -10,14 +10,11 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.generic import RedirectView
 from unfold.sites import UnfoldAdminSite
 
-from apps.console.presenters import attention
 from apps.console.views import find
-from apps.policy.models import Hold
-from apps.portal import menu
+from apps.portal import menu, overview
 from apps.portal.base import ScopedAdmin
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
-from apps.tenancy.tenant_workspaces import summaries_of
 
 
 class Portal(UnfoldAdminSite):
@@ -43,16 +40,12 @@ class Portal(UnfoldAdminSite):
         return csrf_protect(guarded)
 
     def index(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        if not (workspace := actor_of(request).workspace).is_management:
-            return super().index(request, extra_context)
-        context = {
-            "title": self.index_title,
-            "holds": Hold.objects.order_by("id"),
-            "notices": list(attention.failing_streams()),
-            "summaries": summaries_of(workspace.tenant_id),
-        }
+        if (actor := actor_of(request)).workspace.is_management:
+            template, context = "admin/tenant_overview.html", overview.of_tenant(actor)
+        else:
+            template, context = "admin/index.html", overview.of_workspace(actor)
         return TemplateResponse(
-            request, "admin/tenant_overview.html", {**self.each_context(request), **context}
+            request, template, {**self.each_context(request), "title": self.index_title, **context}
         )
 
     def get_urls(self) -> list[Any]:

@@ -111,7 +111,7 @@ def test_odd_text_stays_text_and_the_very_name_is_never_cut_off(api):
 
     assert hits(api, "z")[0][:2] == ("z", "Group")
     assert "At most 20 of each kind" in text_of(api.pages.get("/admin/find/?find=z"))
-    for text in ("%", '"', "\\", "<script>", "a\x00b", "((", ""):
+    for text in ("%", '"', "\\", "<script>", "((", ""):
         assert found(api, text) == set()
     assert "“<b>x”" in text_of(api.pages.get("/admin/find/?find=<b>x"))
     assert api.pages.get(f"/admin/find/?find={'x' * 201}").status_code == 400

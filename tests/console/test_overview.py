@@ -1,9 +1,13 @@
 """The overview lists whatever is refusing or stuck now, and no longer once it is put right."""
 
 import pytest
+from django.db import connection
+from django.utils import timezone
 
+from apps.portal.overview import latest_changes, latest_refusals
 from tests.schedules.test_triggers import deliver as deliver
-from tests.support.api import fields_in, text_of
+from tests.support.api import fields_in, links_in, text_of
+from tests.support.costs import costs_dated, months_ago
 from tests.support.graphs import approval, refund, value
 
 NOTHING = "Nothing, for now."
@@ -117,3 +121,42 @@ def test_a_provider_whose_host_is_no_longer_allowed_is_listed(api, shop):
     api.apply(egress={"allow_private": [shop.host]})
 
     assert "The provider local cannot be called" in overview(api)
+
+
+def panel(member, name):
+    return text_of(member.pages.get("/admin/"), f"[aria-labelledby={name}]")
+
+
+def test_it_says_what_was_stopped_what_it_costs_and_what_changed(workspace, api):
+    dev = workspace.member("dev")
+    with costs_dated(months_ago(1)):
+        api.invoke("refund", ORDER)
+    api.post("/rules", {"name": "no-lookups", "tools": ["lookup"], "action": "deny"})
+    api.post("/budgets", {"name": "monthly", "amount": "1", "member": dev.email})
+    for tool in ("refund", "refund", "lookup", "lookup", "lookup"):
+        dev.invoke(tool, ORDER)
+    workspace.sibling().owner.post("/groups", {"name": "elsewhere"})
+
+    stopped, costing, changed = (panel(api, name) for name in ("stopped", "costing", "changed"))
+
+    assert "3 calls refused in 7 days" in stopped
+    assert "Rules 3" in stopped
+    assert f"{dev.email} was refused a call to the tool lookup. Rules gate The rule “no-lookups”" in stopped
+    assert f"$0.004 in {timezone.now():%B} so far. {months_ago(1):%B} cost $0.002." in costing
+    assert f"{dev.email}$0.004" in costing
+    assert "monthly$0.004 of $1.00" in costing
+    assert changed.index("added the budget monthly") < changed.index("added the rule no-lookups")
+    assert [word for word in ("signed in", "called", "refused", "elsewhere") if word in changed] == []
+    links = [one for one in links_in(api.pages.get("/admin/").text) if "?" in one]
+    assert [link for link in links if api.pages.get(link).status_code != 200] == []
+    assert f"{workspace.name}$0.004" in panel(workspace.tenant_admin(), "costing")
+
+
+def test_its_events_are_read_from_indexes_that_leave_out_everyday_calls(workspace):
+    if connection.vendor != "sqlite":
+        pytest.skip("PostgreSQL's plan depends on the table's size.")
+    with workspace.scope():
+        plans = [latest_changes().explain(), latest_refusals(timezone.now()).explain()]
+
+    assert ["audit_about_no_run" in plans[0], "audit_denied" in plans[1]] == [True, True]
+    assert "TEMP B-TREE" not in "".join(plans)

@@ -11,7 +11,6 @@ from apps.approvals.models import Approval
 from apps.approvals.services import visible_approvals
 from apps.console import menu
 from apps.console.forms.from_schema import SchemaForm
-from apps.console.presenters import attention, overview
 from apps.evals import releases
 from apps.ledger.access import rights
 from apps.ledger.access.runs import passes, require_to_control, require_to_rerun, visible_runs
@@ -125,11 +124,6 @@ def may_answer(actor: Actor, run: Run) -> bool:
 @register.filter
 def askable_host(step: Step) -> str:
     return entry[0] if (entry := host_requests.entry_for(step)) else ""
-
-
-@register.simple_tag
-def overview_notices(actor: Actor) -> list[attention.Notice]:
-    return overview.notices(actor)
 
 
 @register.filter

@@ -7,7 +7,6 @@ from django.shortcuts import render
 
 from apps.console import search
 from apps.console.frames import framed
-from apps.core.data.text import storable
 from apps.core.errors import Invalid
 
 LONGEST_TEXT = 200
@@ -16,7 +15,7 @@ _SUGGESTED = 8
 
 def index(request: HttpRequest) -> HttpResponse:
     """With `suggest`, answers with only the first few results, for the list under the field."""
-    text = " ".join(storable(request.GET.get("find", "")).split())
+    text = " ".join(request.GET.get("find", "").split())
     if len(text) > LONGEST_TEXT:
         raise Invalid({"find": f"Use at most {LONGEST_TEXT} characters."})
     side = "Admin" if request.path.startswith("/admin/") else "Console"

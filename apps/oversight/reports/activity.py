@@ -42,10 +42,22 @@ _OF_AN_APPROVAL = ("state", "used_at", "expires_at", "run__principal", "run__pri
 
 
 def listed_in(period: Period) -> Q:
+    return Q(created_at__gte=period.start, created_at__lt=period.end) & ~_is_routine()
+
+
+def is_a_change() -> Q:
+    """Matches what changed the workspace's set-up: not everyday work, reading, a refusal or a test."""
+    others = _is_routine() | Q(action__in=_REFUSALS) | Q(action__endswith=".tested")
+    for start in (*_READS, "approval.", "session."):
+        others |= Q(action__startswith=start)
+    return ~others
+
+
+def _is_routine() -> Q:
     is_routine = Q(action__in=_ROUTINE)
     for kind in _ROUTINE_KINDS:
         is_routine |= Q(action__startswith=f"{kind}.")
-    return Q(created_at__gte=period.start, created_at__lt=period.end) & ~is_routine
+    return is_routine
 
 
 class Activity:
