@@ -9,6 +9,7 @@ A field's class decides its control. Its `style` may hold:
 - `labels`: labels for a nested serializer's fields.
 """
 
+from dataclasses import asdict
 from typing import Any
 
 from rest_framework import serializers
@@ -21,7 +22,7 @@ from apps.tools.schemas.validation import InputSchema
 from apps.workflows.definitions import WorkflowSerializer
 from apps.workflows.graphs import BRANCHING_TYPES
 from apps.workflows.nodes import SERIALIZERS, Expression, NodeSerializer, ValueTemplate
-from apps.workflows.templates import BARE_FIELDS
+from apps.workflows.templates import BARE_FIELDS, FIELDS
 
 #: The editor has its own ways to set these: the Id box, the palette and the canvas.
 _EDITED_ELSEWHERE = ("id", "type", "nodes", "edges")
@@ -71,11 +72,15 @@ def describe_forms(*, is_new: bool, may_restrict: bool) -> dict[str, Any]:
     }
 
 
+def describe_kinds() -> dict[str, Any]:
+    """Returns what `static/soit/graph-kinds.js` needs to draw each type of node."""
+    return {name: asdict(serializer.kind) for name, serializer in SERIALIZERS.items()}
+
+
 def _node_type(name: str, serializer: NodeSerializer) -> dict[str, Any]:
     common = NodeSerializer().fields
     return {
-        "title": serializer.editor_title,
-        "summaryField": serializer.summary_field,
+        "output": serializer.kind.output,
         "branches": name in BRANCHING_TYPES,
         # The type's own fields come first.
         "fields": sorted(_fields_of(serializer), key=lambda field: field["name"] in common),
@@ -97,6 +102,7 @@ def _describe(name: str, field: Any) -> dict[str, Any]:
         "label": field.label,
         "help": field.help_text,
         "control": control,
+        "isTemplate": name in (*FIELDS, "output"),
         "isBare": name in BARE_FIELDS,
     }
     if control == "number":

@@ -6,6 +6,7 @@ The editor's forms are built from these, with each field's `label`, `help_text` 
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -67,11 +68,27 @@ def _text(**kwargs: Any) -> Prose:
     return Prose(max_length=200_000, **kwargs)
 
 
+@dataclass(frozen=True)
+class Kind:
+    """How the editor and a run's graph present a type of node."""
+
+    title: str
+    #: The name of a Material Symbol.
+    icon: str
+    about: str
+    #: Lines for the node's box, with field names in braces. It shows the first whose fields are filled in.
+    summaries: tuple[str, ...] = ()
+    #: The JSON Schema of its output, as far as its type decides that.
+    output: dict[str, Any] | None = None
+
+
+def _always(**types: str) -> dict[str, Any]:
+    properties = {name: {"type": kind} for name, kind in types.items()}
+    return {"type": "object", "properties": properties, "required": list(types)}
+
+
 class NodeSerializer(Definition):
-    #: What the node does, as the heading of its form in the editor.
-    editor_title: ClassVar[str]
-    #: The field whose value the editor shows on the node's box, if any.
-    summary_field: ClassVar[str] = ""
+    kind: ClassVar[Kind]
 
     id = Id()
     type = serializers.ChoiceField([kind.value for kind in Type])
@@ -79,8 +96,13 @@ class NodeSerializer(Definition):
 
 
 class _Llm(NodeSerializer):
-    editor_title = "Asks a model"
-    summary_field = "model"
+    kind = Kind(
+        "Ask a model",
+        "neurology",
+        "Sends a prompt, for text or fields",
+        summaries=("{model}: {prompt}", "Asks {model}"),
+        output={"type": "string"},
+    )
 
     model = ModelName()
     instructions = _text(required=False, allow_blank=True)
@@ -95,8 +117,12 @@ class _Llm(NodeSerializer):
 
 
 class _Tool(NodeSerializer):
-    editor_title = "Calls a tool"
-    summary_field = "tool"
+    kind = Kind(
+        "Call a tool",
+        "build",
+        "Reads or changes another system",
+        summaries=("{tool} with {arguments}", "Calls {tool}"),
+    )
 
     tool = ToolRef()
     arguments = ValueTemplate(
@@ -121,8 +147,13 @@ class _Tool(NodeSerializer):
 
 
 class _Retrieve(NodeSerializer):
-    editor_title = "Searches a knowledge base"
-    summary_field = "knowledge"
+    kind = Kind(
+        "Search knowledge",
+        "search",
+        "Finds passages in a knowledge base",
+        summaries=("{knowledge} for {query}", "Searches {knowledge}"),
+        output={"type": "array"},
+    )
 
     knowledge = SubjectName(KNOWLEDGE_BASE, label="Knowledge base", style={"source": KNOWLEDGE_BASE})
     query = Prose(max_length=MAX_QUERY, help_text=_TEMPLATES_HELP)
@@ -136,16 +167,21 @@ class _Retrieve(NodeSerializer):
 
 
 class _Agent(NodeSerializer):
-    editor_title = "Runs an agent"
-    summary_field = "agent"
+    kind = Kind(
+        "Run an agent",
+        "smart_toy",
+        "Hands a task to a published agent",
+        summaries=("{agent}: {input}", "Runs {agent}"),
+    )
 
     agent = SubjectName()
     input = ValueTemplate(help_text=_TEMPLATES_HELP, style={"control": "text"})
 
 
 class _Workflow(NodeSerializer):
-    editor_title = "Runs another workflow"
-    summary_field = "workflow"
+    kind = Kind(
+        "Run a workflow", "account_tree", "Runs another published workflow", summaries=("Runs {workflow}",)
+    )
 
     workflow = SubjectName()
     input = ValueTemplate(
@@ -154,20 +190,36 @@ class _Workflow(NodeSerializer):
 
 
 class _Condition(NodeSerializer):
-    editor_title = "Chooses a branch"
-    summary_field = "when"
+    kind = Kind(
+        "Choose a branch",
+        "call_split",
+        "Goes one way if true, another if false",
+        summaries=("If {when}",),
+        output={"type": "boolean"},
+    )
 
     when = Expression(max_length=4000, label="Condition", help_text="CEL, such as input.amount > 100.")
 
 
 class _Transform(NodeSerializer):
-    editor_title = "Works out a value"
+    kind = Kind(
+        "Work out a value",
+        "function",
+        "Builds text or fields from earlier values",
+        summaries=("Gives {value}",),
+    )
 
     value = ValueTemplate(allow_null=True, help_text=_TEMPLATES_HELP)
 
 
 class _Foreach(NodeSerializer):
-    editor_title = "Runs nodes for each item of a list"
+    kind = Kind(
+        "Repeat for each",
+        "repeat",
+        "Runs its nodes for each item of a list",
+        summaries=("Items: {items}",),
+        output={"type": "array"},
+    )
 
     items = ValueTemplate(
         list,
@@ -193,7 +245,13 @@ class _Foreach(NodeSerializer):
 
 
 class _Approval(NodeSerializer):
-    editor_title = "Waits for approval"
+    kind = Kind(
+        "Wait for approval",
+        "check",
+        "Goes on once someone approves",
+        summaries=("{message}",),
+        output=_always(approved="boolean", by="array", notes="array"),
+    )
 
     message = _text(help_text=_TEMPLATES_HELP)
     approvers = ApproversSerializer(
@@ -214,14 +272,26 @@ class _Approval(NodeSerializer):
 
 
 class _Input(NodeSerializer):
-    editor_title = "Asks a person"
+    kind = Kind(
+        "Ask a person",
+        "person",
+        "Waits for someone to fill in a form",
+        summaries=("{message}",),
+        output={"type": "object"},
+    )
 
     message = _text(help_text=_TEMPLATES_HELP)
     schema = InputSchema(required=False, label="Fields to fill in")
 
 
 class _Wait(NodeSerializer):
-    editor_title = "Waits for a time"
+    kind = Kind(
+        "Wait",
+        "hourglass_empty",
+        "Pauses for a while, or until a time",
+        summaries=("For {seconds} seconds", "Until {until}"),
+        output=_always(until="string"),
+    )
 
     seconds = ValueTemplate(int, float, expected="a number", required=False)
     until = serializers.CharField(

@@ -56,6 +56,12 @@ export function addNode(graph, type, chosen) {
   return node;
 }
 
+// The node that ends the graph, if there is just one.
+export function lastNodeOf(graph) {
+  const ends = (graph.nodes || []).filter((node) => !edgesFrom(graph, node).length);
+  return ends.length === 1 ? ends[0] : null;
+}
+
 // Says why the node cannot be removed yet, or returns "". A node that nothing leads to would run at the start.
 export function obstacleToRemoving(graph, node) {
   const main = mainEdges(graph, node);

@@ -62,13 +62,13 @@ export const number = (bounds) => (value, set) =>
 
 export const tick = (value, set) => element("input", { type: "checkbox", checked: Boolean(value), onchange: (event) => set(event.target.checked) });
 
-export const pick = (choices, blank = "") => (value, set) => {
+export const pick = (choices, blank = "", labelOf = String) => (value, set) => {
   const known = [...new Set([...choices, ...(value === undefined ? [] : [value])])];
   return element(
     "select",
     { value: value === undefined ? "" : known.indexOf(value), onchange: unlessEmpty(set, (index) => known[index]) },
     element("option", { value: "" }, blank),
-    known.map((choice, index) => element("option", { value: index }, String(choice))),
+    known.map((choice, index) => element("option", { value: index }, labelOf(choice))),
   );
 };
 
@@ -111,8 +111,8 @@ function table(rows, cells, changed) {
 }
 
 // Edits an object as rows of keys and values, or any other value in one box. `expected` maps keys to their
-// JSON types, and each gets a row.
-export const value = (expected) => (given, set) => {
+// JSON types, and each gets a row. `wrap` is given each box that takes a value, and whether that may be JSON.
+export const value = (expected, wrap) => (given, set) => {
   const holder = element("div");
   const show = (isFields) => {
     const object = isObject(given) ? given : {};
@@ -120,7 +120,8 @@ export const value = (expected) => (given, set) => {
     const cell = (row, update) => {
       const shown = row.value === undefined ? "" : writeAs(expected.get(row.name), row.value);
       const control = code(shown, (typed) => update((row.typed = typed ?? "")));
-      return Object.assign(control, { rows: 1, placeholder: "Value", ariaLabel: `Value of ${row.name ?? "the field"}` });
+      Object.assign(control, { rows: 1, placeholder: "Value", ariaLabel: `Value of ${row.name ?? "the field"}` });
+      return wrap(control, expected.get(row.name) !== "string");
     };
     const gather = (named) => {
       // The row's name decides how its text is read, and may have been typed after the text.
@@ -128,7 +129,7 @@ export const value = (expected) => (given, set) => {
       const filled = named.filter((row) => row.value !== undefined);
       set((given = filled.length ? Object.fromEntries(filled.map((row) => [row.name, row.value])) : undefined));
     };
-    const whole = () => Object.assign(loose(given, (typed) => set((given = typed))), { rows: 2, ariaLabel: "Value" });
+    const whole = () => wrap(Object.assign(loose(given, (typed) => set((given = typed))), { rows: 2, ariaLabel: "Value" }), true);
     const toggle = element("button", { type: "button", className: "link", onclick: () => show(!isFields) }, isFields ? "Give one value instead" : "Give fields instead");
     holder.replaceChildren(isFields ? table(rows, cell, gather) : whole(), toggle);
   };

@@ -32,8 +32,8 @@ const group = (field, choices) => (given, set) => {
   return element("div", { className: "stacked" }, field.fields.map(row));
 };
 
-// `holder` is the object that has the field: a node, or the workflow's definition.
-export function controlFor(field, holder, choices) {
+// `holder` is the object that has the field: a node, or the workflow's definition. `wrap` is for `value`.
+export function controlFor(field, holder, choices, wrap) {
   const controls = {
     code: () => code,
     group: () => group(field, choices),
@@ -46,7 +46,7 @@ export function controlFor(field, holder, choices) {
     several: () => several(optionsOf(field, choices)),
     text: () => text,
     tick: () => tick,
-    value: () => value(expectedKeys(field, holder, choices)),
+    value: () => value(expectedKeys(field, holder, choices), wrap),
   };
   return controls[field.control]();
 }

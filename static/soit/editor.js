@@ -1,150 +1,138 @@
 // The workflow editor. It holds one definition. The server validates it, and converts it to and from YAML.
 
-import { addNode, connect, obstacleToRemoving, removeNode } from "./editor-changes.js";
+import { editorCanvas } from "./editor-canvas.js";
+import { addNode, connect, lastNodeOf, obstacleToRemoving, removeNode } from "./editor-changes.js";
 import { parse } from "./editor-fields.js";
-import { NODE_TYPES, WORKFLOW_FIELDS } from "./editor-forms.js";
-import { fieldsOf, ofEdge, ofNode } from "./editor-inspector.js";
-import { button, element, shape } from "./elements.js";
-import { draw } from "./graph.js";
+import { History, historyKey } from "./editor-history.js";
+import { list, markFields, showConflict } from "./editor-notices.js";
+import { palette } from "./editor-palette.js";
+import { panelIn } from "./editor-panel.js";
+import { atPlace, locate } from "./editor-places.js";
+import { testPanel } from "./editor-test.js";
 
-const form = document.getElementById("editor");
-const part = (name) => form.querySelector(`[data-${name}]`);
-const [canvas, inspector, yaml] = ["canvas", "inspector", "yaml"].map(part);
+const root = document.getElementById("editor");
+const part = (name) => root.querySelector(`[data-${name}]`);
+const [tokens, inspector, yaml] = ["tokens", "inspector", "yaml"].map(part);
 const state = parse(document.getElementById("editor-state").textContent);
 const isLocked = !state.choices;
-const history = [];
 
 let { definition, warnings } = state;
 const saved = JSON.stringify(definition);
-// The index of each foreach node that has been opened, outermost first.
-let path = [];
-let chosen = null;
+let steps = new History();
+// A node, an edge, the definition itself for the workflow's own settings, or null.
+let chosen = definition.nodes?.length ? null : definition;
 let problems = {};
-// Why the last attempt to remove a node was refused.
+// Why the last attempt to remove or connect a node was refused.
 let obstacle = "";
-let lastChanged = null;
 let isYamlAhead = false;
 let hasTriedToSave = false;
 let asked = 0;
 let timer;
 
-const loopsOnPath = () => path.reduce((loops, index) => [...loops, (loops.at(-1) ?? definition).nodes[index]], []);
-const graph = () => loopsOnPath().at(-1) ?? definition;
-const placeOf = (list, index) => `${path.map((outer) => `nodes[${outer}].`).join("")}${list}[${index}]`;
-const isUnder = (where, place) => where === place || where.startsWith(`${place}.`) || where.startsWith(`${place}[`);
-const problemsAt = (place, found = problems) => Object.entries(found).filter(([where]) => isUnder(where, place));
-// Each problem is led by the part of its place that lies under `place`, such as an argument's name.
-const wording = (found, place) =>
-  found.map(([where, text]) => [where.slice(place.length).replace(/^\./, ""), text.replace(/^In the node \S+: /, "")].filter(Boolean).join(": ")).join(" ");
-
 const editor = {
   choices: state.choices,
-  // Applies an edit. Consecutive edits with the same `of`, such as keystrokes in one field, are one undo step.
+  definition: () => definition,
+  test: state.testUrl ? testPanel({ url: state.testUrl, tokens, definition: () => definition, onChange: redraw }) : null,
+  // Applies an edit. `of` names the field that it changes, if it is one of many such as keystrokes.
   change(make, { rebuilds = false, of = null } = {}) {
-    if (of === null || of !== lastChanged) history.push(JSON.stringify(definition));
-    [lastChanged, obstacle] = [of, ""];
+    const before = JSON.stringify(definition);
+    obstacle = "";
     make();
+    if (JSON.stringify(definition) !== before) steps.record(before, of);
     if (rebuilds) inspect();
     redraw();
     checkSoon();
   },
   remove(item) {
-    const isNode = graph().nodes.includes(item);
-    obstacle = isNode ? obstacleToRemoving(graph(), item) : "";
-    if (obstacle) {
-      showProblems();
-      return part("problems").scrollIntoView({ block: "nearest" });
-    }
-    const drop = () => (graph().edges = graph().edges.filter((edge) => edge !== item));
-    if (item === chosen) chosen = null;
-    editor.change(isNode ? () => removeNode(graph(), item) : drop, { rebuilds: true });
+    const { graph, isNode } = locate(definition, item);
+    const reason = isNode && obstacleToRemoving(graph, item);
+    if (reason) return refuse(reason);
+    const drop = () => (graph.edges = graph.edges.filter((edge) => edge !== item));
+    editor.change(isNode ? () => removeNode(graph, item) : drop, { rebuilds: true });
+    if (!chosen) canvas.focus(null);
   },
-  choose,
-  open: (node) => goTo([...path, graph().nodes.indexOf(node)]),
+  connect(from, to) {
+    const { graph } = locate(definition, from);
+    if (graph !== locate(definition, to).graph) return refuse("An edge cannot enter or leave a loop. Connect the loop itself: its nodes may read whatever comes before it.");
+    editor.change(() => connect(graph, from, to), { rebuilds: true });
+  },
+  choose(item, { takesFocus = false } = {}) {
+    // Blur the focused field first, so that its change event fires before the panel is replaced.
+    if (inspector.contains(document.activeElement)) inspector.focus({ preventScroll: true });
+    chosen = item;
+    inspect({ isResultFirst: Boolean(editor.test?.isCurrent()) });
+    bringIntoView();
+    if (item && takesFocus) inspector.focus({ preventScroll: true });
+  },
+  // Offers the kinds of node, to add one after `item`, into it if it is an edge, or inside it if it is a loop.
+  offerNodes(item, { isInside = false } = {}) {
+    const found = locate(definition, item);
+    const [graph, after] = isInside ? [item, lastNodeOf(item)] : [found?.graph ?? definition, found?.item];
+    const alone = graph.nodes?.length ? "It starts a branch of its own. To put it after a node, choose that node first." : "It is the first to run.";
+    const where = isInside ? `It goes inside ${item.id}.` : !found ? alone : found.isNode ? `It goes after ${item.id}.` : `It goes between ${item.from} and ${item.to}.`;
+    const add = (type) => {
+      editor.change(() => (chosen = addNode(graph, type, after)));
+      editor.choose(chosen, { takesFocus: true });
+    };
+    chosen = found?.item ?? null;
+    panel.show(palette(where, add));
+    bringIntoView();
+    // After the press that asked for it has moved the focus.
+    requestAnimationFrame(() => inspector.querySelector("[type=search]")?.focus({ preventScroll: true }));
+  },
 };
+const canvas = editorCanvas(root.querySelector(".board"), editor);
+const panel = panelIn(inspector, editor);
 
-function goTo(newPath) {
-  path = newPath;
-  choose(null);
+function refuse(reason) {
+  obstacle = reason;
+  showProblems();
+  part("problems").scrollIntoView({ block: "nearest" });
 }
 
-function choose(item) {
-  // Blur the focused field first, so that its change event fires before the inspector is replaced.
-  document.activeElement?.closest("[data-inspector]") && document.activeElement.blur();
-  chosen = item;
-  inspect();
+function inspect(options) {
+  const found = locate(definition, chosen);
+  if (found) return panel.showItem(found, options);
+  if (chosen === definition) return panel.showWorkflow();
+  chosen = null;
+  panel.show([]);
+}
+
+function bringIntoView() {
   redraw();
-}
-
-function inspect() {
-  const index = graph().nodes?.indexOf(chosen) ?? -1;
-  const whole = () => [element("h2", {}, "Workflow"), ...fieldsOf(definition, WORKFLOW_FIELDS, "", editor)];
-  inspector.replaceChildren(...(index >= 0 ? ofNode(graph(), chosen, placeOf("nodes", index), editor) : chosen ? ofEdge(graph(), chosen, editor) : whole()));
-  if (isLocked) for (const control of inspector.querySelectorAll("input, select, textarea, button:not(.always)")) control.disabled = true;
+  canvas.reveal(chosen);
+  inspector.scrollTop = 0;
+  inspector.scrollIntoView({ block: "nearest" });
 }
 
 function redraw() {
-  const [nodes, edges] = [graph().nodes ?? [], graph().edges ?? []];
-  const focused = canvas.contains(document.activeElement) && document.activeElement.dataset.node;
-  const asDrawn = (node, index) => {
-    const place = placeOf("nodes", index);
-    const problem = wording(problemsAt(place), place);
-    const title = problem || wording(problemsAt(place, warnings), place);
-    const about = node[NODE_TYPES.get(node.type)?.summaryField];
-    const words = typeof about === "string" ? `${node.type}: ${about.replace(/^tool:\w+:/, "")}` : "";
-    return { id: node.id, type: node.type, title, about: title || words, classes: problem ? "failed" : title && "warned", isChosen: node === chosen, hasPort: !isLocked };
-  };
-  const classesOf = (edge, index) => (edge === chosen ? "chosen" : problemsAt(placeOf("edges", index)).length ? "failed" : "");
-  draw(canvas, nodes.map(asDrawn), edges.map((edge, index) => ({ ...edge, classes: classesOf(edge, index) })));
-  if (!nodes.length) canvas.append(element("p", { className: "subtle empty" }, "Add a node from the row above. The next one goes after the chosen node, or into the chosen edge."));
-  if (focused) canvas.querySelector(`[data-node="${focused}"]`)?.focus({ preventScroll: true });
-  const crumbs = [definition.name || "Workflow", ...loopsOnPath().map((loop) => loop.id)];
-  const crumb = (name, depth) => [depth > 0 && " › ", element("button", { type: "button", className: "link", onclick: () => goTo(path.slice(0, depth)) }, name)];
-  part("trail").replaceChildren(...crumbs.flatMap(crumb).filter(Boolean));
-  if (!isLocked) part("undo").disabled = !history.length;
+  canvas.draw({ problems, warnings, chosen, tested: editor.test?.isCurrent() ? editor.test.results : null, isEditable: !isLocked });
+  panel.updateResult();
+  if (!isLocked) [part("undo").disabled, part("redo").disabled] = [!steps.canUndo, !steps.canRedo];
   showProblems();
 }
 
 function showProblems() {
-  const fields = [...inspector.querySelectorAll("[data-place]")];
-  for (const line of fields) line.textContent = wording(problemsAt(line.dataset.place), line.dataset.place);
-  for (const line of inspector.querySelectorAll("[data-rest-of]")) {
-    line.textContent = wording(problemsAt(line.dataset.restOf).filter(([where]) => !fields.some((one) => isUnder(where, one.dataset.place))), line.dataset.restOf);
-  }
+  markFields(problems);
   // An unfinished graph always has problems, which its nodes show. List them only after a save, or in the YAML view.
   const listed = Object.entries(problems).filter(([where]) => hasTriedToSave || !yaml.parentElement.hidden || !where);
-  if (obstacle) listed.unshift(["", obstacle]);
-  part("problems").replaceChildren(...listed.slice(0, 10).map(([where, text]) => element("p", {}, where && element("code", {}, `${where} `), text)));
-  part("problems").hidden = !listed.length;
-  const warned = Object.values(warnings).slice(0, 10);
-  part("warnings").replaceChildren(...warned.map((text) => element("p", {}, text)));
-  part("warnings").hidden = !warned.length;
+  list(obstacle ? [["", obstacle], ...listed] : listed, Object.values(warnings));
 }
 
-// Someone else has saved the draft. Shows what they changed; `merged` has their changes and ours.
-function showConflict({ opened, lines, contested }, merged) {
-  form.elements.opened.value = opened;
-  // An earlier state lacks their changes, so going back to one and saving would undo them unseen.
-  history.length = 0;
-  [definition, path, chosen, isYamlAhead, lastChanged] = [merged, [], null, false, null];
+// Takes a whole new definition. The chosen node stays chosen if it is still in its place.
+function replaceWith(other) {
+  const found = locate(definition, chosen);
+  const twin = found?.isNode && atPlace(other, found.place)?.item;
+  chosen = chosen === definition ? other : twin && twin.type === chosen.type ? twin : null;
+  [definition, isYamlAhead, obstacle] = [other, false, ""];
   inspect();
-  const tags = { "+": "ins", "-": "del" };
-  const diff = lines.map((line) => element(tags[line[0]] ?? "div", {}, line[0] === "@" ? "…" : `${line[0]} ${line.slice(1)}`));
-  const advice = "The editor now has their changes as well as yours. Check it, and save again.";
-  part("conflict").replaceChildren(
-    element("h2", {}, "Not saved: someone has changed this workflow since you opened it"),
-    element("div", { className: "diff", tabIndex: 0 }, diff),
-    element("div", { className: "notice warning" }, [...contested, advice].map((text) => element("p", {}, text))),
-  );
-  part("conflict").hidden = false;
-  part("conflict").focus();
 }
 
 // Posts the definition to be checked or saved. Returns true if the server parsed it and the reply is still current.
 async function send(action) {
   clearTimeout(timer);
   const [number, isOfYaml] = [++asked, isYamlAhead];
-  const body = new URLSearchParams(new FormData(form));
+  const body = new URLSearchParams(new FormData(tokens));
   body.set("action", action);
   if (action === "check") body.delete("opened");
   body.set("definition", isOfYaml ? yaml.value : JSON.stringify(definition));
@@ -160,12 +148,14 @@ async function send(action) {
   problems = answer.problems ?? { "": answer.message };
   warnings = answer.warnings ?? {};
   if (answer.conflict) {
-    showConflict(answer.conflict, answer.definition);
-    yaml.value = answer.yaml;
+    tokens.elements.opened.value = answer.conflict.opened;
+    // An earlier state lacks their changes, so going back to one and saving would undo them unseen.
+    [steps, chosen, yaml.value] = [new History(), null, answer.yaml];
+    replaceWith(answer.definition);
+    showConflict(answer.conflict);
   } else if (answer.definition && isOfYaml) {
-    history.push(JSON.stringify(definition));
-    [definition, path, chosen, isYamlAhead, lastChanged] = [answer.definition, [], null, false, null];
-    inspect();
+    steps.record(JSON.stringify(definition));
+    replaceWith(answer.definition);
   } else if (answer.definition && document.activeElement !== yaml) {
     yaml.value = answer.yaml;
   }
@@ -179,78 +169,76 @@ function checkSoon() {
   timer = setTimeout(() => send("check"), 350);
 }
 
+// Returns false if the YAML must be corrected first.
 async function showView(name) {
-  if (!isLocked && !(await send("check"))) return;
-  for (const pane of form.querySelectorAll("[data-pane]")) pane.hidden = pane.dataset.pane !== name;
-  for (const tab of form.querySelectorAll("[data-view]")) tab.ariaPressed = tab.dataset.view === name;
-  showProblems();
+  if (!isLocked && !(await send("check"))) return false;
+  for (const pane of root.querySelectorAll("[data-pane]")) pane.hidden = pane.dataset.pane !== name;
+  for (const tab of root.querySelectorAll("[data-view]")) tab.ariaPressed = tab.dataset.view === name;
+  redraw();
+  return true;
 }
 
-function undo() {
-  [definition, chosen, lastChanged, isYamlAhead] = [parse(history.pop()), null, null, false];
-  const stillThere = path.reduce((holder, index) => holder?.nodes?.[index], definition);
-  goTo(stillThere?.type === "foreach" ? path : []);
+const onCanvas = (act) => async () => (yaml.parentElement.hidden || (await showView("canvas"))) && act();
+const areFieldsValid = () => inspector.querySelector("input[aria-invalid=true]:invalid")?.reportValidity() !== false;
+
+function travel(direction) {
+  if (!(direction === "undo" ? steps.canUndo : steps.canRedo)) return;
+  replaceWith(parse(steps[direction](JSON.stringify(definition))));
+  redraw();
   checkSoon();
 }
 
-const nodeAt = (target) => graph().nodes?.[target?.closest("[data-node]")?.dataset.node];
-
-function dragEdge(start) {
-  const [from, picture] = [nodeAt(start.target), canvas.querySelector("svg")];
-  const pointOf = (event) => {
-    const { left, top } = picture.getBoundingClientRect();
-    return `${event.clientX - left},${event.clientY - top}`;
-  };
-  const [origin, line] = [pointOf(start), picture.appendChild(shape("path", { class: "pulled" }))];
-  const dragging = new AbortController();
-  const end = (event) => {
-    dragging.abort();
-    line.remove();
-    const to = event.type === "pointerup" && nodeAt(document.elementFromPoint(event.clientX, event.clientY));
-    if (to && to !== from) editor.change(() => connect(graph(), from, to), { rebuilds: true });
-  };
-  addEventListener("pointermove", (event) => line.setAttribute("d", `M${origin} L${pointOf(event)}`), { signal: dragging.signal });
-  for (const type of ["pointerup", "pointercancel"]) addEventListener(type, end, { signal: dragging.signal });
+async function openTest() {
+  // A run belongs to a stored workflow, so a new one is saved first. It comes back with the test open.
+  if (!editor.test) return send("test");
+  if (!editor.test.isOpen() && (!(await showView("canvas")) || Object.keys(problems).length)) return;
+  chosen = null;
+  panel.show([editor.test.panel]);
+  bringIntoView();
+  if (!editor.test.isOpen()) editor.test.ask();
 }
 
-// Select on pointerdown, not click: leaving a field may redraw the canvas before the click is complete.
-canvas.addEventListener("pointerdown", (event) => {
-  if (event.target.matches(".port")) return dragEdge(event);
-  const item = nodeAt(event.target) ?? graph().edges?.[event.target.closest("[data-edge]")?.dataset.edge] ?? null;
-  const isOnScrollbar = event.target === canvas && (event.offsetX >= canvas.clientWidth || event.offsetY >= canvas.clientHeight);
-  if (item !== chosen && !isOnScrollbar) choose(item);
-});
-canvas.addEventListener("click", (event) => event.detail === 0 && nodeAt(event.target) && choose(nodeAt(event.target)));
-canvas.addEventListener("dblclick", () => chosen?.type === "foreach" && editor.open(chosen));
+function closePanel() {
+  const item = chosen;
+  editor.choose(null);
+  canvas.focus(item);
+}
+
 addEventListener("keydown", (event) => {
-  const isOnCanvas = canvas.contains(event.target) || event.target === document.body;
-  if (isOnCanvas && event.key === "Escape") choose(null);
-  if (isOnCanvas && event.key === "Delete" && chosen && !isLocked) editor.remove(chosen);
+  if (event.target.closest("dialog") || event.isComposing) return;
+  const isOnCanvas = canvas.contains(event.target) || event.target === document.body || event.target === inspector;
+  const direction = isLocked || isYamlAhead ? "" : historyKey(event);
+  // The node with the focus is the one that the keyboard is at, whichever is chosen.
+  const doomed = (event.target.matches(".node:focus-visible") && canvas.itemAt(event.target)) || locate(definition, chosen)?.item;
+  if (direction) travel(direction);
+  else if (event.key === "Escape" && (isOnCanvas || inspector.contains(event.target))) closePanel();
+  else if (["Delete", "Backspace"].includes(event.key) && isOnCanvas && doomed && !isLocked && yaml.parentElement.hidden) editor.remove(doomed);
+  else return;
+  event.preventDefault();
 });
-
-for (const [type, { title }] of NODE_TYPES) {
-  const add = () => {
-    editor.change(() => (chosen = addNode(graph(), type, chosen)), { rebuilds: true });
-    canvas.querySelector("[aria-pressed=true]").scrollIntoView({ block: "nearest", inline: "nearest" });
-  };
-  part("palette")?.append(Object.assign(button(`+ ${type}`, add), { title }));
-}
-for (const tab of form.querySelectorAll("[data-view]")) tab.onclick = () => showView(tab.dataset.view);
-for (const saver of form.querySelectorAll("[data-action]")) {
+for (const tab of root.querySelectorAll("[data-view]")) tab.onclick = () => showView(tab.dataset.view);
+for (const saver of root.querySelectorAll("[data-action]")) {
   saver.onclick = async () => {
-    if (form.querySelector("input[aria-invalid=true]")?.reportValidity() === false) return;
+    if (!areFieldsValid()) return;
     hasTriedToSave = saver.disabled = true;
-    await send(saver.dataset.action);
+    await (saver.dataset.action === "test" ? openTest() : send(saver.dataset.action));
     saver.disabled = false;
   };
 }
-part("undo")?.addEventListener("click", undo);
+for (const direction of ["undo", "redo"]) part(direction)?.addEventListener("click", () => travel(direction));
+part("add")?.addEventListener("click", onCanvas(() => editor.offerNodes(chosen)));
+part("settings").onclick = onCanvas(() => editor.choose(definition, { takesFocus: true }));
+part("close").onclick = closePanel;
 yaml.oninput = () => {
   isYamlAhead = true;
   checkSoon();
 };
-form.onsubmit = (event) => event.preventDefault();
 window.onbeforeunload = (event) => {
   if (isYamlAhead || JSON.stringify(definition) !== saved) event.preventDefault();
 };
-goTo([]);
+inspect();
+redraw();
+if (location.hash === "#test" && editor.test) {
+  history.replaceState(null, "", location.pathname);
+  openTest();
+}

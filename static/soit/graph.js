@@ -1,98 +1,98 @@
-// Lays a graph out and draws it: nodes as buttons, edges as curves beneath them.
+// Draws a graph on a canvas that zooms and pans: nodes as buttons, over the edges and the frames of loops.
+//
+// A graph has `nodes` and `edges`, each with a `key` that is unique in the whole drawing. A loop has a graph as `body`.
 
-import dagre from "../vendor/dagre/dagre.esm.js";
 import { element, shape } from "./elements.js";
+import { listen } from "./graph-gestures.js";
+import { iconOf, kindOf, wordFor } from "./graph-kinds.js";
+import { layOut, NODE } from "./graph-layout.js";
+import { FOOT, MARGIN, viewOf } from "./graph-view.js";
 
-const WIDTH = 176;
-const HEIGHT = 54;
-const MARGIN = 20;
-// Laying out a larger graph would freeze the page for seconds, so its nodes are drawn in rows, without edges.
-const MOST_NODES = 300;
-const MOST_EDGES = 600;
+const KEYS = "Graph. Arrow keys move, plus and minus zoom, and 0 fits it.";
 
-let last = {};
-
-function layOut(nodes, edges) {
-  const ids = nodes.map((node) => node.id);
-  const links = edges.map((edge) => [ids.indexOf(edge.from), ids.indexOf(edge.to), wordFor(edge)]);
-  const key = JSON.stringify([ids.length, links]);
-  if (last.key === key) return last;
-  if (nodes.length > MOST_NODES || edges.length > MOST_EDGES) return inRows(nodes.length);
-  const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ nodesep: 28, ranksep: 44, marginx: MARGIN, marginy: MARGIN });
-  ids.forEach((_, index) => graph.setNode(`n${index}`, { width: WIDTH, height: HEIGHT }));
-  const labels = links.map(([from, to, word], index) => {
-    const label = word ? { width: 40, height: 14, labelpos: "c" } : {};
-    if (from >= 0 && to >= 0) graph.setEdge(`n${from}`, `n${to}`, label, `e${index}`);
-    return label;
-  });
-  if (nodes.length) dagre.layout(graph);
-  const { width = 0, height = 0 } = graph.graph();
-  return (last = { key, width, height, labels, centres: ids.map((_, index) => graph.node(`n${index}`)) });
-}
-
-function inRows(count) {
-  const [across, down] = [WIDTH + 12, HEIGHT + 12];
-  const centres = Array.from({ length: count }, (_, index) => ({
-    x: MARGIN + WIDTH / 2 + (index % 3) * across,
-    y: MARGIN + HEIGHT / 2 + Math.floor(index / 3) * down,
-  }));
-  return { centres, labels: [], width: 3 * across + MARGIN, height: Math.ceil(count / 3) * down + MARGIN, isPlain: true };
-}
-
-const wordFor = (edge) => String(edge.when ?? "");
-
-function curveThrough(points) {
-  const [first, ...rest] = points;
-  const turns = rest.slice(0, -1).map((point, index) => {
-    const next = rest[index + 1];
-    const end = index === rest.length - 2 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
-    return `Q${point.x},${point.y} ${end.x},${end.y}`;
-  });
-  return `M${first.x},${first.y} ${turns.join(" ")}`;
-}
-
-function drawEdge(edge, index, label) {
-  const d = curveThrough(label.points);
-  const word = wordFor(edge);
-  return shape(
-    "g",
-    { class: `edge ${edge.classes ?? ""}`, "data-edge": index },
-    shape("path", { d, class: "reach" }),
-    shape("path", { d, "marker-end": "url(#arrow)" }),
-    ...(word ? [shape("text", { x: label.x, y: label.y }, word)] : []),
-  );
-}
-
-function drawNode(node, index, centre) {
-  const properties = { type: "button", className: `node ${node.classes ?? ""}`, "data-node": index, title: node.title ?? "" };
-  const drawn = element(
-    "button",
-    { ...properties, "aria-pressed": Boolean(node.isChosen) },
-    element("span", {}, element("strong", {}, node.id), node.badge && element("span", { className: `badge ${node.tone}` }, node.badge)),
-    element("small", {}, node.about || node.type),
-    node.hasPort && element("span", { className: "port", title: "Drag to another node to connect them" }),
-  );
-  const place = { left: centre.x - WIDTH / 2, top: centre.y - HEIGHT / 2, width: WIDTH, height: HEIGHT };
-  for (const [name, pixels] of Object.entries(place)) drawn.style[name] = `${pixels}px`;
+function placed(drawn, box) {
+  for (const [name, pixels] of Object.entries(box)) drawn.style[name] = `${pixels}px`;
   return drawn;
 }
 
-export function draw(canvas, nodes, edges) {
-  const { width, height, centres, labels, isPlain } = layOut(nodes, edges);
-  const arrow = shape(
-    "marker",
-    { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" },
-    shape("path", { d: "M0,0 L8,4 L0,8 z" }),
+function drawEdge(edge, { path, label }, source, [left, top]) {
+  const word = wordFor(edge.when, source.type);
+  return shape(
+    "g",
+    { class: `edge ${edge.classes ?? ""}`, "data-edge": edge.key, transform: `translate(${left} ${top})` },
+    shape("path", { d: path, class: "reach" }),
+    shape("path", { d: path, "marker-end": "url(#arrow)" }),
+    ...(word ? [shape("text", label, word)] : []),
   );
-  const curves = edges.flatMap((edge, index) => (labels[index]?.points ? [drawEdge(edge, index, labels[index])] : []));
-  const sheet = element(
-    "div",
-    { className: "sheet" },
-    shape("svg", { width, height, "aria-hidden": true }, arrow, ...curves),
-    nodes.map((node, index) => drawNode(node, index, centres[index])),
+}
+
+function drawNode(node, height) {
+  const port = element("span", { className: "port", title: "Click to add the next node, or drag to another node to connect them" });
+  return element(
+    "button",
+    { type: "button", className: `node ${node.classes ?? ""}`, title: node.about, "data-node": node.key, "data-kind": node.type, "aria-pressed": Boolean(node.isChosen) },
+    iconOf(node.type),
+    element("span", { className: "words" }, element("b", {}, kindOf(node.type).title), element("strong", {}, node.id), element("small", {}, node.about)),
+    node.badge && element("span", { className: "badge" }, node.badge),
+    node.isEditable && placed(port, { top: height - 10 }),
   );
-  Object.assign(sheet.style, { width: `${width}px`, height: `${height}px` });
-  const note = isPlain ? [element("p", { className: "subtle padded" }, "This graph is too large to draw with its edges.")] : [];
-  canvas.replaceChildren(...note, sheet);
+}
+
+function drawInto(layers, graph, layout, [left, top]) {
+  top += layout.above;
+  const byId = new Map(graph.nodes.map((node) => [node.id, node]));
+  layout.routes.forEach((route, index) => layers.edges.push(drawEdge(graph.edges[index], route, byId.get(graph.edges[index].from), [left, top])));
+  // In reading order, which is then the order of the Tab key.
+  const inOrder = [...layout.boxes.entries()].sort(([, one], [, other]) => one.row - other.row || one.left - other.left);
+  for (const [index, { width, height, ...box }] of inOrder) {
+    const [node, x, y] = [graph.nodes[index], left + box.left, top + box.top];
+    const head = { ...NODE, left: x + (width - NODE.width) / 2, top: y };
+    layers.nodes.push(placed(drawNode(node, height), head));
+    if (!box.body) continue;
+    const frame = element("div", { className: "frame", "data-kind": node.type, "data-frame": node.key });
+    layers.frames.push(placed(frame, { left: x, top: y + NODE.height / 2, width, height: height - NODE.height / 2 }));
+    drawInto(layers, node.body, box.body, [x + box.bodyLeft, y + box.bodyTop]);
+    if (node.body.nodes.length || !node.isEditable) continue;
+    const adder = element("button", { type: "button", className: "adder", "data-inside": node.key }, "Add a node inside");
+    layers.nodes.push(placed(adder, { left: head.left, top: y + box.bodyTop, width: NODE.width }));
+  }
+}
+
+// Makes a canvas. `room` gives the size to arrange the graph for. `listen` describes the other options.
+export function graphCanvas({ room, ...options }) {
+  const sheet = element("div", { className: "sheet" });
+  const note = element("p", { className: "note", hidden: true }, "This graph is too large to draw with its edges.");
+  const canvas = element("div", { className: "canvas", tabIndex: 0, role: "group", ariaLabel: KEYS }, sheet, note);
+  const view = viewOf(canvas, sheet);
+  let [shown, layout] = [null, null];
+
+  const layOutShown = () => {
+    const { width, height } = room();
+    return layOut(shown, { width: Math.max(200, width - 2 * MARGIN), height: Math.max(200, height - 2 * MARGIN - FOOT) });
+  };
+  const nodeWith = (key) => sheet.querySelector(`[data-node="${CSS.escape(key)}"]`);
+
+  function draw(graph) {
+    shown = graph;
+    layout = layOutShown();
+    const [layers, focused] = [{ frames: [], edges: [], nodes: [] }, sheet.contains(document.activeElement) && document.activeElement];
+    drawInto(layers, graph, layout, [0, 0]);
+    const size = { width: layout.width, height: layout.height };
+    const arrow = shape(
+      "marker",
+      { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" },
+      shape("path", { d: "M0,0 L8,4 L0,8 z" }),
+    );
+    placed(sheet, size).replaceChildren(...layers.frames, shape("svg", { ...size, "aria-hidden": true }, arrow, ...layers.edges), ...layers.nodes);
+    canvas.style.setProperty("--graph-height", `${layout.height + 2 * MARGIN + FOOT}px`);
+    note.hidden = !layout.isPlain;
+    if (focused) (nodeWith(focused.dataset.node) ?? canvas).focus({ preventScroll: true });
+    view.adjust();
+  }
+
+  listen(canvas, view, options);
+  // In the next frame, since drawing may change the canvas's own height.
+  const onResize = () => canvas.clientWidth && shown && (layOutShown() === layout ? view.adjust() : draw(shown));
+  new ResizeObserver(() => requestAnimationFrame(onResize)).observe(canvas);
+  return { canvas, view, draw, nodeWith };
 }

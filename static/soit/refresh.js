@@ -12,9 +12,10 @@ export async function untilVisible() {
 }
 
 // Fetches a page once the tab is visible. The header keeps that from counting as the user's activity.
-export async function fetchPage(url) {
+// `posted` has the options of a request that the user did make.
+export async function fetchPage(url, posted = null) {
   await untilVisible();
-  const response = await fetch(url, { headers: { "X-Soit-Refresh": "1" } });
+  const response = await fetch(url, posted ?? { headers: { "X-Soit-Refresh": "1" } });
   if (response.status >= 500) throw new Error(response.statusText);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }

@@ -1,33 +1,55 @@
-// Draws a run's graph. The element is replaced on every event, so the selection and scroll position live outside it.
+// Draws a run's graph. Its element is replaced on every event, so the canvas and the selection live outside it.
 
-import { draw } from "./graph.js";
+import { summaryOf } from "./graph-kinds.js";
+import { graphCanvas } from "./graph.js";
 
-let chosen = "";
-let scrolled = { left: 0, top: 0 };
+const TALLEST = 560;
+
+let board;
+let graph;
+let chosen = null;
+let lastFocused = null;
+
+const { canvas, draw, nodeWith, view } = graphCanvas({
+  room: () => ({ width: board.clientWidth, height: TALLEST }),
+  onTap(target, isByKeyboard) {
+    const { node, frame } = target.closest("[data-node], [data-frame]")?.dataset ?? {};
+    choose(node ?? frame ?? "");
+    if (chosen && isByKeyboard) board.querySelector(".inspector").focus();
+    else if (chosen) board.querySelector(".inspector").scrollIntoView({ block: "nearest" });
+  },
+});
+
+const asDrawn = ({ nodes, edges }) => ({
+  nodes: nodes.map((node) => ({ ...node, about: summaryOf(node), classes: node.status || "idle", isChosen: node.key === chosen, body: node.body && asDrawn(node.body) })),
+  edges: edges.map((edge) => ({ ...edge, classes: edge.state })),
+});
+
+function choose(key) {
+  const isNew = key !== chosen;
+  chosen = key;
+  for (const part of board.querySelectorAll("[data-about]")) part.hidden = part.dataset.about !== chosen;
+  board.querySelector(".inspector").hidden = !chosen;
+  draw(asDrawn(graph));
+  if (chosen && isNew) view.reveal(nodeWith(chosen));
+}
+
+function close() {
+  const key = chosen;
+  choose("");
+  nodeWith(key)?.focus({ preventScroll: true });
+}
 
 class RunGraph extends HTMLElement {
   connectedCallback() {
-    const { nodes, edges } = JSON.parse(this.querySelector("script").textContent);
-    const canvas = this.querySelector("[data-canvas]");
-    const show = () => {
-      for (const drawn of canvas.querySelectorAll("[data-node]")) {
-        drawn.setAttribute("aria-pressed", nodes[drawn.dataset.node].id === chosen);
-      }
-      for (const part of this.querySelectorAll("[data-about]")) part.hidden = part.dataset.about !== chosen;
-    };
-    draw(
-      canvas,
-      nodes.map((node) => ({ ...node, classes: node.status || "idle", tone: node.status, badge: node.status.split("_")[0] })),
-      edges.map((edge) => ({ ...edge, classes: edge.state })),
-    );
-    show();
-    canvas.scrollTo(scrolled);
-    canvas.onscroll = () => (scrolled = { left: canvas.scrollLeft, top: canvas.scrollTop });
-    canvas.onclick = (event) => {
-      chosen = nodes[event.target.closest("[data-node]")?.dataset.node]?.id ?? "";
-      show();
-    };
+    [board, graph] = [this, JSON.parse(this.querySelector("[data-drawing] script").textContent)];
+    this.querySelector("[data-canvas]").replaceWith(canvas);
+    if (document.activeElement === document.body && canvas.contains(lastFocused)) lastFocused.focus({ preventScroll: true });
+    choose(chosen ?? this.dataset.chosen);
+    this.querySelector("[data-close]").onclick = close;
+    this.onkeydown = (event) => event.key === "Escape" && close();
   }
 }
 
+for (const type of ["focusin", "pointerdown"]) addEventListener(type, (event) => (lastFocused = event.target));
 customElements.define("run-graph", RunGraph);

@@ -337,6 +337,7 @@ PAGES = {
         f"GET /console/{page}/": MEMBERS
         for page in (
             *("workflows", "workflows/{workflow}", "workflows/{workflow}/versions", "runs/{flow_run}"),
+            "runs/{flow_run}/graph",
             *("schedules", "schedule-preview", "schedules/{schedule}", "triggers/{trigger}"),
         )
     },

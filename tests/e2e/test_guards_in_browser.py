@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.test_workflows_in_browser import node, press
+from tests.e2e.test_workflows_in_browser import add_node, node, press
 from tests.support.browser import fill, sign_in, signed_in_page
 from tests.support.graphs import approval, condition, lookup, orders, refund, value
 from tests.support.network import eventually
@@ -60,17 +60,17 @@ def test_an_approval_goes_between_a_node_and_its_successor_and_warns_if_it_guard
     page.goto(EDITOR)
 
     node(page, "pay").click()
-    press(page, "+ approval")
+    add_node(page, "approval")
     fill(page, {"Message": "Too late?"})
     expect(page.locator("[data-warnings]")).to_contain_text("This approval guards nothing")
     expect(node(page, "approval")).to_contain_text("guards nothing")
     press(page, "Remove the node")
     for name in ("look", "open"):
         node(page, name).click()
-        press(page, "+ approval")
+        add_node(page, "approval")
         fill(page, {"Message": "Go on?"})
     press(page, "Choose the edge to look")
-    press(page, "+ condition")
+    add_node(page, "condition")
     fill(page, {"Condition": "true"})
 
     assert publish(page, api) == {
@@ -116,7 +116,7 @@ def test_a_stale_editor_shows_what_changed_keeps_the_typing_and_then_saves_both(
     for tab in (page, other):
         tab.goto(EDITOR)
     node(other, "look").click()
-    press(other, "+ approval")
+    add_node(other, "approval")
     fill(other, {"Message": "<b>Pay?</b>"})
     publish(other, api)
 

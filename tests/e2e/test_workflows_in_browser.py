@@ -25,8 +25,13 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def add_node(page, kind):
+    press(page, "Add a node")
+    page.locator(f".options [value={kind}]").click()
+
+
 def add(page, kind, name):
-    press(page, f"+ {kind}")
+    add_node(page, kind)
     fill(page, {"Id": name})
     page.keyboard.press("Tab")
     expect(node(page, name)).to_be_visible()
@@ -53,7 +58,7 @@ def test_a_branching_workflow_is_drawn_run_and_seen_to_finish(page, api, shop):
     fill(page, {"Value": "The refund {{ nodes.pay.status }}."})
     expect(node(page, "done")).to_contain_text("It reads pay, which is not upstream")
     node(page, "pay").locator(".port").drag_to(node(page, "done"))
-    expect(page.locator(".node.failed")).to_have_count(0)
+    expect(page.locator(".node.invalid")).to_have_count(0)
     add(page, "wait", "mistake")
     press(page, "Remove the node")
     press(page, "Publish")
@@ -93,20 +98,24 @@ def test_the_canvas_and_the_yaml_are_one_definition_and_a_test_runs_it(page, api
     expect(page.get_by_role("alert")).to_be_visible()
     text.fill(written.replace("id: each", "id: every"))
     press(page, "Canvas")
-    node(page, "loop").dblclick()
     node(page, "every").click()
     page.keyboard.press("Delete")
-    expect(page.locator(".node")).to_have_count(0)
+    expect(node(page, "every")).to_have_count(0)
     press(page, "Undo")
     press(page, "Test run")
     press(page, "Start the test")
 
-    expect(page.locator("[data-status=succeeded]")).to_be_visible()
+    expect(page.locator(".node.succeeded")).to_have_count(3)
+    run_page = page.get_by_role("link", name="Open the whole run").get_attribute("href")
+    with page.expect_navigation():
+        press(page, "Save draft")
+    page.goto(run_page)
     node(page, "loop").click()
     fill(page, {"Item": "1"})
-    press(page, "Open")
+    with page.expect_navigation():
+        press(page, "Show")
     node(page, "every").click()
-    expect(page.locator("[data-about=every]")).to_contain_text("<b>12</b>")
+    expect(page.locator("[data-about='loop/every']")).to_contain_text("<b>12</b>")
     saved = api.get("/workflows/flow")
     assert (saved["version"], saved["nodes"][0]) == (1, {"id": "start", **value({"n": 10, "big": big})})
 

@@ -7,7 +7,7 @@ from rest_framework import serializers
 
 from apps.workflows.editor_forms import describe_forms
 from apps.workflows.graphs import Type
-from apps.workflows.nodes import SERIALIZERS, NodeSerializer
+from apps.workflows.nodes import SERIALIZERS, Kind, NodeSerializer
 
 
 def node_types():
@@ -33,7 +33,7 @@ def test_every_field_of_every_node_reaches_the_editor_with_a_control_that_it_has
 
 def test_a_new_type_of_node_brings_its_labels_choices_and_bounds(monkeypatch):
     class Dice(NodeSerializer):
-        editor_title = "Rolls dice"
+        kind = Kind("Roll dice", "casino", "Gives a random number")
 
         sides = serializers.ChoiceField([6, 20])
         count = serializers.IntegerField(min_value=1, max_value=5, label="Dice", help_text="Up to five.")

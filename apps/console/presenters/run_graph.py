@@ -1,7 +1,8 @@
-"""The graph on a workflow run's page, for the whole run or for one item of a loop."""
+"""The graph of a workflow's run. Each loop shows its body as it ran for one of its items."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.utils.functional import cached_property
@@ -11,50 +12,57 @@ from apps.ledger.models import Step, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, ENDED, Status
 from apps.observe.runs.details import ShownRun, ShownStep
-from apps.workflows.graphs import ANSWER, Graph, Node, Type, ref_of
+from apps.workflows.graphs import ANSWER, Graph, Node, Type
+from apps.workflows.nodes import SERIALIZERS, Kind
 from apps.workflows.walk import is_live
 
 _ITEM = re.compile(r"([\w-]+/(0|[1-9][0-9]{0,8})/)+")
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShownNode:
     node: Node
+    #: Its step's key, such as `loop/7/pay`.
     key: str
     status: str
     #: The node's own step and, for an `llm` node, the step that has its answer.
-    steps: list[ShownStep]
-    #: For a loop: how many items have begun, and the first of those with a failure or a wait.
-    items: int
-    notable: list[tuple[int, str]]
+    steps: list[ShownStep] = field(default_factory=list)
+    #: For a loop: how many items have begun, the first of those with a failure or a wait, the item that is
+    #: shown, and the loop's nodes for that item.
+    items: int = 0
+    notable: list[tuple[int, str]] = field(default_factory=list)
+    index: int = 0
+    body: "RunGraph | None" = None
+
+    @property
+    def path(self) -> str:
+        """Its key without the items' numbers, such as `loop/pay`."""
+        return "/".join(self.key.split("/")[::2])
+
+    @property
+    def kind(self) -> Kind:
+        return SERIALIZERS[self.node.type].kind
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether a sandbox stood in for its write or its approval."""
+        output = self.steps[-1].output if self.steps else None
+        is_marked = isinstance(output, dict) and output.get("dry_run") is True
+        return self.node.type in (Type.TOOL, Type.APPROVAL) and is_marked
 
 
 @dataclass(frozen=True)
 class RunGraph:
-    #: The enclosing loops, each as (step key, node id, item index).
-    trail: list[tuple[str, str, str]]
     nodes: list[ShownNode]
+    #: The path of the loop whose item the reader asked for.
+    chosen: str = ""
 
-    @property
-    def drawing(self) -> dict[str, Any]:
-        return {
-            "nodes": [
-                {
-                    "id": one.node.id,
-                    "type": one.node.type,
-                    "about": ref_of(one.node.spec),
-                    "status": one.status,
-                }
-                for one in self.nodes
-            ],
-            "edges": [
-                {"from": one.node.id, "to": target, "when": when, "state": self._state(one, when)}
-                for one in self.nodes
-                for target, when in one.node.edges
-            ],
-        }
+    def every_node(self) -> Iterator[ShownNode]:
+        for one in self.nodes:
+            yield one
+            yield from one.body.every_node() if one.body else ()
 
-    def _state(self, source: ShownNode, when: Any) -> str:
+    def state_of(self, source: ShownNode, when: Any) -> str:
         """Whether an edge was `taken` or `untaken`, or is `undecided` as far as the reader can know."""
         if source.status in CUT_SHORT:
             return "untaken"
@@ -96,46 +104,56 @@ class RunGraph:
 
 
 def graph_of(shown: ShownRun, loop: str, index: str) -> RunGraph:
-    """Builds the graph of item `index` of the `foreach` node with key `loop`, or else of the run."""
+    """Builds the run's graph. The `foreach` node with key `loop`, if one is given, shows item `index`."""
     assert shown.run.version is not None
-    graph, prefix = Graph(shown.run.version.spec), f"{loop}/{index}/" if loop else ""
-    path = graph.path_to(prefix)
-    if prefix and not (
-        _ITEM.fullmatch(prefix) and path and path[-1][0] == loop and path[-1][1].type == Type.FOREACH
+    graph, asked = Graph(shown.run.version.spec), f"{loop}/{index}/" if loop else ""
+    path = graph.path_to(asked)
+    if asked and not (
+        _ITEM.fullmatch(asked) and path and path[-1][0] == loop and path[-1][1].type == Type.FOREACH
     ):
         raise Invalid({"loop": "Give the key of a foreach node, and an item's number from 0."})
-    graph = path[-1][1].body if prefix else graph
+    whole = RunGraph(_nodes_of(graph, "", shown.record.steps, asked), "/".join(node.id for _, node in path))
+    by_key = {step.key: step for step in shown.record.steps}
+    own = {
+        by_key[key]: one
+        for one in whole.every_node()
+        for key in _own_keys(one.key, one.node)
+        if key in by_key
+    }
+    for item in shown.show(list(own)):
+        own[item.step].steps.append(item)
+    return whole
+
+
+def _nodes_of(graph: Graph, prefix: str, steps: list[Step], asked: str) -> list[ShownNode]:
     under: dict[str, list[Step]] = {name: [] for name in graph.nodes}
-    for step in shown.record.steps:
+    for step in steps:
         if step.key.startswith(prefix):
             under.get(step.key.removeprefix(prefix).partition("/")[0], []).append(step)
-    own = [
-        step for name, steps in under.items() for step in _own_steps(prefix + name, graph.nodes[name], steps)
-    ]
-    by_key = {item.step.key: item for item in shown.show(own)}
-    trail = [(key, node.id, prefix.removeprefix(f"{key}/").partition("/")[0]) for key, node in path]
-    return RunGraph(
-        trail, [_shown(prefix + name, node, under[name], by_key) for name, node in graph.nodes.items()]
-    )
+    return [_shown(prefix + name, node, under[name], asked) for name, node in graph.nodes.items()]
 
 
-def _own_steps(key: str, node: Node, steps: list[Step]) -> list[Step]:
-    return [
-        step for step in steps if step.key == key or (node.type == Type.LLM and step.key == f"{key}/{ANSWER}")
-    ]
+def _own_keys(key: str, node: Node) -> list[str]:
+    return [key, f"{key}/{ANSWER}"] if node.type == Type.LLM else [key]
 
 
-def _shown(key: str, node: Node, steps: list[Step], by_key: dict[str, ShownStep]) -> ShownNode:
-    own = _own_steps(key, node, steps)
-    status = own[-1].status if own else ""
-    if node.type == Type.LLM and steps:
-        status = steps[-1].status
+def _shown(key: str, node: Node, steps: list[Step], asked: str) -> ShownNode:
+    deciding = [step for step in steps if step.key == key or node.type == Type.LLM]
+    shown = ShownNode(node, key, deciding[-1].status if deciding else "")
+    if node.type != Type.FOREACH:
+        return shown
     items: dict[int, str] = {}
-    for step in steps if node.type == Type.FOREACH else ():
+    for step in steps:
         if (number := step.key.removeprefix(f"{key}/").partition("/")[0]).isdigit() and step.key != key:
             is_notable = step.status not in (Status.SUCCEEDED, Status.SKIPPED)
             items[int(number)] = items.get(int(number)) or (step.status if is_notable else "")
-    notable = [(number, found) for number, found in sorted(items.items()) if found][:20]
-    return ShownNode(
-        node, key, status, [by_key[step.key] for step in own], max(items, default=-1) + 1, notable
-    )
+    shown.items = max(items, default=-1) + 1
+    shown.notable = [(number, found) for number, found in sorted(items.items()) if found][:20]
+    if asked.startswith(f"{key}/"):
+        shown.index = int(asked.removeprefix(f"{key}/").partition("/")[0])
+    else:
+        # An item that was canceled only shows that another has failed.
+        telling = (number for number, found in sorted(items.items()) if found and found not in CUT_SHORT)
+        shown.index = next(telling, min(items, default=0))
+    shown.body = RunGraph(_nodes_of(node.body, f"{key}/{shown.index}/", steps, asked))
+    return shown

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
@@ -7,24 +8,27 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from apps.console.forms.from_schema import SchemaForm
+from apps.console.presenters.run_graph import graph_of
 from apps.console.views.releases import after_publishing
 from apps.core.bounded import work
 from apps.core.data import yaml_files
-from apps.core.errors import Invalid, SoitError
+from apps.core.errors import Invalid, SoitError, not_found
 from apps.ledger.access import rights
+from apps.ledger.access.runs import find_run
 from apps.ledger.actions.start import start_run
 from apps.ledger.labels import Labels
-from apps.ledger.models import Level, Run
+from apps.ledger.models import Level
 from apps.ledger.subjects.publication import Publication
 from apps.ledger.subjects.versions import find_version
+from apps.observe.runs.details import show_run
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 from apps.tenancy.submissions import changed_nothing
 from apps.workflows import editor, editor_forms
 from apps.workflows.definitions import WORKFLOWS, warnings_in
-from apps.workflows.models import Workflow
-from apps.workflows.services import try_draft
+from apps.workflows.models import KIND, Workflow
+from apps.workflows.services import try_draft, unsaved
 
 
 def index(request: HttpRequest) -> HttpResponse:
@@ -49,6 +53,7 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
         "definition": definition,
         "warnings": warnings_in(definition) if workflow and may_edit else {},
         "choices": editor.choices_for(actor) if may_edit else None,
+        "testUrl": reverse("console:test_workflow", args=[workflow.name]) if workflow and may_edit else None,
     }
     may_restrict = workflow is None or actor.can(Action.MANAGE_MEMBERS)
     context = {
@@ -62,23 +67,48 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     return render(request, "console/workflow.html", context)
 
 
-def start(request: HttpRequest, name: str, *, is_test: bool = False) -> HttpResponse:
+def start(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
     workflow = WORKFLOWS.find(actor, name)
-    rights.require(actor, workflow, Level.EDIT if is_test else Level.RUN)
-    schema = workflow.input_schema if is_test else find_version(workflow, None).spec["input_schema"]
-
-    def begin(given: Any) -> Run:
-        if is_test:
-            return try_draft(actor, workflow, given, Labels())
-        return start_run(actor, workflow, given, Labels(), sandbox="sandbox" in request.POST)
-
+    rights.require(actor, workflow, Level.RUN)
+    schema = find_version(workflow, None).spec["input_schema"]
+    begin = partial(start_run, actor, workflow, labels=Labels(), sandbox="sandbox" in request.POST)
     form = SchemaForm(schema, request.POST if request.method == "POST" else None, begin, "input")
     if form.is_bound and form.submit():
         return redirect("console:run", form.result.id)
+    return render(request, "console/start_workflow.html", {"workflow": workflow, "form": form})
+
+
+def test(request: HttpRequest, name: str) -> HttpResponse:
+    """Asks for an input, and runs the draft with it.
+
+    The editor posts the `definition` that it shows, to run in the draft's place. With `unfilled` too, it only
+    asks for the form.
+    """
+    actor = actor_of(request)
+    workflow = WORKFLOWS.find(actor, name)
+    WORKFLOWS.authorise(actor, workflow)
+    definition = editor.read(request.POST["definition"]) if "definition" in request.POST else None
+    schema = (workflow if definition is None else unsaved(workflow, definition)).input_schema
+    begin = partial(try_draft, actor, workflow, labels=Labels(), definition=definition)
+    is_filled = request.method == "POST" and "unfilled" not in request.POST
+    form = SchemaForm(schema, request.POST if is_filled else None, begin, "input")
+    if form.is_bound and form.submit():
+        return redirect("console:run_graph", form.result.id)
+    changed_nothing(request)
     return render(
-        request, "console/start_workflow.html", {"workflow": workflow, "form": form, "is_test": is_test}
+        request, "console/start_workflow.html", {"workflow": workflow, "form": form, "is_test": True}
     )
+
+
+def run_graph(request: HttpRequest, run_id: str) -> HttpResponse:
+    """A run's graph and its outcome, and nothing else. The editor shows a test from this page's parts."""
+    actor = actor_of(request)
+    if (run := find_run(actor, run_id)).mode != KIND:
+        raise not_found("run of a workflow", run_id)
+    shown = show_run(actor, run)
+    graph = graph_of(shown, request.GET.get("loop", ""), request.GET.get("item", ""))
+    return render(request, "console/run_graph_page.html", {"shown": shown, "run": run, "graph": graph})
 
 
 def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> dict[str, Any]:
@@ -100,17 +130,15 @@ def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None
         return {**answer, "problems": error.problems}
     except SoitError as error:
         return {**answer, "problems": {"": error.message}}
-    # The editor lists its warnings itself, but these pages lead away from it.
-    if action == "test" or (publication and publication.release_id):
+    # The editor lists its warnings itself, but a release's page leads away from it.
+    if publication and publication.release_id:
         for warning in answer["warnings"].values():
             messages.warning(request, warning)
     if publication is not None:
         return {"location": after_publishing(request, saved, publication.release_id)}
     messages.success(request, "Saved the draft.")
     return {
-        "location": reverse(
-            "console:test_workflow" if action == "test" else "console:workflow", args=[saved.name]
-        )
+        "location": reverse("console:workflow", args=[saved.name]) + ("#test" if action == "test" else "")
     }
 
 
