@@ -14,7 +14,7 @@ function asDrawn(graph, state, loops = [], prefix = "") {
     const [problem, warning, result] = [wordsAt(problems, key), wordsAt(warnings, key), tested?.nodes.get(pathOf(loops, item.id))];
     const [classes, badge] = problem ? ["invalid", "to fix"] : result ? [result.status || "idle", result.badge] : warning ? ["warned", "warning"] : [];
     const body = item.type === "foreach" && asDrawn(item, state, [...loops, item], `${key}.`);
-    return { key, id: item.id, type: item.type, about: problem || warning || summaryOf(item), isChosen: item === chosen, classes, badge, body, isEditable };
+    return { key, id: item.id, type: item.type, about: problem || warning || summaryOf(item), isChosen: item === chosen, classes, badge, caption: result?.caption, body, isEditable };
   };
   const edge = (item, index) => {
     const key = `${prefix}edges[${index}]`;

@@ -24,9 +24,11 @@ export function markFields(problems) {
   }
 }
 
-// `problems` are pairs of a place and a text.
+// Each problem has its `text`, and may have `where` it is and a function to `show` it.
 export function list(problems, warnings) {
-  part("problems").replaceChildren(...problems.slice(0, 10).map(([where, text]) => element("p", {}, where && element("code", {}, `${where} `), text)));
+  const line = ({ where, text, show }) =>
+    element("p", {}, where && element("code", {}, `${where} `), `${text} `, show && element("button", { type: "button", className: "link", onclick: show }, "Show it"));
+  part("problems").replaceChildren(...problems.map(line));
   part("problems").hidden = !problems.length;
   part("warnings").replaceChildren(...warnings.slice(0, 10).map((text) => element("p", {}, text)));
   part("warnings").hidden = !warnings.length;

@@ -55,6 +55,13 @@ export function panelIn(inspector, editor) {
       if (found.isNode) showNode(found);
       else show(ofEdge(found.graph, found.item, editor));
     },
+    // Calls `rebuild`, and gives the focus to the control that has taken the focused one's place.
+    keepingFocus(rebuild) {
+      const controls = () => [...content.querySelectorAll("input, select, textarea")];
+      const index = controls().indexOf(document.activeElement);
+      rebuild();
+      controls()[index]?.focus({ preventScroll: true });
+    },
     updateResult: () => updateResult(),
   };
 }

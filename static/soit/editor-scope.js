@@ -76,7 +76,7 @@ export function valuesInScope(definition, loops, node, test) {
     const list = valuesInScope(definition, around, loop, test).flatMap((group) => group.values).find((value) => value.expression === source);
     const declared = Array.isArray(loop.items) ? spelledOut(loop.items[0]) : list?.declared?.items;
     const item = { label: "The item", expression: "item", declared, seen: list?.seen?.items ?? test?.nodes.get(pathOf(around, loop.id))?.item };
-    groups.push({ title: `Each item of ${loop.id}`, values: [...withFields(item), { label: "Its position, from 0", expression: "index", declared: { type: "integer" } }] });
+    groups.push({ title: `The current item of the loop ${loop.id}`, values: [...withFields(item), { label: "Its position, from 0", expression: "index", declared: { type: "integer" } }] });
   }
   groups.push({ title: "The workflow's input", values: [...withFields({ label: "The whole input", expression: "input", declared: definition.input_schema, seen: test?.input })] });
   for (let depth = loops.length; depth >= 0; depth--) {

@@ -23,7 +23,8 @@ const errorsIn = (page) => [...page.querySelectorAll("main :is(.errorlist, .noti
 export function testPanel({ url, tokens, definition, onChange }) {
   const [formPlace, refusal] = [element("div"), element("p", { className: "notice error", role: "alert", hidden: true })];
   const [summary, details] = [element("div", { id: "test-summary" }), element("div", { id: "test-details" })];
-  const again = element("div", {}, element("p", { className: "subtle" }, "Choose a node to see its input and output."), button("Test again", () => test.ask(), "primary"));
+  const again = element("p", { className: "again" }, button("Test again", () => test.ask(), "primary"));
+  const hint = element("p", { className: "subtle hint" }, "Choose a node to see its input and output.");
   const memory = `last-test ${tokens.elements.workspace_id.value} ${url}`;
   let [runId, query, tested, schemaOfForm, typed] = [sessionStorage.getItem(memory), "", null, null, new Map()];
   let [isStale, isReading, isPosting] = [false, false, false];
@@ -36,7 +37,7 @@ export function testPanel({ url, tokens, definition, onChange }) {
     const form = page.querySelector("#test-form");
     say(form ? "" : errorsIn(page) || UNREACHED);
     if (form) formPlace.replaceChildren(form);
-    [formPlace.hidden, summary.hidden, again.hidden] = [false, true, true];
+    [formPlace.hidden, again.hidden] = [false, true];
     return form;
   }
 
@@ -47,7 +48,7 @@ export function testPanel({ url, tokens, definition, onChange }) {
     for (const link of page.querySelectorAll("a:not([data-item])")) link.target = "_blank";
     for (const place of [summary, details]) {
       const part = page.querySelector(place === summary ? "[data-summary]" : "[data-details]");
-      update(place, element("div", { id: place.id, hidden: place.hidden }, ...part.childNodes));
+      update(place, element("div", { id: place.id }, ...part.childNodes));
     }
     onChange();
   }
@@ -62,6 +63,8 @@ export function testPanel({ url, tokens, definition, onChange }) {
     isReading = false;
   }
 
+  const follow = (id) => readEvents(id, (event) => id === runId && event.type !== "text.delta" && refresh());
+
   async function start(form) {
     typed = new Map(labelled(form).map(([label, field]) => [label, field.value]));
     // The form's fields are named by their position in the schema.
@@ -73,10 +76,10 @@ export function testPanel({ url, tokens, definition, onChange }) {
     [runId, query, tested] = [id, "", sent];
     sessionStorage.setItem(memory, id);
     say("");
-    [formPlace.hidden, summary.hidden, again.hidden] = [true, false, false];
+    [formPlace.hidden, again.hidden] = [true, false];
     showResults(page);
-    again.lastChild.focus({ preventScroll: true });
-    readEvents(id, (event) => id === runId && event.type !== "text.delta" && refresh());
+    test.panel.closest("[data-inspector]")?.focus({ preventScroll: true });
+    follow(id);
   }
 
   // An answer, a decision or Cancel is sent from here, since leaving the page would lose the unsaved draft.
@@ -111,7 +114,7 @@ export function testPanel({ url, tokens, definition, onChange }) {
   }
 
   const test = {
-    panel: element("div", { "data-test": "" }, element("h2", {}, "Test run"), refusal, formPlace, summary, again),
+    panel: element("div", { "data-test": "" }, element("h2", {}, "Test run"), refusal, formPlace, summary, again, hint),
     details: element("div", { "data-test": "" }, details),
     results: null,
     // Whether the results are those of the definition as it is now.
@@ -124,7 +127,7 @@ export function testPanel({ url, tokens, definition, onChange }) {
     async ask() {
       if (formPlace.firstChild) typed = new Map(labelled(formPlace.firstChild).map(([label, field]) => [label, field.value]));
       formPlace.replaceChildren();
-      [schemaOfForm, summary.hidden, again.hidden] = [schema(), true, true];
+      [schemaOfForm, again.hidden] = [schema(), true];
       const form = showForm(await post(url, [...new FormData(tokens), ["definition", JSON.stringify(definition())], ["unfilled", ""]]));
       if (!form) return;
       for (const [label, field] of labelled(form)) if (typed.has(label)) field.value = typed.get(label);
@@ -136,6 +139,6 @@ export function testPanel({ url, tokens, definition, onChange }) {
     part.addEventListener("click", onClick, { capture: true });
   }
   // Saving reloads the page. The last test's outputs are still of use to the picker.
-  if (runId) refresh();
+  if (runId) follow(runId);
   return test;
 }

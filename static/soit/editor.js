@@ -7,7 +7,7 @@ import { History, historyKey } from "./editor-history.js";
 import { list, markFields, showConflict } from "./editor-notices.js";
 import { palette } from "./editor-palette.js";
 import { panelIn } from "./editor-panel.js";
-import { atPlace, locate } from "./editor-places.js";
+import { atPlace, everything, isUnder, locate } from "./editor-places.js";
 import { testPanel } from "./editor-test.js";
 
 const root = document.getElementById("editor");
@@ -39,7 +39,7 @@ const editor = {
     obstacle = "";
     make();
     if (JSON.stringify(definition) !== before) steps.record(before, of);
-    if (rebuilds) inspect();
+    if (rebuilds) panel.keepingFocus(inspect);
     redraw();
     checkSoon();
   },
@@ -116,7 +116,12 @@ function showProblems() {
   markFields(problems);
   // An unfinished graph always has problems, which its nodes show. List them only after a save, or in the YAML view.
   const listed = Object.entries(problems).filter(([where]) => hasTriedToSave || !yaml.parentElement.hidden || !where);
-  list(obstacle ? [["", obstacle], ...listed] : listed, Object.values(warnings));
+  // On the canvas, a button that chooses the node stands in for its place.
+  const asListed = ([where, text]) => {
+    const found = yaml.parentElement.hidden && [...everything(definition)].findLast(({ place }) => isUnder(where, place));
+    return found ? { where: where.slice(found.place.length + 1), text, show: () => editor.choose(found.item, { takesFocus: true }) } : { where, text };
+  };
+  list([...(obstacle ? [{ text: obstacle }] : []), ...listed.slice(0, 10).map(asListed)], Object.values(warnings));
 }
 
 // Takes a whole new definition. The chosen node stays chosen if it is still in its place.

@@ -7,6 +7,7 @@ export const NODE = { width: 204, height: 60 };
 // Around a loop's body. The loop's own node sits at the top of its frame.
 const PADDING = 16;
 const HEAD = NODE.height + 20;
+const TAIL = 26;
 const EMPTY_BODY = 32;
 // Laying out a larger graph would freeze the page for seconds, so its nodes are drawn in rows, without edges.
 const MOST_NODES = 300;
@@ -32,7 +33,7 @@ function attempt(graph, tallest, options) {
     if (!inner) return NODE;
     const body = attempt(inner, options.isLarge ? Infinity : tallest - HEAD - 4 * PADDING, options);
     const width = Math.max(body.width, NODE.width) + 2 * PADDING;
-    return { body, width, height: HEAD + (body.height || EMPTY_BODY) + PADDING, bodyLeft: (width - body.width) / 2, bodyTop: HEAD };
+    return { body, width, height: HEAD + (body.height || EMPTY_BODY) + TAIL, bodyLeft: (width - body.width) / 2, bodyTop: HEAD };
   });
   const widths = sizes.map((size) => size.width);
   if (options.isPlain) return arrange(rankInOrder(widths), sizes, [], Infinity);

@@ -19,6 +19,18 @@ function narrowRows(count, links, across) {
   return hasMoved && ready.length === count ? rows : null;
 }
 
+// Closes the gaps in each row, and centres it. dagre keeps edges straight, which would undo the narrowing.
+// Each entry is a node or a passing edge, with the width that it needs.
+function pack(entries) {
+  for (const row of Map.groupBy(entries, ([stop]) => stop.row).values()) {
+    let left = -row.reduce((sum, [, width]) => sum + width, 0) / 2;
+    for (const [stop, width] of row.sort(([one], [other]) => one.x - other.x)) {
+      stop.x = left + width / 2;
+      left += width;
+    }
+  }
+}
+
 // `links` has a pair of node indexes for each edge. Returns each node's row and centre, and for each edge
 // where it passes each row on its way.
 export function rank(widths, links, across) {
@@ -42,10 +54,10 @@ export function rank(widths, links, across) {
   const centres = widths.map((_, node) => graph.node(`n${node}`));
   const levels = [...new Set(centres.map(({ y }) => y))].sort((one, other) => one - other);
   const inRow = ({ x, y }) => ({ x, row: levels.indexOf(y) });
-  return {
-    nodes: centres.map(inRow),
-    passes: routes.map(({ points }) => points?.slice(1, -1).map(inRow).filter(({ row }) => row >= 0) ?? []),
-  };
+  const nodes = centres.map(inRow);
+  const passes = routes.map(({ points }) => points?.slice(1, -1).map(inRow).filter(({ row }) => row >= 0) ?? []);
+  if (narrowed) pack([...nodes.map((stop, node) => [stop, widths[node] + 20]), ...passes.flat().map((stop) => [stop, 6])]);
+  return { nodes, passes };
 }
 
 // For a graph that is too large for dagre: its nodes in their order, in rows of about equal length.

@@ -7,6 +7,8 @@ export const MARGIN = 18;
 export const FOOT = 30;
 const [SMALLEST, LARGEST] = [0.05, 2];
 const FACTOR = 1.25;
+// Below this scale a summary cannot be read, so a node's names take its room.
+const FAR = 0.62;
 
 export function viewOf(canvas, sheet) {
   let [x, y, scale, isFitted] = [0, 0, 1, true];
@@ -18,6 +20,7 @@ export function viewOf(canvas, sheet) {
     const within = (offset, size, room) => Math.max(60 - size * scale, Math.min(room - 60, offset));
     [x, y] = [within(x, sheet.offsetWidth, canvas.clientWidth), within(y, sheet.offsetHeight, canvas.clientHeight)];
     sheet.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${scale})`;
+    sheet.classList.toggle("far", scale < FAR);
     canvas.style.backgroundPosition = `${x}px ${y}px`;
     actual.textContent = `${Math.round(scale * 100)}%`;
   }

@@ -49,7 +49,7 @@ function drawInto(layers, graph, layout, [left, top]) {
     const head = { ...NODE, left: x + (width - NODE.width) / 2, top: y };
     layers.nodes.push(placed(drawNode(node, height), head));
     if (!box.body) continue;
-    const frame = element("div", { className: "frame", "data-kind": node.type, "data-frame": node.key });
+    const frame = element("div", { className: "frame", "data-kind": node.type, "data-frame": node.key }, node.caption && element("small", {}, node.caption));
     layers.frames.push(placed(frame, { left: x, top: y + NODE.height / 2, width, height: height - NODE.height / 2 }));
     drawInto(layers, node.body, box.body, [x + box.bodyLeft, y + box.bodyTop]);
     if (node.body.nodes.length || !node.isEditable) continue;

@@ -34,6 +34,7 @@ def drawing_of(graph: RunGraph, shown: ShownRun, *, may_read_definition: bool) -
             "type": one.node.type,
             "status": one.status,
             "badge": _badge_of(one, is_sandbox=shown.run.sandbox),
+            "caption": f"Item {one.index}" if one.items else "",
             "body": one.body and part(one.body),
         }
         return drawn | _schemas_of(one) if shown.run.sandbox else drawn
@@ -74,8 +75,7 @@ def _badge_of(one: ShownNode, *, is_sandbox: bool) -> str:
             return "not sent"
     if one.node.type == Type.WAIT and one.status and one.status not in ENDED:
         return "waiting"
-    words = _BADGES.get(one.status, one.status)
-    return f"{words}, showing item {one.index}" if one.items > 1 else words
+    return _BADGES.get(one.status, one.status)
 
 
 def _schemas_of(one: ShownNode) -> dict[str, Any]:
