@@ -78,7 +78,7 @@ def test_a_sandbox_marks_what_it_stood_in_for_and_offers_only_real_fields(api):
 def test_a_drawing_has_no_content_or_template_that_its_reader_may_not_see(workspace, api):
     api.define({"say": value("Dear {{ input.name }}"), "look": lookup()})
     viewer, user = workspace.member("viewer"), workspace.member("user")
-    api.post("/grants", {"workflow": "flow", "member": user.email, "level": "run"})
+    api.post("/grants", {"workflow": "flow", "member": user.email, "permission": "run"})
     theirs, own = api.flow({"name": "hidden-name"}, sandbox=True), user.flow({"name": "x"})
 
     assert "hidden-name" in str(drawn(api, theirs))
