@@ -95,8 +95,8 @@ def test_revisions_say_what_changed_and_which_is_in_force(api):
     newest, before, *_, first = (" ".join(row.text().split()) for row in rows)
 
     assert "In force" in newest
-    assert "Changes the budget monthly. Amount changes from $100 to $250." in newest
-    assert ("Adds the budget monthly." in before, "In force" in before) == (True, False)
+    assert "Changes the budget “monthly”. Amount changes from $100 to $250." in newest
+    assert ("Adds the budget “monthly”." in before, "In force" in before) == (True, False)
     assert "The policy that the workspace began with." in first
     assert listed(api, "changed budget") == [f"{api.email} changed the budget monthly. Amount is now $250."]
 
@@ -118,4 +118,29 @@ def test_revisions_say_what_changed_and_which_is_in_force(api):
 def test_a_difference_is_a_sentence_for_each_field(old, new, line):
     described = changes.describe(Difference("tenant_rules", "large", "updated", old, new))
 
-    assert (described.title, described.lines) == ("Changes the tenant's rule large", [line])
+    assert (described.title, described.lines) == ("Changes the tenant's rule “large”", [line])
+
+
+def test_a_definition_is_listed_without_relabelling_the_names_that_its_author_chose():
+    tool = {
+        "name": "refund",
+        "description": "",
+        "input_schema": {"type": "object", "properties": {"order": {}, "amount": {}}},
+        "http": {"method": "POST", "body": {"amount": "{{ args.amount }}"}},
+    }
+
+    assert changes.lines_of(tool) == [
+        "Inputs: order, amount",
+        "Request, method: POST",
+        "Request, body: amount: {{ args.amount }}",
+    ]
+
+
+def test_a_change_to_an_mcp_tool_says_which_parts_changed():
+    pinned = {"description": "Looks.", "inputSchema": {"properties": {"id": {}, "page": {}}}}
+    offered = {"description": "Mails.", "inputSchema": {"properties": {"id": {"title": "Id"}, "to": {}}}}
+
+    assert changes.of_an_mcp_tool(pinned, offered) == [
+        "Its description changed.",
+        "Arguments: added to; removed page; changed id.",
+    ]

@@ -39,10 +39,12 @@ def test_a_restore_shows_the_true_difference_and_enter_backtests(api):
         assert api.all("/rules") == []
 
         inspector.visit(f"/admin/policy/revision/{earlier}/change/")
-        expect(page.get_by_label("What restoring would change")).to_contain_text("Removes the budget monthly")
+        expect(page.get_by_label("What restoring would change")).to_contain_text(
+            "Removes the budget “monthly”"
+        )
         press(page, "Restore this revision")
         inspector.look("asked")
-        expect(page.get_by_role("main")).to_contain_text("Removes the budget monthly")
+        expect(page.get_by_role("main")).to_contain_text("Removes the budget “monthly”")
         expect(page.get_by_text("Allowed: removed added.example.com.")).to_be_visible()
         assert len(api.all("/budgets")) == 1
         press(page, "Restore")

@@ -51,6 +51,6 @@ def test_an_owner_sets_a_budget_tries_a_tool_and_reads_why_it_was_refused(api, s
         expect(page.get_by_text("BUDGET_EXCEEDED")).to_be_visible()
 
         open_from_menu(page, "Revisions")
-        expect(page.get_by_role("row", name="In force")).to_contain_text("Adds the budget each.")
+        expect(page.get_by_role("row", name="In force")).to_contain_text("Adds the budget “each”.")
 
     assert [one.path for one in shop.received] == ["/orders/7/refunds"]

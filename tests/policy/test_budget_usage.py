@@ -118,3 +118,15 @@ def test_the_lists_of_runs_and_costs_have_totals_and_never_count_every_row(api, 
         counts = [sql for sql in sent if sql.startswith("SELECT COUNT(*)") and f'"ledger_{path}"' in sql]
         assert counts
         assert all("LIMIT" in sql for sql in counts)
+
+
+def test_a_tenants_admin_sees_each_workspaces_share_but_no_end_users_name(workspace, api):
+    admin = workspace.tenant_admin()
+    for per in ("workspace", "end_user"):
+        admin.post("/budgets", {"name": per, "amount": 1, "per": per})
+    sent_of(api, 2, end_user="ann-the-customer")
+
+    assert shares_of(admin, "workspace") == [(workspace.name, "0.004")]
+    [(name, spent)] = shares_of(admin, "end_user")
+    assert (name.startswith("end user "), spent) == (True, "0.004")
+    assert "ann-the-customer" not in page_of(admin, "end_user").text

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from string import Formatter
 from typing import Any
 
@@ -154,7 +155,9 @@ def _how_much_spent(details: Details) -> str:
     if not details.keys() >= {"spent", "amount"}:
         return ""
     whose = details.get(details.get("per") or "")
-    return f"${details['spent']} of ${details['amount']} was spent{f' by {whose}' if whose else ''}."
+    spent = f"${details['spent']} of ${details['amount']} was spent{f' by {whose}' if whose else ''}"
+    is_short = details.get("percent") == 100 and Decimal(details["spent"]) < Decimal(details["amount"])
+    return f"{spent}, and the rest was too little for a call." if is_short else f"{spent}."
 
 
 def _given(key: str) -> Callable[[Details], str]:

@@ -1,4 +1,4 @@
-"""A filter that puts a difference between two policies into words."""
+"""Filters that put differences into words."""
 
 from django import template
 
@@ -6,3 +6,4 @@ from apps.console.presenters import changes
 
 register = template.Library()
 register.filter("described", changes.describe)
+register.filter("mcp_changes_to", changes.of_an_mcp_tool)

@@ -134,9 +134,13 @@ def label_of(key: str) -> str:
     return _LABELS.get(key) or _words(key)
 
 
+def unused_in(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    return _OF_APPROVALS if fields.get("action") == "deny" else ()
+
+
 def terms_of(fields: Mapping[str, Any], *, with_empty: bool = False) -> list[tuple[str, str]]:
     """Labels with their values. Fields that are not set are left out, unless `with_empty`."""
-    unused = _OF_APPROVALS if fields.get("action") == "deny" else ()
+    unused = unused_in(fields)
     terms = ((key, value_in_words(key, value)) for key, value in fields.items() if key not in unused)
     return [(label_of(key), text or "none") for key, text in terms if text or with_empty]
 

@@ -29,7 +29,7 @@ class RunAdmin(LedgerAdmin):
         "Every agent run and direct call. "
         "They appear as soon as someone chats in the console or uses the API."
     )
-    list_display = ("id", "name", "status", "principal", "cost", "created_at")
+    list_display = ("name", "status", "principal", "cost", "created_at")
     list_filter = ("status", "mode", "created_at")
     search_fields = ("=id", "name", "principal")
     costs_by = "run_id"
