@@ -3,13 +3,18 @@
 While a page is served, times are shown in it and typed times are read in it. The API never uses it.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from django.http import HttpRequest, HttpResponseBase
 from django.utils import timezone
+from rest_framework.exceptions import ValidationError
 from rest_framework.fields import DateTimeField
 
+from apps.core.data.text import as_utc
 from apps.core.data.zones import zones
 from apps.core.http.middleware import Handler
 
@@ -26,6 +31,15 @@ def use_readers_zone(get_response: Handler) -> Handler:
             return get_response(request)
 
     return middleware
+
+
+def query_for_the_api(filters: Mapping[str, str]) -> str:
+    """A page's filters as a query string for the API, which would read a time with no zone as UTC."""
+    exact = dict(filters)
+    for name in exact.keys() & {"from", "to", "active_from"}:
+        with suppress(ValidationError):
+            exact[name] = as_utc(DateTimeField().run_validation(exact[name]))
+    return urlencode(exact)
 
 
 def _in_utc(self: DateTimeField, value: datetime) -> datetime:

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.utils import timezone
 from rest_framework import serializers
+from selectolax.lexbor import LexborHTMLParser
 
 from apps.console.templatetags.soit import short_usd, shown
 from apps.console.time_zone import COOKIE
@@ -30,6 +31,18 @@ def test_a_page_shows_and_reads_times_in_the_readers_zone_and_the_api_does_not(a
     for nonsense in ("", "../../etc/passwd", "localtime"):
         pages.http.cookies.set(COOKIE, nonsense)
         assert "UTC time" in text_of(pages.get("/console/"), "[data-zone]")
+
+
+def test_a_pages_export_has_the_period_that_the_page_shows(api):
+    run, pages = api.run(), api.pages
+    api.invoke("refund", {"order": "7"})
+    earlier = datetime.fromisoformat(run["created_at"]).astimezone(NEPAL) - timedelta(minutes=1)
+    pages.http.cookies.set(COOKIE, NEPAL.key)
+
+    for path, expected in (("/console/runs/", run["id"]), ("/admin/audit/auditevent/", "refund")):
+        page = LexborHTMLParser(pages.get(f"{path}?from={earlier:%Y-%m-%dT%H:%M}").text)
+
+        assert expected in pages.get(page.css_first("a[href*='/exports/']").attributes["href"]).text
 
 
 def test_what_a_page_serializes_or_signs_is_in_utc():

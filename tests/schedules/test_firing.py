@@ -219,7 +219,7 @@ def test_the_form_saves_a_schedule_as_it_was(api, schedule):
     cells = {part: re.findall(f'name="values-{part}" value="(.*)" aria', page) for part in ("name", "value")}
 
     fields = {"subject": "workflow:flow", "run_as": api.email, "timezone": "UTC"}
-    fields |= {"repeats": "daily", "time": "00:00"}
+    fields |= {"repeats": "cron", "cron": "@daily"}
     api.pages.post("/console/schedules/daily/", **fields, **{f"values-{part}": cells[part] for part in cells})
 
     assert [api.get("/schedules/daily")[name] for name in ("cron", "input")] == ["@daily", given]

@@ -4,7 +4,7 @@ import re
 
 from selectolax.lexbor import LexborHTMLParser
 
-_URL_OR_KEY = re.compile(r"(\w+ )?https?://[^\s…]+|soit_\w{20,}|\{\{[^}]*(url|link|endpoint)\b[^}]*\}\}\S*")
+_URL_OR_KEY = re.compile(r"(\w+ )?https?://[^\s…]+|soit_\w{20,}|\{\{[^}]*(url|link|endpoint)[ |][^}]*\}\}\S*")
 _COMMAND = re.compile(r"(soit|curl) .*\S \S.*", re.DOTALL)
 
 

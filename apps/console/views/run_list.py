@@ -10,6 +10,7 @@ from rest_framework.serializers import DateTimeField, ValidationError
 
 from apps.console.presenters.run_rows import rows_of
 from apps.console.templatetags.soit import shown
+from apps.console.time_zone import query_for_the_api
 from apps.core.drf.filters import filled_in
 from apps.core.errors import Invalid
 from apps.core.http.request_context import Source
@@ -45,7 +46,7 @@ def index(request: HttpRequest) -> HttpResponse:
     context = {
         **results,
         "filters": search,
-        "query": urlencode(search),
+        "query": query_for_the_api(search),
         "problem": problem,
         "sorts": _SORTS,
         "sort": given.get("sort", NEWEST),

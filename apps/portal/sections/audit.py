@@ -1,5 +1,4 @@
 from typing import Any
-from urllib.parse import urlencode
 
 from django.contrib import admin
 from django.contrib.admin.utils import unquote
@@ -12,6 +11,7 @@ from apps.audit.models import INSTANCE, AccountEvent, AuditEvent
 from apps.audit.search import EventQuery, search
 from apps.audit.wording import OUTCOMES
 from apps.console.presenters.audit_sentences import changes_in, sentence_of
+from apps.console.time_zone import query_for_the_api
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError, not_found
@@ -53,7 +53,7 @@ class AuditEventAdmin(ScopedAdmin):
             ],
             "has_more_filters": bool(filters.keys() - {"q", "outcome", "workspace"}),
             "older": found[-2].id if len(found) > self.list_per_page else None,
-            "export": f"/api/v1/exports/audit?{urlencode({**filters, 'format': ''})}"
+            "export": f"/api/v1/exports/audit?{query_for_the_api({**filters, 'format': ''})}"
             if is_own and not workspaces
             else "",
             "workspaces": workspaces,
