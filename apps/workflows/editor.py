@@ -102,7 +102,7 @@ def _graph_in(definition: dict[str, Any]) -> dict[str, Any]:
 
 def _require_drawable(graph: dict[str, Any], place: str) -> None:
     for part, names in (("nodes", ["id", "type"]), ("edges", ["from", "to"])):
-        items = graph.get(part) or []
+        items = [] if graph.get(part) is None else graph[part]
         if not (
             isinstance(items, list)
             and all(

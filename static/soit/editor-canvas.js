@@ -21,7 +21,7 @@ function asDrawn(graph, state, loops = [], prefix = "") {
     const inTest = tested?.edges.get(`${pathOf(loops, item.from)} ${item.to} ${String(item.when ?? "").toLowerCase()}`);
     return { ...item, key, classes: item === chosen ? "chosen" : wordsAt(problems, key) ? "invalid" : inTest };
   };
-  return { nodes: (graph.nodes || []).map(node), edges: (graph.edges || []).map(edge) };
+  return { nodes: (graph.nodes ?? []).map(node), edges: (graph.edges ?? []).map(edge) };
 }
 
 export function editorCanvas(board, editor) {

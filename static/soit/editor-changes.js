@@ -58,7 +58,7 @@ export function addNode(graph, type, chosen) {
 
 // The node that ends the graph, if there is just one.
 export function lastNodeOf(graph) {
-  const ends = (graph.nodes || []).filter((node) => !edgesFrom(graph, node).length);
+  const ends = (graph.nodes ?? []).filter((node) => !edgesFrom(graph, node).length);
   return ends.length === 1 ? ends[0] : null;
 }
 

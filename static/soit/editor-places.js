@@ -4,12 +4,12 @@
 // - `graph`: the definition or the loop that holds it, and `loops`: the loops around it, outermost first;
 // - `place`: where the server reports its problems, such as nodes[2].edges[0].
 export function* everything(graph, loops = [], prefix = "") {
-  for (const [index, item] of (graph.nodes || []).entries()) {
+  for (const [index, item] of (graph.nodes ?? []).entries()) {
     const place = `${prefix}nodes[${index}]`;
     yield { item, graph, loops, place, isNode: true };
     if (item.type === "foreach") yield* everything(item, [...loops, item], `${place}.`);
   }
-  for (const [index, item] of (graph.edges || []).entries()) yield { item, graph, loops, place: `${prefix}edges[${index}]` };
+  for (const [index, item] of (graph.edges ?? []).entries()) yield { item, graph, loops, place: `${prefix}edges[${index}]` };
 }
 
 export const locate = (definition, item) => [...everything(definition)].find((found) => found.item === item);

@@ -51,7 +51,7 @@ function outputOf(node) {
 // The nodes that lead to this one, nearest first.
 function upstreamOf(graph, node) {
   const ids = new Set([node.id]);
-  for (const id of ids) for (const edge of graph.edges || []) if (edge.to === id) ids.add(edge.from);
+  for (const id of ids) for (const edge of graph.edges ?? []) if (edge.to === id) ids.add(edge.from);
   return [...ids].slice(1).flatMap((id) => graph.nodes.find((other) => other.id === id) ?? []);
 }
 
@@ -60,7 +60,7 @@ function groupOf(node, graph, result) {
   const seen = result?.type === node.type ? result.output : undefined;
   const values = [...withFields({ label: "Its output", expression: `${root}.output`, declared: outputOf(node), seen })];
   values.push({ label: "Its status", expression: `${root}.status`, declared: TEXT });
-  if ((graph.edges || []).some((edge) => edge.from === node.id && edge.when === "error")) {
+  if ((graph.edges ?? []).some((edge) => edge.from === node.id && edge.when === "error")) {
     values.push({ label: "Its error", expression: `${root}.error.message`, declared: TEXT });
   }
   return { title: `${node.id}: ${kindOf(node.type).title}`, values };
@@ -81,11 +81,11 @@ export function valuesInScope(definition, loops, node, test) {
   groups.push({ title: "The workflow's input", values: [...withFields({ label: "The whole input", expression: "input", declared: definition.input_schema, seen: test?.input })] });
   for (let depth = loops.length; depth >= 0; depth--) {
     const [graph, reader] = [graphs[depth], loops[depth] ?? node];
-    for (const earlier of reader ? upstreamOf(graph, reader) : graph.nodes || []) {
+    for (const earlier of reader ? upstreamOf(graph, reader) : graph.nodes ?? []) {
       if (!hidden.has(earlier.id)) groups.push(groupOf(earlier, graph, test?.nodes.get(pathOf(loops.slice(0, depth), earlier.id))));
     }
     // Inside a loop, an id names the loop's own node, even one that comes later.
-    for (const { id } of graph.nodes || []) hidden.add(id);
+    for (const { id } of graph.nodes ?? []) hidden.add(id);
   }
   return [...groups, { title: "The run", values: Object.entries(RUN).map(([name, label]) => ({ label, expression: `run.${name}`, declared: TEXT })) }];
 }

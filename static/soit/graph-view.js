@@ -23,6 +23,7 @@ export function viewOf(canvas, sheet) {
     sheet.classList.toggle("far", scale < FAR);
     canvas.style.backgroundPosition = `${x}px ${y}px`;
     actual.textContent = `${Math.round(scale * 100)}%`;
+    actual.ariaLabel = `${actual.textContent}. Actual size`;
   }
 
   const view = {

@@ -86,7 +86,7 @@ def move_around(page):
     assert look.bounding_box()["x"] == pytest.approx(start["x"] + 100, abs=2)
     expect(page.get_by_label("Details")).to_be_hidden()
 
-    press(page, "Actual size")
+    zoom.click()
     press(page, "Zoom in")
     expect(zoom).to_have_text("125%")
     page.keyboard.press("-")

@@ -54,6 +54,14 @@ def test_a_definition_that_could_not_be_saved_is_not_run(workspace, api):
     assert api.all("/runs") == []
 
 
+def test_the_editor_is_never_given_a_loop_that_it_cannot_draw(api):
+    definition = shown({"all": {"type": "foreach", "items": [], "nodes": {}}})
+
+    reply = api.pages.post("/console/new-workflow/", action="check", definition=definition).json()
+
+    assert ([*reply], [*reply["problems"]]) == (["problems"], ["nodes[0].nodes"])
+
+
 def test_a_loop_shows_its_failed_item_unless_another_is_asked_for(api):
     body = {"odd": condition("item == 1"), "inner": foreach([0], {"deep": BROKEN})}
     api.define({"all": foreach([0, 1, 2], body, "odd-true>inner", on_error="continue")})
