@@ -87,8 +87,13 @@ def arguments_to_show(actor: Actor, judged: Sequence[tuple[Step, Sequence[str]]]
 def those_that_matter(arguments: Any, conditions: Iterable[str]) -> dict[str, str]:
     if not isinstance(arguments, dict):
         return {}
-    names = [name for name in names_in(conditions) if name in arguments] or list(arguments)[:_FIRST_FEW]
-    return {clip(name, 64): as_short_text(arguments[name]) for name in names}
+    return {
+        clip(name, 64): as_short_text(arguments[name]) for name in names_that_matter(arguments, conditions)
+    }
+
+
+def names_that_matter(arguments: dict[str, Any], conditions: Iterable[str]) -> list[str]:
+    return [name for name in names_in(conditions) if name in arguments] or list(arguments)[:_FIRST_FEW]
 
 
 def as_short_text(value: Any) -> str:

@@ -206,7 +206,7 @@ def test_a_devs_refund_waits_an_owner_approves_it_and_the_chat_finishes(server, 
         expect(chat.get_by_role("button", name="Approve")).to_have_count(0)
 
         owner.goto("/console/approvals/")
-        owner.get_by_role("link", name="tool:http:refund").click()
+        owner.get_by_role("link", name="wants to call refund").click()
         expect(owner.get_by_role("main")).to_contain_text('"amount": 150')
         owner.get_by_label("Note").fill("Fine")
         owner.get_by_label("Note").press("Enter")

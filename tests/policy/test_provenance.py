@@ -410,5 +410,5 @@ def test_an_approver_sees_where_each_argument_came_from(workspace, api, model, s
         in page.text
     )
     assert "hunter22" not in page.text + json.dumps(found)
-    assert f"order: {EVE}" in text_of(approver.pages.get("/console/approvals/"))
+    assert f"Order: {EVE}" in text_of(approver.pages.get("/console/approvals/"))
     assert workspace.member("dev").get(f"/approvals/{approval['id']}")["provenance"] is None

@@ -22,7 +22,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "approvals": show_approvals(actor, found[:PAGE_SIZE]),
         "older": found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
         "status": status,
-        "statuses": Approval.State.values,
+        "statuses": Approval.State.choices,
     }
     return render(request, "console/approvals.html", context)
 

@@ -8,20 +8,25 @@ from django.utils.functional import cached_property
 
 from apps.approvals import services
 from apps.approvals.models import Approval, Vote
-from apps.approvals.requests import requirements_of
+from apps.approvals.requests import requirements_of, schema_in
 from apps.approvals.requirements import Person, Requirement
+from apps.core.data.labelled import label_for, on_one_line
 from apps.core.data.redaction import redact
+from apps.core.data.text import clip
 from apps.ledger.access import readings
 from apps.ledger.access.runs import may_read_content
 from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
+from apps.observe.runs import transcript
 from apps.observe.runs.contents import Reader
 from apps.observe.runs.traced_arguments import TracedArgument, conditions_behind, traced_arguments
-from apps.policy.recorded_calls import names_in, those_that_matter
+from apps.policy.past import Provenance
+from apps.policy.recorded_calls import names_in, names_that_matter
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 SHOWN_STEPS = 20
+_BRIEF_BYTES = 120
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,18 @@ class ShownApproval:
     def is_approver(self) -> bool:
         may_decide = self._actor.in_scope(Action.GOVERN) and not self._actor.is_service
         return may_decide and services.is_named(self._person, self.approval)
+
+    @property
+    def headline(self) -> str:
+        """Who wants to do what."""
+        run, (kind, _, name) = self.run, self.approval.target.partition(":")
+        if self.approval.is_of_a_node:
+            return f"The workflow {run.name} asks for approval at {name}"
+        what = f"the model {name}" if kind == "model" else name.partition(":")[2] or name
+        if run.is_run_by_its_client:
+            return f"An outside agent wants to run {what}"
+        who = run.principal if run.is_direct else f"The {run.mode.replace('_', ' ')} {run.name}"
+        return f"{who} wants to call {what}"
 
     @property
     def is_own(self) -> bool:
@@ -104,10 +121,34 @@ class ShownApproval:
         )
 
     @property
-    def arguments_that_matter(self) -> dict[str, str]:
-        if not self._has_a_tools_arguments:
-            return {}
-        return those_that_matter(redact(self.call["arguments"]), conditions_behind(self.approval))
+    def schema(self) -> Any:
+        return schema_in(self.call["definition"])
+
+    @property
+    def untrusted_arguments(self) -> set[str]:
+        """The names of those with a value that was first said in untrusted text."""
+        return {one.name for one in self.provenance or () if one.provenance == Provenance.UNTRUSTED}
+
+    @property
+    def in_brief(self) -> list[tuple[str, str]]:
+        """A few labels with their values, redacted and shortened. What the rules read comes first."""
+        if not isinstance(arguments := self.call["arguments"], dict):
+            return []
+        if self.approval.is_of_a_node:
+            return [("Message", clip(on_one_line(redact(arguments.get("message"))), _BRIEF_BYTES))]
+        first = names_that_matter(arguments, conditions_behind(self.approval))
+        names = list(dict.fromkeys([*first, *arguments]))[: max(len(first), 3)]
+        brief = [
+            (clip(label_for(name, self.schema), _BRIEF_BYTES), clip(on_one_line(value), _BRIEF_BYTES))
+            for name, value in redact({name: arguments[name] for name in names}).items()
+        ]
+        return [*brief, ("Other arguments", str(more))] if (more := len(arguments) - len(names)) else brief
+
+    @cached_property
+    def conversation(self) -> list[transcript.Turn]:
+        if not self.content_visible:
+            return []
+        return transcript.leading_to(self._actor, self.approval.step, is_approver=self.is_approver)
 
     @property
     def _has_a_tools_arguments(self) -> bool:

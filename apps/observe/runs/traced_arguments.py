@@ -24,6 +24,8 @@ MOST_VALUES = 50
 
 @dataclass(frozen=True)
 class TracedArgument:
+    #: Of the argument that it is, or is in.
+    name: str
     #: Such as `to[0]`.
     path: str
     value: str
@@ -78,6 +80,7 @@ def traced_arguments(
         origin, passage = traces.get(place, (None, None))
         passage = passage if passage and passage.run_id in run_ids else None
         return TracedArgument(
+            name=name,
             path=clip(path, 200),
             value=as_short_text(value),
             matters=name in mattering,

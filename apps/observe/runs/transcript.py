@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -148,16 +148,23 @@ def of_conversation(actor: Actor, runs: Sequence[Run]) -> list[Turn]:
     return _Builder(actor, with_reported=False).turns_of(runs, MAX_STEPS)
 
 
-def leading_to(actor: Actor, step: Step) -> list[Turn]:
-    """The last few turns before a call, without the call itself. Empty if the actor may not see its run."""
-    runs, top = visible_runs(actor), step.run.root or step.run
-    if not runs.filter(id=step.run_id).exists():
-        return []
+def leading_to(actor: Actor, step: Step, *, is_approver: bool) -> list[Turn]:
+    """The last few turns before a call, without the call itself.
+
+    Its approver may read them, and the runs above the call, with any role, but not their instructions.
+    """
+    lineage = [step.run]
+    while (parent := lineage[-1].parent) is not None:
+        lineage.append(parent)
+    runs, top = Run.objects.all() if is_approver else visible_runs(actor), lineage[-1]
     together = Q(id=top.id)
     for name in ("conversation_id", "thread_id"):
-        together |= Q(**{name: value}) if (value := getattr(top, name)) else Q()
+        together |= (
+            Q(**{name: value}, principal_id=top.principal_id) if (value := getattr(top, name)) else Q()
+        )
     latest = list(runs.filter(together, id__lte=top.id).order_by("-id")[: _EARLIER_RUNS + 1])
-    builder = _Builder(actor, with_reported=False, before=step)
+    lent = {run.id for run in (*latest, *lineage)} if is_approver else set()
+    builder = _Builder(actor, with_reported=False, before=step, lent=lent)
     return builder.turns_of([run for run in reversed(latest) if not _is_only(run, step)], MAX_STEPS)
 
 
@@ -166,8 +173,11 @@ def _is_only(run: Run, step: Step) -> bool:
 
 
 class _Builder:
-    def __init__(self, actor: Actor, *, with_reported: bool, before: Step | None = None) -> None:
-        self.actor, self.with_reported, self.before = actor, with_reported, before
+    def __init__(
+        self, actor: Actor, *, with_reported: bool, before: Step | None = None, lent: Collection[str] = ()
+    ) -> None:
+        """`lent` has the ids of runs that the actor may read here, though perhaps nowhere else."""
+        self.actor, self.with_reported, self.before, self.lent = actor, with_reported, before, lent
 
     def turns_of(self, runs: Sequence[Run], most_steps: int) -> list[Turn]:
         if not runs:
@@ -175,7 +185,10 @@ class _Builder:
         level = _Level(self, runs, max(most_steps // len(runs), 20))
         turns = [level.turn_of(run) for run in runs]
         started = {call.step.child_id: call for turn in turns for call in turn.calls if call.step.child_id}
-        children = visible_runs(self.actor).filter(id__in=started).order_by("id")[: MAX_NESTED_STEPS // 5]
+        seen = visible_runs(self.actor).filter(id__in=started)
+        if lent := started.keys() & self.lent:
+            seen = Run.objects.filter(Q(id__in=seen.values("id")) | Q(id__in=lent))
+        children = seen.order_by("id")[: MAX_NESTED_STEPS // 5]
         for child in self.turns_of(list(children) if started else [], MAX_NESTED_STEPS):
             started[child.run.id].child = child
         return turns
@@ -185,7 +198,11 @@ class _Level:
     """Some runs at one depth, with all that is stored about them."""
 
     def __init__(self, builder: _Builder, runs: Sequence[Run], most_each: int) -> None:
-        opened = readings.opened(builder.actor, runs, readings.Via.RUN)
+        via = readings.Via.APPROVAL if builder.before else readings.Via.RUN
+        opened = readings.opened(builder.actor, runs, via)
+        self._only_lent = {run for run in runs if run.id in builder.lent and run not in opened}
+        readings.record(builder.actor, self._only_lent, via)
+        opened += self._only_lent
         self._readable = {run.id for run in opened if not run.erased_at}
         self._instructions, by_id = "", {run.id: run for run in runs}
         steps, self._cut_short = _steps_of(runs, most_each, builder.before)
@@ -230,6 +247,10 @@ class _Level:
             turn.entries.append(self._call(step, request, turn.is_readable))
         if has_sides and run.mode != AGENT and run.status == Status.SUCCEEDED:
             turn.entries.append(Values("Output", redact(self._side(run, run, "output", whole=True))))
+        if run in self._only_lent:
+            turn.entries = [
+                one for one in turn.entries if not (isinstance(one, Spoken) and one.said.is_instruction)
+            ]
         return turn
 
     def _opening(self, run: Run) -> Iterator[Values | Spoken]:
