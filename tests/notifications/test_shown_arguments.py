@@ -48,6 +48,21 @@ def test_each_rule_adds_its_arguments_and_no_delivery_stores_them(workspace, api
     assert "private-7" not in json.dumps(api.all("/deliveries"))
 
 
+def test_a_tenants_rule_shows_them_too(workspace, api, receiver):
+    workspace.tenant_admin().apply(rules=[showing("amount")])
+
+    api.invoke("refund", CALL)
+
+    assert [one["name"] for one in sent(receiver)["data"]["arguments"]] == ["amount"]
+
+
+def test_a_misspelt_name_is_warned_of(api):
+    schema = {"type": "object", "properties": {"order": {}, "amount": {}}, "additionalProperties": False}
+    api.patch("/tools/refund", {"input_schema": schema})
+
+    assert "'amont' to show. Did you mean" in str(api.apply(rules=[showing("amont")])["warnings"])
+
+
 def test_secrets_and_passwords_are_never_shown(api, receiver):
     api.apply(rules=[showing("*")])
 

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -9,9 +10,9 @@ from django.utils import timezone
 from apps.accounts.models import SignIn, User
 from apps.core.scope import unscoped
 from apps.notifications.models import SlackLinkOffer
-from apps.notifications.slack.app import signature
 from apps.tenancy import recovery
 from apps.tenancy.models import Workspace
+from tests.support.api import text_of
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.slack import (
@@ -69,17 +70,13 @@ def votes(api):
     return [vote["by"] for one in api.all("/approvals") for vote in one["votes"]]
 
 
-def test_the_signature_is_that_of_slacks_own_example():
-    body = (
-        b"token=xyzz0WbapA4vBCDEFasx0q6G&team_id=T1DC2JH3J&team_domain=testteamnow&channel_id=G8PSS9T3V"
-        b"&channel_name=foobar&user_id=U2CERLKJA&user_name=roadrunner&command=%2Fwebhook-collect&text="
-        b"&response_url=https%3A%2F%2Fhooks.slack.com%2Fcommands%2FT1DC2JH3J%2F397700885554%2F96rGlfmibIGlgcZRskXaIFfN"
-        b"&trigger_id=398738663015.47445629121.803a0bc887a14d10d2c447fce8b6703c"
-    )
+def test_the_guide_has_the_manifest_that_the_admin_offers(api):
+    guide = (Path(__file__).parents[2] / "docs/guides/govern/slack.md").read_text()
+    printed = guide.split("```json")[1].split("```")[0].replace("https://soit.example.com", api.url)
 
-    assert signature("8f742231b10e8888abcd99yyyzzz85a5", "1531420618", body).startswith(
-        "v0=a2114d57b48eac39b9"
-    )
+    offered = text_of(api.pages.get("/admin/notifications/webhook/add/"), ".slack-setup pre")
+
+    assert json.loads(offered) == json.loads(printed)
 
 
 def test_a_linked_member_approves_and_the_run_goes_on(workspace, api, dev, model, shop, slack):

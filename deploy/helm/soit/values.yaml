@@ -67,6 +67,7 @@ ingress:
   enabled: false
   className: ""
   # The controller must pass websockets, leave event streams unbuffered, and accept bodies of 50 MiB.
+  # For buttons in Slack, /api/v1/slack/actions must be reachable from the internet.
   annotations: {}
   # The certificate for the host of publicUrl. Without it, the controller's own is used.
   tlsSecret: ""
