@@ -8,6 +8,7 @@ from apps.knowledge import memory
 from apps.knowledge.indexes import QUERY_SCHEMA
 from apps.knowledge.search import retrieval
 from apps.ledger.access import rights
+from apps.ledger.actions.threads import standing_runs
 from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Subject
 from apps.llm.models import Model
 from apps.tenancy.identity import present_actor
@@ -42,7 +43,7 @@ DELEGATION = {
 def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     model = Model.lookup(run.version.spec["model"])
-    remembered = run.thread.runs.filter(erased_at=None) if run.thread else Run.objects.none()
+    remembered = standing_runs(run.thread).filter(erased_at=None) if run.thread else Run.objects.none()
     earlier = remembered.order_by("-id").values_list("id", flat=True)[:HISTORY_RUNS]
     return {
         "history": of_source["history"] if of_source else sorted(earlier),

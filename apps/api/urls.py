@@ -17,7 +17,16 @@ from apps.api.views.definitions import (
     tools,
     workflows,
 )
-from apps.api.views.execution import approvals, costs, metrics, responses, run_control, runs, tool_calls
+from apps.api.views.execution import (
+    approvals,
+    chats,
+    costs,
+    metrics,
+    responses,
+    run_control,
+    runs,
+    tool_calls,
+)
 from apps.api.views.governance import (
     audit,
     egress,
@@ -90,6 +99,7 @@ viewsets: dict[str, Any] = {
     "siem-streams": siem.SiemStreamViewSet,
     "runs": runs.RunViewSet,
     "conversations": runs.ConversationViewSet,
+    "chats": chats.ChatViewSet,
     "erasures": retention.ErasureViewSet,
     "tool-calls": tool_calls.ToolCallViewSet,
     "deliveries": outbox.DeliveryViewSet,

@@ -85,6 +85,8 @@ SENTENCES = {
     "approval.rejected": "{who} rejected a call to {target}",
     "approval.requested": "{who} asked for approval to call {target}",
     "call.refused": "{who} was refused a call to {target}",
+    "chat.deleted": "{who} deleted a chat from their history",
+    "chat.renamed": "{who} renamed a chat",
     "run.canceled": "{who} canceled a run",
     "run.input_given": "{who} answered a run's question",
     "run.kept_as_case": "{who} kept a run as a case of the suite {name}",

@@ -76,7 +76,7 @@ def carry_out(request: HttpRequest, confirmation: Confirmation, act: Callable[[]
     """
     actor = getattr(request, "actor", None)
     try:
-        if _is_confirmed(request, confirmation):
+        if is_confirmed(request, confirmation):
             return act()
         before = stuck.because_of_settings(actor) if actor else []
 
@@ -101,7 +101,7 @@ def submit(request: HttpRequest, form: RowForm) -> bool:
     @work.atomic
     def save() -> bool:
         is_saved = form.submit()
-        if is_saved and form.confirmation and not _is_confirmed(request, form.confirmation):
+        if is_saved and form.confirmation and not is_confirmed(request, form.confirmation):
             raise Unconfirmed(form.confirmation, request.get_full_path(), stuck.new_since(before, form.actor))
         return is_saved
 
@@ -129,5 +129,5 @@ def page(request: HttpRequest, asked: Unconfirmed) -> HttpResponse:
     return framed(request, "frame/confirmation.html", context, status)
 
 
-def _is_confirmed(request: HttpRequest, confirmation: Confirmation) -> bool:
+def is_confirmed(request: HttpRequest, confirmation: Confirmation) -> bool:
     return request.method == "POST" and request.POST.get(_ANSWER) == confirmation.token

@@ -11,6 +11,8 @@ from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from apps.console import highlighting
+
 #: Beyond these limits parsing could take seconds, so the text is shown verbatim.
 MAX_CHARACTERS = 50_000
 MAX_LINES = 2_000
@@ -20,6 +22,10 @@ MAX_CHARACTERS_TIMES_IMAGES = 200_000
 
 _ADDRESS = re.compile(r"https?://[^/]|mailto:", re.IGNORECASE | re.ASCII)
 _HEADING_OFFSET = 2
+_CODE_BLOCK = (
+    '<div class="code-block"><pre><code>{}</code></pre>'
+    '<button type="button" class="button copy" data-copies aria-label="Copy the code">Copy</button></div>\n'
+)
 
 
 class _Parser(MarkdownIt):
@@ -46,6 +52,7 @@ def render(text: str) -> SafeString:
         _adjust_block(token)
         if token.children:
             token.children = list(_sanitize_inline(token.children))
+    _render_code([token for token in tokens if token.type in ("fence", "code_block")])
     html = _PARSER.renderer.render(tokens, _PARSER.options, {})
     # Only the renderer can have written these tags, since it escapes all text.
     html = html.replace("<table>", '<div class="scrolls" tabindex="0"><table class="list">')
@@ -70,11 +77,17 @@ def _verbatim(text: str) -> SafeString:
 def _adjust_block(token: Token) -> None:
     if token.type in ("heading_open", "heading_close"):
         token.tag = f"h{min(int(token.tag[1]) + _HEADING_OFFSET, 6)}"
-    elif token.type == "fence":
-        token.info = ""
     elif style := token.attrs.pop("style", None):
         # The content security policy allows no inline style.
         token.attrSet("class", str(style).replace("text-align:", "to-"))
+
+
+def _render_code(tokens: list[Token]) -> None:
+    """Turns code blocks into finished HTML, highlighted and with a Copy button."""
+    # Without its last line break, a pasted command does not run at once.
+    blocks = [("".join(one.info.lower().split()[:1]), one.content.removesuffix("\n")) for one in tokens]
+    for token, code in zip(tokens, highlighting.as_html(blocks), strict=True):
+        token.type, token.content = "html_block", _CODE_BLOCK.format(code)
 
 
 def _sanitize_inline(tokens: list[Token]) -> Iterator[Token]:

@@ -90,7 +90,7 @@ def spans_of(run: Run, until: datetime | None) -> list[Span]:
     while top.origin == Origin.RETRY and top.source is not None and not top.spending_thread_id:
         top = top.source
     own = Span(Scope(top.spending_thread_id or top.id), until)
-    if top.source is None or top.origin == Origin.RETRY:
+    if top.source is None or top.origin == Origin.RETRY or top.is_regenerated:
         return [own]
     first = top.source.steps.filter(key=top.from_step).first() if top.from_step else None
     return [*spans_of(top.source, (first or top.source).created_at), own]

@@ -6,9 +6,15 @@ import { readEvents } from "./run-events.js";
 
 const composer = document.querySelector("[data-composer]");
 
-// Measure to the end of the chat, not of the page: on a phone, the list of chats is below it.
-const leftToScroll = () => composer.parentElement.getBoundingClientRect().bottom - innerHeight;
-const scrollToTheEnd = () => scrollBy(0, Math.max(0, leftToScroll()));
+// The agent editor's chat scrolls by itself.
+const panel = document.querySelector("[data-scrolls]");
+
+// Otherwise measure to the end of the chat, not of the page: on a phone, the list of chats is below it.
+const leftToScroll = () =>
+  panel
+    ? panel.scrollHeight - panel.scrollTop - panel.clientHeight
+    : composer.parentElement.getBoundingClientRect().bottom - innerHeight;
+const scrollToTheEnd = () => (panel ?? window).scrollBy(0, Math.max(0, leftToScroll()));
 
 function keepingToTheEnd(change) {
   const wasAtEnd = composer && leftToScroll() <= 80;
@@ -67,7 +73,7 @@ for (const element of document.querySelectorAll("[data-live]")) follow(element.d
 if (composer) {
   updateComposer();
   if (document.querySelector(".exchange")) scrollToTheEnd();
-  composer.elements.message.addEventListener("keydown", (event) => {
+  composer.querySelector("textarea").addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     composer.querySelector("button").click();

@@ -277,6 +277,13 @@ class Examples:
             case ("POST", "runs", _, "retry") | ("POST", "workflows", _, "runs", _, "retry"):
                 failed = api.flow()["id"]
                 return Example(api, {}, {"run": failed, "flow_run": failed})
+            case "POST", "runs", _, "regenerate":
+                return Example(api, {}, {"run": api.run()["id"]})
+            case "POST", "agents", _, "test":
+                return Example(api, _HELLO)
+            case method, "chats", _:
+                body = {"title": name} if method == "PATCH" else NOT_SET
+                return Example(api, body, {"chat": api.run()["thread_id"]}, lasts=method != "DELETE")
             case "GET", "runs", _, "compare":
                 return Example(api, query={"with": self.objects["flow_run"]})
             case "POST", "tool-calls", _, "report":

@@ -257,6 +257,11 @@ API = {
     "POST /responses": MEMBERS,
     "GET /conversations": MEMBERS,
     "GET /conversations/{thread}": MEMBERS,
+    "GET /chats": MEMBERS,
+    # The table's chat and its run are someone else's.
+    **{f"{method} /chats/{{chat}}": set() for method in ("GET", "PATCH", "DELETE")},
+    "POST /runs/{run}/regenerate": set(),
+    "POST /agents/{agent}/test": BUILDERS,
     "GET /runs": MEMBERS,
     "GET /runs/{run}": MEMBERS,
     "GET /runs/{run}/stream": MEMBERS,
@@ -384,6 +389,10 @@ PAGES = {
         for page in ("new-knowledge-base", "knowledge/{base}/settings", "knowledge/{base}/delete")
     },
     "GET /console/chat/": BUILDERS,
+    # Only the member who had the chat gets in.
+    **{f"POST /console/{page}/": set() for page in ("chats/{chat}/rename", "chats/{chat}/delete")},
+    "GET /console/chats/{owners_chat}/delete/": set(),
+    "POST /console/runs/{run}/regenerate/": set(),
     "GET /console/runs/": MEMBERS,
     "GET /console/runs/{run}/": MEMBERS,
     "GET /console/runs/{run}/exchange/": MEMBERS,
@@ -646,6 +655,7 @@ _READS_ITS_OWN = {
     "GET /me/access",
     "GET /runs",
     "GET /reports",
+    "GET /chats",
     "GET /conversations",
     "POST /responses",
     "GET /tool-calls",

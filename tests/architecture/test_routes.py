@@ -188,6 +188,8 @@ def objects(workspace, api, model, shop):
         "artifact": record["artifacts"][0]["id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
         "thread": api.all("/conversations")[0]["id"],
+        "chat": record["run"]["thread_id"],
+        "owners_chat": api.run()["thread_id"],
         "delivery": letter.id,
         "step": record["steps"][2]["id"],
         "host_request": colleague.post("/host-requests", {"step_id": record["steps"][2]["id"]})["id"],
@@ -247,7 +249,9 @@ def test_each_role_gets_what_the_table_says(workspace, objects, role, door):
     ):
         status = status_of(route, objects, member, member.pages)
         # Someone else's key is not even visible to those who may not list it.
-        refusals = (403, 404) if re.search("{key}|{host_request}|{note}|{slack_link}", route) else (403,)
+        refusals = (
+            (403, 404) if re.search("{key}|{host_request}|{note}|{slack_link}|chat}", route) else (403,)
+        )
         if (status in (200, 201, 202, 204, 302, 400, 409)) != (role in GUARDED[route]) or (
             role not in GUARDED[route] and status not in refusals
         ):

@@ -6,13 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
-from apps.console import markdown
+from apps.console import highlighting, markdown
 from apps.console.templatetags.soit import prose
+from apps.core.bounded import evaluators
+from apps.core.http import request_context
 from tests.support.openai import delta, ending, says, streams, tool_call, whole
 
 INLINE = {"a", "em", "strong", "s", "code", "br"}
 BLOCKS = {"p", "h3", "h4", "h5", "h6", "ul", "ol", "li", "pre", "blockquote", "hr"}
 TABLES = {"div", "table", "thead", "tbody", "tr", "th", "td"}
+COPY = '<button type="button" class="button copy" data-copies="" aria-label="Copy the code">Copy</button>'
 HOSTILE = [
     "<script>alert(1)</script>",
     "<img src=x onerror=alert(1)>",
@@ -56,6 +59,7 @@ PIECES = [
         "-",
         "#",
     ),
+    "\n```html\n",
     *("\n", "\n\n", " ", "1. ", "> ", "x", "https://example.com/", "mailto:a@example.com", " onclick=x "),
 ]
 
@@ -75,7 +79,7 @@ def test_lists_code_tables_and_emphasis_are_rendered():
     )
 
     found = ("h3", "strong", "br + code", "ol[start='3'] s", "pre code", ".scrolls td.to-right")
-    assert [body.css_first(one).text() for one in found] == ["Orders", "Two", "late", "b", "<b>x</b>\n", "9"]
+    assert [body.css_first(one).text() for one in found] == ["Orders", "Two", "late", "b", "<b>x</b>", "9"]
 
 
 @pytest.mark.parametrize("text", HOSTILE)
@@ -120,6 +124,8 @@ def test_an_image_becomes_a_link_and_no_link_is_unseen(text, expected):
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_no_text_makes_an_element_that_loads_or_runs(text):
     for node in body_of(text).css("body *"):
+        if node.html == COPY or re.fullmatch(r'<span class="tok-\w+">[^<]*</span>', node.html):
+            continue
         assert node.tag in INLINE | BLOCKS | TABLES
         assert node.attributes.keys() <= {"href", "title", "target", "rel", "class", "tabindex", "start"}
         assert re.match("https?://|mailto:", node.attributes.get("href", "mailto:"), re.IGNORECASE)
@@ -142,6 +148,38 @@ def test_what_is_too_long_or_too_deep_is_shown_whole_as_text(text):
 
     assert body_of(f"{text}<b>").css_first("p.verbatim").text() == f"{text}<b>"
     assert time.process_time() - began < 2
+
+
+def test_code_is_highlighted_in_a_known_language_and_always_keeps_its_text():
+    code = '\n\tdef f(): return "<b>"  # é\n'
+    body = body_of(f"```Python title\n{code}\n```\n```nonsense\ndef f\n```\n\n    def g")
+
+    assert [node.text() for node in body.css(".code-block pre:has(+ [data-copies])")] == [
+        code,
+        "def f",
+        "def g",
+    ]
+    assert [(node.attributes["class"], node.text()) for node in body.css("span")] == [
+        ("tok-keyword", "def"),
+        ("tok-name", "f"),
+        ("tok-keyword", "return"),
+        ("tok-string", '"<b>"'),
+        ("tok-comment", "# é"),
+    ]
+
+
+def test_code_that_makes_a_lexer_backtrack_stays_plain_and_is_tried_once(monkeypatch):
+    jobs, run = [], evaluators.run
+    monkeypatch.setattr(evaluators, "run", lambda job, seconds: jobs.append(job) or run(job, seconds))
+    monkeypatch.setattr(highlighting, "SECONDS_FOR_A_PAGE", 0.5)
+    code = "int x;\n" + "a<" * 24_000
+
+    with request_context.setting(request_context.request_id, "one page"):
+        bodies = [body_of(f"```java\n{one}\n```") for one in (code, f"{code}b")]
+    bodies.append(body_of(f"```java\n{code}\n```"))
+
+    assert [body.css("span") for body in bodies] == [[], [], []]
+    assert (bodies[0].css_first("code").text(), len(jobs)) == (code, 1)
 
 
 def test_chat_renders_the_agents_words_and_not_the_persons(api, model):

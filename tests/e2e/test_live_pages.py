@@ -186,7 +186,10 @@ def test_the_twenty_first_chat_is_reachable(api, page):
     press(page, "Question 0", "link")
 
     expect(page.locator(".by-person")).to_have_text("Question 0")
-    expect(page.get_by_label("Your chats").get_by_role("link")).to_have_text(["Question 0", "Newest chats"])
+    expect(page.get_by_label("Your chats").get_by_role("link")).to_contain_text(
+        ["Question 0", "Newest chats"]
+    )
+    expect(page.get_by_label("Your chats").get_by_role("link")).to_have_count(2)
 
 
 def test_a_tried_tool_that_waited_for_approval_is_sent_once_from_a_new_page(api, shop, page):

@@ -1,15 +1,21 @@
 from typing import Any
 
+from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
+from apps.console.forms.tool_picker import ToolPicker, pickable_tools
+from apps.core.data.text import storable
+from apps.core.errors import Invalid
 from apps.core.forms import in_order_of
 from apps.ledger.access import rights
-from apps.ledger.models import KNOWLEDGE_BASE, Subject
+from apps.ledger.access.runs import find_run
+from apps.ledger.labels import Labels
+from apps.ledger.models import KNOWLEDGE_BASE, Run, Subject, Thread
 from apps.llm.models import Model
 from apps.tenancy.roles import Action
-from apps.tools.models import MCP_PREFIX, McpServer, Skill, Tool
+from apps.tools.models import Skill
 
 _CHECKBOX_LISTS = ("tools", "knowledge", "skills", "agents", "workflows")
 
@@ -18,6 +24,8 @@ class AgentForm(SectionForm):
     section = AGENTS
     #: Set if publishing created a release, because the release gate applies to this agent.
     release_id: str | None = None
+    #: Set if the submission also ran the draft.
+    trial: Run | None = None
     groups = [
         ("", ["name", "description", "model", "instructions", *_CHECKBOX_LISTS, "memory"]),
         (
@@ -61,8 +69,10 @@ class AgentForm(SectionForm):
         "at once."
     )
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Any, thread: Thread | None = None) -> None:
+        """`thread` is the chat with the draft that is open beside the form."""
         super().__init__(*args)
+        self.thread = thread
         self.offer("model", Model.objects.filter(kind=Model.Kind.CHAT))
         chosen = self.initial.get("agents", [])
         others = {*chosen, *(agent.name for agent in AGENTS.visible(self.actor) if agent != self.row)}
@@ -78,14 +88,9 @@ class AgentForm(SectionForm):
             self.offer(field, names)
             if not names:
                 del self.fields[field]
-        servers = McpServer.objects.order_by("name").values_list("name", flat=True)
-        self.fields["tools"].choices = [  # type: ignore[attr-defined]
-            *(
-                (f"{MCP_PREFIX}{name}:*", f"All of {name}, as pinned when this is published")
-                for name in servers
-            ),
-            *((tool.ref, f"{tool.name} ({tool.effect})") for tool in Tool.objects.order_by("name")),
-        ]
+        tools = pickable_tools()
+        self.fields["tools"].widget = ToolPicker(tools)
+        self.fields["tools"].choices = [(tool.ref, tool.name) for tool in tools]  # type: ignore[attr-defined]
         skills = Skill.objects.values_list("name", flat=True)
         self.offer("skills", skills)
         if not skills:
@@ -104,4 +109,16 @@ class AgentForm(SectionForm):
         agent = super().perform()
         if "publish" in self.data:
             self.release_id = AGENTS.submit(self.actor, agent).release_id
+        elif "send" in self.data or "regenerate" in self.data:
+            # In the transaction of the save, so that what runs is what the page showed.
+            self.trial = self._try(agent)
         return agent
+
+    def _try(self, agent: Agent) -> Run:
+        if run_id := self.data.get("regenerate"):
+            return services.regenerate(self.actor, find_run(self.actor, storable(run_id)), Labels())
+        if not (text := self.data.get("message", "").replace("\r\n", "\n").strip()):
+            raise Invalid({"": "Nothing was saved or sent. Type a message for the draft."})
+        return services.try_draft(
+            self.actor, agent, text, Labels(), thread=self.thread.id if self.thread else ""
+        )

@@ -4,6 +4,8 @@ from django.shortcuts import redirect, render
 
 from apps.agents.definitions import AGENTS, has_unpublished_changes
 from apps.console.forms.agents import AgentForm
+from apps.console.presenters import chat
+from apps.console.views.chat import thread_in
 from apps.console.views.releases import after_publishing
 from apps.ledger.access import rights
 from apps.ledger.models import Level
@@ -24,12 +26,17 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     agent = AGENTS.find(actor, name) if name else None
     if is_post or agent is None:
         AGENTS.authorise(actor, agent)
-    form = AgentForm(actor, agent, request.POST if is_post else None)
+    thread = thread_in(request, agent) if agent else None
+    if thread is not None and not chat.is_with_draft(thread):
+        return redirect(chat.url_of(thread))
+    form = AgentForm(actor, agent, request.POST if is_post else None, thread=thread)
     if is_post and form.submit():
         if "publish" in request.POST:
             return redirect(after_publishing(request, form.result, form.release_id))
-        messages.success(request, "Saved the draft.")
-        return redirect("console:agent", form.result.name)
+        if form.trial is None:
+            messages.success(request, "Saved the draft.")
+        thread = form.trial.thread if form.trial else thread
+        return redirect(chat.url_of(thread)) if thread else redirect("console:agent", form.result.name)
     is_locked = agent is not None and not rights.may(actor, agent, Level.EDIT)
     for field in form.fields.values():
         field.disabled |= is_locked
@@ -42,5 +49,7 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
         context |= {
             "has_draft": has_unpublished_changes(agent),
             "versions": agent.history.order_by("-number")[:5],
+            "may_try": not is_locked,
+            **chat.exchanges_of(actor, thread),
         }
     return render(request, "console/agent.html", context)

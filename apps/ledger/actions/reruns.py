@@ -12,7 +12,7 @@ from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.journal import executors, replay_source
 from apps.ledger.journal.writes import open_doubts, writes_of, writes_with_retries
 from apps.ledger.labels import Labels
-from apps.ledger.models import Origin, Run, ToolCall
+from apps.ledger.models import Origin, Run, SubjectVersion, Thread, ToolCall
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.subjects import versions
@@ -83,6 +83,60 @@ def obstacle_to_retry(run: Run) -> SoitError | None:
         message = "The chat has moved on, so a retry could do something twice. Send a new message instead."
         return SoitError(Code.CONFLICT, message, {"run_id": later.id})
     return None
+
+
+def regenerate(
+    actor: Actor, source: Run, version: SubjectVersion, labels: Labels, repeat_writes: bool
+) -> Run:
+    """Starts a live replay of a thread's last run, which takes that run's place in the thread's history."""
+    require_to_regenerate(actor, source)
+
+    def create() -> Run:
+        locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
+        threads.lock_thread_of(locked)
+        if (obstacle := obstacle_to_regenerating(locked)) is not None:
+            raise obstacle
+        if not repeat_writes and (writes := writes_for_message(locked)):
+            message = (
+                "Answering this message made changes, and answering it again may repeat them. "
+                "To accept that, set repeat_writes."
+            )
+            raise SoitError(Code.CONFLICT, message, {"field": "repeat_writes", "writes": len(writes)})
+        run = _draft(actor, locked, labels, request, Origin.LIVE)
+        run.version, run.thread, run.conversation_id = version, locked.thread, locked.conversation_id
+        return _start(actor, run, _input_of(locked), None)
+
+    request = ["regenerate", source.id]
+    return start.start_once(actor, labels, request, create)
+
+
+def require_to_regenerate(actor: Actor, run: Run) -> None:
+    if run.principal_id != actor.user_id or not (run.thread_id and run.subject_id):
+        raise SoitError(Code.FORBIDDEN, "Only an answer in one of your own chats can be regenerated.")
+    require_to_rerun(actor, run)
+
+
+def obstacle_to_regenerating(run: Run) -> SoitError | None:
+    if Thread.objects.filter(id=run.thread_id or "").exclude(deleted_at=None).exists():
+        return SoitError(Code.CONFLICT, "This chat has been deleted. Start a new one.")
+    if later := threads.turn_after(run) or run.successors.filter(origin=Origin.RETRY).first():
+        message = "The chat has moved on, and only its last answer can be regenerated."
+        return SoitError(Code.CONFLICT, message, {"run_id": later.id})
+    if not run.has_ended:
+        return SoitError(Code.CONFLICT, "The agent is still answering. Wait for it, or cancel it.")
+    if call := open_doubts(run).first():
+        message = f"{call.tool} may have happened. An owner or admin must answer for it first."
+        return SoitError(Code.TOOL_CALL_IN_DOUBT, message, {"tool_call_id": call.id, "run_id": call.run_id})
+    return run.erased() if run.erased_at else None
+
+
+def writes_for_message(run: Run) -> list[ToolCall]:
+    """The writes that were sent for a run's message: by the run, and by every earlier try at answering it."""
+    writes = writes_of(run)
+    while run.source is not None:
+        run = run.source
+        writes += writes_of(run)
+    return sorted(set(writes), key=lambda call: call.id)
 
 
 def can_be_replayed(run: Run) -> bool:

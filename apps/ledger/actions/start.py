@@ -92,7 +92,7 @@ def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
         return thread
     if not (is_id(name) and name.startswith(f"{Thread.id_prefix}_")):
         thread, _ = threads.get_or_create(name=name, **mine)
-    elif (found := threads.filter(id=name, **mine).first()) is not None:
+    elif (found := threads.filter(id=name, deleted_at=None, **mine).first()) is not None:
         thread = found
     else:
         raise not_found("thread", name)

@@ -1,4 +1,6 @@
-"""Finds the thread of a run that is to be retried, and whether it has moved on."""
+"""Where a run stands in its thread: whether the thread has moved on, and whether it was replaced."""
+
+from django.db.models import QuerySet
 
 from apps.ledger.models import Origin, Run, Thread
 
@@ -14,6 +16,17 @@ def turn_after(run: Run) -> Run | None:
     if (turn := _turn_of(run)) is None:
         return None
     return Run.objects.filter(thread_id=turn.thread_id, id__gt=turn.id).order_by("id").first()
+
+
+def standing_runs(thread: Thread) -> QuerySet[Run]:
+    """The thread's runs, without those whose answers were regenerated."""
+    reruns = list(thread.runs.exclude(source=None).order_by("-id").values_list("id", "source_id", "origin"))
+    replaced: set[str | None] = set()
+    for run_id, source_id, origin in reruns:
+        # A retry that was replaced takes the run that it continued with it.
+        if origin == Origin.LIVE or run_id in replaced:
+            replaced.add(source_id)
+    return thread.runs.exclude(id__in=replaced)
 
 
 def _turn_of(run: Run) -> Run | None:

@@ -255,6 +255,11 @@ class Run(Work, Leased):
         """
         return bool(self.from_step) or self.origin in (Origin.RECORDED, Origin.REHEARSAL)
 
+    @property
+    def is_regenerated(self) -> bool:
+        """Whether it is a live replay that takes its source's place in their thread."""
+        return self.origin == Origin.LIVE and self.thread_id is not None
+
     def allows(self, ref: str) -> bool:
         """Whether the run's allowlist permits `ref`.
 

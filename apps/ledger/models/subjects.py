@@ -5,7 +5,7 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
-from apps.core.crypto.fields import SearchableText
+from apps.core.crypto.fields import EncryptedText, SearchableText
 from apps.core.models import JSONText
 from apps.tenancy.models import Named, Scoped
 
@@ -119,6 +119,10 @@ class Thread(Scoped):
     prunings = models.PositiveIntegerField(default=0, db_default=0)
     #: Retention has removed the records of some of its runs, so a rule cannot read its whole history.
     lacks_runs = models.BooleanField(default=False, db_default=False)
+    #: What its principal calls it in their history of chats.
+    title = EncryptedText(blank=True, default="", db_default="")
+    #: When its principal took it out of that history. It takes no more messages, and its runs stay.
+    deleted_at = models.DateTimeField(null=True)
 
     class Meta(Scoped.Meta):
         constraints = [
@@ -137,3 +141,7 @@ class Thread(Scoped):
     @property
     def label(self) -> str:
         return self.name or self.id
+
+    @property
+    def audit_name(self) -> str:
+        return self.id

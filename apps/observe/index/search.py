@@ -21,7 +21,7 @@ FEW = 2000
 _MOST_TRIED = 20_000
 
 
-def hits_for(actor: Actor, index: RunIndex | None, text: str) -> Hits:
+def hits_for(actor: Actor, index: RunIndex | None, text: str, *, only_own: bool = False) -> Hits:
     """The runs with these words. It may have some that the actor may not read, so filter what it leads to."""
     if not (terms := terms_to_find(text, entries.LANGUAGE)):
         raise Invalid({"q": "Give at least one word or number to search for."})
@@ -29,6 +29,7 @@ def hits_for(actor: Actor, index: RunIndex | None, text: str) -> Hits:
         return Hits({})
     # This saves trying each of other people's runs, and the time that it would take tells nothing of them.
     owners = [] if actor.can(Action.AUDIT) else [actor.user_id, *rights.debugged_by(actor)[0]]
+    owners = [actor.user_id] if only_own else owners
     return postings.find(index.numbers, terms, [*map(entries.owner_term, owners)])
 
 

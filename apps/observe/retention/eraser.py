@@ -172,6 +172,10 @@ def _drop_content(runs: QuerySet[Run]) -> None:
         outbox.hand_to(FILES, "files.erased", {"run_ids": run_ids})
     parts.drop_unless_still_held(runs)
     entries.erase_words(runs)
+    staying = Run.objects.filter(thread=OuterRef("id"), erased_at=None).exclude(id__in=runs.values("id"))
+    Thread.objects.filter(~Exists(staying), id__in=runs.values("thread_id")).exclude(title="").update(
+        title=""
+    )
     _delete(Content.objects.filter(run__in=runs))
     _delete(Artifact.objects.filter(run__in=runs))
 

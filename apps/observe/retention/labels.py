@@ -99,6 +99,8 @@ def _erase_copies(runs: QuerySet[Run]) -> None:
         data = map_at(map_at(delivery.data, _IN_DELIVERIES, emptied), ["tool"], without_invented_name)
         if data != delivery.data:
             Delivery.objects.filter(id=delivery.id).update(data=data)
+    # A chat's title may quote any of its runs.
+    Thread.objects.filter(id__in=runs.values("thread_id")).exclude(title="").update(title="")
     # A thread keeps its name while it has a run with content, which may be someone else's.
     whole = Run.objects.filter(Q(thread=OuterRef("id")) | Q(conversation=OuterRef("id")), erased_at=None)
     named = {one for pair in runs.values_list("thread_id", "conversation_id") for one in pair if one}

@@ -27,7 +27,7 @@ _ROUTINE = (
     ),
     *("schedule.fired", "schedule.skipped", "trigger.fired", "session.started", "session.ended"),
 )
-_ROUTINE_KINDS = ("run", "input", "document", "deployment")
+_ROUTINE_KINDS = ("run", "chat", "input", "document", "deployment")
 #: The revisions give these in full.
 _IN_REVISIONS = tuple(
     f"{section}." for section in ("rule", "limit", "budget", "egress", "safety", *revisions.INHERITED)

@@ -11,6 +11,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.agents import services as agents
 from apps.api.base.viewsets import ScopedViewSet
 from apps.api.base.waiting import shown_run, started
 from apps.api.serializers.runs import RunSerializer, StartedRunSerializer, ToolCallSerializer
@@ -51,6 +52,12 @@ class ReplaySerializer(RetrySerializer):
     version = options.VersionNumber(default=None, allow_null=True, help_text="By default the source's.")
 
 
+class RegenerateSerializer(options.LabelledSerializer):
+    repeat_writes = serializers.BooleanField(
+        default=False, help_text="Needed if a write was sent for this message, since it may be sent again."
+    )
+
+
 class ReplayQuery(options.WaitQuery):
     dry_run = serializers.BooleanField(default=False, help_text="Only list the writes that would repeat.")
 
@@ -63,6 +70,7 @@ class RunControlViewSet(ScopedViewSet):
     lookup_field = "id"
     # A grant may allow what the role does not, so each service checks the run itself.
     needs = dict.fromkeys(["cancel", "pause", "resume", "retry", "replay", "feedback"], Action.READ_OWN)
+    needs |= {"regenerate": Action.READ_OWN}
 
     @extend_schema(request=None, responses=RunSerializer, parameters=[options.WaitQuery])
     @action(["POST"], detail=True)
@@ -109,6 +117,19 @@ class RunControlViewSet(ScopedViewSet):
         labels = options.labels_of(request, values)
         begin = partial(reruns.replay, self.actor, source, plan, labels, values["deadline_seconds"])
         return started(self.actor, request, begin, query["wait"])
+
+    @extend_schema(
+        request=RegenerateSerializer,
+        responses={202: StartedRunSerializer},
+        parameters=[options.IDEMPOTENCY_KEY, options.WaitQuery],
+    )
+    @action(["POST"], detail=True)
+    def regenerate(self, request: Request, id: str) -> HttpResponse:  # noqa: A002
+        """Answers the last message of one of your chats again. The new answer takes the old one's place."""
+        source, values = find_run(self.actor, id), validated(RegenerateSerializer, request.data)
+        labels = options.labels_of(request, values)
+        begin = partial(agents.regenerate, self.actor, source, labels, repeat_writes=values["repeat_writes"])
+        return started(self.actor, request, begin, options.seconds_to_wait(request))
 
     @extend_schema(request=feedback.FeedbackSerializer, responses=RunSerializer)
     @action(["POST"], detail=True)
