@@ -21,7 +21,7 @@ SCRATCH := SOIT_DATA_DIR=.cache/lint
 	openapi release scanners audit scan-secrets
 
 run: $(VENV)/runtime.ok
-	@$(BIN)/soit serve --demo --host $(HOST) --port $(PORT)
+	@$(BIN)/soit serve --demo --sample-history --host $(HOST) --port $(PORT)
 
 test: $(VENV)/dev.ok
 	$(BIN)/pytest $(PARALLEL) -m "not ($(PROGRAMS))" $(ARGS)

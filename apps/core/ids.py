@@ -5,11 +5,12 @@ import re
 from ulid import ULID
 
 _ID = re.compile(r"[a-z]+_[0-9A-HJKMNP-TV-Z]{26}")
+_new_ulid = ULID
 
 
 def new_id(prefix: str) -> str:
     """Within a process, each is higher than the last."""
-    return f"{prefix}_{ULID()}"
+    return f"{prefix}_{_new_ulid()}"
 
 
 def first_id(prefix: str, seconds: float) -> str:

@@ -8,9 +8,15 @@ from typing import Any
 LABEL = "(Scripted reply)"
 
 
+class Refusal(Exception):
+    """The model turns the request down, as a provider may."""
+
+
 def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The answer to a chat request, as OpenAI's stream would carry it."""
     messages = request["messages"]
+    if messages[-1]["role"] == "user" and "corrupted attachment" in str(messages[-1]["content"]):
+        raise Refusal(f"{LABEL} The attachment is not in a format that this model reads.")
     offered = {tool["function"]["name"] for tool in request.get("tools", [])}
     calls = [
         call for call in _choose_calls(messages[-1]) if call[0] in offered and not _forbids_tools(messages)

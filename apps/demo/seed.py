@@ -1,5 +1,7 @@
 """Starts the demo's upstream server and points the first workspace at it, keeping users' changes."""
 
+import time
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -33,7 +35,8 @@ SECRET_NAME = "helpdesk-token"
 HANDBOOK = "handbook.md"
 
 
-def start_demo() -> None:
+def start_demo(pause: Callable[[float], None] = time.sleep) -> Actor:
+    """Returns the workspace's owner. The scripted model calls `pause` between its words."""
     with unscoped():
         owners = Membership.objects.filter(role=Role.OWNER, user__is_instance_admin=True)
         owner = owners.select_related("user", "workspace__tenant").order_by("id").first()
@@ -47,7 +50,7 @@ def start_demo() -> None:
         old_host = (
             next((host for host in secret.hosts if host.startswith(f"{server.HOST}:")), "") if secret else ""
         )
-        host = server.start(token, HostPattern.parse(old_host).port or 0 if old_host else 0)
+        host = server.start(token, HostPattern.parse(old_host).port or 0 if old_host else 0, pause)
         if secret is None:
             _allow(actor, host, instead_of="")
             secrets.create_secret(actor, {"name": SECRET_NAME, "value": token, "hosts": [host]})
@@ -66,6 +69,7 @@ def start_demo() -> None:
             for base in absent[KNOWLEDGE_BASES.key]:
                 handbook = files(__package__).joinpath(HANDBOOK).read_bytes()
                 documents.add_file(actor, KNOWLEDGE_BASES.find(actor, base["name"]), HANDBOOK, handbook)
+    return actor
 
 
 def _allow(actor: Actor, host: str, *, instead_of: str) -> None:

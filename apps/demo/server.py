@@ -2,7 +2,7 @@
 
 import json
 import threading
-import time
+from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -18,6 +18,7 @@ WORD_SECONDS = 0.015
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
     helpdesk: Helpdesk
+    pause: Callable[[float], None]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -32,6 +33,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             chunks = list(scripted.chunks_for(body)) if self.path == "/v1/chat/completions" else None
+        except scripted.Refusal as refusal:
+            return self._send(400, {"error": {"message": str(refusal)}})
         except (ValueError, TypeError, LookupError):
             return self._send(400, {"error": "The request is malformed."})
         return self._answer(body) if chunks is None else self._stream(chunks)
@@ -53,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             for data in [*map(json.dumps, chunks), "[DONE]"]:
                 self.wfile.write(f"data: {data}\n\n".encode())
-                time.sleep(WORD_SECONDS)
+                self.server.pause(WORD_SECONDS)
 
     def _begin(self, status: int, content_type: str) -> None:
         self.send_response(status)
@@ -64,12 +67,12 @@ class _Handler(BaseHTTPRequestHandler):
         """Logs nothing, since the ledger already records every call."""
 
 
-def start(token: str, port: int) -> str:
+def start(token: str, port: int, pause: Callable[[float], None]) -> str:
     """Starts the server on `port`, or on any free port if that is taken. Returns its host:port."""
     try:
         server = _Server((HOST, port), _Handler)
     except OSError:
         server = _Server((HOST, 0), _Handler)
-    server.helpdesk = Helpdesk(token)
+    server.helpdesk, server.pause = Helpdesk(token), pause
     threading.Thread(target=server.serve_forever, name="demo", daemon=True).start()
     return f"{HOST}:{server.server_port}"

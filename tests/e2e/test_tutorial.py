@@ -28,7 +28,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     script = f"echo '{BETWEEN}'\n".join(commands for commands, _ in blocks())
     with Instance(tmp_path, PYTHONPATH=str(ROOT), PYTHONUNBUFFERED="1") as instance:
         # As `make run` does, once it has installed.
-        instance.serve("--demo")
+        instance.serve("--demo", "--sample-history")
         printed = subprocess.run(
             ["bash", "-c", script],
             input=f"{PASSWORD}\n",

@@ -72,6 +72,10 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 9200,
     demo: Annotated[bool, typer.Option("--demo", help="Add a sample agent, with a scripted model.")] = False,
+    sample_history: Annotated[
+        bool,
+        typer.Option("--sample-history", help="With --demo: give a new instance five weeks of sample runs."),
+    ] = False,
     workers: Annotated[int, typer.Option(min=1, max=256, help="How many web processes share the port.")] = 1,
     metrics_port: Annotated[
         int,
@@ -85,6 +89,8 @@ def serve(
     """Serve the admin, the console and the API. Without SOIT_REDIS_URL, also run the worker and the clock."""
     if inherited is not None:
         return _serve_beside_others(socket.socket(fileno=inherited), metrics_host, metrics_port)
+    if sample_history and not demo:
+        raise Problem("The sample history belongs to the demo. Add --demo.")
     if demo and workers > 1:
         raise Problem("The demo runs in one process. Leave out --workers.")
     try:
@@ -115,22 +121,30 @@ def serve(
         from apps.demo.seed import start_demo
         from apps.ops import schema
         from soit_site import server, supervisor
+        from soit_site.sample_history import add_if_new
 
         if workers > 1 and not settings.SOIT_REDIS_URL:
             raise Problem("Several web processes need SOIT_REDIS_URL, and a worker and a clock of their own.")
         lines = [f"SOIT is at {settings.SOIT_PUBLIC_URL}"]
-        if not settings.SOIT_PRODUCTION:
-            lines += _how_to_sign_in(schema.migrate())
-        if demo:
-            try:
+        passwords: list[str] = []
+        try:
+            if sample_history:
+                add_if_new(passwords.append)
+            if not settings.SOIT_PRODUCTION:
+                passwords += filter(None, [schema.migrate()])
+            if demo:
                 with loop.before_serving():
                     start_demo()
-            except BaseException:
-                # The admin exists by now, and a generated password is never shown again.
-                say("\n".join(lines[1:]))
-                raise
+        except BaseException:
+            # A generated password is never shown again.
+            if passwords:
+                say("\n".join(_how_to_sign_in(passwords[0])))
+            raise
+        if not settings.SOIT_PRODUCTION:
+            lines += _how_to_sign_in(next(iter(passwords), None))
+        if demo:
             lines.append(
-                "Then choose Chat, and ask the sample agent about ticket 101. Its model is scripted."
+                "Then choose Chat, and ask the agent support about ticket 101. Its model is scripted."
             )
         connection.close()
         if workers == 1:
