@@ -10,10 +10,10 @@ from typing import Any
 
 from apps import ports
 from apps.agents import verdicts
-from apps.agents.definitions import definition_in
 from apps.agents.models import KIND, Agent
-from apps.agents.pins import ANY_SKILL, CLIENT, DELEGATION
-from apps.agents.transcript import Transcript, arguments_of, model_key, tool_key
+from apps.agents.pins import ANY_SKILL, DELEGATION
+from apps.agents.prompts import Prompter, try_key, verify_key
+from apps.agents.transcript import arguments_of, model_key, tool_key
 from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
@@ -45,27 +45,18 @@ def read_input(run: Run, given: Any) -> str:
 
 class _Loop:
     def __init__(self, journal: Journal) -> None:
-        assert journal.run.version is not None
-        self.journal = journal
-        self.agent = definition_in(journal.run.version.spec)
-        self.brought = journal.pinned.get(CLIENT, {})
-        self.offered = {tool["name"]: tool for tool in journal.pinned["tools"]}
-        # A caller's tool never takes the place of the agent's own.
-        self.offered |= {
-            tool["name"]: tool for tool in self.brought.get("tools", []) if tool["name"] not in self.offered
-        }
-        self.transcript = Transcript(self.agent["instructions"])
+        self.journal, self.prompter = journal, Prompter(journal.run, journal.pinned)
+        self.agent, self.offered = self.prompter.agent, self.prompter.offered
+        self.transcript = self.prompter.transcript
 
     async def run(self) -> str:
         if history := self.journal.pinned["history"]:
             is_whole = await in_database(self.transcript.add_history, history)
             self.journal.replay_source.has_lost_history = not is_whole
-        self.transcript.begin_run(
-            self.journal.input, self.brought.get("earlier", []), self.brought.get("context", "")
-        )
+        self.prompter.begin(self.journal.input)
         last, lacking = self.agent["max_iterations"], "no answer"
         for turn in range(1, last + 1):
-            answer = _require_usable(await self._ask(model_key(turn), self._request))
+            answer = _require_usable(await self._ask(model_key(turn), self.prompter.request))
             if calls := answer["tool_calls"]:
                 # After the last turn no model would see the results, so its calls are not made.
                 if turn < last:
@@ -82,23 +73,9 @@ class _Loop:
         message = f"The agent had {lacking} after {last} turns. Raise its max_iterations, or ask for less."
         raise SoitError(Code.MAX_ITERATIONS, message)
 
-    def _request(self) -> dict[str, Any]:
-        functions = [
-            {part: tool[part] for part in ("name", "description", "parameters")}
-            for tool in self.offered.values()
-        ]
-        offer = (
-            {"tools": [{"type": "function", "function": function} for function in functions]}
-            if functions
-            else {}
-        )
-        return {"messages": self.transcript.messages, **offer}
-
     async def _verify(self, turn: int, answer: str) -> str | None:
-        def request() -> dict[str, Any]:
-            return {"messages": verdicts.question(self.transcript.messages, answer)}
-
-        reply = await self._ask(f"turn-{turn}/verify", request, is_quiet=True)
+        request = partial(self.prompter.request_to_verify, answer)
+        reply = await self._ask(verify_key(turn), request, is_quiet=True)
         if (fault := incomplete_answer_error(reply)) is not None and not verdicts.opens_with_a_verdict(
             reply["text"]
         ):
@@ -106,19 +83,14 @@ class _Loop:
         return verdicts.objection_in(reply["text"])
 
     async def _ask(self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False) -> Any:
-        settings = {
-            name: self.agent[name]
-            for name in ("temperature", "reasoning_effort")
-            if self.agent[name] is not None
-        }
         for tries in count():
-            arguments = {**request(), **settings}
+            arguments = request()
             # The version, the run's input and the earlier steps already hold the messages.
-            record = {"messages": len(arguments["messages"]), **settings}
+            record = {"messages": len(arguments["messages"]), **self.prompter.settings}
             if "tools" in arguments:
                 record["tools"] = [tool["ref"] for tool in self.offered.values()]
             call = ports.Call(
-                f"{key}/shorter-{tries}" if tries else key,
+                try_key(key, tries),
                 StepType.MODEL,
                 f"model:{self.agent['model']}",
                 arguments,
@@ -149,7 +121,8 @@ class _Loop:
                 self.journal, memory.call_of(self.journal.run, key, ref, arguments_of(call))
             )
         is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
-        resolve = partial(client_tools.resolve_offer, self.brought["tools"]) if is_callers else tools.resolve
+        brought = self.prompter.brought.get("tools", [])
+        resolve = partial(client_tools.resolve_offer, brought) if is_callers else tools.resolve
         return await ports.call(
             self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), resolve)
         )

@@ -101,6 +101,7 @@ urlpatterns = [
     path("runs/<run_id>/replay/", run_control.replay, name="replay_run"),
     path("runs/<run_id>/compare/", run_control.compare, name="compare_runs"),
     path("runs/<run_id>/steps/<step_id>/ask/", hosts.ask, name="ask_for_host"),
+    path("runs/<run_id>/steps/<step_id>/prompt/", runs.prompt, name="prompt"),
     path("runs/<run_id>/answer/", questions.answer, name="answer_run"),
     path("conversations/", conversations.index, name="conversations"),
     path("conversations/<thread_id>/", conversations.detail, name="conversation"),

@@ -15,7 +15,7 @@ OPEN_TO_USERS = frozenset(
     {
         *("home", "chats", "chat", "exchange", "start_workflow", "conversations", "conversation"),
         *("runs", "run", "steer_run", "rate_run", "replay_run", "compare_runs", "answer_run", "ask_for_host"),
-        *("rename_chat", "delete_chat", "regenerate"),
+        *("prompt", "rename_chat", "delete_chat", "regenerate"),
         *("approvals", "approval", "doubts", "doubt"),
         *("connect", "api_keys", "revoke_key", "rotate_key", "connections", "memory"),
         *("find", "notifications", "password", "workspaces", "switch", "leave"),

@@ -18,6 +18,7 @@ COLUMNS = [
     "name",
     "description",
     "input",
+    "earlier",
     "expect",
     "contains",
     "rubric",
@@ -162,7 +163,7 @@ def _case_in(
             elif name == "may_fail":
                 case[name] = text.replace(",", " ").split()
             elif name in COLUMNS:
-                is_json = name == "recorded" or (name == "input" and schema is not None)
+                is_json = name in ("recorded", "earlier") or (name == "input" and schema is not None)
                 case[name] = read_json(text) if is_json else text
         except Invalid as error:
             raise error.under(name) from None

@@ -8,11 +8,12 @@ from typing import Any
 
 from django.db import transaction
 
+from apps.agents.pins import CLIENT
 from apps.core.data.text import clip, storable
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.http import request_context
-from apps.evals import case_access, expectations, facts
+from apps.evals import case_access, earlier_turns, expectations, facts
 from apps.evals import judge as evals_judge
 from apps.evals.models import Report, Result
 from apps.ledger.access import readings
@@ -71,6 +72,9 @@ def _begin(report: Report, result: Result) -> None:
     if is_readable and result.source_run_id:
         # The new run is the actor's own, and so is its copy of the source's content.
         readings.record_copies(actor, [result.source_run_id], readings.Via.SUITE)
+    brought = {RECORDED: result.case[RECORDED]} if RECORDED in result.case else {}
+    if "earlier" in result.case:
+        brought[CLIENT] = {"earlier": list(earlier_turns.as_messages(result.case["earlier"]))}
     run = start.start_run(
         actor,
         report.subject,
@@ -80,7 +84,8 @@ def _begin(report: Report, result: Result) -> None:
         sandbox=True,
         is_withheld=not is_readable,
         deadline_seconds=report.timeout_seconds,
-        brought={RECORDED: result.case[RECORDED]} if RECORDED in result.case else None,
+        is_untrusted=result.case.get("untrusted", False),
+        brought=brought,
     )
     result.status, result.run_id = State.RUNNING, run.id
 

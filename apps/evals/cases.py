@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
+from apps.agents.models import KIND as AGENT
 from apps.audit import services as audit
 from apps.core.bounded import work
 from apps.core.data.expressions import as_text
@@ -14,15 +15,16 @@ from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import clip, storable
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
-from apps.evals import facts, reports
+from apps.evals import earlier_turns, facts, reports
 from apps.evals.case_access import WITHHELD
 from apps.evals.definitions import SUITES, CaseSerializer, checked_input
 from apps.evals.models import Suite
 from apps.evals.recordings import recording_of
-from apps.ledger.access import rights, runs
-from apps.ledger.models import CLIENT_TOOL_PREFIX, KINDS, Level, Run, ToolCall
+from apps.ledger.access import readings, rights, runs
+from apps.ledger.models import CLIENT_TOOL_PREFIX, KINDS, Level, Run, StepType, Subject, ToolCall
 from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
 from apps.tools.schemas.validation import checked_object
 
 Case = dict[str, Any]
@@ -86,9 +88,14 @@ def name_for(given: Any) -> str:
 
 
 def require_to_save_as_case(actor: Actor, run: Run) -> None:
-    if run.subject is None or run.mode not in KINDS or run.subject.deleted_at:
-        raise SoitError(Code.CONFLICT, "Only a run of an agent or a workflow can become a case.")
-    rights.require(actor, run.subject, Level.EDIT)
+    if run.is_direct and run.mode == StepType.MODEL:
+        if not rights.may_edit_any(actor):
+            actor.require(Action.BUILD)
+    elif run.subject is None or run.mode not in KINDS or run.subject.deleted_at:
+        message = "Only a run of an agent or a workflow, or a call to a chat model, can become a case."
+        raise SoitError(Code.CONFLICT, message)
+    else:
+        rights.require(actor, run.subject, Level.EDIT)
     runs.require_content(actor, run)
     if run.erased_at:
         raise run.erased()
@@ -98,30 +105,56 @@ def require_to_save_as_case(actor: Actor, run: Run) -> None:
         raise SoitError(Code.CONFLICT, f"The run is {run.status}. Let it end first.")
 
 
-@work.atomic
-def keep_run(actor: Actor, run: Run, suite: Suite | None, changes: Case) -> tuple[Suite, Case, list[str]]:
-    """Saves a run as a case, and returns the suite, the case and any warnings.
+def subjects_for(actor: Actor, run: Run) -> list[Subject]:
+    """What a case of the run could test: its own subject, or for a call from outside any agent."""
+    agents = rights.visible(actor, Subject.present().filter(kind=AGENT)).order_by("name")
+    return [run.subject] if run.subject else [one for one in agents if rights.may(actor, one, Level.EDIT)]
 
-    With no `suite`, it uses the subject's first suite, creating one if needed.
-    """
+
+def draft_of(actor: Actor, run: Run) -> tuple[Case, list[str]]:
+    """The case that the run would become, for a person to review, and what it leaves out."""
     require_to_save_as_case(actor, run)
-    assert run.subject is not None
+    readings.record_copies(actor, [run.id], readings.Via.SUITE)
+    warnings: list[str] = []
+    if run.is_direct:
+        text, earlier = earlier_turns.of_model_call(run, warnings)
+        case: Case = {"input": text, "source_run_id": run.id}
+    else:
+        case = _case_of(actor, run)
+        earlier = earlier_turns.of_agent_run(actor, run, warnings) if run.mode == AGENT else []
+    if earlier:
+        case["earlier"] = earlier
+    if earlier and run.began_untrusted:
+        case["untrusted"] = True
+        warnings.append("Its earlier turns have untrusted text, so the case's runs start as untrusted too.")
+    return {"name": name_for(case["input"]), **case}, warnings
+
+
+def proposed(actor: Actor, run: Run, suite: Suite, changes: Case) -> tuple[Case, list[str]]:
+    """The run's draft with the `changes`, checked as a case of the suite. It saves nothing."""
+    case, warnings = draft_of(actor, run)
+    if suite.subject not in subjects_for(actor, run):
+        which = "this run is not its" if run.subject else "a conversation can test only an agent"
+        raise Invalid({"run_id": f"The suite {suite} tests {suite.subject_name}, and {which}."})
+    case["name"] = _unused_name(case["name"], {one["name"] for one in Suite.find(suite.id).cases})
+    return checked(suite, {**case, **changes, "source_run_id": run.id}, schema_of(suite)), warnings
+
+
+@work.atomic
+def keep_run(actor: Actor, run: Run, place: Suite | Subject, changes: Case) -> tuple[Suite, Case, list[str]]:
+    """Saves a run as a case in a suite, or in a new one for a subject. Also returns any warnings."""
+    require_to_save_as_case(actor, run)
     actor.workspace.lock()
-    suite = suite or Suite.of(run.subject).first() or _new_suite(actor, run)
-    if (suite := locked(actor, suite)).subject != run.subject:
-        raise Invalid({"run_id": f"The suite {suite} tests {suite.subject_name}, and this run is not its."})
-    case = _case_of(actor, run)
-    case["name"] = _unused_name(name_for(case["input"]), {one["name"] for one in Suite.find(suite.id).cases})
-    case = save(actor, suite, {**case, **changes})
+    suite = locked(actor, place if isinstance(place, Suite) else _new_suite(actor, place))
+    case, warnings = proposed(actor, run, suite, changes)
+    case = save(actor, suite, case)
     audit.event(actor, "run.kept_as_case", suite, run_id=run.id).save()
-    follows = run.thread is not None and run.thread.runs.filter(id__lt=run.id).exists()
-    warning = "The run followed others in a conversation, and the case has only its own message."
-    return suite, case, [warning] if follows else []
+    return suite, case, warnings
 
 
-def _new_suite(actor: Actor, run: Run) -> Suite:
-    name = _unused_name(f"{run.name[:52]}-cases", set(Suite.objects.values_list("name", flat=True)), "-")
-    return SUITES.save(actor, {"name": name, run.mode: run.name})[0]
+def _new_suite(actor: Actor, subject: Subject) -> Suite:
+    name = _unused_name(f"{subject.name[:52]}-cases", set(Suite.objects.values_list("name", flat=True)), "-")
+    return SUITES.save(actor, {"name": name, subject.kind: subject.name})[0]
 
 
 def _unused_name(name: str, taken: set[str], separator: str = " ") -> str:

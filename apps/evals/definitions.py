@@ -11,10 +11,11 @@ from rest_framework import serializers
 
 from apps.core.bounded import work
 from apps.core.data.canonical import canonical, differ
-from apps.core.drf.serializers import Definition, Distinct, Number, Prose
+from apps.core.drf.serializers import Definition, Distinct, Number, Prose, Verbatim
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
 from apps.evals import case_access, expectations, reports
+from apps.evals.earlier_turns import MAX_TURNS
 from apps.evals.models import Suite
 from apps.evals.suite_changes import weakenings
 from apps.ledger.access import readings, rights
@@ -67,10 +68,38 @@ class RecordingSerializer(Definition):
         return attrs
 
 
+class EarlierCallSerializer(Definition):
+    name = serializers.RegexField(r"\A[a-zA-Z0-9_-]{1,64}\Z", help_text="As the model knew the tool.")
+    arguments = serializers.DictField(default=dict)
+    result = serializers.JSONField(allow_null=True)
+
+
+class EarlierTurnSerializer(Definition):
+    role = serializers.ChoiceField(["user", "assistant"])
+    content = Verbatim(required=False)
+    tool_calls = serializers.ListField(child=EarlierCallSerializer(), max_length=128, required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("tool_calls") and attrs["role"] == "user":
+            raise serializers.ValidationError({"tool_calls": "Only the assistant calls tools."})
+        if not (attrs.get("content") or attrs.get("tool_calls")):
+            raise serializers.ValidationError({"content": "Give what was said, or leave the turn out."})
+        return {name: value for name, value in attrs.items() if value}
+
+
 class CaseSerializer(Definition):
     name = serializers.CharField(max_length=MAX_NAME)
     description = Prose(max_length=2000, allow_blank=True, required=False)
     input = serializers.JSONField(required=False, help_text="Text for an agent, an object for a workflow.")
+    earlier = serializers.ListField(
+        child=EarlierTurnSerializer(),
+        max_length=MAX_TURNS,
+        required=False,
+        help_text="For an agent: the conversation before `input`, oldest first. Its model is sent these.",
+    )
+    untrusted = serializers.BooleanField(
+        required=False, help_text="Its run starts as one that has read untrusted text, as in `earlier`."
+    )
     expect = Expectations()
     rubric = Prose(
         max_length=20_000, allow_blank=True, required=False, help_text="What a model judges the answer by."
@@ -101,6 +130,8 @@ def checked_input(kind: str, case: dict[str, Any]) -> dict[str, Any]:
     given = case.get("input", {})
     if kind == "workflow" and not isinstance(given, dict):
         raise ValueError("A workflow's input is an object.")
+    if kind == "workflow" and "earlier" in case:
+        raise ValueError("A workflow takes only an input. Leave out the earlier turns.")
     given = str(given) if type(given) is int else given
     if kind == "agent" and not (isinstance(given, str) and given.strip()):
         raise ValueError("An agent's input is some text.")

@@ -41,6 +41,7 @@ def start(
     run = run_queue.draft_run(actor, labels, None, mode=MODE, sandbox=True, **fields)
     run.began_untrusted, run.is_withheld = judged.untrusted, judged.is_withheld
     material = {"input": case["input"], "calls": facts["calls"], "answer": facts["output"]}
+    material = {"earlier_turns": case["earlier"], **material} if "earlier" in case else material
     run_queue.queue(run, {"rubric": case["rubric"], **material}, seconds).apply()
     return run
 

@@ -11,16 +11,17 @@ from apps.agents.definitions import AGENTS
 from apps.audit import services as audit
 from apps.core.bounded import work
 from apps.core.data.canonical import digest
-from apps.core.errors import Code, Invalid, SoitError, not_found
+from apps.core.errors import Code, SoitError, not_found
 from apps.evals import case_runner, scores
 from apps.evals.models import UNDECIDED, UNDER_WAY, Report, Result, Suite
 from apps.ledger.access import rights
 from apps.ledger.access.runs import within_reach
 from apps.ledger.labels import Labels
 from apps.ledger.models import Level, Run, Subject, SubjectVersion
+from apps.ledger.subjects import trials
 from apps.ledger.subjects.differences import DRAFT
 from apps.ledger.subjects.versioned_section import VersionedSection, trial_of
-from apps.ledger.subjects.versions import find_version, require_to_try
+from apps.ledger.subjects.versions import find_version
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action, Role
 from apps.workflows.definitions import WORKFLOWS
@@ -93,21 +94,9 @@ def _candidate(
     actor: Actor, subject: Subject, version: int | str | None, model: str | None
 ) -> tuple[SubjectVersion, int | None]:
     """Returns the version to test, and the number of the version that it is based on (None for the draft)."""
-    section = SECTIONS[subject.kind]
-    row = section.model.find(subject.id)
     is_draft = version == DRAFT or (version is None and rights.may(actor, subject, Level.EDIT))
-    if is_draft and section.has_unpublished_changes(row):
-        definition, number = section.describe(row), None
-    else:
-        frozen = find_version(subject, version if isinstance(version, int) else None)
-        require_to_try(actor, frozen)
-        if model is None:
-            return frozen, frozen.number
-        definition, number = section.definition_in(frozen.spec), frozen.number
-    spec = section.spec_of(section.with_model(definition, model) if model else definition)
-    if model and f"model:{model}" not in spec["allowlist"]:
-        raise Invalid({"model": f"{subject} has no llm node of its own, so there is no model to replace."})
-    return section.freeze_for_trial(actor, row, spec), number
+    base = None if is_draft else find_version(subject, version if isinstance(version, int) else None)
+    return trials.version_to_try(actor, subject, base, model)
 
 
 def create(

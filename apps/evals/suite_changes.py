@@ -23,7 +23,9 @@ def weakenings(before: Mapping[str, Any], after: Mapping[str, Any], names: Seque
     for was, name in zip(before["cases"], names, strict=True):
         if (now := present.get(was["name"])) is None:
             yield f"remove the case {name}"
-        elif any(differ(was.get(part), now.get(part)) for part in ("input", "recorded")):
+        elif any(
+            differ(was.get(part), now.get(part)) for part in ("input", "earlier", "untrusted", "recorded")
+        ):
             yield f"change what the case {name} is given"
         elif set(was.get("expect", ())) - set(now.get("expect", ())):
             yield f"drop an expectation of the case {name}"

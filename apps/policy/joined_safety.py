@@ -19,7 +19,10 @@ def of_tenant(workspace: Workspace) -> dict[str, Any]:
 
 def in_force(workspace: Workspace) -> dict[str, Any]:
     """The actions and the patterns. Classifiers are not joined, since each is asked."""
-    own, tenants = SAFETY.describe(), of_tenant(workspace)
+    return joined(SAFETY.describe(), of_tenant(workspace))
+
+
+def joined(own: dict[str, Any], tenants: dict[str, Any]) -> dict[str, Any]:
     if not tenants:
         return own
     actions = {

@@ -84,9 +84,11 @@ def register_direct(
     """
 
     async def execute(journal: Journal) -> Any:
-        request = Call(
-            STEP_KEY, step_type, journal.run.name, journal.input, resolve, None, journal.pinned or ()
-        )
+        run = journal.run
+        request = Call(STEP_KEY, step_type, run.name, journal.input, resolve, None, journal.pinned or ())
+        # A request that is replayed to another model has another provider's state in it, as a fallback's has.
+        if run.source_id and await in_database(_stands_in, run):
+            request = replace(request, is_fallback=True)
         if (outcome := await call(journal, request)).error is not None:
             raise outcome.error
         return outcome.result
@@ -94,6 +96,13 @@ def register_direct(
     executors.register(
         step_type, executors.Executor(lambda run, _: fallbacks_of(run.name), execute, read_input)
     )
+
+
+def _stands_in(run: Run) -> bool:
+    first = run
+    while first.source is not None:
+        first = first.source
+    return first.name != run.name
 
 
 async def call_directly(

@@ -6,6 +6,7 @@ class WorkflowsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.ledger.journal import executors, retry_reuse
+        from apps.ledger.subjects import trials
         from apps.tenancy.definitions import dependants
         from apps.tools.mcp import pins
         from apps.workflows import definitions, execution, models
@@ -16,5 +17,6 @@ class WorkflowsConfig(AppConfig):
             models.KIND, executors.Executor(workflows_pins.pin, execution.execute, workflows_pins.read_input)
         )
         retry_reuse.rules[models.KIND] = workflows_retry_reuse.inherited_keys
+        trials.sections[models.KIND] = definitions.WORKFLOWS
         dependants.append(models.users_of)
         pins.on_accepted.append(definitions.WORKFLOWS.follow_pins)

@@ -267,6 +267,7 @@ API = {
     "GET /runs/{run}/stream": MEMBERS,
     "GET /runs/{run}/artifacts/{artifact}": AUDITORS,
     "GET /runs/{run}/compare": MEMBERS,
+    "GET /runs/{run}/steps/{model_step}/prompt": AUDITORS,
     # A dev may do these to a run of their own.
     **{f"POST /runs/{{run}}/{action}": ADMINS for action in ("cancel", "pause", "resume", "retry", "replay")},
     "GET /tool-calls": MEMBERS,
@@ -397,6 +398,8 @@ PAGES = {
     "GET /console/runs/{run}/": MEMBERS,
     "GET /console/runs/{run}/exchange/": MEMBERS,
     "GET /console/runs/{run}/compare/": MEMBERS,
+    "GET /console/runs/{run}/steps/{model_step}/prompt/": AUDITORS,
+    "GET /console/runs/{run}/keep/": ADMINS,
     "POST /console/runs/{run}/steer/": ADMINS,
     "POST /console/runs/{run}/feedback/": ADMINS,
     **{f"{method} /console/runs/{{run}}/replay/": ADMINS for method in ("GET", "POST")},
@@ -586,11 +589,12 @@ EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
 DEBUGGING = EDITING | {
     "GET /api/v1/runs/{run}/artifacts/{artifact}",
     "POST /api/v1/runs/{run}/replay",
-    "POST /console/runs/{run}/keep/",
+    "GET /api/v1/runs/{run}/steps/{model_step}/prompt",
+    "GET /console/runs/{run}/steps/{model_step}/prompt/",
     *(
         f"{method} /console/runs/{{run}}/{page}/"
         for method in ("GET", "POST")
-        for page in ("replay", "steps/{step}/ask")
+        for page in ("replay", "keep", "steps/{step}/ask")
     ),
 }
 GRANTS = {None: set(), "view": VIEWING, "run": RUNNING, "edit": EDITING, "debug": DEBUGGING}

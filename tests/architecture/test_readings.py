@@ -51,6 +51,7 @@ def objects_in(api, run):
         "flow_run": [api.all("/runs?workflow=flow")[0]["id"]],
         "artifact": [record["artifacts"][0]["id"]],
         "step": refused,
+        "model_step": [record["steps"][0]["id"]],
         "export": ["runs", "steps", "costs", "audit"],
     }
 

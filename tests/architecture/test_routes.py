@@ -191,6 +191,7 @@ def objects(workspace, api, model, shop):
         "chat": record["run"]["thread_id"],
         "owners_chat": api.run()["thread_id"],
         "delivery": letter.id,
+        "model_step": record["steps"][0]["id"],
         "step": record["steps"][2]["id"],
         "host_request": colleague.post("/host-requests", {"step_id": record["steps"][2]["id"]})["id"],
         "approval": colleague.invoke("refund", {"order": "7"}).json()["approval_id"],

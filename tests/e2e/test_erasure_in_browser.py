@@ -30,8 +30,10 @@ def test_a_misspelt_erasure_leads_to_the_right_one_whose_page_says_what_it_did(w
             page.reload()
 
         page.goto(f"/console/runs/{run['id']}/")
-        main.get_by_role("button", name="Save as a case").click()
+        main.get_by_role("link", name="Save as a case").click()
         expect(main).to_contain_text("Only those who may read the run")
+        main.get_by_role("button", name="Save the case").click()
+        expect(main).to_contain_text("Saved the case")
         page.goto("/admin/observe/erasure/add/")
         fill(page, {"Or an end user": "Cust-7"})
         erase("done")

@@ -18,9 +18,9 @@ def test_a_run_becomes_a_gate_that_blocks_a_prompt_change_until_an_owner_overrid
             page.get_by_role("main").get_by_role(role, name=name, exact=True).first.click()
 
         page.goto(f"/console/runs/{run['id']}/")
-        press("Save as a case")
+        press("Save as a case", "link")
         fill(page, {"These must be true": "output.contains('30 days')"})
-        press("Save")
+        press("Save the case")
         sheet = {
             "name": "cases.csv",
             "mimeType": "text/csv",

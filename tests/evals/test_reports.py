@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from apps.core.http.request_context import Source
 from apps.ledger.journal import executors
+from tests.support.api import fields_in
 from tests.support.graphs import graph, lookup, refund
 from tests.support.network import eventually
 from tests.support.openai import says
@@ -159,7 +160,8 @@ def test_a_run_becomes_a_case_that_gets_its_recorded_results_even_in_a_child(wor
     shop.will(Answer({"paid": False}), Answer({"receipt": "r-4471"}), Answer({"paid": True}))
     run = api.ended(api.steer(api.flow({"note": "first"}), "resume", input={"sure": True}))
 
-    page = api.pages.post(f"/console/runs/{run['id']}/keep/")
+    review = f"/console/runs/{run['id']}/keep/"
+    page = api.pages.http.post(review, data=fields_in(api.pages.get(review).text))
 
     [case] = api.get("/suites/flow-cases")["cases"]
     assert (page.status_code, case["input"], case["source_run_id"]) == (302, {"note": "first"}, run["id"])

@@ -9,10 +9,14 @@ from apps.core.data.canonical import digest
 from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import ServiceForm
+from apps.ledger.access import rights
 from apps.ledger.actions import reruns
 from apps.ledger.labels import Labels
 from apps.ledger.models import TRIAL, Origin, Resolution, Run, ToolCall
+from apps.ledger.subjects.differences import DRAFT
+from apps.llm.models import Model
 from apps.tenancy.actors import Actor
+from apps.tenancy.roles import Action
 
 MAX_OFFERED_STEPS = 2000
 
@@ -70,6 +74,8 @@ class ResolveForm(ServiceForm):
 
 
 class ReplayForm(ServiceForm):
+    shown_when = {"model": ("mode", [Origin.REHEARSAL.value])}
+
     mode = forms.ChoiceField(
         widget=forms.RadioSelect,
         choices=[(mode.value, mode.label) for mode in reruns.REPLAY_MODES],
@@ -78,7 +84,10 @@ class ReplayForm(ServiceForm):
     from_step = forms.ChoiceField(
         label="From", required=False, help_text="The steps before this one are taken from the record."
     )
-    version = forms.TypedChoiceField(coerce=int, required=False, empty_value=None)
+    version = forms.TypedChoiceField(
+        coerce=lambda given: given if given == DRAFT else int(given), required=False, empty_value=None
+    )
+    model = forms.ChoiceField(required=False, help_text="Budgets and all the other gates apply to it.")
     input = forms.CharField(
         label="Other input",
         required=False,
@@ -86,19 +95,25 @@ class ReplayForm(ServiceForm):
         help_text="Leave it empty for the whole original input.",
     )
 
-    def __init__(self, actor: Actor, source: Run, data: Any) -> None:
-        super().__init__(data, initial={"version": source.version and source.version.number})
+    def __init__(self, actor: Actor, source: Run, data: Any, mode: str = "") -> None:
+        initial = {"version": source.version and source.version.number, **({"mode": mode} if mode else {})}
+        super().__init__(data, initial=initial)
         self.actor, self.source = actor, source
         #: For a live replay that is not confirmed yet, the writes that it would repeat.
         self.writes: list[ToolCall] = []
         steps = source.steps.order_by("id").values_list("key", "target")[1:MAX_OFFERED_STEPS]
         self._offer("from_step", [("", "The beginning"), *((key, f"{key} ({ref})") for key, ref in steps)])
+        self._offer("model", [("", "The same model"), *models_to_try(actor)])
+        may_try = reruns.may_try_changes(actor, source)
+        if not may_try:
+            del self.fields["model"]
         if source.subject is None:
             del self.fields["version"], self.fields["input"]
         else:
             numbers = source.subject.history.order_by("-number").values_list("number", flat=True)
             ran_a_draft = source.version is not None and source.version.number == TRIAL
             draft = [("", "The draft that it ran")] if ran_a_draft else []
+            draft += [(DRAFT, "The draft as it is now")] if may_try else []
             self._offer("version", [*draft, *((number, f"Version {number}") for number in numbers)])
 
     @property
@@ -110,7 +125,8 @@ class ReplayForm(ServiceForm):
         values = self.cleaned_data
         text = values.get("input", "").replace("\r\n", "\n") or None
         given = _text_or_json("input", text) if text and self.source.mode == "workflow" else text
-        plan = reruns.Replay(values["mode"], values["from_step"], given, values.get("version"))
+        model = (self.is_shown("model") and values.get("model")) or None
+        plan = reruns.Replay(values["mode"], values["from_step"], given, values.get("version"), model)
         self.writes = reruns.writes_that_would_repeat(self.actor, self.source, plan)
         if self.writes and self.data.get("confirmed") != self.confirmation:
             return None
@@ -118,6 +134,14 @@ class ReplayForm(ServiceForm):
 
     def _offer(self, field: str, choices: list[tuple[Any, str]]) -> None:
         self.fields[field].choices = choices  # type: ignore[attr-defined]
+
+
+def models_to_try(actor: Actor) -> list[tuple[str, str]]:
+    models = Model.objects.filter(kind=Model.Kind.CHAT).order_by("name")
+    usable = (one for one in models if not one.passes_names_through)
+    return [
+        (one.name, one.name) for one in usable if actor.can(Action.READ) or rights.may_call(actor, one.ref)
+    ]
 
 
 def _text_or_json(field: str, text: str) -> Any:

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import Any, Self
 
 from django import forms
@@ -7,13 +8,15 @@ from apps.console.forms.derived import Derived
 from apps.console.forms.from_schema import SchemaForm
 from apps.core.data.expressions import as_text
 from apps.core.data.text import clip, storable
+from apps.core.errors import Code, SoitError
 from apps.core.forms import Lines, ServiceForm
 from apps.evals import cases, reports
 from apps.evals.definitions import SUITES
 from apps.evals.models import Suite
 from apps.ledger.access import rights
 from apps.ledger.labels import Labels
-from apps.ledger.models import KINDS, Level, Subject
+from apps.ledger.models import KINDS, Level, Run, Subject
+from apps.ledger.storage.content import fingerprint
 from apps.ledger.subjects.differences import DRAFT
 from apps.llm.models import Model
 from apps.tenancy.actors import Actor
@@ -81,10 +84,12 @@ class CaseForm(SchemaForm):
         elif case:
             self.fill(case["input"])
         self._inputs = list(self.fields)
-        self.fields |= self._own_fields()
+        earlier = self._earlier_fields()
+        self.fields |= {**earlier, **self._own_fields()}
         self.groups = [  # type: ignore[misc]
-            ("", ["name", "description"]),
-            ("" if schema is None else "Input", self._inputs),
+            ("", ["suite", "name", "description"]),
+            *([("Earlier turns", list(earlier))] if earlier else []),
+            ("" if schema is None and not earlier else "Input", self._inputs),
             ("Expectations", ["expect", "rubric", "may_fail", "recorded"]),
         ]
         texts = {name: storable(value) for name, value in self.case.items() if isinstance(value, str)}
@@ -94,6 +99,41 @@ class CaseForm(SchemaForm):
         self.actor.workspace.lock()
         suite = Suite.find(self.suite.id)
         return type(self)(self.actor, suite, cases.find(suite, self.case["name"]), None)
+
+    def _earlier_fields(self) -> dict[str, forms.Field]:
+        fields: dict[str, forms.Field] = {}
+        for at, turn in enumerate(self.case.get("earlier", ())):
+            if text := turn.get("content"):
+                fields[f"said_{at}"] = forms.CharField(
+                    label=f"{at + 1}. The {'user' if turn['role'] == 'user' else 'model'} said",
+                    required=False,
+                    initial=storable(text),
+                    widget=forms.Textarea({"rows": min(6, 1 + text.count("\n") + len(text) // 90)}),
+                    help_text="" if fields else "Empty a message, or untick a call, to leave it out.",
+                )
+            if calls := turn.get("tool_calls"):
+                fields[f"called_{at}"] = forms.TypedMultipleChoiceField(
+                    label=f"{at + 1}. The model called",
+                    coerce=int,
+                    required=False,
+                    initial=list(range(len(calls))),
+                    choices=[
+                        (place, _recording_label({**one, "tool": one["name"]}))
+                        for place, one in enumerate(calls)
+                    ],
+                    widget=forms.CheckboxSelectMultiple,
+                )
+        return fields
+
+    def _edited_turns(self) -> Iterator[dict[str, Any]]:
+        for at, turn in enumerate(self.case.get("earlier", ())):
+            text = self.cleaned_data.get(f"said_{at}", "").replace("\r\n", "\n")
+            # A form cannot show every text exactly, so one that looks the same stays as it is.
+            is_same = text == storable(turn.get("content", "")).replace("\r\n", "\n").strip()
+            calls = [turn["tool_calls"][place] for place in self.cleaned_data.get(f"called_{at}", ())]
+            said = {"content": turn.get("content") if is_same else text, "tool_calls": calls}
+            if kept := {name: value for name, value in said.items() if value}:
+                yield {"role": turn["role"], **kept}
 
     def _own_fields(self) -> dict[str, forms.Field]:
         fields: dict[str, forms.Field] = {
@@ -133,6 +173,9 @@ class CaseForm(SchemaForm):
         return [" ".join(source.splitlines()) for source in self.case.get("expect", [])]
 
     def perform(self) -> Any:
+        return cases.save(self.actor, self.suite, self.edited_case(), self.case.get("name"))
+
+    def edited_case(self) -> cases.Case:
         values, case = self.cleaned_data, dict(self.case)
         # Keep the stored input unless it was edited: a form cannot show every input exactly,
         # and a gating suite counts any difference as a change to the case.
@@ -146,7 +189,45 @@ class CaseForm(SchemaForm):
         case["expect"] = [written.get(line, line) for line in values["expect"]]
         case["recorded"] = [case["recorded"][index] for index in values.get("recorded", [])]
         case |= {name: values[name] for name in ("name", "description", "rubric", "may_fail")}
-        return cases.save(self.actor, self.suite, case, self.case.get("name"))
+        return {**case, "earlier": list(self._edited_turns())}
+
+
+class ReviewForm(CaseForm):
+    """Shows the case that a run would become, and saves it as it was edited."""
+
+    def __init__(self, actor: Actor, run: Run, data: Any) -> None:
+        draft, self.warnings = cases.draft_of(actor, run)
+        kind = run.mode if run.subject else "agent"
+        super().__init__(actor, Suite(**{kind: run.name}), draft, data)
+        self.run, self.is_edit = run, False
+        self._places: dict[str, Suite | Subject] = {}
+        existing, new = [], []
+        for subject in cases.subjects_for(actor, run):
+            suites = {suite.name: suite for suite in Suite.of(subject)}
+            self._places |= {**suites, subject.ref: subject}
+            existing += [(name, f"{name}, which tests {subject}") for name in suites]
+            new.append((subject.ref, f"A new suite for {subject}"))
+        self.fields["suite"] = forms.ChoiceField(choices=[*existing, *new])
+        # The fields are numbered by the turns, so they mean something else once one has been erased.
+        self._fingerprint = fingerprint(run, draft)
+        self.fields["reviewed"] = forms.CharField(
+            widget=forms.HiddenInput, required=False, initial=self._fingerprint
+        )
+
+    @property
+    def has_suites(self) -> bool:
+        return bool(self._places)
+
+    def perform(self) -> Any:
+        if self.cleaned_data["reviewed"] != self._fingerprint:
+            raise SoitError(
+                Code.CONFLICT, "What the run holds has changed. Open this page again, and review it."
+            )
+        case = self.edited_case()
+        if case["name"] == self.case["name"]:
+            # Nobody chose this name, so it may be given a number.
+            del case["name"]
+        return cases.keep_run(self.actor, self.run, self._places[self.cleaned_data["suite"]], case)
 
 
 def _recording_label(recording: dict[str, Any]) -> str:

@@ -117,6 +117,11 @@ def answer_form(asked: Asked) -> SchemaForm:
 
 
 @register.filter
+def may_try_changes(actor: Actor, run: Run) -> bool:
+    return reruns.may_try_changes(actor, run)
+
+
+@register.filter
 def may_answer(actor: Actor, run: Run) -> bool:
     return passes(require_to_control, actor, run)
 

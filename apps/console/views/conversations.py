@@ -1,7 +1,8 @@
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 
+from apps.agents.models import KIND as AGENT
 from apps.ledger.access import readings
 from apps.ledger.access.withholding import withhold
 from apps.ledger.models import Run, Thread
@@ -36,12 +37,14 @@ def detail(request: HttpRequest, thread_id: str) -> HttpResponse:
     conversation = conversations.find(actor, thread_id, chats=is_chat)
     runs = conversations.runs_in(actor, [conversation.thread])
     page, failed = _page_of(runs, request.GET), runs.filter(status__in=FAILURES)
+    turns = Q(mode=AGENT) | Q(chain__isnull=False)
     skipped = runs.filter(id__lt=page[0].id).count()
     context = {
         "conversation": conversation,
         "tokens": conversations.tokens_in(actor, conversation.thread),
         "failure_count": failed.count(),
         "failures": _with_readable_errors(actor, list(failed.order_by("-id")[:_LISTED_FAILURES])),
+        "last_turn": runs.filter(turns).exclude(ended_at=None).order_by("id").last(),
         "turns": transcript.of_conversation(actor, page),
         "first": skipped + 1,
         "last": skipped + len(page),

@@ -13,7 +13,7 @@ from apps.ledger.access import readings
 from apps.ledger.access.runs import find_run, require_to_rerun, visible_runs
 from apps.ledger.actions import control, reruns
 from apps.ledger.labels import Labels
-from apps.observe.runs import comparison
+from apps.observe.runs import comparison, transcript
 from apps.observe.runs.calls import show_calls
 from apps.tenancy.pages import actor_of
 
@@ -45,7 +45,8 @@ def replay(request: HttpRequest, run_id: str) -> HttpResponse:
     source = find_run(actor, run_id)
     require_to_rerun(actor, source)
     readings.record(actor, [source], readings.Via.REPLAY)
-    form = ReplayForm(actor, source, request.POST if request.method == "POST" else None)
+    data = request.POST if request.method == "POST" else None
+    form = ReplayForm(actor, source, data, request.GET.get("mode", ""))
     if form.is_bound and form.submit() and form.result is not None:
         return redirect("console:compare_runs", form.result.id)
     context = {"run": source, "form": form, "writes": show_calls(actor, form.writes)}
@@ -64,4 +65,5 @@ def compare(request: HttpRequest, run_id: str) -> HttpResponse:
         found = comparison.compare(actor, run, other) if context["other"] else None
     except SoitError as error:
         return render(request, "console/compare.html", {**context, "problem": error.message}, status=404)
-    return render(request, "console/compare.html", {**context, "comparison": found})
+    turns = [transcript.of_run(actor, side.run) for side in (found.left, found.right)] if found else []
+    return render(request, "console/compare.html", {**context, "comparison": found, "turns": turns})

@@ -9,8 +9,9 @@ from apps.console.presenters.run_graph import graph_of
 from apps.core.errors import Code, SoitError
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import feedback
-from apps.observe.runs import totals, transcript
+from apps.observe.runs import transcript
 from apps.observe.runs.details import show_run
+from apps.observe.runs.prompts import prompt_of
 from apps.secrets.resolver import scrub_all
 from apps.tenancy.pages import actor_of
 from apps.workflows.models import KIND
@@ -28,7 +29,6 @@ def detail(request: HttpRequest, run_id: str) -> HttpResponse:
         "turns": turns,
         "cause": turns[0].cause,
         "setbacks": [] if shown.run.error else [call for turn in turns for call in turn.setbacks],
-        "tokens": totals.tokens_of(shown.all_costs),
         "evidence_lacking": sum(item.status == "fail" for item in shown.evidence),
         "timeline": rows,
         "steps_left_out": len(shown.record.steps) - sum(not row.depth for row in rows),
@@ -39,6 +39,12 @@ def detail(request: HttpRequest, run_id: str) -> HttpResponse:
     if shown.run.mode == KIND:
         context["graph"] = graph_of(shown, request.GET.get("loop", ""), request.GET.get("item", ""))
     return render(request, "console/run.html", context)
+
+
+def prompt(request: HttpRequest, run_id: str, step_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    run = find_run(actor, run_id)
+    return render(request, "console/prompt.html", {"run": run, "prompt": prompt_of(actor, run, step_id)})
 
 
 @require_POST

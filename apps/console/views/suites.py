@@ -2,18 +2,16 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 
 from apps.api.serializers.suites import ShownReport
 from apps.console import confirmations
 from apps.console.confirmations import Confirmation
-from apps.console.forms.suites import CaseForm, StartForm, SuiteForm
+from apps.console.forms.suites import CaseForm, ReviewForm, StartForm, SuiteForm
 from apps.console.presenters import consequences, trend
 from apps.core.errors import Code, Invalid, SoitError
 from apps.evals import case_access, case_import, cases, reports
 from apps.evals.definitions import SUITES
-from apps.evals.models import Suite
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run
 from apps.ledger.models import Level, Run
@@ -113,23 +111,15 @@ def case(request: HttpRequest, name: str) -> HttpResponse:
     return render(request, "console/suite_case.html", {"form": form, "suite": suite, "case": present})
 
 
-@require_POST
 def keep_run(request: HttpRequest, run_id: str) -> HttpResponse:
     actor = actor_of(request)
     run = find_run(actor, run_id)
-    chosen: Suite | None = SUITES.find(actor, name) if (name := request.POST.get("suite")) else None
-    try:
-        suite, made, warnings = cases.keep_run(actor, run, chosen, {})
-    except Invalid as error:
-        raise SoitError(Code.CONFLICT, f"This run cannot become a case. {error.message}") from None
-    messages.success(
-        request,
-        f"Added to {suite}. Only those who may read the run can read the case. "
-        "So far it expects only the same tools: add what the answer must say.",
-    )
-    for warning in warnings:
-        messages.warning(request, warning)
-    return redirect(f"{reverse('console:suite_case', args=[suite.name])}?{urlencode({'name': made['name']})}")
+    form = ReviewForm(actor, run, request.POST if request.method == "POST" else None)
+    if form.is_bound and form.submit():
+        suite, made, _ = form.result
+        messages.success(request, f"Saved the case {made['name']}.")
+        return redirect("console:suite", suite.name)
+    return render(request, "console/review_case.html", {"form": form, "run": run})
 
 
 def report(request: HttpRequest, report_id: str) -> HttpResponse:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiParameter, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 
@@ -11,6 +11,7 @@ from apps.core.data.text import storable
 from apps.core.drf.serializers import Number, Strict, validated
 from apps.ledger.actions.wait import MAX_WAIT_SECONDS
 from apps.ledger.labels import MAX_TAGS, TAG_FORM, Labels, checked_tags
+from apps.ledger.subjects.differences import DRAFT
 
 TAGS_HEADER = "X-Soit-Tags"
 MAX_METADATA_KEYS = 16
@@ -46,6 +47,14 @@ class LabelledSerializer(Strict):
 class VersionNumber(serializers.IntegerField):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(min_value=1, max_value=2**31 - 1, **kwargs)
+
+
+@extend_schema_field({"oneOf": [{"type": "integer", "minimum": 1}, {"type": "string", "enum": [DRAFT]}]})
+class VersionOrDraft(VersionNumber):
+    default_error_messages = {"invalid": f"Give a version's number, or {DRAFT}."}
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        return DRAFT if data == DRAFT else super().run_validation(data)
 
 
 class Deadline(Number):

@@ -5,17 +5,18 @@ from typing import Any
 
 from apps.audit import services as audit
 from apps.core.errors import Code, Invalid, SoitError
-from apps.ledger.access import readings
+from apps.ledger.access import readings, rights
 from apps.ledger.access.runs import require_to_control, require_to_rerun
 from apps.ledger.actions import start, threads
 from apps.ledger.actions.doubts import visible_calls
 from apps.ledger.journal import executors, replay_source
 from apps.ledger.journal.writes import open_doubts, writes_of, writes_with_retries
 from apps.ledger.labels import Labels
-from apps.ledger.models import Origin, Run, SubjectVersion, Thread, ToolCall
+from apps.ledger.models import Level, Origin, Run, StepType, SubjectVersion, Thread, ToolCall
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
-from apps.ledger.subjects import versions
+from apps.ledger.subjects import trials, versions
+from apps.ledger.subjects.differences import DRAFT
 from apps.ledger.worker import run_queue
 from apps.tenancy.actors import Actor
 
@@ -29,7 +30,15 @@ class Replay:
     from_step: str = ""
     #: None reuses the source run's input.
     input: Any = None
-    version: int | None = None
+    #: A version's number, or `DRAFT`.
+    version: int | str | None = None
+    #: The name of a chat model, to call in place of the source run's.
+    model: str | None = None
+
+    @property
+    def is_a_trial(self) -> bool:
+        """Whether it tries something that nobody has published."""
+        return self.version == DRAFT or self.model is not None
 
 
 def retry(
@@ -143,6 +152,13 @@ def can_be_replayed(run: Run) -> bool:
     return executors.for_run(run).on_retry is None and not run.is_run_by_its_client
 
 
+def may_try_changes(actor: Actor, run: Run) -> bool:
+    """Whether the actor could replay the run against a draft or another model."""
+    if run.subject is None:
+        return run.mode == StepType.MODEL
+    return run.mode in trials.sections and rights.may(actor, run.subject, Level.EDIT)
+
+
 def has_sent_writes(run: Run) -> bool:
     return bool(writes_of(run))
 
@@ -152,11 +168,14 @@ def replay(
 ) -> Run:
     require_to_rerun(actor, source)
     request = [plan.mode, source.id, plan.from_step, plan.input, plan.version, deadline_seconds]
+    request += [plan.model] if plan.model else []
 
     def create() -> Run:
+        # First, since this locks the workspace, which is never done after a run.
+        trial = _trial_for(actor, source, plan)
         # The lock serializes this with an erasure of the source run.
         locked = Run.objects.select_for_update(no_key=True).get(id=source.id)
-        run, run_input = _draft_replay(actor, locked, plan, labels, request)
+        run, run_input = _draft_replay(actor, locked, plan, labels, request, trial=trial)
         return _start(actor, run, run_input, deadline_seconds)
 
     return start.start_once(actor, labels, request, create)
@@ -173,11 +192,15 @@ def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[To
     return [call for call in writes if call.id in shown]
 
 
-def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:
+def _require_present(source: Run) -> None:
     if source.subject is not None and source.subject.deleted_at:
         raise SoitError(
             Code.CONFLICT, f"The {source.subject_kind} {source.name!r} has been deleted, so it cannot run."
         )
+
+
+def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str) -> Run:
+    _require_present(source)
     labels = replace(
         labels,
         end_user=labels.end_user or source.end_user,
@@ -197,7 +220,21 @@ def _draft(actor: Actor, source: Run, labels: Labels, request: Any, origin: str)
     )
 
 
-def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, request: Any) -> tuple[Run, Any]:
+def _trial_for(actor: Actor, source: Run, plan: Replay) -> SubjectVersion | None:
+    if not plan.is_a_trial or source.subject is None:
+        return None
+    _require_replayable(source, plan)
+    base = (
+        versions.find_version(source.subject, plan.version)
+        if isinstance(plan.version, int)
+        else source.version
+    )
+    return trials.version_to_try(actor, source.subject, None if plan.version == DRAFT else base, plan.model)[
+        0
+    ]
+
+
+def _require_replayable(source: Run, plan: Replay) -> None:
     if not source.has_ended:
         raise SoitError(
             Code.CONFLICT, f"The run is {source.status}. Let it end, or cancel it, and then replay it."
@@ -206,13 +243,36 @@ def _draft_replay(actor: Actor, source: Run, plan: Replay, labels: Labels, reque
         raise SoitError(Code.CONFLICT, "Only its client can run this tool, so the call has no replay.")
     if not can_be_replayed(source):
         raise SoitError(Code.CONFLICT, f"An {source.mode} has no replay. One that failed can be retried.")
+    if source.subject is None and plan.version is not None:
+        raise Invalid({"version": "A direct call has no versions. Leave it out."})
+    if source.subject is None and plan.model and source.mode != StepType.MODEL:
+        raise Invalid({"model": "This is a call to a tool, so there is no model to replace."})
+    if plan.model and plan.mode != Origin.REHEARSAL:
+        raise Invalid(
+            {"mode": "Another model is tried only in a rehearsal, which calls it and sends no write."}
+        )
+    if plan.is_a_trial and plan.mode == Origin.LIVE:
+        raise Invalid({"mode": "A draft sends no write until it is published. Choose a rehearsal."})
+    _require_present(source)
+
+
+def _draft_replay(
+    actor: Actor,
+    source: Run,
+    plan: Replay,
+    labels: Labels,
+    request: Any,
+    *,
+    trial: SubjectVersion | None = None,
+) -> tuple[Run, Any]:
+    _require_replayable(source, plan)
     run = _draft(actor, source, labels, request, plan.mode)
     named = source.steps.filter(id=plan.from_step).first() if plan.from_step else None
     run.from_step = named.key if named else plan.from_step
-    run.version = executors.version_to_repeat(run, source)
-    if plan.version is not None:
-        if source.subject is None:
-            raise Invalid({"version": "A direct call has no versions. Leave it out."})
+    run.version = trial or executors.version_to_repeat(run, source)
+    if source.subject is None and plan.model:
+        run.name = f"model:{plan.model}"
+    elif source.subject is not None and trial is None and isinstance(plan.version, int):
         run.version = versions.find_version(source.subject, plan.version)
     if plan.input is None and plan.version is None:
         return run, _input_of(source)

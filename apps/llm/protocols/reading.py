@@ -37,6 +37,10 @@ class OfferedTool(NamedTuple):
     parameters: Any
 
 
+def is_chat(protocol: Protocol | None, request: Object) -> bool:
+    return protocol is not None or isinstance(request.get("messages"), list)
+
+
 def said_in_request(protocol: Protocol | None, request: Object) -> list[Said]:
     """A request's instructions and messages. With no `protocol`, it is one that SOIT made."""
     fields = ((next(filter(_is_a_name, reversed(part.path))), part.value) for part in Parts(request, b""))

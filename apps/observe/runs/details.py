@@ -192,6 +192,10 @@ class ShownRun:
     def usage_summary(self) -> dict[str, int]:
         return totals.usage_summary(self.all_costs)
 
+    @property
+    def all_tokens(self) -> dict[str, int]:
+        return totals.tokens_of(self.all_costs)
+
     @cached_property
     def charge_summary(self) -> dict[str, Any]:
         return totals.charge_summary(self.all_costs)

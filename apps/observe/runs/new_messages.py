@@ -9,7 +9,7 @@ from apps.core.errors import SoitError
 from apps.ledger.models import Report, Step
 from apps.ledger.storage import content, outlines
 from apps.ledger.storage.content import Contents
-from apps.llm.protocols import MARK, Protocol, reading
+from apps.llm.protocols import Protocol, reading
 from apps.llm.protocols.reading import Said
 from apps.llm.protocols.views import ASSISTANT
 from apps.llm.response_fields import object_of
@@ -43,10 +43,7 @@ def of_steps(steps: Sequence[Step], contents: Contents, *, with_reported: bool) 
             stored = object_of(content.read_stored(step.run, row))
             if row.is_outline:
                 outlined[step] = stored
-            elif protocol_of_route(stored) or (
-                MARK not in stored and isinstance(stored.get("messages"), list)
-            ):
-                protocol = protocol_of_route(stored)
+            elif reading.is_chat(protocol := protocol_of_route(stored), stored):
                 found[step.id] = _newest(protocol, reading.said_in_request(protocol, stored))
     reports = Report.objects.none()
     if outlined and not with_reported:

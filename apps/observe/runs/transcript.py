@@ -121,9 +121,11 @@ class Turn:
     @property
     def cause(self) -> Call | None:
         """The call that the run failed by, however deep that is."""
-        same = (one for one in reversed(self.calls) if one.step.error_code == self.run.error_code)
-        if not self.run.error_code or (call := next(same, None)) is None:
+        same = [one for one in self.calls if self.run.error and one.step.error_code == self.run.error_code]
+        # A node may only repeat the failure of its call.
+        if not (same := [one for one in same if one.step.type != StepType.NODE] or same):
             return None
+        call = same[-1]
         return (call.child and call.child.cause) or call
 
     @property

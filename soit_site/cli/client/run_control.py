@@ -81,10 +81,16 @@ def retry(
 @runs.command()
 def replay(
     run_id: str,
-    mode: Annotated[Mode | None, typer.Option(help="Needed, except with --dry-run.")] = None,
+    mode: Annotated[
+        Mode | None,
+        typer.Option(
+            help="Needed, except with --dry-run. For a draft or another model, by default rehearsal."
+        ),
+    ] = None,
     from_step: Annotated[str, typer.Option(help="Take the steps before this one from the record.")] = "",
     other_input: Annotated[str | None, typer.Option("--input", help="In place of the run's own.")] = None,
-    version: Annotated[int | None, typer.Option(help="By default the run's own.")] = None,
+    version: Annotated[str, typer.Option(help="A number, or draft. By default the run's own.")] = "",
+    model: Annotated[str, typer.Option(help="To try in place of the run's own.")] = "",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list the writes that would repeat.")
     ] = False,
@@ -95,10 +101,13 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run it again: from the record, as a rehearsal, or live."""
+    if mode is None and (model or version == "draft"):
+        mode = Mode.REHEARSAL
     if mode is None and not dry_run:
         raise typer.BadParameter("Choose recorded, rehearsal or live.", param_hint="--mode")
     client, route = Client(workspace), f"runs/{segment(run_id)}/replay"
-    body: dict[str, Any] = {"mode": mode or Mode.LIVE, "from_step": from_step, "version": version}
+    body: dict[str, Any] = {"mode": mode or Mode.LIVE, "from_step": from_step}
+    body |= {"version": version or None, **({"model": model} if model else {})}
     if other_input is not None:
         is_agent = client.call("GET", f"runs/{segment(run_id)}")["mode"] == "agent"
         body["input"] = other_input if is_agent else _json_or_text("--input", other_input)
@@ -112,6 +121,8 @@ def replay(
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise Problem("Nothing was replayed. To repeat the writes without being asked, add --yes.")
     started = client.call("POST", route, {**body, "deadline_seconds": deadline})
+    if model or version == "draft":
+        note(f"Compare it with its source at {client.url}/console/runs/{started['id']}/compare/")
     return report_on(client, started, wait=wait, as_json=as_json)
 
 

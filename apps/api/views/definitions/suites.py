@@ -3,7 +3,7 @@ from typing import Any
 
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -23,22 +23,15 @@ from apps.evals.models import Release, Report
 from apps.evals.review_policy import RELEASE_POLICY
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import options
-from apps.ledger.subjects.differences import DRAFT
 from apps.llm.references import ModelName
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 
-@extend_schema_field({"oneOf": [{"type": "integer", "minimum": 1}, {"type": "string", "enum": [DRAFT]}]})
-class VersionOrDraft(options.VersionNumber):
-    default_error_messages = {"invalid": f"Give a version's number, or {DRAFT}."}
-
-    def run_validation(self, data: Any = serializers.empty) -> Any:
-        return DRAFT if data == DRAFT else super().run_validation(data)
-
-
 class SuiteRunSerializer(options.LabelledSerializer):
-    version = VersionOrDraft(required=False, help_text="By default the draft, for one who may edit it.")
+    version = options.VersionOrDraft(
+        required=False, help_text="By default the draft, for one who may edit it."
+    )
     model = ModelName(default=None, allow_null=True, help_text="To try in place of its own.")
 
 
@@ -47,6 +40,14 @@ class NewCaseSerializer(CaseSerializer):
     run_id = serializers.CharField(
         max_length=40, required=False, help_text="Gives whatever is not given here, and its tools' results."
     )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """An empty field stays, since it takes the place of what the run would give."""
+        return attrs
+
+
+class NewCaseQuery(Strict):
+    dry_run = serializers.BooleanField(default=False, help_text="Only show the case that would be saved.")
 
 
 class AddedCaseSerializer(CaseSerializer):
@@ -91,12 +92,24 @@ class SuiteViewSet(SectionViewSet):
         report = reports.start(self.actor, suite, labels, values.get("version"), values["model"])
         return _shown_report(self.actor, report, seconds, status=202)
 
-    @extend_schema(request=NewCaseSerializer, responses={201: AddedCaseSerializer})
+    @extend_schema(
+        request=NewCaseSerializer,
+        responses={201: AddedCaseSerializer, 200: AddedCaseSerializer},
+        parameters=[NewCaseQuery],
+    )
     @action(["POST"], detail=True, url_path="cases")
     def add_case(self, request: Request, name: str) -> Response:
         suite, given = self.get_object(), validated(NewCaseSerializer, request.data)
-        if run_id := given.pop("run_id", None):
-            _, case, warnings = cases.keep_run(self.actor, find_run(self.actor, run_id), suite, given)
+        run = find_run(self.actor, run_id) if (run_id := given.pop("run_id", None)) else None
+        if validated(NewCaseQuery, request.query_params.dict())["dry_run"]:
+            case, warnings = (
+                cases.proposed(self.actor, run, suite, given)
+                if run
+                else (cases.checked(suite, given, cases.schema_of(suite)), [])
+            )
+            return Response({**case, "warnings": warnings})
+        if run:
+            _, case, warnings = cases.keep_run(self.actor, run, suite, given)
         else:
             case, warnings = cases.save(self.actor, suite, given), []
         return Response({**case, "warnings": warnings}, status=201)

@@ -20,6 +20,7 @@ from apps.core.errors import Invalid
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import control, feedback, options, reruns
 from apps.ledger.models import Run
+from apps.llm.references import ModelName
 from apps.observe.runs.calls import show_calls
 from apps.observe.runs.details import show_run
 from apps.secrets.resolver import scrub_all
@@ -49,7 +50,8 @@ class ReplaySerializer(RetrySerializer):
         help_text="A key or id. Earlier steps come from the record.",
     )
     input = serializers.JSONField(default=None, allow_null=True, help_text="By default the source's.")
-    version = options.VersionNumber(default=None, allow_null=True, help_text="By default the source's.")
+    version = options.VersionOrDraft(default=None, allow_null=True, help_text="By default the source's.")
+    model = ModelName(default=None, allow_null=True, help_text="For a rehearsal: in place of the source's.")
 
 
 class RegenerateSerializer(options.LabelledSerializer):
@@ -110,7 +112,9 @@ class RunControlViewSet(ScopedViewSet):
     def replay(self, request: Request, id: str) -> HttpResponse:  # noqa: A002
         source, query = find_run(self.actor, id), validated(ReplayQuery, request.query_params.dict())
         values = validated(ReplaySerializer, request.data)
-        plan = reruns.Replay(values["mode"], values["from_step"], values["input"], values["version"])
+        plan = reruns.Replay(
+            **{name: values[name] for name in ("mode", "from_step", "input", "version", "model")}
+        )
         if query["dry_run"]:
             writes = show_calls(self.actor, reruns.writes_that_would_repeat(self.actor, source, plan))
             return Response(WritesSerializer({"writes": writes}).data)

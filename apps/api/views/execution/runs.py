@@ -31,6 +31,7 @@ from apps.observe.runs import conversations, streams
 from apps.observe.runs.comparison import compare
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.listing import Listing, ListQuery
+from apps.observe.runs.prompts import PromptSerializer, prompt_of
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -67,7 +68,7 @@ class RunViewSet(ScopedViewSet):
     pagination_class = RunPages
     serializer_class = RunSerializer
     lookup_field = "id"
-    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact", "compare"], Action.READ_OWN)
+    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact", "compare", "prompt"], Action.READ_OWN)
     needs |= {"evidence": Action.AUDIT}
 
     @extend_schema(parameters=[ListQuery], description="Also takes `metadata.KEY=VALUE`.")
@@ -110,6 +111,12 @@ class RunViewSet(ScopedViewSet):
     def compare(self, request: Request, id: str) -> Response:  # noqa: A002
         found = compare(self.actor, find_run(self.actor, id), request.query_params.get("with", ""))
         return Response(ComparisonSerializer(found).data)
+
+    @extend_schema(responses=PromptSerializer)
+    @action(["GET"], detail=True, url_path="steps/(?P<step>[^/]+)/prompt")
+    def prompt(self, request: Request, id: str, step: str) -> Response:  # noqa: A002
+        """What a step sent to a chat model, after redaction, with its instructions and tools."""
+        return Response(PromptSerializer(prompt_of(self.actor, find_run(self.actor, id), step)).data)
 
     @extend_schema(parameters=[DOWNLOAD], responses={(200, "application/json"): OpenApiTypes.ANY})
     @action(["GET"], detail=True, url_path="artifacts/(?P<artifact>[^/]+)")
