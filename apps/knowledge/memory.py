@@ -69,7 +69,9 @@ def _readable(actor: Actor, notes: QuerySet[Note]) -> QuerySet[Note]:
 @transaction.atomic
 def erase(actor: Actor, note_id: str | None = None, **narrowing: str) -> None:
     """Erases one of the actor's own notes or, with no id, all that match the filters."""
-    actor.require_scope(Action.RUN)
+    # An archived workspace takes no keys, and its members must still be able to erase what is about them.
+    if not actor.workspace.is_archived:
+        actor.require_scope(Action.RUN)
     notes = own_notes(actor).filter(**narrowing, **({} if note_id is None else {"id": storable(note_id)}))
     if count := notes.delete()[0]:
         audit.record(actor, "memory.erased", actor.membership, {"notes": count})

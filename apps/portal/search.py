@@ -23,7 +23,9 @@ def find(request: HttpRequest, query: Query) -> Iterator[Hit]:
         for item in group["items"]:
             section = item.get("section")
             purpose = section.purpose if section else ""
-            if query.begins_words_of(f"{item['title']} {group.get('title', '')} {purpose}"):
+            # A few letters begin some word of nearly every page's purpose.
+            about = f"{group.get('title', '')} {purpose}" if len(query.text) > 3 else ""
+            if query.begins_words_of(f"{item['title']} {about}"):
                 yield Hit(item["title"], PAGE, item["link"], purpose)
             if section and _has_pages_for_rows(section):
                 yield from (_by_id if query.id else _by_name)(request, section, query)

@@ -105,6 +105,18 @@ def test_a_trigger_refuses_deliveries_meanwhile(api, deliver):
     assert deliver({"order": "7"}).is_success
 
 
+def test_a_member_can_still_erase_the_notes_about_them(workspace, api, model):
+    workspace.publish(memory=True)
+    model.will(calls(("remember", {"text": "Likes tea."})))
+    api.run()
+    api.patch("/workspace", ARCHIVE)
+    assert len(api.all("/me/notes")) == 1
+
+    api.post("/me/notes/erase", {})
+
+    assert api.all("/me/notes") == []
+
+
 def test_only_an_owner_or_the_tenant_archives(empty):
     for caller in (empty.member("admin"), empty.owner.with_key("admin")):
         assert "Only its owner" in caller.refused("PATCH", "/workspace", ARCHIVE)["message"]
