@@ -217,7 +217,7 @@ class _Foreach(NodeSerializer):
         "Repeat for each",
         "repeat",
         "Runs its nodes for each item of a list",
-        summaries=("Items: {items}",),
+        summaries=("Goes through {items}",),
         output={"type": "array"},
     )
 

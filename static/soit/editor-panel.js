@@ -11,6 +11,14 @@ export function panelIn(inspector, editor) {
   let showsResult = false;
   let updateResult = () => {};
 
+  // The second click of a double click may land on whatever the first one brought up.
+  const ignoreRepeat = (event) => {
+    if (event.detail < 2 || !event.target.closest("button, [type=checkbox]")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  inspector.addEventListener("click", ignoreRepeat, { capture: true });
+
   function show(children) {
     // Blur the focused field first, so that its change event fires before it is replaced.
     if (content.contains(document.activeElement)) inspector.focus({ preventScroll: true });

@@ -105,12 +105,9 @@ export function testPanel({ url, tokens, definition, onChange }) {
 
   function onClick(event) {
     const link = event.target.closest("a[data-item]");
-    // The second click of a double click may land on whatever the first one brought up.
-    const isRepeat = event.detail > 1 && event.target.closest("button");
-    if (!link && !isRepeat) return;
+    if (!link) return;
     event.preventDefault();
-    event.stopPropagation();
-    if (link) showItem(link.search);
+    showItem(link.search);
   }
 
   const test = {
@@ -136,7 +133,7 @@ export function testPanel({ url, tokens, definition, onChange }) {
   };
   for (const part of [test.panel, test.details]) {
     part.addEventListener("submit", onSubmit);
-    part.addEventListener("click", onClick, { capture: true });
+    part.addEventListener("click", onClick);
   }
   // Saving reloads the page. The last test's outputs are still of use to the picker.
   if (runId) follow(runId);

@@ -42,22 +42,22 @@ function rounded(points) {
 // `stops` are where an edge leaves its node, passes rows, and arrives.
 function route(stops, rows, startY) {
   const xOf = (stop) => stop.x + rows[stop.row].column.shift;
-  let [path, label] = [`M${xOf(stops[0])},${startY}`, null];
+  let path = `M${xOf(stops[0])},${startY}`;
   stops.slice(1).forEach((stop, at) => {
     const [above, below] = [rows[stops[at].row], rows[stop.row]];
     const [x, y, toX, toY] = [xOf(stops[at]), above.top + above.height, xOf(stop), below.top];
     if (above.column === below.column && toY > y) {
-      const middle = (y + toY - 6) / 2;
-      path += ` L${x},${y} C${x},${middle} ${toX},${middle} ${toX},${toY - 6} L${toX},${toY}`;
-      label ??= { x: (x + toX) / 2, y: middle };
+      // It runs straight past its word before it bends.
+      const bend = y + (above.gap - GAP);
+      const middle = (bend + toY - 6) / 2;
+      path += ` L${x},${bend} C${x},${middle} ${toX},${middle} ${toX},${toY - 6} L${toX},${toY}`;
     } else {
       const aside = 8 + LANE * (above.column.lanes++ % LANES);
       const [under, beside, over] = [y + aside + (above.gap - GAP) + 6, above.column.end + aside, toY - aside - 10];
       path += ` ${rounded([[x, y], [x, under], [beside, under], [beside, over], [toX, over], [toX, toY]])}`;
-      label ??= { x, y: y + 16 };
     }
   });
-  return { path, label };
+  return { path, label: { x: xOf(stops[0]), y: startY + 18 } };
 }
 
 // `ranked` is from graph-ranks.js. Each link is the indexes of its two nodes, and whether it has a word.

@@ -28,6 +28,8 @@ function followPointers(canvas, view, onTap) {
     pointers.set(event.pointerId, [event.clientX, event.clientY]);
     pressed = pointers.size === 1 && event.button === 0 ? event.target : null;
   });
+  // The first click of a double click opens a panel, which moves the graph from under the second.
+  canvas.addEventListener("mousedown", (event) => event.detail > 1 && (pressed = null));
   addEventListener("pointermove", (event) => {
     if (!pointers.has(event.pointerId)) return;
     const [[x, y], [toX, toY]] = [pointers.get(event.pointerId), [event.clientX, event.clientY]];

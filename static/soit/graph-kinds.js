@@ -12,7 +12,7 @@ export const iconOf = (type) => element("span", { className: "kind", "data-kind"
 // A field's value on one line, without a template's braces or a tool's prefix.
 function brief(value) {
   if (typeof value === "string") return value.slice(0, 200).replace(/^tool:\w+:/, "").replace(/\{\{\s*|\s*\}\}/g, "");
-  if (Array.isArray(value)) return `${value.length} listed`;
+  if (Array.isArray(value)) return `a list of ${value.length}`;
   return typeof value === "object" && !JSON.isRawJSON?.(value) ? Object.keys(value).join(", ") : JSON.stringify(value);
 }
 

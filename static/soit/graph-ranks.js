@@ -38,7 +38,8 @@ export function rank(widths, links, across) {
   const narrowed = narrowRows(widths.length, links.filter(isReal), across);
   const graph = new dagre.graphlib.Graph({ multigraph: true });
   graph.setGraph({ nodesep: 20, edgesep: 8 });
-  widths.forEach((width, node) => graph.setNode(`n${node}`, { width, height: 2 }));
+  // dagre puts a node's first branch on the right. So it is given the nodes in reverse, and its result is mirrored.
+  for (const node of [...widths.keys()].reverse()) graph.setNode(`n${node}`, { width: widths[node], height: 2 });
   const routes = links.map(([from, to], index) => {
     const route = { minlen: narrowed ? narrowed[to] - narrowed[from] : 1 };
     if (isReal([from, to])) graph.setEdge(`n${from}`, `n${to}`, route, `e${index}`);
@@ -53,7 +54,7 @@ export function rank(widths, links, across) {
   if (widths.length) dagre.layout(graph);
   const centres = widths.map((_, node) => graph.node(`n${node}`));
   const levels = [...new Set(centres.map(({ y }) => y))].sort((one, other) => one - other);
-  const inRow = ({ x, y }) => ({ x, row: levels.indexOf(y) });
+  const inRow = ({ x, y }) => ({ x: -x, row: levels.indexOf(y) });
   const nodes = centres.map(inRow);
   const passes = routes.map(({ points }) => points?.slice(1, -1).map(inRow).filter(({ row }) => row >= 0) ?? []);
   if (narrowed) pack([...nodes.map((stop, node) => [stop, widths[node] + 20]), ...passes.flat().map((stop) => [stop, 6])]);

@@ -15,11 +15,12 @@ function placed(drawn, box) {
   return drawn;
 }
 
-function drawEdge(edge, { path, label }, source, [left, top]) {
-  const word = wordFor(edge.when, source.type);
+function drawEdge(edge, { path, label }, byId, [left, top]) {
+  const word = wordFor(edge.when, byId.get(edge.from).type);
+  const isNear = byId.get(edge.from).isChosen || byId.get(edge.to).isChosen;
   return shape(
     "g",
-    { class: `edge ${edge.classes ?? ""}`, "data-edge": edge.key, transform: `translate(${left} ${top})` },
+    { class: `edge ${edge.classes ?? ""} ${isNear ? "near" : ""}`, "data-edge": edge.key, transform: `translate(${left} ${top})` },
     shape("path", { d: path, class: "reach" }),
     shape("path", { d: path, "marker-end": "url(#arrow)" }),
     ...(word ? [shape("text", label, word)] : []),
@@ -41,7 +42,7 @@ function drawNode(node, height) {
 function drawInto(layers, graph, layout, [left, top]) {
   top += layout.above;
   const byId = new Map(graph.nodes.map((node) => [node.id, node]));
-  layout.routes.forEach((route, index) => layers.edges.push(drawEdge(graph.edges[index], route, byId.get(graph.edges[index].from), [left, top])));
+  layout.routes.forEach((route, index) => layers.edges.push(drawEdge(graph.edges[index], route, byId, [left, top])));
   // In reading order, which is then the order of the Tab key.
   const inOrder = [...layout.boxes.entries()].sort(([, one], [, other]) => one.row - other.row || one.left - other.left);
   for (const [index, { width, height, ...box }] of inOrder) {

@@ -128,7 +128,7 @@ def edit_inside_the_loops(page):
         page.keyboard.press("Control+Shift+z")
     expect(node(page, "transform")).to_contain_text("gift note")
 
-    node(page, "last").click()
+    node(page, "last").dblclick()
     fill(page, {"Value": "<b>Line</b> "})
     open_picker(page, "Value")
     pick(page, "item.sku")
