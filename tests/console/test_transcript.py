@@ -134,6 +134,7 @@ def test_a_failure_names_its_cause_inside_a_child_run_first(api, model):
     assert text_of(page, ".failure") == "It stopped at model fast, inside inner."
     anchor = LexborHTMLParser(page.text).css_first(".failure a").attributes["href"]
     assert "No poems." in text_of(page, f"details.child[open] {anchor}")
+    assert text_of(page, ".cause") == "The provider said: No poems."
     assert has(text_of(page, ".transcript"), "Topic", "rain", "Write a poem.")
     assert page.text.index("It stopped at") < page.text.index('class="transcript"')
 

@@ -111,3 +111,27 @@ def test_a_prompt_is_read_by_the_right_to_its_run_and_its_earlier_turns_are_audi
     events = api.all(f"/audit-events?action=content.read&actor={reader.email}")
     read = {one for event in events for one in event["details"]["run_ids"]}
     assert read == ({run["id"] for run in runs} if status == 200 else set())
+
+
+def test_a_user_reads_their_own_run_and_never_its_agents_instructions(workspace, api):
+    user = workspace.member("user")
+    api.post("/grants", {"agent": "support", "member": user.email, "permission": "run"})
+    run = user.run("plum")
+    [path] = paths_of(api, run)
+
+    page = user.pages.get(f"/console/runs/{run['id']}/").text
+
+    assert [text in page for text in ("plum", "Be brief.", "/prompt/")] == [True, False, False]
+    assert (user.send("GET", path).status_code, user.pages.get(f"/console{path}/").status_code) == (403, 403)
+
+
+def test_a_grant_to_debug_does_not_open_the_description_of_a_restricted_agent(workspace, api):
+    workspace.add_boss()
+    workspace.publish(restricted=True, description="Pays out.")
+    dev = workspace.member("dev")
+    api.post("/grants", {"agent": "boss", "member": dev.email, "permission": "debug"})
+
+    [path] = paths_of(api, api.run(agent="boss"))
+
+    assert "Pays out." in api.send("GET", path).text
+    assert "restricted" in dev.refused("GET", path)["message"]

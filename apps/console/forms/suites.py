@@ -108,7 +108,7 @@ class CaseForm(SchemaForm):
                     label=f"{at + 1}. The {'user' if turn['role'] == 'user' else 'model'} said",
                     required=False,
                     initial=storable(text),
-                    widget=forms.Textarea({"rows": min(6, 1 + text.count("\n") + len(text) // 90)}),
+                    widget=forms.Textarea({"rows": min(8, 2 + text.count("\n") + len(text) // 90)}),
                     help_text="" if fields else "Empty a message, or untick a call, to leave it out.",
                 )
             if calls := turn.get("tool_calls"):

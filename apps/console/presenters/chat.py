@@ -16,6 +16,7 @@ from apps.llm.failures import error_in
 from apps.llm.models import Model, Provider
 from apps.llm.response_fields import object_of
 from apps.observe.runs.details import ShownStep, show_run
+from apps.observe.runs.transcript import Call
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -44,7 +45,7 @@ def exchanges_of(actor: Actor, thread: Thread | None) -> dict[str, Any]:
     }
 
 
-def providers_reason(actor: Actor, item: ShownStep) -> str:
+def providers_reason(actor: Actor, item: ShownStep | Call) -> str:
     """The provider's own words for a model call's failure, or "" if it gave none that this reader should get.
 
     Words about the request are for whoever made it. Any others may name the account, its balance or part of

@@ -10,6 +10,7 @@ from apps.ledger.access.runs import passes
 from apps.ledger.actions import reruns
 from apps.ledger.models import TRIAL, Run
 from apps.observe.runs.details import ShownStep
+from apps.observe.runs.transcript import Call
 from apps.tenancy.actors import Actor
 
 register = template.Library()
@@ -21,7 +22,7 @@ def may_regenerate(actor: Actor, run: Run) -> bool:
 
 
 @register.filter
-def providers_reason(item: ShownStep, actor: Actor) -> str:
+def providers_reason(item: ShownStep | Call, actor: Actor) -> str:
     return chat.providers_reason(actor, item)
 
 

@@ -134,6 +134,10 @@ def may(actor: Actor, subject: Subject, level: Level) -> bool:
     return actor.in_scope(_SCOPE_NEEDED[level]) and right_to(actor, subject).covers(level)
 
 
+def may_read_definition(actor: Actor, subject: Subject) -> bool:
+    return actor.role != Role.USER and may(actor, subject, Level.VIEW)
+
+
 def require(actor: Actor, subject: Subject, level: Level) -> None:
     actor.require(Action.READ_OWN)
     if is_hidden(actor, subject):

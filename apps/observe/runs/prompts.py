@@ -9,9 +9,9 @@ from apps.agents import prompts
 from apps.agents.models import KIND as AGENT
 from apps.core.data.redaction import redact
 from apps.core.errors import Code, SoitError, not_found
-from apps.ledger.access import readings
+from apps.ledger.access import readings, rights
 from apps.ledger.access.runs import readable_runs, require_content
-from apps.ledger.models import Run, Step, StepType
+from apps.ledger.models import Level, Run, Step, StepType, Subject
 from apps.ledger.storage.content import Contents
 from apps.llm.protocols import MARK, reading, route_of, without_mark
 from apps.llm.protocols.reading import OfferedTool, Said
@@ -99,6 +99,7 @@ def _request_of(actor: Actor, run: Run, step: Step) -> dict[str, Any]:
     if run.mode != AGENT:
         return object_of(contents.value(run.id, step.input_digest))
     pinned = contents.value(run.id, run.pinned_digest)
+    _require_definitions(actor, run, pinned)
     history = Run.objects.filter(id__in=pinned["history"])
     if history.exclude(id__in=readable_runs(actor).filter(id__in=pinned["history"]).values("id")).exists():
         raise SoitError(Code.FORBIDDEN, "This prompt has earlier turns that you may not read.")
@@ -109,6 +110,17 @@ def _request_of(actor: Actor, run: Run, step: Step) -> dict[str, Any]:
         )
         raise SoitError(Code.SNAPSHOT_MISSING, message)
     return request
+
+
+def _require_definitions(actor: Actor, run: Run, pinned: dict[str, Any]) -> None:
+    """A prompt has its agent's instructions, and the descriptions of the agents that were offered to it."""
+    assert run.subject is not None
+    rights.require(actor, run.subject, Level.VIEW)
+    hidden = {one.ref for one in Subject.objects.filter(id__in=rights.hidden_from(actor))}
+    if run.principal_id != actor.user_id and any(tool["ref"] in hidden for tool in pinned["tools"]):
+        raise SoitError(
+            Code.FORBIDDEN, "This prompt describes something restricted. You need a grant on that too."
+        )
 
 
 def _redactions(findings: list[dict[str, Any]]) -> dict[str, int]:

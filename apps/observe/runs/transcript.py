@@ -15,7 +15,7 @@ from apps.agents.models import KIND as AGENT
 from apps.agents.transcript import tool_key
 from apps.core.data.redaction import redact
 from apps.core.data.text import storable
-from apps.ledger.access import readings
+from apps.ledger.access import readings, rights
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.access.withholding import withhold
 from apps.ledger.models import CostEntry, Handover, Run, Step, StepType
@@ -66,6 +66,10 @@ class Call:
     #: For a chat model. Any other call has `arguments` and `result`.
     answer: Said | None = None
     is_chat: bool = False
+    #: Whether the reader may open its prompt.
+    has_prompt: bool = False
+    #: For a call that failed, the error with its details.
+    output: Any = None
     #: The tool calls in its answer that have no record of their own.
     unmade: Sequence[ToolUse] = ()
     arguments: Any = None
@@ -206,6 +210,13 @@ class _Level:
         readings.record(builder.actor, self._only_lent, via)
         opened += self._only_lent
         self._readable = {run.id for run in opened if not run.erased_at}
+        # Reading a run is not enough for its agent's instructions, which are part of a definition.
+        self._closed_agents = {
+            run.id
+            for run in runs
+            if run.mode == AGENT
+            and not (run.subject and rights.may_read_definition(builder.actor, run.subject))
+        }
         self._instructions, by_id = "", {run.id: run for run in runs}
         steps, self._cut_short = _steps_of(runs, most_each, builder.before)
         self._steps: dict[str, list[Step]] = defaultdict(list)
@@ -258,7 +269,8 @@ class _Level:
     def _opening(self, run: Run) -> Iterator[Values | Spoken]:
         given = self._side(run, run, "input", whole=True)
         if run.mode == AGENT and run.version is not None:
-            yield from self._new_instructions(run.version.spec.get("instructions", ""))
+            if run.id not in self._closed_agents:
+                yield from self._new_instructions(run.version.spec.get("instructions", ""))
             yield Spoken(Said("user", str(given)))
         else:
             yield Values("Input", redact(given))
@@ -274,6 +286,9 @@ class _Level:
         call.is_chat = step.type == StepType.MODEL and (request is not None or run.mode == AGENT)
         if not is_readable:
             return call
+        call.has_prompt = call.is_chat and run.id not in self._closed_agents
+        if step.type == StepType.MODEL and step.error:
+            call.output = redact(self._side(run, step, "output", whole=False))
         if not call.is_chat:
             call.arguments = redact(self._side(run, step, "input", whole=False))
             result = self._side(run, step, "output", whole=False) if has_result else None
