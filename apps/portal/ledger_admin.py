@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
+from django.contrib.admin import AllValuesFieldListFilter
 from django.core.paginator import Paginator
 from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
@@ -31,6 +32,14 @@ class Totals:
     this_month: str
 
 
+class _KnownValues(AllValuesFieldListFilter):
+    def __init__(
+        self, field: Any, request: Any, params: Any, model: Any, model_admin: Any, field_path: str
+    ) -> None:
+        super().__init__(field, request, params, model, model_admin, field_path)
+        self.lookup_choices = model_admin.filter_choices[field_path]
+
+
 class LedgerAdmin(ScopedAdmin):
     """A list whose rows each open their run's page in the console. It never counts all of its rows."""
 
@@ -39,6 +48,14 @@ class LedgerAdmin(ScopedAdmin):
     list_max_show_all = 0
     #: For a list with a total, the column of `CostEntry` that holds its rows' ids.
     costs_by = ""
+    #: The choices of each filter whose column has none. Django would read every row to find them.
+    filter_choices: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        return [
+            (name, _KnownValues) if name in self.filter_choices else name
+            for name in map(str, self.list_filter)
+        ]
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         row = self.row(request, object_id)
@@ -54,7 +71,7 @@ class LedgerAdmin(ScopedAdmin):
         return paginator
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listed = super().get_changelist_instance(request)
+        listed: Any = super().get_changelist_instance(request)
         listed.full_result_count = listed.result_count or int(listed.root_queryset.exists())
         if self.costs_by and listed.result_count:
             listed.totals = self._totals(request, listed.queryset)

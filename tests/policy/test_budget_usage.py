@@ -102,6 +102,7 @@ def test_the_lists_of_runs_and_costs_have_totals_and_never_count_every_row(api, 
         return text_of(api.pages.get(f"/admin/ledger/{path}"), "[data-total]")
 
     assert total("run/") == "6 runs cost $0.01. This month the workspace has spent $0.01 in all."
+    assert total("run/?mode=tool&status__exact=succeeded").startswith("6 runs cost")
     assert total("costentry/?q=refund").startswith("5 cost entries cost $0.01.")
     monkeypatch.setattr(ledger_admin, "MOST_ADDED_UP", 3)
     monkeypatch.setattr(LedgerAdmin, "list_per_page", 2)
@@ -118,6 +119,7 @@ def test_the_lists_of_runs_and_costs_have_totals_and_never_count_every_row(api, 
         counts = [sql for sql in sent if sql.startswith("SELECT COUNT(*)") and f'"ledger_{path}"' in sql]
         assert counts
         assert all("LIMIT" in sql for sql in counts)
+        assert not [sql for sql in sent if sql.startswith(f'SELECT DISTINCT "ledger_{path}"')]
 
 
 def test_a_tenants_admin_sees_each_workspaces_share_but_no_end_users_name(workspace, api):

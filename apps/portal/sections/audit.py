@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 
-from apps.api.views.governance.audit import AuditEventSerializer
+from apps.api.serializers.audit import AuditEventSerializer
 from apps.audit.models import INSTANCE, AccountEvent, AuditEvent
 from apps.audit.search import EventQuery, search
 from apps.audit.wording import OUTCOMES

@@ -33,6 +33,18 @@ class RunAdmin(LedgerAdmin):
     list_filter = ("status", "mode", "created_at")
     search_fields = ("=id", "name", "principal")
     costs_by = "run_id"
+    filter_choices = {
+        "mode": (
+            "agent",
+            "workflow",
+            "model",
+            "tool",
+            "knowledge_base",
+            "ingestion",
+            "indexing",
+            "evaluation",
+        )
+    }
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listed = super().get_changelist_instance(request)
@@ -101,6 +113,7 @@ class CostAdmin(LedgerAdmin):
     list_filter = ("source_kind", "estimated", "created_at")
     search_fields = ("source",)
     costs_by = "id"
+    filter_choices = {"source_kind": ("model", "builtin", "mcp", "plugin")}
 
     @admin.display(description="USD", ordering="amount")
     def usd(self, cost: CostEntry) -> str:

@@ -7,34 +7,14 @@ from rest_framework.response import Response
 
 from apps.api.base.tenants import TenantView
 from apps.api.base.viewsets import ScopedViewSet
-from apps.audit.models import INSTANCE, AuditEvent
+from apps.api.serializers.audit import AuditEventSerializer
+from apps.audit.models import INSTANCE
 from apps.audit.search import EventQuery, search
 from apps.core.drf.serializers import validated
 from apps.core.scope import in_workspace, unscoped
 from apps.oversight import tenant_audit
 from apps.tenancy.levels import Level
 from apps.tenancy.roles import Action
-
-
-class AuditEventSerializer(serializers.ModelSerializer[AuditEvent]):
-    class Meta:
-        model = AuditEvent
-        fields = read_only_fields = (
-            "id",
-            "created_at",
-            "action",
-            "outcome",
-            "actor",
-            "actor_id",
-            "api_key_id",
-            "object_id",
-            "object_name",
-            "run_id",
-            "details",
-            "request_id",
-            "address",
-            "user_agent",
-        )
 
 
 class AuditQuery(EventQuery):
