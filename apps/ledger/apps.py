@@ -6,8 +6,7 @@ class LedgerConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.audit import search
-        from apps.ledger import audited_refusals
-        from apps.ledger.access import grants
+        from apps.ledger.access import audited_refusals, grants
         from apps.ledger.actions import control
         from apps.ledger.subjects import versioned_section
         from apps.tenancy import members, workspace_changes

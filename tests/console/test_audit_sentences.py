@@ -11,7 +11,7 @@ from apps.audit.models import AuditEvent
 from apps.audit.wording import SENTENCES
 from apps.console.presenters import changes
 from apps.console.presenters.audit_sentences import sentence_of
-from apps.ledger.audited_refusals import GATE_NAMES
+from apps.ledger.access.audited_refusals import GATE_NAMES
 from apps.ledger.decisions import Gate
 from apps.policy.revisions import Difference
 from tests.support.api import text_of

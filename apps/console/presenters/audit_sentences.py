@@ -14,7 +14,7 @@ from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import clip, with_escapes
 from apps.core.errors import Code
 from apps.egress.verdicts import Verdict
-from apps.ledger.audited_refusals import GATE_NAMES
+from apps.ledger.access.audited_refusals import GATE_NAMES
 from apps.ledger.models import Resolution
 from apps.oversight.reports import wording
 from apps.policy.revisions import Difference
