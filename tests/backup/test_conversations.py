@@ -7,6 +7,7 @@ from tests.gateway.test_recognition import CHAT, said
 from tests.support import openai
 from tests.support.doors import Doors, run_of
 from tests.support.furniture import furnish
+from tests.support.network import eventually
 
 pytestmark = pytest.mark.lengthy
 
@@ -24,6 +25,7 @@ def test_a_conversation_goes_on_after_its_keys_have_changed_and_it_was_restored(
         server = old.serve()
         furnish(api := old.admin(), shop, model)
         _, second = turn(api, "A"), turn(api, *"A1B")
+        eventually(lambda: api.all("/runs?q=B"))
         server.terminate()
         server.wait()
         old.command("rotate-keys", SOIT_ENCRYPTION_KEYS="new,old")
@@ -35,9 +37,11 @@ def test_a_conversation_goes_on_after_its_keys_have_changed_and_it_was_restored(
         api = new.admin()
 
         assert api.get(f"/runs/{second['id']}")["input"]["messages"] == said(*"A1B")
+        assert [run["id"] for run in api.all("/runs?q=B")] == [second["id"]]
         # The restore's hold refuses it, and it is recorded all the same.
         assert turn(api, *"A1B1C")["conversation_id"] == second["conversation_id"]
         assert query(new, "SELECT count(*) FROM ledger_part") == [(4,)]
+        eventually(lambda: api.all("/runs?q=C"))
 
 
 def test_the_upgrade_adds_up_what_each_thread_has_spent(tmp_path, shop, model):

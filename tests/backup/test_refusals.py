@@ -178,5 +178,8 @@ def test_an_earlier_release_is_backed_up_unmigrated_and_restores_up_to_date(tmp_
         key = Api(new.url, saved["api_key"])
         [hold] = (hold for hold in key.all("/holds") if hold["is_of_a_restore"])
         Api.signed_in(new.url, EMAIL, PASSWORD).ok("DELETE", f"/holds/{hold['id']}")
+        # The clock indexes the runs that the release stored.
+        words = key.get(f"/runs/{saved['run_id']}")["input"]
+        eventually(lambda: saved["run_id"] in [run["id"] for run in key.all(f"/runs?q={words}")])
         assert key.steer({"id": saved["run_id"]}, "replay", mode="recorded")["status"] == "succeeded"
     assert "Verified" in new.command("verify", "--ledger").stdout

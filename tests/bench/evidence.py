@@ -120,8 +120,8 @@ def readings(soit, model):
         "the audit": "/admin/audit/auditevent/",
         "the audit's search": "/admin/audit/auditevent/?q=refused",
         "the audit's search, no match": "/admin/audit/auditevent/?q=quokka",
-        "the admin's search": "/admin/search/?q=support",
-        "the admin's search for a run": f"/admin/search/?q={run['id']}",
+        "the admin's search": "/admin/find/?q=support",
+        "the admin's search for a run": f"/admin/find/?q={run['id']}",
         "a run's page": f"/console/runs/{run['id']}/",
         "a bundle": f"/api/v1/runs/{run['id']}/evidence",
     }

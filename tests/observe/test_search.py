@@ -393,3 +393,13 @@ def test_a_row_shows_the_words_that_matched_as_text(workspace, api, model):
 
     assert [mark.text() for mark in page.css("tbody mark")] == ["Refunded", "退款"]
     assert page.css_first(".asked").text().strip().endswith("story. <script>Refunded</script> refuse")
+
+
+def test_a_row_of_an_answer_with_no_text_names_its_tool_calls(api, model):
+    use = {"id": "call_1", "type": "function", "function": {"name": "read_file", "arguments": "{}"}}
+    reply = {"role": "assistant", "content": None, "tool_calls": [use]}
+    model.will(openai.whole("", choices=[{"index": 0, "message": reply, "finish_reason": "tool_calls"}]))
+    tools = [{"type": "function", "function": {"name": "read_file", "parameters": {"type": "object"}}}]
+    call(api, "chat/completions", messages=[user("Open it")], tools=tools)
+
+    assert "Calls read_file" in api.pages.get("/console/runs/?mode=model").text

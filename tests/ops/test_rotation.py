@@ -15,6 +15,8 @@ LARGE = {"text": "é" * 25_000}
 NOT_UNDER_THE_KEYS = {
     "accounts.Submission.response",
     "observe.Leaf.hashes",
+    "observe.IndexedRun.keys",
+    "observe.RunPosting.positions",
     "tools.PluginVersion.archive",
     "knowledge.Chunk.keys",
     "knowledge.Vector.data",

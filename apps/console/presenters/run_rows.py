@@ -11,7 +11,7 @@ from apps.observe.runs.listing import Listing
 from apps.observe.runs.shares import Share
 from apps.tenancy.actors import Actor
 
-LENGTH, _BEFORE_A_MATCH = 160, 30
+LENGTH, _BEFORE_A_MATCH = 160, 20
 #: A row does without a message that is larger, such as one with an image.
 _MOST_BYTES = 256 * 1024
 _MOST_MARKS_TRIED = 100
@@ -42,6 +42,8 @@ def rows_of(actor: Actor, listing: Listing) -> list[Row]:
                 texts.of(one.run) if one.run.mode in MODES else Said(plain([one.input]), plain([one.output]))
             )
         outcome = (one.run.error_message if one.content_visible else "") or said.answered
+        if not outcome and said.tools:
+            outcome = plain([f"Calls {', '.join(said.tools)}"])
         if not marker.first_in(outcome) and marker.first_in(said.more):
             outcome = said.more
         rows.append(Row(one, shares[one.run.id], marker.excerpt(said.asked), marker.excerpt(outcome)))

@@ -69,6 +69,8 @@ class Said:
     answered: str = ""
     #: Any other text of a model's: an agent's on its way to the answer, or a history that is new to SOIT.
     more: str = ""
+    #: The names of the tools that an outside call's answer calls. They are not searched.
+    tools: Sequence[str] = ()
 
 
 class Texts:
@@ -99,6 +101,7 @@ class Texts:
             plain([one.text for one in new if one.role == "user"]),
             plain([_answer_in(result, protocol)]),
             plain([one.text for one in new if one.role == ASSISTANT]),
+            protocol.text_and_tool_names(object_of(result))[1] if protocol else (),
         )
 
     def _side(self, run: Run, side: str) -> Any:
@@ -158,8 +161,8 @@ def _answers_in_steps(run: Run) -> list[str]:
 
 
 def plain(values: Sequence[Any]) -> str:
-    """Redacts the values, and writes them as lines of text."""
-    text = "\n".join(line for value in values for line in _lines(redact(value))).strip()
+    """Redacts the values, and writes them as one text."""
+    text = " · ".join(line for value in values for line in _lines(redact(value))).strip()
     if len(text) > MOST_CHARACTERS:
         text = f"{text[: MOST_CHARACTERS // 2]} … {text[-MOST_CHARACTERS // 2 :]}"
     return storable(text)
