@@ -20,7 +20,7 @@ from apps.core.data.text import as_utc
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError
 from apps.core.ids import first_id
-from apps.ledger.audited_refusals import GATE_NAMES
+from apps.ledger.access.audited_refusals import GATE_NAMES
 from apps.observe.costs import reports
 from apps.observe.costs.reading import midnight
 from apps.observe.metrics import budget_forecast, summaries
