@@ -219,7 +219,7 @@ def status_of(route, objects, api, pages):
         )
         bodies = {"invoke": {"arguments": arguments}, "replay": {"mode": "recorded"}}
         bodies["authorize"] = {"tool": "search"}
-        is_bare = re.search("/runs/.*/(cancel|pause|resume|retry)$|/workflows/.*/replay$", path)
+        is_bare = re.search("/runs/.*/(cancel|pause|resume|retry|regenerate)$|/workflows/.*/replay$", path)
         body = {} if is_bare else bodies.get(path.rpartition("/")[2], {"unknown": 1})
         return api.send(method, path.removeprefix("/api/v1"), None if method == "GET" else body).status_code
     forms = {
