@@ -56,7 +56,8 @@ class CostsAdmin(ScopedAdmin):
         actor, filters, context = actor_of(request), dict[str, str](), dict[str, Any]()
         by = ["cost_center"]
         try:
-            this_month = {"from": f"{timezone.now():%Y-%m}-01T00:00"}
+            # The month of budgets and statements, whatever the zone of the reader.
+            this_month = {"from": f"{timezone.now():%Y-%m}-01T00:00Z"}
             filters = filled_in(reports.parameters_in(request.GET)) if request.GET else this_month
             query = validated(reports.CostQuery, {"group_by": by[0], "limit": _ROWS_SHOWN, **filters})
             by, report = query["group_by"].split(","), reports.report(actor, query)
