@@ -34,6 +34,7 @@ def test_an_approver_reads_the_conversation_but_not_the_instructions(workspace, 
 
     assert all(text in page for text in ("The agent support wants to call refund", "lamp arrived", "lookup"))
     assert ("trade secret" in page, "trade secret" in page_of(api, asked)) == (False, True)
+    assert "150" not in page_of(approver, asked, ".transcript")
     assert "lamp" not in page_of(workspace.member("viewer"), asked)
     read = [one for one in api.all("/audit-events?action=content.read") if one["actor"] == approver.email]
     assert {first["id"], asked["run_id"]} == {run for one in read for run in one["details"]["run_ids"]}

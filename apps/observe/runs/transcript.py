@@ -171,7 +171,13 @@ def leading_to(actor: Actor, step: Step, *, is_approver: bool) -> list[Turn]:
     latest = list(runs.filter(together, id__lte=top.id).order_by("-id")[: _EARLIER_RUNS + 1])
     lent = {run.id for run in (*latest, *lineage)} if is_approver else set()
     builder = _Builder(actor, with_reported=False, before=step, lent=lent)
-    return builder.turns_of([run for run in reversed(latest) if not _is_only(run, step)], MAX_STEPS)
+    turns = builder.turns_of([run for run in reversed(latest) if not _is_only(run, step)], MAX_STEPS)
+    # The last answer asks for the call itself, whose arguments the page has already.
+    last = turns[-1] if turns else None
+    while last is not None and last.calls:
+        last.calls[-1].unmade = ()
+        last = last.calls[-1].child
+    return turns
 
 
 def _is_only(run: Run, step: Step) -> bool:

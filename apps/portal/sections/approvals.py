@@ -27,7 +27,7 @@ class StatusFilter(admin.SimpleListFilter):
 @admin.register(Approval)
 class ApprovalAdmin(ScopedAdmin):
     purpose = "Calls that a rule has held for a person to decide."
-    list_display = ("asked", "arguments", "status", "asked_by", "created_at", "expires_at")
+    list_display = ("asked", "arguments", "status", "asked_by", "created_at")
     list_filter = (StatusFilter,)
     list_select_related = ("run", "step")
     search_fields = ("target",)
