@@ -78,10 +78,11 @@ def _turns_in(messages: Sequence[Said], warnings: list[str]) -> list[Turn]:
                 )
                 for use in said.tool_calls
             ]
-        turn = {"content": said.text if said.text.strip() else "", "tool_calls": said.tool_calls and waiting}
-        if said.role in (_USER, ASSISTANT) and any(turn.values()):
-            turn["tool_calls"] = [call for _, call in turn["tool_calls"]]
-            turns.append({"role": said.role, **{name: value for name, value in turn.items() if value}})
+        turn: Turn = {"content": said.text} if said.text.strip() else {}
+        if said.tool_calls:
+            turn["tool_calls"] = [call for _, call in waiting]
+        if turn and said.role in (_USER, ASSISTANT):
+            turns.append({"role": said.role, **turn})
     if any(said.attachments for said in messages):
         warnings.append("Images and files are left out, since an agent takes only text.")
     if len(turns) > MAX_TURNS:

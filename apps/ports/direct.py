@@ -87,8 +87,9 @@ def register_direct(
         run = journal.run
         request = Call(STEP_KEY, step_type, run.name, journal.input, resolve, None, journal.pinned or ())
         # A request that is replayed to another model has another provider's state in it, as a fallback's has.
-        if run.source_id and await in_database(_stands_in, run):
-            request = replace(request, is_fallback=True)
+        if run.source_id:
+            stands_in = await in_database(_stands_in, run)
+            request = replace(request, is_fallback=stands_in)
         if (outcome := await call(journal, request)).error is not None:
             raise outcome.error
         return outcome.result

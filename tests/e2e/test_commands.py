@@ -147,6 +147,12 @@ def test_a_run_is_answered_for_stopped_retried_and_replayed(server, instance, ap
     assert len(shop.received) == 1
     instance.command("runs", "replay", retry, "--mode", "live", stdin="y\n")
     assert len(shop.received) == 2
+    api.post("/models", {"name": "other", "provider": "local", "model": "other-1"})
+    api.patch("/agents/support", {"instructions": "Be kind."})
+    tried = instance.command("runs", "replay", retry, "--version", "draft", "--model", "other")
+    asked = model.received[-1].json
+    assert (asked["model"], asked["messages"][0]["content"]) == ("other-1", "Be kind.")
+    assert "/compare/" in tried.stderr
 
 
 def test_a_rule_is_backtested_and_its_approvals_are_decided(server, instance, workspace, api, shop):
