@@ -34,12 +34,8 @@ by_workspace: list[Callable[[], bool]] = []
 
 class DisplayName(serializers.CharField):
     def __init__(self, **kwargs: Any) -> None:
-        defaults = {
-            "max_length": 80,
-            "allow_blank": True,
-            "help_text": "What pages call it. Empty for its name.",
-        }
-        super().__init__(**defaults | kwargs)
+        kwargs.setdefault("help_text", "What pages call it. Empty for its name.")
+        super().__init__(max_length=80, allow_blank=True, **kwargs)
 
     def to_internal_value(self, data: Any) -> str:
         text = super().to_internal_value(data)

@@ -1,6 +1,6 @@
 """The sections for workspaces and tenants."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.db.models import QuerySet
@@ -29,7 +29,7 @@ class NeverDeletedAdmin(EditableAdmin):
 
     level = Level.BOTH
     needs = Action.MANAGE_MEMBERS
-    search_fields = ("name",)
+    search_fields: ClassVar[Any] = ("name",)
     ordering = ("name",)
 
     def routes(self) -> list[tuple[str, str, Any]]:
