@@ -183,7 +183,7 @@ def test_the_twenty_first_chat_is_reachable(api, page):
     page.goto("/console/chat/support/")
 
     press(page, "Older chats", "link")
-    press(page, "Question 0", "link")
+    page.get_by_label("Your chats").get_by_role("link", name="Question 0").click()
 
     expect(page.locator(".by-person")).to_have_text("Question 0")
     expect(page.get_by_label("Your chats").get_by_role("link")).to_contain_text(
