@@ -19,7 +19,7 @@ from apps.ledger.models import Run
 from apps.observe.index import entries, indexer, postings, search, texts
 from apps.observe.models import IndexedRun, Retention, RunIndex, RunPosting
 from apps.observe.retention import sweeper
-from apps.observe.runs import listing
+from apps.observe.runs import filters, listing
 from apps.observe.seal import logs, sealer
 from tests.support import openai
 from tests.support.network import eventually
@@ -320,6 +320,8 @@ def priced(workspace, api, model):
 def test_every_order_pages_through_each_run_once_with_any_search(api, priced, monkeypatch, few):
     monkeypatch.setattr(search, "FEW", few)
     monkeypatch.setattr(search, "_MOST_TRIED", few)
+    monkeypatch.setattr(listing, "_TOPS_TRIED", [few])
+    monkeypatch.setattr(filters, "_FEW_RUNS", few)
     ids = [run["id"] for run in priced]
     took = {one.run_id: (one.duration, one.number) for one in IndexedRun.objects.filter(run_id__in=ids)}
     orders = {
@@ -332,7 +334,7 @@ def test_every_order_pages_through_each_run_once_with_any_search(api, priced, mo
     assert [run["tokens"] for run in priced] == [150, 901, 210, 150, 2]
     for sort, order in orders.items():
         assert pages_of(api, f"/runs?sort={sort}&limit=1") == order
-        for query in ("q=odd", "q=all&end_user=odd"):
+        for query in ("q=odd", "q=all&end_user=odd", "agent=support&end_user=odd"):
             assert pages_of(api, f"/runs?sort={sort}&limit=2&{query}") == [
                 one for one in order if one in ids[::2]
             ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from django.db.models import QuerySet
 
@@ -35,32 +36,41 @@ def hits_for(actor: Actor, index: RunIndex | None, text: str, *, only_own: bool 
 
 def newest_among(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
     """The ids of the runs that are hits, the last to be indexed first."""
-    runs, numbers = runs.order_by("-indexed__number"), iter(hits)
+    runs = runs.order_by("-indexed__number")
+    if (found := _try_in_order(iter(hits), runs, most)) is not None:
+        return found
+    numbers = (min(hits.blocks) * postings.BLOCK, next(iter(hits)))
+    return _walk(hits, runs.filter(indexed__number__range=numbers), most)
+
+
+def first_among(hits: Hits, runs: QuerySet[Run], numbers: QuerySet[Any], most: int) -> list[str]:
+    """The ids of the runs that are hits, in the queryset's order. `numbers` is the index, in that order."""
+    if len(hits) <= FEW:
+        return list(runs.filter(indexed__number__in=list(hits)).values_list("id", flat=True)[:most])
+    found = _try_in_order((number for (number,) in _rows(numbers) if number in hits), runs, most)
+    return _walk(hits, runs, most) if found is None else found
+
+
+def _try_in_order(numbers: Iterator[int], runs: QuerySet[Run], most: int) -> list[str] | None:
+    """None if too few of the first numbers are of these runs."""
     found: list[str] = []
     tried, size = 0, min(most, FEW)
     while len(found) < most and (some := list(islice(numbers, size))):
         if tried >= _MOST_TRIED:
-            rest = runs.filter(indexed__number__range=(min(hits.blocks) * postings.BLOCK, some[0]))
-            return [*found, *_walk(hits, rest, most - len(found))]
+            return None
         found += runs.filter(indexed__number__in=some).values_list("id", flat=True)
         tried, size = tried + len(some), min(4 * size, FEW)
     return found[:most]
 
 
-def first_among(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
-    """The ids of the runs that are hits, in the queryset's own order."""
-    if len(hits) <= FEW:
-        return list(runs.filter(indexed__number__in=list(hits)).values_list("id", flat=True)[:most])
-    return _walk(hits, runs, most)
-
-
 def _walk(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
-    return list(islice((run_id for run_id, number in _rows(runs) if number in hits), most))
+    rows = _rows(runs.values_list("id", "indexed__number"))
+    return list(islice((run_id for run_id, number in rows if number in hits), most))
 
 
-def _rows(runs: QuerySet[Run]) -> Iterator[tuple[str, int]]:
+def _rows(rows: QuerySet[Any]) -> Iterator[Any]:
     """Reads in growing slices, since PostgreSQL would work out all of the rows to give the first."""
-    rows, start, size = runs.values_list("id", "indexed__number"), 0, 500
+    start, size = 0, 2000
     while True:
         yield from (some := list(rows[start : start + size]))
         if len(some) < size:

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db import connection
+from django.db.models import CharField, Exists, F, OuterRef, Q, QuerySet, Value
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import In
 from rest_framework import serializers
 
 from apps.core.data.redaction import REDACTED
@@ -23,12 +26,12 @@ from apps.observe.metrics.run_counts import WAITS_FOR_A_PERSON
 from apps.tenancy.cost_centers import UNALLOCATED
 
 _METADATA = "metadata."
+_FEW_RUNS = 2000
 _CONTENT = ("end_user", "thread_id", "metadata", "q", "object")
 _COLUMNS = {
     "status": "status",
     "mode": "mode",
     "name": "name",
-    "subject_id": "subject_id",
     "parent_run_id": "parent_id",
     "source_run_id": "source_id",
     "origin": "origin",
@@ -123,7 +126,19 @@ def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
         yield Q(Q(id__in=[]), *(Q(lineage__contains=one) for one in ids), _connector=Q.OR)
         own += ids
     if own and not query.get("with_children"):
-        yield Q(subject_id__in=own)
+        yield _of_subjects(own)
+    if "subject_id" in query:
+        yield _of_subjects([query["subject_id"]])
+
+
+def _of_subjects(ids: list[str]) -> Q:
+    """SQLite would sort all of a busy subject's runs to find fifty, so it is kept from using that index."""
+    if (
+        connection.vendor == "sqlite"
+        and Run.objects.filter(subject_id__in=ids).order_by()[_FEW_RUNS:].exists()
+    ):
+        return Q(In(Coalesce("subject_id", Value(""), output_field=CharField()), ids))
+    return Q(subject_id__in=ids)
 
 
 def _by_calls(query: dict[str, Any]) -> Iterator[Exists]:

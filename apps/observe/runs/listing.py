@@ -31,6 +31,7 @@ SORTS = (NEWEST, "cost", "duration", "tokens")
 MOST_ADDED_UP = {"quick": 1000, "long": 10_000}
 #: A quick total looks through at most so many runs beyond the first page.
 MOST_LOOKED_AT = 20_000
+_TOPS_TRIED = (1000, 10_000)
 MOST_EXPORTED = 10_000
 SEARCHED = "content.searched"
 
@@ -144,11 +145,11 @@ class Listing:
             return []
         last = self._entry_of(before) if before else None
         if self._hits is None:
-            ids = list(self._sorted(self._index, last).values_list("id", flat=True)[:most])
+            ids = self._first_sorted(self._index, last, most)
         elif self.sort == NEWEST:
             ids = search.newest_among(self._hits.below(last.number) if last else self._hits, self._runs, most)
         else:
-            ids = search.first_among(self._hits, self._sorted(self._index, last), most)
+            ids = search.first_among(self._hits, self._sorted(last), self._numbers(self._index, last), most)
         found = visible_runs(self._actor).in_bulk(ids)
         # A run that was indexed meanwhile may have moved another one into two slices of a walk.
         return [found[one] for one in dict.fromkeys(ids) if one in found]
@@ -159,14 +160,30 @@ class Listing:
             raise Invalid({"before": "The last page ended with a run that is not here. Start again."})
         return entry
 
-    def _sorted(self, index: RunIndex, last: IndexedRun | None) -> QuerySet[Run]:
-        column, after = f"indexed__{self.sort}", Q()
-        if last is not None:
-            value = getattr(last, self.sort)
-            is_later = Q(**{f"{column}__lt": value}) | Q(indexed__number__lt=last.number)
-            after = Q(**{f"{column}__lte": value}) & is_later
-        runs = self._runs.filter(after, indexed__index_number=index.number)
-        return runs.order_by(f"-{column}", "-indexed__number")
+    def _after(self, last: IndexedRun | None, through: str = "indexed__") -> Q:
+        """A filter for what follows the last page's last run, in the order of the sort."""
+        if last is None:
+            return Q()
+        column, value = through + self.sort, getattr(last, self.sort)
+        is_later = Q(**{f"{column}__lt": value}) | Q(**{f"{through}number__lt": last.number})
+        return Q(**{f"{column}__lte": value}) & is_later
+
+    def _sorted(self, last: IndexedRun | None) -> QuerySet[Run]:
+        runs = self._runs.filter(self._after(last), indexed__isnull=False)
+        return runs.order_by(f"-indexed__{self.sort}", "-indexed__number")
+
+    def _numbers(self, index: RunIndex, last: IndexedRun | None) -> QuerySet[Any]:
+        """Of all the workspace's runs, in the order of the sort."""
+        entries = IndexedRun.objects.filter(self._after(last, ""), index_number=index.number)
+        return entries.order_by(f"-{self.sort}", "-number").values_list("number")
+
+    def _first_sorted(self, index: RunIndex, last: IndexedRun | None, most: int) -> list[str]:
+        """Tries the top of the order. If few of those runs pass the filters, it starts from the filters."""
+        ids, numbers = self._sorted(last).values_list("id", flat=True), self._numbers(index, last)
+        for tried in (most, *_TOPS_TRIED):
+            if len(found := list(ids.filter(indexed__number__in=numbers[:tried])[:most])) == most:
+                return found
+        return list(ids[:most])
 
     def _newest_ids(self, most: int, *, is_quick: bool) -> tuple[list[str], bool]:
         """Also returns whether it looked through all runs."""
