@@ -40,7 +40,7 @@ def test_an_owner_sets_a_tool_up_and_approves_a_held_call(workspace, api, model)
         asking = pool.submit(agent.say, "Refund order 7.")
         [approval] = eventually(api.pending)
         page.goto(f"/console/approvals/{approval['id']}/")
-        expect(page.get_by_text("Refund order 7.", exact=True)).to_be_visible()
+        expect(page.locator(".transcript").get_by_text("Refund order 7.", exact=True)).to_be_visible()
         page.get_by_role("button", name="Approve").dblclick()
         assert asking.result().calls == [LOOKUP, REFUND]
         page.goto(f"/console/approvals/{approval['id']}/")
