@@ -3,6 +3,7 @@
 The child's clock is set back, so that the history has a past. The server's own never is.
 """
 
+import asyncio
 import logging
 import multiprocessing
 import os
@@ -15,8 +16,10 @@ from multiprocessing.connection import Connection
 from django.conf import settings
 from django.db import connection
 
+from apps.core import loop
 from apps.demo import history
 from apps.demo.past import PastClock
+from apps.ledger.worker import backlog, runner
 from apps.ops import schema
 from apps.tenancy.models import Tenant
 
@@ -48,10 +51,28 @@ def _set_up(passwords: Connection) -> None:
             (clock := PastClock(timedelta(days=history.DAYS))).take_over()
             if password := schema.migrate():
                 passwords.send(password)
-            history.make(clock, application)
+            history.make(clock, application, _work)
     except Exception:
         logger.exception("The sample history is incomplete")
     finally:
         connection.close()
         # Its threads would keep it alive.
         os._exit(0)
+
+
+def _work() -> None:
+    """Does a worker's job until no run is due."""
+
+    async def advance_all() -> None:
+        running: set[asyncio.Task[None]] = set()
+        while True:
+            while journal := await loop.in_database(backlog.take_next, is_abandoned=False):
+                running.add(asyncio.create_task(runner.advance(journal)))
+            if not running:
+                return
+            # A run may wait for a child that it has just queued.
+            done, running = await asyncio.wait(running, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+
+    loop.run(advance_all())

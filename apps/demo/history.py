@@ -3,7 +3,6 @@
 Nothing is written to the ledger directly. Every record comes from the services and gates that always make it.
 """
 
-import asyncio
 import json
 import random
 from collections.abc import Callable, Iterator
@@ -27,7 +26,6 @@ from apps.ledger.actions import chats, feedback
 from apps.ledger.actions.start import start_run
 from apps.ledger.labels import Labels
 from apps.ledger.models import Run
-from apps.ledger.worker import backlog, runner
 from apps.manifests.apply import apply
 from apps.observe.seal import sealer
 from apps.secrets.resolver import scrub_all
@@ -70,11 +68,14 @@ _OWN_TOOL = {
 Event = tuple[timedelta, Callable[[], object]]
 
 
-def make(clock: PastClock, application: Any) -> None:
-    """Sets up the demo, and plays its history up to the present. `application` is SOIT's own, as ASGI."""
+def make(clock: PastClock, application: Any, work: Callable[[], None]) -> None:
+    """Sets up the demo, and plays its history up to the present.
+
+    `application` is SOIT's own, as ASGI. `work` executes the runs that are due.
+    """
     owner = seed.start_demo(pause=lambda _: clock.skip(WORD_SECONDS))
     with in_workspace(owner.workspace.id):
-        story, present = _Story(owner, clock, application), datetime.now(UTC)
+        story, present = _Story(owner, clock, application=application, work=work), datetime.now(UTC)
         for ago, happen in sorted(story.events(), key=lambda event: -event[0]):
             clock.skip_to(present - ago)
             happen()
@@ -84,8 +85,8 @@ def make(clock: PastClock, application: Any) -> None:
 
 
 class _Story:
-    def __init__(self, owner: Actor, clock: PastClock, application: Any) -> None:
-        self._owner, self._clock, self._application = owner, clock, application
+    def __init__(self, owner: Actor, clock: PastClock, *, application: Any, work: Callable[[], None]) -> None:
+        self._owner, self._clock, self._application, self._work = owner, clock, application, work
         self._manifest = read(files(__package__).joinpath("history.yaml").read_bytes())
         workspace_changes.change(owner, owner.workspace, {"display_name": "Sample workspace"})
         apply(owner, self._manifest)
@@ -93,7 +94,7 @@ class _Story:
         self._back_office, _ = self._with_key("sample-back-office")
         _, self._outside_key = self._with_key("sample-outside-agent")
         # The handbook is waiting to be read.
-        _work()
+        self._work()
 
     def events(self) -> Iterator[Event]:
         yield from self._routine()
@@ -152,7 +153,7 @@ class _Story:
     def _ask(self, actor: Actor, agent: str, text: str, thread: str = "") -> Run:
         with setting(source, Source.API if actor.api_key else Source.CONSOLE):
             run = start_run(actor, AGENTS.find(actor, agent), text, Labels(tags=(TAG,)), thread=thread)
-        _work()
+        self._work()
         return run
 
     def _triage(self, text: str) -> Run:
@@ -172,7 +173,7 @@ class _Story:
         run = self._billing(text)
         self._clock.skip(240)
         approvals.decide(self._owner, run.approvals.get(), {"note": note}, approves=approves)
-        _work()
+        self._work()
 
     def _run_into_a_budget(self) -> None:
         budget = {"name": "sample-each-run", "period": "run", "agent": "sample-billing"}
@@ -228,21 +229,3 @@ class _Story:
         chunks = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: {")]
         deltas = [choice["delta"] for chunk in chunks for choice in chunk["choices"]]
         return [delta for delta in deltas if delta.get("content") or delta.get("tool_calls")]
-
-
-def _work() -> None:
-    """Does a worker's job until no run is due."""
-
-    async def advance_all() -> None:
-        running: set[asyncio.Task[None]] = set()
-        while True:
-            while journal := await loop.in_database(backlog.take_next, is_abandoned=False):
-                running.add(asyncio.create_task(runner.advance(journal)))
-            if not running:
-                return
-            # A run may wait for a child that it has just queued.
-            done, running = await asyncio.wait(running, timeout=0.2, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-
-    loop.run(advance_all())

@@ -13,6 +13,12 @@ class Form(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
+        # A browser posts no control that has no name, such as the search in a list of tools.
+        if tag in ("input", "select", "textarea") and "name" not in attrs:
+            self._name = None
+            return
+        if tag == "option" and self._name is None:
+            return
         if tag in ("select", "textarea"):
             self._name = attrs["name"]
             self.values.setdefault(self._name, []).append(None)

@@ -13,7 +13,7 @@ from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, SoitError, not_found
 from apps.ledger.access.runs import visible_runs, within_reach
 from apps.ledger.actions import control
-from apps.ledger.models import TRIAL, Run, Thread
+from apps.ledger.models import Run, Thread
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -27,7 +27,7 @@ class TitleSerializer(Strict):
 
 
 def own_chats(actor: Actor) -> QuerySet[Thread]:
-    """The actor's chats that are not deleted. Each has `is_with_draft`."""
+    """The actor's chats that are not deleted."""
     threads = Thread.objects.filter(
         Exists(visible_runs(actor).filter(thread=OuterRef("id"))),
         principal_id=actor.user_id,
@@ -38,7 +38,7 @@ def own_chats(actor: Actor) -> QuerySet[Thread]:
     if reach := within_reach(actor):
         # A key that reads only its own runs must not learn the title of what another began.
         threads = threads.exclude(Exists(runs.exclude(reach)))
-    return threads.annotate(is_with_draft=Exists(runs.filter(version__number=TRIAL)))
+    return threads
 
 
 def find(actor: Actor, thread_id: str) -> Thread:

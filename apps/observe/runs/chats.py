@@ -11,7 +11,7 @@ from rest_framework import serializers
 from apps.core.data.redaction import redact
 from apps.core.errors import Invalid
 from apps.ledger.actions import chats
-from apps.ledger.models import Run, Thread
+from apps.ledger.models import TRIAL, Run, Thread
 from apps.observe.index import search
 from apps.observe.models import RunIndex
 from apps.tenancy.actors import Actor
@@ -54,9 +54,9 @@ class ChatSerializer(serializers.Serializer[Any]):
 
 def history(actor: Actor, *, agent: str = "", q: str = "") -> QuerySet[Thread]:
     """The actor's chats with published agents, without those whose content is all erased."""
-    threads = chats.own_chats(actor).filter(
-        Exists(_readable().filter(thread=OuterRef("id"))), is_with_draft=False, subject__deleted_at=None
-    )
+    has_content = Exists(_readable().filter(thread=OuterRef("id")))
+    is_with_draft = Exists(Run.objects.filter(thread=OuterRef("id"), version__number=TRIAL))
+    threads = chats.own_chats(actor).filter(has_content, ~is_with_draft, subject__deleted_at=None)
     if agent:
         threads = threads.filter(subject__name=agent)
     return (_matching(actor, threads, q) if q.strip() else threads).select_related("subject")
