@@ -121,7 +121,7 @@ def approve_a_call(page, colleague, model, crm):
     assert crm.calls == []
 
     go_on_from_home(page, "Approve a call")
-    follow(page, "The agent support wants to call crm:refund")
+    follow(page, "The agent support wants to call refund on crm")
     press(page, "Approve")
     sees(colleague, "Refunded in full.")
     sees(colleague, "cost $0.0006")

@@ -56,7 +56,8 @@ class ShownApproval:
         run, (kind, _, name) = self.run, self.approval.target.partition(":")
         if self.approval.is_of_a_node:
             return f"The workflow {run.name} asks for approval at {name}"
-        what = f"the model {name}" if kind == "model" else name.partition(":")[2] or name
+        source, _, tool = name.partition(":")
+        what = {"model": f"the model {name}", "mcp_tool": f"{tool} on {source}"}.get(kind, tool or name)
         if run.is_run_by_its_client:
             return f"An outside agent wants to run {what}"
         who = run.principal if run.is_direct else f"The {run.mode.replace('_', ' ')} {run.name}"
