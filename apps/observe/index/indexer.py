@@ -25,6 +25,9 @@ MOST_RECORDS, MOST_TERMS, MOST_SECONDS = 200, 20_000, 0.25
 #: Fewer records than this wait only for the next tick.
 _USUAL_BACKLOG = 1000
 
+#: Few, since a batch of long texts ends early.
+_READ_AT_ONCE = 50
+
 _turns = count()
 
 
@@ -55,20 +58,26 @@ def index_batch() -> bool:
     end = min(start + MOST_RECORDS, log.size)
     leaves = Leaf.objects.filter(log=log, index__gte=start, index__lt=end).order_by("index")
     positions = {one: at for one, at in leaves.values_list("id", "index") if kind_of(one) == "run"}
-    sums, read = entries.own_sums(positions), []
-    below, terms, deadline = entries.childrens_costs(positions), 0, time.monotonic() + MOST_SECONDS
+    read, terms, deadline = {}, 0, time.thread_time() + MOST_SECONDS
     for run, keys in _with_keys(list(positions)):
-        cost, tokens = sums[run.id]["cost"] + below.get(run.id, 0), sums[run.id]["tokens"]
-        read.append(entries.entry_for(run, keys=keys, cost=cost, tokens=tokens))
+        read[run] = keys
         terms += len(keys) // postings.KEY_BYTES
-        if terms >= MOST_TERMS or time.monotonic() > deadline:
+        if terms >= MOST_TERMS or time.thread_time() > deadline:
             end = positions[run.id] + 1
             break
+    run_ids = [run.id for run in read]
+    sums, below = entries.own_sums(run_ids), entries.childrens_costs(run_ids)
+    new = [
+        entries.entry_for(
+            run, keys=keys, cost=sums[run.id]["cost"] + below.get(run.id, 0), tokens=sums[run.id]["tokens"]
+        )
+        for run, keys in read.items()
+    ]
     with transaction.atomic():
         # Another clock may have come first.
         if (index := entries.locked()) is None or (index.log_id, index.position) != place:
             return False
-        entries.add(index, read, sums)
+        entries.add(index, new, sums)
         index.log_id, index.position = log.id, end
         index.save()
     return end < log.size or len(logs) > 1
@@ -90,9 +99,14 @@ def _logs_left(index: RunIndex) -> list[Log]:
 
 def _with_keys(run_ids: list[str]) -> Iterator[tuple[Run, bytes]]:
     """Yields the runs that still exist, in this order, each with the keys of its terms."""
+    is_kept = bool(run_ids) and not is_content_free()
+    for start in range(0, len(run_ids), _READ_AT_ONCE):
+        yield from _read(run_ids[start : start + _READ_AT_ONCE], is_kept=is_kept)
+
+
+def _read(run_ids: list[str], *, is_kept: bool) -> Iterator[tuple[Run, bytes]]:
     found = Run.objects.only(*texts.COLUMNS, "principal_id", "lineage", "created_at", "ended_at")
     runs = found.in_bulk(run_ids)
-    is_kept = bool(runs) and not is_content_free()
     with_text = {run.id: run for run in runs.values() if is_kept and run.mode in texts.MODES}
     reader = texts.Texts(list(with_text.values()))
     for run in (runs[one] for one in run_ids if one in runs):

@@ -109,7 +109,7 @@ class Listing:
 
     @property
     def has_more(self) -> bool:
-        return len(self._page_and_one) > self._query["limit"]
+        return len(self._page_and_one) > len(self.page)
 
     def all_runs(self) -> QuerySet[Run]:
         """Every run that matches, in no order."""
