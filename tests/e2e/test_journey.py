@@ -129,7 +129,7 @@ def approve_a_call(page, colleague, model, crm):
 
 def export_the_evidence(page, folder):
     follow(page, re.compile("^Home$"))
-    expect(page.get_by_role("link", name=re.compile("^Cost"))).to_contain_text("$0.0006")
+    expect(page.get_by_role("link", name=re.compile("^Cost [$]"))).to_contain_text("$0.0006")
     follow(page, "Export the evidence")
     page.get_by_role("row", name="support").get_by_role("link").first.click()
     with page.expect_download() as bundle:
