@@ -8,10 +8,10 @@ import { graphCanvas } from "./graph.js";
 
 // `tested` is the last test's results, if the definition is still the one that was tested.
 function asDrawn(graph, state, loops = [], prefix = "") {
-  const { problems, warnings, chosen, tested, isEditable } = state;
+  const { definition, problems, warnings, chosen, tested, isEditable } = state;
   const node = (item, index) => {
     const key = `${prefix}nodes[${index}]`;
-    const [problem, warning, result] = [wordsAt(problems, key), wordsAt(warnings, key), tested?.nodes.get(pathOf(loops, item.id))];
+    const [problem, warning, result] = [wordsAt(definition, problems, key), wordsAt(definition, warnings, key), tested?.nodes.get(pathOf(loops, item.id))];
     const [classes, badge] = problem ? ["invalid", "to fix"] : result ? [result.status || "idle", result.badge] : warning ? ["warned", "warning"] : [];
     const body = item.type === "foreach" && asDrawn(item, state, [...loops, item], `${key}.`);
     return { key, id: item.id, type: item.type, about: problem || warning || summaryOf(item), isChosen: item === chosen, classes, badge, caption: result?.caption, body, isEditable };
@@ -19,7 +19,7 @@ function asDrawn(graph, state, loops = [], prefix = "") {
   const edge = (item, index) => {
     const key = `${prefix}edges[${index}]`;
     const inTest = tested?.edges.get(`${pathOf(loops, item.from)} ${item.to} ${String(item.when ?? "").toLowerCase()}`);
-    return { ...item, key, classes: item === chosen ? "chosen" : wordsAt(problems, key) ? "invalid" : inTest };
+    return { ...item, key, classes: item === chosen ? "chosen" : wordsAt(definition, problems, key) ? "invalid" : inTest };
   };
   return { nodes: (graph.nodes ?? []).map(node), edges: (graph.edges ?? []).map(edge) };
 }
@@ -66,7 +66,7 @@ export function editorCanvas(board, editor) {
     contains: (target) => canvas.contains(target),
     draw(state) {
       first.hidden = !state.isEditable || Boolean(editor.definition().nodes?.length);
-      draw(asDrawn(editor.definition(), state));
+      draw(asDrawn(state.definition, state));
     },
     reveal: (item) => drawnAs(item) && view.reveal(drawnAs(item)),
     focus: (item) => (drawnAs(item) ?? canvas).focus({ preventScroll: true }),

@@ -137,7 +137,8 @@ export const value = (expected, wrap) => (given, set) => {
   return holder;
 };
 
-const TYPES = ["string", "number", "integer", "boolean", "array", "object"];
+// The JSON types, in plain words.
+export const TYPES = new Map(Object.entries({ string: "text", number: "number", integer: "whole number", boolean: "true or false", array: "list", object: "fields" }));
 
 // Edits the properties of a JSON Schema. Its other keywords are kept, and can be edited in the YAML view.
 export function schema(given, set) {
@@ -145,7 +146,7 @@ export function schema(given, set) {
   const [rules, needed] = [isObject(properties) ? properties : {}, Array.isArray(required) ? required : []];
   const rows = [...new Set([...Object.keys(rules), ...needed])].map((name) => ({ name, rule: rules[name] ?? {}, isRequired: needed.includes(name) }));
   const cells = (row, update) => [
-    Object.assign(pick(TYPES, "any type")(row.rule?.type, (type) => update((row.rule = { ...row.rule, type }))), { ariaLabel: "Type" }),
+    Object.assign(pick(TYPES.keys(), "any type", (type) => TYPES.get(type) ?? String(type))(row.rule?.type, (type) => update((row.rule = { ...row.rule, type }))), { ariaLabel: "Type" }),
     element("label", { className: "unbroken" }, tick(row.isRequired, (isOn) => update((row.isRequired = isOn))), " required"),
   ];
   return table(rows, cells, (named) => {

@@ -1,9 +1,8 @@
 // The button in a field that offers the values in scope, and writes the chosen one as that field needs it.
 
+import { TYPES } from "./editor-fields.js";
 import { searchable } from "./editor-options.js";
 import { element } from "./elements.js";
-
-const TYPES = new Map(Object.entries({ string: "text", number: "number", integer: "whole number", boolean: "true or false", array: "list", object: "fields" }));
 
 function isJsonStructure(text) {
   try {

@@ -4,10 +4,10 @@ import { editorCanvas } from "./editor-canvas.js";
 import { addNode, connect, lastNodeOf, obstacleToRemoving, removeNode } from "./editor-changes.js";
 import { parse } from "./editor-fields.js";
 import { History, historyKey } from "./editor-history.js";
-import { list, markFields, showConflict } from "./editor-notices.js";
+import { explained, list, markFields, showConflict } from "./editor-notices.js";
 import { palette } from "./editor-palette.js";
 import { panelIn } from "./editor-panel.js";
-import { atPlace, everything, isUnder, locate } from "./editor-places.js";
+import { atPlace, locate } from "./editor-places.js";
 import { testPanel } from "./editor-test.js";
 
 const root = document.getElementById("editor");
@@ -106,20 +106,30 @@ function bringIntoView() {
 }
 
 function redraw() {
-  canvas.draw({ problems, warnings, chosen, tested: editor.test?.isCurrent() ? editor.test.results : null, isEditable: !isLocked });
+  canvas.draw({ definition, problems, warnings, chosen, tested: editor.test?.isCurrent() ? editor.test.results : null, isEditable: !isLocked });
   panel.updateResult();
-  if (!isLocked) [part("undo").disabled, part("redo").disabled] = [!steps.canUndo, !steps.canRedo];
+  enableHistory();
   showProblems();
 }
 
+// YAML that has not been read yet is no step of the history, so an undo or a redo would lose it.
+const canTravel = (direction) => !isYamlAhead && (direction === "undo" ? steps.canUndo : steps.canRedo);
+
+function enableHistory() {
+  for (const direction of isLocked ? [] : ["undo", "redo"]) part(direction).disabled = !canTravel(direction);
+}
+
 function showProblems() {
-  markFields(problems);
+  markFields(definition, problems);
   // An unfinished graph always has problems, which its nodes show. List them only after a save, or in the YAML view.
   const listed = Object.entries(problems).filter(([where]) => hasTriedToSave || !yaml.parentElement.hidden || !where);
-  // On the canvas, a button that chooses the node stands in for its place.
+  // The YAML view gives a problem's path. The canvas gives the form's labels, and a button that opens the form.
   const asListed = ([where, text]) => {
-    const found = yaml.parentElement.hidden && [...everything(definition)].findLast(({ place }) => isUnder(where, place));
-    return found ? { where: where.slice(found.place.length + 1), text, show: () => editor.choose(found.item, { takesFocus: true }) } : { where, text };
+    if (!where || !yaml.parentElement.hidden) return { where, text };
+    const { found, labels, text: words } = explained(definition, [where, text]);
+    const names = !found ? [] : [found.isNode ? found.item.id : `The edge from ${found.item.from} to ${found.item.to}`];
+    const show = found || labels.length ? () => editor.choose(found?.item ?? definition, { takesFocus: true }) : null;
+    return { where: [...names, ...labels].join(" › "), text: words, show };
   };
   list([...(obstacle ? [{ text: obstacle }] : []), ...listed.slice(0, 10).map(asListed)], Object.values(warnings));
 }
@@ -141,6 +151,8 @@ async function send(action) {
   body.set("action", action);
   if (action === "check") body.delete("opened");
   body.set("definition", isOfYaml ? yaml.value : JSON.stringify(definition));
+  // A save ends by leaving the page, which would lose whatever is edited meanwhile.
+  if (action !== "check") root.inert = true;
   const answer = await fetch(location.pathname, { method: "POST", body })
     .then((response) => response.text())
     .then(parse)
@@ -148,7 +160,7 @@ async function send(action) {
   if (answer.location) {
     window.onbeforeunload = null;
     location.assign(answer.location);
-  }
+  } else if (action !== "check") root.inert = false;
   if (answer.location || number !== asked) return false;
   problems = answer.problems ?? { "": answer.message };
   warnings = answer.warnings ?? {};
@@ -159,7 +171,7 @@ async function send(action) {
     replaceWith(answer.definition);
     showConflict(answer.conflict);
   } else if (answer.definition && isOfYaml) {
-    steps.record(JSON.stringify(definition));
+    if (JSON.stringify(answer.definition) !== JSON.stringify(definition)) steps.record(JSON.stringify(definition));
     replaceWith(answer.definition);
   } else if (answer.definition && document.activeElement !== yaml) {
     yaml.value = answer.yaml;
@@ -187,7 +199,7 @@ const onCanvas = (act) => async () => (yaml.parentElement.hidden || (await showV
 const areFieldsValid = () => inspector.querySelector("input[aria-invalid=true]:invalid")?.reportValidity() !== false;
 
 function travel(direction) {
-  if (!(direction === "undo" ? steps.canUndo : steps.canRedo)) return;
+  if (!canTravel(direction)) return;
   replaceWith(parse(steps[direction](JSON.stringify(definition))));
   redraw();
   checkSoon();
@@ -210,7 +222,7 @@ function closePanel() {
 }
 
 addEventListener("keydown", (event) => {
-  if (event.target.closest("dialog") || event.isComposing) return;
+  if (root.inert || event.target.closest("dialog") || event.isComposing) return;
   const isOnCanvas = canvas.contains(event.target) || event.target === document.body || event.target === inspector;
   const direction = isLocked || isYamlAhead ? "" : historyKey(event);
   // The node with the focus is the one that the keyboard is at, whichever is chosen.
@@ -236,11 +248,14 @@ part("settings").onclick = onCanvas(() => editor.choose(definition, { takesFocus
 part("close").onclick = closePanel;
 yaml.oninput = () => {
   isYamlAhead = true;
+  enableHistory();
   checkSoon();
 };
 window.onbeforeunload = (event) => {
   if (isYamlAhead || JSON.stringify(definition) !== saved) event.preventDefault();
 };
+// After a save, Back may restore this page as it was left: inert, and behind the stored draft.
+addEventListener("pageshow", (event) => event.persisted && root.inert && location.reload());
 inspect();
 redraw();
 if (location.hash === "#test" && editor.test) {

@@ -160,7 +160,8 @@ def test_a_workflow_of_twenty_nodes_is_seen_whole_edited_and_tested_on_the_canva
         panel.get_by_role("spinbutton", name="Item").fill("1")
         press(page, "Show")
         node(page, "last").click()
-        expect(panel.get_by_text("<b>Line</b> b", exact=True)).to_be_visible()
+        output = panel.locator("[data-about='lines/last']").get_by_text("<b>Line</b> b", exact=True)
+        expect(output).to_be_visible()
         [run] = api.all("/runs")
         assert (run["sandbox"], orders(shop), api.get("/workflows/flow")) == (True, [], stored)
 

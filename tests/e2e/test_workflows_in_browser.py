@@ -10,6 +10,8 @@ from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
 
+CLICK_AND_SEE_IF_INERT = "button => (button.click(), button.closest('#editor').inert)"
+
 
 @pytest.fixture
 def page(workspace, api):
@@ -42,13 +44,13 @@ def test_a_branching_workflow_is_drawn_run_and_seen_to_finish(page, api, shop):
     page.get_by_role("link", name="Workflows").click()
     page.get_by_role("link", name="New workflow").click()
     fill(page, {"Name": "refunds"})
-    for name, kind in (("order", "string"), ("amount", "number")):
+    for name, kind in (("order", "text"), ("amount", "number")):
         page.get_by_label("Type").last.select_option(label=kind)
         page.get_by_label("Field", exact=True).last.fill(name)
 
     add(page, "condition", "positive")
     fill(page, {"Condition": "input.amount >"})
-    expect(node(page, "positive")).to_contain_text("is not valid CEL")
+    expect(node(page, "positive")).to_contain_text(re.compile("Condition: .*is not valid CEL"))
     fill(page, {"Condition": "input.amount > 0"})
     add(page, "tool", "pay")
     page.get_by_label("Tool", exact=True).select_option(label="tool:http:refund")
@@ -94,6 +96,7 @@ def test_the_canvas_and_the_yaml_are_one_definition_and_a_test_runs_it(page, api
     expect(text).to_have_value(re.compile(r"nodes\.start\.output"))
     written = text.input_value()
     text.fill(f"{written}  broken: [")
+    expect(page.get_by_label("Undo")).to_be_disabled()
     press(page, "Canvas")
     expect(page.get_by_role("alert")).to_be_visible()
     text.fill(written.replace("id: each", "id: every"))
@@ -136,7 +139,14 @@ def test_editing_loses_no_field_and_a_new_id_changes_only_what_reads_that_node(p
     expect(spare).to_have_js_property("validationMessage", "Two fields have this name.")
     assert api.get("/workflows/flow")["version"] == 1
     spare.fill("")
+    press(page, "Input and settings")
+    fill(page, {"Deadline in seconds": "-1"})
     press(page, "Publish")
+    expect(page.get_by_role("alert")).to_contain_text("Deadline in seconds: Ensure")
+    fill(page, {"Deadline in seconds": ""})
+    with page.expect_navigation():
+        # Nothing can be edited while a save is under way, since the page is about to be left.
+        assert page.get_by_role("button", name="Publish").evaluate(CLICK_AND_SEE_IF_INERT)
 
     eventually(lambda: api.get("/workflows/flow")["version"] == 2)
     start, loop = api.get("/workflows/flow")["nodes"]

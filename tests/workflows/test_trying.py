@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.support.api import text_of
 from tests.support.graphs import BROKEN, approval, condition, foreach, graph, lookup, refund, value, wait
 
 TEST = "/console/workflows/flow/test/"
@@ -97,3 +98,14 @@ def test_a_drawing_has_no_content_or_template_that_its_reader_may_not_see(worksp
 
 def test_only_a_workflows_run_has_a_graph(api):
     assert api.pages.get(f"/console/runs/{api.run()['id']}/graph/").status_code == 404
+
+
+def test_a_nodes_fields_are_shown_as_labelled_values_and_redacted(api):
+    api.define({"same": value("{{ input }}")})
+    run = api.flow({"first_name": "<b>Kept</b>", "password": "hidden-word"}, sandbox=True)
+
+    page = api.pages.get(f"/console/runs/{run['id']}/graph/")
+
+    for part in ("[data-about=same]", "[data-summary]"):
+        assert "First name <b>Kept</b>" in text_of(page, f"{part} .values")
+    assert "hidden-word" not in page.text

@@ -13,3 +13,8 @@ register = template.Library()
 @register.simple_tag(name="labelled")
 def labelled_for_a_page(value: Any, schema: Any, is_unredacted: bool) -> Labelled:
     return labelled(value if is_unredacted else redact(value), schema)
+
+
+@register.filter
+def has_parts(value: Any) -> bool:
+    return isinstance(value, dict | list)
