@@ -102,7 +102,7 @@ def test_text_stays_text_and_another_tool_checks_the_arguments_again(page, api, 
     expect(page.get_by_label("Value of order")).to_have_value("12345")
     page.get_by_label("Tool", exact=True).select_option(label="tool:http:cancel")
     press(page, "Publish")
-    expect(page.get_by_role("alert")).to_contain_text("pay › Arguments › why: This is required.")
+    expect(page.get_by_role("alert")).to_contain_text("pay \u203a Arguments \u203a why: This is required.")
     expect(page.locator("[data-warnings]")).to_contain_text("cancel lists no argument 'amount'")
     fill(page, {"Value of why": "true", "Value of amount": ""})
     publish(page, api)
