@@ -72,8 +72,9 @@ def read(query: QueryDict, issuer: str) -> Ask:
 
 def choices_for(credential: Credential) -> list[Membership]:
     """The memberships that the person could let an app act as."""
+    memberships = identity.memberships_of(credential.user.id)
     return [
-        one for one in identity.memberships_of(credential.user.id) if Level.WORKSPACE.serves(one.workspace)
+        one for one in memberships if Level.WORKSPACE.serves(one.workspace) and not one.workspace.is_archived
     ]
 
 

@@ -16,7 +16,8 @@ _WORK = (Action.RUN, Action.BUILD)
 
 
 def archived(workspace: Workspace, so: str = "nothing runs or is built there") -> SoitError:
-    remedy = "An owner can bring it back under Admin > Workspaces."
+    who = "An admin of its tenant" if workspace.is_archived_by_tenant else "An owner"
+    remedy = f"{who} can bring it back under Admin > Workspaces."
     return SoitError(Code.FORBIDDEN, f"The workspace {workspace} is archived, so {so}. {remedy}")
 
 

@@ -38,9 +38,9 @@ def may_change(actor: Actor, workspace: Workspace) -> bool:
 
 
 def may_archive(actor: Actor, workspace: Workspace) -> bool:
-    """A key of the workspace may not, since it could not undo that."""
-    is_its_owner = actor.role == Role.OWNER and actor.api_key is None
-    return may_change(actor, workspace) and (is_its_owner or actor.workspace.is_management)
+    """Whether the actor may archive it, or bring it back. Its own keys may not: they could not undo that."""
+    as_its_owner = actor.role == Role.OWNER and actor.api_key is None and not workspace.is_archived_by_tenant
+    return may_change(actor, workspace) and (as_its_owner or actor.workspace.is_management)
 
 
 def require_to_archive(actor: Actor, workspace: Workspace) -> None:
@@ -48,6 +48,8 @@ def require_to_archive(actor: Actor, workspace: Workspace) -> None:
         message = (
             "Only its owner, signed in to it, or an admin of its tenant may archive it or bring it back."
         )
+        if workspace.is_archived_by_tenant:
+            message = "Its tenant archived it, so only an admin of the tenant may bring it back."
         raise SoitError(Code.FORBIDDEN, message)
 
 
@@ -105,7 +107,8 @@ def _rename(actor: Actor, row: Workspace, name: str) -> None:
 def _set_archived(actor: Actor, row: Workspace, *, archived: bool) -> None:
     require_to_archive(actor, row)
     row.archived_at = timezone.now() if archived else None
-    row.save(update_fields=["archived_at"])
+    row.is_archived_by_tenant = archived and actor.workspace.is_management
+    row.save(update_fields=["archived_at", "is_archived_by_tenant"])
     audit.record(actor, "workspace.archived" if archived else "workspace.unarchived", row)
     # So a call that has passed the gates, and is not yet admitted, must pass them again.
     row.raise_revision()

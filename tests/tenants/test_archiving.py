@@ -5,6 +5,7 @@ from apps.schedules.models import Schedule
 from tests.schedules.test_firing import schedule as schedule
 from tests.schedules.test_triggers import deliver as deliver
 from tests.support.api import text_of
+from tests.support.apps import App
 from tests.support.costs import refund
 from tests.support.network import eventually
 from tests.support.openai import calls
@@ -131,3 +132,24 @@ def test_a_browser_starts_in_a_workspace_that_is_in_use_and_a_program_is_not_mov
     assert "The second" in text_of(api.pages.get("/console/"), ".switcher summary")
     assert api.get("/me")["workspace"]["id"] == empty.id
     assert "Archived" in text_of(api.pages.get(f"/console/?workspace={empty.id}"), ".switcher summary")
+
+
+def test_an_owner_cannot_undo_the_tenants_archiving(workspace, api, admin):
+    route, page = f"{admin.route}/workspaces/{workspace.name}", f"/admin/tenancy/workspace/{workspace.id}"
+    admin.patch(route, ARCHIVE)
+
+    assert "Its tenant archived it" in api.refused("PATCH", "/workspace", BRING_BACK)["message"]
+    assert api.pages.post(f"{page}/unarchive/").status_code == 403
+    assert "Only an admin of its tenant can bring it back" in text_of(api.pages.get(f"{page}/change/"))
+
+    admin.patch(route, BRING_BACK)
+    assert [api.patch("/workspace", one)["archived"] for one in (ARCHIVE, BRING_BACK)] == [True, False]
+
+
+def test_an_app_is_not_offered_an_archived_workspace(empty):
+    api, address = empty.owner, App(empty.url).address()
+    api.post("/workspaces", {"name": "second", "display_name": "The second"})
+    api.patch("/workspace", ARCHIVE)
+
+    assert "Workspace: The second" in text_of(api.pages.get(address))
+    assert api.pages.post(address, answer="allow", workspace=empty.id).status_code == 400

@@ -75,7 +75,7 @@ def of_removing(actor: Actor, row: Any, verb: str = "Delete") -> Confirmation:
 def of_leaving(actor: Actor) -> Confirmation:
     summary = "You lose access at once. To come back you need a new invitation."
     runs = _first_of(actor, _runs_stopped_with(actor.membership))
-    return Confirmation(f"Leave {actor.workspace}?", "Leave", summary, _held_by(actor.membership), runs)
+    return Confirmation(f"Leave {actor.workspace.title}?", "Leave", summary, _held_by(actor.membership), runs)
 
 
 def of_leaving_suspended(member: Membership) -> Confirmation:

@@ -21,6 +21,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="workspace",
+            name="is_archived_by_tenant",
+            field=models.BooleanField(db_default=False, default=False, editable=False),
+        ),
+        migrations.AddField(
+            model_name="workspace",
             name="name_history",
             field=models.JSONField(editable=False, null=True),
         ),

@@ -64,6 +64,8 @@ class Workspace(Row):
     name_history = models.JSONField(null=True, editable=False)
     #: While this is set, nothing runs or is built there, and its keys are refused.
     archived_at = models.DateTimeField("archived", null=True, editable=False)
+    #: Then only the tenant can bring it back.
+    is_archived_by_tenant = models.BooleanField(default=False, db_default=False, editable=False)
     #: Each tenant has one such workspace. Nothing runs there, its members are the tenant's admins, and its
     #: policy binds the tenant's other workspaces.
     is_management = models.BooleanField(default=False, db_default=False, editable=False)

@@ -107,7 +107,7 @@ def switch(request: HttpRequest) -> HttpResponse:
 def leave(request: HttpRequest) -> HttpResponse:
     actor, back = actor_of(request), reverse("console:workspaces")
     confirmations.carry_out(request, consequences.of_leaving(actor), lambda: members.leave(actor), back=back)
-    messages.success(request, f"You have left {actor.workspace}.")
+    messages.success(request, f"You have left {actor.workspace.title}.")
     return redirect("console:home")
 
 
