@@ -128,6 +128,24 @@ AREAS = [
     ),
 ]
 
+#: What else people call a page, for the search.
+OTHER_NAMES = {
+    "Holds": "kill switch emergency stop",
+    "Content safety": "guardrails pii dlp",
+    "Egress": "allowlist firewall",
+    "Limits": "rate quota",
+    "Costs": "usage billing",
+    "Models": "llm",
+    "Secrets": "credentials vault",
+    "Members": "users roles",
+    "Invitations": "invite",
+    "Grants": "permissions",
+    "Sign-in policy": "sso mfa 2fa login",
+    "Audit": "log trail",
+    "Erasures": "gdpr",
+    "Webhooks": "slack",
+}
+
 
 def groups(actor: Actor, path: str) -> list[dict[str, Any]]:
     """Builds the menu of the pages that the actor may open. `path` is the current page's."""

@@ -11,7 +11,7 @@ from apps.console.search import PAGE, Hit, Query, closest, kind_of
 from apps.core.errors import SoitError
 from apps.portal import menu
 from apps.portal.base import EditableAdmin, ScopedAdmin
-from apps.tenancy.models import DirectoryGroup
+from apps.tenancy.models import DirectoryGroup, Workspace
 from apps.tenancy.pages import actor_of
 from apps.tenancy.roles import Action
 
@@ -25,7 +25,7 @@ def find(request: HttpRequest, query: Query) -> Iterator[Hit]:
             purpose = section.purpose if section else ""
             # A few letters begin some word of nearly every page's purpose.
             about = f"{group.get('title', '')} {purpose}" if len(query.text) > 3 else ""
-            if query.begins_words_of(f"{item['title']} {about}"):
+            if query.begins_words_of(f"{item['title']} {menu.OTHER_NAMES.get(item['title'], '')} {about}"):
                 yield Hit(item["title"], PAGE, item["link"], purpose)
             if section and _has_pages_for_rows(section):
                 yield from (_by_id if query.id else _by_name)(request, section, query)
@@ -49,7 +49,8 @@ def _by_name(request: HttpRequest, section: ScopedAdmin, query: Query) -> Iterat
     terms = " ".join(json.dumps(word, ensure_ascii=False) for word in query.words_for(section.model))
     rows, _ = section.get_search_results(request, section.get_queryset(request), terms)
     for row in closest(rows, section.search_fields[0]):
-        yield Hit(str(row), kind_of(row), section.url("change", row.id), getattr(row, "description", ""))
+        detail = row.display_name if isinstance(row, Workspace) else getattr(row, "description", "")
+        yield Hit(str(row), kind_of(row), section.url("change", row.id), detail)
 
 
 def _by_id(request: HttpRequest, section: ScopedAdmin, query: Query) -> Iterator[Hit]:

@@ -5,7 +5,7 @@ from django.apps import apps
 from django.contrib import admin
 from selectolax.lexbor import LexborHTMLParser
 
-from apps.portal.menu import AREAS
+from apps.portal.menu import AREAS, OTHER_NAMES
 from apps.tenancy.models import Scoped
 from tests.architecture.test_routes import objects as objects
 from tests.support.api import text_of
@@ -33,6 +33,7 @@ def test_each_section_is_in_one_area_and_no_area_outgrows_the_window():
 
     assert sorted(listed) == sorted(model._meta.label_lower for model in admin.site._registry)
     assert max(len(area.pages) for area in AREAS) <= 8
+    assert OTHER_NAMES.keys() <= {title for area in AREAS for title in area.pages}
 
 
 def test_each_kind_of_object_is_found_by_part_of_its_name(workspace, api, shop):
@@ -54,6 +55,7 @@ def test_each_kind_of_object_is_found_by_part_of_its_name(workspace, api, shop):
     assert found(api, "zebra budget") == {("zebra-budget", "Budget")}
     assert (member.email, "Member") in found(api, member.email[:10])
     assert hits(api, "fast", "admin")[0][:2] == ("fast", "Model")
+    assert [hits(api, text)[0][0] for text in ("MFA", "audit log")] == ["Sign-in policy", "Audit"]
     assert hits(api, "rules")[0] == ("Rules", "Page", "/admin/policy/rule/")
     assert [hits(api, "runs", side)[0][2] for side in ("console", "admin")] == [
         "/console/runs/",
@@ -71,7 +73,7 @@ def test_every_result_opens_for_whoever_was_shown_it_and_for_no_other_workspace(
         models = [one for one in apps.get_models() if issubclass(one, Scoped)]
         ids = {row_id for model in models for row_id in model.objects.values_list("id", flat=True)[:1]}
 
-    for member in (api, workspace.member("viewer"), workspace.member("user"), workspace.tenant_admin()):
+    for member in (api, *map(workspace.member, ("auditor", "viewer", "user")), workspace.tenant_admin()):
         links = {link for text in (*ids, *"aeos") for _, _, link in hits(member, text)}
         assert links
         assert [link for link in links if member.pages.get(link).status_code != 200] == []
