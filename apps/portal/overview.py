@@ -3,29 +3,32 @@
 Sums come from rollups and events from partial indexes, so it does not slow as the ledger grows.
 """
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.timesince import timesince
 
 from apps.audit.models import ABOUT_NO_RUN, DENIED, AuditEvent
-from apps.console.presenters import attention, overview
+from apps.console.presenters import overview
 from apps.console.presenters.audit_sentences import Sentence, sentence_of
 from apps.core.data.text import as_utc
 from apps.core.drf.serializers import validated
 from apps.core.errors import SoitError
 from apps.core.ids import first_id
+from apps.core.scope import in_workspace, unscoped
 from apps.ledger.access.audited_refusals import GATE_NAMES
+from apps.ledger.models import Run
 from apps.observe.costs import reports
 from apps.observe.costs.reading import midnight
 from apps.observe.metrics import budget_forecast, summaries
+from apps.oversight import tenant_audit
 from apps.oversight.reports.activity import is_a_change
-from apps.policy.models import Hold
 from apps.tenancy.actors import Actor
 from apps.tenancy.tenant_workspaces import summaries_of
 
@@ -44,12 +47,25 @@ def of_workspace(actor: Actor) -> dict[str, Any]:
 
 
 def of_tenant(actor: Actor) -> dict[str, Any]:
+    """Its workspaces' events are shown as in the tenant's audit, without content."""
+    workspaces = summaries_of(actor.workspace.tenant_id)
+    workspace_ids, now, refusals = [one.workspace.id for one in workspaces], timezone.now(), []
+    for workspace_id in workspace_ids:
+        with in_workspace(workspace_id):
+            refusals += latest_refusals(now - timedelta(days=7))
+    with unscoped():
+        to_workspaces = _since(now - _CHANGES_SINCE).filter(
+            ABOUT_NO_RUN, workspace_id__in=workspace_ids, action__startswith="workspace."
+        )
+        changes = tenant_audit.shown(actor, to_workspaces[:_CHANGES])
+        refusals = tenant_audit.shown(actor, _newest(refusals, _REFUSALS))
     return {
-        "holds": Hold.objects.order_by("id"),
-        "notices": list(attention.failing_streams()),
+        "notices": overview.tenant_notices(actor),
+        "refusals": _shown(refusals),
         "costs": _costs(actor, {"workspace": "Workspaces"}),
-        "changes": _shown(latest_changes()),
-        "summaries": summaries_of(actor.workspace.tenant_id),
+        "budgets": budget_forecast.of_budgets()[:_BUDGETS],
+        "changes": _shown(_newest([*latest_changes(), *changes], _CHANGES)),
+        "summaries": workspaces,
     }
 
 
@@ -58,14 +74,19 @@ def latest_changes() -> QuerySet[AuditEvent]:
 
 
 def latest_refusals(since: datetime) -> QuerySet[AuditEvent]:
-    return _since(since).filter(DENIED, action="call.refused")[:_REFUSALS]
+    in_a_sandbox = Exists(Run.objects.filter(id=OuterRef("run_id"), sandbox=True))
+    return _since(since).filter(DENIED, ~in_a_sandbox, action="call.refused")[:_REFUSALS]
+
+
+def _newest(events: list[AuditEvent], count: int) -> list[AuditEvent]:
+    return sorted(events, key=lambda event: event.id, reverse=True)[:count]
 
 
 def _since(time: datetime) -> QuerySet[AuditEvent]:
     return AuditEvent.objects.filter(id__gte=first_id(AuditEvent.id_prefix, time.timestamp())).order_by("-id")
 
 
-def _shown(events: QuerySet[AuditEvent]) -> list[tuple[AuditEvent, Sentence, str, str]]:
+def _shown(events: Iterable[AuditEvent]) -> list[tuple[AuditEvent, Sentence, str, str]]:
     """Each event with its sentence, its page and its age."""
     return [
         (one, sentence_of(one), reverse("admin:audit_auditevent_change", args=[one.id]), _age(one.created_at))

@@ -9,6 +9,7 @@ from tests.schedules.test_triggers import deliver as deliver
 from tests.support.api import fields_in, links_in, text_of
 from tests.support.costs import costs_dated, months_ago
 from tests.support.graphs import approval, refund, value
+from tests.support.openai import calls
 
 NOTHING = "Nothing, for now."
 ORDER = {"order": "7"}
@@ -150,6 +151,38 @@ def test_it_says_what_was_stopped_what_it_costs_and_what_changed(workspace, api)
     links = [one for one in links_in(api.pages.get("/admin/").text) if "?" in one]
     assert [link for link in links if api.pages.get(link).status_code != 200] == []
     assert f"{workspace.name}$0.004" in panel(workspace.tenant_admin(), "costing")
+
+
+def test_a_sandboxs_refusals_are_neither_counted_nor_listed(api, model):
+    api.post("/rules", {"name": "no-lookups", "tools": ["lookup"], "action": "deny"})
+    model.will(calls(("lookup", ORDER)))
+    api.run(sandbox=True)
+
+    assert len(api.all("/audit-events?action=call.refused")) == 1
+    assert panel(api, "stopped").endswith("0 calls refused in 7 days, sandboxes aside.")
+
+
+def test_a_tenants_overview_answers_the_same_questions_without_content(workspace, api, model, empty):
+    admin = workspace.tenant_admin()
+    assert overview(admin) == NOTHING
+    model.will(calls(("private_words", {})))
+    api.run()
+    api.invoke("refund", ORDER)
+    admin.post(
+        f"/tenants/{workspace.name}/apply", {"soit": 1, "budgets": [{"name": "all", "amount": "0.001"}]}
+    )
+    api.invoke("refund", ORDER)
+    api.patch("/workspace", {"archived": True})
+    empty.owner.patch("/workspace", {"name": "of-another-tenant"})
+
+    assert "The budget all is 2" in overview(admin)
+    assert "of $0.001" in panel(admin, "costing")
+    assert f"{api.email} was refused a call to the tool refund. Budget gate" in panel(admin, "stopped")
+    assert f"archived the workspace {workspace.name}" in panel(admin, "changed")
+    page = admin.pages.get("/admin/").text
+    assert ("private_words" in page, "of-another-tenant" in page) == (False, False)
+    links = [one for one in links_in(page) if "auditevent" in one or "budget" in one]
+    assert [link for link in links if admin.pages.get(link).status_code != 200] == []
 
 
 def test_its_events_are_read_from_indexes_that_leave_out_everyday_calls(workspace):

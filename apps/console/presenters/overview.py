@@ -16,6 +16,7 @@ from apps.llm.models import Provider
 from apps.policy.holds import of_tenant
 from apps.policy.models import Hold, HostRequest
 from apps.tenancy.actors import Actor
+from apps.tenancy.directory.owners import ownerless
 from apps.tenancy.models import Membership
 from apps.tools.models import McpServer, Tool
 
@@ -25,6 +26,7 @@ _RELEASES = {Release.State.AWAITING_REVIEW: "waits for a review", Release.State.
 def notices(actor: Actor) -> list[Notice]:
     """Errors come first."""
     found = [
+        *_on_hold(actor),
         *_waiting_for_people(actor),
         *stuck.now(actor),
         *refusals.by_budgets(actor.workspace),
@@ -35,10 +37,21 @@ def notices(actor: Actor) -> list[Notice]:
     return sorted(found, key=lambda notice: notice.tone != "error")
 
 
-def _waiting_for_people(actor: Actor) -> Iterator[Notice]:
-    """Each count is that of the rows which its link opens."""
+def tenant_notices(actor: Actor) -> list[Notice]:
+    found = [*_on_hold(actor), *refusals.by_budgets(actor.workspace), *attention.failing_streams()]
+    if names := [one.title for one in ownerless(actor.workspace.tenant)]:
+        link = f"{_counted(len(names), 'workspace has', 'workspaces have')} no owner"
+        found.append(Notice(link, _list_of("tenancy_directoryuser"), f": {', '.join(names)}."))
+    return found
+
+
+def _on_hold(actor: Actor) -> Iterator[Notice]:
     if holds := [*of_tenant(actor.workspace), *Hold.objects.order_by("id")]:
         yield Notice("On hold", _list_of("policy_hold"), f": {', '.join(map(str, holds))}.", "error")
+
+
+def _waiting_for_people(actor: Actor) -> Iterator[Notice]:
+    """Each count is that of the rows which its link opens."""
     if count := Approval.objects.filter(Approval.having(Approval.State.PENDING)).count():
         url = _list_of("approvals_approval", "?status=pending")
         yield Notice(f"{_counted(count, 'call waits', 'calls wait')} for approval", url, ".")
