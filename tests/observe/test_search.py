@@ -24,15 +24,8 @@ from apps.observe.seal import logs, sealer
 from tests.support import openai
 from tests.support.network import eventually
 from tests.support.openai import says
+from tests.support.seal import index_all
 from tests.support.workspaces import Workspace
-
-
-def index(workspace):
-    """Does the clock's work now."""
-    with workspace.scope():
-        sealer.seal(list(Run.objects.values_list("id", flat=True)))
-        while Run.objects.filter(indexed=None).exclude(ended_at=None).exists():
-            indexer.index_batch()
 
 
 def found(api, words, more=""):
@@ -145,7 +138,7 @@ def test_a_turn_is_found_only_by_what_is_new_in_it(workspace, api, model, route,
         history.append({"role": "assistant", "content": answer})
     unseen = [user("Cherry"), {"role": "assistant", "content": "Otter"}, user("Damson")]
     brought = call(api, route, **{field: unseen}, **more)
-    index(workspace)
+    index_all(workspace)
 
     assert found(api, "apple") == [turns[2], turns[0]]
     assert found(api, "walrus") == [turns[0]]
@@ -161,7 +154,7 @@ def test_other_shapes_of_a_model_call_are_found(workspace, api, model):
     huge = call(
         api, "chat/completions", messages=[user(f"Start {'filler ' * 30_000} buried {'pad ' * 9000} end")]
     )
-    index(workspace)
+    index_all(workspace)
 
     assert (found(api, "quince ibis"), len(found(api, "medlar ibis"))) == ([plain], 1)
     assert (found(api, "start end"), found(api, "buried")) == ([huge], [])
@@ -179,7 +172,7 @@ def test_a_run_that_the_reader_may_not_read_neither_matches_nor_counts(
     theirs, withheld, own = (one.run("Merger plans")["id"] for one in (api, dev, dev))
     narrow_key, stranger = dev.with_key("run"), Workspace(server).owner
     keyed = narrow_key.run("Merger plans")["id"]
-    index(workspace)
+    index_all(workspace)
     with workspace.scope():
         Run.objects.filter(id=withheld).update(is_withheld=True)
 
@@ -211,9 +204,9 @@ def test_a_search_of_other_peoples_content_is_audited_without_its_words(workspac
 
 def test_an_erasure_leaves_the_index_as_if_the_run_had_said_nothing(workspace, api):
     kept = api.run("Shared words")["id"]
-    index(workspace)
+    index_all(workspace)
     before, erased = postings_of(workspace), api.run("Shared diagnosis")["id"]
-    index(workspace)
+    index_all(workspace)
     assert found(api, "shared") == [erased, kept]
 
     api.post("/erasures", {"run_id": erased})
@@ -234,7 +227,7 @@ def test_a_run_that_is_erased_while_it_is_being_read_stays_out(workspace, api, m
 
     monkeypatch.setattr(entries, "keys_for", erasing)
     run = api.run("Diagnosis")
-    index(workspace)
+    index_all(workspace)
 
     assert api.get(f"/runs/{run['id']}")["erased_at"]
     assert postings_of(workspace) == {}
@@ -242,7 +235,7 @@ def test_a_run_that_is_erased_while_it_is_being_read_stays_out(workspace, api, m
 
 def test_retention_takes_runs_out_of_the_index_and_its_sums(workspace, api):
     run = api.run("Diagnosis")["id"]
-    index(workspace)
+    index_all(workspace)
 
     with workspace.scope():
         assert RunIndex.objects.get().sums["tokens"] > 0
@@ -255,7 +248,7 @@ def test_retention_takes_runs_out_of_the_index_and_its_sums(workspace, api):
 def test_a_content_free_workspace_has_no_words_indexed(workspace, api):
     api.apply(retention={"content_free": True, "grace_seconds": 3600})
     run = api.run("Diagnosis")["id"]
-    index(workspace)
+    index_all(workspace)
 
     assert (postings_of(workspace), pages_of(api, "/runs?sort=cost")) == ({}, [run])
     assert "keeps no content" in api.pages.get("/console/runs/?q=diagnosis").text
@@ -273,7 +266,7 @@ def test_stored_runs_are_caught_up_with_across_logs_and_the_list_says_so(workspa
 
     assert api.get("/runs?q=stored") == {"results": [], "next": None, "is_catching_up": True}
     assert "still being added" in api.pages.get("/console/runs/?sort=cost").text
-    index(workspace)
+    index_all(workspace)
     assert found(api, "stored") == [new, *reversed(old)]
 
 
@@ -283,7 +276,7 @@ def test_a_run_that_cannot_be_read_holds_up_no_other(workspace, api, monkeypatch
         texts.Texts, "of", lambda self, run: 1 / 0 if run.input_summary == "Odd" else of(self, run)
     )
     _, later = api.run("Odd"), api.run("Even")
-    index(workspace)
+    index_all(workspace)
 
     assert found(api, "even") == [later["id"]]
 
@@ -312,7 +305,7 @@ def priced(workspace, api, model):
     ):
         model.will(says("Done.", usage={"prompt_tokens": tokens_in, "completion_tokens": out}))
         runs.append(api.run(f"All {word}", end_user=word))
-    index(workspace)
+    index_all(workspace)
     return runs
 
 
@@ -346,7 +339,7 @@ def test_a_parent_is_sorted_by_its_cost_with_its_children(workspace, api, priced
     api.define({"ask": {"type": "agent", "agent": "support", "input": "Hi"}})
     model.will(says("Done.", usage={"prompt_tokens": 10_000, "completion_tokens": 1}))
     api.flow()
-    index(workspace)
+    index_all(workspace)
 
     runs = api.all("/runs?sort=cost")
 
@@ -389,7 +382,7 @@ def test_an_export_has_what_the_search_found(api, priced):
 def test_a_row_shows_the_words_that_matched_as_text(workspace, api, model):
     model.will(says("我想申请退款了"))
     api.run(f"{'Long story. ' * 50}<script>Refunded</script> refuse")
-    index(workspace)
+    index_all(workspace)
 
     page = LexborHTMLParser(api.pages.get(f"/console/runs/?q={quote('refunds 退款')}").text)
 

@@ -10,15 +10,25 @@ from django.utils import timezone
 from jsonschema import Draft202012Validator
 
 from apps.observe.bundles import verifier
+from apps.observe.index import indexer
 from apps.observe.models import Log, Retention, Unsealed
 from apps.observe.retention import sweeper
-from apps.observe.seal import keys, notes, sealer, triggers
+from apps.observe.seal import keys, logs, notes, sealer, triggers
 from apps.observe.seal import verifier as seal_verifier
 
 
 def seal_all(workspace):
     with workspace.scope():
         sealer.seal(list(Unsealed.objects.values_list("id", flat=True)))
+
+
+def index_all(workspace):
+    """Seals and indexes now. It makes the log and the index too, so the clock has nothing left to write."""
+    seal_all(workspace)
+    with workspace.scope():
+        logs.open_log()
+        while indexer.index_batch():
+            pass
 
 
 def checked(workspace, *kept):

@@ -4,23 +4,16 @@ from django.conf import settings
 from apps.core.scope import unscoped
 from apps.ledger.models import Content
 from apps.ledger.storage.content import read
-from apps.observe.index import indexer
-from apps.observe.models import Log, RunIndex
+from apps.observe.models import Log
 from apps.oversight.models import Cursor
 from apps.policy.models import Counter
-from tests.support.seal import seal_all
+from tests.support.seal import index_all
 
 
 def everything_stored(workspace):
     """Every row of a workspace as text, with its content decrypted, and its artifacts' files."""
-    # Otherwise the sealer could change something between two of these.
-    seal_all(workspace)
-    # So could the indexer, which follows it.
-    with workspace.scope():
-        while (index := RunIndex.objects.first()) is None or indexer._logs_left(index):
-            if not Log.objects.filter(size__gt=0).exists():
-                break
-            indexer.index_batch()
+    # Otherwise the sealer or the indexer could change something between two of these.
+    index_all(workspace)
     # The clock writes logs, counters and cursors in its own time.
     own_time = (Log, Counter, Cursor)
     scoped = [one for one in apps.get_models() if hasattr(one, "workspace_id") and one not in own_time]

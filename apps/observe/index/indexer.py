@@ -48,7 +48,7 @@ def index_due() -> bool:
 
 
 def index_batch() -> bool:
-    """Indexes the next runs of the workspace in scope, and returns whether more are waiting."""
+    """Indexes the next runs of the workspace in scope, and returns whether more may be waiting."""
     if (index := RunIndex.objects.first() or _create()) is None:
         return True
     if not (logs := _logs_left(index)):
@@ -74,9 +74,9 @@ def index_batch() -> bool:
         for run, keys in read.items()
     ]
     with transaction.atomic():
-        # Another clock may have come first.
+        # Another clock may have come first, and may have left more.
         if (index := entries.locked()) is None or (index.log_id, index.position) != place:
-            return False
+            return True
         entries.add(index, new, sums)
         index.log_id, index.position = log.id, end
         index.save()
