@@ -1,5 +1,6 @@
 """The base class for lists of the ledger's rows, which must open as quickly with millions as with a few."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar
@@ -9,16 +10,19 @@ from django.core.paginator import Paginator
 from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils import timezone
 
+from apps.core.drf.serializers import validated
+from apps.core.errors import SoitError
 from apps.ledger.models import CostEntry
 from apps.observe.costs import reports
 from apps.policy.budgets import exact
 from apps.portal.base import ScopedAdmin
 from apps.tenancy.pages import actor_of
 
-#: A list's total covers at most this many of its rows. The Costs page has totals of any size.
+#: At most this many rows are added up one by one.
 MOST_ADDED_UP = 2000
+#: The filters of a list that the stored sums of costs have too, each with its name there.
+_OF_THE_SUMS = {"created_at__gte": "from", "created_at__lt": "to", "source_kind": "source_kind"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Totals:
     amount: Decimal
     unpriced: int
     this_month: str
+    #: For a partial list, the report of all costs under its filters, if the stored sums can give one.
+    whole: dict[str, Any] | None
 
 
 class _KnownValues(AllValuesFieldListFilter):
@@ -83,13 +89,26 @@ class LedgerAdmin(ScopedAdmin):
         sums = CostEntry.objects.filter(**{f"{self.costs_by}__in": newest[:MOST_ADDED_UP]}).aggregate(
             total=Sum("amount"), unpriced=Count("id", filter=Q(amount=None))
         )
-        first_day = timezone.localtime().replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-        month = reports.report(actor_of(request), {"group_by": "source_kind", "limit": 1, "from": first_day})
         return Totals(
             rows=min(count, MOST_ADDED_UP),
             noun=str(self.opts.verbose_name if count == 1 else self.opts.verbose_name_plural),
             is_partial=count > MOST_ADDED_UP,
             amount=exact(sums["total"]),
             unpriced=sums["unpriced"],
-            this_month=month["total"],
+            this_month=_report(request, reports.this_month())["total"],
+            whole=_report_for_the_list(request) if count > MOST_ADDED_UP else None,
         )
+
+
+def _report(request: HttpRequest, filters: dict[str, str]) -> dict[str, Any]:
+    return reports.report(actor_of(request), validated(reports.CostQuery, {"limit": 1, **filters}))
+
+
+def _report_for_the_list(request: HttpRequest) -> dict[str, Any] | None:
+    # The page and the order narrow nothing.
+    given = {name: value for name, value in request.GET.dict().items() if value and name not in ("p", "o")}
+    if given.keys() <= _OF_THE_SUMS.keys():
+        with suppress(SoitError):
+            report = _report(request, {_OF_THE_SUMS[name]: value for name, value in given.items()})
+            return None if report["incomplete_days"] else report
+    return None

@@ -68,3 +68,15 @@ def test_what_a_page_serializes_or_signs_is_in_utc():
 )
 def test_money_is_written_as_money(amount, written):
     assert short_usd(amount) == written
+
+
+def test_a_month_of_costs_is_the_statements_month_in_every_zone(api):
+    api.invoke("refund", {"order": "7"})
+    pages, first = api.pages, timezone.now().replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    pages.http.cookies.set(COOKIE, "Pacific/Honolulu")
+
+    statement = LexborHTMLParser(pages.get(f"/admin/observe/statement/{first:%Y-%m}/change/").text)
+    regrouped = pages.get(statement.css_first("a[href*='costsum/?']").attributes["href"])
+
+    assert f"{first - timedelta(hours=10):%Y-%m-%dT%H:%M}" in regrouped.text
+    assert text_of(regrouped, "[data-total]").startswith("$0.002 in all")

@@ -106,7 +106,10 @@ def test_the_lists_of_runs_and_costs_have_totals_and_never_count_every_row(api, 
     assert total("costentry/?q=refund").startswith("5 cost entries cost $0.01.")
     monkeypatch.setattr(ledger_admin, "MOST_ADDED_UP", 3)
     monkeypatch.setattr(LedgerAdmin, "list_per_page", 2)
-    assert total("run/").startswith("The newest 3 runs of this list cost $0.004.")
+    assert total("run/?mode=tool").startswith("The newest 3 runs of this list cost $0.004.")
+    assert total("run/?p=2").startswith("6 calls so far cost $0.01.")
+    since = "created_at__gte=2020-01-01+00:00:00%2B05:45"
+    assert total(f"costentry/?{since}&source_kind=builtin").startswith("6 calls in this period cost $0.01.")
     pagers = [text_of(api.pages.get(f"/admin/ledger/run/?p={page}"), ".pager") for page in (1, 2, 3)]
     assert pagers == ["Next page", "Previous page Next page", "Previous page"]
     sent, execute = [], CursorWrapper._execute

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import Q
 from django.http import QueryDict
+from django.utils import timezone
 from rest_framework import serializers
 
 from apps.core.db.transactions import repeatable_read
@@ -106,6 +107,11 @@ def parameters_in(given: QueryDict) -> dict[str, str]:
     if repeated := [name for name, values in given.lists() if len(values) > 1 and name != "group_by"]:
         raise Invalid({repeated[0][:100]: "Give it once."})
     return {name: ",".join(filter(None, values)) for name, values in given.lists()}
+
+
+def this_month() -> dict[str, str]:
+    """The filter for the month of budgets and statements, whatever the zone of the reader."""
+    return {"from": f"{timezone.now():%Y-%m}-01T00:00Z"}
 
 
 def report(actor: Actor, query: dict[str, Any]) -> dict[str, Any]:

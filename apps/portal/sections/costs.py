@@ -6,7 +6,6 @@ from urllib.parse import urlencode
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
-from django.utils import timezone
 
 from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
@@ -40,8 +39,8 @@ _LABELS = {
     "source": "Model or tool",
     "source_kind": "Kind of call",
     "run_source": "Entry point",
-    "day": "Day",
-    "month": "Month",
+    "day": "Day (UTC)",
+    "month": "Month (UTC)",
 }
 _PERIODS = ("day", "month")
 _FIRST_FILTERS = ("cost_center", "workspace", "member")
@@ -56,9 +55,7 @@ class CostsAdmin(ScopedAdmin):
         actor, filters, context = actor_of(request), dict[str, str](), dict[str, Any]()
         by = ["cost_center"]
         try:
-            # The month of budgets and statements, whatever the zone of the reader.
-            this_month = {"from": f"{timezone.now():%Y-%m}-01T00:00Z"}
-            filters = filled_in(reports.parameters_in(request.GET)) if request.GET else this_month
+            filters = filled_in(reports.parameters_in(request.GET)) if request.GET else reports.this_month()
             query = validated(reports.CostQuery, {"group_by": by[0], "limit": _ROWS_SHOWN, **filters})
             by, report = query["group_by"].split(","), reports.report(actor, query)
             context = {"report": report, "rows": _rows(actor, report["results"], by, filters)}
@@ -130,7 +127,7 @@ class StatementAdmin(ScopedAdmin):
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         actor = actor_of(request)
         shown, day = statements.describe(statements.find(actor, object_id)), statements.first_day(object_id)
-        period = {"from": f"{day}T00:00", "to": f"{next_month(day)}T00:00"}
+        period = {"from": f"{day}T00:00Z", "to": f"{next_month(day)}T00:00Z"}
         context = {
             "statement": shown,
             "lines": shown["lines"][:_LINES_SHOWN],
