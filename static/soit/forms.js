@@ -16,8 +16,14 @@
   document.addEventListener("DOMContentLoaded", showWhatApplies);
   document.addEventListener("change", showWhatApplies);
 
-  // The browser cannot point out an invalid field that is folded away.
-  document.addEventListener("invalid", (event) => event.target.closest("details.more")?.setAttribute("open", ""), true);
+  // The browser cannot point out an invalid field that is folded away or hidden, and would refuse in silence.
+  const reveal = ({ target }) => {
+    for (let around = target.parentElement; around; around = around.parentElement) {
+      if (around.matches("details")) around.open = true;
+      if (around.matches("[data-shown-when], [data-group]")) around.hidden = false;
+    }
+  };
+  document.addEventListener("invalid", reveal, true);
 
   document.addEventListener("input", (event) => {
     const row = event.target.closest("[data-rows] tbody tr:last-child");

@@ -42,6 +42,13 @@ def test_an_owner_sets_a_budget_tries_a_tool_and_reads_why_it_was_refused(api, s
         inspector.look("spent", [("light", "wide")])
 
         open_from_menu(page, "Audit")
+        more, since = page.get_by_text("More filters"), page.get_by_label("From")
+        more.click()
+        since.press("1")
+        more.click()
+        page.get_by_role("main").get_by_role("button", name="Search").click()
+        expect(since).to_be_visible()
+        page.goto(page.url)
         fill(page, {"Search the audit": "refused budget"})
         press(page, "Search")
         press(page, f"{api.email} was refused a call to the tool refund.", "link")
