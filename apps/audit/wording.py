@@ -105,9 +105,9 @@ SENTENCES = {
     "finding.accepted": "{who} accepted a fix from the review of access",
     "hold.lifted": "{who} lifted the hold on {target}",
     "hold.placed": "{who} placed a hold on {target}",
-    "host.declined": "{who} declined a request for a host",
-    "host.granted": "{who} granted a request for a host",
-    "host.requested": "{who} asked for a host to be allowed",
+    "host.declined": "{who} declined the request for the host {name}",
+    "host.granted": "{who} granted the request for the host {name}",
+    "host.requested": "{who} asked for the host {name} to be allowed",
     "policy.restored": "{who} restored the policy of revision {number}",
     # Models, tools and secrets
     "connection.ended": "{who} unlinked their account from {name}",

@@ -64,6 +64,9 @@ def test_a_refusal_names_its_gate_and_its_reason_and_the_raw_record_is_folded(wo
     by_rule = f"{refused} lookup. Rules gate The rule “no-lookups” forbids it."
 
     assert listed(api, "refused") == [by_budget, by_rule]
+    assert listed(api, "budget.alert") == [
+        "The budget tiny had no room left for a call. $0 of $0.001 was spent."
+    ]
     assert listed(api, "Refused budget") == [by_budget]
     assert listed(api, f"{refused} lookup.") == [by_rule]
     assert listed(api, f"refused {api.email}") == []
@@ -106,6 +109,7 @@ def test_revisions_say_what_changed_and_which_is_in_force(api):
     [
         ({"allow": ["a.example"]}, {"allow": ["b.example"]}, "Allowed: added b.example; removed a.example."),
         ({"tools": ["a", "b"]}, {"tools": ["b", "a"]}, "Tools: put in another order."),
+        ({"body": {"n": 1}}, {"body": {"n": "1"}}, 'Body changes from {"n": 1} to {"n": "1"}.'),
         ({"per_day": None}, {"per_day": 5}, "Calls a day changes from none to 5."),
         ({"when": "true"}, {"when": "a >\u202e 1"}, "Condition changes from Always to “a >\\u202e 1”."),
         (
@@ -143,4 +147,44 @@ def test_a_change_to_an_mcp_tool_says_which_parts_changed():
     assert changes.of_an_mcp_tool(pinned, offered) == [
         "Its description changed.",
         "Arguments: added to; removed page; changed id.",
+    ]
+
+
+def page_of(api, action):
+    event = api.all(f"/audit-events?action={action}")[0]
+    return text_of(api.pages.get(f"{AUDIT}{event['id']}/change/"), "main .card")
+
+
+def test_an_events_page_hides_no_change_in_the_raw_record(workspace, api):
+    schema = {"type": "object", "properties": {"amount": {"maximum": 5000}}, "required": ["amount"]}
+    api.post("/tools", {"name": "pay", "http": {"url": "https://shop.example.com/pay"}})
+    api.patch("/tools/pay", {"input_schema": schema})
+    api.post("/api-keys", {"name": "wide", "scopes": ["admin"], "expires_in_days": 1})
+    admin = workspace.tenant_admin()
+    admin.post("/budgets", {"name": "all", "amount": 100})
+    admin.patch("/budgets/all", {"amount": 900})
+
+    assert "Inputs are now amount (maximum: 5000); required: amount." in page_of(api, "tool.updated")
+    assert "Scopes: admin" in page_of(api, "api_key.created")
+    assert "Amount changes from $100 to $900." in page_of(api, "tenant_budgets.updated")
+    assert [one for one, said in SENTENCES.items() if one.startswith("host.") and "{name}" not in said] == []
+
+
+def test_two_versions_of_an_agent_differ_in_sentences(workspace, api):
+    workspace.publish(tools=["tool:http:refund"])
+    workspace.publish(
+        tools=["tool:http:lookup"], temperature=0.5, verify=True, context_overflow="drop_oldest"
+    )
+
+    page = LexborHTMLParser(api.pages.get("/console/agents/support/versions/").text)
+
+    assert [one.text() for one in page.css(".difference li")] == [
+        "It may now call the tool lookup.",
+        "It may no longer call the tool refund.",
+        "Temperature changes from none to 0.5.",
+        "“Verify its answers” is turned on.",
+        "When a conversation outgrows the model changes from fail to “drop oldest”.",
+    ]
+    assert changes.of_a_version([{"field": "pin of mcp_tool:crm:find", "from": "1", "to": "2"}]) == [
+        "It uses another definition of the MCP tool crm:find."
     ]

@@ -115,9 +115,10 @@ def test_a_builder_compares_two_versions_and_rolls_back(server, api):
         page.get_by_role("button", name="Publish").click()
         page.get_by_role("link", name="Compare and roll back").click()
 
-        expect(page.locator(".diff del")).to_have_text(["- tool:http:refund", "- Be brief."])
+        expect(page.locator(".diff del")).to_have_text(["- Be brief."])
+        expect(page.get_by_text("It may no longer call the tool refund.")).to_be_visible()
         expect(page.locator(".diff ins mark")).to_have_text("thorough")
-        expect(page.locator(".facts")).to_contain_text("0.5")
+        expect(page.get_by_text("Temperature changes from none to 0.5.")).to_be_visible()
         page.get_by_role("button", name="Roll back").click()
         expect(page.get_by_role("heading", name="back to version 1?")).to_be_visible()
         page.get_by_role("button", name="Roll back").click()

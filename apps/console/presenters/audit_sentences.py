@@ -10,7 +10,6 @@ from apps.audit.models import AuditEvent, Outcome
 from apps.audit.wording import ACTORS, OUTCOMES, SENTENCES
 from apps.console.presenters import changes
 from apps.core.data.redaction import redact
-from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import clip, with_escapes
 from apps.core.errors import Code
 from apps.egress.verdicts import Verdict
@@ -49,12 +48,16 @@ def sentence_of(event: AuditEvent) -> Sentence:
     blanks |= {"target": event.object_name}
     # An older release may have stored an action that is gone.
     template = SENTENCES.get(event.action) or f"{{who}}: {wording.label_of(event.action).lower()} {{name}}"
+    if event.action == "budget.alert" and _was_too_little(details):
+        template = "The budget {name} had no room left for a call"
     parts: list[tuple[str, bool]] = []
     for text, blank, _, _ in Formatter().parse(template):
         parts.append((text, False))
         if blank:
             value = "" if blanks.get(blank) is None else str(blanks[blank])
-            lead, name = _kind_and_name(value) if blank in ("target", "model") else ("", value or "unknown")
+            lead, name = (
+                changes.kind_and_name(value) if blank in ("target", "model") else ("", value or "unknown")
+            )
             parts += [(lead, False), (with_escapes(name), True)]
     return Sentence(
         parts=[part for part in [*parts, (".", False)] if part[0]],
@@ -72,8 +75,10 @@ def actor_name(actor: str) -> str:
 
 
 def changes_in(event: AuditEvent) -> list[str]:
-    """A line for each value that the event set."""
-    return _changes(event.action, redact(event.details))
+    """A line for each value that the event set. An event that has no reason gives all of its details."""
+    details = redact(event.details)
+    lines = _changes(event.action, details)
+    return lines if lines or _reason(event.action, details) else changes.lines_of(details)
 
 
 def _changes(action: str, details: Details) -> list[str]:
@@ -85,7 +90,8 @@ def _changes(action: str, details: Details) -> list[str]:
     if isinstance(given, dict):
         return list(changes.lines_for_new_values(given))
     if isinstance(given, list):
-        return [f"{changes.describe(Difference(**one)).title}." for one in given]
+        described = [changes.describe(Difference(**one)) for one in given]
+        return [line for one in described for line in (f"{one.title}.", *one.lines)]
     if "changed" in details:
         names = ", ".join(wording.label_of(name).lower() for name in details["changed"])
         return [f"Changed: {names}."] if names else []
@@ -93,20 +99,6 @@ def _changes(action: str, details: Details) -> list[str]:
     if isinstance(details.get("before"), dict):
         return list(changes.lines_between(details["before"], values))
     return list(changes.lines_for_new_values(values))
-
-
-def _kind_and_name(ref: str) -> tuple[str, str]:
-    """Splits "tool:http:refund" into "the tool " and "refund"."""
-    if ref.startswith(INVENTED_TOOL):
-        return "a tool that does not exist", ""
-    kind, _, name = ref.partition(":")
-    if not name:
-        return "", ref
-    if kind == "tool":
-        source, _, own_name = name.partition(":")
-        kind = source if source in ("agent", "workflow") else "client tool" if source == "client" else kind
-        name = own_name or name
-    return f"the {kind.replace('_', ' ')} ", name
 
 
 def _reason(action: str, details: Details) -> str:
@@ -155,9 +147,14 @@ def _how_much_spent(details: Details) -> str:
     if not details.keys() >= {"spent", "amount"}:
         return ""
     whose = details.get(details.get("per") or "")
-    spent = f"${details['spent']} of ${details['amount']} was spent{f' by {whose}' if whose else ''}"
-    is_short = details.get("percent") == 100 and Decimal(details["spent"]) < Decimal(details["amount"])
-    return f"{spent}, and the rest was too little for a call." if is_short else f"{spent}."
+    return f"${details['spent']} of ${details['amount']} was spent{f' by {whose}' if whose else ''}."
+
+
+def _was_too_little(details: Details) -> bool:
+    """A refusal raises the alert for 100%, however little has been spent."""
+    return details.get("percent") == 100 and Decimal(details.get("spent", 0)) < Decimal(
+        details.get("amount", 0)
+    )
 
 
 def _given(key: str) -> Callable[[Details], str]:

@@ -1,10 +1,13 @@
 """What has changed in a definition or in the policy, as sentences."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from apps.core.data.canonical import differ
+from apps.core.data.redaction import redact
+from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import clip, with_escapes
 from apps.oversight.reports import wording
 from apps.policy.revisions import Difference
@@ -18,16 +21,19 @@ _WITH_PARTS = ("approvers", "auth", "classifier", "http", "inbound", "outbound",
 _LABELS = {
     "amount": "Amount",
     "auth": "Authentication",
+    "context_overflow": "When a conversation outgrows the model",
+    "deadline_seconds": "Deadline in seconds",
     "http": "Request",
     "input_schema": "Inputs",
     "output_schema": "Outputs",
     "secret_id": "Secret",
     "timeout_seconds": "Timeout in seconds",
     "url_arguments": "URLs among the arguments",
+    "verify": "Verify its answers",
 }
 _MCP_PARTS = {"annotations": "hints about its effect", "outputSchema": "result's shape"}
 #: Fields whose values are codes.
-_CODED = ("per", "period", "type", "kind")
+_CODED = ("per", "period", "type", "kind", "context_overflow")
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,17 @@ def lines_between(old: Mapping[str, Any], new: Mapping[str, Any], within: str = 
             )
             yield f"{label}: {_added_and_removed(key, added, removed) or 'put in another order'}."
         else:
-            yield f"{label} changes from {_quoted(key, was)} to {_quoted(key, now)}."
+            yield _from_and_to(key, was, now, label=label)
+
+
+def _from_and_to(key: str, was: Any, now: Any, *, label: str) -> str:
+    if isinstance(now, bool):
+        return _switched(label, is_on=now)
+    before, after = _quoted(key, was), _quoted(key, now)
+    if before == after:
+        # Words do not tell 1 from "1", or an empty list from nothing.
+        before, after = (with_escapes(json.dumps(one, ensure_ascii=False)) for one in (was, now))
+    return f"{label} changes from {before} to {after}."
 
 
 def lines_for_new_values(values: Mapping[str, Any]) -> Iterator[str]:
@@ -101,8 +117,15 @@ def lines_for_new_values(values: Mapping[str, Any]) -> Iterator[str]:
     for key, value in values.items():
         if isinstance(value, dict) and value.keys() == {"added", "removed"}:
             yield f"{_label(key)}: {_added_and_removed(key, value['added'], value['removed'])}."
+        elif isinstance(value, bool):
+            yield _switched(_label(key), is_on=value)
         else:
-            yield f"{_label(key)} is now {_quoted(key, value)}."
+            is_plural = isinstance(value, list | dict) and _label(key).endswith("s")
+            yield f"{_label(key)} {'are' if is_plural else 'is'} now {_quoted(key, value)}."
+
+
+def _switched(label: str, *, is_on: bool) -> str:
+    return f"“{label}” is turned {'on' if is_on else 'off'}."
 
 
 def _are_lists(*values: Any) -> bool:
@@ -126,17 +149,65 @@ def _quoted(key: str, value: Any) -> str:
 
 def _value(key: str, value: Any) -> str:
     if isinstance(value, list):
-        items = (f"({_value('', one)})" if isinstance(one, dict) else _value(key, one) for one in value)
-        return ", ".join(items) or "none"
+        return ", ".join(_nested(key, one) for one in value) or "none"
     if isinstance(value, dict):
         if key.endswith("_schema"):
-            return _value("", list(_properties_in(value))) if "properties" in value else "any"
+            return _schema(value)
         given = {name: one for name, one in value.items() if one not in (None, [], {})}
-        return ", ".join(f"{with_escapes(name)}: {_value('', one)}" for name, one in given.items()) or "none"
+        return ", ".join(f"{with_escapes(name)}: {_nested('', one)}" for name, one in given.items()) or "none"
     if key == "amount" and value:
         return f"${value}"
     text = wording.value_in_words(key, value) or "none"
     return text.replace("_", " ") if key in _CODED else text
+
+
+def _nested(key: str, value: Any) -> str:
+    return f"({_value('', value)})" if isinstance(value, dict) else _value(key, value)
+
+
+def _schema(schema: dict[str, Any]) -> str:
+    """Each property with its constraints, since a raised maximum is as much a change as a new property."""
+    named = [
+        with_escapes(name) if rules == {} else f"{with_escapes(name)} ({_value('', rules)})"
+        for name, rules in _properties_in(schema).items()
+    ]
+    rest = {
+        key: one for key, one in schema.items() if key != "properties" and (key, one) != ("type", "object")
+    }
+    said = [", ".join(named), _value("", rest) if rest else ""]
+    return "; ".join(filter(None, said)) or ("none" if "properties" in schema else "any")
+
+
+def kind_and_name(ref: str) -> tuple[str, str]:
+    """Splits "tool:http:refund" into "the tool " and "refund"."""
+    if ref.startswith(INVENTED_TOOL):
+        return "a tool that does not exist", ""
+    kind, _, name = ref.partition(":")
+    if not name:
+        return "", ref
+    if kind == "tool":
+        source, _, own_name = name.partition(":")
+        kind = source if source in ("agent", "workflow") else "client tool" if source == "client" else kind
+        name = own_name or name
+    return f"the {kind.replace('mcp_', 'MCP ').replace('_', ' ')} ", name
+
+
+def ref_in_words(ref: str) -> str:
+    return with_escapes("".join(kind_and_name(ref)))
+
+
+def of_a_version(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A sentence for each of a `Comparison`'s settings."""
+    lines = []
+    for one in redact(list(settings)):
+        field = one["field"]
+        if (ref := field.removeprefix("pin of ")) != field:
+            lines.append(f"It uses another definition of {ref_in_words(ref)}.")
+        elif field == "order":
+            lines.append(f"What it may call is now in this order: {', '.join(map(ref_in_words, one['to']))}.")
+        else:
+            lines.append(_from_and_to(field, one["from"], one["to"], label=_label(field)))
+    return lines
 
 
 def of_an_mcp_tool(pinned: Mapping[str, Any], offered: Mapping[str, Any]) -> list[str]:

@@ -24,6 +24,7 @@ from apps.core.drf.filters import filled_in
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
 from apps.ledger.access import rights
+from apps.ledger.access.audited_refusals import GATE_NAMES
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.statuses import Status
 from apps.llm.models import Model
@@ -223,7 +224,7 @@ def _charts(plot: Plot, links: _Links) -> Iterator[Chart]:
 def _gates(refusals: dict[str, int], links: _Links) -> list[tuple[str, int, str, str]]:
     most = max(refusals.values(), default=1)
     return [
-        (gate, count, f"{100 * count / most:.1f}", links.active(gate=gate))
+        (GATE_NAMES.get(gate, gate), count, f"{100 * count / most:.1f}", links.active(gate=gate))
         for gate, count in refusals.items()
     ]
 
