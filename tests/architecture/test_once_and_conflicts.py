@@ -97,6 +97,8 @@ def test_every_edit_form_notices_a_change_and_keeps_what_was_typed(api, forms, m
 def test_every_editable_object_of_the_api_has_an_etag_and_refuses_a_stale_one(api, objects):  # noqa: F811
     routes = [route.replace("/api/v1", "") for route in GUARDED if "/api/" in route]
     User.objects.filter(id=api.user.id).update(is_instance_admin=True)
+    # Only its owner finds a chat.
+    objects = {**objects, "chat": objects["owners_chat"]}
     edits = [route.format(**objects).split() for route in routes if route.startswith(("PUT", "PATCH"))]
 
     for method, path in edits:

@@ -53,7 +53,7 @@ def rename(actor: Actor, thread: Thread, data: Any, scrub: Callable[[str], str])
     actor.require_scope(Action.RUN)
     title = " ".join(scrub(validated(TitleSerializer, data)["title"]).split())
     # An erasure takes the same lock, so no title arrives after it.
-    locked = _locked(actor, thread)
+    locked = lock(actor, thread)
     if title and not locked.runs.filter(erased_at=None).exists():
         message = "This chat's content has been erased, so it keeps no title."
         raise SoitError(Code.CONFLICT, message, {"field": "title"})
@@ -72,7 +72,7 @@ def delete(actor: Actor, thread: Thread) -> list[str]:
     actor.require_scope(Action.RUN)
     # Runs are locked before their thread. Look again afterwards, for a message that came in between.
     canceled = _cancel_open_runs(actor, thread)
-    _locked(actor, thread)
+    lock(actor, thread)
     canceled += _cancel_open_runs(actor, thread)
     # A name that a program chose is free again, and starts a new thread.
     Thread.objects.filter(id=thread.id).update(deleted_at=timezone.now(), title="", name=thread.id)
@@ -92,7 +92,9 @@ def _cancel_open_runs(actor: Actor, thread: Thread) -> list[str]:
     return run_ids
 
 
-def _locked(actor: Actor, thread: Thread) -> Thread:
+def lock(actor: Actor, thread: Thread) -> Thread:
+    """Locks a chat's open runs and then its thread, and returns the thread as it is now."""
+    list(thread.runs.filter(ended_at=None).select_for_update(no_key=True).order_by("id").values_list("id"))
     own = Thread.objects.filter(id=thread.id, principal_id=actor.user_id, deleted_at=None)
     if (locked := own.select_for_update(no_key=True).first()) is None:
         raise not_found("chat", thread.id)

@@ -3,6 +3,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.viewsets import ScopedViewSet
 from apps.core.drf.serializers import validated
 from apps.ledger.actions import chats
@@ -12,12 +13,16 @@ from apps.secrets.resolver import scrub_all
 from apps.tenancy.roles import Action
 
 
-class ChatViewSet(ScopedViewSet):
+class ChatViewSet(ScopedViewSet, EditableView):
     """Your own threads with agents."""
 
     serializer_class = ChatSerializer
     lookup_field = "id"
     needs = dict.fromkeys(["list", "retrieve", "partial_update", "destroy"], Action.READ_OWN)
+    etag_fields = ("id", "title")
+
+    def lock(self) -> None:
+        chats.lock(self.actor, chats.find(self.actor, self.kwargs["id"]))
 
     @extend_schema(parameters=[ChatQuery])
     def list(self, request: Request) -> Response:
