@@ -276,3 +276,51 @@ def test_the_picker_lists_two_thousand_tools_with_the_chosen_first(workspace, ap
 
     assert len(rows) == 2002
     assert rows[:3] == ["lookup Only reads ", "refund Changes things ", "a0000 Changes things <b>Pays."]
+
+
+def test_a_chat_is_with_the_draft_or_with_the_published_agent_and_never_both(api):
+    real = api.run("Hi")["thread_id"]
+    tried = api.post("/agents/support/test?wait=50", {"input": "Try"})["thread_id"]
+
+    for route, thread in (("test", real), ("runs", tried)):
+        refusal = api.refused("POST", f"/agents/support/{route}", {"input": "More", "thread_id": thread})
+        assert (refusal["status"], refusal["details"]["field"]) == (409, "thread_id")
+
+    assert listed(api) == ["Hi"]
+    assert api.post("/agents/support/test?wait=50", {"input": "More", "thread_id": tried})["sandbox"]
+
+
+def test_a_stale_etag_neither_renames_nor_deletes_a_chat(api):
+    chat = f"/chats/{api.run()['thread_id']}"
+    read = {"If-Match": api.send("GET", chat).headers["ETag"]}
+
+    renames = [api.send("PATCH", chat, {"title": title}, headers=read) for title in ("First", "Second")]
+
+    assert [one.status_code for one in (*renames, api.send("DELETE", chat, headers=read))] == [200, 412, 412]
+    assert listed(api) == ["First"]
+    assert api.send("DELETE", chat, headers={"If-Match": renames[0].headers["ETag"]}).status_code == 204
+
+
+def test_regenerating_takes_the_right_to_run_the_agent_now(workspace, api):
+    dev = workspace.member("dev")
+    run = dev.run()
+    route = f"/runs/{run['id']}/regenerate"
+
+    refusals = [one.refused("POST", route) for one in (dev.with_key("read"), workspace.member("auditor"))]
+    [member] = [one for one in api.all("/members") if one["email"] == dev.email]
+    api.patch(f"/members/{member['id']}", {"role": "auditor"})
+
+    assert [one["status"] for one in (*refusals, dev.refused("POST", route))] == [403] * 3
+    assert dev.pages.post(f"/console{route}/").status_code == 403
+    assert len(api.all("/runs")) == 1
+
+
+def test_an_answer_is_regenerated_without_an_earlier_turn_that_was_erased(api, model):
+    first = api.run("I am Ann")
+    last = api.run("Why?", thread_id=first["thread_id"])
+    erasure = api.post("/erasures", {"run_id": first["id"]})
+    eventually(lambda: api.get(f"/erasures/{erasure['id']}")["status"] == "done")
+
+    new = api.steer(last, "regenerate")
+
+    assert (new["status"], said_to(model)) == ("succeeded", ["Be brief.", "Why?"]), new["error"]

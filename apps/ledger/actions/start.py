@@ -11,7 +11,7 @@ from apps.core.ids import is_id
 from apps.ledger.access import rights
 from apps.ledger.conversations import share_thread
 from apps.ledger.labels import Labels
-from apps.ledger.models import Level, Run, Subject, SubjectVersion, Thread
+from apps.ledger.models import TRIAL, Level, Run, Subject, SubjectVersion, Thread
 from apps.ledger.storage import content
 from apps.ledger.subjects.versions import find_version, require_to_try
 from apps.ledger.worker.run_queue import checked_input, draft_run, earlier_run, queue
@@ -65,6 +65,8 @@ def start_run(
         run.sandbox = sandbox
         run.began_untrusted, run.is_withheld = is_untrusted, is_withheld
         run.thread = None if thread is None else _join_thread(actor, subject, thread)
+        if thread and run.thread is not None:
+            _require_same_kind(run.thread, is_trial=run.version.number == TRIAL)
         if labels.thread:
             share_thread(run, labels.thread)
         queue(run, checked_input(run, run_input), deadline_seconds, brought).apply()
@@ -80,6 +82,16 @@ def was_started_with(run: Run, run_input: Any) -> bool:
     It compares hashes, and reads no stored content.
     """
     return run.request_hash == content.fingerprint(run, [run.subject_id, run_input, None, None, False, None])
+
+
+def _require_same_kind(thread: Thread, *, is_trial: bool) -> None:
+    """Keeps a draft out of a real chat, whose agent would remember writes that were never sent."""
+    first = thread.runs.order_by("id").values_list("version__number", flat=True).first()
+    if first is not None and (first == TRIAL) != is_trial:
+        message = (
+            f"This thread is with {'a published version' if is_trial else 'the draft'}. Start a new thread."
+        )
+        raise SoitError(Code.CONFLICT, message, {"field": "thread_id"})
 
 
 def _join_thread(actor: Actor, subject: Subject, name: str) -> Thread:
