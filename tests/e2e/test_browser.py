@@ -64,7 +64,7 @@ def test_an_owner_sets_up_an_agent_watches_its_tool_call_and_opens_the_run(serve
         page.get_by_label("Message").fill("Refund order 7")
         page.get_by_role("button", name="Send").click()
 
-        activity = page.locator(".activity", has_text="tool:http:refund")
+        activity = page.locator(".activity", has=page.get_by_title("tool:http:refund"))
         expect(activity).to_contain_text("running")
         shop.release.set()
         expect(activity).to_contain_text("succeeded")
