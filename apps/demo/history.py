@@ -125,6 +125,7 @@ class _Story:
             0.05: self._outside_conversation,
             0.02: partial(billing, goodwill(102, 50)),
             0.01: partial(billing, _NOTES[0]),
+            # The console takes the last run of this agent for the end of the sample history.
             0.003: partial(triage, _QUESTIONS[1]),
         }
         yield from ((timedelta(days=days), happen) for days, happen in by_days_ago.items())

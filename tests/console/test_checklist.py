@@ -48,7 +48,7 @@ def test_it_reads_no_table_of_the_ledger_through(workspace, api):
         with CaptureQueriesContext(connection) as once_closed:
             assert checklist.unless_closed(actor) is None
 
-    assert (len(statements) <= 18, len(once_closed)) == (True, 1)
+    assert (len(statements) <= 19, len(once_closed)) == (True, 1)
     assert all("LIMIT" in sql for sql in statements if "egress_" not in sql)
     if connection.vendor == "sqlite":
         [about_exports] = [sql for sql in statements if "audit_auditevent" in sql]

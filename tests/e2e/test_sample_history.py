@@ -38,12 +38,15 @@ def test_the_sample_history_is_labelled_true_to_the_ledger_and_made_once(tmp_pat
         assert all(
             "five weeks of sample history" in pages.get(path).text for path in ("/console/", "/admin/")
         )
+        assert "0 of 11 done" in pages.get("/console/").text
 
         old = next(run for run in reversed(runs) if run["mode"] == "agent")
         replayed = api.steer(old, "replay", mode="recorded")
         assert replayed["output"] == old["output"] != ""
         assert age_of(replayed) < timedelta(minutes=10)
         assert api.ended({"id": api.decide()["run_id"]})["status"] == "succeeded"
+        # The replay and the approval are the reader's own work.
+        assert "2 of 11 done" in pages.get("/console/").text
         instance.command("verify", "--ledger")
 
         before = api.all("/runs?limit=200")

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from django.db.models import Q
 from django.urls import reverse
 
 from apps.agents.models import Agent
 from apps.approvals.models import Vote
 from apps.audit.models import AuditEvent
 from apps.console.models import ClosedChecklist
-from apps.console.presenters import obstacles, remedies
+from apps.console.presenters import obstacles, remedies, samples
 from apps.egress.policy import load_policy
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.knowledge.models import Document
@@ -63,10 +64,16 @@ class Checklist:
 
 
 def checklist_for(actor: Actor) -> Checklist:
-    providers = list(Provider.objects.order_by("id").values_list("id", "base_url")[:_MAX_HOSTS_CHECKED])
-    servers = list(McpServer.objects.order_by("id").values_list("id", "url")[:_MAX_HOSTS_CHECKED])
-    has_model = Model.objects.filter(kind=Model.Kind.CHAT).exists()
-    tools = list(Tool.objects.order_by("id").values_list("http", flat=True)[:_MAX_HOSTS_CHECKED])
+    # What came with the sample history is not the reader's work.
+    since = samples.history_ended_at()
+    own = Q(created_at__gt=since) if since else Q()
+    published = Q(published__created_at__gt=since) if since else Q(published__isnull=False)
+    providers = list(
+        Provider.objects.filter(own).order_by("id").values_list("id", "base_url")[:_MAX_HOSTS_CHECKED]
+    )
+    servers = list(McpServer.objects.filter(own).order_by("id").values_list("id", "url")[:_MAX_HOSTS_CHECKED])
+    has_model = Model.objects.filter(own, kind=Model.Kind.CHAT).exists()
+    tools = list(Tool.objects.filter(own).order_by("id").values_list("http", flat=True)[:_MAX_HOSTS_CHECKED])
     urls = [*(url for _, url in (*providers, *servers) if url), *(http["url"] for http in tools if http)]
     base = KNOWLEDGE_BASES.visible(actor).order_by("id").values_list("name", flat=True).first()
     has_colleague = (
@@ -91,28 +98,28 @@ def checklist_for(actor: Actor) -> Checklist:
         Item(
             "Upload documents",
             "Agents search them, and cite them.",
-            Document.objects.exists(),
+            Document.objects.filter(own).exists(),
             reverse("console:knowledge_base", args=[base]) if base else reverse("console:new_knowledge_base"),
             Action.BUILD,
         ),
         Item(
             "Publish an agent",
             "Give it a model, tools and knowledge. It can use nothing else.",
-            Agent.present().exclude(published=None).exists(),
+            Agent.present().filter(published).exists(),
             reverse("console:agents" if Agent.present().exists() else "console:new_agent"),
             Action.BUILD,
         ),
         Item(
             "Set a rule",
             "Make a risky call wait for approval.",
-            Rule.objects.exists(),
+            Rule.objects.filter(own).exists(),
             reverse("admin:policy_rule_add"),
             Action.GOVERN,
         ),
         Item(
             "Set a budget",
             "No call is sent that could exceed it.",
-            Budget.objects.exists(),
+            Budget.objects.filter(own).exists(),
             reverse("admin:policy_budget_add"),
             Action.GOVERN,
         ),
@@ -126,14 +133,14 @@ def checklist_for(actor: Actor) -> Checklist:
         Item(
             "Chat, and see what it costs",
             "Each answer has its cost, and Home adds them up.",
-            Run.objects.filter(subject__in=Agent.objects.values("id")).exists(),
+            Run.objects.filter(own, subject__in=Agent.objects.values("id")).exists(),
             reverse("console:chats"),
             Action.RUN,
         ),
         Item(
             "Approve a call",
             "Have your colleague ask the agent for what your rule covers.",
-            Vote.objects.filter(approves=True).exists(),
+            Vote.objects.filter(own, approves=True).exists(),
             reverse("console:approvals"),
             Action.GOVERN,
         ),

@@ -5,15 +5,13 @@ from typing import Any
 from django import template
 from django.utils.html import format_html_join
 
-from apps.console.presenters import checklist, remedies
+from apps.console.presenters import checklist, remedies, samples
 from apps.ledger.access import rights
 from apps.ledger.access.runs import visible_runs
-from apps.ledger.models import Run, Step, Subject
+from apps.ledger.models import Run, Step
 from apps.tenancy.actors import Actor
 
 register = template.Library()
-
-SAMPLE_AGENT = "sample-triage"
 
 
 @register.simple_tag(takes_context=True)
@@ -43,8 +41,7 @@ def open_checklist(context: Any) -> checklist.Checklist | None:
 @register.filter
 def is_in_the_sample_workspace(actor: Actor) -> bool:
     """Whether the workspace still has runs of the demo's sample history."""
-    agent = Subject.objects.filter(kind="agent", name=SAMPLE_AGENT).order_by("id").first()
-    return agent is not None and Run.objects.filter(subject=agent, tags=["sample"]).exists()
+    return samples.history_ended_at() is not None
 
 
 def _links(found: list[remedies.Remedy]) -> str:
