@@ -10,6 +10,7 @@ class EvalsConfig(AppConfig):
         from apps.ledger import copies
         from apps.ledger.journal import executors
         from apps.ledger.subjects import publication
+        from apps.tenancy import workspace_changes
         from apps.tenancy.definitions import dependants
 
         executors.register(judge.MODE, judge.EXECUTOR)
@@ -17,3 +18,5 @@ class EvalsConfig(AppConfig):
         publication.gates.append(publication.ReleaseGate(gate.submit, gate.withdraw, authors.record))
         dependants.append(models.users_of)
         copies.registered.append(erasure.COPIES)
+        # Before the runs are canceled, since a report is locked before its runs.
+        workspace_changes.on_archived.insert(0, gate.stop_for_archiving)

@@ -60,6 +60,14 @@ def withdraw(actor: Actor, subject: Subject, reason: str, is_applied: bool) -> N
         end(actor, release, State.WITHDRAWN, reason)
 
 
+def stop_for_archiving(actor: Actor) -> None:
+    """Otherwise each case that is left would be refused, and count against its agent or workflow."""
+    reason = "The workspace was archived."
+    for release in Release.objects.filter(ended_at=None).order_by("id"):
+        end(actor, release, State.WITHDRAWN, reason)
+    reports.stop_all(Report.objects.all(), reason)
+
+
 def as_it_stands(actor: Actor, publication: Publication) -> Publication:
     release = Release.objects.get(id=publication.release_id or "")
     rights.require(actor, release.subject, Level.EDIT)

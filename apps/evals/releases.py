@@ -94,6 +94,7 @@ def require_to_override(actor: Actor, release: Release) -> None:
     if actor.role != Role.OWNER or actor.is_service:
         raise SoitError(Code.FORBIDDEN, "Only an owner may override the release gate.")
     actor.require(Action.GOVERN)
+    actor.require(Action.BUILD)
     if outstanding(release.subject) != release:
         message = f"The release is {release.status}, or another has come since. Publish the version again."
         raise SoitError(Code.CONFLICT, message)

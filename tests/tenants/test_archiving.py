@@ -153,3 +153,37 @@ def test_an_app_is_not_offered_an_archived_workspace(empty):
 
     assert "Workspace: The second" in text_of(api.pages.get(address))
     assert api.pages.post(address, answer="allow", workspace=empty.id).status_code == 400
+
+
+def test_a_blocked_release_cannot_be_overridden_meanwhile(api):
+    case = {"name": "one", "input": "Hi", "expect": ["output.contains('Never')"]}
+    api.apply(suites=[{"name": "checks", "agent": "support", "gate": True, "cases": [case]}])
+    api.patch("/agents/support", {"instructions": "Other."})
+    release = api.post("/agents/support/publish?wait=50")["release_id"]
+    api.patch("/workspace", ARCHIVE)
+
+    assert "is archived" in api.refused("POST", f"/releases/{release}/override", {"reason": "Now"})["message"]
+
+
+def test_archiving_ends_the_suites_and_releases_that_are_under_way(api, model):
+    cases = [{"name": name, "input": "Hi"} for name in ("one", "two")]
+    api.apply(suites=[{"name": "checks", "agent": "support", "gate": True, "cases": cases}])
+    api.patch("/agents/support", {"instructions": "Other."})
+    model.will(*[model.hang] * 6)
+    api.post("/suites/checks/runs")
+    release = api.post("/agents/support/publish")["release_id"]
+
+    api.patch("/workspace", ARCHIVE)
+
+    assert [one["status"] for one in api.all("/reports")] == ["canceled"] * 2
+    assert api.get(f"/releases/{release}")["status"] == "withdrawn"
+
+
+def test_an_apps_sign_in_is_refused_meanwhile_and_not_revoked(empty):
+    api = empty.owner
+    app = App(empty.url).sign_in(api.pages)
+    api.patch("/workspace", ARCHIVE)
+    assert (app.rpc().status_code, app.refresh().status_code) == (403, 400)
+
+    api.patch("/workspace", BRING_BACK)
+    assert (app.refresh().status_code, app.rpc().status_code) == (200, 200)
