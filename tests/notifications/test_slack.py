@@ -12,6 +12,7 @@ from apps.core.scope import unscoped
 from apps.notifications.models import SlackLinkOffer
 from apps.tenancy import recovery
 from apps.tenancy.models import Workspace
+from tests.backup.test_hold import restore
 from tests.support.api import text_of
 from tests.support.network import eventually
 from tests.support.openai import calls
@@ -197,6 +198,40 @@ def test_a_link_that_has_ended_decides_nothing(workspace, api, dev, slack, endin
 
     assert "Link your Slack account" in press(slack, message, user="UADMIN")
     assert votes(api) == []
+
+
+def test_a_restore_ends_links_and_the_offers_of_them(workspace, api, dev, slack):
+    link(slack, message := ask(slack, dev), api, "UOWNER")
+    offered = link_in(slack.click(message, "Approve", "UDEV"))
+
+    api.ok("DELETE", restore(workspace))
+
+    assert (api.all("/slack/links"), dev.pages.get(offered.partition("?")[0]).status_code) == ([], 404)
+    assert "Link your Slack account" in press(slack, message)
+
+
+def test_someone_elses_offer_does_not_replace_a_members_link(api, dev, slack):
+    link(slack, message := ask(slack, dev), api, "UOWNER")
+    passed_on = link_in(slack.click(message, "Approve", "UDEV")).partition("?")[0]
+
+    assert "already linked to @uowner" in api.pages.post(passed_on).text
+    assert [one["slack_user_id"] for one in api.all("/slack/links")] == ["UOWNER"]
+
+
+def test_a_click_decides_nothing_of_another_workspace_or_an_archived_one(workspace, api, dev, slack):
+    link(slack, message := ask(slack, dev), api, "UOWNER")
+    button = buttons_of(message)["Approve"]
+    approval_id = button["value"].split()[1]
+    with Slack(api.url) as theirs:
+        theirs.install(neighbour := workspace.sibling().owner)
+        value = f"{neighbour.get('/webhooks/slack')['id']} {approval_id}"
+        assert theirs.deliver(click_body({**button, "value": value}, "UOWNER")).status_code == 200
+        assert "Link your Slack account" in eventually(lambda: theirs.private)[0]["text"]
+    assert slack.deliver(click_body(button, "UOWNER", {"text": "x" * 300_000})).status_code == 413
+
+    api.patch("/workspace", {"archived": True})
+
+    assert (press(slack, message)[:19], votes(api)) == ("Nothing has changed", [])
 
 
 def test_a_member_without_a_required_second_factor_cannot_decide(workspace, api, dev, slack):

@@ -201,6 +201,10 @@ class Slack(Upstream):
             return {"message_ts": f"1700000000.{next(_numbers):06}"}
         ts = body.get("ts") if method == "update" else f"1700000000.{next(_numbers):06}"
         _require(method != "update" or ts in self.messages, "message_not_found")
-        # An update that names no blocks keeps the old ones.
-        self.messages[ts] = {**self.messages.get(ts, {}), **body, "ts": ts}
+        old, new = (
+            {one["type"] for one in each.get("blocks", [])} for each in (self.messages.get(ts, {}), body)
+        )
+        _require(old != {"rich_text"} or "rich_text" in new or not new, "block_mismatch")
+        # An update with text and no blocks removes the old ones.
+        self.messages[ts] = {"blocks": [], **body, "ts": ts}
         return {"channel": CHANNEL, "ts": ts}

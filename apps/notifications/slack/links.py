@@ -70,10 +70,17 @@ def link(actor: Actor, offered: SlackLinkOffer, password: str) -> SlackLink:
         actor.require_live_sign_in()
         if present_actor(actor.user_id) is None:
             raise ended()
+        links = SlackLink.objects.all()
+        own = links.filter(member=actor.membership, app=offered.app)
+        if other := own.exclude(team_id=offered.team_id, slack_user_id=offered.slack_user_id).first():
+            message = (
+                f"You are already linked to @{other.slack_user_name}, so this link may be someone else's. "
+                "If you have changed Slack accounts, unlink the old one under Notifications first."
+            )
+            raise SoitError(Code.CONFLICT, message)
         if not SlackLinkOffer.objects.filter(id=offered.id).delete()[0]:
             raise _gone()
-        links = SlackLink.objects.all()
-        for earlier in _of(links, user) | links.filter(member=actor.membership, app=offered.app):
+        for earlier in _of(links, user):
             _remove(actor, earlier)
         made = links.create(**user, member=actor.membership)
         audit.record(actor, "slack_link.created", made, _facts_of(made))
