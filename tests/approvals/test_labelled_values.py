@@ -36,6 +36,10 @@ def test_no_two_keys_read_the_same():
     assert len({label_for(key, None) for key in keys}) == len(keys)
 
 
+def test_a_space_at_the_end_of_a_line_is_spelt_out():
+    assert labelled("echo \\ \nrm a").text == '"echo \\\\\\u0020\nrm a"'
+
+
 def test_values_are_neither_rounded_nor_reordered():
     shown = labelled({"z": 10**30 + 1, "a": 0.1 + 0.2, "note": "Two\nlines"})
 
@@ -64,6 +68,13 @@ def test_labels_come_from_the_schema_and_a_title_never_hides_the_key():
 )
 def test_a_malformed_schema_only_gives_no_labels(schema):
     assert label_for("a", schema) == "A"
+
+
+def test_a_title_that_is_another_arguments_name_is_not_used():
+    schema = {"properties": {"from": {"title": "To:"}, "to": {"title": "From"}}}
+
+    assert [one.label for one in labelled({"from": "a", "to": "b"}, schema).parts] == ["From", "To"]
+    assert label_for("from", schema) == "From"
 
 
 def test_a_large_value_is_given_whole_as_json():

@@ -56,6 +56,19 @@ def test_a_tenants_rule_shows_them_too(workspace, api, receiver):
     assert [one["name"] for one in sent(receiver)["data"]["arguments"]] == ["amount"]
 
 
+def test_a_long_title_does_not_push_out_the_arguments_name(api, receiver):
+    amount = {"title": "Days until the parcel is expected, " * 5}
+    api.patch(
+        "/tools/refund", {"input_schema": {"type": "object", "properties": {"order": {}, "amount": amount}}}
+    )
+    api.apply(rules=[showing("amount")])
+
+    api.invoke("refund", CALL)
+
+    assert sent(receiver)["data"]["arguments"][0]["label"].endswith("(amount)")
+    assert "(amount): 150" in api.pages.get("/console/approvals/").text.replace("<bdi>", "")
+
+
 def test_a_misspelt_name_is_warned_of(api):
     schema = {"type": "object", "properties": {"order": {}, "amount": {}}, "additionalProperties": False}
     api.patch("/tools/refund", {"input_schema": schema})

@@ -1,12 +1,14 @@
 """A call's arguments as labelled values, for a reader who does not program.
 
-Nothing is left out, reordered or rounded, and two different values never read the same.
+Nothing is left out, reordered or rounded, and values that differ in type, or in characters that do not
+show, never read the same. Letters of different alphabets may still look alike.
 """
 
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from apps.core.data.text import clip, with_escapes
@@ -14,6 +16,7 @@ from apps.core.data.text import clip, with_escapes
 #: A list or an object that is deeper, or that would add more rows, is given whole as JSON.
 MOST_DEPTH, MOST_ROWS = 4, 300
 _MOST_LABEL_BYTES, _MOST_DESCRIPTION_BYTES = 100, 300
+_MOST_TITLE_BYTES_IN_A_LINE = 50
 _MOST_REFERENCES = 5
 
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
@@ -45,7 +48,10 @@ def labelled(value: Any, schema: Any = None) -> Labelled:
 def label_for(key: str, schema: Any) -> str:
     """The label of one of a call's arguments, on one line, with its key if the label does not tell it."""
     [one] = labelled({key: None}, schema).parts
-    return f"{one.label} ({one.exact_key})" if one.label and one.exact_key else one.label or one.exact_key
+    if not (one.label and one.exact_key):
+        return one.label or one.exact_key
+    # Callers shorten a long line from its end, where the key is.
+    return f"{clip(one.label, _MOST_TITLE_BYTES_IN_A_LINE)} ({one.exact_key})"
 
 
 def on_one_line(value: Any) -> str:
@@ -59,12 +65,19 @@ def on_one_line(value: Any) -> str:
 def _is_plain(text: str) -> bool:
     """Whether the text needs no quotes: all of it shows, and it cannot be taken for another value."""
     is_mistakable = text.lower() in _LIKE_WORDS or _LIKE_OTHER_VALUES.match(text)
-    return bool(text) and text == text.strip() == with_escapes(text) and not is_mistakable
+    shows_whole = text == text.strip() == with_escapes(text) and " \n" not in text
+    return bool(text) and shows_whole and not is_mistakable
 
 
 def _quoted(text: str) -> str:
     # Backslashes are doubled, so that a typed `\t` differs from an escaped tab.
-    return '"' + with_escapes(text.replace("\\", "\\\\")) + '"'
+    escaped = with_escapes(text.replace("\\", "\\\\"))
+    # A space at the end of a line does not show, and after a backslash it changes what a shell runs.
+    return '"' + escaped.replace(" \n", "\\u0020\n") + '"'
+
+
+def _letters_of(name: str) -> str:
+    return "".join(filter(str.isalnum, name[:_MOST_LABEL_BYTES])).casefold()
 
 
 def _names_for(key: str, title: str) -> tuple[str, str]:
@@ -98,11 +111,18 @@ class _Labeller:
             items = [self.label(item, of_items, depth + 1) for item in value]
             return Labelled(kind="list", parts=items)
         known = self._keyword(schema, "properties", dict)
-        fields = [self._field(key, item, known.get(key), depth + 1) for key, item in value.items()]
+        names = set(map(_letters_of, [*islice(known, MOST_ROWS), *value]))
+        fields = [
+            self._field(key, item, schema=known.get(key), depth=depth + 1, names=names)
+            for key, item in value.items()
+        ]
         return Labelled(kind="object", parts=fields)
 
-    def _field(self, key: str, value: Any, schema: Any, depth: int) -> Labelled:
-        label, exact_key = _names_for(key, self._prose(schema, "title", _MOST_LABEL_BYTES))
+    def _field(self, key: str, value: Any, *, schema: Any, depth: int, names: set[str]) -> Labelled:
+        title = self._prose(schema, "title", _MOST_LABEL_BYTES)
+        # `from` under the title "To" would be read as the argument `to`.
+        is_anothers = _letters_of(title) in names and _letters_of(title) != _letters_of(key)
+        label, exact_key = _names_for(key, "" if is_anothers else title)
         description = self._prose(schema, "description", _MOST_DESCRIPTION_BYTES)
         shown = self.label(value, schema, depth)
         return replace(shown, key=key, label=label, exact_key=exact_key, description=description)
