@@ -148,6 +148,11 @@ def require(actor: Actor, subject: Subject, level: Level) -> None:
     actor.require_scope(_SCOPE_NEEDED[level])
 
 
+def restricted_ids(actor: Actor) -> frozenset[str]:
+    """The ids of the restricted subjects of the actor's workspace."""
+    return _rights(actor).restricted
+
+
 def hidden_from(actor: Actor) -> list[str]:
     """The ids of the subjects that the actor may not see."""
     rights = _rights(actor)

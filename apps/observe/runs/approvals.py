@@ -17,9 +17,10 @@ from apps.ledger.access import readings
 from apps.ledger.access.runs import may_read_content
 from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
-from apps.observe.runs import transcript
 from apps.observe.runs.contents import Reader
+from apps.observe.runs.lead_up import turns_before
 from apps.observe.runs.traced_arguments import TracedArgument, conditions_behind, traced_arguments
+from apps.observe.runs.transcript import Turn
 from apps.policy.past import Provenance
 from apps.policy.recorded_calls import names_in, names_that_matter
 from apps.tenancy.actors import Actor
@@ -146,10 +147,10 @@ class ShownApproval:
         return [*brief, ("Other arguments", str(more))] if (more := len(arguments) - len(names)) else brief
 
     @cached_property
-    def conversation(self) -> list[transcript.Turn]:
+    def conversation(self) -> list[Turn]:
         if not self.content_visible:
             return []
-        return transcript.leading_to(self._actor, self.approval.step, is_approver=self.is_approver)
+        return turns_before(self._actor, self.approval, is_approver=self.is_approver)
 
     @property
     def _has_a_tools_arguments(self) -> bool:

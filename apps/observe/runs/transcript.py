@@ -34,8 +34,6 @@ from apps.tools.mcp.results import for_a_model
 
 #: About how many steps one transcript has of its own runs, and how many at each depth below those.
 MAX_STEPS, MAX_NESTED_STEPS = 400, 100
-#: How many runs before a call `leading_to` shows.
-_EARLIER_RUNS = 5
 _INPUT_NODE = "node:input"
 
 
@@ -117,6 +115,8 @@ class Turn:
     #: Its request has messages before those that it adds.
     has_earlier: bool = False
     has_more_steps: bool = False
+    #: Runs between it and the turn before are left out.
+    follows_a_gap: bool = False
 
     @property
     def calls(self) -> list[Call]:
@@ -154,34 +154,9 @@ def of_conversation(actor: Actor, runs: Sequence[Run]) -> list[Turn]:
     return _Builder(actor, with_reported=False).turns_of(runs, MAX_STEPS)
 
 
-def leading_to(actor: Actor, step: Step, *, is_approver: bool) -> list[Turn]:
-    """The last few turns before a call, without the call itself.
-
-    Its approver may read them, and the runs above the call, with any role, but not their instructions.
-    """
-    lineage = [step.run]
-    while (parent := lineage[-1].parent) is not None:
-        lineage.append(parent)
-    runs, top = Run.objects.all() if is_approver else visible_runs(actor), lineage[-1]
-    together = Q(id=top.id)
-    for name in ("conversation_id", "thread_id"):
-        together |= (
-            Q(**{name: value}, principal_id=top.principal_id) if (value := getattr(top, name)) else Q()
-        )
-    latest = list(runs.filter(together, id__lte=top.id).order_by("-id")[: _EARLIER_RUNS + 1])
-    lent = {run.id for run in (*latest, *lineage)} if is_approver else set()
-    builder = _Builder(actor, with_reported=False, before=step, lent=lent)
-    turns = builder.turns_of([run for run in reversed(latest) if not _is_only(run, step)], MAX_STEPS)
-    # The last answer asks for the call itself, whose arguments the page has already.
-    last = turns[-1] if turns else None
-    while last is not None and last.calls:
-        last.calls[-1].unmade = ()
-        last = last.calls[-1].child
-    return turns
-
-
-def _is_only(run: Run, step: Step) -> bool:
-    return run.is_direct and run.id == step.run_id
+def until(actor: Actor, runs: Sequence[Run], step: Step, *, lent: Collection[str]) -> list[Turn]:
+    """The runs up to a step. The actor reads those in `lent` with any role, but not their instructions."""
+    return _Builder(actor, with_reported=False, before=step, lent=lent).turns_of(runs, MAX_STEPS)
 
 
 class _Builder:
