@@ -135,3 +135,22 @@ def test_a_grant_to_debug_does_not_open_the_description_of_a_restricted_agent(wo
 
     assert "Pays out." in api.send("GET", path).text
     assert "restricted" in dev.refused("GET", path)["message"]
+
+
+@pytest.mark.parametrize("length", [1, 60_000])
+def test_a_prompt_that_is_stored_for_approval_keeps_the_instructions_from_a_user(workspace, api, length):
+    user = workspace.member("user")
+    api.post("/grants", {"agent": "support", "member": user.email, "permission": "run"})
+    api.apply(rules=[{"name": "ask", "models": ["fast"], "action": "require_approval"}])
+    run = user.settled(user.start("plum " + "é" * length))
+    [approval] = api.all("/approvals")
+    paths = [f"/runs/{run['id']}", f"/observe/runs/{run['id']}/replay", f"/approvals/{approval['id']}"]
+    paths += [f"/runs/{run['id']}/artifacts/{one['id']}" for one in api.record(run)["artifacts"]]
+    pages = [f"/console/runs/{run['id']}/", f"/console/approvals/{approval['id']}/"]
+
+    texts = {path: user.send("GET", path).text for path in paths}
+    texts |= {path: user.pages.get(path).text for path in pages}
+
+    assert [path for path, text in texts.items() if "Be brief." in text] == []
+    assert "Be brief." in api.send("GET", paths[2]).text
+    assert (len(paths) > 3) == (length > 1)

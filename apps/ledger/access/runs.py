@@ -69,6 +69,14 @@ def may_read_content(actor: Actor, run: Run) -> bool:
     return bool(lineage & debugged) and not (lineage & closed or run.is_withheld)
 
 
+def hides_prompts(actor: Actor, run: Run) -> bool:
+    """Whether the run's requests to its model have an agent's instructions that the actor may not read.
+
+    Reading the run is not enough, since they are part of a definition.
+    """
+    return run.mode == "agent" and not (run.subject and rights.may_read_definition(actor, run.subject))
+
+
 def readable_runs(actor: Actor) -> QuerySet[Run]:
     """The visible runs whose content the actor may read."""
     runs = visible_runs(actor)

@@ -14,7 +14,7 @@ from apps.core.data.labelled import label_for, on_one_line
 from apps.core.data.redaction import redact
 from apps.core.data.text import clip
 from apps.ledger.access import readings
-from apps.ledger.access.runs import may_read_content
+from apps.ledger.access.runs import hides_prompts, may_read_content
 from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
@@ -108,7 +108,9 @@ class ShownApproval:
     def call(self) -> dict[str, Any]:
         """The call to approve, unredacted for an approver, who must see everything that they approve."""
         digest = self.approval.digest
-        stored = self.content_visible and Reader(Contents([self.run], [digest]), True).value(self.run, digest)
+        is_closed = self.approval.step.type == StepType.MODEL and hides_prompts(self._actor, self.run)
+        is_open = self.is_approver or (self.content_visible and not is_closed)
+        stored = is_open and Reader(Contents([self.run], [digest]), True).value(self.run, digest)
         return (stored if self.is_approver else redact(stored)) or dict.fromkeys(
             ["arguments", "request", "definition"]
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from django.db.models import Q
 from rest_framework import serializers
 
 from apps.agents import prompts
@@ -10,8 +11,8 @@ from apps.agents.models import KIND as AGENT
 from apps.core.data.redaction import redact
 from apps.core.errors import Code, SoitError, not_found
 from apps.ledger.access import readings, rights
-from apps.ledger.access.runs import readable_runs, require_content
-from apps.ledger.models import Level, Run, Step, StepType, Subject
+from apps.ledger.access.runs import hides_prompts, readable_runs, require_content
+from apps.ledger.models import Artifact, Level, Run, Step, StepType, Subject
 from apps.ledger.storage.content import Contents
 from apps.llm.protocols import MARK, reading, route_of, without_mark
 from apps.llm.protocols.reading import OfferedTool, Said
@@ -92,6 +93,16 @@ def prompt_of(actor: Actor, run: Run, step_id: str) -> Prompt:
         sent = {**sent, "messages": messages}
     shown = redact(sent)
     return Prompt(step, shown, sorted(removed), hides_values=shown != sent)
+
+
+def require_to_download(actor: Actor, run: Run, artifact: Artifact) -> None:
+    """An agent's prompt is stored if it needed approval, and a long one is an artifact."""
+    if not hides_prompts(actor, run):
+        return
+    in_steps = run.steps.filter(type=StepType.MODEL).values("input_digest")
+    in_approvals = run.approvals.filter(step__type=StepType.MODEL).values("digest")
+    if run.contents.filter(Q(digest__in=in_steps) | Q(digest__in=in_approvals), artifact=artifact).exists():
+        raise SoitError(Code.FORBIDDEN, "This has the agent's instructions, which you may not read.")
 
 
 def _request_of(actor: Actor, run: Run, step: Step) -> dict[str, Any]:

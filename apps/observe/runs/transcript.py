@@ -15,8 +15,8 @@ from apps.agents.models import KIND as AGENT
 from apps.agents.transcript import tool_key
 from apps.core.data.redaction import redact
 from apps.core.data.text import storable
-from apps.ledger.access import readings, rights
-from apps.ledger.access.runs import visible_runs
+from apps.ledger.access import readings
+from apps.ledger.access.runs import hides_prompts, visible_runs
 from apps.ledger.access.withholding import withhold
 from apps.ledger.models import CostEntry, Handover, Run, Step, StepType
 from apps.ledger.statuses import Status
@@ -191,13 +191,7 @@ class _Level:
         readings.record(builder.actor, self._only_lent, via)
         opened += self._only_lent
         self._readable = {run.id for run in opened if not run.erased_at}
-        # Reading a run is not enough for its agent's instructions, which are part of a definition.
-        self._closed_agents = {
-            run.id
-            for run in runs
-            if run.mode == AGENT
-            and not (run.subject and rights.may_read_definition(builder.actor, run.subject))
-        }
+        self._closed_agents = {run.id for run in runs if hides_prompts(builder.actor, run)}
         self._instructions, by_id = "", {run.id: run for run in runs}
         steps, self._cut_short = _steps_of(runs, most_each, builder.before)
         self._steps: dict[str, list[Step]] = defaultdict(list)

@@ -31,7 +31,7 @@ from apps.observe.runs import conversations, streams
 from apps.observe.runs.comparison import compare
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.listing import Listing, ListQuery
-from apps.observe.runs.prompts import PromptSerializer, prompt_of
+from apps.observe.runs.prompts import PromptSerializer, prompt_of, require_to_download
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
@@ -125,6 +125,7 @@ class RunViewSet(ScopedViewSet):
         require_content(self.actor, run)
         if (row := run.artifacts.filter(id=artifact).first()) is None:
             raise not_found("artifact", artifact)
+        require_to_download(self.actor, run, row)
         readings.record(self.actor, [run], readings.Via.ARTIFACT)
         headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
         return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
