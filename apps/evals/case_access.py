@@ -8,7 +8,7 @@ from typing import Any
 
 from apps.core.data.text import storable
 from apps.core.errors import Invalid, SoitError
-from apps.evals import facts
+from apps.evals import earlier_turns, facts
 from apps.evals.recordings import recording_of
 from apps.ledger.access import rights
 from apps.ledger.access.runs import readable_runs, unreadable_below
@@ -78,7 +78,7 @@ def restored(stored: Sequence[Case], given: list[Any]) -> list[Any]:
 
 
 def with_sources(actor: Actor, stored: Sequence[Case], given: list[Any]) -> list[Any]:
-    """Keeps each case tied to the run that it was made from, and refuses one whose run has been erased."""
+    """Keeps each case tied to the run that it was made from, and refuses one that copied an erased run."""
     readable = compress(stored, may_read(actor, stored))
     sources = {case["name"]: source for case in readable if (source := case.get("source_run_id"))}
     cases = [dict(case) if isinstance(case, dict) else case for case in given]
@@ -95,6 +95,14 @@ def with_sources(actor: Actor, stored: Sequence[Case], given: list[Any]) -> list
     ):
         message = "The run that this case was made from has been erased. Remove the case."
         raise Invalid({f"cases[{places[run_id]}].source_run_id": message for run_id in erased})
+    continuing = {
+        storable(str(case["source_run_id"])): index
+        for index, case in enumerate(cases)
+        if isinstance(case, dict) and case.get("source_run_id") and case.get("earlier")
+    }
+    if lacking := earlier_turns.with_an_erased_turn(continuing):
+        message = "An earlier turn of this case's conversation has been erased. Remove its earlier turns."
+        raise Invalid({f"cases[{continuing[run_id]}].earlier": message for run_id in lacking})
     return cases
 
 

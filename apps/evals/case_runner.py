@@ -72,6 +72,7 @@ def _begin(report: Report, result: Result) -> None:
     if is_readable and result.source_run_id:
         # The new run is the actor's own, and so is its copy of the source's content.
         readings.record_copies(actor, [result.source_run_id], readings.Via.SUITE)
+        earlier_turns.record_reading(actor, [result.case])
     brought = {RECORDED: result.case[RECORDED]} if RECORDED in result.case else {}
     if "earlier" in result.case:
         brought[CLIENT] = {"earlier": list(earlier_turns.as_messages(result.case["earlier"]))}

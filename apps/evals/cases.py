@@ -122,6 +122,9 @@ def draft_of(actor: Actor, run: Run) -> tuple[Case, list[str]]:
     else:
         case = _case_of(actor, run)
         earlier = earlier_turns.of_agent_run(actor, run, warnings) if run.mode == AGENT else []
+    if earlier and earlier_turns.with_an_erased_turn([run.id]):
+        earlier = []
+        warnings.append("Its earlier turns are all left out, since one of them has been erased.")
     if earlier:
         case["earlier"] = earlier
     if earlier and run.began_untrusted:

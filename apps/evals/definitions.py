@@ -14,8 +14,7 @@ from apps.core.data.canonical import canonical, differ
 from apps.core.drf.serializers import Definition, Distinct, Number, Prose, Verbatim
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
-from apps.evals import case_access, expectations, reports
-from apps.evals.earlier_turns import MAX_TURNS
+from apps.evals import case_access, earlier_turns, expectations, reports
 from apps.evals.models import Suite
 from apps.evals.suite_changes import weakenings
 from apps.ledger.access import readings, rights
@@ -93,7 +92,7 @@ class CaseSerializer(Definition):
     input = serializers.JSONField(required=False, help_text="Text for an agent, an object for a workflow.")
     earlier = serializers.ListField(
         child=EarlierTurnSerializer(),
-        max_length=MAX_TURNS,
+        max_length=earlier_turns.MAX_TURNS,
         required=False,
         help_text="For an agent: the conversation before `input`, oldest first. Its model is sent these.",
     )
@@ -191,6 +190,7 @@ class _Suites(Section[Suite]):
         seen.cases = case_access.as_seen_by(actor, row.cases)
         sources = {case.get("source_run_id", "") for case in seen.cases if not case.get("withheld")}
         readings.record_copies(actor, sources - {""}, readings.Via.SUITE)
+        earlier_turns.record_reading(actor, seen.cases)
         return seen
 
     @work.atomic

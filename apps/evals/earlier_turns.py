@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
+
+from django.db.models import Exists, OuterRef, Q
 
 from apps.agents.pins import CLIENT
 from apps.agents.transcript import Transcript
@@ -26,6 +28,34 @@ NO_RESULT = "The call has no result."
 _USER = "user"
 
 
+def runs_before(run_ids: Collection[str]) -> dict[str, set[str]]:
+    """For each of these runs, those that came before it in its conversation, which its case has copied."""
+    found = {}
+    for run in Run.objects.filter(id__in=run_ids).exclude(thread=None, conversation=None):
+        same = Q(conversation=run.conversation_id) if run.is_direct else Q(thread=run.thread_id or "")
+        found[run.id] = set(Run.objects.filter(same, id__lt=run.id).values_list("id", flat=True))
+    return found
+
+
+def with_an_erased_turn(run_ids: Collection[str]) -> set[str]:
+    """Those of these runs that were sent an earlier turn of their chat, which someone has since had erased.
+
+    A direct call that repeats an erased turn is erased with it.
+    """
+    erased = Run.objects.filter(
+        thread=OuterRef("thread"), id__lt=OuterRef("id"), labels_erased_at__gt=OuterRef("created_at")
+    )
+    return set(Run.objects.filter(Exists(erased), id__in=run_ids).values_list("id", flat=True))
+
+
+def record_reading(actor: Actor, cases: Iterable[dict[str, Any]]) -> None:
+    """Audits that the actor has read the runs that these cases' earlier turns came from."""
+    sources = {case.get("source_run_id", "") for case in cases if "earlier" in case} - {""}
+    others = Run.objects.filter(id__in=sources).exclude(principal_id=actor.user_id)
+    before = runs_before(list(others.values_list("id", flat=True))) if sources else {}
+    readings.record_ids(actor, set().union(*before.values()), readings.Via.SUITE)
+
+
 def of_agent_run(actor: Actor, run: Run, warnings: list[str]) -> list[Turn]:
     """The messages that the run's model was given before its input."""
     pinned = Contents([run], [run.pinned_digest]).value(run.id, run.pinned_digest)
@@ -36,7 +66,9 @@ def of_agent_run(actor: Actor, run: Run, warnings: list[str]) -> list[Turn]:
     readings.record(actor, runs := list(history), readings.Via.SUITE)
     if len(runs) < len(pinned["history"]):
         warnings.append(
-            "Some earlier turns are left out: they are erased, or belong to another's conversation."
+            "Some earlier turns are left out: they are erased, or you may not read them."
+            if run.thread_id
+            else "Its earlier turns are left out. To keep them, make a case of the run that it repeats."
         )
     transcript = Transcript("")
     transcript.add_history([one.id for one in runs])

@@ -13,6 +13,7 @@ from apps.core.data.paths import emptied, map_at
 from apps.core.errors import SoitError
 from apps.core.scope import current_workspace_id
 from apps.evals import reports
+from apps.evals.earlier_turns import runs_before
 from apps.evals.models import Report, Result, Suite
 from apps.ledger.copies import Copies
 from apps.ledger.labels import is_erased_form, pseudonym
@@ -29,7 +30,7 @@ def _cases() -> list[dict[str, Any]]:
 
 def _sources() -> set[str]:
     own = {case.get("source_run_id", "") for case in _cases()} - {""}
-    return own.union(*_runs_before(_sources_with_earlier_turns()).values())
+    return own.union(*runs_before(_sources_with_earlier_turns()).values())
 
 
 def _sources_with_earlier_turns() -> set[str]:
@@ -38,17 +39,8 @@ def _sources_with_earlier_turns() -> set[str]:
     return {case.get("source_run_id", "") for case in cases if "earlier" in case} - {""}
 
 
-def _runs_before(run_ids: Collection[str]) -> dict[str, set[str]]:
-    """For each of these runs, those that came before it in its conversation, which its case has copied."""
-    found = {}
-    for run in Run.objects.filter(id__in=run_ids).exclude(thread=None, conversation=None):
-        same = Q(conversation=run.conversation_id) if run.is_direct else Q(thread=run.thread_id or "")
-        found[run.id] = set(Run.objects.filter(same, id__lt=run.id).values_list("id", flat=True))
-    return found
-
-
 def _following(sources: Collection[str], run_ids: Collection[str]) -> set[str]:
-    return {source for source, before in _runs_before(sources).items() if not before.isdisjoint(run_ids)}
+    return {source for source, before in runs_before(sources).items() if not before.isdisjoint(run_ids)}
 
 
 def _runs_given(run_ids: Collection[str]) -> set[str]:

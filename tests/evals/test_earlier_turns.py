@@ -176,3 +176,24 @@ def test_changing_the_earlier_turns_weakens_a_gate_and_a_workflow_takes_none(wor
     changed = {"cases": [{**case, "earlier": EARLIER[:1]}]}
     assert workspace.member("dev").refused("PATCH", "/suites/checks", changed)["status"] == 403
     assert "only an input" in api.refused("POST", "/suites/flows/cases", {**case, "input": {}})["message"]
+
+
+def test_an_erased_earlier_turn_does_not_come_back_from_an_export(api, chat):
+    api.post("/suites/checks/cases", {"run_id": chat[1]["id"]})
+    exported, third = cases_of(api), api.run("Sure?", thread_id="t")
+
+    erased(api, run_id=chat[0]["id"])
+
+    assert "has been erased" in api.refused("PATCH", "/suites/checks", {"cases": exported})["message"]
+    assert "earlier" not in api.post("/suites/checks/cases", {"run_id": third["id"]})
+    never_sent_it = api.run("And then?", thread_id="t")
+    assert "earlier" in api.post("/suites/checks/cases", {"run_id": never_sent_it["id"]})
+
+
+def test_reading_a_case_is_audited_for_its_earlier_turns_too(workspace, api, chat):
+    api.post("/suites/checks/cases", {"run_id": chat[1]["id"]})
+
+    cases_of(auditor := workspace.member("auditor"))
+
+    events = api.all(f"/audit-events?action=content.read&actor={auditor.email}")
+    assert {one for event in events for one in event["details"]["run_ids"]} == {run["id"] for run in chat}
