@@ -134,3 +134,36 @@ def test_a_workflows_llm_nodes_take_the_other_model_and_a_tool_call_has_none(api
     assert [one.json["model"] for one in model.received[-2:]] == ["fast-1", "other-1"]
     called = api.invoke("lookup", {"order": "7"}).json()
     assert "no model to replace" in api.refused("POST", f"/runs/{called['run_id']}/replay", body)["message"]
+
+
+def test_a_trial_with_another_model_is_not_called_a_draft(api, source):
+    first = api.steer(source, "replay", mode="rehearsal", model="other")
+    again = api.steer(first, "replay", mode="rehearsal", model="fast")
+    api.patch("/agents/support", {"instructions": "Be kind."})
+    drafted = api.steer(source, "replay", mode="rehearsal", model="other", version="draft")
+
+    for run, label in (
+        (first, "1, with the model other"),
+        (again, "1, with the model fast"),
+        (drafted, "a draft, with the model other"),
+    ):
+        assert label in text_of(api.pages.get(f"/console/runs/{run['id']}/"), ".figures")
+    for page in ("compare", "replay"):
+        assert "version 1 with the model other" in api.pages.get(f"/console/runs/{first['id']}/{page}/").text
+    assert api.failed_evidence(first) == api.failed_evidence(source)
+
+
+def test_the_page_checks_another_input_against_the_draft_that_it_is_for(api, model):
+    def needing(name):
+        return {"type": "object", "properties": {name: {"type": "string"}}, "required": [name]}
+
+    api.define({"write": {"type": "llm", "model": "fast", "prompt": "Write."}}, input_schema=needing("old"))
+    path = f"/console/runs/{api.flow({'old': 'x'})['id']}/replay/"
+    api.patch("/workflows/flow", {"input_schema": needing("new")})
+
+    pages = [
+        api.pages.post(path, mode="rehearsal", version="draft", input=f'{{"{name}": "y"}}')
+        for name in ("new", "old")
+    ]
+
+    assert [page.status_code for page in pages] == [302, 200]

@@ -56,7 +56,11 @@ class RunSerializer(s.Serializer[Any]):
     subject_kind = s.CharField(source="run.subject_kind")
     subject_id = s.CharField(source="run.subject_id", allow_null=True)
     subject_version_id = s.CharField(source="run.version_id", allow_null=True)
-    version = s.IntegerField(source="run.version.number", allow_null=True, help_text="0 for a draft.")
+    version = s.IntegerField(
+        source="run.version.number",
+        allow_null=True,
+        help_text="0 for a draft, or a trial with another model.",
+    )
     thread_id = s.CharField(source="run.thread.name", allow_null=True)
     conversation_id = s.CharField(source="run.conversation_id", allow_null=True)
     parent_run_id = s.CharField(source="run.parent_id", allow_null=True)

@@ -111,8 +111,8 @@ class ReplayForm(ServiceForm):
             del self.fields["version"], self.fields["input"]
         else:
             numbers = source.subject.history.order_by("-number").values_list("number", flat=True)
-            ran_a_draft = source.version is not None and source.version.number == TRIAL
-            draft = [("", "The draft that it ran")] if ran_a_draft else []
+            ran_a_trial = source.version is not None and source.version.number == TRIAL
+            draft = [("", f"What it ran: {source.version}")] if ran_a_trial else []
             draft += [(DRAFT, "The draft as it is now")] if may_try else []
             self._offer("version", [*draft, *((number, f"Version {number}") for number in numbers)])
 

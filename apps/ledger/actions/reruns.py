@@ -184,6 +184,10 @@ def replay(
 def writes_that_would_repeat(actor: Actor, source: Run, plan: Replay) -> list[ToolCall]:
     """Returns the source's write calls that this replay would send again, its children's included."""
     require_to_rerun(actor, source)
+    if plan.is_a_trial:
+        # It sends no write. Its input cannot be checked here, since its version is frozen only as it starts.
+        _require_replayable(source, plan)
+        return []
     run, _ = _draft_replay(actor, source, plan, Labels(), None)
     replay_source.load(run)
     writes = [] if run.sandbox else writes_with_retries(source, run.from_step)
@@ -229,9 +233,9 @@ def _trial_for(actor: Actor, source: Run, plan: Replay) -> SubjectVersion | None
         if isinstance(plan.version, int)
         else source.version
     )
-    return trials.version_to_try(actor, source.subject, None if plan.version == DRAFT else base, plan.model)[
-        0
-    ]
+    base = None if plan.version == DRAFT else base
+    version, _ = trials.version_to_try(actor, source.subject, base, plan.model)
+    return version
 
 
 def _require_replayable(source: Run, plan: Replay) -> None:

@@ -13,8 +13,10 @@ from apps.tenancy.models import Named, Scoped
 KINDS = ("agent", "workflow")
 KNOWLEDGE_BASE = "knowledge_base"
 ALL_KINDS = (*KINDS, KNOWLEDGE_BASE)
-#: The number of each version that was frozen from a draft, only for a test run.
+#: The number of each version that was frozen only for a test run: a draft, or one with another model.
 TRIAL = 0
+#: In the spec of a trial with another model: that `model`, and the `version` that it stands in for.
+TRIED = "tried"
 
 
 class Subject(Named):
@@ -89,7 +91,17 @@ class SubjectVersion(Scoped):
         ]
 
     def __str__(self) -> str:
-        return "a draft" if self.number == TRIAL else f"version {self.number}"
+        name = "a draft" if self.based_on is None else f"version {self.based_on}"
+        return f"{name} with the model {self.other_model}" if self.other_model else name
+
+    @property
+    def based_on(self) -> int | None:
+        """The number of the version that it is, or that it tries with another model. None for a draft."""
+        return self.spec.get(TRIED, {}).get("version") if self.number == TRIAL else self.number
+
+    @property
+    def other_model(self) -> str | None:
+        return self.spec.get(TRIED, {}).get("model") if self.number == TRIAL else None
 
     def save(self, **kwargs: Any) -> None:
         """Only ever inserts, because a version's spec never changes."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from apps.core.errors import Invalid
-from apps.ledger.models import Subject, SubjectVersion
+from apps.ledger.models import TRIED, Subject, SubjectVersion
 from apps.ledger.subjects.versioned_section import VersionedSection
 from apps.ledger.subjects.versions import find_version, require_to_try
 from apps.tenancy.actors import Actor
@@ -28,9 +28,11 @@ def version_to_try(
         base = base or find_version(row, None)
         require_to_try(actor, base)
         if model is None:
-            return base, base.number
-        definition, number = section.definition_in(base.spec), base.number
+            return base, base.based_on
+        definition, number = section.definition_in(base.spec), base.based_on
     spec = section.spec_of(section.with_model(definition, model) if model else definition)
     if model and f"model:{model}" not in spec["allowlist"]:
         raise Invalid({"model": f"{subject} has no llm node of its own, so there is no model to replace."})
+    if model:
+        spec = {**spec, TRIED: {"version": number, "model": model}}
     return section.freeze_for_trial(actor, row, spec), number
