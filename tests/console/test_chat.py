@@ -202,6 +202,7 @@ def test_chat_shows_a_providers_reason_to_those_it_is_for(workspace, api, model,
 
     assert text_of(owners, ".reason").startswith("The provider said: <i>Bad</i> key ")
     assert MODEL_KEY not in owners.text
+    assert texts(users, ".notice.error code") == [] != texts(users, ".notice.error")
     assert ("Bad&lt;/i&gt;" in users.text) == is_for_users
 
 
