@@ -62,7 +62,9 @@ def test_an_owner_sets_up_an_agent_watches_its_tool_call_and_opens_the_run(serve
         page.get_by_role("button", name="Publish").click()
         page.get_by_role("main").get_by_role("link", name="Chat").click()
         page.get_by_label("Message").fill("Refund order 7")
-        page.get_by_role("button", name="Send").click()
+        # Text is streamed only to those who listen, and the page fetches this once its stream is open.
+        with page.expect_response("**/exchange/"):
+            page.get_by_role("button", name="Send").click()
 
         activity = page.locator(".activity", has=page.get_by_title("tool:http:refund"))
         expect(activity).to_contain_text("running")
