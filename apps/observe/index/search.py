@@ -1,8 +1,8 @@
 """Finds the runs that have every word of a search, among those whose content the reader may read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import QuerySet
 
@@ -15,6 +15,8 @@ from apps.observe.index.postings import Hits
 from apps.observe.models import RunIndex
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
+
+T = TypeVar("T")
 
 #: So many hits are named in one query.
 FEW = 2000
@@ -47,7 +49,7 @@ def first_among(hits: Hits, runs: QuerySet[Run], numbers: QuerySet[Any], most: i
     """The ids of the runs that are hits, in the queryset's order. `numbers` is the index, in that order."""
     if len(hits) <= FEW:
         return list(runs.filter(indexed__number__in=list(hits)).values_list("id", flat=True)[:most])
-    found = _try_in_order((number for (number,) in _rows(numbers) if number in hits), runs, most)
+    found = _try_in_order(_once_each(number for (number,) in _rows(numbers) if number in hits), runs, most)
     return _walk(hits, runs, most) if found is None else found
 
 
@@ -65,7 +67,16 @@ def _try_in_order(numbers: Iterator[int], runs: QuerySet[Run], most: int) -> lis
 
 def _walk(hits: Hits, runs: QuerySet[Run], most: int) -> list[str]:
     rows = _rows(runs.values_list("id", "indexed__number"))
-    return list(islice((run_id for run_id, number in rows if number in hits), most))
+    return list(islice(_once_each(run_id for run_id, number in rows if number in hits), most))
+
+
+def _once_each(values: Iterable[T]) -> Iterator[T]:
+    """A run that is indexed between two slices of `_rows` moves another one into both."""
+    seen = set()
+    for value in values:
+        if value not in seen:
+            seen.add(value)
+            yield value
 
 
 def _rows(rows: QuerySet[Any]) -> Iterator[Any]:

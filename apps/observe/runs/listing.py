@@ -151,8 +151,7 @@ class Listing:
         else:
             ids = search.first_among(self._hits, self._sorted(last), self._numbers(self._index, last), most)
         found = visible_runs(self._actor).in_bulk(ids)
-        # A run that was indexed meanwhile may have moved another one into two slices of a walk.
-        return [found[one] for one in dict.fromkeys(ids) if one in found]
+        return [found[one] for one in ids if one in found]
 
     def _entry_of(self, run_id: str) -> IndexedRun:
         run = visible_runs(self._actor).filter(id=run_id)
