@@ -147,6 +147,20 @@ def test_a_turn_is_found_only_by_what_is_new_in_it(workspace, api, model, route,
     assert found(api, "secretive") == []
 
 
+def test_a_turn_that_starts_its_answer_as_the_last_one_did_is_found(workspace, api, model):
+    model.default = openai.whole("Walrus")
+    start, thread = {"role": "assistant", "content": "Answer:"}, {"X-Soit-Thread": "fruit"}
+    first = [user("Apple")]
+    second = [*first, {"role": "assistant", "content": "Answer: Walrus"}, user("Banana")]
+    for history in (first, second):
+        body = {"model": "fast", "messages": [*history, start]}
+        api.post(f"{api.url}/v1/chat/completions", body, headers=thread)
+    index_all(workspace)
+
+    assert found(api, "banana") == [api.get("/runs")["results"][0]["id"]]
+    assert len(found(api, "apple")) == 1
+
+
 def test_other_shapes_of_a_model_call_are_found(workspace, api, model):
     model.default = lambda request: says("Ibis") if request.json.get("stream") else openai.whole("Ibis")
     plain = call(api, "responses", input="Quince")
@@ -335,6 +349,17 @@ def test_every_order_pages_through_each_run_once_with_any_search(api, priced, mo
     assert api.refused("GET", "/runs?sort=cost&before=run_1")["details"]["field"] == "before"
 
 
+def test_a_run_that_is_indexed_during_a_sorted_search_does_not_end_its_pages(api, priced, monkeypatch):
+    rows = search._rows
+    monkeypatch.setattr(search, "FEW", 1)
+    # A new run at the top moves the last row of one slice into the next.
+    monkeypatch.setattr(search, "_rows", lambda *given: (row for row in rows(*given) for _ in range(2)))
+
+    for most_tried in (1, 100):
+        monkeypatch.setattr(search, "_MOST_TRIED", most_tried)
+        assert pages_of(api, "/runs?q=all&sort=cost&limit=2") == [priced[at]["id"] for at in (2, 1, 3, 0, 4)]
+
+
 def test_a_parent_is_sorted_by_its_cost_with_its_children(workspace, api, priced, model):
     api.define({"ask": {"type": "agent", "agent": "support", "input": "Hi"}})
     model.will(says("Done.", usage={"prompt_tokens": 10_000, "completion_tokens": 1}))
@@ -388,6 +413,16 @@ def test_a_row_shows_the_words_that_matched_as_text(workspace, api, model):
 
     assert [mark.text() for mark in page.css("tbody mark")] == ["Refunded", "退款"]
     assert page.css_first(".asked").text().strip().endswith("story. <script>Refunded</script> refuse")
+
+
+def test_a_row_shows_a_code_and_an_accented_word_wherever_they_are(workspace, api, model):
+    model.will(says(f"{'It took a while. ' * 50}It is in Zürich."))
+    api.run(f"{'I have a question. ' * 50}Where is A-1001?")
+    index_all(workspace)
+
+    page = LexborHTMLParser(api.pages.get("/console/runs/?q=a-1001+zurich").text)
+
+    assert [mark.text() for mark in page.css("tbody mark")] == ["A-1001", "Zürich"]
 
 
 def test_a_row_of_an_answer_with_no_text_names_its_tool_calls(api, model):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from apps.core.data.terms import terms_in, terms_to_find
 from apps.observe.index.entries import LANGUAGE
-from apps.observe.index.texts import MODES, Said, Texts, plain
+from apps.observe.index.texts import MODES, RunText, Texts, plain
 from apps.observe.runs.details import ShownRun, show_runs
 from apps.observe.runs.listing import Listing
 from apps.observe.runs.shares import Share
@@ -15,6 +15,7 @@ LENGTH, _BEFORE_A_MATCH = 160, 20
 #: A row does without a message that is larger, such as one with an image.
 _MOST_BYTES = 256 * 1024
 _MOST_MARKS_TRIED = 100
+_ACCENTED = r"(?-i:[\u00c0-\u024f\u1e00-\u1eff])"
 
 #: Pieces of text, each with whether it is a word of the search.
 Excerpt = list[tuple[str, bool]]
@@ -36,26 +37,30 @@ def rows_of(actor: Actor, listing: Listing) -> list[Row]:
     shares, marker, rows = listing.shares.of_each(listing.page), _Marker(listing.words), []
     for one in shown:
         if not one.content_visible:
-            said = Said()
+            text = RunText()
         else:
-            said = (
-                texts.of(one.run) if one.run.mode in MODES else Said(plain([one.input]), plain([one.output]))
+            text = (
+                texts.of(one.run)
+                if one.run.mode in MODES
+                else RunText(plain([one.input]), plain([one.output]))
             )
-        outcome = (one.run.error_message if one.content_visible else "") or said.answered
-        if not outcome and said.tools:
-            outcome = plain([f"Calls {', '.join(said.tools)}"])
-        if not marker.first_in(outcome) and marker.first_in(said.more):
-            outcome = said.more
-        rows.append(Row(one, shares[one.run.id], marker.excerpt(said.asked), marker.excerpt(outcome)))
+        outcome = (one.run.error_message if one.content_visible else "") or text.answered
+        if not outcome and text.tools:
+            outcome = plain([f"Calls {', '.join(text.tools)}"])
+        if not marker.first_in(outcome) and marker.first_in(text.more):
+            outcome = text.more
+        rows.append(Row(one, shares[one.run.id], marker.excerpt(text.asked), marker.excerpt(outcome)))
     return rows
 
 
 class _Marker:
     def __init__(self, words: str) -> None:
-        self._terms = set(terms_to_find(words, LANGUAGE))
+        terms = set(terms_to_find(words, LANGUAGE))
+        # A search for "A-1001" should not lead to the text's first "a".
+        self._terms = {one for one in terms if len(one) > 1 or not one.isascii()} or terms
         # Stemming a whole text would be slow, so only words that start like one of the search's are tried.
-        starts = {one[:3] for one in (*self._terms, *re.findall(r"\w+", words))}
-        spaced = [re.escape(one) for one in starts]
+        starts = sorted({one[:3] for one in (*self._terms, *re.findall(r"\w[\w-]+", words))}, key=len)
+        spaced = ["".join(f"(?:{re.escape(letter)}|{_ACCENTED})" for letter in one) for one in starts[::-1]]
         unspaced = [re.escape(one) for one in self._terms if not one.isascii() and len(one) <= 2]
         choices = [*unspaced, rf"(?<![a-z\d])(?:{'|'.join(spaced)})[^\W_\u0e00-\uffff]{{0,40}}"]
         self._candidates = re.compile("|".join(choices), re.IGNORECASE)

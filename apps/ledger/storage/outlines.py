@@ -8,18 +8,31 @@ import json
 import struct
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from django.db.models import BigIntegerField, Value
+from django.db.models.functions import Cast, Length
 
 from apps.core.crypto import packing
 from apps.core.data import cache_marks, parts
 from apps.core.data.json_writer import compact
 from apps.core.data.parts import Parts
+from apps.core.db.statements import CompiledQuery
 from apps.ledger.models import Part
 from apps.ledger.turns import Turn
 
 #: A query takes only so many parameters.
 _AT_ONCE = 5000
+_PART_IF_SMALL = CompiledQuery(
+    lambda conversation, digest, most: (
+        Part.objects.filter(conversation_id=conversation, digest=Cast(Value(digest), BigIntegerField()))
+        .alias(size=Length("ciphertext"))
+        .filter(size__lte=Cast(Value(most), BigIntegerField()))
+        .values_list("id", "first_run_id", "ciphertext")
+    ),
+    3,
+)
 
 
 def outline_of(request: Parts) -> bytes:
@@ -78,6 +91,25 @@ def parts_at(wanted: Sequence[tuple[str, dict[str, Any], Iterable[int]]]) -> lis
         {index: stored[one][number] for index, number in chosen.items() if number in stored[one]}
         for one, chosen in numbered
     ]
+
+
+def messages_backwards(
+    outline: dict[str, Any], conversation_id: str, most_bytes: int
+) -> Iterator[tuple[Any, str]]:
+    """Yields the request's messages, the last first, each with the id of the run that first had it.
+
+    It reads one at a time, and stops at one that is gone or would take it over `most_bytes`.
+    """
+    for number, field in reversed([*zip(numbers_in(outline), fields_in(outline), strict=True)]):
+        if field not in ("messages", "input"):
+            return
+        if (found := _PART_IF_SMALL.first(conversation_id, str(number), str(most_bytes))) is None:
+            return
+        row_id, first_run_id, ciphertext = found
+        data = packing.unpack(ciphertext, owner=row_id)
+        if (most_bytes := most_bytes - len(data)) < 0:
+            return
+        yield json.loads(data), first_run_id
 
 
 def _stored(conversation_id: str, numbers: list[int]) -> dict[int, bytes]:

@@ -205,6 +205,3 @@ class Protocol(ABC):
     @abstractmethod
     def messages_in(self, result: Object) -> list[Object]:
         """An answer, as the messages in which a later request would repeat it."""
-
-    def turns(self, request: Object) -> Any:
-        return request.get("messages")

@@ -16,6 +16,8 @@ from apps.llm.protocols.views import ASSISTANT, INSTRUCTING, Message
 from apps.llm.request_fields import Object
 from apps.llm.response_fields import object_of, objects_of, text_of
 
+#: Stands for the text of a compaction, which is opaque.
+COMPACTED = "[Earlier turns, as the provider compacted them]"
 _INSTRUCTION_FIELDS = ("system", "instructions")
 #: What to call a block that is not text, by a word in its type.
 _ATTACHMENTS = {"image": "an image", "audio": "a recording", "file": "a file", "document": "a document"}
@@ -102,9 +104,7 @@ def _read(protocol: Protocol, message: Object) -> Said:
     kinds = [text_of(block.get("type")) for block in (*blocks, *inner)]
     return Said(
         plain.role,
-        "[Earlier turns, as the provider compacted them]"
-        if message.get("type") == "compaction"
-        else plain.text,
+        COMPACTED if message.get("type") == "compaction" else plain.text,
         plain.tool_calls,
         plain.tool_results,
         _reasoning_in(message, blocks),

@@ -173,9 +173,6 @@ class Responses(Protocol):
         text = "".join(text_of(part.get("text") or part.get("refusal")) for part in said)
         return text, [text_of(item.get("name") or item.get("type")) for item in items if "call_id" in item]
 
-    def turns(self, request: Object) -> Any:
-        return request.get("input")
-
 
 def _for_another_provider(items: list[Object]) -> Iterator[Object]:
     """Prepares earlier items for a provider that did not produce them.

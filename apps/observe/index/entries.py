@@ -13,7 +13,7 @@ from apps.core.db.locks import lock_names
 from apps.core.scope import current_workspace_id
 from apps.ledger.models import CostEntry, Run
 from apps.observe.index import postings
-from apps.observe.index.texts import Said
+from apps.observe.index.texts import RunText
 from apps.observe.models import IndexedRun, RunIndex
 from apps.observe.runs.totals import TOKENS
 from apps.observe.seal.records import in_batches
@@ -29,8 +29,8 @@ def owner_term(owner_id: str) -> str:
     return f"of {owner_id}"
 
 
-def keys_for(run: Run, said: Said) -> bytes:
-    words = dict.fromkeys(terms_in(f"{said.asked}\n{said.answered}\n{said.more}", LANGUAGE))
+def keys_for(run: Run, text: RunText) -> bytes:
+    words = dict.fromkeys(terms_in(f"{text.asked}\n{text.answered}\n{text.more}", LANGUAGE))
     owners = map(owner_term, [run.principal_id, *run.lineage.split()])
     return postings.keys_of([*islice(words, MOST_TERMS), *owners]) if words else b""
 

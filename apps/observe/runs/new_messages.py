@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+from apps.core.crypto import keyring
 from apps.core.errors import SoitError
-from apps.ledger.models import Report, Step
+from apps.ledger.models import Report, Run, Step
 from apps.ledger.storage import content, outlines
 from apps.ledger.storage.content import Contents
 from apps.llm.protocols import Protocol, reading
@@ -17,6 +19,8 @@ from apps.llm.targets.routes import protocol_of_route
 
 #: How many of a request's first parts are read for its instructions, and of its last for new messages.
 _FIRST_PARTS, _LAST_PARTS = 6, 40
+#: How many of a request's last messages `first_seen_in` gives.
+MOST_MESSAGES = 200
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,21 @@ def of_steps(steps: Sequence[Step], contents: Contents, *, with_reported: bool) 
     return found
 
 
+def first_seen_in(run: Run, outline: dict[str, Any], most_bytes: int) -> list[Said]:
+    """A turn's messages that follow the last answer, after any earlier ones that no other turn had."""
+    protocol, messages = protocol_of_route(outline["envelope"]), list[Said]()
+    parts = outlines.messages_backwards(outline, run.conversation_id or "", most_bytes)
+    with suppress(SoitError, keyring.Undecryptable):
+        for value, first_run_id in islice(parts, MOST_MESSAGES):
+            # A very long list of messages is one part.
+            last = value[-MOST_MESSAGES:] if isinstance(value, list) else value
+            longer = [*reading.said_in_part(protocol, "messages", last), *messages]
+            if first_run_id != run.id and _after_last_answer(longer):
+                break
+            messages = longer
+    return messages[-MOST_MESSAGES:]
+
+
 def _indexes(outline: dict[str, Any]) -> list[int]:
     fields = outlines.fields_in(outline)
     return [
@@ -86,8 +105,12 @@ def _of_outline(
 
 def _newest(protocol: Protocol | None, messages: list[Said]) -> NewMessages:
     start = next((at for at, said in enumerate(messages) if not said.is_instruction), len(messages))
-    # A request may end with the start of an answer, which the model is to continue.
-    answers = [at for at, said in enumerate(messages[:-1]) if said.role == ASSISTANT]
-    first_new = max((at + 1 for at in answers), default=start)
+    first_new = _after_last_answer(messages) or start
     instructions = "\n\n".join(said.text for said in messages[:start])
     return NewMessages(protocol, instructions, messages[first_new:], has_earlier=first_new > start)
+
+
+def _after_last_answer(messages: list[Said]) -> int:
+    """The index of the message that follows the last answer, or 0 if there is no answer."""
+    # A request may end with the start of an answer, which the model is to continue.
+    return max((at + 1 for at, said in enumerate(messages[:-1]) if said.role == ASSISTANT), default=0)
