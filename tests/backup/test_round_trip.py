@@ -9,6 +9,7 @@ from tests.backup.scenes import AWKWARD, digests_under, furnished, instance_in, 
 from tests.support.api import Api
 from tests.support.knowledge import HANDBOOK, Base
 from tests.support.network import eventually
+from tests.support.openai import says
 from tests.support.seal import bundle, faults_of
 from tests.support.upstream import Answer
 
@@ -24,6 +25,9 @@ def test_a_restored_instance_has_everything_and_repeats_no_write_unasked(tmp_pat
         document = Base.create(api).add()
         shop.will(Answer({**AWKWARD, "long": "x" * 140_000}))
         ended = api.invoke("lookup", {"order": "1"}).json()
+        model.will(says("Before."), says("After."))
+        searched = [api.run("Heron")["id"]]
+        eventually(lambda: api.all("/runs?q=heron"))
         key, waiting = api.with_key("read"), api.flow()
         invitation = api.post("/invitations", {"email": "gone@example.com", "role": "owner"})
         checkpoint, record = sealed(old, api), api.record(ended)
@@ -69,6 +73,9 @@ def test_a_restored_instance_has_everything_and_repeats_no_write_unasked(tmp_pat
         assert Base(api).found("trains") == ["Book trains through the office."]
         assert api.settled(waiting)["status"] == "paused"
         assert [request.method for request in shop.received] == ["GET", "POST", "GET"]
+
+        searched.insert(0, api.run("Heron")["id"])
+        eventually(lambda: [run["id"] for run in api.all("/runs?q=heron")] == searched)
 
         [restart] = api.all("/audit-events?action=seal.restarted")
         assert restart["details"]["checkpoint"] == checkpoint

@@ -13,6 +13,7 @@ from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.providers import Turn
+from tests.support.seal import index_all
 from tests.support.upstream import DROP
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -153,6 +154,18 @@ def test_a_run_is_answered_for_stopped_retried_and_replayed(server, instance, ap
     asked = model.received[-1].json
     assert (asked["model"], asked["messages"][0]["content"]) == ("other-1", "Be kind.")
     assert "/compare/" in tried.stderr
+
+
+def test_runs_are_searched_and_sorted(server, instance, workspace, api, model):
+    instance.environment |= {"SOIT_URL": server, "SOIT_API_KEY": api.with_key("read").token}
+    model.will(*(says("Done.", usage={"prompt_tokens": n, "completion_tokens": 1}) for n in (50, 5, 500)))
+    larger, smaller, _ = (api.run(text)["id"] for text in ("Refund it", "Two refunds", "Hello"))
+    index_all(workspace)
+
+    listed = instance.command("runs", "--search", "refund", "--sort", "tokens").stdout
+
+    assert [line.split()[0] for line in listed.splitlines()[1:]] == [larger, smaller]
+    assert "sort" in instance.command("runs", "list", "--sort", "name", expect=1).stderr
 
 
 def test_a_rule_is_backtested_and_its_approvals_are_decided(server, instance, workspace, api, shop):

@@ -9,6 +9,7 @@ import json
 import sqlite3
 from contextlib import closing
 from datetime import datetime, timedelta
+from urllib.parse import quote
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.support.api import Api, http_client
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.knowledge import HANDBOOK, Base
+from tests.support.network import eventually
 from tests.support.seal import bundle, faults_of, files_in
 
 RELEASES = [
@@ -85,6 +87,12 @@ def check_answers(api, answers):
     assert {path: within(api.get(path), old) for path, old in answers.items()} == answers
 
 
+def check_that_a_stored_run_is_found(api, run_id):
+    run = api.get(f"/runs/{run_id}")
+    words = quote(f"{run['input']} {run['output']}")
+    eventually(lambda: run_id in [one["id"] for one in api.all(f"/runs?q={words}")])
+
+
 def costs_in(database):
     """The sums of the entries themselves, by member and source."""
     rows = database.execute(
@@ -132,6 +140,7 @@ def test_a_released_backup_is_restored(tmp_path, saved):
         check_answers(
             instance.admin(), {path: old for path, old in saved["answers"].items() if path.startswith(unheld)}
         )
+        check_that_a_stored_run_is_found(instance.admin(), saved["run_id"])
 
 
 @pytest.mark.parametrize("saved", RELEASES)
@@ -149,6 +158,7 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
         key, stranger = Api(instance.url, saved["api_key"]), Api(instance.url)
 
         check_answers(key, saved["answers"])
+        check_that_a_stored_run_is_found(key, saved["run_id"])
         assert {
             change["action"]
             for change in key.post("/apply", migrated(saved["answers"]["/export"]))["changes"]

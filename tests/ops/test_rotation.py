@@ -9,6 +9,8 @@ from tests.support.authenticator import Authenticator
 from tests.support.furniture import SHOP_TOKEN, furnish
 from tests.support.instances import Instance
 from tests.support.knowledge import HANDBOOK, Base
+from tests.support.network import eventually
+from tests.support.openai import says
 from tests.support.upstream import Answer
 
 LARGE = {"text": "é" * 25_000}
@@ -51,6 +53,9 @@ def test_keys_rotate_beside_calls_and_then_the_old_one_is_not_needed(tmp_path, s
         shop.default, base = Answer(LARGE), Base.create(api)
         document, key = base.add(), api.with_key("write")
         runs = [key.invoke("lookup", {"order": "7"}).json()["run_id"] for _ in range(60)]
+        model.will(says("Before."), says("After."))
+        searched = [api.run("Heron")["id"]]
+        eventually(lambda: api.all("/runs?q=heron"))
         Authenticator(api)
         refusal = instance.command("rotate-keys", expect=1, SOIT_ENCRYPTION_KEYS="new,old").stderr
         assert "Another key comes first for these: web worker clock on" in refusal
@@ -81,4 +86,6 @@ def test_keys_rotate_beside_calls_and_then_the_old_one_is_not_needed(tmp_path, s
         assert key.send("GET", f"{base.path}/documents/{document['id']}/file").text == HANDBOOK
         key.invoke("lookup", {"order": "7"})
         assert {one.headers["Authorization"] for one in shop.received} == {f"Bearer {SHOP_TOKEN}"}
+        searched.insert(0, key.run("Heron")["id"])
+        eventually(lambda: [run["id"] for run in key.all("/runs?q=heron")] == searched)
         assert "Verified" in instance.command("verify", "--ledger").stdout
