@@ -21,6 +21,11 @@ def normalise_email(email: str) -> str:
     return email.strip().lower()
 
 
+def name_for_reading(email: str) -> str:
+    """A person's address, or a service account's name in place of its made-up address."""
+    return f"{email.partition('@')[0]} (service account)" if email.endswith(f".{SERVICE_DOMAIN}") else email
+
+
 def is_address(email: str) -> bool:
     """Whether this can be a person's address. Normalise it first: lower-casing can make it longer."""
     try:

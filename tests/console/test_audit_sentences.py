@@ -188,3 +188,13 @@ def test_two_versions_of_an_agent_differ_in_sentences(workspace, api):
     assert changes.of_a_version([{"field": "pin of mcp_tool:crm:find", "from": "1", "to": "2"}]) == [
         "It uses another definition of the MCP tool crm:find."
     ]
+
+
+def test_pages_call_a_service_account_by_its_name(api):
+    api.post("/service-accounts", {"name": "robot", "role": "dev"})
+    api.apply(rules=[{"name": "ask", "tools": ["tool:http:refund"], "action": "require_approval"}])
+    api.with_key("run", service_account="robot").invoke("refund", {"order": "7"})
+    [approval] = api.pending()
+
+    for path in ("/console/runs/", "/console/approvals/", f"/console/approvals/{approval['id']}/", AUDIT):
+        assert "robot (service account)" in text_of(api.pages.get(path)), path

@@ -6,6 +6,7 @@ from decimal import Decimal
 from string import Formatter
 from typing import Any
 
+from apps.accounts.models import name_for_reading
 from apps.audit.models import AuditEvent, Outcome
 from apps.audit.wording import ACTORS, OUTCOMES, SENTENCES
 from apps.console.presenters import changes
@@ -71,7 +72,7 @@ def sentence_of(event: AuditEvent) -> Sentence:
 def actor_name(actor: str) -> str:
     if actor.startswith("scim:"):
         return f"The identity provider ({actor.removeprefix('scim:')})"
-    return ACTORS.get(actor, actor)
+    return ACTORS.get(actor) or name_for_reading(actor)
 
 
 def changes_in(event: AuditEvent) -> list[str]:

@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.timezone import localtime
 
+from apps.accounts.models import name_for_reading
 from apps.console.presenters.attention import Notice
 from apps.core.errors import Code
 from apps.core.ids import first_id
@@ -116,6 +117,6 @@ def _whose(refusals: Sequence[_Refusal]) -> str:
 
 
 def _named(principals: Sequence[str]) -> str:
-    names = list(dict.fromkeys(principals))
+    names = list(dict.fromkeys(map(name_for_reading, principals)))
     more = f" and {len(names) - _CALLERS_NAMED} more" if len(names) > _CALLERS_NAMED else ""
     return ", ".join(names[:_CALLERS_NAMED]) + more

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 
 from django.urls import reverse
 
+from apps.accounts.models import name_for_reading
 from apps.approvals import services as approvals
 from apps.approvals.models import Approval
 from apps.approvals.requests import requirements_of
@@ -67,7 +68,9 @@ def _lacking_approvers(actor: Actor) -> Iterator[Notice]:
     for approval in waiting:
         if not all(_can_be_met(need, approval, people) for need in requirements_of(approval)):
             url = reverse("admin:approvals_approval_change", args=[approval.id])
-            text = f" by {approval.run.principal} waits, and too few members may approve it."
+            text = (
+                f" by {name_for_reading(approval.run.principal)} waits, and too few members may approve it."
+            )
             yield Notice(f"A request for {approval.target}", url, text, "error")
 
 

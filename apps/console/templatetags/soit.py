@@ -13,6 +13,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from apps.accounts.devices import device_of
+from apps.accounts.models import name_for_reading
 from apps.console import markdown
 from apps.core.data import money
 from apps.core.data.documents import read_loosely
@@ -25,6 +26,7 @@ from apps.tools.mcp.results import for_a_model
 register = template.Library()
 register.filter("total", lambda numbers: sum(numbers))
 register.filter("device", device_of)
+register.filter("who", name_for_reading)
 register.filter("may_end_sessions_of", supervision.may_end)
 
 

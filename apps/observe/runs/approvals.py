@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils.functional import cached_property
 
+from apps.accounts.models import name_for_reading
 from apps.approvals import services
 from apps.approvals.models import Approval, Vote
 from apps.approvals.requests import requirements_of, schema_in
@@ -61,8 +62,9 @@ class ShownApproval:
         what = {"model": f"the model {name}", "mcp_tool": f"{tool} on {source}"}.get(kind, tool or name)
         if run.is_run_by_its_client:
             return f"An outside agent wants to run {what}"
-        who = run.principal if run.is_direct else f"The {run.mode.replace('_', ' ')} {run.name}"
-        return f"{who} wants to call {what}"
+        if run.is_direct:
+            return f"{name_for_reading(run.principal)} wants to call {what}"
+        return f"The {run.mode.replace('_', ' ')} {run.name} wants to call {what}"
 
     @property
     def is_own(self) -> bool:
