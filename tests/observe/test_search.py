@@ -161,6 +161,18 @@ def test_a_turn_that_starts_its_answer_as_the_last_one_did_is_found(workspace, a
     assert len(found(api, "apple")) == 1
 
 
+def test_what_is_redacted_in_one_of_several_blocks_is_neither_found_nor_shown(workspace, api, model):
+    model.default = openai.whole("Ibis")
+    blocks = [{"type": "text", "text": text} for text in ('{"credential": {"value": "marlin"}}', "Quince")]
+    run = call(api, "chat/completions", messages=[user(blocks)])
+    index_all(workspace)
+
+    assert (found(api, "quince"), found(api, "marlin")) == ([run], [])
+    for path in ("/console/runs/", f"/console/runs/{run}/"):
+        page = api.pages.get(path).text
+        assert ("Quince" in page, "marlin" in page) == (True, False)
+
+
 def test_other_shapes_of_a_model_call_are_found(workspace, api, model):
     model.default = lambda request: says("Ibis") if request.json.get("stream") else openai.whole("Ibis")
     plain = call(api, "responses", input="Quince")
