@@ -49,7 +49,8 @@ def of_workspace(actor: Actor) -> dict[str, Any]:
 def of_tenant(actor: Actor) -> dict[str, Any]:
     """Its workspaces' events are shown as in the tenant's audit, without content."""
     workspaces = summaries_of(actor.workspace.tenant_id)
-    workspace_ids, now, refusals = [one.workspace.id for one in workspaces], timezone.now(), []
+    workspace_ids, now = [one.workspace.id for one in workspaces], timezone.now()
+    refusals: list[AuditEvent] = []
     for workspace_id in workspace_ids:
         with in_workspace(workspace_id):
             refusals += latest_refusals(now - timedelta(days=7))

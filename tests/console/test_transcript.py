@@ -3,6 +3,7 @@
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from apps.llm.protocols import CHAT, MESSAGES, RESPONSES, reading
 from tests.support import coding, dialects, openai
 from tests.support.api import text_of
 from tests.support.doors import run_of
@@ -175,3 +176,31 @@ def test_a_long_conversation_is_paged_and_its_queries_do_not_grow_with_it(api, m
     earlier = LexborHTMLParser(latest.text).css(".pager a")[1].attributes["href"]
     assert "Runs 21 to 70 of 120" in api.pages.get(path + earlier).text
     assert has(api.pages.get(f"{path}?after=zzz").text, "Runs 1 to 50 of 120", "Find and mend")
+
+
+BLOCKS = [{"type": "text", "text": text} for text in ('{"credential": {"value": "marlin"}}', "Quince")]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "message"),
+    [
+        (CHAT, {"role": "tool", "tool_call_id": "1", "content": BLOCKS}),
+        (CHAT, {"role": "system", "content": BLOCKS}),
+        (
+            MESSAGES,
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": BLOCKS}]},
+        ),
+        (
+            RESPONSES,
+            {
+                "type": "function_call_output",
+                "call_id": "1",
+                "output": [{**block, "type": "input_text"} for block in BLOCKS],
+            },
+        ),
+    ],
+)
+def test_json_in_one_of_several_blocks_is_redacted(protocol, message):
+    said = repr(reading.said_in_part(protocol, "messages", message))
+
+    assert ("Quince" in said, "marlin" in said) == (True, False)

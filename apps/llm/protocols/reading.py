@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from apps.core.data import cache_marks
 from apps.core.data.parts import Parts
+from apps.core.data.redaction import redact
 from apps.llm.completions import REASONING_FIELDS
 from apps.llm.protocols import CHAT, views
 from apps.llm.protocols.base import Protocol
@@ -98,7 +99,7 @@ def tools_in(tools: Any, namespace: str = "") -> Iterator[OfferedTool]:
 
 
 def _read(protocol: Protocol, message: Object) -> Said:
-    plain = protocol.view(message)
+    plain = protocol.view(_with_blocks_redacted(message))
     blocks = [*objects_of(message.get("content")), *objects_of(message.get("output"))]
     inner = [one for block in blocks for one in objects_of(block.get("content"))]
     kinds = [text_of(block.get("type")) for block in (*blocks, *inner)]
@@ -110,6 +111,20 @@ def _read(protocol: Protocol, message: Object) -> Said:
         _reasoning_in(message, blocks),
         [name for kind in kinds for word, name in _ATTACHMENTS.items() if word in kind.split("_")],
     )
+
+
+def _with_blocks_redacted(message: Object) -> Object:
+    """JSON in a block of text is redacted by its keys, which cannot be done once the blocks are joined."""
+    redacted = dict(message)
+    for name in ("content", "output"):
+        # A tool's result is a block that has blocks of its own.
+        if blocks := [_with_blocks_redacted(block) for block in objects_of(message.get(name))]:
+            redacted[name] = blocks
+        if len(blocks) > 1:
+            redacted[name] = [
+                {**one, "text": redact(one["text"])} if "text" in one else one for one in blocks
+            ]
+    return redacted
 
 
 def _reasoning_in(message: Object, blocks: list[Object]) -> str:

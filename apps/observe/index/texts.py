@@ -91,7 +91,7 @@ class Texts:
             messages = new_messages.first_seen_in(run, given, self._most_bytes)
             return protocol_of_route(given["envelope"]), messages
         if reading.is_chat(protocol := protocol_of_route(given), given):
-            return protocol, reading.said_in_request(protocol, redact(given))[-new_messages.MOST_MESSAGES :]
+            return protocol, reading.said_in_request(protocol, given)[-new_messages.MOST_MESSAGES :]
         # Such as an image's. The texts of an embedding call are not a question.
         return None, reading.said_in_part(None, "messages", given.get("prompt"))
 

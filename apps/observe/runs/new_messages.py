@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from apps.core.crypto import keyring
-from apps.core.data.redaction import redact
 from apps.core.errors import SoitError
 from apps.ledger.models import Report, Run, Step
 from apps.ledger.storage import content, outlines
@@ -15,7 +14,7 @@ from apps.ledger.storage.content import Contents
 from apps.llm.protocols import Protocol, reading
 from apps.llm.protocols.reading import Said
 from apps.llm.protocols.views import ASSISTANT
-from apps.llm.response_fields import object_of, objects_of
+from apps.llm.response_fields import object_of
 from apps.llm.targets.routes import protocol_of_route
 
 #: How many of a request's first parts are read for its instructions, and of its last for new messages.
@@ -73,7 +72,7 @@ def first_seen_in(run: Run, outline: dict[str, Any], most_bytes: int) -> list[Sa
         for value, first_run_id in islice(parts, MOST_MESSAGES):
             # A very long list of messages is one part.
             last = value[-MOST_MESSAGES:] if isinstance(value, list) else value
-            longer = [*reading.said_in_part(protocol, "messages", _with_blocks_redacted(last)), *messages]
+            longer = [*reading.said_in_part(protocol, "messages", last), *messages]
             if first_run_id != run.id and _after_last_answer(longer):
                 break
             messages = longer
@@ -98,18 +97,10 @@ def _of_outline(
         if index == len(fields) - _LAST_PARTS > _FIRST_PARTS:
             # The parts that were not read count as an answer, so that nothing before them is taken as new.
             messages.append(Said(ASSISTANT))
-        for said in reading.said_in_part(protocol, fields[index], _with_blocks_redacted(value)):
+        for said in reading.said_in_part(protocol, fields[index], value):
             results = [one for at, one in enumerate(said.tool_results) if (index, at) not in skipped]
             messages.append(replace(said, tool_results=results))
     return _newest(protocol, messages)
-
-
-def _with_blocks_redacted(message: Any) -> Any:
-    """JSON in a block of text is redacted by its keys, which cannot be done once the blocks are joined."""
-    if len(blocks := objects_of(object_of(message).get("content"))) < 2:
-        return message
-    redacted = [{**block, "text": redact(block["text"])} if "text" in block else block for block in blocks]
-    return {**message, "content": redacted}
 
 
 def _newest(protocol: Protocol | None, messages: list[Said]) -> NewMessages:
