@@ -99,7 +99,10 @@ def audited_actions_have_sentences(monkeypatch):
 
     monkeypatch.setattr(audit, "event", watched)
     yield
-    unworded = {action for action in actions - SENTENCES.keys() if not action.startswith("test.")}
+    # Tests make up these kinds.
+    unworded = {
+        action for action in actions - SENTENCES.keys() if not action.startswith(("test.", "delegate."))
+    }
     assert not unworded, "Give each a sentence in apps/audit/wording.py."
 
 

@@ -195,6 +195,8 @@ def test_only_the_known_callers_open_a_client_and_none_goes_round_it():
         "egress/client.py",
         # Its clients refuse every request.
         "llm/upstream/litellm_loader.py",
+        # Its client calls SOIT's own application, in the same process.
+        "demo/history.py",
         # These reach only the operator's own servers.
         "secrets/vault.py",
         "console/identity_provider.py",
