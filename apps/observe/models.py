@@ -292,6 +292,8 @@ class IndexedRun(models.Model):
     number = models.BigIntegerField(primary_key=True)
     run = models.OneToOneField(Run, models.DO_NOTHING, related_name="indexed", db_constraint=False)
     index_number = models.PositiveIntegerField()
+    #: The run's own, so that one agent's runs can be read in order. A direct call has none.
+    subject_id = models.CharField(max_length=40, null=True)  # noqa: DJ001
     #: With its children's, in the smallest unit of `money`.
     cost = models.BigIntegerField()
     #: In milliseconds.
@@ -303,6 +305,13 @@ class IndexedRun(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["index_number", column, "number"], name=f"indexed_run_by_{column}")
+            for column in ("cost", "duration", "tokens")
+        ] + [
+            models.Index(
+                fields=["subject_id", column, "number"],
+                condition=models.Q(subject_id__isnull=False),
+                name=f"subjects_run_by_{column}",
+            )
             for column in ("cost", "duration", "tokens")
         ]
 

@@ -123,6 +123,7 @@ NOT_CONTENT = {
         tags""",
     "observe.Statement": "month total lines csv charged",
     "observe.RunIndex": "log_id sums",
+    "observe.IndexedRun": "subject_id",
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics token_secret_id channel",
     "notifications.SlackMessage": "approval_id channel ts",

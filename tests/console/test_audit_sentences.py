@@ -198,3 +198,18 @@ def test_pages_call_a_service_account_by_its_name(api):
 
     for path in ("/console/runs/", "/console/approvals/", f"/console/approvals/{approval['id']}/", AUDIT):
         assert "robot (service account)" in text_of(api.pages.get(path)), path
+
+
+def test_a_search_of_a_long_audit_says_where_it_stopped_and_can_go_on(api, monkeypatch):
+    monkeypatch.setattr("apps.portal.sections.audit.MOST_SEARCHED", 2)
+    for name in ("quokka", "second", "third"):
+        api.post("/service-accounts", {"name": name, "role": "dev"})
+
+    page = LexborHTMLParser(api.pages.get(f"{AUDIT}?q=quokka").text)
+    everything = api.pages.get(AUDIT + page.css_first(".notice.warning a").attributes["href"])
+
+    assert "Older events have not been searched" in page.css_first(".notice.warning").text()
+    assert (page.css(".audited"), page.css(".empty")) == ([], [])
+    assert "quokka" in text_of(everything, ".audited")
+    assert "have not been searched" not in everything.text
+    assert len(listed(api, "third")) == 1

@@ -384,6 +384,25 @@ def test_a_parent_is_sorted_by_its_cost_with_its_children(workspace, api, priced
     assert (costs := [Decimal(run["cost"]) for run in runs]) == sorted(costs, reverse=True)
 
 
+def test_one_subjects_runs_are_sorted_apart_from_the_others(workspace, api, priced):
+    api.define({"ask": {"type": "agent", "agent": "support", "input": "Hi"}})
+    for _ in range(3):
+        api.flow()
+    index_all(workspace)
+
+    for sort in listing.SORTS:
+        everything = api.all(f"/runs?sort={sort}")
+        for query, names in (
+            ("agent=support", {"support"}),
+            ("workflow=flow", {"flow"}),
+            (f"subject_id={api.get('/workflows/flow')['id']}", {"flow"}),
+        ):
+            expected = [run["id"] for run in everything if run["name"] in names]
+            assert len(expected) >= 3
+            assert pages_of(api, f"/runs?sort={sort}&limit=1&{query}") == expected
+        assert len(pages_of(api, f"/runs?sort={sort}&limit=1&workflow=flow&with_children=true")) == 6
+
+
 def test_a_total_is_true_or_says_what_it_covers(workspace, api, priced, monkeypatch):
     def total(reader, query):
         answer = reader.get(f"/runs?limit=1&{query}")["total"]

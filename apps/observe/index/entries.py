@@ -63,6 +63,7 @@ def childrens_costs(run_ids: Collection[str]) -> dict[str, int]:
 def entry_for(run: Run, *, keys: bytes, cost: int, tokens: int) -> IndexedRun:
     return IndexedRun(
         run_id=run.id,
+        subject_id=run.subject_id,
         keys=keys,
         cost=min(cost, _LARGEST),
         tokens=min(tokens, _LARGEST),

@@ -105,7 +105,9 @@ def _with_keys(run_ids: list[str]) -> Iterator[tuple[Run, bytes]]:
 
 
 def _read(run_ids: list[str], *, is_kept: bool) -> Iterator[tuple[Run, bytes]]:
-    found = Run.objects.only(*texts.COLUMNS, "principal_id", "lineage", "created_at", "ended_at")
+    found = Run.objects.only(
+        *texts.COLUMNS, "principal_id", "subject_id", "lineage", "created_at", "ended_at"
+    )
     runs = found.in_bulk(run_ids)
     with_text = {run.id: run for run in runs.values() if is_kept and run.mode in texts.MODES}
     reader = texts.Texts(list(with_text.values()))

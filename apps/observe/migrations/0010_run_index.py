@@ -46,6 +46,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("number", models.BigIntegerField(primary_key=True, serialize=False)),
                 ("index_number", models.PositiveIntegerField()),
+                ("subject_id", models.CharField(max_length=40, null=True)),
                 ("cost", models.BigIntegerField()),
                 ("duration", models.BigIntegerField()),
                 ("tokens", models.BigIntegerField()),
@@ -67,6 +68,21 @@ class Migration(migrations.Migration):
                         fields=["index_number", "duration", "number"], name="indexed_run_by_duration"
                     ),
                     models.Index(fields=["index_number", "tokens", "number"], name="indexed_run_by_tokens"),
+                    models.Index(
+                        condition=models.Q(("subject_id__isnull", False)),
+                        fields=["subject_id", "cost", "number"],
+                        name="subjects_run_by_cost",
+                    ),
+                    models.Index(
+                        condition=models.Q(("subject_id__isnull", False)),
+                        fields=["subject_id", "duration", "number"],
+                        name="subjects_run_by_duration",
+                    ),
+                    models.Index(
+                        condition=models.Q(("subject_id__isnull", False)),
+                        fields=["subject_id", "tokens", "number"],
+                        name="subjects_run_by_tokens",
+                    ),
                 ],
             },
         ),

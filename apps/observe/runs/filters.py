@@ -122,13 +122,27 @@ def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
     """Filters by agent and workflow. Given both, it matches the runs of one that the other started."""
     own = []
     for kind in (kind for kind in ("agent", "workflow") if kind in query):
-        ids = list(Subject.objects.filter(kind=kind, name=query[kind]).values_list("id", flat=True))
+        ids = _subjects_named(kind, query[kind])
         yield Q(Q(id__in=[]), *(Q(lineage__contains=one) for one in ids), _connector=Q.OR)
         own += ids
     if own and not query.get("with_children"):
         yield _of_subjects(own)
     if "subject_id" in query:
         yield _of_subjects([query["subject_id"]])
+
+
+def only_subject(query: dict[str, Any]) -> str | None:
+    """The id of the one subject that all the matching runs are of, if the filters name one."""
+    if "subject_id" in query or query.get("with_children"):
+        return query.get("subject_id")
+    ids = [
+        one for kind in ("agent", "workflow") if kind in query for one in _subjects_named(kind, query[kind])
+    ]
+    return ids[0] if len(ids) == 1 else None
+
+
+def _subjects_named(kind: str, name: str) -> list[str]:
+    return list(Subject.objects.filter(kind=kind, name=name).values_list("id", flat=True))
 
 
 def _of_subjects(ids: list[str]) -> Q:

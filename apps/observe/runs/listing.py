@@ -19,7 +19,7 @@ from apps.ledger.access.runs import hidden_run, readable_runs, visible_runs, wit
 from apps.ledger.models import Run
 from apps.observe.index import indexer, search
 from apps.observe.models import IndexedRun, RunIndex
-from apps.observe.runs.filters import RunQuery, for_the_audit, narrow, query_in
+from apps.observe.runs.filters import RunQuery, for_the_audit, narrow, only_subject, query_in
 from apps.observe.runs.shares import Share, Shares
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -149,7 +149,9 @@ class Listing:
         elif self.sort == NEWEST:
             ids = search.newest_among(self._hits.below(last.number) if last else self._hits, self._runs, most)
         else:
-            ids = search.first_among(self._hits, self._sorted(last), self._numbers(self._index, last), most)
+            ids = search.first_among(
+                self._hits, self._sorted(last), self._numbers(last, index_number=self._index.number), most
+            )
         found = visible_runs(self._actor).in_bulk(ids)
         return [found[one] for one in ids if one in found]
 
@@ -171,14 +173,16 @@ class Listing:
         runs = self._runs.filter(self._after(last), indexed__isnull=False)
         return runs.order_by(f"-indexed__{self.sort}", "-indexed__number")
 
-    def _numbers(self, index: RunIndex, last: IndexedRun | None) -> QuerySet[Any]:
-        """Of all the workspace's runs, in the order of the sort."""
-        entries = IndexedRun.objects.filter(self._after(last, ""), index_number=index.number)
+    def _numbers(self, last: IndexedRun | None, **whose: Any) -> QuerySet[Any]:
+        """Of all a workspace's runs or a subject's, in the order of the sort."""
+        entries = IndexedRun.objects.filter(self._after(last, ""), **whose)
         return entries.order_by(f"-{self.sort}", "-number").values_list("number")
 
     def _first_sorted(self, index: RunIndex, last: IndexedRun | None, most: int) -> list[str]:
         """Tries the top of the order. If few of those runs pass the filters, it starts from the filters."""
-        ids, numbers = self._sorted(last).values_list("id", flat=True), self._numbers(index, last)
+        subject_id = only_subject(self._query)
+        whose = {"subject_id": subject_id} if subject_id else {"index_number": index.number}
+        ids, numbers = self._sorted(last).values_list("id", flat=True), self._numbers(last, **whose)
         for tried in (most, *_TOPS_TRIED):
             if len(found := list(ids.filter(indexed__number__in=numbers[:tried])[:most])) == most:
                 return found

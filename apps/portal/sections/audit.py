@@ -22,6 +22,9 @@ from apps.portal.base import InstanceAdmin, ScopedAdmin
 from apps.tenancy.levels import Level
 from apps.tenancy.pages import actor_of
 
+#: Words have no index, so a search reads only this many events until it is asked to read all.
+MOST_SEARCHED = 20_000
+
 
 @admin.register(AuditEvent)
 class AuditEventAdmin(ScopedAdmin):
@@ -38,8 +41,12 @@ class AuditEventAdmin(ScopedAdmin):
         }
         before, is_own, problem, found = filters.pop("before", ""), self.model is AuditEvent, "", []
         workspaces = actor_of(request).workspace.governed().order_by("name") if self._spans(request) else []
+        older, searches_all, last_searched = Q(id__lt=before) if before else Q(), filters.pop("all", ""), None
         try:
-            found = self._newest(request, filters, Q(id__lt=before) if before else Q())
+            if "q" in filters and not searches_all:
+                last_searched = self._last_searched(request, older)
+            searched = older & Q(id__gte=last_searched.id) if last_searched else older
+            found = self._newest(request, filters, searched)
         except SoitError as error:
             problem = message_for_a_page(error, {"q": "Search"})
         context = {
@@ -53,6 +60,7 @@ class AuditEventAdmin(ScopedAdmin):
             ],
             "has_more_filters": bool(filters.keys() - {"q", "outcome", "workspace"}),
             "older": found[-2].id if len(found) > self.list_per_page else None,
+            "last_searched": last_searched,
             "export": f"/api/v1/exports/audit?{query_for_the_api({**filters, 'format': ''})}"
             if is_own and not workspaces
             else "",
@@ -71,15 +79,22 @@ class AuditEventAdmin(ScopedAdmin):
         """A tenant's audit covers all of its workspaces."""
         return self.model is AuditEvent and actor_of(request).workspace.is_management
 
-    def _newest(self, request: HttpRequest, filters: dict[str, str], older: Q) -> list[AuditEvent]:
-        actor, count = actor_of(request), self.list_per_page + 1
+    def _last_searched(self, request: HttpRequest, older: Q) -> AuditEvent | None:
+        """None if the search can read all the events."""
+        last_and_next = self._newest(request, {}, older, skipped=MOST_SEARCHED - 1, count=2)
+        return last_and_next[0] if len(last_and_next) == 2 else None
+
+    def _newest(
+        self, request: HttpRequest, filters: dict[str, str], older: Q, *, skipped: int = 0, count: int = 0
+    ) -> list[AuditEvent]:
+        actor, part = actor_of(request), slice(skipped, skipped + (count or self.list_per_page + 1))
         if self._spans(request):
             events = tenant_audit.events_for(actor, validated(tenant_audit.TenantEventQuery, filters))
             with unscoped():
-                return tenant_audit.shown(actor, events.filter(older).order_by("-id")[:count])
+                return tenant_audit.shown(actor, events.filter(older).order_by("-id")[part])
         events = search(validated(EventQuery, filters))
         with in_workspace(actor.workspace.id if self.model is AuditEvent else INSTANCE):
-            return list(events.filter(older).order_by("-id")[:count])
+            return list(events.filter(older).order_by("-id")[part])
 
     def row(self, request: HttpRequest, object_id: str) -> Any:
         if not self._spans(request):
