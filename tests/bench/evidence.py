@@ -114,6 +114,8 @@ def readings(soit, model):
         "search, two common words that never meet": "/console/runs/?q=north+south",
         "search, a common word by duration": "/console/runs/?q=north&sort=duration",
         "search in the API": "/api/v1/runs?q=order+north",
+        "conversations": "/console/conversations/",
+        "chat": "/console/chat/support/",
         "the admin's overview": "/admin/",
         "budgets": "/admin/policy/budget/",
         "costs": "/admin/observe/costsum/",

@@ -55,6 +55,8 @@ def copy_rows(cursor, model, original):
     if model is Run:
         values |= {"sealed_salt": "c.salt", "principal_id": "c.principal"}
         values |= {"input_summary": "c.asked", "output_summary": "c.answered"}
+        # Otherwise one conversation would have a tenth of all runs.
+        values |= {"conversation_id": "NULL", "thread_id": "NULL"}
     columns = ", ".join(f'"{column}"' for column in values)
     cursor.execute(
         f"INSERT INTO {table} ({columns}) SELECT {', '.join(values.values())} FROM copies c "

@@ -108,7 +108,9 @@ def _link(chats: bool) -> str:
 
 
 def _costs_of(runs: QuerySet[Run]) -> QuerySet[CostEntry]:
-    return CostEntry.objects.filter(Q(run__in=runs) | Q(run__root__in=runs))
+    """With their children's. It takes a union, because with OR either database reads every cost."""
+    children = Run.objects.filter(root__in=runs).values("id")
+    return CostEntry.objects.filter(run__in=runs.order_by().values("id").union(children, all=True))
 
 
 def _as_text(amount: Decimal) -> str:
