@@ -32,6 +32,7 @@ from apps.secrets.resolver import scrub_all
 from apps.tenancy import keys, workspace_changes
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
+from apps.workflows.definitions import WORKFLOWS
 
 DAYS = 35
 TAG = "sample"
@@ -119,6 +120,7 @@ class _Story:
             3.2: partial(self._decide, goodwill(101, 15), "Sample: agreed with the team.", approves=True),
             2.1: self._run_into_a_budget,
             1.1: partial(self._chat, "Sample: the damaged parcel", _QUESTIONS[0], _NOTES[1]),
+            0.9: self._digest,
             0.2: partial(triage, link),
             0.12: partial(billing, card),
             0.08: partial(triage, garbled),
@@ -162,6 +164,13 @@ class _Story:
 
     def _billing(self, text: str) -> Run:
         return self._ask(self._back_office, "sample-billing", text)
+
+    def _digest(self) -> None:
+        with setting(source, Source.API):
+            start_run(
+                self._helpdesk, WORKFLOWS.find(self._helpdesk, "sample-digest"), {}, Labels(tags=(TAG,))
+            )
+        self._work()
 
     def _change(self, **sections: Any) -> None:
         apply(self._owner, {"soit": 1, **sections})

@@ -31,6 +31,33 @@ agents:
     model: sample-large
     instructions: Keep a note of every billing decision on its ticket.
     tools: [tool:http:get_ticket, tool:http:add_note]
+workflows:
+  - name: sample-digest
+    description: A sample workflow that reads each ticket, and has an agent advise on those of high priority.
+    nodes:
+      - {id: list, type: tool, tool: list_tickets}
+      - id: each
+        type: foreach
+        items: nodes.list.output.tickets
+        nodes:
+          - {id: read, type: tool, tool: get_ticket, arguments: {ticket: "{{ item.id }}"}}
+          - {id: urgent, type: condition, when: "nodes.read.output.priority == 'high'"}
+          - {id: advise, type: agent, agent: sample-triage, input: "Is there an article on damaged parcels?"}
+        edges:
+          - {from: read, to: urgent}
+          - {from: urgent, to: advise, when: true}
+        output: {ticket: "{{ item.id }}", urgent: "{{ nodes.urgent.output }}"}
+      - {id: digest, type: transform, value: {urgent: "{{ nodes.each.output.filter(one, one.urgent).map(one, one.ticket) }}"}}
+    edges:
+      - {from: list, to: each}
+      - {from: each, to: digest}
+schedules:
+  - name: sample-digest
+    description: Sample. It is paused, so that nothing runs until you say so.
+    cron: "0 8 * * 1-5"
+    workflow: sample-digest
+    input: {}
+    enabled: false
 client_tools:
   - {name: get_ticket, effect: read}
 rules:

@@ -14,6 +14,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.timesince import timesince
 
+from apps.accounts.models import name_for_reading
 from apps.audit.models import ABOUT_NO_RUN, DENIED, AuditEvent
 from apps.console.presenters import overview
 from apps.console.presenters.audit_sentences import Sentence, sentence_of
@@ -141,9 +142,11 @@ def _costs(actor: Actor, dimensions: dict[str, str]) -> dict[str, Any]:
             # There are too many to rank. The rest of the page is still of use.
             continue
         rows.sort(key=lambda row: -Decimal(row["amount"]))
-        spenders += [
-            (heading, [(row[name], row["amount"], page({**so_far, name: row[name]})) for row in rows])
+        lines = [
+            (name_for_reading(row[name] or ""), row["amount"], page({**so_far, name: row[name]}))
+            for row in rows
         ]
+        spenders.append((heading, lines))
     return {
         "month": month,
         "so_far": report(so_far),

@@ -140,7 +140,7 @@ def _why_approval_is_needed(details: Details) -> str:
 
 def _whose_content(details: Details) -> str:
     count = len(details.get("run_ids", ()))
-    whose = ", ".join(details.get("principals", ()))
+    whose = ", ".join(map(name_for_reading, details.get("principals", ())))
     return f"{count} run{'' if count == 1 else 's'}{f' of {whose}' if whose else ''}."
 
 
