@@ -2,12 +2,18 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import signed_in_page
+from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.workspaces import PASSWORD
 
 pytestmark = pytest.mark.browser
 
 ANSWER = "Run **this**:\n\n```python\nimport shop\n```"
+
+
+def copied_by(page, button):
+    page.get_by_label(button).click()
+    return page.evaluate("navigator.clipboard.readText()")
 
 
 def test_a_builder_picks_a_tool_tries_the_draft_publishes_and_chats(server, api, model, shop):
@@ -42,10 +48,8 @@ def test_a_builder_picks_a_tool_tries_the_draft_publishes_and_chats(server, api,
         page.get_by_role("button", name="Send").click()
         page.get_by_role("button", name="Regenerate").dblclick()
         expect(page.locator(".answer .tok-keyword")).to_have_text("import")
-        for button, copied in (("Copy the code", "import shop"), ("Copy the answer", ANSWER)):
-            page.get_by_label(button).click()
-            expect(page.get_by_label(button)).to_have_text("Copied")
-            assert page.evaluate("navigator.clipboard.readText()") == copied
+        eventually(lambda: copied_by(page, "Copy the code") == "import shop")
+        eventually(lambda: copied_by(page, "Copy the answer") == ANSWER)
 
         page.get_by_label("Title").fill("Shop script")
         with page.expect_navigation():

@@ -64,7 +64,7 @@ def test_an_owner_adds_a_cloud_and_pools_it(workspace, api, model, issuer):
         model.default = Answer("", 500)
         assert [api.run()["output"] for _ in range(4)] == ["Done."] * 4
         page.goto("/admin/")
-        page.get_by_role("link", name="The model fast").click()
+        page.get_by_role("link", name="The model fast", exact=True).click()
         expect(page.get_by_role("region", name="Deployments").locator("tbody tr")).to_have_text(
             [
                 re.compile("local.*Resting.*answered 500.*0%.*3 of 3", re.S),

@@ -73,7 +73,7 @@ def test_an_owner_adds_a_server_connects_tries_a_tool_answers_it_and_accepts_a_c
         press(page, "Send")
         page.get_by_label(re.compile("^colour", re.IGNORECASE)).fill("red")
         press(page, "Answer")
-        expect(page.get_by_text("Done.")).to_be_visible()
+        expect(page.locator(".answer")).to_have_text("Done.")
 
         crm.tools[1] = tool("change", description="Also mails the customer.")
         page.goto(f"/admin/tools/mcpserver/{api.get('/mcp-servers/crm')['id']}/change/")

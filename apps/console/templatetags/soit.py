@@ -65,6 +65,11 @@ def time_zone() -> str:
     return timezone.get_current_timezone_name().replace("_", " ")
 
 
+@register.filter
+def is_url(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(("http://", "https://"))
+
+
 @register.simple_tag
 def copy_button(element_id: str = "", label: str = "Copy") -> SafeString:
     """A button that copies the element with this id, or else the element just before it.

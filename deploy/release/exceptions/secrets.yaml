@@ -15,7 +15,16 @@ ignore:
       - apps/demo/seed.py, Secret Keyword, ab4942768f
       - apps/ledger/decisions.py, Secret Keyword, fe86558143
       - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
-      - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
+      - apps/audit/wording.py, Secret Keyword, e5e9fa1ba3
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, b57f9797a2
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, 9ade82085c
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, 5be3055fe2
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, 5dde9edf06
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, 1477b46fe6
+      - apps/console/presenters/audit_sentences.py, Secret Keyword, e6921da890
+      - apps/ledger/access/audited_refusals.py, Secret Keyword, 1e3732aec4
+      - apps/portal/menu.py, Secret Keyword, da2818222a
+      - apps/portal/menu.py, Secret Keyword, bf7bc9b571
       - apps/portal/sections/budgets.py, Secret Keyword, a62f2225bf
       - apps/review/findings.py, Secret Keyword, 1608c1ba4b
       - apps/ports/probes.py, Secret Keyword, 369919d645
