@@ -313,6 +313,7 @@ def test_slacks_refusals_reach_the_owner_and_are_tried_again(api, slack):
     api.post("/webhooks/slack/test")
 
     eventually(lambda: "not_in_channel. Invite the app" in api.all("/deliveries")[0]["last_error"])
+    assert api.all("/deliveries")[0]["attempts"] >= 2
     api.ok("DELETE", "/webhooks/slack")
 
 
