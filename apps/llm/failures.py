@@ -80,6 +80,9 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         else _HINTS.get(meaning, "Try again later.")
     )
     details = {"status": status, "body": body, "request_at_fault": meaning in (400, 413, 422)}
+    if meaning in (401, 402, 403, 429) and (model.offer or model.provider.offer):
+        # It may name the tenant's account, its balance or part of its key, and a workspace would read it.
+        del details["body"]
     error = SoitError(
         Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
     )

@@ -220,6 +220,9 @@ def test_chat_keeps_a_tenants_account_from_its_workspaces(workspace, api, model)
     unpaid, refused = (api.pages.get(chat_of(api.run())).text for _ in range(2))
 
     assert ("answered 402" in unpaid, "owes" in unpaid, "too high" in refused) == (True, False, True)
+    first = api.all("/runs")[-1]
+    assert "answered 402" in str(api.record(first))
+    assert "owes" not in str(api.record(first)) + api.pages.get(f"/console/runs/{first['id']}/").text
 
 
 def test_the_editors_chat_runs_what_the_form_shows_and_sends_no_write(api, model, shop):
