@@ -80,7 +80,9 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         else _HINTS.get(meaning, "Try again later.")
     )
     details = {"status": status, "body": body, "request_at_fault": meaning in (400, 413, 422)}
-    if meaning in (401, 402, 403, 429) and (model.offer or model.provider.offer):
+    # It alone is over the account's limit on tokens a minute.
+    is_too_large = status == 429 and "Request too large" in _text(body)
+    if meaning in (401, 402, 403, 429) and not is_too_large and (model.offer or model.provider.offer):
         # It may name the tenant's account, its balance or part of its key, and a workspace would read it.
         del details["body"]
     error = SoitError(
@@ -88,8 +90,7 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
     )
     failure = Failure.of_answer(response, error)
     _set_retry_after(model, failure, body)
-    # It alone is over the account's limit on tokens a minute.
-    failure.is_about_this_request = status == 429 and "Request too large" in _text(body)
+    failure.is_about_this_request = is_too_large
     if meaning != status:
         details["amounts_to"] = meaning
     # With 424, Bedrock says that the model itself failed.
