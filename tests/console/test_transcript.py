@@ -204,3 +204,21 @@ def test_json_in_one_of_several_blocks_is_redacted(protocol, message):
     said = repr(reading.said_in_part(protocol, "messages", message))
 
     assert ("Quince" in said, "marlin" in said) == (True, False)
+
+
+def test_a_user_reads_a_workflows_answer_and_not_its_prompt(workspace, api, model):
+    api.define({"ask": {"type": "llm", "model": "fast", "instructions": "Marlin.", "prompt": "Marlin?"}})
+    user = workspace.member("user")
+    api.post("/grants", {"workflow": "flow", "member": user.email, "permission": "run"})
+    run = user.flow()
+    [step] = [one for one in api.record(run)["steps"] if one["type"] == "model"]
+    prompt = f"/runs/{run['id']}/steps/{step['id']}/prompt"
+
+    for reader, reads_it in ((api, True), (user, False)):
+        page = page_of(reader, run).text
+        graph = reader.pages.http.get(f"/console/runs/{run['id']}/graph/").text
+        assert "Done." in page
+        assert [
+            "Marlin" in one for one in (page, str(reader.record(run)), reader.send("GET", prompt).text)
+        ] == [reads_it] * 3
+    assert "Marlin" not in graph + str(list(user.events(run)))

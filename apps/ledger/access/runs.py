@@ -70,11 +70,13 @@ def may_read_content(actor: Actor, run: Run) -> bool:
 
 
 def hides_prompts(actor: Actor, run: Run) -> bool:
-    """Whether the run's requests to its model have an agent's instructions that the actor may not read.
+    """Whether the run's requests to its model have instructions that the actor may not read.
 
-    Reading the run is not enough, since they are part of a definition.
+    Reading the run is not enough, since they are part of an agent's or a workflow's definition.
     """
-    return run.mode == "agent" and not (run.subject and rights.may_read_definition(actor, run.subject))
+    if run.mode not in ("agent", "workflow"):
+        return False
+    return not (run.subject and rights.may_read_definition(actor, run.subject))
 
 
 def readable_runs(actor: Actor) -> QuerySet[Run]:

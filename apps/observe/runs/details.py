@@ -11,10 +11,10 @@ from django.utils.functional import cached_property
 from apps.core.data.redaction import redact
 from apps.knowledge.search import citations
 from apps.ledger.access import readings
-from apps.ledger.access.runs import hidden_run
+from apps.ledger.access.runs import hidden_run, hides_prompts
 from apps.ledger.access.withholding import withhold
 from apps.ledger.actions import feedback
-from apps.ledger.models import Artifact, CostEntry, Run, Step
+from apps.ledger.models import Artifact, CostEntry, Run, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, measured
 from apps.observe.runs import records, totals
@@ -138,11 +138,16 @@ class ShownRun:
             step_id: ShownCall(call, run, self._reader, reports.get(call.id))
             for step_id, call in calls.items()
         }
+        # An agent's step stores no prompt, and a workflow's does.
+        hidden = StepType.MODEL if run.mode == "workflow" and hides_prompts(self._actor, run) else None
         return [
             ShownStep(
                 step,
                 costs[step.id],
-                {side: reader.side(run, step, side) for side in ("input", "output")},
+                {
+                    "input": None if step.type == hidden else reader.side(run, step, "input"),
+                    "output": reader.side(run, step, "output"),
+                },
                 [
                     found
                     for digest in (step.input_digest, step.output_digest)

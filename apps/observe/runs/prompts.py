@@ -102,12 +102,14 @@ def require_to_download(actor: Actor, run: Run, artifact: Artifact) -> None:
     in_steps = run.steps.filter(type=StepType.MODEL).values("input_digest")
     in_approvals = run.approvals.filter(step__type=StepType.MODEL).values("digest")
     if run.contents.filter(Q(digest__in=in_steps) | Q(digest__in=in_approvals), artifact=artifact).exists():
-        raise SoitError(Code.FORBIDDEN, "This has the agent's instructions, which you may not read.")
+        raise SoitError(Code.FORBIDDEN, "This has instructions that you may not read.")
 
 
 def _request_of(actor: Actor, run: Run, step: Step) -> dict[str, Any]:
     contents = Contents([run], [run.pinned_digest, step.input_digest])
     if run.mode != AGENT:
+        if hides_prompts(actor, run):
+            raise SoitError(Code.FORBIDDEN, "This prompt is part of the workflow, which you may not read.")
         return object_of(contents.value(run.id, step.input_digest))
     pinned = contents.value(run.id, run.pinned_digest)
     _require_definitions(actor, run, pinned)

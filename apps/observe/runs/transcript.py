@@ -191,7 +191,7 @@ class _Level:
         readings.record(builder.actor, self._only_lent, via)
         opened += self._only_lent
         self._readable = {run.id for run in opened if not run.erased_at}
-        self._closed_agents = {run.id for run in runs if hides_prompts(builder.actor, run)}
+        self._hiding_prompts = {run.id for run in runs if hides_prompts(builder.actor, run)}
         self._instructions, by_id = "", {run.id: run for run in runs}
         steps, self._cut_short = _steps_of(runs, most_each, builder.before)
         self._steps: dict[str, list[Step]] = defaultdict(list)
@@ -206,7 +206,8 @@ class _Level:
             self._costs[cost.step_id].append(cost)
         digests = [digest for one in (*runs, *steps) for digest in (one.input_digest, one.output_digest)]
         self._contents = Contents(opened, digests)
-        asking = [one for one in steps if one.type == StepType.MODEL and one.run_id in self._readable]
+        with_prompts = self._readable - self._hiding_prompts
+        asking = [one for one in steps if one.type == StepType.MODEL and one.run_id in with_prompts]
         self._requests = new_messages.of_steps(asking, self._contents, with_reported=builder.with_reported)
         answers = Handover.in_answers().filter(answer_run_id__in=[run.id for run in runs if run.chain])
         self._handed_over = set(answers.values_list("answer_run_id", "position"))
@@ -244,7 +245,7 @@ class _Level:
     def _opening(self, run: Run) -> Iterator[Values | Spoken]:
         given = self._side(run, run, "input", whole=True)
         if run.mode == AGENT and run.version is not None:
-            if run.id not in self._closed_agents:
+            if run.id not in self._hiding_prompts:
                 yield from self._new_instructions(run.version.spec.get("instructions", ""))
             yield Spoken(Said("user", str(given)))
         else:
@@ -258,10 +259,12 @@ class _Level:
     def _call(self, step: Step, request: NewMessages | None, is_readable: bool) -> Call:
         call = Call(step, self._costs[step.id], is_readable, late=self._late.get(step.id))
         run, has_result = step.run, step.status == Status.SUCCEEDED and "handed_over" not in step.decisions
-        call.is_chat = step.type == StepType.MODEL and (request is not None or run.mode == AGENT)
+        call.is_chat = step.type == StepType.MODEL and (
+            request is not None or run.mode == AGENT or run.id in self._hiding_prompts
+        )
         if not is_readable:
             return call
-        call.has_prompt = call.is_chat and run.id not in self._closed_agents
+        call.has_prompt = call.is_chat and run.id not in self._hiding_prompts
         if step.type == StepType.MODEL and step.error:
             call.output = redact(self._side(run, step, "output", whole=False))
         if not call.is_chat:
