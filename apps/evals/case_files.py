@@ -9,10 +9,9 @@ from difflib import get_close_matches
 from io import StringIO
 from typing import Any
 
-from apps.core.data.documents import decode, read_json, read_loosely
+from apps.core.data.decoding import decode
+from apps.core.data.documents import read_json, read_loosely
 from apps.core.errors import Invalid
-from apps.knowledge.parsing.blocks import Findings, Unreadable
-from apps.knowledge.parsing.text_encodings import text_in
 
 COLUMNS = [
     "name",
@@ -54,12 +53,9 @@ def _text_in(data: bytes, warnings: list[str]) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Invalid({"file": "This is a workbook. Save its sheet as CSV, and import that."})
     with suppress(Invalid):
-        if "\x00" not in (text := decode(data)).rstrip("\x00"):
+        if "\x00" not in (text := decode(data, warnings)).rstrip("\x00"):
             return text
-    try:
-        return text_in(data, "", Findings(warnings=warnings))
-    except Unreadable:
-        raise Invalid({"file": "This is neither CSV nor JSON Lines."}) from None
+    raise Invalid({"file": "This is neither CSV nor JSON Lines."})
 
 
 def _lines(text: str) -> Entries:

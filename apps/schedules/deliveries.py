@@ -13,7 +13,8 @@ from apps.audit import services as audit
 from apps.core.bounded import work
 from apps.core.crypto import signatures
 from apps.core.data import expressions
-from apps.core.data.documents import decode, read_json
+from apps.core.data.decoding import decode
+from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.ids import is_id
 from apps.core.scope import in_workspace, unscoped

@@ -1,37 +1,19 @@
-"""Parses untrusted JSON within the limits, and decodes UTF-8, UTF-16 and UTF-32 files."""
+"""Parses untrusted JSON within the limits."""
 
-import codecs
 import json
 import math
 from typing import Any
 
 import msgspec
 
+from apps.core.data.decoding import decode
 from apps.core.data.json_writer import compact
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http.precedence import give_way, giving_way
 from apps.core.limits import MAX_BODY_VALUES, MAX_NESTING, MAX_SUMMARY_BYTES
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _CONTAINERS = (dict, list)
 _COUNTED_AT_ONCE = 256 * 1024
-
-
-def decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid({"": f"Line {line} is not valid {encoding.upper()}. Save the text as UTF-8."}) from None
 
 
 def too_deep() -> Invalid:

@@ -9,7 +9,8 @@ from typing import Any
 
 import yaml
 
-from apps.core.data.documents import check_nesting, decode, read_json, require_few_values, too_deep
+from apps.core.data.decoding import decode
+from apps.core.data.documents import check_nesting, read_json, require_few_values, too_deep
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_BODY_BYTES, MAX_NESTING, MAX_YAML_VALUES
 

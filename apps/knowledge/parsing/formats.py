@@ -7,9 +7,10 @@ from importlib import import_module
 from io import BytesIO
 from pathlib import PurePosixPath
 
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
 from apps.knowledge.parsing import delimited
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, damaged, protected
-from apps.knowledge.parsing.text_encodings import text_in
 
 #: By extension.
 FORMATS = {
@@ -26,6 +27,8 @@ _MEDIA_TYPES = {"text/html": "html", "text/markdown": "markdown", "text/csv": "c
 _PICTURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\x00", b"MM\x00*")
 _WHOLE_PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*+<(!doctype\s+html|html)\b", re.I | re.S)
 _FRAGMENT = re.compile(r"\s*<(head|body|table|div|p|h[1-6]|meta|style)\b", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
+_COLOURS = re.compile("\x1b\\[[0-9;]*m")
 
 
 def blocks_in(data: bytes, name: str, content_type: str, findings: Findings) -> Iterator[Block]:
@@ -36,7 +39,7 @@ def blocks_in(data: bytes, name: str, content_type: str, findings: Findings) -> 
         # Each reader's library takes a while to load.
         yield from import_module(f"{__package__}.{binary}").read(data, findings)
         return
-    text = text_in(data, parameters.partition("charset=")[2].strip(' "'), findings)
+    text = _text_in(data, parameters.partition("charset=")[2].strip(' "'), findings)
     if not text.strip():
         raise Unreadable("The file is empty. Check that it was saved, and upload it again.")
     if re.search(r"(?mi)^content-type: multipart/", text[:2000]) and re.search(
@@ -56,6 +59,19 @@ def blocks_in(data: bytes, name: str, content_type: str, findings: Findings) -> 
         from apps.knowledge.parsing import markup
 
         yield from markup.read(text if findings.format == "html" else markup.html_of(text))
+
+
+def _text_in(data: bytes, declared: str, findings: Findings) -> str:
+    not_text = Unreadable(
+        "The file is damaged, or of no supported type: PDF, DOCX, XLSX, CSV, HTML, Markdown or text."
+    )
+    try:
+        text = _COLOURS.sub("", decode(data, findings.warnings, declared=declared).rstrip("\x00\x1a"))
+    except Invalid:
+        raise not_text from None
+    if len(_CONTROL.findall(text)) > max(1, len(text) // 50):
+        raise not_text
+    return re.sub("\r\n?|[\x85\u2028]", "\n", text.replace("\x00", ""))
 
 
 def _binary_format(data: bytes, named: str) -> str:

@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from apps.core.data.documents import decode
+from apps.core.data.decoding import decode
 from apps.core.forms import Carried
 from apps.portal.forms.tool_auth import AuthFields
 from apps.tools.openapi.importer import import_operations

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from apps.core.data import yaml_files
-from apps.core.data.documents import decode
+from apps.core.data.decoding import decode
 from apps.core.errors import Invalid
 from apps.tools import archives
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from apps.core.data.documents import decode
+from apps.core.data.decoding import decode
 from apps.tools import archives
 from soit_site.cli.client.connection import Client, Workspace, segment
 from soit_site.cli.client.plugins import local_files

@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "é",
+        "plain words " * 100_000 + "café",
+        "a +AGEAYgBj- b",
+        "~{<:Ky2;S{#,NpJ)l6HK!#~}",
+        "ID3 tags, déjà vu",
+        '<meta charset="gbk">é',
+        '<?xml encoding="cp037"?>',
+        "# coding: latin-1\né",
+    ],
+    ids=lambda text: text[:12],
+)
+def test_utf8_is_not_taken_for_what_it_resembles_or_claims(text):
+    assert decode(text.encode(), warnings := [], declared="koi8-r") == decode(text.encode(), warnings) == text
+    assert warnings == []
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\x00\x1b\ufeff")))
+def test_any_utf8_text_is_read_as_it_is(text):
+    assert decode(text.encode(), warnings := []) == text
+    assert warnings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_needs_no_warning(encoding):
+    assert decode("name: Größe 张伟\r\n".encode(encoding)) == "name: Größe 张伟\r\n"
+
+
+def test_an_older_encoding_is_guessed_only_where_that_can_be_reported():
+    data = "Preis\nMüller, Hauptstraße 5: 3,50 €".encode("cp1252")
+    assert decode(data, warnings := []).endswith("Hauptstraße 5: 3,50 €")
+    assert warnings == ["It does not say its encoding, and was read as cp1252. Check its text."]
+    with pytest.raises(Invalid, match="Line 2 is not valid UTF-8"):
+        decode(data)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "declared"),
+    [("José “x” €", "cp1252", "ISO-8859-1"), ("张伟", "gbk", "gb2312"), ("①田中", "cp932", "shift_jis")],
+)
+def test_a_servers_word_settles_a_short_text(text, encoding, declared):
+    assert (decode(text.encode(encoding), warnings := [], declared=declared), warnings) == (text, [])
