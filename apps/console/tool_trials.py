@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
+from django import forms
 from django.http import HttpRequest
 
 from apps import ports
@@ -17,6 +18,7 @@ from apps.ledger.models import StepType
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 from apps.tools import targets
+from apps.tools.http.identity import needs_end_user
 from apps.tools.http.request import offered_schema
 from apps.tools.mcp.results import CONTENT
 from apps.tools.models import Tool
@@ -64,17 +66,23 @@ def try_tool(request: HttpRequest, tool: Tool, posted: Any = None) -> Trial:
     actor = actor_of(request)
     if posted is not None:
         rights.require_to_call_any(actor)
-    form = SchemaForm(offered_schema(tool), posted, lambda given: _call(actor, tool, given), "arguments")
+
+    def call(arguments: Any) -> ports.DirectResult | SoitError:
+        return _call(actor, tool, arguments, Labels(end_user=form.cleaned_data.get("end_user", "")))
+
+    form = SchemaForm(offered_schema(tool), posted, call, "arguments")
+    if needs_end_user(tool):
+        form.fields["end_user"] = forms.CharField(max_length=256, help_text="Whom the tool is to act for.")
     result = form.result if form.submit() else None
     done, refusal = (None, result) if isinstance(result, SoitError) else (result, None)
     return Trial(tool=tool, may_call=rights.may_call(actor, tool.ref), form=form, done=done, refusal=refusal)
 
 
-def _call(actor: Actor, tool: Tool, arguments: Any) -> ports.DirectResult | SoitError:
+def _call(actor: Actor, tool: Tool, arguments: Any, labels: Labels) -> ports.DirectResult | SoitError:
     """Gives no idempotency key, so that equal arguments find a call that is still open, from any page."""
     call = ports.Call(ports.STEP_KEY, StepType.TOOL, tool.ref, arguments, targets.resolve)
     try:
-        return loop.run(ports.call_directly(actor, call, Labels()))
+        return loop.run(ports.call_directly(actor, call, labels))
     except SoitError as error:
         if errors := error.details.get("errors"):
             raise Invalid({one["field"]: one["message"] for one in errors}) from None

@@ -1,8 +1,8 @@
 """Orders releases, so that the suites of a caller test the new version of its callee."""
 
-from apps.evals import reach
 from apps.evals.models import Release
 from apps.ledger.models import Subject
+from apps.ledger.subjects.callees import with_callees
 
 
 def releases_to_wait_for(release: Release) -> list[Release]:
@@ -17,7 +17,7 @@ def releases_to_wait_for(release: Release) -> list[Release]:
         return [ref for version in versions if version for ref in version.allowlist]
 
     def callees_of(caller: Release) -> list[Subject]:
-        return reach.with_callees(refs_of(caller.subject), refs_of)[1]
+        return with_callees(refs_of(caller.subject), refs_of)[1]
 
     return [
         other

@@ -1,12 +1,13 @@
 """Works out what a version can access, directly or through its callees, and compares two versions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from apps.egress.urls import destination_of
 from apps.knowledge.models import REMEMBER
-from apps.ledger.models import ALL_KINDS, KNOWLEDGE_BASE, Effect, Subject, SubjectVersion
+from apps.ledger.models import KNOWLEDGE_BASE, Effect, Subject, SubjectVersion
+from apps.ledger.subjects.callees import with_callees
 from apps.llm.models import Model
 from apps.tools.models import MCP_PREFIX, Tool, name_in
 from apps.workflows import guards
@@ -52,19 +53,6 @@ def compare(published: SubjectVersion | None, spec: dict[str, Any]) -> dict[str,
 
 def widens(found: Difference) -> bool:
     return any(part["added"] for part in found.values())
-
-
-def with_callees(
-    allowlist: Iterable[str], refs_of: Callable[[Subject], Iterable[str]]
-) -> tuple[set[str], list[Subject]]:
-    """Returns every ref that the allowlist reaches at any depth, and the subjects among them."""
-    refs, level, found = set(allowlist), set(allowlist), list[Subject]()
-    while names := [ref.partition(":")[2] for ref in level if ref.partition(":")[0] in ALL_KINDS]:
-        callees = [one for one in Subject.present().filter(name__in=names) if one.ref in level]
-        found += callees
-        level = {ref for one in callees for ref in refs_of(one)} - refs
-        refs |= level
-    return refs, found
 
 
 def _unguarded(published: SubjectVersion | None, spec: dict[str, Any]) -> list[str]:

@@ -1,10 +1,25 @@
-"""Who makes a call, as rules and the classifier are told."""
+"""Who makes a call, as rules, templates and the classifier are told."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from apps.ledger.labels import is_erased_form
 from apps.ledger.models import KINDS, Run
+
+TEMPLATE_FIELDS = {"run": ("end_user",), "principal": ("id", "email", "groups")}
+
+
+def template_values(run: Run) -> dict[str, Any]:
+    """Who a run acts for. These are fixed when it is created, so what an approver saw is what is sent.
+
+    A missing end user is left out, so that no template can read it as empty text.
+    """
+    is_known = run.end_user.strip() and not is_erased_form(run.end_user)
+    return {
+        "run": {"end_user": run.end_user} if is_known else {},
+        "principal": {"id": run.principal_id, "email": run.principal, "groups": list(run.groups)},
+    }
 
 
 @dataclass(frozen=True)

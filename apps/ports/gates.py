@@ -220,7 +220,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
         holds.check(policy.holds, run, call.ref)
     with gate(Gate.ALLOWLIST, revision):
         _check_allowlists(run, actor, call)
-        target = call.resolve(workspace, call.ref)
+        target = call.resolve(workspace, call.ref).for_run(run)
         target.require_usable(run)
     with gate(Gate.SCHEMA, revision):
         try:

@@ -247,6 +247,10 @@ class Target(Protocol):
         """Returns the target adapted to the call's protocol and to its adjustments."""
         return self
 
+    def for_run(self, run: Run) -> "Target":
+        """Returns the target as this run calls it, if its request says whom the run acts for."""
+        return self
+
     def require_usable(self, run: Run) -> None:
         """Raises if the target may not be called in its present state."""
         return

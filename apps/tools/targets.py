@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +11,7 @@ from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.egress.urls import urls_among
 from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Run
+from apps.policy.callers import template_values
 from apps.ports import Attempt, Reply, Target
 from apps.ports.targets import Token, TokenContext
 from apps.secrets.models import Secret
@@ -20,7 +21,7 @@ from apps.tools.definitions import TOOLS
 from apps.tools.functions import runner
 from apps.tools.functions.base import Function
 from apps.tools.functions.registry import installed
-from apps.tools.http import request
+from apps.tools.http import identity, request
 from apps.tools.mcp import attempts, sdk
 from apps.tools.models import McpServer, Part, Skill, Tool
 from apps.tools.oauth.setups import setup_of
@@ -75,23 +76,30 @@ class ToolTarget(Target):
         return Charge(self.tool.source_kind, "call", Decimal(price["call"]), {"calls": 1}, price)
 
 
+@dataclass(frozen=True)
 class HttpTarget(ToolTarget):
+    #: `run` and `principal`, for the templates.
+    caller: dict[str, Any] = field(default_factory=dict)
+
     may_answer_late = True
+
+    def for_run(self, run: Run) -> Target:
+        return HttpTarget(self.tool, self.secrets, template_values(run))
 
     def check(self, arguments: Any) -> None:
         check_arguments(self.tool.input_schema, arguments)
-        request.prepare(self.tool, arguments)
+        identity.require_end_user(self.tool, self.caller)
+        request.prepare(self.tool, arguments, self.caller)
 
     def url_for(self, arguments: Any) -> str:
         return str(self.tool.http["url"])
 
     def preview(self, arguments: Any) -> dict[str, Any]:
-        return request.preview(self.tool, arguments)
+        return request.preview(self.tool, arguments, self.caller)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        return Reply(
-            await request.send(self.tool, self.secrets, attempt, arguments), self.worst_case(arguments)
-        )
+        result = await request.send(self.tool, self.secrets, attempt, arguments, caller=self.caller)
+        return Reply(result, self.worst_case(arguments))
 
 
 class FunctionTarget(ToolTarget):

@@ -22,6 +22,7 @@ from apps.workflows import answers, requests, retry_reuse
 from apps.workflows.dispatcher import Dispatcher
 from apps.workflows.graphs import ANSWER, COMPUTED_TYPES, Graph, Type
 from apps.workflows.jobs import Call, Job, cancel_children
+from apps.workflows.pins import run_values
 from apps.workflows.step_recorder import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled, output_of
 
@@ -61,8 +62,10 @@ class _Execution:
         #: else is left. Which branch got how far before a failure was a matter of timing.
         self.failures: list[tuple[Visit, Outcome]] = []
         self.unrecorded_calls: list[Call] = []
-        run = {**journal.pinned["run"], "scheduled_for": journal.pinned["scheduled_for"]}
-        graph, values = Graph(journal.run.version.spec), {"input": journal.input, "run": run}
+        graph, values = (
+            Graph(journal.run.version.spec),
+            {"input": journal.input, **run_values(journal.run, journal.pinned)},
+        )
         self.walk = Walk(graph, values, self.recorder, self._stop)
         journal.is_unwanted = self.walk.is_stopped
 

@@ -186,7 +186,9 @@ def _digest_of(node: Node, values: Mapping[str, str]) -> str:
     sources = [templates.template_in(node.spec, name) for name in templates.FIELDS]
     paths = [path for _, path in templates.paths_read(sources)]
     read = [
-        "".join(path[1:2]) if path[0] == "nodes" else "" for path in paths if path[0] not in ("input", "run")
+        "".join(path[1:2]) if path[0] == "nodes" else ""
+        for path in paths
+        if path[0] not in ("input", "run", "principal")
     ]
     return digest([sources, [values.get(name) for name in read]])
 

@@ -1,17 +1,13 @@
 """A workflow's templates. Unlike a tool's, they fail on a value that is missing, unless it is optional."""
 
-import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 from apps.core.data import expressions
+from apps.core.data.expressions import Path
 from apps.core.errors import Invalid
 
-#: A name and the fields that are selected from it.
-Path = tuple[str, ...]
-
-VARIABLES = ("input", "run", "nodes")
+VARIABLES = ("input", "run", "principal", "nodes")
 IN_A_LOOP = (*VARIABLES, "item", "index")
 #: The node fields that hold one expression, around which braces are optional.
 BARE_FIELDS = ("when", "items")
@@ -20,11 +16,6 @@ FIELDS = (
     *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message", "query"),
     *("seconds", "until", *BARE_FIELDS),
 )
-
-_TEXT = r"""[rR](?:"[^"]*"|'[^']*')|"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_FIELD = r"\.\s*\??\s*(\w+)\b(?!\s*\()"
-_SELECTION = re.compile(rf"""\s*(?:{_FIELD}|\[\s*\??\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
-_TOKEN = re.compile(rf"{_TEXT}|//[^\n]*|\.\s*\??\s*\w+|(?P<name>\w+)", re.DOTALL)
 
 
 def template_in(node: Mapping[str, Any], name: str) -> Any:
@@ -56,17 +47,8 @@ def paths_read(template: Any) -> Iterator[tuple[str, Path]]:
         yield from ((place, path) for path in paths_in(source))
 
 
-@lru_cache(maxsize=8192)
 def paths_in(source: str) -> tuple[Path, ...]:
-    paths = []
-    for token in _TOKEN.finditer(source):
-        if token["name"] in IN_A_LOOP:
-            path, position = [token["name"]], token.end()
-            while selection := _SELECTION.match(source, position):
-                path.append(next(name for name in selection.groups() if name is not None))
-                position = selection.end()
-            paths.append(tuple(path))
-    return tuple(dict.fromkeys(paths))
+    return expressions.paths_in(source, IN_A_LOOP)
 
 
 def value_at(values: Any, path: Path) -> Any:

@@ -10,6 +10,7 @@ from apps.core.data import expressions
 from apps.core.data.text import suggest
 from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, join_place
+from apps.policy.callers import TEMPLATE_FIELDS
 from apps.tenancy.definitions import REFERS_TO_REFUSED
 from apps.workflows import templates
 from apps.workflows.graphs import BRANCHING_TYPES, Type
@@ -19,7 +20,11 @@ MAX_NODES = 2000
 MAX_EDGES = 10_000
 MAX_LOOP_DEPTH = 3
 
-_PARTS = {"nodes": ["status", "output", "error"], "run": ["id", "started_at", "scheduled_for"]}
+_PARTS = {
+    "nodes": ("status", "output", "error"),
+    "run": ("id", "started_at", "scheduled_for", *TEMPLATE_FIELDS["run"]),
+    "principal": TEMPLATE_FIELDS["principal"],
+}
 
 #: For each node id in a template's scope, whether the template may read that node.
 Readable = Mapping[str, bool]
@@ -168,7 +173,7 @@ def _check_edge(edge: dict[str, Any], types: Mapping[str, Any]) -> None:
         raise Invalid({"when": message})
 
 
-def _problem_with(path: templates.Path, readable: Readable) -> str:
+def _problem_with(path: expressions.Path, readable: Readable) -> str:
     root, *rest = path
     if root == "nodes":
         if not rest:

@@ -7,7 +7,13 @@ import { kindOf } from "./graph-kinds.js";
 
 const DEEPEST = 4;
 const TEXT = { type: "string" };
-const RUN = { id: "The run's id", started_at: "When it started", scheduled_for: "When it was scheduled for" };
+const RUN = {
+  "run.id": "The run's id",
+  "run.started_at": "When it started",
+  "run.scheduled_for": "When it was scheduled for",
+  "run.end_user": "The end user that its caller named",
+  "principal.email": "The email of whoever started it",
+};
 const RESERVED = /^(true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return|var|void|while)$/;
 
 function selecting(name, isOptional = false) {
@@ -87,5 +93,5 @@ export function valuesInScope(definition, loops, node, test) {
     // Inside a loop, an id names the loop's own node, even one that comes later.
     for (const { id } of graph.nodes ?? []) hidden.add(id);
   }
-  return [...groups, { title: "The run", values: Object.entries(RUN).map(([name, label]) => ({ label, expression: `run.${name}`, declared: TEXT })) }];
+  return [...groups, { title: "The run", values: Object.entries(RUN).map(([expression, label]) => ({ label, expression, declared: TEXT })) }];
 }

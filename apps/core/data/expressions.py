@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from apps.core.bounded.evaluators import TooCostly
@@ -12,6 +13,9 @@ from apps.core.data.text import well_formed
 from apps.core.errors import Invalid, join_place
 from apps.core.limits import MAX_NESTING, MAX_REPLY_BYTES, MIB
 from apps.core.loop import require_a_thread, require_time_left
+
+#: A name and the fields that are selected from it.
+Path = tuple[str, ...]
 
 #: What a template gives when it is nothing but the name of a value that is not there.
 ABSENT: Any = object()
@@ -23,6 +27,10 @@ _QUICK_BYTES = 16 * 1024
 _TOKEN = re.compile(r"""(?<!\\)(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')|[{}]""", re.DOTALL)
 _PATH = re.compile(r"""[A-Za-z_]\w*(\.\??[A-Za-z_]\w*|\[\??(['"])[^'"\\]+\2\])*""", re.ASCII)
 _NAME = re.compile(r"""['"]([^'"]+)['"]|(\w+)""")
+_TEXT = r"""[rR](?:"[^"]*"|'[^']*')|"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_FIELD = r"\.\s*\??\s*(\w+)\b(?!\s*\()"
+_SELECTION = re.compile(rf"""\s*(?:{_FIELD}|\[\s*\??\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
+_WORD = re.compile(rf"{_TEXT}|//[^\n]*|\.\s*\??\s*\w+|(?P<name>\w+)", re.DOTALL)
 
 
 def check(template: Any, variables: tuple[str, ...], place: str = "") -> None:
@@ -49,6 +57,20 @@ def expressions_in(template: Any, place: str = "") -> Iterator[tuple[str, str]]:
             yield from expressions_in(item, join_place(place, key))
     elif isinstance(template, str):
         yield from ((place, source) for source in _split(template, place)[1::2])
+
+
+@lru_cache(maxsize=8192)
+def paths_in(source: str, variables: tuple[str, ...]) -> tuple[Path, ...]:
+    """The paths that an expression reads, of those that start at one of the variables."""
+    paths = []
+    for token in _WORD.finditer(source):
+        if token["name"] in variables:
+            path, position = [token["name"]], token.end()
+            while selection := _SELECTION.match(source, position):
+                path.append(next(name for name in selection.groups() if name is not None))
+                position = selection.end()
+            paths.append(tuple(path))
+    return tuple(dict.fromkeys(paths))
 
 
 def render(template: Any, values: Mapping[str, Any], place: str = "") -> Any:

@@ -1,5 +1,6 @@
 """Retries and replays. Each is a new run, which acts for whoever asked for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,9 @@ from apps.ledger.worker import run_queue
 from apps.tenancy.actors import Actor
 
 REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
+
+#: Each takes a run and its retry, which is not saved yet, and raises to refuse that retry.
+retry_checks: list[Callable[[Run, Run], None]] = []
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ def retry(
             raise obstacle
         run = _draft(actor, locked, labels, request, Origin.RETRY)
         run.version = executors.version_to_repeat(run, locked)
+        for check in retry_checks:
+            check(locked, run)
         run.thread = locked.thread if locked.principal_id == actor.user_id else None
         run.conversation_id = locked.conversation_id if locked.principal_id == actor.user_id else None
         given = _input_of(locked) if run_input is None else run_queue.checked_input(run, run_input)

@@ -12,7 +12,9 @@ from apps.core.data.redaction import is_sensitive
 from apps.core.data.text import map_text, storable
 from apps.core.drf.serializers import Definition
 from apps.core.errors import Invalid, join_place
+from apps.policy.callers import TEMPLATE_FIELDS
 from apps.secrets.headers import Headers
+from apps.tools.http import identity
 from apps.tools.http.paths import ToolUrl
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -28,14 +30,15 @@ class Method(serializers.ChoiceField):
 
 @extend_schema_field(OpenApiTypes.ANY)
 class RequestTemplate(serializers.Field[Any, Any, Any, Any]):
-    """JSON with CEL over `args` in its strings."""
+    """JSON with CEL over `args`, `run` and `principal` in its strings."""
 
     def to_internal_value(self, data: Any) -> Any:
         if map_text(data, storable) != data:
             raise serializers.ValidationError("Remove the NUL character or the lone surrogate.")
         problems = dict(_credentials_in(data, ""))
         try:
-            expressions.check(data, ("args",))
+            expressions.check(data, ("args", *TEMPLATE_FIELDS))
+            identity.check(data)
         except Invalid as error:
             problems |= error.problems
         if problems:
@@ -68,7 +71,10 @@ class TemplatedHeaders(Headers):
 
 class HttpSerializer(Definition):
     method = Method(METHODS, default="POST")
-    url = ToolUrl(help_text="Each {name} in the path is filled from the argument of that name.")
+    url = ToolUrl(
+        help_text="Each {name} in the path is filled from the argument of that name. The path and the query "
+        "may also have {{run.end_user}}, {{principal.email}} and {{principal.id}}."
+    )
     headers = TemplatedHeaders(required=False)
     query = RequestTemplate(required=False)
     body = RequestTemplate(required=False)

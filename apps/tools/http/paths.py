@@ -1,4 +1,4 @@
-"""Fills the `{name}` placeholders of a URL's path."""
+"""Fills a URL: the `{name}` placeholders of its path, and who is calling."""
 
 import re
 from typing import Any
@@ -10,16 +10,23 @@ from apps.core.data.expressions import as_text
 from apps.core.errors import Invalid
 from apps.egress.urls import UrlField
 
-_PLACEHOLDER = re.compile(r"\{([^{}/?]+)\}")
+_CALLER = re.compile(r"\{\{\s*(run\.end_user|principal\.(?:id|email))\s*\}\}")
+_PLACEHOLDER = re.compile(r"(?<!\{)\{([^{}/?]+)\}")
 _PARTS = re.compile(r"(?P<origin>[^/]*//[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
 _SEPARATORS = re.compile(r"[/\\]")
 
 
 class ToolUrl(UrlField):
     def to_internal_value(self, data: Any) -> str:
-        parts = _PARTS.fullmatch(data.strip()) if isinstance(data, str) else None
+        data = _CALLER.sub(r"{{\1}}", data.strip()) if isinstance(data, str) else data
+        parts = _PARTS.fullmatch(data) if isinstance(data, str) else None
+        if parts and "{{" in _CALLER.sub("", data):
+            raise serializers.ValidationError(
+                "A URL may have only {{run.end_user}}, {{principal.email}} and {{principal.id}}. "
+                "For an argument, write {name}."
+            )
         if parts and re.search(
-            "[{}]", parts["origin"] + _PLACEHOLDER.sub("", parts["path"]) + parts["query"]
+            "[{}]", parts["origin"] + _CALLER.sub("", _PLACEHOLDER.sub("", parts["path"]) + parts["query"])
         ):
             raise serializers.ValidationError(
                 "A {name} may stand only in the path. The host is never filled in, and other arguments "
@@ -32,6 +39,14 @@ def placeholders(url: str) -> list[str]:
     return _PLACEHOLDER.findall(url)
 
 
+def with_caller(url: str, caller: dict[str, Any]) -> str:
+    def value_of(match: re.Match[str]) -> str:
+        root, name = match[1].split(".")
+        return _quoted(match[1], as_text(caller[root][name]))
+
+    return _CALLER.sub(value_of, url)
+
+
 def fill(url: str, arguments: dict[str, Any]) -> str:
     return _PLACEHOLDER.sub(lambda match: _segment(match[1], arguments.get(match[1])), url)
 
@@ -39,8 +54,11 @@ def fill(url: str, arguments: dict[str, Any]) -> str:
 def _segment(name: str, value: Any) -> str:
     if value is None or isinstance(value, dict | list):
         raise Invalid({f"arguments.{name}": "The URL needs this, as text or a number."})
-    text = as_text(value)
+    return _quoted(f"arguments.{name}", as_text(value))
+
+
+def _quoted(place: str, text: str) -> str:
     # Many servers decode %2F and then resolve the dots, which would reach another route.
     if not text or {".", ".."} & set(_SEPARATORS.split(text)):
-        raise Invalid({f"arguments.{name}": "A part of a URL's path cannot be empty, '.' or '..'."})
+        raise Invalid({place: "A part of a URL's path cannot be empty, '.' or '..'."})
     return quote(text, safe="")

@@ -25,14 +25,14 @@ _WITHOUT_BODY = ("GET", "DELETE")
 _ARGUMENT = re.compile(r"""\bargs(?:\.\??(\w+)|\[\??["']([^"']*)["']\])""")
 
 
-def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+def prepare(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> dict[str, Any]:
     """The request as httpx takes it, with no secret yet. Raises `Invalid` for arguments that do not fit."""
     spec, arguments = tool.http, map_text(arguments, well_formed)
-    url = paths.fill(spec["url"], arguments)
-    query, body = _query_and_body(spec, arguments)
+    url = paths.fill(paths.with_caller(spec["url"], caller), arguments)
+    query, body = _query_and_body(spec, arguments, caller)
     if len(url := _with_query(url, query)) > MAX_URL_LENGTH:
         raise Invalid({"arguments": f"They make a URL of over {MAX_URL_LENGTH} characters. Send less."})
-    request = {"method": spec["method"], "url": url, "headers": _plain_headers(spec, arguments)}
+    request = {"method": spec["method"], "url": url, "headers": _plain_headers(spec, arguments, caller)}
     if body is ABSENT:
         return request
     match spec.get("encoding", "json"):
@@ -47,19 +47,26 @@ def prepare(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     return {**request, "json": body}
 
 
-def preview(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
-    request = prepare(tool, arguments)
+def preview(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> dict[str, Any]:
+    request = prepare(tool, arguments, caller)
     shown = {"method": request["method"], "url": request["url"]}
     if headers := {
         name: request["headers"][name] for name in tool.http.get("headers", {}) if name in request["headers"]
     }:
         shown["headers"] = headers
-    body = _query_and_body(tool.http, map_text(arguments, well_formed))[1]
+    body = _query_and_body(tool.http, map_text(arguments, well_formed), caller)[1]
     return shown if body is ABSENT else {**shown, "body": body}
 
 
-async def send(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt, arguments: dict[str, Any]) -> Any:
-    request = await compute_on(arguments, prepare, tool, arguments)
+async def send(
+    tool: Tool,
+    secret_ids: Mapping[str, str],
+    attempt: Attempt,
+    arguments: dict[str, Any],
+    *,
+    caller: dict[str, Any],
+) -> Any:
+    request = await compute_on(arguments, prepare, tool, arguments, caller)
     request["headers"].update(_secret_headers(tool, secret_ids, attempt))
     if request["method"] != "GET":
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
@@ -108,9 +115,11 @@ def _used_in(template: Any) -> list[str]:
     ]
 
 
-def _query_and_body(spec: dict[str, Any], arguments: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+def _query_and_body(
+    spec: dict[str, Any], arguments: dict[str, Any], caller: dict[str, Any]
+) -> tuple[dict[str, Any], Any]:
     rendered = {
-        part: render(spec[part], {"args": arguments}, f"http.{part}")
+        part: render(spec[part], {**caller, "args": arguments}, f"http.{part}")
         for part in ("query", "body")
         if part in spec
     }
@@ -141,10 +150,10 @@ def _with_query(url: str, values: dict[str, Any]) -> str:
     return f"{url.removesuffix('?')}{'&' if fixed else '?'}{urlencode(pairs)}" if pairs else url
 
 
-def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any]) -> httpx.Headers:
+def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any], caller: dict[str, Any]) -> httpx.Headers:
     headers = httpx.Headers({"Accept": "application/json, */*;q=0.8"})
     templates = {name: value for name, value in spec.get("headers", {}).items() if isinstance(value, str)}
-    for name, value in render(templates, {"args": arguments}, "http.headers").items():
+    for name, value in render(templates, {**caller, "args": arguments}, "http.headers").items():
         if not ((text := as_text(value)).isascii() and text.isprintable()):
             raise Invalid({f"http.headers.{name}": "A header can hold only printable ASCII, on one line."})
         if value is not None:
