@@ -83,6 +83,7 @@ class _Loop:
         return verdicts.objection_in(reply["text"])
 
     async def _ask(self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False) -> Any:
+        await self.prompter.files.open(self.journal, self.transcript.messages)
         for tries in count():
             arguments = request()
             # The version, the run's input and the earlier steps already hold the messages.

@@ -10,6 +10,7 @@ from apps.knowledge.search import retrieval
 from apps.ledger.access import rights
 from apps.ledger.actions.threads import standing_runs
 from apps.ledger.models import KNOWLEDGE_BASE, Level, Run, Subject
+from apps.ledger.storage.run_files import ATTACHMENTS
 from apps.llm.models import Model
 from apps.tenancy.identity import present_actor
 from apps.tools.http.request import offered_schema
@@ -49,7 +50,7 @@ def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
         "history": of_source["history"] if of_source else sorted(earlier),
         "fallbacks": model.fallback_refs if model else [],
         "tools": _offer(run, run.version.allowlist),
-        **({CLIENT: of_source[CLIENT]} if of_source and CLIENT in of_source else {}),
+        **{name: of_source[name] for name in (CLIENT, ATTACHMENTS) if of_source and name in of_source},
     }
 
 

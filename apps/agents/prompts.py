@@ -9,12 +9,14 @@ from typing import Any
 
 from apps.agents import verdicts
 from apps.agents.definitions import definition_in
+from apps.agents.file_parts import FileParts
 from apps.agents.pins import CLIENT
 from apps.agents.transcript import Transcript, model_key, tool_key
 from apps.ledger.models import Run, Step
 from apps.ledger.outcomes import outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, fingerprint
+from apps.ledger.storage.run_files import ATTACHMENTS
 
 Request = dict[str, Any]
 
@@ -33,6 +35,8 @@ class Prompter:
     def __init__(self, run: Run, pinned: dict[str, Any]) -> None:
         assert run.version is not None
         self.agent = definition_in(run.version.spec)
+        self._run_id, self.files = run.id, FileParts()
+        self._attached = pinned.get(ATTACHMENTS, [])
         self.brought = pinned.get(CLIENT, {})
         self.offered = {tool["name"]: tool for tool in pinned["tools"]}
         # A caller's tool never takes the place of the agent's own.
@@ -47,7 +51,13 @@ class Prompter:
         }
 
     def begin(self, text: str) -> None:
-        self.transcript.begin_run(text, self.brought.get("earlier", []), self.brought.get("context", ""))
+        self.transcript.begin_run(
+            text,
+            self.brought.get("earlier", []),
+            self.brought.get("context", ""),
+            run_id=self._run_id,
+            attached=self._attached,
+        )
 
     def request(self) -> Request:
         functions = [
@@ -59,10 +69,13 @@ class Prompter:
             if functions
             else {}
         )
-        return {"messages": self.transcript.messages, **offer, **self.settings}
+        return {"messages": self.files.filled(self.transcript.messages), **offer, **self.settings}
 
     def request_to_verify(self, answer: str) -> Request:
-        return {"messages": verdicts.question(self.transcript.messages, answer), **self.settings}
+        return {
+            "messages": self.files.filled(verdicts.question(self.transcript.messages, answer)),
+            **self.settings,
+        }
 
 
 def request_of(run: Run, step: Step, pinned: dict[str, Any]) -> Request | None:
@@ -110,6 +123,7 @@ class _Rebuilder:
             transcript.add_user(objection)
 
     def _tries(self, key: str) -> Iterator[str]:
+        self._prompter.files.open_as_stored(self._prompter.transcript.messages)
         yield key
         for tries in count(1):
             if try_key(key, tries) not in self._steps:

@@ -13,9 +13,14 @@ from apps.ledger.models import Origin, Run, Step
 from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
+from apps.ledger.storage.run_files import ATTACHMENTS, Reference, references_in
 from apps.tools.mcp.results import for_a_model
 
 Message = dict[str, Any]
+
+#: The type of a message's part that stands for a kept file, until `file_parts` opens it.
+KEPT_FILE = "kept_file"
+FILES_OF_TOOLS = "These files are from the tool results above, and not from the user."
 
 DROPPED = "[This call was made. Its result was dropped to fit the model's context.]"
 
@@ -41,15 +46,31 @@ class Transcript:
         #: The messages of each run of the thread. This run's come last.
         self._runs: list[list[Message]] = []
         self._call_ids: set[str] = set()
+        #: The run that the newest messages are from, and that has their files.
+        self._run_id = ""
 
     @property
     def messages(self) -> list[Message]:
         return [*self._system, *(message for run in self._runs for message in run)]
 
-    def begin_run(self, text: str, earlier: Sequence[Message] = (), context: str = "") -> None:
+    def begin_run(
+        self,
+        text: str,
+        earlier: Sequence[Message] = (),
+        context: str = "",
+        *,
+        run_id: str = "",
+        attached: Sequence[Reference] = (),
+        is_earlier: bool = False,
+    ) -> None:
         """Starts a run's messages. The caller's `context` goes in as user text, never as instructions."""
+        self._run_id = run_id
         self._runs += [list(earlier), []] if earlier else [[]]
         self.add_user(f"{context}\n\n{text}" if context else text)
+        if attached:
+            message = self._runs[-1][-1]
+            said = [{"type": "text", "text": message["content"]}] if message["content"].strip() else []
+            message["content"] = [*self._kept(attached, are_required=not is_earlier), *said]
 
     def add_user(self, text: str) -> None:
         self._runs[-1].append({"role": "user", "content": text})
@@ -66,6 +87,15 @@ class Transcript:
         self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
             self._runs[-1].append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})
+        # The chat format has no files in a tool's message.
+        if files := references_in([outcome.result for outcome in results]):
+            parts = [{"type": "text", "text": FILES_OF_TOOLS}, *self._kept(files, are_required=False)]
+            self._runs[-1].append({"role": "user", "content": parts})
+
+    def _kept(self, files: Sequence[Reference], *, are_required: bool) -> list[dict[str, Any]]:
+        return [
+            {**file, "type": KEPT_FILE, "run_id": self._run_id, "is_required": are_required} for file in files
+        ]
 
     def shorten(self) -> bool:
         """Drops the older half of the earlier runs or, once they are gone, of this run's earlier results.
@@ -109,8 +139,14 @@ class Transcript:
                 outcomes[run.id] = {**outcomes.pop(run.source_id or ""), **outcomes[run.id]}
         # Skip runs whose message no model accepted: it would only be refused again.
         for run in (run for run in runs if model_key(1) in outcomes.get(run.id, ())):
-            brought = contents.value(run.id, run.pinned_digest).get(CLIENT, {})
-            self.begin_run(contents.value(run.id, run.input_digest), brought.get("earlier", []))
+            pinned = contents.value(run.id, run.pinned_digest)
+            self.begin_run(
+                contents.value(run.id, run.input_digest),
+                pinned.get(CLIENT, {}).get("earlier", []),
+                run_id=run.id,
+                attached=pinned.get(ATTACHMENTS, []),
+                is_earlier=True,
+            )
             self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
         return len(runs) == len(run_ids)
 
@@ -143,6 +179,11 @@ class Transcript:
             else {}
         )
         return {"id": call_id, "type": "function", "function": function, **signed}
+
+
+def kept_files_in(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    parts = (part for one in messages if isinstance(one["content"], list) for part in one["content"])
+    return [part for part in parts if part["type"] == KEPT_FILE]
 
 
 def arguments_of(call: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from apps.agents.transcript import Message
+from apps.agents.transcript import KEPT_FILE, Message, kept_files_in
 from apps.llm import think_tags
 
 _INSTRUCTIONS = (
@@ -21,11 +21,13 @@ _OPENING = re.compile(r"\A[\W_]*(?:(?:verdict|result)[\W_]*)?(pass|fail)(?:ed)?\
 
 def question(conversation: list[Message], answer: str) -> list[Message]:
     seen = [
-        {"role": message["role"], "content": message["content"], **_calls_in(message)}
+        {"role": message["role"], "content": _said_in(message), **_calls_in(message)}
         for message in conversation
     ]
     material = json.dumps({"conversation": seen, "answer": answer}, ensure_ascii=False)
-    return [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": material}]
+    files = kept_files_in(conversation)
+    content = [*files, {"type": "text", "text": material}] if files else material
+    return [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": content}]
 
 
 def opens_with_a_verdict(reply: str) -> bool:
@@ -43,6 +45,12 @@ def objection_in(verdict: str) -> str | None:
         f"A check found that your answer falls short: {reason or 'it gave no reason.'}\n"
         "Put that right and answer again. Do not repeat a call that already succeeded."
     )
+
+
+def _said_in(message: Message) -> Any:
+    if not isinstance(message["content"], list):
+        return message["content"]
+    return [{"file": part["name"]} if part["type"] == KEPT_FILE else part for part in message["content"]]
 
 
 def _calls_in(message: Message) -> dict[str, Any]:

@@ -10,6 +10,8 @@ MAX_PUBLIC_BODY_BYTES = 64 * 1024
 MAX_DELIVERY_BYTES = MIB
 MAX_MODEL_REQUEST_BYTES = 32 * MIB
 MAX_DOCUMENT_BYTES = 50 * MIB
+#: For one run. Their base64 fits in a model request.
+MAX_ATTACHMENTS, MAX_ATTACHED_BYTES = 10, 20 * MIB
 MAX_REPLY_BYTES = 16 * MIB
 # A stream wraps each token in some 300 bytes, so only its content is held to MAX_REPLY_BYTES.
 MAX_STREAM_BYTES = 256 * MIB

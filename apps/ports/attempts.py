@@ -105,9 +105,8 @@ async def attach_late(recorder: CallRecorder, attempt: int, answer: Reply | Fail
     else:
         attempt_result, outcome = answer.ending, Outcome(error=answer.error)
     if attempt_result is not AttemptResult.UNKNOWN:
-        await in_database(
-            doubts.attach_late_answer, recorder.run, recorder.tool_call, attempt, attempt_result, outcome
-        )
+        attach = partial(doubts.attach_late_answer, files=answer.files if isinstance(answer, Reply) else ())
+        await in_database(attach, recorder.run, recorder.tool_call, attempt, attempt_result, outcome)
 
 
 class _Exchange:
@@ -178,7 +177,7 @@ class _Exchange:
         scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
         screened = await self._clearance.inspector.inbound(await offload_if_large(reply.result, scrub))
         if not screened.blocked:
-            return Reply(screened.value, reply.charge, findings=screened.findings)
+            return Reply(screened.value, reply.charge, findings=screened.findings, files=reply.files)
         return self._withheld(screened, reply.charge)
 
     def _withheld(self, screened: Screened, charge: Charge | None) -> Failure:

@@ -200,7 +200,7 @@ async def _send(recorder: CallRecorder, routing: Routing, admitted: Admitted) ->
         await routing.note(answer)
         try:
             outcome = await (
-                recorder.succeed(Outcome(answer.result), answer.charge)
+                recorder.succeed(Outcome(answer.result), answer.charge, answer.files)
                 if isinstance(answer, Reply) and not request.store_result
                 else in_database(_record, recorder, routing, clearance.target, answer)
             )

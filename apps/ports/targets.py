@@ -21,6 +21,7 @@ from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
 from apps.ledger.models import Effect, Handover, Run, StepType
 from apps.ledger.outcomes import AttemptResult
+from apps.ledger.storage.run_files import File
 from apps.ledger.turns import Previous, Turn
 from apps.policy.deployments import Deployment
 from apps.ports.receipts import Receipt
@@ -120,6 +121,8 @@ class Reply:
     #: The result's keys are the adapter's own words, so that scrubbing must leave them alone.
     has_own_keys: bool = False
     findings: Sequence[dict[str, Any]] = ()
+    #: Kept with the run. The result has the `reference` of each, at any depth.
+    files: Sequence[File] = ()
 
 
 class Failure(Exception):

@@ -266,6 +266,7 @@ API = {
     "GET /runs/{run}": MEMBERS,
     "GET /runs/{run}/stream": MEMBERS,
     "GET /runs/{run}/artifacts/{artifact}": AUDITORS,
+    "GET /runs/{run}/files/{file}": AUDITORS,
     "GET /runs/{run}/compare": MEMBERS,
     "GET /runs/{run}/steps/{model_step}/prompt": AUDITORS,
     # A dev may do these to a run of their own.
@@ -588,6 +589,7 @@ RUNNING = VIEWING | {
 EDITING = RUNNING | {route for route in TABLE if about_the_agent(route)}
 DEBUGGING = EDITING | {
     "GET /api/v1/runs/{run}/artifacts/{artifact}",
+    "GET /api/v1/runs/{run}/files/{file}",
     "POST /api/v1/runs/{run}/replay",
     "GET /api/v1/runs/{run}/steps/{model_step}/prompt",
     "GET /console/runs/{run}/steps/{model_step}/prompt/",

@@ -32,6 +32,7 @@ from tests.architecture.routes import (
     about_the_agent,
 )
 from tests.support.api import Api, Pages
+from tests.support.files import attachment
 from tests.support.graphs import BROKEN
 from tests.support.knowledge import Base
 from tests.support.openai import calls
@@ -98,7 +99,7 @@ def objects(workspace, api, model, shop):
     workspace.publish(memory=True)
     lookups = [("lookup", {"order": order}) for order in ("7", "https://unlisted.example.com")]
     model.will(calls(*lookups), calls(("remember", {"text": "Kind."})))
-    record = colleague.record(colleague.run("long " * 3000))
+    record = colleague.record(colleague.run("long " * 3000, attachments=[attachment()]))
     invitation = api.post("/invitations", {"email": "new@example.com", "role": "dev"})
     with workspace.scope():
         letter = Delivery.objects.create(
@@ -186,6 +187,7 @@ def objects(workspace, api, model, shop):
         "run": record["run"]["id"],
         "flow_run": flow_run["id"],
         "artifact": record["artifacts"][0]["id"],
+        "file": record["run"]["attachments"][0]["file_id"],
         "tool_call": record["steps"][1]["tool_call"]["id"],
         "thread": api.all("/conversations")[0]["id"],
         "chat": record["run"]["thread_id"],

@@ -48,6 +48,13 @@ class QuestionSerializer(s.Serializer[Any]):
     schema = s.DictField(help_text="Of the `input` that resumes the run.")
 
 
+class KeptFileSerializer(s.Serializer[Any]):
+    file_id = s.CharField(help_text="For `GET /runs/{id}/files/{file}`.")
+    name = s.CharField()
+    media_type = s.CharField()
+    size = s.IntegerField(help_text="In bytes.")
+
+
 class RunSerializer(s.Serializer[Any]):
     id = s.CharField(source="run.id")
     mode = s.CharField(source="run.mode")
@@ -87,6 +94,7 @@ class RunSerializer(s.Serializer[Any]):
     erased_at = s.DateTimeField(source="run.erased_at", allow_null=True, help_text="When its content went.")
     content_visible = s.BooleanField(help_text="If false, every input and output is null for this reader.")
     input = s.JSONField(allow_null=True)
+    attachments = KeptFileSerializer(many=True, allow_null=True, help_text="Null in a list of runs.")
     output = s.JSONField(allow_null=True)
     citations = CitationSerializer(
         many=True, allow_null=True, help_text="The passages that it was given. Null in a list of runs."

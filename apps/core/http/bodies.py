@@ -9,7 +9,13 @@ from functools import partial
 from apps.core.errors import Code, SoitError
 from apps.core.http import load
 from apps.core.http.asgi import Message, Receive
-from apps.core.limits import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, MAX_MODEL_REQUEST_BYTES, MIB
+from apps.core.limits import (
+    MAX_ATTACHED_BYTES,
+    MAX_BODY_BYTES,
+    MAX_DOCUMENT_BYTES,
+    MAX_MODEL_REQUEST_BYTES,
+    MIB,
+)
 
 #: A body has this long to arrive, and a second more for each `SLOWEST_BYTES_A_SECOND` that it has sent.
 SECONDS_TO_SEND = 20
@@ -18,6 +24,7 @@ SLOWEST_BYTES_A_SECOND = 16 * 1024
 #: The routes that take file uploads, which Django keeps on disk.
 _TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/")
 _TAKES_MODEL_REQUESTS = re.compile(r"/v1/.*|/api/v1/models/[^/]+/invoke")
+_TAKES_ATTACHMENTS = re.compile(r"/api/v1/(agents/[^/]+/(runs|test)|responses)|/console/chat/[^/]+/")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ def limit_for(path: str, content_type: bytes) -> Limit:
     """The limit for someone who is signed in."""
     if content_type.startswith(b"multipart/form-data") and _TAKES_DOCUMENTS.fullmatch(path):
         return Limit(MAX_DOCUMENT_BYTES + MIB, document_too_large)
+    if _TAKES_ATTACHMENTS.fullmatch(path):
+        return Limit(MAX_MODEL_REQUEST_BYTES, attachments_too_large)
     return Limit.of(MAX_MODEL_REQUEST_BYTES if _TAKES_MODEL_REQUESTS.fullmatch(path) else MAX_BODY_BYTES)
 
 
@@ -87,6 +96,15 @@ def too_slow() -> SoitError:
     return SoitError(
         Code.REQUEST_TIMEOUT,
         "The request's body came too slowly, or is shorter than its Content-Length. Send it again.",
+    )
+
+
+def attachments_too_large() -> SoitError:
+    return SoitError(
+        Code.TOO_LARGE,
+        f"The message is too large. Its files may have {MAX_ATTACHED_BYTES // MIB} MiB in all. Attach less "
+        "at a time, or put long documents in a knowledge base.",
+        {"field": "attachments", "limit_bytes": MAX_ATTACHED_BYTES},
     )
 
 

@@ -46,7 +46,9 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
     with tempfile.TemporaryFile() as lines:
         async with _parsers.slot(journal.run):
             base_runs.raise_if_interrupted(journal)
-            await _parse(journal, edition, name, lines)
+            data = await asyncio.to_thread(files.load, edition)
+            await _parse(journal, {"name": name, "content_type": edition.content_type}, data, lines)
+            del data
         found = _outcome_in(lines)
         if scrubber and (
             text := await asyncio.to_thread(scrubbing.text_if_changed, lines, found["chunks"], scrubber)
@@ -66,6 +68,18 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
     vars(edition).update(facts)
 
 
+async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> dict[str, Any]:
+    """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read."""
+    with tempfile.TemporaryFile() as lines:
+        async with _parsers.slot(journal.run):
+            base_runs.raise_if_interrupted(journal)
+            await _parse(journal, {"name": name, "content_type": media_type}, data, lines)
+        found = _outcome_in(lines)
+        pieces = scrubbing.pieces_in(lines, found["chunks"])
+        text = await asyncio.to_thread("".join, (piece.text for piece in pieces))
+    return {"text": text.strip(), **{name: found[name] for name in ("format", "pages", "warnings")}}
+
+
 async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None:
     """Stores a text in place of the edition's file, which anyone who can read the base may download."""
     row = Edition.objects.filter(id=edition.id)
@@ -79,12 +93,12 @@ async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None
     vars(edition).update(facts)
 
 
-async def _parse(journal: Journal, edition: Edition, name: str, lines: IO[bytes]) -> None:
+async def _parse(journal: Journal, about: dict[str, str], data: bytes, lines: IO[bytes]) -> None:
     seconds = settings.SOIT_PARSE_SECONDS
-    job = {"name": name, "content_type": edition.content_type, "seconds": seconds}
+    job = {**about, "seconds": seconds}
     with tempfile.TemporaryFile() as given:
         given.write(json.dumps({**job, "memory_bytes": settings.SOIT_PARSE_MEMORY_MB * MIB}).encode() + b"\n")
-        await asyncio.to_thread(given.write, await asyncio.to_thread(files.load, edition))
+        await asyncio.to_thread(given.write, data)
         given.seek(0)
         child = await asyncio.to_thread(_started, given, lines)
     deadline = time.monotonic() + seconds

@@ -21,7 +21,7 @@ _BATCH, _OVERLAP = 1000, 100
 
 def scrubbed(lines: IO[bytes], count: int, scrubber: Scrubber) -> Iterator[Piece]:
     """The pieces that the parser wrote to `lines`, scrubbed as the one text that they are."""
-    pieces, batch = _pieces_in(lines, count), list[Piece]()
+    pieces, batch = pieces_in(lines, count), list[Piece]()
     while more := list(islice(pieces, _BATCH)):
         for piece in more:
             piece.heading, piece.columns = scrubber.text(piece.heading), scrubber.text(piece.columns)
@@ -35,12 +35,12 @@ def scrubbed(lines: IO[bytes], count: int, scrubber: Scrubber) -> Iterator[Piece
 
 def text_if_changed(lines: IO[bytes], count: int, scrubber: Scrubber) -> bytes | None:
     """The document's scrubbed text, or None if it has no secret."""
-    if _digest(_pieces_in(lines, count)) == _digest(scrubbed(lines, count, scrubber)):
+    if _digest(pieces_in(lines, count)) == _digest(scrubbed(lines, count, scrubber)):
         return None
     return "".join(piece.text for piece in scrubbed(lines, count, scrubber)).strip().encode()
 
 
-def _pieces_in(lines: IO[bytes], count: int) -> Iterator[Piece]:
+def pieces_in(lines: IO[bytes], count: int) -> Iterator[Piece]:
     lines.seek(0)
     return (Piece(**json.loads(line)) for line in islice(lines, count))
 

@@ -1,6 +1,6 @@
 """Records a person's resolution of a call in doubt, and upstream replies that came too late."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -18,8 +18,9 @@ from apps.ledger.journal import writes
 from apps.ledger.models import LateAnswer, Resolution, Run, Step, ToolCall
 from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, Status
-from apps.ledger.storage import content
+from apps.ledger.storage import content, run_files
 from apps.ledger.storage.content import Contents
+from apps.ledger.storage.run_files import File
 from apps.outbox import services as outbox
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
@@ -123,7 +124,12 @@ def resolve(actor: Actor, call: ToolCall, data: Any, scrub: Callable[[Any], Any]
 
 
 def attach_late_answer(
-    run: Run, call: ToolCall, attempt: int, attempt_result: AttemptResult, outcome: Outcome
+    run: Run,
+    call: ToolCall,
+    attempt: int,
+    attempt_result: AttemptResult,
+    outcome: Outcome,
+    files: Sequence[File] = (),
 ) -> None:
     """Stores a reply that came after its attempt was given up, for the person who resolves the call.
 
@@ -141,6 +147,8 @@ def attach_late_answer(
             return
         is_erased = Run.objects.select_for_update(no_key=True).get(id=run.id).erased_at
         digest = "" if is_erased else content.save(run, outcome.stored, f"late-reply-{attempt}")
+        for row in () if is_erased else run_files.keep(run, files, outcome.stored):
+            row.save(force_insert=True)
         LateAnswer.objects.create(tool_call=call, attempt=attempt, ending=attempt_result, digest=digest)
         details = {"attempt": attempt, "ending": attempt_result}
         audit.event(audit.SYSTEM, "tool_call.answered_late", call, details, run_id=run.id).save()

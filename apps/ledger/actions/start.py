@@ -1,6 +1,7 @@
 """Starts a run for a caller, at most once for each idempotency key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from hashlib import sha256
 from typing import Any
 
 from django.db import IntegrityError
@@ -13,6 +14,7 @@ from apps.ledger.conversations import share_thread
 from apps.ledger.labels import Labels
 from apps.ledger.models import TRIAL, Level, Run, Subject, SubjectVersion, Thread
 from apps.ledger.storage import content
+from apps.ledger.storage.run_files import ATTACHMENTS, File
 from apps.ledger.subjects.versions import find_version, require_to_try
 from apps.ledger.worker.run_queue import checked_input, draft_run, earlier_run, queue
 from apps.tenancy.actors import Actor
@@ -48,6 +50,7 @@ def start_run(
     brought: dict[str, Any] | None = None,
     is_untrusted: bool = False,
     is_withheld: bool = False,
+    attachments: Sequence[File] = (),
 ) -> Run:
     """Queues a run of a subject, or returns the run that already has the idempotency key.
 
@@ -57,19 +60,24 @@ def start_run(
     rights.require(actor, subject, Level.RUN)
     asked = version.digest if isinstance(version, SubjectVersion) else version
     request = [subject.id, run_input, asked, thread, sandbox, deadline_seconds]
+    if attachments:
+        request.append([[one.name, one.media_type, sha256(one.data).hexdigest()] for one in attachments])
+        brought = {**(brought or {}), ATTACHMENTS: [one.reference for one in attachments]}
 
     def create() -> Run:
         run = draft_run(actor, labels, request, mode=subject.kind, name=subject.name, subject=subject)
         run.version = version if isinstance(version, SubjectVersion) else find_version(subject, version)
         require_to_try(actor, run.version)
         run.sandbox = sandbox
-        run.began_untrusted, run.is_withheld = is_untrusted, is_withheld
+        run.began_untrusted, run.is_withheld = is_untrusted or bool(attachments), is_withheld
         run.thread = None if thread is None else _join_thread(actor, subject, thread)
         if thread and run.thread is not None:
             _require_same_kind(run.thread, is_trial=run.version.number == TRIAL)
         if labels.thread:
             share_thread(run, labels.thread)
-        queue(run, checked_input(run, run_input), deadline_seconds, brought).apply()
+        commit = queue(run, checked_input(run, run_input), deadline_seconds, brought)
+        commit.keep_files(attachments, brought)
+        commit.apply()
         run.is_fresh = True
         return run
 

@@ -28,7 +28,7 @@ from apps.ledger.commit.wakeups import wake
 from apps.ledger.decisions import Decisions
 from apps.ledger.models import Part, Report, Run, RunEvent, Spend, Step, StepType, Thread, Work
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Halted, Status, check_move, halt_of
-from apps.ledger.storage import content
+from apps.ledger.storage import content, run_files
 from apps.ledger.turns import Turn
 from apps.ledger.waiting import WaitingOn
 from apps.outbox import services as outbox
@@ -131,6 +131,11 @@ class Commit:
     def keep(self, value: Any, side: str, *rows: Work) -> None:
         """Stores `value` once, as the `input` or `output` of each of `rows`."""
         self._attach(content.keep(self.run, value, f"{getattr(rows[0], 'key', 'run')}-{side}"), side, rows)
+
+    def keep_files(self, files: Sequence[run_files.File], value: Any) -> None:
+        """Stores those of the files that `value` refers to."""
+        self.add(*run_files.keep(self.run, files, value))
+        self.is_large |= bool(files)
 
     def keep_turn(self, turn: Turn, step: Step) -> None:
         """Stores a turn's request as the input of a step and, if this commit creates it, of the run."""

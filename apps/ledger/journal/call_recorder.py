@@ -38,7 +38,7 @@ from apps.ledger.models import (
 )
 from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
 from apps.ledger.statuses import HALTS, Status
-from apps.ledger.storage import content
+from apps.ledger.storage import content, run_files
 
 State = ToolCall.State
 
@@ -260,9 +260,12 @@ class CallRecorder:
             commit.move(self.step, Status.WAITING_APPROVAL, waiting_on=wait.waiting_on)
         return self._leave_open(commit, wait)
 
-    async def succeed(self, outcome: Outcome, charge: Charge) -> Outcome:
+    async def succeed(
+        self, outcome: Outcome, charge: Charge, files: Sequence[run_files.File] = ()
+    ) -> Outcome:
         def build_commit() -> Commit:
             commit = self._end_attempt(AttemptResult.SUCCEEDED, None, charge)
+            commit.keep_files(files, outcome.stored)
             if (turn := self.journal.turn) is not None:
                 commit.set(self.run, answer_digest=turn.digest_of_answer(outcome.result))
                 if self._was_counted_as_it_came(charge):
@@ -272,7 +275,10 @@ class CallRecorder:
             self._add_step_end(commit, outcome, State.SUCCEEDED).imply_ordinary_events()
             return commit
 
-        await batches.apply(await offload_if_large(outcome.stored, build_commit))
+        building = (
+            offload_unless(False, build_commit) if files else offload_if_large(outcome.stored, build_commit)
+        )
+        await batches.apply(await building)
         self.journal.outcomes[self.step.key] = outcome
         return outcome
 

@@ -55,9 +55,20 @@ def keep(run: Run, value: Any, name: str) -> Kept:
     content = _content_of(run, data)
     if len(data) > MAX_SUMMARY_BYTES:
         content.artifact = _artifact_of(run, name, len(data))
-        if len(data) > MAX_ROW_BYTES and _store(content.artifact, value, content):
+        if len(data) > MAX_ROW_BYTES and _store(content.artifact, content):
             content.ciphertext = None
+            _measure(content.artifact, _encode(redact(value)))
     return Kept(content.digest, summarise(value), _rows_of(content))
+
+
+def keep_apart(run: Run, value: Any, name: str) -> list[Scoped]:
+    """Returns the rows of a value that is found by its name, and has no summary. See `run_files`."""
+    data = _encode(value)
+    content = _content_of(run, data)
+    content.artifact = Artifact(run=run, name=name, content_type=Artifact.KEPT_FILE, size=len(data))
+    if len(data) > MAX_ROW_BYTES and _store(content.artifact, content):
+        content.ciphertext = None
+    return _rows_of(content)
 
 
 def keep_turn(run: Run, turn: Turn, name: str) -> Kept:
@@ -183,7 +194,7 @@ def _measure(artifact: Artifact, shown: bytes) -> None:
     artifact.size, artifact.sha256 = len(shown), hashlib.sha256(shown).hexdigest()
 
 
-def _store(artifact: Artifact, value: Any, content: Content) -> bool:
+def _store(artifact: Artifact, content: Content) -> bool:
     """Writes the content to the artifact's file, and returns whether it could."""
     # A transaction blocks others with its locks, so inside one do not wait for a bucket that may hang.
     if connection.in_atomic_block and getattr(default_storage, "is_failing", False):
@@ -197,5 +208,4 @@ def _store(artifact: Artifact, value: Any, content: Content) -> bool:
         # Losing a call's outcome would be worse than keeping a large value in the database.
         logger.error("Artifact storage failed, so the content of %s stays in the database: %s", run.id, error)
         return False
-    _measure(artifact, _encode(redact(value)))
     return True

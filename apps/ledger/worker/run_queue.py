@@ -15,7 +15,7 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.journal import executors
 from apps.ledger.labels import Labels, erased_key, is_erased_form
 from apps.ledger.models import Origin, Run
-from apps.ledger.storage import content
+from apps.ledger.storage import content, run_files
 from apps.ledger.subjects.versions import not_released
 from apps.tenancy.actors import Actor
 from apps.tenancy.groups import present_groups
@@ -103,8 +103,13 @@ def queue(
     run.untrusted = run.began_untrusted
     commit = Commit(run)
     commit.keep(run_input, "input", run)
-    pinned = content.keep(run, {**_pin(run), **brought} if brought else _pin(run), "run-pinned")
+    to_pin = {**_pin(run), **brought} if brought else _pin(run)
+    pinned = content.keep(run, to_pin, "run-pinned")
     commit.add(*pinned.rows)
+    if run.source is not None and not run.depth:
+        reuses_steps = run.origin != Origin.LIVE or run.from_step
+        only = None if reuses_steps else run_files.references_in([run_input, to_pin])
+        commit.add(*run_files.copies_for(run, run.source, only))
     limits = deadline_seconds, run.version.spec.get("deadline_seconds") if run.version else None
     deadlines = [run.deadline_at, *(run.created_at + timedelta(seconds=limit) for limit in limits if limit)]
     commit.set(

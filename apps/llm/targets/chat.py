@@ -4,7 +4,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from apps.llm import failures, finishes, think_tags
+from apps.llm import failures, file_parts, finishes, think_tags
 from apps.llm.prompts import Prompt
 from apps.llm.protocols import MARK
 from apps.llm.request_fields import Object
@@ -44,6 +44,8 @@ class ChatTarget(ChatModelTarget):
     def check(self, arguments: Any) -> None:
         super().check(arguments)
         self.prompt.measure()
+        if self.prompt.attachments:
+            file_parts.require_usable(self.provider, arguments)
 
     def url_for(self, arguments: Any) -> str:
         return self.provider.url(self._api.route)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from apps.core.data.canonical import digest
+from apps.llm import file_parts
 from apps.llm.request_fields import Object
 from apps.llm.tool_schemas import portable
 from apps.llm.upstream.base import Api, parts_of, text_in
@@ -24,6 +25,7 @@ def adapt(api: Api, request: Object, *, caches_prompt: bool) -> None:
         tool["function"]["parameters"] = portable(tool["function"]["parameters"])
     _adapt_tool_choice(api, request)
     _adapt_output_schema(api, request)
+    file_parts.choose(api.provider, request)
     _adapt_media(api, request)
     _adapt_call_ids(api, request)
     _adapt_system_messages(api, request)

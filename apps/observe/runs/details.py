@@ -17,6 +17,7 @@ from apps.ledger.actions import feedback
 from apps.ledger.models import Artifact, CostEntry, Run, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, measured
+from apps.ledger.storage.run_files import ATTACHMENTS, Reference
 from apps.observe.runs import records, totals
 from apps.observe.runs.approvals import ShownApproval, show_approvals
 from apps.observe.runs.calls import ShownCall
@@ -74,6 +75,14 @@ class ShownRun:
     @cached_property
     def input(self) -> Any:
         return redact(self._reader.side(self.run, self.run, "input"))
+
+    @cached_property
+    def attachments(self) -> list[Reference] | None:
+        if not (self.content_visible and self._reader.opens_artifacts) or self.run.erased_at:
+            return None
+        # Attachments make a run untrusted, so most runs need not read what was pinned.
+        pinned = self._reader.value(self.run, self.run.pinned_digest) if self.run.began_untrusted else None
+        return list(pinned.get(ATTACHMENTS, [])) if isinstance(pinned, dict) else []
 
     @cached_property
     def output(self) -> Any:
@@ -191,7 +200,8 @@ class ShownRun:
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return [measured(self.run, artifact) for artifact in self.run.artifacts.order_by("id")]
+        payloads = self.run.artifacts.exclude(content_type=Artifact.KEPT_FILE).order_by("id")
+        return [measured(self.run, artifact) for artifact in payloads]
 
     @cached_property
     def usage_summary(self) -> dict[str, int]:

@@ -7,6 +7,7 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 
+from apps.agents.attachments import Attachments
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.agents.services import try_draft
@@ -23,6 +24,7 @@ from apps.tenancy.roles import Action
 
 class AgentTestSerializer(options.LabelledSerializer):
     input = Verbatim()
+    attachments = Attachments()
     thread_id = serializers.CharField(
         max_length=128, allow_blank=True, default="", help_text="An earlier run's, or any name of your own."
     )
@@ -59,7 +61,15 @@ class AgentViewSet(VersionedViewSet):
         """Runs the draft in a sandbox."""
         agent, values = self.get_object(), validated(AgentTestSerializer, request.data)
         labels = options.labels_of(request, values)
-        begin = partial(try_draft, self.actor, agent, values["input"], labels, thread=values["thread_id"])
+        begin = partial(
+            try_draft,
+            self.actor,
+            agent,
+            values["input"],
+            labels,
+            thread=values["thread_id"],
+            attachments=values["attachments"],
+        )
         return started(self.actor, request, begin, options.seconds_to_wait(request))
 
 
@@ -76,6 +86,7 @@ def start(
         version=values["version"],
         thread=values["thread_id"],
         sandbox=values["sandbox"],
+        attachments=values["attachments"],
         deadline_seconds=values["deadline_seconds"],
     )
     return started(actor, request, begin, seconds)

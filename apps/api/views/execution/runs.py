@@ -25,9 +25,10 @@ from apps.core.errors import not_found
 from apps.ledger.access import readings
 from apps.ledger.access.runs import find_run, require_content
 from apps.ledger.actions import options
+from apps.ledger.models import Artifact
 from apps.ledger.storage import content
 from apps.observe.bundles import writer
-from apps.observe.runs import conversations, streams
+from apps.observe.runs import conversations, downloads, streams
 from apps.observe.runs.comparison import compare
 from apps.observe.runs.details import show_run, show_runs
 from apps.observe.runs.listing import Listing, ListQuery
@@ -68,7 +69,9 @@ class RunViewSet(ScopedViewSet):
     pagination_class = RunPages
     serializer_class = RunSerializer
     lookup_field = "id"
-    needs = dict.fromkeys(["list", "retrieve", "stream", "artifact", "compare", "prompt"], Action.READ_OWN)
+    needs = dict.fromkeys(
+        ["list", "retrieve", "stream", "artifact", "file", "compare", "prompt"], Action.READ_OWN
+    )
     needs |= {"evidence": Action.AUDIT}
 
     @extend_schema(parameters=[ListQuery], description="Also takes `metadata.KEY=VALUE`.")
@@ -123,12 +126,20 @@ class RunViewSet(ScopedViewSet):
     def artifact(self, request: Request, id: str, artifact: str) -> HttpResponse:  # noqa: A002
         run = find_run(self.actor, id)
         require_content(self.actor, run)
-        if (row := run.artifacts.filter(id=artifact).first()) is None:
+        if (
+            row := run.artifacts.exclude(content_type=Artifact.KEPT_FILE).filter(id=artifact).first()
+        ) is None:
             raise not_found("artifact", artifact)
         require_to_download(self.actor, run, row)
         readings.record(self.actor, [run], readings.Via.ARTIFACT)
         headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
         return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
+
+    @extend_schema(parameters=[DOWNLOAD], responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    @action(["GET"], detail=True, url_path="files/(?P<file>[^/]+)")
+    def file(self, request: Request, id: str, file: str) -> HttpResponse:  # noqa: A002
+        """A file that was attached to the run or that a tool answered, by its `file_id`."""
+        return downloads.file_response(self.actor, id, file)
 
     @extend_schema(parameters=[DOWNLOAD], responses=ZIP_RESPONSE)
     @action(["GET"], detail=True)
