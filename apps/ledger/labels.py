@@ -37,6 +37,10 @@ class Labels:
         """The labels of a run that is made on behalf of this one."""
         return cls(end_user=run.end_user, metadata=run.metadata, tags=tuple(run.tags))
 
+    def is_for_another_than(self, run: Any) -> bool:
+        """Whether it names another end user. A tool may act for theirs, so the call is then no repeat."""
+        return self.end_user not in ("", run.end_user) and not is_erased_form(run.end_user)
+
     def __post_init__(self) -> None:
         if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):
             raise Invalid({"Idempotency-Key": "Use up to 255 printable ASCII characters."})

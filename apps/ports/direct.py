@@ -235,7 +235,11 @@ def _repeated(actor: Actor, request: Call, labels: Labels, client: ClientRequest
         return run
     # These were left open to wait for a person.
     calls = OpenCall.objects.filter(principal_id=actor.user_id, target=request.ref, expires_at=None)
-    runs = (open_call.run for open_call in calls.select_related("run").order_by("id"))
+    runs = (
+        one.run
+        for one in calls.select_related("run").order_by("id")
+        if not labels.is_for_another_than(one.run)
+    )
     return next(
         (run for run in runs if run.sealed_salt and run.request_hash == fingerprint(run, identity)), None
     )

@@ -13,7 +13,7 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.core.http import request_context
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal import executors
-from apps.ledger.labels import Labels, erased_key, is_erased_form
+from apps.ledger.labels import Labels, erased_key
 from apps.ledger.models import Origin, Run
 from apps.ledger.storage import content, run_files
 from apps.ledger.subjects.versions import not_released
@@ -65,9 +65,7 @@ def earlier_run(actor: Actor, labels: Labels, request: Any) -> Run | None:
     run = own.filter(idempotency_key__in=[key, erased_key(key)]).first()
     if run is None:
         return None
-    # A tool may have acted for the end user, so one's outcome is never given for another.
-    is_for_another = labels.end_user not in ("", run.end_user) and not is_erased_form(run.end_user)
-    is_same = run.request_hash == content.fingerprint(run, request) and not is_for_another
+    is_same = run.request_hash == content.fingerprint(run, request) and not labels.is_for_another_than(run)
     if not (_may_reuse(actor, run) and is_same):
         raise SoitError(
             Code.IDEMPOTENCY_MISMATCH,
