@@ -222,7 +222,9 @@ class _Applier:
                 if name and name in seen:
                     raise Invalid({"name": f"{name[:64]!r} appears twice in {section.key}. Keep one."})
                 seen.add(name)
-                self.applied[place] = self._save(section, item, declared)
+                warnings: list[str] = []
+                self.applied[place] = self._save(section, section.usable_part(item, warnings), declared)
+                self.report.warnings += [f"{place}: {text}" for text in warnings]
 
     def add_workspaces(self, items: list[Any]) -> None:
         for index, item in enumerate(items):

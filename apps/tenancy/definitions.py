@@ -128,6 +128,10 @@ class Section(Generic[N]):
         """Raises unless the actor may change `row`, or add a definition if `row` is None."""
         actor.require(self.action)
 
+    def usable_part(self, data: Any, warnings: list[str]) -> Any:
+        """A manifest's definition without what is better left out than refused. `warnings` gets what."""
+        return data
+
     def describe(self, row: N) -> dict[str, Any]:
         """The row as a manifest has it."""
         return {

@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 from tests.support.instances import Instance
@@ -24,6 +25,17 @@ def test_the_commands_for_plugins_servers_skills_and_imports(tmp_path):
             "created skill availability" in soit("tools", "add-skill", EXAMPLE / "skills/availability").stdout
         )
         api.ok("DELETE", "/skills/availability")
+        (published := tmp_path / "posters").mkdir()
+        (published / "SKILL.md").write_text("---\ndescription: Posters.\n---\nRun draw.py.")
+        (published / "draw.py").write_text("print()")
+        (published / "film.mp4").write_bytes(random.randbytes(9_000_000))
+        said = soit("tools", "add-skill", published).stderr
+        assert [said.count(one) for one in ("Warning:", "named posters", "film.mp4", "draw.py")] == [
+            3,
+            1,
+            1,
+            1,
+        ]
         soit("plugin", "pack", EXAMPLE, "-o", package)
         assert "is not signed" in soit("plugin", "install", package, "--yes", expect=1).stderr
         soit("plugin", "sign", package, "--key", key)

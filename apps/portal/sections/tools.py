@@ -245,7 +245,10 @@ class SkillAdmin(PluginPartAdmin):
                 return self.saved(request, skill)
         except SoitError as error:
             problem = _message_for(error)
-        about = "A SKILL.md, or a zip of its folder. It replaces a skill of the same name."
+        about = (
+            "A SKILL.md, or a zip of its folder. It replaces a skill of the same name. What cannot be used, "
+            "such as pictures and fonts, is left out, and you are told."
+        )
         return self.page(request, "admin/upload.html", "Upload a skill", about=about, problem=problem)
 
 

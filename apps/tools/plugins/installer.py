@@ -91,7 +91,7 @@ def plan(actor: Actor, archive: bytes) -> Plan:
             Code.CONFLICT,
             f"{found.name} {found.version} is here already, with other content. Give it a new version.",
         )
-    warnings = [f"{path} is not text, so it is left out." for path in found.package.left_out]
+    warnings = list(found.package.warnings)
     warnings += [] if found.signed_by else ["No trusted key has signed it. Production would refuse it."]
     for host in found.hosts:
         pattern = HostPattern.parse(host.replace("*", "any"))

@@ -32,8 +32,8 @@ class Package:
     descriptor: dict[str, Any]
     #: Skill definitions, by the path of their SKILL.md.
     skills: dict[str, dict[str, Any]]
-    #: Files of its skills that are not text.
-    left_out: list[str]
+    #: About what is left out of its skills.
+    warnings: list[str]
 
     @property
     def digest(self) -> str:
@@ -60,20 +60,19 @@ def package_of(files: Files) -> Package:
         raise error.under(DESCRIPTOR) from None
     if not isinstance(descriptor, dict) or str(descriptor.get("plugin")) != str(FORMAT):
         raise Invalid({DESCRIPTOR: f"Start it with 'plugin: {FORMAT}', the format that this version reads."})
-    skills, left_out = {}, []
+    skills, warnings = {}, []
     for folder in sorted(
         {"/".join(path.split("/")[:2]) + "/" for path in files if path.startswith("skills/")}
     ):
-        own = {
-            path.removeprefix(folder): content for path, content in files.items() if path.startswith(folder)
-        }
+        own = {path: content for path, content in files.items() if path.startswith(folder)}
+        found: list[str] = []
         try:
-            skill, binary = skills_files.read_skill(own)
+            skill = skills_files.read_skill(archives.entries_of(own), found)
         except Invalid as error:
             raise Invalid({folder + place: problem for place, problem in error.problems.items()}) from None
         skills[folder + skills_files.MARKER] = skill
-        left_out += [folder + path for path in binary]
-    return Package(files, descriptor, skills, left_out)
+        warnings += [f"The skill {skill['name']}: {warning}" for warning in found]
+    return Package(files, descriptor, skills, warnings)
 
 
 def signed(package: Package, key: Ed25519PrivateKey) -> Files:

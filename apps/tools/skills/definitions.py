@@ -17,16 +17,15 @@ from apps.tools import archives
 from apps.tools.models import Skill
 from apps.tools.parts import PartSection
 from apps.tools.skills import files
+from apps.tools.skills.limits import MAX_DESCRIPTION, MAX_TEXT, MAX_TOTAL, within_limits
 
 PREFIX = "skill:"
 #: The one tool through which a model loads any of its skills.
 LOADER = "load_skill"
-MAX_TEXT = 200_000
-MAX_TOTAL = 2_000_000
 
 
 class SkillSerializer(NamedDefinition):
-    description = Prose(max_length=1024, help_text="A model reads this to decide when to load it.")
+    description = Prose(max_length=MAX_DESCRIPTION, help_text="A model reads this to decide when to load it.")
     instructions = Prose(max_length=MAX_TEXT, help_text="The body of its SKILL.md.")
     files = serializers.DictField(
         child=Prose(max_length=MAX_TEXT, allow_blank=True, trim_whitespace=False),
@@ -45,18 +44,21 @@ class SkillSerializer(NamedDefinition):
         return files
 
 
-SKILLS = PartSection("skills", Skill, SkillSerializer, Action.GOVERN)
+class _SkillSection(PartSection[Skill]):
+    def usable_part(self, data: Any, warnings: list[str]) -> Any:
+        return within_limits(data, warnings)
+
+
+SKILLS = _SkillSection("skills", Skill, SkillSerializer, Action.GOVERN)
 
 
 def save_upload(actor: Actor, upload: bytes) -> tuple[Skill, Change, list[str]]:
     """Adds the skill, or replaces the one of its name. Also returns warnings."""
     actor.require(SKILLS.action)
-    definition, left_out = files.read_skill(files.files_in(upload))
-    name = definition["name"]
-    skill, change = SKILLS.save(
-        actor, definition, Skill.lookup(name) if isinstance(name, str) and name.isprintable() else None
-    )
-    return skill, change, [f"{path} is not text, so it is left out." for path in left_out]
+    warnings: list[str] = []
+    definition = files.read_upload(upload, warnings)
+    skill, change = SKILLS.save(actor, definition, Skill.lookup(definition["name"]))
+    return skill, change, warnings
 
 
 def loader_for(skills: list[Skill]) -> tuple[str, dict[str, Any]]:

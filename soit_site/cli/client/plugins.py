@@ -59,6 +59,8 @@ def pack(
             )
         packages.unpack(archive := archives.zipped(files))
         (output := output or Path(name)).write_bytes(archive)
+    for warning in package.warnings:
+        note(f"Warning: {warning}")
     say(f"Packed {output}, with the digest {package.digest}.")
 
 

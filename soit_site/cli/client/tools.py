@@ -9,6 +9,7 @@ import typer
 
 from apps.core.data.decoding import decode
 from apps.tools import archives
+from apps.tools.skills import files as skill_files
 from soit_site.cli.client.connection import Client, Workspace, segment
 from soit_site.cli.client.plugins import local_files
 from soit_site.cli.output import AsJson, note, print_json, print_table, say
@@ -70,9 +71,17 @@ def add_skill(
     as_json: AsJson = False,
 ) -> None:
     """Add a skill, or replace the one of its name."""
+    # It is read here, so that what is left out is never sent and can be of any size.
+    warnings: list[str] = []
     with local_files():
-        content = archives.zipped(archives.read_folder(path)) if path.is_dir() else path.read_bytes()
+        if path.is_dir():
+            entries = archives.folder_entries(path, f"{path.resolve().name}/")
+            definition = skill_files.read_skill(entries, warnings)
+        else:
+            definition = skill_files.read_upload(path.read_bytes(), warnings)
+        content = archives.zipped(skill_files.as_files(definition))
     skill = Client(workspace).call("POST", "imports/skill", content=content)
+    skill["warnings"] = list(dict.fromkeys(warnings + skill["warnings"]))
     for warning in skill["warnings"]:
         note(f"Warning: {warning}")
     return print_json(skill) if as_json else say(f"{skill['action']} skill {skill['name']}")
