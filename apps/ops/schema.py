@@ -15,6 +15,7 @@ from apps.core.db import statements
 from apps.core.db.locks import lock_across_transactions
 from apps.core.scope import unscoped
 from apps.observe.seal import triggers
+from apps.ops import migration_runner
 from apps.tenancy.workspaces import create_first_admin
 
 _ADVISORY_LOCK = int.from_bytes(b"soit")
@@ -35,6 +36,8 @@ def migrate() -> str | None:
     """Migrates and creates the first admin. Returns the admin's password if it was just generated."""
     with migration_lock(), unscoped():
         if unapplied_migrations():
+            migration_runner.apply()
+            # With nothing left to apply, this adds the permissions and the triggers.
             call_command("migrate", interactive=False, verbosity=0)
         # A migration that was interrupted at its very end leaves the triggers missing.
         triggers.install()

@@ -12,13 +12,12 @@ from django.core.files.storage import default_storage
 from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import DataError, IntegrityError, connection, transaction
-from django.db.migrations.executor import MigrationExecutor
 
 from apps.core.crypto import columns
 from apps.core.http.request_context import setting
 from apps.core.scope import unscoped
 from apps.observe.seal import keys, notes, records, verifier
-from apps.ops import schema
+from apps.ops import migration_runner, schema
 from apps.ops.backup import archive, post_restore, rows, target
 from apps.ops.backup.archive import Contents, Damaged, Manifest, Refused
 from apps.ops.backup.rows import Table
@@ -56,10 +55,10 @@ def restore(
         before_writing()
         with target.replacing():
             tell("Loading it.")
-            _migrate(nodes)
+            migration_runner.apply(nodes)
             restored.changed_values = _load(file, contents, tables)
             with setting(columns.keys_were_checked, True):
-                _migrate(None)
+                migration_runner.apply()
             tell("Verifying its seal.")
             restored.seal = _verified(manifest, lost_keys)
             if restored.seal.problem_count and not (accept_faults or lost_keys):
@@ -111,22 +110,6 @@ def _require_keys(contents: Contents, opened: int) -> None:
         )
         last = "If a key is lost for good, --lost-keys restores what can be read. Nothing was changed."
         raise Refused("\n".join(["The present keys do not fit this backup.", *faults, advice, last]))
-
-
-def _migrate(nodes: list[tuple[str, str]] | None) -> None:
-    """Migrates to `nodes`, or to the latest if None. Unlike `migrate`, it adds no permissions or triggers."""
-
-    def settle(action: str, *_: Any) -> None:
-        # PostgreSQL refuses to alter a table that has deferred foreign key checks pending.
-        if action == "apply_success" and connection.vendor == "postgresql":
-            connection.check_constraints()
-
-    executor = MigrationExecutor(connection, settle)
-    graph = executor.loader.graph
-    wanted = set(graph.nodes if nodes is None else nodes) - set(executor.loader.applied_migrations)
-    whole = executor.migration_plan(graph.leaf_nodes(), clean_start=True)
-    if plan := [(one, False) for one, _ in whole if (one.app_label, one.name) in wanted]:
-        executor.migrate([], plan)
 
 
 def _load(file: IO[bytes], contents: Contents, tables: dict[str, Table]) -> int:
