@@ -1,5 +1,6 @@
 """One fault at a time, on each boundary of a write, with the queue flushed."""
 
+import secrets
 import signal
 import threading
 import time
@@ -32,7 +33,8 @@ def fleet(tmp_path_factory):
 
 def new_workspace(fleet, shop, model):
     admin = fleet.instance.admin()
-    owner = Api(admin.url, admin.token, admin.post("/workspaces", {"name": f"w{model.port}"})["id"])
+    workspace = admin.post("/workspaces", {"name": f"w{secrets.token_hex(4)}"})["id"]
+    owner = Api(admin.url, admin.token, workspace)
     furnish(owner, shop, model)
     return owner
 

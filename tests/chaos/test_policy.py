@@ -1,5 +1,6 @@
 """Policy across real processes, on PostgreSQL and Redis."""
 
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -30,7 +31,7 @@ def fleet(tmp_path_factory):
 def doors(fleet, shop, model):
     """One owner of a fresh workspace, at each web process."""
     admin = fleet.instance.admin()
-    workspace = admin.post("/workspaces", {"name": f"w{shop.port}"})["id"]
+    workspace = admin.post("/workspaces", {"name": f"w{secrets.token_hex(4)}"})["id"]
     owners = [Api(web.url, admin.token, workspace) for web in fleet.of("serve")]
     furnish(owners[0], shop, model)
     return owners

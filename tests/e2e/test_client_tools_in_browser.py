@@ -42,6 +42,7 @@ def test_an_owner_sets_a_tool_up_and_approves_a_held_call(workspace, api, model)
         page.goto(f"/console/approvals/{approval['id']}/")
         expect(page.locator(".transcript").get_by_text("Refund order 7.", exact=True)).to_be_visible()
         page.get_by_role("button", name="Approve").dblclick()
+        expect(page.get_by_role("button", name="Approve")).to_have_count(0)
         assert asking.result().calls == [LOOKUP, REFUND]
         page.goto(f"/console/approvals/{approval['id']}/")
         expect(page.get_by_text("has not said whether it made the call")).to_be_visible()

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support import programs
 
@@ -11,6 +11,7 @@ _FLAGS = [
     "--no-proxy-server",
     "--disable-background-networking",
 ]
+_OVERTAKEN = ("interrupted by another navigation", "net::ERR_ABORTED", "Not attached to an active page")
 
 expect.set_options(timeout=20_000)
 
@@ -24,10 +25,25 @@ def signed_in_page(url, email, password, **options):
         playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
     ):
         page = browser.new_page(base_url=url, **options)
+        page.goto, page.reload = _insisting(page.goto), _insisting(page.reload)
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
         yield sign_in(page, email, password)
     assert errors == []
+
+
+def _insisting(navigate):
+    """Playwright gives up when the page of an earlier click arrives first. A person tries again."""
+
+    def insist(*args, **options):
+        try:
+            return navigate(*args, **options)
+        except Error as error:
+            if not any(sign in error.message for sign in _OVERTAKEN):
+                raise
+            return navigate(*args, **options)
+
+    return insist
 
 
 def sign_in(page, email, password):
