@@ -1,7 +1,6 @@
 """Reads the SOIT_* variables, and collects their errors so that all can be reported at once."""
 
 import hashlib
-import json
 import os
 import re
 import secrets
@@ -20,6 +19,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from django.core.exceptions import ImproperlyConfigured
 
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
 from apps.core.http.hosts import HostPattern
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
@@ -54,9 +55,8 @@ def text(name: str, default: str = "") -> str:
     if value:
         raise ImproperlyConfigured(f"{name} and {name}_FILE are both set. Keep one.")
     try:
-        data = Path(path).expanduser().read_bytes()
-        return data.decode(json.detect_encoding(data)).strip() or default
-    except (OSError, UnicodeDecodeError) as error:
+        return decode(Path(path).expanduser().read_bytes()).strip() or default
+    except (OSError, Invalid) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not text"
         raise ImproperlyConfigured(f"{name}_FILE must name a readable file: {reason}.") from None
 

@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from apps.core.data.decoding import decode
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -16,8 +18,8 @@ class Claim:
 
 
 def claims_in(data: bytes) -> list[Claim]:
-    """Parses one bundle, or one a line as `gh attestation download` writes them. Raises ValueError."""
-    text = data.decode(json.detect_encoding(data)).strip()
+    """Parses one bundle, or one a line as `gh attestation download` writes them. Raises if it is not."""
+    text = decode(data).strip()
     claims: list[Claim] = []
     decoder = json.JSONDecoder()
     try:

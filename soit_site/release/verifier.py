@@ -8,6 +8,8 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
 from soit_site.release.attestations import Claim, claims_in
 from soit_site.release.manifest import (
     ATTESTATION_SUFFIX,
@@ -91,11 +93,15 @@ class Download:
             if not ignore_missing:
                 yield f"{CHECKSUMS} is missing. Download it, or give --ignore-missing."
             return
-        data = (self.folder / CHECKSUMS).read_bytes()
+        try:
+            text = decode((self.folder / CHECKSUMS).read_bytes())
+        except Invalid:
+            yield f"{CHECKSUMS} is not text. {_AGAIN}"
+            return
         expected = {name: self.digests[name] for name in (MANIFEST, *self.attestations)}
         expected |= {file.name: file.digest for file in self.manifest.files}
         seen = set()
-        for number, line in enumerate(data.decode(json.detect_encoding(data), "replace").splitlines(), 1):
+        for number, line in enumerate(text.splitlines(), 1):
             if not line.strip() or line.startswith("#"):
                 continue
             if not (found := _CHECKSUM_LINE.fullmatch(line.strip())):
@@ -136,7 +142,7 @@ class Download:
     def _attestation(self, path: Path) -> Iterator[str]:
         try:
             claims = claims_in(path.read_bytes())
-        except ValueError:
+        except (ValueError, Invalid):
             yield f"{path.name} is not a Sigstore bundle with an attestation. {_AGAIN}"
             return
         for claim in claims:

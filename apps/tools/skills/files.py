@@ -94,5 +94,6 @@ def _texts(entries: dict[str, Entry], warnings: list[str]) -> dict[str, str]:
 
 def _text(data: bytes, warnings: list[str] | None = None) -> str:
     if "\x00" in (text := decode(data, warnings)):
-        raise Invalid({"": "This is not text."})
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise Invalid({"": f"Line {line} has a NUL character, which text does not. Remove it."})
     return re.sub("\r\n?", "\n", text)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from apps.core.data.decoding import decode
 from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
 from soit_site.cli.client.connection import Client, Workspace, segment
@@ -41,12 +42,23 @@ def run(
         raise typer.BadParameter("A workflow has no conversation. Leave it out.", param_hint="--thread")
     client = Client(workspace)
     is_unasked = workflow and sys.stdin.isatty()
-    text = message or ("" if is_unasked else sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
+    text = message or ("" if is_unasked else _standard_input())
     given = {"input": _object_in(text)} if workflow else {"input": text, "thread_id": thread}
     body = {**given, "version": version, "sandbox": sandbox, "deadline_seconds": deadline}
     route = f"{'workflows' if workflow else 'agents'}/{segment(agent)}/runs"
     started = client.call("POST", route, body, headers={"Idempotency-Key": idempotency_key})
     report_on(client, started, wait=wait, as_json=as_json)
+
+
+def _standard_input() -> str:
+    warnings: list[str] = []
+    try:
+        text = decode(sys.stdin.buffer.read(), warnings)
+    except Invalid as error:
+        raise Problem(f"Standard input: {error.message}") from None
+    for warning in warnings:
+        note(f"Warning: standard input: {warning}")
+    return text
 
 
 def _object_in(text: str) -> Any:

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
 from soit_site.cli.client import browser_login
 from soit_site.cli.client.connection import Client, Workspace, login_file, save_login, saved_login
 from soit_site.cli.output import AsJson, Problem, note, print_json, say
@@ -17,8 +19,8 @@ def read_hidden(prompt: str) -> str:
     if sys.stdin.isatty():
         return str(typer.prompt(prompt, hide_input=True, err=True))
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
+        return decode(sys.stdin.buffer.read()).rstrip("\r\n")
+    except Invalid:
         raise Problem("Standard input is not UTF-8 text.") from None
 
 

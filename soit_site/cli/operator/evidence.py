@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from apps.core.data.decoding import decode
+from apps.core.errors import Invalid
 from soit_site.cli.operator.processes import django_loaded, require_migrated
 from soit_site.cli.output import AsJson, Problem, print_json, say
 
@@ -185,7 +187,7 @@ def _text_of(path: Path) -> str:
     except OSError as error:
         raise Problem(f"{path} cannot be read: {error.strerror}.") from None
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
         # An editor on Windows saves a signature line's dash in its own code page.
-        return data.decode("cp1252", "replace")
+        return decode(data, [], declared="cp1252")
+    except Invalid:
+        raise Problem(f"{path} is not a text file.") from None
