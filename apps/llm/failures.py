@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from http import HTTPStatus
 from typing import Any
 
 import httpx
@@ -48,11 +49,14 @@ _STATUSES = {
     **dict.fromkeys(
         ["invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT", "validationException"], 400
     ),
-    "insufficient_quota": 402,
+    **dict.fromkeys(["authentication_error", "UNAUTHENTICATED"], 401),
+    **dict.fromkeys(["insufficient_quota", "billing_error"], 402),
+    **dict.fromkeys(["permission_error", "PERMISSION_DENIED"], 403),
     **dict.fromkeys(["UNAVAILABLE", "serviceUnavailableException"], 503),
 }
 #: How OpenAI states a retry delay in an error's message, since a stream has no header for it.
 _TRY_AGAIN = re.compile(r"try again in ((?:[0-9]{1,9}(?:\.[0-9]+)? ?(?:ms|h|m|s))+)")
+_LIMIT_AND_REQUESTED = re.compile("Limit [0-9]+, Requested [0-9]+")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -79,18 +83,18 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         if status < 400
         else _HINTS.get(meaning, "Try again later.")
     )
-    details = {"status": status, "body": body, "request_at_fault": meaning in (400, 413, 422)}
-    # It alone is over the account's limit on tokens a minute.
-    is_too_large = status == 429 and "Request too large" in _text(body)
-    if meaning in (401, 402, 403, 429) and not is_too_large and (model.offer or model.provider.offer):
-        # It may name the tenant's account, its balance or part of its key, and a workspace would read it.
-        del details["body"]
+    details = {
+        "status": status,
+        "body": _without_account(model, meaning, body),
+        "request_at_fault": meaning in (400, 413, 422),
+    }
     error = SoitError(
         Code.PROVIDER_ERROR, f"The provider {model.provider.name} answered {status}. {hint}", details
     )
     failure = Failure.of_answer(response, error)
     _set_retry_after(model, failure, body)
-    failure.is_about_this_request = is_too_large
+    # It alone is over the account's limit on tokens a minute.
+    failure.is_about_this_request = status == 429 and "Request too large" in _text(body)
     if meaning != status:
         details["amounts_to"] = meaning
     # With 424, Bedrock says that the model itself failed.
@@ -98,6 +102,21 @@ def turned_down(model: Model, response: httpx.Response, body: Any) -> Failure:
         status
     ) or result_of_status(meaning)
     return failure
+
+
+def _without_account(model: Model, meaning: int, body: Any) -> Any:
+    """Returns an error's body, or only what SOIT acts on if it is about an account that the tenant lends.
+
+    Such a body may name the account, its balance or part of its key, and a workspace would read it.
+    """
+    is_too_large = "Request too large" in _text(body)
+    if not (model.offer or model.provider.offer) or not (is_too_large or meaning in (401, 402, 403, 429)):
+        return body
+    if is_too_large:
+        sizes = _LIMIT_AND_REQUESTED.search(_text(body))
+        return {"error": {"message": f"Request too large: {sizes[0]}." if sizes else "Request too large."}}
+    usage = object_of(object_of(body).get("response")).get("usage")
+    return {"response": {"usage": usage, "error": {"message": HTTPStatus(meaning).phrase}}} if usage else None
 
 
 def _set_retry_after(model: Model, failure: Failure, body: Any) -> None:
@@ -168,7 +187,9 @@ def reported(model: Model, event: Any, *, has_begun: bool) -> Failure:
         if status and status < 500
         else AttemptResult.ERRORED
     )
-    failure = broken(model, result, "reported an error while answering. The step's output has it.", event)
+    body = _without_account(model, meaning_of(status or 400, event), event)
+    where = "The step's output has it." if body else "It is about the tenant's account."
+    failure = broken(model, result, f"reported an error while answering. {where}", body)
     if status:
         failure.error.details |= {"amounts_to": status, "request_at_fault": status in (400, 413, 422)}
     _set_retry_after(model, failure, event)

@@ -8,7 +8,7 @@ from apps.tools.models import Tool
 from tests.support.api import counts_in, fields_of, text_of
 from tests.support.furniture import MODEL_KEY
 from tests.support.network import eventually
-from tests.support.openai import calls, says
+from tests.support.openai import calls, says, streams
 from tests.support.upstream import DROP, Answer
 
 EDITOR = "/console/agents/support/"
@@ -223,6 +223,32 @@ def test_chat_keeps_a_tenants_account_from_its_workspaces(workspace, api, model)
     first = api.all("/runs")[-1]
     assert "answered 402" in str(api.record(first))
     assert "owes" not in str(api.record(first)) + api.pages.get(f"/console/runs/{first['id']}/").text
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "kept"),
+    [
+        ({"message": "Request too large in org-12: Limit 30, Requested 99."}, 429, "Limit 30, Requested 99"),
+        ({"message": "Request too large in org-12."}, 413, "Request too large"),
+        ({"code": "rate_limit_exceeded", "message": "Rate limit reached in org-12."}, None, "tenant"),
+        ({"type": "billing_error", "message": "org-12 owes $40."}, None, "tenant"),
+        ({"type": "invalid_request_error", "message": "org-12: credit balance is too low."}, None, "tenant"),
+    ],
+)
+def test_a_tenants_account_is_in_no_error_of_a_stream_or_of_size(
+    workspace, api, doors, model, error, status, kept
+):
+    lent = {"name": "lent", "provider": "shared", "model": "m", "offered_to": ["*"], "max_attempts": 1}
+    workspace.tenant_admin().apply(
+        providers=[{"name": "shared", "kind": "openai_compatible", "base_url": f"{model.url}/v1"}],
+        models=[lent],
+    )
+    model.default = Answer({"error": error}, status) if status else streams({"error": error})
+
+    answer = doors.post("chat/completions", model="lent", stream=True).text
+    record = str(api.record(api.all("/runs")[0]))
+
+    assert (kept in answer, kept in record, "org-12" in answer + record) == (True, True, False)
 
 
 def test_the_editors_chat_runs_what_the_form_shows_and_sends_no_write(api, model, shop):
