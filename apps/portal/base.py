@@ -14,7 +14,7 @@ from unfold.admin import ModelAdmin
 
 from apps.console import confirmations
 from apps.console.forms.base import RowForm
-from apps.console.presenters import consequences
+from apps.console.presenters import removals
 from apps.core.errors import not_found
 from apps.core.forms import Lines
 from apps.tenancy import definitions
@@ -193,7 +193,7 @@ class EditableAdmin(ScopedAdmin):
     def confirm_removal(self, request: HttpRequest, object_id: str) -> HttpResponse:
         actor, row = actor_of(request), self.row(request, object_id)
         actor.require(self.needs)
-        name, asked = str(row), consequences.of_removing(actor, row, self.removal)
+        name, asked = str(row), removals.of_removing(actor, row, self.removal)
         confirmations.carry_out(
             request, asked, lambda: self.remove(actor, row), back=self.url("change", row.id)
         )

@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.console import confirmations
 from apps.console.forms.recurrence import RecurrenceForm
 from apps.console.forms.schedules import ScheduleForm, TriggerForm
-from apps.console.presenters import consequences
+from apps.console.presenters import removals
 from apps.core.errors import Invalid, SoitError
 from apps.ledger.labels import Labels
 from apps.schedules import principals, problems, recurrence, scheduler
@@ -95,7 +95,7 @@ def _act(request: HttpRequest, section: Section[Any], row: Any, action: str) -> 
     if action == "run" and isinstance(row, Schedule):
         return redirect("console:run", scheduler.run_now(actor, row, Labels()).id)
     if action == "delete":
-        asked = consequences.of_removing(actor, row)
+        asked = removals.of_removing(actor, row)
         confirmations.carry_out(request, asked, lambda: section.delete(actor, row), back=request.path)
         messages.success(request, f"Deleted {row}. Its runs stay in the ledger.")
         return redirect("console:schedules")

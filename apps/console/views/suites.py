@@ -8,7 +8,7 @@ from apps.api.serializers.suites import ShownReport
 from apps.console import confirmations
 from apps.console.confirmations import Confirmation
 from apps.console.forms.suites import CaseForm, ReviewForm, StartForm, SuiteForm
-from apps.console.presenters import consequences, trend
+from apps.console.presenters import removals, trend
 from apps.core.errors import Code, Invalid, SoitError
 from apps.evals import case_access, case_import, cases, reports
 from apps.evals.definitions import SUITES
@@ -44,7 +44,7 @@ def delete(request: HttpRequest, name: str) -> HttpResponse:
     actor = actor_of(request)
     suite = SUITES.find(actor, name)
     SUITES.authorise(actor, suite)
-    asked, back = consequences.of_removing(actor, suite), reverse("console:suite", args=[suite.name])
+    asked, back = removals.of_removing(actor, suite), reverse("console:suite", args=[suite.name])
     confirmations.carry_out(request, asked, lambda: SUITES.delete(actor, suite), back=back)
     messages.success(request, f"Deleted {suite}.")
     return redirect("console:suites")

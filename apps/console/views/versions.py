@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 
 from apps.api.serializers.versions import RollbackSerializer
 from apps.console import confirmations
-from apps.console.presenters import consequences
+from apps.console.presenters import consequences, removals
 from apps.core.drf.serializers import validated
 from apps.ledger.subjects.differences import DRAFT, compare
 from apps.ledger.subjects.sections import SubjectSection
@@ -63,7 +63,7 @@ def delete(request: HttpRequest, name: str, section: SubjectSection[Any]) -> Htt
     actor = actor_of(request)
     subject = section.find(actor, name)
     section.authorise(actor, subject)
-    asked, back = consequences.of_removing(actor, subject), reverse(f"console:{subject.kind}", args=[name])
+    asked, back = removals.of_removing(actor, subject), reverse(f"console:{subject.kind}", args=[name])
     confirmations.carry_out(request, asked, lambda: section.delete(actor, subject), back=back)
     messages.success(request, f"Deleted {subject}.")
     return redirect(f"console:{section.key}")

@@ -10,7 +10,7 @@ from apps.agents.models import Agent
 from apps.api.serializers.policy import HOLD_KINDS, NewHoldSerializer
 from apps.approvals.services import NoteSerializer
 from apps.console import confirmations
-from apps.console.presenters import changes, consequences
+from apps.console.presenters import changes, consequences, removals
 from apps.console.presenters.audit_sentences import actor_name
 from apps.core.bounded import work
 from apps.core.data.text import storable
@@ -151,7 +151,7 @@ class HoldAdmin(ScopedAdmin):
         actor = actor_of(request)
         if "revoke" in request.POST:
             key = keys.find_key(actor, storable(request.POST["revoke"]))
-            asked = consequences.of_removing(actor, key, "Revoke")
+            asked = removals.of_removing(actor, key, "Revoke")
             confirmations.carry_out(request, asked, lambda: keys.revoke_key(actor, key), back=request.path)
             return f"The key {key} is revoked."
         if "cancel" in request.POST:

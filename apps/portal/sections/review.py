@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.console import confirmations
-from apps.console.presenters import consequences
+from apps.console.presenters import removals
 from apps.policy.models import AccessReview
 from apps.portal.base import ScopedAdmin
 from apps.review import services
@@ -38,9 +38,7 @@ class ReviewAdmin(ScopedAdmin):
         mode, fix = request.POST.get("mode") or None, finding.fix
         accept = partial(services.accept, actor, finding, {"mode": mode})
         if isinstance(fix, Remove) and isinstance(fix.row, Secret):
-            confirmations.carry_out(
-                request, consequences.of_removing(actor, fix.row), accept, back=request.path
-            )
+            confirmations.carry_out(request, removals.of_removing(actor, fix.row), accept, back=request.path)
         else:
             accept()
         assert fix is not None

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from apps.accounts.services import change_password
 from apps.console import confirmations
 from apps.console.forms.base import KeyForm, RowForm, WorkspaceForm
-from apps.console.presenters import consequences
+from apps.console.presenters import removals
 from apps.core.errors import not_found
 from apps.manifests.key_warnings import warnings_for_key
 from apps.notifications import mail
@@ -79,7 +79,7 @@ def _keys_page(request: HttpRequest, form: RowForm, **context: Any) -> HttpRespo
 def revoke_key(request: HttpRequest, key_id: str) -> HttpResponse:
     actor = actor_of(request)
     key = keys.find_key(actor, key_id)
-    asked, back = consequences.of_removing(actor, key, "Revoke"), reverse("console:api_keys")
+    asked, back = removals.of_removing(actor, key, "Revoke"), reverse("console:api_keys")
     confirmations.carry_out(request, asked, lambda: keys.revoke_key(actor, key), back=back)
     messages.success(request, f"Revoked {key}.")
     return redirect("console:api_keys")
@@ -106,7 +106,7 @@ def switch(request: HttpRequest) -> HttpResponse:
 
 def leave(request: HttpRequest) -> HttpResponse:
     actor, back = actor_of(request), reverse("console:workspaces")
-    confirmations.carry_out(request, consequences.of_leaving(actor), lambda: members.leave(actor), back=back)
+    confirmations.carry_out(request, removals.of_leaving(actor), lambda: members.leave(actor), back=back)
     messages.success(request, f"You have left {actor.workspace.title}.")
     return redirect("console:home")
 

@@ -16,7 +16,7 @@ from apps.accounts import audit_events, factors, links, services, sessions
 from apps.accounts.models import User, live_sign_ins
 from apps.audit.services import INSTANCE
 from apps.console import confirmations
-from apps.console.presenters import consequences
+from apps.console.presenters import consequences, removals
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.forms import ServiceForm
@@ -154,7 +154,7 @@ def _leave_suspended(request: HttpRequest, user: User, workspace_id: str) -> str
     if member is None:
         raise SoitError(Code.CONFLICT, "That workspace no longer waits for your choice. Reload the page.")
     with in_workspace(member.workspace_id):
-        asked = consequences.of_leaving_suspended(member)
+        asked = removals.of_leaving_suspended(member)
     confirmations.carry_out(
         request,
         asked,
