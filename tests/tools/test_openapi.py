@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from tests.support.furniture import SHOP_TOKEN
+from tests.support.openapi import bring
 
 PET = {"$ref": "#/components/schemas/Pet"}
 
@@ -45,12 +46,6 @@ def document(shop):
     }
 
 
-def bring(api, document, *operations, **options):
-    return api.post("/imports/openapi", {"document": document, "operations": operations, **options})[
-        "operations"
-    ]
-
-
 def test_listing_says_what_cannot_be_imported_and_fetches_nothing(api, shop, document):
     found = {one["id"]: one["problem"] for one in bring(api, yaml.safe_dump(document))}
 
@@ -58,22 +53,20 @@ def test_listing_says_what_cannot_be_imported_and_fetches_nothing(api, shop, doc
         "listPets",
         "addPet",
         "DELETE /pets/{pet-id}",
+        "photo",
     }
-    assert ("outside the document" in found["far"], "neither JSON nor a form" in found["photo"]) == (
-        True,
-        True,
-    )
+    assert "outside the document" in found["far"]
     assert (shop.received, len(api.all("/tools"))) == ([], 2)
 
 
-def test_a_pattern_that_is_not_text_spoils_only_its_own_operation(api, document):
+def test_a_pattern_that_is_not_text_is_ignored_with_a_warning(api, document):
     for name, pattern in (("long", "|".join(map(str, range(300)))), ("number", 5)):
         code = {"name": "code", "in": "query", "schema": {"type": "string", "pattern": pattern}}
         document["paths"][f"/{name}"] = {"get": {"operationId": name, "parameters": [code]}}
 
-    found = {one["id"]: one["problem"] for one in bring(api, document)}
+    found = {one["id"]: one["warnings"] for one in bring(api, document, "long", "number")}
 
-    assert (bool(found["long"]), found["number"]) == (False, "Its description is malformed.")
+    assert (found["long"], found["number"]) == ([], ["A schema's pattern, 5, is not valid and is ignored."])
 
 
 def test_the_chosen_operations_send_what_the_description_says(api, shop, document):
@@ -100,18 +93,19 @@ def test_the_chosen_operations_send_what_the_description_says(api, shop, documen
 
 
 def test_it_is_all_or_nothing_and_overwrites_only_when_told(api, document):
-    body = {"document": document, "operations": ["listPets", "photo"]}
+    body = {"document": document, "operations": ["listPets", "far"]}
     assert api.refused("POST", "/imports/openapi", body)["details"]["field"] == "operations[1]"
-    assert len(api.all("/tools")) == 2
 
     document["paths"]["/pets"]["get"]["operationId"] = "lookup"
-    assert api.refused("POST", "/imports/openapi", {**body, "operations": ["lookup"]})["status"] == 409
+    body["operations"] = ["addPet", "lookup"]
+    assert api.refused("POST", "/imports/openapi", body)["status"] == 409
+    assert len(api.all("/tools")) == 2
     assert bring(api, document, "lookup", prefix="pets_")[0]["name"] == "pets_lookup"
     assert bring(api, document, "lookup", replace=True)[0]["action"] == "updated"
 
 
 @pytest.mark.parametrize(
-    ("document", "said"), [({"swagger": "2.0"}, "Swagger 2"), ("a: [", "document"), (7, "OpenAPI 3")]
+    ("document", "said"), [({"swagger": "2.0"}, "no operations"), ("a: [", "document"), (7, "OpenAPI 3")]
 )
 def test_another_document_gets_a_clear_error(api, document, said):
     assert said in api.refused("POST", "/imports/openapi", {"document": document})["message"]
@@ -123,7 +117,7 @@ def test_this_products_own_description_imports_whole(api, shop):
     usable = [one["id"] for one in bring(api, document, base_url=shop.url) if not one["problem"]]
     left_out = {one["path"] for one in bring(api, document, *usable, base_url=shop.url) if not one["action"]}
 
-    assert left_out == {"/api/v1/plugins", "/api/v1/imports/skill", "/api/v1/suites/{name}/import"}
+    assert left_out == set()
 
 
 def test_objects_lists_and_files_are_sent_in_the_style_that_is_described(api, shop, document):
@@ -154,8 +148,12 @@ def test_objects_lists_and_files_are_sent_in_the_style_that_is_described(api, sh
     assert "malformed" in {one["id"]: one["problem"] for one in bring(api, document, "scan")}["odd"]
     api.invoke(
         "scan",
-        {"page": 2, "ids": "1,2", "body": {"name": "Rex", "scan": {"filename": "a.txt", "content": "x"}}},
+        {
+            "paging": {"page": 2},
+            "ids": [1, 2],
+            "body": {"name": "Rex", "scan": {"filename": "a.txt", "content": "x"}},
+        },
     )
 
     [sent] = shop.received
-    assert (sent.path, b'filename="a.txt"' in sent.body) == ("/v1/scans?page=2&ids=1%2C2", True)
+    assert (sent.path, b'filename="a.txt"' in sent.body) == ("/v1/scans?page=2&ids=1,2", True)

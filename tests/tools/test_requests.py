@@ -161,6 +161,12 @@ def test_a_request_that_cannot_be_built_is_refused_before_it_is_admitted(api, sh
         ({"method": "GET", "body": {}}, "body"),
         ({"headers": {"Content-Type": "application/xml"}, "body": "<a/>"}, "headers"),
         ({"encoding": "xml"}, "encoding"),
+        ({"encoding": "raw"}, "body"),
+        ({"cookies": {"token": "hunter22"}}, "cookies.token"),
+        ({"styles": [{"part": "path", "name": "order", "style": "form"}]}, "styles[0].style"),
+        ({"styles": [{"part": "path", "name": "order", "allow_reserved": True}]}, "styles[0].allow_reserved"),
+        ({"styles": [{"part": "path", "name": "ordre"}]}, "styles[0]"),
+        ({"styles": [{"part": "body", "name": "*", "style": "deepObject"}]}, "styles[0]"),
     ],
 )
 def test_a_bad_request_definition_names_its_place(api, http, field):
@@ -192,3 +198,31 @@ def test_a_model_is_told_of_arguments_that_only_the_request_names(api, model):
         {"note": {}, "order": {"type": "string"}},
         ["order"],
     )
+
+
+def test_a_written_tool_can_have_styles_and_cookies(api, shop):
+    styles = [
+        {"part": "body", "name": "*", "style": "deepObject"},
+        {"part": "body", "name": "ids", "explode": False},
+    ]
+    arguments = {"meta": {"a": [1]}, "ids": [1, 2], "theme": "a b"}
+
+    sent = sent_with(api, shop, arguments, encoding="form", styles=styles, cookies={"t": "{{ args.theme }}"})
+
+    assert (sent.body, sent.headers["Cookie"]) == (b"meta%5Ba%5D%5B0%5D=1&ids=1,2", "t=a%20b")
+
+
+def test_a_written_tool_can_have_a_raw_body(api, shop):
+    sent = sent_with(api, shop, {"note": "é"}, encoding="raw", body="Note: {{ args.note }}")
+
+    assert (sent.headers["Content-Type"], sent.body) == ("text/plain; charset=utf-8", "Note: é".encode())
+
+
+def test_a_tool_with_no_styles_keeps_its_definition_and_its_bytes(api, shop):
+    before = api.get("/tools/refund")["http"]
+    arguments = {"o": {"a b": 1e-7}, "l": [[1], None, "x y"]}
+
+    sent = sent_with(api, shop, arguments, encoding="form", styles=[], cookies={})
+
+    assert api.get("/tools/refund")["http"] == {**before, "encoding": "form"}
+    assert sent.body == b"o=%7B%22a+b%22%3A1e-07%7D&l=%5B1%5D&l=x+y"

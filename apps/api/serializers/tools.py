@@ -41,12 +41,25 @@ class PluginVersionSerializer(s.Serializer[Any]):
     created_at = s.DateTimeField()
 
 
+class DescribedAuthSerializer(s.Serializer[Any]):
+    type = s.CharField(help_text="As in a tool's auth.")
+    header = s.CharField(allow_null=True, help_text="For api_key.")
+
+
 class OperationSerializer(s.Serializer[Any]):
     id = s.CharField(source="operation.id")
     method = s.CharField(source="operation.method")
     path = s.CharField(source="operation.path")
     summary = s.CharField(source="operation.summary")
     problem = s.CharField(source="operation.problem", help_text="Why it cannot be imported, if it cannot.")
+    warnings = s.ListField(
+        child=s.CharField(),
+        source="operation.warnings",
+        help_text="What its tool leaves out, or does otherwise than described.",
+    )
+    auth = DescribedAuthSerializer(
+        many=True, source="operation.auth", help_text="The ways to authenticate that are described."
+    )
     name = s.CharField(help_text="Of its tool.")
     action = s.CharField(allow_null=True, help_text="Null unless it was chosen.")
 

@@ -10,7 +10,7 @@ from apps.core.forms import Lines
 from apps.secrets.models import Secret
 from apps.tools.auth import AUTHORIZATION_CODE, CLIENT_AUTHS, CLIENT_CREDENTIALS, OAUTH_PARTS
 
-_TYPES = {
+AUTH_TYPES = {
     "": "None",
     "bearer": "Bearer token",
     "api_key": "API key in a header",
@@ -43,7 +43,7 @@ class AuthFields(RowForm):
         "authorize_url": ("flow", [AUTHORIZATION_CODE]),
     }
 
-    auth_type = forms.ChoiceField(label="Authentication", choices=_TYPES, required=False)
+    auth_type = forms.ChoiceField(label="Authentication", choices=AUTH_TYPES, required=False)
     username = forms.CharField(label="User name", required=False)
     secret = forms.ChoiceField(
         required=False, help_text="It must be bound to the URL's host, or for OAuth to the token endpoint's."

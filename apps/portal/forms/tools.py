@@ -18,7 +18,20 @@ from apps.tools.functions.registry import installed
 from apps.tools.models import Tool
 from apps.tools.schemas import table
 
-_ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart"}
+_ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart", "raw": "Raw text or file"}
+_PARTS = {"query": "Query", "body": "Body", "path": "Path", "headers": "Header", "cookies": "Cookie"}
+_STYLES = {
+    "": "Usual",
+    "form": "Form: a=1&a=2",
+    "deepObject": "Brackets: a[b]=1",
+    "spaceDelimited": "Spaces: 1 2",
+    "pipeDelimited": "Pipes: 1|2",
+    "tabDelimited": "Tabs",
+    "simple": "Commas: 1,2",
+    "label": "Label: .1,2",
+    "matrix": "Matrix: ;a=1,2",
+}
+_FLAGS = {"": None, "True": True, "False": False}
 _TEMPLATED = ("query", "body")
 _FOR_HTTP = (
     "effect",
@@ -26,6 +39,8 @@ _FOR_HTTP = (
     "url",
     "auth_type",
     "headers",
+    "cookies",
+    "styles",
     "query_form",
     "body_form",
     "encoding",
@@ -58,18 +73,22 @@ class ToolForm(AuthFields, SectionForm):
     section = TOOLS
     groups = [
         ("", ["name", "kind", "function", "description", "effect", "untrusted"]),
-        ("Request", ["method", "url", *AuthFields.names, "headers"]),
+        ("Request", ["method", "url", *AuthFields.names, "headers", "cookies"]),
         (
             "Query and body",
-            [*(f"{part}_{end}" for part in _TEMPLATED for end in ("form", "rows", "json")), "encoding"],
+            [
+                *(f"{part}_{end}" for part in _TEMPLATED for end in ("form", "rows", "json")),
+                "encoding",
+                "styles",
+            ],
         ),
         ("Arguments", ["schema_form", "arguments", "input_schema", "url_arguments"]),
         ("Limits and price", ["timeout_seconds", "max_attempts", "price"]),
     ]
-    folded = (*AuthFields.folded, "headers", *groups[2][1], "url_arguments", *groups[4][1])
+    folded = (*AuthFields.folded, "headers", "cookies", *groups[2][1], "url_arguments", *groups[4][1])
     about_folded = "Headers, query and body, timeout, attempts, price"
     places = {
-        **{f"http.{part}": part for part in ("method", "url", "headers", "encoding")},
+        **{f"http.{part}": part for part in ("method", "url", "headers", "cookies", "encoding", "styles")},
         **{f"http.{part}": f"{part}_form" for part in _TEMPLATED},
         **AuthFields.places,
         "price.call": "price",
@@ -99,6 +118,7 @@ class ToolForm(AuthFields, SectionForm):
         "the body, or the query for GET and DELETE.",
     )
     headers = header_rows([])
+    cookies = _template_rows("Cookies")
     query_form, query_rows, query_json = (
         _template_form("Query"),
         _template_rows("Parameters"),
@@ -110,6 +130,18 @@ class ToolForm(AuthFields, SectionForm):
         _json_box("Body template"),
     )
     encoding = forms.ChoiceField(label="Body encoding", choices=_ENCODINGS, required=False)
+    styles = Rows(
+        Column("name", "Name"),
+        Column("part", "In", list(_PARTS.items())),
+        Column("style", "Style", list(_STYLES.items())),
+        Column("explode", "Items", [("", "Usual"), ("True", "Apart"), ("False", "Joined")]),
+        Column("allow_reserved", "Signs : / ?", [("", "Encoded"), ("True", "Kept")]),
+        Column("content_type", "Or content type"),
+        keyed=False,
+        label="Styles of lists and objects",
+        help_text="Without one, a list repeats its name and an object is sent as JSON. "
+        "The name * means all others.",
+    )
     schema_form = forms.ChoiceField(
         label="Described by",
         choices={"table": "A table", "json": "A JSON Schema, for nested values and limits"},
@@ -146,6 +178,8 @@ class ToolForm(AuthFields, SectionForm):
                 for name, value in _template_fields(part, http[part]).items()
             },
             "headers": as_rows(http.get("headers", {})),
+            "cookies": [{"name": name, "value": value} for name, value in http.get("cookies", {}).items()],
+            "styles": [{key: str(value) for key, value in one.items()} for one in http.get("styles", ())],
             **self.auth_fields(tool.auth),
             "schema_form": "table" if table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
@@ -183,6 +217,8 @@ class ToolForm(AuthFields, SectionForm):
         http = self.given("method", "url", "encoding")
         if rows := self.cleaned_data["headers"]:
             http["headers"] = as_headers(rows)
+        http["cookies"] = {row["name"]: row["value"] for row in self.cleaned_data["cookies"]}
+        http["styles"] = list(map(_as_style, self.cleaned_data["styles"]))
         for part in _TEMPLATED:
             if self.is_shown(f"{part}_rows"):
                 http[part] = {row["name"]: row["value"] for row in self.cleaned_data[f"{part}_rows"]}
@@ -195,6 +231,11 @@ class ToolForm(AuthFields, SectionForm):
             return read_json(self.cleaned_data[field], unique_keys=True)
         except Invalid as error:
             raise error.under(field) from None
+
+
+def _as_style(row: dict[str, str]) -> dict[str, Any]:
+    flags = {key: _FLAGS.get(row[key], row[key]) for key in ("explode", "allow_reserved")}
+    return {key: value for key, value in {**row, **flags}.items() if value not in ("", None)}
 
 
 def _as_json(value: Any) -> str:

@@ -14,6 +14,7 @@ from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.form_errors import message_for_a_page
 from apps.core.forms import Carried
+from apps.egress.urls import destination_of
 from apps.ledger.access import rights
 from apps.portal.columns import url_cell, url_column
 from apps.portal.definition_admin import ConnectedAdmin, DefinitionAdmin
@@ -27,9 +28,12 @@ from apps.tenancy.pages import actor_of
 from apps.tools.mcp import connection_test, pins, sync
 from apps.tools.models import McpServer, Plugin, Skill, Tool
 from apps.tools.oauth.setups import setup_of
+from apps.tools.openapi.importer import Imported
 from apps.tools.parts import parts_of
 from apps.tools.plugins import installer
 from apps.tools.skills import definitions
+
+_MOST_NAMED = 20
 
 
 def _file_in(request: HttpRequest, carried: str = "") -> bytes | None:
@@ -136,14 +140,24 @@ class ToolAdmin(TriableAdmin):
                     return self.page(
                         request, "admin/openapi.html", title, form=form, editable=True, left_out=left_out
                     )
-                messages.success(request, f"Imported {', '.join(map(str, form.result))}.")
-                for caution in {one for tool in form.result for one in self.cautions(actor, tool)}:
-                    messages.warning(request, caution)
+                self._report_import(request, form.result)
                 return redirect(self.url("changelist"))
         except SoitError as error:
             problem = _message_for(error)
-        about = "An OpenAPI 3 description, in JSON or YAML. You choose its operations next."
+        about = "A Swagger 2 or OpenAPI 3 description, in JSON or YAML. You choose its operations next."
         return self.page(request, "admin/upload.html", title, about=about, problem=problem)
+
+    def _report_import(self, request: HttpRequest, imported: list[Imported]) -> None:
+        more = f" and {len(imported) - _MOST_NAMED} more" if len(imported) > _MOST_NAMED else ""
+        messages.success(request, f"Imported {', '.join(one.name for one in imported[:_MOST_NAMED])}{more}.")
+        # A caution is about a tool's host and its secret, which is the same for all.
+        by_host = {destination_of(one.tool.http["url"]): one.tool for one in imported if one.tool}
+        cautions = [
+            caution for tool in by_host.values() for caution in self.cautions(actor_of(request), tool)
+        ]
+        notes = [f"{one.name}: {warning}" for one in imported for warning in one.operation.warnings]
+        for warning in list(dict.fromkeys([*cautions, *notes]))[:_MOST_NAMED]:
+            messages.warning(request, warning)
 
 
 @admin.register(McpServer)

@@ -14,7 +14,7 @@ from apps.tools.models import Tool, name_in
 
 END_USER = ("run", "end_user")
 
-_TEMPLATED = ("url", "headers", "query", "body")
+_TEMPLATED = ("url", "headers", "cookies", "query", "body")
 _OPTIONAL_END_USER = re.compile(r"""\brun\s*(?:\.\s*\?\s*end_user\b|\[\s*\?\s*['"]end_user['"]\s*\])""")
 
 

@@ -2,13 +2,14 @@
 
 import re
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from rest_framework import serializers
 
 from apps.core.data.expressions import as_text
 from apps.core.errors import Invalid
 from apps.egress.urls import UrlField
+from apps.tools.http.styles import Styles, in_path
 
 _CALLER = re.compile(r"\{\{\s*(run\.end_user|principal\.(?:id|email))\s*\}\}")
 _PLACEHOLDER = re.compile(r"(?<!\{)\{([^{}/?]+)\}")
@@ -42,23 +43,24 @@ def placeholders(url: str) -> list[str]:
 def with_caller(url: str, caller: dict[str, Any]) -> str:
     def value_of(match: re.Match[str]) -> str:
         root, name = match[1].split(".")
-        return _quoted(match[1], as_text(caller[root][name]))
+        return _checked(match[1], quote(as_text(caller[root][name]), safe=""))
 
     return _CALLER.sub(value_of, url)
 
 
-def fill(url: str, arguments: dict[str, Any]) -> str:
-    return _PLACEHOLDER.sub(lambda match: _segment(match[1], arguments.get(match[1])), url)
+def fill(url: str, arguments: dict[str, Any], styles: Styles) -> str:
+    return _PLACEHOLDER.sub(lambda match: _segment(match[1], arguments.get(match[1]), styles), url)
 
 
-def _segment(name: str, value: Any) -> str:
-    if value is None or isinstance(value, dict | list):
+def _segment(name: str, value: Any, styles: Styles) -> str:
+    style = styles.of(name)
+    if value is None or (style is None and isinstance(value, dict | list)):
         raise Invalid({f"arguments.{name}": "The URL needs this, as text or a number."})
-    return _quoted(f"arguments.{name}", as_text(value))
+    return _checked(f"arguments.{name}", in_path(value, style) if style else quote(as_text(value), safe=""))
 
 
-def _quoted(place: str, text: str) -> str:
+def _checked(place: str, encoded: str) -> str:
     # Many servers decode %2F and then resolve the dots, which would reach another route.
-    if not text or {".", ".."} & set(_SEPARATORS.split(text)):
+    if not encoded or {".", ".."} & set(_SEPARATORS.split(unquote(encoded))):
         raise Invalid({place: "A part of a URL's path cannot be empty, '.' or '..'."})
-    return quote(text, safe="")
+    return encoded

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
@@ -18,6 +18,7 @@ from apps.ports import Attempt, Failure
 from apps.ports.targets import result_of_status
 from apps.tools.auth import auth_header, token_failure
 from apps.tools.http import bodies, paths
+from apps.tools.http.styles import Styles, in_header, url_encoded
 from apps.tools.models import Tool
 
 MAX_URL_LENGTH = 16_000
@@ -28,19 +29,30 @@ _ARGUMENT = re.compile(r"""\bargs(?:\.\??(\w+)|\[\??["']([^"']*)["']\])""")
 def prepare(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> dict[str, Any]:
     """The request as httpx takes it, with no secret yet. Raises `Invalid` for arguments that do not fit."""
     spec, arguments = tool.http, map_text(arguments, well_formed)
-    url = paths.fill(paths.with_caller(spec["url"], caller), arguments)
+    url = paths.fill(paths.with_caller(spec["url"], caller), arguments, Styles(spec, "path"))
     query, body = _query_and_body(spec, arguments, caller)
-    if len(url := _with_query(url, query)) > MAX_URL_LENGTH:
+    if len(url := _with_query(url, query, spec)) > MAX_URL_LENGTH:
         raise Invalid({"arguments": f"They make a URL of over {MAX_URL_LENGTH} characters. Send less."})
     request = {"method": spec["method"], "url": url, "headers": _plain_headers(spec, arguments, caller)}
     if body is ABSENT:
         return request
+    styles, named = Styles(spec, "body"), _names_in(spec.get("body"))
     match spec.get("encoding", "json"):
         case "form":
             request["headers"].setdefault("Content-Type", "application/x-www-form-urlencoded")
-            return {**request, "content": urlencode(bodies.text_pairs(_fields(body, "body"))).encode()}
+            return {
+                **request,
+                "content": "&".join(url_encoded(_fields(body, "body"), styles, named)).encode(),
+            }
+        case "raw":
+            if body is None:
+                return request
+            request["headers"]["Content-Type"], data = bodies.raw(
+                body, request["headers"].get("Content-Type")
+            )
+            return {**request, "content": data}
         case "multipart":
-            request["headers"]["Content-Type"], parts = bodies.multipart(_fields(body, "body"))
+            request["headers"]["Content-Type"], parts = bodies.multipart(_fields(body, "body"), styles, named)
             if not parts:
                 del request["headers"]["Content-Type"]
             return {**request, "files": parts}
@@ -50,9 +62,8 @@ def prepare(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> di
 def preview(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> dict[str, Any]:
     request = prepare(tool, arguments, caller)
     shown = {"method": request["method"], "url": request["url"]}
-    if headers := {
-        name: request["headers"][name] for name in tool.http.get("headers", {}) if name in request["headers"]
-    }:
+    names = [*tool.http.get("headers", {}), *(["Cookie"] if "cookies" in tool.http else [])]
+    if headers := {name: request["headers"][name] for name in names if name in request["headers"]}:
         shown["headers"] = headers
     body = _query_and_body(tool.http, map_text(arguments, well_formed), caller)[1]
     return shown if body is ABSENT else {**shown, "body": body}
@@ -67,7 +78,8 @@ async def send(
     caller: dict[str, Any],
 ) -> Any:
     request = await compute_on(arguments, prepare, tool, arguments, caller)
-    request["headers"].update(_secret_headers(tool, secret_ids, attempt))
+    for name, value in _secret_headers(tool, secret_ids, attempt).items():
+        _add_header(request["headers"], name, value)
     if request["method"] != "GET":
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
     async with attempt.client.stream(**request) as response:
@@ -101,7 +113,7 @@ def offered_schema(tool: Tool) -> dict[str, Any]:
     if tool.http is None or schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         return dict(schema)
     known, in_path = schema.get("properties", {}), paths.placeholders(tool.http["url"])
-    templated = _used_in([tool.http.get(part) for part in ("headers", "query", "body")])
+    templated = arguments_in([tool.http.get(part) for part in ("headers", "cookies", "query", "body")])
     implied = {**{name: {} for name in templated}, **{name: {"type": "string"} for name in in_path}}
     if not (missing := {name: rule for name, rule in implied.items() if name not in known}):
         return dict(schema)
@@ -109,7 +121,7 @@ def offered_schema(tool: Tool) -> dict[str, Any]:
     return {**schema, "properties": {**known, **missing}, "required": list(dict.fromkeys(required))}
 
 
-def _used_in(template: Any) -> list[str]:
+def arguments_in(template: Any) -> list[str]:
     return [
         match[1] or match[2] for _, source in expressions_in(template) for match in _ARGUMENT.finditer(source)
     ]
@@ -123,8 +135,9 @@ def _query_and_body(
         for part in ("query", "body")
         if part in spec
     }
-    sources = [source for _, source in expressions_in([spec.get("query"), spec.get("headers")])]
-    used = {*paths.placeholders(spec["url"]), *_used_in([spec.get("query"), spec.get("headers")])}
+    outside_the_body = [spec.get(part) for part in ("query", "headers", "cookies")]
+    sources = [source for _, source in expressions_in(outside_the_body)]
+    used = {*paths.placeholders(spec["url"]), *arguments_in(outside_the_body)}
     others = {name: value for name, value in arguments.items() if name not in used}
     if spec["method"] in _WITHOUT_BODY and not rendered:
         return others, ABSENT
@@ -141,24 +154,41 @@ def _fields(value: Any, part: str) -> dict[str, Any]:
     return value
 
 
-def _with_query(url: str, values: dict[str, Any]) -> str:
+def _names_in(template: Any) -> set[str]:
+    return set(template) if isinstance(template, dict) else set()
+
+
+def _with_query(url: str, values: dict[str, Any], spec: dict[str, Any]) -> str:
     fixed = urlsplit(url).query
-    for name, _ in parse_qsl(fixed, keep_blank_values=True):
+    fixed_names = [name for name, _ in parse_qsl(fixed, keep_blank_values=True)]
+    for name in fixed_names:
         if name in values:
             raise Invalid({f"arguments.{name}": "The tool's URL fixes this parameter. Leave it out."})
-    pairs = bodies.text_pairs(values)
-    return f"{url.removesuffix('?')}{'&' if fixed else '?'}{urlencode(pairs)}" if pairs else url
+    pairs = url_encoded(values, Styles(spec, "query"), {*fixed_names, *_names_in(spec.get("query"))})
+    return f"{url.removesuffix('?')}{'&' if fixed else '?'}{'&'.join(pairs)}" if pairs else url
 
 
 def _plain_headers(spec: dict[str, Any], arguments: dict[str, Any], caller: dict[str, Any]) -> httpx.Headers:
     headers = httpx.Headers({"Accept": "application/json, */*;q=0.8"})
     templates = {name: value for name, value in spec.get("headers", {}).items() if isinstance(value, str)}
-    for name, value in render(templates, {**caller, "args": arguments}, "http.headers").items():
-        if not ((text := as_text(value)).isascii() and text.isprintable()):
+    values, styles = {**caller, "args": arguments}, Styles(spec, "headers")
+    for name, value in render(templates, values, "http.headers").items():
+        text = in_header(value, style) if (style := styles.of(name)) else as_text(value)
+        if not (text.isascii() and text.isprintable()):
             raise Invalid({f"http.headers.{name}": "A header can hold only printable ASCII, on one line."})
         if value is not None:
             headers[name] = text.strip()
+    if "cookies" in spec:
+        cookies = render(spec["cookies"], values, "http.cookies")
+        if pairs := url_encoded(cookies, Styles(spec, "cookies"), _names_in(spec["cookies"])):
+            _add_header(headers, "Cookie", "; ".join(pairs))
     return headers
+
+
+def _add_header(headers: httpx.Headers, name: str, value: str) -> None:
+    """Sets a header. All cookies share one, in which those that are added last come first."""
+    others = headers.get(name) if name.lower() == "cookie" else None
+    headers[name] = f"{value}; {others}" if others else value
 
 
 def _secret_headers(tool: Tool, secret_ids: Mapping[str, str], attempt: Attempt) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Imports the operations of an OpenAPI 3 description as HTTP tools."""
+"""Imports the operations of a Swagger 2 or OpenAPI 3 description as HTTP tools."""

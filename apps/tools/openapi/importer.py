@@ -1,5 +1,6 @@
 """Saves the chosen operations as tools: all of them, or none."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,15 +8,25 @@ from rest_framework import serializers
 
 from apps.core import long_transactions
 from apps.core.data import yaml_files
-from apps.core.data.text import map_text, storable, suggest
+from apps.core.data.text import all_storable, storable, suggest
 from apps.core.drf.serializers import Distinct, Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.ids import is_id
 from apps.egress.urls import UrlField
 from apps.tenancy.actors import Actor
 from apps.tools.auth import AuthSerializer
 from apps.tools.definitions import TOOLS
+from apps.tools.http.request import arguments_in
 from apps.tools.models import Tool
 from apps.tools.openapi.operations import Operation, operations_of
+
+
+class ImportedAuth(AuthSerializer):
+    """An API key that names no header is sent in the one that the description names."""
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        checked = super().validate(attrs)
+        return {part: value for part, value in checked.items() if part != "header" or part in attrs}
 
 
 class ImportSerializer(Strict):
@@ -29,8 +40,13 @@ class ImportSerializer(Strict):
     prefix = serializers.RegexField(
         r"\A[\w-]{0,32}\Z", allow_blank=True, default="", help_text="For the tools' names."
     )
-    auth = AuthSerializer(default=None, allow_null=True)
+    auth = ImportedAuth(default=None, allow_null=True)
     replace = serializers.BooleanField(default=False, help_text="Overwrite tools of the same names.")
+
+    def validate_base_url(self, url: str) -> str:
+        if {"?", "{", "}"} & set(url):
+            raise serializers.ValidationError("Leave out the query and any braces. Each path is added to it.")
+        return url
 
 
 @dataclass(frozen=True)
@@ -44,44 +60,63 @@ class Imported:
 
 def import_operations(actor: Actor, data: Any) -> list[Imported]:
     """Returns every operation of the description."""
-    return long_transactions.run(lambda: _import_operations(actor, data), actor.workspace.governed())
-
-
-def _import_operations(actor: Actor, data: Any) -> list[Imported]:
     actor.require(TOOLS.action)
     values = validated(ImportSerializer, data)
-    document = values["document"]
-    try:
-        document = yaml_files.read(storable(document).encode()) if isinstance(document, str) else document
-    except Invalid as error:
-        raise error.under("document") from None
-    found: dict[str, Imported] = {}
-    names: set[str] = set()
-    for operation in operations_of(map_text(document, storable), values["base_url"]):
-        name = operation.name_with(values["prefix"])
-        if operation.id in found or name in names:
-            operation = replace(operation, id=f"{operation.method} {operation.path}")
-            name = replace(operation, id=f"{name}_{len(found)}").name_with("")
-        found[operation.id] = Imported(operation, name)
-        names.add(name)
+    # The transaction may be tried several times, so the description is read before it.
+    found = _named(operations_of(_read(values["document"]), values["base_url"]), values["prefix"])
     for index, chosen in enumerate(values["operations"]):
         if chosen not in found:
             raise Invalid(
                 {f"operations[{index}]": f"There is no such operation.{suggest(chosen, list(found))}"}
             )
-        try:
-            found[chosen] = _save(actor, found[chosen], values)
-        except Invalid as error:
-            raise Invalid({f"operations[{index}]": f"{chosen}: {error.message}"}) from None
+        if problem := found[chosen].operation.problem:
+            raise Invalid({f"operations[{index}]": f"{chosen}: {problem}"})
+    if values["operations"]:
+        found |= long_transactions.run(lambda: _save_all(actor, found, values), actor.workspace.governed())
     return list(found.values())
 
 
+def _read(document: Any) -> Any:
+    try:
+        document = yaml_files.read(storable(document).encode()) if isinstance(document, str) else document
+    except Invalid as error:
+        raise error.under("document") from None
+    return all_storable(document)
+
+
+def _named(operations: list[Operation], prefix: str) -> dict[str, Imported]:
+    """Gives each operation an id and a name that no other has."""
+    found: dict[str, Imported] = {}
+    names: set[str] = set()
+    for operation in operations:
+        name = operation.name_with(prefix)
+        if operation.id in found or name in names:
+            operation = replace(operation, id=f"{operation.method} {operation.path}")
+        while name in names or is_id(name):
+            name = replace(operation, id=f"{name}_{len(found)}").name_with("")
+        found[operation.id] = Imported(operation, name)
+        names.add(name)
+    return found
+
+
+def _save_all(actor: Actor, found: dict[str, Imported], values: dict[str, Any]) -> dict[str, Imported]:
+    saved = {}
+    for index, chosen in enumerate(values["operations"]):
+        try:
+            saved[chosen] = _save(actor, found[chosen], values)
+        except Invalid as error:
+            raise Invalid({f"operations[{index}]": f"{chosen}: {error.message}"}) from None
+    return saved
+
+
 def _save(actor: Actor, one: Imported, values: dict[str, Any]) -> Imported:
-    if one.operation.tool is None:
-        raise Invalid({"": one.operation.problem})
-    definition, auth = {**one.operation.tool, "name": one.name, "auth": values["auth"]}, values["auth"] or {}
+    auth = values["auth"]
+    if auth and auth["type"] == "api_key" and "header" not in auth:
+        described = [way["header"] for way in one.operation.auth if "header" in way]
+        auth = validated(AuthSerializer, {**auth, "header": next(iter(described), None)})
+    definition = {**(one.operation.tool or {}), "name": one.name, "auth": auth}
     earlier = Tool.lookup(one.name)
-    tool, change = TOOLS.save(actor, _without_header(definition, auth.get("header", "")), earlier)
+    tool, change = TOOLS.save(actor, _without_header(definition, (auth or {}).get("header", "")), earlier)
     if change == "updated" and not values["replace"]:
         message = f"There is already another tool named {one.name!r}. Give a prefix, or choose to replace it."
         raise SoitError(Code.CONFLICT, message, {"field": "prefix"})
@@ -90,9 +125,15 @@ def _save(actor: Actor, one: Imported, values: dict[str, Any]) -> Imported:
 
 def _without_header(definition: dict[str, Any], header: str) -> dict[str, Any]:
     """Some descriptions list the header that `auth` sets among the parameters too."""
-    headers, schema = definition["http"].get("headers", {}), definition["input_schema"]
-    if (name := next((one for one in headers if one.lower() == header.lower()), None)) is not None:
-        del headers[name]
-        schema["properties"].pop(name, None)
-        schema["required"] = [one for one in schema["required"] if one != name]
+    headers = definition["http"].get("headers", {})
+    if (name := next((one for one in headers if one.lower() == header.lower()), None)) is None:
+        return definition
+    definition = deepcopy(definition)
+    http, schema = definition["http"], definition["input_schema"]
+    for argument in arguments_in(http["headers"].pop(name)):
+        del schema["properties"][argument]
+        schema["required"] = [one for one in schema["required"] if one != argument]
+    http["styles"] = [
+        one for one in http.get("styles", ()) if (one["part"], one["name"]) != ("headers", name)
+    ]
     return definition

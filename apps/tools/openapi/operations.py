@@ -1,22 +1,33 @@
-"""Converts each operation of an OpenAPI description into a tool's definition. No I/O."""
+"""Converts each operation of a description into a tool's definition, or says why it cannot. No I/O."""
 
-import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from apps.core.data.canonical import digest
-from apps.core.data.redaction import is_sensitive
+from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid
-from apps.secrets.headers import OWN_HEADERS
-from apps.tools.http.fields import METHODS
-from apps.tools.openapi.schemas import Schemas, Unsupported, follow
+from apps.core.http.precedence import giving_way
+from apps.tools.http.fields import METHODS, HttpSerializer
+from apps.tools.http.paths import placeholders
+from apps.tools.openapi import swagger
+from apps.tools.openapi.bodies import add_body
+from apps.tools.openapi.description import Description, Unsupported
+from apps.tools.openapi.drafts import Draft
+from apps.tools.openapi.parameters import add_parameters
+from apps.tools.openapi.schemas import Schemas
+from apps.tools.openapi.security import security_of
 
-_ENCODINGS = {"json": "json", "x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}
-# OpenAPI says to ignore the first three. The others are ours to set.
-_NOT_ARGUMENTS = ("accept", "content-type", "authorization", *OWN_HEADERS)
+NO_SERVER = "The description names no server by a whole URL. Give base_url."
+
+_OTHER_METHODS = ("HEAD", "OPTIONS", "TRACE", "QUERY")
+_MALFORMED = "Its description is malformed."
+_MISTAKES = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
+_MOST_WARNINGS = 10
+#: Stands in for a missing server, so that the rest of an operation is still checked.
+_ANY_SERVER = "https://example.com"
 
 
 @dataclass(frozen=True)
@@ -25,10 +36,14 @@ class Operation:
     id: str
     method: str
     path: str
-    summary: str
+    summary: str = ""
     #: The tool's definition, without `name` and `auth`. None if the operation has a `problem`.
-    tool: dict[str, Any] | None
+    tool: dict[str, Any] | None = None
     problem: str = ""
+    #: What the tool leaves out, or does otherwise than described.
+    warnings: list[str] = field(default_factory=list)
+    #: The ways to authenticate that are described, each like a tool's `auth` without its secret.
+    auth: list[dict[str, Any]] = field(default_factory=list)
 
     def name_with(self, prefix: str) -> str:
         name = re.sub(r"[^A-Za-z0-9-]+", "_", prefix + self.id).strip("_-") or "operation"
@@ -36,147 +51,146 @@ class Operation:
 
 
 def operations_of(document: Any, base_url: str = "") -> list[Operation]:
-    if not (isinstance(document, dict) and str(document.get("openapi", "")).startswith("3")):
-        is_swagger = isinstance(document, dict) and "swagger" in document
-        hint = " This is Swagger 2: convert it first." if is_swagger else ""
-        raise Invalid(
-            {"document": f"Expected an OpenAPI 3 description, which starts with 'openapi: 3'.{hint}"}
-        )
-    paths, found = document.get("paths"), []
-    for path, given in paths.items() if isinstance(paths, dict) else ():
-        try:
-            item = follow(document, given)
-        except Unsupported as why:
-            found.append(Operation(path, "", path, "", None, str(why)))
-            continue
-        for method in METHODS if isinstance(item, dict) and path.startswith("/") else ():
-            if isinstance(operation := item.get(method.lower()), dict):
-                found.append(_read(document, base_url, method, path, item, operation))
+    reader = _Reader(Description(document), base_url)
+    paths = document.get("paths")
+    found = [
+        operation
+        for path, item in giving_way(paths.items() if isinstance(paths, dict) else ())
+        if not path.startswith("x-")
+        for operation in reader.operations_at(path, item)
+    ]
+    if not found:
+        raise Invalid({"document": "It has no operations under 'paths'. Check that the file is whole."})
     return found
 
 
-def _read(
-    document: dict[str, Any], base_url: str, method: str, path: str, item: Any, operation: Any
-) -> Operation:
-    facts = (
-        str(operation.get("operationId") or f"{method} {path}"),
-        method,
-        path,
-        str(operation.get("summary") or ""),
-    )
-    try:
-        url = (base_url or _server_url(operation, item, document)).rstrip("/") + quote(
-            path, safe="/{}:@!$&'()*+,;=%"
-        )
-        return Operation(*facts, _tool(document, method, url, item, operation))
-    except Unsupported as why:
-        return Operation(*facts, None, str(why))
-    except (AttributeError, TypeError, LookupError, RecursionError):
-        return Operation(*facts, None, "Its description is malformed.")
+class _Reader:
+    def __init__(self, description: Description, base_url: str) -> None:
+        self._description, self._schemas, self._base_url = description, Schemas(description), base_url
 
+    def operations_at(self, path: str, given: Any) -> Iterator[Operation]:
+        try:
+            item = self._description.follow(given) or {}
+            described = [(key.upper(), operation) for key, operation in item.items()]
+            self._description.count(len(described))
+        except (Unsupported, AttributeError) as why:
+            yield Operation(path, "", path, problem=str(why) if isinstance(why, Unsupported) else _MALFORMED)
+            return
+        for method, operation in described:
+            if method not in (*METHODS, *_OTHER_METHODS):
+                continue
+            facts = operation if isinstance(operation, dict) else {}
+            name, summary = (
+                str(facts.get("operationId") or f"{method} {path}"),
+                str(facts.get("summary") or ""),
+            )
+            listed = Operation(name[:500].strip(), method, path, summary[:1000])
+            try:
+                yield self._read(listed, item, operation)
+            except Unsupported as why:
+                yield replace(listed, problem=str(why))
+            except Invalid as error:
+                yield replace(listed, problem=f"Its request cannot be made. {error.message}")
+            except _MISTAKES:
+                yield replace(listed, problem=_MALFORMED)
 
-def _server_url(*places: dict[str, Any]) -> str:
-    server: Any = next((place["servers"][0] for place in places if place.get("servers")), {"url": ""})
-    url = re.sub(r"\{([^{}]+)\}", lambda name: str(server["variables"][name[1]]["default"]), server["url"])
-    if not url.startswith(("http://", "https://")):
-        raise Unsupported("The description names no server by a whole URL. Give base_url.")
-    return url
-
-
-def _tool(document: dict[str, Any], method: str, url: str, item: Any, operation: Any) -> dict[str, Any]:
-    schemas = Schemas(document)
-    http: dict[str, Any] = {"method": method, "url": url, "query": {}, "headers": {}}
-    properties: dict[str, Any] = {}
-    required: list[str] = []
-    for place, name, parameter in _parameters(document, item, operation):
-        is_needed = place == "path" or parameter.get("required") is True
-        argument = name if place == "path" else re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
-        argument = (
-            f"{place}_{argument}"
-            if argument in properties or (argument == "body" and place != "path")
-            else argument
-        )
-        schema = schemas.convert(parameter.get("schema", {}))
-        if _is_of("array", schema) and (place != "query" or parameter.get("explode") is False):
-            schema = {"type": "string", "description": "Values, with commas between them."}
-        about = " ".join(filter(None, [parameter.get("description"), schema.get("description")]))
-        properties[argument] = {**schema, **({"description": about} if about else {})}
-        required += [argument] if is_needed else []
-        if place != "path":
-            http["query" if place == "query" else "headers"][name] = f"{{{{ args[{json.dumps(argument)}] }}}}"
-    if method != "GET" and (body := follow(document, operation.get("requestBody"))):
-        argument = "request_body" if "body" in properties else "body"
-        media, http["encoding"] = _encoding(body["content"])
-        schema = schemas.convert(body["content"][media].get("schema", {}))
-        properties[argument] = _with_files(schema) if http["encoding"] == "multipart" else schema
-        http["body"] = f"{{{{ args.{argument} }}}}"
-        required += [argument] if body.get("required") is True else []
-        if http["encoding"] == "json" and media != "application/json" and "*" not in media:
-            http["headers"]["Content-Type"] = media
-    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    texts = dict.fromkeys(
-        str(operation[part]).strip() for part in ("summary", "description") if operation.get(part)
-    )
-    return {
-        "description": "\n\n".join(texts)[:10_000],
-        "effect": "read" if method == "GET" else "write",
-        "input_schema": {**schema, **({"$defs": schemas.definitions} if schemas.definitions else {})},
-        # An empty query keeps a request with no body from being given one.
-        "http": {
-            part: value for part, value in http.items() if value or (part == "query" and "body" not in http)
-        },
-    }
-
-
-def _parameters(document: dict[str, Any], item: Any, operation: Any) -> Iterator[tuple[str, str, Any]]:
-    """The parameters that become arguments, path parameters first."""
-    listed = (
-        follow(document, one) for one in [*item.get("parameters", []), *operation.get("parameters", [])]
-    )
-    by_place = {(one["in"], one["name"]): one for one in listed}
-    for (place, name), parameter in sorted(by_place.items(), key=lambda one: one[0][0] != "path"):
-        if (name.lower() in _NOT_ARGUMENTS or is_sensitive(name)) and place == "header":
-            continue
-        schema = follow(document, parameter.get("schema", {}))
-        is_plain = (
-            place != "cookie"
-            and "content" not in parameter
-            and parameter.get("style", "form") in ("form", "simple")
-        )
-        if is_plain and not _is_of("object", schema):
-            yield place, name, parameter
-        elif (
-            is_plain and place == "query" and parameter.get("explode") is not False and "properties" in schema
-        ):
-            # Each of its properties is a parameter of its own.
-            needed = schema.get("required", []) if parameter.get("required") is True else []
-            for part, rule in schema["properties"].items():
-                yield place, part, {"schema": rule, "required": part in needed}
-        elif place == "path" or parameter.get("required") is True:
-            raise Unsupported(f"The parameter {name} is a cookie, or has a style that is not supported.")
-
-
-def _is_of(kind: str, schema: dict[str, Any]) -> bool:
-    kinds = [one.get("type") for one in [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]]
-    return any(kind in (one if isinstance(one, list) else [one]) for one in kinds)
-
-
-def _with_files(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return list(map(_with_files, schema))
-    if not isinstance(schema, dict):
-        return schema
-    if schema.get("type") == "string" and (schema.get("format") == "binary" or "contentMediaType" in schema):
-        parts = {
-            name: {"type": "string"} for name in ("filename", "content", "content_base64", "content_type")
+    def _read(self, listed: Operation, item: dict[str, Any], operation: dict[str, Any]) -> Operation:
+        if listed.method not in METHODS:
+            raise Unsupported(f"A tool cannot send {listed.method}. It can send {', '.join(METHODS)}.")
+        draft, security = Draft(self._description, self._schemas), security_of(self._description, operation)
+        parameters, body = self._parameters_and_body(item, operation)
+        path = _url_path(listed.path, parameters)
+        add_parameters(draft, parameters, placeholders(path), security.credentials)
+        if body:
+            add_body(draft, listed.method, body)
+        server = self._server(draft, item, operation)
+        http = {
+            "method": listed.method,
+            "url": (server or _ANY_SERVER).rstrip("/") + path,
+            # An empty query keeps a request with no body from being given one.
+            **{
+                part: one
+                for part, one in draft.http.items()
+                if one or (part == "query" and not draft.http.get("body"))
+            },
         }
-        about = f"{schema.get('description', 'A file.')} Give content or content_base64."
-        return {"type": "object", "description": about, "properties": parts, "required": ["filename"]}
-    return {key: _with_files(value) for key, value in schema.items()}
+        texts = dict.fromkeys(
+            str(operation[part]).strip() for part in ("summary", "description") if operation.get(part)
+        )
+        self._description.count(300 + 30 * len(draft.http["styles"]))
+        tool = {
+            "description": "\n\n".join(texts)[:10_000],
+            "effect": "read" if listed.method == "GET" else "write",
+            "input_schema": draft.input_schema(),
+            # What saving would refuse is refused here, while the operations are listed.
+            "http": validated(HttpSerializer, http),
+        }
+        warnings = list(dict.fromkeys([*security.warnings, *draft.warnings]))
+        if len(warnings) > _MOST_WARNINGS:
+            warnings[_MOST_WARNINGS - 1 :] = [
+                f"There are {len(warnings) - _MOST_WARNINGS + 1} more warnings."
+            ]
+        found = replace(listed, warnings=warnings, auth=security.ways)
+        return replace(found, tool=tool) if server else replace(found, problem=NO_SERVER)
+
+    def _parameters_and_body(
+        self, item: dict[str, Any], operation: dict[str, Any]
+    ) -> tuple[list[dict[str, Any]], Any]:
+        given = [*(item.get("parameters") or ()), *(operation.get("parameters") or ())]
+        self._description.count(100 * len(given))
+        # An operation's parameter replaces its path's. A header's name has no case.
+        by_place = {
+            (one["in"], one["name"].lower() if one["in"] == "header" else one["name"].strip()): one
+            for one in map(self._description.follow, given)
+        }
+        if self._description.is_swagger:
+            return swagger.parameters_and_body(self._description.root, operation, list(by_place.values()))
+        return list(by_place.values()), self._description.follow(operation.get("requestBody"))
+
+    def _server(self, draft: Draft, item: dict[str, Any], operation: dict[str, Any]) -> str:
+        """The URL that the operation's path follows. It is empty if only the user can say."""
+        root = self._description.root
+        described = (
+            swagger.server_url(root, operation)
+            if self._description.is_swagger
+            else _first_server([operation, item, root])
+        )
+        described = f"https:{described}" if described.startswith("//") else described
+        is_whole = described.startswith(("http://", "https://")) and "{" not in described
+        if not self._base_url:
+            return described if is_whole else ""
+        has_a_path = bool(urlsplit(self._base_url).path.strip("/"))
+        if described.startswith("/") and not has_a_path:
+            return self._base_url.rstrip("/") + described
+        if is_whole and not has_a_path and (path := urlsplit(described).path.rstrip("/")):
+            draft.warnings.append(
+                f"The base URL lacks {path[:100]}, which the described server's URL ends with."
+            )
+        elif is_whole and root.get("servers") and described != _first_server([root]):
+            draft.warnings.append(
+                f"It has a server of its own, {described[:100]}, which the base URL replaces."
+            )
+        return self._base_url
 
 
-def _encoding(content: dict[str, Any]) -> tuple[str, str]:
-    for sign, encoding in {**_ENCODINGS, "*/*": "json"}.items():
-        if media := next((one for one in content if sign in one), None):
-            return media, encoding
-    raise Unsupported("Its body is neither JSON nor a form.")
+def _first_server(places: list[dict[str, Any]]) -> str:
+    """A variable that has no default keeps its braces."""
+    server = next((place["servers"][0] for place in places if place.get("servers")), {"url": ""})
+    variables = server.get("variables") or {}
+    return re.sub(
+        r"\{([^{}]+)\}",
+        lambda name: str(variables.get(name[1], {}).get("default", name[0])),
+        server["url"][:2001],
+    )
+
+
+def _url_path(path: str, parameters: list[dict[str, Any]]) -> str:
+    """A path as a URL has it. Some descriptions add a query or a fragment, to tell operations apart."""
+    if not path.startswith("/") or "{{" in path:
+        raise Unsupported("Its path must start with a slash, and have single braces round each parameter.")
+    path, _, query = path.partition("#")[0].partition("?")
+    pieces = re.split(r"(\{[^{}/]+\})", path)
+    pieces[::2] = [quote(piece, safe="/{}:@!$&'()*+,;=%") for piece in pieces[::2]]
+    given = {one["name"] for one in parameters if one["in"] == "query"}
+    fixed = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in given)
+    return "".join(pieces) + (f"?{quote(fixed, safe='=&%{}/:,+')}" if fixed else "")

@@ -96,11 +96,14 @@ def import_openapi(
     base_url: Annotated[str | None, typer.Option(help="By default the description's first server.")] = None,
     prefix: Annotated[str, typer.Option(help="For the tools' names.")] = "",
     bearer: Annotated[str, typer.Option(help="The name of a secret to send as a bearer token.")] = "",
+    api_key: Annotated[str, typer.Option(help="The name of a secret to send in the described header.")] = "",
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite tools of the same names.")] = False,
     workspace: Workspace = "",
     as_json: AsJson = False,
 ) -> None:
-    """Make HTTP tools of an OpenAPI 3 description's operations."""
+    """Make HTTP tools of a Swagger 2 or OpenAPI 3 description's operations."""
+    if bearer and api_key:
+        raise typer.BadParameter("Give --bearer or --api-key, but not both.")
     with local_files():
         body = {
             "document": decode(file.read_bytes()),
@@ -108,17 +111,29 @@ def import_openapi(
             "base_url": base_url,
             "prefix": prefix,
         }
-    auth = {"type": "bearer", "secret_id": bearer} if bearer else None
+    auth = (
+        {"type": "bearer" if bearer else "api_key", "secret_id": bearer or api_key}
+        if bearer or api_key
+        else None
+    )
     found = Client(workspace).call("POST", "imports/openapi", {**body, "auth": auth, "replace": replace})
     if as_json:
         return print_json(found)
+    for one in found["operations"]:
+        for warning in one["warnings"] if one["action"] or not operations else ():
+            note(f"Warning: {one['id']}: {warning}")
     if operations:
         return print_table(
             [[one["action"], "tool", one["name"]] for one in found["operations"] if one["action"]]
         )
     return print_table(
         [
-            [one["id"], one["method"], one["path"], one["problem"] or one["summary"]]
+            [
+                one["id"],
+                one["method"],
+                one["path"],
+                f"Cannot be imported: {one['problem']}" if one["problem"] else one["summary"],
+            ]
             for one in found["operations"]
         ]
     )
