@@ -5,7 +5,6 @@ from typing import Any
 from apps.agents.aliases import aliases_for
 from apps.agents.models import KIND
 from apps.knowledge import memory
-from apps.knowledge.indexes import QUERY_SCHEMA
 from apps.knowledge.search import retrieval
 from apps.ledger.access import rights
 from apps.ledger.actions.threads import standing_runs
@@ -61,7 +60,7 @@ def plain_name(subject: Subject) -> str:
 def as_tool(subject: Subject, spec: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Returns the description and argument schema with which a subject is offered as a tool."""
     if subject.kind == KNOWLEDGE_BASE:
-        return retrieval.description_of(subject, spec), QUERY_SCHEMA
+        return retrieval.description_of(subject, spec), retrieval.schema_for_a_model(spec)
     if subject.kind == KIND:
         return spec.get("description") or f"Ask the agent {subject.name}.", DELEGATION
     schema = {**spec.get("input_schema", {}), "type": "object"}

@@ -123,6 +123,8 @@ SENTENCES = {
     # Building
     "document.added": "{who} added the document {name} to the knowledge base {knowledge_base}",
     "document.deleted": "{who} deleted the document {name} from the knowledge base {knowledge_base}",
+    "document.metadata_changed": "{who} changed the metadata of the document {name}",
+    "document.readers_changed": "{who} changed who may read the document {name}",
     "document.ready": "The document {name} from {who} is ready to be searched",
     "document.replaced": "{who} replaced the document {name} in the knowledge base {knowledge_base}",
     "document.retried": "{who} had the document {name} read again",

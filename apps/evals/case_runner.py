@@ -16,6 +16,7 @@ from apps.core.http import request_context
 from apps.evals import case_access, earlier_turns, expectations, facts
 from apps.evals import judge as evals_judge
 from apps.evals.models import Report, Result
+from apps.knowledge import disclosures
 from apps.ledger.access import readings
 from apps.ledger.actions import control, start
 from apps.ledger.journal.recordings import RECORDED
@@ -88,6 +89,7 @@ def _begin(report: Report, result: Result) -> None:
         is_untrusted=result.case.get("untrusted", False),
         brought=brought,
     )
+    disclosures.carry(Run.objects.filter(id=result.source_run_id), run)
     result.status, result.run_id = State.RUNNING, run.id
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from apps import ports
+from apps.knowledge import disclosures
 from apps.ledger.journal import executors
 from apps.ledger.journal.journal import Journal
 from apps.ledger.labels import Labels
@@ -43,6 +44,7 @@ def start(
     material = {"input": case["input"], "calls": facts["calls"], "answer": facts["output"]}
     material = {"earlier_turns": case["earlier"], **material} if "earlier" in case else material
     run_queue.queue(run, {"rubric": case["rubric"], **material}, seconds).apply()
+    disclosures.carry([judged], run)
     return run
 
 

@@ -7,9 +7,11 @@ class KnowledgeConfig(AppConfig):
     name = "apps.knowledge"
 
     def ready(self) -> None:
-        from apps.knowledge import indexes, memory, models, signatures
+        from apps.knowledge import disclosures, indexes, memory, models, signatures
         from apps.knowledge.ingestion import base_runs, reindex, runs
         from apps.knowledge.search import retrieval
+        from apps.ledger.access import runs as run_access
+        from apps.ledger.actions import reruns
         from apps.ledger.journal import executors, retry_reuse
         from apps.policy import arguments
         from apps.tenancy import members
@@ -26,4 +28,6 @@ class KnowledgeConfig(AppConfig):
             retry_reuse.rules[mode] = lambda *_: set()
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)
+        run_access.closers.append(disclosures.closed_to)
+        reruns.on_copy.append(disclosures.carry)
         arguments.sources.append(signatures.signatures)

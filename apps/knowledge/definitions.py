@@ -5,12 +5,13 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from rest_framework import serializers
 
 from apps.core.data.terms import LANGUAGES
-from apps.core.drf.serializers import Prose
+from apps.core.drf.serializers import Distinct, Prose
 from apps.core.errors import Invalid
-from apps.knowledge import documents, indexes
+from apps.knowledge import documents, indexes, metadata, readers
 from apps.knowledge.models import KnowledgeBase, State
 from apps.ledger.subjects.sections import Restricted, SubjectSection
 from apps.llm.models import Model
@@ -29,24 +30,30 @@ class KnowledgeBaseSerializer(NamedDefinition):
     embedding_model = ModelName(Model.Kind.EMBEDDING, default=None, allow_null=True)
     rerank_model = ModelName(Model.Kind.RERANK, default=None, allow_null=True)
     untrusted = serializers.BooleanField(default=False, help_text="Its documents may hold a stranger's text.")
+    filter_by = Distinct(
+        child=metadata.NameField(), default=list, help_text="Metadata that an agent's model may filter by."
+    )
     restricted = Restricted()
-    document_count = serializers.IntegerField(source="documents.count", read_only=True)
+    document_count = serializers.SerializerMethodField(help_text="Of those that you may read.")
     index = serializers.SerializerMethodField(
         help_text="`status` (`ready`, `building` or `failed`), the model that `answers`, how many documents "
         "are `lacking` vectors, and the `run_id` and `error` of the run that embeds them."
     )
 
+    def get_document_count(self, base: KnowledgeBase) -> int:
+        return readers.documents_of(self.context["view"].actor, base).count()
+
     def get_index(self, base: KnowledgeBase) -> dict[str, Any]:
-        return state_of_index(base)
+        return state_of_index(self.context["view"].actor, base)
 
 
-def state_of_index(base: KnowledgeBase) -> dict[str, Any]:
+def state_of_index(actor: Actor, base: KnowledgeBase) -> dict[str, Any]:
     live, target = base.indexes.filter(state=State.LIVE).first(), indexes.target_of(base)
-    run = target.run if target else None
+    run, readable = target.run if target else None, Q(document__in=readers.documents_of(actor, base))
     return {
         "status": "ready" if run is None else "failed" if run.has_ended else "building",
         "answers": live and live.model,
-        "lacking": indexes.unembedded_editions(target).count() if target and run else 0,
+        "lacking": indexes.unembedded_editions(target).filter(readable).count() if target and run else 0,
         "run_id": run and run.id,
         "error": run and run.error,
     }
@@ -73,6 +80,7 @@ class _Bases(SubjectSection[KnowledgeBase]):
     @transaction.atomic
     def delete(self, actor: Actor, row: KnowledgeBase, along_with: Collection[Named] = ()) -> None:
         super().delete(actor, row, along_with)
+        readers.require(actor, base=row)
         indexes.retire(row.indexes.all(), kept_for=timedelta())
         documents.withdraw(row.editions.all())
         row.documents.all().delete()

@@ -1,11 +1,11 @@
-"""Adds, retries and deletes documents, for every entry point."""
+"""Adds, changes, retries and deletes documents, for every entry point."""
 
 import hashlib
 import re
 import secrets
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,10 +16,11 @@ from django.utils.functional import cached_property
 
 from apps.audit import services as audit
 from apps.core.data.text import storable
+from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
 from apps.core.http.bodies import document_too_large
 from apps.core.limits import MAX_DOCUMENT_BYTES
-from apps.knowledge import files, removal
+from apps.knowledge import document_settings, files, readers, removal
 from apps.knowledge.ingestion import base_runs, concurrency, runs
 from apps.knowledge.models import KIND, POSITION_BITS, Document, Edition, KnowledgeBase, State
 from apps.ledger.access import rights
@@ -63,9 +64,20 @@ class DocumentStatus:
     def error(self) -> dict[str, str] | None:
         return self.latest.run.error if self.status == FAILED else None
 
+    @property
+    def readers(self) -> dict[str, Any] | None:
+        return readers.of_document(self.document)
 
-def of_base(base: KnowledgeBase) -> QuerySet[Document]:
-    return base.documents.prefetch_related(Prefetch("editions", Edition.objects.select_related("run")))
+    @property
+    def has_waiting_readers(self) -> bool:
+        return self.latest.next_readers is not None
+
+
+def of_base(actor: Actor, base: KnowledgeBase) -> QuerySet[Document]:
+    """The documents that the actor may read."""
+    return readers.documents_of(actor, base).prefetch_related(
+        Prefetch("editions", Edition.objects.select_related("run")), Prefetch("readers", readers.with_names())
+    )
 
 
 def statuses_of(documents: list[Document]) -> list[DocumentStatus]:
@@ -73,16 +85,19 @@ def statuses_of(documents: list[Document]) -> list[DocumentStatus]:
     return [standing for document in documents if (standing := DocumentStatus(document)).editions]
 
 
-def find(base: KnowledgeBase, document_id: str) -> DocumentStatus:
-    if not (found := statuses_of(list(of_base(base).filter(id=storable(document_id))))):
+def find(actor: Actor, base: KnowledgeBase, document_id: str) -> DocumentStatus:
+    if not (found := statuses_of(list(of_base(actor, base).filter(id=storable(document_id))))):
         raise not_found("document", document_id)
     return found[0]
 
 
 def add_uploads(
-    actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = ""
+    actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = "", **settings: Any
 ) -> list[DocumentStatus]:
-    """Adds uploaded files as documents. All are checked before any is added."""
+    """Adds uploaded files as documents, each with the same `metadata` and `readers` if those are given.
+
+    All are checked before any is added.
+    """
     if not uploads:
         raise Invalid({"file": "Send one or more files as the multipart field `file`."})
     names = [_checked(name or upload.name) for upload in uploads]
@@ -90,21 +105,45 @@ def add_uploads(
         raise Invalid({"name": "Two of the files have the same name, so one would replace the other."})
     if any(upload.size > MAX_DOCUMENT_BYTES for upload in uploads):
         raise document_too_large()
-    return [add_file(actor, base, one, upload.read()) for one, upload in zip(names, uploads, strict=True)]
+    _require_names(actor, base, names)
+    return [
+        add_file(actor, base, one, upload.read(), **settings)
+        for one, upload in zip(names, uploads, strict=True)
+    ]
 
 
-def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes) -> DocumentStatus:
+def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes, **settings: Any) -> DocumentStatus:
     """Adds a file as a document, or as a new edition of the document with the same name."""
     rights.require(actor, base, Level.EDIT)
+    settings = validated(document_settings.SettingsSerializer, settings)
     edition = Edition(workspace_id=base.workspace_id, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
-    known = Edition.objects.filter(document__base=base, document__name=name, sha256=edition.sha256).first()
+    named = readers.documents_of(actor, base).filter(name=name)
+    known = Edition.objects.filter(document__in=named, sha256=edition.sha256).first()
     if known is not None and not files.is_stored(known):
         files.save(known, data)
-    return _add(actor, base, name, edition, partial(files.save, edition, data), is_likely_new=known is None)
+    is_kept = False
+    try:
+        # Where possible, write the file before locking the base.
+        if known is None:
+            files.save(edition, data)
+        with transaction.atomic():
+            _require_names(actor, base := _locked(base), [name])
+            if (before := _as_before(actor, base, name, edition.sha256)) is not None:
+                standing = _with_settings(actor, base, before.document, settings)
+                return replace(standing, unchanged=before.unchanged)
+            if known is not None:
+                files.save(edition, data)
+            standing = _with_settings(actor, base, _queue(actor, base, name, edition, {}), settings)
+        is_kept = True
+        return standing
+    finally:
+        if not is_kept:
+            files.remove(edition)
 
 
-def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> DocumentStatus:
+def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "", **settings: Any) -> DocumentStatus:
     rights.require(actor, base, Level.EDIT)
+    settings = validated(document_settings.SettingsSerializer, settings)
     parts = urlsplit(url)
     # A query may hold a token, and may be all that tells two documents apart.
     mark = f" ({hashlib.sha256(parts.query.encode()).hexdigest()[:8]})" if parts.query else ""
@@ -113,14 +152,25 @@ def add_url(actor: Actor, base: KnowledgeBase, url: str, name: str = "") -> Docu
         workspace_id=base.workspace_id, url=parts._replace(query="", fragment="").geturl()[:2000]
     )
     with transaction.atomic():
-        return _queue(actor, _locked(base), name, edition, {"url": url})
+        _require_names(actor, base := _locked(base), [name])
+        return _with_settings(actor, base, _queue(actor, base, name, edition, {"url": url}), settings)
+
+
+@transaction.atomic
+def change(actor: Actor, base: KnowledgeBase, document_id: str, data: Any) -> DocumentStatus:
+    """Replaces a document's `metadata`, its `readers` or both."""
+    rights.require(actor, base, Level.EDIT)
+    document = find(actor, _locked(base), document_id).document
+    settings = validated(document_settings.SettingsSerializer, data)
+    document_settings.change(actor, document, settings, with_upload=False)
+    return find(actor, base, document_id)
 
 
 @transaction.atomic
 def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> DocumentStatus:
     rights.require(actor, base, Level.EDIT)
     base = _locked(base)
-    if (standing := find(base, document_id)).status != FAILED:
+    if (standing := find(actor, base, document_id)).status != FAILED:
         raise SoitError(
             Code.CONFLICT, f"The document is {standing.status}. Only a failed one can be retried."
         )
@@ -133,13 +183,13 @@ def retry(actor: Actor, base: KnowledgeBase, document_id: str) -> DocumentStatus
     else:
         _start(actor, base, standing.latest, {"document": standing.document.name}, None)
     audit.record(actor, "document.retried", standing.document, {KIND: base.name})
-    return find(base, document_id)
+    return find(actor, base, document_id)
 
 
 def delete(actor: Actor, base: KnowledgeBase, document_id: str) -> None:
     rights.require(actor, base, Level.EDIT)
     with transaction.atomic():
-        standing = find(_locked(base), document_id)
+        standing = find(actor, _locked(base), document_id)
         audit.record(actor, "document.deleted", standing.document, {KIND: base.name})
         withdraw(standing.document.editions.all())
         Document.objects.filter(id=standing.document.id).delete()
@@ -159,36 +209,20 @@ def withdraw(editions: QuerySet[Edition]) -> None:
     editions.update(state=State.GONE, document=None)
 
 
-def _add(
-    actor: Actor,
-    base: KnowledgeBase,
-    name: str,
-    edition: Edition,
-    store: Callable[[], None],
-    *,
-    is_likely_new: bool,
+def _require_names(actor: Actor, base: KnowledgeBase, names: list[str]) -> None:
+    readers.require(actor, base=base, name__in=names)
+
+
+def _with_settings(
+    actor: Actor, base: KnowledgeBase, document: Document, settings: dict[str, Any]
 ) -> DocumentStatus:
-    is_kept = False
-    try:
-        # Where possible, write the file before locking the base.
-        if is_likely_new:
-            store()
-        with transaction.atomic():
-            if (standing := _as_before(actor, base := _locked(base), name, edition.sha256)) is not None:
-                return standing
-            if not is_likely_new:
-                store()
-            standing = _queue(actor, base, name, edition, {})
-        is_kept = True
-        return standing
-    finally:
-        if not is_kept:
-            files.remove(edition)
+    document_settings.change(actor, document, settings, with_upload=True)
+    return find(actor, base, document.id)
 
 
 def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> DocumentStatus | None:
     """Handles a file that the document already has, by retrying or reverting if needed. Otherwise None."""
-    if (document := of_base(base).filter(name=name).first()) is None:
+    if (document := of_base(actor, base).filter(name=name).first()) is None:
         return None
     if (standing := DocumentStatus(document, unchanged=True)).latest.sha256 == sha256:
         return retry(actor, base, document.id) if standing.status == FAILED else standing
@@ -196,21 +230,21 @@ def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Doc
         return None
     withdraw(Edition.objects.filter(id=standing.latest.id))
     audit.record(actor, "document.reverted", document, {KIND: base.name, "sha256": sha256})
-    return find(base, document.id)
+    return find(actor, base, document.id)
 
 
-def _queue(
-    actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]
-) -> DocumentStatus:
+def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]) -> Document:
     document, is_new = Document.objects.get_or_create(base=base, name=name)
-    withdraw(document.editions.exclude(state=State.LIVE))
+    unready = document.editions.exclude(state=State.LIVE)
+    edition.next_readers = unready.values_list("next_readers", flat=True).first()
+    withdraw(unready)
     edition.base, edition.document = base, document
     while not edition.number or Edition.objects.filter(number=edition.number).exists():
         edition.number = secrets.randbits(62 - POSITION_BITS)
     _start(actor, base, edition, {"document": name, **more}, None)
     details = {KIND: base.name, **({"url": edition.url} if edition.url else {"sha256": edition.sha256})}
     audit.record(actor, "document.added" if is_new else "document.replaced", document, details)
-    return find(base, document.id)
+    return document
 
 
 def _start(actor: Actor, base: KnowledgeBase, edition: Edition, run_input: object, after: Run | None) -> None:

@@ -9,6 +9,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.knowledge.ingestion import base_runs, fetch
+from apps.knowledge.metadata import FILTER_SCHEMA
 from apps.knowledge.models import POSITION_BITS, Edition, Index, KnowledgeBase, State
 from apps.ledger.access import rights
 from apps.ledger.actions import control
@@ -24,24 +25,22 @@ MAX_TOP_K, DEFAULT_TOP_K = 100, 5
 #: How long a retired index is kept, for the queries that began while it was live.
 KEPT_FOR = timedelta(minutes=2)
 
-QUERY_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "query": {
-            "type": "string",
-            "pattern": r"\S",
-            "maxLength": MAX_QUERY,
-            "description": "A question, or the words to look for.",
-        },
-        "top_k": {
-            "type": "integer",
-            "minimum": 1,
-            "maximum": MAX_TOP_K,
-            "description": f"How many passages to return. By default {DEFAULT_TOP_K}.",
-        },
+QUERY_PROPERTIES = {
+    "query": {
+        "type": "string",
+        "pattern": r"\S",
+        "maxLength": MAX_QUERY,
+        "description": "A question, or the words to look for.",
     },
-    "required": ["query"],
+    "top_k": {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MAX_TOP_K,
+        "description": f"How many passages to return. By default {DEFAULT_TOP_K}.",
+    },
+    "filter": FILTER_SCHEMA,
 }
+QUERY_SCHEMA = {"type": "object", "properties": QUERY_PROPERTIES, "required": ["query"]}
 
 
 def target_of(base: KnowledgeBase) -> Index | None:
@@ -74,6 +73,7 @@ def publish(actor: Actor, base: KnowledgeBase) -> None:
             name: getattr(base, name)
             for name in ("description", "language", "embedding_model", "rerank_model")
         },
+        **({"filter_by": base.filter_by} if base.filter_by else {}),
         "answers_from": live and {"index": live.id, "model": live.model},
         "embeds_for": target and target.id,
         "rerank_fallbacks": fallbacks,

@@ -14,6 +14,7 @@ from apps.core.data.text import as_utc, storable
 from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError, not_found
 from apps.core.loop import in_database
+from apps.knowledge import disclosures
 from apps.knowledge.models import RECALL, REMEMBER, Note
 from apps.knowledge.search.keywords import rarity
 from apps.ledger.models import Effect, Run, StepType
@@ -50,7 +51,7 @@ def call_of(run: Run, key: str, ref: str, arguments: Any) -> ports.Call:
     if ref == REMEMBER:
         return ports.Call(key, StepType.MEMORY_WRITE, ref, arguments, lambda *_: _Remember(ref, run))
     return ports.Call(
-        key, StepType.RETRIEVAL, ref, arguments, lambda *_: _Recall(ref, list(_recallable(run)))
+        key, StepType.RETRIEVAL, ref, arguments, lambda *_: _Recall(ref, run, list(_recallable(run)))
     )
 
 
@@ -107,6 +108,7 @@ def _repeats_another_principals_run(run: Run) -> bool:
 
 @dataclass(frozen=True)
 class _Recall(Builtin):
+    run: Run
     notes: list[Note]
 
     @property
@@ -122,6 +124,8 @@ class _Recall(Builtin):
 
     async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
         best = await in_database(self._best, arguments.get("query", ""))
+        writers = Run.objects.filter(steps__in=[note.step_id for note in best])
+        await in_database(disclosures.carry, writers, self.run)
         return self.reply({"notes": [{"text": note.text, "at": as_utc(note.created_at)} for note in best]})
 
     def _best(self, query: str) -> list[Note]:

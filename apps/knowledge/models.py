@@ -5,9 +5,9 @@ from django.db import models
 from django.utils.functional import cached_property
 
 from apps.core.crypto import keyring
-from apps.core.crypto.fields import EncryptedJSON, SearchableText
+from apps.core.crypto.fields import EncryptedJSON, SearchableLabels, SearchableText
 from apps.ledger.models import KNOWLEDGE_BASE, Run, Step, Subject
-from apps.tenancy.models import Scoped
+from apps.tenancy.models import Group, Membership, Scoped
 
 KIND = KNOWLEDGE_BASE
 #: A chunk's number is its edition's number, shifted left by this, plus its position.
@@ -25,6 +25,8 @@ class KnowledgeBase(Subject):
     embedding_model = models.CharField(max_length=64, null=True)  # noqa: DJ001
     rerank_model = models.CharField(max_length=64, null=True)  # noqa: DJ001
     untrusted = models.BooleanField(default=False)
+    #: The names of the metadata that an agent's model is offered to filter by.
+    filter_by = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     sealed_salt = models.BinaryField()
 
     class Meta:
@@ -76,12 +78,47 @@ class Document(Scoped):
 
     base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="documents", db_index=False)
     name = models.CharField(max_length=255)
+    metadata = SearchableLabels(default=dict, db_default=models.Value({}, models.JSONField()))
+    #: Only its readers may read it. This outlasts them, so that losing the last one does not open it.
+    restricted = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
+        indexes = [
+            models.Index(
+                fields=["workspace", "base"], condition=models.Q(restricted=True), name="document_restricted"
+            )
+        ]
         constraints = [models.UniqueConstraint(fields=["base", "name"], name="document_name_unique")]
 
     def __str__(self) -> str:
         return self.name
+
+
+class Reader(Scoped):
+    """A member, a service account or a group that may read a restricted document."""
+
+    id_prefix = "rdr"
+
+    document = models.ForeignKey(Document, models.CASCADE, related_name="readers")
+    member = models.ForeignKey(Membership, models.CASCADE, null=True, related_name="+")
+    group = models.ForeignKey(Group, models.CASCADE, null=True, related_name="+")
+
+
+class Disclosure(Scoped):
+    """A thread or a tree of runs that holds text of a restricted document. It outlasts the document."""
+
+    id_prefix = "dsc"
+
+    #: The id of the thread, or else of the run at the top of the tree.
+    holder_id = models.CharField(max_length=40)
+    document_id = models.CharField(max_length=40)
+
+    class Meta(Scoped.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                fields=["workspace", "holder_id", "document_id"], name="disclosure_unique"
+            )
+        ]
 
 
 class Edition(Scoped):
@@ -105,6 +142,11 @@ class Edition(Scoped):
     pages = models.PositiveIntegerField(null=True)
     #: 0 until all chunks are stored.
     chunk_count = models.PositiveIntegerField(default=0)
+    #: Its share of the keyword index, which a search that leaves it out subtracts from the base's totals.
+    indexed_chunks = models.PositiveIntegerField(default=0, db_default=0)
+    indexed_words = models.PositiveBigIntegerField(default=0, db_default=0)
+    #: Readers that came with it and that the document gets when it goes live, as `ids`.
+    next_readers = models.JSONField(null=True)
     warnings = EncryptedJSON(default=list)
     #: In percent.
     progress = models.PositiveSmallIntegerField(default=0)

@@ -12,7 +12,8 @@ from apps.tools.schemas.properties import required_in, types_in
 
 def signatures() -> Iterator[Signature]:
     bases = list(KnowledgeBase.present())
-    yield from (Signature(base.ref, {"query": "string", "top_k": "integer"}) for base in bases)
+    types = {"query": "string", "top_k": "integer", "filter": "object"}
+    yield from (Signature(base.ref, types, optional=["filter"]) for base in bases)
     if bases:
         yield Signature(FETCH, {"url": "string"})
     for ref, (_, _, schema) in OFFERS.items():

@@ -13,7 +13,7 @@ from apps.core import loop
 from apps.core.db import outages
 from apps.core.errors import SoitError
 from apps.core.scope import in_workspace, unscoped
-from apps.knowledge import removal
+from apps.knowledge import disclosures, removal
 from apps.knowledge.models import Edition, Index, State
 from apps.knowledge.search import vectors
 
@@ -46,6 +46,8 @@ def sweep(*, is_whole: bool = True) -> bool:
         editions = list(Edition.objects.filter(state=State.GONE).order_by("id")[:1000])
         old = list(Index.objects.filter(remove_after__lte=Now()))
         kept = list(Index.objects.exclude(state=State.GONE).exclude(dimensions=None)) if is_whole else []
+        if is_whole:
+            disclosures.remove_unneeded()
     left = _failures(removal.remove_edition, editions) + _failures(removal.remove_index, old)
     return not left + _failures(_copy_missing, kept)
 

@@ -164,6 +164,13 @@ class _Retrieve(NodeSerializer):
         label="Passages",
         help_text=f"{DEFAULT_TOP_K}, unless you say otherwise.",
     )
+    filter = ValueTemplate(
+        dict,
+        expected="an object",
+        required=False,
+        label="Only documents with this metadata",
+        help_text="Each name with its value, or with a list of values. " + _TEMPLATES_HELP,
+    )
 
 
 class _Agent(NodeSerializer):

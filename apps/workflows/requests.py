@@ -59,7 +59,8 @@ def _object(visit: Visit, name: str) -> dict[str, Any]:
 
 
 def _search(visit: Visit) -> dict[str, Any]:
-    return {"query": _text(visit, "query"), "top_k": visit.node.spec.get("top_k", DEFAULT_TOP_K)}
+    request = {"query": _text(visit, "query"), "top_k": visit.node.spec.get("top_k", DEFAULT_TOP_K)}
+    return {**request, "filter": wanted} if (wanted := _object(visit, "filter")) else request
 
 
 def _verdict(visit: Visit) -> bool:

@@ -14,7 +14,7 @@ BARE_FIELDS = ("when", "items")
 #: The node fields that hold templates, except a loop's `output`.
 FIELDS = (
     *("arguments", "idempotency_key", "instructions", "prompt", "input", "value", "message", "query"),
-    *("seconds", "until", *BARE_FIELDS),
+    *("filter", "seconds", "until", *BARE_FIELDS),
 )
 
 

@@ -239,7 +239,7 @@ API = {
     f"GET {_BASE}/documents": MEMBERS,
     **{f"GET {_DOCUMENT}{part}": MEMBERS for part in ("", "/text", "/chunks", "/file")},
     f"POST {_DOCUMENT}/retry": BUILDERS,
-    f"DELETE {_DOCUMENT}": BUILDERS,
+    **{f"{method} {_DOCUMENT}": BUILDERS for method in ("PATCH", "DELETE")},
     "GET /me/notes": MEMBERS,
     "POST /me/notes/erase": MEMBERS,
     # The table's note is someone else's.

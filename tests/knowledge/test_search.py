@@ -11,6 +11,7 @@ from apps.knowledge import sweeper
 from apps.knowledge.models import Index, KnowledgeBase, Vector
 from apps.knowledge.search import keywords
 from apps.knowledge.search.ranking import fused
+from apps.knowledge.search.selection import Selection
 from apps.knowledge.stores import store_for
 from tests.support.knowledge import Base, add_embedder, embeds, held, sections
 from tests.support.network import eventually, free_port
@@ -65,9 +66,9 @@ def test_scores_are_bm25s_also_when_only_the_rarer_terms_are_read(workspace, bas
             expected, abs=1e-3
         )
         with workspace.scope():
-            whole = keywords.query_of(KnowledgeBase.find("handbook"), " ".join(query))
+            whole = keywords.query_of(KnowledgeBase.find("handbook"), " ".join(query), Selection())
             part = keywords.Query(whole.weights, whole.leading[:3], whole.average_length)
-            assert next(iter(keywords.best(part, [], 5).values())) == pytest.approx(expected[0])
+            assert next(iter(keywords.best(part, Selection(), 5).values())) == pytest.approx(expected[0])
 
 
 def test_fusion_weighs_both_rankings_alike_whatever_their_scales():

@@ -7,10 +7,13 @@ from rest_framework import serializers as s
 from apps.core.drf.serializers import Strict, Verbatim
 from apps.egress.urls import UrlField
 from apps.knowledge import documents, indexes
+from apps.knowledge.document_settings import SettingsSerializer
+from apps.knowledge.metadata import FILTER_HELP, FilterField, MetadataField
+from apps.knowledge.readers import ReadersSerializer
 from apps.ledger.actions.options import LabelledSerializer
 
 
-class NewDocumentSerializer(Strict):
+class NewDocumentSerializer(SettingsSerializer):
     url = UrlField(help_text="It is fetched through egress.")
     name = s.CharField(max_length=documents.MAX_NAME, default="", help_text="By default its host and path.")
 
@@ -18,6 +21,9 @@ class NewDocumentSerializer(Strict):
 class DocumentSerializer(s.Serializer[Any]):
     id = s.CharField(source="document.id")
     name = s.CharField(source="document.name")
+    metadata = MetadataField(source="document.metadata")
+    readers = ReadersSerializer(allow_null=True, help_text="Null if everyone who reaches the base reads it.")
+    has_waiting_readers = s.BooleanField(help_text="It gets other readers once its newest version is ready.")
     status = s.ChoiceField(documents.STATUSES, help_text="Of its newest version.")
     error = s.DictField(allow_null=True, help_text="`code` and `message`.")
     warnings = s.ListField(child=s.CharField(), source="latest.warnings")
@@ -66,6 +72,7 @@ class ChunksSerializer(s.Serializer[Any]):
 class QuerySerializer(LabelledSerializer):
     query = Verbatim()
     top_k = s.IntegerField(min_value=1, max_value=indexes.MAX_TOP_K, default=indexes.DEFAULT_TOP_K)
+    filter = FilterField(required=False, help_text=FILTER_HELP)
 
     def validate_query(self, query: str) -> str:
         if len(query) > indexes.MAX_QUERY:
@@ -86,6 +93,7 @@ class _PassageSerializer(s.Serializer[Any]):
 class ResultSerializer(_PassageSerializer):
     keyword_score = s.FloatField(help_text="BM25.")
     vector_score = s.FloatField(allow_null=True, help_text="The cosine.")
+    metadata = MetadataField(default=dict, help_text="Its document's.")
 
 
 class CitationSerializer(_PassageSerializer):

@@ -12,7 +12,8 @@ from apps.approvals.models import Approval
 from apps.console.confirmations import Confirmation
 from apps.core.data import money
 from apps.evals.models import Suite
-from apps.knowledge.models import KnowledgeBase, Note
+from apps.knowledge import readers
+from apps.knowledge.models import KnowledgeBase, Note, Reader
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.access.targets import present_grants
 from apps.ledger.actions import control
@@ -52,6 +53,8 @@ _STOPPED = "Open runs, which stop at their next call"
 
 
 def of_removing(actor: Actor, row: Any, verb: str = "Delete") -> Confirmation:
+    if isinstance(row, KnowledgeBase):
+        readers.require(actor, base=row)
     summary, counts = _effects_of_removing(row)
     runs = _first_of(actor, _runs_stopped_with(row))
     admitted = list(keys.admitted_by(row)) if isinstance(row, ApiKey) else []
@@ -159,6 +162,7 @@ def _(row: Group) -> Effects:
         "Members": len(row.principals),
         "Grants, which are deleted": GroupGrant.objects.filter(group__wrapper=row).count()
         + present_grants().filter(group=row).count(),
+        "Documents that it may read, which stay closed to others": Reader.objects.filter(group=row).count(),
     }
 
 

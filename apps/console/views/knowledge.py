@@ -17,7 +17,7 @@ from apps.core.drf.serializers import validated
 from apps.core.errors import Invalid, SoitError
 from apps.core.form_errors import message_for_a_page
 from apps.core.limits import MAX_DOCUMENT_BYTES
-from apps.knowledge import chunks, documents, indexes
+from apps.knowledge import chunks, documents, indexes, readers
 from apps.knowledge.definitions import KNOWLEDGE_BASES, state_of_index
 from apps.knowledge.models import KIND, KnowledgeBase, State
 from apps.knowledge.search import retrieval
@@ -40,7 +40,9 @@ _FILTERS = {
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    bases = KNOWLEDGE_BASES.visible(actor_of(request)).annotate(size=Count("documents")).order_by("name")
+    actor = actor_of(request)
+    size = Count("documents", filter=~Q(documents__in=readers.hidden_from(actor).values("id")))
+    bases = KNOWLEDGE_BASES.visible(actor).annotate(size=size).order_by("name")
     return render(request, "console/knowledge_bases.html", {"bases": bases})
 
 
@@ -74,10 +76,10 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
 def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
     base = KNOWLEDGE_BASES.find(actor_of(request), name)
     try:
-        standing = documents.find(base, document_id)
+        standing = documents.find(actor_of(request), base, document_id)
     except SoitError as error:
         # Citations in old answers lead here.
-        message = f"This document is not in {base}. It may have been deleted since it was cited."
+        message = f"This document is not in {base}. It may have been deleted, or be for other readers."
         raise SoitError(error.code, message) from None
     context: dict[str, Any] = {"base": base, "standing": standing}
     if (edition := standing.live) is not None:
@@ -95,18 +97,20 @@ def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
 
 
 def _listing(request: HttpRequest, base: KnowledgeBase) -> dict[str, Any]:
-    found = documents.of_base(base).filter(_FILTERS.get(request.GET.get("only", ""), Q()))
+    actor = actor_of(request)
+    readable = readers.documents_of(actor, base)
+    found = documents.of_base(actor, base).filter(_FILTERS.get(request.GET.get("only", ""), Q()))
     found = found.filter(name__icontains=request.GET.get("named", ""))
     if before := request.GET.get("before"):
         found = found.filter(id__lt=before)
     page = list(found.order_by("-id")[: PAGE_SIZE + 1])
-    standings, state = documents.statuses_of(page[:PAGE_SIZE]), state_of_index(base)
-    counts = {name: base.documents.filter(condition).count() for name, condition in _FILTERS.items()}
+    standings, state = documents.statuses_of(page[:PAGE_SIZE]), state_of_index(actor, base)
+    counts = {name: readable.filter(condition).count() for name, condition in _FILTERS.items()}
     is_changing = any(not one.latest.run.has_ended for one in standings) or state["status"] == "building"
     return {
         "standings": standings,
         "older": page[PAGE_SIZE - 1].id if len(page) > PAGE_SIZE else None,
-        "counts": {**counts, "all": base.documents.count()},
+        "counts": {**counts, "all": readable.count()},
         "index": state,
         "is_changing": is_changing or counts["unfinished"],
     }
@@ -137,7 +141,7 @@ def _act(request: HttpRequest, base: KnowledgeBase) -> str:
 
 
 def _delete_document(request: HttpRequest, base: KnowledgeBase, document_id: str) -> None:
-    standing = documents.find(base, document_id)
+    standing = documents.find(actor_of(request), base, document_id)
     summary = "Its file is removed for good. Passages that earlier searches returned stay in their runs."
     counts = {"Chunks that searches no longer find": standing.live.chunk_count if standing.live else 0}
     asked = Confirmation(f"Delete {standing.document}?", "Delete", summary, counts)

@@ -6,8 +6,9 @@ from typing import Any
 from apps.agents.aliases import aliases_for
 from apps.agents.pins import as_tool, plain_name
 from apps.core.errors import not_found
+from apps.knowledge.indexes import QUERY_SCHEMA
 from apps.ledger.access import rights
-from apps.ledger.models import Effect, Level, Subject
+from apps.ledger.models import KNOWLEDGE_BASE, Effect, Level, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.models import Workspace
 from apps.tenancy.snapshots import per_revision
@@ -83,4 +84,6 @@ def _of_tool(name: str, tool: Tool) -> Offer:
 def _of_subject(name: str, subject: Subject) -> Offer:
     assert subject.published is not None
     description, schema = as_tool(subject, subject.published.spec)
+    # A client may be a program that knows the documents' metadata, so it is offered any filter.
+    schema = QUERY_SCHEMA if subject.kind == KNOWLEDGE_BASE else schema
     return Offer(name, subject, {"name": name, "description": description, "inputSchema": schema})

@@ -6,6 +6,7 @@ from typing import Any
 
 from apps.core import loop
 from apps.core.errors import Code, Invalid, SoitError
+from apps.knowledge import disclosures
 from apps.knowledge.models import Edition, KnowledgeBase, State
 from apps.ledger.access import rights
 from apps.ledger.commit.commits import Commit
@@ -37,6 +38,7 @@ def start(
     if after is not None:
         run.source, run.origin, run.attempt_no = after, Origin.RETRY, after.attempt_no + 1
     run_queue.queue(run, run_input, brought=pinned).apply()
+    disclosures.carry([after] if after else [], run)
     return run
 
 

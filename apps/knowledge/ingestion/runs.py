@@ -12,7 +12,7 @@ from apps.audit import services as audit
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database, in_threads
-from apps.knowledge import chunks, indexes, removal
+from apps.knowledge import chunks, document_settings, indexes, readers, removal
 from apps.knowledge.ingestion import base_runs, concurrency, embeddings, fetch, parser_process
 from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
 from apps.knowledge.search import keywords
@@ -48,6 +48,7 @@ def on_retry(actor: Actor, run: Run) -> None:
         raise SoitError(
             Code.CONFLICT, "Its document has been deleted or replaced, so there is nothing to retry."
         )
+    readers.require(actor, id=edition.document_id)
     concurrency.enqueue(edition, run)
 
 
@@ -101,9 +102,22 @@ def _drop_if_unchanged(journal: Journal, edition: Edition) -> dict[str, Any] | N
         return None
     result = {"document_id": edition.document_id, "unchanged": True}
     base_runs.begin(journal, "compare", {"sha256": edition.sha256})
-    drop = partial(Edition.objects.filter(id=edition.id).update, state=State.GONE, document=None)
-    base_runs.end(journal, "compare", Outcome(result), drop)
+    base_runs.end(journal, "compare", Outcome(result), partial(_drop, journal.run, edition))
     return result
+
+
+@transaction.atomic
+def _drop(run: Run, edition: Edition) -> None:
+    _admit_readers(run, edition.base.locked(), edition)
+    Edition.objects.filter(id=edition.id).update(state=State.GONE, document=None)
+
+
+def _admit_readers(run: Run, base: KnowledgeBase, edition: Edition) -> Actor:
+    """Returns the run's actor, who must still be allowed to change the document."""
+    actor = base_runs.require_editor(run, base)
+    readers.require(actor, id=edition.document_id)
+    document_settings.admit_waiting_readers(actor, edition)
+    return actor
 
 
 def _index_some(journal: Journal, edition: Edition, name: str, start: int) -> None:
@@ -129,7 +143,7 @@ def _switch(run: Run, edition: Edition, index: Index | None) -> None:
     base = edition.base.locked()
     if not base_runs.is_wanted(edition):
         raise base_runs.withdrawn()
-    actor = base_runs.require_editor(run, base)
+    actor = _admit_readers(run, base, edition)
     Edition.objects.filter(document=edition.document, state=State.LIVE).update(
         state=State.GONE, document=None
     )

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef
 
 from apps.core.errors import SoitError
+from apps.knowledge import readers
 from apps.knowledge.models import KIND, Citation
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.commit.commits import Commit
@@ -61,7 +62,7 @@ def counts_of(search_ids: Collection[str]) -> dict[str, tuple[int, int]]:
 
 
 def gathered(actor: Actor, run: Run, steps: Sequence[Step]) -> list[dict[str, Any]]:
-    """The citations of a run and its descendants, each passage once.
+    """The citations of a run and its descendants, each passage once, from documents that the actor may read.
 
     Call it only for an actor who may read the run's content.
     """
@@ -76,7 +77,9 @@ def gathered(actor: Actor, run: Run, steps: Sequence[Step]) -> list[dict[str, An
     contents = Contents(searches, [search.output_digest for search in searches])
     results = {search.id: _results_of(search, contents) for search in searches}
     found: dict[str, dict[str, Any]] = {}
-    for row in Citation.objects.filter(run__in=searches).select_related("run").order_by("run_id", "rank"):
+    hidden = readers.hidden_from(actor).filter(id=OuterRef("document_id"))
+    rows = Citation.objects.filter(~Exists(hidden), run__in=searches)
+    for row in rows.select_related("run").order_by("run_id", "rank"):
         shown = results[row.run_id].get(row.rank, {})
         citation = {
             KIND: row.run.name,

@@ -9,16 +9,21 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 from django.db import connection
+from django.db.models import F
 
 from apps.core.data.terms import terms_in
-from apps.knowledge.models import POSITION_BITS, Chunk, KnowledgeBase, Posting, Term
+from apps.knowledge.models import POSITION_BITS, Chunk, Edition, KnowledgeBase, Posting, Term
+from apps.knowledge.search.selection import Selection
 
 K1, B = 1.2, 0.75
 #: How many postings a query reads to find its candidates, however large the base is.
 POSTINGS_READ = 30_000
 MAX_TERMS = 128
+#: Looking up one edition's postings of a term takes about as long as reading this many.
+_POSTINGS_FOR_A_LOOKUP = 5
 
 #: No text has these terms, so their rows count the base's chunks and words.
 _CHUNKS, _WORDS = "", " "
@@ -48,7 +53,7 @@ def entries_of(base: KnowledgeBase, texts: Iterable[tuple[Chunk, str]]) -> list[
 
 
 def add(base: KnowledgeBase, entries: Sequence[Entry]) -> None:
-    """Indexes chunks that have no postings yet. Call it in a transaction."""
+    """Indexes chunks of one edition that have no postings yet. Call it in a transaction."""
     rows = []
     for entry in entries:
         chunk, counts = entry.chunk, entry.counts
@@ -68,10 +73,15 @@ def remove(base: KnowledgeBase, chunks: Sequence[Chunk]) -> None:
         _execute(f"DELETE FROM {_TERMS} WHERE term IN ({keys}) AND total = 0")
 
 
-def query_of(base: KnowledgeBase, text: str) -> Query:
+def query_of(base: KnowledgeBase, text: str, selection: Selection) -> Query:
+    """Weighs the text's terms by the selected editions alone."""
     keys = {_key(base, term) for term in (_CHUNKS, _WORDS, *terms_in(text, base.language))}
     totals = dict(Term.objects.filter(term__in=keys).values_list("term", "total"))
-    chunks, words = (totals.pop(_key(base, term), 1) for term in (_CHUNKS, _WORDS))
+    chunks, words = (totals.pop(_key(base, term), 0) for term in (_CHUNKS, _WORDS))
+    chunks, words = selection.share_of(chunks, selection.chunks), selection.share_of(words, selection.words)
+    listed = _totals_in(selection, totals)
+    shares = {key: selection.share_of(total, listed.get(key, 0)) for key, total in totals.items()}
+    totals = {key: total for key, total in shares.items() if total}
     rarest = sorted(totals, key=lambda key: (totals[key], key))[:MAX_TERMS]
     leading: list[int] = []
     read = 0
@@ -81,16 +91,16 @@ def query_of(base: KnowledgeBase, text: str) -> Query:
         if not leading or read <= POSTINGS_READ or (len(leading) < 3 and totals[key] <= chunks / 4):
             leading.append(key)
     weights = {key: rarity(totals[key], chunks) for key in rarest}
-    return Query(weights, leading, words / chunks)
+    return Query(weights, leading, max(words, 1) / max(chunks, 1))
 
 
 def rarity(having: int, among: int) -> float:
     return math.log(1 + (among - having + 0.5) / (having + 0.5))
 
 
-def best(query: Query, hidden: Collection[int], count: int) -> dict[int, float]:
-    """Returns scores by chunk number, best first, without the editions whose numbers are in `hidden`."""
-    shown = f"(chunk >> {POSITION_BITS}) NOT IN ({_listed([-1, *hidden])})"
+def best(query: Query, selection: Selection, count: int) -> dict[int, float]:
+    """Returns scores by chunk number, best first."""
+    shown = selection.sql("chunk")
     if len(query.leading) == len(query.weights):
         return _scores(query, query.leading, shown, count)
     return dict(list(scores(query, _scores(query, query.leading, shown, max(300, count))).items())[:count])
@@ -105,20 +115,45 @@ def _scores(query: Query, keys: Collection[int], condition: str, count: int) -> 
         return {}
     weight = " ".join(f"WHEN {key:d} THEN {_real(query.weights[key] * (K1 + 1))}" for key in keys)
     damping = f"{_real(K1 * (1 - B))} + {_real(K1 * B / query.average_length)} * length"
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT chunk, SUM(CASE term {weight} END * count / (count + {damping})) AS score "
-            f"FROM {_POSTINGS} WHERE term IN ({_listed(keys)}) AND {condition} "
-            f"GROUP BY chunk ORDER BY score DESC, chunk LIMIT {count:d}"
+    # Rounded, so that the order in which the database adds cannot break a tie.
+    total = f"ROUND(1e9 * SUM(CASE term {weight} END * count / (count + {damping}))) / 1e9"
+    return _pairs(
+        f"SELECT chunk, {total} AS score FROM {_POSTINGS} WHERE term IN ({_listed(keys)}) AND {condition} "
+        f"GROUP BY chunk ORDER BY score DESC, chunk LIMIT {count:d}"
+    )
+
+
+def _totals_in(selection: Selection, totals: Mapping[int, int]) -> dict[int, int]:
+    """For each of these terms, how many chunks of the selection's listed editions have it."""
+    if not selection.chunks:
+        return {}
+    found: dict[int, int] = {}
+    most = _POSTINGS_FOR_A_LOOKUP * len(selection.numbers)
+    if rare := [key for key, total in totals.items() if total <= most]:
+        found |= _pairs(
+            f"SELECT term, COUNT(*) FROM {_POSTINGS} WHERE term IN ({_listed(rare)}) "
+            f"AND (chunk >> {POSITION_BITS}) IN ({_listed(selection.numbers)}) GROUP BY term"
         )
-        return dict(cursor.fetchall())
+    if common := [key for key, total in totals.items() if total > most]:
+        terms, firsts = _rows(common), _rows(number << POSITION_BITS for number in selection.numbers)
+        span = f"chunk BETWEEN firsts.column1 AND firsts.column1 + {(1 << POSITION_BITS) - 1}"
+        having = f"SELECT COUNT(*) FROM {_POSTINGS} WHERE term = terms.column1 AND {span}"
+        found |= _pairs(
+            f"SELECT terms.column1, CAST(SUM(({having})) AS bigint) "
+            f"FROM ({terms}) AS terms, ({firsts}) AS firsts GROUP BY terms.column1"
+        )
+    return found
 
 
 def _count(base: KnowledgeBase, chunks: Sequence[Chunk], sign: int) -> Collection[int]:
-    """Adds the chunks to the term totals, or subtracts them. Returns the keys that changed."""
+    """Adds one edition's chunks to the totals, or subtracts them. Returns the keys that changed."""
     changes = Counter(key for chunk in chunks for (key,) in struct.iter_unpack("<q", chunk.keys or b""))
     changes[_key(base, _CHUNKS)] = len(chunks)
-    changes[_key(base, _WORDS)] = sum(chunk.length for chunk in chunks)
+    changes[_key(base, _WORDS)] = words = sum(chunk.length for chunk in chunks)
+    Edition.objects.filter(id=chunks[0].edition_id).update(
+        indexed_chunks=F("indexed_chunks") + sign * len(chunks),
+        indexed_words=F("indexed_words") + sign * words,
+    )
     _insert(
         f"INSERT INTO {_TERMS} (term, total) VALUES {{}} "
         f"ON CONFLICT (term) DO UPDATE SET total = {_TERMS}.total + excluded.total",
@@ -145,6 +180,16 @@ def _insert(sql: str, rows: Sequence[tuple[int, ...]]) -> None:
 
 def _listed(numbers: Iterable[int]) -> str:
     return ",".join(f"{number:d}" for number in numbers)
+
+
+def _rows(numbers: Iterable[int]) -> str:
+    return "VALUES " + ",".join(f"({number:d})" for number in numbers)
+
+
+def _pairs(sql: str) -> dict[int, Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return dict(cursor.fetchall())
 
 
 def _real(number: float) -> str:

@@ -1,31 +1,35 @@
 """Ranks a base's chunks by keywords and, given a vector, by meaning too."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Q
-
-from apps.knowledge import chunks
-from apps.knowledge.models import Chunk, Edition, Index, KnowledgeBase, State
+from apps.core.db.transactions import repeatable_read
+from apps.knowledge import chunks, metadata
+from apps.knowledge.models import Chunk, Index, KnowledgeBase, State
 from apps.knowledge.search import keywords, vectors
+from apps.knowledge.search.selection import select
+from apps.tenancy.actors import Actor
 
 #: How many chunks are taken from each of the two rankings.
 CANDIDATES = 100
 
-_HAS_UNSEEN_CHUNKS = Q(state__in=[State.BUILDING, State.GONE]) | Q(state=State.WAITING, chunk_count__gt=0)
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    count: int
+    wanted: metadata.Filter = field(default_factory=dict)
+    #: With an index, the text's vector by that index's model.
+    index: Index | None = None
+    vector: bytes = b""
 
 
-def search(
-    base: KnowledgeBase, text: str, count: int, index: Index | None = None, vector: bytes = b""
-) -> list[dict[str, Any]]:
-    for _ in range(3):
-        unready = base.editions.filter(_HAS_UNSEEN_CHUNKS)
-        hidden = set(unready.values_list("number", flat=True))
-        results = _search(base, text, count, index, vector, hidden)
-        # If a new edition went live during the search, both it and the old one may have been missed.
-        if not (hidden and Edition.objects.filter(number__in=hidden, state=State.LIVE).exists()):
-            break
-    return results
+@dataclass(frozen=True)
+class Found:
+    results: list[dict[str, Any]]
+    #: The ids of those of the results' documents that have readers.
+    restricted: set[str]
 
 
 def fused(*rankings: Mapping[int, float]) -> dict[int, float]:
@@ -40,37 +44,37 @@ def fused(*rankings: Mapping[int, float]) -> dict[int, float]:
     return total
 
 
-def _search(
-    base: KnowledgeBase, text: str, count: int, index: Index | None, vector: bytes, hidden: set[int]
-) -> list[dict[str, Any]]:
-    query = keywords.query_of(base, text)
-    scores = by_words = keywords.best(query, hidden, max(CANDIDATES, count))
+@repeatable_read()
+def search(actor: Actor, base: KnowledgeBase, question: Question) -> Found:
+    """Reads one snapshot, so that a document which changes meanwhile counts wholly or not at all."""
+    selection, index, vector = select(actor, base, question.wanted), question.index, question.vector
+    query, candidates = keywords.query_of(base, question.text, selection), max(CANDIDATES, question.count)
+    scores = by_words = keywords.best(query, selection, candidates)
     by_meaning: dict[int, float] = {}
     if index is not None:
-        by_meaning = vectors.nearest(index, vector, hidden, max(CANDIDATES, count))
+        by_meaning = vectors.nearest(index, vector, selection, candidates)
         by_words = by_words | keywords.scores(query, by_meaning.keys() - by_words.keys())
         by_meaning |= vectors.cosines(index, vector, by_words.keys() - by_meaning.keys())
         # A chunk that this model has not embedded is neither near nor far.
         middle = sorted(by_meaning.values())[len(by_meaning) // 2] if by_meaning else 0
         scores = fused(by_words, dict.fromkeys(by_words if by_meaning else (), middle) | by_meaning)
-    best = sorted(scores, key=lambda number: (-scores[number], number))[:count]
-    live = Chunk.objects.filter(number__in=best).select_related("edition__document").defer("keys")
-    found = {
-        chunk.number: chunk
-        for chunk in live
-        if chunk.edition.base_id == base.id and chunk.edition.state == State.LIVE
-    }
-    return [
-        _result(found[number], scores[number], by_words.get(number, 0), by_meaning.get(number))
-        for number in best
-        if number in found
-    ]
+    best = sorted(scores, key=lambda number: (-scores[number], number))[: question.count]
+    rows = Chunk.objects.filter(number__in=best).select_related("edition__document").defer("keys")
+    live = [chunk for chunk in rows if chunk.edition.base_id == base.id and chunk.edition.state == State.LIVE]
+    return Found(
+        [
+            _result(chunk, scores[chunk.number], by_words.get(chunk.number, 0), by_meaning.get(chunk.number))
+            for chunk in sorted(live, key=lambda chunk: best.index(chunk.number))
+        ],
+        {document.id for chunk in live if (document := chunk.edition.document) and document.restricted},
+    )
 
 
 def _result(chunk: Chunk, score: float, by_words: float, by_meaning: float | None) -> dict[str, Any]:
-    passage = chunks.decrypt_chunk(chunk)
+    passage, document = chunks.decrypt_chunk(chunk), chunk.edition.document
+    assert document is not None
     return {
-        "document": str(chunk.edition.document),
+        "document": document.name,
         "page": chunk.page,
         "heading": passage.piece.heading,
         "text": passage.text,
@@ -79,4 +83,5 @@ def _result(chunk: Chunk, score: float, by_words: float, by_meaning: float | Non
         "vector_score": None if by_meaning is None else round(by_meaning, 4),
         "document_id": chunk.edition.document_id,
         "chunk_id": chunk.id,
+        "metadata": dict(document.metadata),
     }

@@ -10,7 +10,8 @@ from apps.core import loop
 from apps.core.db import outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
-from apps.knowledge.indexes import DEFAULT_TOP_K, QUERY_SCHEMA
+from apps.knowledge import disclosures, metadata
+from apps.knowledge.indexes import DEFAULT_TOP_K, QUERY_PROPERTIES, QUERY_SCHEMA
 from apps.knowledge.ingestion import embeddings
 from apps.knowledge.models import KIND, Index, KnowledgeBase
 from apps.knowledge.search import citations, ranking, vectors
@@ -22,6 +23,7 @@ from apps.ledger.outcomes import AttemptResult
 from apps.llm import targets as models
 from apps.ports.targets import Builtin
 from apps.tenancy.actors import Actor
+from apps.tenancy.identity import require_actor_behind
 from apps.tenancy.models import Workspace
 from apps.tools.schemas.validation import checked_object
 
@@ -43,7 +45,29 @@ def require_key_for(actor: Actor, base: KnowledgeBase) -> None:
 
 
 def read_input(run: Run, given: Any) -> dict[str, Any]:
+    # First, since it explains a mistake better than the schema does.
+    if isinstance(given, dict) and "filter" in given:
+        metadata.checked_filter(given["filter"])
     return checked_object(QUERY_SCHEMA, given, "")
+
+
+def within(fixed: dict[str, Any] | None, arguments: Any) -> Any:
+    """A model's arguments for a search, narrowed by the filter that its agent has for the base."""
+    if not (fixed and isinstance(arguments, dict)):
+        return arguments
+    return {**arguments, "filter": metadata.narrowed(fixed, arguments.get("filter", {}))}
+
+
+def schema_for_a_model(spec: dict[str, Any]) -> dict[str, Any]:
+    """Offers only the base's `filter_by`. A model would guess at other names, and find nothing."""
+    properties = {name: rule for name, rule in QUERY_PROPERTIES.items() if name != "filter"}
+    if names := spec.get("filter_by"):
+        properties["filter"] = {
+            "type": "object",
+            "properties": {name: {"type": "array", "items": {"type": "string"}} for name in names},
+            "description": "Only documents that have one of the listed values, for each name that you give.",
+        }
+    return {**QUERY_SCHEMA, "properties": properties}
 
 
 def description_of(base: Subject, spec: dict[str, Any]) -> str:
@@ -71,7 +95,9 @@ async def execute(journal: Journal) -> dict[str, Any]:
             vectors.packed((await _result_of(journal, embed))["embeddings"][0]),
         )
     asked = {"query": text, "top_k": max(top_k, RERANKED) if spec["rerank_model"] else top_k}
-    resolve = partial(_resolve, run.subject_id or "", index_id, vector)
+    if wanted := journal.input.get("filter"):
+        asked["filter"] = metadata.checked_filter(wanted)
+    resolve = partial(_resolve, run, index_id, vector)
     search = ports.Call("search", StepType.RETRIEVAL, f"{KIND}:{run.name}", asked, resolve)
     results = (await _result_of(journal, search))["results"]
     if spec["rerank_model"] and results:
@@ -100,13 +126,15 @@ async def _result_of(journal: Journal, call: ports.Call) -> Any:
     return outcome.result
 
 
-def _resolve(base_id: str, index_id: str, vector: bytes, workspace: Workspace, ref: str) -> ports.Target:
-    base = KnowledgeBase.find(base_id)
-    return _Search(ref, base, index_id, vector, base.untrusted or base.editions.filter(url__gt="").exists())
+def _resolve(run: Run, index_id: str, vector: bytes, workspace: Workspace, ref: str) -> ports.Target:
+    base = KnowledgeBase.find(run.subject_id or "")
+    is_untrusted = base.untrusted or base.editions.filter(url__gt="").exists()
+    return _Search(ref, run, base, index_id, vector, is_untrusted)
 
 
 @dataclass(frozen=True)
 class _Search(Builtin):
+    run: Run
     base: KnowledgeBase
     index_id: str
     vector: bytes
@@ -121,7 +149,7 @@ class _Search(Builtin):
 
     async def send(self, attempt: ports.Attempt, arguments: Any) -> ports.Reply:
         try:
-            return self.reply({"results": await loop.in_threads(_searchers, self._search, **arguments)})
+            return self.reply({"results": await loop.in_threads(_searchers, self._search, arguments)})
         except outages.ERRORS:
             raise ports.Failure(AttemptResult.ERRORED, outages.unavailable()) from None
         except SoitError as error:
@@ -130,11 +158,25 @@ class _Search(Builtin):
                 AttemptResult.ERRORED if may_pass else AttemptResult.REJECTED, error
             ) from None
 
-    def _search(self, query: str, top_k: int) -> list[dict[str, Any]]:
+    def _search(self, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        question = ranking.Question(
+            text=arguments["query"],
+            count=arguments["top_k"],
+            wanted=arguments.get("filter", {}),
+            index=self._index(),
+            vector=self.vector,
+        )
+        # Read afresh: the groups that the run was stamped with may have changed since.
+        actor = require_actor_behind(self.run.principal_id, self.run.api_key_id)
+        found = ranking.search(actor, self.base, question)
+        disclosures.record(self.run, found.restricted)
+        return found.results
+
+    def _index(self) -> Index | None:
         if not self.index_id:
-            return ranking.search(self.base, query, top_k)
+            return None
         if (index := Index.objects.filter(id=self.index_id).first()) is None:
             message = f"{self.base} has been given another embedding model since. Make the query again."
             raise SoitError(Code.CONFLICT, message)
         embeddings.require_fit(index, len(self.vector) // 4)
-        return ranking.search(self.base, query, top_k, index, self.vector)
+        return index

@@ -6,9 +6,11 @@ A vector that the store has no copy of is compared here. So a new store, or an e
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import BooleanField, F, Q, QuerySet
+from django.db.models.expressions import RawSQL
 
 from apps.knowledge.models import POSITION_BITS, Edition, Index, State, Vector
+from apps.knowledge.search.selection import Selection
 from apps.knowledge.stores import Store, store_for
 
 _COMPARED_AT_ONCE = 2000
@@ -23,16 +25,13 @@ def packed(vector: Sequence[float]) -> bytes:
     return bytes((numbers / (np.linalg.norm(numbers) or 1)).astype("<f4").tobytes())
 
 
-def nearest(index: Index, query: bytes, hidden: Collection[int], count: int) -> dict[int, float]:
+def nearest(index: Index, query: bytes, selection: Selection, count: int) -> dict[int, float]:
     """Cosines by chunk number, best first."""
-    vectors, found, after = _shown(index.vectors.all(), hidden), {}, -1
+    vectors, found, after = _selected(index.vectors.all(), selection), {}, -1
     if (store := store_for(index)) is not None and store.exists():
-        # The store may still have vectors of a document that is being removed.
-        copied = store.nearest(_matrix([query])[0].tolist(), asked := count * (2 if hidden else 1))
-        found = cosines(index, query, [one for one in copied if one >> POSITION_BITS not in hidden])
-        # An approximate search can return too few. In that case, compare every vector here.
-        if len(copied) == asked or len(copied) >= index.vectors.filter(store=store.name)[:asked].count():
-            vectors = vectors.filter(_is_not_in(store))
+        copied = _nearest_copies(index, store, _matrix([query])[0].tolist(), selection=selection, count=count)
+        if copied is not None:
+            vectors, found = vectors.filter(_is_not_in(store)), cosines(index, query, copied)
     while rows := list(_after(vectors, after)[:_COMPARED_AT_ONCE]):
         found, after = _best(found | _cosines(rows, query), count), rows[-1][0]
     return _best(found, count)
@@ -73,8 +72,29 @@ def _is_not_in(store: Store) -> Q:
     return Q(store__lt=store.name) | Q(store__gt=store.name)
 
 
-def _shown(vectors: QuerySet[Vector], hidden: Collection[int]) -> QuerySet[Vector]:
-    return vectors.alias(of=F("number").bitrightshift(POSITION_BITS)).exclude(of__in=hidden)
+def _nearest_copies(
+    index: Index, store: Store, vector: list[float], *, selection: Selection, count: int
+) -> list[int] | None:
+    """The store's candidates, or None if every vector must be compared here.
+
+    What an approximate index finds depends on all that is in it, so a narrowed search never uses it.
+    """
+    if not selection.is_narrowed:
+        found = store.nearest(vector, count)
+        # It can return too few, and may still have vectors of a document that is being removed.
+        is_enough = (
+            len(found) == count or len(found) >= index.vectors.filter(store=store.name)[:count].count()
+        )
+        if is_enough and all(map(selection.has, found)):
+            return found
+    # Twice as many, since its copies are less precise.
+    return store.nearest_exactly(vector, selection.sql, 2 * count)
+
+
+def _selected(vectors: QuerySet[Vector], selection: Selection) -> QuerySet[Vector]:
+    if selection.is_everything:
+        return vectors
+    return vectors.filter(RawSQL(selection.sql("number"), [], BooleanField()))  # noqa: S611
 
 
 def _after(vectors: QuerySet[Vector], number: int) -> Any:
@@ -82,8 +102,12 @@ def _after(vectors: QuerySet[Vector], number: int) -> Any:
 
 
 def _cosines(rows: Sequence[tuple[int, bytes]], query: bytes) -> dict[int, float]:
+    import numpy as np
+
     numbers, data = zip(*rows, strict=True)
-    return dict(zip(numbers, (_matrix(data) @ _matrix([query])[0]).tolist(), strict=True))
+    # With `@`, a row's last digit would depend on the rows around it.
+    products = np.einsum("ij,j->i", _matrix(data), _matrix([query])[0])
+    return dict(zip(numbers, products.tolist(), strict=True))
 
 
 def _matrix(data: Sequence[bytes]) -> Any:
@@ -93,4 +117,4 @@ def _matrix(data: Sequence[bytes]) -> Any:
 
 
 def _best(found: dict[int, float], count: int) -> dict[int, float]:
-    return dict(sorted(found.items(), key=lambda item: -item[1])[:count])
+    return dict(sorted(found.items(), key=lambda item: (-item[1], item[0]))[:count])

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from apps.core.errors import Code, SoitError
@@ -23,6 +23,11 @@ class Store(Protocol):
     def put(self, numbers: Sequence[int], vectors: Sequence[Sequence[float]]) -> None: ...
 
     def nearest(self, vector: Sequence[float], count: int) -> list[int]: ...
+
+    def nearest_exactly(
+        self, vector: Sequence[float], condition_on: Callable[[str], str], count: int
+    ) -> list[int] | None:
+        """Compares every vector whose number meets a condition in SQL. None if the store cannot."""
 
     def forget(self, first: int, last: int) -> None: ...
 

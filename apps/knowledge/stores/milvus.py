@@ -4,7 +4,7 @@ import hashlib
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -62,6 +62,12 @@ class Milvus:
         with self._loaded() as client:
             [hits] = client.search(self._collection, [vector], limit=count, timeout=READ_SECONDS)
             return [hit["id"] for hit in hits]
+
+    def nearest_exactly(
+        self, vector: Sequence[float], condition_on: Callable[[str], str], count: int
+    ) -> list[int] | None:
+        # Milvus has no way to ask for an exact search of an indexed collection.
+        return None
 
     def forget(self, first: int, last: int) -> None:
         with self._loaded() as client:

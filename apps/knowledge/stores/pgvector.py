@@ -2,7 +2,7 @@
 
 # ruff: noqa: S608
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db import connection, transaction
@@ -52,6 +52,15 @@ class PgVector:
             _execute("SET LOCAL hnsw.iterative_scan = relaxed_order")
         order = "ORDER BY vector <#> %s::halfvec LIMIT %s"
         return _execute(f"SELECT number FROM {self._table} {order}", _text(vector), count)
+
+    def nearest_exactly(
+        self, vector: Sequence[float], condition_on: Callable[[str], str], count: int
+    ) -> list[int] | None:
+        # The index cannot order by a sum, so it is not used.
+        order = "ORDER BY (vector <#> %s::halfvec) + 0, number LIMIT %s"
+        return _execute(
+            f"SELECT number FROM {self._table} WHERE {condition_on('number')} {order}", _text(vector), count
+        )
 
     def forget(self, first: int, last: int) -> None:
         _execute(f"DELETE FROM {self._table} WHERE number BETWEEN %s AND %s", first, last)

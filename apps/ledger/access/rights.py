@@ -35,7 +35,7 @@ _SCOPE_NEEDED = {
     Level.EDIT: Action.BUILD,
     Level.DEBUG: Action.AUDIT,
 }
-_SEE_EVERYTHING = (Role.OWNER, Role.ADMIN, Role.AUDITOR)
+SEE_EVERYTHING = (Role.OWNER, Role.ADMIN, Role.AUDITOR)
 #: These call a model or a tool directly only by a grant.
 CALL_BY_GRANT = (Role.USER, Role.VIEWER, Role.AUDITOR)
 
@@ -54,7 +54,7 @@ class Right:
 def judge(role: str, is_restricted: bool, granted: Iterable[Right]) -> Right:
     if role == Role.AUDITOR:
         return Right(Level.VIEW, "An auditor sees everything, and no grant lets one run or edit.")
-    if role in _SEE_EVERYTHING:
+    if role in SEE_EVERYTHING:
         return Right(Level.EDIT, f"The {role} role reaches everything.")
     if is_restricted:
         best = Right(None, "It is restricted, and they have no grant.")
@@ -110,7 +110,7 @@ _snapshot = per_revision(load)
 
 
 def _rights(actor: Actor) -> Rights:
-    if actor.role in _SEE_EVERYTHING:
+    if actor.role in SEE_EVERYTHING:
         return Rights(frozenset(), {})
     return _all_rights(actor)
 

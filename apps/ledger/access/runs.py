@@ -11,6 +11,12 @@ from apps.ledger.models import Level, Run, Subject
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
+CLOSED = "This run has passages of a document that you may not read, so its content is not shown to you."
+
+#: Higher apps register functions here. Each gives a condition on runs that hold something which the actor may
+#: not read. Neither a grant to debug nor an approval opens such a run.
+closers: list[Callable[[Actor], Exists]] = []
+
 
 def visible_runs(actor: Actor) -> QuerySet[Run]:
     actor.require(Action.READ_OWN)
@@ -66,7 +72,18 @@ def may_read_content(actor: Actor, run: Run) -> bool:
         return True
     debugged, closed = rights.debugged_by(actor)
     lineage = set(run.lineage.split())
-    return bool(lineage & debugged) and not (lineage & closed or run.is_withheld)
+    return bool(lineage & debugged) and not (lineage & closed or run.is_withheld or is_closed_to(actor, run))
+
+
+def is_closed_to(actor: Actor, run: Run) -> bool:
+    """Whether the run holds something that only its principal, and not the actor, was allowed to read."""
+    if run.principal_id == actor.user_id or actor.can(Action.AUDIT):
+        return False
+    return Run.objects.filter(_closed_to(actor), id=run.id).exists()
+
+
+def _closed_to(actor: Actor) -> Q:
+    return Q(*(closer(actor) for closer in closers), _connector=Q.OR)
 
 
 def hides_prompts(actor: Actor, run: Run) -> bool:
@@ -87,7 +104,7 @@ def readable_runs(actor: Actor) -> QuerySet[Run]:
     is_open = Q(principal_id=actor.user_id)
     debugged, closed = rights.debugged_by(actor)
     if debugged:
-        is_open |= Q(_descends_from(debugged)) & ~Q(_descends_from(closed))
+        is_open |= Q(_descends_from(debugged)) & ~Q(_descends_from(closed)) & ~_closed_to(actor)
     return runs.filter(is_open, is_withheld=False)
 
 
@@ -103,6 +120,8 @@ def require_content(actor: Actor, run: Run) -> None:
             "This run was given a copy of someone else's. Only an auditor, an admin or an owner may read it."
         )
         raise SoitError(Code.FORBIDDEN, message)
+    if is_closed_to(actor, run):
+        raise SoitError(Code.FORBIDDEN, CLOSED)
     if not may_read_content(actor, run):
         builders = f", or someone with a grant to debug {run.name}" if run.subject_id else ""
         message = f"Only its principal, an auditor, an admin or an owner may read this{builders}."

@@ -26,6 +26,9 @@ REPLAY_MODES = (Origin.RECORDED, Origin.REHEARSAL, Origin.LIVE)
 #: Each takes a run and its retry, which is not saved yet, and raises to refuse that retry.
 retry_checks: list[Callable[[Run, Run], None]] = []
 
+#: Called with the runs whose content a new run is given, and that run, in the transaction that creates it.
+on_copy: list[Callable[[list[Run], Run], None]] = []
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -298,6 +301,8 @@ def _start(actor: Actor, run: Run, run_input: Any, deadline_seconds: float | Non
     # Load the source's record now, so that an incomplete one is refused without using up the retry.
     replay_source.load(run)
     run_queue.queue(run, run_input, deadline_seconds).apply()
+    for hook in on_copy:
+        hook([run.source] if run.source else [], run)
     if (on_retry := executors.for_run(run).on_retry) is not None:
         on_retry(actor, run)
     action = "run.retried" if run.origin == Origin.RETRY else "run.replayed"

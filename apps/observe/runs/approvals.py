@@ -15,7 +15,7 @@ from apps.core.data.labelled import label_for, on_one_line
 from apps.core.data.redaction import redact
 from apps.core.data.text import clip
 from apps.ledger.access import readings
-from apps.ledger.access.runs import hides_prompts, may_read_content
+from apps.ledger.access.runs import hides_prompts, is_closed_to, may_read_content
 from apps.ledger.models import Handover, Run, Step, StepType
 from apps.ledger.storage.content import Contents
 from apps.observe.runs.contents import Reader
@@ -74,6 +74,11 @@ class ShownApproval:
     def content_visible(self) -> bool:
         return self.is_approver or may_read_content(self._actor, self.run)
 
+    @cached_property
+    def is_lead_up_closed(self) -> bool:
+        """An approver then sees the call itself, and nothing of what led to it."""
+        return is_closed_to(self._actor, self.run)
+
     @property
     def may_reject(self) -> bool:
         has_voted = any(vote.user_id == self._actor.user_id for vote in self._votes)
@@ -122,8 +127,9 @@ class ShownApproval:
         if not self._has_a_tools_arguments:
             return None
         mattering = names_in(conditions_behind(self.approval))
+        sees_all = self.is_approver and not self.is_lead_up_closed
         return traced_arguments(
-            self._actor, self.approval, self.call["arguments"], mattering, is_approver=self.is_approver
+            self._actor, self.approval, self.call["arguments"], mattering, is_approver=sees_all
         )
 
     @property
@@ -152,7 +158,7 @@ class ShownApproval:
 
     @cached_property
     def conversation(self) -> list[Turn]:
-        if not self.content_visible:
+        if not self.content_visible or self.is_lead_up_closed:
             return []
         return turns_before(self._actor, self.approval, is_approver=self.is_approver)
 
@@ -162,7 +168,7 @@ class ShownApproval:
 
     @property
     def lead_up(self) -> dict[str, Any] | None:
-        if not self.content_visible:
+        if not self.content_visible or self.is_lead_up_closed:
             return None
         steps = Step.objects.filter(run=self.run, id__lt=self.approval.step_id).order_by("-id")[:SHOWN_STEPS]
         before, run = [], self.run

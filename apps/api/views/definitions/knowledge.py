@@ -1,23 +1,26 @@
 from io import BytesIO
 from typing import Any
 
-from django.http import FileResponse, HttpResponse
+from django.http import FileResponse, HttpResponse, QueryDict
 from drf_spectacular.utils import PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.api.base.etags import EditableView
 from apps.api.base.sections import SectionViewSet
 from apps.api.base.viewsets import ScopedViewSet
 from apps.api.base.waiting import after_run
 from apps.api.serializers import knowledge as shown
+from apps.core.data.documents import read_json
 from apps.core.drf.openapi import DOWNLOAD
 from apps.core.drf.pagination import PageQuery
 from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
 from apps.knowledge import chunks, documents, files, indexes, memory
 from apps.knowledge.definitions import KNOWLEDGE_BASES
+from apps.knowledge.document_settings import SettingsSerializer
 from apps.knowledge.models import Edition, KnowledgeBase
 from apps.knowledge.search import retrieval
 from apps.ledger.access import rights
@@ -38,6 +41,8 @@ _UPLOAD = {
         "properties": {
             "file": {"type": "array", "minItems": 1, "items": {"type": "string", "format": "binary"}},
             "name": {"type": "string"},
+            "metadata": {"type": "string", "description": "A JSON object."},
+            "readers": {"type": "string", "description": "A JSON object, or null."},
         },
     },
 }
@@ -76,7 +81,7 @@ class KnowledgeBaseViewSet(SectionViewSet):
     def query(self, request: Request, name: str) -> HttpResponse:
         """202 if it waits for an approval or a worker. The results are then its run's output."""
         base, values = self.get_object(), validated(shown.QuerySerializer, request.data)
-        query = {part: values[part] for part in ("query", "top_k")}
+        query = {part: values[part] for part in ("query", "top_k", "filter") if part in values}
         run = retrieval.start(self.actor, base, query, options.labels_of(request, values))
         return after_run(self.actor, run, QUERY_SECONDS, self._answer_of)
 
@@ -104,17 +109,39 @@ class _DocumentQuery(PageQuery, Strict):
     name = serializers.CharField(required=False)
 
 
-class DocumentViewSet(ScopedViewSet):
+def _fields_of_upload(form: QueryDict) -> dict[str, Any]:
+    """Refuses a field that it does not know, since a misspelt `readers` would leave a document open."""
+    fields: dict[str, Any] = {}
+    for name, (text, *more) in form.lists():
+        if name not in ("name", "metadata", "readers", "file", "csrfmiddlewaretoken") or more:
+            raise Invalid(
+                {name[:100]: "Beside the files, send each of name, metadata and readers once at most."}
+            )
+        if name == "name":
+            fields[name] = text
+        elif name in ("metadata", "readers"):
+            try:
+                fields[name] = read_json(text)
+            except Invalid as error:
+                raise Invalid({name: f"Send it as JSON. {error.message}"}) from None
+    return fields
+
+
+class DocumentViewSet(ScopedViewSet, EditableView):
+    etag_fields = ("id", "metadata", "readers")
     serializer_class = shown.DocumentSerializer
     lookup_field = "id"
     needs = {
         **dict.fromkeys(["list", "retrieve", "text", "chunks", "file"], Action.READ),
-        **dict.fromkeys(["create", "destroy", "retry"], Action.READ_OWN),
+        **dict.fromkeys(["create", "partial_update", "destroy", "retry"], Action.READ_OWN),
     }
+
+    def lock(self) -> None:
+        _base(self.actor, self.kwargs["name"], Level.EDIT).locked()
 
     @extend_schema(parameters=[_DocumentQuery])
     def list(self, request: Request, name: str) -> Response:
-        found = documents.of_base(_base(self.actor, name, Level.VIEW))
+        found = documents.of_base(self.actor, _base(self.actor, name, Level.VIEW))
         if "name" in (query := validated(_DocumentQuery, request.query_params.dict())):
             found = found.filter(name=query["name"])
         page = documents.statuses_of([*(self.paginate_queryset(found) or [])])
@@ -132,22 +159,29 @@ class DocumentViewSet(ScopedViewSet):
             ]
         else:
             form = request._request
-            added = documents.add_uploads(
-                self.actor, base, form.FILES.getlist("file"), form.POST.get("name", "")
-            )
+            if stray := next(iter(form.FILES.keys() - {"file"}), None):
+                raise Invalid({stray[:100]: "Only the multipart field `file` takes a file."})
+            uploads = form.FILES.getlist("file")
+            added = documents.add_uploads(self.actor, base, uploads, **_fields_of_upload(form.POST))
         results = shown.AddedDocumentSerializer(added, many=True).data
         return Response(results[0] if len(added) == 1 else {"results": results}, status=202)
 
     @extend_schema(parameters=[options.WaitQuery])
     def retrieve(self, request: Request, name: str, id: str) -> HttpResponse:  # noqa: A002
-        standing = documents.find(base := _base(self.actor, name, Level.VIEW), id)
+        standing = documents.find(self.actor, base := _base(self.actor, name, Level.VIEW), id)
         if not (seconds := options.seconds_to_wait(request)):
             return Response(self.get_serializer(standing).data)
 
         def answer(_: Run) -> Response:
-            return Response(self.get_serializer(documents.find(base, id)).data)
+            return Response(self.get_serializer(documents.find(self.actor, base, id)).data)
 
         return after_run(self.actor, standing.latest.run, seconds, answer)
+
+    @extend_schema(request=SettingsSerializer)
+    def partial_update(self, request: Request, name: str, id: str) -> Response:  # noqa: A002
+        """Replaces its `metadata`, its `readers` or both. The next search obeys them."""
+        base = _base(self.actor, name, Level.EDIT)
+        return Response(self.get_serializer(documents.change(self.actor, base, id, request.data)).data)
 
     def destroy(self, request: Request, name: str, id: str) -> Response:  # noqa: A002
         documents.delete(self.actor, _base(self.actor, name, Level.EDIT), id)
@@ -180,7 +214,7 @@ class DocumentViewSet(ScopedViewSet):
 
     def _to_read(self) -> documents.DocumentStatus:
         retrieval.require_key_for(self.actor, base := _base(self.actor, self.kwargs["name"], Level.VIEW))
-        return documents.find(base, self.kwargs["id"])
+        return documents.find(self.actor, base, self.kwargs["id"])
 
     def _live(self) -> Edition:
         if (standing := self._to_read()).live is None:
