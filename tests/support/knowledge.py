@@ -36,16 +36,23 @@ class Base:
         api.post("/knowledge-bases", {"name": name, **fields})
         return cls(api, name)
 
-    def upload(self, name, content):
-        response = self.api.send("POST", f"{self.path}/documents", files={"file": (name, content)})
+    def send(self, name, content, **settings):
+        fields = {key: json.dumps(value) for key, value in settings.items()}
+        return self.api.send("POST", f"{self.path}/documents", files={"file": (name, content)}, data=fields)
+
+    def upload(self, name, content, **settings):
+        response = self.send(name, content, **settings)
         assert response.status_code == 202, response.text
         return response.json()
 
     def settled(self, document):
         return self.api.get(f"{self.path}/documents/{document['id']}?wait=100")
 
-    def add(self, name="handbook.md", content=HANDBOOK):
-        return self.settled(self.upload(name, content))
+    def add(self, name="handbook.md", content=HANDBOOK, **settings):
+        return self.settled(self.upload(name, content, **settings))
+
+    def change(self, document, **settings):
+        return self.api.patch(f"{self.path}/documents/{document['id']}", settings)
 
     def fetch(self, url):
         return self.settled(self.api.post(f"{self.path}/documents", {"url": url}))
@@ -58,6 +65,9 @@ class Base:
 
     def found(self, query, **fields):
         return [result["text"].rpartition("\n")[2] for result in self.query(query, **fields)["results"]]
+
+    def sources(self, query, **fields):
+        return sorted({result["document"] for result in self.query(query, **fields)["results"]})
 
     def refusal(self, query="returns"):
         return self.api.send("POST", f"{self.path}/query", {"query": query})

@@ -41,7 +41,11 @@ class EditableView(ScopedView):
             setattr(self, method, self.if_match(getattr(self, method)))
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Response:
-        if response.status_code == 200 and self.gives_etag(self.handler_name):
+        if (
+            isinstance(response, Response)
+            and response.status_code == 200
+            and self.gives_etag(self.handler_name)
+        ):
             response["ETag"] = f'"{self._tag_of(response.data)}"'
         return super().finalize_response(request, response, *args, **kwargs)
 

@@ -160,7 +160,7 @@ class DocumentViewSet(ScopedViewSet, EditableView):
         else:
             form = request._request
             if stray := next(iter(form.FILES.keys() - {"file"}), None):
-                raise Invalid({stray[:100]: "Only the multipart field `file` takes a file."})
+                raise Invalid({"file": f"Send every file as the field `file`, and not as {stray[:100]!r}."})
             uploads = form.FILES.getlist("file")
             added = documents.add_uploads(self.actor, base, uploads, **_fields_of_upload(form.POST))
         results = shown.AddedDocumentSerializer(added, many=True).data
@@ -169,7 +169,8 @@ class DocumentViewSet(ScopedViewSet, EditableView):
     @extend_schema(parameters=[options.WaitQuery])
     def retrieve(self, request: Request, name: str, id: str) -> HttpResponse:  # noqa: A002
         standing = documents.find(self.actor, base := _base(self.actor, name, Level.VIEW), id)
-        if not (seconds := options.seconds_to_wait(request)):
+        # A change with `If-Match` reads the document here too, and must not wait.
+        if request.method in ("PATCH", "DELETE") or not (seconds := options.seconds_to_wait(request)):
             return Response(self.get_serializer(standing).data)
 
         def answer(_: Run) -> Response:
