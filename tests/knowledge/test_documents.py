@@ -12,6 +12,7 @@ from apps.knowledge import sweeper
 from apps.knowledge.ingestion import concurrency
 from apps.knowledge.models import Chunk, Edition, Index, Posting, State, Term, Vector
 from apps.ledger.models import Run
+from tests.support.documents import archive_of, sample
 from tests.support.knowledge import HANDBOOK, Base, embeds, held, pdf, public_data, sections
 from tests.support.network import eventually
 from tests.support.upstream import Answer
@@ -24,8 +25,9 @@ def stored(workspace):
         return Chunk.objects.count(), Vector.objects.count(), len(files)
 
 
-def test_each_public_document_gives_what_its_manifest_expects(base):
-    folder = public_data("documents")
+@pytest.mark.parametrize("collection", ["documents", "more-documents"])
+def test_each_public_document_gives_what_its_manifest_expects(base, collection):
+    folder = public_data(collection)
     cases = json.loads((folder / "manifest.json").read_text())["files"]
     uploads = [base.upload(case["file"], (folder / case["file"]).read_bytes()) for case in cases]
 
@@ -94,6 +96,21 @@ def test_a_version_that_fails_leaves_the_old_one_answering(base):
     )
     assert base.found("limit") == ["The limit is 30 days."]
     assert base.upload("rule.txt", "The limit is 30 days.")["status"] == "ready"
+
+
+def test_a_presentation_is_cited_by_slide_and_answers_through_bad_replacements(base):
+    slides = sample("slides.pptx")
+    first = base.add("talk.pptx", slides)
+    assert (first["format"], first["pages"]) == ("pptx", 3)
+
+    for content, message in [
+        (slides[:9000], "was cut short. Open it, save it again"),
+        (archive_of({"talk.pptx": slides}), "ZIP archive, which is not supported. Unpack it"),
+        (b"%!PS-Adobe-3.0\n", "PostScript or a print job, which is not supported. Save it as a PDF"),
+    ]:
+        assert message in base.add("talk.pptx", content)["error"]["message"]
+        [found] = base.query("grouped")["results"]
+        assert (found["document"], found["page"]) == ("talk.pptx", 2)
 
 
 def test_a_deletion_removes_chunks_vectors_postings_and_the_file(workspace, api, hybrid):

@@ -12,24 +12,10 @@ from hypothesis import strategies as st
 
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, tidy
 from apps.knowledge.parsing.chunker import MAX_BYTES, MAX_LABEL, pieces_of
-from apps.knowledge.parsing.formats import blocks_in
+from tests.support.documents import compound_file, parse, saved, text_of
 from tests.support.knowledge import pdf, scanned
 
 CHINESE = "姓名,部门,城市\n张伟,财务部,北京\n李娜,市场部,上海\n"
-
-
-def parse(data, name="file", findings=None):
-    data = data.encode() if isinstance(data, str) else data
-    return list(pieces_of(blocks_in(data, name, "", findings or Findings())))
-
-
-def text_of(data, name="file", findings=None):
-    return "".join(piece.text for piece in parse(data, name, findings)).strip()
-
-
-def saved(document):
-    document.save(file := BytesIO())
-    return file.getvalue()
 
 
 def zipped(**parts):
@@ -119,7 +105,7 @@ def test_a_quote_that_never_closes_loses_no_row():
     assert text_of('Item,Size\n"Tea,5\nCake, "6,5"\n', "a.csv") == "Item | Size\nTea,5\nCake | 6,5"
 
 
-def test_a_word_table_gives_each_cell_once_in_order():
+def test_a_word_table_gives_its_cells_in_order():
     document = docx.Document()
     table = document.add_table(3, 3)
     table.cell(0, 0).merge(table.cell(0, 1)).text = "wide"
@@ -128,7 +114,7 @@ def test_a_word_table_gives_each_cell_once_in_order():
         table.cell(*place).text = word
     inner = table.cell(1, 1).add_table(1, 2)
     inner.cell(0, 0).text, inner.cell(0, 1).text = "left", "right"
-    assert text_of(saved(document), "a.DOC") == "wide | | a\ntall | b [left | right] | c\n| d | e"
+    assert text_of(saved(document), "a.DOC") == "wide | wide | a\ntall | b [left | right] | c\ntall | d | e"
 
 
 def test_word_headings_become_the_paths_of_chunks():
@@ -179,7 +165,7 @@ def test_html_gives_what_a_reader_sees():
         "<div>one<b>word</b><p>next</p>last</div><p hidden>unseen</p><p style='display: none'>unseen</p>"
         "<table><tr><th colspan=2>A<th>B<tr><td>1<td>2<td><table><tr><td>x<td>y</table></table>"
     )
-    expected = "Łódź\n\noneword\n\nnext\n\nlast\n\nA | | B\n1 | 2 | [x | y]"
+    expected = "Łódź\n\noneword\n\nnext\n\nlast\n\nA | A | B\n1 | 2 | [x | y]"
     assert text_of(page.encode("iso-8859-2"), "page.txt") == expected
 
 
@@ -271,7 +257,7 @@ def test_a_blank_page_and_a_slide_are_no_scans():
         ("~~60~~ 30 days, 2<sup>10</sup>", "30 days, 2^10"),
         ("4. four\n5. five", "4. four\n\n5. five"),
         ("Free.[^1]\n\n[^1]: Mostly.", "Free.[^1]\n\n[^1]: Mostly."),
-        ("<table><tr><td rowspan=2>EU<td>Paris<tr><td>Rome</table>", "EU | Paris\n| Rome"),
+        ("<table><tr><td rowspan=2>EU<td>Paris<tr><td>Rome</table>", "EU | Paris\nEU | Rome"),
     ],
 )
 def test_markup_neither_loses_words_nor_joins_numbers(markdown, text):
@@ -305,8 +291,8 @@ UNREADABLE = {
     "a stamped scan": (lambda: pdf(stamped_scan), "scan"),
     "meaningless letters": (garbled, "fonts"),
     "a password": (lambda: pdf(["Words."], encrypt="secret"), "password"),
-    "an Office password": (lambda: b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "password"),
-    "an old format": (lambda: b"\xd0\xcf\x11\xe0" + bytes(500), "old Office"),
+    "an Office password": (lambda: compound_file("EncryptedPackage"), "password"),
+    "an old format": (lambda: compound_file("VisioDocument"), "old Office"),
     "half a PDF": (lambda: pdf(["Words."])[:700], "damaged"),
     "a hole in a PDF": (
         lambda: re.sub(rb"(?s)(stream\n.{20}).{9}", rb"\1" + b"!" * 9, pdf(["Some words."])),

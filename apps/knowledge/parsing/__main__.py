@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TextIO
 
-from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged
+from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged, too_large
 from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 
@@ -41,7 +41,7 @@ def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
         blocks = blocks_in(sys.stdin.buffer.read(), job["name"], job["content_type"], findings)
         for count, piece in enumerate(pieces_of(blocks), 1):
             if count > MAX_CHUNKS:
-                raise Unreadable(f"The document is too large: it has over {MAX_CHUNKS:,} chunks. Split it.")
+                raise too_large(f"it has over {MAX_CHUNKS:,} chunks")
             print(json.dumps(vars(piece)), file=out)
     except Unreadable as error:
         return {"error": str(error)}

@@ -32,6 +32,7 @@ def pieces_of(blocks: Iterable[Block]) -> Iterator[Piece]:
     piece, size, has_body, was_row = None, 0, False, False
     for block in blocks:
         if not (text := tidy(block.text)):
+            was_row = False
             continue
         is_heading = block.level is not None and len(text) <= MAX_LABEL
         if block.level is not None and is_heading:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from io import StringIO
 
-from apps.knowledge.parsing.blocks import Block, table
+from apps.knowledge.parsing.blocks import Block
+from apps.knowledge.parsing.tables import table
 
 _SAMPLE = 65536
 #: On a tie the first wins. The comma comes late, since it is also a decimal point.

@@ -1,15 +1,16 @@
 """Word documents, with their text boxes, notes, headers and footers. Changes count as accepted."""
 
 import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
-from io import BytesIO
 from itertools import islice
 from xml.etree.ElementTree import Element
 
-from apps.knowledge.parsing.blocks import Block, Findings, line_of, table
+from apps.knowledge.parsing import embedded
+from apps.knowledge.parsing.blocks import Block, Findings, flat
 from apps.knowledge.parsing.numbering import Numbering
+from apps.knowledge.parsing.package import Package
+from apps.knowledge.parsing.tables import Cell, Merged, table
 from apps.knowledge.parsing.word_xml import number_at, parts_of, value_at
 
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "instrText", "rt"}
@@ -18,10 +19,10 @@ _SIGNS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
-    parts = partial(parts_of, zipfile.ZipFile(BytesIO(data)))
-    reader = _Reader(*(next(parts(name), Element(name)) for name in ("styles", "numbering")))
+    package = Package(data)
+    parts, reader = partial(parts_of, package), _Reader(package, findings)
     has_text = False
-    for block in reader.blocks(next(parts("document"))):
+    for block in reader.blocks(package.xml(package.main_part())):
         has_text |= bool(block.text.strip())
         yield block
     if not has_text:
@@ -45,6 +46,10 @@ def _is_hidden(element: Element) -> bool:
     return any(value_at(element, f"rPr/{mark}", "0") in ("", "1", "true", "on") for mark in marks)
 
 
+def _continues(cell: Element, merge: str) -> bool:
+    return value_at(cell, f"tcPr/{merge}", "restart") != "restart"
+
+
 def _nearest(element: Element, tag: str) -> Iterator[Element]:
     """Yields the nearest descendants with this tag, which content controls may wrap."""
     for child in _children(element):
@@ -52,7 +57,10 @@ def _nearest(element: Element, tag: str) -> Iterator[Element]:
 
 
 class _Reader:
-    def __init__(self, styles: Element, numbering: Element) -> None:
+    def __init__(self, package: Package, findings: Findings) -> None:
+        styles, numbering = (next(parts_of(package, name), Element(name)) for name in ("styles", "numbering"))
+        self._package, self._findings = package, findings
+        self._links = package.links(package.main_part())
         self._styles = {style.get("styleId", ""): style for style in styles.iter("style")}
         self._numbering = Numbering(numbering)
 
@@ -66,16 +74,34 @@ class _Reader:
                     yield from self.blocks(box)
             # A table of one cell is only a frame.
             elif child.tag == "tbl" and len(list(islice(_nearest(child, "tc"), 2))) > 1:
-                yield from table(list(self._cells(row)) for row in _nearest(child, "tr"))
+                yield from table(self._rows(child))
+            elif child.tag == "altChunk" and (link := self._links.pop(child.get("id", ""), None)):
+                # Programs that export to Word often put a whole web page here.
+                yield from embedded.read(self._package.read(link.part), link.part, "", self._findings)
             else:
                 yield from self.blocks(child)
 
-    def _cells(self, row: Element) -> Iterator[str]:
-        yield from [""] * min(number_at(row, "trPr/gridBefore", 0), 64)
-        for cell in _nearest(row, "tc"):
-            texts = (f"[{one.text}]" if one.is_row else line_of([one.text]) for one in self.blocks(cell))
-            yield " ".join(filter(None, texts))
-            yield from [""] * (min(number_at(cell, "tcPr/gridSpan", 1), 64) - 1)
+    def _rows(self, element: Element) -> list[list[Cell]]:
+        rows: list[list[Cell]] = []
+        above: dict[int, Merged] = {}
+        for row in _nearest(element, "tr"):
+            cells: list[Cell] = [""] * min(number_at(row, "trPr/gridBefore", 0), 64)
+            here: dict[int, Merged] = {}
+            last = None
+            for cell in _nearest(row, "tc"):
+                text, across = flat(self.blocks(cell)), min(number_at(cell, "tcPr/gridSpan", 1) or 1, 64)
+                column = len(cells)
+                cells += [""] * across
+                if not text and _continues(cell, "vMerge") and column in above:
+                    here[column] = above[column]
+                    here[column].down += 1
+                elif not text and _continues(cell, "hMerge") and last:
+                    last.across += across
+                else:
+                    cells[column] = here[column] = last = Merged(text, across=across)
+            rows.append(cells)
+            above = here
+        return rows
 
     def _words(self, element: Element, boxes: list[Element]) -> str:
         if element.tag == "txbxContent":

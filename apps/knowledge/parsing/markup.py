@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from apps.knowledge.parsing.blocks import Block, line_of, table
+from apps.knowledge.parsing.blocks import Block, flat
+from apps.knowledge.parsing.tables import Cell, Merged, table
 
 _UNSEEN = {
     *("head", "script", "style", "noscript", "template", "svg", "nav", "iframe", "select", "-comment"),
@@ -41,6 +42,8 @@ _MARKUP = {
     ),
 }
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+#: XHTML may close any tag this way. Read as HTML, an empty title or script would swallow the page.
+_SELF_CLOSED = re.compile(r"<(?!br\b)(\w++)([^<>]*)/>", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?)\n(?:---|\.\.\.)\n", re.DOTALL)
 
 
@@ -67,6 +70,8 @@ def _without_placeholders(html: str) -> str:
 
 
 def read(html: str) -> Iterator[Block]:
+    if "http://www.w3.org/1999/xhtml" in html[:2000]:
+        html = _SELF_CLOSED.sub(r"<\1\2></\1>", html)
     page = LexborHTMLParser(html)
     if (
         (title := page.css_first("head > title"))
@@ -142,24 +147,28 @@ def _numbered(items: LexborNode) -> Iterator[Block]:
             label = ""
 
 
-def _rows(node: LexborNode) -> Iterator[LexborNode]:
-    for child in _shown(node):
-        if child.tag != "caption":
-            yield from [child] if child.tag == "tr" else _rows(child)
+def _row_groups(node: LexborNode) -> Iterator[list[LexborNode]]:
+    """Yields the rows of a table's head, bodies and foot. No cell reaches from one into the next."""
+    for group in _shown(node):
+        if group.tag != "caption":
+            yield [row for row in _shown(group) if row.tag == "tr"]
 
 
-def _grid(node: LexborNode) -> Iterator[list[str]]:
-    """Yields a table's rows. A merged cell's text is in its first position, and the rest are empty."""
-    free_from: dict[int, int] = {}
-    for number, row in enumerate(_rows(node)):
-        cells: list[str] = []
-        for cell in (one for one in _shown(row) if one.tag in ("td", "th")):
-            while free_from.get(len(cells), 0) > number:
-                cells.append("")
-            for text in [_flat(cell), *[""] * (min(_count(cell, "colspan"), 64) - 1)]:
-                free_from[len(cells)] = number + _count(cell, "rowspan")
-                cells.append(text)
-        yield cells
+def _grid(node: LexborNode) -> Iterator[list[Cell]]:
+    """Yields a table's rows, with each cell under its column."""
+    for rows in _row_groups(node):
+        free_from: dict[int, int] = {}
+        for number, row in enumerate(rows):
+            cells: list[Cell] = []
+            for cell in (one for one in _shown(row) if one.tag in ("td", "th")):
+                while free_from.get(len(cells), 0) > number:
+                    cells.append("")
+                # A rowspan of 0 reaches to the last row.
+                down = min(_count(cell, "rowspan") or len(rows), len(rows) - number)
+                across = min(_count(cell, "colspan") or 1, 64)
+                free_from |= dict.fromkeys(range(len(cells), len(cells) + across), number + down)
+                cells += [Merged(_flat(cell), down, across), *[""] * (across - 1)]
+            yield cells
 
 
 def _count(node: LexborNode, attribute: str) -> int:
@@ -168,5 +177,4 @@ def _count(node: LexborNode, attribute: str) -> int:
 
 
 def _flat(node: LexborNode) -> str:
-    texts = (f"[{one.text}]" if one.is_row else line_of([one.text]) for one in _blocks(node))
-    return " ".join(filter(None, texts))
+    return flat(_blocks(node))

@@ -35,14 +35,14 @@ class Numbering:
         if value_at(rule, "numFmt", "bullet") == "bullet":
             return "- "
 
-        def spelt(place: re.Match[str]) -> str:
+        def counted(place: re.Match[str]) -> str:
             level = self._levels.get((kind, str(at := int(place[1]) - 1)), rule)
-            return _spelt(counts.get(at, number_at(level, "start", 1)), value_at(level, "numFmt"))
+            return spelt(counts.get(at, number_at(level, "start", 1)), value_at(level, "numFmt"))
 
-        return re.sub(r"%(\d)", spelt, value_at(rule, "lvlText")) + " "
+        return re.sub(r"%(\d)", counted, value_at(rule, "lvlText")) + " "
 
 
-def _spelt(number: int, style: str) -> str:
+def spelt(number: int, style: str) -> str:
     if not (style.endswith(("Letter", "Roman")) and 0 < number < 90):
         return str(number)
     text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26) if style.endswith("Letter") else ""

@@ -1,20 +1,18 @@
 """Reads the parts of a Word document."""
 
 import re
-import zipfile
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, fromstring
+from xml.etree.ElementTree import Element
+
+from apps.knowledge.parsing.package import Package
 
 
-def parts_of(archive: zipfile.ZipFile, pattern: str) -> Iterator[Element]:
-    """Yields the matching XML parts without namespaces, so strict and transitional files read alike."""
-    for name in sorted(archive.namelist()):
-        if re.fullmatch(rf"word/{pattern}\d*\.xml", name):
-            root = fromstring(archive.read(name))  # noqa: S314
-            for element in root.iter():
-                element.tag = element.tag.rpartition("}")[2]
-                element.attrib = {key.rpartition("}")[2]: value for key, value in element.items()}
-            yield root
+def parts_of(package: Package, pattern: str) -> Iterator[Element]:
+    """Yields the matching XML parts that lie beside the document's main part."""
+    folder = package.main_part().rpartition("/")[0]
+    for name in sorted(package.parts):
+        if re.fullmatch(rf"{re.escape(folder)}/?{pattern}\d*\.xml", name):
+            yield package.xml(name)
 
 
 def value_at(element: Element, path: str, absent: str = "") -> str:

@@ -1,80 +1,110 @@
-"""Workbooks. Each sheet is a section, and a cell is read as it was last shown."""
+"""Excel workbooks. A cell is read as it was last calculated.
+
+openpyxl parses the cells. Its `load_workbook` is not used: that rejects a whole file for one odd style,
+view or drawing, finds no sheet in a strict one, and gives no merged cells when it streams.
+"""
 
 import re
 import warnings
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
 from io import BytesIO
 from typing import Any
+from xml.etree.ElementTree import Element, iterparse
 
-from openpyxl import load_workbook
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
+from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._reader import WorkSheetParser
+from openpyxl.xml.constants import SHEET_MAIN_NS
 
-from apps.knowledge.parsing.blocks import Block, Findings, table
+from apps.knowledge.parsing import sheets
+from apps.knowledge.parsing.blocks import Block, Findings
+from apps.knowledge.parsing.package import Package
 
-#: The literal text in a number format, such as a currency or a unit.
-_LITERAL = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|(R?[$€£¥₹₩])')
+_STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/spreadsheetml/main"
+_ROW, _CELL, _FORMULA = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "c", "f"))
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref=["']([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})["']""")
+#: Excel's Chinese, Japanese and Korean editions have these dates built in, and openpyxl does not.
+_ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd")
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
     warnings.simplefilter("ignore")
-    values, formulas = (
-        load_workbook(BytesIO(data), read_only=True, data_only=only) for only in (True, False)
+    package = Package(data)
+    book, links = package.xml(package.main_part()), package.links(package.main_part())
+    parts = {link.kind: link.part for link in links.values()}
+    styles, strings = (
+        package.xml(part)
+        if (part := parts.get(kind, f"xl/{kind.lower()}.xml")) in package.parts
+        else Element("")
+        for kind in ("styles", "sharedStrings")
     )
-    sheet: Any
-    for sheet in values.worksheets:
-        if sheet.sheet_state != "visible":
-            findings.warnings.append(f"The hidden sheet {sheet.title!r} is left out.")
-            continue
-        for number, row in enumerate(table(_rows(sheet, formulas[sheet.title], findings))):
-            if not number:
-                yield Block(sheet.title, level=1)
-            yield row
+    cells = _Cells(book, styles, strings)
+    del styles, strings
+    for sheet in book.iterfind("sheets/sheet"):
+        title = unescape(sheet.get("name", ""))
+        if sheet.get("state", "visible").lower() in ("hidden", "veryhidden"):
+            sheets.warn_of_hidden(title, findings)
+        elif (link := links.get(sheet.get("id", ""))) is None:
+            findings.warnings.append(f"The sheet {title!r} is listed, but is not in the file.")
+        else:
+            xml = package.read(link.part).lstrip().replace(_STRICT_NAMESPACE, SHEET_MAIN_NS.encode())
+            yield from sheets.section(title, cells.rows(xml, title, findings), _merges(xml))
 
 
-def _rows(sheet: Any, as_written: Any, findings: Findings) -> Iterator[list[str]]:
-    # Some programs state a wrong size, which would cut the sheet short.
-    sheet.reset_dimensions()
-    as_written.reset_dimensions()
-    uncalculated = 0
-    for cells, written in zip(sheet.iter_rows(), as_written.iter_rows(), strict=True):
-        end = next((at for at in range(len(written), 0, -1) if written[at - 1].value is not None), 0)
-        uncalculated += sum(
-            other.data_type == "f" and cell.value is None and cell.data_type != "str"
-            for cell, other in zip(cells[:end], written, strict=False)
-        )
-        yield [
-            "" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in cells[:end]
+def _merges(xml: bytes) -> Iterator[sheets.Range]:
+    # They follow the cells, and are needed before them.
+    for found in _MERGE.finditer(xml, max(0, xml.rfind(b"sheetData>"))):
+        left, top, right, bottom = (edge or 1 for edge in range_boundaries(found[1].decode()))
+        yield top - 1, bottom, left - 1, right
+
+
+class _Cells:
+    def __init__(self, book: Element, styles: Element, strings: Element) -> None:
+        codes = {str(number): code for number, code in {**BUILTIN_FORMATS, **_ASIAN_DATES}.items()}
+        codes |= {one.get("numFmtId", ""): one.get("formatCode", "") for one in styles.iterfind("numFmts/*")}
+        self._formats = {
+            number: codes.get(style.get("numFmtId", ""), "")
+            for number, style in enumerate(styles.iterfind("cellXfs//xf"))
+        }
+        # The other text in a string is a guide to its pronunciation.
+        self._strings = [
+            "".join(one.text or "" for one in [*string.iterfind("t"), *string.iterfind("r/t")])
+            for string in strings.iterfind("si")
         ]
-    if uncalculated:
-        findings.warnings.append(
-            f"Formulas with no saved result are left out: {uncalculated} in {sheet.title!r}. "
-            "Open the workbook, and save it again."
-        )
+        is_from_1904 = any(one.get("date1904") in ("1", "true") for one in book.iterfind("workbookPr"))
+        self._options: dict[str, Any] = {
+            "data_only": True,
+            "epoch": MAC_EPOCH if is_from_1904 else WINDOWS_EPOCH,
+            "date_formats": {key for key, code in self._formats.items() if is_date_format(code)},
+            "timedelta_formats": {key for key, code in self._formats.items() if is_timedelta_format(code)},
+        }
 
+    def rows(self, xml: bytes, title: str, findings: Findings) -> Iterator[tuple[int, list[str]]]:
+        source: Any = None
+        parser, uncalculated = WorkSheetParser(source, self._strings, **self._options), 0
+        for _, element in iterparse(BytesIO(xml)):  # noqa: S314
+            if element.tag != _ROW:
+                continue
+            row = Element(_ROW, {"r": given} if (given := element.get("r")) else {})
+            row.extend(element.findall(_CELL))
+            number, cells = parser.parse_row(row)
+            uncalculated += sum(
+                cell["value"] is None and cell["data_type"] != "str" and written.find(_FORMULA) is not None
+                for cell, written in zip(cells, row, strict=True)
+            )
+            texts = {cell["column"]: self._text(cell) for cell in cells if cell["value"] is not None}
+            width = max((column for column, text in texts.items() if text.strip()), default=0)
+            yield number - 1, [texts.get(column + 1, "") for column in range(width)]
+            element.clear()
+        if uncalculated:
+            findings.warnings.append(
+                f"Formulas with no saved result are left out: {uncalculated} in {title!r}. "
+                "Open the workbook, and save it again."
+            )
 
-def _shown(value: Any, number_format: str) -> str:
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime):
-        return str(value.date() if value.time() == time() else value.replace(microsecond=0))
-    if isinstance(value, timedelta):
-        hours, seconds = divmod(round(value.total_seconds()), 3600)
-        return f"{hours}:{seconds // 60:02}:{seconds % 60:02}".removesuffix("" if seconds % 60 else ":00")
-    if not isinstance(value, int | float):
-        return str(unescape(str(value)))
-    # Drop the format's colours, its padding and its section for negative numbers.
-    pattern = re.sub(r"\[(?!\$)[^\]]*\]|[_*].", "", number_format).partition(";")[0]
-    digits = _LITERAL.sub(lambda found: " " * len(found[0]), pattern)
-    if "%" in digits:
-        return f"{value * 100:.12g}%"
-    if re.fullmatch("00+", pattern):
-        return f"{value:0{len(pattern)}.0f}"
-    first = found.start() if (found := re.search("[0#?]", digits)) else 0
-    before, after = (
-        "".join("".join(parts) for parts in _LITERAL.findall(side))
-        for side in (pattern[:first], pattern[first:])
-    )
-    number = str(value) if isinstance(value, int) else f"{value:.15g}"
-    # Commas after the digits show thousands, whose unit would be wrong for the whole number.
-    return number if re.search(r"[0#],+(?![0#,])", digits) else f"{before}{number} {after.strip(' -()')}"
+    def _text(self, cell: dict[str, Any]) -> str:
+        if isinstance(value := cell["value"], str):
+            return unescape(value)
+        return sheets.shown(value, self._formats.get(cell["style_id"] or 0, ""))

@@ -1,0 +1,136 @@
+import base64
+from email.message import EmailMessage
+
+import pytest
+
+from apps.knowledge.parsing.blocks import Findings, Unreadable
+from tests.support.documents import parse, sample, text_of
+
+WORDS = "Die Größe der Lieferung für München ändert sich, und zwar schon im nächsten Monat. " * 2
+HEAD = "Größe 北京\n\nFrom: Büro <office@example.com>"
+
+
+def mail(text=WORDS, **options):
+    message = EmailMessage()
+    message["Subject"], message["From"] = "Größe 北京", "Büro <office@example.com>"
+    message.set_content(text, **options)
+    return message
+
+
+@pytest.mark.parametrize("name", ["a.eml", "a.txt", "a"])
+@pytest.mark.parametrize("encoding", ["base64", "quoted-printable", "8bit"])
+@pytest.mark.parametrize(("subtype", "charset"), [("plain", "iso-8859-1"), ("html", "utf-8")])
+def test_a_mail_of_one_part_gives_its_text_however_that_is_encoded(name, encoding, subtype, charset):
+    data = bytes(mail(subtype=subtype, charset=charset, cte=encoding))
+    assert text_of(data, name, findings := Findings()) == f"{HEAD}\n\n{WORDS.strip()}"
+    assert findings == Findings("eml")
+
+
+@pytest.mark.parametrize(
+    ("text", "charset"), [("田中さんは営業部です", "iso-2022-jp"), ("Мир", "koi8-r"), ("", "utf-8")]
+)
+def test_a_mail_is_read_in_the_encoding_that_it_names(text, charset):
+    assert text_of(bytes(mail(text, charset=charset))) == f"{HEAD}\n\n{text}".strip()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_mail_that_an_editor_saved_again_is_still_a_mail(encoding):
+    data = ("\n" + bytes(mail(cte="base64")).decode()).replace("\n", "\r\n").encode(encoding)
+    assert text_of(data) == f"{HEAD}\n\n{WORDS.strip()}"
+
+
+@pytest.mark.parametrize(("html", "text"), [("<b>Rich</b>", "Rich"), ("<img src=cid:a>", "Plain")])
+def test_only_one_form_of_a_mails_text_is_read(html, text):
+    message = mail("Plain")
+    message.add_alternative(html, subtype="html")
+    assert text_of(bytes(message)) == f"{HEAD}\n\n{text}"
+
+
+def test_attachments_are_read_or_named_with_the_reason_why_not():
+    message, findings = mail("See these."), Findings()
+    for name, data in {"Übersicht.odt": sample("text.odt"), "cut.odt": sample("text.odt")[:900]}.items():
+        message.add_attachment(data, "application", "octet-stream", filename=name)
+    message.add_attachment(b"\x89PNG", "image", "png", filename="logo.png", cid="<logo>")
+    message.add_attachment(mail("Forwarded.", cte="base64"))
+
+    pieces = parse(bytes(message), findings=findings)
+
+    assert [piece.heading.removeprefix("Größe 北京") for piece in pieces] == [
+        "",
+        " > Attachment: Übersicht.odt",
+        " > Attachment: Übersicht.odt > Leave",
+        " > Größe 北京",
+    ]
+    assert pieces[-1].text.endswith("Forwarded.")
+    [warning] = findings.warnings
+    assert warning.startswith("The file 'cut.odt' inside it is left out. The document is damaged")
+
+
+def test_a_forwarded_mail_is_decoded_even_where_the_standard_forbids_its_encoding():
+    head = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+    assert text_of(head + base64.encodebytes(bytes(mail("Inside.")))) == f"{HEAD}\n\nInside."
+
+
+def test_mail_inside_mail_is_followed_only_so_far():
+    data = b"The core."
+    for _ in range(7):
+        (message := mail("Layer.")).add_attachment(data, "application", "octet-stream", filename="a.eml")
+        data = bytes(message)
+    assert text_of(data, findings=(findings := Findings())).count("Layer.") == 6
+    assert "Upload it by itself" in findings.warnings[0]
+
+
+def test_a_mailbox_gives_each_mail():
+    start = b"From office@example.com Sun Mar  1 09:00:00 2026\n"
+    data = b"\n".join(start + bytes(mail(text, cte="base64")) for text in ("One.", "Two."))
+    assert [piece.text.strip() for piece in parse(data)] == [f"{HEAD}\n\nOne.", f"{HEAD}\n\nTwo."]
+
+
+def test_a_web_archive_gives_its_page_and_not_its_styles_or_pictures():
+    page = EmailMessage()
+    page["From"], page["Subject"] = "<Saved by Blink>", "Prices"
+    page.set_content("<h1>Größe</h1>", subtype="html", cte="quoted-printable")
+    page.add_related("p { color: red }", subtype="css")
+    page.add_related(b"\x89PNG", "image", "png")
+    assert (text_of(bytes(page), "a.mhtml", findings := Findings()), findings.warnings) == ("Größe", [])
+
+
+def test_a_mail_that_was_cut_short_says_so():
+    (message := mail("Plain")).add_attachment(WORDS, filename="a.txt")
+    assert "Plain" in text_of(bytes(message)[:-90], findings=(findings := Findings()))
+    assert "cut short" in findings.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("MIME-Version: 1.0\nContent-Type: application/pkcs7-mime\n\nMIAG", "encrypted"),
+        ("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=a\n\n--b\n\nSGVsbG8=", "damaged"),
+        ("Pasted below\n\nMIME-Version: 1.0\nContent-Transfer-Encoding: base64\n\nSGVsbG8=", "as EML"),
+    ],
+)
+def test_a_mail_that_cannot_be_decoded_is_refused(data, cause):
+    with pytest.raises(Unreadable, match=cause):
+        parse(data)
+
+
+def test_an_outlook_message_gives_its_headers_text_and_attachments():
+    body, attachment = parse(sample("mail.msg"), findings=(findings := Findings()))
+
+    assert body.text.strip() == (
+        'Größe 北京\n\nFrom: "Support" <support@example.com>\nTo: Sales <sales@example.com>\n'
+        "Cc: audit@example.com\nDate: Sun, 01 Mar 2026 09:00:00 +0000\n\n"
+        "Sample für Москва\n\nEU | Paris\nEU | Rome"
+    )
+    assert attachment.text.strip() == "Attachment: prices.csv\n\nItem | Price\nTea | 3"
+    assert ["'scan.png'" in warning for warning in findings.warnings] == [True]
+
+
+@pytest.mark.parametrize("gone", [["02011310"], ["02011310", "1f000010"]], ids=["plain", "RTF"])
+def test_an_outlook_message_with_no_html_gives_the_text_that_it_has(gone):
+    data = sample("mail.msg")
+    for tag in map(bytes.fromhex, gone):
+        # A property's tag is its type and its id. This gives it an id that nothing reads.
+        assert data.count(tag) == 1
+        data = data.replace(tag, tag[:3] + b"\x66")
+    assert "Sample für Москва" in text_of(data)
