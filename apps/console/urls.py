@@ -70,6 +70,12 @@ urlpatterns = [
         name="delete_knowledge_base",
     ),
     path("knowledge/<name>/documents/<document_id>/", knowledge.document, name="knowledge_document"),
+    path("knowledge/<name>/add/", knowledge.add_documents, name="new_documents"),
+    path(
+        "knowledge/<name>/documents/<document_id>/settings/",
+        knowledge.edit_document,
+        name="document_settings",
+    ),
     path("suites/", suites.index, name="suites"),
     path("new-suite/", suites.edit, name="new_suite"),
     path("suites/<name>/", suites.detail, name="suite"),

@@ -69,6 +69,12 @@ class DocumentStatus:
         return readers.of_document(self.document)
 
     @property
+    def reader_names(self) -> list[str]:
+        named = self.readers or {}
+        groups = [f"the group {name}" for name in named.get("groups", ())]
+        return [*groups, *named.get("members", ()), *named.get("service_accounts", ())]
+
+    @property
     def has_waiting_readers(self) -> bool:
         return self.latest.next_readers is not None
 

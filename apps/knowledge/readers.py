@@ -17,8 +17,6 @@ from apps.tenancy.models import Group, Membership, ServiceAccount
 #: The ids of memberships and groups. None stands for everyone who can reach the base.
 Ids = frozenset[str] | None
 
-KINDS = ("members", "groups", "service_accounts")
-
 
 class ReadersSerializer(Strict):
     members = Distinct(child=MemberEmail(must_belong=True), default=list, help_text="Addresses or ids.")

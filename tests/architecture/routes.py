@@ -388,7 +388,11 @@ PAGES = {
     **{
         f"{method} /console/{page}/": BUILDERS
         for method in ("GET", "POST")
-        for page in ("new-knowledge-base", "knowledge/{base}/settings", "knowledge/{base}/delete")
+        for page in (
+            "new-knowledge-base",
+            *(f"knowledge/{{base}}/{part}" for part in ("settings", "delete", "add")),
+            "knowledge/{base}/documents/{document}/settings",
+        )
     },
     "GET /console/chat/": BUILDERS,
     # Only the member who had the chat gets in.

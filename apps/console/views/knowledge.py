@@ -11,6 +11,7 @@ from django.urls import reverse
 from apps.api.serializers.knowledge import NewDocumentSerializer, QuerySerializer
 from apps.console import confirmations
 from apps.console.confirmations import Confirmation
+from apps.console.forms.documents import DocumentForm, FilterForm, NewDocumentsForm, filter_in, rows_of
 from apps.console.forms.knowledge import KnowledgeBaseForm
 from apps.core import loop
 from apps.core.drf.serializers import validated
@@ -67,9 +68,12 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
         except SoitError as error:
             messages.error(request, message_for_a_page(error))
             context["given"] = request.POST
-    searches = visible_runs(actor).filter(subject=base, mode=KIND)
+    searches, wanted = visible_runs(actor).filter(subject=base, mode=KIND), {}
     if search := searches.filter(id=request.GET.get("search", "")).first():
-        context["search"] = show_run(actor, search)
+        context["search"] = shown = show_run(actor, search)
+        wanted = shown.input.get("filter", {}) if isinstance(shown.input, dict) else {}
+    rows = FilterForm(request.POST)["filter"].value() or rows_of(wanted)
+    context["filter"] = FilterForm(initial={"filter": rows})["filter"]
     return render(request, "console/knowledge_base.html", {**context, **_listing(request, base)})
 
 
@@ -94,6 +98,26 @@ def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
             "later": start + PAGE_SIZE if start + PAGE_SIZE < edition.chunk_count else "",
         }
     return render(request, "console/knowledge_document.html", context)
+
+
+def add_documents(request: HttpRequest, name: str) -> HttpResponse:
+    actor = actor_of(request)
+    rights.require(actor, base := KNOWLEDGE_BASES.find(actor, name), Level.EDIT)
+    form = NewDocumentsForm(actor, base, request.POST if request.method == "POST" else None, request.FILES)
+    if form.submit():
+        return redirect("console:knowledge_base", base.name)
+    return render(request, "console/knowledge_document_settings.html", {"base": base, "form": form})
+
+
+def edit_document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
+    actor = actor_of(request)
+    rights.require(actor, base := KNOWLEDGE_BASES.find(actor, name), Level.EDIT)
+    row = documents.find(actor, base, document_id).document
+    if (form := DocumentForm(actor, base, row, request.POST if request.method == "POST" else None)).submit():
+        messages.success(request, f"Saved {row}. The next search obeys it.")
+        return redirect("console:knowledge_document", base.name, row.id)
+    context = {"base": base, "document": row, "form": form}
+    return render(request, "console/knowledge_document_settings.html", context)
 
 
 def _listing(request: HttpRequest, base: KnowledgeBase) -> dict[str, Any]:
@@ -122,6 +146,8 @@ def _act(request: HttpRequest, base: KnowledgeBase) -> str:
     match given.get("action"):
         case "search":
             query = {"query": validated(QuerySerializer, {"query": given.get("query")})["query"], "top_k": 10}
+            if rows := FilterForm(given)["filter"].value():
+                query["filter"] = filter_in(rows)
             run = retrieval.start(actor, base, query, Labels())
             loop.run(wait_until_ended_or_blocked(run.id, SEARCH_SECONDS))
             return f"?search={run.id}"
