@@ -18,6 +18,7 @@ from apps.tenancy.definitions import NamedDefinition, NameOf, Sibling
 from apps.tenancy.roles import Action
 from apps.tools.models import Skill
 from apps.tools.references import ToolRef, expanded, pins_of
+from apps.tools.schemas.validation import InputSchema
 
 
 class AgentSerializer(NamedDefinition):
@@ -36,6 +37,11 @@ class AgentSerializer(NamedDefinition):
         child=SubjectName(KNOWLEDGE_BASE), default=list, help_text="Knowledge bases that it may search."
     )
     memory = serializers.BooleanField(default=False, help_text="It may keep notes about each user.")
+    output_schema = InputSchema(
+        default=None,
+        allow_null=True,
+        help_text="A JSON Schema. A run's output is then an object that fits it.",
+    )
     max_iterations = serializers.IntegerField(
         min_value=1, max_value=100, default=10, help_text="The most turns of the model in one run."
     )
@@ -52,6 +58,9 @@ class AgentSerializer(NamedDefinition):
     )
     has_unpublished_changes = serializers.SerializerMethodField()
 
+    def validate_output_schema(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        return {"type": "object"} if schema == {} else schema
+
     def get_has_unpublished_changes(self, agent: Agent) -> bool:
         return has_unpublished_changes(agent)
 
@@ -65,7 +74,8 @@ class _Agents(VersionedSection[Agent]):
         named = [ref for given in Agent(**definition).refs for ref in expanded(given)]
         model = Model.lookup(definition["model"])
         allowlist = [*dict.fromkeys([named[0], *(model.fallback_refs if model else []), *named[1:]])]
-        added = {name: definition[name] for name in ("skills", "workflows", "knowledge", "memory")}
+        later = ("skills", "workflows", "knowledge", "memory", "output_schema")
+        added = {name: definition[name] for name in later}
         added["pins"] = pins_of(allowlist)
         frozen = {name: value for name, value in definition.items() if name not in ("restricted", *added)}
         # Empty fields are left out, so that a version from before they existed keeps its digest.

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from apps import ports
-from apps.agents import verdicts
+from apps.agents import outputs, verdicts
 from apps.agents.models import KIND, Agent
 from apps.agents.pins import ANY_SKILL, DELEGATION
 from apps.agents.prompts import Prompter, try_key, verify_key
@@ -17,7 +17,7 @@ from apps.agents.transcript import arguments_of, model_key, tool_key
 from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
-from apps.core.loop import in_database
+from apps.core.loop import compute_on, in_database
 from apps.knowledge import memory
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
@@ -33,7 +33,7 @@ from apps.tools.schemas.validation import check_arguments
 MAX_CALLS_IN_A_TURN = 128
 
 
-async def execute(journal: Journal) -> str:
+async def execute(journal: Journal) -> Any:
     return await _Loop(journal).run()
 
 
@@ -49,14 +49,18 @@ class _Loop:
         self.agent, self.offered = self.prompter.agent, self.prompter.offered
         self.transcript = self.prompter.transcript
 
-    async def run(self) -> str:
+    async def run(self) -> Any:
         if history := self.journal.pinned["history"]:
             is_whole = await in_database(self.transcript.add_history, history)
             self.journal.replay_source.has_lost_history = not is_whole
         self.prompter.begin(self.journal.input)
         last, lacking = self.agent["max_iterations"], "no answer"
+        misses, correction = 0, ""
         for turn in range(1, last + 1):
-            answer = _require_usable(await self._ask(model_key(turn), self.prompter.request))
+            answer = _require_usable(
+                await self._ask(model_key(turn), self.prompter.request, correction=correction)
+            )
+            correction = ""
             if calls := answer["tool_calls"]:
                 # After the last turn no model would see the results, so its calls are not made.
                 if turn < last:
@@ -64,14 +68,28 @@ class _Loop:
                         self._call(tool_key(turn, number), call) for number, call in enumerate(calls, 1)
                     )
                     self.transcript.add_turn(answer, _raise_if_over_budget(await together(branches)))
+            elif isinstance(output := await self._output_in(answer), Invalid):
+                misses += 1
+                if misses == outputs.MAX_MISSES or turn == last:
+                    raise outputs.failure_after(misses, output, answer, schema=self.agent["output_schema"])
+                correction = outputs.correction_for(output)
+                self.transcript.add_turn(answer)
+                self.transcript.add_user(correction)
             elif self.agent["verify"] and (objection := await self._verify(turn, answer["text"])):
                 self.transcript.add_turn(answer)
                 self.transcript.add_user(objection)
                 lacking = "no answer that passed its own check"
             else:
-                return str(answer["text"])
+                return output
         message = f"The agent had {lacking} after {last} turns. Raise its max_iterations, or ask for less."
         raise SoitError(Code.MAX_ITERATIONS, message)
+
+    async def _output_in(self, answer: dict[str, Any]) -> Any:
+        if self.agent["output_schema"] is None:
+            return answer["text"]
+        if answer.get("refused"):
+            raise outputs.refusal_of(answer)
+        return await compute_on(answer["text"], outputs.read, self.agent, answer["text"])
 
     async def _verify(self, turn: int, answer: str) -> str | None:
         request = partial(self.prompter.request_to_verify, answer)
@@ -82,12 +100,16 @@ class _Loop:
             raise SoitError(fault.code, f"The check gave no verdict. {fault.message}", fault.details)
         return verdicts.objection_in(reply["text"])
 
-    async def _ask(self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False) -> Any:
+    async def _ask(
+        self, key: str, request: Callable[[], dict[str, Any]], *, is_quiet: bool = False, correction: str = ""
+    ) -> Any:
+        """`correction` is why the model is asked again, which the step records for its readers."""
         await self.prompter.files.open(self.journal, self.transcript.messages)
         for tries in count():
             arguments = request()
             # The version, the run's input and the earlier steps already hold the messages.
             record = {"messages": len(arguments["messages"]), **self.prompter.settings}
+            record |= {outputs.CORRECTION: correction} if correction else {}
             if "tools" in arguments:
                 record["tools"] = [tool["ref"] for tool in self.offered.values()]
             call = ports.Call(

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db import models
 
+from apps.core.models import JSONText
 from apps.knowledge.models import MEMORY_REFS
 from apps.ledger.models import KNOWLEDGE_BASE, Subject
 from apps.tenancy.models import Scoped
@@ -28,6 +29,7 @@ class Agent(Subject):
     workflows = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     knowledge = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     memory = models.BooleanField(default=False, db_default=False)
+    output_schema = JSONText(null=True)
     max_iterations = models.PositiveSmallIntegerField(default=10)
     deadline_seconds = models.FloatField(null=True)
     temperature = models.FloatField(null=True)

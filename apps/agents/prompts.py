@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from apps.agents import verdicts
+from apps.agents import outputs, verdicts
 from apps.agents.definitions import definition_in
 from apps.agents.file_parts import FileParts
 from apps.agents.pins import CLIENT
 from apps.agents.transcript import Transcript, model_key, tool_key
+from apps.core.errors import Invalid
 from apps.ledger.models import Run, Step
 from apps.ledger.outcomes import outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.storage.run_files import ATTACHMENTS
+from apps.llm.upstream import answer_schemas
 
 Request = dict[str, Any]
 
@@ -43,7 +45,7 @@ class Prompter:
         self.offered |= {
             tool["name"]: tool for tool in self.brought.get("tools", []) if tool["name"] not in self.offered
         }
-        self.transcript = Transcript(self.agent["instructions"])
+        self.transcript = Transcript(outputs.instructions_of(self.agent, has_tools=bool(self.offered)))
         self.settings = {
             name: self.agent[name]
             for name in ("temperature", "reasoning_effort")
@@ -69,7 +71,8 @@ class Prompter:
             if functions
             else {}
         )
-        return {"messages": self.files.filled(self.transcript.messages), **offer, **self.settings}
+        shape = {answer_schemas.FIELD: self.agent["output_schema"]} if self.agent["output_schema"] else {}
+        return {"messages": self.files.filled(self.transcript.messages), **offer, **shape, **self.settings}
 
     def request_to_verify(self, answer: str) -> Request:
         return {
@@ -114,6 +117,10 @@ class _Rebuilder:
                 if len(ended := [step for step in steps if step and step.has_ended]) < len(steps):
                     return
                 transcript.add_turn(answer, [outcome_of(step, self._contents) for step in ended])
+                continue
+            if isinstance(miss := outputs.read(self._prompter.agent, answer["text"]), Invalid):
+                transcript.add_turn(answer)
+                transcript.add_user(outputs.correction_for(miss))
                 continue
             for key in self._tries(verify_key(turn)):
                 yield key, self._prompter.request_to_verify(answer["text"])

@@ -13,6 +13,8 @@ class Adjustment(StrEnum):
     NO_SAMPLING = "no_sampling"
     #: Some of Bedrock's models can call tools only in an answer that is not streamed.
     NO_STREAM = "no_stream"
+    #: The provider cannot enforce an `answer_schema`, which its caller checks anyway.
+    NO_SCHEMA = "no_schema"
     #: The output limit that we chose is more than the server allows.
     LEAST_LIMIT = "least_limit"
     #: The provider rejects its own `provider_state`, as after its key was replaced with another account's.
@@ -33,6 +35,9 @@ _ERROR_PATTERNS = {
         r"|(temperature|top_p)\W{1,3}is deprecated"
     ),
     Adjustment.NO_STREAM: r"support tool use in streaming mode",
+    Adjustment.NO_SCHEMA: (
+        r"schema|grammar|response.?format|output_config|response.mime.?type|json.mode|structured.output"
+    ),
     Adjustment.LEAST_LIMIT: (
         r"max_?(completion_|output_?|new_)?tokens|in the completion|in the output"
         r"|request too large"

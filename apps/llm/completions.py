@@ -45,6 +45,8 @@ class Completion:
         #: The provider's own reason for stopping, if it is more specific than `finish_reason`.
         self.stop_reason = ""
         self.has_choice = False
+        #: The provider marked the text as the model's refusal.
+        self.refused = False
         #: Characters generated so far.
         self.size = 0
         self.texts: list[str] = []
@@ -83,6 +85,7 @@ class Completion:
         for part in thoughts:
             self.add_reasoning(_text_in(part.get("thinking") or part.get("text")))
         text = text_of(delta.get("content")) or _text_in([part for part in parts if part not in thoughts])
+        self.refused |= bool(text_of(delta.get("refusal")))
         return self.add_text(text + text_of(delta.get("refusal")))
 
     def add_text(self, text: str) -> str:
@@ -133,7 +136,7 @@ class Completion:
             "text": text,
             "tool_calls": calls,
             "finish_reason": self.finish_reason,
-            **_given(stop_reason=self.stop_reason, reasoning=reasoning),
+            **_given(stop_reason=self.stop_reason, reasoning=reasoning, refused=self.refused),
         }
 
     def _take(self, reasoning: str, text: str) -> str:

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from apps.core.bounded import quick
-from apps.core.data.documents import read_json
+from apps.core.data.documents import fenced_in, read_json
 from apps.core.errors import Invalid
 from apps.core.limits import MAX_NESTING
 from apps.policy.detectors import DETECTORS, LONGEST_SPACED, kinds_possible_in
@@ -180,7 +180,8 @@ class Screen:
         if depth < 2 * MAX_NESTING and (inner := _json_in(value)) is not None:
             screened = self._walk(inner, counts, (), depth + 1, are_arguments)
             return value if screened == inner else json.dumps(screened, ensure_ascii=False)
-        return self._text(value, counts)
+        plain = _with_fenced_json_unescaped(value)
+        return value if (screened := self._text(plain, counts)) == plain else screened
 
     def _walk_fields(
         self,
@@ -263,6 +264,14 @@ def _is_encoded_media(parent: dict[str, Any], key: str) -> bool:
         and isinstance(parent[key], str)
         and bool(_ENCODED_MEDIA.fullmatch(parent[key]))
     )
+
+
+def _with_fenced_json_unescaped(text: str) -> str:
+    """A fenced answer may be decoded later, so what its escapes stand for must be screened now."""
+    fenced = fenced_in(text) if "```" in text and ("\\u" in text or "\\/" in text) else None
+    if fenced is None or (inner := _json_in(fenced[1])) is None:
+        return text
+    return f"{text[: fenced.start(1)]}\n{json.dumps(inner, ensure_ascii=False)}\n{text[fenced.end(1) :]}"
 
 
 def _json_in(text: str) -> Any:

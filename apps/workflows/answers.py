@@ -1,19 +1,14 @@
 """Builds an `llm` node's request, and turns the model's answer into its outcome. No I/O."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from apps.core.data.documents import read_json
-from apps.core.data.expressions import as_text
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.outcomes import Outcome
 from apps.llm.finishes import incomplete_answer_error
 from apps.llm.tool_schemas import portable
-from apps.tools.schemas.validation import checked_object
+from apps.tools.schemas.answers import instruction_for, object_in
 from apps.workflows.graphs import ref_of
-
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def question(
@@ -23,8 +18,7 @@ def question(
         raise Invalid({"prompt": "It is empty."})
     request = {name: node[name] for name in ("temperature", "reasoning_effort") if name in node}
     if (schema := node.get("output_schema")) is not None:
-        # Many servers accept `response_format` but never show the schema to the model.
-        instructions += f"\n\nAnswer with one JSON object, and nothing else. Its schema: {as_text(schema)}"
+        instructions += f"\n\n{instruction_for(schema)}"
         models = {ref_of(node), *pinned["fallbacks"].get(ref_of(node), [])}
         shape = {"name": "answer", "schema": _closed(portable({**schema, "type": "object"}))}
         request["response_format"] = (
@@ -44,11 +38,8 @@ def outcome_of(node: Mapping[str, Any], called: Outcome) -> Outcome:
     text = called.result["text"]
     if "output_schema" not in node:
         return Outcome(text)
-    fenced = None if text.lstrip().startswith("{") else _FENCED.search(text)
     try:
-        return Outcome(
-            checked_object(node["output_schema"], read_json(fenced[1] if fenced else text), "answer")
-        )
+        return Outcome(object_in(text, node["output_schema"]))
     except Invalid as error:
         # A field's name is the model's text, which belongs in the details.
         return _unusable("The model's answer is not JSON that fits output_schema.", error.details)

@@ -39,7 +39,10 @@ def definition_of(workflow: Workflow | None) -> dict[str, Any]:
 
 
 def choices_for(actor: Actor) -> dict[str, Any]:
-    """The workspace's names for the editor's pickers, and in `fields` each ref's input keys and types."""
+    """The workspace's names for the editor's pickers.
+
+    `fields` has each ref's input keys and types, and `outputs` the schema of each agent that gives objects.
+    """
     subjects = rights.visible(actor, Subject.present()).order_by("name")
     tools = Tool.present().order_by("name")
     schemas = {tool.ref: offered_schema(tool) for tool in tools}
@@ -51,6 +54,11 @@ def choices_for(actor: Actor) -> dict[str, Any]:
         "groups": sorted(map(str, Group.objects.all())),
         "members": sorted(map(str, Membership.of_people())),
         "fields": {ref: list(types_in(one).items()) for ref, one in schemas.items()},
+        "outputs": {
+            one.name: one.published.spec["output_schema"]
+            for one in subjects
+            if one.published and "output_schema" in one.published.spec
+        },
     }
 
 

@@ -58,7 +58,7 @@ export function ofEdge(graph, edge, editor) {
 
 export const ofWorkflow = (definition, editor) => [
   element("h2", {}, "Workflow"),
-  ...fieldsOf(definition, WORKFLOW_FIELDS, "", editor, () => valuesInScope(definition, [], null, editor.test?.results)),
+  ...fieldsOf(definition, WORKFLOW_FIELDS, "", editor, () => valuesInScope(definition, [], null, editor.test?.results, editor.choices)),
 ];
 
 // Its first argument is from editor-places.js.
@@ -72,7 +72,7 @@ export function ofNode({ item: node, graph, loops, place }, editor) {
   const edges = (graph.edges ?? []).filter((edge) => edge.from === node.id).map((edge) => edgeRow(graph, edge, editor));
   const adder = Object.assign(pick(others.map((other) => other.id), "Connect to…")(undefined, join), { ariaLabel: "Connect to" });
   // A loop's output is worked out inside the loop, after its nodes.
-  const scopeOf = (name) => valuesInScope(editor.definition(), ...(name === "output" ? [[...loops, node], null] : [loops, node]), editor.test?.results);
+  const scopeOf = (name) => valuesInScope(editor.definition(), ...(name === "output" ? [[...loops, node], null] : [loops, node]), editor.test?.results, editor.choices);
   return [
     element("p", { className: "errorlist", "data-rest-of": place }),
     node.type === "foreach" && element("p", {}, button("Add a node to the loop", () => editor.offerNodes(node, { isInside: true }))),

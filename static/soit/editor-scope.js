@@ -47,10 +47,11 @@ const spelledOut = (template) =>
     ? { type: "object", required: Object.keys(template), properties: Object.fromEntries(Object.entries(template).map(([name, part]) => [name, spelledOut(part)])) }
     : {};
 
-function outputOf(node) {
+function outputOf(node, choices) {
   const { output } = NODE_TYPES.get(node.type) ?? {};
   if (node.type === "transform") return spelledOut(node.value);
   if (node.type === "foreach") return { ...output, items: spelledOut(node.output) };
+  if (node.type === "agent" && Object.hasOwn(choices?.outputs ?? {}, node.agent)) return choices.outputs[node.agent];
   return node.output_schema ?? node.schema ?? output;
 }
 
@@ -61,10 +62,10 @@ function upstreamOf(graph, node) {
   return [...ids].slice(1).flatMap((id) => graph.nodes.find((other) => other.id === id) ?? []);
 }
 
-function groupOf(node, graph, result) {
+function groupOf(node, graph, result, choices) {
   const root = `nodes${selecting(node.id)}`;
   const seen = result?.type === node.type ? result.output : undefined;
-  const values = [...withFields({ label: "Its output", expression: `${root}.output`, declared: outputOf(node), seen })];
+  const values = [...withFields({ label: "Its output", expression: `${root}.output`, declared: outputOf(node, choices), seen })];
   values.push({ label: "Its status", expression: `${root}.status`, declared: TEXT });
   if ((graph.edges ?? []).some((edge) => edge.from === node.id && edge.when === "error")) {
     values.push({ label: "Its error", expression: `${root}.error.message`, declared: TEXT });
@@ -74,12 +75,12 @@ function groupOf(node, graph, result) {
 
 // Returns groups of values for a field of `node`, which is inside `loops`. With no node, they are for the output of
 // the innermost loop, or else of the workflow. `test` has the last test's results.
-export function valuesInScope(definition, loops, node, test) {
+export function valuesInScope(definition, loops, node, test, choices) {
   const [graphs, groups, hidden] = [[definition, ...loops], [], new Set()];
   if (loops.length) {
     const [loop, around] = [loops.at(-1), loops.slice(0, -1)];
     const source = String(loop.items).replace(/^\{\{|\}\}$|\?/g, "").trim();
-    const list = valuesInScope(definition, around, loop, test).flatMap((group) => group.values).find((value) => value.expression === source);
+    const list = valuesInScope(definition, around, loop, test, choices).flatMap((group) => group.values).find((value) => value.expression === source);
     const declared = Array.isArray(loop.items) ? spelledOut(loop.items[0]) : list?.declared?.items;
     const item = { label: "The item", expression: "item", declared, seen: list?.seen?.items ?? test?.nodes.get(pathOf(around, loop.id))?.item };
     groups.push({ title: `The current item of the loop ${loop.id}`, values: [...withFields(item), { label: "Its position, from 0", expression: "index", declared: { type: "integer" } }] });
@@ -88,7 +89,7 @@ export function valuesInScope(definition, loops, node, test) {
   for (let depth = loops.length; depth >= 0; depth--) {
     const [graph, reader] = [graphs[depth], loops[depth] ?? node];
     for (const earlier of reader ? upstreamOf(graph, reader) : graph.nodes ?? []) {
-      if (!hidden.has(earlier.id)) groups.push(groupOf(earlier, graph, test?.nodes.get(pathOf(loops.slice(0, depth), earlier.id))));
+      if (!hidden.has(earlier.id)) groups.push(groupOf(earlier, graph, test?.nodes.get(pathOf(loops.slice(0, depth), earlier.id)), choices));
     }
     // Inside a loop, an id names the loop's own node, even one that comes later.
     for (const { id } of graph.nodes ?? []) hidden.add(id);

@@ -67,6 +67,15 @@ def answering(interrupt, payload=None, status="resolved"):
     }
 
 
+def test_an_agents_object_is_the_runs_result(workspace, model, doors):
+    workspace.publish(output_schema={"required": ["team"]})
+    model.will(openai.says("Billing."), openai.says('{"team": "billing"}'))
+
+    *_, last = events_in(doors.ag_ui())
+
+    assert (last["type"], last["result"]) == ("RUN_FINISHED", {"team": "billing"})
+
+
 @pytest.mark.node
 def test_the_client_follows_text_tools_and_steps_over_two_turns(api, model, shop, front_end):
     shop.default = Answer("In a van")

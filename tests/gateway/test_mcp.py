@@ -8,6 +8,7 @@ from tests.support.api import Api
 from tests.support.doors import events_in, run_of, text_of
 from tests.support.knowledge import Base
 from tests.support.network import eventually
+from tests.support.openai import says
 from tests.support.seal import days_pass
 from tests.support.upstream import DROP, Answer
 
@@ -143,6 +144,20 @@ def test_a_knowledge_base_is_a_tool(api, doors):
 
     assert "search_handbook" in names(doors)
     assert "30 days" in text_of(doors.tool("search_handbook", query="returns"))
+
+
+def test_an_agent_with_an_output_schema_lists_it_and_gives_structured_content(workspace, model, doors):
+    schema = {"properties": {"team": {"type": "string"}}, "required": ["team"]}
+    workspace.publish(output_schema=schema)
+    model.will(says('{"team": "billing"}'))
+
+    async def work(client):
+        return await client.list_tools(), await client.call_tool("support", {"input": "Hi"})
+
+    listed, answered = doors.with_mcp(work)
+
+    assert listed.tools[-1].output_schema == {**schema, "type": "object"}
+    assert answered.structured_content == {"team": "billing"}
 
 
 def test_a_key_that_allows_an_agent_may_call_it(api, doors_for):

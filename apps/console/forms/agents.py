@@ -1,10 +1,13 @@
 from typing import Any
 
+from django import forms
+
 from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
+from apps.console.forms.schema_fields import as_json, json_box, json_in, property_rows
 from apps.console.forms.tool_picker import ToolPicker, pickable_tools
 from apps.core.data.text import storable
 from apps.core.errors import Invalid
@@ -16,8 +19,10 @@ from apps.ledger.models import KNOWLEDGE_BASE, Run, Subject, Thread
 from apps.llm.models import Model
 from apps.tenancy.roles import Action
 from apps.tools.models import Skill
+from apps.tools.schemas import table
 
 _CHECKBOX_LISTS = ("tools", "knowledge", "skills", "agents", "workflows")
+_ANSWER_FIELDS = ("answer_form", "answer_rows", "output_schema")
 
 
 class AgentForm(SectionForm):
@@ -28,6 +33,7 @@ class AgentForm(SectionForm):
     trial: Run | None = None
     groups = [
         ("", ["name", "description", "model", "instructions", *_CHECKBOX_LISTS, "memory"]),
+        ("Answer", [*_ANSWER_FIELDS]),
         (
             "Behaviour",
             [
@@ -41,6 +47,7 @@ class AgentForm(SectionForm):
         ),
         ("Access", ["restricted"]),
     ]
+    shown_when = {"answer_rows": ("answer_form", ["table"]), "output_schema": ("answer_form", ["json"])}
 
     description = Derived(rows=2, help_text="For people, and for agents that call it.")
     model = Derived()
@@ -53,6 +60,14 @@ class AgentForm(SectionForm):
     workflows = Derived(help_text="It can call these as tools.")
     knowledge = Derived(help_text="It can search these, as far as whoever runs it may.")
     memory = Derived(help_text="It can keep notes about each user, which they can read and erase.")
+    answer_form = forms.ChoiceField(
+        label="It answers with",
+        choices={"": "Text", "table": "Fields, from a table", "json": "Fields, from a JSON Schema"},
+        required=False,
+        help_text="Fields suit a workflow or a program. A model whose answer does not fit is asked again.",
+    )
+    answer_rows = property_rows(label="Fields of the answer")
+    output_schema = json_box("JSON Schema", help_text="For lists, choices, nested values and limits.")
     max_iterations = Derived(help_text="The most turns of the model in one run.")
     deadline_seconds = Derived(
         label="Deadline in seconds",
@@ -96,11 +111,31 @@ class AgentForm(SectionForm):
         if not skills:
             del self.fields["skills"]
 
+    def describe(self) -> dict[str, Any]:
+        schema = self.row.output_schema
+        rows = table.rows_of(schema or {})
+        return {
+            **super().describe(),
+            "answer_form": "" if schema is None else "table" if table.schema_of(rows) == schema else "json",
+            "answer_rows": rows,
+            "output_schema": as_json(schema) if schema else "",
+        }
+
     def definition(self) -> dict[str, Any]:
         return {
-            **super().definition(),
+            **self.given(*(name for name in self.fields if name not in _ANSWER_FIELDS)),
             **{name: self._checked(name) for name in _CHECKBOX_LISTS},
+            "output_schema": self._output_schema(),
         }
+
+    def _output_schema(self) -> Any:
+        if self.is_shown("output_schema"):
+            return json_in(self, "output_schema")
+        if not self.is_shown("answer_rows"):
+            return None
+        if not (rows := self.cleaned_data["answer_rows"]) and self.initial.get("answer_form") != "table":
+            raise Invalid({"answer_rows": "Name at least one field, or let it answer with text."})
+        return table.schema_of(rows)
 
     def _checked(self, field: str) -> list[str]:
         return in_order_of(self.initial.get(field, []), self.cleaned_data.get(field, []))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from apps.core.limits import MAX_BODY_VALUES, MAX_NESTING, MAX_SUMMARY_BYTES
 
 _CONTAINERS = (dict, list)
 _COUNTED_AT_ONCE = 256 * 1024
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def too_deep() -> Invalid:
@@ -126,3 +129,9 @@ _DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 _STRICT_DECODER = json.JSONDecoder(
     parse_constant=_finite, parse_float=_finite, object_pairs_hook=_without_repeats
 )
+
+
+def fenced_in(text: str) -> re.Match[str] | None:
+    """Finds the JSON that a model has put in a Markdown fence. It is the match's first group."""
+    start = -1 if text.lstrip().startswith("{") else text.find("```")
+    return None if start < 0 else _FENCED.match(text, start)

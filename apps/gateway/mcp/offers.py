@@ -86,4 +86,7 @@ def _of_subject(name: str, subject: Subject) -> Offer:
     description, schema = as_tool(subject, subject.published.spec)
     # A client may be a program that knows the documents' metadata, so it is offered any filter.
     schema = QUERY_SCHEMA if subject.kind == KNOWLEDGE_BASE else schema
-    return Offer(name, subject, {"name": name, "description": description, "inputSchema": schema})
+    definition = {"name": name, "description": description, "inputSchema": schema}
+    if output := subject.published.spec.get("output_schema"):
+        definition["outputSchema"] = {**output, "type": "object"}
+    return Offer(name, subject, definition)

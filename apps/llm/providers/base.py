@@ -65,6 +65,8 @@ class ProviderKind:
     usually_has_responses_api: ClassVar[bool | None] = False
     #: The provider enforces a JSON Schema on an answer. If not, it only promises JSON.
     takes_schema: ClassVar[bool] = True
+    #: It enforces one only with `strict`, as OpenAI does, and the model can still call tools.
+    has_strict_schemas: ClassVar[bool] = False
     #: It counts a request's tokens, if that is in its own protocol.
     counts_tokens: ClassVar[bool] = True
     takes_documents: ClassVar[bool] = True

@@ -19,6 +19,7 @@ class OpenAI(ProviderKind):
     default_url = "https://api.openai.com/v1"
 
     usually_has_responses_api = True
+    has_strict_schemas = True
     takes_late_system = True
     takes_plain_reasoning = False
     optional_fields = (

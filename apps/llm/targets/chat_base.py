@@ -244,4 +244,11 @@ class ChatModelTarget(ModelTarget):
     def _adjustments_of(self, exchange: ChatExchange) -> list[Adjustment]:
         """The adjustments that could help a request that SOIT built, the most specific first."""
         with_state = [Adjustment.NO_STATE] if exchange.sends_state else []
-        return [Adjustment.USE_RESPONSES, Adjustment.NO_STREAM, Adjustment.NO_SAMPLING, *with_state]
+        with_schema = [Adjustment.NO_SCHEMA] if exchange.offers_schema else []
+        return [
+            Adjustment.USE_RESPONSES,
+            Adjustment.NO_STREAM,
+            Adjustment.NO_SAMPLING,
+            *with_schema,
+            *with_state,
+        ]

@@ -35,6 +35,14 @@ class Api(ABC):
         """Slow set-up that the first call needs."""
         return
 
+    @property
+    def takes_schema_with_tools(self) -> bool:
+        """Whether the model can still call tools when its answer has a schema.
+
+        Most servers of open models hold the whole answer to the schema, so no tool would ever be called.
+        """
+        return self.provider.has_strict_schemas
+
     def output_schema(self, schema: Object) -> Object | None:
         """The answer's schema in the form that this API takes, or None if the API cannot enforce it."""
         return schema if self.provider.takes_schema else None

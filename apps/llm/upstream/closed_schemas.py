@@ -1,6 +1,7 @@
-"""Rewrites an answer's schema into the subset of JSON Schema that Anthropic can enforce."""
+"""Rewrites an answer's schema into the subset of JSON Schema that Anthropic, or OpenAI, can enforce."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
@@ -10,6 +11,8 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri",
 _ALTERNATIVES = {"anyOf": "anyOf", "oneOf": "anyOf", "allOf": "allOf"}
 #: Metadata keywords, which do not constrain a value.
 _NOTES = ("$schema", "$id", "$comment")
+#: Anthropic compiles no schema with more of these.
+_MOST_OPTIONAL, _MOST_UNIONS = 24, 16
 
 
 class _Inexpressible(Exception):
@@ -19,11 +22,45 @@ class _Inexpressible(Exception):
 def close(schema: Schema) -> tuple[Schema | None, set[str]]:
     """Returns the rewritten schema, or None if there is none, and the keywords moved into descriptions."""
     left_out: set[str] = set()
+    parts = list(_parts_of(closed)) if (closed := _closed_if_possible(schema, left_out)) else []
+    optional = sum(len(_optional_in(part)) for part in parts)
+    unions = sum("anyOf" in part or isinstance(part.get("type"), list) for part in parts)
+    return (closed, left_out) if optional <= _MOST_OPTIONAL and unions <= _MOST_UNIONS else (None, set())
+
+
+def strict(schema: Schema) -> Schema | None:
+    """Returns the schema for OpenAI's strict mode, or None if that would demand what the schema does not."""
+    parts = list(_parts_of(closed)) if (closed := _closed_if_possible(schema, set())) else []
+    return closed if all(map(_is_strict, parts)) else None
+
+
+def _is_strict(part: Schema) -> bool:
+    if "$ref" in part:
+        return len(part) == 1
+    is_typed = bool(part.keys() & {"type", "anyOf"})
+    return is_typed and "allOf" not in part and part.get("format") != "uri" and not _optional_in(part)
+
+
+def _optional_in(part: Schema) -> set[str]:
+    return set(part.get("properties", {})) - set(part.get("required", []))
+
+
+def _parts_of(closed: Schema) -> Iterator[Schema]:
+    yield closed
+    named = [one for name in ("properties", "$defs", "definitions") for one in closed.get(name, {}).values()]
+    for part in filter(
+        None, [*named, *closed.get("anyOf", []), *closed.get("allOf", []), closed.get("items")]
+    ):
+        yield from _parts_of(part)
+
+
+def _closed_if_possible(schema: Schema, left_out: set[str]) -> Schema | None:
     try:
         _refuse_cycles(schema, schema, (), set())
-        return _closed(schema, left_out), left_out
+        return _closed(schema, left_out)
     except (_Inexpressible, AttributeError, TypeError, RecursionError):
-        return None, set()
+        left_out.clear()
+        return None
 
 
 def _closed(schema: Schema, left_out: set[str]) -> Schema:
@@ -45,6 +82,10 @@ def _closed(schema: Schema, left_out: set[str]) -> Schema:
     if "properties" in closed:
         closed.setdefault("type", "object")
     if not closed.keys() & {"type", "$ref", "enum", "const", "anyOf", "allOf"}:
+        raise _Inexpressible
+    # Alternatives may have only notes beside them, and a closed object has no room for an unlisted name.
+    has_unlisted = not set(closed.get("required", [])) <= set(closed.get("properties", {}))
+    if has_unlisted or closed.keys() >= {"anyOf", "type"}:
         raise _Inexpressible
     if "object" in closed.get("type", ""):
         others = rest.pop("additionalProperties", True)

@@ -13,7 +13,7 @@ from apps.egress.replies import ReplyTooLarge
 from apps.llm import events, failures, provider_state
 from apps.llm.adjustments import Adjustment
 from apps.llm.request_fields import Object
-from apps.llm.upstream import argument_names
+from apps.llm.upstream import answer_schemas, argument_names
 from apps.llm.upstream.adaptation import adapt
 from apps.llm.upstream.base import Api
 
@@ -28,6 +28,10 @@ class ChatExchange:
         self._request = request = map_text(request, well_formed)
         if Adjustment.NO_SAMPLING in adjustments:
             api.leave_out(request, "temperature", "top_p", "stop")
+        schema = request.pop(answer_schemas.FIELD, None)
+        is_wanted = schema is not None and Adjustment.NO_SCHEMA not in adjustments
+        #: The request has a schema that it can do without.
+        self.offers_schema = is_wanted and answer_schemas.offer(api, request, schema)
         adapt(api, request, caches_prompt=caches_prompt)
         self.stand_ins = argument_names.replace_in(request) if api.limits_argument_names else {}
         self.sends_state = provider_state.keep_usable(

@@ -1,6 +1,7 @@
 """Gemini's generateContent. LiteLLM translates the messages and the settings, and reads the stream."""
 
 import json
+import re
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +45,12 @@ class GeminiApi(Api):
     @classmethod
     async def prepare(cls) -> None:
         await litellm_loader.load()
+
+    @property
+    def takes_schema_with_tools(self) -> bool:
+        """Gemini refuses the two together before its third generation."""
+        model = self.provider.model
+        return not re.search(r"gemini-[12]\b", model.base_model or model.model)
 
     def body(self, request: Object, limit: int | None) -> Object:
         from litellm.llms.vertex_ai.gemini.transformation import transform_request_body

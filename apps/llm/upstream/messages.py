@@ -43,6 +43,10 @@ class MessagesApi(Api):
         self._calls: dict[int, ToolCall] = {}
         self._thinking: dict[int, Object] = {}
 
+    @property
+    def takes_schema_with_tools(self) -> bool:
+        return True
+
     def output_schema(self, schema: Object) -> Object | None:
         if self.provider.listing.lacks("native_structured_output"):
             return None

@@ -78,6 +78,7 @@ class ResponsesApi(Api):
         self.completion.has_choice = True
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self._streamed.add(place)
+            self.completion.refused |= kind == "response.refusal.delta"
             return self.completion.add_text(delta)
         if kind in _REASONING_DELTAS:
             self._streamed.add(place)
@@ -119,6 +120,7 @@ class ResponsesApi(Api):
         self._done.add(place)
         text, is_news = self._begin(place, item), place not in self._streamed
         said = objects_of(item.get("content")) or objects_of(item.get("summary"))
+        self.completion.refused |= any(part.get("refusal") for part in said)
         whole = "".join(text_of(part.get("text") or part.get("refusal")) for part in said) if is_news else ""
         if item.get("type") == "reasoning":
             self.completion.add_reasoning(whole)

@@ -12,6 +12,7 @@ from django.db.models import Case, F, Q, When, Window
 from django.db.models.functions import RowNumber
 
 from apps.agents.models import KIND as AGENT
+from apps.agents.outputs import CORRECTION
 from apps.agents.transcript import tool_key
 from apps.core.data.redaction import redact
 from apps.core.data.text import storable
@@ -223,7 +224,7 @@ class _Level:
         turn.has_more_steps, has_sides = run.id in self._cut_short, turn.is_readable and not run.is_direct
         if has_sides:
             turn.entries += self._opening(run)
-        told = set()
+        told, gives_objects = set(), run.version is not None and "output_schema" in run.version.spec
         for step in steps:
             # A fallback has the same request as the call that it stands in for.
             if (request := self._requests.get(step.id)) and (
@@ -233,8 +234,12 @@ class _Level:
                 turn.has_earlier |= request.has_earlier and run.is_direct
                 turn.entries += self._new_instructions(request.instructions)
                 turn.entries += map(Spoken, filter(_says_something, request.messages))
+            if has_sides and gives_objects and step.key.endswith("/model"):
+                given = self._side(run, step, "input", whole=True)
+                if isinstance(given, dict) and CORRECTION in given:
+                    turn.entries.append(Values("Asked again", given[CORRECTION]))
             turn.entries.append(self._call(step, request, turn.is_readable))
-        if has_sides and run.mode != AGENT and run.status == Status.SUCCEEDED:
+        if has_sides and (run.mode != AGENT or gives_objects) and run.status == Status.SUCCEEDED:
             turn.entries.append(Values("Output", redact(self._side(run, run, "output", whole=True))))
         if run in self._only_lent:
             turn.entries = [

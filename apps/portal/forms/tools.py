@@ -1,12 +1,10 @@
-import json
 from typing import Any
 
 from django import forms
 
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
-from apps.core.data.documents import read_json
-from apps.core.errors import Invalid
+from apps.console.forms.schema_fields import as_json, json_box, json_in, property_rows
 from apps.core.forms import Column, Rows
 from apps.egress.urls import UrlArguments
 from apps.ledger.models import Effect
@@ -46,12 +44,6 @@ _FOR_HTTP = (
     "encoding",
     "schema_form",
 )
-
-
-def _json_box(label: str, **options: Any) -> forms.CharField:
-    return forms.CharField(
-        label=label, required=False, widget=forms.Textarea({"rows": 8, "class": "code"}), **options
-    )
 
 
 def _template_form(label: str) -> forms.ChoiceField:
@@ -122,12 +114,12 @@ class ToolForm(AuthFields, SectionForm):
     query_form, query_rows, query_json = (
         _template_form("Query"),
         _template_rows("Parameters"),
-        _json_box("Query template"),
+        json_box("Query template"),
     )
     body_form, body_rows, body_json = (
         _template_form("Body"),
         _template_rows("Fields"),
-        _json_box("Body template"),
+        json_box("Body template"),
     )
     encoding = forms.ChoiceField(label="Body encoding", choices=_ENCODINGS, required=False)
     styles = Rows(
@@ -146,13 +138,8 @@ class ToolForm(AuthFields, SectionForm):
         label="Described by",
         choices={"table": "A table", "json": "A JSON Schema, for nested values and limits"},
     )
-    arguments = Rows(
-        Column("name", "Name"),
-        Column("type", "Type", list(table.TYPES.items())),
-        Column("need", "Required", [("required", "Required"), ("optional", "Optional")]),
-        Column("description", "Description"),
-    )
-    input_schema = _json_box("JSON Schema")
+    arguments = property_rows()
+    input_schema = json_box("JSON Schema")
     url_arguments = Derived(label="URLs among the arguments", labels=UrlArguments)
     timeout_seconds = Derived(help_text="For one attempt.")
     max_attempts = Derived(help_text="By default 1 for a write, and otherwise 3.")
@@ -183,7 +170,7 @@ class ToolForm(AuthFields, SectionForm):
             **self.auth_fields(tool.auth),
             "schema_form": "table" if table.schema_of(rows) == tool.input_schema else "json",
             "arguments": rows,
-            "input_schema": _as_json(tool.input_schema),
+            "input_schema": as_json(tool.input_schema),
             "price": tool.price and tool.price["call"],
         }
 
@@ -202,7 +189,7 @@ class ToolForm(AuthFields, SectionForm):
         common["price"] = self.given(call="price") or None
         if common["kind"] == Tool.Kind.HTTP:
             schema = (
-                self._read("input_schema")
+                json_in(self, "input_schema")
                 if self.is_shown("input_schema")
                 else table.schema_of(self.cleaned_data["arguments"])
             )
@@ -223,23 +210,13 @@ class ToolForm(AuthFields, SectionForm):
             if self.is_shown(f"{part}_rows"):
                 http[part] = {row["name"]: row["value"] for row in self.cleaned_data[f"{part}_rows"]}
             elif self.is_shown(f"{part}_json"):
-                http[part] = self._read(f"{part}_json")
+                http[part] = json_in(self, f"{part}_json")
         return http
-
-    def _read(self, field: str) -> Any:
-        try:
-            return read_json(self.cleaned_data[field], unique_keys=True)
-        except Invalid as error:
-            raise error.under(field) from None
 
 
 def _as_style(row: dict[str, str]) -> dict[str, Any]:
     flags = {key: _FLAGS.get(row[key], row[key]) for key in ("explode", "allow_reserved")}
     return {key: value for key, value in {**row, **flags}.items() if value not in ("", None)}
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _template_fields(part: str, template: Any) -> dict[str, Any]:
@@ -252,5 +229,5 @@ def _template_fields(part: str, template: Any) -> dict[str, Any]:
     return {
         f"{part}_form": "table" if fits_a_table else "json",
         f"{part}_rows": rows,
-        f"{part}_json": _as_json(template),
+        f"{part}_json": as_json(template),
     }

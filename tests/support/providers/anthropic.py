@@ -27,7 +27,13 @@ def check(asked):
     _check_thinking(asked, body)
     markers = json.dumps(body).count('"cache_control": {')
     require(markers <= 4, f"A maximum of 4 blocks with cache_control may be provided. Found {markers}.")
-    for schema in subschemas((body.get("output_config") or {}).get("format", {}).get("schema")):
+    schemas = list(subschemas((body.get("output_config") or {}).get("format", {}).get("schema")))
+    optional = sum(len(one.get("properties", {}).keys() - set(one.get("required", []))) for one in schemas)
+    require(optional <= 24, "format.schema: Too many optional parameters (limit: 24).")
+    unions = sum("anyOf" in one or isinstance(one.get("type"), list) for one in schemas)
+    require(unions <= 16, "format.schema: Too many parameters with union types (limit: 16).")
+    for schema in schemas:
+        require(not schema.keys() >= {"anyOf", "type"}, "format.schema: 'anyOf' cannot be used with 'type'.")
         require(
             schema.keys() <= _SCHEMA_KEYWORDS,
             f"format.schema: {schema.keys() - _SCHEMA_KEYWORDS} not supported",

@@ -33,6 +33,10 @@ def check(asked):
     config, contents = asked.body.get("generationConfig", {}), asked.body["contents"]
     most = asked.facts.get("max_output_tokens", 10**9)
     require(config.get("max_output_tokens", 1) <= most, f"maxOutputTokens must be at most {most}.")
+    require(
+        not ("responseMimeType" in config and "tools" in asked.body and re.match("gemini-[12]", asked.model)),
+        "Function calling with a response mime type: 'application/json' is unsupported",
+    )
     for turn, following in zip(contents, [*contents[1:], {"parts": []}], strict=True):
         calls = [part for part in turn["parts"] if "function_call" in part]
         results = [part for part in following["parts"] if "function_response" in part]

@@ -73,8 +73,29 @@ def _check_openai(asked, body):
         require(name not in body, f"Unsupported parameter: '{name}' is not supported with this model.")
     for function in functions:
         check_function(function)
+    check_format(body.get("response_format", {}).get("json_schema", {}))
     for call in (call for message in body["messages"] for call in message.get("tool_calls") or []):
         require(len(call["id"]) <= 40, "Invalid 'tool_calls.id': string too long.")
+
+
+def check_format(shape):
+    """The rules of strict mode."""
+    schemas, invalid = (
+        list(subschemas(shape.get("strict") and shape["schema"])),
+        "Invalid schema for response_format",
+    )
+    require(sum(len(one.get("enum", [])) for one in schemas) <= 1000, f"{invalid}: too many enum values.")
+    for schema in schemas:
+        require(schema.keys().isdisjoint(("allOf", "oneOf", "not", "if")), f"{invalid}: not permitted.")
+        require(schema.keys() & {"type", "anyOf", "$ref"}, f"{invalid}: schema must have a 'type' key.")
+        require("$ref" not in schema or len(schema) == 1, f"{invalid}: $ref cannot have keywords.")
+        if schema.get("type") == "object":
+            require(
+                schema.get("additionalProperties") is False,
+                f"{invalid}: 'additionalProperties' must be false.",
+            )
+            is_whole = set(schema.get("required", [])) == set(schema.get("properties", {}))
+            require(is_whole, f"{invalid}: 'required' must include every key in properties.")
 
 
 def check_function(function):

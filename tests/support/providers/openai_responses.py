@@ -5,7 +5,7 @@ import secrets
 
 from tests.support.providers import sdk_types
 from tests.support.providers.common import halves, require, stream
-from tests.support.providers.openai_chat import check_function
+from tests.support.providers.openai_chat import check_format, check_function
 from tests.support.upstream import Answer
 
 #: Codex sends the first, and the API does without the others, although the SDK declares them as required.
@@ -25,6 +25,7 @@ def check(asked):
     asked.check_limit("max_output_tokens", least=16)
     if "reasoning.encrypted_content" in (body.get("include") or []) and asked.facts:
         require(asked.facts.get("supports_reasoning"), "Encrypted content is not supported with this model.")
+    check_format((body.get("text") or {}).get("format") or {})
     for tool in body.get("tools", []):
         if tool["type"] == "function":
             check_function(tool)
