@@ -123,6 +123,7 @@ SENTENCES = {
     # Building
     "document.added": "{who} added the document {name} to the knowledge base {knowledge_base}",
     "document.deleted": "{who} deleted the document {name} from the knowledge base {knowledge_base}",
+    "document.folder_changed": "{who} changed which folder the document {name} is synced from",
     "document.metadata_changed": "{who} changed the metadata of the document {name}",
     "document.readers_changed": "{who} changed who may read the document {name}",
     "document.ready": "The document {name} from {who} is ready to be searched",

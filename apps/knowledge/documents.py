@@ -3,7 +3,6 @@
 import hashlib
 import re
 import secrets
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +22,7 @@ from apps.core.limits import MAX_DOCUMENT_BYTES
 from apps.knowledge import document_settings, files, readers, removal
 from apps.knowledge.ingestion import base_runs, concurrency, runs
 from apps.knowledge.models import KIND, POSITION_BITS, Document, Edition, KnowledgeBase, State
+from apps.knowledge.names import MAX_NAME, as_stored
 from apps.ledger.access import rights
 from apps.ledger.actions import control
 from apps.ledger.models import Level, Run
@@ -30,7 +30,6 @@ from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.tenancy.actors import Actor
 
-MAX_NAME = 255
 QUEUED, PROCESSING, READY, FAILED = STATUSES = ("queued", "processing", "ready", "failed")
 
 
@@ -100,7 +99,7 @@ def find(actor: Actor, base: KnowledgeBase, document_id: str) -> DocumentStatus:
 def add_uploads(
     actor: Actor, base: KnowledgeBase, uploads: Sequence[Any], name: str = "", **settings: Any
 ) -> list[DocumentStatus]:
-    """Adds uploaded files as documents, each with the same `metadata` and `readers` if those are given.
+    """Adds uploaded files as documents, each with the same `folder`, `metadata` and `readers`, if given.
 
     All are checked before any is added.
     """
@@ -118,10 +117,13 @@ def add_uploads(
     ]
 
 
-def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes, **settings: Any) -> DocumentStatus:
+def add_file(
+    actor: Actor, base: KnowledgeBase, name: str, data: bytes, *, folder: str = "", **settings: Any
+) -> DocumentStatus:
     """Adds a file as a document, or as a new edition of the document with the same name."""
     rights.require(actor, base, Level.EDIT)
     settings = validated(document_settings.SettingsSerializer, settings)
+    folder = folder and _checked(folder, "folder")
     edition = Edition(workspace_id=base.workspace_id, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
     named = readers.documents_of(actor, base).filter(name=name)
     known = Edition.objects.filter(document__in=named, sha256=edition.sha256).first()
@@ -135,11 +137,14 @@ def add_file(actor: Actor, base: KnowledgeBase, name: str, data: bytes, **settin
         with transaction.atomic():
             _require_names(actor, base := _locked(base), [name])
             if (before := _as_before(actor, base, name, edition.sha256)) is not None:
+                _set_folder(actor, base, before.document, folder)
                 standing = _with_settings(actor, base, before.document, settings)
                 return replace(standing, unchanged=before.unchanged)
             if known is not None:
                 files.save(edition, data)
-            standing = _with_settings(actor, base, _queue(actor, base, name, edition, {}), settings)
+            standing = _with_settings(
+                actor, base, _queue(actor, base, name, edition, {}, folder=folder), settings
+            )
         is_kept = True
         return standing
     finally:
@@ -226,6 +231,12 @@ def _with_settings(
     return find(actor, base, document.id)
 
 
+def _set_folder(actor: Actor, base: KnowledgeBase, document: Document, folder: str) -> None:
+    if folder != document.folder:
+        Document.objects.filter(id=document.id).update(folder=folder)
+        audit.record(actor, "document.folder_changed", document, {KIND: base.name, "folder": folder})
+
+
 def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> DocumentStatus | None:
     """Handles a file that the document already has, by retrying or reverting if needed. Otherwise None."""
     if (document := of_base(actor, base).filter(name=name).first()) is None:
@@ -239,8 +250,11 @@ def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Doc
     return find(actor, base, document.id)
 
 
-def _queue(actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str]) -> Document:
-    document, is_new = Document.objects.get_or_create(base=base, name=name)
+def _queue(
+    actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str], *, folder: str = ""
+) -> Document:
+    document, is_new = Document.objects.get_or_create(base=base, name=name, defaults={"folder": folder})
+    _set_folder(actor, base, document, folder)
     unready = document.editions.exclude(state=State.LIVE)
     edition.next_readers = unready.values_list("next_readers", flat=True).first()
     withdraw(unready)
@@ -265,9 +279,8 @@ def _locked(base: KnowledgeBase) -> KnowledgeBase:
     return base
 
 
-def _checked(name: str) -> str:
-    # macOS decomposes accents, and Windows separates folders with backslashes.
-    name = unicodedata.normalize("NFC", name).replace("\\", "/").strip()
+def _checked(name: str, field: str = "name") -> str:
+    name = as_stored(name)
     if not 0 < len(name) <= MAX_NAME or re.search("[\x00-\x1f\x7f\ud800-\udfff]", name):
-        raise Invalid({"name": f"Give the document a name of up to {MAX_NAME} characters, on one line."})
+        raise Invalid({field: f"Give the document a {field} of up to {MAX_NAME} characters, on one line."})
     return name

@@ -78,6 +78,8 @@ class Document(Scoped):
 
     base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="documents", db_index=False)
     name = models.CharField(max_length=255)
+    #: The folder that its newest file came from, if any. Only a sync of that folder removes it.
+    folder = models.CharField(max_length=255, blank=True, db_default="")
     metadata = SearchableLabels(default=dict, db_default=models.Value({}, models.JSONField()))
     #: Only its readers may read it. This outlasts them, so that losing the last one does not open it.
     restricted = models.BooleanField(default=False, db_default=False)

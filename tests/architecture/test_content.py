@@ -96,7 +96,7 @@ NOT_CONTENT = {
     "tools.ClientTool": "name",
     "tools.Skill": "name description instructions files",
     "knowledge.KnowledgeBase": "description language embedding_model rerank_model filter_by",
-    "knowledge.Document": "name",
+    "knowledge.Document": "name folder",
     "knowledge.Edition": "url content_type sha256 format next_readers",
     "knowledge.Disclosure": "holder_id document_id",
     "knowledge.Index": "model",

@@ -6,7 +6,7 @@ from rest_framework import serializers as s
 
 from apps.core.drf.serializers import Strict, Verbatim
 from apps.egress.urls import UrlField
-from apps.knowledge import documents, indexes
+from apps.knowledge import documents, indexes, names
 from apps.knowledge.document_settings import SettingsSerializer
 from apps.knowledge.metadata import FILTER_HELP, FilterField, MetadataField
 from apps.knowledge.readers import ReadersSerializer
@@ -15,12 +15,15 @@ from apps.ledger.actions.options import LabelledSerializer
 
 class NewDocumentSerializer(SettingsSerializer):
     url = UrlField(help_text="It is fetched through egress.")
-    name = s.CharField(max_length=documents.MAX_NAME, default="", help_text="By default its host and path.")
+    name = s.CharField(max_length=names.MAX_NAME, default="", help_text="By default its host and path.")
 
 
 class DocumentSerializer(s.Serializer[Any]):
     id = s.CharField(source="document.id")
     name = s.CharField(source="document.name")
+    folder = s.CharField(
+        source="document.folder", help_text="The one that its newest file came from, if any."
+    )
     metadata = MetadataField(source="document.metadata")
     readers = ReadersSerializer(allow_null=True, help_text="Null if everyone who reaches the base reads it.")
     has_waiting_readers = s.BooleanField(help_text="It gets other readers once its newest version is ready.")

@@ -41,6 +41,7 @@ _UPLOAD = {
         "properties": {
             "file": {"type": "array", "minItems": 1, "items": {"type": "string", "format": "binary"}},
             "name": {"type": "string"},
+            "folder": {"type": "string", "description": "A sync of this folder may remove the document."},
             "metadata": {"type": "string", "description": "A JSON object."},
             "readers": {"type": "string", "description": "A JSON object, or null."},
         },
@@ -113,11 +114,15 @@ def _fields_of_upload(form: QueryDict) -> dict[str, Any]:
     """Refuses a field that it does not know, since a misspelt `readers` would leave a document open."""
     fields: dict[str, Any] = {}
     for name, (text, *more) in form.lists():
-        if name not in ("name", "metadata", "readers", "file", "csrfmiddlewaretoken") or more:
+        if name not in ("name", "folder", "metadata", "readers", "file", "csrfmiddlewaretoken") or more:
             raise Invalid(
-                {name[:100]: "Beside the files, send each of name, metadata and readers once at most."}
+                {
+                    name[
+                        :100
+                    ]: "Beside the files, send each of name, folder, metadata and readers once at most."
+                }
             )
-        if name == "name":
+        if name in ("name", "folder"):
             fields[name] = text
         elif name in ("metadata", "readers"):
             try:

@@ -1,0 +1,121 @@
+"""`soit knowledge sync`, which makes a knowledge base match a folder."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apps.knowledge.parsing.formats import FORMATS
+from soit_site.cli.client import folders, uploads
+from soit_site.cli.client.connection import Client, Workspace
+from soit_site.cli.client.folders import Document, Plan
+from soit_site.cli.output import AsJson, Problem, note, print_json, say
+
+_OTHERS_NAMED = 5
+
+
+def sync(
+    source: Annotated[str, typer.Argument(metavar="FOLDER")],
+    base: uploads.Base = "",
+    prefix: uploads.Prefix = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes without making them.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
+    remove_others: Annotated[
+        bool,
+        typer.Option(
+            "--remove-others", help="Also remove documents under the prefix that were added another way."
+        ),
+    ] = False,
+    workspace: Workspace = "",
+    as_json: AsJson = False,
+) -> None:
+    """Upload a folder's new and changed files, and remove those that are gone. Exits 1 if any fails."""
+    folder, client = _read(source, prefix), Client(workspace)
+    route = f"{uploads.route_of(client, base)}/documents"
+    present = [one for one in uploads.every_document(client, route) if one["name"].startswith(folder.prefix)]
+    plan = folders.compare(folder, present, remove_others=remove_others)
+    for line in _described(plan):
+        (note if as_json else say)(line)
+    added: list[Document] = []
+    removed: list[str] = []
+    if not dry_run:
+        if (plan.gone or plan.overwritten) and not yes:
+            _confirm(plan)
+        added = [
+            uploads.upload(client, route, name, folder.files[name], folder=folder.label, **settings)
+            for name, settings in plan.uploads.items()
+        ]
+        uploads.follow(client, route, added, wait=True, quiet=as_json)
+        unready = {plan.moved.get(one["name"]) for one in added if one["status"] != "ready"}
+        removed = [one["name"] for one in plan.gone if _remove(client, route, one, one["name"] in unready)]
+    ready = sum(one["status"] == "ready" for one in added)
+    if as_json:
+        planned = {"upload": list(plan.uploads), "remove": _names(plan.gone), "keep": _names(plan.others)}
+        print_json({"plan": planned, "results": added, "removed": removed, "unchanged": len(plan.unchanged)})
+    elif dry_run:
+        say(f"{len(plan.unchanged)} unchanged. This was a dry run, so nothing was changed.")
+    else:
+        failed = f", {len(added) - ready} not ready" if ready < len(added) else ""
+        say(f"{ready} uploaded, {len(removed)} removed, {len(plan.unchanged)} unchanged{failed}.")
+    raise typer.Exit(not dry_run and (ready < len(added) or len(removed) < len(plan.gone)))
+
+
+def _read(source: str, prefix: str) -> folders.Folder:
+    # An unset variable in a script gives "", which would mean the current folder.
+    if not source or not Path(source).is_dir():
+        raise Problem(f"There is no folder {source!r}. To add one file, use `soit knowledge add`.")
+    if not (folder := folders.read(source, prefix)).files:
+        raise Problem(
+            f"{source} has no documents, so nothing was changed. Is it the right folder, and is its drive "
+            f"connected? These are looked for: {' '.join(FORMATS)}."
+        )
+    return folder
+
+
+def _described(plan: Plan) -> list[str]:
+    lines, overwritten, new = [], set(_names(plan.overwritten)), set(plan.new)
+    for name, settings in plan.uploads.items():
+        line = f"{'add   ' if name in new else 'update'}  {name}"
+        if name in overwritten:
+            line += " (replaces a document that was added another way)"
+        if settings:
+            line += f" (with the {' and '.join(settings)} of {plan.moved[name]})"
+        lines.append(line)
+    for one in plan.gone:
+        is_lost = one["readers"] and one["name"] not in plan.moved.values()
+        lines.append(f"remove  {one['name']}" + (" (no new file gets its readers)" if is_lost else ""))
+    if others := _names(plan.others):
+        more = f" and {len(others) - _OTHERS_NAMED} more" if others[_OTHERS_NAMED:] else ""
+        lines.append(
+            f"keep    {', '.join(others[:_OTHERS_NAMED])}{more} (added another way; see --remove-others)"
+        )
+    return lines
+
+
+def _confirm(plan: Plan) -> None:
+    losses = {"Remove": plan.gone, "Overwrite": plan.overwritten}
+    what = " and ".join(f"{verb} {len(which)}" for verb, which in losses.items() if which).capitalize()
+    if not (sys.stdin.isatty() and typer.confirm(f"{what} of the base's documents, for good?", err=True)):
+        raise Problem(f"Nothing was changed. Give --yes to {what.lower()} without being asked.")
+
+
+def _remove(client: Client, route: str, planned: Document, is_needed: bool) -> bool:
+    """Removes the document, if it is still the one that the person was told of."""
+    if is_needed:
+        note(f"Kept {planned['name']}, since the file that it was moved to is not ready.")
+        return False
+    try:
+        now = client.call("GET", f"{route}/{planned['id']}")
+        if (now["sha256"], now["folder"]) != (planned["sha256"], planned["folder"]):
+            note(f"Kept {planned['name']}, since someone has just replaced it.")
+            return False
+        client.call("DELETE", f"{route}/{planned['id']}")
+    except Problem as problem:
+        if problem.body["code"] != "NOT_FOUND":
+            raise
+    return True
+
+
+def _names(documents: list[Document]) -> list[str]:
+    return [document["name"] for document in documents]
