@@ -88,10 +88,10 @@ def test_a_deep_object_is_sent_in_brackets_in_a_query_and_in_a_form(send):
     deep = {"style": "deepObject", "explode": True}
     operation = {
         "parameters": [{"name": "metadata", "in": "query", "schema": {"type": "object"}, **deep}],
-        **takes(FORM, object_of(metadata={}, items={}, plain={}), metadata=deep, items=deep),
+        **takes(FORM, object_of(metadata={}, items={}, plain={}, rate={"type": "number"}), metadata=deep, items=deep),
     }
     items = [{"price": {"rate": 1e-7, "tags": ["a&b", "é"]}, "gift": True, "note": None}, {"note": ""}]
-    body = {"metadata": {"order": "7"}, "items": items, "plain": {"a": 1}}
+    body = {"metadata": {"order": "7"}, "items": items, "plain": {"a": 1}, "rate": 1e-7}
 
     sent = send(described(operation), {"metadata": {"order": "7"}, "body": body})
 
@@ -104,6 +104,7 @@ def test_a_deep_object_is_sent_in_brackets_in_a_query_and_in_a_form(send):
         ("items[0][gift]", "true"),
         ("items[1][note]", ""),
         ("plain", '{"a":1}'),
+        ("rate", "0.0000001"),
     ]
 
 

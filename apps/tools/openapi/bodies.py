@@ -119,7 +119,7 @@ def _form(draft: Draft, schema: Any, encodings: dict[str, Any]) -> Any:
             draft.warnings.append(f"The part {name[:100]} is sent without the headers that are described.")
         if is_multipart and _holds_files(description, rule):
             media = "" if _caller_chooses(media) else media
-        elif encoding.keys() & _STYLE_FIELDS:
+        elif encoding.keys() & _STYLE_FIELDS or (not media and description.types_of(rule) == {"number"}):
             reserved = {"allowReserved": False} if is_multipart else {}
             draft.add_style("body", name, {**encoding, **reserved}, rule)
             continue

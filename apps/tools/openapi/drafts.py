@@ -58,9 +58,9 @@ class Draft:
                 f"The style of {name[:100]} does not say how to send the lists or objects inside it. "
                 "Each is sent as JSON."
             )
-        # With no style, a query or a form already repeats a list's name.
+        # With no style, a query or a form repeats a list's name, but may write a number with an exponent.
         is_plain = is_scalar or (part in ("query", "body") and types == {"array"})
-        if entry != {"style": usual} or not is_plain:
+        if entry != {"style": usual} or not is_plain or "number" in types:
             self.http["styles"].append({"part": part, "name": name, **entry})
 
     def input_schema(self) -> dict[str, Any]:
