@@ -55,8 +55,10 @@ def test_the_commands_for_plugins_servers_skills_and_imports(tmp_path):
         soit("runs", "resume", call(api, "look")["run_id"], "--input", '{"colour": "red"}')
         assert crm.calls[1].json["params"]["inputResponses"]["q"]["content"] == {"colour": "red"}
 
-        description.write_text(
-            json.dumps({"openapi": "3.1.0", "paths": {"/a": {"get": {"operationId": "a"}}}})
-        )
+        item = {"get": {"operationId": "a", "parameters": [{"name": "Host", "in": "header"}]}, "head": {}}
+        description.write_text(json.dumps({"openapi": "3.1.0", "paths": {"/a": item}}))
+        listed = soit("tools", "import", description, "--base-url", crm.url)
+        assert "Cannot be imported: A tool cannot send HEAD" in listed.stdout
+        assert "Warning: a: The header Host" in listed.stderr
         soit("tools", "import", description, "a", "--base-url", crm.url, "--prefix", "shop_")
         assert api.get("/tools/shop_a")["http"]["url"] == f"{crm.url}/a"

@@ -1,13 +1,17 @@
 """What an import cannot carry is said when the operations are listed."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from apps.core.forms import Carried
 from apps.tools.openapi import description
 from apps.tools.openapi.operations import operations_of
 from apps.tools.schemas import problems
 from apps.tools.schemas.validation import MAX_SCHEMA_BYTES
+from tests.support.api import fields_in, text_of
 from tests.support.openapi import FORM, MULTIPART, TEXT, bring, described, list_of, object_of, takes
 
 URL = "https://shop.example.com"
@@ -47,6 +51,7 @@ def key_in(place):
         (described(having(schema={"enum": ["a" * MAX_SCHEMA_BYTES]})), "over 256 KiB"),
         (described(having(schema=LOOP), components={"schemas": {"Loop": {"allOf": [LOOP]}}}), "without end"),
         (described(having(type="array", collectionFormat="odd"), swagger="2.0"), "collectionFormat 'odd'"),
+        (described(having(explode="never")), "true or false"),
         (described({"parameters": [7]}), "malformed"),
     ],
 )
@@ -86,6 +91,46 @@ def test_what_a_tool_leaves_out_is_a_warning(document, said):
     [warning] = operation.warnings
     assert said in warning
     assert operation.tool is not None
+
+
+def test_a_flag_may_be_quoted_or_spelled_as_in_older_yaml():
+    [operation] = operations_of(described(having(schema=list_of(TEXT), required="yes", explode="false")), URL)
+
+    assert operation.tool["input_schema"]["required"] == ["p"]
+    assert operation.tool["http"]["styles"][0]["explode"] is False
+
+
+def test_the_admin_lists_problems_and_warnings_and_its_form_keeps_an_imported_tool(api):
+    document = secured(key_in("header"))
+    document["paths"]["/x"]["head"] = {}
+    document["paths"]["/x"]["post"] |= {
+        "summary": "<b>Add</b>",
+        "parameters": [
+            {"name": "a", "in": "query", "schema": list_of(TEXT), "explode": False, "allowReserved": True},
+            {"name": "b", "in": "cookie", "content": {"application/json": {}}},
+            {"name": "<i>", "in": "path"},
+        ],
+        **takes("text/csv", TEXT),
+    }
+    page = "/admin/tools/tool/import/"
+
+    listed = api.pages.post(page, document=Carried.wrap(json.dumps(document).encode()))
+    chosen = {"operations": "it", "base_url": URL, "auth_type": "api_key", "secret": "shop-token"}
+    api.pages.http.post(page, data=fields_in(listed.text) | chosen)
+    tool = api.get("/tools/it")
+    page = f"/admin/tools/tool/{tool['id']}/change/"
+    api.pages.http.post(page, data=fields_in(api.pages.get(page).text) | {"timeout_seconds": "9"})
+
+    for said in (
+        "<b>Add</b> Note: The path has no place for <i>",
+        "cannot send HEAD",
+        "in a header (k)",
+        "give its URL",
+    ):
+        assert said in text_of(listed)
+    assert (tool["auth"]["header"], len(tool["http"]["styles"])) == ("k", 2)
+    saved = api.get("/tools/it")
+    assert (saved["timeout_seconds"], saved["http"]) == (9, tool["http"])
 
 
 def chain(length):

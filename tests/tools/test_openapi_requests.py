@@ -88,7 +88,12 @@ def test_a_deep_object_is_sent_in_brackets_in_a_query_and_in_a_form(send):
     deep = {"style": "deepObject", "explode": True}
     operation = {
         "parameters": [{"name": "metadata", "in": "query", "schema": {"type": "object"}, **deep}],
-        **takes(FORM, object_of(metadata={}, items={}, plain={}, rate={"type": "number"}), metadata=deep, items=deep),
+        **takes(
+            FORM,
+            object_of(metadata={}, items={}, plain={}, rate={"type": "number"}),
+            metadata=deep,
+            items=deep,
+        ),
     }
     items = [{"price": {"rate": 1e-7, "tags": ["a&b", "é"]}, "gift": True, "note": None}, {"note": ""}]
     body = {"metadata": {"order": "7"}, "items": items, "plain": {"a": 1}, "rate": 1e-7}

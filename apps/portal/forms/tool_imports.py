@@ -53,9 +53,9 @@ class OpenApiForm(AuthFields):
 
 
 def _label(operation: Operation) -> str:
-    warnings = format_html_join("", '<span class="help">Note: {}</span>', zip(operation.warnings))
+    warnings = format_html_join("", '<br> <span class="help">Note: {}</span>', zip(operation.warnings))
     return format_html(
-        "<span>{} {} {} {}</span>", operation.method, operation.path, operation.summary, warnings
+        "<span>{} {} {}{}</span>", operation.method, operation.path, operation.summary, warnings
     )
 
 

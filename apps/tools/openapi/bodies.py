@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from apps.tools.http.styles import MEDIA_TYPE, is_json
-from apps.tools.openapi.description import Description, Unsupported
+from apps.tools.openapi.description import Description, Unsupported, flag
 from apps.tools.openapi.drafts import Draft
 from apps.tools.openapi.parameters import as_written_text
 
@@ -23,7 +23,7 @@ def add_body(draft: Draft, method: str, body: dict[str, Any]) -> None:
     if all(_is_empty(description, media, one) for media, one in content.items()):
         return
     if method == "GET":
-        if body.get("required") is True:
+        if flag(body, "required"):
             raise Unsupported("It needs a body, which a GET cannot have.")
         draft.warnings.append("Its body is left out, because a GET cannot have one.")
         return
@@ -41,7 +41,7 @@ def add_body(draft: Draft, method: str, body: dict[str, Any]) -> None:
         draft.free_name("body", "request"),
         schema,
         about=body.get("description"),
-        is_required=body.get("required") is True,
+        is_required=bool(flag(body, "required")),
     )
 
 

@@ -17,6 +17,15 @@ class Unsupported(Exception):
     """Its message says why an operation cannot become a tool."""
 
 
+def flag(given: dict[str, Any], key: str) -> bool | None:
+    """A field that is true or false, also if it is quoted or spelled as older YAML allows."""
+    if (value := given.get(key)) is None:
+        return None
+    if (word := str(value).lower()) not in ("true", "yes", "false", "no"):
+        raise Unsupported(f"It has {key}: {str(value)[:40]!r}, which must be true or false.")
+    return word in ("true", "yes")
+
+
 class Description:
     def __init__(self, document: Any) -> None:
         self.root: dict[str, Any] = document if isinstance(document, dict) else {}

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from apps.tools.http.styles import SEPARATORS, STYLES_IN
-from apps.tools.openapi.description import Description, Unsupported
+from apps.tools.openapi.description import Description, Unsupported, flag
 from apps.tools.openapi.schemas import Converted, Schemas
 
 _CONTAINERS = {"array", "object"}
@@ -47,11 +47,11 @@ class Draft:
         if style not in STYLES_IN[part] and not (is_scalar and style in ("form", "simple")):
             raise Unsupported(f"{name[:100]} has the style {str(style)[:40]!r}, which cannot be used there.")
         entry: dict[str, Any] = {"style": style if style in STYLES_IN[part] else usual}
-        if isinstance(explode := given.get("explode"), bool) and style != "deepObject" and not is_scalar:
+        if (explode := flag(given, "explode")) is not None and style != "deepObject" and not is_scalar:
             entry |= {"explode": explode} if explode != (style == "form") else {}
         if style in SEPARATORS and part in ("path", "headers"):
             entry.pop("explode", None)
-        if given.get("allowReserved") is True and part in ("query", "body"):
+        if flag(given, "allowReserved") and part in ("query", "body"):
             entry["allow_reserved"] = True
         if style != "deepObject" and self._is_nested(schema):
             self.warnings.append(

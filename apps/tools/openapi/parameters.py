@@ -5,7 +5,7 @@ from typing import Any
 from apps.core.data.redaction import is_sensitive
 from apps.secrets.headers import OWN_HEADERS
 from apps.tools.http.styles import is_json
-from apps.tools.openapi.description import Unsupported
+from apps.tools.openapi.description import Unsupported, flag
 from apps.tools.openapi.drafts import Draft
 
 #: The part of a tool's request for each place that a parameter can be in.
@@ -57,7 +57,7 @@ def _add(draft: Draft, parameter: dict[str, Any]) -> None:
         name if place == "path" else draft.free_name(name, place),
         schema,
         about=parameter.get("description"),
-        is_required=place == "path" or parameter.get("required") is True,
+        is_required=place == "path" or bool(flag(parameter, "required")),
     )
     if place != "path":
         draft.http[part][name] = template

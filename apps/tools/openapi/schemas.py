@@ -12,7 +12,7 @@ from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from apps.tools.openapi.description import Description, Unsupported
+from apps.tools.openapi.description import Description, Unsupported, flag
 from apps.tools.schemas.validation import MAX_SCHEMA_BYTES, is_usable_pattern
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
@@ -209,8 +209,7 @@ class Schemas:
 
     def _is_read_only(self, rule: Any) -> bool:
         return isinstance(rule, dict) and any(
-            isinstance(one, dict) and one.get("readOnly") is True
-            for one in (rule, self._description.follow(rule))
+            isinstance(one, dict) and flag(one, "readOnly") for one in (rule, self._description.follow(rule))
         )
 
     def _name_for(self, source: Any, ref: str) -> str:
@@ -223,7 +222,7 @@ class Schemas:
 
 
 def _is_nullable(schema: dict[str, Any]) -> bool:
-    return schema.get("nullable") is True or schema.get("x-nullable") is True
+    return bool(flag(schema, "nullable") or flag(schema, "x-nullable"))
 
 
 def _room_for(names: list[str]) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from apps.tools.openapi.description import Unsupported
+from apps.tools.openapi.description import Unsupported, flag
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 #: Each `collectionFormat` but `multi`: its style, and what stands between the items.
@@ -51,7 +51,7 @@ def _form(fields: list[dict[str, Any]], consumes: list[str]) -> dict[str, Any]:
     offered = {media.partition(";")[0].strip().lower() for media in consumes}
     has_files = any("file" in (one.get("type"), one.get("items", {}).get("type")) for one in fields)
     media = _MULTIPART if has_files or (_MULTIPART in offered and _FORM not in offered) else _FORM
-    required = [one["name"] for one in fields if one.get("required") is True]
+    required = [one["name"] for one in fields if flag(one, "required")]
     schema = {
         "type": "object",
         "properties": {
