@@ -139,6 +139,7 @@ def test_a_value_that_would_be_misread_is_refused_and_nothing_is_sent(api, shop)
         {"name": "id", "in": "path", "style": "label", "schema": {}},
         {"name": "ids", "in": "query", "style": "pipeDelimited", "schema": list_of(TEXT)},
         {"name": "deep", "in": "query", "style": "deepObject", "schema": {}},
+        {"name": "deep[owner]", "in": "query", "schema": TEXT},
         {"name": "free", "in": "query", "schema": {"type": "object"}},
         {"name": "limit", "in": "query", "schema": {"type": "integer", "maximum": 5}},
         {"name": "X-Ids", "in": "header", "schema": list_of(TEXT)},
@@ -151,6 +152,8 @@ def test_a_value_that_would_be_misread_is_refused_and_nothing_is_sent(api, shop)
         ({"ids": ["a|b"]}, "split it in two"),
         ({"X-Ids": ["a,b"]}, "split it in two"),
         ({"deep": {"a][b": 1}}, "square bracket"),
+        ({"deep": {"owner": {"not": 1}}}, "would also set 'deep[owner][not]'"),
+        ({"deep": {"a" * 100_000: [0] * 1000}}, "over 16 MiB"),
         ({"free": {"limit": 99}}, "would also set 'limit'"),
         ({"free": {"version": 1}}, "would also set 'version'"),
     ]:

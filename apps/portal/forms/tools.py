@@ -20,14 +20,14 @@ _ENCODINGS = {"": "JSON", "form": "Form", "multipart": "Multipart", "raw": "Raw 
 _PARTS = {"query": "Query", "body": "Body", "path": "Path", "headers": "Header", "cookies": "Cookie"}
 _STYLES = {
     "": "Usual",
-    "form": "Form: a=1&a=2",
-    "deepObject": "Brackets: a[b]=1",
-    "spaceDelimited": "Spaces: 1 2",
-    "pipeDelimited": "Pipes: 1|2",
+    "form": "Form",
+    "deepObject": "Brackets",
+    "spaceDelimited": "Spaces",
+    "pipeDelimited": "Pipes",
     "tabDelimited": "Tabs",
-    "simple": "Commas: 1,2",
-    "label": "Label: .1,2",
-    "matrix": "Matrix: ;a=1,2",
+    "simple": "Commas",
+    "label": "Label",
+    "matrix": "Matrix",
 }
 _FLAGS = {"": None, "True": True, "False": False}
 _TEMPLATED = ("query", "body")
@@ -132,7 +132,7 @@ class ToolForm(AuthFields, SectionForm):
         keyed=False,
         label="Styles of lists and objects",
         help_text="Without one, a list repeats its name and an object is sent as JSON. "
-        "The name * means all others.",
+        "Brackets sends a[b]=1. The name * means all others.",
     )
     schema_form = forms.ChoiceField(
         label="Described by",

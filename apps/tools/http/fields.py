@@ -83,7 +83,7 @@ class StyleSerializer(Definition):
     name = serializers.CharField(
         max_length=200, trim_whitespace=False, help_text="As it is sent, or * for all others in that part."
     )
-    style = serializers.ChoiceField(
+    style = serializers.ChoiceField(  # type: ignore[assignment]
         list(dict.fromkeys(style for styles in STYLES_IN.values() for style in styles)),
         required=False,
         help_text="As in OpenAPI. By default simple in a path or a header, and otherwise form.",

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from apps.core.data.expressions import as_text
+from apps.core.data.expressions import SizeLimit, as_text
 from apps.core.errors import Invalid
 
 #: What stands between the items of a list that is sent as one value. It is a comma in the other styles.
@@ -90,8 +90,8 @@ def in_path(value: Any, style: Style) -> str:
     """The percent-encoded text that takes a placeholder's place."""
     name = _escaped(style.name)
     if style.kind == "matrix":
-        named = _exploded(value, style) if style.explodes else []
-        pairs = [(_escaped(key), _escaped(_text(item))) for key, item in named]
+        named, names = _exploded(value, style) if style.explodes else [], SizeLimit()
+        pairs = [(_escaped(names.add(key, "http.url")), _escaped(_text(item))) for key, item in named]
         return "".join(
             f";{key}={text}" if text else f";{key}"
             for key, text in pairs or [(name, _joined(value, style, _escaped))]
@@ -124,16 +124,17 @@ def flattened(
 
     An object's keys become names, so they must not stand in for another field or for a name that is `taken`.
     """
+    stems, names = [f"{name}[" for name in taken if "[" in name], SizeLimit()
     for field, value in fields.items():
         if value is None:
             continue
-        if (style := styles.of(field)) is None:
-            yield from ((field, item, None) for item in _items(value))
-            continue
-        for name, item in _spread(value, style, has_files):
-            if name != field and (name in fields or name in taken):
+        style, others = styles.of(field), tuple(stem for stem in stems if stem != f"{field}[")
+        for name, item in _spread(value, style, has_files) if style else _repeated(field, value):
+            is_anothers = name in fields or name in taken or name.startswith(others)
+            if style and name != field and is_anothers:
                 raise style.refusal(f"It would also set {name[:64]!r}, which is given apart. Leave that out.")
-            yield name, item, style
+            # A long name that is repeated for each item would make a huge request of small arguments.
+            yield names.add(name, f"http.{styles.part}"), item, style
 
 
 def field_text(value: Any, style: Style, escape: Escape | None = None) -> str:
@@ -143,12 +144,12 @@ def field_text(value: Any, style: Style, escape: Escape | None = None) -> str:
     return _joined(value, style, escape)
 
 
-def _spread(value: Any, style: Style, has_files: bool) -> list[tuple[str, Any]]:
+def _spread(value: Any, style: Style, has_files: bool) -> Iterable[tuple[str, Any]]:
     if style.content_type or (has_files and is_file(value)):
         # In a body, the type is that of each item.
-        return [(style.name, item) for item in (_items(value) if style.part == "body" else [value])]
+        return _repeated(style.name, value) if style.part == "body" else [(style.name, value)]
     if style.kind == "deepObject":
-        return list(_bracketed(style.name, value, style, has_files))
+        return _bracketed(style.name, value, style, has_files)
     return _exploded(value, style) if style.explodes else [(style.name, value)]
 
 
@@ -163,7 +164,11 @@ def _bracketed(name: str, value: Any, style: Style, has_files: bool) -> Iterator
 
 
 def _exploded(value: Any, style: Style) -> list[tuple[str, Any]]:
-    return _entries(value) if isinstance(value, dict) else [(style.name, item) for item in _items(value)]
+    return _entries(value) if isinstance(value, dict) else _repeated(style.name, value)
+
+
+def _repeated(name: str, value: Any) -> list[tuple[str, Any]]:
+    return [(name, item) for item in _items(value)]
 
 
 def _joined(value: Any, style: Style, escape: Escape | None) -> str:

@@ -92,8 +92,9 @@ def _raw(draft: Draft, media: str, content: dict[str, Any]) -> Any:
     description, schema = draft.description, content[media].get("schema", {})
     if _bare(media).startswith("multipart/"):
         raise Unsupported(f"Its body is {media[:100]}. Of the multipart types, only {_MULTIPART} is sent.")
-    is_text = _TEXT.fullmatch(_bare(media)) or description.types_of(schema) - {"string", "object", "array"}
-    is_text = is_text or _is_base64(description, schema) or _bare(media) == _FORM
+    is_a_number_or_flag = description.types_of(schema) - {"string", "object", "array"}
+    is_text_type = _TEXT.fullmatch(_bare(media)) or _bare(media) == _FORM
+    is_text = is_text_type or is_a_number_or_flag or _is_base64(description, schema)
     if is_text and "*" not in media and not _is_binary(description, schema):
         _set_content_type(draft, media)
         return as_written_text(draft, "the body", media, schema)

@@ -175,7 +175,7 @@ class _Reader:
 
 def _first_server(places: list[dict[str, Any]]) -> str:
     """A variable that has no default keeps its braces."""
-    server = next((place["servers"][0] for place in places if place.get("servers")), {"url": ""})
+    server: Any = next((place["servers"][0] for place in places if place.get("servers")), {"url": ""})
     variables = server.get("variables") or {}
     return re.sub(
         r"\{([^{}]+)\}",

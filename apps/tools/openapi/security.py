@@ -22,7 +22,8 @@ def security_of(description: Description, operation: dict[str, Any]) -> Security
     #: For each alternative, what a tool's `auth` leaves unmet.
     gaps = []
     for alternative in operation.get("security", root.get("security")) or ():
-        ways, unmet = [], []
+        ways: list[dict[str, Any]] = []
+        unmet = []
         for name in alternative:
             description.count(10)
             scheme = description.follow(schemes.get(name)) or {}
