@@ -103,7 +103,10 @@ NOT_CONTENT = {
     "knowledge.Vector": "store",
     "knowledge.Citation": "document_id chunk_id",
     "knowledge.Note": "principal_id",
-    "agents.Agent": "description model instructions tools agents skills workflows knowledge reasoning_effort",
+    "agents.Agent": (
+        "description model instructions tools agents skills workflows knowledge output_schema "
+        "reasoning_effort"
+    ),
     "workflows.Workflow": "description input_schema nodes edges output",
     "schedules.Schedule": "name description agent workflow run_as principal_id cron timezone",
     "schedules.Trigger": "name description agent workflow run_as principal_id secret_id",

@@ -107,7 +107,8 @@ class ToolForm(AuthFields, SectionForm):
     url = Derived(
         label="URL",
         help_text="Each {name} in the path is filled from the argument of that name. The other arguments are "
-        "the body, or the query for GET and DELETE.",
+        "the body, or the query for GET and DELETE. "
+        "{{run.end_user}} and {{principal.email}} say who is asking.",
     )
     headers = header_rows([])
     cookies = _template_rows("Cookies")
