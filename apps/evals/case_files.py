@@ -32,6 +32,7 @@ _NUMBERED = re.compile(r"(expect|contains)[ _.-]?\d+")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d{1,2}")
 _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
+_JSON_LINES = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+\{")
 _ROWS_ABOVE_THE_HEADER = 10
 
 #: Pairs of a position in the file, such as `row 3`, and its case, or an `Invalid` if that is unreadable.
@@ -46,7 +47,7 @@ def read(data: bytes, schema: Mapping[str, Any] | None, warnings: list[str]) -> 
     text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
     if text.lstrip().startswith("["):
         return ((f"entry {number}", item) for number, item in enumerate(read_json(text), 1))
-    return _lines(text) if text.lstrip().startswith("{") else _rows(text, schema, warnings)
+    return _lines(text) if _JSON_LINES.match(text) else _rows(text, schema, warnings)
 
 
 def _text_in(data: bytes, warnings: list[str]) -> str:
@@ -61,7 +62,8 @@ def _text_in(data: bytes, warnings: list[str]) -> str:
 def _lines(text: str) -> Entries:
     for number, line in enumerate(text.split("\n"), 1):
         # Files that were joined have a byte order mark in the middle.
-        if line := line.strip().lstrip("\ufeff").removesuffix(","):
+        line = line.strip().lstrip("\ufeff").removesuffix(",")
+        if line and not line.startswith(("#", "//")):
             try:
                 yield f"line {number}", read_json(line, unique_keys=True)
             except Invalid as error:
@@ -183,4 +185,8 @@ def _typed(text: str, kinds: Sequence[Any], delimiter: str) -> Any:
         raise Invalid({"": f"{text} could mean two numbers. Write it with no separator of thousands."})
     if "number" in kinds and _DECIMAL_COMMA.fullmatch(text):
         return float(text.replace(",", "."))
-    return text.lower() == "true" if text.lower() in ("true", "false") else read_loosely(text)
+    value = text.lower() == "true" if text.lower() in ("true", "false") else read_loosely(text)
+    if isinstance(value, str) and any(kind in kinds for kind in ("number", "integer")):
+        message = f"{text[:50]!r} is not a plain number. Write it with no unit or separator of thousands."
+        raise Invalid({"": message})
+    return value

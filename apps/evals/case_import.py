@@ -51,4 +51,11 @@ def _read(suite: Suite, data: bytes, warnings: list[str]) -> dict[str, cases.Cas
         found[case["name"]] = case
     if problems or not found:
         raise Invalid(problems or {"file": "It has no cases."})
+    # A sheet's row of totals, units or remarks reads as such a case.
+    bare = [places[name] for name, case in found.items() if not (case.get("expect") or case.get("rubric"))]
+    if 0 < len(bare) < len(found):
+        more = f", and {len(bare) - 1} more" if bare[1:] else ""
+        warnings.append(
+            f"Some cases expect nothing of the output: {bare[0]}{more}. Delete what is not a case."
+        )
     return found

@@ -40,9 +40,10 @@ def sheet(delimiter=",", end="\n", rows=ROWS):
         ).encode(),
         f"\r\n{json.dumps(CASE, ensure_ascii=False)}\r\n\r\n".encode("utf-8-sig"),
         json.dumps(CASE).encode("utf-16"),
+        f"# Our cases\n{json.dumps(CASE)}\n// The end".encode(),
         json.dumps([CASE], indent=2).encode(),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_as_people_save_it_gives_the_same_case(data):
     assert [case for _, case in case_files.read(data, None, [])] == [CASE]
@@ -88,6 +89,14 @@ def test_an_import_takes_all_of_a_file_or_names_each_bad_row(api):
     }
 
 
+def test_a_row_of_totals_is_not_taken_for_a_case_in_silence(api):
+    define(api)
+
+    done = api.post("/suites/checks/import", "name,input,contains\na,Hi,Hello\nTotal,1,\n")
+
+    assert ["expect nothing of the output: row 3." in warning for warning in done["warnings"]] == [True]
+
+
 def test_a_workflows_input_is_typed_by_its_schema_in_a_sheet_and_in_the_form(api):
     kinds = {"order": "string", "amount": "number", "rush": "boolean"}
     schema = {"type": "object", "properties": {name: {"type": kind} for name, kind in kinds.items()}}
@@ -103,6 +112,7 @@ def test_a_workflows_input_is_typed_by_its_schema_in_a_sheet_and_in_the_form(api
         "row 2: input.amount"
         in api.refused("POST", "/suites/checks/import", f"{header}a;7;1,234;;")["message"]
     )
+    assert "no unit" in api.refused("POST", "/suites/checks/import", f"{header}a;7;$5;;")["message"]
     assert "two numbers" in api.refused("POST", "/suites/checks/import", f"{header}a;7;1.234;;")["message"]
     assert 'value="12.5"' in api.pages.get("/console/suites/checks/case/?name=a").text
     fields = {"name": "b", "field_0": "007", "field_1": "3", "field_2": "true", "expect": "output == 1"}

@@ -5,6 +5,7 @@ import pytest
 from apps.tools import archives
 from apps.tools.plugins import packages
 from apps.tools.skills import files
+from tests.support.api import fields_in
 from tests.support.openai import calls
 from tests.support.plugins import SKILL, zip_of
 
@@ -113,6 +114,16 @@ def test_a_large_side_file_and_a_long_description_cost_a_warning_and_not_the_ski
         "Its description has 1,349 characters, and is cut to 1,024.",
         "Left out, since a file must be text of up to 200,000 characters: schemas/big.xsd.",
     ]
+
+
+def test_the_page_says_what_was_left_out(api):
+    page = "/admin/tools/skill/upload/"
+    fields = fields_in(api.pages.get(page).text)
+    fields.pop("file", None)
+
+    shown = api.pages.http.post(page, data=fields, files={"file": zip_of(FOLDER)}, follow_redirects=True).text
+
+    assert shown.index("Saved refunds") < shown.index("only UTF-8 text: logo.png")
 
 
 def test_apply_warns_of_the_same_and_then_finds_nothing_changed(api):

@@ -254,9 +254,10 @@ class SkillAdmin(PluginPartAdmin):
         try:
             if (upload := _file_in(request)) is not None:
                 skill, _, warnings = definitions.save_upload(actor, upload)
+                response = self.saved(request, skill)
                 for warning in warnings:
                     messages.warning(request, warning)
-                return self.saved(request, skill)
+                return response
         except SoitError as error:
             problem = _message_for(error)
         about = (
