@@ -6,7 +6,8 @@ const form = document.getElementById("agent-form");
 const note = document.querySelector("[data-unsaved]");
 const SCROLL = `soit-scroll ${location.pathname}`;
 
-const values = () => JSON.stringify([...new FormData(form)].filter(([name]) => name !== "message"));
+const isSaved = ([name]) => name !== "message" && name !== "attachments";
+const values = () => JSON.stringify([...new FormData(form)].filter(isSaved));
 // A form that came back with an error shows values that are not stored.
 const saved = form.querySelector("[role=alert]") ? "" : values();
 let isSaving = false;

@@ -23,7 +23,7 @@ function keepingToTheEnd(change) {
 }
 
 function updateComposer() {
-  if (composer) composer.querySelector("button").disabled = document.querySelector("[data-live]") !== null;
+  if (composer) composer.querySelector(".primary").disabled = document.querySelector("[data-live]") !== null;
 }
 
 async function follow({ live: runId, source }) {
@@ -76,6 +76,6 @@ if (composer) {
   composer.querySelector("textarea").addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    composer.querySelector("button").click();
+    composer.querySelector(".primary").click();
   });
 }

@@ -1,10 +1,13 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django import forms
+from django.core.files.uploadedfile import UploadedFile
 
 from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
+from apps.console.forms import attachments
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.console.forms.schema_fields import as_json, json_box, json_in, property_rows
@@ -84,10 +87,12 @@ class AgentForm(SectionForm):
         "at once."
     )
 
-    def __init__(self, *args: Any, thread: Thread | None = None) -> None:
-        """`thread` is the chat with the draft that is open beside the form."""
+    def __init__(
+        self, *args: Any, thread: Thread | None = None, uploads: Sequence[UploadedFile] = ()
+    ) -> None:
+        """`thread` is the chat with the draft that is open beside the form, and `uploads` are for that."""
         super().__init__(*args)
-        self.thread = thread
+        self.thread, self.uploads = thread, uploads
         self.offer("model", Model.objects.filter(kind=Model.Kind.CHAT))
         chosen = self.initial.get("agents", [])
         others = {*chosen, *(agent.name for agent in AGENTS.visible(self.actor) if agent != self.row)}
@@ -152,8 +157,9 @@ class AgentForm(SectionForm):
     def _try(self, agent: Agent) -> Run:
         if run_id := self.data.get("regenerate"):
             return services.regenerate(self.actor, find_run(self.actor, storable(run_id)), Labels())
-        if not (text := self.data.get("message", "").replace("\r\n", "\n").strip()):
+        text, files = attachments.message_with(self.data.get("message", ""), self.uploads)
+        if not text:
             raise Invalid({"": "Nothing was saved or sent. Type a message for the draft."})
         return services.try_draft(
-            self.actor, agent, text, Labels(), thread=self.thread.id if self.thread else ""
+            self.actor, agent, text, Labels(), thread=self.thread.id if self.thread else "", attachments=files
         )

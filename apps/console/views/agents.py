@@ -3,6 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.agents.definitions import AGENTS, has_unpublished_changes
+from apps.console.forms import attachments
 from apps.console.forms.agents import AgentForm
 from apps.console.presenters import chat
 from apps.console.views.chat import thread_in
@@ -29,7 +30,13 @@ def edit(request: HttpRequest, name: str | None = None) -> HttpResponse:
     thread = thread_in(request, agent) if agent else None
     if thread is not None and not chat.is_with_draft(thread):
         return redirect(chat.url_of(thread))
-    form = AgentForm(actor, agent, request.POST if is_post else None, thread=thread)
+    form = AgentForm(
+        actor,
+        agent,
+        request.POST if is_post else None,
+        thread=thread,
+        uploads=request.FILES.getlist(attachments.FIELD),
+    )
     if is_post and form.submit():
         if "publish" in request.POST:
             return redirect(after_publishing(request, form.result, form.release_id))

@@ -1,8 +1,10 @@
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.core.files.uploadedfile import UploadedFile
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -11,6 +13,7 @@ from apps.agents import services
 from apps.agents.definitions import AGENTS
 from apps.agents.models import Agent
 from apps.console import confirmations
+from apps.console.forms import attachments
 from apps.console.presenters import chat
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError, not_found
@@ -33,18 +36,24 @@ SHOWN_THREADS = 20
 
 class MessageForm(ServiceForm):
     message = forms.CharField(
+        required=False,
         widget=forms.Textarea(
             {"rows": 2, "placeholder": "Message", "aria-label": "Message", "autofocus": True}
-        )
+        ),
     )
 
-    def __init__(self, actor: Actor, agent: Agent, thread: Thread | None, data: Any) -> None:
+    def __init__(
+        self, actor: Actor, agent: Agent, thread: Thread | None, data: Any, uploads: Sequence[UploadedFile]
+    ) -> None:
         super().__init__(data)
-        self.actor, self.agent, self.thread = actor, agent, thread
+        self.actor, self.agent, self.thread, self.uploads = actor, agent, thread, uploads
 
     def perform(self) -> Run:
-        text = self.cleaned_data["message"].replace("\r\n", "\n")
-        return start_run(self.actor, self.agent, text, Labels(), thread=self.thread.id if self.thread else "")
+        text, files = attachments.message_with(self.cleaned_data["message"], self.uploads)
+        if not text:
+            raise Invalid({"": "Type a message, or attach a file."})
+        thread = self.thread.id if self.thread else ""
+        return start_run(self.actor, self.agent, text, Labels(), thread=thread, attachments=files)
 
 
 def index(request: HttpRequest) -> HttpResponse:
@@ -64,7 +73,8 @@ def conversation(request: HttpRequest, name: str) -> HttpResponse:
     thread = thread_in(request, agent)
     if thread is not None and chat.is_with_draft(thread):
         return redirect(chat.url_of(thread))
-    form = MessageForm(actor, agent, thread, request.POST if request.method == "POST" else None)
+    posted = request.POST if request.method == "POST" else None
+    form = MessageForm(actor, agent, thread, data=posted, uploads=request.FILES.getlist(attachments.FIELD))
     if form.is_bound and form.submit():
         return redirect(chat.url_of(form.result.thread))
     context = {"agent": agent, "form": form, **chat.exchanges_of(actor, thread), **_history(request, agent)}

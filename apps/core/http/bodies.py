@@ -24,7 +24,7 @@ SLOWEST_BYTES_A_SECOND = 16 * 1024
 #: The routes that take file uploads, which Django keeps on disk.
 _TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/(add/)?")
 _TAKES_MODEL_REQUESTS = re.compile(r"/v1/.*|/api/v1/models/[^/]+/invoke")
-_TAKES_ATTACHMENTS = re.compile(r"/api/v1/(agents/[^/]+/(runs|test)|responses)|/console/chat/[^/]+/")
+_TAKES_ATTACHMENTS = re.compile(r"/api/v1/(agents/[^/]+/(runs|test)|responses)|/console/(chat|agents)/[^/]+/")
 
 
 @dataclass(frozen=True)

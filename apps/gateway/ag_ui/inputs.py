@@ -1,32 +1,71 @@
 """Parses AG-UI's `RunAgentInput`. No I/O."""
 
 import json
+import mimetypes
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from rest_framework.serializers import ValidationError
 
+from apps.agents import attachments
 from apps.core.data.canonical import digest
 from apps.core.data.text import storable
 from apps.core.errors import Invalid, join_place
 from apps.ledger.labels import MAX_THREAD_NAME
+from apps.ledger.storage.run_files import File, plain_type
+from apps.llm.response_fields import object_of, text_of
 from apps.tools.client import targets as client_tools
 from apps.tools.schemas.validation import InputSchema
 
 MAX_TOOLS = 128
 
+_DATA_URL = re.compile(r"data:([^;,]{0,200})[^,]{0,200};base64,")
 _TOOL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Media:
+    """A part of a message that is not text. It is decoded only if a run is to get it."""
+
+    place: str
+    part: Any
+
+    def as_file(self) -> File:
+        source, about = self.part.source, object_of(self.part.metadata)
+        media_type, encoded = source.mime_type or "", source.value
+        if source.type == "url" and (inline := _DATA_URL.match(encoded)):
+            media_type, encoded = inline[1] or media_type, encoded[inline.end() :]
+        elif source.type != "data":
+            message = (
+                "Send the file itself, as a source of the type data. Links and handles are not followed."
+            )
+            raise Invalid({f"{self.place}.source": message})
+        name = text_of(about.get("filename") or about.get("fileName") or about.get("name"))
+        name = name or self.part.type + (mimetypes.guess_extension(plain_type(media_type)) or "")
+        try:
+            return attachments.checked(
+                name, media_type, attachments.decoded(encoded), is_guessed=bool(media_type)
+            )
+        except Invalid as error:
+            raise Invalid({f"{self.place}.source": " ".join(error.problems.values())}) from None
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+    media: list[Media]
 
 
 @dataclass(frozen=True)
 class Input:
     thread_id: str
     run_id: str
-    #: The user's messages since the last reply, keyed by a digest of each message's id and text.
-    said: dict[str, str]
+    #: The user's messages since the last reply, keyed by a digest of each message's id and content.
+    said: dict[str, Message]
     #: The messages before those, needed only for a thread that is new to SOIT.
     earlier: list[dict[str, str]]
+    earlier_media: list[Media]
     context: str
     tools: list[dict[str, Any]]
     #: The client's answer to each tool call.
@@ -50,16 +89,17 @@ def read(body: Any) -> Input:
     return Input(
         given.thread_id,
         given.run_id,
-        said={digest([one.id, text := _text(number, one)]): text for number, one in talk[start:end]},
+        said=dict(_said(number, one) for number, one in talk[start:end]),
         earlier=[
             {"role": one.role, "content": text}
             for number, one in talk[:start]
-            if (text := _text(number, one))
+            if (text := _text(one) or " ".join(f"[{media.part.type}]" for media in _media(number, one)))
         ],
+        earlier_media=[media for number, one in talk[:start] for media in _media(number, one)],
         context=_context(given),
         tools=_tools(given.tools or []),
         results={
-            one.tool_call_id: {"result": _text(number, one), **({"error": one.error} if one.error else {})}
+            one.tool_call_id: {"result": _result(number, one), **({"error": one.error} if one.error else {})}
             for number, one in messages
             if one.role == "tool"
         },
@@ -81,15 +121,28 @@ def _validated(body: Any) -> Any:
         raise Invalid({place[:200]: f"{message[:200]}." for place, message in places}) from None
 
 
-def _text(number: int, message: Any) -> str:
+def _said(number: int, message: Any) -> tuple[str, Message]:
+    said = Message(_text(message), _media(number, message))
+    return digest([message.id, said.text, *(one.part.source.value for one in said.media)]), said
+
+
+def _text(message: Any) -> str:
     if not isinstance(message.content, list):
         return str(message.content or "")
-    for index, part in enumerate(message.content):
-        if part.type != "text":
-            raise Invalid(
-                {f"messages[{number}].content[{index}]": f"An agent takes only text, not {part.type}."}
-            )
-    return "\n".join(part.text for part in message.content)
+    return "\n".join(part.text for part in message.content if part.type == "text")
+
+
+def _media(number: int, message: Any) -> list[Media]:
+    parts = enumerate(message.content if isinstance(message.content, list) else ())
+    return [Media(f"messages[{number}].content[{at}]", part) for at, part in parts if part.type != "text"]
+
+
+def _result(number: int, message: Any) -> str:
+    if media := _media(number, message):
+        raise Invalid(
+            {media[0].place: "A front-end tool's result must be text. Send files in a user's message."}
+        )
+    return _text(message)
 
 
 def _context(given: Any) -> str:

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from apps.agents import attachments
 from apps.agents.models import Agent
 from apps.agents.pins import CLIENT, LATE_RESULT
 from apps.approvals import services as approvals
@@ -46,11 +47,18 @@ def run_for(actor: Actor, agent: Agent, given: Input, labels: Labels) -> tuple[R
     if run is not None:
         return _resume_or_retry(actor, run, given, latest)
     new = max((place + 1 for place, key in enumerate(keys) if key in started), default=0)
-    if not (text := "\n\n".join(list(given.said.values())[new:])).strip():
+    said = list(given.said.values())[new:]
+    media = [*(given.earlier_media if latest is None else []), *(one for each in said for one in each.media)]
+    attachments.require_within_limits([0] * len(media))
+    files = [one.as_file() for one in media]
+    attachments.require_within_limits([len(file.data) for file in files])
+    text = "\n\n".join(one.text for one in said if one.text)
+    if not said or not (text := attachments.words_for(text, files)).strip():
         raise Invalid({"messages": "End with a message from the user."})
     brought = {CLIENT: {"tools": given.tools, "context": given.context, "earlier": earlier}}
     labels = replace(labels, idempotency_key=keys[-1])
-    return start.start_run(actor, agent, text, labels, thread=given.thread_id, brought=brought), 0
+    options: dict[str, Any] = {"thread": given.thread_id, "brought": brought, "attachments": files}
+    return start.start_run(actor, agent, text, labels, **options), 0
 
 
 def _results_as_messages(found: list[waits.Wait], given: Input) -> list[dict[str, str]]:

@@ -7,6 +7,12 @@ from apps.core.errors import SoitError
 from apps.ledger.models import Artifact, Run, Work
 from apps.ledger.storage.content import Contents
 from apps.ledger.storage.files import StorageDown
+from apps.ledger.storage.run_files import ATTACHMENTS, Reference
+
+
+def pinned_digest_of(run: Run) -> str:
+    """Where a run's attachments are listed. They make a run untrusted, so for most runs it is ""."""
+    return run.pinned_digest if run.began_untrusted else ""
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,11 @@ class Reader:
             except SoitError:
                 pass
         return summary
+
+    def attachments(self, run: Run) -> list[Reference]:
+        """Needs the contents to have `pinned_digest_of(run)`."""
+        pinned = self.value(run, pinned_digest_of(run))
+        return list(pinned.get(ATTACHMENTS, [])) if isinstance(pinned, dict) else []
 
     def artifact(self, run: Run, digest: str) -> Artifact | None:
         row = self.contents.row(run.id, digest) if self.contents else None

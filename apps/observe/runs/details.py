@@ -17,7 +17,7 @@ from apps.ledger.actions import feedback
 from apps.ledger.models import Artifact, CostEntry, Run, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, measured
-from apps.ledger.storage.run_files import ATTACHMENTS, Reference
+from apps.ledger.storage.run_files import Reference
 from apps.observe.runs import records, totals
 from apps.observe.runs.approvals import ShownApproval, show_approvals
 from apps.observe.runs.calls import ShownCall
@@ -80,9 +80,7 @@ class ShownRun:
     def attachments(self) -> list[Reference] | None:
         if not (self.content_visible and self._reader.opens_artifacts) or self.run.erased_at:
             return None
-        # Attachments make a run untrusted, so most runs need not read what was pinned.
-        pinned = self._reader.value(self.run, self.run.pinned_digest) if self.run.began_untrusted else None
-        return list(pinned.get(ATTACHMENTS, [])) if isinstance(pinned, dict) else []
+        return self._reader.attachments(self.run)
 
     @cached_property
     def output(self) -> Any:

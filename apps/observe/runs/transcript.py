@@ -22,12 +22,13 @@ from apps.ledger.access.withholding import withhold
 from apps.ledger.models import CostEntry, Handover, Run, Step, StepType
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
+from apps.ledger.storage.run_files import Reference
 from apps.llm.protocols import reading
 from apps.llm.protocols.reading import Said
 from apps.llm.protocols.views import ToolUse
 from apps.observe.runs import new_messages, totals
 from apps.observe.runs.calls import ShownCall, show_calls
-from apps.observe.runs.contents import Reader
+from apps.observe.runs.contents import Reader, pinned_digest_of
 from apps.observe.runs.gates import Verdict, findings_in_words, verdicts
 from apps.observe.runs.new_messages import NewMessages
 from apps.tenancy.actors import Actor
@@ -53,6 +54,7 @@ class Spoken:
     kind = "message"
 
     said: Said
+    files: Sequence[Reference] = ()
 
 
 @dataclass
@@ -118,6 +120,8 @@ class Turn:
     has_more_steps: bool = False
     #: Runs between it and the turn before are left out.
     follows_a_gap: bool = False
+    #: The reader sees it only as an approver, and so may not download its files.
+    is_lent: bool = False
 
     @property
     def calls(self) -> list[Call]:
@@ -206,7 +210,7 @@ class _Level:
         for cost in CostEntry.objects.filter(run__in=runs, step__in=steps).order_by("attempt"):
             self._costs[cost.step_id].append(cost)
         digests = [digest for one in (*runs, *steps) for digest in (one.input_digest, one.output_digest)]
-        self._contents = Contents(opened, digests)
+        self._contents = Contents(opened, [*digests, *map(pinned_digest_of, runs)])
         with_prompts = self._readable - self._hiding_prompts
         asking = [one for one in steps if one.type == StepType.MODEL and one.run_id in with_prompts]
         self._requests = new_messages.of_steps(asking, self._contents, with_reported=builder.with_reported)
@@ -220,7 +224,7 @@ class _Level:
         self._late = {one.call.step_id: one for one in show_calls(builder.actor, late)} if late else {}
 
     def turn_of(self, run: Run) -> Turn:
-        steps, turn = self._steps[run.id], Turn(run, run.id in self._readable)
+        steps, turn = self._steps[run.id], Turn(run, run.id in self._readable, is_lent=run in self._only_lent)
         turn.has_more_steps, has_sides = run.id in self._cut_short, turn.is_readable and not run.is_direct
         if has_sides:
             turn.entries += self._opening(run)
@@ -252,7 +256,9 @@ class _Level:
         if run.mode == AGENT and run.version is not None:
             if run.id not in self._hiding_prompts:
                 yield from self._new_instructions(run.version.spec.get("instructions", ""))
-            yield Spoken(Said("user", str(given)))
+            yield Spoken(
+                Said("user", str(given)), Reader(self._contents, opens_artifacts=True).attachments(run)
+            )
         else:
             yield Values("Input", redact(given))
 

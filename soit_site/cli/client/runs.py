@@ -10,6 +10,8 @@ import typer
 from apps.core.data.decoding import decode
 from apps.core.data.documents import read_json
 from apps.core.errors import Invalid
+from apps.core.limits import MAX_ATTACHED_BYTES, MIB
+from soit_client import attachment
 from soit_site.cli.client.connection import Client, Workspace, segment
 from soit_site.cli.client.knowledge import place_of
 from soit_site.cli.output import AsJson, Problem, as_text, note, print_json, print_table, say, usd
@@ -35,16 +37,28 @@ def run(
     wait: Wait = True,
     workspace: Workspace = "",
     as_json: AsJson = False,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="A picture or a document. May be repeated."),
+    ] = None,
     workflow: Annotated[bool, typer.Option("--workflow", help="Its input is a JSON object.")] = False,
 ) -> None:
     """Run an agent or a workflow, and print its output. Exits 1 unless the run succeeds."""
     if workflow and thread:
         raise typer.BadParameter("A workflow has no conversation. Leave it out.", param_hint="--thread")
+    if workflow and attach:
+        raise typer.BadParameter("Only an agent takes files. Leave it out.", param_hint="--attach")
+    if sum(path.stat().st_size for path in attach or ()) > MAX_ATTACHED_BYTES:
+        raise typer.BadParameter(
+            f"The files may have {MAX_ATTACHED_BYTES // MIB} MiB in all.", param_hint="--attach"
+        )
     client = Client(workspace)
     is_unasked = workflow and sys.stdin.isatty()
     text = message or ("" if is_unasked else _standard_input())
     given = {"input": _object_in(text)} if workflow else {"input": text, "thread_id": thread}
     body = {**given, "version": version, "sandbox": sandbox, "deadline_seconds": deadline}
+    if attach:
+        body["attachments"] = list(map(attachment, attach))
     route = f"{'workflows' if workflow else 'agents'}/{segment(agent)}/runs"
     started = client.call("POST", route, body, headers={"Idempotency-Key": idempotency_key})
     report_on(client, started, wait=wait, as_json=as_json)
