@@ -1,48 +1,64 @@
 """Turns the kept files in a transcript into the parts of a model's request.
 
-A part has the picture or the PDF itself, and under `otherwise` the text for a model that cannot take it.
-`llm/file_parts.py` chooses between the two for each model that is tried.
+A picture's or a PDF's part also has the text for a model that cannot take it. `llm/file_parts.py` chooses
+between the two, for each model that is tried.
 """
 
-import asyncio
 from base64 import b64encode
 from typing import Any
 
+from apps.agents.file_readings import Reading, reading_of
 from apps.agents.transcript import KEPT_FILE, Message, kept_files_in
 from apps.core.errors import Code, SoitError
+from apps.core.limits import MIB
 from apps.core.loop import in_database
-from apps.knowledge.ingestion import parser_process
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
-from apps.ledger.storage import run_files
-from apps.ledger.storage.run_files import File
+from apps.ledger.storage import content, run_files
+from apps.ledger.storage.run_files import PDF, File
 from apps.llm import file_parts
 
 Part = dict[str, Any]
+
+#: Of a conversation's files, so many of the newest are opened.
+MAX_OPENED = 50
+#: What one request shows as pictures and PDFs, the newest first. No provider takes less.
+MAX_PICTURES, MAX_PAGES, MAX_SHOWN_BYTES = 20, 100, 14 * MIB
 
 
 class FileParts:
     """Opens each file once, however many requests of the run show it."""
 
     def __init__(self) -> None:
-        self._parts: dict[tuple[str, bool], list[Part]] = {}
+        #: These are all by a file's id. A file that is gone has the reading None.
+        self._readings: dict[str, Reading | None] = {}
+        self._urls: dict[str, str] = {}
+        self._parts: dict[str, list[Part]] = {}
 
     async def open(self, journal: Journal, messages: list[Message]) -> None:
-        """Opens the files that are new in the messages. A document's text is read once, and then stored."""
-        for kept in self._unopened(messages):
-            run, file, found = await in_database(_load, kept)
-            if file and found is None and not run_files.picture_type(file.data):
-                await in_database(run_files.save_text, run, file.id, await _read(journal, file))
-                found = await in_database(run_files.load_text, run, file.id)
-            if found and "error" in found and kept["is_required"]:
-                message = f"The attachment {kept['name']} cannot be read. {found['error']}"
-                raise SoitError(Code(found["code"]), message)
-            self._parts[_key(kept)] = await asyncio.to_thread(_parts_of, kept, file, found)
+        """Opens the files that are new in the messages. Raises if an attachment of this run is no use."""
+        if not (files := self._files_if_any_is_new(messages)):
+            return
+        for kept in files[:MAX_OPENED]:
+            if kept["file_id"] not in self._readings and (unread := await in_database(self._load, kept)):
+                run, file = unread
+                await in_database(run_files.save_reading, run, file.id, await reading_of(journal, file))
+                await in_database(self._load, kept)
+            reading = self._readings[kept["file_id"]]
+            if kept["is_required"] and reading is None:
+                raise content.missing(journal.run)
+            if kept["is_required"] and reading and not reading.keys() & {"text", "shown_as"}:
+                message = f"The attachment {kept['name']} cannot be read. {reading['error']}"
+                raise SoitError(Code(reading["code"]), message)
+        await in_database(self._choose, files)
 
     def open_as_stored(self, messages: list[Message]) -> None:
         """Like `open`, for requests that have been made already."""
-        for kept in self._unopened(messages):
-            self._parts[_key(kept)] = _parts_of(kept, *_load(kept)[1:])
+        if files := self._files_if_any_is_new(messages):
+            for kept in files[:MAX_OPENED]:
+                if kept["file_id"] not in self._readings:
+                    self._load(kept)
+            self._choose(files)
 
     def filled(self, messages: list[Message]) -> list[Message]:
         return [
@@ -53,49 +69,83 @@ class FileParts:
         ]
 
     def _for(self, part: Part) -> list[Part]:
-        return self._parts[_key(part)] if part["type"] == KEPT_FILE else [part]
+        return self._parts[part["file_id"]] if part["type"] == KEPT_FILE else [part]
 
-    def _unopened(self, messages: list[Message]) -> list[Part]:
-        found = {_key(part): part for part in kept_files_in(messages)}
-        return [part for key, part in found.items() if key not in self._parts]
+    def _files_if_any_is_new(self, messages: list[Message]) -> list[Part]:
+        """All the files, each once: this run's attachments, and then the others from the newest."""
+        files: dict[str, Part] = {}
+        for kept in sorted(kept_files_in(messages)[::-1], key=lambda kept: not kept["is_required"]):
+            files.setdefault(kept["file_id"], kept)
+        return [] if files.keys() <= self._parts.keys() else list(files.values())
+
+    def _load(self, kept: Part) -> tuple[Run, File] | None:
+        """Notes the file's stored reading. If it has none yet, returns the file and its run."""
+        run = Run.objects.get(id=kept["run_id"])
+        self._readings[kept["file_id"]] = reading = run_files.load_reading(run, kept["file_id"])
+        file = run_files.load(run, kept["file_id"]) if reading is None else None
+        return file and (run, file)
+
+    def _choose(self, files: list[Part]) -> None:
+        """Decides which files there is room to show, and makes every file's parts."""
+        pictures = pages = size = 0
+        urls = {}
+        for kept in files[:MAX_OPENED]:
+            if "shown_as" not in (reading := self._readings[kept["file_id"]] or {}):
+                continue
+            more = (
+                pictures + ("pages" not in reading),
+                pages + reading.get("pages", 0),
+                size + reading["size"],
+            )
+            has_room = more[0] <= MAX_PICTURES and more[1] <= MAX_PAGES and more[2] <= MAX_SHOWN_BYTES
+            # An attachment that has no text to stand in for it is never left out. Its provider may refuse it.
+            if has_room or (kept["is_required"] and "text" not in reading):
+                pictures, pages, size = more
+                urls[kept["file_id"]] = self._urls.get(kept["file_id"]) or _url_of(kept, reading)
+        self._urls = urls
+        self._parts = {kept["file_id"]: [_note(kept, _NO_ROOM)] for kept in files[MAX_OPENED:]}
+        for kept in files[:MAX_OPENED]:
+            file_id = kept["file_id"]
+            self._parts[file_id] = _parts_of(kept, self._readings[file_id], urls.get(file_id))
 
 
-def _key(kept: Part) -> tuple[str, bool]:
-    return kept["file_id"], kept["is_required"]
+_NO_ROOM = "is left out, to make room for newer files."
 
 
-def _load(kept: Part) -> tuple[Run, File | None, dict[str, Any] | None]:
-    run = Run.objects.get(id=kept["run_id"])
-    return run, run_files.load(run, kept["file_id"]), run_files.load_text(run, kept["file_id"])
+def _url_of(kept: Part, reading: Reading) -> str:
+    if (encoded := reading.get("content_base64")) is None:
+        if (file := run_files.load(run := Run.objects.get(id=kept["run_id"]), kept["file_id"])) is None:
+            raise content.missing(run)
+        encoded = b64encode(file.data).decode()
+    return f"data:{reading['shown_as']};base64,{encoded}"
 
 
-async def _read(journal: Journal, file: File) -> dict[str, Any]:
-    try:
-        return await parser_process.text_of(journal, file.data, file.name, file.media_type)
-    except SoitError as error:
-        if error.code not in (Code.DOCUMENT_UNREADABLE, Code.TOO_LARGE):
-            raise
-        return {"error": error.message, "code": error.code}
+def _parts_of(kept: Part, reading: Reading | None, url: str | None) -> list[Part]:
+    if reading is None:
+        return [_note(kept, "is no longer kept.")]
+    text = "\n\n".join([reading.get("text", ""), *(f"[{one}]" for one in reading.get("warnings", ()))])
+    if url is None and "text" in reading:
+        return [_text(f"{_title(kept)}:\n\n{text}")]
+    if url is None:
+        is_usable = "shown_as" in reading
+        return [
+            _note(kept, _NO_ROOM if is_usable else "is not shown. It cannot be read as a picture or as text.")
+        ]
+    required_as = kept["name"] if kept["is_required"] else ""
+    if reading["shown_as"] == PDF:
+        part = file_parts.pdf(url, text=text, pages=reading["pages"], required_as=required_as)
+    else:
+        part = file_parts.picture(url, required_as=required_as)
+    return [_text(f"{_title(kept)}:"), part]
 
 
-def _parts_of(kept: Part, file: File | None, found: dict[str, Any] | None) -> list[Part]:
-    heading = f"The file {kept['name']} ({kept['media_type']})"
-    if file is None:
-        return [_text(f"[{heading} is no longer kept.]")]
-    if picture := run_files.picture_type(file.data):
-        part = file_parts.picture(kept["name"], _url(picture, file), is_required=kept["is_required"])
-        return [_text(f"{heading}:"), part]
-    if found is None or "error" in found:
-        return [_text(f"[{heading} is not shown, because it cannot be read as a picture or as text.]")]
-    if found["format"] == "pdf":
-        part = file_parts.pdf(_url(run_files.PDF, file), text=found["text"], pages=found["pages"] or 1)
-        return [_text(f"{heading}:"), part]
-    return [_text(f"{heading}:\n\n{found['text']}")]
+def _title(kept: Part) -> str:
+    return f"The file {kept['name']} ({kept['media_type']})"
+
+
+def _note(kept: Part, what: str) -> Part:
+    return _text(f"[{_title(kept)} {what}]")
 
 
 def _text(text: str) -> Part:
     return {"type": "text", "text": text}
-
-
-def _url(media_type: str, file: File) -> str:
-    return f"data:{media_type};base64,{b64encode(file.data).decode()}"

@@ -69,13 +69,15 @@ class Transcript:
         self.add_user(f"{context}\n\n{text}" if context else text)
         if attached:
             message = self._runs[-1][-1]
-            said = [{"type": "text", "text": message["content"]}] if message["content"].strip() else []
-            message["content"] = [*self._kept(attached, are_required=not is_earlier), *said]
+            said = {"type": "text", "text": message["content"]}
+            message["content"] = [*self._kept(attached, are_required=not is_earlier), said]
 
     def add_user(self, text: str) -> None:
         self._runs[-1].append({"role": "user", "content": text})
 
-    def add_turn(self, answer: dict[str, Any], results: Sequence[Outcome] = ()) -> None:
+    def add_turn(
+        self, answer: dict[str, Any], results: Sequence[Outcome] = (), *, shows_files: bool = True
+    ) -> None:
         """Adds a model's answer, and the outcome of each tool call in it."""
         message: Message = {"role": "assistant", "content": answer["text"]}
         if calls := [self._call(call) for call in answer["tool_calls"]]:
@@ -88,7 +90,7 @@ class Transcript:
         for call, outcome in zip(calls, results, strict=True):
             self._runs[-1].append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})
         # The chat format has no files in a tool's message.
-        if files := references_in([outcome.result for outcome in results]):
+        if shows_files and (files := references_in([outcome.result for outcome in results])):
             parts = [{"type": "text", "text": FILES_OF_TOOLS}, *self._kept(files, are_required=False)]
             self._runs[-1].append({"role": "user", "content": parts})
 
@@ -112,6 +114,8 @@ class Transcript:
             for place in range(latest)
             if run[place]["role"] == "tool" and len(run[place]["content"]) > len(DROPPED)
         ]
+        shown = [place for place in range(1, latest) if kept_files_in([run[place]])]
+        results = sorted([*results, *shown])
         for place in results[: (len(results) + 1) // 2]:
             run[place] = {**run[place], "content": DROPPED}
         return bool(results)
@@ -156,9 +160,9 @@ class Transcript:
         while (outcome := outcomes.get(model_key(turn))) is not None:
             numbers = range(1, len(outcome.result["tool_calls"]) + 1)
             if numbers or (has_answer and model_key(turn + 1) not in outcomes and outcome.result["text"]):
-                self.add_turn(
-                    outcome.result, [outcomes.get(tool_key(turn, number), _NOT_CALLED) for number in numbers]
-                )
+                results = [outcomes.get(tool_key(turn, number), _NOT_CALLED) for number in numbers]
+                # A file that no model accepted may be what it refused, and would be refused again.
+                self.add_turn(outcome.result, results, shows_files=model_key(turn + 1) in outcomes)
             turn += 1
 
     def _call(self, call: dict[str, Any]) -> dict[str, Any]:

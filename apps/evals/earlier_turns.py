@@ -15,6 +15,7 @@ from apps.ledger.access import readings
 from apps.ledger.access.runs import readable_runs
 from apps.ledger.models import Run
 from apps.ledger.storage.content import Contents
+from apps.ledger.storage.run_files import ATTACHMENTS
 from apps.llm.protocols import reading
 from apps.llm.protocols.reading import Said
 from apps.llm.protocols.views import ASSISTANT
@@ -72,6 +73,8 @@ def of_agent_run(actor: Actor, run: Run, warnings: list[str]) -> list[Turn]:
         )
     transcript = Transcript("")
     transcript.add_history([one.id for one in runs])
+    if pinned.get(ATTACHMENTS):
+        warnings.append("Its attachments are left out, since a case has only text.")
     messages = [*transcript.messages, *pinned.get(CLIENT, {}).get("earlier", [])]
     return _turns_in(reading.said_in_request(None, {"messages": messages}), warnings)
 
@@ -116,7 +119,7 @@ def _turns_in(messages: Sequence[Said], warnings: list[str]) -> list[Turn]:
         if turn and said.role in (_USER, ASSISTANT):
             turns.append({"role": said.role, **turn})
     if any(said.attachments for said in messages):
-        warnings.append("Images and files are left out, since an agent takes only text.")
+        warnings.append("Images and files are left out, since a case has only text.")
     if len(turns) > MAX_TURNS:
         warnings.append(f"Only the last {MAX_TURNS} of its {len(turns)} earlier messages are kept.")
     return list(redact(turns[-MAX_TURNS:]))

@@ -58,6 +58,7 @@ class Record:
             if self.with_passages:
                 self._read_passages(run_ids)
             waiting |= {trees[run_id] for run_id in self._read_calls(run_ids)}
+        self._add(self._reader.of_files())
         self.closed |= {run.id for run in tops if run.status in ENDED} - waiting
         self.passages.sort(key=lambda passage: passage.at)
 

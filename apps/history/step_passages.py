@@ -1,10 +1,12 @@
 """Reads the passages in runs' inputs and in their steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from apps.agents import pins
+from apps.agents.file_parts import MAX_OPENED
 from apps.core.http.request_context import Source
 from apps.history import handed_on, requests
 from apps.history.copies import Suspicion
@@ -12,7 +14,7 @@ from apps.history.passages import Passage, text_of_arguments, text_of_keys, text
 from apps.knowledge.models import RECALL
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Run, Step, StepType
 from apps.ledger.statuses import Status
-from apps.ledger.storage import content
+from apps.ledger.storage import content, run_files
 from apps.ledger.storage.content import Contents
 from apps.llm.protocols import Protocol, route_of
 from apps.llm.response_fields import object_of, objects_of, text_of
@@ -37,6 +39,8 @@ class PassageReader:
         self._version_ids: set[str] = set()
         #: By the id of a call on /v1: its protocol, and whether it offered no tools.
         self._turns: dict[str, tuple[Protocol | None, bool]] = {}
+        #: Files whose text has not been seen yet, each with its run and the passage that named it.
+        self._files: list[tuple[Run, str, Passage]] = []
 
     def of_run(self, run: Run, contents: Contents) -> Iterator[Passage]:
         said = partial(Passage, at=run.created_at, run_id=run.id)
@@ -57,9 +61,24 @@ class PassageReader:
             pinned = object_of(Contents([first], [first.pinned_digest]).value(first.id, first.pinned_digest))
             template = text_of_arguments(pinned.get(PINNED_TEMPLATE))
             yield said(template, Provenance.USER, source="the trigger's template")
-        if brought := object_of(contents.value(run.id, run.pinned_digest)).get(pins.CLIENT):
+        own_pins = object_of(contents.value(run.id, run.pinned_digest))
+        for file in run_files.references_in(own_pins.get(run_files.ATTACHMENTS)):
+            yield (name := said(file["name"], Provenance.UNTRUSTED, source="an attachment"))
+            self._files.append((run, file["file_id"], name))
+        if brought := own_pins.get(pins.CLIENT):
             yield said(text_of(brought.get("context")), Provenance.USER, source="the application")
             yield from _in_earlier_messages(run, brought.get("earlier"))
+
+    def of_files(self) -> list[Passage]:
+        """The texts of the files met so far, each once. A file has none until a model is shown it."""
+        passages, waiting = [], []
+        for run, file_id, beside in self._files:
+            if (reading := run_files.load_reading(run, file_id)) is None:
+                waiting.append((run, file_id, beside))
+            else:
+                passages.append(replace(beside, text=reading.get("text", "")))
+        self._files = waiting
+        return passages
 
     def _of_request(self, run: Run, contents: Contents) -> Iterator[Passage]:
         if (row := contents.row(run.id, run.input_digest)) is None:
@@ -95,7 +114,9 @@ class PassageReader:
         elif step.target == RECALL:
             yield from handed_on.recalled_notes(step, output)
         elif step.target != _INPUT_NODE:
-            yield said(text_of_result(output), origin_of_results(step), source=str(step.target))
+            yield (result := said(text_of_result(output), origin_of_results(step), source=str(step.target)))
+            shown = run_files.references_in(output)[-MAX_OPENED:]
+            self._files += [(step.run, one["file_id"], result) for one in shown]
         elif step.status == Status.SUCCEEDED:
             yield said(text_of_arguments(output), Provenance.USER, source="a person's answer")
 

@@ -7,6 +7,9 @@ from typing import Any
 from apps.core.errors import join_place
 from apps.llm.response_fields import object_of, text_of
 
+#: What SOIT adds to the part of a file that is kept with a run. See `file_parts`.
+KEPT = "soit_file"
+
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _LINKS = ("image_url", "file_url", "audio_url", "video_url")
 #: All the fields that `_attachment` reads.
@@ -24,6 +27,8 @@ class Attachment:
     is_stored: bool
     #: Bytes of the request that are the image's or the PDF's own data.
     inline_bytes: int
+    #: For a kept PDF. Believe it only in a request that SOIT made.
+    pages: Any = None
 
 
 def attachments_in(value: Any, place: str = "") -> Iterator[Attachment]:
@@ -52,4 +57,5 @@ def _attachment(value: dict[str, Any], place: str) -> Attachment | None:
     is_stored = any(object_of(one).get("file_id") for one in (value, value.get("file"), source))
     if not (urls or is_stored or is_image or any(files) or source.get("type") == "base64"):
         return None
-    return Attachment(place, is_image, urls, is_stored, max(map(len, [*inline, *files])))
+    pages = object_of(value.get(KEPT)).get("pages")
+    return Attachment(place, is_image, urls, is_stored, max(map(len, [*inline, *files])), pages)

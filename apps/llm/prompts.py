@@ -27,8 +27,9 @@ _COSTLIER_TOKENS = {
 class Prompt:
     """What is learned about a part goes into its notes, so each part of a conversation is read once."""
 
-    def __init__(self, request: dict[str, Any], parts: Parts | None = None) -> None:
-        self._request, self._given = request, parts
+    def __init__(self, request: dict[str, Any], parts: Parts | None = None, *, is_own: bool = False) -> None:
+        """`is_own` means that SOIT made the request, and no client."""
+        self._request, self._given, self._is_own = request, parts, is_own
 
     @cached_property
     def parts(self) -> Parts:
@@ -57,12 +58,17 @@ class Prompt:
         attachments = [*(one for one in self.attachments if one.urls), *(one for one in new if not one.urls)]
         known_bytes = sum(len(part.data) for part in self.parts[:counted_parts] if not _defers_tools(part))
         text = counted + self.parts.size - known_bytes - sum(one.inline_bytes for one in new)
-        others = sum(
-            per_image if one.is_image else MOST_FILE_TOKENS if one.urls else one.inline_bytes
-            for one in attachments
-        )
+        others = sum(self._most_for(one, per_image) for one in attachments)
         # Attachments are bounded so loosely that a few would count for more than the context holds.
         return max(text, min(text + others, context))
+
+    def _most_for(self, attachment: Attachment, per_image: int) -> int:
+        if attachment.is_image:
+            return per_image
+        if self._is_own and attachment.pages:
+            # A provider gives its model a picture of each page, and the text, which the request has too.
+            return int(attachment.pages) * per_image
+        return MOST_FILE_TOKENS if attachment.urls else attachment.inline_bytes
 
     @cached_property
     def costlier_tokens(self) -> set[str]:

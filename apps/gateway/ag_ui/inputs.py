@@ -40,7 +40,7 @@ class Media:
             message = (
                 "Send the file itself, as a source of the type data. Links and handles are not followed."
             )
-            raise Invalid({f"{self.place}.source": message})
+            raise Invalid({self.place: message})
         name = text_of(about.get("filename") or about.get("fileName") or about.get("name"))
         name = name or self.part.type + (mimetypes.guess_extension(plain_type(media_type)) or "")
         try:
@@ -48,7 +48,7 @@ class Media:
                 name, media_type, attachments.decoded(encoded), is_guessed=bool(media_type)
             )
         except Invalid as error:
-            raise Invalid({f"{self.place}.source": " ".join(error.problems.values())}) from None
+            raise Invalid({self.place: " ".join(error.problems.values())}) from None
 
 
 @dataclass(frozen=True)

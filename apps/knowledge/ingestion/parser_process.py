@@ -80,6 +80,16 @@ async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> 
     return {"text": text.strip(), **{name: found[name] for name in ("format", "pages", "warnings")}}
 
 
+async def result_of(journal: Journal, job: str, data: bytes) -> dict[str, Any]:
+    """Runs one of `parsing.media.JOBS` on a file. Raises if it cannot be read."""
+    with tempfile.TemporaryFile() as lines:
+        async with _parsers.slot(journal.run):
+            await _parse(journal, {"media": job}, data, lines)
+        _outcome_in(lines)
+        lines.seek(0)
+        return dict(await asyncio.to_thread(lambda: json.loads(lines.readline())))
+
+
 async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None:
     """Stores a text in place of the edition's file, which anyone who can read the base may download."""
     row = Edition.objects.filter(id=edition.id)

@@ -13,6 +13,7 @@ from dataclasses import asdict
 from typing import Any, TextIO
 
 from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged, too_large
+from apps.knowledge.parsing import media
 from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 
@@ -32,7 +33,18 @@ def main() -> None:
     os.nice(5)
     sys.setrecursionlimit(5000)
     with out:
-        print(json.dumps(_outcome(job, out)), file=out)
+        print(json.dumps(_media_outcome(job, out) if "media" in job else _outcome(job, out)), file=out)
+
+
+def _media_outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
+    """Writes the result of one of `media.JOBS`, in place of the chunks."""
+    try:
+        print(json.dumps(media.JOBS[job["media"]](sys.stdin.buffer.read())), file=out)
+    except MemoryError:
+        return {"out_of_memory": True}
+    except Exception as error:
+        return {"error": str(damaged("file")), "cause": type(error).__name__}
+    return {"chunks": 0}
 
 
 def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:

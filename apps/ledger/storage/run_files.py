@@ -122,14 +122,14 @@ def load(run: Run, file_id: str) -> File | None:
     return File(stored["name"], stored["media_type"], b64decode(stored["content_base64"]), file_id)
 
 
-def load_text(run: Run, file_id: str) -> dict[str, Any] | None:
-    """What was read from the file for a model, if it has been."""
-    return _read(run, f"{file_id}.text")
+def load_reading(run: Run, file_id: str) -> dict[str, Any] | None:
+    """What a model can be shown of the file, such as its `text`, if that has been worked out."""
+    return _read(run, f"{file_id}.reading")
 
 
-def save_text(run: Run, file_id: str, found: dict[str, Any]) -> None:
-    """Keeps what was read from a file. If two workers do so, `load_text` always gives the first."""
-    for row in content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.text"):
+def save_reading(run: Run, file_id: str, found: dict[str, Any]) -> None:
+    """If two workers save one, `load_reading` always gives the first."""
+    for row in content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.reading"):
         row.save(force_insert=True)
 
 
@@ -137,7 +137,9 @@ def copies_for(run: Run, source: Run, only: Iterable[Reference] | None = None) -
     """The rows that give a retry or a replay its source's files, which retention may take sooner."""
     rows = _kept_in_tree(source)
     if only is not None:
-        rows = rows.filter(artifact__name__in=[one["file_id"] + end for one in only for end in ("", ".text")])
+        rows = rows.filter(
+            artifact__name__in=[one["file_id"] + end for one in only for end in ("", ".reading")]
+        )
     return [
         copy
         for row in rows.iterator(1)

@@ -4,6 +4,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from apps.core.loop import in_turn
 from apps.llm import failures, file_parts, finishes, think_tags
 from apps.llm.prompts import Prompt
 from apps.llm.protocols import MARK
@@ -33,7 +34,7 @@ class ChatTarget(ChatModelTarget):
         return replace(
             self,
             request=call.arguments,
-            prompt=Prompt(call.arguments, call.parts),
+            prompt=Prompt(call.arguments, call.parts, is_own=True),
             adjustments=call.adjustments,
         )
 
@@ -45,12 +46,14 @@ class ChatTarget(ChatModelTarget):
         super().check(arguments)
         self.prompt.measure()
         if self.prompt.attachments:
-            file_parts.require_usable(self.provider, arguments)
+            file_parts.require_usable(self.provider, self._api, arguments)
 
     def url_for(self, arguments: Any) -> str:
         return self.provider.url(self._api.route)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
+        if self.prompt.attachments:
+            arguments = await in_turn(file_parts.as_sent, self.provider, self._api, arguments)
         exchange = await self._exchange_for(arguments, caches_prompt=self.is_continued)
         body, completion = await exchange.body(self._limit), exchange.completion
         attempt.activity.meter = lambda: self._charge_so_far(attempt, completion.usage, completion.size)

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from apps.core.data.canonical import digest
-from apps.llm import file_parts
 from apps.llm.request_fields import Object
 from apps.llm.tool_schemas import portable
 from apps.llm.upstream.base import Api, parts_of, text_in
@@ -25,7 +24,6 @@ def adapt(api: Api, request: Object, *, caches_prompt: bool) -> None:
         tool["function"]["parameters"] = portable(tool["function"]["parameters"])
     _adapt_tool_choice(api, request)
     _adapt_output_schema(api, request)
-    file_parts.choose(api.provider, request)
     _adapt_media(api, request)
     _adapt_call_ids(api, request)
     _adapt_system_messages(api, request)

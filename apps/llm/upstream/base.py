@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from apps.llm.completions import Completion
@@ -42,6 +43,11 @@ class Api(ABC):
         Most servers of open models hold the whole answer to the schema, so no tool would ever be called.
         """
         return self.provider.has_strict_schemas
+
+    @classmethod
+    def takes_document(cls, url: str, *, beside: Collection[str]) -> bool:
+        """Whether a request may have this PDF, a `data:` URL, as well as those others."""
+        return True
 
     def output_schema(self, schema: Object) -> Object | None:
         """The answer's schema in the form that this API takes, or None if the API cannot enforce it."""

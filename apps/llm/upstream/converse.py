@@ -1,6 +1,7 @@
 """Bedrock's Converse API. LiteLLM translates the messages and the settings, and reads the stream."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from django.utils.functional import cached_property
@@ -41,6 +42,11 @@ class ConverseApi(Api):
     @classmethod
     async def prepare(cls) -> None:
         await litellm_loader.load()
+
+    @classmethod
+    def takes_document(cls, url: str, *, beside: Collection[str]) -> bool:
+        # Five, of 4.5 MB each. Their names must differ, and LiteLLM names each by its content.
+        return len(beside) < 5 and len(url) <= 6_000_000 and url not in beside
 
     def body(self, request: Object, limit: int | None) -> Object:
         from litellm.llms.bedrock.chat.converse_transformation import AmazonConverseConfig

@@ -14,6 +14,7 @@ from apps.ledger.access import readings, rights
 from apps.ledger.access.runs import hides_prompts, readable_runs, require_content
 from apps.ledger.models import Artifact, Level, Run, Step, StepType, Subject
 from apps.ledger.storage.content import Contents
+from apps.llm import file_parts
 from apps.llm.protocols import MARK, reading, route_of, without_mark
 from apps.llm.protocols.reading import OfferedTool, Said
 from apps.llm.response_fields import object_of
@@ -90,6 +91,7 @@ def prompt_of(actor: Actor, run: Run, step_id: str) -> Prompt:
     if run.mode == AGENT:
         # A provider's own state goes back to it in its own form, and is nothing to read.
         messages = [{name: one[name] for name in one if name != "state"} for one in sent["messages"]]
+        messages = file_parts.for_reading(messages)
         sent = {**sent, "messages": messages}
     shown = redact(sent)
     return Prompt(step, shown, sorted(removed), hides_values=shown != sent)

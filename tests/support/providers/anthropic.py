@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 
-from tests.support.providers import sdk_types
+from tests.support.providers import media, sdk_types
 from tests.support.providers.common import halves, require, stream, subschemas
 from tests.support.upstream import Answer
 
@@ -23,6 +23,7 @@ def check(asked):
     sdk_types.check(body, MessageCreateParamsBase, also=asked.new_fields)
     asked.check_limit("max_tokens", least=0)
     _check_turns(asked, body["messages"])
+    media.check_anthropic(asked)
     _check_tools(asked, body)
     _check_thinking(asked, body)
     markers = json.dumps(body).count('"cache_control": {')

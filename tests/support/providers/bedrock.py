@@ -9,7 +9,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from tests.support.furniture import MODEL_KEY
-from tests.support.providers import anthropic, issuers
+from tests.support.providers import anthropic, issuers, media
 from tests.support.providers.common import Asked, as_makers, betas_at, check_name, events_in, halves, require
 from tests.support.upstream import Answer
 
@@ -95,6 +95,7 @@ def _check_converse(model, body):
     report = ParamValidator().validate({"modelId": model, **body}, _converse_shape())
     require(not report.has_errors(), report.generate_report())
     require(body.get("inferenceConfig", {}).get("temperature", 0) <= 1, "temperature must be at most 1.")
+    media.check_converse(body)
     require(body["messages"], "A conversation must start with a user message.")
     roles = [message["role"] for message in body["messages"]]
     require(

@@ -6,6 +6,7 @@ import re
 
 from pydantic import ValidationError
 
+from tests.support.providers import media
 from tests.support.providers.common import Refusal, require, stream
 
 _WANTS_SIGNATURES = re.compile(r"gemini-[3-9]")
@@ -30,6 +31,7 @@ def check(asked):
                 expected[name].model_validate_json(json.dumps(one))
             except ValidationError as error:
                 raise Refusal(f"Invalid JSON payload received at '{name}': {error}") from None
+    media.check_gemini(asked)
     config, contents = asked.body.get("generationConfig", {}), asked.body["contents"]
     most = asked.facts.get("max_output_tokens", 10**9)
     require(config.get("max_output_tokens", 1) <= most, f"maxOutputTokens must be at most {most}.")

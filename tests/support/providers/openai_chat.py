@@ -4,7 +4,7 @@ import json
 import re
 
 from tests.support import openai
-from tests.support.providers import sdk_types
+from tests.support.providers import media, sdk_types
 from tests.support.providers.common import check_name, halves, require, subschemas
 from tests.support.upstream import Answer
 
@@ -33,6 +33,7 @@ def check(asked):
     for name in ("tool_choice", "parallel_tool_calls"):
         require("tools" in body or name not in body, f"'{name}' is only allowed when 'tools' are specified.")
     _check_calls(body["messages"])
+    media.check_openai(asked)
     for name in ("max_tokens", "max_completion_tokens"):
         asked.check_limit(name)
     if asked.is_openai:

@@ -3,7 +3,7 @@
 import json
 import secrets
 
-from tests.support.providers import sdk_types
+from tests.support.providers import media, sdk_types
 from tests.support.providers.common import halves, require, stream
 from tests.support.providers.openai_chat import check_format, check_function
 from tests.support.upstream import Answer
@@ -20,6 +20,7 @@ def check(asked):
     body = {name: value for name, value in asked.body.items() if name != "stream"}
     _check_types(asked, body, ResponseCreateParamsBase)
     effort = (body.get("reasoning") or {}).get("effort")
+    media.check_openai(asked)
     asked.check_effort(effort)
     asked.check_sampling(effort)
     asked.check_limit("max_output_tokens", least=16)

@@ -1,0 +1,47 @@
+"""The parser process's jobs for a file that a model is shown as it is, and not as text."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
+
+#: The least that any provider takes: 5 MB of base64, and 8,000 pixels a side.
+MAX_PICTURE_BYTES, MAX_SIDE = 3_700_000, 8000
+#: Providers scale a picture down to about this anyway.
+_FITTED_PIXELS = 4_000_000
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+
+
+def fit_picture(data: bytes) -> dict[str, Any]:
+    """A copy that every provider takes, with its `media_type`. Empty if they all take the picture itself."""
+    from PIL import Image, ImageOps
+
+    picture: Image.Image = Image.open(BytesIO(data), formats=_FORMATS)
+    # Gemini takes no GIF, and OpenAI no animation.
+    is_a_photo = picture.format in ("JPEG", "MPO")
+    is_taken = is_a_photo or (picture.format != "GIF" and not getattr(picture, "is_animated", False))
+    if is_taken and len(data) <= MAX_PICTURE_BYTES and max(picture.size) <= MAX_SIDE:
+        return {}
+    scale = min(1, (_FITTED_PIXELS / (picture.width * picture.height)) ** 0.5, MAX_SIDE / max(picture.size))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    elif picture.mode in ("P", "1"):
+        # These would be scaled by dropping pixels.
+        picture = picture.convert("RGB")
+    picture.thumbnail((max(1, picture.width * scale), max(1, picture.height * scale)))
+    picture = ImageOps.exif_transpose(picture).convert("RGB")
+    # PNG keeps a screenshot's letters sharp, where it is small enough.
+    for kind, quality in [*([] if is_a_photo else [("PNG", 0)]), ("JPEG", 88), ("JPEG", 50)]:
+        picture.save(saved := BytesIO(), kind, quality=quality)
+        if saved.tell() <= MAX_PICTURE_BYTES // 2:
+            break
+    return {"media_type": f"image/{kind.lower()}", "content_base64": b64encode(saved.getvalue()).decode()}
+
+
+def count_pages(data: bytes) -> dict[str, Any]:
+    import pypdfium2
+
+    return {"pages": len(pypdfium2.PdfDocument(data))}
+
+
+JOBS: dict[str, Callable[[bytes], dict[str, Any]]] = {"fit_picture": fit_picture, "count_pages": count_pages}
