@@ -1,7 +1,9 @@
 """Checks the files that a caller attaches to an agent's run, for every entry point. No I/O."""
 
 import binascii
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rest_framework import serializers
@@ -15,6 +17,7 @@ from apps.ledger.storage.run_files import PDF, UNKNOWN_TYPE, File
 
 _NAMES = {"image/png": "PNG", "image/jpeg": "JPEG", "image/gif": "GIF", "image/webp": "WebP", PDF: "PDF"}
 _OTHER_SPELLINGS = {"image/jpg": "image/jpeg", "image/pjpeg": "image/jpeg", "application/x-pdf": PDF}
+_CHARSET = re.compile(r';\s*charset="?([\w-]{1,40})', re.ASCII | re.IGNORECASE)
 _EMPTY = "The file is empty. Check that it was saved, and attach it again."
 
 
@@ -48,7 +51,7 @@ class Attachments(serializers.ListField):
             try:
                 files.append(checked(one["name"], one["media_type"], decoded(one["content_base64"])))
             except Invalid as error:
-                raise serializers.ValidationError({str(index): error.problems}) from None
+                raise serializers.ValidationError({index: error.problems}) from None  # type: ignore[dict-item]
         require_within_limits([len(file.data) for file in files])
         return files
 
@@ -72,6 +75,8 @@ def checked(name: str, media_type: str, data: bytes, *, is_guessed: bool = False
     if not data:
         raise Invalid({"content_base64": _EMPTY})
     claimed, real = run_files.plain_type(media_type), _type_by_content(data)
+    # A PDF may have something else before its first line.
+    real = real or (PDF if claimed == PDF and b"%PDF-" in data[:1024] else "")
     claimed = _OTHER_SPELLINGS.get(claimed, claimed) or (UNKNOWN_TYPE if is_guessed else "")
     if not claimed:
         problem = "This is not a media type. Give one such as image/png, application/pdf or text/plain."
@@ -86,7 +91,8 @@ def checked(name: str, media_type: str, data: bytes, *, is_guessed: bool = False
     elif claimed.startswith(("audio/", "video/")):
         problem = "An agent takes pictures and documents, and not sound or video. Attach a transcript."
     else:
-        return File.of(name, claimed, data)
+        file, charset = File.of(name, claimed, data), _CHARSET.search(media_type)
+        return replace(file, media_type=f"{claimed}; charset={charset[1].lower()}") if charset else file
     raise Invalid({"media_type": problem})
 
 

@@ -74,7 +74,8 @@ class FileParts:
     def _files_if_any_is_new(self, messages: list[Message]) -> list[Part]:
         """All the files, each once: this run's attachments, and then the others from the newest."""
         files: dict[str, Part] = {}
-        for kept in sorted(kept_files_in(messages)[::-1], key=lambda kept: not kept["is_required"]):
+        newest = kept_files_in(messages)[::-1]
+        for kept in (*(one for one in newest if one["is_required"]), *newest):
             files.setdefault(kept["file_id"], kept)
         return [] if files.keys() <= self._parts.keys() else list(files.values())
 

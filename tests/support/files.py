@@ -1,5 +1,6 @@
 """Small real files, to attach to runs."""
 
+import os
 import struct
 import zlib
 from base64 import b64encode
@@ -20,3 +21,8 @@ def png(width=8, height=8, rows=None):
 def attachment(name="shot.png", media_type="image/png", data=None):
     data = png() if data is None else data.encode() if isinstance(data, str) else data
     return {"name": name, "media_type": media_type, "content_base64": b64encode(data).decode()}
+
+
+def noise(side=300):
+    """A picture that does not compress. It has three bytes for each pixel."""
+    return png(side, side, [os.urandom(3 * side) for _ in range(side)])
