@@ -7,7 +7,8 @@ between the two, for each model that is tried.
 from base64 import b64encode
 from typing import Any
 
-from apps.agents.file_readings import Reading, reading_of
+from apps.agents import file_readings
+from apps.agents.file_readings import Reading
 from apps.agents.transcript import KEPT_FILE, Message, kept_files_in
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
@@ -41,8 +42,7 @@ class FileParts:
             return
         for kept in files[:MAX_OPENED]:
             if kept["file_id"] not in self._readings and (unread := await in_database(self._load, kept)):
-                run, file = unread
-                await in_database(run_files.save_reading, run, file.id, await reading_of(journal, file))
+                await file_readings.make(journal, *unread)
                 await in_database(self._load, kept)
             reading = self._readings[kept["file_id"]]
             if kept["is_required"] and reading is None:
@@ -82,7 +82,7 @@ class FileParts:
     def _load(self, kept: Part) -> tuple[Run, File] | None:
         """Notes the file's stored reading. If it has none yet, returns the file and its run."""
         run = Run.objects.get(id=kept["run_id"])
-        self._readings[kept["file_id"]] = reading = run_files.load_reading(run, kept["file_id"])
+        self._readings[kept["file_id"]] = reading = file_readings.stored(run, kept["file_id"])
         file = run_files.load(run, kept["file_id"]) if reading is None else None
         return file and (run, file)
 
@@ -94,7 +94,7 @@ class FileParts:
             if "shown_as" not in (reading := self._readings[kept["file_id"]] or {}):
                 continue
             more = (
-                pictures + ("pages" not in reading),
+                pictures + (reading["shown_as"] != PDF),
                 pages + reading.get("pages", 0),
                 size + reading["size"],
             )

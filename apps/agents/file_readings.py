@@ -1,9 +1,11 @@
 """Works out what a model can be shown of a kept file, in the knowledge parser's process.
 
-The result, a *reading*, is stored with the file. So every later request shows exactly the same.
+The result, a *reading*, is stored with the file, as its text and its view. So every later request shows
+exactly the same.
 """
 
 import struct
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +14,7 @@ from apps.core.loop import in_database
 from apps.knowledge.ingestion import parser_process
 from apps.knowledge.parsing.media import MAX_PICTURE_BYTES, MAX_SIDE
 from apps.ledger.journal.journal import Journal
+from apps.ledger.models import Run
 from apps.ledger.storage import run_files
 from apps.ledger.storage.run_files import PDF, File
 from apps.secrets.resolver import scrub_all
@@ -20,14 +23,29 @@ from apps.secrets.resolver import scrub_all
 #: A picture that had to be made smaller has its own `content_base64`.
 Reading = dict[str, Any]
 
+_UNREADABLE = (Code.DOCUMENT_UNREADABLE, Code.TOO_LARGE)
 
-async def reading_of(journal: Journal, file: File) -> Reading:
+
+def stored(run: Run, file_id: str) -> Reading | None:
+    """None if it has not been made yet, or if the file is gone."""
+    if (view := run_files.load_view(run, file_id)) is None or not view.get("is_a_document"):
+        return view
+    return {**(run_files.load_text(run, file_id) or {}), **view}
+
+
+async def make(journal: Journal, run: Run, file: File) -> None:
+    if picture := run_files.picture_type(file.data):
+        view = await _or_error(_of_picture(journal, file, picture))
+    else:
+        view = {"is_a_document": True, **await _of_document(journal, run, file)}
+    await in_database(run_files.save_view, run, file.id, view)
+
+
+async def _or_error(work: Awaitable[Reading]) -> Reading:
     try:
-        if picture := run_files.picture_type(file.data):
-            return await _of_picture(journal, file, picture)
-        return await _of_document(journal, file)
+        return await work
     except SoitError as error:
-        if error.code not in (Code.DOCUMENT_UNREADABLE, Code.TOO_LARGE):
+        if error.code not in _UNREADABLE:
             raise
         return {"error": error.message, "code": error.code}
 
@@ -58,19 +76,22 @@ async def _of_picture(journal: Journal, file: File, media_type: str) -> Reading:
     return {"shown_as": fitted["media_type"], "size": len(encoded) * 3 // 4, "content_base64": encoded}
 
 
-async def _of_document(journal: Journal, file: File) -> Reading:
+async def _of_document(journal: Journal, run: Run, file: File) -> Reading:
+    """Stores the file's text, unless that is done. Returns how it is shown if it is a PDF."""
+    if (found := await in_database(run_files.load_text, run, file.id)) is None:
+        found = await _or_error(_text_of(journal, file))
+        await in_database(run_files.save_text, run, file.id, found)
     as_pdf = {"shown_as": PDF, "size": len(file.data)}
-    try:
-        found = await parser_process.text_of(journal, file.data, file.name, file.media_type)
-    except SoitError as error:
-        # A scan or a drawing has no text, and is still worth showing.
-        if error.code is Code.DOCUMENT_UNREADABLE and b"%PDF-" in file.data[:1024]:
-            with suppress(SoitError):
-                pages = await parser_process.result_of(journal, "count_pages", file.data)
-                return {**as_pdf, **pages, "error": error.message, "code": error.code}
-        raise
-    # Egress scrubs a tool's answer, but a secret in a compressed file shows only now.
-    text = await in_database(scrub_all, found["text"])
-    reading = {"text": text, "warnings": found["warnings"]}
-    is_shown = found["format"] == "pdf" and text == found["text"]
-    return {**reading, **as_pdf, "pages": found["pages"] or 1} if is_shown else reading
+    if found.get("format") == "pdf" and not found.get("held_a_secret"):
+        return {**as_pdf, "pages": found["pages"] or 1}
+    # A scan or a drawing has no text, and is still worth showing.
+    if found.get("code") == Code.DOCUMENT_UNREADABLE and b"%PDF-" in file.data[:1024]:
+        with suppress(SoitError):
+            return {**as_pdf, **await parser_process.result_of(journal, "count_pages", file.data)}
+    return {}
+
+
+async def _text_of(journal: Journal, file: File) -> Reading:
+    found = await parser_process.text_of(journal, file.data, file.name, file.media_type)
+    text, warnings = await in_database(scrub_all, [found["text"], found["warnings"]])
+    return {**found, "text": text, "warnings": warnings, "held_a_secret": text != found["text"]}

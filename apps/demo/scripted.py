@@ -14,7 +14,7 @@ class Refusal(Exception):
 
 def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The answer to a chat request, as OpenAI's stream would carry it."""
-    messages = request["messages"]
+    messages = list(map(_as_text, request["messages"]))
     if messages[-1]["role"] == "user" and "corrupted attachment" in str(messages[-1]["content"]):
         raise Refusal(f"{LABEL} The attachment is not in a format that this model reads.")
     offered = {tool["function"]["name"] for tool in request.get("tools", [])}
@@ -38,10 +38,18 @@ def chunks_for(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"choices": [{"index": 0, "delta": delta}]}
     yield {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if calls else "stop"}]}
     usage = {
-        "prompt_tokens": len(json.dumps(request)) // 4,
+        "prompt_tokens": len(json.dumps({**request, "messages": messages})) // 4,
         "completion_tokens": 15 * len(calls) or len(deltas),
     }
     yield {"choices": [], "usage": usage}
+
+
+def _as_text(message: dict[str, Any]) -> dict[str, Any]:
+    """It sees no pictures. A user's own words come after their files, and a tool's before."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    texts = [part["text"] for part in parts if part["type"] == "text"] or [""]
+    return {**message, "content": texts[-1 if message["role"] == "user" else 0]}
 
 
 def _forbids_tools(messages: list[dict[str, Any]]) -> bool:

@@ -73,10 +73,11 @@ class PassageReader:
         """The texts of the files met so far, each once. A file has none until a model is shown it."""
         passages, waiting = [], []
         for run, file_id, beside in self._files:
-            if (reading := run_files.load_reading(run, file_id)) is None:
-                waiting.append((run, file_id, beside))
+            if (found := run_files.load_text(run, file_id)) is None:
+                # A picture has been shown, and never gets one.
+                waiting += [] if run_files.load_view(run, file_id) else [(run, file_id, beside)]
             else:
-                passages.append(replace(beside, text=reading.get("text", "")))
+                passages.append(replace(beside, text=found.get("text", "")))
         self._files = waiting
         return passages
 

@@ -7,8 +7,12 @@ from base64 import b64encode
 import pytest
 from django.conf import settings
 from selectolax.lexbor import LexborHTMLParser
+from typer.testing import CliRunner
 
+import soit_client
+from apps.demo import scripted
 from apps.ledger.models import Artifact
+from soit_site.cli import app
 from tests.support.api import fields_of
 from tests.support.doors import events_in, said
 from tests.support.files import attachment, noise, png
@@ -314,3 +318,34 @@ def test_a_case_says_that_it_lacks_the_files(api):
     saved = json.dumps(api.post("/suites/checks/cases", {"run_id": run["id"]}))
 
     assert all(words in saved for words in ("Its attachments are left out", "Images and files are left out"))
+
+
+def test_the_command_and_the_client_attach_files(server, api, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOIT_URL", server)
+    monkeypatch.setenv("SOIT_API_KEY", api.with_key("admin").token)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (misnamed := tmp_path / "shot.jpg").write_bytes(png())
+    (plain := tmp_path / "NOTES").write_text("Call the shop.")
+
+    done = CliRunner().invoke(
+        app, ["run", "support", "Look", "--attach", str(misnamed), "--attach", str(plain)]
+    )
+    with soit_client.Client() as soit:
+        body = {"input": "Look", "attachments": [soit_client.attachment(one) for one in (misnamed, plain)]}
+        soit.request("POST", "agents/support/runs", body, params={"wait": 50})
+
+    assert (done.exit_code, done.stdout) == (0, "Done.\n"), done.output
+    assert model.received[0].json == model.received[1].json
+    assert (files_sent(model), "Call the shop." in json.dumps(parts_sent(model))) == ([png()], True)
+
+
+def test_the_demos_model_answers_a_message_that_has_a_picture():
+    content = [{"type": "image_url", "image_url": {"url": PICTURE}}, {"type": "text", "text": "Ticket 102?"}]
+    request = {
+        "messages": [{"role": "user", "content": content}],
+        "tools": [{"function": {"name": "get_ticket"}}],
+    }
+
+    [call] = next(scripted.chunks_for(request))["choices"][0]["delta"]["tool_calls"]
+
+    assert call["function"] == {"name": "get_ticket", "arguments": '{"ticket": 102}'}

@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TextIO
 
-from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged, too_large
 from apps.knowledge.parsing import media
+from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged, too_large
 from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 

@@ -14,7 +14,7 @@ class Artifact(Scoped):
     """
 
     id_prefix = "art"
-    #: The `content_type` of one that holds a file or its reading. See `storage.run_files`.
+    #: The `content_type` of one that holds a file, its text or its view. See `storage.run_files`.
     KEPT_FILE = "application/vnd.soit.file+json"
 
     run = models.ForeignKey(Run, models.PROTECT, related_name="artifacts")

@@ -122,14 +122,24 @@ def load(run: Run, file_id: str) -> File | None:
     return File(stored["name"], stored["media_type"], b64decode(stored["content_base64"]), file_id)
 
 
-def load_reading(run: Run, file_id: str) -> dict[str, Any] | None:
-    """What a model can be shown of the file, such as its `text`, if that has been worked out."""
-    return _read(run, f"{file_id}.reading")
+def load_text(run: Run, file_id: str) -> dict[str, Any] | None:
+    """What was read from the file for a model, if it has been."""
+    return _read(run, f"{file_id}.text")
 
 
-def save_reading(run: Run, file_id: str, found: dict[str, Any]) -> None:
-    """If two workers save one, `load_reading` always gives the first."""
-    for row in content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.reading"):
+def save_text(run: Run, file_id: str, found: dict[str, Any]) -> None:
+    """Keeps what was read from a file. If two workers do so, `load_text` always gives the first."""
+    for row in content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.text"):
+        row.save(force_insert=True)
+
+
+def load_view(run: Run, file_id: str) -> dict[str, Any] | None:
+    """How a model is shown the file, if that has been worked out. See `agents.file_readings`."""
+    return _read(run, f"{file_id}.view")
+
+
+def save_view(run: Run, file_id: str, view: dict[str, Any]) -> None:
+    for row in content.keep_apart(run, {"view_of": file_id, **view}, f"{file_id}.view"):
         row.save(force_insert=True)
 
 
@@ -138,7 +148,7 @@ def copies_for(run: Run, source: Run, only: Iterable[Reference] | None = None) -
     rows = _kept_in_tree(source)
     if only is not None:
         rows = rows.filter(
-            artifact__name__in=[one["file_id"] + end for one in only for end in ("", ".reading")]
+            artifact__name__in=[one["file_id"] + end for one in only for end in ("", ".text", ".view")]
         )
     return [
         copy
