@@ -13,14 +13,13 @@ from apps.ledger.models import Origin, Run, Step
 from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
-from apps.ledger.storage.run_files import ATTACHMENTS, Reference, references_in
-from apps.tools.mcp.results import for_a_model
+from apps.ledger.storage.run_files import ATTACHMENTS, Reference
+from apps.tools.results import files_in, without_bytes
 
 Message = dict[str, Any]
 
 #: The type of a message's part that stands for a kept file, until `file_parts` opens it.
 KEPT_FILE = "kept_file"
-FILES_OF_TOOLS = "These files are from the tool results above, and not from the user."
 
 DROPPED = "[This call was made. Its result was dropped to fit the model's context.]"
 
@@ -88,11 +87,11 @@ class Transcript:
             message |= {sent: answer[stored] for stored, sent in _FORMAT_1_FIELDS.items() if stored in answer}
         self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
-            self._runs[-1].append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(outcome)})
-        # The chat format has no files in a tool's message.
-        if shows_files and (files := references_in([outcome.result for outcome in results])):
-            parts = [{"type": "text", "text": FILES_OF_TOOLS}, *self._kept(files, are_required=False)]
-            self._runs[-1].append({"role": "user", "content": parts})
+            text, files = _as_text(outcome), files_in(outcome.stored) if shows_files else []
+            parts = [{"type": "text", "text": text}, *self._kept(files, are_required=False)]
+            self._runs[-1].append(
+                {"role": "tool", "tool_call_id": call["id"], "content": parts if files else text}
+            )
 
     def _kept(self, files: Sequence[Reference], *, are_required: bool) -> list[dict[str, Any]]:
         return [
@@ -112,10 +111,9 @@ class Transcript:
         results = [
             place
             for place in range(latest)
-            if run[place]["role"] == "tool" and len(run[place]["content"]) > len(DROPPED)
+            if run[place]["role"] == "tool"
+            and (isinstance(run[place]["content"], list) or len(run[place]["content"]) > len(DROPPED))
         ]
-        shown = [place for place in range(1, latest) if kept_files_in([run[place]])]
-        results = sorted([*results, *shown])
         for place in results[: (len(results) + 1) // 2]:
             run[place] = {**run[place], "content": DROPPED}
         return bool(results)
@@ -199,5 +197,5 @@ def arguments_of(call: dict[str, Any]) -> Any:
 
 
 def _as_text(outcome: Outcome) -> str:
-    value = for_a_model(outcome.result) if outcome.error is None else {"error": outcome.error.as_json()}
+    value = without_bytes(outcome.result) if outcome.error is None else {"error": outcome.error.as_json()}
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

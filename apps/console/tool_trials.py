@@ -1,6 +1,5 @@
 """The form that tries a tool with a real, governed call. The console and the admin both show it."""
 
-import re
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -15,16 +14,15 @@ from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access import rights
 from apps.ledger.labels import Labels
 from apps.ledger.models import StepType
+from apps.ledger.storage.run_files import Reference
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
-from apps.tools import targets
+from apps.tools import results, targets
 from apps.tools.http.identity import needs_end_user
 from apps.tools.http.request import offered_schema
-from apps.tools.mcp.results import CONTENT
 from apps.tools.models import Tool
 
 _WAITS = (Code.INPUT_REQUIRED, Code.TOOL_CALL_IN_DOUBT)
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True)
@@ -49,16 +47,12 @@ class Trial:
         return HTTPStatus.CONFLICT if is_waiting else HTTPStatus.OK
 
     @property
-    def pictures(self) -> list[str]:
-        result = self.done and self.done.outcome.result
-        blocks = result.get(CONTENT) if isinstance(result, dict) else None
-        return [
-            f"data:{block['mimeType']};base64,{block['data']}"
-            for block in (blocks if isinstance(blocks, list) else ())
-            if isinstance(block, dict)
-            and block.get("mimeType") in _PICTURES
-            and re.fullmatch(r"[A-Za-z0-9+/=]+", str(block.get("data", "")))
-        ]
+    def files(self) -> list[Reference]:
+        return results.files_in(self.done and self.done.outcome.stored)
+
+    @property
+    def result(self) -> Any:
+        return results.beside_its_files(self.done and self.done.outcome.result)
 
 
 def try_tool(request: HttpRequest, tool: Tool, posted: Any = None) -> Trial:

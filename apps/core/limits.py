@@ -13,6 +13,7 @@ MAX_DOCUMENT_BYTES = 50 * MIB
 #: For one run. Their base64 fits in a model request.
 MAX_ATTACHMENTS, MAX_ATTACHED_BYTES = 10, 20 * MIB
 MAX_REPLY_BYTES = 16 * MIB
+MAX_RESULT_FILES = 100
 # A stream wraps each token in some 300 bytes, so only its content is held to MAX_REPLY_BYTES.
 MAX_STREAM_BYTES = 256 * MIB
 MAX_NESTING = 64

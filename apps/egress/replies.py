@@ -1,8 +1,8 @@
 """The one place where a reply is read: within a size limit, inflated, and with its host's secrets removed.
 
 Every response of the egress client has been through `protect`. Its headers are scrubbed, and its raw body is
-open only to this module. `parsed`, `text_of` and `Events` scrub what they decode. Whoever reads the response
-in httpx's own ways gets scrubbed bytes.
+open only to this module. Its readers scrub what they decode. Whoever reads the response in httpx's own ways
+gets scrubbed bytes.
 """
 
 import re
@@ -20,6 +20,8 @@ from apps.core.http import load
 from apps.core.http.event_stream import EventReader
 from apps.core.limits import MAX_REPLY_BYTES, MAX_STREAM_BYTES
 from apps.core.loop import in_turn
+from apps.egress import bodies
+from apps.secrets import in_files
 from apps.secrets.scrubber import Scrubber
 from apps.secrets.streams import marked, overwritten
 
@@ -28,8 +30,6 @@ T = TypeVar("T")
 _BODY = "soit_body"
 # Reading more than this on the event loop would hold up other calls.
 _SMALL_CHARACTERS = 64_000
-_DECLARED_CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]+(?:charset|encoding)=["']?([\w-]+)""", re.IGNORECASE)
-_TEXTUAL = re.compile(r"text/|application/[^;]*(json|xml|yaml|javascript)", re.IGNORECASE)
 _INFLATED = ("gzip", "x-gzip", "deflate")
 _NOT_INFLATED = re.compile(r"br|zstd|compress|gzip|deflate")
 #: Headers that SOIT must understand, or send back as they came.
@@ -68,16 +68,19 @@ class _Body(httpx.AsyncByteStream):
         await self.aclose()
 
     async def scrubbed(self, limit: int) -> AsyncIterator[bytes]:
-        if self._encoding not in _INFLATED and _NOT_INFLATED.search(self._encoding):
-            raise httpx.DecodingError("The answer is compressed in a way that was not asked for.")
+        self.require_inflated()
         stream = self.scrubber.distinctive.stream(self._cover)
         async for chunk in self.unscrubbed(limit):
             # In Latin-1 each byte is one character.
             yield (await _sized(chunk, stream.feed, chunk.decode("latin-1"))).encode("latin-1")
         yield stream.rest().encode("latin-1")
 
+    def require_inflated(self) -> None:
+        if self._encoding not in _INFLATED and _NOT_INFLATED.search(self._encoding):
+            raise httpx.DecodingError("The answer is compressed in a way that was not asked for.")
+
     def _cover(self, removed: str, is_continued: bool) -> str:
-        is_plain_text = _TEXTUAL.match(self._content_type) and "\0" not in removed
+        is_plain_text = bodies.TEXTUAL.match(self._content_type) and "\0" not in removed
         return (marked if is_plain_text else overwritten)(removed, is_continued)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -124,9 +127,22 @@ async def bytes_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> by
     return b"".join([chunk async for chunk in _body_of(response).scrubbed(limit)])
 
 
-async def text_of(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> str:
-    text = await _unscrubbed_text(response, limit)
-    return await _sized(text, _body_of(response).scrubber.text, text)
+async def text_or_bytes(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> str | bytes:
+    """The body's text, or its bytes if it is a file."""
+    body, text = _body_of(response), await _decoded(response, limit)
+    if isinstance(text, bytes):
+        body.require_inflated()
+        return text
+    return await _sized(text, body.scrubber.text, text)
+
+
+async def parsed_or_bytes(response: httpx.Response, limit: int = MAX_REPLY_BYTES) -> Any:
+    """Like `parsed`, but a file comes as its bytes, as from `bytes_of`."""
+    body, text = _body_of(response), await _decoded(response, limit)
+    if isinstance(text, bytes):
+        body.require_inflated()
+        return text
+    return await _sized(text, _read, text, body.scrubber)
 
 
 async def parsed(
@@ -137,7 +153,8 @@ async def parsed(
     `issued` names the fields in which the host hands out a credential. They are left as they came, so the
     caller must treat them as secrets.
     """
-    text = await _unscrubbed_text(response, limit)
+    if isinstance(text := await _decoded(response, limit), bytes):
+        text = text.decode("utf-8", "replace")
     return await _sized(text, _read, text, _body_of(response).scrubber, issued)
 
 
@@ -193,24 +210,15 @@ def _read(text: str, scrubber: Scrubber, issued: tuple[str, ...] = ()) -> Any:
     return {**scrubber.message(value), **kept} if kept else scrubber.message(value)
 
 
-async def _unscrubbed_text(response: httpx.Response, limit: int) -> str:
-    body = _body_of(response)
+async def _decoded(response: httpx.Response, limit: int) -> str | bytes:
+    """The body's text, which is still to be scrubbed, or the scrubbed bytes of a file."""
+    body, content_type = _body_of(response), response.headers.get("Content-Type", "")
     data = b"".join([chunk async for chunk in body.unscrubbed(limit)])
-    if (charset := response.charset_encoding or _own_charset(response, data)) != "utf-8":
-        # In the wrong charset a secret would turn into other characters, from which it could be restored.
-        data = await _sized(data, _in_bytes, body.scrubber.distinctive, data, overwritten)
-    try:
-        text = data.decode(charset, "replace")
-    except (LookupError, UnicodeError):
-        text = data.decode("utf-8", "replace")
-    return text.removeprefix("\ufeff")
-
-
-def _own_charset(response: httpx.Response, body: bytes) -> str:
-    is_markup = re.search("html|xml", response.headers.get("Content-Type", ""))
-    match = _DECLARED_CHARSET.search(body[:1024]) if is_markup else None
-    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    return match[1].decode().lower() if match and b"16" not in match[1] else "utf-8"
+    if (text := bodies.plain_text_in(data, content_type)) is not None:
+        return text
+    # In the wrong charset a secret would turn into other characters, from which it could be restored.
+    data = await in_turn(in_files.overwrite, data, body.scrubber)
+    return data if (text := await in_turn(bodies.text_in, data, content_type)) is None else text
 
 
 def _header(scrubber: Scrubber, name: bytes, value: bytes) -> tuple[bytes, bytes]:
@@ -218,5 +226,5 @@ def _header(scrubber: Scrubber, name: bytes, value: bytes) -> tuple[bytes, bytes
     return _in_bytes(scrubber.distinctive, name), _in_bytes(for_value, value)
 
 
-def _in_bytes(scrubber: Scrubber, data: bytes, cover: Callable[[str, bool], str] = marked) -> bytes:
-    return scrubber.text(data.decode("latin-1"), cover).encode("latin-1")
+def _in_bytes(scrubber: Scrubber, data: bytes) -> bytes:
+    return scrubber.text(data.decode("latin-1")).encode("latin-1")

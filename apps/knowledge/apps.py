@@ -8,12 +8,13 @@ class KnowledgeConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.knowledge import disclosures, indexes, memory, models, signatures
-        from apps.knowledge.ingestion import base_runs, reindex, runs
+        from apps.knowledge.ingestion import base_runs, parser_process, reindex, runs
         from apps.knowledge.search import retrieval
         from apps.ledger.access import runs as run_access
         from apps.ledger.actions import reruns
         from apps.ledger.journal import executors, retry_reuse
         from apps.policy import arguments
+        from apps.ports import result_files
         from apps.tenancy import members
         from apps.tenancy.definitions import dependants
 
@@ -26,6 +27,7 @@ class KnowledgeConfig(AppConfig):
             executors.register(mode, made)
             # The base's own rows record the progress, so a retry reuses no steps.
             retry_reuse.rules[mode] = lambda *_: set()
+        result_files.readers.append(partial(parser_process.text_of, must_finish=True))
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)
         run_access.closers.append(disclosures.closed_to)

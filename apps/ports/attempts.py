@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -29,8 +30,10 @@ from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
+from apps.ledger.storage.run_files import File, references_in
 from apps.policy import safety
 from apps.policy.screening import Screened
+from apps.ports import result_files
 from apps.ports.clearance import Clearance
 from apps.ports.retries import may_mean_success
 from apps.ports.streaming.relay import Relay
@@ -105,7 +108,7 @@ async def attach_late(recorder: CallRecorder, attempt: int, answer: Reply | Fail
     else:
         attempt_result, outcome = answer.ending, Outcome(error=answer.error)
     if attempt_result is not AttemptResult.UNKNOWN:
-        attach = partial(doubts.attach_late_answer, files=answer.files if isinstance(answer, Reply) else ())
+        attach = partial(doubts.attach_late_answer, files=answer.files)
         await in_database(attach, recorder.run, recorder.tool_call, attempt, attempt_result, outcome)
 
 
@@ -175,10 +178,16 @@ class _Exchange:
 
     async def _screened_reply(self, reply: Reply) -> Reply | Failure:
         scrub = partial(self._scrubber.value, reply.result, keys=not reply.has_own_keys)
-        screened = await self._clearance.inspector.inbound(await offload_if_large(reply.result, scrub))
+        screened, files = await self._screen(await offload_if_large(reply.result, scrub), reply.files)
         if not screened.blocked:
-            return Reply(screened.value, reply.charge, findings=screened.findings, files=reply.files)
+            return Reply(screened.value, reply.charge, findings=screened.findings, files=files)
         return self._withheld(screened, reply.charge)
+
+    async def _screen(self, value: Any, files: Sequence[File]) -> tuple[Screened, list[File]]:
+        journal, inspector = self._recorder.journal, self._clearance.inspector
+        return await result_files.screened(
+            value, files, journal=journal, scrubber=self._scrubber, inspector=inspector
+        )
 
     def _withheld(self, screened: Screened, charge: Charge | None) -> Failure:
         what = f"{self._recorder.step.target} carried out the call, and its answer is withheld"
@@ -233,7 +242,7 @@ class _Exchange:
         # Scrub and screen before truncating, which could leave half of a secret unmatched.
         said = {key: value for key, value in details.items() if not isinstance(value, int) and key != "cause"}
         if said:
-            screened = await self._clearance.inspector.inbound(said)
+            screened, failure.files = await self._screen(said, failure.files)
             details |= dict.fromkeys(said, "[withheld]") if screened.blocked else screened.value
             failure.findings = screened.findings
         details = await in_turn(_shortened, details)
@@ -312,7 +321,6 @@ def _scrubbed(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
 
 
 def _shortened(details: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value if len(str(value)) <= MAX_ERROR_TEXT else summarise(value)[:MAX_ERROR_TEXT]
-        for key, value in details.items()
-    }
+    long = {key: value for key, value in details.items() if len(str(value)) > MAX_ERROR_TEXT}
+    cut = {key: summarise(value)[:MAX_ERROR_TEXT] for key, value in long.items()}
+    return {**details, **cut, **({"files": files} if (files := references_in(long)) else {})}

@@ -272,7 +272,8 @@ def _record(
         case retries.Next.DOUBT:
             raise recorder.doubt(answer.ending, answer.error, answer.charge)
         case retries.Next.FAIL:
-            return recorder.settle(answer.ending, Outcome(error=answer.error), answer.charge)
+            outcome = Outcome(error=answer.error)
+            return recorder.settle(answer.ending, outcome, answer.charge, files=answer.files)
     recorder.retry(answer.ending, answer.error, answer.charge)
     if answer.ending is AttemptResult.WITHDRAWN:
         recorder.journal.lease.renew()

@@ -141,6 +141,8 @@ class Failure(Exception):
         self.charge = charge
         self.retry_after = retry_after
         self.findings: Sequence[dict[str, Any]] = ()
+        #: Kept with the run, as a `Reply`'s are. The error's details have their references.
+        self.files: Sequence[File] = ()
         #: If the upstream refused something that the target can change, the target's name for that change.
         self.adjustment = ""
         #: Another attempt or provider may do better, but this one would still answer other requests.

@@ -98,8 +98,8 @@ class HttpTarget(ToolTarget):
         return request.preview(self.tool, arguments, self.caller)
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
-        result = await request.send(self.tool, self.secrets, attempt, arguments, caller=self.caller)
-        return Reply(result, self.worst_case(arguments))
+        result, files = await request.send(self.tool, self.secrets, attempt, arguments, caller=self.caller)
+        return Reply(result, self.worst_case(arguments), files=files)
 
 
 class FunctionTarget(ToolTarget):
@@ -178,7 +178,7 @@ class McpTarget(ToolTarget):
 
     async def send(self, attempt: Attempt, arguments: Any) -> Reply:
         price = self.worst_case(arguments)
-        return Reply(await attempts.ToolCall(self.tool, self.secrets, attempt, price).make(arguments), price)
+        return await attempts.ToolCall(self.tool, self.secrets, attempt, price).make(arguments)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from apps.ledger.models import Origin, Step, StepType
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.worker.runner import INTERRUPTIONS, most_urgent
+from apps.tools import results
 from apps.workflows import answers, requests, retry_reuse
 from apps.workflows.dispatcher import Dispatcher
 from apps.workflows.graphs import ANSWER, COMPUTED_TYPES, Graph, Type
@@ -104,7 +105,7 @@ class _Execution:
                 lap = self.walk.complete.popleft()
                 self.walk.finish(lap, await compute(output_of, lap))
             elif self.walk.ready:
-                self._look_up(self.walk.ready.popleft())
+                await self._look_up(self.walk.ready.popleft())
             else:
                 await self._begin(self.fresh.popleft())
             if len(self.recorder) >= MAX_UNWRITTEN:
@@ -120,7 +121,7 @@ class _Execution:
         if loop.stopping.is_set():
             raise Suspended(Status.RUNNING, None)
 
-    def _look_up(self, visit: Visit) -> None:
+    async def _look_up(self, visit: Visit) -> None:
         journal, is_llm = self.journal, visit.node.type == Type.LLM
         step = (is_llm and journal.steps.get(f"{visit.key}/{ANSWER}")) or journal.steps.get(visit.key)
         if step is None or step.status in CUT_SHORT or step.type == StepType.MODEL:
@@ -128,7 +129,8 @@ class _Execution:
         elif (outcome := journal.outcomes.get(step.key)) is not None:
             # A node that sends nothing was compared when it ended, and the source may never have reached it.
             is_compared = self.is_recorded and step.type != StepType.NODE
-            self._settle(visit, journal.replay_source.confirm(step.key, outcome) if is_compared else outcome)
+            outcome = journal.replay_source.confirm(step.key, outcome) if is_compared else outcome
+            self._settle(visit, await self._with_bytes(visit, outcome))
         elif visit.node.type == Type.FOREACH:
             self.walk.enter(visit, self.inputs[visit.key])
         else:
@@ -203,7 +205,13 @@ class _Execution:
             answer = await compute_on(result.result, answers.outcome_of, job.visit.node.spec, result)
             self._compute(job.visit, f"{job.key}/{ANSWER}", None, answer)
         elif not is_stopped:
-            self._settle(job.visit, result)
+            self._settle(job.visit, await self._with_bytes(job.visit, result))
+
+    async def _with_bytes(self, visit: Visit, outcome: Outcome) -> Outcome:
+        """Puts a tool's files into its node's output, so that templates can pass them on."""
+        if visit.node.type != Type.TOOL or not results.has_files(outcome.result):
+            return outcome
+        return Outcome(await in_database(results.with_bytes, self.journal.run, outcome.result))
 
     def _compute(self, visit: Visit, key: str, read: Any, outcome: Outcome) -> None:
         recorded = self.journal.replay_source.steps.get(key) if self.is_recorded else None

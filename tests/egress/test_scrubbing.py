@@ -70,7 +70,7 @@ async def as_a_function_tool(client, url):
 
 READERS = {
     "parsed": streaming(replies.parsed),
-    "text": streaming(replies.text_of),
+    "text": streaming(replies.text_or_bytes),
     "bytes": streaming(replies.bytes_of),
     "events": streaming(lambda response: gathered(replies.Events(response).each())),
     "httpx's whole body": streaming(lambda response: response.aread()),

@@ -15,6 +15,18 @@ CALLED = [
     },
     {"role": "tool", "tool_call_id": "a", "content": "Yes"},
 ]
+PICTURE_FROM_A_TOOL = [
+    *CALLED[:2],
+    {**CALLED[2], "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]},
+]
+TEXT_BEFORE_A_RESULT = [
+    *HELLO,
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]},
+    {
+        "role": "user",
+        "content": [{"type": "text", "text": "See"}, {"type": "tool_result", "tool_use_id": "a"}],
+    },
+]
 CHAT, GPT = "/chat/completions", {"model": "gpt-6.2-sol", "messages": HELLO}
 CLAUDE = {"model": "claude-sonnet-5-5", "max_tokens": 10, "messages": HELLO}
 THOUGHT = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hmm", "signature": "made up"}]}
@@ -36,6 +48,9 @@ UNSIGNED = [
         ("openai", CHAT, {**GPT, "top_k": 5}, "top_k: Extra inputs"),
         ("openai", CHAT, {**GPT, "messages": [{**HELLO[0], "state": {}}]}, "messages.0.state: Extra inputs"),
         ("openai", CHAT, {**GPT, "messages": CALLED[:2]}, "no response messages"),
+        ("openai", CHAT, {**GPT, "messages": PICTURE_FROM_A_TOOL}, "messages.2.content.0"),
+        ("qwen", CHAT, {"model": "m", "messages": PICTURE_FROM_A_TOOL}, "messages.2.content.0"),
+        ("anthropic", "/messages", {**CLAUDE, "messages": TEXT_BEFORE_A_RESULT}, "immediately after"),
         ("openai", "/responses", {"model": "gpt-6.2-sol", "input": "Hi", "tools": [FUNCTION]}, "tools.0"),
         (
             "openai",

@@ -132,7 +132,8 @@ def test_a_model_gets_a_resources_text_but_not_a_files_bytes(workspace, api, mod
 
     told = model.received[-1].json["messages"][-1]["content"]
     assert ("The contract." in told, "QllURVM=" in told) == (True, False)
-    assert "QllURVM=" in json.dumps(api.record(run))
+    kept = api.record(run)["steps"][1]["output"]["mcp_content"][1]["file"]
+    assert api.send("GET", f"/runs/{run['id']}/files/{kept['file_id']}").content == b"BYTES"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 import os
 import struct
+import zipfile
 import zlib
 from base64 import b64encode
+from io import BytesIO
 
 
 def png(width=8, height=8, rows=None):
@@ -16,6 +18,13 @@ def png(width=8, height=8, rows=None):
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     parts = [(b"IHDR", header), (b"IDAT", zlib.compress(pixels, 1)), (b"IEND", b"")]
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts)
+
+
+def zipped(**members):
+    with zipfile.ZipFile(file := BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
 
 
 def attachment(name="shot.png", media_type="image/png", data=None):

@@ -75,12 +75,14 @@ class SdkServer:
         self.writes, self.stopped, self.sessions = [], [], set()
         #: What the client has sent, as it came.
         self.bodies = []
+        #: What its tool `report` gives next, each in the protocol's own JSON.
+        self.results = deque()
         self.is_slow, self.has_waited_enough = False, threading.Event()
 
     def _application(self):
         # Here, since importing it takes a second.
         from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
-        from mcp_types import ToolAnnotations
+        from mcp_types import CallToolResult, ToolAnnotations
         from pydantic import BaseModel
 
         server, counts = MCPServer("test", log_level="CRITICAL"), Counter()
@@ -100,6 +102,14 @@ class SdkServer:
         @server.tool(structured_output=False)
         def picture() -> Image:
             return Image(data=b"pixels", format="png")
+
+        @server.tool()
+        def report() -> CallToolResult:
+            return CallToolResult.model_validate(self.results.popleft())
+
+        @server.tool()
+        def greet() -> str:
+            return 'Hello,\n"you"'
 
         @server.tool()
         def fail() -> str:

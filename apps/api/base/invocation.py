@@ -22,6 +22,7 @@ from apps.core.http.deferred import Deferred, before_answering, hung_up
 from apps.ledger.actions import options
 from apps.ports.receipts import Receipt
 from apps.tenancy.roles import Action
+from apps.tools.results import with_bytes
 
 _WAITS = {Code.APPROVAL_REQUIRED: "waiting_approval", Code.INPUT_REQUIRED: "waiting_input"}
 _RUN_ID = OpenApiParameter("X-Soit-Run-Id", str, "header", required=True, response=[200, 202])
@@ -95,10 +96,13 @@ class InvocableViewSet(SectionViewSet, ABC):
         except SoitError as error:
             return waiting_response(error)
         failure = done.outcome.error
+        if failure and "body" in failure.details:
+            details = {**failure.details, "body": with_bytes(done.run, failure.details["body"])}
+            failure = SoitError(failure.code, failure.message, details)
         result = {
             "run_id": done.run_id,
             "status": "failed" if failure else "succeeded",
-            "result": done.outcome.result,
+            "result": with_bytes(done.run, done.outcome.result),
             "error": failure and failure.as_json(),
             "idempotent_replay": done.replayed,
         }

@@ -21,7 +21,7 @@ from apps.core.data.redaction import redact
 from apps.core.data.text import storable, with_escapes
 from apps.core.data.zones import time_in_words
 from apps.tenancy import supervision
-from apps.tools.mcp.results import for_a_model
+from apps.tools.results import without_bytes
 
 register = template.Library()
 register.filter("total", lambda numbers: sum(numbers))
@@ -169,7 +169,7 @@ def lines_changed(old: Any, new: Any) -> list[tuple[str, str]]:
 
 @register.filter
 def for_reading(result: Any) -> Any:
-    return for_a_model(result)
+    return without_bytes(result)
 
 
 @register.filter

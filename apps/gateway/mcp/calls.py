@@ -1,31 +1,23 @@
 """Handles `tools/call`. A tool's failure is a result, not a JSON-RPC error, so that the model sees it."""
 
-import json
-from typing import Any
+from functools import partial
 
 from apps import ports
+from apps.core.data.documents import is_small
 from apps.core.errors import Code, SoitError
 from apps.core.ids import is_id
 from apps.core.loop import from_snapshots, in_database, in_turn
-from apps.gateway import errors
 from apps.gateway.exchanges import RUN_ID, Exchange
-from apps.gateway.mcp import agent_calls, offers
+from apps.gateway.mcp import agent_calls, offers, results
 from apps.gateway.mcp.rpc import RpcError
 from apps.ledger.access.runs import find_run
 from apps.ledger.actions import options
 from apps.ledger.models import StepType, Subject
-from apps.llm.response_fields import object_of, objects_of, text_of
+from apps.llm.response_fields import object_of, text_of
 from apps.tenancy.actors import Actor
 from apps.tools import questions, targets
 from apps.tools.mcp import sdk
-from apps.tools.mcp.results import CONTENT
 from apps.tools.mcp.transport import ELICIT, INVALID_PARAMS, Message
-
-_NEXT_STEPS = {
-    Code.APPROVAL_REQUIRED: "An approver can decide at {link}",
-    Code.TOOL_CALL_IN_DOUBT: "See {link}",
-    Code.INPUT_REQUIRED: "A person can answer at {link} and then the same call gets the result.",
-}
 
 
 async def make(
@@ -51,13 +43,11 @@ async def make(
             if may_ask and error.code is Code.INPUT_REQUIRED
             else None
         )
-        return _of_run(exchange, error.details.get("run_id"), asking or _failed(error))
-    if done.outcome.error is not None:
-        return _of_run(exchange, done.run_id, _failed(done.outcome.error))
+        return _of_run(exchange, error.details.get("run_id"), asking or results.of_error(error))
+    shown = partial(results.of_outcome, done.run, done.outcome, ref=offer.source.ref, is_modern=is_modern)
+    # Only a result that refers to files needs the database.
     return _of_run(
-        exchange,
-        done.run_id,
-        _succeeded(done.outcome.result, is_mcp=offer.source.ref.startswith("mcp_tool:")),
+        exchange, done.run_id, await (from_snapshots if is_small(done.outcome.stored) else in_database)(shown)
     )
 
 
@@ -80,36 +70,6 @@ def _of_run(exchange: Exchange, run_id: str | None, result: Message) -> Message:
         return result
     exchange.reply_headers[RUN_ID] = run_id
     return {**result, "_meta": {**result.get("_meta", {}), "soit/run_id": run_id}}
-
-
-def _succeeded(result: Any, *, is_mcp: bool) -> Message:
-    if is_mcp and (blocks := objects_of(object_of(result).get(CONTENT))):
-        content, structured = blocks, result.get("structured")
-    else:
-        content, structured = [_text(result)], result
-    return {
-        "content": content,
-        "isError": False,
-        **({"structuredContent": structured} if isinstance(structured, dict) else {}),
-    }
-
-
-def _failed(error: SoitError) -> Message:
-    message = "The tool asks for input." if error.code is Code.INPUT_REQUIRED else error.message
-    next_step = _NEXT_STEPS[error.code].format(link=link) if (link := errors.link_for(error)) else ""
-    said = [_text(body)] if (body := error.details.get("body")) else []
-    return {
-        "content": [_text(f"{error.code}: {message} {next_step}".strip()), *said],
-        "isError": True,
-        "_meta": {"soit/error": {**error.as_json(), **({"url": link} if link else {})}},
-    }
-
-
-def _text(value: Any) -> Message:
-    return {
-        "type": "text",
-        "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-    }
 
 
 def _asking(actor: Actor, error: SoitError) -> Message | None:

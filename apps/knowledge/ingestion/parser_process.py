@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -47,7 +47,8 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
         async with _parsers.slot(journal.run):
             base_runs.raise_if_interrupted(journal)
             data = await asyncio.to_thread(files.load, edition)
-            await _parse(journal, {"name": name, "content_type": edition.content_type}, data, lines)
+            check = partial(base_runs.raise_if_interrupted, journal)
+            await _parse(check, {"name": name, "content_type": edition.content_type}, data, lines)
             del data
         found = _outcome_in(lines)
         if scrubber and (
@@ -68,12 +69,18 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
     vars(edition).update(facts)
 
 
-async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> dict[str, Any]:
-    """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read."""
+async def text_of(
+    journal: Journal, data: bytes, name: str, media_type: str, *, must_finish: bool = False
+) -> dict[str, Any]:
+    """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read.
+
+    With `must_finish` it goes on when the run is halted or the worker stops: a call's answer is waiting.
+    """
+    check = (lambda: None) if must_finish else partial(base_runs.raise_if_interrupted, journal)
     with tempfile.TemporaryFile() as lines:
         async with _parsers.slot(journal.run):
-            base_runs.raise_if_interrupted(journal)
-            await _parse(journal, {"name": name, "content_type": media_type}, data, lines)
+            check()
+            await _parse(check, {"name": name, "content_type": media_type}, data, lines)
         found = _outcome_in(lines)
         pieces = scrubbing.pieces_in(lines, found["chunks"])
         text = await asyncio.to_thread("".join, (piece.text for piece in pieces))
@@ -84,7 +91,7 @@ async def result_of(journal: Journal, job: str, data: bytes) -> dict[str, Any]:
     """Runs one of `parsing.media.JOBS` on a file. Raises if it cannot be read."""
     with tempfile.TemporaryFile() as lines:
         async with _parsers.slot(journal.run):
-            await _parse(journal, {"media": job}, data, lines)
+            await _parse(partial(base_runs.raise_if_interrupted, journal), {"media": job}, data, lines)
         _outcome_in(lines)
         lines.seek(0)
         return dict(await asyncio.to_thread(lambda: json.loads(lines.readline())))
@@ -103,7 +110,7 @@ async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None
     vars(edition).update(facts)
 
 
-async def _parse(journal: Journal, about: dict[str, str], data: bytes, lines: IO[bytes]) -> None:
+async def _parse(check: Callable[[], None], about: dict[str, str], data: bytes, lines: IO[bytes]) -> None:
     seconds = settings.SOIT_PARSE_SECONDS
     job = {**about, "seconds": seconds}
     with tempfile.TemporaryFile() as given:
@@ -115,7 +122,7 @@ async def _parse(journal: Journal, about: dict[str, str], data: bytes, lines: IO
     try:
         while child.poll() is None:
             await asyncio.sleep(0.02)
-            base_runs.raise_if_interrupted(journal)
+            check()
             if time.monotonic() > deadline:
                 raise _too_much(f"more than {seconds} s", "SOIT_PARSE_SECONDS")
     finally:

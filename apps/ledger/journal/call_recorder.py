@@ -296,8 +296,10 @@ class CallRecorder:
         outcome: Outcome,
         charge: Charge | None,
         *in_transaction_hooks: Callable[[], object],
+        files: Sequence[run_files.File] = (),
     ) -> Outcome:
         commit = self._end_attempt(attempt_result, outcome.error, charge)
+        commit.keep_files(files, outcome.stored)
         commit.in_transaction_hooks += in_transaction_hooks
         is_canceled = outcome.error is not None and outcome.error.code is Code.CANCELED
         state = State.FAILED if outcome.error else State.SUCCEEDED

@@ -49,6 +49,8 @@ class File:
     media_type: str
     data: bytes = field(repr=False)
     id: str = field(default_factory=_new_id)
+    #: What `load_text` is to give, if the file was read before it was kept.
+    found: dict[str, Any] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, name: str, media_type: str, data: bytes) -> "File":
@@ -112,7 +114,14 @@ def keep(run: Run, files: Iterable[File], value: Any) -> list[Scoped]:
         return []
     names = {found["file_id"]: found["name"] for found in references_in(value)}
     named = (replace(file, name=names[file.id]) for file in files if file.id in names)
-    return [row for file in named for row in content.keep_apart(run, _as_stored(file), file.id)]
+    return [
+        row
+        for file in named
+        for row in (
+            *content.keep_apart(run, _as_stored(file), file.id),
+            *(_rows_of_text(run, file.id, file.found) if file.found else ()),
+        )
+    ]
 
 
 def load(run: Run, file_id: str) -> File | None:
@@ -129,7 +138,7 @@ def load_text(run: Run, file_id: str) -> dict[str, Any] | None:
 
 def save_text(run: Run, file_id: str, found: dict[str, Any]) -> None:
     """Keeps what was read from a file. If two workers do so, `load_text` always gives the first."""
-    for row in content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.text"):
+    for row in _rows_of_text(run, file_id, found):
         row.save(force_insert=True)
 
 
@@ -156,6 +165,10 @@ def copies_for(run: Run, source: Run, only: Iterable[Reference] | None = None) -
         if row.artifact
         for copy in content.keep_apart(run, content.read(row.run, row), row.artifact.name)
     ]
+
+
+def _rows_of_text(run: Run, file_id: str, found: dict[str, Any]) -> list[Scoped]:
+    return content.keep_apart(run, {"file_id": file_id, **found}, f"{file_id}.text")
 
 
 def _as_stored(file: File) -> dict[str, Any]:

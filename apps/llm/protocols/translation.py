@@ -115,8 +115,6 @@ class Translation:
         self._client_tools: dict[str, ClientTool] = {}
         self._tools: dict[str, Object] = {}
         self._messages: list[Object] = []
-        #: A tool's message takes only text, so its images and files follow once the turn's results are in.
-        self._media: list[Object] = []
 
     def client_tool(self, function_name: str) -> ClientTool:
         return self._client_tools.get(function_name) or ClientTool(function_name)
@@ -178,11 +176,8 @@ class Translation:
             message = self._assistant()
             message["content"] = (message["content"] or "") + "".join(part["text"] for part in parts)
             self.mark(*parts)
-        elif role == "system" and self._messages and self._messages[-1]["role"] == "tool":
-            # The turn's results may not all be in yet.
-            self._messages.append({"role": role, "content": parts})
         else:
-            self._append({"role": role, "content": parts})
+            self._messages.append({"role": role, "content": parts})
 
     def add_state(self, parts: Any) -> None:
         """Collects the provider's state tokens from the parts of an earlier answer."""
@@ -194,10 +189,9 @@ class Translation:
 
     def add_result(self, call_id: str, parts: Iterable[Object]) -> None:
         parts = list(parts)
-        if media := [part for part in parts if part["type"] != "text"]:
-            self._media += [text_part(f"From the tool call {call_id}:"), *media]
+        media = [part for part in parts if part["type"] != "text"]
         text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
-        said = text or ("Its files follow." if media else "")
+        said = [text_part(text), *media] if text and media else media or text
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": said})
         self.mark(*(part for part in parts if part["type"] == "text"))
 
@@ -214,7 +208,6 @@ class Translation:
         for name, kinds in _TYPES.items():
             if (value := settings.get(name)) is not None and type(value) not in kinds:
                 raise Invalid({name: "Expected a number." if float in kinds else "Expected text."})
-        self._append()
         for message in self._messages:
             if message["content"] is None and "tool_calls" not in message:
                 message["content"] = ""
@@ -235,11 +228,5 @@ class Translation:
 
     def _assistant(self) -> Object:
         if not self._messages or self._messages[-1]["role"] != "assistant":
-            self._append({"role": "assistant", "content": None})
+            self._messages.append({"role": "assistant", "content": None})
         return self._messages[-1]
-
-    def _append(self, *messages: Object) -> None:
-        if self._media:
-            self._messages.append({"role": "user", "content": self._media})
-        self._media = []
-        self._messages += messages

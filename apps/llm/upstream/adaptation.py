@@ -26,6 +26,7 @@ def adapt(api: Api, request: Object, *, caches_prompt: bool) -> None:
     _adapt_output_schema(api, request)
     _adapt_media(api, request)
     _adapt_call_ids(api, request)
+    _adapt_media_in_results(api, request)
     _adapt_system_messages(api, request)
     _adapt_cache_markers(api, request, caches_prompt=caches_prompt)
 
@@ -92,6 +93,27 @@ def _adapt_media(api: Api, request: Object) -> None:
                 api.ignored.add(what)
                 del part[part["type"]]
                 part |= {"type": "text", "text": f"[This {what} was left out, because you cannot read it.]"}
+
+
+def _adapt_media_in_results(api: Api, request: Object) -> None:
+    """Moves tools' images and documents to a user's message, if the API takes only text from a tool.
+
+    That message follows the turn's last result, since nothing may come between a call and its result.
+    """
+    if api.takes_media_in_results:
+        return
+    messages: list[Object] = []
+    waiting: list[Object] = []
+    for message in request["messages"]:
+        if waiting and message["role"] in ("user", "assistant"):
+            messages.append({"role": "user", "content": waiting})
+            waiting = []
+        messages.append(message)
+        parts = parts_of(message["content"]) if message["role"] == "tool" else []
+        if media := [part for part in parts if part["type"] != "text"]:
+            waiting += [{"type": "text", "text": f"From the tool call {message['tool_call_id']}:"}, *media]
+            message["content"] = text_in(parts) or "Its files follow."
+    request["messages"] = [*messages, {"role": "user", "content": waiting}] if waiting else messages
 
 
 def _adapt_call_ids(api: Api, request: Object) -> None:

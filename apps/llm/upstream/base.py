@@ -23,6 +23,8 @@ class Api(ABC):
     is_slow: ClassVar[bool] = False
     #: The API refuses an argument with a name such as `$filter`.
     limits_argument_names: ClassVar[bool] = False
+    #: A tool's message may hold images and documents.
+    takes_media_in_results: ClassVar[bool] = False
     usable_call_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,64}", re.ASCII)
 
     def __init__(self, provider: "ProviderKind") -> None:

@@ -35,6 +35,7 @@ class MessagesApi(Api):
     route = "messages"
     needs_output_limit = True
     limits_argument_names = True
+    takes_media_in_results = True
 
     def __init__(self, provider: "ProviderKind") -> None:
         super().__init__(provider)
@@ -234,8 +235,7 @@ def _turns(messages: list[Object]) -> list[Object]:
 def _blocks(message: Object) -> list[Object]:
     blocks: list[Object]
     if message["role"] == "tool":
-        said = {"content": text} if (text := text_in(message["content"])).strip() else {}
-        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], **said}]
+        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], **_result(message)}]
     elif message["role"] == "assistant":
         blocks = [_answer_block(message, *part) for part in provider_state.in_order(message)]
     else:
@@ -245,6 +245,13 @@ def _blocks(message: Object) -> list[Object]:
     for block in [one for one in blocks if "thinking" not in one["type"]][-1:]:
         block |= _marker(message)
     return blocks
+
+
+def _result(message: Object) -> Object:
+    parts = [part for part in parts_of(message["content"]) if part.get("text", "-").strip()]
+    if any(part["type"] != "text" for part in parts):
+        return {"content": list(map(_block, parts))}
+    return {"content": text_in(parts)} if parts else {}
 
 
 def _answer_block(message: Object, kind: str, part: Any) -> Object:

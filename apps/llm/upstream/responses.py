@@ -21,6 +21,7 @@ _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasonin
 class ResponsesApi(Api):
     route = "responses"
     least_output_limit = 16
+    takes_media_in_results = True
 
     def __init__(self, provider: "ProviderKind") -> None:
         super().__init__(provider)

@@ -32,7 +32,8 @@ from apps.observe.runs.contents import Reader, pinned_digest_of
 from apps.observe.runs.gates import Verdict, findings_in_words, verdicts
 from apps.observe.runs.new_messages import NewMessages
 from apps.tenancy.actors import Actor
-from apps.tools.mcp.results import for_a_model
+from apps.tools import results
+from apps.tools.mcp.results import CONTENT
 
 #: About how many steps one transcript has of its own runs, and how many at each depth below those.
 MAX_STEPS, MAX_NESTED_STEPS = 400, 100
@@ -47,6 +48,7 @@ class Values:
 
     title: str
     value: Any
+    files: Sequence[Reference] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Call:
     unmade: Sequence[ToolUse] = ()
     arguments: Any = None
     result: Any = None
+    #: Those that the tool answered, also with an error.
+    files: Sequence[Reference] = ()
     #: For a call that its client ran, or that was in doubt.
     late: ShownCall | None = None
     child: "Turn | None" = None
@@ -244,7 +248,9 @@ class _Level:
                     turn.entries.append(Values("Asked again", given[CORRECTION]))
             turn.entries.append(self._call(step, request, turn.is_readable))
         if has_sides and (run.mode != AGENT or gives_objects) and run.status == Status.SUCCEEDED:
-            turn.entries.append(Values("Output", redact(self._side(run, run, "output", whole=True))))
+            output = self._side(run, run, "output", whole=True)
+            shown = results.beside_its_files(output)
+            turn.entries.append(Values("Output", redact(shown), results.files_in(output)))
         if run in self._only_lent:
             turn.entries = [
                 one for one in turn.entries if not (isinstance(one, Spoken) and one.said.is_instruction)
@@ -280,8 +286,9 @@ class _Level:
             call.output = redact(self._side(run, step, "output", whole=False))
         if not call.is_chat:
             call.arguments = redact(self._side(run, step, "input", whole=False))
-            result = self._side(run, step, "output", whole=False) if has_result else None
-            call.result = redact(for_a_model(result))
+            result = self._answer_of(step) if has_result or step.error else None
+            call.files = results.files_in(result)
+            call.result = redact(results.beside_its_files(result)) if has_result else None
         elif has_result:
             result = self._side(run, step, "output", whole=True)
             protocol = request.protocol if request else None
@@ -293,6 +300,14 @@ class _Level:
                 if not self._is_recorded(step, place)
             ]
         return call
+
+    def _answer_of(self, step: Step) -> Any:
+        """A large one is left as its summary, unless it may refer to files."""
+        answer = self._side(step.run, step, "output", whole=False)
+        may_have_files = isinstance(answer, str) and (
+            answer.startswith(f'{{"{CONTENT}"') or (step.error and '"file_id"' in answer)
+        )
+        return self._side(step.run, step, "output", whole=True) if may_have_files else answer
 
     def _is_recorded(self, answer: Step, place: int) -> bool:
         if answer.run.mode != AGENT:

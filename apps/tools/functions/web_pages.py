@@ -8,7 +8,7 @@ import httpx
 
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_turn
-from apps.egress.replies import text_of
+from apps.egress.replies import text_or_bytes
 from apps.ports import Failure
 from apps.tools.functions.base import Context, Function, FunctionError
 
@@ -60,7 +60,8 @@ async def _fetch(arguments: dict[str, Any], context: Context) -> dict[str, Any]:
             raise Failure.of_answer(response, error)
         if not _TEXTUAL.match(media_type):
             raise FunctionError(f"This is {media_type[:100]}, which is not text.")
-        text = await text_of(response)
+        if isinstance(text := await text_or_bytes(response), bytes):
+            raise FunctionError("This is a file, and not text. An HTTP tool can fetch a file.")
     if "html" in media_type:
         text = await in_turn(_visible_text, text)
     start = int(arguments.get("offset", 0))

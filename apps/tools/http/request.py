@@ -11,13 +11,13 @@ from apps.core.data.expressions import ABSENT, as_text, expressions_in, render
 from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import compute_on
-from apps.egress.replies import parsed
 from apps.ledger.models import Effect
 from apps.ledger.outcomes import AttemptResult
+from apps.ledger.storage.run_files import File
 from apps.ports import Attempt, Failure
 from apps.ports.targets import result_of_status
 from apps.tools.auth import auth_header, token_failure
-from apps.tools.http import bodies, paths
+from apps.tools.http import answers, bodies, paths
 from apps.tools.http.styles import Styles, in_header, url_encoded
 from apps.tools.models import Tool
 
@@ -76,14 +76,14 @@ async def send(
     arguments: dict[str, Any],
     *,
     caller: dict[str, Any],
-) -> Any:
+) -> tuple[Any, list[File]]:
     request = await compute_on(arguments, prepare, tool, arguments, caller)
     for name, value in _secret_headers(tool, secret_ids, attempt).items():
         _add_header(request["headers"], name, value)
     if request["method"] != "GET":
         request["headers"]["Idempotency-Key"] = attempt.idempotency_key
     async with attempt.client.stream(**request) as response:
-        result = await parsed(response)
+        result, files = await answers.result_of(response)
     if response.status_code == 303 and tool.effect == Effect.IDEMPOTENT:
         message = (
             f"{tool.ref} answered 303, so it was carried out. Its result is elsewhere, and is not fetched."
@@ -103,8 +103,10 @@ async def send(
         error = SoitError(
             Code.TOOL_ERROR, f"{tool.ref} answered {status}. {hint}", {"status": status, "body": result}
         )
-        raise await token_failure(attempt.token, response, error) or Failure.of_answer(response, error)
-    return result
+        failure = await token_failure(attempt.token, response, error) or Failure.of_answer(response, error)
+        failure.files = files
+        raise failure
+    return result, files
 
 
 def offered_schema(tool: Tool) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import httpx
 
 from apps.core.data.text import map_text, well_formed
 from apps.core.errors import Code, SoitError
-from apps.core.loop import compute
+from apps.core.limits import MAX_RESULT_FILES
+from apps.core.loop import compute, compute_on
 from apps.egress.replies import ReplyTooLarge
 from apps.ledger.actions.questions import Answered
 from apps.ledger.charges import Charge
@@ -40,7 +41,7 @@ class ToolCall:
         account = attempt.token.facts["connection_id"] if attempt.token else str(tool.server.auth)
         self._key = tool.server.id, tool.server.url, account, attempt.caller
 
-    async def make(self, arguments: dict[str, Any]) -> Any:
+    async def make(self, arguments: dict[str, Any]) -> Reply:
         answered = self._attempt.answered
         try:
             if answered is not None and answered.state["url"] != self._server.url:
@@ -77,7 +78,7 @@ class ToolCall:
                 raise failure from None
             raise Failure(AttemptResult.UNSENT, refused) from None
 
-    async def _call(self, session: Session, arguments: dict[str, Any], answered: Answered | None) -> Any:
+    async def _call(self, session: Session, arguments: dict[str, Any], answered: Answered | None) -> Reply:
         params: Message = {"name": self._tool.own_name, "arguments": arguments}
         headers = {"Idempotency-Key": self._attempt.idempotency_key}
         if session.version == transport.MODERN:
@@ -103,7 +104,7 @@ class ToolCall:
                     partial(self._cancel, session),
                     partial(self._keep_late, session),
                 )
-            return await compute(self._outcome, session, message)
+            return await compute_on(message, self._outcome, session, message)
         finally:
             if not is_kept:
                 await asyncio.shield(messages.aclose())
@@ -139,7 +140,7 @@ class ToolCall:
         async with self._attempt.open_client() as client:
             yield Endpoint(client, self._server.url, self._auth, is_preliminary)
 
-    async def _resume(self, answered: Answered) -> Any:
+    async def _resume(self, answered: Answered) -> Reply:
         state = answered.state
         session = Session(state["version"], state["session"])
 
@@ -150,9 +151,8 @@ class ToolCall:
                 raise UnreadableReply
 
         try:
-            return await compute(
-                self._outcome, session, await open_calls.next_message(answered.question_id, send_answer)
-            )
+            message = await open_calls.next_message(answered.question_id, send_answer)
+            return await compute_on(message, self._outcome, session, message)
         except Refused as refusal:
             raise await self._failure(refusal, session) from None
 
@@ -163,15 +163,13 @@ class ToolCall:
     async def _keep_late(self, session: Session, message: Message) -> None:
         with suppress(UnreadableReply):
             try:
-                await self._attempt.keep_late(
-                    Reply(await compute(self._outcome, session, message), self._price)
-                )
+                await self._attempt.keep_late(await compute_on(message, self._outcome, session, message))
             except Refused as refusal:
                 await self._attempt.keep_late(await self._failure(refusal, session))
             except Failure as failure:
                 await self._attempt.keep_late(failure)
 
-    def _outcome(self, session: Session, message: Message) -> Any:
+    def _outcome(self, session: Session, message: Message) -> Reply:
         if "method" in message:
             if (ask := results.ask_in(message)) is None:
                 raise UnreadableReply
@@ -187,13 +185,20 @@ class ToolCall:
             raise self._asking(result)
         if result.get("resultType", "complete") != "complete":
             raise UnreadableReply
-        if result.get("isError") is True:
-            details = {"body": results.for_a_model(results.simplified(result))}
-            error = SoitError(
-                Code.TOOL_ERROR, f"{self._tool.ref} reported an error. The details have it.", details
+        value, files = results.stored(result)
+        if len(files) > MAX_RESULT_FILES:
+            message = (
+                f"{self._tool.ref} carried out the call, but answered with over {MAX_RESULT_FILES} files."
             )
-            raise Failure(AttemptResult.REJECTED, error, charge=self._price)
-        return results.simplified(result)
+            error = SoitError(Code.TOO_LARGE, f"{message} Ask it for less at once.")
+            raise Failure(AttemptResult.UNUSABLE, error, charge=self._price)
+        if result.get("isError") is True:
+            message = f"{self._tool.ref} reported an error. The details have it."
+            error = SoitError(Code.TOOL_ERROR, message, {"body": value})
+            failure = Failure(AttemptResult.REJECTED, error, charge=self._price)
+            failure.files = files
+            raise failure
+        return Reply(value, self._price, files=files)
 
     def _asking(self, result: Message) -> Failure:
         requests = result.get("inputRequests") or {}

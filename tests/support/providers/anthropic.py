@@ -77,6 +77,10 @@ def _check_turns(asked, messages):
             results == unanswered,
             f"messages.{number}: `tool_use` ids were found without `tool_result` blocks",
         )
+        require(
+            all(block["type"] == "tool_result" for block in blocks[: len(results)]),
+            f"messages.{number}: `tool_result` blocks must come immediately after their `tool_use`",
+        )
         unanswered = {block["id"] for block in blocks if block["type"] == "tool_use"}
         ids += [block["id"] for block in blocks if block["type"] == "tool_use"]
     require(len(ids) == len(set(ids)), "`tool_use` ids must be unique")
