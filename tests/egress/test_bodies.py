@@ -43,7 +43,7 @@ def tarred(data):
         ("“5 €”", "cp1252", "text/plain; charset=iso-8859-1"),
         ("Привет", "koi8-r", 'text/csv; charset="KOI8-R"'),
         ("Привет", "cp1251", "application/octet-stream; charset=windows-1251"),
-        ("你好，朱镕基", "gbk", "text/plain; charset=gb2312"),
+        ("你好朱镕基", "gbk", "text/plain; charset=gb2312"),
         ("こんにちは", "shift_jis", "text/plain; charset=x-sjis"),
         ("髙橋①", "cp932", "text/plain; charset=Shift_JIS"),
         ("髙橋①", "cp932", "text/plain; charset=Windows-31J"),
@@ -72,7 +72,7 @@ def test_text_stays_right(text, encoding, content_type):
 
 
 def test_utf_8_that_is_cut_in_a_character_loses_only_that():
-    assert read("你好，世界和平".encode()[:-1], "text/plain") == "你好，世界和\ufffd"
+    assert read("你好世界和平".encode()[:-1], "text/plain") == "你好世界和\ufffd"
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_a_model_that_cannot_see_gets_a_documents_text_and_a_description_of_the_
 
     told = [one["content"] for one in model.received[-1].json["messages"] if one["role"] == "tool"]
     assert (run["status"], model.refusals) == ("succeeded", [])
-    assert "cannot see" in told[0] and "The total is 41 euros." in told[1]
+    assert "cannot see" in told[0]
+    assert "The total is 41 euros." in told[1]
     assert "result.zip (application/zip) is not shown" in told[2]
     assert "base64" not in model.received[-1].body.decode()
 
