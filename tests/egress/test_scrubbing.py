@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from email.message import EmailMessage
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -271,6 +272,20 @@ def test_a_fetched_document_is_scrubbed_as_a_tools_answer_is(api, shop, name, bo
     )
     assert b"The key is [secret]" in file.replace(b"\0", b"")
     assert any("held a secret" in warning for warning in document["warnings"]) is is_replaced
+
+
+def test_a_fetched_mail_keeps_no_secret_in_its_warnings_or_in_what_was_left_out(api, shop):
+    base, mail = Base.create(api), EmailMessage()
+    mail.set_content(f"Before {'Zz9' * 200} after")
+    # Split over two encoded words, the secret is not in the file's bytes.
+    mail.add_attachment(b"\x89PNG", "image", "png", filename="NAME")
+    name = f"=?utf-8?q?{SHOP_TOKEN[:8]}?= =?utf-8?q?{SHOP_TOKEN[8:].replace('=', '=3D')}?=".encode()
+    shop.will(Answer(bytes(mail).replace(b"NAME", name)))
+
+    document = base.fetch(f"{shop.url}/a.eml")
+
+    assert api.send("GET", f"{base.path}/documents/{document['id']}/file").content == b"Before after"
+    assert ("The file '[secret]'" in str(document["warnings"]), SHOP_TOKEN in str(document)) == (True, False)
 
 
 def test_a_fetched_file_with_no_secret_is_kept_byte_for_byte(api, shop):

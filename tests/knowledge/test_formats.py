@@ -191,6 +191,11 @@ def test_a_header_keeps_the_groups_that_are_merged_above_it():
     assert last.text.endswith("Harbour | 1 | 2 | closed | closed")
 
 
+def test_the_copies_of_a_long_merged_cell_end_after_a_whole_word():
+    text = text_of(f"<table><tr><td rowspan=2>{'1234567 ' * 50}<td>a<tr><td>b</table>")
+    assert text == f"{'1234567 ' * 50}| a\n{'1234567 ' * 37}… | b"
+
+
 def workbook():
     book = openpyxl.Workbook()
     for row in [["Item", "From", "Tax"], ["Tea", datetime.date(2026, 3, 1), 0.19]]:
@@ -340,11 +345,12 @@ REFUSED = {
     "copy-protected": locked(
         "text.epub", "META-INF/encryption.xml", f'<e><CipherReference URI="{CHAPTER}"/></e>'
     ),
-    "unpacks to over 150 times": lambda: archive_of({"word/document.xml": bytes(40 * 2**20)}),
+    "unpacks to over 150 times": lambda: archive_of({"word/document.xml": bytes(9 * 2**20)}),
     "repeats the same cells": lambda: ods(('table:number-rows-repeated="1000000"', ods_cell("x"))),
     "more cells or parts": lambda: ods(
         ("", ods_cell("x", 'table:number-rows-spanned="999999" table:number-columns-spanned="9999"'))
     ),
+    "merged or empty": lambda: "<table><tr>" + "<td rowspan=0 colspan=60>" * 200 + "<tr><td>" * 200,
     "nearly all merged": lambda: "<table><tr>" + "<td rowspan=0 colspan=60>word" * 200 + "<tr><td>x" * 200,
 }
 
@@ -367,3 +373,13 @@ def test_half_a_file_is_damaged(name):
 )
 def test_a_text_that_begins_like_another_format_is_still_text(text):
     assert text_of(text, "a.txt") == text
+
+
+def test_a_table_that_begins_like_sylk_and_a_page_that_begins_with_its_logo_are_read():
+    assert text_of("ID;Price\n1;2", "a.csv") == "ID | Price\n1 | 2"
+    assert text_of("<svg></svg><p>Hello.", "a.html") == "Hello."
+
+
+def test_a_broken_notebook_is_not_read_as_its_json():
+    with pytest.raises(Unreadable, match="notebook is damaged"):
+        parse('// Exported\n{"cells": [{"cell_type": "code"}], "nbformat": 4}', "a.ipynb")

@@ -46,6 +46,11 @@ def test_only_one_form_of_a_mails_text_is_read(html, text):
     assert text_of(bytes(message)) == f"{HEAD}\n\n{text}"
 
 
+@pytest.mark.parametrize("written", [b"BASE64 ", b"base64;", b'"base64" (as usual)'])
+def test_a_part_is_decoded_however_its_encoding_is_written(written):
+    assert text_of(bytes(mail(cte="base64")).replace(b"base64", written)) == f"{HEAD}\n\n{WORDS.strip()}"
+
+
 def test_attachments_are_read_or_named_with_the_reason_why_not():
     message, findings = mail("See these."), Findings()
     for name, data in {"Übersicht.odt": sample("text.odt"), "cut.odt": sample("text.odt")[:900]}.items():

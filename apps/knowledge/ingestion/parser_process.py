@@ -51,11 +51,12 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
             await _parse(check, {"name": name, "content_type": edition.content_type}, data, lines)
             del data
         found = _outcome_in(lines)
-        if scrubber and (
-            text := await asyncio.to_thread(scrubbing.text_if_changed, lines, found["chunks"], scrubber)
-        ):
-            await _replace_file(journal, edition, text)
-            found["warnings"].append(scrubbing.WARNING)
+        if scrubber:
+            found["warnings"] = [scrubber.text(warning) for warning in found["warnings"]]
+            if why := await asyncio.to_thread(scrubbing.why_only_text_is_kept, lines, found, scrubber):
+                text = await asyncio.to_thread(scrubbing.scrubbed_text, lines, found["chunks"], scrubber)
+                await _replace_file(journal, edition, text)
+                found["warnings"].append(why)
         # An earlier worker may have stored some chunks, and split them differently.
         await in_threads(
             base_runs.WRITER, base_runs.write, journal, Chunk.objects.filter(edition=edition).delete

@@ -8,12 +8,14 @@ import hashlib
 import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
+from apps.knowledge.parsing import encoded
 from apps.knowledge.parsing.chunker import Piece
 from apps.secrets.scrubber import Scrubber
 
-WARNING = "It held a secret, which was removed. Only its text is kept, and not the original file."
+_HELD_A_SECRET = "It held a secret, which was removed. Only its text is kept, and not the original file."
+_MAY_HOLD_A_SECRET = "Its encoded data may hold a secret. Only its text is kept, and not the original file."
 
 #: Pieces are scrubbed in batches, which overlap by more than the longest secret takes.
 _BATCH, _OVERLAP = 1000, 100
@@ -33,10 +35,16 @@ def scrubbed(lines: IO[bytes], count: int, scrubber: Scrubber) -> Iterator[Piece
     yield from batch
 
 
-def text_if_changed(lines: IO[bytes], count: int, scrubber: Scrubber) -> bytes | None:
-    """The document's scrubbed text, or None if it has no secret."""
-    if _digest(pieces_in(lines, count)) == _digest(scrubbed(lines, count, scrubber)):
-        return None
+def why_only_text_is_kept(lines: IO[bytes], found: dict[str, Any], scrubber: Scrubber) -> str:
+    """A warning if the file has a secret, or may have one, and otherwise nothing."""
+    count = found["chunks"]
+    if _digest(pieces_in(lines, count)) != _digest(scrubbed(lines, count, scrubber)):
+        return _HELD_A_SECRET
+    # A long key looks like any other base64, which the parser leaves out.
+    return _MAY_HOLD_A_SECRET if any(encoded.WARNING in one for one in found["warnings"]) else ""
+
+
+def scrubbed_text(lines: IO[bytes], count: int, scrubber: Scrubber) -> bytes:
     return "".join(piece.text for piece in scrubbed(lines, count, scrubber)).strip().encode()
 
 

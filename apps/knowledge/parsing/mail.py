@@ -15,6 +15,7 @@ from apps.knowledge.parsing.signatures import MAIL_PREFIX
 ENCRYPTED = "The mail is encrypted, or sealed with S/MIME. Open it, save it as a PDF, and upload that."
 
 _SHOWN_HEADERS = ("From", "To", "Cc", "Date")
+_ENCODING = "Content-Transfer-Encoding"
 _LONGEST_HEADER = 20_000
 _NEXT_IN_MAILBOX = re.compile(rb"(?m)^From \S+ .{0,40}\d\d:\d\d.{0,20}\n(?=[\w-]+:)")
 _CUT_SHORT = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64LengthDefect)
@@ -58,6 +59,9 @@ def decoded_header(value: str, charset: str = "") -> str:
 
 def _part(part: Message, findings: Findings) -> Iterator[Block]:
     kind = part.get_content_type()
+    # `email` leaves a part encoded if even a space follows the name of its encoding.
+    if encoding := re.search(r"[\w-]+", str(part.get(_ENCODING, ""))):
+        part.replace_header(_ENCODING, encoding[0].lower())
     if kind == "multipart/encrypted" or kind.endswith("pkcs7-mime"):
         raise Unreadable(ENCRYPTED)
     if part.is_multipart():
@@ -87,7 +91,7 @@ def _container(part: Message, inner: list[Message], findings: Findings) -> Itera
     for number, one in enumerate(inner):
         # The rest of a web page is its styles, scripts, pictures and fonts.
         is_content = not number or one.get_content_type() == "text/html" or one.is_multipart()
-        if kind.startswith("message/") and str(part["Content-Transfer-Encoding"]).lower() == "base64":
+        if kind.startswith("message/") and part[_ENCODING] == "base64":
             # The standard forbids this encoding here, so `email` does not undo it.
             decoded = message_from_bytes(base64.b64decode(f"{one.get_payload()}=="))
             yield from _message(decoded, findings, level=0.5)

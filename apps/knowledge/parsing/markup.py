@@ -7,7 +7,7 @@ from dataclasses import replace
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from apps.knowledge.parsing.blocks import Block, flat
-from apps.knowledge.parsing.tables import Cell, Merged, table
+from apps.knowledge.parsing.tables import Cell, Merged, checked, table
 
 _UNSEEN = {
     *("head", "script", "style", "noscript", "template", "svg", "nav", "iframe", "select", "-comment"),
@@ -42,6 +42,8 @@ _MARKUP = {
     ),
 }
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+#: How many positions the spans of a table may cover.
+_FREE_POSITIONS, _POSITIONS_PER_CELL = 100_000, 100
 #: XHTML may close any tag this way. Read as HTML, an empty title or script would swallow the page.
 _SELF_CLOSED = re.compile(r"<(?!br\b)(\w++)([^<>]*)/>", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?)\n(?:---|\.\.\.)\n", re.DOTALL)
@@ -156,6 +158,7 @@ def _row_groups(node: LexborNode) -> Iterator[list[LexborNode]]:
 
 def _grid(node: LexborNode) -> Iterator[list[Cell]]:
     """Yields a table's rows, with each cell under its column."""
+    allowance = _FREE_POSITIONS
     for rows in _row_groups(node):
         free_from: dict[int, int] = {}
         for number, row in enumerate(rows):
@@ -168,6 +171,8 @@ def _grid(node: LexborNode) -> Iterator[list[Cell]]:
                 across = min(_count(cell, "colspan") or 1, 64)
                 free_from |= dict.fromkeys(range(len(cells), len(cells) + across), number + down)
                 cells += [Merged(_flat(cell), down, across), *[""] * (across - 1)]
+                allowance += _POSITIONS_PER_CELL
+            allowance = checked(allowance - len(cells))
             yield cells
 
 

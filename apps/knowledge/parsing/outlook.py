@@ -1,11 +1,12 @@
 """Outlook's messages (MSG)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from email.utils import format_datetime
 
 from compressed_rtf import decompress
 from oxmsg import Message
 from oxmsg.domain import constants
+from oxmsg.recipient import Recipient
 
 from apps.knowledge.parsing import embedded, mail, markup, rtf
 from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, paragraphs_of
@@ -20,8 +21,8 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
         raise Unreadable(mail.ENCRYPTED)
     yield from mail.heading(
         {
-            "Subject": message.subject,
-            "From": mail.decoded_header(message.sender or ""),
+            "Subject": _text(lambda: message.subject),
+            "From": mail.decoded_header(_text(lambda: message.sender)),
             "To": _recipients(message, _TO),
             "Cc": _recipients(message, _CC),
             "Date": format_datetime(message.sent_date) if message.sent_date else "",
@@ -41,10 +42,23 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
 
 def _recipients(message: Message, kind: int) -> str:
     return ", ".join(
-        one.email_address if one.name in ("", one.email_address) else f"{one.name} <{one.email_address}>"
+        _address(one)
         for one in message.recipients
         if one.properties.int_prop_value(constants.PID_RECIPIENT_TYPE) == kind
     )
+
+
+def _address(recipient: Recipient) -> str:
+    name, address = _text(lambda: recipient.name), recipient.email_address
+    return address if name in ("", address) else f"{name} <{address}>"
+
+
+def _text(value: Callable[[], str | None]) -> str:
+    """Returns a property's text. An old message may be in another code page than the one that it names."""
+    try:
+        return value() or ""
+    except UnicodeDecodeError as error:
+        return text_in(bytes(error.object), "", Findings())
 
 
 def _body(message: Message, findings: Findings) -> Iterator[Block]:
@@ -52,7 +66,7 @@ def _body(message: Message, findings: Findings) -> Iterator[Block]:
     properties = message.properties
     if html := properties.binary_prop_value(constants.PID_HTML):
         return markup.read(text_in(html, properties.body_encoding, findings))
-    text = message.body or ""
+    text = _text(lambda: message.body)
     if not text.strip("\x00 \r\n") and (packed := properties.binary_prop_value(constants.PID_RTF_COMPRESSED)):
         return rtf.read(decompress(packed), findings)
     return paragraphs_of(text)

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from apps.knowledge.parsing.blocks import damaged, protected, too_large
 
 #: What is read may unpack to this many bytes, or to this many times the file's size.
-_FREE_BYTES, _MOST_GROWTH = 32 * 2**20, 150
+_FREE_BYTES, _MOST_GROWTH = 8 * 2**20, 150
 _USUAL_MAIN_PART = re.compile(r"word/document\d*\.xml|xl/workbook\.(xml|bin)|ppt/presentation\.xml")
 _MEDIA = re.compile(
     r"\.(png|jpe?g|gif|bmp|tiff?|webp|[ew]mf|svm|mp[34]|m4[av]|mov|wm[av]|wav|[ot]tf|woff2?)$"

@@ -27,7 +27,7 @@ _REFUSED = [
         "Upload its transcript.",
     ),
     (
-        rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a|BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar[\x00 ]",
+        rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a|BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar {0,2}\x00",
         "an archive",
         _UNPACK,
     ),
@@ -38,14 +38,13 @@ _REFUSED = [
     (rb"!BDN", "an Outlook data file (PST)", "Save its messages as MSG or EML."),
     (rb"x\x9f>\x22", "Outlook's winmail.dat", "Open the mail in Outlook, and save it as MSG."),
     (rb"SQLite format 3\x00|PAR1\x15", "a database", "Export its tables as CSV."),
-    (rb"ID;P\w|TABLE\r?\n0,1\r?\n", "a SYLK or DIF spreadsheet", "Save it as XLSX."),
+    (rb"ID;P.*\nC;[XY]\d|TABLE\r?\n0,1\r?\n", "a SYLK or DIF spreadsheet", "Save it as XLSX."),
     (rb"-----BEGIN PGP MESSAGE", "a message encrypted with PGP", "Decrypt it first."),
     (rb"begin(?:-base64)? [0-7]{3} \S|\(This file must be converted with BinHex", "an encoded file", _UNPACK),
     (rb"BEGIN:VCARD.*ENCODING=QUOTED-PRINTABLE", "an old vCard", "Export the contacts as CSV."),
     (_XML + rb"wordDocument\s", "Word 2003 XML", "Save it as DOCX."),
     (_XML + rb"Workbook\s[^>]*urn:schemas-microsoft-com:office", "Excel 2003 XML", "Save it as XLSX."),
     (_XML + rb"package\s[^>]*/2006/xmlPackage", "Word or PowerPoint XML", "Save it as DOCX or PPTX."),
-    (_XML + rb"(?:svg|mxfile)[\s>]", "a drawing", _AS_PDF),
     (_XML + rb"FictionBook\s", "a FictionBook", "Save it as EPUB."),
     (_XML + rb"en-export[\s>]", "an Evernote export", "Export the notes as HTML."),
 ]
@@ -83,10 +82,13 @@ def format_of(data: bytes, named: str) -> str:
     for beginning, what, cure in _REFUSED:
         if re.match(beginning, head, re.DOTALL):
             raise _unsupported(what, cure)
+    # A page may begin with its logo.
+    if named not in ("html", "markdown") and re.match(_XML + rb"(?:svg|mxfile)[\s>]", head, re.DOTALL):
+        raise _unsupported("a drawing", _AS_PDF)
     if re.match(_XML + rb"document\s[^>]*:opendocument:xmlns:office:", head, re.DOTALL):
         return _opendocument_format(head)
-    is_json = head.startswith(b"{")
-    if is_json and (named == "ipynb" or (b'"cell_type"' in head and re.search(rb'"nbformat"\s*:', data))):
+    has_cells = b'"cell_type"' in head
+    if has_cells and (named == "ipynb" or (head.startswith(b"{") and re.search(rb'"nbformat"\s*:', data))):
         return "ipynb"
     return "eml" if _is_mail(head, named) else ""
 

@@ -1,6 +1,7 @@
 """Turns the rows of a table, from any format, into blocks that know their header. No I/O."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from apps.knowledge.parsing.blocks import Block, line_of, too_large
 _NUMBER = re.compile(r"[\W_]*\d[\d\W]*")
 #: A merged cell is whole where it begins. Its copies in later rows are cut to this many characters.
 _COPIED_DOWN = 300
+_IN_WORDS = string.ascii_letters + string.digits + string.punctuation
 #: Longer text is merged across columns for room, and not because it is true of each.
 _COPIED_ACROSS = 60
 #: Copies and empty cells may add this many characters to a table, and this many for each of its own.
@@ -88,19 +90,25 @@ def _with_copies(rows: Iterable[tuple[int, Sequence[Cell]]]) -> Iterator[tuple[l
         for first, (cell, text) in enumerate(zip(row, cells, strict=False)):
             if isinstance(cell, Merged) and text and cell.down * cell.across > 1:
                 across = 1 if is_title or len(text) > _COPIED_ACROSS else cell.across
-                copy = text if len(text) <= _COPIED_DOWN else f"{text[:_COPIED_DOWN]}…"
+                copy = text if len(text) <= _COPIED_DOWN else _shortened(text)
                 copies |= dict.fromkeys(range(first + 1, first + across), copy)
                 reaching |= dict.fromkeys(range(first, first + across), (copy, number + cell.down))
-                allowance = _left(allowance - across)
+                allowance = checked(allowance - across)
         cells += [""] * (max(copies, default=0) + 1 - len(cells))
         for column, text in copies.items():
             cells[column] = cells[column] or text
         allowance += _MOST_GROWTH * sum(map(len, filled))
-        allowance = _left(allowance - sum(map(len, cells)) - len(cells))
+        allowance = checked(allowance - sum(map(len, cells)) - len(cells))
         yield filled, cells
 
 
-def _left(allowance: int) -> int:
+def _shortened(text: str) -> str:
+    # Half a number would be a wrong one, and half a secret would not be recognised.
+    return text[:_COPIED_DOWN].rstrip(_IN_WORDS) + "…"
+
+
+def checked(allowance: int) -> int:
+    """Returns what is left of a table's allowance for growth, or refuses the table if that is spent."""
     if allowance < 0:
         raise too_large(
             "a table in it is nearly all merged or empty cells",

@@ -87,7 +87,7 @@ class _Cells:
         for _, element in iterparse(BytesIO(xml)):  # noqa: S314
             if element.tag != _ROW:
                 continue
-            row = Element(_ROW, {"r": given} if (given := element.get("r")) else {})
+            row: Any = Element(_ROW, {"r": given} if (given := element.get("r")) else {})
             row.extend(element.findall(_CELL))
             number, cells = parser.parse_row(row)
             uncalculated += sum(
