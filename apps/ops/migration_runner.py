@@ -50,7 +50,8 @@ class _Narrowed(Operation):
     """An operation that is given only the models that it needs."""
 
     def __init__(self, operation: Operation) -> None:
-        self.operation, self.atomic = operation, operation.atomic
+        self.operation = operation
+        self.atomic = operation.atomic  # type: ignore[misc]
 
     def state_forwards(self, app_label: str, state: ProjectState) -> None:
         self.operation.state_forwards(app_label, state)
