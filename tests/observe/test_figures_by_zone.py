@@ -13,10 +13,12 @@ from django.utils import timezone
 from selectolax.lexbor import LexborHTMLParser
 
 from apps.console.presenters.charts import value_ticks
+from apps.console.time_zone import COOKIE
 from apps.core.data import money
 from apps.observe.metrics import periods, rollups
 from apps.observe.metrics.run_counts import Key, floored
 from apps.observe.models import CostSum, Tally
+from apps.tenancy.models import Membership
 from tests.support.api import text_of
 from tests.support.costs import refund
 from tests.support.openai import calls
@@ -90,6 +92,29 @@ def test_each_cost_counts_on_its_own_local_day_and_hour(workspace, api, name):
 )
 def test_a_range_has_hours_days_weeks_or_months(first, last, steps):
     assert len(list(pairwise(periods.of_days(first, last, ZoneInfo("Europe/Berlin")).bounds))) == steps
+
+
+@pytest.mark.parametrize("name", ["Pacific/Kiritimati", "America/St_Johns"])
+def test_a_users_home_counts_their_own_spend_by_their_own_days(workspace, name):
+    user = workspace.member("user")
+    with workspace.scope():
+        own = Membership.objects.get(user__email=user.email).user_id
+    user.pages.http.cookies.set(COOKIE, name)
+    today, month = (periods.named(one, ZoneInfo(name), timezone.now()).bounds for one in ("today", "month"))
+    spent = [(today[0], own, 1), (today[-1] - QUARTER, own, 2), (today[0] - QUARTER, own, 10)]
+    spent += [(month[0] - QUARTER, own, 100), (today[0], "usr_1", 1000)]
+    with workspace.scope():
+        rollups.add(
+            (Key(time, n == 2, "", "api", who, "", "", "", target), Counter(cost=n * 10**money.PLACES))
+            for time, who, n in spent
+            for target in ("", "tool:http:refund")
+        )
+
+    shown = text_of(user.pages.get("/console/"), "[data-spend] ul")
+
+    total = "$3.00" if today[0] == month[0] else "$13.00"
+    if timezone.now() < today[-1]:
+        assert shown == f"Today $3.00 This month {total} refund {total}"
 
 
 def test_today_and_this_month_are_those_of_the_zone():

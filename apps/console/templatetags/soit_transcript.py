@@ -5,7 +5,7 @@ from typing import Any
 
 from django import template
 
-from apps.ledger.models import Step, StepType
+from apps.ledger.models import Run, Step, StepType
 from apps.observe.runs.gates import Verdict
 
 register = template.Library()
@@ -31,6 +31,11 @@ def shortened(text: str, whole: bool = False) -> str:
 @register.filter
 def plain_name(ref: str) -> str:
     return ref.rpartition(":")[2]
+
+
+@register.filter
+def kind_of_direct_run(run: Run) -> str:
+    return "Client's tool" if run.is_run_by_its_client else _KINDS.get(run.mode, run.mode.capitalize())
 
 
 @register.filter

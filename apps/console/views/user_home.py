@@ -4,14 +4,14 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from apps.core.data import money
-from apps.ledger.access import explain, targets
-from apps.ledger.models import Spend, Subject
+from apps.console.templatetags.soit_transcript import plain_name
+from apps.ledger.access import explain
+from apps.ledger.models import Subject
+from apps.observe.metrics import own_spend, periods
 from apps.tenancy.actors import Actor
 from apps.tenancy.pages import actor_of
 
@@ -25,18 +25,15 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def _spend_of(actor: Actor) -> dict[str, Any]:
-    """This month's spend as budgets count it, by what was asked: an agent, or else a model or a tool."""
-    today = timezone.now().date()
-    rows = Spend.objects.filter(principal_id=actor.user_id, day__gte=today.replace(day=1), amount__gt=0)
-    sums = list(rows.values_list("day", "lineage", "target").annotate(Sum("amount")).order_by())
-    subjects = Subject.objects.in_bulk({lineage.split()[0] for _, lineage, _, _ in sums if lineage})
-    by_name, of_today = defaultdict[str, Decimal](Decimal), Decimal(0)
-    for day, lineage, target, amount in sums:
-        name = subjects[lineage.split()[0]].name if lineage else targets.name_in(target)
-        by_name[name] += money.rounded(amount)
-        of_today += money.rounded(amount) if day == today else 0
+    """In the reader's days. The month's is split by what was asked: an agent, or else a model or a tool."""
+    zone, now = timezone.get_current_timezone(), timezone.now()
+    today, month = own_spend.in_periods(actor, [periods.named(one, zone, now) for one in ("today", "month")])
+    subjects = Subject.objects.in_bulk({lineage.split()[0] for lineage, _ in month if lineage})
+    by_name = defaultdict[str, Decimal](Decimal)
+    for (lineage, target), amount in month.items():
+        by_name[subjects[lineage.split()[0]].name if lineage else plain_name(target)] += amount
     return {
-        "spent_today": of_today,
+        "spent_today": sum(today.values(), Decimal(0)),
         "spent": sum(by_name.values(), Decimal(0)),
         "spent_on": sorted(by_name.items(), key=lambda one: -one[1]),
     }

@@ -52,7 +52,7 @@ def add(parts: Iterable[Part]) -> None:
 
 
 def stored(
-    period: Period, *, sandbox: bool, is_detailed: bool, with_targets: bool
+    period: Period, *, sandbox: bool, is_detailed: bool, with_targets: bool, **whose: str
 ) -> Iterator[tuple[int, Key, Counts]]:
     """Yields counts, each with the number of the period's step that it adds to. Some counts are negative."""
     uses = defaultdict[int, dict[datetime, list[tuple[int, int]]]](lambda: defaultdict(list))
@@ -60,7 +60,7 @@ def stored(
         signs = {(FINEST, since): 1} if period.step_seconds == FINEST else _buckets(since, until)
         for (grain, start), sign in signs.items():
             uses[grain][start].append((step, sign))
-    rows = Tally.objects.filter(is_detailed__in=[is_detailed], sandbox=sandbox)
+    rows = Tally.objects.filter(is_detailed__in=[is_detailed], sandbox=sandbox, **whose)
     rows = rows if with_targets else rows.filter(target="")
     for grain, by_start in uses.items():
         for starts in in_batches(list(by_start)):
@@ -118,13 +118,14 @@ def gaps_in(period: Period) -> dict[str, datetime | None]:
     return {"missing_before": counted if is_missing else None, "utc_days_before": exact if is_cut else None}
 
 
-def not_rolled_up() -> tuple[list[Part], int]:
+def not_rolled_up(**whose: str) -> tuple[list[Part], int]:
     """Counts the runs that are not rolled up yet, because they are still running or unsealed.
 
     Also returns how many runs were left out for being over the limits.
     """
     queued = Unsealed.objects.filter(id__startswith=f"{Run.id_prefix}_").values("id")
-    tables = [Run.objects.filter(ended_at=None), Run.objects.filter(id__in=queued[:MAX_LIVE_RUNS])]
+    theirs = Run.objects.filter(**whose)
+    tables = [theirs.filter(ended_at=None), theirs.filter(id__in=queued[:MAX_LIVE_RUNS])]
     found = [row for runs in tables for row in runs.values_list("event_count", "id")[:MAX_LIVE_RUNS]]
     sizes = accumulate(events for events, _ in sorted(found))
     ids = [one for (_, one), size in zip(sorted(found), sizes, strict=True) if size <= MOST_EVENTS]
