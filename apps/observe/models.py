@@ -289,6 +289,8 @@ class RunIndex(Scoped):
 class IndexedRun(models.Model):
     """A run's entry in its workspace's index. It has no workspace column, so reach it through its run."""
 
+    SORTS = ("cost", "duration", "tokens")
+
     number = models.BigIntegerField(primary_key=True)
     run = models.OneToOneField(Run, models.DO_NOTHING, related_name="indexed", db_constraint=False)
     index_number = models.PositiveIntegerField()
@@ -301,6 +303,8 @@ class IndexedRun(models.Model):
     tokens = models.BigIntegerField()
     #: The keyed digests of its terms, by which an erasure finds its postings.
     keys = models.BinaryField()
+    #: The same for the terms that filters and sorts use, which outlast its content.
+    fact_keys = models.BinaryField(default=b"")
 
     class Meta:
         indexes = [
@@ -324,6 +328,38 @@ class RunPosting(models.Model):
     block = models.BigIntegerField()
     term = models.BigIntegerField()
     positions = models.BinaryField()
+
+
+class RunBlock(models.Model):
+    """What the runs in one block of an index span."""
+
+    block = models.BigIntegerField(primary_key=True)
+    lowest_id = models.CharField(max_length=40)
+    highest_id = models.CharField(max_length=40)
+    #: The first start, and the last end.
+    earliest = models.DateTimeField()
+    latest = models.DateTimeField()
+    #: Stands for the key of its terms' digests. Null if they are under several.
+    key_check = models.BigIntegerField(null=True)
+
+
+class LastUse(Scoped):
+    """When a call of an indexed run last used something."""
+
+    id_prefix = "use"
+
+    class Kind(models.TextChoices):
+        HOST = "host"
+        SECRET = "secret"
+        GRANT = "grant"
+
+    kind = models.CharField(max_length=16, choices=Kind)
+    #: An entry of the egress list, or an id.
+    name = models.TextField()
+    used_at = models.DateTimeField()
+
+    class Meta(Scoped.Meta):
+        constraints = [models.UniqueConstraint(fields=["workspace", "name", "kind"], name="one_last_use")]
 
 
 class Process(Row):

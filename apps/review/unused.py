@@ -18,6 +18,7 @@ from apps.ledger.access import grants
 from apps.ledger.models import CallGrant, Grant, Level, Run, Step, emails_of, level_of
 from apps.llm.models import Provider
 from apps.notifications.models import Webhook
+from apps.observe.index import uses
 from apps.oversight.models import SiemStream
 from apps.policy.models import Revision, Rule
 from apps.policy.safety import SAFETY
@@ -65,12 +66,13 @@ def _tools(usage: Usage) -> Iterator[Finding]:
 def _hosts(usage: Usage) -> Iterator[Finding]:
     if (then := Revision.objects.filter(created_at__lt=usage.since).order_by("-number").first()) is None:
         return
-    used, now = [*map(HostPattern.parse, usage.hosts), *_hosts_off_the_ledger()], EGRESS.describe()
+    # An entry that was off the list for a while has not been allowed all along.
+    documents = Revision.objects.filter(number__gte=then.number).values_list("document", flat=True)
+    lists = [EGRESS.describe(), *(document["egress"] for document in documents.iterator())]
+    others = list(_hosts_off_the_ledger())
     for name in ("allow", "allow_private"):
-        for entry in (one for one in now[name] if one in then.document["egress"][name]):
-            pattern = HostPattern.parse(entry)
-            # A default port is not written, so any port on the host counts then.
-            if not any(pattern.matches(one.host, one.port or pattern.port or 0) for one in used):
+        for entry in (one for one in lists[0][name] if all(one in each[name] for each in lists)):
+            if entry not in usage.egress_entries and not any(uses.covers(entry, one) for one in others):
                 evidence = (
                     f"It has been allowed for over {DAYS} days, and no call has gone there or named it."
                 )

@@ -3,17 +3,15 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.db.models import Sum
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.core.crypto.fields import is_token
 from apps.ledger.models import HANDED_OVER_PREFIX, Spend, Step
+from apps.observe.index import indexer, uses
+from apps.observe.models import LastUse, RunIndex
 from apps.review.findings import DAYS
-
-_DECIDED = ("egress__host", "egress__argument_hosts", "secrets", "permission__grant_ids")
 
 
 @dataclass
@@ -21,8 +19,8 @@ class Usage:
     since: datetime = field(default_factory=lambda: timezone.now() - timedelta(days=DAYS))
     #: By ref, the calls of each principal, by their address.
     calls: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    #: Each as `host:port`.
-    hosts: set[str] = field(default_factory=set)
+    #: The entries of the egress list that a call has gone to or named, while they were on it.
+    egress_entries: set[str] = field(default_factory=set)
     secret_ids: set[str] = field(default_factory=set)
     grant_ids: set[str] = field(default_factory=set)
 
@@ -36,12 +34,19 @@ def read() -> Usage:
         usage.calls[target.removeprefix(HANDED_OVER_PREFIX)][addresses.get(principal_id, principal_id)] += (
             calls
         )
-    steps = Step.objects.filter(created_at__gte=usage.since).order_by()
-    column: Any = Step._meta.get_field("decisions")
-    for host, named, secrets, grant_ids in steps.values_list(
-        *(f"decisions__{path}" for path in _DECIDED)
-    ).distinct():
-        usage.hosts.update([host] if host else (), column.value_in(named) if is_token(named) else named or ())
-        usage.secret_ids.update(secret["secret_id"] for secret in secrets or ())
-        usage.grant_ids.update(grant_ids or ())
+    by_kind = {
+        LastUse.Kind.HOST.value: usage.egress_entries,
+        LastUse.Kind.SECRET.value: usage.secret_ids,
+        LastUse.Kind.GRANT.value: usage.grant_ids,
+    }
+    for kind, name in _used_since(usage.since):
+        by_kind[kind].add(name)
     return usage
+
+
+def _used_since(since: datetime) -> list[tuple[str, str]]:
+    """What the index of runs has noted, and what is in the steps of the runs that it still lacks."""
+    steps = Step.objects.filter(created_at__gte=since)
+    if (index := RunIndex.objects.first()) and (missing := indexer.missing_from(index)) is not None:
+        steps = steps.filter(run_id__in=missing)
+    return [*uses.in_steps(steps), *LastUse.objects.filter(used_at__gte=since).values_list("kind", "name")]

@@ -128,6 +128,8 @@ NOT_CONTENT = {
     "observe.Statement": "month total lines csv charged",
     "observe.RunIndex": "log_id sums",
     "observe.IndexedRun": "subject_id",
+    "observe.RunBlock": "lowest_id highest_id",
+    "observe.LastUse": "name",
     "observe.Process": "roles host version keys vault",
     "notifications.Webhook": "name url signing_secret_id path_secret_id topics token_secret_id channel",
     "notifications.SlackMessage": "approval_id channel ts",

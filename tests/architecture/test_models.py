@@ -35,6 +35,7 @@ SHARED = {
     # Each workspace has a range of their numbers, and its own key. They only ever lead to scoped runs.
     "observe.IndexedRun",
     "observe.RunPosting",
+    "observe.RunBlock",
 }
 SCOPED = [model for model in OURS if model._meta.label not in SHARED]
 

@@ -108,15 +108,27 @@ def readings(soit, model):
         **{f"runs by {sort}": f"/console/runs/?sort={sort}" for sort in ("cost", "duration", "tokens")},
         "failed runs": "/console/runs/?status=failed",
         "an agent's runs by cost": "/console/runs/?agent=support&sort=cost",
+        "failed runs by cost": "/console/runs/?status=failed&sort=cost",
+        "a filter that 1 run in 200 passes": "/console/runs/?member=usr_3&tool=lookup",
+        "a filter that no run passes": "/console/runs/?end_user=nobody",
+        "two common filters that never meet": "/console/runs/?status=failed&model=fast",
+        "two common filters that never meet, by cost": "/console/runs/?status=failed&model=fast&sort=cost",
+        "runs before a day 25 days ago": f"/console/runs/?to={first}T00:00:00Z",
+        "runs slower than any": "/console/runs/?min_duration_ms=600000",
+        "runs that wait": "/console/runs/?waiting=true",
+        "runs rated bad": "/console/runs/?rating=-1",
+        "a thread's runs": "/console/runs/?thread_id=nothing",
         "search, a rare word": "/console/runs/?q=quokka",
         "search, a word in 1%": "/console/runs/?q=seldom",
         "search, two common words": "/console/runs/?q=order+north",
         "search, two common words that never meet": "/console/runs/?q=north+south",
         "search, a common word by duration": "/console/runs/?q=north&sort=duration",
+        "search, a word and a filter that never meet": "/console/runs/?q=north&member=usr_0",
         "search in the API": "/api/v1/runs?q=order+north",
         "conversations": "/console/conversations/",
         "chat": "/console/chat/support/",
         "the admin's overview": "/admin/",
+        "review access": "/admin/policy/accessreview/",
         "budgets": "/admin/policy/budget/",
         "costs": "/admin/observe/costsum/",
         "the audit": "/admin/audit/auditevent/",
@@ -131,7 +143,6 @@ def readings(soit, model):
 
 
 def pages(database, options):
-    """Both ledgers are served at once, and asked in shuffled turns."""
     with ExitStack() as stack:
         variables = (
             {"SOIT_DATABASE_URL": stack.enter_context(programs.postgres())} if database == "postgres" else {}
@@ -150,18 +161,21 @@ def pages(database, options):
         fill(small, fewer, options)
         large = copy_of(small, stack)
         fill(large, more_runs - fewer, options)
-        sides, chance = [readings(soit, model) for soit in (small, large)], random.Random(1)
-        for name in sides[0]:
-            times = [[], []]
-            for side in chance.sample([0, 1] * options.requests, 2 * options.requests):
-                client, path = sides[side][name]
-                started = time.perf_counter()
-                client.get(path).raise_for_status()
-                times[side].append(1000 * (time.perf_counter() - started))
-            less, more = map(statistics.median, times)
-            print(
-                f"{database}, {name}: {less:.0f} ms, then {more:.0f} ms ({more / less:.2f} times)", flush=True
-            )
+        compare(database, [readings(soit, model) for soit in (small, large)], options.requests)
+
+
+def compare(database, sides, requests):
+    """Both ledgers are served at once, and asked in shuffled turns."""
+    chance = random.Random(1)
+    for name in sides[0]:
+        times = [[], []]
+        for side in chance.sample([0, 1] * requests, 2 * requests):
+            client, path = sides[side][name]
+            started = time.perf_counter()
+            client.get(path).raise_for_status()
+            times[side].append(1000 * (time.perf_counter() - started))
+        less, more = map(statistics.median, times)
+        print(f"{database}, {name}: {less:.0f} ms, then {more:.0f} ms ({more / less:.2f} times)", flush=True)
 
 
 def sealing(database, options, seconds=120):

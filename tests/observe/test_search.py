@@ -47,6 +47,14 @@ def postings_of(workspace):
     return {row.term: bytes(row.positions) for row in RunPosting.objects.filter(block__range=blocks)}
 
 
+def words_of(workspace):
+    """The postings, without those that are only for filters and sorts."""
+    with workspace.scope():
+        keys = IndexedRun.objects.filter(run__in=Run.objects.all()).values_list("fact_keys", flat=True)
+        of_facts = {term for one in keys for term in postings._split(bytes(one))}
+    return {term: data for term, data in postings_of(workspace).items() if term not in of_facts}
+
+
 def call(api, route, **body):
     api.post(f"{api.url}/v1/{route}", {"model": "fast", **body})
     return api.get("/runs?limit=1")["results"][0]["id"]
@@ -231,14 +239,14 @@ def test_a_search_of_other_peoples_content_is_audited_without_its_words(workspac
 def test_an_erasure_leaves_the_index_as_if_the_run_had_said_nothing(workspace, api):
     kept = api.run("Shared words")["id"]
     index_all(workspace)
-    before, erased = postings_of(workspace), api.run("Shared diagnosis")["id"]
+    before, erased = words_of(workspace), api.run("Shared diagnosis")["id"]
     index_all(workspace)
     assert found(api, "shared") == [erased, kept]
 
     api.post("/erasures", {"run_id": erased})
     eventually(lambda: api.get(f"/runs/{erased}")["erased_at"])
 
-    assert (found(api, "shared"), postings_of(workspace)) == ([kept], before)
+    assert (found(api, "shared"), words_of(workspace)) == ([kept], before)
     assert IndexedRun.objects.get(run_id=erased).keys == b""
     assert erased in pages_of(api, "/runs?sort=cost")
 
@@ -256,7 +264,7 @@ def test_a_run_that_is_erased_while_it_is_being_read_stays_out(workspace, api, m
     index_all(workspace)
 
     assert api.get(f"/runs/{run['id']}")["erased_at"]
-    assert postings_of(workspace) == {}
+    assert words_of(workspace) == {}
 
 
 def test_retention_takes_runs_out_of_the_index_and_its_sums(workspace, api):
@@ -276,7 +284,7 @@ def test_a_content_free_workspace_has_no_words_indexed(workspace, api):
     run = api.run("Diagnosis")["id"]
     index_all(workspace)
 
-    assert (postings_of(workspace), pages_of(api, "/runs?sort=cost")) == ({}, [run])
+    assert (words_of(workspace), pages_of(api, "/runs?sort=cost")) == ({}, [run])
     assert "keeps no content" in api.pages.get("/console/runs/?q=diagnosis").text
 
 
@@ -339,7 +347,8 @@ def priced(workspace, api, model):
 def test_every_order_pages_through_each_run_once_with_any_search(api, priced, monkeypatch, few):
     monkeypatch.setattr(search, "FEW", few)
     monkeypatch.setattr(search, "_MOST_TRIED", few)
-    monkeypatch.setattr(listing, "_TOPS_TRIED", [few])
+    monkeypatch.setattr(listing, "_FIRST_TRIED", few)
+    monkeypatch.setattr(listing, "_TOP_TRIED", few)
     monkeypatch.setattr(filters, "_FEW_RUNS", few)
     ids = [run["id"] for run in priced]
     took = {one.run_id: (one.duration, one.number) for one in IndexedRun.objects.filter(run_id__in=ids)}
@@ -454,6 +463,22 @@ def test_a_row_shows_a_code_and_an_accented_word_wherever_they_are(workspace, ap
     page = LexborHTMLParser(api.pages.get("/console/runs/?q=a-1001+zurich").text)
 
     assert [mark.text() for mark in page.css("tbody mark")] == ["A-1001", "Zürich"]
+
+
+def test_a_row_names_what_a_direct_call_called(api):
+    api.ask("fast", messages=[user("Hello")])
+    api.invoke("lookup", {"order": "7"})
+    api.post("/tool-calls/authorize", {"tool": "read_file", "arguments": {}})
+    api.run()
+
+    rows = LexborHTMLParser(api.pages.get("/console/runs/").text).css(".about")
+
+    assert [row.text().split(" · ")[:-1] for row in rows] == [
+        ["support"],
+        ["read_file", "Client's tool"],
+        ["lookup", "Tool"],
+        ["fast", "Model"],
+    ]
 
 
 def test_a_row_of_an_answer_with_no_text_names_its_tool_calls(api, model):

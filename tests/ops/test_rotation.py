@@ -18,6 +18,7 @@ NOT_UNDER_THE_KEYS = {
     "accounts.Submission.response",
     "observe.Leaf.hashes",
     "observe.IndexedRun.keys",
+    "observe.IndexedRun.fact_keys",
     "observe.RunPosting.positions",
     "tools.PluginVersion.archive",
     "knowledge.Chunk.keys",

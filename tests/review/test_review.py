@@ -6,12 +6,16 @@ import pytest
 from django.db.models import F
 
 from apps.ledger.models import GroupGrant, MemberGrant, Spend, Step
+from apps.observe.index import indexer
+from apps.observe.models import LastUse
+from apps.observe.seal import sealer
 from apps.policy.models import Revision
 from apps.secrets.models import Secret
 from apps.tenancy.models import ApiKey
 from apps.tools.models import Tool
 from tests.support.api import text_of
 from tests.support.openai import calls
+from tests.support.seal import index_all, seal_all
 
 ORDER = {"order": "7", "amount": 5}
 
@@ -33,7 +37,9 @@ def accept(api, finding, **body):
 
 
 def days_pass(workspace, days=31):
+    index_all(workspace)
     with workspace.scope():
+        LastUse.objects.update(used_at=F("used_at") - timedelta(days=days))
         for model in (Tool, Secret, ApiKey, MemberGrant, GroupGrant, Revision, Step):
             model.objects.update(created_at=F("created_at") - timedelta(days=days))
         ApiKey.objects.update(last_used_at=F("last_used_at") - timedelta(days=days))
@@ -146,6 +152,34 @@ def test_what_has_gone_unused_for_thirty_days_is_found_with_a_backtest_that_look
     assert (findings(api), api.get("/egress")["allow"]) == ([], ["hooks.example.com", "new.example.com"])
     assert (old.send("GET", "/me").status_code, api.invoke("refund", ORDER).status_code) == (401, 403)
     assert idler.refused("POST", "/agents/support/runs", {"input": "Hi"})["status"] == 403
+
+
+@pytest.mark.parametrize("state", ["unsealed", "sealed", "indexed", "too far behind"])
+def test_a_use_counts_however_far_the_index_has_got(workspace, api, shop, model, monkeypatch, state):
+    viewer = workspace.member("viewer")
+    api.post("/grants", {"agent": "support", "member": viewer.email, "permission": "run"})
+    api.apply(egress={"allow_private": [shop.host, model.host, named := f"localhost:{shop.port}"]})
+    days_pass(workspace)
+    assert {kind for kind, _ in subjects(api)} >= {"unused_grant", "unused_secret", "unused_host"}
+    assert ("unused_host", named) in subjects(api)
+
+    monkeypatch.setattr(indexer, "_workspaces_with_backlog", list)
+    monkeypatch.setattr(sealer, "_workspaces_with_backlog", list)
+    monkeypatch.setattr(indexer, "MOST_MISSING", 0 if state == "too far behind" else 10)
+    model.will(calls(("lookup", {"order": "7", "see": f"http://{named}/a"})))
+    viewer.run()
+    {"sealed": seal_all, "indexed": index_all}.get(state, repr)(workspace)
+
+    assert subjects(api, "unused") == [("unused_tool", "tool:http:refund")]
+
+
+def test_a_host_that_was_off_the_list_for_a_while_has_not_been_allowed_all_along(workspace, api):
+    api.apply(egress={"allow": ["a.example.com", "b.example.com"]})
+    days_pass(workspace)
+    for allow in (["a.example.com"], ["a.example.com", "b.example.com"]):
+        api.apply(egress={"allow": allow})
+
+    assert subjects(api, "unused_host") == [("unused_host", "a.example.com")]
 
 
 def test_a_secret_that_is_still_referred_to_says_what_to_change_first(workspace, api):

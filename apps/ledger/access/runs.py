@@ -31,11 +31,16 @@ def within_reach(actor: Actor, through: str = "") -> Q:
 
     A user and an app's token reach only their own, and a key that may not read only those that it made.
     """
+    return Q(**{through + column: value for column, value in reach_of(actor).items()})
+
+
+def reach_of(actor: Actor) -> dict[str, str]:
+    """The value that each of these columns has in the rows that `within_reach` matches."""
     if actor.audience:
-        return Q(**{f"{through}key_line": "", f"{through}principal_id": actor.user_id})
+        return {"key_line": "", "principal_id": actor.user_id}
     if not actor.in_scope(Action.READ):
-        return Q(**{f"{through}key_line": actor.key_line})
-    return Q() if actor.can(Action.READ) else Q(**{f"{through}principal_id": actor.user_id})
+        return {"key_line": actor.key_line}
+    return {} if actor.can(Action.READ) else {"principal_id": actor.user_id}
 
 
 def hidden_run(actor: Actor, through: str = "") -> Exists | None:

@@ -17,18 +17,28 @@ from apps.tenancy.models import Group, ServiceAccount
 
 def conditions(query: dict[str, Any]) -> Iterator[Q]:
     """One for each of `member`, `key_id`, `cost_center`, `group` and `tag` that the query has."""
+    for by_column in wanted(query):
+        either = (
+            _lists(column, *values) if column in ("groups", "tags") else Q(**{f"{column}__in": values})
+            for column, values in by_column.items()
+        )
+        yield Q(*either, _connector=Q.OR)
+
+
+def wanted(query: dict[str, Any]) -> Iterator[dict[str, list[str]]]:
+    """For each of those filters, the values that pass it, by column."""
     if member := query.get("member"):
         users = User.objects.filter(email=member.lower()).values_list("id", flat=True)
         accounts = ServiceAccount.objects.filter(name=member).values_list("member__user_id", flat=True)
-        yield Q(principal=member.lower()) | Q(principal_id__in=[member, *users, *accounts])
+        yield {"principal": [member.lower()], "principal_id": [member, *users, *accounts]}
     if key := query.get("key_id"):
-        yield Q(key_line__in=[key, *keys_named(key).values_list("line", flat=True)])
+        yield {"key_line": [key, *keys_named(key).values_list("line", flat=True)]}
     if name := query.get("cost_center"):
-        yield Q(cost_center="" if name == UNALLOCATED else name)
+        yield {"cost_center": ["" if name == UNALLOCATED else name]}
     if name := query.get("group"):
-        yield _lists("groups", str(Group.lookup(name) or name) if is_id(name) else name)
+        yield {"groups": [str(Group.lookup(name) or name) if is_id(name) else name]}
     if name := query.get("tag"):
-        yield _lists("tags", name)
+        yield {"tags": [name]}
 
 
 def _lists(column: str, name: str) -> Q:

@@ -1,7 +1,7 @@
 """Adds runs to a workspace's index, and takes them out again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
 
@@ -12,7 +12,7 @@ from apps.core.data.terms import terms_in
 from apps.core.db.locks import lock_names
 from apps.core.scope import current_workspace_id
 from apps.ledger.models import CostEntry, Run
-from apps.observe.index import postings
+from apps.observe.index import blocks, facts, postings
 from apps.observe.index.texts import RunText
 from apps.observe.models import IndexedRun, RunIndex
 from apps.observe.runs.totals import TOKENS
@@ -21,7 +21,7 @@ from apps.observe.seal.records import in_batches
 #: Words in other languages lose only the endings that look English, in a search as in a text.
 LANGUAGE = "english"
 MOST_TERMS = 10_000
-_LARGEST = 2**63 - 1
+LARGEST = 2**63 - 1
 
 
 def owner_term(owner_id: str) -> str:
@@ -60,15 +60,17 @@ def childrens_costs(run_ids: Collection[str]) -> dict[str, int]:
     return costs
 
 
-def entry_for(run: Run, *, keys: bytes, cost: int, tokens: int) -> IndexedRun:
-    return IndexedRun(
+def entry_for(run: Run, *, keys: bytes, its_facts: Iterable[str], cost: int, tokens: int) -> IndexedRun:
+    entry = IndexedRun(
         run_id=run.id,
         subject_id=run.subject_id,
         keys=keys,
-        cost=min(cost, _LARGEST),
-        tokens=min(tokens, _LARGEST),
+        cost=min(cost, LARGEST),
+        tokens=min(tokens, LARGEST),
         duration=run.duration_ms or 0,
     )
+    entry.fact_keys = _fact_keys(entry, its_facts)
+    return entry
 
 
 def locked() -> RunIndex | None:
@@ -77,19 +79,22 @@ def locked() -> RunIndex | None:
     return RunIndex.objects.first()
 
 
-def add(index: RunIndex, entries: Sequence[IndexedRun], sums: dict[str, Counter[str]]) -> None:
+def add(index: RunIndex, new: Mapping[Run, IndexedRun], sums: dict[str, Counter[str]]) -> None:
     """Adds runs to the locked index, without what was erased since they were read. The caller saves it."""
-    runs = Run.objects.filter(id__in=[entry.run_id for entry in entries], indexed=None)
-    erased_at, total = dict(runs.values_list("id", "erased_at")), Counter(index.sums)
-    entries = [entry for entry in entries if entry.run_id in erased_at]
-    for entry in entries:
+    runs = Run.objects.filter(id__in=[run.id for run in new], indexed=None)
+    erasures = {one: times for one, *times in runs.values_list("id", "erased_at", "labels_erased_at")}
+    new, total = {run: entry for run, entry in new.items() if run.id in erasures}, Counter(index.sums)
+    for entry in new.values():
         entry.number, entry.index_number = index.numbers.stop, index.number
-        entry.keys = b"" if erased_at[entry.run_id] else entry.keys
+        entry.keys = b"" if any(erasures[entry.run_id]) else entry.keys
         index.size += 1
         total.update(sums[entry.run_id])
     index.sums = total
-    IndexedRun.objects.bulk_create(entries)
-    postings.add({entry.number: bytes(entry.keys) for entry in entries})
+    _read_facts_again([entry for entry in new.values() if erasures[entry.run_id][1]])
+    IndexedRun.objects.bulk_create(new.values())
+    postings.add({entry.number: bytes(entry.keys) + bytes(entry.fact_keys) for entry in new.values()})
+    if new:
+        blocks.widen({entry.number: run for run, entry in new.items()})
 
 
 def erase_words(runs: QuerySet[Run]) -> None:
@@ -100,6 +105,16 @@ def erase_words(runs: QuerySet[Run]) -> None:
     entries.update(keys=b"")
 
 
+def erase_labels(runs: QuerySet[Run]) -> None:
+    """Call it in the transaction that erases the runs' labels, once they are gone."""
+    locked()
+    entries = list(IndexedRun.objects.filter(run__in=runs).defer("keys"))
+    postings.remove({entry.number: bytes(entry.fact_keys) for entry in entries})
+    _read_facts_again(entries)
+    postings.add({entry.number: bytes(entry.fact_keys) for entry in entries})
+    IndexedRun.objects.bulk_update(entries, ["fact_keys"], batch_size=50)
+
+
 def subtract(runs: QuerySet[Run]) -> None:
     """Call it in the transaction that removes the runs' records."""
     if (index := locked()) is not None:
@@ -107,6 +122,19 @@ def subtract(runs: QuerySet[Run]) -> None:
         for sums in own_sums(list(runs.exclude(indexed=None).values_list("id", flat=True))).values():
             total.subtract(sums)
         RunIndex.objects.update(sums=total)
+        entries = IndexedRun.objects.filter(run__in=runs).values_list("number", "fact_keys")
+        postings.remove({number: bytes(keys) for number, keys in entries})
+
+
+def _fact_keys(entry: IndexedRun, its_facts: Iterable[str]) -> bytes:
+    return postings.keys_of([*its_facts, *facts.of_entry(entry)])
+
+
+def _read_facts_again(entries: Collection[IndexedRun]) -> None:
+    runs = Run.objects.filter(id__in=[entry.run_id for entry in entries]).only(*facts.COLUMNS)
+    found = facts.of_runs(runs)
+    for entry in entries:
+        entry.fact_keys = _fact_keys(entry, found[entry.run_id])
 
 
 def _units(amount: Decimal | None) -> int:

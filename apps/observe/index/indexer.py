@@ -5,15 +5,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from typing import Any
 
 from django.db import IntegrityError, transaction
-from django.db.models import Exists, Max, OuterRef, Subquery
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet, Subquery
 
 from apps.core.db import outages
 from apps.core.scope import in_workspace, unscoped
-from apps.ledger.models import Run
-from apps.observe.index import entries, postings, texts
-from apps.observe.models import Leaf, Log, RunIndex
+from apps.ledger.models import Run, Step
+from apps.observe.index import entries, facts, postings, texts, uses
+from apps.observe.models import Leaf, Log, RunIndex, Unsealed
 from apps.observe.retention.periods import is_content_free
 from apps.observe.seal.records import kind_of
 from apps.tenancy.models import Workspace
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 MOST_RECORDS, MOST_TERMS, MOST_SECONDS = 200, 20_000, 0.25
 #: Fewer records than this wait only for the next tick.
 _USUAL_BACKLOG = 1000
+#: Beyond so many runs in one state that the index lacks, readers do without it.
+MOST_MISSING = 2000
 
 #: Few, since a batch of long texts ends early.
 _READ_AT_ONCE = 50
@@ -67,17 +70,23 @@ def index_batch() -> bool:
             break
     run_ids = [run.id for run in read]
     sums, below = entries.own_sums(run_ids), entries.childrens_costs(run_ids)
-    new = [
-        entries.entry_for(
-            run, keys=keys, cost=sums[run.id]["cost"] + below.get(run.id, 0), tokens=sums[run.id]["tokens"]
+    found, used = facts.of_runs(read), uses.in_steps(Step.objects.filter(run_id__in=run_ids))
+    new = {
+        run: entries.entry_for(
+            run,
+            keys=keys,
+            its_facts=found[run.id],
+            cost=sums[run.id]["cost"] + below.get(run.id, 0),
+            tokens=sums[run.id]["tokens"],
         )
         for run, keys in read.items()
-    ]
+    }
     with transaction.atomic():
         # Another clock may have come first, and may have left more.
         if (index := entries.locked()) is None or (index.log_id, index.position) != place:
             return True
         entries.add(index, new, sums)
+        uses.store(used)
         index.log_id, index.position = log.id, end
         index.save()
     return end < log.size or len(logs) > 1
@@ -88,6 +97,26 @@ def is_catching_up(index: RunIndex | None) -> bool:
     index = index or RunIndex()
     left = (log.size - (index.position if log.id == index.log_id else 0) for log in _logs_left(index))
     return sum(left) > _USUAL_BACKLOG
+
+
+def missing_from(index: RunIndex) -> list[str] | None:
+    """The ids of the runs that were not in the index when it was read. None if there are too many."""
+    found: set[str] = set()
+    for rows in _on_their_way(index):
+        if len(ids := list(rows.order_by().values_list("id", flat=True)[: MOST_MISSING + 1])) > MOST_MISSING:
+            return None
+        found.update(ids)
+    return sorted(found)
+
+
+def _on_their_way(index: RunIndex) -> Iterator[QuerySet[Any]]:
+    """In the order in which a run passes through them. So one that moves on meanwhile is not missed."""
+    is_a_run = Q(id__startswith=f"{Run.id_prefix}_")
+    yield Run.objects.filter(ended_at=None)
+    yield Unsealed.objects.filter(is_a_run)
+    for log in _logs_left(index):
+        start = index.position if log.id == index.log_id else 0
+        yield Leaf.objects.filter(is_a_run, log=log, index__gte=start, index__lt=log.size)
 
 
 def _logs_left(index: RunIndex) -> list[Log]:
@@ -105,10 +134,7 @@ def _with_keys(run_ids: list[str]) -> Iterator[tuple[Run, bytes]]:
 
 
 def _read(run_ids: list[str], *, is_kept: bool) -> Iterator[tuple[Run, bytes]]:
-    found = Run.objects.only(
-        *texts.COLUMNS, "principal_id", "subject_id", "lineage", "created_at", "ended_at"
-    )
-    runs = found.in_bulk(run_ids)
+    runs = Run.objects.only(*texts.COLUMNS, *facts.COLUMNS, "created_at", "ended_at").in_bulk(run_ids)
     with_text = {run.id: run for run in runs.values() if is_kept and run.mode in texts.MODES}
     reader = texts.Texts(list(with_text.values()))
     for run in (runs[one] for one in run_ids if one in runs):

@@ -5,7 +5,7 @@
 import hashlib
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from django.db import connection
@@ -28,6 +28,29 @@ class Hits:
     #: By block, a bit for each of its runs.
     blocks: Mapping[int, int]
 
+    @classmethod
+    def of(cls, numbers: Iterable[int]) -> "Hits":
+        blocks = defaultdict[int, int](int)
+        for block, position in (divmod(number, BLOCK) for number in numbers):
+            blocks[block] |= 1 << position
+        return cls(blocks)
+
+    @classmethod
+    def of_range(cls, numbers: range) -> "Hits":
+        """The range must start where a block does."""
+        starts = range(numbers.start, numbers.stop, BLOCK)
+        return cls({start // BLOCK: (1 << min(numbers.stop - start, BLOCK)) - 1 for start in starts})
+
+    def __and__(self, other: "Hits") -> "Hits":
+        return self._each(lambda block, bits: bits & other.blocks.get(block, 0))
+
+    def __sub__(self, other: "Hits") -> "Hits":
+        return self._each(lambda block, bits: bits & ~other.blocks.get(block, 0))
+
+    def __or__(self, other: "Hits") -> "Hits":
+        both = {block: bits | self.blocks.get(block, 0) for block, bits in other.blocks.items()}
+        return Hits({**self.blocks, **both})
+
     def __len__(self) -> int:
         return sum(bits.bit_count() for bits in self.blocks.values())
 
@@ -45,6 +68,12 @@ class Hits:
         earlier = {block: bits for block, bits in self.blocks.items() if block < last}
         return Hits({**earlier, last: self.blocks.get(last, 0) & ((1 << position) - 1)})
 
+    def in_blocks(self, blocks: Iterable[int]) -> "Hits":
+        return Hits({block: self.blocks[block] for block in blocks if block in self.blocks})
+
+    def _each(self, change: Callable[[int, int], int]) -> "Hits":
+        return Hits({block: left for block, bits in self.blocks.items() if (left := change(block, bits))})
+
 
 def keys_of(terms: Iterable[str]) -> bytes:
     """The terms' digests under the key of the workspace in scope, end to end."""
@@ -60,7 +89,7 @@ def keys_of(terms: Iterable[str]) -> bytes:
 
 
 def add(keys_by_number: Mapping[int, bytes]) -> None:
-    """Adds runs that have no postings yet. Lock the index first."""
+    """Adds runs that have no postings for these terms yet. Lock the index first."""
     for block, added in _by_block(keys_by_number).items():
         stored = {term: data for _, term, data in _read([block], added)}
         _write(block, {term: _extended(stored.get(term, b""), new) for term, new in added.items()})
@@ -78,14 +107,17 @@ def remove(keys_by_number: Mapping[int, bytes]) -> None:
 
 def find(numbers: range, all_of: Collection[str], one_of: Collection[str] = ()) -> Hits:
     """The runs that have all of the first terms and, if there are others, one of those."""
-    blocks: Collection[int] = range(numbers.start // BLOCK, numbers.stop // BLOCK + 1)
-    found = dict.fromkeys(blocks, -1)
-    for choices in (*([term] for term in all_of), *([one_of] if one_of else [])):
+    return narrow(Hits.of_range(numbers), [*([term] for term in all_of), *([one_of] if one_of else [])])
+
+
+def narrow(hits: Hits, choices: Iterable[Collection[str]]) -> Hits:
+    """Those of the hits that have a term from each of the collections."""
+    for terms in choices:
         having = defaultdict[int, int](int)
-        for block, _, data in _read(found, list(_split(keys_of(choices)))):
+        for block, _, data in _read(hits.blocks, list(_split(keys_of(terms)))):
             having[block] |= _bits(data)
-        found = {block: both for block, bits in having.items() if (both := bits & found[block])}
-    return Hits(found)
+        hits &= Hits(having)
+    return hits
 
 
 def _split(keys: bytes) -> Iterator[int]:

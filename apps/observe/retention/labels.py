@@ -13,6 +13,7 @@ from apps.core.data.refs import without_invented_name
 from apps.ledger.labels import erased_key, pseudonym
 from apps.ledger.models import Run, Thread
 from apps.observe.costs import sums
+from apps.observe.index import entries
 from apps.observe.models import Erasure, Leaf, Tombstone
 from apps.observe.retention import eraser, still_needed
 from apps.observe.seal import logs, records
@@ -49,6 +50,7 @@ def erase(roots: Collection[str], erasure: Erasure, count: Callable[[int], objec
             if erasable := sorted(set(ids) - set(sealed_with_labels(runs))):
                 eraser.write_tombstones(writer, Tombstone.Taken.LABELS, erasure.id, erasable)
                 _erase_sealed(erasable, erasure.salt)
+                entries.erase_labels(Run.objects.filter(id__in=erasable))
                 count(len(erasable))
             runs.update(labels_erased_at=timezone.now())
             _erase_copies(runs)

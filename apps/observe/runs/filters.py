@@ -19,7 +19,7 @@ from apps.core.http.request_context import Source
 from apps.ledger.actions import feedback
 from apps.ledger.actions.options import MAX_METADATA_KEYS
 from apps.ledger.decisions import Gate
-from apps.ledger.models import Origin, Run, Step, Subject
+from apps.ledger.models import Origin, Run, Step, Subject, Thread
 from apps.ledger.statuses import FAILURES, Status
 from apps.observe.costs import stamps
 from apps.observe.metrics.run_counts import WAITS_FOR_A_PERSON
@@ -28,7 +28,7 @@ from apps.tenancy.cost_centers import UNALLOCATED
 _METADATA = "metadata."
 _FEW_RUNS = 2000
 _CONTENT = ("end_user", "thread_id", "metadata", "q", "object")
-_COLUMNS = {
+COLUMNS = {
     "status": "status",
     "mode": "mode",
     "name": "name",
@@ -97,8 +97,7 @@ def query_in(parameters: Mapping[str, str]) -> dict[str, Any]:
     )
 
 
-def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
-    """Filters runs by the parameters of `RunQuery`, and by any `metadata.KEY` parameters."""
+def labels_in(parameters: Mapping[str, str]) -> dict[str, str]:
     labels = {
         name.removeprefix(_METADATA): value
         for name, value in parameters.items()
@@ -106,14 +105,20 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
     }
     if len(labels) > MAX_METADATA_KEYS:
         raise Invalid({"metadata": f"A run has at most {MAX_METADATA_KEYS} keys. Filter by fewer."})
-    query = query_in(parameters)
+    return labels
+
+
+def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
+    """Filters runs by the parameters of `RunQuery`, and by any `metadata.KEY` parameters."""
+    labels, query = labels_in(parameters), query_in(parameters)
     runs = runs.filter(
         within(query),
         not_before(query, Run.id_prefix),
-        **{column: query[name] for name, column in _COLUMNS.items() if name in query},
+        **{column: query[name] for name, column in COLUMNS.items() if name in query},
     )
     if (name := query.get("thread_id")) is not None:
-        runs = runs.filter(Q(thread__name=name) | Q(conversation__name=name) | Q(conversation__id=name))
+        named = list(Thread.objects.filter(name=name).values_list("id", flat=True))
+        runs = runs.filter(Q(thread_id__in=named) | Q(conversation_id__in=[name, *named]))
     conditions = [*_by_subject(query), *stamps.conditions(query), *_by_calls(query), *_by_outcome(query)]
     return runs.filter(*conditions, *(Q(metadata__has_label=label) for label in labels.items()))
 
@@ -121,8 +126,7 @@ def narrow(runs: QuerySet[Run], parameters: Mapping[str, str]) -> QuerySet[Run]:
 def _by_subject(query: dict[str, Any]) -> Iterator[Q]:
     """Filters by agent and workflow. Given both, it matches the runs of one that the other started."""
     own = []
-    for kind in (kind for kind in ("agent", "workflow") if kind in query):
-        ids = _subjects_named(kind, query[kind])
+    for ids in subjects_named_in(query):
         yield Q(Q(id__in=[]), *(Q(lineage__contains=one) for one in ids), _connector=Q.OR)
         own += ids
     if own and not query.get("with_children"):
@@ -135,14 +139,14 @@ def only_subject(query: dict[str, Any]) -> str | None:
     """The id of the one subject that all the matching runs are of, if the filters name one."""
     if "subject_id" in query or query.get("with_children"):
         return query.get("subject_id")
-    ids = [
-        one for kind in ("agent", "workflow") if kind in query for one in _subjects_named(kind, query[kind])
-    ]
+    ids = [one for named in subjects_named_in(query) for one in named]
     return ids[0] if len(ids) == 1 else None
 
 
-def _subjects_named(kind: str, name: str) -> list[str]:
-    return list(Subject.objects.filter(kind=kind, name=name).values_list("id", flat=True))
+def subjects_named_in(query: dict[str, Any]) -> Iterator[list[str]]:
+    """For each of `agent` and `workflow` that the query has, the ids of those with that name."""
+    for kind in (kind for kind in ("agent", "workflow") if kind in query):
+        yield list(Subject.objects.filter(kind=kind, name=query[kind]).values_list("id", flat=True))
 
 
 def _of_subjects(ids: list[str]) -> Q:

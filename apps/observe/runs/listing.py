@@ -15,23 +15,27 @@ from apps.core.drf.filters import not_before
 from apps.core.drf.serializers import validated
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.access import rights
-from apps.ledger.access.runs import hidden_run, readable_runs, visible_runs, within_reach
+from apps.ledger.access.runs import hidden_run, reach_of, readable_runs, visible_runs
 from apps.ledger.models import Run
 from apps.observe.index import indexer, search
+from apps.observe.index.postings import Hits
 from apps.observe.models import IndexedRun, RunIndex
+from apps.observe.runs.candidates import Candidates
 from apps.observe.runs.filters import RunQuery, for_the_audit, narrow, only_subject, query_in
 from apps.observe.runs.shares import Share, Shares
 from apps.tenancy.actors import Actor
 from apps.tenancy.roles import Action
 
 NEWEST = "newest"
-#: The others are columns of `IndexedRun`.
-SORTS = (NEWEST, "cost", "duration", "tokens")
+SORTS = (NEWEST, *IndexedRun.SORTS)
 #: How many matching runs a total adds up, by the kind that was asked for.
 MOST_ADDED_UP = {"quick": 1000, "long": 10_000}
 #: A quick total looks through at most so many runs beyond the first page.
 MOST_LOOKED_AT = 20_000
-_TOPS_TRIED = (1000, 10_000)
+#: A list tries its filters on so many runs before it asks the index which may pass them.
+_FIRST_TRIED = 1000
+#: With no help from the index, a sorted list tries so many before it starts from the filters.
+_TOP_TRIED = 10_000
 MOST_EXPORTED = 10_000
 SEARCHED = "content.searched"
 
@@ -82,7 +86,7 @@ class Listing:
         self._query = query_in(self.filters)
         self.words, self.sort = self._asked.get("q", ""), self._asked["sort"]
         self._runs = narrow(readable_runs(actor) if self.words else visible_runs(actor), self.filters)
-        self._hits = search.hits_for(actor, self._index, self.words) if self.words else None
+        self._hits = self._search() if self.words else None
         # Even a count, or no match at all, tells something of other people's content.
         if self.words and (actor.can(Action.AUDIT) or rights.debugged_by(actor)[0]):
             audit.record(actor, SEARCHED, actor.workspace, {"filters": for_the_audit(self.filters)})
@@ -90,6 +94,16 @@ class Listing:
     @cached_property
     def _index(self) -> RunIndex | None:
         return RunIndex.objects.first()
+
+    @cached_property
+    def _candidates(self) -> Candidates | None:
+        """None if the index can tell nothing about these filters."""
+        found = self._index and Candidates(self._index, self.filters, reach_of(self._actor))
+        return found if found and found.can_help else None
+
+    def _search(self) -> Hits:
+        hits = search.hits_for(self._actor, self._index, self.words)
+        return self._candidates.among(hits) if len(hits) > _FIRST_TRIED and self._candidates else hits
 
     @cached_property
     def shares(self) -> Shares:
@@ -140,7 +154,7 @@ class Listing:
     def _page_and_one(self) -> list[Run]:
         most, before = self._query["limit"] + 1, self._query.get("before")
         if not self.uses_the_index:
-            return list(self._runs.filter(Q(id__lt=before) if before else Q()).order_by("-id")[:most])
+            return self._in_order(self._highest_ids(self._runs, most, before))
         if self._index is None:
             return []
         last = self._entry_of(before) if before else None
@@ -150,8 +164,16 @@ class Listing:
             ids = search.newest_among(self._hits.below(last.number) if last else self._hits, self._runs, most)
         else:
             ids = search.first_among(
-                self._hits, self._sorted(last), self._numbers(last, index_number=self._index.number), most
+                self._index,
+                self._hits,
+                self._sorted(last),
+                numbers=self._numbers(last, index_number=self._index.number),
+                sort=self.sort,
+                most=most,
             )
+        return self._in_order(ids)
+
+    def _in_order(self, ids: list[str]) -> list[Run]:
         found = visible_runs(self._actor).in_bulk(ids)
         return [found[one] for one in ids if one in found]
 
@@ -183,28 +205,59 @@ class Listing:
         subject_id = only_subject(self._query)
         whose = {"subject_id": subject_id} if subject_id else {"index_number": index.number}
         ids, numbers = self._sorted(last).values_list("id", flat=True), self._numbers(last, **whose)
-        for tried in (most, *_TOPS_TRIED):
+        for tried in (most, _FIRST_TRIED):
             if len(found := list(ids.filter(indexed__number__in=numbers[:tried])[:most])) == most:
                 return found
+        if self._candidates:
+            hits = self._candidates.among()
+            return search.first_among(
+                index, hits, self._sorted(last), numbers=numbers, sort=self.sort, most=most
+            )
+        found = list(ids.filter(indexed__number__in=numbers[:_TOP_TRIED])[:most])
+        return found if len(found) == most else list(ids[:most])
+
+    def _highest_ids(self, runs: QuerySet[Run], most: int, before: str | None = None) -> list[str]:
+        """Tries the newest runs. If few of those pass the filters, it asks the index."""
+        runs = runs.filter(Q(id__lt=before) if before else Q())
+        ids = runs.order_by("-id").values_list("id", flat=True)
+        floor = self._id_after(_FIRST_TRIED, before)
+        if len(found := list(ids.filter(id__gt=floor or "")[:most])) == most or floor is None:
+            return found
+        if self._index and self._candidates and (missing := indexer.missing_from(self._index)) is not None:
+            hits = self._candidates.among()
+            indexed = search.highest_ids_among(self._index, hits, runs, before=before, most=most)
+            if indexed is not None:
+                others = runs.filter(id__in=missing).order_by().values_list("id", flat=True)
+                return sorted({*found, *indexed, *others}, reverse=True)[:most]
         return list(ids[:most])
+
+    def _id_after(self, count: int, before: str | None) -> str | None:
+        """Skips so many of the period's runs, whether or not they pass the other filters."""
+        older = Run.objects.filter(
+            not_before(self._query, Run.id_prefix), Q(id__lt=before) if before else Q()
+        )
+        return older.order_by("-id").values_list("id", flat=True)[count:].first()
 
     def _newest_ids(self, most: int, *, is_quick: bool) -> tuple[list[str], bool]:
         """Also returns whether it looked through all runs."""
         runs = self._runs if self.sort == NEWEST else self._runs.filter(indexed__isnull=False)
-        ids, one_page = runs.order_by("-id").values_list("id", flat=True), self._query["limit"] + 1
         if not is_quick:
-            return list(ids[:most]), True
-        if len(first := list(ids[:one_page])) < one_page:
+            return self._highest_ids(runs, most), True
+        if self.sort == NEWEST and "before" not in self._query:
+            first = [run.id for run in self._page_and_one]
+        else:
+            first = self._highest_ids(runs, self._query["limit"] + 1)
+        if len(first) <= self._query["limit"]:
             return first, True
-        older = Run.objects.filter(not_before(self._query, Run.id_prefix), id__lt=first[-1]).order_by("-id")
-        floor = older.values_list("id", flat=True)[MOST_LOOKED_AT:].first()
-        return list(ids.filter(id__gt=floor or "")[:most]), floor is None
+        floor = self._id_after(MOST_LOOKED_AT, first[-1])
+        older = runs.filter(id__lt=first[-1], id__gt=floor or "").order_by("-id").values_list("id", flat=True)
+        return [*first, *older[: max(most - len(first), 0)]], floor is None
 
     def _total_of_the_workspace(self, most: int) -> Total | None:
         """The index's own sums, if the list is of a whole workspace that is too large to add up now."""
         if self.words or self.filters.keys() - {"limit", "before"} or self._index is None:
             return None
-        sums, sees_all = self._index.sums, not within_reach(self._actor) and hidden_run(self._actor) is None
+        sums, sees_all = self._index.sums, not reach_of(self._actor) and hidden_run(self._actor) is None
         if not sees_all or sums.get("runs", 0) <= most or self.is_catching_up:
             return None
         cost = Decimal(sums.get("cost", 0)).scaleb(-money.PLACES)
