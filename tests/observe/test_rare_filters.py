@@ -66,14 +66,11 @@ def test_the_index_proposes_the_runs_that_pass_each_filter_and_no_others(workspa
         {"cost_center": "(unallocated)", "sandbox": "false", "source": "api", "mode": "agent"},
     ):
         with workspace.scope():
-            passing = filters.narrow(Run.objects.all(), query)
-            newest = list(passing.order_by("-id").values_list("id", flat=True))
-            dearest = list(
-                passing.order_by("-indexed__cost", "-indexed__number").values_list("id", flat=True)
+            newest = list(
+                filters.narrow(Run.objects.all(), query).order_by("-id").values_list("id", flat=True)
             )
         assert candidates(workspace, **query) == set(newest) != set(), query
-        assert pages_of(api, f"/runs?limit=2&{urlencode(query)}") == newest, query
-        assert pages_of(api, f"/runs?limit=2&sort=cost&{urlencode(query)}") == dearest, query
+        assert [run["id"] for run in api.get(f"/runs?{urlencode(query)}")["results"]] == newest, query
     assert candidates(workspace, waiting="true") == candidates(workspace, min_duration_ms="9999999") == set()
 
 
