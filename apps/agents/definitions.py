@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from apps.agents.models import Agent
 from apps.core.drf.serializers import Distinct, Number, Prose
+from apps.knowledge.metadata import FilterField
 from apps.ledger.access.references import SubjectName
 from apps.ledger.actions.options import Deadline
 from apps.ledger.models import KNOWLEDGE_BASE
@@ -36,6 +37,11 @@ class AgentSerializer(NamedDefinition):
     knowledge = Distinct(
         child=SubjectName(KNOWLEDGE_BASE), default=list, help_text="Knowledge bases that it may search."
     )
+    knowledge_filters = serializers.DictField(
+        child=FilterField(),
+        default=dict,
+        help_text="By a knowledge base's name, the metadata that a document must have for it to be searched.",
+    )
     memory = serializers.BooleanField(default=False, help_text="It may keep notes about each user.")
     output_schema = InputSchema(
         default=None,
@@ -61,6 +67,12 @@ class AgentSerializer(NamedDefinition):
     def validate_output_schema(self, schema: dict[str, Any] | None) -> dict[str, Any] | None:
         return {"type": "object"} if schema == {} else schema
 
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if stray := sorted(attrs["knowledge_filters"].keys() - attrs["knowledge"]):
+            message = f"It does not search {stray[0][:64]!r}. Add that knowledge base, or remove its filter."
+            raise serializers.ValidationError({"knowledge_filters": message})
+        return attrs
+
     def get_has_unpublished_changes(self, agent: Agent) -> bool:
         return has_unpublished_changes(agent)
 
@@ -74,7 +86,7 @@ class _Agents(VersionedSection[Agent]):
         named = [ref for given in Agent(**definition).refs for ref in expanded(given)]
         model = Model.lookup(definition["model"])
         allowlist = [*dict.fromkeys([named[0], *(model.fallback_refs if model else []), *named[1:]])]
-        later = ("skills", "workflows", "knowledge", "memory", "output_schema")
+        later = ("skills", "workflows", "knowledge", "knowledge_filters", "memory", "output_schema")
         added = {name: definition[name] for name in later}
         added["pins"] = pins_of(allowlist)
         frozen = {name: value for name, value in definition.items() if name not in ("restricted", *added)}

@@ -19,6 +19,7 @@ from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
 from apps.core.loop import compute_on, in_database
 from apps.knowledge import memory
+from apps.knowledge.search import retrieval
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
 from apps.ledger.outcomes import Outcome
@@ -137,7 +138,12 @@ class _Loop:
             ref = ref if self.journal.run.allows(ref) else INVENTED_TOOL + ref
         if ref.startswith(f"{KIND}:"):
             return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
-        if ref.startswith(("workflow:", f"{KNOWLEDGE_BASE}:")):
+        if ref.startswith(f"{KNOWLEDGE_BASE}:"):
+            fixed = self.agent.get("knowledge_filters", {}).get(ref.partition(":")[2])
+            return await call_child(
+                self.journal, key, ref, arguments_of(call), partial(retrieval.within, fixed)
+            )
+        if ref.startswith("workflow:"):
             return await call_child(self.journal, key, ref, arguments_of(call))
         if ref in memory.OFFERS:
             return await ports.call(

@@ -28,6 +28,8 @@ class Agent(Subject):
     skills = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     workflows = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     knowledge = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
+    #: By a knowledge base's name, the filter that each of its searches there must fit.
+    knowledge_filters = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()))
     memory = models.BooleanField(default=False, db_default=False)
     output_schema = JSONText(null=True)
     max_iterations = models.PositiveSmallIntegerField(default=10)

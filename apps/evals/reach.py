@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from apps.egress.urls import destination_of
+from apps.knowledge import metadata
 from apps.knowledge.models import REMEMBER
 from apps.ledger.models import KNOWLEDGE_BASE, Effect, Subject, SubjectVersion
 from apps.ledger.subjects.callees import with_callees
@@ -39,6 +40,9 @@ def compare(published: SubjectVersion | None, spec: dict[str, Any]) -> dict[str,
     sides = published.allowlist if published else [], spec["allowlist"]
     (before, old), (after, new) = (with_callees(side, _open_to_callers) for side in sides)
     own, whole = _difference(*sides), _difference(before, after)
+    for name in _less_filtered(published, spec):
+        own["knowledge"]["kept"].remove(name)
+        own["knowledge"]["added"].append(name)
     # New direct access counts as added even if a callee had it: the callee may guard it with an approval
     # node.
     for part in _REACHED:
@@ -53,6 +57,15 @@ def compare(published: SubjectVersion | None, spec: dict[str, Any]) -> dict[str,
 
 def widens(found: Difference) -> bool:
     return any(part["added"] for part in found.values())
+
+
+def _less_filtered(published: SubjectVersion | None, spec: dict[str, Any]) -> list[str]:
+    """The knowledge bases of which an agent could now search more documents."""
+    before, after = (
+        side.get("knowledge_filters", {}) for side in (published.spec if published else {}, spec)
+    )
+    kept = (name for name in before if name in spec.get("knowledge", ()))
+    return [name for name in kept if not metadata.is_within(after.get(name, {}), before[name])]
 
 
 def _unguarded(published: SubjectVersion | None, spec: dict[str, Any]) -> list[str]:

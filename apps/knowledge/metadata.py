@@ -89,6 +89,15 @@ def narrowed(fixed: Mapping[str, Any], given: Any) -> Filter:
     return both
 
 
+def is_within(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Whether the new filter chooses no document that the old one does not."""
+    now = checked_filter(new)
+    return all(
+        name in now and set(map(as_text, now[name])) <= set(map(as_text, values))
+        for name, values in checked_filter(old).items()
+    )
+
+
 def matching(wanted: Filter) -> Q:
     """A condition on documents. Values are compared as text, since a form has no other way to give one."""
     condition = Q()

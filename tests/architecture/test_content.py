@@ -105,7 +105,7 @@ NOT_CONTENT = {
     "knowledge.Note": "principal_id",
     "agents.Agent": (
         "description model instructions tools agents skills workflows knowledge output_schema "
-        "reasoning_effort"
+        "knowledge_filters reasoning_effort"
     ),
     "workflows.Workflow": "description input_schema nodes edges output",
     "schedules.Schedule": "name description agent workflow run_as principal_id cron timezone",

@@ -108,6 +108,8 @@ def test_the_extras_read_a_scan_embed_it_locally_and_search_it_in_milvus(tmp_pat
         assert api.record({"id": filler["run_id"]})["steps"][-1]["output"]["vectors"] == 20
         [best] = base.query("May I bring my puppy?", top_k=1)["results"]
         assert (best["document"], best["page"], best["keyword_score"]) == ("scan.pdf", 1, 0)
+        api.patch(f"{base.path}/documents/{filler['id']}", {"metadata": {"kind": "filler"}})
+        assert base.sources("May I bring my puppy?", top_k=1, filter={"kind": "filler"}) == ["long.md"]
         relayed = api.http.post(f"{soit.url}/v1/embeddings", json={"model": "small", "input": "Hi"})
         assert len(relayed.json()["data"][0]["embedding"]) == 384
         assert "soit fetch-model a/b" in api.ask("absent", input="Hi")["error"]["message"]

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from django.db import connection
 
 from apps.knowledge.models import Edition, State
 from apps.knowledge.search import keywords, ranking
@@ -49,6 +50,8 @@ def test_a_search_ranks_as_if_the_hidden_documents_had_been_deleted(
     for document in hidden:
         api.ok("DELETE", f"{base.path}/documents/{document['id']}")
 
-    assert by_readers == by_filter == answers(base, queries)
+    # With no filter pgvector would use its approximate index, whose results may vary.
+    exactly = {"filter": {"kept": True}} if embedding_model and connection.vendor == "postgresql" else {}
+    assert by_readers == by_filter == answers(base, queries, **exactly)
     assert with_all != by_readers[:3]
     assert sum(map(len, by_readers)) > 20

@@ -1,8 +1,13 @@
-import pytest
+import json
 
+import pytest
+from selectolax.lexbor import LexborHTMLParser
+
+from apps.agents.models import Agent
+from apps.evals import reach
 from apps.knowledge.models import Document
-from tests.support.api import fields_in
-from tests.support.openai import calls
+from tests.support.api import fields_in, fields_of
+from tests.support.openai import calls, says
 
 PAGE = "/console/knowledge/handbook/"
 
@@ -109,3 +114,46 @@ def test_the_page_of_settings_keeps_numbers_and_undoes_no_other_change(workspace
     now = library.settled(document)
     assert (saved.status_code, "someone has changed this" in stale.text) == (302, True)
     assert (now["readers"]["members"], now["metadata"]) == ([dev.email], document["metadata"])
+
+
+def test_a_model_can_narrow_its_agents_filter_and_never_widen_it(workspace, api, library, model):
+    workspace.publish(knowledge=["handbook"], knowledge_filters={"handbook": {"year": [2025, 2026]}})
+
+    def cited(**arguments):
+        model.will(search(**arguments), says("Done."))
+        return "".join(sorted(one["document"][0] for one in api.run()["citations"]))
+
+    assert (cited(), cited(filter={}), cited(filter={"team": "legal"})) == ("ab", "ab", "b")
+    assert (cited(filter={"year": ["2025", 2020]}), cited(filter={"year": 2020})) == ("a", "")
+    told = json.loads(model.received[-1].json["messages"][-1]["content"])
+    assert "year is 2025 or 2026" in told["error"]["message"]
+    assert "remove its filter" in api.refused("PATCH", "/agents/support", {"knowledge": []})["message"]
+
+
+def test_an_agents_filter_goes_through_its_page_and_a_manifest_unchanged(workspace, api, base):
+    filters, page = {"handbook": {"year": 2025}}, "/console/agents/support/"
+    api.patch(base.path, {"filter_by": ["team"]})
+    workspace.publish(knowledge=["handbook"], knowledge_filters=filters)
+
+    def saved(**changes):
+        [form] = LexborHTMLParser(api.pages.get(page).text).css("form:has([name=instructions])")
+        assert api.pages.http.post(page, data={**fields_of(form), **changes}).status_code == 302
+        return api.get("/agents/support")["knowledge_filters"]
+
+    assert {one["action"] for one in api.post("/apply", api.get("/export"))["changes"]} == {"unchanged"}
+    assert saved() == filters
+    assert saved(**{"knowledge_filters-value": ["2026", ""]}) == {"handbook": {"year": ["2026"]}}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "is_wider"),
+    [({"year": 1}, False), ({"year": [1, 2], "team": "a"}, False), ({"year": [1, 3]}, True), ({}, True)],
+)
+def test_a_looser_filter_counts_as_new_access_for_a_release(workspace, base, wanted, is_wider):
+    workspace.publish(knowledge=["handbook"], knowledge_filters={"handbook": {"year": [1, 2]}})
+    with workspace.scope():
+        published = Agent.find("support").published
+
+        found = reach.compare(published, {**published.spec, "knowledge_filters": {"handbook": wanted}})
+
+    assert reach.widens(found["whole"]) == is_wider

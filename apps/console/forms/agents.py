@@ -10,11 +10,12 @@ from apps.agents.models import Agent
 from apps.console.forms import attachments
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
+from apps.console.forms.documents import filters_by_base, filters_in, rows_by_base
 from apps.console.forms.schema_fields import as_json, json_box, json_in, property_rows
 from apps.console.forms.tool_picker import ToolPicker, pickable_tools
 from apps.core.data.text import storable
 from apps.core.errors import Invalid
-from apps.core.forms import in_order_of
+from apps.core.forms import Rows, in_order_of
 from apps.ledger.access import rights
 from apps.ledger.access.runs import find_run
 from apps.ledger.labels import Labels
@@ -36,6 +37,7 @@ class AgentForm(SectionForm):
     trial: Run | None = None
     groups = [
         ("", ["name", "description", "model", "instructions", *_CHECKBOX_LISTS, "memory"]),
+        ("Knowledge filters", ["knowledge_filters"]),
         ("Answer", [*_ANSWER_FIELDS]),
         (
             "Behaviour",
@@ -62,6 +64,7 @@ class AgentForm(SectionForm):
     )
     workflows = Derived(help_text="It can call these as tools.")
     knowledge = Derived(help_text="It can search these, as far as whoever runs it may.")
+    knowledge_filters = Rows()
     memory = Derived(help_text="It can keep notes about each user, which they can read and erase.")
     answer_form = forms.ChoiceField(
         label="It answers with",
@@ -108,6 +111,10 @@ class AgentForm(SectionForm):
             self.offer(field, names)
             if not names:
                 del self.fields[field]
+        if "knowledge" in self.fields:
+            self.fields["knowledge_filters"] = filters_by_base(self.fields["knowledge"].choices)  # type: ignore[attr-defined]
+        else:
+            del self.fields["knowledge_filters"]
         tools = pickable_tools()
         self.fields["tools"].widget = ToolPicker(tools)
         self.fields["tools"].choices = [(tool.ref, tool.name) for tool in tools]  # type: ignore[attr-defined]
@@ -123,6 +130,7 @@ class AgentForm(SectionForm):
             **super().describe(),
             "answer_form": "" if schema is None else "table" if table.schema_of(rows) == schema else "json",
             "answer_rows": rows,
+            "knowledge_filters": rows_by_base(self.row.knowledge_filters),
             "output_schema": as_json(schema) if schema else "",
         }
 
@@ -131,7 +139,14 @@ class AgentForm(SectionForm):
             **self.given(*(name for name in self.fields if name not in _ANSWER_FIELDS)),
             **{name: self._checked(name) for name in _CHECKBOX_LISTS},
             "output_schema": self._output_schema(),
+            "knowledge_filters": self._knowledge_filters(),
         }
+
+    def _knowledge_filters(self) -> dict[str, Any]:
+        rows = self.cleaned_data.get("knowledge_filters", [])
+        # Rows that are untouched must not count as a change to what a manifest wrote.
+        is_untouched = self.row is not None and rows == self.initial["knowledge_filters"]
+        return self.row.knowledge_filters if is_untouched else filters_in(rows)
 
     def _output_schema(self) -> Any:
         if self.is_shown("output_schema"):

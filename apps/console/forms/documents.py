@@ -1,6 +1,6 @@
 """Forms for a document's readers and metadata."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from django import forms
@@ -37,6 +37,27 @@ def filter_in(rows: list[dict[str, str]]) -> dict[str, list[str]]:
     for row in rows:
         wanted.setdefault(row["name"].strip(), []).append(row["value"].strip())
     return wanted
+
+
+def filters_by_base(bases: Sequence[tuple[str, str]]) -> Rows:
+    """The field for an agent's filters."""
+    return Rows(
+        Column("name", "Metadata name"),
+        Column("value", "Value"),
+        Column("base", "In the knowledge base", bases),
+        keyed=False,
+        label="Search only documents with",
+        help_text="Its model cannot get round this. To accept several values, give the name in several rows.",
+    )
+
+
+def rows_by_base(filters: Mapping[str, Any]) -> list[dict[str, str]]:
+    return [{**row, "base": base} for base, wanted in filters.items() for row in rows_of(wanted)]
+
+
+def filters_in(rows: list[dict[str, str]]) -> dict[str, Any]:
+    bases = dict.fromkeys(row["base"] for row in rows)
+    return {base: filter_in([row for row in rows if row["base"] == base]) for base in bases}
 
 
 class FilterForm(forms.Form):

@@ -45,7 +45,12 @@ class Selection:
 
 def select(actor: Actor, base: KnowledgeBase, wanted: metadata.Filter) -> Selection:
     """The live editions of the documents that the actor may read, and that fit the filter."""
-    if not (wanted or readers.hidden_from(actor).filter(base=base).exists()):
+    # The first query is much the quicker, and settles it for most bases.
+    has_hidden = (
+        base.documents.filter(restricted=True).exists()
+        and readers.hidden_from(actor).filter(base=base).exists()
+    )
+    if not (wanted or has_hidden):
         return _listing(list(base.editions.filter(_HAS_UNSEEN_CHUNKS).values_list(*_COLUMNS)))
     chosen = readers.documents_of(actor, base).filter(metadata.matching(wanted), id=OuterRef("document"))
     used: list[tuple[int, int, int]] = []

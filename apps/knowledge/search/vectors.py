@@ -15,6 +15,7 @@ from apps.knowledge.stores import Store, store_for
 
 _COMPARED_AT_ONCE = 2000
 _COPIED_AT_ONCE = 200
+_SPARE = 20
 
 
 def packed(vector: Sequence[float]) -> bytes:
@@ -79,6 +80,8 @@ def _nearest_copies(
 
     What an approximate index finds depends on all that is in it, so a narrowed search never uses it.
     """
+    # A few more, since its copies are less precise.
+    count += _SPARE
     if not selection.is_narrowed:
         found = store.nearest(vector, count)
         # It can return too few, and may still have vectors of a document that is being removed.
@@ -87,8 +90,7 @@ def _nearest_copies(
         )
         if is_enough and all(map(selection.has, found)):
             return found
-    # Twice as many, since its copies are less precise.
-    return store.nearest_exactly(vector, selection.sql, 2 * count)
+    return store.nearest_exactly(vector, selection.sql, count)
 
 
 def _selected(vectors: QuerySet[Vector], selection: Selection) -> QuerySet[Vector]:

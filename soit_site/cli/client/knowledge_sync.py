@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from apps.knowledge.parsing.formats import FORMATS
 from soit_site.cli.client import folders, uploads
 from soit_site.cli.client.connection import Client, Workspace
+from soit_site.cli.client.document_settings import Metadata, Readers, settings_in
 from soit_site.cli.client.folders import Document, Plan
 from soit_site.cli.output import AsJson, Problem, note, print_json, say
 
@@ -19,6 +20,8 @@ def sync(
     source: Annotated[str, typer.Argument(metavar="FOLDER")],
     base: uploads.Base = "",
     prefix: uploads.Prefix = "",
+    readers: Readers = None,
+    metadata: Metadata = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes without making them.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
     remove_others: Annotated[
@@ -31,19 +34,27 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Upload a folder's new and changed files, and remove those that are gone. Exits 1 if any fails."""
+    given = settings_in(readers, metadata)
     folder, client = _read(source, prefix), Client(workspace)
     route = f"{uploads.route_of(client, base)}/documents"
     present = [one for one in uploads.every_document(client, route) if one["name"].startswith(folder.prefix)]
     plan = folders.compare(folder, present, remove_others=remove_others)
-    for line in _described(plan):
+    same = set(plan.unchanged)
+    to_set = [one for one in present if one["name"] in same and any(one[key] != given[key] for key in given)]
+    for line in [
+        *_described(plan, given),
+        *(f"set     {one['name']} ({' and '.join(given)})" for one in to_set),
+    ]:
         (note if as_json else say)(line)
     added: list[Document] = []
     removed: list[str] = []
     if not dry_run:
         if (plan.gone or plan.overwritten) and not yes:
             _confirm(plan)
+        for one in to_set:
+            client.call("PATCH", f"{route}/{one['id']}", given)
         added = [
-            uploads.upload(client, route, name, folder.files[name], folder=folder.label, **settings)
+            uploads.upload(client, route, name, folder.files[name], folder=folder.label, **settings | given)
             for name, settings in plan.uploads.items()
         ]
         uploads.follow(client, route, added, wait=True, quiet=as_json)
@@ -52,6 +63,7 @@ def sync(
     ready = sum(one["status"] == "ready" for one in added)
     if as_json:
         planned = {"upload": list(plan.uploads), "remove": _names(plan.gone), "keep": _names(plan.others)}
+        planned |= {"set": _names(to_set)} if given else {}
         print_json({"plan": planned, "results": added, "removed": removed, "unchanged": len(plan.unchanged)})
     elif dry_run:
         say(f"{len(plan.unchanged)} unchanged. This was a dry run, so nothing was changed.")
@@ -73,17 +85,17 @@ def _read(source: str, prefix: str) -> folders.Folder:
     return folder
 
 
-def _described(plan: Plan) -> list[str]:
+def _described(plan: Plan, given: dict[str, Any]) -> list[str]:
     lines, overwritten, new = [], set(_names(plan.overwritten)), set(plan.new)
     for name, settings in plan.uploads.items():
         line = f"{'add   ' if name in new else 'update'}  {name}"
         if name in overwritten:
             line += " (replaces a document that was added another way)"
-        if settings:
-            line += f" (with the {' and '.join(settings)} of {plan.moved[name]})"
+        if kept := [key for key in settings if key not in given]:
+            line += f" (with the {' and '.join(kept)} of {plan.moved[name]})"
         lines.append(line)
     for one in plan.gone:
-        is_lost = one["readers"] and one["name"] not in plan.moved.values()
+        is_lost = one["readers"] and "readers" not in given and one["name"] not in plan.moved.values()
         lines.append(f"remove  {one['name']}" + (" (no new file gets its readers)" if is_lost else ""))
     if others := _names(plan.others):
         more = f" and {len(others) - _OTHERS_NAMED} more" if others[_OTHERS_NAMED:] else ""

@@ -82,7 +82,7 @@ class KnowledgeBaseViewSet(SectionViewSet):
     def query(self, request: Request, name: str) -> HttpResponse:
         """202 if it waits for an approval or a worker. The results are then its run's output."""
         base, values = self.get_object(), validated(shown.QuerySerializer, request.data)
-        query = {part: values[part] for part in ("query", "top_k", "filter") if part in values}
+        query = {part: values[part] for part in ("query", "top_k", "filter") if values.get(part)}
         run = retrieval.start(self.actor, base, query, options.labels_of(request, values))
         return after_run(self.actor, run, QUERY_SECONDS, self._answer_of)
 
