@@ -39,8 +39,7 @@ def sync(
     route = f"{uploads.route_of(client, base)}/documents"
     present = [one for one in uploads.every_document(client, route) if one["name"].startswith(folder.prefix)]
     plan = folders.compare(folder, present, remove_others=remove_others)
-    same = set(plan.unchanged)
-    to_set = [one for one in present if one["name"] in same and any(one[key] != given[key] for key in given)]
+    to_set = [one for one in plan.unchanged if any(one[key] != given[key] for key in given)]
     for line in [
         *_described(plan, given),
         *(f"set     {one['name']} ({' and '.join(given)})" for one in to_set),
