@@ -1,6 +1,7 @@
 """A search gives the results and the scores that it would if the base had no hidden document."""
 
 import random
+from importlib import import_module
 
 import pytest
 from django.db import connection
@@ -55,3 +56,16 @@ def test_a_search_ranks_as_if_the_hidden_documents_had_been_deleted(
     assert by_readers == by_filter == answers(base, queries, **exactly)
     assert with_all != by_readers[:3]
     assert sum(map(len, by_readers)) > 20
+
+
+def test_an_upgrade_counts_each_editions_share_of_the_index_as_ingestion_does(workspace, base):
+    base.add("long.md", markdown(random.Random(1), 120))
+    migration = import_module("apps.knowledge.migrations.0004_metadata_and_readers")
+    with workspace.scope(), connection.cursor() as cursor:
+        shares = Edition.objects.values_list("indexed_chunks", "indexed_words")
+        before = shares.get()
+        Edition.objects.update(indexed_chunks=0, indexed_words=0)
+
+        cursor.execute(f"{migration.COUNT_INDEXED} WHERE workspace_id = %s", [workspace.id])
+
+        assert (shares.get(), before[0]) == (before, 120)

@@ -125,7 +125,10 @@ class DocumentForm(_SettingsForm):
             name: stored[name] if name in stored and metadata.as_text(stored[name]) == text else text
             for name, text in self.typed_metadata().items()
         }
-        settings = {"readers": self.chosen_readers(), "metadata": values}
+        settings: dict[str, Any] = {"metadata": values}
+        # Sent unchanged, they would still overrule any readers that wait for a new version.
+        if (chosen := self.chosen_readers()) != readers.of_document(self.row):
+            settings["readers"] = chosen
         return documents.change(self.actor, self.base, self.row.id, settings)
 
 
