@@ -51,8 +51,8 @@ class Trial:
         return results.files_in(self.done and self.done.outcome.stored)
 
     @property
-    def result(self) -> Any:
-        return results.beside_its_files(self.done and self.done.outcome.result)
+    def parts(self) -> list[Any]:
+        return list(results.parts_to_read(self.done and self.done.outcome.result).values())
 
 
 def try_tool(request: HttpRequest, tool: Tool, posted: Any = None) -> Trial:

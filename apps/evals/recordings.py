@@ -7,6 +7,8 @@ from apps.core.data.text import clip, storable
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Step
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
+from apps.tools import results
+from apps.workflows.models import KIND as WORKFLOW
 
 
 def recording_of(step: Step, contents: Contents) -> dict[str, Any] | None:
@@ -27,4 +29,6 @@ def recording_of(step: Step, contents: Contents) -> dict[str, Any] | None:
     output = redact(contents.value(step.run_id, step.output_digest))
     if step.status == Status.FAILED:
         return {**which, "error": clip(storable(output["message"]), 4000)}
-    return {**which, "result": output}
+    # A case's run has none of this run's files, and a workflow's templates may read their bytes.
+    is_read = results.has_files(output) and step.run.mode == WORKFLOW
+    return {**which, "result": redact(results.with_bytes(step.run, output)) if is_read else output}

@@ -112,5 +112,5 @@ async def _check(
 
 
 def _as_text(file: File, text: str) -> File:
-    found = {"text": text, "format": "text", "pages": None, "warnings": []}
+    found: dict[str, Any] = {"text": text, "format": "text", "pages": None, "warnings": []}
     return replace(file, media_type="text/plain", data=text.encode(errors="replace"), found=found)

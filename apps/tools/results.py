@@ -52,16 +52,22 @@ def without_bytes(result: Any) -> Any:
     return _only_references(result)
 
 
-def beside_its_files(result: Any) -> Any:
-    """What a person is to read of a result whose files are shown, or None if it has nothing else."""
+def parts_to_read(result: Any) -> dict[str, Any]:
+    """What a person is to read of a result whose files are shown: its `text`, its `data`, both or neither."""
     if is_reference(result):
-        return None
-    if (blocks := mcp.blocks_in(result)) is None:
-        return _only_references(result)
-    text = "\n\n".join(mcp.in_words(block) for block in blocks if not mcp.file_of(block))
-    if mcp.STRUCTURED not in result:
-        return text or None
-    return {"text": text, "data": result[mcp.STRUCTURED]} if text else result[mcp.STRUCTURED]
+        return {}
+    blocks = mcp.blocks_in(result)
+    if blocks is None and not (isinstance(result, dict) and isinstance(result.get(mcp.TEXTS), list)):
+        return {"data": _only_references(result)}
+    content, data = mcp.as_sent(result) if blocks is None else (blocks, result.get(mcp.STRUCTURED))
+    text = "\n\n".join(mcp.in_words(block) for block in content if not mcp.file_of(block))
+    return {**({"text": text} if text else {}), **({} if data is None else {"data": data})}
+
+
+def beside_its_files(result: Any) -> Any:
+    """`parts_to_read` as one value, which is None if there are none."""
+    parts = parts_to_read(result)
+    return parts if len(parts) > 1 else next(iter(parts.values()), None)
 
 
 def _only_references(value: Any) -> Any:

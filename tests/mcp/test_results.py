@@ -159,7 +159,9 @@ def test_an_error_keeps_its_parts_for_everyone(workspace, api, model, sdk, doors
     *_, told, shown = model.received[-1].json["messages"]
     assert "No such button." in told["content"]
     assert shown["content"][1]["image_url"]["url"].endswith(IMAGE["data"])
-    assert 'alt="The picture image.png"' in api.pages.get(f"/console/runs/{run['id']}/").text
+    page = api.pages.get(f"/console/runs/{run['id']}/")
+    assert 'alt="The picture image.png"' in page.text
+    assert "No such button." in text_of(page, ".call.has-failed")
 
 
 @pytest.mark.parametrize("is_error", [False, True])

@@ -206,6 +206,43 @@ def test_a_workflow_passes_a_file_on_also_after_a_wait_and_in_a_replay(api, shop
     assert api.steer(run, "replay", mode="recorded")["status"] == "succeeded"
 
 
+def test_a_case_that_is_made_from_a_workflows_run_has_the_bytes_that_it_read(api, shop):
+    api.define({"get": lookup()}, output="{{ nodes.get.output.content_base64 }}")
+    api.post("/suites", {"name": "checks", "workflow": "flow"})
+    shop.will(file())
+
+    api.post("/suites/checks/cases", {"run_id": api.flow()["id"], "name": "shot"})
+
+    [case] = api.get("/suites/checks")["cases"]
+    assert case["recorded"][0]["result"]["content_base64"] == ENCODED
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [("gpt-4o", "messages.3.content.1.image_url.url"), ("gpt-6.2-sol", "input.2.output.1.image_url")],
+)
+def test_a_picture_from_a_clients_own_tool_is_translated_in_the_same_way(api, model, doors, name, place):
+    use_current(api, model, "openai", model=name)
+    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ENCODED}}
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "a",
+        "content": [{"type": "text", "text": "Here."}, picture],
+    }
+    messages = [
+        {"role": "user", "content": "Look"},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {}}]},
+        {"role": "user", "content": [result]},
+    ]
+
+    response = doors.post(
+        "messages", messages=messages, tools=[{"name": "look", "input_schema": {"type": "object"}}]
+    )
+
+    assert (response.status_code, model.refusals) == (200, [])
+    assert [".".join(map(str, path)) for path in place_of(ENCODED, model.received[-1].json)] == [place]
+
+
 def test_a_workflows_file_reaches_an_agent_and_an_mcp_client_as_a_file(workspace, api, shop, model, doors):
     api.define({"get": lookup()}, output={"shot": "{{ nodes.get.output }}"})
     workspace.publish(workflows=["flow"])

@@ -77,7 +77,11 @@ async def text_of(
 
     With `must_finish` it goes on when the run is halted or the worker stops: a call's answer is waiting.
     """
-    check = (lambda: None) if must_finish else partial(base_runs.raise_if_interrupted, journal)
+
+    def check() -> None:
+        if not must_finish:
+            base_runs.raise_if_interrupted(journal)
+
     with tempfile.TemporaryFile() as lines:
         async with _parsers.slot(journal.run):
             check()

@@ -288,7 +288,10 @@ class _Level:
             call.arguments = redact(self._side(run, step, "input", whole=False))
             result = self._answer_of(step) if has_result or step.error else None
             call.files = results.files_in(result)
-            call.result = redact(results.beside_its_files(result)) if has_result else None
+            if not has_result:
+                # An error's files are shown with what the tool said of them.
+                result = result["details"].get("body") if call.files else None
+            call.result = redact(results.beside_its_files(result))
         elif has_result:
             result = self._side(run, step, "output", whole=True)
             protocol = request.protocol if request else None

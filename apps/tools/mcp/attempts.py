@@ -187,14 +187,12 @@ class ToolCall:
             raise UnreadableReply
         value, files = results.stored(result)
         if len(files) > MAX_RESULT_FILES:
-            message = (
-                f"{self._tool.ref} carried out the call, but answered with over {MAX_RESULT_FILES} files."
-            )
-            error = SoitError(Code.TOO_LARGE, f"{message} Ask it for less at once.")
+            what = f"{self._tool.ref} carried out the call, but answered with over {MAX_RESULT_FILES} files."
+            error = SoitError(Code.TOO_LARGE, f"{what} Ask it for less at once.")
             raise Failure(AttemptResult.UNUSABLE, error, charge=self._price)
         if result.get("isError") is True:
-            message = f"{self._tool.ref} reported an error. The details have it."
-            error = SoitError(Code.TOOL_ERROR, message, {"body": value})
+            what = f"{self._tool.ref} reported an error. The details have it."
+            error = SoitError(Code.TOOL_ERROR, what, {"body": value})
             failure = Failure(AttemptResult.REJECTED, error, charge=self._price)
             failure.files = files
             raise failure
