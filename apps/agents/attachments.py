@@ -51,7 +51,7 @@ class Attachments(serializers.ListField):
             try:
                 files.append(checked(one["name"], one["media_type"], decoded(one["content_base64"])))
             except Invalid as error:
-                raise serializers.ValidationError({index: error.problems}) from None  # type: ignore[dict-item]
+                raise serializers.ValidationError({index: error.problems}) from None
         require_within_limits([len(file.data) for file in files])
         return files
 

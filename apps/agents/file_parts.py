@@ -84,7 +84,7 @@ class FileParts:
         run = Run.objects.get(id=kept["run_id"])
         self._readings[kept["file_id"]] = reading = file_readings.stored(run, kept["file_id"])
         file = run_files.load(run, kept["file_id"]) if reading is None else None
-        return file and (run, file)
+        return (run, file) if file else None
 
     def _choose(self, files: list[Part]) -> None:
         """Decides which files there is room to show, and makes every file's parts."""

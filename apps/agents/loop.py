@@ -17,6 +17,8 @@ from apps.agents.transcript import arguments_of, model_key, tool_key
 from apps.core.data.refs import INVENTED_TOOL
 from apps.core.data.text import storable
 from apps.core.errors import Code, Invalid, SoitError
+from apps.core.http.bodies import too_large
+from apps.core.limits import MAX_BODY_BYTES
 from apps.core.loop import compute_on, in_database
 from apps.knowledge import memory
 from apps.knowledge.search import retrieval
@@ -41,6 +43,9 @@ async def execute(journal: Journal) -> Any:
 def read_input(run: Run, given: Any) -> str:
     if not isinstance(given, str) or not given.strip():
         raise Invalid({"": "Expected some text."})
+    # The routes take a larger body only for its attachments.
+    if len(given) > MAX_BODY_BYTES:
+        raise too_large(MAX_BODY_BYTES)
     return given
 
 

@@ -118,6 +118,7 @@ def test_too_many_files_or_bytes_are_refused(api):
     assert "at most 10 files" in refused([attachment()] * 11)["message"]
     error = refused([note("a" * (10 * 2**20 + 1))] * 2)
     assert (error["status"], "20 MiB in all" in error["message"]) == (413, True)
+    assert api.refused("POST", "/agents/support/runs", {"input": "a" * (8 * 2**20 + 1)})["status"] == 413
 
 
 def test_a_document_that_cannot_be_read_fails_the_run_and_not_the_chat(api, model):
@@ -174,7 +175,7 @@ def test_a_retry_and_each_replay_have_their_own_copy(workspace, api, model):
         assert Artifact.objects.values("run").distinct().count() == 5
 
 
-@pytest.mark.parametrize("by", ["erasure", "retention"])
+@pytest.mark.parametrize("by", ["erasure", "retention", "content_free"])
 def test_files_go_with_the_rest_of_a_runs_content(workspace, api, model, by):
     files = [attachment("kestrel.png", data=noise()), note("The pin is kestrel.")]
     run = api.run(attachments=files, thread_id="t")
@@ -186,7 +187,7 @@ def test_files_go_with_the_rest_of_a_runs_content(workspace, api, model, by):
         api.post("/erasures", {"run_id": run["id"]})
         eventually(lambda: api.all("/erasures")[0]["status"] == "done")
     else:
-        api.ok("PUT", "/retention", {"content_days": 1})
+        api.ok("PUT", "/retention", {"content_days": 1} if by == "retention" else {"content_free": True})
         days_pass(workspace, 2)
 
     eventually(lambda: not list((settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*")))

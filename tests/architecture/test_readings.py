@@ -50,6 +50,7 @@ def objects_in(api, run):
         "run": [run["id"]],
         "flow_run": [api.all("/runs?workflow=flow")[0]["id"]],
         "artifact": [record["artifacts"][0]["id"]],
+        "file": [record["run"]["attachments"][0]["file_id"]],
         "step": refused,
         "model_step": [record["steps"][0]["id"]],
         "export": ["runs", "steps", "costs", "audit"],
@@ -118,6 +119,7 @@ def test_no_route_shows_someone_elses_content_without_auditing_it(workspace, api
             f"/api/v1{steer}{one}"
             for one in ("", "/stream", "/evidence", f"/artifacts/{objects['artifact'][0]}")
         ),
+        f"/api/v1{steer}/files/{objects['file'][0]}",
         *("/console/runs/", "/console/in-doubt/", "/admin/ledger/callindoubt/"),
     }
 

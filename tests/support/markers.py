@@ -8,6 +8,7 @@ from collections import deque
 from apps.core.crypto import signatures
 from tests.support import graphs
 from tests.support.api import Api, links_in
+from tests.support.files import attachment
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
@@ -52,6 +53,8 @@ def plant_in_runs(api, shop, model):
     api.post("/agents/support/publish")
     labels = {"end_user": END_USER, "metadata": {said("key"): said("value")}}
 
+    attached = attachment(said("filename"), "text/plain", said("attached"))
+
     def shop_answer(request):
         if request.path.endswith("/refunds"):
             return DROP
@@ -70,7 +73,7 @@ def plant_in_runs(api, shop, model):
     )
     run = api.post(
         "/agents/support/runs?wait=50",
-        {"input": said("message"), "thread_id": said("thread"), **labels},
+        {"input": said("message"), "thread_id": said("thread"), "attachments": [attached], **labels},
         headers={"Idempotency-Key": said("once"), "X-Soit-Thread": said("talk")},
     )
     api.decide(note=said("vote"))

@@ -1,8 +1,6 @@
-from collections.abc import Sequence
 from typing import Any
 
 from django import forms
-from django.core.files.uploadedfile import UploadedFile
 
 from apps.agents import services
 from apps.agents.definitions import AGENTS
@@ -90,9 +88,7 @@ class AgentForm(SectionForm):
         "at once."
     )
 
-    def __init__(
-        self, *args: Any, thread: Thread | None = None, uploads: Sequence[UploadedFile] = ()
-    ) -> None:
+    def __init__(self, *args: Any, thread: Thread | None = None, uploads: attachments.Uploads = ()) -> None:
         """`thread` is the chat with the draft that is open beside the form, and `uploads` are for that."""
         super().__init__(*args)
         self.thread, self.uploads = thread, uploads

@@ -10,15 +10,17 @@ from apps.ledger.storage.run_files import File
 
 FIELD = "attachments"
 
+Uploads = Sequence["UploadedFile[bytes]"]
 
-def message_with(text: str, uploads: Sequence[UploadedFile]) -> tuple[str, list[File]]:
+
+def message_with(text: str, uploads: Uploads) -> tuple[str, list[File]]:
     """Returns the run's input, which is "" if there is nothing to send, and its attachments."""
     attachments.require_within_limits([upload.size or 0 for upload in uploads])
     files = list(map(_checked, uploads))
     return attachments.words_for(text.replace("\r\n", "\n").strip(), files), files
 
 
-def _checked(upload: UploadedFile) -> File:
+def _checked(upload: "UploadedFile[bytes]") -> File:
     # The form's transaction may be made again.
     upload.seek(0)
     try:

@@ -1,10 +1,8 @@
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.files.uploadedfile import UploadedFile
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -43,7 +41,7 @@ class MessageForm(ServiceForm):
     )
 
     def __init__(
-        self, actor: Actor, agent: Agent, thread: Thread | None, data: Any, uploads: Sequence[UploadedFile]
+        self, actor: Actor, agent: Agent, thread: Thread | None, data: Any, uploads: attachments.Uploads
     ) -> None:
         super().__init__(data)
         self.actor, self.agent, self.thread, self.uploads = actor, agent, thread, uploads
