@@ -27,7 +27,7 @@ def write(folder, program):
     with Instance(folder, program, **KEYS) as instance, Upstream() as shop, Provider() as model:
         model.default, server = says("Done."), instance.serve()
         furnish(api := instance.admin(), shop, model)
-        run = plant_in_runs(api, shop, model)
+        run = plant_in_runs(api, shop, model, attaches=False)
         plant_elsewhere(api)
         bundle = api.send("GET", "/exports/evidence").raise_for_status().content
         paths = [f"/observe/runs/{one['id']}/replay" for one in api.all("/runs")]

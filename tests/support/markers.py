@@ -29,7 +29,7 @@ def found_in(data):
     return set(re.findall(rf"{MARKER}[\w-]{{0,12}}", text))
 
 
-def plant_in_runs(api, shop, model):
+def plant_in_runs(api, shop, model, *, attaches=True):
     """Has the workspace's owner say the marker in all that an erasure must reach. Returns the main run."""
     api.post("/secrets", {"name": "signing", "value": _SIGNING, "hosts": [shop.host]})
     closed = {"type": "object", "properties": {"url": {"type": "string"}}, "additionalProperties": False}
@@ -53,7 +53,9 @@ def plant_in_runs(api, shop, model):
     api.post("/agents/support/publish")
     labels = {"end_user": END_USER, "metadata": {said("key"): said("value")}}
 
-    attached = attachment(said("filename"), "text/plain", said("attached"))
+    files = (
+        {"attachments": [attachment(said("filename"), "text/plain", said("attached"))]} if attaches else {}
+    )
 
     def shop_answer(request):
         if request.path.endswith("/refunds"):
@@ -73,7 +75,7 @@ def plant_in_runs(api, shop, model):
     )
     run = api.post(
         "/agents/support/runs?wait=50",
-        {"input": said("message"), "thread_id": said("thread"), "attachments": [attached], **labels},
+        {"input": said("message"), "thread_id": said("thread"), **files, **labels},
         headers={"Idempotency-Key": said("once"), "X-Soit-Thread": said("talk")},
     )
     api.decide(note=said("vote"))
