@@ -141,6 +141,13 @@ def test_a_budget_stops_an_ingestion(api, hybrid, embedder):
     assert (hybrid.add()["error"]["code"], embedder.received) == ("BUDGET_EXCEEDED", [])
 
 
+def test_a_hold_names_its_base_and_so_differs_from_one_on_the_whole_workspace(api, base):
+    placed = [api.post("/holds", body) for body in ({"knowledge_base": "handbook"}, {})]
+
+    assert [hold["knowledge_base"] for hold in placed] == ["handbook", None]
+    assert {hold["knowledge_base"] for hold in api.all("/holds")} == {"handbook", None}
+
+
 def test_a_hold_refuses_a_query_and_a_rule_can_make_it_wait(api, base):
     base.add()
     hold = api.post("/holds", {"knowledge_base": "handbook"})

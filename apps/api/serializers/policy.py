@@ -89,6 +89,7 @@ class HoldSerializer(s.Serializer[Hold]):
     id = s.CharField()
     agent = s.SerializerMethodField()
     workflow = s.SerializerMethodField()
+    knowledge_base = s.SerializerMethodField()
     tool = s.SerializerMethodField()
     model = s.SerializerMethodField()
     reason = s.CharField()
@@ -101,6 +102,10 @@ class HoldSerializer(s.Serializer[Hold]):
 
     def get_workflow(self, hold: Hold) -> str | None:
         return hold.target.removeprefix("workflow:") if hold.target.startswith("workflow:") else None
+
+    def get_knowledge_base(self, hold: Hold) -> str | None:
+        kind, _, name = hold.target.partition(":")
+        return name if kind == "knowledge_base" else None
 
     def get_tool(self, hold: Hold) -> str | None:
         return hold.target if hold.target.startswith(("tool:", "mcp_tool:")) else None
