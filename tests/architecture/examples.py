@@ -244,6 +244,9 @@ class Examples:
                 return Example(api, {"document": document, "operations": ["count"], "replace": True})
             case "POST", "knowledge-bases", _, "documents":
                 return Example(api, {"url": f"{shop.url}/{name}.json"})
+            case "PATCH", "knowledge-bases", _, "documents", _:
+                settings = {"metadata": {"year": 2026}, "readers": {"members": [api.email]}}
+                return Example(api, settings, {"document": Base(api).upload(f"{name}.txt", "Words.")["id"]})
             case "POST", "knowledge-bases", _, "documents", _, "retry":
                 return Example(api, objects={"document": Base(api).add(f"{name}.pdf", b"%PDF-")["id"]})
             case "POST", "mcp-servers", _, "accept":
