@@ -131,7 +131,7 @@ def test_a_budget_counts_every_choice_and_an_image_by_what_it_can_cost(api, mode
 
     assert error_of(doors.post(CHAT, max_tokens=1000, n=10)) == (402, "BUDGET_EXCEEDED")
     assert error_of(doors.post(CHAT, max_tokens=1, messages=shows(PIXEL) * 3)) == (402, "BUDGET_EXCEEDED")
-    assert doors.post(CHAT, messages=shows(PIXEL + "A" * 1_000_000)).is_success
+    assert doors.post(CHAT, messages=shows("data:image/png;base64," + "A" * 1_000_000)).is_success
     assert [request.json["max_tokens"] for request in model.received] == [4096]
 
 
