@@ -68,7 +68,8 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
         except SoitError as error:
             messages.error(request, message_for_a_page(error))
             context["given"] = request.POST
-    searches, wanted = visible_runs(actor).filter(subject=base, mode=KIND), {}
+    searches = visible_runs(actor).filter(subject=base, mode=KIND)
+    wanted: dict[str, Any] = {}
     if search := searches.filter(id=request.GET.get("search", "")).first():
         context["search"] = shown = show_run(actor, search)
         wanted = shown.input.get("filter", {}) if isinstance(shown.input, dict) else {}
