@@ -290,7 +290,7 @@ class _Level:
             call.files = results.files_in(result)
             if not has_result:
                 # An error's files are shown with what the tool said of them.
-                result = result["details"].get("body") if call.files else None
+                result = result["details"].get("body") if result and call.files else None
             call.result = redact(results.beside_its_files(result))
         elif has_result:
             result = self._side(run, step, "output", whole=True)
