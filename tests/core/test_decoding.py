@@ -14,7 +14,6 @@ from apps.core.errors import Invalid
         "plain words " * 100_000 + "café",
         "a +AGEAYgBj- b",
         "~{<:Ky2;S{#,NpJ)l6HK!#~}",
-        "ID3 tags, déjà vu",
         '<meta charset="gbk">é',
         '<?xml encoding="cp037"?>',
         "# coding: latin-1\né",
@@ -24,6 +23,11 @@ from apps.core.errors import Invalid
 def test_utf8_is_not_taken_for_what_it_resembles_or_claims(text):
     assert decode(text.encode(), warnings := [], declared="koi8-r") == decode(text.encode(), warnings) == text
     assert warnings == []
+
+
+def test_a_text_may_start_like_a_binary_format():
+    text = "ID3 tags, déjà vu"
+    assert decode(text.encode(), []) == decode(text.encode("cp1252"), [], declared="latin-1") == text
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\x00\x1b\ufeff")))
@@ -40,7 +44,7 @@ def test_unicode_needs_no_warning(encoding):
 def test_an_older_encoding_is_guessed_only_where_that_can_be_reported():
     data = "Preis\nMüller, Hauptstraße 5: 3,50 €".encode("cp1252")
     assert decode(data, warnings := []).endswith("Hauptstraße 5: 3,50 €")
-    assert warnings == ["It does not say its encoding, and was read as cp1252. Check its text."]
+    assert ["was read as cp1252. Check its text" in one for one in warnings] == [True]
     with pytest.raises(Invalid, match="Line 2 is not valid UTF-8"):
         decode(data)
 
@@ -51,3 +55,18 @@ def test_an_older_encoding_is_guessed_only_where_that_can_be_reported():
 )
 def test_a_servers_word_settles_a_short_text(text, encoding, declared):
     assert (decode(text.encode(encoding), warnings := [], declared=declared), warnings) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("data", "declared", "text"),
+    [
+        ("退货\n政策".encode()[:-1], "", "退货\n政\ufffd"),
+        ("Größe\n".encode() + b"caf\xe9 au lait", "UTF-8", "Größe\ncaf\ufffd au lait"),
+    ],
+    ids=["cut short", "declared"],
+)
+def test_a_broken_character_spoils_nothing_around_it_and_is_reported(data, declared, text):
+    assert decode(data, warnings := [], declared=declared) == text
+    assert warnings == ["Line 2 is not valid UTF-8. Each broken character was read as \ufffd."]
+    with pytest.raises(Invalid, match="Line 2"):
+        decode(data)

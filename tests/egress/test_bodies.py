@@ -57,7 +57,7 @@ def tarred(data):
         ("<?xml version='1.0' encoding='iso-8859-7'?><a>Γειά</a>", "iso-8859-7", "application/xml"),
         ("Grüße", "utf-8", "text/plain; charset=us-ascii"),
         ("Grüße", "utf-8", "text/plain; charset=nonsense"),
-        ("Schöne Grüße aus München, und viel Spaß", "cp1252", "text/plain; charset=utf-8"),
+        ("Schöne Grüße aus München, und viel Spaß", "cp1252", "text/plain"),
         ("BMW à vendre", "latin-1", "text/plain; charset=latin-1"),
         ("ID3 tags", "utf-8", ""),
         ("\x1b[31mFailed\x1b[0m", "utf-8", "application/octet-stream"),
@@ -69,6 +69,11 @@ def tarred(data):
 )
 def test_text_stays_right(text, encoding, content_type):
     assert read(text.encode(encoding), content_type) == text
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/plain; charset=utf-8"])
+def test_a_stray_byte_in_utf_8_spoils_only_itself(content_type):
+    assert read('["Größe", "'.encode() + b'caf\xe9"]', content_type) == '["Größe", "caf\ufffd"]'
 
 
 def test_utf_8_that_is_cut_in_a_character_loses_only_that():

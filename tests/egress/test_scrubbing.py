@@ -246,7 +246,7 @@ def test_a_wrong_charset_does_not_disguise_a_secret(api, shop):
 
     result = api.invoke("lookup", {"order": "7"}).json()["result"]
 
-    assert result.encode("utf-16-le").strip() == b"It is [secret]"
+    assert result.strip() == "It is [secret]"
 
 
 @pytest.mark.parametrize(

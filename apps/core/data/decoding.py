@@ -18,33 +18,41 @@ _LEGACY = [
     *("mac-roman", "cp850", "cp866"),
 ]
 _CERTAIN = 0.95
+#: Servers give the first name for text in the second, and say "ascii" when they do not know.
+_MEANT = {"iso8859-1": "cp1252", "euc_kr": "cp949", "shift_jis_2004": "cp932", "ascii": ""}
 
 
 def decode(data: bytes, warnings: list[str] | None = None, *, declared: str = "") -> str:
-    """Returns the text of a file, or raises `Invalid`.
+    """Returns the text of a file. `declared` is the encoding that a server gave for it.
 
-    An encoding older than Unicode can only be guessed, so it is accepted only if there are `warnings` to
-    add that to. `declared` is the encoding that a server gave for the file.
+    An encoding older than Unicode can only be guessed, and a broken character only replaced. Either is added
+    to `warnings`. With no `warnings`, either raises `Invalid`.
     """
-    # Servers say Latin-1 for Windows-1252, which adds the euro and curly quotes to it.
-    known = {"iso8859-1": "cp1252"}.get(named := lookup_encoding(declared) or "", named)
-    legacy = [] if warnings is None else [known] if known and known not in _UNICODE else _LEGACY
+    known = _MEANT.get(named := lookup_encoding(declared.lower().removeprefix("x-")) or "", named)
+    others = [] if warnings is None else [known] if known else _LEGACY
     found = chardet.detect(
         data,
         max_bytes=len(data) + 1,
-        include_encodings=_UNICODE + legacy,
-        no_match_encoding="utf-8",
+        include_encodings=_UNICODE + others,
+        no_match_encoding=known or "utf-8",
         prefer_superset=False,
         compat_names=False,
     )
     # It names no encoding for what starts like a binary format, as a text about "ID3" tags does.
-    encoding = found["encoding"] or "utf-8"
+    encoding = found["encoding"] or known or "utf-8"
+    is_guess = others is _LEGACY and found["confidence"] < _CERTAIN and not encoding.startswith("utf")
+    if is_guess and warnings is not None:
+        warnings.append(
+            f"It does not say its encoding, and was read as {encoding}. Check its text, and if that is "
+            "wrong, save it as UTF-8."
+        )
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid({"": f"Line {line} is not valid {encoding.upper()}. Save the text as UTF-8."}) from None
-    is_guess = legacy is _LEGACY and found["confidence"] < _CERTAIN and not encoding.startswith("utf")
-    if is_guess and warnings is not None:
-        warnings.append(f"It does not say its encoding, and was read as {encoding}. Check its text.")
+        problem = f"Line {line} is not valid {encoding.upper()}."
+        if warnings is None:
+            raise Invalid({"": f"{problem} Save the text as UTF-8."}) from None
+        warnings.append(f"{problem} Each broken character was read as \ufffd.")
+        text = data.decode(encoding, "replace")
     return text.lstrip("\ufeff")
