@@ -81,7 +81,10 @@ def test_the_chosen_operations_send_what_the_description_says(api, shop, documen
 
     bare, search, added, deleted = shop.received
     assert (bare.path, bare.headers["X-Region"]) == ("/v1/pets", None)
-    assert (search.path, search.headers["X-Region"]) == ("/v1/pets?tag=a+b&tag=c%26d&page%5Bsize%5D=5", "eu")
+    assert (search.path, search.headers["X-Region"]) == (
+        "/v1/pets?tag=a%20b&tag=c%26d&page%5Bsize%5D=5",
+        "eu",
+    )
     assert (added.json, added.headers["Authorization"]) == (pet, f"Bearer {SHOP_TOKEN}")
     assert (deleted.method, deleted.path, deleted.body) == ("DELETE", "/v1/pets/a%2Fb", b"")
     assert [api.get(f"/tools/{name}")["effect"] for name in ("listPets", "addPet")] == ["read", "write"]

@@ -4,6 +4,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from apps.tools.openapi.operations import operations_of
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.knowledge import public_data
 from tests.support.openapi import (
@@ -160,6 +161,52 @@ def test_a_value_that_would_be_misread_is_refused_and_nothing_is_sent(api, shop)
         assert said in api.invoke("it", {"id": "a", **arguments}).json()["message"]
     assert shop.received == []
     assert sent_by(api, shop, "it", {"id": "a", "free": {"b": 1}}).path == "/x/.a?version=2&b=1"
+
+
+def test_nothing_vanishes_for_being_empty_and_no_key_sets_another_field(api, shop):
+    form = object_of(metadata={}, tags=list_of(TEXT), free={"type": "object"}, amount=NUMBER)
+    operation = takes(FORM, form, metadata={"style": "deepObject"}, free={"explode": True})
+    operation["parameters"] = [
+        {"name": "ids", "in": "query", "schema": list_of(TEXT)},
+        {"name": "at", "in": "path", "style": "label", "explode": True, "schema": list_of(TEXT)},
+    ]
+    bring(api, described(operation, "/x/{at}"), "it", base_url=shop.url)
+
+    for arguments, said in [
+        ({"ids": []}, "ids is an empty list"),
+        ({"body": {"tags": []}}, "tags is an empty list"),
+        ({"body": {"metadata": {}}}, "metadata is an empty list or object"),
+        ({"body": {"metadata": {"a": [{"b": []}]}}}, "metadata[a][0][b] is an empty"),
+        ({"body": {"free": {"amount": 99}}}, "would also set 'amount'"),
+        ({"at": ["a.b"]}, "split it in two"),
+    ]:
+        assert said in api.invoke("it", {"at": ["a"], **arguments}).json()["message"]
+    assert shop.received == []
+    assert sent_by(api, shop, "it", {"at": ["a"], "body": {"metadata": ""}}).body == b"metadata="
+
+
+def test_a_file_is_known_by_its_content_type_alone_and_beside_a_ref(send):
+    form = {"$ref": "#/components/schemas/Base", "properties": {"scan": FILE}}
+    operation = takes(MULTIPART, form, photo={"contentType": "image/png"})
+    document = described(operation, components={"schemas": {"Base": object_of(photo={})}})
+    file = {"filename": "a", "content_base64": "AP8="}
+
+    [listed] = operations_of(document, "https://example.com")
+
+    assert str(listed.tool["input_schema"]).count("Give content or content_base64") == 2
+    assert parts_of(send(document, {"body": {"photo": file, "scan": file}})) == [
+        ("photo", "a", "image/png", b"\x00\xff"),
+        ("scan", "a", "application/octet-stream", b"\x00\xff"),
+    ]
+
+
+def test_swagger_2_as_generators_write_it(send):
+    parameters = [
+        {"name": name, "in": "query", **list_of(TEXT), "enum": ["a", "b"]} for name in ("p", "comp")
+    ]
+    paths = described({"parameters": parameters}, "/x?comp=list")["paths"]
+
+    assert send({"swagger": "2.0", "paths": {}, "x-ms-paths": paths}, {"p": ["b"]}).path == "/x?comp=list&p=b"
 
 
 def test_multipart_has_its_files_its_types_and_its_styles(api, send):

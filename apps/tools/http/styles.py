@@ -65,6 +65,9 @@ class Styles:
         self.part = part
         self._entries = {one["name"]: one for one in spec.get("styles", ()) if one["part"] == part}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
     def of(self, name: str) -> Style | None:
         entry = self._entries.get(name) or self._entries.get(OTHERS)
         return Style(**{**entry, "name": name}) if entry else None
@@ -130,7 +133,7 @@ def flattened(
             continue
         style, others = styles.of(field), tuple(stem for stem in stems if stem != f"{field}[")
         for name, item in _spread(value, style, has_files) if style else _repeated(field, value):
-            is_anothers = name in fields or name in taken or name.startswith(others)
+            is_anothers = name in fields or name in taken or name in styles or name.startswith(others)
             if style and name != field and is_anothers:
                 raise style.refusal(f"It would also set {name[:64]!r}, which is given apart. Leave that out.")
             # A long name that is repeated for each item would make a huge request of small arguments.
@@ -147,16 +150,30 @@ def field_text(value: Any, style: Style, escape: Escape | None = None) -> str:
 def _spread(value: Any, style: Style, has_files: bool) -> Iterable[tuple[str, Any]]:
     if style.content_type or (has_files and is_file(value)):
         # In a body, the type is that of each item.
-        return _repeated(style.name, value) if style.part == "body" else [(style.name, value)]
+        is_split = style.part == "body" and isinstance(value, list)
+        return (
+            _repeated(style.name, _not_empty(style.name, value, style)) if is_split else [(style.name, value)]
+        )
     if style.kind == "deepObject":
         return _bracketed(style.name, value, style, has_files)
-    return _exploded(value, style) if style.explodes else [(style.name, value)]
+    return _exploded(_not_empty(style.name, value, style), style) if style.explodes else [(style.name, value)]
+
+
+def _not_empty(name: str, value: Any, style: Style) -> Any:
+    """Refuses what would send nothing. `name=` is not sent in its place, since to some APIs that erases."""
+    if value in ([], {}):
+        raise style.refusal(
+            f"{name[:100]} is an empty list or object, which cannot be sent here. Leave it out, or give "
+            '"" if the API clears a field that way.'
+        )
+    return value
 
 
 def _bracketed(name: str, value: Any, style: Style, has_files: bool) -> Iterator[tuple[str, Any]]:
     if not isinstance(value, dict | list) or (has_files and is_file(value)):
         yield name, value
         return
+    _not_empty(name, value, style)
     for key, item in _entries(value) if isinstance(value, dict) else enumerate(_items(value)):
         if key == "" or {"[", "]"} & set(str(key)):
             raise style.refusal("A key is empty or has a square bracket, so it would be misread. Rename it.")
@@ -184,7 +201,8 @@ def _joined(value: Any, style: Style, escape: Escape | None) -> str:
     def piece(item: Any) -> str:
         text = _text(item)
         # The specification's label style leaves the dots of a number as they are.
-        if separator != "." and separator in text and write(separator) == between:
+        is_a_number = separator == "." and isinstance(item, float)
+        if separator in text and write(separator) == between and not is_a_number:
             raise style.refusal(f"An item has {separator!r} in it, which would split it in two. Remove that.")
         return write(text)
 

@@ -113,14 +113,18 @@ def _form(draft: Draft, schema: Any, encodings: dict[str, Any]) -> Any:
     if description.types_of(schema) - {"object"}:
         raise Unsupported("Its body is a form, but its schema is not an object with named fields.")
     rules = description.properties_of(schema)
+    has_loose_keys = any(
+        one and one.keys() & _STYLE_FIELDS and one.get("style") != "deepObject" for one in encodings.values()
+    )
     for name in {**rules, **encodings}:
         rule, encoding = rules.get(name, {}), encodings.get(name) or {}
+        types = description.types_of(rule)
         media = encoding.get("contentType") or ""
         if is_multipart and encoding.get("headers"):
             draft.warnings.append(f"The part {name[:100]} is sent without the headers that are described.")
-        if is_multipart and _holds_files(description, rule):
+        if is_multipart and _holds_files(description, rule, media):
             media = "" if _caller_chooses(media) else media
-        elif encoding.keys() & _STYLE_FIELDS or (not media and description.types_of(rule) == {"number"}):
+        elif encoding.keys() & _STYLE_FIELDS or (not media and types == {"number"}):
             reserved = {"allowReserved": False} if is_multipart else {}
             draft.add_style("body", name, {**encoding, **reserved}, rule)
             continue
@@ -128,6 +132,13 @@ def _form(draft: Draft, schema: Any, encodings: dict[str, Any]) -> Any:
             media = _type_of_a_field(draft, name, rule, media)
         if media and (is_multipart or is_json(media)):
             draft.http["styles"].append({"part": "body", "name": name, "content_type": media})
+            if types == {"array"} and not is_multipart:
+                draft.warnings.append(
+                    f"Each item of {name[:100]} is sent as JSON by itself, not as one list."
+                )
+        elif types and "object" not in types and ("array" in types or has_loose_keys):
+            # A field with a style is never left out for being empty, nor set by another field's keys.
+            draft.http["styles"].append({"part": "body", "name": name})
     if not description.types_of(schema):
         schema = {"type": "object", "allOf": [schema]}
     return _with_files(description, schema, encodings) if is_multipart else schema
@@ -165,28 +176,36 @@ def _is_a_file(schema: dict[str, Any]) -> bool:
     return schema.get("type") == "file" or schema.get("format") == "binary" or is_unencoded
 
 
-def _holds_files(description: Description, rule: Any) -> bool:
+def _holds_files(description: Description, rule: Any, media: str) -> bool:
+    """`media` is the part's `contentType`. In OpenAPI 3.1 that alone can say that it is a file."""
+    if media and not description.types_of(rule) and not _TEXT.fullmatch(_bare(media)):
+        return True
     items = (one.get("items") for one in description.variants(rule))
     return any(_is_binary(description, one) for one in (rule, *items))
 
 
 def _with_files(description: Description, schema: Any, encodings: dict[str, Any]) -> Any:
     """A multipart body's schema, with an object for each file. If it has no file, it is the same object."""
-    if not any(_holds_files(description, rule) for rule in description.properties_of(schema).values()):
+    types = {name: (one or {}).get("contentType") or "" for name, one in encodings.items()}
+    rules = description.properties_of(schema)
+    if not any(_holds_files(description, rule, types.get(name, "")) for name, rule in rules.items()):
         return schema
     found = description.follow(schema)
+    if "$ref" in schema and "properties" in schema:
+        found = {**schema, "allOf": [found, *schema.get("allOf", ())]}
+        del found["$ref"]
     result = _combining(found, lambda one: _with_files(description, one, encodings))
     result["properties"] = {
-        name: _as_files(description, rule, (encodings.get(name) or {}).get("contentType") or "")
+        name: _as_files(description, rule, types.get(name, ""))
         for name, rule in (found.get("properties") or {}).items()
     }
     return result
 
 
 def _as_files(description: Description, rule: Any, media: str) -> Any:
-    if not _holds_files(description, rule):
+    if not _holds_files(description, rule, media):
         return rule
-    if _is_a_file(found := description.follow(rule)):
+    if _is_a_file(found := description.follow(rule)) or not _holds_files(description, rule, ""):
         media = media or found.get("contentMediaType", "")
         types = [one.strip() for one in media.split(",") if one.strip()]
         is_set = not _caller_chooses(media) and media != found.get("contentMediaType")

@@ -66,14 +66,15 @@ class Description:
         return found
 
     def variants(self, schema: Any) -> Iterator[dict[str, Any]]:
-        """Yields a schema, and each that it combines by `allOf`, `anyOf` or `oneOf`, at any depth."""
+        """Yields a schema, and each that it takes in by `$ref`, `allOf`, `anyOf` or `oneOf`, at any depth."""
         pending, seen = [schema], set()
         while pending:
             self.count(3)
-            if isinstance(one := self.follow(pending.pop()), dict) and id(one) not in seen:
+            if isinstance(one := pending.pop(), dict) and id(one) not in seen:
                 seen.add(id(one))
                 yield one
                 pending += [inner for key in ("oneOf", "anyOf", "allOf") for inner in one.get(key) or ()]
+                pending += [self.target(one["$ref"])] if "$ref" in one else []
 
     def types_of(self, schema: Any) -> set[str]:
         """The JSON types that a schema names or implies, other than null."""

@@ -9,6 +9,8 @@ from apps.tools.openapi.description import Description, Unsupported, flag
 from apps.tools.openapi.schemas import Converted, Schemas
 
 _CONTAINERS = {"array", "object"}
+#: Each says that a path's parameter is not percent-encoded.
+_KEEP_SLASHES = ("allowReserved", "x-ms-skip-url-encoding", "x-multi-segment")
 
 
 class Draft:
@@ -53,14 +55,18 @@ class Draft:
             entry.pop("explode", None)
         if flag(given, "allowReserved") and part in ("query", "body"):
             entry["allow_reserved"] = True
+        if part == "path" and any(flag(given, key) for key in _KEEP_SLASHES):
+            self.warnings.append(
+                f"A slash in {name[:100]} is sent as %2F, so that no value can lead to another route. If "
+                "the API refuses that, give the tool's URL a placeholder for each part."
+            )
         if style != "deepObject" and self._is_nested(schema):
             self.warnings.append(
                 f"The style of {name[:100]} does not say how to send the lists or objects inside it. "
                 "Each is sent as JSON."
             )
-        # With no style, a query or a form repeats a list's name, but may write a number with an exponent.
-        is_plain = is_scalar or (part in ("query", "body") and types == {"array"})
-        if entry != {"style": usual} or not is_plain or "number" in types:
+        # With no style, an empty list would be left out, and a number might get an exponent.
+        if entry != {"style": usual} or not is_scalar or "number" in types:
             self.http["styles"].append({"part": part, "name": name, **entry})
 
     def input_schema(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from apps.core.data.canonical import digest
 from apps.core.drf.serializers import validated
@@ -14,7 +14,7 @@ from apps.tools.http.fields import METHODS, HttpSerializer
 from apps.tools.http.paths import placeholders
 from apps.tools.openapi import swagger
 from apps.tools.openapi.bodies import add_body
-from apps.tools.openapi.description import Description, Unsupported
+from apps.tools.openapi.description import Description, Unsupported, flag
 from apps.tools.openapi.drafts import Draft
 from apps.tools.openapi.parameters import add_parameters
 from apps.tools.openapi.schemas import Schemas
@@ -26,6 +26,8 @@ _OTHER_METHODS = ("HEAD", "OPTIONS", "TRACE", "QUERY")
 _MALFORMED = "Its description is malformed."
 _MISTAKES = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
 _MOST_WARNINGS = 10
+#: The start of a server's URL, which may lack its scheme or be a variable.
+_ORIGIN = re.compile(r"\A([^/]*://[^/?]*|[^/]*[.:{][^/]*)")
 #: Stands in for a missing server, so that the rest of an operation is still checked.
 _ANY_SERVER = "https://example.com"
 
@@ -52,10 +54,12 @@ class Operation:
 
 def operations_of(document: Any, base_url: str = "") -> list[Operation]:
     reader = _Reader(Description(document), base_url)
-    paths = document.get("paths")
+    # Azure's descriptions keep apart the paths that have a query.
+    paths = [document.get(key) for key in ("paths", "x-ms-paths")]
     found = [
         operation
-        for path, item in giving_way(paths.items() if isinstance(paths, dict) else ())
+        for some in paths
+        for path, item in giving_way(some.items() if isinstance(some, dict) else ())
         if not path.startswith("x-")
         for operation in reader.operations_at(path, item)
     ]
@@ -100,6 +104,7 @@ class _Reader:
         draft, security = Draft(self._description, self._schemas), security_of(self._description, operation)
         parameters, body = self._parameters_and_body(item, operation)
         path = _url_path(listed.path, parameters)
+        parameters = _not_fixed(draft, parameters, path)
         add_parameters(draft, parameters, placeholders(path), security.credentials)
         if body:
             add_body(draft, listed.method, body)
@@ -155,18 +160,19 @@ class _Reader:
             if self._description.is_swagger
             else _first_server([operation, item, root])
         )
+        is_its_own = bool(root.get("servers")) and described != _first_server([root])
         described = f"https:{described}" if described.startswith("//") else described
-        is_whole = described.startswith(("http://", "https://")) and "{" not in described
+        is_whole = described.startswith(("http://", "https://")) and not {"{", "?", "#"} & set(described)
         if not self._base_url:
             return described if is_whole else ""
         has_a_path = bool(urlsplit(self._base_url).path.strip("/"))
         if described.startswith("/") and not has_a_path:
             return self._base_url.rstrip("/") + described
-        if is_whole and not has_a_path and (path := urlsplit(described).path.rstrip("/")):
+        if not has_a_path and (rest := _ORIGIN.sub("", described).rstrip("/")):
             draft.warnings.append(
-                f"The base URL lacks {path[:100]}, which the described server's URL ends with."
+                f"The base URL lacks {rest[:100]}, which the described server's URL ends with."
             )
-        elif is_whole and root.get("servers") and described != _first_server([root]):
+        elif is_its_own:
             draft.warnings.append(
                 f"It has a server of its own, {described[:100]}, which the base URL replaces."
             )
@@ -191,6 +197,19 @@ def _url_path(path: str, parameters: list[dict[str, Any]]) -> str:
     path, _, query = path.partition("#")[0].partition("?")
     pieces = re.split(r"(\{[^{}/]+\})", path)
     pieces[::2] = [quote(piece, safe="/{}:@!$&'()*+,;=%") for piece in pieces[::2]]
-    given = {one["name"] for one in parameters if one["in"] == "query"}
-    fixed = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in given)
+    given = {one["name"]: one for one in parameters if one["in"] == "query"}
+
+    def is_fixed(pair: str) -> bool:
+        name, _, value = pair.partition("=")
+        return name not in given or not ("{" in value or flag(given[name], "required"))
+
+    fixed = "&".join(filter(is_fixed, query.split("&")))
     return "".join(pieces) + (f"?{quote(fixed, safe='=&%{}/:,+')}" if fixed else "")
+
+
+def _not_fixed(draft: Draft, parameters: list[dict[str, Any]], path: str) -> list[dict[str, Any]]:
+    """Leaves out each parameter that the path's own query sets."""
+    names = {name for name, _ in parse_qsl(path.partition("?")[2], keep_blank_values=True)}
+    fixed = {id(one): one["name"] for one in parameters if one["in"] == "query" and one["name"] in names}
+    draft.warnings += [f"The path sets {name[:100]}, so it is not an argument." for name in fixed.values()]
+    return [one for one in parameters if id(one) not in fixed]

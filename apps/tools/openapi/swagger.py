@@ -68,6 +68,9 @@ def _schema(parameter: dict[str, Any]) -> Any:
     if (inner := schema.get("items", {})).get("type") == "array":
         between = _format_of(inner)[1]
         schema["items"] = {"type": "string", "description": f"Values, with {between} between them."}
+    elif inner and any(not isinstance(one, list) for one in schema.get("enum") or ()):
+        # Generators put the items' choices on the list, which no list could then match.
+        schema["items"] = {"enum": schema.pop("enum"), **inner}
     # Swagger 2 allows `schema` only for a body, but generators write it elsewhere too.
     return schema if "type" in schema else parameter.get("schema", schema)
 
