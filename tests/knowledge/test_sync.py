@@ -97,6 +97,30 @@ def test_metadata_and_readers_outlast_a_change_and_a_move(api, base, write):
     assert after == dict.fromkeys(["bonus.md", "hr/Salaries.md"], ({"year": 2026}, ["hr"]))
 
 
+def test_no_way_of_moving_a_file_opens_it_to_everyone(api, base, write):
+    api.post("/groups", {"name": "hr", "members": [api.email]})
+    write({"pay.md": "Old pay.", "bonus.md": "Bonus."})
+    soit("sync", "docs", "--reader", "group:hr")
+
+    Path("docs/bonus.md").unlink()
+    write({"pay 2025.md": "Old pay.", "pay.md": "New pay.", "hr/bonus.md": "More bonus."})
+    soit("sync", "docs", "--yes")
+    soit("sync", "docs", "--yes", "--prefix", "copy/")
+    Path("docs/pay.md").unlink()
+    write({"salaries.md": "New pay, edited."})
+    assert "everyone could read the new file salaries.md" in soit("sync", "docs", "--yes", expect=1)
+
+    assert [one["readers"] and one["readers"]["groups"] for one in held(base).values()] == [["hr"]] * 6
+
+
+def test_another_folder_of_the_same_name_does_not_empty_the_base(base, write):
+    write({"a.md": "Apples.", "b.md": "Bananas.", "../other/docs/c.md": "Cherries."})
+    soit("sync", "docs")
+
+    assert "If it is another folder" in soit("sync", "other/docs", "--yes", expect=1)
+    assert sorted(held(base)) == ["a.md", "b.md"]
+
+
 def test_a_file_that_cannot_be_read_or_used_keeps_its_document(base, write, monkeypatch):
     write({"locked.md": "Locked.", "emptied.md": "Emptied.", "linked/a.md": "Linked.", "old.md": "Moved."})
     soit("sync", "docs")

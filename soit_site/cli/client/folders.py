@@ -37,7 +37,7 @@ class Plan:
     #: By name, the metadata and readers that go with each file. Only a moved file has any.
     uploads: dict[str, dict[str, Any]] = field(default_factory=dict)
     new: list[str] = field(default_factory=list)
-    #: A new file's name, and that of the document which had the same content.
+    #: A new file's name, and that of the document which had the same content or, failing that, file name.
     moved: dict[str, str] = field(default_factory=dict)
     unchanged: list[Document] = field(default_factory=list)
     gone: list[Document] = field(default_factory=list)
@@ -78,16 +78,17 @@ def read(source: str, prefix: str) -> Folder:
 
 
 def compare(folder: Folder, documents: list[Document], *, remove_others: bool = False) -> Plan:
-    """What makes the base match the folder."""
+    """What makes the base match the folder. `documents` are all of the base's, under any prefix."""
     plan, by_name = Plan(), {document["name"]: document for document in documents}
+    by_digest: dict[str | None, list[Document]] = {}
     for name, document in sorted(by_name.items()):
-        if not folder.has(name):
-            (plan.gone if remove_others or document["folder"] == folder.label else plan.others).append(
-                document
-            )
-    gone_by_digest: dict[str | None, list[Document]] = {}
-    for document in plan.gone + plan.others:
-        gone_by_digest.setdefault(document["sha256"], []).append(document)
+        if document["sha256"]:
+            by_digest.setdefault(document["sha256"], []).append(document)
+        if name.startswith(folder.prefix) and not folder.has(name):
+            is_ours = remove_others or document["folder"] == folder.label
+            (plan.gone if is_ours else plan.others).append(document)
+    gone = {one["name"] for one in plan.gone}
+    restricted_by_leaf = {_leaf(one["name"]): one for one in plan.gone if one["readers"]}
     for name, path in folder.files.items():
         present, digest = by_name.get(name), _digest(path)
         is_same = present is not None and present["sha256"] == digest and not present["url"]
@@ -99,10 +100,13 @@ def compare(folder: Folder, documents: list[Document], *, remove_others: bool = 
             plan.new.append(name)
         elif digest and not is_same and present["folder"] != folder.label:
             plan.overwritten.append(present)
-        if candidates := gone_by_digest.get(digest):
-            before = max(
-                candidates, key=lambda one: (_leaf(one["name"]) == _leaf(name), bool(one["readers"]))
-            )
+        # Having the content is enough: the old name may be in use again, or under another prefix.
+        before = max(
+            (one for one in by_digest.get(digest, ()) if one["name"] in gone or not is_same),
+            key=lambda one: (one["name"] in gone, _leaf(one["name"]) == _leaf(name), bool(one["readers"])),
+            default=None if present else restricted_by_leaf.get(_leaf(name)),
+        )
+        if before:
             plan.moved[name], plan.uploads[name] = before["name"], _carried(before, present)
     return plan
 

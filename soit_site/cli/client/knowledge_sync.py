@@ -37,8 +37,7 @@ def sync(
     given = settings_in(readers, metadata)
     folder, client = _read(source, prefix), Client(workspace)
     route = f"{uploads.route_of(client, base)}/documents"
-    present = [one for one in uploads.every_document(client, route) if one["name"].startswith(folder.prefix)]
-    plan = folders.compare(folder, present, remove_others=remove_others)
+    plan = folders.compare(folder, uploads.every_document(client, route), remove_others=remove_others)
     to_set = [one for one in plan.unchanged if any(one[key] != given[key] for key in given)]
     for line in [
         *_described(plan, given),
@@ -48,6 +47,8 @@ def sync(
     added: list[Document] = []
     removed: list[str] = []
     if not dry_run:
+        if doubt := _doubt(plan, given, remove_others=remove_others):
+            _confirm_in_person(doubt)
         if (plan.gone or plan.overwritten) and not yes:
             _confirm(plan)
         for one in to_set:
@@ -93,15 +94,47 @@ def _described(plan: Plan, given: dict[str, Any]) -> list[str]:
         if kept := [key for key in settings if key not in given]:
             line += f" (with the {' and '.join(kept)} of {plan.moved[name]})"
         lines.append(line)
-    for one in plan.gone:
-        is_lost = one["readers"] and "readers" not in given and one["name"] not in plan.moved.values()
-        lines.append(f"remove  {one['name']}" + (" (no new file gets its readers)" if is_lost else ""))
+    lost = set(_readers_lost(plan, given))
+    for name in _names(plan.gone):
+        lines.append(f"remove  {name}" + (" (no new file gets its readers)" if name in lost else ""))
     if others := _names(plan.others):
         more = f" and {len(others) - _OTHERS_NAMED} more" if others[_OTHERS_NAMED:] else ""
         lines.append(
             f"keep    {', '.join(others[:_OTHERS_NAMED])}{more} (added another way; see --remove-others)"
         )
     return lines
+
+
+def _readers_lost(plan: Plan, given: dict[str, Any]) -> list[str]:
+    """The documents that have readers and are gone, with no sign of where their files went."""
+    moved = set(plan.moved.values())
+    lost = [one["name"] for one in plan.gone if one["readers"] and one["name"] not in moved]
+    return [] if "readers" in given else lost
+
+
+def _doubt(plan: Plan, given: dict[str, Any], *, remove_others: bool) -> str:
+    """Why the plan may be a mistake that --yes must not pass, or ""."""
+    opened = [name for name in plan.new if "readers" not in plan.uploads[name]]
+    if opened and (lost := _readers_lost(plan, given)):
+        return (
+            f"{lost[0]} has readers and is gone, and everyone could read the new file {opened[0]}. If it was "
+            "renamed and edited, first add the new file with `soit knowledge add --reader`. If not, first "
+            "delete the old document in the console."
+        )
+    is_all_new = not (plan.unchanged or plan.moved) and len(plan.new) == len(plan.uploads)
+    if is_all_new and len(plan.gone) > 1 and not remove_others:
+        return (
+            "None of the documents from a folder of this name is in this one. If it is another folder, give "
+            "it a --prefix. To keep nothing but these files, give --remove-others."
+        )
+    return ""
+
+
+def _confirm_in_person(doubt: str) -> None:
+    if not sys.stdin.isatty():
+        raise Problem(f"Nothing was changed. {doubt}")
+    if not typer.confirm(f"{doubt} Go on anyway?", err=True):
+        raise Problem("Nothing was changed.")
 
 
 def _confirm(plan: Plan) -> None:
