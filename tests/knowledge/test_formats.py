@@ -85,7 +85,11 @@ def test_slides_are_pages_with_their_notes_groups_and_tables(kind):
     assert [(one.page, one.heading) for one in (first, second)] == [(1, "First"), (2, "Slide 2")]
     assert first.text.strip() == "First\n\n- Body\n\n- more than 10^6\n\nSpeaker note"
     assert "grouped\n\nA | B\ntall | 1\ntall | 2" in second.text
-    assert findings == Findings(kind, 3, ["The hidden slide 3 is left out."])
+    assert (findings.format, findings.pages) == (kind, 3)
+    charts = (
+        ["Its charts and equations are left out. To keep them, save it as a PDF."] if kind == "odp" else []
+    )
+    assert findings.warnings == [*charts, "The hidden slide 3 is left out."]
 
 
 def test_a_presentation_says_that_a_slide_is_missing():

@@ -1,7 +1,9 @@
 import base64
+import struct
 from email.message import EmailMessage
 
 import pytest
+from oxmsg.storage import Storage, Stream
 
 from apps.knowledge.parsing.blocks import Findings, Unreadable
 from tests.support.documents import parse, sample, text_of
@@ -111,6 +113,7 @@ def test_a_mail_that_was_cut_short_says_so():
     [
         ("MIME-Version: 1.0\nContent-Type: application/pkcs7-mime\n\nMIAG", "encrypted"),
         ("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=a\n\n--b\n\nSGVsbG8=", "damaged"),
+        ("MIME-Version: 1.0\n\n-----BEGIN PGP MESSAGE-----\n\nhQEM", "encrypted"),
         ("Pasted below\n\nMIME-Version: 1.0\nContent-Transfer-Encoding: base64\n\nSGVsbG8=", "as EML"),
     ],
 )
@@ -139,3 +142,82 @@ def test_an_outlook_message_with_no_html_gives_the_text_that_it_has(gone):
         assert data.count(tag) == 1
         data = data.replace(tag, tag[:3] + b"\x66")
     assert "Sample für Москва" in text_of(data)
+
+
+@pytest.mark.parametrize(
+    ("subject", "label", "encoding"),
+    [
+        ("朱镕基", "gb2312", "gbk"),
+        ("通知", "gbk", "gbk"),
+        ("똠방", "ks_c_5601-1987", "cp949"),
+        ("สวัสดี", "windows-874", "cp874"),
+        ("שלום", "iso-8859-8-i", "iso-8859-8"),
+        ("€ 5", "iso-8859-1", "cp1252"),
+        ("お見積り", "iso-2022-jp", "iso-2022-jp"),
+    ],
+)
+def test_a_subject_is_read_in_the_encoding_that_its_program_meant(subject, label, encoding):
+    word = base64.b64encode(subject.encode(encoding)).decode()
+    assert text_of(f"Subject: Re: =?{label}?B?{word}?=\n\nText", "a.eml") == f"Re: {subject}\n\nText"
+
+
+def mime(kind, *bodies):
+    body = "".join(f"--B\n{one}\n" for one in bodies) + "--B--" if "multipart" in kind else bodies[0]
+    return f"MIME-Version: 1.0\nContent-Type: {kind}; boundary=B\n\n{body}"
+
+
+FORWARDED = "Content-Type: message/rfc822\nContent-Transfer-Encoding: quoted-printable\n\n"
+SEALED = "Subject: Sealed\nMIME-Version: 1.0\nContent-Type: application/pkcs7-mime\n\nMIAG\n"
+IN_MAILBOX = "From a@example.com Mon Jan  5 09:00:00 2026\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        (
+            mime("text/plain; format=flowed; delsp=yes", "Liefe \nrung und  \nmehr\nEnde"),
+            "Lieferung und mehr\nEnde",
+        ),
+        (mime("text/plain", "Hi\n\nbegin 644 a.txt\n#0V%T\n`\nend\n"), "Hi\n\nAttachment: a.txt\n\nCat"),
+        (mime("multipart/alternative", "\nWhole", "Content-Type: text/watch-html\n\n<b>Short</b>"), "Whole"),
+        (
+            mime(
+                "multipart/mixed",
+                FORWARDED + "Content-Type: text/plain; charset=3Dutf-8\n\nGr=C3=B6=\n=C3=9Fe",
+            ),
+            "Größe",
+        ),
+    ],
+    ids=["flowed", "uuencoded", "for a watch", "quoted-printable"],
+)
+def test_no_form_of_mail_is_read_as_its_encoding(data, text):
+    assert text_of(data) == text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        mime("multipart/mixed", "\nPlain", f"Content-Type: message/rfc822\n\n{SEALED}"),
+        f"{IN_MAILBOX}{SEALED}\n{IN_MAILBOX}MIME-Version: 1.0\n\nPlain",
+    ],
+)
+def test_one_sealed_mail_among_others_is_left_out_by_name(data):
+    assert text_of(data, findings=(findings := Findings())) == "Plain"
+    assert "'Sealed' inside it is left out. The mail is encrypted" in findings.warnings[0]
+
+
+def outlook_item(path, header_bytes, texts, *inner):
+    listing = bytes(header_bytes) + b"".join(struct.pack("<HH12x", 0x1F, key) for key in texts)
+    streams = [Stream(f"__substg1.0_{key:04X}001F", text.encode("utf-16-le")) for key, text in texts.items()]
+    return Storage(path, (Stream("__properties_version1.0", listing), *streams), inner)
+
+
+def test_a_message_that_is_attached_in_outlook_is_read(monkeypatch):
+    inner = outlook_item("__substg1.0_3701000D", 24, {0x37: "Offer", 0x1000: "Ten crates"})
+    outer = outlook_item("", 32, {0x37: "FW"}, outlook_item("__attach_version1.0_#0", 8, {}, inner))
+    # This stands in for the container, which the tests have no library to write.
+    monkeypatch.setattr(Storage, "from_ole", lambda _: outer)
+
+    [piece] = parse(sample("mail.msg"))
+
+    assert (piece.heading, piece.text.endswith("Ten crates")) == ("FW > Offer", True)

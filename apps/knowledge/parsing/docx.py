@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 from apps.knowledge.parsing import embedded
 from apps.knowledge.parsing.blocks import Block, Findings, flat
 from apps.knowledge.parsing.numbering import Numbering
 from apps.knowledge.parsing.package import Package
 from apps.knowledge.parsing.tables import Cell, Merged, table
+from apps.knowledge.parsing.typography import in_symbol_font, raised
 from apps.knowledge.parsing.word_xml import number_at, parts_of, value_at
 
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "instrText", "rt"}
+_HIDING = ("vanish", "strike", "dstrike")
 _IN_EQUATIONS = {"num": "", "den": "/", "sup": "^", "sub": "_"}
 _SIGNS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
@@ -42,7 +44,7 @@ def _children(element: Element) -> list[Element]:
 
 
 def _is_hidden(element: Element) -> bool:
-    marks = ("vanish", "strike", "dstrike") if element.tag == "r" else ()
+    marks = _HIDING if element.tag == "r" else ()
     return any(value_at(element, f"rPr/{mark}", "0") in ("", "1", "true", "on") for mark in marks)
 
 
@@ -63,10 +65,13 @@ class _Reader:
         self._links = package.links(package.main_part())
         self._styles = {style.get("styleId", ""): style for style in styles.iter("style")}
         self._numbering = Numbering(numbering)
+        self._styles_hide = any(styles.find(f"style/rPr/{mark}") is not None for mark in _HIDING)
 
     def blocks(self, element: Element) -> Iterator[Block]:
         for child in _children(element):
             if child.tag == "p":
+                if self._styles_hide:
+                    self._inherit_hiding(child)
                 boxes: list[Element] = []
                 label, text = self._label(child), self._words(child, boxes)
                 yield Block(label + text if text.strip() else "", level=self._level(child))
@@ -80,6 +85,13 @@ class _Reader:
                 yield from embedded.read(self._package.read(link.part), link.part, "", self._findings)
             else:
                 yield from self.blocks(child)
+
+    def _inherit_hiding(self, paragraph: Element) -> None:
+        """Copies to each run the marks by which its own style, or its paragraph's, hides it."""
+        for run in list(_nearest(paragraph, "r")):
+            styles = [*self._with_styles(run, "rPr/rStyle"), *self._with_styles(paragraph)[1:]]
+            marks = [mark for style in styles for mark in style.iterfind("rPr/*") if mark.tag in _HIDING]
+            SubElement(run, "rPr").extend(marks)
 
     def _rows(self, element: Element) -> list[list[Cell]]:
         rows: list[list[Cell]] = []
@@ -109,10 +121,15 @@ class _Reader:
             return ""
         if element.tag == "t" or element.tag in _SIGNS:
             return _SIGNS.get(element.tag) or element.text or ""
+        if element.tag == "sym" and element.get("font") == "Symbol":
+            code = element.get("char", "")
+            return in_symbol_font(chr(int(code, 16))) if re.fullmatch("[0-9A-Fa-f]{2,4}", code) else ""
         text = "".join(self._words(child, boxes) for child in _children(element))
-        # Otherwise 10 to the 6th would read as 106, and a twelfth as 112.
+        if element.tag == "r" and element.find("rPr/rFonts[@ascii='Symbol']") is not None:
+            text = in_symbol_font(text)
         if element.tag == "r" and value_at(element, "rPr/vertAlign") == "superscript":
-            return f"^{text}" if re.fullmatch(r"\W?\d+", text) else text
+            return raised(text)
+        # Otherwise a twelfth would read as 112.
         if element.tag in _IN_EQUATIONS and text:
             return _IN_EQUATIONS[element.tag] + (text if text.isalnum() else f"({text})")
         return text
@@ -133,9 +150,9 @@ class _Reader:
                 return int(named[1] or 0)
         return None
 
-    def _with_styles(self, paragraph: Element) -> list[Element]:
-        """The paragraph, its style, and the styles that this style is based on."""
-        chain, style_id = [paragraph], value_at(paragraph, "pPr/pStyle")
+    def _with_styles(self, element: Element, path: str = "pPr/pStyle") -> list[Element]:
+        """A paragraph or a run, its style, and the styles that this style is based on."""
+        chain, style_id = [element], value_at(element, path)
         while (style := self._styles.get(style_id)) is not None and style not in chain:
             chain.append(style)
             style_id = value_at(style, "basedOn")

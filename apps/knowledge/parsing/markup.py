@@ -1,6 +1,7 @@
 """Reads HTML, and Markdown by converting it to HTML."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from apps.knowledge.parsing.blocks import Block, flat
 from apps.knowledge.parsing.tables import Cell, Merged, checked, table
+from apps.knowledge.parsing.typography import raised
 
 _UNSEEN = {
     *("head", "script", "style", "noscript", "template", "svg", "nav", "iframe", "select", "-comment"),
@@ -46,6 +48,14 @@ _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECAS
 _FREE_POSITIONS, _POSITIONS_PER_CELL = 100_000, 100
 #: XHTML may close any tag this way. Read as HTML, an empty title or script would swallow the page.
 _SELF_CLOSED = re.compile(r"<(?!br\b)(\w++)([^<>]*)/>", re.IGNORECASE)
+#: Tags that generated pages often leave open. The first line passes over comments and scripts.
+_NESTING = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style|textarea)\b.*?(?:</\1|\Z)"
+    r"|<(?P<end>/?)(?P<name>div|span|font|[biu]|em|strong|small|center|blockquote|section|article|[uod]l)"
+    r"(?=[\s>])(?:\"[^\"<]*+\"|[^<>])*+>",
+    re.IGNORECASE | re.DOTALL,
+)
+_MAX_OPEN = 50
 _FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?)\n(?:---|\.\.\.)\n", re.DOTALL)
 
 
@@ -74,7 +84,7 @@ def _without_placeholders(html: str) -> str:
 def read(html: str) -> Iterator[Block]:
     if "http://www.w3.org/1999/xhtml" in html[:2000]:
         html = _SELF_CLOSED.sub(r"<\1\2></\1>", html)
-    page = LexborHTMLParser(html)
+    page = LexborHTMLParser(_flattened(html))
     if (
         (title := page.css_first("head > title"))
         and not page.css_first("h1")
@@ -84,6 +94,29 @@ def read(html: str) -> Iterator[Block]:
         yield Block(title.text(), level=0)
     if page.body is not None:
         yield from _blocks(page.body)
+
+
+def _flattened(html: str) -> str:
+    """Closes a tag at once if very many of its kind are open, as browsers do.
+
+    The time to parse a page grows with the square of its depth.
+    """
+    #: The depth of each open tag among its kind. It starts again at a hidden one, which keeps its content.
+    depths: dict[str, list[int]] = defaultdict(list)
+
+    def edited(tag: re.Match[str]) -> str:
+        if not tag["name"]:
+            return tag[0]
+        others = depths[name := tag["name"].lower()]
+        if tag["end"]:
+            depth = others.pop() if others else 0
+        else:
+            is_hidden = re.search(r"(?i)\shidden\b", tag[0]) or _HIDDEN.search(tag[0])
+            depth = others[-1] + 1 if others and not is_hidden else 1
+            others.append(depth)
+        return f"<{name}></{name}>" if depth > _MAX_OPEN else tag[0]
+
+    return _NESTING.sub(edited, html)
 
 
 def _shown(node: LexborNode) -> Iterator[LexborNode]:
@@ -119,14 +152,12 @@ def _parts(node: LexborNode) -> Iterator[str | Block]:
         elif tag in ("br", "img"):
             yield "\n" if tag == "br" else f" {child.attributes.get('alt') or ''} "
         elif tag == "sup":
-            # Otherwise 10 to the 6th would read as 106.
-            text = _flat(child)
-            yield f"^{text}" if re.match(r"\W?\d+$", text) else text
+            yield raised(_flat(child))
         elif tag == "pre":
             yield Block(child.text())
         elif re.fullmatch("h[1-6]", tag):
             yield Block(_flat(child), level=int(tag[1]))
-        elif tag == "table" and (child.css_first("th") or not child.css_first("h1, h2, h3")):
+        elif tag == "table" and not _is_layout(child):
             yield from (Block(_flat(one)) for one in _shown(child) if one.tag == "caption")
             yield from table(_grid(child))
         elif tag == "ol":
@@ -154,6 +185,19 @@ def _row_groups(node: LexborNode) -> Iterator[list[LexborNode]]:
     for group in _shown(node):
         if group.tag != "caption":
             yield [row for row in _shown(group) if row.tag == "tr"]
+
+
+def _is_layout(node: LexborNode) -> bool:
+    """Whether a table only arranges a page, as those of most designed mail do, and holds no data."""
+    rows = [row for group in _row_groups(node) for row in group]
+    tags = [[cell.tag for cell in row.iter() if cell.tag in ("td", "th")] for row in rows]
+    if any("th" in row for row in tags):
+        return False
+    return (
+        all(len(row) < 2 for row in tags)
+        or 2 * sum(bool(row.css_first("table")) for row in rows) > len(rows)
+        or bool(node.css_first("h1, h2, h3") and not node.css_first("th"))
+    )
 
 
 def _grid(node: LexborNode) -> Iterator[list[Cell]]:

@@ -12,7 +12,8 @@ from apps.knowledge.parsing import slides
 from apps.knowledge.parsing.blocks import Block, Findings, damaged, protected, too_large
 from apps.knowledge.parsing.converted import blocks_of
 from apps.knowledge.parsing.package import Package, packed, parsed
-from apps.knowledge.parsing.sheets import warn_of_hidden
+from apps.knowledge.parsing.sheets import warn_of_hidden, warn_of_uncalculated
+from apps.knowledge.parsing.typography import in_symbol_font, raised
 
 if TYPE_CHECKING:
     import anydoc
@@ -37,19 +38,22 @@ def _prepared(data: bytes, findings: Findings) -> bytes:
     content, styles = _zipped(Package(data)) if data.startswith(b"PK") else _flat(parsed(data))
     if (body := content.find(f"{_OFFICE}body")) is None:
         raise damaged("document")
-    hidden, raised = _marked_styles(styles, content)
+    hidden, superscripts, symbols = _marked_styles(styles, content)
     _refuse_repeats(body)
     for sheets in body.iterfind(f"{_OFFICE}spreadsheet"):
         _prepare_sheets(sheets, hidden, findings)
     for slide in body.iterfind(f"*/{_DRAW}page"):
         _mark(slide, slides.HIDDEN if slide.get(f"{_DRAW}style-name") in hidden else slides.SHOWN)
+    if findings.format != "ods" and body.find(f".//{_DRAW}object") is not None:
+        findings.warnings.append("Its charts and equations are left out. To keep them, save it as a PDF.")
     for element in body.iter():
         style = element.get(f"{_TEXT}style-name")
-        if element.tag in _UNSEEN or style in hidden or element.get(f"{_TEXT}display") == "none":
+        is_hidden = any(key.endswith("}display") and value == "none" for key, value in element.items())
+        if element.tag in _UNSEEN or style in hidden or is_hidden:
             element.tag, element.text, element[:] = f"{_TEXT}bookmark", None, []
-        elif style in raised and re.fullmatch(r"\W?\d+", element.text or ""):
-            # Otherwise 10 to the 6th would read as 106.
-            element.text = f"^{element.text}"
+        elif element.text:
+            text = in_symbol_font(element.text) if style in symbols else element.text
+            element.text = raised(text) if style in superscripts else text
     return packed({"content.xml": tostring(content, "utf-8"), "styles.xml": tostring(styles, "utf-8")})
 
 
@@ -68,17 +72,19 @@ def _flat(document: Element) -> tuple[Element, Element]:
     return document, styles
 
 
-def _marked_styles(styles: Element, content: Element) -> tuple[set[str], set[str]]:
-    """Returns the names of the styles that hide, and of those that raise text."""
-    hidden, raised = set(), set()
+def _marked_styles(styles: Element, content: Element) -> tuple[set[str], set[str], set[str]]:
+    """Returns the names of the styles that hide text, that raise it, and that use the Symbol font."""
+    hidden, superscripts, symbols = set(), set(), set()
     for style in [*styles.iterfind(f"{_OFFICE}styles/{_STYLE}style"), *content.iterfind(f"*/{_STYLE}style")]:
         name, parent = style.get(f"{_STYLE}name", ""), style.get(f"{_STYLE}parent-style-name")
         properties = {key: value for group in style for key, value in group.items()}
         if _HIDING & properties.items() or (parent in hidden and f"{_TEXT}display" not in properties):
             hidden.add(name)
         if re.match("super|[1-9]", properties.get(f"{_STYLE}text-position", "")):
-            raised.add(name)
-    return hidden, raised
+            superscripts.add(name)
+        if re.fullmatch(r"Symbol\d*", properties.get(f"{_STYLE}font-name", "")):
+            symbols.add(name)
+    return hidden, superscripts, symbols
 
 
 def _refuse_repeats(body: Element) -> None:
@@ -104,6 +110,9 @@ def _prepare_sheets(sheets: Element, hidden: set[str], findings: Findings) -> No
             warn_of_hidden(sheet.get(f"{_TABLE}name", ""), findings)
         else:
             shown.append(sheet)
+            formulas = sheet.iterfind(f".//{_TABLE}table-cell[@{_TABLE}formula]")
+            count = sum(not len(cell) and not cell.get(f"{_OFFICE}value-type") for cell in formulas)
+            warn_of_uncalculated(count, sheet.get(f"{_TABLE}name", ""), findings)
     # anydoc gives the sheets' names only if there are several. It passes over an empty one.
     sheets[:] = [*shown, Element(f"{_TABLE}table")]
     for cell in sheets.iter(f"{_TABLE}table-cell"):

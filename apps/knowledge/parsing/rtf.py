@@ -5,10 +5,21 @@ from collections.abc import Iterator
 
 from apps.knowledge.parsing.blocks import Block, Findings
 from apps.knowledge.parsing.converted import blocks_of
+from apps.knowledge.parsing.typography import in_symbol_font
 
 #: The first alternative passes over a backslash in the text.
 _HIDDEN = re.compile(rb"\\\\|\\(v|deleted)(?![a-zA-Z])")
 _RAISED_NUMBER = re.compile(rb"(?<!\\)(\\super\b(?:\s*\\[a-z]+-?\d*+){0,30}+\s+)(-?\d+\s*[\\}])")
+_SYMBOL_FONT = re.compile(rb"\\f(\d++)(?:\\[a-z]+\d*+ ?|\{[^{}]*\}){0,10}+Symbol ?[;{]")
+#: The text of a run in one of these fonts.
+_SYMBOL_RUN = (
+    rb"(\\f(?:%b)(?!\d)(?:\s*\\(?!f\d|u-?\d|plain)[a-z]+-?\d*+){0,30}+\s?)"
+    rb"((?:\\'[0-9a-f]{2}|[^\\{};])++)(?!;)"
+)
+#: Word writes an inserted symbol as a field with no result.
+_SYMBOL_FIELD = re.compile(
+    rb'\{\\field\{\\\*\\fldinst SYMBOL (\d{2,3}) \\\\f "Symbol"[^{}]*\}\{\\fldrslt[^{}]*\}\}'
+)
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
@@ -17,5 +28,15 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
         findings.warnings.append("The file was cut short, so its end may be missing. Save it again.")
     # anydoc reports text that is struck through, which is then left out, but not hidden or deleted text.
     data = _HIDDEN.sub(lambda found: rb"\strike" if found[1] else found[0], data)
+    if fonts := _SYMBOL_FONT.findall(data)[:10]:
+        data = _SYMBOL_FIELD.sub(lambda found: _symbols(bytes([int(found[1]) % 256])), data)
+        data = re.sub(_SYMBOL_RUN % b"|".join(fonts), lambda found: found[1] + _symbols(found[2]), data)
     # Otherwise 10 to the 6th would read as 106.
     return blocks_of(_RAISED_NUMBER.sub(rb"\1^\2", data), "rtf")
+
+
+def _symbols(run: bytes) -> bytes:
+    """Returns a run of the Symbol font as the Unicode characters that it shows."""
+    codes = re.findall(rb"\\'(..)|([^\r\n])", run)
+    text = in_symbol_font("".join(chr(int(code, 16) if code else plain[0]) for code, plain in codes))
+    return b"{\\uc0%b}" % b"".join(b"\\u%d " % ord(one) for one in text)

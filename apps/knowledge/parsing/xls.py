@@ -1,16 +1,18 @@
 """Excel's old binary workbooks, read by xlrd."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from io import StringIO
+from itertools import pairwise
 from typing import Any
 
 import xlrd
-from openpyxl.styles.numbers import is_timedelta_format
-from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
 from apps.knowledge.parsing import sheets
 from apps.knowledge.parsing.blocks import Block, Findings, damaged, protected
+from apps.knowledge.parsing.number_formats import shown, typed
+from apps.knowledge.parsing.typography import raised
+
+_SUPERSCRIPT = 1
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
@@ -33,11 +35,27 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
             sheets.warn_of_hidden(sheet.name, findings)
         else:
             rows = (
-                [_text(cell, formats.get(cell.xf_index, ""), book.datemode) for cell in row]
-                for row in sheet.get_rows()
+                [
+                    _rich_text(cell.value, runs, book)
+                    if (runs := sheet.rich_text_runlist_map.get((down, across)))
+                    else _text(cell, formats.get(cell.xf_index, ""), book.datemode)
+                    for across, cell in enumerate(row)
+                ]
+                for down, row in enumerate(sheet.get_rows())
             )
             yield from sheets.section(sheet.name, enumerate(rows), sheet.merged_cells)
         book.unload_sheet(number)
+
+
+def _rich_text(text: str, runs: list[tuple[int, int]], book: Any) -> str:
+    """Returns a text that changes its font at the start of each run."""
+    fonts = book.font_list
+    return "".join(
+        raised(text[start:end])
+        if font < len(fonts) and fonts[font].escapement == _SUPERSCRIPT
+        else text[start:end]
+        for (start, font), (end, _) in pairwise([(0, 0), *runs, (len(text), 0)])
+    )
 
 
 def _text(cell: Any, number_format: str, is_from_1904: bool) -> str:
@@ -47,8 +65,5 @@ def _text(cell: Any, number_format: str, is_from_1904: bool) -> str:
     elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
         value = bool(value)
     elif cell.ctype == xlrd.XL_CELL_DATE:
-        # A number that is no date stays a number.
-        with suppress(OverflowError, ValueError):
-            epoch = MAC_EPOCH if is_from_1904 else WINDOWS_EPOCH
-            value = from_excel(value, epoch, timedelta=is_timedelta_format(number_format))
-    return sheets.shown(value, number_format)
+        value = typed(value, number_format, is_from_1904)
+    return shown(value, number_format)

@@ -20,13 +20,17 @@ from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from apps.knowledge.parsing import sheets
 from apps.knowledge.parsing.blocks import Block, Findings
+from apps.knowledge.parsing.number_formats import shown
 from apps.knowledge.parsing.package import Package
+from apps.knowledge.parsing.typography import raised
 
 _STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/spreadsheetml/main"
 _ROW, _CELL, _FORMULA = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "c", "f"))
 _MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s[^<>]*?ref=["']([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})["']""")
 #: Excel's Chinese, Japanese and Korean editions have these dates built in, and openpyxl does not.
 _ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd")
+#: openpyxl's copy of the accounting format lacks the semicolons between its sections.
+_BUILT_IN = {**BUILTIN_FORMATS, **_ASIAN_DATES, 44: '"$"#,##0.00'}
 
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
@@ -60,19 +64,24 @@ def _merges(xml: bytes) -> Iterator[sheets.Range]:
         yield top - 1, bottom, left - 1, right
 
 
+def _string(string: Element) -> str:
+    # The other text in a string is a guide to its pronunciation.
+    text = string.findtext("t", "")
+    for run in string.findall("r"):
+        is_raised = run.find("rPr/vertAlign[@val='superscript']") is not None
+        text += raised(run.findtext("t", "")) if is_raised else run.findtext("t", "")
+    return text
+
+
 class _Cells:
     def __init__(self, book: Element, styles: Element, strings: Element) -> None:
-        codes = {str(number): code for number, code in {**BUILTIN_FORMATS, **_ASIAN_DATES}.items()}
+        codes = {str(number): code for number, code in _BUILT_IN.items()}
         codes |= {one.get("numFmtId", ""): one.get("formatCode", "") for one in styles.iterfind("numFmts/*")}
         self._formats = {
             number: codes.get(style.get("numFmtId", ""), "")
             for number, style in enumerate(styles.iterfind("cellXfs//xf"))
         }
-        # The other text in a string is a guide to its pronunciation.
-        self._strings = [
-            "".join(one.text or "" for one in [*string.iterfind("t"), *string.iterfind("r/t")])
-            for string in strings.iterfind("si")
-        ]
+        self._strings = [_string(one) for one in strings.iterfind("si")]
         is_from_1904 = any(one.get("date1904") in ("1", "true") for one in book.iterfind("workbookPr"))
         self._options: dict[str, Any] = {
             "data_only": True,
@@ -98,13 +107,9 @@ class _Cells:
             width = max((column for column, text in texts.items() if text.strip()), default=0)
             yield number - 1, [texts.get(column + 1, "") for column in range(width)]
             element.clear()
-        if uncalculated:
-            findings.warnings.append(
-                f"Formulas with no saved result are left out: {uncalculated} in {title!r}. "
-                "Open the workbook, and save it again."
-            )
+        sheets.warn_of_uncalculated(uncalculated, title, findings)
 
     def _text(self, cell: dict[str, Any]) -> str:
         if isinstance(value := cell["value"], str):
             return unescape(value)
-        return sheets.shown(value, self._formats.get(cell["style_id"] or 0, ""))
+        return shown(value, self._formats.get(cell["style_id"] or 0, ""))
