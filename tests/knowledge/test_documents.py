@@ -243,6 +243,14 @@ def test_a_file_that_needs_too_much_fails_and_names_the_cap(base, settings, sett
     assert (error["code"], setting in error["message"]) == ("TOO_LARGE", True)
 
 
+def test_a_library_that_aborts_for_lack_of_memory_names_the_cap_too(base, settings):
+    settings.SOIT_PARSE_MEMORY_MB = 100
+
+    error = base.add("long.rtf", b"{\\rtf1 " + b"word word\\par " * 300_000 + b"}")["error"]
+
+    assert (error["code"], "SOIT_PARSE_MEMORY_MB" in error["message"]) == ("TOO_LARGE", True)
+
+
 def test_neither_the_database_nor_the_folder_spells_out_a_document(workspace, base):
     base.add("a.txt", "The codeword is xylophone.")
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -133,6 +134,9 @@ async def _parse(check: Callable[[], None], about: dict[str, str], data: bytes, 
     finally:
         child.kill()
         await asyncio.to_thread(child.wait)
+    # This is how a library that is written in Rust or C++ ends when it is refused memory.
+    if child.returncode == -signal.SIGABRT:
+        raise _too_much_memory()
 
 
 def _started(given: IO[bytes], lines: IO[bytes]) -> "subprocess.Popen[bytes]":
@@ -157,11 +161,15 @@ def _outcome_in(lines: IO[bytes]) -> dict[str, Any]:
     if "chunks" in found:
         return found
     if "out_of_memory" in found:
-        raise _too_much(f"more than {settings.SOIT_PARSE_MEMORY_MB} MiB of memory", "SOIT_PARSE_MEMORY_MB")
+        raise _too_much_memory()
     if "broke" in found:
         logger.error("The parser broke: %s", found["broke"])
     message = "The parser stopped on this file, which may be damaged or need too much memory. Save it again."
     raise SoitError(Code.DOCUMENT_UNREADABLE, found.get("error", message), {"cause": found.get("cause")})
+
+
+def _too_much_memory() -> SoitError:
+    return _too_much(f"more than {settings.SOIT_PARSE_MEMORY_MB} MiB of memory", "SOIT_PARSE_MEMORY_MB")
 
 
 def _too_much(what: str, setting: str) -> SoitError:

@@ -9,7 +9,7 @@ _SIGNS = {
     **{0xAF: "↓", 0xB2: "″", 0xB3: "≥", 0xB4: "\xd7", 0xB7: "•", 0xB8: "÷", 0xB9: "≠", 0xBA: "≡"},
     **{0xBB: "≈", 0xC6: "∅", 0xD2: "®", 0xD3: "©", 0xD4: "™", 0xD6: "√", 0xDE: "⇒", 0xE5: "∑"},
 }
-_SYMBOL = {**str.maketrans(_LETTERS, _GREEK), **_SIGNS}
+_SYMBOL: dict[int, int | str] = {**str.maketrans(_LETTERS, _GREEK), **_SIGNS}
 #: Word often stores these characters from U+F000 on.
 _PRIVATE = {0xF000 + code: code for code in range(0x20, 0x100)}
 
