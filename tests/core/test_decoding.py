@@ -70,3 +70,9 @@ def test_a_broken_character_spoils_nothing_around_it_and_is_reported(data, decla
     assert warnings == ["Line 2 is not valid UTF-8. Each broken character was read as \ufffd."]
     with pytest.raises(Invalid, match="Line 2"):
         decode(data)
+
+
+def test_a_short_text_with_a_nul_is_not_taken_for_utf_16_in_silence():
+    text, warnings = "Die Größe der Lieferung für München ändert sich..\0\n", []
+
+    assert decode(text.encode(), warnings) == text or "was read as utf-16" in warnings[0]

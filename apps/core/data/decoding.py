@@ -40,12 +40,6 @@ def decode(data: bytes, warnings: list[str] | None = None, *, declared: str = ""
     )
     # It names no encoding for what starts like a binary format, as a text about "ID3" tags does.
     encoding = found["encoding"] or known or "utf-8"
-    is_guess = others is _LEGACY and found["confidence"] < _CERTAIN and not encoding.startswith("utf")
-    if is_guess and warnings is not None:
-        warnings.append(
-            f"It does not say its encoding, and was read as {encoding}. Check its text, and if that is "
-            "wrong, save it as UTF-8."
-        )
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -55,4 +49,14 @@ def decode(data: bytes, warnings: list[str] | None = None, *, declared: str = ""
             raise Invalid({"": f"{problem} Save the text as UTF-8."}) from None
         warnings.append(f"{problem} Each broken character was read as \ufffd.")
         text = data.decode(encoding, "replace")
+    if encoding.startswith("utf"):
+        # UTF-16 with no mark is told by its NULs, and other text may have one too.
+        is_guess = encoding.endswith(("-le", "-be")) and not text.isascii()
+    else:
+        is_guess = found["confidence"] < _CERTAIN
+    if is_guess and not known and warnings is not None:
+        warnings.append(
+            f"It does not say its encoding, and was read as {encoding}. Check its text, and if that is "
+            "wrong, save it as UTF-8."
+        )
     return text.lstrip("\ufeff")
