@@ -221,3 +221,15 @@ def test_a_message_that_is_attached_in_outlook_is_read(monkeypatch):
     [piece] = parse(sample("mail.msg"))
 
     assert (piece.heading, piece.text.endswith("Ten crates")) == ("FW > Offer", True)
+
+
+@pytest.mark.parametrize(("key", "page", "subject"), [(0x3FDE, 1251, "Счёт"), (0x3FFD, 950, "報價")])
+def test_an_old_outlook_message_is_read_in_the_code_page_that_it_names(monkeypatch, key, page, subject):
+    listing = bytes(32) + struct.pack("<HH12xHH4xI4x", 0x1E, 0x37, 3, key, page)
+    streams = (
+        Stream("__properties_version1.0", listing),
+        Stream("__substg1.0_0037001E", subject.encode(f"cp{page}")),
+    )
+    monkeypatch.setattr(Storage, "from_ole", lambda _: Storage("", streams, ()))
+
+    assert text_of(sample("mail.msg")) == subject
