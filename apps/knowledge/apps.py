@@ -27,7 +27,7 @@ class KnowledgeConfig(AppConfig):
             executors.register(mode, made)
             # The base's own rows record the progress, so a retry reuses no steps.
             retry_reuse.rules[mode] = lambda *_: set()
-        result_files.readers.append(partial(parser_process.text_of, must_finish=True))
+        result_files.readers.append(parser_process.read_result)
         dependants.append(models.users_of)
         members.on_leaving.append(memory.forget)
         run_access.closers.append(disclosures.closed_to)

@@ -16,6 +16,7 @@ from typing import Any
 import httpx
 
 from apps.core.data.redaction import summarise
+from apps.core.data.text import ELLIPSIS
 from apps.core.db import outages
 from apps.core.db.leases import LeaseLost
 from apps.core.errors import Code, SoitError
@@ -44,6 +45,7 @@ from apps.secrets.scrubber import Scrubber
 logger = logging.getLogger(__name__)
 
 MAX_ERROR_TEXT = 4000
+_CUT = f"{ELLIPSIS} [the rest was cut]"
 #: How long, and for how many writes at once, a process goes on listening after the timeout.
 LISTEN_ON_SECONDS = 600
 MAX_LISTENED_FOR = 200
@@ -322,5 +324,12 @@ def _scrubbed(details: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
 
 def _shortened(details: dict[str, Any]) -> dict[str, Any]:
     long = {key: value for key, value in details.items() if len(str(value)) > MAX_ERROR_TEXT}
-    cut = {key: summarise(value)[:MAX_ERROR_TEXT] for key, value in long.items()}
+    cut = {key: _start_of(value) for key, value in long.items()}
     return {**details, **cut, **({"files": files} if (files := references_in(long)) else {})}
+
+
+def _start_of(value: Any) -> str:
+    text = summarise(value)
+    if len(text) <= MAX_ERROR_TEXT and not text.endswith(ELLIPSIS):
+        return text
+    return text[: MAX_ERROR_TEXT - len(_CUT)].removesuffix(ELLIPSIS) + _CUT

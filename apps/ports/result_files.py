@@ -1,7 +1,8 @@
 """Scrubs and screens the files in a tool's answer, before they are kept.
 
 A document is compressed, so what it says shows only once it has been read. If that has to change, the
-changed text is kept in place of the file.
+changed text is kept in place of the file. If it cannot be searched to its end, and its host has a secret, it
+is not kept.
 """
 
 import asyncio
@@ -22,13 +23,28 @@ from apps.secrets.scrubber import Scrubber
 
 #: For all the files of one answer, whose caller is waiting.
 READ_SECONDS = 60
-
-#: `knowledge` adds the parser. It takes a file's bytes, name and type, and raises `SoitError`.
-readers: list[Callable[[Journal, bytes, str, str], Awaitable[dict[str, Any]]]] = []
+#: After this long, a search lets other work have the thread.
+_SEARCH_SLICE_SECONDS = 0.1
 
 _HELD_A_SECRET = "It held a secret, which was removed. Only its text is kept, and not the original file."
 _WAS_REDACTED = "Content safety removed some of it. Only its text is kept, and not the original file."
 _WITHHELD = "It held a secret that could not be removed, so it is not kept."
+_MAY_HOLD_A_SECRET = "It has data that may hide a secret. Only its text is kept, and not the original file."
+_UNSEARCHED = "It is not kept, since it could not be searched for the secrets that its host knows."
+
+
+@dataclass(frozen=True)
+class Reading:
+    #: To keep with the file: its `text`, or else an `error` with its `code`.
+    found: dict[str, Any]
+    #: All its text, even if that is too little to show, as in a scan. None if it was not read to its end.
+    text: str | None
+    #: The text lacks some base64, which may have been a long key.
+    has_encoded_data: bool = False
+
+
+#: `knowledge` adds the parser. It raises `SoitError` if it does not get to the file's end.
+readers: list[Callable[[Journal, File], Awaitable[Reading]]] = []
 
 
 @dataclass(frozen=True)
@@ -50,7 +66,11 @@ async def screened(
         data = await in_turn(in_files.overwrite, file.data, scrubber)
         media_type = file.media_type if scrubber.text(file.media_type) == file.media_type else UNKNOWN_TYPE
         file = replace(file, data=data, media_type=media_type)
-        checked[file.id] = await _check(file, await _read(journal, file, deadline), scrubber, inspector)
+        reading = await _read(journal, file, deadline)
+        has_secret = await _has_packed_secret(file, scrubber, deadline)
+        checked[file.id] = await _check(
+            file, reading, has_secret=has_secret, scrubber=scrubber, inspector=inspector
+        )
 
     def named(file_id: str, name: Any) -> dict[str, Any]:
         """The rest of a reference is not the tool's words, and a redaction would break it."""
@@ -78,37 +98,69 @@ def _swapped(value: Any, ids: Collection[str], change: Callable[[str, Any], Any]
     return {name: _swapped(item, ids, change) for name, item in value.items()}
 
 
-async def _read(journal: Journal, file: File, deadline: float) -> dict[str, Any]:
-    """The file's `text`, or else an `error` with its `code`."""
+async def _read(journal: Journal, file: File, deadline: float) -> Reading:
     if type_by_signature(file.data).startswith(("image/", "audio/", "video/")):
-        return {"error": "It has no text.", "code": Code.DOCUMENT_UNREADABLE}
+        return Reading({"error": "It has no text.", "code": Code.DOCUMENT_UNREADABLE}, "")
     try:
         async with asyncio.timeout(deadline - time.monotonic()):
-            return await readers[0](journal, file.data, file.name, file.media_type)
+            return await readers[0](journal, file)
     except (TimeoutError, OSError):
-        return {"error": f"It could not be read within {READ_SECONDS} s.", "code": Code.TOO_LARGE}
-    except SoitError as error:
-        return {"error": error.message, "code": error.code}
+        error = SoitError(
+            Code.TOO_LARGE, f"It could not be read within {READ_SECONDS} s. Ask for less at once."
+        )
+    except SoitError as raised:
+        error = raised
+    # All that a PDF shows is in its streams.
+    is_blank = file.data.startswith(b"%PDF-") and b"stream" not in file.data
+    return Reading({"error": error.message, "code": error.code}, "" if is_blank else None)
+
+
+async def _has_packed_secret(file: File, scrubber: Scrubber, deadline: float) -> bool | None:
+    """None if the search did not get to the end."""
+    pieces = in_files.search_packed(file.data, scrubber)
+
+    def search_a_while() -> bool | None:
+        pause_at = time.monotonic() + _SEARCH_SLICE_SECONDS
+        for has_secret in pieces:
+            if has_secret or time.monotonic() > pause_at:
+                return has_secret or None
+        return False
+
+    try:
+        while (has_secret := await in_turn(search_a_while)) is None and time.monotonic() < deadline:
+            continue
+    except in_files.Unsearchable:
+        return None
+    return has_secret
 
 
 async def _check(
-    file: File, found: dict[str, Any], scrubber: Scrubber, inspector: safety.Inspector
+    file: File, reading: Reading, *, has_secret: bool | None, scrubber: Scrubber, inspector: safety.Inspector
 ) -> _Checked:
-    has_secret = await in_turn(in_files.is_packed_in, file.data, scrubber)
-    if "text" not in found:
-        if has_secret:
-            return _Checked(_as_text(file, _WITHHELD), warning=_WITHHELD)
-        is_unscreened = found["code"] is Code.TOO_LARGE
-        findings = inspector.screen(safety.INBOUND).unscreened(None).findings if is_unscreened else []
-        return _Checked(replace(file, found=scrubber.value(found, keys=False)), findings)
-    scrubbed = await in_turn(scrubber.text, found["text"])
-    text = await inspector.inbound(scrubbed)
-    if has_secret or scrubbed != found["text"]:
+    found, scrubbed = reading.found, await in_turn(scrubber.text, reading.text or "")
+    if reading.text is None and scrubber:
+        return _withheld(file, f"{_UNSEARCHED} {scrubber.text(found['error'])}")
+    if reading.text is None:
+        return _Checked(
+            replace(file, found=found), inspector.screen(safety.INBOUND).unscreened(None).findings
+        )
+    text = await inspector.inbound(scrubbed) if scrubbed else Screened("", [])
+    if has_secret or scrubbed != reading.text:
+        if not scrubbed:
+            return _withheld(file, _WITHHELD)
         return _Checked(_as_text(file, text.value), text.findings, _HELD_A_SECRET)
+    if has_secret is None and not scrubbed:
+        return _withheld(file, f"{_UNSEARCHED} It unpacks to too much, or in an unusual way.")
+    if has_secret is None or (reading.has_encoded_data and scrubber):
+        return _Checked(_as_text(file, text.value), text.findings, _MAY_HOLD_A_SECRET)
     if text.value != scrubbed:
         return _Checked(_as_text(file, text.value), text.findings, _WAS_REDACTED)
-    warnings = scrubber.value(found["warnings"])
-    return _Checked(replace(file, found={**found, "warnings": warnings}), text.findings)
+    said = {name: scrubber.value(found[name]) for name in found.keys() & {"warnings", "error"}}
+    return _Checked(replace(file, found={**found, **said}), text.findings)
+
+
+def _withheld(file: File, why: str) -> _Checked:
+    return _Checked(_as_text(file, why), warning=why)
 
 
 def _as_text(file: File, text: str) -> File:

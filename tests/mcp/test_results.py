@@ -79,6 +79,20 @@ def test_text_is_left_out_only_if_it_repeats_the_structured_content(texts, struc
     assert results.as_sent(stored)[1] == structured
 
 
+@pytest.mark.parametrize(
+    ("content", "stored"),
+    [
+        ("Hi", "Hi"),
+        (["a", 2], "a\n2"),
+        (said("Hi"), "Hi"),
+        ([said({"ok": True})], '{"ok": true}'),
+        (None, ""),
+    ],
+)
+def test_content_that_is_not_written_as_blocks_still_arrives(content, stored):
+    assert results.stored({"content": content}) == (stored, [])
+
+
 def test_a_program_and_an_mcp_client_get_every_part_from_a_server_of_either_era(api, real, doors):
     install(api, real)
     real.results.extend([BESIDE, EVERYTHING, BESIDE, EVERYTHING])
@@ -167,8 +181,9 @@ def test_an_error_keeps_its_parts_for_everyone(workspace, api, model, sdk, doors
 @pytest.mark.parametrize("is_error", [False, True])
 def test_a_picture_beside_a_long_text_is_not_lost(api, crm, doors, is_error):
     install(api, crm)
-    crm.results.append({"content": [said("word " * 4000), IMAGE], "isError": is_error})
+    crm.results.extend([{"content": [said("word " * 4000), IMAGE], "isError": is_error}] * 2)
 
+    assert IMAGE["data"] in json.dumps(call(api, "look"))
     result = doors.tool("crm__look")
 
     assert result["content"][-1] == IMAGE

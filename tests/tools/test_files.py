@@ -1,12 +1,17 @@
 """A binary answer of an HTTP tool is kept as a file, and reaches programs, models and people whole."""
 
+import gzip
 import json
 import random
+import zipfile
 from base64 import b64decode, b64encode
+from io import BytesIO
 
 import pytest
+from reportlab.pdfgen.canvas import Canvas
 
 from apps.ports import result_files
+from apps.secrets import in_files
 from tests.observe.test_retention import erased
 from tests.support.api import text_of
 from tests.support.clouds import use_cloud
@@ -18,7 +23,7 @@ from tests.support.knowledge import pdf
 from tests.support.openai import calls
 from tests.support.providers import Turn
 from tests.support.storage import everything_stored
-from tests.support.upstream import Answer
+from tests.support.upstream import Answer, Upstream
 
 ORDER = {"order": "7"}
 LOOKS = ("lookup", ORDER)
@@ -325,13 +330,81 @@ def test_an_owners_pattern_cannot_break_a_files_reference(api, shop):
     assert fetched(api, shop, file())["result"]["content_base64"] == ENCODED
 
 
-def test_a_file_that_is_not_read_in_time_passes_only_if_nothing_would_be_removed(api, shop, monkeypatch):
+def test_a_document_that_is_not_read_in_time_is_kept_only_if_nothing_could_be_removed(api, shop, monkeypatch):
     monkeypatch.setattr(result_files, "READ_SECONDS", 0)
-    answer = file(invoice := pdf(["Write to sales@example.com."]), "")
+    answer = file(invoice := pdf([f"The key is {SHOP_TOKEN}."], pageCompression=1), "")
 
-    assert b64decode(fetched(api, shop, answer)["result"]["content_base64"]) == invoice
-    api.apply(safety={"inbound": {"email": "redact"}})
-    assert fetched(api, shop, answer)["error"]["details"] == {"kinds": ["unscreened"]}
+    withheld = fetched(api, shop, answer)["result"]
+    assert b64decode(withheld["content_base64"]).decode() == withheld["warning"]
+    assert "within 0 s" in withheld["warning"]
+
+    with Upstream() as public:
+        public.default = answer
+        api.apply(egress={"allow_private": [public.host]})
+        api.post("/tools", {"name": "public", "effect": "read", "http": {"method": "GET", "url": public.url}})
+        assert b64decode(api.invoke("public", {}).json()["result"]["content_base64"]) == invoice
+        api.apply(safety={"inbound": {"email": "redact"}})
+        assert api.invoke("public", {}).json()["error"]["details"] == {"kinds": ["unscreened"]}
+
+
+def mostly_scanned(words):
+    """A PDF with a line of text, and then two pages that have only a drawing."""
+    pages = Canvas(data := BytesIO(), pageCompression=1)
+    pages.drawString(100, 400, words)
+    for _ in range(2):
+        pages.showPage()
+        pages.rect(100, 100, 200, 200, fill=1)
+    pages.save()
+    return data.getvalue()
+
+
+def packed(data, method):
+    with zipfile.ZipFile(archive := BytesIO(), "w", method) as members:
+        members.writestr("a", data)
+    return archive.getvalue()
+
+
+KEYS = f"The key is {SHOP_TOKEN} today. ".encode() * 5
+LETTER = pdf([f"The key is {SHOP_TOKEN} today."], pageCompression=1)
+HARD_TO_SEARCH = {
+    "a scan with a page of text": mostly_scanned(f"The key is {SHOP_TOKEN} today."),
+    "a PDF that lacks its end": LETTER[:-8],
+    "a PDF in a ZIP": zipped(a=LETTER),
+    "a ZIP that lacks its end": zipped(a=KEYS)[:-22],
+    "a ZIP of another method": packed(KEYS, zipfile.ZIP_BZIP2),
+    "archives in archives": zipped(a=zipped(b=zipped(c=zipped(d=zipped(e=KEYS))))),
+    "many members": zipped(a=b"", b=b"", c=b"", d=b"", e=b"", f=b"", g=b"", h=b"", i=b"", j=KEYS),
+    "a long stream": gzip.compress(bytes(2_000_000) + KEYS),
+}
+
+
+@pytest.mark.parametrize("kind", HARD_TO_SEARCH)
+def test_a_secret_is_not_kept_in_a_file_that_is_hard_to_search(workspace, api, shop, monkeypatch, kind):
+    monkeypatch.setattr(in_files, "MAX_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr(in_files, "MAX_MEMBERS", 8)
+
+    result = fetched(api, shop, file(data := HARD_TO_SEARCH[kind], ""))["result"]
+
+    assert (result["media_type"], "secret" in result["warning"]) == ("text/plain", True)
+    stored = everything_stored(workspace)
+    assert SHOP_TOKEN not in stored
+    assert b64encode(data).decode() not in stored
+
+
+def test_a_scan_is_kept_unless_content_safety_objects_to_the_text_that_it_has(api, shop):
+    api.apply(safety={"inbound": {"card": "block"}})
+    harmless, with_a_card = map(mostly_scanned, ["The pages follow.", "Pay with 4111 1111 1111 1111."])
+
+    for data in (harmless, b"%PDF-1.4\n\xe2\xe3\0", zipped(a=harmless)):
+        assert b64decode(fetched(api, shop, file(data, ""))["result"]["content_base64"]) == data
+    assert fetched(api, shop, file(with_a_card, ""))["error"]["code"] == "CONTENT_BLOCKED"
+
+
+def test_a_long_error_says_that_it_was_cut(api, shop):
+    details = fetched(api, shop, Answer({"problems": ["No such order."] * 500}, 422))["error"]["details"]
+
+    assert details["body"].startswith('{"problems": ["No such order."')
+    assert details["body"].endswith("… [the rest was cut]")
 
 
 def test_a_file_is_hidden_from_others_and_erased_with_its_run(workspace, api, shop):

@@ -98,6 +98,8 @@ class InvocableViewSet(SectionViewSet, ABC):
         failure = done.outcome.error
         if failure and "body" in failure.details:
             details = {**failure.details, "body": with_bytes(done.run, failure.details["body"])}
+            if "files" in details:
+                details["files"] = [with_bytes(done.run, one) for one in details["files"]]
             failure = SoitError(failure.code, failure.message, details)
         result = {
             "run_id": done.run_id,

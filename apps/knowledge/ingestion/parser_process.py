@@ -24,9 +24,12 @@ from apps.knowledge import chunks, files
 from apps.knowledge.ingestion import base_runs, scrubbing
 from apps.knowledge.models import Chunk, Edition, State
 from apps.knowledge.parsing.chunker import Piece
+from apps.knowledge.parsing.encoded import WARNING
 from apps.ledger.journal.journal import Journal
 from apps.ledger.outcomes import Outcome
+from apps.ledger.storage.run_files import File
 from apps.ledger.worker.shares import FairSemaphore
+from apps.ports.result_files import Reading
 from apps.secrets.scrubber import Scrubber
 
 logger = logging.getLogger(__name__)
@@ -71,26 +74,38 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
     vars(edition).update(facts)
 
 
-async def text_of(
-    journal: Journal, data: bytes, name: str, media_type: str, *, must_finish: bool = False
-) -> dict[str, Any]:
-    """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read.
-
-    With `must_finish` it goes on when the run is halted or the worker stops: a call's answer is waiting.
-    """
-
-    def check() -> None:
-        if not must_finish:
-            base_runs.raise_if_interrupted(journal)
-
+async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> dict[str, Any]:
+    """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read."""
+    check = partial(base_runs.raise_if_interrupted, journal)
     with tempfile.TemporaryFile() as lines:
         async with _parsers.slot(journal.run):
             check()
             await _parse(check, {"name": name, "content_type": media_type}, data, lines)
-        found = _outcome_in(lines)
-        pieces = scrubbing.pieces_in(lines, found["chunks"])
-        text = await asyncio.to_thread("".join, (piece.text for piece in pieces))
-    return {"text": text.strip(), **{name: found[name] for name in ("format", "pages", "warnings")}}
+        return await _whole_text(lines)
+
+
+async def read_result(journal: Journal, file: File) -> Reading:
+    """Reads a tool's file. It goes on when the run is halted or the worker stops: the answer is waiting."""
+    with tempfile.TemporaryFile() as lines:
+        async with _parsers.slot(journal.run):
+            await _parse(lambda: None, {"name": file.name, "content_type": file.media_type}, file.data, lines)
+        try:
+            found = await _whole_text(lines)
+        except SoitError as error:
+            if (count := _last_of(lines).get("whole_in")) is None:
+                raise
+            return Reading({"error": error.message, "code": error.code}, await _joined(lines, count))
+    return Reading(found, found["text"], has_encoded_data=any(WARNING in one for one in found["warnings"]))
+
+
+async def _whole_text(lines: IO[bytes]) -> dict[str, Any]:
+    found = _outcome_in(lines)
+    text = await _joined(lines, found["chunks"])
+    return {"text": text, **{name: found[name] for name in ("format", "pages", "warnings")}}
+
+
+async def _joined(lines: IO[bytes], count: int) -> str:
+    return (await asyncio.to_thread("".join, (one.text for one in scrubbing.pieces_in(lines, count)))).strip()
 
 
 async def result_of(journal: Journal, job: str, data: bytes) -> dict[str, Any]:
@@ -152,12 +167,16 @@ def _started(given: IO[bytes], lines: IO[bytes]) -> "subprocess.Popen[bytes]":
     )
 
 
-def _outcome_in(lines: IO[bytes]) -> dict[str, Any]:
+def _last_of(lines: IO[bytes]) -> dict[str, Any]:
     lines.seek(max(0, lines.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
     try:
-        found: dict[str, Any] = json.loads(lines.read().rstrip().rpartition(b"\n")[2])
+        return dict(json.loads(lines.read().rstrip().rpartition(b"\n")[2]))
     except ValueError:
-        found = {}
+        return {}
+
+
+def _outcome_in(lines: IO[bytes]) -> dict[str, Any]:
+    found = _last_of(lines)
     if "chunks" in found:
         return found
     if "out_of_memory" in found:

@@ -8,16 +8,19 @@ import json
 import os
 import resource
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TextIO
 
 from apps.knowledge.parsing import media
-from apps.knowledge.parsing.blocks import Findings, Unreadable, damaged, too_large
+from apps.knowledge.parsing.blocks import Block, CutShort, Findings, Unreadable, damaged, too_large
 from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
 
 MAX_CHUNKS = 100_000
+
+_EMPTY = "The document is empty: it has no text. Text in pictures is read only in a PDF."
 
 
 def main() -> None:
@@ -48,10 +51,18 @@ def _media_outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
 
 
 def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
-    findings, count = Findings(), 0
+    """With an error, `whole_in` is the number of chunks written, if they have all the text that there is."""
+    findings, count, refusals = Findings(), 0, list[Unreadable]()
+
+    def blocks() -> Iterator[Block]:
+        try:
+            yield from blocks_in(sys.stdin.buffer.read(), job["name"], job["content_type"], findings)
+        except Unreadable as error:
+            # A scan is refused once it has been read, and the chunker still holds its last text.
+            refusals.append(error)
+
     try:
-        blocks = blocks_in(sys.stdin.buffer.read(), job["name"], job["content_type"], findings)
-        for count, piece in enumerate(pieces_of(blocks), 1):
+        for count, piece in enumerate(pieces_of(blocks()), 1):
             if count > MAX_CHUNKS:
                 raise too_large(f"it has over {MAX_CHUNKS:,} chunks")
             print(json.dumps(vars(piece)), file=out)
@@ -66,8 +77,10 @@ def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
     except Exception as error:
         # Each library has errors of its own for a broken file.
         return {"error": str(damaged("document")), "cause": type(error).__name__}
-    if not count:
-        return {"error": "The document is empty: it has no text. Text in pictures is read only in a PDF."}
+    if refusals and isinstance(refusals[0], CutShort) and findings.format:
+        return {"error": str(refusals[0])}
+    if refusals or not count:
+        return {"error": str(refusals[0]) if refusals else _EMPTY, "whole_in": count}
     return {**asdict(findings), "chunks": count}
 
 

@@ -15,6 +15,10 @@ class Unreadable(Exception):
     """A file cannot be parsed. The message names the cause, and says what to do."""
 
 
+class CutShort(Unreadable):
+    """The reader gave up, so the file may have more text than was read."""
+
+
 @dataclass(frozen=True)
 class Block:
     text: str
@@ -36,7 +40,7 @@ class Findings:
 
 
 def damaged(what: str) -> Unreadable:
-    return Unreadable(f"The {what} is damaged, or was cut short. Open it, save it again, and upload that.")
+    return CutShort(f"The {what} is damaged, or was cut short. Open it, save it again, and upload that.")
 
 
 def protected(what: str) -> Unreadable:
@@ -44,7 +48,7 @@ def protected(what: str) -> Unreadable:
 
 
 def too_large(cause: str, cure: str = "Split it.") -> Unreadable:
-    return Unreadable(f"The document is too large: {cause}. {cure}")
+    return CutShort(f"The document is too large: {cause}. {cure}")
 
 
 def tidy(text: str) -> str:

@@ -24,10 +24,12 @@ CONTENT, TEXTS, STRUCTURED, FILE = "mcp_content", "mcp_text", "structured", "fil
 def stored(result: Message) -> tuple[Any, list[File]]:
     """The result to store, and the files that it refers to."""
     given, structured = result.get("content"), result.get("structuredContent")
-    blocks = [block for block in given if isinstance(block, dict)] if isinstance(given, list) else []
+    # A server written by hand may leave out the list, or a text's block.
+    parts = given if isinstance(given, list) else [given]
+    blocks = [one if isinstance(one, dict) else text_block(one) for one in parts if one is not None]
     has_our_keys = isinstance(structured, dict) and not structured.keys().isdisjoint([CONTENT, TEXTS])
     if all(block.get("type") == "text" for block in blocks) and not has_our_keys:
-        texts = [str(block.get("text", "")) for block in blocks]
+        texts = [text_block(block.get("text", ""))["text"] for block in blocks]
         if structured is None:
             return "\n".join(texts), []
         if _only_repeat(texts, structured):
