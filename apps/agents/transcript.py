@@ -14,7 +14,7 @@ from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.storage.run_files import ATTACHMENTS, Reference
-from apps.tools.results import files_in, without_bytes
+from apps.tools.results import files_in, may_have_files, without_bytes
 
 Message = dict[str, Any]
 
@@ -87,7 +87,8 @@ class Transcript:
             message |= {sent: answer[stored] for stored, sent in _FORMAT_1_FIELDS.items() if stored in answer}
         self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
-            text, files = _as_text(outcome), files_in(outcome.stored) if shows_files else []
+            text = _as_text(outcome)
+            files = files_in(outcome.stored) if shows_files and may_have_files(text) else []
             parts = [{"type": "text", "text": text}, *self._kept(files, are_required=False)]
             self._runs[-1].append(
                 {"role": "tool", "tool_call_id": call["id"], "content": parts if files else text}
@@ -197,5 +198,9 @@ def arguments_of(call: dict[str, Any]) -> Any:
 
 
 def _as_text(outcome: Outcome) -> str:
-    value = without_bytes(outcome.result) if outcome.error is None else {"error": outcome.error.as_json()}
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if outcome.error is not None:
+        return json.dumps({"error": outcome.error.as_json()}, ensure_ascii=False)
+    if isinstance(outcome.result, str):
+        return outcome.result
+    text = json.dumps(outcome.result, ensure_ascii=False)
+    return json.dumps(without_bytes(outcome.result), ensure_ascii=False) if may_have_files(text) else text

@@ -7,7 +7,9 @@ from chardet.pipeline.magic import detect_magic
 from apps.core.data.decoding import decode
 from apps.core.errors import Invalid
 
-TEXTUAL = re.compile(r"text/|(application|image)/(?![^;]*openxml)[^;]*(json|xml|yaml|javascript)", re.I)
+TEXTUAL = re.compile(
+    r"text/|(application|image)/(?![^;]*openxml)[^;]*(json|xml|yaml|javascript|csv|urlencoded)", re.I
+)
 
 #: These are files even if they are written in ASCII.
 _FILE_TYPE = re.compile(r"(image|audio|video|font)/(?![^;]*(xml|mpegurl))|application/(pdf|rtf|zip)", re.I)
@@ -32,15 +34,18 @@ def plain_text_in(data: bytes, content_type: str) -> str | None:
 def text_in(data: bytes, content_type: str) -> str | None:
     """The body's text, or None if it is a file."""
     head, charset = data[:_HEAD_BYTES], _charset_of(content_type)
-    if _is_written_as_a_file(head, content_type) or type_by_signature(data):
+    is_called_text = bool(charset or TEXTUAL.match(content_type)) or (
+        not content_type and _is_ascii_mostly(head)
+    )
+    is_plain = is_called_text and head[:1].isascii() and _has_few_controls(head)
+    if _is_written_as_a_file(head, content_type) or (not is_plain and type_by_signature(data)):
         return None
-    is_called_text = bool(charset or TEXTUAL.match(content_type))
     doubts: list[str] = []
     try:
         text = decode(data, doubts if is_called_text else None, declared=charset)
     except Invalid:
         return None
-    if doubts and _is_binary(head.decode("latin-1")):
+    if doubts and not is_plain and _is_binary(head.decode("latin-1")):
         return None
     return None if _is_binary(text) and not is_called_text else text
 
@@ -63,6 +68,14 @@ def _is_written_as_a_file(head: bytes, content_type: str) -> bool:
 def _is_binary(text: str) -> bool:
     start = text[:_HEAD_BYTES]
     return len(_CONTROL.findall(start)) * 100 > len(start)
+
+
+def _has_few_controls(head: bytes) -> bool:
+    return len(_CONTROL.findall(head.decode("latin-1"))) <= min(2, len(head) // 8)
+
+
+def _is_ascii_mostly(head: bytes) -> bool:
+    return _has_few_controls(head) and sum(byte > 127 for byte in head) * 10 <= len(head)
 
 
 def _charset_of(content_type: str) -> str:

@@ -21,6 +21,11 @@ def has_files(result: Any) -> bool:
     return is_reference(result) or 0 < in_blocks <= MAX_RESULT_FILES
 
 
+def may_have_files(as_json: str) -> bool:
+    """A test of a result's JSON, which is much quicker than walking the result."""
+    return '"file_id"' in as_json or f'"{mcp.CONTENT}"' in as_json
+
+
 def files_in(result: Any) -> list[Reference]:
     """The files to show with a result. A tool's JSON could name any number, and each must be looked up."""
     return run_files.references_in(result)[:MAX_RESULT_FILES]

@@ -121,17 +121,28 @@ def test_a_binary_body_is_a_file_whatever_its_type_says(data, content_type):
 def test_a_secret_is_found_inside_an_archive(pack):
     scrubber = Scrubber([SHOP_TOKEN])
 
-    assert in_files.is_packed_in(pack(f"token={SHOP_TOKEN}\n".encode() * 3), scrubber)
-    assert not in_files.is_packed_in(pack(b"token=\n" * 3), scrubber)
+    assert any(in_files.search_packed(pack(f"token={SHOP_TOKEN}\n".encode() * 3), scrubber))
+    assert not any(in_files.search_packed(pack(b"token=\n" * 3), scrubber))
 
 
 def test_no_more_of_an_archive_is_unpacked_than_the_limit(monkeypatch):
     monkeypatch.setattr(in_files, "MAX_UNPACKED_BYTES", 1000)
-    searched, overwrite = [], in_files.overwrite
-    monkeypatch.setattr(
-        in_files, "overwrite", lambda data, *more: searched.append(len(data)) or overwrite(data, *more)
-    )
-    archive = zipped(a=bytes(5_000_000), b=bytes(5_000_000))
+    pieces = in_files.search_packed(zipped(a=bytes(5_000_000)), Scrubber([SHOP_TOKEN]))
 
-    assert not in_files.is_packed_in(archive, Scrubber([SHOP_TOKEN]))
-    assert 0 < sum(searched) < 300_000
+    with pytest.raises(in_files.Unsearchable):
+        next(pieces)
+
+
+@pytest.mark.parametrize(
+    ("data", "content_type", "start"),
+    [
+        (b'{"name": "caf\xe9 noir"}', "", '{"name": "caf'),
+        (b"name,size\ncaf\xe9,1\n", "application/csv", "name,size"),
+        (b"name=caf\xe9", "application/x-www-form-urlencoded", "name=caf"),
+        (b'{"name": "\xe9\x01"}', "application/json", '{"name": '),
+        (b"Building \x07 \x08 done \xff", "text/plain", "Building"),
+        (b"BMW \x01 sold more cars", "text/plain", "BMW"),
+    ],
+)
+def test_a_few_odd_bytes_do_not_make_a_text_a_file(data, content_type, start):
+    assert read(data, content_type).startswith(start)

@@ -340,8 +340,12 @@ def test_a_document_that_is_not_read_in_time_is_kept_only_if_nothing_could_be_re
 
     with Upstream() as public:
         public.default = answer
-        api.apply(egress={"allow_private": [public.host]})
-        api.post("/tools", {"name": "public", "effect": "read", "http": {"method": "GET", "url": public.url}})
+        # Secrets are scrubbed by the host's name, whatever the port.
+        host = f"localhost:{public.port}"
+        api.apply(egress={"allow_private": [host]})
+        api.post(
+            "/tools", {"name": "public", "effect": "read", "http": {"method": "GET", "url": f"http://{host}"}}
+        )
         assert b64decode(api.invoke("public", {}).json()["result"]["content_base64"]) == invoice
         api.apply(safety={"inbound": {"email": "redact"}})
         assert api.invoke("public", {}).json()["error"]["details"] == {"kinds": ["unscreened"]}
