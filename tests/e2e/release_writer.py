@@ -14,15 +14,19 @@ from types import SimpleNamespace
 
 from tests.support import programs
 from tests.support.api import Api, Pages
-from tests.support.furniture import furnish
+from tests.support.doors import Doors
+from tests.support.files import attachment, png
+from tests.support.furniture import MODEL_KEY, furnish
 from tests.support.graphs import foreach, graph, lookup, question, value
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.outside_agents import Chat
 from tests.support.upstream import DROP, Answer, Upstream
 
 FOLDER = Path(__file__).parent / "releases"
+PICTURE = png()
 LARGE = {"text": "é" * 10_000}
 
 _SHOP, _MODEL = (
@@ -45,7 +49,9 @@ def outside(request):
         order = request.path.split("/")[4]
         return {"dropped": DROP, "large": Answer(LARGE)}.get(order, Answer({"order": order}))
     last = request.json["messages"][-1]
-    if last["role"] != "user":
+    if "response_format" in request.json:
+        return says('{"team": "billing"}')
+    if last["role"] != "user" or not isinstance(last["content"], str):
         return says("Done.")
     if last["content"] == "refused":
         return Answer({"error": {"message": "No."}}, 400)
@@ -71,6 +77,37 @@ def _furnish(api):
     )
 
 
+def _share_a_model(admin):
+    admin.post("/tenants/default/admins", {"email": EMAIL})
+    tenant = admin.in_workspace("tenant:default")
+    tenant.post("/secrets", {"name": "model-key", "value": MODEL_KEY, "hosts": [_MODEL.host]})
+    provider = {"base_url": f"{_MODEL.url}/v1", "credential": {"secret_id": "model-key"}}
+    pool = [{"provider": "shared", "model": name} for name in ("east", "west")]
+    tenant.apply(
+        egress={"allow": [_MODEL.host]},
+        providers=[{"name": "shared", "kind": "openai_compatible", **provider}],
+        models=[
+            {"name": "pool", "deployments": pool, "price": {"input": 1, "output": 2}, "offered_to": ["*"]}
+        ],
+        rules=[{"name": "few", "tools": ["*refund"], "when": "size(history) > 5", "action": "deny"}],
+        budgets=[{"name": "company", "amount": "1000"}],
+    )
+
+
+def _work_with_files_and_outside_agents(api):
+    """Returns the id of a run that has a picture, and the messages of a client that owes a tool's result."""
+    schema = {"type": "object", "properties": {"team": {"type": "string"}}}
+    api.apply(agents=[{"name": "triage", "model": "pool", "output_schema": schema}])
+    given = {"input": "Look.", "attachments": [attachment("shot.png", "image/png", PICTURE)]}
+    run = api.post("/agents/triage/runs?wait=50", given)
+    assert run["output"] == {"team": "billing"}
+    Base.create(api, "pay").add(readers={"groups": ["team"]}, metadata={"year": 2026})
+    with Doors(api) as doors:
+        client = Chat(doors)
+        assert client.say("outside").wants_results
+    return {"picture_run_id": run["id"], "messages": client.history}
+
+
 def _resting_runs(api):
     runs = [api.run(order) for order in ("large", "refused", "dropped", "asked")]
     runs += [api.flow(), api.steer(api.flow(), "cancel"), api.ended(api.flow(deadline_seconds=1))]
@@ -90,6 +127,7 @@ def _credentials(instance, api):
 def _answers(api, runs):
     [document] = api.all("/knowledge-bases/handbook/documents")
     paths = ["/export", "/agents", "/secrets", "/approvals", "/tool-calls?status=in_doubt"]
+    paths += ["/knowledge-bases/pay/documents"]
     paths += [
         f"/knowledge-bases/handbook/documents/{document['id']}{part}" for part in ("", "/text", "/chunks")
     ]
@@ -111,16 +149,18 @@ def write(folder, proxy, redis):
         database = instance.enter_context(closing(sqlite3.connect(data / "soit.sqlite3", timeout=20)))
         _furnish(admin := instance.admin())
         api = admin.with_key("admin")
+        _share_a_model(admin)
+        work = _work_with_files_and_outside_agents(api)
         runs = _resting_runs(api)
         database.executescript("""
             UPDATE approvals_approval SET expires_at = '2999-01-01 00:00:00';
             UPDATE ledger_run SET due_at = '2999-01-01 00:00:00' WHERE status = 'waiting_approval';
         """)
-        saved = {"keys": keys, "api_key": api.token, **_credentials(instance, admin)}
+        saved = {"keys": keys, "api_key": api.token, **work, **_credentials(instance, admin)}
         saved["bundle"] = _text(admin.send("GET", f"/runs/{runs['succeeded']}/evidence").content)
         eventually(lambda: not database.execute("SELECT 1 FROM observe_unsealed").fetchall())
         saved["checkpoint"] = admin.send("GET", "/audit/checkpoint").text
-        saved["answers"] = _answers(api, runs)
+        saved["answers"] = _answers(api, {**runs, "picture": work["picture_run_id"]})
 
         asked = len(proxy.received)
         proxy.will(outside, outside, lambda request: proxy.hang(request)(request))

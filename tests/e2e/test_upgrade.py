@@ -14,8 +14,9 @@ from urllib.parse import quote
 import pytest
 
 from apps.observe.seal.notes import keys_in
-from tests.e2e.release_writer import FOLDER, LARGE, outside
+from tests.e2e.release_writer import FOLDER, LARGE, PICTURE, outside
 from tests.support.api import Api, http_client
+from tests.support.doors import Doors
 from tests.support.furniture import MODEL_KEY, SHOP_TOKEN
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.knowledge import HANDBOOK, Base
@@ -71,6 +72,20 @@ def check_that_runs_in_each_state_go_on(api, runs, proxy):
     assert {one.headers["Authorization"] for one in proxy.received} == {
         f"Bearer {secret}" for secret in (SHOP_TOKEN, MODEL_KEY)
     }
+
+
+def check_that_a_picture_opens(api, run_id):
+    [file] = api.get(f"/runs/{run_id}")["attachments"]
+    assert api.send("GET", f"/runs/{run_id}/files/{file['file_id']}").content == PICTURE
+
+
+def check_that_a_client_goes_on(api, messages):
+    [call] = messages[-1]["tool_calls"]
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "Refunded."}
+    with Doors(api) as doors:
+        assert doors.post("chat/completions", model="pool", messages=[*messages, result]).is_success
+    assert (2, 1) in [(one["model_calls"], one["tool_calls"]) for one in api.all("/conversations")]
+    assert float(api.get("/tenants/default/policy")["budgets"][0]["amount"]) == 1000
 
 
 def migrated(export):
@@ -141,6 +156,8 @@ def test_a_released_backup_is_restored(tmp_path, saved):
             instance.admin(), {path: old for path, old in saved["answers"].items() if path.startswith(unheld)}
         )
         check_that_a_stored_run_is_found(instance.admin(), saved["run_id"])
+        if "picture_run_id" in saved:
+            check_that_a_picture_opens(instance.admin(), saved["picture_run_id"])
 
 
 @pytest.mark.parametrize("saved", RELEASES)
@@ -184,6 +201,10 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
             check_that_runs_in_each_state_go_on(key, saved["runs"], shop)
         if "waiting_run_id" in saved:
             check_that_work_goes_on(key, saved["waiting_run_id"])
+        if "messages" in saved:
+            check_that_a_picture_opens(key, saved["picture_run_id"])
+            assert Base(key, "pay").found("trains", filter={"year": 2026}) == Base(key).found("trains")
+            check_that_a_client_goes_on(admin, saved["messages"])
         check_costs(key, saved, tmp_path / "data" / "soit.sqlite3")
         kept = []
         if "checkpoint" in saved:
