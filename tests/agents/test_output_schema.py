@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 
 import pytest
+from django.urls import reverse
 from selectolax.lexbor import LexborHTMLParser
 
 from apps.core.data.canonical import digest
@@ -215,6 +216,20 @@ def test_escapes_do_not_carry_a_value_past_redaction(triage, api, model, wrap):
 
     assert run["output"] == {"team": "[redacted email]", "stars": 4}
     assert not any(b"sample@" in one.body for one in model.received)
+
+
+def test_a_program_gets_the_object_whole_and_pages_hide_what_looks_like_a_credential(workspace, api, model):
+    workspace.publish(output_schema={"properties": {"token": {"type": "integer"}}})
+    whole = {"token": 90817263, "link": "https://shop.example.com/?token=next-page"}
+    model.default = says(json.dumps(whole))
+
+    run, other = api.run(thread_id="t"), api.run()
+
+    assert run["output"] == api.get(f"/runs/{run['id']}")["output"] == whole
+    pages = ["runs/", f"runs/{run['id']}/", f"runs/{run['id']}/compare/?with={other['id']}"]
+    for page in [*(f"/console/{one}" for one in pages), reverse("console:exchange", args=[run["id"]])]:
+        shown = api.pages.get(page)
+        assert (shown.status_code, "90817263" in shown.text) == (200, False), page
 
 
 def test_text_that_no_database_stores_stays_in_the_object(triage, api, model):

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils.functional import cached_property
 
+from apps.agents.models import KIND as AGENT
 from apps.core.data.redaction import redact
 from apps.knowledge.search import citations
 from apps.ledger.access import readings
@@ -88,7 +89,8 @@ class ShownRun:
             return None
         output = self._reader.side(self.run, self.run, "output")
         # An agent's answer is what its caller came for, so it is passed on as the model wrote it.
-        return output if isinstance(output, str) and not self.run.is_direct else redact(output)
+        is_an_answer = self.run.mode == AGENT or (isinstance(output, str) and not self.run.is_direct)
+        return output if is_an_answer else redact(output)
 
     @cached_property
     def citations(self) -> list[dict[str, Any]] | None:
