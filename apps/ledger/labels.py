@@ -38,8 +38,10 @@ class Labels:
         return cls(end_user=run.end_user, metadata=run.metadata, tags=tuple(run.tags))
 
     def is_for_another_than(self, run: Any) -> bool:
-        """Whether it names another end user. A tool may act for theirs, so the call is then no repeat."""
-        return self.end_user not in ("", run.end_user) and not is_erased_form(run.end_user)
+        """Whether it names another end user, or none. A tool may act for the run's, so this is no repeat."""
+        # A retry or a replay that is given no end user takes its source's.
+        is_inherited = bool(run.origin) and not self.end_user
+        return self.end_user != run.end_user and not (is_inherited or is_erased_form(run.end_user))
 
     def __post_init__(self) -> None:
         if self.idempotency_key and not _KEY.fullmatch(self.idempotency_key):

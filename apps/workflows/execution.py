@@ -19,11 +19,10 @@ from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.worker.runner import INTERRUPTIONS, most_urgent
 from apps.tools import results
-from apps.workflows import answers, requests, retry_reuse
+from apps.workflows import answers, identity, requests, retry_reuse
 from apps.workflows.dispatcher import Dispatcher
 from apps.workflows.graphs import ANSWER, COMPUTED_TYPES, Graph, Type
 from apps.workflows.jobs import Call, Job, cancel_children
-from apps.workflows.pins import run_values
 from apps.workflows.step_recorder import Recorder
 from apps.workflows.walk import Stop, Visit, Walk, is_handled, output_of
 
@@ -48,11 +47,21 @@ async def execute(journal: Journal) -> Any:
         if journal.has_new_input
         else retry_reuse.EarlierSteps()
     )
-    return await _Execution(journal, inputs, past).run()
+    is_recorded = journal.run.origin == Origin.RECORDED
+    whose = await in_database(identity.recorded_run_of, journal.run) if is_recorded else journal.run
+    values = {"input": journal.input, **identity.template_values(whose, journal.pinned)}
+    return await _Execution(journal, inputs, past, values=values).run()
 
 
 class _Execution:
-    def __init__(self, journal: Journal, inputs: dict[str, Any], past: retry_reuse.EarlierSteps) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        inputs: dict[str, Any],
+        past: retry_reuse.EarlierSteps,
+        *,
+        values: dict[str, Any],
+    ) -> None:
         assert journal.run.version is not None
         self.journal, self.inputs, self.past = journal, inputs, past
         self.is_recorded = journal.run.origin == Origin.RECORDED
@@ -63,11 +72,7 @@ class _Execution:
         #: else is left. Which branch got how far before a failure was a matter of timing.
         self.failures: list[tuple[Visit, Outcome]] = []
         self.unrecorded_calls: list[Call] = []
-        graph, values = (
-            Graph(journal.run.version.spec),
-            {"input": journal.input, **run_values(journal.run, journal.pinned)},
-        )
-        self.walk = Walk(graph, values, self.recorder, self._stop)
+        self.walk = Walk(Graph(journal.run.version.spec), values, self.recorder, self._stop)
         journal.is_unwanted = self.walk.is_stopped
 
     async def run(self) -> Any:

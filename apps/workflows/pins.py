@@ -5,7 +5,6 @@ from typing import Any
 from apps.core.data.text import as_utc
 from apps.ledger.models import Origin, Run
 from apps.llm.models import Model
-from apps.policy.callers import template_values
 from apps.tools.schemas.validation import checked_object
 
 
@@ -14,22 +13,15 @@ def read_input(run: Run, given: Any) -> dict[str, Any]:
     return checked_object(run.version.spec["input_schema"], given, "")
 
 
-def run_values(run: Run, pinned: dict[str, Any]) -> dict[str, Any]:
-    """`run` and `principal`, as templates read them."""
-    principal = pinned.get("principal") or template_values(run)["principal"]
-    return {"run": {**pinned["run"], "scheduled_for": pinned["scheduled_for"]}, "principal": principal}
-
-
 def pin(run: Run, of_source: dict[str, Any] | None) -> dict[str, Any]:
     assert run.version is not None
     names = [ref.removeprefix("model:") for ref in run.version.allowlist if ref.startswith("model:")]
     models = list(Model.objects.filter(name__in=names).select_related("provider")) if names else []
-    own = template_values(run)
-    own["run"] |= {"id": run.id, "started_at": as_utc(run.created_at)}
-    # A run that reuses recorded answers must make the same calls, so it sees its source's values.
+    own = {"id": run.id, "started_at": as_utc(run.created_at)}
+    # A run that reuses recorded answers must make the same calls, so it sees its source's `run` values.
     is_afresh = run.origin == Origin.LIVE and not run.from_step
     return {
-        **(own if is_afresh or of_source is None else {name: of_source.get(name, own[name]) for name in own}),
+        "run": own if is_afresh or of_source is None else of_source["run"],
         "scheduled_for": of_source["scheduled_for"] if of_source else None,
         "fallbacks": {model.ref: model.fallback_refs for model in models},
         "schemaless": [

@@ -6,6 +6,7 @@ from typing import Any
 from apps.core.data import expressions
 from apps.core.data.expressions import Path
 from apps.core.errors import Invalid
+from apps.policy import callers
 
 VARIABLES = ("input", "run", "principal", "nodes")
 IN_A_LOOP = (*VARIABLES, "item", "index")
@@ -44,7 +45,9 @@ def render(template: Any, values: Mapping[str, Any], place: str) -> Any:
 def paths_read(template: Any) -> Iterator[tuple[str, Path]]:
     """Yields each path that the template reads, with the place of its expression."""
     for place, source in expressions.expressions_in(template):
-        yield from ((place, path) for path in paths_in(source))
+        for path in paths_in(source):
+            if path[0] not in callers.TEMPLATE_FIELDS or path in callers.paths_read(source):
+                yield place, path
 
 
 def paths_in(source: str) -> tuple[Path, ...]:

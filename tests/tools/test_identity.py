@@ -53,6 +53,16 @@ def test_no_argument_or_name_reaches_another_customer(api, shop):
     assert shop.received == []
 
 
+def test_the_body_cannot_repeat_a_parameter_that_says_who_is_asking(api, shop):
+    in_url = {"url": f"{shop.url}/?customer={{{{run.end_user}}}}"}
+    for http in (in_url, {"url": shop.url, "query": {"customer": "{{ run.end_user }}"}}):
+        template(api, **http)
+
+        assert invoke(api, "c1", {**ORDER, "customer": "c2"})["details"]["field"] == "arguments.customer"
+        assert invoke(api, "c1")["status"] == "succeeded"
+    assert [one.json for one in shop.received] == [ORDER, ORDER]
+
+
 @pytest.mark.parametrize(
     "http",
     [HEADER, {"query": {"c": "{{ run['end_user'] }}"}}, {"body": {"c": "{{ 'c-' + run.end_user }}"}}, {}],
@@ -108,6 +118,7 @@ def test_an_approval_shows_the_end_user_and_covers_no_other(workspace, api, shop
     approver.decide()
 
     assert invoke(api, "c2")["status"] == "waiting_approval"
+    assert "this run has none" in invoke(api, "")["message"]
     assert invoke(api, "c1")["status"] == "succeeded"
     assert [one.headers["X-Customer"] for one in shop.received] == ["c1"]
 
@@ -118,6 +129,7 @@ def test_an_idempotency_key_never_gives_one_end_user_anothers_answer(api, shop):
     invoke(api, "c1", **key)
 
     assert invoke(api, "c2", **key)["code"] == "IDEMPOTENCY_MISMATCH"
+    assert invoke(api, "", **key)["code"] == "IDEMPOTENCY_MISMATCH"
     assert invoke(api, "c1", **key)["idempotent_replay"] is True
     assert len(shop.received) == 1
 
@@ -154,6 +166,38 @@ def test_a_workflow_reads_them_and_its_recorded_replay_sees_the_same(workspace, 
     assert api.flow()["status"] == "failed"
     assert len(shop.received) == 1
     assert "c1%20by%20owner-" in shop.received[0].path
+
+
+def test_a_workflows_live_replay_never_acts_in_its_sources_name(workspace, api, shop):
+    pay = graphs.refund("{{ run.end_user }}-{{ principal.id }}")
+    api.define({"first": graphs.value(), "pay": pay}, "first>pay")
+    run, admin = api.flow(end_user="c1"), workspace.member("admin")
+
+    replay = admin.steer(run, "replay", mode="live", from_step="pay", end_user="c2")
+
+    assert shop.received[1].path == f"/orders/c2-{admin.user.id}/refunds"
+    assert api.steer(replay, "replay", mode="recorded")["status"] == "succeeded"
+
+
+def test_a_workflows_retry_may_add_an_end_user_and_not_change_whom_it_acts_for(workspace, api, shop):
+    pay = graphs.refund("{{ run.end_user }}-{{ principal.id }}")
+    api.define({"each": graphs.foreach("[1]", {"pay": pay})})
+    shop.will(Answer({}, 400))
+
+    failed = api.steer(api.flow(), "retry", end_user="c1")
+    retry = f"/runs/{failed['id']}/retry"
+
+    assert "same end_user" in api.refused("POST", retry, {"end_user": "c2"})["message"]
+    assert "Only they" in workspace.member("admin").refused("POST", retry, {})["message"]
+    done = api.steer(failed, "retry")
+    assert [one.path for one in shop.received] == [f"/orders/c1-{api.user.id}/refunds"] * 2
+    assert api.steer(done, "replay", mode="recorded")["status"] == "succeeded"
+
+
+def test_a_workflows_macro_may_call_its_own_variable_principal(api):
+    api.define({"names": graphs.value("{{ [{'name': 'x'}].map(principal, principal.name) }}")})
+
+    assert api.flow()["output"] == ["x"]
 
 
 def test_the_form_that_tries_a_tool_asks_for_the_end_user(api, shop):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from apps.ledger.models import ALL_KINDS, Subject
+from apps.ledger.models import ALL_KINDS, Run, Subject
 
 
 def with_callees(
@@ -16,3 +16,9 @@ def with_callees(
         level = {ref for one in callees for ref in refs_of(one)} - refs
         refs |= level
     return refs, found
+
+
+def reach_of(run: Run) -> tuple[set[str], list[Subject]]:
+    """`with_callees` for a run, whose children run their published versions."""
+    own = run.version.allowlist if run.version else [run.name]
+    return with_callees(own, lambda callee: callee.published.allowlist if callee.published else [])

@@ -17,7 +17,7 @@ from apps.ledger.storage.run_files import File
 from apps.ports import Attempt, Failure
 from apps.ports.targets import result_of_status
 from apps.tools.auth import auth_header, token_failure
-from apps.tools.http import answers, bodies, paths
+from apps.tools.http import answers, bodies, identity, paths
 from apps.tools.http.styles import Styles, in_header, url_encoded
 from apps.tools.models import Tool
 
@@ -141,6 +141,9 @@ def _query_and_body(
     sources = [source for _, source in expressions_in(outside_the_body)]
     used = {*paths.placeholders(spec["url"]), *arguments_in(outside_the_body)}
     others = {name: value for name, value in arguments.items() if name not in used}
+    # Many servers merge the query with the body, and let the body win.
+    if "body" not in spec and (stand_ins := others.keys() & identity.names_in_query(spec)):
+        raise Invalid({f"arguments.{min(stand_ins)}": "The tool fills this in by itself. Leave it out."})
     if spec["method"] in _WITHOUT_BODY and not rendered:
         return others, ABSENT
     has_no_body = spec["method"] in _WITHOUT_BODY or (rendered and (not others or "args" in sources))
