@@ -292,6 +292,7 @@ def test_the_form_keeps_a_schema_that_no_table_holds_and_refuses_a_bad_one(triag
     page = "/console/agents/support/"
     fields = fields_of(LexborHTMLParser(api.pages.get(page).text).css_first("#agent-form"))
 
+    assert "saving it drops them" in api.pages.get(page).text
     assert api.pages.http.post(page, data={**fields, "instructions": "New"}).status_code == 302
     fields = fields_of(LexborHTMLParser(api.pages.get(page).text).css_first("#agent-form"))
     for text, problem in [("{", "Not valid JSON"), ('{"type": "array"}', "of type object")]:

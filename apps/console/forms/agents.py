@@ -118,6 +118,12 @@ class AgentForm(SectionForm):
         self.offer("skills", skills)
         if not skills:
             del self.fields["skills"]
+        if self.initial.get("answer_form") == "json":
+            self.fields["answer_rows"].label = "Fields of the answer: only part of its schema"
+            self.fields["answer_rows"].help_text = (
+                "A table cannot hold lists, choices, nested values or limits, and saving it drops them. "
+                "To keep them, go back to the JSON Schema."
+            )
 
     def describe(self) -> dict[str, Any]:
         schema = self.row.output_schema
