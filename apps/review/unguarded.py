@@ -22,6 +22,10 @@ from apps.tools.client.settings import Source, settings_of
 from apps.tools.models import Tool
 
 _ASK = Rule.Action.REQUIRE_APPROVAL.value
+#: SQLite uses the index of untrusted runs only for a filter on its column, so this has one that all pass.
+_UNTRUSTED = Q(untrusted=True, conversation_id=None) | Q(untrusted=True, conversation_id__gte="")
+#: As `version=None`, for which SQLite would choose that column's index, and read every direct call.
+_DIRECT = ~Q(version__id__gt="")
 
 
 class _Traits(NamedTuple):
@@ -124,7 +128,7 @@ def _outside_agents(usage: Usage) -> Iterator[_Agent]:
         for address in usage.calls[ref]:
             called[address].append(ref)
     for address, refs in called.items():
-        runs = Q(principal=address, version=None, created_at__gte=usage.since)
+        runs = Q(_DIRECT, principal=address, created_at__gte=usage.since)
         yield _Agent(f"the agents that {address} runs", refs, [], runs)
 
 
@@ -138,7 +142,7 @@ def _exposure_of(agent: _Agent, callees: _Callees, guards: Iterable[Rule]) -> Fi
     if not (untrusted and private and sending):
         return None
     sent = ToolCall.objects.filter(
-        run__in=Run.objects.filter(agent.runs, untrusted=True),
+        run__in=Run.objects.filter(agent.runs, _UNTRUSTED),
         tool__in=sending,
         step__decisions__policy__run_untrusted=True,
         attempt_count__gt=0,

@@ -7,9 +7,10 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from apps.audit.models import AuditEvent, ContentRead
+from apps.audit.models import ABOUT_NO_RUN, AuditEvent, ContentRead
 from apps.core.errors import SoitError
 from apps.core.http.hosts import HostPattern
 from apps.egress.services import EGRESS
@@ -155,11 +156,12 @@ def _has_built_with(grant: Grant, usage: Usage) -> bool:
     if isinstance(grant, CallGrant) or level_of(grant) == Level.RUN:
         return False
     theirs = AuditEvent.objects.filter(actor__in=emails_of(grant), created_at__gte=usage.since)
-    if theirs.filter(object_id=grant.content_object_id).exists():
+    if theirs.filter(ABOUT_NO_RUN, object_id=grant.content_object_id).exists():
         return True
-    read = ContentRead.objects.filter(event_id__in=theirs.values("id")).values("run_id")
-    of_it = Run.objects.filter(id__in=read, lineage__contains=grant.content_object_id)
-    return level_of(grant) == Level.DEBUG and of_it.exists()
+    # This starts from the readings, since there are far fewer of those than of events or runs.
+    of_it = Run.objects.filter(id=OuterRef("run_id"), lineage__contains=grant.content_object_id)
+    read = ContentRead.objects.filter(Exists(theirs.filter(id=OuterRef("event_id"))), Exists(of_it))
+    return level_of(grant) == Level.DEBUG and read.exists()
 
 
 def _relied_on(grant: Grant, step: Step) -> bool:

@@ -173,6 +173,19 @@ def test_a_use_counts_however_far_the_index_has_got(workspace, api, shop, model,
     assert subjects(api, "unused") == [("unused_tool", "tool:http:refund")]
 
 
+def test_a_grant_is_used_by_editing_its_subject_or_by_debugging_its_runs(workspace, api):
+    editor, debugger, idler = (workspace.member("dev") for _ in range(3))
+    for member, level in ((editor, "edit"), (debugger, "debug"), (idler, "debug")):
+        api.post("/grants", {"agent": "support", "member": member.email, "permission": level})
+    days_pass(workspace)
+    assert len(subjects(api, "unused_grant")) == 3
+
+    editor.patch("/agents/support", {"instructions": "Be kind."})
+    debugger.record(api.run())
+
+    assert subjects(api, "unused_grant") == [("unused_grant", f"debug on support for {idler.email}")]
+
+
 def test_a_host_that_was_off_the_list_for_a_while_has_not_been_allowed_all_along(workspace, api):
     api.apply(egress={"allow": ["a.example.com", "b.example.com"]})
     days_pass(workspace)
