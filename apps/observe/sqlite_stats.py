@@ -34,6 +34,6 @@ def describe_tables(**_: Any) -> None:
 
 
 def _rows_for_each_prefix(columns: list[str], rows: int, is_unique: bool) -> str:
-    shared = ("workspace_id", "log_id", "index_number")
+    shared = ("workspace_id", "log_id", "index_number", "block")
     counts = [rows if name in shared else 1 if name == "id" else 5 for name in columns]
     return " ".join(map(str, [rows, *counts[:-1], 1 if is_unique else counts[-1]]))

@@ -4,7 +4,9 @@ import threading
 from urllib.parse import urlencode
 
 import pytest
+from django.db import connection
 from django.db.models import F
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.ledger import digest_keys
@@ -72,6 +74,17 @@ def test_the_index_proposes_the_runs_that_pass_each_filter_and_no_others(workspa
         assert candidates(workspace, **query) == set(newest) != set(), query
         assert [run["id"] for run in api.get(f"/runs?{urlencode(query)}")["results"]] == newest, query
     assert candidates(workspace, waiting="true") == candidates(workspace, min_duration_ms="9999999") == set()
+
+
+def test_sqlite_looks_up_each_of_several_terms_without_reading_whole_blocks(workspace):
+    if connection.vendor != "sqlite":
+        pytest.skip("PostgreSQL plans by its own statistics.")
+    with workspace.scope(), connection.cursor() as cursor:
+        with CaptureQueriesContext(connection) as queries:
+            postings.find(range(245 * postings.BLOCK), [], ["one", "two"])
+        cursor.execute(f"EXPLAIN QUERY PLAN {queries[-1]['sql']}")
+
+        assert "block=? AND term=?" in str(cursor.fetchall())
 
 
 def test_runs_that_the_index_lacks_are_listed_too(workspace, api, model, monkeypatch):
