@@ -123,8 +123,11 @@ def _pdf_stream(data: bytes, start: re.Match[bytes]) -> Iterator[bytes]:
         return
     body = memoryview(data)[start.end() :]
     if b"/ASCII85Decode" in about:
+        # Decoding this is slow, and cannot be paused.
+        if (end := data.find(b"~>", start.end())) - start.end() > MIB:
+            raise Unsearchable
         with suppress(ValueError):
-            body = memoryview(a85decode(data[start.end() : data.index(b"~>", start.end())]))
+            body = memoryview(a85decode(data[start.end() : max(end, 0)]))
     yield from _inflated(body, zlib.MAX_WBITS)
 
 

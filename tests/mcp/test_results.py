@@ -139,6 +139,20 @@ def test_an_agents_model_gets_every_part(workspace, api, model, sdk):
     )
 
 
+def test_a_rule_knows_what_a_results_text_and_files_said(workspace, api, model, shop, sdk):
+    workspace.publish(tools=["mcp_tool:crm:report", "refund"])
+    known = "provenance(args.order) != 'model' && history[0].result.open == 3"
+    api.apply(rules=[{"name": "known", "tools": ["refund"], "action": "deny", "when": f"!({known})"}])
+    sdk.results.extend([BESIDE, EVERYTHING])
+    refunds = [("refund", {"order": one}) for one in ("One is late", "A note", "Sales rose", "Made up")]
+    model.will(calls(("crm__report", {})), calls(("crm__report", {})), calls(*refunds))
+
+    api.run()
+
+    told = [one["content"] for one in model.received[-1].json["messages"] if one["role"] == "tool"]
+    assert (["error" in json.loads(one) for one in told[2:]], len(shop.received)) == ([False] * 3 + [True], 3)
+
+
 def test_a_workflow_reads_every_part_where_it_always_has(api, sdk):
     report = {"type": "tool", "tool": "mcp_tool:crm:report"}
     read = [
