@@ -12,18 +12,23 @@ from apps.core.drf.serializers import Strict
 from apps.core.errors import Invalid
 from apps.core.http.bodies import attachments_too_large
 from apps.core.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MIB
+from apps.egress.bodies import type_by_signature
 from apps.ledger.storage import run_files
 from apps.ledger.storage.run_files import PDF, UNKNOWN_TYPE, File
 
 _NAMES = {"image/png": "PNG", "image/jpeg": "JPEG", "image/gif": "GIF", "image/webp": "WebP", PDF: "PDF"}
 _OTHER_SPELLINGS = {"image/jpg": "image/jpeg", "image/pjpeg": "image/jpeg", "application/x-pdf": PDF}
 _CHARSET = re.compile(r';\s*charset="?([\w-]{1,40})', re.ASCII | re.IGNORECASE)
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_UNUSABLE = ("image/", "audio/", "video/")
 _EMPTY = "The file is empty. Check that it was saved, and attach it again."
 
 
 class AttachmentSerializer(Strict):
     name = serializers.CharField(max_length=run_files.MAX_NAME, help_text="Such as invoice.pdf.")
-    media_type = serializers.CharField(max_length=255, help_text="Such as image/png or application/pdf.")
+    media_type = serializers.CharField(
+        max_length=255, allow_blank=True, help_text="Such as image/png. If it is empty, the content decides."
+    )
     content_base64 = serializers.CharField()
 
     def get_fields(self) -> dict[str, serializers.Field[Any, Any, Any, Any]]:
@@ -57,11 +62,11 @@ class Attachments(serializers.ListField):
 
 
 def decoded(text: str) -> bytes:
-    """Takes base64 with or without its padding and line breaks."""
+    """Takes base64 in either alphabet, with or without its padding and line breaks."""
     if text.startswith("data:"):
         raise Invalid({"content_base64": "Give only the base64, without the data: prefix up to its comma."})
     try:
-        encoded = text.encode("ascii").translate(None, b" \t\r\n")
+        encoded = text.encode("ascii").translate(_FROM_URL_SAFE, b" \t\r\n")
         return binascii.a2b_base64(encoded + b"=" * (-len(encoded) % 4), strict_mode=True)
     except ValueError:
         raise Invalid({"content_base64": "This is not base64. Encode the file's bytes as base64."}) from None
@@ -77,7 +82,12 @@ def checked(name: str, media_type: str, data: bytes, *, is_guessed: bool = False
     claimed, real = run_files.plain_type(media_type), _type_by_content(data)
     # A PDF may have something else before its first line.
     real = real or (PDF if claimed == PDF and b"%PDF-" in data[:1024] else "")
-    claimed = _OTHER_SPELLINGS.get(claimed, claimed) or (UNKNOWN_TYPE if is_guessed else "")
+    claimed = _OTHER_SPELLINGS.get(claimed, claimed)
+    if not real and (signed := type_by_signature(data)).startswith(_UNUSABLE):
+        # A phone's HEIC picture, for one, often has no type, or is named as a JPEG.
+        claimed = signed
+    elif not media_type or (is_guessed and (not claimed or _is_taken_for_a_video(claimed, data))):
+        claimed = UNKNOWN_TYPE
     if not claimed:
         problem = "This is not a media type. Give one such as image/png, application/pdf or text/plain."
     elif real and real != claimed and not (is_guessed or claimed == UNKNOWN_TYPE):
@@ -108,6 +118,11 @@ def words_for(text: str, files: Sequence[File]) -> str:
     if text.strip() or not files:
         return text
     return "See the attached file." if len(files) == 1 else "See the attached files."
+
+
+def _is_taken_for_a_video(claimed: str, data: bytes) -> bool:
+    """Browsers give TypeScript's .ts the type of a video."""
+    return claimed.startswith("video/") and b"\0" not in data[:1024]
 
 
 def _type_by_content(data: bytes) -> str:

@@ -8,11 +8,11 @@ from base64 import b64encode
 from typing import Any
 
 from apps.agents import file_readings
-from apps.agents.file_readings import Reading
+from apps.agents.file_readings import MAX_TEXT, Reading
 from apps.agents.transcript import KEPT_FILE, Message, kept_files_in
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
-from apps.core.loop import in_database
+from apps.core.loop import in_turn
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
 from apps.ledger.storage import content, run_files
@@ -28,7 +28,10 @@ MAX_PICTURES, MAX_PAGES, MAX_SHOWN_BYTES = 20, 100, 14 * MIB
 
 
 class FileParts:
-    """Opens each file once, however many requests of the run show it."""
+    """Opens each file once, however many requests of the run show it.
+
+    Files are large, so the work takes the workspace's own turns, and not the database threads that all share.
+    """
 
     def __init__(self) -> None:
         #: These are all by a file's id. A file that is gone has the reading None.
@@ -41,16 +44,16 @@ class FileParts:
         if not (files := self._files_if_any_is_new(messages)):
             return
         for kept in files[:MAX_OPENED]:
-            if kept["file_id"] not in self._readings and (unread := await in_database(self._load, kept)):
+            if kept["file_id"] not in self._readings and (unread := await in_turn(self._load, kept)):
                 await file_readings.make(journal, *unread)
-                await in_database(self._load, kept)
+                await in_turn(self._load, kept)
             reading = self._readings[kept["file_id"]]
             if kept["is_required"] and reading is None:
                 raise content.missing(journal.run)
             if kept["is_required"] and reading and not reading.keys() & {"text", "shown_as"}:
                 message = f"The attachment {kept['name']} cannot be read. {reading['error']}"
                 raise SoitError(Code(reading["code"]), message)
-        await in_database(self._choose, files)
+        await in_turn(self._choose, files)
 
     def open_as_stored(self, messages: list[Message]) -> None:
         """Like `open`, for requests that have been made already."""
@@ -89,8 +92,8 @@ class FileParts:
     def _choose(self, files: list[Part]) -> None:
         """Decides which files there is room to show, and makes every file's parts."""
         pictures = pages = size = 0
-        urls = {}
-        for kept in files[:MAX_OPENED]:
+        urls, opened = {}, self._with_room_for_their_text(files[:MAX_OPENED])
+        for kept in opened:
             if "shown_as" not in (reading := self._readings[kept["file_id"]] or {}):
                 continue
             more = (
@@ -104,10 +107,20 @@ class FileParts:
                 pictures, pages, size = more
                 urls[kept["file_id"]] = self._urls.get(kept["file_id"]) or _url_of(kept, reading)
         self._urls = urls
-        self._parts = {kept["file_id"]: [_note(kept, _NO_ROOM)] for kept in files[MAX_OPENED:]}
-        for kept in files[:MAX_OPENED]:
+        self._parts = {kept["file_id"]: [_note(kept, _NO_ROOM)] for kept in files}
+        for kept in opened:
             file_id = kept["file_id"]
             self._parts[file_id] = _parts_of(kept, self._readings[file_id], urls.get(file_id))
+
+    def _with_room_for_their_text(self, files: list[Part]) -> list[Part]:
+        room, fitting = MAX_TEXT, []
+        for kept in files:
+            if (length := len((self._readings[kept["file_id"]] or {}).get("text", ""))) <= room:
+                room -= length
+                fitting.append(kept)
+            elif kept["is_required"]:
+                raise file_readings.too_much_text()
+        return fitting
 
 
 _NO_ROOM = "is left out, to make room for newer files."

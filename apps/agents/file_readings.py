@@ -6,11 +6,10 @@ exactly the same.
 
 import struct
 from collections.abc import Awaitable
-from contextlib import suppress
 from typing import Any
 
 from apps.core.errors import Code, SoitError
-from apps.core.loop import in_database
+from apps.core.loop import in_database, in_turn
 from apps.knowledge.ingestion import parser_process
 from apps.knowledge.parsing.media import MAX_PICTURE_BYTES, MAX_SIDE
 from apps.ledger.journal.journal import Journal
@@ -22,6 +21,9 @@ from apps.secrets.resolver import scrub_all
 #: It has `text`, or `shown_as` and `size`, or for a PDF all three. `error` says why it has no text.
 #: A picture that had to be made smaller has its own `content_base64`.
 Reading = dict[str, Any]
+
+#: The characters that one request takes from files: about a million tokens. A small ZIP can hold far more.
+MAX_TEXT = 4_000_000
 
 _UNREADABLE = (Code.DOCUMENT_UNREADABLE, Code.TOO_LARGE)
 
@@ -78,20 +80,43 @@ async def _of_picture(journal: Journal, file: File, media_type: str) -> Reading:
 
 async def _of_document(journal: Journal, run: Run, file: File) -> Reading:
     """Stores the file's text, unless that is done. Returns how it is shown if it is a PDF."""
-    if (found := await in_database(run_files.load_text, run, file.id)) is None:
-        found = await _or_error(_text_of(journal, file))
-        await in_database(run_files.save_text, run, file.id, found)
-    as_pdf = {"shown_as": PDF, "size": len(file.data)}
-    if found.get("format") == "pdf" and not found.get("held_a_secret"):
-        return {**as_pdf, "pages": found["pages"] or 1}
-    # A scan or a drawing has no text, and is still worth showing.
+    earlier = await in_turn(run_files.load_text, run, file.id)
+    found = earlier or await _or_error(_text_of(journal, file))
+    # A scan or a drawing cannot be read as text, and is still worth showing.
     if found.get("code") == Code.DOCUMENT_UNREADABLE and b"%PDF-" in file.data[:1024]:
-        with suppress(SoitError):
-            return {**as_pdf, **await parser_process.result_of(journal, "count_pages", file.data)}
-    return {}
+        found = await _or_error(_skimmed(journal, file, found))
+    if earlier is None:
+        await in_database(run_files.save_text, run, file.id, found)
+    view = {} if earlier is None or found is earlier else found
+    if found.get("format") == "pdf" and not found.get("held_a_secret"):
+        return {**view, "shown_as": PDF, "size": len(file.data), "pages": found["pages"] or 1}
+    return view
 
 
 async def _text_of(journal: Journal, file: File) -> Reading:
-    found = await parser_process.text_of(journal, file.data, file.name, file.media_type)
-    text, warnings = await in_database(scrub_all, [found["text"], found["warnings"]])
+    return await _scrubbed(await parser_process.text_of(journal, file.data, file.name, file.media_type))
+
+
+async def _skimmed(journal: Journal, file: File, refusal: Reading) -> Reading:
+    """A model reads what little text such a PDF has, so content safety must read that too."""
+    found = await _or_error(parser_process.result_of(journal, "skim_pdf", file.data))
+    if "error" in found:
+        return refusal
+    if not found["text"]:
+        return {**refusal, "format": "pdf", "pages": found["pages"]}
+    return await _scrubbed({**found, "format": "pdf", "warnings": [refusal["error"]]})
+
+
+async def _scrubbed(found: Reading) -> Reading:
+    if len(found["text"]) > MAX_TEXT:
+        raise too_much_text()
+    text, warnings = await in_turn(scrub_all, [found["text"], found["warnings"]])
     return {**found, "text": text, "warnings": warnings, "held_a_secret": text != found["text"]}
+
+
+def too_much_text() -> SoitError:
+    message = (
+        f"A message's files may have {MAX_TEXT:,} characters of text in all. Attach less at a time, or put "
+        "long documents in a knowledge base."
+    )
+    return SoitError(Code.TOO_LARGE, message, {"field": "attachments"})

@@ -23,7 +23,9 @@ function obstacleTo(file) {
   const [mostFiles, mostBytes] = [Number(picker.dataset.mostFiles), Number(picker.dataset.mostBytes)];
   const total = [...items.keys()].reduce((sum, one) => sum + one.size, file.size);
   if (!file.size) return "it is empty";
-  if (/^(audio|video)\//.test(file.type)) return "an agent takes pictures and documents, and not sound or video";
+  // Browsers give TypeScript's .ts the type of a video.
+  const isRecording = /^(audio|video)\//.test(file.type) && !/\.m?ts$/.test(file.name);
+  if (isRecording) return "an agent takes pictures and documents, and not sound or video";
   if (items.size >= mostFiles) return `a message takes at most ${mostFiles} files`;
   return total > mostBytes ? `a message's files may have ${mostBytes / MIB} MB in all` : "";
 }

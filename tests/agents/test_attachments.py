@@ -2,7 +2,7 @@
 
 import json
 import re
-from base64 import b64encode
+from base64 import b64encode, urlsafe_b64encode
 
 import pytest
 from django.conf import settings
@@ -10,6 +10,7 @@ from selectolax.lexbor import LexborHTMLParser
 from typer.testing import CliRunner
 
 import soit_client
+from apps.agents import file_parts, file_readings
 from apps.demo import scripted
 from apps.ledger.models import Artifact
 from soit_site.cli import app
@@ -28,6 +29,7 @@ from tests.support.upstream import Answer
 PICTURE = f"data:image/png;base64,{b64encode(png()).decode()}"
 ASK_FIRST = {"name": "ask", "tools": ["refund"], "action": "require_approval", "allow_self_approval": True}
 EVE = "eve@evil.example"
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(40)
 
 
 def parts_sent(model, message=-1):
@@ -90,6 +92,8 @@ def test_a_model_is_shown_a_picture_and_a_pdf_and_reads_other_documents(api, mod
         (attachment("a.pdf", "application/pdf", "<html>"), "media_type", "not a PDF"),
         (attachment(media_type="png"), "media_type", "not a media type"),
         (attachment("a.heic", "image/heic", "ftypheic"), "media_type", "Save the picture as PNG"),
+        (attachment("a.heic", "", HEIC), "media_type", "do not take image/heic"),
+        (attachment("a.jpg", "image/jpeg", HEIC), "media_type", "do not take image/heic"),
         (attachment("a.mp3", "audio/mpeg", "ID3"), "media_type", "transcript"),
         (attachment(data=b""), "content_base64", "empty"),
         ({**attachment(), "content_base64": "no base64!"}, "content_base64", "not base64"),
@@ -103,6 +107,33 @@ def test_a_bad_file_is_refused_with_its_place_and_starts_nothing(api, file, fiel
 
     assert (error["details"]["field"], hint in error["message"]) == (f"attachments[1].{field}", True), error
     assert api.all("/runs") == []
+
+
+def test_a_file_may_have_no_type_and_any_usual_base64(api, doors, model):
+    picture = noise(20)
+    lines = "\r\n".join(re.findall(".{1,76}", urlsafe_b64encode(picture).decode().rstrip("=")))
+
+    api.run(attachments=[{**attachment(media_type=""), "content_base64": lines}])
+    part = {"type": "image", "source": {"type": "data", "value": lines, "mimeType": ""}}
+    response = doors.ag_ui(said([part]))
+
+    assert [*events_in(response)][-1]["type"] == "RUN_FINISHED"
+    assert [[one.data for one in media_in(asked.json)] for asked in model.received] == [[picture]] * 2
+
+
+def test_a_request_has_room_for_only_so_much_text(api, model, monkeypatch):
+    for module in (file_parts, file_readings):
+        monkeypatch.setattr(module, "MAX_TEXT", 100)
+    old, new = note("Old words. " * 6), note("New words. " * 6)
+
+    errors = [api.run(attachments=files)["error"] for files in ([note("Words. " * 20)], [old, new])]
+    assert [(one["code"], "knowledge base" in one["message"]) for one in errors] == [("TOO_LARGE", True)] * 2
+    assert model.received == []
+
+    for file in (old, new):
+        api.run(attachments=[file], thread_id="t")
+    body = model.received[-1].body
+    assert (b"Old words" in body, b"to make room" in body, b"New words" in body) == (False, True, True)
 
 
 def test_a_texts_stated_encoding_is_used(api, model):
@@ -244,6 +275,38 @@ def test_content_safety_reads_documents_and_a_redacted_pdf_goes_as_its_text(api,
     assert len(model.received) == 1
 
 
+def with_a_form(canvas):
+    canvas.drawString(72, 700, "An application to join the club.")
+    canvas.acroForm.textfield(name="mail", value=EVE, x=72, y=600, width=300)
+
+
+def with_a_comment(canvas):
+    canvas.drawString(72, 700, "An application to join the club.")
+    canvas.textAnnotation(f"Write to {EVE}", Rect=(72, 500, 400, 540))
+
+
+def with_a_drawing(canvas):
+    canvas.circle(100, 100, 50)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pdf(with_a_form),
+        pdf(with_a_comment),
+        pdf([f"Write to {EVE} today."], with_a_drawing, with_a_drawing),
+        pdf([f"Write to {EVE} today."]).replace(b"%%EOF", b""),
+    ],
+    ids=["form", "comment", "mostly pictures", "cut short"],
+)
+def test_no_text_of_a_pdf_passes_content_safety_unread(api, model, data):
+    api.ok("PUT", "/safety", {"outbound": {"email": "redact"}})
+
+    api.run(attachments=[attachment("a.pdf", "application/pdf", data)])
+
+    assert (files_sent(model), "[redacted email]" in json.dumps(parts_sent(model))) == ([], True)
+
+
 def test_a_secret_in_a_document_reaches_no_model(api, model):
     api.run(attachments=[attachment("a.pdf", "application/pdf", pdf([f"The token is {SHOP_TOKEN} now."]))])
 
@@ -265,11 +328,13 @@ def test_what_a_file_says_is_untrusted_and_what_the_user_says_is_not(api, model,
 
 @pytest.mark.parametrize("page", ["/console/chat/support/", "/console/agents/support/"])
 def test_a_chat_takes_files_with_no_words_and_goes_by_their_content(api, model, page):
-    sent = post_form(api.pages, page, ("a.jpg", png(), "image/jpeg"), ("b.md", b"# Hi", ""), send="")
+    sent = post_form(
+        api.pages, page, ("a.jpg", png(), "image/jpeg"), ("b.ts", b"let a", "video/mp2t"), send=""
+    )
 
     assert [one.text() for one in LexborHTMLParser(sent.text).css(".exchange .file-name")] == [
         "a.jpg",
-        "b.md",
+        "b.ts",
     ]
     [run] = map(api.ended, api.all("/runs"))
     assert (run["input"], run["attachments"][0]["media_type"]) == ("See the attached files.", "image/png")

@@ -44,9 +44,7 @@ class Media:
         name = text_of(about.get("filename") or about.get("fileName") or about.get("name"))
         name = name or self.part.type + (mimetypes.guess_extension(plain_type(media_type)) or "")
         try:
-            return attachments.checked(
-                name, media_type, attachments.decoded(encoded), is_guessed=bool(media_type)
-            )
+            return attachments.checked(name, media_type, attachments.decoded(encoded), is_guessed=True)
         except Invalid as error:
             raise Invalid({self.place: " ".join(error.problems.values())}) from None
 

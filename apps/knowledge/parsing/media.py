@@ -38,10 +38,10 @@ def fit_picture(data: bytes) -> dict[str, Any]:
     return {"media_type": f"image/{kind.lower()}", "content_base64": b64encode(saved.getvalue()).decode()}
 
 
-def count_pages(data: bytes) -> dict[str, Any]:
-    import pypdfium2
+def skim_pdf(data: bytes) -> dict[str, Any]:
+    from apps.knowledge.parsing import pdf
 
-    return {"pages": len(pypdfium2.PdfDocument(data))}
+    return pdf.skim(data)
 
 
-JOBS: dict[str, Callable[[bytes], dict[str, Any]]] = {"fit_picture": fit_picture, "count_pages": count_pages}
+JOBS: dict[str, Callable[[bytes], dict[str, Any]]] = {"fit_picture": fit_picture, "skim_pdf": skim_pdf}

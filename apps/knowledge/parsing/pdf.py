@@ -11,8 +11,8 @@ from typing import Any
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from apps.knowledge.parsing import layout, ocr
-from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, damaged, protected
+from apps.knowledge.parsing import layout, ocr, pdf_annotations
+from apps.knowledge.parsing.blocks import Block, Findings, Unreadable, damaged, protected, tidy
 from apps.knowledge.parsing.text_layer import TextLayer
 
 _STREAM = re.compile(rb">>\s*stream\r?\n")
@@ -24,6 +24,7 @@ _SAMPLED_PAGES = 12
 
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
     document = _opened(data)
+    document.init_forms()
     findings.pages, body_size = len(document), _body_size(document)
     unread: dict[int, str] = {}
     recognised, with_text = [], 0
@@ -32,6 +33,7 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
             layer = TextLayer(page)
             fault = "garbled" if layer.is_garbled() else "scan" if _is_a_scan(page, layer) else ""
             seen = list(ocr.read(page, number)) if fault and ocr.is_installed() else []
+            added = list(pdf_annotations.texts_on(page))
         if seen:
             recognised.append(number)
         elif fault:
@@ -41,10 +43,23 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
         if not seen and fault != "garbled":
             yield from layout.paragraphs(layer.lines, body_size, number)
             yield Block(" ".join(layer.slanted), number)
+        yield from (Block(text, number) for text in added)
     if len(unread) > with_text:
         raise Unreadable(_why_unread(unread, findings.pages))
     findings.warnings += [_why_unread(unread, findings.pages)] if unread else []
     findings.warnings += [f"Read by OCR, which makes mistakes: {_pages(recognised)}."] if recognised else []
+
+
+def skim(data: bytes) -> dict[str, Any]:
+    """The `pages` of a PDF that `read` refuses, and whatever `text` they have."""
+    document, texts = pdfium.PdfDocument(data), []
+    document.init_forms()
+    for index in range(len(document)):
+        with closing(document[index]) as page:
+            if not (layer := TextLayer(page)).is_garbled():
+                texts += [*(line.text for line in layer.lines), *layer.slanted]
+            texts += pdf_annotations.texts_on(page)
+    return {"pages": len(document), "text": tidy("\n".join(texts))}
 
 
 def _opened(data: bytes) -> Any:
