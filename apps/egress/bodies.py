@@ -40,9 +40,11 @@ def text_in(data: bytes, content_type: str) -> str | None:
     is_plain = is_called_text and head[:1].isascii() and _has_few_controls(head)
     if _is_written_as_a_file(head, content_type) or (not is_plain and type_by_signature(data)):
         return None
+    # A result cannot warn that its encoding was guessed. Only XML and HTML name theirs inside.
+    declared = charset or ("" if head.lstrip().startswith(b"<") else "utf-8")
     doubts: list[str] = []
     try:
-        text = decode(data, doubts if is_called_text else None, declared=charset)
+        text = decode(data, doubts if is_called_text else None, declared=declared)
     except Invalid:
         return None
     if doubts and not is_plain and _is_binary(head.decode("latin-1")):

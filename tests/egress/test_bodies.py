@@ -57,7 +57,7 @@ def tarred(data):
         ("<?xml version='1.0' encoding='iso-8859-7'?><a>Γειά</a>", "iso-8859-7", "application/xml"),
         ("Grüße", "utf-8", "text/plain; charset=us-ascii"),
         ("Grüße", "utf-8", "text/plain; charset=nonsense"),
-        ("Schöne Grüße aus München, und viel Spaß", "cp1252", "text/plain"),
+        ("<p>Schöne Grüße aus München, und viel Spaß", "cp1252", "text/html"),
         ("BMW à vendre", "latin-1", "text/plain; charset=latin-1"),
         ("ID3 tags", "utf-8", ""),
         ("\x1b[31mFailed\x1b[0m", "utf-8", "application/octet-stream"),
@@ -71,7 +71,11 @@ def test_text_stays_right(text, encoding, content_type):
     assert read(text.encode(encoding), content_type) == text
 
 
-@pytest.mark.parametrize("content_type", ["application/json", "text/plain; charset=utf-8"])
+def test_a_byte_of_no_known_charset_is_marked_and_not_guessed():
+    assert read(b"caf\xe9 au lait", "text/plain") == "caf\ufffd au lait"
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/plain; charset=utf-8", "text/plain"])
 def test_a_stray_byte_in_utf_8_spoils_only_itself(content_type):
     assert read('["Größe", "'.encode() + b'caf\xe9"]', content_type) == '["Größe", "caf\ufffd"]'
 
