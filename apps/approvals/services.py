@@ -13,9 +13,10 @@ from apps.approvals.requirements import Person, Requirement
 from apps.audit import services as audit
 from apps.core.drf.serializers import Prose, Strict, validated
 from apps.core.errors import Code, SoitError, not_found
-from apps.ledger.access.runs import hidden_run, visible_runs
+from apps.ledger.access.runs import hidden_run, is_closed_to, visible_runs
 from apps.ledger.actions import control
 from apps.ledger.commit.commits import facts_of
+from apps.ledger.models import StepType
 from apps.outbox import services as outbox
 from apps.secrets.resolver import scrub_all
 from apps.tenancy.actors import Actor
@@ -87,6 +88,14 @@ def is_named(person: Person, approval: Approval) -> bool:
 def rules_for(person: Person, approval: Approval) -> list[str]:
     """The rules towards which this person's approval would count."""
     return [need.rule for need in requirements_of(approval) if need.accepts(person, approval.caller_ids)]
+
+
+def is_prompt_closed_to(actor: Actor, approval: Approval) -> bool:
+    """Whether it is a call to a model whose prompt may have passages that the actor may not read."""
+    if approval.step.type != StepType.MODEL or actor.can(Action.AUDIT):
+        return False
+    run = approval.run
+    return run.is_withheld if run.principal_id == actor.user_id else is_closed_to(actor, run)
 
 
 def current_votes(approval: Approval) -> list[Vote]:
@@ -163,4 +172,7 @@ def _require_approver(actor: Actor, approval: Approval, *, approves: bool) -> li
         is_direct = actor.user_id == approval.run.principal_id
         whose = "This is your own call" if is_direct else "You made the key that this call came with"
         raise SoitError(Code.FORBIDDEN, f"{whose}, and its rule wants someone else to approve it.")
+    if approves and is_prompt_closed_to(actor, approval):
+        message = "This prompt has text that you may not read, so another approver must approve it."
+        raise SoitError(Code.FORBIDDEN, message)
     return rules

@@ -125,6 +125,7 @@ SENTENCES = {
     "document.deleted": "{who} deleted the document {name} from the knowledge base {knowledge_base}",
     "document.folder_changed": "{who} changed which folder the document {name} is synced from",
     "document.metadata_changed": "{who} changed the metadata of the document {name}",
+    "document.read": "{who} read the document {name}, without being one of its readers",
     "document.readers_changed": "{who} changed who may read the document {name}",
     "document.ready": "The document {name} from {who} is ready to be searched",
     "document.replaced": "{who} replaced the document {name} in the knowledge base {knowledge_base}",

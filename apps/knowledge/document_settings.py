@@ -67,6 +67,10 @@ def _set_metadata(actor: Actor, document: Document, given: dict[str, Any]) -> No
 def _set_readers(actor: Actor, document: Document, ids: readers.Ids) -> None:
     if ids != (before := readers.ids_of(document)):
         readers.replace(document, ids)
+        # A document that is being added has no past to look through.
+        begun = Edition.objects.filter(document=document).exclude(state=State.WAITING, run__source=None)
+        if before is None and begun.exists():
+            disclosures.record_past(document)
         details = {"before": readers.described(before), "after": readers.described(ids)}
         audit.record(actor, "document.readers_changed", document, {KIND: document.base.name, **details})
 

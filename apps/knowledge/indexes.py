@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
 
+from apps.knowledge import readers
 from apps.knowledge.ingestion import base_runs, fetch
 from apps.knowledge.metadata import FILTER_SCHEMA
 from apps.knowledge.models import POSITION_BITS, Edition, Index, KnowledgeBase, State
@@ -89,8 +90,16 @@ def catch_up(actor: Actor, base: KnowledgeBase) -> None:
     if target is None or (target.run and not target.run.has_ended):
         return
     if target.run or target.state != State.LIVE or unembedded_editions(target).exists():
+        # Its steps name each document, and a provider's refusal may quote one.
+        is_withheld = readers.hidden_from(actor).filter(base=base).exists()
         run = base_runs.start(
-            actor, base, MODE, {"embedding_model": target.model}, {"index": target.id}, target.run
+            actor,
+            base,
+            MODE,
+            {"embedding_model": target.model},
+            {"index": target.id},
+            target.run,
+            is_withheld=is_withheld,
         )
         Index.objects.filter(id=target.id).update(run=run)
 

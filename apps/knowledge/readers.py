@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
 
+from apps.audit import services as audit
+from apps.audit.models import ABOUT_NO_RUN, AuditEvent
 from apps.core.drf.serializers import Distinct, Strict
 from apps.core.errors import Code, Invalid, SoitError
-from apps.knowledge.models import Document, KnowledgeBase, Reader
+from apps.core.ids import first_id
+from apps.knowledge.models import KIND, Document, KnowledgeBase, Reader
+from apps.ledger.access.readings import QUIET_FOR
 from apps.ledger.access.rights import SEE_EVERYTHING
 from apps.tenancy.actors import Actor
 from apps.tenancy.definitions import NameOf
@@ -28,6 +33,11 @@ def readable_by(actor: Actor) -> Q:
     """A condition on documents. The right to their base is checked apart."""
     if actor.role in SEE_EVERYTHING:
         return Q()
+    return _open_to(actor)
+
+
+def _open_to(actor: Actor) -> Q:
+    """As `readable_by`, without what their role lets them read."""
     is_theirs = Q(member=actor.membership.id) | Q(group__name__in=present_groups(actor))
     return Q(restricted=False) | Q(Exists(Reader.objects.filter(is_theirs, document=OuterRef("id"))))
 
@@ -40,6 +50,17 @@ def hidden_from(actor: Actor) -> QuerySet[Document]:
     if actor.role in SEE_EVERYTHING:
         return Document.objects.none()
     return Document.objects.filter(restricted=True).exclude(readable_by(actor))
+
+
+def record_reading(actor: Actor, document: Document, via: str) -> None:
+    """Audits a reading by someone whom only their role lets read it. Call it before the text leaves."""
+    if not document.restricted or Document.objects.filter(_open_to(actor), id=document.id).exists():
+        return
+    since = first_id(AuditEvent.id_prefix, (timezone.now() - QUIET_FOR).timestamp())
+    same = {"actor_id": actor.user_id, "api_key_id": actor.api_key_id, "object_id": document.id}
+    recent = AuditEvent.objects.filter(ABOUT_NO_RUN, id__gte=since, action="document.read", **same)
+    if all(event.details["via"] != via for event in recent):
+        audit.record(actor, "document.read", document, {KIND: document.base.name, "via": via})
 
 
 def require(actor: Actor, **which: Any) -> None:

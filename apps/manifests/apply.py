@@ -16,6 +16,7 @@ from apps.core.drf.serializers import PLAINTEXT_CREDENTIAL, validated
 from apps.core.errors import Code, Invalid, SoitError, join_place
 from apps.egress.policy import load_policy
 from apps.evals.definitions import SUITES
+from apps.knowledge import readers
 from apps.knowledge.models import KnowledgeBase
 from apps.ledger.access import grants
 from apps.ledger.models import Grant, MemberGrant, Subject
@@ -282,8 +283,10 @@ class _Applier:
         to_delete = []
         for section, row, affects in left_out:
             if "documents" in affects and row.name not in delete_knowledge:
+                has_hidden = readers.hidden_from(self.actor).filter(base_id=row.id).exists()
+                count = "" if has_hidden else f" ({affects['documents']})"
                 self.report.warnings.append(
-                    f"{section.key}: {row.name} is kept, because it has documents ({affects['documents']}). "
+                    f"{section.key}: {row.name} is kept, because it has documents{count}. "
                     f"To delete them with it, add --delete-knowledge {row.name}, "
                     f"or delete_knowledge={row.name} in the API."
                 )

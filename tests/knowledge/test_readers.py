@@ -298,3 +298,75 @@ def test_a_disclosure_goes_once_its_run_has_gone(workspace, secret):
         sweeper.sweep()
 
         assert list(Disclosure.objects.values_list("holder_id", flat=True)) == [secret["run_id"]]
+
+
+def test_giving_a_document_readers_closes_the_runs_that_already_hold_it(
+    workspace, api, base, secret, insider, debugger, model
+):
+    base.change(secret, readers=None)
+    early = base.add("early.txt", "The quokka is zanzibar.")
+    workspace.publish(memory=True)
+    search = calls(("search_handbook", {"query": "quokka"}))
+    model.will(says("Hello."), search, calls(("remember", {"text": SECRET})), says("Noted."))
+    model.will(calls(("recall", {})), says(SECRET))
+    plain, run, recalled = insider.run(), insider.run(), insider.run()
+    replay = api.settled(api.steer(recalled, "replay", mode="recorded"))
+    api.post("/suites", {"name": "checks", "agent": "support"})
+    insider.post("/suites/checks/cases", {"run_id": replay["source_run_id"]})
+    case = insider.post("/suites/checks/runs?wait=50")["cases"][0]["candidate"]
+    holders = [run, run["citations"][0], recalled, replay, case, early]
+    assert all(opens(debugger, one) for one in holders)
+
+    base.change(early, readers=HR)
+
+    assert (opens(debugger, plain), [one for one in holders if opens(debugger, one)]) == (True, [])
+
+
+def test_opening_a_document_by_role_alone_is_audited(workspace, api, base, secret, insider):
+    path, auditor = f"{base.path}/documents/{secret['id']}", workspace.member("auditor")
+    for member in (insider, auditor, auditor):
+        for part in ("", "/text", "/chunks", "/file"):
+            assert member.send("GET", path + part).status_code == 200
+        member.pages.get(f"/console/knowledge/handbook/documents/{secret['id']}/")
+
+    events = api.all("/audit-events?action=document.read")
+    assert sorted((one["actor"], one["details"]["via"]) for one in events) == [
+        (auditor.email, via) for via in ("chunks", "file", "page", "text")
+    ]
+
+
+def test_embedding_a_base_again_shows_nothing_of_a_hidden_document(api, base, secret, outsider, embedder):
+    def quote(request):
+        said = request.json["input"][0]
+        return (
+            Answer({"error": {"message": f"Cannot embed {said}"}}, 400) if SECRET in said else embeds(request)
+        )
+
+    embedder.default = quote
+    run_id = outsider.patch(base.path, {"embedding_model": "embedder"})["index"]["run_id"]
+    api.ended({"id": run_id})
+
+    for member, is_shown in ((api, True), (outsider, False)):
+        shown = member.send("GET", f"/runs/{run_id}").text + member.send("GET", base.path).text
+        shown += member.pages.get(f"/console/runs/{run_id}/").text
+        assert (secret["id"] in shown, "zanzibar" in shown) == (is_shown, is_shown)
+
+
+def test_a_prompt_with_its_passages_is_not_shown_to_an_approver(api, secret, insider, outsider, model):
+    rule = {"name": "ask", "models": ["fast"], "action": "require_approval"}
+    api.apply(rules=[{**rule, "approvers": {"members": [outsider.email, api.email]}}])
+    model.will(SEARCH)
+    insider.run()
+    outsider.post(f"/approvals/{outsider.pending()[0]['id']}/approve")
+    [pending] = eventually(api.pending)
+    path = f"/approvals/{pending['id']}"
+
+    assert "zanzibar" in api.send("GET", path).text
+    assert "zanzibar" not in outsider.send("GET", path).text + outsider.pages.get(f"/console{path}/").text
+    assert outsider.refused("POST", f"{path}/approve")["status"] == 403
+
+
+def test_a_prune_counts_no_hidden_document(api, base, secret, outsider):
+    answer = outsider.send("POST", "/apply?prune=true&dry_run=true", {"soit": 1, "knowledge_bases": []})
+
+    assert "because it has documents." in answer.text

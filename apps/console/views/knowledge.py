@@ -88,6 +88,7 @@ def document(request: HttpRequest, name: str, document_id: str) -> HttpResponse:
         raise SoitError(error.code, message) from None
     context: dict[str, Any] = {"base": base, "standing": standing}
     if (edition := standing.live) is not None:
+        readers.record_reading(actor_of(request), standing.document, "page")
         asked, offset = request.GET.get("chunk", ""), request.GET.get("offset", "")
         cited = edition.chunks.filter(id=asked).first()
         start = cited.position if cited else int(offset[:7]) if offset.isdecimal() else 0

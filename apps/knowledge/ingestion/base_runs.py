@@ -29,11 +29,25 @@ COPIERS = ThreadPoolExecutor(2, thread_name_prefix="copying")
 
 
 def start(
-    actor: Actor, base: KnowledgeBase, mode: str, run_input: Any, pinned: dict[str, Any], after: Run | None
+    actor: Actor,
+    base: KnowledgeBase,
+    mode: str,
+    run_input: Any,
+    pinned: dict[str, Any],
+    after: Run | None,
+    *,
+    is_withheld: bool = False,
 ) -> Run:
     """Queues a run on the base, as a retry of `after` if that is given."""
     run = run_queue.draft_run(
-        actor, Labels(), None, mode=mode, name=base.name, subject=base, version=base.published
+        actor,
+        Labels(),
+        None,
+        mode=mode,
+        name=base.name,
+        subject=base,
+        version=base.published,
+        is_withheld=is_withheld,
     )
     if after is not None:
         run.source, run.origin, run.attempt_no = after, Origin.RETRY, after.attempt_no + 1

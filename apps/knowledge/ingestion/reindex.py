@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database
-from apps.knowledge import indexes
+from apps.knowledge import disclosures, indexes, readers
 from apps.knowledge.ingestion import base_runs, embeddings
 from apps.knowledge.models import Edition, Index, KnowledgeBase, State
 from apps.ledger.access import rights
@@ -45,6 +45,9 @@ def on_retry(actor: Actor, run: Run) -> None:
     assert run.subject is not None
     rights.require(actor, run.subject, Level.EDIT)
     KnowledgeBase.find(run.subject.id).locked()
+    if readers.hidden_from(actor).filter(base_id=run.subject.id).exists():
+        Run.objects.filter(id=run.id).update(is_withheld=True)
+        run.is_withheld = True
     if not Index.objects.filter(run=run.source).exclude(state=State.GONE).update(run=run):
         raise SoitError(
             Code.CONFLICT, "Its index is complete or no longer wanted, so there is nothing to retry."
@@ -61,7 +64,11 @@ def _wanted(journal: Journal) -> Index:
 
 def _next(journal: Journal, index: Index, after: str) -> Edition | None:
     _wanted(journal)
-    return indexes.unembedded_editions(index).filter(id__gt=after).order_by("id").first()
+    lacking = indexes.unembedded_editions(index).filter(id__gt=after).select_related("document")
+    edition = lacking.order_by("id").first()
+    if edition and edition.document and edition.document.restricted:
+        disclosures.record(journal.run, [edition.document.id])
+    return edition
 
 
 def _switch(journal: Journal) -> None:

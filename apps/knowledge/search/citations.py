@@ -7,8 +7,8 @@ from typing import Any
 from django.db.models import Count, Exists, OuterRef
 
 from apps.core.errors import SoitError
-from apps.knowledge import readers
-from apps.knowledge.models import KIND, Citation
+from apps.knowledge import disclosures, readers
+from apps.knowledge.models import KIND, Citation, Document
 from apps.ledger.access.runs import visible_runs
 from apps.ledger.commit.commits import Commit
 from apps.ledger.decisions import Decisions
@@ -40,6 +40,10 @@ def record(journal: Journal, results: Sequence[dict[str, Any]]) -> None:
     local_steps.end(commit, step, Outcome(places))
     commit.in_transaction_hooks.append(partial(Citation.objects.bulk_create, rows))
     commit.apply()
+    # A document may have been given readers since the search, and before these rows could show its use.
+    if places:
+        restricted = Document.objects.filter(id__in=[one["document_id"] for one in places], restricted=True)
+        disclosures.record(journal.run, restricted.values_list("id", flat=True))
 
 
 def searches_in(run: Run, steps: Sequence[Step]) -> dict[str, str]:

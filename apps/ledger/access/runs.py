@@ -122,7 +122,7 @@ def unreadable_below(actor: Actor, root_ids: Collection[str]) -> QuerySet[Run]:
 def require_content(actor: Actor, run: Run) -> None:
     if run.is_withheld and not may_read_content(actor, run):
         message = (
-            "This run was given a copy of someone else's. Only an auditor, an admin or an owner may read it."
+            "This run was given what its starter may not read. Only an auditor, admin or owner may read it."
         )
         raise SoitError(Code.FORBIDDEN, message)
     if is_closed_to(actor, run):

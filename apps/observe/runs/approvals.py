@@ -79,6 +79,10 @@ class ShownApproval:
         """An approver then sees the call itself, and nothing of what led to it."""
         return is_closed_to(self._actor, self.run)
 
+    @cached_property
+    def is_prompt_closed(self) -> bool:
+        return services.is_prompt_closed_to(self._actor, self.approval)
+
     @property
     def may_reject(self) -> bool:
         has_voted = any(vote.user_id == self._actor.user_id for vote in self._votes)
@@ -86,7 +90,8 @@ class ShownApproval:
 
     @property
     def may_approve(self) -> bool:
-        return self.may_reject and bool(services.rules_for(self._person, self.approval))
+        counts = self.may_reject and bool(services.rules_for(self._person, self.approval))
+        return counts and not self.is_prompt_closed
 
     @property
     def call_status(self) -> str | None:
@@ -116,7 +121,7 @@ class ShownApproval:
         """The call to approve, unredacted for an approver, who must see everything that they approve."""
         digest = self.approval.digest
         is_closed = self.approval.step.type == StepType.MODEL and hides_prompts(self._actor, self.run)
-        is_open = self.is_approver or (self.content_visible and not is_closed)
+        is_open = (self.is_approver or (self.content_visible and not is_closed)) and not self.is_prompt_closed
         stored = is_open and Reader(Contents([self.run], [digest]), True).value(self.run, digest)
         return (stored if self.is_approver else redact(stored)) or dict.fromkeys(
             ["arguments", "request", "definition"]

@@ -18,7 +18,7 @@ from apps.core.drf.openapi import DOWNLOAD
 from apps.core.drf.pagination import PageQuery
 from apps.core.drf.serializers import Strict, validated
 from apps.core.errors import Code, Invalid, SoitError
-from apps.knowledge import chunks, documents, files, indexes, memory
+from apps.knowledge import chunks, documents, files, indexes, memory, readers
 from apps.knowledge.definitions import KNOWLEDGE_BASES
 from apps.knowledge.document_settings import SettingsSerializer
 from apps.knowledge.models import Edition, KnowledgeBase
@@ -220,7 +220,9 @@ class DocumentViewSet(ScopedViewSet, EditableView):
 
     def _to_read(self) -> documents.DocumentStatus:
         retrieval.require_key_for(self.actor, base := _base(self.actor, self.kwargs["name"], Level.VIEW))
-        return documents.find(self.actor, base, self.kwargs["id"])
+        standing = documents.find(self.actor, base, self.kwargs["id"])
+        readers.record_reading(self.actor, standing.document, self.action)
+        return standing
 
     def _live(self) -> Edition:
         if (standing := self._to_read()).live is None:
