@@ -6,6 +6,7 @@ from tests.backup.scenes import instance_in, query
 from tests.gateway.test_recognition import CHAT, said
 from tests.support import openai
 from tests.support.doors import Doors, run_of
+from tests.support.files import attachment, noise, png
 from tests.support.furniture import furnish
 from tests.support.network import eventually
 
@@ -26,6 +27,9 @@ def test_a_conversation_goes_on_after_its_keys_have_changed_and_it_was_restored(
         furnish(api := old.admin(), shop, model)
         _, second = turn(api, "A"), turn(api, *"A1B")
         eventually(lambda: api.all("/runs?q=B"))
+        # One is kept in a row, and the other in a file.
+        pictures = [png(), noise()]
+        attached = api.run(attachments=[attachment(data=one) for one in pictures])
         server.terminate()
         server.wait()
         old.command("rotate-keys", SOIT_ENCRYPTION_KEYS="new,old")
@@ -38,6 +42,8 @@ def test_a_conversation_goes_on_after_its_keys_have_changed_and_it_was_restored(
 
         assert api.get(f"/runs/{second['id']}")["input"]["messages"] == said(*"A1B")
         assert [run["id"] for run in api.all("/runs?q=B")] == [second["id"]]
+        paths = [f"/runs/{attached['id']}/files/{one['file_id']}" for one in attached["attachments"]]
+        assert [api.send("GET", path).content for path in paths] == pictures
         # The restore's hold refuses it, and it is recorded all the same.
         assert turn(api, *"A1B1C")["conversation_id"] == second["conversation_id"]
         assert query(new, "SELECT count(*) FROM ledger_part") == [(4,)]
