@@ -78,6 +78,10 @@ def test_rtf_is_read_in_its_code_page_without_pictures_or_deletions():
     assert "cut short" in findings.warnings[0]
 
 
+def test_rtf_that_is_hidden_and_not_struck_through_is_left_out():
+    assert text_of(r"{\rtf1 {\v\b\strike0 old}{\v\v0\strike0 new}\par}") == "new"
+
+
 @pytest.mark.parametrize("kind", ["pptx", "odp"])
 def test_slides_are_pages_with_their_notes_groups_and_tables(kind):
     first, second = parse(sample(f"slides.{kind}"), findings=(findings := Findings()))

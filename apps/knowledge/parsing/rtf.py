@@ -9,6 +9,10 @@ from apps.knowledge.parsing.typography import in_symbol_font
 
 #: The first alternative passes over a backslash in the text.
 _HIDDEN = re.compile(rb"\\\\|\\(v|deleted)(?![a-zA-Z])")
+#: Hidden text whose format goes on to say that it is not struck through.
+_HIDDEN_AND_UNSTRUCK = re.compile(
+    rb"(?<!\\)(\\(?:v|deleted)1?\b(?:\s*\\(?!v0|deleted0|plain)[a-z]+-?\d*+){0,30}?\s*\\strike)0"
+)
 _RAISED_NUMBER = re.compile(rb"(?<!\\)(\\super\b(?:\s*\\[a-z]+-?\d*+){0,30}+\s+)(-?\d+\s*[\\}])")
 _SYMBOL_FONT = re.compile(rb"\\f(\d++)(?:\\[a-z]+\d*+ ?|\{[^{}]*\}){0,10}+Symbol ?[;{]")
 #: The text of a run in one of these fonts.
@@ -27,6 +31,7 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
     if not data.endswith(b"}"):
         findings.warnings.append("The file was cut short, so its end may be missing. Save it again.")
     # anydoc reports text that is struck through, which is then left out, but not hidden or deleted text.
+    data = _HIDDEN_AND_UNSTRUCK.sub(rb"\1", data)
     data = _HIDDEN.sub(lambda found: rb"\strike" if found[1] else found[0], data)
     if fonts := _SYMBOL_FONT.findall(data)[:10]:
         data = _SYMBOL_FIELD.sub(lambda found: _symbols(bytes([int(found[1]) % 256])), data)
