@@ -1,12 +1,15 @@
 """A tool call that needs approval holds its answer open."""
 
+import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from apps.gateway import exchanges
 from apps.gateway.v1 import delivery
+from apps.gateway.v1.delivery import Delivery
 from apps.ledger.actions import held_answers
 from apps.ledger.models import OpenCall
 from tests.gateway.test_client_calls import LOOKUP, REFUND
@@ -233,6 +236,28 @@ def test_repeats_with_one_key_at_the_same_time_judge_each_call_once(api, model, 
 
     assert [len(one.result().json()["content"]) for one in answers] == [3] * 4
     assert (len(calls_in(api)), len(api.all("/approvals"))) == (3, 1)
+
+
+def test_a_repeat_that_is_overtaken_joins_the_call_that_awaits_approval(api, model, doors, pool, monkeypatch):
+    model.will(Turn("", LOOKUP, REFUND))
+    judge, arrived, may_go_on = Delivery._judge, [], threading.Event()
+
+    async def hold_up_the_first(self, done):
+        arrived.append(self)
+        if len(arrived) == 1:
+            await asyncio.to_thread(may_go_on.wait, 60)
+        return await judge(self, done)
+
+    monkeypatch.setattr(Delivery, "_judge", hold_up_the_first)
+    answers = [pool.submit(doors.post, "messages", {"Idempotency-Key": "one"}) for _ in range(2)]
+    pending(api)
+    may_go_on.set()
+    # It starts again from what the other has recorded.
+    eventually(lambda: len(arrived) == 3, seconds=20)
+    api.decide()
+
+    assert [len(one.result().json()["content"]) for one in answers] == [2, 2]
+    assert (len(calls_in(api)), len(api.all("/approvals"))) == (2, 1)
 
 
 def test_a_key_that_is_revoked_meanwhile_gets_nothing(api, key, model, doors, pool):

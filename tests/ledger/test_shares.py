@@ -171,18 +171,18 @@ def test_a_run_that_cannot_be_taken_does_not_block_those_behind_it(api, monkeypa
     assert api.steer(broken, "cancel")["status"] == "canceled"
 
 
-def test_documents_that_are_slow_to_parse_delay_no_other_workspace(server, workspace, api, monkeypatch):
+def test_documents_that_are_slow_to_parse_delay_no_other_workspace(server, api, monkeypatch):
     parse, parsing, may_end = parser_process._parse, [], threading.Event()
 
-    async def parse_slowly(journal, *arguments):
-        if journal.run.workspace_id == workspace.id:
-            parsing.append(journal)
+    async def parse_slowly(check, about, *arguments):
+        if about["name"].startswith("slow"):
+            parsing.append(about)
             await asyncio.to_thread(may_end.wait, 60)
-        await parse(journal, *arguments)
+        await parse(check, about, *arguments)
 
     monkeypatch.setattr(parser_process, "_parse", parse_slowly)
     base = Base.create(api)
-    slow = [base.upload(f"{number}.md", f"Page {number}") for number in range(3)]
+    slow = [base.upload(f"slow-{number}.md", f"Page {number}") for number in range(3)]
     eventually(lambda: len(parsing) == 2)
 
     assert Base.create(Workspace(server).owner).add()["status"] == "ready"

@@ -122,7 +122,9 @@ def test_the_lists_of_runs_and_costs_have_totals_and_never_count_every_row(api, 
         counts = [sql for sql in sent if sql.startswith("SELECT COUNT(*)") and f'"ledger_{path}"' in sql]
         assert counts
         assert all("LIMIT" in sql for sql in counts)
-        assert not [sql for sql in sent if sql.startswith(f'SELECT DISTINCT "ledger_{path}"')]
+        # The worker also looks for runs that are due.
+        of_the_page = [sql for sql in sent if '"due_at" <' not in sql and '"lease_expires_at" <' not in sql]
+        assert not [sql for sql in of_the_page if sql.startswith(f'SELECT DISTINCT "ledger_{path}"')]
 
 
 def test_a_tenants_admin_sees_each_workspaces_share_but_no_end_users_name(workspace, api):

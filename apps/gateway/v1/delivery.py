@@ -87,9 +87,9 @@ class Delivery:
                 return await self._judge(done)
             except IntegrityError:
                 # A repeat with the same idempotency key has judged one of them first.
-                if not self._request.labels.idempotency_key or len(
-                    await handovers.in_answer(done.run_id)
-                ) <= sum(not call.is_new for call in self._calls):
+                own = {call.request.handover.id for call in self._calls if call.request.handover}
+                stored = {one.id for one in await handovers.in_answer(done.run_id)}
+                if not self._request.labels.idempotency_key or stored <= own:
                     raise
                 done = replace(done, replayed=True)
 
@@ -154,12 +154,14 @@ class Delivery:
             return answer
 
     async def _ask(self, call: _Call, answer: Run) -> None:
+        # A repeat with the same idempotency key may just have asked about this very call.
+        of_this_answer = Handover.in_answers().filter(answer_run_id=answer.id).values("tool_call__run_id")
         earlier = await in_database(
             handovers.awaiting_repeat,
             self._actor,
             call.request.ref,
             call.request.arguments,
-            conversation=Q(conversation=answer.conversation_id),
+            conversation=Q(conversation=answer.conversation_id) & ~Q(id__in=of_this_answer),
             other_than=[other.run.id for other in self._calls],
         )
         if earlier is None:
