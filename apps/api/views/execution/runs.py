@@ -27,6 +27,7 @@ from apps.ledger.access.runs import find_run, require_content
 from apps.ledger.actions import options
 from apps.ledger.models import Artifact
 from apps.ledger.storage import content
+from apps.ledger.storage.run_files import PICTURES
 from apps.observe.bundles import writer
 from apps.observe.runs import conversations, downloads, streams
 from apps.observe.runs.comparison import compare
@@ -135,7 +136,9 @@ class RunViewSet(ScopedViewSet):
         headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=row.name)}
         return HttpResponse(content.download(run, row), content_type=row.content_type, headers=headers)
 
-    @extend_schema(parameters=[DOWNLOAD], responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    @extend_schema(
+        parameters=[DOWNLOAD], responses={(200, "application/octet-stream", *PICTURES): OpenApiTypes.BINARY}
+    )
     @action(["GET"], detail=True, url_path="files/(?P<file>[^/]+)")
     def file(self, request: Request, id: str, file: str) -> HttpResponse:  # noqa: A002
         """A file that was attached to the run or that a tool answered, by its `file_id`."""
