@@ -29,10 +29,11 @@ _BOTH = f"new,{KEYS['SOIT_ENCRYPTION_KEYS']}"
 _LOAD = """
 import django; django.setup()
 from apps.observe.seal import triggers
+from apps.ops import migration_runner
 from apps.ops.backup import archive, restore, rows
 with open("backup", "rb") as file:
     contents = archive.inspect(file)
-    restore._migrate(nodes := rows.nodes_of(contents.manifest.migrations, ""))
+    migration_runner.apply(nodes := rows.nodes_of(contents.manifest.migrations, ""))
     restore._load(file, contents, rows.tables_at(nodes))
 triggers.install()
 """

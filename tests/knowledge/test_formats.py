@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import hashlib
 import json
 import re
 
@@ -326,7 +327,9 @@ def test_base64_in_a_text_is_left_out_with_a_warning(name, data):
     assert (re.findall(r"\w+", text)[3:], findings.warnings) == (["Before", "after"], [encoded.WARNING])
 
 
-@pytest.mark.parametrize("text", ["\n".join(["9f86d081884c7d65" * 4] * 20), "GATTACA" * 90, "data: none"])
+@pytest.mark.parametrize(
+    "text", ["\n".join([hashlib.sha256(b"test").hexdigest()] * 20), "GATTACA" * 90, "data: none"]
+)
 def test_checksums_and_sequences_are_no_base64(text):
     assert text_of(text, "a.txt") == text
 

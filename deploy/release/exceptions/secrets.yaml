@@ -13,6 +13,11 @@ ignore:
       - apps/core/errors.py, Secret Keyword, 3e04a7fec5
       - apps/demo/articles.py, Secret Keyword, d34788357b
       - apps/demo/seed.py, Secret Keyword, ab4942768f
+      - apps/knowledge/ingestion/scrubbing.py, Secret Keyword, c0854b7fc6
+      - apps/knowledge/ingestion/scrubbing.py, Secret Keyword, 21fac0ec1b
+      - apps/observe/models.py, Secret Keyword, e5e9fa1ba3
+      - apps/ports/result_files.py, Secret Keyword, c0854b7fc6
+      - apps/ports/result_files.py, Secret Keyword, 20b8f2973c
       - apps/ledger/decisions.py, Secret Keyword, fe86558143
       - apps/oversight/reports/wording.py, Secret Keyword, 4fe27bbe3f
       - apps/audit/wording.py, Secret Keyword, e5e9fa1ba3
