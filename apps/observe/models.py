@@ -321,7 +321,10 @@ class IndexedRun(models.Model):
 
 
 class RunPosting(models.Model):
-    """The runs in one block that have one term. The term is hashed with its workspace's key."""
+    """The runs in one block that have one term. The term is hashed with its workspace's key.
+
+    A row with a negative term is one of `index.slowest`.
+    """
 
     #: The block comes first, so that new runs touch only the end of the table.
     pk = models.CompositePrimaryKey("block", "term")

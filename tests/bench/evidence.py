@@ -22,7 +22,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support import openai, programs
-from tests.support.api import Pages, http_client
+from tests.support.api import Api, Pages, http_client
 from tests.support.furniture import furnish
 from tests.support.instances import EMAIL, PASSWORD, Instance
 from tests.support.network import eventually, free_port
@@ -30,6 +30,8 @@ from tests.support.upstream import Upstream
 
 CHAT = {"model": "fast", "messages": [{"role": "user", "content": "Hello"}]}
 LONG = {"SOIT_ACCESS_TOKEN_MINUTES": "600"}
+#: So many runs are open, and so not in the index, for the last pages.
+BACKLOG = 5000
 
 
 def folder(stack):
@@ -58,9 +60,9 @@ def ten_runs(api, model):
     return api.run()
 
 
-def fill(soit, count, options):
+def fill(soit, count, options, *flags):
     """With the server stopped."""
-    command = [sys.executable, "-m", "tests.bench.ledger_filling", str(count)]
+    command = [sys.executable, "-m", "tests.bench.ledger_filling", str(count), *flags]
     command += ["--seal-in-full"] if options.seal_in_full else []
     subprocess.run(
         command, env={**soit.environment, "DJANGO_SETTINGS_MODULE": "soit_site.settings"}, check=True
@@ -78,7 +80,6 @@ def copy_of(soit, stack):
 
 
 def readings(soit, model):
-    soit.serve()
     api, pages = soit.admin(), Pages.signed_in(soit.url, EMAIL, PASSWORD)
     run = [ten_runs(api, model) for _ in range(5)][-1]
     api.run("A quokka")
@@ -115,6 +116,13 @@ def readings(soit, model):
         "two common filters that never meet, by cost": "/console/runs/?status=failed&model=fast&sort=cost",
         "runs before a day 25 days ago": f"/console/runs/?to={first}T00:00:00Z",
         "runs slower than any": "/console/runs/?min_duration_ms=600000",
+        "runs that 1 in 300 is as slow as": "/console/runs/?min_duration_ms=3040",
+        "calls to a model, slower than any": "/console/runs/?model=fast&min_duration_ms=3050",
+        "the slowest calls to a model": "/console/runs/?model=fast&min_duration_ms=3030",
+        "the slowest calls to a tool": "/console/runs/?tool=lookup&min_duration_ms=3000",
+        "the slowest calls to a tool, by cost": "/console/runs/?tool=lookup&min_duration_ms=3000&sort=cost",
+        "refused runs that did not fail": "/console/runs/?failed=false&gate=schema",
+        "refused runs that did not fail, by cost": "/console/runs/?failed=false&gate=schema&sort=cost",
         "runs that wait": "/console/runs/?waiting=true",
         "runs rated bad": "/console/runs/?rating=-1",
         "a thread's runs": "/console/runs/?thread_id=nothing",
@@ -134,11 +142,37 @@ def readings(soit, model):
         "the audit": "/admin/audit/auditevent/",
         "the audit's search": "/admin/audit/auditevent/?q=refused",
         "the audit's search, no match": "/admin/audit/auditevent/?q=quokka",
-        "the admin's search": "/admin/find/?q=support",
-        "the admin's search for a run": f"/admin/find/?q={run['id']}",
+        "the admin's search": "/admin/find/?find=support",
+        "the admin's search for a run": f"/admin/find/?find={run['id']}",
         "a run's page": f"/console/runs/{run['id']}/",
         "a bundle": f"/api/v1/runs/{run['id']}/evidence",
     }
+    return {name: (pages, path) for name, path in paths.items()}
+
+
+def with_a_hidden_agent(soit):
+    """A dev may not see the agent, which has a tenth of the runs and all calls to `lookup`."""
+    api, email = soit.admin(), "dev@example.com"
+    link = api.post("/invitations", {"email": email, "role": "dev"})["url"]
+    Api(soit.url).post("/invitations/accept", {"token": link.rpartition("/")[2], "password": PASSWORD})
+    api.patch("/agents/support", {"restricted": True})
+    assert Api.signed_in(soit.url, email, PASSWORD).all("/runs?tool=lookup") == []
+    paths = {
+        "a hidden agent, the list of runs": "/console/runs/",
+        "a hidden agent, a filter that only its runs pass": "/console/runs/?tool=lookup",
+        "a hidden agent, that filter by cost": "/console/runs/?tool=lookup&sort=cost",
+    }
+    pages = Pages.signed_in(soit.url, email, PASSWORD)
+    return {name: (pages, path) for name, path in paths.items()}
+
+
+def with_a_backlog(soit):
+    paths = {
+        "a backlog, a filter that no run passes": "/console/runs/?end_user=nobody",
+        "a backlog, a filter that 1 run in 200 passes": "/console/runs/?member=usr_3&tool=lookup",
+        "a backlog, a search and a filter that never meet": "/console/runs/?q=north&member=usr_0",
+    }
+    pages = Pages.signed_in(soit.url, EMAIL, PASSWORD)
     return {name: (pages, path) for name, path in paths.items()}
 
 
@@ -161,13 +195,21 @@ def pages(database, options):
         fill(small, fewer, options)
         large = copy_of(small, stack)
         fill(large, more_runs - fewer, options)
-        compare(database, [readings(soit, model) for soit in (small, large)], options.requests)
+        servers = [soit.serve() for soit in (small, large)]
+        compare(database, [readings(soit, model) for soit in (small, large)], options)
+        compare(database, [with_a_hidden_agent(soit) for soit in (small, large)], options)
+        for soit, server in zip((small, large), servers, strict=True):
+            server.terminate()
+            server.wait()
+            fill(soit, BACKLOG, options, "--paused")
+            soit.serve()
+        compare(database, [with_a_backlog(soit) for soit in (small, large)], options)
 
 
-def compare(database, sides, requests):
+def compare(database, sides, options):
     """Both ledgers are served at once, and asked in shuffled turns."""
-    chance = random.Random(1)
-    for name in sides[0]:
+    chance, requests = random.Random(1), options.requests
+    for name in (name for name in sides[0] if re.search(options.only, name)):
         times = [[], []]
         for side in chance.sample([0, 1] * requests, 2 * requests):
             client, path = sides[side][name]
@@ -224,6 +266,7 @@ if __name__ == "__main__":
     parser.add_argument("--database", choices=["sqlite", "postgres"], action="append")
     parser.add_argument("--runs", type=int, nargs=2, default=[100_000, 1_000_000], help="The two sizes.")
     parser.add_argument("--requests", type=int, default=30, help="For each page and size.")
+    parser.add_argument("--only", default="", help="A pattern for the names of the pages to time.")
     parser.add_argument("--seal-in-full", action="store_true", help="Slower, and measures the seal's rate.")
     chosen = parser.parse_args()
     for name in chosen.part or parts:

@@ -41,7 +41,7 @@ INDEX_BYTES = {
 }
 
 
-def copy_rows(cursor, model, original):
+def copy_rows(cursor, model, original, paused):
     """An id keeps its prefix and its last four characters, around the stem of its copy."""
     table, values = model._meta.db_table, {}
     for column in (field.column for field in model._meta.concrete_fields):
@@ -57,6 +57,11 @@ def copy_rows(cursor, model, original):
         values |= {"input_summary": "c.asked", "output_summary": "c.answered"}
         # Otherwise one conversation would have a tenth of all runs.
         values |= {"conversation_id": "NULL", "thread_id": "NULL"}
+        values |= (
+            {"status": "'paused'", "ended_at": "NULL", "due_at": "NULL", "deadline_at": "NULL"}
+            if paused
+            else {}
+        )
     columns = ", ".join(f'"{column}"' for column in values)
     cursor.execute(
         f"INSERT INTO {table} ({columns}) SELECT {', '.join(values.values())} FROM copies c "
@@ -87,7 +92,7 @@ def copies(originals, numbers, count, start):
         yield original, stem, *times, salt, f"usr_{number // 10 % 20}", *summaries(number)
 
 
-def fill(count):
+def fill(count, paused):
     originals = list(
         Run.objects.exclude(principal_id__regex=r"^usr_[0-9]{1,2}$").values_list("id", flat=True)
     )
@@ -128,8 +133,8 @@ def fill(count):
                 else:
                     cursor.executemany(f"INSERT INTO copies VALUES ({', '.join(['%s'] * 8)})", list(rows))
                 for model, column in tables.items():
-                    copy_rows(cursor, model, column)
-        if is_postgres:
+                    copy_rows(cursor, model, column, paused)
+        if is_postgres and not paused:
             cursor.execute("ANALYZE")
     connection.close()
 
@@ -186,6 +191,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("count", type=int, help="With 0, it only indexes.")
     parser.add_argument("--seal-in-full", action="store_true")
+    parser.add_argument("--paused", action="store_true", help="The copies stay open, and out of the index.")
     chosen = parser.parse_args()
     hurry()
     if not chosen.count:
@@ -195,8 +201,10 @@ if __name__ == "__main__":
     while sealer.seal_due():
         pass
     with unscoped():
-        fill(chosen.count)
+        fill(chosen.count, chosen.paused)
     print(f"copied {chosen.count} runs in {time.monotonic() - began:.0f} s", flush=True)
+    if chosen.paused:
+        sys.exit()
     hurry()
     if chosen.seal_in_full:
         # Nothing runs beside it, since its rate is a result.

@@ -1,6 +1,8 @@
 """A list whose filters few runs pass asks the index, and must list what the ledger alone would."""
 
+import random
 import threading
+from datetime import timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -10,13 +12,13 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.ledger import digest_keys
-from apps.ledger.models import Run
-from apps.observe.index import facts, indexer, postings, search
-from apps.observe.models import IndexedRun, RunIndex
+from apps.ledger.models import Run, Step
+from apps.observe.index import facts, indexer, postings, search, slowest
+from apps.observe.models import IndexedRun, RunIndex, RunPosting
 from apps.observe.runs import filters, listing
 from apps.observe.runs.candidates import Candidates
 from apps.observe.seal import sealer
-from tests.observe.test_search import pages_of
+from tests.observe.test_search import pages_of, postings_of
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import index_all, seal_all
@@ -28,9 +30,9 @@ def as_in_a_large_workspace(monkeypatch):
     monkeypatch.setattr(search, "FEW", 2)
 
 
-def candidates(workspace, **parameters):
+def candidates(workspace, hidden=(), **parameters):
     with workspace.scope():
-        numbers = list(Candidates(RunIndex.objects.get(), parameters, {}).among())
+        numbers = list(Candidates(RunIndex.objects.get(), parameters, {}, hidden).among())
     return set(IndexedRun.objects.filter(number__in=numbers).values_list("run_id", flat=True))
 
 
@@ -57,7 +59,7 @@ def test_the_index_proposes_the_runs_that_pass_each_filter_and_no_others(workspa
         run = Run.objects.get(id=labelled["id"])
 
     for query in (
-        *({"status": "failed"}, {"failed": "true"}, {"mode": "tool"}, {"name": "flow"}),
+        *({"status": "failed"}, {"failed": "true"}, {"failed": "false"}, {"mode": "tool"}, {"name": "flow"}),
         *({"end_user": "ann"}, {"metadata.ticket": "12"}, {"trace_id": run.trace_id}),
         *({"request_id": run.request_id}, {"member": dev.email}, {"group": "sales"}),
         *({"key_id": "robot"}, {"tag": "beta"}, {"subject_id": run.subject_id}, {"agent": "support"}),
@@ -74,6 +76,61 @@ def test_the_index_proposes_the_runs_that_pass_each_filter_and_no_others(workspa
         assert candidates(workspace, **query) == set(newest) != set(), query
         assert [run["id"] for run in api.get(f"/runs?{urlencode(query)}")["results"]] == newest, query
     assert candidates(workspace, waiting="true") == candidates(workspace, min_duration_ms="9999999") == set()
+
+
+def test_the_index_proposes_no_run_of_a_hidden_agent_nor_one_that_it_started(workspace, api):
+    api.define({"ask": {"type": "agent", "agent": "support", "input": "Hi"}})
+    shown, flow = api.run(), api.flow()
+    api.patch("/workflows/flow", {"restricted": True})
+    index_all(workspace)
+
+    assert candidates(workspace, hidden=[flow["subject_id"]]) == {shown["id"]}
+    for query in ("limit=1", "agent=support", "model=fast&sort=tokens"):
+        assert pages_of(workspace.member("dev"), f"/runs?{query}") == [shown["id"]]
+
+
+def test_the_index_proposes_only_the_runs_whose_call_was_slow(workspace, api, model, monkeypatch):
+    monkeypatch.setattr(indexer, "_workspaces_with_backlog", list)
+    monkeypatch.setattr(slowest, "KEPT", 2)
+    runs = {}
+    for seconds in (300, 100, 400, 200):
+        model.will(calls(("lookup", {"order": "7"}), ("lookup", {"order": "8"})))
+        runs[seconds] = api.run()["id"]
+        seal_all(workspace)
+        with workspace.scope():
+            step = Step.objects.filter(run_id=runs[seconds], target="tool:http:lookup").earliest("id")
+            Step.objects.filter(id=step.id).update(created_at=step.ended_at - timedelta(seconds=seconds))
+    index_all(workspace)
+
+    assert candidates(workspace, tool="lookup", min_duration_ms="300000") == {runs[300], runs[400]}
+    assert candidates(workspace, tool="lookup", min_duration_ms="400001") == set()
+    assert candidates(workspace, model="fast", min_duration_ms="100000") == set()
+    for least in (0, 100_000, 200_000, 200_001, 400_000, 10**12):
+        slow = [run for seconds, run in reversed(runs.items()) if 1000 * seconds >= least]
+        assert pages_of(api, f"/runs?tool=lookup&min_duration_ms={least}&limit=1") == slow
+        assert api.get(f"/runs?tool=lookup&min_duration_ms={least}&limit=1&total=long")["total"][
+            "runs"
+        ] == len(slow)
+
+
+def test_no_slow_run_is_lost_as_runs_are_added_and_removed(workspace, monkeypatch):
+    monkeypatch.setattr(slowest, "KEPT", 3)
+    chance, kept, first = random.Random(1), {}, 2**60 + postings.BLOCK - 20
+    with workspace.scope():
+        keys = postings.keys_of(["a call"])
+        for number in range(first, first + 40):
+            kept[number] = chance.choice([chance.randrange(20), 2**40])
+            postings.add({number: keys})
+            slowest.add({number: {"a call": kept[number]}})
+            for gone in chance.sample(sorted(kept), len(kept) if number == first + 39 else number % 2):
+                postings.remove({gone: keys})
+                slowest.remove({gone: keys})
+                del kept[gone]
+            for least in (0, 10, 19, 2**40):
+                found = slowest.narrow(postings.Hits.of(range(first, first + 40)), ["a call"], least)
+                assert {one for one in kept if kept[one] >= least} <= set(found) <= set(kept)
+
+    assert not RunPosting.objects.filter(block__gte=first // postings.BLOCK).exists()
 
 
 def test_sqlite_looks_up_each_of_several_terms_without_reading_whole_blocks(workspace):
@@ -100,8 +157,10 @@ def test_runs_that_the_index_lacks_are_listed_too(workspace, api, model, monkeyp
     waiting = api.run(end_user="ann")
     api.run(end_user="bob")
 
-    for most in (10, 0):
+    # With too many for one query, and then with so many that it does without the index.
+    for most, few in ((10, 10), (10, 1), (0, 1)):
         monkeypatch.setattr(indexer, "MOST_MISSING", most)
+        monkeypatch.setattr(search, "FEW", few)
         expected = [run["id"] for run in (waiting, unsealed, sealed, indexed)]
         assert pages_of(api, "/runs?end_user=ann&limit=1") == expected
         assert pages_of(api, "/runs?waiting=true") == [waiting["id"]]
@@ -159,6 +218,9 @@ def test_an_erasure_takes_a_runs_labels_out_of_the_index(
 
     for query in ({"end_user": "ann"}, {"metadata.ticket": "12"}, {"tool": "made_up"}):
         assert candidates(workspace, **query) == set()
+    with workspace.scope():
+        assert slowest._key(facts.call_term(tool="made_up")) not in postings_of(workspace)
+    assert candidates(workspace, model="fast", min_duration_ms="0") == {run}
     pseudonym = api.get(f"/runs/{run}")["end_user"]
     assert pages_of(api, f"/runs?{urlencode({'end_user': pseudonym, 'agent': 'support'})}") == [run]
 

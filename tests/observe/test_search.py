@@ -52,7 +52,7 @@ def words_of(workspace):
     with workspace.scope():
         keys = IndexedRun.objects.filter(run__in=Run.objects.all()).values_list("fact_keys", flat=True)
         of_facts = {term for one in keys for term in postings._split(bytes(one))}
-    return {term: data for term, data in postings_of(workspace).items() if term not in of_facts}
+    return {term: data for term, data in postings_of(workspace).items() if not {term, ~term} & of_facts}
 
 
 def call(api, route, **body):

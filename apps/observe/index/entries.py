@@ -12,7 +12,8 @@ from apps.core.data.terms import terms_in
 from apps.core.db.locks import lock_names
 from apps.core.scope import current_workspace_id
 from apps.ledger.models import CostEntry, Run
-from apps.observe.index import blocks, facts, postings
+from apps.observe.index import blocks, facts, postings, slowest
+from apps.observe.index.facts import Facts
 from apps.observe.index.texts import RunText
 from apps.observe.models import IndexedRun, RunIndex
 from apps.observe.runs.totals import TOKENS
@@ -79,7 +80,9 @@ def locked() -> RunIndex | None:
     return RunIndex.objects.first()
 
 
-def add(index: RunIndex, new: Mapping[Run, IndexedRun], sums: dict[str, Counter[str]]) -> None:
+def add(
+    index: RunIndex, new: Mapping[Run, IndexedRun], *, sums: dict[str, Counter[str]], found: dict[str, Facts]
+) -> None:
     """Adds runs to the locked index, without what was erased since they were read. The caller saves it."""
     runs = Run.objects.filter(id__in=[run.id for run in new], indexed=None)
     erasures = {one: times for one, *times in runs.values_list("id", "erased_at", "labels_erased_at")}
@@ -90,9 +93,10 @@ def add(index: RunIndex, new: Mapping[Run, IndexedRun], sums: dict[str, Counter[
         index.size += 1
         total.update(sums[entry.run_id])
     index.sums = total
-    _read_facts_again([entry for entry in new.values() if erasures[entry.run_id][1]])
+    found = found | _read_facts_again([entry for entry in new.values() if erasures[entry.run_id][1]])
     IndexedRun.objects.bulk_create(new.values())
     postings.add({entry.number: bytes(entry.keys) + bytes(entry.fact_keys) for entry in new.values()})
+    _add_durations(new.values(), found)
     if new:
         blocks.widen({entry.number: run for run, entry in new.items()})
 
@@ -109,9 +113,10 @@ def erase_labels(runs: QuerySet[Run]) -> None:
     """Call it in the transaction that erases the runs' labels, once they are gone."""
     locked()
     entries = list(IndexedRun.objects.filter(run__in=runs).defer("keys"))
-    postings.remove({entry.number: bytes(entry.fact_keys) for entry in entries})
-    _read_facts_again(entries)
+    _remove_facts({entry.number: bytes(entry.fact_keys) for entry in entries})
+    found = _read_facts_again(entries)
     postings.add({entry.number: bytes(entry.fact_keys) for entry in entries})
+    _add_durations(entries, found)
     IndexedRun.objects.bulk_update(entries, ["fact_keys"], batch_size=50)
 
 
@@ -123,18 +128,33 @@ def subtract(runs: QuerySet[Run]) -> None:
             total.subtract(sums)
         RunIndex.objects.update(sums=total)
         entries = IndexedRun.objects.filter(run__in=runs).values_list("number", "fact_keys")
-        postings.remove({number: bytes(keys) for number, keys in entries})
+        _remove_facts({number: bytes(keys) for number, keys in entries})
+
+
+def _add_durations(entries: Iterable[IndexedRun], found: Mapping[str, Facts]) -> None:
+    slowest.add(
+        {
+            entry.number: {term: took for term, took in found[entry.run_id].items() if took is not None}
+            for entry in entries
+        }
+    )
+
+
+def _remove_facts(keys_by_number: Mapping[int, bytes]) -> None:
+    postings.remove(keys_by_number)
+    slowest.remove(keys_by_number)
 
 
 def _fact_keys(entry: IndexedRun, its_facts: Iterable[str]) -> bytes:
     return postings.keys_of([*its_facts, *facts.of_entry(entry)])
 
 
-def _read_facts_again(entries: Collection[IndexedRun]) -> None:
+def _read_facts_again(entries: Collection[IndexedRun]) -> dict[str, Facts]:
     runs = Run.objects.filter(id__in=[entry.run_id for entry in entries]).only(*facts.COLUMNS)
     found = facts.of_runs(runs)
     for entry in entries:
-        entry.fact_keys = _fact_keys(entry, found[entry.run_id])
+        entry.fact_keys = _fact_keys(entry, found.setdefault(entry.run_id, {}))
+    return found
 
 
 def _units(amount: Decimal | None) -> int:

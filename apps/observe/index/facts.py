@@ -1,8 +1,8 @@
 """The terms by which filters and sorts find a run. No text has them, since each has a space."""
 
 import json
-from collections import defaultdict
 from collections.abc import Collection, Iterator
+from datetime import timedelta
 from typing import Any
 
 from apps.core.crypto.fields import Undecrypted
@@ -15,12 +15,15 @@ SINGLE = (
     *("key_line", "cost_center", "end_user", "trace_id", "request_id"),
 )
 #: The columns of a run that are read here.
-COLUMNS = (*SINGLE, "lineage", "groups", "tags", "metadata")
+COLUMNS = (*SINGLE, "lineage", "groups", "tags", "metadata", "created_at", "ended_at")
 #: The run had a label that no key decrypted, so it may pass any filter on labels.
 UNREAD_LABEL = "unread label"
 ANY_GATE = "any"
 #: A value's magnitude is its length in bits, which takes this many bits to write.
 MAGNITUDE_BITS = 6
+
+#: A run's terms. That of its status has the run's milliseconds, and that of a call has the slowest call's.
+Facts = dict[str, int | None]
 
 
 def term(name: str, value: Any) -> str:
@@ -40,12 +43,21 @@ def magnitude_term(sort: str, bit: int) -> str:
     return term(f"magnitude of {sort}", bit)
 
 
-def of_runs(runs: Collection[Run]) -> dict[str, set[str]]:
-    """Their terms, by id."""
-    found = defaultdict(set, {run.id: set(_of_columns(run)) for run in runs})
+def of_runs(runs: Collection[Run]) -> dict[str, Facts]:
+    """Their facts, by id."""
+    found: dict[str, Facts] = {
+        run.id: {**dict.fromkeys(_of_columns(run)), term("status", run.status): run.duration_ms or 0}
+        for run in runs
+    }
     steps = Step.objects.filter(run_id__in=list(found))
-    for run_id, target, gate, call_id in steps.values_list("run_id", "target", "refused_at", "tool_call__id"):
-        found[run_id].update(_of_step(target, gate, is_a_tool_call=bool(call_id)))
+    for run_id, target, gate, call_id, began, ended in steps.values_list(
+        "run_id", "target", "refused_at", "tool_call__id", "created_at", "ended_at"
+    ):
+        its_facts, took = found[run_id], ((ended or began) - began) // timedelta(milliseconds=1)
+        if isinstance(target, Undecrypted):
+            its_facts[UNREAD_LABEL] = None
+        for one in _of_step(target, gate, is_a_tool_call=bool(call_id)):
+            its_facts[one] = max(its_facts.get(one) or 0, took)
     return found
 
 
@@ -66,8 +78,6 @@ def _of_columns(run: Run) -> Iterator[str]:
 
 
 def _of_step(target: str, refused_at: str, *, is_a_tool_call: bool) -> Iterator[str]:
-    if isinstance(target, Undecrypted):
-        yield UNREAD_LABEL
     for gate in ("", refused_at, ANY_GATE) if refused_at else ("",):
         if gate:
             yield call_term(gate=gate)

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 MOST_RECORDS, MOST_TERMS, MOST_SECONDS = 200, 20_000, 0.25
 #: Fewer records than this wait only for the next tick.
 _USUAL_BACKLOG = 1000
-#: Beyond so many runs in one state that the index lacks, readers do without it.
+#: Beyond so many runs in one state that the index lacks, readers may do without it.
 MOST_MISSING = 2000
 
 #: Few, since a batch of long texts ends early.
@@ -85,7 +85,7 @@ def index_batch() -> bool:
         # Another clock may have come first, and may have left more.
         if (index := entries.locked()) is None or (index.log_id, index.position) != place:
             return True
-        entries.add(index, new, sums)
+        entries.add(index, new, sums=sums, found=found)
         uses.store(used)
         index.log_id, index.position = log.id, end
         index.save()
@@ -99,11 +99,12 @@ def is_catching_up(index: RunIndex | None) -> bool:
     return sum(left) > _USUAL_BACKLOG
 
 
-def missing_from(index: RunIndex) -> list[str] | None:
+def missing_from(index: RunIndex, *, or_up_to: int = 0) -> list[str] | None:
     """The ids of the runs that were not in the index when it was read. None if there are too many."""
     found: set[str] = set()
+    most = max(MOST_MISSING, or_up_to)
     for rows in _on_their_way(index):
-        if len(ids := list(rows.order_by().values_list("id", flat=True)[: MOST_MISSING + 1])) > MOST_MISSING:
+        if len(ids := list(rows.order_by().values_list("id", flat=True)[: most + 1])) > most:
             return None
         found.update(ids)
     return sorted(found)
@@ -134,7 +135,7 @@ def _with_keys(run_ids: list[str]) -> Iterator[tuple[Run, bytes]]:
 
 
 def _read(run_ids: list[str], *, is_kept: bool) -> Iterator[tuple[Run, bytes]]:
-    runs = Run.objects.only(*texts.COLUMNS, *facts.COLUMNS, "created_at", "ended_at").in_bulk(run_ids)
+    runs = Run.objects.only(*texts.COLUMNS, *facts.COLUMNS).in_bulk(run_ids)
     with_text = {run.id: run for run in runs.values() if is_kept and run.mode in texts.MODES}
     reader = texts.Texts(list(with_text.values()))
     for run in (runs[one] for one in run_ids if one in runs):

@@ -90,19 +90,17 @@ def keys_of(terms: Iterable[str]) -> bytes:
 
 def add(keys_by_number: Mapping[int, bytes]) -> None:
     """Adds runs that have no postings for these terms yet. Lock the index first."""
-    for block, added in _by_block(keys_by_number).items():
-        stored = {term: data for _, term, data in _read([block], added)}
-        _write(block, {term: _extended(stored.get(term, b""), new) for term, new in added.items()})
+    for block, added in by_block(keys_by_number).items():
+        stored = {term: data for _, term, data in read([block], added)}
+        write(block, {term: _extended(stored.get(term, b""), new) for term, new in added.items()})
 
 
 def remove(keys_by_number: Mapping[int, bytes]) -> None:
     """Leaves no trace of these runs, nor of a term that only they had. Lock the index first."""
-    for block, removed in _by_block(keys_by_number).items():
-        left = {term: _bits(data) & ~_bits_at(removed[term]) for _, term, data in _read([block], removed)}
-        _write(block, {term: _packed(bits) for term, bits in left.items() if bits})
-        with connection.cursor() as cursor:
-            for terms in _listed([term for term, bits in left.items() if not bits]):
-                cursor.execute(f"DELETE FROM {_TABLE} WHERE block = {block:d} AND term IN ({terms})")
+    for block, removed in by_block(keys_by_number).items():
+        left = {term: _bits(data) & ~_bits_at(removed[term]) for _, term, data in read([block], removed)}
+        write(block, {term: _packed(bits) for term, bits in left.items() if bits})
+        delete(block, [term for term, bits in left.items() if not bits])
 
 
 def find(numbers: range, all_of: Collection[str], one_of: Collection[str] = ()) -> Hits:
@@ -114,7 +112,7 @@ def narrow(hits: Hits, choices: Iterable[Collection[str]]) -> Hits:
     """Those of the hits that have a term from each of the collections."""
     for terms in choices:
         having = defaultdict[int, int](int)
-        for block, _, data in _read(hits.blocks, list(_split(keys_of(terms)))):
+        for block, _, data in read(hits.blocks, list(_split(keys_of(terms)))):
             having[block] |= _bits(data)
         hits &= Hits(having)
     return hits
@@ -124,7 +122,7 @@ def _split(keys: bytes) -> Iterator[int]:
     return (int.from_bytes(keys[at : at + KEY_BYTES]) for at in range(0, len(keys), KEY_BYTES))
 
 
-def _by_block(keys_by_number: Mapping[int, bytes]) -> dict[int, dict[int, list[int]]]:
+def by_block(keys_by_number: Mapping[int, bytes]) -> dict[int, dict[int, list[int]]]:
     """For each block, the positions of the runs that have each term."""
     blocks: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, keys in keys_by_number.items():
@@ -172,7 +170,7 @@ def _listed(numbers: Collection[int]) -> Iterator[str]:
         yield ",".join(f"{number:d}" for number in ordered[start : start + _TERMS_AT_ONCE])
 
 
-def _read(blocks: Collection[int], terms: Collection[int]) -> list[tuple[int, int, bytes]]:
+def read(blocks: Collection[int], terms: Collection[int]) -> list[tuple[int, int, bytes]]:
     rows = []
     with connection.cursor() as cursor:
         for some_blocks in _listed(blocks):
@@ -185,7 +183,13 @@ def _read(blocks: Collection[int], terms: Collection[int]) -> list[tuple[int, in
     return rows
 
 
-def _write(block: int, by_term: Mapping[int, bytes]) -> None:
+def delete(block: int, terms: Collection[int]) -> None:
+    with connection.cursor() as cursor:
+        for some_terms in _listed(terms):
+            cursor.execute(f"DELETE FROM {_TABLE} WHERE block = {block:d} AND term IN ({some_terms})")
+
+
+def write(block: int, by_term: Mapping[int, bytes]) -> None:
     insert = f"INSERT INTO {_TABLE} (block, term, positions)"
     replacing = "ON CONFLICT (block, term) DO UPDATE SET positions = excluded.positions"
     with connection.cursor() as cursor:

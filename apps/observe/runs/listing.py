@@ -98,7 +98,8 @@ class Listing:
     @cached_property
     def _candidates(self) -> Candidates | None:
         """None if the index can tell nothing about these filters."""
-        found = self._index and Candidates(self._index, self.filters, reach_of(self._actor))
+        reach, hidden = reach_of(self._actor), rights.hidden_from(self._actor)
+        found = self._index and Candidates(self._index, self.filters, reach=reach, hidden=hidden)
         return found if found and found.can_help else None
 
     def _search(self) -> Hits:
@@ -223,12 +224,12 @@ class Listing:
         floor = self._id_after(_FIRST_TRIED, before)
         if len(found := list(ids.filter(id__gt=floor or "")[:most])) == most or floor is None:
             return found
-        if self._index and self._candidates and (missing := indexer.missing_from(self._index)) is not None:
+        if self._index and self._candidates and (missing := _missing_from(self._index)) is not None:
             hits = self._candidates.among()
             indexed = search.highest_ids_among(self._index, hits, runs, before=before, most=most)
             if indexed is not None:
-                others = runs.filter(id__in=missing).order_by().values_list("id", flat=True)
-                return sorted({*found, *indexed, *others}, reverse=True)[:most]
+                untried = [one for one in missing if one <= floor]
+                return _with_those_of(untried, runs, found={*found, *indexed}, most=most)
         return list(ids[:most])
 
     def _id_after(self, count: int, before: str | None) -> str | None:
@@ -262,6 +263,21 @@ class Listing:
             return None
         cost = Decimal(sums.get("cost", 0)).scaleb(-money.PLACES)
         return Total(sums["runs"], Share(cost, sums.get("unpriced", 0), sums.get("tokens", 0)), "ended")
+
+
+def _missing_from(index: RunIndex) -> list[str] | None:
+    """The ids of the runs that the index lacks. None if it is about as quick to try all runs."""
+    return indexer.missing_from(index, or_up_to=index.size // 4)
+
+
+def _with_those_of(ids: list[str], runs: QuerySet[Run], *, found: set[str], most: int) -> list[str]:
+    """The highest of the ids that were found, and of those sorted `ids` that are of these runs."""
+    highest = sorted(found, reverse=True)[:most]
+    while ids and (len(highest) < most or ids[-1] > highest[-1]):
+        ids, some = ids[: -search.FEW], ids[-search.FEW :]
+        more = runs.filter(id__in=some).order_by().values_list("id", flat=True)
+        highest = sorted({*highest, *more}, reverse=True)[:most]
+    return highest
 
 
 def to_export(actor: Actor, parameters: Mapping[str, str]) -> QuerySet[Run]:
