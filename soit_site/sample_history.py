@@ -66,8 +66,8 @@ def _work() -> None:
     async def advance_all() -> None:
         running: set[asyncio.Task[None]] = set()
         while True:
-            while journal := await loop.in_database(backlog.take_next, is_abandoned=False):
-                running.add(asyncio.create_task(runner.advance(journal)))
+            while journals := await loop.in_database(backlog.take_next, is_abandoned=False):
+                running |= {asyncio.create_task(runner.advance(journal)) for journal in journals}
             if not running:
                 return
             # A run may wait for a child that it has just queued.

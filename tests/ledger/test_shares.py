@@ -134,7 +134,7 @@ def test_choosing_the_next_run_costs_the_same_however_long_the_queue(workspace, 
                 connection.cursor().execute("DISCARD PLANS")
             with counting_work() as work:
                 assert workspace.id in [one.workspace_id for one in backlog.waiting()]
-                taken = backlog.take_next(is_abandoned=False).run
+                taken = backlog.take_next(is_abandoned=False)[0].run
             costs.append(sum(work))
             assert (taken.id == runs[0].id) == (count == 50)
         transaction.set_rollback(True)
@@ -148,9 +148,9 @@ def test_a_lapsed_lease_is_taken_over_only_once_the_clock_says_so(workspace, api
     with workspace.scope(), transaction.atomic():
         lapsed = {"status": "running", "ended_at": None, "lease_expires_at": now - timedelta(seconds=5)}
         Run.objects.update(**lapsed, woken_at=now - timedelta(seconds=60))
-        assert backlog.take_next(is_abandoned=True) is None
+        assert backlog.take_next(is_abandoned=True) == []
         Run.objects.update(woken_at=now)
-        assert backlog.take_next(is_abandoned=True).run.id == run["id"]
+        assert backlog.take_next(is_abandoned=True)[0].run.id == run["id"]
         transaction.set_rollback(True)
 
 

@@ -12,7 +12,7 @@ from apps.core.ids import is_id
 from apps.ledger.access import rights
 from apps.ledger.conversations import share_thread
 from apps.ledger.labels import Labels
-from apps.ledger.models import TRIAL, Level, Run, Subject, SubjectVersion, Thread
+from apps.ledger.models import TRIAL, Content, Level, Run, Subject, SubjectVersion, Thread
 from apps.ledger.storage import content
 from apps.ledger.storage.run_files import ATTACHMENTS, File
 from apps.ledger.subjects.versions import find_version, require_to_try
@@ -78,7 +78,7 @@ def start_run(
         commit = queue(run, checked_input(run, run_input), deadline_seconds, brought)
         commit.keep_files(attachments, brought)
         commit.apply()
-        run.is_fresh = True
+        run.is_fresh, run.fresh_contents = True, commit.added(Content)
         return run
 
     return start_once(actor, labels, request, create)

@@ -49,6 +49,7 @@ class Commit:
         self.patience = outages.SHORT_WAIT
         self._abort_on = abort_on
         self._is_new = run._state.adding
+        self._epoch = run.lease_epoch
         self._was_tried = False
         self._new: list[Row] = []
         self._changes: dict[Row, dict[str, Any]] = defaultdict(dict)
@@ -76,6 +77,9 @@ class Commit:
 
     def add(self, *rows: Row) -> None:
         self._new += rows
+
+    def added(self, model: type[Row]) -> list[Row]:
+        return [row for row in self._new if isinstance(row, model)]
 
     def include(self, other: "Commit") -> None:
         """Creates another run, a child, in the same transaction."""
@@ -293,7 +297,8 @@ class Commit:
             self._is_due = run.status == Status.QUEUED
             yield sql.insert(db, run)
         else:
-            yield sql.fence(db, run, self._old_status[run], count, self._changes.get(run, {}), _require_a_row)
+            ours = {"lease_epoch": self._epoch, "status": self._old_status[run]}
+            yield sql.fence(db, run, ours, count, self._changes.get(run, {}), _require_a_row)
             yield sql.read_run_state(run, self._check_run_state)
         for row in self._new:
             yield sql.insert_part(db, row) if isinstance(row, Part) else sql.insert(db, row)

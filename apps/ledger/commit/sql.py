@@ -87,13 +87,15 @@ def update(
     return Statement(sql, [*values, row.id, *where.values()], then)
 
 
-def fence(db: Any, run: Run, status: str, events: int, fields: Mapping[str, Any], then: Then) -> Statement:
-    """Updates the run's row only if its lease epoch and status are still ours.
+def fence(
+    db: Any, run: Run, ours: Mapping[str, Any], events: int, fields: Mapping[str, Any], then: Then
+) -> Statement:
+    """Updates the run's row only if its lease epoch and status are still `ours`.
 
     Merely reading the epoch would let a stale commit in.
     """
     counted = {"event_count": Raw.of('"event_count" + %s', events), **fields}
-    return update(db, run, counted, {"lease_epoch": run.lease_epoch, "status": status}, then)
+    return update(db, run, counted, ours, then)
 
 
 def read_run_state(run: Run, then: Callable[[Any], object]) -> Statement:

@@ -6,6 +6,7 @@ serves any number of runs, and none is sent while enough are waiting in the brok
 
 import logging
 import threading
+import time
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 TASK_NAME = "soit.advance_run"
 #: The most wake-ups that one process leaves waiting in the broker.
 MOST_WAITING = 10
+#: After a wake-up is sent, those that are asked for within this time are sent as one.
+GATHER_SECONDS = 0.02
 
 
 def wake() -> None:
@@ -55,3 +58,4 @@ def _send_when(wanted: threading.Event) -> None:
             if not is_down:
                 logger.warning("No worker can be woken, so the clock will keep trying: %r", error)
             is_down = True
+        time.sleep(GATHER_SECONDS)

@@ -12,7 +12,7 @@ from apps.core.data.canonical import canonical
 from apps.core.db.leases import Lease
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
-from apps.core.loop import require_a_thread
+from apps.core.loop import from_snapshots, require_a_thread
 from apps.ledger.journal import replay_source
 from apps.ledger.journal.replay_source import ReplaySource
 from apps.ledger.models import Run, Step
@@ -41,6 +41,8 @@ class Journal:
     has_caller: bool = False
     #: Someone waits for the outcome, so a temporary refusal fails the call instead of parking the run.
     is_awaited: bool = False
+    #: No process has had the run before, so it has no steps.
+    is_first_lease: bool = False
     input: Any = None
     #: For a direct call on /v1, its place in its conversation.
     turn: Turn | None = None
@@ -104,7 +106,17 @@ def load_steps(journal: Journal) -> None:
 def load_content(journal: Journal) -> None:
     run = journal.run
     outputs = [step.output_digest for step in journal.steps.values()]
-    contents = Contents([run], [run.input_digest, run.pinned_digest, *outputs])
+    _fill(journal, Contents([run], [run.input_digest, run.pinned_digest, *outputs]))
+
+
+async def load_input(journal: Journal) -> None:
+    """Like `load_content`, for a run with no steps. It needs no thread if the input is small."""
+    run = journal.run
+    await from_snapshots(_fill, journal, await Contents.two_of(run, run.input_digest, run.pinned_digest))
+
+
+def _fill(journal: Journal, contents: Contents) -> None:
+    run = journal.run
     journal.input = contents.value(run.id, run.input_digest)
     journal.pinned = contents.value(run.id, run.pinned_digest) if run.pinned_digest else None
     journal.outcomes = {

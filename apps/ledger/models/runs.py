@@ -1,5 +1,8 @@
 """Runs, their steps and their events."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from django.db import models
 from django.db.models.functions import Coalesce
 from django.db.models.lookups import IsNull
@@ -161,6 +164,8 @@ class Run(Work, Leased):
     is_repeat = False
     #: True if this request has just created the run, which so far has only its input and one event.
     is_fresh = False
+    #: If it is fresh, the `Content` rows that were stored with it.
+    fresh_contents: Sequence[Any] = ()
 
     class Meta(Scoped.Meta):
         constraints = [

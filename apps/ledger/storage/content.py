@@ -18,9 +18,11 @@ from apps.core.crypto import packing
 from apps.core.data.canonical import canonical
 from apps.core.data.json_writer import compact, write_json
 from apps.core.data.redaction import redact, summarise
+from apps.core.db import reads
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MAX_SUMMARY_BYTES
+from apps.core.loop import require_a_thread
 from apps.ledger.models import Artifact, Content, Run
 from apps.ledger.storage import files, outlines
 from apps.ledger.turns import Turn
@@ -106,6 +108,9 @@ def read(run: Run, content: Content) -> Any:
 
 def read_stored(run: Run, content: Content) -> Any:
     """Like `read`, but returns an outline as it is."""
+    if content.artifact_id:
+        # It is large, and may be in a file.
+        require_a_thread()
     ciphertext = content.ciphertext
     if ciphertext is None and content.artifact and (ciphertext := files.load(content.artifact.path)) is None:
         raise missing(run)
@@ -143,20 +148,32 @@ def _of(run_ids: list[str], digests: list[str] | None) -> QuerySet[Content]:
 _TWO_OF_A_RUN = CompiledQuery(lambda run_id, *digests: _of([run_id], list(digests)), 3)
 
 
+def _fetch(run_ids: list[str], digests: Iterable[str] | None) -> Iterable[Content]:
+    wanted = list(set(filter(None, digests or ())))
+    if len(run_ids) == 1 and 0 < len(wanted) <= 2:
+        return _TWO_OF_A_RUN.all(*run_ids, wanted[0], wanted[-1])
+    return _of(run_ids, wanted if digests is not None and len(wanted) <= _MOST_NAMED else None)
+
+
 class Contents:
     """The content of some runs, fetched in one query and decrypted as it is asked for."""
 
-    def __init__(self, runs: Iterable[Run], digests: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        runs: Iterable[Run],
+        digests: Iterable[str] | None = None,
+        *,
+        rows: Iterable[Content] | None = None,
+    ) -> None:
+        """Pass `rows` if they are at hand, and nothing is fetched."""
         self._runs = {run.id: run for run in runs}
-        wanted = list(set(filter(None, digests or ())))
-        rows: Iterable[Content]
-        if len(self._runs) == 1 and 0 < len(wanted) <= 2:
-            rows = _TWO_OF_A_RUN.all(*self._runs, wanted[0], wanted[-1])
-        else:
-            rows = _of(
-                list(self._runs), wanted if digests is not None and len(wanted) <= _MOST_NAMED else None
-            )
+        rows = _fetch(list(self._runs), digests) if rows is None else rows
         self._rows = {(row.run_id, row.digest): row for row in rows}
+
+    @classmethod
+    async def two_of(cls, run: Run, first: str, second: str) -> "Contents":
+        """Fetches from the event loop, in a round trip that other reads share."""
+        return cls([run], rows=await reads.read(_TWO_OF_A_RUN, run.id, first, second))
 
     def row(self, run_id: str, digest: str) -> Content | None:
         return self._rows.get((run_id, digest))

@@ -5,6 +5,7 @@ No query here reads more of a workspace's queue than its head, so a long queue c
 
 import logging
 import time
+from functools import cache
 from typing import NamedTuple
 
 from django.db import transaction
@@ -54,8 +55,16 @@ def abandoned() -> Q:
     return leases.lapsed() & Q(woken_at__gte=F("lease_expires_at"))
 
 
-def _first(runs: QuerySet[Run]) -> QuerySet[Run]:
-    return leases.unlocked(runs).annotate(now=Now()).select_related("version")[:1]
+@cache
+def _next(*, is_abandoned: bool, most: int) -> CompiledQuery:
+    def build() -> QuerySet[Run]:
+        if is_abandoned:
+            runs = Run.objects.filter(abandoned()).order_by("lease_expires_at")
+        else:
+            runs = Run.objects.filter(QUEUED, due_at__lte=Now()).order_by("due_at")
+        return leases.unlocked(runs).annotate(now=Now()).select_related("version")[:most]
+
+    return CompiledQuery(build)
 
 
 _OWNERS = ("tenant_id", "workspace_id")
@@ -69,8 +78,6 @@ _WITH_DUE = UnscopedCompiledQuery(
         .order_by("due_at")
     )
 )
-_NEXT_ABANDONED = CompiledQuery(lambda: _first(Run.objects.filter(abandoned()).order_by("lease_expires_at")))
-_NEXT_DUE = CompiledQuery(lambda: _first(Run.objects.filter(QUEUED, due_at__lte=Now()).order_by("due_at")))
 
 
 def waiting() -> list[Waiting]:
@@ -81,18 +88,21 @@ def waiting() -> list[Waiting]:
     return [Waiting(*row, is_abandoned=True) for row in lost] + [Waiting(*row, False) for row in due]
 
 
-def take_next(*, is_abandoned: bool) -> Journal | None:
-    """Leases the next run of the workspace in scope. Returns None if other workers were quicker."""
-    asked, run = time.monotonic(), None
+def take_next(*, is_abandoned: bool, most: int = 1) -> list[Journal]:
+    """Leases the next runs of the workspace in scope, in one commit. Other workers may have left none."""
+    asked, runs = time.monotonic(), []
     try:
         with transaction.atomic():
-            run = (_NEXT_ABANDONED if is_abandoned else _NEXT_DUE).first()
-            return None if run is None else lease.begin(run, asked)
+            runs = _next(is_abandoned=is_abandoned, most=most).all()
+            return [lease.begin(run, asked) for run in runs]
     except outages.ERRORS:
         raise
     except Exception:
+        if most > 1:
+            # Taking them one by one shows which is at fault.
+            return take_next(is_abandoned=is_abandoned)
         logger.exception("The next run of %s cannot be taken", current_workspace_id())
-        if run is not None:
+        for run in runs:
             # It must not keep the runs behind it waiting.
             Run.objects.filter(id=run.id, ended_at=None).update(due_at=leases.expiry(), woken_at=None)
-        return None
+        return []

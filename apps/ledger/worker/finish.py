@@ -3,11 +3,14 @@
 from django.db.models import Case, F, When
 from django.db.models.functions import Now
 
+from apps.core.data.documents import is_small
 from apps.core.errors import Code, SoitError
+from apps.core.loop import in_database
+from apps.ledger.commit import batches
 from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal, Suspended, load_steps
-from apps.ledger.models import Effect, StepType
+from apps.ledger.models import Effect, Run, StepType
 from apps.ledger.outcomes import AttemptResult, Outcome, outcome_given, resolution_of
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.storage.content import Contents
@@ -90,20 +93,34 @@ def halt(journal: Journal, status: str) -> None:
 
 def finish(journal: Journal, outcome: Outcome, status: Status | None = None) -> None:
     """Ends the run once its calls and children have settled or are in doubt. Until then it waits."""
-    run, error, status = journal.run, outcome.error, status or outcome.status
+    error, status = outcome.error, status or outcome.status
     if error is not None:
         load_steps(journal)
         close_calls(journal, error, status)
     if (wait := children.collect_all(journal, status)) is not None:
         return park(journal, wait)
-    commit = Commit(run, () if status in CUT_SHORT else CUT_SHORT)
+    try:
+        return _last_commit(journal.run, outcome, status).apply()
+    except Halted as halted:
+        return halt(journal, halted.status)
+
+
+async def finish_from_loop(journal: Journal, outcome: Outcome) -> None:
+    """Like `finish`. With nothing left to close, it shares a transaction with other runs' commits."""
+    if outcome.error is not None or journal.open_steps() or not is_small(outcome.stored):
+        return await in_database(finish, journal, outcome)
+    try:
+        return await batches.apply(_last_commit(journal.run, outcome, outcome.status))
+    except Halted as halted:
+        return await in_database(halt, journal, halted.status)
+
+
+def _last_commit(run: Run, outcome: Outcome, status: Status) -> Commit:
+    commit, error = Commit(run, () if status in CUT_SHORT else CUT_SHORT), outcome.error
     commit.keep(outcome.stored, "output", run)
     commit.move(run, status, error)
     commit.set(run, due_at=None, waiting_on=None)
     if error is not None and error.code is Code.REPLAY_DIVERGED:
         commit.set(run, diverged_at=error.details["step"])
     commit.release_lease()
-    try:
-        return commit.apply()
-    except Halted as halted:
-        return halt(journal, halted.status)
+    return commit

@@ -19,8 +19,8 @@ from apps.ledger.worker.shares import Shares
 
 logger = logging.getLogger(__name__)
 
-#: How many runs may be being leased at once.
-MOST_LOOKS = 3
+#: How many transactions may be leasing runs at once, and how many runs each leases.
+MOST_LOOKS, MOST_TAKEN = 3, 8
 #: A wake-up that no worker has room for comes round again sooner than this, and so ends there.
 PASS_ON_SECONDS = 0.25
 
@@ -83,22 +83,29 @@ class Intake:
             self._looks -= 1
 
     async def _start_next(self) -> bool:
-        """Starts a run of the workspace whose turn it is. Returns whether there was one to start."""
-        lacks_room = False
-        for one in self._shares.in_turn(await in_database(backlog.waiting)):
+        """Starts runs of the workspace whose turn it is. Returns whether there were any to start."""
+        lacks_room, waiting = False, await in_database(backlog.waiting)
+        for one in self._shares.in_turn(waiting):
             if stopping.is_set() or not self._shares.has_room_for(one):
                 lacks_room = True
-                continue
-            with ExitStack() as slot, in_workspace(one.workspace_id):
-                slot.enter_context(self._shares.slot(one))
-                journal = await in_database(backlog.take_next, is_abandoned=one.is_abandoned)
-                if journal is not None:
-                    self._spawn(self._execute(journal, slot.pop_all()))
-                    return True
+            # Workspaces that compete get one run in each turn.
+            elif await self._start(one, most=MOST_TAKEN if len(waiting) == 1 else 1):
+                return True
         if lacks_room:
             self._pass_on()
         self._was_woken = False
         return False
+
+    async def _start(self, one: backlog.Waiting, *, most: int) -> bool:
+        with ExitStack() as unused, in_workspace(one.workspace_id):
+            slots: list[ExitStack] = []
+            while len(slots) < most and self._shares.has_room_for(one):
+                slots.append(unused.enter_context(ExitStack()))
+                slots[-1].enter_context(self._shares.slot(one))
+            journals = await in_database(backlog.take_next, is_abandoned=one.is_abandoned, most=len(slots))
+            for journal, slot in zip(journals, slots, strict=False):
+                self._spawn(self._execute(journal, slot.pop_all()))
+        return bool(journals)
 
     async def _execute(self, journal: Journal, slot: ExitStack) -> None:
         run = journal.run

@@ -35,12 +35,14 @@ metrics.HELD.set_function(_leased.__len__)
 
 def begin(run: Run, asked: float) -> Journal:
     """Leases a run that this transaction has locked, with a query that began at the time `asked`."""
+    # The commit is fenced with the epoch that the row still has.
+    commit, is_first = Commit(run), (run.status, run.lease_epoch) == (Status.QUEUED, 0)
     lease, changes = leases.claim(run, asked, woken_at=None)
-    statements.run([sql.update(statements.database(), run, changes, {}, None)])
-    journal, commit = Journal(lease, halt=halt_of(run.halt, run.deadline_at)), Commit(run)
+    journal = Journal(lease, halt=halt_of(run.halt, run.deadline_at), is_first_lease=is_first)
     if journal.halt and not lease.silence:
+        statements.run([sql.update(statements.database(), run, changes, {}, None)])
         return journal
-    commit.set(run, waiting_on=None)
+    commit.set(run, **changes, waiting_on=None)
     recovery = {"recovered_after_seconds": round(lease.silence.total_seconds(), 3)} if lease.silence else {}
     if run.status != Status.RUNNING:
         commit.move(run, Status.RUNNING, None, **recovery)

@@ -13,7 +13,7 @@ from apps.core.db.leases import LeaseLost
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_database, stopping
 from apps.ledger.journal import executors
-from apps.ledger.journal.journal import Journal, Suspended, load_content
+from apps.ledger.journal.journal import Journal, Suspended, load_content, load_input
 from apps.ledger.models import Origin, Step
 from apps.ledger.outcomes import Outcome
 from apps.ledger.statuses import Halted, Status
@@ -108,7 +108,7 @@ async def _one_suspect_at_a_time(journal: Journal) -> AsyncIterator[None]:
 async def _execute(journal: Journal) -> None:
     run = journal.run
     try:
-        if not await in_database(_resume, journal):
+        if not await _resume(journal):
             return await in_database(finish.give_up, journal)
         outcome = Outcome(await executors.for_run(run).execute(journal))
         if run.origin == Origin.RECORDED:
@@ -126,7 +126,7 @@ async def _execute(journal: Journal) -> None:
         logger.exception("%s failed", run.id)
         message = "The run met an internal error. The worker's log has the details, under the run's id."
         outcome = Outcome(error=SoitError(Code.INTERNAL_ERROR, message))
-    return await in_database(finish.finish, journal, outcome)
+    return await finish.finish_from_loop(journal, outcome)
 
 
 def _wait_for_storage(outage: SoitError) -> Suspended:
@@ -134,13 +134,14 @@ def _wait_for_storage(outage: SoitError) -> Suspended:
     return Suspended(Status.RUNNING, waiting_on, timezone.now() + timedelta(seconds=files.PAUSE_SECONDS))
 
 
-def _resume(journal: Journal) -> bool:
+async def _resume(journal: Journal) -> bool:
     """Recovers the run and loads its journal. Returns False for a direct call that lost its caller.
 
     A worker continues a direct call only if it is a retry or a replay, or involved a person.
     """
     run, lapses = journal.run, journal.run.lapses
-    finish.recover(journal)
+    if not journal.is_first_lease:
+        await in_database(finish.recover, journal)
     was_answered = any(
         "resolution" in attempt for step in journal.steps.values() for attempt in step.attempts
     )
@@ -156,5 +157,5 @@ def _resume(journal: Journal) -> bool:
             f"The run's worker died or stalled {lapses} times in a row with no step ending, so the run may "
             "be what kills it. The operator can check the workers' logs and memory; then retry it.",
         )
-    load_content(journal)
+    await (in_database(load_content, journal) if journal.steps else load_input(journal))
     return True

@@ -225,7 +225,7 @@ def _amount_only(cost: CostEntry) -> CostEntry:
 def show_run(actor: Actor, run: Run) -> ShownRun:
     if run.is_fresh and not run.is_withheld:
         digests = [run.input_digest, run.pinned_digest]
-        own = Contents([run], digests)
+        own = Contents([run], rows=run.fresh_contents)
         stored = {
             one: artifact.path if (row := own.row(run.id, one)) and (artifact := row.artifact) else None
             for one in digests
