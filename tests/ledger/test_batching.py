@@ -4,6 +4,8 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from functools import partial
 
 import pytest
 from django.db import connection, transaction
@@ -13,9 +15,10 @@ from apps.core.data.documents import is_small
 from apps.core.db.leases import LeaseLost
 from apps.core.scope import ScopeError, in_workspace
 from apps.core.telemetry import metrics
-from apps.ledger.commit import batches
+from apps.ledger.charges import Charge
+from apps.ledger.commit import batches, spend
 from apps.ledger.commit.commits import Commit
-from apps.ledger.models import Run, RunEvent
+from apps.ledger.models import Run, RunEvent, Spend
 from apps.ledger.statuses import HALTS, Halted
 from apps.outbox import consumers
 from tests.support.network import eventually
@@ -91,6 +94,27 @@ def test_the_commits_of_one_run_keep_their_order(runs):
     assert at_once([noting(run, note) for note in "abc" for run in runs[:2]]) == [None] * 6
 
     assert [notes_of(run) for run in runs[:2]] == [["a", "b", "c"]] * 2
+
+
+def test_a_batch_adds_each_of_its_reservations_and_settlements_to_the_spend(runs):
+    def spending(run, amounts):
+        commit = Commit(run)
+        commit.event(run)
+        commit.spend = amounts
+        return commit
+
+    def totals():
+        return list(Spend.objects.filter(target="tool:http:x").values_list("calls", "amount", "reserved"))
+
+    worst, real = (Charge("tool", "call", Decimal(amount), {}, None) for amount in ("0.5", "0.125"))
+    reserve = partial(spend.reserving, target="tool:http:x", worst_case=worst, calls=1)
+    assert at_once([spending(run, reserve(run)) for run in runs[:3]]) == [None] * 3
+    assert totals() == [(3, 0, Decimal("1.5"))]
+
+    reservation = spend.Reservation(worst, reserve(runs[0]).key)
+    settlements = [spending(run, spend.settling(reservation, real)) for run in runs[:2]]
+    assert at_once([*settlements, spending(runs[3], reserve(runs[3]))]) == [None] * 3
+    assert totals() == [(4, Decimal("0.25"), 1)]
 
 
 def test_a_commit_is_refused_outside_its_workspace(server, runs):

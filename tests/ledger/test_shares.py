@@ -154,6 +154,29 @@ def test_a_lapsed_lease_is_taken_over_only_once_the_clock_says_so(workspace, api
         transaction.set_rollback(True)
 
 
+def test_runs_are_taken_together_in_order_and_a_damaged_one_is_passed_over(workspace, api, monkeypatch):
+    fields, begin = Run.objects.filter(id=api.run()["id"]), lease.begin
+
+    def begin_or_break(run, asked):
+        if run.id == ids[4]:
+            raise ValueError("This run is damaged.")
+        return begin(run, asked)
+
+    with workspace.scope(), transaction.atomic():
+        like = {**fields.values().get(), "status": "queued", "ended_at": None, "lease_epoch": 0}
+        due = [timezone.now() - timedelta(minutes=10 - place) for place in range(6)]
+        runs = Run.objects.bulk_create(Run(**like | {"id": new_id("run"), "due_at": at}) for at in due)
+        ids = [run.id for run in runs]
+        monkeypatch.setattr(lease, "begin", begin_or_break)
+
+        turns = [backlog.take_next(is_abandoned=False, most=3) for _ in range(4)]
+
+        assert [[one.run.id for one in turn] for turn in turns] == [ids[:3], [ids[3]], [], [ids[5]]]
+        states = Run.objects.filter(id__in=ids).order_by("id").values_list("status", "lease_epoch")
+        assert list(states) == [("running", 1)] * 4 + [("queued", 0), ("running", 1)]
+        transaction.set_rollback(True)
+
+
 def test_a_run_that_cannot_be_taken_does_not_block_those_behind_it(api, monkeypatch):
     begin = lease.begin
 

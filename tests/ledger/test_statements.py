@@ -1,15 +1,17 @@
 """Compiled queries, and on PostgreSQL the pipeline that sends them."""
 
+import asyncio
 from contextlib import closing
 
 import pytest
 from django.db import DataError, IntegrityError, OperationalError, connection, transaction
 
-from apps.core.db import stalls, statements
+from apps.core import loop
+from apps.core.db import reads, stalls, statements
 from apps.core.db.postgres import timeouts
 from apps.core.db.postgres.pipeline import MOST_PREPARED
 from apps.core.db.statements import CompiledQuery, Statement
-from apps.core.scope import ScopeError
+from apps.core.scope import ScopeError, in_workspace
 from apps.tenancy.models import Membership, Tenant
 from tests.support.network import eventually
 from tests.support.workspaces import Workspace
@@ -41,6 +43,30 @@ def test_a_template_keeps_to_the_workspace_in_scope_and_gives_what_the_orm_would
 
     for one, same in ((found, expected), (found.user, expected.user)):
         assert {**vars(one), "_state": None} == {**vars(same), "_state": None}
+
+
+def test_equal_reads_are_sent_once_and_each_reader_has_objects_of_its_own(server, empty, monkeypatch):
+    other, user_id, sent, try_on_loop = Workspace(server), empty.owner.user.id, [], statements.try_on_loop
+
+    async def noting(build, *, writes):
+        sent.extend(one for one in ([] if writes else build(None)) if user_id in one.values)
+        return await try_on_loop(build, writes=writes)
+
+    async def read_in(workspace):
+        with in_workspace(workspace.id):
+            return await reads.read(MEMBER, user_id)
+
+    async def at_once():
+        return await asyncio.gather(*map(read_in, [empty, other, empty]))
+
+    with empty.scope():
+        expected = MEMBER.first(user_id)
+    monkeypatch.setattr(statements, "try_on_loop", noting)
+    [first], elsewhere, [second] = loop.run(at_once())
+
+    assert (first, second, elsewhere, len(sent)) == (expected, expected, [], 2)
+    assert first is not second
+    assert first.user is not second.user
 
 
 def test_an_error_undoes_the_statements_before_it_and_the_connection_goes_on(empty):

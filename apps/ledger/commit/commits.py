@@ -346,9 +346,12 @@ def closing(db: Any, commits: Sequence[Commit]) -> list[Statement]:
     """
     spends = [(one, one.spend) for one in commits if one.spend is not None]
     shares = [row for one, spend in spends for row in shares_of(one.run, spend)]
+    alike = defaultdict(list)
+    for _, spend in spends:
+        alike[spend.key, spend.day is None].append(spend)
     return [
         *(sql.add_to_share(db, row) for row in sorted(shares, key=_BY_KEY)),
-        *(sql.add_to_spend(db, row) for row in sorted((spend for _, spend in spends), key=_BY_KEY)),
+        *(sql.add_to_spend(db, *rows) for _, rows in sorted(alike.items())),
         *checking(db, [check for one, spend in spends for check in one.checks(spend.day)]),
     ]
 

@@ -107,15 +107,16 @@ def insert_event(db: Any, event: RunEvent, before_last: int) -> Statement:
     return insert(db, event, number=Raw.of(_NUMBER, event.run_id, before_last))
 
 
-def add_to_spend(db: Any, row: Spend) -> Statement:
-    """Upserts a `Spend`.
+def add_to_spend(db: Any, row: Spend, *alike: Spend) -> Statement:
+    """Upserts a `Spend`, with the amounts of others that have its key.
 
     One with no `day` is a settlement, which only updates the existing row with its key.
     """
+    sums = {name: sum((getattr(one, name) for one in alike), getattr(row, name)) for name in SUMS}
     if row.day is not None:
-        sql, values, _ = insert(db, row)
+        sql, values, _ = insert(db, row, **sums)
         return Statement(sql + _OR_ADD, values)
-    return Statement(_ADD, [*_bound(db, Spend, {name: getattr(row, name) for name in SUMS})[1], row.key])
+    return Statement(_ADD, [*_bound(db, Spend, sums)[1], row.key])
 
 
 def add_to_share(db: Any, row: TreeSpend | ConversationSpend) -> Statement:
