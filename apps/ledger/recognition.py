@@ -15,7 +15,7 @@ from django.db.models.functions import Cast
 from apps.core.data.parts import Parts
 from apps.core.db.reads import read
 from apps.core.db.statements import CompiledQuery
-from apps.core.loop import in_database, in_turn
+from apps.core.loop import in_database, offload_unless
 from apps.ledger import digest_keys
 from apps.ledger.conversations import is_untrusted, named_conversation
 from apps.ledger.models import Part, Run, Thread
@@ -24,6 +24,7 @@ from apps.tenancy.actors import Actor
 
 #: A request is compared with earlier ones at only so many of its last parts.
 MOST_PLACES = 500
+_PLACES_IN_A_QUERY = 32
 
 
 class _Earlier(NamedTuple):
@@ -59,6 +60,20 @@ def _number(text: str) -> Cast:
 _WITH_CHAIN = CompiledQuery(lambda chain: _newest(Run.objects.filter(chain=_number(chain))), 1)
 _WITH_CHAIN_AND_ANSWER = CompiledQuery(
     lambda chain, answer: _newest(Run.objects.filter(chain=_number(chain), answer_digest=_number(answer))), 2
+)
+_WITH_ID = CompiledQuery(lambda one: _newest(Run.objects.filter(id=one, chain__isnull=False)), 1)
+_WITH_ANSWER = CompiledQuery(lambda answer: _newest(Run.objects.filter(answer_digest=_number(answer))), 1)
+_ANSWERED_ELSEWHERE = CompiledQuery(
+    lambda answer, conversation_id: (
+        Run.objects.filter(answer_digest=_number(answer))
+        .exclude(conversation_id=conversation_id)
+        .values_list("id")[:1]
+    ),
+    2,
+)
+_CHAINS_AMONG = CompiledQuery(
+    lambda *chains: Run.objects.filter(chain__in=[*map(_number, chains)]).values_list("chain").distinct(),
+    _PLACES_IN_A_QUERY,
 )
 _PARTS_OF = CompiledQuery(lambda one: Part.objects.filter(conversation_id=one).values_list("digest"), 1)
 _AUTHORS_IN = CompiledQuery(
@@ -128,7 +143,7 @@ async def _find_earlier(request: Request) -> _Earlier | None:
     if request.continued_run_id and getattr(earlier, "id", "") != request.continued_run_id:
         earlier = None
     if earlier is None and len(request.parts) > request.preamble + 1:
-        return await (in_database if request.parts.is_quick else in_turn)(_search, request)
+        return await _search(request)
     return earlier
 
 
@@ -148,35 +163,47 @@ def _named(actor: Actor, name: str) -> tuple[Thread, bool]:
     return conversation, is_untrusted(conversation)
 
 
-def _search(request: Request) -> _Earlier | None:
+async def _search(request: Request) -> _Earlier | None:
     """Looks for the earlier turn of a request whose history was edited, trimmed or rewritten."""
     if request.continued_run_id:
-        return _first(_newest(Run.objects.filter(id=request.continued_run_id, chain__isnull=False)))
+        return _first(await read(_WITH_ID, request.continued_run_id))
     chain, last = request.chain, request.last_answer
-    places = range(len(chain) - 1, max(request.preamble, len(chain) - MOST_PLACES), -1)
-    known = set(
-        Run.objects.filter(chain__in=[chain[at] for at in places]).values_list("chain", flat=True).distinct()
-    )
-    if chain[-1] in known and (equal := _if_unanswered(_first(_WITH_CHAIN.all(str(chain[-1]))))):
+    has_an_equal, extended = await _longest_extended(request)
+    if has_an_equal and (equal := _if_unanswered(_first(await read(_WITH_CHAIN, str(chain[-1]))))):
         return equal
-    extended = next((at for at in places[1:] if chain[at] in known), None)
-    answers = request.answers() if extended else iter(())
-    repeated = next((answer for answer in answers if answer.start == extended), None)
-    rows = _WITH_CHAIN_AND_ANSWER.all(str(chain[repeated.start]), str(repeated.digest)) if repeated else []
-    found = _first(rows)
     # Many conversations open with the same words, so a later answer says more than they do.
-    if last and last.start >= (extended or 0) and (giver := _only_giver_of(last)):
+    if last and last.start >= (extended or 0) and (giver := await _only_giver_of(last)):
         return giver
-    if found or extended is None:
-        return found
-    return _first(_WITH_CHAIN.all(str(chain[extended])))
-
-
-def _only_giver_of(answer: Answer) -> _Earlier | None:
-    givers = Run.objects.filter(answer_digest=answer.digest)
-    if answer.is_empty or (newest := _first(_newest(givers))) is None:
+    if extended is None:
         return None
-    return None if givers.exclude(conversation_id=newest.conversation_id).exists() else newest
+    repeated = await offload_unless(request.parts.is_quick, _answer_at, request, extended)
+    rows = await read(_WITH_CHAIN_AND_ANSWER, str(chain[extended]), str(repeated.digest)) if repeated else []
+    return _first(rows or await read(_WITH_CHAIN, str(chain[extended])))
+
+
+async def _longest_extended(request: Request) -> tuple[bool, int | None]:
+    """Whether an earlier request equals this one, and the number of parts of the longest that it extends."""
+    chain, has_an_equal = request.chain, False
+    places = range(len(chain) - 1, max(request.preamble, len(chain) - MOST_PLACES), -1)
+    for start in range(0, len(places), _PLACES_IN_A_QUERY):
+        some = places[start : start + _PLACES_IN_A_QUERY]
+        padded = [*some, *[some[-1]] * (_PLACES_IN_A_QUERY - len(some))]
+        known = {link for (link,) in await read(_CHAINS_AMONG, *(str(chain[at]) for at in padded))}
+        has_an_equal |= chain[-1] in known
+        if extended := next((at for at in some if at != places[0] and chain[at] in known), None):
+            return has_an_equal, extended
+    return has_an_equal, None
+
+
+def _answer_at(request: Request, start: int) -> Answer | None:
+    latest = next((answer for answer in request.answers() if answer.start <= start), None)
+    return latest if latest and latest.start == start else None
+
+
+async def _only_giver_of(answer: Answer) -> _Earlier | None:
+    if answer.is_empty or (newest := _first(await read(_WITH_ANSWER, str(answer.digest)))) is None:
+        return None
+    return None if await read(_ANSWERED_ELSEWHERE, str(answer.digest), newest.conversation_id) else newest
 
 
 def _first(rows: Any) -> _Earlier | None:

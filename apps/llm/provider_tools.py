@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TOKENS_PER_USE = 20_000
 #: The fields below which a request may declare tools.
 _NESTING_FIELDS = ("tools", "input", "messages", "content", "soit", "earlier")
+_RESOURCE_FIELDS = ("container", "environment", "input_image_mask")
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,20 @@ class Offer:
 
 def declared_in(holder: Object, turns: str = "", place: str = "") -> Iterator[tuple[str, Object]]:
     """Yields each declared tool with its path, including nested tools and those added mid-conversation."""
-    for where, tool in objects_in(holder, "tools", place):
+    for where, tool in objects_in(holder, "tools", place) if "tools" in holder else ():
         yield where, tool
-        yield from declared_in(tool, "", where)
+        if _may_declare(tool, ""):
+            yield from declared_in(tool, "", where)
     for index, turn in enumerate(objects_of(holder.get(turns))):
         # `mcp_list_tools` declares nothing: it is an earlier answer's listing of a server's tools.
-        if turn.get("type") != "mcp_list_tools":
+        if _may_declare(turn, "content") and turn.get("type") != "mcp_list_tools":
             yield from declared_in(turn, "content", f"{place or turns}[{index}]")
-    if definition := _defined_in(holder):
+    if "tool" in holder and (definition := _defined_in(holder)):
         yield f"{place}.tool.definition", definition
+
+
+def _may_declare(holder: Object, turns: str) -> bool:
+    return "tools" in holder or "tool" in holder or isinstance(holder.get(turns), list)
 
 
 def _defined_in(block: Object) -> Object:
@@ -56,7 +62,9 @@ def _defined_in(block: Object) -> Object:
 def stored_resource_places(request: Object) -> Iterator[str]:
     """The places of tools that name a container or a file at the provider."""
     for place, tool in declared_in(request, "input"):
-        parts = [object_of(tool.get(name)) for name in ("container", "environment", "input_image_mask")]
+        if tool.keys().isdisjoint(_RESOURCE_FIELDS):
+            continue
+        parts = [object_of(tool.get(name)) for name in _RESOURCE_FIELDS]
         is_named = any(part.get(name) for part in parts for name in ("container_id", "file_id", "file_ids"))
         if is_named or text_of(tool.get("container")):
             yield place

@@ -33,7 +33,7 @@ def objects_in(holder: Object, name: str, place: str = "") -> Iterator[tuple[str
     for index, item in enumerate(items or []):
         if not isinstance(item, dict):
             raise Invalid({join_place(place, index): "Expected an object."})
-        yield join_place(place, index), item
+        yield f"{place}[{index}]", item
 
 
 def parts_in(holder: Object, name: str, place: str = "") -> Iterator[tuple[str, Object]]:

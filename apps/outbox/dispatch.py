@@ -106,9 +106,8 @@ async def _drain_lane(first: Lease[Delivery], consumer: Consumer) -> None:
     lease: Lease[Delivery] | None = first
     try:
         while lease is not None:
-            with in_workspace(lease.row.workspace_id):
-                async with leases.renewing(lease):
-                    await in_database(_record, lease, await _attempt(lease.row, consumer))
+            with in_workspace(lease.row.workspace_id), leases.renewing(lease):
+                await in_database(_record, lease, await _attempt(lease.row, consumer))
             lease = None if loop.stopping.is_set() else await in_database(_take, _lane_of(first.row))
     except (LeaseLost, *outages.ERRORS) as error:
         logger.warning("A delivery to %s is left for later: %r", first.row.consumer, error)

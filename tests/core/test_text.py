@@ -17,7 +17,7 @@ NAMES = (
 
 @pytest.mark.parametrize("name", NAMES.split())
 def test_a_value_is_redacted_whatever_the_case_and_punctuation_of_its_key(name):
-    for key in (name, name.upper().replace("_", "-"), name.title().replace("_", "")):
+    for key in (name, name.upper().replace("_", "-"), name.title().replace("_", ""), name.replace("_", ".")):
         nested = {"a": [{key: "hunter22"}]}
         assert redact(nested) == {"a": [{key: "[redacted]"}]}
         assert "hunter22" not in summarise(

@@ -81,6 +81,15 @@ def test_a_repeated_an_edited_and_a_trimmed_history_stay_in_their_conversation(a
     assert ask(said("A summary of all that, and then D")) != own
 
 
+@pytest.mark.parametrize("later", [28, 30, 32, 62, 200])
+def test_a_history_that_was_edited_long_ago_joins_the_longest_turn_that_it_extends(ask, later):
+    own = ask(said("A"), "1")
+    ask(said("A", "1", "B"), "2")
+    ask(said("A"), "Another's first answer.")
+
+    assert ask(said("A", "1", "B", "2, edited", *(f"Unseen {at}" for at in range(later - 1)))) == own
+
+
 def test_an_answer_that_several_conversations_had_joins_none_of_them(ask):
     earlier = {ask(said(question), "OK") for question in "AB"}
 

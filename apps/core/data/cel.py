@@ -6,6 +6,7 @@ The library stops an expression after 10,000 turns of its loops, and limits noth
 import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -109,7 +110,9 @@ def _evaluated(
 ) -> Any:
     _require_quick_to_compile(source)
     outline = _outline_of(source)
-    reads = sum(outline.names.count(name) for name, _ in variables)
+    # Only what the expression names is measured and converted.
+    data = {name: value for name, value in data.items() if name in outline.names}
+    reads = sum([outline.names[name] for name, _ in variables])
     if not (outline.functions <= _QUICK_FUNCTIONS and is_small(data, _QUICK_BYTES // max(reads, 1))):
         quick.require_an_evaluator()
     try:
@@ -142,7 +145,8 @@ def _bound(called: list[Function], functions: Functions) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Outline:
-    names: list[str]
+    #: How often it has each token.
+    names: Counter[str]
     functions: frozenset[str]
     bindings: int
 
@@ -153,7 +157,7 @@ def _outline_of(source: str) -> _Outline:
     called = [
         name for name, after in pairwise(names) if after == "(" and name.isidentifier() and name != "in"
     ]
-    return _Outline(names, frozenset(called), sum(bool(_BINDING.fullmatch(name)) for name in called))
+    return _Outline(Counter(names), frozenset(called), sum(bool(_BINDING.fullmatch(name)) for name in called))
 
 
 def _require_quick_to_compile(source: str) -> None:

@@ -89,7 +89,7 @@ def check_nesting(value: Any) -> None:
             child
             for item in level
             for child in (item.values() if isinstance(item, dict) else item)
-            if isinstance(child, _CONTAINERS)
+            if type(child) is not str and isinstance(child, _CONTAINERS)
         ]
         if not level:
             return

@@ -38,12 +38,10 @@ class Part:
     data: bytes
     changes: cache_marks.Changes
     digest: bytes
+    #: The start of its digest.
+    number: int
     #: What this process has learned about an equal part. It may be forgotten, and must never hold content.
     notes: dict[Any, Any]
-
-    @property
-    def number(self) -> int:
-        return as_number(self.digest)
 
     @property
     def message(self) -> Any:
@@ -100,7 +98,7 @@ class Parts(Sequence[Part]):
     @cached_property
     def size(self) -> int:
         """About the length of the request's JSON."""
-        return len(self.envelope_data) + sum(len(part.data) + 1 for part in self._parts)
+        return len(self.envelope_data) + sum([len(part.data) + 1 for part in self._parts])
 
     @cached_property
     def is_quick(self) -> bool:
@@ -135,7 +133,7 @@ class Parts(Sequence[Part]):
         plain, changes = cache_marks.remove(value, is_a_message=path[:1] not in _PREAMBLE)
         digest = digest_of(self.key, data := compact(plain))
         notes = _notes_on(_hash(digest + compact(changes)) if changes else digest)
-        return Part(path, value, data, changes, digest, notes)
+        return Part(path, value, data, changes, digest, as_number(digest), notes)
 
 
 def digest_of(key: bytes, data: bytes) -> bytes:

@@ -108,9 +108,19 @@ def _redact_text(text: str, depth: int) -> str:
         else:
             hidden = redact(inner, depth + 1)
             return text if hidden == inner else json.dumps(hidden, ensure_ascii=False)
+    if not _may_have_a_name(text):
+        return text
     if ":" in text and ('"' in text or "'" in text):
         text = _hidden(text, _QUOTED_NAME, _QUOTED_PAIR, f'"{REDACTED}"')
     return _hidden(text, _QUERY_NAME, _QUERY_PAIR, REDACTED) if "=" in text else text
+
+
+def _may_have_a_name(text: str) -> bool:
+    """Many times as fast as the patterns. Outside ASCII, only they know which letters are alike."""
+    if len(text) > _PART or not text.isascii():
+        return True
+    letters = text.encode().lower().translate(None, b" ._-").decode()
+    return any(map(letters.__contains__, _NAMES))
 
 
 def _hidden(text: str, name: str, pair: re.Pattern[str], cover: str) -> str:

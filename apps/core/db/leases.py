@@ -7,9 +7,9 @@ shuts out the previous owner.
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -134,21 +134,30 @@ def claim(found: Any, asked: float, **changes: Any) -> tuple[Lease[Any], dict[st
     return Lease(found, asked, silence), changes
 
 
-@asynccontextmanager
-async def renewing(lease: Lease[Any]) -> AsyncIterator[None]:
-    task = asyncio.create_task(_keep_renewing(lease))
+@contextmanager
+def renewing(lease: Lease[Any]) -> Iterator[None]:
+    """Use it on the event loop. Most work ends before the first renewal, and so never needs a task."""
+    tasks: list[asyncio.Task[None]] = []
+    timer = asyncio.get_running_loop().call_later(
+        _seconds_until_due(lease), lambda: tasks.append(asyncio.create_task(_keep_renewing(lease)))
+    )
     try:
         yield
     finally:
-        task.cancel()
+        timer.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+def _seconds_until_due(lease: Lease[Any]) -> float:
+    return max(lease.renewed + duration().total_seconds() / 3 - time.monotonic(), RENEW_AGAIN_SECONDS)
 
 
 async def _keep_renewing(lease: Lease[Any]) -> None:
     while True:
-        due = lease.renewed + duration().total_seconds() / 3
-        await asyncio.sleep(max(due - time.monotonic(), RENEW_AGAIN_SECONDS))
         try:
             await in_threads(_renewers, lease.renew)
         except (LeaseLost, DatabaseError, InterfaceError) as error:
             # Even a lease that seems lost is tried again: its row may be just about to be committed.
             logger.debug("The lease of %s could not be renewed: %r", lease.row.pk, error)
+        await asyncio.sleep(_seconds_until_due(lease))

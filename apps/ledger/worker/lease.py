@@ -71,9 +71,8 @@ async def keep_lease(journal: Journal) -> AsyncIterator[None]:
     if _poller is None or _poller.done():
         _poller = asyncio.create_task(_poll_leased_runs(), context=contextvars.Context())
     try:
-        with telemetry.working_on(journal.run):
-            async with leases.renewing(journal.lease):
-                yield
+        with telemetry.working_on(journal.run), leases.renewing(journal.lease):
+            yield
     finally:
         del _leased[journal]
 

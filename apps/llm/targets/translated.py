@@ -32,8 +32,8 @@ class Translated(Relayed):
         return self._api_for(self._checked)
 
     def check(self, arguments: Any) -> None:
-        super().check(arguments)
         require_a_thread()
+        super().check(arguments)
         self._known["translated"] = arguments, (translation := self._translate(arguments))
         self._checked.update(translation.request)
         for index, tool in enumerate(self._checked.get("tools", [])):

@@ -109,7 +109,7 @@ def _due_and_behind() -> list[Cursor]:
 async def _take_turn(lease: Lease[Cursor]) -> None:
     turn = _Turn(lease)
     try:
-        async with leases.renewing(lease):
+        with leases.renewing(lease):
             try:
                 await turn.run()
                 ending: dict[str, Any] = {"due_at": Now(), "failures": 0}
