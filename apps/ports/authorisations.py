@@ -15,7 +15,7 @@ from apps.ledger.actions.handovers import LocalCall
 from apps.ledger.labels import Labels
 from apps.ledger.models import Effect, Handover, Run, ToolCall
 from apps.ports import gates
-from apps.ports.direct import call_directly
+from apps.ports.direct.requests import call_directly
 from apps.ports.refusals import Refusal
 from apps.ports.targets import Call
 from apps.tenancy.actors import Actor
