@@ -21,7 +21,7 @@ from apps.core.limits import (
 SECONDS_TO_SEND = 20
 SLOWEST_BYTES_A_SECOND = 16 * 1024
 
-#: The routes that take file uploads, which Django keeps on disk.
+#: The routes that take file uploads, which are kept on disk, encrypted.
 _TAKES_DOCUMENTS = re.compile(r"/api/v1/knowledge-bases/[^/]+/documents|/console/knowledge/[^/]+/(add/)?")
 _TAKES_MODEL_REQUESTS = re.compile(r"/v1/.*|/api/v1/models/[^/]+/invoke")
 _TAKES_ATTACHMENTS = re.compile(r"/api/v1/(agents/[^/]+/(runs|test)|responses)|/console/(chat|agents)/[^/]+/")

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any
+from io import BytesIO
+from typing import IO, Any
 
 from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler
@@ -14,6 +15,7 @@ from django.core.handlers.exception import response_for_exception
 from django.db import close_old_connections, connection
 from django.http import HttpRequest, HttpResponseBase
 
+from apps.core.crypto.scratch import scratch_file
 from apps.core.http import load, precedence
 from apps.core.http.asgi import cancel_when, note_disconnect
 from apps.core.http.deferred import BEFORE_ANSWERING, HUNG_UP, Deferred
@@ -51,6 +53,22 @@ class Handler(ASGIHandler):
             if request is not None:
                 request.close()
             body.close()
+
+    async def read_body(self, receive: Any) -> IO[bytes]:
+        """Django's own writes a large body to the disk unencrypted."""
+        message = await receive()
+        body = scratch_file() if message.get("more_body") else BytesIO()
+        try:
+            while message["type"] != "http.disconnect":
+                body.write(message.get("body", b""))
+                if not message.get("more_body"):
+                    body.seek(0)
+                    return body
+                message = await receive()
+            raise RequestAborted
+        except BaseException:
+            body.close()
+            raise
 
     async def _respond(self, request: HttpRequest, gone: asyncio.Event) -> HttpResponseBase | None:
         async with load.own_thread(may_refuse=True):

@@ -6,7 +6,6 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from hashlib import file_digest, sha256
-from tempfile import TemporaryFile
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -14,6 +13,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.audit.models import AuditEvent
+from apps.core.crypto.scratch import scratch_file
 from apps.core.data.canonical import canonical
 from apps.core.data.text import as_utc
 from apps.core.db.transactions import repeatable_read
@@ -71,8 +71,8 @@ def _pack(actor: Actor, asked: list[str]) -> IO[bytes]:
     sealer.seal(
         list(Unsealed.objects.filter(id__in=Revision.objects.values("id")).values_list("id", flat=True))
     )
-    file = TemporaryFile()  # noqa: SIM115
-    with repeatable_read(), ZipFile(file, "w", ZIP_DEFLATED) as archive, TemporaryFile() as sections:
+    file = scratch_file()
+    with repeatable_read(), ZipFile(file, "w", ZIP_DEFLATED) as archive, scratch_file() as sections:
         _Bundle(actor, archive, sections).write(asked, run_ids)
     readings.record_ids(actor, run_ids, readings.Via.BUNDLE)
     file.seek(0)
@@ -206,7 +206,7 @@ class _Bundle:
             self._add(layout.path(layout.PROOFS, leaf.id), json.dumps(proof, indent=1).encode())
 
     def _add_report(self, head: bytes, tail: bytes) -> None:
-        with TemporaryFile() as whole, self._archive.open(layout.REPORT, "w", force_zip64=True) as packed:
+        with scratch_file() as whole, self._archive.open(layout.REPORT, "w", force_zip64=True) as packed:
             whole.write(head)
             self._sections.seek(0)
             shutil.copyfileobj(self._sections, whole)

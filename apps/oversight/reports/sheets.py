@@ -1,8 +1,8 @@
 """A report's lists. Each is a CSV file in full, and its first rows are also on the report's page."""
 
 from collections.abc import Iterable, Sequence
-from tempfile import SpooledTemporaryFile
 
+from apps.core.crypto.scratch import scratch_file
 from apps.core.data.text import clip, with_escapes
 from apps.observe.exports import as_csv
 
@@ -16,7 +16,7 @@ class Sheet:
     def __init__(self, name: str, columns: Sequence[str]) -> None:
         self.file_name, self.columns, self.count = f"{name}.csv", columns, 0
         self.shown: list[list[str]] = []
-        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._file = scratch_file()
         self._file.write(_BYTE_ORDER_MARK + as_csv([columns]))
 
     def add(self, row: Sequence[str]) -> None:
