@@ -8,10 +8,9 @@ from base64 import b64encode
 from typing import Any
 
 from apps.agents import file_readings
-from apps.agents.file_readings import MAX_TEXT, Reading
+from apps.agents.file_readings import MAX_PAGES, MAX_PICTURES, MAX_SHOWN_BYTES, MAX_TEXT, Reading
 from apps.agents.transcript import KEPT_FILE, Message, kept_files_in
 from apps.core.errors import Code, SoitError
-from apps.core.limits import MIB
 from apps.core.loop import in_turn
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Run
@@ -23,8 +22,6 @@ Part = dict[str, Any]
 
 #: Of a conversation's files, so many of the newest are opened.
 MAX_OPENED = 50
-#: What one request shows as pictures and PDFs, the newest first. No provider takes less.
-MAX_PICTURES, MAX_PAGES, MAX_SHOWN_BYTES = 20, 100, 14 * MIB
 
 
 class FileParts:
@@ -150,7 +147,8 @@ def _parts_of(kept: Part, reading: Reading | None, url: str | None) -> list[Part
         part = file_parts.pdf(url, text=text, pages=reading["pages"], required_as=required_as)
     else:
         part = file_parts.picture(url, required_as=required_as)
-    return [_text(f"{_title(kept)}:"), part]
+    notes = f", whose form and comments say:\n{reading['notes']}\n\nIts pages" if reading.get("notes") else ""
+    return [_text(f"{_title(kept)}{notes}:"), part]
 
 
 def _title(kept: Part) -> str:

@@ -1,7 +1,8 @@
 """Works out what a model can be shown of a kept file, in the knowledge parser's process.
 
 The result, a *reading*, is stored with the file, as its text and its view. So every later request shows
-exactly the same.
+exactly the same. A picture or a PDF is shown as a copy without its metadata, which content safety does not
+read.
 """
 
 import struct
@@ -9,6 +10,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from apps.core.errors import Code, SoitError
+from apps.core.limits import MIB
 from apps.core.loop import in_database, in_turn
 from apps.knowledge.ingestion import parser_process
 from apps.knowledge.parsing.media import MAX_PICTURE_BYTES, MAX_SIDE
@@ -19,12 +21,16 @@ from apps.ledger.storage.run_files import PDF, File
 from apps.secrets.resolver import scrub_all
 
 #: It has `text`, or `shown_as` and `size`, or for a PDF all three. `error` says why it has no text.
-#: A picture that had to be made smaller has its own `content_base64`.
+#: The copy that is shown in place of the file is its `content_base64`. A PDF's comments are its `notes`.
 Reading = dict[str, Any]
 
 #: The characters that one request takes from files: about a million tokens. A small ZIP can hold far more.
 MAX_TEXT = 4_000_000
+#: What one request shows as pictures and PDFs, the newest first. No provider takes less.
+MAX_PICTURES, MAX_PAGES, MAX_SHOWN_BYTES = 20, 100, 14 * MIB
 
+_PLAIN_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"gAMA", b"cHRM", b"sRGB", b"sBIT", b"bKGD", b"pHYs")
+_MOST_CHUNKS = 1000
 _UNREADABLE = (Code.DOCUMENT_UNREADABLE, Code.TOO_LARGE)
 
 
@@ -53,29 +59,33 @@ async def _or_error(work: Awaitable[Reading]) -> Reading:
 
 
 async def _of_picture(journal: Journal, file: File, media_type: str) -> Reading:
-    as_it_is = {"shown_as": media_type, "size": len(file.data)}
-    could_go = len(file.data) <= MAX_PICTURE_BYTES
-    # Most are screenshots, whose size in pixels is quick to read.
-    if (
-        could_go
-        and media_type == "image/png"
-        and max(struct.unpack(">II", file.data[16:24].ljust(8))) <= MAX_SIDE
-    ):
-        return as_it_is
+    if media_type == "image/png" and _is_a_plain_png(file.data):
+        return {"shown_as": media_type, "size": len(file.data)}
     try:
         fitted = await parser_process.result_of(journal, "fit_picture", file.data)
     except SoitError as error:
         if error.code is not Code.DOCUMENT_UNREADABLE:
             raise
-        if could_go:
-            # The provider's decoder may do better, and its refusal says more.
-            return as_it_is
         message = "The picture is damaged, or has too many pixels. Save it again, smaller."
         raise SoitError(Code.DOCUMENT_UNREADABLE, message) from None
-    if not fitted:
-        return as_it_is
-    encoded = fitted["content_base64"]
-    return {"shown_as": fitted["media_type"], "size": len(encoded) * 3 // 4, "content_base64": encoded}
+    return _shown_as(fitted["media_type"], fitted["content_base64"])
+
+
+def _is_a_plain_png(data: bytes) -> bool:
+    """Whether every provider takes it, and it has only pixels. That saves a process for many screenshots."""
+    if len(data) > MAX_PICTURE_BYTES or max(struct.unpack(">II", data[16:24].ljust(8))) > MAX_SIDE:
+        return False
+    position = 8
+    for _ in range(_MOST_CHUNKS):
+        length, kind = struct.unpack(">I4s", data[position : position + 8].ljust(8))
+        position += length + 12
+        if kind not in _PLAIN_CHUNKS:
+            return (kind, length, position) == (b"IEND", 0, len(data))
+    return False
+
+
+def _shown_as(media_type: str, encoded: str) -> Reading:
+    return {"shown_as": media_type, "size": len(encoded) * 3 // 4, "content_base64": encoded}
 
 
 async def _of_document(journal: Journal, run: Run, file: File) -> Reading:
@@ -88,9 +98,22 @@ async def _of_document(journal: Journal, run: Run, file: File) -> Reading:
     if earlier is None:
         await in_database(run_files.save_text, run, file.id, found)
     view = {} if earlier is None or found is earlier else found
-    if found.get("format") == "pdf" and not found.get("held_a_secret"):
-        return {**view, "shown_as": PDF, "size": len(file.data), "pages": found["pages"] or 1}
-    return view
+    is_too_long = "text" in found and (found["pages"] or 1) > MAX_PAGES
+    if found.get("format") != "pdf" or found.get("held_a_secret") or is_too_long:
+        return view
+    return {**view, **await _or_error(_pages_of(journal, file, found))}
+
+
+async def _pages_of(journal: Journal, file: File, found: Reading) -> Reading:
+    """A copy of a PDF's pages. Its form and comments are drawn on them, so that joins the text to screen."""
+    copy = await parser_process.result_of(journal, "copy_pdf", file.data)
+    shown = {**_shown_as(PDF, copy["content_base64"]), "pages": found["pages"] or 1}
+    if not (copy["notes"] or copy["drawn"]):
+        return shown
+    text = "\n".join(filter(None, [found.get("text"), copy["drawn"]]))
+    checked = await _scrubbed({"text": text, "warnings": found.get("warnings", [])})
+    [notes] = await in_turn(scrub_all, [copy["notes"]])
+    return checked if checked["held_a_secret"] else {**checked, **shown, "notes": notes}
 
 
 async def _text_of(journal: Journal, file: File) -> Reading:

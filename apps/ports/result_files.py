@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from apps.core.data.packed import Unsearchable
 from apps.core.errors import Code, SoitError
 from apps.core.loop import in_turn, offload_if_large
 from apps.egress.bodies import type_by_signature
@@ -37,10 +38,12 @@ _UNSEARCHED = "It is not kept, since it could not be searched for the secrets th
 class Reading:
     #: To keep with the file: its `text`, or else an `error` with its `code`.
     found: dict[str, Any]
-    #: All its text, even if that is too little to show, as in a scan. None if it was not read to its end.
+    #: All its text, even if that is too little to show, and that of the files inside it.
+    #: None if it was not read to its end.
     text: str | None
     #: The text lacks some base64, which may have been a long key.
     has_encoded_data: bool = False
+    why_unread: str = ""
 
 
 #: `knowledge` adds the parser. It raises `SoitError` if it does not get to the file's end.
@@ -112,7 +115,9 @@ async def _read(journal: Journal, file: File, deadline: float) -> Reading:
         error = raised
     # All that a PDF shows is in its streams.
     is_blank = file.data.startswith(b"%PDF-") and b"stream" not in file.data
-    return Reading({"error": error.message, "code": error.code}, "" if is_blank else None)
+    return Reading(
+        {"error": error.message, "code": error.code}, "" if is_blank else None, why_unread=error.message
+    )
 
 
 async def _has_packed_secret(file: File, scrubber: Scrubber, deadline: float) -> bool | None:
@@ -129,7 +134,7 @@ async def _has_packed_secret(file: File, scrubber: Scrubber, deadline: float) ->
     try:
         while (has_secret := await in_turn(search_a_while)) is None and time.monotonic() < deadline:
             continue
-    except in_files.Unsearchable:
+    except Unsearchable:
         return None
     return has_secret
 
@@ -139,7 +144,7 @@ async def _check(
 ) -> _Checked:
     found, scrubbed = reading.found, await in_turn(scrubber.text, reading.text or "")
     if reading.text is None and scrubber:
-        return _withheld(file, f"{_UNSEARCHED} {scrubber.text(found['error'])}")
+        return _withheld(file, f"{_UNSEARCHED} {scrubber.text(reading.why_unread)}")
     if reading.text is None:
         return _Checked(
             replace(file, found=found), inspector.screen(safety.INBOUND).unscreened(None).findings

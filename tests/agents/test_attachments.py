@@ -16,7 +16,7 @@ from apps.ledger.models import Artifact
 from soit_site.cli import app
 from tests.support.api import fields_of
 from tests.support.doors import events_in, said
-from tests.support.files import attachment, noise, png
+from tests.support.files import attachment, noise, pages_of, png
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.knowledge import pdf
 from tests.support.network import eventually
@@ -67,7 +67,8 @@ def test_a_model_is_shown_a_picture_and_a_pdf_and_reads_other_documents(api, mod
     run = api.run("What is due?", attachments=files)
 
     assert (run["status"], run["input"], run["untrusted"]) == ("succeeded", "What is due?", True)
-    as_data = f"data:application/pdf;base64,{b64encode(invoice).decode()}"
+    assert pages_of(copy := files_sent(model)[1]) == ["Invoice 7 is due in March."]
+    as_data = f"data:application/pdf;base64,{b64encode(copy).decode()}"
     assert parts_sent(model) == [
         {"type": "text", "text": "The file shot.png (image/png):"},
         {"type": "image_url", "image_url": {"url": PICTURE}},

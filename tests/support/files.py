@@ -20,6 +20,13 @@ def png(width=8, height=8, rows=None):
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts)
 
 
+def pages_of(data):
+    """The text of each page of a PDF."""
+    import pypdfium2
+
+    return [page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(data)]
+
+
 def zipped(**members):
     with zipfile.ZipFile(file := BytesIO(), "w") as archive:
         for name, data in members.items():

@@ -3,20 +3,22 @@
 import gzip
 import json
 import random
+import tarfile
 import zipfile
+import zlib
 from base64 import b64decode, b64encode
 from io import BytesIO
 
 import pytest
 from reportlab.pdfgen.canvas import Canvas
 
+from apps.core.data import packed as packing
 from apps.ports import result_files
-from apps.secrets import in_files
 from tests.observe.test_retention import erased
 from tests.support.api import text_of
 from tests.support.clouds import use_cloud
 from tests.support.dialects import use_current
-from tests.support.files import png, zipped
+from tests.support.files import pages_of, png, zipped
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.graphs import approval, lookup, refund
 from tests.support.knowledge import pdf
@@ -139,14 +141,15 @@ def test_a_model_that_cannot_see_gets_a_documents_text_and_a_description_of_the_
     assert "base64" not in model.received[-1].body.decode()
 
 
-def test_a_pdf_goes_whole_to_a_model_that_takes_it(api, shop, model):
+def test_a_pdfs_pages_go_to_a_model_that_takes_it(api, shop, model):
     use_current(api, model, "anthropic")
     model.will(Turn("", LOOKS))
-    shop.will(file(invoice := pdf(["The total is 41 euros."]), "application/pdf"))
+    shop.will(file(pdf(["The total is 41 euros."]), "application/pdf"))
 
     assert (api.run()["status"], model.refusals) == ("succeeded", [])
     [result] = model.received[-1].json["messages"][2]["content"]
-    assert b64decode(result["content"][-1]["source"]["data"]) == invoice
+    sent = b64decode(result["content"][-1]["source"]["data"])
+    assert (pages_of(sent), b"ReportLab" in sent) == (["The total is 41 euros."], False)
 
 
 def test_the_picture_survives_a_wait_a_replay_and_the_next_turn(api, shop, model):
@@ -292,7 +295,7 @@ def test_a_secret_in_a_files_bytes_or_its_name_is_overwritten(workspace, api, sh
     [
         (pdf([f"The key is {SHOP_TOKEN} today."], pageCompression=1), "The key is [secret] today."),
         (
-            zipped(env=f"KEY={SHOP_TOKEN}".encode() * 5),
+            zipped(env=f"\0\1\2KEY={SHOP_TOKEN}".encode() * 5),
             "It held a secret that could not be removed, so it is not kept.",
         ),
     ],
@@ -368,12 +371,35 @@ def packed(data, method):
     return archive.getvalue()
 
 
+def tarred(data):
+    member = tarfile.TarInfo("a")
+    member.size = len(data)
+    with tarfile.open(fileobj=(archive := BytesIO()), mode="w") as members:
+        members.addfile(member, BytesIO(data))
+    return archive.getvalue()
+
+
+def word_file(*runs, **other_parts):
+    text = "".join(f"<r><t>{run}</t></r>" for run in runs)
+    return zipped(**{"word/document.xml": f"<document><body><p>{text}</p></body></document>"}, **other_parts)
+
+
+def embedding(data):
+    return word_file("See the attached letter.", **{"word/embeddings/a.docx": data})
+
+
+SPLIT = word_file(SHOP_TOKEN[:6], SHOP_TOKEN[6:])
 KEYS = f"The key is {SHOP_TOKEN} today. ".encode() * 5
 LETTER = pdf([f"The key is {SHOP_TOKEN} today."], pageCompression=1)
 HARD_TO_SEARCH = {
     "a scan with a page of text": mostly_scanned(f"The key is {SHOP_TOKEN} today."),
     "a PDF that lacks its end": LETTER[:-8],
     "a PDF in a ZIP": zipped(a=LETTER),
+    "split by markup in a ZIP": zipped(a=SPLIT),
+    "split by markup in a tar": gzip.compress(tarred(SPLIT)),
+    "in a document in a document": embedding(SPLIT),
+    "a PNG's compressed text": PICTURE[:33] + b"\0\0\0\0zTXtComment\0\0" + zlib.compress(KEYS) + PICTURE[33:],
+    "an archive that is not unpacked": b"7z\xbc\xaf\x27\x1c\0\4" + zlib.compress(KEYS),
     "a ZIP that lacks its end": zipped(a=KEYS)[:-22],
     "a ZIP of another method": packed(KEYS, zipfile.ZIP_BZIP2),
     "archives in archives": zipped(a=zipped(b=zipped(c=zipped(d=zipped(e=KEYS))))),
@@ -384,8 +410,8 @@ HARD_TO_SEARCH = {
 
 @pytest.mark.parametrize("kind", HARD_TO_SEARCH)
 def test_a_secret_is_not_kept_in_a_file_that_is_hard_to_search(workspace, api, shop, monkeypatch, kind):
-    monkeypatch.setattr(in_files, "MAX_UNPACKED_BYTES", 1_000_000)
-    monkeypatch.setattr(in_files, "MAX_MEMBERS", 8)
+    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr(packing, "MAX_MEMBERS", 8)
 
     result = fetched(api, shop, file(data := HARD_TO_SEARCH[kind], ""))["result"]
 
@@ -401,7 +427,8 @@ def test_a_scan_is_kept_unless_content_safety_objects_to_the_text_that_it_has(ap
 
     for data in (harmless, b"%PDF-1.4\n\xe2\xe3\0", zipped(a=harmless)):
         assert b64decode(fetched(api, shop, file(data, ""))["result"]["content_base64"]) == data
-    assert fetched(api, shop, file(with_a_card, ""))["error"]["code"] == "CONTENT_BLOCKED"
+    for data in (with_a_card, zipped(a=with_a_card)):
+        assert fetched(api, shop, file(data, ""))["error"]["code"] == "CONTENT_BLOCKED"
 
 
 def test_a_long_error_says_that_it_was_cut(api, shop):

@@ -5,18 +5,21 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 from django.conf import settings
 
+from apps.core.crypto.scratch import scratch_file
 from apps.core.errors import Code, SoitError
 from apps.core.limits import MIB
 from apps.core.loop import in_database, in_threads
@@ -24,7 +27,6 @@ from apps.knowledge import chunks, files
 from apps.knowledge.ingestion import base_runs, scrubbing
 from apps.knowledge.models import Chunk, Edition, State
 from apps.knowledge.parsing.chunker import Piece
-from apps.knowledge.parsing.encoded import WARNING
 from apps.ledger.journal.journal import Journal
 from apps.ledger.outcomes import Outcome
 from apps.ledger.storage.run_files import File
@@ -43,11 +45,12 @@ _PASSED_ON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 
 #: One workspace gets two, and the third is kept for others.
 _parsers = FairSemaphore(3)
+_pipes = ThreadPoolExecutor(3, thread_name_prefix="parser")
 
 
 async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber) -> None:
     await in_database(base_runs.begin, journal, KEY, {"sha256": edition.sha256, "size": edition.size})
-    with tempfile.TemporaryFile() as lines:
+    with scratch_file() as lines:
         async with _parsers.slot(journal.run):
             base_runs.raise_if_interrupted(journal)
             data = await asyncio.to_thread(files.load, edition)
@@ -77,7 +80,7 @@ async def read(journal: Journal, edition: Edition, name: str, scrubber: Scrubber
 async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> dict[str, Any]:
     """A file's whole `text`, with its `format`, `pages` and `warnings`. Raises if it cannot be read."""
     check = partial(base_runs.raise_if_interrupted, journal)
-    with tempfile.TemporaryFile() as lines:
+    with scratch_file() as lines:
         async with _parsers.slot(journal.run):
             check()
             await _parse(check, {"name": name, "content_type": media_type}, data, lines)
@@ -85,17 +88,26 @@ async def text_of(journal: Journal, data: bytes, name: str, media_type: str) -> 
 
 
 async def read_result(journal: Journal, file: File) -> Reading:
-    """Reads a tool's file. It goes on when the run is halted or the worker stops: the answer is waiting."""
-    with tempfile.TemporaryFile() as lines:
+    """Reads a tool's file, and the files that it has packed.
+
+    It goes on when the run is halted or the worker stops: the answer is waiting.
+    """
+    about = {"name": file.name, "content_type": file.media_type, "unpack": True}
+    with scratch_file() as lines:
         async with _parsers.slot(journal.run):
-            await _parse(lambda: None, {"name": file.name, "content_type": file.media_type}, file.data, lines)
+            await _parse(lambda: None, about, file.data, lines)
+        last = _last_of(lines)
         try:
             found = await _whole_text(lines)
         except SoitError as error:
-            if (count := _last_of(lines).get("whole_in")) is None:
+            if "whole_in" not in last:
                 raise
-            return Reading({"error": error.message, "code": error.code}, await _joined(lines, count))
-    return Reading(found, found["text"], has_encoded_data=any(WARNING in one for one in found["warnings"]))
+            found = {"error": error.message, "code": error.code}
+        if last["whole_in"] is None:
+            return Reading(found, None, why_unread="It has files in it that cannot be read to their end.")
+        is_only_its_own = last["whole_in"] == last.get("chunks")
+        text = found["text"] if is_only_its_own else await _joined(lines, last["whole_in"])
+    return Reading(found, text, has_encoded_data=last["has_encoded_data"])
 
 
 async def _whole_text(lines: IO[bytes]) -> dict[str, Any]:
@@ -110,7 +122,7 @@ async def _joined(lines: IO[bytes], count: int) -> str:
 
 async def result_of(journal: Journal, job: str, data: bytes) -> dict[str, Any]:
     """Runs one of `parsing.media.JOBS` on a file. Raises if it cannot be read."""
-    with tempfile.TemporaryFile() as lines:
+    with scratch_file() as lines:
         async with _parsers.slot(journal.run):
             await _parse(partial(base_runs.raise_if_interrupted, journal), {"media": job}, data, lines)
         _outcome_in(lines)
@@ -131,35 +143,40 @@ async def _replace_file(journal: Journal, edition: Edition, text: bytes) -> None
     vars(edition).update(facts)
 
 
-async def _parse(check: Callable[[], None], about: dict[str, str], data: bytes, lines: IO[bytes]) -> None:
+async def _parse(check: Callable[[], None], about: dict[str, Any], data: bytes, lines: IO[bytes]) -> None:
     seconds = settings.SOIT_PARSE_SECONDS
-    job = {**about, "seconds": seconds}
-    with tempfile.TemporaryFile() as given:
-        given.write(json.dumps({**job, "memory_bytes": settings.SOIT_PARSE_MEMORY_MB * MIB}).encode() + b"\n")
-        await asyncio.to_thread(given.write, data)
-        given.seek(0)
-        child = await asyncio.to_thread(_started, given, lines)
+    job = {**about, "seconds": seconds, "memory_bytes": settings.SOIT_PARSE_MEMORY_MB * MIB}
+    child = await asyncio.to_thread(_started)
+    piping = asyncio.wrap_future(_pipes.submit(_pipe, child, [json.dumps(job).encode() + b"\n", data], lines))
     deadline = time.monotonic() + seconds
     try:
-        while child.poll() is None:
-            await asyncio.sleep(0.02)
+        while not (await asyncio.wait([piping], timeout=0.02))[0]:
             check()
             if time.monotonic() > deadline:
                 raise _too_much(f"more than {seconds} s", "SOIT_PARSE_SECONDS")
     finally:
         child.kill()
-        await asyncio.to_thread(child.wait)
+        await asyncio.shield(piping)
     # This is how a library that is written in Rust or C++ ends when it is refused memory.
     if child.returncode == -signal.SIGABRT:
         raise _too_much_memory()
 
 
-def _started(given: IO[bytes], lines: IO[bytes]) -> "subprocess.Popen[bytes]":
+def _pipe(child: Any, given: list[bytes], lines: IO[bytes]) -> None:
+    """Feeds the child, and keeps what it writes until it ends. With pipes, no plain text touches the disk."""
+    with child:
+        # It reads the whole file before it writes.
+        with suppress(BrokenPipeError), child.stdin:
+            child.stdin.writelines(given)
+        shutil.copyfileobj(child.stdout, lines)
+
+
+def _started() -> "subprocess.Popen[bytes]":
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "apps.knowledge.parsing"],
-        stdin=given,
-        stdout=lines,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env={**environment, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
         # A signal that stops the worker gently must not look like a damaged file.

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TextIO
 
-from apps.knowledge.parsing import media
+from apps.knowledge.parsing import encoded, media, unpacked
 from apps.knowledge.parsing.blocks import Block, CutShort, Findings, Unreadable, damaged, too_large
 from apps.knowledge.parsing.chunker import pieces_of
 from apps.knowledge.parsing.formats import blocks_in
@@ -51,21 +51,23 @@ def _media_outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
 
 
 def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
-    """With an error, `whole_in` is the number of chunks written, if they have all the text that there is."""
-    findings, count, refusals = Findings(), 0, list[Unreadable]()
+    """With `unpack`, the chunks of the files inside this one follow its own `chunks`.
+
+    `whole_in` then counts them all, if they have all the text that there is.
+    """
+    data, findings, inner, refusals = sys.stdin.buffer.read(), Findings(), Findings(), list[Unreadable]()
 
     def blocks() -> Iterator[Block]:
         try:
-            yield from blocks_in(sys.stdin.buffer.read(), job["name"], job["content_type"], findings)
+            yield from blocks_in(data, job["name"], job["content_type"], findings)
         except Unreadable as error:
             # A scan is refused once it has been read, and the chunker still holds its last text.
             refusals.append(error)
 
     try:
-        for count, piece in enumerate(pieces_of(blocks()), 1):
-            if count > MAX_CHUNKS:
-                raise too_large(f"it has over {MAX_CHUNKS:,} chunks")
-            print(json.dumps(vars(piece)), file=out)
+        count = _write(blocks(), 0, out)
+        if refusals and isinstance(refusals[0], CutShort) and findings.format:
+            raise refusals[0]
     except Unreadable as error:
         return {"error": str(error)}
     except MemoryError:
@@ -77,11 +79,27 @@ def _outcome(job: dict[str, Any], out: TextIO) -> dict[str, Any]:
     except Exception as error:
         # Each library has errors of its own for a broken file.
         return {"error": str(damaged("document")), "cause": type(error).__name__}
-    if refusals and isinstance(refusals[0], CutShort) and findings.format:
-        return {"error": str(refusals[0])}
+    whole_in = None
+    if job.get("unpack"):
+        # Whatever a file inside does to its reader, this one has been read.
+        with suppress(Exception):
+            whole_in = _write(unpacked.blocks_inside(data, findings.format, inner), count, out)
+    warnings = [*findings.warnings, *inner.warnings]
+    whole = {"whole_in": whole_in, "has_encoded_data": any(encoded.WARNING in one for one in warnings)}
     if refusals or not count:
-        return {"error": str(refusals[0]) if refusals else _EMPTY, "whole_in": count}
-    return {**asdict(findings), "chunks": count}
+        return {"error": str(refusals[0]) if refusals else _EMPTY, **whole}
+    return {**asdict(findings), "chunks": count, **(whole if job.get("unpack") else {})}
+
+
+def _write(blocks: Iterator[Block], count: int, out: TextIO) -> int:
+    """Writes more chunks after `count` others. Returns how many there now are."""
+    for number, piece in enumerate(pieces_of(blocks)):
+        if (count := count + 1) > MAX_CHUNKS:
+            raise too_large(f"it has over {MAX_CHUNKS:,} chunks")
+        if not number and count > 1:
+            piece.text = f"\n\n{piece.text}"
+        print(json.dumps(vars(piece)), file=out)
+    return count
 
 
 if __name__ == "__main__":

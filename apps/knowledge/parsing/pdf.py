@@ -52,14 +52,17 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
 
 def skim(data: bytes) -> dict[str, Any]:
     """The `pages` of a PDF that `read` refuses, and whatever `text` they have."""
-    document, texts = pdfium.PdfDocument(data), []
+    document, texts = pdfium.PdfDocument(data), list[str]()
     document.init_forms()
     for index in range(len(document)):
         with closing(document[index]) as page:
-            if not (layer := TextLayer(page)).is_garbled():
-                texts += [*(line.text for line in layer.lines), *layer.slanted]
-            texts += pdf_annotations.texts_on(page)
+            texts += [*lines_on(page), *pdf_annotations.texts_on(page)]
     return {"pages": len(document), "text": tidy("\n".join(texts))}
+
+
+def lines_on(page: Any) -> list[str]:
+    layer = TextLayer(page)
+    return [] if layer.is_garbled() else [*(line.text for line in layer.lines), *layer.slanted]
 
 
 def _opened(data: bytes) -> Any:
