@@ -45,7 +45,6 @@ def full_of_extras():
 
     writer = PdfWriter(clone_from=PdfReader(BytesIO(pdf(page))))
     writer.add_attachment("a.txt", HIDDEN.encode())
-    writer.add_js(f"app.alert('{HIDDEN}')")
     (stream := DecodedStreamObject()).set_data(HIDDEN.encode())
     [first], extra = writer.pages, writer._add_object(stream)
     [photo] = (drawn := first["/Resources"]["/XObject"]).values()

@@ -27,7 +27,8 @@ def download_zip(file: IO[bytes], name: str) -> StreamingHttpResponse:
                 yield chunk
 
     response = download(chunks(), name, "application/zip")
-    response["Content-Length"] = os.fstat(file.fileno()).st_size
+    response["Content-Length"] = file.seek(0, os.SEEK_END)
+    file.seek(0)
     return response
 
 
