@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from django.db import transaction
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Count, Prefetch, QuerySet
 from django.utils.functional import cached_property
 
 from apps.audit import services as audit
@@ -135,7 +135,7 @@ def add_file(
         if known is None:
             files.save(edition, data)
         with transaction.atomic():
-            _require_names(actor, base := _locked(base), [name])
+            _require_names(actor, base := _locked(base), [name], folder)
             if (before := _as_before(actor, base, name, edition.sha256)) is not None:
                 _set_folder(actor, base, before.document, folder)
                 standing = _with_settings(actor, base, before.document, settings)
@@ -220,8 +220,22 @@ def withdraw(editions: QuerySet[Edition]) -> None:
     editions.update(state=State.GONE, document=None)
 
 
-def _require_names(actor: Actor, base: KnowledgeBase, names: list[str]) -> None:
-    readers.require(actor, base=base, name__in=names)
+def _require_names(actor: Actor, base: KnowledgeBase, names: list[str], folder: str = "") -> None:
+    """Raises unless each name is of one document that the actor may read, or is new to them.
+
+    A hidden document counts only if they uploaded it, or if it came from the folder that they are syncing.
+    Then they have its file, and a second copy would be open to everyone.
+    """
+    readers.require(actor, base=base, name__in=names, editions__run__principal_id=actor.user_id)
+    if folder:
+        readers.require(actor, base=base, name__in=names, folder=folder)
+    named = readers.documents_of(actor, base).filter(name__in=names).values("name")
+    if shared := named.annotate(count=Count("id")).filter(count__gt=1).order_by("name").first():
+        message = (
+            f"Several documents are named {shared['name']}, and they have different readers. "
+            "Delete the one that is not wanted, or choose another name."
+        )
+        raise SoitError(Code.CONFLICT, message, {"field": "name"})
 
 
 def _with_settings(
@@ -253,7 +267,8 @@ def _as_before(actor: Actor, base: KnowledgeBase, name: str, sha256: str) -> Doc
 def _queue(
     actor: Actor, base: KnowledgeBase, name: str, edition: Edition, more: dict[str, str], *, folder: str = ""
 ) -> Document:
-    document, is_new = Document.objects.get_or_create(base=base, name=name, defaults={"folder": folder})
+    named = readers.documents_of(actor, base)
+    document, is_new = named.get_or_create(base=base, name=name, defaults={"folder": folder})
     _set_folder(actor, base, document, folder)
     unready = document.editions.exclude(state=State.LIVE)
     edition.next_readers = unready.values_list("next_readers", flat=True).first()

@@ -77,6 +77,7 @@ class Document(Scoped):
     id_prefix = "doc"
 
     base = models.ForeignKey(KnowledgeBase, models.PROTECT, related_name="documents", db_index=False)
+    #: Not unique, or refusing a name would show that a hidden document has it.
     name = models.CharField(max_length=255)
     #: The folder that its newest file came from, if any. Only a sync of that folder removes it.
     folder = models.CharField(max_length=255, blank=True, db_default="")
@@ -88,9 +89,9 @@ class Document(Scoped):
         indexes = [
             models.Index(
                 fields=["workspace", "base"], condition=models.Q(restricted=True), name="document_restricted"
-            )
+            ),
+            models.Index(fields=["base", "name"], name="document_name"),
         ]
-        constraints = [models.UniqueConstraint(fields=["base", "name"], name="document_name_unique")]
 
     def __str__(self) -> str:
         return self.name

@@ -56,16 +56,34 @@ def test_nothing_shows_a_document_to_someone_who_is_not_its_reader(api, base, se
 def test_an_editor_cannot_touch_what_they_may_not_read(api, base, secret, outsider):
     path = f"{base.path}/documents/{secret['id']}"
     by_id = [("PATCH", path, {"readers": None}), ("DELETE", path), ("POST", f"{path}/retry")]
-    by_url = {"url": "https://example.com/a", "name": "salaries.txt"}
 
     assert {outsider.refused(*request)["status"] for request in by_id} == {404}
-    # A right guess at its content gets the same answer as a wrong one.
-    assert {Base(outsider).send("salaries.txt", text).status_code for text in (SECRET, "Other.")} == {403}
-    assert outsider.refused("POST", f"{base.path}/documents", by_url)["status"] == 403
     api.apply(agents=[{"name": "support", "model": "fast"}])
     assert "may not read" in outsider.refused("DELETE", base.path)["message"]
     assert outsider.pages.get("/console/knowledge/handbook/delete/").status_code == 403
     assert base.text(secret) == SECRET
+
+
+def test_a_hidden_documents_name_is_as_free_as_any_other(api, base, secret, insider, outsider):
+    # Even a right guess at its content is a new document.
+    same, other = (Base(outsider).add(name, SECRET) for name in ("salaries.txt", "other.txt"))
+    own = {"id", "name", "run_id", "created_at", "updated_at"}
+
+    assert {name for name in same if same[name] != other[name]} <= own
+    assert Base(outsider).add("salaries.txt", "Changed.")["id"] == same["id"] != secret["id"]
+    assert (base.text(secret), base.text(same)) == (SECRET, "Changed.")
+    assert Base(insider).send("salaries.txt", "For HR alone.").status_code == 409
+    api.ok("DELETE", f"{base.path}/documents/{same['id']}")
+    assert Base(insider).add("salaries.txt", "For HR alone.")["id"] == secret["id"]
+
+
+def test_whoever_uploaded_a_document_and_lost_it_adds_no_open_copy(api, base, insider, outsider):
+    document = Base(outsider).add("salaries.txt", SECRET)
+    api.patch(f"{base.path}/documents/{document['id']}", {"readers": HR})
+
+    assert Base(outsider).send("salaries.txt", SECRET).status_code == 403
+    base.add("pay.txt", SECRET, readers=HR, folder="docs")
+    assert Base(outsider).send("pay.txt", SECRET, folder="docs").status_code == 403
 
 
 def test_a_reader_who_is_taken_away_loses_it_at_once_and_nobody_else_gains_it(
