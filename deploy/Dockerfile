@@ -12,7 +12,7 @@ COPY deploy/requirements.txt deploy/
 RUN python -m venv --without-pip /opt/soit \
     && python -m pip --python /opt/soit/bin/python install --require-hashes --only-binary :all: \
         --requirement deploy/requirements.txt
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml README.md LICENSE NOTICE ./
 COPY apps apps/
 COPY soit_client soit_client/
 COPY soit_site soit_site/
