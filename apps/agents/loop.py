@@ -25,6 +25,7 @@ from apps.knowledge.search import retrieval
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
 from apps.ledger.outcomes import Outcome
+from apps.ledger.storage.run_files import ATTACHMENTS
 from apps.ledger.worker.children import call_child
 from apps.ledger.worker.runner import together
 from apps.llm import targets as models
@@ -142,7 +143,10 @@ class _Loop:
             ref = ref.replace("*", storable(str(given.get("name")))[:64])
             ref = ref if self.journal.run.allows(ref) else INVENTED_TOOL + ref
         if ref.startswith(f"{KIND}:"):
-            return await call_child(self.journal, key, ref, arguments_of(call), _message_in)
+            attached = self.journal.pinned.get(ATTACHMENTS, [])
+            return await call_child(
+                self.journal, key, ref, arguments_of(call), _message_in, attached=attached
+            )
         if ref.startswith(f"{KNOWLEDGE_BASE}:"):
             fixed = self.agent.get("knowledge_filters", {}).get(ref.partition(":")[2])
             return await call_child(

@@ -33,7 +33,7 @@ DELEGATION = {
         "input": {
             "type": "string",
             "minLength": 1,
-            "description": "The whole request. The agent sees nothing else.",
+            "description": "The whole request. The agent sees only this and the files attached to your own.",
         }
     },
     "required": ["input"],

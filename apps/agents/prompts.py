@@ -38,7 +38,8 @@ class Prompter:
         assert run.version is not None
         self.agent = definition_in(run.version.spec)
         self._run_id, self.files = run.id, FileParts()
-        self._attached = pinned.get(ATTACHMENTS, [])
+        # A child did not ask for its parent's files, so one that it cannot take becomes a note.
+        self._attached, self._is_root = pinned.get(ATTACHMENTS, []), not run.depth
         self.brought = pinned.get(CLIENT, {})
         self.offered = {tool["name"]: tool for tool in pinned["tools"]}
         # A caller's tool never takes the place of the agent's own.
@@ -59,6 +60,7 @@ class Prompter:
             self.brought.get("context", ""),
             run_id=self._run_id,
             attached=self._attached,
+            are_required=self._is_root,
         )
 
     def request(self) -> Request:

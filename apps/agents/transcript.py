@@ -14,6 +14,7 @@ from apps.ledger.outcomes import Outcome, outcome_of
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.storage.run_files import ATTACHMENTS, Reference
+from apps.tools.mcp.results import META, apart_from_meta
 from apps.tools.results import files_in, may_have_files, without_bytes
 
 Message = dict[str, Any]
@@ -60,7 +61,7 @@ class Transcript:
         *,
         run_id: str = "",
         attached: Sequence[Reference] = (),
-        is_earlier: bool = False,
+        are_required: bool = False,
     ) -> None:
         """Starts a run's messages. The caller's `context` goes in as user text, never as instructions."""
         self._run_id = run_id
@@ -69,7 +70,7 @@ class Transcript:
         if attached:
             message = self._runs[-1][-1]
             said = {"type": "text", "text": message["content"]}
-            message["content"] = [*self._kept(attached, are_required=not is_earlier), said]
+            message["content"] = [*self._kept(attached, are_required=are_required), said]
 
     def add_user(self, text: str) -> None:
         self._runs[-1].append({"role": "user", "content": text})
@@ -148,7 +149,6 @@ class Transcript:
                 pinned.get(CLIENT, {}).get("earlier", []),
                 run_id=run.id,
                 attached=pinned.get(ATTACHMENTS, []),
-                is_earlier=True,
             )
             self._add_recorded(outcomes[run.id], has_answer=run.status == Status.SUCCEEDED)
         return len(runs) == len(run_ids)
@@ -199,8 +199,12 @@ def arguments_of(call: dict[str, Any]) -> Any:
 
 def _as_text(outcome: Outcome) -> str:
     if outcome.error is not None:
-        return json.dumps({"error": outcome.error.as_json()}, ensure_ascii=False)
-    if isinstance(outcome.result, str):
-        return outcome.result
-    text = json.dumps(outcome.result, ensure_ascii=False)
-    return json.dumps(without_bytes(outcome.result), ensure_ascii=False) if may_have_files(text) else text
+        error = outcome.error.as_json()
+        if META in outcome.error.details:
+            error["details"] = {name: one for name, one in outcome.error.details.items() if name != META}
+        return json.dumps({"error": error}, ensure_ascii=False)
+    result, _ = apart_from_meta(outcome.result)
+    if isinstance(result, str):
+        return result
+    text = json.dumps(result, ensure_ascii=False)
+    return json.dumps(without_bytes(result), ensure_ascii=False) if may_have_files(text) else text

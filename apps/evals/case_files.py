@@ -53,10 +53,14 @@ def read(data: bytes, schema: Mapping[str, Any] | None, warnings: list[str]) -> 
 def _text_in(data: bytes, warnings: list[str]) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Invalid({"file": "This is a workbook. Save its sheet as CSV, and import that."})
+    problem = "This is neither CSV nor JSON Lines."
     with suppress(Invalid):
         if "\x00" not in (text := decode(data, warnings)).rstrip("\x00"):
             return text
-    raise Invalid({"file": "This is neither CSV nor JSON Lines."})
+        if text.count("\x00") == 1:
+            line = text.count("\n", 0, text.index("\x00")) + 1
+            problem = f"Line {line} has a NUL character, which CSV and JSON Lines do not. Remove it."
+    raise Invalid({"file": problem})
 
 
 def _lines(text: str) -> Entries:

@@ -15,6 +15,7 @@ from apps.ledger.storage import content
 from apps.ledger.storage.content import Contents
 from apps.llm.reported_results import result_in_request
 from apps.policy.past import EarlierCall
+from apps.tools.mcp.results import apart_from_meta
 
 State = ToolCall.State
 
@@ -73,7 +74,7 @@ def read_call(call: ToolCall, record: Report | Resolution | None, contents: Cont
         args=_for_cel(arguments) if isinstance(arguments, dict) else {},
         effect=str(call.effect),
         status=status,
-        result=_for_cel(result),
+        result=_for_cel(apart_from_meta(result)[0]),
         approved="approval" in step.decisions,
         at=at,
     )

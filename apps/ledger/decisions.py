@@ -99,6 +99,8 @@ class Decisions(TypedDict, total=False):
     deployment: str
     #: The call has a `Handover`: its client runs it.
     handed_over: bool
+    #: The fields that the request could not carry, since they are empty lists.
+    left_out: list[str]
     #: For each secret that was sent: `secret_id`, `name`, `host` and `bound_to`.
     secrets: list[dict[str, str]]
     #: Whose token was sent.

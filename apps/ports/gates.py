@@ -76,6 +76,7 @@ class _LocalResults:
     verdict: rules.Verdict
     secrets: Mapping[str, Secret]
     argument_hosts: destinations.ArgumentHosts
+    left_out: list[str]
 
 
 async def decided_approval(recorder: CallRecorder) -> Approval | None:
@@ -164,6 +165,9 @@ async def check_all(run: Run, call: Call, actor: Actor | None, *, untrusted: boo
         decisions["deployment"] = target.deployment.name
     if call.handover:
         decisions["handed_over"] = True
+    if local.left_out:
+        decisions["left_out"] = local.left_out
+        call.on_ignored(local.left_out)
     if target.is_untrusted:
         decisions["untrusted"] = True
     return Clearance(
@@ -243,6 +247,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
         with gate(Gate.SCHEMA, revision):
             if screened.value != call.arguments:
                 target.check(screened.value)
+            left_out = target.left_out(screened.value)
         with gate(Gate.RULES, revision):
             facts = rules.Facts(
                 caller=caller,
@@ -260,7 +265,7 @@ def _local_gates(run: Run, call: Call, actor: Actor, untrusted: bool, past: Past
         refusal.findings = screened.findings
         raise
     return _LocalResults(
-        actor, grant_ids, target, policy, inspector, screened, ask, facts, verdict, secrets, hosts
+        actor, grant_ids, target, policy, inspector, screened, ask, facts, verdict, secrets, hosts, left_out
     )
 
 

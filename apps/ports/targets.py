@@ -256,6 +256,10 @@ class Target(Protocol):
         """Returns the target as this run calls it, if its request says whom the run acts for."""
         return self
 
+    def left_out(self, arguments: Any) -> list[str]:
+        """The names of the fields that its request cannot carry. They are recorded unencrypted."""
+        return []
+
     def require_usable(self, run: Run) -> None:
         """Raises if the target may not be called in its present state."""
         return

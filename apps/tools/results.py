@@ -16,9 +16,10 @@ _BYTES, _TEXT = "content_base64", "text"
 
 
 def has_files(result: Any) -> bool:
-    """A quick test for whether `with_bytes` has anything to add."""
+    """A quick test for whether `with_bytes` has anything to change."""
+    result, meta = mcp.apart_from_meta(result)
     in_blocks = sum(1 for block in mcp.blocks_in(result) or () if mcp.file_of(block))
-    return is_reference(result) or 0 < in_blocks <= MAX_RESULT_FILES
+    return bool(meta) or is_reference(result) or 0 < in_blocks <= MAX_RESULT_FILES
 
 
 def may_have_files(as_json: str) -> bool:
@@ -33,6 +34,7 @@ def files_in(result: Any) -> list[Reference]:
 
 def with_bytes(run: Run, result: Any) -> Any:
     """The result for a program: each file's bytes are in it, as base64."""
+    result, _ = mcp.apart_from_meta(result)
     if is_reference(result) and (file := run_files.load(run, result["file_id"])):
         text = (run_files.load_text(run, file.id) or {}).get("text")
         return {**result, _BYTES: b64encode(file.data).decode(), **({_TEXT: text} if text else {})}
@@ -59,6 +61,7 @@ def without_bytes(result: Any) -> Any:
 
 def parts_to_read(result: Any) -> dict[str, Any]:
     """What a person is to read of a result whose files are shown: its `text`, its `data`, both or neither."""
+    result, _ = mcp.apart_from_meta(result)
     if is_reference(result):
         return {}
     blocks = mcp.blocks_in(result)

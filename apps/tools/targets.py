@@ -91,6 +91,9 @@ class HttpTarget(ToolTarget):
         identity.require_end_user(self.tool, self.caller)
         request.prepare(self.tool, arguments, self.caller)
 
+    def left_out(self, arguments: Any) -> list[str]:
+        return request.left_out(self.tool, arguments, self.caller)
+
     def url_for(self, arguments: Any) -> str:
         return str(self.tool.http["url"])
 

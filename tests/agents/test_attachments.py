@@ -67,7 +67,8 @@ def test_a_model_is_shown_a_picture_and_a_pdf_and_reads_other_documents(api, mod
     run = api.run("What is due?", attachments=files)
 
     assert (run["status"], run["input"], run["untrusted"]) == ("succeeded", "What is due?", True)
-    assert pages_of(copy := files_sent(model)[1]) == ["Invoice 7 is due in March."]
+    _, copy = files_sent(model)
+    assert pages_of(copy) == ["Invoice 7 is due in March."]
     as_data = f"data:application/pdf;base64,{b64encode(copy).decode()}"
     assert parts_sent(model) == [
         {"type": "text", "text": "The file shot.png (image/png):"},
@@ -375,6 +376,15 @@ def test_ag_uis_media_parts_are_attachments_once_however_often_they_are_sent(api
     assert [[file["name"] for file in run["attachments"]] for run in runs] == [both, both, [], both]
     broken = said([{"type": "image", "source": {**source, "value": "!", "mimeType": "image/png"}}], "m3")
     assert "not base64" in doors.ag_ui(broken).json()["message"]
+
+
+def test_a_bundle_lists_the_files_that_it_lacks(api):
+    run = api.run(attachments=[attachment("<b>.png")])
+
+    report = bundle(api, run)["report.html"].decode()
+
+    assert "&lt;b&gt;.png (image/png" in report
+    assert f"/runs/{run['id']}/files/{run['attachments'][0]['file_id']}" in report
 
 
 def test_a_case_says_that_it_lacks_the_files(api):

@@ -4,8 +4,10 @@ import pytest
 
 from apps.ledger.models import Run
 from apps.ledger.worker import children
+from tests.support.files import attachment, png
 from tests.support.network import eventually
 from tests.support.openai import calls, says
+from tests.support.providers.media import media_in
 from tests.support.upstream import DROP, Answer
 
 
@@ -37,6 +39,17 @@ def test_an_agent_hands_work_to_another_which_keeps_its_own_allowlist(api, model
     assert model.received[3].json["messages"][-2]["content"] == "Refunded."
     evidence = {item["key"]: item["status"] for item in parent["evidence"]}
     assert (evidence["child_workflow"], "fail" in evidence.values()) == ("pass", False)
+
+
+def test_a_child_is_given_the_files_that_its_parent_was(api, model):
+    model.will(calls(("support", {"input": "Read these"})))
+
+    parent = api.run(agent="lead", attachments=[attachment(), attachment("a.txt", "text/plain", "Order 7.")])
+
+    [child], asked = api.all(f"/runs?parent_run_id={parent['id']}"), model.received[1]
+    assert ([one.data for one in media_in(asked.json)], b"Order 7." in asked.body) == ([png()], True)
+    assert api.get(f"/runs/{child['id']}")["attachments"] == parent["attachments"]
+    assert api.steer(parent, "replay", mode="recorded")["status"] == "succeeded"
 
 
 def test_children_run_side_by_side_while_the_parent_holds_nothing(workspace, api, model):

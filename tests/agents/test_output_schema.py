@@ -8,7 +8,9 @@ from django.urls import reverse
 from selectolax.lexbor import LexborHTMLParser
 
 from apps.core.data.canonical import digest
+from apps.core.errors import Invalid
 from apps.ledger.models import SubjectVersion
+from apps.tools.schemas.answers import object_in
 from tests.support import suites
 from tests.support.api import fields_of
 from tests.support.dialects import use_current
@@ -299,3 +301,26 @@ def test_the_form_keeps_a_schema_that_no_table_holds_and_refuses_a_bad_one(triag
         fields["csrfmiddlewaretoken"] = api.pages.http.cookies["soit_csrf"]
         assert problem in api.pages.http.post(page, data={**fields, "output_schema": text}).text
     assert api.get("/agents/support")["output_schema"] == SCHEMA
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date", "2028-02-29", "2027-02-29"),
+        ("date-time", "2027-01-04t10:00:00.5+01:00", "2027-01-04 10:00"),
+        ("time", "10:00:00Z", "25:00:00Z"),
+        ("duration", "PT1H30M", "P1DT"),
+        ("email", "sales@example.com", "sales at @example"),
+        ("hostname", "a-b.example.com", "-a.example.com"),
+        ("uri", "https://example.com/a%20b?c=1", "example.com/a b"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123e4567"),
+        ("ipv4", "192.0.2.1", "192.0.2"),
+        ("ipv6", "2001:db8::1", "2001:db8"),
+    ],
+)
+def test_an_answer_is_held_to_its_formats(name, good, bad):
+    schema = {"properties": {"a": {"format": name}, "b": {"format": name}, "c": {"format": "unknown"}}}
+
+    assert object_in(json.dumps(given := {"a": good, "b": None, "c": bad}), schema) == given
+    with pytest.raises(Invalid, match=f"answer.a.*{name}"):
+        object_in(json.dumps({"a": bad}), schema)

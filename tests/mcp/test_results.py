@@ -8,7 +8,7 @@ import pytest
 from apps.tools.mcp import results
 from apps.tools.results import with_bytes, without_bytes
 from tests.support.api import text_of
-from tests.support.files import png
+from tests.support.files import pages_of, png
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.knowledge import pdf
 from tests.support.mcp import MODERN, SdkServer, call, code_of, install
@@ -132,7 +132,9 @@ def test_an_agents_model_gets_every_part(workspace, api, model, sdk):
         assert words in everything["content"]
     assert IMAGE["data"] not in everything["content"]
     assert files["content"][1]["image_url"]["url"] == f"data:image/png;base64,{IMAGE['data']}"
-    assert files["content"][2]["file"]["file_data"].endswith(BLOCKS[5]["resource"]["blob"])
+    assert pages_of(b64decode(files["content"][2]["file"]["file_data"].partition(",")[2])) == [
+        "Sales rose in May."
+    ]
     page = text_of(api.pages.get(f"/console/runs/{run['id']}/"))
     assert all(
         words in page for words in ("One is late.", "Second.", "A note.", "May report.pdf", "image.png")
@@ -235,3 +237,25 @@ def test_odd_blocks_arrive_as_they_are_and_too_many_files_are_refused(api, crm):
 
     assert call(api, "look")["result"] == {"mcp_content": odd}
     assert code_of(call(api, "look")) == "TOO_LARGE"
+
+
+def test_meta_reaches_programs_and_changes_nothing_for_a_model_or_a_workflow(
+    workspace, api, model, sdk, doors
+):
+    meta = {"example.com/cursor": "zanzibar"}
+    given = {"content": [said("Done.")], "_meta": {**meta, "soit/run_id": "made up"}}
+    failed = {**given, "isError": True}
+    sdk.results.extend([given, given, failed, given, given, failed])
+    workspace.publish(tools=["mcp_tool:crm:report"])
+    api.define({"a": {"type": "tool", "tool": "mcp_tool:crm:report"}}, output="{{ nodes.a.output }}")
+    model.will(calls(("crm__report", {})), calls(("crm__report", {})))
+
+    done = call(api, "report")
+    relayed, error = doors.tool("crm__report"), doors.tool("crm__report")
+
+    assert (done["result"], done["meta"], relayed["content"]) == ("Done.", meta, given["content"])
+    for one in (relayed, error):
+        assert (one["_meta"].items() >= meta.items(), one["_meta"]["soit/run_id"][:4]) == (True, "run_")
+    assert (api.flow()["output"], api.run()["status"]) == ("Done.", "succeeded")
+    told = [one["content"] for one in model.received[-1].json["messages"] if one["role"] == "tool"]
+    assert (told[0], "Done." in told[1], "zanzibar" in told[1]) == ("Done.", True, False)

@@ -226,3 +226,30 @@ def test_a_tool_with_no_styles_keeps_its_definition_and_its_bytes(api, shop):
 
     assert api.get("/tools/refund")["http"] == {**before, "encoding": "form"}
     assert sent.body == b"o=%7B%22a+b%22%3A1e-07%7D&l=%5B1%5D&l=x+y"
+
+
+@pytest.mark.parametrize(
+    ("http", "reported"),
+    [
+        ({"query": {"tags": "{{ args.tags }}"}}, "tags"),
+        ({"cookies": {"tags": "{{ args.tags }}"}}, "tags"),
+        ({"encoding": "form"}, "*"),
+        ({"encoding": "multipart"}, "*"),
+        ({"method": "GET"}, "*"),
+    ],
+)
+def test_an_empty_list_that_cannot_be_sent_is_reported(api, shop, http, reported):
+    api.patch("/tools/refund", {"http": http})
+
+    done = api.invoke("refund", {**ORDER, "tags": []}).json()
+
+    [step] = api.record({"id": done["run_id"]})["steps"]
+    assert (done["status"], step["decisions"]["left_out"]) == ("succeeded", [reported])
+    assert done["ignored"] == [reported]
+    assert "nothing is sent for an empty list" in api.pages.get(f"/console/runs/{done['run_id']}/").text
+
+
+def test_a_json_body_carries_a_null_and_an_empty_list(api, shop):
+    for value, body in ((None, b"null"), ([], b"[]")):
+        sent = sent_with(api, shop, {"value": value}, body="{{ args.value }}")
+        assert (sent.body, sent.headers["Content-Type"]) == (body, "application/json")

@@ -230,3 +230,16 @@ def test_a_skill_of_front_matter_alone_loads():
     skill, [warning] = read("---\nname: a\ndescription: Be brief.\n---")
 
     assert (skill["instructions"], "no instructions" in warning) == ("Be brief.", True)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        "{name: refunds, description: 'Für: refunds, mostly', license: MIT}",
+        '# A comment\n{\n  "name": "refunds",\n  "description": "Für: refunds, mostly",\n  "license": {}\n}',
+    ],
+)
+def test_front_matter_may_be_one_object_in_braces(api, facts):
+    [warning] = api.post("/imports/skill", f"---\n{facts}\n---\nCheck the order.".encode())["warnings"]
+
+    assert (api.get("/skills/refunds")["description"], "license" in warning) == ("Für: refunds, mostly", True)

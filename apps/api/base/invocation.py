@@ -22,6 +22,7 @@ from apps.core.http.deferred import Deferred, before_answering, hung_up
 from apps.ledger.actions import options
 from apps.ports.receipts import Receipt
 from apps.tenancy.roles import Action
+from apps.tools.mcp.results import apart_from_meta
 from apps.tools.results import with_bytes
 
 _WAITS = {Code.APPROVAL_REQUIRED: "waiting_approval", Code.INPUT_REQUIRED: "waiting_input"}
@@ -38,6 +39,10 @@ class InvocationResultSerializer(serializers.Serializer[Any]):
     result = serializers.JSONField(allow_null=True)
     error = serializers.DictField(allow_null=True)
     idempotent_replay = serializers.BooleanField()
+    ignored = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="Fields that could not be sent."
+    )
+    meta = serializers.DictField(required=False, help_text="The `_meta` of an MCP server's result.")
 
 
 class AwaitingApprovalSerializer(serializers.Serializer[Any]):
@@ -73,8 +78,13 @@ class InvocableViewSet(SectionViewSet, ABC):
     def invoke(self, request: Request, name: str) -> HttpResponse:
         seconds = options.seconds_to_wait(request)
         values = validated(InvocationSerializer, request.data)
-        receipt = Receipt({})
-        call = replace(self.call_to(name, values["arguments"]), hung_up=hung_up(request), receipt=receipt)
+        receipt, ignored = Receipt({}), set[str]()
+        call = replace(
+            self.call_to(name, values["arguments"]),
+            hung_up=hung_up(request),
+            receipt=receipt,
+            on_ignored=ignored.update,
+        )
         labels = options.labels_of(request, values)
         make = partial(
             ports.call_directly,
@@ -84,13 +94,15 @@ class InvocableViewSet(SectionViewSet, ABC):
             until_answered=before_answering(request),
             approval_seconds=seconds,
         )
-        response = Deferred(make, partial(self._answer_of, receipt), outlasts_client=True)
+        response = Deferred(make, partial(self._answer_of, receipt, ignored), outlasts_client=True)
         response.while_answering = lambda made: (
             nullcontext() if made.exception() else made.result().recording_a_hang_up()
         )
         return response
 
-    def _answer_of(self, receipt: Receipt, call: asyncio.Task[ports.DirectResult]) -> Response:
+    def _answer_of(
+        self, receipt: Receipt, ignored: set[str], call: asyncio.Task[ports.DirectResult]
+    ) -> Response:
         try:
             done = call.result()
         except SoitError as error:
@@ -107,5 +119,7 @@ class InvocableViewSet(SectionViewSet, ABC):
             "result": with_bytes(done.run, done.outcome.result),
             "error": failure and failure.as_json(),
             "idempotent_replay": done.replayed,
+            **({"ignored": sorted(ignored)} if ignored else {}),
+            **({"meta": meta} if (meta := apart_from_meta(done.outcome.result)[1]) else {}),
         }
         return Response(result, headers={"X-Soit-Run-Id": done.run_id, **receipt.headers})

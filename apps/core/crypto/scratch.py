@@ -3,7 +3,7 @@
 import io
 import os
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
@@ -12,7 +12,7 @@ from apps.core.limits import MIB
 _BLOCK_BYTES, _BUFFER_BYTES = 16, 64 * 1024
 
 
-def scratch_file() -> IO[bytes]:
+def scratch_file() -> io.BufferedRandom:
     """An empty file to write, seek and read. It moves to the disk once it is over 1 MiB."""
     return io.BufferedRandom(_Encrypted(), _BUFFER_BYTES)
 

@@ -53,6 +53,8 @@ def _read_yaml(text: str) -> Any:
         mark = error.problem_mark or error.context_mark
         nearby = "".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1] if mark else [])
         hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in nearby), "")
+        if text.lstrip().startswith(("//", "/*")):
+            hint = " Remove the comment at the top: JSON has none, and YAML's start with #."
         raise _problem(mark, f"not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         number = text.count("\n", 0, error.position) + 1

@@ -57,7 +57,7 @@ class Handler(ASGIHandler):
     async def read_body(self, receive: Any) -> IO[bytes]:
         """Django's own writes a large body to the disk unencrypted."""
         message = await receive()
-        body = scratch_file() if message.get("more_body") else BytesIO()
+        body: IO[bytes] = scratch_file() if message.get("more_body") else BytesIO()
         try:
             while message["type"] != "http.disconnect":
                 body.write(message.get("body", b""))

@@ -11,7 +11,7 @@ from apps.ledger.models import Run
 from apps.ledger.outcomes import Outcome
 from apps.ledger.storage import run_files
 from apps.tools import results
-from apps.tools.mcp.results import as_sent, text_block
+from apps.tools.mcp.results import META, apart_from_meta, as_sent, text_block
 from apps.tools.mcp.transport import Message
 
 _NEXT_STEPS = {
@@ -28,11 +28,14 @@ def of_outcome(run: Run, outcome: Outcome, *, ref: str, is_modern: bool) -> Mess
     if (error := outcome.error) is None:
         content, structured = parts_of(outcome.result)
         result: Message = {"content": content, "isError": False}
+        _, meta = apart_from_meta(outcome.result)
     else:
         body = error.details.get("body")
         content, structured = parts_of(body) if body else ([], None)
         content += _blocks_of_files(run, error.details.get("files"))
-        result = of_error(error, content)
+        result, meta = of_error(error, content), error.details.get(META, {})
+    if meta and isinstance(meta, dict) and ref.startswith("mcp_tool:"):
+        result["_meta"] = {**meta, **result.get("_meta", {})}
     # Only an MCP server's own is passed on with an error, or if it is not an object, which needs 2026-07-28.
     is_passed_on = ref.startswith("mcp_tool:") and "status" not in (error.details if error else ())
     if isinstance(structured, dict):

@@ -19,6 +19,9 @@ csv.field_size_limit(2**31 - 1)
 
 
 def read(text: str) -> Iterator[Block]:
+    # A table that was copied from a chat has a Markdown fence, which would be taken for its title.
+    if text.startswith("```") and (bare := text.rstrip()).endswith("\n```"):
+        text = bare.partition("\n")[2].removesuffix("```")
     hint = _EXCELS_HINT.match(text)
     delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda one: _agreement(text, one))
     body = text[hint.end() if hint else 0 :]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from apps.knowledge.parsing import markup
-from apps.knowledge.parsing.blocks import Block, Findings, damaged
+from apps.knowledge.parsing.blocks import Block, CutShort, Findings
 from apps.knowledge.parsing.formats import text_in
 
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
@@ -15,8 +15,9 @@ _COLOURS = re.compile("\x1b\\[[0-9;]*m")
 def read(data: bytes, findings: Findings) -> Iterator[Block]:
     try:
         notebook = json.loads(text_in(data, "", findings))
-    except ValueError:
-        raise damaged("notebook") from None
+    except json.JSONDecodeError as error:
+        cause = f"The notebook is damaged, or was cut short: line {error.lineno} is not valid JSON."
+        raise CutShort(f"{cause} Correct that, or save it again.") from None
     # Before version 4, the cells were in worksheets.
     for cell in (cell for sheet in notebook.get("worksheets", [notebook]) for cell in sheet["cells"]):
         source = _text(cell.get("source") or cell.get("input"))

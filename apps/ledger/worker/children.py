@@ -1,6 +1,6 @@
 """Child runs. Starting one is a single commit, and the parent occupies no worker while it waits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from apps.core.data.text import clip
@@ -20,6 +20,7 @@ from apps.ledger.outcomes import AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, HALTS, Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.storage.files import StorageDown
+from apps.ledger.storage.run_files import ATTACHMENTS, Reference
 from apps.ledger.subjects import versions
 from apps.ledger.worker import run_queue
 from apps.tenancy.identity import require_actor_behind
@@ -53,12 +54,18 @@ _INHERITED = (
 
 
 async def call_child(
-    journal: Journal, key: str, ref: str, arguments: Any, input_of: Callable[[Any], Any] | None = None
+    journal: Journal,
+    key: str,
+    ref: str,
+    arguments: Any,
+    input_of: Callable[[Any], Any] | None = None,
+    *,
+    attached: Sequence[Reference] = (),
 ) -> Outcome:
     """Runs the published version of the subject that `ref` names, such as `agent:triage`.
 
     `input_of` makes the child's input from the arguments, or raises `Invalid`. By default the arguments are
-    the input.
+    the input. `attached` are the parent's files that the child is given too.
     """
     request_hash = fingerprint(journal.run, [ref, arguments])
     step = journal.recorded(key, request_hash)
@@ -68,7 +75,7 @@ async def call_child(
         outcome = await in_database(_collect_when_known, journal, step)
     else:
         step = Step(run=journal.run, key=key, type=StepType.CHILD, target=ref, request_hash=request_hash)
-        outcome = await in_turn(_start, journal, step, arguments, input_of)
+        outcome = await in_turn(_start, journal, step, arguments, input_of, attached)
     # The child may have done its work, so its parent must not carry on as if it had not.
     if outcome.error is not None and outcome.error.code is Code.SNAPSHOT_MISSING:
         raise outcome.error
@@ -90,7 +97,13 @@ def collect_all(journal: Journal, status: Status, prefix: str = "") -> Suspended
     return waits[0] if waits else None
 
 
-def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any], Any] | None) -> Outcome:
+def _start(
+    journal: Journal,
+    step: Step,
+    arguments: Any,
+    input_of: Callable[[Any], Any] | None,
+    attached: Sequence[Reference],
+) -> Outcome:
     parent, record, recorder = journal.run, journal.replay_source, CallRecorder(journal, step, arguments)
     if recorded := record.inherited(step.key, step.target, arguments):
         return recorder.replay_from(recorded)
@@ -117,7 +130,8 @@ def _start(journal: Journal, step: Step, arguments: Any, input_of: Callable[[Any
         child_input = run_queue.checked_input(child, input_of(arguments) if input_of else arguments)
     except Invalid as error:
         return _refuse(recorder, Gate.SCHEMA, error)
-    creation = run_queue.queue(child, child_input, brought=recordings.brought_by(journal))
+    brought = recordings.brought_by(journal) | ({ATTACHMENTS: list(attached)} if attached else {})
+    creation = run_queue.queue(child, child_input, brought=brought)
     child.request_hash = fingerprint(child, child_input)
     step.child = child
     commit = Commit(parent, HALTS)

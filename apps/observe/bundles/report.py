@@ -9,9 +9,12 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from apps.core.data import money
+from apps.core.data.redaction import redact
 from apps.ledger.models import Run
+from apps.ledger.storage.content import Contents
 from apps.observe.models import Log
 from apps.observe.runs import records as ledger_records
+from apps.observe.runs.contents import Reader, pinned_digest_of
 from apps.observe.runs.evidence import evidence_of
 from apps.observe.runs.gates import verdicts
 from apps.observe.seal.records import Record
@@ -31,12 +34,15 @@ def frame(
 def sections(runs: Sequence[Record], beside: Mapping[str, list[Record]], erased: Collection[str]) -> bytes:
     rows = list(Run.objects.filter(id__in=[run.id for run in runs]).select_related("version"))
     evidence = {record.run.id: evidence_of(record) for record in ledger_records.load(rows)}
+    reader = Reader(Contents(rows, list(map(pinned_digest_of, rows))), opens_artifacts=True)
+    attached = {run.id: redact(reader.attachments(run)) for run in rows}
     return b"".join(
         rendered(
             "evidence/run.html",
             {
                 **_run_context(run, beside.get(run.id, [])),
                 "evidence": evidence[run.id],
+                "attachments": attached[run.id],
                 "is_erased": run.id in erased,
             },
         )

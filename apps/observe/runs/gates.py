@@ -11,7 +11,7 @@ _WORDS: dict[str, tuple[str, str]] = {
     Gate.IDENTITY: ("Permission", "The caller may do this, by {}."),
     Gate.HOLD: ("Holds", "No hold stops it."),
     Gate.ALLOWLIST: ("Allowlist", "It is among what this caller may use."),
-    Gate.SCHEMA: ("Arguments", "They have the form that it takes."),
+    Gate.SCHEMA: ("Arguments", "They have the form that it takes{}."),
     Gate.SAFETY: ("Content safety", "Nothing in the request had to be blocked."),
     Gate.RULES: ("Rules", "No rule denies it, in the policy's {}."),
     Gate.EGRESS: ("Destination", "It may go to {}."),
@@ -87,8 +87,10 @@ def _details(decisions: Decisions) -> dict[Gate, str | None]:
         f"; {rule} would have {'denied it' if outcome == 'deny' else 'asked for approval'}, but only observes"
         for rule, outcome in policy.get("observed", {}).items()
     )
+    names = ", ".join(name.replace("*", "another field") for name in decisions.get("left_out", ()))
+    left_out = f"; nothing is sent for an empty list: {names}" if names else ""
     return {
-        Gate.SCHEMA: None if "handed_over" in decisions else "",
+        Gate.SCHEMA: None if "handed_over" in decisions else left_out,
         Gate.IDENTITY: f"the {permission['role']} role{grant}{key}",
         Gate.RULES: f"revision {policy['revision']}{observed}",
         Gate.EGRESS: f"{egress['host']}, {egress['verdict'].replace('_', ' ')} "

@@ -18,7 +18,7 @@ from apps.ports import Attempt, Failure
 from apps.ports.targets import result_of_status
 from apps.tools.auth import auth_header, token_failure
 from apps.tools.http import answers, bodies, identity, paths
-from apps.tools.http.styles import Styles, in_header, url_encoded
+from apps.tools.http.styles import OTHERS, Styles, in_header, unsent, url_encoded
 from apps.tools.models import Tool
 
 MAX_URL_LENGTH = 16_000
@@ -56,7 +56,27 @@ def prepare(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> di
             if not parts:
                 del request["headers"]["Content-Type"]
             return {**request, "files": parts}
+    if body is None:
+        # To httpx, `json=None` means no body.
+        request["headers"].setdefault("Content-Type", "application/json")
+        return {**request, "content": b"null"}
     return {**request, "json": body}
+
+
+def left_out(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> list[str]:
+    """The fields that are empty lists with no style, for which nothing can be sent.
+
+    A name that the tool does not define may be content, and is given as `*`.
+    """
+    spec, has_fields = tool.http, tool.http.get("encoding") in ("form", "multipart")
+    if not (has_fields or spec["method"] in _WITHOUT_BODY or spec.keys() & {"query", "cookies"}):
+        return []
+    query, body = _query_and_body(spec, map_text(arguments, well_formed), caller)
+    cookies = render(spec.get("cookies", {}), {**caller, "args": arguments}, "http.cookies")
+    parts = {"query": query, "cookies": cookies, "body": body if has_fields and body is not ABSENT else {}}
+    defined = {*tool.input_schema.get("properties", {})}.union(*(_names_in(spec.get(one)) for one in parts))
+    empty = (name for part, fields in parts.items() for name in unsent(fields, Styles(spec, part)))
+    return sorted({name if name in defined else OTHERS for name in empty})
 
 
 def preview(tool: Tool, arguments: dict[str, Any], caller: dict[str, Any]) -> dict[str, Any]:

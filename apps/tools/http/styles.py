@@ -140,6 +140,12 @@ def flattened(
             yield names.add(name, f"http.{styles.part}"), item, style
 
 
+def unsent(fields: dict[str, Any], styles: Styles) -> list[str]:
+    """The lists for which `flattened` yields nothing. It refuses an empty one that has a style."""
+    lists = {name: value for name, value in fields.items() if isinstance(value, list)}
+    return [name for name, value in lists.items() if not _items(value) and not styles.of(name)]
+
+
 def field_text(value: Any, style: Style, escape: Escape | None = None) -> str:
     """The text of a value that `flattened` gave."""
     if style.explodes and not style.content_type:

@@ -186,17 +186,20 @@ class ToolCall:
         if result.get("resultType", "complete") != "complete":
             raise UnreadableReply
         value, files = results.stored(result)
+        meta = results.meta_of(result)
         if len(files) > MAX_RESULT_FILES:
             what = f"{self._tool.ref} carried out the call, but answered with over {MAX_RESULT_FILES} files."
             error = SoitError(Code.TOO_LARGE, f"{what} Ask it for less at once.")
             raise Failure(AttemptResult.UNUSABLE, error, charge=self._price)
         if result.get("isError") is True:
             what = f"{self._tool.ref} reported an error. The details have it."
-            error = SoitError(Code.TOOL_ERROR, what, {"body": value})
+            error = SoitError(
+                Code.TOOL_ERROR, what, {"body": value, **({results.META: meta} if meta else {})}
+            )
             failure = Failure(AttemptResult.REJECTED, error, charge=self._price)
             failure.files = files
             raise failure
-        return Reply(value, self._price, files=files)
+        return Reply(results.with_meta(value, meta), self._price, files=files)
 
     def _asking(self, result: Message) -> Failure:
         requests = result.get("inputRequests") or {}

@@ -19,6 +19,26 @@ from apps.tools.mcp.transport import ELICIT, Message
 from apps.tools.schemas.validation import InputSchema
 
 CONTENT, TEXTS, STRUCTURED, FILE = "mcp_content", "mcp_text", "structured", "file"
+#: A result that came with `_meta` is stored as an object of these two.
+RESULT, META = "mcp_result", "mcp_meta"
+#: These keys of `_meta` describe one connection, and not the result.
+_OF_THE_CONNECTION = ("io.modelcontextprotocol/", "soit/", "progressToken")
+
+
+def meta_of(result: Message) -> Message:
+    meta = given if isinstance(given := result.get("_meta"), dict) else {}
+    return {name: value for name, value in meta.items() if not name.startswith(_OF_THE_CONNECTION)}
+
+
+def with_meta(value: Any, meta: Message) -> Any:
+    return {RESULT: value, META: meta} if meta else value
+
+
+def apart_from_meta(result: Any) -> tuple[Any, Message]:
+    """`_meta` is for the calling program. A model, a rule and a workflow read the result without it."""
+    if isinstance(result, dict) and result.keys() == {RESULT, META} and isinstance(result[META], dict):
+        return result[RESULT], result[META]
+    return result, {}
 
 
 def stored(result: Message) -> tuple[Any, list[File]]:
@@ -27,7 +47,7 @@ def stored(result: Message) -> tuple[Any, list[File]]:
     # A server written by hand may leave out the list, or a text's block.
     parts = given if isinstance(given, list) else [given]
     blocks = [one if isinstance(one, dict) else text_block(one) for one in parts if one is not None]
-    has_our_keys = isinstance(structured, dict) and not structured.keys().isdisjoint([CONTENT, TEXTS])
+    has_our_keys = isinstance(structured, dict) and not structured.keys().isdisjoint([CONTENT, TEXTS, META])
     if all(block.get("type") == "text" for block in blocks) and not has_our_keys:
         texts = [text_block(block.get("text", ""))["text"] for block in blocks]
         if structured is None:

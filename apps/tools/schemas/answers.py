@@ -16,4 +16,4 @@ def object_in(text: str, schema: dict[str, Any]) -> dict[str, Any]:
     """Takes JSON that is bare or in a Markdown fence. Raises `Invalid`, with places under `answer`."""
     # Content safety does not decode JSON with a repeated key, so its escapes could hide something.
     given = read_json(fenced[1] if (fenced := fenced_in(text)) else text, unique_keys=True)
-    return checked_object(schema, given, "answer")
+    return checked_object(schema, given, "answer", checks_formats=True)

@@ -22,6 +22,7 @@ from apps.core.data import patterns
 from apps.core.data.documents import is_small
 from apps.core.errors import Invalid, join_place
 from apps.tools.schemas import keywords
+from apps.tools.schemas.formats import EXAMPLES, FORMATS
 
 #: What is wrong, by its place.
 Problems = dict[str, str]
@@ -54,15 +55,18 @@ def in_pattern(pattern: str) -> Problems | None:
 
 
 def in_arguments(
-    schema: dict[str, Any], arguments: Any, counts: Callable[[ValidationError], bool] | None
+    schema: dict[str, Any],
+    arguments: Any,
+    counts: Callable[[ValidationError], bool] | None,
+    checks_formats: bool = False,
 ) -> Problems | None:
     if not is_small(arguments, _QUICK_BYTES):
         quick.require_an_evaluator()
     if len(text := json.dumps(schema)) > _QUICK_BYTES or _UNTIMED.search(text):
         quick.require_an_evaluator()
-    errors = keywords.with_safe_keywords(_draft_of(schema))(schema, registry=Registry()).iter_errors(
-        arguments
-    )
+    validator = keywords.with_safe_keywords(_draft_of(schema))
+    checker = FORMATS if checks_formats else None
+    errors = validator(schema, registry=Registry(), format_checker=checker).iter_errors(arguments)
     errors = filter(counts, errors) if counts else errors
     token = keywords.verdicts.set(None if _DYNAMIC.search(text) else {})
     try:
@@ -122,6 +126,8 @@ def _explain(error: ValidationError) -> Iterator[tuple[str, str]]:
         assert isinstance(error.instance, dict)
         for name in keywords.unlisted_in(error.instance, error.schema):
             yield join_place(place, name[:64]), UNKNOWN
+    elif error.validator == "format" and isinstance(rule, str) and rule in EXAMPLES:
+        yield place, f"Must be a {rule}, written like {EXAMPLES[rule]}."
     elif error.validator is None:
         yield place, FORBIDDEN
     else:

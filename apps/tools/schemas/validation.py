@@ -65,20 +65,26 @@ def is_usable_pattern(pattern: str) -> bool:
 
 
 def check_arguments(
-    schema: dict[str, Any], arguments: Any, counts: Callable[[ValidationError], bool] | None = None
+    schema: dict[str, Any],
+    arguments: Any,
+    counts: Callable[[ValidationError], bool] | None = None,
+    *,
+    checks_formats: bool = False,
 ) -> None:
     """Raises `Invalid` for arguments that do not fit. With `counts`, only for the errors that it accepts."""
     if not isinstance(arguments, dict):
         raise Invalid({"arguments": "Expected a JSON object."})
     try:
-        found = bounded(problems.in_arguments, schema, arguments, counts, is_a_check=True)
+        found = bounded(problems.in_arguments, schema, arguments, counts, checks_formats, is_a_check=True)
     except TooCostly as cost:
         found = {"arguments": f"Checking against the schema takes {cost}. Send less, or simplify the schema."}
     if found:
         raise Invalid(found)
 
 
-def checked_object(schema: dict[str, Any], given: Any, place: str) -> dict[str, Any]:
+def checked_object(
+    schema: dict[str, Any], given: Any, place: str, *, checks_formats: bool = False
+) -> dict[str, Any]:
     """Validates an object other than a tool's arguments, and fills in the defaults of missing fields."""
     rules = schema.get("properties", {})
     defaults = {
@@ -86,7 +92,7 @@ def checked_object(schema: dict[str, Any], given: Any, place: str) -> dict[str, 
     }
     content = {**defaults, **given} if isinstance(given, dict) else given
     try:
-        check_arguments(schema, content)
+        check_arguments(schema, content, checks_formats=checks_formats)
     except Invalid as error:
         reworded = {
             join_place(place, where.removeprefix("arguments").removeprefix(".")): _REWORDED.get(what, what)

@@ -1,5 +1,6 @@
 """Reads a SKILL.md as its author meant it, which is often not as valid YAML."""
 
+import json
 import re
 import textwrap
 import unicodedata
@@ -21,7 +22,7 @@ def definition_in(text: str, folder: str, warnings: list[str]) -> dict[str, str]
     """The skill's name, description and instructions. `folder` is the name of its folder, if it has one."""
     if not (parts := _PARTS.fullmatch(text)):
         raise Invalid({"": "Start it with `name:` and `description:`, between two lines of ---."})
-    stray, *pieces = _KEY.split(re.sub(r"(?m)^#.*", "", textwrap.dedent(parts["facts"])))
+    stray, *pieces = _KEY.split(re.sub(r"(?m)^#.*", "", _one_key_a_line(parts["facts"])))
     written: dict[str, str] = {}
     ignored = stray.strip().splitlines()
     for key, value in zip(pieces[::2], pieces[1::2], strict=True):
@@ -34,6 +35,8 @@ def definition_in(text: str, folder: str, warnings: list[str]) -> dict[str, str]
             f"Ignored in the front matter, where only name and description count: {listed(ignored)}."
         )
     if not (description := _value_of(written.get("description", ""))):
+        if "\x1b[" in parts["facts"]:
+            raise Invalid({"": "Its front matter has a terminal's colour codes. Remove them."})
         raise Invalid(
             {"description": "Add one to the front matter. It tells a model when to load the skill."}
         )
@@ -41,6 +44,16 @@ def definition_in(text: str, folder: str, warnings: list[str]) -> dict[str, str]
         warnings.append("It has no instructions below its front matter, so its description stands for them.")
     name = _name(_value_of(written.get("name", "").partition(" #")[0]), folder, warnings)
     return {"name": name, "description": description, "instructions": instructions or description}
+
+
+def _one_key_a_line(facts: str) -> str:
+    """Rewrites front matter that is one object in braces, as YAML and JSON allow."""
+    if not re.match(r"(\s|#.*\n)*+\{", facts):
+        return textwrap.dedent(facts)
+    if not isinstance(given := yaml_files.read(facts.encode()), dict):
+        return facts
+    values = {str(key): "" if one is None else str(one) for key, one in given.items()}
+    return "\n".join(f"{key}: {json.dumps(one, ensure_ascii=False)}" for key, one in values.items())
 
 
 def _value_of(written: str) -> str:
