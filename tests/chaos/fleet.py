@@ -57,7 +57,8 @@ class Fleet(ExitStack):
         self.folder, self.lease, self._variables = folder, lease, variables
         self._kinds = ["serve"] * webs + ["worker"] * workers + ["clock"] * clocks
         self.postgres = None
-        self.faults = Counter()
+        #: Each fault's time and name.
+        self.timeline = []
         #: The spans of time in which nothing could have recovered a run.
         self.outages = []
         #: The processes that failed when they were asked to stop.
@@ -65,6 +66,10 @@ class Fleet(ExitStack):
         self._trap = None
         self._lock = threading.Lock()
         self._closing = threading.Event()
+
+    @property
+    def faults(self):
+        return Counter(name for _, name in self.timeline)
 
     def __enter__(self):
         with ExitStack() as on_failure:
@@ -128,7 +133,7 @@ class Fleet(ExitStack):
 
     def inflict(self, member, fault, when="at random"):
         """`kill`, `stall`, `terminate`, or `cut` its connection. Returns whether that connection goes on."""
-        self.faults[f"{fault} {member.kind} {when}"] += 1
+        self.timeline.append((time.time(), f"{fault} {member.kind} {when}"))
         process = member.process
         with self._outage() if self.postgres is None else ExitStack():
             if fault == "stall":
@@ -157,14 +162,14 @@ class Fleet(ExitStack):
         return old.returncode
 
     def restart_postgres(self, seconds, *, crash):
-        self.faults["crash PostgreSQL" if crash else "restart PostgreSQL"] += 1
+        self.timeline.append((time.time(), "crash PostgreSQL" if crash else "restart PostgreSQL"))
         with self._outage():
             self.postgres.stop(crash=crash)
             time.sleep(seconds)
             self.postgres.start()
 
     def flush_redis(self):
-        self.faults["flush Redis"] += 1
+        self.timeline.append((time.time(), "flush Redis"))
         with redis.Redis.from_url(self.redis_url) as client:
             client.flushall()
 

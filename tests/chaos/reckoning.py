@@ -21,6 +21,8 @@ class Reckoning:
     recoveries: int = 0
     #: From a holder's last renewal to another taking the run, less any time in which nobody could.
     slowest_recovery_seconds: float = 0
+    #: Each with its seconds from that run's last renewal.
+    faults_near_the_slowest_recovery: list = field(default_factory=list)
     #: The longest that a run stayed queued, counted likewise. A flush loses the message that would start it.
     slowest_start_seconds: float = 0
     duplicate_writes: list = field(default_factory=list)
@@ -108,6 +110,7 @@ def reckon(fleet, world, people):
         writes=len(effects),
         left_in_doubt=sum(status == "in_doubt" for _, status in calls),
         recoveries=len(seconds),
+        faults_near_the_slowest_recovery=_faults_near_the_slowest_recovery(fleet),
         slowest_recovery_seconds=round(max(seconds, default=0), 1),
         slowest_start_seconds=round(max(_starts(fleet), default=0), 1),
         miscounted_spend=round(abs(float(counted) - float(charged)), 9),
@@ -156,11 +159,19 @@ def unrested(fleet):
 
 
 def recoveries(fleet):
-    seconds = []
+    return [_available(fleet, *silence) for silence in _silences(fleet)]
+
+
+def _silences(fleet):
+    """For each takeover, when the lease was last renewed and when the run was taken."""
     for data, at in fleet.query("SELECT data, created_at FROM ledger_runevent WHERE type = 'run.running'"):
-        if silence := (json.loads(data) if isinstance(data, str) else data).get("recovered_after_seconds"):
-            seconds.append(_available(fleet, _time(at) - silence, _time(at)))
-    return seconds
+        if seconds := (json.loads(data) if isinstance(data, str) else data).get("recovered_after_seconds"):
+            yield _time(at) - seconds, _time(at)
+
+
+def _faults_near_the_slowest_recovery(fleet):
+    start, end = max(_silences(fleet), key=lambda silence: _available(fleet, *silence), default=(0, 0))
+    return [f"{at - start:+.1f} {name}" for at, name in fleet.timeline if start - 3 * fleet.lease < at < end]
 
 
 def _starts(fleet):
