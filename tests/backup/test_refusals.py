@@ -164,7 +164,7 @@ def test_an_earlier_release_is_backed_up_unmigrated_and_restores_up_to_date(tmp_
     (data := earlier.folder / "data").mkdir()
     with closing(sqlite3.connect(data / "soit.sqlite3")) as database:
         database.executescript(saved["database"] + "UPDATE tenancy_apikey SET expires_at = '2999-01-01';")
-    for name, content in saved.get("files", {}).items():
+    for name, content in saved["files"].items():
         (data / name).parent.mkdir(parents=True, exist_ok=True)
         (data / name).write_bytes(base64.b64decode(content))
     applied = query(earlier, "SELECT app || '.' || name FROM django_migrations ORDER BY 1")

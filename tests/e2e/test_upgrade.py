@@ -145,7 +145,7 @@ def check_costs(api, saved, path):
     assert added_up(line for one in statements for line in one["lines"]) == now
 
 
-@pytest.mark.parametrize("saved", [one for one in RELEASES if "backup" in one.values[0]])
+@pytest.mark.parametrize("saved", RELEASES)
 def test_a_released_backup_is_restored(tmp_path, saved):
     (tmp_path / "backup").write_bytes(base64.b64decode(saved["backup"]))
     with Instance(tmp_path, **saved["keys"]) as instance:
@@ -166,7 +166,7 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
     (tmp_path / "data").mkdir()
     with closing(sqlite3.connect(tmp_path / "data" / "soit.sqlite3")) as database:
         database.executescript(saved["database"] + _NEVER_EXPIRE)
-    for name, content in saved.get("files", {}).items():
+    for name, content in saved["files"].items():
         (file := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(base64.b64decode(content))
 
@@ -190,36 +190,31 @@ def test_a_released_database_opens_whole(tmp_path, saved, shop):
         assert browser.get(switch, follow_redirects=True).url.path == "/admin/"
         admin = Api.signed_in(instance.url, EMAIL, PASSWORD)
         assert admin.post("/grants", {"agent": "support", "group": "team", "permission": "edit"})["id"]
-        # What was stored before there was a seal is sealed too.
         trusted = keys_in(admin.send("GET", "/audit/key").text)
         assert faults_of(bundle(admin, admin.all("/runs")[-1]), trusted) == []
         report = files_in(admin.send("GET", "/audit/report?from=2020-01-01").content)
         assert faults_of(report, trusted) == []
         assert all(text.encode() in report["access.csv"] for text in (EMAIL, "In the group team", "The key"))
-        if "runs" in saved:
-            assert faults_of(files_in(base64.b64decode(saved["bundle"])), trusted) == []
-            check_that_runs_in_each_state_go_on(key, saved["runs"], shop)
-        if "waiting_run_id" in saved:
-            check_that_work_goes_on(key, saved["waiting_run_id"])
+        assert faults_of(files_in(base64.b64decode(saved["bundle"])), trusted) == []
+        check_that_runs_in_each_state_go_on(key, saved["runs"], shop)
+        check_that_work_goes_on(key, saved["waiting_run_id"])
         if "messages" in saved:
             check_that_a_picture_opens(key, saved["picture_run_id"])
             assert Base(key, "pay").found("trains", filter={"year": 2026}) == Base(key).found("trains")
             check_that_a_client_goes_on(admin, saved["messages"])
         check_costs(key, saved, tmp_path / "data" / "soit.sqlite3")
-        kept = []
-        if "checkpoint" in saved:
-            (tmp_path / "checkpoint").write_text(saved["checkpoint"])
-            kept = ["--checkpoint", "checkpoint"]
-        assert "Verified" in instance.command("verify", "--ledger", *kept).stdout
+        (tmp_path / "checkpoint").write_text(saved["checkpoint"])
+        assert "Verified" in instance.command("verify", "--ledger", "--checkpoint", "checkpoint").stdout
 
 
 # A second tenant, a mapped group, and a member whom the release's admin key invited.
 _SHARED_INSTANCE = """
 INSERT INTO tenancy_tenant VALUES ('ten_2', '2027-01-01', 'second');
 UPDATE tenancy_workspace SET sign_in_policy = '{"sso_groups": [{"group": "staff", "role": "dev"}]}';
+DROP TRIGGER soit_audit_update;
 UPDATE audit_auditevent SET api_key_id = (SELECT id FROM tenancy_apikey) WHERE action = 'member.invited';
 INSERT INTO accounts_user (id, created_at, email, password, is_active, is_instance_admin)
-    VALUES ('usr_2', '2027-01-01', 'new@example.com', '!', 1, 0);
+    VALUES ('usr_2', '2027-01-01', 'colleague@example.com', '!', 1, 0);
 INSERT INTO tenancy_membership (id, created_at, role, user_id, workspace_id)
     SELECT 'mem_2', '2027-01-01', 'dev', 'usr_2', id FROM tenancy_workspace;
 """
@@ -239,16 +234,19 @@ INSERT INTO policy_budget (id, created_at, updated_at, name, amount, period, "gr
 """
 
 
-def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_the_first_admin(tmp_path):
-    [saved] = [one.values[0] for one in RELEASES if one.id == "0.1.0-8300360"]
+def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_the_first_admin(
+    tmp_path, shop
+):
+    shop.default = outside
+    [saved] = [one.values[0] for one in RELEASES if one.id == "0.1.0-676390b"]
     (path := tmp_path / "data" / "soit.sqlite3").parent.mkdir()
     with closing(sqlite3.connect(path)) as database:
         database.executescript(
             saved["database"] + _NEVER_EXPIRE + _SHARED_INSTANCE + _OF_THE_TENANT + _BUDGET_OF_A_GROUP
         )
-        assert database.execute("SELECT ROUND(SUM(amount), 9) FROM ledger_spend").fetchall() == [(0.003,)]
+        assert database.execute("SELECT ROUND(SUM(amount), 9) FROM ledger_spend").fetchall() == [(0.007,)]
 
-    with Instance(tmp_path, **saved["keys"]) as instance:
+    with Instance(tmp_path, SOIT_PROXY_URL=shop.url, **saved["keys"]) as instance:
         instance.serve()
         admin = Api.signed_in(instance.url, EMAIL, PASSWORD)
 
@@ -269,10 +267,14 @@ def test_the_upgrade_keeps_mappings_and_totals_and_learns_whom_keys_let_in_and_t
         ]
         admin.ok("PUT", "/sign-in-policy", admin.get("/sign-in-policy"))
         admitted = admin.get(f"/api-keys/{admin.all('/api-keys')[0]['id']}/admitted")
-        assert [member["email"] for member in admitted["members"]] == ["new@example.com"]
+        assert [member["email"] for member in admitted["members"]] == ["colleague@example.com"]
+        for status in ("queued", "running"):
+            admin.ended({"id": saved["runs"][status]})
         admin.patch("/groups/team", {"members": []})
-        assert admin.get("/budgets/team")["spent"] == "0.003"
+        spent = float(admin.get("/budgets/team")["spent"])
     with closing(sqlite3.connect(path)) as database:
+        # The release's 0.007, and what its unfinished runs have since added.
+        assert [(spent,)] == database.execute("SELECT ROUND(SUM(amount), 9) FROM ledger_costentry").fetchall()
         assert database.execute("SELECT email FROM accounts_user WHERE is_from_operator").fetchall() == [
             (EMAIL,)
         ]
