@@ -1,7 +1,7 @@
 """Applies migrations with the same SQL as Django's `migrate`, several times as fast.
 
 After each operation Django rebuilds every model class that is related to the changed one, which here is
-nearly all of them. Most operations look only at one model and those that it refers to, so this builds those.
+nearly all of them. Most operations need only one model and the keys that it refers to, so this builds those.
 """
 
 import copy
@@ -12,7 +12,7 @@ from django.core.management.sql import emit_pre_migrate_signal
 from django.db import connection, migrations
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.operations.base import Operation
-from django.db.migrations.state import ProjectState
+from django.db.migrations.state import ModelState, ProjectState
 from django.db.migrations.utils import field_is_referenced, resolve_relation
 
 #: An app's label and the name of one of its migrations, or of one of its models.
@@ -76,6 +76,10 @@ def _only_model(operation: Operation, app_label: str, state: ProjectState) -> Ke
             return app_label, operation.name_lower
         case migrations.AddField() | migrations.AddIndex() | migrations.AddConstraint():
             return app_label, operation.model_name_lower
+        case migrations.RemoveIndex() | migrations.RenameIndex() | migrations.RemoveConstraint():
+            return app_label, operation.model_name_lower
+        case migrations.AlterModelOptions() | migrations.AlterUniqueTogether():
+            return app_label, operation.name_lower
         case migrations.AlterField():
             model = (app_label, operation.model_name_lower)
             return None if field_is_referenced(state, model, (operation.name, operation.field)) else model
@@ -83,15 +87,29 @@ def _only_model(operation: Operation, app_label: str, state: ProjectState) -> Ke
 
 
 def _with_targets(model: Key, state: ProjectState) -> ProjectState:
-    """Returns a state with only this model and those that it refers to, directly or not."""
-    found, waiting = {}, [model]
+    """Returns a state with only this model, and the keys of those that it refers to."""
+    found: dict[Key, ModelState] = {}
+    waiting = [model]
     while waiting:
         key = waiting.pop()
         if key in found or key not in state.models:
             continue
-        found[key] = state.models[key]
+        # A model that inherits, such as a proxy, may use any field of its parent.
+        is_whole = key == model or _inherits(state.models[model])
+        found[key] = state.models[key] if is_whole else _only_keys(state.models[key])
         relations = [field.remote_field for field in found[key].fields.values() if field.remote_field]
         names = [*found[key].bases, *(one.model for one in relations)]
         names += [getattr(one, "through", None) for one in relations]
         waiting += [resolve_relation(name, *key) for name in names if isinstance(name, str)]
     return ProjectState(found)
+
+
+def _inherits(model: ModelState) -> bool:
+    return any(isinstance(base, str) for base in model.bases)
+
+
+def _only_keys(model: ModelState) -> ModelState:
+    """Returns the model with only what a foreign key needs of it: its table's name and its unique fields."""
+    fields = [(name, field) for name, field in model.fields.items() if field.unique]
+    options = {name: value for name, value in model.options.items() if name in ("db_table", "proxy")}
+    return ModelState(model.app_label, model.name, fields, options, model.bases)
