@@ -7,14 +7,17 @@ from contextlib import ExitStack
 
 import pytest
 from django.conf import settings
-from django.db import connection
+from django.db import connection, transaction
 from hypothesis import settings as property_settings
 
 from apps.audit import services as audit
 from apps.audit.wording import SENTENCES
 from apps.core import loop
+from apps.core.scope import unscoped
 from apps.llm.targets import base as model_targets
+from apps.observe.models import Retention
 from apps.ops import schema
+from apps.policy.models import Budget
 from soit_site import environment
 from soit_site.server import Server
 from tests.support import openai, programs
@@ -172,12 +175,23 @@ def short_pauses(monkeypatch):
 
 
 @pytest.fixture
-def empty(server):
+def tidied(server):
+    """Afterwards removes the budgets and retention periods, which the clock would go on checking."""
+    yield
+    with unscoped(), transaction.atomic():
+        # Locked first, since the clock may be adding an alert to one.
+        if ids := list(Budget.objects.select_for_update().order_by("id").values_list("id", flat=True)):
+            Budget.objects.filter(id__in=ids).delete()
+        Retention.objects.all().delete()
+
+
+@pytest.fixture
+def empty(server, tidied):
     return Workspace(server)
 
 
 @pytest.fixture
-def workspace(server, shop, model):
+def workspace(server, tidied, shop, model):
     furnished = Workspace(server)
     furnish(furnished.owner, shop, model)
     return furnished
