@@ -7,8 +7,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROGRAMS := postgres or redis or browser or local_model or proxy or oidc or node or packaging or chaos or extras or promtool \
 	or vault or s3 or deployment or release or lengthy
-# One more process than there are cores, since tests also wait.
-PARALLEL ?= --numprocesses $(shell nproc | awk '{ print ($$1 < 4 ? $$1 + 1 : 4) }') --dist worksteal
+# Up to two processes for each core, since a test waits for a third of its time.
+PARALLEL ?= --numprocesses $(shell nproc | awk '{ print ($$1 < 2 ? 2 : 4) }') --dist worksteal
 MODEL := .cache/smollm2.gguf
 OIDC := .cache/oidc
 MCP := .cache/mcp

@@ -1,4 +1,7 @@
-"""Empty databases with the present schema. Copying one spares a test the migrations."""
+"""Empty databases with the present schema. Copying one spares a test the migrations.
+
+Each is made when it is first needed, or beforehand by `python -m tests.support.schema sqlite postgres`.
+"""
 
 import fcntl
 import hashlib
@@ -16,11 +19,19 @@ ROOT = Path(__file__).parents[2]
 
 def copy_into(data_folder):
     data_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shutil.copy(_template("sqlite3", _on_sqlite), data_folder / "soit.sqlite3")
+    shutil.copy(_sqlite_template(), data_folder / "soit.sqlite3")
 
 
 def postgres(port=None):
-    return programs.Postgres(port, copy_of=_template(f"postgres-{programs.postgres_version()}", _on_postgres))
+    return programs.Postgres(port, copy_of=_postgres_template())
+
+
+def _sqlite_template():
+    return _template("sqlite3", _on_sqlite)
+
+
+def _postgres_template():
+    return _template(f"postgres-{programs.postgres_version()}", _on_postgres)
 
 
 def _template(kind, make):
@@ -54,3 +65,8 @@ def _migrate(folder, **variables):
     }
     command = [sys.executable, "-m", "soit_site", "manage", "migrate", "--verbosity", "0"]
     subprocess.run(command, env={**environment, "SOIT_DATA_DIR": str(folder), **variables}, check=True)
+
+
+if __name__ == "__main__":
+    for database in sys.argv[1:]:
+        {"sqlite": _sqlite_template, "postgres": _postgres_template}[database]()
