@@ -17,6 +17,8 @@ from tests.support.furniture import furnish
 
 pytestmark = pytest.mark.deployment
 
+_LOAD = "import soit_site.cli, soit_site.asgi, soit_site.server, soit_site.urls"
+
 
 def test_shellcheck_finds_nothing_in_its_commands():
     script = "\n".join(rest for word, rest in dockerfile.instructions() if word == "RUN")
@@ -38,7 +40,7 @@ def test_by_default_it_runs_what_composes_web_process_does(tmp_path):
 
 
 @pytest.fixture
-def built():
+def built(tmp_path):
     """The environment that the stage `build` makes. Its sources are gone again, as in the image."""
     with tempfile.TemporaryDirectory(prefix="soit-image-") as name:
         (folder := Path(name)).chmod(0o755)
@@ -61,6 +63,11 @@ def built():
             else:
                 assert word in ("ENV", "WORKDIR")
         shutil.rmtree(source)
+        # Under .ci/run pip compiles nothing, and the image's processes may not keep what they compile.
+        loading = [folder / "soit" / "bin" / "python", "-c", _LOAD]
+        subprocess.run(
+            loading, cwd=folder, env={"SOIT_DATA_DIR": str(tmp_path / "loading")}, umask=0o022, check=True
+        )
         yield folder / "soit"
 
 
