@@ -6,6 +6,8 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support import programs
 
+#: The first is the same engine without a browser's windows, and takes much less CPU time.
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
@@ -19,7 +21,7 @@ expect.set_options(timeout=20_000)
 @contextmanager
 def signed_in_page(url, email, password, **options):
     """Fails if any script on any page raised, or the content security policy blocked anything."""
-    program, errors = programs.find("chromium", "chromium-browser", "google-chrome"), []
+    program, errors = programs.find(*_PROGRAMS), []
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
