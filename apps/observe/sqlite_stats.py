@@ -8,6 +8,8 @@ from typing import Any
 
 from django.db import connection, transaction
 
+from apps.ledger.models.keys import IF_SET
+
 #: Name prefixes of the tables that grow with the number of runs.
 _TABLES = (
     *("ledger_", "audit_", "observe_", "approvals_", "gateway_"),
@@ -28,7 +30,9 @@ def describe_tables(**_: Any) -> None:
             for index, is_unique, is_partial in cursor.fetchall():
                 cursor.execute("SELECT name FROM pragma_index_info(%s) ORDER BY seqno", [index])
                 columns = [name for (name,) in cursor.fetchall()]
-                stat = _rows_for_each_prefix(columns, _ROWS_IF_PARTIAL if is_partial else _ROWS, is_unique)
+                # Any number of rows may have such a key, so reading its whole index must not look cheap.
+                is_small = is_partial and not index.endswith(IF_SET)
+                stat = _rows_for_each_prefix(columns, _ROWS_IF_PARTIAL if is_small else _ROWS, is_unique)
                 cursor.execute("INSERT INTO sqlite_stat1 VALUES (%s, %s, %s)", [table, index, stat])
         cursor.execute("ANALYZE sqlite_master")
 

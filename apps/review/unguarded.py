@@ -24,8 +24,6 @@ from apps.tools.models import Tool
 _ASK = Rule.Action.REQUIRE_APPROVAL.value
 #: SQLite uses the index of untrusted runs only for a filter on its column, so this has one that all pass.
 _UNTRUSTED = Q(untrusted=True, conversation_id=None) | Q(untrusted=True, conversation_id__gte="")
-#: As `version=None`, for which SQLite would choose that column's index, and read every direct call.
-_DIRECT = ~Q(version__id__gt="")
 
 
 class _Traits(NamedTuple):
@@ -128,7 +126,7 @@ def _outside_agents(usage: Usage) -> Iterator[_Agent]:
         for address in usage.calls[ref]:
             called[address].append(ref)
     for address, refs in called.items():
-        runs = Q(_DIRECT, principal=address, created_at__gte=usage.since)
+        runs = Q(version=None, principal=address, created_at__gte=usage.since)
         yield _Agent(f"the agents that {address} runs", refs, [], runs)
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import CharField, Value
-from django.db.models.functions import Coalesce
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.timezone import localtime
@@ -95,10 +93,8 @@ def by_limits(workspace: Workspace) -> Iterator[Notice]:
 def _recent(gate: Gate) -> defaultdict[str, list[_Refusal]]:
     """The gate's refusals, newest first, by the name of the budget or limit."""
     oldest = first_id(Step.id_prefix, (timezone.now() - RECENT).timestamp())
-    # A step with a source only repeats an earlier run's refusal. With a plain `source=None`, SQLite would
-    # choose the index on sources, and read nearly every step.
-    steps = Step.objects.alias(repeats=Coalesce("source_id", Value(""), output_field=CharField()))
-    steps = steps.filter(refused_at=gate.value, id__gte=oldest, repeats="").order_by("-id")
+    # A step with a source only repeats an earlier run's refusal.
+    steps = Step.objects.filter(refused_at=gate.value, id__gte=oldest, source=None).order_by("-id")
     found = defaultdict(list)
     for decisions, created_at, ended_at, principal, target in steps.values_list(
         "decisions", "created_at", "ended_at", "run__principal", "target"

@@ -2,9 +2,15 @@
 
 from django.db import models
 
+from apps.ledger.models.keys import unindexed_workspace
 from apps.ledger.models.runs import Run
 from apps.ledger.models.subjects import Thread
 from apps.tenancy.models import Scoped
+
+#: So much of a digest tells a run's contents apart well enough for their index.
+INDEXED_LENGTH = 8
+#: The length is no parameter, since a database matches an index's expression by its text.
+START_OF_DIGEST = models.Func(models.F("digest"), template=f"SUBSTR(%(expressions)s, 1, {INDEXED_LENGTH})")
 
 
 class Artifact(Scoped):
@@ -17,6 +23,7 @@ class Artifact(Scoped):
     #: The `content_type` of one that holds a file, its text or its view. See `storage.run_files`.
     KEPT_FILE = "application/vnd.soit.file+json"
 
+    workspace = unindexed_workspace()
     run = models.ForeignKey(Run, models.PROTECT, related_name="artifacts")
     name = models.CharField(max_length=300)
     content_type = models.CharField(max_length=100, default="application/json")
@@ -30,6 +37,7 @@ class Content(Scoped):
 
     id_prefix = "cnt"
 
+    workspace = unindexed_workspace()
     run = models.ForeignKey(Run, models.PROTECT, related_name="contents", db_index=False)
     digest = models.CharField(max_length=64)
     ciphertext = models.BinaryField(null=True)
@@ -38,7 +46,7 @@ class Content(Scoped):
     is_outline = models.BooleanField(default=False, db_default=False)
 
     class Meta(Scoped.Meta):
-        indexes = [models.Index(fields=["run", "digest"])]
+        indexes = [models.Index(models.F("run"), START_OF_DIGEST, name="content_by_digest")]
 
 
 class Part(Scoped):
@@ -46,6 +54,7 @@ class Part(Scoped):
 
     id_prefix = "prt"
 
+    workspace = unindexed_workspace()
     conversation = models.ForeignKey(Thread, models.PROTECT, related_name="+", db_index=False)
     digest = models.BigIntegerField()
     ciphertext = models.BinaryField()

@@ -3,6 +3,7 @@
 from django.db import models
 
 from apps.ledger.models.calls import LateRecord, ToolCall
+from apps.ledger.models.keys import unindexed_workspace
 from apps.ledger.models.runs import Run
 from apps.tenancy.models import Scoped
 
@@ -15,6 +16,7 @@ class Handover(Scoped):
 
     id_prefix = "hnd"
 
+    workspace = unindexed_workspace()
     tool_call = models.ForeignKey(ToolCall, models.PROTECT, related_name="handovers")
     #: The model call's run, which retention may remove first, and the call's place among those in its answer.
     answer_run_id = models.CharField(max_length=40, blank=True)
@@ -60,6 +62,7 @@ class Report(LateRecord):
 
     id_prefix = "rep"
 
+    workspace = unindexed_workspace()
     #: `succeeded` or `failed`.
     status = models.CharField(max_length=16)
     #: If the result came in a model request: that run, the index of the request's part, and the result's

@@ -23,6 +23,7 @@ from apps.core.db.leases import Leased
 from apps.core.errors import Code, SoitError
 from apps.core.models import JSONText
 from apps.ledger.decisions import Decisions
+from apps.ledger.models.keys import index_if_set, unindexed_workspace
 from apps.ledger.models.subjects import Subject, SubjectVersion, Thread
 from apps.ledger.statuses import ENDED, WAITING_FOR_A_PERSON, Status
 from apps.ledger.waiting import WaitingOn, WaitReason
@@ -77,15 +78,16 @@ QUEUED = models.Q(IsNull(Coalesce("lease_expires_at", "ended_at"), True), due_at
 class Run(Work, Leased):
     id_prefix = "run"
 
+    workspace = unindexed_workspace()
     mode = models.CharField(
         max_length=16, help_text="Its subject's kind, or for a direct call the step's type."
     )
     name = models.CharField(max_length=254, help_text="Its subject's name, or the ref that was called.")
-    subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+")
-    version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+")
-    thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs")
+    subject = models.ForeignKey(Subject, models.PROTECT, null=True, related_name="+", db_index=False)
+    version = models.ForeignKey(SubjectVersion, models.PROTECT, null=True, related_name="+", db_index=False)
+    thread = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="runs", db_index=False)
     #: A thread with no subject. If a direct call's caller named it, it is also the call's `thread`.
-    conversation = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="calls")
+    conversation = models.ForeignKey(Thread, models.PROTECT, null=True, related_name="calls", db_index=False)
     #: For a child, the `spending_thread_id` of the run at the top of its tree.
     root_thread_id = models.CharField(max_length=40, blank=True, default="", db_default="")
     #: The dollars that its caller allows its whole conversation, or "".
@@ -97,15 +99,15 @@ class Run(Work, Leased):
     input_tokens = models.BigIntegerField(null=True)
     #: The request's `Parts.settings_digest`, under which they were counted.
     counted_under = models.BigIntegerField(null=True)
-    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
-    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children", db_index=False)
+    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors", db_index=False)
     origin = models.CharField(max_length=16, choices=Origin, blank=True)
     #: For a replay, the key of the first step that is not simply taken from its source.
     from_step = models.CharField(max_length=255, blank=True)
     #: For a recorded replay, the key of the first step that differs from its source.
     diverged_at = models.CharField(max_length=255, blank=True)
     #: For a child, the run at the top of its tree.
-    root = models.ForeignKey("self", models.PROTECT, null=True, related_name="descendants")
+    root = models.ForeignKey("self", models.PROTECT, null=True, related_name="descendants", db_index=False)
     depth = models.PositiveSmallIntegerField(default=0)
     #: The ids of its subject and of its ancestors' subjects, for the holds and budgets that name any of them.
     lineage = models.TextField(blank=True)
@@ -190,6 +192,10 @@ class Run(Work, Leased):
         ]
         indexes = [
             models.Index(fields=["workspace", "id"]),
+            *(
+                index_if_set("run", field)
+                for field in ("subject", "version", "thread", "conversation", "parent", "source", "root")
+            ),
             models.Index(fields=["workspace", "due_at"], condition=QUEUED, name="run_queue"),
             models.Index(
                 fields=["lease_expires_at"],
@@ -204,19 +210,20 @@ class Run(Work, Leased):
             models.Index(fields=["status"], condition=models.Q(status="paused"), name="run_paused"),
             models.Index(fields=["workspace", "ended_at"], name="run_by_end"),
             models.Index(
-                fields=["workspace", "ended_at", "id"],
+                fields=["workspace", "ended_at"],
                 condition=models.Q(erased_at=None, ended_at__isnull=False, depth=0),
-                name="run_with_content",
+                name="run_not_erased",
             ),
+            # These digests are under a key of the workspace's, so they need no workspace before them.
             models.Index(
-                fields=["workspace", "chain", "created_at"],
+                fields=["chain", "created_at"],
                 condition=models.Q(chain__isnull=False),
-                name="run_by_chain",
+                name="turn_by_chain",
             ),
             models.Index(
-                fields=["workspace", "answer_digest", "created_at"],
+                fields=["answer_digest", "created_at"],
                 condition=models.Q(answer_digest__isnull=False),
-                name="run_by_answer",
+                name="turn_by_answer",
             ),
             models.Index(fields=["conversation"], condition=models.Q(untrusted=True), name="run_untrusted"),
         ]
@@ -335,9 +342,9 @@ class Step(Work):
     key = models.CharField(max_length=255)
     type = models.CharField(max_length=16, choices=StepType)
     target = PartlyEncryptedName(content_prefix=INVENTED_TOOL)
-    child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+")
+    child = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+", db_index=False)
     #: If the outcome was reused from an earlier run, the step that first produced it.
-    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    source = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", db_index=False)
 
     decisions: "models.Field[Decisions, Decisions]" = EncryptedJSON(
         default=dict,
@@ -363,7 +370,9 @@ class Step(Work):
                 fields=["workspace", "id"],
                 condition=models.Q(refused_at="budget") | models.Q(refused_at="limit"),
                 name="step_over_budget_or_limit",
-            )
+            ),
+            index_if_set("step", "child"),
+            index_if_set("step", "source"),
         ]
 
     def __str__(self) -> str:
@@ -387,6 +396,7 @@ class RunEvent(Scoped):
 
     id_prefix = "evt"
 
+    workspace = unindexed_workspace()
     run = models.ForeignKey(Run, models.PROTECT, related_name="events", db_index=False)
     number = models.PositiveIntegerField()
     type = models.CharField(max_length=40)

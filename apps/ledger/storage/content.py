@@ -24,6 +24,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.limits import MAX_SUMMARY_BYTES
 from apps.core.loop import require_a_thread
 from apps.ledger.models import Artifact, Content, Run
+from apps.ledger.models.contents import INDEXED_LENGTH, START_OF_DIGEST
 from apps.ledger.storage import files, outlines
 from apps.ledger.turns import Turn
 from apps.tenancy.models import Scoped
@@ -140,16 +141,17 @@ def missing(run: Run) -> SoitError:
     return SoitError(Code.SNAPSHOT_MISSING, f"Content stored for {run.id} is gone. Restore it from a backup.")
 
 
-def _of(run_ids: list[str], digests: list[str] | None) -> QuerySet[Content]:
+def _of(run_ids: list[str], starts: list[str] | None) -> QuerySet[Content]:
+    """The runs' contents, or only those whose digests have these starts."""
     rows = Content.objects.filter(run_id__in=run_ids).select_related("artifact")
-    return rows if digests is None else rows.filter(digest__in=digests)
+    return rows if starts is None else rows.alias(start=START_OF_DIGEST).filter(start__in=starts)
 
 
-_TWO_OF_A_RUN = CompiledQuery(lambda run_id, *digests: _of([run_id], list(digests)), 3)
+_TWO_OF_A_RUN = CompiledQuery(lambda run_id, *starts: _of([run_id], list(starts)), 3)
 
 
 def _fetch(run_ids: list[str], digests: Iterable[str] | None) -> Iterable[Content]:
-    wanted = list(set(filter(None, digests or ())))
+    wanted = list({digest[:INDEXED_LENGTH] for digest in digests or () if digest})
     if len(run_ids) == 1 and 0 < len(wanted) <= 2:
         return _TWO_OF_A_RUN.all(*run_ids, wanted[0], wanted[-1])
     return _of(run_ids, wanted if digests is not None and len(wanted) <= _MOST_NAMED else None)
@@ -173,7 +175,8 @@ class Contents:
     @classmethod
     async def two_of(cls, run: Run, first: str, second: str) -> "Contents":
         """Fetches from the event loop, in a round trip that other reads share."""
-        return cls([run], rows=await reads.read(_TWO_OF_A_RUN, run.id, first, second))
+        starts = first[:INDEXED_LENGTH], second[:INDEXED_LENGTH]
+        return cls([run], rows=await reads.read(_TWO_OF_A_RUN, run.id, *starts))
 
     def row(self, run_id: str, digest: str) -> Content | None:
         return self._rows.get((run_id, digest))
