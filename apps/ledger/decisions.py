@@ -52,6 +52,8 @@ class PolicyDecision(TypedDict):
 
 
 class EgressDecision(TypedDict):
+    #: A step has this, or `destinations`, or both.
+    scheme: NotRequired[str]
     host: str
     addresses: list[str]
     via_proxy: bool
@@ -59,7 +61,8 @@ class EgressDecision(TypedDict):
     revision: int
     argument_hosts: list[str]
     #: Each is `[scheme, host, port]`: first the request's own, and then those among the arguments.
-    destinations: list[list[str | int]]
+    #: It is left out if they name none, so that an ordinary call has no labels to encrypt and to seal.
+    destinations: NotRequired[list[list[str | int]]]
 
 
 class ApprovalDecision(TypedDict):

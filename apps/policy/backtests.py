@@ -20,7 +20,7 @@ from apps.core.errors import Code, SoitError
 from apps.core.http.hosts import as_address
 from apps.core.scope import in_workspace, unscoped
 from apps.egress import guard
-from apps.egress.urls import Destination
+from apps.egress.urls import Destination, destination_of
 from apps.egress.verdicts import EgressDenied
 from apps.ledger.charges import Charge
 from apps.ledger.decisions import EgressDecision
@@ -255,13 +255,18 @@ def _judge(
 
 def _judge_egress(draft: Policy, decided: EgressDecision | None) -> None:
     """Raises if the draft denies the call's egress. Uses the recorded addresses, to avoid DNS look-ups."""
-    for place, (scheme, host, port) in enumerate(decided["destinations"] if decided else ()):
+    for place, destination in enumerate(_destinations_in(decided) if decided else ()):
         assert decided is not None
-        destination = Destination(str(scheme), str(host), int(port))
         literal = as_address(destination.host)
         addresses = [literal] if literal else [] if place else map(ip_address, decided["addresses"])
         if not (verdict := guard.judge(destination, addresses, draft.egress)).allows:
             raise EgressDenied(verdict, str(destination))
+
+
+def _destinations_in(decided: EgressDecision) -> list[Destination]:
+    if "destinations" not in decided:
+        return [destination_of(f"{decided['scheme']}://{decided['host']}")]
+    return [Destination(str(scheme), str(host), int(port)) for scheme, host, port in decided["destinations"]]
 
 
 class _Meters:

@@ -56,15 +56,18 @@ async def clear(
 
 
 def decision(route: guard.Route, hosts: ArgumentHosts, revision: int) -> EgressDecision:
-    return {
+    decided: EgressDecision = {
+        "scheme": route.destination.scheme,
         "host": str(route.destination),
         "addresses": [str(address) for address in route.addresses],
         "via_proxy": route.via_proxy,
         "verdict": route.verdict.value,
         "revision": revision,
         "argument_hosts": [str(destination) for destination in hosts],
-        "destinations": [list(astuple(destination)) for destination in (route.destination, *hosts)],
     }
+    if hosts:
+        decided["destinations"] = [list(astuple(one)) for one in (route.destination, *hosts)]
+    return decided
 
 
 @contextmanager
