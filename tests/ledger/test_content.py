@@ -1,10 +1,14 @@
 import hashlib
 
+import pytest
 from django.conf import settings
 
+from apps.core.errors import SoitError
 from apps.core.limits import MAX_SUMMARY_BYTES
 from apps.ledger.models import Content, Run, Step
+from apps.ledger.storage.content import Contents
 from tests.support.openai import calls
+from tests.support.seal import problems, seal_all
 from tests.support.upstream import Answer
 
 
@@ -39,3 +43,45 @@ def test_content_is_encrypted_and_its_digest_is_salted_for_each_run(workspace, a
     with workspace.scope():
         assert len({run.input_digest for run in Run.objects.all()}) == 2
         assert not any(b"same words" in bytes(row.ciphertext) for row in Content.objects.all())
+
+
+@pytest.mark.parametrize(
+    ("result", "rows"),
+    [
+        ({"text": "é\0\u2028", "sum": 1.0, "large": 10**30, "none": None}, 0),
+        ({"password": "hunter22"}, 1),
+        ({"text": "a" * MAX_SUMMARY_BYTES}, 1),
+    ],
+)
+def test_a_direct_calls_content_has_a_row_only_if_its_summary_leaves_something_out(
+    workspace, api, shop, result, rows
+):
+    shop.will(Answer(result))
+
+    first, repeat = (api.invoke("refund", {"order": "7"}, key="once").json() for _ in range(2))
+
+    assert first["result"] == repeat["result"] == result
+    assert len(shop.received) == 1
+    seal_all(workspace)
+    assert problems(workspace) == []
+    with workspace.scope():
+        assert Content.objects.count() == rows
+
+
+def test_content_that_is_kept_in_a_summary_is_read_through_a_stale_run_and_not_once_changed(
+    workspace, api, shop
+):
+    shop.will(Answer({"paid": 7}))
+    api.invoke("refund", {"order": "7"})
+    seal_all(workspace)
+
+    with workspace.scope():
+        run, stale, bare = Run.objects.get(), Run.objects.get(), Run.objects.only("status").get()
+        stale.output_digest = stale.output_summary = ""
+        for one in (run, stale, bare):
+            for digests in (None, [run.output_digest]):
+                assert Contents([one], digests).value(run.id, run.output_digest) == {"paid": 7}
+        Run.objects.update(output_summary='{"paid": 8}')
+        with pytest.raises(SoitError, match="is gone"):
+            Contents([Run.objects.get()]).value(run.id, run.output_digest)
+    assert problems(workspace) == [f"{run.id} had its content edited or removed"]

@@ -74,12 +74,11 @@ def test_a_governed_call_makes_only_these_queries(api):
     # The second looks for an earlier call that this one repeats.
     read = ["SELECT tenancy_apikey", "SELECT ledger_opencall"]
     admit = [
-        f"INSERT ledger_{table}"
-        for table in ("run", "step", "toolcall", "content", "runevent", "runevent", "spend")
+        f"INSERT ledger_{table}" for table in ("run", "step", "toolcall", "runevent", "runevent", "spend")
     ]
     admit += ["SELECT tenancy_workspace"]
     settle = [
-        *("UPDATE ledger_run", "SELECT ledger_run", "INSERT ledger_costentry", "INSERT ledger_content"),
+        *("UPDATE ledger_run", "SELECT ledger_run", "INSERT ledger_costentry"),
         *("INSERT audit_auditevent", "INSERT ledger_runevent", "INSERT ledger_runevent"),
         *("UPDATE ledger_step", "UPDATE ledger_toolcall", "UPDATE ledger_spend"),
     ]

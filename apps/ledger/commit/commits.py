@@ -134,7 +134,8 @@ class Commit:
 
     def keep(self, value: Any, side: str, *rows: Work) -> None:
         """Stores `value` once, as the `input` or `output` of each of `rows`."""
-        self._attach(content.keep(self.run, value, f"{getattr(rows[0], 'key', 'run')}-{side}"), side, rows)
+        name = f"{getattr(rows[0], 'key', 'run')}-{side}"
+        self._attach(content.keep(self.run, value, name, is_the_runs_own=rows[-1] is self.run), side, rows)
 
     def keep_files(self, files: Sequence[run_files.File], value: Any) -> None:
         """Stores those of the files that `value` refers to."""

@@ -45,6 +45,9 @@ class Content(Scoped):
     #: It is a turn's request without its parts. See `storage.outlines`.
     is_outline = models.BooleanField(default=False, db_default=False)
 
+    #: In place of the ciphertext, for a value that has no row because its run's summary is the whole of it.
+    summary = ""
+
     class Meta(Scoped.Meta):
         indexes = [models.Index(models.F("run"), START_OF_DIGEST, name="content_by_digest")]
 

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from apps.core.crypto import packing
 from apps.core.data.canonical import canonical
 from apps.core.data.json_writer import compact, write_json
 from apps.core.data.redaction import redact, summarise
+from apps.core.data.text import ELLIPSIS
 from apps.core.db import reads
 from apps.core.db.statements import CompiledQuery
 from apps.core.errors import Code, SoitError
@@ -37,6 +38,8 @@ _MOST_NAMED = 10_000
 MAX_ROW_BYTES = 128 * 1024
 #: The summary of a turn whose request is an artifact: if it repeats no answer, and if it does.
 _FIRST_TURN_SUMMARY_BYTES, _LATER_TURN_SUMMARY_BYTES = 2048, 256
+#: The columns of a run that `in_summaries` reads, apart from its salt.
+SUMMARY_COLUMNS = ("input_digest", "input_summary", "output_digest", "output_summary")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,14 @@ def fingerprint(run: Run, value: Any) -> str:
     return hmac.new(run.salt, data, "sha256").hexdigest()
 
 
-def keep(run: Run, value: Any, name: str) -> Kept:
+def keep(run: Run, value: Any, name: str, *, is_the_runs_own: bool = False) -> Kept:
+    """With `is_the_runs_own`, the caller stores the digest and the summary on the run.
+
+    A direct call's value then gets no row if its summary leaves nothing out.
+    """
+    summary = summarise(value)
+    if is_the_runs_own and run.is_direct and _is_whole(summary, value):
+        return Kept(_digest(run, summary.encode()), summary, [])
     data = _encode(value)
     content = _content_of(run, data)
     if len(data) > MAX_SUMMARY_BYTES:
@@ -61,7 +71,26 @@ def keep(run: Run, value: Any, name: str) -> Kept:
         if len(data) > MAX_ROW_BYTES and _store(content.artifact, content):
             content.ciphertext = None
             _measure(content.artifact, _encode(redact(value)))
-    return Kept(content.digest, summarise(value), _rows_of(content))
+    return Kept(content.digest, summary, _rows_of(content))
+
+
+def _is_whole(summary: str, value: Any) -> bool:
+    if isinstance(value, str) or summary.endswith(ELLIPSIS):
+        return False
+    return summary == write_json(value, ensure_ascii=False, allow_nan=False)
+
+
+def in_summaries(run: Run) -> Iterator[Content]:
+    """Yields unsaved rows for the values that `keep` left in the run's summaries, and that are unchanged."""
+    # It may have been loaded without some columns.
+    loaded = vars(run)
+    for side in ("input", "output") if loaded.get("version_id") is None else ():
+        digest, summary = loaded.get(f"{side}_digest"), loaded.get(f"{side}_summary")
+        with suppress(SoitError):
+            if digest and summary and hmac.compare_digest(_digest(run, summary.encode()), digest):
+                content = Content(id=run.id, run=run, digest=digest)
+                content.summary = summary
+                yield content
 
 
 def keep_apart(run: Run, value: Any, name: str) -> list[Scoped]:
@@ -109,6 +138,8 @@ def read(run: Run, content: Content) -> Any:
 
 def read_stored(run: Run, content: Content) -> Any:
     """Like `read`, but returns an outline as it is."""
+    if content.summary:
+        return json.loads(content.summary)
     if content.artifact_id:
         # It is large, and may be in a file.
         require_a_thread()
@@ -157,8 +188,13 @@ def _fetch(run_ids: list[str], digests: Iterable[str] | None) -> Iterable[Conten
     return _of(run_ids, wanted if digests is not None and len(wanted) <= _MOST_NAMED else None)
 
 
+def _may_lack_summaries(run: Run) -> bool:
+    loaded = vars(run)
+    return not (loaded.get("version_id") or loaded.get("erased_at") or all(map(loaded.get, SUMMARY_COLUMNS)))
+
+
 class Contents:
-    """The content of some runs, fetched in one query and decrypted as it is asked for."""
+    """The content of some runs, fetched at once and decrypted as it is asked for."""
 
     def __init__(
         self,
@@ -169,8 +205,19 @@ class Contents:
     ) -> None:
         """Pass `rows` if they are at hand, and nothing is fetched."""
         self._runs = {run.id: run for run in runs}
-        rows = _fetch(list(self._runs), digests) if rows is None else rows
+        named, may_fetch = None if digests is None else set(filter(None, digests)), rows is None
+        rows = _fetch(list(self._runs), named) if rows is None else rows
         self._rows = {(row.run_id, row.digest): row for row in rows}
+        self._add_summaries(self._runs.values(), named)
+        # A run may have ended since it was loaded, or have been loaded without its summaries.
+        if partial_ids := [run.id for run in self._runs.values() if may_fetch and _may_lack_summaries(run)]:
+            again = Run.objects.filter(id__in=partial_ids).only("sealed_salt", "status", *SUMMARY_COLUMNS)
+            self._add_summaries(again, named)
+
+    def _add_summaries(self, runs: Iterable[Run], named: Collection[str] | None) -> None:
+        """Reads `runs` only if some content is still wanted."""
+        if named is None or not {digest for _, digest in self._rows}.issuperset(named):
+            self._rows |= {(run.id, row.digest): row for run in runs for row in in_summaries(run)}
 
     @classmethod
     async def two_of(cls, run: Run, first: str, second: str) -> "Contents":

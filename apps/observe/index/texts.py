@@ -30,8 +30,13 @@ MOST_BYTES = 16 << 20
 MODES = ("agent", "workflow", StepType.MODEL)
 #: The columns of a run that are read here.
 COLUMNS = (
-    *("mode", "conversation_id", "sealed_salt", "erased_at", "status"),
-    *("input_digest", "input_summary", "output_digest", "output_summary"),
+    "mode",
+    "version_id",
+    "conversation_id",
+    "sealed_salt",
+    "erased_at",
+    "status",
+    *content.SUMMARY_COLUMNS,
 )
 _UNREADABLE = (SoitError, keyring.Undecryptable)
 _MODELS_OUTPUTS = CompiledQuery(
@@ -98,7 +103,7 @@ class Texts:
     def _side(self, run: Run, side: str) -> Any:
         """The run's input or output, or its summary if it is in a file or is lost."""
         row = self._contents.row(run.id, getattr(run, f"{side}_digest"))
-        if row is not None and row.ciphertext is not None:
+        if row is not None and (row.summary or row.ciphertext is not None):
             with suppress(*_UNREADABLE):
                 return content.read_stored(run, row)
         return getattr(run, f"{side}_summary") or None

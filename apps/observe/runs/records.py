@@ -8,6 +8,7 @@ from django.db.models import Count, Max
 from apps.audit.models import AuditEvent
 from apps.knowledge.search import citations
 from apps.ledger.models import Content, CostEntry, Run, RunEvent, Step, ToolCall
+from apps.ledger.storage import content
 
 
 @dataclass
@@ -48,6 +49,8 @@ def load(runs: Sequence[Run]) -> list[Record]:
         "run_id", "digest", "artifact__path"
     ):
         records[run_id].stored[digest] = path
+    for row in (row for run in runs for row in content.in_summaries(run)):
+        records[row.run_id].stored[row.digest] = None
     for row in (
         RunEvent.objects.filter(**of_these).values("run_id").annotate(count=Count("id"), last=Max("number"))
     ):

@@ -205,7 +205,7 @@ def _tombstoned_ids(tombstone_ids: set[str]) -> dict[tuple[str, str], set[str]]:
 def _with_lost_content(whole: list[Record]) -> set[str]:
     """Returns the ids of the records whose stored content is missing or does not match its digest."""
     runs = Run.objects.in_bulk({record.run_id for record in whole})
-    stored: set[tuple[str, str]] = set()
+    stored = {(run.id, row.digest) for run in runs.values() for row in content.in_summaries(run)}
     for row in Content.objects.filter(run_id__in=list(runs)).select_related("artifact").iterator(BATCH):
         try:
             content.read(runs[row.run_id], row)
