@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
-from apps.core.data.terms import terms_in, terms_to_find
+from apps.core.data.terms import different_terms_in, terms_in, terms_to_find
 from apps.ledger.models import Run
 from apps.observe.index import entries, indexer, postings, search, texts
 from apps.observe.models import IndexedRun, Retention, RunIndex, RunPosting
@@ -90,6 +90,15 @@ def test_a_text_matches_if_it_has_every_word(text, words, matches):
 @given(st.text())
 def test_any_text_finds_itself(text):
     assert set(terms_to_find(text, "english")) <= set(terms_in(text, "english"))
+
+
+@given(
+    st.lists(st.sampled_from([*"aCs19'-,+#_ \n\x1c\xa0é\u0301\u2019退ß", "000", "Running"]) | st.characters())
+)
+def test_the_quick_way_finds_the_same_terms(pieces):
+    text = "".join(pieces * 2)
+
+    assert sorted(different_terms_in(text, "english")) == sorted(set(terms_in(text, "english")))
 
 
 def test_postings_agree_with_plain_sets_across_blocks_and_both_encodings(workspace):

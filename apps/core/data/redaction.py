@@ -34,6 +34,10 @@ _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPELLINGS = "|".join("[ ._-]?".join(name) for name in sorted(_NAMES))
 _QUOTED_NAME = rf"""(?P<quote>["'])(?:{_SPELLINGS})(?P=quote)"""
 _QUERY_NAME = rf"(?<![\w.-])(?:{_SPELLINGS})="
+#: The same, for a text that is reversed. It starts with one character, which is far quicker to find.
+_QUERY_NAME_BACKWARDS = re.compile(
+    "=(?:{})".format("|".join("[ ._-]?".join(reversed(name)) for name in sorted(_NAMES))), re.IGNORECASE
+)
 #: One search holds the interpreter, so a long text is searched in parts, which overlap by more than a name.
 _PART, _OVERLAP = 8192, 64
 # `"token": "…"` in JSON that is broken or set in prose, and `token=…` in a query string or a form.
@@ -112,7 +116,14 @@ def _redact_text(text: str, depth: int) -> str:
         return text
     if ":" in text and ('"' in text or "'" in text):
         text = _hidden(text, _QUOTED_NAME, _QUOTED_PAIR, f'"{REDACTED}"')
-    return _hidden(text, _QUERY_NAME, _QUERY_PAIR, REDACTED) if "=" in text else text
+    return (
+        _hidden(text, _QUERY_NAME, _QUERY_PAIR, REDACTED) if "=" in text and _has_a_query_name(text) else text
+    )
+
+
+def _has_a_query_name(text: str) -> bool:
+    parts = (text[at : at + _PART + _OVERLAP] for at in range(0, len(text), _PART))
+    return any(_QUERY_NAME_BACKWARDS.search(part[::-1]) for part in parts)
 
 
 def _may_have_a_name(text: str) -> bool:

@@ -1,7 +1,9 @@
 """Splits text into the terms that keyword search matches. No I/O."""
 
+import re
 import unicodedata
 from collections.abc import Callable
+from itertools import filterfalse
 
 import regex
 import Stemmer
@@ -16,6 +18,11 @@ _WORD = regex.compile(rf"({_UNSPACED}+)|({_LETTER}+)(?:['\u2019]s\b)?", regex.VE
 _COMPOUND = regex.compile(
     rf"(?<!{_LETTER})(?:{_LETTER}++(?:[-\u2010]{_LETTER}++)+|\d{{1,3}}(?:,\d{{3}})+|\p{{L}}(?:\+\+|#))",
     regex.VERSION1,
+)
+#: The same two for lower-case ASCII, which the standard library matches several times as fast.
+_ASCII_WORD = re.compile(r"([a-z0-9]+)(?:'s\b)?")
+_ASCII_COMPOUND = re.compile(
+    r"(?<![a-z0-9])(?:[a-z0-9]++(?:-[a-z0-9]++)+|\d{1,3}(?:,\d{3})+|[a-z](?:\+\+|#))"
 )
 _JOINERS = regex.compile("[-,\u2010]")
 _STROKED = str.maketrans("øłđ\u0131", "oldi")
@@ -38,6 +45,18 @@ def terms_in(text: str, language: str) -> list[str]:
     return terms
 
 
+def different_terms_in(text: str, language: str) -> list[str]:
+    """Returns each of the terms of `terms_in` once, in far less time."""
+    # No term spans white space, so each piece is read once.
+    pieces = dict.fromkeys(text.split())
+    plain = " ".join(filter(str.isascii, pieces)).lower()
+    words = _ASCII_WORD.findall(plain) + [_JOINERS.sub("", one) for one in _ASCII_COMPOUND.findall(plain)]
+    terms = list(map(_stemmer(language), dict.fromkeys(words)))
+    if others := " ".join(filterfalse(str.isascii, pieces)):
+        terms += terms_in(others, language)
+    return list(dict.fromkeys(terms))
+
+
 def terms_to_find(text: str, language: str) -> list[str]:
     """Returns terms that `terms_in` gives for any text with all of these words, whatever its accents.
 
@@ -56,8 +75,8 @@ def terms_to_find(text: str, language: str) -> list[str]:
 
 
 def _stemmer(language: str) -> Callable[[str], str]:
-    # A stemmer cannot be shared between threads.
-    return str if language == NO_STEMMING else Stemmer.Stemmer(language).stemWord
+    # A stemmer cannot be shared between threads. Its cache would take longer than the stemming.
+    return str if language == NO_STEMMING else Stemmer.Stemmer(language, 0).stemWord
 
 
 def _unaccented(word: str) -> str:
