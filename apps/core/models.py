@@ -5,6 +5,7 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from apps.core.crypto.fields import check_unique, needs_unique_check
+from apps.core.db import bulk  # noqa: F401  It registers the lookup `among`.
 from apps.core.http import precedence
 from apps.core.ids import new_id
 

@@ -174,7 +174,7 @@ def missing(run: Run) -> SoitError:
 
 def _of(run_ids: list[str], starts: list[str] | None) -> QuerySet[Content]:
     """The runs' contents, or only those whose digests have these starts."""
-    rows = Content.objects.filter(run_id__in=run_ids).select_related("artifact")
+    rows = Content.objects.filter(run_id__among=run_ids).select_related("artifact")
     return rows if starts is None else rows.alias(start=START_OF_DIGEST).filter(start__in=starts)
 
 

@@ -8,7 +8,7 @@ import json
 import struct
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.db.models import BigIntegerField, Value
@@ -18,12 +18,19 @@ from apps.core.crypto import packing
 from apps.core.data import cache_marks, parts
 from apps.core.data.json_writer import compact
 from apps.core.data.parts import Parts
+from apps.core.db import statements
 from apps.core.db.statements import CompiledQuery
 from apps.ledger.models import Part
 from apps.ledger.turns import Turn
 
 #: A query takes only so many parameters.
 _AT_ONCE = 5000
+#: A turn usually adds an answer and a message. So many parts are read ahead, if each is at most so large.
+_PARTS_AHEAD, _MOST_BYTES_AHEAD = 2, 64 * 1024
+
+#: By conversation and digest, some parts' rows: each one's id, its first run's id and its ciphertext.
+ReadAhead = Mapping[tuple[str, int], list[Any]]
+
 _PART_IF_SMALL = CompiledQuery(
     lambda conversation, digest, most: (
         Part.objects.filter(conversation_id=conversation, digest=Cast(Value(digest), BigIntegerField()))
@@ -93,8 +100,26 @@ def parts_at(wanted: Sequence[tuple[str, dict[str, Any], Iterable[int]]]) -> lis
     ]
 
 
+def read_ahead(turns: Iterable[tuple[str, dict[str, Any]]], most_bytes: int) -> ReadAhead:
+    """Reads the turns' last parts in one round trip. Each turn is a conversation's id and an outline."""
+    found: dict[tuple[str, int], list[Any]] = {
+        (conversation_id, number): []
+        for conversation_id, outline in turns
+        for number in numbers_in(outline)[-_PARTS_AHEAD:]
+    }
+    most = str(min(most_bytes, _MOST_BYTES_AHEAD))
+    if found:
+        statements.run(
+            [
+                _PART_IF_SMALL.statement([one, str(number), most], rows.extend)
+                for (one, number), rows in found.items()
+            ]
+        )
+    return found
+
+
 def messages_backwards(
-    outline: dict[str, Any], conversation_id: str, most_bytes: int
+    outline: dict[str, Any], conversation_id: str, *, most_bytes: int, ahead: ReadAhead
 ) -> Iterator[tuple[Any, str]]:
     """Yields the request's messages, the last first, each with the id of the run that first had it.
 
@@ -103,9 +128,10 @@ def messages_backwards(
     for number, field in reversed([*zip(numbers_in(outline), fields_in(outline), strict=True)]):
         if field not in ("messages", "input"):
             return
-        if (found := _PART_IF_SMALL.first(conversation_id, str(number), str(most_bytes))) is None:
+        found = ahead.get((conversation_id, number))
+        if not (found := found or _PART_IF_SMALL.all(conversation_id, str(number), str(most_bytes))):
             return
-        row_id, first_run_id, ciphertext = found
+        [(row_id, first_run_id, ciphertext)] = found
         data = packing.unpack(ciphertext, owner=row_id)
         if (most_bytes := most_bytes - len(data)) < 0:
             return

@@ -100,7 +100,7 @@ def added_up(rows: QuerySet[Any], columns: Sequence[Any]) -> QuerySet[Any]:
 
 def add(run_ids: Collection[str]) -> None:
     totals = defaultdict[Key, Total](Total)
-    for key, total in _shares(stamped_costs().filter(run_id__in=run_ids)):
+    for key, total in _shares(stamped_costs().filter(run_id__among=run_ids)):
         totals[key].add(total)
     _store(totals)
 

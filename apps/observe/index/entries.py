@@ -8,7 +8,8 @@ from itertools import islice
 from django.db.models import QuerySet
 
 from apps.core.data import money
-from apps.core.data.terms import terms_in
+from apps.core.data.terms import different_terms_in
+from apps.core.db.bulk import insert_all
 from apps.core.db.locks import lock_names
 from apps.core.scope import current_workspace_id
 from apps.ledger.models import CostEntry, Run
@@ -31,7 +32,7 @@ def owner_term(owner_id: str) -> str:
 
 
 def keys_for(run: Run, text: RunText) -> bytes:
-    words = dict.fromkeys(terms_in(f"{text.asked}\n{text.answered}\n{text.more}", LANGUAGE))
+    words = different_terms_in(f"{text.asked}\n{text.answered}\n{text.more}", LANGUAGE)
     owners = map(owner_term, [run.principal_id, *run.lineage.split()])
     return postings.keys_of([*islice(words, MOST_TERMS), *owners]) if words else b""
 
@@ -40,7 +41,7 @@ def own_sums(run_ids: Collection[str]) -> dict[str, Counter[str]]:
     """What each run adds to `RunIndex.sums`."""
     sums = {run_id: Counter(runs=1) for run_id in run_ids}
     for ids in in_batches(list(run_ids)):
-        costs = CostEntry.objects.filter(run_id__in=ids).values_list("run_id", "amount", "quantities")
+        costs = CostEntry.objects.filter(run_id__among=ids).values_list("run_id", "amount", "quantities")
         for run_id, amount, quantities in costs:
             tokens = sum(quantities.get(name, 0) for name in TOKENS)
             sums[run_id].update(cost=_units(amount), unpriced=int(amount is None), tokens=tokens)
@@ -53,7 +54,7 @@ def childrens_costs(run_ids: Collection[str]) -> dict[str, int]:
     while ancestors := {
         child: ancestors[parent]
         for ids in in_batches(list(ancestors))
-        for child, parent in Run.objects.filter(parent_id__in=ids).values_list("id", "parent_id")
+        for child, parent in Run.objects.filter(parent_id__among=ids).values_list("id", "parent_id")
     }:
         for child, sums in own_sums(ancestors).items():
             for run_id in ancestors[child]:
@@ -84,7 +85,7 @@ def add(
     index: RunIndex, new: Mapping[Run, IndexedRun], *, sums: dict[str, Counter[str]], found: dict[str, Facts]
 ) -> None:
     """Adds runs to the locked index, without what was erased since they were read. The caller saves it."""
-    runs = Run.objects.filter(id__in=[run.id for run in new], indexed=None)
+    runs = Run.objects.filter(id__among=[run.id for run in new], indexed=None)
     erasures = {one: times for one, *times in runs.values_list("id", "erased_at", "labels_erased_at")}
     new, total = {run: entry for run, entry in new.items() if run.id in erasures}, Counter(index.sums)
     for entry in new.values():
@@ -94,7 +95,7 @@ def add(
         total.update(sums[entry.run_id])
     index.sums = total
     found = found | _read_facts_again([entry for entry in new.values() if erasures[entry.run_id][1]])
-    IndexedRun.objects.bulk_create(new.values())
+    insert_all(list(new.values()))
     postings.add({entry.number: bytes(entry.keys) + bytes(entry.fact_keys) for entry in new.values()})
     _add_durations(new.values(), found)
     if new:

@@ -49,7 +49,7 @@ def of_runs(runs: Collection[Run]) -> dict[str, Facts]:
         run.id: {**dict.fromkeys(_of_columns(run)), term("status", run.status): run.duration_ms or 0}
         for run in runs
     }
-    steps = Step.objects.filter(run_id__in=list(found))
+    steps = Step.objects.filter(run_id__among=list(found))
     for run_id, target, gate, call_id, began, ended in steps.values_list(
         "run_id", "target", "refused_at", "tool_call__id", "created_at", "ended_at"
     ):

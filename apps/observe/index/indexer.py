@@ -28,8 +28,8 @@ _USUAL_BACKLOG = 1000
 #: Beyond so many runs in one state that the index lacks, readers may do without it.
 MOST_MISSING = 2000
 
-#: Few, since a batch of long texts ends early.
-_READ_AT_ONCE = 50
+#: Runs are read a few at first, since a batch of long texts ends early, and then as many as should fit.
+_READ_FIRST, _MOST_READ = 10, 100
 
 _turns = count()
 
@@ -70,7 +70,7 @@ def index_batch() -> bool:
             break
     run_ids = [run.id for run in read]
     sums, below = entries.own_sums(run_ids), entries.childrens_costs(run_ids)
-    found, used = facts.of_runs(read), uses.in_steps(Step.objects.filter(run_id__in=run_ids))
+    found, used = facts.of_runs(read), uses.in_steps(Step.objects.filter(run_id__among=run_ids))
     new = {
         run: entries.entry_for(
             run,
@@ -130,12 +130,17 @@ def _logs_left(index: RunIndex) -> list[Log]:
 def _with_keys(run_ids: list[str]) -> Iterator[tuple[Run, bytes]]:
     """Yields the runs that still exist, in this order, each with the keys of its terms."""
     is_kept = bool(run_ids) and not is_content_free()
-    for start in range(0, len(run_ids), _READ_AT_ONCE):
-        yield from _read(run_ids[start : start + _READ_AT_ONCE], is_kept=is_kept)
+    start, end, terms = 0, _READ_FIRST, 1
+    while start < len(run_ids):
+        for run, keys in _read(run_ids[start:end], is_kept=is_kept):
+            terms += len(keys) // postings.KEY_BYTES
+            yield run, keys
+        likely_to_fit = max(MOST_TERMS - terms, 0) * end // terms
+        start, end = end, end + min(likely_to_fit + 2, _MOST_READ)
 
 
 def _read(run_ids: list[str], *, is_kept: bool) -> Iterator[tuple[Run, bytes]]:
-    runs = Run.objects.only(*texts.COLUMNS, *facts.COLUMNS).in_bulk(run_ids)
+    runs = {run.id: run for run in Run.objects.filter(id__among=run_ids).only(*texts.COLUMNS, *facts.COLUMNS)}
     with_text = {run.id: run for run in runs.values() if is_kept and run.mode in texts.MODES}
     reader = texts.Texts(list(with_text.values()))
     for run in (runs[one] for one in run_ids if one in runs):

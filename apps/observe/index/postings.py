@@ -197,7 +197,10 @@ def write(block: int, by_term: Mapping[int, bytes]) -> None:
             rows = [(block, *row) for row in sorted(by_term.items())]
             cursor.executemany(f"{insert} VALUES (%s, %s, %s) {replacing}", rows)
         elif by_term:
+            # Two texts, since psycopg writes a list slowly.
             cursor.execute(
-                f"{insert} SELECT %s, * FROM unnest(%s::bigint[], %s::bytea[]) {replacing}",
-                [block, list(by_term), list(by_term.values())],
+                f"{insert} SELECT %s, term::bigint, decode(data, 'hex') "
+                "FROM unnest(string_to_array(%s, ' '), string_to_array(%s, ' ')) AS new (term, data) "
+                f"{replacing}",
+                [block, " ".join(map(str, by_term)), " ".join(map(bytes.hex, by_term.values()))],
             )

@@ -13,7 +13,7 @@ from apps.core.db.statements import CompiledQuery
 from apps.core.errors import SoitError
 from apps.ledger.models import Content, Run, Step, StepType
 from apps.ledger.statuses import Status
-from apps.ledger.storage import content
+from apps.ledger.storage import content, outlines
 from apps.llm.protocols import Protocol, reading
 from apps.llm.protocols.reading import Said
 from apps.llm.protocols.views import ASSISTANT
@@ -69,11 +69,21 @@ class Texts:
         digests = [digest for run in runs for digest in (run.input_digest, run.output_digest)]
         self._contents = content.Contents(runs, digests)
         self._most_bytes, self._with_steps = most_bytes, with_steps
+        #: By the id of each turn whose outline can be read.
+        self._outlines: dict[str, dict[str, Any]] = {}
+        for run in runs:
+            if (row := self._contents.row(run.id, run.input_digest)) and row.is_outline:
+                with suppress(*_UNREADABLE):
+                    self._outlines[run.id] = content.read_stored(run, row)
+        turns = [
+            (run.conversation_id or "", self._outlines[run.id]) for run in runs if run.id in self._outlines
+        ]
+        self._ahead = outlines.read_ahead(turns, most_bytes)
 
     def of(self, run: Run) -> RunText:
         if run.erased_at:
             return RunText()
-        given = self._side(run, "input")
+        given = self._outlines.get(run.id) or self._side(run, "input")
         result = self._side(run, "output") if run.status == Status.SUCCEEDED else None
         if run.mode != StepType.MODEL:
             more = _answers_in_steps(run) if self._with_steps else []
@@ -92,8 +102,8 @@ class Texts:
         """A model call's protocol, and the messages by which it is found."""
         if not isinstance(given, dict):
             return None, reading.said_in_part(None, "messages", given)
-        if (row := self._contents.row(run.id, run.input_digest)) and row.is_outline:
-            messages = new_messages.first_seen_in(run, given, self._most_bytes)
+        if run.id in self._outlines:
+            messages = new_messages.first_seen_in(run, given, most_bytes=self._most_bytes, ahead=self._ahead)
             return protocol_of_route(given["envelope"]), messages
         if reading.is_chat(protocol := protocol_of_route(given), given):
             return protocol, reading.said_in_request(protocol, given)[-new_messages.MOST_MESSAGES :]

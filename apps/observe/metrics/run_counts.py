@@ -57,7 +57,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
     if not ids:
         return {}
     columns = ("id", "status", "created_at", "ended_at", *Key._fields[1:-1])
-    found = Run.objects.filter(id__in=ids).values_list(*columns)
+    found = Run.objects.filter(id__among=ids).values_list(*columns)
     runs: dict[str, Any] = {row[0]: (*row, " ".join(groups)) for *row, groups in found}
     counted: dict[str, dict[tuple[datetime, str], Counts]] = {one: defaultdict(Counter) for one in runs}
     targets: dict[str, set[str]] = {one: {""} for one in runs}
@@ -68,7 +68,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
         for each in {target, ""} if in_both else {target}:
             counted[run_id][floored(time, FINEST), each].update({name: n for name, n in counts.items() if n})
 
-    steps = Step.objects.filter(run_id__in=list(runs)).exclude(type=StepType.NODE)
+    steps = Step.objects.filter(run_id__among=list(runs)).exclude(type=StepType.NODE)
     for run_id, target, status, gate, attempts, created_at, ended_at in steps.values_list(
         "run_id", "target", "status", "refused_at", "attempts", "created_at", "ended_at"
     ):
@@ -82,7 +82,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
             took = duration_bucket(datetime.fromisoformat(attempts[-1]["started_at"]), ended_at)
             count(run_id, created_at, target, {took: 1}, in_both=False)
     for run_id, source, amount, quantities, created_at in CostEntry.objects.filter(
-        run_id__in=list(runs)
+        run_id__among=list(runs)
     ).values_list("run_id", "source", "amount", "quantities", "created_at"):
         cost = {
             "cost": int((amount or Decimal(0)).scaleb(money.PLACES)),
@@ -91,7 +91,7 @@ def of_runs(ids: Collection[str]) -> dict[str, list[Part]]:
         }
         count(run_id, created_at, source, cost)
     unended_ids = [run_id for run_id, _, _, ended_at, *_ in runs.values() if ended_at is None]
-    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__in=unended_ids).values_list("id", flat=True))
+    waiting = set(Run.objects.filter(WAITS_FOR_A_PERSON, id__among=unended_ids).values_list("id", flat=True))
     for run_id, status, created_at, ended_at, *_ in runs.values():
         for target in targets[run_id]:
             whole = {"runs": 1, "ended": int(bool(ended_at)), "failed": int(status in FAILURES)}

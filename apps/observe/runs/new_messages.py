@@ -64,10 +64,14 @@ def of_steps(steps: Sequence[Step], contents: Contents, *, with_reported: bool) 
     return found
 
 
-def first_seen_in(run: Run, outline: dict[str, Any], most_bytes: int) -> list[Said]:
+def first_seen_in(
+    run: Run, outline: dict[str, Any], *, most_bytes: int, ahead: outlines.ReadAhead
+) -> list[Said]:
     """A turn's messages that follow the last answer, after any earlier ones that no other turn had."""
     protocol, messages = protocol_of_route(outline["envelope"]), list[Said]()
-    parts = outlines.messages_backwards(outline, run.conversation_id or "", most_bytes)
+    parts = outlines.messages_backwards(
+        outline, run.conversation_id or "", most_bytes=most_bytes, ahead=ahead
+    )
     with suppress(SoitError, keyring.Undecryptable):
         for value, first_run_id in islice(parts, MOST_MESSAGES):
             # A very long list of messages is one part.

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.core.data.canonical import canonical
+from apps.core.db.bulk import insert_all
 from apps.core.db.locks import lock_names
 from apps.core.errors import Code, SoitError
 from apps.core.scope import current_workspace_id, in_workspace, unscoped
@@ -51,7 +52,8 @@ class Writer:
             leaf = Leaf(
                 id=record.id,
                 created_at=now,
-                log=self.log,
+                workspace_id=self.log.workspace_id,
+                log_id=self.log.id,
                 index=self._frontier.size,
                 digest=record.digest,
                 parts=record.parts,
@@ -63,7 +65,7 @@ class Writer:
                 leaf.labels_digest = record.labels_digest(leaf.labels_salt)
             leaf.hashes = b"".join(self._frontier.add(hash_of(leaf)))
             leaves.append(leaf)
-        Leaf.objects.bulk_create(leaves)
+        insert_all(leaves)
         _sign(self.log, Checkpoint(self.log.origin, self._frontier.size, self._frontier.root))
         transaction.on_commit(lambda: metrics.SEALED.inc(len(leaves)))
 

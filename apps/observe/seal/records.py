@@ -133,8 +133,8 @@ def _rows(kind: str, ids: list[str]) -> Iterator[Record]:
     through = "" if kind == "run" else f"{shape.to_run}__"
     has_a_run = kind == "run" or kind in LATE_RECORDS
     also = [f"{through}{column}" for column in ("id", "sealed_salt", "erased_at")] if has_a_run else []
-    versions = dict(Leaf.objects.filter(id__in=ids).values_list("id", "version"))
-    for values, texts, of_run in shape.read(shape.model.objects.filter(id__in=ids), also):
+    versions = dict(Leaf.objects.filter(id__among=ids).values_list("id", "version"))
+    for values, texts, of_run in shape.read(shape.model.objects.filter(id__among=ids), also):
         record = Record(values["id"], kind, {kind: values}, version=versions.get(values["id"], VERSION))
         record.take_row(shape, values, texts)
         if of_run:
@@ -149,10 +149,10 @@ def _runs(ids: list[str]) -> list[Record]:
         record.body |= {part: [] for part in PARTS}
         record.body["version"] = versions.get(record.body["run"]["subject_version_id"])
     stamped = [record.id for record in records.values() if record.version >= 3]
-    for values, _, _ in STAMP.read(STAMP.model.objects.filter(id__in=stamped)):
+    for values, _, _ in STAMP.read(STAMP.model.objects.filter(id__among=stamped)):
         records[values["id"]].body["stamp"] = values
     for part, shape in PARTS.items():
-        rows = shape.model.objects.filter(**{f"{shape.to_run}__in": list(records)})
+        rows = shape.model.objects.filter(**{f"{shape.to_run}__among": list(records)})
         # Sorted here, since databases collate differently.
         for values, texts, (run_id,) in sorted(
             shape.read(rows, [shape.to_run]), key=lambda row: row[0]["id"]
@@ -194,7 +194,9 @@ def _restore_handed_over_status(bodies: list[dict[str, Any]]) -> None:
     steps = {step["id"] for body in bodies for step in body["steps"] if _was_handed_over(step)}
     if not (calls := [call for body in bodies for call in body["tool_calls"] if call["step_id"] in steps]):
         return
-    of_these = {"tool_call__in": [call["id"] for call in calls if call["status"] not in WITHOUT_AN_OUTCOME]}
+    of_these = {
+        "tool_call__among": [call["id"] for call in calls if call["status"] not in WITHOUT_AN_OUTCOME]
+    }
     resolved = Resolution.objects.filter(**of_these).values_list("tool_call_id", "outcome")
     known = dict(Report.objects.filter(**of_these).values_list("tool_call_id", "status"))
     known |= {call_id: STATE_AFTER[outcome] for call_id, outcome in resolved}

@@ -34,7 +34,9 @@ def seal_due() -> bool:
 def seal(ids: Collection[str]) -> None:
     """Seals the given records now, skipping any that are not queued."""
     for batch in records.in_batches(sorted(ids)):
-        if waiting := list(Unsealed.objects.filter(id__in=batch).order_by("id").values_list("id", flat=True)):
+        if waiting := list(
+            Unsealed.objects.filter(id__among=batch).order_by("id").values_list("id", flat=True)
+        ):
             _seal(waiting)
 
 
@@ -59,10 +61,10 @@ def _seal(ids: list[str]) -> int:
     ]:
         logger.warning("%s is sealed without its content, which cannot be decrypted.", undecryptable[0])
     with logs.writing() as writer:
-        waiting = Unsealed.objects.filter(id__in=ids)
+        waiting = Unsealed.objects.filter(id__among=ids)
         # Another sealer may have come first. And only retention writes tombstones, which it seals itself.
         ours = set(waiting.values_list("id", flat=True)) - set(
-            Leaf.objects.filter(id__in=ids).values_list("id", flat=True)
+            Leaf.objects.filter(id__among=ids).values_list("id", flat=True)
         )
         new = [found[one] for one in ids if one in ours and one in found and found[one].kind != "tombstone"]
         waiting.delete()
