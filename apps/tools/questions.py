@@ -33,11 +33,10 @@ class Asked:
 
 
 def asked_in(actor: Actor, run: Run) -> list[Asked]:
-    if (
-        run.has_ended
-        or not (run.waiting_on or run.status == Status.RUNNING)
-        or not may_read_content(actor, run)
-    ):
+    # One branch's question stays open while the run is queued for another branch.
+    is_queued_again = run.status == Status.QUEUED and run.event_count > 1
+    may_ask = run.waiting_on or run.status == Status.RUNNING or is_queued_again
+    if run.has_ended or not may_ask or not may_read_content(actor, run):
         return []
     found = list(questions.open_questions(actor, run))
     opened = readings.opened(actor, [question.step.run for question in found], readings.Via.RUN)

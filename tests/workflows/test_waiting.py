@@ -107,6 +107,16 @@ def test_waits_end_while_another_branch_is_still_in_a_call(api, shop):
     assert api.ended(run)["status"] == "succeeded"
 
 
+def test_a_question_can_be_answered_while_its_run_is_queued_again(workspace, api):
+    api.define({"ask": question()})
+    run = api.flow()
+    with workspace.scope():
+        Run.objects.update(status="queued", waiting_on=None, due_at=datetime.now(UTC) + timedelta(hours=1))
+
+    assert api.get(f"/runs/{run['id']}")["questions"] == run["questions"] != []
+    assert api.steer(run, "resume", input={})["status"] == "succeeded"
+
+
 def test_an_input_node_asks_checks_the_answer_and_can_be_declined(workspace, api, mailbox):
     dev = workspace.member("dev")
     api.define({"ask": question("Size of {{ input.what }}?", schema=SIZE)})
