@@ -1,5 +1,8 @@
 // The editor's steps to undo and redo. Each is a whole definition, as JSON.
 
+const KEPT = "workflow history";
+const MOST_KEPT = 50;
+
 export class History {
   #past = [];
   #future = [];
@@ -25,6 +28,23 @@ export class History {
 
   redo(present) {
     return this.#move(present, this.#future, this.#past);
+  }
+
+  // A save loads the page again. This hands the steps to that page.
+  keep(saved) {
+    try {
+      sessionStorage.setItem(KEPT, JSON.stringify({ saved, past: this.#past.slice(-MOST_KEPT), future: this.#future.slice(-MOST_KEPT) }));
+    } catch {
+      // Too large for the browser's storage. The save has still been made.
+    }
+  }
+
+  // The steps that were kept, unless `present` is another draft than was saved: they would undo its changes unseen.
+  static kept(present) {
+    const [steps, kept] = [new History(), JSON.parse(sessionStorage.getItem(KEPT))];
+    sessionStorage.removeItem(KEPT);
+    if (kept?.saved === present) [steps.#past, steps.#future] = [kept.past, kept.future];
+    return steps;
   }
 
   #move(present, from, to) {

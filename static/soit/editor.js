@@ -18,7 +18,7 @@ const isLocked = !state.choices;
 
 let { definition, warnings } = state;
 const saved = JSON.stringify(definition);
-let steps = new History();
+let steps = History.kept(tokens.elements.opened.value);
 // A node, an edge, the definition itself for the workflow's own settings, or null.
 let chosen = definition.nodes?.length ? null : definition;
 let problems = {};
@@ -159,6 +159,9 @@ async function send(action) {
     .catch(() => ({ problems: { "": "The server did not take this. You may be offline or signed out. Your work is still here." } }));
   if (answer.location) {
     window.onbeforeunload = null;
+    if (isOfYaml) steps.record(JSON.stringify(definition));
+    // A stored workflow has its name for good, so the steps from before it was named are of no use.
+    if (editor.test) steps.keep(answer.opened);
     location.assign(answer.location);
   } else if (action !== "check") root.inert = false;
   if (answer.location || number !== asked) return false;

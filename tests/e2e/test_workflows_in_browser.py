@@ -112,6 +112,12 @@ def test_the_canvas_and_the_yaml_are_one_definition_and_a_test_runs_it(page, api
     run_page = page.get_by_role("link", name="Open the whole run").get_attribute("href")
     with page.expect_navigation():
         press(page, "Save draft")
+    # The steps outlast the save.
+    expect(page.get_by_text("Saved the draft.")).to_be_visible()
+    press(page, "Redo")
+    expect(node(page, "every")).to_have_count(0)
+    press(page, "Undo")
+    expect(node(page, "every")).to_have_count(1)
     page.goto(run_page)
     node(page, "loop").click()
     fill(page, {"Item": "1"})

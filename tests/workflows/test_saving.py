@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from selectolax.lexbor import LexborHTMLParser
 
 from apps.core.data import expressions, yaml_files
 from apps.core.errors import Invalid
@@ -118,6 +119,28 @@ def test_a_manifest_with_a_workflow_applies_once_and_exports_as_it_was(api):
     assert "used by agent support, workflow refund-order" in api.refused("DELETE", "/tools/refund")["message"]
 
 
+def test_a_versions_differences_read_as_sentences(api):
+    def define(*inside, edges, **nodes):
+        each = {"type": "foreach", "items": "input.orders", **graph(dict(inside))}
+        api.define({"large": {"type": "condition", "when": "true"}, "each": each, **nodes}, edges)
+
+    define(("look", lookup()), edges="large-true>each each>pay", pay=refund())
+    define(("look", {**lookup(), "max_attempts": 2}), ("more", lookup()), edges="large-false>each")
+    page = LexborHTMLParser(api.pages.get("/console/workflows/flow/versions/").text)
+    said = {
+        one.css_first("p").text(): [li.text() for li in one.css("li")]
+        for one in page.css("section.difference")
+    }
+
+    assert said.pop("Adds the node “more” (Call a tool) in the loop “each”")[0] == "Tool: the tool lookup"
+    assert said.pop("Removes the node “pay” (Call a tool)")[0] == "Tool: the tool refund"
+    assert said == {
+        "Changes the node “look” (Call a tool) in the loop “each”": ["Attempts changes from none to 2."],
+        "Adds edges": ["From “large” to “each”, if false."],
+        "Removes edges": ["From “large” to “each”, if true.", "From “each” to “pay”."],
+    }
+
+
 def test_versions_are_published_compared_and_rolled_back(api, shop):
     api.define({"call": lookup()})
     assert api.patch("/workflows/flow", graph({"call": refund()}))["has_unpublished_changes"] is True
@@ -157,7 +180,7 @@ def test_the_editor_does_not_save_over_a_draft_that_has_changed_meanwhile(api):
             "/console/workflows/flow/", action="save", opened=opened, definition=definition
         ).json()
 
-    assert save(2) == {"location": "/console/workflows/flow/"}
+    assert save(2)["location"] == "/console/workflows/flow/"
     assert save(3)["conflict"]["contested"] == ["You both changed value in the node one. Yours is kept."]
     assert api.get("/workflows/flow")["nodes"][0]["value"] == 2
 

@@ -1,6 +1,7 @@
 """What has changed in a definition or in the policy, as sentences."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,7 +80,7 @@ def lines_of(fields: Mapping[str, Any], within: str = "") -> list[str]:
         if key in _WITH_PARTS and isinstance(value, dict):
             lines += lines_of(value, _label(key, within))
         else:
-            lines.append(f"{_label(key, within)}: {_value(key, value)}")
+            lines.append(f"{_label(key, within)}: {value_of(key, value)}")
     return lines
 
 
@@ -99,10 +100,10 @@ def lines_between(old: Mapping[str, Any], new: Mapping[str, Any], within: str = 
             )
             yield f"{label}: {_added_and_removed(key, added, removed) or 'put in another order'}."
         else:
-            yield _from_and_to(key, was, now, label=label)
+            yield from_and_to(key, was, now, label=label)
 
 
-def _from_and_to(key: str, was: Any, now: Any, *, label: str) -> str:
+def from_and_to(key: str, was: Any, now: Any, *, label: str) -> str:
     if isinstance(now, bool):
         return _switched(label, is_on=now)
     before, after = _quoted(key, was), _quoted(key, now)
@@ -120,7 +121,9 @@ def lines_for_new_values(values: Mapping[str, Any]) -> Iterator[str]:
         elif isinstance(value, bool):
             yield _switched(_label(key), is_on=value)
         else:
-            is_plural = isinstance(value, list | dict) and _label(key).endswith("s")
+            is_plural = key == "instructions" or (
+                isinstance(value, list | dict) and _label(key).endswith("s")
+            )
             yield f"{_label(key)} {'are' if is_plural else 'is'} now {_quoted(key, value)}."
 
 
@@ -134,7 +137,7 @@ def _are_lists(*values: Any) -> bool:
 
 def _added_and_removed(key: str, added: list[Any], removed: list[Any]) -> str:
     sides = {"added": added, "removed": removed}
-    return "; ".join(f"{verb} {_value(key, items)}" for verb, items in sides.items() if items)
+    return "; ".join(f"{verb} {value_of(key, items)}" for verb, items in sides.items() if items)
 
 
 def _label(key: str, within: str = "") -> str:
@@ -143,11 +146,11 @@ def _label(key: str, within: str = "") -> str:
 
 
 def _quoted(key: str, value: Any) -> str:
-    text = _value(key, value)
+    text = value_of(key, value)
     return f"“{text}”" if isinstance(value, str) and " " in text else text
 
 
-def _value(key: str, value: Any) -> str:
+def value_of(key: str, value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(_nested(key, one) for one in value) or "none"
     if isinstance(value, dict):
@@ -155,26 +158,28 @@ def _value(key: str, value: Any) -> str:
             return _schema(value)
         given = {name: one for name, one in value.items() if one not in (None, [], {})}
         return ", ".join(f"{with_escapes(name)}: {_nested('', one)}" for name, one in given.items()) or "none"
+    if key == "tool" and isinstance(value, str):
+        return ref_in_words(value)
     if key == "amount" and value:
-        return f"${value}"
+        return f"${value}0" if re.fullmatch(r"\d+\.\d", str(value)) else f"${value}"
     text = wording.value_in_words(key, value) or "none"
     return text.replace("_", " ") if key in _CODED else text
 
 
 def _nested(key: str, value: Any) -> str:
-    return f"({_value('', value)})" if isinstance(value, dict) else _value(key, value)
+    return f"({value_of('', value)})" if isinstance(value, dict) else value_of(key, value)
 
 
 def _schema(schema: dict[str, Any]) -> str:
     """Each property with its constraints, since a raised maximum is as much a change as a new property."""
     named = [
-        with_escapes(name) if rules == {} else f"{with_escapes(name)} ({_value('', rules)})"
+        with_escapes(name) if rules == {} else f"{with_escapes(name)} ({value_of('', rules)})"
         for name, rules in _properties_in(schema).items()
     ]
     rest = {
         key: one for key, one in schema.items() if key != "properties" and (key, one) != ("type", "object")
     }
-    said = [", ".join(named), _value("", rest) if rest else ""]
+    said = [", ".join(named), value_of("", rest) if rest else ""]
     return "; ".join(filter(None, said)) or ("none" if "properties" in schema else "any")
 
 
@@ -206,7 +211,7 @@ def of_a_version(settings: Sequence[Mapping[str, Any]]) -> list[str]:
         elif field == "order":
             lines.append(f"What it may call is now in this order: {', '.join(map(ref_in_words, one['to']))}.")
         else:
-            lines.append(_from_and_to(field, one["from"], one["to"], label=_label(field)))
+            lines.append(from_and_to(field, one["from"], one["to"], label=_label(field)))
     return lines
 
 
@@ -225,7 +230,7 @@ def of_an_mcp_tool(pinned: Mapping[str, Any], offered: Mapping[str, Any]) -> lis
             "removed": [name for name in was if name not in now],
             "changed": [name for name in now if name in was and differ(was[name], now[name])],
         }
-        said = "; ".join(f"{verb} {_value('', found)}" for verb, found in names.items() if found)
+        said = "; ".join(f"{verb} {value_of('', found)}" for verb, found in names.items() if found)
         lines.append(f"Arguments: {said}." if said else "The rules for its arguments changed.")
     return lines
 

@@ -114,7 +114,8 @@ def run_graph(request: HttpRequest, run_id: str) -> HttpResponse:
 def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None) -> dict[str, Any]:
     """Checks or saves the posted definition, and returns the JSON reply for the editor.
 
-    The reply has `location` after a save, or else `problems`, with `definition` if that could be parsed.
+    The reply has `location` and what is now stored, as `opened`, after a save. Otherwise it has `problems`,
+    with `definition` if that could be parsed.
     If someone else has saved meanwhile, it has `conflict`, and `definition` has both people's changes.
     """
     action, answer = request.POST.get("action", "check"), {}
@@ -135,11 +136,11 @@ def _check_or_save(request: HttpRequest, actor: Actor, workflow: Workflow | None
         for warning in answer["warnings"].values():
             messages.warning(request, warning)
     if publication is not None:
-        return {"location": after_publishing(request, saved, publication.release_id)}
-    messages.success(request, "Saved the draft.")
-    return {
-        "location": reverse("console:workflow", args=[saved.name]) + ("#test" if action == "test" else "")
-    }
+        location = after_publishing(request, saved, publication.release_id)
+    else:
+        messages.success(request, "Saved the draft.")
+        location = reverse("console:workflow", args=[saved.name]) + ("#test" if action == "test" else "")
+    return {"location": location, "opened": json.dumps(editor.definition_of(saved))}
 
 
 @work.atomic

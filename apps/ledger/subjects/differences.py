@@ -23,6 +23,8 @@ class Comparison:
     added: list[str]
     removed: list[str]
     settings: list[dict[str, Any]]
+    #: The old and the new one.
+    definitions: tuple[dict[str, Any], dict[str, Any]]
 
     @property
     def instructions(self) -> list[str]:
@@ -54,6 +56,7 @@ def compare(section: VersionedSection[Any], subject: Subject, old: str = "", new
             *_repinned(before, after),
         ]
         or _reordered(before, after),
+        definitions=(was, now),
     )
 
 
